@@ -1,0 +1,20 @@
+"""The errors that hws reports as one plain message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class TopologyError(Exception):
+    """The call or the topology is wrong. Found before any work; the exit status is 2."""
+
+
+class InputError(Exception):
+    """The data is wrong. The message names the file, the place and the cause."""
+
+
+def suggest(name: object, choices: Iterable[object]) -> str:
+    """The tail of an "unknown name" message: the nearest choice, or all of them."""
+    known = {str(choice).lower(): str(choice) for choice in choices}
+    for match in difflib.get_close_matches(str(name).lower(), known, n=1):
+        return f'did you mean "{known[match]}"?'
+    return f"known: {', '.join(sorted(known.values()))}" if known else "there are none"

@@ -1,0 +1,70 @@
+"""The base class of filters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import logging
+
+
+class Filter:
+    """One step of a job. Override what you need; one instance's methods never run at the same time.
+
+    `__init__` takes the topology's `params`, and need not call `super()`. A class may declare its ports,
+    as in `inputs = ("train", "samples")`, and the topology is then checked against them.
+    """
+
+    name: str
+    instance: int = 0
+    instances: int = 1
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    log: logging.Logger
+
+    _hws_send: dict[str, Callable[[Any], None]]
+    _hws_task: Any
+
+    def start(self) -> None:
+        """Called once, before anything else."""
+
+    def generate(self) -> Iterable[Any] | None:
+        """Makes the filter a source: what it yields goes to the port "out"."""
+        return None
+
+    def process(self, port: str, record: Any) -> None:
+        """Called for each record, and for each row of a batch if there is no `process_batch`."""
+        raise NotImplementedError
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        """Called for each NumPy array or Arrow record batch that was sent as a batch."""
+        raise NotImplementedError
+
+    def on_input_halt(self, port: str) -> None:
+        """Nothing more will come to `port`."""
+
+    def on_inputs_halt(self) -> None:
+        """Nothing more will come to any port."""
+
+    def on_cycle_dry(self) -> None:
+        """The cycle that this filter is in ran dry. Send into it for another round; if none does, it ends."""
+
+    def finish(self) -> None:
+        """Called once, last. It may still send."""
+
+    def send(self, record: Any, port: str = "out") -> None:
+        """Sends the record as it is now. Waits while the consumers are behind."""
+        try:
+            send = self._hws_send[port]
+        except KeyError:
+            raise self._hws_task.unknown_port(port) from None
+        send(record)
+
+    def send_batch(self, batch: Any, port: str = "out") -> None:
+        """Sends the rows of a NumPy array or an Arrow record batch, as they are now."""
+        self._hws_task.send_batch(batch, port)
+
+    def halt(self) -> None:
+        """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
+        self._hws_task.halt()

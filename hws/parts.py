@@ -1,0 +1,174 @@
+"""The base classes of a stream's parts, in the order that a record meets them.
+
+    filter -> encoders -> route -> batching -> codecs -> sender ~~> deliverer -> codecs -> decoders -> filter
+
+A part's `__init__` takes its options from the topology, and need not call `super()`. It only checks and
+stores them: hws also builds a part just to validate it. Work belongs in `start()`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from hws import batches
+
+
+class Part:
+    """What every part knows. `instance` and `instances` count the filter at whose end the part runs."""
+
+    stream: str = ""
+    producer: str | None = None
+    consumer: str | None = None
+    instance: int = 0
+    instances: int = 1
+
+    def start(self) -> None:
+        """Called once, before the part sees anything."""
+
+    def finish(self) -> None:
+        """Called once, last. What the part passes on here still arrives."""
+
+
+class Encoder(Part):
+    """Changes, drops or merges records at the producer. A record is the filter's own: copy it to keep it."""
+
+    send: Callable[[Any], None]
+    send_batch: Callable[[Any], None]
+
+    def encode(self, record: Any) -> None:
+        raise NotImplementedError
+
+    def encode_batch(self, batch: Any) -> None:
+        for row in batches.rows(batch):
+            self.encode(row)
+
+    def flush(self) -> None:
+        """Sends what is held back, so that a cycle can run dry."""
+
+
+class Decoder(Part):
+    """Changes, drops or splits records at the consumer."""
+
+    deliver: Callable[[Any], None]
+    deliver_batch: Callable[[Any], None]
+
+    def decode(self, record: Any) -> None:
+        raise NotImplementedError
+
+    def decode_batch(self, batch: Any) -> None:
+        for row in batches.rows(batch):
+            self.decode(row)
+
+    def flush(self) -> None:
+        """Delivers what is held back, so that a cycle can run dry."""
+
+
+class Route(Part):
+    """Chooses among the consumer's instances. Write `pick`; the `split` methods do the same in bulk."""
+
+    consumers: int = 1
+    key: int | str | Sequence[int | str] | None = None
+
+    def pick(self, record: Any) -> int | Iterable[int]:
+        raise NotImplementedError
+
+    def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
+        """Each consumer with its share of the records, in their order."""
+        return [(to, [records[at] for at in positions]) for to, positions in self._positions(records).items()]
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        """Each consumer with its share of the rows, in their order."""
+        import numpy as np
+
+        shares = self._positions(batches.rows(batch))
+        return [(to, batches.take(batch, np.array(positions))) for to, positions in shares.items()]
+
+    def _positions(self, records: list[Any]) -> dict[int, list[int]]:
+        shares: dict[int, list[int]] = {}
+        for position, record in enumerate(records):
+            picked = self.pick(record)
+            for consumer in picked if isinstance(picked, Iterable) else (picked,):
+                shares.setdefault(consumer, []).append(position)
+        return shares
+
+
+class Codec(Part):
+    """Changes the bytes of a frame, after the route has chosen where it goes."""
+
+    def encode(self, data: bytes) -> bytes:
+        raise NotImplementedError
+
+    def decode(self, data: bytes) -> bytes:
+        raise NotImplementedError
+
+
+class Sender(Part):
+    """Alone, it ends a `write` stream and gets records. In a `Transport`, its records are frames of bytes."""
+
+    #: True asks for one sender that gets the records of all instances, instead of one for each.
+    gather: bool = False
+    #: In a transport: the `address` of the deliverer to send to.
+    address: Any = None
+
+    def send(self, record: Any) -> None:
+        raise NotImplementedError
+
+    def send_records(self, records: list[Any]) -> None:
+        for record in records:
+            self.send(record)
+
+    def send_batch(self, batch: Any) -> None:
+        self.send_records(batches.rows(batch))
+
+    def files(self) -> Iterable[str]:
+        """The files that all instances together will write or remove. Called before any work."""
+        return ()
+
+    def commit(self) -> None:
+        """The whole job is done: give the output its final name."""
+
+    def discard(self) -> None:
+        """The job failed: remove what was written."""
+
+
+class Deliverer(Part):
+    """Alone, it begins a `read` stream and yields its instance's share of the records.
+
+    In a `Transport`, it yields the frames that reach it, or None while there are none, in a thread of its
+    own, so it may block.
+    """
+
+    #: What `plan()` returned.
+    planned: Any = None
+    #: False if the consumer has only `process_batch`.
+    takes_records: bool = True
+    #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
+    address: Any = None
+    halted: bool = False
+
+    def plan(self) -> Any:
+        """Looks at the input once for all instances, before any work. Every one gets the result."""
+
+    def files(self) -> Iterable[str]:
+        """The files that all instances together will read. Called after `plan()`."""
+        return ()
+
+    def generate(self) -> Iterable[Any]:
+        """Yields records, or `Records` and `Batch` for many at a time."""
+        raise NotImplementedError
+
+    def on_producers_halt(self) -> None:
+        """In a transport: every frame has come, and no more will be sent."""
+        self.halt()
+
+    def halt(self) -> None:
+        """Nothing more is taken from `generate()`."""
+        self.halted = True
+
+
+class Transport:
+    """A pair that carries a stream's frames. Its options in the topology go to both constructors."""
+
+    sender: type[Sender]
+    deliverer: type[Deliverer]

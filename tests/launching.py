@@ -1,0 +1,83 @@
+"""Runs the real command line, alone or under mpiexec."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+BIN = Path(sys.executable).parent
+
+# Open MPI must be told that root and more ranks than cores are meant. MPICH ignores these.
+ENVIRONMENT = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "OMPI_MCA_osc": "^ucx",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "^ofi,uct,openib",
+    "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+}
+
+
+def command(*arguments, ranks=None, **params):
+    launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
+    settings = [word for name, value in params.items() for word in ("--set", f"{name}={value}")]
+    return [*launcher, sys.executable, "-m", "hws", *map(str, arguments), *settings]
+
+
+def start(words, cwd, env=None):
+    return subprocess.Popen(
+        words,
+        cwd=cwd,
+        env={**os.environ, **ENVIRONMENT, **(env or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def wait(process, timeout=120):
+    try:
+        stdout, stderr = process.communicate(timeout=timeout)
+    except subprocess.TimeoutExpired:
+        launcher = psutil.Process(process.pid)
+        for member in [*launcher.children(recursive=True), launcher]:
+            member.kill()
+        raise AssertionError(f"no end within {timeout} s:\n{process.communicate(timeout=10)[1]}") from None
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+class Job:
+    """A folder to write files into and to run hws in."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def lines(self, name):
+        return (self.folder / name).read_text(encoding="utf-8").split("\n")[:-1]
+
+    def start(self, *arguments, env=None, **options):
+        return start(command(*arguments, **options), self.folder, env)
+
+    def run(self, *arguments, status=0, timeout=120, **options):
+        """`ranks=None` is one process with no launcher. Other keywords become `--set` params."""
+        done = wait(self.start(*arguments, **options), timeout)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def counters(self):
+        newest = max(self.folder.glob(".hws/runs/*/counters.json"), key=lambda path: path.stat().st_mtime)
+        return json.loads(newest.read_text())
