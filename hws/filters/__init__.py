@@ -1,0 +1,31 @@
+"""The standard filters. Each one's module is imported on first use, so this package loads nothing heavy."""
+
+import importlib
+from typing import Any
+
+_MODULES = {
+    "Apply": "apply",
+    "Compare": "knn",
+    "CountWords": "words.filters",
+    "Histogram": "histogram",
+    "Join": "join",
+    "Merge": "knn",
+    "Points": "knn",
+    "ReduceByKey": "reduce",
+    "SumByKey": "reduce",
+    "SumWords": "words.filters",
+    "TopK": "top",
+    "kernel": "compiling",
+}
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

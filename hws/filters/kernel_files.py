@@ -1,0 +1,140 @@
+"""Where compiled kernels are kept, and how ranks take turns to make one.
+
+The files only save time. Whatever goes wrong with them, the worst outcome is that a rank compiles for itself.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+#: A claim that has not grown for this many seconds belongs to a process that died.
+PATIENCE = 4.0
+_HEARTBEAT = 0.2
+_POLL = 0.05
+_CHECKSUM_BYTES = 32
+
+_compiling = threading.local()
+
+
+class KernelFile:
+    """One variant of one kernel. A checksum over `stamp` and the content rejects stale and damaged files."""
+
+    def __init__(self, source: Path, name: str, variant: str, stamp: bytes) -> None:
+        self.source = source.absolute()
+        digest = hashlib.sha256(os.fsencode(self.source) + variant.encode()).hexdigest()
+        self.name = f"{source.stem}.{name}-{digest[:20]}.nbc"
+        self.stamp = stamp
+
+    def read(self) -> bytes | None:
+        for folder in self._folders():
+            with contextlib.suppress(OSError):
+                content = (folder / self.name).read_bytes()
+                if content[:_CHECKSUM_BYTES] == self._checksum(content[_CHECKSUM_BYTES:]):
+                    return content[_CHECKSUM_BYTES:]
+        return None
+
+    def write(self, payload: bytes) -> None:
+        for folder in self._folders():
+            draft = folder / f"{self.name}.{os.urandom(8).hex()}"
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(self._checksum(payload) + payload)
+                draft.replace(folder / self.name)
+                return
+            except OSError:
+                _remove(draft)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Entered once the file is there, or once it is this process's turn to write it."""
+        # A process that is compiling a caller never waits for a callee, so waits cannot form a cycle.
+        if getattr(_compiling, "active", False) or self.read() is not None:
+            yield
+            return
+        with contextlib.ExitStack() as stack:
+            for folder in self._folders():
+                with contextlib.suppress(OSError):
+                    folder.mkdir(parents=True, exist_ok=True)
+                    _claim_or_wait(folder / self.name, stack)
+                    break
+            _compiling.active = True
+            stack.callback(setattr, _compiling, "active", False)
+            yield
+
+    def _checksum(self, payload: bytes) -> bytes:
+        return hashlib.sha256(self.stamp + payload).digest()
+
+    def _folders(self) -> Iterator[Path]:
+        if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+            yield Path(chosen)
+            with contextlib.suppress(OSError):
+                os.makedirs(chosen, exist_ok=True)
+                if os.access(chosen, os.W_OK):
+                    return
+        yield self.source.parent / "__pycache__"
+        yield Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "hws")
+        # Compute nodes often have a read-only home. The files are code, so no one else may write the folder.
+        with contextlib.suppress(OSError):
+            private = Path(tempfile.gettempdir(), f"hws-kernels-{os.getuid()}")
+            private.mkdir(mode=0o700, exist_ok=True)
+            status = private.lstat()
+            if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+                yield private
+
+
+def _claim_or_wait(path: Path, stack: contextlib.ExitStack) -> None:
+    """Claims the file until `stack` closes, or sleeps until the process that claimed it is done.
+
+    Creating a file exclusively works where locks do not. An abandoned claim is outbid by the next number
+    rather than removed, so that only one of those waiting takes over.
+    """
+    claims = []
+    for number in itertools.count():
+        claims.append(path.with_suffix(f".claim{number}"))
+        try:
+            descriptor = os.open(claims[-1], os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644)
+        except FileExistsError:
+            if _released(claims[-1]):
+                return
+        else:
+            done = threading.Event()
+            threading.Thread(target=_beat, args=(descriptor, done), daemon=True).start()
+            stack.callback(done.set)
+            stack.callback(_remove, *claims)
+            return
+
+
+def _beat(descriptor: int, done: threading.Event) -> None:
+    with contextlib.suppress(OSError), open(descriptor, "wb", buffering=0) as claim:
+        while not done.wait(_HEARTBEAT):
+            claim.write(b".")
+            os.fsync(descriptor)  # Or other nodes would not see it.
+
+
+def _released(claim: Path) -> bool:
+    """Sleeps while the claim grows, and is False if it stops. Sizes need no agreement between clocks."""
+    size, deadline = -1, 0.0
+    while True:
+        try:
+            latest = len(claim.read_bytes())  # Opening the file bypasses NFS's cache of attributes.
+        except FileNotFoundError:
+            return True
+        if latest != size:
+            size, deadline = latest, time.monotonic() + PATIENCE
+        elif time.monotonic() > deadline:
+            return False
+        time.sleep(_POLL)
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            path.unlink()
