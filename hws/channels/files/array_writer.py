@@ -1,0 +1,62 @@
+"""What the HDF5 and .npy writers share: rows of any kind are gathered into arrays of a useful size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hws.channels.files import arrays, options
+from hws.channels.files.writer import FileWriter, Unfit
+
+
+@dataclass(eq=False, kw_only=True)
+class ArrayWriter(FileWriter):
+    #: Names for the items of tuples.
+    columns: Sequence[str] | None = None
+
+    held_bytes = 1 << 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_names(self, "columns")
+        self._held: list[np.ndarray] = []
+        self._held_bytes = 0
+        self._empty: np.ndarray | None = None
+        self._has_rows = False
+
+    def append(self, rows: np.ndarray) -> None:
+        """Adds rows to the file. It gets an array without rows only if that is all there is."""
+        raise NotImplementedError
+
+    def write(self, rows: Any) -> None:
+        columns = arrays.as_columns(rows, self.columns)
+        if isinstance(columns, dict) and not columns:
+            raise Unfit("the rows have no columns")
+        array = arrays.structured(columns) if isinstance(columns, dict) else columns
+        if not len(array):
+            self._empty = array
+            return
+        self._has_rows = True
+        self._held.append(array)
+        self._held_bytes += array.nbytes + 200 + _text_bytes(array)
+        if self._held_bytes >= self.held_bytes:
+            self._append_held()
+
+    def close(self) -> None:
+        if self._held:
+            self._append_held()
+        elif not self._has_rows:
+            unknown = np.empty(0, [(name, float) for name in self.columns] if self.columns else float)
+            self.append(unknown if self._empty is None else self._empty)
+
+    def _append_held(self) -> None:
+        self.append(arrays.join(self._held) if len(self._held) > 1 else self._held[0])
+        self._held, self._held_bytes = [], 0
+
+
+def _text_bytes(array: np.ndarray) -> int:
+    texts = [values for values in arrays.fields(array, "").values() if values.dtype.kind == "O"]
+    return sum(sum(map(len, values.flat)) for values in texts)

@@ -1,0 +1,200 @@
+"""Records and batches as NumPy columns. A value keeps its meaning, in a wider type if need be, or is refused."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hws import batches
+from hws.channels.files.writer import Unfit, is_structured_row
+
+Columns = dict[str, np.ndarray]
+
+_NUMBERS = (int, float, complex, np.number, np.bool_, type(None))
+
+
+def fields(array: np.ndarray, plain_name: str) -> Columns:
+    return {name: array[name] for name in array.dtype.names} if array.dtype.names else {plain_name: array}
+
+
+def structured(columns: Columns) -> np.ndarray:
+    dtype = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
+    array = np.empty(len(next(iter(columns.values()))), dtype)
+    for name, values in columns.items():
+        array[name] = values
+    return array
+
+
+def common_type(first: np.dtype, second: np.dtype) -> np.dtype:
+    """NumPy's promotion, short of turning numbers into text. `cast` checks that the values fit."""
+    if first == second:
+        return first
+    if first.names and set(first.names) == set(second.names or ()):
+        return np.dtype([(name, _common_field(name, first, second)) for name in first.names])
+    if first.names or second.names:
+        raise Unfit(f"the columns {list(second.names or ())} do not go with {list(first.names or ())}")
+    if first.shape != second.shape:
+        raise Unfit(f"values of shape {second.shape} do not go with those of shape {first.shape}")
+    kinds = {first.base.kind, second.base.kind}
+    if not any(kinds <= set(family) for family in ("biufc", "UO", "S", "M", "m")):
+        raise Unfit(f"values of type {_wording(second)} do not go with those of type {_wording(first)}")
+    return np.dtype((np.promote_types(first.base, second.base), first.shape))
+
+
+def _common_field(name: str, first: np.dtype, second: np.dtype) -> np.dtype:
+    try:
+        return common_type(first[name], second[name])
+    except Unfit as error:
+        raise Unfit(f'column "{name}": {error}') from None
+
+
+def _wording(dtype: np.dtype) -> str:
+    return "text" if dtype.kind in "UO" else str(dtype)
+
+
+def cast(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """To a type that `common_type` gave."""
+    if array.dtype == dtype:
+        return array
+    if dtype.names:
+        result = np.empty(array.shape, dtype)
+        for name in dtype.names:
+            result[name] = cast(array[name], dtype[name].base)
+        return result
+    result = array.astype(dtype)
+    if array.dtype.kind in "iu" and dtype.kind in "fc":
+        large = np.abs(result) >= 2**53
+        _check_exact(array[large].tolist(), result[large].tolist())
+    elif dtype.kind in "Mm" and not np.array_equal(result.astype(array.dtype), array, equal_nan=True):
+        raise Unfit(f"some times do not fit in {dtype}, which other rows need")
+    return result
+
+
+def _check_exact(values: Sequence[Any], stored: list[Any]) -> None:
+    for value, kept in zip(values, stored, strict=True):
+        if isinstance(value, int | np.integer) and int(value) != kept:
+            raise Unfit(f"{value} would be rounded, since other values beside it need a floating-point type")
+
+
+def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    dtype = parts[0].dtype
+    for part in parts:
+        if part.shape[1:] != parts[0].shape[1:]:
+            raise Unfit(f"rows of shape {part.shape[1:]} do not go with those of shape {parts[0].shape[1:]}")
+        dtype = common_type(dtype, part.dtype)
+    return np.concatenate([cast(part, dtype) for part in parts])
+
+
+def as_array(values: Sequence[Any]) -> np.ndarray:
+    """One row for each value. Text becomes str objects, and a missing number NaN."""
+    kinds = set(map(type, values))
+
+    def all_are(*wanted: type) -> bool:
+        return all(issubclass(kind, wanted) for kind in kinds)
+
+    if all_are(*_NUMBERS):
+        return _numbers(values, kinds)
+    if all_are(str):
+        return np.array(list(map(str.__str__, values)), object)
+    if all_are(bytes):
+        if any(value.endswith(b"\0") for value in values):
+            raise Unfit("bytes that end in NUL would lose it; send them as a uint8 array")
+        return np.array(values)
+    if all_are(list, tuple):
+        if len(widths := set(map(len, values))) > 1:
+            raise Unfit(f"rows of {min(widths)} and of {max(widths)} items do not fit in one array")
+        items = as_array(list(itertools.chain.from_iterable(values)))
+        return items.reshape(len(values), len(values[0]), *items.shape[1:])
+    if all_are(np.ndarray, np.generic, list, tuple):
+        return join([as_array([v]) if isinstance(v, list | tuple) else np.asarray(v)[None] for v in values])
+    if all_are(datetime.date, type(None)):
+        return np.array(
+            list(map(_in_utc, values)), "M8[D]" if kinds <= {datetime.date, type(None)} else "M8[us]"
+        )
+    names = " and ".join(sorted(kind.__name__.replace("NoneType", "missing") for kind in kinds))
+    raise Unfit(f"{names} values do not fit in one array")
+
+
+def _numbers(values: Sequence[Any], kinds: set[type]) -> np.ndarray:
+    array = np.array(
+        [np.nan if value is None else value for value in values] if type(None) in kinds else values
+    )
+    if array.dtype.kind == "O":
+        raise Unfit(f"{max(filter(None, values), key=abs)} does not fit in 64 bits")
+    if array.dtype.kind in "fc" and any(issubclass(kind, int | np.integer) for kind in kinds):
+        if kinds == {int} and min(values) >= 0:
+            return np.array(values, np.uint64)
+        _check_exact(values, array.tolist())
+    return array
+
+
+def _in_utc(time: Any) -> Any:
+    return (
+        time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
+    )
+
+
+def as_columns(rows: Any, names: Sequence[str] | None) -> Columns | np.ndarray:
+    """Columns if the rows have any, or else one plain array. `names` names the items of tuples."""
+    if isinstance(rows, list) and all(map(is_structured_row, rows)):
+        rows = np.array(rows, rows[0].dtype) if len({row.dtype for row in rows}) == 1 else as_array(rows)
+    if batches.is_table(rows):
+        return {
+            name: _column(name, values) for name, values in zip(rows.schema.names, rows.columns, strict=True)
+        }
+    if batches.is_array(rows) and rows.dtype.names:
+        return {name: _column(name, rows[name]) for name in rows.dtype.names}
+    if batches.is_array(rows) and not names:
+        return _column("", rows)
+    if names is None and not any(isinstance(row, dict) for row in rows):
+        is_mixed = isinstance(rows[0], tuple) and not all(isinstance(item, _NUMBERS) for item in rows[0])
+        if not is_mixed:
+            return as_array(rows)
+    return {name: _column(name, values) for name, values in transposed(rows, names).items()}
+
+
+def transposed(rows: Any, names: Sequence[str] | None) -> dict[str, Sequence[Any]]:
+    """The values of records, column by column. Unnamed items are "column0", "column1" and so on."""
+    if len(rows) and all(isinstance(row, dict) for row in rows):
+        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
+        return {str(key): [row.get(key) for row in rows] for key in keys}
+    if any(isinstance(row, dict) for row in rows):
+        raise Unfit("dicts and other records do not fit in one table")
+    rows = [row if isinstance(row, tuple | list | np.ndarray) else (row,) for row in rows]
+    names = names or [f"column{number}" for number in range(len(rows[0]))]
+    for row in rows:
+        if len(row) != len(names):
+            raise Unfit(f"a record has {len(row)} items, for {len(names)} columns: {row!r:.80}")
+    return {name: [row[number] for row in rows] for number, name in enumerate(names)}
+
+
+def _column(name: str, values: Any) -> np.ndarray:
+    try:
+        if isinstance(values, list):
+            return as_array(values)
+        array = values if batches.is_array(values) else _from_arrow(values)
+        if array.dtype.kind == "O" and array.size:
+            items = as_array(array.ravel().tolist())
+            return items.reshape(array.shape + items.shape[1:])
+        return array
+    except Unfit as error:
+        raise Unfit(f'column "{name}": {error}' if name else str(error)) from None
+
+
+def _from_arrow(values: Any) -> np.ndarray:
+    import pyarrow as pa
+
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if pa.types.is_fixed_size_list(values.type) and not values.null_count:
+        items = _from_arrow(values.flatten())
+        return items.reshape(len(values), values.type.list_size, *items.shape[1:])
+    if values.null_count and pa.types.is_integer(values.type):
+        return as_array(values.to_pylist())
+    if pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type):
+        return as_array(values.to_pylist())
+    return values.to_numpy(zero_copy_only=False)

@@ -1,0 +1,75 @@
+"""The names of the file formats, and which one a path has. Imports none of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from hws.channels.files import compression, sources
+from hws.errors import InputError
+
+_HERE = "hws.channels.files"
+
+READERS = {
+    "lines": f"{_HERE}.lines:LineReader",
+    "csv": f"{_HERE}.csv_reader:CsvReader",
+    "tsv": f"{_HERE}.csv_reader:TsvReader",
+    "jsonl": f"{_HERE}.jsonl:JsonlReader",
+    "parquet": f"{_HERE}.parquet:ParquetReader",
+    "hdf5": f"{_HERE}.hdf5_reader:Hdf5Reader",
+    "npy": f"{_HERE}.npy:NpyReader",
+}
+
+WRITERS = {
+    "lines": f"{_HERE}.lines:LineWriter",
+    "csv": f"{_HERE}.csv_writer:CsvWriter",
+    "tsv": f"{_HERE}.csv_writer:TsvWriter",
+    "jsonl": f"{_HERE}.jsonl:JsonlWriter",
+    "parquet": f"{_HERE}.parquet:ParquetWriter",
+    "hdf5": f"{_HERE}.hdf5_writer:Hdf5Writer",
+    "npy": f"{_HERE}.npy:NpyWriter",
+}
+
+_EXTENSIONS = {
+    ".txt": "lines",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".hdf": "hdf5",
+    ".he5": "hdf5",
+    ".npy": "npy",
+}
+
+
+def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
+    """By extension, and "lines" if that says nothing. A folder or a glob has the format of its files."""
+    examples = {
+        _by_extension(name) or "lines": name
+        for entry in sources.entries(path)
+        for name in _telling_names(entry, storage)
+    }
+    if len(examples) > 1:
+        first, second, *_ = examples.values()
+        raise InputError(
+            f"{first} and {second} are of different formats; narrow the path, or name a format with `use`"
+        )
+    return next(iter(examples), "lines")
+
+
+def _by_extension(path: str) -> str | None:
+    return _EXTENSIONS.get(compression.extensions(path)[0])
+
+
+def _telling_names(entry: str, storage: dict[str, Any] | None) -> list[str]:
+    if _by_extension(entry) or not sources.names_many(entry):
+        return [entry]
+    try:
+        return [source.path for source in sources.find(entry, storage) if source.size != 0]
+    except InputError:  # The reader reports it, and to a writer it is no fault.
+        return []

@@ -1,0 +1,91 @@
+"""Plain text, a line at a time or in blocks for a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from hws import batches
+from hws.channels.files.reader import Piece
+from hws.channels.files.sources import Source
+from hws.channels.files.text import Blocks, TextReader, end_of_lines, end_of_words
+from hws.channels.files.writer import TextWriter, is_structured_row
+
+
+@dataclass(eq=False, kw_only=True)
+class LineReader(TextReader):
+    """Yields lines without their endings, or with `blocks`, uint8 arrays of whole lines or whole words."""
+
+    blocks: bool | str = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.blocks not in (True, False, "words"):
+            raise ValueError(f'`blocks` must be true, false or "words", not {self.blocks!r}')
+        if self.blocks and (self.index or self.batches):
+            raise ValueError("`blocks` are not rows, so they go with neither `index` nor `batches`")
+
+    def needs_copy(self, source: Source) -> bool:
+        return False
+
+    def cut(self, source: Source, wanted: list[int]) -> list[int]:
+        return self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        blocks = self._blocks(piece)
+        if self.blocks:
+            import numpy as np
+
+            return (np.frombuffer(block, np.uint8) for block in blocks)
+        if self.gives_batches:
+            import pyarrow as pa
+
+            return (pa.record_batch({"line": lines}) for lines in blocks.lines())
+        if self.index:
+            return ([{"line": line} for line in lines] for lines in blocks.lines())
+        return blocks.lines()
+
+    def count(self, piece: Piece) -> int:
+        return sum(map(len, self._blocks(piece).lines()))
+
+    def wrap(self, rows: Any) -> Any:
+        return rows if self.blocks else super().wrap(rows)
+
+    def _blocks(self, piece: Piece) -> Blocks:
+        end_of = end_of_words if self.blocks == "words" else end_of_lines
+        return Blocks(piece, self.encoding, self.item_bytes, end_of)
+
+
+class LineWriter(TextWriter):
+    """Writes a string as a line, and a row of any kind as its items with tabs between."""
+
+    def write(self, rows: Any) -> None:
+        if not isinstance(rows, list):
+            rows = (
+                rows.tolist() if batches.is_array(rows) and rows.dtype.kind in "biuU" else batches.rows(rows)
+            )
+        kinds = set(map(type, rows))
+        if kinds == {str}:
+            self.write_lines(rows)
+        elif kinds == {tuple} and _are_flat_and_even(rows):
+            self.write_lines(list(map("\t".join(["%s"] * len(rows[0])).__mod__, rows)))
+        else:
+            self.write_lines(list(map(_line, rows)))
+
+
+def _are_flat_and_even(rows: list[tuple[Any, ...]]) -> bool:
+    return len(set(map(len, rows))) == 1 and set(map(type, chain.from_iterable(rows))) <= {str, int, float}
+
+
+def _line(value: Any) -> str:
+    if isinstance(value, dict):
+        return "\t".join(map(_line, value.values()))
+    if (
+        isinstance(value, tuple | list)
+        or is_structured_row(value)
+        or (batches.is_array(value) and value.ndim)
+    ):
+        return "\t".join(map(_line, value))
+    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

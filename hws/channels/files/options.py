@@ -1,0 +1,41 @@
+"""Checks of the options that readers and writers take, and the matching of names that users type."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from hws.errors import InputError, suggest
+
+
+def expect(part: object, kind: Any, wording: str, *names: str) -> None:
+    for name in names:
+        value = getattr(part, name)
+        if value is not None and not isinstance(value, kind):
+            raise ValueError(f"`{name}` must be {wording}, not {value!r}")
+
+
+def expect_names(part: object, name: str) -> None:
+    value = getattr(part, name)
+    if value is None:
+        return
+    is_list = isinstance(value, list | tuple) and all(isinstance(item, str) for item in value)
+    if not is_list or not value or len(set(value)) < len(value):
+        raise ValueError(f"`{name}` must be a list of different names, not {value!r}")
+
+
+def expect_encoding(encoding: str) -> None:
+    try:
+        "a".encode(encoding)
+    except (LookupError, TypeError):
+        raise ValueError(f"`encoding` must name a text encoding, not {encoding!r}") from None
+
+
+def match(name: str, known: Sequence[str], place: object, what: str = "column") -> str:
+    """`name` as the file spells it. Letter case counts only where it tells two names apart."""
+    if name in known:
+        return name
+    alike = [other for other in known if other.casefold() == name.casefold()]
+    if len(alike) != 1:
+        raise InputError(f'{place}: no {what} "{name}"; {suggest(name, known)}')
+    return alike[0]

@@ -1,0 +1,210 @@
+"""What all readers share: the files are cut once, and each instance reads a contiguous run of the pieces.
+
+The same files, options and instance count always give the same items, so a position can be resumed from.
+"""
+
+from __future__ import annotations
+
+import itertools
+import socket
+import tempfile
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar, NamedTuple
+
+from hws import batches
+from hws.channels.files import options, sources, urls
+from hws.channels.files.sources import Source
+from hws.errors import InputError
+from hws.parts import Deliverer
+
+#: A resumed reader goes over its last piece again, so a large share is cut into several.
+PIECE_BYTES = 64 << 20
+MOST_PIECES = 16
+
+
+class Piece(NamedTuple):
+    """A range of a file in the format's unit, bytes or rows. With no `stop` it goes to the file's end."""
+
+    source: Source
+    start: int = 0
+    stop: int | None = None
+
+
+class Share(NamedTuple):
+    pieces: list[Piece]
+    first_row: int
+
+
+class Plan(NamedTuple):
+    sources: list[Source]
+    #: What the format found out: dialects, types, row counts.
+    layout: Any = None
+    #: None if the files must be copied, and so cannot be looked at before they are read.
+    shares: list[Share] | None = None
+
+
+class Position(NamedTuple):
+    """The next item is number `item` of the instance's piece `piece`, which has `rows` rows before it."""
+
+    piece: int = 0
+    item: int = 0
+    rows: int = 0
+
+
+@dataclass(eq=False)
+class FileReader(Deliverer):
+    """A format says how to `describe`, `cut` and `read` its files."""
+
+    path: str | Sequence[str]
+    _: KW_ONLY
+    batches: bool | None = None
+    index: str | None = None
+    per_node: bool = False
+    storage: urls.Storage = None
+
+    #: About how much one item holds.
+    item_bytes = 1 << 20
+    position = Position()
+    layout: Any = field(default=None, init=False, repr=False)
+    #: For `per_node`: this instance's number among those on its node, and their count.
+    on_node: ClassVar[tuple[int, int] | None] = None
+
+    def __post_init__(self) -> None:
+        sources.entries(self.path)
+        options.expect(self, bool, "true or false", "batches", "per_node")
+        options.expect(self, str, "the name for a new column", "index")
+        options.expect(self, dict, "a table of file system options", "storage")
+        if self.per_node and self.index:
+            raise ValueError("`index` cannot number rows that are spread over nodes by `per_node`")
+
+    def needs_copy(self, source: Source) -> bool:
+        return source.size is None
+
+    def describe(self, files: list[Source]) -> Any:
+        """Becomes `self.layout`. None of the files is empty."""
+
+    def extent(self, source: Source) -> int:
+        """The file's length in the format's unit."""
+        return source.size or 0
+
+    def cut(self, source: Source, wanted: list[int]) -> list[int]:
+        """Places where the file can be cut, in order, near those that are wanted."""
+        return wanted
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        """The piece's rows, as lists of records or as batches."""
+        raise NotImplementedError
+
+    def count(self, piece: Piece) -> int:
+        return sum(map(len, self.read(piece)))
+
+    def plan(self) -> Plan:
+        return (
+            Plan([]) if self.per_node else self._plan(sources.find(self.path, self.storage), self.instances)
+        )
+
+    def files(self) -> list[str]:
+        self.planned = self.planned or self.plan()
+        return [source.path for source in self.planned.sources]
+
+    def generate(self) -> Iterator[Any]:
+        plan, instance, instances = self._own_plan()
+        with ExitStack() as stack:
+            if plan.shares is None:
+                if instance > 0:
+                    return
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-"))
+                copies = [file.copied_to(folder) if self.needs_copy(file) else file for file in plan.sources]
+                plan, instances = self._plan(copies, 1), 1
+            assert plan.shares is not None
+            self.layout = plan.layout
+            shares = [
+                share for n, share in enumerate(plan.shares) if n * instances // len(plan.shares) == instance
+            ]
+            if shares:
+                yield from self._items(
+                    [piece for share in shares for piece in share.pieces], shares[0].first_row
+                )
+
+    def wrap(self, rows: Any) -> Any:
+        """The item to yield for what `read` gave."""
+        if isinstance(rows, list):
+            return batches.Records(rows)
+        return batches.Records(batches.rows(rows)) if self.batches is False else batches.Batch(rows)
+
+    def _own_plan(self) -> tuple[Plan, int, int]:
+        if not self.per_node:
+            return self.planned or self.plan(), self.instance, self.instances
+        if self.on_node is None and self.instances > 1:
+            raise InputError("`per_node` needs to know which instances share a node")
+        instance, instances = self.on_node or (0, 1)
+        paths = [entry.replace("{node}", socket.gethostname()) for entry in sources.entries(self.path)]
+        return self._plan(sources.find(paths, self.storage), instances), instance, instances
+
+    def _plan(self, found: list[Source], instances: int) -> Plan:
+        files = [source for source in found if source.size != 0]
+        if any(map(self.needs_copy, files)):
+            return Plan(found)
+        if not files:
+            return Plan(found, None, [])
+        self.layout = self.describe(files)
+        if self.index and any(source.size is None for source in files):
+            instances = 1  # A pipe's rows cannot be counted ahead.
+        shares, rows = [], 0
+        for number, pieces in enumerate(self._divide(files, instances), 1):
+            shares.append(Share(pieces, rows))
+            if self.index and number < instances:
+                rows += sum(map(self.count, pieces))
+        return Plan(found, self.layout, shares)
+
+    def _divide(self, files: list[Source], instances: int) -> list[list[Piece]]:
+        """Lays the files end to end, and gives a piece to the instance in whose part its middle lies."""
+        extents = [self.extent(source) for source in files]
+        total = sum(extents)
+        size = sum(source.size or 0 for source in files)
+        count = instances * min(MOST_PIECES, 1 + size // instances // PIECE_BYTES)
+        marks = sorted({total * n // count for n in range(1, count)})
+        shares: list[list[Piece]] = [[] for _ in range(instances)]
+        for source, extent, before in zip(files, extents, itertools.accumulate([0, *extents]), strict=False):
+            if source.size is None:
+                shares[0].append(Piece(source))
+                continue
+            inside = marks[bisect_right(marks, before) : bisect_left(marks, before + extent)]
+            cuts = self.cut(source, [mark - before for mark in inside]) if inside and source.seekable else []
+            for start, stop in itertools.pairwise(sorted({0, *cuts, extent})):
+                owner = (2 * before + start + stop) * instances // (2 * total)
+                shares[owner].append(Piece(source, start, stop if source.seekable else None))
+        return shares
+
+    def _items(self, pieces: list[Piece], first_row: int) -> Iterator[Any]:
+        start = self.position
+        rows = start.rows
+        for number in range(start.piece, len(pieces)):
+            piece, rows_before = pieces[number], rows
+            done = start.item if number == start.piece else 0
+            for item, chunk in enumerate(filter(len, self.read(piece)), 1):
+                row, rows = first_row + rows, rows + len(chunk)
+                if item > done:
+                    self.position = Position(number, item, rows_before)
+                    yield self.wrap(_numbered(chunk, self.index, row, piece.source) if self.index else chunk)
+        self.position = Position(len(pieces), 0, rows)
+
+
+def _numbered(rows: Any, name: str, first: int, source: Source) -> Any:
+    """Dicts or a batch, with one more column."""
+    is_list = isinstance(rows, list)
+    if any(name in row for row in rows) if is_list else name in batches.column_names(rows):
+        raise InputError(f'{source}: it has a column "{name}" already; give `index` another name')
+    if is_list:
+        return [{**row, name: number} for number, row in enumerate(rows, first)]
+    import numpy as np
+
+    from hws.channels.files import arrays
+
+    numbers = np.arange(first, first + len(rows), dtype=np.int64)
+    if batches.is_array(rows):
+        return arrays.structured({**arrays.fields(rows, "values"), name: numbers})
+    return rows.append_column(name, numbers)

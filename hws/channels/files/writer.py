@@ -1,0 +1,159 @@
+"""What all writers share: one file or a part for each instance, the order of rows, and the commit."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from hws.channels.files import options, sources, urls
+from hws.channels.files.output import Output
+from hws.errors import InputError
+from hws.parts import Sender
+
+if TYPE_CHECKING:
+    from hws.channels.files.ordering import RowOrder
+
+
+class Unfit(Exception):
+    """A record cannot be written as it is. The writer adds its file's name."""
+
+
+def is_structured_row(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.void) and value.dtype.names is not None
+
+
+@dataclass(eq=False)
+class FileWriter(Sender):
+    """A format says how to `open`, `write` and `close` its file."""
+
+    path: str
+    _: KW_ONLY
+    index: str | int | None = None
+    storage: urls.Storage = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.path, list | tuple):
+            raise ValueError("a writer takes one `path`, not a list")
+        (self.path,) = sources.entries(self.path)
+        options.expect(self, str | int, "a column's name or position", "index")
+        options.expect(self, dict, "a table of file system options", "storage")
+        self.gather = "{instance}" not in self.path
+        if self.index is not None and not self.gather:
+            raise ValueError(
+                '`index` puts the rows of all instances in one file; take "{instance}" out of `path`'
+            )
+        self.output = self._part(self.instance)
+        self._order: RowOrder | None = None
+
+    @property
+    def staged(self) -> str | None:
+        """The local file that becomes the output at `commit()`."""
+        return self.output.staged
+
+    def open(self) -> None:
+        """Begins the file."""
+
+    def write(self, rows: Any) -> None:
+        """Takes a list of records that is not empty, or a batch."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends the file."""
+
+    def abandon(self) -> None:
+        """Lets go of the file, in whatever state it is."""
+
+    def files(self) -> list[str]:
+        parts = [self._part(number) for number in range(1 if self.gather else self.instances)]
+        for part in parts:
+            part.check()
+        return [part.path for part in [*parts, *self._stale_parts()] if not part.is_direct]
+
+    def start(self) -> None:
+        self.output = self._part(self.instance)
+        with self._reporting():
+            self.output.stage()
+            self.open()
+        if self.index is not None:
+            from hws.channels.files.ordering import RowOrder
+
+            self._order = RowOrder(self.index, self.write, self.output.scratch_folder)
+
+    def send(self, record: Any) -> None:
+        self.send_records([record])
+
+    def send_records(self, records: list[Any]) -> None:
+        if records:
+            self.send_batch(records)
+
+    def send_batch(self, batch: Any) -> None:
+        with self._reporting():
+            (self._order.add if self._order else self.write)(batch)
+
+    def finish(self) -> None:
+        with self._reporting():
+            if self._order:
+                self._order.finish()
+            self.close()
+            self.output.close()
+
+    def commit(self) -> None:
+        with self._reporting():
+            self.output.commit()
+            if self.instance == 0:
+                for part in reversed(self._stale_parts()):  # What a crash leaves is still consecutive.
+                    part.remove()
+
+    def discard(self) -> None:
+        with suppress(OSError, RuntimeError):
+            if self._order:
+                self._order.close()
+            self.abandon()
+        self.output.discard()
+
+    def _part(self, number: int) -> Output:
+        return Output(self.path.replace("{instance}", str(number)), self.storage)
+
+    def _stale_parts(self) -> list[Output]:
+        """Those of an earlier run with more instances, which would be taken for this run's."""
+        numbers = () if self.gather else itertools.count(self.instances)
+        return list(itertools.takewhile(Output.exists, map(self._part, numbers)))
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Unfit as error:
+            raise InputError(f"{self.output.path}: {error}") from None
+        except OSError as error:
+            raise InputError(f"{self.output.path}: cannot be written: {error.strerror or error}") from None
+
+
+@dataclass(eq=False, kw_only=True)
+class TextWriter(FileWriter):
+    """A writer of lines."""
+
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_encoding(self.encoding)
+
+    def open(self) -> None:
+        self._file = self.output.open()
+        self._encoder = codecs.getincrementalencoder(self.encoding)()
+
+    def write_lines(self, lines: list[str]) -> None:
+        try:
+            self._file.write(self._encoder.encode("\n".join([*lines, ""])))
+        except UnicodeEncodeError as error:
+            text = error.object[max(0, error.start - 20) : error.end + 20]
+            raise Unfit(f"{text!r} cannot be written as {self.encoding}; see the `encoding` option") from None
+        if self.output.is_direct:  # Someone is watching.
+            self._file.flush()
