@@ -27,7 +27,7 @@ from hws.filters.kernel_files import KernelFile
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """`@kernel` or `@kernel(**njit_options)`. Of the ranks that start cold, one compiles and the rest sleep."""
+    """`@kernel` or `@kernel(**njit_options)`. Of ranks that start cold, one compiles and the rest sleep."""
     if function is None:
         return functools.partial(kernel, **options)
     dispatcher = numba.njit(**{**options, "cache": False})(function)
@@ -105,7 +105,7 @@ class _Pickler(serialize.NumbaPickler):
 
 
 def _ingredients(value: Any, seen: set[Any]) -> Iterator[bytes]:
-    """All that numba bakes into compiled code for a value. For a function, that includes what it refers to."""
+    """All that numba bakes into compiled code for a value: for a function, also what it refers to."""
     function = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, np.ndarray):
         yield repr((value.dtype, value.shape)).encode() + value.tobytes()

@@ -1,0 +1,49 @@
+"""The filter that applies a function."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import hws
+from hws.batches import rows
+from hws.channels.reducers import Function, find_function
+
+
+class Apply(hws.Filter):
+    """Sends `function(record, **arguments)`, unless that is None.
+
+    With `many`, the function gives any number of results. With `batches`, it takes and gives batches.
+    """
+
+    inputs = ("in",)
+    outputs = ("out",)
+
+    def __init__(
+        self,
+        function: str | Function,
+        arguments: dict[str, Any] | None = None,
+        many: bool = False,
+        batches: bool = False,
+    ) -> None:
+        self.function = find_function(function, built_in={})
+        self.arguments = dict(arguments or {})
+        self.many = many
+        self.batches = batches
+
+    def process(self, port: str, record: Any) -> None:
+        if self.batches:
+            raise hws.InputError(f"batches = true, but a single record came: {record!r:.80}")
+        self._apply(record, self.send)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        if self.batches:
+            self._apply(batch, self.send_batch)
+        else:
+            for row in rows(batch):
+                self._apply(row, self.send)
+
+    def _apply(self, value: Any, send: Function) -> None:
+        result = self.function(value, **self.arguments)
+        if result is not None:
+            for item in result if self.many else (result,):
+                send(item)

@@ -1,0 +1,119 @@
+"""The filters that merge the values of equal keys. Feed them by a stream labeled with the same key."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import hws
+from hws import batches
+from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.values import Fields, checked_fields, listed, pick
+
+
+class ReduceByKey(hws.Filter):
+    """At the end it sends `(key, total)`, or a dict if the fields have names. None is no value, as in SQL."""
+
+    inputs = ("in",)
+    outputs = ("out",)
+
+    def __init__(self, function: str | Function, key: Fields = 0, value: int | str = 1) -> None:
+        self.function = find_function(function, REDUCERS)
+        self.key = checked_fields("key", key)
+        if type(value) not in (int, str) or value in listed(key):
+            raise hws.InputError(
+                f"value must be one field's name or position, apart from the key, not {value!r}"
+            )
+        self.value = value
+        self.totals: dict[Any, Any] = {}
+
+    def process(self, port: str, record: Any) -> None:
+        if type(record) is tuple and len(record) == 2 and self.key == 0 and self.value == 1:
+            self._merge(*record)
+        else:
+            self._merge(pick(record, self.key), pick(record, self.value))
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        columns = [batches.raw_column(batch, field) for field in (*listed(self.key), self.value)]
+        *keys, values = map(_python_values, self._shortened(columns))
+        labels = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
+        for key, value in zip(labels, values, strict=True):
+            self._merge(key, value)
+
+    def finish(self) -> None:
+        names = [*listed(self.key), self.value]
+        named = all(isinstance(name, str) for name in names)
+        for key, total in self.totals.items():
+            if named:
+                parts = (key,) if isinstance(self.key, str) else key
+                self.send(dict(zip(names, (*parts, total), strict=True)))
+            else:
+                self.send((key, total))
+
+    def _merge(self, key: Any, value: Any) -> None:
+        total = self.totals.get(key)
+        if total is None:
+            key = _findable(key)
+            total = self.totals.get(key)
+        if total is None:
+            self.totals[key] = self._first(value)
+        elif value is not None:
+            self.totals[key] = self.function(total, value)
+
+    def _first(self, value: Any) -> Any:
+        # Records that came together may share a list, and add() extends the total in place.
+        return value.copy() if type(value) is list else value
+
+    def _shortened(self, columns: list[Any]) -> list[Any]:
+        """The keys' columns and the values', with as much merged as can be in bulk."""
+        return columns
+
+
+class SumByKey(ReduceByKey):
+    """Sums numbers or arrays. Integers are exact at any size."""
+
+    def __init__(self, key: Fields = 0, value: int | str = 1) -> None:
+        super().__init__(add, key, value)
+
+    def _first(self, value: Any) -> Any:
+        if isinstance(value, str | bytes | tuple | list | dict):
+            raise hws.InputError(f"the field {self.value!r} holds {value!r:.80}, which is not a number")
+        return widened(value)
+
+    def _shortened(self, columns: list[Any]) -> list[Any]:
+        arrays = filter(batches.is_array, columns)
+        if not all(it.ndim == 1 and it.dtype.kind in "biuf" and it.dtype.isnative for it in arrays):
+            return columns
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        names = [str(position) for position in range(len(columns))]
+        table = pa.table(columns, names)
+        values = table[names[-1]]
+        if pa.types.is_integer(values.type):
+            # Arrow's sums wrap round.
+            largest = max(abs(extreme or 0) for extreme in pc.min_max(values).as_py().values())
+            in_bulk = largest * len(values) < 2**63
+        else:
+            in_bulk = values.type in (pa.float32(), pa.float64())
+        if not in_bulk or any(
+            pa.types.is_nested(kind) or kind == pa.float16() for kind in table.schema.types
+        ):
+            return columns
+        sums = table.group_by(names[:-1], use_threads=False).aggregate([(names[-1], "sum")])
+        return [sums[name] for name in (*names[:-1], f"{names[-1]}_sum")]
+
+
+def _python_values(column: Any) -> list[Any]:
+    return batches.rows(column) if batches.is_array(column) else column.to_pylist()
+
+
+def _findable(key: Any) -> Any:
+    """NaN equals nothing, but a dict finds the very same object, so all NaN keys become one."""
+    if isinstance(key, tuple):
+        return tuple(map(_findable, key)) if any(map(_is_nan, key)) else key
+    return math.nan if _is_nan(key) else key
+
+
+def _is_nan(key: Any) -> bool:
+    return any(map(_is_nan, key)) if isinstance(key, tuple) else key != key

@@ -1,0 +1,86 @@
+"""The filter that keeps the k largest or smallest records."""
+
+from __future__ import annotations
+
+import numbers
+from operator import itemgetter
+from typing import Any
+
+import hws
+from hws import batches
+from hws.channels.values import Fields, checked_count, checked_fields, is_missing, pick
+
+_LEAST_SLACK = 1024
+
+
+class TopK(hws.Filter):
+    """At the end it sends its k best records, best first. Feed many instances into one for the overall best.
+
+    Among equal keys the smaller record wins, so the answer does not depend on the order of arrival.
+    A record whose key is None or NaN is never among the best.
+    """
+
+    inputs = ("in",)
+    outputs = ("out",)
+
+    def __init__(self, k: int, key: Fields | None = None, smallest: bool = False) -> None:
+        self.k = checked_count("k", k)
+        self.key = None if key is None else checked_fields("key", key)
+        self.smallest = smallest
+        self.candidates: list[tuple[Any, Any]] = []
+        #: The k-th best score, once there are k.
+        self.bar: Any = None
+
+    def process(self, port: str, record: Any) -> None:
+        score = pick(record, self.key)
+        if isinstance(score, dict):
+            raise hws.InputError(f'set "key" to the field to rank by: one of {list(score)!r:.200}')
+        if is_missing(score) or (isinstance(score, tuple) and any(map(is_missing, score))):
+            return
+        if self.bar is not None and (score > self.bar if self.smallest else score < self.bar):
+            return
+        self.candidates.append((score, record))
+        if len(self.candidates) >= self.k + max(self.k, _LEAST_SLACK):
+            self._prune()
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        flat = self.key is None and batches.is_array(batch) and batch.ndim == 1
+        if flat or isinstance(self.key, int | str):
+            batch = self._contenders(batch, batch if flat else batches.column(batch, self.key))
+        for row in batches.rows(batch):
+            # A copy, or one row would keep its whole batch in memory.
+            self.process(port, row.copy() if hasattr(row, "dtype") else row)
+
+    def finish(self) -> None:
+        self._prune()
+        for _, record in self.candidates:
+            self.send(record)
+
+    def _contenders(self, batch: Any, scores: Any) -> Any:
+        import numpy as np
+
+        if scores.dtype.kind not in "iuf" or len(present := scores[scores == scores]) <= self.k:
+            return batch
+        place = self.k - 1 if self.smallest else -self.k
+        bar = np.partition(present, place)[place]
+        return batches.take(batch, np.flatnonzero(scores <= bar if self.smallest else scores >= bar))
+
+    def _prune(self) -> None:
+        self.candidates.sort(key=lambda candidate: _sortable(candidate[1]))
+        self.candidates.sort(key=itemgetter(0), reverse=not self.smallest)
+        del self.candidates[self.k :]
+        if len(self.candidates) == self.k:
+            self.bar = self.candidates[-1][0]
+
+
+def _sortable(value: Any) -> tuple[int, Any]:
+    """Puts values of any types in one order."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, numbers.Real) and value == value:
+        return 0, value
+    if isinstance(value, str):
+        return 1, value
+    if isinstance(value, tuple | list | dict):
+        return 2, [_sortable(item) for item in (value.values() if isinstance(value, dict) else value)]
+    return 3, repr(value)

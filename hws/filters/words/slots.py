@@ -1,0 +1,202 @@
+"""The kernels of a hash table of words, with linear probing over one array.
+
+A slot is three int64: head, tail and count. A word of up to 15 bytes lies in head and tail, with its length
+in the last byte, so finding it touches no other memory. A longer word lies in the `heap`, after its length:
+its head is a hash of its bytes, and its tail is negative, the complement of its offset. An empty tail is 0.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hws.filters.compiling import kernel
+from hws.filters.words.instructions import folded_product, load, prefetch, store, trailing_zeros
+from hws.filters.words.splitting import MOST_WORDS, find_edges
+
+SLOT = 3
+LONGEST_INLINE = 15
+#: The int64 that `add_words` needs to work in: two edges and a slot's worth for each word.
+SCRATCH = (2 + SLOT) * MOST_WORDS
+
+# A factor of 0 would erase the other. These constants hold the byte 0xFF, so no UTF-8 can cancel them.
+_MIX = 0x2D358DCCAAFF78A5
+_MIX_AGAIN = 0x4B33A62ED4FFD4A3
+_SPREAD = 0x61C8864680B583EB
+_LONG = -1
+_LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(8)] + [-1], np.int64)
+_HEAD_MASKS = _LOW_BYTES[np.minimum(np.arange(LONGEST_INLINE + 1), 8)]
+_TAIL_MASKS = _LOW_BYTES[np.maximum(np.arange(LONGEST_INLINE + 1) - 8, 0)]
+
+
+@kernel(_nrt=False)
+def add_words(
+    slots: np.ndarray,
+    seed: int,
+    room: int,
+    heap: np.ndarray,
+    heap_used: int,
+    text: np.ndarray,
+    start: int,
+    weights: np.ndarray,
+    scratch: np.ndarray,
+) -> tuple[int, int, int, int]:
+    """Counts the words from `start` on, each as 1 if `weights` is empty, while there is `room` for new ones.
+
+    Returns where it stopped (-1 at the end of the text), the words seen, the room left and the heap in use.
+    """
+    size = len(slots) // SLOT
+    keys = 2 * MOST_WORDS
+    seen = 0
+    while room >= MOST_WORDS:
+        words = find_edges(text, start, scratch)
+        if words == 0:
+            return -1, seen, room, heap_used
+        # Ask for all the slots first and visit them afterwards, so that the cache misses overlap.
+        for word in range(words):
+            first = load(scratch, 2 * word)
+            length = load(scratch, 2 * word + 1) - first
+            if length <= LONGEST_INLINE:
+                head = load(text, first) & load(_HEAD_MASKS, length)
+                tail = load(text, first + 8) & load(_TAIL_MASKS, length) | length << 56
+            else:
+                head, tail = _long_hash(text, first, length), _LONG
+            at = SLOT * _home(head, tail, seed, size)
+            prefetch(slots, at)
+            prefetch(slots, at + 2)
+            store(scratch, keys + SLOT * word, head)
+            store(scratch, keys + SLOT * word + 1, tail)
+            store(scratch, keys + SLOT * word + 2, at)
+        for word in range(words):
+            head = load(scratch, keys + SLOT * word)
+            tail = load(scratch, keys + SLOT * word + 1)
+            at = load(scratch, keys + SLOT * word + 2)
+            # A long word never matches here: no offset in the heap is 0, so no stored tail is _LONG.
+            while (load(slots, at) ^ head) | (load(slots, at + 1) ^ tail):
+                held = load(slots, at + 1)
+                first = load(scratch, 2 * word)
+                length = load(scratch, 2 * word + 1) - first
+                if held == 0:
+                    if tail == _LONG:
+                        store(heap, heap_used, length)
+                        _copy(text, first, length, heap, heap_used + 8)
+                        tail = ~(heap_used + 8)
+                        heap_used += 8 + length
+                    store(slots, at, head)
+                    store(slots, at + 1, tail)
+                    room -= 1
+                    break
+                if (held & tail) < 0 and load(slots, at) == head and _same(text, first, length, heap, ~held):
+                    break
+                at = at + SLOT if at + SLOT < len(slots) else 0
+            weight = load(weights, seen + word) if len(weights) else 1
+            store(slots, at + 2, load(slots, at + 2) + weight)
+        seen += words
+        start = load(scratch, 2 * words - 1)
+    return start, seen, room, heap_used
+
+
+@kernel(_nrt=False)
+def move_words(slots: np.ndarray, seed: int, larger: np.ndarray) -> None:
+    for old in range(0, len(slots), SLOT):
+        if slots[old + 1]:
+            at = SLOT * _home(slots[old], max(slots[old + 1], _LONG), seed, len(larger) // SLOT)
+            while load(larger, at + 1):
+                at = at + SLOT if at + SLOT < len(larger) else 0
+            for field in range(SLOT):
+                store(larger, at + field, load(slots, old + field))
+
+
+@kernel(_nrt=False)
+def list_words(
+    slots: np.ndarray, seed: int, heap: np.ndarray, low: int, high: int, text: np.ndarray, counts: np.ndarray
+) -> tuple[int, int]:
+    """Writes out the words whose home slot is in `range(low, high)`, a space after each, and their counts.
+
+    Returns how many bytes and how many words that is.
+    """
+    size = len(slots) // SLOT
+    end = words = 0
+    for slot in range(low, low + size):
+        at = SLOT * (slot & (size - 1))
+        head, tail = load(slots, at), load(slots, at + 1)
+        if tail == 0 and slot >= high:
+            break
+        if tail == 0 or not low <= _home(head, max(tail, _LONG), seed, size) < high:
+            continue
+        if tail > 0:
+            store(text, end, head)
+            store(text, end + 8, tail)
+            end += tail >> 56
+        else:
+            length = load(heap, ~tail - 8)
+            _copy(heap, ~tail, length, text, end)
+            end += length
+        text[end] = 0x20
+        end += 1
+        counts[words] = load(slots, at + 2)
+        words += 1
+    return end, words
+
+
+@kernel(_nrt=False)
+def format_lines(text: np.ndarray, counts: np.ndarray, lines: np.ndarray) -> int:
+    """Turns what `list_words` wrote into `word<TAB>count` lines, and returns their length."""
+    end = word = 0
+    for byte in text:
+        if byte != 0x20:
+            lines[np.uint64(end)] = byte
+            end += 1
+            continue
+        count = rest = counts[word]
+        word += 1
+        lines[end] = 0x09
+        while rest:
+            rest //= 10
+            end += 1
+        at = end
+        while count:
+            lines[at] = 0x30 + count % 10
+            count //= 10
+            at -= 1
+        lines[end + 1] = 0x0A
+        end += 2
+    return end
+
+
+@kernel(_nrt=False)
+def _home(head: int, tail: int, seed: int, size: int) -> int:
+    """The top bits of the hash, so that a word keeps its place in proportion whatever the table's size."""
+    mixed = folded_product(head ^ _MIX, tail ^ _MIX_AGAIN) * seed
+    return np.int64(np.uint64(mixed) >> np.uint64(64 - trailing_zeros(size)))
+
+
+@kernel(_nrt=False)
+def _long_hash(text: np.ndarray, first: int, length: int) -> int:
+    mixed = length
+    last = first + length - 16
+    for at in range(first, last + 16, 16):
+        pair = min(at, last)
+        mixed = folded_product(load(text, pair) ^ _MIX, load(text, pair + 8) ^ _MIX_AGAIN) + mixed * _SPREAD
+    return mixed
+
+
+@kernel(_nrt=False)
+def _same(text: np.ndarray, first: int, length: int, heap: np.ndarray, offset: int) -> bool:
+    if load(heap, offset - 8) != length:
+        return False
+    differences = load(text, first + length - 8) ^ load(heap, offset + length - 8)
+    at = 0
+    while at < length - 8 and not differences:
+        differences = load(text, first + at) ^ load(heap, offset + at)
+        at += 8
+    return differences == 0
+
+
+@kernel(_nrt=False)
+def _copy(source: np.ndarray, first: int, length: int, target: np.ndarray, offset: int) -> None:
+    """For eight bytes or more."""
+    at = 0
+    while at < length:
+        step = min(at, length - 8)
+        store(target, offset + step, load(source, first + step))
+        at += 8
