@@ -1,9 +1,12 @@
 """The built-in codecs, which compress frames. Their libraries load when the first frame comes."""
 
+import importlib
+import sys
+
 from hws.errors import InputError
 from hws.parts import Codec
 
-_SIZE_BYTES = 8
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
 def _checked_level(level: int, lowest: int, highest: int) -> int:
@@ -36,14 +39,7 @@ class Zstd(Codec):
         self.level = _checked_level(level, 1, 22)
 
     def encode(self, data: bytes) -> bytes:
-        import pyarrow as pa
-
-        # Arrow must be told the original size to decompress.
-        size = memoryview(data).nbytes.to_bytes(_SIZE_BYTES, "little")
-        return b"".join((size, pa.Codec("zstd", self.level).compress(data)))
+        return importlib.import_module(_ZSTD).compress(data, self.level)
 
     def decode(self, data: bytes) -> bytes:
-        import pyarrow as pa
-
-        size = int.from_bytes(data[:_SIZE_BYTES], "little")
-        return pa.Codec("zstd").decompress(memoryview(data)[_SIZE_BYTES:], size, asbytes=True)
+        return importlib.import_module(_ZSTD).decompress(data)

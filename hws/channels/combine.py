@@ -33,12 +33,12 @@ class Combine(Encoder):
         self.plain_type: type | None = None
 
     def encode(self, record: Any) -> None:
+        totals = self.totals
         try:
             key, value = record
+            total = totals.get(key)
         except (TypeError, ValueError):
             raise _not_a_pair(record) from None
-        totals = self.totals
-        total = totals.get(key)
         if total is not None and type(value) is self.plain_type:
             totals[key] = total + value
         elif type(value) is self.plain_type and type(key) is str and key not in totals:
@@ -74,7 +74,7 @@ class Combine(Encoder):
         total = self.totals[key] = self.function(self.totals[key], value)
         if getsizeof(total) > _PILE_RATIO * max(size, _SMALL_BYTES):
             self.send((key, self.totals.pop(key)))
-        elif not isinstance(total, int | float):
+        else:
             self._charge(size)
 
     def _charge(self, size: int) -> None:
@@ -88,4 +88,4 @@ class Combine(Encoder):
 
 
 def _not_a_pair(record: Any) -> InputError:
-    return InputError(f"combine takes (key, value) pairs, and got {record!r:.80}")
+    return InputError(f"combine takes (key, value) pairs with hashable keys, and got {record!r:.80}")

@@ -15,7 +15,7 @@ from hws.parts import Decoder, Encoder
 
 
 class _EitherEnd(Encoder, Decoder):
-    """Written as an encoder, it works as a decoder too. Only as an encoder is it given a `send` of its own."""
+    """Written as an encoder, it works as a decoder too. Only an encoder is given a `send` of its own."""
 
     def decode(self, record: Any) -> None:
         self.encode(record)
@@ -31,7 +31,7 @@ class _EitherEnd(Encoder, Decoder):
 
 
 class Regex(_EitherEnd):
-    """Keeps the records in whose text, or in whose `field`, the pattern is found. `invert` keeps the others."""
+    """Keeps the records that have the pattern in their text or `field`. `invert` keeps the others."""
 
     def __init__(self, pattern: str, field: int | str | None = None, invert: bool = False) -> None:
         try:
@@ -97,7 +97,7 @@ def _packed(view: Any) -> Any:
 
 
 class Enumerate(_EitherEnd):
-    """Gives `(id, record)`, or adds the id to a dict as `field`. Instance i of n counts i, i + n, i + 2n..."""
+    """Gives `(id, record)`, or adds the id to a dict as `field`. Instance i of n counts by n from i."""
 
     def __init__(self, field: str | None = None) -> None:
         self.field = field

@@ -81,7 +81,7 @@ class _Cache(caching.NullCache):
             sigutils.normalize_signature(signature),
             self.dispatcher.targetctx.codegen().magic_tuple(),
             (sys.implementation.cache_tag, numba.__version__, np.__version__),
-            (numba.config.BOUNDSCHECK, numba.config.OPT),
+            [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")],
         )
         return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
 

@@ -17,7 +17,7 @@ _MOST_PENDING = 4096
 
 
 class Histogram(hws.Filter):
-    """At the end it sends `{"low", "high", "count"}` for each bin. `SumByKey` adds up those of many instances.
+    """At the end it sends `{"low", "high", "count"}` for each bin. `SumByKey` adds up many instances.
 
     `bins` lists the edges, or says how many equal bins to cut `range` into. As in NumPy, only the last bin
     includes its high edge. Numbers beyond the edges, if there are any, get a bin that reaches to infinity.

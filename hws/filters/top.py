@@ -44,9 +44,10 @@ class TopK(hws.Filter):
             self._prune()
 
     def process_batch(self, port: str, batch: Any) -> None:
-        flat = self.key is None and batches.is_array(batch) and batch.ndim == 1
-        if flat or isinstance(self.key, int | str):
-            batch = self._contenders(batch, batch if flat else batches.column(batch, self.key))
+        if isinstance(self.key, int | str):
+            batch = self._contenders(batch, batches.column(batch, self.key))
+        elif self.key is None and batches.is_array(batch) and batch.ndim == 1:
+            batch = self._contenders(batch, batch)
         for row in batches.rows(batch):
             # A copy, or one row would keep its whole batch in memory.
             self.process(port, row.copy() if hasattr(row, "dtype") else row)

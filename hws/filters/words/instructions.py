@@ -8,9 +8,10 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+
+intrinsic: Any = extending.intrinsic  # Its declared type keeps the first parameter, which callers omit.
 
 #: How many bytes `bytes_between` looks at.
 WINDOW = 64

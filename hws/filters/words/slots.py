@@ -23,6 +23,7 @@ _MIX = 0x2D358DCCAAFF78A5
 _MIX_AGAIN = 0x4B33A62ED4FFD4A3
 _SPREAD = 0x61C8864680B583EB
 _LONG = -1
+_LOOK_AHEAD = 32
 _LOW_BYTES = np.array([(1 << 8 * n) - 1 for n in range(8)] + [-1], np.int64)
 _HEAD_MASKS = _LOW_BYTES[np.minimum(np.arange(LONGEST_INLINE + 1), 8)]
 _TAIL_MASKS = _LOW_BYTES[np.maximum(np.arange(LONGEST_INLINE + 1) - 8, 0)]
@@ -117,6 +118,7 @@ def list_words(
     size = len(slots) // SLOT
     end = words = 0
     for slot in range(low, low + size):
+        prefetch(heap, max(0, ~load(slots, SLOT * ((slot + _LOOK_AHEAD) & (size - 1)) + 1)))
         at = SLOT * (slot & (size - 1))
         head, tail = load(slots, at), load(slots, at + 1)
         if tail == 0 and slot >= high:
