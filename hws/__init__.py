@@ -1,9 +1,10 @@
 """Filter-stream jobs for HPC clusters. This module is the whole public API, and loads no heavy library."""
 
 from hws.batches import Batch, Records
-from hws.errors import InputError, TopologyError
+from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
+from hws.topology.builder import Topology
 
 __version__ = "0.1.0"
 
@@ -15,9 +16,11 @@ __all__ = [
     "Encoder",
     "Filter",
     "InputError",
+    "JobError",
     "Records",
     "Route",
     "Sender",
+    "Topology",
     "TopologyError",
     "Transport",
 ]

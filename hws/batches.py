@@ -36,6 +36,15 @@ def is_table(value: object) -> bool:
     return pyarrow is not None and isinstance(value, pyarrow.RecordBatch | pyarrow.Table)
 
 
+def pieces(batch: Any) -> list[Any]:
+    """What `send_batch` sends: the batch itself, or the record batches of an Arrow table."""
+    if is_table(batch):
+        return batch.to_batches() if hasattr(batch, "to_batches") else [batch]
+    if is_array(batch) and batch.ndim:
+        return [batch]
+    raise InputError(f"a batch is a NumPy array of rows or an Arrow record batch, not {batch!r:.80}")
+
+
 def rows(batch: Any) -> list[Any]:
     """A table's rows are dicts, a flat array's are Python values, and any other array's are its items."""
     if not is_array(batch):

@@ -12,6 +12,10 @@ class InputError(Exception):
     """The data is wrong. The message names the file, the place and the cause."""
 
 
+class JobError(Exception):
+    """A job that was run from Python failed. Its cause is the exception that ended it."""
+
+
 def suggest(name: object, choices: Iterable[object]) -> str:
     """The tail of an "unknown name" message: the nearest choice, or all of them."""
     known = {str(choice).lower(): str(choice) for choice in choices}

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from hws.resumable import Resumable
+
 if TYPE_CHECKING:
     import logging
 
 
-class Filter:
+class Filter(Resumable):
     """One step of a job. Override what you need; one instance's methods never run at the same time.
 
     `__init__` takes the topology's `params`, and need not call `super()`. A class may declare its ports,
@@ -35,6 +37,10 @@ class Filter:
 
     def process(self, port: str, record: Any) -> None:
         """Called for each record, and for each row of a batch if there is no `process_batch`."""
+        raise NotImplementedError
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        """Instead of `process`, for a filter that is faster with many records at a time."""
         raise NotImplementedError
 
     def process_batch(self, port: str, batch: Any) -> None:
@@ -68,3 +74,13 @@ class Filter:
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
         self._hws_task.halt()
+
+    def hold(self, producer: int) -> None:
+        """Takes no new frames from this instance of the producers, which slows it, until `release`.
+
+        A hold gives way if the job would otherwise stand still.
+        """
+        self._hws_task.held.add(producer)
+
+    def release(self, producer: int) -> None:
+        self._hws_task.held.discard(producer)

@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hws import batches
+from hws.errors import InputError
+from hws.resumable import Resumable
 
 
-class Part:
+class Part(Resumable):
     """What every part knows. `instance` and `instances` count the filter at whose end the part runs."""
 
     stream: str = ""
@@ -68,6 +70,9 @@ class Route(Part):
     """Chooses among the consumer's instances. Write `pick`; the `split` methods do the same in bulk."""
 
     consumers: int = 1
+    #: The consumer instances on the producer's rank, or else those on its node, or else all.
+    nearest: Sequence[int] = (0,)
+    #: The stream's `key`.
     key: int | str | Sequence[int | str] | None = None
 
     def pick(self, record: Any) -> int | Iterable[int]:
@@ -89,7 +94,10 @@ class Route(Part):
         for position, record in enumerate(records):
             picked = self.pick(record)
             for consumer in picked if isinstance(picked, Iterable) else (picked,):
-                shares.setdefault(consumer, []).append(position)
+                if not (hasattr(consumer, "__index__") and 0 <= consumer < self.consumers):
+                    wanted = f"an instance from 0 to {self.consumers - 1}"
+                    raise InputError(f"{type(self).__name__}.pick() gave {consumer!r}, not {wanted}")
+                shares.setdefault(int(consumer), []).append(position)
         return shares
 
 
@@ -145,6 +153,8 @@ class Deliverer(Part):
     takes_records: bool = True
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
     address: Any = None
+    #: In a transport: every rank of the job is on one host.
+    one_host: bool = True
     halted: bool = False
 
     def plan(self) -> Any:

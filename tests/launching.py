@@ -21,6 +21,7 @@ ENVIRONMENT = {
     "OMPI_MCA_osc": "^ucx",
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "^ofi,uct,openib",
+    "PYTHONPATH": str(ROOT / "tests"),
     "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
 }
 

@@ -1,0 +1,5 @@
+import sys
+
+from hws.cli import main
+
+sys.exit(main())

@@ -1,0 +1,100 @@
+"""The bytes that travel between instances: a header, then a pickle whose large buffers stay outside it.
+
+An outgoing frame is a list of pieces that may alias the sender's arrays. Whoever carries it copies the pieces
+once, before `send()` returns. An incoming frame is one buffer that belongs to its consumer alone.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import pickle
+import struct
+import sys
+from typing import Any
+
+#: Kinds of frame. The first three are numbered within their lane; a credit flows against the stream.
+RECORDS, BATCH, END, CREDIT, FAREWELL = range(5)
+
+#: Kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
+HEADER = struct.Struct("<IIIIqq")
+
+Pieces = list[Any]
+
+_PREFIX = struct.Struct("<qq")
+_ALIGNMENT = 16
+_PADDING = [bytes(count) for count in range(_ALIGNMENT)]
+_SMALLEST_BUFFER = 2048
+
+
+def pack(value: Any) -> tuple[Pieces, int]:
+    """A payload and its size: the number of buffers, the pickle's length, theirs, and then each, aligned."""
+    buffers: list[memoryview] = []
+
+    def keep_inside(buffer: pickle.PickleBuffer) -> bool:
+        raw = buffer.raw()
+        if len(raw) >= _SMALLEST_BUFFER:
+            buffers.append(raw)
+        return len(raw) < _SMALLEST_BUFFER
+
+    if "pyarrow" in sys.modules:
+        pickled = _dumps_with_tables(value, keep_inside)
+    else:
+        pickled = pickle.dumps(value, 5, buffer_callback=keep_inside)
+    count = len(buffers)
+    pieces: Pieces = [struct.pack(f"<qq{count}q", count, len(pickled), *map(len, buffers)), pickled]
+    size = len(pieces[0]) + len(pickled)
+    for buffer in buffers:
+        padding = _PADDING[-size % _ALIGNMENT]
+        pieces += (padding, buffer)
+        size += len(padding) + len(buffer)
+    return pieces, size
+
+
+def unpack(payload: bytes | bytearray | memoryview) -> Any:
+    """Large arrays in the result are views of the payload, or of a writable copy of it."""
+    view = memoryview(payload)
+    count, length = _PREFIX.unpack_from(view)
+    start = _PREFIX.size + 8 * count
+    end = start + length
+    if not count:
+        return pickle.loads(view[start:end])
+    if view.readonly:
+        view = memoryview(bytearray(view))
+    pickled, buffers = view[start:end], []
+    for length in struct.unpack_from(f"<{count}q", view, _PREFIX.size):
+        start = end + -end % _ALIGNMENT
+        end = start + length
+        buffers.append(view[start:end])
+    return pickle.loads(pickled, buffers=buffers)
+
+
+def join(pieces: Pieces) -> bytearray:
+    return bytearray().join(pieces)
+
+
+def _dumps_with_tables(value: Any, keep_inside: Any) -> bytes:
+    """Arrow's own pickle of a slice holds the whole table that it was cut from."""
+    pyarrow = sys.modules["pyarrow"]
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, 5, buffer_callback=keep_inside)
+    tables = {pyarrow.RecordBatch: _reduce_table, pyarrow.Table: _reduce_table}
+    pickler.dispatch_table = copyreg.dispatch_table | tables
+    pickler.dump(value)
+    return file.getvalue()
+
+
+def _reduce_table(table: Any) -> tuple[Any, ...]:
+    import pyarrow as pa
+
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write(table)
+    return _read_table, (pickle.PickleBuffer(sink.getvalue()), isinstance(table, pa.Table))
+
+
+def _read_table(data: Any, whole: bool) -> Any:
+    import pyarrow as pa
+
+    reader = pa.ipc.open_stream(pa.py_buffer(data))
+    return reader.read_all() if whole else reader.read_next_batch()

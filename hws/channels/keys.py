@@ -1,0 +1,137 @@
+"""A 32-bit hash of keys. Equal keys hash alike in every process, in a record or in a column."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+import struct
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+from zlib import crc32
+
+from hws import batches
+from hws.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_GOLDEN = 0x9E3779B97F4A7C15
+_MASK = (1 << 64) - 1
+_STRIDE = 0x01000193
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MICROSECOND = datetime.timedelta(microseconds=1)
+_MISSING = 0
+
+
+def hash_key(key: Any) -> int:
+    if isinstance(key, str):
+        return crc32(key.encode("utf-8", "surrogatepass"))
+    if isinstance(key, int):
+        return (key * _GOLDEN & _MASK) >> 32
+    if isinstance(key, tuple):
+        combined = len(key)
+        for item in key:
+            combined = hash_key(combined * _STRIDE + hash_key(item))
+        return combined
+    if isinstance(key, float):
+        if key.is_integer():
+            return hash_key(int(key))
+        return crc32(struct.pack("<d", key)) if key == key else _MISSING
+    if isinstance(key, bytes | bytearray):
+        return crc32(key)
+    return _MISSING if key is None else hash_key(_simplify(key))
+
+
+def hash_keys(keys: list[Any]) -> list[int]:
+    try:
+        return list(map(crc32, map(str.encode, keys)))
+    except (TypeError, UnicodeEncodeError):
+        return [(key * _GOLDEN & _MASK) >> 32 if type(key) is int else hash_key(key) for key in keys]
+
+
+def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray:
+    """`hash_key` of each row's key."""
+    import numpy as np
+
+    if isinstance(key, int | str):
+        return _hash_column(batches.raw_column(batch, key))
+    combined = np.full(len(batch), len(key), np.uint64)
+    for column in key:
+        combined = _hash_integers(combined * np.uint64(_STRIDE) + hash_columns(batch, column))
+    return combined
+
+
+def _simplify(key: Any) -> Any:
+    """The number, string or tuple that stands for a key and for all that equal it."""
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(key, numpy.datetime64 | numpy.timedelta64):
+        return None if numpy.isnat(key) else int(key.astype(f"{key.dtype.kind}8[us]").astype("i8"))
+    if numpy and isinstance(key, numpy.bool_ | numpy.integer | numpy.void):
+        return key.item()
+    if isinstance(key, datetime.date | datetime.timedelta) and key != key:
+        return None
+    if isinstance(key, datetime.datetime):
+        return key.replace(tzinfo=None) - _EPOCH - (key.utcoffset() or datetime.timedelta())
+    if isinstance(key, datetime.date):
+        return key - _EPOCH.date()
+    if isinstance(key, datetime.time):
+        return datetime.datetime.combine(_EPOCH, key)
+    if isinstance(key, datetime.timedelta):
+        return key // _MICROSECOND
+    if isinstance(key, numbers.Number):
+        return _simplify_number(key)
+    raise InputError(
+        f"the key {key!r:.80} is of type {type(key).__name__}; "
+        "keys are numbers, strings, bytes, None, dates, and tuples of them"
+    )
+
+
+def _simplify_number(key: Any) -> Any:
+    if key.imag:
+        return (key.real, key.imag)
+    try:
+        numerator, denominator = key.real.as_integer_ratio()
+    except (OverflowError, ValueError):
+        return float(key.real)
+    return numerator if denominator == 1 else numerator / denominator
+
+
+def _hash_integers(values: np.ndarray) -> np.ndarray:
+    import numpy as np
+
+    return values.astype(np.uint64) * np.uint64(_GOLDEN) >> np.uint64(32)
+
+
+def _hash_column(values: Any) -> np.ndarray:
+    import numpy as np
+
+    if not batches.is_array(values):
+        return _hash_arrow_column(values)
+    if values.ndim != 1:
+        raise InputError(f"a key column must have one value in each row, not the shape {values.shape[1:]}")
+    if values.dtype.kind in "mM":
+        ticks = values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
+        return np.where(np.isnat(values), np.uint64(_MISSING), _hash_integers(ticks))
+    if values.dtype.kind in "biu":
+        return _hash_integers(values)
+    if values.dtype.kind == "f" and np.all((np.abs(values) < np.float64(2**63)) & (values == np.floor(values))):
+        return _hash_integers(values.astype(np.int64))
+    return np.array(hash_keys(values.tolist()), np.uint64)
+
+
+def _hash_arrow_column(values: Any) -> np.ndarray:
+    import numpy as np
+    import pyarrow as pa
+
+    kind = values.type
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        values = values.dictionary_encode()
+    if pa.types.is_dictionary(values.type):
+        distinct = np.array([*hash_keys(values.dictionary.to_pylist()), _MISSING], np.uint64)
+        return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+    timed = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
+    # NumPy would turn integers with gaps into floats, which lose digits.
+    if timed or pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not values.null_count):
+        return _hash_column(values.to_numpy(zero_copy_only=False))
+    return np.array(hash_keys(values.to_pylist()), np.uint64)

@@ -1,0 +1,78 @@
+"""What the scheduler needs from the world outside its rank. This base class is a job of one process.
+
+A link delivers every frame once, in any order. No call on it waits for another rank, except those that all
+ranks make together, and these sleep while they wait.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from hws.channels.frames import Pieces
+
+
+class Alarm(BaseException):
+    """Another rank failed."""
+
+
+class Link:
+    rank = 0
+    size = 1
+    #: The node of each rank, numbered from 0.
+    nodes: Sequence[int] = (0,)
+    #: Bytes that were sent and that this rank still has to hold.
+    backlog = 0
+    #: How long to keep polling before the first sleep. Zero when ranks outnumber cores.
+    spin = 0.0
+    #: Another thread may use the link, one at a time, and there are other ranks for it to serve.
+    threads_allowed = False
+
+    def share_memory(self, size: int) -> None:
+        """Together: sets aside up to `size` bytes a rank for frames that stay on the node."""
+
+    def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
+        """Copies the pieces and sends them as one frame. Returns the way that they take."""
+        raise NotImplementedError
+
+    def receive(self) -> list[memoryview]:
+        """The frames that have come. Each may be followed by padding."""
+        return []
+
+    def is_transferring(self) -> bool:
+        """A frame is on its way in, and moves only while the link is polled."""
+        return False
+
+    def start_sum(self, values: list[int]) -> None:
+        """Joins the next round of summing a list over all ranks."""
+        self._values = values
+
+    def poll_sum(self) -> list[int] | None:
+        return self._values
+
+    def broadcast(self, value: Any) -> Any:
+        """Together: rank 0's value."""
+        return value
+
+    def gather(self, value: Any) -> list[Any]:
+        """Together: every rank's value on rank 0, and an empty list elsewhere."""
+        return [value]
+
+    def share(self, value: Any, timeout: float | None = None) -> list[Any]:
+        """Together: every rank's value. Raises TimeoutError if they do not all come in time."""
+        return [value]
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    def elect(self, failed: bool) -> bool:
+        """After a failure: alarms the others, and says whether this rank is the one to report."""
+        return failed
+
+    def abort(self, status: int, elected: bool) -> None:
+        """After `elect`: ends every rank that would otherwise wait for this one."""
+
+    def close(self) -> None:
+        """Together: the orderly end."""

@@ -1,0 +1,179 @@
+"""Frames by MPI point-to-point, or by the node's window with only a descriptor through MPI.
+
+Nothing here blocks on another rank, and whatever comes is received at once: MPI copes badly with many
+unmatched messages.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+import sys
+import time
+from array import array
+from contextlib import suppress
+from typing import Any
+
+from mpi4py import MPI
+
+from hws.channels import frames
+from hws.channels.frames import Pieces
+from hws.channels.link import Alarm, Link
+from hws.channels.mpi.together import Together
+from hws.channels.shm import window
+
+#: Tags. MPI counts in 32 bits, so a huge frame is counted in blocks.
+_INLINE, _HUGE, _SLOT, _ALARM = range(4)
+_BLOCK = 4096
+_HUGE_BYTES = 1 << 30
+_SMALLEST_SLOT = 1024
+_DESCRIPTOR = struct.Struct("<qq")
+_MOST_PER_POLL = 256
+_ELECTION_SECONDS = 2.0
+
+
+class MpiLink(Link):
+    def __init__(self) -> None:
+        # Communicators of our own leave COMM_WORLD to the user's filters.
+        self.comm = MPI.COMM_WORLD.Dup()
+        self.election = self.comm.Dup()
+        self.rank, self.size = self.comm.rank, self.comm.size
+        self.node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
+        self.neighbours = self.node.group.Translate_ranks(None, self.comm.group)
+        self.on_node = {rank: index for index, rank in enumerate(self.neighbours)}
+        self.threads_allowed = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
+        self.block = MPI.BYTE.Create_contiguous(_BLOCK).Commit()
+        self.status = MPI.Status()
+        self.window: window.Window | None = None
+        self.sending: list[tuple[MPI.Request, int]] = []
+        self.receiving: list[tuple[MPI.Request, Any]] = []
+        self.failed_ranks: set[int] = set()
+        self.together = Together(self.comm, self._check_alarm)
+        leaders = self.share(self.neighbours[0])
+        numbers = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
+        self.nodes = [numbers[leader] for leader in leaders]
+
+    def share_memory(self, size: int) -> None:
+        sizes = self.share(window.part_size(size, self.node.size))
+        size = min(sizes[rank] for rank in self.neighbours)
+        if size and self.node.size > 1:
+            self.window = window.Window(self.node, size)
+
+    def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
+        way = "mpi"
+        if shared and self.window and peer in self.on_node:
+            offset = self.window.put(pieces, size) if size >= _SMALLEST_SLOT else None
+            if offset is not None:
+                self._post(_DESCRIPTOR.pack(offset, size), peer, _SLOT, 0)
+                return "shm"
+            way = "shm inline"
+        if size < _HUGE_BYTES:
+            self._post(frames.join(pieces), peer, _INLINE, size)
+        else:
+            self._post([frames.join([*pieces, bytes(-size % _BLOCK)]), self.block], peer, _HUGE, size)
+        return way
+
+    def receive(self) -> list[memoryview]:
+        if self.failed_ranks:
+            raise Alarm
+        if self.sending:
+            self.sending = [sent for sent in self.sending if not sent[0].Test()]
+            self.backlog = sum(size for _, size in self.sending)
+        if self.window and self.window.expired:
+            self.window.release_expired()
+        arrived: list[memoryview] = []
+        status = self.status
+        for _ in range(_MOST_PER_POLL):
+            message = self.comm.Improbe(status=status)
+            if message is None:
+                break
+            tag = status.tag
+            if tag == _SLOT:
+                descriptor = bytearray(_DESCRIPTOR.size)
+                message.Recv(descriptor)
+                assert self.window
+                arrived.append(self.window.lease(self.on_node[status.source], *_DESCRIPTOR.unpack(descriptor)))
+            elif tag == _ALARM:
+                self.failed_ranks.add(status.source)
+                raise Alarm
+            else:
+                unit, unit_size = (self.block, _BLOCK) if tag == _HUGE else (MPI.BYTE, 1)
+                buffer = MPI.buffer.allocate(status.Get_count(unit) * unit_size)
+                self.receiving.append((message.Irecv([buffer, unit]), buffer))
+        if self.receiving:
+            receiving, self.receiving = self.receiving, []
+            for request, buffer in receiving:
+                if request.Test():
+                    arrived.append(memoryview(buffer))
+                else:
+                    self.receiving.append((request, buffer))
+        return arrived
+
+    def is_transferring(self) -> bool:
+        return bool(self.receiving)
+
+    def start_sum(self, values: list[int]) -> None:
+        self.sums = array("q", values)
+        self.summing = self.comm.Iallreduce(MPI.IN_PLACE, self.sums)
+
+    def poll_sum(self) -> list[int] | None:
+        return self.sums.tolist() if self.summing.Test() else None
+
+    def broadcast(self, value: Any) -> Any:
+        return self.together.broadcast(value)
+
+    def gather(self, value: Any) -> list[Any]:
+        return self.together.collect(value, everywhere=False)
+
+    def share(self, value: Any, timeout: float | None = None) -> list[Any]:
+        return self.together.collect(value, everywhere=True, timeout=timeout)
+
+    def elect(self, failed: bool) -> bool:
+        """The lowest rank that failed. If some rank is deep in a call, it is the lowest that was heard of."""
+        if failed:
+            self.failed_ranks.add(self.rank)
+            for peer in range(self.size):
+                if peer != self.rank:
+                    self._post(b"", peer, _ALARM, 0)
+        self.lowest = array("q", [self.rank if failed else self.size])
+        request = self.election.Iallreduce(MPI.IN_PLACE, self.lowest, MPI.MIN)
+        try:
+            Together(self.election, self._hear_alarms).wait(request, _ELECTION_SECONDS)
+        except TimeoutError:
+            return min(self.failed_ranks, default=self.size) == self.rank
+        return self.lowest[0] == self.rank
+
+    def abort(self, status: int, elected: bool) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        # The launcher must have passed the message on before it hears of the abort.
+        time.sleep(0.15 if elected else 3 * _ELECTION_SECONDS)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a message of its own.
+        MPI.COMM_WORLD.Abort(status)
+
+    def close(self) -> None:
+        for request, _ in self.sending:
+            self.together.wait(request)
+        if self.window:
+            self.window.release_expired()
+        leased = self.share(bool(self.window and self.window.leases))
+        if self.window:
+            self.window.close(free=not any(leased))
+        for handle in (self.block, self.node, self.election, self.comm):
+            handle.Free()
+
+    def _post(self, buffer: Any, peer: int, tag: int, size: int) -> None:
+        request = self.comm.Isend(buffer, peer, tag)
+        if not request.Test():
+            self.sending.append((request, size))
+            self.backlog += size
+
+    def _hear_alarms(self) -> None:
+        while self.comm.Improbe(tag=_ALARM, status=self.status):
+            self.failed_ranks.add(self.status.source)
+
+    def _check_alarm(self) -> None:
+        self._hear_alarms()
+        if self.failed_ranks:
+            raise Alarm

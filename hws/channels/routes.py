@@ -1,0 +1,147 @@
+"""The built-in routes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
+from typing import Any
+
+from hws import batches
+from hws.channels import keys
+from hws.errors import InputError, suggest
+from hws.parts import Route
+
+
+class RoundRobin(Route):
+    """Deals records, and whole batches, to the consumers in turn."""
+
+    turn = 0
+
+    def choices(self) -> Sequence[int]:
+        return range(self.consumers)
+
+    def pick(self, record: Any) -> int:
+        choices = self.choices()
+        self.turn += 1
+        # Producers begin at different consumers, or their first records would all meet at one.
+        return choices[(self.instance + self.turn - 1) % len(choices)]
+
+    def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
+        count = len(self.choices())
+        shares = [(self.pick(None), records[first::count]) for first in range(min(count, len(records)))]
+        self.turn += len(records) - len(shares)
+        return shares
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        return [(self.pick(batch), batch)]
+
+
+class Local(RoundRobin):
+    """Keeps to the instances on the producer's own rank, or else on its node, or else to any."""
+
+    def choices(self) -> Sequence[int]:
+        return self.nearest
+
+
+class Paired(RoundRobin):
+    """To the consumer instance with the producer's own number."""
+
+    def choices(self) -> Sequence[int]:
+        return (self.instance,)
+
+
+class Demand(Route):
+    """To whichever consumer has room. Only the scheduler knows that, so it does the choosing."""
+
+
+class Broadcast(Route):
+    """Every consumer instance gets everything."""
+
+    def pick(self, record: Any) -> Iterable[int]:
+        return range(self.consumers)
+
+    def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
+        return self.split_batch(records)
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        return [((self.instance + step) % self.consumers, batch) for step in range(1, self.consumers + 1)]
+
+
+class Labeled(Route):
+    """Equal keys go to the same instance."""
+
+    def pick(self, record: Any) -> int:
+        return keys.hash_key(self.key_of(record)) % self.consumers
+
+    def key_of(self, record: Any) -> Any:
+        if self.key is None:
+            if isinstance(record, dict):
+                raise InputError(f"a labeled stream of dicts needs a key; the fields are {list(record)!r:.200}")
+            return _field(record, 0) if _has_fields(record) else record
+        if isinstance(self.key, int | str):
+            return _field(record, self.key)
+        return tuple(_field(record, name) for name in self.key)
+
+    def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
+        consumers = self.consumers
+        if consumers == 1:
+            self.pick(records[0])  # So that a wrong key shows on one rank too.
+            return [(0, records)]
+        shares = defaultdict(list)
+        for record, label in zip(records, keys.hash_keys(self._keys_of(records)), strict=True):
+            shares[label % consumers].append(record)
+        return shares.items()
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        import numpy as np
+
+        key = 0 if self.key is None else self.key
+        if self.consumers == 1:
+            keys.hash_columns(batch[:1], key)
+            return [(0, batch)]
+        picks = keys.hash_columns(batch, key).astype(np.uint32) % np.uint32(self.consumers)
+        counts = np.bincount(picks)
+        if np.count_nonzero(counts) == 1:
+            return [(int(picks[0]), batch)]
+        # NumPy sorts narrow integers by radix.
+        order = np.argsort(picks.astype(np.min_scalar_type(self.consumers)), kind="stable")
+        grouped, ends = batches.take(batch, order), np.cumsum(counts)
+        return [(int(to), grouped[ends[to] - counts[to] : ends[to]]) for to in np.flatnonzero(counts)]
+
+    def _keys_of(self, records: list[Any]) -> list[Any]:
+        key = 0 if self.key is None else self.key
+        if isinstance(key, int | str) and set(map(type, records)) == {tuple if isinstance(key, int) else dict}:
+            try:
+                return list(map(itemgetter(key), records))
+            except LookupError:
+                pass  # The slow way says which record it was.
+        return list(map(self.key_of, records))
+
+
+def _has_fields(record: Any) -> bool:
+    if isinstance(record, tuple | list | dict):
+        return True
+    return record.ndim > 0 if batches.is_array(record) else bool(getattr(getattr(record, "dtype", 0), "names", 0))
+
+
+def _field(record: Any, name: int | str) -> Any:
+    try:
+        if isinstance(name, str) and not isinstance(record, dict) and hasattr(record, "__dataclass_fields__"):
+            return getattr(record, name)
+        if isinstance(name, str) and name in getattr(record, "_fields", ()):
+            return getattr(record, name)
+        if not isinstance(record, str | bytes):
+            return record[name]
+    except (LookupError, AttributeError, TypeError, ValueError):
+        pass
+    hint = f"; {suggest(name, record)}" if isinstance(record, dict) else ""
+    raise InputError(f"the record {record!r:.80} has no key {name!r}{hint}")
+
+
+ROUTES = {
+    "round-robin": RoundRobin,
+    "broadcast": Broadcast,
+    "labeled": Labeled,
+    "demand": Demand,
+    "local": Local,
+}
+KEYLESS = (RoundRobin, Broadcast, Demand, Local)

@@ -1,0 +1,1 @@
+"""Frames between the ranks of one node, through a shared-memory window."""

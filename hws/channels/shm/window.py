@@ -1,0 +1,101 @@
+"""The window that a node's ranks share. A producer copies a frame into a slot of its own part, and the one
+consumer uses it in place for as long as it keeps any view of it.
+
+A slot's first byte says that it is leased. `Sync` is a memory fence, and stands on both sides of each hand-over:
+after writing and before the descriptor leaves, after it comes and before reading; then after the last use and
+before clearing the byte, after seeing it clear and before writing again.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import weakref
+from collections import deque
+from typing import Any
+
+from mpi4py import MPI
+
+from hws.channels.frames import Pieces
+from hws.channels.shm.slots import ALIGNMENT, Slots
+
+_SMALLEST_PART = 64 << 10
+_PAGE = 4096
+
+
+def free_bytes() -> int | None:
+    """The room where MPI keeps windows, or None on a system that has no /dev/shm."""
+    try:
+        status = os.statvfs("/dev/shm")
+    except OSError:
+        return None
+    return status.f_bavail * status.f_frsize
+
+
+def part_size(wanted: int, ranks: int) -> int:
+    """MPI grants a window larger than /dev/shm and crashes when it is touched, and it needs room there itself."""
+    free = free_bytes()
+    size = wanted if free is None else min(wanted, free // (4 * ranks))
+    return size - size % _PAGE if size >= min(wanted, _SMALLEST_PART) else 0
+
+
+class Window:
+    def __init__(self, node: MPI.Intracomm, size: int) -> None:
+        self.window = MPI.Win.Allocate_shared(size, comm=node)
+        self.window.Lock_all(MPI.MODE_NOCHECK)
+        self.parts: list[Any] = [self.window.Shared_query(rank)[0] for rank in range(node.size)]
+        self.own = own = memoryview(self.parts[node.rank])
+        self.slots = Slots(size, lambda offset: not own[offset])
+        self.touched = 0
+        self.headroom = node.size * size
+        self.leases: dict[int, tuple[Any, int, int]] = {}
+        #: Filled by weak references, which may fire at any time and in any thread.
+        self.expired: deque[Any] = deque()
+
+    def put(self, pieces: Pieces, size: int) -> int | None:
+        """Copies a frame into a slot, and returns its offset; or None if there is no room."""
+        offset = self.slots.take(ALIGNMENT + size)
+        if offset is None:
+            return None
+        start = offset + ALIGNMENT
+        if start + size > self.touched:
+            # Pages are only taken when touched, and others may have filled /dev/shm since the start.
+            if (free := free_bytes()) is not None and free < self.headroom:
+                self.slots.give_back(offset)
+                return None
+            self.touched = start + size
+        self.window.Sync()
+        own = self.own
+        own[offset] = 1
+        for piece in pieces:
+            own[start : start + len(piece)] = piece
+            start += len(piece)
+        self.window.Sync()
+        return offset
+
+    def lease(self, owner: int, offset: int, size: int) -> memoryview:
+        """The frame in another rank's slot. Every view made from it keeps `anchor`, and so the lease, alive."""
+        self.window.Sync()
+        anchor = _anchor_type(size.bit_length()).from_address(self.parts[owner].address + offset + ALIGNMENT)
+        watcher = weakref.ref(anchor, self.expired.append)
+        self.leases[id(watcher)] = (watcher, owner, offset)
+        return memoryview(anchor).cast("B")[:size]
+
+    def release_expired(self) -> None:
+        for _ in range(len(self.expired)):
+            _, owner, offset = self.leases.pop(id(self.expired.popleft()))
+            self.window.Sync()
+            self.parts[owner][offset] = 0
+
+    def close(self, *, free: bool) -> None:
+        """Together. A window that any rank still has views of stays mapped until the process ends."""
+        self.window.Unlock_all()
+        if free:
+            self.own.release()
+            self.window.Free()
+
+
+@functools.cache
+def _anchor_type(bits: int) -> Any:
+    return ctypes.c_ubyte * (1 << bits)

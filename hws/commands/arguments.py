@@ -1,0 +1,45 @@
+"""What the commands' argument parsers share."""
+
+import argparse
+import time
+from typing import NoReturn
+
+from hws.channels.mpi.launcher import find_launcher
+from hws.errors import TopologyError
+
+
+class Parser(argparse.ArgumentParser):
+    """Under a launcher, only the first rank complains."""
+
+    def __init__(self, command: str, description: str | None, epilog: str | None = None) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(
+            f"hws {command}".strip(), None, description, epilog, formatter_class=formatter, allow_abbrev=False
+        )
+
+    def error(self, message: str) -> NoReturn:
+        launcher = find_launcher()
+        if launcher and launcher.rank:
+            time.sleep(1)  # The first to exit may end the job before the message is out.
+            raise TopologyError("")
+        raise TopologyError(f"{message}; see {self.prog} --help")
+
+    def add_topology(self) -> None:
+        self.add_argument("file", metavar="FILE", help="a TOML topology, or a .py file that defines one")
+        self.add_pairs("--set", "override one of the topology's params")
+
+    def add_pairs(self, option: str, text: str) -> None:
+        self.add_argument(option, type=_pair, action="append", default=[], metavar="NAME=VALUE", help=text)
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
+    return int(text)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f'"{text}" should be NAME=VALUE')
+    return name.strip(), value

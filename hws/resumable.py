@@ -1,0 +1,24 @@
+"""What filters and parts have in common: state that a checkpoint can hold."""
+
+from typing import Any
+
+
+class Resumable:
+    """To resume, hws builds the object, calls `start()` with its output dropped, and then restores its state."""
+
+    #: Attributes that `start()` makes anew, and that a checkpoint leaves out: files, connections, models.
+    transient: tuple[str, ...] = ()
+    #: How `generate()` goes on after a checkpoint. "attributes": it is called again, and finds its place in
+    #: attributes that it updates before each yield. "replay": it yields the same each time, and hws skips
+    #: what was already taken. With neither, a job that takes checkpoints is refused.
+    resume: str | None = None
+
+    _hws_given: frozenset[str] = frozenset()
+
+    def save_state(self) -> Any:
+        """Anything that can be pickled. By default, the attributes."""
+        left_out = self._hws_given.union(self.transient)
+        return {name: value for name, value in vars(self).items() if name not in left_out}
+
+    def restore_state(self, state: Any) -> None:
+        vars(self).update(state)

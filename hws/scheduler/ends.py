@@ -1,0 +1,73 @@
+"""Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from hws.channels import routes
+from hws.filter import Filter
+from hws.parts import Sender
+from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
+
+
+class Relay(Filter):
+    """Passes on what is read, to a stream that has a route or parts at the producer's end."""
+
+    def process(self, port: str, record: Any) -> None:
+        self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.send_batch(batch)
+
+
+class Sink(Filter):
+    """Hands a stream's records to its writer."""
+
+    sender: Sender
+
+    def start(self) -> None:
+        self.sender.start()
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self.sender.send_records(records)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.sender.send_batch(batch)
+
+    def finish(self) -> None:
+        self.sender.finish()
+
+
+def reads_everything(stream: StreamSpec) -> bool:
+    return stream.route is not None and stream.route.cls is routes.Broadcast
+
+
+def add_ends(graph: Graph, gathering: Mapping[str, bool]) -> Graph:
+    """`gathering` says, for each stream that writes, whether it has one writer for all instances."""
+    filters = dict(graph.filters)
+    streams = []
+    for stream in graph.streams:
+        paired = Use(routes.Paired, {}, stream.where)
+        rerouted = stream.route is not None and stream.route.cls not in (routes.Broadcast, routes.Local)
+        stacked = stream.encoders or stream.codecs or isinstance(stream.transport, Use)
+        if stream.read and (stream.write or rerouted or stacked):
+            consumer = filters[stream.target.filter] if stream.target else None
+            relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
+            filters[relay.name] = relay
+            route = None if rerouted else stream.route
+            target = Port(relay.name, "in")
+            streams.append(StreamSpec(f"{stream.name} (file)", stream.where, None, target, stream.read, route=route))
+            route = stream.route if rerouted else paired
+            stream = replace(stream, source=Port(relay.name, "out"), read=None, route=route)
+        if stream.write and stream.source:
+            sink = _hidden(f"writer of {stream.name}", Sink, stream.write, filters[stream.source.filter])
+            filters[sink.name] = replace(sink, instances=1) if gathering[stream.write.where] else sink
+            route = None if gathering[stream.write.where] else paired
+            stream = replace(stream, target=Port(sink.name, "in"), route=route)
+        streams.append(stream)
+    return replace(graph, filters=filters, streams=tuple(streams))
+
+
+def _hidden(name: str, cls: type, file: Use, twin: FilterSpec | None) -> FilterSpec:
+    spec = FilterSpec(name, Use(cls, {}, file.where), file.where, hidden=True)
+    return replace(spec, instances=twin.instances, cores=twin.cores, beside=twin.name) if twin else spec

@@ -1,0 +1,83 @@
+"""A rank's post office: sends frames by the right way, and brings those that come to their lane."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from hws.channels import frames
+from hws.channels.carrier import Senders
+from hws.channels.frames import END, HEADER, Pieces
+from hws.channels.link import Link
+from hws.errors import InputError
+from hws.scheduler.plan import StreamPlan
+
+if TYPE_CHECKING:
+    from hws.scheduler.inlet import Inlet
+    from hws.scheduler.outlet import Outlet
+
+
+class Exchange:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        #: Held while lanes or the link are touched, because of the attendant's thread.
+        self.lock = threading.RLock()
+        #: By stream and instance.
+        self.inlets: dict[tuple[int, int], Inlet] = {}
+        self.outlets: dict[tuple[int, int], Outlet] = {}
+        self.addresses: dict[tuple[int, int], Any] = {}
+        self.listening: list[Inlet] = []
+        self.own: deque[memoryview] = deque()
+        #: Frames of every kind.
+        self.sent = 0
+        self.received = 0
+
+    def send(self, rank: int, pieces: Pieces, size: int, shared: bool) -> str:
+        self.sent += 1
+        if rank != self.link.rank:
+            return self.link.send(rank, pieces, size, shared)
+        self.own.append(memoryview(frames.join(pieces)))
+        return "queue"
+
+    def signal(self, rank: int, header: bytes) -> None:
+        self.send(rank, [header], HEADER.size, False)
+
+    def carry(self, senders: Senders, stream: StreamPlan, consumer: int, pieces: Pieces) -> str:
+        self.sent += 1
+        senders.send(consumer, self.addresses[stream.index, consumer], b"".join(pieces))
+        return senders.name
+
+    def pump(self) -> bool:
+        """Takes in all that has come. True if anything had."""
+        with self.lock:
+            before = self.received
+            for frame in self.link.receive():
+                self._accept(frame)
+            for inlet in self.listening:
+                self._accept_carried(inlet)
+            for _ in range(len(self.own)):
+                self._accept(self.own.popleft())
+            return self.received != before
+
+    def _accept(self, frame: memoryview) -> None:
+        self.received += 1
+        kind, stream, producer, consumer, number, size = HEADER.unpack_from(frame)
+        if kind <= END:
+            inlet = self.inlets[stream, consumer]
+            with inlet.task.guard:
+                inlet.accept(producer, number, frame)
+        else:
+            outlet = self.outlets[stream, producer]
+            with outlet.task.guard:
+                outlet.on_credit(kind, consumer, number, size)
+
+    def _accept_carried(self, inlet: Inlet) -> None:
+        assert inlet.listener
+        with inlet.task.guard:
+            for frame in inlet.listener.drain():
+                header = HEADER.unpack_from(frame) if len(frame) >= HEADER.size else None
+                due = (inlet.stream.index, inlet.task.instance, len(frame) - HEADER.size)
+                if header is None or (header[1], header[3], header[5]) != due:
+                    raise InputError(f'the transport of "{inlet.stream.spec.name}" delivered a frame not sent to it')
+                self._accept(frame)

@@ -1,0 +1,130 @@
+"""The consumer's end of a stream, whatever lies behind it: hands records through the decoders to the filter."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from hws import batches
+from hws.errors import InputError
+from hws.filter import Filter
+from hws.parts import Decoder
+from hws.scheduler.pace import Pace
+from hws.scheduler.plan import StreamPlan
+from hws.scheduler.stack import Stack
+
+if TYPE_CHECKING:
+    from hws.scheduler.task import Task
+
+
+class Feed:
+    def __init__(self, task: Task, stream: StreamPlan) -> None:
+        assert stream.spec.target
+        self.task = task
+        self.stream = stream
+        self.port = stream.spec.target.name
+        self.context = {**stream.names, "instance": task.instance, "instances": len(stream.consumers)}
+        use = task.spec.use
+        self.takes_each = use.overrides(Filter, "process")
+        self.takes_lists = use.overrides(Filter, "process_records")
+        self.takes_batches = use.overrides(Filter, "process_batch")
+        exits = (self._to_filter, self._batch_to_filter)
+        self.decoders = Stack(Decoder, stream.spec.decoders, self.context, exits, stream.cycle is not None)
+        #: The records being handed over, and how many of them have been.
+        self.hand: list[Any] = []
+        self.position = 0
+        self.pace = Pace(task.rank.link.now)
+        #: Waiting for the ports named by `after`.
+        self.held = bool(stream.spec.after)
+        self.finished = False
+        self.counts: Counter[str] = Counter()
+
+    def fetch(self) -> bool:
+        """Passes the next piece of input to `take` or `take_batch`. False if there is none now."""
+        raise NotImplementedError
+
+    def is_empty(self) -> bool:
+        return not self.hand
+
+    def is_exhausted(self) -> bool:
+        """Nothing more will come."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.decoders.start()
+
+    def settle(self) -> None:
+        if self.stream.cycle is not None and not self.finished:
+            self.decoders.flush()
+
+    def finish(self) -> None:
+        self.finished = True
+        self.hand = []
+        self.decoders.finish()
+
+    def run(self, deadline: float) -> bool:
+        """Hands over input until the deadline, or until there is no more. True if there was any."""
+        task, worked = self.task, False
+        now = self.pace.begin()
+        while not task.halting and (self.hand or self.fetch()):
+            worked = True
+            if self.hand:
+                self._hand_over()
+            now = self.pace.lap(now)
+            if now >= deadline:
+                break
+        return worked
+
+    def take(self, records: list[Any]) -> None:
+        if self.takes_lists and not self.decoders.stages:
+            self.task.filter.process_records(self.port, records)
+        else:
+            self.hand, self.position = records, 0
+
+    def take_batch(self, batch: Any) -> None:
+        if self.takes_batches or self.decoders.stages:
+            self.decoders.take_batch(batch)
+        else:
+            self.take(batches.rows(batch))
+
+    def save(self) -> dict[str, Any]:
+        kept = {name: getattr(self, name) for name in ("held", "finished", "counts")}
+        return {"decoders": self.decoders.save(), "hand": self.hand[self.position :], **kept}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.decoders.restore(saved.pop("decoders"))
+        vars(self).update(saved)
+
+    def _hand_over(self) -> None:
+        task, start = self.task, self.position
+        self.position += self.pace.stride
+        records = self.hand[start : self.position]
+        if self.position >= len(self.hand):
+            self.hand, self.position = [], 0
+        if self.takes_each and not self.decoders.stages:
+            process, port = task.filter.process, self.port
+            for record in records:
+                process(port, record)
+                if task.halting:
+                    break
+        else:
+            for record in records:
+                self.decoders.take(record)
+
+    def _to_filter(self, record: Any) -> None:
+        if self.task.halting:
+            return
+        if self.takes_each:
+            self.task.filter.process(self.port, record)
+        elif self.takes_lists:
+            self.task.filter.process_records(self.port, [record])
+        else:
+            problem = f'"{self.stream.spec.name}" carries records, and the filter has only process_batch()'
+            raise InputError(f"{problem}; add process(), or send batches")
+
+    def _batch_to_filter(self, batch: Any) -> None:
+        if not self.takes_batches:
+            for row in batches.rows(batch):
+                self._to_filter(row)
+        elif not self.task.halting:
+            self.task.filter.process_batch(self.port, batch)

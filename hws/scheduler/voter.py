@@ -1,0 +1,105 @@
+"""A rank's part in the vote: when to speak, what to say, and what to do about each verdict."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hws.scheduler import waits
+from hws.scheduler.failure import Failure
+from hws.scheduler.vote import Ballot, Referee, Verdict
+
+if TYPE_CHECKING:
+    from hws.scheduler.rank import Rank
+
+
+class Voter:
+    def __init__(self, rank: Rank) -> None:
+        self.rank = rank
+        self.link = rank.link
+        self.limits = rank.plan.limits
+        self.referee = Referee(rank.plan.streams, len(rank.plan.cycles), rank.link.size)
+        self.cast: Ballot | None = None
+        self.tally = Ballot()
+        self.rounds = 0
+        #: The rank did something since its last ballot.
+        self.worked = True
+        self.counted_at = 0.0
+        self.quiet_since: float | None = None
+        #: Cycles that the round in progress may find dry. Their instances wait for it, so that none gets a
+        #: record of the next round before it has heard that this one ended.
+        self.frozen: set[int] = set()
+
+    def poll(self, now: float, idle: bool) -> bool:
+        """True if the vote gave the rank something to do."""
+        with self.rank.exchange.lock:
+            if self.cast is None:
+                eager = (idle or self.rank.pausing) and (self.worked or self.quiet_since is None)
+                if not eager and now - self.counted_at < self.limits.vote_seconds:
+                    return False
+                self.cast = self._ballot()
+                self.worked = False
+                self.frozen = {cycle for cycle in self.referee.suspected if not self.cast.cycle_active[cycle]}
+                self.link.start_sum(self.cast.flatten())
+            sums = self.link.poll_sum()
+        if sums is None:
+            return False
+        self.tally, self.cast = self.cast.with_sums(sums), None
+        self.rounds += 1
+        self.counted_at = now
+        thawed, self.frozen = self.frozen, set()
+        return self._obey(self.referee.judge(self.tally), now) or bool(thawed)
+
+    def _ballot(self) -> Ballot:
+        rank, exchange = self.rank, self.rank.exchange
+        ballot = Ballot.blank(len(rank.plan.streams), len(rank.plan.cycles))
+        ballot.working = int(self.worked)
+        ballot.pausing, ballot.stopping = int(rank.pausing), int(rank.stopping)
+        ballot.paused = int(rank.pausing and not rank.blocked)
+        ballot.sent, ballot.received = exchange.sent, exchange.received
+        for task in rank.tasks:
+            ballot.running += not task.halted
+            if task.cycle is not None:
+                ballot.cycle_active[task.cycle] += not task.is_idle_in_cycle()
+        for (stream, _), outlet in exchange.outlets.items():
+            ballot.running += not outlet.ended
+            ballot.stream_ended[stream] += outlet.ended
+            ballot.stream_sent[stream] += outlet.sent
+        for (stream, _), inlet in exchange.inlets.items():
+            ballot.holding += bool(inlet.parked)
+            ballot.stream_received[stream] += inlet.received
+        return ballot
+
+    def _obey(self, verdict: Verdict, now: float) -> bool:
+        rank = self.rank
+        for (stream, _), inlet in rank.exchange.inlets.items():
+            if stream in verdict.closed or (inlet.stream.feedback and inlet.stream.cycle in verdict.ended):
+                with inlet.task.guard:
+                    inlet.close()
+            inlet.overrule_hold |= verdict.stuck and bool(inlet.parked)
+        for outlet in rank.exchange.outlets.values():
+            if outlet.stream.feedback and outlet.stream.cycle in verdict.ended:
+                outlet.seal()
+        for task in rank.tasks:
+            task.cycle_ran_dry |= task.cycle in verdict.dry
+        rank.over = verdict.over
+        rank.pausing |= self.tally.pausing > 0
+        if verdict.at_rest:
+            rank.come_to_rest(stop=self.tally.stopping > 0)
+        self._watch_for_standstill(verdict, now)
+        decided = bool(verdict.closed or verdict.dry or verdict.ended or verdict.at_rest or verdict.stuck)
+        self.worked |= decided
+        return decided or verdict.over
+
+    def _watch_for_standstill(self, verdict: Verdict, now: float) -> None:
+        if not verdict.quiet:
+            self.quiet_since = None
+        elif self.quiet_since is None:
+            self.quiet_since = now
+        if verdict.stuck and not self.tally.holding:
+            waiting = [line for lines in self.link.share(waits.describe(self.rank)) for line in lines]
+            raise Failure(waits.report("the job cannot go on, since every instance waits for another:", waiting))
+        missing = self.tally.sent - self.tally.received
+        if missing and self.quiet_since is not None and now - self.quiet_since > self.limits.lost_seconds:
+            counts = zip(self.rank.plan.streams, self.tally.stream_sent, self.tally.stream_received, strict=True)
+            lossy = ", ".join(f'"{stream.spec.name}"' for stream, sent, received in counts if sent != received)
+            raise Failure(f"{missing} frames were sent and never came, on {lossy or 'the link between ranks'}")

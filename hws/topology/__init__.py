@@ -1,0 +1,1 @@
+"""The graph as plain data: building it, loading it and checking it."""

@@ -1,0 +1,82 @@
+"""The checks that need the whole graph: ports, routes, and who waits for whom."""
+
+from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from hws.channels import routes
+from hws.errors import TopologyError, suggest
+from hws.filter import Filter
+from hws.topology.model import FilterSpec, Graph, StreamSpec
+
+
+def check_graph(graph: Graph) -> None:
+    for stream in graph.streams:
+        _check_ports(graph, stream)
+        _check_route(graph, stream)
+    for spec in graph.filters.values():
+        _check_inputs(spec, graph.into(spec.name))
+        if spec.beside is not None and spec.beside not in graph.filters:
+            hint = suggest(spec.beside, graph.filters)
+            raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
+    if circle := _circle({name: [spec.beside] for name, spec in graph.filters.items() if spec.beside}):
+        raise TopologyError(f"{graph.filters[circle[0]].where}.beside: goes in a circle: {', '.join(circle)}")
+
+
+def declared_ports(cls: type, side: str) -> tuple[str, ...] | None:
+    """A class's `inputs` or `outputs`, or None if it takes any."""
+    ports = getattr(cls, side, None)
+    if ports is None:
+        return None
+    return (ports,) if isinstance(ports, str) else tuple(ports)
+
+
+def _check_ports(graph: Graph, stream: StreamSpec) -> None:
+    for key, port, side in (("from", stream.source, "outputs"), ("to", stream.target, "inputs")):
+        if port is None:
+            continue
+        declared = declared_ports(graph.filters[port.filter].use.cls, side)
+        if declared is not None and port.name not in declared:
+            problem = f'"{port.filter}" has no {side[:-1]} port "{port.name}"'
+            raise TopologyError(f"{stream.where}.{key}: {problem}; {suggest(port.name, declared)}")
+    if stream.after and not stream.target:
+        raise TopologyError(f"{stream.where}.after: a stream that writes has no consumer to wait for")
+
+
+def _check_route(graph: Graph, stream: StreamSpec) -> None:
+    if stream.write and stream.route:
+        raise TopologyError(f"{stream.where}.route: a stream that writes has no route; its path decides")
+    if stream.key is not None and (stream.route is None or stream.route.cls in routes.KEYLESS):
+        raise TopologyError(f'{stream.where}.key: a key needs route = "labeled"')
+    if stream.source and stream.target and not stream.route:
+        consumer = graph.filters[stream.target.filter]
+        if consumer.instances != 1:
+            raise TopologyError(
+                f'{stream.where}: "route" is missing, and "{consumer.name}" has instances = '
+                f"{consumer.instances!r}; choose from {', '.join(routes.ROUTES)}"
+            )
+
+
+def _check_inputs(spec: FilterSpec, streams: list[StreamSpec]) -> None:
+    waits: dict[str, list[str]] = {stream.target.name: [] for stream in streams if stream.target}
+    for port in declared_ports(spec.use.cls, "inputs") or ():
+        if port not in waits:
+            raise TopologyError(f'{spec.where}: no stream feeds the input port "{port}"')
+    if streams and not (spec.takes_records or spec.use.overrides(Filter, "process_batch")):
+        raise TopologyError(f"{streams[0].where}.to: {spec.use.cls.__name__} has no process() or process_batch()")
+    for stream in streams:
+        assert stream.target
+        for port in stream.after:
+            if port not in waits:
+                problem = f'"{spec.name}" has no input port "{port}"'
+                raise TopologyError(f"{stream.where}.after: {problem}; {suggest(port, waits)}")
+        waits[stream.target.name] += stream.after
+        if circle := _circle(waits):
+            raise TopologyError(f"{stream.where}.after: a port would wait for itself: {' after '.join(circle)}")
+
+
+def _circle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []

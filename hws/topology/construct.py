@@ -1,0 +1,25 @@
+"""Makes the object that a `Use` describes."""
+
+from typing import Any
+
+from hws.topology.blame import blame
+from hws.topology.model import Use
+
+
+def construct(use: Use, **context: Any) -> Any:
+    """The context is in place before `__init__` runs, which therefore need not call `super()`."""
+    with blame(use.where):
+        made: Any = object.__new__(use.cls)
+        vars(made).update(context)
+        made.__init__(**_own_copy(use.options))
+    # What the constructor has since taken for its own use is state like any other.
+    kept = (name for name, value in context.items() if vars(made).get(name) is value)
+    vars(made)["_hws_given"] = frozenset((*kept, "_hws_given"))
+    return made
+
+
+def _own_copy(value: Any) -> Any:
+    """Instances that share a rank must not share a list, since those on different ranks cannot."""
+    if type(value) is dict:
+        return {key: _own_copy(item) for key, item in value.items()}
+    return [_own_copy(item) for item in value] if type(value) is list else value

@@ -1,0 +1,88 @@
+"""A topology's params: overriding them, and filling them in for ${name}."""
+
+import datetime
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import tomli
+
+from hws.errors import TopologyError, suggest
+
+_PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)\}")
+_TRUTH = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+def resolve(defaults: Mapping[str, Any], overrides: Mapping[str, Any], here: str, file: str) -> dict[str, Any]:
+    """The final values, `here` among them. A default may use other params; an override stays as it is."""
+    values: dict[str, Any] = {"here": here}
+    for name, value in overrides.items():
+        if name not in defaults:
+            raise TopologyError(f'{file}: --set {name}: unknown param "{name}"; {suggest(name, defaults)}')
+        values[name] = _read_as(value, defaults[name], f"{file}: --set {name}")
+    waiting = {name: value for name, value in defaults.items() if name not in overrides}
+    while waiting:
+        ready = [name for name, value in waiting.items() if not _names_in(value) & waiting.keys()]
+        if not ready:
+            raise TopologyError(f"{file}: params: these are defined by each other: {', '.join(waiting)}")
+        for name in ready:
+            values[name] = fill(waiting.pop(name), {**waiting, **values}, f"{file}: params.{name}")
+    return values
+
+
+def fill(value: Any, params: Mapping[str, Any], where: str) -> Any:
+    """A string that is one placeholder takes the param's type. "$${" stands for "${"."""
+
+    def look_up(match: re.Match[str]) -> Any:
+        if match[1] is None:
+            return "${"
+        if match[1] not in params:
+            raise TopologyError(f'{where}: unknown param "{match[1]}"; {suggest(match[1], params)}')
+        return params[match[1]]
+
+    if type(value) is dict:
+        return {key: fill(item, params, f"{where}.{key}") for key, item in value.items()}
+    if type(value) is list:
+        return [fill(item, params, where) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if not isinstance(value, str):
+        return value
+    whole = _PLACEHOLDER.fullmatch(value)
+    return look_up(whole) if whole else _PLACEHOLDER.sub(lambda match: str(look_up(match)), value)
+
+
+def _names_in(value: Any) -> set[str]:
+    if type(value) in (dict, list):
+        return {name for item in (value.values() if type(value) is dict else value) for name in _names_in(item)}
+    return set(_PLACEHOLDER.findall(value)) if isinstance(value, str) else set()
+
+
+def _read_as(text: Any, default: Any, where: str) -> Any:
+    if isinstance(text, os.PathLike):
+        return os.fspath(text)
+    if not isinstance(text, str) or isinstance(default, str | os.PathLike | None):
+        return text
+    try:
+        if isinstance(default, bool):
+            return _TRUTH[text.strip().lower()]
+        if isinstance(default, int | float):
+            return type(default)(text)
+        if isinstance(default, datetime.date | datetime.time):
+            return type(default).fromisoformat(text)
+        value = tomli.loads(f"value = {text}")["value"]
+        if type(value) is type(default):
+            return value
+    except (KeyError, ValueError):
+        pass
+    raise TopologyError(f'{where}: "{text}" is not of type {type(default).__name__}, as its default {default!r} is')
