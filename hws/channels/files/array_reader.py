@@ -9,8 +9,8 @@ import numpy as np
 
 from hws.channels.files import arrays
 from hws.channels.files.reader import FileReader, Piece
+from hws.channels.files.records import Unfit
 from hws.channels.files.sources import Source
-from hws.channels.files.writer import Unfit
 from hws.errors import InputError
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hws.channels.files import arrays, options
-from hws.channels.files.writer import FileWriter, Unfit
+from hws.channels.files.writer import FileWriter
 
 
 @dataclass(eq=False, kw_only=True)
@@ -31,10 +31,11 @@ class ArrayWriter(FileWriter):
         """Adds rows to the file. It gets an array without rows only if that is all there is."""
         raise NotImplementedError
 
+    def as_columns(self, rows: Any) -> arrays.Columns | np.ndarray:
+        return arrays.as_columns(rows, self.columns)
+
     def write(self, rows: Any) -> None:
-        columns = arrays.as_columns(rows, self.columns)
-        if isinstance(columns, dict) and not columns:
-            raise Unfit("the rows have no columns")
+        columns = self.as_columns(rows)
         array = arrays.structured(columns) if isinstance(columns, dict) else columns
         if not len(array):
             self._empty = array

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from hws import batches
-from hws.channels.files.writer import Unfit, is_structured_row
+from hws.channels.files import records
+from hws.channels.files.records import Unfit
 
 Columns = dict[str, np.ndarray]
 
@@ -139,37 +140,12 @@ def _in_utc(time: Any) -> Any:
 
 
 def as_columns(rows: Any, names: Sequence[str] | None) -> Columns | np.ndarray:
-    """Columns if the rows have any, or else one plain array. `names` names the items of tuples."""
-    if isinstance(rows, list) and all(map(is_structured_row, rows)):
-        rows = np.array(rows, rows[0].dtype) if len({row.dtype for row in rows}) == 1 else as_array(rows)
-    if batches.is_table(rows):
-        return {
-            name: _column(name, values) for name, values in zip(rows.schema.names, rows.columns, strict=True)
-        }
-    if batches.is_array(rows) and rows.dtype.names:
-        return {name: _column(name, rows[name]) for name in rows.dtype.names}
-    if batches.is_array(rows) and not names:
-        return _column("", rows)
-    if names is None and not any(isinstance(row, dict) for row in rows):
-        is_mixed = isinstance(rows[0], tuple) and not all(isinstance(item, _NUMBERS) for item in rows[0])
-        if not is_mixed:
-            return as_array(rows)
-    return {name: _column(name, values) for name, values in transposed(rows, names).items()}
-
-
-def transposed(rows: Any, names: Sequence[str] | None) -> dict[str, Sequence[Any]]:
-    """The values of records, column by column. Unnamed items are "column0", "column1" and so on."""
-    if len(rows) and all(isinstance(row, dict) for row in rows):
-        keys = dict.fromkeys(itertools.chain.from_iterable(rows))
-        return {str(key): [row.get(key) for row in rows] for key in keys}
-    if any(isinstance(row, dict) for row in rows):
-        raise Unfit("dicts and other records do not fit in one table")
-    rows = [row if isinstance(row, tuple | list | np.ndarray) else (row,) for row in rows]
-    names = names or [f"column{number}" for number in range(len(rows[0]))]
-    for row in rows:
-        if len(row) != len(names):
-            raise Unfit(f"a record has {len(row)} items, for {len(names)} columns: {row!r:.80}")
-    return {name: [row[number] for row in rows] for number, name in enumerate(names)}
+    """Columns if the rows have any, or else one plain array. Tuples of numbers are rows of a plain array."""
+    if not names and not records.has_names(rows) and not batches.is_table(rows):
+        is_tuple = isinstance(rows, list) and isinstance(rows[0], tuple)
+        if not is_tuple or all(isinstance(item, _NUMBERS) for item in rows[0]):
+            return _column("", rows)
+    return {name: _column(name, values) for name, values in records.columns_of(rows, names).items()}
 
 
 def _column(name: str, values: Any) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from hws.channels.files import arrays, options
 from hws.channels.files.array_writer import ArrayWriter
 from hws.channels.files.ordering import take_column
-from hws.channels.files.writer import Unfit
+from hws.channels.files.records import Unfit
 
 _CHUNK_BYTES = 1 << 20
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from hws import batches
 from hws.channels.files.reader import Piece
+from hws.channels.files.records import is_structured_row
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader, end_of_lines, end_of_words
-from hws.channels.files.writer import TextWriter, is_structured_row
+from hws.channels.files.writer import TextWriter
 
 
 @dataclass(eq=False, kw_only=True)

@@ -31,6 +31,16 @@ def expect_encoding(encoding: str) -> None:
         raise ValueError(f"`encoding` must name a text encoding, not {encoding!r}") from None
 
 
+def expect_characters(delimiter: object, quote: object) -> None:
+    def is_one(text: object) -> bool:
+        return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in "\r\n\0"
+
+    if not is_one(delimiter):
+        raise ValueError(f"`delimiter` must be one ASCII character, not {delimiter!r}")
+    if quote == delimiter or not (quote == "" or is_one(quote)):
+        raise ValueError(f'`quote` must be "" or one ASCII character other than the delimiter, not {quote!r}')
+
+
 def match(name: str, known: Sequence[str], place: object, what: str = "column") -> str:
     """`name` as the file spells it. Letter case counts only where it tells two names apart."""
     if name in known:

@@ -16,7 +16,7 @@ import numpy as np
 
 from hws import batches
 from hws.channels.files import arrays
-from hws.channels.files.writer import Unfit, is_structured_row
+from hws.channels.files.records import Unfit, named
 from hws.errors import suggest
 
 #: Rows, as a list or a batch, with their positions.
@@ -120,8 +120,7 @@ def take_column(rows: Any, column: str | int) -> tuple[Any, Any]:
 
 
 def _take_item(row: Any, column: str | int) -> tuple[Any, Any]:
-    if is_structured_row(row):
-        row = {name: row[name] for name in row.dtype.names}
+    row = named(row)
     if isinstance(row, dict):
         name = _name_of(column, list(row))
         return row[name], {key: value for key, value in row.items() if key != name}

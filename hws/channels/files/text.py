@@ -33,7 +33,11 @@ def end_of_words(data: bytearray) -> int:
 class Blocks:
     """Iterates over a piece once. `end_of` says how much of some data is whole rows: 0 if none is."""
 
-    def __init__(self, piece: Piece, encoding: str, size: int, end_of: Callable[[bytearray], int]) -> None:
+    def __init__(
+        self, piece: Piece, encoding: str, size: int, end_of: Callable[[bytearray], int], skip: int = 0
+    ) -> None:
+        """`skip` is how many bytes of UTF-8 to leave out at the file's start, not counting a BOM."""
+        self._skip = 0 if piece.start else skip
         self.piece, self.encoding, self.size, self.end_of = piece, encoding, size, end_of
         self.is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
         #: Where the current block begins in the file, if that is UTF-8.
@@ -55,14 +59,26 @@ class Blocks:
                 if self.offset == 0 and block.startswith(codecs.BOM_UTF8):
                     self.offset = len(codecs.BOM_UTF8)
                     del block[: self.offset]
+                if self._skip:
+                    skipped = block[: self._skip]
+                    del block[: self._skip]
+                    self._skip -= len(skipped)
+                    self._advance(len(skipped), self._lines_in(skipped))
                 end = self.end_of(block) if more else len(block)
                 rest = block[end:]
                 del block[end:]
                 if block:
                     self._validate(block)
-                    lines = block.count(b"\n") if self._counts_lines else 0
+                    lines = self._lines_in(block)
                     yield block
-                    self.offset, self._lines = self.offset + end, self._lines + lines
+                    self._advance(end, lines)
+
+    def _lines_in(self, data: bytearray) -> int:
+        return data.count(b"\n") if self._counts_lines else 0
+
+    def _advance(self, size: int, lines: int) -> None:
+        self.offset += size
+        self._lines += lines
 
     def lines(self) -> Iterator[list[str]]:
         """Lines end at LF or CRLF. A lone CR ends them only in a file that has no LF at all."""
@@ -73,15 +89,19 @@ class Blocks:
                 text = text.replace("\r" if is_whole_file else "\r\n", "\n")
             yield text.removesuffix("\n").split("\n")
 
-    def place(self, before: bytes | bytearray = b"") -> str:
-        """The file and the line of what comes after `before`, which is a start of the current block."""
-        lines = self._lines + before.count(b"\n") + before.count(b"\r") * (b"\n" not in before)
+    def place(self, before: bytes | bytearray = b"", later: int = 0) -> str:
+        """The file and the line that is `later` lines after `before`, which is a start of the current block."""
+        feeds, returns = self._lines + before.count(b"\n"), before.count(b"\r")
         left = self.piece.start if self._counts_lines else self.offset
         if left:
             with self.piece.source.open() as file:
-                while data := file.read(min(left, 1 << 20)):
-                    lines, left = lines + data.count(b"\n"), left - len(data)
-        return f"{self.piece.source}, line {lines + 1}"
+                while left and (data := file.read(min(left, 1 << 20))):
+                    feeds, returns, left = (
+                        feeds + data.count(b"\n"),
+                        returns + data.count(b"\r"),
+                        left - len(data),
+                    )
+        return f"{self.piece.source}, line {(feeds or returns) + later + 1}"
 
     def _extended(self, rest: bytearray, file: Any, count: int) -> tuple[bytearray, bool]:
         """`rest` and the next `count` bytes, and whether there may be more."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import itertools
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -12,20 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from hws.channels.files import options, sources, urls
 from hws.channels.files.output import Output
+from hws.channels.files.records import Unfit
 from hws.errors import InputError
 from hws.parts import Sender
 
 if TYPE_CHECKING:
     from hws.channels.files.ordering import RowOrder
-
-
-class Unfit(Exception):
-    """A record cannot be written as it is. The writer adds its file's name."""
-
-
-def is_structured_row(value: object) -> bool:
-    numpy = sys.modules.get("numpy")
-    return numpy is not None and isinstance(value, numpy.void) and value.dtype.names is not None
 
 
 @dataclass(eq=False)

@@ -1,0 +1,147 @@
+"""Works out how a delimited file was saved: its delimiter, what stands above the table, and its header."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hws.channels.files.csv_rows import Syntax
+from hws.errors import InputError
+
+_DELIMITERS = ",;\t|"
+_ROWS_SEEN = 60
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+
+
+class Dialect(NamedTuple):
+    syntax: Syntax
+    #: One for each cell of a row. An empty one is a column that has no name.
+    names: list[str]
+    #: Everything before the first row of data.
+    top: bytes
+
+
+class Wishes(NamedTuple):
+    """The reader's options. None leaves the choice open."""
+
+    delimiter: str | None
+    usual_delimiter: str
+    quote: str
+    header: bool | Sequence[str] | None
+    skip: int | None
+
+
+class Row(NamedTuple):
+    start: int
+    stop: int
+    cells: list[str]
+
+
+def find_dialect(sample: bytearray, wishes: Wishes, file: object) -> Dialect:
+    """`sample` is whole lines from the start of the file."""
+    if b"\0" in sample[:2]:
+        raise InputError(
+            f'{file}: the text begins with a NUL; name its encoding, as in encoding = "utf-16-le"'
+        )
+    lines = sample.splitlines(keepends=True)
+    start = sum(map(len, lines[: wishes.skip or 0]))
+    delimiter = wishes.delimiter
+    if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]+', sample[start:]):  # A line that Excel obeys.
+        delimiter, start = delimiter or hint[1].decode(), start + hint.end()
+    syntax = Syntax(delimiter or _sniff(sample[start:], wishes), wishes.quote, padded=True)
+    rows = _table_rows(sample, start, syntax, wishes)
+    if not delimiter and rows and len(rows[0].cells) == 1:
+        syntax = Syntax(wishes.usual_delimiter, wishes.quote, padded=True)
+        rows = _table_rows(sample, start, syntax, wishes)
+    if not rows:
+        return Dialect(syntax, [], bytes(sample))
+    first = rows[0]
+    gaps = sample[first.start : first.stop].rstrip().split(syntax.delimiter.encode())[1:]
+    padded = syntax.delimiter == " " or (bool(gaps) and all(gap[:1] == b" " for gap in gaps))
+    syntax = Syntax(syntax.delimiter, syntax.quote, padded)
+    if not isinstance(wishes.header, bool | None):
+        return Dialect(syntax, list(wishes.header), bytes(sample[: first.start]))
+    if wishes.header or (wishes.header is None and _is_header(first.cells, file)):
+        names = [first.cells[0].removeprefix("# "), *first.cells[1:]]  # As numpy.savetxt writes it.
+        return Dialect(syntax, names, bytes(sample[: first.stop]))
+    return Dialect(syntax, [f"column{n}" for n in range(len(first.cells))], bytes(sample[: first.start]))
+
+
+def _sniff(sample: bytearray, wishes: Wishes) -> str:
+    lines = [line.decode() for line in sample.splitlines()[:_ROWS_SEEN] if not line.startswith(b"# ")]
+    lines = list(itertools.dropwhile(lambda line: not set(line) & set(_DELIMITERS), lines))
+    if len(lines) > 2 and not lines[1].strip():  # A title.
+        lines = lines[2:]
+    if not lines or set(lines[0]) & set(_DELIMITERS) == {wishes.usual_delimiter}:
+        return wishes.usual_delimiter
+    import duckdb
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".csv") as file:
+        file.write("\n".join([*lines, ""]))
+        file.flush()
+        query = "select Delimiter from sniff_csv(?, ignore_errors = true, all_varchar = true)"
+        try:
+            with duckdb.connect(config={"threads": 1}) as database:
+                (found,) = database.execute(query, [file.name]).fetchall()[0]
+        except duckdb.Error:  # Then the rows are broken too, and reading them will say where.
+            return wishes.usual_delimiter
+    return found if found in _DELIMITERS and any(found in line for line in lines) else wishes.usual_delimiter
+
+
+def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: Wishes) -> list[Row]:
+    """The first rows, from the top of the table on."""
+    text = sample[start:]
+    ranges = itertools.islice(syntax.rows(text), _ROWS_SEEN)
+    rows = [Row(start + begin, start + end, syntax.cells(text[begin:end])) for begin, end in ranges]
+    if wishes.skip is not None or not rows:
+        return rows
+    widths = Counter(len(row.cells) for row in reversed(rows) if not row.cells[0].startswith("#"))
+    width = widths.most_common(1)[0][0] if widths else len(rows[-1].cells)
+    while rows and _is_comment(rows, width):
+        rows = rows[1:]
+    for number, row in enumerate(rows):
+        if len(row.cells) == width and 2 * sum(map(bool, row.cells)) > width:
+            # Rows are left out only on good evidence. Without it they are read, and a misfit is an error.
+            is_set_apart = row.start > rows[number - 1].stop or _has_numbers(rows[number + 1 : number + 2])
+            is_header = not _has_numbers([row]) and wishes.header in (None, True)
+            return (
+                rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
+            )
+    return rows
+
+
+def _is_table(rows: list[Row], width: int) -> bool:
+    """Whether they begin like a header of their own, such as one that lacks a name for the row labels."""
+    return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not _has_numbers(rows[:1])
+
+
+def _is_comment(rows: list[Row], width: int) -> bool:
+    """A header may begin with "#" too."""
+    cells = rows[0].cells
+    if not cells[0].startswith("#"):
+        return False
+    return len(cells) != width or (
+        cells[0].startswith("# ") and len(rows) > 1 and not _has_numbers(rows[1:2])
+    )
+
+
+def _has_numbers(rows: list[Row]) -> bool:
+    return any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
+
+
+def _is_header(cells: list[str], file: object) -> bool:
+    filled = [cell for cell in cells if cell]
+    numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
+    has_fractions = any(not re.fullmatch(r"\d+", cell) for cell in numbers)
+    if has_fractions and numbers == cells:
+        return False
+    is_wordless = all(re.fullmatch(r"[-+.,;\d\s]*\d([-+.,;\d\s]|[eE][-+]\d)*", cell) for cell in filled)
+    if has_fractions or (is_wordless and cells[0]):
+        raise InputError(
+            f"{file}: the first row, {cells!r:.80}, could be a header or data; set header = true or header = false"
+        )
+    return True

@@ -1,0 +1,87 @@
+"""Writes CSV and TSV: rows with names get a header, and a value is quoted only if it has to be."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+from hws.channels.files import options, records
+from hws.channels.files.jsonl import to_json
+from hws.channels.files.writer import TextWriter
+
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+
+
+@dataclass(eq=False, kw_only=True)
+class CsvWriter(TextWriter):
+    columns: Sequence[str] | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    spreadsheet: bool = False
+
+    usual_delimiter = ","
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_names(self, "columns")
+        options.expect(self, bool, "true or false", "header", "spreadsheet")
+        self.delimiter = self.delimiter or self.usual_delimiter
+        options.expect_characters(self.delimiter, '"')
+        self._names: list[str] | None = None
+        #: The header for a file that gets no rows.
+        self._spare_names = self.columns
+
+    def write(self, rows: Any) -> None:
+        columns = records.columns_of(rows, self._names or self.columns)
+        is_named = bool(self.columns) or records.has_names(rows)
+        if not len(rows):
+            self._spare_names = list(columns) if is_named else None
+            return
+        if self._names is None:
+            self._names = list(columns)
+            if is_named if self.header is None else self.header:
+                self._write_rows([self._cells(self._names)])
+        self._write_rows(
+            zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True)
+        )
+
+    def close(self) -> None:
+        if self._names is None and self._spare_names and self.header is not False:
+            self._write_rows([self._cells(list(self._spare_names))])
+
+    def _cells(self, values: list[Any]) -> list[Any]:
+        if not set(map(type, values)) <= {str, int, float, bool, type(None)}:
+            values = list(map(_cell, values))
+        if self.spreadsheet:
+            return [
+                f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values
+            ]
+        return values
+
+    def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:
+        assert self.delimiter is not None
+        lines: list[str] = []
+        # Only with CRLF as the line end does every Python quote a value that holds a CR.
+        csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
+        blank = f" \t\r\n{self.delimiter}"
+        self.write_lines([line[:-2] if line.strip(blank) else self._marked(line[:-2]) for line in lines])
+
+    def _marked(self, line: str) -> str:
+        """Without a quote, readers would take a row of empty values for no row."""
+        first, delimiter, rest = line.partition(self.delimiter or "")
+        return f'"{first}"{delimiter}{rest}'
+
+
+class TsvWriter(CsvWriter):
+    usual_delimiter = "\t"
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    is_nested = isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0
+    return to_json(value) if is_nested else value

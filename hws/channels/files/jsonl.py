@@ -1,0 +1,198 @@
+"""JSON Lines: any JSON values as records, or objects as the rows of a table."""
+
+from __future__ import annotations
+
+import datetime
+import decimal
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hws import batches
+from hws.channels.files import records
+from hws.channels.files.reader import Piece
+from hws.channels.files.records import Unfit
+from hws.channels.files.selection import TableReader
+from hws.channels.files.sources import Source
+from hws.channels.files.text import Blocks, TextReader, end_of_lines
+from hws.channels.files.writer import TextWriter
+from hws.errors import InputError
+
+
+class Layout(NamedTuple):
+    schema: Any
+    spelling: dict[str, str]
+    #: The types that the user named.
+    given: dict[str, Any]
+
+
+@dataclass(eq=False, kw_only=True)
+class JsonlReader(TableReader, TextReader):
+    @property
+    def is_table(self) -> bool:
+        return bool(self.gives_batches or self.columns or self.types)
+
+    def needs_copy(self, source: Source) -> bool:
+        return self.is_table and source.size is None
+
+    def describe(self, files: list[Source]) -> Layout | None:
+        if not self.is_table:
+            return None
+        import pyarrow as pa
+
+        from hws.channels.files import tables
+
+        sample, is_whole = self._sample(files)
+        names = list(dict.fromkeys(key for _, rows in sample for row in rows for key in row))
+        if not is_whole or not names:  # A key may first come after the sample.
+            known = {name.casefold() for name in names}
+            asked = dict.fromkeys(
+                [*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())]
+            )
+            names += [name for name in asked if name.casefold() not in known]
+        spelling = self.select(names, files[0])
+        layout = Layout(pa.schema([]), spelling, self.named_types(spelling, names, files[0]))
+        for source, rows in sample:
+            try:
+                layout = layout._replace(
+                    schema=tables.common_schema(layout.schema, _table(rows, layout).schema)
+                )
+            except Unfit as error:
+                raise InputError(f"{source}: {error}; {_REMEDY}") from None
+        return layout
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
+        for lines in blocks.lines():
+            values = _parsed(lines, blocks)
+            if not self.is_table:
+                yield _objects(values) if self.index else values
+                continue
+            try:
+                yield from self._conformed(_objects(values)).to_batches()
+            except Unfit as error:
+                raise self._locate(lines, blocks, error) from None
+
+    def count(self, piece: Piece) -> int:
+        blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
+        return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
+
+    def wrap(self, rows: Any) -> Any:
+        return super().wrap(rows if self.gives_batches or isinstance(rows, list) else rows.to_pylist())
+
+    def _sample(self, files: list[Source]) -> tuple[list[tuple[Source, list[Any]]], bool]:
+        """Rows from the start of each file, and whether they are all the rows."""
+        sample, is_whole = [], True
+        for source, size in self.sample_sizes(files):
+            blocks = Blocks(Piece(source), self.encoding, min(size // 4 + 1, 1 << 20), end_of_lines)
+            for lines in blocks.lines():
+                if blocks.offset >= size:
+                    is_whole = False
+                    break
+                sample.append((source, _objects(_parsed(lines, blocks))))
+        return sample, is_whole and len(self.sample_sizes(files)) == len(files)
+
+    def _conformed(self, rows: list[Any]) -> Any:
+        from hws.channels.files import tables
+
+        schema = self.layout.schema
+        if not self.columns and (new := set().union(*rows) - set(self.layout.spelling.values())):
+            raise Unfit(f'the key "{min(new)}" is new, and the columns were set by earlier rows')
+        table = _table(rows, self.layout)
+        for field, needed in zip(schema, tables.common_schema(schema, table.schema), strict=True):
+            if needed.type != field.type:
+                raise Unfit(
+                    f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}'
+                )
+        return tables.conform(table, schema)
+
+    def _locate(self, lines: list[str], blocks: Blocks, error: Unfit) -> InputError:
+        for number, line in enumerate(lines):
+            try:
+                self._conformed(_objects(_parsed([line], blocks)))
+            except Unfit as own:
+                return InputError(f"{blocks.place(later=number)}: {own}; {_REMEDY}")
+        return InputError(f"{blocks.place()} or soon after: {error}; {_REMEDY}")
+
+
+_REMEDY = "give the column a type in `types`, leave it out with `columns`, or read records"
+
+
+def _parsed(lines: list[str], blocks: Blocks) -> list[Any]:
+    values = []
+    for number, line in enumerate(lines):
+        try:
+            if line.strip():
+                values.append(json.loads(line))
+        except (ValueError, RecursionError) as error:
+            cause = (
+                f"{error.msg} at character {error.colno}"
+                if isinstance(error, json.JSONDecodeError)
+                else error
+            )
+            raise InputError(
+                f"{blocks.place(later=number)}: {line!r:.60} is not one whole JSON value: {cause}"
+            ) from None
+    return values
+
+
+def _objects(values: list[Any]) -> list[dict[str, Any]]:
+    return [value if isinstance(value, dict) else {"value": value} for value in values]
+
+
+def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
+    import pyarrow as pa
+
+    from hws.channels.files import tables
+
+    columns = {}
+    for name, key in layout.spelling.items():
+        values = [row.get(key) for row in rows]
+        if name in layout.given:  # By way of text, so that 1 and "1" may share a column.
+            values = [
+                value if isinstance(value, str | None) else _as_text(value, layout.given[name])
+                for value in values
+            ]
+        columns[name] = tables.as_column(name, values)
+    table = pa.table(columns)
+    return tables.conform(
+        table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns})
+    )
+
+
+def _as_text(value: Any, wanted: Any) -> str:
+    return to_json(
+        int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value
+    )
+
+
+def _plain(value: Any) -> Any:
+    if records.is_structured_row(value):
+        return records.named(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, decimal.Decimal):
+        return str(value)
+    if hasattr(value, "dtype") and value.dtype.kind != "c":
+        return (value.astype(str) if value.dtype.kind in "Mm" else value).tolist()
+    raise TypeError(f"JSON has no way to write {type(value).__name__} values")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
+
+
+def to_json(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (TypeError, ValueError) as error:
+        raise Unfit(f"{error}: {value!r:.80}") from None
+
+
+class JsonlWriter(TextWriter):
+    def write(self, rows: Any) -> None:
+        if batches.is_table(rows):
+            columns = records.columns_of(rows, None)
+            values = zip(*map(records.as_list, columns.values()), strict=True)
+            rows = [dict(zip(columns, row, strict=True)) for row in values]
+        self.write_lines(list(map(to_json, rows)))

@@ -1,0 +1,90 @@
+"""Records and batches of any kind as named columns."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from hws import batches
+
+
+class Unfit(Exception):
+    """A value does not go with the others, or into the format. Whoever catches it adds the file's name."""
+
+
+def is_structured_row(value: object) -> bool:
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.void) and value.dtype.names is not None
+
+
+def named(record: Any) -> Any:
+    """A dict for a record whose items have names, or else the record."""
+    if is_structured_row(record):
+        return {name: record[name] for name in record.dtype.names}
+    return record._asdict() if isinstance(record, tuple) and hasattr(record, "_asdict") else record
+
+
+def has_names(rows: Any) -> bool:
+    return isinstance(named(rows[0]), dict) if isinstance(rows, list) else bool(batches.column_names(rows))
+
+
+def columns_of(rows: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    """Each column as a list, a NumPy array or an Arrow array.
+
+    `names` orders named columns, and names the others, which are otherwise "column0", "column1" and so on.
+    """
+    if not has_names(rows):
+        items = _items(rows)
+        if names and len(names) != len(items):
+            raise Unfit(f"a row has {len(items)} items, but the columns are {list(names)}")
+        return dict(zip(names or [f"column{number}" for number in range(len(items))], items, strict=True))
+    columns = _values(rows) if isinstance(rows, list) else _batch_columns(rows)
+    if not columns:
+        raise Unfit("the rows have no columns")
+    if not names:
+        return columns
+    for name in columns:
+        if name not in names:
+            raise Unfit(f'a row has "{name}", but the columns are {list(names)}; list them all in `columns`')
+    return {name: columns.get(name, [None] * len(rows)) for name in names}
+
+
+def _batch_columns(batch: Any) -> dict[str, Any]:
+    names = batches.column_names(batch)
+    if len(set(names)) < len(names):
+        raise Unfit(f"two columns have the same name: {names}")
+    return {name: batch[name] for name in names}
+
+
+def _values(records: list[Any]) -> dict[str, Any]:
+    if set(map(type, records)) != {dict}:
+        records = list(map(named, records))
+        if not all(isinstance(record, dict) for record in records):
+            raise Unfit("dicts and other records do not fit in one table")
+    keys = dict.fromkeys(itertools.chain.from_iterable(records))
+    return {str(key): [record.get(key) for record in records] for key in keys}
+
+
+def _items(rows: Any) -> list[Any]:
+    if batches.is_array(rows):
+        return [rows] if rows.ndim == 1 else list(rows.swapaxes(0, 1))
+    if not isinstance(rows, list):
+        raise Unfit("the rows have no columns")
+    if set(map(type, rows)) != {tuple}:
+        if any(isinstance(row, dict) for row in rows):
+            raise Unfit("dicts and other records do not fit in one table")
+        rows = [row if isinstance(row, tuple | list) or getattr(row, "ndim", 0) else (row,) for row in rows]
+    if len(widths := set(map(len, rows))) > 1:
+        raise Unfit(f"rows of {min(widths)} and of {max(widths)} items do not fit in one table")
+    return list(map(list, zip(*rows, strict=True)))
+
+
+def as_list(column: Any) -> list[Any]:
+    """A column's values for a text format: those that Python's own types would change stay as they are."""
+    if isinstance(column, list):
+        return column
+    if batches.is_array(column):
+        return column.tolist() if column.dtype.kind in "biuUSO" or column.dtype == float else list(column)
+    return (column.cast("string") if str(column.type).startswith("timestamp[ns") else column).to_pylist()
