@@ -64,11 +64,7 @@ class Assign(hws.Filter):
         columns = {name: batches.column(batch, name) for name in names} or {"x": batch}
         self.columns = []
         for name, values in columns.items():
-            if (
-                values.dtype.kind not in "iuf"
-                or values.ndim > 2
-                or not np.all(np.abs(values) < np.float64(1e150))
-            ):
+            if values.dtype.kind not in "iuf" or values.ndim > 2 or not np.all(np.abs(values) < np.float64(1e150)):
                 raise hws.InputError(f'the points\' column "{name}" must have a finite number in every row')
             self.columns += [name] if values.ndim == 1 else [f"{name}{n}" for n in range(values.shape[1])]
         self.blocks.append(np.ascontiguousarray(np.column_stack(list(columns.values())), np.float64))
@@ -137,8 +133,7 @@ class Update(hws.Filter):
     def finish(self) -> None:
         for cluster, centre in enumerate(self.centres.tolist()):
             self.send(
-                {"cluster": cluster, "size": int(self.sizes[cluster])}
-                | dict(zip(self.columns, centre, strict=True))
+                {"cluster": cluster, "size": int(self.sizes[cluster])} | dict(zip(self.columns, centre, strict=True))
             )
 
     def _add_centre(self, best: Candidate) -> None:

@@ -45,9 +45,7 @@ class Rank(hws.Filter):
 
     def process(self, port: str, record: Any) -> None:
         if port != "census":
-            raise hws.InputError(
-                f"edges come from a table with the columns source and target: {record!r:.80}"
-            )
+            raise hws.InputError(f"edges come from a table with the columns source and target: {record!r:.80}")
         instance, count, dangling = record
         self.census[instance] = (count, dangling)
 

@@ -26,11 +26,7 @@ class Windows(hws.Deliverer):
             raise hws.InputError(f"{self.path}: there is no such file, or it is not HDF5")
         with h5py.File(self.path, locking=False) as file:
             for station, samples in file.items():
-                if (
-                    not isinstance(samples, h5py.Dataset)
-                    or samples.ndim != 1
-                    or samples.dtype.kind not in "iuf"
-                ):
+                if not isinstance(samples, h5py.Dataset) or samples.ndim != 1 or samples.dtype.kind not in "iuf":
                     raise hws.InputError(f'{self.path}: "{station}" is not a 1-D dataset of numbers')
             return {station: len(file[station]) for station in sorted(file)}
 
@@ -41,9 +37,7 @@ class Windows(hws.Deliverer):
         starts = range(0, max(self.planned.values(), default=0), self.window)
         with h5py.File(self.path, locking=False) as file:
             for start in starts[self.instance :: self.instances]:
-                yield {
-                    name: self._read(file, name, start) for name, end in self.planned.items() if start < end
-                }
+                yield {name: self._read(file, name, start) for name, end in self.planned.items() if start < end}
 
     def _read(self, file: h5py.File, station: str, start: int) -> np.ndarray:
         samples = file[station][start : start + self.window]

@@ -65,9 +65,7 @@ class _Cache(caching.NullCache):
         if result.lifted or result.library.has_dynamic_globals:
             return  # The code holds addresses of this process.
         module = result.library._final_module
-        declared = [
-            value.name for value in (*module.functions, *module.global_variables) if value.is_declaration
-        ]
+        declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
         symbols = [name for name in declared if not name.startswith("llvm.")]
         payload = io.BytesIO()
         _Pickler(payload, protocol=4).dump((symbols, result._reduce()))
@@ -118,14 +116,14 @@ def _ingredients(value: Any, seen: set[Any]) -> Iterator[bytes]:
         yield f"{function.__module__}.{function.__name__}".encode()
         if function not in seen and not _is_library(function.__module__):
             seen.add(function)
-            yield _source_digest(function.__code__.co_filename)
+            yield from _definition(function)
             for name, option in getattr(value, "targetoptions", {}).items():
-                yield repr((name, sorted(option) if isinstance(option, set) else option)).encode()
+                yield repr((name, _in_order(option))).encode()
             yield from _ingredients(_references(function), seen)
 
 
 def _references(function: FunctionType) -> tuple[Any, ...]:
-    names = list(_names(function.__code__))
+    names = [name for code in _nested(function.__code__) for name in code.co_names]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
     modules = [it for it in used if isinstance(it, ModuleType) and not _is_library(it.__name__)]
@@ -138,14 +136,22 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in ("numpy", "numba", "llvmlite")
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _nested(constant)
 
 
-@functools.cache
-def _source_digest(filename: str) -> bytes:
-    path = Path(filename)
-    return hashlib.sha256(path.read_bytes()).digest() if path.is_file() else b""
+def _definition(function: FunctionType) -> Iterator[bytes]:
+    """The file covers overloads beside the function, and the bytecode a file edited since its import."""
+    source = Path(function.__code__.co_filename)
+    yield source.read_bytes() if source.is_file() else b""
+    for code in _nested(function.__code__):
+        constants = [_in_order(constant) for constant in code.co_consts if not isinstance(constant, CodeType)]
+        yield code.co_code + repr((code.co_names, constants)).encode()
+
+
+def _in_order(value: Any) -> Any:
+    """A set of strings prints differently in each process."""
+    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else value

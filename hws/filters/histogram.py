@@ -41,9 +41,7 @@ class Histogram(hws.Filter):
         else:
             raise hws.InputError("give range only with a number of bins, not with their edges")
         if self.edges.ndim != 1 or len(self.edges) < 2 or not np.all(self.edges[:-1] < self.edges[1:]):
-            raise hws.InputError(
-                f"the bins need two or more edges that rise, not {self.edges.tolist()!r:.80}"
-            )
+            raise hws.InputError(f"the bins need two or more edges that rise, not {self.edges.tolist()!r:.80}")
         self.field = field
         #: Below the edges, each bin, and above the edges.
         self.counts = np.zeros(len(self.edges) + 1, np.int64)

@@ -28,9 +28,7 @@ class Join(hws.Filter):
         if how not in _KEPT_UNMATCHED:
             raise hws.InputError(f'unknown join "{how}"; {suggest(how, _KEPT_UNMATCHED)}')
         if merge and how != "inner":
-            raise hws.InputError(
-                'merge needs how = "inner": an unmatched row has no fields from the other side'
-            )
+            raise hws.InputError('merge needs how = "inner": an unmatched row has no fields from the other side')
         self.keys = {
             "left": checked_fields("key", key),
             "right": checked_fields("right_key", key if right_key is None else right_key),

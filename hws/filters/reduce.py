@@ -8,7 +8,7 @@ from typing import Any
 import hws
 from hws import batches
 from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
-from hws.channels.values import Fields, checked_fields, listed, pick
+from hws.channels.values import Fields, checked_fields, listed, pick, snapshot
 
 
 class ReduceByKey(hws.Filter):
@@ -21,9 +21,7 @@ class ReduceByKey(hws.Filter):
         self.function = find_function(function, REDUCERS)
         self.key = checked_fields("key", key)
         if type(value) not in (int, str) or value in listed(key):
-            raise hws.InputError(
-                f"value must be one field's name or position, apart from the key, not {value!r}"
-            )
+            raise hws.InputError(f"value must be one field's name or position, apart from the key, not {value!r}")
         self.value = value
         self.totals: dict[Any, Any] = {}
 
@@ -61,8 +59,8 @@ class ReduceByKey(hws.Filter):
             self.totals[key] = self.function(total, value)
 
     def _first(self, value: Any) -> Any:
-        # Records that came together may share a list, and add() extends the total in place.
-        return value.copy() if type(value) is list else value
+        # Records that came together may share a value, and the function may change the total in place.
+        return snapshot(value)
 
     def _shortened(self, columns: list[Any]) -> list[Any]:
         """The keys' columns and the values', with as much merged as can be in bulk."""
@@ -78,7 +76,7 @@ class SumByKey(ReduceByKey):
     def _first(self, value: Any) -> Any:
         if isinstance(value, str | bytes | tuple | list | dict):
             raise hws.InputError(f"the field {self.value!r} holds {value!r:.80}, which is not a number")
-        return widened(value)
+        return snapshot(widened(value))
 
     def _shortened(self, columns: list[Any]) -> list[Any]:
         arrays = filter(batches.is_array, columns)
@@ -96,9 +94,7 @@ class SumByKey(ReduceByKey):
             in_bulk = largest * len(values) < 2**63
         else:
             in_bulk = values.type in (pa.float32(), pa.float64())
-        if not in_bulk or any(
-            pa.types.is_nested(kind) or kind == pa.float16() for kind in table.schema.types
-        ):
+        if not in_bulk or any(pa.types.is_nested(kind) or kind == pa.float16() for kind in table.schema.types):
             return columns
         sums = table.group_by(names[:-1], use_threads=False).aggregate([(names[-1], "sum")])
         return [sums[name] for name in (*names[:-1], f"{names[-1]}_sum")]

@@ -22,9 +22,7 @@ def combined(records, **options):
 
 
 @pytest.mark.parametrize("memory", [1, 2000, 2**20])
-@pytest.mark.parametrize(
-    ("function", "merge"), [("sum", sum), ("min", min), ("builtins:max", max), (max, max)]
-)
+@pytest.mark.parametrize(("function", "merge"), [("sum", sum), ("min", min), ("builtins:max", max), (max, max)])
 def test_merging_the_output_equals_merging_the_input(function, merge, memory):
     rng = random.Random(memory)
     keys = [*"abcdefghijklmnop", 1, 1.0, None, ("a", 2)]
@@ -71,9 +69,7 @@ def test_min_and_max_do_not_depend_on_order():
 )
 def test_memory_is_bounded_in_bytes(record):
     combine, sizes = Combine(memory=500_000), []
-    combine.send = lambda record: sizes.append(
-        np.size(record[1]) if isinstance(record[1], int) else len(record[1])
-    )
+    combine.send = lambda record: sizes.append(np.size(record[1]) if isinstance(record[1], int) else len(record[1]))
     tracemalloc.start()
     for number in range(3000):
         combine.encode(record(number))

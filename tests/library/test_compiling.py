@@ -45,6 +45,15 @@ def test_one_process_compiles_and_a_change_in_another_file_is_noticed(job):
     assert len(list((job.folder / "cache").iterdir())) == 1
 
 
+def test_a_file_edited_while_it_runs_does_not_poison_the_cache(job):
+    program = PROGRAM.replace("print(", "import shutil; shutil.copy(__file__ + '.new', __file__)\nprint(")
+    job.write("program.py", program)
+    job.write("program.py.new", program.replace("[0]", "[1]"))
+    job.write("constants.py", "FACTOR = 2")
+    assert output(launch(job)) == "6 compiled"
+    assert output(launch(job)) == "8 compiled"
+
+
 def test_kernels_from_one_factory_stay_apart(job):
     program = """
         import sys

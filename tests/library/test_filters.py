@@ -47,10 +47,7 @@ def test_apply():
 @pytest.mark.parametrize("key", ["a", ["a", "b"]])
 def test_sums_of_rows_and_of_batches_are_exact(key, values):
     rng = random.Random(1)
-    table = [
-        {"a": rng.choice(["x", "y", None]), "b": rng.randrange(3), "v": rng.choice(values)}
-        for _ in range(300)
-    ]
+    table = [{"a": rng.choice(["x", "y", None]), "b": rng.randrange(3), "v": rng.choice(values)} for _ in range(300)]
     names = [key] if isinstance(key, str) else key
     expected = Counter()
     for row in table:
@@ -103,17 +100,13 @@ def test_top_k_in_two_stages_equals_sorting(k, smallest):
 @pytest.mark.parametrize("seed", range(10))
 def test_join_equals_sql_in_any_order(how, seed):
     rng = random.Random(seed)
-    sides = {
-        side: [(rng.choice([None, *range(9)]), n) for n in range(rng.randrange(15))] for side in Join.inputs
-    }
+    sides = {side: [(rng.choice([None, *range(9)]), n) for n in range(rng.randrange(15))] for side in Join.inputs}
     database = sqlite3.connect(":memory:")
     for side, records in sides.items():
         database.execute(f"create table {side}_side (k, n)")
         database.executemany(f"insert into {side}_side values (?, ?)", records)
     select = "select left_side.n, right_side.n from {}_side left join {}_side using (k)"
-    lefts, rights = (
-        set(database.execute(select.format(*order))) for order in (Join.inputs, Join.inputs[::-1])
-    )
+    lefts, rights = (set(database.execute(select.format(*order))) for order in (Join.inputs, Join.inputs[::-1]))
     database.close()
     expected = {"inner": lefts & rights, "left": lefts, "right": rights, "outer": lefts | rights}[how]
     join, output = Join(how=how), []

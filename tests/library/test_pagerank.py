@@ -50,10 +50,13 @@ def test_the_default_graph(job):
     assert written(job) == pytest.approx(by_matrix(edges, 20, 0.85), rel=1e-12)
 
 
+def test_a_spreadsheets_csv(job):
+    job.run(FOLDER / "topology.toml", edges=job.write("e.csv", "\ufeffSource;Target\r\n1;2\r\n\r\n2;3\r\n"))
+    assert written(job) == pytest.approx(by_matrix([("1", "2"), ("2", "3")], 20, 0.85), rel=1e-12)
+
+
 def test_no_edges_and_half_an_edge(job):
     job.run(FOLDER / "topology.toml", ranks=2, edges=job.write("none.csv", "source,target\n"))
     assert written(job) == {}
-    failed = job.run(
-        FOLDER / "topology.toml", edges=job.write("half.csv", "source,target\na,b\nb,\n"), status=1
-    )
+    failed = job.run(FOLDER / "topology.toml", edges=job.write("half.csv", "source,target\na,b\nb,\n"), status=1)
     assert "has no target" in failed.stderr

@@ -12,9 +12,7 @@ from hws.filters.words.table import WordTable
 
 FOLDER = EXAMPLES / "wordcount"
 SPACES = [character for character in map(chr, range(sys.maxunicode + 1)) if character.isspace()]
-NEARLY_SPACES = (
-    "\0\x08\x0e\x1b!\x7f\x84\x86\xa1\xe0\u0145\u167f\u1681\u180e\u200b\u2027\u202a\u2060\u3001\ufeff😀"
-)
+NEARLY_SPACES = "\0\x08\x0e\x1b!\x7f\x84\x86\xa1\xe0\u0145\u167f\u1681\u180e\u200b\u2027\u202a\u2060\u3001\ufeff😀"
 
 
 def random_text(seed, words):
@@ -23,10 +21,7 @@ def random_text(seed, words):
     lengths = [*range(1, 20), 31, 32, 33, 63, 64, 65, 200]
     vocabulary = ["".join(rng.choices(alphabet, k=rng.choice(lengths))) for _ in range(1 + words // 3)]
     spaces = rng.choice([SPACES, [" "], ["\u3000", "\xa0"], [" " * 70, "\n"]])
-    return (
-        "x"
-        + "".join(rng.choice(vocabulary) + rng.choice(spaces) for _ in range(words))[: -rng.randrange(1, 3)]
-    )
+    return "x" + "".join(rng.choice(vocabulary) + rng.choice(spaces) for _ in range(words))[: -rng.randrange(1, 3)]
 
 
 def as_lines(counts):

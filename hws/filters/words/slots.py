@@ -169,7 +169,7 @@ def format_lines(text: np.ndarray, counts: np.ndarray, lines: np.ndarray) -> int
 def _home(head: int, tail: int, seed: int, size: int) -> int:
     """The top bits of the hash, so that a word keeps its place in proportion whatever the table's size."""
     mixed = folded_product(head ^ _MIX, tail ^ _MIX_AGAIN) * seed
-    return np.int64(np.uint64(mixed) >> np.uint64(64 - trailing_zeros(size)))
+    return (mixed >> (64 - trailing_zeros(size))) & (size - 1)
 
 
 @kernel(_nrt=False)

@@ -63,8 +63,7 @@ class WordTable:
             if start < 0:
                 return
             weights = weights[seen:]
-            # Not zeros(), whose pages would fault twice: when first read, and again when written.
-            smaller, self.slots = self.slots, np.full(2 * len(self.slots), 0, np.int64)
+            smaller, self.slots = self.slots, np.zeros(2 * len(self.slots), np.int64)
             slots.move_words(smaller, self.seed, self.slots)
 
     def shards(self, count: int) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
