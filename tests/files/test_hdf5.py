@@ -153,9 +153,7 @@ def test_index_puts_rows_in_place(files, monkeypatch, seed):
 
 def test_name_makes_a_dataset_of_each_record(files):
     files.write("a.h5", [(("A", "B"), np.arange(3)), ("c", np.eye(2, dtype="f4")), (7, "text")], name=0)
-    files.write(
-        "b.h5", [{"id": "x", "wave": [1, 2]}], pa.record_batch({"id": ["y"], "a": [1], "b": [2]}), name="id"
-    )
+    files.write("b.h5", [{"id": "x", "wave": [1, 2]}], pa.record_batch({"id": ["y"], "a": [1], "b": [2]}), name="id")
     with h5py.File("a.h5") as a, h5py.File("b.h5") as b:
         assert a["A/B"][:].tolist() == [0, 1, 2] and a["c"].dtype == np.float32 and a["7"][()] == b"text"
         assert b["x"][:].tolist() == [1, 2] and b["y/b"][()] == 2

@@ -13,9 +13,7 @@ from hws import InputError
 
 def synthetic_lines(chance):
     letters = "ab é😀\t\x0c\x85\u2028"
-    return [
-        "".join(chance.choices(letters, k=chance.choice([0, 1, 5, 60]))) for _ in range(chance.randrange(40))
-    ]
+    return ["".join(chance.choices(letters, k=chance.choice([0, 1, 5, 60]))) for _ in range(chance.randrange(40))]
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -34,9 +32,7 @@ def test_no_line_is_cut_lost_or_read_twice(files, seed):
     options = {"instances": chance.choice([1, 2, 7, 200]), "encoding": encoding}
     options["limits"] = {"item_bytes": chance.choice([1, 7, 100])}
     assert files.read(".", **options) == expected
-    assert files.read(".", index="n", **options) == [
-        {"line": line, "n": n} for n, line in enumerate(expected)
-    ]
+    assert files.read(".", index="n", **options) == [{"line": line, "n": n} for n, line in enumerate(expected)]
     blocks = [bytes(block).decode() for block in files.items(".", blocks=True, **options)]
     assert [line.removesuffix("\r") for b in blocks for line in b.removesuffix("\n").split("\n")] == expected
     blocks = [bytes(block).decode() for block in files.items(".", blocks="words", **options)]

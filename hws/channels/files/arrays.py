@@ -113,17 +113,13 @@ def as_array(values: Sequence[Any]) -> np.ndarray:
     if all_are(np.ndarray, np.generic, list, tuple):
         return join([as_array([v]) if isinstance(v, list | tuple) else np.asarray(v)[None] for v in values])
     if all_are(datetime.date, type(None)):
-        return np.array(
-            list(map(_in_utc, values)), "M8[D]" if kinds <= {datetime.date, type(None)} else "M8[us]"
-        )
+        return np.array(list(map(_in_utc, values)), "M8[D]" if kinds <= {datetime.date, type(None)} else "M8[us]")
     names = " and ".join(sorted(kind.__name__.replace("NoneType", "missing") for kind in kinds))
     raise Unfit(f"{names} values do not fit in one array")
 
 
 def _numbers(values: Sequence[Any], kinds: set[type]) -> np.ndarray:
-    array = np.array(
-        [np.nan if value is None else value for value in values] if type(None) in kinds else values
-    )
+    array = np.array([np.nan if value is None else value for value in values] if type(None) in kinds else values)
     if array.dtype.kind == "O":
         raise Unfit(f"{max(filter(None, values), key=abs)} does not fit in 64 bits")
     if array.dtype.kind in "fc" and any(issubclass(kind, int | np.integer) for kind in kinds):
@@ -134,9 +130,7 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> np.ndarray:
 
 
 def _in_utc(time: Any) -> Any:
-    return (
-        time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
-    )
+    return time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
 
 
 def as_columns(rows: Any, names: Sequence[str] | None) -> Columns | np.ndarray:

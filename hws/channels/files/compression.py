@@ -10,8 +10,15 @@ from typing import Any, BinaryIO
 from hws.channels.files import urls
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-_MODULES = {".gz": "gzip", ".bgz": "gzip", ".bz2": "bz2", ".xz": "lzma", ".zst": _ZSTD, ".zstd": _ZSTD}
-_MODULES[".lz4"] = "lz4.frame"
+_MODULES = {
+    ".gz": "gzip",
+    ".bgz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "lzma",
+    ".zst": _ZSTD,
+    ".zstd": _ZSTD,
+    ".lz4": "lz4.frame",
+}
 
 
 def extensions(path: str) -> tuple[str, str]:
@@ -29,4 +36,8 @@ def wrap(file: BinaryIO, path: str, mode: str) -> Any:
     module = importlib.import_module(_MODULES[extensions(path)[1]])
     if module.__name__ == "gzip":  # With no name and no time in its header, equal output is equal bytes.
         return module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
-    return module.open(file, mode)
+    wrapped = module.open(file, mode)
+    if mode == "rb" and module.__name__ in ("bz2", "lzma"):
+        # They take a member with a damaged start for padding, and end there. No public switch stops that.
+        wrapped._buffer.raw._trailing_error = ()
+    return wrapped

@@ -14,7 +14,7 @@ from hws.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEEN = 60
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 class Dialect(NamedTuple):
@@ -44,9 +44,7 @@ class Row(NamedTuple):
 def find_dialect(sample: bytearray, wishes: Wishes, file: object) -> Dialect:
     """`sample` is whole lines from the start of the file."""
     if b"\0" in sample[:2]:
-        raise InputError(
-            f'{file}: the text begins with a NUL; name its encoding, as in encoding = "utf-16-le"'
-        )
+        raise InputError(f'{file}: the text begins with a NUL; name its encoding, as in encoding = "utf-16-le"')
     lines = sample.splitlines(keepends=True)
     start = sum(map(len, lines[: wishes.skip or 0]))
     delimiter = wishes.delimiter
@@ -108,9 +106,7 @@ def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: Wishes) -
             # Rows are left out only on good evidence. Without it they are read, and a misfit is an error.
             is_set_apart = row.start > rows[number - 1].stop or _has_numbers(rows[number + 1 : number + 2])
             is_header = not _has_numbers([row]) and wishes.header in (None, True)
-            return (
-                rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
-            )
+            return rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
     return rows
 
 
@@ -124,9 +120,7 @@ def _is_comment(rows: list[Row], width: int) -> bool:
     cells = rows[0].cells
     if not cells[0].startswith("#"):
         return False
-    return len(cells) != width or (
-        cells[0].startswith("# ") and len(rows) > 1 and not _has_numbers(rows[1:2])
-    )
+    return len(cells) != width or (cells[0].startswith("# ") and len(rows) > 1 and not _has_numbers(rows[1:2]))
 
 
 def _has_numbers(rows: list[Row]) -> bool:
@@ -139,7 +133,7 @@ def _is_header(cells: list[str], file: object) -> bool:
     has_fractions = any(not re.fullmatch(r"\d+", cell) for cell in numbers)
     if has_fractions and numbers == cells:
         return False
-    is_wordless = all(re.fullmatch(r"[-+.,;\d\s]*\d([-+.,;\d\s]|[eE][-+]\d)*", cell) for cell in filled)
+    is_wordless = all(re.fullmatch(r"([-+.,;\d\s]|[eE][-+]\d)+", cell) for cell in filled)
     if has_fractions or (is_wordless and cells[0]):
         raise InputError(
             f"{file}: the first row, {cells!r:.80}, could be a header or data; set header = true or header = false"

@@ -66,7 +66,8 @@ class CsvReader(TableReader, TextReader):
 
     def describe(self, files: list[Source]) -> Layout:
         self.layout = Layout({}, {})
-        given, names, last = {}, [], None
+        names: list[str] = []
+        given, last = {}, None
         for source in files:
             head = self._head(source)
             if not (last and self._shares_header(head, last.dialect)):
@@ -74,9 +75,7 @@ class CsvReader(TableReader, TextReader):
                 last, known = self._arrange(find_dialect(head, wishes, source), head, source, names)
                 if known and not names:
                     names = list(last.positions)
-                    given = self.named_types(
-                        {name: known[last.positions[name]] for name in names}, known, source
-                    )
+                    given = self.named_types({name: known[last.positions[name]] for name in names}, known, source)
             self.layout.files[source.path] = last
         return self.layout._replace(conversions=self._conversions(files, names, given))
 
@@ -85,11 +84,10 @@ class CsvReader(TableReader, TextReader):
         if not codecs.lookup(self.encoding).name.startswith("utf-8"):
             return []
         if not self.quote:
-            return [
-                cut for cut in super().cut(source, wanted) if cut > len(self._file(source).dialect.top) + 3
-            ]
+            return [cut for cut in super().cut(source, wanted) if cut > len(self._file(source).dialect.top) + 3]
         size = min(self.item_bytes, 1 + self.extent(source) // (16 * len(wanted)))
-        blocks, cuts = self._blocks(Piece(source), size), []
+        blocks = self._blocks(Piece(source), size)
+        cuts: list[int] = []
         for _ in blocks:
             while len(cuts) < len(wanted) and blocks.offset >= wanted[len(cuts)]:
                 cuts.append(blocks.offset)
@@ -152,15 +150,11 @@ class CsvReader(TableReader, TextReader):
             chunk = Chunk(pa.record_batch(columns[: len(positions)], list(positions)), block, blocks, syntax)
             for column in columns[len(positions) :]:
                 if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(column), ""), True).as_py()) >= 0:
-                    raise InputError(
-                        f"{chunk.place(row)}: {column[row].as_py()!r} is in a column with no name"
-                    )
+                    raise InputError(f"{chunk.place(row)}: {column[row].as_py()!r} is in a column with no name")
             if len(table):
                 yield chunk
 
-    def _conversions(
-        self, files: list[Source], names: list[str], given: dict[str, Any]
-    ) -> dict[str, Conversion]:
+    def _conversions(self, files: list[Source], names: list[str], given: dict[str, Any]) -> dict[str, Conversion]:
         chunks = []
         for source, size in self.sample_sizes(files):
             for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
@@ -173,9 +167,7 @@ class CsvReader(TableReader, TextReader):
         missing = sample.missing_marks() if self.missing is None else ("", *self.missing)
         text = Conversion(pa.string(), missing, self.decimal or ".", self.thousands or "", self.dates)
         comma_may_be_decimal = self.decimal is None and chunks[0].syntax.delimiter == ";"
-        conversions = {
-            name: sample.conversion(name, text, given.get(name), comma_may_be_decimal) for name in names
-        }
+        conversions = {name: sample.conversion(name, text, given.get(name), comma_may_be_decimal) for name in names}
         sample.refuse_units_and_totals([name for name in names if name not in given], conversions)
         return conversions
 

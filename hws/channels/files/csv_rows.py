@@ -57,7 +57,9 @@ class Syntax:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(buffer),
                 pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
+                ),
                 pyarrow.csv.ConvertOptions(
                     check_utf8=False,
                     column_types=dict.fromkeys(names, pa.string()),
@@ -83,10 +85,7 @@ class Syntax:
         row = self._unpadded(row) if self.padded else row
         marks = np.flatnonzero(np.frombuffer(row, np.uint8) == ord(self.delimiter))
         marks = marks[np.searchsorted(self._quotes(row), marks) % 2 == 0].tolist()
-        cells = [
-            row[start + 1 : stop].decode().strip()
-            for start, stop in itertools.pairwise([-1, *marks, len(row)])
-        ]
+        cells = [row[start + 1 : stop].decode().strip() for start, stop in itertools.pairwise([-1, *marks, len(row)])]
         return [self._unquoted(cell) for cell in cells]
 
     def _unquoted(self, cell: str) -> str:

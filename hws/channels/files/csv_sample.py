@@ -42,12 +42,8 @@ class Sample:
         self.texts = {name: table[name].combine_chunks() for name in table.column_names}
 
     def missing_marks(self) -> tuple[str, ...]:
-        usual = {
-            mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan"
-        }
-        seen = {
-            text.strip() for texts in self.texts.values() for text in texts[:_FIRST_ROWS].unique().to_pylist()
-        }
+        usual = {mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan"}
+        seen = {text.strip() for texts in self.texts.values() for text in texts[:_FIRST_ROWS].unique().to_pylist()}
         return tuple(sorted({"", "NA"} | (usual & seen)))
 
     def conversion(self, name: str, text: Conversion, given: pa.DataType | None, commas: bool) -> Conversion:
@@ -61,9 +57,7 @@ class Sample:
                 return plain
             if pa.types.is_temporal(given):
                 return csv_types.with_date_format(text.present(texts).drop_null(), named) or named
-            return (
-                replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
-            )
+            return replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
         except Doubt as doubt:
             reason, value = doubt.args
             place = self._place(pc.index(pc.utf8_trim_whitespace(texts), value).as_py())
@@ -98,9 +92,7 @@ class Sample:
         last = [text for texts in self.texts.values() if (text := texts[-1].as_py().strip())]
         if not last or not re.fullmatch(r"(grand )?(totals?|sum):?", last[0], re.IGNORECASE):
             return False
-        columns = [
-            number(self.texts[name]) for name, number in numbers.items() if number.fits(self.texts[name])
-        ]
+        columns = [number(self.texts[name]) for name, number in numbers.items() if number.fits(self.texts[name])]
         sums = [(pc.sum(values[:-1]).as_py(), values[-1].as_py()) for values in columns]
         return any(above and total and math.isclose(above, total, rel_tol=1e-6) for above, total in sums)
 

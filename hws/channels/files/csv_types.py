@@ -118,11 +118,7 @@ def infer(texts: pa.Array, text: Conversion, comma_may_be_decimal: bool) -> Conv
         if candidate.fits(values):
             return candidate
     commas = replace(plain, type=pa.float64(), decimal=",")
-    if (
-        comma_may_be_decimal
-        and commas.fits(values)
-        and _any_match(values, r",(?:\d{0,2}|\d{4,})$|^-?0,|\d{4},")
-    ):
+    if comma_may_be_decimal and commas.fits(values) and _any_match(values, r",(?:\d{0,2}|\d{4,})$|^-?0,|\d{4},"):
         return commas
     if dated := with_date_format(values, text):
         return dated
@@ -147,15 +143,11 @@ def with_date_format(values: pa.Array, base: Conversion) -> Conversion | None:
             if ":" in spelling or "%H" in spelling
             else pa.date32()
         )
-        if (candidate := replace(base, type=base.type if base.is_named else kind, dates=spelling)).fits(
-            values
-        ):
+        if (candidate := replace(base, type=base.type if base.is_named else kind, dates=spelling)).fits(values):
             fitting.append(candidate)
     if len(fitting) > 1 and not fitting[0](values).equals(fitting[1](values)):
         first, second = (f'dates = "{candidate.dates}"' for candidate in fitting[:2])
-        raise Doubt(
-            f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0]
-        )
+        raise Doubt(f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0])
     return fitting[0] if fitting else None
 
 
@@ -163,7 +155,7 @@ def _refuse_other_numbers(values: pa.Array, number: Conversion) -> None:
     """As text they would reach filters that expect numbers, with no hint of why."""
     is_other = pc.match_substring_regex(values, _OTHER_NUMBER)
     if is_other.true_count and number.fits(values.filter(pc.invert(is_other))):
-        value = values.filter(is_other)[0]
+        value = max(values.filter(is_other)[:1000], key=lambda value: len(value.as_py()))
         raise Doubt(
             f"{value.as_py()!r} is not a plain number; mend it, or see the options `decimal`, `thousands` "
             "and `missing`",

@@ -45,9 +45,7 @@ class CsvWriter(TextWriter):
             self._names = list(columns)
             if is_named if self.header is None else self.header:
                 self._write_rows([self._cells(self._names)])
-        self._write_rows(
-            zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True)
-        )
+        self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
 
     def close(self) -> None:
         if self._names is None and self._spare_names and self.header is not False:
@@ -57,9 +55,7 @@ class CsvWriter(TextWriter):
         if not set(map(type, values)) <= {str, int, float, bool, type(None)}:
             values = list(map(_cell, values))
         if self.spreadsheet:
-            return [
-                f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values
-            ]
+            return [f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values]
         return values
 
     def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:

@@ -56,9 +56,7 @@ def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) 
     }
     if len(examples) > 1:
         first, second, *_ = examples.values()
-        raise InputError(
-            f"{first} and {second} are of different formats; narrow the path, or name a format with `use`"
-        )
+        raise InputError(f"{first} and {second} are of different formats; narrow the path, or name a format with `use`")
     return next(iter(examples), "lines")
 
 

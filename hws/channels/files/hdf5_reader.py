@@ -66,9 +66,7 @@ class Hdf5Reader(ArrayReader):
             if wanted is None:
                 wanted = [name for name in file if isinstance(file[name], h5py.Dataset) and file[name].shape]
                 if not wanted and (deeper := _dataset_names(file)):
-                    raise InputError(
-                        f'{source}: no array at the top level; name one, as in dataset = "{deeper[0]}"'
-                    )
+                    raise InputError(f'{source}: no array at the top level; name one, as in dataset = "{deeper[0]}"')
             found = {}
             for name in wanted:
                 spelt = name if name in file else options.match(name, _dataset_names(file), source, "dataset")

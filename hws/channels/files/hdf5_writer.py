@@ -60,9 +60,7 @@ class Hdf5Writer(ArrayWriter):
             return keys, rest
         columns = arrays.as_columns(rest, None) if isinstance(rest, np.ndarray) else rest.to_pydict()
         assert isinstance(columns, dict)
-        return keys, [
-            dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
-        ]
+        return keys, [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
     def append(self, rows: np.ndarray) -> None:
         columns = arrays.fields(rows, self.dataset)

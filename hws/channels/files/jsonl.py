@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
 import decimal
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from hws import batches
@@ -27,6 +29,34 @@ class Layout(NamedTuple):
     given: dict[str, Any]
 
 
+class Chunk(NamedTuple):
+    """A block's rows, and where they came from."""
+
+    rows: list[dict[str, Any]]
+    lines: list[str]
+    blocks: Blocks
+
+    def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
+        """If the rows do not fit, the error names the first that spoils them."""
+        try:
+            return convert(self.rows)
+        except Unfit as error:
+            problem = error
+        low, high = 0, len(self.rows)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                convert(self.rows[:middle])
+                low = middle
+            except Unfit as error:
+                high, problem = middle, error
+        numbers = [number for number, line in enumerate(self.lines) if line.strip()]
+        raise InputError(
+            f"{self.blocks.place(later=numbers[low])}: {problem}; "
+            "give the column a type in `types`, leave it out with `columns`, or read records"
+        )
+
+
 @dataclass(eq=False, kw_only=True)
 class JsonlReader(TableReader, TextReader):
     @property
@@ -41,38 +71,26 @@ class JsonlReader(TableReader, TextReader):
             return None
         import pyarrow as pa
 
-        from hws.channels.files import tables
-
         sample, is_whole = self._sample(files)
-        names = list(dict.fromkeys(key for _, rows in sample for row in rows for key in row))
+        names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
         if not is_whole or not names:  # A key may first come after the sample.
             known = {name.casefold() for name in names}
-            asked = dict.fromkeys(
-                [*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())]
-            )
+            asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
         layout = Layout(pa.schema([]), spelling, self.named_types(spelling, names, files[0]))
-        for source, rows in sample:
-            try:
-                layout = layout._replace(
-                    schema=tables.common_schema(layout.schema, _table(rows, layout).schema)
-                )
-            except Unfit as error:
-                raise InputError(f"{source}: {error}; {_REMEDY}") from None
+        for chunk in sample:
+            layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
         return layout
 
     def read(self, piece: Piece) -> Iterator[Any]:
         blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
         for lines in blocks.lines():
             values = _parsed(lines, blocks)
-            if not self.is_table:
+            if self.is_table:
+                yield from Chunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
+            else:
                 yield _objects(values) if self.index else values
-                continue
-            try:
-                yield from self._conformed(_objects(values)).to_batches()
-            except Unfit as error:
-                raise self._locate(lines, blocks, error) from None
 
     def count(self, piece: Piece) -> int:
         blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
@@ -81,7 +99,7 @@ class JsonlReader(TableReader, TextReader):
     def wrap(self, rows: Any) -> Any:
         return super().wrap(rows if self.gives_batches or isinstance(rows, list) else rows.to_pylist())
 
-    def _sample(self, files: list[Source]) -> tuple[list[tuple[Source, list[Any]]], bool]:
+    def _sample(self, files: list[Source]) -> tuple[list[Chunk], bool]:
         """Rows from the start of each file, and whether they are all the rows."""
         sample, is_whole = [], True
         for source, size in self.sample_sizes(files):
@@ -90,7 +108,7 @@ class JsonlReader(TableReader, TextReader):
                 if blocks.offset >= size:
                     is_whole = False
                     break
-                sample.append((source, _objects(_parsed(lines, blocks))))
+                sample.append(Chunk(_objects(_parsed(lines, blocks)), lines, copy.copy(blocks)))
         return sample, is_whole and len(self.sample_sizes(files)) == len(files)
 
     def _conformed(self, rows: list[Any]) -> Any:
@@ -102,21 +120,8 @@ class JsonlReader(TableReader, TextReader):
         table = _table(rows, self.layout)
         for field, needed in zip(schema, tables.common_schema(schema, table.schema), strict=True):
             if needed.type != field.type:
-                raise Unfit(
-                    f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}'
-                )
+                raise Unfit(f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}')
         return tables.conform(table, schema)
-
-    def _locate(self, lines: list[str], blocks: Blocks, error: Unfit) -> InputError:
-        for number, line in enumerate(lines):
-            try:
-                self._conformed(_objects(_parsed([line], blocks)))
-            except Unfit as own:
-                return InputError(f"{blocks.place(later=number)}: {own}; {_REMEDY}")
-        return InputError(f"{blocks.place()} or soon after: {error}; {_REMEDY}")
-
-
-_REMEDY = "give the column a type in `types`, leave it out with `columns`, or read records"
 
 
 def _parsed(lines: list[str], blocks: Blocks) -> list[Any]:
@@ -126,11 +131,7 @@ def _parsed(lines: list[str], blocks: Blocks) -> list[Any]:
             if line.strip():
                 values.append(json.loads(line))
         except (ValueError, RecursionError) as error:
-            cause = (
-                f"{error.msg} at character {error.colno}"
-                if isinstance(error, json.JSONDecodeError)
-                else error
-            )
+            cause = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
             raise InputError(
                 f"{blocks.place(later=number)}: {line!r:.60} is not one whole JSON value: {cause}"
             ) from None
@@ -151,20 +152,21 @@ def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
         values = [row.get(key) for row in rows]
         if name in layout.given:  # By way of text, so that 1 and "1" may share a column.
             values = [
-                value if isinstance(value, str | None) else _as_text(value, layout.given[name])
-                for value in values
+                value if isinstance(value, str | None) else _as_text(value, layout.given[name]) for value in values
             ]
         columns[name] = tables.as_column(name, values)
     table = pa.table(columns)
-    return tables.conform(
-        table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns})
-    )
+    return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
+
+
+def _widened(layout: Layout, rows: list[dict[str, Any]]) -> Any:
+    from hws.channels.files import tables
+
+    return tables.common_schema(layout.schema, _table(rows, layout).schema)
 
 
 def _as_text(value: Any, wanted: Any) -> str:
-    return to_json(
-        int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value
-    )
+    return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
 
 
 def _plain(value: Any) -> Any:

@@ -64,9 +64,7 @@ class LineWriter(TextWriter):
 
     def write(self, rows: Any) -> None:
         if not isinstance(rows, list):
-            rows = (
-                rows.tolist() if batches.is_array(rows) and rows.dtype.kind in "biuU" else batches.rows(rows)
-            )
+            rows = rows.tolist() if batches.is_array(rows) and rows.dtype.kind in "biuU" else batches.rows(rows)
         kinds = set(map(type, rows))
         if kinds == {str}:
             self.write_lines(rows)
@@ -83,10 +81,6 @@ def _are_flat_and_even(rows: list[tuple[Any, ...]]) -> bool:
 def _line(value: Any) -> str:
     if isinstance(value, dict):
         return "\t".join(map(_line, value.values()))
-    if (
-        isinstance(value, tuple | list)
-        or is_structured_row(value)
-        or (batches.is_array(value) and value.ndim)
-    ):
+    if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
         return "\t".join(map(_line, value))
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)

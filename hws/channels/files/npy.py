@@ -44,15 +44,11 @@ class NpyReader(ArrayReader):
             for rows in ranges:
                 count = rows.stop - rows.start
                 if by_columns:
-                    offsets = [
-                        start + (column * length + rows.start) * dtype.itemsize for column in range(width)
-                    ]
+                    offsets = [start + (column * length + rows.start) * dtype.itemsize for column in range(width)]
                     columns = np.array([_read_at(file, offset, (count,), dtype) for offset in offsets], dtype)
                     values = np.ascontiguousarray(columns.reshape(*row_shape[::-1], count).T)
                 else:
-                    values = _read_at(
-                        file, start + rows.start * width * dtype.itemsize, (count, *row_shape), dtype
-                    )
+                    values = _read_at(file, start + rows.start * width * dtype.itemsize, (count, *row_shape), dtype)
                 yield {"values": values}
 
 
@@ -68,9 +64,7 @@ def _read_header(file: Any, source: Source) -> Header:
     size = file.tell() + math.prod(shape) * dtype.itemsize
     if source.size != size:
         cause = "is truncated" if size > (source.size or 0) else "holds more than one array"
-        raise InputError(
-            f"{source}: the file {cause}: it has {source.size} bytes, and its header says {size}"
-        )
+        raise InputError(f"{source}: the file {cause}: it has {source.size} bytes, and its header says {size}")
     return Header(shape or (1,), by_columns, dtype, file.tell())
 
 

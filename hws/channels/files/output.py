@@ -42,11 +42,7 @@ class Output:
         if self.is_remote:
             self._check_remote()
             return
-        if (
-            self.path not in _STANDARD_STREAMS
-            and os.path.exists(self.path)
-            and not os.access(self.path, os.W_OK)
-        ):
+        if self.path not in _STANDARD_STREAMS and os.path.exists(self.path) and not os.access(self.path, os.W_OK):
             raise InputError(f"{self.path}: no permission to write it")
         if folder := self.scratch_folder:
             while not os.path.exists(folder):

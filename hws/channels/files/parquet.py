@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import shutil
 import tempfile
 from bisect import bisect_left, bisect_right
@@ -10,11 +11,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hws.channels.files import options, tables
+from hws.channels.files import options, sources, tables
 from hws.channels.files.reader import Piece
 from hws.channels.files.records import Unfit
 from hws.channels.files.selection import TableReader
@@ -22,8 +24,7 @@ from hws.channels.files.sources import Source, reading
 from hws.channels.files.writer import FileWriter
 from hws.errors import InputError
 
-#: What Spark and Dask leave beside the parts. They list the parts' rows, and hold none.
-_SUMMARIES = ("/_metadata", "/_common_metadata")
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
 class FileLayout(NamedTuple):
@@ -31,6 +32,8 @@ class FileLayout(NamedTuple):
     bounds: list[int]
     spelling: dict[str, str]
     row_bytes: int
+    #: The columns that its folders name, as in year=2024.
+    partition: dict[str, Any]
 
 
 class Layout(NamedTuple):
@@ -44,22 +47,37 @@ class ParquetReader(TableReader):
 
     def describe(self, files: list[Source]) -> Layout:
         layouts, schema = {}, pa.schema([])
-        for source in files:
-            if source.path.endswith(_SUMMARIES):
-                layouts[source.path] = FileLayout([0], {}, 0)
-                continue
+        for source, partition in zip(files, self._partitions(files), strict=True):
             with _opened(source) as file:
-                own = file.schema_arrow
+                stored = file.schema_arrow
                 groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
             bounds = list(itertools.accumulate([0, *(group.num_rows for group in groups)]))
+            partition = {name: value for name, value in partition.items() if name not in stored.names}
+            own = pa.schema([*stored, *((name, pa.scalar(value).type) for name, value in partition.items())])
             spelling = self.select(own.names, source, schema.names) if bounds[-1] else {}
             given = self.named_types(spelling, own.names, source) if bounds[-1] else {}
-            types = {name: given.get(name, own.field(spelt).type) for name, spelt in spelling.items()}
+            types = {name: given.get(name, _decoded(own.field(spelt).type)) for name, spelt in spelling.items()}
             with _reporting(source):
                 schema = tables.common_schema(schema, pa.schema(types))
-            stored = sum(group.total_byte_size for group in groups) // max(1, bounds[-1])
-            layouts[source.path] = FileLayout(bounds, spelling, max(8 * len(spelling), stored, 1))
+            packed = sum(group.total_byte_size for group in groups) // max(1, bounds[-1])
+            unpacked = sum(8 if pa.types.is_primitive(kind) else 64 for kind in types.values())
+            layouts[source.path] = FileLayout(bounds, spelling, max(packed, unpacked, 1), partition)
         return Layout(layouts, schema)
+
+    def _partitions(self, files: list[Source]) -> list[dict[str, Any]]:
+        """Only the folders below those that `path` names count."""
+        named = {folder for entry in sources.entries(self.path) for folder in entry.split("/")}
+        found: list[dict[str, Any]] = []
+        for source in files:
+            folders = [folder for folder in source.path.split("/")[:-1] if "=" in folder and folder not in named]
+            pairs = (folder.split("=", 1) for folder in folders)
+            found.append({name: None if text == _NO_VALUE else unquote(text) for name, text in pairs})
+        for name in set().union(*found):
+            holders = [values for values in found if values.get(name) is not None]
+            if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", values[name]) for values in holders):
+                for values in holders:
+                    values[name] = int(values[name])
+        return found
 
     def extent(self, source: Source) -> int:
         return self.layout.files[source.path].bounds[-1]
@@ -74,18 +92,26 @@ class ParquetReader(TableReader):
         return (piece.stop or self.extent(piece.source)) - piece.start
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        bounds, spelling, row_bytes = self.layout.files[piece.source.path]
+        bounds, spelling, row_bytes, partition = self.layout.files[piece.source.path]
         start, stop = piece.start, piece.start + self.count(piece)
-        step, stored = max(1, self.item_bytes // row_bytes), list(spelling.values())
+        step = max(1, self.item_bytes // row_bytes)
+        stored = [name for name in spelling.values() if name not in partition]
         with _opened(piece.source) as file, _reporting(piece.source):
             for group in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
                 row = bounds[group]
                 for batch in file.iter_batches(step, [group], stored, use_threads=False):
                     part = batch.slice(max(0, start - row), max(0, stop - max(row, start)))
-                    part = part.select(stored).rename_columns(list(spelling))
+                    for name, value in partition.items():
+                        part = part.append_column(name, pa.repeat(value, len(part)))
+                    part = part.select(list(spelling.values())).rename_columns(list(spelling))
                     yield from tables.conform(part, self.layout.schema).to_batches()
                     if (row := row + len(batch)) >= stop:
                         break
+
+
+def _decoded(kind: pa.DataType) -> pa.DataType:
+    """A dictionary would travel whole with every batch, and differs from file to file."""
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
 
 
 @contextmanager
@@ -163,6 +189,4 @@ class ParquetWriter(FileWriter):
             self._writer = self._begin(schema)
             with pq.ParquetFile(copy.name) as old:
                 for group in range(old.num_row_groups):
-                    self._writer.write_table(
-                        tables.conform(old.read_row_group(group, use_threads=False), schema)
-                    )
+                    self._writer.write_table(tables.conform(old.read_row_group(group, use_threads=False), schema))

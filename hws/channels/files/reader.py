@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 from hws import batches
 from hws.channels.files import options, sources, urls
@@ -67,10 +67,9 @@ class FileReader(Deliverer):
 
     #: About how much one item holds.
     item_bytes = 1 << 20
+    resume = "attributes"
     position = Position()
     layout: Any = field(default=None, init=False, repr=False)
-    #: For `per_node`: this instance's number among those on its node, and their count.
-    on_node: ClassVar[tuple[int, int] | None] = None
 
     def __post_init__(self) -> None:
         sources.entries(self.path)
@@ -102,9 +101,7 @@ class FileReader(Deliverer):
         return sum(map(len, self.read(piece)))
 
     def plan(self) -> Plan:
-        return (
-            Plan([]) if self.per_node else self._plan(sources.find(self.path, self.storage), self.instances)
-        )
+        return Plan([]) if self.per_node else self._plan(sources.find(self.path, self.storage), self.instances)
 
     def files(self) -> list[str]:
         self.planned = self.planned or self.plan()
@@ -121,13 +118,17 @@ class FileReader(Deliverer):
                 plan, instances = self._plan(copies, 1), 1
             assert plan.shares is not None
             self.layout = plan.layout
-            shares = [
-                share for n, share in enumerate(plan.shares) if n * instances // len(plan.shares) == instance
-            ]
+            shares = [share for n, share in enumerate(plan.shares) if n * instances // len(plan.shares) == instance]
             if shares:
-                yield from self._items(
-                    [piece for share in shares for piece in share.pieces], shares[0].first_row
-                )
+                yield from self._items([piece for share in shares for piece in share.pieces], shares[0].first_row)
+
+    def save_state(self) -> Position:
+        return self.position
+
+    def restore_state(self, state: Position) -> None:
+        if state != Position() and (pipes := [file for file in self.planned.sources if file.is_pipe]):
+            raise InputError(f"{pipes[0]}: a pipe cannot be read again, so the job cannot resume")
+        self.position = state
 
     def wrap(self, rows: Any) -> Any:
         """The item to yield for what `read` gave."""
@@ -138,9 +139,7 @@ class FileReader(Deliverer):
     def _own_plan(self) -> tuple[Plan, int, int]:
         if not self.per_node:
             return self.planned or self.plan(), self.instance, self.instances
-        if self.on_node is None and self.instances > 1:
-            raise InputError("`per_node` needs to know which instances share a node")
-        instance, instances = self.on_node or (0, 1)
+        instance, instances = self.on_node
         paths = [entry.replace("{node}", socket.gethostname()) for entry in sources.entries(self.path)]
         return self._plan(sources.find(paths, self.storage), instances), instance, instances
 

@@ -75,7 +75,7 @@ def _items(rows: Any) -> list[Any]:
     if set(map(type, rows)) != {tuple}:
         if any(isinstance(row, dict) for row in rows):
             raise Unfit("dicts and other records do not fit in one table")
-        rows = [row if isinstance(row, tuple | list) or getattr(row, "ndim", 0) else (row,) for row in rows]
+        rows = [row if isinstance(row, tuple | list) or getattr(row, "ndim", 0) > 0 else (row,) for row in rows]
     if len(widths := set(map(len, rows))) > 1:
         raise Unfit(f"rows of {min(widths)} and of {max(widths)} items do not fit in one table")
     return list(map(list, zip(*rows, strict=True)))

@@ -23,6 +23,8 @@ class Source(NamedTuple):
     storage: urls.Storage = None
     #: A local, uncompressed copy to read instead.
     copy: str | None = None
+    #: For a name like /dev/stdin, which means something else to each process: the process that it means.
+    owner: tuple[str, int] | None = None
 
     def __str__(self) -> str:
         return urls.without_query(self.path)
@@ -36,12 +38,21 @@ class Source(NamedTuple):
         return self.size is not None and not self.compressed
 
     @property
+    def is_pipe(self) -> bool:
+        return self.size is None and not urls.is_url(self.path)
+
+    @property
     def local_path(self) -> str | None:
         return self.copy or (None if urls.is_url(self.path) else self.path)
 
     @contextmanager
     def open(self) -> Iterator[Any]:
         """The file's bytes, uncompressed."""
+        if self.owner not in (None, _this_process()):
+            raise InputError(
+                f"{self}: only the first rank can read it, and this instance is on another; "
+                'use a file, or a filter with instances = "all" and no broadcast'
+            )
         with ExitStack() as stack:
             if self.local_path is None:
                 file = stack.enter_context(urls.open_url(self.path, self.size, self.storage))
@@ -107,9 +118,15 @@ def find(path: str | Sequence[str], storage: urls.Storage = None) -> list[Source
 def _local_source(path: str) -> Source:
     with reading(path):
         status = os.stat(path)
-    if not is_device(path) and not os.access(path, os.R_OK):
+    if is_device(path):
+        return Source(path, None, owner=_this_process())
+    if not os.access(path, os.R_OK):
         raise InputError(f"{path}: no permission to read it")
-    return Source(path, status.st_size if stat.S_ISREG(status.st_mode) and not is_device(path) else None)
+    return Source(path, status.st_size if stat.S_ISREG(status.st_mode) else None)
+
+
+def _this_process() -> tuple[str, int]:
+    return os.uname().nodename, os.getpid()
 
 
 def _local_names(entry: str) -> Iterator[str]:
@@ -122,6 +139,7 @@ def _local_names(entry: str) -> Iterator[str]:
         while folder and not os.path.isdir(folder):
             folder = os.path.dirname(folder)
         matches = glob.glob(glob.escape(folder) + entry[len(folder) :], recursive=True)
+        matches = [match for match in matches if os.path.basename(match) not in urls.BOOKKEEPING]
         if not matches:
             raise InputError(f"{entry}: no file matches")
     for match in matches:
@@ -133,6 +151,6 @@ def _files_under(folder: str, above: tuple[str, ...]) -> Iterator[str]:
     if real in above:  # A link back up.
         return
     with reading(folder):
-        children = [child for child in os.scandir(folder) if not child.name.startswith(".")]
+        children = [child for child in os.scandir(folder) if not urls.is_hidden(child.name)]
     for child in children:
         yield from _files_under(child.path, (*above, real)) if child.is_dir() else [child.path]

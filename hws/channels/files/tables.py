@@ -15,14 +15,12 @@ from hws.channels.files.records import Unfit
 
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
-#: Pairs of which Arrow would silently turn one into the other.
-_CLASHES = [(str, bytes), (float, bool), (datetime.date, datetime.datetime)]
+#: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
+_CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
 
 
 def as_table(rows: Any, names: Sequence[str] | None = None) -> pa.Table:
-    return pa.table(
-        {name: as_column(name, values) for name, values in records.columns_of(rows, names).items()}
-    )
+    return pa.table({name: as_column(name, values) for name, values in records.columns_of(rows, names).items()})
 
 
 def as_column(name: str, values: Any) -> Any:
@@ -42,9 +40,7 @@ def as_column(name: str, values: Any) -> Any:
 def _from_numpy(values: Any) -> pa.Array:
     if values.ndim == 1:
         return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
-    return pa.FixedSizeListArray.from_arrays(
-        _from_numpy(values.reshape(-1, *values.shape[2:])), values.shape[1]
-    )
+    return pa.FixedSizeListArray.from_arrays(_from_numpy(values.reshape(-1, *values.shape[2:])), values.shape[1])
 
 
 def _refuse_clashes(values: list[Any]) -> None:

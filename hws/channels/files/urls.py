@@ -12,6 +12,9 @@ from hws.errors import InputError
 #: Options for an fsspec file system, such as `endpoint_url`.
 Storage = dict[str, Any] | None
 
+#: What Spark and Dask leave beside the parts of a table.
+BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata")
+
 
 def is_url(path: str) -> bool:
     return re.match(r"[A-Za-z][\w+.-]+://", path) is not None
@@ -36,13 +39,28 @@ def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
     import fsspec
 
     try:
-        yield fsspec.core.url_to_fs(url, **(storage or {}))
+        yield fsspec.core.url_to_fs(url, **_settings(url, storage or {}))
     except InputError:
         raise
     except Exception as error:  # Each file system has errors of its own.
         cause = error.__cause__ if isinstance(error, FileNotFoundError) and is_web(url) else error
         reason = "no such file" if isinstance(cause, FileNotFoundError | None) else str(cause)
         raise InputError(f"{url}: {reason}".replace(url, without_query(url))) from None
+
+
+def _settings(url: str, storage: dict[str, Any]) -> dict[str, Any]:
+    """Asks a web server for the file's own bytes. Some call a .gz file compressed in transit."""
+    if not is_web(url):
+        return storage
+    unpack = not without_query(url).lower().endswith(".gz")
+    return storage | {
+        "headers": {"Accept-Encoding": "identity", **storage.get("headers", {})},
+        "client_kwargs": {"auto_decompress": unpack, **storage.get("client_kwargs", {})},
+    }
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in BOOKKEEPING
 
 
 def find(url: str, storage: Storage) -> list[tuple[str, int | None]]:
@@ -65,7 +83,7 @@ def find(url: str, storage: Storage) -> list[tuple[str, int | None]]:
             for name, about in sorted(found.items())
             if about["type"] == "file"
             and not name.endswith("/")
-            and "/." not in name[len(root.rstrip("/")) :]
+            and not any(map(is_hidden, name[len(root) :].split("/")))
         ]
         if not files and root != path:
             raise InputError(f"{url}: no file matches")

@@ -36,9 +36,7 @@ class FileWriter(Sender):
         options.expect(self, dict, "a table of file system options", "storage")
         self.gather = "{instance}" not in self.path
         if self.index is not None and not self.gather:
-            raise ValueError(
-                '`index` puts the rows of all instances in one file; take "{instance}" out of `path`'
-            )
+            raise ValueError('`index` puts the rows of all instances in one file; take "{instance}" out of `path`')
         self.output = self._part(self.instance)
         self._order: RowOrder | None = None
 
