@@ -8,6 +8,7 @@ stores them: hws also builds a part just to validate it. Work belongs in `start(
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -116,6 +117,8 @@ class Sender(Part):
 
     #: True asks for one sender that gets the records of all instances, instead of one for each.
     gather: bool = False
+    #: True if `discard()` undoes all. In a job with checkpoints, any other writer runs only once the job is done.
+    undoable: bool = False
     #: In a transport: the `address` of the deliverer to send to.
     address: Any = None
 
@@ -151,6 +154,8 @@ class Deliverer(Part):
     planned: Any = None
     #: False if the consumer has only `process_batch`.
     takes_records: bool = True
+    #: This instance's number among those on its node, and their count.
+    on_node: tuple[int, int] = (0, 1)
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
     address: Any = None
     #: In a transport: every rank of the job is on one host.
@@ -163,6 +168,11 @@ class Deliverer(Part):
     def files(self) -> Iterable[str]:
         """The files that all instances together will read. Called after `plan()`."""
         return ()
+
+    def stamps(self) -> dict[str, str]:
+        """For each input, a text that changes when it does. A job does not resume on changed inputs."""
+        found = {file: os.stat(file) for file in self.files() if os.path.exists(file)}
+        return {file: f"{status.st_size} bytes at {status.st_mtime_ns}" for file, status in found.items()}
 
     def generate(self) -> Iterable[Any]:
         """Yields records, or `Records` and `Batch` for many at a time."""

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import psutil
@@ -53,6 +54,17 @@ def wait(process, timeout=120):
             member.kill()
         raise AssertionError(f"no end within {timeout} s:\n{process.communicate(timeout=10)[1]}") from None
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
+
+
+def wait_for(condition, timeout=60):
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {timeout} s"
+        time.sleep(0.02)
+
+
+def is_mpich():
+    return (BIN / "hydra_pmi_proxy").exists()
 
 
 class Job:

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+from contextlib import suppress
 from typing import NoReturn
 
 from hws.channels.mpi.launcher import find_launcher
@@ -36,6 +37,13 @@ def positive_int(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f'"{text}" is not a whole number above 0')
     return int(text)
+
+
+def positive_float(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f'"{text}" is not a number above 0')
 
 
 def _pair(text: str) -> tuple[str, str]:

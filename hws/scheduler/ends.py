@@ -37,6 +37,12 @@ class Sink(Filter):
     def finish(self) -> None:
         self.sender.finish()
 
+    def save_state(self) -> Any:
+        return self.sender.save_state()
+
+    def restore_state(self, state: Any) -> None:
+        self.sender.restore_state(state)
+
 
 def reads_everything(stream: StreamSpec) -> bool:
     return stream.route is not None and stream.route.cls is routes.Broadcast

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames
 from hws.channels.carrier import Senders
-from hws.channels.frames import END, HEADER, Pieces
+from hws.channels.frames import BUNDLE, END, HEADER, Pieces
 from hws.channels.link import Link
 from hws.errors import InputError
+from hws.scheduler.bundles import Bundler
+from hws.scheduler.limits import Limits
 from hws.scheduler.plan import StreamPlan
 
 if TYPE_CHECKING:
@@ -19,8 +21,10 @@ if TYPE_CHECKING:
 
 
 class Exchange:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, limits: Limits) -> None:
         self.link = link
+        self.bundler = Bundler(link, limits)
+        self.largest_bundled = limits.bundle_bytes // 2
         #: Held while lanes or the link are touched, because of the attendant's thread.
         self.lock = threading.RLock()
         #: By stream and instance.
@@ -33,15 +37,25 @@ class Exchange:
         self.sent = 0
         self.received = 0
 
-    def send(self, rank: int, pieces: Pieces, size: int, shared: bool) -> str:
-        self.sent += 1
-        if rank != self.link.rank:
-            return self.link.send(rank, pieces, size, shared)
-        self.own.append(memoryview(frames.join(pieces)))
-        return "queue"
+    def share_addresses(self) -> None:
+        """Together: tells every rank where the deliverers of users' transports listen."""
+        own = {key: inlet.listener.deliverer.address for key, inlet in self.inlets.items() if inlet.listener}
+        self.addresses = {key: address for some in self.link.share(own) for key, address in some.items()}
 
-    def signal(self, rank: int, header: bytes) -> None:
-        self.send(rank, [header], HEADER.size, False)
+    def send(self, stream: StreamPlan, rank: int, pieces: Pieces, size: int) -> str:
+        """Returns the way that the frame takes."""
+        self.sent += 1
+        link = self.link
+        if rank == link.rank:
+            self.own.append(memoryview(frames.join(pieces)))
+            return "queue"
+        if stream.bundled and size < self.largest_bundled and link.nodes[rank] != link.nodes[link.rank]:
+            self.bundler.add(rank, pieces, size)
+            return "mpi"
+        return link.send(rank, pieces, size, stream.spec.transport != "mpi")
+
+    def signal(self, stream: StreamPlan, rank: int, header: bytes) -> None:
+        self.send(stream, rank, [header], HEADER.size)
 
     def carry(self, senders: Senders, stream: StreamPlan, consumer: int, pieces: Pieces) -> str:
         self.sent += 1
@@ -53,7 +67,10 @@ class Exchange:
         with self.lock:
             before = self.received
             for frame in self.link.receive():
-                self._accept(frame)
+                for part in self.bundler.unwrap(frame) if frame[0] == BUNDLE else (frame,):
+                    self._accept(part)
+            if self.bundler.open:
+                self.bundler.send_overdue()
             for inlet in self.listening:
                 self._accept_carried(inlet)
             for _ in range(len(self.own)):

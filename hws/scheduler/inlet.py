@@ -120,16 +120,10 @@ class Inlet(Feed):
                     self._repay(producer, size)
         super().finish()
 
-    def save(self) -> dict[str, Any]:
-        return {
-            **super().save(),
-            **{name: getattr(self, name) for name in ("open_producers", "closed", "received")},
-        }
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        if saved.pop("closed"):
+    def restore_lanes(self, open_producers: int, closed: bool, received: int) -> None:
+        self.open_producers, self.received = open_producers, received
+        if closed:
             self.close()
-        super().restore(saved)
 
     def queued(self) -> Iterator[memoryview]:
         for entries in self.parked.values():
@@ -166,4 +160,4 @@ class Inlet(Feed):
         if amount := self.debts.add(producer, size):
             kind = FAREWELL if self.finished or self.task.halting else CREDIT
             header = HEADER.pack(kind, self.stream.index, producer, self.task.instance, int(seconds * 1e6), amount)
-            self.exchange.signal(self.stream.producers[producer], header)
+            self.exchange.signal(self.stream, self.stream.producers[producer], header)

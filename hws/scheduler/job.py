@@ -8,38 +8,32 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
 from hws.scheduler import counters, run_dir
 from hws.scheduler.cores import Cores
 from hws.scheduler.failure import Failure
-from hws.scheduler.limits import Limits
 from hws.scheduler.logs import Logs
 from hws.scheduler.outputs import Outputs
 from hws.scheduler.plan import Plan
 from hws.scheduler.rank import Rank
-from hws.scheduler.survey import survey
+from hws.scheduler.settings import Settings
+from hws.scheduler.survey import Survey, survey
 from hws.topology.blame import explain
 from hws.topology.model import Graph
+
+if TYPE_CHECKING:
+    from hws.scheduler.checkpoint.keeper import Keeper
 
 Result = TypeVar("Result")
 
 DONE, FAILED, REFUSED, STOPPED = 0, 1, 2, 75
 
 _AGREEMENT_SECONDS = 5.0
-
-
-@dataclass(frozen=True)
-class Settings:
-    limits: Limits = field(default_factory=Limits)
-    quiet: bool = False
-    run_dir: Path | None = None
-    #: False leaves no run directory, and the process's thread pools as they are.
-    owns_process: bool = True
 
 
 @dataclass
@@ -60,11 +54,14 @@ class _Refusal(Exception):
 
 
 class Job:
-    def __init__(self, link: Link, settings: Settings) -> None:
+    def __init__(self, link: Link, settings: Settings, stop_wanted: Callable[[], bool] = lambda: False) -> None:
+        """Once `stop_wanted()` is true on any rank, a job with checkpoints takes a last one and stops."""
         self.link = link
         self.settings = settings
         self.outputs: Outputs | None = None
         self.run_dir: Path | None = None
+        self.keeper: Keeper | None = None
+        self.stop_wanted = stop_wanted
         self.cleanup = ExitStack()
 
     def run(self, load: Callable[[Job], Graph]) -> Outcome:
@@ -113,42 +110,62 @@ class Job:
         self.began = link.now()
         cores = Cores(link) if settings.owns_process else None
         graph = load(self)
-        found, folder = self.from_first(
-            lambda: (survey(graph, link.nodes), run_dir.choose(settings.run_dir, graph.name))
-        )
+        if options := settings.checkpoints:
+            from hws.scheduler.checkpoint.keeper import Keeper, open_store
+
+            self.keeper = Keeper(link, options, self.from_first(lambda: open_store(options.folder)), graph)
+            graph = self.keeper.pin_instances()
+        found, folder = self.from_first(lambda: (self._survey(graph), run_dir.choose(settings.run_dir, graph.name)))
         plan = Plan(graph, found, link.nodes, settings.limits)
         if cores and (borrowed := found.placement.borrowed.get(link.rank)):
             cores.borrow(borrowed)
         self.run_dir = folder if settings.owns_process or settings.run_dir else None
         rank = self.agree(lambda: self._build(plan))
-        if plan.uses_own_transports():
-            own = {
-                key: inlet.listener.deliverer.address for key, inlet in rank.exchange.inlets.items() if inlet.listener
-            }
-            rank.exchange.addresses = {key: address for some in link.share(own) for key, address in some.items()}
-        if plan.uses_shared_memory():
-            link.share_memory(settings.limits.shm_bytes)
         if self.run_dir:
             self.from_first(lambda: run_dir.create(folder, plan))
+        if plan.uses_own_transports():
+            rank.exchange.share_addresses()
+        if plan.uses_shared_memory():
+            link.share_memory(settings.limits.shm_bytes)
         return rank
+
+    def _survey(self, graph: Graph) -> Survey:
+        found = survey(graph, self.link.nodes, stamped=self.keeper is not None)
+        if self.keeper:
+            self.keeper.claim(found)
+        return found
 
     def _build(self, plan: Plan) -> Rank:
         logs = Logs(self.run_dir, self.link.rank, self.settings.quiet)
         self.cleanup.callback(logs.close)
         rank = Rank(self.link, plan, logs)
         self.outputs = Outputs(rank)
+        if self.keeper:
+            self.keeper.attach(rank)
+            rank.on_turn.append(lambda _: rank.stop() if self.stop_wanted() else None)
         return rank
 
     def _run(self, rank: Rank) -> Outcome:
         assert self.outputs
+        if self.keeper:
+            self.keeper.resume()
         rank.run()
         rank.conclude()
-        self.link.share(None)  # No output takes its name while any rank could still fail.
-        self.outputs.commit()
+        if rank.stopped:
+            self.outputs.discard()
+        else:
+            if self.keeper:
+                self.keeper.complete()
+            self.link.share(None)  # No output takes its name while any rank could still fail.
+            self.outputs.commit()
         ranks = self.link.gather(counters.of_rank(rank))
-        outcome = Outcome(DONE, run_dir=self.run_dir)
+        outcome = Outcome(STOPPED if rank.stopped else DONE, run_dir=self.run_dir)
         if ranks:
+            if self.keeper and not rank.stopped:
+                self.keeper.clear()
             outcome.counters = counters.of_job(rank.plan, ranks, self.link.now() - self.began)
+            outcome.counters["checkpoints"] = self.keeper.taken if self.keeper else 0
+            outcome.counters["resumed"] = bool(self.keeper and self.keeper.manifest)
             if self.run_dir:
                 run_dir.write_json(self.run_dir / "counters.json", outcome.counters)
         return outcome

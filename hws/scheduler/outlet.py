@@ -21,6 +21,9 @@ from hws.topology.model import Use
 if TYPE_CHECKING:
     from hws.scheduler.task import Task
 
+#: To very many consumers, frames get smaller instead.
+_MOST_PENDING = 2 << 20
+
 
 class Outlet:
     def __init__(self, task: Task, stream: StreamPlan) -> None:
@@ -41,7 +44,8 @@ class Outlet:
         self.senders = Senders(spec.transport, context) if isinstance(spec.transport, Use) else None
         shared_out = not (stream.paired or isinstance(self.route, routes.Broadcast | routes.Demand))
         frame_bytes = min(plan.limits.frame_bytes, stream.lane_bytes // 2 + 1)
-        self.pending = Pending(frame_bytes * (len(stream.consumers) if shared_out else 1), self.flush, self._large)
+        room = min(frame_bytes * len(stream.consumers), max(frame_bytes, _MOST_PENDING)) if shared_out else frame_bytes
+        self.pending = Pending(room, self.flush, self._large)
         exits = (self.pending.add, self._batch)
         self.encoders = Stack(Encoder, spec.encoders, context, exits, stream.cycle is not None)
         self.credits = Credits(stream.lane_bytes)
@@ -163,8 +167,7 @@ class Outlet:
             if self.senders:
                 way = self.exchange.carry(self.senders, self.stream, consumer, pieces)
             else:
-                shared = self.stream.spec.transport != "mpi"
-                way = self.exchange.send(self.stream.consumers[consumer], pieces, HEADER.size + size, shared)
+                way = self.exchange.send(self.stream, self.stream.consumers[consumer], pieces, HEADER.size + size)
             counts = self.counts
             counts["records"] += records
             counts["bytes"] += size
@@ -175,7 +178,7 @@ class Outlet:
             self.ended = True
             if not self.stream.wide:
                 for consumer in [self.task.instance] if self.stream.paired else range(len(self.stream.consumers)):
-                    self.exchange.signal(self.stream.consumers[consumer], self._header(END, consumer, 0))
+                    self.exchange.signal(self.stream, self.stream.consumers[consumer], self._header(END, consumer, 0))
         for part in (self.route, *self.codecs):
             part.finish()
         if self.senders:

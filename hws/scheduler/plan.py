@@ -30,6 +30,8 @@ class StreamPlan:
     on_demand: bool
     #: Closed by the vote, since end markers would be a message from everyone to everyone.
     wide: bool
+    #: Its small frames are routed by node.
+    bundled: bool
     lane_bytes: int
 
 
@@ -54,6 +56,11 @@ class Plan:
             or [index for index, other in placed if self.nodes[other] == self.nodes[rank]]
             or [index for index, _ in placed]
         )
+
+    def on_node(self, name: str, instance: int) -> tuple[int, int]:
+        """An instance's number among those of its filter on its node, and their count."""
+        nodes = [self.nodes[rank] for rank in self.ranks[name]]
+        return nodes[:instance].count(nodes[instance]), nodes.count(nodes[instance])
 
     def ways(self, stream: StreamPlan) -> list[str]:
         """The transports that the stream's lanes take."""
@@ -85,6 +92,8 @@ class Plan:
         paired = route is routes.Paired
         lanes = 1 if paired else max(_crowd(producers) * len(consumers), _crowd(consumers) * len(producers), 1)
         share = self.limits.rank_bytes // len(self.graph.streams) // lanes
+        wide = self.limits.wide_instances
+        everyone = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes) and not paired
         return StreamPlan(
             index,
             spec,
@@ -95,7 +104,8 @@ class Plan:
             feedback=cycle is not None and self.position[target] <= self.position[source],
             paired=paired,
             on_demand=route is routes.Demand,
-            wide=bool(producers) and not paired and max(len(producers), len(consumers)) > self.limits.wide_instances,
+            wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
+            bundled=everyone and len(set(self.nodes)) > 1 and route is not routes.Demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
         )
 

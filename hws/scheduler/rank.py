@@ -31,7 +31,7 @@ class Rank:
         self.number = link.rank
         self.plan = plan
         self.logs = logs
-        self.exchange = Exchange(link)
+        self.exchange = Exchange(link, plan.limits)
         self.doom: BaseException | None = None
         self.over = False
         #: Instances are to stop between two calls, and then `on_rest` is called on every rank at once.
@@ -39,6 +39,8 @@ class Rank:
         self.stopping = False
         self.stopped = False
         self.on_rest: Callable[[], None] = lambda: None
+        #: The job takes checkpoints.
+        self.resumable = False
         self.on_turn: list[Callable[[float], None]] = []
         #: The instances inside a blocked `send()`, each with the lane that is full.
         self.blocked: dict[Task, tuple[StreamPlan, int | None]] = {}
@@ -93,6 +95,9 @@ class Rank:
             del self.blocked[task]
             task.seconds["blocked"] += self.link.now() - began
         self.voter.worked = True
+
+    def stop(self) -> None:
+        self.pausing = self.stopping = True
 
     def come_to_rest(self, *, stop: bool) -> None:
         with self.exchange.lock:

@@ -22,7 +22,9 @@ class ReadFeed(Feed):
         super().__init__(task, stream)
         plan, use = task.rank.plan, stream.spec.read
         assert use
-        share = {"instance": 0, "instances": 1} if reads_everything(stream.spec) else {}
+        share: dict[str, Any] = {"on_node": plan.on_node(task.spec.name, task.instance)}
+        if reads_everything(stream.spec):
+            share = {"instance": 0, "instances": 1, "on_node": (0, 1)}
         planned, takes = plan.survey.planned[use.where], takes_records(plan.graph, stream.spec)
         self.reader = construct(use, **{**self.context, **share}, planned=planned, takes_records=takes)
         self.generator = Generator(self.reader)

@@ -20,11 +20,12 @@ class Survey:
 
     planned: dict[str, Any] = field(default_factory=dict)
     gathering: dict[str, bool] = field(default_factory=dict)
-    inputs: list[str] = field(default_factory=list)
+    #: The stamp of each input, if they were asked for.
+    inputs: dict[str, str] = field(default_factory=dict)
     placement: Placement = field(default_factory=Placement)
 
 
-def survey(graph: Graph, nodes: Sequence[int]) -> Survey:
+def survey(graph: Graph, nodes: Sequence[int], *, stamped: bool = False) -> Survey:
     found = Survey()
     owners = {_identity(graph.file): "the topology itself"}
     for stream in graph.streams:
@@ -35,7 +36,7 @@ def survey(graph: Graph, nodes: Sequence[int]) -> Survey:
             with blame(stream.read.where):
                 found.planned[stream.read.where] = reader.planned = reader.plan()
                 files = list(reader.files())
-            found.inputs += files
+                found.inputs |= reader.stamps() if stamped else {}
             owners |= {_identity(file): f"an input ({_key(graph, stream.read.where)})" for file in files}
     for stream in graph.streams:
         if stream.write:

@@ -10,6 +10,7 @@ from hws import batches
 from hws.batches import Batch, Records
 from hws.errors import InputError, suggest
 from hws.filter import Filter
+from hws.scheduler import state
 from hws.scheduler.demand import DemandOutlet
 from hws.scheduler.failure import Guard, Unrecoverable
 from hws.scheduler.feed import Feed
@@ -138,17 +139,20 @@ class Task:
             for feed in self.feeds
         )
 
-    def start(self) -> None:
+    def start(self, *, with_filter: bool = True) -> None:
         self.started = True
         for outlet in self.outlets:
             outlet.start()
-        self.filter.start()
+        if with_filter:
+            self.filter.start()
         for feed in self.feeds:
             feed.start()
 
     def _work(self, deadline: float) -> bool:
         if not self.started:
             self.start()
+            if self.rank.resumable:
+                state.capture(self.filter)  # What cannot be saved shows now, not at the first checkpoint.
         elif self.halting:
             self._finish()
         elif self.cycle_ran_dry:

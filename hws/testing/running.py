@@ -12,8 +12,9 @@ from hws.errors import JobError, TopologyError
 from hws.filter import Filter
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender
 from hws.scheduler.ends import Relay
-from hws.scheduler.job import REFUSED, Job, Settings
+from hws.scheduler.job import REFUSED, Job
 from hws.scheduler.limits import Limits
+from hws.scheduler.settings import Settings
 from hws.testing.simulation import Simulation
 from hws.topology import references
 from hws.topology.builder import Topology

@@ -62,16 +62,19 @@ def make(seed, *, cycles, transport="auto", prefix="", scale=1, into=None):
     """Adds a graph to a topology. Returns it, and how often each (filter, name, hops) must be seen."""
     rng = random.Random(seed)
     topology = into or hws.Topology(f"random-{seed}")
-    names = [f"{prefix}f{index}" for index in range(rng.randint(1, 6))]
+    names = [f"{prefix}f{index}" for index in range(rng.randint(2, 6))]
     nodes = {}
     for name in names:
         quits = rng.randint(1, 20) if name != names[0] and rng.random() < 0.15 else None
         count = rng.choice([0, 1, 7, 30]) * scale if quits is None and rng.random() < 0.7 else 0
-        nodes[name] = {"count": count, "hops": rng.randint(0, 3), "quits_after": quits}
+        hops = rng.randint(0, 3)
+        if name == names[0]:
+            count, hops = max(count, 7), max(hops, 2)
+        nodes[name] = {"count": count, "hops": hops, "quits_after": quits}
     instances = {name: rng.randint(1, 3) for name in names}
     for name in names:
         topology.filter(name, Node, instances=instances[name], params=nodes[name])
-    pairs = [(rng.choice(names), rng.choice(names)) for _ in range(rng.randint(1, 2 * len(names)))]
+    pairs = [(rng.choice(names), rng.choice(names)) for _ in range(rng.randint(len(names), 2 * len(names)))]
     pairs = [pair if cycles else tuple(sorted(pair)) for pair in pairs if cycles or pair[0] != pair[1]]
     edges, awaitable = defaultdict(list), defaultdict(list)
     for index, (source, target) in enumerate(pairs):

@@ -1,0 +1,101 @@
+"""A checkpoint's folder. The manifest names every file that counts, and replacing it is the commit.
+
+Files are never changed once a manifest names them, apart from growing. So a job that is killed at any moment
+leaves the last manifest and all that it names. There are no locks: a run claims the folder by name, and one
+that finds its claim gone stops.
+"""
+
+import json
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+from hws.errors import InputError
+from hws.scheduler.checkpoint.blocks import writing
+
+VERSION = 1
+SUFFIX = ".hws-blocks"
+
+_MANIFEST = "checkpoint.json"
+_CLAIM = "claim.hws"
+
+
+class Store:
+    def __init__(self, folder: Path, token: str) -> None:
+        self.folder = folder
+        #: Tells this run's files from those of earlier ones.
+        self.token = token
+
+    def file_name(self, purpose: str) -> str:
+        return f"{self.token}-{purpose}{SUFFIX}"
+
+    def read_manifest(self) -> dict[str, Any] | None:
+        path = self.folder / _MANIFEST
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != VERSION:
+                raise InputError(f"{path}: has format version {stored['version']}, and this hws reads {VERSION}")
+            if stored["checksum"] != _checksum(stored["manifest"]):
+                raise ValueError
+        except FileNotFoundError:
+            return None
+        except (ValueError, LookupError, TypeError):
+            raise InputError(f"{path}: the checkpoint is damaged") from None
+        return stored["manifest"]
+
+    def claim(self, needed: Collection[str]) -> None:
+        with writing(self.folder):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.sweep(needed)
+            self._replace(_CLAIM, self.token)
+
+    def commit(self, manifest: dict[str, Any]) -> None:
+        with writing(self.folder / _MANIFEST):
+            self.check_claim()
+            self._sync_folder()
+            self._replace(
+                _MANIFEST, json.dumps({"version": VERSION, "checksum": _checksum(manifest), "manifest": manifest})
+            )
+            self.sweep(manifest["files"])
+
+    def check_claim(self) -> None:
+        with suppress(FileNotFoundError):
+            if (self.folder / _CLAIM).read_text() == self.token:
+                return
+        raise InputError(f"{self.folder}: another run has taken over this checkpoint")
+
+    def clear(self) -> None:
+        """The job is done. The manifest goes first: without it, the rest means nothing."""
+        with writing(self.folder):
+            (self.folder / _MANIFEST).unlink(missing_ok=True)
+            self._sync_folder()
+            self.sweep(())
+            (self.folder / _CLAIM).unlink(missing_ok=True)
+
+    def sweep(self, needed: Collection[str]) -> None:
+        for name in set(os.listdir(self.folder)).difference(needed):
+            if name.endswith(SUFFIX):
+                (self.folder / name).unlink(missing_ok=True)
+
+    def _replace(self, name: str, text: str) -> None:
+        partial = self.folder / self.file_name(name)
+        with open(partial, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.folder / name)
+        self._sync_folder()
+
+    def _sync_folder(self) -> None:
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return crc32(json.dumps(manifest, sort_keys=True).encode())
