@@ -78,7 +78,7 @@ def _search(
     waiting: np.ndarray,
     names: np.ndarray,
     voting: bool,
-    budget: float,
+    advance: float,
     effort: float,
     scratch: _Scratch,
     out: np.ndarray,
@@ -86,7 +86,7 @@ def _search(
     """`candidates` is kept as [sure | open | dropped]. A group reorders only what its parent left open."""
     k, stack = len(scratch.heap_keys), scratch.stack
     start, stop, sure, end = 0, len(samples), 0, len(points)
-    depth = 0
+    depth, budget = 0, advance
     while budget >= end - sure:
         budget -= end - sure
         group = waiting[start:stop]
@@ -117,7 +117,7 @@ def _search(
             stack[depth, 2], stack[depth, 3] = sure, end
             depth += 1
             continue
-        budget += effort * len(group)
+        budget = min(budget + effort * len(group), advance)
         for at in range(len(group)):
             group[at] = -1
         if depth == 0:

@@ -4,8 +4,12 @@ Neighbours are ordered by (distance, id), so no two are equal. No kernel allocat
 """
 
 import functools
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
 
 from hws.filters.compiling import kernel
 
@@ -19,9 +23,20 @@ NO_ID = np.iinfo(np.int64).max
 SUM_DEPTH = 64
 
 
-@inner
+@inner(forceinline=True)
 def distance(a: np.ndarray, b: np.ndarray, left_sums: np.ndarray) -> float:
-    """`((a - b) ** 2).sum()` to the last bit. NumPy halves a sum until its runs have at most 128 terms."""
+    """`((a - b) ** 2).sum()` to the last bit."""
+    if len(a) >= 8:
+        return _pairwise_distance(a, b, left_sums)
+    total = 0.0
+    for axis in range(len(a)):
+        total += (a[axis] - b[axis]) ** 2
+    return total
+
+
+@inner
+def _pairwise_distance(a: np.ndarray, b: np.ndarray, left_sums: np.ndarray) -> float:
+    """NumPy halves a sum until its runs have at most 128 terms, and adds up each run in eight lanes."""
     total, done = 0.0, 0
     while done < len(a):
         start, stop, depth, right_turns = 0, len(a), 0, 0
@@ -80,11 +95,25 @@ def replace_worst(keys: np.ndarray, ids: np.ndarray, key: float, id_: int) -> No
     keys[at], ids[at] = key, id_
 
 
-@inner(fastmath={"nnan", "nsz"})
+@intrinsic
+def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
+    """`min(low, value), max(high, value)`, none of them NaN. LLVM vectorises no loop over numba's own."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        *ends, new = arguments
+        kind = ir.FunctionType(new.type, [new.type, new.type])
+        picks = [builder.module.declare_intrinsic(f"llvm.{name}num", [new.type], kind) for name in ("min", "max")]
+        ends = [builder.call(pick, [end, new], fastmath=("nnan", "nsz")) for pick, end in zip(picks, ends, strict=True)]
+        return context.make_tuple(builder, signature.return_type, ends)
+
+    return types.UniTuple(value, 2)(low, high, value), emit
+
+
+@inner
 def extent(values: np.ndarray) -> tuple[float, float]:
     low = high = values[0]
     for at in range(len(values)):
-        low, high = min(low, values[at]), max(high, values[at])
+        low, high = _widen(low, high, values[at])
     return low, high
 
 

@@ -45,7 +45,7 @@ class TrainingSet:
         """Narrows for as long as that beats scanning. Returns the samples that are left, in parts."""
         if self.points.shape[1] <= narrowing.MAX_DIMENSIONS:
             # Scanning for one sample takes about as long as narrowing does for this many points.
-            left = narrowing.search(self.points, samples, self.k, codes, 40 + 12 * self.k, out)
+            left = narrowing.search(self.points, samples, self.k, codes, 30 + 7 * self.k, out)
         else:
             left = np.arange(len(samples))
         step = max(1, NEIGHBOURS // self.k)
