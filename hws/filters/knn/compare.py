@@ -122,8 +122,8 @@ class Compare(Filter):
         indices = nearest.astype(np.intp)
         codes, classes = training.codes.take(indices), training.classes
         if len(classes) > self.record_neighbours:
-            used, codes = np.unique(codes, return_inverse=True)
-            codes, classes = codes.astype(np.uint32).reshape(nearest.shape), classes[used]
+            used, places = np.unique(codes, return_inverse=True)
+            codes, classes = places.astype(np.uint32).reshape(nearest.shape), classes[used]
         return training.distances(samples, nearest), training.rows.take(indices), codes, classes
 
 

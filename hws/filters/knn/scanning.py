@@ -129,7 +129,7 @@ def _scan(tree: Tree, leaf: int, group: _Group, active: np.ndarray) -> None:
     for first_point in range(0, len(members), LANES):
         panel = tree.panels[tree.nodes[leaf, PANEL] + first_point // LANES]
         for first in range(0, len(active), ROWS):
-            if not screen(framed[first:], limits[first:], panel, group.masks):
+            if not screen(framed[first:], limits[first:], panel, group.masks):  # type: ignore[call-arg]
                 continue
             for at in range(first, min(first + ROWS, len(active))):
                 if group.masks[at - first]:
@@ -147,7 +147,7 @@ def _reframe(sample: np.ndarray, frame: np.ndarray, out: np.ndarray) -> float:
 
 
 @inner(fastmath={"reassoc", "contract"})
-def _squared_length(vector: np.ndarray) -> float:
+def _squared_length(vector: np.ndarray) -> np.float32:
     total = np.float32(0)
     for axis in range(len(vector)):
         total += vector[axis] * vector[axis]

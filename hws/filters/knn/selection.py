@@ -113,7 +113,7 @@ def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
 def extent(values: np.ndarray) -> tuple[float, float]:
     low = high = values[0]
     for at in range(len(values)):
-        low, high = _widen(low, high, values[at])
+        low, high = _widen(low, high, values[at])  # type: ignore[call-arg]
     return low, high
 
 
@@ -159,7 +159,7 @@ def cutoff(
 
 
 @inner
-def move_to_front(ids: np.ndarray, keys: np.ndarray, last_key: float, last_id: int) -> int:
+def move_to_front(ids: np.ndarray, keys: np.ndarray, last_key: float, last_id: int) -> np.int64:
     """Moves the ids whose pairs do not exceed the last one to the front, and counts them. Keys stay put."""
     front = np.uint64(0)
     for at in range(len(ids)):
