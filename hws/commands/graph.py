@@ -1,0 +1,54 @@
+"""Draws a topology's filters and streams, or a workflow's activities and fragments. It runs nothing."""
+
+import sys
+from pathlib import Path
+
+from hws.commands.arguments import Parser
+from hws.errors import TopologyError
+from hws.report import picture
+from hws.report.notations import to_dot, to_mermaid
+from hws.report.saving import save
+from hws.report.svg import to_svg
+from hws.scheduler import run_dir
+from hws.scheduler.ends import add_ends
+from hws.scheduler.limits import Limits
+from hws.scheduler.placement import place
+from hws.scheduler.plan import Plan
+from hws.scheduler.survey import Survey
+from hws.topology.launch import Launch
+from hws.topology.load import load_graph
+from hws.topology.model import Graph
+from hws.topology.order import sort_filters
+
+_FORMATS = {"svg": to_svg, "dot": to_dot, "mermaid": to_mermaid}
+_EXTENSIONS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".md": "mermaid"}
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("graph", __doc__)
+    parser.add_topology()
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="default: standard output")
+    parser.add_argument("--format", choices=_FORMATS, help="default: by OUT's extension, or svg")
+    arguments = parser.parse_args(words)
+    extension = arguments.output.suffix.lower() if arguments.output else ".svg"
+    notation = arguments.format or _EXTENSIONS.get(extension)
+    if notation is None:
+        raise TopologyError(f"{arguments.output}: end the name in {', '.join(_EXTENSIONS)}, or give --format")
+    text = _FORMATS[notation](_picture_of(load_graph(Launch(arguments.file, dict(arguments.set)))))
+    if arguments.output is None:
+        sys.stdout.buffer.write(text.encode())
+    elif extension == ".md":
+        save(arguments.output, f"```{notation}\n{text}```\n")
+    else:
+        save(arguments.output, text)
+    return 0
+
+
+def _picture_of(graph: Graph) -> picture.Picture:
+    """It is planned for one rank and without a look at the data, which need not exist yet."""
+    if graph.workflow:
+        return picture.of_workflow(graph.name, graph.workflow)
+    complete = add_ends(graph, set())
+    plan = Plan(graph, Survey(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
+    instances = {name: spec.instances for name, spec in complete.filters.items()}
+    return picture.of_topology(run_dir.describe(plan), instances)

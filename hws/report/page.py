@@ -1,0 +1,64 @@
+"""The report of a run: one HTML page with no script, which loads nothing."""
+
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from hws.report import charts, findings, picture, wording
+from hws.report.advice import SKEWED, advise
+from hws.report.profiles import top_functions
+from hws.report.run import Run
+from hws.report.svg import to_svg
+from hws.report.usage import find_bottleneck, share
+
+
+def render(run: Run) -> str:
+    environment = Environment(
+        loader=PackageLoader("hws.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        amount=wording.amount,
+        duration=wording.duration,
+        plural=wording.plural,
+        shortened=wording.shortened,
+        size=wording.size,
+        percent_of=lambda part, whole: f"{100 * share(part, whole):.1f}%",
+        skew_columns=charts.skew_columns,
+    )
+    advice, colours = advise(run), charts.colours_of(run.usages)
+    return environment.get_template("page.html").render(
+        run=run,
+        topology=run.topology,
+        counters=run.counters,
+        advice=advice,
+        condition_for=partial(findings.condition_for, run),
+        findings=findings.find(run, advice),
+        skewed=SKEWED,
+        colours=colours,
+        rows=charts.rank_rows(run.counters, colours) if run.counters else [],
+        graph=_graph(run),
+        workflow_graph=_workflow_graph(run),
+        profiles={file.stem: top_functions(file) for file in run.profiles},
+    )
+
+
+def _graph(run: Run) -> Markup:
+    instances = {name: len(spec["ranks"]) for name, spec in run.topology["filters"].items()}
+    drawn = picture.of_topology(run.topology, instances, run.counters and run.counters["streams"])
+    if run.counters and (slowest := find_bottleneck(run.counters)) and slowest.name in drawn.nodes:
+        drawn.nodes[slowest.name].marked = True
+        drawn.nodes[slowest.name].notes.append("the bottleneck")
+    return Markup(to_svg(drawn) if drawn.nodes else "")
+
+
+def _workflow_graph(run: Run) -> Markup:
+    if not (planned := run.topology["workflow"]):
+        return Markup()
+    return Markup(
+        to_svg(picture.of_workflow(run.topology["name"], planned, run.workflow and run.workflow["activities"]))
+    )

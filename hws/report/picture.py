@@ -1,0 +1,169 @@
+"""What a drawing of a topology or a workflow shows, apart from where things go and from any notation."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+from typing import Any
+
+from hws.report.wording import amount, duration, plural, shortened, size
+from hws.topology import registry
+
+_MAX_LETTERS = 44
+
+
+@dataclass
+class Node:
+    #: "filter", "file" or "activity".
+    kind: str
+    title: str
+    notes: list[str]
+    #: Stands out, as the bottleneck or for its failures.
+    marked: bool = False
+
+
+@dataclass
+class Edge:
+    source: str
+    target: str
+    notes: list[str] = field(default_factory=list)
+    feedback: bool = False
+    #: Its volume over the largest, if it has run.
+    weight: float = 0.0
+
+
+@dataclass
+class Group:
+    title: str
+    notes: list[str]
+    members: list[str]
+
+
+@dataclass
+class Picture:
+    """Producers come before their consumers in `nodes`."""
+
+    name: str
+    nodes: dict[str, Node] = field(default_factory=dict)
+    edges: list[Edge] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+
+
+def lines_of(item: Node | Edge | Group) -> list[str]:
+    """The text to draw: short, and printable."""
+    lines = item.notes if isinstance(item, Edge) else [item.title, *item.notes]
+    return [shortened(line, _MAX_LETTERS) for line in lines]
+
+
+def of_topology(
+    topology: Mapping[str, Any], instances: Mapping[str, int | str], volumes: Mapping[str, Any] | None = None
+) -> Picture:
+    """`topology` is as in topology.json, and `volumes` as the counters' "streams"."""
+    picture, volumes = Picture(topology["name"]), volumes or {}
+    hidden = {name for name, spec in topology["filters"].items() if spec["hidden"]}
+    files = {}
+    wishes: dict[str, list[str]] = {}
+    most = max((volume["bytes"] for volume in volumes.values()), default=0)
+    for stream in topology["streams"]:
+        target = stream["target"][0]
+        if "subscribe" in stream:  # Each port that matches has a stream of its own.
+            wishes.setdefault(target, []).append(f"subscribes to {stream['subscribe']}")
+            continue
+        source = stream["source"][0] if "source" in stream else f"file of {stream['name']}"
+        if "write" in stream:
+            files[target] = _file("writer", stream["write"])
+        if "read" in stream and target in hidden:
+            files[target] = _file("reader", stream["read"])
+            continue
+        if "read" in stream:
+            picture.nodes[source] = _file("reader", stream["read"])
+        edge = Edge(source, target, _stream_notes(stream), stream["feedback"])
+        if volume := volumes.get(stream["name"]):
+            edge.notes.append(_volume(volume))
+            edge.weight = volume["bytes"] / most if most else 0.0
+        picture.edges.append(edge)
+    for name, spec in topology["filters"].items():
+        notes = [spec["use"].rpartition(":")[2], _count(instances[name]), *wishes.get(name, ())]
+        picture.nodes[name] = files.get(name) or Node("filter", name, notes)
+    return picture
+
+
+def of_workflow(name: str, workflow: Mapping[str, Any], done: Mapping[str, Any] | None = None) -> Picture:
+    """`workflow` is as in topology.json, and `done` as workflow.json's "activities"."""
+    picture, done = Picture(name), done or {}
+    for relation in workflow["relations"]:
+        picture.nodes[relation["name"]] = Node("file", relation["name"], [_file_name(relation["source"])])
+    for activity in workflow["activities"]:
+        node = picture.nodes[activity["name"]] = Node("activity", activity["name"], [activity["operator"]])
+        if activity["program"]:
+            node.notes[0] += ", a program"
+        if counts := done.get(activity["name"]):
+            node.notes.append(f"{plural(counts['activations'], 'activation')}, {duration(counts['seconds'])}")
+            if counts["failed"]:
+                node.notes.append(f"{counts['failed']:,} failed")
+                node.marked = True
+        for source in activity["inputs"]:
+            notes = [plural(done[source]["tuples_out"], "tuple")] if source in done else []
+            picture.edges.append(Edge(source, activity["name"], notes))
+    for fragment in workflow["fragments"]:
+        traits = [fragment["strategy"], fragment["dispatch"], fragment["stored"] and "stored"]
+        picture.groups.append(Group(fragment["name"], [", ".join(filter(None, traits))], fragment["activities"]))
+    return picture
+
+
+def part_name(kind: str, part: Mapping[str, Any]) -> str:
+    """The name that a topology would give it, or else its class's."""
+    for name, found in registry.KINDS[kind][1].items():
+        if part["use"] == (found if isinstance(found, str) else f"{found.__module__}:{found.__qualname__}"):
+            return name
+    return part["use"].rpartition(":")[2]
+
+
+def _count(instances: int | str) -> str:
+    if isinstance(instances, int):
+        return plural(instances, "instance")
+    return {"all": "one on every rank", "nodes": "one on every node"}.get(instances, f"on {instances} of the ranks")
+
+
+def _file(kind: str, part: Mapping[str, Any]) -> Node:
+    verb, path = "read" if kind == "reader" else "write", part["options"].get("path")
+    if not path:
+        return Node("file", part_name(kind, part), [verb])
+    title = ", ".join(map(_file_name, path)) if isinstance(path, list) else _file_name(path)
+    return Node("file", title, [f"{verb} {part_name(kind, part)}"])
+
+
+def _file_name(path: object) -> str:
+    """A URL's query may hold a token."""
+    text = str(path)
+    return PurePosixPath(text.partition("?")[0] if "://" in text else text).name or text
+
+
+def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
+    """In the order that a record meets them."""
+    source, target = stream.get("source", ("", "out"))[1], stream["target"][1]
+    route = part_name("route", stream["route"]) if "route" in stream else ""
+    if "key" in stream:
+        route += f" by {json.dumps(stream['key'], ensure_ascii=False)}"
+    transport = stream["transport"]
+    if isinstance(transport, dict):
+        transport = part_name("transport", transport)
+    stacks = {
+        kind: ", ".join(part_name(kind, part) for part in stream.get(f"{kind}s", ()))
+        for kind in ("encoder", "codec", "decoder")
+    }
+    notes = {
+        "": "" if (source, target) == ("out", "in") else f"{source} → {target}",
+        "encode: ": stacks["encoder"],
+        "route: ": "" if route == "Paired" else route,
+        "codec: ": stacks["codec"],
+        "over ": "" if transport == "auto" else transport,
+        "decode: ": stacks["decoder"],
+        "after ": ", ".join(stream.get("after", ())),
+    }
+    return [label + text for label, text in notes.items() if text]
+
+
+def _volume(volume: Mapping[str, Any]) -> str:
+    records = f"{amount(volume['records'])} record{'s' * (volume['records'] != 1)}"
+    return f"{records}, {size(volume['bytes'])}" if volume["bytes"] else records

@@ -1,0 +1,72 @@
+"""What a run left in its directory. Only the topology is sure to be there, unless it failed before that."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hws.errors import TopologyError
+from hws.report.usage import Usage, usages_of
+
+VERSION = 1
+_NO_TOPOLOGY: dict[str, Any] = {
+    "name": "job",
+    "file": "",
+    "params": {},
+    "workflow": None,
+    "nodes": [],
+    "filters": {},
+    "streams": [],
+}
+
+
+@dataclass
+class Run:
+    topology: dict[str, Any]
+    counters: dict[str, Any] | None = None
+    workflow: dict[str, Any] | None = None
+    error: str | None = None
+    profiles: list[Path] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.error else self.counters["status"] if self.counters else "running"
+
+    @cached_property
+    def usages(self) -> dict[str, Usage]:
+        return usages_of(self.counters) if self.counters else {}
+
+    def into(self, name: str) -> list[dict[str, Any]]:
+        return [stream for stream in self.topology["streams"] if stream["target"][0] == name]
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        error = (folder / "error.txt").read_text("utf-8", "replace") if (folder / "error.txt").exists() else None
+        topology, counters, workflow = (_read(folder / f"{name}.json") for name in ("topology", "counters", "workflow"))
+    except OSError as problem:
+        raise TopologyError(f"{problem.filename}: {problem.strerror}") from None
+    if topology is None and error is None:
+        raise TopologyError(f"{folder}: {_why_no_run(folder)}")
+    return Run(topology or _NO_TOPOLOGY, counters, workflow, error, sorted(folder.glob("profiles/*.prof")))
+
+
+def _read(file: Path) -> dict[str, Any] | None:
+    if not file.exists():
+        return None
+    try:
+        value = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise TopologyError(f"{file}: the file is damaged: {error}") from None
+    if not isinstance(value, dict) or value.get("version") != VERSION:
+        raise TopologyError(f"{file}: this hws reads only version {VERSION} of that file")
+    return value
+
+
+def _why_no_run(folder: Path) -> str:
+    if not folder.exists():
+        return "there is no such folder"
+    runs = [*folder.glob("*/topology.json"), *folder.glob(".hws/runs/*/topology.json")]
+    hint = f"; the latest run in it is {max(runs, key=lambda run: run.stat().st_mtime).parent}" if runs else ""
+    return f"not a run directory, since it has no topology.json{hint}"
