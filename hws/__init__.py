@@ -1,6 +1,6 @@
 """Filter-stream jobs for HPC clusters. This module is the whole public API, and loads no heavy library."""
 
-from hws.batches import Batch, Records
+from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
@@ -23,4 +23,5 @@ __all__ = [
     "Topology",
     "TopologyError",
     "Transport",
+    "Wait",
 ]

@@ -26,6 +26,13 @@ class Records:
     items: list[Any]
 
 
+@dataclass(slots=True)
+class Wait:
+    """Yielded by `generate()` when it has nothing for now. The rank does other work, or sleeps, meanwhile."""
+
+    seconds: float = 0.002
+
+
 def is_array(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.ndarray)

@@ -5,7 +5,10 @@ from collections.abc import Iterable
 
 
 class TopologyError(Exception):
-    """The call or the topology is wrong. Found before any work; the exit status is 2."""
+    """The call or the topology is wrong. Found before any work; the exit status is 2. It may list several faults."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
 
 
 class InputError(Exception):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from hws.channels import keys
 from hws.resumable import Resumable
 
 if TYPE_CHECKING:
@@ -24,6 +25,12 @@ class Filter(Resumable):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     log: logging.Logger
+
+    #: Of a source: True if it has no end, False if it is finite. `hws ctl stop` ends all that are not finite.
+    endless: bool | None = None
+    #: By port, as in the topology's keys of these names, which take precedence.
+    carries: Mapping[str, Any] = {}
+    needs: Mapping[str, Iterable[str]] = {}
 
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_task: Any
@@ -56,6 +63,20 @@ class Filter(Resumable):
     def on_cycle_dry(self) -> None:
         """The cycle that this filter is in ran dry. Send into it for another round; if none does, it ends."""
 
+    def on_timer(self, tag: Any) -> None:
+        """A timer of `set_timer` is due."""
+
+    def on_watermark(self, time: Any) -> None:
+        """No producer will send records before this event time. An override passes it on itself."""
+        self._hws_task.watermark.pass_on(time)
+
+    def rescale(self, states: list[Any]) -> None:
+        """Called on each new, started instance with every old one's `save_state()`. Keep the keys that it `owns`."""
+        raise NotImplementedError
+
+    def on_abort(self) -> None:
+        """Called instead of `finish()` when the job fails or stops early. What it sends is dropped."""
+
     def finish(self) -> None:
         """Called once, last. It may still send."""
 
@@ -73,7 +94,23 @@ class Filter(Resumable):
 
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
-        self._hws_task.halt()
+        self._hws_task.halting = True
+
+    def send_watermark(self, time: Any, port: str = "out") -> None:
+        """Promises every consumer instance that no earlier record follows. None says that this instance is idle."""
+        for outlet in self._hws_task.outlets_of(port):
+            outlet.send_watermark(time)
+
+    def set_timer(self, seconds: float, tag: Hashable = None, repeat: bool = False) -> None:
+        """Has `on_timer(tag)` called between two records. It replaces a timer of the same tag."""
+        self._hws_task.timers.set(seconds, tag, repeat)
+
+    def cancel_timer(self, tag: Hashable = None) -> None:
+        self._hws_task.timers.cancel(tag)
+
+    def owns(self, key: Any) -> bool:
+        """Whether a labeled stream brings this key to this instance."""
+        return keys.hash_key(key) % self.instances == self.instance
 
     def hold(self, producer: int) -> None:
         """Takes no new frames from this instance of the producers, which slows it, until `release`.

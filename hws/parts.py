@@ -8,8 +8,10 @@ stores them: hws also builds a part just to validate it. Work belongs in `start(
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from hws import batches
@@ -38,6 +40,9 @@ class Encoder(Part):
 
     send: Callable[[Any], None]
     send_batch: Callable[[Any], None]
+
+    #: True if what it sends holds records of several keys, which no labeled route could keep together.
+    mixes_keys: bool = False
 
     def encode(self, record: Any) -> None:
         raise NotImplementedError
@@ -119,6 +124,9 @@ class Sender(Part):
     gather: bool = False
     #: True if `discard()` undoes all. In a job with checkpoints, any other writer runs only once the job is done.
     undoable: bool = False
+    #: A source upstream has no end. And `restore_state` will follow `start()`.
+    endless: bool = False
+    resuming: bool = False
     #: In a transport: the `address` of the deliverer to send to.
     address: Any = None
 
@@ -131,6 +139,9 @@ class Sender(Part):
 
     def send_batch(self, batch: Any) -> None:
         self.send_records(batches.rows(batch))
+
+    def flush(self) -> None:
+        """Called when it has had records and is idle, and every few milliseconds while it is busy."""
 
     def files(self) -> Iterable[str]:
         """The files that all instances together will write or remove. Called before any work."""
@@ -150,10 +161,20 @@ class Deliverer(Part):
     own, so it may block.
     """
 
+    #: True if it has no end, False if it is finite. `hws ctl stop` ends all that are not finite: an endless one
+    #: sees `stopping`, and may go on until it next waits.
+    endless: bool | None = None
+    stopping: bool = False
+    #: True asks for one reader, on rank 0, whose records then take the stream's route.
+    scatter: bool = False
+    log: logging.Logger
+    run_dir: Path | None = None
     #: What `plan()` returned.
     planned: Any = None
     #: False if the consumer has only `process_batch`.
     takes_records: bool = True
+    #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
+    is_one_of_several: bool = False
     #: This instance's number among those on its node, and their count.
     on_node: tuple[int, int] = (0, 1)
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
@@ -177,6 +198,10 @@ class Deliverer(Part):
     def generate(self) -> Iterable[Any]:
         """Yields records, or `Records` and `Batch` for many at a time."""
         raise NotImplementedError
+
+    def progress(self) -> tuple[float, float] | None:
+        """How many bytes of its share it has read, and of how many, if it can tell."""
+        return None
 
     def on_producers_halt(self) -> None:
         """In a transport: every frame has come, and no more will be sent."""

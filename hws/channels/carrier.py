@@ -37,6 +37,7 @@ class Senders:
     def finish(self) -> None:
         for sender in self.lanes.values():
             sender.finish()
+        self.lanes.clear()
 
 
 class Listener:

@@ -117,6 +117,8 @@ class Enumerate(_EitherEnd):
 class Group(_EitherEnd):
     """Gathers records into lists of `size`, or fewer if they fill `memory` bytes or the stream ends."""
 
+    mixes_keys = True
+
     def __init__(self, size: int = 1000, memory: int = 64 * 2**20) -> None:
         self.size = checked_count("size", size)
         self.memory = checked_count("memory", memory)

@@ -13,9 +13,9 @@ import struct
 import sys
 from typing import Any
 
-#: Kinds of frame. The first three are numbered within their lane. Credit flows against the stream, as a farewell
+#: Kinds of frame. The first four are numbered within their lane. Credit flows against the stream, as a farewell
 #: if its consumer has halted. A bundle holds other frames.
-RECORDS, BATCH, END, CREDIT, FAREWELL, BUNDLE = range(6)
+RECORDS, BATCH, WATERMARK, END, CREDIT, FAREWELL, BUNDLE = range(7)
 
 #: Kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
 HEADER = struct.Struct("<IIIIqq")

@@ -27,6 +27,8 @@ class Link:
     #: Another thread may use the link, one at a time, and there are other ranks for it to serve.
     threads_allowed = False
 
+    _reports: list[Any] = []
+
     def share_memory(self, size: int) -> None:
         """Together: sets aside up to `size` bytes a rank for frames that stay on the node."""
 
@@ -61,14 +63,26 @@ class Link:
         """Together: every rank's value. Raises TimeoutError if they do not all come in time."""
         return [value]
 
+    def report(self, value: Any, *, urgent: bool = False) -> None:
+        """Sends a value to rank 0. Unless urgent, it is dropped if the one before has not been taken."""
+        self._reports = [*self._reports, value]
+
+    def reports(self) -> list[Any]:
+        """On rank 0: those that have come."""
+        reports, self._reports = self._reports, []
+        return reports
+
     def now(self) -> float:
         return time.monotonic()
 
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
+    def raise_alarm(self, failed: bool) -> None:
+        """If this rank failed, makes the others raise `Alarm`."""
+
     def elect(self, failed: bool) -> bool:
-        """After a failure: alarms the others, and says whether this rank is the one to report."""
+        """After `raise_alarm`: says whether this rank is the one to report."""
         return failed
 
     def abort(self, status: int, elected: bool) -> None:

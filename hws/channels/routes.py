@@ -6,8 +6,8 @@ from operator import itemgetter
 from typing import Any
 
 from hws import batches
-from hws.channels import keys
-from hws.errors import InputError, suggest
+from hws.channels import keys, values
+from hws.errors import InputError
 from hws.parts import Route
 
 
@@ -76,10 +76,8 @@ class Labeled(Route):
         if self.key is None:
             if isinstance(record, dict):
                 raise InputError(f"a labeled stream of dicts needs a key; the fields are {list(record)!r:.200}")
-            return _field(record, 0) if _has_fields(record) else record
-        if isinstance(self.key, int | str):
-            return _field(record, self.key)
-        return tuple(_field(record, name) for name in self.key)
+            return values.pick(record, 0) if _has_fields(record) else record
+        return values.pick(record, self.key)
 
     def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
         consumers = self.consumers
@@ -121,20 +119,6 @@ def _has_fields(record: Any) -> bool:
     if isinstance(record, tuple | list | dict):
         return True
     return record.ndim > 0 if batches.is_array(record) else bool(getattr(getattr(record, "dtype", 0), "names", 0))
-
-
-def _field(record: Any, name: int | str) -> Any:
-    try:
-        if isinstance(name, str) and not isinstance(record, dict) and hasattr(record, "__dataclass_fields__"):
-            return getattr(record, name)
-        if isinstance(name, str) and name in getattr(record, "_fields", ()):
-            return getattr(record, name)
-        if not isinstance(record, str | bytes):
-            return record[name]
-    except (LookupError, AttributeError, TypeError, ValueError):
-        pass
-    hint = f"; {suggest(name, record)}" if isinstance(record, dict) else ""
-    raise InputError(f"the record {record!r:.80} has no key {name!r}{hint}")
 
 
 ROUTES = {

@@ -1,10 +1,22 @@
-"""Validates a topology and shows where its instances would run. It runs nothing and needs no MPI."""
+"""Reports all of a topology's faults, or else shows where it would run. It runs nothing and needs no MPI."""
 
+from itertools import groupby
+from typing import Any
+
+from hws.channels.link import Link
 from hws.commands.arguments import Parser, positive_int
+from hws.errors import TopologyError
 from hws.scheduler.limits import Limits
-from hws.scheduler.plan import Plan
+from hws.scheduler.logs import Logs
+from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.survey import survey
-from hws.topology.load import load_graph, read_text
+from hws.topology.blame import Faults
+from hws.topology.construct import construct
+from hws.topology.launch import Launch, Steps
+from hws.topology.lines import add_lines
+from hws.topology.load import extend, load_document
+from hws.topology.model import Graph
+from hws.topology.parse import Fragment, look_around
 
 
 def main(words: list[str]) -> int:
@@ -13,11 +25,64 @@ def main(words: list[str]) -> int:
     parser.add_argument("--ranks", type=positive_int, default=1, metavar="N", help="as for mpiexec -n N")
     parser.add_argument("--nodes", type=positive_int, default=1, metavar="N", help="share the ranks among N nodes")
     arguments = parser.parse_args(words)
-    graph = load_graph(arguments.file, read_text(arguments.file), dict(arguments.set))
     nodes = [rank * min(arguments.nodes, arguments.ranks) // arguments.ranks for rank in range(arguments.ranks)]
-    plan = Plan(graph, survey(graph, nodes), nodes, Limits())
+    try:
+        plan = _plan(Launch(arguments.file, dict(arguments.set), arguments.ranks), nodes)
+    except TopologyError as error:
+        count = f"{len(error.args)} faults:\n" * (len(error.args) > 1)
+        raise TopologyError(count + add_lines(str(error), arguments.file)) from None
+    print(f"{arguments.file} is valid. On {arguments.ranks} rank{'s' * (arguments.ranks > 1)}:")
     for name in plan.order:
-        print(f"{name}: on ranks {', '.join(map(str, plan.ranks[name]))}")
+        ranks = plan.ranks[name]
+        instances = "instance 0 on rank" if len(ranks) == 1 else f"instances 0-{len(ranks) - 1} on ranks"
+        print(f"  {name}: {instances} {_runs(ranks)}")
     for stream in plan.streams:
-        print(f"{stream.spec.name}: {', '.join(plan.ways(stream)) or 'file'}{' (feedback)' * stream.feedback}")
+        print(f"  {stream.spec.name}: {_way(plan, stream)}")
+    if plan.graph.workflow:
+        print("\n".join(_workflow_lines(plan.graph.workflow)))
     return 0
+
+
+def _plan(launch: Launch, nodes: list[int]) -> Plan:
+    empty, faults = Graph("", launch.file), Faults()
+    fragment = Fragment(launch.file, load_document(launch, Steps()), launch.overrides)
+    graph = extend(empty, look_around(empty, fragment), faults)
+    _try_constructors(graph, faults)
+    with faults:
+        found = survey(graph, nodes, faults=faults)
+    faults.raise_if_any()
+    return Plan(graph, found, nodes, Limits())
+
+
+def _try_constructors(graph: Graph, faults: Faults) -> None:
+    logs = Logs(None, Link.rank, quiet=True)
+    for name, spec in graph.filters.items():
+        with faults:
+            construct(spec.use, name=name, **graph.ports_of(name), log=logs.for_instance(name, 0))
+    for stream in graph.streams:
+        for use in (*stream.encoders, *stream.codecs, *stream.decoders, *filter(None, [stream.route])):
+            with faults:
+                construct(use, stream=stream.name)
+
+
+def _way(plan: Plan, stream: StreamPlan) -> str:
+    if not stream.producers:
+        return "read by its consumer" if stream.spec.read else "open to matching ports"
+    return (
+        "by " + ", ".join(plan.ways(stream)) + ", as feedback" * stream.feedback + ", routed by node" * stream.bundled
+    )
+
+
+def _runs(ranks: list[int]) -> str:
+    """Such as "0-3, 8"."""
+    runs = ([rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def _workflow_lines(workflow: dict[str, Any]) -> list[str]:
+    lines = ["The plan:", *(f"  {reason}" for reason in workflow["reasons"])]
+    for fragment in workflow["fragments"]:
+        how = f"{fragment['strategy']}, {fragment['dispatch']} dispatch, stored in {fragment['stored']}"
+        lines.append(f"  fragment {fragment['name']}: {' -> '.join(fragment['activities'])} ({how})")
+        lines += [f"    {reason}" for reason in fragment["reasons"]]
+    return lines

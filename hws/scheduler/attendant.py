@@ -6,8 +6,6 @@ Without it, every consumer would wait for the one that shares a rank with the pr
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hws.scheduler.demand import DemandOutlet
@@ -19,26 +17,33 @@ _BUSY_SECONDS = 0.003
 _EMPTY_SECONDS = 0.02
 
 
-@contextmanager
-def attend(rank: Rank) -> Iterator[None]:
-    outlets = [outlet for outlet in rank.exchange.outlets.values() if isinstance(outlet, DemandOutlet)]
-    if not (outlets and rank.link.threads_allowed):
-        yield
-        return
-    done = threading.Event()
-    thread = threading.Thread(target=_watch, args=(rank, outlets, done), name="hws attendant", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
+class Attendant:
+    def __init__(self, rank: Rank) -> None:
+        self.rank = rank
+        self.outlets: list[DemandOutlet] = []
+        self.done = threading.Event()
+        self.thread: threading.Thread | None = None
 
+    def resume(self) -> None:
+        """At the start and after each pause, when work may be waiting and the streams may be others."""
+        self.outlets = [outlet for outlet in self.rank.exchange.outlets.values() if isinstance(outlet, DemandOutlet)]
+        for outlet in self.outlets:
+            with outlet.task.guard:
+                outlet.dispatch()
+        if self.outlets and self.rank.link.threads_allowed and not self.thread:
+            self.thread = threading.Thread(target=self._watch, name="hws attendant", daemon=True)
+            self.thread.start()
 
-def _watch(rank: Rank, outlets: list[DemandOutlet], done: threading.Event) -> None:
-    try:
-        while not done.wait(_BUSY_SECONDS if any(outlet.queue for outlet in outlets) else _EMPTY_SECONDS):
-            if rank.link.now() - rank.turned_at > _BUSY_SECONDS and rank.exchange.pump():
-                rank.voter.worked = True
-    except BaseException as error:
-        rank.doom = rank.doom or error
+    def dismiss(self) -> None:
+        self.done.set()
+        if self.thread:
+            self.thread.join()
+
+    def _watch(self) -> None:
+        rank = self.rank
+        try:
+            while not self.done.wait(_BUSY_SECONDS if any(outlet.queue for outlet in self.outlets) else _EMPTY_SECONDS):
+                if not rank.pausing and rank.link.now() - rank.turned_at > _BUSY_SECONDS and rank.exchange.pump():
+                    rank.voter.worked = True
+        except BaseException as error:
+            rank.doom = rank.doom or error

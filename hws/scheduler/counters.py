@@ -1,63 +1,77 @@
 """A run's counters: each rank's own, and their sum as plain data."""
 
 import resource
+import socket
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
-from hws.scheduler.feed import Feed
-from hws.scheduler.inlet import Inlet
-from hws.scheduler.outlet import Outlet
 from hws.scheduler.plan import Plan
 from hws.scheduler.rank import Rank
+from hws.scheduler.reading import ReadFeed
+from hws.scheduler.task import Task
 
 VERSION = 1
 _AMOUNTS = ("records", "bytes", "bytes_before_codecs", "bytes_after_codecs", "spilled_bytes")
 
 
 def of_rank(rank: Rank) -> dict[str, Any]:
-    streams: dict[int, Counter[str]] = {}
+    streams = defaultdict(Counter, {name: counts.copy() for name, counts in rank.past_counts.items()})
+    shares_read = []
     for task in rank.tasks:
-        ends: list[Feed | Outlet] = [*task.feeds, *task.outlets]
-        for end in ends:
-            streams.setdefault(end.stream.index, Counter()).update(end.counts)
-            if isinstance(end, Inlet):
-                streams[end.stream.index]["spilled_bytes"] += end.inbox.spilled_bytes
+        for outlet in task.outlets:
+            streams[outlet.stream.spec.name].update(outlet.stream_counts())
+        for feed in task.feeds:
+            streams[feed.stream.spec.name].update(feed.stream_counts())
+            if isinstance(feed, ReadFeed):
+                shares_read.append(feed.progress())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "rank": rank.number,
         "node": rank.plan.nodes[rank.number],
+        "host": socket.gethostname(),
         "cpu_seconds": round(time.process_time(), 3),
-        "peak_memory_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        << (0 if sys.platform == "darwin" else 10),
+        "peak_memory_bytes": peak if sys.platform == "darwin" else peak << 10,
         "frames_sent": rank.exchange.sent,
         "vote_rounds": rank.voter.rounds,
         "streams": streams,
-        "instances": [(task.spec.name, task.instance, task.seconds) for task in rank.tasks],
+        "instances": [(task.spec.name, _instance(task)) for task in rank.tasks],
+        "shares_read": shares_read,
     }
 
 
-def of_job(plan: Plan, ranks: list[dict[str, Any]], seconds: float) -> dict[str, Any]:
-    totals: list[Counter[str]] = [Counter() for _ in plan.streams]
-    filters: dict[str, list[dict[str, Any]]] = {name: [] for name in plan.order}
-    for rank in ranks:
-        for index, counts in rank.pop("streams").items():
-            totals[index].update(counts)
-        for name, instance, times in rank.pop("instances"):
-            spent = {
-                "working_seconds": times["running"] - times["blocked"],
-                "blocked_seconds": times["blocked"],
-            }
-            filters[name].append(
-                {"instance": instance, "rank": rank["rank"], **{k: round(v, 4) for k, v in spent.items()}}
-            )
+def of_job(plan: Plan, ranks: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    totals: defaultdict[str, Counter[str]] = defaultdict(Counter, {it.spec.name: Counter() for it in plan.streams})
+    filters: defaultdict[str, list[dict[str, Any]]] = defaultdict(list, {name: [] for name in plan.order})
+    shares, rest = [], []
+    for rank in map(dict, ranks):
+        for name, counts in rank.pop("streams").items():
+            totals[name].update(counts)
+        for name, instance in rank.pop("instances"):
+            filters[name].append(instance)
+        shares += rank.pop("shares_read")
+        rest.append(rank)
+    total = 0 if None in shares else sum(size for _, size in shares)
     return {
         "version": VERSION,
         "name": plan.graph.name,
-        "seconds": round(seconds, 3),
-        "streams": {stream.spec.name: _stream(counts) for stream, counts in zip(plan.streams, totals, strict=True)},
+        "input_done": sum(done for done, _ in shares) / total if total else None,
+        "streams": {name: _stream(counts) for name, counts in totals.items()},
         "filters": {name: sorted(items, key=lambda item: item["instance"]) for name, items in filters.items()},
-        "ranks": ranks,
+        "ranks": rest,
+    }
+
+
+def _instance(task: Task) -> dict[str, Any]:
+    return {
+        "instance": task.instance,
+        "rank": task.rank.number,
+        "records_in": sum(feed.records for feed in task.feeds),
+        "records_out": sum(outlet.counts["records"] for outlet in task.outlets),
+        **task.stopwatch.read(halted=task.halted),
+        "halted": task.halted,
     }
 
 

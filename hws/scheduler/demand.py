@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames
-from hws.channels.frames import FAREWELL, RECORDS, Pieces
+from hws.channels.frames import FAREWELL, RECORDS, WATERMARK, Pieces
 from hws.scheduler.outlet import Outlet
 from hws.scheduler.plan import StreamPlan
 
@@ -45,12 +45,16 @@ class DemandOutlet(Outlet):
         super().__init__(task, stream)
         self.queue: deque[_Work] = deque()
         self.queued_bytes = 0
-        self.workers = [_Worker() for _ in stream.consumers]
-        self.live = len(self.workers)
-        # The producer's own rank comes last: it has the producing to do as well.
-        order = [(task.instance + step) % self.live for step in range(self.live)]
-        self.hungry = deque(sorted(order, key=lambda consumer: stream.consumers[consumer] == self.rank.number))
         self.finishing = False
+
+    def _open_lanes(self) -> None:
+        super()._open_lanes()
+        consumers = self.stream.consumers
+        self.workers = [_Worker() for _ in consumers]
+        self.live = len(consumers)
+        # The producer's own rank comes last: it has the producing to do as well.
+        order = [(self.task.instance + step) % self.live for step in range(self.live)]
+        self.hungry = deque(sorted(order, key=lambda consumer: consumers[consumer] == self.rank.number))
 
     def is_empty(self) -> bool:
         return super().is_empty() and not self.queue
@@ -75,8 +79,17 @@ class DemandOutlet(Outlet):
     def dispatch(self) -> None:
         """Never waits, so that it can run whenever a report comes."""
         with self.exchange.lock:
-            while self.queue and not self.rank.pausing and (consumer := self._next_hungry()) is not None:
-                self._hand_out(consumer)
+            if self.rank.pausing or self.task.suspended:
+                return
+            while self.queue:
+                if self.queue[0].kind == WATERMARK:
+                    marker = self.queue.popleft()
+                    self.queued_bytes -= marker.size
+                    super()._send_marker([marker.payload], marker.size)
+                elif (consumer := self._next_hungry()) is not None:
+                    self._hand_out(consumer)
+                else:
+                    break
             if self.finishing and not self.queue and not self.ended:
                 super()._end()
 
@@ -123,6 +136,9 @@ class DemandOutlet(Outlet):
     def _send_whole(self, kind: int, value: Any, packed: tuple[Pieces, int] | None) -> None:
         pieces, size = packed or frames.pack(value)
         self._enqueue(_Work(kind, len(value), size, payload=frames.join(pieces)))
+
+    def _send_marker(self, pieces: Pieces, size: int) -> None:
+        self._enqueue(_Work(WATERMARK, 0, size, payload=frames.join(pieces)))
 
     def _enqueue(self, work: _Work) -> None:
         if self.task.muted:

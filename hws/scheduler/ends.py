@@ -1,6 +1,6 @@
 """Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,7 @@ class Sink(Filter):
     """Hands a stream's records to its writer."""
 
     sender: Sender
+    committed = False
 
     def start(self) -> None:
         self.sender.start()
@@ -48,27 +49,27 @@ def reads_everything(stream: StreamSpec) -> bool:
     return stream.route is not None and stream.route.cls is routes.Broadcast
 
 
-def add_ends(graph: Graph, gathering: Mapping[str, bool]) -> Graph:
-    """`gathering` says, for each stream that writes, whether it has one writer for all instances."""
+def add_ends(graph: Graph, singles: Collection[str]) -> Graph:
+    """`singles` are the places of the readers and writers that are one for all instances."""
     filters = dict(graph.filters)
     streams = []
     for stream in graph.streams:
         paired = Use(routes.Paired, {}, stream.where)
         rerouted = stream.route is not None and stream.route.cls not in (routes.Broadcast, routes.Local)
         stacked = stream.encoders or stream.codecs or isinstance(stream.transport, Use)
-        if stream.read and (stream.write or rerouted or stacked):
-            consumer = filters[stream.target.filter] if stream.target else None
+        if stream.read and (stream.write or rerouted or stacked or stream.read.where in singles):
+            single = stream.read.where in singles
+            consumer = filters[stream.target.filter] if stream.target and not single else None
             relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
-            filters[relay.name] = relay
-            route = None if rerouted else stream.route
-            target = Port(relay.name, "in")
-            streams.append(StreamSpec(f"{stream.name} (file)", stream.where, None, target, stream.read, route=route))
-            route = stream.route if rerouted else paired
+            filters[relay.name] = replace(relay, place="first") if single else relay
+            read_route, route = (None, stream.route) if rerouted or single else (stream.route, paired)
+            name, target = f"{stream.name} (file)", Port(relay.name, "in")
+            streams.append(StreamSpec(name, stream.where, None, target, stream.read, route=read_route))
             stream = replace(stream, source=Port(relay.name, "out"), read=None, route=route)
         if stream.write and stream.source:
             sink = _hidden(f"writer of {stream.name}", Sink, stream.write, filters[stream.source.filter])
-            filters[sink.name] = replace(sink, instances=1) if gathering[stream.write.where] else sink
-            route = None if gathering[stream.write.where] else paired
+            filters[sink.name] = replace(sink, instances=1) if stream.write.where in singles else sink
+            route = None if stream.write.where in singles else paired
             stream = replace(stream, target=Port(sink.name, "in"), route=route)
         streams.append(stream)
     return replace(graph, filters=filters, streams=tuple(streams))

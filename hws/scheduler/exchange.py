@@ -12,12 +12,13 @@ from hws.channels.frames import BUNDLE, END, HEADER, Pieces
 from hws.channels.link import Link
 from hws.errors import InputError
 from hws.scheduler.bundles import Bundler
+from hws.scheduler.inlet import Inlet
 from hws.scheduler.limits import Limits
 from hws.scheduler.plan import StreamPlan
 
 if TYPE_CHECKING:
-    from hws.scheduler.inlet import Inlet
     from hws.scheduler.outlet import Outlet
+    from hws.scheduler.task import Task
 
 
 class Exchange:
@@ -36,6 +37,12 @@ class Exchange:
         #: Frames of every kind.
         self.sent = 0
         self.received = 0
+
+    def connect(self, tasks: list[Task]) -> None:
+        self.outlets = {(end.stream.index, task.instance): end for task in tasks for end in task.outlets}
+        feeds = ((feed.stream.index, task.instance, feed) for task in tasks for feed in task.feeds)
+        self.inlets = {(stream, instance): feed for stream, instance, feed in feeds if isinstance(feed, Inlet)}
+        self.listening = [inlet for inlet in self.inlets.values() if inlet.listener]
 
     def share_addresses(self) -> None:
         """Together: tells every rank where the deliverers of users' transports listen."""

@@ -13,6 +13,10 @@ class Failure(BaseException):
     """Carries the job's one message. It unwinds other instances' calls, so `except Exception` must miss it."""
 
 
+class Refusal(Exception):
+    """All ranks know that a step was refused, and why."""
+
+
 class Doomable(Protocol):
     doom: BaseException | None
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import math
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
 
 class Feed:
+    #: How many producers must have sent a watermark before it has one. A reader sends none.
+    marks_expected = 1
+
     def __init__(self, task: Task, stream: StreamPlan) -> None:
         assert stream.spec.target
         self.task = task
@@ -36,8 +39,11 @@ class Feed:
         self.pace = Pace(task.rank.link.now)
         #: Waiting for the ports named by `after`.
         self.held = bool(stream.spec.after)
-        self.finished = False
-        self.counts: Counter[str] = Counter()
+        self.started = self.finished = False
+        self.in_cycle = stream.cycle is not None
+        self.records = 0
+        #: Each producer's watermark, or None if it is idle or has ended.
+        self.marks: dict[int, Any] = {}
 
     def fetch(self) -> bool:
         """Passes the next piece of input to `take` or `take_batch`. False if there is none now."""
@@ -50,11 +56,24 @@ class Feed:
         """Nothing more will come."""
         raise NotImplementedError
 
+    def may_be_endless(self) -> bool:
+        return False
+
+    def wakes_at(self) -> float:
+        return math.inf
+
+    def stream_counts(self) -> dict[str, int]:
+        return {}
+
+    def reset_lanes(self) -> None:
+        """The producer was rescaled."""
+
     def start(self) -> None:
+        self.started = True
         self.decoders.start()
 
     def settle(self) -> None:
-        if self.stream.cycle is not None and not self.finished:
+        if self.in_cycle and not self.finished:
             self.decoders.flush()
 
     def finish(self) -> None:
@@ -76,6 +95,7 @@ class Feed:
         return worked
 
     def take(self, records: list[Any]) -> None:
+        self.records += len(records)
         if self.takes_lists and not self.decoders.stages:
             self.task.filter.process_records(self.port, records)
         else:
@@ -83,17 +103,19 @@ class Feed:
 
     def take_batch(self, batch: Any) -> None:
         if self.takes_batches or self.decoders.stages:
+            self.records += len(batch)
             self.decoders.take_batch(batch)
         else:
             self.take(batches.rows(batch))
 
     def save(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("held", "finished", "counts")}
+        kept = {name: getattr(self, name) for name in ("finished", "records", "marks")}
         return {"decoders": self.decoders.save(), "hand": self.hand[self.position :], **kept}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.decoders.restore(saved.pop("decoders"))
-        vars(self).update(saved)
+        for name, value in saved.items():
+            setattr(self, name, value)
 
     def _hand_over(self) -> None:
         task, start = self.task, self.position

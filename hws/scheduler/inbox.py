@@ -20,11 +20,13 @@ class Inbox:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.entries: deque[Entry | _Segment] = deque()
+        self.count = 0
         self.in_memory = 0
         self.segments = 0
         self.spilled_bytes = 0
 
     def put(self, frame: memoryview, paid: bool, *, may_spill: bool) -> None:
+        self.count += 1
         # Once it spills it keeps spilling until the files are read, or they would be many and short.
         if not (may_spill and (self.segments or self.in_memory > self.limits.spill_bytes)):
             self.entries.append((frame, paid))
@@ -42,10 +44,12 @@ class Inbox:
         self.spilled_bytes += len(frame)
 
     def put_back(self, entries: list[Entry]) -> None:
+        self.count += len(entries)
         self.entries.extendleft(reversed(entries))
         self.in_memory += sum(len(frame) + OVERHEAD for frame, _ in entries)
 
     def pop(self) -> Entry:
+        self.count -= 1
         first = self.entries[0]
         if not isinstance(first, _Segment):
             self.entries.popleft()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames
 from hws.channels.carrier import Listener
-from hws.channels.frames import CREDIT, END, FAREWELL, HEADER, RECORDS
+from hws.channels.frames import CREDIT, END, FAREWELL, HEADER, RECORDS, WATERMARK
 from hws.scheduler.feed import Feed
 from hws.scheduler.inbox import Entry, Inbox
 from hws.scheduler.lanes import Debts, Sequencer
@@ -33,17 +33,35 @@ class Inlet(Feed):
         #: Frames of the producers that the filter holds.
         self.parked: defaultdict[int, list[Entry]] = defaultdict(list)
         self.overrule_hold = False
-        self.sequencer: Sequencer[memoryview] = Sequencer()
-        self.debts = Debts(1 if stream.on_demand else stream.lane_bytes // 4)
-        #: On demand, credit goes back when a frame is done: its producer, its size and the time spent on it.
+        #: On demand, credit goes back when a frame is done: its producer, its size and when it was begun.
         self.in_progress: tuple[int, int, float] | None = None
-        self.open_producers = 1 if stream.paired else len(stream.producers)
         self.closed = False
-        self.received = 0
+        self._open_lanes()
         self.listener = None
         if isinstance(stream.spec.transport, Use):
             one_host = len(set(task.rank.plan.nodes)) == 1
             self.listener = Listener(stream.spec.transport, {**self.context, "one_host": one_host})
+
+    def _open_lanes(self) -> None:
+        stream = self.stream
+        self.sequencer: Sequencer[memoryview] = Sequencer()
+        self.debts = Debts(1 if stream.on_demand else stream.lane_bytes // 4)
+        self.open_producers = self.marks_expected = 1 if stream.paired else len(stream.producers)
+        self.received = 0
+
+    def reset_lanes(self) -> None:
+        """What the old producers left in the queue is still delivered, and owes nothing."""
+        self._unpark(list(self.parked))
+        old, self.inbox = self.inbox, Inbox(self.inbox.limits)
+        while old.entries:
+            frame = old.pop()[0]
+            if frame[0] != WATERMARK:
+                self.inbox.put(frame, True, may_spill=True)
+        self.in_progress, self.marks = None, {}
+        self._open_lanes()
+
+    def stream_counts(self) -> dict[str, int]:
+        return {"spilled_bytes": self.inbox.spilled_bytes}
 
     def start(self) -> None:
         super().start()
@@ -53,17 +71,16 @@ class Inlet(Feed):
     def accept(self, producer: int, number: int, frame: memoryview) -> None:
         for due in self.sequencer.add(producer, number, frame):
             kind, _, _, _, _, size = HEADER.unpack_from(due)
-            if kind == END:
-                self.open_producers -= 1
-                if not self.open_producers:
-                    self.close()
-                continue
-            self.received += 1
-            paid = self.finished or self.held or self.stream.feedback
-            if paid:
+            # Markers take their turn in the queue, but no credit.
+            paid = kind >= WATERMARK or self.finished or self.held or self.stream.feedback
+            if paid and kind < WATERMARK:
                 self._repay(producer, size)
             if not self.finished:
                 self.inbox.put(due, paid, may_spill=paid or self.task.rank.pausing)
+            self.received += kind != END
+            self.open_producers -= kind == END
+            if not self.open_producers:
+                self.close()
 
     def close(self) -> None:
         """Every frame of the stream has come."""
@@ -99,9 +116,13 @@ class Inlet(Feed):
             elif not paid:
                 self._repay(producer, size)
         payload: Any = frame[HEADER.size : HEADER.size + size]
+        if kind >= WATERMARK:
+            self.marks[producer] = frames.unpack(payload) if kind == WATERMARK else None
+            self.task.watermark.in_use |= kind == WATERMARK
+            self.task.watermark.update()
+            return True
         for codec in self.codecs:
             payload = codec.decode(bytes(payload))
-        self.task.producer = producer
         (self.take if kind == RECORDS else self.take_batch)(frames.unpack(payload))
         return True
 
@@ -119,6 +140,12 @@ class Inlet(Feed):
                     _, _, producer, _, _, size = HEADER.unpack_from(frame)
                     self._repay(producer, size)
         super().finish()
+
+    def save_lanes(self) -> tuple[int, bool, int]:
+        return self.open_producers, self.closed, self.received
+
+    def count_queued(self) -> int:
+        return self.inbox.count + sum(map(len, self.parked.values()))
 
     def restore_lanes(self, open_producers: int, closed: bool, received: int) -> None:
         self.open_producers, self.received = open_producers, received

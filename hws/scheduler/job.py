@@ -9,21 +9,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
-from hws.scheduler import counters, run_dir
+from hws.scheduler import outputs, run_dir
+from hws.scheduler.control.desk import Desk
 from hws.scheduler.cores import Cores
-from hws.scheduler.failure import Failure
+from hws.scheduler.failure import Failure, Refusal
 from hws.scheduler.logs import Logs
-from hws.scheduler.outputs import Outputs
+from hws.scheduler.monitor import Monitor
 from hws.scheduler.plan import Plan
 from hws.scheduler.rank import Rank
 from hws.scheduler.settings import Settings
 from hws.scheduler.survey import Survey, survey
+from hws.scheduler.wiring import Wiring
+from hws.topology.amendments import Amendments
 from hws.topology.blame import explain
+from hws.topology.launch import Steps
 from hws.topology.model import Graph
 
 if TYPE_CHECKING:
@@ -44,56 +47,54 @@ class Outcome:
     message: str | None = None
     error: BaseException | None = None
     counters: dict[str, Any] | None = None
-    run_dir: Path | None = None
     #: Other ranks are still in the job, so after the message `link.abort` must end them.
     must_abort: bool = False
 
 
-class _Refusal(Exception):
-    """All ranks know that setting up failed."""
+class Job(Steps):
+    rank: Rank
 
-
-class Job:
-    def __init__(self, link: Link, settings: Settings, stop_wanted: Callable[[], bool] = lambda: False) -> None:
+    def __init__(self, link: Link, settings: Settings, stop_wanted: Callable[[], bool] = bool) -> None:
         """Once `stop_wanted()` is true on any rank, a job with checkpoints takes a last one and stops."""
         self.link = link
         self.settings = settings
-        self.outputs: Outputs | None = None
-        self.run_dir: Path | None = None
-        self.keeper: Keeper | None = None
         self.stop_wanted = stop_wanted
+        self.began = link.now()
+        self.keeper: Keeper | None = None
+        self.desk: Desk | None = None
+        self.monitor: Monitor | None = None
         self.cleanup = ExitStack()
 
     def run(self, load: Callable[[Job], Graph]) -> Outcome:
-        """`load` is called on every rank, and may use `agree` and `from_first`."""
-        try:
-            with self.cleanup:
-                outcome = self._run(self._set_up(load))
+        """`load` is called on every rank, and may take steps with this job."""
+        with self.cleanup:
+            try:
+                self._set_up(load)
+                outcome = self._run()
                 self.link.close()
                 return outcome
-        except _Refusal as refusal:
-            self.link.close()
-            return Outcome(REFUSED, str(refusal) if self.link.rank == 0 else None)
-        except BaseException as error:
-            return self._fail(error)
+            except Refusal as refusal:
+                self.link.close()
+                return Outcome(REFUSED, str(refusal) if self.link.rank == 0 else None)
+            except BaseException as error:
+                return self._fail(error)
 
-    def agree(self, step: Callable[[], Result]) -> Result:
-        """Runs a step on every rank. If it is refused on any, it is refused on all."""
+    def agree(self, step: Callable[[], Result], *, patient: bool = False) -> Result:
+        """Unless patient, a rank that is refused ends the job rather than wait long for the others."""
         try:
             result = step()
         except TopologyError as error:
             try:
-                problems = self.link.share(str(error), _AGREEMENT_SECONDS)
+                problems = self.link.share(str(error), None if patient else _AGREEMENT_SECONDS)
             except TimeoutError:
                 raise error from None
         else:
             problems = self.link.share(None)
         if any(problems):
-            raise _Refusal(next(filter(None, problems)))
+            raise Refusal(next(filter(None, problems)))
         return result
 
     def from_first(self, step: Callable[[], Result]) -> Result:
-        """Runs a step on rank 0 alone, for all."""
         result, problem = None, None
         if self.link.rank == 0:
             try:
@@ -102,32 +103,50 @@ class Job:
                 problem = str(error)
         result, problem = self.link.broadcast((result, problem))
         if problem:
-            raise _Refusal(problem)
+            raise Refusal(problem)
         return result  # type: ignore[return-value]
 
-    def _set_up(self, load: Callable[[Job], Graph]) -> Rank:
+    def put_in_place(self, wiring: Wiring) -> None:
+        """Together: the plan's streams go live."""
+        wiring.apply()
+        if wiring.plan.uses_own_transports():
+            self.rank.exchange.share_addresses()
+        if wiring.plan.uses_shared_memory():
+            self.link.share_memory(self.settings.limits.shm_bytes)
+        if self.monitor and (folder := self.settings.run_dir):
+            if self.link.rank == 0:
+                with suppress(OSError):
+                    run_dir.write_topology(folder, wiring.plan)
+            self.monitor.refresh()
+
+    def _set_up(self, load: Callable[[Job], Graph]) -> None:
         link, settings = self.link, self.settings
-        self.began = link.now()
         cores = Cores(link) if settings.owns_process else None
-        graph = load(self)
-        if options := settings.checkpoints:
+        graph, amendments = load(self), Amendments()
+        if (options := settings.checkpoints) and not graph.workflow:
             from hws.scheduler.checkpoint.keeper import Keeper, open_store
 
             self.keeper = Keeper(link, options, self.from_first(lambda: open_store(options.folder)), graph)
-            graph = self.keeper.pin_instances()
-        found, folder = self.from_first(lambda: (self._survey(graph), run_dir.choose(settings.run_dir, graph.name)))
-        plan = Plan(graph, found, link.nodes, settings.limits)
-        if cores and (borrowed := found.placement.borrowed.get(link.rank)):
+            graph, amendments = self.agree(self.keeper.recall)
+        plan = Plan(graph, self.from_first(lambda: self._survey(graph)), link.nodes, settings.limits)
+        if cores and (borrowed := plan.survey.placement.borrowed.get(link.rank)):
             cores.borrow(borrowed)
-        self.run_dir = folder if settings.owns_process or settings.run_dir else None
-        rank = self.agree(lambda: self._build(plan))
-        if self.run_dir:
-            self.from_first(lambda: run_dir.create(folder, plan))
-        if plan.uses_own_transports():
-            rank.exchange.share_addresses()
-        if plan.uses_shared_memory():
-            link.share_memory(settings.limits.shm_bytes)
-        return rank
+        logs = Logs(settings.run_dir, link.rank, settings.quiet, settings.on_log)
+        self.cleanup.callback(logs.close)
+        self.rank = Rank(link, plan, logs, profile=settings.profile)
+        wiring = self.agree(lambda: self._wire(plan))
+        if folder := settings.run_dir:
+            self.desk = desk = Desk(self, folder, graph, amendments)
+            self.from_first(lambda: run_dir.create(folder, plan, desk.mailbox.open))
+        self.put_in_place(wiring)
+        self.monitor = Monitor(self)
+        self.rank.on_rest = self._at_rest
+        if settings.checkpoints:
+            self.rank.on_turn.append(self._watch_for_stop)
+        if settings.owns_process:
+            from hws.scheduler.watchdog import Watchdog
+
+            self.cleanup.enter_context(Watchdog(self.rank))
 
     def _survey(self, graph: Graph) -> Survey:
         found = survey(graph, self.link.nodes, stamped=self.keeper is not None)
@@ -135,50 +154,66 @@ class Job:
             self.keeper.claim(found)
         return found
 
-    def _build(self, plan: Plan) -> Rank:
-        logs = Logs(self.run_dir, self.link.rank, self.settings.quiet)
-        self.cleanup.callback(logs.close)
-        rank = Rank(self.link, plan, logs)
-        self.outputs = Outputs(rank)
+    def _wire(self, plan: Plan) -> Wiring:
         if self.keeper:
-            self.keeper.attach(rank)
-            rank.on_turn.append(lambda _: rank.stop() if self.stop_wanted() else None)
-        return rank
+            self.keeper.attach(self.rank)
+        wiring = Wiring(self.rank, plan)
+        if self.keeper:
+            self.keeper.admit(wiring)
+        return wiring
 
-    def _run(self, rank: Rank) -> Outcome:
-        assert self.outputs
+    def _run(self) -> Outcome:
+        rank = self.rank
+        assert self.monitor
         if self.keeper:
             self.keeper.resume()
         rank.run()
-        rank.conclude()
         if rank.stopped:
-            self.outputs.discard()
+            outputs.abort(rank.tasks)
         else:
             if self.keeper:
-                self.keeper.complete()
+                self.keeper.complete(rank.tasks)
             self.link.share(None)  # No output takes its name while any rank could still fail.
-            self.outputs.commit()
-        ranks = self.link.gather(counters.of_rank(rank))
-        outcome = Outcome(STOPPED if rank.stopped else DONE, run_dir=self.run_dir)
-        if ranks:
+            outputs.commit(rank.tasks)
+        counters = self.monitor.conclude("stopped" if rank.stopped else "done")
+        if self.link.rank == 0:
             if self.keeper and not rank.stopped:
                 self.keeper.clear()
-            outcome.counters = counters.of_job(rank.plan, ranks, self.link.now() - self.began)
-            outcome.counters["checkpoints"] = self.keeper.taken if self.keeper else 0
-            outcome.counters["resumed"] = bool(self.keeper and self.keeper.manifest)
-            if self.run_dir:
-                run_dir.write_json(self.run_dir / "counters.json", outcome.counters)
-        return outcome
+            if self.desk:
+                self.desk.close(done=not rank.stopped)
+        return Outcome(STOPPED if rank.stopped else DONE, counters=counters)
+
+    def _watch_for_stop(self, now: float) -> None:
+        if self.stop_wanted() and not self.rank.change_left:
+            self.rank.pausing = self.rank.stopping = True
+
+    def _at_rest(self, stop: bool) -> bool:
+        """Half of a change cannot be saved, so a checkpoint or a stop waits for the other half."""
+        if self.desk:
+            self.desk.at_rest(stopping=stop)
+        if self.rank.change_left:
+            return False
+        if self.keeper:
+            self.keeper.snapshot(self.desk.amendments if self.desk else Amendments())
+        if self.desk:
+            self.desk.answer()
+        return stop
 
     def _fail(self, error: BaseException) -> Outcome:
-        if self.outputs:
-            self.outputs.discard()
-        message = (
-            str(error) if isinstance(error, Failure | TopologyError) else f"rank {self.link.rank}: {explain(error)}"
-        )
-        elected = self.link.elect(failed=not isinstance(error, Alarm))
-        if elected and self.run_dir:
-            with suppress(OSError):
-                (self.run_dir / "error.txt").write_text(message + "\n", encoding="utf-8")
+        known = isinstance(error, Failure | TopologyError)
+        message = str(error) if known else f"rank {self.link.rank}: {explain(error)}"
+        failed = not isinstance(error, Alarm)
+        self.link.raise_alarm(failed)
+        if self.monitor:
+            outputs.abort(self.rank.tasks)
+            self.monitor.report_failure()
+        elected = self.link.elect(failed)
+        if self.monitor and (folder := self.settings.run_dir):
+            self.monitor.conclude_failure()
+            if elected:
+                with suppress(OSError):
+                    (folder / "error.txt").write_text(message + "\n", encoding="utf-8")
+                if self.desk:
+                    self.desk.mailbox.close()
         status = REFUSED if isinstance(error, TopologyError) else FAILED
-        return Outcome(status, message if elected else None, error, run_dir=self.run_dir, must_abort=True)
+        return Outcome(status, message if elected else None, error, must_abort=True)

@@ -2,12 +2,14 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 
 class Logs:
-    def __init__(self, run_dir: Path | None, rank: int, quiet: bool) -> None:
-        screen = logging.StreamHandler(sys.stderr)
+    def __init__(self, run_dir: Path | None, rank: int, quiet: bool, show: Callable[[str], None] | None = None) -> None:
+        self.run_dir = run_dir
+        screen = _Shown(show) if show else logging.StreamHandler(sys.stderr)
         screen.setLevel(logging.WARNING if quiet else logging.INFO)
         screen.setFormatter(logging.Formatter("%(name)s: %(message)s"))
         self.handlers: list[logging.Handler] = [screen]
@@ -30,6 +32,15 @@ class Logs:
         logger = _OwnLogger(name, logging.INFO)
         logger.handlers = list(self.handlers)
         return logger
+
+
+class _Shown(logging.Handler):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self.show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(self.format(record))
 
 
 class _OwnLogger(logging.Logger):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames, routes
 from hws.channels.carrier import Senders
-from hws.channels.frames import BATCH, END, HEADER, RECORDS, Pieces
+from hws.channels.frames import BATCH, END, HEADER, RECORDS, WATERMARK, Pieces
 from hws.errors import InputError
 from hws.parts import Encoder
 from hws.scheduler import state
@@ -27,6 +28,8 @@ _MOST_PENDING = 2 << 20
 
 class Outlet:
     def __init__(self, task: Task, stream: StreamPlan) -> None:
+        assert stream.spec.source
+        self.port = stream.spec.source.name
         self.task = task
         self.stream = stream
         self.rank = task.rank
@@ -48,16 +51,39 @@ class Outlet:
         self.pending = Pending(room, self.flush, self._large)
         exits = (self.pending.add, self._batch)
         self.encoders = Stack(Encoder, spec.encoders, context, exits, stream.cycle is not None)
-        self.credits = Credits(stream.lane_bytes)
-        self.numbers: Counter[int] = Counter()
-        #: Lanes that were let past their window, so that a call could return for a checkpoint.
-        self.overdrawn: set[int] = set()
-        self.sent = 0
-        self.sealed = False
-        self.ended = False
+        self._open_lanes()
+        self.started = self.sealed = self.ended = False
+        #: Its consumer is being removed, so the filter no longer sends to it.
+        self.detached = False
+        self.to_writer = plan.graph.filters[stream.target].hidden
         self.counts: Counter[str] = Counter()
 
+    def _open_lanes(self) -> None:
+        self.credits = Credits(self.stream.lane_bytes)
+        self.numbers: Counter[int] = Counter()
+        #: Lanes that were let past their window, so that a call could return for a pause.
+        self.overdrawn: set[int] = set()
+        self.sent = 0
+
+    def reset_lanes(self) -> None:
+        """The consumer was rescaled. What is pending has not been routed yet, and goes to the new instances."""
+        self._open_lanes()
+        self.route.consumers = len(self.stream.consumers)
+        self.route.nearest = self.rank.plan.nearest(self.stream, self.rank.number)
+        if self.senders:
+            self.senders.finish()
+
+    def stream_counts(self) -> Counter[str]:
+        return self.counts
+
+    def send_watermark(self, time: Any) -> None:
+        if not (self.to_writer or (self.stream.feedback and self.sealed)):
+            self.encoders.flush()
+            self.flush()
+            self._send_marker(*frames.pack(time))
+
     def start(self) -> None:
+        self.started = True
         for part in (*reversed(self.codecs), self.route):
             part.start()
         self.encoders.start()
@@ -105,7 +131,15 @@ class Outlet:
         self.encoders.restore(saved.pop("encoders"))
         state.restore(self.route, saved.pop("route"))
         self.pending.records, self.pending.room = saved.pop("pending")
-        vars(self).update(saved)
+        for name, value in saved.items():
+            setattr(self, name, value)
+
+    def _send_marker(self, pieces: Pieces, size: int) -> None:
+        for consumer in self._consumers():
+            self._transmit(WATERMARK, consumer, pieces, size, 0)
+
+    def _consumers(self) -> Iterable[int]:
+        return [self.task.instance] if self.stream.paired else range(len(self.stream.consumers))
 
     def _send_records(self, records: list[Any], size: int) -> None:
         self._send_shares(RECORDS, self.route.split(records), None, None)
@@ -161,7 +195,8 @@ class Outlet:
             problem = f'"{self.stream.spec.name}" got a record after its cycle had ended'
             raise InputError(f"{problem}; send it from on_cycle_dry(), or to a port that leaves the cycle")
         with self.exchange.lock:
-            self.credits.spend(consumer, size)
+            if kind != WATERMARK:
+                self.credits.spend(consumer, size)
             self.sent += 1
             pieces = [self._header(kind, consumer, size), *pieces]
             if self.senders:
@@ -176,8 +211,8 @@ class Outlet:
     def _end(self) -> None:
         with self.exchange.lock:
             self.ended = True
-            if not self.stream.wide:
-                for consumer in [self.task.instance] if self.stream.paired else range(len(self.stream.consumers)):
+            if not (self.stream.wide or self.task.retiring):
+                for consumer in self._consumers():
                     self.exchange.signal(self.stream, self.stream.consumers[consumer], self._header(END, consumer, 0))
         for part in (self.route, *self.codecs):
             part.finish()

@@ -1,28 +1,26 @@
-"""A rank's writers, which give their files final names only if the whole job succeeds."""
+"""The last calls of a job: its writers give their files final names only if the whole job succeeds."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from hws.scheduler.ends import Sink
-from hws.scheduler.rank import Rank
-from hws.topology.construct import construct
+from hws.scheduler.task import Task
 
 
-class Outputs:
-    def __init__(self, rank: Rank) -> None:
-        self.sinks = [(task, task.filter) for task in rank.tasks if isinstance(task.filter, Sink)]
-        for task, sink in self.sinks:
-            stream = task.feeds[0].stream
-            assert stream.spec.write
-            sink.sender = construct(stream.spec.write, **stream.names, instance=sink.instance, instances=sink.instances)
-
-    def commit(self) -> None:
-        while self.sinks:
-            task, sink = self.sinks[-1]
+def commit(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        if isinstance(task.filter, Sink):
             with task.guard:
-                sink.sender.commit()
-            self.sinks.pop()
+                task.filter.sender.commit()
+            task.filter.committed = True
 
-    def discard(self) -> None:
-        for _, sink in self.sinks:
-            with suppress(Exception):  # The failure that led here is the one to report.
-                sink.sender.discard()
+
+def abort(tasks: Iterable[Task]) -> None:
+    for task in tasks:
+        with suppress(Exception):  # What led here is the thing to report.
+            if isinstance(task.filter, Sink):
+                if not task.filter.committed:
+                    task.filter.sender.discard()
+            elif task.started and not task.halted:
+                task.muted = True
+                task.filter.on_abort()

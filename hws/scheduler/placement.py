@@ -28,14 +28,20 @@ def count_instances(spec: FilterSpec, nodes: Sequence[int]) -> int:
     return max(1, int(len(nodes) * share / 100) // spec.cores)
 
 
-def place(graph: Graph, order: Sequence[str], nodes: Sequence[int]) -> Placement:
-    dealer = _Dealer(nodes)
+def place(graph: Graph, order: Sequence[str], nodes: Sequence[int], earlier: Placement | None = None) -> Placement:
+    """The filters that `earlier` has placed stay where they are."""
+    dealer, earlier = _Dealer(nodes), earlier or Placement()
+    dealer.borrowed |= earlier.borrowed
     specs = [graph.filters[name] for name in order]
     counts = {spec.name: count_instances(spec, nodes) for spec in specs}
     ranks: dict[str, list[int]] = {spec.name: [] for spec in specs}
     counted = []
     for spec in specs:
-        if spec.instances == "all" and spec.cores == 1:
+        if spec.name in earlier.ranks or spec.place == "first":
+            ranks[spec.name] = earlier.ranks.get(spec.name, [0])
+            for rank in () if spec.hidden or spec.instances == "all" else ranks[spec.name]:
+                dealer.take(rank)
+        elif spec.instances == "all" and spec.cores == 1:
             ranks[spec.name] = list(range(len(nodes)))
         elif spec.beside is None:
             counted += [(spec, index) for index in range(counts[spec.name])]
@@ -65,12 +71,12 @@ class _Dealer:
         node = self.nodes[rank]
         self.on_rank[spec.name, rank] += 1
         self.on_node[spec.name, node] += 1
-        self._take(rank)
+        self.take(rank)
         if spec.cores > 1:
             spare = [other for other, load in enumerate(self.load) if not load and self.nodes[other] == node]
             for other in spare[: spec.cores - 1]:
                 self.borrowed.setdefault(rank, []).append(other)
-                self._take(other)
+                self.take(other)
         return rank
 
     def _cost(self, spec: FilterSpec, rank: int) -> tuple[int, ...]:
@@ -85,6 +91,6 @@ class _Dealer:
             node,
         )
 
-    def _take(self, rank: int) -> None:
+    def take(self, rank: int) -> None:
         self.free[self.nodes[rank]] -= not self.load[rank]
         self.load[rank] += 1

@@ -34,10 +34,19 @@ class StreamPlan:
     bundled: bool
     lane_bytes: int
 
+    @property
+    def source(self) -> str:
+        """The producer's name, or none for a stream that reads."""
+        return self.spec.source.filter if self.spec.source else ""
+
+    @property
+    def target(self) -> str:
+        return self.spec.filters()[-1]
+
 
 class Plan:
     def __init__(self, graph: Graph, survey: Survey, nodes: Sequence[int], limits: Limits) -> None:
-        self.graph = add_ends(graph, survey.gathering)
+        self.graph = add_ends(graph, survey.singles())
         self.survey = survey
         self.nodes = nodes
         self.limits = limits
@@ -47,6 +56,11 @@ class Plan:
         self.cycles = find_cycles(self.graph, self.order)
         self.cycle_of = {name: index for index, cycle in enumerate(self.cycles) for name in cycle}
         self.streams = [self._stream(index, spec) for index, spec in enumerate(self.graph.streams)]
+        self.into: dict[str, list[StreamPlan]] = {name: [] for name in self.order}
+        self.out_of: dict[str, list[StreamPlan]] = {name: [] for name in ("", *self.order)}
+        for stream in self.streams:
+            self.into[stream.target].append(stream)
+            self.out_of[stream.source].append(stream)
 
     def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
         """The consumer instances on this rank, or else on its node, or else all."""
@@ -65,7 +79,7 @@ class Plan:
     def ways(self, stream: StreamPlan) -> list[str]:
         """The transports that the stream's lanes take."""
         transport = stream.spec.transport
-        if isinstance(transport, Use):
+        if isinstance(transport, Use) and stream.producers:
             return [transport.cls.__name__.lower()]
         producers, consumers = set(stream.producers), set(stream.consumers)
         if not producers or stream.paired:

@@ -6,17 +6,20 @@ later in the graph. So the last blocked instance always has a consumer that can 
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from hws.channels.link import Link
-from hws.scheduler import waits
-from hws.scheduler.attendant import attend
-from hws.scheduler.demand import DemandOutlet
+from hws.scheduler.attendant import Attendant
 from hws.scheduler.exchange import Exchange
 from hws.scheduler.failure import Failure
+from hws.scheduler.feed import Feed
 from hws.scheduler.inlet import Inlet
 from hws.scheduler.logs import Logs
+from hws.scheduler.outlet import Outlet
 from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.task import Task
 from hws.scheduler.voter import Voter
@@ -26,55 +29,69 @@ _CALLS_PER_BLOCKED_INSTANCE = 30
 
 
 class Rank:
-    def __init__(self, link: Link, plan: Plan, logs: Logs) -> None:
+    """It is built bare; a `Wiring` gives it its instances."""
+
+    def __init__(self, link: Link, plan: Plan, logs: Logs, *, profile: bool = False) -> None:
         self.link = link
         self.number = link.rank
         self.plan = plan
         self.logs = logs
+        self.profilers: dict[str, Any] | None = {} if profile else None
         self.exchange = Exchange(link, plan.limits)
+        self.tasks: list[Task] = []
+        self.voter = Voter(self)
+        self.attendant = Attendant(self)
         self.doom: BaseException | None = None
         self.over = False
-        #: Instances are to stop between two calls, and then `on_rest` is called on every rank at once.
-        self.pausing = False
-        self.stopping = False
-        self.stopped = False
-        self.on_rest: Callable[[], None] = lambda: None
-        #: The job takes checkpoints.
-        self.resumable = False
+        #: Instances are to stop between two calls. Once all have, every rank calls `on_rest`, which is told
+        #: whether any rank wants to stop there, and says whether the job does.
+        self.pausing = self.stopping = self.stopped = False
+        self.on_rest: Callable[[bool], bool] = lambda stop: stop
         self.on_turn: list[Callable[[float], None]] = []
+        #: While a change is under way: how much of its draining is left on this rank.
+        self.change_left: Callable[[], int] | None = None
+        #: Sources that have no end of their own are to end; and all of them, on all ranks, have.
+        self.draining = self.sources_ended = False
+        #: The job takes checkpoints, and these instances go on from one.
+        self.resumable = False
+        self.resuming: Collection[tuple[str, int]] = ()
         #: The instances inside a blocked `send()`, each with the lane that is full.
         self.blocked: dict[Task, tuple[StreamPlan, int | None]] = {}
+        #: By stream, the counts of ends that a change has removed.
+        self.past_counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.turned_at = self.worked_at = link.now()
         self.was_idle = False
-        self.complained = False
-        #: Consumers before their producers, so that queues are emptied before they are filled.
-        self.tasks: list[Task] = [
-            Task(self, plan.graph.filters[name], instance)
-            for name in reversed(plan.order)
-            for instance, rank in enumerate(plan.ranks[name])
-            if rank == self.number
-        ]
-        for task in self.tasks:
-            for outlet in task.outlets:
-                self.exchange.outlets[outlet.stream.index, task.instance] = outlet
-            for feed in task.feeds:
-                if isinstance(feed, Inlet):
-                    self.exchange.inlets[feed.stream.index, task.instance] = feed
-        self.exchange.listening = [inlet for inlet in self.exchange.inlets.values() if inlet.listener]
-        self.voter = Voter(self)
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_BLOCKED_INSTANCE * len(plan.order)))
+
+    def profiler_of(self, name: str) -> Any:
+        if self.profilers is None:
+            return None
+        import cProfile
+
+        return self.profilers.setdefault(name, cProfile.Profile())
+
+    def adopt(self, earlier: Plan, tasks: list[Task]) -> None:
+        self.tasks = tasks
+        self.exchange.connect(tasks)
+        self.voter.adopt(earlier)
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_BLOCKED_INSTANCE * len(self.plan.order)))
+
+    def drop(self, ends: Iterable[Feed | Outlet]) -> None:
+        for end in ends:
+            self.past_counts[end.stream.spec.name].update(end.stream_counts())
+            if isinstance(end, Inlet) and end.listener:
+                with end.task.guard:
+                    end.listener.finish()
 
     def run(self) -> None:
-        self._dispatch()
-        with attend(self):
+        try:
+            self.attendant.resume()
             while not (self.over or self.stopped):
                 self._turn(self.tasks)
-
-    def conclude(self) -> None:
-        """Checks that nothing was lost, and lets the transports go."""
+        finally:
+            self.attendant.dismiss()
         tally = self.voter.tally
-        for stream, sent, received in zip(self.plan.streams, tally.stream_sent, tally.stream_received, strict=True):
-            if sent != received:
+        for stream, sent, received in zip(self.plan.streams, tally.stream_sent, tally.stream_received, strict=False):
+            if sent != received and self.over:
                 raise Failure(f'"{stream.spec.name}" sent {sent} frames and received {received}')
         for inlet in self.exchange.listening:
             assert inlet.listener
@@ -85,28 +102,23 @@ class Rank:
         """Returns when the lane has room; or sooner for a pause, which waits for this call to return."""
         position = self.plan.position
         later = [other for other in self.tasks if position[other.spec.name] > position[task.spec.name]]
-        began = self.link.now()
         self.blocked[task] = lane
         try:
-            while not self._turn(later, has_room):
-                if self.pausing and self.link.backlog < self.plan.limits.rank_bytes:
-                    break
+            with task.stopwatch.blocking():
+                while not self._turn(later, has_room):
+                    if self.pausing and self.link.backlog < self.plan.limits.rank_bytes:
+                        break
         finally:
             del self.blocked[task]
-            task.seconds["blocked"] += self.link.now() - began
         self.voter.worked = True
-
-    def stop(self) -> None:
-        self.pausing = self.stopping = True
 
     def come_to_rest(self, *, stop: bool) -> None:
         with self.exchange.lock:
-            self.on_rest()
-        self.stopped = stop
-        self.pausing = self.stopping
-        self._dispatch()
+            self.stopped = self.on_rest(stop)
+        self.pausing = self.stopping = self.stopped
+        self.attendant.resume()
 
-    def _turn(self, tasks: list[Task], is_done: Callable[[], bool] = lambda: False) -> bool:
+    def _turn(self, tasks: list[Task], is_done: Callable[[], bool] = bool) -> bool:
         worked = self.exchange.pump()
         if is_done():
             return True
@@ -122,28 +134,19 @@ class Rank:
             callback(now)
         if worked:
             self.voter.worked = True
-            self.worked_at, self.complained = now, False
+            self.worked_at = now
         # Idle twice in a row: the second turn has flushed what the first left.
         idle, self.was_idle = self.was_idle and not worked, not worked
         if self.voter.poll(now, idle and now - self.worked_at >= self.link.spin / 4):
             self.was_idle = False
             self.worked_at = now
         elif idle and now - self.worked_at >= self.link.spin:
-            self._sleep(now - self.worked_at)
+            self._sleep(now, tasks)
         return False
 
-    def _sleep(self, idle_seconds: float) -> None:
+    def _sleep(self, now: float, tasks: list[Task]) -> None:
         """The longer nothing has come, the less a delay matters."""
         shortest = 0.00002 if self.link.spin else 0.0005
         longest = shortest if self.link.is_transferring() else _LONGEST_SLEEP
-        self.link.sleep(min(longest, max(shortest, idle_seconds / 8)))
-        stalled = self.turned_at - max(self.voter.counted_at, self.worked_at) > self.plan.limits.patience_seconds
-        if stalled and not self.complained and (lines := waits.describe(self)):
-            self.complained = True
-            self.logs.warn(waits.report(f"rank {self.number} has had no work for {idle_seconds:.0f} s:", lines))
-
-    def _dispatch(self) -> None:
-        for outlet in self.exchange.outlets.values():
-            if isinstance(outlet, DemandOutlet):
-                with outlet.task.guard:
-                    outlet.dispatch()
+        wanted = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
+        self.link.sleep(min(longest, wanted, max(shortest, (now - self.worked_at) / 8)))

@@ -1,10 +1,10 @@
-"""A feed from a reader, which runs only when its consumer is ready for more."""
+"""The feeds that have no producers: a reader, which runs only when its consumer is ready, and a subscription."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from hws.batches import Batch, Records
+from hws.batches import Batch, Records, Wait
 from hws.scheduler import state
 from hws.scheduler.ends import reads_everything
 from hws.scheduler.feed import Feed
@@ -25,29 +25,55 @@ class ReadFeed(Feed):
         share: dict[str, Any] = {"on_node": plan.on_node(task.spec.name, task.instance)}
         if reads_everything(stream.spec):
             share = {"instance": 0, "instances": 1, "on_node": (0, 1)}
-        planned, takes = plan.survey.planned[use.where], takes_records(plan.graph, stream.spec)
-        self.reader = construct(use, **{**self.context, **share}, planned=planned, takes_records=takes)
-        self.generator = Generator(self.reader)
+        self.reader = construct(
+            use,
+            **{**self.context, **share},
+            planned=plan.survey.readers[use.where].planned,
+            takes_records=takes_records(plan.graph, stream.spec),
+            log=task.rank.logs.for_instance(task.spec.name, task.instance),
+            run_dir=task.rank.logs.run_dir,
+        )
+        self.generator = Generator(task, self.reader)
+        #: Its consumer is being removed, so it ends even if it is finite.
+        self.cut_off = False
 
     def start(self) -> None:
         super().start()
         self.reader.start()
 
     def fetch(self) -> bool:
-        if self.generator.exhausted:
+        generator, reader = self.generator, self.reader
+        stopping = generator.must_end() or self.cut_off
+        if generator.exhausted or (generator.is_waiting() and not stopping):
             return False
-        item = EXHAUSTED if self.reader.halted else next(self.generator.items())
-        self.generator.taken += 1
-        if item is EXHAUSTED:
-            self.generator.close()
-        elif type(item) is Batch:
-            self.counts["records"] += len(item.data)
+        if stopping:
+            reader.stopping = True
+        item = EXHAUSTED if reader.halted or (stopping and not reader.endless) else next(generator.items())
+        if item is EXHAUSTED or (stopping and type(item) is Wait):
+            generator.close()
+            return True
+        if type(item) is Wait:
+            generator.wait(item)
+            return False
+        generator.taken += 1
+        if type(item) is Batch:
             self.take_batch(item.data)
         else:
-            records = item.items if type(item) is Records else [item]
-            self.counts["records"] += len(records)
-            self.take(records)
+            self.take(item.items if type(item) is Records else [item])
         return True
+
+    def may_be_endless(self) -> bool:
+        return not self.held and self.generator.may_be_endless()
+
+    def stream_counts(self) -> dict[str, int]:
+        return {"records": self.records}
+
+    def progress(self) -> tuple[float, float] | None:
+        known = self.reader.progress()
+        return (known[1], known[1]) if known and self.generator.exhausted else known
+
+    def wakes_at(self) -> float:
+        return self.generator.wakes_at
 
     def is_exhausted(self) -> bool:
         return self.generator.exhausted and not self.hand
@@ -63,4 +89,18 @@ class ReadFeed(Feed):
     def restore(self, saved: dict[str, Any]) -> None:
         self.generator.restore(saved.pop("generator"))
         state.restore(self.reader, saved.pop("reader"))
+        self.reader.stopping = False
         super().restore(saved)
+
+
+class OpenDoor(Feed):
+    """Keeps a subscribed port open for producers to come, while any source of the job may have no end."""
+
+    marks_expected = 0
+    cut_off = False
+
+    def fetch(self) -> bool:
+        return False
+
+    def is_exhausted(self) -> bool:
+        return self.cut_off or self.task.rank.sources_ended

@@ -3,31 +3,40 @@
 import json
 import os
 import re
+import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
 from hws.scheduler.plan import Plan
-from hws.topology.model import Use
+from hws.topology.model import Description, Use
 
 VERSION = 1
 
 
-def choose(given: Path | None, name: str) -> Path:
-    tag = re.sub(r"[^\w-]+", "-", name)[:40]
+def choose(given: Path | None, file: str) -> Path:
+    tag = re.sub(r"[^\w-]+", "-", Path(file).stem)[:40]
     return (given or Path(".hws", "runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{tag}-{os.urandom(3).hex()}")).absolute()
 
 
-def create(path: Path, plan: Plan) -> None:
+def create(path: Path, plan: Plan, open_mailbox: Callable[[], None]) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
-        (path / "counters.json").unlink(missing_ok=True)
-        write_json(path / "topology.json", describe(plan))
+        for stale in ("counters.json", "error.txt", "workflow.json"):
+            (path / stale).unlink(missing_ok=True)
+        shutil.rmtree(path / "profiles", ignore_errors=True)
+        write_topology(path, plan)
+        open_mailbox()
     except OSError as error:
         raise TopologyError(
             f"cannot write the run directory {path}: {error.strerror}; choose one with --run-dir"
         ) from None
+
+
+def write_topology(path: Path, plan: Plan) -> None:
+    write_json(path / "topology.json", describe(plan))
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -44,12 +53,15 @@ def describe(plan: Plan) -> dict[str, Any]:
         "name": graph.name,
         "file": os.path.abspath(graph.file),
         "params": _plain(graph.params),
+        "workflow": graph.workflow,
+        "types": _plain(graph.types),
         "nodes": list(plan.nodes),
         "filters": {
             name: {
                 **_plain(graph.filters[name].use),
                 "ranks": plan.ranks[name],
                 "hidden": graph.filters[name].hidden,
+                "carries": _plain(graph.filters[name].carries),
             }
             for name in plan.order
         },
@@ -66,6 +78,8 @@ def describe(plan: Plan) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Use):
         return {"use": _shown(value.cls), "options": _plain(value.options)}
+    if isinstance(value, Description):
+        return _plain(vars(value))
     if isinstance(value, dict):
         # These hold the credentials of a file system.
         return {str(key): "(not kept)" if key == "storage" else _plain(item) for key, item in value.items()}

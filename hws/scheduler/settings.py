@@ -1,7 +1,9 @@
 """How a job is to be run, apart from what its topology says."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from hws.scheduler.limits import Limits
 
@@ -19,5 +21,9 @@ class Settings:
     quiet: bool = False
     run_dir: Path | None = None
     checkpoints: Checkpoints | None = None
-    #: False leaves the process's thread pools as they are, and makes no run directory unless one is given.
+    profile: bool = False
+    #: Get the counters about once a second on rank 0, and this rank's log lines.
+    on_progress: Callable[[dict[str, Any]], None] = lambda counters: None
+    on_log: Callable[[str], None] | None = None
+    #: False leaves the process's thread pools as they are.
     owns_process: bool = True

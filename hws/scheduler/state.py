@@ -8,7 +8,7 @@ from typing import Any
 from hws.errors import InputError
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
-Saved = tuple[bytes, list[pickle.PickleBuffer]]
+Saved = tuple[bytes, list[Any]]
 
 _restoring: ContextVar[Any] = ContextVar("restoring")
 
@@ -26,8 +26,12 @@ def capture(owner: Any) -> Saved:
 
 
 def restore(owner: Any, saved: Saved) -> None:
+    owner.restore_state(load(owner, saved))
+
+
+def load(owner: Any, saved: Saved) -> Any:
     _restoring.set(owner)
-    owner.restore_state(pickle.loads(saved[0], buffers=saved[1]))
+    return pickle.loads(saved[0], buffers=saved[1])
 
 
 def _dumps(state: Any, owner: Any) -> Saved:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import islice
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
-from hws.batches import Batch, Records
 from hws.errors import InputError, suggest
 from hws.filter import Filter
 from hws.scheduler import state
-from hws.scheduler.demand import DemandOutlet
+from hws.scheduler.ends import Sink
 from hws.scheduler.failure import Guard, Unrecoverable
 from hws.scheduler.feed import Feed
-from hws.scheduler.generator import EXHAUSTED, Exhausted, Generator
-from hws.scheduler.inlet import Inlet
+from hws.scheduler.generator import Source
 from hws.scheduler.outlet import Outlet
-from hws.scheduler.pace import Pace
-from hws.scheduler.reading import ReadFeed
+from hws.scheduler.stopwatch import Stopwatch
+from hws.scheduler.timers import Timers
+from hws.scheduler.watermarks import Watermark
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec
@@ -26,17 +25,17 @@ from hws.topology.model import FilterSpec
 if TYPE_CHECKING:
     from hws.scheduler.rank import Rank
 
-_NOT_RECORDS = {Batch, Records, Exhausted}
-
 
 class Task:
+    """It is built bare; `attach` gives it its streams, at the start or later."""
+
     def __init__(self, rank: Rank, spec: FilterSpec, instance: int) -> None:
         self.rank = rank
         self.spec = spec
         self.instance = instance
         self.clock = rank.link.now
         self.limits = rank.plan.limits
-        self.cycle = rank.plan.cycle_of.get(spec.name)
+        self.cycle: int | None = None
         self.title = spec.where if spec.hidden else f'filter "{spec.name}", instance {instance}'
         self.guard = Guard(rank, self.title)
         self.unrecoverable = Unrecoverable(self.guard)
@@ -47,82 +46,107 @@ class Task:
         #: It has run since its streams were last flushed.
         self.unsettled = False
         self.cycle_ran_dry = False
+        #: What a change of the topology left for it to do first.
+        self.chores: list[Callable[[], None]] = []
+        #: For a rescale: it must not send; or it is to empty its queues and make way, with its streams left open.
+        self.suspended = self.retiring = False
+        #: Gives it the states of the instances that it replaces.
+        self.inherit: Callable[[], None] | None = None
         self.held: set[int] = set()
-        self.producer = 0
         self.turn = 0
         self.flushed_at = 0.0
-        self.seconds = {"running": 0.0, "blocked": 0.0}
+        self.stopwatch = Stopwatch(self.clock, rank.profiler_of(spec.name))
+        self.timers = Timers(self.clock)
+        self.watermark = Watermark(self)
 
-        streams = rank.plan.streams
-        self.outlets: list[Outlet] = [
-            (DemandOutlet if stream.on_demand else Outlet)(self, stream)
-            for stream in streams
-            if stream.spec.source and stream.spec.source.filter == spec.name
-        ]
-        self.feeds: list[Feed] = [
-            (Inlet if stream.producers else ReadFeed)(self, stream)
-            for stream in streams
-            if stream.spec.target and stream.spec.target.filter == spec.name
-        ]
-        self.ports: dict[str, list[Outlet]] = {port: [] for port in declared_ports(spec.use.cls, "outputs") or ()}
-        for outlet in self.outlets:
-            assert outlet.stream.spec.source
-            self.ports.setdefault(outlet.stream.spec.source.name, []).append(outlet)
-        self.open_ports = list(dict.fromkeys(feed.port for feed in self.feeds))
-        self.senders = {port: _to_all(outlets) for port, outlets in self.ports.items()}
+        declared = (*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries)
+        self.outlets: list[Outlet] = []
+        self.feeds: list[Feed] = []
+        self.open_ports: list[str] = []
+        self.ports: dict[str, list[Outlet]] = {port: [] for port in declared}
+        self.senders: dict[str, Callable[[Any], None]] = {}
         self.filter: Filter = construct(
             spec.use,
             name=spec.name,
             instance=instance,
             instances=len(rank.plan.ranks[spec.name]),
-            inputs=tuple(self.open_ports),
-            outputs=tuple(port for port, outlets in self.ports.items() if outlets),
+            **rank.plan.graph.ports_of(spec.name),
             log=rank.logs.for_instance(spec.name, instance),
             _hws_send=self.senders,
             _hws_task=self,
         )
-        self.generator = Generator(self.filter)
-        self.generator.exhausted = not spec.use.overrides(Filter, "generate")
-        self.pace = Pace(self.clock)
+        self.source = Source(self)
+
+    def attach(self, feeds: list[Feed], outlets: list[Outlet]) -> None:
+        """These become its streams. A port that has lost its last stream drops what is sent to it."""
+        self.feeds, self.outlets = feeds, outlets
+        self.open_ports = list(dict.fromkeys(feed.port for feed in feeds if not feed.finished))
+        self._hold_feeds()
+        if self.started:
+            # Ends that come to a running instance start before it goes on, and end at once if it has.
+            newcomers: list[Outlet | Feed] = [*outlets, *feeds]
+            self.chores += [end.start for end in newcomers if not end.started and end.start not in self.chores]
+            self.chores += [end.finish for end in outlets if self.halted and not end.started]
+        self.ports = {port: [] for port in (*self.ports, *(outlet.port for outlet in outlets))}
+        for side, ports in self.rank.plan.graph.ports_of(self.spec.name).items():
+            if side in self.filter._hws_given and hasattr(self.filter, side):
+                with suppress(AttributeError):  # The class has made it a property.
+                    setattr(self.filter, side, ports)
+        for outlet in outlets:
+            self.ports[outlet.port] += [outlet] * (not outlet.detached)
+        self.senders.update({port: _to_all(outlets) for port, outlets in self.ports.items()})
 
     # What the filter calls.
 
-    def send_batch(self, batch: Any, port: str) -> None:
+    def outlets_of(self, port: str) -> list[Outlet]:
         if port not in self.ports:
             raise self.unknown_port(port)
+        return self.ports[port]
+
+    def send_batch(self, batch: Any, port: str) -> None:
+        outlets = self.outlets_of(port)
         for piece in batches.pieces(batch):
-            for outlet in self.ports[port]:
+            for outlet in outlets:
                 outlet.encoders.take_batch(piece)
 
     def unknown_port(self, port: str) -> Exception:
         return InputError(f'no stream leaves the port "{port}"; {suggest(port, self.ports)}')
 
-    def halt(self) -> None:
-        self.halting = True
-
     # What the rank calls.
 
     def step(self, idle: bool) -> bool:
         """Runs for a slice of time if it can. `idle` says that the rank has had nothing else to do."""
-        if self.halted or any(outlet.overdrawn and outlet.in_debt() for outlet in self.outlets):
+        if (self.halted and not self.chores) or self.suspended:
             return False
-        began = self.clock()
+        for outlet in self.outlets:
+            if outlet.overdrawn and outlet.in_debt():
+                return False
+        began = self.stopwatch.start()
         self.running = True
         with self.guard:
-            worked = self._work(began + self.limits.slice_seconds)
-            now = self.clock()
-            overdue = now - self.flushed_at >= self.limits.linger_seconds
-            if worked:
-                self.unsettled = True
-                if overdue:
-                    self._flush(now)
-            elif self.unsettled and (idle or overdue):
-                self._settle(now)
-                worked = True
+            worked = self._work(began)
+            if worked or self.unsettled:
+                now = self.clock()
+                overdue = now - self.flushed_at >= self.limits.linger_seconds
+                self.unsettled = not self.halted
+                if overdue or (idle and not worked):
+                    self._flush(now, idle=not worked)
+                    worked = True
         self.running = False
-        if worked:
-            self.seconds["running"] += self.clock() - began
+        self.stopwatch.stop(worked)
         return worked
+
+    def wakes_at(self) -> float:
+        """When a timer or a waiting source next needs it; infinity if none does."""
+        if self.halted:
+            return float("inf")
+        return min(self.timers.next_due, self.source.wakes_at, *(feed.wakes_at() for feed in self.feeds))
+
+    def may_go_on_forever(self) -> bool:
+        if self.halted:
+            return False
+        ticks = not self.feeds and (not self.started or bool(self.timers.pending)) and not self.source.exists
+        return ticks or self.source.may_be_endless() or any(feed.may_be_endless() for feed in self.feeds)
 
     def is_idle_in_cycle(self) -> bool:
         """Only a frame from within its cycle could give it work."""
@@ -130,12 +154,10 @@ class Task:
             return False
         if self.halted:
             return True
-        if self.running or self.unsettled or self.cycle_ran_dry or not (self.started and self.generator.exhausted):
+        if self.running or self.unsettled or self.cycle_ran_dry or not (self.started and self.source.exhausted):
             return False
         return all(
-            feed.held
-            or feed.finished
-            or (feed.stream.cycle is not None and feed.is_empty() and not feed.is_exhausted())
+            feed.held or feed.finished or (feed.in_cycle and feed.is_empty() and not feed.is_exhausted())
             for feed in self.feeds
         )
 
@@ -145,25 +167,44 @@ class Task:
             outlet.start()
         if with_filter:
             self.filter.start()
+        if self.inherit:
+            self.inherit()
+            self.inherit = None
         for feed in self.feeds:
             feed.start()
 
-    def _work(self, deadline: float) -> bool:
+    def _work(self, now: float) -> bool:
         if not self.started:
             self.start()
             if self.rank.resumable:
                 state.capture(self.filter)  # What cannot be saved shows now, not at the first checkpoint.
+        elif self.chores:
+            self.chores.pop(0)()
         elif self.halting:
             self._finish()
         elif self.cycle_ran_dry:
             self.cycle_ran_dry = False
             self.filter.on_cycle_dry()
-        elif self._take_input(deadline) or self._notice_end():
-            pass
-        elif self.open_ports or not self.generator.exhausted:
-            return False
         else:
+            fired = now >= self.timers.next_due and self._fire_timers(now)
+            if self._take_input(now + self.limits.slice_seconds) or fired or self._notice_end():
+                return True
+            if not self._has_run_out():
+                return False
             self._finish()
+        return True
+
+    def _has_run_out(self) -> bool:
+        if self.retiring:
+            return all(feed.is_empty() for feed in self.feeds)
+        # Timers keep a filter alive only if they are all that it has.
+        ticking = self.timers.pending and not (self.feeds or self.source.exists or self.rank.draining)
+        return not (self.open_ports or ticking) and self.source.exhausted
+
+    def _fire_timers(self, now: float) -> bool:
+        for tag in self.timers.take_due(now):
+            if not self.halting:
+                self.filter.on_timer(tag)
         return True
 
     def _take_input(self, deadline: float) -> bool:
@@ -172,78 +213,61 @@ class Task:
         for _ in range(len(feeds) + 1):
             self.turn = turn = (self.turn + 1) % (len(feeds) + 1)
             if turn == len(feeds):
-                if not self.generator.exhausted:
-                    self._generate(deadline)
+                if not self.source.exhausted and self.source.run(deadline):
                     return True
             elif not (feeds[turn].held or feeds[turn].finished) and feeds[turn].run(deadline):
                 return True
-        return False
-
-    def _generate(self, deadline: float) -> None:
-        generator, pace = self.generator, self.pace
-        items = generator.items()
-        send = self.senders.get("out", self.filter.send)
-        now = self.clock()
-        while True:
-            # A stride is only cut short by the end.
-            generator.taken += pace.stride
-            for item in islice(items, pace.stride):
-                if type(item) not in _NOT_RECORDS:
-                    send(item)
-                elif item is EXHAUSTED:
-                    generator.close()
-                    return
-                elif type(item) is Batch:
-                    self.send_batch(item.data, "out")
-                else:
-                    for record in item.items:
-                        send(record)
-                if self.halting:
-                    return
-            now = pace.lap(now)
-            if now >= deadline:
-                return
+        return self.halting
 
     def _notice_end(self) -> bool:
         """Finishes one feed that has run out, and tells the filter if that was its port's last."""
-        ended = next((feed for feed in self.feeds if not (feed.finished or feed.held) and feed.is_exhausted()), None)
-        if ended is None:
+        for ended in self.feeds:
+            if not (ended.finished or ended.held) and ended.is_exhausted():
+                break
+        else:
             return False
         ended.finish()
         if all(feed.finished for feed in self.feeds if feed.port == ended.port):
             self.open_ports.remove(ended.port)
-            for feed in self.feeds:
-                feed.held = any(port in self.open_ports for port in feed.stream.spec.after)
+            self._hold_feeds()
             if not self.halting:
                 self.filter.on_input_halt(ended.port)
             if not (self.open_ports or self.halting):
                 self.filter.on_inputs_halt()
+        self.watermark.update()
         return True
 
-    def _flush(self, now: float) -> None:
-        self.flushed_at = now
-        for outlet in self.outlets:
-            # To many consumers, a flush is many frames: it pays only when the instance is idle or they are full.
-            if not outlet.stream.wide:
-                outlet.flush()
-
-    def _settle(self, now: float) -> None:
-        self.flushed_at = now
+    def _hold_feeds(self) -> None:
         for feed in self.feeds:
+            feed.held = any(port in self.open_ports for port in feed.stream.spec.after)
+
+    def _flush(self, now: float, *, idle: bool) -> None:
+        self.flushed_at = now
+        if self.halted:
+            return
+        if isinstance(self.filter, Sink):
+            self.filter.sender.flush()
+        for feed in self.feeds if idle else ():
             feed.settle()
         for outlet in self.outlets:
-            outlet.settle()
-        self.unsettled = self.halting
+            if idle:
+                outlet.settle()
+            elif not outlet.stream.wide:  # There a flush is many frames, and pays only once they are full.
+                outlet.flush()
+        self.unsettled = self.halting or not idle
 
     def _finish(self) -> None:
-        self.halting = True
-        self.generator.close()
+        self.source.close()
+        self.halting = not self.retiring  # A retiring filter still takes what its decoders hold.
         for feed in self.feeds:
             if not feed.finished:
                 feed.finish()
-        self.filter.finish()
+        self.halting = True
+        if not (self.retiring and self.spec.use.overrides(Filter, "rescale")):
+            self.filter.finish()
         for outlet in self.outlets:
-            outlet.finish()
+            if not outlet.detached:
+                outlet.finish()
         self.halted = True
 
 

@@ -18,6 +18,10 @@ class Ballot:
     running: int = 0
     #: Ranks that did some work since their last ballot.
     working: int = 0
+    #: Instances that wait for the clock, sources that may have no end, and what a change has still to drain.
+    waiting: int = 0
+    sources: int = 0
+    changing: int = 0
     #: Inlets with frames that their filter holds back.
     holding: int = 0
     #: Ranks that want a pause, that want it to be the last, and that have come to rest for it.
@@ -95,7 +99,7 @@ class Referee:
         decided = verdict.closed or verdict.dry or verdict.ended or self.suspected or verdict.at_rest
         verdict.quiet = not (decided or verdict.over or previous.working or tally.working)
         verdict.stuck = verdict.quiet and landed and not (previous.pausing or tally.pausing)
-        if verdict.at_rest or verdict.stuck:
+        if verdict.at_rest or (verdict.stuck and tally.holding):
             self.previous = None
         return verdict
 

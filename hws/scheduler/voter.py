@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from hws.scheduler import waits
 from hws.scheduler.failure import Failure
+from hws.scheduler.plan import Plan
 from hws.scheduler.vote import Ballot, Referee, Verdict
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ class Voter:
         self.rank = rank
         self.link = rank.link
         self.limits = rank.plan.limits
-        self.referee = Referee(rank.plan.streams, len(rank.plan.cycles), rank.link.size)
+        self.referee = Referee((), 0, rank.link.size)
         self.cast: Ballot | None = None
         self.tally = Ballot()
         self.rounds = 0
@@ -28,6 +30,16 @@ class Voter:
         #: Cycles that the round in progress may find dry. Their instances wait for it, so that none gets a
         #: record of the next round before it has heard that this one ended.
         self.frozen: set[int] = set()
+
+    def adopt(self, earlier: Plan) -> None:
+        """The rank has a new plan, in which the same cycles may have other numbers."""
+        plan, before = self.rank.plan, self.referee
+        self.referee = Referee(plan.streams, len(plan.cycles), self.link.size)
+        for index, cycle in enumerate(earlier.cycles) if earlier is not plan else ():
+            if cycle in plan.cycles and index in before.sent_when_dry:
+                self.referee.sent_when_dry[plan.cycles.index(cycle)] = before.sent_when_dry[index]
+            elif cycle in plan.cycles:
+                del self.referee.sent_when_dry[plan.cycles.index(cycle)]
 
     def poll(self, now: float, idle: bool) -> bool:
         """True if the vote gave the rank something to do."""
@@ -55,14 +67,18 @@ class Voter:
         ballot.working = int(self.worked)
         ballot.pausing, ballot.stopping = int(rank.pausing), int(rank.stopping)
         ballot.paused = int(rank.pausing and not rank.blocked)
+        ballot.changing = rank.change_left() if rank.change_left else 0
+        ballot.running += rank.change_left is not None
         ballot.sent, ballot.received = exchange.sent, exchange.received
         for task in rank.tasks:
-            ballot.running += not task.halted
+            ballot.running += not task.halted or bool(task.chores)
+            ballot.waiting += task.wakes_at() != math.inf
+            ballot.sources += task.may_go_on_forever()
             if task.cycle is not None:
                 ballot.cycle_active[task.cycle] += not task.is_idle_in_cycle()
         for (stream, _), outlet in exchange.outlets.items():
             ballot.running += not outlet.ended
-            ballot.stream_ended[stream] += outlet.ended
+            ballot.stream_ended[stream] += outlet.ended and not outlet.task.retiring
             ballot.stream_sent[stream] += outlet.sent
         for (stream, _), inlet in exchange.inlets.items():
             ballot.holding += bool(inlet.parked)
@@ -83,10 +99,14 @@ class Voter:
             task.cycle_ran_dry |= task.cycle in verdict.dry
         rank.over = verdict.over
         rank.pausing |= self.tally.pausing > 0
+        doors_close = not (rank.sources_ended or self.tally.sources)
+        rank.sources_ended = not self.tally.sources
+        if not doors_close:
+            self._watch_for_standstill(verdict, now)
         if verdict.at_rest:
             rank.come_to_rest(stop=self.tally.stopping > 0)
-        self._watch_for_standstill(verdict, now)
-        decided = bool(verdict.closed or verdict.dry or verdict.ended or verdict.at_rest or verdict.stuck)
+        decided = bool(verdict.closed or verdict.dry or verdict.ended or verdict.at_rest or doors_close)
+        decided |= verdict.stuck and self.tally.holding > 0
         self.worked |= decided
         return decided or verdict.over
 
@@ -95,7 +115,9 @@ class Voter:
             self.quiet_since = None
         elif self.quiet_since is None:
             self.quiet_since = now
-        if verdict.stuck and not self.tally.holding:
+        if verdict.stuck and not (
+            self.tally.holding or self.tally.waiting or (self.rank.change_left and not self.tally.changing)
+        ):
             waiting = [line for lines in self.link.share(waits.describe(self.rank)) for line in lines]
             raise Failure(waits.report("the job cannot go on, since every instance waits for another:", waiting))
         missing = self.tally.sent - self.tally.received

@@ -26,6 +26,8 @@ def _awaited(rank: Rank, task: Task) -> str:
         assert stream.spec.target
         who = "any instance" if consumer is None else f"instance {consumer} (rank {stream.consumers[consumer]})"
         return f'waits for {who} of "{stream.spec.target.filter}" to take from "{stream.spec.name}"'
+    if task.running:
+        return "is inside a call"
     reasons = [
         f'"{feed.stream.spec.name}"' + (f" (held until {', '.join(feed.stream.spec.after)} halts)" * feed.held)
         for feed in task.feeds

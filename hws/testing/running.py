@@ -18,7 +18,8 @@ from hws.scheduler.settings import Settings
 from hws.testing.simulation import Simulation
 from hws.topology import references
 from hws.topology.builder import Topology
-from hws.topology.load import load_document, make_graph, read_text
+from hws.topology.launch import Launch, Steps
+from hws.topology.load import load_document, make_graph
 from hws.topology.model import Use
 
 
@@ -49,7 +50,7 @@ def run_topology(
         file, document = topology.document["name"], topology.document
     else:
         file = os.fspath(topology)
-        document = load_document(file, read_text(file))
+        document = load_document(Launch(file, params or {}, ranks), Steps())
     collected: dict[str, list[Any]] = {port: [] for port in outputs}
     streams = list(document.get("streams", []))
     for port, records in (inputs or {}).items():

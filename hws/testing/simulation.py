@@ -126,6 +126,9 @@ class SimulatedLink(Link):
             self._give_way()
         return values
 
+    def report(self, value: Any, *, urgent: bool = False) -> None:
+        Link.report(self.simulation.links[0], value)
+
     def now(self) -> float:
         self.clock += self.tick
         return self.clock

@@ -12,6 +12,25 @@ _HWS = f"{Path(__file__).parent.parent}/"
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
+class Faults:
+    """Notes each TopologyError raised inside it and goes on, so that all can be reported at once."""
+
+    def __init__(self) -> None:
+        self.found: list[str] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, TopologyError):
+            self.found += [fault for fault in error.args if fault not in self.found]
+        return isinstance(error, TopologyError)
+
+    def raise_if_any(self) -> None:
+        if self.found:
+            raise TopologyError(*self.found)
+
+
 @contextmanager
 def blame(where: str) -> Iterator[None]:
     """Whatever goes wrong inside is the fault of this place in the topology."""
@@ -27,7 +46,7 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     """The cause and the user's line. Unless brief, the calls that led there follow, less those of hws."""
     frames = traceback.extract_tb(error.__traceback__)
     outside = [frame for frame in frames if not frame.filename.startswith((_HWS, "<frozen", "<__array"))]
-    users = [frame for frame in outside if not frame.filename.startswith(_LIBRARIES) and frame.line]
+    users = users_frames(frames)
     plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
     cause = str(error) if plain else "".join(traceback.format_exception_only(error)).strip()
     if plain or brief:
@@ -37,6 +56,10 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     calls = "".join(traceback.format_list(shown[-20:])).rstrip()
     origin = f"\n  caused by {error.__cause__!r}" if error.__cause__ else ""
     return f"{lead}{cause}\n{calls}{origin}"
+
+
+def users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    return [frame for frame in frames if frame.line and not frame.filename.startswith((_HWS, "<", *_LIBRARIES))]
 
 
 def _place(frame: traceback.FrameSummary) -> str:

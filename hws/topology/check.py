@@ -1,25 +1,33 @@
 """The checks that need the whole graph: ports, routes, and who waits for whom."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from hws.channels import routes
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
+from hws.topology.blame import Faults
+from hws.topology.meaning import check_fields
 from hws.topology.model import FilterSpec, Graph, StreamSpec
 
 
-def check_graph(graph: Graph) -> None:
+def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
+    """A filter that is `running` may have lost the stream to a port that it declares."""
+    is_whole = not faults.found
     for stream in graph.streams:
-        _check_ports(graph, stream)
-        _check_route(graph, stream)
+        for check in (_check_ports, _check_route, check_fields):
+            with faults:
+                check(graph, stream)
+    is_whole = is_whole and not faults.found
     for spec in graph.filters.values():
-        _check_inputs(spec, graph.into(spec.name))
-        if spec.beside is not None and spec.beside not in graph.filters:
-            hint = suggest(spec.beside, graph.filters)
-            raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
+        with faults:
+            _check_inputs(spec, graph.into(spec.name), all_fed=is_whole and spec.name not in running)
+        with faults:
+            if is_whole and spec.beside is not None and spec.beside not in graph.filters:
+                hint = suggest(spec.beside, graph.filters)
+                raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
     if circle := _circle({name: [spec.beside] for name, spec in graph.filters.items() if spec.beside}):
-        raise TopologyError(f"{graph.filters[circle[0]].where}.beside: goes in a circle: {', '.join(circle)}")
+        faults.found.append(f"{graph.filters[circle[0]].where}.beside: goes in a circle: {', '.join(circle)}")
 
 
 def declared_ports(cls: type, side: str) -> tuple[str, ...] | None:
@@ -47,7 +55,11 @@ def _check_route(graph: Graph, stream: StreamSpec) -> None:
         raise TopologyError(f"{stream.where}.route: a stream that writes has no route; its path decides")
     if stream.key is not None and (stream.route is None or stream.route.cls in routes.KEYLESS):
         raise TopologyError(f'{stream.where}.key: a key needs route = "labeled"')
-    if stream.source and stream.target and not stream.route:
+    for use in stream.encoders if stream.route and issubclass(stream.route.cls, routes.Labeled) else ():
+        if getattr(use.cls, "mixes_keys", False):
+            problem = f"{use.cls.__name__} puts several keys in one record, so a labeled route would misplace them"
+            raise TopologyError(f"{use.where}: {problem}; use it as a decoder, after the route")
+    if not stream.read and stream.target and not stream.route:
         consumer = graph.filters[stream.target.filter]
         if consumer.instances != 1:
             raise TopologyError(
@@ -56,10 +68,10 @@ def _check_route(graph: Graph, stream: StreamSpec) -> None:
             )
 
 
-def _check_inputs(spec: FilterSpec, streams: list[StreamSpec]) -> None:
+def _check_inputs(spec: FilterSpec, streams: list[StreamSpec], *, all_fed: bool) -> None:
     waits: dict[str, list[str]] = {stream.target.name: [] for stream in streams if stream.target}
     for port in declared_ports(spec.use.cls, "inputs") or ():
-        if port not in waits:
+        if all_fed and port not in waits:
             raise TopologyError(f'{spec.where}: no stream feeds the input port "{port}"')
     if streams and not (spec.takes_records or spec.use.overrides(Filter, "process_batch")):
         raise TopologyError(f"{streams[0].where}.to: {spec.use.cls.__name__} has no process() or process_batch()")

@@ -2,19 +2,23 @@
 
 from typing import Any
 
+from hws.topology import references
 from hws.topology.blame import blame
 from hws.topology.model import Use
 
 
 def construct(use: Use, **context: Any) -> Any:
     """The context is in place before `__init__` runs, which therefore need not call `super()`."""
-    with blame(use.where):
+    with blame(use.where), references.inside(use.folder):
         made: Any = object.__new__(use.cls)
-        vars(made).update(context)
+        # Not through vars(), which would leave every attribute of the object slower to read.
+        for name, value in context.items():
+            if not isinstance(getattr(use.cls, name, None), property):
+                object.__setattr__(made, name, value)
         made.__init__(**_own_copy(use.options))
     # What the constructor has since taken for its own use is state like any other.
-    kept = (name for name, value in context.items() if vars(made).get(name) is value)
-    vars(made)["_hws_given"] = frozenset((*kept, "_hws_given"))
+    kept = (name for name, value in context.items() if getattr(made, name, None) is value)
+    object.__setattr__(made, "_hws_given", frozenset((*kept, "_hws_given")))
     return made
 
 

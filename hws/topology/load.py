@@ -1,66 +1,81 @@
-"""From a file to a graph. Reading is apart from parsing, so that one rank can read for all."""
+"""From a file to a graph. One rank does what touches the file system, for all.
+
+A .py file defines `topology`, or else `workflow`: an object with `plan(launch)`, which runs on rank 0 and
+returns plain data, and `compile(launch, plan)`, which runs on every rank and returns a `Topology`.
+"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import tomli
-
-from hws.errors import TopologyError, suggest
+from hws.errors import TopologyError
 from hws.topology import references
-from hws.topology.blame import blame
+from hws.topology.blame import Faults, blame
 from hws.topology.builder import Topology
 from hws.topology.check import check_graph
+from hws.topology.documents import parse_toml, read_text
+from hws.topology.launch import Launch, Steps, loading
+from hws.topology.meaning import join_subscribers
 from hws.topology.model import Graph
-from hws.topology.parse import parse_graph
-
-MAX_BYTES = 16 << 20
+from hws.topology.parse import Fragment, look_around, parse
 
 
-def read_text(file: str) -> str:
-    try:
-        with open(file, "rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise TopologyError(f"{file}: a topology has at most {MAX_BYTES >> 20} MiB")
-        return "" if file.endswith(".py") else data.decode("utf-8-sig")
-    except FileNotFoundError:
-        nearby = [path.name for pattern in ("*.toml", "*.py") for path in Path(file).parent.glob(pattern)]
-        hint = f"; {suggest(Path(file).name, nearby)}" if nearby else ""
-        raise TopologyError(f"{file}: there is no such file{hint}") from None
-    except OSError as error:
-        raise TopologyError(f"{file}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise TopologyError(f"{file}: line {line}: a topology must be saved as UTF-8") from None
+def load_graph(launch: Launch, steps: Steps | None = None) -> Graph:
+    steps = steps or Steps()
+    empty, fragment = Graph("", launch.file), Fragment(launch.file, load_document(launch, steps), launch.overrides)
+    # The document may hold classes, which need not be picklable.
+    found = steps.from_first(lambda: replace(look_around(empty, fragment), document={}, overrides={}))
+    return steps.agree(lambda: extend(empty, replace(fragment, formats=found.formats, types=found.types)))
 
 
-def load_graph(file: str, text: str, overrides: Mapping[str, Any]) -> Graph:
-    """`text` is what `read_text(file)` gave."""
-    return make_graph(load_document(file, text), overrides, file)
-
-
-def load_document(file: str, text: str) -> dict[str, Any]:
+def load_document(launch: Launch, steps: Steps) -> dict[str, Any]:
+    file = launch.file
     references.look_in(Path(file).absolute().parent)
-    return _python_document(file) if file.endswith(".py") else _toml_document(file, text)
+    text = steps.from_first(lambda: read_text(file))
+    if not file.endswith(".py"):
+        return steps.agree(lambda: toml_document(file, text))
+    defined = steps.agree(lambda: _execute(launch))
+    if isinstance(defined, Topology):
+        return defined.document
+    plan = steps.from_first(blame(file)(lambda: defined.plan(launch)))
+    return steps.agree(blame(file)(lambda: defined.compile(launch, plan).document))
+
+
+def toml_document(file: str, text: str) -> dict[str, Any]:
+    document = parse_toml(file, text)
+    if document.keys() <= {"name", "params"}:
+        raise TopologyError(f"{file}: there is nothing to run: it has no [filters.*] and no [[streams]]")
+    return document
 
 
 def make_graph(document: Mapping[str, Any], overrides: Mapping[str, Any], file: str) -> Graph:
-    graph = parse_graph(document, overrides, file, str(Path(file).absolute().parent))
-    check_graph(graph)
-    return graph
+    empty = Graph("", file)
+    return extend(empty, look_around(empty, Fragment(file, document, overrides)))
 
 
-def _toml_document(file: str, text: str) -> dict[str, Any]:
+def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Graph:
+    """Raises all the faults that it finds; or, given `faults`, notes them there and leaves out what has them."""
+    found = Faults() if faults is None else faults
+    with references.inside(fragment.here):
+        extended = join_subscribers(parse(graph, fragment, found))
+    check_graph(extended, found, running=graph.filters)
+    if faults is None:
+        found.raise_if_any()
+    return extended
+
+
+def _execute(launch: Launch) -> Any:
+    token = loading.set(launch)
     try:
-        return tomli.loads(text)
-    except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise TopologyError(f"{file}: not valid TOML: {error}") from None
-
-
-def _python_document(file: str) -> dict[str, Any]:
-    with blame(file):
-        topology = getattr(references.load_file(Path(file)), "topology", None)
-    if not isinstance(topology, Topology):
-        raise TopologyError(f"{file}: the file must set `topology = hws.Topology(...)`")
-    return topology.document
+        with blame(launch.file):
+            module = references.load_file(Path(launch.file), afresh=True)
+    finally:
+        loading.reset(token)
+    if isinstance(getattr(module, "topology", None), Topology):
+        return module.topology
+    if hasattr(getattr(module, "workflow", None), "compile"):
+        return module.workflow
+    raise TopologyError(
+        f"{launch.file}: the file must set `topology = hws.Topology(...)` or `workflow = Workflow(...)`"
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hws.filter import Filter
@@ -23,9 +24,31 @@ class Use:
     cls: type
     options: dict[str, Any]
     where: str
+    #: Where the files that its options name are looked for.
+    folder: Path | None = None
 
     def overrides(self, base: type, method: str) -> bool:
         return getattr(self.cls, method) is not getattr(base, method)
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a port carries, or what a subscriber wants."""
+
+    type: str | None = None
+    fields: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+
+    def satisfies(self, wanted: Description | None) -> bool:
+        if wanted is None or wanted.type not in (None, self.type):
+            return False
+        return set(wanted.fields) <= set(self.fields) and set(wanted.tags) <= set(self.tags)
+
+    def __str__(self) -> str:
+        lists = [
+            f"{name} {', '.join(items)}" for name, items in (("fields", self.fields), ("tags", self.tags)) if items
+        ]
+        return "; ".join([f'type "{self.type}"'] * bool(self.type) + lists)
 
 
 @dataclass(frozen=True)
@@ -39,6 +62,13 @@ class FilterSpec:
     cores: int = 1
     #: Stands for the file at one end of a stream, rather than for a filter of the user's.
     hidden: bool = False
+    #: By port.
+    carries: dict[str, Description] = field(default_factory=dict)
+    needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def generates(self) -> bool:
+        return self.use.overrides(Filter, "generate")
 
     @property
     def takes_records(self) -> bool:
@@ -47,7 +77,7 @@ class FilterSpec:
 
 @dataclass(frozen=True)
 class StreamSpec:
-    """Has a `source` or a `read`, and a `target` or a `write`."""
+    """Has a `source` or a `read`, and a `target` or a `write`. A subscription is the pattern for others."""
 
     name: str
     where: str
@@ -62,6 +92,10 @@ class StreamSpec:
     decoders: tuple[Use, ...] = ()
     transport: str | Use = "auto"
     after: tuple[str, ...] = ()
+    subscribe: Description | None = None
+
+    def filters(self) -> list[str]:
+        return [port.filter for port in (self.source, self.target) if port]
 
 
 @dataclass(frozen=True)
@@ -71,6 +105,15 @@ class Graph:
     params: dict[str, Any] = field(default_factory=dict)
     filters: dict[str, FilterSpec] = field(default_factory=dict)
     streams: tuple[StreamSpec, ...] = ()
+    #: If a workflow was compiled to this graph, its own description as plain data. It resumes by itself.
+    workflow: dict[str, Any] | None = None
+    types: dict[str, Description] = field(default_factory=dict)
+
+    def ports_of(self, name: str) -> dict[str, tuple[str, ...]]:
+        """The `inputs` and `outputs` that have streams."""
+        inputs = (stream.target.name for stream in self.into(name) if stream.target)
+        outputs = (stream.source.name for stream in self.out_of(name) if stream.source)
+        return {"inputs": tuple(dict.fromkeys(inputs)), "outputs": tuple(dict.fromkeys(outputs))}
 
     def into(self, name: str) -> list[StreamSpec]:
         return [stream for stream in self.streams if stream.target and stream.target.filter == name]

@@ -28,6 +28,15 @@ def find_cycles(graph: Graph, order: Iterable[str]) -> list[frozenset[str]]:
     return [frozenset(group) for root, group in groups if set(group) & set(producers[root])]
 
 
+def reach(graph: Graph, names: Iterable[str]) -> set[str]:
+    """These filters and all that are downstream of them."""
+    consumers = _neighbours(graph, forward=True)
+    seen: set[str] = set()
+    for name in names:
+        _depth_first(name, consumers, seen)
+    return seen
+
+
 def _neighbours(graph: Graph, *, forward: bool) -> dict[str, list[str]]:
     neighbours: dict[str, list[str]] = {name: [] for name in graph.filters}
     for stream in graph.streams:

@@ -23,9 +23,11 @@ _TRUTH = {
 }
 
 
-def resolve(defaults: Mapping[str, Any], overrides: Mapping[str, Any], here: str, file: str) -> dict[str, Any]:
-    """The final values, `here` among them. A default may use other params; an override stays as it is."""
-    values: dict[str, Any] = {"here": here}
+def resolve(
+    defaults: Mapping[str, Any], overrides: Mapping[str, Any], given: Mapping[str, Any], file: str
+) -> dict[str, Any]:
+    """The final values, with those `given`, such as `here`. A default may use others; an override stays as it is."""
+    values: dict[str, Any] = {name: value for name, value in given.items() if name not in defaults}
     for name, value in overrides.items():
         if name not in defaults:
             raise TopologyError(f'{file}: --set {name}: unknown param "{name}"; {suggest(name, defaults)}')

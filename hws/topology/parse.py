@@ -1,82 +1,97 @@
-"""From a document to a graph: every key and value is checked on its own, and every class is found."""
+"""From a document to a graph: every key and value is checked on its own, and every class is found.
 
-import inspect
-import os
+A fault in one filter or stream does not hide those in the others.
+"""
+
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hws.channels.files.formats import format_of
 from hws.errors import TopologyError, suggest
+from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
-from hws.topology import registry
-from hws.topology.blame import blame
-from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
+from hws.topology.blame import Faults, blame
+from hws.topology.documents import expect, known_keys, listed, strings
+from hws.topology.model import Description, FilterSpec, Graph, Port, StreamSpec
 
 MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
-TOP_KEYS = ("name", "params", "filters", "streams")
-FILTER_KEYS = ("use", "instances", "params", "place", "beside", "cores")
-STREAM_KEYS = (
-    "from",
-    "to",
-    "read",
-    "write",
-    "route",
-    "key",
-    "encoders",
-    "decoders",
-    "codecs",
-    "transport",
-    "after",
-)
-
-_TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number"}
+TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
+FILTER_KEYS = ("use", "instances", "params", "place", "beside", "cores", "carries", "needs")
+_BEGINNINGS, _ENDINGS = ("from", "read", "subscribe"), ("to", "write")
+STREAM_KEYS = (*_BEGINNINGS, *_ENDINGS, "route", "key", "encoders", "decoders", "codecs", "transport", "after")
 
 
-def parse_graph(document: Mapping[str, Any], overrides: Mapping[str, Any], file: str, here: str) -> Graph:
-    _known_keys(document, TOP_KEYS, f"{file}: ")
-    defaults = _expect(document.get("params", {}), dict, f"{file}: params")
-    params = parameters.resolve(defaults, overrides, here, file)
-    tables = _expect(document.get("filters", {}), dict, f"{file}: filters")
-    if len(tables) > MAX_FILTERS:
-        raise TopologyError(f"{file}: filters: there are {len(tables)}, and the limit is {MAX_FILTERS}")
-    filters = {}
+@dataclass(frozen=True)
+class Fragment:
+    """A document that adds to a graph: a whole topology to an empty one, or a change to one that runs."""
+
+    file: str
+    document: Mapping[str, Any]
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    #: Tells this use of the file from others, in messages.
+    suffix: str = ""
+    #: What `look_around` found: each file end's format by its place, and the types of other files.
+    formats: Mapping[str, str] = field(default_factory=dict)
+    types: Mapping[str, Description] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return self.file + self.suffix
+
+    @property
+    def here(self) -> Path:
+        return Path(self.file).absolute().parent
+
+
+def look_around(graph: Graph, fragment: Fragment) -> Fragment:
+    """All of parsing that lists folders or reads more data files, so that one rank can do it for all."""
+    formats = {}
+    ignored = Faults()  # They are met again in parsing.
+    for where, table in _stream_tables(fragment, _params(graph, fragment), ignored):
+        for key in table.keys() & {"read", "write"}:
+            with ignored:
+                formats[f"{where}.{key}"] = _format(table[key], f"{where}.{key}", {})
+    return replace(fragment, formats=formats, types=meaning.read_shared_types(fragment.document, fragment.file))
+
+
+def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
+    """The graph with all that is right in the fragment."""
+    document, label = fragment.document, fragment.label
+    with faults:
+        known_keys(document, (*TOP_KEYS, *["workflow"] * fragment.file.endswith(".py")), f"{label}: ")
+    params = _params(graph, fragment)
+    types = meaning.parse_types(document, label, {**fragment.types, **graph.types})
+    tables = expect(document.get("filters", {}), dict, f"{label}: filters")
+    if len(tables) + len(graph.filters) > MAX_FILTERS:
+        raise TopologyError(f"{label}: filters: there are {len(tables)}, and the limit is {MAX_FILTERS}")
+    filters = dict(graph.filters)
     for name, table in tables.items():
-        where = f"{file}: filters.{name}"
-        filters[name] = _filter(name, parameters.fill(table, params, where), where)
-    streams: dict[str, StreamSpec] = {}
-    for index, table in enumerate(_expect(document.get("streams", []), list, f"{file}: streams")):
-        where = f"{file}: streams[{index}]"
-        stream = _stream(parameters.fill(table, params, where), where, filters, streams)
-        streams[stream.name] = stream
-    name = parameters.fill(document.get("name", Path(file).stem), params, f"{file}: name")
-    return Graph(_expect(name, str, f"{file}: name"), file, params, filters, tuple(streams.values()))
+        where = f"{label}: filters.{name}"
+        with faults:
+            if name in filters:
+                raise TopologyError(f'{where}: the job already has a filter "{name}"')
+            filters[name] = _filter(name, parameters.fill(table, params, where), where, types, faults)
+    streams = {stream.name: stream for stream in graph.streams}
+    for where, table in _stream_tables(fragment, params, faults):
+        with faults:
+            stream = _stream(table, where, {*filters, *tables}, fragment.formats, types)
+            if all(name in filters for name in stream.filters()):
+                twins = (stream.name + f" #{count}" * (count > 1) for count in range(1, len(streams) + 2))
+                stream = replace(stream, name=next(name for name in twins if name not in streams))
+                streams[stream.name] = stream
+    graph = replace(graph, filters=filters, streams=tuple(streams.values()), types=types)
+    if fragment.suffix:
+        return graph
+    name = parameters.fill(document.get("name", Path(label).stem), params, f"{label}: name")
+    return replace(graph, name=expect(name, str, f"{label}: name"), params=params, workflow=document.get("workflow"))
 
 
-def _filter(name: str, table: Any, where: str) -> FilterSpec:
-    _known_keys(_expect(table, dict, where), FILTER_KEYS, f"{where}.")
-    if not re.fullmatch(r"[\w-]+", name):
-        raise TopologyError(f'{where}: a filter\'s name has only letters, digits, "_" and "-"')
-    if "use" not in table:
-        raise TopologyError(f'{where}: "use" is missing; it names the class, as in "filters.py:Split"')
-    with blame(f"{where}.use"):
-        cls = registry.find_class("filter", table["use"])
-    use = _use(cls, _expect(table.get("params", {}), dict, f"{where}.params"), f"{where}.params")
-    place = table.get("place", "pack")
-    if place not in ("pack", "spread"):
-        raise TopologyError(f"{where}.place: unknown value {place!r}; {suggest(place, ('pack', 'spread'))}")
-    cores = _expect(table.get("cores", 1), int, f"{where}.cores")
-    if cores < 1:
-        raise TopologyError(f"{where}.cores: must be 1 or more, not {cores}")
-    beside = _expect(table["beside"], str, f"{where}.beside") if "beside" in table else None
-    instances = _instances(table.get("instances", 1), f"{where}.instances")
-    return FilterSpec(name, use, where, instances, place, beside, cores)
-
-
-def _instances(value: Any, where: str) -> int | str:
+def parse_instances(value: Any, where: str) -> int | str:
     if isinstance(value, str):
         text = value.replace(" ", "").lower()
         if text in ("all", "nodes") or (re.fullmatch(r"\d*\.?\d+%", text) and 0 < float(text[:-1]) <= 100):
@@ -88,40 +103,97 @@ def _instances(value: Any, where: str) -> int | str:
     raise TopologyError(f"{where}: must be {choices}, not {value!r}")
 
 
-def _stream(table: Any, where: str, filters: Collection[str], taken: Collection[str]) -> StreamSpec:
-    _known_keys(_expect(table, dict, where), STREAM_KEYS, f"{where}.")
-    for port, file in (("from", "read"), ("to", "write")):
-        if (port in table) == (file in table):
-            raise TopologyError(f'{where}: a stream has exactly one of "{port}" and "{file}"')
-    source = _port(table["from"], "out", filters, f"{where}.from") if "from" in table else None
-    target = _port(table["to"], "in", filters, f"{where}.to") if "to" in table else None
-    name = base = f"{source or 'read'} -> {target or 'write'}"
-    twin = 1
-    while name in taken:
-        twin += 1
-        name = f"{base} #{twin}"
-    transport = table.get("transport", "auto")
-    if transport not in registry.LINK_TRANSPORTS:
-        transport = _part("transport", transport, f"{where}.transport")
-    return StreamSpec(
-        name,
-        where,
-        source,
-        target,
-        read=None if source else _file("reader", table["read"], f"{where}.read"),
-        write=None if target else _file("writer", table["write"], f"{where}.write"),
-        route=_part("route", table["route"], f"{where}.route") if "route" in table else None,
-        key=_key(table.get("key"), f"{where}.key"),
-        encoders=_parts("encoder", table, where),
-        codecs=_parts("codec", table, where),
-        decoders=_parts("decoder", table, where),
-        transport=transport,
-        after=tuple(_expect(port, str, f"{where}.after") for port in _listed(table.get("after", []))),
+def _params(graph: Graph, fragment: Fragment) -> dict[str, Any]:
+    defaults = expect(fragment.document.get("params", {}), dict, f"{fragment.label}: params")
+    overrides = {} if "workflow" in fragment.document else fragment.overrides  # A workflow has applied them.
+    return parameters.resolve(defaults, overrides, {**graph.params, "here": str(fragment.here)}, fragment.label)
+
+
+def _stream_tables(fragment: Fragment, params: Mapping[str, Any], faults: Faults) -> Iterator[tuple[str, Any]]:
+    for index, table in enumerate(expect(fragment.document.get("streams", []), list, f"{fragment.label}: streams")):
+        where, filled = f"{fragment.label}: streams[{index}]", None
+        with faults:
+            filled = parameters.fill(expect(table, dict, where), params, where)
+        if filled is not None:
+            yield where, filled
+
+
+def _filter(name: str, table: Any, where: str, types: Mapping[str, Description], faults: Faults) -> FilterSpec:
+    expect(table, dict, where)
+    with faults:
+        known_keys(table, FILTER_KEYS, f"{where}.")
+    settings: dict[str, Any] = {}
+    for key in ("instances", "place", "beside", "cores"):
+        with faults:
+            settings |= {key: _setting(key, table[key], f"{where}.{key}")} if key in table else {}
+    if not re.fullmatch(r"[\w-]+", name):
+        raise TopologyError(f'{where}: a filter\'s name has only letters, digits, "_" and "-"')
+    if "use" not in table:
+        raise TopologyError(f'{where}: "use" is missing; it names the class, as in "filters.py:Split"')
+    with blame(f"{where}.use"):
+        cls: Any = registry.find_class("filter", table["use"])
+    use = uses.checked(cls, expect(table.get("params", {}), dict, f"{where}.params"), f"{where}.params")
+    carries, needs = (
+        {**getattr(cls, key), **expect(table.get(key, {}), dict, f"{where}.{key}")} for key in FILTER_KEYS[-2:]
     )
+    carries = {port: meaning.parse_description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
+    needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
+    return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
+
+
+def _setting(key: str, value: Any, where: str) -> Any:
+    if key == "instances":
+        return parse_instances(value, where)
+    if key == "place" and value not in ("pack", "spread"):
+        raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, ('pack', 'spread'))}")
+    if key == "cores" and expect(value, int, where) < 1:
+        raise TopologyError(f"{where}: must be 1 or more, not {value}")
+    return value if key == "cores" else expect(value, str, where)
+
+
+def _stream(
+    table: dict[str, Any],
+    where: str,
+    filters: Collection[str],
+    formats: Mapping[str, str],
+    types: Mapping[str, Description],
+) -> StreamSpec:
+    def parse_key(key: str, value: Any, where: str) -> Any:
+        if key in ("from", "to"):
+            return _port(value, "out" if key == "from" else "in", filters, where)
+        if key in ("read", "write"):
+            table = {**_file_table(value), "use": _format(value, where, formats)}
+            return uses.part(f"{key.removesuffix('e')}er", table, where)
+        if key == "subscribe":
+            return meaning.parse_description(value, where, types)
+        if key in ("encoders", "codecs", "decoders"):
+            return tuple(uses.part(key[:-1], part, f"{where}[{index}]") for index, part in enumerate(listed(value)))
+        if key == "key":
+            return _key(value, where)
+        if key == "after":
+            return strings(value, where)
+        return value if key == "transport" and value in registry.LINK_TRANSPORTS else uses.part(key, value, where)
+
+    own = Faults()
+    parsed = {}
+    with own:
+        known_keys(table, STREAM_KEYS, f"{where}.")
+        for keys in (_BEGINNINGS, _ENDINGS):
+            if len(table.keys() & keys) != 1:
+                raise TopologyError(f"{where}: a stream has exactly one of " + " and ".join(f'"{key}"' for key in keys))
+        if "subscribe" in table and "write" in table:
+            raise TopologyError(f"{where}.subscribe: only a filter can subscribe")
+    for key in filter(table.__contains__, STREAM_KEYS):
+        with own:
+            parsed[key] = parse_key(key, table[key], f"{where}.{key}")
+    own.raise_if_any()
+    source, target = parsed.pop("from", None), parsed.pop("to", None)
+    name = f"{source or ('read' if 'read' in table else 'subscription')} -> {target or 'write'}"
+    return StreamSpec(name, where, source, target, **parsed)
 
 
 def _port(text: Any, default: str, filters: Collection[str], where: str) -> Port:
-    name, dot, port = _expect(text, str, where).partition(".")
+    name, dot, port = expect(text, str, where).partition(".")
     if name not in filters:
         raise TopologyError(f'{where}: unknown filter "{name}"; {suggest(name, filters)}')
     if dot and not port:
@@ -130,68 +202,22 @@ def _port(text: Any, default: str, filters: Collection[str], where: str) -> Port
 
 
 def _key(key: Any, where: str) -> Any:
-    if key is not None and not (_listed(key) and all(type(item) in (int, str) for item in _listed(key))):
+    if not (listed(key) and all(type(item) in (int, str) for item in listed(key))):
         raise TopologyError(f"{where}: must be a position, a column's name or a list of them, not {key!r}")
     return key
 
 
-def _file(kind: str, value: Any, where: str) -> Use:
-    if isinstance(value, str | list | os.PathLike):
-        value = {"path": value}
-    if isinstance(value, dict) and "use" not in value:
-        if "path" not in value:
-            raise TopologyError(f'{where}: "path" is missing; the keys here are {", ".join(value) or "none"}')
-        for path in _listed(value["path"]):
-            _expect(path, str, f"{where}.path")
-        with blame(f"{where}.path"):
-            value = {"use": format_of(value["path"]), **value}
-    return _part(kind, value, where)
+def _file_table(value: Any) -> dict[str, Any]:
+    """A bare path, or a bare class, is short for a table."""
+    return value if isinstance(value, dict) else {"use" if isinstance(value, type) else "path": value}
 
 
-def _parts(kind: str, table: Mapping[str, Any], where: str) -> tuple[Use, ...]:
-    values = _listed(table.get(f"{kind}s", []))
-    return tuple(_part(kind, value, f"{where}.{kind}s[{index}]") for index, value in enumerate(values))
-
-
-def _part(kind: str, value: Any, where: str) -> Use:
-    options = dict(value) if isinstance(value, dict) else {"use": value}
-    if "use" not in options:
-        raise TopologyError(f'{where}: "use" is missing; it names the {kind}')
-    with blame(where):
-        cls = registry.find_class(kind, options.pop("use"))
-        if kind != "transport":
-            return _use(cls, options, where)
-        for end in ("sender", "deliverer"):
-            _use(getattr(cls, end), options, where)
-        return Use(cls, options, where)
-
-
-def _use(cls: type, options: dict[str, Any], where: str) -> Use:
-    """Checks the options against the constructor, without calling it."""
-    init = cls.__init__  # type: ignore[misc]
-    declared = [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
-    named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}
-    if not any(item.kind is item.VAR_KEYWORD for item in declared):
-        for name in options:
-            if name not in named:
-                raise TopologyError(f'{where}.{name}: {cls.__name__} takes no "{name}"; {suggest(name, named)}')
-    for name, item in named.items():
-        if item.default is item.empty and name not in options:
-            raise TopologyError(f'{where}: {cls.__name__} needs "{name}"')
-    return Use(cls, options, where)
-
-
-def _known_keys(table: Mapping[str, Any], keys: Collection[str], prefix: str) -> None:
-    for key in table:
-        if key not in keys:
-            raise TopologyError(f'{prefix}{key}: unknown key "{key}"; {suggest(key, keys)}')
-
-
-def _expect(value: Any, kind: type, where: str) -> Any:
-    if not isinstance(value, kind) or isinstance(value, bool):
-        raise TopologyError(f"{where}: must be {_TYPE_NAMES[kind]}, not {value!r:.80}")
-    return value
-
-
-def _listed(value: Any) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]
+def _format(value: Any, where: str, known: Mapping[str, str]) -> Any:
+    table = _file_table(value)
+    if "use" in table or where in known:
+        return table.get("use") or known[where]
+    if "path" not in table:
+        raise TopologyError(f'{where}: "path" is missing; the keys here are {", ".join(table) or "none"}')
+    strings(table["path"], f"{where}.path")
+    with blame(f"{where}.path"):
+        return format_of(table["path"], table.get("storage"))

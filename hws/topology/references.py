@@ -7,6 +7,8 @@ import importlib
 import importlib.util
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,8 +22,22 @@ def look_in(folder: Path) -> None:
     """Makes `folder` the one that file references start from, and lets its files import each other."""
     global _folder
     _folder = folder
-    if str(folder) not in sys.path:
+    if folder.is_absolute() and str(folder) not in sys.path:
         sys.path.append(str(folder))  # Last, so that a user's select.py hides nothing.
+
+
+def current_folder() -> Path:
+    return _folder
+
+
+@contextmanager
+def inside(folder: Path | None) -> Iterator[None]:
+    before = _folder
+    look_in(folder or before)
+    try:
+        yield
+    finally:
+        look_in(before)
 
 
 def load_reference(reference: str) -> Any:
@@ -37,22 +53,37 @@ def load_reference(reference: str) -> Any:
     return found
 
 
-def load_file(path: Path) -> ModuleType:
+def load_file(path: Path, *, afresh: bool = False) -> ModuleType:
     if not path.is_file():
         neighbours = (file.name for file in path.parent.glob("*.py"))
         raise InputError(f"there is no file {path}; {suggest(path.name, neighbours)}")
     path = path.resolve()
+    source = path.read_bytes()
+    # A running job may be given a file that was edited since it was loaded, and then needs both versions.
+    versioned = f"{path.stem.replace('.', '_')}_{zlib.crc32(source):08x}{zlib.crc32(bytes(path)):08x}"
+    if versioned in sys.modules and not afresh:
+        return sys.modules[versioned]
     name = _module_name(path)
-    if name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        sys.modules[name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[name])
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
+    if name in sys.modules and not afresh:
+        if getattr(sys.modules[name], "__hws_version__", versioned) == versioned:
+            return _register(sys.modules[name], versioned)
+        name = versioned
+    importlib.invalidate_caches()
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return _register(module, versioned)
+
+
+def _register(module: ModuleType, versioned: str) -> ModuleType:
+    vars(module)["__hws_version__"] = versioned
+    sys.modules[versioned] = module
+    return module
 
 
 def _module_name(path: Path) -> str:

@@ -89,6 +89,7 @@ def folder(job, monkeypatch):
         (LINK, f'{LINK}\ntransport = "smh"', 'streams[1].transport: unknown transport "smh"; did you mean "shm"?'),
         (LINK, f'{LINK}\ncodecs = ["lz5"]', 'streams[1].codecs[0]: unknown codec "lz5"; did you mean "lz4"?'),
         (LINK, f'{LINK}\nencoders = ["filters.py:Split"]', "is not a subclass of hws.Encoder"),
+        (LINK, f'{LINK}\nroute = "labeled"\nencoders = ["group"]', "encoders[0]: Group puts several keys in one"),
         ("${input}", "${inptu}", 'streams[0].read.path: unknown param "inptu"; did you mean "input"?'),
         ('"in.txt"', '"${input}"', "params: these are defined by each other: input"),
         ("filters.py:Join", "filter.py:Join", 'did you mean "filters.py"?'),

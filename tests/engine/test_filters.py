@@ -250,7 +250,7 @@ def test_an_except_clause_cannot_hide_lost_records(culprit):
     topology = pair(
         Swallows, Fails if culprit == "consumer" else Relay, route="labeled", key="n" if culprit == "consumer" else "m"
     )
-    with pytest.raises(hws.JobError, match='"far".*KeyError' if culprit == "consumer" else "has no key 'm'"):
+    with pytest.raises(hws.JobError, match='"far".*KeyError' if culprit == "consumer" else "has no field 'm'"):
         run_topology(topology, outputs=["far"], limits={"lane_bytes": 100})
 
 

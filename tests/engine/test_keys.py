@@ -111,8 +111,8 @@ def test_splitting_in_bulk_is_picking_one_by_one():
     [
         (None, {"a": 1}, "needs a key"),
         ("nmae", {"name": 1}, 'did you mean "name"'),
-        (2, (1, 2), "has no key 2"),
-        (0, "text", "has no key 0"),
+        (2, (1, 2), "has no field 2"),
+        (0, "text", "has no field 0"),
         (None, (frozenset(), 1), "of type frozenset"),
     ],
 )

@@ -7,6 +7,7 @@ unmatched messages.
 from __future__ import annotations
 
 import os
+import pickle
 import struct
 import sys
 import time
@@ -23,7 +24,7 @@ from hws.channels.mpi.together import Together
 from hws.channels.shm import window
 
 #: Tags. MPI counts in 32 bits, so a huge frame is counted in blocks.
-_INLINE, _HUGE, _SLOT, _ALARM = range(4)
+_INLINE, _HUGE, _SLOT, _ALARM, _REPORT = range(5)
 _BLOCK = 4096
 _HUGE_BYTES = 1 << 30
 _SMALLEST_SLOT = 1024
@@ -36,7 +37,8 @@ class MpiLink(Link):
     def __init__(self) -> None:
         # Communicators of our own leave COMM_WORLD to the user's filters.
         self.comm = MPI.COMM_WORLD.Dup()
-        self.election = self.comm.Dup()
+        #: For reports and the election, which must get through whatever state the other is in.
+        self.aside = self.comm.Dup()
         self.rank, self.size = self.comm.rank, self.comm.size
         self.node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
         self.neighbours = self.node.group.Translate_ranks(None, self.comm.group)
@@ -45,6 +47,10 @@ class MpiLink(Link):
         self.block = MPI.BYTE.Create_contiguous(_BLOCK).Commit()
         self.status = MPI.Status()
         self.window: window.Window | None = None
+        self.has_shared_memory = False
+        self.reporting: list[MPI.Request] = []
+        self.incoming_reports: list[tuple[MPI.Request, bytearray]] = []
+        self.reports_sent = self.reports_received = 0
         self.sending: list[tuple[MPI.Request, int]] = []
         self.receiving: list[tuple[MPI.Request, Any]] = []
         self.failed_ranks: set[int] = set()
@@ -54,6 +60,9 @@ class MpiLink(Link):
         self.nodes = [numbers[leader] for leader in leaders]
 
     def share_memory(self, size: int) -> None:
+        if self.has_shared_memory:
+            return
+        self.has_shared_memory = True
         sizes = self.share(window.part_size(size, self.node.size))
         size = min(sizes[rank] for rank in self.neighbours)
         if size and self.node.size > 1:
@@ -128,17 +137,36 @@ class MpiLink(Link):
     def share(self, value: Any, timeout: float | None = None) -> list[Any]:
         return self.together.collect(value, everywhere=True, timeout=timeout)
 
+    def report(self, value: Any, *, urgent: bool = False) -> None:
+        if self.rank == 0:
+            super().report(value)
+            return
+        self.reporting = [request for request in self.reporting if not request.Test()]
+        if urgent or not self.reporting:
+            self.reporting.append(self.aside.Issend(pickle.dumps(value), 0, _REPORT))
+            self.reports_sent += 1
+
+    def reports(self) -> list[Any]:
+        while message := self.aside.Improbe(tag=_REPORT, status=self.status):
+            data = bytearray(self.status.Get_count())
+            self.incoming_reports.append((message.Irecv(data), data))
+        while self.incoming_reports and self.incoming_reports[0][0].Test():
+            super().report(pickle.loads(self.incoming_reports.pop(0)[1]))
+            self.reports_received += 1
+        return super().reports()
+
+    def raise_alarm(self, failed: bool) -> None:
+        for peer in range(self.size) if failed else ():
+            if peer != self.rank:
+                self._post(b"", peer, _ALARM, 0)
+        self.failed_ranks |= {self.rank} if failed else set()
+
     def elect(self, failed: bool) -> bool:
         """The lowest rank that failed. If some rank is deep in a call, it is the lowest that was heard of."""
-        if failed:
-            self.failed_ranks.add(self.rank)
-            for peer in range(self.size):
-                if peer != self.rank:
-                    self._post(b"", peer, _ALARM, 0)
         self.lowest = array("q", [self.rank if failed else self.size])
-        request = self.election.Iallreduce(MPI.IN_PLACE, self.lowest, MPI.MIN)
+        request = self.aside.Iallreduce(MPI.IN_PLACE, self.lowest, MPI.MIN)
         try:
-            Together(self.election, self._hear_alarms).wait(request, _ELECTION_SECONDS)
+            Together(self.aside, self._hear_alarms).wait(request, _ELECTION_SECONDS)
         except TimeoutError:
             return min(self.failed_ranks, default=self.size) == self.rank
         return self.lowest[0] == self.rank
@@ -157,10 +185,14 @@ class MpiLink(Link):
             self.together.wait(request)
         if self.window:
             self.window.release_expired()
-        leased = self.share(bool(self.window and self.window.leases))
+        leased, sent = zip(*self.share((bool(self.window and self.window.leases), self.reports_sent)), strict=True)
+        while self.rank == 0 and self.reports_received < sum(sent):
+            self.reports()
+        for request in self.reporting:
+            self.together.wait(request)
         if self.window:
             self.window.close(free=not any(leased))
-        for handle in (self.block, self.node, self.election, self.comm):
+        for handle in (self.block, self.node, self.aside, self.comm):
             handle.Free()
 
     def _post(self, buffer: Any, peer: int, tag: int, size: int) -> None:

@@ -1,14 +1,18 @@
 """What must not change between a checkpoint and its resume, as facts that can be named when one does."""
 
+import base64
 import hashlib
 import os
+import pickle
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hws.scheduler.survey import Survey
-from hws.topology.model import Graph, Use
+from hws.topology.amendments import Amendments
+from hws.topology.model import Description, Graph, Use
+from hws.topology.parse import Fragment
 
 CODE = "the code in "
 
@@ -16,7 +20,7 @@ _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 _MOST_NAMED = 5
 
 
-def identify(graph: Graph, survey: Survey) -> dict[str, str]:
+def of_topology(graph: Graph) -> dict[str, str]:
     facts = {f'the param "{name}"': _digest(value) for name, value in graph.params.items() if name != "here"}
     for name, spec in graph.filters.items():
         facts |= {f"filters.{name}.use": _digest(spec.use.cls), f"filters.{name}.params": _digest(spec.use.options)}
@@ -24,11 +28,31 @@ def identify(graph: Graph, survey: Survey) -> dict[str, str]:
     for index, stream in enumerate(graph.streams):
         keys = {key: value for key, value in vars(stream).items() if key not in ("name", "where", "transport")}
         facts |= {f"streams[{index}] ({key})": _digest(value) for key, value in keys.items() if value not in (None, ())}
-    facts |= {f'the input "{file}"': stamp for file, stamp in survey.inputs.items()}
     for file in _user_files(graph):
         with open(file, "rb") as source:
             facts[f"{CODE}{os.path.basename(file)}"] = hashlib.sha256(source.read()).hexdigest()
     return facts
+
+
+def of_inputs(survey: Survey) -> dict[str, str]:
+    return {f'the input "{file}"': stamp for reader in survey.readers.values() for file, stamp in reader.stamps.items()}
+
+
+def encode_amendments(amendments: Amendments) -> str:
+    """As built-in types alone, so that it does not depend on the classes of this version."""
+    fragments = [
+        {**vars(it), "types": {name: vars(kind) for name, kind in it.types.items()}} for it in amendments.fragments
+    ]
+    return base64.b64encode(pickle.dumps({**vars(amendments), "fragments": fragments})).decode()
+
+
+def decode_amendments(text: str) -> Amendments:
+    plain = pickle.loads(base64.b64decode(text))
+    fragments = (
+        Fragment(**{**it, "types": {name: Description(**kind) for name, kind in it["types"].items()}})
+        for it in plain["fragments"]
+    )
+    return Amendments(**{**plain, "fragments": tuple(fragments)})
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str], *, ignore_code: bool) -> list[str]:

@@ -4,59 +4,78 @@ Lanes start afresh on a resume. Their numbers and credits are not kept, so resto
 """
 
 from collections.abc import Iterator
+from itertools import islice
+from typing import Any
 
-from hws.channels.frames import HEADER
 from hws.scheduler import state
 from hws.scheduler.checkpoint.blocks import BlockWriter, read_value
 from hws.scheduler.ends import Sink
 from hws.scheduler.inlet import Inlet
 from hws.scheduler.task import Task
 
-_FLAGS = ("halting", "halted", "unsettled", "cycle_ran_dry", "held", "open_ports", "seconds")
+_FLAGS = ("halting", "halted", "unsettled", "cycle_ran_dry", "held")
 
 
 def save(task: Task, file: BlockWriter) -> None:
-    saved = {"started": task.started}
-    file.add_value(saved | _state(task) if task.started else saved | {"lanes": _lanes(task)})
-    for feed in task.feeds:
-        for frame in feed.queued() if isinstance(feed, Inlet) else ():
+    inlets = _inlets(task)
+    lanes = {name: (inlet.save_lanes(), inlet.count_queued()) for name, inlet in inlets.items()}
+    file.add_value({"lanes": lanes, "state": _state(task) if task.started else None})
+    for inlet in inlets.values():
+        for frame in inlet.queued():
             file.add(frame)
 
 
 def restore(task: Task, blocks: Iterator[bytearray]) -> None:
     saved = read_value(blocks)
-    inlets = {feed.stream.index: feed for feed in task.feeds if isinstance(feed, Inlet)}
-    if saved["started"]:
-        task.muted = True
-        # A writer's file is made anew, even if it was finished.
-        task.start(with_filter=saved["filter"] is not None)
-        task.generator.restore(saved["generator"])
-        for feed, kept in zip(task.feeds, saved["feeds"], strict=True):
-            feed.restore(kept)
-        if saved["filter"] is not None:
-            state.restore(task.filter, saved["filter"])
-        for outlet, kept in zip(task.outlets, saved["outlets"], strict=True):
-            outlet.restore(kept)
-        vars(task).update(saved["flags"], muted=False)
-        if task.halted and isinstance(task.filter, Sink):
-            task.filter.finish()
-    for index, kept in saved["lanes"].items():
-        inlets[index].restore_lanes(*kept)
-    for block in blocks:
-        inlets[HEADER.unpack_from(block)[1]].inbox.put(memoryview(block), True, may_spill=True)
+    if saved["state"]:
+        _restore_state(task, saved["state"])
+    for name, (lanes, queued) in saved["lanes"].items():
+        inlet = _inlets(task)[name]
+        inlet.restore_lanes(*lanes)
+        for block in islice(blocks, queued):
+            inlet.inbox.put(memoryview(block), True, may_spill=True)
 
 
-def _state(task: Task) -> dict[str, object]:
+def _inlets(task: Task) -> dict[str, Inlet]:
+    return {feed.stream.spec.name: feed for feed in task.feeds if isinstance(feed, Inlet)}
+
+
+def _state(task: Task) -> dict[str, Any]:
+    """A writer's state counts even when it is finished, since its file is made anew."""
     return {
         "flags": {name: getattr(task, name) for name in _FLAGS},
+        "ports": list(task.ports),
         "filter": state.capture(task.filter) if not task.halted or isinstance(task.filter, Sink) else None,
-        "generator": task.generator.save(),
-        "feeds": [feed.save() for feed in task.feeds],
-        "outlets": [outlet.save() for outlet in task.outlets],
-        "lanes": _lanes(task),
+        "source": task.source.save(),
+        "timers": task.timers.save(),
+        "watermark": (task.watermark.time, task.watermark.in_use, task.watermark.idle),
+        "feeds": {feed.stream.spec.name: feed.save() for feed in task.feeds if feed.started},
+        "outlets": {outlet.stream.spec.name: outlet.save() for outlet in task.outlets if outlet.started},
     }
 
 
-def _lanes(task: Task) -> dict[int, tuple[int, bool, int]]:
-    inlets = (feed for feed in task.feeds if isinstance(feed, Inlet))
-    return {inlet.stream.index: (inlet.open_producers, inlet.closed, inlet.received) for inlet in inlets}
+def _restore_state(task: Task, saved: dict[str, Any]) -> None:
+    feeds, outlets = task.feeds, task.outlets
+    task.ports |= {port: [] for port in saved["ports"]}
+    # The ends that a change had just added start afterwards, when what they send counts.
+    known_feeds = [feed for feed in feeds if feed.stream.spec.name in saved["feeds"]]
+    known_outlets = [outlet for outlet in outlets if outlet.stream.spec.name in saved["outlets"]]
+    task.ports |= {outlet.port: [] for outlet in outlets}
+    task.attach(known_feeds, known_outlets)
+    task.muted = True
+    task.start(with_filter=saved["filter"] is not None)
+    task.source.restore(saved["source"])
+    for feed in known_feeds:
+        feed.restore(saved["feeds"][feed.stream.spec.name])
+    if saved["filter"] is not None:
+        state.restore(task.filter, saved["filter"])
+    for outlet in known_outlets:
+        outlet.restore(saved["outlets"][outlet.stream.spec.name])
+    task.timers.restore(saved["timers"])
+    task.watermark.time, task.watermark.in_use, task.watermark.idle = saved["watermark"]
+    task.muted = False
+    for name, value in saved["flags"].items():
+        setattr(task, name, value)
+    task.attach(feeds, outlets)
+    if task.halted and isinstance(task.filter, Sink):
+        task.filter.finish()

@@ -1,5 +1,6 @@
 """Lets any writer resume, whatever its format: the checkpoint keeps all that the writer was given."""
 
+import os
 from typing import Any
 
 from hws.channels import frames
@@ -14,10 +15,9 @@ class Journaled(Sender):
     Any other gets nothing until the whole job is done, or a resume would make it write things twice.
     """
 
-    def __init__(self, writer: Sender, store: Store, name: str) -> None:
+    def __init__(self, writer: Sender, store: Store) -> None:
         self.writer = writer
         self.store = store
-        self.name = name
         self.live = writer.undoable
         self.earlier: list[Extent] = []
         self.file: BlockWriter | None = None
@@ -31,6 +31,10 @@ class Journaled(Sender):
 
     def send_batch(self, batch: Any) -> None:
         self._note(True, batch)
+
+    def flush(self) -> None:
+        if self.live:
+            self.writer.flush()
 
     def finish(self) -> None:
         if self.live:
@@ -61,7 +65,7 @@ class Journaled(Sender):
             self._replay(state)
 
     def _note(self, is_batch: bool, rows: Any) -> None:
-        self.file = self.file or BlockWriter(self.store.folder, self.store.file_name(self.name))
+        self.file = self.file or BlockWriter(self.store.folder, self.store.file_name(f"output-{os.urandom(6).hex()}"))
         self.file.add(*frames.pack((is_batch, rows))[0])
         if self.live:
             self._write(is_batch, rows)

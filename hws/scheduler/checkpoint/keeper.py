@@ -7,6 +7,7 @@ rank 0 commits. Queues are saved, not drained, so a backlog does not delay a sna
 from __future__ import annotations
 
 import os
+from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,11 +20,15 @@ from hws.scheduler.checkpoint.journal import Journaled
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.ends import Sink
 from hws.scheduler.failure import Guard
+from hws.scheduler.generator import Generator
 from hws.scheduler.placement import count_instances
 from hws.scheduler.rank import Rank
 from hws.scheduler.reading import ReadFeed
 from hws.scheduler.settings import Checkpoints
 from hws.scheduler.survey import Survey
+from hws.scheduler.task import Task
+from hws.scheduler.wiring import Wiring
+from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
 from hws.topology.model import Graph
 
@@ -54,67 +59,69 @@ class Keeper:
         self.store = opening.store
         self.manifest = opening.manifest
         self.as_written = graph
-        self.facts: dict[str, str] = {}
+        self.facts = identity.of_topology(graph) if link.rank == 0 else {}
         self.taken = 0
+        self.resumed = False
         self.due = link.now() + options.every
 
-    def pin_instances(self) -> Graph:
-        """State belongs to instances, so their counts stay whatever the number of ranks is now."""
-        filters = dict(self.as_written.filters)
-        for name, count in (self.manifest or {}).get("counts", {}).items():
+    def recall(self) -> tuple[Graph, Amendments]:
+        """The graph as it was. State belongs to instances, so their counts stay whatever the ranks are now."""
+        if not self.manifest:
+            return self.as_written, Amendments()
+        amendments = identity.decode_amendments(self.manifest["amendments"])
+        self._refuse_changes(self.facts, inputs=False)
+        graph = amendments.apply(self.as_written)
+        filters = dict(graph.filters)
+        for name, count in self.manifest["counts"].items():
             if name in filters and count != count_instances(filters[name], self.link.nodes):
                 filters[name] = replace(filters[name], instances=count)
-        return replace(self.as_written, filters=filters)
+        return replace(graph, filters=filters), amendments
 
     def claim(self, survey: Survey) -> None:
         """On rank 0, before any work."""
-        self.facts = identity.identify(self.as_written, survey)
-        if self.manifest:
-            then, accepted = self.manifest["facts"], self.options.accept_changed_code
-            if changed := identity.changes(then, self.facts, ignore_code=accepted):
-                only_code = not identity.changes(then, self.facts, ignore_code=True)
-                mend = "pass --accept-changed-code to go on with the new code" if only_code else "undo that"
-                problem = f"{self.store.folder} is the checkpoint of another job: {'; '.join(changed)}"
-                raise TopologyError(f"{problem}. Either {mend}, or remove the folder to start again")
+        self._refuse_changes(identity.of_inputs(survey), inputs=True)
         with blame("--checkpoint"):
             self.store.claim(self.manifest["files"] if self.manifest else ())
 
     def attach(self, rank: Rank) -> None:
-        """Refuses, before any work, what could not resume and a checkpoint that is damaged."""
         self.rank = rank
         self.guard = Guard(rank, "--checkpoint")
-        rank.on_rest, rank.resumable = self._snapshot, True
+        rank.resumable = True
+        rank.resuming = {(name, instance) for name, instance in self.manifest["started"]} if self.manifest else ()
         rank.on_turn.append(self._watch_clock)
-        for task in rank.tasks:
-            generators = [(task.spec.where, task.generator)]
-            generators += [
-                (feed.stream.spec.where, feed.generator) for feed in task.feeds if isinstance(feed, ReadFeed)
-            ]
-            for where, generator in generators:
-                with blame(where):
-                    if not generator.exhausted and generator.owner.resume not in ("replay", "attributes"):
-                        name = type(generator.owner).__name__
-                        raise ValueError(f"{name}.generate() cannot go on from a checkpoint; {_HOW_TO_RESUME}")
-            if isinstance(task.filter, Sink):
-                name = f"output-{task.feeds[0].stream.index}-{task.instance}"
-                task.filter.sender = Journaled(task.filter.sender, self.store, name)
-            with blame("--checkpoint"):
-                for extent in self._extents(task.spec.name, task.instance):
-                    for _ in read_blocks(self.store.folder, extent):
-                        pass
+
+    def admit(self, wiring: Wiring) -> None:
+        """Refuses, before any work, what could not resume and a checkpoint that is damaged."""
+        generators: list[tuple[str, Generator]] = [(task.spec.where, task.source) for task in wiring.new_tasks]
+        generators += [(it.stream.spec.where, it.generator) for it in wiring.new_feeds if isinstance(it, ReadFeed)]
+        for where, generator in generators:
+            if not generator.exhausted and generator.owner.resume not in ("replay", "attributes"):
+                name = type(generator.owner).__name__
+                raise TopologyError(f"{where}: {name}.generate() cannot go on from a checkpoint; {_HOW_TO_RESUME}")
+        for task in wiring.new_tasks:
+            if isinstance(task.filter, Sink) and task.filter.sender.resume != "attributes":
+                task.filter.sender = Journaled(task.filter.sender, self.store)
+            for extent in self._extents(task) if self.manifest and not self.resumed else ():
+                with blame("--checkpoint"):
+                    deque(read_blocks(self.store.folder, extent), 0)
 
     def resume(self) -> None:
+        self.resumed = True
         if not self.manifest:
             return
         for task in self.rank.tasks:
             with task.guard:
-                instances.restore(task, read_blocks(self.store.folder, self._extents(task.spec.name, task.instance)[0]))
-        self.rank.voter.referee.sent_when_dry = dict(self.manifest["cycles"])
+                instances.restore(task, read_blocks(self.store.folder, self._extents(task)[0]))
+        cycles = self.rank.plan.cycles
+        self.rank.voter.referee.sent_when_dry = {
+            cycles.index(frozenset(names)): sent for names, sent in self.manifest["cycles"]
+        }
+        self.rank.resuming = ()
         self.due = self.link.now() + self.options.every
 
-    def complete(self) -> None:
-        """The job is done, so the writers that were kept waiting may write."""
-        for task in self.rank.tasks:
+    def complete(self, tasks: list[Task]) -> None:
+        """These are done for good, so the writers that were kept waiting may write."""
+        for task in tasks:
             if isinstance(task.filter, Sink) and isinstance(task.filter.sender, Journaled):
                 with task.guard:
                     task.filter.sender.complete()
@@ -123,21 +130,41 @@ class Keeper:
         with self.guard:
             self.store.clear()
 
-    def _extents(self, name: str, instance: int) -> list[Extent]:
+    def _refuse_changes(self, now: dict[str, str], *, inputs: bool) -> None:
+        if not self.manifest or self.link.rank:
+            return
+        then = self.manifest["inputs" if inputs else "topology"]
+        if changed := identity.changes(then, now, ignore_code=self.options.accept_changed_code):
+            only_code = not identity.changes(then, now, ignore_code=True)
+            mend = "pass --accept-changed-code to go on with the new code" if only_code else "undo that"
+            problem = f"{self.store.folder} is the checkpoint of another job: {'; '.join(changed)}"
+            raise TopologyError(f"{problem}. Either {mend}, or remove the folder to start again")
+
+    def _extents(self, task: Task) -> list[Extent]:
         """The instance's state, and then its journals."""
-        return [Extent(*extent) for extent in self.manifest["instances"][name][instance]] if self.manifest else []
+        assert self.manifest
+        return [Extent(*extent) for extent in self.manifest["instances"][task.spec.name][task.instance]]
 
     def _watch_clock(self, now: float) -> None:
-        if now >= self.due:
+        if now >= self.due and not self.rank.change_left:
             self.rank.pausing = True
 
-    def _snapshot(self) -> None:
+    def snapshot(self, amendments: Amendments) -> None:
+        """Together, at rest."""
         began = self.link.now()
         self.taken += 1
         with self.guard:
-            written = self.link.gather(self._write_own())
-            if written:
-                self.store.commit(self._manifest({key: extents for some in written for key, extents in some.items()}))
+            started = [(task.spec.name, task.instance) for task in self.rank.tasks if task.started]
+            if reports := self.link.gather((self._write_own(), started)):
+                written = {key: extents for some, _ in reports for key, extents in some.items()}
+                started = [key for _, some in reports for key in some]
+                self.store.commit(
+                    {
+                        **self._manifest(written),
+                        "started": started,
+                        "amendments": identity.encode_amendments(amendments),
+                    }
+                )
             # The sweep must be over before any rank starts a new journal.
             self.link.broadcast(None)
         # However short the interval, a job spends at least half its time on work.
@@ -154,7 +181,8 @@ class Keeper:
                 start = file.size
                 with task.guard:
                     instances.save(task, file)
-                    journals = task.filter.sender.save_state() if isinstance(task.filter, Sink) else []
+                    sender = task.filter.sender if isinstance(task.filter, Sink) else None
+                    journals = sender.save_state() if isinstance(sender, Journaled) else []
                 written[task.spec.name, task.instance] = [file.since(start), *journals]
             file.sync()
         except BaseException:
@@ -167,9 +195,13 @@ class Keeper:
     def _manifest(self, written: dict[tuple[str, int], list[Extent]]) -> dict[str, Any]:
         counts = {name: len(ranks) for name, ranks in self.rank.plan.ranks.items()}
         return {
-            "facts": self.facts,
+            "topology": self.facts,
+            "inputs": identity.of_inputs(self.rank.plan.survey),
             "counts": counts,
             "instances": {name: [written[name, index] for index in range(count)] for name, count in counts.items()},
-            "cycles": list(self.rank.voter.referee.sent_when_dry.items()),
+            "cycles": [
+                (sorted(self.rank.plan.cycles[index]), sent)
+                for index, sent in self.rank.voter.referee.sent_when_dry.items()
+            ],
             "files": sorted({extent.file for extents in written.values() for extent in extents}),
         }

@@ -1,0 +1,148 @@
+"""Watches, changes or stops a running job, from any machine that shares its run directory."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from hws.commands.arguments import Parser, positive_float
+from hws.errors import TopologyError
+from hws.scheduler.control.mailbox import Mailbox
+from hws.scheduler.watchdog import STACKS_REQUEST
+from hws.topology.documents import read_text
+from hws.topology.model import Description
+
+_POLL_SECONDS = 0.05
+_STACKS_SECONDS = 15.0
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("ctl", __doc__)
+    parser.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    verbs = parser.add_subparsers(
+        dest="verb", required=True, parser_class=lambda **keys: Parser(keys["prog"][4:], None)
+    )  # type: ignore[call-overload]
+    for verb, text in (("status", "show the graph and its counters"), ("types", "list what ports carry")):
+        verbs.add_parser(verb, help=text).add_argument("--json", action="store_true")
+    verbs.add_parser("stacks", help="print where every rank is")
+    changes = {
+        "add": verbs.add_parser("add", help="add the filters and streams of a TOML fragment"),
+        "remove": verbs.add_parser("remove", help="drain a filter, finish it and detach it"),
+        "rescale": verbs.add_parser("rescale", help="change a filter's number of instances"),
+        "stop": verbs.add_parser("stop", help="end the sources, and wait for the job to drain"),
+    }
+    changes["add"].add_topology()
+    for verb in ("remove", "rescale"):
+        changes[verb].add_argument("filter", metavar="FILTER")
+    changes["rescale"].add_argument("instances", metavar="INSTANCES")
+    for change in changes.values():
+        change.add_argument("--timeout", type=positive_float, default=120.0, metavar="SECONDS", help="default: 120")
+    arguments = parser.parse_args(words)
+    _read(arguments.run_dir, "topology.json")
+    if arguments.verb in changes:
+        return _change(arguments)
+    if arguments.verb == "stacks":
+        return _stacks(arguments.run_dir)
+    shown = (_status if arguments.verb == "status" else _offers)(arguments.run_dir)
+    lines = _status_lines if arguments.verb == "status" else _offer_lines
+    print(json.dumps(shown, indent=1) if arguments.json else "\n".join(lines(shown)))
+    return 0
+
+
+def _change(arguments: Any) -> int:
+    details: dict[str, Any] = {}
+    if arguments.verb == "add":
+        file = os.path.abspath(arguments.file)
+        details = {"file": file, "text": read_text(arguments.file), "overrides": dict(arguments.set)}
+    elif arguments.verb != "stop":
+        details = {"name": arguments.filter, **({"instances": arguments.instances} if "instances" in arguments else {})}
+    mailbox, deadline = Mailbox(arguments.run_dir), time.monotonic() + arguments.timeout
+    try:
+        if problem := mailbox.ask({"verb": arguments.verb, "arguments": details}, arguments.timeout):
+            raise TopologyError(problem)
+        while arguments.verb == "stop" and mailbox.is_open():
+            if time.monotonic() > deadline:
+                raise TimeoutError("the job is still draining")
+            time.sleep(_POLL_SECONDS)
+    except TimeoutError as error:
+        sys.stderr.write(f"hws: no answer within {arguments.timeout:g} s: {error}\n")
+        return 1
+    if arguments.verb == "stop" and (status := _status(arguments.run_dir)["status"]) != "done":
+        sys.stderr.write(f"hws: the job did not drain: it {'failed' if status == 'running' else status}\n")
+        return 1
+    return 0
+
+
+def _stacks(run_dir: Path) -> int:
+    """Ranks answer from a thread, so those inside a long call do too, unless it never lets go of the interpreter."""
+    folder, ranks = run_dir / STACKS_REQUEST, len(_read(run_dir, "topology.json")["nodes"])
+    Mailbox(run_dir).check_access()
+    folder.mkdir(exist_ok=True)
+    try:
+        (folder / "request").write_text(os.urandom(8).hex())
+        deadline = time.monotonic() + _STACKS_SECONDS
+        while len(list(folder.glob("*.stack"))) < ranks and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        for rank in range(ranks):
+            path = folder / f"{rank}.stack"
+            silent = "no answer; SIGUSR2 makes a rank print its stack from compiled code too\n"
+            print(f"rank {rank}:\n{path.read_text(encoding='utf-8') if path.exists() else silent}")
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    return 0
+
+
+def _status(run_dir: Path) -> dict[str, Any]:
+    topology, path = _read(run_dir, "topology.json"), run_dir / "counters.json"
+    counters = _read(run_dir, path.name) if path.exists() else {"filters": {}, "streams": {}}
+    return {
+        "name": topology["name"],
+        "status": counters.get("status", "running"),
+        "seconds": counters.get("seconds", 0.0),
+        "age_seconds": round(time.time() - (path if path.exists() else run_dir).stat().st_mtime, 1),
+        "filters": {
+            name: {"use": spec["use"], "ranks": spec["ranks"], "instances": counters["filters"].get(name, [])}
+            for name, spec in topology["filters"].items()
+            if not spec["hidden"]
+        },
+        "streams": {it["name"]: counters["streams"].get(it["name"], {}) for it in topology["streams"]},
+    }
+
+
+def _status_lines(status: dict[str, Any]) -> list[str]:
+    lines = [
+        f"{status['name']}: {status['status']}, at {status['seconds']:.1f} s (as of {status['age_seconds']} s ago)"
+    ]
+    for name, spec in status["filters"].items():
+        taken, sent, halted = (
+            sum(it[key] for it in spec["instances"]) for key in ("records_in", "records_out", "halted")
+        )
+        lines.append(f"  {name}: {len(spec['ranks'])} instances ({halted} halted), {taken:,} records in, {sent:,} out")
+    for name, stream in status["streams"].items():
+        ways = f" by {', '.join(stream['transports'])}" if stream.get("transports") else ""
+        lines.append(f"  {name}: {stream.get('records', 0):,} records{ways}")
+    return lines
+
+
+def _offers(run_dir: Path) -> dict[str, Any]:
+    topology = _read(run_dir, "topology.json")
+    filters = topology["filters"].items()
+    ports = {f"{name}.{port}": offer for name, spec in filters for port, offer in spec["carries"].items()}
+    return {"ports": ports, "types": topology["types"]}
+
+
+def _offer_lines(offers: dict[str, Any]) -> list[str]:
+    lines = [f"{port} carries {Description(**offer)}" for port, offer in offers["ports"].items()]
+    offered = {offer["type"] for offer in offers["ports"].values()}
+    lines += [f"no port carries {Description(**it)}" for name, it in offers["types"].items() if name not in offered]
+    return lines or ["no port says what it carries"]
+
+
+def _read(run_dir: Path, name: str) -> Any:
+    try:
+        return json.loads((run_dir / name).read_bytes())
+    except OSError as error:
+        raise TopologyError(f"{run_dir} is not a job's run directory: {name}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Changing and stopping a job while it runs."""

@@ -1,0 +1,80 @@
+"""Which changes a running job can take without losing, repeating or misplacing a record."""
+
+from collections.abc import Collection
+
+from hws.channels import routes
+from hws.errors import TopologyError, suggest
+from hws.filter import Filter
+from hws.scheduler.plan import Plan
+from hws.scheduler.rank import Rank
+from hws.topology.model import FilterSpec, Graph
+
+
+def running_filter(graph: Graph, name: str) -> FilterSpec:
+    if name not in graph.filters:
+        raise TopologyError(f'the job has no filter "{name}"; {suggest(name, graph.filters)}')
+    return graph.filters[name]
+
+
+def check_cycles(old: Plan, new: Plan) -> None:
+    """The vote's count of a cycle, and its filters' order, hold only while it stays as it is."""
+    before, after = (
+        {
+            stream.spec.name: (stream.feedback, plan.cycles[stream.cycle])
+            for stream in plan.streams
+            if stream.cycle is not None
+        }
+        for plan in (old, new)
+    )
+    for name, (_, cycle) in (before | after).items():
+        survives = cycle & old.graph.filters.keys() & new.graph.filters.keys()
+        if survives and before.get(name) != after.get(name):
+            raise TopologyError(f'the change would make or alter a cycle of running filters, at "{name}"')
+
+
+def check_ports_open(rank: Rank, new: Plan) -> None:
+    for task in rank.tasks:
+        known = {feed.stream.spec.name: feed for feed in task.feeds}
+        for stream in new.into.get(task.spec.name, ()):
+            assert stream.spec.target
+            port = stream.spec.target.name
+            was_fed = any(feed.port == port for feed in task.feeds)
+            closed = task.halting or (not task.open_ports and task.feeds) or (was_fed and port not in task.open_ports)
+            if stream.spec.name not in known and closed:
+                raise TopologyError(f"{stream.spec.where}: {stream.spec.target} has already halted")
+
+
+def check_removal(plan: Plan, names: Collection[str]) -> None:
+    for stream in plan.streams:
+        if stream.cycle is not None and stream.source in names:
+            raise TopologyError(f'"{stream.source}" is part of a cycle, and cannot be removed')
+        if stream.source in names and stream.target not in names and stream.spec.after:
+            raise TopologyError(f'"{stream.spec.name}" is held by `after`, so "{stream.source}" cannot be drained')
+
+
+def check_rescale(rank: Rank, spec: FilterSpec) -> None:
+    if problem := _rescale_problem(rank, spec):
+        raise TopologyError(f'"{spec.name}" cannot be rescaled: {problem}')
+
+
+def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:
+    plan = rank.plan
+    inputs, outputs = plan.into[spec.name], plan.out_of[spec.name]
+    if spec.generates or not inputs or any(stream.spec.read for stream in inputs):
+        return "it is a source or reads files, and its instances have shared that work out"
+    if any(stream.paired for stream in (*inputs, *outputs)):
+        return "each instance has a reader or a writer of its own"
+    if spec.name in plan.cycle_of:
+        return "it is part of a cycle"
+    if any(stream.spec.after for stream in inputs):
+        return "one of its inputs is held by `after`"
+    if not spec.use.overrides(Filter, "rescale"):
+        for stream in inputs:
+            if stream.spec.route and stream.spec.route.cls not in (routes.RoundRobin, routes.Demand, routes.Local):
+                return f'"{stream.spec.name}" ties its state to instances, and the class has no rescale(states)'
+    for (index, _), outlet in rank.exchange.outlets.items():
+        if spec.name in (plan.streams[index].source, plan.streams[index].target) and outlet.task.halting:
+            return "it or one of its producers has halted"
+    if any(task.halting for task in rank.tasks if task.spec.name == spec.name):
+        return "it has halted"
+    return None

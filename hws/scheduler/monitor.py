@@ -1,0 +1,141 @@
+"""Watches a job as it runs. Each rank reports to rank 0 without waiting for it, and rank 0 shows and stores the sum."""
+
+from __future__ import annotations
+
+import marshal
+from collections import Counter
+from contextlib import suppress
+from mmap import PAGESIZE
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+from hws.scheduler import counters, run_dir
+
+if TYPE_CHECKING:
+    from hws.scheduler.job import Job
+
+_REPORT_SECONDS = 0.5
+#: Rank 0 is spared more reports a second than this, however many ranks there are.
+_MOST_REPORTS = 100
+_FIRST_SAMPLE_SECONDS = 0.02
+_MOST_SAMPLES = 100
+
+
+class Monitor:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.rank = job.rank
+        self.link = job.link
+        self.period = max(_REPORT_SECONDS, self.link.size / _MOST_REPORTS)
+        self.report_at = self.link.now() + self.period
+        self.shown = 0
+        self.latest: dict[int, dict[str, Any]] = {}
+        #: The time, the memory, and each filter's working time so far. Thinned out as the job goes on.
+        self.samples: list[tuple[float, int, Counter[str]]] = []
+        self.sample_every = _FIRST_SAMPLE_SECONDS
+        self.sample_at = 0.0
+        self.rank.on_turn.append(self._watch)
+
+    def conclude(self, status: str) -> dict[str, Any] | None:
+        """Together. The job's counters, on rank 0."""
+        self.latest = dict(enumerate(self.link.gather(self._final())))
+        if self.rank.profilers is not None:
+            self._write_profiles()
+        return self._publish(status) if self.link.rank == 0 else None
+
+    def report_failure(self) -> None:
+        self.link.report(self._final(), urgent=True)
+
+    def conclude_failure(self) -> None:
+        """With whatever reports have come."""
+        if self.link.rank == 0:
+            self._publish("failed")
+
+    def refresh(self) -> None:
+        """Together, after a change, so that `ctl status` shows it at once."""
+        self.link.reports()
+        self.latest = dict(enumerate(self.link.gather(counters.of_rank(self.rank))))
+        if self.link.rank == 0:
+            self._publish("running")
+
+    def _watch(self, now: float) -> None:
+        if now >= self.sample_at:
+            self._sample(now)
+        if now < self.report_at:
+            return
+        self.report_at = now + self.period
+        self.link.report(counters.of_rank(self.rank))
+        if self.link.rank == 0:
+            self.shown += 1
+            summed = self._sum("running")
+            # A long job on a shared file system writes less often.
+            if self.shown < 120 or not self.shown % 10:
+                self._store(summed)
+            if not self.shown % 2:
+                self.job.settings.on_progress(summed)
+
+    def _sample(self, now: float) -> None:
+        working: Counter[str] = Counter()
+        for task in self.rank.tasks:
+            working[task.spec.name] += task.stopwatch.working  # type: ignore[assignment]
+        self.samples.append((now - self.job.began, _resident_bytes(), working))
+        if len(self.samples) >= _MOST_SAMPLES:
+            self.samples, self.sample_every = self.samples[1::2], 2 * self.sample_every
+        self.sample_at = now + self.sample_every
+
+    def _final(self) -> dict[str, Any]:
+        self._sample(self.link.now())
+        timeline, before = [], Counter[str]()
+        for seconds, memory, working in self.samples:
+            spent = {name: round(value, 4) for name, value in (working - before).items()}
+            timeline.append({"seconds": round(seconds, 3), "memory_bytes": memory, "working": spent})
+            before = working
+        return {**counters.of_rank(self.rank), "timeline": timeline}
+
+    def _sum(self, status: str) -> dict[str, Any]:
+        reports = self.link.reports()
+        if status in ("running", "failed"):
+            self.latest |= {report["rank"]: report for report in reports}
+        keeper = self.job.keeper
+        return {
+            **counters.of_job(self.rank.plan, (self.latest[rank] for rank in sorted(self.latest))),
+            "status": status,
+            "seconds": round(self.link.now() - self.job.began, 3),
+            "checkpoints": keeper.taken if keeper else 0,
+            "resumed": bool(keeper and keeper.manifest),
+        }
+
+    def _publish(self, status: str) -> dict[str, Any]:
+        summed = self._sum(status)
+        self._store(summed)
+        return summed
+
+    def _store(self, summed: dict[str, Any]) -> None:
+        if folder := self.job.settings.run_dir:
+            with suppress(OSError):  # A job's results are worth more than its counters.
+                run_dir.write_json(folder / "counters.json", summed)
+
+    def _write_profiles(self) -> None:
+        import pstats
+
+        own = {}
+        for name, profiler in (self.rank.profilers or {}).items():
+            profiler.create_stats()
+            own[name] = profiler.stats
+        merged: dict[str, dict[Any, Any]] = {}
+        for name, stats in (item for some in self.link.gather(own) for item in some.items()):
+            total = merged.setdefault(name, {})
+            for function, figures in stats.items():
+                total[function] = pstats.add_func_stats(total.get(function, (0, 0, 0, 0, {})), figures)  # type: ignore[attr-defined]
+        for name, stats in merged.items() if self.job.settings.run_dir else ():
+            path = Path(self.job.settings.run_dir or "", "profiles", f"{quote(name, safe=' >#()')}.prof")
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(marshal.dumps(stats))
+
+
+def _resident_bytes() -> int:
+    """0 on a system with no /proc."""
+    with suppress(OSError), open("/proc/self/statm", "rb") as file:
+        return int(file.read().split()[1]) * PAGESIZE
+    return 0

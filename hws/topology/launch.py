@@ -1,0 +1,38 @@
+"""What a job was started with, for the files that describe it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Launch:
+    file: str
+    #: From --set, still as text.
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    ranks: int = 1
+    #: Made after loading, before any work. None if nothing is going to run, or no record is to be kept.
+    run_dir: Path | None = None
+    checkpoint: Path | None = None
+
+
+class Steps:
+    """How the ranks take the steps of loading together. This base class is for one process."""
+
+    def agree(self, step: Callable[[], Result]) -> Result:
+        """Runs a step on every rank. If it raises TopologyError on any, the job is refused on all."""
+        return step()
+
+    def from_first(self, step: Callable[[], Result]) -> Result:
+        """Runs a step on rank 0 alone. Every rank gets the result, which must be picklable."""
+        return step()
+
+
+#: Set while a .py file is executed, so that what it builds can read --set.
+loading: ContextVar[Launch | None] = ContextVar("loading", default=None)

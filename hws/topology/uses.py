@@ -1,0 +1,38 @@
+"""From a part's name and options to a `Use`, checked against the constructor without calling it."""
+
+import inspect
+from typing import Any
+
+from hws.errors import TopologyError, suggest
+from hws.topology import references, registry
+from hws.topology.blame import blame
+from hws.topology.model import Use
+
+
+def part(kind: str, value: Any, where: str) -> Use:
+    options = dict(value) if isinstance(value, dict) else {"use": value}
+    if "use" not in options:
+        raise TopologyError(f'{where}: "use" is missing; it names the {kind}')
+    with blame(where):
+        cls = registry.find_class(kind, options.pop("use"))
+        if kind != "transport":
+            return checked(cls, options, where)
+        for end in ("sender", "deliverer"):
+            checked(getattr(cls, end), options, where)
+        return Use(cls, options, where, references.current_folder())
+
+
+def checked(cls: type, options: dict[str, Any], where: str) -> Use:
+    init = cls.__init__  # type: ignore[misc]
+    declared = [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
+    named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}
+    takes_any = any(item.kind is item.VAR_KEYWORD for item in declared)
+    unknown = [] if takes_any else [name for name in options if name not in named]
+    missing = [name for name, item in named.items() if item.default is item.empty and name not in options]
+    if unknown:
+        raise TopologyError(
+            *(f'{where}.{name}: {cls.__name__} takes no "{name}"; {suggest(name, named)}' for name in unknown)
+        )
+    if missing:
+        raise TopologyError(f"{where}: {cls.__name__} needs " + " and ".join(f'"{name}"' for name in missing))
+    return Use(cls, options, where, references.current_folder())
