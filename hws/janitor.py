@@ -13,9 +13,11 @@ import os, signal, sys
 for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
     signal.signal(number, signal.SIG_IGN)
 for path in sys.stdin.buffer.read().split(b"\\0")[:-1]:
-    if os.path.lexists(path):
+    if os.path.isdir(path):
         import shutil
-        shutil.rmtree(path, ignore_errors=True) if os.path.isdir(path) else os.remove(path)
+        shutil.rmtree(path, ignore_errors=True)
+    elif os.path.lexists(path):
+        os.remove(path)
 """
 
 

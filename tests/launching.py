@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -61,6 +62,16 @@ def wait_for(condition, timeout=60):
     while not condition():
         assert time.monotonic() < deadline, f"still not so after {timeout} s"
         time.sleep(0.02)
+
+
+def ranks_of(launcher):
+    """The launcher's ranks that have started, in their order."""
+    found = {}
+    for process in psutil.Process(launcher.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if process.cmdline()[1:3] == ["-m", "hws"]:
+                found[int(process.environ().get("PMI_RANK") or process.environ()["PMIX_RANK"])] = process
+    return [found[rank] for rank in sorted(found)]
 
 
 def is_mpich():

@@ -1,12 +1,10 @@
 """What the commands' argument parsers share."""
 
 import argparse
-import time
 from contextlib import suppress
 from typing import NoReturn
 
-from hws.channels.mpi.launcher import find_launcher
-from hws.errors import TopologyError
+from hws.channels.mpi.launcher import said_once
 
 
 class Parser(argparse.ArgumentParser):
@@ -19,11 +17,7 @@ class Parser(argparse.ArgumentParser):
         )
 
     def error(self, message: str) -> NoReturn:
-        launcher = find_launcher()
-        if launcher and launcher.rank:
-            time.sleep(1)  # The first to exit may end the job before the message is out.
-            raise TopologyError("")
-        raise TopologyError(f"{message}; see {self.prog} --help")
+        raise said_once(f"{message}; see {self.prog} --help")
 
     def add_topology(self) -> None:
         self.add_argument("file", metavar="FILE", help="a TOML topology, or a .py file that defines one")

@@ -71,7 +71,7 @@ def _change(arguments: Any) -> int:
         sys.stderr.write(f"hws: no answer within {arguments.timeout:g} s: {error}\n")
         return 1
     if arguments.verb == "stop" and (status := _status(arguments.run_dir)["status"]) != "done":
-        sys.stderr.write(f"hws: the job did not drain: it {'failed' if status == 'running' else status}\n")
+        sys.stderr.write(f"hws: the job did not drain: its status is {status}\n")
         return 1
     return 0
 
@@ -98,9 +98,12 @@ def _stacks(run_dir: Path) -> int:
 def _status(run_dir: Path) -> dict[str, Any]:
     topology, path = _read(run_dir, "topology.json"), run_dir / "counters.json"
     counters = _read(run_dir, path.name) if path.exists() else {"filters": {}, "streams": {}}
+    status = counters.get("status", "running")
+    if status == "running" and os.access(run_dir / "control", os.R_OK) and not Mailbox(run_dir).is_open():
+        status = "killed"
     return {
         "name": topology["name"],
-        "status": counters.get("status", "running"),
+        "status": status,
         "seconds": counters.get("seconds", 0.0),
         "age_seconds": round(time.time() - (path if path.exists() else run_dir).stat().st_mtime, 1),
         "filters": {

@@ -2,6 +2,8 @@
 
 import argparse
 import gc
+import os
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +15,7 @@ from hws.cli import COMMANDS
 from hws.commands.arguments import Parser, positive_float
 from hws.report.progress import Progress
 from hws.scheduler import run_dir, signals
-from hws.scheduler.job import REFUSED, Job, Outcome
+from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
 from hws.scheduler.limits import Limits, parse_limits
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.topology.launch import Launch
@@ -40,6 +42,8 @@ def main(words: list[str]) -> int:
         if progress:
             progress.close()
         _conclude(link, outcome, launch, quiet=arguments.quiet)
+    if arguments.requeue and outcome.status == STOPPED and link.rank == 0 and received[:1] == ["SIGUSR1"]:
+        _requeue()
     gc.freeze()  # Or the interpreter would search all of numba for garbage on its way out.
     return outcome.status
 
@@ -56,6 +60,12 @@ def _conclude(link: Link, outcome: Outcome, launch: Launch, *, quiet: bool) -> N
         sys.stderr.write(summarise(outcome.counters, launch.run_dir))
 
 
+def _requeue() -> None:
+    """Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again."""
+    if job := os.environ.get("SLURM_JOB_ID"):
+        subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
+
+
 def _parse(words: list[str]) -> tuple[argparse.Namespace, Limits, Checkpoints | None]:
     epilog = "other commands:\n" + "\n".join(f"  hws {name:<12}{text}" for name, text in COMMANDS.items())
     if {"-h", "--help"} & set(words):
@@ -69,6 +79,7 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, Limits, Checkpoints | 
     parser.add_argument("--checkpoint", type=Path, metavar="DIR", help="keep snapshots in DIR, and resume from it")
     parser.add_argument("--checkpoint-every", type=positive_float, metavar="SECONDS", help="default: 300")
     parser.add_argument("--accept-changed-code", action="store_true", help="resume though filters were edited")
+    parser.add_argument("--requeue", action="store_true", help="requeue the Slurm job after stopping on SIGUSR1")
     parser.add_argument("--profile", action="store_true", help="leave a profile of each filter in the run directory")
     parser.add_pairs("--limit", "change one of the engine's sizes or times")
     parser.add_argument("--version", action="version", version=f"hws {hws.__version__}")
@@ -77,8 +88,8 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, Limits, Checkpoints | 
         limits = parse_limits(dict(arguments.limit))
     except hws.TopologyError as error:
         parser.error(str(error))
-    if arguments.checkpoint_every and not arguments.checkpoint:
-        parser.error("--checkpoint-every needs --checkpoint DIR")
+    if (arguments.checkpoint_every or arguments.requeue) and not arguments.checkpoint:
+        parser.error(f"--{'requeue' if arguments.requeue else 'checkpoint-every'} needs --checkpoint DIR")
     every = arguments.checkpoint_every or Checkpoints.every
     checkpoints = arguments.checkpoint and Checkpoints(arguments.checkpoint, every, arguments.accept_changed_code)
     return arguments, limits, checkpoints

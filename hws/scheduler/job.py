@@ -172,6 +172,7 @@ class Job(Steps):
             outputs.abort(rank.tasks)
         else:
             if self.keeper:
+                self.link.share(None)  # What follows cannot be undone.
                 self.keeper.complete(rank.tasks)
             self.link.share(None)  # No output takes its name while any rank could still fail.
             outputs.commit(rank.tasks)

@@ -32,6 +32,8 @@ class Limits:
     vote_seconds: float = 0.05
     #: A rank that has had no work for this long says what it is waiting for.
     patience_seconds: float = 120.0
+    #: A node that has not answered for this long is lost.
+    silence_seconds: float = 60.0
     #: Frames that are still missing after all ranks have been idle for this long are lost.
     lost_seconds: float = 300.0
 

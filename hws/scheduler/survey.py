@@ -66,7 +66,7 @@ def survey(
     with faults:
         _check_files(graph, found)
     faults.raise_if_any()
-    if earlier is None and not any(endless is not False for endless in sources.values()):
+    if earlier is None and not any(sources.values()):
         _check_subscriptions(graph)
     complete = add_ends(graph, found.singles())
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
@@ -131,7 +131,7 @@ def _check_files(graph: Graph, found: Survey) -> None:
 
 
 def _check_subscriptions(graph: Graph) -> None:
-    """The job is finite, so no port can come to match later."""
+    """Only a job with an endless source can wait for a port that matches to be added."""
     offered = [offer.type for spec in graph.filters.values() for offer in spec.carries.values() if offer.type]
     for stream in graph.streams:
         if stream.subscribe and not any(other.source and other.target == stream.target for other in graph.streams):

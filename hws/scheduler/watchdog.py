@@ -1,15 +1,18 @@
-"""A thread that speaks up when a rank makes no progress, and prints its stack when `ctl stacks` asks.
+"""Threads that speak up when a rank makes no progress or a node is lost, and answer `ctl stacks`.
 
-It only reads. A rank that is inside a long call cannot be asked through the vote, so it looks at a file.
+A rank that is inside a long call cannot be asked through the vote, so it looks at a file.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
+import time
 import traceback
 from contextlib import suppress
 
+from hws.channels.lifeline import watch_nodes
 from hws.scheduler import waits
 from hws.scheduler.rank import Rank
 from hws.topology.blame import users_frames
@@ -29,10 +32,18 @@ class Watchdog:
         self.answered = ""
 
     def __enter__(self) -> None:
+        watch_nodes(self.rank.link, self.rank.plan.limits.silence_seconds, self._lose_node)
         threading.Thread(target=self._watch, name="hws watchdog", daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
         self.done.set()
+
+    def _lose_node(self, message: str) -> None:
+        """The rank may be stuck in MPI, and could not reach all others anyway. Its death makes the launcher act."""
+        if not self.done.is_set():
+            sys.stderr.write(f"hws: {message}\n")
+            time.sleep(0.2)
+            os._exit(1)
 
     def _watch(self) -> None:
         while not self.done.wait(self.period):

@@ -197,13 +197,13 @@ def test_a_failure_ends_every_rank_with_one_message(job, ranks, fault, message):
     assert errors.count("hws: ") == 1 and 'filter "far", instance' in errors
     assert message in errors and "job.py:13" in errors and "scheduler" not in errors
     assert job.lines("out.txt") == ["earlier"]
-    assert {path.name for path in job.folder.iterdir()} <= {"job.py", "out.txt", ".hws", "__pycache__"}
+    wait_for(lambda: {path.name for path in job.folder.iterdir()} == {"job.py", "out.txt", ".hws"}, 5)
 
 
 def test_a_rank_that_dies_ends_the_job_and_leaves_nothing(job):
     write_pair(job, FAILING.format("os.kill(os.getpid(), 9)"), far="all", route="broadcast")
     assert wait(job.start("job.py", ranks=3), 60).returncode
-    wait_for(lambda: {path.name for path in job.folder.iterdir()} <= {"job.py", ".hws", "__pycache__"})
+    wait_for(lambda: {path.name for path in job.folder.iterdir()} == {"job.py", ".hws"}, 5)
 
 
 def test_an_interrupt_is_one_message(job):

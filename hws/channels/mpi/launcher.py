@@ -1,6 +1,8 @@
 """Tells from the environment whether a launcher started this process, and only then loads MPI."""
 
 import os
+import shutil
+import sys
 import time
 from dataclasses import dataclass
 
@@ -29,7 +31,7 @@ JOB_PREFIXES = (
     "ALPS_APP_PE",
 )
 
-MEND = (
+_MEND = (
     "use the mpiexec that came with the library, or srun with --mpi=pmi2 for MPICH and --mpi=pmix for Open MPI; "
     "`python -m hws doctor` shows what is loaded"
 )
@@ -56,33 +58,62 @@ def open_link() -> Link:
     launcher = find_launcher()
     if launcher is None or launcher.size == 1:
         return Link()
-    if problem := load_mpi(launcher):
-        # With no MPI to agree by, the first rank speaks, and the others must not end the job before it has.
-        time.sleep(1 if launcher.rank else 0)
-        raise TopologyError("" if launcher.rank else problem)
+    try:
+        _start_mpi(launcher)
+    except TopologyError as error:
+        raise said_once(str(error)) from None
     from hws.channels.mpi.link import MpiLink
 
     return MpiLink()
 
 
-def load_mpi(launcher: Launcher) -> str | None:
-    """Starts MPI, and says what is wrong if it cannot run this launcher's job."""
-    if int(os.environ.get("MPI_LOCALNRANKS", 0)) > (os.cpu_count() or 1):
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Or MPICH's start-up spins for seconds.
+def said_once(message: str) -> TopologyError:
+    """With no MPI to agree by, the first rank speaks, and the others must not end the job before it has."""
+    launcher = find_launcher()
+    if launcher and launcher.rank:
+        time.sleep(1)
+        return TopologyError("")
+    return TopologyError(message)
+
+
+def library_vendor() -> tuple[str, tuple[int, ...]]:
+    """Loads the MPI library without starting it."""
     try:
         import mpi4py
 
         mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
-        problem = f"started by {launcher.name}, but MPI cannot be loaded ({str(error).splitlines()[0]})"
-        return f"{problem}; load your cluster's MPI module, or install hws[mpich]"
-    vendor, version = MPI.get_vendor()
+        problem = f"MPI cannot be loaded ({str(error).splitlines()[0]})"
+        raise TopologyError(f"{problem}; load your cluster's MPI module, or install hws[mpich]") from None
+    return MPI.get_vendor()
+
+
+def find_mpiexec() -> str | None:
+    """The environment's own comes first, whether or not it is active."""
+    return shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or shutil.which("mpiexec")
+
+
+def srun_plugin(vendor: str) -> str:
+    return "pmix" if vendor == "Open MPI" else "pmi2"
+
+
+def _start_mpi(launcher: Launcher) -> None:
+    _fit_to_node()
+    vendor, version = library_vendor()
+    from mpi4py import MPI
+
     # Open MPI 5 speaks only PMIx, and may crash instead of starting alone.
     hopeless = vendor == "Open MPI" and version >= (5,) and "PMIX_RANK" not in os.environ
     if not (hopeless or MPI.Is_initialized()):
         MPI.Init_thread()
     if hopeless or MPI.COMM_WORLD.size < (launcher.size or 1):
         problem = f"{launcher.name} started {launcher.size} processes, and {vendor} {version[0]} cannot join them"
-        return f"the launcher does not match the MPI library: {problem}; {MEND}"
-    return None
+        raise TopologyError(f"the launcher does not match the MPI library: {problem}; {_MEND}")
+
+
+def _fit_to_node() -> None:
+    """Settings that MPI reads as it starts. The user's own stand."""
+    neighbours = int(os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or 1)
+    if neighbours > (os.cpu_count() or 1):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Or MPICH's start-up spins for seconds.

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hws import janitor
 from hws.errors import TopologyError
 from hws.scheduler.run_dir import write_json
 
@@ -27,6 +28,10 @@ class Mailbox:
     def open(self) -> None:
         self.close()
         self.folder.mkdir(mode=0o700)
+        # Gone even if the job is killed.
+        alive = self.folder / f"{os.urandom(6).hex()}.alive"
+        janitor.remove_at_exit(str(alive))
+        alive.touch()
 
     def take(self) -> tuple[str, dict[str, Any]] | None:
         """The oldest request, and its name."""
@@ -49,13 +54,13 @@ class Mailbox:
     # The sender's side.
 
     def is_open(self) -> bool:
-        return self.folder.name in os.listdir(self.folder.parent)
+        return any(self.folder.glob("*.alive"))
 
     def check_access(self) -> None:
+        if self.folder.exists() and self.folder.stat().st_uid != os.geteuid():
+            raise TopologyError(f"{self.folder.parent}: only the job's owner can control it")
         if not self.is_open():
             raise TopologyError(f"{self.folder.parent}: no job is running there")
-        if self.folder.stat().st_uid != os.geteuid():
-            raise TopologyError(f"{self.folder.parent}: only the job's owner can control it")
 
     def ask(self, request: dict[str, Any], timeout: float) -> str | None:
         """Waits for the answer, which is None or a problem. Raises TimeoutError if there is none in time."""
@@ -68,12 +73,12 @@ class Mailbox:
         try:
             while True:
                 # Listing makes NFS look again, where asking for one name may be answered from its cache.
-                listed = os.listdir(answer.parent)
-                if answer.name in listed:
+                was_open = self.is_open()
+                if answer.name in os.listdir(answer.parent):
                     problem = json.loads(answer.read_bytes())
                     answer.unlink()
                     return problem
-                if self.folder.name not in listed:
+                if not was_open:
                     return "the job ended before the change was made"
                 if time.monotonic() > deadline:
                     raise TimeoutError(self._withdraw(path))

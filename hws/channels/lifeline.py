@@ -1,0 +1,74 @@
+"""Notices a node that can no longer be reached, which MPI over TCP would wait for without end.
+
+The first ranks of the nodes form a tree of TCP connections that carry no data. The kernel probes them, so a rank
+that is merely inside a long call is never taken for lost. Where a firewall forbids them, there is no such watch.
+"""
+
+import errno
+import selectors
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from hws.channels.link import Link
+
+_FAN_OUT = 8
+_CONNECT_SECONDS = 3
+_PROBES = 4
+
+
+def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], None]) -> None:
+    """Together. `on_loss` gets a message, in another thread."""
+    node, host = link.nodes[link.rank], socket.gethostname()
+    if len(set(link.nodes)) == 1 or len(set(link.share(host))) == 1:
+        return
+    leads = link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE")
+    server = None
+    with suppress(OSError):
+        server = socket.create_server(("", 0)) if leads else None
+    addresses = link.share(server and (host, server.getsockname()[1]))
+    parent = link.nodes.index((node - 1) // _FAN_OUT) if server and node else None
+    lines: dict[socket.socket, str] = {}
+    if parent is not None and addresses[parent]:
+        with suppress(OSError):
+            lines[socket.create_connection(addresses[parent], _CONNECT_SECONDS)] = addresses[parent][0]
+    callers = link.share([(parent, line.getsockname()[1], host) for line in lines])
+    if server:
+        lines |= _accept(server, {port: host for some in callers for called, port, host in some if called == link.rank})
+    if lines:
+        threading.Thread(
+            target=_watch, args=(lines, silence_seconds, on_loss), name="hws lifeline", daemon=True
+        ).start()
+
+
+def _accept(server: socket.socket, expected: dict[int, str]) -> dict[socket.socket, str]:
+    lines: dict[socket.socket, str] = {}
+    with server, suppress(OSError):
+        server.settimeout(_CONNECT_SECONDS)
+        while expected:
+            line, (_, port) = server.accept()
+            if port in expected:
+                lines[line] = expected.pop(port)
+            else:
+                line.close()
+    return lines
+
+
+def _watch(lines: dict[socket.socket, str], silence_seconds: float, on_loss: Callable[[str], None]) -> None:
+    interval = max(1, round(silence_seconds / (_PROBES + 1)))
+    selector = selectors.DefaultSelector()
+    for line in lines:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (("IDLE", interval), ("INTVL", interval), ("CNT", _PROBES)):
+            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_KEEP{option}"), value)
+        selector.register(line, selectors.EVENT_READ, line)
+    while selector.get_map():
+        for key, _ in selector.select():
+            # A rank that ends, even by a kill, closes its line; the launcher deals with that.
+            if key.data.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.ECONNRESET):
+                silent = f"{lines[key.data]} has not answered {socket.gethostname()} for {silence_seconds:g} s"
+                on_loss(f"the network is cut, or a node is down: {silent}")
+                return
+            selector.unregister(key.data)
+            key.data.close()

@@ -1,0 +1,97 @@
+"""Says which MPI is loaded, whether the launcher matches it, and what the nodes have. Run it alone or launched."""
+
+import os
+import platform
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import hws
+from hws.channels.link import Link
+from hws.channels.mpi.launcher import find_launcher, find_mpiexec, library_vendor, open_link, srun_plugin
+from hws.commands.arguments import Parser
+from hws.scheduler.cores import usable_cores
+
+OK, NOTE, WRONG = "ok", "note", "WRONG"
+Finding = tuple[str, str]
+
+_SHM_BYTES_PER_RANK = 32 << 20
+
+
+def main(words: list[str]) -> int:
+    Parser("doctor", __doc__).parse_args(words)
+    link = open_link()
+    facts = link.gather(_facts(link))
+    link.close()
+    if not facts:
+        return 0
+    findings = [(OK, facts[0]["software"]), *_mpi(link), *_nodes(facts)]
+    print("\n".join(f"{verdict:<6}{text}" for verdict, text in findings))
+    return int(any(verdict == WRONG for verdict, _ in findings))
+
+
+def _facts(link: Link) -> dict[str, Any]:
+    return {
+        "node": link.nodes[link.rank],
+        "host": socket.gethostname(),
+        "cores": usable_cores(),
+        "shm": shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
+        "scratch": (folder := os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir(), shutil.disk_usage(folder).free),
+        "software": f"hws {hws.__version__} on Python {platform.python_version()} ({sys.executable})",
+    }
+
+
+def _mpi(link: Link) -> Iterator[Finding]:
+    try:
+        vendor, version = library_vendor()
+    except hws.TopologyError as error:
+        yield WRONG, f"{error}. Until then, jobs run in one process"
+        return
+    yield OK, f"the MPI library is {vendor} {'.'.join(map(str, version))}"
+    if launcher := find_launcher():
+        yield OK, f"started by {launcher.name}, which matches: {link.size} ranks are joined"
+        return
+    if not (mpiexec := find_mpiexec()):
+        yield NOTE, "there is no mpiexec on PATH; use srun, or load your cluster's MPI module"
+    else:
+        yield _try_launcher(mpiexec, vendor)
+    if mpiexec and shutil.which("mpiexec") != mpiexec:
+        yield (
+            NOTE,
+            f"`mpiexec` on PATH is {shutil.which('mpiexec') or 'missing'}; activate the environment to get that one",
+        )
+    if shutil.which("srun"):
+        yield OK, f"under Slurm, use srun --mpi={srun_plugin(vendor)}"
+
+
+def _try_launcher(mpiexec: str, vendor: str) -> Finding:
+    command = [mpiexec, "-n", "2", sys.executable, "-m", "hws", "doctor"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as trial:
+        try:
+            output = trial.communicate(timeout=60)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            trial.terminate()
+            output = "it gave no answer in 60 s"
+    if "2 ranks are joined" in output:
+        return OK, f"{mpiexec} matches it: two ranks were joined"
+    said = " ".join(output.replace("-----", "").split())[:400]
+    return WRONG, f"{mpiexec} cannot start two ranks of {vendor}; use the one that came with it. It said: {said}"
+
+
+def _nodes(facts: list[dict[str, Any]]) -> Iterator[Finding]:
+    for node in sorted({rank["node"] for rank in facts}):
+        ranks = [rank for rank in facts if rank["node"] == node]
+        first, cores = ranks[0], len(frozenset().union(*(rank["cores"] for rank in ranks)))
+        host, (scratch, room) = first["host"], first["scratch"]
+        shm = "no /dev/shm" if first["shm"] is None else f"{first['shm'] >> 20:,} MiB free in /dev/shm"
+        yield OK, f"{host}: {len(ranks)} ranks on {cores} cores, {shm}, {room >> 30:,} GiB free for spill in {scratch}"
+        if len(ranks) > cores:
+            yield NOTE, f"{host} has more ranks than cores; start fewer, or ask Slurm for more with --ntasks-per-node"
+        if first["shm"] is not None and first["shm"] < _SHM_BYTES_PER_RANK * len(ranks):
+            yield NOTE, f"{host} has a small /dev/shm, which slows jobs; in a container, raise it with --shm-size"
+        if first["software"] != facts[0]["software"]:
+            yield WRONG, f"{host} has {first['software']}; use one environment on a file system that all nodes share"

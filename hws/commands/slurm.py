@@ -1,0 +1,91 @@
+"""Prints a batch script that checkpoints before the time limit and requeues itself until the job is done."""
+
+import os
+import re
+import shlex
+import sys
+import zlib
+from pathlib import Path
+
+from hws.channels.mpi.launcher import find_mpiexec, library_vendor, srun_plugin
+from hws.commands.arguments import Parser, positive_float, positive_int
+from hws.errors import TopologyError
+from hws.scheduler.cores import usable_cores
+from hws.topology.launch import Launch
+from hws.topology.load import load_graph
+
+#: Slurm's forms: minutes, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
+_TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("slurm", __doc__)
+    parser.add_topology()
+    parser.add_argument("--nodes", type=positive_int, required=True, metavar="N")
+    ranks = ("--ranks-per-node", "--ntasks-per-node")
+    parser.add_argument(*ranks, type=positive_int, metavar="N", help="default: this machine's cores")
+    parser.add_argument("--time", default="1:00:00", help="the limit of one run, as for sbatch (default: 1:00:00)")
+    parser.add_argument("--warning", type=positive_int, metavar="SECONDS", help="checkpoint this long before the limit")
+    parser.add_argument("--launcher", choices=("mpiexec", "srun"), default="mpiexec")
+    for option in ("partition", "account", "job-name"):
+        parser.add_argument(f"--{option}", metavar="NAME")
+    parser.add_argument("--checkpoint", metavar="DIR", help="default: in .hws/checkpoints")
+    parser.add_argument("--checkpoint-every", type=positive_float, metavar="SECONDS")
+    parser.add_argument("--no-checkpoint", action="store_true", help="run once, to the end or the limit")
+    parser.add_argument("--run-dir", metavar="DIR")
+    arguments = parser.parse_args(words)
+    graph = load_graph(Launch(arguments.file, dict(arguments.set)))
+
+    command = [sys.executable, "-m", "hws", os.path.abspath(arguments.file)]
+    command += [f"--set={name}={value}" for name, value in arguments.set]
+    name = re.sub(r"[^\w.-]+", "-", graph.name)
+    directives = {
+        "job-name": arguments.job_name or name,
+        "nodes": arguments.nodes,
+        "ntasks-per-node": arguments.ranks_per_node or len(usable_cores()),
+        "time": arguments.time,
+        "partition": arguments.partition,
+        "account": arguments.account,
+    }
+    limit = _seconds(arguments.time)
+    if not arguments.no_checkpoint:
+        # Slurm may signal up to a minute early, and a run must have time left to work in.
+        warning = arguments.warning or max(1, min(120, limit // 5))
+        if warning >= limit:
+            raise TopologyError(f"--warning {warning}: leaves no time within --time {arguments.time}")
+        directives |= {"signal": f"B:USR1@{warning}", "requeue": True, "open-mode": "append"}
+        # The same job finds its checkpoint when it is submitted again, and a job with other params does not.
+        own = f".hws/checkpoints/{name}-{zlib.crc32(os.fsencode(shlex.join(command[3:]))):08x}"
+        command += [f"--checkpoint={arguments.checkpoint or own}", "--requeue"]
+        command += [f"--checkpoint-every={arguments.checkpoint_every}"] if arguments.checkpoint_every else []
+    command += [f"--run-dir={arguments.run_dir}"] if arguments.run_dir else []
+    lines = ["#!/bin/bash", *(_directive(key, value) for key, value in directives.items() if value is not None)]
+    lines += ["", f"cd {shlex.quote(str(Path.cwd()))} || exit", "# exec, so that the warning reaches the launcher."]
+    print("\n".join([*lines, f"exec {_launcher(arguments.launcher)} {shlex.join(command)}"]))
+    return 0
+
+
+def _launcher(name: str) -> str:
+    if name == "srun":
+        return f"srun --kill-on-bad-exit --mpi={srun_plugin(library_vendor()[0])}"
+    return f'{shlex.quote(find_mpiexec() or "mpiexec")} -n "$SLURM_NTASKS"'
+
+
+def _directive(key: str, value: object) -> str:
+    """sbatch reads these itself. It knows quotes and backslashes, but a directive is one line."""
+    if value is True:
+        return f"#SBATCH --{key}"
+    if not str(value).isprintable():
+        raise TopologyError(f"--{key}: {value!r} cannot stand in a batch script")
+    escaped = re.sub(r'(["\\])', r"\\\1", str(value))
+    return f"#SBATCH --{key}={escaped}" if re.fullmatch(r"[\w.:@-]+", escaped) else f'#SBATCH --{key}="{escaped}"'
+
+
+def _seconds(time: str) -> int:
+    match = _TIME.fullmatch(time)
+    if not match:
+        raise TopologyError(f'--time: "{time}" is not a time such as 90, 1:30:00 or 2-12')
+    days, first, second, third = (int(part or 0) for part in match.groups())
+    if match[1] is None and match[4] is None:
+        return 60 * first + second
+    return ((24 * days + first) * 60 + second) * 60 + third

@@ -1,0 +1,210 @@
+"""A real Slurm, several hosts, and full disks. These need root: `make test-cluster`."""
+
+import shlex
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from launching import EXAMPLES, ROOT, command, is_mpich, start, wait
+
+pytestmark = pytest.mark.cluster
+
+HERE = Path(__file__).parent
+# The simulated nodes share two cores, and Open MPI must follow Slurm's placement there.
+ON_SLURM = {"PRTE_MCA_rmaps_default_mapping_policy": "", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+PLUGIN = "pmi2" if is_mpich() else "pmix"
+
+FILTERS = """
+import os, socket, time
+import numpy as np
+import hws
+
+class Slow(hws.Filter):
+    def process(self, port, line):
+        time.sleep(0.001 if os.environ.get("SLURM_RESTART_COUNT") else 0.05)
+        open("running", "w").close()
+        self.send((line, socket.gethostname()))
+
+class Arrays(hws.Filter):
+    def __init__(self, count):
+        self.count = count
+    def generate(self):
+        for number in range(self.count):
+            yield np.full(50_000, number)
+
+class Sum(hws.Filter):
+    total = 0
+    def process(self, port, array):
+        self.total += int(array[-1])
+        open("running", "w").close()
+    def finish(self):
+        self.send(self.total)
+
+class Hoard(hws.Filter):
+    resume = "attributes"
+    kept = b""
+    def generate(self):
+        while len(self.kept) < 6_000_000:
+            self.kept += bytes(100_000)
+            time.sleep(0.02)
+            yield len(self.kept)
+"""
+SLOW = """
+params = { output = "out.txt" }
+filters.slow = { use = "filters.py:Slow", instances = "all" }
+streams = [{ read = "in.txt", to = "slow" }, { from = "slow", write = "${output}" }]
+"""
+ARRAYS = """
+params = { count = 20, transport = "auto" }
+filters.arrays = { use = "filters.py:Arrays", instances = "all", params = { count = "${count}" } }
+filters.sum = { use = "filters.py:Sum", instances = "all" }
+streams = [
+  { from = "arrays", to = "sum", route = "broadcast", transport = "${transport}" },
+  { from = "sum", write = "out.txt" },
+]
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(job):
+    for name, text in {"filters.py": FILTERS, "slow.toml": SLOW, "arrays.toml": ARRAYS}.items():
+        job.write(name, text)
+
+
+def shell(job, prefix, script, env=None):
+    return wait(start([*prefix, "bash", "-euc", textwrap.dedent(script)], job.folder, env), 200)
+
+
+def on_slurm(job, script):
+    done = shell(job, ["bash", HERE / "slurm.sh"], script, {**ON_SLURM, "SLURM_MPI_TYPE": PLUGIN})
+    logs = "".join(path.read_text() for path in job.folder.glob("slurm-*.out"))
+    assert done.returncode == 0, done.stderr + logs
+    return done.stdout + done.stderr + logs
+
+
+def on_hosts(job, *arguments, env=None, **params):
+    return wait(start(["bash", HERE / "hosts.sh", "2", *command(*arguments, **params)], job.folder, env))
+
+
+def with_small(job, folder, size, script):
+    mount = f"mkdir -p {folder}; mount -t tmpfs -o size={size} small {folder}\n"
+    return shell(job, ["unshare", "--mount"], mount + textwrap.dedent(script))
+
+
+@pytest.mark.parametrize("launcher", ["mpiexec", "srun"])
+def test_a_job_is_warned_requeues_itself_and_finishes(job, launcher):
+    lines = [f"line {number}" for number in range(6000)]
+    job.write("in.txt", "\n".join(lines))
+    output, name = 'it\'s $(a) "name".txt', 'a "b" #c \\d'
+    options = ["--nodes=3", "--ranks-per-node=2", f"--launcher={launcher}", f"--job-name={name}"]
+    job.write("job.sh", job.run("slurm", "slow.toml", *options, output=output).stdout)
+    said = on_slurm(
+        job,
+        """
+        id=$(sbatch --parsable job.sh)
+        state() { scontrol show job "$id" | grep -q "$1"; }
+        until [ -e running ] || state JobState=FAILED; do sleep 0.1; done
+        squeue --noheader --format=%j
+        scancel --batch --signal=USR1 "$id"
+        until state Restarts=1 && state JobState=PENDING || state JobState=FAILED; do sleep 0.2; done
+        scontrol update job="$id" StartTime=now
+        until state 'JobState=\\(COMPLETED\\|FAILED\\)'; do sleep 0.2; done
+        state JobState=COMPLETED
+        """,
+    )
+    assert name in said and "stopped with a checkpoint" in said and "resumed and done" in said
+    written = [line.split("\t") for line in job.lines(output)]
+    assert sorted(line for line, _ in written) == sorted(lines)
+    assert {host for _, host in written} == {"n1", "n2", "n3"}
+
+
+def test_the_ready_scripts_and_a_wrong_launcher(job):
+    text = (EXAMPLES / "wordcount/filters.py").read_text()
+    job.write("in.txt", text)
+    job.write("sweep.tsv", "input=in.txt\toutput=array 1.tsv\r\ninput=in.txt\toutput=array 2.tsv\r\n")
+    topology, scripts = shlex.quote(f"{EXAMPLES}/wordcount/by_record.toml"), shlex.quote(f"{ROOT}/slurm")
+    said = on_slurm(
+        job,
+        f"""
+        for launcher in mpiexec srun; do
+            sbatch --wait -N3 --ntasks-per-node=1 {scripts}/$launcher.sbatch {topology} \\
+                --set input=in.txt --set output=$launcher.tsv &
+        done
+        sbatch --wait --ntasks-per-node=2 --array=1-2 {scripts}/array.sbatch {topology} sweep.tsv
+        wait
+        srun -N3 --mpi={PLUGIN} python -m hws doctor
+        srun -n3 --mpi=none python -m hws {topology} --set output=wrong.tsv || echo "status $?"
+        """,
+    )
+    expected = sorted(f"{word}\t{count}" for word, count in Counter(text.split()).items())
+    for name in ("mpiexec", "srun", "array 1", "array 2"):
+        assert sorted(job.lines(f"{name}.tsv")) == expected
+    assert "3 ranks are joined" in said and "n3: 1 ranks" in said
+    assert said.count("does not match the MPI library") == 1 and "status 2" in said
+    assert not (job.folder / "wrong.tsv").exists()
+
+
+@pytest.mark.parametrize(
+    ("transport", "limits", "frames"),
+    [
+        ("auto", [], {"queue": 120, "shm": 120, "mpi": 480}),
+        ("auto", ["--limit=wide_instances=2", "--limit=bundle_bytes=1000000"], {"queue": 120, "shm": 120, "mpi": 480}),
+        ("tcp", [], {"tcp": 720}),
+    ],
+    ids=["auto", "routed by node", "tcp"],
+)
+def test_shared_memory_within_a_host_and_mpi_across(job, transport, limits, frames):
+    done = on_hosts(job, "arrays.toml", *limits, transport=transport)
+    assert done.returncode == 0, done.stderr
+    assert job.lines("out.txt") == [str(6 * sum(range(20)))] * 6
+    assert job.counters()["streams"]["arrays.out -> sum.in"]["transports"] == frames
+    assert [rank["host"] for rank in job.counters()["ranks"]] == ["h1", "h1", "h2", "h2", "h3", "h3"]
+    # Four other ranks send 20 arrays of 400 kB to each of the two on h2.
+    assert 1 <= int(job.lines("h2-received-bytes")[0]) / (4 * 20 * 400_000 * 2) < 1.15
+
+
+def test_each_host_reads_its_own_file(job):
+    for host in ("h1", "h2", "h3"):
+        job.write(f"{host}.txt", f"{host}\n" * 4)
+    job.write("slow.toml", SLOW.replace('"in.txt"', '{ path = "{node}.txt", per_node = true }'))
+    assert on_hosts(job, "slow.toml").returncode == 0
+    assert Counter(job.lines("out.txt")) == {f"{host}\t{host}": 4 for host in ("h1", "h2", "h3")}
+
+
+def test_a_cut_network_ends_the_job(job):
+    done = on_hosts(job, "arrays.toml", "--limit=silence_seconds=5", count=10**9, env={"CUT_WHEN": "running"})
+    assert done.returncode and "the network is cut, or a node is down: h3 has not answered h1" in done.stderr
+    assert not (job.folder / "out.txt").exists()
+
+
+@pytest.mark.parametrize(("size", "ranks"), [("64m", 24), ("16m", 4), ("1m", 4)])
+def test_a_small_dev_shm_does_not_crash_a_job(job, size, ranks):
+    done = with_small(job, "/dev/shm", size, shlex.join(command("arrays.toml", ranks=ranks, count=5)) + "; ls /dev/shm")
+    assert (done.returncode, done.stdout) == (0, ""), done.stderr
+    assert job.lines("out.txt") == [str(ranks * sum(range(5)))] * ranks
+
+
+def test_a_full_disk_leaves_a_checkpoint_that_opens(job):
+    job.write("hoard.toml", 'filters.hoard.use = "filters.py:Hoard"\nstreams = [{ from = "hoard", write = "out.txt" }]')
+    run = shlex.join(command("hoard.toml", "--checkpoint=small/saved", "--checkpoint-every=0.1", ranks=2))
+    done = with_small(job, "small", "5m", f"{run} || echo status $?; mount -o remount,size=50m small; {run}")
+    assert done.stdout == "status 1\n" and "cannot be written: No space left on device" in done.stderr
+    assert job.lines("out.txt") == [str(size) for size in range(100_000, 6_000_001, 100_000)]
+    assert job.counters()["resumed"]
+
+
+def test_a_full_disk_under_the_output_or_the_spill_is_named(job):
+    job.write("in.txt", "a line of text\n" * 200_000)
+    job.write("copy.toml", 'streams = [{ read = "in.txt", write = "small/out.txt" }]')
+    held = '{ from = "arrays", to = "sum.first" }, { from = "arrays", to = "sum", after = "first" }'
+    job.write("held.toml", ARRAYS.partition("streams")[0].replace('"all"', "1") + f"streams = [{held}]")
+    runs = (
+        shlex.join(command(file, ranks=2, **params))
+        for file, params in (("copy.toml", {}), ("held.toml", {"count": 99}))
+    )
+    done = with_small(
+        job, "small", "1m", "".join(f"TMPDIR=small {run} || echo status $?\n" for run in runs) + "ls -A small"
+    )
+    assert done.stdout == "status 1\nstatus 1\n"
+    assert "small/out.txt: cannot be written: No space left" in done.stderr and "cannot spill to" in done.stderr
