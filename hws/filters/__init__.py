@@ -6,15 +6,19 @@ from typing import Any
 _MODULES = {
     "Apply": "apply",
     "Compare": "knn",
+    "CountWindow": "windows_count",
     "CountWords": "words.filters",
     "Histogram": "histogram",
     "Join": "join",
     "Merge": "knn",
     "Points": "knn",
     "ReduceByKey": "reduce",
+    "SlidingWindow": "windows",
     "SumByKey": "reduce",
     "SumWords": "words.filters",
     "TopK": "top",
+    "TumblingWindow": "windows",
+    "Watermarks": "windows_clock",
     "kernel": "compiling",
 }
 

@@ -150,6 +150,10 @@ def test_a_late_misfit_is_located_and_never_changed(files, late, name):
         ('a,b\n1,"say \\"hi\\" now"\n', "line 2: a quoted value goes on"),
         ("a,a\n1,2\n", 'more than one column is named "a"'),
         ("0,1\n1,2\n", "header = true or header = false"),
+        ("1,Ana\n2,Bia\n", "header = true or header = false"),
+        ("Ana,1990,2020\nBia,1985,2019\n", "header = true or header = false"),
+        ("NA,Ana,7\n2,Bia,8\n", "header = true or header = false"),
+        ("2024-01-31,Ana\n2024-02-01,Bia\n", "header = true or header = false"),
         ("1,5;2,5\n3,5;4,5\n", "header = true or header = false"),
         ("a,b\nx,01/02/2024\n", "line 2: .*day or the month"),
         ('a,b\nx,1.5\ny,"1,234.5"\n', "line 3: .*`thousands`"),
@@ -169,6 +173,15 @@ def test_an_open_quote_does_not_pull_in_the_whole_file(files, monkeypatch):
     monkeypatch.setattr(csv_rows, "LONGEST_ROW", 100)
     with pytest.raises(InputError, match="line 102: a quote is never closed"):
         files.read(save("a,b\n" + "1,2\n" * 100 + '1,"2\n' + "1,2\n" * 1000), limits={"item_bytes": 50})
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["country,2023,2024\nPeru,5,6\n", "id,1,2\n7,5,6\n", "who,1,2\nAna,yes,no\n", "town,0-4,5-9\nAlto,5,6\n"],
+)
+def test_a_header_may_have_numbers_if_it_differs_from_the_rows(files, text):
+    (row,) = files.read(save(text))
+    assert list(row) == text.split()[0].split(",")
 
 
 def test_headers_can_be_absent_or_replaced(files):

@@ -62,7 +62,7 @@ def test_standard_input_to_standard_output(job):
 def test_standard_input_is_not_read_as_empty_on_another_rank(job):
     topology = copying(job, 'path = "/dev/stdin"', 'path = "out.txt"')
     topology.write_text(topology.read_text().replace('to = "copy"', 'to = "copy"\nroute = "broadcast"'))
-    assert "only the first rank can read it" in job.run(topology, ranks=2, status=1).stderr
+    assert "a pipe can be read only once" in job.run(topology, ranks=2, status=2).stderr
 
 
 def test_the_instances_of_a_node_share_its_own_file(job):

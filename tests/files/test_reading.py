@@ -15,7 +15,7 @@ import pytest
 
 from hws import InputError
 from hws.channels.files import reader
-from hws.channels.files.formats import READERS, format_of
+from hws.channels.files.formats import WRITERS, format_of
 
 EXTENSIONS = ["txt", "csv", "tsv", "jsonl", "parquet", "h5", "npy"]
 COMPRESS = {
@@ -91,7 +91,7 @@ def test_a_wrong_option_is_named(files, options):
         files.readers("a.csv", **options)
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", WRITERS)
 def test_an_empty_file_is_an_empty_input(files, name):
     Path("empty").touch()
     Path("empty.gz").write_bytes(gzip.compress(b""))
@@ -130,8 +130,8 @@ def test_a_pipe_is_read_by_the_first_instance(files, extension):
     threading.Thread(target=Path(pipe).write_bytes, args=[data], daemon=True).start()
     assert list(second.generate()) == []
     check(files.rows_of(first.generate()))
-    with pytest.raises(InputError, match="cannot resume"):
-        second.restore_state(first.save_state())
+    with pytest.raises(InputError, match="cannot have checkpoints"):
+        second.stamps()
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)

@@ -15,6 +15,9 @@ from hws.errors import InputError
 _DELIMITERS = ",;\t|"
 _ROWS_SEEN = 60
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
+_FIGURE = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
+_YEAR = re.compile(r"(1[7-9]|2[01])\d\d")
+_NO_VALUE = ("", "na", "n/a", "nan", "null")
 
 
 class Dialect(NamedTuple):
@@ -63,7 +66,7 @@ def find_dialect(sample: bytearray, wishes: Wishes, file: object) -> Dialect:
     syntax = Syntax(syntax.delimiter, syntax.quote, padded)
     if not isinstance(wishes.header, bool | None):
         return Dialect(syntax, list(wishes.header), bytes(sample[: first.start]))
-    if wishes.header or (wishes.header is None and _is_header(first.cells, file)):
+    if wishes.header or (wishes.header is None and _is_header(rows, file)):
         names = [first.cells[0].removeprefix("# "), *first.cells[1:]]  # As numpy.savetxt writes it.
         return Dialect(syntax, names, bytes(sample[: first.stop]))
     return Dialect(syntax, [f"column{n}" for n in range(len(first.cells))], bytes(sample[: first.start]))
@@ -127,15 +130,33 @@ def _has_numbers(rows: list[Row]) -> bool:
     return any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
 
 
-def _is_header(cells: list[str], file: object) -> bool:
+def _is_header(rows: list[Row], file: object) -> bool:
+    cells = rows[0].cells
     filled = [cell for cell in cells if cell]
     numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
     has_fractions = any(not re.fullmatch(r"\d+", cell) for cell in numbers)
     if has_fractions and numbers == cells:
         return False
     is_wordless = all(re.fullmatch(r"([-+.,;\d\s]|[eE][-+]\d)+", cell) for cell in filled)
-    if has_fractions or (is_wordless and cells[0]):
+    if has_fractions or (bool(cells[0]) if is_wordless else _is_like_data(cells, rows[1:])):
         raise InputError(
             f"{file}: the first row, {cells!r:.80}, could be a header or data; set header = true or header = false"
         )
     return True
+
+
+def _is_like_data(cells: list[str], below: list[Row]) -> bool:
+    """Whether the row has numbers or dates, and no cell is of another kind than all those under it."""
+    columns = [[row.cells[at] for row in below if len(row.cells) == len(cells)] for at in range(len(cells))]
+    for cell, column in zip(cells, columns, strict=True):
+        if (kinds := set(map(_kind, column)) - {None}) and _kind(cell) not in (None, *kinds):
+            return False
+    figures = [(cell, column) for cell, column in zip(cells, columns, strict=True) if _kind(cell) not in (None, "text")]
+    are_years = all(_YEAR.fullmatch(cell) and not any(map(_YEAR.fullmatch, column)) for cell, column in figures)
+    return bool(figures) and not (below and len(figures) > 1 and are_years)  # As in: country,2023,2024.
+
+
+def _kind(cell: str) -> str | None:
+    if cell.lower() in _NO_VALUE:
+        return None
+    return "number" if _NUMBER.fullmatch(cell) else "date" if _FIGURE.fullmatch(cell) else "text"

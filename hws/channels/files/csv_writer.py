@@ -51,6 +51,13 @@ class CsvWriter(TextWriter):
         if self._names is None and self._spare_names and self.header is not False:
             self._write_rows([self._cells(list(self._spare_names))])
 
+    def memory(self) -> Any:
+        return super().memory(), self._names
+
+    def recall(self, memory: Any) -> None:
+        super().recall(memory[0])
+        self._names = memory[1]
+
     def _cells(self, values: list[Any]) -> list[Any]:
         if not set(map(type, values)) <= {str, int, float, bool, type(None)}:
             values = list(map(_cell, values))

@@ -9,6 +9,7 @@ from hws.channels.files import compression, sources
 from hws.errors import InputError
 
 _HERE = "hws.channels.files"
+_ENDLESS = "hws.channels.endless"
 
 READERS = {
     "lines": f"{_HERE}.lines:LineReader",
@@ -18,6 +19,10 @@ READERS = {
     "parquet": f"{_HERE}.parquet:ParquetReader",
     "hdf5": f"{_HERE}.hdf5_reader:Hdf5Reader",
     "npy": f"{_HERE}.npy:NpyReader",
+    "follow": f"{_ENDLESS}.follow:FollowReader",
+    "watch": f"{_ENDLESS}.watch:WatchReader",
+    "stdin": f"{_ENDLESS}.descriptors:StdinReader",
+    "socket": f"{_ENDLESS}.descriptors:SocketReader",
 }
 
 WRITERS = {

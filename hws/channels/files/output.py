@@ -8,6 +8,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from hws import janitor
 from hws.channels.files import compression, sources, urls
 from hws.errors import InputError
 
@@ -132,5 +133,6 @@ class Output:
             os.makedirs(folder, exist_ok=True)
         name = f".{os.path.basename(self.target)[:48]}.{os.urandom(6).hex()}.tmp"
         path = os.path.join(folder or tempfile.gettempdir(), name)
+        janitor.remove_at_exit(path)
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666 if folder else 0o600))
         return path

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
-from hws import batches
+from hws import batches, janitor
 from hws.channels.files import options, sources, urls
 from hws.channels.files.sources import Source
 from hws.errors import InputError
@@ -64,20 +64,26 @@ class FileReader(Deliverer):
     index: str | None = None
     per_node: bool = False
     storage: urls.Storage = None
+    follow: bool = False
 
     #: About how much one item holds.
     item_bytes = 1 << 20
+    endless = False
     resume = "attributes"
     position = Position()
     layout: Any = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         sources.entries(self.path)
-        options.expect(self, bool, "true or false", "batches", "per_node")
+        options.expect(self, bool, "true or false", "batches", "per_node", "follow")
         options.expect(self, str, "the name for a new column", "index")
         options.expect(self, dict, "a table of file system options", "storage")
         if self.per_node and self.index:
             raise ValueError("`index` cannot number rows that are spread over nodes by `per_node`")
+        if self.follow:
+            from hws.channels.endless.handover import hand_over
+
+            hand_over(self)
 
     def needs_copy(self, source: Source) -> bool:
         return source.size is None
@@ -101,7 +107,17 @@ class FileReader(Deliverer):
         return sum(map(len, self.read(piece)))
 
     def plan(self) -> Plan:
-        return Plan([]) if self.per_node else self._plan(sources.find(self.path, self.storage), self.instances)
+        if self.per_node:
+            return Plan([])
+        found = sources.find(self.path, self.storage)
+        if self.is_one_of_several and (pipe := next((file for file in found if file.is_pipe), None)):
+            raise InputError(
+                f"{pipe}: a pipe can be read only once; read it into one instance, and broadcast from there"
+            )
+        return self._plan(found, self.instances)
+
+    def stamps(self) -> dict[str, str]:
+        return {str(source): source.stamp() for source in self.planned.sources}
 
     def files(self) -> list[str]:
         self.planned = self.planned or self.plan()
@@ -114,6 +130,7 @@ class FileReader(Deliverer):
                 if instance > 0:
                     return
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-"))
+                janitor.remove_at_exit(folder)
                 copies = [file.copied_to(folder) if self.needs_copy(file) else file for file in plan.sources]
                 plan, instances = self._plan(copies, 1), 1
             assert plan.shares is not None
@@ -122,13 +139,15 @@ class FileReader(Deliverer):
             if shares:
                 yield from self._items([piece for share in shares for piece in share.pieces], shares[0].first_row)
 
-    def save_state(self) -> Position:
-        return self.position
+    def save_state(self) -> tuple[Position, Any]:
+        return self.position, self._node_inputs()
 
-    def restore_state(self, state: Position) -> None:
-        if state != Position() and (pipes := [file for file in self.planned.sources if file.is_pipe]):
-            raise InputError(f"{pipes[0]}: a pipe cannot be read again, so the job cannot resume")
-        self.position = state
+    def restore_state(self, state: tuple[Position, Any]) -> None:
+        self.position, then = state
+        if then != self._node_inputs():
+            raise InputError(
+                f"{self.path}: this instance's share of its node's files is not what it was at the checkpoint"
+            )
 
     def wrap(self, rows: Any) -> Any:
         """The item to yield for what `read` gave."""
@@ -136,12 +155,19 @@ class FileReader(Deliverer):
             return batches.Records(rows)
         return batches.Records(batches.rows(rows)) if self.batches is False else batches.Batch(rows)
 
+    def _node_inputs(self) -> Any:
+        """The job checks its inputs before it resumes, but cannot see those that only a node has."""
+        return self.per_node and (self.on_node, [(file.path, file.stamp()) for file in self._node_files()])
+
+    def _node_files(self) -> list[Source]:
+        paths = [entry.replace("{node}", socket.gethostname()) for entry in sources.entries(self.path)]
+        return sources.find(paths, self.storage)
+
     def _own_plan(self) -> tuple[Plan, int, int]:
         if not self.per_node:
             return self.planned or self.plan(), self.instance, self.instances
         instance, instances = self.on_node
-        paths = [entry.replace("{node}", socket.gethostname()) for entry in sources.entries(self.path)]
-        return self._plan(sources.find(paths, self.storage), instances), instance, instances
+        return self._plan(self._node_files(), instances), instance, instances
 
     def _plan(self, found: list[Source], instances: int) -> Plan:
         files = [source for source in found if source.size != 0]

@@ -41,6 +41,16 @@ class Source(NamedTuple):
     def is_pipe(self) -> bool:
         return self.size is None and not urls.is_url(self.path)
 
+    def stamp(self) -> str:
+        """Changes when the file does."""
+        if self.is_pipe:
+            raise InputError(f"{self}: a pipe cannot be read again, so a job that reads it cannot have checkpoints")
+        if not urls.is_url(self.path):
+            return f"{self.size} bytes at {os.stat(self.path).st_mtime_ns}"
+        with urls.file_system(self.path, self.storage) as (system, path):
+            known = system.info(path)
+        return repr([self.size, *(str(known.get(name)) for name in ("ETag", "etag", "LastModified", "mtime"))])
+
     @property
     def local_path(self) -> str | None:
         return self.copy or (None if urls.is_url(self.path) else self.path)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import codecs
 import itertools
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from hws.channels.files import options, sources, urls
+from hws.channels.files.live import Live
 from hws.channels.files.output import Output
 from hws.channels.files.records import Unfit
 from hws.errors import InputError
@@ -27,6 +29,14 @@ class FileWriter(Sender):
     _: KW_ONLY
     index: str | int | None = None
     storage: urls.Storage = None
+    #: Show the output as it is written. By default, if the stream is endless or the files roll.
+    live: bool | None = None
+    roll_bytes: int | None = None
+    roll_seconds: float | None = None
+
+    is_text = False
+    #: The bytes of text so far, before compression.
+    written = 0
 
     def __post_init__(self) -> None:
         if isinstance(self.path, list | tuple):
@@ -38,7 +48,12 @@ class FileWriter(Sender):
         if self.index is not None and not self.gather:
             raise ValueError('`index` puts the rows of all instances in one file; take "{instance}" out of `path`')
         self.output = self._part(self.instance)
+        self.undoable = not self.output.is_direct
         self._order: RowOrder | None = None
+        is_live = self._is_live()
+        #: A device shows everything at once anyway.
+        self._live = Live(self) if is_live and not self.output.is_direct else None
+        self.resume = "attributes" if is_live else None
 
     @property
     def staged(self) -> str | None:
@@ -59,13 +74,22 @@ class FileWriter(Sender):
         """Lets go of the file, in whatever state it is."""
 
     def files(self) -> list[str]:
+        if self._live:
+            return self._live.files()
         parts = [self._part(number) for number in range(1 if self.gather else self.instances)]
         for part in parts:
             part.check()
         return [part.path for part in [*parts, *self._stale_parts()] if not part.is_direct]
 
     def start(self) -> None:
-        self.output = self._part(self.instance)
+        if self._live:
+            with self._reporting():
+                self._live.start()
+        else:
+            self.begin(self._part(self.instance))
+
+    def begin(self, output: Output) -> None:
+        self.output = output
         with self._reporting():
             self.output.stage()
             self.open()
@@ -83,16 +107,35 @@ class FileWriter(Sender):
 
     def send_batch(self, batch: Any) -> None:
         with self._reporting():
-            (self._order.add if self._order else self.write)(batch)
+            (self._order.add if self._order else (self._live or self).write)(batch)
+
+    def flush(self) -> None:
+        if self._live:
+            with self._reporting():
+                self._live.flush()
+
+    def save_state(self) -> Any:
+        with self._reporting():
+            return self._live and self._live.save()
+
+    def restore_state(self, state: Any) -> None:
+        if self._live:
+            with self._reporting():
+                self._live.restore(state)
 
     def finish(self) -> None:
         with self._reporting():
+            if self._live:
+                self._live.finish()
+                return
             if self._order:
                 self._order.finish()
             self.close()
             self.output.close()
 
     def commit(self) -> None:
+        if self._live:
+            return
         with self._reporting():
             self.output.commit()
             if self.instance == 0:
@@ -101,10 +144,27 @@ class FileWriter(Sender):
 
     def discard(self) -> None:
         with suppress(OSError, RuntimeError):
+            if self._live:
+                self._live.discard()
             if self._order:
                 self._order.close()
             self.abandon()
         self.output.discard()
+
+    def _is_live(self) -> bool:
+        options.expect(self, bool, "true or false", "live")
+        for name, kinds, unit in (("roll_bytes", (int,), "bytes"), ("roll_seconds", (int, float), "seconds")):
+            if (limit := getattr(self, name)) is not None and not (type(limit) in kinds and 0 < limit < math.inf):
+                raise ValueError(f"`{name}` must be a positive number of {unit}, not {limit!r}")
+        rolls = bool(self.roll_bytes or self.roll_seconds) or "{part}" in self.path
+        if rolls and (self.live is False or self.output.is_direct):
+            raise ValueError("files that roll go with neither live = false nor a device")
+        if self.path.count("{part}") > 1 or "/" in self.path.partition("{part}")[2] or "}{part}" in self.path:
+            raise ValueError('"{part}" may stand once in `path`, in the file\'s name, and not right after "{instance}"')
+        is_live = (rolls or self.endless) if self.live is None else self.live
+        if is_live and self.index is not None:
+            raise ValueError("`index` orders the rows when all have come, so it needs live = false")
+        return is_live
 
     def _part(self, number: int) -> Output:
         return Output(self.path.replace("{instance}", str(number)), self.storage)
@@ -130,6 +190,8 @@ class TextWriter(FileWriter):
 
     encoding: str = "utf-8"
 
+    is_text = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         options.expect_encoding(self.encoding)
@@ -138,11 +200,20 @@ class TextWriter(FileWriter):
         self._file = self.output.open()
         self._encoder = codecs.getincrementalencoder(self.encoding)()
 
+    def memory(self) -> Any:
+        """What another writer needs to go on with this one's file."""
+        return self._encoder.getstate()
+
+    def recall(self, memory: Any) -> None:
+        self._encoder.setstate(memory)
+
     def write_lines(self, lines: list[str]) -> None:
         try:
-            self._file.write(self._encoder.encode("\n".join([*lines, ""])))
+            data = self._encoder.encode("\n".join([*lines, ""]))
         except UnicodeEncodeError as error:
             text = error.object[max(0, error.start - 20) : error.end + 20]
             raise Unfit(f"{text!r} cannot be written as {self.encoding}; see the `encoding` option") from None
+        self._file.write(data)
+        self.written += len(data)
         if self.output.is_direct:  # Someone is watching.
             self._file.flush()

@@ -1,0 +1,214 @@
+"""Tumbling and sliding windows by key, on arrival time or on event time.
+
+Time is cut into panes, the longest that every window is made of. A record is folded into its pane once and
+forgotten, and a window merges its panes when it closes. Window n begins at pane n * stride.
+"""
+
+from __future__ import annotations
+
+import math
+import time as wall_clock
+from collections import Counter, defaultdict
+from fractions import Fraction
+from typing import Any
+
+import hws
+from hws.channels.reducers import Function
+from hws.channels.values import Fields
+from hws.filters.windows_clock import Times, checked_seconds
+from hws.filters.windows_totals import Aggregate, Keys, Totals
+
+MOST_OVERLAP = 100_000
+_PATIENCE_SECONDS = 30
+
+
+class Grid:
+    """Where panes and windows lie. Edges are exact multiples of the decimal sizes that the user wrote."""
+
+    def __init__(self, size: float, slide: float) -> None:
+        length, step = Fraction(str(size)), Fraction(str(slide))
+        if length / step > MOST_OVERLAP:
+            raise hws.InputError(f"size may be at most {MOST_OVERLAP} times slide")
+        self.span, self.stride = (length / step).as_integer_ratio()
+        self.top, self.bottom = (length / self.span).as_integer_ratio()
+
+    def edge(self, pane: int) -> float:
+        return pane * self.top if self.bottom == 1 else pane * self.top / self.bottom
+
+    def pane_at(self, time: float) -> int:
+        top, bottom = time.as_integer_ratio() if isinstance(time, float) else (time, 1)
+        pane = top * self.bottom // (bottom * self.top)
+        return pane + (time >= self.edge(pane + 1))  # The float 0.3 is a little less than three tenths.
+
+    def first_window(self, pane: int) -> int:
+        """The first that ends after the pane begins."""
+        return (pane - self.span) // self.stride + 1
+
+    def panes(self, window: int) -> range:
+        return range(window * self.stride, window * self.stride + self.span)
+
+
+class SlidingWindow(hws.Filter):
+    """Every `slide` seconds, sends a dict of key, start, end and value for each key of the last `size` seconds.
+
+    A record is counted in all of its windows or, if one of them has closed, sent to the port "late" instead.
+    """
+
+    inputs = ("in",)
+    outputs: tuple[str, ...] = ("out", "late")
+
+    def __init__(
+        self,
+        size: float,
+        slide: float,
+        key: Fields | bool | None = None,
+        time: int | str | None = None,
+        aggregate: str | Function = "count",
+        value: Fields | None = None,
+    ) -> None:
+        self.grid = Grid(checked_seconds("size", size), checked_seconds("slide", slide))
+        self.keys = Keys(key)
+        self.times = None if time is None else Times(time)
+        self.aggregate = Aggregate(aggregate, value)
+        self.panes: dict[int, Totals] = {}
+        #: The first window that has not closed, once time has begun.
+        self.open: int | None = None
+        #: Results that fell due in a rescale.
+        self.owed: list[dict[str, Any]] = []
+        self.dropped = 0
+
+    def start(self) -> None:
+        self.set_timer(_PATIENCE_SECONDS if self.times else 0)
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        if not records:
+            return
+        shares = self._by_pane(records, self.times.of(records)) if self.times else {self._tick(): records}
+        for pane, share in shares.items():
+            if pane % self.grid.stride < self.grid.span:  # Or it lies in a gap between windows.
+                totals = self.panes.setdefault(pane, Counter())
+                self.aggregate.fold(totals, self.keys.of(share), share)
+
+    def on_watermark(self, time: float | None) -> None:
+        if self.times and time is None:
+            self.send_watermark(None)
+        elif self.times and time is not None and math.isfinite(time):
+            self._advance(self.grid.first_window(self.grid.pane_at(time)))
+
+    def on_timer(self, tag: Any) -> None:
+        if not self.times:
+            window = self.grid.first_window(self._tick())
+            self.set_timer(max(0, self.grid.edge(self.grid.panes(window).stop) - wall_clock.time()))
+        elif self.open is None and self.panes:
+            self.log.warning("no watermark has come, so no window closes before the input ends; see Watermarks")
+
+    def finish(self) -> None:
+        self._send_closed(math.inf)
+        if self.dropped:
+            self.log.warning("%d late records were dropped", self.dropped)
+
+    def rescale(self, states: list[dict[str, Any]]) -> None:
+        """Old instances may have closed different windows. Those that were behind catch up first."""
+        furthest = max((state["open"] for state in states if state["open"] is not None), default=None)
+        self.times = next((state["times"] for state in states if state["panes"]), self.times)
+        shares: dict[int, list[Totals]] = defaultdict(list)
+        for state in states:
+            self.owed += [result for result in state["owed"] if self.owns(result["key"])]
+            self.open, self.panes = state["open"], {}
+            for pane, totals in state["panes"].items():
+                self.panes[pane] = Counter({key: total for key, total in totals.items() if self.owns(key)})
+            while furthest is not None and (results := self._close_one(furthest)) is not None:
+                self.owed += results
+            for pane, totals in self.panes.items():
+                shares[pane].append(totals)
+        self.open = furthest
+        self.panes = {pane: self.aggregate.merged(parts) for pane, parts in shares.items()}
+        self.dropped = sum(state["dropped"] for state in states[self.instance :: self.instances])
+
+    def _tick(self) -> int:
+        """Closes what is due by the wall clock, and returns the pane of now, even if the clock was set back."""
+        pane = self.grid.pane_at(wall_clock.time())
+        self._advance(self.grid.first_window(pane))
+        assert self.open is not None
+        return max(pane, self.grid.panes(self.open - 1).stop)
+
+    def _by_pane(self, records: list[Any], times: list[float]) -> dict[int, list[Any]]:
+        """Sends the late ones away."""
+        grid = self.grid
+        shares: dict[int, list[Any]] = {}
+        late: list[Any] = []
+        places: dict[float, tuple[float, float, list[Any]]] = {}
+        width = grid.edge(1)
+        low = high = 0.0
+        share = late
+        for record, time in zip(records, times, strict=True):
+            if not low <= time < high:
+                low, high, share = places.get(time // width, (0, 0, late))  # Quick, but not exact at an edge.
+                if not low <= time < high:
+                    pane = grid.pane_at(time)
+                    is_late = self.open is not None and grid.first_window(pane) < min(
+                        self.open, pane // grid.stride + 1
+                    )
+                    share = late if is_late else shares.setdefault(pane, [])
+                    low, high, _ = places[time // width] = grid.edge(pane), grid.edge(pane + 1), share
+            share.append(record)
+        self._send_late(late)
+        return shares
+
+    def _send_late(self, records: list[Any]) -> None:
+        if records and "late" not in self.outputs:
+            if not self.dropped:
+                remedy = 'keep such records with a stream from the port "late", or allow more `lateness`'
+                self.log.warning("%.80r came after its window had closed, and is dropped; %s", records[0], remedy)
+            self.dropped += len(records)
+        for record in records:
+            self.send(record, "late")
+
+    def _advance(self, window: int) -> None:
+        if self.open is None or window > self.open:
+            self._send_closed(window)
+            self.open = window
+            self.send_watermark(self.grid.edge(self.grid.panes(window).start))
+
+    def _send_closed(self, before: float) -> None:
+        results: list[dict[str, Any]] | None = self.owed
+        self.owed = []
+        while results is not None:
+            for result in results:
+                self.send(result)
+            results = self._close_one(before)
+
+    def _close_one(self, before: float) -> list[dict[str, Any]] | None:
+        """The results of the first window that has any records, unless it is not before the given one."""
+        if not self.panes:
+            return None
+        window = self.grid.first_window(min(self.panes))
+        window = window if self.open is None else max(window, self.open)
+        if window >= before:
+            return None
+        panes, self.open = self.grid.panes(window), window + 1
+        inside = sorted(filter(panes.__contains__, self.panes)) if len(panes) > len(self.panes) else panes
+        totals = self.aggregate.merged([self.panes[pane] for pane in inside if pane in self.panes])
+        for pane in inside:
+            if pane >= panes.start + self.grid.stride:
+                break
+            self.panes.pop(pane, None)
+        start, end = self.grid.edge(panes.start), self.grid.edge(panes.stop)
+        if self.times:
+            start, end = self.times.shown(start), self.times.shown(end)
+        result = self.aggregate.result
+        return [{"key": key, "start": start, "end": end, "value": result(total)} for key, total in totals.items()]
+
+
+class TumblingWindow(SlidingWindow):
+    """Windows of `size` seconds that follow each other with no gap and no overlap."""
+
+    def __init__(
+        self,
+        size: float,
+        key: Fields | bool | None = None,
+        time: int | str | None = None,
+        aggregate: str | Function = "count",
+        value: Fields | None = None,
+    ) -> None:
+        super().__init__(size, size, key, time, aggregate, value)

@@ -1,0 +1,121 @@
+"""How a window sums up its records: one running total for each key, which can be merged with others."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from operator import itemgetter
+from typing import Any
+
+from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.routes import Labeled
+from hws.channels.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
+from hws.errors import InputError
+from hws.filters.reduce import _findable
+
+#: Each key's total. None is the total of no values.
+Totals = Counter[Any]
+
+
+def fields_of(records: list[Any], fields: Fields | None) -> list[Any]:
+    """`pick` for many records."""
+    if isinstance(fields, int | str) and set(map(type, records)) == {tuple if isinstance(fields, int) else dict}:
+        try:
+            return list(map(itemgetter(fields), records))
+        except LookupError:
+            pass  # The slow way says which record it was.
+    return [pick(record, fields) for record in records]
+
+
+class Keys:
+    """Finds keys as a labeled stream with the same `key` does. With `false`, all records have the key None."""
+
+    def __init__(self, key: Fields | bool | None) -> None:
+        self.key = key if key is None or key is False else checked_fields("key", key)
+
+    def of(self, records: list[Any]) -> list[Any]:
+        if self.key is False:
+            return [None] * len(records)
+        if self.key is not None or set(map(type, records)) == {tuple}:
+            keys = fields_of(records, self.key or 0)
+        elif isinstance(records[0], dict):
+            raise InputError(f'set "key" to one of {list(records[0])!r:.200}, or to false for one window over all')
+        else:
+            keys = list(map(Labeled().key_of, records))
+        return keys if set(map(type, keys)) <= {str, int} else list(map(_checked_key, keys))
+
+
+def _checked_key(key: Any) -> Any:
+    try:
+        hash(key)
+    except TypeError:
+        raise InputError(f"{key!r:.80} cannot be a key, since it is or holds a list or a dict") from None
+    return _findable(key)
+
+
+def _add_pairs(left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
+    return left[0] + right[0], left[1] + right[1]
+
+
+_MERGERS: dict[str, Function] = {**REDUCERS, "count": add, "mean": _add_pairs, "list": add}
+
+
+class Aggregate:
+    """A built-in name, or an associative function that merges two values. None is no value, as in SQL."""
+
+    def __init__(self, function: str | Function, value: Fields | None) -> None:
+        self.merge_two = find_function(function, _MERGERS)
+        self.name = function if isinstance(function, str) else None
+        if value is not None:
+            self.value: Fields | None = checked_fields("value", value)
+        else:
+            self.value = None if self.name in ("count", "list") else 1
+
+    def fold(self, totals: Totals, keys: list[Any], records: list[Any]) -> None:
+        if self.name == "count" and self.value is None:
+            totals.update(keys)
+        else:
+            self._absorb(totals, zip(keys, self.singles(records), strict=True))
+
+    def singles(self, records: list[Any]) -> list[Any]:
+        """The total of each record on its own."""
+        values = fields_of(records, self.value)
+        if self.name == "count":
+            return [int(value is not None or self.value is None) for value in values]
+        if self.name == "list":
+            return [[value] for value in values]
+        if self.name in ("sum", "mean") and not set(map(type, values)) <= {int, float}:
+            values = list(map(self._number, values))
+        if self.name == "mean":
+            return [None if value is None else (value, 1) for value in values]
+        # Records may share a value, and the function may change a total in place.
+        return values if IMMUTABLE.issuperset(map(type, values)) else list(map(snapshot, values))
+
+    def merged(self, parts: Sequence[Totals]) -> Totals:
+        """Leaves the parts as they are."""
+        if len(parts) == 1:
+            return parts[0]
+        totals: Totals = Counter()
+        for part in parts:
+            if self.name == "count":
+                totals.update(part)
+            else:
+                self._absorb(totals, zip(part, map(snapshot, part.values()), strict=True))
+        return totals
+
+    def plus(self, total: Any, other: Any) -> Any:
+        """May change `total`, and may return `other` itself."""
+        return other if total is None else total if other is None else self.merge_two(total, other)
+
+    def result(self, total: Any) -> Any:
+        return total[0] / total[1] if self.name == "mean" and total is not None else total
+
+    def _absorb(self, totals: Totals, pairs: Any) -> None:
+        plus = self.plus
+        for key, value in pairs:
+            totals[key] = plus(totals.get(key), value)
+
+    def _number(self, value: Any) -> Any:
+        if isinstance(value, str | bytes | tuple | list | dict):
+            raise InputError(f"the field {self.value!r} holds {value!r:.80}, which is not a number")
+        return snapshot(widened(value))
