@@ -65,11 +65,13 @@ class SlidingWindow(hws.Filter):
         time: int | str | None = None,
         aggregate: str | Function = "count",
         value: Fields | None = None,
+        drop_late: bool = False,
     ) -> None:
         self.grid = Grid(checked_seconds("size", size), checked_seconds("slide", slide))
         self.keys = Keys(key)
         self.times = None if time is None else Times(time)
         self.aggregate = Aggregate(aggregate, value)
+        self.drop_late = drop_late
         self.panes: dict[int, Totals] = {}
         #: The first window that has not closed, once time has begun.
         self.open: int | None = None
@@ -157,9 +159,11 @@ class SlidingWindow(hws.Filter):
 
     def _send_late(self, records: list[Any]) -> None:
         if records and "late" not in self.outputs:
-            if not self.dropped:
-                remedy = 'keep such records with a stream from the port "late", or allow more `lateness`'
-                self.log.warning("%.80r came after its window had closed, and is dropped; %s", records[0], remedy)
+            if not self.drop_late:
+                raise hws.InputError(
+                    f"{records[0]!r:.80} came after its window had closed; allow more `lateness`, "
+                    'keep such records with a stream from the port "late", or set drop_late = true'
+                )
             self.dropped += len(records)
         for record in records:
             self.send(record, "late")
@@ -210,5 +214,6 @@ class TumblingWindow(SlidingWindow):
         time: int | str | None = None,
         aggregate: str | Function = "count",
         value: Fields | None = None,
+        drop_late: bool = False,
     ) -> None:
-        super().__init__(size, size, key, time, aggregate, value)
+        super().__init__(size, size, key, time, aggregate, value, drop_late)

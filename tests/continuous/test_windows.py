@@ -75,6 +75,19 @@ def test_what_is_late_does_not_depend_on_framing():
     assert flat(results) == [("a", 0, 10, 2), ("a", 10, 20, 2), ("b", 10, 20, 1)] and late == [("a", 0, 9.5)]
 
 
+def test_late_records_are_dropped_only_on_request():
+    def run(**params):
+        topology = hws.Topology("test")
+        topology.filter("stamp", Watermarks, params={"time": 1})
+        topology.filter("window", TumblingWindow, params={"size": 10, "time": 1, **params})
+        topology.stream("stamp", "window")
+        return run_topology(topology, inputs={"stamp": [("a", 15), ("a", 5)]}, outputs=["window"]).outputs["window"]
+
+    assert flat(run(drop_late=True)) == [("a", 10, 20, 1)]
+    with pytest.raises(hws.JobError, match=r"\('a', 5\) came after its window had closed"):
+        run()
+
+
 def test_an_idle_instance_stops_holding_the_others_back():
     class Source(hws.Filter):
         def generate(self):
