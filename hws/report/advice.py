@@ -106,10 +106,11 @@ def _busiest_rank(run: Run, changes: dict[str, int]) -> float:
 
 def _leader_of(run: Run, hidden: str) -> tuple[str | None, bool]:
     """The filter that a file's reader or writer runs beside, and whether it has an instance for each of that one's."""
+    filters = run.topology["filters"]
     for stream in run.topology["streams"]:
         source, target = stream.get("source", [None])[0], stream["target"][0]
         if source == hidden and "write" not in stream:
-            return target, True
+            return target, len(filters[hidden]["ranks"]) == len(filters[target]["ranks"])
         if target == hidden and "write" in stream:
             return source, "route" in stream
     return None, False

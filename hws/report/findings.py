@@ -22,10 +22,10 @@ def find(run: Run, advice: Advice | None) -> list[str]:
     if not run.counters or not (slowest := find_bottleneck(run.counters)):
         return []
     seconds, busiest = run.counters["seconds"], slowest.busiest
-    which = f"Its busiest instance, {busiest['instance']}," if len(slowest.instances) > 1 else "Its one instance"
+    which = "Its busiest instance" if len(slowest.instances) > 1 else "Its one instance"
     return [
-        f"The bottleneck is {slowest.name}. {which} worked for {duration(slowest.longest)} on rank {busiest['rank']}: "
-        f"{share(slowest.longest, seconds):.0%} of the run.",
+        f"The bottleneck is “{slowest.name}”. {which}, on rank {busiest['rank']}, worked for "
+        f"{duration(slowest.longest)}: {share(slowest.longest, seconds):.0%} of the run.",
         *_remedies(run, slowest, seconds, advice),
         *_of_streams(run.counters["streams"]),
     ]

@@ -47,5 +47,5 @@ def _dot_label(item: Node | Edge | Group) -> str:
 
 def _mermaid_label(item: Node | Edge | Group, between: str = "<br>") -> str:
     """Mermaid reads HTML and Markdown in labels, so all but plain letters go by their numbers."""
-    unsafe = re.compile(r"[^\w ,.:→-]|_|^\W|\.(?= )|:(?! )")
+    unsafe = re.compile(r"[^\w ,.:-]|_|^\W|\.(?= )|:(?! )")
     return '"' + between.join(unsafe.sub(lambda match: f"#{ord(match[0])};", line) for line in lines_of(item)) + '"'

@@ -1,6 +1,7 @@
 """The report of a run: one HTML page with no script, which loads nothing."""
 
 from functools import partial
+from urllib.parse import unquote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -43,7 +44,7 @@ def render(run: Run) -> str:
         rows=charts.rank_rows(run.counters, colours) if run.counters else [],
         graph=_graph(run),
         workflow_graph=_workflow_graph(run),
-        profiles={file.stem: top_functions(file) for file in run.profiles},
+        profiles={unquote(file.stem): top_functions(file) for file in run.profiles},
     )
 
 

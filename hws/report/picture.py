@@ -8,6 +8,7 @@ from typing import Any
 
 from hws.report.wording import amount, duration, plural, shortened, size
 from hws.topology import registry
+from hws.topology.model import Description
 
 _MAX_LETTERS = 44
 
@@ -67,7 +68,7 @@ def of_topology(
     for stream in topology["streams"]:
         target = stream["target"][0]
         if "subscribe" in stream:  # Each port that matches has a stream of its own.
-            wishes.setdefault(target, []).append(f"subscribes to {stream['subscribe']}")
+            wishes.setdefault(target, []).append(f"subscribes to {Description(**stream['subscribe'])}")
             continue
         source = stream["source"][0] if "source" in stream else f"file of {stream['name']}"
         if "write" in stream:
@@ -153,12 +154,13 @@ def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
         for kind in ("encoder", "codec", "decoder")
     }
     notes = {
-        "": "" if (source, target) == ("out", "in") else f"{source} → {target}",
+        "from port ": "" if source == "out" else source,
         "encode: ": stacks["encoder"],
         "route: ": "" if route == "Paired" else route,
         "codec: ": stacks["codec"],
         "over ": "" if transport == "auto" else transport,
         "decode: ": stacks["decoder"],
+        "to port ": "" if target == "in" else target,
         "after ": ", ".join(stream.get("after", ())),
     }
     return [label + text for label, text in notes.items() if text]

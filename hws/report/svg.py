@@ -23,6 +23,7 @@ _LOOKS = {
 _TITLE_PIXELS, _NOTE_PIXELS, _ROW = 14, 11.5, 16
 _MARGIN = 14
 _ARROW = 8
+_PORT_GAP = 26
 
 
 def to_svg(picture: Picture) -> str:
@@ -128,9 +129,13 @@ def _draw_edge(canvas: Element, edge: Edge, way: Way) -> None:
 
 
 def _port(node: Box, neighbours: list[Box], neighbour: Box) -> float:
-    """Where a line meets a node's side. The lines on one side are spread over it, in their own order."""
-    index = sorted(neighbours, key=lambda box: box.x).index(neighbour)
-    return node.x + node.width * ((index + 1) / (len(neighbours) + 1) - 0.5)
+    """Where a line meets a node's side: as straight as may be, or evenly spread if lines would then crowd."""
+    ordered = sorted(neighbours, key=lambda box: box.x)
+    index, reach = ordered.index(neighbour), node.width / 2 - _PORT_GAP / 2 - _ARROW
+    straight = [min(max(box.x, node.x - reach), node.x + reach) for box in ordered]
+    if all(right - left >= _PORT_GAP for left, right in pairwise(straight)):
+        return straight[index]
+    return node.x + node.width * ((index + 1) / (len(ordered) + 1) - 0.5)
 
 
 def _stretch(x: float, node: Box, side: float) -> tuple[float, float, float]:
@@ -167,7 +172,7 @@ def _text_size(lines: list[str], titled: bool) -> Size:
 
 
 def _letter_width(letter: str) -> float:
-    if letter in "MWmw@%…→" or unicodedata.east_asian_width(letter) in "WF":
+    if letter in "MWmw@%…" or unicodedata.east_asian_width(letter) in "WF":
         return 1.0
     return 0.34 if letter in " fijlrt.,:;()" else 0.74 if letter.isupper() else 0.59
 
