@@ -7,6 +7,7 @@ if it asks for that, to warm caches. Memory is the peak resident size, sampled, 
 import json
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,17 @@ def hws(file: str | Path, *words: str, ranks: int = CORES, **params: object) -> 
     return [*mpiexec(ranks), sys.executable, "-m", "hws", str(file), "--quiet", *words, *settings]
 
 
+def cold_start(warm: Contender) -> Contender:
+    """The same, with no compiled kernels to load."""
+    return replace(
+        warm,
+        name=f"{warm.name}, cold",
+        env={**warm.env, "NUMBA_CACHE_DIR": "kernels"},
+        warm_up=False,
+        prepare=lambda folder: shutil.rmtree(folder / "kernels", ignore_errors=True),
+    )
+
+
 def mpiexec(ranks: int = CORES) -> list[str]:
     return [str(OWN_BIN / "mpiexec"), "-n", str(ranks)]
 
@@ -112,7 +124,9 @@ def time_process(command: Sequence[str | Path], folder: Path, env: Mapping[str, 
     peaks, done = [0.0, 0.0], threading.Event()
     with open(folder / "output.log", "w") as log:
         cpu, began = _children_cpu(), time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         watcher = threading.Thread(target=_watch, args=(process, peaks, done))
         watcher.start()
         status = process.wait()

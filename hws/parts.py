@@ -190,6 +190,10 @@ class Deliverer(Part):
         """The files that all instances together will read. Called after `plan()`."""
         return ()
 
+    def patterns(self) -> Iterable[str]:
+        """`fnmatch` patterns of absolute paths that it will read if they come to exist. No output may match one."""
+        return ()
+
     def stamps(self) -> dict[str, str]:
         """For each input, a text that changes when it does. A job does not resume on changed inputs."""
         found = {file: os.stat(file) for file in self.files() if os.path.exists(file)}

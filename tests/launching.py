@@ -52,7 +52,8 @@ def wait(process, timeout=120):
     except subprocess.TimeoutExpired:
         launcher = psutil.Process(process.pid)
         for member in [*launcher.children(recursive=True), launcher]:
-            member.kill()
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
         raise AssertionError(f"no end within {timeout} s:\n{process.communicate(timeout=10)[1]}") from None
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
@@ -94,7 +95,10 @@ class Job:
         return (self.folder / name).read_text(encoding="utf-8").split("\n")[:-1]
 
     def start(self, *arguments, env=None, **options):
-        return start(command(*arguments, **options), self.folder, env)
+        return self.start_words(command(*arguments, **options), env)
+
+    def start_words(self, words, env=None):
+        return start(words, self.folder, env)
 
     def run(self, *arguments, status=0, timeout=120, **options):
         """`ranks=None` is one process with no launcher. Other keywords become `--set` params."""

@@ -78,11 +78,12 @@ class Link:
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def raise_alarm(self, failed: bool) -> None:
-        """If this rank failed, makes the others raise `Alarm`."""
+    def raise_alarm(self) -> bool:
+        """Makes the other ranks raise `Alarm`. False if one of them has failed before, so that there is no need."""
+        return True
 
     def elect(self, failed: bool) -> bool:
-        """After `raise_alarm`: says whether this rank is the one to report."""
+        """After a failure: says whether this rank is the one to report."""
         return failed
 
     def abort(self, status: int, elected: bool) -> None:

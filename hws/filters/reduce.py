@@ -51,7 +51,7 @@ class ReduceByKey(hws.Filter):
     def _merge(self, key: Any, value: Any) -> None:
         total = self.totals.get(key)
         if total is None:
-            key = _findable(key)
+            key = findable(key)
             total = self.totals.get(key)
         if total is None:
             self.totals[key] = self._first(value)
@@ -104,10 +104,10 @@ def _python_values(column: Any) -> list[Any]:
     return batches.rows(column) if batches.is_array(column) else column.to_pylist()
 
 
-def _findable(key: Any) -> Any:
+def findable(key: Any) -> Any:
     """NaN equals nothing, but a dict finds the very same object, so all NaN keys become one."""
     if isinstance(key, tuple):
-        return tuple(map(_findable, key)) if any(map(_is_nan, key)) else key
+        return tuple(map(findable, key)) if any(map(_is_nan, key)) else key
     return math.nan if _is_nan(key) else key
 
 

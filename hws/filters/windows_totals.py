@@ -11,7 +11,7 @@ from hws.channels.reducers import REDUCERS, Function, add, find_function, widene
 from hws.channels.routes import Labeled
 from hws.channels.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
 from hws.errors import InputError
-from hws.filters.reduce import _findable
+from hws.filters.reduce import findable
 
 #: Each key's total. None is the total of no values.
 Totals = Counter[Any]
@@ -50,7 +50,7 @@ def _checked_key(key: Any) -> Any:
         hash(key)
     except TypeError:
         raise InputError(f"{key!r:.80} cannot be a key, since it is or holds a list or a dict") from None
-    return _findable(key)
+    return findable(key)
 
 
 def _add_pairs(left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
-from hws.scheduler import outputs, run_dir
+from hws.scheduler import outputs, run_dir, signals
 from hws.scheduler.control.desk import Desk
 from hws.scheduler.cores import Cores
 from hws.scheduler.failure import Failure, Refusal
@@ -201,10 +201,11 @@ class Job(Steps):
         return stop
 
     def _fail(self, error: BaseException) -> Outcome:
+        if self.settings.owns_process:
+            signals.ignore_stop_signals()
         known = isinstance(error, Failure | TopologyError)
         message = str(error) if known else f"rank {self.link.rank}: {explain(error)}"
-        failed = not isinstance(error, Alarm)
-        self.link.raise_alarm(failed)
+        failed = not isinstance(error, Alarm) and self.link.raise_alarm()
         if self.monitor:
             outputs.abort(self.rank.tasks)
             self.monitor.report_failure()

@@ -28,7 +28,12 @@ def on_stop_signals(react: Callable[[str], None]) -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def interrupt(name: str) -> NoReturn:
-    for number in STOP_SIGNALS:  # Launchers send them twice, and the cleaning up must go on.
+def ignore_stop_signals() -> None:
+    """The job is ending anyway. Launchers send more of them, and the cleaning up must go on."""
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+def interrupt(name: str) -> NoReturn:
+    ignore_stop_signals()
     raise Failure(f"interrupted by {name}; with --checkpoint DIR a job can go on from where it was")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from typing import Any
 
 from hws.errors import TopologyError, suggest
@@ -25,6 +26,7 @@ class FileEnd:
     endless: bool | None
     planned: Any = None
     stamps: dict[str, str] = field(default_factory=dict)
+    patterns: tuple[str, ...] = ()
 
 
 @dataclass
@@ -93,7 +95,7 @@ def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: boo
     with blame(stream.read.where):
         reader.planned = planned = reader.plan()
         stamps = reader.stamps() if stamped else {}
-        return FileEnd(list(reader.files()), reader.scatter, reader.endless, planned, stamps)
+        return FileEnd(list(reader.files()), reader.scatter, reader.endless, planned, stamps, tuple(reader.patterns()))
 
 
 def _writer(graph: Graph, stream: StreamSpec, nodes: Sequence[int], endless: bool) -> FileEnd:
@@ -127,6 +129,9 @@ def _check_files(graph: Graph, found: Survey) -> None:
         for file in writer.files:
             if owner := next(filter(None, map(owners.get, _identities([file]))), None):
                 raise TopologyError(f'{where}: the output "{file}" is also {owner}')
+            for watching, reader in found.readers.items():
+                if any(fnmatch(os.path.abspath(file), pattern) for pattern in reader.patterns):
+                    raise TopologyError(f'{where}: the output "{file}" would be read back by {key(watching)}')
         owners |= dict.fromkeys(_identities(writer.files), f"written by {key(where)}")
 
 

@@ -5,10 +5,9 @@ A rank that is inside a long call cannot be asked through the vote, so it looks 
 
 from __future__ import annotations
 
-import os
+import signal
 import sys
 import threading
-import time
 import traceback
 from contextlib import suppress
 
@@ -18,6 +17,7 @@ from hws.scheduler.rank import Rank
 from hws.topology.blame import users_frames
 
 STACKS_REQUEST = "control/stacks"
+_ABORT_SECONDS = 5
 
 
 class Watchdog:
@@ -39,11 +39,11 @@ class Watchdog:
         self.done.set()
 
     def _lose_node(self, message: str) -> None:
-        """The rank may be stuck in MPI, and could not reach all others anyway. Its death makes the launcher act."""
+        """The rank may be stuck in MPI, and could not reach all others anyway, so there is no election."""
         if not self.done.is_set():
             sys.stderr.write(f"hws: {message}\n")
-            time.sleep(0.2)
-            os._exit(1)
+            signal.alarm(_ABORT_SECONDS)  # Beyond the cut, an abort waits for a launcher that cannot answer.
+            self.rank.link.abort(1, elected=True)
 
     def _watch(self) -> None:
         while not self.done.wait(self.period):

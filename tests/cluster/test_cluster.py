@@ -84,7 +84,7 @@ def on_slurm(job, script):
 
 
 def on_hosts(job, *arguments, env=None, **params):
-    return wait(start(["bash", HERE / "hosts.sh", "2", *command(*arguments, **params)], job.folder, env))
+    return wait(start(["bash", HERE / "hosts.sh", "2", *command(*arguments, **params)], job.folder, env), 60)
 
 
 def with_small(job, folder, size, script):

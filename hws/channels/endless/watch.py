@@ -74,6 +74,9 @@ class WatchReader(EndlessReader):
         if os.path.exists(self.folder) and not os.path.isdir(self.folder):
             raise InputError(f'{self.folder}: is no folder; use = "follow" takes a file')
 
+    def patterns(self) -> list[str]:
+        return [os.path.join(glob.escape(self.folder), below, self.pattern) for below in ("", "*")]
+
     def start(self) -> None:
         if not os.path.exists(self.folder):
             self.log.info("waiting for %s", self.folder)

@@ -71,6 +71,7 @@ class FileReader(Deliverer):
     endless = False
     resume = "attributes"
     position = Position()
+    _sizes: Sequence[float] = field(default=(), init=False, repr=False)
     layout: Any = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -135,9 +136,26 @@ class FileReader(Deliverer):
                 plan, instances = self._plan(copies, 1), 1
             assert plan.shares is not None
             self.layout = plan.layout
-            shares = [share for n, share in enumerate(plan.shares) if n * instances // len(plan.shares) == instance]
+            shares = _own(plan.shares, instance, instances)
             if shares:
                 yield from self._items([piece for share in shares for piece in share.pieces], shares[0].first_row)
+
+    def progress(self) -> tuple[float, float] | None:
+        if self.per_node or not self.planned or self.planned.shares is None:
+            return None
+        self.layout = self.planned.layout
+        pieces = [piece for share in _own(self.planned.shares, self.instance, self.instances) for piece in share.pieces]
+        if any(piece.source.size is None for piece in pieces):
+            return None
+        self._sizes = sizes = self._sizes or [self._bytes_of(piece) for piece in pieces]
+        at = self.position
+        # How far into a compressed piece it is cannot be told from what came out.
+        inside = at.piece < len(pieces) and pieces[at.piece].source.seekable and min(sizes[at.piece], at.item * self.item_bytes)
+        return sum(sizes[: at.piece]) + inside, sum(sizes)
+
+    def _bytes_of(self, piece: Piece) -> float:
+        size = piece.source.size or 0
+        return size if piece.stop is None else size * (piece.stop - piece.start) / self.extent(piece.source)
 
     def save_state(self) -> tuple[Position, Any]:
         return self.position, self._node_inputs()
@@ -216,6 +234,10 @@ class FileReader(Deliverer):
                     self.position = Position(number, item, rows_before)
                     yield self.wrap(_numbered(chunk, self.index, row, piece.source) if self.index else chunk)
         self.position = Position(len(pieces), 0, rows)
+
+
+def _own(shares: list[Share], instance: int, instances: int) -> list[Share]:
+    return [share for number, share in enumerate(shares) if number * instances // len(shares) == instance]
 
 
 def _numbered(rows: Any, name: str, first: int, source: Source) -> Any:

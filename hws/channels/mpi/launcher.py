@@ -117,3 +117,12 @@ def _fit_to_node() -> None:
     neighbours = int(os.environ.get("MPI_LOCALNRANKS") or os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or 1)
     if neighbours > (os.cpu_count() or 1):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # Or MPICH's start-up spins for seconds.
+    if not os.path.isdir("/dev/shm"):
+        return
+    # MPI takes some 5 MiB of it for each rank without looking, and crashes if they are not there.
+    shm = shutil.disk_usage("/dev/shm")
+    if shm.free < neighbours * (16 << 20):
+        os.environ.setdefault("UCX_TLS", "^posix")
+    # A node's ranks must agree on this one, so it goes by the size, which does not change under them.
+    if shm.total < neighbours * (2 << 20):
+        os.environ.setdefault("MPIR_CVAR_CH4_SHM_POSIX_IQUEUE_NUM_CELLS", "4")

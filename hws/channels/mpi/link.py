@@ -70,6 +70,8 @@ class MpiLink(Link):
 
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
         way = "mpi"
+        if self.window and self.window.expired:  # Ahead of the credit that lets their producer go on.
+            self.window.release_expired()
         if shared and self.window and peer in self.on_node:
             offset = self.window.put(pieces, size) if size >= _SMALLEST_SLOT else None
             if offset is not None:
@@ -155,11 +157,16 @@ class MpiLink(Link):
             self.reports_received += 1
         return super().reports()
 
-    def raise_alarm(self, failed: bool) -> None:
-        for peer in range(self.size) if failed else ():
+    def raise_alarm(self) -> bool:
+        for _ in range(_MOST_PER_POLL):  # Each look takes in only some of what has piled up.
+            self._hear_alarms()
+        if self.failed_ranks:
+            return False
+        self.failed_ranks.add(self.rank)
+        for peer in range(self.size):
             if peer != self.rank:
                 self._post(b"", peer, _ALARM, 0)
-        self.failed_ranks |= {self.rank} if failed else set()
+        return True
 
     def elect(self, failed: bool) -> bool:
         """The lowest rank that failed. If some rank is deep in a call, it is the lowest that was heard of."""

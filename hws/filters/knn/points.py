@@ -16,7 +16,7 @@ from hws.filters.knn.records import Block
 from hws.parts import Deliverer
 
 _ROW = "_hws_row"
-_FORMATS = [name for name in formats.READERS if name != "lines"]
+_FORMATS = [name for name in formats.WRITERS if name != "lines"]
 
 
 class _Plan(NamedTuple):
@@ -65,6 +65,11 @@ class Points(Deliverer):
 
     def files(self) -> list[str]:
         return self._planned_reader().files()
+
+    def progress(self) -> tuple[float, float] | None:
+        reader = self._planned_reader()
+        reader.position = self.position
+        return reader.progress()
 
     def generate(self) -> Iterator[Block]:
         reader = self._planned_reader()

@@ -1,0 +1,66 @@
+"""An all-to-all stream on many simulated ranks, with the same number of records from each. Counts, not times."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import hws
+from hws.scheduler.job import Job
+from hws.scheduler.rank import Rank
+from hws.scheduler.settings import Settings
+from hws.testing.simulation import SimulatedLink, Simulation
+from hws.topology.load import make_graph
+
+RANKS_PER_NODE = 32
+
+
+class Keys(hws.Filter):
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def generate(self) -> Iterator[hws.Records]:
+        for first in range(self.instance * self.count, (self.instance + 1) * self.count, 1000):
+            yield hws.Records([(number, "x" * 40 + str(number)) for number in range(first, first + 1000)])
+
+
+class Drain(hws.Filter):
+    def process_records(self, port: str, records: list[Any]) -> None:
+        pass
+
+
+def all_to_all(ranks: int, count: int) -> dict[str, int]:
+    """The most of any one rank."""
+    topology = hws.Topology("all-to-all")
+    topology.filter("keys", Keys, instances="all", params={"count": count})
+    topology.filter("drain", Drain, instances="all")
+    topology.stream("keys", "drain", route="labeled")
+    graph = make_graph(topology.document, {}, "all-to-all")
+
+    def main(link: SimulatedLink) -> dict[str, int]:
+        peak = 0
+
+        def look() -> None:
+            nonlocal peak
+            peak = max(peak, _buffered(job.rank) + sum(len(frame) for _, _, frame in link.mail))
+
+        class Watched(Job):
+            def put_in_place(self, wiring: Any) -> None:
+                super().put_in_place(wiring)
+                self.rank.on_turn.append(lambda _: look())
+
+        job = Watched(link, Settings(quiet=True, owns_process=False))
+        outcome = job.run(lambda _: graph)
+        received = sum(feed.records for task in job.rank.tasks for feed in task.feeds)
+        figures = {"messages": link.sent["messages"], "vote_rounds": job.rank.voter.rounds, "buffer_bytes": peak}
+        return {**figures, "received": received, "status": outcome.status}
+
+    results = Simulation(ranks, max(1, ranks // RANKS_PER_NODE)).run(main)
+    if any(result["status"] for result in results) or sum(result["received"] for result in results) != ranks * count:
+        raise AssertionError(f"records were lost on {ranks} ranks")
+    return {name: max(result[name] for result in results) for name in ("messages", "vote_rounds", "buffer_bytes")}
+
+
+def _buffered(rank: Rank) -> int:
+    exchange = rank.exchange
+    pending = sum(outlet.pending.limit - outlet.pending.room for outlet in exchange.outlets.values())
+    bundled = sum(len(bundle) for _, bundle in exchange.bundler.open.values())
+    return pending + bundled + sum(inlet.inbox.in_memory for inlet in exchange.inlets.values())
