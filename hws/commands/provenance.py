@@ -1,0 +1,78 @@
+"""Answers questions about a workflow's run, during it or after, and exports its provenance."""
+
+import argparse
+import csv
+import os
+import sqlite3
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+from hws.commands.arguments import Parser, positive_int
+from hws.errors import InputError, TopologyError
+from hws.workflow.provenance import database, lineage
+
+_ACTIONS = """actions:
+  (none)          what each activity has done
+  sql QUERY       print the answer as CSV
+  why OUTPUT      where the rows of a saved file or a stored relation came from, or a file in a tuple
+  prov            export W3C PROV-JSON
+  crate           export a Workflow Run RO-Crate into the folder -o"""
+
+_OVERVIEW = """
+select activity, status, count(*) as activations, round(sum(seconds), 3) as seconds
+from activations join activities on activity = name group by 1, 2 order by activities.rowid, 2
+"""
+
+
+def main(words: list[str]) -> int:
+    parser = Parser("provenance", __doc__, _ACTIONS)
+    parser.add_argument("run_dir", type=Path, metavar="RUN_DIR")
+    parser.add_argument("action", nargs="?", choices=("sql", "why", "prov", "crate"), metavar="ACTION")
+    parser.add_argument("subject", nargs="?", metavar="QUERY|OUTPUT")
+    parser.add_argument("--row", type=positive_int, metavar="N", help="why: only this row, from 1")
+    parser.add_pairs("--where", "why: only the rows with this value in this column")
+    parser.add_argument("--limit", type=positive_int, default=10, metavar="N", help="why: tuples to show of many")
+    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="prov: a file; crate: a folder")
+    parser.add_argument("--license", default="not specified", help="crate: its licence, by name or URL")
+    arguments = parser.parse_intermixed_args(words)
+    if (arguments.action in ("sql", "why")) != (arguments.subject is not None):
+        parser.error("sql takes a query, why takes an output, and the other actions take neither")
+    if arguments.action == "crate" and not arguments.output:
+        parser.error("crate needs -o FOLDER")
+    try:
+        with suppress(OSError, sqlite3.Error):  # It may be someone else's run, which can only be read.
+            database.complete(arguments.run_dir)
+        with closing(database.open_for_reading(arguments.run_dir)) as connection:
+            _act(connection, arguments)
+    except BrokenPipeError:  # As under `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError, sqlite3.Error, sqlite3.Warning) as error:
+        raise TopologyError(str(error)) from None
+    return 0
+
+
+def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
+    if arguments.action == "sql":
+        cursor = connection.execute(arguments.subject)
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(column[0] for column in cursor.description or ())
+        writer.writerows(cursor)
+    elif arguments.action == "why":
+        keys = lineage.find(connection, arguments.subject, arguments.row, dict(arguments.where))
+        for line in lineage.Tree(connection, arguments.limit).lines(keys):
+            print(line)
+    elif arguments.action == "prov":
+        from hws.workflow.provenance import prov_json
+
+        text = prov_json.export(connection) + "\n"
+        arguments.output.write_text(text, encoding="utf-8") if arguments.output else sys.stdout.write(text)
+    elif arguments.action == "crate":
+        from hws.workflow.provenance import crate
+
+        for path in crate.export(connection, arguments.output, arguments.license):
+            sys.stderr.write(f"hws: {path} is not in the crate: it is remote, gone, or changed since the run\n")
+    else:
+        print("{}: {}".format(*connection.execute("select name, status from run").fetchone()))
+        for activity, status, count, seconds in connection.execute(_OVERVIEW):
+            print(f"  {activity}: {count:,} {status}, in {seconds:g} s")

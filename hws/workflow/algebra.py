@@ -1,0 +1,231 @@
+"""What users write a workflow with. Every call only describes work, and checks the description."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hws.errors import suggest
+from hws.topology.builder import Topology
+from hws.topology.launch import Launch, loading
+from hws.topology.params import resolve
+from hws.workflow import compiler, events, planning
+from hws.workflow.model import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity, Definition, Row, Save, Source, as_rows
+from hws.workflow.optimiser import DISPATCHES, STRATEGIES, Choices
+from hws.workflow.params import Params
+from hws.workflow.programs.base import Runnable
+from hws.workflow.programs.function import Function
+
+Names = str | Sequence[str]
+Work = Callable[[Any], Any] | Runnable
+
+
+class Workflow:
+    """`strategy` and `dispatch` overrule the optimiser. `history` is the folder that it learns in, or None."""
+
+    def __init__(
+        self,
+        name: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        provenance: bool = True,
+        history: str | os.PathLike[str] | None = ".hws/history",
+        strategy: str | None = None,
+        dispatch: str | None = None,
+    ) -> None:
+        launch = loading.get() or Launch(name)
+        #: The folder of the workflow's file.
+        self.here = Path(launch.file).absolute().parent
+        values = resolve(params or {}, launch.overrides, {"here": str(self.here)}, launch.file)
+        self.params = Params({key: values[key] for key in params or {}})
+        self.seed = seed
+        self.provenance = provenance
+        self.history = history
+        self.choices = Choices(_one_of("strategy", strategy, STRATEGIES), _one_of("dispatch", dispatch, DISPATCHES))
+        self.definition = Definition(name)
+        self.subscribed: list[events.Subscription] = []
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def relation(
+        self, name: str, path: Any = None, *, rows: Iterable[Row] | None = None, files: Names = (), **options: Any
+    ) -> Relation:
+        """The rows of a file, or given ones. The columns in `files` hold paths. Other options go to the reader."""
+        if (path is None) == (rows is None):
+            raise ValueError(f'the relation "{name}" needs either path= or rows=')
+        if rows is None:
+            paths = [os.fspath(entry) for entry in (path if isinstance(path, list | tuple) else [path])]
+            return self._add(Source(name, ", ".join(paths), reader={"path": paths, **options}, files=_names(files)))
+        listed = list(as_rows(rows))
+        for number, row in enumerate(listed):
+            if not isinstance(row, dict):
+                raise ValueError(f'the relation "{name}": rows[{number}] must be a dict, not {row!r:.80}')
+        columns = list(_names(options.pop("columns", ())))
+        if options:
+            raise ValueError(f'the relation "{name}" has rows=, so it takes no {next(iter(options))}=')
+        return self._add(Source(name, f"{len(listed):,} rows", lambda: listed, None, columns, _names(files)))
+
+    def sweep(self, name: str, /, **values: Any) -> Relation:
+        """Every combination of the values. The last column changes fastest."""
+        lists = {column: _values(given) for column, given in values.items()}
+        if not lists:
+            raise ValueError(f'the sweep "{name}" needs at least one list, as in radius=[50, 100]')
+
+        def rows() -> Iterable[Row]:
+            return (dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values()))
+
+        description = " × ".join(f"{len(listed):,} of {column}" for column, listed in lists.items())
+        return self._add(Source(name, f"a sweep: {description}", rows, columns=list(lists)))
+
+    def query(self, sql: str, /, **tables: Any) -> Relation:
+        """One SELECT of DuckDB over the relations that the keywords name. `name="..."` names the result."""
+        name = tables.pop("name") if isinstance(tables.get("name"), str) else self.free_name("query")
+        for table, relation in tables.items():
+            if not (isinstance(relation, Relation) and relation.workflow is self):
+                raise ValueError(f"{table}= must be a relation of this workflow, not {relation!r:.80}")
+        names = {table: relation.name for table, relation in tables.items()}
+        return self.add_activity(Activity(name, QUERY, tuple(dict.fromkeys(names.values())), 1, sql=sql, tables=names))
+
+    def on(self, event: str) -> Callable[[events.Handler], events.Handler]:
+        """A decorator that makes a function the handler of an event, such as "error" or "on_error"."""
+        event = f"on_{event.removeprefix('on_')}"
+        _one_of("event", event, events.EVENTS)
+
+        def subscribe(handler: events.Handler) -> events.Handler:
+            self.subscribed.append((event, handler))
+            return handler
+
+        return subscribe
+
+    def subscribe(self, handler: object, domain: str | None = None) -> None:
+        """Sends events to the object's methods of their names."""
+        self.subscribed += events.subscriptions(handler, domain)
+
+    def plan(self, launch: Launch) -> planning.Plan:
+        return planning.make_plan(self, launch)
+
+    def compile(self, launch: Launch, plan: planning.Plan) -> Topology:
+        return compiler.compile_workflow(self, launch, plan)
+
+    def stand_in(self) -> Params:
+        """All that a function's result can depend on, if it refers to its workflow."""
+        return self.params
+
+    def free_name(self, stem: str) -> str:
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in self.definition.depths)
+
+    def add_activity(self, activity: Activity) -> Relation:
+        self._claim(activity.name, activity.depth)
+        if activity.failures:
+            self._claim(activity.failures, self.definition.depths[activity.inputs[0]])
+        self.definition.activities[activity.name] = activity
+        return Relation(self, activity.name)
+
+    def _add(self, source: Source) -> Relation:
+        self._claim(source.name, 1)
+        self.definition.sources[source.name] = source
+        return Relation(self, source.name)
+
+    def _claim(self, name: str, depth: int) -> None:
+        if not (isinstance(name, str) and name):
+            raise ValueError(f"a relation's name must be text, not {name!r:.80}")
+        if name in self.definition.depths:
+            raise ValueError(f'there already is a relation "{name}"')
+        self.definition.depths[name] = depth
+
+
+class Relation:
+    """Every operator takes `name`, `timeout`, `retries` and `on_failure`. All but `filter` take `columns`."""
+
+    def __init__(self, workflow: Workflow, name: str) -> None:
+        self.workflow = workflow
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<relation {self.name}>"
+
+    def map(self, program: Work, *, writes: Names | None = None, **options: Any) -> Relation:
+        """One tuple for each. `writes` promises that all other columns pass unchanged."""
+        return self._apply(MAP, program, options, writes=None if writes is None else _names(writes))
+
+    def split_map(self, program: Work, *, writes: Names | None = None, **options: Any) -> Relation:
+        """Any number of tuples for each."""
+        return self._apply(SPLIT_MAP, program, options, writes=None if writes is None else _names(writes))
+
+    def filter(self, program: Work, *, reads: Names | None = None, **options: Any) -> Relation:
+        """The tuples that the program accepts. With `reads` it is shown only those columns."""
+        return self._apply(FILTER, program, options, reads=None if reads is None else _names(reads))
+
+    def reduce(self, program: Work, by: Names | None = (), **options: Any) -> Relation:
+        """One tuple for each group of tuples that agree in the columns `by`."""
+        return self._apply(REDUCE, program, options, by=_names(by or ()))
+
+    def save(self, path: str | os.PathLike[str], **options: Any) -> Relation:
+        """Writes the relation in the format of the path's extension. Options go to the writer."""
+        self.workflow.definition.saves.append(Save(self.name, os.fspath(path), options))
+        return self
+
+    def store(self, where: str | None = None) -> Relation:
+        """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""
+        self.workflow.definition.stored[self.name] = _one_of("place", where, ("memory", "disk"))
+        return self
+
+    @property
+    def failures(self) -> Relation:
+        """The tuples on which the activity failed, each with one more column, `error`."""
+        activity = self.workflow.definition.activities.get(self.name)
+        if not (activity and activity.failures):
+            raise ValueError(f'"{self.name}" collects no failures; give its operator on_failure="collect"')
+        return Relation(self.workflow, activity.failures)
+
+    def stand_in(self) -> str:
+        return self.name
+
+    def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:
+        known = ("name", "timeout", "retries", "on_failure", *["columns"] * (operator != FILTER))
+        for option in options:
+            _one_of("option", option, (*known, *declared))
+        program = work if isinstance(work, Runnable) else Function(work)
+        stem = re.sub(r"\W+", "_", program.name).strip("_") or operator.lower()
+        name = options.get("name") or self.workflow.free_name(stem)
+        timeout, retries, columns = options.get("timeout"), options.get("retries", 0), options.get("columns")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+        if not (isinstance(retries, int) and retries >= 0):
+            raise ValueError(f"retries must be a whole number of 0 or more, not {retries!r}")
+        if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":
+            declared["failures"] = f"{name}_failures"
+        if columns is not None:
+            declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
+        depth = self.workflow.definition.depths[self.name] + (operator == SPLIT_MAP)
+        activity = Activity(name, operator, (self.name,), depth, program, timeout=timeout, retries=retries, **declared)
+        return self.workflow.add_activity(activity)
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    listed = (names,) if isinstance(names, str) else tuple(names)
+    if not all(isinstance(name, str) for name in listed):
+        raise ValueError(f"columns are named by text, not by {names!r:.80}")
+    return listed
+
+
+def _values(given: Any) -> list[Any]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        return [given]
+    if isinstance(given, set | frozenset):
+        return sorted(given)
+    return given.tolist() if hasattr(given, "tolist") else list(given)
+
+
+def _one_of(what: str, value: str | None, choices: Sequence[str]) -> str | None:
+    if value is not None and value not in choices:
+        raise ValueError(f'unknown {what} "{value}"; {suggest(value, choices)}')
+    return value

@@ -1,0 +1,1 @@
+"""The filters and writers that a workflow compiles to."""

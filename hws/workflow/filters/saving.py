@@ -1,0 +1,63 @@
+"""Writes a relation in the order of its places, with one of the engine's writers."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+from hws.channels.files import compression
+from hws.channels.files.formats import format_of
+from hws.errors import suggest
+from hws.parts import Sender
+from hws.topology.registry import find_class
+from hws.workflow.filters.shape import Shape
+from hws.workflow.model import Save
+from hws.workflow.provenance.journal import Journal
+from hws.workflow.spool import Record
+
+
+class Saver(Sender):
+    gather = True
+
+    def __init__(self, journal: Journal, save: Save, path: str) -> None:
+        self.journal = journal
+        self.save = save
+        self.options = {**save.options, "path": path}
+        self.format = self.options.pop("use", None) or _format(path)
+        self.writer_class = find_class("writer", self.format)
+        self.accepted = inspect.signature(self.writer_class).parameters
+        for option in self.options.keys() - self.accepted.keys():
+            raise ValueError(f'{path}: its writer takes no "{option}"; {suggest(option, self.accepted)}')
+        self.writer: Sender = self.writer_class(**self.options)
+        self.spool = journal.run.spool(save.relation)
+
+    def files(self) -> Any:
+        return self.writer.files()
+
+    def send_records(self, records: list[Record]) -> None:
+        self.spool.add(records)
+
+    def finish(self) -> None:
+        shape = Shape(self.spool, self.journal.run.known_columns(self.save.relation))
+        if shape.is_empty and shape.columns and "columns" in self.accepted:
+            self.writer = self.writer_class(**{"columns": shape.columns, **self.options})
+        self.writer.start()
+        for rows in shape.chunks(as_table=self.format != "jsonl"):
+            self.writer.send_records(rows)
+        self.writer.finish()
+        self.spool.clear()
+
+    def commit(self) -> None:
+        self.writer.commit()
+        self.journal.committed(self.save)
+
+    def discard(self) -> None:
+        self.writer.discard()
+
+
+def _format(path: str) -> str:
+    found, extension = format_of(path), compression.extensions(path)[0]
+    if found == "lines" and extension not in ("", ".txt"):
+        formats = '.csv, .tsv, .jsonl, .parquet, .h5, .npy or .txt, or name a format, as in use="csv"'
+        raise ValueError(f"{path}: hws writes no {extension} files; save as {formats}")
+    return found

@@ -1,0 +1,123 @@
+"""Takes each tuple through a chain of activities."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pickle import dumps
+from typing import Any
+
+from hws.errors import InputError
+from hws.workflow.activation import DEFERRED, FAILED, STOP, Activation
+from hws.workflow.events import Stored
+from hws.workflow.filters.reporting import Reporting
+from hws.workflow.model import SPLIT_MAP, Place
+from hws.workflow.programs import children
+from hws.workflow.run import Run
+from hws.workflow.step import Step
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A whole fragment, or one activity of a fragment that runs an activity at a time."""
+
+    order: list[str]
+    written: list[str]
+    #: The stored relation that its fragment begins at.
+    origin: str
+    #: The stored relation that it makes, if it ends its fragment.
+    output: str | None
+
+
+class Worker(Reporting):
+    def __init__(self, run: Run, stage: Stage) -> None:
+        self.run = run
+        self.stage = stage
+        self.steps: list[Step] = []
+
+    def start(self) -> None:
+        super().start()
+        children.leave_job_environment()
+        stage, definition = self.stage, self.run.definition
+        for name in stage.order:
+            self.steps.append(Step(self.run, definition.activities[name], self.bus, self.reporter.tallies[name]))
+        self.as_written = sorted(self.steps, key=lambda step: stage.written.index(step.activity.name))
+        #: The filters that run ahead of something that was written before them.
+        self.early = {
+            step
+            for at, step in enumerate(self.steps)
+            if set(self.as_written[: self.as_written.index(step)]) - set(self.steps[:at])
+        }
+        self.origin_depth = definition.depths[stage.origin]
+        self.output_tally = self.as_written[-1].tally
+        self.is_used = "out" in self.outputs
+        #: The places of the tuples of the group at hand.
+        self.members: Sequence[Place] = ()
+
+    def process(self, port: str, record: Any) -> None:
+        if len(record) == 3:
+            self.members = record[2]
+            self.steps[0].tally.tuples_in += len(self.members) - 1
+        self.reporter.has_news = True
+        self._flow(self.steps, 0, record[0], record[1])
+
+    def finish(self) -> None:
+        self._close()
+        super().finish()
+
+    def on_abort(self) -> None:
+        self._close()
+        super().on_abort()
+
+    def _flow(self, steps: list[Step], at: int, place: Place, packed: bytes) -> None:
+        step = steps[at]
+        activation = step.activate(place, packed, steps is self.steps and step in self.early)
+        if activation.status == DEFERRED:
+            self._flow([other for other in self.as_written if other not in steps[:at]], 0, place, packed)
+            return
+        step.tally.tuples_in += 1
+        step.tally.tuples_out += len(activation.results)
+        if activation.status == FAILED or activation.verdict == STOP:
+            self._settle_failure(activation)
+        for number, result in enumerate(activation.results):
+            its_place = (*place, number) if step.activity.operator == SPLIT_MAP else place
+            if at + 1 < len(steps):
+                self._flow(steps, at + 1, its_place, result)
+                continue
+            self.output_tally.bytes_out += len(result)
+            if self.on_store and self.stage.output:
+                self._store(self.stage.output, its_place, result)
+            if self.is_used:
+                self.send((its_place, result))
+
+    def _store(self, relation: str, place: Place, packed: bytes) -> None:
+        origin = self.stage.origin
+        parents = (
+            [(origin, member) for member in self.members] if self.members else [(origin, place[: self.origin_depth])]
+        )
+        self.announce(Stored(relation, place, packed, parents))
+
+    def _settle_failure(self, activation: Activation) -> None:
+        activity = activation.step.activity
+        if activation.status == FAILED:
+            self.reporter.count_failure(activation)
+        if activation.verdict == STOP or not (activation.verdict or activity.failures):
+            message = _last_words(activation)
+            self.reporter.leave(fatal=message)  # Before the other ranks hear of it.
+            raise InputError(message)
+        if activity.failures:
+            packed = dumps({**activation.row, "error": activation.error})
+            self._store(activity.failures, activation.place, packed)
+            if (port := f"failures-{self.stage.written.index(activity.name)}") in self.outputs:
+                self.send((activation.place, packed), port)
+
+    def _close(self) -> None:
+        while self.steps:
+            self.steps.pop().runner.close()
+
+
+def _last_words(activation: Activation) -> str:
+    what = "was stopped at" if activation.verdict == STOP else "failed on"
+    which = "the group" if activation.step.activity.is_blocking else "the tuple"
+    attempts = f" in {activation.attempt} attempts" * (activation.attempt > 1)
+    return f'activity "{activation.activity}" {what} {which} {activation.row!r:.500}{attempts}: {activation.details}'

@@ -1,0 +1,50 @@
+"""A workflow's params, and how a handler's change to one reaches the other ranks."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+from collections import UserDict
+from pathlib import Path
+from typing import Any
+
+from hws.errors import suggest
+
+_LOOK_SECONDS = 0.005
+
+
+class Params(UserDict[str, Any]):
+    """Notes which params are read, since a stored result depends on those alone."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.data = values
+        self.read: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.data:
+            raise KeyError(f'unknown param "{name}"; {suggest(name, self.data)}')
+        self.read.add(name)
+        return self.data[name]
+
+
+class Noticeboard:
+    """A folder with the latest value of each changed param. A stream would make the whole graph one cycle."""
+
+    def __init__(self, folder: Path, params: Params) -> None:
+        self.folder = folder
+        self.params = params
+        self.looked_at = 0.0
+
+    def post(self, name: str, value: Any) -> None:
+        self.params[name]  # Refuses an unknown name.
+        self.params[name] = value
+        self.folder.mkdir(parents=True, exist_ok=True)
+        draft = self.folder / f"{os.urandom(8).hex()}.draft"
+        draft.write_bytes(pickle.dumps((name, value)))
+        draft.replace(self.folder / f"{list(self.params).index(name)}.param")
+
+    def look(self) -> None:
+        if time.monotonic() - self.looked_at >= _LOOK_SECONDS:
+            self.params.update(pickle.loads(notice.read_bytes()) for notice in self.folder.glob("*.param"))
+            self.looked_at = time.monotonic()

@@ -1,0 +1,72 @@
+"""A program's command line: finding the files that it names, and filling in `{column}`."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hws.errors import InputError, suggest
+from hws.workflow.programs import exchange
+
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d]\w*\})\}|(?<!\$)\{([^{}]+)\}")
+#: The options after which shells and interpreters expect code.
+_CODE_OPTION = re.compile(r"-[a-z]*[ce]")
+_INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[\d.]*|R|Rscript|perl|ruby|node|julia")
+
+
+def locate(word: str, here: Path) -> str | None:
+    """What a relative path means beside the workflow's file, or else in the working directory."""
+    found = (os.path.abspath(os.path.join(folder, word)) for folder in (here, ""))
+    return next(filter(os.path.exists, found), None) if word else None
+
+
+def is_interpreter(word: str) -> bool:
+    return bool(_INTERPRETER.fullmatch(os.path.basename(word)))
+
+
+def anchored(word: str, here: Path) -> str:
+    """A program starts in an empty folder, so a word that names an existing file becomes its full path."""
+    option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+    looks_like_path = value.strip("./") and ("." in value or "/" in value) and not os.path.isabs(value)
+    if looks_like_path and os.path.normpath(value) not in (exchange.INPUT, exchange.OUTPUT):
+        return f"{option}{equals}{locate(value, here) or value}"
+    return word
+
+
+class Template:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = words
+        #: The positions of words that an interpreter will read as code.
+        self.code = {
+            at
+            for at in range(2, len(words))
+            if _CODE_OPTION.fullmatch(words[at - 1])
+            and is_interpreter(next((word for word in words[at - 1 :: -1] if not word.startswith("-")), ""))
+        }
+
+    def fill(self, look_up: Callable[[str], Any], known: Iterable[str]) -> list[str]:
+        """`look_up` raises KeyError for a name that is not `known`."""
+
+        def replace(match: re.Match[str], at: int) -> str:
+            escaped, name = match.groups()
+            if escaped:
+                return escaped
+            try:
+                text = exchange.text_of(look_up(name))
+            except KeyError:
+                if not name.isidentifier() or at in self.code or re.search(r"\s", match.string):
+                    return match[0]
+                problem = f"{match[0]} names no column (for the braces themselves, write {{{match[0]}}})"
+                raise InputError(f"{problem}; {suggest(name, known)}") from None
+            if at in self.code and text and shlex.quote(text) != text:
+                raise InputError(f"{match[0]} would put {text!r:.80} into code; pass it as an argument of its own")
+            return text
+
+        return [
+            _PLACEHOLDER.sub(lambda match: replace(match, at), word) if "{" in word else word  # noqa: B023
+            for at, word in enumerate(self.words)
+        ]

@@ -1,0 +1,66 @@
+"""What every kind of program provides."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hws.workflow.activation import Activation
+    from hws.workflow.model import Activity
+    from hws.workflow.params import Params
+    from hws.workflow.run import Run
+
+#: A filter's answer, or any other operator's pickled tuples.
+Outcome = bool | list[bytes]
+
+
+@dataclass
+class Fingerprint:
+    """What a program's results depend on, besides the tuple."""
+
+    digest: bytes
+    #: Files of code, which count by their content at each call.
+    code: list[str] = field(default_factory=list)
+    #: Files that it may read.
+    named: list[str] = field(default_factory=list)
+    #: Params that it may read.
+    params: list[str] = field(default_factory=list)
+    #: It may keep what one call has read for later calls.
+    remembers: bool = False
+    #: Things whose content cannot be seen.
+    opaque: list[str] = field(default_factory=list)
+
+
+class Runner:
+    """Calls one activity's program on one rank."""
+
+    def call(self, activation: Activation) -> Outcome:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends any process that it has kept."""
+
+
+class Runnable:
+    """`here` is the folder of the workflow's file."""
+
+    #: What its activity is called, unless the user says.
+    name: str
+
+    def check(self, here: Path) -> None:
+        """Raises InputError if it could never run."""
+
+    def scripts(self, here: Path) -> list[str]:
+        """The files that hold its code, besides the workflow's own."""
+        return []
+
+    def keeps_process(self, activity: Activity) -> bool:
+        return False
+
+    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+        raise NotImplementedError
+
+    def runner(self, activity: Activity, run: Run) -> Runner:
+        raise NotImplementedError

@@ -1,0 +1,78 @@
+"""Sees to it that no program outlives its activation or its rank.
+
+Each child leads a process group. A shell outside the rank's group waits for the rank's end, however that
+comes, and then kills the groups that a file still lists. Keeping the list in a file spares it any waking.
+"""
+
+from __future__ import annotations
+
+import functools
+import glob
+import os
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+
+from hws.channels.mpi.launcher import JOB_PREFIXES, find_launcher
+
+#: Marks a child's descendants, even those that leave its group.
+MARK = "HWS_CHILD"
+
+_WARDEN = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL -- $groups 2>/dev/null"
+
+
+class Warden:
+    def __init__(self) -> None:
+        self.groups: set[int] = set()
+        self.list = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        command = ["/bin/sh", "-c", _WARDEN]
+        self.shell = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self.list, start_new_session=True)
+        assert self.shell.stdin
+        os.register_at_fork(after_in_child=self.shell.stdin.close)
+
+    def watch(self, group: int) -> None:
+        self.groups.add(group)
+        self._publish()
+
+    def end(self, group: int, mark: str | None = None) -> None:
+        """Kills what is left of the group, and with a mark every process that carries it."""
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, signal.SIGKILL)
+        if mark:
+            _kill_marked(f"{MARK}={mark}\0".encode())
+        self.groups.discard(group)
+        self._publish()
+
+    def _publish(self) -> None:
+        os.pwrite(self.list.fileno(), b"%s\n" % b" ".join(b"-%d" % group for group in self.groups), 0)
+
+
+warden = functools.cache(Warden)
+
+
+def leave_job_environment() -> None:
+    """MPI has read these by now. A child that found them would take itself for a rank."""
+    if find_launcher():
+        for name in [name for name in os.environ if name.startswith(JOB_PREFIXES)]:
+            del os.environ[name]
+
+
+def new_mark() -> str:
+    return os.urandom(8).hex()
+
+
+def ending(status: int) -> str:
+    """Words for a status as `subprocess` gives it."""
+    return (
+        f"ended with status {status}"
+        if status >= 0
+        else f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    )
+
+
+def _kill_marked(entry: bytes) -> None:
+    for path in glob.glob("/proc/[0-9]*/environ"):
+        with suppress(OSError), open(path, "rb") as environment:
+            if entry in environment.read():
+                os.kill(int(path.split("/")[2]), signal.SIGKILL)

@@ -1,0 +1,132 @@
+"""Any console program or script as an activity's program. Each activation is one process."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hws.errors import InputError
+from hws.workflow.activation import Activation
+from hws.workflow.model import Activity, Row
+from hws.workflow.programs import arguments, children, folder
+from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.reuse import scripts
+
+if TYPE_CHECKING:
+    from hws.workflow.params import Params
+    from hws.workflow.run import Run
+
+_INTERPRETERS = {".py": sys.executable, ".r": "Rscript", ".sh": "sh"}
+_NEW_LOG = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+
+
+class Program(Runnable):
+    """A command as a list of words, in which `{column}` stands for a value of the tuple."""
+
+    def __init__(self, command: Sequence[Any] | str | os.PathLike[str]) -> None:
+        listed = [command] if isinstance(command, str | os.PathLike) else command
+        self.words = [os.path.abspath(word) if isinstance(word, os.PathLike) else str(word) for word in listed]
+        if not self.words:
+            raise ValueError("a Program needs a command, as in Program(['sort', 'input.csv'])")
+        self.name = Path(next(filter(scripts.is_script, self.words[:3]), self.words[0])).stem
+
+    def __str__(self) -> str:
+        return shlex.join(self.words)
+
+    def command(self, here: Path) -> list[str]:
+        """With the executable and the files that it names as full paths."""
+        first, *rest = self.words
+        rest = [arguments.anchored(word, here) for word in rest]
+        if "{" in first:
+            return [first, *rest]
+        path = ("/" not in first and shutil.which(first)) or arguments.locate(first, here)
+        if not (path and os.path.isfile(path)):
+            hint = "; give the command as a list of words, since no shell splits it" * (" " in first)
+            raise InputError(f'there is no program "{first}" on the PATH, in {here} or in the working directory{hint}')
+        if os.access(path, os.X_OK) and not (scripts.is_script(path) and not scripts.has_shebang(path)):
+            return [os.path.abspath(path), *rest]
+        if interpreter := _INTERPRETERS.get(Path(path).suffix.lower()):
+            return [*Program([interpreter]).command(here), path, *rest]
+        raise InputError(f"{path} is not executable; name its interpreter first, or chmod +x it")
+
+    def check(self, here: Path) -> None:
+        executable, *rest = self.command(here)
+        is_run = rest and arguments.is_interpreter(executable) and scripts.is_script(rest[0]) and "{" not in rest[0]
+        if is_run and not os.path.isfile(rest[0]):
+            raise InputError(f'there is no script "{rest[0]}" in {here} or in the working directory')
+
+    def scripts(self, here: Path) -> list[str]:
+        executable, *rest = self.command(here)
+        found = [executable, *filter(scripts.is_script, rest)]
+        return [path for path in found if os.path.isabs(path) and os.path.isfile(path)]
+
+    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+        used = [params.data[name] for name in params if any(f"{{{name}}}" in word for word in self.words)]
+        named = [arguments.anchored(value, here) for value in used if isinstance(value, str)]
+        return scripts.fingerprint(self.words, [*self.command(here), *named], self.scripts(here))
+
+    def runner(self, activity: Activity, run: Run) -> Runner:
+        return ConsoleRunner(self.command(run.here), activity, run)
+
+
+class ConsoleRunner(Runner):
+    def __init__(self, command: list[str], activity: Activity, run: Run) -> None:
+        self.template = arguments.Template(command)
+        self.activity = activity
+        self.params = run.params
+        self.here = run.here
+        self.mark = children.new_mark()
+        self.environment = {**os.environb, children.MARK.encode(): self.mark.encode()}
+        self.nothing = os.open(os.devnull, os.O_RDONLY)
+
+    def call(self, activation: Activation) -> Outcome:
+        rows = activation.rows
+        words = self.template.fill(lambda name: self._value(name, rows, activation), rows[0])
+        place = folder.prepare(activation, rows)
+        self.environment.update({b"PWD": os.fsencode(place), b"HWS_SEED": b"%d" % activation.seed})
+        if problem := self._wait(self._start(words, place)):
+            raise folder.failure(f"{shlex.join(words):.300} {problem}", place)
+        return folder.outcome(activation, rows)
+
+    def close(self) -> None:
+        os.close(self.nothing)
+
+    def _value(self, name: str, rows: list[Row], activation: Activation) -> Any:
+        if name not in rows[0]:
+            value = activation.seed if name == "seed" and name not in self.params else self.params[name]
+            return arguments.anchored(value, self.here) if isinstance(value, str) else value
+        value = rows[0][name]
+        if name not in self.activity.by and any(row.get(name) != value for row in rows[1:]):
+            raise InputError(f"{{{name}}} differs within the group; add it to by=, or read it from input.csv")
+        return value
+
+    def _start(self, words: list[str], place: str) -> subprocess.Popen[bytes]:
+        warden = children.warden()
+        logs = [os.open(f"{place}/{name}", _NEW_LOG, 0o666) for name in (folder.STDOUT, folder.STDERR)]
+        try:
+            child = subprocess.Popen(
+                words, 0, None, self.nothing, logs[0], logs[1], cwd=place, env=self.environment, start_new_session=True
+            )
+            warden.watch(child.pid)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}") from None
+        finally:
+            for log in logs:
+                os.close(log)
+        return child
+
+    def _wait(self, child: subprocess.Popen[bytes]) -> str | None:
+        """What went wrong, if anything."""
+        try:
+            return children.ending(status) if (status := child.wait(self.activity.timeout)) else None
+        except subprocess.TimeoutExpired:
+            return f"timed out after {self.activity.timeout:g} s"
+        finally:
+            children.warden().end(child.pid, self.mark if child.returncode is None else None)
+            child.wait()

@@ -1,0 +1,155 @@
+"""input.csv and output.csv. A value that a program copies from one to the other comes back as it was.
+
+The engine's CSV reader would cost more than a small program's whole run, and could not know the input.
+"""
+
+from __future__ import annotations
+
+import csv
+import datetime
+import io
+import json
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from hws.errors import InputError
+from hws.workflow.model import Row, Schema
+
+INPUT, OUTPUT = "input.csv", "output.csv"
+
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+#: Neither 007 nor a hash such as 12e34 is a number.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
+_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)|-?[iI]nf|nan|NaN")
+_TRUTH = {"true": True, "false": False}
+
+
+def text_of(value: Any) -> str:
+    if type(value) is str:
+        return value
+    if isinstance(value, Path):
+        return os.path.abspath(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    if isinstance(value, list | tuple | dict) or getattr(value, "shape", ()):
+        return json.dumps(value, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)())
+    return "" if value is None else str(value)
+
+
+def columns_of(rows: Sequence[Row]) -> list[str]:
+    return list({name: None for row in rows for name in row})
+
+
+def write_input(folder: str, rows: Sequence[Row]) -> None:
+    names = columns_of(rows)
+    lines = [_line(names), *(_line([row.get(name) for name in names]) for row in rows)]
+    with open(f"{folder}/{INPUT}", "wb", buffering=io.DEFAULT_BUFFER_SIZE) as file:
+        file.write("".join(lines).encode(errors="surrogateescape"))
+
+
+def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequence[int] | None) -> list[Row] | None:
+    """None if there is no output.csv. `given` is the input, and `texts` the positions of columns of text."""
+    try:
+        with open(f"{folder}/{OUTPUT}", "rb", buffering=0) as file:
+            text = file.readall().decode("utf-8-sig", "surrogateescape")
+    except FileNotFoundError:
+        return None
+    names, *lines = _parse(text) or [[]]
+    # R quotes its header, and writes a missing value as NA with no quotes.
+    missing = ("", "NA") if text.startswith('"') and '"NA"' not in text else ("",)
+    columns = {}
+    for at, name in enumerate(names):
+        if name or at:  # R and pandas put row numbers first, with no name.
+            inputs = [row[name] for row in given if name in row]
+            kind = types.get(name) or next((type(value) for value in inputs if value is not None), None)
+            if texts is not None and not types.get(name) and (at in texts) != (kind is str):
+                kind = str if at in texts else None
+            columns[name] = _Column(name, kind, bool(types.get(name)), folder).values(
+                [line[at] for line in lines], inputs, missing
+            )
+    return [{name: values[at] for name, values in columns.items()} for at in range(len(lines))]
+
+
+def _line(values: Sequence[Any]) -> str:
+    cells = map(text_of, values)
+    line = ",".join(['"{}"'.format(cell.replace('"', '""')) if _NEEDS_QUOTES.search(cell) else cell for cell in cells])
+    return f"{line}\n" if line.strip() else f'"{line}"\n'
+
+
+def _parse(text: str) -> list[list[str]]:
+    if len(text) > csv.field_size_limit():
+        csv.field_size_limit(len(text))
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True)
+    lines: list[list[str]] = []
+    try:
+        for line in filter(None, reader):
+            if not lines and len(line) == 1 and re.search("[;\t]", line[0]):
+                raise csv.Error("its columns must be separated by commas")
+            if not lines and len(set(line)) < len(line):
+                raise csv.Error(f"two columns have the same name: {line}")
+            if lines and len(line) != len(lines[0]):
+                raise csv.Error(f"it has {len(line)} values, and the header {len(lines[0])}")
+            lines.append(line)
+    except csv.Error as error:
+        raise InputError(f"{OUTPUT}, line {reader.line_num}: {error}") from None
+    return lines
+
+
+@dataclass(slots=True)
+class _Column:
+    """Turns the cells of one column into values. Its `kind` is a hint, unless it is declared."""
+
+    name: str
+    kind: Any
+    is_declared: bool
+    folder: str
+
+    def values(self, cells: list[str], inputs: list[Any], missing: Sequence[str]) -> list[Any]:
+        if self.is_declared:
+            inputs = [value for value in inputs if isinstance(value, self.kind | None)]
+        texts = list(map(text_of, inputs))
+        if cells == texts:
+            return inputs
+        known = {**dict.fromkeys(missing), **dict(zip(texts, inputs, strict=True))}
+        known |= self._convert({cell for cell in cells if cell not in known})
+        return [known[cell] for cell in cells]
+
+    def _convert(self, cells: set[str]) -> dict[str, Any]:
+        """If one cell is text, all are."""
+        if not (self.kind and issubclass(self.kind, str | Path)):
+            na = "NA" if self.kind or len(cells) > 1 else None
+            try:
+                return {cell: None if cell == na else self._parse(cell) for cell in cells}
+            except ValueError as error:
+                if self.is_declared:
+                    raise InputError(f'{OUTPUT}: "{self.name}" must be of type {self.kind.__name__}: {error}') from None
+        return {cell: self._text(cell) for cell in cells}
+
+    def _parse(self, cell: str) -> Any:
+        text, kind = cell.strip(), self.kind
+        if kind in (datetime.date, datetime.datetime, datetime.time):
+            return kind.fromisoformat(text)
+        if kind in (list, dict):
+            return json.loads(text)
+        if _INTEGER.fullmatch(text):
+            return float(text) if kind is float else int(text)
+        if _FLOAT.fullmatch(text):  # R writes the integer 100000 as 1e+05.
+            return int(float(text)) if kind is int and "e+" in text and float(text).is_integer() else float(text)
+        if text.lower() in _TRUTH:
+            return _TRUTH[text.lower()]
+        if self.is_declared and kind in (int, float):
+            return kind(text)
+        raise ValueError(f"{cell!r:.80} is not")
+
+    def _text(self, cell: str) -> str | Path:
+        """The name of a file that the program made becomes its path."""
+        path = os.path.join(self.folder, cell)
+        if self.is_declared:
+            return cell if self.kind is str else Path(path)
+        if cell.startswith("/"):
+            return Path(cell) if self.kind and issubclass(self.kind, Path) else cell
+        return Path(path) if cell.strip("./") and os.path.exists(path) and not os.path.islink(path) else cell

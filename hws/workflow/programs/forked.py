@@ -1,0 +1,96 @@
+"""Runs a Python function in a fork of the rank, which a timeout can kill whatever it is doing."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import TYPE_CHECKING, NoReturn
+
+from hws.errors import InputError
+from hws.topology.blame import explain
+from hws.workflow.activation import Activation
+from hws.workflow.programs import children
+from hws.workflow.programs.base import Outcome, Runner
+from hws.workflow.reuse import opening
+
+if TYPE_CHECKING:
+    from hws.workflow.step import Step
+
+
+class ForkedRunner(Runner):
+    """The fork serves one activation after another, so what the function has loaded stays loaded."""
+
+    def __init__(self, inner: Runner, timeout: float) -> None:
+        self.inner = inner
+        self.timeout = timeout
+        self.mark = children.new_mark()
+        self.child: tuple[int, Connection] | None = None
+
+    def call(self, activation: Activation) -> Outcome:
+        params = activation.step.run.params
+        _, pipe = self.child = self.child or self._fork(activation.step)
+        try:
+            pipe.send((activation.place, activation.packed, activation.attempt, params.data))
+            if not pipe.poll(self.timeout):
+                self._end()
+                raise InputError(f"the function timed out after {self.timeout:g} s")
+            outcome, error, activation.known_seed, activation.known_folder, params.read, opened = pipe.recv()
+        except (EOFError, ConnectionError):
+            raise InputError(f"the function's process {children.ending(self._end())}") from None
+        opening.absorb(opened)
+        if error:
+            raise InputError(error)
+        return outcome
+
+    def close(self) -> None:
+        if self.child:
+            self._end()
+
+    def _end(self) -> int:
+        assert self.child
+        (pid, pipe), self.child = self.child, None
+        children.warden().end(pid, self.mark)
+        pipe.close()
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+    def _fork(self, step: Step) -> tuple[int, Connection]:
+        warden = children.warden()
+        near, far = Pipe()
+        _flush_output()
+        if not (pid := os.fork()):
+            near.close()
+            self._serve(far, step)
+        far.close()
+        with suppress(OSError):  # The child does the same, and either may be first.
+            os.setpgid(pid, pid)
+        warden.watch(pid)
+        return pid, near
+
+    def _serve(self, pipe: Connection, step: Step) -> NoReturn:
+        try:
+            os.setpgid(0, 0)
+            os.environ[children.MARK] = self.mark
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
+            while True:
+                place, packed, attempt, step.run.params.data = pipe.recv()
+                activation, outcome, error = Activation(step, place, packed, attempt), None, None
+                step.run.params.read = set()
+                with opening.noted() as opened:
+                    try:
+                        outcome = self.inner.call(activation)
+                    except (Exception, SystemExit) as raised:
+                        error = explain(raised, brief=True)
+                _flush_output()
+                pipe.send(
+                    (outcome, error, activation.known_seed, activation.known_folder, step.run.params.read, opened)
+                )
+        finally:
+            os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
+
+
+def _flush_output() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()

@@ -1,0 +1,84 @@
+"""A Python function as a program. It runs in the rank's own process, unless it has a timeout."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from pickle import PicklingError, dumps, loads
+from typing import TYPE_CHECKING, Any
+
+from hws.errors import InputError
+from hws.workflow.activation import Activation
+from hws.workflow.model import FILTER, SPLIT_MAP, Activity, as_rows
+from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.reuse.fingerprint import Walker
+
+if TYPE_CHECKING:
+    from hws.workflow.params import Params
+    from hws.workflow.run import Run
+
+
+class Function(Runnable):
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        if not callable(function):
+            raise ValueError(f"a program is a function, a Program or an RFunction, not {function!r:.80}")
+        self.function = function
+        self.inner = getattr(function, "func", function)  # Of a functools.partial.
+        self.name = getattr(self.inner, "__name__", type(function).__name__).replace("<lambda>", "")
+
+    def __str__(self) -> str:
+        code = getattr(self.inner, "__code__", None)
+        place = f" ({os.path.basename(code.co_filename)}:{code.co_firstlineno})" if code else ""
+        return f"{self.name or 'lambda'}{place}"
+
+    def scripts(self, here: Path) -> list[str]:
+        code = getattr(self.inner, "__code__", None)
+        return [code.co_filename] if code and os.path.isfile(code.co_filename) else []
+
+    def keeps_process(self, activity: Activity) -> bool:
+        return activity.timeout is not None
+
+    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+        return Walker().fingerprint(self.function, here)
+
+    def runner(self, activity: Activity, run: Run) -> Runner:
+        direct = DirectRunner(self.function, activity.operator)
+        if activity.timeout is None:
+            return direct
+        from hws.workflow.programs.forked import ForkedRunner
+
+        return ForkedRunner(direct, activity.timeout)
+
+
+class DirectRunner(Runner):
+    def __init__(self, function: Callable[[Any], Any], operator: str) -> None:
+        self.function = function
+        self.convert: Callable[[Any], Outcome] = (
+            bool if operator == FILTER else _many if operator == SPLIT_MAP else _one
+        )
+
+    def call(self, activation: Activation) -> Outcome:
+        Activation.running = activation
+        try:
+            return self.convert(self.function(loads(activation.packed)))
+        finally:
+            Activation.running = None
+
+
+def _one(row: Any) -> list[bytes]:
+    if type(row) is not dict:
+        if not isinstance(row, Mapping):
+            raise InputError(f"a tuple is a dict, but the function gave {row!r:.80}")
+        row = dict(row)
+    try:
+        return [dumps(row)]
+    except (PicklingError, TypeError, AttributeError) as error:
+        raise InputError(f"the function gave a value that cannot be sent to another rank: {error}") from None
+
+
+def _many(rows: Any) -> list[bytes]:
+    rows = [rows] if isinstance(rows, Mapping) else as_rows(rows)
+    if not isinstance(rows, Iterable):
+        raise InputError(f"the function must return a list of dicts, or yield them, but it gave {rows!r:.80}")
+    return [_one(row)[0] for row in rows]

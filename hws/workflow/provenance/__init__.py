@@ -1,0 +1,1 @@
+"""Recording what a run did, and answering questions about it."""

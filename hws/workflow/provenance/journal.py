@@ -1,0 +1,93 @@
+"""The one writer of a run's record: the provenance file, the summary, and the costs that later runs plan by."""
+
+from __future__ import annotations
+
+import os
+import time
+from pickle import loads
+from typing import Any
+
+from hws.channels.files import sources, urls
+from hws.filter import Filter
+from hws.parts import Sender
+from hws.workflow import events, history
+from hws.workflow.model import Save
+from hws.workflow.provenance import database, preface, summary
+from hws.workflow.provenance.values import file_row
+from hws.workflow.run import Run
+
+
+class Journal:
+    """The recorder and the workflow's writers share it, which is why they are all on one rank."""
+
+    def __init__(self, run: Run, plan: dict[str, Any]) -> None:
+        self.run = run
+        self.plan = plan
+        self.folder = run.launch.run_dir
+        self.writer: database.Writer | None = None
+        self.latest: dict[int, dict[str, Any]] = {}
+        self.uncommitted = len(run.definition.saves) + 1
+
+    def open(self) -> None:
+        if self.folder and self.run.has_provenance:
+            self.writer = database.Writer(self.folder)
+            self.writer.insert(preface.first_rows(self.run, self.plan))
+        events.Bus(self.run.subscribed).emit("on_plan", self.plan)
+
+    def take(self, report: dict[str, Any]) -> None:
+        if report["number"] > self.latest.get(report["reporter"], {"number": 0})["number"]:
+            tables = report.pop("tables")
+            self.latest[report["reporter"]] = report
+            if self.writer:
+                self.writer.insert(tables)
+
+    def committed(self, save: Save | None = None) -> None:
+        """The run is done once every writer has said so."""
+        if save and self.writer:
+            (path,) = sources.entries(save.path)
+            path = urls.without_query(path) if urls.is_url(path) else os.path.abspath(path)
+            self.writer.insert({"files": [file_row(path, "output", save.relation)]})
+        self.uncommitted -= 1
+        if not self.uncommitted:
+            self._close("done")
+
+    def abort(self) -> None:
+        if self.folder:
+            database.take_unsent(self.folder, self.take)
+        has_failed = any(report["fatal"] for report in self.latest.values())
+        self._close("failed" if has_failed else "stopped")
+
+    def _close(self, status: str) -> None:
+        if self.folder:
+            summary.write(self.run, self.latest.values(), status)
+        if self.writer:
+            self.writer.close(status, time.time())
+            self.writer = None
+        if self.run.plan.history and status == "done":
+            history.update(self.run.plan.history, summary.total(self.run, self.latest.values()))
+
+
+class Recorder(Filter):
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+
+    def start(self) -> None:
+        self.journal.open()
+
+    def process(self, port: str, record: bytes) -> None:
+        self.journal.take(loads(record))
+
+
+class Closer(Sender):
+    """Gets no records. Only a writer is told how the whole job has ended."""
+
+    gather = True
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+
+    def commit(self) -> None:
+        self.journal.committed()
+
+    def discard(self) -> None:
+        self.journal.abort()

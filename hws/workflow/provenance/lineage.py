@@ -1,0 +1,121 @@
+"""Answers "where did this come from?" as an indented tree."""
+
+from __future__ import annotations
+
+import json
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+
+from hws.errors import InputError, suggest
+from hws.workflow.provenance.database import place_order
+
+#: A stored tuple: its relation and its place.
+Key = tuple[str, str]
+
+#: The file has no indexes, as they would slow the run. These copies live only as long as the connection.
+_INDEXED = {"tuples": "relation", "lineage": "relation", "activations": "activity", "files": "owner"}
+
+
+def find(connection: sqlite3.Connection, what: str, row: int | None, where: Mapping[str, str]) -> list[Key]:
+    """The tuples of a saved file or a stored relation, or those that hold a file."""
+    path = os.path.abspath(what)
+    files = connection.execute("select * from files where role in ('output', 'value')").fetchall()
+    matches = [file for file in files if file["path"] == path]
+    matches = matches or [file for file in files if file["path"].endswith(f"/{os.path.normpath(what)}")]
+    relations = [name for (name,) in connection.execute("select name from relations")]
+    if what not in relations and matches and matches[0]["role"] == "value":
+        return list(dict.fromkeys((file["owner"], file["place"]) for file in matches))
+    if what not in relations and not matches:
+        outputs = [os.path.basename(file["path"]) for file in files if file["role"] == "output"]
+        raise InputError(f'the run has no output or stored relation "{what}"; {suggest(what, outputs + relations)}')
+    relation = what if what in relations else matches[0]["owner"]
+    tuples = connection.execute("select place, value from tuples where relation = ?", [relation]).fetchall()
+    tuples.sort(key=lambda found: place_order(found["place"]))
+    if row is not None and row > len(tuples):
+        raise InputError(f"{what} has {len(tuples):,} rows, so no row {row}")
+    chosen = [found for found in (tuples[row - 1 : row] if row else tuples) if _matches(found["value"], where)]
+    if not chosen:
+        raise InputError(f"{what} has no {'such ' * bool(where)}rows")
+    return [(relation, found["place"]) for found in chosen]
+
+
+def _matches(value: str, where: Mapping[str, str]) -> bool:
+    row = json.loads(value) if where else {}
+    return all(name in row and text in (str(row[name]), json.dumps(row[name])) for name, text in where.items())
+
+
+class Tree:
+    """Of many tuples it shows the first `limit`, and of one that it has shown before only the name."""
+
+    def __init__(self, connection: sqlite3.Connection, limit: int) -> None:
+        self.connection = connection
+        self.limit = limit
+        self.shown: set[Key] = set()
+        for table, column in _INDEXED.items():
+            connection.execute(f"create temp table indexed_{table} as select * from {table}")
+            connection.execute(f"create index temp.by_{table} on indexed_{table} ({column}, place)")
+
+    def lines(self, keys: Sequence[Key], indent: str = "") -> Iterator[str]:
+        for key in keys[: self.limit]:
+            if key in self.shown:
+                yield f"{indent}{key[0]}[{key[1]}], as above"
+            else:
+                self.shown.add(key)
+                yield from self._tuple(key, indent)
+        if len(keys) > self.limit:
+            yield f"{indent}... and {len(keys) - self.limit:,} more; --limit shows them"
+
+    def _tuple(self, key: Key, indent: str) -> Iterator[str]:
+        values = self._all("select value from indexed_tuples where relation = ? and place = ?", *key)
+        yield f"{indent}{key[0]}[{key[1]}] {values[0]['value'] if values else '(not recorded yet)'}"
+        indent += "  "
+        for file in self._all("select * from indexed_files where owner = ? and place = ?", *key):
+            yield f"{indent}holds {_file(file)}"
+        (relation,) = self._all("select * from relations where name = ?", key[0])
+        if relation["source"]:
+            inputs = self._all(
+                "select * from indexed_files where owner = ? and place is null and role = 'input'", key[0]
+            )
+            origins = list(map(_file, inputs[: self.limit])) or [relation["source"]]
+            yield f"{indent}row {int(key[1]) + 1} of {', '.join(origins)}{', ...' * (len(inputs) > self.limit)}"
+        else:
+            yield from (f"{indent}{line}" for line in self._activations(relation["fragment"], key[1]))
+            yield from self.lines(self._parents(key), indent)
+
+    def _activations(self, fragment: str, place: str) -> Iterator[str]:
+        query = """select * from indexed_activations left join reporters on reporter = id
+                   where activity = ? and place is ? order by attempt desc, started desc limit 1"""
+        for activity in self._all("select * from activities where fragment = ? order by rowid desc", fragment):
+            for found in (
+                row for prefix in (None, *prefixes(place)) for row in self._all(query, activity["name"], prefix)
+            ):
+                facts = f"{found['status']} on {found['host']} in {found['seconds']:.3g} s"
+                folder = f", in {found['folder']}" if found["folder"] else ""
+                yield f"by {activity['operator']} {' '.join(activity['program'].split())}: {facts}{folder}"
+
+    def _parents(self, key: Key) -> list[Key]:
+        parents = []
+        query = "select parent_relation, parent_place from indexed_lineage where relation = ? and place = ?"
+        for relation, place in self._all(query, *key):
+            if place is None:
+                places = [
+                    row["place"] for row in self._all("select place from indexed_tuples where relation = ?", relation)
+                ]
+                parents += [(relation, one) for one in sorted(places, key=place_order)]
+            else:
+                parents.append((relation, place))
+        return parents
+
+    def _all(self, query: str, *values: object) -> list[sqlite3.Row]:
+        return self.connection.execute(query, values).fetchall()
+
+
+def prefixes(place: str) -> list[str]:
+    """The places of the tuples that one at this place may have come from within its fragment."""
+    parts = place.split(".")
+    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+
+
+def _file(file: sqlite3.Row) -> str:
+    return f"{file['path']} (sha256 {file['sha256'][:16]})" if file["sha256"] else file["path"]

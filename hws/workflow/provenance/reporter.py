@@ -1,0 +1,136 @@
+"""The handler that turns one filter's events into reports for the recorder.
+
+Reports are plain JSON data and are numbered, so that those of a run that ends early can be left in a file too,
+and none counts twice.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import suppress
+from pickle import loads
+from typing import TYPE_CHECKING, Any
+
+from hws.scheduler.run_dir import write_json
+from hws.workflow.activation import DONE, FAILED, Activation
+from hws.workflow.events import Stored
+from hws.workflow.history import Tally
+from hws.workflow.model import place_text
+from hws.workflow.provenance import summary
+from hws.workflow.provenance.database import UNSENT
+from hws.workflow.provenance.values import Describer, file_row, printable
+
+if TYPE_CHECKING:
+    from hws.workflow.run import Run
+
+_MOST_ROWS = 2000
+_KEPT_REPORTS = 4
+
+
+class Reporter:
+    def __init__(self, run: Run, rank: int, send: Callable[[dict[str, Any]], None]) -> None:
+        self.run = run
+        self.rank = rank
+        self.send = send
+        self.id = int.from_bytes(os.urandom(6), "big")
+        self.describer = Describer()
+        #: Since the start. Each report has them whole.
+        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.failures: list[dict[str, Any]] = []
+        self.has_news = False
+        self.has_left = False
+        self.count = 0
+        self.recent: deque[dict[str, Any]] = deque(maxlen=_KEPT_REPORTS)
+        self._begin_report()
+
+    def on_finish(self, activation: Activation) -> None:
+        row = (
+            activation.step.activity.name,
+            place_text(activation.place),
+            activation.attempt,
+            self.id,
+            activation.started,
+            activation.seconds,
+            activation.status,
+            activation.error and printable(activation.error),
+            activation.known_folder and printable(activation.known_folder),
+        )
+        self.activations.append(row)
+        if len(self.activations) >= _MOST_ROWS:
+            self.flush()
+
+    on_error = on_finish
+
+    def on_decision(self, activation: Activation, decision: str, detail: str) -> None:
+        row = time.time(), activation.activity, place_text(activation.place), decision, printable(detail)
+        self.tables["decisions"].append(row)
+
+    def on_store(self, stored: Stored) -> None:
+        relation, place, describer = stored.relation, place_text(stored.place), self.describer
+        value = describer.as_json(loads(stored.packed), len(stored.packed))
+        parent, its_place = stored.parents[0] if stored.parents else (None, None)
+        self.tuples.append((relation, place, value, parent, its_place and place_text(its_place)))
+        for parent, its_place in stored.parents[1:]:
+            self.tables["more_parents"].append((relation, place, parent, its_place and place_text(its_place)))
+        if describer.paths:
+            self.tables["files"] += [
+                file_row(path, "value", relation, place) for path in dict.fromkeys(describer.paths)
+            ]
+            describer.paths.clear()
+        if len(self.tuples) >= _MOST_ROWS:
+            self.flush()
+
+    def count_failure(self, activation: Activation) -> None:
+        self.tallies[activation.activity].failed += 1
+        if len(self.failures) < summary.MOST_FAILURES:
+            row = Describer().as_json(activation.row, len(activation.packed))
+            self.failures.append(summary.failure(activation.activity, activation.place, row, activation.error or ""))
+
+    def count_query(self, name: str, started: float, error: str | None = None) -> None:
+        tally, self.has_news = self.tallies[name], True
+        tally.activations, tally.failed = 1, int(error is not None)
+        tally.seconds = tally.longest = time.time() - started
+        self.activations.append(
+            (name, None, 1, self.id, started, tally.seconds, FAILED if error else DONE, error, None)
+        )
+        self.failures += [summary.failure(name, (), "null", error)] if error else []
+
+    def flush(self) -> None:
+        if self.has_news or self.activations or self.tuples:
+            self.send(self._end_report())
+
+    def leave(self, fatal: str | None = None) -> None:
+        """The run is ending early, so reports on their way may never arrive. `fatal` says why, if it is known."""
+        folder = self.run.launch.run_dir
+        if folder and not self.has_left:
+            self.has_left = True
+            report = self._end_report(fatal)
+            with suppress(OSError):
+                (folder / UNSENT).mkdir(exist_ok=True)
+                write_json(folder / UNSENT / f"{self.id}.json", list(self.recent))
+                # The recorder's rank may be deep in a call until it is killed.
+                if fatal and not (folder / summary.FILE).exists():
+                    summary.write(self.run, [report], "failed")
+
+    def _begin_report(self) -> None:
+        self.activations: list[tuple[Any, ...]] = []
+        self.tuples: list[tuple[Any, ...]] = []
+        self.tables = defaultdict(list, activations=self.activations, tuples=self.tuples)
+
+    def _end_report(self, fatal: str | None = None) -> dict[str, Any]:
+        self.count += 1
+        self.has_news = False
+        report = {
+            "reporter": self.id,
+            "number": self.count,
+            "fatal": fatal,
+            "tallies": {name: tally.figures() for name, tally in self.tallies.items()},
+            "failures": self.failures,
+            "tables": {**self.tables, "reporters": [(self.id, os.uname().nodename, self.rank, self.count)]},
+        }
+        self.recent.append(report)
+        self._begin_report()
+        return report

@@ -1,0 +1,51 @@
+"""workflow.json: what each activity did, summed over the latest report of every filter."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from hws.scheduler.run_dir import write_json
+from hws.workflow.history import History, Tally
+from hws.workflow.model import Place
+
+if TYPE_CHECKING:
+    from hws.workflow.run import Run
+
+FILE = "workflow.json"
+VERSION = 1
+MOST_FAILURES = 100
+
+_SHOWN = ("activations", "reused", "failed", "seconds", "tuples_in", "tuples_out")
+
+
+def failure(activity: str, place: Place, row_json: str, message: str) -> dict[str, Any]:
+    return {"activity": activity, "place": list(place), "tuple": json.loads(row_json), "message": message}
+
+
+def total(run: Run, reports: Collection[dict[str, Any]]) -> History:
+    totals = {name: Tally() for name in run.definition.activities}
+    for report in reports:
+        for name, figures in report["tallies"].items():
+            totals[name].add(Tally(**figures))
+    return totals
+
+
+def write(run: Run, reports: Collection[dict[str, Any]], status: str) -> None:
+    assert run.launch.run_dir
+    totals, whole = total(run, reports), Tally()
+    for tally in totals.values():
+        whole.add(tally)
+    failures = [failure for report in reports for failure in report["failures"]]
+    failures.sort(key=lambda failure: (list(totals).index(failure["activity"]), failure["place"]))
+    line = f"activations: {whole.activations:,} run, {whole.reused:,} reused, {whole.failed:,} failed"
+    if whole.failed:
+        line += f" ({', '.join(f'{tally.failed:,} in {name}' for name, tally in totals.items() if tally.failed)})"
+    document = {
+        "version": VERSION,
+        "activities": {name: {key: getattr(tally, key) for key in _SHOWN} for name, tally in totals.items()},
+        "failures": [{key: one[key] for key in ("activity", "tuple", "message")} for one in failures[:MOST_FAILURES]],
+        "summary": line if status == "done" else f"{line}, before the workflow {status}",
+    }
+    write_json(run.launch.run_dir / FILE, document)

@@ -1,0 +1,85 @@
+"""Hashes of files and folders. A process reads a file again only if it may have changed."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import stat
+import time
+from collections.abc import Iterator
+
+#: Size, times of change, and inode.
+Stamp = tuple[int, int, int, int]
+
+#: A larger input is judged by its size and time, as every rank would have to read all of it.
+LARGEST_READ = 1 << 30
+MOST_FILES_IN_FOLDER = 100_000
+#: File systems keep times coarsely, so a file this fresh could change again with no trace in its stamp.
+_SETTLED_NANOSECONDS = 2 * 10**9
+_LONGEST_PATH = 4096
+
+_known: dict[str, tuple[Stamp, str]] = {}
+
+
+def stamp(path: str) -> Stamp | None:
+    """None unless the text names a file or a folder."""
+    try:
+        status = os.stat(path[:_LONGEST_PATH])
+    except (OSError, ValueError):
+        return None
+    is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
+    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) if is_plain else None
+
+
+def sha256(path: str) -> str:
+    hashed = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            hashed.update(block)
+    return hashed.hexdigest()
+
+
+def digest(path: str) -> str | None:
+    """Changes if the content does. None if there is nothing to read."""
+    if (now := stamp(path)) is None:
+        return None
+    if path in _known and _known[path][0] == now:
+        return _known[path][1]
+    try:
+        value = _of_folder(path) if os.path.isdir(path) else sha256(path) if now[0] <= LARGEST_READ else repr(now[:2])
+    except OSError:
+        return None
+    if time.time_ns() - now[2] > (_SETTLED_NANOSECONDS if now[2] % 10**9 == 0 else _SETTLED_NANOSECONDS // 40):
+        _known[path] = now, value
+    return value
+
+
+def listing(path: str) -> str | None:
+    try:
+        return _of_text(repr(sorted(os.listdir(path))))
+    except OSError:
+        return None
+
+
+def contents(folder: str) -> list[tuple[str, str | None]]:
+    """Each file below a folder with its digest."""
+    return [(os.path.relpath(path, folder), digest(path)) for path in _walk(folder)]
+
+
+def _of_folder(folder: str) -> str:
+    """By its files' sizes and times: a program that is given a folder seldom reads all of it."""
+    paths = list(itertools.islice(_walk(folder), MOST_FILES_IN_FOLDER + 1))
+    if len(paths) > MOST_FILES_IN_FOLDER:
+        return os.urandom(16).hex()
+    return _of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {"__pycache__", ".git", ".hws"})
+        yield from (os.path.join(parent, name) for name in sorted(names))
+
+
+def _of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,204 @@
+"""Digests of Python values by content, the same in every process.
+
+A function's covers its code, its defaults, its closure and the globals that it uses, and so on through all of
+the user's own code. Comments and line numbers do not count. An installed library counts by name and version.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import datetime
+import functools
+import hashlib
+import io
+import logging
+import os
+import sys
+import threading
+import types
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+from typing import Any
+
+from hws.workflow.params import Params
+from hws.workflow.programs.base import Fingerprint
+from hws.workflow.reuse import files, user_code
+
+_PLAIN = {int, float, bool, complex, type(None), range, type(...), datetime.date, datetime.timedelta}
+_STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger, type(os.environ))
+_LOOKS_UP_NAMES = {"getattr", "globals", "vars", "eval", "exec"}
+_CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
+_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+class Walker:
+    def __init__(self, produced: str | None = None) -> None:
+        """A path below the folder `produced` counts by its file's name and content, not by where it is."""
+        self.produced = produced
+        self.parts: list[str] = []
+        self.strings: set[str] = set()
+        self.found = Fingerprint(b"")
+        #: Functions and classes, which are described once, and other values while they are being described.
+        self.seen: dict[int, tuple[int, object]] = {}
+        #: The attribute names of the code that is being described.
+        self.names: frozenset[str] = frozenset()
+        self.params: Params | None = None
+
+    def digest(self, value: Any) -> bytes:
+        self.walk(value)
+        return hashlib.sha256("\0".join(self.parts).encode(errors="surrogatepass")).digest()
+
+    def fingerprint(self, function: Any, here: Path) -> Fingerprint:
+        found = self.found
+        found.digest = self.digest(function)
+        if self.params is not None:
+            found.params = [name for name in self.params if name in self.strings]
+            self.walk([self.params.data[name] for name in found.params])
+        paths = {os.path.abspath(os.path.join(folder, text)) for text in self.strings for folder in ("", here)}
+        # An empty file is a flag, and holds no data.
+        found.named = sorted(path for path in paths if os.path.isfile(path) and os.path.getsize(path))
+        return found
+
+    def walk(self, value: Any) -> None:
+        kind = type(value)
+        if kind is str:
+            self.strings.add(value)
+            self.parts.append(f"{len(value)}:{value}")
+        elif kind in _PLAIN:
+            self.parts.append(hex(value) if kind is int else repr(value))
+        elif kind in (bytes, bytearray, memoryview):
+            self.parts.append(kind.__name__ + hashlib.sha256(value).hexdigest())
+        elif id(value) in self.seen:
+            self.parts.append(f"again {self.seen[id(value)][0]}")
+        else:
+            self.seen[id(value)] = len(self.seen), value
+            self._compound(value, kind)
+            if not isinstance(value, type | types.FunctionType):
+                del self.seen[id(value)]
+
+    def _all(self, label: str, values: Iterable[Any]) -> None:
+        self.parts.append(f"{label}(")
+        for value in values:
+            self.walk(value)
+        self.parts.append(")")
+
+    def _compound(self, value: Any, kind: type) -> None:
+        if kind in (dict, types.MappingProxyType):
+            self._all("dict", (item for pair in value.items() for item in pair))
+        elif kind in (list, tuple):
+            self._all(kind.__name__, value)
+        elif kind in (set, frozenset):
+            self._all("set", sorted(value, key=lambda item: Walker(self.produced).digest(item)))
+        elif isinstance(value, PurePath):
+            self._path(os.fspath(value))
+        elif isinstance(value, types.ModuleType):
+            self._module(value)
+        elif isinstance(value, types.FunctionType):
+            self._function(value)
+        elif isinstance(value, types.CodeType):
+            shape = value.co_argcount, value.co_kwonlyargcount, value.co_flags, getattr(value, "co_exceptiontable", b"")
+            self.parts.append(repr((shape, value.co_code, value.co_names, value.co_varnames)))
+            self._all("code", value.co_consts)
+        elif isinstance(value, type):
+            self._class(value)
+        else:
+            self._object(value, kind)
+
+    def _path(self, path: str) -> None:
+        self.strings.add(path)
+        if self.produced and path.startswith(self.produced):
+            content = files.contents(path) if os.path.isdir(path) else files.digest(path)
+            self.parts.append(repr((path[len(self.produced) :].split("/")[2:], content)))
+        else:
+            self.parts.append(f"path {path}")
+
+    def _library(self, module_name: str, name: str) -> None:
+        version = vars(sys.modules[module_name.partition(".")[0]]).get("__version__", "")
+        self.parts.append(f"{module_name} {version} {name}")
+
+    def _module(self, module: types.ModuleType) -> None:
+        if user_code.is_library(module.__name__):
+            self._library(module.__name__, "")
+        else:
+            self._members(vars(module))
+
+    def _members(self, members: dict[str, Any]) -> None:
+        """Those that the code at hand names. All, if it could look one up by a computed name."""
+        takes_all = not self.names or self.names & _LOOKS_UP_NAMES
+        used = [name for name in sorted(members) if (not name.startswith("__") if takes_all else name in self.names)]
+        self.found.remembers |= any(_could_be_cache(members[name]) for name in used)
+        self._all("names", [{name: members[name] for name in used}])
+
+    def _function(self, function: types.FunctionType) -> None:
+        cells = [_content(cell) for cell in function.__closure__ or ()]
+        if function.__code__.co_filename.startswith(user_code.library_folders()):
+            self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
+            self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float)])
+            return
+        outer, self.names = self.names, frozenset({"", *user_code.names_in(function.__code__)})
+        self.found.remembers |= any(map(_could_be_cache, [*cells, *(function.__defaults__ or ())]))
+        self._all(
+            "function", [function.__code__, function.__defaults__, function.__kwdefaults__, cells, vars(function)]
+        )
+        own = function.__globals__
+        if self.names & _LOOKS_UP_NAMES == {"getattr"}:  # That reaches no global.
+            own = {name: value for name, value in own.items() if name in self.names}
+        self._members(own)
+        self.found.code += user_code.imported_files(function.__code__)
+        self.names = outer
+
+    def _class(self, cls: type) -> None:
+        if user_code.is_library(cls.__module__):
+            self._library(cls.__module__, cls.__qualname__)
+            return
+        members = {
+            name: member
+            for name, member in vars(cls).items()
+            if name not in _CLASS_BOOKKEEPING and not name.startswith("_abc_") and not isinstance(member, _DESCRIPTORS)
+        }
+        self._all(f"class {cls.__qualname__}", [cls.__bases__, members])
+
+    def _object(self, value: Any, kind: type) -> None:
+        if isinstance(value, Params):
+            self.params = value
+        elif kind.__module__ == "hws.workflow.algebra":
+            self.walk(value.stand_in())
+        elif isinstance(value, _STATELESS):
+            self.parts.append(kind.__name__)
+        elif isinstance(value, io.IOBase) and hasattr(value, "name"):
+            self._all("file", [value.name] * (not value.closed and not value.writable()))
+        elif isinstance(value, types.MethodType):
+            self._all("method", [value.__func__, value.__self__])
+        elif isinstance(value, property):
+            self._all("property", [value.fget, value.fset])
+        elif isinstance(value, functools.cached_property):
+            self.found.remembers = True
+            self.walk(value.func)
+        elif (callable(value) and hasattr(value, "__wrapped__")) or isinstance(value, classmethod):
+            self.found.remembers |= hasattr(value, "cache_info")
+            self._all(kind.__name__, [value.__wrapped__])  # type: ignore[union-attr]
+        else:
+            self._as_pickled(value, kind)
+
+    def _as_pickled(self, value: Any, kind: type) -> None:
+        reduce = copyreg.dispatch_table.get(kind)  # type: ignore[attr-defined]
+        try:
+            recipe = reduce(value) if reduce else value.__reduce_ex__(4)
+        except Exception:  # Classes refuse with errors of their own choice.
+            self.found.opaque.append(f"a {kind.__module__}.{kind.__qualname__}, whose content cannot be compared")
+            return
+        if isinstance(recipe, str):
+            self.parts.append(f"{getattr(value, '__module__', '')} {recipe}")
+        else:
+            self._all("object", [kind, *recipe[:3], *(items and list(items) for items in recipe[3:5])])
+
+
+def _content(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
+
+
+def _could_be_cache(value: Any) -> bool:
+    return value is None or (isinstance(value, dict | list | set) and not value)

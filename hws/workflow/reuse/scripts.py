@@ -1,0 +1,65 @@
+"""Finds the files that a script depends on, by reading it: those that it imports, sources or names."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+from hws.workflow.programs.base import Fingerprint
+
+_EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")
+_LARGEST_SCRIPT = 4 << 20
+_NAMES = (re.compile(r"[\w.+~@/-]*[./][\w.+~@/-]+"), re.compile(r'"([^"\n]+)"'), re.compile(r"'([^'\n]+)'"))
+_IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+\(?([\w., \t]*)", re.MULTILINE)
+
+
+def is_script(path: str) -> bool:
+    return path.lower().endswith(_EXTENSIONS) and "\n" not in path
+
+
+def has_shebang(path: str) -> bool:
+    with open(path, "rb") as file:
+        return file.read(2) == b"#!"
+
+
+def fingerprint(words: Sequence[str], command: Sequence[str], scripts: Sequence[str]) -> Fingerprint:
+    """`words` are as the user wrote them, and `command` has full paths."""
+    named = {name for word in command for name in (word, word.partition("=")[2]) if os.path.isabs(name)}
+    named |= {name for word in command for name in _names_in(word) if os.path.isabs(name) and os.path.isfile(name)}
+    code, mentioned = reach(scripts)
+    digest = hashlib.sha256(repr(list(words)).encode()).digest()
+    return Fingerprint(digest, code=code, named=sorted((named | mentioned).difference(code)))
+
+
+def reach(scripts: Sequence[str]) -> tuple[list[str], set[str]]:
+    """The scripts with those that they lead to, and the other existing files that any of them names."""
+    code, named = list(scripts), set()
+    for script in code:
+        if os.path.getsize(script) > _LARGEST_SCRIPT or not (is_script(script) or has_shebang(script)):
+            continue
+        with open(script, encoding="utf-8", errors="replace") as file:
+            text = re.sub(r"(?m)^\s*#.*", "", file.read())
+        folders = {os.path.dirname(os.path.realpath(path)) for path in (script, *scripts)}
+        names = {*_names_in(text), *_imports(text)} - {"input.csv", "output.csv"}
+        # "$(dirname "$0")/other.sh" begins with a slash, and is beside the script.
+        paths = {os.path.join(folder, name) for folder in folders for name in names | {n.lstrip("/") for n in names}}
+        for path in sorted(filter(os.path.isfile, map(os.path.normpath, paths))):
+            if not is_script(path):
+                named.add(path)
+            elif path not in code:
+                code.append(path)
+    return code, named
+
+
+def _names_in(text: str) -> Iterator[str]:
+    return (name for pattern in _NAMES for name in pattern.findall(text))
+
+
+def _imports(text: str) -> Iterator[str]:
+    for package, listed in _IMPORT.findall(text):
+        for name in [*listed.replace(",", " ").split(), ""]:
+            parts = list(filter(None, f"{package}.{name}".split(".")))
+            for count in range(1, len(parts) + 1):
+                yield from ("/".join(parts[:count]) + ending for ending in (".py", "/__init__.py"))

@@ -1,0 +1,107 @@
+"""The results of activations, by the digest of all that they depend on.
+
+Each process appends to a segment of its own, one write for each result, and reads only those of earlier runs.
+So nothing is locked, and a kill can only cut off a segment's last entry, which its checksum then gives away.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pickle
+import struct
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hws.errors import InputError
+from hws.scheduler.run_dir import write_json
+from hws.workflow import history
+from hws.workflow.reuse import files
+
+VERSION = 1
+
+#: The key, the kind, and the length and checksum of the pickle that follows.
+_HEADER = struct.Struct("<32sBQI")
+#: A REMEMBERED entry is a file that a function read and may have kept. Later REMEMBERING results depend on it.
+RESULT, REMEMBERING, REMEMBERED = 1, 2, 3
+
+
+def prepare(folder: Path, known: history.History) -> history.History:
+    """Makes or checks the store. Returns what was known of the activities when it was made."""
+    marker, costs = folder / "results" / "format.json", folder / "results" / "costs.json"
+    try:
+        if not marker.exists():
+            marker.parent.mkdir(parents=True, exist_ok=True)
+            history.update(costs, known)
+            write_json(marker, {"version": VERSION})
+        version = json.loads(marker.read_bytes())["version"]
+    except OSError as error:
+        raise InputError(f"cannot use the checkpoint folder {folder}: {error.strerror}") from None
+    except (ValueError, LookupError, TypeError):
+        version = "unknown"
+    if version != VERSION:
+        raise InputError(f"the checkpoint in {folder} is of version {version}, not {VERSION}; choose another folder")
+    return history.read(costs)
+
+
+def list_segments(folder: Path) -> list[str]:
+    """Oldest first."""
+    return sorted(map(str, (folder / "results").glob("*.segment")))
+
+
+class Store:
+    def __init__(self, folder: Path, segments: list[str]) -> None:
+        self.path = folder / "results" / f"{time.time_ns():020}-{os.urandom(4).hex()}.segment"
+        self.descriptor: int | None = None
+        self.remembered: set[tuple[str, str | None]] = set()
+        self.index: dict[bytes, list[tuple[str, int]]] = {}
+        for segment in segments:
+            self._scan(segment)
+
+    def find(self, key: bytes) -> Iterator[Any]:
+        """Newest first. There are several if the files that they needed differed."""
+        for segment, offset in reversed(self.index.get(key, ())):
+            with open(segment, "rb") as file:
+                file.seek(offset)
+                _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+                if (value := _unpack(key, file.read(size), checksum)) is not None:
+                    yield value
+
+    def add(self, key: bytes, kind: int, value: Any) -> None:
+        payload = pickle.dumps(value)
+        entry = memoryview(_HEADER.pack(key, kind, len(payload), zlib.crc32(payload, zlib.crc32(key))) + payload)
+        try:
+            if self.descriptor is None:
+                self.descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            while entry:
+                entry = entry[os.write(self.descriptor, entry) :]
+        except OSError as error:
+            raise InputError(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
+
+    def remember(self, path: str, digest: str | None) -> None:
+        if (path, digest) not in self.remembered:
+            self.remembered.add((path, digest))
+            self.add(bytes(32), REMEMBERED, (path, digest))
+
+    def _scan(self, segment: str) -> None:
+        is_memory_sound, offset = True, 0
+        with open(segment, "rb") as file:
+            end = os.fstat(file.fileno()).st_size
+            while offset + _HEADER.size <= end:
+                file.seek(offset)
+                key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+                if kind not in (RESULT, REMEMBERING, REMEMBERED) or offset + _HEADER.size + size > end:
+                    return
+                if kind == REMEMBERED and is_memory_sound:
+                    read = _unpack(key, file.read(size), checksum)
+                    is_memory_sound = read is not None and files.digest(read[0]) == read[1]
+                elif kind == RESULT or is_memory_sound:
+                    self.index.setdefault(key, []).append((segment, offset))
+                offset += _HEADER.size + size
+
+
+def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:
+    return pickle.loads(payload) if zlib.crc32(payload, zlib.crc32(key)) == checksum else None
