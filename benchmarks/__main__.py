@@ -1,10 +1,11 @@
 """Runs the benchmarks beside their peers: `python -m benchmarks [GROUP]...`, after `make bench` has set them up."""
 
 import argparse
+import compileall
 import importlib
 import os
 
-from benchmarks.harness import CORES, DATA, Options
+from benchmarks.harness import CORES, DATA, ROOT, Options
 
 #: Each is a package here whose `measure.py` has `measure(options)`.
 GROUPS = ("wordcount", "knn", "engine", "scaling", "workflows", "continuous")
@@ -16,6 +17,8 @@ parser.add_argument("--repeats", type=int, default=3)
 arguments = parser.parse_args()
 
 DATA.mkdir(exist_ok=True)
+# An installed package has its bytecode, as the peers do.
+compileall.compile_dir(ROOT / "hws", quiet=1)
 os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
 for group in arguments.groups:
     package, _, function = group.partition(":")

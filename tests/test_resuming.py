@@ -26,7 +26,7 @@ def small_items(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(FileReader, "item_bytes", 2000)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setenv("HWS_KEY", "11" * 32)
+    monkeypatch.setenv("HWS_SECRET", "11" * 32)
 
 
 def run_in_bits(graph, folder):
@@ -38,12 +38,13 @@ def run_in_bits(graph, folder):
         counter = itertools.count()
         return Job(link, settings, lambda: next(counter) > turns).run(lambda _: graph)
 
-    for stops in itertools.count():
+    for stops in range(500):
         turns = 1 + stops**2
         outcome = Simulation(rng.randint(1, 4) if stops else 3, seed=stops).run(lambda link: main(link, turns))  # noqa: B023
         assert outcome[0].status in (DONE, STOPPED), [it.message for it in outcome]
         if outcome[0].status == DONE:
             return stops
+    raise AssertionError("it never gets done")
 
 
 def contents(path):

@@ -14,6 +14,10 @@ Pair = tuple[str, str]
 class Windows(hws.Deliverer):
     """Yields `{station: samples}` for this instance's windows of time. The last ones may be short."""
 
+    endless = False
+    resume = "attributes"
+    windows_done = 0
+
     def __init__(self, path: str, window: int) -> None:
         if window < 2:
             raise ValueError(f"window must be 2 samples or more, not {window}")
@@ -36,7 +40,8 @@ class Windows(hws.Deliverer):
     def generate(self) -> Iterator[dict[str, np.ndarray]]:
         starts = range(0, max(self.planned.values(), default=0), self.window)
         with h5py.File(self.path, locking=False) as file:
-            for start in starts[self.instance :: self.instances]:
+            for start in starts[self.instance :: self.instances][self.windows_done :]:
+                self.windows_done += 1
                 yield {name: self._read(file, name, start) for name, end in self.planned.items() if start < end}
 
     def _read(self, file: h5py.File, station: str, start: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The built-in routes."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
@@ -9,6 +9,9 @@ from hws import batches
 from hws.channels import keys, values
 from hws.errors import InputError
 from hws.parts import Route
+
+#: Bounds on the keys that a labeled route remembers: in frames' worth, and in number.
+_MOST_LESSONS, _MOST_KNOWN = 8, 20_000
 
 
 class RoundRobin(Route):
@@ -69,6 +72,10 @@ class Broadcast(Route):
 class Labeled(Route):
     """Equal keys go to the same instance."""
 
+    transient = ("known", "known_for", "lessons")
+    known: dict[Any, int]
+    known_for = lessons = 0
+
     def pick(self, record: Any) -> int:
         return keys.hash_key(self.key_of(record)) % self.consumers
 
@@ -84,10 +91,10 @@ class Labeled(Route):
         if consumers == 1:
             self.pick(records[0])  # So that a wrong key shows on one rank too.
             return [(0, records)]
-        shares = defaultdict(list)
-        for record, label in zip(records, keys.hash_keys(self._keys_of(records)), strict=True):
-            shares[label % consumers].append(record)
-        return shares.items()
+        shares: list[list[Any]] = [[] for _ in range(consumers)]
+        for record, label in zip(records, self._labels(self._keys_of(records)), strict=True):
+            shares[label].append(record)
+        return [(consumer, share) for consumer, share in enumerate(shares) if share]
 
     def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
         import numpy as np
@@ -104,6 +111,21 @@ class Labeled(Route):
         order = np.argsort(picks.astype(np.min_scalar_type(self.consumers)), kind="stable")
         grouped, ends = batches.take(batch, order), np.cumsum(counts)
         return [(int(to), grouped[ends[to] - counts[to] : ends[to]]) for to in np.flatnonzero(counts)]
+
+    def _labels(self, batch: list[Any]) -> list[int]:
+        """Many streams have few keys, and looking one up is quicker than hashing it."""
+        if self.known_for != self.consumers:
+            self.known, self.known_for, self.lessons = {}, self.consumers, 0
+        try:
+            return list(map(self.known.__getitem__, batch))
+        except (KeyError, TypeError):
+            self.lessons += 1
+        consumers = self.consumers
+        labels = [label % consumers for label in keys.hash_keys(batch)]
+        if self.lessons < _MOST_LESSONS and len(self.known) < _MOST_KNOWN:
+            with suppress(TypeError):
+                self.known.update(zip(batch, labels, strict=True))
+        return labels
 
     def _keys_of(self, records: list[Any]) -> list[Any]:
         key = 0 if self.key is None else self.key

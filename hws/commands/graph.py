@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from hws.commands.arguments import Parser
+from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.report import picture
 from hws.report.notations import to_dot, to_mermaid
@@ -29,12 +29,13 @@ def main(words: list[str]) -> int:
     parser.add_topology()
     parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="default: standard output")
     parser.add_argument("--format", choices=_FORMATS, help="default: by OUT's extension, or svg")
+    parser.add_argument("--ranks", type=positive_int, default=1, metavar="N", help="plan a workflow for N ranks")
     arguments = parser.parse_args(words)
     extension = arguments.output.suffix.lower() if arguments.output else ".svg"
     notation = arguments.format or _EXTENSIONS.get(extension)
     if notation is None:
         raise TopologyError(f"{arguments.output}: end the name in {', '.join(_EXTENSIONS)}, or give --format")
-    text = _FORMATS[notation](_picture_of(load_graph(Launch(arguments.file, dict(arguments.set)))))
+    text = _FORMATS[notation](_picture_of(load_graph(Launch(arguments.file, dict(arguments.set), arguments.ranks))))
     if arguments.output is None:
         sys.stdout.buffer.write(text.encode())
     elif extension == ".md":

@@ -7,11 +7,11 @@ from collections import deque
 from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames
-from hws.channels.carrier import Senders
 from hws.channels.frames import BUNDLE, END, HEADER, Pieces
 from hws.channels.link import Link
 from hws.errors import InputError
 from hws.scheduler.bundles import Bundler
+from hws.scheduler.carrier import Senders
 from hws.scheduler.inlet import Inlet
 from hws.scheduler.limits import Limits
 from hws.scheduler.plan import StreamPlan

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames
-from hws.channels.carrier import Listener
 from hws.channels.frames import CREDIT, END, FAREWELL, HEADER, RECORDS, WATERMARK
+from hws.scheduler.carrier import Listener
 from hws.scheduler.feed import Feed
 from hws.scheduler.inbox import Entry, Inbox
 from hws.scheduler.lanes import Debts, Sequencer

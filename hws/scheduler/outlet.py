@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from hws.channels import frames, routes
-from hws.channels.carrier import Senders
 from hws.channels.frames import BATCH, END, HEADER, RECORDS, WATERMARK, Pieces
 from hws.errors import InputError
 from hws.parts import Encoder
 from hws.scheduler import state
+from hws.scheduler.carrier import Senders
 from hws.scheduler.lanes import Credits
 from hws.scheduler.pending import Pending
 from hws.scheduler.plan import StreamPlan

@@ -30,6 +30,13 @@ class Pending:
         self.room = limit
 
     def add(self, record: Any) -> None:
+        if type(record) is tuple and len(record) == 2:
+            # A key and a number is the commonest record, and is worth a way round the loop below.
+            key, value = record
+            if type(value) in _FIXED and ((type(key) is str and len(key) < 32) or type(key) in _FIXED):
+                self.records.append(record)
+                self.room = room = self.room - 24
+                return self.on_full() if room < 0 else None
         kind = type(record)
         if kind is tuple:
             room = self.room - 8

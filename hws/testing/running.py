@@ -136,6 +136,8 @@ class _Box:
 
 
 class _ListReader(Deliverer):
+    endless = False
+
     def __init__(self, box: _Box) -> None:
         self.box = box
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from launching import EXAMPLES, ROOT, command, is_mpich, start, wait
+from snippets import run_page
 
 pytestmark = pytest.mark.cluster
 
@@ -117,6 +118,10 @@ def test_a_job_is_warned_requeues_itself_and_finishes(job, launcher):
     written = [line.split("\t") for line in job.lines(output)]
     assert sorted(line for line, _ in written) == sorted(lines)
     assert {host for _, host in written} == {"n1", "n2", "n3"}
+
+
+def test_the_manuals_page(job):
+    assert run_page(job, "docs/clusters.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
 
 
 def test_the_ready_scripts_and_a_wrong_launcher(job):

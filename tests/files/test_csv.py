@@ -254,3 +254,9 @@ def test_awkward_text_survives_writing_and_reading(files, name, delimiter):
 def test_a_late_key_is_not_dropped(files):
     with pytest.raises(InputError, match=r'out.csv: a row has "b".*`columns`'):
         files.write("out.csv", [{"a": 1}], [{"a": 1, "b": 2}])
+
+
+def test_tsv_without_names_is_plain_lines(files):
+    tuples = files.write("a.tsv", [('"Hi,', 1), ('it"s', None), ("a\tb", 3)])
+    assert Path(tuples).read_text() == '"Hi,\t1\nit"s\t\n"a\tb"\t3\n'
+    assert Path(files.write("b.tsv", ['"a\t1', "b\t2"])).read_text() == '"a\t1\nb\t2\n'

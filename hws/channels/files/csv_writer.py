@@ -66,12 +66,15 @@ class CsvWriter(TextWriter):
         return values
 
     def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:
+        self.write_lines(self._lines(rows))
+
+    def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
         assert self.delimiter is not None
         lines: list[str] = []
         # Only with CRLF as the line end does every Python quote a value that holds a CR.
         csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
         blank = f" \t\r\n{self.delimiter}"
-        self.write_lines([line[:-2] if line.strip(blank) else self._marked(line[:-2]) for line in lines])
+        return [line[:-2] if line.strip(blank) else self._marked(line[:-2]) for line in lines]
 
     def _marked(self, line: str) -> str:
         """Without a quote, readers would take a row of empty values for no row."""
@@ -80,7 +83,27 @@ class CsvWriter(TextWriter):
 
 
 class TsvWriter(CsvWriter):
+    """Records without names make plain lines, as `cut` and `sort` expect: a quote there is an ordinary character."""
+
     usual_delimiter = "\t"
+    _plain = False
+
+    def write(self, rows: Any) -> None:
+        self._plain = not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
+        if self._plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
+            self.write_lines(rows)
+        else:
+            super().write(rows)
+
+    def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
+        if not self._plain:
+            return super()._lines(rows)
+        lines = []
+        for row in rows:
+            line = "\t".join(["" if value is None else str(value) for value in row])
+            is_safe = line.count("\t") == len(row) - 1 and "\n" not in line and "\r" not in line and line.strip()
+            lines += [line] if is_safe else super()._lines([row])
+        return lines
 
 
 def _cell(value: Any) -> Any:

@@ -150,7 +150,11 @@ class FileReader(Deliverer):
         self._sizes = sizes = self._sizes or [self._bytes_of(piece) for piece in pieces]
         at = self.position
         # How far into a compressed piece it is cannot be told from what came out.
-        inside = at.piece < len(pieces) and pieces[at.piece].source.seekable and min(sizes[at.piece], at.item * self.item_bytes)
+        inside = (
+            at.piece < len(pieces)
+            and pieces[at.piece].source.seekable
+            and min(sizes[at.piece], at.item * self.item_bytes)
+        )
         return sum(sizes[: at.piece]) + inside, sum(sizes)
 
     def _bytes_of(self, piece: Piece) -> float:

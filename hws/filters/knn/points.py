@@ -31,6 +31,7 @@ class Points(Deliverer):
     `label` and `columns` name the label and the coordinates where the usual names do not.
     """
 
+    endless = False
     resume = "attributes"
 
     def __init__(

@@ -1,0 +1,29 @@
+import re
+
+import pytest
+from launching import ROOT
+from snippets import run_page
+
+from hws.scheduler.limits import Limits
+
+
+@pytest.mark.parametrize("page", ["tutorial", "topology", "filters", "streams", "testing", "checkpoints", "changes"])
+def test_the_snippets_run(job, page):
+    assert run_page(job, f"docs/{page}.md") >= 2
+
+
+def test_links_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text("utf-8"))):
+            target = page.parent / file if file else page
+            assert target.exists(), (page, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+
+
+def test_the_limits_are_as_documented():
+    documented = dict(
+        re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+    )
+    assert documented == {name: str(value) for name, value in vars(Limits()).items()}
