@@ -30,7 +30,7 @@ def to_mermaid(picture: Picture) -> str:
     for index, group in enumerate(picture.groups):
         # A subgraph's title has room for one line.
         lines += [
-            f"subgraph g{index} [{_mermaid_label(group, ': ')}]",
+            f"subgraph g{index} [{_mermaid_label(group, ', ')}]",
             *(f"  {numbers[name]}" for name in group.members),
             "end",
         ]
@@ -47,5 +47,5 @@ def _dot_label(item: Node | Edge | Group) -> str:
 
 def _mermaid_label(item: Node | Edge | Group, between: str = "<br>") -> str:
     """Mermaid reads HTML and Markdown in labels, so all but plain letters go by their numbers."""
-    unsafe = re.compile(r"[^\w ,.:-]|_|^\W|\.(?= )|:(?! )")
+    unsafe = re.compile(r"[^\w ,.:()-]|\b_|_\b|^\W|[.)](?= )|:(?! )")
     return '"' + between.join(unsafe.sub(lambda match: f"#{ord(match[0])};", line) for line in lines_of(item)) + '"'

@@ -93,11 +93,11 @@ def of_workflow(name: str, workflow: Mapping[str, Any], done: Mapping[str, Any] 
     """`workflow` is as in topology.json, and `done` as workflow.json's "activities"."""
     picture, done = Picture(name), done or {}
     for relation in workflow["relations"]:
-        picture.nodes[relation["name"]] = Node("file", relation["name"], [_file_name(relation["source"])])
+        source = ", ".join(map(_file_name, relation["source"].split(", ")))
+        picture.nodes[relation["name"]] = Node("file", relation["name"], [source])
     for activity in workflow["activities"]:
-        node = picture.nodes[activity["name"]] = Node("activity", activity["name"], [activity["operator"]])
-        if activity["program"]:
-            node.notes[0] += ", a program"
+        program = " ".join(activity["program"].split())
+        node = picture.nodes[activity["name"]] = Node("activity", activity["name"], [activity["operator"], program])
         if counts := done.get(activity["name"]):
             node.notes.append(f"{plural(counts['activations'], 'activation')}, {duration(counts['seconds'])}")
             if counts["failed"]:
@@ -107,8 +107,8 @@ def of_workflow(name: str, workflow: Mapping[str, Any], done: Mapping[str, Any] 
             notes = [plural(done[source]["tuples_out"], "tuple")] if source in done else []
             picture.edges.append(Edge(source, activity["name"], notes))
     for fragment in workflow["fragments"]:
-        traits = [fragment["strategy"], fragment["dispatch"], fragment["stored"] and "stored"]
-        picture.groups.append(Group(fragment["name"], [", ".join(filter(None, traits))], fragment["activities"]))
+        notes = [f"{fragment['strategy']}, {fragment['dispatch']}", f"output: {fragment['stored']}"]
+        picture.groups.append(Group(f"fragment {fragment['name']}", notes, fragment["activities"]))
     return picture
 
 

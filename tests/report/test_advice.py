@@ -6,7 +6,8 @@ import pytest
 
 import hws
 from hws.report.advice import advise
-from hws.report.findings import condition_for, find
+from hws.report.findings import find
+from hws.report.page import render
 from hws.report.run import read_run
 from hws.scheduler.job import Job
 from hws.scheduler.limits import Limits
@@ -80,7 +81,7 @@ def test_a_costly_source_keeps_a_rank_to_itself(chain):
 def test_a_filter_without_a_route_is_told_that_it_needs_one(chain):
     run = chain({"slow": 0.01}, {}, 4, route=None)
     assert advise(run).counts == {"slow": 4}
-    assert "needs a route" in condition_for(run, "slow")
+    assert "instances = 4" in render(run) and "needs a route" in render(run)
 
 
 @pytest.mark.parametrize(
