@@ -1,6 +1,7 @@
 """The command line. Each command's module is loaded only when it is asked for."""
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -28,3 +29,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if str(error):
             sys.stderr.write(f"hws: {error}\n")
         return 2
+    except BrokenPipeError:  # As in `hws ... | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1

@@ -94,7 +94,7 @@ class Filter(Resumable):
 
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
-        self._hws_task.halting = True
+        self._hws_task.halting = self._hws_task.must_yield = True
 
     def send_watermark(self, time: Any, port: str = "out") -> None:
         """Promises every consumer instance that no earlier record follows. None says that this instance is idle."""

@@ -36,13 +36,15 @@ class Part(Resumable):
 
 
 class Encoder(Part):
-    """Changes, drops or merges records at the producer. A record is the filter's own: copy it to keep it."""
+    """Changes, drops or merges records at the producer."""
 
     send: Callable[[Any], None]
     send_batch: Callable[[Any], None]
 
     #: True if what it sends holds records of several keys, which no labeled route could keep together.
     mixes_keys: bool = False
+    #: True if it neither keeps nor changes what it gets, which then need not be copied for it.
+    borrows: bool = False
 
     def encode(self, record: Any) -> None:
         raise NotImplementedError

@@ -52,13 +52,13 @@ def contents(path):
         with h5py.File(path) as file:
             found = {}
             file.visititems(
-                lambda name, it: found.update({name: it[()].tolist()} if isinstance(it, h5py.Dataset) else {})
+                lambda name, it: found.update(
+                    {name: np.round(it[()], 10).tolist()} if isinstance(it, h5py.Dataset) else {}
+                )
             )
             return found
     rows = sorted(line.split(",") for line in path.read_text().splitlines())
-    return [
-        [pytest.approx(float(cell)) if "." in cell and path.suffix == ".csv" else cell for cell in row] for row in rows
-    ]
+    return [[round(float(cell), 10) if "." in cell and path.suffix == ".csv" else cell for cell in row] for row in rows]
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ def crowding(options: Options) -> None:
 
 
 def many_ranks(options: Options) -> None:
-    count = 1000 * max(1, int(100 * options.scale))
+    count = 1000 * max(1, int(30 * options.scale))
     record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in (64, 256, 1024)})
 
 

@@ -23,6 +23,8 @@ class Combine(Encoder):
     The consumer may therefore get several totals for one key, and must merge them in the same way.
     """
 
+    borrows = True
+
     def __init__(self, function: str | Function = "sum", memory: int = 128 * 2**20) -> None:
         self.function = find_function(function, REDUCERS)
         self.memory = checked_count("memory", memory)

@@ -17,6 +17,8 @@ from hws.parts import Decoder, Encoder
 class _EitherEnd(Encoder, Decoder):
     """Written as an encoder, it works as a decoder too. Only an encoder is given a `send` of its own."""
 
+    borrows = True
+
     def decode(self, record: Any) -> None:
         self.encode(record)
 

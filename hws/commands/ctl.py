@@ -10,7 +10,7 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
-from hws.scheduler.control.mailbox import Mailbox
+from hws.scheduler.control.mailbox import FOLDER, Mailbox
 from hws.scheduler.watchdog import STACKS_REQUEST
 from hws.topology.documents import read_text
 from hws.topology.model import Description
@@ -99,7 +99,7 @@ def _status(run_dir: Path) -> dict[str, Any]:
     topology, path = _read(run_dir, "topology.json"), run_dir / "counters.json"
     counters = _read(run_dir, path.name) if path.exists() else {"filters": {}, "streams": {}}
     status = counters.get("status", "running")
-    if status == "running" and os.access(run_dir / "control", os.R_OK) and not Mailbox(run_dir).is_open():
+    if status == "running" and os.access(run_dir / FOLDER, os.R_OK) and not Mailbox(run_dir).is_open():
         status = "killed"
     return {
         "name": topology["name"],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
@@ -118,20 +119,22 @@ class Feed:
             setattr(self, name, value)
 
     def _hand_over(self) -> None:
-        task, start = self.task, self.position
-        self.position += self.pace.stride
-        records = self.hand[start : self.position]
-        if self.position >= len(self.hand):
-            self.hand, self.position = [], 0
+        task, end = self.task, min(len(self.hand), self.position + self.pace.stride)
+        records = iter(self.hand[self.position : end])
         if self.takes_each and not self.decoders.stages:
             process, port = task.filter.process, self.port
             for record in records:
                 process(port, record)
-                if task.halting:
+                if task.must_yield:
                     break
         else:
             for record in records:
                 self.decoders.take(record)
+                if task.must_yield:
+                    break
+        self.position = end - length_hint(records)
+        if self.position == len(self.hand):
+            self.hand, self.position = [], 0
 
     def _to_filter(self, record: Any) -> None:
         if self.task.halting:

@@ -105,11 +105,11 @@ class Source(Generator):
                     return self.taken > before or not all(outlet.is_empty() for outlet in task.outlets)
                 else:
                     self._send_many(item)
-                if task.halting:
-                    return True
+                if task.must_yield:
+                    break
             self.taken += count
             now = pace.lap(now)
-            if now >= deadline or self.exhausted:
+            if now >= deadline or self.exhausted or task.halting:
                 return True
 
     def _send_many(self, item: Batch | Records | Exhausted) -> None:

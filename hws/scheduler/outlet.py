@@ -52,6 +52,7 @@ class Outlet:
         exits = (self.pending.add, self._batch)
         self.encoders = Stack(Encoder, spec.encoders, context, exits, stream.cycle is not None)
         self._open_lanes()
+        self.flushed_at = task.clock()
         self.started = self.sealed = self.ended = False
         #: Its consumer is being removed, so the filter no longer sends to it.
         self.detached = False
@@ -90,8 +91,15 @@ class Outlet:
 
     def flush(self) -> None:
         if self.pending.records:
+            self.flushed_at = self.task.clock()
             with self.task.unrecoverable:
                 self._send_records(*self.pending.take())
+
+    def flush_if_overdue(self, now: float) -> None:
+        """To many consumers a flush is many frames, so they get longer to fill."""
+        many = len(self.stream.consumers) if self.stream.wide and not self.stream.on_demand else 0
+        if now - self.flushed_at >= many * self.task.limits.linger_seconds:
+            self.flush()
 
     def settle(self) -> None:
         """The instance has nothing to do, so nothing should wait here for more."""

@@ -66,7 +66,7 @@ class ReadFeed(Feed):
         return not self.held and self.generator.may_be_endless()
 
     def stream_counts(self) -> dict[str, int]:
-        return {"records": self.records}
+        return {"records": self.records, "bytes": int((self.progress() or (0, 0))[0])}
 
     def progress(self) -> tuple[float, float] | None:
         known = self.reader.progress()

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -24,9 +23,10 @@ def choose(given: Path | None, file: str) -> Path:
 def create(path: Path, plan: Plan, open_mailbox: Callable[[], None]) -> None:
     try:
         path.mkdir(parents=True, exist_ok=True)
-        for stale in ("counters.json", "error.txt", "workflow.json"):
-            (path / stale).unlink(missing_ok=True)
-        shutil.rmtree(path / "profiles", ignore_errors=True)
+        if (path / "topology.json").exists():  # An earlier run's, and not some folder of the user's.
+            for pattern in ("counters.json", "error.txt", "workflow.json", "profiles/*.prof"):
+                for stale in path.glob(pattern):
+                    stale.unlink()
         write_topology(path, plan)
         open_mailbox()
     except OSError as error:

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from hws import batches
+from hws.channels import frames
+from hws.channels.values import snapshot
 from hws.parts import Decoder, Encoder, Part
 from hws.scheduler import state
 from hws.topology.construct import construct
@@ -31,6 +34,8 @@ class Stack:
             stage = (_RenewedStage if renewed else _Stage)(use, _VERBS[base], context, exits)
             self.stages.insert(0, stage)
             exits = stage.entries()
+            if base is Encoder and not stage.part.borrows:
+                exits = (_copying(exits[0]), _copying(exits[1]))
         self.take, self.take_batch = exits
 
     def start(self) -> None:
@@ -52,6 +57,19 @@ class Stack:
         for stage, part in zip(self.stages, saved, strict=True):
             state.restore(stage.part, part)
             stage.used = True
+
+
+def _copying(take: Take) -> Take:
+    """The filter may reuse what it sent, and may have sent it to other streams too."""
+
+    def take_copy(value: Any) -> None:
+        try:
+            copy = frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
+        except Exception:  # It may be the encoder's very job to make it picklable.
+            copy = value
+        take(copy)
+
+    return take_copy
 
 
 class _Stage:

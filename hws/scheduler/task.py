@@ -41,6 +41,8 @@ class Task:
         self.unrecoverable = Unrecoverable(self.guard)
 
         self.started = self.running = self.halting = self.halted = False
+        #: Ends its stride after the record in hand: it is halting, or its records have suddenly turned slow.
+        self.must_yield = False
         #: What it sends is dropped, while it is brought back to where a checkpoint left it.
         self.muted = False
         #: It has run since its streams were last flushed.
@@ -122,7 +124,7 @@ class Task:
             if outlet.overdrawn and outlet.in_debt():
                 return False
         began = self.stopwatch.start()
-        self.running = True
+        self.running, self.must_yield = True, False
         with self.guard:
             worked = self._work(began)
             if worked or self.unsettled:
@@ -252,8 +254,8 @@ class Task:
         for outlet in self.outlets:
             if idle:
                 outlet.settle()
-            elif not outlet.stream.wide:  # There a flush is many frames, and pays only once they are full.
-                outlet.flush()
+            else:
+                outlet.flush_if_overdue(now)
         self.unsettled = self.halting or not idle
 
     def _finish(self) -> None:

@@ -13,11 +13,13 @@ from contextlib import suppress
 
 from hws.channels.lifeline import watch_nodes
 from hws.scheduler import waits
+from hws.scheduler.control.mailbox import FOLDER
 from hws.scheduler.rank import Rank
 from hws.topology.blame import users_frames
 
-STACKS_REQUEST = "control/stacks"
+STACKS_REQUEST = f"{FOLDER}/stacks"
 _ABORT_SECONDS = 5
+_TICK_SECONDS = 0.2
 
 
 class Watchdog:
@@ -46,10 +48,17 @@ class Watchdog:
             self.rank.link.abort(1, elected=True)
 
     def _watch(self) -> None:
-        while not self.done.wait(self.period):
-            with suppress(OSError, RuntimeError, KeyError):  # The rank changed what was being read.
-                self._complain()
-                self._answer()
+        looked_at = self.rank.link.now()
+        while not self.done.wait(_TICK_SECONDS):
+            now = self.rank.link.now()
+            if now - self.rank.turned_at > _TICK_SECONDS:
+                for task in self.rank.tasks:
+                    task.must_yield = True
+            if now - looked_at >= self.period:
+                looked_at = now
+                with suppress(OSError, RuntimeError, KeyError):  # The rank changed what was being read.
+                    self._complain()
+                    self._answer()
 
     def _complain(self) -> None:
         """Once, and again each time that the wait has grown fourfold."""

@@ -1,5 +1,6 @@
 """Reading a TOML document, and looking at its values with messages that say where."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,11 @@ def parse_toml(file: str, text: str) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
-        raise TopologyError(f"{file}: not valid TOML: {error}") from None
+        # Its repr shows what cannot be seen, such as a no-break space.
+        lines = [text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error))]
+        raise TopologyError(
+            f"{file}: not valid TOML: {error}" + "".join(f": {line!r:.100}" for line in lines)
+        ) from None
 
 
 def known_keys(table: Mapping[str, Any], keys: Collection[str], prefix: str) -> None:

@@ -30,9 +30,9 @@ cat >"$SLURM_CONF" <<CONF
 ClusterName=hws
 SlurmUser=root
 SlurmctldHost=localhost(127.0.0.1)
-SlurmctldPidFile=$state/controller.pid
+SlurmctldPidFile=$state/hws-controller.pid
 SlurmdPidFile=$state/%n.pid
-StateSaveLocation=$state/controller
+StateSaveLocation=$state/hws-controller
 SlurmdSpoolDir=$state/spool-%n
 TmpFS=$state/tmp-%n
 AuthInfo=socket=$state/munge
@@ -49,7 +49,7 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
 mkdir "$state"/{controller,{spool,tmp}-n{1,2,3}}
 until [ -S "$state/munge" ] || ((SECONDS > 10)); do sleep 0.1; done
-slurmctld -D &>"$state/controller.log" &
+slurmctld -D &>"$state/hws-controller.log" &
 for node in n1 n2 n3; do
     unshare --uts sh -c "hostname $node && exec slurmd -D -N $node" &>"$state/$node.log" &
 done

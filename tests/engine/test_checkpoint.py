@@ -133,8 +133,9 @@ def test_a_snapshot_does_not_wait_for_the_backlog(job):
             def process(self, port, record):
                 assert record == self.seen
                 self.seen += 1
-                print(record, flush=True)
-                time.sleep(0.2)
+                if record >= 10_000:  # By now the engine takes it for quick.
+                    print(record, flush=True)
+                    time.sleep(0.2)
         topology = hws.Topology("backlog")
         topology.stream(topology.filter("flood", Flood), topology.filter("slow", Slow))
         """,
@@ -147,7 +148,7 @@ def test_a_snapshot_does_not_wait_for_the_backlog(job):
         rest = process.stdout.read().split()
         assert wait(process).returncode == 75 and len(rest) <= 5
         handled += map(int, rest)
-    assert handled == list(range(len(handled)))
+    assert handled == list(range(10_000, 10_000 + len(handled)))
     assert job.counters()["streams"]["flood.out -> slow.in"]["records"] > 100_000
 
 

@@ -104,7 +104,7 @@ class Running:
 
     def start(self, *words, ranks=3):
         self.process = self.job.start("job.toml", "--run-dir=run", "--quiet", *words, ranks=ranks)
-        wait_for(lambda: self.process.poll() is not None or any(self.job.folder.glob("run/control/*.alive")))
+        wait_for(lambda: self.process.poll() is not None or any(self.job.folder.glob("run/hws-control/*.alive")))
 
     def ctl(self, *words, **options):
         return self.job.run("ctl", "run", *words, **options)
@@ -180,7 +180,7 @@ def test_a_bad_change_leaves_the_job_unharmed(running):
     assert "no rescale(states)" in running.ctl("rescale", "second", 3, status=2).stderr
     assert "second: 2 instances" in running.ctl("status").stdout
     assert running.ctl("stacks").stdout.count("in run\n") >= 3
-    assert (running.job.folder / "run/control").stat().st_mode & 0o077 == 0
+    assert (running.job.folder / "run/hws-control").stat().st_mode & 0o077 == 0
     running.stop_and_check()
     assert "no job is running" in running.ctl("stop", status=2).stderr
 
@@ -227,7 +227,7 @@ def test_a_request_from_someone_else_is_ignored(running):
     forged = running.job.folder / "forged"
     forged.write_text(json.dumps({"verb": "remove", "arguments": {"name": "counts"}}))
     os.chown(forged, 65534, 65534)
-    forged.rename(running.job.folder / "run/control/0.request")
+    forged.rename(running.job.folder / "run/hws-control/0.request")
     running.add("second")
     assert "counts" in json.loads(running.ctl("status", "--json").stdout)["filters"]
     running.stop_and_check()

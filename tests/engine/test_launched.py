@@ -226,6 +226,12 @@ def test_a_launcher_of_another_library_is_refused(job, variables):
     assert not (job.folder / "out.txt").exists()
 
 
+@pytest.mark.skipif(not is_mpich(), reason="Open MPI speaks PMIx")
+def test_mpich_is_refused_under_a_pmix_launcher(job):
+    launched = {"OMPI_COMM_WORLD_SIZE": "2", "PMIX_RANK": "0", "PMIX_NAMESPACE": "job"}
+    assert "does not match the MPI library" in job.run("any.toml", env=launched, status=2).stderr
+
+
 def test_one_process_needs_no_mpi_library(job):
     write_pair(job, ARRAYS)
     missing = {"MPI4PY_LIBMPI": str(job.folder / "libmpi.so"), "SLURM_NTASKS": "8"}

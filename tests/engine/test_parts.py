@@ -61,6 +61,33 @@ def test_parts_start_from_the_far_end_and_every_flush_arrives():
     assert events == [*starts, *finishes, "a1234", "b1234", "finish w"]
 
 
+def test_an_encoder_may_keep_and_change_what_the_filter_reuses():
+    class Reuses(hws.Filter):
+        def generate(self):
+            record = {}
+            for record["number"] in range(2):
+                yield record
+
+    class Marks(hws.Encoder):
+        def start(self):
+            self.kept = []
+
+        def encode(self, record):
+            record["marked"] = True
+            self.kept.append(record)
+
+        def finish(self):
+            self.send(self.kept)
+
+    topology = hws.Topology("copies")
+    topology.filter("reuses", Reuses)
+    topology.stream("reuses", topology.filter("marked", Relay), encoders=[Marks])
+    assert run_topology(topology, outputs=["marked", "reuses"]).outputs == {
+        "marked": [[{"number": 0, "marked": True}, {"number": 1, "marked": True}]],
+        "reuses": [{"number": 0}, {"number": 1}],
+    }
+
+
 def test_every_part_knows_its_stream():
     seen = set()
 

@@ -99,3 +99,9 @@ def test_tcp_listens_on_loopback_and_hears_only_those_with_the_secret():
         thread.join(10)
         sender.finish()
     assert heard == [b"ours"]
+
+
+def test_the_example_topology(job):
+    job.run(EXAMPLES / "transport/topology.toml", ranks=2)
+    assert job.lines("copy.txt") == (EXAMPLES / "transport/mailbox_transport.py").read_text().splitlines()
+    assert list(job.counters()["streams"]["read -> write"]["transports"]) == ["mailbox"]

@@ -103,8 +103,10 @@ def _start_mpi(launcher: Launcher) -> None:
     vendor, version = library_vendor()
     from mpi4py import MPI
 
-    # Open MPI 5 speaks only PMIx, and may crash instead of starting alone.
-    hopeless = vendor == "Open MPI" and version >= (5,) and "PMIX_RANK" not in os.environ
+    # Some pairs crash instead of starting alone. Open MPI 5 speaks only PMIx, and MPICH only if built for it.
+    offers_pmix, build = "PMIX_RANK" in os.environ, MPI.Get_library_version().lower()
+    hopeless = vendor == "Open MPI" and version >= (5,) and not offers_pmix
+    hopeless |= "mpich configure" in build and "pmix" not in build and offers_pmix and "PMI_RANK" not in os.environ
     if not (hopeless or MPI.Is_initialized()):
         MPI.Init_thread()
     if hopeless or MPI.COMM_WORLD.size < (launcher.size or 1):

@@ -16,12 +16,13 @@ from hws import janitor
 from hws.errors import TopologyError
 from hws.scheduler.run_dir import write_json
 
+FOLDER = "hws-control"
 _POLL_SECONDS = 0.02
 
 
 class Mailbox:
     def __init__(self, run_dir: Path) -> None:
-        self.folder = run_dir / "control"
+        self.folder = run_dir / FOLDER
 
     # The job's side.
 
