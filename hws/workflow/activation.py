@@ -66,9 +66,7 @@ class Activation:
     def seed(self) -> int:
         """From 0 to 2**31 - 1. It follows from the workflow's seed, the activity's name and the tuple's content."""
         if self.known_seed is None:
-            run = self.step.run
-            digest = run.digest((run.seed, self.activity, self.rows))
-            self.known_seed = int.from_bytes(digest[:4], "big") >> 1
+            self.known_seed = self.step.run.seed_for(self.activity, self.rows)
         return self.known_seed
 
     @property

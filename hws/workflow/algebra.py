@@ -70,7 +70,7 @@ class Workflow:
         columns = list(_names(options.pop("columns", ())))
         if options:
             raise ValueError(f'the relation "{name}" has rows=, so it takes no {next(iter(options))}=')
-        return self._add(Source(name, f"{len(listed):,} rows", lambda: listed, None, columns, _names(files)))
+        return self._add(Source(name, "rows given in the workflow", lambda: listed, None, columns, _names(files)))
 
     def sweep(self, name: str, /, **values: Any) -> Relation:
         """Every combination of the values. The last column changes fastest."""

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hws import janitor
 from hws.topology.launch import Launch
+from hws.workflow.model import Row
 from hws.workflow.optimiser import MEMORY_BYTES
 from hws.workflow.params import Noticeboard
 from hws.workflow.planning import Plan
@@ -18,6 +20,8 @@ from hws.workflow.spool import Spool
 
 if TYPE_CHECKING:
     from hws.workflow.algebra import Workflow
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Run:
@@ -54,6 +58,11 @@ class Run:
 
     def digest(self, value: Any) -> bytes:
         return Walker(self.produced).digest(value)
+
+    def seed_for(self, activity: str, rows: list[Row]) -> int:
+        is_plain = len(rows) == 1 and _PLAIN.issuperset(map(type, rows[0].values()))
+        content = rows if is_plain else self.digest(rows)
+        return int.from_bytes(sha256(ascii((self.seed, activity, content)).encode()).digest()[:4], "big") >> 1
 
     def spool(self, relation: str) -> Spool:
         """Where the relation waits for a consumer that needs all of it."""

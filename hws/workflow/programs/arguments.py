@@ -40,6 +40,8 @@ def anchored(word: str, here: Path) -> str:
 class Template:
     def __init__(self, words: Sequence[str]) -> None:
         self.words = words
+        #: For each word with a placeholder: text, escaped braces, a name, text again, and so on.
+        self.pieces = {at: _PLACEHOLDER.split(word) for at, word in enumerate(words) if _PLACEHOLDER.search(word)}
         #: The positions of words that an interpreter will read as code.
         self.code = {
             at
@@ -50,23 +52,22 @@ class Template:
 
     def fill(self, look_up: Callable[[str], Any], known: Iterable[str]) -> list[str]:
         """`look_up` raises KeyError for a name that is not `known`."""
+        words = list(self.words)
+        for at, pieces in self.pieces.items():
+            words[at] = pieces[0]
+            for index in range(1, len(pieces), 3):
+                escaped, name, text = pieces[index : index + 3]
+                words[at] += (escaped or self._text(at, name, look_up, known)) + text
+        return words
 
-        def replace(match: re.Match[str], at: int) -> str:
-            escaped, name = match.groups()
-            if escaped:
-                return escaped
-            try:
-                text = exchange.text_of(look_up(name))
-            except KeyError:
-                if not name.isidentifier() or at in self.code or re.search(r"\s", match.string):
-                    return match[0]
-                problem = f"{match[0]} names no column (for the braces themselves, write {{{match[0]}}})"
-                raise InputError(f"{problem}; {suggest(name, known)}") from None
-            if at in self.code and text and shlex.quote(text) != text:
-                raise InputError(f"{match[0]} would put {text!r:.80} into code; pass it as an argument of its own")
-            return text
-
-        return [
-            _PLACEHOLDER.sub(lambda match: replace(match, at), word) if "{" in word else word  # noqa: B023
-            for at, word in enumerate(self.words)
-        ]
+    def _text(self, at: int, name: str, look_up: Callable[[str], Any], known: Iterable[str]) -> str:
+        try:
+            text = exchange.text_of(look_up(name))
+        except KeyError:
+            if not name.isidentifier() or at in self.code or re.search(r"\s", self.words[at]):
+                return f"{{{name}}}"
+            problem = f"{{{name}}} names no column (for the braces themselves, double them)"
+            raise InputError(f"{problem}; {suggest(name, known)}") from None
+        if at in self.code and text and shlex.quote(text) != text:
+            raise InputError(f"{{{name}}} would put {text!r:.80} into code; pass it as an argument of its own")
+        return text

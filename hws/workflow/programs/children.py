@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import glob
+import mmap
 import os
 import signal
 import subprocess
@@ -19,15 +20,19 @@ from hws.channels.mpi.launcher import JOB_PREFIXES, find_launcher
 #: Marks a child's descendants, even those that leave its group.
 MARK = "HWS_CHILD"
 
+_LIST_BYTES = 1 << 16
 _WARDEN = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL -- $groups 2>/dev/null"
 
 
 class Warden:
     def __init__(self) -> None:
         self.groups: set[int] = set()
-        self.list = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        command = ["/bin/sh", "-c", _WARDEN]
-        self.shell = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self.list, start_new_session=True)
+        with tempfile.TemporaryFile() as file:
+            file.truncate(_LIST_BYTES)
+            self.list = mmap.mmap(file.fileno(), _LIST_BYTES)
+            self._publish()
+            command = ["/bin/sh", "-c", _WARDEN]
+            self.shell = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, start_new_session=True)
         assert self.shell.stdin
         os.register_at_fork(after_in_child=self.shell.stdin.close)
 
@@ -37,15 +42,15 @@ class Warden:
 
     def end(self, group: int, mark: str | None = None) -> None:
         """Kills what is left of the group, and with a mark every process that carries it."""
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(group, signal.SIGKILL)
+        kill_group(group)
         if mark:
             _kill_marked(f"{MARK}={mark}\0".encode())
         self.groups.discard(group)
         self._publish()
 
     def _publish(self) -> None:
-        os.pwrite(self.list.fileno(), b"%s\n" % b" ".join(b"-%d" % group for group in self.groups), 0)
+        line = b"".join([b"-%d " % group for group in self.groups]) + b"\n"
+        self.list[: len(line)] = line
 
 
 warden = functools.cache(Warden)
@@ -56,6 +61,11 @@ def leave_job_environment() -> None:
     if find_launcher():
         for name in [name for name in os.environ if name.startswith(JOB_PREFIXES)]:
             del os.environ[name]
+
+
+def kill_group(group: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, signal.SIGKILL)
 
 
 def new_mark() -> str:

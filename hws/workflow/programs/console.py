@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from hws.errors import InputError
 from hws.workflow.activation import Activation
 from hws.workflow.model import Activity, Row
-from hws.workflow.programs import arguments, children, folder
+from hws.workflow.programs import arguments, folder
 from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.programs.launcher import Launcher
 from hws.workflow.reuse import scripts
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from hws.workflow.run import Run
 
 _INTERPRETERS = {".py": sys.executable, ".r": "Rscript", ".sh": "sh"}
-_NEW_LOG = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 
 
 class Program(Runnable):
@@ -81,21 +80,18 @@ class ConsoleRunner(Runner):
         self.activity = activity
         self.params = run.params
         self.here = run.here
-        self.mark = children.new_mark()
-        self.environment = {**os.environb, children.MARK.encode(): self.mark.encode()}
-        self.nothing = os.open(os.devnull, os.O_RDONLY)
+        self.launcher = Launcher(activity.timeout)
 
     def call(self, activation: Activation) -> Outcome:
         rows = activation.rows
         words = self.template.fill(lambda name: self._value(name, rows, activation), rows[0])
         place = folder.prepare(activation, rows)
-        self.environment.update({b"PWD": os.fsencode(place), b"HWS_SEED": b"%d" % activation.seed})
-        if problem := self._wait(self._start(words, place)):
+        if problem := self.launcher.run(words, place, activation.seed):
             raise folder.failure(f"{shlex.join(words):.300} {problem}", place)
         return folder.outcome(activation, rows)
 
     def close(self) -> None:
-        os.close(self.nothing)
+        self.launcher.close()
 
     def _value(self, name: str, rows: list[Row], activation: Activation) -> Any:
         if name not in rows[0]:
@@ -104,29 +100,5 @@ class ConsoleRunner(Runner):
         value = rows[0][name]
         if name not in self.activity.by and any(row.get(name) != value for row in rows[1:]):
             raise InputError(f"{{{name}}} differs within the group; add it to by=, or read it from input.csv")
-        return value
-
-    def _start(self, words: list[str], place: str) -> subprocess.Popen[bytes]:
-        warden = children.warden()
-        logs = [os.open(f"{place}/{name}", _NEW_LOG, 0o666) for name in (folder.STDOUT, folder.STDERR)]
-        try:
-            child = subprocess.Popen(
-                words, 0, None, self.nothing, logs[0], logs[1], cwd=place, env=self.environment, start_new_session=True
-            )
-            warden.watch(child.pid)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}") from None
-        finally:
-            for log in logs:
-                os.close(log)
-        return child
-
-    def _wait(self, child: subprocess.Popen[bytes]) -> str | None:
-        """What went wrong, if anything."""
-        try:
-            return children.ending(status) if (status := child.wait(self.activity.timeout)) else None
-        except subprocess.TimeoutExpired:
-            return f"timed out after {self.activity.timeout:g} s"
-        finally:
-            children.warden().end(child.pid, self.mark if child.returncode is None else None)
-            child.wait()
+        leads_up = isinstance(value, str) and value.startswith("../") and os.path.exists(value)
+        return os.path.abspath(value) if leads_up else value  # No link in the folder can stand for it.

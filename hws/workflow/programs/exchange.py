@@ -47,15 +47,20 @@ def columns_of(rows: Sequence[Row]) -> list[str]:
 def write_input(folder: str, rows: Sequence[Row]) -> None:
     names = columns_of(rows)
     lines = [_line(names), *(_line([row.get(name) for name in names]) for row in rows)]
-    with open(f"{folder}/{INPUT}", "wb", buffering=io.DEFAULT_BUFFER_SIZE) as file:
-        file.write("".join(lines).encode(errors="surrogateescape"))
+    data = memoryview("".join(lines).encode(errors="surrogateescape"))
+    file = os.open(f"{folder}/{INPUT}", os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        while data:
+            data = data[os.write(file, data) :]
+    finally:
+        os.close(file)
 
 
 def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequence[int] | None) -> list[Row] | None:
     """None if there is no output.csv. `given` is the input, and `texts` the positions of columns of text."""
     try:
         with open(f"{folder}/{OUTPUT}", "rb", buffering=0) as file:
-            text = file.readall().decode("utf-8-sig", "surrogateescape")
+            text = file.readall().decode(errors="surrogateescape").removeprefix("\ufeff")
     except FileNotFoundError:
         return None
     names, *lines = _parse(text) or [[]]

@@ -23,7 +23,7 @@ def prepare(activation: Activation, rows: Sequence[Row]) -> str:
     folder = activation.make_folder()
     exchange.write_input(folder, rows)
     for value in {value for row in rows for value in row.values() if type(value) is str}:
-        if ("." in value or "/" in value) and os.path.isfile(value):
+        if os.path.exists(value) if "/" in value else "." in value and os.path.isfile(value):
             _link(folder, os.path.normpath(value))
     return folder
 
@@ -54,7 +54,7 @@ def failure(problem: str, folder: str, *other_logs: str) -> InputError:
 
 def _link(folder: str, path: str) -> None:
     """Makes a relative path in a tuple mean to the program what it means to the workflow."""
-    if not path.startswith(("/", "../")) and path not in OWN_FILES:
+    if path.partition("/")[0] not in ("", ".", "..", *OWN_FILES):
         with suppress(FileExistsError):
             os.makedirs(os.path.dirname(f"{folder}/{path}"), exist_ok=True)
             os.symlink(os.path.abspath(path), f"{folder}/{path}")

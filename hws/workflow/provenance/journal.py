@@ -58,11 +58,11 @@ class Journal:
         self._close("failed" if has_failed else "stopped")
 
     def _close(self, status: str) -> None:
-        if self.folder:
-            summary.write(self.run, self.latest.values(), status)
         if self.writer:
             self.writer.close(status, time.time())
             self.writer = None
+        if self.folder:
+            summary.write(self.run, self.latest.values(), status)
         if self.run.plan.history and status == "done":
             history.update(self.run.plan.history, summary.total(self.run, self.latest.values()))
 

@@ -52,7 +52,7 @@ def _add_tuples(document: Any, connection: sqlite3.Connection) -> None:
     for relation, place, value in connection.execute("select relation, place, value from tuples"):
         document.entity(_stored(relation, place), {"prov:value": value})
         document.hadMember(_stored(relation, None), _stored(relation, place))
-    for relation, place, parent, its_place in connection.execute("select * from lineage"):
+    for relation, place, parent, its_place in connection.execute("select distinct * from lineage"):
         document.wasDerivedFrom(_stored(relation, place), _stored(parent, its_place))
 
 
@@ -67,10 +67,11 @@ def _add_files(document: Any, connection: sqlite3.Connection) -> None:
             document.wasGeneratedBy(file, "run:run")
         elif role == "value":
             document.hadMember(_stored(owner, place), file)
-        else:
-            document.used("run:run", file)
-            if role == "input":
-                document.wasDerivedFrom(_stored(owner, None), file)
+        elif role == "input":
+            document.wasDerivedFrom(_stored(owner, None), file)
+    used = "select distinct path, sha256 from files where role in ('workflow', 'program', 'input')"
+    for path, sha256 in connection.execute(used):
+        document.used("run:run", _name("file", path, sha256))
 
 
 def _add_activations(document: Any, connection: sqlite3.Connection) -> None:

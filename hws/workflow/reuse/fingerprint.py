@@ -84,7 +84,9 @@ class Walker:
 
     def _compound(self, value: Any, kind: type) -> None:
         if kind in (dict, types.MappingProxyType):
-            self._all("dict", (item for pair in value.items() for item in pair))
+            # A column's name stays out of `strings`, or it could be taken for a folder's.
+            self.parts.append(repr([key if _is_word(key) else None for key in value]))
+            self._all("dict", [*(key for key in value if not _is_word(key)), *value.values()])
         elif kind in (list, tuple):
             self._all(kind.__name__, value)
         elif kind in (set, frozenset):
@@ -191,6 +193,10 @@ class Walker:
             self.parts.append(f"{getattr(value, '__module__', '')} {recipe}")
         else:
             self._all("object", [kind, *recipe[:3], *(items and list(items) for items in recipe[3:5])])
+
+
+def _is_word(key: Any) -> bool:
+    return type(key) is str and key.isidentifier()
 
 
 def _content(cell: types.CellType) -> Any:

@@ -1,0 +1,143 @@
+import hashlib
+import json
+import sqlite3
+from contextlib import suppress
+
+import pytest
+from launching import wait, wait_for
+from prov.model import ProvActivity, ProvDerivation, ProvDocument
+
+BODY = """
+    def split(row):
+        for part in range(row["parts"]):
+            (file := current().folder / f"{part}.txt").write_text(row["id"])
+            yield {"id": row["id"], "part": part, "file": file}
+    def count(rows):
+        return {"id": rows[0]["id"], "count": len(rows), "odd": float("nan")}
+    parts = workflow.relation("days", path="days.csv").split_map(split).filter(lambda row: row["part"], name="late")
+    pairs = workflow.query("select * from a, b where part < k", a=parts, b=workflow.sweep("ks", k=[0, 2, 9]))
+    pairs.reduce(count, by=["id"]).save("out.csv")
+    workflow.query("select count(*) as n from a", a=parts, name="total")
+"""
+
+
+@pytest.fixture
+def ran(flow):
+    flow.write("days.csv", "id,parts\n007,2\n008,3\n")
+    flow.define(BODY, "params={'unused': 1}")
+    flow.go()
+    return flow
+
+
+def ask(flow, *words, **options):
+    return flow.run("provenance", "run", *words, **options)
+
+
+def test_the_record_has_the_run_its_tuples_and_their_origins(ran):
+    assert ran.sql("pragma user_version") == [(1,)]
+    assert ran.sql("select status, ranks, json_extract(environment, '$.packages.hws') is not null from run") == [
+        ("done", 1, 1)
+    ]
+    stored = {"days": 2, "ks": 3, "late": 3, "query": 5, "count": 2, "total": 1}
+    assert dict(ran.sql("select relation, count(*) from tuples where json_valid(value) group by 1")) == stored
+    calls = {"split": 2, "late": 5, "query": 1, "count": 2, "total": 1}
+    assert (
+        dict(ran.sql("select activity, count(*) from activations join reporters on reporter = id group by 1")) == calls
+    )
+    pairs = """select count(*) from tuples as pair join lineage using (relation, place)
+               join tuples as parent
+               on (parent.relation, parent.place) = (lineage.parent_relation, lineage.parent_place)
+               where pair.relation = 'query' and json_patch(pair.value, parent.value) = json(pair.value)"""
+    assert ran.sql(pairs) == [(10,)]
+    assert ran.sql("select parent_relation, parent_place from lineage where relation = 'total'") == [("late", None)]
+    files = ran.sql("select path, sha256, role from files")
+    assert {role for _, _, role in files} == {"workflow", "program", "input", "value", "output"}
+    assert all(hashlib.sha256((ran.folder / path).read_bytes()).hexdigest() == hashed for path, hashed, _ in files)
+
+
+def test_questions_are_answered(ran):
+    assert ask(ran, "sql", "select count(*) as n from relations").stdout == "n\n6\n"
+    assert "readonly" in ask(ran, "sql", "delete from tuples", status=2).stderr
+    assert "late: 5 done" in ask(ran).stdout
+    why = ask(ran, "why", "out.csv", "--row", "1").stdout
+    assert why == ask(ran, "why", "count", "--where", "id=007").stdout
+    assert f"row 1 of {ran.folder}/days.csv (sha256 " in why
+    assert "by SplitMap split" in why
+    assert "008" not in why
+    assert '"k": 0' not in why
+    made = next(ran.folder.glob("run/work/split/1-*/2.txt"))
+    assert "row 2 of" in ask(ran, "why", made).stdout
+    assert 'did you mean "out.csv"' in ask(ran, "why", "outs.csv", status=2).stderr
+
+
+def test_the_exports_are_whole(ran):
+    text = ask(ran, "prov").stdout
+    document = ProvDocument.deserialize(content=text, format="json")
+    assert len(list(document.get_records(ProvActivity))) == 1 + ran.sql("select count(*) from activations")[0][0]
+    assert len(list(document.get_records(ProvDerivation))) == 2 + ran.sql("select count(*) from lineage")[0][0]
+    raw = json.loads(text)
+    declared = {*raw["entity"], *raw["activity"], *raw["agent"]}
+    relations = (one for kind in raw.keys() - {"prefix", "entity", "activity", "agent"} for one in raw[kind].values())
+    assert {name for relation in relations for name in relation.values()} <= declared
+
+    ran.write("days.csv", "changed")
+    assert "days.csv is not in the crate" in ask(ran, "crate", "-o", "crate").stderr
+    graph = {one["@id"]: one for one in json.loads((ran.folder / "crate/ro-crate-metadata.json").read_text())["@graph"]}
+    root = graph[graph["ro-crate-metadata.json"]["about"]["@id"]]
+    action = graph[root["mentions"][0]["@id"]]
+    assert action["instrument"] == root["mainEntity"] == {"@id": "workflow.py"}
+    assert action["result"] == [{"@id": "outputs/out.csv"}]
+    assert ran.lines("crate/outputs/out.csv") == ran.lines("out.csv")
+    assert all(
+        part["@id"].startswith("file:") or (ran.folder / "crate" / part["@id"]).exists() for part in root["hasPart"]
+    )
+    assert "exists already" in ask(ran, "crate", "-o", "crate", status=2).stderr
+
+
+def test_it_can_be_read_during_the_run_and_a_reader_holds_nothing_up(flow):
+    flow.define("""
+        def work(row):
+            time.sleep(0 if os.path.exists("go") else 0.05)
+            return row
+        workflow.sweep("s", n=range(5000)).map(work)
+    """)
+    process = flow.start("workflow.py", "--run-dir", "run", ranks=2)
+
+    def has_begun():
+        with suppress(sqlite3.OperationalError):
+            return (flow.folder / "run/provenance.sqlite").exists() and flow.sql("select * from activations")
+
+    wait_for(has_begun)
+    assert ask(flow).stdout.startswith("test: running\n  work: ")
+    reader = sqlite3.connect(flow.folder / "run/provenance.sqlite")
+    reader.execute("begin").execute("select * from run").fetchall()
+    flow.write("go", "")
+    assert wait(process).returncode == 0
+    reader.close()
+    assert flow.sql("select count(distinct place), count(distinct reporter) from activations") == [(5000, 2)]
+
+
+def test_a_failure_is_recorded_though_the_recorder_is_stuck_in_a_call(flow):
+    body = """
+        def work(row):
+            if row["n"] == 0:
+                Path("stuck").touch()
+                time.sleep(100)
+            while not os.path.exists("stuck"):
+                time.sleep(0.01)
+            raise ValueError("no good")
+        workflow.sweep("s", n=range(2)).map(work)
+    """
+    flow.define(body, "dispatch='static'")
+    flow.go(ranks=2, status=1, timeout=60)
+    assert "no good" in flow.summary()["failures"][0]["message"]
+    assert ask(flow).stdout.startswith("test: failed\n  work: 1 failed")
+
+
+def test_without_provenance_there_is_only_the_summary(flow):
+    flow.define("workflow.sweep('s', n=range(3)).filter(lambda row: row['n'], name='some')", "provenance=False")
+    flow.go()
+    figures = flow.summary()["activities"]["some"]
+    assert figures.pop("seconds") > 0
+    assert figures == {"activations": 3, "reused": 0, "failed": 0, "tuples_in": 3, "tuples_out": 2}
+    assert "name the run directory of a workflow" in ask(flow, status=2).stderr

@@ -1,0 +1,195 @@
+import os
+import shutil
+import signal
+import types
+from pathlib import Path
+
+import pytest
+from launching import wait, wait_for
+
+from hws.errors import InputError
+from hws.workflow.reuse import store
+from hws.workflow.reuse.fingerprint import Walker
+
+
+def edit(flow, name, old, new):
+    """Keeps the size and the time, so that only the content tells."""
+    path = flow.folder / name
+    before = path.stat()
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_only_what_depends_on_an_edit_runs_again(flow):
+    flow.write("helper.py", "STEP = 1")
+    flow.write("add.py", "import sys, helper\nopen('output.csv', 'w').write(f'n\\n{int(sys.argv[1]) + helper.STEP}')")
+    body = """
+        def scale(row):
+            return {"n": row["n"] * workflow.params["factor"]}
+        def total(rows):
+            return {"total": sum(row["n"] for row in rows) + 0}
+        numbers = workflow.sweep("s", n=workflow.params["ns"]).map(scale)
+        numbers.map(Program([sys.executable, "-SB", "add.py", "{n}"])).reduce(total).save("out.jsonl")
+    """
+    flow.define(body, "params={'ns': [1, 2], 'factor': 10}")
+
+    def check(calls, total, **options):
+        assert list(flow.resume(**options).values()) == calls
+        assert flow.rows() == [{"total": total}]
+
+    check([2, 2, 1], 32, ranks=2)
+    check([1, 1, 1], 63, ns="[3, 1, 2]")
+    edit(flow, "workflow.py", "def scale", "# A comment.\n\ndef scale")
+    os.utime(flow.folder / "add.py")
+    check([0, 0, 0], 32, ranks=3)
+    edit(flow, "helper.py", "1", "2")
+    check([0, 2, 1], 34)
+    edit(flow, "add.py", "+ helper", "- helper")
+    check([0, 2, 1], 26)
+    edit(flow, "workflow.py", "+ 0", "+ 5")
+    check([0, 0, 1], 31)
+    check([2, 1, 1], 61, factor=20)
+
+
+def test_files_count_by_content_however_they_are_reached(flow):
+    for name in ("a.txt", "b.txt", "table.txt"):
+        flow.write(name, "1")
+    flow.define("""
+        import functools
+        def note():
+            with open("calls.log", "a") as log:
+                log.write("call\\n")
+        @functools.cache
+        def table(name):
+            return Path(name + ".txt").read_text()
+        def computed(row):
+            note()
+            return {"text": Path(row["name"] + ".txt").read_text()}
+        def cached(row):
+            return {"text": table("table")}
+        def forked(row):
+            return computed(row)
+        copy = Program(["sh", "-c", '(echo text; cat "$0") > output.csv; echo >> "$1"', "{path}", Path("calls.log")])
+        rows = workflow.relation("rows", rows=[{"name": name, "path": f"{name}.txt"} for name in "ab"])
+        for name, program in {"computed": computed, "cached": cached, "forked": forked, "copy": copy}.items():
+            rows.map(program, name=name, timeout=60 if name == "forked" else None).save(f"{name}.csv")
+    """)
+    assert set(flow.resume().values()) == {2}
+    (flow.folder / "calls.log").unlink()
+    assert set(flow.resume().values()) == {0}
+    edit(flow, "table.txt", "1", "3")
+    assert flow.resume() == {"computed": 0, "cached": 2, "forked": 0, "copy": 0}
+    edit(flow, "b.txt", "1", "2")
+    assert flow.resume() == {"computed": 1, "cached": 1, "forked": 1, "copy": 1}
+    texts = [flow.lines(f"{name}.csv")[1:] for name in ("computed", "cached", "forked", "copy")]
+    assert texts == [["1", "2"], ["3", "3"], ["1", "2"], ["1", "2"]]
+
+
+def test_a_result_whose_file_is_gone_is_made_again(flow):
+    flow.define("""
+        def make(row):
+            (path := current().folder / "made.txt").write_text(str(row["n"]))
+            return {"file": path}
+        made = workflow.sweep("s", n=[1, 2]).map(make)
+        made.map(lambda row: {"text": row["file"].read_text()}, name="read").save("out.jsonl")
+    """)
+    flow.resume()
+    shutil.rmtree(next(flow.folder.glob("store/work/make/0-*")))
+    assert flow.resume()["make"] == 1
+    assert flow.rows() == [{"text": "1"}, {"text": "2"}]
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGUSR1, 75)])
+def test_a_killed_workflow_resumes_on_other_ranks(flow, number, status):
+    flow.define("""
+        def work(row):
+            with open("calls.log", "a") as log:
+                log.write(f"{row['n']}\\n")
+            while row["n"] >= 20 and not os.path.exists("go"):
+                time.sleep(0.01)
+            time.sleep(0.005)
+            return row
+        workflow.sweep("s", n=range(200)).map(work).save("out.jsonl")
+    """)
+    process = flow.start("workflow.py", "--checkpoint", "store")
+    wait_for(lambda: (flow.folder / "calls.log").exists() and "20" in flow.lines("calls.log"))
+    os.kill(process.pid, number)
+    flow.write("go", "")
+    assert wait(process).returncode == status
+    assert not (flow.folder / "out.jsonl").exists()
+    flow.resume(ranks=2)
+    assert flow.rows() == [{"n": n} for n in range(200)]
+    assert len(flow.lines("calls.log")) == 200 + (number == signal.SIGKILL)
+
+
+def test_a_segment_cut_or_damaged_anywhere_gives_no_wrong_result(tmp_path):
+    store.prepare(tmp_path, {})
+    writer, keys = store.Store(tmp_path, []), [bytes([n]) * 32 for n in range(1, 4)]
+    for key in keys:
+        writer.add(key, store.RESULT, key[0])
+    whole = writer.path.read_bytes()
+    for at in range(len(whole)):
+        flipped = whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :]
+        for damaged in (whole[:at], whole[:at] + bytes(200), flipped):
+            writer.path.write_bytes(damaged)
+            reader = store.Store(tmp_path, store.list_segments(tmp_path))
+            found = [list(reader.find(key)) for key in keys]
+            assert all(values in ([], [key[0]]) for key, values in zip(keys, found, strict=True))
+            assert all(found[: at * 3 // len(whole)])
+
+
+def test_another_version_of_the_store_is_refused(tmp_path):
+    store.prepare(tmp_path, {})
+    (tmp_path / "results" / "format.json").write_text('{"version": 99}')
+    with pytest.raises(InputError, match="version 99"):
+        store.prepare(tmp_path, {})
+
+
+def fingerprint(source):
+    module = types.ModuleType("users_own")
+    exec(compile(source, "/users/own.py", "exec"), vars(module))
+    return Walker().fingerprint(module.f, Path("/users"))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def f(row): return X",
+        "K = {'a': [X]}\ndef f(row): return K",
+        "def f(row, k=X): return k",
+        "def g(n): return g(n - 1) if n else X\ndef f(row): return [g(n) for n in row]",
+        "f = (lambda k: lambda row: k)(X)",
+        "import functools\nf = functools.partial(max, X)",
+        "import functools\n@functools.lru_cache\ndef g(): return X\ndef f(row): return g()",
+        "import contextlib\n@contextlib.contextmanager\ndef g(): yield X\ndef f(row): return g()",
+        "class A:\n  @property\n  def k(self): return X\nclass B(A): pass\ndef f(row): return B().k",
+        "class A:\n  @staticmethod\n  def k(): return X\ndef f(row): return A.k()",
+        "class A:\n  def __init__(self, k): self.k = k\n  def go(self, row): return self.k\nf = A(X).go",
+        "import dataclasses\n@dataclasses.dataclass\nclass A: k: int = X\ndef f(row): return A()",
+        "import enum\nclass A(enum.Enum): K = X\ndef f(row): return A.K.value",
+        "import collections\nA = collections.namedtuple('A', 'k')\na = A(X)\ndef f(row): return a",
+        "import numpy\nA = numpy.zeros(9999)\nA[5000] = X\ndef f(row): return A",
+        "import numpy\ng = numpy.vectorize(lambda v: X)\ndef f(row): return g(row)",
+        "import re\nP = re.compile('X')\ndef f(row): return P",
+        "import types\nm = types.ModuleType('m')\nm.k = X\ndef f(row): return m.k",
+        "def g(): return X\ndef f(row): return globals()[row]()",
+        "import threading\nL = threading.Lock()\nS = {'a', 'b', X}\ndef f(row): return L, S",
+    ],
+)
+def test_a_fingerprint_follows_all_that_a_function_uses(source):
+    first, moved, other = (
+        fingerprint(text)
+        for text in (source.replace("X", "1"), "\n# Hm.\n" + source.replace("X", "1"), source.replace("X", "2"))
+    )
+    assert not first.opaque
+    assert first.digest == moved.digest != other.digest
+
+
+def test_a_function_with_state_that_cannot_be_seen_is_never_reused(flow):
+    flow.define("""
+        counter = (n for n in range(9))
+        workflow.sweep("s", n=[1]).map(lambda row: {"n": next(counter)})
+    """)
+    assert flow.resume() == flow.resume() == {"map": 1}
+    assert "map is never reused" in flow.sql("select plan from run")[0][0]
