@@ -29,6 +29,10 @@ class Query(Reporting):
         self.activity = activity
         self.spools = {relation: run.spool(relation) for relation in activity.inputs}
 
+    def start(self) -> None:
+        super().start()
+        self.cancel_timer()  # It would keep a query of no relations waiting for ever.
+
     def process_records(self, port: str, records: list[Record]) -> None:
         self.spools[self.activity.inputs[int(port)]].add(records)
         self.reporter.tallies[self.activity.name].tuples_in += len(records)

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hws import batches
 from hws.errors import InputError
 from hws.workflow.model import Row, Schema
 
@@ -35,7 +36,7 @@ def text_of(value: Any) -> str:
         return os.path.abspath(value)
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    if isinstance(value, list | tuple | dict) or getattr(value, "shape", ()):
+    if isinstance(value, list | tuple | dict) or batches.is_array(value):
         return json.dumps(value, ensure_ascii=False, default=lambda item: getattr(item, "tolist", item.__str__)())
     return "" if value is None else str(value)
 
