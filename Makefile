@@ -29,6 +29,7 @@ test-openmpi: .venv-openmpi/ready
 # Needs Debian's dict-gcide and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
 bench: .venv/has-mpich .venv/has-test .venv-peers/ready
 	$(BIN)/python -m benchmarks $(ONLY)
+	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
 
 clean:
 	rm -rf .venv .venv-openmpi .venv-peers demo benchmarks/data

@@ -33,7 +33,7 @@ class Arrays(Pairs):
     def generate(self) -> Iterator[Any]:
         import numpy as np
 
-        array = np.zeros(1 << 17)
+        array = np.arange(1 << 17, dtype=np.float64)
         for number in range(self.count):
             array[0] = array[-1] = number
             yield array

@@ -34,7 +34,7 @@ def mpi4py_records(count: int) -> None:
 def mpi4py_arrays(count: int) -> None:
     import numpy as np
 
-    array, total = np.zeros(1 << 17), 0
+    array, total = np.arange(1 << 17, dtype=np.float64), 0
     for number in range(count):
         if comm.rank == 0:
             array[0] = array[-1] = number

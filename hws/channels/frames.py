@@ -74,6 +74,12 @@ def join(pieces: Pieces) -> bytearray:
     return bytearray().join(pieces)
 
 
+def copy_into(buffer: memoryview, start: int, pieces: Pieces) -> None:
+    for piece in pieces:
+        buffer[start : start + len(piece)] = piece
+        start += len(piece)
+
+
 def _dumps_with_tables(value: Any, keep_inside: Any) -> bytes:
     """Arrow's own pickle of a slice holds the whole table that it was cut from."""
     pyarrow = sys.modules["pyarrow"]

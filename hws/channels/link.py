@@ -40,10 +40,6 @@ class Link:
         """The frames that have come. Each may be followed by padding."""
         return []
 
-    def is_transferring(self) -> bool:
-        """A frame is on its way in, and moves only while the link is polled."""
-        return False
-
     def start_sum(self, values: list[int]) -> None:
         """Joins the next round of summing a list over all ranks."""
         self._values = values

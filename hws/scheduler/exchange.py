@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from hws.channels import frames
+from hws.channels.buffers import Buffers
 from hws.channels.frames import BUNDLE, END, HEADER, Pieces
 from hws.channels.link import Link
 from hws.errors import InputError
@@ -33,6 +33,7 @@ class Exchange:
         self.outlets: dict[tuple[int, int], Outlet] = {}
         self.addresses: dict[tuple[int, int], Any] = {}
         self.listening: list[Inlet] = []
+        self.buffers = Buffers()
         self.own: deque[memoryview] = deque()
         #: Frames of every kind.
         self.sent = 0
@@ -54,7 +55,7 @@ class Exchange:
         self.sent += 1
         link = self.link
         if rank == link.rank:
-            self.own.append(memoryview(frames.join(pieces)))
+            self.own.append(self.buffers.join(pieces, size))
             return "queue"
         if stream.bundled and size < self.largest_bundled and link.nodes[rank] != link.nodes[link.rank]:
             self.bundler.add(rank, pieces, size)

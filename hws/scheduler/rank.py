@@ -147,6 +147,5 @@ class Rank:
     def _sleep(self, now: float, tasks: list[Task]) -> None:
         """The longer nothing has come, the less a delay matters."""
         shortest = 0.00002 if self.link.spin else 0.0005
-        longest = shortest if self.link.is_transferring() else _LONGEST_SLEEP
         wanted = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
-        self.link.sleep(min(longest, wanted, max(shortest, (now - self.worked_at) / 8)))
+        self.link.sleep(min(_LONGEST_SLEEP, wanted, max(shortest, (now - self.worked_at) / 8)))

@@ -18,6 +18,7 @@ from typing import Any
 from mpi4py import MPI
 
 from hws.channels import frames
+from hws.channels.buffers import Buffers
 from hws.channels.frames import Pieces
 from hws.channels.link import Alarm, Link
 from hws.channels.mpi.together import Together
@@ -30,6 +31,8 @@ _HUGE_BYTES = 1 << 30
 _SMALLEST_SLOT = 1024
 _DESCRIPTOR = struct.Struct("<qq")
 _MOST_PER_POLL = 256
+_POLLS_BETWEEN_SLEEPS = 64
+_SLOWEST_BYTES_A_SECOND = 100e6
 _ELECTION_SECONDS = 2.0
 
 
@@ -45,6 +48,8 @@ class MpiLink(Link):
         self.on_node = {rank: index for index, rank in enumerate(self.neighbours)}
         self.threads_allowed = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
         self.block = MPI.BYTE.Create_contiguous(_BLOCK).Commit()
+        self.moved_at = 0.0
+        self.buffers = Buffers()
         self.status = MPI.Status()
         self.window: window.Window | None = None
         self.has_shared_memory = False
@@ -79,7 +84,7 @@ class MpiLink(Link):
                 return "shm"
             way = "shm inline"
         if size < _HUGE_BYTES:
-            self._post(frames.join(pieces), peer, _INLINE, size)
+            self._post(self.buffers.join(pieces, size), peer, _INLINE, size)
         else:
             self._post([frames.join([*pieces, bytes(-size % _BLOCK)]), self.block], peer, _HUGE, size)
         return way
@@ -109,19 +114,34 @@ class MpiLink(Link):
                 raise Alarm
             else:
                 unit, unit_size = (self.block, _BLOCK) if tag == _HUGE else (MPI.BYTE, 1)
-                buffer = MPI.buffer.allocate(status.Get_count(unit) * unit_size)
+                buffer = self.buffers.take(status.Get_count(unit) * unit_size)
                 self.receiving.append((message.Irecv([buffer, unit]), buffer))
+                self.moved_at = time.monotonic()
         if self.receiving:
             receiving, self.receiving = self.receiving, []
             for request, buffer in receiving:
                 if request.Test():
-                    arrived.append(memoryview(buffer))
+                    arrived.append(buffer)
                 else:
                     self.receiving.append((request, buffer))
         return arrived
 
-    def is_transferring(self) -> bool:
-        return bool(self.receiving)
+    def sleep(self, seconds: float) -> None:
+        """Most networks move a large message only while both ends poll, a piece for each poll.
+
+        So poll for as long as what is in transit should take. After that its other end must be busy.
+        """
+        if requests := [request for request, _ in (*self.sending, *self.receiving)]:
+            size = self.backlog + sum(len(buffer) for _, buffer in self.receiving)
+            now = time.monotonic()
+            is_moving = self.spin and now < self.moved_at + size / _SLOWEST_BYTES_A_SECOND
+            for _ in range(_POLLS_BETWEEN_SLEEPS):
+                if MPI.Request.Testany(requests)[1]:
+                    self.moved_at = now
+                    return
+            if is_moving:
+                return
+        time.sleep(seconds)
 
     def start_sum(self, values: list[int]) -> None:
         self.sums = array("q", values)
@@ -207,6 +227,7 @@ class MpiLink(Link):
         if not request.Test():
             self.sending.append((request, size))
             self.backlog += size
+            self.moved_at = time.monotonic()
 
     def _hear_alarms(self) -> None:
         while self.comm.Improbe(tag=_ALARM, status=self.status):

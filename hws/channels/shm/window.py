@@ -17,7 +17,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hws.channels.frames import Pieces
+from hws.channels.frames import Pieces, copy_into
 from hws.channels.shm.slots import ALIGNMENT, Slots
 
 _SMALLEST_PART = 64 << 10
@@ -66,11 +66,8 @@ class Window:
                 return None
             self.touched = start + size
         self.window.Sync()
-        own = self.own
-        own[offset] = 1
-        for piece in pieces:
-            own[start : start + len(piece)] = piece
-            start += len(piece)
+        self.own[offset] = 1
+        copy_into(self.own, start, pieces)
         self.window.Sync()
         return offset
 
