@@ -36,7 +36,8 @@ def kernel(options: Options) -> None:
 
 def by_record(options: Options) -> None:
     text = texts.dictionary(5 * options.scale)
-    others = peers({"Dask": "dask_bag", "PySpark": "spark_rdd", "Bytewax": "bytewax_flow"}, text)
+    dask = {"Dask, frequencies": "dask_frequencies", "Dask, pairs": "dask_pairs"}
+    others = peers({**dask, "PySpark": "spark_rdd", "Bytewax": "bytewax_flow"}, text)
     race("Word count by record, 200 MB", [ours(BY_RECORD, text), *others], options)
 
 

@@ -6,7 +6,7 @@ The table engines split at single spaces, their fastest way. That is right for t
 import os
 import sys
 from collections.abc import Iterable
-from operator import add
+from operator import add, itemgetter
 from typing import Any
 
 CORES = 2
@@ -61,12 +61,21 @@ def spark_rdd(path: str) -> None:
     write(lines.flatMap(str.split).map(lambda word: (word, 1)).reduceByKey(add, CORES).collect())
 
 
-def dask_bag(path: str) -> None:
+def dask_frequencies(path: str) -> None:
+    write(_dask_words(path).frequencies().compute(scheduler="processes", num_workers=CORES, chunksize=1))
+
+
+def dask_pairs(path: str) -> None:
+    """Pairs summed by key, as by_record.toml has it."""
+    pairs = _dask_words(path).map(lambda word: (word, 1))
+    counts = pairs.foldby(itemgetter(0), lambda total, pair: total + pair[1], 0, add, 0)
+    write(counts.compute(scheduler="processes", num_workers=CORES, chunksize=1))
+
+
+def _dask_words(path: str) -> Any:
     import dask.bag
 
-    lines = dask.bag.read_text(path, blocksize=os.path.getsize(path) // CORES + 1)
-    counts = lines.map(str.split).flatten().frequencies()
-    write(counts.compute(scheduler="processes", num_workers=CORES, chunksize=1))
+    return dask.bag.read_text(path, blocksize=os.path.getsize(path) // CORES).map(str.split).flatten()
 
 
 def bytewax_flow(path: str) -> None:

@@ -1,45 +1,52 @@
-"""Buffers for large frames, used again once nothing refers to them.
+"""Buffers for large frames, from one block of huge pages that is used again and again.
 
-The allocator gives such blocks back to the system, and faulting new pages in costs more than filling them.
+The allocator would give each back to the system, and small pages are slow to fault in and for MPI to pin.
 """
+
+import ctypes
+import mmap
+import weakref
+from contextlib import suppress
+from typing import Any
 
 from hws.channels import frames
 from hws.channels.frames import Pieces
+from hws.channels.slots import Slots, anchor_at
 
-_SMALLEST, _LARGEST = 128 << 10, 16 << 20
-_MOST_KEPT_BYTES = 48 << 20
+_SMALLEST = 128 << 10
+_BLOCK_BYTES = 64 << 20
 
 
 class Buffers:
     def __init__(self) -> None:
-        self.blocks: list[bytearray] = []
+        self.anchors: dict[int, Any] = {}
+        self.slots = Slots(_BLOCK_BYTES, lambda offset: self.anchors[offset]() is None)
+        self.block: Any = None
 
     def take(self, size: int) -> memoryview:
         """Its bytes are arbitrary. Every view of it, and every array on one, keeps it from being used again."""
-        if not _SMALLEST <= size <= _LARGEST:
+        offset = self.slots.take(size) if size >= _SMALLEST else None
+        if offset is None:
             return memoryview(bytearray(size))
-        found = next(
-            (block for block in self.blocks if size <= len(block) <= size + size // 4 and _is_free(block)), None
-        )
-        if found is None:
-            found = bytearray(size + size // 16)
-            self.blocks.append(found)
-            while sum(map(len, self.blocks)) > _MOST_KEPT_BYTES:
-                del self.blocks[0]
-        return memoryview(found)[:size]
+        if self.block is None:
+            self.block = _new_block()
+        anchor = anchor_at(ctypes.addressof(self.block) + offset, size)
+        anchor.block = self.block  # A consumer may keep its view for longer than the job lasts.
+        self.anchors[offset] = weakref.ref(anchor)
+        if len(self.anchors) > 1000:
+            self.anchors = {start: self.anchors[start] for start, _ in self.slots.used}
+        return memoryview(anchor).cast("B")[:size]
 
     def join(self, pieces: Pieces, size: int) -> memoryview:
-        if not _SMALLEST <= size <= _LARGEST:
+        if not _SMALLEST <= size <= _BLOCK_BYTES:
             return memoryview(frames.join(pieces))
         buffer = self.take(size)
         frames.copy_into(buffer, 0, pieces)
         return buffer
 
 
-def _is_free(block: bytearray) -> bool:
-    """A bytearray refuses to change its size while there is any view of it. One byte does not move it."""
-    try:
-        block.append(block.pop())
-    except BufferError:
-        return False
-    return True
+def _new_block() -> Any:
+    block = mmap.mmap(-1, _BLOCK_BYTES, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # The system has no huge pages.
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return ctypes.c_char.from_buffer(block)

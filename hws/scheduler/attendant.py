@@ -5,6 +5,7 @@ Without it, every consumer would wait for the one that shares a rank with the pr
 
 from __future__ import annotations
 
+import sys
 import threading
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ from hws.scheduler.demand import DemandOutlet
 if TYPE_CHECKING:
     from hws.scheduler.rank import Rank
 
-_BUSY_SECONDS = 0.003
+_SWITCH_SECONDS = 0.0001
+_BUSY_SECONDS = 0.002
 _EMPTY_SECONDS = 0.02
 
 
@@ -31,6 +33,8 @@ class Attendant:
             with outlet.task.guard:
                 outlet.dispatch()
         if self.outlets and self.rank.link.threads_allowed and not self.thread:
+            # Each MPI call gives the interpreter back to the long call, by default for 5 ms.
+            sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
             self.thread = threading.Thread(target=self._watch, name="hws attendant", daemon=True)
             self.thread.start()
 

@@ -69,6 +69,13 @@ def test_a_consumer_that_keeps_the_whole_window_still_gets_the_rest(job):
     assert job.counters()["streams"]["near.out -> far.in"]["inline_frames"] == 56
 
 
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_arrays_that_a_consumer_keeps_are_never_written_over(job, ranks):
+    write_pair(job, ARRAYS.replace("range(60)", "range(200)"), transport="mpi")
+    job.run("job.py", ranks=ranks)
+    assert job.lines("out.txt") == [str(sum(range(200)))]
+
+
 def test_slots_are_used_again(job):
     write_pair(job, ARRAYS.replace("record[10:]", "record[10:].copy()"))
     job.run("job.py", "--limit=shm_bytes=8000000", ranks=2)

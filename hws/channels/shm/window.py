@@ -8,8 +8,6 @@ before clearing the byte, after seeing it clear and before writing again.
 
 from __future__ import annotations
 
-import ctypes
-import functools
 import os
 import weakref
 from collections import deque
@@ -18,7 +16,7 @@ from typing import Any
 from mpi4py import MPI
 
 from hws.channels.frames import Pieces, copy_into
-from hws.channels.shm.slots import ALIGNMENT, Slots
+from hws.channels.slots import ALIGNMENT, Slots, anchor_at
 
 _SMALLEST_PART = 64 << 10
 _PAGE = 4096
@@ -74,7 +72,7 @@ class Window:
     def lease(self, owner: int, offset: int, size: int) -> memoryview:
         """The frame in another rank's slot. Every view made from it keeps `anchor`, and so the lease, alive."""
         self.window.Sync()
-        anchor = _anchor_type(size.bit_length()).from_address(self.parts[owner].address + offset + ALIGNMENT)
+        anchor = anchor_at(self.parts[owner].address + offset + ALIGNMENT, size)
         watcher = weakref.ref(anchor, self.expired.append)
         self.leases[id(watcher)] = (watcher, owner, offset)
         return memoryview(anchor).cast("B")[:size]
@@ -91,8 +89,3 @@ class Window:
         if free:
             self.own.release()
             self.window.Free()
-
-
-@functools.cache
-def _anchor_type(bits: int) -> Any:
-    return ctypes.c_ubyte * (1 << bits)

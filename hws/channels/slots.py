@@ -1,6 +1,9 @@
-"""Hands out ranges of one rank's part of a window. Low addresses go first, since they are still in cache."""
+"""Hands out ranges of a block of memory, and notices when the last view of one is gone."""
 
+import ctypes
+import functools
 from collections.abc import Callable
+from typing import Any
 
 ALIGNMENT = 64
 #: Consumers may keep what they got, and every slot in use is looked at for each new one.
@@ -8,6 +11,8 @@ _MOST_SLOTS = 96
 
 
 class Slots:
+    """Low addresses go first, since they are still in cache."""
+
     def __init__(self, size: int, is_released: Callable[[int], bool]) -> None:
         self.size = size
         self.is_released = is_released
@@ -29,3 +34,13 @@ class Slots:
 
     def give_back(self, offset: int) -> None:
         self.used = [slot for slot in self.used if slot[0] != offset]
+
+
+def anchor_at(address: int, size: int) -> Any:
+    """An object for at least these bytes. Every view made from it keeps it alive, which a weak reference can tell."""
+    return _anchor_type(size.bit_length()).from_address(address)
+
+
+@functools.cache
+def _anchor_type(bits: int) -> Any:
+    return ctypes.c_ubyte * (1 << bits)
