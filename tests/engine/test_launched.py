@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from launching import is_mpich, wait, wait_for
+from launching import command, is_mpich, wait, wait_for
 
 HEAD = "import os, sys, time\nimport numpy as np\nimport hws\ntopology = hws.Topology('job')\n"
 
@@ -174,6 +174,28 @@ def test_thread_pools_keep_to_the_ranks_share(job, ranks):
     write_pair(job, classes)
     job.run("job.py", ranks=ranks, env={"OMP_NUM_THREADS": "500", "OPENBLAS_NUM_THREADS": "500"})
     assert 1 <= int(job.lines("out.txt")[0]) <= max(1, len(os.sched_getaffinity(0)) // (ranks or 1))
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two cores")
+def test_thread_pools_follow_the_binding_and_an_instance_can_borrow_cores(job):
+    job.write(
+        "job.py",
+        """
+        import os, hws
+        class Threads(hws.Filter):
+            def generate(self):
+                import numpy, threadpoolctl
+                yield max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        topology = hws.Topology("threads", {"cores": 1})
+        topology.write(topology.filter("threads", Threads, cores="${cores}"), "out.txt")
+        """,
+    )
+    two = sorted(os.sched_getaffinity(0))[:2]
+    unset = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "")
+    for cores in (1, 2):
+        bound = [["-n", "1", "taskset", "-c", str(core), *command("job.py", cores=cores)] for core in two]
+        assert wait(job.start_words(["mpiexec", *bound[0], ":", *bound[1]], unset)).returncode == 0
+        assert job.lines("out.txt") == [str(cores)]
 
 
 FAILING = """
