@@ -11,5 +11,6 @@ def test_version_1(job):
     job.run("report", "run")
     assert "numbers" in (job.folder / "run/report.html").read_text()
     job.run("job.py", "--checkpoint=saved", ranks=2)
-    assert job.lines("numbers.txt") == [f"{number % 3}\t{number}" for number in range(1, 601)]
-    assert sorted(job.lines("sums.txt")) == [f"{key}\t{2 * sum(range(key, 601, 3))}" for key in range(3)]
+    numbers, later = [f"{number % 3}\t{number}" for number in range(1, 601)], job.lines("later.txt")
+    assert job.lines("numbers.txt") == later[3:] == numbers
+    assert sorted(later[:3]) == [f"{key}\t{sum(range(key, 601, 3))}" for key in range(3)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import marshal
+import threading
 from collections import Counter
 from contextlib import suppress
 from mmap import PAGESIZE
@@ -30,6 +31,7 @@ class Monitor:
         self.period = max(_REPORT_SECONDS, self.link.size / _MOST_REPORTS)
         self.report_at = self.link.now() + self.period
         self.shown = 0
+        self.storing: threading.Thread | None = None
         self.latest: dict[int, dict[str, Any]] = {}
         #: The time, the memory, and each filter's working time so far. Thinned out as the job goes on.
         self.samples: list[tuple[float, int, Counter[str]]] = []
@@ -69,9 +71,10 @@ class Monitor:
         if self.link.rank == 0:
             self.shown += 1
             summed = self._sum("running")
-            # A long job on a shared file system writes less often.
-            if self.shown < 120 or not self.shown % 10:
-                self._store(summed)
+            # A long job on a shared file system writes less often. Replacing a file waits for the disk.
+            if (self.shown < 120 or not self.shown % 10) and not (self.storing and self.storing.is_alive()):
+                self.storing = threading.Thread(target=self._store, args=(summed,), name="hws counters", daemon=True)
+                self.storing.start()
             if not self.shown % 2:
                 self.job.settings.on_progress(summed)
 
@@ -108,6 +111,8 @@ class Monitor:
 
     def _publish(self, status: str) -> dict[str, Any]:
         summed = self._sum(status)
+        if self.storing:
+            self.storing.join()
         self._store(summed)
         return summed
 

@@ -22,10 +22,17 @@ class Numbers(hws.Filter):
                 yield self.count % 3, self.count
 
 
+class Passes(hws.Filter):
+    def process(self, port, record):
+        self.send(record)
+
+
 topology = hws.Topology("stored")
 topology.filter("numbers", Numbers)
 topology.filter("sum", SumByKey, instances=2)
 topology.stream("numbers", "sum", route="labeled", encoders=["combine"])
-topology.stream("numbers", "sum.again", route="labeled", codecs=["lz4"], after="in")
+topology.filter("later", Passes)
+topology.stream("numbers", "later.again", codecs=["lz4"], after="in")
+topology.stream("sum", "later")
 topology.write("numbers", "numbers.txt")
-topology.write("sum", "sums.txt")
+topology.write("later", "later.txt")
