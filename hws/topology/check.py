@@ -9,6 +9,7 @@ from hws.filter import Filter
 from hws.topology.blame import Faults
 from hws.topology.meaning import check_fields
 from hws.topology.model import FilterSpec, Graph, StreamSpec
+from hws.topology.spelling import meant_port
 
 
 def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
@@ -42,7 +43,11 @@ def _check_ports(graph: Graph, stream: StreamSpec) -> None:
     for key, port, side in (("from", stream.source, "outputs"), ("to", stream.target, "inputs")):
         if port is None:
             continue
-        declared = declared_ports(graph.filters[port.filter].use.cls, side)
+        cls = graph.filters[port.filter].use.cls
+        declared = declared_ports(cls, side)
+        if declared is None and port.name not in ("in", "out") and not graph.workflow:
+            meant = meant_port(cls, side, port.name, graph.ports_of(port.filter)[side])
+            declared = (meant,) if meant else None
         if declared is not None and port.name not in declared:
             problem = f'"{port.filter}" has no {side[:-1]} port "{port.name}"'
             raise TopologyError(f"{stream.where}.{key}: {problem}; {suggest(port.name, declared)}")

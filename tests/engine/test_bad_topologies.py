@@ -141,6 +141,29 @@ def test_a_topology_as_windows_saves_it(folder, text):
     assert folder.lines("out.txt") == ["a"]
 
 
+class Undeclared(hws.Filter):
+    def process(self, port, record):
+        if port in ("train", "side1"):
+            self.send(record, port="rejects")
+        else:
+            self.send(record)
+
+
+@pytest.mark.parametrize(
+    ("into", "out_of", "meant"),
+    [("trian", "out", "train"), ("in", "ouy", "out"), ("in", "reject", "rejects"), ("side2", "out", None)],
+)
+def test_a_misspelt_port_is_caught_with_no_declaration(into, out_of, meant):
+    topology = hws.Topology("ports")
+    topology.filter("f", Undeclared)
+    ports = {"inputs": {f"f.{into}": [1]}, "outputs": [f"f.{out_of}"]}
+    if meant is None:
+        assert run_topology(topology, **ports).outputs == {"f.out": [1]}
+        return
+    with pytest.raises(hws.TopologyError, match=f'did you mean "{meant}"'):
+        run_topology(topology, **ports)
+
+
 def test_params_take_their_defaults_types_and_users_text_stays_text():
     class Shows(hws.Filter):
         def __init__(self, **params):
