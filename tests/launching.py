@@ -38,7 +38,7 @@ def start(words, cwd, env=None):
     return subprocess.Popen(
         words,
         cwd=cwd,
-        env={**os.environ, **ENVIRONMENT, **(env or {})},
+        env={name: value for name, value in {**os.environ, **ENVIRONMENT, **(env or {})}.items() if value is not None},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

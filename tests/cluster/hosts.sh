@@ -46,6 +46,6 @@ else
     options=(--prtemca plm_ssh_agent "$HOSTS_STATE/login" --prtemca plm_ssh_no_tree_spawn 1 --bind-to none --host "$hosts")
 fi
 status=0
-mpiexec "${options[@]}" -n $((3 * each)) "$@" || status=$?
+timeout --signal=KILL "${PATIENCE:-50}" mpiexec "${options[@]}" -n $((3 * each)) "$@" || status=$?
 ip netns exec h2 cat /sys/class/net/eth0/statistics/rx_bytes >h2-received-bytes
 exit $status

@@ -25,6 +25,9 @@ mount --bind "$state/hosts" /etc/hosts
 (umask 277 && head -c 128 /dev/urandom >"$state/munge.key")
 munged --foreground --key-file "$state/munge.key" --socket "$state/munge" --pid-file "$state/munge.pid" \
     --seed-file "$state/munge.seed" &>"$state/munge.log" &
+# Real nodes do not share a temporary folder, and Open MPI's daemons trip over each other in one.
+printf '#!/bin/sh\necho "export TMPDIR=%s/tmp-$SLURMD_NODENAME"\n' "$state" >"$state/prolog"
+chmod +x "$state/prolog"
 export SLURM_CONF=$state/slurm.conf
 cat >"$SLURM_CONF" <<CONF
 ClusterName=hws
@@ -38,6 +41,7 @@ TmpFS=$state/tmp-%n
 AuthInfo=socket=$state/munge
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
+TaskProlog=$state/prolog
 TaskPlugin=task/none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.cluster
 
 HERE = Path(__file__).parent
 # The simulated nodes share two cores, and Open MPI must follow Slurm's placement there.
-ON_SLURM = {"PRTE_MCA_rmaps_default_mapping_policy": "", "PRTE_MCA_hwloc_default_binding_policy": "none"}
+ON_SLURM = {"PRTE_MCA_rmaps_default_mapping_policy": None, "PRTE_MCA_hwloc_default_binding_policy": "none"}
 PLUGIN = "pmi2" if is_mpich() else "pmix"
 
 FILTERS = """
@@ -178,7 +178,10 @@ def test_each_host_reads_its_own_file(job):
 
 
 def test_a_cut_network_ends_the_job(job):
-    done = on_hosts(job, "arrays.toml", "--limit=silence_seconds=5", count=10**9, env={"CUT_WHEN": "running"})
+    # Open MPI's launcher ends the ranks, and then goes on waiting for its daemon beyond the cut.
+    env = {"CUT_WHEN": "running", "PATIENCE": "50" if is_mpich() else "20"}
+    done = on_hosts(job, "arrays.toml", "--limit=silence_seconds=5", count=10**9, env=env)
+    assert done.returncode != 137 or not is_mpich()
     assert done.returncode and "the network is cut, or a node is down: h3 has not answered h1" in done.stderr
     assert not (job.folder / "out.txt").exists()
 
@@ -209,7 +212,7 @@ def test_a_full_disk_under_the_output_or_the_spill_is_named(job):
         for file, params in (("copy.toml", {}), ("held.toml", {"count": 99}))
     )
     done = with_small(
-        job, "small", "1m", "".join(f"TMPDIR=small {run} || echo status $?\n" for run in runs) + "ls -A small"
+        job, "small", "1m", "".join(f"SLURM_TMPDIR=small {run} || echo status $?\n" for run in runs) + "ls -A small"
     )
     assert done.stdout == "status 1\nstatus 1\n"
     assert "small/out.txt: cannot be written: No space left" in done.stderr and "cannot spill to" in done.stderr
