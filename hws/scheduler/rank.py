@@ -24,7 +24,7 @@ from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.task import Task
 from hws.scheduler.voter import Voter
 
-_LONGEST_SLEEP = 0.005
+_LONGEST_SLEEP = 0.008
 _CALLS_PER_BLOCKED_INSTANCE = 30
 
 

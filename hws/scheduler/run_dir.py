@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,12 @@ def write_topology(path: Path, plan: Plan) -> None:
 def write_json(path: Path, value: Any) -> None:
     """Readers never see half of it."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(value, indent=1, default=_shown) + "\n", encoding="utf-8")
+    data = json.dumps(value, indent=1, default=_shown).encode() + b"\n"
+    with open(partial, "wb") as file:
+        # ext4 waits for the disk when a file with no blocks yet replaces another.
+        with suppress(AttributeError, OSError):
+            os.posix_fallocate(file.fileno(), 0, len(data))
+        file.write(data)
     partial.replace(path)
 
 
