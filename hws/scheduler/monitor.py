@@ -71,8 +71,8 @@ class Monitor:
         if self.link.rank == 0:
             self.shown += 1
             summed = self._sum("running")
-            # A long job on a shared file system writes less often. Replacing a file waits for the disk.
-            if (self.shown < 120 or not self.shown % 10) and not (self.storing and self.storing.is_alive()):
+            # Less often once the job is under way, and in a thread, since a file system may be slow.
+            if (self.shown < 10 or not self.shown % 4) and not (self.storing and self.storing.is_alive()):
                 self.storing = threading.Thread(target=self._store, args=(summed,), name="hws counters", daemon=True)
                 self.storing.start()
             if not self.shown % 2:

@@ -24,7 +24,8 @@ from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.task import Task
 from hws.scheduler.voter import Voter
 
-_LONGEST_SLEEP = 0.008
+#: The longest sleep of a rank that has just been idle, and of one that has been for seconds.
+_DOZE_SECONDS, _DEEP_SLEEP_SECONDS = 0.005, 0.025
 _CALLS_PER_BLOCKED_INSTANCE = 30
 
 
@@ -148,4 +149,5 @@ class Rank:
         """The longer nothing has come, the less a delay matters."""
         shortest = 0.00002 if self.link.spin else 0.0005
         wanted = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
-        self.link.sleep(min(_LONGEST_SLEEP, wanted, max(shortest, (now - self.worked_at) / 8)))
+        idle = now - self.worked_at
+        self.link.sleep(min(wanted, max(shortest, min(_DOZE_SECONDS, idle / 8), min(_DEEP_SLEEP_SECONDS, idle / 100))))

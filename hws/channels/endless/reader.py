@@ -14,7 +14,7 @@ from hws.errors import InputError, suggest
 from hws.parts import Deliverer
 
 _SHORTEST_WAIT = 0.0005
-_LONGEST_WAIT = 0.02
+_LONGEST_WAIT = 0.05
 _FAULTS_SHOWN = 10
 
 
