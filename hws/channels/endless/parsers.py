@@ -108,6 +108,7 @@ class CsvParser(Parser):
     """Gives dicts. There is no sample to take a column's type from, so each value has its own."""
 
     usual_delimiter = ","
+    is_padded = False
 
     def __init__(
         self,
@@ -133,10 +134,11 @@ class CsvParser(Parser):
         if not row.strip(f" \t{self.delimiter or ''}") or (not self.kinds and row.startswith("# ")):
             return _NOTHING
         self.delimiter = self.delimiter or max(self.usual_delimiter + ",;\t|", key=row.count)
+        if not self.kinds:  # Spaces after a delimiter are padding if the header has them too.
+            self.is_padded = f"{self.delimiter} " in row
+        self.is_padded |= self.delimiter == " "
         try:
-            cells = next(
-                csv.reader([row], delimiter=self.delimiter, skipinitialspace=self.delimiter == " ", strict=True)
-            )
+            cells = next(csv.reader([row], delimiter=self.delimiter, skipinitialspace=self.is_padded, strict=True))
         except csv.Error as error:
             if "unexpected end of data" not in str(error):
                 raise ValueError(f"{row!r:.60} is not a row of CSV: {error}") from None
@@ -151,7 +153,10 @@ class CsvParser(Parser):
             raise ValueError(f"the row has {len(cells)} values, but the columns are {list(self.kinds)}")
         if cells == list(self.kinds):  # Its writer was started again.
             return _NOTHING
-        return {name: self._value(cell, kind) for (name, kind), cell in zip(self.kinds.items(), cells, strict=True)}
+        record = {name: self._value(cell, kind) for (name, kind), cell in zip(self.kinds.items(), cells, strict=True)}
+        if "" in record and not (cells[-1] or list(record)[-1]):  # Every line ends with a delimiter.
+            del record[""]
+        return record
 
     def end(self, fault: Fault) -> list[Any]:
         records = super().end(fault)
@@ -162,7 +167,8 @@ class CsvParser(Parser):
 
     def _kinds(self, names: list[str]) -> dict[str, str | None]:
         """Without a header no row can be read, so its faults are never skipped."""
-        if len(set(names)) < len(names) or any(re.match(r"[-+]?[0-9][-+0-9.,:/ TZeE]*$", name) for name in names):
+        has_gaps = len(set(names)) < len(names) or "" in names[1:-1]
+        if has_gaps or any(re.match(r"[-+]?[0-9][-+0-9.,:/ TZeE]*$", name) for name in names):
             raise InputError(f"{self.origin}: {names!r:.80} does not look like a header; list the names in `header`")
         if not isinstance(self.types, Mapping):
             return dict.fromkeys(names, self.types)
