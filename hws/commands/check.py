@@ -3,7 +3,6 @@
 from itertools import groupby
 from typing import Any
 
-from hws.channels.link import Link
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.scheduler.limits import Limits
@@ -55,7 +54,7 @@ def _plan(launch: Launch, nodes: list[int]) -> Plan:
 
 
 def _try_constructors(graph: Graph, faults: Faults) -> None:
-    logs = Logs(None, Link.rank, quiet=True)
+    logs = Logs(None, 0, quiet=True)
     for name, spec in graph.filters.items():
         with faults:
             construct(spec.use, name=name, **graph.ports_of(name), log=logs.for_instance(name, 0))

@@ -6,7 +6,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +14,7 @@ from hws.channels.link import Link
 from hws.channels.mpi.launcher import find_launcher, find_mpiexec, library_vendor, open_link, srun_plugin
 from hws.commands.arguments import Parser
 from hws.scheduler.cores import usable_cores
+from hws.scheduler.inbox import scratch_folder
 
 OK, NOTE, WRONG = "ok", "note", "WRONG"
 Finding = tuple[str, str]
@@ -40,7 +40,7 @@ def _facts(link: Link) -> dict[str, Any]:
         "host": socket.gethostname(),
         "cores": usable_cores(),
         "shm": shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else None,
-        "scratch": (folder := os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir(), shutil.disk_usage(folder).free),
+        "scratch": (folder := scratch_folder(), shutil.disk_usage(folder).free),
         "software": f"hws {hws.__version__} on Python {platform.python_version()} ({sys.executable})",
     }
 

@@ -40,7 +40,9 @@ class Inbox:
                 self.segments += 1
             last.append(frame, paid)
         except OSError as error:
-            raise InputError(f"cannot spill to {_scratch()}: {error.strerror}; set TMPDIR to a larger disk") from None
+            raise InputError(
+                f"cannot spill to {scratch_folder()}: {error.strerror}; set TMPDIR to a larger disk"
+            ) from None
         self.spilled_bytes += len(frame)
 
     def put_back(self, entries: list[Entry]) -> None:
@@ -78,7 +80,7 @@ class _Segment:
     """A run of frames in a file that has no name, and so cannot be left behind."""
 
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile(dir=_scratch())  # noqa: SIM115
+        self.file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
         self.size = 0
         self.position = 0
 
@@ -96,5 +98,5 @@ class _Segment:
         return (memoryview(frame), paid), position + _PREFIX.size + length
 
 
-def _scratch() -> str:
+def scratch_folder() -> str:
     return os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()

@@ -9,7 +9,7 @@ from pathlib import Path
 from hws.errors import InputError, TopologyError
 
 _HWS = f"{Path(__file__).parent.parent}/"
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class Faults:
@@ -59,7 +59,7 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
 
 
 def users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    return [frame for frame in frames if frame.line and not frame.filename.startswith((_HWS, "<", *_LIBRARIES))]
+    return [frame for frame in frames if frame.line and not frame.filename.startswith((_HWS, "<", *LIBRARIES))]
 
 
 def _place(frame: traceback.FrameSummary) -> str:

@@ -5,18 +5,17 @@ import hashlib
 import os
 import pickle
 import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hws.scheduler.survey import Survey
 from hws.topology.amendments import Amendments
+from hws.topology.blame import LIBRARIES
 from hws.topology.model import Description, Graph, Use
 from hws.topology.parse import Fragment
 
 CODE = "the code in "
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _MOST_NAMED = 5
 
 
@@ -75,7 +74,7 @@ def _user_files(graph: Graph) -> list[str]:
         ]
     modules = {base.__module__ for use in uses for base in use.cls.__mro__ if base.__module__.split(".")[0] != "hws"}
     files = (getattr(sys.modules.get(name), "__file__", None) for name in modules)
-    return sorted({file for file in files if file and not file.startswith(_LIBRARIES)})
+    return sorted({file for file in files if file and not file.startswith(LIBRARIES)})
 
 
 def _digest(value: Any) -> str:
