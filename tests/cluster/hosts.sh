@@ -1,8 +1,9 @@
 #!/bin/bash
 # hosts.sh RANKS_PER_HOST COMMAND...
 #
-# Runs one mpiexec over three hosts, h1 to h3. Each is a network namespace with its own name and /dev/shm, and the
-# bridge between them leads nowhere else. When the file named by CUT_WHEN appears, h3 loses its link. Needs root.
+# Runs one mpiexec over three hosts, h1 to h3. Each is a network namespace with its own name, /dev/shm and
+# TMPDIR, and the bridge between them leads nowhere else. When the file named by CUT_WHEN appears, h3 loses its link.
+# Needs root.
 set -eu
 if [ -z "${HOSTS_STATE:-}" ]; then
     HOSTS_STATE=$(mktemp -d)
@@ -27,11 +28,15 @@ for n in 1 2 3; do
     echo "$subnet.$n h$n" >>"$HOSTS_STATE/hosts"
 done
 mount --bind "$HOSTS_STATE/hosts" /etc/hosts
+# Process ids repeat from run to run here, and Open MPI will not start over the files of a killed namesake.
+export TMPDIR=$HOSTS_STATE/tmp
+mkdir "$TMPDIR"{,-h1,-h2,-h3}
 
 # Stands in for ssh.
 cat >"$HOSTS_STATE/login" <<'LOGIN'
 #!/bin/bash
 until [[ $1 != -* ]]; do shift; done
+export TMPDIR=$HOSTS_STATE/tmp-$1
 exec ip netns exec "$1" unshare --uts --ipc --mount sh -c "hostname $1; mount -t tmpfs shm /dev/shm; ${*:2}"
 LOGIN
 chmod +x "$HOSTS_STATE/login"

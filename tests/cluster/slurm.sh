@@ -33,9 +33,9 @@ cat >"$SLURM_CONF" <<CONF
 ClusterName=hws
 SlurmUser=root
 SlurmctldHost=localhost(127.0.0.1)
-SlurmctldPidFile=$state/hws-controller.pid
+SlurmctldPidFile=$state/controller.pid
 SlurmdPidFile=$state/%n.pid
-StateSaveLocation=$state/hws-controller
+StateSaveLocation=$state/controller
 SlurmdSpoolDir=$state/spool-%n
 TmpFS=$state/tmp-%n
 AuthInfo=socket=$state/munge
@@ -51,9 +51,10 @@ ReturnToService=2
 NodeName=n[1-3] NodeAddr=127.0.0.1,127.0.0.1,127.0.0.1 Port=[17001-17003] CPUs=24 RealMemory=8000
 PartitionName=all Nodes=ALL Default=YES State=UP
 CONF
-mkdir "$state"/{controller,{spool,tmp}-n{1,2,3}}
+export TMPDIR=$state/tmp
+mkdir "$state"/{controller,tmp,{spool,tmp}-n{1,2,3}}
 until [ -S "$state/munge" ] || ((SECONDS > 10)); do sleep 0.1; done
-slurmctld -D &>"$state/hws-controller.log" &
+slurmctld -D &>"$state/controller.log" &
 for node in n1 n2 n3; do
     unshare --uts sh -c "hostname $node && exec slurmd -D -N $node" &>"$state/$node.log" &
 done
