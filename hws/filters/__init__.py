@@ -6,19 +6,19 @@ from typing import Any
 _MODULES = {
     "Apply": "apply",
     "Compare": "knn",
-    "CountWindow": "windows_count",
+    "CountWindow": "windows.counted",
     "CountWords": "words.filters",
     "Histogram": "histogram",
     "Join": "join",
     "Merge": "knn",
     "Points": "knn",
     "ReduceByKey": "reduce",
-    "SlidingWindow": "windows",
+    "SlidingWindow": "windows.timed",
     "SumByKey": "reduce",
     "SumWords": "words.filters",
     "TopK": "top",
-    "TumblingWindow": "windows",
-    "Watermarks": "windows_clock",
+    "TumblingWindow": "windows.timed",
+    "Watermarks": "windows.clock",
     "kernel": "compiling",
 }
 

@@ -74,9 +74,7 @@ class SumByKey(ReduceByKey):
         super().__init__(add, key, value)
 
     def _first(self, value: Any) -> Any:
-        if isinstance(value, str | bytes | tuple | list | dict):
-            raise hws.InputError(f"the field {self.value!r} holds {value!r:.80}, which is not a number")
-        return snapshot(widened(value))
+        return summand(value, self.value)
 
     def _shortened(self, columns: list[Any]) -> list[Any]:
         arrays = filter(batches.is_array, columns)
@@ -102,6 +100,13 @@ class SumByKey(ReduceByKey):
 
 def _python_values(column: Any) -> list[Any]:
     return batches.rows(column) if batches.is_array(column) else column.to_pylist()
+
+
+def summand(value: Any, field: Fields | None) -> Any:
+    """A copy that can be added to without overflow."""
+    if isinstance(value, str | bytes | tuple | list | dict):
+        raise hws.InputError(f"the field {field!r} holds {value!r:.80}, which is not a number")
+    return snapshot(widened(value))
 
 
 def findable(key: Any) -> Any:

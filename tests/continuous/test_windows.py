@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import hws
-from hws.filters import CountWindow, SlidingWindow, TumblingWindow, Watermarks, windows
+from hws.filters import CountWindow, SlidingWindow, TumblingWindow, Watermarks
+from hws.filters.windows import timed
 from hws.testing import run_filter, run_topology
 
 REFERENCE = {"count": len, "sum": sum, "min": min, "max": max, "mean": statistics.fmean, "list": sorted}
@@ -124,7 +125,7 @@ def test_state_does_not_grow_with_time_or_records():
 def test_arrival_time_closes_windows_by_the_clock_even_if_it_is_set_back(monkeypatch):
     bench = Bench(TumblingWindow, size=10)
     for now, records in [(101, ["a", "a"]), (109.9, ["b"]), (110, None), (104, ["a"]), (135, None)]:
-        monkeypatch.setattr(windows, "wall_clock", type("Clock", (), {"time": lambda now=now: now}))
+        monkeypatch.setattr(timed, "wall_clock", type("Clock", (), {"time": lambda now=now: now}))
         bench.window.process_records("in", records) if records else bench.window.on_timer(None)
     assert flat(bench.sent) == [("a", 100, 110, 2), ("a", 110, 120, 1), ("b", 100, 110, 1)]
 

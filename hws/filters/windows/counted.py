@@ -10,7 +10,7 @@ from typing import Any
 import hws
 from hws.channels.reducers import Function
 from hws.channels.values import Fields, checked_count, snapshot
-from hws.filters.windows_totals import Aggregate, Keys
+from hws.filters.windows.totals import Aggregate, Keys
 
 
 @dataclass(slots=True)

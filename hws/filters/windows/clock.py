@@ -9,7 +9,7 @@ from typing import Any
 
 import hws
 from hws.channels.values import checked_fields
-from hws.filters.windows_totals import fields_of
+from hws.filters.windows.totals import fields_of
 
 _UTC = datetime.timezone.utc
 

@@ -1,7 +1,6 @@
 """Tumbling and sliding windows by key, on arrival time or on event time.
 
-Time is cut into panes, the longest that every window is made of. A record is folded into its pane once and
-forgotten, and a window merges its panes when it closes. Window n begins at pane n * stride.
+A record is folded into its pane once and forgotten, and a window merges its panes when it closes.
 """
 
 from __future__ import annotations
@@ -9,43 +8,16 @@ from __future__ import annotations
 import math
 import time as wall_clock
 from collections import Counter, defaultdict
-from fractions import Fraction
 from typing import Any
 
 import hws
 from hws.channels.reducers import Function
 from hws.channels.values import Fields
-from hws.filters.windows_clock import Times, checked_seconds
-from hws.filters.windows_totals import Aggregate, Keys, Totals
+from hws.filters.windows.clock import Times, checked_seconds
+from hws.filters.windows.grid import Grid
+from hws.filters.windows.totals import Aggregate, Keys, Totals
 
-MOST_OVERLAP = 100_000
 _PATIENCE_SECONDS = 30
-
-
-class Grid:
-    """Where panes and windows lie. Edges are exact multiples of the decimal sizes that the user wrote."""
-
-    def __init__(self, size: float, slide: float) -> None:
-        length, step = Fraction(str(size)), Fraction(str(slide))
-        if length / step > MOST_OVERLAP:
-            raise hws.InputError(f"size may be at most {MOST_OVERLAP} times slide")
-        self.span, self.stride = (length / step).as_integer_ratio()
-        self.top, self.bottom = (length / self.span).as_integer_ratio()
-
-    def edge(self, pane: int) -> float:
-        return pane * self.top if self.bottom == 1 else pane * self.top / self.bottom
-
-    def pane_at(self, time: float) -> int:
-        top, bottom = time.as_integer_ratio() if isinstance(time, float) else (time, 1)
-        pane = top * self.bottom // (bottom * self.top)
-        return pane + (time >= self.edge(pane + 1))  # The float 0.3 is a little less than three tenths.
-
-    def first_window(self, pane: int) -> int:
-        """The first that ends after the pane begins."""
-        return (pane - self.span) // self.stride + 1
-
-    def panes(self, window: int) -> range:
-        return range(window * self.stride, window * self.stride + self.span)
 
 
 class SlidingWindow(hws.Filter):

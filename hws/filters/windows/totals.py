@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
-from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.reducers import REDUCERS, Function, add, find_function
 from hws.channels.routes import Labeled
 from hws.channels.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
 from hws.errors import InputError
-from hws.filters.reduce import findable
+from hws.filters.reduce import findable, summand
 
 #: Each key's total. None is the total of no values.
 Totals = Counter[Any]
@@ -85,7 +85,7 @@ class Aggregate:
         if self.name == "list":
             return [[value] for value in values]
         if self.name in ("sum", "mean") and not set(map(type, values)) <= {int, float}:
-            values = list(map(self._number, values))
+            values = [summand(value, self.value) for value in values]
         if self.name == "mean":
             return [None if value is None else (value, 1) for value in values]
         # Records may share a value, and the function may change a total in place.
@@ -114,8 +114,3 @@ class Aggregate:
         plus = self.plus
         for key, value in pairs:
             totals[key] = plus(totals.get(key), value)
-
-    def _number(self, value: Any) -> Any:
-        if isinstance(value, str | bytes | tuple | list | dict):
-            raise InputError(f"the field {self.value!r} holds {value!r:.80}, which is not a number")
-        return snapshot(widened(value))
