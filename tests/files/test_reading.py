@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 from hws import InputError
-from hws.channels.files import reader
+from hws.channels.files import shares
 from hws.channels.files.formats import WRITERS, format_of
 
 EXTENSIONS = ["txt", "csv", "tsv", "jsonl", "parquet", "h5", "npy"]
@@ -136,7 +136,7 @@ def test_a_pipe_is_read_by_the_first_instance(files, extension):
 
 @pytest.mark.parametrize("extension", EXTENSIONS)
 def test_reading_resumes_from_any_position(files, monkeypatch, extension):
-    monkeypatch.setattr(reader, "PIECE_BYTES", 400)
+    monkeypatch.setattr(shares, "PIECE_BYTES", 400)
     files.write(f"0.{extension}", ROWS[:150])
     files.write(f"1.{extension}", ROWS[150:])
     rows = []

@@ -1,6 +1,7 @@
 """Files as people save them give the same points, or an error that says where."""
 
 import itertools
+import os
 import pickle
 
 import h5py
@@ -169,3 +170,13 @@ def test_sample_columns_are_matched_by_name(save):
         classify(train, save("a.csv", "x,z\n9,0\n"))
     with pytest.raises(InputError, match=r"a\.npy: the samples have 3 dimensions, but .* have 2"):
         classify(train, save("a.npy", [[9, 0, 1]]))
+
+
+def test_a_pipe_is_refused_where_it_would_be_read_twice(tmp_path):
+    os.mkfifo(path := tmp_path / "train.csv")
+    points = Points(str(path))
+    with pytest.raises(InputError, match="cannot have checkpoints"):
+        points.stamps()
+    points.is_one_of_several = True
+    with pytest.raises(InputError, match="can be read only once"):
+        points.plan()

@@ -58,7 +58,7 @@ class LineSource(EndlessReader):
     longest_line: int = 16 << 20
     batches: bool | None = None
     delimiter: str | None = None
-    header: Sequence[str] | None = None
+    header: bool | Sequence[str] | None = None
     types: str | Mapping[str, str] | None = None
 
     #: The most to take from the input in one step.

@@ -7,7 +7,6 @@ import glob
 import inspect
 import math
 import os
-import pkgutil
 import time
 import zlib
 from collections.abc import Iterator
@@ -182,7 +181,7 @@ class WatchReader(EndlessReader):
 
     def _reader_for(self, path: str) -> FileReader:
         name = self.format or formats.format_of(path)
-        kind = pkgutil.resolve_name(formats.READERS[name])
+        kind = formats.reader_class(name)
         taken = inspect.signature(kind).parameters.keys() - {"path", "follow", "index", "per_node", "storage"}
         for option in self.options.keys() - taken:
             hint = suggest(option, [*taken, "pattern", "format", "settle", "errors"])

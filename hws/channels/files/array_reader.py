@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hws.channels.files import arrays
-from hws.channels.files.reader import FileReader, Piece
+from hws.channels.files.reader import FileReader
 from hws.channels.files.records import Unfit
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.errors import InputError
 

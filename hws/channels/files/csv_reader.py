@@ -16,8 +16,8 @@ from hws.channels.files.csv_dialect import Dialect, Wishes, find_dialect
 from hws.channels.files.csv_rows import Malformed, Syntax
 from hws.channels.files.csv_sample import Chunk, Sample
 from hws.channels.files.csv_types import Conversion
-from hws.channels.files.reader import Piece
 from hws.channels.files.selection import TableReader
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader
 from hws.errors import InputError
@@ -51,8 +51,8 @@ class CsvReader(TableReader, TextReader):
 
     usual_delimiter = ","
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         options.expect_characters(self.delimiter or self.usual_delimiter, self.quote)
         if not isinstance(self.header, bool):
             options.expect_names(self, "header")

@@ -1,7 +1,8 @@
-"""The names of the file formats, and which one a path has. Imports none of them."""
+"""The names of the file formats, and which one a path has. A format is imported only when it is asked for."""
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,14 @@ _EXTENSIONS = {
     ".he5": "hdf5",
     ".npy": "npy",
 }
+
+
+def reader_class(name: str) -> Any:
+    return pkgutil.resolve_name(READERS[name])
+
+
+def reader_name(kind: type) -> str | None:
+    return next((name for name, known in READERS.items() if known == f"{kind.__module__}:{kind.__name__}"), None)
 
 
 def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:

@@ -26,8 +26,8 @@ class Hdf5Reader(ArrayReader):
     datasets: Sequence[str] | None = None
     encoding: str = "utf-8"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         options.expect(self, str, "a name; for several, use `datasets`", "dataset")
         options.expect_names(self, "datasets")
         options.expect_encoding(self.encoding)

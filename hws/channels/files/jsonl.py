@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from hws import batches
 from hws.channels.files import records
-from hws.channels.files.reader import Piece
 from hws.channels.files.records import Unfit
 from hws.channels.files.selection import TableReader
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader, end_of_lines
 from hws.channels.files.writer import TextWriter

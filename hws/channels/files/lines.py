@@ -8,8 +8,8 @@ from itertools import chain
 from typing import Any
 
 from hws import batches
-from hws.channels.files.reader import Piece
 from hws.channels.files.records import is_structured_row
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader, end_of_lines, end_of_words
 from hws.channels.files.writer import TextWriter
@@ -21,8 +21,8 @@ class LineReader(TextReader):
 
     blocks: bool | str = False
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         if self.blocks not in (True, False, "words"):
             raise ValueError(f'`blocks` must be true, false or "words", not {self.blocks!r}')
         if self.blocks and (self.index or self.batches):

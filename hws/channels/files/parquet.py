@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hws.channels.files import options, sources, tables
-from hws.channels.files.reader import Piece
 from hws.channels.files.records import Unfit
 from hws.channels.files.selection import TableReader
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source, reading
 from hws.channels.files.writer import FileWriter
 from hws.errors import InputError

@@ -5,10 +5,8 @@ The same files, options and instance count always give the same items, so a posi
 
 from __future__ import annotations
 
-import itertools
 import socket
 import tempfile
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field
@@ -16,26 +14,11 @@ from typing import Any, NamedTuple
 
 from hws import batches, janitor
 from hws.channels.files import options, sources, urls
+from hws.channels.files.handover import become_follower
+from hws.channels.files.shares import Piece, Share, divide, own_shares
 from hws.channels.files.sources import Source
 from hws.errors import InputError
 from hws.parts import Deliverer
-
-#: A resumed reader goes over its last piece again, so a large share is cut into several.
-PIECE_BYTES = 64 << 20
-MOST_PIECES = 16
-
-
-class Piece(NamedTuple):
-    """A range of a file in the format's unit, bytes or rows. With no `stop` it goes to the file's end."""
-
-    source: Source
-    start: int = 0
-    stop: int | None = None
-
-
-class Share(NamedTuple):
-    pieces: list[Piece]
-    first_row: int
 
 
 class Plan(NamedTuple):
@@ -75,16 +58,17 @@ class FileReader(Deliverer):
     layout: Any = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
+        self.check_options()
+        if self.follow:
+            become_follower(self)
+
+    def check_options(self) -> None:
         sources.entries(self.path)
         options.expect(self, bool, "true or false", "batches", "per_node", "follow")
         options.expect(self, str, "the name for a new column", "index")
         options.expect(self, dict, "a table of file system options", "storage")
         if self.per_node and self.index:
             raise ValueError("`index` cannot number rows that are spread over nodes by `per_node`")
-        if self.follow:
-            from hws.channels.endless.handover import hand_over
-
-            hand_over(self)
 
     def needs_copy(self, source: Source) -> bool:
         return source.size is None
@@ -136,7 +120,7 @@ class FileReader(Deliverer):
                 plan, instances = self._plan(copies, 1), 1
             assert plan.shares is not None
             self.layout = plan.layout
-            shares = _own(plan.shares, instance, instances)
+            shares = own_shares(plan.shares, instance, instances)
             if shares:
                 yield from self._items([piece for share in shares for piece in share.pieces], shares[0].first_row)
 
@@ -144,7 +128,9 @@ class FileReader(Deliverer):
         if self.per_node or not self.planned or self.planned.shares is None:
             return None
         self.layout = self.planned.layout
-        pieces = [piece for share in _own(self.planned.shares, self.instance, self.instances) for piece in share.pieces]
+        pieces = [
+            piece for share in own_shares(self.planned.shares, self.instance, self.instances) for piece in share.pieces
+        ]
         if any(piece.source.size is None for piece in pieces):
             return None
         self._sizes = sizes = self._sizes or [self._bytes_of(piece) for piece in pieces]
@@ -201,30 +187,11 @@ class FileReader(Deliverer):
         if self.index and any(source.size is None for source in files):
             instances = 1  # A pipe's rows cannot be counted ahead.
         shares, rows = [], 0
-        for number, pieces in enumerate(self._divide(files, instances), 1):
+        for number, pieces in enumerate(divide(files, instances, self.extent, self.cut), 1):
             shares.append(Share(pieces, rows))
             if self.index and number < instances:
                 rows += sum(map(self.count, pieces))
         return Plan(found, self.layout, shares)
-
-    def _divide(self, files: list[Source], instances: int) -> list[list[Piece]]:
-        """Lays the files end to end, and gives a piece to the instance in whose part its middle lies."""
-        extents = [self.extent(source) for source in files]
-        total = sum(extents)
-        size = sum(source.size or 0 for source in files)
-        count = instances * min(MOST_PIECES, 1 + size // instances // PIECE_BYTES)
-        marks = sorted({total * n // count for n in range(1, count)})
-        shares: list[list[Piece]] = [[] for _ in range(instances)]
-        for source, extent, before in zip(files, extents, itertools.accumulate([0, *extents]), strict=False):
-            if source.size is None:
-                shares[0].append(Piece(source))
-                continue
-            inside = marks[bisect_right(marks, before) : bisect_left(marks, before + extent)]
-            cuts = self.cut(source, [mark - before for mark in inside]) if inside and source.seekable else []
-            for start, stop in itertools.pairwise(sorted({0, *cuts, extent})):
-                owner = (2 * before + start + stop) * instances // (2 * total)
-                shares[owner].append(Piece(source, start, stop if source.seekable else None))
-        return shares
 
     def _items(self, pieces: list[Piece], first_row: int) -> Iterator[Any]:
         start = self.position
@@ -238,10 +205,6 @@ class FileReader(Deliverer):
                     self.position = Position(number, item, rows_before)
                     yield self.wrap(_numbered(chunk, self.index, row, piece.source) if self.index else chunk)
         self.position = Position(len(pieces), 0, rows)
-
-
-def _own(shares: list[Share], instance: int, instances: int) -> list[Share]:
-    return [share for number, share in enumerate(shares) if number * instances // len(shares) == instance]
 
 
 def _numbered(rows: Any, name: str, first: int, source: Source) -> Any:

@@ -31,8 +31,8 @@ class TableReader(FileReader):
     #: How much of a text format's input decides the types.
     sample_bytes = 8 << 20
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         options.expect_names(self, "columns")
         options.expect(self, str | Mapping, "a type, or a table of columns and their types", "types")
         for name in [self.types] if isinstance(self.types, str) else (self.types or {}).values():

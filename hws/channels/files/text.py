@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from hws.channels.files import options
-from hws.channels.files.reader import FileReader, Piece
+from hws.channels.files.reader import FileReader
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source, reading
 from hws.errors import InputError
 
@@ -157,8 +158,8 @@ class TextReader(FileReader):
 
     encoding: str = "utf-8"
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_options(self) -> None:
+        super().check_options()
         options.expect_encoding(self.encoding)
 
     @property

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hws.channels.files import formats, options, sources
-from hws.channels.files.reader import FileReader, Piece, Position
+from hws.channels.files.reader import FileReader, Position
+from hws.channels.files.shares import Piece
 from hws.errors import InputError, suggest
 from hws.filters.knn import columns as table
 from hws.filters.knn.records import Block
@@ -67,6 +67,9 @@ class Points(Deliverer):
     def files(self) -> list[str]:
         return self._planned_reader().files()
 
+    def stamps(self) -> dict[str, str]:
+        return self._planned_reader().stamps()
+
     def progress(self) -> tuple[float, float] | None:
         reader = self._planned_reader()
         reader.position = self.position
@@ -105,10 +108,9 @@ class Points(Deliverer):
         return reader
 
     def _reader(self, name: str, extra: dict[str, Any]) -> FileReader:
-        module, _, class_name = formats.READERS[name].partition(":")
-        kind = getattr(importlib.import_module(module), class_name)
-        reader = kind(self.path, batches=True, index=_ROW, **extra, **self.reader_options)
+        reader = formats.reader_class(name)(self.path, batches=True, index=_ROW, **extra, **self.reader_options)
         reader.instance, reader.instances, reader.takes_records = self.instance, self.instances, False
+        reader.is_one_of_several = self.is_one_of_several
         return reader
 
 
