@@ -175,7 +175,7 @@ def test_csv_rows_are_dicts_in_every_rotated_file(source):
     reader = source("csv", path="feed.csv", follow=True, types={"zip": "string"})
     assert reader.take() == [
         {"zip": "007", "note": "two\nlines", "height": 1.5},
-        {"zip": "12", "note": None, "height": None},
+        {"zip": "12", "note": "", "height": None},
     ]
     os.rename("feed.csv", "feed.csv.1")
     append("height;zip;note\n2;9;08\n", "feed.csv")

@@ -62,6 +62,7 @@ def test_instances_get_even_shares(files, options):
         "Made,2024\n\n" + CLEAN,
         "# made, by hand, today\n# more\n" + CLEAN,
         "# " + CLEAN,
+        "# a remark\n" * 70 + CLEAN.replace(",", ";").replace("; ", ", "),
         "Who,,\n" + CLEAN,
         "sep=|\nid|name|score\n1|Ana|1.5\n2|Bo, Jr|-20.25\n",
         "id;name;score\n1;Ana;1,5\n2;Bo, Jr;-20,25\n",
@@ -160,6 +161,8 @@ def test_a_late_misfit_is_located_and_never_changed(files, late, name):
         ("a;b\nx;1,234\n", "line 2: .*`decimal`"),
         ("a,b\nx,1.5\ny,#DIV/0!\n", "line 3: .*`missing`"),
         ("a,b\nm,kg\n1,2\n3,4\n", "line 2: .*units"),
+        ("time,level\nUTC,m\n2024-01-31,2\n", "line 2: .*units"),
+        ("a,b\nm,kg\nmean,most\n1,2\n3,4\n", "line 2: .*units"),
         ("Who,,What\n" + CLEAN, "line 2: .*second header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: .*totals"),
     ],
@@ -235,7 +238,9 @@ def test_a_named_encoding(files, encoding):
         ([[("x", 1)]], {}, "x,1\n"),
         ([np.array([[0.1, 2]], "f4")], {"columns": ["a", "b"]}, "a,b\n0.1,2.0\n"),
         ([np.array([(1, [2, 3])], [("a", "i4"), ("b", "i4", 2)])], {}, 'a,b\n1,"[2, 3]"\n'),
-        ([[{"a": "=1+1", "b": -1}]], {"spreadsheet": True}, "a,b\n'=1+1,-1\n"),
+        ([[{"a": "=1+1", "b": -1}]], {}, "a,b\n'=1+1,-1\n"),
+        ([[{"a": "=1+1", "b": -1}]], {"spreadsheet": False}, "a,b\n=1+1,-1\n"),
+        ([[("@a", Path("=b"))]], {}, "'@a,'=b\n"),
         ([pa.RecordBatch.from_pylist(ROWS)[:0]], {}, "id,name,score\n"),
         ([], {"columns": ["a"]}, "a\n"),
     ],
@@ -246,9 +251,35 @@ def test_what_the_writer_makes_of_rows(files, chunks, options, text):
 
 @pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
 def test_awkward_text_survives_writing_and_reading(files, name, delimiter):
-    rows = [{"a": text, "b": text} for text in ["x\ry", "x\ny", '"', " ", "", "a,\tb", "007", "=1"]]
+    rows = [{"a": text, "b": text} for text in ["x\ry", "x\ny", '"', " ", "", "a,\tb", "007", "-3"]]
     written = io.StringIO(Path(files.write(name, rows)).read_bytes().decode(), newline="")
     assert list(csv.DictReader(written, delimiter=delimiter)) == files.read(name) == rows
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_formulas_stay_text_and_are_read_back_exactly(files, capsys, name, delimiter):
+    formulas = ["=cmd()", "@SUM(A1)", "+A1", "-2+3", "\t=1", " =1", "'=1", "''@a"]
+    others = ["-3", "+1.5e-3", "-1,5%", "-inf", "-", "+/-", "'tis", "'-3", "a=b"]
+    rows = [{"=name": text, "n": -3} for text in formulas + others]
+    written = io.StringIO(Path(files.write(name, rows[:1], rows[1:])).read_text(), newline="")
+    cells = [["'=name", "n"], *([f"'{text}", "-3"] for text in formulas), *([text, "-3"] for text in others)]
+    assert list(csv.reader(written, delimiter=delimiter)) == cells
+    assert files.read(name) == rows
+    assert capsys.readouterr().err.count("spreadsheet = false") == 1
+    assert files.read(files.write(name, rows, spreadsheet=False), spreadsheet=False) == rows
+
+
+def test_tsv_without_a_header_is_marked_only_on_request(files):
+    assert Path(files.write("a.tsv", [("@a", "'=b")])).read_text() == "@a\t'=b\n"
+    assert files.read("a.tsv", header=False) == [{"column0": "@a", "column1": "'=b"}]
+    assert Path(files.write("a.tsv", [("@a", 1)], spreadsheet=True)).read_text() == "'@a\t1\n"
+
+
+def test_dates_that_the_sample_left_open_are_not_guessed(files):
+    save("day,n\n" + "01/01/2024,1\n" * 50 + "01/02/2024,1\n")
+    with pytest.raises(InputError, match=r"line 52: .*day or the month"):
+        files.read("a.csv", limits={"sample_bytes": 100})
+    assert column(files, "01/01/2023", "01/01/2024") == [datetime.date(2023, 1, 1), datetime.date(2024, 1, 1)]
 
 
 def test_a_late_key_is_not_dropped(files):

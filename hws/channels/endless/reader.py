@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from hws.batches import Batch, Records, Wait
-from hws.channels.endless.parsers import PARSERS, Parser
-from hws.channels.files import options
+from hws.channels.endless.parsers import JsonlParser, Parser
+from hws.channels.files import options, selection
+from hws.channels.files.csv_options import CsvOptions
+from hws.channels.files.records import Unfit
 from hws.errors import InputError, suggest
 from hws.parts import Deliverer
 
 _SHORTEST_WAIT = 0.0005
 _LONGEST_WAIT = 0.05
 _FAULTS_SHOWN = 10
+_LINE_PARSERS = {"lines": Parser, "jsonl": JsonlParser}
+_FORMATS = (*_LINE_PARSERS, "csv", "tsv")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -50,38 +53,43 @@ class EndlessReader(Deliverer):
 
 
 @dataclass(eq=False, kw_only=True)
-class LineSource(EndlessReader):
+class LineSource(CsvOptions, EndlessReader):
     """Reads text as it comes, a line to a record."""
 
     format: str = "lines"
     encoding: str = "utf-8"
     longest_line: int = 16 << 20
     batches: bool | None = None
-    delimiter: str | None = None
-    header: bool | Sequence[str] | None = None
-    types: str | Mapping[str, str] | None = None
+    types: selection.Types = None
 
     #: The most to take from the input in one step.
     read_bytes = 1 << 16
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.format not in PARSERS:
-            raise ValueError(f"the format {self.format!r} cannot be read as it comes; {suggest(self.format, PARSERS)}")
+        if self.format not in _FORMATS:
+            raise ValueError(f"the format {self.format!r} cannot be read as it comes; {suggest(self.format, _FORMATS)}")
         options.expect_encoding(self.encoding)
         if not "a\n".encode(self.encoding).endswith(b"a\n"):
             raise ValueError(f"`encoding` must write a line end as one byte, which {self.encoding} does not")
         if type(self.longest_line) is not int or self.longest_line < 1:
             raise ValueError(f"`longest_line` must be a number of bytes, not {self.longest_line!r}")
         options.expect(self, bool, "true or false", "batches")
-        options.expect_names(self, "header")
-        self.new_parser("")
+        self.usual_delimiter = "\t" if self.format == "tsv" else ","
+        self.check_csv_options()
+        selection.check_types(self.types)
+        given = [field.name for field in fields(CsvOptions) if getattr(self, field.name) != field.default]
+        if (given or self.types) and self.format in _LINE_PARSERS:
+            raise ValueError(f'`{min(given, default="types")}` goes only with format = "csv" or "tsv"')
 
     def new_parser(self, origin: str) -> Parser:
-        given = {name: value for name in ("delimiter", "header", "types") if (value := getattr(self, name))}
-        if given and self.format not in ("csv", "tsv"):
-            raise ValueError(f'`{min(given)}` goes only with format = "csv" or "tsv"')
-        return PARSERS[self.format](origin, self.encoding, self.longest_line, **given)
+        if self.format in _LINE_PARSERS:
+            return _LINE_PARSERS[self.format](origin, self.encoding, self.longest_line)
+        from hws.channels.endless.csv_parser import CsvParser  # Loads Arrow.
+
+        wishes = CsvOptions(**{field.name: getattr(self, field.name) for field in fields(CsvOptions)})
+        wishes.usual_delimiter = self.usual_delimiter
+        return CsvParser(origin, self.encoding, self.longest_line, wishes, self.types)
 
     def wait(self) -> Wait:
         """The longer nothing has come, the less a delay matters."""
@@ -91,8 +99,7 @@ class LineSource(EndlessReader):
         self._heard_at = time.monotonic()
         if not (records and (not self.takes_records if self.batches is None else self.batches)):
             return Records(records)
-        from hws.channels.files import tables
-        from hws.channels.files.records import Unfit
+        from hws.channels.files import tables  # Loads Arrow.
 
         column = "line" if self.format == "lines" else "value"
         try:
@@ -103,5 +110,7 @@ class LineSource(EndlessReader):
 
     def leave(self, parser: Parser) -> None:
         """The rest of the parser's line will never be read."""
-        if parser.rest:
-            self.log.warning("%s: the half-written line %.60r is left out", parser.origin, bytes(parser.rest[:60]))
+        if rest := parser.unfinished():
+            self.log.warning("%s: the half-written line %.60r is left out", parser.origin, rest[:60])
+        if (lines := parser.held_lines()) > 1:  # One is only the header.
+            self.log.warning("%s: %d lines came, and none was a row of a table", parser.origin, lines)

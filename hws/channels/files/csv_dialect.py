@@ -6,13 +6,15 @@ import itertools
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from hws.channels.files import formulas
+from hws.channels.files.csv_options import CsvOptions
 from hws.channels.files.csv_rows import Syntax
 from hws.errors import InputError
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
+MOST_COMMENTS = 5000
 _ROWS_SEEN = 60
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?")
 _FIGURE = re.compile(r"[-+]?\d[-+\d.,:/ TZ]*")
@@ -26,16 +28,9 @@ class Dialect(NamedTuple):
     names: list[str]
     #: Everything before the first row of data.
     top: bytes
-
-
-class Wishes(NamedTuple):
-    """The reader's options. None leaves the choice open."""
-
-    delimiter: str | None
-    usual_delimiter: str
-    quote: str
-    header: bool | Sequence[str] | None
-    skip: int | None
+    has_header: bool = False
+    #: Whether an apostrophe before a formula is the writer's, and no part of the text.
+    has_marks: bool = False
 
 
 class Row(NamedTuple):
@@ -44,7 +39,7 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def find_dialect(sample: bytearray, wishes: Wishes, file: object) -> Dialect:
+def find_dialect(sample: bytearray, wishes: CsvOptions, file: object) -> Dialect:
     """`sample` is whole lines from the start of the file."""
     if b"\0" in sample[:2]:
         raise InputError(f'{file}: the text begins with a NUL; name its encoding, as in encoding = "utf-16-le"')
@@ -64,20 +59,44 @@ def find_dialect(sample: bytearray, wishes: Wishes, file: object) -> Dialect:
     gaps = sample[first.start : first.stop].rstrip().split(syntax.delimiter.encode())[1:]
     padded = syntax.delimiter == " " or (bool(gaps) and all(gap[:1] == b" " for gap in gaps))
     syntax = Syntax(syntax.delimiter, syntax.quote, padded)
-    if not isinstance(wishes.header, bool | None):
-        return Dialect(syntax, list(wishes.header), bytes(sample[: first.start]))
-    if wishes.header or (wishes.header is None and _is_header(rows, file)):
+    has_header = wishes.header is True or (wishes.header is None and _is_header(rows, file))
+    has_marks = formulas.apply_to(wishes.spreadsheet, wishes.usual_delimiter, has_header)
+    if has_header:
         names = [first.cells[0].removeprefix("# "), *first.cells[1:]]  # As numpy.savetxt writes it.
-        return Dialect(syntax, names, bytes(sample[: first.stop]))
-    return Dialect(syntax, [f"column{n}" for n in range(len(first.cells))], bytes(sample[: first.start]))
+        names = list(map(formulas.unmarked, names)) if has_marks else names
+    elif isinstance(wishes.header, bool | None):
+        names = [f"column{number}" for number in range(len(first.cells))]
+    else:
+        names = list(wishes.header)
+    return Dialect(syntax, names, bytes(sample[: first.stop if has_header else first.start]), has_header, has_marks)
 
 
-def _sniff(sample: bytearray, wishes: Wishes) -> str:
-    lines = [line.decode() for line in sample.splitlines()[:_ROWS_SEEN] if not line.startswith(b"# ")]
-    lines = list(itertools.dropwhile(lambda line: not set(line) & set(_DELIMITERS), lines))
+def column_names(dialect: Dialect, sample: bytearray) -> list[str]:
+    """A name for each column, but for the last ones if they are there only because every row ends in a delimiter."""
+    names = list(dialect.names)
+    if names and not names[-1]:
+        data = sample[len(dialect.top) :]
+        rows = [dialect.syntax.cells(data[start:stop]) for start, stop in dialect.syntax.rows(data)]
+        while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in rows):
+            names.pop()
+    return [name or f"column{number}" for number, name in enumerate(names)]
+
+
+def first_rows(sample: bytearray, start: int, syntax: Syntax) -> list[Row]:
+    """Enough to judge by, and the comments above them."""
+    text = sample[start:]
+    ranges = list(itertools.islice(syntax.rows(text), MOST_COMMENTS + _ROWS_SEEN))
+    comments = next((number for number, (begin, _) in enumerate(ranges) if text[begin] != ord("#")), MOST_COMMENTS)
+    seen = ranges[: comments + _ROWS_SEEN]
+    return [Row(start + begin, start + end, syntax.cells(text[begin:end])) for begin, end in seen]
+
+
+def _sniff(sample: bytearray, wishes: CsvOptions) -> str:
+    lines = [line.decode() for line in sample.splitlines() if not line.startswith(b"# ")][:_ROWS_SEEN]
+    lines = list(itertools.dropwhile(lambda line: not set(line) & set(DELIMITERS), lines))
     if len(lines) > 2 and not lines[1].strip():  # A title.
         lines = lines[2:]
-    if not lines or set(lines[0]) & set(_DELIMITERS) == {wishes.usual_delimiter}:
+    if not lines or set(lines[0]) & set(DELIMITERS) == {wishes.usual_delimiter}:
         return wishes.usual_delimiter
     import duckdb
 
@@ -90,14 +109,12 @@ def _sniff(sample: bytearray, wishes: Wishes) -> str:
                 (found,) = database.execute(query, [file.name]).fetchall()[0]
         except duckdb.Error:  # Then the rows are broken too, and reading them will say where.
             return wishes.usual_delimiter
-    return found if found in _DELIMITERS and any(found in line for line in lines) else wishes.usual_delimiter
+    return found if found in DELIMITERS and any(found in line for line in lines) else wishes.usual_delimiter
 
 
-def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: Wishes) -> list[Row]:
+def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: CsvOptions) -> list[Row]:
     """The first rows, from the top of the table on."""
-    text = sample[start:]
-    ranges = itertools.islice(syntax.rows(text), _ROWS_SEEN)
-    rows = [Row(start + begin, start + end, syntax.cells(text[begin:end])) for begin, end in ranges]
+    rows = first_rows(sample, start, syntax)
     if wishes.skip is not None or not rows:
         return rows
     widths = Counter(len(row.cells) for row in reversed(rows) if not row.cells[0].startswith("#"))
@@ -107,15 +124,15 @@ def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: Wishes) -
     for number, row in enumerate(rows):
         if len(row.cells) == width and 2 * sum(map(bool, row.cells)) > width:
             # Rows are left out only on good evidence. Without it they are read, and a misfit is an error.
-            is_set_apart = row.start > rows[number - 1].stop or _has_numbers(rows[number + 1 : number + 2])
-            is_header = not _has_numbers([row]) and wishes.header in (None, True)
+            is_set_apart = row.start > rows[number - 1].stop or has_numbers(rows[number + 1 : number + 2])
+            is_header = not has_numbers([row]) and wishes.header in (None, True)
             return rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
     return rows
 
 
 def _is_table(rows: list[Row], width: int) -> bool:
     """Whether they begin like a header of their own, such as one that lacks a name for the row labels."""
-    return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not _has_numbers(rows[:1])
+    return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not has_numbers(rows[:1])
 
 
 def _is_comment(rows: list[Row], width: int) -> bool:
@@ -123,10 +140,10 @@ def _is_comment(rows: list[Row], width: int) -> bool:
     cells = rows[0].cells
     if not cells[0].startswith("#"):
         return False
-    return len(cells) != width or (cells[0].startswith("# ") and len(rows) > 1 and not _has_numbers(rows[1:2]))
+    return len(cells) != width or (cells[0].startswith("# ") and len(rows) > 1 and not has_numbers(rows[1:2]))
 
 
-def _has_numbers(rows: list[Row]) -> bool:
+def has_numbers(rows: list[Row]) -> bool:
     return any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
 
 

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import codecs
 import copy
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws.channels.files import options
-from hws.channels.files.csv_dialect import Dialect, Wishes, find_dialect
+from hws.channels.files.csv_dialect import MOST_COMMENTS, Dialect, column_names, find_dialect
+from hws.channels.files.csv_options import CsvOptions
 from hws.channels.files.csv_rows import Malformed, Syntax
-from hws.channels.files.csv_sample import Chunk, Sample
+from hws.channels.files.csv_sample import TOTALS, UNITS, USUAL_MISSING, Sample, Typing, converted
 from hws.channels.files.csv_types import Conversion
-from hws.channels.files.selection import TableReader
+from hws.channels.files.selection import TableReader, named_types
 from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader
 from hws.errors import InputError
 
 _HEAD_BYTES = 1 << 16
+#: Marks such as "n/a" mean a missing value only in a table that uses them from its first rows on.
+_FIRST_ROWS = 1000
 
 
 class FileLayout(NamedTuple):
@@ -38,31 +42,24 @@ class Layout(NamedTuple):
     conversions: dict[str, Conversion]
 
 
+class Chunk(NamedTuple):
+    """A block's cells as text, and the means to say where a row of them came from."""
+
+    texts: pa.RecordBatch
+    block: bytearray
+    blocks: Blocks
+    syntax: Syntax
+
+    def place(self, row: int) -> str:
+        start, _ = next(itertools.islice(self.syntax.rows(self.block), row, None))
+        return self.blocks.place(self.block[:start])
+
+
 @dataclass(eq=False, kw_only=True)
-class CsvReader(TableReader, TextReader):
-    delimiter: str | None = None
-    quote: str = '"'
-    header: bool | Sequence[str] | None = None
-    skip: int | None = None
-    missing: Sequence[str] | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    dates: str | None = None
-
-    usual_delimiter = ","
-
+class CsvReader(CsvOptions, TableReader, TextReader):
     def check_options(self) -> None:
         super().check_options()
-        options.expect_characters(self.delimiter or self.usual_delimiter, self.quote)
-        if not isinstance(self.header, bool):
-            options.expect_names(self, "header")
-        if self.missing != []:
-            options.expect_names(self, "missing")
-        options.expect(self, str, "text", "thousands", "dates")
-        if self.skip is not None and (type(self.skip) is not int or self.skip < 0):
-            raise ValueError(f"`skip` must be a number of lines, not {self.skip!r}")
-        if self.decimal not in (None, ".", ",") or self.thousands == (self.decimal or "."):
-            raise ValueError('`decimal` must be "." or ",", and differ from `thousands`')
+        self.check_csv_options()
 
     def describe(self, files: list[Source]) -> Layout:
         self.layout = Layout({}, {})
@@ -71,11 +68,12 @@ class CsvReader(TableReader, TextReader):
         for source in files:
             head = self._head(source)
             if not (last and self._shares_header(head, last.dialect)):
-                wishes = Wishes(self.delimiter, self.usual_delimiter, self.quote, self.header, self.skip)
-                last, known = self._arrange(find_dialect(head, wishes, source), head, source, names)
+                last, known = self._arrange(find_dialect(head, self, source), head, source, names)
                 if known and not names:
                     names = list(last.positions)
-                    given = self.named_types({name: known[last.positions[name]] for name in names}, known, source)
+                    given = named_types(
+                        self.types, {name: known[last.positions[name]] for name in names}, known, source
+                    )
             self.layout.files[source.path] = last
         return self.layout._replace(conversions=self._conversions(files, names, given))
 
@@ -100,7 +98,8 @@ class CsvReader(TableReader, TextReader):
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         for chunk in self._chunks(piece, self.item_bytes):
-            yield pa.record_batch({name: self._converted(chunk, name) for name in self.layout.conversions})
+            columns = self.layout.conversions.items()
+            yield pa.record_batch({name: converted(name, how, chunk.texts[name], chunk.place) for name, how in columns})
 
     def _file(self, source: Source) -> FileLayout:
         return self.layout.files[source.path]
@@ -111,7 +110,8 @@ class CsvReader(TableReader, TextReader):
         for block in Blocks(Piece(source), self.encoding, _HEAD_BYTES, Syntax(",", "").end_of_rows):
             head += block
             lines = head.splitlines()[self.skip or 0 :]
-            if len(head) > _HEAD_BYTES // 2 and sum(line[:1] not in b"#" for line in lines) > 2:
+            is_below = len(lines) > MOST_COMMENTS or sum(line[:1] not in b"#" for line in lines) > 2
+            if len(head) > _HEAD_BYTES // 2 and is_below:
                 break
         return head
 
@@ -123,14 +123,8 @@ class CsvReader(TableReader, TextReader):
         self, dialect: Dialect, head: bytearray, source: Source, earlier: list[str]
     ) -> tuple[FileLayout, list[str]]:
         """Where the wanted columns are in this file, and the names of all its columns."""
-        names, void = list(dialect.names), []
-        if names and not names[-1]:
-            data = head[len(dialect.top) :]
-            rows = [dialect.syntax.cells(data[start:stop]) for start, stop in dialect.syntax.rows(data)]
-            while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in rows):
-                names.pop()
-                void.append(len(names))
-        names = [name or f"column{number}" for number, name in enumerate(names)]
+        names = column_names(dialect, head)
+        void = list(range(len(names), len(dialect.names)))
         chosen = self.select(names, source, earlier) if names else {}
         return FileLayout(dialect, {name: names.index(spelt) for name, spelt in chosen.items()}, void), names
 
@@ -139,7 +133,7 @@ class CsvReader(TableReader, TextReader):
         return Blocks(piece, self.encoding, size, dialect.syntax.end_of_rows, len(dialect.top))
 
     def _chunks(self, piece: Piece, size: int) -> Iterator[Chunk]:
-        (syntax, names, _), positions, void = self._file(piece.source)
+        (syntax, names, *_), positions, void = self._file(piece.source)
         blocks = self._blocks(piece, size)
         for block in blocks:
             try:
@@ -163,27 +157,26 @@ class CsvReader(TableReader, TextReader):
                     break
         if not chunks:  # Should rows come after all, text changes none of them.
             return {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
-        sample = Sample(chunks)
-        missing = sample.missing_marks() if self.missing is None else ("", *self.missing)
-        text = Conversion(pa.string(), missing, self.decimal or ".", self.thousands or "", self.dates)
-        comma_may_be_decimal = self.decimal is None and chunks[0].syntax.delimiter == ";"
-        conversions = {name: sample.conversion(name, text, given.get(name), comma_may_be_decimal) for name in names}
-        sample.refuse_units_and_totals([name for name in names if name not in given], conversions)
+        table = pa.Table.from_batches([chunk.texts for chunk in chunks])
+        texts = {name: table[name].combine_chunks() for name in names}
+        seen = {text.strip() for column in texts.values() for text in column[:_FIRST_ROWS].unique().to_pylist()}
+        dialect = self._file(chunks[0].blocks.piece.source).dialect
+        sample = Sample(texts, partial(_place, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
+        conversions = {name: sample.conversion(name) for name in names}
+        if sample.rows_of_units():
+            raise InputError(f"{sample.place(0)}: {UNITS}")
+        if sample.ends_with_totals(conversions):
+            raise InputError(f"{sample.place(sample.rows - 1)}: {TOTALS}")
         return conversions
-
-    def _converted(self, chunk: Chunk, name: str) -> pa.Array:
-        conversion, texts = self.layout.conversions[name], chunk.texts[name]
-        try:
-            return conversion(texts)
-        except ValueError:
-            row = conversion.first_misfit(texts)
-        origin = "as `types` says" if conversion.is_named else "judging by the start of the input"
-        raise InputError(
-            f'{chunk.place(row)}: {texts[row].as_py()!r:.80} does not fit column "{name}", which is '
-            f'{conversion.type} {origin}; set types = {{ "{name}" = "string" }} or another type that fits, '
-            "or list the value in `missing`"
-        )
 
 
 class TsvReader(CsvReader):
     usual_delimiter = "\t"
+
+
+def _place(chunks: list[Chunk], row: int) -> str:
+    for chunk in chunks:
+        if row < len(chunk.texts):
+            break
+        row -= len(chunk.texts)
+    return chunk.place(row)

@@ -1,10 +1,13 @@
-"""The first rows of a delimited table, which decide its types and show rows that are not data."""
+"""Judges some rows of a delimited table: the types of its columns, and which rows are not data.
+
+Files and endless sources both go by these rules. They differ only in how many rows they have to show.
+"""
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,92 +16,130 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hws.channels.files import csv_types
-from hws.channels.files.csv_rows import Syntax
+from hws.channels.files.csv_dialect import Dialect
+from hws.channels.files.csv_options import CsvOptions
 from hws.channels.files.csv_types import Conversion, Doubt
-from hws.channels.files.text import Blocks
 from hws.errors import InputError
 
-#: Marks such as "n/a" mean a missing value only in a table that uses them from its first rows on.
-_FIRST_ROWS = 1000
+UNITS = (
+    "this row has text where later ones have numbers or dates, like a row of units or a second header; "
+    "`skip` the lines down to it, and list the names in `header`"
+)
+TOTALS = "this row holds the totals of those above it; remove it"
+MOST_ROWS_OF_UNITS = 2
+USUAL_MISSING = frozenset(mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan")
+
+_TOTALS_LABEL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
-class Chunk(NamedTuple):
-    """A block's cells as text, and the means to say where a row of them came from."""
+class Typing(NamedTuple):
+    """What is known of a table's values before any is seen."""
 
-    texts: pa.RecordBatch
-    block: bytearray
-    blocks: Blocks
-    syntax: Syntax
+    #: The conversion to text, with the user's options.
+    text: Conversion
+    comma_may_be_decimal: bool
+    #: The types that the user named. Such a column is no evidence of units or totals.
+    given: Mapping[str, pa.DataType]
 
-    def place(self, row: int) -> str:
-        start, _ = next(itertools.islice(self.syntax.rows(self.block), row, None))
-        return self.blocks.place(self.block[:start])
+    @classmethod
+    def of(cls, wishes: CsvOptions, dialect: Dialect, given: Mapping[str, pa.DataType], marks: Iterable[str]) -> Typing:
+        """`marks` mean no value, unless the user listed others."""
+        missing = ("", *(sorted({"NA", *marks}) if wishes.missing is None else wishes.missing))
+        decimal, thousands = wishes.decimal or ".", wishes.thousands or ""
+        text = Conversion(pa.string(), missing, decimal, thousands, wishes.dates, unmarks=dialect.has_marks)
+        return cls(text, wishes.decimal is None and dialect.syntax.delimiter == ";", given)
 
 
 class Sample:
-    def __init__(self, chunks: list[Chunk]) -> None:
-        self.chunks = chunks
-        table = pa.Table.from_batches([chunk.texts for chunk in chunks])
-        self.texts = {name: table[name].combine_chunks() for name in table.column_names}
+    def __init__(self, texts: Mapping[str, pa.Array], place: Callable[[int], str], typing: Typing) -> None:
+        """`place` says where a row came from."""
+        self.texts, self.place, self.typing = texts, place, typing
+        self.rows = len(next(iter(texts.values()), ()))
+        self._judged = [name for name in texts if name not in typing.given]
 
-    def missing_marks(self) -> tuple[str, ...]:
-        usual = {mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan"}
-        seen = {text.strip() for texts in self.texts.values() for text in texts[:_FIRST_ROWS].unique().to_pylist()}
-        return tuple(sorted({"", "NA"} | (usual & seen)))
-
-    def conversion(self, name: str, text: Conversion, given: pa.DataType | None, commas: bool) -> Conversion:
-        texts = self.texts[name]
+    def conversion(self, name: str) -> Conversion:
+        texts, (text, commas, given) = self.texts[name], self.typing
         try:
-            if given is None:
+            if name not in given:
                 return csv_types.infer(texts, text, commas)
-            named = replace(text, type=given, is_named=True)
+            named = replace(text, type=given[name], is_named=True)
             plain = replace(named, dates=None)
             if plain.fits(texts):
                 return plain
-            if pa.types.is_temporal(given):
+            if pa.types.is_temporal(named.type):
                 return csv_types.with_date_format(text.present(texts).drop_null(), named) or named
             return replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
         except Doubt as doubt:
             reason, value = doubt.args
-            place = self._place(pc.index(pc.utf8_trim_whitespace(texts), value).as_py())
+            place = self.place(pc.index(pc.utf8_trim_whitespace(texts), value).as_py())
             remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
             raise InputError(f'{place}: in column "{name}", {reason}; {remedy}') from None
 
-    def refuse_units_and_totals(self, names: list[str], conversions: dict[str, Conversion]) -> None:
-        """The first would turn columns of numbers into text, and the second count everything twice."""
-        if not names or len(self.texts[names[0]]) < 3:
-            return
-        numbers = {name: replace(conversions[name], type=pa.float64(), dates=None) for name in names}
-        if self._begins_with_units(numbers):
-            raise InputError(
-                f"{self._place(0)}: this row has text where all later ones have numbers, like a row of units "
-                "or a second header; `skip` the lines down to it, and list the names in `header`"
-            )
-        if self._ends_with_totals(numbers):
-            place = self._place(len(self.texts[names[0]]) - 1)
-            raise InputError(f"{place}: this row holds the totals of those above it; remove it")
-
-    def _begins_with_units(self, numbers: dict[str, Conversion]) -> bool:
-        first = {name: number.present(self.texts[name][:1]) for name, number in numbers.items()}
-        if all(value.null_count or numbers[name].fits(value) for name, value in first.items()):
-            return False
-        if any(not value.null_count and numbers[name].fits(value) for name, value in first.items()):
-            return False
-        below = {name: number.present(self.texts[name][1:]).drop_null() for name, number in numbers.items()}
-        numeric = [name for name, values in below.items() if len(values) and numbers[name].fits(values)]
-        return len(numeric) > 1 and any(not first[name].null_count for name in numeric)
-
-    def _ends_with_totals(self, numbers: dict[str, Conversion]) -> bool:
-        last = [text for texts in self.texts.values() if (text := texts[-1].as_py().strip())]
-        if not last or not re.fullmatch(r"(grand )?(totals?|sum):?", last[0], re.IGNORECASE):
-            return False
-        columns = [number(self.texts[name]) for name, number in numbers.items() if number.fits(self.texts[name])]
-        sums = [(pc.sum(values[:-1]).as_py(), values[-1].as_py()) for values in columns]
-        return any(above and total and math.isclose(above, total, rel_tol=1e-6) for above, total in sums)
-
-    def _place(self, row: int) -> str:
-        for chunk in self.chunks:
-            if row < len(chunk.texts):
+    def rows_of_units(self) -> int:
+        """How many there are at the top. They would turn columns of numbers into text."""
+        for count in range(1, min(MOST_ROWS_OF_UNITS, self.rows // 2) + 1):
+            if any(self._is_typed(self.texts[name][count - 1 : count]) for name in self._judged):
                 break
-            row -= len(chunk.texts)
-        return chunk.place(row)
+            typed = [name for name in self._judged if self._is_typed(self.texts[name][count:])]
+            if len(typed) > 1:
+                return count * any(self.has_values(name, count) for name in typed)
+        return 0
+
+    def has_values(self, name: str, rows: int | None = None) -> bool:
+        values = self.typing.text.present(self.texts[name][:rows])
+        return values.null_count < len(values)
+
+    def ends_with_totals(self, conversions: Mapping[str, Conversion]) -> bool:
+        """Such a row would count everything twice."""
+        last = {name: texts[-1].as_py() for name, texts in self.texts.items()}
+        if not is_called_totals(last.values()):
+            return False
+        numbers = {name: _as_numbers(conversions[name]) for name in self._judged}
+        above = {name: self.texts[name][:-1] for name in numbers}
+        sums = {name: pc.sum(to(above[name])).as_py() for name, to in numbers.items() if to.fits(above[name])}
+        return holds_sums(last, sums, self.rows - 1, conversions)
+
+    def _is_typed(self, texts: pa.Array) -> bool:
+        try:
+            return csv_types.infer(texts, self.typing.text, self.typing.comma_may_be_decimal).type != pa.string()
+        except Doubt:
+            return True
+
+
+def is_called_totals(cells: Iterable[str]) -> bool:
+    return bool(_TOTALS_LABEL.fullmatch(next(filter(None, map(str.strip, cells)), "")))
+
+
+def holds_sums(
+    row: Mapping[str, str], sums: Mapping[str, float], rows: int, conversions: Mapping[str, Conversion]
+) -> bool:
+    """Whether any cell is its column's sum over so many rows."""
+    for name in sums.keys() & row.keys() if rows > 1 else ():
+        numbers, cell = _as_numbers(conversions[name]), pa.array([row[name]])
+        total = numbers.fits(cell) and numbers(cell)[0].as_py()
+        if total and sums[name] and math.isclose(sums[name], total, rel_tol=1e-6):
+            return True
+    return False
+
+
+def converted(name: str, conversion: Conversion, texts: pa.Array, place: Callable[[int], str]) -> pa.Array:
+    try:
+        return conversion(texts)
+    except ValueError:
+        row = conversion.first_misfit(texts)
+    spellings = (conversion.dates, conversion.rival_dates) if conversion.rival_dates else ()
+    if any(replace(conversion, dates=it, rival_dates=None).fits(texts[row : row + 1]) for it in spellings):
+        raise InputError(
+            f'{place(row)}: in column "{name}", the dates before {texts[row].as_py()!r:.80} do not show whether the '
+            f'day or the month comes first; set dates = "{conversion.dates}" or dates = "{conversion.rival_dates}"'
+        )
+    origin = "as `types` says" if conversion.is_named else "judging by the start of the input"
+    raise InputError(
+        f'{place(row)}: {texts[row].as_py()!r:.80} does not fit column "{name}", which is '
+        f'{conversion.type} {origin}; set types = {{ "{name}" = "string" }} or another type that fits, '
+        "or list the value in `missing`"
+    )
+
+
+def _as_numbers(conversion: Conversion) -> Conversion:
+    return replace(conversion, type=pa.float64(), dates=None)

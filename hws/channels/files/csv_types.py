@@ -12,6 +12,8 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws.channels.files import formulas
+
 #: Digits that a number would not give back: 007, 0x1F, +15551234567.
 _CODE = r"^(?:[-+]?0[0-9xX]|\+[0-9]{7,}$)"
 _LONG_WHOLE = r"^[-+]?[0-9]{16,}$"
@@ -48,17 +50,30 @@ class Conversion:
     dates: str | None = None
     #: A type that the user named may turn 007 into 7.
     is_named: bool = False
+    #: Whether text loses the mark that keeps a formula from running.
+    unmarks: bool = False
+    #: Another spelling that gave the same dates so far, as both do for 01/01/2024.
+    rival_dates: str | None = None
 
     def __call__(self, texts: pa.Array) -> pa.Array:
         """Raises ValueError if any value does not fit."""
         if self.type in (pa.string(), pa.large_string(), pa.binary()):
+            if self.unmarks and pc.starts_with(texts, formulas.MARK).true_count:
+                texts = pa.array(map(formulas.unmarked, texts.to_pylist()), pa.string())
             return texts.cast(self.type)
         values = self.present(texts)
         if pa.types.is_integer(self.type) or pa.types.is_floating(self.type):
             return self._numbers(values)
         if pa.types.is_boolean(self.type) and not self.is_named and _any_match(values, r"^[01]$"):
             raise ValueError("a number among true and false")
-        return self._by_format(values, self.dates) if self.dates else values.cast(self.type)
+        if not self.dates:
+            return values.cast(self.type)
+        times = self._by_format(values, self.dates)
+        if self.rival_dates:
+            rival = replace(self, dates=self.rival_dates, rival_dates=None)
+            if rival.fits(texts) and not rival(texts).equals(times):
+                raise ValueError("the day or the month may come first")
+        return times
 
     def present(self, texts: pa.Array) -> pa.Array:
         values = pc.utf8_trim_whitespace(texts)
@@ -148,6 +163,8 @@ def with_date_format(values: pa.Array, base: Conversion) -> Conversion | None:
     if len(fitting) > 1 and not fitting[0](values).equals(fitting[1](values)):
         first, second = (f'dates = "{candidate.dates}"' for candidate in fitting[:2])
         raise Doubt(f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0])
+    if len(fitting) > 1:
+        return replace(fitting[0], rival_dates=fitting[1].dates)
     return fitting[0] if fitting else None
 
 

@@ -1,19 +1,18 @@
-"""Writes CSV and TSV: rows with names get a header, and a value is quoted only if it has to be."""
+"""Writes CSV and TSV: rows with names get a header, and a value is quoted or marked only if it has to be."""
 
 from __future__ import annotations
 
 import csv
-import re
+import numbers
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-from hws.channels.files import options, records
+from hws.channels.files import formulas, options, records
 from hws.channels.files.jsonl import to_json
 from hws.channels.files.writer import TextWriter
-
-_FORMULA = re.compile(r"[=+\-@\t\r]")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -21,7 +20,7 @@ class CsvWriter(TextWriter):
     columns: Sequence[str] | None = None
     delimiter: str | None = None
     header: bool | None = None
-    spreadsheet: bool = False
+    spreadsheet: bool | None = None
 
     usual_delimiter = ","
 
@@ -32,8 +31,10 @@ class CsvWriter(TextWriter):
         self.delimiter = self.delimiter or self.usual_delimiter
         options.expect_characters(self.delimiter, '"')
         self._names: list[str] | None = None
+        self._has_header = True
         #: The header for a file that gets no rows.
         self._spare_names = self.columns
+        self._has_told_of_marks = False
 
     def write(self, rows: Any) -> None:
         columns = records.columns_of(rows, self._names or self.columns)
@@ -43,7 +44,8 @@ class CsvWriter(TextWriter):
             return
         if self._names is None:
             self._names = list(columns)
-            if is_named if self.header is None else self.header:
+            self._has_header = is_named if self.header is None else self.header
+            if self._has_header:
                 self._write_rows([self._cells(self._names)])
         self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
 
@@ -52,18 +54,34 @@ class CsvWriter(TextWriter):
             self._write_rows([self._cells(list(self._spare_names))])
 
     def memory(self) -> Any:
-        return super().memory(), self._names
+        return super().memory(), self._names, self._has_header
 
     def recall(self, memory: Any) -> None:
         super().recall(memory[0])
-        self._names = memory[1]
+        self._names, self._has_header = memory[1:]
 
     def _cells(self, values: list[Any]) -> list[Any]:
-        if not set(map(type, values)) <= {str, int, float, bool, type(None)}:
+        kinds = set(map(type, values))
+        if kinds <= {int, float, bool, type(None)}:
+            return values
+        if not kinds <= {str, int, float, bool, type(None)}:
             values = list(map(_cell, values))
-        if self.spreadsheet:
-            return [f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value for value in values]
-        return values
+        if not formulas.apply_to(self.spreadsheet, self.usual_delimiter, self._has_header):
+            return values
+        cells = [formulas.marked(value) if isinstance(value, str) else value for value in values]
+        if self.spreadsheet is None and not self._has_told_of_marks and cells != values:
+            self._tell_of_marks(next(value for value, cell in zip(values, cells, strict=True) if cell is not value))
+        return cells
+
+    def _tell_of_marks(self, example: str) -> None:
+        """Programs other than hws read the mark as a part of the text."""
+        self._has_told_of_marks = True
+        print(
+            f"hws: {self.output.path}: text such as {example!r:.40} has an apostrophe before it, so that no "
+            "spreadsheet runs it as a formula; spreadsheet = false writes it as it is",
+            file=sys.stderr,
+            flush=True,
+        )
 
     def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:
         self.write_lines(self._lines(rows))
@@ -74,9 +92,9 @@ class CsvWriter(TextWriter):
         # Only with CRLF as the line end does every Python quote a value that holds a CR.
         csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
         blank = f" \t\r\n{self.delimiter}"
-        return [line[:-2] if line.strip(blank) else self._marked(line[:-2]) for line in lines]
+        return [line[:-2] if line.strip(blank) else self._kept(line[:-2]) for line in lines]
 
-    def _marked(self, line: str) -> str:
+    def _kept(self, line: str) -> str:
         """Without a quote, readers would take a row of empty values for no row."""
         first, delimiter, rest = line.partition(self.delimiter or "")
         return f'"{first}"{delimiter}{rest}'
@@ -110,4 +128,6 @@ def _cell(value: Any) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
     is_nested = isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0
-    return to_json(value) if is_nested else value
+    if is_nested:
+        return to_json(value)
+    return value if isinstance(value, numbers.Number | str | None) else str(value)

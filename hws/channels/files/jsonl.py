@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from hws import batches
 from hws.channels.files import records
 from hws.channels.files.records import Unfit
-from hws.channels.files.selection import TableReader
+from hws.channels.files.selection import TableReader, named_types
 from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader, end_of_lines
@@ -78,7 +78,7 @@ class JsonlReader(TableReader, TextReader):
             asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
-        layout = Layout(pa.schema([]), spelling, self.named_types(spelling, names, files[0]))
+        layout = Layout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
         for chunk in sample:
             layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
         return layout
@@ -131,11 +131,13 @@ def _parsed(lines: list[str], blocks: Blocks) -> list[Any]:
             if line.strip():
                 values.append(json.loads(line))
         except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-            raise InputError(
-                f"{blocks.place(later=number)}: {line!r:.60} is not one whole JSON value: {cause}"
-            ) from None
+            raise InputError(f"{blocks.place(later=number)}: {not_json(line, error)}") from None
     return values
+
+
+def not_json(line: str, error: Exception) -> str:
+    cause = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    return f"{line!r:.60} is not one whole JSON value: {cause}"
 
 
 def _objects(values: list[Any]) -> list[dict[str, Any]]:

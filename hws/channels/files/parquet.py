@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from hws.channels.files import options, sources, tables
 from hws.channels.files.records import Unfit
-from hws.channels.files.selection import TableReader
+from hws.channels.files.selection import TableReader, named_types
 from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source, reading
 from hws.channels.files.writer import FileWriter
@@ -55,7 +55,7 @@ class ParquetReader(TableReader):
             partition = {name: value for name, value in partition.items() if name not in stored.names}
             own = pa.schema([*stored, *((name, pa.scalar(value).type) for name, value in partition.items())])
             spelling = self.select(own.names, source, schema.names) if bounds[-1] else {}
-            given = self.named_types(spelling, own.names, source) if bounds[-1] else {}
+            given = named_types(self.types, spelling, own.names, source) if bounds[-1] else {}
             types = {name: given.get(name, _decoded(own.field(spelt).type)) for name, spelt in spelling.items()}
             with _reporting(source):
                 schema = tables.common_schema(schema, pa.schema(types))

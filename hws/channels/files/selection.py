@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +10,8 @@ from hws.channels.files import options
 from hws.channels.files.reader import FileReader
 from hws.channels.files.sources import Source
 from hws.errors import InputError
+
+Types = str | Mapping[str, str] | None
 
 #: Arrow's own "float" has 32 bits, which few who write it mean.
 _TYPE_NAMES = {
@@ -26,7 +28,7 @@ _TYPE_NAMES = {
 @dataclass(eq=False, kw_only=True)
 class TableReader(FileReader):
     columns: Sequence[str] | None = None
-    types: str | Mapping[str, str] | None = None
+    types: Types = None
 
     #: How much of a text format's input decides the types.
     sample_bytes = 8 << 20
@@ -34,9 +36,7 @@ class TableReader(FileReader):
     def check_options(self) -> None:
         super().check_options()
         options.expect_names(self, "columns")
-        options.expect(self, str | Mapping, "a type, or a table of columns and their types", "types")
-        for name in [self.types] if isinstance(self.types, str) else (self.types or {}).values():
-            _type_named(name)
+        check_types(self.types)
 
     def sample_sizes(self, files: list[Source]) -> list[tuple[Source, int]]:
         """How much to take from the start of which files."""
@@ -56,17 +56,29 @@ class TableReader(FileReader):
             raise InputError(
                 f'{file}: the files before it have no column "{min(extra)}"; choose the common ones with `columns`'
             )
-        for spelt in chosen.values():
-            if names.count(spelt) > 1:
-                raise InputError(f'{file}: more than one column is named "{spelt}"')
+        refuse_twins(chosen.values(), names, file)
         return chosen
 
-    def named_types(self, chosen: Mapping[str, str], names: Sequence[str], file: object) -> dict[str, Any]:
-        """The Arrow types that the user gave to the chosen columns."""
-        if isinstance(self.types, str):
-            return dict.fromkeys(chosen, _type_named(self.types))
-        given = {options.match(name, names, file): kind for name, kind in (self.types or {}).items()}
-        return {name: _type_named(given[spelt]) for name, spelt in chosen.items() if spelt in given}
+
+def refuse_twins(chosen: Iterable[str], names: Sequence[str], file: object) -> None:
+    for name in chosen:
+        if names.count(name) > 1:
+            raise InputError(f'{file}: more than one column is named "{name}"')
+
+
+def check_types(types: Types) -> None:
+    if not isinstance(types, str | Mapping | None):
+        raise ValueError(f"`types` must be a type, or a table of columns and their types, not {types!r}")
+    for name in [types] if isinstance(types, str) else (types or {}).values():
+        _type_named(name)
+
+
+def named_types(types: Types, chosen: Mapping[str, str], names: Sequence[str], file: object) -> dict[str, Any]:
+    """The Arrow types that the user gave to the chosen columns."""
+    if isinstance(types, str):
+        return dict.fromkeys(chosen, _type_named(types))
+    given = {options.match(name, names, file): kind for name, kind in (types or {}).items()}
+    return {name: _type_named(given[spelt]) for name, spelt in chosen.items() if spelt in given}
 
 
 def _type_named(name: str) -> Any:

@@ -1,0 +1,136 @@
+"""The `combine` encoder, which merges records of equal keys before they leave the producer."""
+
+from __future__ import annotations
+
+from sys import getsizeof
+from typing import TYPE_CHECKING, Any
+
+from hws import batches
+from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.values import checked_count, snapshot, weigh
+from hws.errors import InputError
+from hws.parts import Encoder
+
+if TYPE_CHECKING:
+    from hws.filters.words.tally import Tally
+
+_DICT_ENTRY_BYTES = 40
+# A dict of this many strings has outgrown the processor's cache, and loading a kernel for them begins to pay.
+_MANY_KEYS = 100_000
+_TALLIED_AT_ONCE = 4096
+# A total this many times the size of the value just merged is a pile: each further merge would copy it.
+_PILE_RATIO = 64
+_SMALL_BYTES = 256
+
+
+class Combine(Encoder):
+    """Merges `(key, value)` records by `function`, and sends the totals whenever they fill `memory` bytes.
+
+    The consumer may therefore get several totals for one key, and must merge them in the same way.
+    """
+
+    borrows = True
+
+    def __init__(self, function: str | Function = "sum", memory: int = 128 * 2**20) -> None:
+        self.function = find_function(function, REDUCERS)
+        self.memory = checked_count("memory", memory)
+        self.totals: dict[Any, Any] = {}
+        #: An upper bound, since merged values are charged as if they were all kept.
+        self.bytes_held = 0
+        #: int or float while such numbers are being summed, which needs no copy and no more memory.
+        self.plain_type: type | None = None
+        #: Takes over the sums of integers by string once they are many. Pairs wait for it in the two lists.
+        self.tally: Tally | None = None
+        self.keys: list[str] = []
+        self.values: list[int] = []
+
+    def encode(self, record: Any) -> None:
+        try:
+            key, value = record
+        except (TypeError, ValueError):
+            raise _not_a_pair(record) from None
+        if self.tally is not None and type(value) is int and type(key) is str:
+            self.keys.append(key)
+            self.values.append(value)
+            if len(self.keys) >= _TALLIED_AT_ONCE:
+                self._tally_waiting()
+                self._charge(0)
+            return
+        totals = self.totals
+        try:
+            total = totals.get(key)
+        except TypeError:
+            raise _not_a_pair(record) from None
+        if total is not None and type(value) is self.plain_type:
+            totals[key] = total + value
+        elif type(value) is self.plain_type and type(key) is str and key not in totals:
+            totals[key] = value
+            self._charge(getsizeof(key) + value.__sizeof__() + _DICT_ENTRY_BYTES)
+            if len(totals) == _MANY_KEYS and type(value) is int and self.tally is None:
+                self._start_tally()
+        elif isinstance(record, str | bytes | dict | set | frozenset):
+            raise _not_a_pair(record)
+        else:
+            self._merge(key, snapshot(value))
+
+    def encode_batch(self, batch: Any) -> None:
+        for row in batches.rows(batch):
+            self.encode(tuple(row.values()) if isinstance(row, dict) else row)
+
+    def flush(self) -> None:
+        send = self.send
+        if self.tally is not None:
+            self._tally_waiting()
+            for item in self.tally.take():
+                send(item)
+        totals, self.totals, self.bytes_held = self.totals, {}, 0
+        for item in totals.items():
+            send(item)
+
+    def finish(self) -> None:
+        self.flush()
+
+    def _start_tally(self) -> None:
+        from hws.filters.words.tally import Tally
+
+        self.tally = Tally()
+        self.keys = [key for key, total in self.totals.items() if type(key) is str and type(total) is int]
+        self.values = list(map(self.totals.pop, self.keys))
+        self.totals = dict(self.totals)
+        self.bytes_held = weigh(self.totals)
+
+    def _tally_waiting(self) -> None:
+        assert self.tally
+        keys, values, self.keys, self.values = self.keys, self.values, [], []
+        for key, value in self.tally.add(keys, values):
+            self._merge(key, value)
+
+    def _merge(self, key: Any, value: Any) -> None:
+        if self.function is add:
+            value = widened(value)
+            self.plain_type = type(value) if type(value) in (int, float) else None
+        size = weigh(value)
+        if key not in self.totals:
+            self.totals[key] = value
+            self._charge(weigh(key) + size + _DICT_ENTRY_BYTES)
+            return
+        total = self.totals[key] = self.function(self.totals[key], value)
+        if getsizeof(total) > _PILE_RATIO * max(size, _SMALL_BYTES):
+            self.send((key, self.totals.pop(key)))
+        else:
+            self._charge(size)
+
+    def _charge(self, size: int) -> None:
+        self.bytes_held += size
+        if self.tally is not None and self.tally.is_full(self.memory - self.bytes_held):
+            self.flush()
+        elif self.bytes_held > self.memory:
+            if self.plain_type is None:
+                self.bytes_held = weigh(self.totals)
+            # Going on from nearly full would mean weighing everything again at once.
+            if self.bytes_held > self.memory // 2:
+                self.flush()
+
+
+def _not_a_pair(record: Any) -> InputError:
+    return InputError(f"combine takes (key, value) pairs with hashable keys, and got {record!r:.80}")
