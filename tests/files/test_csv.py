@@ -163,6 +163,8 @@ def test_a_late_misfit_is_located_and_never_changed(files, late, name):
         ("a,b\nm,kg\n1,2\n3,4\n", "line 2: .*units"),
         ("time,level\nUTC,m\n2024-01-31,2\n", "line 2: .*units"),
         ("a,b\nm,kg\nmean,most\n1,2\n3,4\n", "line 2: .*units"),
+        ("town,level\n,m\nAlto,2\n", "line 2: .*units"),
+        ("town,level\nname,[m]\nAlto,2\n", "line 2: .*units"),
         ("Who,,What\n" + CLEAN, "line 2: .*second header"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4: .*totals"),
     ],
@@ -170,6 +172,20 @@ def test_a_late_misfit_is_located_and_never_changed(files, late, name):
 def test_what_is_broken_or_ambiguous_is_refused_with_its_place(files, text, message):
     with pytest.raises(InputError, match=f"a.csv.*{message}"):
         files.read(save(text), 2)
+
+
+@pytest.mark.parametrize("name", ["1.csv", "1.csv.gz"])
+@pytest.mark.parametrize("options", [{}, {"columns": ["n"]}])
+def test_totals_are_found_beyond_the_sample_and_in_any_file(files, name, options):
+    def read(last):
+        text = ("who,n\n" + "x,2\n" * 500 + f"{last}\n,\n").encode()
+        Path(name).write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+        paths = [name, save("who,n\ny,1\n", "2.csv")]
+        return files.read(paths, 3, limits={"sample_bytes": 100, "item_bytes": 300}, **options)
+
+    with pytest.raises(InputError, match=f"{name}, line 502: .*totals"):
+        read("Total,1000")
+    assert [row["n"] for row in read("Total,7")] == [2] * 500 + [7, 1]
 
 
 def test_an_open_quote_does_not_pull_in_the_whole_file(files, monkeypatch):

@@ -16,7 +16,17 @@ import pyarrow.compute as pc
 from hws.channels.files.csv_dialect import MOST_COMMENTS, Dialect, column_names, find_dialect
 from hws.channels.files.csv_options import CsvOptions
 from hws.channels.files.csv_rows import Malformed, Syntax
-from hws.channels.files.csv_sample import TOTALS, UNITS, USUAL_MISSING, Sample, Typing, converted
+from hws.channels.files.csv_sample import (
+    TOTALS,
+    UNITS,
+    USUAL_MISSING,
+    Sample,
+    Typing,
+    as_numbers,
+    converted,
+    holds_sums,
+    is_called_totals,
+)
 from hws.channels.files.csv_types import Conversion
 from hws.channels.files.selection import TableReader, named_types
 from hws.channels.files.shares import Piece
@@ -53,6 +63,11 @@ class Chunk(NamedTuple):
     def place(self, row: int) -> str:
         start, _ = next(itertools.islice(self.syntax.rows(self.block), row, None))
         return self.blocks.place(self.block[:start])
+
+    def last_cells(self) -> list[str]:
+        """Of its last line that is not blank, in columns that are not read too."""
+        text = self.block.rstrip(f" \t\r\n{self.syntax.delimiter}".encode())
+        return self.syntax.cells(text[max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 :])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -97,9 +112,27 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return sum(len(chunk.texts) for chunk in self._chunks(piece, self.item_bytes))
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        for chunk in self._chunks(piece, self.item_bytes):
+        for chunk, following in _with_next(self._chunks(piece, self.item_bytes)):
+            if not following and piece.stop in (None, piece.source.size) and is_called_totals(chunk.last_cells()):
+                self._refuse_totals(piece.source)
             columns = self.layout.conversions.items()
             yield pa.record_batch({name: converted(name, how, chunk.texts[name], chunk.place) for name, how in columns})
+
+    def _refuse_totals(self, source: Source) -> None:
+        """A last row of totals would count everything twice. It takes a pass over the file to be sure of one."""
+        conversions = self.layout.conversions
+        sums = {name: 0.0 for name, conversion in conversions.items() if not conversion.is_named}
+        rows = 0
+        for chunk, following in _with_next(self._chunks(Piece(source), self.item_bytes)):
+            above = chunk.texts if following else chunk.texts[:-1]
+            rows += len(above)
+            for name in list(sums):
+                try:
+                    sums[name] += pc.sum(as_numbers(conversions[name])(above[name])).as_py() or 0
+                except ValueError:
+                    del sums[name]
+        if holds_sums(chunk.texts[-1:].to_pylist()[0], sums, rows, conversions):
+            raise InputError(f"{chunk.place(len(chunk.texts) - 1)}: {TOTALS}")
 
     def _file(self, source: Source) -> FileLayout:
         return self.layout.files[source.path]
@@ -141,7 +174,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             except Malformed as error:
                 raise InputError(f"{blocks.place(block[: error.offset])}: {error}") from None
             columns = [column.combine_chunks() for column in table.columns]
-            chunk = Chunk(pa.record_batch(columns[: len(positions)], list(positions)), block, blocks, syntax)
+            texts = pa.record_batch(columns[: len(positions)], list(positions))
+            chunk = Chunk(texts, block, copy.copy(blocks), syntax)  # The original moves on.
             for column in columns[len(positions) :]:
                 if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(column), ""), True).as_py()) >= 0:
                     raise InputError(f"{chunk.place(row)}: {column[row].as_py()!r} is in a column with no name")
@@ -152,7 +186,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         chunks = []
         for source, size in self.sample_sizes(files):
             for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
-                chunks.append(chunk._replace(blocks=copy.copy(chunk.blocks)))  # The original moves on.
+                chunks.append(chunk)
                 if chunk.blocks.offset + len(chunk.block) >= size:
                     break
         if not chunks:  # Should rows come after all, text changes none of them.
@@ -165,13 +199,18 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         conversions = {name: sample.conversion(name) for name in names}
         if sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
-        if sample.ends_with_totals(conversions):
-            raise InputError(f"{sample.place(sample.rows - 1)}: {TOTALS}")
         return conversions
 
 
 class TsvReader(CsvReader):
     usual_delimiter = "\t"
+
+
+def _with_next(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, Chunk | None]]:
+    following = next(chunks, None)
+    while chunk := following:
+        following = next(chunks, None)
+        yield chunk, following
 
 
 def _place(chunks: list[Chunk], row: int) -> str:

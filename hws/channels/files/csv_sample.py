@@ -29,6 +29,7 @@ TOTALS = "this row holds the totals of those above it; remove it"
 MOST_ROWS_OF_UNITS = 2
 USUAL_MISSING = frozenset(mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan")
 
+_BRACKETED = re.compile(r"\(.+\)|\[.+]")
 _TOTALS_LABEL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
@@ -81,7 +82,7 @@ class Sample:
             if any(self._is_typed(self.texts[name][count - 1 : count]) for name in self._judged):
                 break
             typed = [name for name in self._judged if self._is_typed(self.texts[name][count:])]
-            if len(typed) > 1:
+            if len(typed) > 1 or (typed and self._is_like_unit(typed[0])):
                 return count * any(self.has_values(name, count) for name in typed)
         return 0
 
@@ -89,15 +90,10 @@ class Sample:
         values = self.typing.text.present(self.texts[name][:rows])
         return values.null_count < len(values)
 
-    def ends_with_totals(self, conversions: Mapping[str, Conversion]) -> bool:
-        """Such a row would count everything twice."""
-        last = {name: texts[-1].as_py() for name, texts in self.texts.items()}
-        if not is_called_totals(last.values()):
-            return False
-        numbers = {name: _as_numbers(conversions[name]) for name in self._judged}
-        above = {name: self.texts[name][:-1] for name in numbers}
-        sums = {name: pc.sum(to(above[name])).as_py() for name, to in numbers.items() if to.fits(above[name])}
-        return holds_sums(last, sums, self.rows - 1, conversions)
+    def _is_like_unit(self, name: str) -> bool:
+        """One word above one column of numbers may be a code, unless it is in brackets or alone in its row."""
+        first = {other: texts[0].as_py().strip() for other, texts in self.texts.items()}
+        return bool(_BRACKETED.fullmatch(first.pop(name)) or (first and not any(first.values())))
 
     def _is_typed(self, texts: pa.Array) -> bool:
         try:
@@ -115,7 +111,7 @@ def holds_sums(
 ) -> bool:
     """Whether any cell is its column's sum over so many rows."""
     for name in sums.keys() & row.keys() if rows > 1 else ():
-        numbers, cell = _as_numbers(conversions[name]), pa.array([row[name]])
+        numbers, cell = as_numbers(conversions[name]), pa.array([row[name]])
         total = numbers.fits(cell) and numbers(cell)[0].as_py()
         if total and sums[name] and math.isclose(sums[name], total, rel_tol=1e-6):
             return True
@@ -141,5 +137,5 @@ def converted(name: str, conversion: Conversion, texts: pa.Array, place: Callabl
     )
 
 
-def _as_numbers(conversion: Conversion) -> Conversion:
+def as_numbers(conversion: Conversion) -> Conversion:
     return replace(conversion, type=pa.float64(), dates=None)
