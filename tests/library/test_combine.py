@@ -1,5 +1,6 @@
 import math
 import operator
+import pickle
 import random
 import tracemalloc
 from collections import Counter
@@ -9,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.channels.combine import Combine
+from hws.filters import combine as module
+from hws.filters.combine import Combine
 
 
 def combined(records, **options):
@@ -31,6 +33,44 @@ def test_merging_the_output_equals_merging_the_input(function, merge, memory):
     for key in keys:
         assert merge(v for k, v in sent if k == key) == merge(v for k, v in records if k == key)
     assert (len(sent) == len(set(keys))) == (memory == 2**20)
+
+
+@pytest.fixture
+def early_tally(monkeypatch):
+    monkeypatch.setattr(module, "_MANY_KEYS", 5)
+    monkeypatch.setattr(module, "_TALLIED_AT_ONCE", 7)
+
+
+def summed(records):
+    totals = {}
+    for key, value in records:
+        totals[key] = totals.get(key, 0) + value
+    return totals
+
+
+@pytest.mark.parametrize("memory", [3000, 2**20])
+@pytest.mark.parametrize("odd_share", [0, 0.05])
+def test_many_keys_of_any_characters_are_summed_exactly(early_tally, memory, odd_share):
+    rng = random.Random(memory)
+    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace() and code != 0x1F]
+    letters = [*spaces, *"ab\0\xa9\xff€ぁ\udc80\ud83d😀"]
+    keys = ["".join(rng.choices(letters, k=rng.choice([1, 2, 5, 15, 40]))) for _ in range(400)]
+    records = [(key, 1) for key in keys[:50]]
+    for _ in range(5000):
+        key = rng.choice(["", "a\x1fb", 7, ("a",)] if rng.random() < odd_share else keys)
+        value = rng.choice([2**62, -(2**70), True] if rng.random() < odd_share else [0, 1, -1, 2**31, -(2**31)])
+        records.append((key, value))
+    combine, sent = Combine(memory=memory), []
+    for number, record in enumerate(records):
+        combine.send = sent.append
+        combine.encode(record)
+        if number % 1000 == 999:
+            del combine.send
+            combine = pickle.loads(pickle.dumps(combine))
+    assert combine.tally and bool(sent) == (memory == 3000)
+    combine.finish()
+    assert summed(sent) == summed(records)
+    assert (len(sent) == len(summed(records))) == (memory == 2**20 and not odd_share)
 
 
 def test_a_sender_may_reuse_its_values():

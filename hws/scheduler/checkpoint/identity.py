@@ -94,7 +94,9 @@ def _canonical(value: Any) -> Iterator[bytes]:
     elif isinstance(value, list | tuple):
         yield " ".join(["list", *map(_digest, value)]).encode()
     elif hasattr(value, "__qualname__"):
-        yield f"{value.__module__}:{value.__qualname__}".encode()
+        # Our own classes may move between modules from one version to the next.
+        module = "hws" if str(value.__module__).startswith("hws.") else value.__module__
+        yield f"{module}:{value.__qualname__}".encode()
     elif isinstance(value, str | bytes | int | float | None):
         yield ascii(value).encode()
     else:
