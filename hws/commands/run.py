@@ -13,7 +13,7 @@ from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
 from hws.cli import COMMANDS
 from hws.commands.arguments import Parser, positive_float
-from hws.report.progress import Progress
+from hws.report.progress import Progress, log_over_live_line
 from hws.scheduler import run_dir, signals
 from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
 from hws.scheduler.limits import Limits, parse_limits
@@ -32,12 +32,16 @@ def main(words: list[str]) -> int:
     received: list[str] = []
     with signals.on_stop_signals(received.append if checkpoints else signals.interrupt):
         link = open_link()
-        folder = link.broadcast(run_dir.choose(arguments.run_dir, arguments.file))
-        launch = Launch(arguments.file, dict(arguments.set), link.size, folder, arguments.checkpoint)
         progress = Progress() if link.rank == 0 and not arguments.quiet else None
+        folder, is_live = link.broadcast(
+            (run_dir.choose(arguments.run_dir, arguments.file), progress and progress.is_live)
+        )
+        launch = Launch(arguments.file, dict(arguments.set), link.size, folder, arguments.checkpoint)
         settings = Settings(limits, arguments.quiet, folder, checkpoints, arguments.profile)
         if progress:
             settings = replace(settings, on_progress=progress.update, on_log=progress.log)
+        elif is_live:
+            settings = replace(settings, on_log=log_over_live_line)
         outcome = Job(link, settings, lambda: bool(received)).run(lambda steps: load_graph(launch, steps))
         if progress:
             progress.close()

@@ -35,10 +35,11 @@ def advise(run: Run) -> Advice | None:
         return None
     counts = {name: len(spec["ranks"]) for name, spec in filters.items() if not spec["hidden"]}
     work = {name: run.usages[name].total("working_seconds") for name in counts if name in run.usages}
-    growing = {name: seconds for name, seconds in work.items() if counts[name] < ranks and _can_grow(run, name)}
+    most = {name: max(1, ranks // filters[name]["cores"]) for name in counts}
+    growing = {name: seconds for name, seconds in work.items() if counts[name] < most[name] and _can_grow(run, name)}
     if not growing:
         return None
-    everywhere = {name: ranks for name in growing if run.usages[name].longest > sum(work.values()) / ranks / 4}
+    everywhere = {name: most[name] for name in growing if run.usages[name].longest > sum(work.values()) / ranks / 4}
     before = max(rank_loads(run).values())
     options = []
     for option in (_apart(run, counts, growing), everywhere):
@@ -78,22 +79,22 @@ def _apart(run: Run, counts: dict[str, int], growing: dict[str, float]) -> dict[
     fixed = [name for name in counts if name not in growing and counts[name] < ranks]
     floor = max((run.usages[name].longest for name in fixed if name in run.usages), default=0.0)
     dealt = dict.fromkeys(growing, 1)
-    for _ in range(ranks - len(dealt) - sum(counts[name] for name in fixed)):
+    cores = {name: 0 if spec["beside"] else spec["cores"] for name, spec in run.topology["filters"].items()}
+    spare = ranks - sum(cores[name] * dealt.get(name, counts[name]) for name in (*dealt, *fixed))
+    while True:
         neediest = max(growing, key=lambda name: growing[name] / dealt[name])
-        if growing[neediest] / dealt[neediest] <= floor:
-            break
+        if growing[neediest] / dealt[neediest] <= floor or not 0 < cores[neediest] <= spare:
+            return dealt
         dealt[neediest] += 1
-    return dealt
+        spare -= cores[neediest]
 
 
 def _busiest_rank(run: Run, changes: dict[str, int]) -> float:
     nodes, filters = run.topology["nodes"], run.topology["filters"]
     specs = {}
     for name, spec in filters.items():
-        leader, in_step = _leader_of(run, name) if spec["hidden"] else (None, False)
-        count = changes.get(leader if leader and in_step else name, len(spec["ranks"]))
-        instances = "all" if count == len(nodes) else count
-        specs[name] = FilterSpec(name, Use(Filter, {}, ""), "", instances, beside=leader)
+        instances = changes.get(spec["beside"] if _is_in_step(run, name) else name, spec["instances"])
+        specs[name] = FilterSpec(name, Use(Filter, {}, ""), "", instances, spec["place"], spec["beside"], spec["cores"])
     loads: defaultdict[int, float] = defaultdict(float)
     for name, placed in place(Graph("", "", filters=specs), list(specs), nodes).ranks.items():
         if usage := run.usages.get(name):
@@ -104,13 +105,8 @@ def _busiest_rank(run: Run, changes: dict[str, int]) -> float:
     return max(loads.values())
 
 
-def _leader_of(run: Run, hidden: str) -> tuple[str | None, bool]:
-    """The filter that a file's reader or writer runs beside, and whether it has an instance for each of that one's."""
-    filters = run.topology["filters"]
-    for stream in run.topology["streams"]:
-        source, target = stream.get("source", [None])[0], stream["target"][0]
-        if source == hidden and "write" not in stream:
-            return target, len(filters[hidden]["ranks"]) == len(filters[target]["ranks"])
-        if target == hidden and "write" in stream:
-            return source, "route" in stream
-    return None, False
+def _is_in_step(run: Run, name: str) -> bool:
+    """It is a file's reader or writer, with an instance for each of the filter that it runs beside."""
+    spec = run.topology["filters"][name]
+    gathers = any("write" in stream and "route" not in stream for stream in run.into(name))
+    return spec["hidden"] and spec["beside"] is not None and not gathers

@@ -20,6 +20,7 @@ class Progress:
     def __init__(self) -> None:
         terminal = open_terminal()
         self.screen = _LiveLine(terminal) if terminal else _PlainLines()
+        self.is_live = terminal is not None
         self.first: Look | None = None
         self.previous = START
 
@@ -40,6 +41,11 @@ class Progress:
         """Lines that are logged afterwards still come out."""
         self.screen.close()
         self.screen = _PlainLines()
+
+
+def log_over_live_line(line: str) -> None:
+    """For the other ranks, while rank 0's display is live. Its next update draws the line again."""
+    _write(sys.stderr, _ERASE_LINE + line.removesuffix("\n") + "\n")
 
 
 class _PlainLines:

@@ -14,6 +14,7 @@ from hws.scheduler.plan import Plan
 from hws.topology.model import Description, Use
 
 VERSION = 1
+_OF_A_FILTER = ("instances", "place", "beside", "cores", "hidden", "carries")
 
 
 def choose(given: Path | None, file: str) -> Path:
@@ -66,8 +67,7 @@ def describe(plan: Plan) -> dict[str, Any]:
             name: {
                 **_plain(graph.filters[name].use),
                 "ranks": plan.ranks[name],
-                "hidden": graph.filters[name].hidden,
-                "carries": _plain(graph.filters[name].carries),
+                **{key: _plain(getattr(graph.filters[name], key)) for key in _OF_A_FILTER},
             }
             for name in plan.order
         },

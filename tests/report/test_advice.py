@@ -40,11 +40,11 @@ class Source(Stage):
 
 @pytest.fixture
 def chain(tmp_path):
-    def run(costs, counts, ranks, route="round-robin", source_cost=0.0, keys=RECORDS):
+    def run(costs, counts, ranks, route="round-robin", source_cost=0.0, keys=RECORDS, **placing):
         topology = hws.Topology("lopsided")
         last = topology.filter("source", Source, params={"cost": source_cost, "keys": keys})
         for name, cost in costs.items():
-            topology.filter(name, Stage, params={"cost": cost}, instances=counts.get(name, 1))
+            topology.filter(name, Stage, params={"cost": cost}, instances=counts.get(name, 1), **placing.get(name, {}))
             topology.stream(last, name, **({"route": route} if route else {}))
             last = name
         graph = make_graph(topology.document, {}, "lopsided")
@@ -76,6 +76,11 @@ def test_the_advice_makes_a_lopsided_job_faster(chain, costs, counts, ranks, gai
 
 def test_a_costly_source_keeps_a_rank_to_itself(chain):
     assert advise(chain({"slow": 0.02}, {}, 6, source_cost=0.004)).counts == {"slow": 5}
+
+
+def test_the_advice_heeds_cores_and_beside(chain):
+    assert advise(chain({"slow": 0.02}, {}, 7, source_cost=0.001, slow={"cores": 2})).counts == {"slow": 3}
+    assert advise(chain({"slow": 0.02}, {}, 6, slow={"beside": "source"})) is None
 
 
 def test_a_filter_without_a_route_is_told_that_it_needs_one(chain):

@@ -88,6 +88,7 @@ def on_terminal(words, folder, **redirections):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 60, 100, 0, 0))
     streams = {"stdin": subprocess.DEVNULL, "stdout": theirs, "stderr": theirs, **redirections}
+    words = ["timeout", "--kill-after=5", "120", *words]
     with subprocess.Popen(words, cwd=folder, env={**os.environ, **ENVIRONMENT, "TERM": "xterm"}, **streams) as process:
         os.close(theirs)
         written = b""
@@ -107,8 +108,6 @@ def test_on_a_terminal_the_display_is_live_and_leaves_only_whole_lines(job, slow
         written, shown = on_terminal(slow(ranks), job.folder, stdout=out)
     assert "busiest: slow (" in written and "\x1b[2K" in written and "progress:" not in written
     count = 8 * (ranks or 1)
-    if ranks:  # A line from another rank leaves the live line standing above it.
-        shown = [line for line in shown if "records/s" not in line]
     assert sorted(line.partition("]: ")[2] for line in shown[:count]) == [f"saw {n:02}9" for n in range(count)]
     assert all(line.startswith("slow[") for line in shown[:count])
     assert shown[count].startswith("hws: slow done in")
