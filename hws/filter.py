@@ -85,12 +85,12 @@ class Filter(Resumable):
         try:
             send = self._hws_send[port]
         except KeyError:
-            raise self._hws_task.unknown_port(port) from None
+            raise self._hws_task.ports.unknown(port) from None
         send(record)
 
     def send_batch(self, batch: Any, port: str = "out") -> None:
         """Sends the rows of a NumPy array or an Arrow record batch, as they are now."""
-        self._hws_task.send_batch(batch, port)
+        self._hws_task.ports.send_batch(batch, port)
 
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
@@ -98,8 +98,7 @@ class Filter(Resumable):
 
     def send_watermark(self, time: Any, port: str = "out") -> None:
         """Promises every consumer instance that no earlier record follows. None says that this instance is idle."""
-        for outlet in self._hws_task.outlets_of(port):
-            outlet.send_watermark(time)
+        self._hws_task.ports.send_watermark(time, port)
 
     def set_timer(self, seconds: float, tag: Hashable = None, repeat: bool = False) -> None:
         """Has `on_timer(tag)` called between two records. It replaces a timer of the same tag."""

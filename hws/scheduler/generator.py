@@ -91,7 +91,7 @@ class Source(Generator):
         if self.is_waiting():
             return False
         task, pace, items = self.task, self.pace, self.items()
-        send = task.senders.get("out", task.filter.send)
+        send = task.ports.senders.get("out", task.filter.send)
         before, now = self.taken, task.clock()
         while True:
             count = 0
@@ -114,7 +114,7 @@ class Source(Generator):
 
     def _send_many(self, item: Batch | Records | Exhausted) -> None:
         if isinstance(item, Batch):
-            self.task.send_batch(item.data, "out")
+            self.task.ports.send_batch(item.data, "out")
         elif isinstance(item, Records):
             for record in item.items:
                 self.task.filter.send(record)

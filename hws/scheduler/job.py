@@ -133,7 +133,11 @@ class Job(Steps):
             cores.borrow(borrowed)
         logs = Logs(settings.run_dir, link.rank, settings.quiet, settings.on_log)
         self.cleanup.callback(logs.close)
-        self.rank = Rank(link, plan, logs, profile=settings.profile)
+        self.rank = Rank(link, plan, logs)
+        if settings.profile and settings.run_dir:
+            from hws.scheduler.profiles import Profiles
+
+            self.rank.profiles = Profiles(settings.run_dir / "profiles")
         wiring = self.agree(lambda: self._wire(plan))
         if folder := settings.run_dir:
             self.desk = desk = Desk(self, folder, graph, amendments)
@@ -177,6 +181,8 @@ class Job(Steps):
             self.link.share(None)  # No output takes its name while any rank could still fail.
             outputs.commit(rank.tasks)
         counters = self.monitor.conclude("stopped" if rank.stopped else "done")
+        if rank.profiles:
+            rank.profiles.write(self.link)
         if self.link.rank == 0:
             if self.keeper and not rank.stopped:
                 self.keeper.clear()

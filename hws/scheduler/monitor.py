@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import marshal
 import threading
 from collections import Counter
 from contextlib import suppress
 from mmap import PAGESIZE
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 from hws.scheduler import counters, run_dir
 
@@ -42,8 +39,6 @@ class Monitor:
     def conclude(self, status: str) -> dict[str, Any] | None:
         """Together. The job's counters, on rank 0."""
         self.latest = dict(enumerate(self.link.gather(self._final())))
-        if self.rank.profilers is not None:
-            self._write_profiles()
         return self._publish(status) if self.link.rank == 0 else None
 
     def report_failure(self) -> None:
@@ -120,23 +115,6 @@ class Monitor:
         if folder := self.job.settings.run_dir:
             with suppress(OSError):  # A job's results are worth more than its counters.
                 run_dir.write_json(folder / "counters.json", summed)
-
-    def _write_profiles(self) -> None:
-        import pstats
-
-        own = {}
-        for name, profiler in (self.rank.profilers or {}).items():
-            profiler.create_stats()
-            own[name] = profiler.stats
-        merged: dict[str, dict[Any, Any]] = {}
-        for name, stats in (item for some in self.link.gather(own) for item in some.items()):
-            total = merged.setdefault(name, {})
-            for function, figures in stats.items():
-                total[function] = pstats.add_func_stats(total.get(function, (0, 0, 0, 0, {})), figures)  # type: ignore[attr-defined]
-        for name, stats in merged.items() if self.job.settings.run_dir else ():
-            path = Path(self.job.settings.run_dir or "", "profiles", f"{quote(name, safe=' >#()')}.prof")
-            path.parent.mkdir(exist_ok=True)
-            path.write_bytes(marshal.dumps(stats))
 
 
 def _resident_bytes() -> int:

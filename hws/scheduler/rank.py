@@ -10,7 +10,7 @@ import math
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hws.channels.link import Link
 from hws.scheduler.attendant import Attendant
@@ -24,6 +24,9 @@ from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.task import Task
 from hws.scheduler.voter import Voter
 
+if TYPE_CHECKING:
+    from hws.scheduler.profiles import Profiles
+
 #: The longest sleep of a rank that has just been idle, and of one that has been for seconds.
 _DOZE_SECONDS, _DEEP_SLEEP_SECONDS = 0.005, 0.025
 _CALLS_PER_BLOCKED_INSTANCE = 30
@@ -32,12 +35,12 @@ _CALLS_PER_BLOCKED_INSTANCE = 30
 class Rank:
     """It is built bare; a `Wiring` gives it its instances."""
 
-    def __init__(self, link: Link, plan: Plan, logs: Logs, *, profile: bool = False) -> None:
+    def __init__(self, link: Link, plan: Plan, logs: Logs) -> None:
         self.link = link
         self.number = link.rank
         self.plan = plan
         self.logs = logs
-        self.profilers: dict[str, Any] | None = {} if profile else None
+        self.profiles: Profiles | None = None
         self.exchange = Exchange(link, plan.limits)
         self.tasks: list[Task] = []
         self.voter = Voter(self)
@@ -62,13 +65,6 @@ class Rank:
         self.past_counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.turned_at = self.worked_at = link.now()
         self.was_idle = False
-
-    def profiler_of(self, name: str) -> Any:
-        if self.profilers is None:
-            return None
-        import cProfile
-
-        return self.profilers.setdefault(name, cProfile.Profile())
 
     def adopt(self, earlier: Plan, tasks: list[Task]) -> None:
         self.tasks = tasks

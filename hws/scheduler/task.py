@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from hws import batches
-from hws.errors import InputError, suggest
 from hws.filter import Filter
 from hws.scheduler import state
 from hws.scheduler.ends import Sink
@@ -15,6 +13,7 @@ from hws.scheduler.failure import Guard, Unrecoverable
 from hws.scheduler.feed import Feed
 from hws.scheduler.generator import Source
 from hws.scheduler.outlet import Outlet
+from hws.scheduler.ports import Ports
 from hws.scheduler.stopwatch import Stopwatch
 from hws.scheduler.timers import Timers
 from hws.scheduler.watermarks import Watermark
@@ -57,16 +56,14 @@ class Task:
         self.held: set[int] = set()
         self.turn = 0
         self.flushed_at = 0.0
-        self.stopwatch = Stopwatch(self.clock, rank.profiler_of(spec.name))
+        self.stopwatch = Stopwatch(self.clock, rank.profiles and rank.profiles.by_filter[spec.name])
         self.timers = Timers(self.clock)
         self.watermark = Watermark(self)
 
-        declared = (*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries)
         self.outlets: list[Outlet] = []
         self.feeds: list[Feed] = []
         self.open_ports: list[str] = []
-        self.ports: dict[str, list[Outlet]] = {port: [] for port in declared}
-        self.senders: dict[str, Callable[[Any], None]] = {}
+        self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
         self.filter: Filter = construct(
             spec.use,
             name=spec.name,
@@ -74,13 +71,13 @@ class Task:
             instances=len(rank.plan.ranks[spec.name]),
             **rank.plan.graph.ports_of(spec.name),
             log=rank.logs.for_instance(spec.name, instance),
-            _hws_send=self.senders,
+            _hws_send=self.ports.senders,
             _hws_task=self,
         )
         self.source = Source(self)
 
     def attach(self, feeds: list[Feed], outlets: list[Outlet]) -> None:
-        """These become its streams. A port that has lost its last stream drops what is sent to it."""
+        """These become its streams."""
         self.feeds, self.outlets = feeds, outlets
         self.open_ports = list(dict.fromkeys(feed.port for feed in feeds if not feed.finished))
         self._hold_feeds()
@@ -89,32 +86,11 @@ class Task:
             newcomers: list[Outlet | Feed] = [*outlets, *feeds]
             self.chores += [end.start for end in newcomers if not end.started and end.start not in self.chores]
             self.chores += [end.finish for end in outlets if self.halted and not end.started]
-        self.ports = {port: [] for port in (*self.ports, *(outlet.port for outlet in outlets))}
+        self.ports.connect(outlets)
         for side, ports in self.rank.plan.graph.ports_of(self.spec.name).items():
             if side in self.filter._hws_given and hasattr(self.filter, side):
                 with suppress(AttributeError):  # The class has made it a property.
                     setattr(self.filter, side, ports)
-        for outlet in outlets:
-            self.ports[outlet.port] += [outlet] * (not outlet.detached)
-        self.senders.update({port: _to_all(outlets) for port, outlets in self.ports.items()})
-
-    # What the filter calls.
-
-    def outlets_of(self, port: str) -> list[Outlet]:
-        if port not in self.ports:
-            raise self.unknown_port(port)
-        return self.ports[port]
-
-    def send_batch(self, batch: Any, port: str) -> None:
-        outlets = self.outlets_of(port)
-        for piece in batches.pieces(batch):
-            for outlet in outlets:
-                outlet.encoders.take_batch(piece)
-
-    def unknown_port(self, port: str) -> Exception:
-        return InputError(f'no stream leaves the port "{port}"; {suggest(port, self.ports)}')
-
-    # What the rank calls.
 
     def step(self, idle: bool) -> bool:
         """Runs for a slice of time if it can. `idle` says that the rank has had nothing else to do."""
@@ -271,15 +247,3 @@ class Task:
             if not outlet.detached:
                 outlet.finish()
         self.halted = True
-
-
-def _to_all(outlets: list[Outlet]) -> Callable[[Any], None]:
-    takers = [outlet.encoders.take for outlet in outlets]
-    if len(takers) == 1:
-        return takers[0]
-
-    def send(record: Any) -> None:
-        for take in takers:
-            take(record)
-
-    return send

@@ -34,6 +34,6 @@ class Watermark:
             task.filter.on_watermark(least)
 
     def pass_on(self, time: Any) -> None:
-        for outlets in self.task.ports.values():
+        for outlets in self.task.ports.outlets.values():
             for outlet in outlets:
                 outlet.send_watermark(time)

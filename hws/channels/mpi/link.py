@@ -7,7 +7,6 @@ unmatched messages.
 from __future__ import annotations
 
 import os
-import pickle
 import struct
 import sys
 import time
@@ -21,11 +20,13 @@ from hws.channels import frames
 from hws.channels.buffers import Buffers
 from hws.channels.frames import Pieces
 from hws.channels.link import Alarm, Link
+from hws.channels.mpi import alarms
+from hws.channels.mpi.reports import Reports
 from hws.channels.mpi.together import Together
 from hws.channels.shm import window
 
 #: Tags. MPI counts in 32 bits, so a huge frame is counted in blocks.
-_INLINE, _HUGE, _SLOT, _ALARM, _REPORT = range(5)
+_INLINE, _HUGE, _SLOT = range(alarms.TAG)
 _BLOCK = 4096
 _HUGE_BYTES = 1 << 30
 _SMALLEST_SLOT = 1024
@@ -33,7 +34,6 @@ _DESCRIPTOR = struct.Struct("<qq")
 _MOST_PER_POLL = 256
 _POLLS_BETWEEN_SLEEPS = 64
 _SLOWEST_BYTES_A_SECOND = 100e6
-_ELECTION_SECONDS = 2.0
 
 
 class MpiLink(Link):
@@ -53,13 +53,11 @@ class MpiLink(Link):
         self.status = MPI.Status()
         self.window: window.Window | None = None
         self.has_shared_memory = False
-        self.reporting: list[MPI.Request] = []
-        self.incoming_reports: list[tuple[MPI.Request, bytearray]] = []
-        self.reports_sent = self.reports_received = 0
+        self.reporting = Reports(self.aside)
         self.sending: list[tuple[MPI.Request, int]] = []
         self.receiving: list[tuple[MPI.Request, Any]] = []
-        self.failed_ranks: set[int] = set()
-        self.together = Together(self.comm, self._check_alarm)
+        self.alarms = alarms.Alarms(self.comm, self.aside)
+        self.together = Together(self.comm, self.alarms.check)
         leaders = self.share(self.neighbours[0])
         numbers = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
         self.nodes = [numbers[leader] for leader in leaders]
@@ -90,7 +88,7 @@ class MpiLink(Link):
         return way
 
     def receive(self) -> list[memoryview]:
-        if self.failed_ranks:
+        if self.alarms.failed_ranks:
             raise Alarm
         if self.sending:
             self.sending = [sent for sent in self.sending if not sent[0].Test()]
@@ -109,8 +107,8 @@ class MpiLink(Link):
                 message.Recv(descriptor)
                 assert self.window
                 arrived.append(self.window.lease(self.on_node[status.source], *_DESCRIPTOR.unpack(descriptor)))
-            elif tag == _ALARM:
-                self.failed_ranks.add(status.source)
+            elif tag == alarms.TAG:
+                self.alarms.failed_ranks.add(status.source)
                 raise Alarm
             else:
                 unit, unit_size = (self.block, _BLOCK) if tag == _HUGE else (MPI.BYTE, 1)
@@ -162,48 +160,24 @@ class MpiLink(Link):
     def report(self, value: Any, *, urgent: bool = False) -> None:
         if self.rank == 0:
             super().report(value)
-            return
-        self.reporting = [request for request in self.reporting if not request.Test()]
-        if urgent or not self.reporting:
-            self.reporting.append(self.aside.Issend(pickle.dumps(value), 0, _REPORT))
-            self.reports_sent += 1
+        else:
+            self.reporting.send(value, urgent=urgent)
 
     def reports(self) -> list[Any]:
-        while message := self.aside.Improbe(tag=_REPORT, status=self.status):
-            data = bytearray(self.status.Get_count())
-            self.incoming_reports.append((message.Irecv(data), data))
-        while self.incoming_reports and self.incoming_reports[0][0].Test():
-            super().report(pickle.loads(self.incoming_reports.pop(0)[1]))
-            self.reports_received += 1
-        return super().reports()
+        return super().reports() + self.reporting.take()
 
     def raise_alarm(self) -> bool:
-        for _ in range(_MOST_PER_POLL):  # Each look takes in only some of what has piled up.
-            self._hear_alarms()
-        if self.failed_ranks:
-            return False
-        self.failed_ranks.add(self.rank)
-        for peer in range(self.size):
-            if peer != self.rank:
-                self._post(b"", peer, _ALARM, 0)
-        return True
+        return self.alarms.sound()
 
     def elect(self, failed: bool) -> bool:
-        """The lowest rank that failed. If some rank is deep in a call, it is the lowest that was heard of."""
-        self.lowest = array("q", [self.rank if failed else self.size])
-        request = self.aside.Iallreduce(MPI.IN_PLACE, self.lowest, MPI.MIN)
-        try:
-            Together(self.aside, self._hear_alarms).wait(request, _ELECTION_SECONDS)
-        except TimeoutError:
-            return min(self.failed_ranks, default=self.size) == self.rank
-        return self.lowest[0] == self.rank
+        return self.alarms.elect(failed)
 
     def abort(self, status: int, elected: bool) -> None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
         # The launcher must have passed the message on before it hears of the abort.
-        time.sleep(0.15 if elected else 3 * _ELECTION_SECONDS)
+        time.sleep(0.15 if elected else 3 * alarms.ELECTION_SECONDS)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a message of its own.
         MPI.COMM_WORLD.Abort(status)
 
@@ -212,11 +186,8 @@ class MpiLink(Link):
             self.together.wait(request)
         if self.window:
             self.window.release_expired()
-        leased, sent = zip(*self.share((bool(self.window and self.window.leases), self.reports_sent)), strict=True)
-        while self.rank == 0 and self.reports_received < sum(sent):
-            self.reports()
-        for request in self.reporting:
-            self.together.wait(request)
+        leased, sent = zip(*self.share((bool(self.window and self.window.leases), self.reporting.sent)), strict=True)
+        self.reporting.drain(sum(sent), self.together)
         if self.window:
             self.window.close(free=not any(leased))
         for handle in (self.block, self.node, self.aside, self.comm):
@@ -228,12 +199,3 @@ class MpiLink(Link):
             self.sending.append((request, size))
             self.backlog += size
             self.moved_at = time.monotonic()
-
-    def _hear_alarms(self) -> None:
-        while self.comm.Improbe(tag=_ALARM, status=self.status):
-            self.failed_ranks.add(self.status.source)
-
-    def _check_alarm(self) -> None:
-        self._hear_alarms()
-        if self.failed_ranks:
-            raise Alarm

@@ -44,7 +44,7 @@ def _state(task: Task) -> dict[str, Any]:
     """A writer's state counts even when it is finished, since its file is made anew."""
     return {
         "flags": {name: getattr(task, name) for name in _FLAGS},
-        "ports": list(task.ports),
+        "ports": list(task.ports.outlets),
         "filter": state.capture(task.filter) if not task.halted or isinstance(task.filter, Sink) else None,
         "source": task.source.save(),
         "timers": task.timers.save(),
@@ -56,11 +56,10 @@ def _state(task: Task) -> dict[str, Any]:
 
 def _restore_state(task: Task, saved: dict[str, Any]) -> None:
     feeds, outlets = task.feeds, task.outlets
-    task.ports |= {port: [] for port in saved["ports"]}
+    task.ports.declare([*saved["ports"], *(outlet.port for outlet in outlets)])
     # The ends that a change had just added start afterwards, when what they send counts.
     known_feeds = [feed for feed in feeds if feed.stream.spec.name in saved["feeds"]]
     known_outlets = [outlet for outlet in outlets if outlet.stream.spec.name in saved["outlets"]]
-    task.ports |= {outlet.port: [] for outlet in outlets}
     task.attach(known_feeds, known_outlets)
     task.muted = True
     task.start(with_filter=saved["filter"] is not None)
