@@ -76,8 +76,9 @@ class Activation:
 
     def make_folder(self) -> str:
         if self.known_folder is None:
-            self.known_folder = f"{self.step.folder}/{place_text(self.place)}-{os.urandom(5).hex()}"
-            os.mkdir(self.known_folder)
+            folder = f"{self.step.folder}/{place_text(self.place)}-{os.urandom(5).hex()}"
+            os.mkdir(folder)
+            self.known_folder = folder
         return self.known_folder
 
     def retry(self) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch
+from hws.workflow.filters import rounds
 from hws.workflow.filters.gathering import Barrier, ByGroup, Grouper
 from hws.workflow.filters.query import Query
 from hws.workflow.filters.saving import Saver
@@ -84,7 +85,8 @@ class _Compiler:
                 self.graph.stream(port, barrier)
                 port = barrier
             relation = stage.written[-1]
-            worker = self._add(relation, Worker, everywhere=True, stage=stage)
+            use = rounds.RoundWorker if rounds.suits(self.run, stage) else Worker
+            worker = self._add(relation, use, everywhere=True, stage=stage)
             self.graph.stream(port, worker, route="demand" if fragment.dispatch == ON_DEMAND else "round-robin")
             for number, name in enumerate(stage.written):
                 if failures := self.definition.activities[name].failures:

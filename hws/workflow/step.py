@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections import deque
+from collections.abc import Sequence
 from functools import cached_property
 from pickle import dumps, loads
 from time import perf_counter, time
@@ -38,6 +40,8 @@ class Step:
         self.is_checked = activity.columns is not None or activity.writes is not None
         self.memo = Memo(run, activity) if run.launch.checkpoint else None
         self.has_handlers = bool(run.subscribed)
+        #: The first attempts that `run_ahead` has begun, for the next calls of `activate`.
+        self.ahead: deque[Activation] = deque()
 
     @cached_property
     def folder(self) -> str:
@@ -45,12 +49,19 @@ class Step:
         os.makedirs(folder, exist_ok=True)
         return folder
 
+    def run_ahead(self, records: Sequence[tuple[Place, bytes]]) -> None:
+        """`activate` must follow for each, in order."""
+        self.ahead += [Activation(self, place, packed, 1) for place, packed in records]
+        self.runner.run_ahead(self.ahead)
+
     def activate(self, place: Place, packed: bytes, is_early: bool) -> Activation:
         """Returns the last attempt. A filter that `is_early` and fails is deferred, which is no failure."""
         attempt = 1
         while True:
-            activation = Activation(self, place, packed, attempt)
-            activation.started = time()
+            activation = (
+                self.ahead.popleft() if self.ahead and attempt == 1 else Activation(self, place, packed, attempt)
+            )
+            activation.started = activation.started or time()
             if self.has_handlers:
                 self.run.noticeboard.look()
                 self.bus.emit("on_start", activation)
@@ -93,7 +104,7 @@ class Step:
             activation.status = FAILED
             activation.error, activation.details = explain(error, brief=True), explain(error)
         activation.packed = packed
-        activation.seconds = seconds = perf_counter() - began
+        activation.seconds = seconds = activation.seconds + perf_counter() - began
         if activation.status == REUSED:
             tally.reused += 1
         else:

@@ -2,6 +2,7 @@ import datetime
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -246,3 +247,13 @@ def test_an_r_function_keeps_its_interpreter_and_the_values(compute):
 def test_python_code_may_have_braces(compute):
     code = "total = 3; open('output.csv', 'w').write(f'total\\n{total}')"
     assert compute(relation({"n": 1}).map(Program([sys.executable, "-S", "-c", code]))) == [{"total": 3}]
+
+
+def test_a_program_cannot_wait_for_the_terminal(flow):
+    flow.define("workflow.sweep('s', n=[1]).map(Program(['cat', '/dev/tty']))")
+    near, far = os.openpty()
+    command = ["setsid", "--wait", "--ctty", sys.executable, "-m", "hws", "workflow.py"]
+    ended = subprocess.run(command, cwd=flow.folder, stdin=far, capture_output=True, text=True, timeout=60)
+    os.close(near)
+    os.close(far)
+    assert "cat: /dev/tty" in ended.stderr

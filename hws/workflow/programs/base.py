@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,6 +39,9 @@ class Runner:
 
     def call(self, activation: Activation) -> Outcome:
         raise NotImplementedError
+
+    def run_ahead(self, activations: Sequence[Activation]) -> None:
+        """May do the work of some of these now, and set their times. `call` follows for each, in order."""
 
     def close(self) -> None:
         """Ends any process that it has kept."""

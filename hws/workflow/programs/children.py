@@ -26,7 +26,8 @@ _WARDEN = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL
 
 class Warden:
     def __init__(self) -> None:
-        self.groups: set[int] = set()
+        #: Each with its word in the list.
+        self.groups: dict[int, bytes] = {}
         with tempfile.TemporaryFile() as file:
             file.truncate(_LIST_BYTES)
             self.list = mmap.mmap(file.fileno(), _LIST_BYTES)
@@ -37,7 +38,7 @@ class Warden:
         os.register_at_fork(after_in_child=self.shell.stdin.close)
 
     def watch(self, group: int) -> None:
-        self.groups.add(group)
+        self.groups[group] = b"-%d " % group
         self._publish()
 
     def end(self, group: int, mark: str | None = None) -> None:
@@ -45,11 +46,11 @@ class Warden:
         kill_group(group)
         if mark:
             _kill_marked(f"{MARK}={mark}\0".encode())
-        self.groups.discard(group)
+        self.groups.pop(group, None)
         self._publish()
 
     def _publish(self) -> None:
-        line = b"".join([b"-%d " % group for group in self.groups]) + b"\n"
+        line = b"".join(self.groups.values()) + b"\n"
         self.list[: len(line)] = line
 
 
@@ -64,8 +65,10 @@ def leave_job_environment() -> None:
 
 
 def kill_group(group: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
+    try:  # noqa: SIM105 (it follows every program, and `suppress` is slow)
         os.killpg(group, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        pass
 
 
 def new_mark() -> str:

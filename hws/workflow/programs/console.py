@@ -7,7 +7,10 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from hws.errors import InputError
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     from hws.workflow.run import Run
 
 _INTERPRETERS = {".py": sys.executable, ".r": "Rscript", ".sh": "sh"}
+#: After this long, the results so far go on before more programs start.
+_AHEAD_SECONDS = 0.05
 
 
 class Program(Runnable):
@@ -74,6 +79,18 @@ class Program(Runnable):
         return ConsoleRunner(self.command(run.here), activity, run)
 
 
+@dataclass(slots=True)
+class _Call:
+    """An activation whose folder is ready."""
+
+    rows: list[Row]
+    words: list[str]
+    folder: str
+    seed: int
+    has_run: bool = False
+    problem: str | None = None
+
+
 class ConsoleRunner(Runner):
     def __init__(self, command: list[str], activity: Activity, run: Run) -> None:
         self.template = arguments.Template(command)
@@ -81,17 +98,35 @@ class ConsoleRunner(Runner):
         self.params = run.params
         self.here = run.here
         self.launcher = Launcher(activity.timeout)
+        self.ahead: dict[Activation, _Call] = {}
+
+    def run_ahead(self, activations: Sequence[Activation]) -> None:
+        with suppress(InputError, OSError):  # `call` meets it again.
+            for activation in activations:
+                self.ahead[activation] = self._prepare(activation)
+            now = time()
+            deadline = now + _AHEAD_SECONDS
+            for activation, call in self.ahead.items():
+                activation.started = now
+                call.problem, call.has_run = self.launcher.run(call.words, call.folder, call.seed), True
+                now = time()
+                activation.seconds = now - activation.started
+                if call.problem or now > deadline:
+                    break
 
     def call(self, activation: Activation) -> Outcome:
-        rows = activation.rows
-        words = self.template.fill(lambda name: self._value(name, rows, activation), rows[0])
-        place = folder.prepare(activation, rows)
-        if problem := self.launcher.run(words, place, activation.seed):
-            raise folder.failure(f"{shlex.join(words):.300} {problem}", place)
-        return folder.outcome(activation, rows)
+        call = self.ahead.pop(activation, None) or self._prepare(activation)
+        if problem := call.problem if call.has_run else self.launcher.run(call.words, call.folder, call.seed):
+            raise folder.failure(f"{shlex.join(call.words):.300} {problem}", call.folder)
+        return folder.outcome(activation, call.rows)
 
     def close(self) -> None:
         self.launcher.close()
+
+    def _prepare(self, activation: Activation) -> _Call:
+        rows = activation.rows
+        words = self.template.fill(lambda name: self._value(name, rows, activation), rows[0])
+        return _Call(rows, words, folder.prepare(activation, rows), activation.seed)
 
     def _value(self, name: str, rows: list[Row], activation: Activation) -> Any:
         if name not in rows[0]:

@@ -9,6 +9,7 @@ import os
 import signal
 import threading
 from contextlib import suppress
+from typing import Any
 
 from hws.errors import InputError
 from hws.workflow.programs import children, folder
@@ -27,6 +28,9 @@ class Launcher:
         self.timeout = timeout
         self.mark = children.new_mark()
         self.environment = {**os.environb, children.MARK.encode(): self.mark.encode()}
+        self.warden = children.warden()
+        # A mere group would be stopped for good if it read the terminal. A session costs more to make.
+        self.apart: dict[str, Any] = {"setsid": True} if _has_terminal() else {"setpgroup": 0}
         self.home = os.open(".", os.O_RDONLY)
         for descriptor in map(int, os.listdir("/dev/fd")):  # Such as the MPI launcher's socket.
             with suppress(OSError):
@@ -34,13 +38,12 @@ class Launcher:
 
     def run(self, words: list[str], place: str, seed: int) -> str | None:
         """Returns what went wrong, if anything."""
-        warden = children.warden()
         pid, status = self._spawn(words, place, seed), None
         try:
-            warden.watch(pid)
+            self.warden.watch(pid)
             status = self._wait(pid)
         finally:
-            warden.end(pid, self.mark if status is None else None)
+            self.warden.end(pid, self.mark if status is None else None)
         if status is None:
             return f"timed out after {self.timeout:g} s"
         return children.ending(status) if status else None
@@ -53,7 +56,7 @@ class Launcher:
         try:
             os.chdir(place)  # posix_spawn takes no folder. The engine's other threads use no relative paths.
             return os.posix_spawnp(
-                words[0], words, self.environment, file_actions=_STREAMS, setsid=True, setsigdef=_IGNORED_BY_PYTHON
+                words[0], words, self.environment, file_actions=_STREAMS, setsigdef=_IGNORED_BY_PYTHON, **self.apart
             )
         except (OSError, ValueError) as error:
             raise InputError(f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}") from None
@@ -77,3 +80,11 @@ class Launcher:
         finally:
             timer.cancel()
         return None if status and is_late.is_set() else status
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
