@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hws.channels.files.formats import format_of
+from hws.channels.files.formats import format_of, with_follower
 from hws.errors import TopologyError, suggest
 from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
@@ -163,7 +163,11 @@ def _stream(
             return _port(value, "out" if key == "from" else "in", filters, where)
         if key in ("read", "write"):
             table = {**_file_table(value), "use": _format(value, where, formats)}
-            return uses.part(f"{key.removesuffix('e')}er", table, where)
+            if key == "write":
+                return uses.part("writer", table, where)
+            with blame(where):
+                table = with_follower(table)
+            return uses.part("reader", table, where)
         if key == "subscribe":
             return meaning.parse_description(value, where, types)
         if key in ("encoders", "codecs", "decoders"):

@@ -7,17 +7,18 @@ import pytest
 
 import hws
 from hws import batches
-from hws.channels.files.formats import format_of
+from hws.channels.files.formats import format_of, with_follower
 from hws.topology.construct import construct
 from hws.topology.model import Use
 from hws.topology.registry import find_class
+from hws.topology.uses import part
 
 
 class Source:
     def __init__(self, use, saved=None, limits=None, **options):
         self.use, self.limits, self.options = use, limits, options
         context = {"log": logging.getLogger("source"), "stream": "feed", **(limits or {})}
-        self.reader = construct(Use(find_class("reader", use), options, "read"), **context)
+        self.reader = construct(part("reader", with_follower({"use": use, **options}), "read"), **context)
         self.reader.plan()
         self.reader.start()
         if saved:

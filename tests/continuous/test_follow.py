@@ -162,14 +162,6 @@ def test_a_plain_reader_can_follow(source):
     assert reader.checkpoint()().stop() == [{"b": 3}]
 
 
-def test_a_plain_reader_that_follows_is_the_follower_in_all_it_does(source):
-    append("a\n")
-    reader = source("lines", path="feed.log", follow=True, batches=False)
-    assert type(reader.reader) is type(source("follow", path="feed.log").reader)
-    reader.reader.planned = reader.reader.plan()
-    assert (reader.reader.stream, reader.reader.progress(), reader.take()) == ("feed", None, ["a"])
-
-
 def test_csv_rows_are_dicts_in_every_rotated_file(source):
     append('zip;note;height\n007;"two\nlines";1,5\n12;;NA\n', "feed.csv")
     reader = source("csv", path="feed.csv", follow=True, types={"zip": "string"})
@@ -216,7 +208,7 @@ def test_a_quote_that_never_closes_does_not_swallow_the_feed(source):
         ("follow", {"path": "a.txt", "encoding": "utf-16"}, "one byte"),
         ("follow", {"path": "a.txt", "header": ["a"]}, "only with format"),
         ("parquet", {"path": "a.parquet", "follow": True}, "cannot be read as it comes"),
-        ("lines", {"path": "a.txt", "follow": True, "index": "n"}, "`index` does not go with `follow`"),
+        ("lines", {"path": "a.txt", "follow": True, "index": "n"}, 'FollowReader takes no "index"'),
     ],
 )
 def test_wrong_options(source, use, options, message):

@@ -256,7 +256,7 @@ def test_a_named_encoding(files, encoding):
         ([np.array([(1, [2, 3])], [("a", "i4"), ("b", "i4", 2)])], {}, 'a,b\n1,"[2, 3]"\n'),
         ([[{"a": "=1+1", "b": -1}]], {}, "a,b\n'=1+1,-1\n"),
         ([[{"a": "=1+1", "b": -1}]], {"spreadsheet": False}, "a,b\n=1+1,-1\n"),
-        ([[("@a", Path("=b"))]], {}, "'@a,'=b\n"),
+        ([[("@a()", Path("=b"))]], {}, "'@a(),'=b\n"),
         ([pa.RecordBatch.from_pylist(ROWS)[:0]], {}, "id,name,score\n"),
         ([], {"columns": ["a"]}, "a\n"),
     ],
@@ -274,8 +274,8 @@ def test_awkward_text_survives_writing_and_reading(files, name, delimiter):
 
 @pytest.mark.parametrize(("name", "delimiter"), [("a.csv", ","), ("a.tsv", "\t")])
 def test_formulas_stay_text_and_are_read_back_exactly(files, capsys, name, delimiter):
-    formulas = ["=cmd()", "@SUM(A1)", "+A1", "-2+3", "\t=1", " =1", "'=1", "''@a"]
-    others = ["-3", "+1.5e-3", "-1,5%", "-inf", "-", "+/-", "'tis", "'-3", "a=b"]
+    formulas = ["=cmd()", "@SUM(A1)", "+cmd|x!A0", "-2+3", "-2-3", "\t=1", " =1", "'=1", "''@a()"]
+    others = ["-3", "+1.5e-3", "-1,5%", "-inf", "-", "+/-", "'tis", "'-3", "a=b", "@user", "-ing", "--dry-run", "=="]
     rows = [{"=name": text, "n": -3} for text in formulas + others]
     written = io.StringIO(Path(files.write(name, rows[:1], rows[1:])).read_text(), newline="")
     cells = [["'=name", "n"], *([f"'{text}", "-3"] for text in formulas), *([text, "-3"] for text in others)]
@@ -288,7 +288,7 @@ def test_formulas_stay_text_and_are_read_back_exactly(files, capsys, name, delim
 def test_tsv_without_a_header_is_marked_only_on_request(files):
     assert Path(files.write("a.tsv", [("@a", "'=b")])).read_text() == "@a\t'=b\n"
     assert files.read("a.tsv", header=False) == [{"column0": "@a", "column1": "'=b"}]
-    assert Path(files.write("a.tsv", [("@a", 1)], spreadsheet=True)).read_text() == "'@a\t1\n"
+    assert Path(files.write("a.tsv", [("=a", 1)], spreadsheet=True)).read_text() == "'=a\t1\n"
 
 
 def test_dates_that_the_sample_left_open_are_not_guessed(files):

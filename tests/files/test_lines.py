@@ -76,7 +76,7 @@ from hws.channels.files import formats, lines
 assert [item.items for item in lines.LineReader("a.txt").generate()] == [["a"]]
 print(*{"numpy", "pyarrow", "fsspec", "duckdb", "h5py"} & set(sys.modules))
 """
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=120) == "\n"
 
 
 @pytest.mark.parametrize(

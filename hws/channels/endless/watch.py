@@ -182,7 +182,7 @@ class WatchReader(EndlessReader):
     def _reader_for(self, path: str) -> FileReader:
         name = self.format or formats.format_of(path)
         kind = formats.reader_class(name)
-        taken = inspect.signature(kind).parameters.keys() - {"path", "follow", "index", "per_node", "storage"}
+        taken = inspect.signature(kind).parameters.keys() - {"path", "index", "per_node", "storage"}
         for option in self.options.keys() - taken:
             hint = suggest(option, [*taken, "pattern", "format", "settle", "errors"])
             raise InputError(f'the format "{name}" of {path} takes no "{option}" (`format` names another); {hint}')

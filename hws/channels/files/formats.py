@@ -57,8 +57,14 @@ def reader_class(name: str) -> Any:
     return pkgutil.resolve_name(READERS[name])
 
 
-def reader_name(kind: type) -> str | None:
-    return next((name for name, known in READERS.items() if known == f"{kind.__module__}:{kind.__name__}"), None)
+def with_follower(read: dict[str, Any]) -> dict[str, Any]:
+    """`follow = true` on a built-in reader is short for the reader "follow", of that format."""
+    if not (isinstance(read["use"], str) and read["use"] in READERS):
+        return read
+    options = dict(read)
+    if not isinstance(follows := options.pop("follow", False), bool):
+        raise InputError(f"`follow` must be true or false, not {follows!r}")
+    return {"format": read["use"], **options, "use": "follow"} if follows and read["use"] != "follow" else options
 
 
 def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:

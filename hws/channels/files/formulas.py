@@ -9,8 +9,9 @@ import re
 
 MARK = "'"
 
-#: A number with a sign, such as -3 or -1,5%, and bare signs, such as - or +/-, compute nothing.
-_HARMLESS = r"(?:[-+][\d.,]+(?:e[-+]?\d+)?%?|[-+](?:inf|infinity|nan)|[-+@/]+)\s*\Z"
+#: Programs read the mark as a part of the text, so it is spared where nothing could be computed or called: bare
+#: signs, and a sign before a number or plain words, such as -1,5%, -ing or @user.
+_HARMLESS = r"(?:[-+][\d.,]+e[-+]\d+|[-+@]+(?![\d.,]+-)[\w .,;%'-]*|[-+=@/]+)\s*\Z"
 _is_formula = re.compile(rf"'*\s*(?!{_HARMLESS})[-+=@]", re.IGNORECASE).match
 
 

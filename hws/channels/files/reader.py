@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from hws import batches, janitor
 from hws.channels.files import options, sources, urls
-from hws.channels.files.handover import become_follower
 from hws.channels.files.shares import Piece, Share, divide, own_shares
 from hws.channels.files.sources import Source
 from hws.errors import InputError
@@ -47,7 +46,6 @@ class FileReader(Deliverer):
     index: str | None = None
     per_node: bool = False
     storage: urls.Storage = None
-    follow: bool = False
 
     #: About how much one item holds.
     item_bytes = 1 << 20
@@ -59,12 +57,10 @@ class FileReader(Deliverer):
 
     def __post_init__(self) -> None:
         self.check_options()
-        if self.follow:
-            become_follower(self)
 
     def check_options(self) -> None:
         sources.entries(self.path)
-        options.expect(self, bool, "true or false", "batches", "per_node", "follow")
+        options.expect(self, bool, "true or false", "batches", "per_node")
         options.expect(self, str, "the name for a new column", "index")
         options.expect(self, dict, "a table of file system options", "storage")
         if self.per_node and self.index:
