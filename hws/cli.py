@@ -21,10 +21,9 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
-    name = words.pop(0) if words and words[0] in COMMANDS else "run"
-    command = importlib.import_module(f"hws.commands.{name}")
+    name = words.pop(0) if words and words[0] in ("run", *COMMANDS) else "run"
     try:
-        return command.main(words)
+        return importlib.import_module(f"hws.commands.{name}").main(words)
     except TopologyError as error:
         if str(error):
             sys.stderr.write(f"hws: {error}\n")

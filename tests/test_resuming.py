@@ -26,7 +26,6 @@ def small_items(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(FileReader, "item_bytes", 2000)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setenv("HWS_SECRET", "11" * 32)
 
 
 def run_in_bits(graph, folder):

@@ -1,7 +1,9 @@
-"""A codec that encrypts and authenticates frames with AES-GCM. It needs `pip install cryptography`."""
+"""A codec that encrypts and authenticates frames with AES-GCM."""
 
 import os
-import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hashes
@@ -10,19 +12,26 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 import hws
 
+SECRET_BYTES = 32
 SALT_BYTES = 24
 TAG_BYTES = 16
 
 
 class Encrypt(hws.Codec):
-    """The secret is 64 hexadecimal digits in the environment variable `variable`, the same on every rank."""
+    """All ranks must see the file `secret`. If it is missing it is made, for its owner's eyes only."""
 
-    def __init__(self, variable: str = "HWS_SECRET") -> None:
-        secret = os.environ.get(variable, "").strip()
-        if not re.fullmatch(r"[0-9a-fA-F]{64}", secret):
-            maker = 'python -c "import secrets; print(secrets.token_hex(32))"'
-            raise hws.InputError(f"set {variable} to 64 hexadecimal digits: export {variable}=$({maker})")
-        self.secret = bytes.fromhex(secret)
+    def __init__(self, secret: str = "secret.key") -> None:
+        self.path = Path(secret)
+
+    def start(self) -> None:
+        if not self.path.exists():
+            # Several ranks may try at once. A link is whole or not there, and only the first one succeeds.
+            with tempfile.NamedTemporaryFile(buffering=0, dir=self.path.parent) as new, suppress(FileExistsError):
+                new.write(os.urandom(SECRET_BYTES))
+                os.link(new.name, self.path)
+        self.secret = self.path.read_bytes()
+        if len(self.secret) < SECRET_BYTES:
+            raise hws.InputError(f"{self.path}: a secret has at least {SECRET_BYTES} bytes; remove it to get a new one")
 
     def encode(self, data: bytes) -> bytes:
         salt = os.urandom(SALT_BYTES)

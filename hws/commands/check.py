@@ -5,6 +5,7 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
+from hws.report.wording import plural
 from hws.scheduler.limits import Limits
 from hws.scheduler.logs import Logs
 from hws.scheduler.plan import Plan, StreamPlan
@@ -30,7 +31,7 @@ def main(words: list[str]) -> int:
     except TopologyError as error:
         count = f"{len(error.args)} faults:\n" * (len(error.args) > 1)
         raise TopologyError(count + add_lines(str(error), arguments.file)) from None
-    print(f"{arguments.file} is valid. On {arguments.ranks} rank{'s' * (arguments.ranks > 1)}:")
+    print(f"{arguments.file} is valid. On {plural(arguments.ranks, 'rank')}:")
     for name in plan.order:
         ranks = plan.ranks[name]
         instances = "instance 0 on rank" if len(ranks) == 1 else f"instances 0-{len(ranks) - 1} on ranks"

@@ -13,6 +13,7 @@ import hws
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import find_launcher, find_mpiexec, library_vendor, open_link, srun_plugin
 from hws.commands.arguments import Parser
+from hws.report.wording import plural
 from hws.scheduler.cores import usable_cores
 from hws.scheduler.inbox import scratch_folder
 
@@ -88,7 +89,8 @@ def _nodes(facts: list[dict[str, Any]]) -> Iterator[Finding]:
         first, cores = ranks[0], len(frozenset().union(*(rank["cores"] for rank in ranks)))
         host, (scratch, room) = first["host"], first["scratch"]
         shm = "no /dev/shm" if first["shm"] is None else f"{first['shm'] >> 20:,} MiB free in /dev/shm"
-        yield OK, f"{host}: {len(ranks)} ranks on {cores} cores, {shm}, {room >> 30:,} GiB free for spill in {scratch}"
+        size = f"{plural(len(ranks), 'rank')} on {plural(cores, 'core')}"
+        yield OK, f"{host}: {size}, {shm}, {room >> 30:,} GiB free for spill in {scratch}"
         if len(ranks) > cores:
             yield NOTE, f"{host} has more ranks than cores; start fewer, or ask Slurm for more with --ntasks-per-node"
         if first["shm"] is not None and first["shm"] < _SHM_BYTES_PER_RANK * len(ranks):

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from itertools import takewhile
 from pathlib import Path
 
 import hws
@@ -23,6 +24,9 @@ def main(words: list[str]) -> int:
     _copy(example, folder)
     print(f"Copied the example {example.name} to {folder}.")
     if name := next((name for name in _MAIN_FILES if (example / name).exists()), None):
+        lines = (example / name).read_text(encoding="utf-8").splitlines()
+        for comment in takewhile(lambda line: line.startswith("#"), lines):
+            print(comment[2:])
         print(f"Run it:\n  cd {shlex.quote(str(folder))}\n  hws {name}\n  mpiexec -n 2 hws {name}")
     return 0
 

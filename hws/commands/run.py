@@ -13,6 +13,7 @@ from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
 from hws.cli import COMMANDS
 from hws.commands.arguments import Parser, positive_float
+from hws.errors import suggest
 from hws.report.progress import Progress, log_over_live_line
 from hws.scheduler import run_dir, signals
 from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
@@ -87,6 +88,8 @@ def _parse(words: list[str]) -> tuple[argparse.Namespace, Limits, Checkpoints | 
     parser.add_argument("--profile", action="store_true", help="leave a profile of each filter in the run directory")
     parser.add_pairs("--limit", "change one of the engine's sizes or times")
     parser.add_argument("--version", action="version", version=f"hws {hws.__version__}")
+    if words and words[0].isalpha() and not os.path.exists(words[0]):
+        parser.error(f'"{words[0]}" is neither a file nor a command; {suggest(words[0], COMMANDS)}')
     arguments = parser.parse_args(words)
     try:
         limits = parse_limits(dict(arguments.limit))

@@ -27,7 +27,7 @@ def summarise(counters: dict[str, Any], run_dir: Path | None) -> str:
     if run_dir:
         folder = run_dir.relative_to(Path.cwd()) if run_dir.is_relative_to(Path.cwd()) else run_dir
         lines.append(f"for more: hws report {shlex.quote(str(folder))}")
-    first = f"hws: {counters['name']} {ending} {counters['seconds']:.2f} s on {ranks} rank{'s' * (ranks != 1)}"
+    first = f"hws: {counters['name']} {ending} {counters['seconds']:.2f} s on {plural(ranks, 'rank')}"
     return "".join(f"{printable(line)}\n" for line in [first, *(f"  {line}" for line in lines)])
 
 

@@ -145,7 +145,7 @@ def test_the_ready_scripts_and_a_wrong_launcher(job):
     expected = sorted(f"{word}\t{count}" for word, count in Counter(text.split()).items())
     for name in ("mpiexec", "srun", "array 1", "array 2"):
         assert sorted(job.lines(f"{name}.tsv")) == expected
-    assert "3 ranks are joined" in said and "n3: 1 ranks" in said
+    assert "3 ranks are joined" in said and "n3: 1 rank on" in said
     assert said.count("does not match the MPI library") == 1 and "status 2" in said
     assert not (job.folder / "wrong.tsv").exists()
 

@@ -88,6 +88,12 @@ def test_doctor(job):
     assert "install hws[mpich]" in job.run("doctor", env=NO_MPI, status=1).stdout
 
 
+def test_run_may_be_spelt_out_and_a_wrong_command_gets_a_hint(job):
+    job.run("run", job.write("t.toml", 'streams = [{ read = { use = "lines", path = "t.toml" }, write = "a.txt" }]'))
+    assert job.lines("a.txt")[0].startswith("streams")
+    assert 'did you mean "check"?' in job.run("chek", "t.toml", status=2).stderr
+
+
 def test_version_and_help(job):
     assert job.run("--version").stdout == f"hws {hws.__version__}\n"
     assert all(word in job.run("--help").stdout for word in ("doctor", "combine", "parquet", "--checkpoint-every"))

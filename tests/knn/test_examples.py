@@ -48,7 +48,7 @@ def test_the_default_inputs_without_a_launcher(job, brute, layout):
 
 
 def test_the_script_makes_the_default_inputs(job):
-    subprocess.run([sys.executable, KNN / "make_data.py", job.folder], check=True)
+    subprocess.run([sys.executable, KNN / "make_data.py", job.folder], check=True, timeout=120)
     for name in "train.h5", "samples.h5":
         assert np.allclose(load(job.folder / name, "points"), load(KNN / "data" / name, "points"))
 

@@ -33,7 +33,9 @@ def output_of(instance, records=(), batches=()):
 
 def test_importing_filters_loads_nothing_heavy():
     code = "import sys; from hws.filters import Apply, CountWords, Join, SumByKey, TopK; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
     assert not {"numpy", "numba", "pyarrow"} & set(loaded.split())
 
 

@@ -101,7 +101,9 @@ def test_names_stay_text_in_svg_and_mermaid():
 
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_graphviz_reads_names_as_text():
-    drawn = subprocess.run(["dot", "-Tsvg"], input=to_dot(odd_picture()), capture_output=True, text=True, check=True)
+    drawn = subprocess.run(
+        ["dot", "-Tsvg"], input=to_dot(odd_picture()), capture_output=True, text=True, check=True, timeout=60
+    )
     assert texts(drawn.stdout).count(ODD.replace("\x1b", "\\x1b")) == 4
 
 

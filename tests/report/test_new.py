@@ -32,6 +32,11 @@ def test_every_example_is_copied_whole(name, tmp_path):
     assert not list(tmp_path.rglob("__pycache__"))
 
 
+def test_the_example_introduces_itself(tmp_path, capsys):
+    assert main(["new", str(tmp_path), "--example", "trending"]) == 0
+    assert "\n    hws ctl run stop\n" in capsys.readouterr().out
+
+
 def test_nothing_is_overwritten_or_half_copied(tmp_path, capsys):
     (tmp_path / "topology.toml").write_text("mine")
     assert main(["new", str(tmp_path)]) == 2
@@ -53,7 +58,9 @@ def test_a_wheel_has_the_whole_package_and_gives_out_examples(job, tmp_path):
         shutil.copytree(ROOT / name, source / name)
     for name in ("setup.cfg", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", source], check=True, capture_output=True, timeout=120
+    )
     (wheel,) = source.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert not [name for name in archive.namelist() if "__pycache__" in name]
