@@ -8,7 +8,7 @@ import pytest
 from launching import wait, wait_for
 
 from hws.errors import InputError
-from hws.workflow.reuse import store
+from hws.workflow.reuse import scripts, store
 from hws.workflow.reuse.fingerprint import Walker
 
 
@@ -84,6 +84,64 @@ def test_files_count_by_content_however_they_are_reached(flow):
     assert flow.resume() == {"computed": 1, "cached": 1, "forked": 1, "copy": 1}
     texts = [flow.lines(f"{name}.csv")[1:] for name in ("computed", "cached", "forked", "copy")]
     assert texts == [["1", "2"], ["3", "3"], ["1", "2"], ["1", "2"]]
+
+
+def test_a_param_that_a_forked_function_keeps_counts_for_every_call(flow):
+    body = """
+        import functools
+        @functools.cache
+        def factor():
+            return workflow.params["factor"]
+        workflow.sweep("s", n=[1, 2]).map(lambda row: {"n": row["n"] * factor()}, timeout=60).save("out.jsonl")
+    """
+    flow.define(body, "params={'factor': 10}")
+    flow.resume()
+    flow.resume(factor=20)
+    assert flow.rows() == [{"n": 20}, {"n": 40}]
+
+
+def test_a_file_rewritten_in_a_folder_during_the_run_is_seen(flow):
+    flow.write("parts/1", "")
+    flow.write("parts/2", "")
+    body = """
+        def write(row):
+            Path("parts", str(row["n"])).write_text("x" * row["size"])
+            return {"folder": Path("parts")}
+        sizes = [{"n": 1, "size": 1}, {"n": 2, "size": workflow.params["size"]}]
+        count = Program(["sh", "-c", '(echo bytes; cat "$0"/* | wc -c) > output.csv', "{folder}"])
+        workflow.relation("sizes", rows=sizes).map(write).reduce(count).save("out.jsonl")
+    """
+    flow.define(body, "params={'size': 1}")
+    flow.resume()
+    flow.resume()
+    flow.resume(size=5)
+    assert flow.rows() == [{"bytes": 6}]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("main.py", "from tools import (\n    other,  # Not (yet) used.\n    step,\n)"),
+        ("main.py", "from tools import other, \\\n    step"),
+        ("main.py", "if True: import tools.step"),
+        ("tools/deep/main.py", "from ..step import K"),
+    ],
+)
+def test_a_script_leads_to_what_it_imports(flow, path, text):
+    flow.write("tools/step.py", "K = 1")
+    flow.write(path, text)
+    assert str(flow.folder / "tools" / "step.py") in scripts.reach([str(flow.folder / path)])[0]
+
+
+def test_a_relative_import_within_a_function_counts(flow):
+    flow.write("tools/__init__.py", "")
+    flow.write("tools/step.py", "K = 1")
+    flow.write("tools/main.py", "def add(row):\n    from .step import K\n    return {'n': row['n'] + K}")
+    flow.define("from tools.main import add\nworkflow.sweep('s', n=[1, 2]).map(add).save('out.jsonl')")
+    flow.resume()
+    flow.write("tools/step.py", "K = 10")
+    flow.resume()
+    assert flow.rows() == [{"n": 11}, {"n": 12}]
 
 
 def test_a_result_whose_file_is_gone_is_made_again(flow):
@@ -173,6 +231,11 @@ def fingerprint(source):
         "import numpy\ng = numpy.vectorize(lambda v: X)\ndef f(row): return g(row)",
         "import re\nP = re.compile('X')\ndef f(row): return P",
         "import types\nm = types.ModuleType('m')\nm.k = X\ndef f(row): return m.k",
+        "import types\nm = types.ModuleType('m')\nm.k = X\ndef g(c): return c.k\ndef f(row): return g(m)",
+        "import types\nm = types.ModuleType('m')\nm.k = X\ndef a(): return m\ndef f(row): return a().k",
+        "import functools\nclass Times:\n  def __init__(self, g, k): self.k = k; functools.update_wrapper(self, g)\n"
+        "  def __call__(self, row): return self.k\nf = Times(lambda row: row, X)",
+        "import functools\nf = functools.singledispatch(lambda row: 0)\nf.register(dict, lambda row: X)",
         "def g(): return X\ndef f(row): return globals()[row]()",
         "import threading\nL = threading.Lock()\nS = {'a', 'b', X}\ndef f(row): return L, S",
     ],

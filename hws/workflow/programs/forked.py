@@ -37,9 +37,10 @@ class ForkedRunner(Runner):
             if not pipe.poll(self.timeout):
                 self._end()
                 raise InputError(f"the function timed out after {self.timeout:g} s")
-            outcome, error, activation.known_seed, activation.known_folder, params.read, opened = pipe.recv()
+            outcome, error, activation.known_seed, activation.known_folder, read, opened = pipe.recv()
         except (EOFError, ConnectionError):
             raise InputError(f"the function's process {children.ending(self._end())}") from None
+        params.read |= read
         opening.absorb(opened)
         if error:
             raise InputError(error)

@@ -15,6 +15,8 @@ Stamp = tuple[int, int, int, int]
 #: A larger input is judged by its size and time, as every rank would have to read all of it.
 LARGEST_READ = 1 << 30
 MOST_FILES_IN_FOLDER = 100_000
+#: A folder's stamp does not show a file rewritten in it, so only one this costly to look through is remembered.
+_LARGE_FOLDER_FILES = 1000
 #: File systems keep times coarsely, so a file this fresh could change again with no trace in its stamp.
 _SETTLED_NANOSECONDS = 2 * 10**9
 _LONGEST_PATH = 4096
@@ -46,10 +48,16 @@ def digest(path: str) -> str | None:
         return None
     if path in _known and _known[path][0] == now:
         return _known[path][1]
-    try:
-        value = _of_folder(path) if os.path.isdir(path) else sha256(path) if now[0] <= LARGEST_READ else repr(now[:2])
-    except OSError:
-        return None
+    if os.path.isdir(path):
+        paths = list(itertools.islice(_walk(path), MOST_FILES_IN_FOLDER + 1))
+        value = _of_folder(paths)
+        if len(paths) <= _LARGE_FOLDER_FILES:
+            return value
+    else:
+        try:
+            value = sha256(path) if now[0] <= LARGEST_READ else repr(now[:2])
+        except OSError:
+            return None
     if time.time_ns() - now[2] > (_SETTLED_NANOSECONDS if now[2] % 10**9 == 0 else _SETTLED_NANOSECONDS // 40):
         _known[path] = now, value
     return value
@@ -67,9 +75,8 @@ def contents(folder: str) -> list[tuple[str, str | None]]:
     return [(os.path.relpath(path, folder), digest(path)) for path in _walk(folder)]
 
 
-def _of_folder(folder: str) -> str:
+def _of_folder(paths: list[str]) -> str:
     """By its files' sizes and times: a program that is given a folder seldom reads all of it."""
-    paths = list(itertools.islice(_walk(folder), MOST_FILES_IN_FOLDER + 1))
     if len(paths) > MOST_FILES_IN_FOLDER:
         return os.urandom(16).hex()
     return _of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))

@@ -40,12 +40,15 @@ class Walker:
         self.found = Fingerprint(b"")
         #: Functions and classes, which are described once, and other values while they are being described.
         self.seen: dict[int, tuple[int, object]] = {}
-        #: The attribute names of the code that is being described.
-        self.names: frozenset[str] = frozenset()
+        #: The user's modules that were met, and the names of globals and attributes in all the code that was.
+        self.modules: list[types.ModuleType] = []
+        self.names: set[str] = set()
         self.params: Params | None = None
 
     def digest(self, value: Any) -> bytes:
         self.walk(value)
+        if self.modules:
+            self._modules_members()
         return hashlib.sha256("\0".join(self.parts).encode(errors="surrogatepass")).digest()
 
     def fingerprint(self, function: Any, here: Path) -> Fingerprint:
@@ -121,13 +124,22 @@ class Walker:
     def _module(self, module: types.ModuleType) -> None:
         if user_code.is_library(module.__name__):
             self._library(module.__name__, "")
-        else:
-            self._members(vars(module))
+            return
+        if module not in self.modules:
+            self.modules.append(module)
+        self.parts.append(f"module {self.modules.index(module)}")
 
-    def _members(self, members: dict[str, Any]) -> None:
-        """Those that the code at hand names. All, if it could look one up by a computed name."""
-        takes_all = not self.names or self.names & _LOOKS_UP_NAMES
-        used = [name for name in sorted(members) if (not name.startswith("__") if takes_all else name in self.names)]
+    def _modules_members(self) -> None:
+        """Last, since a module may be handed to any of the code. Its members may bring more code and modules."""
+        covered = None
+        while covered != (covered := (len(self.modules), len(self.names))):
+            for module in list(self.modules):
+                self._members(vars(module), self.names)
+
+    def _members(self, members: dict[str, Any], names: set[str]) -> None:
+        """Those that are named. All, if the code could look one up by a computed name."""
+        takes_all = not names or names & _LOOKS_UP_NAMES
+        used = [name for name in sorted(members) if (not name.startswith("__") if takes_all else name in names)]
         self.found.remembers |= any(_could_be_cache(members[name]) for name in used)
         self._all("names", [{name: members[name] for name in used}])
 
@@ -135,19 +147,17 @@ class Walker:
         cells = [_content(cell) for cell in function.__closure__ or ()]
         if function.__code__.co_filename.startswith(user_code.library_folders()):
             self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
-            self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float)])
+            self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float, bool)])
+            self.walk(vars(function).get("registry"))  # Of functools.singledispatch.
             return
-        outer, self.names = self.names, frozenset({"", *user_code.names_in(function.__code__)})
+        names = {"", *user_code.names_in(function.__code__)}
+        self.names |= names
         self.found.remembers |= any(map(_could_be_cache, [*cells, *(function.__defaults__ or ())]))
         self._all(
             "function", [function.__code__, function.__defaults__, function.__kwdefaults__, cells, vars(function)]
         )
-        own = function.__globals__
-        if self.names & _LOOKS_UP_NAMES == {"getattr"}:  # That reaches no global.
-            own = {name: value for name, value in own.items() if name in self.names}
-        self._members(own)
-        self.found.code += user_code.imported_files(function.__code__)
-        self.names = outer
+        self._members(function.__globals__, names - {"getattr"})  # That reaches no global.
+        self.found.code += user_code.imported_files(function.__code__, function.__globals__.get("__package__") or "")
 
     def _class(self, cls: type) -> None:
         if user_code.is_library(cls.__module__):
@@ -176,9 +186,9 @@ class Walker:
         elif isinstance(value, functools.cached_property):
             self.found.remembers = True
             self.walk(value.func)
-        elif (callable(value) and hasattr(value, "__wrapped__")) or isinstance(value, classmethod):
+        elif _is_library_wrapper(value):
             self.found.remembers |= hasattr(value, "cache_info")
-            self._all(kind.__name__, [value.__wrapped__])  # type: ignore[union-attr]
+            self._all(kind.__name__, [value.__wrapped__])
         else:
             self._as_pickled(value, kind)
 
@@ -197,6 +207,12 @@ class Walker:
 
 def _is_word(key: Any) -> bool:
     return type(key) is str and key.isidentifier()
+
+
+def _is_library_wrapper(value: Any) -> bool:
+    """A wrapper of the user's own has code and state that count too."""
+    wraps = isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__"))
+    return wraps and user_code.is_library(type(value).__module__)
 
 
 def _content(cell: types.CellType) -> Any:

@@ -12,7 +12,7 @@ from hws.workflow.programs.base import Fingerprint
 _EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")
 _LARGEST_SCRIPT = 4 << 20
 _NAMES = (re.compile(r"[\w.+~@/-]*[./][\w.+~@/-]+"), re.compile(r'"([^"\n]+)"'), re.compile(r"'([^'\n]+)'"))
-_IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+\(?([\w., \t]*)", re.MULTILINE)
+_IMPORT = re.compile(r"\b(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import\b[ \t]*(\([^)]*|[\w., \t]*)")
 
 
 def is_script(path: str) -> bool:
@@ -58,8 +58,9 @@ def _names_in(text: str) -> Iterator[str]:
 
 
 def _imports(text: str) -> Iterator[str]:
-    for package, listed in _IMPORT.findall(text):
-        for name in [*listed.replace(",", " ").split(), ""]:
+    for dots, package, listed in _IMPORT.findall(re.sub(r"#.*|\\\n", " ", text)):
+        up = "../" * (len(dots) - 1)
+        for name in [*re.findall(r"[\w.]+", listed), ""]:
             parts = list(filter(None, f"{package}.{name}".split(".")))
             for count in range(1, len(parts) + 1):
-                yield from ("/".join(parts[:count]) + ending for ending in (".py", "/__init__.py"))
+                yield from (up + "/".join(parts[:count]) + ending for ending in (".py", "/__init__.py"))

@@ -32,10 +32,16 @@ def names_in(code: CodeType) -> set[str]:
     return {name for inner in _nested(code) for name in inner.co_names}
 
 
-def imported_files(code: CodeType) -> list[str]:
+def imported_files(code: CodeType, package: str) -> list[str]:
     """The user's files that the code imports when it is called. A package counts whole."""
-    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
-    tops = {step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME"} - {"", "__main__"}
+    steps = [step for inner in _nested(code) for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+    # The number of leading dots is loaded two steps before an import.
+    names = (
+        package if steps[at - 2].argval else step.argval
+        for at, step in enumerate(steps)
+        if step.opname == "IMPORT_NAME"
+    )
+    tops = {name.partition(".")[0] for name in names} - {"", "__main__"}
     found = []
     for spec in filter(None, map(importlib.util.find_spec, sorted(tops))):
         for place in spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []):
