@@ -67,6 +67,7 @@ def test_a_copied_tuple_comes_back_as_it_was(compute, command, row):
         ("\ufeffa\r\n007\r\n\r\n12\r\n", [{"a": "007"}, {"a": "12"}]),
         ('"","n","x","code","new"\n"1",1e+05,3,"8",NA\n', [{"n": 100000, "x": 3.0, "code": "8", "new": None}]),
         ("country,size\nNA,NA\nBR, 3\n", [{"country": "NA", "size": None}, {"country": "BR", "size": 3}]),
+        ("a,x\n-0,-0\n1,-nan\n", [{"a": 0, "x": -0.0}, {"a": 1, "x": float("nan")}]),
         ("a\n", []),
         ("", []),
     ],
@@ -242,6 +243,21 @@ def test_an_r_function_keeps_its_interpreter_and_the_values(compute):
     assert "R ended with status 4" in failures[1]["error"]
     assert total["sum"] == 6
     assert 0 < total["draw"] < 1
+
+
+@needs_r
+def test_an_r_function_may_move_read_its_input_and_give_only_missing_values(flow):
+    flow.write("f.R", 'f <- function(row) { setwd(tempdir()); system("cat"); list(x = c(NA, round(-0.2), 2)) }')
+    flow.define("workflow.sweep('s', n=[1]).split_map(RFunction('f.R', 'f')).save('out.jsonl')")
+    flow.go()
+    assert flow.rows() == [{"x": None}, {"x": 0}, {"x": 2}]
+
+
+@needs_r
+def test_the_end_of_r_is_noticed_though_its_child_lives(flow):
+    flow.write("f.R", 'f <- function(row) { system("sleep 1000 &"); quit(status = 4) }')
+    flow.define("workflow.sweep('s', n=[1]).map(RFunction('f.R', 'f'))")
+    assert "R ended with status 4" in flow.go(status=1).stderr
 
 
 def test_python_code_may_have_braces(compute):

@@ -1,4 +1,4 @@
-"""A program's command line: finding the files that it names, and filling in `{column}`."""
+"""A program's command line: finding the files that it names, and filling in `{column}`. A word stays one word."""
 
 from __future__ import annotations
 

@@ -24,8 +24,8 @@ INPUT, OUTPUT = "input.csv", "output.csv"
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 #: Neither 007 nor a hash such as 12e34 is a number.
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,99}")
-_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)|-?[iI]nf|nan|NaN")
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
+_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)|-?[iI]nf|-?nan|NaN")
 _TRUTH = {"true": True, "false": False}
 
 
@@ -61,7 +61,7 @@ def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequenc
     """None if there is no output.csv. `given` is the input, and `texts` the positions of columns of text."""
     try:
         with open(f"{folder}/{OUTPUT}", "rb", buffering=0) as file:
-            text = file.readall().decode(errors="surrogateescape").removeprefix("\ufeff")
+            text = file.readall().decode("utf-8-sig", "surrogateescape")
     except FileNotFoundError:
         return None
     names, *lines = _parse(text) or [[]]

@@ -1,4 +1,4 @@
-"""An activation's folder, as a program in another process finds it and leaves it."""
+"""An activation's folder, as a program in another process finds it and leaves it. No two attempts share one."""
 
 from __future__ import annotations
 

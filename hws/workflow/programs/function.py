@@ -46,7 +46,7 @@ class Function(Runnable):
         direct = DirectRunner(self.function, activity.operator)
         if activity.timeout is None:
             return direct
-        from hws.workflow.programs.forked import ForkedRunner
+        from hws.workflow.programs.forked import ForkedRunner  # multiprocessing is slow to load.
 
         return ForkedRunner(direct, activity.timeout)
 
