@@ -66,7 +66,10 @@ def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
         from hws.workflow.provenance import prov_json
 
         text = prov_json.export(connection) + "\n"
-        arguments.output.write_text(text, encoding="utf-8") if arguments.output else sys.stdout.write(text)
+        if arguments.output:
+            arguments.output.write_text(text, encoding="utf-8")
+        else:
+            sys.stdout.write(text)
     elif arguments.action == "crate":
         from hws.workflow.provenance import crate
 

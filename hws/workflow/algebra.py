@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ from hws.workflow.programs.function import Function
 
 Names = str | Sequence[str]
 Work = Callable[[Any], Any] | Runnable
+
+_COMMON_OPTIONS = ("name", "timeout", "retries")
 
 
 class Workflow:
@@ -85,13 +88,16 @@ class Workflow:
         return self._add(Source(name, f"a sweep: {description}", rows, columns=list(lists)))
 
     def query(self, sql: str, /, **tables: Any) -> Relation:
-        """One SELECT of DuckDB over the relations that the keywords name. `name="..."` names the result."""
-        name = tables.pop("name") if isinstance(tables.get("name"), str) else self.free_name("query")
+        """One SELECT of DuckDB over the relations that the keywords name. It takes `name`, `timeout` and `retries`."""
+        options = {
+            key: tables.pop(key) for key in _COMMON_OPTIONS if key in tables and not isinstance(tables[key], Relation)
+        }
         for table, relation in tables.items():
             if not (isinstance(relation, Relation) and relation.workflow is self):
                 raise ValueError(f"{table}= must be a relation of this workflow, not {relation!r:.80}")
         names = {table: relation.name for table, relation in tables.items()}
-        return self.add_activity(Activity(name, QUERY, tuple(dict.fromkeys(names.values())), 1, sql=sql, tables=names))
+        name, inputs = options.get("name") or self.free_name("query"), tuple(dict.fromkeys(names.values()))
+        return self.add_activity(Activity(name, QUERY, inputs, 1, sql=sql, tables=names, **_patience(options)))
 
     def on(self, event: str) -> Callable[[events.Handler], events.Handler]:
         """A decorator that makes a function the handler of an event, such as "error" or "on_error"."""
@@ -190,24 +196,28 @@ class Relation:
         return self.name
 
     def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:
-        known = ("name", "timeout", "retries", "on_failure", *["columns"] * (operator != FILTER))
+        known = (*_COMMON_OPTIONS, "on_failure", *["columns"] * (operator != FILTER))
         for option in options:
             _one_of("option", option, (*known, *declared))
         program = work if isinstance(work, Runnable) else Function(work)
         stem = re.sub(r"\W+", "_", program.name).strip("_") or operator.lower()
         name = options.get("name") or self.workflow.free_name(stem)
-        timeout, retries, columns = options.get("timeout"), options.get("retries", 0), options.get("columns")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
-        if not (isinstance(retries, int) and retries >= 0):
-            raise ValueError(f"retries must be a whole number of 0 or more, not {retries!r}")
         if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":
             declared["failures"] = f"{name}_failures"
-        if columns is not None:
+        if (columns := options.get("columns")) is not None:
             declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
         depth = self.workflow.definition.depths[self.name] + (operator == SPLIT_MAP)
-        activity = Activity(name, operator, (self.name,), depth, program, timeout=timeout, retries=retries, **declared)
+        activity = Activity(name, operator, (self.name,), depth, program, **_patience(options), **declared)
         return self.workflow.add_activity(activity)
+
+
+def _patience(options: Mapping[str, Any]) -> dict[str, Any]:
+    timeout, retries = options.get("timeout"), options.get("retries", 0)
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    if not (isinstance(retries, int) and retries >= 0):
+        raise ValueError(f"retries must be a whole number of 0 or more, not {retries!r}")
+    return {"timeout": None if timeout == math.inf else timeout, "retries": retries}
 
 
 def _names(names: Names) -> tuple[str, ...]:

@@ -110,7 +110,7 @@ def _check(activity: Activity, here: Path) -> None:
         if activity.program:
             activity.program.check(here)
         else:
-            from hws.workflow.filters import sql
+            from hws.workflow.filters import sql  # DuckDB is slow to load.
 
             sql.check(activity.sql)
     except InputError as error:

@@ -1,4 +1,7 @@
-"""One activity on one rank: the life of an activation, from the search for an earlier result to its events."""
+"""One activity on one rank: the life of an activation, from the search for an earlier result to its events.
+
+Each attempt ends in one `on_finish` or `on_error`, and only an outcome that the handlers let stand is kept.
+"""
 
 from __future__ import annotations
 

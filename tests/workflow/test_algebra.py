@@ -132,6 +132,31 @@ def test_a_query_larger_than_its_memory_spills(compute, monkeypatch):
     assert compute(counted, workflow.query("select 1 as one")) == [[{"n": 1500**2}], [{"one": 1}]]
 
 
+@pytest.mark.parametrize("sql", ["select sum(hash(range)) from range(1e15::bigint)", "from range(1e15::bigint)"])
+def test_a_query_has_a_timeout_and_retries(flow, sql):
+    flow.define(f"workflow.query({sql!r}, timeout=0.3, retries=1)")
+    assert 'activity "query" failed in 2 attempts: it timed out after 0.3 s' in flow.go(status=1).stderr
+    assert flow.sql("select attempt, status from activations") == [(1, "failed"), (2, "failed")]
+    assert flow.sql("select count(*) from tuples") == [(0,)]
+
+
+def test_a_query_that_fails_midway_gives_each_row_once(flow):
+    flow.define("""
+        from hws.workflow.filters.database import Database
+        rows, faults = Database._rows, [OSError("the disk is full")]
+        def flaky(*arguments):
+            yield from rows(*arguments)
+            if faults:
+                raise faults.pop()
+        Database._rows = flaky
+        numbers = workflow.sweep("numbers", n=[1, 2])
+        workflow.query("from timeout", timeout=numbers, retries=1).save("out.jsonl")
+    """)
+    assert "2 run, 0 reused, 0 failed" in flow.go().stderr
+    assert flow.rows() == [{"n": 1}, {"n": 2}]
+    assert flow.sql("select place, parent_place from lineage") == [("0", "0"), ("1", "1")]
+
+
 def test_a_spool_sorts_across_its_runs():
     records = [((n,), dumps(n)) for n in range(3000)]
     spool, shuffled = Spool(100_000), random.Random(0).sample(records, len(records))

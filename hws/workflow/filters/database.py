@@ -5,7 +5,9 @@ from __future__ import annotations
 import datetime
 import decimal
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path, PurePath
 from pickle import dumps, loads
 from typing import Any
@@ -25,8 +27,11 @@ from hws.workflow.spool import Spool
 #: Fixed, since the order of a join's rows may depend on when it spills.
 MEMORY_LIMIT = "1GB"
 _BATCH_ROWS = 10_000
+_INTERRUPT_SECONDS = 0.01
 #: SQL has no table without a column.
 _FILLER = f"{sql.ORIGIN}none"
+#: What a wrong query or its data can raise. A failure while rows stream out comes through Arrow.
+ERRORS = (duckdb.Error, pa.ArrowException, OSError, InputError)
 
 
 class Database:
@@ -35,6 +40,7 @@ class Database:
         self.connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false; select setseed(0)").fetchall()
         self.paths: set[str] = set()
         self.has_decimals = False
+        self.is_late = False
 
     def answer(self, query: str, shapes: Mapping[str, Shape]) -> tuple[list[str], list[str], Iterator[tuple[Row, Any]]]:
         """The columns, the tables whose row numbers are known, and each row with those numbers."""
@@ -51,6 +57,30 @@ class Database:
         names = _distinct(result.columns[: len(result.columns) - len(traced)])
         return [name for name in names if not name.startswith(_FILLER)], traced, self._rows(result, names)
 
+    @contextmanager
+    def limited_to(self, seconds: float | None) -> Iterator[None]:
+        """Fails what the block asks of the database once the time is up."""
+        is_over = threading.Event()
+
+        def watch() -> None:
+            wait = seconds
+            while not is_over.wait(wait):  # Again and again, as DuckDB forgets an interrupt between statements.
+                self.is_late, wait = True, _INTERRUPT_SECONDS
+                self.connection.interrupt()
+
+        watcher = threading.Thread(target=watch, name="hws query timeout", daemon=True)
+        watcher.start()
+        try:
+            yield
+        except ERRORS:
+            if not self.is_late:
+                raise
+        finally:
+            is_over.set()
+            watcher.join()
+        if self.is_late:
+            raise InputError(f"it timed out after {seconds:g} s")
+
     def close(self) -> None:
         self.connection.close()
 
@@ -65,6 +95,8 @@ class Database:
         parts, schema = Spool(MEMORY_BYTES), pa.schema([])
         try:
             for number, chunk in enumerate(shape.chunks(as_table=True)):
+                if self.is_late:
+                    raise TimeoutError
                 part = tables.as_table(chunk) if columns else pa.table({_FILLER: pa.nulls(len(chunk))})
                 schema = tables.common_schema(schema, part.schema)
                 parts.add([(number, dumps(part))])
@@ -81,6 +113,8 @@ class Database:
         kept = [at for at, name in enumerate(names) if not name.startswith(_FILLER)]
         for whole in pa.RecordBatchReader.from_stream(result):
             for start in range(0, len(whole), _BATCH_ROWS):
+                if self.is_late:
+                    raise TimeoutError
                 columns = [column.to_pylist() for column in whole.slice(start, _BATCH_ROWS).columns]
                 for at, convert in enumerate(converters):
                     if convert:
@@ -110,7 +144,3 @@ def _distinct(names: Sequence[str]) -> list[str]:
         spare = (f"{name}_{number}" for number in range(1, 2 * len(names)))
         found.append(name if name not in found else next(new for new in spare if new not in (*names, *found)))
     return found
-
-
-#: What a wrong query or its data can raise. A failure while rows stream out comes through Arrow.
-ERRORS = (duckdb.Error, pa.ArrowException, OSError, InputError)

@@ -1,7 +1,8 @@
-"""Runs a Query once all of its relations have come."""
+"""Runs a Query once all of its relations have come. Nothing leaves it until an attempt has succeeded."""
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 import time
 from contextlib import closing
@@ -38,41 +39,60 @@ class Query(Reporting):
         self.reporter.tallies[self.activity.name].tuples_in += len(records)
 
     def finish(self) -> None:
-        from hws.workflow.filters.database import ERRORS, Database
-
-        name, started = self.activity.name, time.time()
-        results = self.run.spool(name)
-        try:
-            with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(Database(folder)) as database:
-                janitor.remove_at_exit(folder)
-                self._answer(database, results)
-        except ERRORS as error:
-            self.reporter.count_query(name, started, str(error))
-            self.reporter.leave(fatal=(message := f'activity "{name}" failed: {error}'))
-            raise InputError(message) from None
-        self.reporter.count_query(name, started)
-        # Only now, so that the time of its consumers is not taken for its own, and the database is gone.
-        for record in results if "out" in self.outputs else ():
-            self.send(record)
+        name, results = self.activity.name, self.run.spool(self.activity.name)
+        for attempt in itertools.count(1):
+            started = time.time()
+            error = self._attempt(results)
+            self.reporter.count_query(name, attempt, started, error)
+            if error is None:
+                break
+            results.clear()
+            if attempt > self.activity.retries:
+                self.reporter.count_failure(name, (), None, 0, error)
+                message = f'activity "{name}" failed{f" in {attempt} attempts" * (attempt > 1)}: {error}'
+                self.reporter.leave(fatal=message)
+                raise InputError(message)
+        for spool in self.spools.values():
+            spool.clear()
+        self._pass_on(results)
         results.clear()
         super().finish()
 
+    def _attempt(self, results: Spool) -> str | None:
+        """Returns what went wrong, if anything."""
+        from hws.workflow.filters.database import ERRORS, Database  # DuckDB is slow to load.
+
+        try:
+            with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(Database(folder)) as database:
+                janitor.remove_at_exit(folder)
+                with database.limited_to(self.activity.timeout):
+                    self._answer(database, results)
+        except ERRORS as error:
+            return str(error)
+        return None
+
     def _answer(self, database: Database, results: Spool) -> None:
-        activity, tally = self.activity, self.reporter.tallies[self.activity.name]
+        """Each result's key is its number and its parents."""
+        activity = self.activity
         shapes = {relation: Shape(spool, self.run.known_columns(relation)) for relation, spool in self.spools.items()}
         tables = {table: shapes[relation] for table, relation in activity.tables.items()}
         self.run.columns[activity.name], traced, rows = database.answer(activity.sql, tables)
         origins = [activity.tables[table] for table in traced if self.on_store]
         places = {relation: [place for place, _ in self.spools[relation]] for relation in origins}
-        for spool in self.spools.values():
-            spool.clear()
-        whole: Parents = [(relation, None) for relation in activity.inputs]
+        parents: Parents = [(relation, None) for relation in activity.inputs]
         for number, (row, numbers) in enumerate(rows):
-            packed = dumps(row)
-            tally.tuples_out += 1
-            tally.bytes_out += len(packed)
-            results.add([((number,), packed)])
-            if self.on_store:
+            if origins:
                 pairs = zip(origins, numbers, strict=True)
                 parents = [(relation, places[relation][at]) for relation, at in pairs if at is not None]
-                self.announce(Stored(activity.name, (number,), packed, parents if traced else whole))
+            results.add([((number, parents), dumps(row))])
+
+    def _pass_on(self, results: Spool) -> None:
+        tally = self.reporter.tallies[self.activity.name]
+        for (number, parents), packed in results:
+            tally.tuples_out += 1
+            tally.bytes_out += len(packed)
+            if self.on_store:
+                self.announce(Stored(self.activity.name, (number,), packed, parents))
+            if "out" in self.outputs:
+                self.send(((number,), packed))
+        self.reporter.has_news = True  # The tally may have grown since the last report.

@@ -1,4 +1,4 @@
-"""Takes each tuple through a chain of activities."""
+"""Takes each tuple through a chain of activities. Its outputs and their places are those of the order as written."""
 
 from __future__ import annotations
 
@@ -100,7 +100,8 @@ class Worker(Reporting):
     def _settle_failure(self, activation: Activation) -> None:
         activity = activation.step.activity
         if activation.status == FAILED:
-            self.reporter.count_failure(activation)
+            size, error = len(activation.packed), activation.error or ""
+            self.reporter.count_failure(activity.name, activation.place, activation.row, size, error)
         if activation.verdict == STOP or not (activation.verdict or activity.failures):
             message = _last_words(activation)
             self.reporter.leave(fatal=message)  # Before the other ranks hear of it.

@@ -1,4 +1,7 @@
-"""Exports a run as a Workflow Run RO-Crate: a folder with its files and their description in JSON-LD."""
+"""Exports a run as a Workflow Run RO-Crate: a folder with its files and their description in JSON-LD.
+
+A file is copied only if its hash is the recorded one.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The one writer of a run's record: the provenance file, the summary, and the costs that later runs plan by."""
+"""The one writer of a run's record: the provenance file, the summary, and the costs that later runs plan by.
+
+A run is recorded as done only once all of its outputs have their final names.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Answers "where did this come from?" as an indented tree."""
+"""Answers "where did this come from?" as an indented tree. It never changes the record."""
 
 from __future__ import annotations
 

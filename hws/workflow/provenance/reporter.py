@@ -6,6 +6,7 @@ and none counts twice.
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections import defaultdict, deque
@@ -18,7 +19,7 @@ from hws.scheduler.run_dir import write_json
 from hws.workflow.activation import DONE, FAILED, Activation
 from hws.workflow.events import Stored
 from hws.workflow.history import Tally
-from hws.workflow.model import place_text
+from hws.workflow.model import Place, Row, place_text
 from hws.workflow.provenance import summary
 from hws.workflow.provenance.database import UNSENT
 from hws.workflow.provenance.values import Describer, file_row, printable
@@ -83,20 +84,20 @@ class Reporter:
         if len(self.tuples) >= _MOST_ROWS:
             self.flush()
 
-    def count_failure(self, activation: Activation) -> None:
-        self.tallies[activation.activity].failed += 1
+    def count_failure(self, activity: str, place: Place, row: Row | None, size: int, error: str) -> None:
+        """Of a tuple whose last attempt has failed, or of a query, which has no tuple."""
+        self.tallies[activity].failed += 1
         if len(self.failures) < summary.MOST_FAILURES:
-            row = Describer().as_json(activation.row, len(activation.packed))
-            self.failures.append(summary.failure(activation.activity, activation.place, row, activation.error or ""))
+            described = None if row is None else json.loads(Describer().as_json(row, size))
+            self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": error})
 
-    def count_query(self, name: str, started: float, error: str | None = None) -> None:
-        tally, self.has_news = self.tallies[name], True
-        tally.activations, tally.failed = 1, int(error is not None)
-        tally.seconds = tally.longest = time.time() - started
+    def count_query(self, name: str, attempt: int, started: float, error: str | None) -> None:
+        tally, seconds = self.tallies[name], time.time() - started
+        tally.add(Tally(activations=1, seconds=seconds, longest=seconds))
+        status = DONE if error is None else FAILED
         self.activations.append(
-            (name, None, 1, self.id, started, tally.seconds, FAILED if error else DONE, error, None)
+            (name, None, attempt, self.id, started, seconds, status, error and printable(error), None)
         )
-        self.failures += [summary.failure(name, (), "null", error)] if error else []
 
     def flush(self) -> None:
         if self.has_news or self.activations or self.tuples:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from hws.scheduler.run_dir import write_json
 from hws.workflow.history import History, Tally
-from hws.workflow.model import Place
 
 if TYPE_CHECKING:
     from hws.workflow.run import Run
@@ -18,10 +16,6 @@ VERSION = 1
 MOST_FAILURES = 100
 
 _SHOWN = ("activations", "reused", "failed", "seconds", "tuples_in", "tuples_out")
-
-
-def failure(activity: str, place: Place, row_json: str, message: str) -> dict[str, Any]:
-    return {"activity": activity, "place": list(place), "tuple": json.loads(row_json), "message": message}
 
 
 def total(run: Run, reports: Collection[dict[str, Any]]) -> History:
