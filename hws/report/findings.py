@@ -1,6 +1,7 @@
 """Why a run took as long as it did, in a few sentences."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from hws.report.advice import SKEWED, Advice, rank_loads, routes_into
 from hws.report.run import Run
@@ -27,6 +28,7 @@ def find(run: Run, advice: Advice | None) -> list[str]:
         f"The bottleneck is “{slowest.name}”. {which}, on rank {busiest['rank']}, worked for "
         f"{duration(slowest.longest)}: {share(slowest.longest, seconds):.0%} of the run.",
         *_remedies(run, slowest, seconds, advice),
+        *_of_cores(run.counters["ranks"]),
         *_of_streams(run.counters["streams"]),
     ]
 
@@ -62,8 +64,13 @@ def _remedies(run: Run, slowest: Usage, seconds: float, advice: Advice | None) -
     elif (used := share(sum(loads.values()), ranks * seconds)) >= _MOSTLY:
         yield (
             f"The job kept {plural(ranks, 'rank')} busy for {used:.0%} of the run, so other instance counts would not "
-            "help. It needs more ranks or faster code; --profile shows where the time goes."
+            "help. It needs more cores or faster code; --profile shows where the time goes."
         )
+
+
+def _of_cores(ranks: list[dict[str, Any]]) -> Iterator[str]:
+    if (least := min((rank["cores"] for rank in ranks), default=1)) < 1:
+        yield f"Ranks outnumber cores: one had only {least:.0%} of a core, so working time includes waiting for one."
 
 
 def _of_streams(streams: dict[str, dict[str, int]]) -> Iterator[str]:

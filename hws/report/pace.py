@@ -16,9 +16,11 @@ class Look:
     bytes: int
     #: By filter and instance.
     working: dict[tuple[str, int], float]
+    #: The records that each filter has taken.
+    taken: dict[str, float]
 
 
-START = Look(0.0, 0.0, 0, 0, {})
+START = Look(0.0, 0.0, 0, 0, {}, {})
 
 
 def look_at(counters: dict[str, Any]) -> Look:
@@ -36,6 +38,7 @@ def look_at(counters: dict[str, Any]) -> Look:
         sum(stream["records"] for stream in read) or int(generated),
         sum(stream["bytes"] for stream in read),
         {(usage.name, one["instance"]): one["working_seconds"] for usage in usages for one in usage.instances},
+        {usage.name: usage.total("records_in") for usage in usages},
     )
 
 
@@ -48,11 +51,13 @@ def describe_pace(first: Look, previous: Look, now: Look) -> str:
         if gained > 0 and now.input_done < 1:
             phrases.append(f"about {duration((1 - now.input_done) / gained * (now.seconds - first.seconds))} left")
     if (interval := now.seconds - previous.seconds) > 0:
-        phrases.append(f"{amount(max(0, now.records - previous.records) / interval)} records/s")
-        if now.bytes > previous.bytes:
-            phrases.append(f"{size((now.bytes - previous.bytes) / interval)}/s")
         worked = {key: seconds - previous.working.get(key, 0) for key, seconds in now.working.items()}
         (name, _), seconds = max(worked.items(), key=lambda pair: pair[1], default=(("", 0), 0))
+        # While nothing enters, the job goes at the pace of its busiest filter.
+        records = now.records - previous.records or now.taken.get(name, 0) - previous.taken.get(name, 0)
+        phrases.append(f"{amount(max(0, records) / interval)} records/s")
+        if now.bytes > previous.bytes:
+            phrases.append(f"{size((now.bytes - previous.bytes) / interval)}/s")
         if seconds > 0:
             phrases.append(f"busiest: {printable(name)} ({share(seconds, interval):.0%})")
     return ", ".join(phrases)

@@ -14,7 +14,7 @@ from hws.scheduler.reading import ReadFeed
 from hws.scheduler.task import Task
 
 VERSION = 1
-_AMOUNTS = ("records", "bytes", "bytes_before_codecs", "bytes_after_codecs", "spilled_bytes")
+_AMOUNTS = ("records", "records_unsent", "bytes", "bytes_before_codecs", "bytes_after_codecs", "spilled_bytes")
 
 
 def of_rank(rank: Rank) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def of_rank(rank: Rank) -> dict[str, Any]:
     shares_read = []
     for task in rank.tasks:
         for outlet in task.outlets:
-            streams[outlet.stream.spec.name].update(outlet.stream_counts())
+            streams[outlet.stream.spec.name].update(outlet.stream_counts(), records_unsent=outlet.count_unsent())
         for feed in task.feeds:
             streams[feed.stream.spec.name].update(feed.stream_counts())
             if isinstance(feed, ReadFeed):
@@ -34,6 +34,7 @@ def of_rank(rank: Rank) -> dict[str, Any]:
         "host": socket.gethostname(),
         "cpu_seconds": round(time.process_time(), 3),
         "peak_memory_bytes": peak if sys.platform == "darwin" else peak << 10,
+        "cores": round(rank.core_share, 3),
         "frames_sent": rank.exchange.sent,
         "vote_rounds": rank.voter.rounds,
         "streams": streams,
@@ -57,18 +58,33 @@ def of_job(plan: Plan, ranks: Iterable[dict[str, Any]]) -> dict[str, Any]:
     return {
         "version": VERSION,
         "name": plan.graph.name,
-        "input_done": sum(done for done, _ in shares) / total if total else None,
+        "input_done": sum(done for done, _ in shares) / total * _share_handled(plan, totals, filters)
+        if total
+        else None,
         "streams": {name: _stream(counts) for name, counts in totals.items()},
         "filters": {name: sorted(items, key=lambda item: item["instance"]) for name, items in filters.items()},
         "ranks": rest,
     }
 
 
+def _share_handled(plan: Plan, streams: dict[str, Counter[str]], filters: dict[str, list[dict[str, Any]]]) -> float:
+    """Of what has been read, about how much is through the whole graph. Queues may hold all of a small input."""
+    reached: dict[str, float] = {}
+    for name in plan.order:
+        counts = [streams[stream.spec.name] for stream in plan.into[name]]
+        offered = sum(count["records"] + count["records_unsent"] for count in counts)
+        reached[name] = min((reached.get(stream.source, 1.0) for stream in plan.into[name]), default=1.0)
+        # What a halted instance drops is not counted.
+        if offered and not any(instance["halted"] for instance in filters[name]):
+            reached[name] *= min(1.0, sum(instance["records_in"] for instance in filters[name]) / offered)
+    return min(reached.values(), default=1.0)
+
+
 def _instance(task: Task) -> dict[str, Any]:
     return {
         "instance": task.instance,
         "rank": task.rank.number,
-        "records_in": sum(feed.records for feed in task.feeds),
+        "records_in": sum(feed.records - feed.count_in_hand() for feed in task.feeds),
         "records_out": sum(outlet.counts["records"] for outlet in task.outlets),
         **task.stopwatch.read(halted=task.halted),
         "halted": task.halted,

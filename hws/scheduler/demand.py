@@ -56,6 +56,10 @@ class DemandOutlet(Outlet):
         order = [(self.task.instance + step) % self.live for step in range(self.live)]
         self.hungry = deque(sorted(order, key=lambda consumer: consumers[consumer] == self.rank.number))
 
+    def count_unsent(self) -> int:
+        with self.exchange.lock:
+            return super().count_unsent() + sum(work.count for work in self.queue)
+
     def is_empty(self) -> bool:
         return super().is_empty() and not self.queue
 

@@ -53,6 +53,9 @@ class Feed:
     def is_empty(self) -> bool:
         return not self.hand
 
+    def count_in_hand(self) -> int:
+        return max(0, len(self.hand) - self.position)
+
     def is_exhausted(self) -> bool:
         """Nothing more will come."""
         raise NotImplementedError

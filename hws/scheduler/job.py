@@ -134,6 +134,7 @@ class Job(Steps):
         logs = Logs(settings.run_dir, link.rank, settings.quiet, settings.on_log)
         self.cleanup.callback(logs.close)
         self.rank = Rank(link, plan, logs)
+        self.rank.core_share = cores.share if cores else 1.0
         if settings.profile and settings.run_dir:
             from hws.scheduler.profiles import Profiles
 

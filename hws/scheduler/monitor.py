@@ -28,6 +28,7 @@ class Monitor:
         self.period = max(_REPORT_SECONDS, self.link.size / _MOST_REPORTS)
         self.report_at = self.link.now() + self.period
         self.shown = 0
+        self.input_done = 0.0
         self.storing: threading.Thread | None = None
         self.latest: dict[int, dict[str, Any]] = {}
         #: The time, the memory, and each filter's working time so far. Thinned out as the job goes on.
@@ -96,8 +97,12 @@ class Monitor:
         if status in ("running", "failed"):
             self.latest |= {report["rank"]: report for report in reports}
         keeper = self.job.keeper
+        summed = counters.of_job(self.rank.plan, (self.latest[rank] for rank in sorted(self.latest)))
+        if summed["input_done"] is not None:
+            # A filter that sends its totals at the end fills the queues anew.
+            summed["input_done"] = self.input_done = max(self.input_done, summed["input_done"])
         return {
-            **counters.of_job(self.rank.plan, (self.latest[rank] for rank in sorted(self.latest))),
+            **summed,
             "status": status,
             "seconds": round(self.link.now() - self.job.began, 3),
             "checkpoints": keeper.taken if keeper else 0,

@@ -117,6 +117,9 @@ class Outlet:
         self.flush()
         self._end()
 
+    def count_unsent(self) -> int:
+        return len(self.pending.records)
+
     def is_empty(self) -> bool:
         return not self.pending.records
 

@@ -41,6 +41,8 @@ class Rank:
         self.plan = plan
         self.logs = logs
         self.profiles: Profiles | None = None
+        #: Below 1 where ranks outnumber cores.
+        self.core_share = 1.0
         self.exchange = Exchange(link, plan.limits)
         self.tasks: list[Task] = []
         self.voter = Voter(self)

@@ -104,6 +104,30 @@ def test_no_counts_are_suggested_where_they_would_not_help(chain, options, words
     assert words in " ".join(find(run, None))
 
 
+def test_crowded_ranks_are_pointed_out(chain):
+    run = chain({"slow": 0.001}, {}, 2)
+    assert "outnumber" not in " ".join(find(run, None))
+    run.counters["ranks"][1]["cores"] = 0.25
+    assert "only 25% of a core" in " ".join(find(run, None))
+
+
+@pytest.mark.parametrize("route", [None, "round-robin", "demand", "broadcast"])
+def test_what_waits_in_a_queue_is_not_done(tmp_path, route):
+    (tmp_path / "in.txt").write_text("a line\n" * RECORDS)
+    topology = hws.Topology("queued")
+    topology.filter("slow", Stage, params={"cost": 0.04}, instances=2)
+    if route:
+        topology.filter("quick", Stage, params={"cost": 0})
+        topology.stream("quick", "slow", route=route)
+    topology.read(tmp_path / "in.txt", "quick" if route else "slow")
+    graph, seen = make_graph(topology.document, {}, "queued"), []
+    settings = Settings(owns_process=False, on_progress=seen.append)
+    ended = Simulation(3).run(lambda link: Job(link, settings).run(lambda _: graph))[0].counters
+    assert ended["input_done"] == 1 and len(seen) > 5
+    for counters in seen:
+        assert counters["input_done"] == pytest.approx(counters["seconds"] / ended["seconds"], abs=0.15)
+
+
 def test_counters_may_lack_instances_and_name_removed_filters(chain, tmp_path):
     counters = chain({"slow": 0.01, "gone": 0.03, "silent": 0.001}, {"slow": 2}, 6).counters
     topology = json.loads((tmp_path / "topology.json").read_text())
