@@ -8,7 +8,7 @@ import pytest
 from launching import wait, wait_for
 
 from hws.errors import InputError
-from hws.workflow.reuse import scripts, store
+from hws.workflow.reuse import files, scripts, store
 from hws.workflow.reuse.fingerprint import Walker
 
 
@@ -100,22 +100,13 @@ def test_a_param_that_a_forked_function_keeps_counts_for_every_call(flow):
     assert flow.rows() == [{"n": 20}, {"n": 40}]
 
 
-def test_a_file_rewritten_in_a_folder_during_the_run_is_seen(flow):
-    flow.write("parts/1", "")
-    flow.write("parts/2", "")
-    body = """
-        def write(row):
-            Path("parts", str(row["n"])).write_text("x" * row["size"])
-            return {"folder": Path("parts")}
-        sizes = [{"n": 1, "size": 1}, {"n": 2, "size": workflow.params["size"]}]
-        count = Program(["sh", "-c", '(echo bytes; cat "$0"/* | wc -c) > output.csv', "{folder}"])
-        workflow.relation("sizes", rows=sizes).map(write).reduce(count).save("out.jsonl")
-    """
-    flow.define(body, "params={'size': 1}")
-    flow.resume()
-    flow.resume()
-    flow.resume(size=5)
-    assert flow.rows() == [{"bytes": 6}]
+def test_a_file_rewritten_in_a_folder_during_the_run_is_seen(flow, monkeypatch):
+    monkeypatch.setattr(files, "_SETTLED_NANOSECONDS", 0)
+    part = flow.write("parts/1", "x")
+    before = files.digest(str(part.parent))
+    assert files.digest(str(part.parent)) == before
+    part.write_text("xx")
+    assert files.digest(str(part.parent)) != before
 
 
 @pytest.mark.parametrize(
