@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,10 @@ def console(options: Options) -> None:
     count = max(1, int(2000 * options.scale))
     snakemake = [str(PEER_BIN / "snakemake"), "--snakefile", str(HERE / "Snakefile"), "--cores", str(CORES)]
     snakemake += ["--scheduler", "greedy", "--max-jobs-per-timespan", "100000/1s", "--drop-metadata", "--nolock"]
+    own = _own("hws", HERE / "console.py", count=count)
     contenders = [
-        _own("hws", HERE / "console.py", count=count),
+        own,
+        replace(own, name="hws, bound to cores", env={"HYDRA_BINDING": "core"}),
         Contender("xargs", ["sh", HERE / "console_xargs.sh", str(count)], _answer, prepare=_empty),
         Contender("Snakemake", [*snakemake, "--quiet", "all", "--config", f"count={count}"], _answer, prepare=_empty),
     ]
