@@ -1,6 +1,8 @@
 """What an earlier version stored still opens. These files are never made again."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 
 from launching import ROOT
 
@@ -14,3 +16,10 @@ def test_version_1(job):
     numbers, later = [f"{number % 3}\t{number}" for number in range(1, 601)], job.lines("later.txt")
     assert job.lines("numbers.txt") == later[3:] == numbers
     assert sorted(later[:3]) == [f"{key}\t{sum(range(key, 601, 3))}" for key in range(3)]
+
+
+def test_provenance_of_version_1(job):
+    with closing(sqlite3.connect(job.folder / "provenance.sqlite")) as connection:
+        connection.executescript((ROOT / "tests/stored/v1/provenance.sql").read_text())
+    answer = job.run("provenance", ".", "why", "square", "--where", "square=9").stdout
+    assert 'numbers[1] {"n": 3}' in answer and "numbers[0]" not in answer
