@@ -10,6 +10,7 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
+from hws.report.wording import plural
 from hws.scheduler.control.mailbox import FOLDER, Mailbox
 from hws.scheduler.watchdog import STACKS_REQUEST
 from hws.topology.documents import read_text
@@ -123,10 +124,11 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
         taken, sent, halted = (
             sum(it[key] for it in spec["instances"]) for key in ("records_in", "records_out", "halted")
         )
-        lines.append(f"  {name}: {len(spec['ranks'])} instances ({halted} halted), {taken:,} records in, {sent:,} out")
+        instances = plural(len(spec["ranks"]), "instance")
+        lines.append(f"  {name}: {instances} ({halted} halted), {plural(taken, 'record')} in, {sent:,} out")
     for name, stream in status["streams"].items():
         ways = f" by {', '.join(stream['transports'])}" if stream.get("transports") else ""
-        lines.append(f"  {name}: {stream.get('records', 0):,} records{ways}")
+        lines.append(f"  {name}: {plural(stream.get('records', 0), 'record')}{ways}")
     return lines
 
 
