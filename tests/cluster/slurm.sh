@@ -65,4 +65,9 @@ until [ "$(timeout 2 sinfo --noheader --states=idle --format=%D 2>/dev/null)" = 
     fi
     sleep 0.2
 done
-"$@"
+"$@" || {
+    status=$?
+    scontrol show job >&2
+    tail -n 12 "$state"/*.log >&2
+    exit $status
+}

@@ -109,6 +109,7 @@ def test_a_job_is_warned_requeues_itself_and_finishes(job, launcher):
         squeue --noheader --format=%j
         scancel --batch --signal=USR1 "$id"
         until state Restarts=1 && state JobState=PENDING || state JobState=FAILED; do sleep 0.2; done
+        sleep 2  # A node refuses a job that comes back within the second in which it was ended.
         scontrol update job="$id" StartTime=now
         until state 'JobState=\\(COMPLETED\\|FAILED\\)'; do sleep 0.2; done
         state JobState=COMPLETED
