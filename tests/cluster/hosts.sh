@@ -18,7 +18,8 @@ shift
 mkdir -p /run/netns
 mount -t tmpfs netns /run/netns
 ip link set lo up
-ip link add switch up type bridge
+# Left to itself a bridge borrows the address of a port, and a cut of that port would then part the wrong hosts.
+ip link add switch address 02:00:00:00:00:01 up type bridge
 ip address add $subnet.254/24 dev switch
 printf '127.0.0.1 localhost\n%s %s\n' $subnet.254 "$(hostname)" >"$HOSTS_STATE/hosts"
 for n in 1 2 3; do
