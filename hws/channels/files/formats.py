@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
-from hws.channels.files import compression, sources
+from hws.channels.files import compression, signatures, sources, urls
 from hws.errors import InputError
 
 _HERE = "hws.channels.files"
@@ -49,6 +49,8 @@ _EXTENSIONS = {
     ".hdf5": "hdf5",
     ".hdf": "hdf5",
     ".he5": "hdf5",
+    ".nc": "hdf5",
+    ".nc4": "hdf5",
     ".npy": "npy",
 }
 
@@ -78,6 +80,13 @@ def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) 
         first, second, *_ = examples.values()
         raise InputError(f"{first} and {second} are of different formats; narrow the path, or name a format with `use`")
     return next(iter(examples), "lines")
+
+
+def format_to_write(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
+    """As `format_of`, but nothing is written under the name of another binary format."""
+    for entry in sources.entries(path):
+        signatures.check_name_to_write(urls.without_query(entry))
+    return format_of(path, storage)
 
 
 def _by_extension(path: str) -> str | None:
