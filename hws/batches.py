@@ -55,9 +55,20 @@ def pieces(batch: Any) -> list[Any]:
 def rows(batch: Any) -> list[Any]:
     """A table's rows are dicts, a flat array's are Python values, and any other array's are its items."""
     if not is_array(batch):
-        return batch.to_pylist()
+        from hws import arrow_values
+
+        return arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
     return batch.tolist() if batch.ndim == 1 and batch.dtype.kind not in "mMV" else list(batch)
+
+
+def values(column: Any) -> list[Any]:
+    """The values of an Arrow or NumPy column, as `rows` gives them."""
+    if is_array(column):
+        return rows(column)
+    from hws import arrow_values
+
+    return arrow_values.values(column)
 
 
 def column_names(batch: Any) -> list[str]:
@@ -82,8 +93,8 @@ def raw_column(batch: Any, column: int | str) -> Any:
 
 def column(batch: Any, name: int | str) -> np.ndarray:
     """One column, by name or position, as a NumPy array."""
-    values = raw_column(batch, name)
-    return values if is_array(values) else values.to_numpy(zero_copy_only=False)
+    found = raw_column(batch, name)
+    return found if is_array(found) else found.to_numpy(zero_copy_only=False)
 
 
 def take(batch: Any, positions: np.ndarray) -> Any:

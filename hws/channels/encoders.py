@@ -82,7 +82,7 @@ class SelectFields(_EitherEnd):
             if batches.is_array(batch):
                 self.send_batch(columns[0])
             else:
-                for value in columns[0].to_pylist():
+                for value in batches.values(columns[0]):
                     self.send(value)
         elif not known:
             self.send_batch(batch.reshape(len(batch), 1) if batch.ndim == 1 else batch[:, list(self.fields)])

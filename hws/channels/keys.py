@@ -1,4 +1,7 @@
-"""A 32-bit hash of keys. Equal keys hash alike in every process, in a record or in a column."""
+"""Which keys are equal, and their 32-bit hash. Equal keys hash alike in every process, in a record or in a column.
+
+A checkpoint holds each key's state at the instance that its hash chose, so no hash may ever change.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
-from hws import batches
+from hws import batches, nanoseconds
 from hws.errors import InputError
 
 if TYPE_CHECKING:
@@ -22,6 +25,61 @@ _STRIDE = 0x01000193
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 _MISSING = 0
+
+#: The types whose values `comparable` returns as they are.
+PLAIN = frozenset({str, int, bool, bytes, type(None), datetime.date, datetime.timedelta})
+
+
+class _Nan(float):
+    """NaN equals nothing, but a dict finds the very same object. This one is the same after pickling too."""
+
+    def __reduce__(self) -> str:
+        return "NAN"
+
+
+NAN = _Nan("nan")
+
+
+def comparable(key: Any) -> Any:
+    """What stands for the key in a dict or a sort, so that keys compare by value.
+
+    Python compares times of one zone by their clocks, which show the same twice when summer time ends, and NumPy's
+    scalars do not always hash as the Python values that they equal. All NaNs are one key, and NaT is None.
+    """
+    kind = type(key)
+    if kind in PLAIN:
+        return key
+    if kind is float:
+        return key if key == key else NAN
+    if isinstance(key, tuple):
+        return key if PLAIN.issuperset(map(type, key)) else tuple(map(comparable, key))
+    if isinstance(key, datetime.datetime | datetime.time | datetime.timedelta):
+        return _comparable_time(key)
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(key, numpy.generic):
+        return _comparable_scalar(key)
+    if isinstance(key, numbers.Number) and key != key:
+        return NAN
+    return bytes(key) if kind is bytearray else key
+
+
+def _comparable_time(key: Any) -> Any:
+    if type(key) is not datetime.datetime:
+        if key != key:
+            return None
+        key = nanoseconds.extend(*nanoseconds.split(key))
+    zone = getattr(key, "tzinfo", None)
+    if zone is None or type(zone) is datetime.timezone or (offset := key.utcoffset()) is None:
+        return key
+    return key.replace(tzinfo=datetime.timezone(offset), fold=0)
+
+
+def _comparable_scalar(key: Any) -> Any:
+    if key.dtype.kind in "mM":
+        return nanoseconds.from_numpy(key)
+    if key.dtype.names:
+        return tuple(map(comparable, key))
+    return key.item() if key == key else NAN
 
 
 def hash_key(key: Any) -> int:
@@ -128,10 +186,10 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         values = values.dictionary_encode()
     if pa.types.is_dictionary(values.type):
-        distinct = np.array([*hash_keys(values.dictionary.to_pylist()), _MISSING], np.uint64)
+        distinct = np.array([*hash_keys(batches.values(values.dictionary)), _MISSING], np.uint64)
         return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
     timed = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
     # NumPy would turn integers with gaps into floats, which lose digits.
     if timed or pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not values.null_count):
         return _hash_column(values.to_numpy(zero_copy_only=False))
-    return np.array(hash_keys(values.to_pylist()), np.uint64)
+    return np.array(hash_keys(batches.values(values)), np.uint64)

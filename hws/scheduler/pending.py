@@ -8,10 +8,12 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from hws import nanoseconds
 from hws.channels import frames
 
 #: Immutable types whose values are small.
 _FIXED = {int, float, bool, complex, type(None), datetime.date, datetime.datetime, datetime.timedelta}
+_FIXED |= {datetime.time, nanoseconds.Datetime, nanoseconds.Time, nanoseconds.Timedelta}
 _LARGE = 16 << 10
 _DEEPEST = 4
 

@@ -87,4 +87,4 @@ def as_list(column: Any) -> list[Any]:
         return column
     if batches.is_array(column):
         return column.tolist() if column.dtype.kind in "biuUSO" or column.dtype == float else list(column)
-    return (column.cast("string") if str(column.type).startswith("timestamp[ns") else column).to_pylist()
+    return batches.values(column.cast("string") if str(column.type).startswith("timestamp[ns") else column)
