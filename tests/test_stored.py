@@ -1,10 +1,26 @@
 """What an earlier version stored still opens. These files are never made again."""
 
+import datetime
+import functools
+import io
+import json
+import operator
 import shutil
 import sqlite3
+import sys
+from collections import Counter
 from contextlib import closing
 
-from launching import ROOT
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+from launching import ROOT, wait, wait_for
+from stored_jobs import unpack
+
+NUMBERS = list(range(600))
+BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
 
 
 def test_version_1(job):
@@ -23,3 +39,253 @@ def test_provenance_of_version_1(job):
         connection.executescript((ROOT / "tests/stored/v1/provenance.sql").read_text())
     answer = job.run("provenance", ".", "why", "square", "--where", "square=9").stdout
     assert 'numbers[1] {"n": 3}' in answer and "numbers[0]" not in answer
+
+
+def resume(name, folder, ranks):
+    """The job's source had sent half of its numbers, and must not send them again."""
+    job = unpack(name, folder)
+    job.run(f"stored_{name}.py", "--checkpoint=saved", ranks=ranks)
+    assert (job.folder / "resumed-at.txt").read_text() == "300"
+    assert not list((job.folder / "saved").iterdir())
+    return job
+
+
+def output(job, name):
+    return [json.loads(line) for line in job.lines(f"out/{name}.jsonl")]
+
+
+def unordered(rows):
+    return sorted(json.dumps(row, sort_keys=True) for row in rows)
+
+
+def check_outputs(job, expected):
+    assert {name: unordered(output(job, name)) for name in expected} == {
+        name: unordered(rows) for name, rows in expected.items()
+    }
+
+
+def test_filters(tmp_path):
+    job = resume("filters", tmp_path, ranks=3)
+    left = {n: {"id": n, "left": -n} for n in range(400)}
+    right = {600 - n: {"id": 600 - n, "right": n} for n in NUMBERS[1::2]}
+    expected = {
+        "apply": [3 * n for n in NUMBERS],
+        "sum_pairs": [[key, sum(own)] for key, own in BY_KEY.items()],
+        "sum_arrays": [[key, [sum(NUMBERS[key::3]), 200]] for key in range(3)],
+        "sum_tables": [{"key": f"k{key}", "n": sum(own)} for key, own in BY_KEY.items()],
+        "least": [{"key": f"k{key}", "n": key} for key in BY_KEY],
+        "union": [[key, functools.reduce(operator.or_, own)] for key, own in BY_KEY.items()],
+        "smallest": [{"key": f"k{n}", "n": n, "date": f"2024-01-01T00:00:0{n}"} for n in range(3)],
+        "smallest_tables": [{"key": f"k{n}", "n": n} for n in range(3)],
+        "bins": [
+            {"low": low, "high": high, "count": count}
+            for low, high, count in [(0.0, 100.0, 100), (100.0, 450.0, 350), (450.0, 599.0, 150)]
+        ],
+        "bins_tables": [{"low": low, "high": low + 200, "count": 200} for low in (0.0, 200.0, 400.0)],
+        "counted": [
+            {"key": key, "count": len(own[first : first + 10]), "value": [[key, n] for n in own[first : first + 10]]}
+            for key, own in BY_KEY.items()
+            for first in range(0, len(own) - 5, 5)
+        ],
+        "inner": [{**left[key], **right[key]} for key in left.keys() & right.keys()],
+        "outer": [[key, left.get(key), right.get(key)] for key in left | right],
+        "late": [{"n": 100}, {"n": 210}],
+    }
+    check_outputs(job, expected)
+    assert [(row["start"], row["end"], row["value"]) for row in output(job, "tumbling")] == [
+        (start, start + 70, sum(NUMBERS[start : start + 70])) for start in range(0, 600, 70)
+    ]
+    arrived = Counter()
+    for row in output(job, "arrived"):
+        arrived[row["key"]] += row["value"]
+    assert arrived == {f"k{key}": len(own) for key, own in BY_KEY.items()}
+    means = {
+        (f"k{key}", (datetime.datetime(2024, 1, 1) + datetime.timedelta(seconds=start)).isoformat()): np.mean(inside)
+        for key, own in BY_KEY.items()
+        for start in range(-80, 600, 40)
+        if (inside := [n for n in own if start <= n < start + 120])
+    }
+    assert sorted(((row["key"], row["start"]), row["value"]) for row in output(job, "sliding")) == sorted(means.items())
+
+
+def test_streams(tmp_path):
+    job = resume("streams", tmp_path, ranks=3)
+    kept = [{"id": place, "n": n} for place, n in enumerate(n for n in NUMBERS if n % 7 in (1, 3, 5))]
+    pairs = [[f"k{n % 7}", n] for n in NUMBERS]
+    in_order = {
+        "encoders": kept,
+        "decoders": kept,
+        "json": [{"key": key, "n": n} for key, n in pairs],
+        "distinct": pairs[:7],
+        "slow": [[0, n] for n in NUMBERS],
+        "held": NUMBERS,
+        "queued_records": NUMBERS,
+        "queued_arrays": NUMBERS,
+        "queued_tables": [{"n": n} for n in NUMBERS],
+        "replays": [[n, n < 50] for n in range(100)],
+    }
+    assert {name: output(job, name) for name in in_order} == in_order
+    expected = {
+        "combine": [[f"k{key}", sum(own)] for key, own in BY_KEY.items()],
+        "combine_min": pairs[:7],
+        "round_robin": [[n % 7, pair] for n, pair in enumerate(pairs)],
+        "broadcast": [[instance, pair] for pair in pairs for instance in range(2)],
+        "sevens": [[n // 7 % 2, n] for n in NUMBERS],
+        "alarms": [["repeats"], [["once", 1]]],
+        "rounds": [[turn, turn, number, turn < 3] for turn in range(1, 6) for number in range(10)],
+    }
+    check_outputs(job, expected)
+    for name, records in {"labeled": pairs, "local": pairs, "demand": NUMBERS, "demand_arrays": NUMBERS}.items():
+        assert unordered(record for _, record in output(job, name)) == unordered(records), name
+    assert len({(instance, key) for instance, (key, _) in output(job, "labeled")}) == 7
+
+
+def test_kernels(tmp_path):
+    job = resume("kernels", tmp_path, ranks=None)
+    words = Counter(
+        word for n in NUMBERS for word in (f"w{n % 11}", f"a-word-of-over-fifteen-bytes-{n % 3}", f"é{n % 2}")
+    )
+    assert sorted(job.lines("out/words.txt")) == sorted(f"{word}\t{2 * count}" for word, count in words.items())
+    assert output(job, "combined") == [{"many": 100_001, **{f"few{key}": sum(NUMBERS) for key in range(20)}}]
+    for name, dimensions in {"split": 2, "replicated": 2, "tree": 5, "untrained": 2}.items():
+        train = np.load(job.folder / f"in/train-{dimensions}.npy")
+        samples = np.arange(1000, 2200)[:, None] ** 2 * np.array([7919, 104729, 1299709, 15485863, 32452843]) % 1009
+        distances = ((samples[:, None, :dimensions] - train[:, :-1]) ** 2).sum(axis=2)
+        votes = train[:, -1][np.argsort(distances, axis=1, kind="stable")[:, :5]]
+        labels = np.load(job.folder / f"out/{name}.npy")
+        assert labels.tolist() == [np.bincount(row).argmax() for row in votes], name
+
+
+def test_readers(tmp_path):
+    job = unpack("readers", tmp_path)
+    job.run("stored_readers.py", "--checkpoint=saved", ranks=2)
+    more_columns = {
+        "csv": lambda n: [n, f"{n % 100:03}"],
+        "partitions": lambda n: [n // 250 + 1],
+        **dict.fromkeys(["lines_index", "parquet", "hdf5", "points"], lambda n: [n]),
+    }
+    names = [path.stem for path in (job.folder / "out").iterdir()]
+    assert len(names) == 21
+    for name in names:
+        rows, more = output(job, name), more_columns.get(name, lambda n: [])
+        assert sorted(row[1:] for row in rows) == [[n, *more(n)] for n in range(3000)], name
+        assert {was_read_before for was_read_before, *_ in rows} == {True, False}, name
+
+
+def columns_in(paths):
+    """Reads the files one after the other, without hws."""
+    tables = []
+    for path in sorted(paths):
+        if path.suffix == ".h5":
+            with h5py.File(path) as file:
+                tables.append(pa.table({name: file[name][()] for name in file}))
+        elif path.suffix == ".npy":
+            array = np.load(path)
+            tables.append(pa.table({name: array[name].copy() for name in array.dtype.names}))
+        elif path.suffix == ".parquet":
+            tables.append(pq.read_table(path))
+        elif ".jsonl" in path.suffixes:
+            tables.append(pa.Table.from_pylist(list(map(json.loads, pa.input_stream(path).read().splitlines()))))
+        else:
+            options = pyarrow.csv.ParseOptions(delimiter="\t" if ".tsv" in path.suffixes else ",")
+            tables.append(pyarrow.csv.read_csv(io.BytesIO(pa.input_stream(path).read()), parse_options=options))
+    return [row for table in tables for row in table.to_pylist()]
+
+
+def test_writers(tmp_path):
+    out = resume("writers", tmp_path, ranks=3).folder / "out"
+    rows = [{"n": n, "half": n / 2} for n in NUMBERS]
+    for extension in ("csv", "tsv.gz", "jsonl", "parquet", "h5", "npy"):
+        for name in ("records", "tables", "arrays", "index", "live/live*"):
+            assert columns_in(out.glob(f"{name}.{extension}")) == rows, (name, extension)
+    for extension in ("csv", "jsonl.zst", "parquet"):
+        files = list(out.glob(f"rolling/*.{extension}"))
+        assert len(files) > 2 and columns_in(files) == rows, extension
+    assert columns_in(out.glob("timed/*")) == rows
+    for part in range(2):
+        assert columns_in([out / f"parts/part-{part}.csv"]) == rows[part::2]
+        assert columns_in([out / f"live-parts/part-{part}.jsonl"]) == rows[part::2]
+    text = "".join(f"{n}\n" for n in NUMBERS)
+    for name in ("lines", "Plain", "Undoable", "KeepsState"):
+        assert (out / f"{name}.txt").read_text() == text, name
+    assert (out / "live-utf16.txt").read_text("utf-16") == text
+    assert not list(out.rglob(".*"))
+
+
+def test_endless_readers(tmp_path):
+    job = unpack("endless", tmp_path)
+    rest = {
+        "feed.log": "00\nline 301\n",
+        "table.csv": "00;300,5\n301;0301;301,5\n",
+        "values.jsonl": '00}\n{"n": 301}\n',
+        "old.log": "old 300\nold 301\n",
+        "incoming/third.csv": "n\n3000\n",
+    }
+    for name, text in rest.items():
+        with open(job.folder / "in" / name, "a") as file:
+            file.write(text)
+    records = {
+        "lines": [f"line {n}" for n in range(302)],
+        "csv": [{"n": n, "zip": f"{n:04}", "half": n + 0.5} for n in range(302)],
+        "jsonl": [{"n": n} for n in range(302)],
+        "rotated": [f"old {n}" for n in range(302)],
+    }
+    running = job.start("stored_endless.py", "--checkpoint=saved", "--run-dir=resumed", ranks=2)
+    try:
+        wait_for(lambda: running.poll() is not None or "[false, 3000]" in job.lines("out/watch.jsonl"))
+        wait(job.start("ctl", "resumed", "stop"))
+    finally:
+        done = wait(running, 30)
+    assert done.returncode == 0, done.stderr
+    for name, expected in records.items():
+        assert output(job, name) == [[n < 300, record] for n, record in enumerate(expected)], name
+    watched = output(job, "watch")
+    assert [n for _, n in watched] == list(range(3001))
+    assert watched[100][0] and not watched[2999][0], "the second file was half read"
+
+
+def test_changed_topology(tmp_path):
+    job = resume("changed", tmp_path, ranks=None)
+    expected = {
+        "rescaled": [{"key": key, "count": len(own), "value": sum(own)} for key, own in BY_KEY.items()],
+        "removed": [[n % 7, n] for n in range(150)],
+        "added": [[key, sum(n for n in own if n >= 150)] for key, own in BY_KEY.items()],
+        "subscribed": [[n % 7, n] for n in range(150, 600)],
+    }
+    check_outputs(job, expected)
+    counts = {name: len(instances) for name, instances in job.counters()["filters"].items()}
+    assert counts["rescaled"] == 3 and not counts.keys() & {"removed", "brief"}
+
+
+def test_workflow_store(tmp_path):
+    job = unpack("workflow", tmp_path)
+    answer = job.run("provenance", "run", "why", "out/totals.jsonl", "--row", 2).stdout
+    assert 'boxes[3] {"code": "012", "side": 3}' in answer and '"007"' not in answer
+    job.run("provenance", "run", "crate", "-o", "crate", "--license", "CC0-1.0")
+    assert list((job.folder / "crate").rglob("totals.jsonl"))
+    job.run("report", "run")
+    assert "measure" in (job.folder / "run/report.html").read_text()
+
+    job.run("stored_workflow.py", "--checkpoint=saved", "--run-dir=second", sides="[2, 3, 4]")
+    boxes = [(code, side) for code in ("007", "012") for side in (2, 3, 4)]
+    assert output(job, "scaled") == [{"code": code, "side": side, "scaled": 10 * side + 1} for code, side in boxes]
+    assert output(job, "totals") == [{"code": code, "length": 14} for code in ("007", "012")]
+    assert output(job, "count") == [{"lines": 3}]
+    areas = [(row["code"], row["area"], (job.folder / row["label"]).read_text()) for row in output(job, "areas")]
+    assert areas == [(code, side**2, f"{code}\n") for code, side in boxes]
+    assert reused(job, "second") == with_functions({"area": 4}, {"scale": 4, "draw": 4, "measure": 4, "is_large": 8})
+
+    job.run("stored_workflow.py", "--checkpoint=saved", "--run-dir=third")
+    assert output(job, "totals") == [{"code": code, "length": 6} for code in ("007", "012")]
+    assert reused(job, "third").items() >= with_functions({"count": 1}, {"total": 2}).items()
+
+
+def with_functions(programs, functions):
+    """A function is known by its bytecode, so only the Python that stored its results can reuse them."""
+    return programs | functions if sys.version_info[:2] == (3, 11) else programs
+
+
+def reused(job, run):
+    query = "select activity, count(*) from activations where status = 'reused' group by 1"
+    with closing(sqlite3.connect(job.folder / run / "provenance.sqlite")) as connection:
+        return dict(connection.execute(query))
