@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from hws import secrets
 from hws.errors import TopologyError
 
 COMMANDS = {
@@ -22,11 +23,13 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = words.pop(0) if words and words[0] in ("run", *COMMANDS) else "run"
+    # Before a complaint about the arguments can repeat them.
+    secrets.note_within([dict([word.removeprefix("--set=").partition("=")[::2]]) for word in words])
     try:
         return importlib.import_module(f"hws.commands.{name}").main(words)
     except TopologyError as error:
         if str(error):
-            sys.stderr.write(f"hws: {error}\n")
+            sys.stderr.write(f"hws: {secrets.hide(str(error))}\n")
         return 2
     except BrokenPipeError:  # As in `hws ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -20,40 +20,48 @@ from urllib.parse import quote, quote_plus, unquote
 HIDDEN = "(not kept)"
 
 _NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private)[_-]?key"
-_QUERY_NAME = rf"{_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd|sas|jwt|hmac|session|ticket|policy)\b"
+_CREDENTIAL_NAME = (
+    rf"{_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd?|sas|jwt|hmac|session|ticket|policy)\b"
+)
 #: The keys of these tables are names of columns or ports, so `token` there says nothing of the value.
-_KEYED_BY_DATA = ("types", "columns", "aggregates", "carries", "needs")
+KEYED_BY_DATA = ("types", "columns", "aggregates", "carries", "needs")
 #: A password may hold a slash, which a port followed by a path must not be taken for.
-_USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#])[^\s"@]+)@"""
+_USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#]|:)[^\s"@]+)@"""
 _QUERY_ITEM = r"""(?<=[?&;])([\w.%-]+)=([^\s"'&#<>\\]*[^\s"'&#<>\\.,:;)])"""
 _URL = r"""://[^\s"<>]+"""
 #: Text this long is hidden inside longer words too.
 _LONG = 8
 #: A message may cut a value short, so this much of its start is enough to know it by.
 _START = 12
+#: A longer list is data.
+_MOST_PARTS = 200
 
 
 class _Known:
     def __init__(self) -> None:
+        #: Those that are distinctive are searched for in text.
         self.values: set[str] = set()
-        #: Hidden as a param or an option, but not in text: a user's name is in many paths.
-        self.users: set[str] = set()
+        #: What stands under `storage` or among a URL's credentials. A param that equals one has filled it.
+        self.fillings: set[str] = set()
         #: Each value of a param, which may prove to be part of a secret, and the defaults that it has replaced.
         self.params: dict[str, set[str]] = {}
         self.is_settled = True
         self.pattern: re.Pattern[str] | None = None
 
-    def add(self, texts: Iterable[str]) -> None:
-        if new := set(texts) - self.values - {"", HIDDEN}:
-            self.values |= new
-            self.is_settled = False
+    def add(self, values: Iterable[str] = (), fillings: Iterable[str] = ()) -> None:
+        before = len(self.values) + len(self.fillings)
+        self.values.update(filter(None, values))
+        self.fillings.update(filter(None, fillings))
+        self.is_settled &= len(self.values) + len(self.fillings) == before
 
     def settle(self) -> None:
-        """Finds the params that fill secrets, and makes the pattern that finds all of them in text."""
+        """Finds the params that fill secrets, and makes the pattern that finds all secrets in text."""
         whole = "\0".join(self.values)
         for text, defaults in self.params.items():
-            if text in self.values or text in self.users or (text in whole and _is_distinctive(text)):
-                self.add(defaults if text in self.users else (text, *defaults))
+            if text in self.fillings:
+                self.add(defaults)
+            elif text in whole and _is_distinctive(text):
+                self.add([text, *defaults])
         forms = {form for text in self.values if _is_distinctive(text) for form in _forms(text)}
         ordered = sorted(forms, key=len, reverse=True)
         starts = [_start_pattern(form) for form in ordered if len(form) > _START and "/" not in form[:_START]]
@@ -72,16 +80,12 @@ def public_url(url: str) -> str:
     return address if "=" in query or re.search(r"(?i)\bhttps?://", address) else url
 
 
-def is_secret_name(name: object) -> bool:
-    return isinstance(name, str) and (name == "storage" or re.search(_NAME, name, re.IGNORECASE) is not None)
-
-
-def note(value: Any) -> None:
-    """The value is a secret, or a table or a list of them."""
-    for text in _texts(value):
-        # A header has its scheme first, and a key in PEM has many lines.
-        _known.add([text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text), *text.splitlines()])
-        _note_urls(text)
+def is_secret_entry(name: object, value: Any) -> bool:
+    """Whether the name of a param or an option makes it one. A switch, or a count such as `max_tokens`, is none."""
+    if not isinstance(name, str) or value is None or isinstance(value, bool):
+        return False
+    is_count = "tokens" in name.lower() and isinstance(value, int | float | str) and str(value).isdecimal()
+    return name == "storage" or (not is_count and re.search(_NAME, name, re.IGNORECASE) is not None)
 
 
 def note_within(value: Any) -> None:
@@ -90,36 +94,42 @@ def note_within(value: Any) -> None:
         _note_urls(value)
     elif isinstance(value, Mapping):
         for name, item in value.items():
-            if _is_secret_entry(name, item):
-                note(item)
-            elif name not in _KEYED_BY_DATA:
+            if name == "storage":
+                note_filling(item)
+            elif is_secret_entry(name, item):
+                _note(item)
+            elif name not in KEYED_BY_DATA:
                 note_within(item)
     elif isinstance(value, list | tuple):
         for item in value:
             note_within(item)
 
 
+def note_filling(value: Any, name: object = "") -> None:
+    """Notes what goes into a secret. A plain word, as in `cache_type = "readahead"`, is not searched for in text."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            note_filling(item, key)
+        return
+    _known.add(fillings=_texts(value))
+    if _is_credential(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
+        _note(value)
+
+
 def note_params(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
     """Python code may put any param into a secret. That shows by value, once the secret is noted."""
     note_within(values)
     for name, value in values.items():
-        is_table = isinstance(value, Mapping | list | tuple)
-        if len(texts := list(_texts(value))) <= 100:  # A longer list is data.
-            replaced = set() if is_table and value is defaults.get(name) else set(_texts(defaults.get(name)))
+        if len(texts := set(_texts(value))) <= _MOST_PARTS:
+            replaced = set(_texts(defaults.get(name))) - texts
             for text in texts:
-                _known.params.setdefault(text, set()).update(replaced.difference(texts))
+                _known.params.setdefault(text, set()).update(replaced)
     _known.is_settled = False
 
 
 def are_known() -> bool:
     """Whether any noted secret is searched for in text."""
     return _pattern() is not None
-
-
-def is_secret(value: Any) -> bool:
-    """Whether this very value is one."""
-    _pattern()
-    return isinstance(value, str | int) and any(text in _known.values or text in _known.users for text in _texts(value))
 
 
 def hide(text: str) -> str:
@@ -136,25 +146,30 @@ def hide_in_code(text: str) -> str:
     return re.sub(rf"""(?i)((?:{_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+""", rf"\1{HIDDEN}", text)
 
 
-def shown(value: Any) -> Any:
-    """A copy of params or options that is fit to keep."""
+def shown(value: Any, *, as_params: bool = False) -> Any:
+    """A copy of options, or of params, that is fit to keep."""
     if isinstance(value, Mapping):
         return {
-            name: HIDDEN if _is_secret_entry(name, item) else item if name in _KEYED_BY_DATA else shown(item)
+            name: HIDDEN
+            if is_secret_entry(name, item)
+            else (item if name in KEYED_BY_DATA else shown(item, as_params=as_params))
             for name, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return list(map(shown, value))
-    if is_secret(value):
-        return HIDDEN
-    return hide(value) if isinstance(value, str) else value
+        return [shown(item, as_params=as_params) for item in value]
+    for text in _texts(value):
+        if as_params and text in _known.fillings:
+            return HIDDEN
+        if (hidden := hide(text)) != text:
+            return hidden
+    return value
 
 
-def _is_secret_entry(name: object, value: Any) -> bool:
-    """A switch, or a count such as `max_tokens`, is no secret."""
-    if not is_secret_name(name) or value is None or isinstance(value, bool):
-        return False
-    return not (isinstance(value, int | float) and "tokens" in str(name).lower())
+def _note(value: Any) -> None:
+    for text in _texts(value):
+        # A header has its scheme first, and a key in PEM has many lines.
+        _known.add([text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text), *text.splitlines()])
+        _note_urls(text)
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -172,16 +187,17 @@ def _note_urls(text: str) -> None:
         found = [value for name, value in re.findall(_QUERY_ITEM, url) if _is_credential(name)]
         for user_info in re.findall(_USER_INFO, url):
             user, has_password, password = user_info[:-1].partition(":")
-            _known.users |= {user, unquote(user)} - {""}
-            is_key = len(user) >= _START or (not has_password and text.startswith("http"))
+            _known.add(fillings=[user, unquote(user)])
             found += [user_info[:-1], password] if has_password else []
-            found += [user] if is_key else []
-        _known.add([*found, *map(unquote, found)])
-        _known.is_settled = False
+            # A person's name is in many paths, and is not searched for.
+            found += [user] if len(user) >= _START or (not has_password and text.startswith("http")) else []
+        found += [unquote(one) for one in found]
+        # Each file of a long list may have a signature of its own, which `hide` finds in its URL all the same.
+        _known.add(found if len(_known.values) < _MOST_PARTS else (), found)
 
 
-def _is_credential(query_name: str) -> bool:
-    return re.search(_QUERY_NAME, query_name, re.IGNORECASE) is not None
+def _is_credential(name: str) -> bool:
+    return re.search(_CREDENTIAL_NAME, name, re.IGNORECASE) is not None
 
 
 def _hide_in_url(url: re.Match[str]) -> str:
@@ -201,7 +217,9 @@ def _is_distinctive(text: str) -> bool:
     """Whether text that holds it is likely to hold it as the secret. A folder is part of many paths."""
     if text.isdecimal():  # A round number is a size.
         return len(text) >= 6 and int(text[-12:]) % 1000 != 0 and int(text[-12:]) % 1024 != 0
-    return len(text.strip()) >= (6 if text.isalpha() else 4) and not ("/" in text and os.path.isdir(text))
+    if text.isalpha():
+        return len(text) >= 6 and not re.fullmatch(_NAME, text, re.IGNORECASE)
+    return len(text.strip()) >= 4 and text != HIDDEN and not ("/" in text and os.path.isdir(text))
 
 
 def _forms(text: str) -> set[str]:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from hws import secrets
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
 from hws.report.wording import plural
@@ -90,7 +91,8 @@ def _stacks(run_dir: Path) -> int:
         for rank in range(ranks):
             path = folder / f"{rank}.stack"
             silent = "no answer; SIGUSR2 makes a rank print its stack from compiled code too\n"
-            print(f"rank {rank}:\n{path.read_text(encoding='utf-8') if path.exists() else silent}")
+            stack = secrets.hide_in_code(path.read_text(encoding="utf-8")) if path.exists() else silent
+            print(f"rank {rank}:\n{stack}")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
     return 0

@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+from hws import secrets
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.report import picture
@@ -48,7 +49,7 @@ def main(words: list[str]) -> int:
 def _picture_of(graph: Graph) -> picture.Picture:
     """It is planned for one rank and without a look at the data, which need not exist yet."""
     if graph.workflow:
-        return picture.of_workflow(graph.name, graph.workflow)
+        return picture.of_workflow(secrets.hide(graph.name), graph.workflow)
     complete = add_ends(graph, set())
     plan = Plan(graph, Survey(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
     instances = {name: spec.instances for name, spec in complete.filters.items()}

@@ -5,12 +5,11 @@ import csv
 import os
 import sqlite3
 import sys
-from contextlib import closing, suppress
 from pathlib import Path
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import InputError, TopologyError
-from hws.workflow.provenance import database, lineage
+from hws.workflow.provenance import database, lineage, redaction
 
 _ACTIONS = """actions:
   (none)          what each activity has done
@@ -23,6 +22,9 @@ _OVERVIEW = """
 select activity, status, count(*) as activations, round(sum(seconds), 3) as seconds
 from activations join activities on activity = name group by 1, 2 order by activities.rowid, 2
 """
+#: The pragmas that only describe the file, without an argument and with one.
+_FACT_PRAGMAS = {"user_version", "schema_version", "page_count", "page_size", "encoding", "function_list"}
+_TABLE_PRAGMAS = {"table_info", "table_xinfo", "table_list", "index_list", "integrity_check", "quick_check"}
 
 
 def main(words: list[str]) -> int:
@@ -41,9 +43,10 @@ def main(words: list[str]) -> int:
     if arguments.action == "crate" and not arguments.output:
         parser.error("crate needs -o FOLDER")
     try:
-        with suppress(OSError, sqlite3.Error):  # It may be someone else's run, which can only be read.
-            database.complete(arguments.run_dir)
-        with closing(database.open_for_reading(arguments.run_dir)) as connection:
+        is_export = arguments.action in ("prov", "crate")
+        with database.reading(arguments.run_dir, as_copy=is_export) as connection:
+            if is_export:
+                redaction.clean_older_record(connection)
             _act(connection, arguments)
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -54,7 +57,7 @@ def main(words: list[str]) -> int:
 
 def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
     if arguments.action == "sql":
-        cursor = connection.execute(arguments.subject)
+        cursor = _ask(connection, arguments.subject)
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(column[0] for column in cursor.description or ())
         writer.writerows(cursor)
@@ -65,17 +68,38 @@ def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
     elif arguments.action == "prov":
         from hws.workflow.provenance import prov_json
 
-        text = prov_json.export(connection) + "\n"
         if arguments.output:
-            arguments.output.write_text(text, encoding="utf-8")
+            with open(arguments.output, "w", encoding="utf-8") as file:
+                prov_json.export(connection, file)
         else:
-            sys.stdout.write(text)
+            prov_json.export(connection, sys.stdout)
     elif arguments.action == "crate":
         from hws.workflow.provenance import crate
 
-        for path in crate.export(connection, arguments.output, arguments.license):
-            sys.stderr.write(f"hws: {path} is not in the crate: it is remote, gone, or changed since the run\n")
+        for path, reason in crate.export(connection, arguments.output, arguments.license).items():
+            sys.stderr.write(f"hws: {path} is not in the crate: {reason}\n")
     else:
         print("{}: {}".format(*connection.execute("select name, status from run").fetchone()))
         for activity, status, count, seconds in connection.execute(_OVERVIEW):
             print(f"  {activity}: {count:,} {status}, in {seconds:g} s")
+
+
+def _ask(connection: sqlite3.Connection, query: str) -> sqlite3.Cursor:
+    connection.execute("pragma query_only = on")
+    connection.set_authorizer(_authorise)
+    try:
+        return connection.execute(query)
+    except sqlite3.DatabaseError as error:
+        if "authoriz" in str(error):
+            raise InputError("sql only reads the record: it takes no ATTACH, VACUUM, extension or setting") from None
+        raise
+
+
+def _authorise(action: int, first: str | None, second: str | None, *_: object) -> int:
+    """Refuses what could reach another file, or lift `query_only`. VACUUM INTO counts as an ATTACH."""
+    if action == sqlite3.SQLITE_PRAGMA:
+        name = str(first).lower()
+        is_allowed = name in _TABLE_PRAGMAS or (name in _FACT_PRAGMAS and second is None)
+    else:
+        is_allowed = action != sqlite3.SQLITE_ATTACH and (action, second) != (sqlite3.SQLITE_FUNCTION, "load_extension")
+    return sqlite3.SQLITE_OK if is_allowed else sqlite3.SQLITE_DENY

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from hws import secrets
 from hws.report.wording import amount, duration, plural, shortened, size
 from hws.topology import registry
 from hws.topology.model import Description
@@ -135,9 +136,8 @@ def _file(kind: str, part: Mapping[str, Any]) -> Node:
 
 
 def _file_name(path: object) -> str:
-    """A URL's query may hold a token."""
-    text = str(path)
-    return PurePosixPath(text.partition("?")[0] if "://" in text else text).name or text
+    text = secrets.public_url(str(path))
+    return PurePosixPath(text).name or text
 
 
 def _stream_notes(stream: Mapping[str, Any]) -> list[str]:

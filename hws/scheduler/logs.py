@@ -5,17 +5,19 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from hws import secrets
+
 
 class Logs:
     def __init__(self, run_dir: Path | None, rank: int, quiet: bool, show: Callable[[str], None] | None = None) -> None:
         self.run_dir = run_dir
         screen = _Shown(show) if show else logging.StreamHandler(sys.stderr)
         screen.setLevel(logging.WARNING if quiet else logging.INFO)
-        screen.setFormatter(logging.Formatter("%(name)s: %(message)s"))
+        screen.setFormatter(_WithoutSecrets("%(name)s: %(message)s"))
         self.handlers: list[logging.Handler] = [screen]
         if run_dir:
             file = _LazyFile(run_dir / "logs" / f"rank-{rank}.log", encoding="utf-8", delay=True)
-            file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+            file.setFormatter(_WithoutSecrets("%(asctime)s %(levelname)s %(name)s: %(message)s"))
             self.handlers.append(file)
 
     def for_instance(self, name: str, instance: int) -> logging.Logger:
@@ -32,6 +34,11 @@ class Logs:
         logger = _OwnLogger(name, logging.INFO)
         logger.handlers = list(self.handlers)
         return logger
+
+
+class _WithoutSecrets(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return secrets.hide(super().format(record))
 
 
 class _Shown(logging.Handler):

@@ -9,11 +9,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hws import secrets
 from hws.errors import TopologyError
 from hws.scheduler.plan import Plan
 from hws.topology.model import Description, Use
 
 VERSION = 1
+_MOST_SEARCHED = 10_000
 _OF_A_FILTER = ("instances", "place", "beside", "cores", "hidden", "carries")
 
 
@@ -57,9 +59,9 @@ def describe(plan: Plan) -> dict[str, Any]:
     graph = plan.graph
     return {
         "version": VERSION,
-        "name": graph.name,
+        "name": secrets.hide(graph.name),
         "file": os.path.abspath(graph.file),
-        "params": _plain(graph.params),
+        "params": _plain(secrets.shown(graph.params, as_params=True)),
         "workflow": graph.workflow,
         "types": _plain(graph.types),
         "nodes": list(plan.nodes),
@@ -83,16 +85,24 @@ def describe(plan: Plan) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Use):
-        return {"use": _shown(value.cls), "options": _plain(value.options)}
+        return {"use": _shown(value.cls), "options": _plain(_shown_options(value.options))}
     if isinstance(value, Description):
         return _plain(vars(value))
     if isinstance(value, dict):
-        # These hold the credentials of a file system.
-        return {str(key): "(not kept)" if key == "storage" else _plain(item) for key, item in value.items()}
+        return {str(key): _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _shown_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Any part of the query of a file's URL may be what grants access to it."""
+    if isinstance(path := options.get("path"), str):
+        options = {**options, "path": secrets.public_url(path)}
+    elif isinstance(path, list):
+        options = {**options, "path": [secrets.public_url(str(entry)) for entry in path]}
+    return secrets.shown(options)
 
 
 def _shown(value: Any) -> str:
     if hasattr(value, "__qualname__"):
         return f"{value.__module__}:{value.__qualname__}"
-    return f"{value!s:.200}"
+    return secrets.hide_in_code(str(value)[:_MOST_SEARCHED])[:200]

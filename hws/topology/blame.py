@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hws import secrets
 from hws.errors import InputError, TopologyError
 
 _HWS = f"{Path(__file__).parent.parent}/"
@@ -49,13 +50,14 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     users = users_frames(frames)
     plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
     cause = str(error) if plain else "".join(traceback.format_exception_only(error)).strip()
+    cause = secrets.hide_in_code(cause) if isinstance(error, SyntaxError) else secrets.hide(cause)
     if plain or brief:
-        return cause + "".join(f"\n  at {_place(frame)}: {frame.line}" for frame in users[-1:])
+        return cause + secrets.hide_in_code("".join(f"\n  at {_place(frame)}: {frame.line}" for frame in users[-1:]))
     shown = outside if users else frames
     lead = "".join(f"{_place(frame)}: " for frame in users[-1:])
     calls = "".join(traceback.format_list(shown[-20:])).rstrip()
     origin = f"\n  caused by {error.__cause__!r}" if error.__cause__ else ""
-    return f"{lead}{cause}\n{calls}{origin}"
+    return f"{lead}{cause}\n{secrets.hide_in_code(calls)}{secrets.hide(origin)}"
 
 
 def users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:

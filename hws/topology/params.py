@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli
 
+from hws import secrets
 from hws.errors import TopologyError, suggest
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)\}")
@@ -27,6 +28,7 @@ def resolve(
     defaults: Mapping[str, Any], overrides: Mapping[str, Any], given: Mapping[str, Any], file: str
 ) -> dict[str, Any]:
     """The final values, with those `given`, such as `here`. A default may use others; an override stays as it is."""
+    secrets.note_within([_without_placeholders(defaults), overrides])
     values: dict[str, Any] = {name: value for name, value in given.items() if name not in defaults}
     for name, value in overrides.items():
         if name not in defaults:
@@ -38,13 +40,21 @@ def resolve(
         if not ready:
             raise TopologyError(f"{file}: params: these are defined by each other: {', '.join(waiting)}")
         for name in ready:
-            values[name] = fill(waiting.pop(name), {**waiting, **values}, f"{file}: params.{name}")
+            values |= fill({name: waiting.pop(name)}, {**waiting, **values}, f"{file}: params")
+    secrets.note_params({name: values[name] for name in defaults}, _without_placeholders(defaults))
     return values
 
 
 def fill(value: Any, params: Mapping[str, Any], where: str) -> Any:
-    """A string that is one placeholder takes the param's type. "$${" stands for "${"."""
+    """A string that is one placeholder takes the param's type. "$${" stands for "${". Notes the secrets."""
+    filled = _fill(value, params, where)
+    secrets.note_within(filled)
+    for name in _names_in_secrets(value, filled) - {"here", ""}:
+        secrets.note_filling(params[name], name)
+    return filled
 
+
+def _fill(value: Any, params: Mapping[str, Any], where: str) -> Any:
     def look_up(match: re.Match[str]) -> Any:
         if match[1] is None:
             return "${"
@@ -53,9 +63,9 @@ def fill(value: Any, params: Mapping[str, Any], where: str) -> Any:
         return params[match[1]]
 
     if type(value) is dict:
-        return {key: fill(item, params, f"{where}.{key}") for key, item in value.items()}
+        return {key: _fill(item, params, f"{where}.{key}") for key, item in value.items()}
     if type(value) is list:
-        return [fill(item, params, where) for item in value]
+        return [_fill(item, params, where) for item in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if not isinstance(value, str):
@@ -68,6 +78,27 @@ def _names_in(value: Any) -> set[str]:
     if type(value) in (dict, list):
         return {name for item in (value.values() if type(value) is dict else value) for name in _names_in(item)}
     return set(_PLACEHOLDER.findall(value)) if isinstance(value, str) else set()
+
+
+def _names_in_secrets(value: Any, filled: Any) -> set[str]:
+    """The params that fill a secret entry. Those in a URL's credentials show by their values."""
+    if type(value) is dict:
+        found = (
+            _names_in(item) if secrets.is_secret_entry(key, filled[key]) else _names_in_secrets(item, filled[key])
+            for key, item in value.items()
+            if key not in secrets.KEYED_BY_DATA
+        )
+        return set().union(*found)
+    return set().union(*map(_names_in_secrets, value, filled)) if type(value) is list else set()
+
+
+def _without_placeholders(value: Any) -> Any:
+    """What is a value already, and not yet to be filled in."""
+    if isinstance(value, Mapping):
+        return {key: _without_placeholders(item) for key, item in value.items()}
+    if type(value) is list:
+        return list(map(_without_placeholders, value))
+    return None if isinstance(value, str) and "${" in value else value
 
 
 def _read_as(text: Any, default: Any, where: str) -> Any:
@@ -87,4 +118,5 @@ def _read_as(text: Any, default: Any, where: str) -> Any:
             return value
     except (KeyError, ValueError):
         pass
-    raise TopologyError(f'{where}: "{text}" is not of type {type(default).__name__}, as its default {default!r} is')
+    given, usual = secrets.hide_in_code(text), secrets.shown(default)
+    raise TopologyError(f'{where}: "{given}" is not of type {type(default).__name__}, as its default {usual!r} is')

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from hws import secrets
 from hws.errors import suggest
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, loading
@@ -61,11 +62,13 @@ class Workflow:
         self, name: str, path: Any = None, *, rows: Iterable[Row] | None = None, files: Names = (), **options: Any
     ) -> Relation:
         """The rows of a file, or given ones. The columns in `files` hold paths. Other options go to the reader."""
+        secrets.note_within([path, options])
         if (path is None) == (rows is None):
             raise ValueError(f'the relation "{name}" needs either path= or rows=')
         if rows is None:
             paths = [os.fspath(entry) for entry in (path if isinstance(path, list | tuple) else [path])]
-            return self._add(Source(name, ", ".join(paths), reader={"path": paths, **options}, files=_names(files)))
+            description = secrets.hide(", ".join(map(secrets.public_url, paths)))
+            return self._add(Source(name, description, reader={"path": paths, **options}, files=_names(files)))
         listed = list(as_rows(rows))
         for number, row in enumerate(listed):
             if not isinstance(row, dict):
@@ -95,6 +98,7 @@ class Workflow:
         for table, relation in tables.items():
             if not (isinstance(relation, Relation) and relation.workflow is self):
                 raise ValueError(f"{table}= must be a relation of this workflow, not {relation!r:.80}")
+        secrets.note_within(sql)
         names = {table: relation.name for table, relation in tables.items()}
         name, inputs = options.get("name") or self.free_name("query"), tuple(dict.fromkeys(names.values()))
         return self.add_activity(Activity(name, QUERY, inputs, 1, sql=sql, tables=names, **_patience(options)))
@@ -176,6 +180,7 @@ class Relation:
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Relation:
         """Writes the relation in the format of the path's extension. Options go to the writer."""
+        secrets.note_within([path, options])
         self.workflow.definition.saves.append(Save(self.name, os.fspath(path), options))
         return self
 
@@ -200,6 +205,7 @@ class Relation:
         for option in options:
             _one_of("option", option, (*known, *declared))
         program = work if isinstance(work, Runnable) else Function(work)
+        secrets.note_within(str(program))  # A command may have a URL.
         stem = re.sub(r"\W+", "_", program.name).strip("_") or operator.lower()
         name = options.get("name") or self.workflow.free_name(stem)
         if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from hws import batches, secrets
 from hws.workflow.programs.base import Runnable
 
 MAP, SPLIT_MAP, FILTER, REDUCE, QUERY = "Map", "SplitMap", "Filter", "Reduce", "Query"
@@ -28,7 +29,7 @@ class Source:
     name: str
     description: str
     rows: Callable[[], Iterable[Row]] | None = None
-    reader: dict[str, Any] | None = None
+    reader: dict[str, Any] | None = field(default=None, repr=False)
     columns: list[str] = field(default_factory=list)
     files: tuple[str, ...] = ()
 
@@ -57,7 +58,7 @@ class Activity:
 
     @property
     def description(self) -> str:
-        return str(self.program or self.sql)
+        return secrets.hide(str(self.program or self.sql))
 
     @property
     def is_blocking(self) -> bool:
@@ -67,8 +68,8 @@ class Activity:
 @dataclass
 class Save:
     relation: str
-    path: str
-    options: dict[str, Any]
+    path: str = field(repr=False)
+    options: dict[str, Any] = field(repr=False)
 
 
 @dataclass
@@ -100,6 +101,8 @@ def place_text(place: Place) -> str:
 
 def as_rows(value: Any) -> Iterable[Any]:
     """The rows of an Arrow table or a data frame. Anything else is taken to be rows already."""
+    if batches.is_table(value):
+        return batches.rows(value)
     if hasattr(value, "to_pylist"):
         return value.to_pylist()
     if hasattr(value, "to_dicts"):

@@ -9,6 +9,7 @@ from collections import UserDict
 from pathlib import Path
 from typing import Any
 
+from hws import janitor, secrets
 from hws.errors import suggest
 
 _LOOK_SECONDS = 0.005
@@ -35,10 +36,14 @@ class Noticeboard:
         self.folder = folder
         self.params = params
         self.looked_at = 0.0
+        self.has_posted = False
 
     def post(self, name: str, value: Any) -> None:
         self.params[name]  # Refuses an unknown name.
-        self.params[name] = value
+        self._change(name, value)
+        if not self.has_posted:  # The value may be a secret, and no later run needs it.
+            self.has_posted = True
+            janitor.remove_at_exit(os.fspath(self.folder))
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / f"{os.urandom(8).hex()}.draft"
         draft.write_bytes(pickle.dumps((name, value)))
@@ -46,5 +51,10 @@ class Noticeboard:
 
     def look(self) -> None:
         if time.monotonic() - self.looked_at >= _LOOK_SECONDS:
-            self.params.update(pickle.loads(notice.read_bytes()) for notice in self.folder.glob("*.param"))
+            for notice in self.folder.glob("*.param"):
+                self._change(*pickle.loads(notice.read_bytes()))
             self.looked_at = time.monotonic()
+
+    def _change(self, name: str, value: Any) -> None:
+        secrets.note_within({name: value})
+        self.params[name] = value

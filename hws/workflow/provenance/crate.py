@@ -1,6 +1,6 @@
 """Exports a run as a Workflow Run RO-Crate: a folder with its files and their description in JSON-LD.
 
-A file is copied only if its hash is the recorded one.
+A file is copied only if its hash is the recorded one, and if it holds no secret.
 """
 
 from __future__ import annotations
@@ -29,20 +29,22 @@ _PROFILES = {
     "https://w3id.org/ro/wfrun/workflow/0.5": "Workflow Run Crate",
     _WORKFLOW_CRATE: "Workflow RO-Crate",
 }
+_LANGUAGE = "https://www.python.org/"
 _TYPES = {bool: "Boolean", int: "Integer", float: "Float"}
 _STATUSES = {"done": "CompletedActionStatus", "running": "ActiveActionStatus"}
 
 Entity = dict[str, Any]
 
 
-def export(connection: sqlite3.Connection, folder: Path, license: str) -> list[str]:
-    """Returns the files that were left out, as they are no longer what the run saw."""
+def export(connection: sqlite3.Connection, folder: Path, license: str) -> dict[str, str]:
+    """Returns the files that were left out, each with the reason."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already; name a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
     crate = _Crate(connection, folder)
     document = {"@context": _CONTEXT, "@graph": crate.graph(license)}
-    (folder / METADATA).write_text(json.dumps(document, indent=1), encoding="utf-8")
+    with open(folder / METADATA, "w", encoding="utf-8") as file:
+        json.dump(document, file, indent=1)
     return crate.left_out
 
 
@@ -61,14 +63,15 @@ class _Crate:
         self.run = connection.execute("select * from run").fetchone()
         self.entities: list[Entity] = []
         self.parts: dict[str, Entity] = {}
-        self.left_out: list[str] = []
+        self.left_out: dict[str, str] = {}
 
     def graph(self, license: str) -> list[Entity]:
         run = self.run
         workflow = self._workflow()
         action = self._action(workflow)
-        with closing(sqlite3.connect(self.folder / database.FILE)) as copy:
+        with closing(database.open_alone(self.folder / database.FILE)) as copy:
             self.connection.backup(copy)
+            copy.execute("pragma journal_mode = delete").fetchall()
         self.parts[database.FILE] = self._add(database.FILE, "File", name="The run's full provenance")
         for profile, name in _PROFILES.items():
             self._add(profile, "CreativeWork", name=name, version=profile.rpartition("/")[2])
@@ -96,10 +99,12 @@ class _Crate:
         run, name = self.run, os.path.basename(self.run["file"])
         (self.folder / name).write_text(run["source"], encoding="utf-8")
         version = json.loads(run["environment"])["packages"]["hws"]
-        language = self._add("#hws", "ComputerLanguage", name="hws workflow (Python)", version=version)
+        language = self._add(
+            "#hws", "ComputerLanguage", name="hws workflow (Python)", url=_link(_LANGUAGE), version=version
+        )
         kinds = ["File", "SoftwareSourceCode", "ComputationalWorkflow"]
         self.parts[run["file"]] = self._add(quote(name), kinds, name=run["name"], programmingLanguage=_link(language))
-        for file in self.connection.execute("select * from files where role = 'program'").fetchall():
+        for file in self.connection.execute("select * from files where role = 'program'"):
             if scripts.is_script(file["path"]):
                 self._file(file, "")
         return self.parts[run["file"]]
@@ -119,7 +124,7 @@ class _Crate:
             text = value if isinstance(value, str) else json.dumps(value)
             given = self._add(f"#value/{quote(name)}", "PropertyValue", name=name, value=text)
             fill("input", name, _TYPES.get(type(value), "Text"), given)
-        for file in self.connection.execute("select * from files where role in ('input', 'output')").fetchall():
+        for file in self.connection.execute("select * from files where role in ('input', 'output')"):
             fill(file["role"], file["owner"], "File", self._file(file, f"{file['role']}s"))
         workflow |= {role: list(map(_link, slots[role])) for role in slots}
         return self._add(
@@ -137,16 +142,26 @@ class _Crate:
     def _file(self, file: sqlite3.Row, below: str) -> Entity:
         """A copy if it is still what the run saw, or else a reference to where it was."""
         path = file["path"]
-        if path not in self.parts:
-            facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] else {}
-            if os.path.isfile(path) and files.sha256(path) == file["sha256"]:
-                copy = Path(below, os.path.basename(path))
-                copy = Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
-                (self.folder / copy).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, self.folder / copy)
-                identity = quote(str(copy))
-            else:
-                self.left_out.append(path)
-                identity = Path(path).as_uri() if os.path.isabs(path) else path
-            self.parts[path] = self._add(identity, "File", name=os.path.basename(path), **facts)
+        if path in self.parts:
+            return self.parts[path]
+        facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] else {}
+        redacted = self.connection.execute("select text from redacted where path = ?", [path]).fetchone()
+        if redacted and redacted["text"]:
+            copy, facts = self._place_for(path, below), {}
+            (self.folder / copy).write_text(redacted["text"], encoding="utf-8")
+            identity = quote(str(copy))
+        elif not redacted and os.path.isfile(path) and files.sha256(path) == file["sha256"]:
+            copy = self._place_for(path, below)
+            shutil.copyfile(path, self.folder / copy)
+            identity = quote(str(copy))
+        else:
+            self.left_out[path] = "it holds a secret" if redacted else "it is remote, gone, or changed since the run"
+            identity = Path(path).as_uri() if os.path.isabs(path) else path
+        self.parts[path] = self._add(identity, "File", name=os.path.basename(path), **facts)
         return self.parts[path]
+
+    def _place_for(self, path: str, below: str) -> Path:
+        copy = Path(below, os.path.basename(path))
+        copy = Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
+        (self.folder / copy).parent.mkdir(parents=True, exist_ok=True)
+        return copy

@@ -10,12 +10,13 @@ import time
 from pickle import loads
 from typing import Any
 
+from hws import secrets
 from hws.channels.files import sources, urls
 from hws.filter import Filter
 from hws.parts import Sender
 from hws.workflow import events, history
 from hws.workflow.model import Save
-from hws.workflow.provenance import database, preface, summary
+from hws.workflow.provenance import database, preface, redaction, summary
 from hws.workflow.provenance.values import file_row
 from hws.workflow.run import Run
 
@@ -48,8 +49,9 @@ class Journal:
         """The run is done once every writer has said so."""
         if save and self.writer:
             (path,) = sources.entries(save.path)
-            path = urls.without_query(path) if urls.is_url(path) else os.path.abspath(path)
-            self.writer.insert({"files": [file_row(path, "output", save.relation)]})
+            path = secrets.public_url(path) if urls.is_url(path) else os.path.abspath(path)
+            files = [file_row(path, "output", save.relation)]
+            self.writer.insert({"files": files, "redacted": redaction.redacted_rows(files, self.run.params.data)})
         self.uncommitted -= 1
         if not self.uncommitted:
             self._close("done")

@@ -9,7 +9,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hws import secrets
 from hws.channels.files import sources
+from hws.workflow.provenance import redaction
 from hws.workflow.provenance.database import Tables
 from hws.workflow.provenance.values import Describer, file_row, printable
 
@@ -20,8 +22,11 @@ if TYPE_CHECKING:
 def first_rows(run: Run, plan: dict[str, Any]) -> Tables:
     definition, file = run.definition, os.path.abspath(run.launch.file)
     fragment_of = {name: fragment.output for fragment in run.plan.fragments for name in fragment.written}
-    source = Path(file).read_text(encoding="utf-8", errors="replace")
-    facts = Describer().as_json(run.params.data, 0), json.dumps(plan), json.dumps(_environment())
+    params = run.params.data
+    source = redaction.clean_source(Path(file).read_text(encoding="utf-8", errors="replace"), params)
+    environment = _environment(redaction.clean_arguments(sys.argv[1:], params))
+    facts = Describer().as_json(secrets.shown(params, as_params=True), 0), json.dumps(plan), json.dumps(environment)
+    used = [*_programs(run), *_inputs(run)]
     relations: list[tuple[Any, ...]] = [(one.name, one.description, None) for one in definition.sources.values()]
     relations += [(fragment.output, None, fragment.output) for fragment in run.plan.fragments]
     relations += [(one.failures, None, fragment_of[one.name]) for one in definition.activities.values() if one.failures]
@@ -32,7 +37,8 @@ def first_rows(run: Run, plan: dict[str, Any]) -> Tables:
             for name, activity in definition.activities.items()
         ],
         "relations": relations,
-        "files": [file_row(file, "workflow", None), *_programs(run), *_inputs(run)],
+        "files": [file_row(file, "workflow", None), *used],
+        "redacted": redaction.redacted_rows(used, params),
     }
 
 
@@ -43,14 +49,14 @@ def _programs(run: Run) -> list[tuple[Any, ...]]:
 
 def _inputs(run: Run) -> list[tuple[Any, ...]]:
     return [
-        file_row(os.path.abspath(found.path) if found.local_path else str(found), "input", name)
+        file_row(os.path.abspath(found.path) if found.local_path else secrets.public_url(found.path), "input", name)
         for name, source in run.definition.sources.items()
         if source.reader
         for found in sources.find(source.reader["path"], source.reader.get("storage"))
     ]
 
 
-def _environment() -> dict[str, Any]:
+def _environment(arguments: list[str]) -> dict[str, Any]:
     """Without the environment's variables, which may hold secrets."""
     loaded = {name: module for name, module in list(sys.modules.items()) if name.isidentifier() and name[0] != "_"}
     versions = {name: getattr(module, "__dict__", {}).get("__version__") for name, module in sorted(loaded.items())}
@@ -59,7 +65,7 @@ def _environment() -> dict[str, Any]:
         "executable": sys.executable,
         "system": " ".join(os.uname()[index] for index in (0, 2, 4)),
         "directory": os.getcwd(),
-        "arguments": sys.argv[1:],
+        "arguments": arguments,
         "slurm_job": os.environ.get("SLURM_JOB_ID"),
         "packages": {
             name: version

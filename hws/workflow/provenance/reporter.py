@@ -15,6 +15,7 @@ from contextlib import suppress
 from pickle import loads
 from typing import TYPE_CHECKING, Any
 
+from hws import secrets
 from hws.scheduler.run_dir import write_json
 from hws.workflow.activation import DONE, FAILED, Activation
 from hws.workflow.events import Stored
@@ -66,6 +67,7 @@ class Reporter:
     on_error = on_finish
 
     def on_decision(self, activation: Activation, decision: str, detail: str) -> None:
+        detail = secrets.hide_in_code(detail)
         row = time.time(), activation.activity, place_text(activation.place), decision, printable(detail)
         self.tables["decisions"].append(row)
 
@@ -89,7 +91,8 @@ class Reporter:
         self.tallies[activity].failed += 1
         if len(self.failures) < summary.MOST_FAILURES:
             described = None if row is None else json.loads(Describer().as_json(row, size))
-            self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": error})
+            message = secrets.hide(error)
+            self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": message})
 
     def count_query(self, name: str, attempt: int, started: float, error: str | None) -> None:
         tally, seconds = self.tallies[name], time.time() - started
@@ -108,7 +111,7 @@ class Reporter:
         folder = self.run.launch.run_dir
         if folder and not self.has_left:
             self.has_left = True
-            report = self._end_report(fatal)
+            report = self._end_report(fatal and secrets.hide(fatal))
             with suppress(OSError):
                 (folder / UNSENT).mkdir(exist_ok=True)
                 write_json(folder / UNSENT / f"{self.id}.json", list(self.recent))

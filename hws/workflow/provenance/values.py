@@ -9,6 +9,7 @@ import reprlib
 from pathlib import PurePath
 from typing import Any
 
+from hws import secrets
 from hws.workflow.model import Row
 from hws.workflow.reuse import files
 
@@ -25,15 +26,16 @@ class Describer:
 
     def as_json(self, row: Row, size: int) -> str:
         try:
-            if size <= LARGE_BYTES:
-                return self.encode(row)
+            text = self.encode(row) if size <= LARGE_BYTES else None
         except (TypeError, ValueError, RecursionError):
-            pass
-        return self.encode({str(name): self._bounded(value) for name, value in row.items()})
+            text = None
+        text = text or self.encode({str(name): self._bounded(value) for name, value in row.items()})
+        return text if secrets.hide(text) == text else json_without_secrets(text)
 
     def _bounded(self, value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):
             return str(value)  # SQLite's JSON functions refuse NaN.
+        value = secrets.hide(value) if isinstance(value, str) else value  # Once cut, a secret cannot be found.
         try:
             return value if len(self.encode(value)) <= _LONGEST_VALUE else reprlib.repr(value)
         except (TypeError, ValueError, RecursionError):
@@ -44,8 +46,21 @@ class Describer:
             self.paths.append(os.path.abspath(value))
             return self.paths[-1]
         if hasattr(value, "tolist") and getattr(value, "size", 1) <= _LONGEST_VALUE:
-            return value.tolist()
+            # Python has no type for NumPy's finest times, nor for its longest floats.
+            needs_text = getattr(getattr(value, "dtype", None), "char", "") in ("m", "M", "g", "G")
+            return (value.astype(str) if needs_text else value).tolist()
         return value.isoformat() if hasattr(value, "isoformat") else f"{value!s:.{_LONGEST_VALUE}}"
+
+
+def json_without_secrets(text: str) -> str:
+    """Value by value, so that it stays JSON. A column's name says nothing: `token` may well be a word of a text."""
+
+    def without(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {secrets.hide(name): without(item) for name, item in value.items()}
+        return list(map(without, value)) if isinstance(value, list) else secrets.shown(value)
+
+    return json.dumps(without(json.loads(text)))
 
 
 def file_row(path: str, role: str, owner: str | None, place: str | None = None) -> tuple[Any, ...]:
@@ -56,5 +71,5 @@ def file_row(path: str, role: str, owner: str | None, place: str | None = None) 
 
 
 def printable(text: str) -> str:
-    """SQLite takes only valid Unicode."""
-    return text.encode(errors="backslashreplace").decode()
+    """SQLite takes only valid Unicode, and the record no secret."""
+    return secrets.hide(text).encode(errors="backslashreplace").decode()

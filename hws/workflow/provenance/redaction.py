@@ -1,0 +1,182 @@
+"""Takes secrets out of what a workflow's run copies: its source, its command line, and what its programs print."""
+
+from __future__ import annotations
+
+import ast
+import json
+import os
+import sqlite3
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hws import secrets
+from hws.workflow.provenance.values import json_without_secrets
+
+if TYPE_CHECKING:
+    from hws.workflow.activation import Activation
+
+_BLOCK_LETTERS = 1 << 20
+#: What hws itself writes, or has written, in a program's folder.
+_OWN_FILES = ("input.csv", "output.csv", "stdout.txt", "stderr.txt")
+_TEXT_COLUMNS = {
+    "activities": "program",
+    "relations": "source",
+    "activations": "error",
+    "files": "path",
+    "decisions": "detail",
+}
+
+
+def clean_arguments(words: Sequence[str], params: Mapping[str, Any]) -> list[str]:
+    names, cleaned = _secret_names(params), []
+    for word in words:
+        option = "--set=" * word.startswith("--set=")
+        name, equals, _ = word.removeprefix(option).partition("=")
+        is_secret = equals and name.strip() in names
+        cleaned.append(f"{option}{name}={secrets.HIDDEN}" if is_secret else secrets.hide(word))
+    return cleaned
+
+
+def clean_source(source: str, params: Mapping[str, Any]) -> str:
+    """Python code, also without the literals that it gives as secrets: those of a branch not taken were never noted."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has given them once, when it ran the file.
+            tree = ast.parse(source.removeprefix("\ufeff"))
+    except (SyntaxError, ValueError):
+        return secrets.hide_in_code(source)
+    data = source.removeprefix("\ufeff").encode()
+    starts = [0]
+    for line in data.splitlines(keepends=True):
+        starts.append(starts[-1] + len(line))
+    spans = {
+        (starts[node.lineno - 1] + node.col_offset, starts[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0))
+        for node in _secret_literals(tree, _secret_names(params))
+    }
+    for start, end in sorted(spans, reverse=True):
+        data = data[:start] + json.dumps(secrets.HIDDEN).encode() + data[end:]
+    return secrets.hide(data.decode() if spans else source)
+
+
+def redacted_rows(files: Iterable[Sequence[Any]], params: Mapping[str, Any]) -> list[tuple[str, str | None]]:
+    """Of rows of `files`, those that a crate must not copy: a script with its clean text, and data with None."""
+    found: list[tuple[str, str | None]] = []
+    for path, role in {row[0]: row[3] for row in files if row[1]}.items():
+        with suppress(OSError):
+            if role == "program" and Path(path).suffix.lower() in (".py", ".r", ".sh"):
+                text = Path(path).read_text(encoding="utf-8", errors="replace")
+                clean = clean_source(text, params) if path.endswith(".py") else secrets.hide_in_code(text)
+                found += [(path, clean)] if clean != text else []
+            elif secrets.are_known() and _holds_secret(path):
+                found.append((path, None))
+    return found
+
+
+def clean_older_record(connection: sqlite3.Connection) -> None:
+    """For the copy that an export reads. Before the table `redacted`, records were written with their secrets."""
+    if connection.execute("select 1 from sqlite_master where name = 'redacted'").fetchone():
+        return
+    run = connection.execute("select * from run").fetchone()
+    params, environment = json.loads(run["params"]), json.loads(run["environment"])
+    secrets.note_params(params, {})
+    secrets.note_within([source for (source,) in connection.execute("select source from relations")])
+    environment["arguments"] = clean_arguments(environment.get("arguments", ()), params)
+    connection.create_function("hide", 1, lambda text: text and secrets.hide(text))
+    connection.create_function("hide_in_json", 1, json_without_secrets)
+    with connection:
+        connection.execute(
+            "update run set source = ?, params = ?, environment = ?, plan = hide_in_json(plan)",
+            [
+                clean_source(run["source"], params),
+                json.dumps(secrets.shown(params, as_params=True)),
+                json.dumps(environment),
+            ],
+        )
+        connection.execute("update tuples set value = hide_in_json(value) where hide(value) != value")
+        for table, column in _TEXT_COLUMNS.items():
+            connection.execute(f"update {table} set {column} = hide({column}) where hide({column}) != {column}")
+        connection.execute("create table redacted (path text primary key, text text)")
+        rows = redacted_rows(connection.execute("select * from files where role != 'value'"), params)
+        connection.executemany("insert into redacted values (?, ?)", rows)
+    connection.execute("vacuum")  # Or the old text would stay in free pages.
+
+
+class FolderCleaner:
+    """The handler that takes secrets out of a program's folder, once its outputs have been read."""
+
+    def on_finish(self, activation: Activation) -> None:
+        if activation.known_folder and (secrets.are_known() or b"://" in activation.packed):
+            for name in _OWN_FILES:
+                if not any(name.encode() in result for result in activation.results):  # Such a file is a result.
+                    with suppress(FileNotFoundError):
+                        _clean_file(f"{activation.known_folder}/{name}")
+
+    on_error = on_finish
+
+
+def _clean_file(path: str) -> None:
+    if not os.path.islink(path) and _holds_secret(path):
+        with open(f"{path}.partial", "w", encoding="utf-8", errors="surrogateescape", newline="") as clean:
+            clean.writelines(map(secrets.hide, _blocks(path)))
+        os.replace(clean.name, path)
+
+
+def _holds_secret(path: str) -> bool:
+    return any(secrets.hide(block) != block for block in _blocks(path))
+
+
+def _blocks(path: str) -> Iterator[str]:
+    """Each ends with a line, so that none cuts a secret in two."""
+    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
+        while block := file.read(_BLOCK_LETTERS):
+            yield block + file.readline(_BLOCK_LETTERS)
+
+
+def _secret_names(params: Mapping[str, Any]) -> set[str]:
+    def has_secret(value: Any, shown: Any) -> bool:
+        if isinstance(shown, dict):
+            return any(map(has_secret, value.values(), shown.values()))
+        return any(map(has_secret, value, shown)) if isinstance(shown, list) else shown is not value
+
+    shown = secrets.shown(params, as_params=True)
+    return {name for name, value in params.items() if has_secret(value, shown[name])}
+
+
+def _secret_literals(tree: ast.Module, params: Collection[str]) -> Iterator[ast.expr]:
+    """The values of keywords, keys and global names that are secret. A local name is as likely to be a parser's."""
+    named: list[tuple[object, ast.expr]] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.keyword):
+            named.append((node.arg, node.value))
+        elif isinstance(node, ast.Dict):
+            named += [(getattr(key, "value", None), value) for key, value in zip(node.keys, node.values, strict=True)]
+    for statement in tree.body:
+        if isinstance(statement, ast.Assign):
+            named += [(getattr(target, "id", "").lower(), statement.value) for target in statement.targets]
+    for name, value in named:
+        literal = value.value if isinstance(value, ast.Constant) else value
+        is_url = isinstance(literal, str) and "://" in literal  # `hide` keeps the rest of it.
+        if secrets.is_secret_entry(name, literal) or (name in params and not is_url):
+            yield from _literals(value)
+
+
+def _literals(node: ast.expr) -> Iterator[ast.expr]:
+    """Those that may become the expression's value. The name of a variable or a file that it looks up is not one."""
+    if isinstance(node, ast.Constant) and node.value and not isinstance(node.value, bool):
+        yield node
+    parts: Sequence[ast.expr] = ()
+    if isinstance(node, ast.Dict | ast.BoolOp):
+        parts = node.values
+    elif isinstance(node, ast.List | ast.Tuple):
+        parts = node.elts
+    elif isinstance(node, ast.BinOp):
+        parts = node.left, node.right
+    elif isinstance(node, ast.IfExp):
+        parts = node.body, node.orelse
+    elif isinstance(node, ast.Call):
+        parts = *node.args[1:], *(keyword.value for keyword in node.keywords)
+    for part in parts:
+        yield from _literals(part)
