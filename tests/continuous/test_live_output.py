@@ -103,6 +103,49 @@ def test_a_resume_on_a_shortened_file_is_refused(live):
         live("out.txt", saved)
 
 
+def contents():
+    return {name: Path(name).read_bytes() for name in shown()}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl.gz", "a.parquet", "a-{part}.npy"])
+@pytest.mark.parametrize("roll_bytes", [None, 100])
+def test_a_resume_on_what_another_run_wrote_is_refused(live, name, roll_bytes):
+    writer = live(name, roll_bytes=roll_bytes)
+    writer.send_records(rows(10, 40))
+    saved = pickle.dumps(writer.save_state())
+    other = live(name, roll_bytes=roll_bytes)
+    other.send_records(rows(11, 400))
+    other.finish()
+    before = contents()
+    with pytest.raises(InputError, match="has rewritten it since the checkpoint"):
+        live(name, saved, roll_bytes=roll_bytes)
+    assert contents() == before
+
+
+def test_ended_files_may_be_taken_away_but_not_by_another_run(live):
+    writer = live("a-{part}.txt", roll_bytes=2)
+    writer.send_records(["a", "b"])
+    saved = pickle.dumps(writer.save_state())
+    os.remove("a-00000.txt")
+    live("a-{part}.txt", saved, roll_bytes=2).discard()
+    live("a-{part}.txt", roll_bytes=2).discard()
+    os.remove("a-00000.txt")
+    with pytest.raises(InputError, match=r"a-00001.txt: another run"):
+        live("a-{part}.txt", saved, roll_bytes=2)
+
+
+def test_a_copy_of_the_output_can_be_resumed_on(live):
+    writer = live("a.txt", roll_bytes=4)
+    writer.send_records(["a", "b", "c"])
+    saved = pickle.dumps(writer.save_state())
+    for name in shown():
+        os.utime(name, (0, 0))
+    writer = live("a.txt", saved, roll_bytes=4)
+    writer.send("d")
+    writer.finish()
+    assert contents() == {"a.txt": b"a\nb\n", "a_00001.txt": b"c\nd\n"}
+
+
 def test_an_earlier_output_is_kept_aside(live, capsys):
     earlier = ["0-00000.txt", "0-00007.txt", "1-00003.txt"]
     for name in [*earlier, "0-notes.txt"]:

@@ -16,6 +16,7 @@ import pytest
 from hws import InputError
 from hws.channels.files import shares
 from hws.channels.files.formats import WRITERS, format_of
+from hws.channels.files.versions import LocalVersion
 
 EXTENSIONS = ["txt", "csv", "tsv", "jsonl", "parquet", "h5", "npy"]
 COMPRESS = {
@@ -149,9 +150,62 @@ def test_reading_resumes_from_any_position(files, monkeypatch, extension):
     check(rows)
 
 
-def test_a_file_that_shrinks_is_not_read_short(files):
+def rewrite(path, other):
+    Path(path).write_bytes(Path(other).read_bytes())
+
+
+def rewrite_and_set_the_time_back(path, other):
+    before = os.stat(path)
+    while os.stat(path).st_ctime_ns == before.st_ctime_ns:  # The file system's clock ticks slowly.
+        rewrite(path, other)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def replace(path, other):
+    os.replace(other, path)
+
+
+def truncate(path, _):
+    os.truncate(path, os.path.getsize(path) // 2)
+
+
+def grow(path, _):
+    with open(path, "ab") as file:
+        file.write(b"\n")
+
+
+@pytest.mark.parametrize("extension", [*EXTENSIONS, "csv.gz"])
+@pytest.mark.parametrize("change", [rewrite, rewrite_and_set_the_time_back, replace, truncate, grow])
+@pytest.mark.parametrize("items_before", [0, 1])
+def test_a_file_that_changes_while_it_is_read_is_named(files, extension, change, items_before):
+    path, other = files.write(f"a.{extension}", ROWS), files.write(f"b.{extension}", ROWS[::-1])
+    os.utime(path, (0, 0))
+    (part,) = files.readers(path, limits={"item_bytes": 100})
+    items = part.generate()
+    list(itertools.islice(items, items_before))
+    change(path, other)
+    with pytest.raises(InputError, match=f"^{path}: it changed while"):
+        next(items)
+
+
+def test_an_empty_file_that_grows_is_named(files):
+    Path("a.txt").touch()
+    (part,) = files.readers("a.txt")
+    make("a.txt")
+    with pytest.raises(InputError, match=r"a.txt: it changed"):
+        list(part.generate())
+
+
+def test_a_new_mode_or_link_is_no_change(files):
     make("a.txt")
     (part,) = files.readers("a.txt")
-    os.truncate("a.txt", 2)
-    with pytest.raises(InputError, match="shorter"):
-        list(part.generate())
+    os.chmod("a.txt", 0o400)
+    os.link("a.txt", "b.txt")
+    assert files.rows_of(part.generate()) == ["a.txt"]
+
+
+def test_another_node_may_have_its_own_earlier_copy(files):
+    make("a.txt", "b.txt")
+    version = LocalVersion.of(os.stat("a.txt"))._replace(seen_on="another node", modified_ns=1)
+    assert version.holds_for("b.txt")
+    assert not version._replace(seen_ns=2).holds_for("b.txt")

@@ -62,6 +62,28 @@ def test_s3_is_written_and_read(files, storage, extension):
         assert pairs(files.read(path, 3, use=name, storage=storage)) == pairs(ROWS)
 
 
+def test_an_s3_folder_needs_no_slash_and_is_read_as_a_local_one(files, storage):
+    bucket = s3fs.S3FileSystem(**storage)
+    for name in ("table", "table/_SUCCESS", "table/sub_$folder$"):
+        bucket.pipe(f"bucket/{name}", b"")
+    bucket.pipe("bucket/table/_temporary/0/part.2.csv", b"n\n2\n")
+    for number in (1, 2, 10):
+        bucket.pipe(f"bucket/table/part.{number}.csv", b"n\n%d\n" % number)
+    for path in ("s3://bucket/table", "s3://bucket/table/", "s3://bucket/table/**/*.csv"):
+        assert format_of(path, storage) == "csv"
+        assert files.read(path, 2, use="csv", storage=storage) == [{"n": 1}, {"n": 2}, {"n": 10}]
+
+
+@pytest.mark.parametrize("path", ["s3://bucket/changing/a.txt", "s3://bucket/changing"])
+def test_an_s3_object_that_changes_while_it_is_read_is_named(files, storage, path):
+    other_client = s3fs.S3FileSystem(**storage, skip_instance_cache=True)
+    other_client.pipe("bucket/changing/a.txt", b"old\n")
+    (part,) = files.readers(path, use="lines", storage=storage)
+    other_client.pipe("bucket/changing/a.txt", b"new\n")
+    with pytest.raises(InputError, match=r"changing/a.txt: it changed"):
+        list(part.generate())
+
+
 def test_s3_output_appears_only_at_commit(files, storage):
     for number in range(2):
         files.write(f"s3://bucket/parts/{number}.txt", ["old"], storage=storage)

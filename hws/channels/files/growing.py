@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import zlib
 from contextlib import suppress
 from typing import Any
 
@@ -14,8 +15,10 @@ _HELD_BYTES = 1 << 20
 
 
 class GrowingOutput(Output):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, checksum: int = 0) -> None:
         super().__init__(path, None)
+        #: The CRC-32 of all that the file holds.
+        self.checksum = checksum
         self._held = bytearray()
 
     def stage(self) -> None:
@@ -59,3 +62,4 @@ class GrowingOutput(Output):
             data = member.getvalue()
         self._file.write(data)
         self._file.flush()
+        self.checksum = zlib.crc32(data, self.checksum)

@@ -13,12 +13,14 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hws.channels.files import compression, urls
+from hws import secrets
+from hws.channels.files import compression, fingerprints, urls
+from hws.channels.files.fingerprints import Fingerprint
 from hws.channels.files.growing import GrowingOutput
-from hws.channels.files.series import Series
+from hws.channels.files.series import EARLIER, Series
 from hws.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,6 +38,8 @@ class Progress(NamedTuple):
     size: int | None = None
     weight: int = 0
     memory: Any = None
+    #: Of the files so far, by number. Version 1 kept none.
+    fingerprints: dict[int, Fingerprint] | None = None
 
 
 class Live:
@@ -47,6 +51,7 @@ class Live:
             self.roll_seconds = _USUAL_ROLL_SECONDS
         self.number = 0
         self.file: Any = None
+        self.ended: dict[int, Fingerprint] = {}
         #: Of the current file: its bytes before compression, its rows in this run, and when it is to end.
         self.weight = self.rows = 0
         self.ends_at: float | None = None
@@ -76,9 +81,7 @@ class Live:
             threading.Thread(target=self._keep_time, daemon=True).start()
         if self.model.resuming:
             return
-        for series in [self.own, *(self._stale() if self.model.instance == 0 else ())]:
-            if folder := series.set_aside():
-                print(f"hws: the earlier {series.path} is kept in {folder}", file=sys.stderr, flush=True)
+        self._set_aside([self.own, *(self._stale() if self.model.instance == 0 else ())])
         if self.grows:
             self._begin()
 
@@ -118,28 +121,59 @@ class Live:
 
     def save(self) -> Progress:
         with self._turn():
-            if self.file and self.grows:
-                return Progress(self.number, self.file.output.sync(), self.weight, self.file.memory())
-            self._end()
-            return Progress(self.number)
+            if not (self.file and self.grows):
+                self._end()
+                return Progress(self.number, fingerprints=dict(self.ended))
+            output = self.file.output
+            size = output.sync()
+            so_far = {**self.ended, self.number: fingerprints.take(output, output.checksum)}
+            return Progress(self.number, size, self.weight, self.file.memory(), so_far)
 
     def restore(self, progress: Progress) -> None:
         self.number = progress.number
-        output = self.own.output(self.number)
+        output, present = self.own.output(self.number), self.own.numbers()
+        known = progress.fingerprints or {}
         if progress.size and (not output.exists() or os.path.getsize(output.target) < progress.size):
-            raise InputError(f"{output.path}: it had {progress.size} bytes at the checkpoint, and is shorter or gone")
-        for number in self.own.numbers():
+            raise InputError(f"{output}: it had {progress.size} bytes at the checkpoint, and is shorter or gone")
+        self._refuse_rewritten(known, set(present))
+        self.ended = {number: known[number] for number in present if number < self.number and number in known}
+        self._set_aside(self._stale() if self.model.instance == 0 else ())
+        for number in present:
             if number > self.number or (number == self.number and not progress.size):
                 self.own.output(number).remove()
+        checksum = 0
         if progress.size:
             os.truncate(output.target, progress.size)
+            checksum = (known.get(self.number) or fingerprints.take(output)).checksum or 0
         if progress.size is not None:
-            self._begin()
+            self._begin(checksum)
             self.file.recall(progress.memory)
             self.weight = progress.weight
             if self.roll_seconds and progress.size:
                 self.ends_at = time.monotonic() + self.roll_seconds
                 self._wake_at(self.ends_at)
+
+    def _refuse_rewritten(self, known: dict[int, Fingerprint], present: set[int]) -> None:
+        """A file that has ended may be gone, if whoever reads the output took it and no other run did."""
+        for number, fingerprint in known.items():
+            output = self.own.output(number)
+            if number == self.number:
+                is_ours = not fingerprint.size or fingerprint.is_start_of(output)
+            elif number in present:
+                is_ours = fingerprint.is_all_of(output)
+            else:
+                is_ours = not any(map(fingerprint.is_untouched, self.own.set_aside_as(number)))
+            if not is_ours:
+                raise InputError(
+                    f"{output}: another run or program has rewritten it since the checkpoint; put this job's files "
+                    f"back (a run of hws keeps them in {EARLIER}), or remove the checkpoint to start again"
+                )
+
+    def _set_aside(self, earlier: Iterable[Series]) -> None:
+        for series in list(earlier):
+            if folder := series.set_aside():
+                message = f"hws: the earlier {series.path} is kept in {folder}"
+                print(secrets.hide(message), file=sys.stderr, flush=True)
 
     def _stale(self) -> Iterable[Series]:
         """Those of an earlier run with more instances."""
@@ -148,11 +182,11 @@ class Live:
             yield series
             instance += 1
 
-    def _begin(self) -> None:
+    def _begin(self, checksum: int = 0) -> None:
         path = self.own.output(self.number).path
         file = dataclasses.replace(self.model, path=path, live=False, roll_bytes=None, roll_seconds=None)
         self.file = file
-        file.begin(GrowingOutput(path) if self.grows else file.output)
+        file.begin(GrowingOutput(path, checksum) if self.grows else file.output)
 
     def _rows_that_fit(self) -> int:
         """Few enough that a file ends about one row past its size."""
@@ -172,6 +206,9 @@ class Live:
         if self.file:
             self.file.finish()
             self.file.commit()
+            output = self.file.output
+            with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.
+                self.ended[self.number] = fingerprints.take(output, output.checksum if self.grows else None)
             self.file, self.ends_at, self.weight, self.rows = None, None, 0, 0
             self.number += 1
 

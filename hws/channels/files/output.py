@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from hws import janitor
+from hws import janitor, secrets
 from hws.channels.files import compression, sources, urls
 from hws.errors import InputError
 
@@ -31,6 +31,9 @@ class Output:
         self._draft: str | None = None
         self._files = ExitStack()
 
+    def __str__(self) -> str:
+        return secrets.public_url(self.path)
+
     @property
     def scratch_folder(self) -> str | None:
         """Beside the output there is room for as much as the output. None is the system's folder."""
@@ -39,12 +42,12 @@ class Output:
     def check(self) -> None:
         """Refuses what would otherwise fail only after the work."""
         if self.path.endswith("/") or os.path.isdir(self.path):
-            raise InputError(f"{self.path}: is a folder; name a file to write")
+            raise InputError(f"{self}: is a folder; name a file to write")
         if self.is_remote:
             self._check_remote()
             return
         if self.path not in _STANDARD_STREAMS and os.path.exists(self.path) and not os.access(self.path, os.W_OK):
-            raise InputError(f"{self.path}: no permission to write it")
+            raise InputError(f"{self}: no permission to write it")
         if folder := self.scratch_folder:
             while not os.path.exists(folder):
                 folder = os.path.dirname(folder)
@@ -55,10 +58,10 @@ class Output:
 
     def _check_remote(self) -> None:
         if urls.is_web(self.path):
-            raise InputError(f"{urls.without_query(self.path)}: a web address can be read, but not written")
+            raise InputError(f"{self}: a web address can be read, but not written")
         with urls.file_system(self.path, self.storage) as (system, path):
             if system.isdir(path):
-                raise InputError(f"{self.path}: is a folder; name a file to write")
+                raise InputError(f"{self}: is a folder; name a file to write")
             if (bucket := path.partition("/")[0]) and not system.exists(bucket):
                 raise InputError(f'{self.path}: cannot find the bucket "{bucket}"')
 

@@ -39,7 +39,9 @@ class Series:
             rf"{re.escape(self.before.rpartition('/')[2])}(\d{{5}}|[1-9]\d{{5,}}){re.escape(self.after)}"
         )
         found = (
-            {int(match[1]) for name in self._listing() if (match := pattern.fullmatch(name))} if self.rolls else set()
+            {int(match[1]) for name in self._listing(self.folder) if (match := pattern.fullmatch(name))}
+            if self.rolls
+            else set()
         )
         return sorted(number for number in found | {0} if self.output(number).exists())
 
@@ -53,6 +55,12 @@ class Series:
             else:
                 os.remove(output.target)
         return posixpath.join(os.path.dirname(moved[0].target), EARLIER) if moved else None
+
+    def set_aside_as(self, number: int) -> list[Output]:
+        """The files of this number that earlier runs have lost to `set_aside`."""
+        folder, name = posixpath.split(self.output(number).target)
+        places = (f"{folder}/{EARLIER}/{run}/{name}" for run in self._listing(f"{folder}/{EARLIER}"))
+        return [output for place in places if (output := Output(place, self.storage)).exists()]
 
     def _move(self, output: Output) -> None:
         folder, name = posixpath.split(output.target)
@@ -68,9 +76,9 @@ class Series:
             os.makedirs(os.path.dirname(place.path), exist_ok=True)
             os.rename(output.target, place.path)
 
-    def _listing(self) -> list[str]:
+    def _listing(self, folder: str) -> list[str]:
         if not urls.is_url(self.path):
-            return os.listdir(self.folder or ".") if os.path.isdir(self.folder or ".") else []
-        with urls.file_system(self.folder, self.storage) as (system, path):
+            return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+        with urls.file_system(folder, self.storage) as (system, path):
             system.invalidate_cache()
             return [posixpath.basename(name) for name in system.ls(path, detail=False)] if system.exists(path) else []

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import glob
+import hashlib
 import os
 import shutil
 import stat
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from hws.channels.files import compression, urls
+from hws import secrets
+from hws.channels.files import compression, folders, local_names, table_logs, urls, versions
+from hws.channels.files.versions import LocalVersion, RemoteVersion
 from hws.errors import InputError
 
 
@@ -25,9 +29,11 @@ class Source(NamedTuple):
     copy: str | None = None
     #: For a name like /dev/stdin, which means something else to each process: the process that it means.
     owner: tuple[str, int] | None = None
+    #: As it was found. A pipe has none.
+    version: LocalVersion | RemoteVersion | None = None
 
     def __str__(self) -> str:
-        return urls.without_query(self.path)
+        return secrets.public_url(self.path)
 
     @property
     def compressed(self) -> bool:
@@ -45,11 +51,38 @@ class Source(NamedTuple):
         """Changes when the file does."""
         if self.is_pipe:
             raise InputError(f"{self}: a pipe cannot be read again, so a job that reads it cannot have checkpoints")
-        if not urls.is_url(self.path):
-            return f"{self.size} bytes at {os.stat(self.path).st_mtime_ns}"
-        with urls.file_system(self.path, self.storage) as (system, path):
-            known = system.info(path)
-        return repr([self.size, *(str(known.get(name)) for name in ("ETag", "etag", "LastModified", "mtime"))])
+        if isinstance(self.version, LocalVersion):
+            return f"{self.size} bytes at {self.version.modified_ns}"
+        assert self.version
+        if not self.version.marks:
+            return f"sha256 {self._digest()}"
+        known: dict[str, Any] = self.version.marks
+        if not urls.is_web(self.path):
+            with urls.file_system(self.path, self.storage) as (system, path):
+                known = system.info(path)
+        # Stored checkpoints have this form, so any other marks follow it.
+        usual = [known.get(name) for name in ("ETag", "etag", "LastModified", "mtime")]
+        return repr([self.size, *map(str, usual)]) + (
+            "" if any(usual) else f" {self.version.size} {self.version.marks}"
+        )
+
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        with self.open() as file, reading(self):
+            while data := file.read(1 << 20):
+                digest.update(data)
+        return digest.hexdigest()
+
+    def check_unchanged(self) -> None:
+        if isinstance(self.version, LocalVersion):
+            with reading(self):
+                is_same = self.version.holds_for(self.path)
+        elif self.version and (self.version.marks or not urls.is_web(self.path)):
+            is_same = self.version.agrees_with(urls.version_now(self.path, self.storage))
+        else:
+            return
+        if not is_same:
+            raise versions.changed(self) from None
 
     @property
     def local_path(self) -> str | None:
@@ -65,7 +98,8 @@ class Source(NamedTuple):
             )
         with ExitStack() as stack:
             if self.local_path is None:
-                file = stack.enter_context(urls.open_url(self.path, self.size, self.storage))
+                assert isinstance(self.version, RemoteVersion)
+                file = stack.enter_context(urls.open_url(self.path, self.size, self.version, self.storage))
             else:
                 with reading(self):  # Standard input may be a socket, which cannot be opened by name.
                     target = os.dup(0) if self.local_path == "/dev/stdin" else self.local_path
@@ -80,7 +114,18 @@ class Source(NamedTuple):
             reading(self),
         ):
             shutil.copyfileobj(file, copy)
-            return self._replace(size=copy.tell(), copy=copy.name)
+            self.check_unchanged()
+            return self._replace(size=copy.tell(), copy=copy.name, version=None)
+
+
+class Listing(NamedTuple):
+    """What a `path` names."""
+
+    #: What is read: every file once. A list keeps its order, and a folder or a glob is in natural order.
+    files: list[Source]
+    #: With the bookkeeping and every name of a file, sorted as text. Checkpoints stamp these, and those of
+    #: version 1 hold places in them.
+    everything: list[Source]
 
 
 @contextmanager
@@ -103,9 +148,9 @@ def entries(path: Any) -> list[str]:
 
 
 def names_many(entry: str) -> bool:
-    """Whether it is written as a folder or a glob. Asks no server."""
+    """Whether it may be a folder or a glob. Asks no server."""
     if urls.is_url(entry):
-        return urls.has_wildcard(entry) or (entry.endswith("/") and not urls.is_web(entry))
+        return not urls.is_web(entry)
     return os.path.isdir(entry) or (urls.has_wildcard(entry) and not os.path.exists(entry))
 
 
@@ -115,14 +160,79 @@ def is_device(path: str) -> bool:
 
 
 def find(path: str | Sequence[str], storage: urls.Storage = None) -> list[Source]:
-    """Every file once. A list keeps its order; the files of a folder or a glob are sorted."""
-    found: dict[str, Source] = {}
+    return listing(path, storage).files
+
+
+def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
+    files: list[Source] = []
+    everything: dict[str, Source] = {}
     for entry in entries(path):
-        if urls.is_url(entry):
-            found |= {url: Source(url, size, storage) for url, size in urls.find(entry, storage)}
-        else:
-            found |= {os.path.abspath(name): _local_source(name) for name in sorted(_local_names(entry))}
-    return list(found.values())
+        found = _sources_of(entry, storage)
+        everything |= {_absolute(source.path): source for source in found}
+        data, bookkeeping = [], []
+        for source in found:
+            (data if folders.is_data(source.path, entry) else bookkeeping).append(source)
+        if bookkeeping:
+            table_logs.refuse_withdrawn_files(data, bookkeeping)
+        if bookkeeping and not data and urls.has_wildcard(entry) and not os.path.exists(entry):
+            raise InputError(f"{secrets.public_url(entry)}: no file matches, but for bookkeeping such as {found[0]}")
+        data.sort(key=lambda source: folders.natural_key(source.path))
+        files += _under_own_names(data)
+    return Listing(each_once(files), list(everything.values()))
+
+
+def each_once(files: list[Source]) -> list[Source]:
+    """Each file under the first of its names. One that is linked into two partitions has rows in both."""
+    partitions: dict[object, set[tuple[str, ...]]] = {}
+    kept = []
+    for source in files:
+        seen, partition = partitions.setdefault(identity(source), set()), folders.partition_of(source.path)
+        if not _has_partition(seen, partition):
+            kept.append(source)
+        seen.add(partition)
+    return kept
+
+
+def _has_partition(seen: set[tuple[str, ...]], partition: tuple[str, ...]) -> bool:
+    """A relative path may leave out folders that another name of the file has."""
+    return any(all(one == other for one, other in zip(known[::-1], partition[::-1], strict=False)) for known in seen)
+
+
+def identity(source: Source) -> object:
+    """What is the same for all names of one file. Some file systems give no inodes, or use one twice."""
+    if isinstance(version := source.version, LocalVersion) and version.inode:
+        return version.device, version.inode, version.size, version.modified_ns
+    return _absolute(source.path)
+
+
+def _under_own_names(files: list[Source]) -> list[Source]:
+    """Leaves out symbolic links to files that are there too, whose own names give their place and partition."""
+    counts = Counter(map(identity, files))
+    repeated = [source for source in files if counts[identity(source)] > 1]
+    links = {source.path: _count_links(source.path) for source in repeated}
+    kept = {source.path for source in each_once(sorted(repeated, key=lambda source: links[source.path]))}
+    return [source for source in files if source.path in kept or source.path not in links]
+
+
+def _count_links(path: str) -> int:
+    return sum(map(os.path.islink, [path, *Path(path).parents]))
+
+
+def _absolute(path: str) -> str:
+    return path if urls.is_url(path) else os.path.abspath(path)
+
+
+def _sources_of(entry: str, storage: urls.Storage) -> list[Source]:
+    if urls.is_url(entry):
+        return [Source(url, size, storage, version=version) for url, size, version in urls.find(entry, storage)]
+    found = []
+    for name in sorted(set(local_names.matching(entry))):
+        try:
+            found.append(_local_source(name))
+        except InputError:
+            if folders.is_data(name, entry):
+                raise
+    return found
 
 
 def _local_source(path: str) -> Source:
@@ -132,35 +242,10 @@ def _local_source(path: str) -> Source:
         return Source(path, None, owner=_this_process())
     if not os.access(path, os.R_OK):
         raise InputError(f"{path}: no permission to read it")
-    return Source(path, status.st_size if stat.S_ISREG(status.st_mode) else None)
+    if not stat.S_ISREG(status.st_mode):
+        return Source(path, None)
+    return Source(path, status.st_size, version=LocalVersion.of(status))
 
 
 def _this_process() -> tuple[str, int]:
     return os.uname().nodename, os.getpid()
-
-
-def _local_names(entry: str) -> Iterator[str]:
-    if os.path.exists(entry):
-        matches = [entry]
-    elif not urls.has_wildcard(entry):
-        raise InputError(f"{entry}: no such file or folder")
-    else:
-        folder = os.path.dirname(entry)
-        while folder and not os.path.isdir(folder):
-            folder = os.path.dirname(folder)
-        matches = glob.glob(glob.escape(folder) + entry[len(folder) :], recursive=True)
-        matches = [match for match in matches if os.path.basename(match) not in urls.BOOKKEEPING]
-        if not matches:
-            raise InputError(f"{entry}: no file matches")
-    for match in matches:
-        yield from _files_under(match, ()) if os.path.isdir(match) else [match]
-
-
-def _files_under(folder: str, above: tuple[str, ...]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:  # A link back up.
-        return
-    with reading(folder):
-        children = [child for child in os.scandir(folder) if not urls.is_hidden(child.name)]
-    for child in children:
-        yield from _files_under(child.path, (*above, real)) if child.is_dir() else [child.path]

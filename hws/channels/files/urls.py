@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from hws import secrets
+from hws.channels.files import folders
+from hws.channels.files.versions import RemoteVersion
 from hws.errors import InputError
+
+if TYPE_CHECKING:
+    from hws.channels.files.web import WebFile
 
 #: Options for an fsspec file system, such as `endpoint_url`.
 Storage = dict[str, Any] | None
-
-#: What Spark and Dask leave beside the parts of a table.
-BOOKKEEPING = ("_SUCCESS", "_metadata", "_common_metadata")
 
 
 def is_url(path: str) -> bool:
@@ -33,44 +36,40 @@ def has_wildcard(path: str) -> bool:
     return not is_web(path) and re.search(r"[*?[]", path) is not None
 
 
+def is_hidden(name: str) -> bool:
+    return folders.is_unlisted(name) or folders.is_bookkeeping(name)
+
+
 @contextmanager
 def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
     """The file system and the path in it. What fails inside is reported under the URL."""
     import fsspec
 
     try:
-        yield fsspec.core.url_to_fs(url, **_settings(url, storage or {}))
+        yield fsspec.core.url_to_fs(url, **(storage or {}))
     except InputError:
         raise
     except Exception as error:  # Each file system has errors of its own.
-        cause = error.__cause__ if isinstance(error, FileNotFoundError) and is_web(url) else error
-        reason = "no such file" if isinstance(cause, FileNotFoundError | None) else str(cause)
-        raise InputError(f"{url}: {reason}".replace(url, without_query(url))) from None
+        name = secrets.public_url(url)
+        reason = "no such file" if isinstance(error, FileNotFoundError) else str(error).replace(url, name)
+        raise InputError(f"{name}: {secrets.hide(reason)}") from None
 
 
-def _settings(url: str, storage: dict[str, Any]) -> dict[str, Any]:
-    """Asks a web server for the file's own bytes. Some call a .gz file compressed in transit."""
-    if not is_web(url):
-        return storage
-    unpack = not without_query(url).lower().endswith(".gz")
-    return storage | {
-        "headers": {"Accept-Encoding": "identity", **storage.get("headers", {})},
-        "client_kwargs": {"auto_decompress": unpack, **storage.get("client_kwargs", {})},
-    }
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in BOOKKEEPING
-
-
-def find(url: str, storage: Storage) -> list[tuple[str, int | None]]:
-    """Each file's URL and size. The size is None if the file can only be read from its start."""
+def find(url: str, storage: Storage) -> list[tuple[str, int | None, RemoteVersion]]:
+    """Each file's URL, size and version, sorted as text. With no size, it can only be read from its start."""
+    if is_web(url):
+        file = _web_file(url, storage)
+        version = file.version()
+        # With nothing to tell versions apart by, only a single answer is sure to be of one.
+        seekable = version.marks and (version.size or 0) > 1 and file.sends_ranges()
+        return [(url, version.size if seekable else None, version)]
     with file_system(url, storage) as (system, path):
-        if is_web(url):
-            return [(url, _size_if_seekable(system, path))]
-        if system.isfile(path):
-            return [(url, system.size(path))]
-        if system.isdir(path):
+        system.invalidate_cache()
+        info = system.info(path) if system.isfile(path) else None
+        # Some tools mark a folder in a bucket by an empty object of its name.
+        if info and (info["size"] or not system.isdir(path)):
+            return [(url, info["size"], RemoteVersion.of(info))]
+        if info or system.isdir(path):
             root, found = path, system.find(path, detail=True)
         elif has_wildcard(path):
             root, found = re.split(r"[*?[]", path)[0].rpartition("/")[0], system.glob(path, detail=True)
@@ -79,30 +78,35 @@ def find(url: str, storage: Storage) -> list[tuple[str, int | None]]:
         # Some file systems keep the host out of their paths, and others make it the first folder.
         origin = url[: url.rindex(path)] if path in url else system.unstrip_protocol("")
         files = [
-            (origin + name, about["size"])
+            (origin + name, about["size"], RemoteVersion.of(about))
             for name, about in sorted(found.items())
             if about["type"] == "file"
             and not name.endswith("/")
-            and not any(map(is_hidden, name[len(root) :].split("/")))
+            and not any(map(folders.is_unlisted, name[len(root) :].split("/")))
         ]
         if not files and root != path:
-            raise InputError(f"{url}: no file matches")
+            raise InputError(f"{secrets.public_url(url)}: no file matches")
         return files
 
 
-def _size_if_seekable(system: Any, url: str) -> int | None:
-    size = system.info(url)["size"]
-    if not size or size < 2:
-        return None
-    try:
-        with system.open(url, size=size, cache_type="none") as file:
-            file.seek(1)
-            file.read(1)
-    except ValueError:  # fsspec's word for a server that does not send ranges.
-        return None
-    return size
+def version_now(url: str, storage: Storage) -> RemoteVersion:
+    if is_web(url):
+        return _web_file(url, storage).version()
+    with file_system(url, storage) as (system, path):
+        system.invalidate_cache(path)
+        return RemoteVersion.of(system.info(path))
 
 
-def open_url(url: str, size: int | None, storage: Storage) -> Any:
+def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storage) -> Any:
+    if is_web(url):
+        return _web_file(url, storage).open(version, seekable=size is not None)
     with file_system(url, storage) as (system, path):
         return system.open(path, "rb", block_size=0 if size is None else 4 << 20)
+
+
+def _web_file(url: str, storage: Storage) -> WebFile:
+    try:
+        from hws.channels.files.web import WebFile
+    except ModuleNotFoundError as error:
+        raise InputError(f"{secrets.public_url(url)}: {error}; install hws[http]") from None
+    return WebFile(url, storage)
