@@ -155,3 +155,9 @@ def test_two_versions_are_not_joined_after_a_cut_though_the_server_names_none(fi
         assert files.rows_of(part.generate()) == TEXT.decode().upper().splitlines()
     except InputError as error:  # Some of the first version had come.
         assert "it changed" in str(error)
+
+
+def test_a_server_that_never_answers_is_given_up_sooner(files, site):
+    site.fault = lambda *_: "drop"
+    with pytest.raises(InputError, match=r"a.txt: .*tried 3 times"):
+        files.read(f"{site.url}/a.txt")

@@ -15,12 +15,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 import fsspec
 from fsspec.asyn import sync
 from fsspec.spec import AbstractBufferedFile
+from yarl import URL
 
 from hws import secrets
 from hws.channels.files import versions
@@ -31,6 +32,8 @@ T = TypeVar("T")
 
 #: The pause before each further try. They start over whenever new bytes have come.
 PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.4, 1, 2, 4, 8)
+#: A server that has never answered is more likely misspelled than busy.
+_PAUSES_FOR_FIRST_CONTACT = 2
 _LONGEST_RETRY_AFTER_SECONDS = 120
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 _BLOCK_BYTES = 4 << 20
@@ -45,10 +48,9 @@ class _PassingFault(Exception):
 
 
 class WebFile:
-    def __init__(self, url: str, storage: dict[str, Any] | None) -> None:
+    def __init__(self, url: str, storage: dict[str, Any] | None, *, is_known: bool) -> None:
         self.name = secrets.public_url(url)
-        # Only what cannot stand in a request is escaped, since a signature covers the rest as it is spelled.
-        self._url = re.sub(r"[^!-~]+|%(?![0-9A-Fa-f]{2})", lambda found: quote(found[0]), url)
+        self._url = url
         options = storage or {}
         session = {
             "auto_decompress": not self.name.lower().endswith(".gz"),  # Some servers call it compressed in transit.
@@ -57,9 +59,11 @@ class WebFile:
             "timeout": _TIMEOUT,
             **options.get("client_kwargs", {}),
         }
-        self._system = fsspec.filesystem("http", **{**options, "encoded": True, "client_kwargs": session})
+        self._system = fsspec.filesystem("http", **{**options, "client_kwargs": session})
         self.loop = self._system.loop
         self._faults = 0
+        #: The server has answered before.
+        self._is_known = is_known
 
     def version(self) -> RemoteVersion:
         try:
@@ -88,9 +92,10 @@ class WebFile:
 
         async def send() -> aiohttp.ClientResponse:
             session = await self._system.set_session()
-            return await session.request(method, self._system.encode_url(self._url), headers=headers, **options)
+            return await session.request(method, _as_given(self._url), headers=headers, **options)
 
         answer = _Answer(self, self.run(send))
+        self._is_known = True
         if answer.status < 300:
             return answer
         answer.close()
@@ -128,8 +133,8 @@ class WebFile:
     def pause_after(self, fault: _PassingFault) -> None:
         if fault.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
             raise InputError(f"{self.name}: {fault}, and asks to try again in {fault.retry_after:.0f} s") from None
-        if self._faults == len(PAUSE_SECONDS):
-            raise InputError(f"{self.name}: {fault} (tried {self._faults + 1} times); try again later") from None
+        if self._faults == (len(PAUSE_SECONDS) if self._is_known else _PAUSES_FOR_FIRST_CONTACT):
+            raise InputError(f"{self.name}: {fault} (tried {self._faults + 1} times)") from None
         time.sleep(max(fault.retry_after, PAUSE_SECONDS[self._faults]))
         self._faults += 1
 
@@ -219,6 +224,14 @@ class _Blocks(AbstractBufferedFile):
             return b""
         with _Body(self._file, self._version, part) as body:
             return body.read()
+
+
+def _as_given(url: str) -> URL:
+    """Only what cannot stand in a request is escaped, since a signature covers the rest as it is spelled."""
+    parts = urlsplit(url)
+    origin = f"{parts.scheme}://{parts.netloc}"
+    rest = re.sub(r"[^!-~]+|%(?![0-9A-Fa-f]{2})", lambda found: quote(found[0]), url[len(origin) :])
+    return URL(f"{URL(origin)}{rest}", encoded=True)
 
 
 def _checksum_of(answer: _Answer, count: int) -> int:
