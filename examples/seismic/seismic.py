@@ -28,7 +28,7 @@ class Windows(hws.Deliverer):
         """Each station's number of samples."""
         if not h5py.is_hdf5(self.path):
             raise hws.InputError(f"{self.path}: there is no such file, or it is not HDF5")
-        with h5py.File(self.path, locking=False) as file:
+        with self._open() as file:
             for station, samples in file.items():
                 if not isinstance(samples, h5py.Dataset) or samples.ndim != 1 or samples.dtype.kind not in "iuf":
                     raise hws.InputError(f'{self.path}: "{station}" is not a 1-D dataset of numbers')
@@ -39,15 +39,22 @@ class Windows(hws.Deliverer):
 
     def generate(self) -> Iterator[dict[str, np.ndarray]]:
         starts = range(0, max(self.planned.values(), default=0), self.window)
-        with h5py.File(self.path, locking=False) as file:
+        with self._open() as file:
             for start in starts[self.instance :: self.instances][self.windows_done :]:
                 self.windows_done += 1
                 yield {name: self._read(file, name, start) for name, end in self.planned.items() if start < end}
 
+    def _open(self) -> h5py.File:
+        """With no lock, and not with the default driver, so that a filter can still open the file as usual."""
+        return h5py.File(self.path, driver="stdio", locking=False)
+
     def _read(self, file: h5py.File, station: str, start: int) -> np.ndarray:
         samples = file[station][start : start + self.window]
-        if len(bad := np.flatnonzero(~np.isfinite(samples))):
-            raise hws.InputError(f'{self.path}: sample {start + bad[0]} of "{station}" is {samples[bad[0]]}')
+        gaps = [
+            value for name in ("_FillValue", "missing_value") for value in np.ravel(file[station].attrs.get(name, []))
+        ]
+        if len(bad := np.flatnonzero(~np.isfinite(samples) | np.isin(samples, gaps))):
+            raise hws.InputError(f'{self.path}: sample {start + bad[0]} of "{station}" is {samples[bad[0]]}, a gap')
         return samples
 
 

@@ -1,4 +1,5 @@
 import datetime
+import errno
 import os
 import random
 
@@ -159,3 +160,50 @@ def test_name_makes_a_dataset_of_each_record(files):
         assert b["x"][:].tolist() == [1, 2] and b["y/b"][()] == 2
     with pytest.raises(InputError, match='more than one record or column is named "a"'):
         files.write("c.h5", [("a", 1), ("a", 2)], name=0)
+
+
+@pytest.mark.parametrize("path", ["a.h5", "a.npy"])
+@pytest.mark.parametrize("limits", [None, TINY])
+def test_any_column_name_comes_back_in_its_place(files, path, limits):
+    names = ["z", "m/s", "m_s", "m\0s", "", ".", "_", "..", "/", "f3", "é\xa0水\u200b", "\udc80", "'shape': (", "\\"]
+    rows = [dict.fromkeys(names, 1), {name: n + 0.5 * (n % 2) or 0 for n, name in enumerate(names)}]
+    table = joined_as_they_are(files.items(files.write(path, rows[:1], rows[1:], limits=limits)))
+    assert table.dtype.names == tuple(names) and table.tolist() == [tuple(row.values()) for row in rows]
+    if path == "a.h5":
+        assert [files.read(path, dataset=name) for name in ("m/s", ".")] == [[1, 1.5], [1, 5.5]]
+
+
+def joined_as_they_are(items):
+    return np.concatenate([item.data for item in items], dtype=items[0].data.dtype)
+
+
+@pytest.mark.parametrize("path", ["b.h5", "b.npy"])
+def test_unusual_types_are_copied(files, path):
+    inner = np.dtype([("tag", "S2"), ("at", ">f4")])
+    colour = h5py.enum_dtype({"red": 1}, "u1")
+    dtype = [("on", "?"), ("colour", colour), ("long", np.longdouble), ("one", inner), ("two", inner, 2)]
+    save("a.h5", t=np.array([(True, 1, 0.5, (b"a", 1), [(b"b", 2), (b"c", 3)])] * 2, dtype))
+    files.write(path, *[item.data for item in files.items("a.h5", limits={"item_bytes": 1})], limits=TINY)
+    row = files.read(path)[1]
+    assert [row[name].tolist() for name in row.dtype.names] == [True, 1, 0.5, ("a", 1), [("b", 2), ("c", 3)]]
+
+
+@pytest.mark.parametrize("name", [None, 0])
+def test_a_full_disk_is_an_error_at_any_stage(files, monkeypatch, name):
+    chunks = [[(f"n{n}", "text" * 50, n + 0.5 * (n > 5))] for n in range(9)]
+    write, writes = os.pwrite, []
+
+    def limited(*arguments):
+        writes.append(1)
+        if len(writes) > allowed:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(*arguments)
+
+    monkeypatch.setattr(os, "pwrite", limited)
+    allowed = 10**6
+    os.remove(files.write("out.h5", *chunks, name=name, limits=TINY))
+    for allowed in range(len(writes)):  # noqa: B007
+        writes.clear()
+        with pytest.raises(InputError, match=r"out.h5: cannot be written: No space"):
+            files.write("out.h5", *chunks, name=name, limits=TINY)
+        assert os.listdir() == []

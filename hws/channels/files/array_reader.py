@@ -19,6 +19,10 @@ class Layout(NamedTuple):
     rows: dict[str, int]
     #: The type of a row, wide enough for every file: a field for each array.
     dtype: np.dtype
+    #: Other files that hold some of the data.
+    linked: tuple[str, ...] = ()
+    #: The files whose rows are not just what they store.
+    decoded: tuple[str, ...] = ()
 
 
 class ArrayReader(FileReader):

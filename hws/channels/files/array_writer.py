@@ -50,7 +50,7 @@ class ArrayWriter(FileWriter):
         if self._held:
             self._append_held()
         elif not self._has_rows:
-            unknown = np.empty(0, [(name, float) for name in self.columns] if self.columns else float)
+            unknown = arrays.structured(dict.fromkeys(self.columns, np.empty(0))) if self.columns else np.empty(0)
             self.append(unknown if self._empty is None else self._empty)
 
     def _append_held(self) -> None:

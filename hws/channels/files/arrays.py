@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hws import batches
+from hws import batches, nanoseconds
 from hws.channels.files import records
 from hws.channels.files.records import Unfit
 
@@ -22,9 +22,19 @@ def fields(array: np.ndarray, plain_name: str) -> Columns:
     return {name: array[name] for name in array.dtype.names} if array.dtype.names else {plain_name: array}
 
 
-def structured(columns: Columns) -> np.ndarray:
-    dtype = [(name, values.dtype, values.shape[1:]) for name, values in columns.items()]
-    array = np.empty(len(next(iter(columns.values()))), dtype)
+def record_type(types: dict[str, np.dtype]) -> np.dtype:
+    """From a list of pairs, NumPy would rename the field "" to "f0"."""
+    return np.dtype({"names": list(types), "formats": list(types.values())})
+
+
+def row_type(item: np.dtype, shape: tuple[int, ...]) -> np.dtype:
+    """The items may be arrays themselves."""
+    return np.dtype((item.base, shape + item.shape))
+
+
+def structured(columns: Columns, ndim: int = 1) -> np.ndarray:
+    dtype = record_type({name: row_type(values.dtype, values.shape[ndim:]) for name, values in columns.items()})
+    array = np.empty(next(iter(columns.values())).shape[:ndim], dtype)
     for name, values in columns.items():
         array[name] = values
     return array
@@ -35,7 +45,7 @@ def common_type(first: np.dtype, second: np.dtype) -> np.dtype:
     if first == second:
         return first
     if first.names and set(first.names) == set(second.names or ()):
-        return np.dtype([(name, _common_field(name, first, second)) for name in first.names])
+        return record_type({name: _common_field(name, first, second) for name in first.names})
     if first.names or second.names:
         raise Unfit(f"the columns {list(second.names or ())} do not go with {list(first.names or ())}")
     if first.shape != second.shape:
@@ -87,7 +97,7 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
         if part.shape[1:] != parts[0].shape[1:]:
             raise Unfit(f"rows of shape {part.shape[1:]} do not go with those of shape {parts[0].shape[1:]}")
         dtype = common_type(dtype, part.dtype)
-    return np.concatenate([cast(part, dtype) for part in parts])
+    return np.concatenate([cast(part, dtype) for part in parts], dtype=dtype if dtype.names else None)
 
 
 def as_array(values: Sequence[Any]) -> np.ndarray:
@@ -112,6 +122,10 @@ def as_array(values: Sequence[Any]) -> np.ndarray:
         return items.reshape(len(values), len(values[0]), *items.shape[1:])
     if all_are(np.ndarray, np.generic, list, tuple):
         return join([as_array([v]) if isinstance(v, list | tuple) else np.asarray(v)[None] for v in values])
+    if any(getattr(value, "nanosecond", 0) for value in values) and all_are(datetime.datetime, type(None)):
+        return _exact_times(values, "M8[us]")
+    if all_are(datetime.timedelta, type(None)):
+        return _exact_times(values, "m8[us]")
     if all_are(datetime.date, type(None)):
         return np.array(list(map(_in_utc, values)), "M8[D]" if kinds <= {datetime.date, type(None)} else "M8[us]")
     names = " and ".join(sorted(kind.__name__.replace("NoneType", "missing") for kind in kinds))
@@ -127,6 +141,10 @@ def _numbers(values: Sequence[Any], kinds: set[type]) -> np.ndarray:
             return np.array(values, np.uint64)
         _check_exact(values, array.tolist())
     return array
+
+
+def _exact_times(values: Sequence[Any], dtype: str) -> np.ndarray:
+    return join([np.array(["NaT"], dtype) if v is None else nanoseconds.to_numpy(v)[None] for v in values])
 
 
 def _in_utc(time: Any) -> Any:
@@ -164,7 +182,7 @@ def _from_arrow(values: Any) -> np.ndarray:
         items = _from_arrow(values.flatten())
         return items.reshape(len(values), values.type.list_size, *items.shape[1:])
     if values.null_count and pa.types.is_integer(values.type):
-        return as_array(values.to_pylist())
+        return as_array(batches.values(values))
     if pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type):
-        return as_array(values.to_pylist())
+        return as_array(batches.values(values))
     return values.to_numpy(zero_copy_only=False)

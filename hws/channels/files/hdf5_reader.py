@@ -1,21 +1,33 @@
-"""Reads HDF5 datasets by slices, without file locks."""
+"""Reads HDF5 datasets by slices, as the values that the file says they hold."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hws.channels.files import arrays, options
-from hws.channels.files.array_reader import ArrayReader
+from hws.channels.files import arrays, hdf5_chunks, hdf5_columns, hdf5_pandas, options, sources
+from hws.channels.files.array_reader import ArrayReader, Layout
+from hws.channels.files.hdf5_chunks import RowCursor
+from hws.channels.files.hdf5_files import InputFile
+from hws.channels.files.hdf5_values import Column, column_of
+from hws.channels.files.records import Unfit
+from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source, reading
 from hws.errors import InputError
 
-#: Keeps a compressed chunk that is larger than a slice from being unpacked once for each slice.
-_CHUNK_CACHE_BYTES = 64 << 20
+
+class Contents(NamedTuple):
+    columns: dict[str, Column]
+    #: Of each dataset, of which several columns may be parts.
+    chunks: dict[Any, tuple[int, ...] | None]
+    #: The other files that hold some of the data.
+    linked: set[str]
+    #: Some top-level arrays are no columns.
+    is_selection: bool
 
 
 @dataclass(eq=False, kw_only=True)
@@ -25,10 +37,25 @@ class Hdf5Reader(ArrayReader):
     dataset: str | None = None
     datasets: Sequence[str] | None = None
     encoding: str = "utf-8"
+    #: Give numbers as they are stored: packed, and with their fill values.
+    raw: bool = False
+
+    #: Planning reads this much, at most, to see whether integers that may be missing ever are.
+    scan_bytes = 32 << 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        #: Where this instance's rows end in each file.
+        self._stops: dict[str, int] = {}
+        # A file stays open from one piece to the next, since a chunk may hold rows of both.
+        self._open: tuple[Source, Contents] | None = None
+        self._cursors: dict[Any, RowCursor] = {}
+        self._closing = ExitStack()
 
     def check_options(self) -> None:
         super().check_options()
         options.expect(self, str, "a name; for several, use `datasets`", "dataset")
+        options.expect(self, bool, "true or false", "raw")
         options.expect_names(self, "datasets")
         options.expect_encoding(self.encoding)
         if self.dataset and self.datasets:
@@ -41,75 +68,110 @@ class Hdf5Reader(ArrayReader):
         dtype = self.layout.dtype
         return not self.datasets and len(dtype) == 1 and (not self.index or bool(dtype[0].names))
 
+    def files(self) -> list[str]:
+        return list(dict.fromkeys([*super().files(), *self._planned_layout().linked]))
+
+    def stamps(self) -> dict[str, str]:
+        layout, stamps = self._planned_layout(), super().stamps()
+        for name in layout.decoded:  # A checkpoint's place among the stored numbers is not one among the values.
+            stamps[name] += ", decoded"
+        linked = sources.find(layout.linked) if layout.linked else []
+        return {str(source): source.stamp() for source in linked} | stamps
+
+    def _planned_layout(self) -> Layout:
+        return self.planned.layout or Layout({}, np.dtype([]))
+
+    def describe(self, files: list[Source]) -> Layout:
+        self._linked, self._decoded, self._scan_left = set[str](), list[str](), self.scan_bytes
+        layout = super().describe(files)
+        return layout._replace(linked=tuple(sorted(self._linked)), decoded=tuple(self._decoded))
+
     def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        with self._opened(source) as datasets:
-            lengths = {name: len(dataset) for name, dataset in datasets.items()}
+        with InputFile(source) as file, _reporting(source):
+            columns, _, linked, is_decoded = self._contents(file)
+            lengths = {name: len(column.dataset) for name, column in columns.items()}
             if len(set(lengths.values())) > 1:
                 listed = ", ".join(f'"{name}" has {length}' for name, length in lengths.items())
-                raise InputError(f"{source}: the datasets differ in their number of rows: {listed}")
-            dtype = [(name, _native(dataset.dtype), dataset.shape[1:]) for name, dataset in datasets.items()]
-            return max(lengths.values(), default=0), np.dtype([_flat_field(*field) for field in dtype])
+                raise Unfit(f"the datasets differ in their number of rows: {listed}; choose some with `datasets`")
+            types = {name: self._type_of(column) for name, column in columns.items()}
+            if is_decoded or any(_is_decoded(column, types[name]) for name, column in columns.items()):
+                self._decoded.append(str(source))
+            self._linked |= linked
+            return max(lengths.values(), default=0), arrays.record_type(types)
+
+    def _type_of(self, column: Column) -> np.dtype:
+        """A missing integer is NaN, so its column needs a floating-point type."""
+        dataset, dtype, decode, packing = column
+        if not (packing and packing.may_be_missing and dtype.base.kind in "iu"):
+            return dtype
+        if dataset.nbytes <= self._scan_left:
+            self._scan_left -= dataset.nbytes
+            return np.dtype((decode(dataset[:]).dtype, dtype.shape))
+        return np.dtype((float, dtype.shape)) if packing.declares_missing else dtype
+
+    def _contents(self, file: InputFile) -> Contents:
+        file.open()
+        if names := self.datasets or ([self.dataset] if self.dataset else None):
+            items, is_selection = hdf5_columns.named(file, names), False
+        else:
+            items, is_selection = hdf5_columns.top_level(file)
+        if frames := list(filter(hdf5_pandas.is_frame, items.values())):
+            columns = hdf5_pandas.columns_of(frames[0])
+        else:
+            columns = {name: column_of(dataset, self.encoding, self.raw) for name, dataset in items.items()}
+        chunks = {dataset: file.check(dataset) for dataset in dict.fromkeys(c.dataset for c in columns.values())}
+        return Contents(columns, chunks, file.linked, is_selection)
+
+    def _items(self, pieces: list[Piece], first_row: int) -> Iterator[Any]:
+        self._stops = {piece.source.path: piece.start + self.count(piece) for piece in pieces}
+        try:
+            yield from super()._items(pieces, first_row)
+        finally:
+            self._close()
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
-        with self._opened(source) as datasets:
+        with _reporting(source):
+            columns = self._opened(source).columns
             for rows in ranges:
-                yield {name: self._decoded(dataset[rows], source) for name, dataset in datasets.items()}
+                stored = {dataset: cursor.read(rows) for dataset, cursor in self._cursors.items()}
+                yield {name: self._values(name, column, stored[column.dataset]) for name, column in columns.items()}
 
-    @contextmanager
-    def _opened(self, source: Source) -> Iterator[dict[str, Any]]:
-        import h5py
+    def _values(self, name: str, column: Column, stored: np.ndarray) -> np.ndarray:
+        values = column.decode(stored)
+        if values.dtype.kind == "f" and self.layout.dtype[name].base.kind in "iu":
+            raise Unfit(
+                f'"{name}" has integers that were never written, but no _FillValue; give it that attribute '
+                "to read them as NaN, or read netCDF's mark for them with raw = true"
+            )
+        return values
 
-        with ExitStack() as stack, reading(source, "cannot be read as HDF5"):
-            target = source.local_path or stack.enter_context(source.open())
-            file = stack.enter_context(h5py.File(target, "r", locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES))
-            wanted = self.datasets or ([self.dataset] if self.dataset else None)
-            if wanted is None:
-                wanted = [name for name in file if isinstance(file[name], h5py.Dataset) and file[name].shape]
-                if not wanted and (deeper := _dataset_names(file)):
-                    raise InputError(f'{source}: no array at the top level; name one, as in dataset = "{deeper[0]}"')
-            found = {}
-            for name in wanted:
-                spelt = name if name in file else options.match(name, _dataset_names(file), source, "dataset")
-                found[name] = file[spelt]
-                if not isinstance(found[name], h5py.Dataset) or not found[name].shape:
-                    raise InputError(f'{source}: "{name}" has no rows: it is a group or a single value')
-            yield found
+    def _opened(self, source: Source) -> Contents:
+        if not self._open or self._open[0] != source:
+            self._close()
+            contents = self._contents(self._closing.enter_context(InputFile(source)))
+            stop = self._stops.get(source.path, self.extent(source))
+            memory = hdf5_chunks.MEMORY_BYTES // max(1, sum(map(bool, contents.chunks.values())))
+            for dataset, chunks in contents.chunks.items():
+                self._cursors[dataset] = RowCursor(dataset, chunks, stop, memory)
+                self._closing.callback(self._cursors[dataset].close)
+            self._open = source, contents
+        return self._open[1]
 
-    def _decoded(self, array: np.ndarray, source: Source) -> np.ndarray:
-        if array.dtype.names:
-            return arrays.structured({name: self._decoded(array[name], source) for name in array.dtype.names})
-        if not _is_text(array.dtype):
-            return array
+    def _close(self) -> None:
+        self._open, self._cursors = None, {}
+        self._closing.close()
+
+
+def _is_decoded(column: Column, dtype: np.dtype) -> bool:
+    if (packing := column.packing) is None:
+        return False
+    return packing.is_packed or dtype != column.dtype or (packing.declares_missing and dtype.base.kind == "f")
+
+
+@contextmanager
+def _reporting(source: Source) -> Iterator[None]:
+    with reading(source, "cannot be read as HDF5"):
         try:
-            texts = [value.decode(self.encoding) for value in array.ravel().tolist()]
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{source}: {error.object!r:.80} is not valid {self.encoding}; see the `encoding` option"
-            ) from None
-        return np.array(texts, object).reshape(array.shape)
-
-
-def _dataset_names(file: Any) -> list[str]:
-    names: list[str] = []
-    file.visititems(lambda name, item: names.append(name) if getattr(item, "shape", None) else None)
-    return names
-
-
-def _is_text(dtype: np.dtype) -> bool:
-    import h5py
-
-    return h5py.check_string_dtype(dtype) is not None
-
-
-def _flat_field(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> tuple[str, np.dtype, tuple[int, ...]]:
-    """A dataset's items may be arrays themselves."""
-    return name, dtype.base, shape + dtype.shape
-
-
-def _native(dtype: np.dtype) -> np.dtype:
-    """Kernels need this machine's byte order, and text as str objects."""
-    if dtype.names:
-        return np.dtype([(name, _native(dtype[name])) for name in dtype.names])
-    if dtype.shape:
-        return np.dtype((_native(dtype.base), dtype.shape))
-    return np.dtype(object) if _is_text(dtype) else np.dtype(dtype.str).newbyteorder("=")
+            yield
+        except Unfit as error:
+            raise InputError(f"{source}: {error}") from None

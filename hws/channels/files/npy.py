@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from hws.channels.files import arrays
+from hws.channels.files import arrays, signatures
 from hws.channels.files.array_reader import ArrayReader
 from hws.channels.files.array_writer import ArrayWriter
 from hws.channels.files.records import Unfit
 from hws.channels.files.sources import Source, reading
 from hws.errors import InputError
+
+_HEADER_BYTES = 1 << 20
 
 
 class Header(NamedTuple):
@@ -54,11 +56,12 @@ class NpyReader(ArrayReader):
 
 def _read_header(file: Any, source: Source) -> Header:
     with reading(source, "cannot be read as a .npy file"):
+        if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
+            signatures.check_not_another_format(str(source), head, "a NumPy array")
+        file.seek(0)
         major, _ = npy_format.read_magic(file)
         read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-        shape, by_columns, dtype = read(file, max_header_size=1 << 20)
-        if major == 3:  # The same as version 2, but with its field names in UTF-8.
-            dtype.names = [name.encode("latin-1").decode() for name in dtype.names or ()]  # type: ignore[assignment]
+        shape, by_columns, dtype = read(_as_version_2(file) if major == 3 else file, max_header_size=_HEADER_BYTES)
     if dtype.hasobject:
         raise InputError(f"{source}: it holds pickled objects, which could run code; save numbers or strings")
     size = file.tell() + math.prod(shape) * dtype.itemsize
@@ -66,6 +69,13 @@ def _read_header(file: Any, source: Source) -> Header:
         cause = "is truncated" if size > (source.size or 0) else "holds more than one array"
         raise InputError(f"{source}: the file {cause}: it has {source.size} bytes, and its header says {size}")
     return Header(shape or (1,), by_columns, dtype, file.tell())
+
+
+def _as_version_2(file: Any) -> io.BytesIO:
+    """NumPy has no public reader for version 3, which differs only in that its header is UTF-8, not Latin-1."""
+    size = int.from_bytes(file.read(4), "little")
+    header = file.read(min(size, _HEADER_BYTES)).decode().encode("latin-1", "backslashreplace")
+    return io.BytesIO(len(header).to_bytes(4, "little") + header)
 
 
 def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -127,7 +137,9 @@ class NpyWriter(ArrayWriter):
 
 def _with_fixed_text(rows: np.ndarray) -> np.ndarray:
     if rows.dtype.names:
-        return arrays.structured({name: _with_fixed_text(rows[name]) for name in rows.dtype.names})
+        if "" in rows.dtype.names and rows.dtype[""].shape:
+            raise Unfit("NumPy takes a column of arrays that has no name for padding; give it a name")
+        return arrays.structured({name: _with_fixed_text(rows[name]) for name in rows.dtype.names}, rows.ndim)
     if rows.dtype.kind == "O" and any(text.endswith("\0") for text in rows.flat):
         raise Unfit("a string that ends in NUL would lose it")
     return rows.astype(str) if rows.dtype.kind == "O" else rows
