@@ -188,6 +188,32 @@ def test_unusual_types_are_copied(files, path):
     assert [row[name].tolist() for name in row.dtype.names] == [True, 1, 0.5, ("a", 1), [("b", 2), ("c", 3)]]
 
 
+@pytest.mark.parametrize("item", ["<i4", ">f8"])
+@pytest.mark.parametrize("limits", [None, TINY])
+def test_arrays_of_any_length_are_copied(files, item, limits):
+    rows = [[1, 2], [3, 4], [], [5]]
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("v", (4,), h5py.vlen_dtype(np.dtype(item)))
+        for number, row in enumerate(rows):
+            dataset[number] = np.array(row, item)
+    for options in ({}, {"index": "n"}):
+        batches = [item.data for item in files.items("a.h5", 2, **options)]
+        files.write("b.h5", *batches, limits=limits, **options)
+        assert [row.tolist() for row in files.read("b.h5")] == rows
+    with pytest.raises(InputError, match=r"b.npy: .*differ in length"):
+        files.write("b.npy", *batches)
+
+
+def test_booleans_are_read_as_pytables_writes_them(files):
+    bits = h5py.h5t.STD_B8LE.copy()
+    row = h5py.h5t.create(h5py.h5t.COMPOUND, 1)
+    row.insert(b"ok", 0, bits)
+    with h5py.File("a.h5", "w") as file:
+        dataset = h5py.h5d.create(file.id, b"t", row, h5py.h5s.create_simple((3,)))
+        dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, np.array([1, 0, 1], "u1"), row)
+    assert joined(files.items("a.h5", 2))["ok"].tolist() == [1, 0, 1]
+
+
 @pytest.mark.parametrize("name", [None, 0])
 def test_a_full_disk_is_an_error_at_any_stage(files, monkeypatch, name):
     chunks = [[(f"n{n}", "text" * 50, n + 0.5 * (n > 5))] for n in range(9)]

@@ -32,6 +32,12 @@ def row_type(item: np.dtype, shape: tuple[int, ...]) -> np.dtype:
     return np.dtype((item.base, shape + item.shape))
 
 
+def ragged_item(dtype: np.dtype) -> np.dtype | None:
+    """For h5py's type of arrays that differ in length, the type of their items."""
+    item = (dtype.base.metadata or {}).get("vlen")
+    return None if item is None or item is str or item is bytes else np.dtype(item)
+
+
 def structured(columns: Columns, ndim: int = 1) -> np.ndarray:
     dtype = record_type({name: row_type(values.dtype, values.shape[ndim:]) for name, values in columns.items()})
     array = np.empty(next(iter(columns.values())).shape[:ndim], dtype)
@@ -42,7 +48,9 @@ def structured(columns: Columns, ndim: int = 1) -> np.ndarray:
 
 def common_type(first: np.dtype, second: np.dtype) -> np.dtype:
     """NumPy's promotion, short of turning numbers into text. `cast` checks that the values fit."""
-    if first == second:
+    if str(ragged_item(first)) != str(ragged_item(second)):  # NumPy compares objects' types without this.
+        raise Unfit("variable-length arrays go only with others of their type")
+    if first == second and not (first.names and first.hasobject):
         return first
     if first.names and set(first.names) == set(second.names or ()):
         return record_type({name: _common_field(name, first, second) for name in first.names})
@@ -97,7 +105,7 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
         if part.shape[1:] != parts[0].shape[1:]:
             raise Unfit(f"rows of shape {part.shape[1:]} do not go with those of shape {parts[0].shape[1:]}")
         dtype = common_type(dtype, part.dtype)
-    return np.concatenate([cast(part, dtype) for part in parts], dtype=dtype if dtype.names else None)
+    return np.concatenate([cast(part, dtype) for part in parts], dtype=dtype)
 
 
 def as_array(values: Sequence[Any]) -> np.ndarray:
@@ -165,7 +173,7 @@ def _column(name: str, values: Any) -> np.ndarray:
         if isinstance(values, list):
             return as_array(values)
         array = values if batches.is_array(values) else _from_arrow(values)
-        if array.dtype.kind == "O" and array.size:
+        if array.dtype.kind == "O" and array.size and ragged_item(array.dtype) is None:
             items = as_array(array.ravel().tolist())
             return items.reshape(array.shape + items.shape[1:])
         return array

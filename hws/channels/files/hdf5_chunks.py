@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import Any
 
+import h5py
 import numpy as np
 
 from hws.channels.files.records import Unfit
@@ -31,13 +32,14 @@ class RowCursor:
         self._chunks = chunks or ()
         self._row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
         self._is_direct = not chunks or chunks[0] == 1 or chunks[0] * self._row_bytes <= SMALL_BAND_BYTES
+        self._has_bits = not dataset.dtype.hasobject and dataset.id.get_type().detect_class(h5py.h5t.BITFIELD)
         #: Rows that are unpacked and not yet given out, and the number of the first.
         self._kept, self._first = np.empty(0), -1
         self._later: Any = (block for block in ())
 
     def read(self, rows: slice) -> np.ndarray:
         if self._is_direct:
-            return self._dataset[rows]
+            return self._read(rows)
         if rows.start != self._first:
             self.close()
             self._first, self._later = rows.start, self._blocks(rows.start)
@@ -55,6 +57,18 @@ class RowCursor:
         self._later.close()
         self._kept = np.empty(0)
 
+    def _read(self, *box: slice) -> np.ndarray:
+        if not self._has_bits:
+            return self._dataset[box]
+        # h5py cannot convert PyTables' booleans, so they are read in the file's own type.
+        lengths = self._dataset.shape
+        ranges = [range(length)[part] for length, part in itertools.zip_longest(lengths, box, fillvalue=slice(None))]
+        shape, selection = tuple(map(len, ranges)), self._dataset.id.get_space()
+        selection.select_hyperslab(tuple(axis.start for axis in ranges), shape)
+        values = np.empty(shape, self._dataset.dtype)
+        self._dataset.id.read(h5py.h5s.create_simple(shape), selection, values, self._dataset.id.get_type())
+        return values
+
     def _blocks(self, start: int) -> Iterator[np.ndarray]:
         band, fitting = self._chunks[0], max(1, self._memory // self._row_bytes)
         is_one_chunk = all(map(int.__ge__, self._chunks[1:], self._dataset.shape[1:]))
@@ -62,10 +76,10 @@ class RowCursor:
             stop = min(self._stop, start - start % band + band)
             # HDF5 holds a whole chunk to unpack it, so a temporary file would not save memory then.
             if stop - start <= fitting or is_one_chunk:
-                yield self._dataset[start:stop]
+                yield self._read(slice(start, stop))
             elif self._dataset.dtype.hasobject:  # The chunks hold only the addresses of the values.
                 stop = start + fitting
-                yield self._dataset[start:stop]
+                yield self._read(slice(start, stop))
             else:
                 yield from self._through_file(start, stop, fitting)
             start = stop
@@ -75,7 +89,7 @@ class RowCursor:
         tiles, dtype = self._tiles(stop - start), self._dataset.dtype
         with tempfile.TemporaryFile(prefix="hws-", buffering=0) as file:
             for tile in tiles:
-                self._append(file, self._dataset[(slice(start, stop), *tile)], (stop - start) * self._row_bytes)
+                self._append(file, self._read(slice(start, stop), *tile), (stop - start) * self._row_bytes)
             for first in range(0, stop - start, step):
                 block = np.empty((min(step, stop - start - first), *self._dataset.shape[1:]), dtype)
                 offset = 0

@@ -24,11 +24,12 @@ _CHUNK_CACHE_BYTES = 8 << 20
 #: HDF5's own limit, which also ends circles.
 _MOST_LINKS = 16
 _SPARE_DESCRIPTORS = 128
+_BLOSC = 32001
 _COMPRESSIONS = {
     4: "SZIP",
     305: "LZO",
     307: "bzip2",
-    32001: "Blosc",
+    _BLOSC: "Blosc",
     32004: "LZ4",
     32008: "Bitshuffle",
     32013: "ZFP",
@@ -234,25 +235,29 @@ def _allow_open_files(count: int, dataset: h5py.Dataset) -> None:
 
 def _check_filters(dataset: h5py.Dataset) -> None:
     creation = dataset.id.get_create_plist()
-    for code, _, _, own_name in map(creation.get_filter, range(creation.get_nfilters())):
-        if h5py.h5z.filter_avail(code):
-            continue
+    for number in range(creation.get_nfilters()):
+        code, _, settings, own_name = creation.get_filter(number)
+        problem = _filter_problem(code, settings)
+        if problem and _is_applied(number, dataset):
+            name = _COMPRESSIONS.get(code) or own_name.decode(errors="replace") or "an unknown method"
+            raise Unfit(f'"{dataset.name}" is compressed with {name} (HDF5 filter {code}), {problem}')
+
+
+def _filter_problem(code: int, settings: tuple[int, ...]) -> str | None:
+    if not h5py.h5z.filter_avail(code):
         try:
             importlib.import_module("hdf5plugin")  # It registers its filters.
-            remedy = "set HDF5_PLUGIN_PATH to a folder with its plugin, or save the file with gzip"
         except ImportError:
-            remedy = "`pip install hdf5plugin` brings most, or set HDF5_PLUGIN_PATH to a folder with its plugin"
-        if not h5py.h5z.filter_avail(code) and _is_filtered(dataset):
-            name = _COMPRESSIONS.get(code) or own_name.decode(errors="replace") or "an unknown method"
-            raise Unfit(f'"{dataset.name}" is compressed with {name} (HDF5 filter {code}), which h5py lacks; {remedy}')
+            return "which h5py lacks; `pip install hdf5plugin`, or set HDF5_PLUGIN_PATH to a folder with its plugin"
+    if not h5py.h5z.filter_avail(code):
+        return "which h5py and hdf5plugin lack; set HDF5_PLUGIN_PATH to a folder with its plugin, or save it with gzip"
+    if code == _BLOSC and len(settings) < 4:  # The plugin would crash.
+        return "but lacks the filter's settings; save it again with hdf5plugin installed"
+    return None
 
 
-def _is_filtered(dataset: h5py.Dataset) -> bool:
-    """A writer that lacked an optional filter has skipped it."""
-    if not dataset.id.get_num_chunks():
-        return False
-    try:
-        dataset[dataset.id.get_chunk_info(0).chunk_offset]
-    except OSError:
-        return True
-    return False
+def _is_applied(number: int, dataset: h5py.Dataset) -> bool:
+    """A writer that lacked an optional filter has skipped it, and so has one whose chunk it did not shrink."""
+    masks: set[int] = set()
+    dataset.id.chunk_iter(lambda chunk: masks.add(chunk.filter_mask))
+    return any(not mask & (1 << number) for mask in masks)

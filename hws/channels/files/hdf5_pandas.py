@@ -50,8 +50,6 @@ def _literals(item: Any, attribute: str) -> list[str]:
 
 def _of_table(group: h5py.Group) -> Named:
     table, columns = group["table"], []
-    if "multiframe" in text_attribute(group, "table_type") and not _literals(group, "levels"):
-        raise _unreadable(group, "several levels of names")
     for field in table.dtype.names[1:]:
         names, shape = _literals(table, f"{field}_kind"), table.dtype[field].shape
         if len(names) != (shape[0] if shape else 1):
@@ -129,7 +127,7 @@ def _column(
             return np.where(values == no_text, None, values) if field and no_text != "N." else values  # type: ignore[call-overload]
         return values.astype(bool if is_bool else values.dtype.newbyteorder("="))
 
-    return Column(dataset, decode(dataset[:0]).dtype, decode)
+    return Column(dataset, decode(np.empty((0, *dataset.shape[1:]), dataset.dtype)).dtype, decode)
 
 
 def _categories(group: h5py.Group, field: str | None) -> np.ndarray:

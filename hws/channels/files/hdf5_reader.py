@@ -73,7 +73,8 @@ class Hdf5Reader(ArrayReader):
 
     def stamps(self) -> dict[str, str]:
         layout, stamps = self._planned_layout(), super().stamps()
-        for name in layout.decoded:  # A checkpoint's place among the stored numbers is not one among the values.
+        # A checkpoint that was taken among the stored numbers must not go on among the values.
+        for name in stamps.keys() & layout.decoded:
             stamps[name] += ", decoded"
         linked = sources.find(layout.linked) if layout.linked else []
         return {str(source): source.stamp() for source in linked} | stamps
@@ -122,10 +123,10 @@ class Hdf5Reader(ArrayReader):
         chunks = {dataset: file.check(dataset) for dataset in dict.fromkeys(c.dataset for c in columns.values())}
         return Contents(columns, chunks, file.linked, is_selection)
 
-    def _items(self, pieces: list[Piece], first_row: int) -> Iterator[Any]:
+    def _items(self, pieces: list[Piece], *rest: Any, **named: Any) -> Iterator[Any]:
         self._stops = {piece.source.path: piece.start + self.count(piece) for piece in pieces}
         try:
-            yield from super()._items(pieces, first_row)
+            yield from super()._items(pieces, *rest, **named)
         finally:
             self._close()
 

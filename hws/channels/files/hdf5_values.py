@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import io
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -48,6 +50,8 @@ def with_text(array: np.ndarray, encoding: str) -> np.ndarray:
     if array.dtype.names:
         decoded = {name: with_text(array[name], encoding) for name in array.dtype.names}
         return arrays.structured(decoded, array.ndim)
+    if (item := arrays.ragged_item(array.dtype)) is not None and not item.isnative:
+        return _with_native_items(array, item)
     if not h5py.check_string_dtype(array.dtype):
         return array
     try:
@@ -57,12 +61,32 @@ def with_text(array: np.ndarray, encoding: str) -> np.ndarray:
     return np.array(texts, object).reshape(array.shape)
 
 
+def _with_native_items(array: np.ndarray, item: np.dtype) -> np.ndarray:
+    native = item.newbyteorder("=")
+    result = np.empty(array.shape, h5py.vlen_dtype(native))
+    for place, items in np.ndenumerate(array):
+        result[place] = (items.view(item) if _h5py_forgets_to_swap() else items).astype(native)
+    return result
+
+
+@functools.cache
+def _h5py_forgets_to_swap() -> bool:
+    """Some versions give variable-length arrays of the other byte order as if they were of this one."""
+    swapped = np.dtype("i2").newbyteorder()
+    with h5py.File(io.BytesIO(), "w") as file:
+        dataset = file.create_dataset("probe", (1,), h5py.vlen_dtype(swapped))
+        dataset[0] = np.array([1, 2], swapped)
+        return bool(dataset[0][0] != 1)
+
+
 def _native(dtype: np.dtype, dataset: h5py.Dataset) -> np.dtype:
     """Kernels need this machine's byte order, and text as str objects."""
     if dtype.names:
         return arrays.record_type({name: _native(dtype[name], dataset) for name in dtype.names})
     if dtype.shape:
         return arrays.row_type(_native(dtype.base, dataset), dtype.shape)
+    if (item := arrays.ragged_item(dtype)) is not None:
+        return h5py.vlen_dtype(item.newbyteorder("="))
     if h5py.check_ref_dtype(dtype):
         raise Unfit(f'"{dataset.name}" holds references, which mean nothing outside the file; name other `datasets`')
     return np.dtype(object) if h5py.check_string_dtype(dtype) else np.dtype(dtype.str).newbyteorder("=")

@@ -119,7 +119,8 @@ class Hdf5Writer(ArrayWriter):
         if name and name in self._file:
             raise Unfit(f'more than one record or column is named "{name}"')
         try:
-            dataset = self._file.create_dataset(name, data=values, dtype=_stored_type(values.dtype), **layout)
+            dataset = self._file.create_dataset(name, values.shape, _stored_type(values.dtype), **layout)
+            _put(dataset, 0, values)
         except (TypeError, ValueError) as error:
             raise Unfit(f'cannot make the dataset "{name}": {error}') from None
         self._disk.check()
@@ -127,14 +128,14 @@ class Hdf5Writer(ArrayWriter):
 
     def _extend(self, name: str, values: np.ndarray) -> None:
         dataset = self._file[name]
-        stored = np.dtype((dataset.dtype, dataset.shape[1:]))
-        dtype = arrays.common_type(stored, np.dtype((values.dtype, values.shape[1:]))).base
+        stored = arrays.row_type(dataset.dtype, dataset.shape[1:])
+        dtype = arrays.common_type(stored, arrays.row_type(values.dtype, values.shape[1:])).base
         if dtype != dataset.dtype:
             dataset = self._widened(name, dtype)
         start = len(dataset)
         dataset.resize(start + len(values), axis=0)
         try:
-            dataset[start:] = arrays.cast(values, dtype)
+            _put(dataset, start, arrays.cast(values, dtype))
         except ValueError as error:
             raise Unfit(str(error)) from None
         self._disk.check()
@@ -144,10 +145,16 @@ class Hdf5Writer(ArrayWriter):
         del self._file[name]  # It lives on while it is open.
         new = self._file.create_dataset(name, old.shape, _stored_type(dtype), maxshape=old.maxshape, chunks=old.chunks)
         for start in range(0, len(old), old.chunks[0]):
-            rows = slice(start, start + old.chunks[0])
-            new[rows] = arrays.cast(old[rows], dtype)
+            _put(new, start, arrays.cast(old[start : start + old.chunks[0]], dtype))
             self._disk.check()
         return new
+
+
+def _put(dataset: Any, start: int, values: np.ndarray) -> None:
+    """With plain assignment, h5py would stack variable-length arrays that happen to be equally long."""
+    if values.size:
+        rows = slice(start, start + len(values)) if values.ndim else None
+        dataset.write_direct(np.asarray(values, dataset.dtype, order="C"), dest_sel=rows)
 
 
 def _close(file: Any, disk: GuardedFile) -> None:
@@ -162,7 +169,7 @@ def _stored_type(dtype: np.dtype) -> np.dtype:
         return arrays.record_type({name: _stored_type(dtype[name]) for name in dtype.names})
     if dtype.shape:
         return arrays.row_type(_stored_type(dtype.base), dtype.shape)
-    return h5py.string_dtype() if dtype.kind == "O" else dtype
+    return h5py.string_dtype() if dtype.kind == "O" and arrays.ragged_item(dtype) is None else dtype
 
 
 def _storable(values: np.ndarray) -> np.ndarray:

@@ -140,6 +140,8 @@ def _with_fixed_text(rows: np.ndarray) -> np.ndarray:
         if "" in rows.dtype.names and rows.dtype[""].shape:
             raise Unfit("NumPy takes a column of arrays that has no name for padding; give it a name")
         return arrays.structured({name: _with_fixed_text(rows[name]) for name in rows.dtype.names}, rows.ndim)
+    if arrays.ragged_item(rows.dtype) is not None:
+        raise Unfit("arrays that differ in length do not fit in one array; write HDF5, Parquet or JSON Lines")
     if rows.dtype.kind == "O" and any(text.endswith("\0") for text in rows.flat):
         raise Unfit("a string that ends in NUL would lose it")
     return rows.astype(str) if rows.dtype.kind == "O" else rows
