@@ -12,11 +12,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hws import batches
 from hws.errors import InputError
 from hws.resumable import Resumable
+
+if TYPE_CHECKING:
+    from hws.channels.hints import Hints
 
 
 class Part(Resumable):
@@ -33,6 +36,12 @@ class Part(Resumable):
 
     def finish(self) -> None:
         """Called once, last. What the part passes on here still arrives."""
+
+    def hand_over(self) -> Any:
+        """An encoder's or decoder's filter is rescaled: what the parts that replace it must know, or None."""
+
+    def take_over(self, handed: list[Any]) -> None:
+        """Before `start()`: gets what each of the replaced parts handed over, if any did."""
 
 
 class Encoder(Part):
@@ -131,6 +140,8 @@ class Sender(Part):
     resuming: bool = False
     #: In a transport: the `address` of the deliverer to send to.
     address: Any = None
+    #: Gives the schemas that were seen on the way to a writer.
+    upstream: Callable[[], Hints] | None = None
 
     def send(self, record: Any) -> None:
         raise NotImplementedError
@@ -148,6 +159,12 @@ class Sender(Part):
     def files(self) -> Iterable[str]:
         """The files that all instances together will write or remove. Called before any work."""
         return ()
+
+    def written_schema(self) -> Any:
+        """Once the whole job is done: the columns that it wrote, in any form that can be pickled, or None."""
+
+    def settle(self, schemas: Sequence[Any]) -> None:
+        """Before any writer commits: gets each distinct `written_schema()` of the stream's writers."""
 
     def commit(self) -> None:
         """The whole job is done: give the output its final name."""
@@ -191,6 +208,9 @@ class Deliverer(Part):
     def files(self) -> Iterable[str]:
         """The files that all instances together will read. Called after `plan()`."""
         return ()
+
+    def planned_schema(self) -> Any:
+        """The Arrow schema or NumPy dtype of its rows, if `plan()` found one. Writers downstream keep to it."""
 
     def patterns(self) -> Iterable[str]:
         """`fnmatch` patterns of absolute paths that it will read if they come to exist. No output may match one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import decimal
 import json
 import re
 from collections.abc import Iterable
@@ -50,7 +51,7 @@ class Regex(_EitherEnd):
     def encode_batch(self, batch: Any) -> None:
         import numpy as np
 
-        texts = batches.rows(batch) if self.field is None else batches.column(batch, self.field).tolist()
+        texts = batches.rows(batch) if self.field is None else batches.values(batches.raw_column(batch, self.field))
         kept = np.flatnonzero([self._keeps(text) for text in texts])
         if len(kept):
             self.send_batch(batches.take(batch, kept))
@@ -99,14 +100,24 @@ def _packed(view: Any) -> Any:
 
 
 class Enumerate(_EitherEnd):
-    """Gives `(id, record)`, or adds the id to a dict as `field`. Instance i of n counts by n from i."""
+    """Gives `(id, record)`, or adds the id to a dict as `field`. Instance i of n counts by n from i.
+
+    After a rescale the ids go on from above all earlier ones.
+    """
 
     def __init__(self, field: str | None = None) -> None:
         self.field = field
+        self.first = 0
         self.count = 0
 
+    def hand_over(self) -> int:
+        return self.first + self.count * self.instances
+
+    def take_over(self, handed: list[int]) -> None:
+        self.first = max(handed)
+
     def encode(self, record: Any) -> None:
-        number = self.count * self.instances + self.instance
+        number = self.first + self.count * self.instances + self.instance
         self.count += 1
         if self.field is None:
             self.send((number, record))
@@ -168,10 +179,16 @@ class ToJson(Encoder):
 def _plain(value: Any) -> Any:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, datetime.timedelta | decimal.Decimal):
+        return str(value)
     if not hasattr(value, "dtype"):
         raise TypeError(f"it has no form for {type(value).__name__}")
     if value.dtype.names:
         return {name: value[name] for name in value.dtype.names}
+    if value.dtype.char in "gG" and not value.ndim:  # tolist() gives a long double back as it is.
+        if value.dtype.kind == "c" or (value == value and float(value) != value):
+            raise TypeError(f"it has no form for the long double {value!s}; convert it to float64")
+        return float(value)
     return (value.astype(str) if value.dtype.kind in "mM" else value).tolist()
 
 

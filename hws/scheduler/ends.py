@@ -7,6 +7,7 @@ from typing import Any
 from hws.channels import routes
 from hws.filter import Filter
 from hws.parts import Sender
+from hws.scheduler.upstream import Upstream
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 
 
@@ -23,7 +24,10 @@ class Relay(Filter):
 class Sink(Filter):
     """Hands a stream's records to its writer."""
 
+    writer: Sender
+    #: The writer, or what stands before it in a job with checkpoints.
     sender: Sender
+    upstream: Upstream
     committed = False
 
     def start(self) -> None:

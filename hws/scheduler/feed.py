@@ -7,6 +7,7 @@ from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
+from hws.channels.hints import Schema, names_in, schema_of
 from hws.errors import InputError
 from hws.filter import Filter
 from hws.parts import Decoder
@@ -43,6 +44,8 @@ class Feed:
         self.started = self.finished = False
         self.in_cycle = stream.cycle is not None
         self.records = 0
+        #: That of its first batch, as a hint for the writers downstream.
+        self.schema: Schema | None = None
         #: Each producer's watermark, or None if it is idle or has ended.
         self.marks: dict[int, Any] = {}
 
@@ -106,6 +109,9 @@ class Feed:
             self.hand, self.position = records, 0
 
     def take_batch(self, batch: Any) -> None:
+        if self.schema is None and (schema := schema_of(batch)) is not None:
+            # A plain array that is taken whole, such as a block of text, says nothing of any row.
+            self.schema = schema if names_in(schema) or not self.takes_batches else None
         if self.takes_batches or self.decoders.stages:
             self.records += len(batch)
             self.decoders.take_batch(batch)
@@ -113,7 +119,7 @@ class Feed:
             self.take(batches.rows(batch))
 
     def save(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("finished", "records", "marks")}
+        kept = {name: getattr(self, name) for name in ("finished", "records", "marks", "schema")}
         return {"decoders": self.decoders.save(), "hand": self.hand[self.position :], **kept}
 
     def restore(self, saved: dict[str, Any]) -> None:

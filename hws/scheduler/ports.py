@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hws import batches
+from hws.channels.hints import Schema, schema_of
 from hws.errors import InputError, suggest
 from hws.scheduler.outlet import Outlet
 
@@ -13,6 +14,8 @@ class Ports:
         self.outlets: dict[str, list[Outlet]] = {}
         #: The filter holds this very dict, so that `send()` is one lookup away from a stream.
         self.senders: dict[str, Callable[[Any], None]] = {}
+        #: That of each port's first batch with named columns, as a hint for the writers downstream.
+        self.schemas: dict[str, Schema] = {}
         self.declare(declared)
 
     def declare(self, ports: Iterable[str]) -> None:
@@ -28,6 +31,8 @@ class Ports:
     def send_batch(self, batch: Any, port: str) -> None:
         outlets = self._outlets_of(port)
         for piece in batches.pieces(batch):
+            if port not in self.schemas and batches.column_names(piece):
+                self.schemas[port] = schema_of(piece)
             for outlet in outlets:
                 outlet.encoders.take_batch(piece)
 

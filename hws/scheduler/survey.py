@@ -27,6 +27,7 @@ class FileEnd:
     planned: Any = None
     stamps: dict[str, str] = field(default_factory=dict)
     patterns: tuple[str, ...] = ()
+    schema: Any = None
 
 
 @dataclass
@@ -95,7 +96,8 @@ def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: boo
     with blame(stream.read.where):
         reader.planned = planned = reader.plan()
         stamps = reader.stamps() if stamped else {}
-        return FileEnd(list(reader.files()), reader.scatter, reader.endless, planned, stamps, tuple(reader.patterns()))
+        files, patterns = list(reader.files()), tuple(reader.patterns())
+        return FileEnd(files, reader.scatter, reader.endless, planned, stamps, patterns, reader.planned_schema())
 
 
 def _writer(graph: Graph, stream: StreamSpec, nodes: Sequence[int], endless: bool) -> FileEnd:

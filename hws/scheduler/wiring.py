@@ -1,12 +1,16 @@
 """Brings a rank's instances and stream ends in line with a plan: the first, or one that a change has made.
 
-All that can fail is done on building a `Wiring`, which touches nothing that runs. `apply` cannot fail.
+All that can fail is done on building a `Wiring`, which touches nothing that runs. `apply` cannot be refused.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
+from hws.parts import Part
 from hws.scheduler.demand import DemandOutlet
 from hws.scheduler.ends import Sink
 from hws.scheduler.feed import Feed
@@ -15,6 +19,7 @@ from hws.scheduler.outlet import Outlet
 from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.reading import OpenDoor, ReadFeed
 from hws.scheduler.task import Task
+from hws.scheduler.upstream import Upstream
 from hws.topology.construct import construct
 
 if TYPE_CHECKING:
@@ -49,7 +54,10 @@ class Wiring:
                 feed.listener.finish()
 
     def apply(self) -> None:
+        """Collective, if it replaces a filter."""
         rank, plan = self.rank, self.plan
+        if self.replacing:
+            self._hand_over_parts()
         earlier, rank.plan = rank.plan, plan
         streams = {stream.spec.name: stream for stream in plan.streams}
         for task in rank.tasks:
@@ -66,19 +74,36 @@ class Wiring:
             task.attach(feeds, outlets)
         rank.adopt(earlier, list(self.ends))
 
+    def _hand_over_parts(self) -> None:
+        own = []
+        for task in self.rank.tasks:
+            if task.spec.name == self.replacing:
+                with task.guard:
+                    own += [(place, part.hand_over()) for place, part in _parts(task.feeds, task.outlets)]
+        handed = defaultdict(list)
+        for place, value in chain.from_iterable(self.rank.link.share([it for it in own if it[1] is not None])):
+            handed[place].append(value)
+        for task in self.new_tasks:
+            for place, part in _parts(*self.ends[task]):
+                if place in handed:
+                    with task.guard:
+                        part.take_over(handed[place])
+
     def _new_task(self, name: str, instance: int) -> Task:
         task = Task(self.rank, self.plan.graph.filters[name], instance)
         self.new_tasks.append(task)
         if isinstance(task.filter, Sink):
             (stream,) = (stream for stream in self.plan.streams if stream.target == name)
             assert stream.spec.write
-            task.filter.sender = construct(
+            task.filter.upstream = Upstream(self.rank, name)
+            task.filter.sender = task.filter.writer = construct(
                 stream.spec.write,
                 **stream.names,
                 instance=instance,
                 instances=task.filter.instances,
                 endless=self.plan.survey.writers[stream.spec.write.where].endless,
                 resuming=(name, instance) in self.rank.resuming,
+                upstream=task.filter.upstream,
             )
         return task
 
@@ -98,3 +123,12 @@ class Wiring:
         feed = (Inlet if stream.producers else ReadFeed if stream.spec.read else OpenDoor)(task, stream)
         self.new_feeds.append(feed)
         return feed
+
+
+def _parts(feeds: list[Feed], outlets: list[Outlet]) -> Iterator[tuple[tuple[str, str, int], Part]]:
+    """An instance's decoders and encoders, each with a name for its place that all instances share."""
+    stacks = [("decoder", feed.stream, feed.decoders) for feed in feeds]
+    stacks += [("encoder", outlet.stream, outlet.encoders) for outlet in outlets]
+    for side, stream, stack in stacks:
+        for number, stage in enumerate(stack.stages):
+            yield (side, stream.spec.name, number), stage.part

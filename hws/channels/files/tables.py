@@ -2,73 +2,66 @@
 
 from __future__ import annotations
 
-import datetime
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hws import batches
-from hws.channels.files import records
+from hws.channels.files import inference, records
+from hws.channels.files.narrowing import decoded, narrowed
 from hws.channels.files.records import Unfit
 
-_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
-
-#: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
-_CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
-def as_table(rows: Any, names: Sequence[str] | None = None) -> pa.Table:
-    return pa.table({name: as_column(name, values) for name, values in records.columns_of(rows, names).items()})
+def as_table(rows: Any, names: Sequence[str] | None = None, hints: Mapping[str, pa.DataType] | None = None) -> pa.Table:
+    columns = records.columns_of(rows, names)
+    return pa.table({name: as_column(name, values, (hints or {}).get(name)) for name, values in columns.items()})
 
 
-def as_column(name: str, values: Any) -> Any:
+def as_column(name: str, values: Any, hint: pa.DataType | None = None) -> Any:
     try:
-        if batches.is_array(values) and values.dtype.kind != "O":
-            return _from_numpy(values)
-        if isinstance(values, list) or batches.is_array(values):
-            values = values if isinstance(values, list) else values.tolist()
-            _refuse_clashes(values)
-            is_unsigned = all(type(value) is int for value in values) and max(values, default=0) >= 2**63
-            return pa.array(values, pa.uint64() if is_unsigned else None)
-        return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
+        if batches.is_array(values):
+            return inference.from_numpy(values)
+        if isinstance(values, list):
+            return inference.from_values(values, hint)
+        return values.cast(decoded(values.type)) if pa.types.is_dictionary(values.type) else values
     except _CONVERSION_ERRORS as error:
         raise Unfit(f'the values of column "{name}" fit no one type: {error}') from None
 
 
-def _from_numpy(values: Any) -> pa.Array:
-    if values.ndim == 1:
-        return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False))
-    return pa.FixedSizeListArray.from_arrays(_from_numpy(values.reshape(-1, *values.shape[2:])), values.shape[1])
+def types_of(dtype: np.dtype) -> dict[str, pa.DataType]:
+    """The columns that NumPy rows make, less any that Arrow has no type for. Objects are taken to be text."""
+    found = {}
+    for name, values in records.columns_of(np.empty(0, dtype), None).items():
+        with suppress(Unfit):
+            found[name] = pa.string() if values.dtype == object and values.ndim == 1 else as_column(name, values).type
+    return found
 
 
-def _refuse_clashes(values: list[Any]) -> None:
-    kinds = set(map(type, values))
-    for first, second in _CLASHES:
-        if first in kinds and second in kinds:
-            raise TypeError(f"some are {first.__name__} and some {second.__name__}")
-    if datetime.datetime in kinds and len({value.tzinfo is None for value in values if value}) > 1:
-        raise TypeError("some have a time zone and some do not")
-    if kinds & {list, tuple}:
-        _refuse_clashes([item for value in values if isinstance(value, list | tuple) for item in value])
-    if dict in kinds:
-        dicts = [value for value in values if isinstance(value, dict)]
-        for key in set(itertools.chain.from_iterable(dicts)):
-            _refuse_clashes([value.get(key) for value in dicts])
+def narrow(table: pa.Table, hints: Mapping[str, pa.DataType]) -> pa.Table:
+    """Each column in the type of its hint, as far as its values fit that."""
+    columns = zip(table.schema.names, table.columns, strict=True)
+    return pa.table({name: narrowed(values, hints.get(name, values.type)) for name, values in columns})
 
 
 def common_schema(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     """The columns of both, each in a type that is wide enough. `conform` checks that the values fit."""
     types = {field.name: field.type for field in first}
     for field in second:
-        types[field.name] = _common_type(field.name, types.get(field.name, field.type), field.type)
+        types[field.name] = common_type(field.name, types.get(field.name, field.type), field.type)
     return pa.schema(types)
 
 
-def _common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if first == second:
+def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second or pa.types.is_null(second):
         return first
+    if pa.types.is_null(first):
+        return second
+    first, second = decoded(first), decoded(second)
     try:
         schemas = [pa.schema({name: first}), pa.schema({name: second})]
         common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -91,8 +84,31 @@ def conform(table: Any, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, names=schema.names)
 
 
+def fits(values: Any, wider: pa.DataType) -> bool:
+    """Whether `conform` would succeed."""
+    try:
+        return values.type == wider or values.cast(wider) is not None
+    except pa.ArrowException:
+        return False
+
+
+def covering_schema(schema: pa.Schema, parts: Sequence[Any]) -> pa.Schema:
+    """The common schema of `schema` and the parts, chosen with an eye on the parts' values.
+
+    Neither of int64 and uint64 holds all that the other does, nor of nanoseconds and microseconds.
+    """
+    own = dict.fromkeys(part.schema for part in parts)
+    for other in own:
+        schema = common_schema(schema, other)
+    for number, field in enumerate(schema):
+        others = dict.fromkeys(it.field(field.name).type for it in own if field.name in it.names)
+        columns = [part[field.name] for part in parts if field.name in part.schema.names]
+        if not all(fits(values, field.type) for values in columns):
+            fitting = (kind for kind in others if all(narrowed(values, kind).type == kind for values in columns))
+            schema = schema.set(number, field.with_type(next(fitting, field.type)))
+    return schema
+
+
 def join(parts: Sequence[Any]) -> pa.Table:
-    schema = parts[0].schema
-    for part in parts:
-        schema = schema if part.schema == schema else common_schema(schema, part.schema)
+    schema = covering_schema(parts[0].schema, parts)
     return pa.concat_tables([conform(part, schema) for part in parts]).combine_chunks()

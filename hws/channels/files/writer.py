@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from hws.channels.files import options, sources, urls
 from hws.channels.files.live import Live
 from hws.channels.files.output import Output
 from hws.channels.files.records import Unfit
+from hws.channels.hints import Hints
 from hws.errors import InputError
 from hws.parts import Sender
 
@@ -37,6 +38,13 @@ class FileWriter(Sender):
     is_text = False
     #: The bytes of text so far, before compression.
     written = 0
+    #: Even a file without rows has columns.
+    has_schema = False
+    #: `part_schema` and `match_parts` may change a file that has rows, after `close`.
+    changes_types = False
+    #: It has finished, and its output stays open until `settle`.
+    is_unsettled = False
+    _has_had_rows = _has_had_batch = False
 
     def __post_init__(self) -> None:
         if isinstance(self.path, list | tuple):
@@ -73,6 +81,15 @@ class FileWriter(Sender):
     def abandon(self) -> None:
         """Lets go of the file, in whatever state it is."""
 
+    def part_schema(self) -> Any:
+        """The columns of the closed file, in any form that can be pickled. None if it has no rows."""
+
+    def match_parts(self, schemas: Sequence[Any]) -> None:
+        """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
+
+    def hints(self) -> Hints:
+        return self.upstream() if self.upstream else Hints()
+
     def files(self) -> list[str]:
         if self._live:
             return self._live.files()
@@ -106,6 +123,8 @@ class FileWriter(Sender):
             self.send_batch(records)
 
     def send_batch(self, batch: Any) -> None:
+        self._has_had_rows |= len(batch) > 0
+        self._has_had_batch = True
         with self._reporting():
             (self._order.add if self._order else (self._live or self).write)(batch)
 
@@ -125,15 +144,37 @@ class FileWriter(Sender):
 
     def finish(self) -> None:
         with self._reporting():
+            if self._order:
+                self._order.finish()
+            if self._has_had_rows and not self._live:
+                self.close()
+        self.is_unsettled = True
+        may_change = (self.changes_types and not self._live) if self._has_had_rows else self.has_schema
+        if not (may_change and self.upstream) or self.output.is_direct:
+            self.settle([])
+
+    def written_schema(self) -> Any:
+        with self._reporting():
+            return None if self._live else self.part_schema()
+
+    def settle(self, schemas: Sequence[Any]) -> None:
+        if not self.is_unsettled:
+            return
+        self.is_unsettled = False
+        with self._reporting():
             if self._live:
                 self._live.finish()
                 return
-            if self._order:
-                self._order.finish()
-            self.close()
+            if schemas:
+                self.match_parts(schemas)
+            elif self.has_schema and not self._has_had_batch:
+                self._take_upstream_columns()
+            if not self._has_had_rows:
+                self.close()
             self.output.close()
 
     def commit(self) -> None:
+        self.settle([])
         if self._live:
             return
         with self._reporting():
@@ -150,6 +191,19 @@ class FileWriter(Sender):
                 self._order.close()
             self.abandon()
         self.output.discard()
+
+    def _take_upstream_columns(self) -> None:
+        hints = self.hints()
+        names = list(hints.columns or ())
+        if self.index is not None:
+            at = names.index(self.index) if self.index in names else self.index
+            if not (isinstance(at, int) and -len(names) <= at < len(names)):
+                return
+            del names[at]
+        given = getattr(self, "columns", None)
+        if names or (given and hints.by_distance):
+            with suppress(Unfit):  # Had there been rows, a filter might have made them fit the format.
+                self.write(hints.empty_table(given or names))
 
     def _is_live(self) -> bool:
         options.expect(self, bool, "true or false", "live")

@@ -1,0 +1,171 @@
+"""Python and NumPy values as an Arrow array, in the type that they show themselves, with nothing lost.
+
+Arrow's own inference does most of it. But it cuts nanoseconds, ends NumPy's strings at a NUL, turns text into bytes
+and booleans into numbers, and knows neither maps nor much of NumPy. Values that fit no type raise TypeError.
+"""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hws import nanoseconds
+
+#: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
+_CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
+_TIMES = (datetime.datetime, datetime.timedelta, datetime.time)
+#: Arrow gets these wrong one by one, so they go through a NumPy array.
+_UNKNOWN_TO_ARROW = (np.void, np.longdouble, np.complexfloating, complex, np.datetime64, np.timedelta64)
+
+
+def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
+    """`hint` only tells maps from lists of pairs, which look the same."""
+    kinds = set(map(type, values)) - {type(None)}
+    for first, second in _CLASHES:
+        if first in kinds and second in kinds:
+            raise TypeError(f"some are {first.__name__} and some {second.__name__}")
+    if not kinds:
+        return pa.nulls(len(values))
+    if kinds == {int}:
+        return _integers(values)
+    if all(issubclass(kind, dict) for kind in kinds):
+        return _structs(values, hint)
+    if all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
+        return _lists(values, hint)
+    if any(issubclass(kind, (*_TIMES, nanoseconds.Timedelta)) for kind in kinds):
+        return _times(values, kinds)
+    if all(issubclass(kind, _UNKNOWN_TO_ARROW) for kind in kinds):
+        return _spread(from_numpy(np.array([value for value in values if value is not None])), values)
+    return pa.array(values)
+
+
+def from_numpy(values: np.ndarray) -> pa.Array:
+    dtype = values.dtype
+    if values.ndim > 1:
+        items = from_numpy(values.reshape(values.shape[0] * values.shape[1], *values.shape[2:]))
+        if not values.shape[1]:
+            return pa.array([[]] * len(values), pa.list_(items.type))
+        return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
+    if dtype.names:
+        return pa.StructArray.from_arrays([from_numpy(values[name]) for name in dtype.names], dtype.names)
+    if dtype.kind == "c":
+        return pa.StructArray.from_arrays([from_numpy(values.real), from_numpy(values.imag)], ["real", "imag"])
+    if dtype.kind == "O":
+        return from_values(values.tolist())
+    if dtype.kind in "SUV":
+        return pa.array(values.tolist(), pa.string() if dtype.kind == "U" else pa.binary())
+    if dtype.kind == "f" and dtype.itemsize > 8:
+        return pa.array(_as_doubles(values))
+    if dtype.kind in "mM":
+        return pa.array(values.astype(f"{dtype.kind}8[{_arrow_unit(values)}]", copy=False))
+    return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
+
+
+def _as_doubles(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        doubles = values.astype(np.float64)
+    if (rounded := values[(doubles != values) & ~np.isnan(values)]).size:
+        raise TypeError(f"the long double {rounded[0]!s} needs over 64 bits; convert it to float64, or write HDF5")
+    return doubles
+
+
+def _arrow_unit(values: np.ndarray) -> str:
+    """The nearest of Arrow's units that is as fine as that of the times."""
+    unit, _ = np.datetime_data(values.dtype)
+    if unit in ("ps", "fs", "as") or (values.dtype.kind == "m" and unit in "YM"):
+        raise TypeError(f"a table has no unit for {values.dtype}; convert it to seconds or nanoseconds")
+    if unit in ("ms", "us", "ns"):
+        return unit
+    return "D" if values.dtype.kind == "M" and unit in "YMWD" else "s"
+
+
+def _spread(present: pa.Array, values: list[Any]) -> pa.Array:
+    """With a null wherever `values` has None."""
+    if len(present) == len(values):
+        return present
+    positions = itertools.count()
+    return present.take(pa.array([None if value is None else next(positions) for value in values], pa.int64()))
+
+
+def _integers(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values, pa.int64())
+    except OverflowError:
+        return pa.array(values, pa.uint64())
+
+
+def _missing(values: list[Any]) -> pa.Array:
+    return pa.array([value is None for value in values], pa.bool_())
+
+
+def _structs(values: list[Any], hint: pa.DataType | None) -> pa.Array:
+    names = list(dict.fromkeys(itertools.chain.from_iterable(filter(None, values))))
+    if not names or not all(isinstance(name, str) for name in names):
+        return pa.array(values)
+    hints = {field.name: field.type for field in hint} if hint and pa.types.is_struct(hint) else {}
+    fields = [from_values([value.get(name) if value else None for value in values], hints.get(name)) for name in names]
+    return pa.StructArray.from_arrays(list(map(_whole, fields)), names, mask=_missing(values))
+
+
+def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
+    present = [value for value in values if value is not None]
+    offsets = pa.array([0, *itertools.accumulate(map(len, present))], pa.int32())
+    if all(isinstance(value, np.ndarray) for value in present) and len({(v.dtype, v.shape[1:]) for v in present}) == 1:
+        return _spread(pa.ListArray.from_arrays(offsets, _whole(from_numpy(np.concatenate(present)))), values)
+    items = list(itertools.chain.from_iterable(present))
+    is_map = hint is not None and pa.types.is_map(hint)
+    if not (is_map and _are_entries(items)):
+        try:
+            inner = from_values(items, getattr(hint, "value_type", None))
+            return _spread(pa.ListArray.from_arrays(offsets, _whole(inner)), values)
+        except (TypeError, pa.ArrowInvalid):
+            if not _are_entries(items):
+                raise
+    keys = from_values([key for key, _ in items]) if items else pa.array([], getattr(hint, "key_type", None))
+    mapped = from_values([value for _, value in items], getattr(hint, "item_type", None))
+    return _spread(pa.MapArray.from_arrays(offsets, _whole(keys), _whole(mapped)), values)
+
+
+def _are_entries(items: list[Any]) -> bool:
+    return all(type(item) is tuple and len(item) == 2 and item[0] is not None for item in items)
+
+
+def _whole(array: Any) -> pa.Array:
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
+
+def _times(values: list[Any], kinds: set[type]) -> pa.Array:
+    times = [value for value in values if isinstance(value, _TIMES)]
+    if len({getattr(time, "tzinfo", None) is None for time in times}) > 1:
+        raise TypeError("some have a time zone and some do not")
+    if isinstance(times[0], datetime.time) and times[0].tzinfo:
+        raise TypeError("a table has no type for a time of day with a time zone")
+    if len(kinds) == 1 and kinds.issubset(_TIMES):
+        return pa.array(values)
+    # pandas' NaT is a datetime too.
+    first = next((nanoseconds.split(time)[0] for time in times if time == time), None)
+    if first is None:
+        return pa.nulls(len(values))
+    ticks = [None if value is None or value != value else _nanoseconds_in(value, type(first)) for value in values]
+    kind = pa.scalar(first).type
+    if not any(tick and tick % 1000 for tick in ticks):
+        return pa.array([tick and tick // 1000 for tick in ticks], kind)
+    if any(tick and not -(2**63) <= tick < 2**63 for tick in ticks):
+        raise TypeError("some have nanoseconds, and some lie outside the 584 years that nanoseconds can count")
+    if pa.types.is_timestamp(kind):
+        return pa.array(ticks, pa.timestamp("ns", kind.tz))
+    return pa.array(ticks, pa.duration("ns") if pa.types.is_duration(kind) else pa.time64("ns"))
+
+
+def _nanoseconds_in(value: Any, kind: type) -> int:
+    if isinstance(value, kind):
+        return nanoseconds.count(value)
+    if (kind, type(value)) not in ((datetime.datetime, np.datetime64), (datetime.timedelta, np.timedelta64)):
+        raise TypeError(f"some are {kind.__name__} and some {type(value).__name__}")
+    unit = _arrow_unit(np.array(value))
+    length = int(np.timedelta64(1, unit) // np.timedelta64(1, "ns"))  # type: ignore[call-overload]
+    return int(value.astype(f"{value.dtype.kind}8[{unit}]").astype(np.int64)) * length
