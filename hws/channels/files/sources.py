@@ -169,7 +169,8 @@ def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
     for entry in entries(path):
         found = _sources_of(entry, storage)
         everything |= {_absolute(source.path): source for source in found}
-        data, bookkeeping = [], []
+        data: list[Source] = []
+        bookkeeping: list[Source] = []
         for source in found:
             (data if folders.is_data(source.path, entry) else bookkeeping).append(source)
         if bookkeeping:
@@ -215,7 +216,7 @@ def _under_own_names(files: list[Source]) -> list[Source]:
 
 
 def _count_links(path: str) -> int:
-    return sum(map(os.path.islink, [path, *Path(path).parents]))
+    return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
 
 
 def _absolute(path: str) -> str:

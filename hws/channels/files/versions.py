@@ -40,16 +40,18 @@ class LocalVersion(NamedTuple):
 
     def holds_for(self, path: str) -> bool:
         try:
-            now = LocalVersion.of(os.stat(path))
+            status = os.stat(path)
         except FileNotFoundError:  # A file that is open stays whole when it loses its name.
             return True
+        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) == self[:3] and status.st_ino == self.inode:
+            return True
+        now = LocalVersion.of(status)
         if now.size != self.size:
             return False
         if now.seen_on != self.seen_on:
             # This node may have a copy of its own, which was made earlier.
             return now.modified_ns == self.modified_ns or now.changed_ns <= self.seen_ns
-        is_untouched = now.changed_ns == self.changed_ns or now.attributes != self.attributes
-        return is_untouched and (now.inode, now.modified_ns) == (self.inode, self.modified_ns)
+        return now.attributes != self.attributes and (now.inode, now.modified_ns) == (self.inode, self.modified_ns)
 
 
 class RemoteVersion(NamedTuple):
