@@ -73,7 +73,7 @@ class Upstream:
         """Known only if all the ways to the stream agree."""
         if stream.index in visited:
             return None
-        choices = [names_in(schema) for schema in self._schemas(stream)] or [
+        choices: list[Any] = [names_in(schema) for schema in self._schemas(stream)] or [
             self._columns(earlier, visited | {stream.index}) for earlier in self._before(stream)
         ]
         if not (choices and choices[0] and all(choice == choices[0] for choice in choices)):

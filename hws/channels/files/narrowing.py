@@ -47,8 +47,8 @@ def narrowed(array: Any, hint: pa.DataType) -> Any:
         return array
     if pa.types.is_struct(kind) and pa.types.is_struct(hint):
         return _struct(array, hint)
-    if pa.types.is_map(hint) and _is_list(kind) and not len(array.flatten()):
-        return pa.array(array.to_pylist(), hint)
+    if pa.types.is_map(hint) and _is_list(kind):
+        return _pairs_as_map(array, hint)
     if pa.types.is_map(kind) and pa.types.is_map(hint):
         entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
         keys, items = entries.flatten().flatten()
@@ -97,6 +97,23 @@ def _encoded(array: pa.Array, hint: pa.DataType) -> pa.Array:
         return array.dictionary_encode().cast(pa.dictionary(hint.index_type, array.type))
     except pa.ArrowException:
         return array
+
+
+def _pairs_as_map(array: pa.Array, hint: pa.DataType) -> pa.Array:
+    """Without a hint, entries whose key and value are of one type were taken for lists."""
+    pairs = array.flatten()
+    if not len(pairs):
+        return pa.array(array.to_pylist(), hint)
+    if not _is_list(pairs.type) or pairs.null_count or (pairs.value_lengths().to_numpy() != 2).any():
+        return array
+    keys, items = pairs.flatten()[::2], pairs.flatten()[1::2]
+    if pa.types.is_integer(hint.key_type) and pa.types.is_floating(keys.type):
+        keys = _cast(keys, hint.key_type)
+    if pa.types.is_integer(hint.item_type) and pa.types.is_floating(items.type):
+        items = _cast(items, hint.item_type)
+    if keys.null_count:
+        return array
+    return pa.MapArray.from_arrays(_offsets(array), narrowed(keys, hint.key_type), narrowed(items, hint.item_type))
 
 
 def _struct(array: pa.StructArray, hint: pa.DataType) -> pa.Array:

@@ -59,7 +59,8 @@ class ParquetReader(TableReader):
         return self._layout(files, far) if far else layout
 
     def _layout(self, files: list[Source], far: frozenset[str]) -> Layout:
-        layouts, schema, dictionaries = {}, pa.schema([]), {}
+        layouts, schema = {}, pa.schema([])
+        dictionaries: dict[str, pa.DataType] = {}
         for source, partition in zip(files, self._partitions(files), strict=True):
             with _opened(source) as file:
                 stored, old_times = int96.schema_of(file, far), int96.columns_of(file)

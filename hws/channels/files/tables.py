@@ -62,6 +62,9 @@ def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataTy
     if pa.types.is_null(first):
         return second
     first, second = decoded(first), decoded(second)
+    for one, other in ((first, second), (second, first)):
+        if pa.types.is_map(one) and pa.types.is_list(other):  # As Python values, maps are lists.
+            return one
     try:
         schemas = [pa.schema({name: first}), pa.schema({name: second})]
         common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
@@ -78,6 +81,7 @@ def conform(table: Any, schema: pa.Schema) -> pa.Table:
     for field in schema:
         try:
             values = table[field.name] if field.name in present else pa.nulls(len(table), field.type)
+            values = narrowed(values, field.type) if pa.types.is_map(field.type) else values
             columns.append(values if values.type == field.type else values.cast(field.type))
         except pa.ArrowException as error:
             raise Unfit(f'a value of column "{field.name}" does not fit in {field.type}: {error}') from None
