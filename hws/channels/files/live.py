@@ -12,7 +12,7 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,6 +51,8 @@ class Live:
             self.roll_seconds = _USUAL_ROLL_SECONDS
         self.number = 0
         self.file: Any = None
+        #: The columns of the last file that had rows.
+        self._schema: Any = None
         self.ended: dict[int, Fingerprint] = {}
         #: Of the current file: its bytes before compression, its rows in this run, and when it is to end.
         self.weight = self.rows = 0
@@ -104,11 +106,15 @@ class Live:
         with self._turn():
             self._show()
 
-    def finish(self) -> None:
+    def schema(self) -> Any:
+        return self._schema
+
+    def finish(self, schemas: Sequence[Any]) -> None:
+        """A file without rows takes the `schemas` of the other instances."""
         with self._turn():
             if not (self.file or self.number):
                 self._begin()
-            self._end()
+            self._end(schemas)
             self._stop()
 
     def discard(self) -> None:
@@ -185,6 +191,7 @@ class Live:
     def _begin(self, checksum: int = 0) -> None:
         path = self.own.output(self.number).path
         file = dataclasses.replace(self.model, path=path, live=False, roll_bytes=None, roll_seconds=None)
+        file.upstream = self.model.upstream
         self.file = file
         file.begin(GrowingOutput(path, checksum) if self.grows else file.output)
 
@@ -202,9 +209,12 @@ class Live:
         elif self.roll_bytes:
             self.weight += len(pickle.dumps(rows)) if isinstance(rows, list) else rows.nbytes
 
-    def _end(self) -> None:
+    def _end(self, schemas: Sequence[Any] = ()) -> None:
         if self.file:
             self.file.finish()
+            if (schema := self.file.written_schema()) is not None:
+                self._schema = schema
+            self.file.settle(schemas)
             self.file.commit()
             output = self.file.output
             with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.

@@ -155,7 +155,7 @@ class FileWriter(Sender):
 
     def written_schema(self) -> Any:
         with self._reporting():
-            return None if self._live else self.part_schema()
+            return self._live.schema() if self._live else self.part_schema()
 
     def settle(self, schemas: Sequence[Any]) -> None:
         if not self.is_unsettled:
@@ -163,7 +163,7 @@ class FileWriter(Sender):
         self.is_unsettled = False
         with self._reporting():
             if self._live:
-                self._live.finish()
+                self._live.finish(schemas)
                 return
             if schemas:
                 self.match_parts(schemas)
