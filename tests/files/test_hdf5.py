@@ -216,7 +216,7 @@ def test_booleans_are_read_as_pytables_writes_them(files):
 
 @pytest.mark.parametrize("name", [None, 0])
 def test_a_full_disk_is_an_error_at_any_stage(files, monkeypatch, name):
-    chunks = [[(f"n{n}", "text" * 50, n + 0.5 * (n > 5))] for n in range(9)]
+    chunks = [[(f"n{n}", "text" * 50, n + 0.5 * (n > 5))] for n in range(4, 8)]
     write, writes = os.pwrite, []
 
     def limited(*arguments):

@@ -131,6 +131,7 @@ def test_the_sources_of_a_virtual_dataset_are_inputs(files):
         (lambda: None, "b.h5, which is missing"),
         (lambda: save("b.h5", [3, 4], "y"), "no such dataset"),
         (lambda: save("b.h5", [3]), r"only \(1,\)"),
+        (lambda: save("b.h5", [3, 4], scale_factor=2), "scale_factor it does not share"),
         (lambda: open("b.h5", "w").close(), "cannot be read"),
         (lambda: save(virtual("b.h5", "c.h5"), h5py.SoftLink("v")), "c.h5, which is missing"),
     ],
@@ -139,6 +140,20 @@ def test_a_missing_source_is_not_read_as_fill(files, make, message):
     make()
     with pytest.raises(InputError, match=f"all.h5: the virtual dataset.*{message}"):
         files.readers(virtual("all.h5", save("a.h5", [1, 2]), "b.h5"))
+
+
+def test_a_source_that_changes_after_planning_fails_the_read(files):
+    (reader,) = files.readers(virtual("all.h5", save("a.h5", [1, 2])))
+    save("a.h5", np.arange(999), "more")
+    with pytest.raises(InputError, match=r"a.h5: .*changed"):
+        list(reader.generate())
+
+
+def test_only_a_decoded_file_has_another_stamp_than_a_raw_one(files):
+    save("a.h5", [1.0], _FillValue=NAN)
+    save("b.h5", [1], scale_factor=2)
+    decoded, raw = (files.readers("*.h5", raw=raw)[0].stamps() for raw in (False, True))
+    assert decoded["a.h5"] == raw["a.h5"] and decoded["b.h5"] != raw["b.h5"]
 
 
 def test_sources_may_outnumber_the_open_files_allowed(files):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +19,8 @@ class Layout(NamedTuple):
     rows: dict[str, int]
     #: The type of a row, wide enough for every file: a field for each array.
     dtype: np.dtype
-    #: Other files that hold some of the data.
-    linked: tuple[str, ...] = ()
+    #: For a file's path, the other files that hold some of its data.
+    linked: Mapping[str, list[Source]] = {}
     #: The files whose rows are not just what they store.
     decoded: tuple[str, ...] = ()
 

@@ -34,7 +34,7 @@ def row_type(item: np.dtype, shape: tuple[int, ...]) -> np.dtype:
 
 def ragged_item(dtype: np.dtype) -> np.dtype | None:
     """For h5py's type of arrays that differ in length, the type of their items."""
-    item = (dtype.base.metadata or {}).get("vlen")
+    item = dtype.base.metadata.get("vlen") if dtype.base.metadata else None
     return None if item is None or item is str or item is bytes else np.dtype(item)
 
 

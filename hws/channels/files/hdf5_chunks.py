@@ -10,7 +10,7 @@ import itertools
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import h5py
@@ -35,7 +35,7 @@ class RowCursor:
         self._has_bits = not dataset.dtype.hasobject and dataset.id.get_type().detect_class(h5py.h5t.BITFIELD)
         #: Rows that are unpacked and not yet given out, and the number of the first.
         self._kept, self._first = np.empty(0), -1
-        self._later: Any = (block for block in ())
+        self._later = self._blocks(stop)
 
     def read(self, rows: slice) -> np.ndarray:
         if self._is_direct:
@@ -61,15 +61,15 @@ class RowCursor:
         if not self._has_bits:
             return self._dataset[box]
         # h5py cannot convert PyTables' booleans, so they are read in the file's own type.
-        lengths = self._dataset.shape
-        ranges = [range(length)[part] for length, part in itertools.zip_longest(lengths, box, fillvalue=slice(None))]
+        ranges = list(map(range, self._dataset.shape))
+        ranges[: len(box)] = [axis[part] for axis, part in zip(ranges, box, strict=False)]
         shape, selection = tuple(map(len, ranges)), self._dataset.id.get_space()
         selection.select_hyperslab(tuple(axis.start for axis in ranges), shape)
         values = np.empty(shape, self._dataset.dtype)
         self._dataset.id.read(h5py.h5s.create_simple(shape), selection, values, self._dataset.id.get_type())
         return values
 
-    def _blocks(self, start: int) -> Iterator[np.ndarray]:
+    def _blocks(self, start: int) -> Generator[np.ndarray, None, None]:
         band, fitting = self._chunks[0], max(1, self._memory // self._row_bytes)
         is_one_chunk = all(map(int.__ge__, self._chunks[1:], self._dataset.shape[1:]))
         while start < self._stop:

@@ -10,7 +10,7 @@ import h5py
 
 from hws.channels.files import hdf5_names, hdf5_pandas, options
 from hws.channels.files.hdf5_files import InputFile
-from hws.channels.files.hdf5_values import is_netcdf, text_attribute
+from hws.channels.files.hdf5_values import attribute, is_netcdf, text_attribute
 from hws.channels.files.records import Unfit
 
 #: What netCDF-4 puts before the name of a variable if an unrelated dimension has that name too.
@@ -116,7 +116,8 @@ def _hint(paths: list[str]) -> str:
 def _scales(dataset: h5py.Dataset) -> list[set[h5py.Dataset]]:
     """The dimension scales of each axis. A scale is its own first axis."""
     scales: list[set[h5py.Dataset]] = [set() for _ in dataset.shape]
-    for axis, references in zip(scales, dataset.attrs.get("DIMENSION_LIST", ()), strict=False):
+    listed = attribute(dataset, "DIMENSION_LIST")
+    for axis, references in zip(scales, () if listed is None else listed, strict=False):
         for reference in references:
             try:
                 axis.add(dataset.file[reference])

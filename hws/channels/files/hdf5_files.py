@@ -16,6 +16,7 @@ from typing import Any
 import h5py
 
 from hws.channels.files import signatures
+from hws.channels.files.hdf5_values import differing_attribute
 from hws.channels.files.records import Unfit
 from hws.channels.files.sources import Source
 
@@ -53,9 +54,9 @@ class InputFile(ExitStack):
 
     root: h5py.File
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, raw: bool) -> None:
         super().__init__()
-        self.source = source
+        self.source, self._raw = source, raw
         #: The other files that the datasets so far have needed.
         self.linked: set[str] = set()
 
@@ -167,7 +168,13 @@ class InputFile(ExitStack):
                     part = self._follow(file, path, opened, _MOST_LINKS)
                     if number and part is None:
                         break
-                    _check_source(part, needed, f'{user} needs "{path}" of {"this file" if name == "." else name}')
+                    need = f'{user} needs "{path}" of {"this file" if name == "." else name}'
+                    _check_source(part, needed, need)
+                    if not self._raw and (attribute := differing_attribute(part, dataset)):
+                        raise Unfit(
+                            f"{need}, whose {attribute} it does not share; "
+                            "give it that attribute too, read the source files themselves, or set raw = true"
+                        )
                     shapes.add(self.check(part, depth))
         return {shape for shape in shapes if shape}
 

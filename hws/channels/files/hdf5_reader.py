@@ -69,26 +69,28 @@ class Hdf5Reader(ArrayReader):
         return not self.datasets and len(dtype) == 1 and (not self.index or bool(dtype[0].names))
 
     def files(self) -> list[str]:
-        return list(dict.fromkeys([*super().files(), *self._planned_layout().linked]))
+        return list(dict.fromkeys([*super().files(), *map(str, self._linked_sources())]))
 
     def stamps(self) -> dict[str, str]:
-        layout, stamps = self._planned_layout(), super().stamps()
+        stamps = super().stamps()
         # A checkpoint that was taken among the stored numbers must not go on among the values.
-        for name in stamps.keys() & layout.decoded:
+        for name in stamps.keys() & self._planned_layout().decoded:
             stamps[name] += ", decoded"
-        linked = sources.find(layout.linked) if layout.linked else []
-        return {str(source): source.stamp() for source in linked} | stamps
+        return {str(source): source.stamp() for source in self._linked_sources()} | stamps
+
+    def _linked_sources(self) -> list[Source]:
+        return [source for several in self._planned_layout().linked.values() for source in several]
 
     def _planned_layout(self) -> Layout:
         return self.planned.layout or Layout({}, np.dtype([]))
 
     def describe(self, files: list[Source]) -> Layout:
-        self._linked, self._decoded, self._scan_left = set[str](), list[str](), self.scan_bytes
+        self._linked, self._decoded, self._scan_left = dict[str, list[Source]](), list[str](), self.scan_bytes
         layout = super().describe(files)
-        return layout._replace(linked=tuple(sorted(self._linked)), decoded=tuple(self._decoded))
+        return layout._replace(linked=self._linked, decoded=tuple(self._decoded))
 
     def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        with InputFile(source) as file, _reporting(source):
+        with InputFile(source, self.raw) as file, _reporting(source):
             columns, _, linked, is_decoded = self._contents(file)
             lengths = {name: len(column.dataset) for name, column in columns.items()}
             if len(set(lengths.values())) > 1:
@@ -97,7 +99,8 @@ class Hdf5Reader(ArrayReader):
             types = {name: self._type_of(column) for name, column in columns.items()}
             if is_decoded or any(_is_decoded(column, types[name]) for name, column in columns.items()):
                 self._decoded.append(str(source))
-            self._linked |= linked
+            if linked:
+                self._linked[source.path] = sources.find(sorted(linked))
             return max(lengths.values(), default=0), arrays.record_type(types)
 
     def _type_of(self, column: Column) -> np.dtype:
@@ -136,6 +139,8 @@ class Hdf5Reader(ArrayReader):
             for rows in ranges:
                 stored = {dataset: cursor.read(rows) for dataset, cursor in self._cursors.items()}
                 yield {name: self._values(name, column, stored[column.dataset]) for name, column in columns.items()}
+        for linked in self.layout.linked.get(source.path, ()):
+            linked.check_unchanged()
 
     def _values(self, name: str, column: Column, stored: np.ndarray) -> np.ndarray:
         values = column.decode(stored)
@@ -149,7 +154,7 @@ class Hdf5Reader(ArrayReader):
     def _opened(self, source: Source) -> Contents:
         if not self._open or self._open[0] != source:
             self._close()
-            contents = self._contents(self._closing.enter_context(InputFile(source)))
+            contents = self._contents(self._closing.enter_context(InputFile(source, self.raw)))
             stop = self._stops.get(source.path, self.extent(source))
             memory = hdf5_chunks.MEMORY_BYTES // max(1, sum(map(bool, contents.chunks.values())))
             for dataset, chunks in contents.chunks.items():

@@ -25,22 +25,44 @@ class Column(NamedTuple):
     packing: Packing | None = None
 
 
+def attribute(item: Any, name: str) -> Any:
+    """None if there is none. Most datasets have no attributes, and `attrs.get` is slow to say so."""
+    return item.attrs[name] if h5py.h5a.exists(item.id, name.encode()) else None
+
+
 def text_attribute(item: Any, name: str) -> str:
     """Empty if there is none."""
-    value = item.attrs.get(name)
+    value = attribute(item, name)
     if isinstance(value, np.ndarray) and value.size == 1:
         value = value.item()
     return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else ""
 
 
 def is_netcdf(dataset: h5py.Dataset) -> bool:
-    marks = ("_Netcdf4Coordinates", "_Netcdf4Dimid")
-    return "_NCProperties" in dataset.file.attrs or any(mark in dataset.attrs for mark in marks)
+    marks = (b"_Netcdf4Coordinates", b"_Netcdf4Dimid")
+    if any(h5py.h5a.exists(dataset.id, mark) for mark in marks):
+        return True
+    return h5py.h5a.exists(dataset.id, b"_NCProperties", obj_name=b"/")
+
+
+def differing_attribute(part: h5py.Dataset, whole: h5py.Dataset) -> str | None:
+    """One that gives the numbers of `part` another meaning than they have in the virtual dataset `whole`."""
+    for name in ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"):
+        own = attribute(part, name)
+        # A NaN is missing wherever it stands.
+        if (
+            own is not None
+            and np.all(own == own)
+            and np.ravel(own).tolist() != np.ravel(attribute(whole, name)).tolist()
+        ):
+            return name
+    return None
 
 
 def column_of(dataset: h5py.Dataset, encoding: str, raw: bool) -> Column:
     row = arrays.row_type(_native(dataset.dtype, dataset), dataset.shape[1:])
-    if raw or row.base.kind not in "iuf":
+    is_described = h5py.h5a.get_num_attrs(dataset.id) or is_netcdf(dataset)
+    if raw or row.base.kind not in "iuf" or not is_described:
         return Column(dataset, row, lambda stored: with_text(stored, encoding))
     packing = Packing(dataset, row.base)
     return Column(dataset, np.dtype((packing.dtype, row.shape)), packing.decode, packing)
@@ -150,7 +172,7 @@ class Packing:
         return missing
 
     def _numbers(self, name: str) -> np.ndarray:
-        value = self._dataset.attrs.get(name)
+        value = attribute(self._dataset, name)
         numbers = np.ravel([] if value is None or isinstance(value, h5py.Empty) else value)
         if numbers.dtype.kind in "iuf":
             return numbers.astype(numbers.dtype.newbyteorder("="))

@@ -119,8 +119,7 @@ class Hdf5Writer(ArrayWriter):
         if name and name in self._file:
             raise Unfit(f'more than one record or column is named "{name}"')
         try:
-            dataset = self._file.create_dataset(name, values.shape, _stored_type(values.dtype), **layout)
-            _put(dataset, 0, values)
+            dataset = self._file.create_dataset(name, data=values, dtype=_stored_type(values.dtype), **layout)
         except (TypeError, ValueError) as error:
             raise Unfit(f'cannot make the dataset "{name}": {error}') from None
         self._disk.check()
