@@ -1,15 +1,28 @@
-"""The base class of filters."""
+"""The base class of filters, and what it can declare about its inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws.channels import keys
 from hws.resumable import Resumable
 
 if TYPE_CHECKING:
     import logging
+
+
+class Partition(NamedTuple):
+    """Which records of a port must meet at one instance. In `partitioned_by`, a bare key is short for this."""
+
+    #: As a stream's `key`. With no fields, `()`, all records must meet.
+    key: int | str | Sequence[int | str] | None
+    #: The answer is the same if every instance gets all of this port, and a share of the others.
+    may_broadcast: bool = False
+    #: A filter downstream can merge the instances' results, so the key counts only if they go straight to a file.
+    mergeable: bool = False
+    #: The key counts only if this input port of the producer is broadcast, so that its instances send the same keys.
+    only_if_producer_broadcasts: str | None = None
 
 
 class Filter(Resumable):
@@ -34,6 +47,14 @@ class Filter(Resumable):
 
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_task: Any
+
+    @property
+    def partitioned_by(self) -> Mapping[str, Any]:
+        """By port, the key whose records must meet at one instance. hws routes and checks the streams by it.
+
+        Override it with a dict, or with a property if it depends on the params.
+        """
+        return {}
 
     def start(self) -> None:
         """Called once, before anything else."""
@@ -79,6 +100,12 @@ class Filter(Resumable):
 
     def finish(self) -> None:
         """Called once, last. It may still send."""
+
+    def cross_check_facts(self) -> Any:
+        """Something small that this instance has learnt, for `cross_check`."""
+
+    def cross_check(self, facts: list[Any]) -> None:
+        """Called on instance 0 with every instance's facts, when all are done. If it raises, no output is kept."""
 
     def send(self, record: Any, port: str = "out") -> None:
         """Sends the record as it is now. Waits while the consumers are behind."""

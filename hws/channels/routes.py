@@ -124,7 +124,8 @@ class Labeled(Route):
         labels = [label % consumers for label in keys.hash_keys(batch)]
         if self.lessons < _MOST_LESSONS and len(self.known) < _MOST_KNOWN:
             with suppress(TypeError):
-                self.known.update(zip(batch, labels, strict=True))
+                # As they came, the two instants of a repeated hour would be one entry.
+                self.known.update(zip(map(keys.comparable, batch), labels, strict=True))
         return labels
 
     def _keys_of(self, records: list[Any]) -> list[Any]:

@@ -6,9 +6,11 @@ from sys import getsizeof
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
-from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.keys import PLAIN
+from hws.channels.reducers import REDUCERS, Function, add, find_function, summand
 from hws.channels.values import checked_count, snapshot, weigh
 from hws.errors import InputError
+from hws.filters.grouping import held_key, original_key, with_held_keys
 from hws.parts import Encoder
 
 if TYPE_CHECKING:
@@ -61,7 +63,8 @@ class Combine(Encoder):
             total = totals.get(key)
         except TypeError:
             raise _not_a_pair(record) from None
-        if total is not None and type(value) is self.plain_type:
+        # Keys are held in a form that equals only what is equal by value, so one that is found needs no more care.
+        if type(total) is type(value) is self.plain_type:
             totals[key] = total + value
         elif type(value) is self.plain_type and type(key) is str and key not in totals:
             totals[key] = value
@@ -71,7 +74,7 @@ class Combine(Encoder):
         elif isinstance(record, str | bytes | dict | set | frozenset):
             raise _not_a_pair(record)
         else:
-            self._merge(key, snapshot(value))
+            self._merge(key if type(key) in PLAIN else held_key(key), snapshot(value))
 
     def encode_batch(self, batch: Any) -> None:
         for row in batches.rows(batch):
@@ -84,11 +87,15 @@ class Combine(Encoder):
             for item in self.tally.take():
                 send(item)
         totals, self.totals, self.bytes_held = self.totals, {}, 0
-        for item in totals.items():
+        for item in zip(map(original_key, totals), totals.values(), strict=True):
             send(item)
 
     def finish(self) -> None:
         self.flush()
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self.totals = with_held_keys(self.totals, self.function)
 
     def _start_tally(self) -> None:
         from hws.filters.words.tally import Tally
@@ -107,16 +114,21 @@ class Combine(Encoder):
 
     def _merge(self, key: Any, value: Any) -> None:
         if self.function is add:
-            value = widened(value)
+            value = summand(value)
             self.plain_type = type(value) if type(value) in (int, float) else None
         size = weigh(value)
         if key not in self.totals:
             self.totals[key] = value
             self._charge(weigh(key) + size + _DICT_ENTRY_BYTES)
             return
-        total = self.totals[key] = self.function(self.totals[key], value)
+        total = self.totals[key]
+        if self.function in REDUCERS.values() and (total is None or value is None):
+            total = value if total is None else total
+        else:
+            total = self.function(total, value)
+        self.totals[key] = total
         if getsizeof(total) > _PILE_RATIO * max(size, _SMALL_BYTES):
-            self.send((key, self.totals.pop(key)))
+            self.send((original_key(key), self.totals.pop(key)))
         else:
             self._charge(size)
 

@@ -12,6 +12,7 @@ import numpy as np
 import hws
 from hws import batches
 from hws.channels.values import checked_count, pick
+from hws.filter import Partition
 
 _MOST_PENDING = 4096
 
@@ -25,6 +26,7 @@ class Histogram(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    partitioned_by = {"in": Partition((), mergeable=True)}
 
     def __init__(
         self,
@@ -61,6 +63,8 @@ class Histogram(hws.Filter):
         self._count_pending()
         if self.missing:
             self.log.warning("%d values were None or NaN, and are in no bin", self.missing)
+        if self.instance and not self.counts.any():
+            return  # The empty bins are instance 0's to send.
         bounds = itertools.pairwise([-math.inf, *self.edges.tolist(), math.inf])
         for index, ((low, high), count) in enumerate(zip(bounds, self.counts.tolist(), strict=True)):
             if count or 0 < index < len(self.edges):

@@ -1,15 +1,20 @@
-"""The filter that joins two streams by key. Feed each port by a stream labeled with that side's key."""
+"""The filter that joins two streams by key."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import hws
+from hws.channels.keys import NAN, PLAIN, comparable
 from hws.channels.values import Fields, checked_fields, is_missing, listed, pick
 from hws.errors import suggest
+from hws.filter import Partition
+from hws.filters.key_types import Kind, check_kinds, kind_of
 
 _KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
 _OTHER = {"left": "right", "right": "left"}
+#: A long or endless job compares the types of its keys after this many records, and not only at its end.
+_CHECK_EVERY = 100_000
 
 
 class Join(hws.Filter):
@@ -35,39 +40,88 @@ class Join(hws.Filter):
         }
         if len(listed(self.keys["left"])) != len(listed(self.keys["right"])):
             raise hws.InputError("key and right_key must have as many fields as each other")
+        if isinstance(key, int | str) != isinstance(self.keys["right"], int | str):
+            (field,) = listed(self.keys["right"])
+            self.keys["right"] = field if isinstance(key, int | str) else [field]
         self.kept_unmatched = _KEPT_UNMATCHED[how]
         self.merge = merge
         self.held: dict[str, dict[Any, list[Any]]] = {"left": {}, "right": {}}
         self.matched: set[Any] = set()
         self.open_ports = {"left", "right"}
+        self.matched_any = False
+        #: Until the first match: by side, a key of each kind that has come.
+        self.examples: dict[str, dict[Kind, Any]] = {"left": {}, "right": {}}
+        self.without_partner = 0
+
+    @property
+    def partitioned_by(self) -> dict[str, Any]:
+        # A side whose unmatched records are sent cannot be copied: each instance would send those it did not match.
+        return {side: Partition(key, may_broadcast=side not in self.kept_unmatched) for side, key in self.keys.items()}
 
     def process(self, port: str, record: Any) -> None:
-        key = pick(record, self.keys[port])
-        if any(map(is_missing, key)) if isinstance(key, tuple) else is_missing(key):
-            self._unmatched(port, key, record)
+        given = pick(record, self.keys[port])
+        key = given if type(given) in PLAIN else comparable(given)
+        if _is_missing(key):
+            self._unmatched(port, record)
             return
-        partners = self.held[_OTHER[port]].get(key, ())
+        try:
+            partners = self.held[_OTHER[port]].get(key, ())
+        except TypeError:
+            raise hws.InputError(f"{given!r:.80} cannot be a key, since it is or holds a list or a dict") from None
+        if not self.matched_any:
+            self._note_kind(port, key, bool(partners))
         for partner in partners:
-            self._send_pair(port, key, record, partner)
+            self._send_pair(port, given, record, partner)
         if partners and self.kept_unmatched:
             self.matched.add(key)
         if _OTHER[port] in self.open_ports:
             self.held[port].setdefault(key, []).append(record)
         elif not partners:
-            self._unmatched(port, key, record)
+            self._unmatched(port, record)
 
     def on_input_halt(self, port: str) -> None:
         self.open_ports.discard(port)
+        if not self.open_ports and self.instances == 1:
+            self.cross_check([self.cross_check_facts()])
         side = _OTHER[port]
         held, self.held[side] = self.held[side], {}
         for key, records in held.items():
             if key not in self.matched:
                 for record in records:
-                    self._unmatched(side, key, record)
+                    self._unmatched(side, record)
 
-    def _unmatched(self, side: str, key: Any, record: Any) -> None:
+    def cross_check_facts(self) -> dict[str, dict[Kind, Any]] | None:
+        """None if the keys are known to be comparable."""
+        return None if self.matched_any else self.examples
+
+    def cross_check(self, facts: list[Any]) -> None:
+        if None not in facts:
+            merged = {side: {kind: key for some in facts for kind, key in some[side].items()} for side in _OTHER}
+            check_kinds(self.keys, merged)
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        if "examples" in state:
+            return
+        # Version 1 has the keys as they came, and has noted no kinds.
+        self.matched = set(map(comparable, self.matched))
+        for side, held in self.held.items():
+            self.held[side] = {}
+            for record in (record for records in held.values() for record in records):
+                key = comparable(pick(record, self.keys[side]))
+                self.held[side].setdefault(key, []).append(record)
+                self.examples[side].setdefault(kind_of(key), key)
+
+    def _note_kind(self, side: str, key: Any, has_partner: bool) -> None:
+        self.matched_any = has_partner
+        self.examples[side].setdefault(kind_of(key), key)
+        self.without_partner += 1
+        if self.without_partner % _CHECK_EVERY == 0:
+            check_kinds(self.keys, self.examples)
+
+    def _unmatched(self, side: str, record: Any) -> None:
         if side in self.kept_unmatched:
-            self._send_pair(side, key, record, None)
+            self._send_pair(side, pick(record, self.keys[side]), record, None)
 
     def _send_pair(self, side: str, key: Any, record: Any, partner: Any) -> None:
         left, right = (record, partner) if side == "left" else (partner, record)
@@ -83,3 +137,7 @@ class Join(hws.Filter):
                     name = f"{name}_right"
                 row[name] = value
         return row
+
+
+def _is_missing(key: Any) -> bool:
+    return any(map(is_missing, key)) if isinstance(key, tuple) else key is None or key is NAN

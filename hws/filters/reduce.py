@@ -1,14 +1,15 @@
-"""The filters that merge the values of equal keys. Feed them by a stream labeled with the same key."""
+"""The filters that merge the values of equal keys."""
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import hws
 from hws import batches
-from hws.channels.reducers import REDUCERS, Function, add, find_function, widened
+from hws.channels.keys import PLAIN
+from hws.channels.reducers import REDUCERS, Function, add, find_function, summand
 from hws.channels.values import Fields, checked_fields, listed, pick, snapshot
+from hws.filters.grouping import held_key, original_key, with_held_keys
 
 
 class ReduceByKey(hws.Filter):
@@ -25,6 +26,10 @@ class ReduceByKey(hws.Filter):
         self.value = value
         self.totals: dict[Any, Any] = {}
 
+    @property
+    def partitioned_by(self) -> dict[str, Any]:
+        return {"in": self.key}
+
     def process(self, port: str, record: Any) -> None:
         if type(record) is tuple and len(record) == 2 and self.key == 0 and self.value == 1:
             self._merge(*record)
@@ -33,7 +38,7 @@ class ReduceByKey(hws.Filter):
 
     def process_batch(self, port: str, batch: Any) -> None:
         columns = [batches.raw_column(batch, field) for field in (*listed(self.key), self.value)]
-        *keys, values = map(_python_values, self._shortened(columns))
+        *keys, values = map(batches.values, self._shortened(columns))
         labels = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
         for key, value in zip(labels, values, strict=True):
             self._merge(key, value)
@@ -41,18 +46,21 @@ class ReduceByKey(hws.Filter):
     def finish(self) -> None:
         names = [*listed(self.key), self.value]
         named = all(isinstance(name, str) for name in names)
-        for key, total in self.totals.items():
+        for key, total in zip(map(original_key, self.totals), self.totals.values(), strict=True):
             if named:
                 parts = (key,) if isinstance(self.key, str) else key
                 self.send(dict(zip(names, (*parts, total), strict=True)))
             else:
                 self.send((key, total))
 
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self.totals = with_held_keys(self.totals, self.function)
+
     def _merge(self, key: Any, value: Any) -> None:
+        if type(key) not in PLAIN:
+            key = held_key(key)
         total = self.totals.get(key)
-        if total is None:
-            key = findable(key)
-            total = self.totals.get(key)
         if total is None:
             self.totals[key] = self._first(value)
         elif value is not None:
@@ -60,7 +68,7 @@ class ReduceByKey(hws.Filter):
 
     def _first(self, value: Any) -> Any:
         # Records that came together may share a value, and the function may change the total in place.
-        return snapshot(value)
+        return snapshot(summand_in(self.value, value) if self.function is add else value)
 
     def _shortened(self, columns: list[Any]) -> list[Any]:
         """The keys' columns and the values', with as much merged as can be in bulk."""
@@ -68,13 +76,10 @@ class ReduceByKey(hws.Filter):
 
 
 class SumByKey(ReduceByKey):
-    """Sums numbers or arrays. Integers are exact at any size."""
+    """Sums numbers or arrays. Integers and decimals are exact at any size."""
 
     def __init__(self, key: Fields = 0, value: int | str = 1) -> None:
         super().__init__(add, key, value)
-
-    def _first(self, value: Any) -> Any:
-        return summand(value, self.value)
 
     def _shortened(self, columns: list[Any]) -> list[Any]:
         arrays = filter(batches.is_array, columns)
@@ -98,23 +103,8 @@ class SumByKey(ReduceByKey):
         return [sums[name] for name in (*names[:-1], f"{names[-1]}_sum")]
 
 
-def _python_values(column: Any) -> list[Any]:
-    return batches.rows(column) if batches.is_array(column) else column.to_pylist()
-
-
-def summand(value: Any, field: Fields | None) -> Any:
-    """A copy that can be added to without overflow."""
-    if isinstance(value, str | bytes | tuple | list | dict):
-        raise hws.InputError(f"the field {field!r} holds {value!r:.80}, which is not a number")
-    return snapshot(widened(value))
-
-
-def findable(key: Any) -> Any:
-    """NaN equals nothing, but a dict finds the very same object, so all NaN keys become one."""
-    if isinstance(key, tuple):
-        return tuple(map(findable, key)) if any(map(_is_nan, key)) else key
-    return math.nan if _is_nan(key) else key
-
-
-def _is_nan(key: Any) -> bool:
-    return any(map(_is_nan, key)) if isinstance(key, tuple) else key != key
+def summand_in(field: Fields | None, value: Any) -> Any:
+    try:
+        return summand(value)
+    except hws.InputError:
+        raise hws.InputError(f"the field {field!r} holds {value!r:.80}, which is not a number") from None

@@ -8,7 +8,9 @@ from typing import Any
 
 import hws
 from hws import batches
+from hws.channels.keys import PLAIN, comparable
 from hws.channels.values import Fields, checked_count, checked_fields, is_missing, pick
+from hws.filter import Partition
 
 _LEAST_SLACK = 1024
 
@@ -22,6 +24,7 @@ class TopK(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    partitioned_by = {"in": Partition((), mergeable=True)}
 
     def __init__(self, k: int, key: Fields | None = None, smallest: bool = False) -> None:
         self.k = checked_count("k", k)
@@ -37,6 +40,8 @@ class TopK(hws.Filter):
             raise hws.InputError(f'set "key" to the field to rank by: one of {list(score)!r:.200}')
         if is_missing(score) or (isinstance(score, tuple) and any(map(is_missing, score))):
             return
+        if type(score) not in PLAIN:
+            score = comparable(score)
         if self.bar is not None and (score > self.bar if self.smallest else score < self.bar):
             return
         self.candidates.append((score, record))
@@ -56,6 +61,12 @@ class TopK(hws.Filter):
         self._prune()
         for _, record in self.candidates:
             self.send(record)
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        # Version 1 has the scores as they came.
+        self.candidates = [(comparable(score), record) for score, record in self.candidates]
+        self.bar = comparable(self.bar)
 
     def _contenders(self, batch: Any, scores: Any) -> Any:
         import numpy as np

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from hws.channels import routes
+from hws.channels import keyed, routes
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.topology.blame import Faults
 from hws.topology.meaning import check_fields
 from hws.topology.model import FilterSpec, Graph, StreamSpec
+from hws.topology.partitions import check_routes
 from hws.topology.spelling import meant_port
 
 
@@ -23,6 +24,8 @@ def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
     for spec in graph.filters.values():
         with faults:
             _check_inputs(spec, graph.into(spec.name), all_fed=is_whole and spec.name not in running)
+        if is_whole:
+            check_routes(graph, spec, faults)
         with faults:
             if is_whole and spec.beside is not None and spec.beside not in graph.filters:
                 hint = suggest(spec.beside, graph.filters)
@@ -60,17 +63,23 @@ def _check_route(graph: Graph, stream: StreamSpec) -> None:
         raise TopologyError(f"{stream.where}.route: a stream that writes has no route; its path decides")
     if stream.key is not None and (stream.route is None or stream.route.cls in routes.KEYLESS):
         raise TopologyError(f'{stream.where}.key: a key needs route = "labeled"')
-    for use in stream.encoders if stream.route and issubclass(stream.route.cls, routes.Labeled) else ():
+    for use in stream.encoders if _is_split_by_key(graph, stream) else ():
         if getattr(use.cls, "mixes_keys", False):
             problem = f"{use.cls.__name__} puts several keys in one record, so a labeled route would misplace them"
             raise TopologyError(f"{use.where}: {problem}; use it as a decoder, after the route")
     if not stream.read and stream.target and not stream.route:
         consumer = graph.filters[stream.target.filter]
-        if consumer.instances != 1:
+        if consumer.instances != 1 and (consumer.partial or stream.target.name not in consumer.partitions):
             raise TopologyError(
                 f'{stream.where}: "route" is missing, and "{consumer.name}" has instances = '
                 f"{consumer.instances!r}; choose from {', '.join(routes.ROUTES)}"
             )
+
+
+def _is_split_by_key(graph: Graph, stream: StreamSpec) -> bool:
+    if stream.route is None or not issubclass(stream.route.cls, routes.Labeled) or stream.key == []:
+        return False
+    return stream.route.cls is not keyed.LabeledIfSeveral or graph.filters[stream.filters()[-1]].instances != 1
 
 
 def _check_inputs(spec: FilterSpec, streams: list[StreamSpec], *, all_fed: bool) -> None:

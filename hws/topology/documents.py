@@ -7,6 +7,7 @@ from typing import Any
 
 import tomli
 
+from hws import secrets
 from hws.errors import TopologyError, suggest
 
 MAX_BYTES = 16 << 20
@@ -39,7 +40,7 @@ def parse_toml(file: str, text: str) -> dict[str, Any]:
         # Its repr shows what cannot be seen, such as a no-break space.
         lines = [text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error))]
         raise TopologyError(
-            f"{file}: not valid TOML: {error}" + "".join(f": {line!r:.100}" for line in lines)
+            f"{file}: not valid TOML: {error}" + "".join(f": {secrets.hide_in_code(line)!r:.100}" for line in lines)
         ) from None
 
 

@@ -19,6 +19,7 @@ from hws.topology.launch import Launch, Steps, loading
 from hws.topology.meaning import join_subscribers
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment, look_around, parse
+from hws.topology.partitions import add_routes
 
 
 def load_graph(launch: Launch, steps: Steps | None = None) -> Graph:
@@ -59,6 +60,7 @@ def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Gr
     found = Faults() if faults is None else faults
     with references.inside(fragment.here):
         extended = join_subscribers(parse(graph, fragment, found))
+    extended = add_routes(extended, graph, found)
     check_graph(extended, found, running=graph.filters)
     if faults is None:
         found.raise_if_any()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hws.filter import Filter
+from hws.filter import Filter, Partition
 
 
 class Port(NamedTuple):
@@ -65,6 +65,9 @@ class FilterSpec:
     #: By port.
     carries: dict[str, Description] = field(default_factory=dict)
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    partitions: dict[str, Partition] = field(default_factory=dict)
+    #: Each instance is meant to answer for its own records, so any route will do.
+    partial: bool = False
 
     @property
     def generates(self) -> bool:
@@ -93,6 +96,11 @@ class StreamSpec:
     transport: str | Use = "auto"
     after: tuple[str, ...] = ()
     subscribe: Description | None = None
+    #: What the topology had for each key that the consumer's `partitioned_by` has since filled in.
+    written: dict[str, Any] | None = None
+
+    def as_written(self) -> StreamSpec:
+        return replace(self, **self.written, written=None) if self.written else self
 
     def filters(self) -> list[str]:
         return [port.filter for port in (self.source, self.target) if port]

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hws.channels.files.formats import format_of, with_follower
+from hws.channels.files.formats import format_of, format_to_write, with_follower
 from hws.errors import TopologyError, suggest
 from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
@@ -21,7 +21,7 @@ MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
 TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
-FILTER_KEYS = ("use", "instances", "params", "place", "beside", "cores", "carries", "needs")
+FILTER_KEYS = ("use", "instances", "params", "place", "beside", "cores", "partial", "carries", "needs")
 _BEGINNINGS, _ENDINGS = ("from", "read", "subscribe"), ("to", "write")
 STREAM_KEYS = (*_BEGINNINGS, *_ENDINGS, "route", "key", "encoders", "decoders", "codecs", "transport", "after")
 
@@ -123,7 +123,7 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
     with faults:
         known_keys(table, FILTER_KEYS, f"{where}.")
     settings: dict[str, Any] = {}
-    for key in ("instances", "place", "beside", "cores"):
+    for key in ("instances", "place", "beside", "cores", "partial"):
         with faults:
             settings |= {key: _setting(key, table[key], f"{where}.{key}")} if key in table else {}
     if not re.fullmatch(r"[\w-]+", name):
@@ -144,6 +144,10 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
 def _setting(key: str, value: Any, where: str) -> Any:
     if key == "instances":
         return parse_instances(value, where)
+    if key == "partial":
+        if type(value) is not bool:
+            raise TopologyError(f"{where}: must be true or false, not {value!r}")
+        return value
     if key == "place" and value not in ("pack", "spread"):
         raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, ('pack', 'spread'))}")
     if key == "cores" and expect(value, int, where) < 1:
@@ -224,4 +228,5 @@ def _format(value: Any, where: str, known: Mapping[str, str]) -> Any:
         raise TopologyError(f'{where}: "path" is missing; the keys here are {", ".join(table) or "none"}')
     strings(table["path"], f"{where}.path")
     with blame(f"{where}.path"):
-        return format_of(table["path"], table.get("storage"))
+        by_extension = format_to_write if where.endswith(".write") else format_of
+        return by_extension(table["path"], table.get("storage"))

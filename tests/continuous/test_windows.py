@@ -207,3 +207,54 @@ def test_missing_values_and_own_functions():
 def test_bad_input(record, params, message):
     with pytest.raises((hws.JobError, hws.TopologyError), match=message):
         run_filter(TumblingWindow, [record], {"size": 1, **params})
+
+
+START = 1_700_000_000
+
+
+@pytest.mark.parametrize("places", [[0], [0, 1, 2], [150], [3, 150, 151, 152, 153, 300], range(1, 400, 9), [399]])
+@pytest.mark.parametrize("ahead", [600, 86_400 * 365, START * 999])
+def test_far_off_times_make_nothing_late(places, ahead):
+    records = [("a", 0, START + n + ahead * (n in places)) for n in range(400)]
+    results, late = stamped([*records, ("a", 0, START)], {"size": 60, "slide": 60}, 5, limits={"frame_bytes": 300})
+    assert flat(results) == expected(records, 60, 60) and late == [("a", 0, START)]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [*range(200), *range(10**6, 10**6 + 200)],
+        [*range(200), 10**6, 10**9, *range(10**6, 10**6 + 200)],
+        [0, *range(START, START + 200)],
+        [hour * 3600 for hour in range(200) for _ in range(3)],
+        [START * 1000 + n * 1000 for n in range(200)],
+    ],
+)
+def test_time_goes_on_after_a_real_gap(times):
+    records, straggler = [("a", 0, time) for time in times], ("b", 0, times[-150])
+    results, late = stamped([*records, straggler], {"size": 60, "slide": 60}, 5)
+    assert flat(results) == expected(records, 60, 60) and late == [straggler]
+
+
+def test_a_slow_feed_believes_a_jump_that_nothing_contradicts():
+    bench, marks = Bench(Watermarks, time=0), []
+    bench.window.send_watermark = marks.append
+    for time in [START * 1000, 10, 20, 5000, 30, 9000, 9001, START * 1000, START * 1000 + 1]:
+        bench.window.process_records("in", [(time,)])
+        bench.window.on_timer("first")
+        bench.window.on_timer("jump")
+    assert marks == [10, 20, 30, 9001] and len(bench.sent) == 9
+
+
+def test_records_that_wait_survive_a_rescale():
+    old, new = Bench(Watermarks, time=0), [Bench(Watermarks, number, 2, time=0) for number in range(2)]
+    old.window.process_records("in", [(1,), (2,)])
+    for bench in new:
+        bench.window.rescale([old.state()])
+        bench.window.finish()
+    assert [record for bench in (old, *new) for record in bench.sent] == [(1,), (2,)]
+
+
+def test_the_last_date_has_a_window():
+    (result,) = run_filter(TumblingWindow, [("a", "9999-12-31")], {"size": 86_400, "time": 1})
+    assert result["start"] == datetime.datetime(9999, 12, 31)

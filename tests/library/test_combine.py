@@ -81,7 +81,7 @@ def test_a_sender_may_reuse_its_values():
             assert len(value) == 1
             assert value[0][0] == number
 
-    assert combined(reusing([[None]])) == [("key", [[0], [1], [2]])]
+    assert combined(reusing([[None]]), function=operator.iadd) == [("key", [[0], [1], [2]])]
     [(_, total)] = combined(reusing(np.zeros((1, 1))), function=operator.iadd)
     assert total.tolist() == [[3]]
 
@@ -108,7 +108,8 @@ def test_min_and_max_do_not_depend_on_order():
     ],
 )
 def test_memory_is_bounded_in_bytes(record):
-    combine, sizes = Combine(memory=500_000), []
+    function = operator.add if isinstance(record(0)[1], str | list) else "sum"
+    combine, sizes = Combine(function, memory=500_000), []
     combine.send = lambda record: sizes.append(np.size(record[1]) if isinstance(record[1], int) else len(record[1]))
     tracemalloc.start()
     for number in range(3000):

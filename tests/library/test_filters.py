@@ -78,7 +78,7 @@ def test_nan_is_one_key_and_text_is_no_number():
 
 def test_reduce():
     shared = [1]
-    assert output_of(ReduceByKey("sum"), [("a", shared), ("b", shared), ("a", [2])]) == [
+    assert output_of(ReduceByKey("operator:iadd"), [("a", shared), ("b", shared), ("a", [2])]) == [
         ("a", [1, 2]),
         ("b", [1]),
     ]

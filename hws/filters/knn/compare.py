@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hws.errors import InputError
-from hws.filter import Filter
+from hws.filter import Filter, Partition
 from hws.filters.knn.records import Block, Nearest, Winners, check_training_size
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ class Compare(Filter):
 
     inputs = ("train", "samples")
     outputs = ("out",)
+    partitioned_by = dict.fromkeys(inputs, Partition((), may_broadcast=True))
 
     #: Samples are searched this many coordinates at a time: the more, the more work they share.
     search_values = 1 << 18

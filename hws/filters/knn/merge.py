@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from hws.errors import InputError
-from hws.filter import Filter
+from hws.filter import Filter, Partition
 from hws.filters.knn.records import Nearest, Winners, check_training_size
 
 
@@ -20,6 +20,7 @@ class Merge(Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    partitioned_by = {"in": Partition(0, only_if_producer_broadcasts="samples")}
 
     #: How many records a share may be ahead of the slowest.
     lead = 4

@@ -10,6 +10,7 @@ from typing import Any
 import hws
 from hws.channels.reducers import Function
 from hws.channels.values import Fields, checked_count, snapshot
+from hws.filters.grouping import held_key, original_key
 from hws.filters.windows.totals import Aggregate, Keys
 
 
@@ -49,6 +50,10 @@ class CountWindow(hws.Filter):
         self.aggregate = Aggregate(aggregate, value)
         self.runs: dict[Any, Run] = {}
 
+    @property
+    def partitioned_by(self) -> dict[str, Any]:
+        return {"in": self.keys.partition}
+
     def process_records(self, port: str, records: list[Any]) -> None:
         if not records:
             return
@@ -72,14 +77,27 @@ class CountWindow(hws.Filter):
             if run.is_fresh:
                 self._send(key, run)
 
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        runs, self.runs = self.runs, {}
+        for key, run in runs.items():  # Version 1 has the keys as they came. No run is dropped if two are now equal.
+            self.runs[key if held_key(key) in self.runs else held_key(key)] = run
+
     def rescale(self, states: list[dict[str, Any]]) -> None:
         for state in states:
-            owned = {key: run for key, run in state["runs"].items() if self.owns(key)}
+            owned = {key: run for key, run in state["runs"].items() if self.owns(original_key(key))}
             if shared := owned.keys() & self.runs.keys():
-                raise hws.InputError(f"several instances hold the key {shared.pop()!r}, so their stream is not labeled")
+                key = original_key(shared.pop())
+                raise hws.InputError(f"several instances hold the key {key!r}, so their stream is not labeled")
             self.runs |= owned
 
     def _send(self, key: Any, run: Run) -> None:
         panes = run.panes if self.slide == self.size else map(snapshot, run.panes)
-        self.send({"key": key, "count": run.count, "value": self.aggregate.result(reduce(self.aggregate.plus, panes))})
+        self.send(
+            {
+                "key": original_key(key),
+                "count": run.count,
+                "value": self.aggregate.result(reduce(self.aggregate.plus, panes)),
+            }
+        )
         run.is_fresh = False

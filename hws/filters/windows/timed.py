@@ -13,6 +13,7 @@ from typing import Any
 import hws
 from hws.channels.reducers import Function
 from hws.channels.values import Fields
+from hws.filters.grouping import original_key
 from hws.filters.windows.clock import Times, checked_seconds
 from hws.filters.windows.grid import Grid
 from hws.filters.windows.totals import Aggregate, Keys, Totals
@@ -51,6 +52,10 @@ class SlidingWindow(hws.Filter):
         self.owed: list[dict[str, Any]] = []
         self.dropped = 0
 
+    @property
+    def partitioned_by(self) -> dict[str, Any]:
+        return {"in": self.keys.partition}
+
     def start(self) -> None:
         self.set_timer(_PATIENCE_SECONDS if self.times else 0)
 
@@ -81,6 +86,10 @@ class SlidingWindow(hws.Filter):
         if self.dropped:
             self.log.warning("%d late records were dropped", self.dropped)
 
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self.panes = {pane: self.aggregate.restored(totals) for pane, totals in self.panes.items()}
+
     def rescale(self, states: list[dict[str, Any]]) -> None:
         """Old instances may have closed different windows. Those that were behind catch up first."""
         furthest = max((state["open"] for state in states if state["open"] is not None), default=None)
@@ -90,7 +99,9 @@ class SlidingWindow(hws.Filter):
             self.owed += [result for result in state["owed"] if self.owns(result["key"])]
             self.open, self.panes = state["open"], {}
             for pane, totals in state["panes"].items():
-                self.panes[pane] = Counter({key: total for key, total in totals.items() if self.owns(key)})
+                self.panes[pane] = Counter(
+                    {key: total for key, total in totals.items() if self.owns(original_key(key))}
+                )
             while furthest is not None and (results := self._close_one(furthest)) is not None:
                 self.owed += results
             for pane, totals in self.panes.items():
@@ -173,7 +184,10 @@ class SlidingWindow(hws.Filter):
         if self.times:
             start, end = self.times.shown(start), self.times.shown(end)
         result = self.aggregate.result
-        return [{"key": key, "start": start, "end": end, "value": result(total)} for key, total in totals.items()]
+        return [
+            {"key": original_key(key), "start": start, "end": end, "value": result(total)}
+            for key, total in totals.items()
+        ]
 
 
 class TumblingWindow(SlidingWindow):

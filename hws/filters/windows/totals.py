@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import itemgetter
+from operator import iadd, itemgetter
 from typing import Any
 
-from hws.channels.reducers import REDUCERS, Function, add, find_function
+from hws.channels.keys import PLAIN
+from hws.channels.reducers import REDUCERS, Function, add, divide, find_function
 from hws.channels.routes import Labeled
 from hws.channels.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
 from hws.errors import InputError
-from hws.filters.reduce import findable, summand
+from hws.filters.grouping import held_key, with_held_keys
+from hws.filters.reduce import summand_in
 
 #: Each key's total. None is the total of no values.
 Totals = Counter[Any]
@@ -33,6 +35,10 @@ class Keys:
     def __init__(self, key: Fields | bool | None) -> None:
         self.key = key if key is None or key is False else checked_fields("key", key)
 
+    @property
+    def partition(self) -> Fields | None:
+        return () if self.key is False else self.key
+
     def of(self, records: list[Any]) -> list[Any]:
         if self.key is False:
             return [None] * len(records)
@@ -42,22 +48,14 @@ class Keys:
             raise InputError(f'set "key" to one of {list(records[0])!r:.200}, or to false for one window over all')
         else:
             keys = list(map(Labeled().key_of, records))
-        return keys if set(map(type, keys)) <= {str, int} else list(map(_checked_key, keys))
-
-
-def _checked_key(key: Any) -> Any:
-    try:
-        hash(key)
-    except TypeError:
-        raise InputError(f"{key!r:.80} cannot be a key, since it is or holds a list or a dict") from None
-    return findable(key)
+        return keys if PLAIN.issuperset(map(type, keys)) else list(map(held_key, keys))
 
 
 def _add_pairs(left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
-    return left[0] + right[0], left[1] + right[1]
+    return add(left[0], right[0]), left[1] + right[1]
 
 
-_MERGERS: dict[str, Function] = {**REDUCERS, "count": add, "mean": _add_pairs, "list": add}
+_MERGERS: dict[str, Function] = {**REDUCERS, "count": add, "mean": _add_pairs, "list": iadd}
 
 
 class Aggregate:
@@ -70,6 +68,10 @@ class Aggregate:
             self.value: Fields | None = checked_fields("value", value)
         else:
             self.value = None if self.name in ("count", "list") else 1
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.merge_two = _MERGERS.get(self.name or "", self.merge_two)  # Version 1 joined lists with `add`.
 
     def fold(self, totals: Totals, keys: list[Any], records: list[Any]) -> None:
         if self.name == "count" and self.value is None:
@@ -85,7 +87,7 @@ class Aggregate:
         if self.name == "list":
             return [[value] for value in values]
         if self.name in ("sum", "mean") and not set(map(type, values)) <= {int, float}:
-            values = [summand(value, self.value) for value in values]
+            values = [snapshot(summand_in(self.value, value)) for value in values]
         if self.name == "mean":
             return [None if value is None else (value, 1) for value in values]
         # Records may share a value, and the function may change a total in place.
@@ -103,12 +105,15 @@ class Aggregate:
                 self._absorb(totals, zip(part, map(snapshot, part.values()), strict=True))
         return totals
 
+    def restored(self, totals: Totals) -> Any:
+        return with_held_keys(totals, self.merge_two)
+
     def plus(self, total: Any, other: Any) -> Any:
         """May change `total`, and may return `other` itself."""
         return other if total is None else total if other is None else self.merge_two(total, other)
 
     def result(self, total: Any) -> Any:
-        return total[0] / total[1] if self.name == "mean" and total is not None else total
+        return divide(*total) if self.name == "mean" and total is not None else total
 
     def _absorb(self, totals: Totals, pairs: Any) -> None:
         plus = self.plus

@@ -1,4 +1,4 @@
-"""The two filters of word count. Join them by a labeled stream."""
+"""The two filters of word count."""
 
 from __future__ import annotations
 
@@ -60,6 +60,7 @@ class SumWords(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    partitioned_by = {"in": 0}
 
     def start(self) -> None:
         self.tables: dict[int, WordTable] = {}
