@@ -60,7 +60,7 @@ class Combine(Encoder):
             return
         totals = self.totals
         try:
-            total = totals.get(key)
+            total: Any = totals.get(key)
         except TypeError:
             raise _not_a_pair(record) from None
         # Keys are held in a form that equals only what is equal by value, so one that is found needs no more care.

@@ -99,6 +99,10 @@ class StreamSpec:
     #: What the topology had for each key that the consumer's `partitioned_by` has since filled in.
     written: dict[str, Any] | None = None
 
+    @property
+    def has_implied_route(self) -> bool:
+        return self.route is not None and self.as_written().route is None
+
     def as_written(self) -> StreamSpec:
         return replace(self, **self.written, written=None) if self.written else self
 

@@ -45,7 +45,7 @@ def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
             filters[name] = replace(filters[name], partitions=_declared(graph, filters[name]))
     graph = replace(graph, filters=filters)
     running = {stream.name for stream in before.streams}
-    completed = {}
+    completed: dict[str, StreamSpec] = {}
     for spec in filters.values():
         if spec.partitions:
             completed |= _Inputs(graph, spec).completed(running)
@@ -60,18 +60,17 @@ def check_routes(graph: Graph, spec: FilterSpec, faults: Faults) -> None:
                 inputs.check(stream)
 
 
-def rescale_problem(graph: Graph, spec: FilterSpec) -> str | None:
-    """Why new instances could not take over the filter's keys. They find their own by `owns(key)`."""
+def check_keys_can_move(graph: Graph, spec: FilterSpec) -> None:
+    """In a rescale, each new instance takes over the keys that it `owns`."""
     if not spec.partitions or spec.partial:
-        return None
-    inputs = _Inputs(graph, spec)
+        return
+    inputs, refusal = _Inputs(graph, spec), f'"{spec.name}" cannot be rescaled'
     for stream in inputs.keyed:
         if not spec.use.overrides(Filter, "rescale"):
-            return "its state is by key, and the class has no rescale(states)"
-        whole = _whole(inputs.partition(stream))
-        if _has_key(stream) and (inputs.label != whole or _is_loose(stream)):
-            return f'"{stream.name}" is not labeled by the whole key, {_shown(inputs.partition(stream).key)}'
-    return None
+            raise TopologyError(f"{refusal}: its state is by key, and the class has no rescale(states)")
+        partition = inputs.partition(stream)
+        if spec.instances != 1 and (inputs.label != _whole(partition) or _is_loose(stream)):
+            raise TopologyError(f'{refusal}: "{stream.name}" is not labeled by the whole key, {_shown(partition.key)}')
 
 
 def _declared(graph: Graph, spec: FilterSpec) -> dict[str, Partition]:
@@ -124,9 +123,9 @@ class _Inputs:
         needs = f'"{self.spec.name}" has instances = {self.spec.instances!r}, and needs {needs} at one of them'
         if _is_broadcast(stream):
             if _port(stream) != self.copied_port:
-                problem = f'"broadcast" would have every instance of "{self.spec.name}" answer for the same records'
+                repeats = f'"broadcast" would have every instance of "{self.spec.name}" answer for the same records'
                 remedy = f"leave out the route{f' to label by {_shown(key)}' if _fields(key) else ''}"
-                raise TopologyError(f"{stream.where}.route: {problem}; {remedy}, or {_PARTIAL}")
+                raise TopologyError(f"{stream.where}.route: {repeats}; {remedy}, or {_PARTIAL}")
         elif stream in self.keyed and (problem := self._problem(stream)):
             raise TopologyError(f"{stream.where}: {needs}, but {problem}, or {_PARTIAL}")
 
@@ -310,10 +309,9 @@ def _takes_filters_key(stream: StreamSpec, wanted: list[Field]) -> bool:
 
 def _is_loose(stream: StreamSpec) -> bool:
     """It is labeled by some part of the key, and only its records tell which."""
-    assert stream.route
-    return stream.route.cls is keyed.VerifiedLabeled and any(
-        len(fields) > 1 for fields in stream.route.options["allowed"]
-    )
+    if not stream.route or stream.route.cls is not keyed.VerifiedLabeled:
+        return False
+    return any(len(fields) > 1 for fields in stream.route.options["allowed"])
 
 
 def _may_be_same(one: Field, other: Field) -> bool:

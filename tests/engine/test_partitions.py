@@ -17,7 +17,7 @@ from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, make_graph
 from hws.topology.parse import Fragment
-from hws.topology.partitions import rescale_problem
+from hws.topology.partitions import check_keys_can_move
 
 SALES = [{"shop": n % 11, "town": f"t{n % 4}", "sold": n} for n in range(90)]
 TABLES = [hws.Batch(pa.RecordBatch.from_pylist(SALES[first::5])) for first in range(5)]
@@ -258,4 +258,6 @@ def test_a_rescale_from_one_instance(stream, refused):
     spec = replace(graph.filters["it"], instances=3)
     graph = replace(graph, filters={**graph.filters, "it": spec})
     check_graph(graph, faults := Faults(), running=graph.filters)
-    assert bool(faults.found or rescale_problem(graph, spec)) == refused
+    with faults:
+        check_keys_can_move(graph, spec)
+    assert bool(faults.found) == refused
