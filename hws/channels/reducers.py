@@ -85,10 +85,14 @@ def _add_arrays(left: Any, right: Any) -> Any:
 
 
 def smaller(left: Any, right: Any) -> Any:
+    if type(left) in _PLAIN_NUMBERS and type(right) in _PLAIN_NUMBERS:
+        return left if left <= right or left != left else right
     return _extreme("minimum", left, right, _ordered(left) <= _ordered(right))
 
 
 def larger(left: Any, right: Any) -> Any:
+    if type(left) in _PLAIN_NUMBERS and type(right) in _PLAIN_NUMBERS:
+        return left if left >= right or left != left else right
     return _extreme("maximum", left, right, _ordered(left) >= _ordered(right))
 
 
