@@ -28,6 +28,8 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     for first, second in _CLASHES:
         if first in kinds and second in kinds:
             raise TypeError(f"some are {first.__name__} and some {second.__name__}")
+    if np.str_ in kinds and len(kinds) > 1:
+        return from_values([str(value) if isinstance(value, str) else value for value in values], hint)
     if not kinds:
         return pa.nulls(len(values))
     if kinds == {int}:
@@ -39,7 +41,7 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     if any(issubclass(kind, (*_TIMES, nanoseconds.Timedelta)) for kind in kinds):
         return _times(values, kinds)
     if all(issubclass(kind, _UNKNOWN_TO_ARROW) for kind in kinds):
-        return _spread(from_numpy(np.array([value for value in values if value is not None])), values)
+        return _spread(from_numpy(_gathered([value for value in values if value is not None])), values)
     return pa.array(values)
 
 
@@ -56,13 +58,24 @@ def from_numpy(values: np.ndarray) -> pa.Array:
         return pa.StructArray.from_arrays([from_numpy(values.real), from_numpy(values.imag)], ["real", "imag"])
     if dtype.kind == "O":
         return from_values(values.tolist())
-    if dtype.kind in "SUV":
-        return pa.array(values.tolist(), pa.string() if dtype.kind == "U" else pa.binary())
+    if dtype.kind in "SUTV":
+        return pa.array(values.tolist(), pa.string() if dtype.kind in "UT" else pa.binary())
     if dtype.kind == "f" and dtype.itemsize > 8:
         return pa.array(_as_doubles(values))
     if dtype.kind in "mM":
         return pa.array(values.astype(f"{dtype.kind}8[{_arrow_unit(values)}]", copy=False))
     return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
+
+
+def _gathered(scalars: list[Any]) -> np.ndarray:
+    array = np.array(scalars)
+    if array.dtype.kind == "O":
+        raise TypeError(f"some are {' and some '.join(sorted({type(scalar).__name__ for scalar in scalars}))}")
+    # NumPy gives all times the finest unit of any, and lets those that are too far for it wrap round.
+    for given, kept in zip(scalars, array, strict=True) if array.dtype.kind in "mM" else ():
+        if given.dtype != array.dtype and given == given and kept.astype(given.dtype) != given:
+            raise TypeError(f"{given} is out of the range of {array.dtype}, which others need")
+    return array
 
 
 def _as_doubles(values: np.ndarray) -> np.ndarray:
@@ -95,7 +108,12 @@ def _integers(values: list[Any]) -> pa.Array:
     try:
         return pa.array(values, pa.int64())
     except OverflowError:
+        pass
+    try:
         return pa.array(values, pa.uint64())
+    except OverflowError:
+        present = [value for value in values if value is not None]
+        raise TypeError(f"64 bits do not hold both {min(present)} and {max(present)}; send Decimals or text") from None
 
 
 def _missing(values: list[Any]) -> pa.Array:

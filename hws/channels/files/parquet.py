@@ -253,8 +253,8 @@ class ParquetWriter(FileWriter):
         self._held, self._held_bytes = [], 0
         self._shown = tables.common_schema(self._shown, table.schema)
         wanted = self._wanted_types(table.schema)
-        if self._writer:  # A column that has outgrown its hint stays as it is.
-            wanted |= {it.name: it.type for it in self._writer.schema if it.name in wanted and it.type != pa.null()}
+        if self._writer and self._has_records:  # A column that has outgrown its hint stays as it is.
+            wanted |= {field.name: field.type for field in self._writer.schema if field.type != pa.null()}
         table = tables.narrow(table, wanted)
         self._writer = self._writer or self._begin(table.schema)
         # Where the group does not fit the file, the values decide. A hint such as decimal(38, 2) has no room to grow.
