@@ -6,7 +6,7 @@ While the job runs, a rank knows only the batches that it has seen itself. At th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hws.channels.encoders import Regex, SelectFields
 from hws.channels.hints import Hints, Schema, names_in
