@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hws import InputError
+from hws import InputError, batches
 from hws.channels.files.ordering import RowOrder
 
 TINY = {"item_bytes": 300, "held_bytes": 1}
@@ -197,11 +197,18 @@ def test_arrays_of_any_length_are_copied(files, item, limits):
         for number, row in enumerate(rows):
             dataset[number] = np.array(row, item)
     for options in ({}, {"index": "n"}):
-        batches = [item.data for item in files.items("a.h5", 2, **options)]
-        files.write("b.h5", *batches, limits=limits, **options)
+        parts = [item.data for item in files.items("a.h5", 2, **options)]
+        files.write("b.h5", *parts, limits=limits, **options)
         assert [row.tolist() for row in files.read("b.h5")] == rows
     with pytest.raises(InputError, match=r"b.npy: .*differ in length"):
-        files.write("b.npy", *batches)
+        files.write("b.npy", *parts)
+
+
+@pytest.mark.parametrize("kind", [pa.timestamp("ns"), pa.duration("ns")])
+def test_rows_keep_their_nanoseconds_in_an_array(files, kind):
+    table = pa.record_batch({"t": pa.array([1001, None, 2000], kind)})
+    written = np.load(files.write("a.npy", batches.rows(table)))["t"]
+    np.testing.assert_array_equal(written, table["t"].to_numpy(zero_copy_only=False), strict=True)
 
 
 def test_booleans_are_read_as_pytables_writes_them(files):

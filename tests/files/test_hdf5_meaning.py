@@ -4,6 +4,7 @@ import os
 import pickle
 import random
 import resource
+import subprocess
 import sys
 
 import h5py
@@ -208,6 +209,15 @@ def test_a_missing_compression_is_named(files, monkeypatch):
     assert files.read("a.h5", dataset="skipped") == [1]
     with pytest.raises(InputError, match=r'"/x" is compressed with LZO.*pip install hdf5plugin'):
         files.readers("a.h5")
+
+
+def test_hdf5plugin_is_loaded_when_a_file_needs_it(files):
+    hdf5plugin = pytest.importorskip("hdf5plugin")
+    with h5py.File("a.h5", "w") as file:
+        file.create_dataset("x", data=np.arange(999), **hdf5plugin.Blosc())
+    code = "from hws.channels.files.hdf5_reader import Hdf5Reader as R; print(next(R('a.h5').generate()).data.sum())"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert done.stdout.strip() == str(sum(range(999))), done.stderr
 
 
 @pytest.mark.parametrize("name", ["a.h5", "link.h5", "all.h5"])

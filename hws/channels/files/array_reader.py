@@ -49,6 +49,16 @@ class ArrayReader(FileReader):
                 first = first or source
         return Layout(rows, own if dtype is None else dtype)
 
+    def planned_schema(self) -> np.dtype | None:
+        if not self.planned.layout:
+            return None
+        dtype = self.planned.layout.dtype
+        dtype = dtype[0] if self.is_plain() else dtype
+        if not self.index:
+            return None if dtype.shape else dtype
+        fields = {name: dtype[name] for name in dtype.names} if dtype.names else {"values": dtype}
+        return arrays.record_type(fields | {self.index: np.dtype(np.int64)})
+
     def extent(self, source: Source) -> int:
         return self.layout.rows[source.path]
 

@@ -76,7 +76,7 @@ class Hdf5Reader(ArrayReader):
         # A checkpoint that was taken among the stored numbers must not go on among the values.
         for name in stamps.keys() & self._planned_layout().decoded:
             stamps[name] += ", decoded"
-        return {str(source): source.stamp() for source in self._linked_sources()} | stamps
+        return {str(source): f"linked, {source.stamp()}" for source in self._linked_sources()} | stamps
 
     def _linked_sources(self) -> list[Source]:
         return [source for several in self._planned_layout().linked.values() for source in several]

@@ -99,7 +99,7 @@ def check_text(name: str, head: bytes, encoding: str = "utf-8") -> None:
         if _may_be_text(head, encoding):
             return
         if wide := _wide_encoding(head):
-            raise InputError(f'{name}: the text is not {encoding}; read it with encoding = "{wide}"')
+            raise InputError(f'{name}: the text is not {encoding}; name its `encoding`, as in encoding = "{wide}"')
     if found := found or _by_name(name):
         raise InputError(f"{name}: the file is not text: its format is {found.name}; {found.remedy}")
     raise InputError(f"{name}: the file is not text: it holds NUL or other binary bytes; {_CONVERT}")
