@@ -1,5 +1,6 @@
 """What an HDF5 file says of its data: packing, missing values, dimensions, links, and pandas' layouts."""
 
+import gzip
 import os
 import pickle
 import random
@@ -305,3 +306,11 @@ def test_another_format_is_named(files, name):
     os.rename(files.write("a.parquet", [{"x": 1}]), name)
     with pytest.raises(InputError, match='use = "parquet"'):
         files.read(name)
+
+
+def test_a_compressed_file_does_not_take_its_sources_from_the_working_folder(files):
+    os.mkdir("run")
+    with open(virtual("all.h5", save("a.h5", [1, 2])), "rb") as plain, gzip.open("run/all.h5.gz", "wb") as packed:
+        packed.write(plain.read())
+    with pytest.raises(InputError, match=r"a.h5, which is missing.*unpacked"):
+        files.read("run/all.h5.gz")

@@ -132,7 +132,7 @@ def as_array(values: Sequence[Any]) -> np.ndarray:
         return join([as_array([v]) if isinstance(v, list | tuple) else np.asarray(v)[None] for v in values])
     if any(getattr(value, "nanosecond", 0) for value in values) and all_are(datetime.datetime, type(None)):
         return _exact_times(values, "M8[us]")
-    if all_are(datetime.timedelta, type(None)):
+    if all_are(datetime.timedelta, nanoseconds.Timedelta, type(None)):
         return _exact_times(values, "m8[us]")
     if all_are(datetime.date, type(None)):
         return np.array(list(map(_in_utc, values)), "M8[D]" if kinds <= {datetime.date, type(None)} else "M8[us]")

@@ -129,6 +129,8 @@ class InputFile(ExitStack):
         """Looks where HDF5 does, in its order."""
         if not self.source.local_path:
             raise Unfit(f"{user} needs the file {name}, which cannot be reached from a URL; download them both")
+        if self.source.copy and parent == self.root:  # HDF5 would take any file of that name in the working folder.
+            return name if os.path.isabs(name) and os.path.isfile(name) else None
         beside = os.path.dirname(os.path.abspath(parent.filename))
         prefixes = [prefix.replace("${ORIGIN}", beside) for prefix in os.environ.get(variable, "").split(":") if prefix]
         if variable == "HDF5_EXT_PREFIX":
@@ -143,7 +145,7 @@ class InputFile(ExitStack):
 
     def _open_linked(self, path: str | None, name: str, user: str, opened: ExitStack) -> h5py.File:
         if path is None:
-            remedy = "unpack this file beside it" if self.source.copy else "put it beside this file"
+            remedy = "have both in one folder, unpacked" if self.source.copy else "put it beside this file"
             raise Unfit(f"{user} needs the file {name}, which is missing; {remedy}")
         self.linked.add(os.path.abspath(path))
         try:
