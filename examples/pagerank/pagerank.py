@@ -23,6 +23,7 @@ class Rank(hws.Filter):
 
     inputs = ("edges", "shares", "census")
     outputs = ("shares", "census", "out")
+    partitioned_by = {"edges": "source", "shares": "vertex"}
 
     def __init__(self, iterations: int, damping: float = 0.85) -> None:
         if iterations < 0:

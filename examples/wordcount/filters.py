@@ -10,6 +10,8 @@ class Split(hws.Filter):
 
 
 class Add(hws.Filter):
+    partitioned_by = {"in": 0}  # Equal words must meet at one instance. hws refuses a route that would part them.
+
     def start(self) -> None:
         self.totals: dict[str, int] = {}
 

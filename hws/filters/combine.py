@@ -60,12 +60,12 @@ class Combine(Encoder):
             return
         totals = self.totals
         try:
-            total: Any = totals.get(key)
+            total = totals.get(key)
         except TypeError:
             raise _not_a_pair(record) from None
         # Keys are held in a form that equals only what is equal by value, so one that is found needs no more care.
         if type(total) is type(value) is self.plain_type:
-            totals[key] = total + value
+            totals[key] = total + value  # type: ignore[operator]
         elif type(value) is self.plain_type and type(key) is str and key not in totals:
             totals[key] = value
             self._charge(getsizeof(key) + value.__sizeof__() + _DICT_ENTRY_BYTES)
