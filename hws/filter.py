@@ -44,6 +44,8 @@ class Filter(Resumable):
     #: By port, as in the topology's keys of these names, which take precedence.
     carries: Mapping[str, Any] = {}
     needs: Mapping[str, Iterable[str]] = {}
+    #: False if its rows are not those that it got, so that writers take no types or columns from further upstream.
+    keeps_columns: bool = True
 
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_task: Any

@@ -26,6 +26,7 @@ class Histogram(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
     partitioned_by = {"in": Partition((), mergeable=True)}
 
     def __init__(

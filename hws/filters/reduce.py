@@ -17,6 +17,7 @@ class ReduceByKey(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
 
     def __init__(self, function: str | Function, key: Fields = 0, value: int | str = 1) -> None:
         self.function = find_function(function, REDUCERS)

@@ -25,6 +25,7 @@ class Compare(Filter):
 
     inputs = ("train", "samples")
     outputs = ("out",)
+    keeps_columns = False
     partitioned_by = dict.fromkeys(inputs, Partition((), may_broadcast=True))
 
     #: Samples are searched this many coordinates at a time: the more, the more work they share.

@@ -20,6 +20,7 @@ class Merge(Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
     partitioned_by = {"in": Partition(0, only_if_producer_broadcasts="samples")}
 
     #: How many records a share may be ahead of the slowest.

@@ -32,6 +32,7 @@ class CountWindow(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
 
     def __init__(
         self,

@@ -29,6 +29,7 @@ class SlidingWindow(hws.Filter):
 
     inputs = ("in",)
     outputs: tuple[str, ...] = ("out", "late")
+    keeps_columns = False
 
     def __init__(
         self,

@@ -28,6 +28,7 @@ class CountWords(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
 
     def __init__(self, memory: int = 64 * 2**20) -> None:
         self.memory = memory
@@ -60,6 +61,7 @@ class SumWords(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
+    keeps_columns = False
     partitioned_by = {"in": 0}
 
     def start(self) -> None:
