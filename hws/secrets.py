@@ -47,6 +47,8 @@ class _Known:
         self.params: dict[str, set[str]] = {}
         self.is_settled = True
         self.pattern: re.Pattern[str] | None = None
+        #: Whatever the pattern matches begins with one of these.
+        self.beginnings: set[bytes] = set()
 
     def add(self, values: Iterable[str] = (), fillings: Iterable[str] = ()) -> None:
         before = len(self.values) + len(self.fillings)
@@ -66,6 +68,7 @@ class _Known:
         ordered = sorted(forms, key=len, reverse=True)
         starts = [_start_pattern(form) for form in ordered if len(form) > _START and "/" not in form[:_START]]
         self.pattern = re.compile("|".join([*map(_whole_pattern, ordered), *starts])) if forms else None
+        self.beginnings = {form[:_START].encode(errors="ignore") for form in forms}
         self.is_settled = True
 
 
@@ -130,6 +133,11 @@ def note_params(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
 def are_known() -> bool:
     """Whether any noted secret is searched for in text."""
     return _pattern() is not None
+
+
+def may_be_in(data: bytes) -> bool:
+    """A test for the noted secrets that is quick enough for large files. `hide` has the last word."""
+    return are_known() and any(beginning in data for beginning in _known.beginnings)
 
 
 def hide(text: str) -> str:

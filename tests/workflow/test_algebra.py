@@ -66,7 +66,7 @@ def test_a_query_gives_plain_python_values(compute):
     sql = """select a.id, b.id, a.file, sum(a.n) over () as total, a.n * 1.5 as more, b.late, upper(a.none) as none,
              date '2024-01-31' as day from a, b where a.n < b.n"""
     shown = rows.workflow.query(sql, a=rows, b=rows).map(lambda row: {"row": repr(row)})
-    expected = {"id": "007", "id_1": "12", "file": Path("/a"), "total": 2, "more": 3.0, "late": 0.5, "none": None}
+    expected = {"id": "007", "id_1": 12, "file": Path("/a"), "total": 2, "more": 3.0, "late": 0.5, "none": None}
     assert compute(shown) == [{"row": repr(expected | {"day": datetime.date(2024, 1, 31)})}]
 
 

@@ -1,11 +1,19 @@
+import errno
+import fcntl
 import hashlib
 import json
+import os
+import shutil
 import sqlite3
+import tracemalloc
 from contextlib import suppress
 
 import pytest
 from launching import wait, wait_for
 from prov.model import ProvActivity, ProvDerivation, ProvDocument
+
+from hws.cli import main
+from hws.workflow.provenance import database, prov_json
 
 BODY = """
     def split(row):
@@ -86,6 +94,7 @@ def test_the_exports_are_whole(ran):
     root = graph[graph["ro-crate-metadata.json"]["about"]["@id"]]
     action = graph[root["mentions"][0]["@id"]]
     assert action["instrument"] == root["mainEntity"] == {"@id": "workflow.py"}
+    assert graph["#hws"].keys() >= {"name", "url", "version"}
     assert action["result"] == [{"@id": "outputs/out.csv"}]
     assert ran.lines("crate/outputs/out.csv") == ran.lines("out.csv")
     assert all(
@@ -141,3 +150,69 @@ def test_without_provenance_there_is_only_the_summary(flow):
     assert figures.pop("seconds") > 0
     assert figures == {"activations": 3, "reused": 0, "failed": 0, "tuples_in": 3, "tuples_out": 2}
     assert "name the run directory of a workflow" in ask(flow, status=2).stderr
+
+
+def test_sql_reaches_no_other_file(ran, capsys):
+    def status(query):
+        return main(["provenance", str(ran.folder / "run"), "sql", query])
+
+    other = ran.folder / "other.db"
+    for query in (
+        f"attach '{other}' as o",
+        f"vacuum into '{other}'",
+        "pragma query_only = 0",
+        "pragma user_version = 2",
+    ):
+        assert status(query) == 2
+        assert "sql only reads" in capsys.readouterr().err
+    assert status("select load_extension('x')") == status("create temp table t (a)") == 2
+    assert not other.exists()
+    assert status("pragma user_version") == status("select name from pragma_table_info('relations')") == 0
+    assert status("select key from run, json_each(params)") == 0
+    assert capsys.readouterr().out == "user_version\n1\nname\nname\nsource\nfragment\nkey\nunused\n"
+
+
+def activations(first, count):
+    return {
+        "activations": [("a", str(n), 1, 0, 0.0, 0.0, "done", "x" * 500, None) for n in range(first, first + count)]
+    }
+
+
+def test_without_locks_a_reader_sees_whole_reports_while_they_are_written(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    writer, written = database.Writer(tmp_path), [0]
+    writer.insert({"run": [("w", "", "", "running", 0, None, 1, "{}", "{}", "{}")]})
+    copy = shutil.copyfile
+    # The writer goes on between the copies of the file and its log, at times far enough to start the log afresh.
+    steps = iter([100, 10_000, 100, 100, 0, 0, 9000, 100])
+
+    def copy_and_write(source, target):
+        copy(source, target)
+        writer.insert(activations(written[0], count := next(steps, 0)))
+        written[0] += count
+
+    monkeypatch.setattr(shutil, "copyfile", copy_and_write)
+    for _ in range(4):
+        before = written[0]
+        with database.reading(tmp_path) as connection:
+            assert connection.execute("pragma integrity_check").fetchone()[0] == "ok"
+            assert before <= connection.execute("select count(*) from activations").fetchone()[0] <= written[0]
+    writer.close("done", 1.0)
+    assert [path.name for path in tmp_path.iterdir()] == [database.FILE]
+    with database.reading(tmp_path) as connection:
+        assert connection.execute("select count(*) from activations").fetchone()[0] == written[0] == 19_400
+
+
+def test_the_prov_export_holds_nothing_for_each_activation(ran):
+    with database.reading(ran.folder / "run", as_copy=True) as connection, open(os.devnull, "w") as file:
+        rows = [("split", *row[1:]) for row in activations(10, 3000)["activations"]]
+        with connection:
+            connection.executemany("insert into activations values (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        tracemalloc.start()
+        prov_json.export(connection, file)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 200_000

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from pickle import dumps, loads
 from typing import Any
 
-from hws.channels.keys import hash_key
+from hws.channels.keys import comparable, hash_key
 from hws.errors import InputError, suggest
 from hws.filter import Filter
 from hws.parts import Route
@@ -81,4 +81,4 @@ def _label(value: Any) -> Hashable:
     if isinstance(value, PurePath):
         return str(value)
     hash_key(value)  # So that what several ranks would refuse is refused on one too.
-    return value if value == value else (None, "NaN")
+    return comparable(value)

@@ -42,11 +42,11 @@ def check(sql: str) -> None:
 
 def columns_asked_of(connection: Any, sql: str, table: str, elsewhere: set[str]) -> list[str]:
     """The columns that the query expects of a table, whose own are unknown. `elsewhere` are those of the others."""
-    nodes = list(_nodes(_tree(connection, sql)))
-    own = [node for node in nodes if node.get("type") == "BASE_TABLE" and node["table_name"].lower() == table.lower()]
+    every = list(nodes(tree_of(connection, sql)))
+    own = [node for node in every if node.get("type") == "BASE_TABLE" and node["table_name"].lower() == table.lower()]
     aliases = {(node["alias"] or table).lower() for node in own}
-    found = [name for node in nodes for name in node.get("using_columns", ())]
-    for *qualifiers, name in (node["column_names"] for node in nodes if node.get("class") == "COLUMN_REF"):
+    found = [name for node in every for name in node.get("using_columns", ())]
+    for *qualifiers, name in (node["column_names"] for node in every if node.get("class") == "COLUMN_REF"):
         if qualifiers[-1].lower() in aliases if qualifiers else name.lower() not in elsewhere:
             found.append(name)
     return list({name.lower(): name for name in found}.values())
@@ -54,7 +54,7 @@ def columns_asked_of(connection: Any, sql: str, table: str, elsewhere: set[str])
 
 def with_origins(connection: Any, sql: str, columns: Mapping[str, list[str]]) -> tuple[str, list[str]] | None:
     """If each result row comes from one row of each table: the query with their numbers last, and those tables."""
-    tree = _tree(connection, sql)
+    tree = tree_of(connection, sql)
     if tree["error"]:
         return None
     query = tree["statements"][0]["node"]
@@ -63,13 +63,13 @@ def with_origins(connection: Any, sql: str, columns: Mapping[str, list[str]]) ->
     if not (_is_row_by_row(query) and all(leaf.get("table_name", "").lower() in tables for leaf in leaves)):
         return None
     added = (f"{quoted(leaf['alias'] or leaf['table_name'])}.rowid as {ORIGIN}{n}" for n, leaf in enumerate(leaves))
-    query["select_list"] += _tree(connection, f"select {', '.join(added)}")["statements"][0]["node"]["select_list"]
+    query["select_list"] += tree_of(connection, f"select {', '.join(added)}")["statements"][0]["node"]["select_list"]
     try:
         [(rewritten,)] = connection.execute("select json_deserialize_sql(?::json)", [json.dumps(tree)]).fetchall()
         connection.sql(rewritten)
     except duckdb.Error:  # It aggregates, which only binding shows.
         return None
-    if _placeless(_tree(connection, rewritten)) != _placeless(tree):
+    if _placeless(tree_of(connection, rewritten)) != _placeless(tree):
         return None
     return rewritten, [tables[leaf["table_name"].lower()] for leaf in leaves]
 
@@ -80,11 +80,11 @@ def _is_row_by_row(query: dict[str, Any]) -> bool:
         and query["aggregate_handling"] == "STANDARD_HANDLING"
         and not (query["group_expressions"] or query["cte_map"]["map"])
         and all(modifier["type"] in ("ORDER_MODIFIER", "LIMIT_MODIFIER") for modifier in query["modifiers"])
-        and not any(node.get("class") in ("WINDOW", "SUBQUERY") for node in _nodes(query))
+        and not any(node.get("class") in ("WINDOW", "SUBQUERY") for node in nodes(query))
     )
 
 
-def _tree(connection: Any, sql: str) -> dict[str, Any]:
+def tree_of(connection: Any, sql: str) -> dict[str, Any]:
     return json.loads(connection.execute("select json_serialize_sql(?::varchar)", [sql]).fetchall()[0][0])
 
 
@@ -95,13 +95,13 @@ def _leaves(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield table
 
 
-def _nodes(value: Any) -> Iterator[dict[str, Any]]:
+def nodes(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, dict):
         yield value
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _nodes(item)
+            yield from nodes(item)
 
 
 def _placeless(value: Any) -> Any:

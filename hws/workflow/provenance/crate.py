@@ -16,7 +16,7 @@ from typing import Any
 from urllib.parse import quote
 
 from hws.errors import InputError
-from hws.workflow.provenance import database
+from hws.workflow.provenance import database, redaction
 from hws.workflow.provenance.prov_json import moment
 from hws.workflow.reuse import files, scripts
 
@@ -146,16 +146,18 @@ class _Crate:
             return self.parts[path]
         facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] else {}
         redacted = self.connection.execute("select text from redacted where path = ?", [path]).fetchone()
+        is_unchanged = os.path.isfile(path) and files.sha256(path) == file["sha256"]
+        has_secret = redacted or (is_unchanged and redaction.holds_secret(path))
         if redacted and redacted["text"]:
             copy, facts = self._place_for(path, below), {}
             (self.folder / copy).write_text(redacted["text"], encoding="utf-8")
             identity = quote(str(copy))
-        elif not redacted and os.path.isfile(path) and files.sha256(path) == file["sha256"]:
+        elif is_unchanged and not has_secret:
             copy = self._place_for(path, below)
             shutil.copyfile(path, self.folder / copy)
             identity = quote(str(copy))
         else:
-            self.left_out[path] = "it holds a secret" if redacted else "it is remote, gone, or changed since the run"
+            self.left_out[path] = "it holds a secret" if has_secret else "it is remote, gone, or changed since the run"
             identity = Path(path).as_uri() if os.path.isabs(path) else path
         self.parts[path] = self._add(identity, "File", name=os.path.basename(path), **facts)
         return self.parts[path]

@@ -18,7 +18,7 @@ from hws.workflow.provenance.values import json_without_secrets
 if TYPE_CHECKING:
     from hws.workflow.activation import Activation
 
-_BLOCK_LETTERS = 1 << 20
+_BLOCK_BYTES = 1 << 20
 #: What hws itself writes, or has written, in a program's folder.
 _OWN_FILES = ("input.csv", "output.csv", "stdout.txt", "stderr.txt")
 _TEXT_COLUMNS = {
@@ -70,7 +70,7 @@ def redacted_rows(files: Iterable[Sequence[Any]], params: Mapping[str, Any]) -> 
                 text = Path(path).read_text(encoding="utf-8", errors="replace")
                 clean = clean_source(text, params) if path.endswith(".py") else secrets.hide_in_code(text)
                 found += [(path, clean)] if clean != text else []
-            elif secrets.are_known() and _holds_secret(path):
+            elif secrets.are_known() and holds_secret(path, in_urls=False):
                 found.append((path, None))
     return found
 
@@ -117,22 +117,28 @@ class FolderCleaner:
     on_error = on_finish
 
 
+def holds_secret(path: str, *, in_urls: bool = True) -> bool:
+    """`in_urls` also looks for credentials that were never noted, which is slow where URLs are many."""
+    suspects = (block for block in _blocks(path) if secrets.may_be_in(block) or (in_urls and b"://" in block))
+    return any(_hidden(block) != block for block in suspects)
+
+
 def _clean_file(path: str) -> None:
-    if not os.path.islink(path) and _holds_secret(path):
-        with open(f"{path}.partial", "w", encoding="utf-8", errors="surrogateescape", newline="") as clean:
-            clean.writelines(map(secrets.hide, _blocks(path)))
+    if not os.path.islink(path) and holds_secret(path):
+        with open(f"{path}.partial", "wb") as clean:
+            clean.writelines(map(_hidden, _blocks(path)))
         os.replace(clean.name, path)
 
 
-def _holds_secret(path: str) -> bool:
-    return any(secrets.hide(block) != block for block in _blocks(path))
+def _hidden(block: bytes) -> bytes:
+    return secrets.hide(block.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
-def _blocks(path: str) -> Iterator[str]:
+def _blocks(path: str) -> Iterator[bytes]:
     """Each ends with a line, so that none cuts a secret in two."""
-    with open(path, encoding="utf-8", errors="surrogateescape", newline="") as file:
-        while block := file.read(_BLOCK_LETTERS):
-            yield block + file.readline(_BLOCK_LETTERS)
+    with open(path, "rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            yield block + file.readline(_BLOCK_BYTES)
 
 
 def _secret_names(params: Mapping[str, Any]) -> set[str]:
@@ -153,6 +159,10 @@ def _secret_literals(tree: ast.Module, params: Collection[str]) -> Iterator[ast.
             named.append((node.arg, node.value))
         elif isinstance(node, ast.Dict):
             named += [(getattr(key, "value", None), value) for key, value in zip(node.keys, node.values, strict=True)]
+        elif isinstance(node, ast.Call) and len(node.args) == 2:  # As in os.getenv("TOKEN", "...").
+            named.append((getattr(node.args[0], "value", None), node.args[1]))
+        elif isinstance(node, ast.Assign) and isinstance(target := node.targets[0], ast.Subscript):
+            named.append((getattr(target.slice, "value", None), node.value))
     for statement in tree.body:
         if isinstance(statement, ast.Assign):
             named += [(getattr(target, "id", "").lower(), statement.value) for target in statement.targets]
