@@ -182,7 +182,7 @@ def test_csv_rows_are_dicts_in_every_rotated_file(source):
         ("a.txt", b"1\n", b"x" * 50 + b"\n", "longer than 20 bytes"),
         ("a.jsonl", b"1\n", b"{\n", "not one whole JSON value"),
         ("a.csv", b"1\n", b"1,2\n", "has 2 values"),
-        ("a.csv", b"1\n", b'"1"2\n', "not a row of CSV"),
+        ("a.csv", b"1\n", b'"1"2\n', "goes on after its closing quote"),
     ],
 )
 def test_a_bad_line_is_named_or_skipped(source, name, good, bad, message, read_bytes):

@@ -241,7 +241,7 @@ def test_files_with_other_columns_need_a_choice(files):
 def test_a_named_encoding(files, encoding):
     Path("a.csv").write_text("né,b\nJosé,1\n", encoding)
     assert files.read("a.csv", 2, encoding=encoding) == [{"né": "José", "b": 1}]
-    with pytest.raises(InputError, match="`encoding`"):
+    with pytest.raises(InputError, match='encoding = "utf-16"' if encoding == "utf-16" else "`encoding`"):
         files.read("a.csv")
 
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import csv
+import itertools
+from bisect import bisect_right
 from typing import Any, NamedTuple
 
 from hws.channels.endless import csv_top
 from hws.channels.endless.csv_table import Row, Table
 from hws.channels.endless.parsers import Fault, Parser
 from hws.channels.files import selection
-from hws.channels.files.csv_dialect import Dialect, column_names, find_dialect
+from hws.channels.files.csv_body import Body
+from hws.channels.files.csv_dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.channels.files.csv_options import CsvOptions
+from hws.channels.files.csv_rows import Malformed
 from hws.channels.files.csv_sample import USUAL_MISSING, Typing
 from hws.errors import InputError
 
-_LONGEST_OPEN_ROW = 1 << 14
 _LONGEST_TOP = 1 << 18
 
 
@@ -26,10 +28,13 @@ class Line(NamedTuple):
 class CsvParser(Parser):
     """Gives dicts. Without a header no row can be read, so its faults are never skipped."""
 
+    _body: Body | None = None
+    #: Whether the input ended without a line end.
+    _is_cut_off = False
+
     def __init__(self, origin: str, encoding: str, longest: int, wishes: CsvOptions, types: selection.Types) -> None:
         super().__init__(origin, encoding, longest)
         self.wishes, self.types = wishes, types
-        self.longest_open_row = min(longest, _LONGEST_OPEN_ROW)
         self.dialect: Dialect | None = None
         self.table: Table | None = None
         #: The lines of this file while its top is not known. Then None.
@@ -44,10 +49,10 @@ class CsvParser(Parser):
         return self._take(super().records(block, fault), fault, is_last=False)
 
     def end(self, fault: Fault) -> list[Any]:
+        self._is_cut_off = bool(self.rest)
         records = super().end(fault) + self._take([], fault, is_last=True)
-        row, self.open_row = self.open_row, None
-        if row:
-            fault(f"{self.origin}, line {row.number}: a quote is never closed")
+        if self.table:
+            self.table.finish()
         return records
 
     def unfinished(self) -> bytes:
@@ -68,27 +73,73 @@ class CsvParser(Parser):
     def _take(self, lines: list[Line], fault: Fault, is_last: bool) -> list[Any]:
         if self.held is not None:
             self.held += lines
-            has_news = is_last or any(line.text.strip() for line in lines)
+            has_news = is_last or any(line.text.strip() and not line.text.startswith("# ") for line in lines)
+            has_news = has_news or len(self.held) > _LONGEST_TOP
             if not has_news or (top := self._find_top(self.held, is_last)) is None:
                 return []
             lines, self.held = self.held[top:], None
         assert self.table
+        return self.table.records(self._rows(lines, fault, is_last), fault)
+
+    def _rows(self, lines: list[Line], fault: Fault, is_last: bool) -> list[Row]:
+        """The rows of data that end in these lines."""
+        assert self.dialect
+        if self.open_row:
+            number, text = self.open_row
+            lines, self.open_row = [*map(Line, itertools.count(number), text.split("\n")), *lines], None
         rows = []
-        for line in lines:
-            if self.open_row:
-                line, self.open_row = Line(self.open_row.number, f"{self.open_row.text}\n{line.text}"), None
-            try:
-                if cells := self._cells(line):
-                    rows.append(Row(line.number, cells))
-            except ValueError as error:
-                fault(f"{self.origin}, line {line.number}: {error}")
-        return self.table.records(rows, fault)
+        while lines:
+            block = _joined(lines)
+            end = len(block) if is_last else self.dialect.syntax.end_of_rows(block)
+            if block[end - 1 : end] == b"\r":  # Only whole lines are held.
+                end = block.rfind(b"\n", 0, end) + 1
+            count = block.count(b"\n", 0, end)
+            end -= is_last and self._is_cut_off
+            rows += self._split(block[:end], lines[:count], fault) if count else []
+            lines = lines[count:]
+            if len(block) - end <= self.longest:
+                break
+            problem = f"a quote is not closed within {self.longest} bytes; see the options `quote` and `longest_line`"
+            fault(f"{self.origin}, line {lines.pop(0).number}: {problem}")
+        if lines:
+            self.open_row = Line(lines[0].number, "\n".join(line.text for line in lines))
+        return rows
+
+    def _split(self, block: bytearray, lines: list[Line], fault: Fault) -> list[Row]:
+        """`block` is the bytes of `lines`, which are whole rows."""
+        assert self.dialect and self.table
+        body = self._body = self._body or Body(self.dialect)
+        wanted = list(range(body.width))
+        table = body.columns_if_clean(block, wanted)
+        if table is None or len(table) != len(lines) or block.count(b"\r") != block.count(b"\r\n"):
+            ends = list(itertools.accumulate(len(text) + 1 for text in block.split(b"\n")))
+
+            def reject(error: Malformed) -> None:
+                fault(f"{self.origin}, line {lines[bisect_right(ends, error.offset)].number}: {error}")
+
+            if body.has_header(block):
+                self.table.restart_sums()  # Its writer was started again.
+            found = body.rows(block, reject)
+            table = body.columns_of(block, found, wanted)
+            lines = [lines[bisect_right(ends, start)] for start in found.starts.tolist()]
+        rows, width = [], len(self.table.names)
+        for line, *cells in zip(lines, *(column.to_pylist() for column in table.columns), strict=True):
+            if width == 1 and (mark := csv_top.stray_delimiter(line.text, self.dialect, self.wishes)):
+                problem = f"the row has {mark!r}, but the table began with one column; see `delimiter` and `skip`"
+            elif extra := next(filter(str.strip, cells[width:]), None):
+                problem = f"{extra!r:.80} is in a column with no name"
+            else:
+                rows.append(Row(line.number, cells[:width]))
+                continue
+            fault(f"{self.origin}, line {line.number}: {problem}")
+        return rows
 
     def _find_top(self, lines: list[Line], is_last: bool) -> int | None:
         """How many of the lines stand above the rows. None if that cannot be told yet."""
         everything = _joined(lines)
         text = csv_top.whole_rows(everything, self.wishes)
-        is_due = is_last or len(text) > _LONGEST_TOP or len(everything) - len(text) > self.longest_open_row
+        is_long = len(text) - end_of_comments(text) > _LONGEST_TOP or len(lines) > _LONGEST_TOP
+        is_due = is_last or is_long or len(everything) - len(text) > self.longest
         if self.dialect:
             goes_on = csv_top.goes_on(text, self.dialect)
             if goes_on is not False:
@@ -115,36 +166,7 @@ class CsvParser(Parser):
         given = selection.named_types(self.types, dict(zip(names, names, strict=True)), names, self.origin)
         typing = Typing.of(self.wishes, dialect, given, USUAL_MISSING)
         self.dialect, self.table = dialect, Table(self.origin, names, typing, self.table)
-
-    def _cells(self, line: Line) -> list[str] | None:
-        """None if the line ends no row of data. Raises ValueError."""
-        assert self.dialect and self.table
-        syntax, header, width = self.dialect.syntax, self.dialect.names, len(self.table.names)
-        row = line.text.rstrip(" ") if syntax.delimiter == " " else line.text
-        if not row.strip(f" \t\r{syntax.delimiter}"):
-            return None
-        quoting: Any = {"quotechar": syntax.quote} if syntax.quote else {"quoting": csv.QUOTE_NONE}
-        try:
-            (cells,) = csv.reader(
-                [row], delimiter=syntax.delimiter, skipinitialspace=syntax.padded, strict=True, **quoting
-            )
-        except csv.Error as error:
-            if "unexpected end of data" not in str(error):
-                raise ValueError(f"{row!r:.60} is not a row of CSV: {error}") from None
-            if len(row) > self.longest_open_row:
-                raise ValueError(f"a quote is not closed within {self.longest_open_row} characters") from None
-            self.open_row = line
-            return None
-        if len(cells) != len(header):
-            raise ValueError(f"the row has {len(cells)} values, but the columns are {self.table.names}")
-        if cells[0].strip() == header[0] and [cell.strip() for cell in cells] == header:
-            self.table.restart_sums()  # Its writer was started again.
-            return None
-        if width == 1 and (mark := csv_top.stray_delimiter(row, self.dialect, self.wishes)):
-            raise ValueError(f"the row has {mark!r}, but the table began with one column; see `delimiter` and `skip`")
-        for cell in filter(str.strip, cells[width:]):
-            raise ValueError(f"{cell!r:.80} is in a column with no name")
-        return cells[:width]
+        self._body = None
 
 
 def _joined(lines: list[Line]) -> bytearray:

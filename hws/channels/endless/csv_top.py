@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import re
 
-from hws.channels.files.csv_dialect import DELIMITERS, Dialect, Row, find_dialect, first_rows, has_numbers
+from hws.channels.files.csv_delimiter import DELIMITERS
+from hws.channels.files.csv_dialect import Dialect, Row, find_dialect, first_rows, has_numbers, is_like_comment
 from hws.channels.files.csv_options import CsvOptions
-from hws.channels.files.csv_rows import Syntax
 from hws.errors import InputError
 
 
 def whole_rows(text: bytearray, wishes: CsvOptions) -> bytearray:
     """Without a last row that may be inside quotes, whatever the delimiter turns out to be."""
-    syntaxes = [Syntax(delimiter, wishes.quote, padded=True) for delimiter in wishes.delimiter or DELIMITERS]
+    syntaxes = [wishes.syntax(delimiter) for delimiter in wishes.delimiter or DELIMITERS]
     return text[: min(syntax.end_of_rows(text) for syntax in syntaxes)]
 
 
@@ -28,6 +28,8 @@ def dialect_so_far(text: bytearray, wishes: CsvOptions, origin: str) -> Dialect 
             raise
         return None  # One row alone may be a title.
     rows = first_rows(text, len(dialect.top), dialect.syntax)
+    if wishes.comment is None:
+        rows = [row for row in rows if not (text[row.start] == ord("#") and _may_be_comment(row, dialect))]
     if not (rows and dialect.has_header):
         return dialect if rows else None
     # Two rows alike are a table, and if the header does not suit them, that is an error.
@@ -37,7 +39,9 @@ def dialect_so_far(text: bytearray, wishes: CsvOptions, origin: str) -> Dialect 
 
 def stray_delimiter(row: str, dialect: Dialect, wishes: CsvOptions) -> str | None:
     """What seemed a table of one column may have been the title of another."""
-    if len(dialect.names) > 1 or wishes.delimiter or (wishes.quote and row.startswith(wishes.quote)):
+    if len(dialect.names) > 1 or wishes.delimiter or wishes.usual_delimiter == "\t":
+        return None
+    if wishes.quote_mark and row.startswith(wishes.quote_mark):
         return None
     return next((mark for mark in DELIMITERS if mark in row and mark != dialect.syntax.delimiter), None)
 
@@ -47,6 +51,8 @@ def goes_on(text: bytearray, earlier: Dialect) -> bool | None:
     names, width = {name.casefold() for name in earlier.names if name}, len(earlier.names)
     top = set(earlier.top.splitlines())
     has_title = len(top) > earlier.has_header
+    if earlier.has_header and earlier.top.splitlines()[-1] in text.splitlines()[: len(top)]:
+        return False
     for row in first_rows(text, 0, earlier.syntax):
         line = bytes(text[row.start : row.stop]).rstrip(b"\r\n")
         words = {word.strip(' "#').casefold() for word in re.split(f"[{DELIMITERS}]", line.decode())}
@@ -56,6 +62,13 @@ def goes_on(text: bytearray, earlier: Dialect) -> bool | None:
         if len(row.cells) == width and not is_like_title:
             return True
     return None
+
+
+def _may_be_comment(row: Row, dialect: Dialect) -> bool:
+    is_below_names = dialect.has_header and not dialect.names[0].startswith("#")
+    return (
+        is_like_comment(row.cells[0]) or len(row.cells) != len(dialect.names) or not (is_below_names or row.cells[1:])
+    )
 
 
 def _fits(row: Row, dialect: Dialect, wishes: CsvOptions) -> bool:

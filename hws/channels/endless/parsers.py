@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from hws.channels.files.jsonl import not_json
+from hws.channels.files import signatures
+from hws.channels.files.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
+from hws.channels.files.jsonl import StrayWords
+from hws.channels.files.text import too_long
 
 #: Is told what is wrong with a line. If it returns, the line is skipped.
 Fault = Callable[[str], None]
@@ -26,6 +29,8 @@ class Parser:
         self.is_skipping = False
 
     def feed(self, data: bytes, fault: Fault) -> list[Any]:
+        if not (self.lines or self.rest or self.is_skipping):
+            signatures.check_text(self.origin, data, self.encoding)
         if self.is_skipping:
             _, ended, data = data.partition(b"\n")
             self.is_skipping, self.lines = not ended, self.lines + len(ended)
@@ -37,7 +42,7 @@ class Parser:
         self.rest += after
         if len(self.rest) > self.longest:
             self.rest, self.is_skipping = bytearray(), True
-            fault(f"{self.origin}, line {self.lines + 1}: {self._too_long()}")
+            fault(f"{self.origin}, line {self.lines + 1}: {too_long(self.longest)}")
         return records
 
     def end(self, fault: Fault) -> list[Any]:
@@ -61,8 +66,8 @@ class Parser:
         return parser
 
     def convert(self, line: str) -> Any:
-        """The line's record, or `_NOTHING`. Raises ValueError."""
-        return line
+        """The record of a line without its LF, or `_NOTHING`. Raises ValueError."""
+        return line.removesuffix("\r")
 
     def records(self, block: bytearray, fault: Fault) -> list[Any]:
         """Of whole lines, the last of them without its end."""
@@ -80,26 +85,31 @@ class Parser:
             try:
                 if (record := self.convert(self._text(line))) is not _NOTHING:
                     records.append(record)
-            except (ValueError, RecursionError) as error:
+            except ValueError as error:
                 fault(f"{self.origin}, line {self.lines}: {error}")
         return records
 
     def _text(self, line: bytearray) -> str:
         if len(line) > self.longest:
-            raise ValueError(self._too_long())
+            raise ValueError(too_long(self.longest))
         try:
-            text = line.decode(self.encoding).removesuffix("\r")
+            text = line.decode(self.encoding)
         except UnicodeError:
             raise ValueError(f"the text is not valid {self.encoding}; see the `encoding` option") from None
         return text.removeprefix("\ufeff") if self.lines == 1 else text
 
-    def _too_long(self) -> str:
-        return f"the line is longer than {self.longest} bytes; see the `longest_line` option"
-
 
 class JsonlParser(Parser):
+    missing: Sequence[str] = ()
+    #: Set if the values become the rows of batches.
+    strays: StrayWords | None = None
+
     def convert(self, line: str) -> Any:
-        try:
-            return json.loads(line) if line.strip() else _NOTHING
-        except json.JSONDecodeError as error:
-            raise ValueError(not_json(line, error)) from None
+        if not line.strip():
+            return _NOTHING
+        value = from_json(line, DEEPEST_ROW if self.strays else DEEPEST_RECORD)
+        value = without_missing(value, self.missing) if self.missing else value
+        row = value if isinstance(value, dict) else {"value": value}
+        if self.strays and (problem := self.strays.problem(row, partial(str, f"line {self.lines}"))):
+            raise ValueError(problem.removeprefix(f"line {self.lines}: "))
+        return value

@@ -10,6 +10,7 @@ from hws.batches import Batch, Records, Wait
 from hws.channels.endless.parsers import JsonlParser, Parser
 from hws.channels.files import options, selection
 from hws.channels.files.csv_options import CsvOptions
+from hws.channels.files.jsonl import StrayWords
 from hws.channels.files.records import Unfit
 from hws.errors import InputError, suggest
 from hws.parts import Deliverer
@@ -17,8 +18,7 @@ from hws.parts import Deliverer
 _SHORTEST_WAIT = 0.0005
 _LONGEST_WAIT = 0.05
 _FAULTS_SHOWN = 10
-_LINE_PARSERS = {"lines": Parser, "jsonl": JsonlParser}
-_FORMATS = (*_LINE_PARSERS, "csv", "tsv")
+_FORMATS = ("lines", "jsonl", "csv", "tsv")
 
 
 @dataclass(eq=False, kw_only=True)
@@ -72,19 +72,28 @@ class LineSource(CsvOptions, EndlessReader):
         options.expect_encoding(self.encoding)
         if not "a\n".encode(self.encoding).endswith(b"a\n"):
             raise ValueError(f"`encoding` must write a line end as one byte, which {self.encoding} does not")
-        if type(self.longest_line) is not int or self.longest_line < 1:
-            raise ValueError(f"`longest_line` must be a number of bytes, not {self.longest_line!r}")
+        options.expect_longest_line(self.longest_line)
         options.expect(self, bool, "true or false", "batches")
         self.usual_delimiter = "\t" if self.format == "tsv" else ","
         self.check_csv_options()
         selection.check_types(self.types)
         given = [field.name for field in fields(CsvOptions) if getattr(self, field.name) != field.default]
-        if (given or self.types) and self.format in _LINE_PARSERS:
+        if self.format == "jsonl" and "missing" in given:
+            given.remove("missing")
+        if (given or self.types) and self.format in ("lines", "jsonl"):
             raise ValueError(f'`{min(given, default="types")}` goes only with format = "csv" or "tsv"')
 
+    @property
+    def gives_batches(self) -> bool:
+        return not self.takes_records if self.batches is None else self.batches
+
     def new_parser(self, origin: str) -> Parser:
-        if self.format in _LINE_PARSERS:
-            return _LINE_PARSERS[self.format](origin, self.encoding, self.longest_line)
+        if self.format == "lines":
+            return Parser(origin, self.encoding, self.longest_line)
+        if self.format == "jsonl":
+            parser = JsonlParser(origin, self.encoding, self.longest_line)
+            parser.missing, parser.strays = self.missing or (), StrayWords() if self.gives_batches else None
+            return parser
         from hws.channels.endless.csv_parser import CsvParser  # Loads Arrow.
 
         wishes = CsvOptions(**{field.name: getattr(self, field.name) for field in fields(CsvOptions)})
@@ -97,7 +106,7 @@ class LineSource(CsvOptions, EndlessReader):
 
     def item(self, records: list[Any]) -> Records | Batch:
         self._heard_at = time.monotonic()
-        if not (records and (not self.takes_records if self.batches is None else self.batches)):
+        if not (records and self.gives_batches):
             return Records(records)
         from hws.channels.files import tables  # Loads Arrow.
 

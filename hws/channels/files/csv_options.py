@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from hws.channels.files import options
+
+if TYPE_CHECKING:
+    from hws.channels.files.csv_rows import Syntax
 
 
 @dataclass(eq=False, kw_only=True)
@@ -13,7 +17,8 @@ class CsvOptions:
     """None leaves the choice to the input."""
 
     delimiter: str | None = None
-    quote: str = '"'
+    quote: str | None = None
+    comment: str | None = None
     header: bool | Sequence[str] | None = None
     skip: int | None = None
     missing: Sequence[str] | None = None
@@ -24,8 +29,22 @@ class CsvOptions:
 
     usual_delimiter = ","
 
+    @property
+    def quote_mark(self) -> str:
+        return '"' if self.quote is None else self.quote
+
+    def syntax(self, delimiter: str) -> Syntax:
+        """For a first look at a table, when its padding and width are unknown."""
+        from hws.channels.files.csv_rows import Syntax  # Loads Arrow.
+
+        return Syntax(delimiter, self.quote_mark, padded=True, comment=self.comment, doubts_quotes=self.quote is None)
+
     def check_csv_options(self) -> None:
-        options.expect_characters(self.delimiter or self.usual_delimiter, self.quote)
+        delimiter = self.delimiter or self.usual_delimiter
+        options.expect_characters(delimiter, self.quote_mark)
+        is_mark = options.is_character(self.comment) and self.comment not in (delimiter, self.quote_mark, " ")
+        if not (is_mark or self.comment in (None, "")):
+            raise ValueError(f'`comment` must be "" or one ASCII character with no other use, not {self.comment!r}')
         if not isinstance(self.header, bool):
             options.expect_names(self, "header")
         if self.missing != []:

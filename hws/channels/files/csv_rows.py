@@ -1,11 +1,12 @@
-"""Finds where rows end in delimited text, so that it can be cut there, and has Arrow parse the blocks."""
+"""The tokenizer of delimited text, for files and streams alike: it finds the rows, and has Arrow split them."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,14 +14,32 @@ import pyarrow.csv
 
 #: A quote that is never closed would otherwise pull the rest of the file into memory.
 LONGEST_ROW = 128 << 20
+#: A quote between tabs opens no value if it is still open after so many bytes of lines that look like rows.
+_STRAY_QUOTE_BYTES = 1 << 13
 
 _SPACE, _LF, _CR = b" \n\r"
+_REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 
 class Malformed(Exception):
     def __init__(self, offset: int, problem: str) -> None:
         super().__init__(problem)
         self.offset = offset
+
+
+class Quotes(NamedTuple):
+    #: Where quoted stretches open and close, in turn. A doubled quote closes one and opens the next.
+    edges: np.ndarray
+    #: Where cells begin with a quote that is a mere character.
+    strays: list[int]
+
+
+class Rows(NamedTuple):
+    """All rows of some data, blank ones too, with their line ends."""
+
+    starts: np.ndarray
+    stops: np.ndarray
+    widths: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -31,122 +50,190 @@ class Syntax:
     quote: str
     #: Whether spaces after a delimiter mean nothing.
     padded: bool = False
+    #: What begins a line that is never data. None stands for "#" before a space or the line's end.
+    comment: str | None = ""
+    #: True unless the user named the quote, and so vouched for it.
+    doubts_quotes: bool = False
+    #: The table's number of columns, or 0 while that is unknown.
+    width: int = 0
+
+    @property
+    def comment_pattern(self) -> bytes:
+        if self.comment is None:
+            return rb"#(?![^ \r\n])"
+        return re.escape(self.comment.encode()) or rb"(?!)"
 
     def end_of_rows(self, data: bytearray) -> int:
-        quotes, end = self._quotes(data), len(data)
-        while end := _after_last_break(data, end):
-            before = int(np.searchsorted(quotes, end))
-            if before % 2 == 0:
-                return end
-            end = int(quotes[before - 1])
-        return len(data) if len(data) > LONGEST_ROW else 0
+        """How much of the data is whole rows, when more may follow."""
+        end = _after_last_break(data, len(data))
+        if end and self._has_quotes(data):
+            edges = self.quotes(data[:end], is_whole=False).edges
+            while (before := int(np.searchsorted(edges, end))) % 2:
+                end = _after_last_break(data, int(edges[before - 1]))
+            if not end and len(data) > LONGEST_ROW:
+                return _after_last_break(data, len(data))  # Parsing it names the open quote.
+        return end
 
-    def parse(self, block: bytearray, width: int, wanted: list[int]) -> pa.Table:
-        """The wanted columns as text, without the blank rows."""
-        self._check_quotes(block)
-        data = block
-        if self._may_have_blank_rows(block):
-            data = bytearray().join(block[start:stop] for start, stop in self.rows(block))
-        if self.padded:
-            data = self._unpadded(data)
+    def rows(self, data: bytearray) -> Rows:
+        text, edges = np.frombuffer(data, np.uint8), self.quotes(data).edges
+        stops = _outside(line_ends(data) - 1, edges) + 1
+        if len(data) > (stops[-1] if len(stops) else 0):
+            stops = np.append(stops, len(data))
+        starts = np.append(0, stops)[:-1]
+        marks = _outside(np.flatnonzero(text == ord(self.delimiter)), edges)
+        widths = np.ones(len(stops), np.int64)
+        if self.delimiter == " " and self.padded:  # Only the last space of a run between two cells counts.
+            marks = marks[marks < len(text) - 1]
+            marks = marks[~np.isin(text[marks + 1], (_SPACE, _LF, _CR))]
+            widths -= text[starts] == _SPACE
+        return Rows(starts, stops, widths + np.searchsorted(marks, stops) - np.searchsorted(marks, starts))
+
+    def filled_rows(self, data: bytearray) -> Iterator[tuple[int, int]]:
+        """The ranges of the rows that are not blank."""
+        starts, stops, _ = self.rows(data)
+        ranges = zip(starts.tolist(), stops.tolist(), strict=True)
+        return ((start, stop) for start, stop in ranges if not self.is_blank(data[start:stop]))
+
+    def is_blank(self, row: bytearray) -> bool:
+        return not row.strip(f" \t\r\n{self.delimiter}".encode())
+
+    def columns(self, data: bytearray, width: int, wanted: list[int]) -> pa.Table:
+        """The wanted columns as text. Raises ArrowInvalid if a row has another width."""
+        data = self._normalized(data)
         # Arrow may free its input on a thread of its own, which must not need Python while that shuts down.
         buffer = pa.allocate_buffer(len(data) + 1)
-        np.frombuffer(buffer, np.uint8)[:] = np.frombuffer(data + b"\n", np.uint8)
+        text = np.frombuffer(buffer, np.uint8)
+        text[:-1], text[-1] = np.frombuffer(data, np.uint8), _LF
         names = [str(number) for number in range(width)]
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(buffer),
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.string()),
-                    include_columns=[names[number] for number in wanted],
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            self._check_widths(block, width)
-            raise Malformed(0, str(error)) from None
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(buffer),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data) + 2, column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=self.delimiter, quote_char=self.quote or False, newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                include_columns=[names[number] for number in wanted],
+            ),
+        )
 
-    def rows(self, data: bytearray) -> Iterator[tuple[int, int]]:
-        """The ranges of the rows that are not blank, with their line ends."""
-        blank = f" \t\r\n{self.delimiter}".encode()
-        return ((start, stop) for start, stop in self.all_rows(data) if data[start:stop].strip(blank))
+    def cells(self, rows: list[bytearray]) -> list[list[str]]:
+        """The trimmed cells of rows of any widths, for judging a table."""
+        if not rows:
+            return []
+        syntax, bare = replace(self, comment=""), Syntax(self.delimiter, self.quote)
+        data = syntax._normalized(bytearray().join(row.rstrip(b"\r\n") + b"\n" for row in rows))
+        if len(bare.quotes(data).edges) % 2:
+            data += f"{self.quote}\n".encode()
+        starts, stops, widths = (numbers.tolist() for numbers in bare.rows(data))
+        widest, delimiter = max(widths) + 1, self.delimiter.encode()
+        evened = bytearray(b"\n").join(
+            data[start : stop - 1] + delimiter * (widest - width)
+            for start, stop, width in zip(starts, stops, widths, strict=True)
+        )
+        columns = [column.to_pylist() for column in bare.columns(evened, widest, list(range(widest))).columns]
+        return [[column[row].strip() for column in columns[:width]] for row, width in enumerate(widths)]
 
-    def all_rows(self, data: bytearray) -> Iterator[tuple[int, int]]:
-        ends = np.array([found.end() for found in re.finditer(rb"\r\n?|\n", data)], np.int64)
-        ends = ends[np.searchsorted(self._quotes(data), ends) % 2 == 0]
-        return itertools.pairwise(dict.fromkeys([0, *ends.tolist(), len(data)]))
-
-    def cells(self, row: bytearray) -> list[str]:
-        """One row's cells, trimmed. For looking at a file: `parse` gives the values."""
-        row = self._unpadded(row) if self.padded else row
-        marks = np.flatnonzero(np.frombuffer(row, np.uint8) == ord(self.delimiter))
-        marks = marks[np.searchsorted(self._quotes(row), marks) % 2 == 0].tolist()
-        cells = [row[start + 1 : stop].decode().strip() for start, stop in itertools.pairwise([-1, *marks, len(row)])]
-        return [self._unquoted(cell) for cell in cells]
-
-    def _unquoted(self, cell: str) -> str:
-        is_quoted = len(cell) > 1 and cell[0] == cell[-1] == self.quote
-        return cell[1:-1].replace(2 * self.quote, self.quote).strip() if is_quoted else cell
-
-    def _quotes(self, data: bytearray) -> np.ndarray:
-        """Where quoted stretches open and close, in turn. A doubled quote closes one and opens the next."""
-        if not self.quote or ord(self.quote) not in data:
-            return np.empty(0, np.int64)
+    def quotes(self, data: bytearray, is_whole: bool = True) -> Quotes:
+        if not self._has_quotes(data):
+            return Quotes(np.empty(0, np.int64), [])
         text = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(text == ord(self.quote))
-        openers = quotes[::2]
-        if self._are_edges(text[openers[openers > 0] - 1]).all():
-            return quotes
-        real: list[int] = []  # Some are mere characters inside a cell, as in: 5" disk.
-        for at in quotes.tolist():
-            if len(real) % 2 or (real and real[-1] == at - 1) or self._starts_cell(data, at):
-                real.append(at)
-        return np.array(real, np.int64)
+        openers, comments = quotes[::2], self._comments_with_quotes(data)
+        before = text.take(openers[int(openers[0] == 0) :] - 1)
+        is_regular = not comments and bool(self._are_edges(before).all())
+        if is_regular and self._allows_strays:
+            is_long = len(quotes) % 2 or (quotes[1::2] - openers).max() > _STRAY_QUOTE_BYTES
+            is_regular = not (bool(is_long) or any(self.quote_faults(data, quotes)))
+        return Quotes(quotes, []) if is_regular else self._walk_quotes(data, comments, is_whole)
+
+    def quote_faults(self, data: bytearray, edges: np.ndarray) -> Iterator[Malformed]:
+        """Arrow would take either fault for part of a value, and join rows without a word."""
+        remedy = 'write a quote inside a quoted value twice, or set quote = "" if quotes mean nothing here'
+        closers = edges[1::2]
+        following = np.frombuffer(data, np.uint8).take(closers + 1, mode="clip")
+        for pair in np.flatnonzero(~self._are_edges(following)).tolist():
+            if not self._ends_cell(data, closers[pair] + 1):
+                yield Malformed(edges[2 * pair], f"a quoted value goes on after its closing quote; {remedy}")
+        if len(edges) % 2:
+            yield Malformed(edges[-1], f"a quote is never closed, so the input may be truncated; {remedy}")
+
+    @property
+    def _allows_strays(self) -> bool:
+        """Many programs that write tabs never quote, so their cells may begin with a quote."""
+        return self.doubts_quotes and self.delimiter == "\t"
+
+    def _has_quotes(self, data: bytearray) -> bool:
+        return bool(self.quote) and ord(self.quote) in data
+
+    def _comments_with_quotes(self, data: bytearray) -> list[range]:
+        if self.comment == "" or ord(self.comment or "#") not in data:
+            return []
+        lines = _lines_matching(self.comment_pattern + rb"[^\r\n]*", data)
+        return [line for line in lines if data.find(ord(self.quote), line.start, line.stop) >= 0]
+
+    def _walk_quotes(self, data: bytearray, comments: list[range], is_whole: bool) -> Quotes:
+        """The slow way, for data in which some quotes are mere characters, as in: 5" disk."""
+        quote, later_comments = ord(self.quote), comments[::-1]
+        edges: list[int] = []
+        strays, at = [], 0
+        while (at := data.find(quote, at)) >= 0:
+            while later_comments and (
+                later_comments[-1].stop <= at or (edges and later_comments[-1].start < edges[-1])
+            ):
+                later_comments.pop()
+            if self._starts_cell(data, at) and not (later_comments and at in later_comments[-1]):
+                value = _edges_of_value(data, at)
+                if self._allows_strays and self._is_stray(data, value, is_whole):
+                    strays.append(at)
+                else:
+                    edges += value
+                    at = value[-1]
+            at += 1
+        return Quotes(np.array(edges, np.int64), strays)
+
+    def _is_stray(self, data: bytearray, edges: list[int], is_whole: bool) -> bool:
+        """Whether the value is badly quoted, while its line is a whole row if the quote means nothing."""
+        opener, is_closed = edges[0], len(edges) % 2 == 0
+        is_long = (edges[-1] if is_closed else len(data)) - opener > _STRAY_QUOTE_BYTES
+        is_bad = not self._ends_cell(data, edges[-1] + 1) if is_closed else is_whole
+        if not (is_bad or is_long):
+            return False
+        start = _after_last_break(data, opener)
+        if is_bad:
+            lines = [data[start : _end_of_line(data, opener)]]
+            if not is_closed and start + len(lines[0]) == len(data):  # The input was cut off here.
+                return False
+        elif len(lines := data[start : opener + _STRAY_QUOTE_BYTES].splitlines()[:-1]) < 3:
+            return False
+        widths = {line.count(b"\t") + 1 for line in lines if line}
+        return widths == {self.width} if self.width else min(widths) > 1
 
     def _are_edges(self, characters: np.ndarray) -> np.ndarray:
         edges = np.zeros(256, bool)
         edges[list(f"{self.delimiter}{self.quote}\r\n".encode())] = True
-        return edges[characters]
+        return edges.take(characters)
 
     def _starts_cell(self, data: bytearray, at: int) -> bool:
         while self.padded and self.delimiter != " " and at and data[at - 1] == _SPACE:
             at -= 1
         return at == 0 or data[at - 1] in (ord(self.delimiter), _LF, _CR)
 
-    def _check_quotes(self, block: bytearray) -> None:
-        """Arrow would take either fault for part of a value, and join rows without a word."""
-        quotes = self._quotes(block)
-        remedy = 'write a quote inside a quoted value twice, or set quote = "" if quotes mean nothing here'
-        closers = quotes[1::2]
-        following = np.frombuffer(block, np.uint8)[closers[closers < len(block) - 1] + 1]
-        spaces = re.compile(rf" *({re.escape(self.delimiter)}|[\r\n]|\Z)".encode())
-        for pair in np.flatnonzero(~self._are_edges(following)).tolist():
-            if not spaces.match(block, closers[pair] + 1):
-                raise Malformed(quotes[2 * pair], f"a quoted value goes on after its closing quote; {remedy}")
-        if len(quotes) % 2:
-            raise Malformed(quotes[-1], f"a quote is never closed, so the file may be truncated; {remedy}")
-        if len(block) > LONGEST_ROW and block[-1] not in b"\r\n":
-            raise Malformed(0, f"a row is longer than {LONGEST_ROW >> 20} MiB")
+    def _ends_cell(self, data: bytearray, at: int) -> bool:
+        while self.delimiter != " " and at < len(data) and data[at] == _SPACE:
+            at += 1
+        return at == len(data) or data[at] in (ord(self.delimiter), _LF, _CR)
 
-    def _check_widths(self, block: bytearray, width: int) -> None:
-        for start, stop in self.rows(block):
-            if (found := len(self.cells(block[start:stop]))) != width:
-                raise Malformed(
-                    start,
-                    f"the row has {found} values, but the table has {width} columns: "
-                    f"{block[start:stop].decode().rstrip()!r:.80} (if the table was misjudged, "
-                    "see the options `delimiter` and `skip`)",
-                )
-
-    def _may_have_blank_rows(self, block: bytearray) -> bool:
-        blank = rf"[ \t{re.escape(self.delimiter)}]+(?:[\r\n]|\Z)".encode()
-        # A pattern that begins with one fixed byte is searched for much faster.
-        starts = [b"\n"] if _CR not in block else [b"\n", b"\r"]
-        return bool(re.match(blank, block)) or any(re.search(start + blank, block) for start in starts)
+    def _normalized(self, data: bytearray) -> bytearray:
+        """As Arrow can split it: with no stray quote at the start of a cell, and no padding."""
+        if self._allows_strays and (strays := self.quotes(data).strays):
+            quote, done = self.quote.encode(), 0
+            parts: list[bytes | bytearray] = []
+            for at in strays:
+                cell = data[at : _end_of_line(data, at)].partition(b"\t")[0]
+                parts += [data[done:at], quote + cell.replace(quote, 2 * quote) + quote]
+                done = at + len(cell)
+            data = bytearray().join([*parts, data[done:]])
+        return self._unpadded(data) if self.padded else data
 
     def _unpadded(self, data: bytearray) -> bytearray:
         text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
@@ -155,8 +242,45 @@ class Syntax:
         idle = np.isin(text[run_starts - 1], (ord(self.delimiter), _LF, _CR))
         if self.delimiter == " ":  # The last space of a run between two cells is the delimiter.
             idle |= np.isin(text[spaces + 1], (_SPACE, _LF, _CR))
-        idle &= np.searchsorted(self._quotes(data), spaces - 1) % 2 == 0
+        idle &= np.searchsorted(self.quotes(data).edges, spaces - 1) % 2 == 0
         return bytearray(np.delete(text, spaces[idle])[1:-1].data)
+
+
+def line_ends(data: bytearray) -> np.ndarray:
+    """The place after each LF, CRLF and lone CR."""
+    text = np.frombuffer(data, np.uint8)
+    is_end = text == _LF
+    if _CR in data:
+        is_end |= (text == _CR) & ~np.append(is_end[1:], False)
+    return np.flatnonzero(is_end) + 1
+
+
+def _lines_matching(pattern: bytes, data: bytearray) -> list[range]:
+    """The matches that begin a line, in order."""
+    # A pattern that begins with one fixed byte is searched for much faster.
+    breaks = [b"\n", b"\r"] if _CR in data else [b"\n"]
+    later = (re.finditer(mark + b"(" + pattern + b")", data) for mark in breaks)
+    matches = itertools.chain([re.match(b"(" + pattern + b")", data)], *later)
+    return [range(*span) for span in sorted(found.span(1) for found in matches if found)]
+
+
+def _outside(places: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return places[np.searchsorted(edges, places) % 2 == 0] if len(edges) else places
+
+
+def _edges_of_value(data: bytearray, opener: int) -> list[int]:
+    """An odd number of them if the value is not closed."""
+    edges = [opener]
+    while (at := data.find(data[opener], edges[-1] + 1)) >= 0:
+        if data[at + 1 : at + 2] != data[at : at + 1]:
+            return [*edges, at]
+        edges += [at, at + 1]
+    return edges
+
+
+def _end_of_line(data: bytearray, at: int) -> int:
+    rest = _REST_OF_LINE.match(data, at)
+    return rest.end() if rest else at
 
 
 def _after_last_break(data: bytearray, end: int) -> int:

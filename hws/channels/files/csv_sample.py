@@ -15,15 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from hws.channels.files import csv_types
+from hws.channels.files import csv_strays, csv_types
 from hws.channels.files.csv_dialect import Dialect
 from hws.channels.files.csv_options import CsvOptions
+from hws.channels.files.csv_strays import Stray
 from hws.channels.files.csv_types import Conversion, Doubt
 from hws.errors import InputError
 
 UNITS = (
     "this row has text where later ones have numbers or dates, like a row of units or a second header; "
-    "`skip` the lines down to it, and list the names in `header`"
+    "`skip` the lines down to it, and list the names in `header`; if it is data, see `missing` and `types`"
 )
 TOTALS = "this row holds the totals of those above it; remove it"
 MOST_ROWS_OF_UNITS = 2
@@ -51,6 +52,15 @@ class Typing(NamedTuple):
         return cls(text, wishes.decimal is None and dialect.syntax.delimiter == ";", given)
 
 
+def stray_error(place: str, name: str, stray: Stray) -> InputError:
+    word = stray.word
+    kind = "dates" if pa.types.is_temporal(stray.conversion.type) else "numbers"
+    return InputError(
+        f'{place}: {word!r:.80} stands among {kind} in column "{name}"; list it in `missing` if it means no '
+        f'value, or read the column as text with `types`: {{ "{name}" = "string" }}{_hint(word)}'
+    )
+
+
 class Sample:
     def __init__(self, texts: Mapping[str, pa.Array], place: Callable[[int], str], typing: Typing) -> None:
         """`place` says where a row came from."""
@@ -71,10 +81,31 @@ class Sample:
                 return csv_types.with_date_format(text.present(texts).drop_null(), named) or named
             return replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
         except Doubt as doubt:
-            reason, value = doubt.args
-            place = self.place(pc.index(pc.utf8_trim_whitespace(texts), value).as_py())
-            remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
-            raise InputError(f'{place}: in column "{name}", {reason}; {remedy}') from None
+            raise self._in_doubt(name, doubt) from None
+
+    def stray(self, name: str, is_whole: bool = True) -> Stray | None:
+        """For a column that `conversion` takes for text. `is_whole` is False if the sample may grow."""
+        try:
+            return csv_strays.find_stray(
+                self.values(name), self.typing.text, self.typing.comma_may_be_decimal, is_whole
+            )
+        except Doubt as doubt:
+            raise self._in_doubt(name, doubt) from None
+
+    def refuse_stray(self, name: str, is_whole: bool = True) -> None:
+        if stray := self.stray(name, is_whole):
+            raise stray_error(self.place_of(name, stray.word), name, stray)
+
+    def values(self, name: str) -> pa.Array:
+        return self.typing.text.present(self.texts[name]).drop_null()
+
+    def place_of(self, name: str, value: str | pa.Scalar) -> str:
+        return self.place(pc.index(pc.utf8_trim_whitespace(self.texts[name]), value).as_py())
+
+    def _in_doubt(self, name: str, doubt: Doubt) -> InputError:
+        reason, value = doubt.args
+        remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
+        return InputError(f'{self.place_of(name, value)}: in column "{name}", {reason}; {remedy}')
 
     def rows_of_units(self) -> int:
         """How many there are at the top. They would turn columns of numbers into text."""
@@ -82,6 +113,8 @@ class Sample:
             if any(self._is_typed(self.texts[name][count - 1 : count]) for name in self._judged):
                 break
             typed = [name for name in self._judged if self._is_typed(self.texts[name][count:])]
+            if all(csv_strays.is_mark(self.texts[name][count - 1].as_py().strip()) for name in typed):
+                continue
             if len(typed) > 1 or (typed and self._is_like_unit(typed[0])):
                 return count * any(self.has_values(name, count) for name in typed)
         return 0
@@ -133,8 +166,14 @@ def converted(name: str, conversion: Conversion, texts: pa.Array, place: Callabl
     raise InputError(
         f'{place(row)}: {texts[row].as_py()!r:.80} does not fit column "{name}", which is '
         f'{conversion.type} {origin}; set types = {{ "{name}" = "string" }} or another type that fits, '
-        "or list the value in `missing`"
+        f"or list the value in `missing`{_hint(texts[row].as_py())}"
     )
+
+
+def _hint(word: str) -> str:
+    if is_called_totals([word]):
+        return "; if the row holds totals, remove it"
+    return '; if the line is a comment, set comment = "#"' if word.startswith("#") else ""
 
 
 def as_numbers(conversion: Conversion) -> Conversion:

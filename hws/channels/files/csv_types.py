@@ -9,6 +9,7 @@ import datetime
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -102,7 +103,7 @@ class Conversion:
             if _any_match(values, r"\."):
                 raise ValueError("a point among decimal commas")
             values = pc.replace_substring(values, self.decimal, ".")
-        if not self.is_named and _any_match(values, _CODE):
+        if not self.is_named and _may_be_codes(values) and _any_match(values, _CODE):
             raise ValueError("a code")
         if pa.types.is_integer(self.type):
             try:
@@ -178,6 +179,20 @@ def _refuse_other_numbers(values: pa.Array, number: Conversion) -> None:
             "and `missing`",
             value,
         )
+
+
+def _may_be_codes(values: pa.Array) -> bool:
+    """A look at the first bytes of each value, which is several times faster than the pattern."""
+    _, offsets, data = values.buffers()
+    if not data:
+        return False
+    bounds = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
+    text = np.frombuffer(data, np.uint8)
+    starts = bounds[:-1]
+    first = text.take(starts, mode="clip")
+    starts = starts + (first == ord("-"))
+    is_zero = (text.take(starts, mode="clip") == ord("0")) & (starts + 1 < bounds[1:])
+    return bool((first == ord("+")).any() or (is_zero & (text.take(starts + 1, mode="clip") != ord("."))).any())
 
 
 def _any_match(values: pa.Array, pattern: str) -> bool:

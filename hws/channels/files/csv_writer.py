@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from hws.channels.files import formulas, options, records
-from hws.channels.files.jsonl import to_json
+from hws.channels.files.json_text import bytes_as_text, to_json
 from hws.channels.files.writer import TextWriter
 
 
@@ -23,6 +23,7 @@ class CsvWriter(TextWriter):
     spreadsheet: bool | None = None
 
     usual_delimiter = ","
+    has_schema = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,6 +53,12 @@ class CsvWriter(TextWriter):
     def close(self) -> None:
         if self._names is None and self._spare_names and self.header is not False:
             self._write_rows([self._cells(list(self._spare_names))])
+
+    def part_schema(self) -> list[str] | None:
+        return self._names if self._has_header else None
+
+    def match_parts(self, schemas: Sequence[list[str]]) -> None:
+        self._spare_names = schemas[0]
 
     def memory(self) -> Any:
         return super().memory(), self._names, self._has_header
@@ -92,12 +99,16 @@ class CsvWriter(TextWriter):
         # Only with CRLF as the line end does every Python quote a value that holds a CR.
         csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
         blank = f" \t\r\n{self.delimiter}"
-        return [line[:-2] if line.strip(blank) else self._kept(line[:-2]) for line in lines]
+        header = self.delimiter.join(self._names or ()) + "\r\n" if self._has_header and self.written else None
+        return [
+            line[:-2] if line.strip(blank) and line[0] != "#" and line != header else self._kept(line[:-2])
+            for line in lines
+        ]
 
     def _kept(self, line: str) -> str:
-        """Without a quote, readers would take a row of empty values for no row."""
+        """Without a quote, readers would take a row for a blank one, a comment or the header again."""
         first, delimiter, rest = line.partition(self.delimiter or "")
-        return f'"{first}"{delimiter}{rest}'
+        return line if first.startswith('"') else f'"{first}"{delimiter}{rest}'
 
 
 class TsvWriter(CsvWriter):
@@ -126,8 +137,10 @@ class TsvWriter(CsvWriter):
 
 def _cell(value: Any) -> Any:
     if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    is_nested = isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0
+        return bytes_as_text(value)
+    is_nested = (
+        isinstance(value, list | tuple | dict) or getattr(value, "ndim", 0) > 0 or records.is_structured_row(value)
+    )
     if is_nested:
         return to_json(value)
     return value if isinstance(value, numbers.Number | str | None) else str(value)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import copy
-import datetime
-import decimal
-import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from hws import batches
-from hws.channels.files import records
+from hws.channels.files import options, records
+from hws.channels.files.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
 from hws.channels.files.records import Unfit
 from hws.channels.files.selection import TableReader, named_types
 from hws.channels.files.shares import Piece
@@ -36,6 +34,9 @@ class Chunk(NamedTuple):
     lines: list[str]
     blocks: Blocks
 
+    def place(self, row: int) -> str:
+        return self.blocks.place(later=[number for number, line in enumerate(self.lines) if line.strip()][row])
+
     def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
         """If the rows do not fit, the error names the first that spoils them."""
         try:
@@ -50,15 +51,44 @@ class Chunk(NamedTuple):
                 low = middle
             except Unfit as error:
                 high, problem = middle, error
-        numbers = [number for number, line in enumerate(self.lines) if line.strip()]
         raise InputError(
-            f"{self.blocks.place(later=numbers[low])}: {problem}; "
-            "give the column a type in `types`, leave it out with `columns`, or read records"
+            f"{self.place(low)}: {problem}, in {self.rows[low]!r:.80}; give the column a type in `types`, "
+            "list a word for no value in `missing`, leave the column out with `columns`, or read records"
         )
+
+
+class StrayWords:
+    """Finds text in a column of numbers, whichever of the two comes first."""
+
+    def __init__(self) -> None:
+        self._numbers: set[str] = set()
+        #: The first text of each column, and its place.
+        self._words: dict[str, tuple[str, Callable[[], str]]] = {}
+
+    def problem(self, row: dict[str, Any], place: Callable[[], str]) -> str | None:
+        """A row with a problem is not noted."""
+        words = {key: (value, place) for key, value in row.items() if type(value) is str}
+        numbers = {key for key, value in row.items() if type(value) in (int, float)}
+        for key in sorted((words.keys() & self._numbers) | (numbers & self._words.keys())):
+            word, where = words.get(key) or self._words[key]
+            return (
+                f'{where()}: {word!r:.80} is in column "{key}", of whose values some are str and some numbers; '
+                "list it in `missing` if it means no value"
+            )
+        self._numbers |= numbers
+        self._words = words | self._words
+        return None
 
 
 @dataclass(eq=False, kw_only=True)
 class JsonlReader(TableReader, TextReader):
+    missing: Sequence[str] | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.missing != []:
+            options.expect_names(self, "missing")
+
     @property
     def is_table(self) -> bool:
         return bool(self.gives_batches or self.columns or self.types)
@@ -79,37 +109,59 @@ class JsonlReader(TableReader, TextReader):
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
         layout = Layout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
-        for chunk in sample:
-            layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
+        try:
+            for chunk in sample:
+                layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
+        except InputError:
+            _refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
+            raise
         return layout
 
     def read(self, piece: Piece) -> Iterator[Any]:
-        blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
+        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
         for lines in blocks.lines():
-            values = _parsed(lines, blocks)
+            values = self._parsed(lines, blocks)
             if self.is_table:
                 yield from Chunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
             else:
                 yield _objects(values) if self.index else values
 
+    def planned_schema(self) -> Any:
+        if not self.planned.layout:
+            return None
+        import pyarrow as pa
+
+        schema = self.planned.layout.schema
+        return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
+
     def count(self, piece: Piece) -> int:
-        blocks = Blocks(piece, self.encoding, self.item_bytes, end_of_lines)
+        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
         return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
 
     def wrap(self, rows: Any) -> Any:
-        return super().wrap(rows if self.gives_batches or isinstance(rows, list) else rows.to_pylist())
+        return super().wrap(rows if self.gives_batches or isinstance(rows, list) else batches.rows(rows))
 
     def _sample(self, files: list[Source]) -> tuple[list[Chunk], bool]:
         """Rows from the start of each file, and whether they are all the rows."""
         sample, is_whole = [], True
         for source, size in self.sample_sizes(files):
-            blocks = Blocks(Piece(source), self.encoding, min(size // 4 + 1, 1 << 20), end_of_lines)
+            blocks = self.text_blocks(Piece(source), min(size // 4 + 1, 1 << 20), end_of_lines)
             for lines in blocks.lines():
                 if blocks.offset >= size:
                     is_whole = False
                     break
-                sample.append(Chunk(_objects(_parsed(lines, blocks)), lines, copy.copy(blocks)))
+                sample.append(Chunk(_objects(self._parsed(lines, blocks)), lines, copy.copy(blocks)))
         return sample, is_whole and len(self.sample_sizes(files)) == len(files)
+
+    def _parsed(self, lines: list[str], blocks: Blocks) -> list[Any]:
+        values, deepest = [], DEEPEST_ROW if self.is_table else DEEPEST_RECORD
+        for number, line in enumerate(lines):
+            try:
+                if line.strip():
+                    values.append(from_json(line, deepest))
+            except ValueError as error:
+                raise InputError(f"{blocks.place(later=number)}: {error}") from None
+        return [without_missing(value, self.missing) for value in values] if self.missing else values
 
     def _conformed(self, rows: list[Any]) -> Any:
         from hws.channels.files import tables
@@ -124,20 +176,12 @@ class JsonlReader(TableReader, TextReader):
         return tables.conform(table, schema)
 
 
-def _parsed(lines: list[str], blocks: Blocks) -> list[Any]:
-    values = []
-    for number, line in enumerate(lines):
-        try:
-            if line.strip():
-                values.append(json.loads(line))
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{blocks.place(later=number)}: {not_json(line, error)}") from None
-    return values
-
-
-def not_json(line: str, error: Exception) -> str:
-    cause = f"{error.msg} at character {error.colno}" if isinstance(error, json.JSONDecodeError) else error
-    return f"{line!r:.60} is not one whole JSON value: {cause}"
+def _refuse_stray_words(sample: list[Chunk], keys: list[str]) -> None:
+    strays = StrayWords()
+    for chunk in sample:
+        for number, row in enumerate(chunk.rows):
+            if problem := strays.problem({key: row.get(key) for key in keys}, partial(chunk.place, number)):
+                raise InputError(f"{problem}, or give the column a type in `types`") from None
 
 
 def _objects(values: list[Any]) -> list[dict[str, Any]]:
@@ -169,28 +213,6 @@ def _widened(layout: Layout, rows: list[dict[str, Any]]) -> Any:
 
 def _as_text(value: Any, wanted: Any) -> str:
     return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
-
-
-def _plain(value: Any) -> Any:
-    if records.is_structured_row(value):
-        return records.named(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal):
-        return str(value)
-    if hasattr(value, "dtype") and value.dtype.kind != "c":
-        return (value.astype(str) if value.dtype.kind in "Mm" else value).tolist()
-    raise TypeError(f"JSON has no way to write {type(value).__name__} values")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
-
-
-def to_json(value: Any) -> str:
-    try:
-        return _encode(value)
-    except (TypeError, ValueError) as error:
-        raise Unfit(f"{error}: {value!r:.80}") from None
 
 
 class JsonlWriter(TextWriter):

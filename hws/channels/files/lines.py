@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from hws import batches
-from hws.channels.files.records import is_structured_row
+from hws.channels.files.json_text import bytes_as_text, to_json
+from hws.channels.files.records import Unfit, is_structured_row
 from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source
 from hws.channels.files.text import Blocks, TextReader, end_of_lines, end_of_words
 from hws.channels.files.writer import TextWriter
+
+_KEEP_KEYS = 'to keep the keys, write .jsonl or .tsv, or set use = "jsonl"'
 
 
 @dataclass(eq=False, kw_only=True)
@@ -56,11 +60,14 @@ class LineReader(TextReader):
 
     def _blocks(self, piece: Piece) -> Blocks:
         end_of = end_of_words if self.blocks == "words" else end_of_lines
-        return Blocks(piece, self.encoding, self.item_bytes, end_of)
+        return self.text_blocks(piece, self.item_bytes, end_of)
 
 
 class LineWriter(TextWriter):
     """Writes a string as a line, and a row of any kind as its items with tabs between."""
+
+    #: The keys of the first dict. Only the values of a dict are written, so all must have these keys.
+    _keys: dict[Any, None] | None = None
 
     def write(self, rows: Any) -> None:
         if not isinstance(rows, list):
@@ -71,7 +78,28 @@ class LineWriter(TextWriter):
         elif kinds == {tuple} and _are_flat_and_even(rows):
             self.write_lines(list(map("\t".join(["%s"] * len(rows[0])).__mod__, rows)))
         else:
-            self.write_lines(list(map(_line, rows)))
+            self.write_lines([_line(self._values(row) if isinstance(row, dict) else row) for row in rows])
+
+    def memory(self) -> Any:
+        return super().memory(), self._keys
+
+    def recall(self, memory: Any) -> None:
+        # A checkpoint of version 1 has the encoder's state alone.
+        state, self._keys = memory if isinstance(memory, tuple) else (memory, None)
+        super().recall(state)
+
+    def _values(self, row: dict[Any, Any]) -> list[Any]:
+        if self._keys is None:
+            self._keys = dict.fromkeys(row)
+            if list(row) != ["line"]:
+                note = f"lines have no header, and hold the values of {list(row)!r:.200}; {_KEEP_KEYS}"
+                print(f"hws: {self.output.path}: {note}", file=sys.stderr, flush=True)
+        if row.keys() != self._keys.keys():
+            raise Unfit(
+                f"a dict has the keys {list(row)!r:.80} and an earlier one {list(self._keys)!r:.80}, "
+                f"but a line holds only values; {_KEEP_KEYS}"
+            )
+        return [row[key] for key in self._keys]
 
 
 def _are_flat_and_even(rows: list[tuple[Any, ...]]) -> bool:
@@ -80,7 +108,7 @@ def _are_flat_and_even(rows: list[tuple[Any, ...]]) -> bool:
 
 def _line(value: Any) -> str:
     if isinstance(value, dict):
-        return "\t".join(map(_line, value.values()))
+        return to_json(value)
     if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
         return "\t".join(map(_line, value))
-    return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
+    return bytes_as_text(value) if isinstance(value, bytes) else str(value)

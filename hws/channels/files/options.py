@@ -31,13 +31,19 @@ def expect_encoding(encoding: str) -> None:
         raise ValueError(f"`encoding` must name a text encoding, not {encoding!r}") from None
 
 
-def expect_characters(delimiter: object, quote: object) -> None:
-    def is_one(text: object) -> bool:
-        return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in "\r\n\0"
+def expect_longest_line(size: object) -> None:
+    if type(size) is not int or size < 1:
+        raise ValueError(f"`longest_line` must be a number of bytes, not {size!r}")
 
-    if not is_one(delimiter):
+
+def is_character(text: object) -> bool:
+    return isinstance(text, str) and len(text) == 1 and text.isascii() and text not in "\r\n\0"
+
+
+def expect_characters(delimiter: object, quote: object) -> None:
+    if not is_character(delimiter):
         raise ValueError(f"`delimiter` must be one ASCII character, not {delimiter!r}")
-    if quote == delimiter or not (quote == "" or is_one(quote)):
+    if quote == delimiter or not (quote == "" or is_character(quote)):
         raise ValueError(f'`quote` must be "" or one ASCII character other than the delimiter, not {quote!r}')
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from hws.channels.files import options
+from hws.channels.files import options, signatures
 from hws.channels.files.reader import FileReader
 from hws.channels.files.shares import Piece
 from hws.channels.files.sources import Source, reading
@@ -18,6 +18,8 @@ from hws.errors import InputError
 #: Encodings in which a byte that looks like a line end, a space or a quote always is one.
 _SPLITTABLE = re.compile(r"utf-8|utf-8-sig|ascii|iso8859-\d+|cp125\d|koi8-.|mac-roman")
 _SEARCH_BYTES = 1 << 16
+#: Holds any human chromosome on one line.
+LONGEST_LINE = 256 << 20
 
 
 def end_of_lines(data: bytearray) -> int:
@@ -31,15 +33,20 @@ def end_of_words(data: bytearray) -> int:
     return end
 
 
+def too_long(longest: int) -> str:
+    return f"the line is longer than {longest} bytes; see the `longest_line` option"
+
+
 class Blocks:
     """Iterates over a piece once. `end_of` says how much of some data is whole rows: 0 if none is."""
 
     def __init__(
-        self, piece: Piece, encoding: str, size: int, end_of: Callable[[bytearray], int], skip: int = 0
+        self, piece: Piece, encoding: str, size: int, end_of: Callable[[bytearray], int], longest: int, skip: int = 0
     ) -> None:
         """`skip` is how many bytes of UTF-8 to leave out at the file's start, not counting a BOM."""
         self._skip = 0 if piece.start else skip
         self.piece, self.encoding, self.size, self.end_of = piece, encoding, size, end_of
+        self.longest = longest
         self.is_utf8 = codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
         #: Where the current block begins in the file, if that is UTF-8.
         self.offset = piece.start
@@ -56,7 +63,8 @@ class Blocks:
             rest, more = bytearray(), True
             while more:
                 # Doubling keeps a very long row linear.
-                block, more = self._extended(rest, file, max(self.size, len(rest), len(codecs.BOM_UTF8)))
+                count = min(max(self.size, len(rest)), self.longest + 1 - len(rest))
+                block, more = self._extended(rest, file, max(count, len(codecs.BOM_UTF8)))
                 if self.offset == 0 and block.startswith(codecs.BOM_UTF8):
                     self.offset = len(codecs.BOM_UTF8)
                     del block[: self.offset]
@@ -66,6 +74,11 @@ class Blocks:
                     self._skip -= len(skipped)
                     self._advance(len(skipped), self._lines_in(skipped))
                 end = self.end_of(block) if more else len(block)
+                if more and not end:
+                    if len(block) > self.longest:
+                        raise InputError(f"{self.place()}: {too_long(self.longest)}")
+                    rest = block
+                    continue
                 rest = block[end:]
                 del block[end:]
                 if block:
@@ -122,6 +135,8 @@ class Blocks:
                 raise
         if filled < len(block) and stop is not None:
             raise InputError(f"{source}: the file became shorter while it was read")
+        if self._read_to == 0:
+            signatures.check_text(str(source), bytes(block[: min(filled, signatures.HEAD_BYTES)]), self.encoding)
         self._read_to += filled - len(rest)
         more = filled == len(block) and self._read_to != stop
         del block[filled:]
@@ -157,10 +172,15 @@ class TextReader(FileReader):
     """A reader whose pieces are ranges of bytes."""
 
     encoding: str = "utf-8"
+    longest_line: int = LONGEST_LINE
 
     def check_options(self) -> None:
         super().check_options()
         options.expect_encoding(self.encoding)
+        options.expect_longest_line(self.longest_line)
+
+    def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> Blocks:
+        return Blocks(piece, self.encoding, size, end_of, self.longest_line, skip)
 
     @property
     def gives_batches(self) -> bool:
@@ -179,11 +199,16 @@ class TextReader(FileReader):
             return []
         cuts = [0]
         with source.open() as file, reading(source):
+            # Instances that begin further in would blame the encoding.
+            signatures.check_text(str(source), file.read(signatures.HEAD_BYTES), self.encoding)
             for offset in wanted:
                 if offset <= cuts[-1]:
                     continue
                 file.seek(offset := offset - 1)
+                limit = offset + self.longest_line
                 while (data := file.read(_SEARCH_BYTES)) and not (found := re.search(byte_pattern, data)):
                     offset += len(data)
+                    if offset > limit:  # Whoever reads this line refuses it.
+                        return cuts
                 cuts.append(min(offset + found.end() if data and found else offset, self.extent(source)))
         return cuts
