@@ -118,7 +118,8 @@ def part_name(kind: str, part: Mapping[str, Any]) -> str:
     for name, found in registry.KINDS[kind][1].items():
         if part["use"] == (found if isinstance(found, str) else f"{found.__module__}:{found.__qualname__}"):
             return name
-    return part["use"].rpartition(":")[2]
+    is_labeled = kind == "route" and part["use"].startswith("hws.channels.keyed:")
+    return "labeled" if is_labeled else part["use"].rpartition(":")[2]
 
 
 def _count(instances: int | str) -> str:

@@ -18,6 +18,7 @@ STACKED = """
 use = "hws.filters:TopK"
 params = { k = 1 }
 instances = "25%"
+partial = true
 [filters.sum]
 use = "hws.filters:SumByKey"
 instances = 3

@@ -6,7 +6,7 @@ import inspect
 from typing import Any
 
 from hws.channels.files import compression
-from hws.channels.files.formats import format_to_write
+from hws.channels.files.formats import format_of, format_to_write
 from hws.errors import suggest
 from hws.parts import Sender
 from hws.topology.registry import find_class
@@ -56,8 +56,8 @@ class Saver(Sender):
 
 
 def _format(path: str) -> str:
-    found, extension = format_to_write(path), compression.extensions(path)[0]
-    if found == "lines" and extension not in ("", ".txt"):
+    extension = compression.extensions(path)[0]
+    if format_of(path) == "lines" and extension not in ("", ".txt"):
         formats = '.csv, .tsv, .jsonl, .parquet, .h5, .npy or .txt, or name a format, as in use="csv"'
         raise ValueError(f"{path}: hws writes no {extension} files; save as {formats}")
-    return found
+    return format_to_write(path)
