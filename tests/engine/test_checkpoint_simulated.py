@@ -40,13 +40,14 @@ def run_until(moment, kill, graph, settings, rng):
     return outcomes[0].status
 
 
+@pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize("cycles", [False, True])
-def test_resumed_graphs(cycles, tmp_path, monkeypatch):
+def test_resumed_graphs(cycles, busy, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    endings = []
-    for seed in range(SEEDS):
+    endings, seeds = [], SEEDS // 4 if busy else SEEDS
+    for seed in range(seeds):
         rng = random.Random(seed)
-        topology, names, expected = random_graphs.make(seed, cycles=cycles)
+        topology, names, expected = random_graphs.make(seed, cycles=cycles, busy=busy)
         for name in names:
             topology.write(f"{name}.seen", Collect)
         graph = make_graph(topology.document, {}, "random.py")
@@ -59,4 +60,4 @@ def test_resumed_graphs(cycles, tmp_path, monkeypatch):
             moment *= 1.6
         assert random_graphs.tally(Collect.rows) == expected, seed
         assert not list((tmp_path / str(seed)).iterdir())
-    assert endings.count(STOPPED) > SEEDS and endings.count(FAILED) > SEEDS / 2
+    assert endings.count(STOPPED) > seeds and endings.count(FAILED) > seeds / 2

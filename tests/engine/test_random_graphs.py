@@ -12,11 +12,12 @@ SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 100))
 TINY = {"frame_bytes": 64, "lane_bytes": 1, "spill_bytes": 500, "segment_bytes": 1000}
 
 
+@pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize("cycles", [False, True])
-def test_simulated(cycles):
-    for seed in range(SEEDS):
+def test_simulated(cycles, busy):
+    for seed in range(SEEDS // 3 if busy else SEEDS):
         rng = random.Random(seed)
-        topology, names, expected = random_graphs.make(seed, cycles=cycles)
+        topology, names, expected = random_graphs.make(seed, cycles=cycles, busy=busy)
         limits = {**TINY, "lane_bytes": rng.choice([1, 600, 5000]), "wide_instances": rng.choice([1, 2, 32])}
         ports = [f"{name}.seen" for name in names]
         result = run_topology(topology, outputs=ports, ranks=rng.randint(1, 7), nodes=2, seed=seed, limits=limits)
@@ -35,7 +36,8 @@ def test_launched(job, ranks, transport):
         topology = hws.Topology("graphs")
         for seed in {seeds}:
             _, names, _ = random_graphs.make(
-                seed, cycles=seed % 2, transport="{transport}", prefix=f"g{{seed}}", into=topology
+                seed, cycles=seed % 2, busy=seed % 4 > 1, transport="{transport}", prefix=f"g{{seed}}",
+                into=topology
             )
             for name in names:
                 topology.write(f"{{name}}.seen", f"seen/{{name}}.txt")
@@ -43,6 +45,6 @@ def test_launched(job, ranks, transport):
     )
     job.run("graphs.py", *(f"--limit={name}={value}" for name, value in TINY.items()), ranks=ranks)
     seen = [line.split("\t") for file in (job.folder / "seen").iterdir() for line in job.lines(file)]
-    made = [random_graphs.make(seed, cycles=seed % 2, prefix=f"g{seed}")[2] for seed in seeds]
+    made = [random_graphs.make(seed, cycles=seed % 2, busy=seed % 4 > 1, prefix=f"g{seed}")[2] for seed in seeds]
     assert random_graphs.tally(seen) == {key: times for expected in made for key, times in expected.items()}
     assert len(seen) > 100
