@@ -19,13 +19,11 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError
 from hws.workflow.model import Row, Schema
+from hws.workflow.programs import numerals
 
 INPUT, OUTPUT = "input.csv", "output.csv"
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
-#: Neither 007 nor a hash such as 12e34 is a number.
-_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
-_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[0-9][eE][-+][0-9]+)|-?[iI]nf|-?nan|NaN")
 _TRUTH = {"true": True, "false": False}
 
 
@@ -68,7 +66,7 @@ def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequenc
     # R quotes its header, and writes a missing value as NA with no quotes.
     missing = ("", "NA") if text.startswith('"') and '"NA"' not in text else ("",)
     columns = {}
-    for at, name in enumerate(names):
+    for at, name in enumerate(_unpadded(names, given)):
         if name or at:  # R and pandas put row numbers first, with no name.
             inputs = [row[name] for row in given if name in row]
             kind = types.get(name) or next((type(value) for value in inputs if value is not None), None)
@@ -78,6 +76,15 @@ def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequenc
                 [line[at] for line in lines], inputs, missing
             )
     return [{name: values[at] for name, values in columns.items()} for at in range(len(lines))]
+
+
+def _unpadded(names: list[str], given: Sequence[Row]) -> list[str]:
+    """Without the blanks that Fortran puts around a name, and the "# " that NumPy puts before the first."""
+    plain = [
+        name if any(name in row for row in given) else name.removeprefix("# " if at == 0 else "").strip()
+        for at, name in enumerate(names)
+    ]
+    return plain if len(set(plain)) == len(names) else names
 
 
 def _line(values: Sequence[Any]) -> str:
@@ -127,9 +134,9 @@ class _Column:
     def _convert(self, cells: set[str]) -> dict[str, Any]:
         """If one cell is text, all are."""
         if not (self.kind and issubclass(self.kind, str | Path)):
-            na = "NA" if self.kind or len(cells) > 1 else None
+            missing = ("", "NA") if self.kind or len(cells) > 1 else ("",)
             try:
-                return {cell: None if cell == na else self._parse(cell) for cell in cells}
+                return {cell: None if cell.strip() in missing else self._parse(cell) for cell in cells}
             except ValueError as error:
                 if self.is_declared:
                     raise InputError(f'{OUTPUT}: "{self.name}" must be of type {self.kind.__name__}: {error}') from None
@@ -141,10 +148,11 @@ class _Column:
             return kind.fromisoformat(text)
         if kind in (list, dict):
             return json.loads(text)
-        if _INTEGER.fullmatch(text):
-            return float(text) if kind is float else int(text)
-        if _FLOAT.fullmatch(text):  # R writes the integer 100000 as 1e+05.
-            return int(float(text)) if kind is int and "e+" in text and float(text).is_integer() else float(text)
+        if isinstance(number := numerals.parse(text), int):
+            return number if kind is not float else -0.0 if text == "-0" else float(number)
+        if number is not None:  # R writes the integer 100000 as 1e+05, and NumPy 1 as 1.000e+00.
+            is_integer = kind is int and (self.is_declared or "e+" in text) and number.is_integer()
+            return int(number) if is_integer else number
         if text.lower() in _TRUTH:
             return _TRUTH[text.lower()]
         if self.is_declared and kind in (int, float):
