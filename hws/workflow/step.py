@@ -9,6 +9,7 @@ import os
 from collections import deque
 from collections.abc import Sequence
 from functools import cached_property
+from logging import Logger
 from pickle import dumps, loads
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
@@ -20,9 +21,9 @@ from hws.workflow.events import Bus
 from hws.workflow.history import Tally
 from hws.workflow.model import FILTER, Activity, Place, Row
 from hws.workflow.planning import file_name
-from hws.workflow.reuse.memo import Memo
 
 if TYPE_CHECKING:
+    from hws.workflow.reuse.memo import Memo
     from hws.workflow.run import Run
 
 #: So that a handler which always retries cannot hang a job.
@@ -32,7 +33,7 @@ _SIMPLE = (str, int, bool, type(None))
 
 
 class Step:
-    def __init__(self, run: Run, activity: Activity, bus: Bus, tally: Tally) -> None:
+    def __init__(self, run: Run, activity: Activity, bus: Bus, tally: Tally, log: Logger) -> None:
         assert activity.program
         self.run = run
         self.activity = activity
@@ -41,7 +42,11 @@ class Step:
         self.runner = activity.program.runner(activity, run)
         self.is_filter = activity.operator == FILTER
         self.is_checked = activity.columns is not None or activity.writes is not None
-        self.memo = Memo(run, activity) if run.launch.checkpoint else None
+        self.memo: Memo | None = None
+        if run.launch.checkpoint:
+            from hws.workflow.reuse import memo  # A run with no checkpoint loads none of that.
+
+            self.memo = memo.Memo(run, activity, log)
         self.has_handlers = bool(run.subscribed)
         #: The first attempts that `run_ahead` has begun, for the next calls of `activate`.
         self.ahead: deque[Activation] = deque()

@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
+from hws import secrets
 from hws.workflow.filters.worker import Stage, Worker
 from hws.workflow.programs.console import Program
 from hws.workflow.run import Run
@@ -22,9 +23,9 @@ _ROUND = "round"
 
 
 def suits(run: Run, stage: Stage) -> bool:
-    """Handlers, a checkpoint and the rest of a chain act between activations, and `reads` within one."""
+    """Handlers, a checkpoint, secrets and the rest of a chain act between activations, and `reads` within one."""
     first, *rest = (run.definition.activities[name] for name in stage.order)
-    is_alone = not (rest or run.subscribed or run.launch.checkpoint)
+    is_alone = not (rest or run.subscribed or run.launch.checkpoint or secrets.are_known())
     return is_alone and isinstance(first.program, Program) and first.reads is None
 
 

@@ -40,7 +40,8 @@ class Worker(Reporting):
         children.leave_job_environment()
         stage, definition = self.stage, self.run.definition
         for name in stage.order:
-            self.steps.append(Step(self.run, definition.activities[name], self.bus, self.reporter.tallies[name]))
+            activity, tally = definition.activities[name], self.reporter.tallies[name]
+            self.steps.append(Step(self.run, activity, self.bus, tally, self.log))
         self.as_written = sorted(self.steps, key=lambda step: stage.written.index(step.activity.name))
         #: The filters that run ahead of something that was written before them.
         self.early = {

@@ -32,6 +32,15 @@ class Fingerprint:
     remembers: bool = False
     #: Things whose content cannot be seen.
     opaque: list[str] = field(default_factory=list)
+    is_function: bool = False
+    #: Of a function: the top-level packages, the names and the short texts that it refers to.
+    libraries: set[str] = field(default_factory=set)
+    names: set[str] = field(default_factory=set)
+    strings: set[str] = field(default_factory=set)
+    #: A digest of the values in its caches, and in the user's modules that it imports when called, before any call.
+    preloaded: bytes = b""
+    #: Its command line and its files of code.
+    text: str = ""
 
 
 class Runner:

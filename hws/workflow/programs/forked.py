@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import os
+import random
 import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from hws.errors import InputError
 from hws.topology.blame import explain
 from hws.workflow.activation import Activation
-from hws.workflow.programs import children
+from hws.workflow.programs import children, generators
 from hws.workflow.programs.base import Outcome, Runner
-from hws.workflow.reuse import opening
-
-if TYPE_CHECKING:
-    from hws.workflow.step import Step
 
 
 class ForkedRunner(Runner):
@@ -31,17 +28,18 @@ class ForkedRunner(Runner):
 
     def call(self, activation: Activation) -> Outcome:
         params = activation.step.run.params
-        _, pipe = self.child = self.child or self._fork(activation.step)
+        _, pipe = self.child = self.child or self._fork(activation)
         try:
             pipe.send((activation.place, activation.packed, activation.attempt, params.data))
             if not pipe.poll(self.timeout):
                 self._end()
                 raise InputError(f"the function timed out after {self.timeout:g} s")
-            outcome, error, activation.known_seed, activation.known_folder, read, opened = pipe.recv()
+            outcome, error, activation.known_seed, activation.known_folder, read, seen = pipe.recv()
         except (EOFError, ConnectionError):
             raise InputError(f"the function's process {children.ending(self._end())}") from None
         params.read |= read
-        opening.absorb(opened)
+        if activation.step.memo:
+            activation.step.memo.take_over(*seen)
         if error:
             raise InputError(error)
         return outcome
@@ -57,37 +55,39 @@ class ForkedRunner(Runner):
         pipe.close()
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
-    def _fork(self, step: Step) -> tuple[int, Connection]:
+    def _fork(self, first: Activation) -> tuple[int, Connection]:
         warden = children.warden()
         near, far = Pipe()
         _flush_output()
+        random_state = random.getstate()
         if not (pid := os.fork()):
             near.close()
-            self._serve(far, step)
+            random.setstate(random_state)  # A fork gets a new one, which would forget a seed of the user's.
+            self._serve(far, first)
         far.close()
         with suppress(OSError):  # The child does the same, and either may be first.
             os.setpgid(pid, pid)
         warden.watch(pid)
         return pid, near
 
-    def _serve(self, pipe: Connection, step: Step) -> NoReturn:
+    def _serve(self, pipe: Connection, first: Activation) -> NoReturn:
+        step = first.step
         try:
             os.setpgid(0, 0)
             os.environ[children.MARK] = self.mark
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
+            generators.branch_off((first.activity, first.place, first.attempt))
             while True:
                 place, packed, attempt, step.run.params.data = pipe.recv()
                 activation, outcome, error = Activation(step, place, packed, attempt), None, None
                 step.run.params.read = set()
-                with opening.noted() as opened:
-                    try:
-                        outcome = self.inner.call(activation)
-                    except (Exception, SystemExit) as raised:
-                        error = explain(raised, brief=True)
+                try:
+                    outcome = self.inner.call(activation)
+                except (Exception, SystemExit) as raised:
+                    error = explain(raised, brief=True)
                 _flush_output()
-                pipe.send(
-                    (outcome, error, activation.known_seed, activation.known_folder, step.run.params.read, opened)
-                )
+                seen = step.memo and step.memo.hand_over()
+                pipe.send((outcome, error, activation.known_seed, activation.known_folder, step.run.params.read, seen))
         finally:
             os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
 

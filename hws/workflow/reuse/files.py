@@ -20,6 +20,8 @@ _LARGE_FOLDER_FILES = 1000
 #: File systems keep times coarsely, so a file this fresh could change again with no trace in its stamp.
 _SETTLED_NANOSECONDS = 2 * 10**9
 _LONGEST_PATH = 4096
+#: The kernel ignores `dir_fd` beside an absolute path. With this one, the tracer is spared a test of hws's own.
+UNWATCHED = 0x7FFF4857
 
 _known: dict[str, tuple[Stamp, str]] = {}
 
@@ -27,16 +29,20 @@ _known: dict[str, tuple[Stamp, str]] = {}
 def stamp(path: str) -> Stamp | None:
     """None unless the text names a file or a folder."""
     try:
-        status = os.stat(path[:_LONGEST_PATH])
+        status = os.stat(path[:_LONGEST_PATH], dir_fd=UNWATCHED if path.startswith("/") else None)
     except (OSError, ValueError):
         return None
     is_plain = stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino) if is_plain else None
 
 
+def open_unwatched(path: str, flags: int) -> int:
+    return os.open(path, flags, dir_fd=UNWATCHED if os.path.isabs(path) else None)
+
+
 def sha256(path: str) -> str:
     hashed = hashlib.sha256()
-    with open(path, "rb", buffering=0) as file:
+    with open(path, "rb", buffering=0, opener=open_unwatched) as file:
         while block := file.read(1 << 18):
             hashed.update(block)
     return hashed.hexdigest()
@@ -65,7 +71,7 @@ def digest(path: str) -> str | None:
 
 def listing(path: str) -> str | None:
     try:
-        return _of_text(repr(sorted(os.listdir(path))))
+        return of_text(repr(sorted(os.listdir(path))))
     except OSError:
         return None
 
@@ -79,7 +85,7 @@ def _of_folder(paths: list[str]) -> str:
     """By its files' sizes and times: a program that is given a folder seldom reads all of it."""
     if len(paths) > MOST_FILES_IN_FOLDER:
         return os.urandom(16).hex()
-    return _of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))
+    return of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))
 
 
 def _walk(folder: str) -> Iterator[str]:
@@ -88,5 +94,5 @@ def _walk(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in sorted(names))
 
 
-def _of_text(text: str) -> str:
+def of_text(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()

@@ -9,10 +9,13 @@ from __future__ import annotations
 import copyreg
 import datetime
 import functools
+import gc
 import hashlib
 import io
+import itertools
 import logging
 import os
+import re
 import sys
 import threading
 import types
@@ -22,12 +25,15 @@ from typing import Any
 
 from hws.workflow.params import Params
 from hws.workflow.programs.base import Fingerprint
-from hws.workflow.reuse import files, user_code
+from hws.workflow.reuse import files, scripts, user_code
 
 _PLAIN = {int, float, bool, complex, type(None), range, type(...), datetime.date, datetime.timedelta}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger, type(os.environ))
 _LOOKS_UP_NAMES = {"getattr", "globals", "vars", "eval", "exec"}
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
+#: Stands for the version of hws, so that a function that calls `current()` keeps its results after an upgrade.
+_WORKFLOW_INTERFACE = "0.1.0"
+_MOST_STRINGS = 100_000
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -44,6 +50,10 @@ class Walker:
         self.modules: list[types.ModuleType] = []
         self.names: set[str] = set()
         self.params: Params | None = None
+        #: The files of the user's own extension modules.
+        self.compiled: list[str] = []
+        #: What the caches of `functools` hold.
+        self.cached: list[Any] = []
 
     def digest(self, value: Any) -> bytes:
         self.walk(value)
@@ -54,12 +64,22 @@ class Walker:
     def fingerprint(self, function: Any, here: Path) -> Fingerprint:
         found = self.found
         found.digest = self.digest(function)
+        found.is_function, found.text = True, scripts.text_of(found.code)
+        found.names |= self.names
+        if loaded := [*user_code.loaded_from(found.code), *self.cached]:
+            # The digest has their code, but not what they took from files while the workflow was loaded.
+            values = Walker()
+            values.names |= self.names | set(re.findall(r"\w+", found.text)) - _LOOKS_UP_NAMES
+            found.preloaded = values.digest(loaded)
+            found.opaque += values.found.opaque
         if self.params is not None:
             found.params = [name for name in self.params if name in self.strings]
             self.walk([self.params.data[name] for name in found.params])
+        found.strings = set(itertools.islice((text for text in self.strings if len(text) < 256), _MOST_STRINGS))
         paths = {os.path.abspath(os.path.join(folder, text)) for text in self.strings for folder in ("", here)}
         # An empty file is a flag, and holds no data.
         found.named = sorted(path for path in paths if os.path.isfile(path) and os.path.getsize(path))
+        found.named += self.compiled
         return found
 
     def walk(self, value: Any) -> None:
@@ -119,7 +139,17 @@ class Walker:
 
     def _library(self, module_name: str, name: str) -> None:
         version = vars(sys.modules[module_name.partition(".")[0]]).get("__version__", "")
+        if module_name.startswith("hws.workflow"):
+            version = _WORKFLOW_INTERFACE
         self.parts.append(f"{module_name} {version} {name}")
+        self._refer_to(module_name, name)
+
+    def _refer_to(self, module_name: str, name: str) -> None:
+        self.found.libraries.add(module_name.partition(".")[0])
+        self.found.names.add(name.rpartition(".")[2])
+        file = getattr(sys.modules.get(module_name), "__file__", None) or ""
+        if file.endswith(".so") and not user_code.is_library(module_name):
+            self.compiled.append(file)
 
     def _module(self, module: types.ModuleType) -> None:
         if user_code.is_library(module.__name__):
@@ -127,6 +157,8 @@ class Walker:
             return
         if module not in self.modules:
             self.modules.append(module)
+            if (getattr(module, "__file__", None) or "").endswith(".so"):
+                self._refer_to(module.__name__, "")
         self.parts.append(f"module {self.modules.index(module)}")
 
     def _modules_members(self) -> None:
@@ -144,7 +176,7 @@ class Walker:
         self._all("names", [{name: members[name] for name in used}])
 
     def _function(self, function: types.FunctionType) -> None:
-        cells = [_content(cell) for cell in function.__closure__ or ()]
+        cells = [content_of(cell) for cell in function.__closure__ or ()]
         if function.__code__.co_filename.startswith(user_code.library_folders()):
             self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
             self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float, bool)])
@@ -157,7 +189,9 @@ class Walker:
             "function", [function.__code__, function.__defaults__, function.__kwdefaults__, cells, vars(function)]
         )
         self._members(function.__globals__, names - {"getattr"})  # That reaches no global.
-        self.found.code += user_code.imported_files(function.__code__, function.__globals__.get("__package__") or "")
+        imported = user_code.imported_packages(function.__code__, function.__globals__.get("__package__") or "")
+        self.found.libraries |= imported
+        self.found.code += user_code.files_of(imported)
 
     def _class(self, cls: type) -> None:
         if user_code.is_library(cls.__module__):
@@ -177,6 +211,8 @@ class Walker:
             self.walk(value.stand_in())
         elif isinstance(value, _STATELESS):
             self.parts.append(kind.__name__)
+            if kind is type(os.environ):
+                self._refer_to("os", "environ")
         elif isinstance(value, io.IOBase) and hasattr(value, "name"):
             self._all("file", [value.name] * (not value.closed and not value.writable()))
         elif isinstance(value, types.MethodType):
@@ -187,7 +223,9 @@ class Walker:
             self.found.remembers = True
             self.walk(value.func)
         elif _is_library_wrapper(value):
-            self.found.remembers |= hasattr(value, "cache_info")
+            if hasattr(value, "cache_info"):
+                self.found.remembers = True
+                self.cached += _cached_by(value)
             self._all(kind.__name__, [value.__wrapped__])
         else:
             self._as_pickled(value, kind)
@@ -201,6 +239,7 @@ class Walker:
             return
         if isinstance(recipe, str):
             self.parts.append(f"{getattr(value, '__module__', '')} {recipe}")
+            self._refer_to(getattr(value, "__module__", None) or kind.__module__, recipe)
         else:
             self._all("object", [kind, *recipe[:3], *(items and list(items) for items in recipe[3:5])])
 
@@ -215,7 +254,19 @@ def _is_library_wrapper(value: Any) -> bool:
     return wraps and user_code.is_library(type(value).__module__)
 
 
-def _content(cell: types.CellType) -> Any:
+def _cached_by(function: Any) -> list[Any]:
+    """The arguments and results in an `lru_cache`, which only the garbage collector can list."""
+    if not function.cache_info().currsize:
+        return []
+    return [thing for thing in gc.get_referents(function) if thing is not vars(function) and not _is_cache_link(thing)]
+
+
+def _is_cache_link(thing: Any) -> bool:
+    first = next(iter(thing.values()), None) if type(thing) is dict else thing
+    return type(first).__name__ == "_lru_list_elem"
+
+
+def content_of(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
+from hws.workflow.programs import arguments
 from hws.workflow.programs.base import Fingerprint
 
 _EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")
@@ -30,7 +31,19 @@ def fingerprint(words: Sequence[str], command: Sequence[str], scripts: Sequence[
     named |= {name for word in command for name in _names_in(word) if os.path.isabs(name) and os.path.isfile(name)}
     code, mentioned = reach(scripts)
     digest = hashlib.sha256(repr(list(words)).encode()).digest()
-    return Fingerprint(digest, code=code, named=sorted((named | mentioned).difference(code)))
+    text = "\n".join([*words, text_of(code)])
+    return Fingerprint(digest, code=code, named=sorted((named | mentioned).difference(code)), text=text)
+
+
+def text_of(code: Sequence[str]) -> str:
+    """Of the scripts, and of compiled programs that are not the system's, in which names show too."""
+    texts = []
+    for path in code:
+        is_system = path.startswith(("/usr/", "/bin/")) or arguments.is_interpreter(path)
+        if os.path.getsize(path) <= _LARGEST_SCRIPT and (is_script(path) or not is_system):
+            with open(path, encoding="utf-8", errors="replace") as file:
+                texts.append(re.sub(r"(?m)^\s*#.*", "", file.read()))
+    return "\n".join(texts)
 
 
 def reach(scripts: Sequence[str]) -> tuple[list[str], set[str]]:

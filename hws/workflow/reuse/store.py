@@ -25,8 +25,11 @@ VERSION = 1
 
 #: The key, the kind, and the length and checksum of the pickle that follows.
 _HEADER = struct.Struct("<32sBQI")
-#: A REMEMBERED entry is a file that a function read and may have kept. Later REMEMBERING results depend on it.
-RESULT, REMEMBERING, REMEMBERED = 1, 2, 3
+#: A SHARED entry holds needs that several results have.
+RESULT, SHARED = 4, 5
+#: Entries of hws 0.1, which did not watch all that a program read. A REMEMBERED one is a file that a function read
+#: and may have kept. The REMEMBERING results after it depend on it.
+_UNWATCHED, _REMEMBERING, _REMEMBERED = 1, 2, 3
 
 
 def prepare(folder: Path, known: history.History) -> history.History:
@@ -52,23 +55,29 @@ def list_segments(folder: Path) -> list[str]:
     return sorted(map(str, (folder / "results").glob("*.segment")))
 
 
+def is_unwatched(segment: str) -> bool:
+    """Whether hws 0.1 wrote it."""
+    with open(segment, "rb") as file:
+        header = file.read(_HEADER.size)
+    return len(header) == _HEADER.size and _HEADER.unpack(header)[1] < RESULT
+
+
 class Store:
     def __init__(self, folder: Path, segments: list[str]) -> None:
         self.path = folder / "results" / f"{time.time_ns():020}-{os.urandom(4).hex()}.segment"
         self.descriptor: int | None = None
-        self.remembered: set[tuple[str, str | None]] = set()
         self.index: dict[bytes, list[tuple[str, int]]] = {}
+        self.unwatched: dict[bytes, list[tuple[str, int]]] = {}
         for segment in segments:
             self._scan(segment)
 
     def find(self, key: bytes) -> Iterator[Any]:
         """Newest first. There are several if the files that they needed differed."""
-        for segment, offset in reversed(self.index.get(key, ())):
-            with open(segment, "rb") as file:
-                file.seek(offset)
-                _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                if (value := _unpack(key, file.read(size), checksum)) is not None:
-                    yield value
+        return (value for _, value in _read(key, self.index.get(key, [])))
+
+    def find_unwatched(self, key: bytes) -> Iterator[tuple[str, Any]]:
+        """The same for results of hws 0.1, each with its segment."""
+        return _read(key, self.unwatched.get(key, []))
 
     def add(self, key: bytes, kind: int, value: Any) -> None:
         payload = pickle.dumps(value)
@@ -81,11 +90,6 @@ class Store:
         except OSError as error:
             raise InputError(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
 
-    def remember(self, path: str, digest: str | None) -> None:
-        if (path, digest) not in self.remembered:
-            self.remembered.add((path, digest))
-            self.add(bytes(32), REMEMBERED, (path, digest))
-
     def _scan(self, segment: str) -> None:
         is_memory_sound, offset = True, 0
         with open(segment, "rb") as file:
@@ -93,14 +97,25 @@ class Store:
             while offset + _HEADER.size <= end:
                 file.seek(offset)
                 key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                if kind not in (RESULT, REMEMBERING, REMEMBERED) or offset + _HEADER.size + size > end:
+                if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
                     return
-                if kind == REMEMBERED and is_memory_sound:
+                if kind in (RESULT, SHARED):
+                    self.index.setdefault(key, []).append((segment, offset))
+                elif kind == _REMEMBERED and is_memory_sound:
                     read = _unpack(key, file.read(size), checksum)
                     is_memory_sound = read is not None and files.digest(read[0]) == read[1]
-                elif kind == RESULT or is_memory_sound:
-                    self.index.setdefault(key, []).append((segment, offset))
+                elif kind == _UNWATCHED or (kind == _REMEMBERING and is_memory_sound):
+                    self.unwatched.setdefault(key, []).append((segment, offset))
                 offset += _HEADER.size + size
+
+
+def _read(key: bytes, entries: list[tuple[str, int]]) -> Iterator[tuple[str, Any]]:
+    for segment, offset in reversed(entries):
+        with open(segment, "rb", opener=files.open_unwatched) as file:
+            file.seek(offset)
+            _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+            if (value := _unpack(key, file.read(size), checksum)) is not None:
+                yield segment, value
 
 
 def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:

@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 from pathlib import Path
-from types import CodeType
+from types import CodeType, ModuleType
 
 from hws.workflow.reuse import scripts
 
@@ -32,8 +32,8 @@ def names_in(code: CodeType) -> set[str]:
     return {name for inner in _nested(code) for name in inner.co_names}
 
 
-def imported_files(code: CodeType, package: str) -> list[str]:
-    """The user's files that the code imports when it is called. A package counts whole."""
+def imported_packages(code: CodeType, package: str) -> set[str]:
+    """The top-level names of what the code imports when it is called."""
     steps = [step for inner in _nested(code) for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
     # The number of leading dots is loaded two steps before an import.
     names = (
@@ -41,13 +41,23 @@ def imported_files(code: CodeType, package: str) -> list[str]:
         for at, step in enumerate(steps)
         if step.opname == "IMPORT_NAME"
     )
-    tops = {name.partition(".")[0] for name in names} - {"", "__main__"}
+    return {name.partition(".")[0] for name in names} - {"", "__main__"}
+
+
+def files_of(packages: set[str]) -> list[str]:
+    """The user's files among those of these packages. A package counts whole."""
     found = []
-    for spec in filter(None, map(importlib.util.find_spec, sorted(tops))):
+    for spec in filter(None, map(importlib.util.find_spec, sorted(packages))):
         for place in spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []):
             if not f"{place}/".startswith(library_folders()):
                 found += sorted(map(str, Path(place).rglob("*.py"))) if Path(place).is_dir() else [place]
     return scripts.reach(found)[0]
+
+
+def loaded_from(paths: list[str]) -> list[ModuleType]:
+    wanted = set(paths)
+    modules = sorted(sys.modules.items()) if wanted else []
+    return [module for _, module in modules if getattr(module, "__dict__", {}).get("__file__") in wanted]
 
 
 def _nested(code: CodeType) -> list[CodeType]:

@@ -1,0 +1,74 @@
+"""What a program may be able to do, as far as its text and the libraries that it refers to tell."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from hws.workflow.programs.base import Fingerprint
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+#: Modules that reach files through Python's `open` and `listdir` alone, but for the names below.
+_TRANSPARENT = _words("""
+    abc array base64 binascii bisect builtins bz2 calendar cmath codecs collections contextlib copy copyreg csv
+    dataclasses datetime decimal enum errno fnmatch fractions functools genericpath gzip hashlib heapq hws io itertools
+    json logging lzma math numbers numpy operator os pathlib pickle posix posixpath pprint random re signal socket
+    statistics string struct sys textwrap threading time tomllib types typing unicodedata uuid warnings zlib
+""")
+_LOOKS_FOR_FILES = _words("exists lexists isfile isdir islink is_file is_dir is_symlink access glob iglob rglob")
+_INSPECTS_FILES = _words("stat lstat getsize getmtime getctime readlink realpath resolve samefile")
+_READS_ENVIRONMENT = _words("environ environb getenv getenvb expandvars expanduser home")
+_RUNS_OTHER_CODE = _words("""
+    system popen fork posix_spawn posix_spawnp spawnl spawnlp spawnv spawnvp execv execvp eval exec __import__ modules
+    ctypeslib f2py
+""")
+#: Libraries that keep nothing of a file once it is closed.
+_FORGETFUL = _words("hws numpy h5py pyarrow pandas scipy")
+
+_SCRIPT_LOOKS_FOR_FILES = re.compile(
+    r"(\[|\btest|!) +-[defrsLx] |\b(exists|is_?file|is_?dir|glob|list\.?(dir|files))\b|\b(ls|find) |[/ ]\*\.\w|/\*"
+)
+_SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+_ASSIGNED = re.compile(r"\b(\w+)=|\bfor +(\w+) +in\b|\bread +([\w -]+)")
+_LOOKS_UP_VARIABLE = re.compile(r"\b(?:environ|getenv|ENV|ENVIRON)\b(?:\W+get\b)?\W*(\w*)")
+_R_KEEPS_STATE = re.compile(r"<<-|->>|\b(assign|new\.env|memoise|R6Class|setRefClass)\b")
+_GIVEN_BY_HWS = {"HWS_SEED", "PWD", "NF"}
+
+
+def is_transparent(program: Fingerprint) -> bool:
+    """Whether it is a function that reads no variable, and no file except by Python's own `open`."""
+    return (
+        program.is_function
+        and not program.code
+        and all(name.lstrip("_") in _TRANSPARENT for name in program.libraries)
+        and program.names.isdisjoint(_LOOKS_FOR_FILES | _INSPECTS_FILES | _READS_ENVIRONMENT | _RUNS_OTHER_CODE)
+    )
+
+
+def caching_libraries(program: Fingerprint) -> set[str]:
+    """Those that could keep a file's content from one call to the next, where hws cannot see it."""
+    return program.libraries - _FORGETFUL - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
+
+
+def looks_for_files(program: Fingerprint) -> bool:
+    return not program.names.isdisjoint(_LOOKS_FOR_FILES) or bool(_SCRIPT_LOOKS_FOR_FILES.search(program.text))
+
+
+def asks_for_working_directory(program: Fingerprint) -> bool:
+    return not program.names.isdisjoint({"getcwd", "cwd", "abspath", "absolute", "resolve", "realpath"})
+
+
+def keeps_state_in_r(program: Fingerprint) -> bool:
+    return bool(_R_KEEPS_STATE.search(program.text))
+
+
+def names_variables(program: Fingerprint) -> bool:
+    """Whether its own code plainly reads the environment."""
+    assigned = {name for found in _ASSIGNED.findall(program.text) for name in " ".join(found).split()}
+    read = set(_LOOKS_UP_VARIABLE.findall(program.text))
+    read |= {name for name in _SHELL_VARIABLE.findall(program.text) if name.isupper()} - assigned
+    return bool(read - _GIVEN_BY_HWS) or not program.names.isdisjoint(_READS_ENVIRONMENT)

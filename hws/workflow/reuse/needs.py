@@ -1,0 +1,172 @@
+"""A result's needs: the facts that must still be true for it to be reused, and how they follow from the paths used."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hws.workflow.reuse import files, tracer
+from hws.workflow.reuse.places import Places
+from hws.workflow.reuse.tracer import Status
+from hws.workflow.reuse.watching import Record
+
+#: The numbers are stored. KIND is what a path leads to, if anything, and STATUS adds its size and time.
+#: PLACE is the working directory with the workflow's folder. SHARED names a set of needs in the store.
+FILE, EXISTS, LISTING, PARAM, SEED, KIND, STATUS, NAMES, PLACE, ENVIRONMENT, SHARED = range(11)
+
+#: By kind and name, the value that it had.
+Needs = dict[tuple[int, str], Any]
+
+_CHANGED = "changed while it was read"
+
+
+def of_path(kind: int, path: str, places: Places) -> Any:
+    """The value that a need on a path has now."""
+    if kind == FILE:
+        return files.digest(path)
+    if kind == LISTING:
+        return files.listing(path)
+    if kind == NAMES:
+        try:
+            return _names(path, os.listdir(path), places)
+        except OSError:
+            return None
+    status = tracer.status_of(path, files.UNWATCHED)
+    return bool(status and status.kind) if kind == EXISTS else _of_status(kind, status)
+
+
+@dataclass
+class Reads:
+    """What one call took from the file system."""
+
+    #: On the user's files, and on installed software.
+    own: Needs = field(default_factory=dict)
+    installed: Needs = field(default_factory=dict)
+    #: How often each path was opened for reading.
+    openings: Counter[str] = field(default_factory=Counter)
+    #: Files that it wrote and did not read first.
+    outputs: set[str] = field(default_factory=set)
+    #: Why there may have been more, if so.
+    unseen: str | None = None
+
+
+_NOTHING = Reads()
+
+
+def interpret(records: list[Record], places: Places, folder: str | None, covered: set[str]) -> Reads:
+    """`folder` is the activation's own, and `covered` are files that count in another way."""
+    return _Interpretation(records, places, folder, covered).reads if records else _NOTHING
+
+
+class _Interpretation:
+    def __init__(self, records: Iterable[Record], places: Places, folder: str | None, covered: set[str]) -> None:
+        self.places = places
+        self.folders = (f"{folder}/", f"{os.path.realpath(folder)}/") if folder else ()
+        self.covered = covered
+        self.reads = Reads()
+        #: Each with its status at the first such use that found it.
+        self.opened: dict[str, Status | None] = {}
+        self.tested: dict[tuple[int, str], Status | None] = {}
+        self.written: set[str] = set()
+        self.listed: dict[str, list[str]] = {}
+        for use, path, detail in records:
+            if use == tracer.UNSEEN:
+                self.reads.unseen = path
+            elif use == tracer.LIST:
+                self.listed.setdefault(path, detail)
+            else:
+                self._note(use, path, detail[0], detail[1] and Status(*detail[1]))
+        self._add_files()
+        self._add_tests()
+        for path, names in self.listed.items():
+            if self._counts(path) and not f"{path}/".startswith(places.libraries):
+                self._add(NAMES, path, _names(path, names, places))
+
+    def _note(self, use: int, path: str, real: str, status: Status | None) -> None:
+        if use == tracer.WRITE or (use == tracer.UPDATE and not status):
+            self.written |= {path, real}
+            self.reads.outputs |= {path, real} - self.opened.keys()
+            return
+        if f"{path}/".startswith(self.folders) or self._is_output(path):
+            path, status = real, status and status._replace(link=None)  # A link of its own may lead to an input.
+        if use not in (tracer.READ, tracer.UPDATE):
+            need = STATUS if use == tracer.STAT else KIND, path
+            self.tested[need] = self.tested.get(need) or status  # A call may wait for a file to appear.
+        elif not self._is_output(real):
+            self.opened.setdefault(path, status)
+            self.reads.openings[path] += 1
+            if use == tracer.UPDATE:
+                self.written.add(path)
+
+    def _add_files(self) -> None:
+        for path, before in self.opened.items():
+            if not (before and before.kind == stat.S_IFREG):
+                self.tested.setdefault((KIND, path), before)
+                if before and before.kind == stat.S_IFIFO and self._counts(path):
+                    self.reads.unseen = f"it read the pipe {path}"
+            elif self._counts(path) and self.places.is_installed(path):
+                self._add(STATUS, path, _of_status(STATUS, before))
+            elif self._counts(path):
+                # One that the call itself changed must stay as it was left.
+                digest = files.digest(path)
+                is_steady = path in self.written or before[2:] == files.stamp(path)
+                self._add(FILE, path, digest if is_steady else _CHANGED)
+
+    def _add_tests(self) -> None:
+        # Libraries ask for the size of what they read. Its content decides then, and not its time.
+        read = {status[2:] for status in self.opened.values() if status}
+        for (kind, path), status in self.tested.items():
+            if f"{path}/".startswith(self.folders):
+                self._add_missed(path, status)
+            elif not self._counts(path) or self._is_made_by_runs(path, status):
+                continue
+            elif kind == STATUS and status and path.endswith(".py") and not self.places.is_installed(path):
+                self._add(FILE, path, files.digest(path))  # Python reads its compiled form.
+            elif status and status[2:] in read:
+                self._add(KIND, path, _of_status(KIND, status))
+            else:
+                self._add(kind, path, _of_status(kind, status))
+
+    def _is_made_by_runs(self, path: str, status: Status | None) -> bool:
+        """Or is a folder that every run has."""
+        if status and status.kind == stat.S_IFDIR:
+            places = self.places
+            return places.surrounds(path) or places.temporary.startswith(f"{path}/") or places.is_output(path)
+        return path in self.places.saves
+
+    def _add_missed(self, path: str, status: Status | None) -> None:
+        """A program finds a relative path in its folder only if the workflow has such a file."""
+        name = next(path[len(folder) :] for folder in self.folders if f"{path}/".startswith(folder))
+        if not status and name and not self._is_output(path):
+            for outside in (home + name for home in self.places.homes):
+                if self._counts(outside) and not self.places.is_output(outside):
+                    self._add(KIND, outside, of_path(KIND, outside, self.places))
+
+    def _add(self, kind: int, path: str, value: Any) -> None:
+        (self.reads.installed if self.places.is_installed(path) else self.reads.own)[kind, path] = value
+
+    def _counts(self, path: str) -> bool:
+        is_its_own = f"{path}/".startswith(self.folders) or self._is_output(path)
+        return not (is_its_own or path in self.covered or self.places.is_ignored(path))
+
+    def _is_output(self, path: str) -> bool:
+        """Or in a folder that the call made."""
+        while path and self.reads.outputs:
+            if path in self.reads.outputs:
+                return True
+            path = path.rpartition("/")[0]
+        return False
+
+
+def _of_status(kind: int, status: Status | None) -> tuple[Any, ...] | None:
+    if status is None:
+        return None
+    return status[:4] if kind == STATUS and status.kind == stat.S_IFREG else status[:2]
+
+
+def _names(folder: str, names: Iterable[str], places: Places) -> str:
+    return files.of_text(repr(places.inputs_among(folder, names)))
