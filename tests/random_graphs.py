@@ -122,6 +122,8 @@ class BusyNode(Node):
             self.hold(producer)
             if self.hold_seconds < math.inf:
                 self.start_timer(self.hold_seconds, producer)
+        if self.hold_seconds == math.inf and self.seen.total() > 4:
+            self.release(producer)  # Each frame that passes a hold takes rounds of the vote.
 
     def on_timer(self, tag):
         assert tag in self.timers, "a timer fired twice, or after it was cancelled"

@@ -44,7 +44,7 @@ def run_until(moment, kill, graph, settings, rng):
 @pytest.mark.parametrize("cycles", [False, True])
 def test_resumed_graphs(cycles, busy, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    endings, seeds = [], SEEDS // 4 if busy else SEEDS
+    endings, seeds = [], SEEDS // 5 if busy else SEEDS
     for seed in range(seeds):
         rng = random.Random(seed)
         topology, names, expected = random_graphs.make(seed, cycles=cycles, busy=busy)

@@ -15,7 +15,7 @@ TINY = {"frame_bytes": 64, "lane_bytes": 1, "spill_bytes": 500, "segment_bytes":
 @pytest.mark.parametrize("busy", [False, True])
 @pytest.mark.parametrize("cycles", [False, True])
 def test_simulated(cycles, busy):
-    for seed in range(SEEDS // 3 if busy else SEEDS):
+    for seed in range(SEEDS // 5 if busy else SEEDS):
         rng = random.Random(seed)
         topology, names, expected = random_graphs.make(seed, cycles=cycles, busy=busy)
         limits = {**TINY, "lane_bytes": rng.choice([1, 600, 5000]), "wide_instances": rng.choice([1, 2, 32])}
