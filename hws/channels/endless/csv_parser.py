@@ -73,7 +73,7 @@ class CsvParser(Parser):
     def _take(self, lines: list[Line], fault: Fault, is_last: bool) -> list[Any]:
         if self.held is not None:
             self.held += lines
-            has_news = is_last or any(line.text.strip() and not line.text.startswith("# ") for line in lines)
+            has_news = is_last or any(line.text.strip() and not self._is_comment(line) for line in lines)
             has_news = has_news or len(self.held) > _LONGEST_TOP
             if not has_news or (top := self._find_top(self.held, is_last)) is None:
                 return []
@@ -133,6 +133,9 @@ class CsvParser(Parser):
                 continue
             fault(f"{self.origin}, line {line.number}: {problem}")
         return rows
+
+    def _is_comment(self, line: Line) -> bool:
+        return self.wishes.comment != "" and end_of_comments(_joined([line])) > 0
 
     def _find_top(self, lines: list[Line], is_last: bool) -> int | None:
         """How many of the lines stand above the rows. None if that cannot be told yet."""

@@ -71,7 +71,7 @@ class Syntax:
             while (before := int(np.searchsorted(edges, end))) % 2:
                 end = _after_last_break(data, int(edges[before - 1]))
             if not end and len(data) > LONGEST_ROW:
-                return _after_last_break(data, len(data))  # Parsing it names the open quote.
+                return _end_of_line(data, int(edges[-1])) + 1  # Parsing this much names the open quote.
         return end
 
     def rows(self, data: bytearray) -> Rows:
