@@ -35,8 +35,6 @@ class Plan:
     fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
     #: The files of results that earlier runs left.
     segments: list[str] = field(default_factory=list)
-    #: Why the first rank cannot watch what programs read, if so.
-    obstacle: str | None = None
 
 
 def make_plan(workflow: Workflow, launch: Launch) -> Plan:
@@ -61,7 +59,10 @@ def make_plan(workflow: Workflow, launch: Launch) -> Plan:
     plan = Plan(fragments, reasons, token, work, record if launch.run_dir else None)
     if checkpoint:
         plan.segments = store.list_segments(checkpoint)
-        _plan_reuse(plan, workflow)
+        from hws.workflow.reuse.programs import fingerprint_all  # A run with no checkpoint loads none of that.
+
+        plan.fingerprints, reuse_reasons = fingerprint_all(definition, workflow.here, workflow.params, launch)
+        reasons += reuse_reasons
     if launch.run_dir:
         database.clear(launch.run_dir)
     return plan
@@ -102,29 +103,6 @@ def file_name(name: str) -> str:
     """Safe as the name of a file or a filter, and different for different names."""
     safe = re.sub(r"[^\w-]+", "-", name)[:50]
     return safe if safe == name else f"{safe}-{zlib.crc32(name.encode(errors='replace')):08x}"
-
-
-def _plan_reuse(plan: Plan, workflow: Workflow) -> None:
-    from hws.workflow.reuse import abilities, seccomp, watching  # A run with no checkpoint loads none of that.
-
-    plan.obstacle = seccomp.obstacle()
-    has_old_results = any(map(store.is_unwatched, plan.segments))
-    for name, activity in workflow.definition.activities.items():
-        if not activity.program:
-            continue
-        plan.fingerprints[name] = found = activity.program.fingerprint(workflow.here, workflow.params)
-        if found.opaque:
-            plan.reasons.append(f"{name} is never reused: it refers to {found.opaque[0]}")
-        elif not abilities.is_transparent(found):
-            if plan.obstacle:
-                plan.reasons.append(f"{name} is never reused: {watching.excuse(plan.obstacle)}")
-            else:
-                plan.reasons.append(f"{name} runs again if the environment changes: hws cannot see what it reads there")
-            if has_old_results:
-                plan.reasons.append(
-                    f"{name} runs again where hws 0.1 stored its result, without watching what it read, "
-                    "if it names a variable, looks for files, or could have read a file that is newer"
-                )
 
 
 def _check(activity: Activity, here: Path) -> None:

@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 
+from hws.errors import InputError
 from hws.workflow.programs import exchange, numerals
 
 
@@ -30,6 +31,12 @@ def test_a_table_from_fortran(tmp_path):
     text = " n, x, y\n          12,   1.5D+03    ,  0.1234-100\n  -3,    ,  -Infinity\n"
     assert read(tmp_path, text) == [{"n": 12, "x": 1500, "y": 0.1234e-100}, {"n": -3, "x": None, "y": -math.inf}]
     assert repr(read(tmp_path, "n\n5.\n", n=int)) == "[{'n': 5}]"
+
+
+def test_a_fortran_field_that_overflowed_is_refused(tmp_path):
+    with pytest.raises(InputError, match='"x" has stars in place of a number'):
+        read(tmp_path, "x\n 1.5\n****\n")
+    assert read(tmp_path, "x\n*\n***\n") == [{"x": "*"}, {"x": "***"}]
 
 
 def test_other_spellings():

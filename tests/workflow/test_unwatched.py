@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from hws.topology.launch import Launch
 from hws.workflow import Program
 from hws.workflow.params import Params
 from hws.workflow.reuse.places import Places
@@ -22,7 +23,7 @@ def holds(folder, script, change, is_copy):
     while changed.stat().st_ctime_ns <= segment.stat().st_ctime_ns:  # The clock of files ticks coarsely.
         changed.touch()
     program = Program(["job.sh"]).fingerprint(folder, Params({}))
-    places = Places(folder, folder / "store", None, [str(folder / "out.csv")])
+    places = Places(folder, Launch("workflow.py", checkpoint=folder / "store"), [str(folder / "out.csv")])
     return Unwatched(program, places, [str(segment)], set(program.code)).holds(str(segment), {}, set())
 
 

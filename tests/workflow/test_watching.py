@@ -1,13 +1,22 @@
 """Reuse follows what activations really read."""
 
 import shutil
+import subprocess
+import sys
 
 import h5py
 import pytest
 
-from hws.workflow.reuse import seccomp, tracer
+from hws.workflow.reuse import tracer
 
-pytestmark = pytest.mark.skipif(bool(seccomp.obstacle()), reason=f"{seccomp.obstacle()}")
+PROBE = "from hws.workflow.reuse.watching import watcher; raise SystemExit(watcher().obstacle)"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _can_watch():
+    if obstacle := subprocess.run([sys.executable, "-c", PROBE], capture_output=True, text=True, timeout=60).stderr:
+        assert "Traceback" not in obstacle
+        pytest.skip(obstacle)
 
 
 def values(flow, name):
@@ -187,6 +196,25 @@ def test_r_depends_on_what_its_script_loaded_and_on_each_call_s_file(flow):
     flow.write("run0.txt", "10\n")
     flow.resume()
     assert values(flow, "r") == [11, 15]
+
+
+def test_what_a_library_took_in_while_the_workflow_was_loaded_counts(flow):
+    define(
+        flow,
+        """
+        import linecache
+        TABLE = "table"
+        linecache.getline(f"{TABLE}.txt", 1)
+        programs = {
+            "kept": lambda row: {"v": int(linecache.getline(f"{TABLE}.txt", 1))},
+            "other": lambda row: {"v": os.path.exists("flag")},
+        }""",
+    )
+    flow.write("table.txt", "1")
+    flow.resume()
+    flow.write("table.txt", "2")
+    assert ran(flow) == {"kept": 2}
+    assert values(flow, "kept") == [2, 2]
 
 
 def test_a_copy_of_the_project_reads_its_own_files(flow, tmp_path_factory):

@@ -140,7 +140,15 @@ class _Column:
             except ValueError as error:
                 if self.is_declared:
                     raise InputError(f'{OUTPUT}: "{self.name}" must be of type {self.kind.__name__}: {error}') from None
+            self._refuse_overflow(cells)
         return {cell: self._text(cell) for cell in cells}
+
+    def _refuse_overflow(self, cells: set[str]) -> None:
+        """Fortran fills a field with stars if the number does not fit."""
+        has_stars = any(set(cell.strip()) == {"*"} for cell in cells)
+        if has_stars and (self.kind in (int, float) or any(numerals.parse(cell.strip()) is not None for cell in cells)):
+            remedy = f'widen the program\'s format, or for text declare columns={{"{self.name}": str, ...}}'
+            raise InputError(f'{OUTPUT}: "{self.name}" has stars in place of a number; {remedy}')
 
     def _parse(self, cell: str) -> Any:
         text, kind = cell.strip(), self.kind

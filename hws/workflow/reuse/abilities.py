@@ -54,6 +54,12 @@ def caching_libraries(program: Fingerprint) -> set[str]:
     return program.libraries - _FORGETFUL - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
 
 
+def loaded_caching_libraries(program: Fingerprint) -> list[str]:
+    """Those that are loaded already, less the user's own Python modules, whose values can be compared."""
+    loaded = {name: sys.modules[name] for name in caching_libraries(program) if name in sys.modules}
+    return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
+
+
 def looks_for_files(program: Fingerprint) -> bool:
     return not program.names.isdisjoint(_LOOKS_FOR_FILES) or bool(_SCRIPT_LOOKS_FOR_FILES.search(program.text))
 

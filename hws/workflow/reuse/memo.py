@@ -34,7 +34,8 @@ _memories: WeakKeyDictionary[Run, memory.ProcessMemory] = WeakKeyDictionary()
 
 class Memo:
     def __init__(self, run: Run, activity: Activity, log: Logger) -> None:
-        assert run.launch.checkpoint and activity.program
+        assert activity.program
+        watching.end_loading()
         self.run = run
         self.name = activity.name
         self.log = log
@@ -46,8 +47,7 @@ class Memo:
         self.prefix = Walker().digest(
             (program.digest, activity.operator, activity.by, activity.writes, activity.columns)
         )
-        saves = [save.path for save in run.definition.saves]
-        self.places = Places(run.here, run.launch.checkpoint, run.launch.run_dir, saves)
+        self.places = Places(run.here, run.launch, [save.path for save in run.definition.saves])
         self.named = self._paths(program.named)
         self.environment = environment.digest(program) + program.preloaded.hex()
         self.place = files.of_text(ascii(self.places.homes))
@@ -141,7 +141,9 @@ class Memo:
             self.unseen = watching.excuse(watcher.obstacle)
         elif reads.unseen or not self.is_process_kept:
             self.unseen = reads.unseen
-        if self.unseen and not (self.has_warned or self.run.plan.obstacle):
+        if self.unseen and not (
+            self.has_warned or f"{self.name} is never reused: {self.unseen}" in self.run.plan.reasons
+        ):
             self.has_warned = True
             self.log.warning('activity "%s" will run again next time: %s', self.name, self.unseen)
         return reads

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from hws.topology.launch import Launch
 from hws.workflow.reuse import user_code
 
 #: They differ from node to node and from job to job, and hold no data.
@@ -23,12 +24,13 @@ _LEFT_BY_JOBS = re.compile(r"\.hws|__pycache__|nohup\.out|slurm-[\d_]+\.(out|err
 
 
 class Places:
-    def __init__(self, here: Path, checkpoint: Path, run_dir: Path | None, saves: Iterable[str]) -> None:
+    def __init__(self, here: Path, launch: Launch, saves: Iterable[str]) -> None:
+        assert launch.checkpoint
         self.cwd = os.getcwd()
         self.here = os.path.abspath(here)
         self.homes = (f"{self.cwd.rstrip('/')}/", f"{self.here.rstrip('/')}/")
-        self.work = os.path.abspath(checkpoint / "work") + "/"
-        folders = [os.path.abspath(folder) for folder in (checkpoint, run_dir) if folder]
+        self.work = os.path.abspath(launch.checkpoint / "work") + "/"
+        folders = [os.path.abspath(folder) for folder in (launch.checkpoint, launch.run_dir) if folder]
         # A run directory may be the user's own folder too.
         self.own = tuple(f"{folder}/" for folder in _with_real(folders) if not self.surrounds(folder))
         self.saves = _with_real(map(os.path.abspath, saves))

@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import functools
 import os
 import struct
 import sys
-import threading
 
 from hws.workflow.reuse import files, tracer
 
@@ -30,25 +28,13 @@ _AT_EMPTY_PATH = 0x1000
 Instruction = tuple[int, int, int, int]
 
 
-@functools.cache
 def obstacle() -> str | None:
-    """Why no filter can be installed here, if so."""
+    """Why it is no use trying to install a filter, if so."""
     if os.environ.get("HWS_WATCH") == "0":
         return "HWS_WATCH is 0"
     if sys.platform != "linux" or os.uname().machine not in _SECCOMP or sys.maxsize < 2**32:
         return "that needs Linux on x86-64 or ARM64"
-    found: list[str] = []
-
-    def try_on_own_thread() -> None:
-        try:
-            os.close(_install([(_RETURN, 0, 0, _ALLOW)], _FLAGS))
-        except OSError as error:
-            found.append(explain(error))
-
-    thread = threading.Thread(target=try_on_own_thread)
-    thread.start()
-    thread.join()
-    return found[0] if found else None
+    return None
 
 
 def explain(error: OSError) -> str:

@@ -1,6 +1,6 @@
 """Collects the paths that an activation uses: from the tracer, or where there can be none, from Python's audit events.
 
-A process starts watching at its first activation that is not reused, and cannot stop again.
+With a checkpoint, a process starts watching when the workflow's file imports hws.workflow, and cannot stop again.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from hws.errors import InputError
 from hws.workflow.reuse import seccomp, tracer
 
 #: One of the tracer's uses, the path, and for a LIST the names, or else the real path and its status before the use.
@@ -55,6 +56,11 @@ def watcher() -> Watcher:
         return KernelWatcher()
     except OSError as error:
         return AuditWatcher(seccomp.explain(error))
+
+
+def end_loading() -> list[Record]:
+    """What has been used since the workflow's file began to load. Only the first call has it."""
+    return watcher().end() if watcher.cache_info().currsize else []
 
 
 def excuse(obstacle: str) -> str:
@@ -101,6 +107,8 @@ class KernelWatcher(Watcher):
     def end(self) -> list[Record]:
         header = self.header
         header[tracer.MAIN_COUNTS] = False
+        if self.process.poll() is not None:  # No path has worked since, so the call's result cannot be trusted.
+            raise InputError("the process that watches what activations read was killed; run the workflow again")
         taken, written = header[tracer.TAKEN], header[tracer.WRITTEN]
         if taken == written:
             return []
@@ -124,7 +132,7 @@ class AuditWatcher(Watcher):
 
     def end(self) -> list[Record]:
         self.is_on = False
-        return self.records
+        return self.hand_over()
 
     def hand_over(self) -> list[Record]:
         records, self.records = self.records, []
