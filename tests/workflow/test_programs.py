@@ -273,3 +273,12 @@ def test_a_program_cannot_wait_for_the_terminal(flow):
     os.close(near)
     os.close(far)
     assert "cat: /dev/tty" in ended.stderr
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_a_secret_that_r_prints_while_loading_is_not_kept(flow):
+    flow.write("f.R", 'cat("using", "open-sesame-123")\nf <- function(rows) rows')
+    flow.define('workflow.sweep("s", n=[1]).map(RFunction("f.R", "f"))', "params={'token': 'open-sesame-123'}")
+    flow.go()
+    [log] = flow.folder.glob("run/work/f/R-*/log.txt")
+    assert "using" in log.read_text() and "sesame" not in log.read_text()

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from hws import secrets
 from hws.workflow.programs import children
 
 #: R's children inherit its pipes, so its end may not show there.
@@ -117,5 +118,8 @@ class Interpreter:
     def end(self) -> int:
         """Kills it with all that it has started, and returns its status."""
         children.warden().end(self.process.pid, self.mark)
+        if secrets.are_known():  # The script may have printed one while it was loaded.
+            log = Path(self.log)
+            log.write_text(secrets.hide(log.read_text(errors="replace")))
         with self.requests, self.replies:
             return self.process.wait()
