@@ -79,6 +79,17 @@ class Keeps(hws.Filter):
 
 
 class KeepsOwnKeys(Keeps):
+    """It holds its first producer now and then, so that frames of old instances outlast a rescale of those."""
+
+    def process(self, port, row):
+        super().process(port, row)
+        if len(self.rows) % 10 == 1:
+            self.hold(0)
+            self.set_timer(0.2)
+
+    def on_timer(self, tag):
+        self.release(0)
+
     def rescale(self, states):
         self.rows = [row for state in states for row in state["rows"] if self.owns(row["key"])]
 
