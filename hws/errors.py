@@ -3,12 +3,14 @@
 import difflib
 from collections.abc import Iterable
 
+from hws import secrets
+
 
 class TopologyError(Exception):
     """The call or the topology is wrong. Found before any work; the exit status is 2. It may list several faults."""
 
     def __str__(self) -> str:
-        return "\n".join(map(str, self.args))
+        return secrets.hide("\n".join(map(str, self.args)))
 
 
 class InputError(Exception):

@@ -1,5 +1,6 @@
 """What filters and parts have in common: state that a checkpoint can hold."""
 
+from types import MemberDescriptorType
 from typing import Any
 
 
@@ -18,7 +19,18 @@ class Resumable:
     def save_state(self) -> Any:
         """Anything that can be pickled. By default, the attributes."""
         left_out = self._hws_given.union(self.transient)
-        return {name: value for name, value in vars(self).items() if name not in left_out}
+        in_slots = {name: getattr(self, name) for name in _slots(type(self)) if hasattr(self, name)}
+        return {name: value for name, value in (vars(self) | in_slots).items() if name not in left_out}
 
     def restore_state(self, state: Any) -> None:
-        vars(self).update(state)
+        slots = _slots(type(self))
+        for name, value in state.items():
+            if name in slots:
+                object.__setattr__(self, name, value)
+            else:
+                vars(self)[name] = value
+
+
+def _slots(cls: type) -> list[str]:
+    members = (item for base in cls.__mro__ for item in vars(base).items())
+    return [name for name, member in members if isinstance(member, MemberDescriptorType)]

@@ -30,9 +30,13 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 def main(words: list[str]) -> int:
     arguments, limits, checkpoints = _parse(words)
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    received: list[str] = []
-    with signals.on_stop_signals(received.append if checkpoints else signals.interrupt):
+    requests = signals.StopRequests()
+    received = requests.received
+    with signals.on_stop_signals(requests.note if checkpoints else signals.interrupt):
         link = open_link()
+        if link.rank == 0:
+            requests.speaks = True
+            signals.end_at_second_interrupt()
         progress = Progress() if link.rank == 0 and not arguments.quiet else None
         folder, is_live = link.broadcast(
             (run_dir.choose(arguments.run_dir, arguments.file), progress and progress.is_live)
@@ -68,7 +72,10 @@ def _conclude(link: Link, outcome: Outcome, launch: Launch, *, quiet: bool) -> N
 def _requeue() -> None:
     """Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again."""
     if job := os.environ.get("SLURM_JOB_ID"):
-        subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
+        try:
+            subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
+        except OSError as error:  # As in a container.
+            sys.stderr.write(f"hws: cannot requeue the job (scontrol: {error.strerror}); submit it again\n")
 
 
 def _parse(words: list[str]) -> tuple[argparse.Namespace, Limits, Checkpoints | None]:

@@ -30,7 +30,7 @@ class Attendant:
         """At the start and after each pause, when work may be waiting and the streams may be others."""
         self.outlets = [outlet for outlet in self.rank.exchange.outlets.values() if isinstance(outlet, DemandOutlet)]
         for outlet in self.outlets:
-            with outlet.task.guard:
+            with outlet.task.lane_guard:
                 outlet.dispatch()
         if self.outlets and self.rank.link.threads_allowed and not self.thread:
             # Each MPI call gives the interpreter back to the long call, by default for 5 ms.

@@ -90,16 +90,16 @@ class Exchange:
         kind, stream, producer, consumer, number, size = HEADER.unpack_from(frame)
         if kind <= END:
             inlet = self.inlets[stream, consumer]
-            with inlet.task.guard:
+            with inlet.task.lane_guard:
                 inlet.accept(producer, number, frame)
         else:
             outlet = self.outlets[stream, producer]
-            with outlet.task.guard:
+            with outlet.task.lane_guard:
                 outlet.on_credit(kind, consumer, number, size)
 
     def _accept_carried(self, inlet: Inlet) -> None:
         assert inlet.listener
-        with inlet.task.guard:
+        with inlet.task.lane_guard:
             for frame in inlet.listener.drain():
                 header = HEADER.unpack_from(frame) if len(frame) >= HEADER.size else None
                 due = (inlet.stream.index, inlet.task.instance, len(frame) - HEADER.size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import TracebackType
 from typing import Protocol
 
@@ -24,12 +25,14 @@ class Doomable(Protocol):
 class Guard:
     """Names the culprit of whatever is raised inside, and raises again what was swallowed there."""
 
-    def __init__(self, rank: Doomable, title: str) -> None:
+    def __init__(self, rank: Doomable, title: str, on_enter: Callable[[], None] | None = None) -> None:
         self.rank = rank
         self.title = title
+        self.on_enter = on_enter
 
     def __enter__(self) -> None:
-        pass
+        if self.on_enter:
+            self.on_enter()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None and self.rank.doom is None:

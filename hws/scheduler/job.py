@@ -6,16 +6,19 @@ After that a failing rank alarms the others, all discard their outputs, and one 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hws import secrets
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
 from hws.scheduler import outputs, run_dir, signals
 from hws.scheduler.control.desk import Desk
 from hws.scheduler.cores import Cores
+from hws.scheduler.crashes import reporting_crashes
 from hws.scheduler.failure import Failure, Refusal
 from hws.scheduler.logs import Logs
 from hws.scheduler.monitor import Monitor
@@ -23,6 +26,7 @@ from hws.scheduler.plan import Plan
 from hws.scheduler.rank import Rank
 from hws.scheduler.settings import Settings
 from hws.scheduler.survey import Survey, survey
+from hws.scheduler.variables import ModuleVersions
 from hws.scheduler.wiring import Wiring
 from hws.topology.amendments import Amendments
 from hws.topology.blame import explain
@@ -68,6 +72,8 @@ class Job(Steps):
     def run(self, load: Callable[[Job], Graph]) -> Outcome:
         """`load` is called on every rank, and may take steps with this job."""
         with self.cleanup:
+            if self.settings.owns_process:
+                self.cleanup.enter_context(reporting_crashes(self._crash))
             try:
                 self._set_up(load)
                 outcome = self._run()
@@ -135,11 +141,15 @@ class Job(Steps):
         self.cleanup.callback(logs.close)
         self.rank = Rank(link, plan, logs)
         self.rank.core_share = cores.share if cores else 1.0
+        self.rank.modules = ModuleVersions() if settings.owns_process and not graph.workflow else None
+        self.cleanup.callback(self.rank.close_scopes)
         if settings.profile and settings.run_dir:
             from hws.scheduler.profiles import Profiles
 
             self.rank.profiles = Profiles(settings.run_dir / "profiles")
         wiring = self.agree(lambda: self._wire(plan))
+        if self.keeper:
+            self.from_first(self.keeper.claim)
         if folder := settings.run_dir:
             self.desk = desk = Desk(self, folder, graph, amendments)
             self.from_first(lambda: run_dir.create(folder, plan, desk.mailbox.open))
@@ -156,7 +166,7 @@ class Job(Steps):
     def _survey(self, graph: Graph) -> Survey:
         found = survey(graph, self.link.nodes, stamped=self.keeper is not None)
         if self.keeper:
-            self.keeper.claim(found)
+            self.keeper.check_inputs(graph, found)
         return found
 
     def _wire(self, plan: Plan) -> Wiring:
@@ -207,11 +217,24 @@ class Job(Steps):
             self.desk.answer()
         return stop
 
+    def _crash(self, cause: str) -> None:
+        """This process cannot be trusted with more than the message, so there is no election."""
+        tasks = self.rank.tasks if self.monitor else []
+        running = (task.title for task in tasks if task.running and task not in self.rank.blocked)
+        message = secrets.hide_in_code(f"{next(running, f'rank {self.link.rank}')}: {cause}")
+        sys.stderr.write(f"hws: {message}\n")
+        sys.stderr.flush()
+        if self.monitor and (folder := self.settings.run_dir):
+            with suppress(OSError):
+                (folder / "error.txt").write_text(message + "\n", encoding="utf-8")
+            self.monitor.conclude_failure()
+        self.link.abort(FAILED, elected=True)
+
     def _fail(self, error: BaseException) -> Outcome:
         if self.settings.owns_process:
             signals.ignore_stop_signals()
         known = isinstance(error, Failure | TopologyError)
-        message = str(error) if known else f"rank {self.link.rank}: {explain(error)}"
+        message = secrets.hide(str(error)) if known else f"rank {self.link.rank}: {explain(error)}"
         failed = not isinstance(error, Alarm) and self.link.raise_alarm()
         if self.monitor:
             outputs.abort(self.rank.tasks)

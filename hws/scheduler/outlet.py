@@ -36,13 +36,8 @@ class Outlet:
         self.exchange = task.rank.exchange
         spec, plan = stream.spec, task.rank.plan
         context = {**stream.names, "instance": task.instance, "instances": len(stream.producers)}
-        self.route = construct(
-            spec.route or Use(routes.RoundRobin, {}, spec.where),
-            **context,
-            consumers=len(stream.consumers),
-            nearest=plan.nearest(stream, task.rank.number),
-            key=spec.key,
-        )
+        self.context = context
+        self.route = self._new_route()
         self.codecs = [construct(use, **context) for use in spec.codecs]
         self.senders = Senders(spec.transport, context) if isinstance(spec.transport, Use) else None
         shared_out = not (stream.paired or isinstance(self.route, routes.Broadcast | routes.Demand))
@@ -59,6 +54,16 @@ class Outlet:
         self.to_writer = plan.graph.filters[stream.target].hidden
         self.counts: Counter[str] = Counter()
 
+    def _new_route(self) -> Any:
+        spec = self.stream.spec
+        return construct(
+            spec.route or Use(routes.RoundRobin, {}, spec.where),
+            **self.context,
+            consumers=len(self.stream.consumers),
+            nearest=self.rank.plan.nearest(self.stream, self.rank.number),
+            key=spec.key,
+        )
+
     def _open_lanes(self) -> None:
         self.credits = Credits(self.stream.lane_bytes)
         self.numbers: Counter[int] = Counter()
@@ -69,13 +74,18 @@ class Outlet:
     def reset_lanes(self) -> None:
         """The consumer was rescaled. What is pending has not been routed yet, and goes to the new instances."""
         self._open_lanes()
-        self.route.consumers = len(self.stream.consumers)
-        self.route.nearest = self.rank.plan.nearest(self.stream, self.rank.number)
-        if self.senders:
-            self.senders.finish()
+        with self.task.guard:
+            # Whatever the old route has worked out, it did so for the old instances.
+            old, self.route = self.route, self._new_route()
+            if self.started:
+                old.finish()
+                self.route.start()
+            if self.senders:
+                self.senders.finish()
 
     def stream_counts(self) -> Counter[str]:
-        return self.counts
+        with self.exchange.lock:
+            return self.counts.copy()
 
     def send_watermark(self, time: Any) -> None:
         if not (self.to_writer or (self.stream.feedback and self.sealed)):

@@ -71,6 +71,15 @@ class Plan:
             or [index for index, _ in placed]
         )
 
+    def uses_of(self, name: str) -> list[Use]:
+        """The filter, and the parts that run with its instances and may have state."""
+        uses: list[Use | None] = [self.graph.filters[name].use]
+        for stream in self.into[name]:
+            uses += [stream.spec.read, stream.spec.write, *stream.spec.decoders]
+        for stream in self.out_of[name]:
+            uses += [*stream.spec.encoders, stream.spec.route]
+        return [use for use in uses if use]
+
     def on_node(self, name: str, instance: int) -> tuple[int, int]:
         """An instance's number among those of its filter on its node, and their count."""
         nodes = [self.nodes[rank] for rank in self.ranks[name]]

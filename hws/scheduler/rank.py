@@ -22,6 +22,7 @@ from hws.scheduler.logs import Logs
 from hws.scheduler.outlet import Outlet
 from hws.scheduler.plan import Plan, StreamPlan
 from hws.scheduler.task import Task
+from hws.scheduler.variables import ModuleVersions, Scope, may_run_users_code
 from hws.scheduler.voter import Voter
 
 if TYPE_CHECKING:
@@ -41,6 +42,10 @@ class Rank:
         self.plan = plan
         self.logs = logs
         self.profiles: Profiles | None = None
+        #: None where the process is not the job's alone, so that its modules are not either.
+        self.modules: ModuleVersions | None = None
+        self.scopes: list[Scope] = []
+        self.saved_groups: dict[tuple[str, int], int] = {}
         #: Below 1 where ranks outnumber cores.
         self.core_share = 1.0
         self.exchange = Exchange(link, plan.limits)
@@ -81,6 +86,29 @@ class Rank:
                 with end.task.guard:
                     end.listener.finish()
 
+    def new_scope(self, name: str, instance: int) -> Scope:
+        uses, ranks = self.plan.uses_of(name), self.plan.ranks[name]
+        modules = self.modules if any(map(may_run_users_code, uses)) else None
+        if modules and (ranks.count(self.number) > 1 or self._has_several_saved_groups()):
+            modules.keep_apart()
+        group = self.saved_groups.get((name, instance)) if (name, instance) in self.resuming else None
+        self.scopes.append(scope := Scope(modules, group or ranks[:instance].count(self.number)))
+        scope.add_classes(use.cls for use in uses)
+        return scope
+
+    def _has_several_saved_groups(self) -> bool:
+        if not (self.saved_groups and self.resuming):
+            return False
+        names = [name for name in self.plan.order if any(map(may_run_users_code, self.plan.uses_of(name)))]
+        own = [(name, at) for name in names for at, rank in enumerate(self.plan.ranks[name]) if rank == self.number]
+        return len(set(map(self.saved_groups.get, own))) > 1
+
+    def close_scopes(self) -> None:
+        if self.modules:
+            self.modules.close()
+        for scope in self.scopes:
+            scope.close()
+
     def run(self) -> None:
         try:
             self.attendant.resume()
@@ -109,6 +137,7 @@ class Rank:
                         break
         finally:
             del self.blocked[task]
+            task.scope.enter()
         self.voter.worked = True
 
     def come_to_rest(self, *, stop: bool) -> None:

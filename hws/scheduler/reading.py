@@ -87,7 +87,6 @@ class ReadFeed(Feed):
         return {**super().save(), "reader": state.capture(self.reader), "generator": self.generator.save()}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self.generator.restore(saved.pop("generator"))
         state.restore(self.reader, saved.pop("reader"))
         self.reader.stopping = False
         super().restore(saved)

@@ -1,15 +1,41 @@
 """What signals do to a rank."""
 
 import faulthandler
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+from hws import janitor
 from hws.scheduler.failure import Failure
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+
+
+class StopRequests:
+    """For a job with checkpoints: a signal asks for a last one, and a second Ctrl-C ends the job without it."""
+
+    def __init__(self) -> None:
+        self.received: list[str] = []
+        self.interrupted_at: float | None = None
+        #: Only one rank tells the user what is going on.
+        self.speaks = False
+
+    def note(self, name: str) -> None:
+        self.received.append(name)
+        if name != "SIGINT":  # Slurm sends SIGTERM twice.
+            return
+        if self.interrupted_at is None:
+            self.interrupted_at = time.monotonic()
+            if self.speaks:
+                with suppress(OSError):
+                    os.write(2, b"hws: stopping once the calls in progress return; Ctrl-C again ends the job now\n")
+        elif time.monotonic() - self.interrupted_at > janitor.REPEAT_SECONDS:
+            ignore_stop_signals()
+            raise Failure("interrupted twice; the same command goes on from the last checkpoint, if there is one")
 
 
 @contextmanager
@@ -23,15 +49,24 @@ def on_stop_signals(react: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     finally:
+        signal.set_wakeup_fd(-1)
         faulthandler.unregister(signal.SIGUSR2)
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def end_at_second_interrupt() -> None:
+    """Even if Python's handlers never get to run. One rank is enough, since the job ends with it."""
+    if threading.current_thread() is threading.main_thread():
+        signal.set_wakeup_fd(janitor.signal_pipe(), warn_on_full_buffer=False)
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+
 def ignore_stop_signals() -> None:
     """The job is ending anyway. Launchers send more of them, and the cleaning up must go on."""
     for number in STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+        # Not SIG_IGN, or a further Ctrl-C could not end a cleaning up that hangs.
+        signal.signal(number, lambda *_: None)
 
 
 def interrupt(name: str) -> NoReturn:

@@ -17,6 +17,7 @@ from hws.scheduler.ports import Ports
 from hws.scheduler.stopwatch import Stopwatch
 from hws.scheduler.timers import Timers
 from hws.scheduler.watermarks import Watermark
+from hws.topology.blame import blame
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec
@@ -36,7 +37,12 @@ class Task:
         self.limits = rank.plan.limits
         self.cycle: int | None = None
         self.title = spec.where if spec.hidden else f'filter "{spec.name}", instance {instance}'
-        self.guard = Guard(rank, self.title)
+        with blame(spec.where):
+            self.scope = rank.new_scope(spec.name, instance)
+            self.scope.enter()
+        #: Around every call of the user's code. The other is for its lanes, which another thread may be serving.
+        self.guard = Guard(rank, self.title, self.scope.enter)
+        self.lane_guard = Guard(rank, self.title)
         self.unrecoverable = Unrecoverable(self.guard)
 
         self.started = self.running = self.halting = self.halted = False
@@ -79,6 +85,7 @@ class Task:
     def attach(self, feeds: list[Feed], outlets: list[Outlet]) -> None:
         """These become its streams."""
         self.feeds, self.outlets = feeds, outlets
+        self.scope.add_classes(use.cls for use in self.rank.plan.uses_of(self.spec.name))
         self.open_ports = list(dict.fromkeys(feed.port for feed in feeds if not feed.finished))
         self._hold_feeds()
         if self.started:

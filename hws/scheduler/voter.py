@@ -89,7 +89,7 @@ class Voter:
         rank = self.rank
         for (stream, _), inlet in rank.exchange.inlets.items():
             if stream in verdict.closed or (inlet.stream.feedback and inlet.stream.cycle in verdict.ended):
-                with inlet.task.guard:
+                with rank.exchange.lock, inlet.task.lane_guard:
                     inlet.close()
             inlet.overrule_hold |= verdict.stuck and bool(inlet.parked)
         for outlet in rank.exchange.outlets.values():

@@ -11,6 +11,7 @@ import threading
 import traceback
 from contextlib import suppress
 
+from hws import secrets
 from hws.channels.lifeline import watch_nodes
 from hws.scheduler import waits
 from hws.scheduler.control.mailbox import FOLDER
@@ -81,5 +82,5 @@ class Watchdog:
             self.answered = token
             stack = "".join(traceback.format_stack(sys._current_frames()[self.watched]))
             partial = request / f".{self.rank.number}"
-            partial.write_text("\n".join([*waits.describe(self.rank), stack]), encoding="utf-8")
+            partial.write_text(secrets.hide_in_code("\n".join([*waits.describe(self.rank), stack])), encoding="utf-8")
             partial.rename(request / f"{self.rank.number}.stack")

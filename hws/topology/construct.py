@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hws.copying import own_copy
 from hws.topology import references
 from hws.topology.blame import blame
 from hws.topology.model import Use
@@ -15,15 +16,8 @@ def construct(use: Use, **context: Any) -> Any:
         for name, value in context.items():
             if not isinstance(getattr(use.cls, name, None), property):
                 object.__setattr__(made, name, value)
-        made.__init__(**_own_copy(use.options))
+        made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
     # What the constructor has since taken for its own use is state like any other.
     kept = (name for name, value in context.items() if getattr(made, name, None) is value)
     object.__setattr__(made, "_hws_given", frozenset((*kept, "_hws_given")))
     return made
-
-
-def _own_copy(value: Any) -> Any:
-    """Instances that share a rank must not share a list, since those on different ranks cannot."""
-    if type(value) is dict:
-        return {key: _own_copy(item) for key, item in value.items()}
-    return [_own_copy(item) for item in value] if type(value) is list else value

@@ -2,17 +2,23 @@
 
 Nothing here blocks on another rank, and whatever comes is received at once: MPI copes badly with many
 unmatched messages.
+
+The link owns every MPI call that hws makes, and its lock keeps them apart. MPI does not allow two threads to test
+one request, even at its highest thread level.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import struct
 import sys
+import threading
 import time
 from array import array
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
 
@@ -20,7 +26,7 @@ from hws.channels import frames
 from hws.channels.buffers import Buffers
 from hws.channels.frames import Pieces
 from hws.channels.link import Alarm, Link
-from hws.channels.mpi import alarms
+from hws.channels.mpi import alarms, leftovers
 from hws.channels.mpi.reports import Reports
 from hws.channels.mpi.together import Together
 from hws.channels.shm import window
@@ -35,9 +41,21 @@ _MOST_PER_POLL = 256
 _POLLS_BETWEEN_SLEEPS = 64
 _SLOWEST_BYTES_A_SECOND = 100e6
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _locked(method: Method) -> Method:
+    @functools.wraps(method)
+    def call(self: MpiLink, *arguments: Any, **options: Any) -> Any:
+        with self.lock:
+            return method(self, *arguments, **options)
+
+    return cast(Method, call)
+
 
 class MpiLink(Link):
     def __init__(self) -> None:
+        self.lock = threading.RLock()
         # Communicators of our own leave COMM_WORLD to the user's filters.
         self.comm = MPI.COMM_WORLD.Dup()
         #: For reports and the election, which must get through whatever state the other is in.
@@ -46,7 +64,9 @@ class MpiLink(Link):
         self.node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
         self.neighbours = self.node.group.Translate_ranks(None, self.comm.group)
         self.on_node = {rank: index for index, rank in enumerate(self.neighbours)}
-        self.threads_allowed = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
+        # A filter may call MPI itself meanwhile, and takes no lock of ours.
+        self.threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
+        leftovers.remove_at_exit(self.node)
         self.block = MPI.BYTE.Create_contiguous(_BLOCK).Commit()
         self.moved_at = 0.0
         self.buffers = Buffers()
@@ -62,6 +82,7 @@ class MpiLink(Link):
         numbers = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
         self.nodes = [numbers[leader] for leader in leaders]
 
+    @_locked
     def share_memory(self, size: int) -> None:
         if self.has_shared_memory:
             return
@@ -70,7 +91,9 @@ class MpiLink(Link):
         size = min(sizes[rank] for rank in self.neighbours)
         if size and self.node.size > 1:
             self.window = window.Window(self.node, size)
+            leftovers.remove_at_exit(self.node)
 
+    @_locked
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
         way = "mpi"
         if self.window and self.window.expired:  # Ahead of the credit that lets their producer go on.
@@ -87,6 +110,7 @@ class MpiLink(Link):
             self._post([frames.join([*pieces, bytes(-size % _BLOCK)]), self.block], peer, _HUGE, size)
         return way
 
+    @_locked
     def receive(self) -> list[memoryview]:
         if self.alarms.failed_ranks:
             raise Alarm
@@ -125,50 +149,64 @@ class MpiLink(Link):
         return arrived
 
     def sleep(self, seconds: float) -> None:
-        """Most networks move a large message only while both ends poll, a piece for each poll.
+        if not self._poll_transfers():
+            time.sleep(seconds)
 
-        So poll for as long as what is in transit should take. After that its other end must be busy.
+    @_locked
+    def _poll_transfers(self) -> bool:
+        """True if it is too soon to sleep.
+
+        Most networks move a large message only while both ends poll, a piece for each poll. So poll for as long as
+        what is in transit should take. After that its other end must be busy.
         """
-        if requests := [request for request, _ in (*self.sending, *self.receiving)]:
-            size = self.backlog + sum(len(buffer) for _, buffer in self.receiving)
-            now = time.monotonic()
-            is_moving = self.spin and now < self.moved_at + size / _SLOWEST_BYTES_A_SECOND
-            for _ in range(_POLLS_BETWEEN_SLEEPS):
-                if MPI.Request.Testany(requests)[1]:
-                    self.moved_at = now
-                    return
-            if is_moving:
-                return
-        time.sleep(seconds)
+        requests = [request for request, _ in (*self.sending, *self.receiving)]
+        if not requests:
+            return False
+        size = self.backlog + sum(len(buffer) for _, buffer in self.receiving)
+        now = time.monotonic()
+        for _ in range(_POLLS_BETWEEN_SLEEPS):
+            if MPI.Request.Testany(requests)[1]:
+                self.moved_at = now
+                return True
+        return bool(self.spin) and now < self.moved_at + size / _SLOWEST_BYTES_A_SECOND
 
+    @_locked
     def start_sum(self, values: list[int]) -> None:
         self.sums = array("q", values)
         self.summing = self.comm.Iallreduce(MPI.IN_PLACE, self.sums)
 
+    @_locked
     def poll_sum(self) -> list[int] | None:
         return self.sums.tolist() if self.summing.Test() else None
 
+    @_locked
     def broadcast(self, value: Any) -> Any:
         return self.together.broadcast(value)
 
+    @_locked
     def gather(self, value: Any) -> list[Any]:
         return self.together.collect(value, everywhere=False)
 
+    @_locked
     def share(self, value: Any, timeout: float | None = None) -> list[Any]:
         return self.together.collect(value, everywhere=True, timeout=timeout)
 
+    @_locked
     def report(self, value: Any, *, urgent: bool = False) -> None:
         if self.rank == 0:
             super().report(value)
         else:
             self.reporting.send(value, urgent=urgent)
 
+    @_locked
     def reports(self) -> list[Any]:
         return super().reports() + self.reporting.take()
 
+    @_locked
     def raise_alarm(self) -> bool:
         return self.alarms.sound()
 
+    @_locked
     def elect(self, failed: bool) -> bool:
         return self.alarms.elect(failed)
 
@@ -179,8 +217,10 @@ class MpiLink(Link):
         # The launcher must have passed the message on before it hears of the abort.
         time.sleep(0.15 if elected else 3 * alarms.ELECTION_SECONDS)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI would add a message of its own.
+        self.lock.acquire(timeout=1)  # Its holder may be waiting for a node that is lost.
         MPI.COMM_WORLD.Abort(status)
 
+    @_locked
     def close(self) -> None:
         for request, _ in self.sending:
             self.together.wait(request)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
+from hws import secrets
 from hws.errors import InputError
 
 _PREFIX = struct.Struct("<QI")
@@ -27,7 +28,7 @@ class BlockWriter:
         self.path = folder / name
         self.size = 0
         with writing(self.path):
-            self.file = open(os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666), "wb")  # noqa: SIM115
+            self.file = open(self.path, "xb", opener=open_new)  # noqa: SIM115
 
     def add(self, *pieces: Any) -> None:
         """One block, of the pieces joined."""
@@ -58,6 +59,11 @@ class BlockWriter:
     def close(self) -> None:
         """What was not synced is of no use to anyone."""
         self.file.raw.close()
+
+
+def open_new(path: str, flags: int) -> int:
+    """State may hold the job's secrets, and a resume needs them. So only the owner may read such a job's files."""
+    return os.open(path, flags, 0o600 if secrets.are_known() else 0o666)
 
 
 def read_blocks(folder: Path, extent: Extent) -> Iterator[bytearray]:

@@ -2,39 +2,45 @@
 
 import base64
 import hashlib
-import os
 import pickle
-import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
+from hws import copying, secrets
 from hws.scheduler.survey import Survey
 from hws.topology.amendments import Amendments
-from hws.topology.blame import LIBRARIES
 from hws.topology.model import Description, Graph, Use
 from hws.topology.parse import Fragment
-
-CODE = "the code in "
 
 _MOST_NAMED = 5
 
 
-def of_topology(graph: Graph) -> dict[str, str]:
-    facts = {f'the param "{name}"': _digest(value) for name, value in graph.params.items() if name != "here"}
+def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
+    """`in_depth` looks past a function's name, at what it has enclosed or is bound to."""
+    values = {f'the param "{name}"': value for name, value in graph.params.items() if name != "here"}
     for name, spec in graph.filters.items():
-        facts |= {f"filters.{name}.use": _digest(spec.use.cls), f"filters.{name}.params": _digest(spec.use.options)}
-        facts[f"filters.{name}.instances"] = _digest(spec.instances)
+        values |= {f"filters.{name}.use": spec.use.cls, f"filters.{name}.params": spec.use.options}
+        values[f"filters.{name}.instances"] = spec.instances
     for index, stream in enumerate(graph.streams):
         keys = {key: value for key, value in vars(stream).items() if key not in ("name", "where", "transport")}
-        facts |= {f"streams[{index}] ({key})": _digest(value) for key, value in keys.items() if value not in (None, ())}
-    for file in _user_files(graph):
-        with open(file, "rb") as source:
-            facts[f"{CODE}{os.path.basename(file)}"] = hashlib.sha256(source.read()).hexdigest()
-    return facts
+        values |= {f"streams[{index}] ({key})": value for key, value in keys.items() if not _is_unset(value)}
+    return {fact: _Digests(in_depth).of(value) for fact, value in values.items()}
 
 
 def of_inputs(survey: Survey) -> dict[str, str]:
     return {f'the input "{file}"': stamp for reader in survey.readers.values() for file, stamp in reader.stamps.items()}
+
+
+def of_plans(graph: Graph, survey: Survey) -> dict[str, str]:
+    """Our own readers answer for their inputs by stamps, and the input of an endless one is meant to change."""
+    return {
+        f'what plan() gives for "{stream.name}"': _Digests(in_depth=True).of(reader.planned)
+        for stream in graph.streams
+        if stream.read and not stream.read.cls.plan.__module__.startswith("hws.")  # type: ignore[attr-defined]
+        if not (reader := survey.readers[stream.read.where]).endless
+    }
 
 
 def encode_amendments(amendments: Amendments) -> str:
@@ -54,51 +60,74 @@ def decode_amendments(text: str) -> Amendments:
     return Amendments(**{**plain, "fragments": tuple(fragments)})
 
 
-def changes(then: Mapping[str, str], now: Mapping[str, str], *, ignore_code: bool) -> list[str]:
-    changed = [
-        f"{fact} {'is new' if fact not in then else 'is gone' if fact not in now else 'has changed'}"
+def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    return [
+        secrets.hide(f"{fact} {'is new' if fact not in then else 'is gone' if fact not in now else 'has changed'}")
         for fact in {**then, **now}
-        if then.get(fact) != now.get(fact) and not (ignore_code and fact.startswith(CODE))
+        if then.get(fact) != now.get(fact)
     ]
-    return changed[:_MOST_NAMED] + [f"and {len(changed) - _MOST_NAMED} more"] * (len(changed) > _MOST_NAMED)
 
 
-def _user_files(graph: Graph) -> list[str]:
-    uses = [spec.use for spec in graph.filters.values()]
-    for stream in graph.streams:
-        uses += [
-            *stream.encoders,
-            *stream.codecs,
-            *stream.decoders,
-            *filter(None, (stream.read, stream.write, stream.route)),
-        ]
-    modules = {base.__module__ for use in uses for base in use.cls.__mro__ if base.__module__.split(".")[0] != "hws"}
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in modules)
-    return sorted({file for file in files if file and not file.startswith(LIBRARIES)})
+def list_some(changed: list[str]) -> str:
+    rest = [f"and {len(changed) - _MOST_NAMED} more"] if len(changed) > _MOST_NAMED else []
+    return "; ".join(changed[:_MOST_NAMED] + rest)
 
 
-def _digest(value: Any) -> str:
-    digest = hashlib.sha256()
-    for piece in _canonical(value):
-        digest.update(piece + b"\0")
-    return digest.hexdigest()[:32]
+def _is_unset(value: object) -> bool:
+    return value is None or (isinstance(value, tuple) and not value)
 
 
-def _canonical(value: Any) -> Iterator[bytes]:
+class _Digests:
     """The same in every process, which neither pickle nor repr() is."""
-    if isinstance(value, Use):
-        yield from _canonical((value.cls, value.options))
-    elif isinstance(value, dict | set | frozenset):
-        items = value.items() if isinstance(value, dict) else value
-        yield " ".join(sorted(map(_digest, items))).encode()
-    elif isinstance(value, list | tuple):
-        yield " ".join(["list", *map(_digest, value)]).encode()
-    elif hasattr(value, "__qualname__"):
-        # Our own classes may move between modules from one version to the next.
-        module = "hws" if str(value.__module__).startswith("hws.") else value.__module__
-        yield f"{module}:{value.__qualname__}".encode()
-    elif isinstance(value, str | bytes | int | float | None):
-        yield ascii(value).encode()
-    else:
-        reduced = value.__reduce_ex__(4)
-        yield from _canonical([list(item) if isinstance(item, Iterator) else item for item in reduced])
+
+    def __init__(self, in_depth: bool) -> None:
+        self.in_depth = in_depth
+        #: The ids of the values that the one in hand is part of, in case it holds one of them.
+        self.enclosing: set[int] = set()
+
+    def of(self, value: Any) -> str:
+        if id(value) in self.enclosing:
+            return "itself"
+        self.enclosing.add(id(value))
+        digest = hashlib.sha256()
+        for piece in self._pieces(value):
+            digest.update(piece + b"\0")
+        self.enclosing.remove(id(value))
+        return digest.hexdigest()[:32]
+
+    def _pieces(self, value: Any) -> Iterator[bytes]:
+        if isinstance(value, Use):
+            yield from self._pieces((value.cls, value.options))
+        elif isinstance(value, dict | set | frozenset):
+            items = value.items() if isinstance(value, dict) else value
+            yield " ".join(sorted(map(self.of, items))).encode()
+        elif isinstance(value, list | tuple):
+            yield " ".join(["list", *map(self.of, value)]).encode()
+        elif hasattr(value, "__qualname__"):
+            # Our own classes may move between modules from one version to the next.
+            module = getattr(value, "__module__", None)
+            yield f"{'hws' if str(module).startswith('hws.') else module}:{value.__qualname__}".encode()
+            if self.in_depth:
+                yield from self._pieces(_bound_to(value))
+        elif isinstance(value, str | bytes | int | float | None):
+            yield ascii(value).encode()
+        elif isinstance(value, pickle.PickleBuffer):
+            yield hashlib.sha256(value).digest()
+        elif isinstance(value, ModuleType):
+            yield value.__name__.encode()
+        elif any(value is generator for generator in copying.global_generators().values()):
+            yield b"a global generator"
+        elif reduced := copying.try_reduce(value, protocol=4):
+            yield from self._pieces([list(item) if isinstance(item, Iterator) else item for item in reduced])
+        else:  # Such as a lock or an open file.
+            yield type(value).__qualname__.encode()
+
+
+def _bound_to(function: Any) -> list[Any]:
+    found = [getattr(function, "__self__", None)]
+    if copying.is_nested_function(function):
+        found += [function.__defaults__, function.__kwdefaults__]
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The cell is empty.
+                found.append(cell.cell_contents)
+    return found

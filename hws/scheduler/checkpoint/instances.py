@@ -9,31 +9,51 @@ from typing import Any
 
 from hws.scheduler import state
 from hws.scheduler.checkpoint.blocks import BlockWriter, read_value
+from hws.scheduler.checkpoint.variables import Tracker
 from hws.scheduler.ends import Sink
+from hws.scheduler.feed import Feed
 from hws.scheduler.inlet import Inlet
+from hws.scheduler.outlet import Outlet
+from hws.scheduler.reading import ReadFeed
 from hws.scheduler.task import Task
+from hws.scheduler.variables import Variable
 
 _FLAGS = ("halting", "halted", "unsettled", "cycle_ran_dry", "held")
 
 
-def save(task: Task, file: BlockWriter) -> None:
+def save(task: Task, file: BlockWriter, classes: Tracker, of_modules: dict[Variable, Any]) -> None:
     inlets = _inlets(task)
     lanes = {name: (inlet.save_lanes(), inlet.count_queued()) for name, inlet in inlets.items()}
-    file.add_value({"lanes": lanes, "state": _state(task) if task.started else None})
+    of_classes = classes.capture(of_modules)
+    with state.referring_to(of_modules | classes.lasting()):
+        file.add_value({"lanes": lanes, "state": _state(task) if task.started else None, "classes": of_classes})
     for inlet in inlets.values():
         for frame in inlet.queued():
             file.add(frame)
 
 
-def restore(task: Task, blocks: Iterator[bytearray]) -> None:
-    saved = read_value(blocks)
-    if saved["state"]:
-        _restore_state(task, saved["state"])
-    for name, (lanes, queued) in saved["lanes"].items():
-        inlet = _inlets(task)[name]
-        inlet.restore_lanes(*lanes)
-        for block in islice(blocks, queued):
-            inlet.inbox.put(memoryview(block), True, may_spill=True)
+class Restoring:
+    """In two steps, since `start()` may set variables of its module, which must be restored between them."""
+
+    def __init__(self, task: Task, blocks: Iterator[bytearray]) -> None:
+        self.task = task
+        self.ends = task.feeds, task.outlets
+        self.saved = read_value(blocks)
+        for name, (lanes, queued) in self.saved["lanes"].items():
+            inlet = _inlets(task)[name]
+            inlet.restore_lanes(*lanes)
+            for block in islice(blocks, queued):
+                inlet.inbox.put(memoryview(block), True, may_spill=True)
+        if self.saved["state"]:
+            _start_again(task, self.saved["state"])
+
+    def complete(self, classes: Tracker, of_modules: dict[Variable, Any]) -> None:
+        digests, of_classes = self.saved.get("classes", ({}, None))
+        if of_classes:
+            classes.restore(digests, of_classes, of_modules)
+        if self.saved["state"]:
+            with state.referring_to(of_modules | classes.lasting()):
+                _restore_state(self.task, self.saved["state"], *self.ends)
 
 
 def _inlets(task: Task) -> dict[str, Inlet]:
@@ -54,7 +74,7 @@ def _state(task: Task) -> dict[str, Any]:
     }
 
 
-def _restore_state(task: Task, saved: dict[str, Any]) -> None:
+def _start_again(task: Task, saved: dict[str, Any]) -> None:
     feeds, outlets = task.feeds, task.outlets
     task.ports.declare([*saved["ports"], *(outlet.port for outlet in outlets)])
     # The ends that a change had just added start afterwards, when what they send counts.
@@ -65,10 +85,16 @@ def _restore_state(task: Task, saved: dict[str, Any]) -> None:
     task.start(with_filter=saved["filter"] is not None)
     task.source.restore(saved["source"])
     for feed in known_feeds:
+        if isinstance(feed, ReadFeed):
+            feed.generator.restore(saved["feeds"][feed.stream.spec.name].pop("generator"))
+
+
+def _restore_state(task: Task, saved: dict[str, Any], feeds: list[Feed], outlets: list[Outlet]) -> None:
+    for feed in task.feeds:
         feed.restore(saved["feeds"][feed.stream.spec.name])
     if saved["filter"] is not None:
         state.restore(task.filter, saved["filter"])
-    for outlet in known_outlets:
+    for outlet in task.outlets:
         outlet.restore(saved["outlets"][outlet.stream.spec.name])
     task.timers.restore(saved["timers"])
     task.watermark.time, task.watermark.in_use, task.watermark.idle = saved["watermark"]

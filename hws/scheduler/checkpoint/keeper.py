@@ -6,18 +6,22 @@ rank 0 commits. Queues are saved, not drained, so a backlog does not delay a sna
 
 from __future__ import annotations
 
+import math
 import os
 from collections import deque
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.scheduler.checkpoint import identity, instances
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
+from hws.scheduler.checkpoint.code import LoadedCode
 from hws.scheduler.checkpoint.journal import Journaled
+from hws.scheduler.checkpoint.shared import ModuleVariables, number_groups
 from hws.scheduler.checkpoint.store import Store
+from hws.scheduler.checkpoint.variables import Tracker
 from hws.scheduler.ends import Sink
 from hws.scheduler.failure import Guard
 from hws.scheduler.generator import Generator
@@ -32,6 +36,8 @@ from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
 from hws.topology.model import Graph
 
+_CODE = "the code in "
+_TRIAL_SECONDS = 1.0
 _HOW_TO_RESUME = (
     'set `resume = "replay"` on the class if it yields the same every time, or `resume = "attributes"` if it '
     "keeps its place in attributes that it updates before each yield"
@@ -44,6 +50,15 @@ class Opening:
 
     store: Store
     manifest: dict[str, Any] | None
+
+
+class _Report(NamedTuple):
+    """What a rank tells rank 0 of its part of a snapshot."""
+
+    written: dict[tuple[str, int], list[Extent]]
+    groups: list[dict[str, Any]]
+    started: list[tuple[str, int]]
+    code: dict[str, str]
 
 
 def open_store(folder: Path) -> Opening:
@@ -60,6 +75,13 @@ class Keeper:
         self.manifest = opening.manifest
         self.as_written = graph
         self.facts = identity.of_topology(graph) if link.rank == 0 else {}
+        self.facts_in_depth = identity.of_topology(graph, in_depth=True) if link.rank == 0 else {}
+        self.plans: dict[str, str] = {}
+        self.code = LoadedCode(graph.file)
+        self.modules = ModuleVariables()
+        self.classes: dict[Task, Tracker] = {}
+        #: When to try saving the variables once, so that one which cannot be saved shows before much work is spent.
+        self.trial_at = math.inf
         self.taken = 0
         self.resumed = False
         self.due = link.now() + options.every
@@ -69,7 +91,9 @@ class Keeper:
         if not self.manifest:
             return self.as_written, Amendments()
         amendments = identity.decode_amendments(self.manifest["amendments"])
-        self._refuse_changes(self.facts, inputs=False)
+        if self.link.rank == 0:
+            then = {fact: digest for fact, digest in self.manifest["topology"].items() if not fact.startswith(_CODE)}
+            self._refuse(identity.changes(then, self.facts))
         graph = amendments.apply(self.as_written)
         filters = dict(graph.filters)
         for name, count in self.manifest["counts"].items():
@@ -77,17 +101,24 @@ class Keeper:
                 filters[name] = replace(filters[name], instances=count)
         return replace(graph, filters=filters), amendments
 
-    def claim(self, survey: Survey) -> None:
+    def check_inputs(self, graph: Graph, survey: Survey) -> None:
         """On rank 0, before any work."""
-        self._refuse_changes(identity.of_inputs(survey), inputs=True)
+        self.plans = identity.of_plans(graph, survey)
+        if self.manifest:
+            changed = identity.changes(self.manifest["inputs"], identity.of_inputs(survey))
+            self._refuse(changed + identity.changes(self.plans | self.manifest.get("plans", {}), self.plans))
+
+    def claim(self) -> None:
+        """On rank 0, once nothing is left that could refuse the job."""
         with blame("--checkpoint"):
-            self.store.claim(self.manifest["files"] if self.manifest else ())
+            self.store.claim(self.manifest)
 
     def attach(self, rank: Rank) -> None:
         self.rank = rank
         self.guard = Guard(rank, "--checkpoint")
         rank.resumable = True
         rank.resuming = {(name, instance) for name, instance in self.manifest["started"]} if self.manifest else ()
+        rank.saved_groups = number_groups(self.manifest.get("groups", [])) if self.manifest else {}
         rank.on_turn.append(self._watch_clock)
 
     def admit(self, wiring: Wiring) -> None:
@@ -104,14 +135,33 @@ class Keeper:
             for extent in self._extents(task) if self.manifest and not self.resumed else ():
                 with blame("--checkpoint"):
                     deque(read_blocks(self.store.folder, extent), 0)
+            with blame(task.spec.where):
+                task.scope.enter()
+                self.modules.admit(task)
+                self.classes[task] = Tracker(task.scope.class_holders)
+        if self.resumed:
+            self.code.note_change()
+        elif self.manifest:
+            self._check_code()
+            for group in self.manifest.get("groups", []) if self.link.rank == 0 else ():
+                with blame("--checkpoint"):
+                    deque(read_blocks(self.store.folder, Extent(*group["extent"])), 0)
+        else:
+            self.code.look()
 
     def resume(self) -> None:
         self.resumed = True
+        self.trial_at = self.link.now() + _TRIAL_SECONDS
         if not self.manifest:
             return
+        begun = []
         for task in self.rank.tasks:
             with task.guard:
-                instances.restore(task, read_blocks(self.store.folder, self._extents(task)[0]))
+                begun.append(instances.Restoring(task, read_blocks(self.store.folder, self._extents(task)[0])))
+        self.modules.restore(self.rank.tasks, self.manifest.get("groups", []), self.store.folder)
+        for task, restoring in zip(self.rank.tasks, begun, strict=True):
+            with task.guard:
+                restoring.complete(self.classes[task], self.modules.lasting(task))
         cycles = self.rank.plan.cycles
         self.rank.voter.referee.sent_when_dry = {
             cycles.index(frozenset(names)): sent for names, sent in self.manifest["cycles"]
@@ -130,14 +180,24 @@ class Keeper:
         with self.guard:
             self.store.clear()
 
-    def _refuse_changes(self, now: dict[str, str], *, inputs: bool) -> None:
-        if not self.manifest or self.link.rank:
-            return
-        then = self.manifest["inputs" if inputs else "topology"]
-        if changed := identity.changes(then, now, ignore_code=self.options.accept_changed_code):
-            only_code = not identity.changes(then, now, ignore_code=True)
-            mend = "pass --accept-changed-code to go on with the new code" if only_code else "undo that"
-            problem = f"{self.store.folder} is the checkpoint of another job: {'; '.join(changed)}"
+    def _check_code(self) -> None:
+        """A rank that has loaded files of its own looks too, but only rank 0 reads all that the earlier run had."""
+        assert self.manifest
+        if "code" in self.manifest:
+            then = self.manifest["code"]
+        else:
+            facts = self.manifest["topology"].items()
+            then = self.code.by_base_name({fact[len(_CODE) :]: it for fact, it in facts if fact.startswith(_CODE)})
+        edited, new = self.code.compare(then, thoroughly=self.link.rank == 0)
+        changed = [f"{_CODE}{file} has changed" for file in edited] + [f"{_CODE}{file} is new" for file in new]
+        if self.link.rank == 0 and not changed:
+            changed = identity.changes(self.manifest.get("topology_in_depth", self.facts_in_depth), self.facts_in_depth)
+        if not self.options.accept_changed_code:
+            self._refuse(changed, "pass --accept-changed-code to go on with the new code")
+
+    def _refuse(self, changed: list[str], mend: str = "undo that") -> None:
+        if changed:
+            problem = f"{self.store.folder} is the checkpoint of another job: {identity.list_some(changed)}"
             raise TopologyError(f"{problem}. Either {mend}, or remove the folder to start again")
 
     def _extents(self, task: Task) -> list[Extent]:
@@ -148,6 +208,12 @@ class Keeper:
     def _watch_clock(self, now: float) -> None:
         if now >= self.due and not self.rank.change_left:
             self.rank.pausing = True
+        if now >= self.trial_at:
+            self.trial_at = math.inf
+            self.modules.try_saving(self.rank.tasks)
+            for task in self.rank.tasks:
+                with task.guard:
+                    self.classes[task].capture(self.modules.lasting(task))
 
     def snapshot(self, amendments: Amendments) -> None:
         """Together, at rest."""
@@ -155,13 +221,10 @@ class Keeper:
         self.taken += 1
         with self.guard:
             started = [(task.spec.name, task.instance) for task in self.rank.tasks if task.started]
-            if reports := self.link.gather((self._write_own(), started)):
-                written = {key: extents for some, _ in reports for key, extents in some.items()}
-                started = [key for _, some in reports for key in some]
+            if reports := self.link.gather(_Report(*self._write_own(), started, self.code.look())):
                 self.store.commit(
                     {
-                        **self._manifest(written),
-                        "started": started,
+                        **self._manifest(reports),
                         "amendments": identity.encode_amendments(amendments),
                     }
                 )
@@ -171,31 +234,38 @@ class Keeper:
         now = self.link.now()
         self.due = now + max(self.options.every, now - began)
 
-    def _write_own(self) -> dict[tuple[str, int], list[Extent]]:
+    def _write_own(self) -> tuple[dict[tuple[str, int], list[Extent]], list[dict[str, Any]]]:
         if not self.rank.tasks:
-            return {}
+            return {}, []
         written = {}
         file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
         try:
             for task in self.rank.tasks:
                 start = file.size
                 with task.guard:
-                    instances.save(task, file)
+                    instances.save(task, file, self.classes[task], self.modules.lasting(task))
                     sender = task.filter.sender if isinstance(task.filter, Sink) else None
                     journals = sender.save_state() if isinstance(sender, Journaled) else []
                 written[task.spec.name, task.instance] = [file.since(start), *journals]
+            groups = self.modules.save(self.rank.tasks, file)
             file.sync()
         except BaseException:
             file.path.unlink(missing_ok=True)
             raise
         finally:
             file.close()
-        return written
+        return written, groups
 
-    def _manifest(self, written: dict[tuple[str, int], list[Extent]]) -> dict[str, Any]:
+    def _manifest(self, reports: list[_Report]) -> dict[str, Any]:
+        written = {key: extents for report in reports for key, extents in report.written.items()}
         counts = {name: len(ranks) for name, ranks in self.rank.plan.ranks.items()}
         return {
             "topology": self.facts,
+            "topology_in_depth": self.facts_in_depth,
+            "code": {file: digest for report in reports for file, digest in report.code.items()},
+            "plans": self.plans,
+            "groups": [group for report in reports for group in report.groups],
+            "started": [key for report in reports for key in report.started],
             "inputs": identity.of_inputs(self.rank.plan.survey),
             "counts": counts,
             "instances": {name: [written[name, index] for index in range(count)] for name, count in counts.items()},

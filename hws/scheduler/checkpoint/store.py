@@ -14,7 +14,7 @@ from typing import Any
 from zlib import crc32
 
 from hws.errors import InputError
-from hws.scheduler.checkpoint.blocks import writing
+from hws.scheduler.checkpoint.blocks import open_new, writing
 
 VERSION = 1
 SUFFIX = ".hws-blocks"
@@ -46,30 +46,39 @@ class Store:
             raise InputError(f"{path}: the checkpoint is damaged") from None
         return stored["manifest"]
 
-    def claim(self, needed: Collection[str]) -> None:
+    def claim(self, manifest: dict[str, Any] | None) -> None:
+        """`manifest` is what this run has read. Its files are all that it keeps."""
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
-            self.sweep(needed)
+            self._check_unchanged(manifest)
             self._replace(_CLAIM, self.token)
+            self._check_unchanged(manifest)
+            self.sweep(manifest["files"] if manifest else ())
+
+    def _check_unchanged(self, manifest: dict[str, Any] | None) -> None:
+        if self.read_manifest() != manifest:
+            raise InputError(f"{self.folder}: another run has just written to this checkpoint; stop that one first")
 
     def commit(self, manifest: dict[str, Any]) -> None:
         with writing(self.folder / _MANIFEST):
-            self.check_claim()
+            if not self.has_claim():
+                raise InputError(f"{self.folder}: another run has taken over this checkpoint")
             self._sync_folder()
             self._replace(
                 _MANIFEST, json.dumps({"version": VERSION, "checksum": _checksum(manifest), "manifest": manifest})
             )
             self.sweep(manifest["files"])
 
-    def check_claim(self) -> None:
+    def has_claim(self) -> bool:
         with suppress(FileNotFoundError):
-            if (self.folder / _CLAIM).read_text() == self.token:
-                return
-        raise InputError(f"{self.folder}: another run has taken over this checkpoint")
+            return (self.folder / _CLAIM).read_text() == self.token
+        return False
 
     def clear(self) -> None:
         """The job is done. The manifest goes first: without it, the rest means nothing."""
         with writing(self.folder):
+            if not self.has_claim():  # What is there is another run's.
+                return
             (self.folder / _MANIFEST).unlink(missing_ok=True)
             self._sync_folder()
             self.sweep(())
@@ -82,7 +91,7 @@ class Store:
 
     def _replace(self, name: str, text: str) -> None:
         partial = self.folder / self.file_name(name)
-        with open(partial, "w", encoding="utf-8") as file:
+        with open(partial, "w", encoding="utf-8", opener=open_new) as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

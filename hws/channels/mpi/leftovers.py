@@ -1,0 +1,21 @@
+"""MPI removes its files in /dev/shm only at an orderly end. Memory would stay taken after each failed job."""
+
+import re
+from contextlib import suppress
+
+from mpi4py import MPI
+
+from hws import janitor
+
+#: As MPICH and its relatives, Open MPI, and the libraries below them name theirs.
+_PREFIXES = rb"mpich|Intel_MPI|mv2|ib_shmem|sm_segment|vader_segment|osc_|open_mpi|ucx_|psm2?_shm"
+_OF_MPI = re.compile(rb"/dev/shm/(?:%s)\S*$" % _PREFIXES)
+
+
+def remove_at_exit(node: MPI.Intracomm) -> None:
+    """Collective on a node. Its first rank sees to the files that any of its ranks has mapped."""
+    own: set[bytes] = set()
+    with suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        own = {found[0] for line in maps if (found := _OF_MPI.search(line))}
+    for path in set().union(*node.gather(own) or ()):
+        janitor.remove_at_exit(path.decode())

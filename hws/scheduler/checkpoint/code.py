@@ -1,0 +1,60 @@
+"""The user's code that a job has loaded, so that a resume can tell if any of it was edited."""
+
+import hashlib
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from hws import user_code
+
+#: In place of the digest of a file that changed between its import and the first look at it.
+_UNKNOWN = "edited while the job ran"
+
+
+class LoadedCode:
+    """Files within the topology's folder are known by their paths from there, so that the folder may be moved."""
+
+    def __init__(self, topology: str) -> None:
+        self.folder = Path(topology).resolve().parent
+        self.began = time.time_ns()
+        self.digests: dict[str, str] = {}
+        self.seen: set[str] = set()
+
+    def look(self) -> dict[str, str]:
+        """The digest of every file that was loaded so far, as it was when it was first seen."""
+        for file in {str(module.__file__) for module in user_code.loaded_modules()} - self.seen:
+            self.seen.add(file)
+            path = Path(file).resolve()
+            if digest := _digest(path):
+                name = str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
+                is_edited = self.began < os.stat(path).st_mtime_ns <= time.time_ns()
+                self.digests.setdefault(name, _UNKNOWN if is_edited else digest)
+        return self.digests
+
+    def note_change(self) -> None:
+        """A change of the running job has just loaded files, which may well be newer than the job."""
+        began, self.began = self.began, time.time_ns()
+        self.look()
+        self.began = began
+
+    def compare(self, then: Mapping[str, str], *, thoroughly: bool) -> tuple[list[str], list[str]]:
+        """The files that have changed and those that are new. One that is gone cannot be loaded any more."""
+        now = {name: digest for name in (then if thoroughly else ()) if (digest := _digest(self.folder / name))}
+        new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
+        # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
+        self.digests = now | self.digests
+        return [name for name in now if now[name] != then[name]], new
+
+    def by_base_name(self, then: Mapping[str, str]) -> dict[str, str]:
+        """The paths for a checkpoint that knows only the files of the job's classes, by their base names."""
+        loaded = self.look()
+        edited = {name: digest for name, digest in then.items() if digest not in loaded.values()}
+        return {path: edited.get(Path(path).name, digest) for path, digest in loaded.items()}
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        return hashlib.sha256(path.read_bytes()).hexdigest()
+    except OSError:
+        return None

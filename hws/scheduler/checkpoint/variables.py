@@ -1,0 +1,166 @@
+"""Saves the class attributes and globals that a job has changed, and puts them back.
+
+A variable that is as it was when the job was built is not saved, since building the job again brings it back. So a
+large constant table costs a digest for each snapshot, and no room.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import CellType, CodeType, GeneratorType, ModuleType, SimpleNamespace
+from typing import Any
+
+from hws import copying, user_code
+from hws.errors import InputError
+from hws.scheduler import random_states, state, variables
+from hws.scheduler.variables import Holder, Variable
+
+
+class Tracker:
+    """Tells which variables of some holders have changed since it was made."""
+
+    def __init__(self, find_holders: Callable[[], dict[str, Holder]]) -> None:
+        self.find_holders = find_holders
+        self.first_holders = set(holders := find_holders())
+        #: The objects that the digests know by their ids, which must not be given to others.
+        self.kept: list[Any] = []
+        self.initial = {name: _digest(value, self.kept) for name, value in self.values().items()}
+        for (key, name), value in self.values().items():
+            if _is_open_iterator(value) and _is_used(holders[key], name):
+                raise InputError(_cannot_hold((key, name), f"the place of a {type(value).__name__} cannot be saved"))
+
+    def values(self) -> dict[Variable, Any]:
+        holders = self.find_holders()
+        return {name: value for name, value in variables.read(holders).items() if not _is_transient(holders, *name)}
+
+    def capture(self, outer: Mapping[Variable, Any]) -> tuple[dict[Variable, str], state.Saved | None]:
+        """The digests of the changed variables, and their values. These may refer to `outer` variables."""
+        values = self.values()
+        digests = {name: digest for name in values if (digest := _digest(values[name], [])) != self.initial.get(name)}
+        # A connection that is opened on first use will be opened again.
+        changed = {name: values[name] for name in digests if not _is_reopened(values[name])}
+        if not changed:
+            return {}, None
+        with state.referring_to({**outer, **{name: values[name] for name in values if name not in digests}}):
+            try:
+                saved = state.dumps(changed)
+            except Exception as error:
+                failing = [name for name in changed if state.fails(changed[name])]
+                # Of a module that was imported later, it is not known whether the variable has changed at all.
+                if known := [name for name in failing if name[0] in self.first_holders]:
+                    raise InputError(_cannot_hold(known[0], str(error))) from None
+                changed = {name: changed[name] for name in changed if name not in failing}
+                saved = state.dumps(changed)
+        return {name: digests[name] for name in changed}, saved
+
+    def restore(self, digests: Mapping[Variable, str], saved: state.Saved, outer: Mapping[Variable, Any]) -> None:
+        """Only the variables in `digests`."""
+        for module in {key.partition(":")[0] for key, _ in digests} - sys.modules.keys() - {random_states.HOLDER}:
+            importlib.import_module(module)
+        holders, values = self.find_holders(), self.values()
+        # A replayed generator has made them again, and may still hold these very objects.
+        if all(name in values and _digest(values[name], []) == digest for name, digest in digests.items()):
+            return
+        with state.referring_to({**outer, **values}):
+            loaded = state.load(None, saved)
+        for key, name in digests:
+            if key in holders and not _is_transient(holders, key, name):
+                variables.write(holders[key], name, loaded[key, name])
+
+    def lasting(self) -> dict[Variable, Any]:
+        """The variables that are the same after a resume, and that a state may therefore refer to by name."""
+        return {name: value for name, value in self.values().items() if not _is_reopened(value)}
+
+
+def module_holders() -> dict[str, Holder]:
+    modules = user_code.loaded_modules()
+    generators = {random_states.HOLDER: random_states.RandomStates()} if random_states.are_seeded(modules) else {}
+    return variables.holders_in(modules) | generators
+
+
+def _is_transient(holders: dict[str, Holder], key: str, name: str) -> bool:
+    named = getattr(holders[key], "transient", ())
+    return name == "transient" or (isinstance(named, tuple | list) and name in named)
+
+
+def _is_reopened(value: object) -> bool:
+    return copying.is_resource(value) and not _is_open_iterator(value)
+
+
+def _is_open_iterator(value: Any) -> bool:
+    if isinstance(value, io.IOBase):
+        return not value.closed and value.readable() and not value.writable() and value is not sys.stdin
+    if isinstance(value, GeneratorType):
+        return value.gi_frame is not None
+    return isinstance(value, Iterator) and not hasattr(value, "close") and copying.is_resource(value)
+
+
+def _is_used(holder: Holder, name: str) -> bool:
+    """A global that no function names was only needed while its module was imported."""
+    if not isinstance(holder, ModuleType) or not str(holder.__file__).endswith(".py"):
+        return True
+    pending = list(compile(Path(str(holder.__file__)).read_bytes(), "", "exec").co_consts)
+    while pending:
+        if isinstance(code := pending.pop(), CodeType):
+            if name in code.co_names:
+                return True
+            pending += code.co_consts
+    return False
+
+
+def _describe(variable: Variable) -> str:
+    key, name = variable
+    module, _, holder = key.partition(":")
+    if key == random_states.HOLDER:
+        return f"the global generator of {name}"
+    return f"{holder}.{name}" if holder else f'the global "{name}" of {Path(str(sys.modules[module].__file__)).name}'
+
+
+def _cannot_hold(variable: Variable, cause: str) -> str:
+    where = "class" if ":" in variable[0] else "module"
+    return (
+        f"a checkpoint cannot hold {_describe(variable)} ({cause}); "
+        f"if it need not be saved, name it in its {where}'s `transient = (...)`"
+    )
+
+
+def _digest(value: Any, kept: list[Any]) -> str:
+    digest = hashlib.blake2b(digest_size=16)
+    try:
+        _Digester(SimpleNamespace(write=digest.update), kept).dump(value)
+    except (RecursionError, pickle.PicklingError):
+        return f"unknown {id(value)}"
+    return digest.hexdigest()
+
+
+class _Digester(pickle.Pickler):
+    """Pickles anything, for a digest only. What cannot change, or cannot be looked into, stands as its id."""
+
+    def __init__(self, file: Any, kept: list[Any]) -> None:
+        super().__init__(file, 5)
+        self.kept = kept
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _stand_in:
+            return NotImplemented
+        if isinstance(value, CellType):
+            return _stand_in, (), copying.reduce_cell(value)[2:3]
+        if copying.is_nested_function(value):
+            return _stand_in, (value.__qualname__,), (value.__closure__, value.__defaults__, vars(value))
+        if isinstance(value, type):
+            return _stand_in, (value.__module__, value.__qualname__)
+        if not copying.is_constant(value) and isinstance(reduced := copying.try_reduce(value), tuple):
+            rebuild, arguments, *rest = reduced
+            return _stand_in, (getattr(rebuild, "__qualname__", ""), arguments), *rest[:3]
+        self.kept.append(value)
+        return _stand_in, (id(value),)
+
+
+def _stand_in(*parts: Any) -> None:
+    """Never called, since those pickles are never loaded."""
