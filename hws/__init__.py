@@ -2,7 +2,7 @@
 
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
-from hws.filter import Filter
+from hws.filter import Filter, Partition
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
 from hws.topology.builder import Topology
 
@@ -17,6 +17,7 @@ __all__ = [
     "Filter",
     "InputError",
     "JobError",
+    "Partition",
     "Records",
     "Route",
     "Sender",

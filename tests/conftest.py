@@ -1,6 +1,14 @@
 import pytest
 from launching import Job
 
+from hws import secrets
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_noted(monkeypatch):
+    """What is noted holds for the process, and would reach into later tests."""
+    monkeypatch.setattr(secrets, "_known", secrets._Known())
+
 
 @pytest.fixture
 def job(tmp_path):

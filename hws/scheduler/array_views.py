@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from hws import batches
 from hws.errors import InputError
 
 _ALIGNMENT = 16
@@ -29,15 +28,17 @@ def reductions(values: list[Any], named: Iterable[Any]) -> dict[int, tuple[Any, 
 
     The `named` values are pickled by name, so an array among them is itself the block of its views.
     """
-    owners = [value for value in named if batches.is_array(value) and value.base is None and value.flags.forc]
     if all(value.base is None for value in values):
         return {}
+    np = sys.modules["numpy"]
+    owners = [value for value in named if type(value) is np.ndarray and value.flags.forc]
     found = {}
-    for group in _overlapping([*values, *(owner for owner in owners if type(owner).__name__ == "ndarray")]):
+    for group in _overlapping([*values, *owners]):
         arrays = [as_plain_array(value) for value in group]
-        block = next((owner for owner in owners if any(owner is value for value in group)), None)
+        starts, ends = zip(*map(_bounds, arrays), strict=True)
+        block = next((owner for owner in owners if _bounds(owner) == (min(starts), max(ends))), None)
         if block is None:
-            block = _objects_of(arrays[0]) if arrays[0].dtype.hasobject else _bytes_of(arrays)
+            block = _objects_of(arrays[0]) if arrays[0].dtype.hasobject else _bytes_between(min(starts), max(ends))
         for value, array in zip(group, arrays, strict=True):
             if value is not block:
                 layout = (array.shape, array.strides, array.dtype, array.flags.writeable)
@@ -70,15 +71,14 @@ def _overlapping(values: Iterable[Any]) -> list[list[Any]]:
     return [group for group in groups if len(group) > 1 and any(value.flags.writeable for value in group)]
 
 
-def _bytes_of(arrays: list[Any]) -> Any:
+def _bytes_between(start: int, end: int) -> Any:
     import ctypes
 
     import numpy as np
 
-    starts, ends = zip(*map(_bounds, arrays), strict=True)
     # From an aligned address, so that the views are aligned after loading too. It is on the same page.
-    start = min(starts) - min(starts) % _ALIGNMENT
-    return np.frombuffer((ctypes.c_ubyte * (max(ends) - start)).from_address(start), np.uint8)
+    start -= start % _ALIGNMENT
+    return np.frombuffer((ctypes.c_ubyte * (end - start)).from_address(start), np.uint8)
 
 
 def _objects_of(array: Any) -> Any:

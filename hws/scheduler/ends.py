@@ -1,12 +1,13 @@
 """Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
 from hws.channels import routes
 from hws.filter import Filter
 from hws.parts import Sender
+from hws.scheduler.placement import count_instances
 from hws.scheduler.upstream import Upstream
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 
@@ -53,11 +54,15 @@ def reads_everything(stream: StreamSpec) -> bool:
     return stream.route is not None and stream.route.cls is routes.Broadcast
 
 
-def add_ends(graph: Graph, singles: Collection[str]) -> Graph:
+def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) -> Graph:
     """`singles` are the places of the readers and writers that are one for all instances."""
     filters = dict(graph.filters)
     streams = []
     for stream in graph.streams:
+        if nodes and stream.read and stream.read.where not in singles and stream.has_implied_route:
+            # One instance has all keys, and can read for itself.
+            alone = count_instances(filters[stream.filters()[0]], nodes) == 1
+            stream = stream.as_written() if alone else stream
         paired = Use(routes.Paired, {}, stream.where)
         rerouted = stream.route is not None and stream.route.cls not in (routes.Broadcast, routes.Local)
         stacked = stream.encoders or stream.codecs or isinstance(stream.transport, Use)

@@ -19,6 +19,7 @@ from hws.scheduler import outputs, run_dir, signals
 from hws.scheduler.control.desk import Desk
 from hws.scheduler.cores import Cores
 from hws.scheduler.crashes import reporting_crashes
+from hws.scheduler.cross_check import cross_check
 from hws.scheduler.failure import Failure, Refusal
 from hws.scheduler.logs import Logs
 from hws.scheduler.monitor import Monitor
@@ -186,9 +187,11 @@ class Job(Steps):
         if rank.stopped:
             outputs.abort(rank.tasks)
         else:
+            cross_check(self.link, rank.tasks)
             if self.keeper:
                 self.link.share(None)  # What follows cannot be undone.
                 self.keeper.complete(rank.tasks)
+            outputs.settle(rank, rank.tasks)
             self.link.share(None)  # No output takes its name while any rank could still fail.
             outputs.commit(rank.tasks)
         counters = self.monitor.conclude("stopped" if rank.stopped else "done")

@@ -46,7 +46,7 @@ class StreamPlan:
 
 class Plan:
     def __init__(self, graph: Graph, survey: Survey, nodes: Sequence[int], limits: Limits) -> None:
-        self.graph = add_ends(graph, survey.singles())
+        self.graph = add_ends(graph, survey.singles(), nodes)
         self.survey = survey
         self.nodes = nodes
         self.limits = limits

@@ -54,7 +54,8 @@ class Stack:
         return [state.capture(stage.part) for stage in self.stages]
 
     def restore(self, saved: list[state.Saved]) -> None:
-        for stage, part in zip(self.stages, saved, strict=True):
+        # A checkpoint of version 1 lacks the decoder that guards keys, which is last and has no state.
+        for stage, part in zip(self.stages, saved, strict=False):
             state.restore(stage.part, part)
             stage.used = True
 

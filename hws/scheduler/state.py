@@ -58,7 +58,7 @@ def load(owner: Any, saved: Saved) -> Any:
 
 def dumps(state: Any, owner: Any = None) -> Saved:
     known = _known_objects(owner)
-    if type(state) is dict and _variables.get(None):
+    if type(state) is dict and _variables.get({}):
         # The pickler is not asked about lists, dicts and sets, so those that are variables are found here.
         state = {name: _Known(known[id(value)]) if id(value) in known else value for name, value in state.items()}
     arrays: list[Any] = []

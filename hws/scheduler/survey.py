@@ -71,7 +71,7 @@ def survey(
     faults.raise_if_any()
     if earlier is None and not any(sources.values()):
         _check_subscriptions(graph)
-    complete = add_ends(graph, found.singles())
+    complete = add_ends(graph, found.singles(), nodes)
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
     return found
 

@@ -61,7 +61,7 @@ def name_of(holder: type | FunctionType) -> str:
 
 def _defined_in(parent: Holder, module: str, prefix: str) -> Iterator[Holder]:
     for name, value in list(vars(parent).items()):
-        defined = value.__func__ if isinstance(value, staticmethod | classmethod) else value
+        defined: Any = value.__func__ if isinstance(value, staticmethod | classmethod) else value
         if not _is_definition(defined, prefix + name) or defined.__module__ != module:
             continue
         if isinstance(defined, FunctionType):
@@ -221,13 +221,8 @@ class _ImportWatcher:
                 super().exec_module(module)
                 on_import([module])
 
-        if (
-            spec
-            and spec.origin
-            and type(spec.loader) is SourceFileLoader
-            and not user_code.is_library_file(spec.origin)
-        ):
-            spec.loader = Loader(name, spec.origin)
+        if spec and type(spec.loader) is SourceFileLoader and not user_code.is_library_file(spec.loader.path):
+            spec.loader = Loader(name, spec.loader.path)
         return spec
 
 

@@ -14,15 +14,14 @@ from hws.testing.simulation import Simulation
 from hws.topology.load import make_graph
 
 SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 40))
+COLLECTED = []
 
 
 class Collect(hws.Sender):
     """Cannot be undone, so it must not be given anything twice."""
 
-    rows = []
-
     def send(self, record):
-        Collect.rows.append(record)
+        COLLECTED.append(record)
 
 
 def run_until(moment, kill, graph, settings, rng):
@@ -53,11 +52,12 @@ def test_resumed_graphs(cycles, busy, tmp_path, monkeypatch):
         graph = make_graph(topology.document, {}, "random.py")
         limits = Limits(64, rng.choice([1, 600]), spill_bytes=500, wide_instances=rng.choice([1, 32]))
         settings = Settings(limits, True, None, Checkpoints(tmp_path / str(seed), 0.02), owns_process=False)
-        Collect.rows, moment, status = [], 0.015, None
+        COLLECTED.clear()
+        moment, status = 0.015, None
         while status != DONE:
             status = run_until(moment * rng.uniform(0.5, 2), rng.random() < 0.4, graph, settings, rng)
             endings.append(status)
             moment *= 1.6
-        assert random_graphs.tally(Collect.rows) == expected, seed
+        assert random_graphs.tally(COLLECTED) == expected, seed
         assert not list((tmp_path / str(seed)).iterdir())
     assert endings.count(STOPPED) > seeds and endings.count(FAILED) > seeds / 2

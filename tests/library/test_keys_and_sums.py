@@ -170,3 +170,11 @@ def test_a_state_with_keys_as_they_came_is_restored():
         total.process("in", (key, 100))
     total.finish()
     assert [value for _, value in sent] == [101, 110, 100]
+
+
+def test_join_keys_that_never_meet_on_one_instance():
+    topology = hws.Topology("test")
+    topology.filter("join", Join, instances=5)
+    inputs = {"join.left": [("7",)], "join.right": [(7,)]}
+    with pytest.raises(hws.JobError, match="never be equal"):
+        run_topology(topology, inputs=inputs, outputs=["join"], ranks=3)

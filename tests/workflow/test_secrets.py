@@ -14,11 +14,6 @@ from hws.topology.params import fill, resolve
 from hws.workflow.provenance.redaction import clean_source
 
 
-@pytest.fixture(autouse=True)
-def nothing_noted(monkeypatch):
-    monkeypatch.setattr(secrets, "_known", secrets._Known())
-
-
 def leaks(*folders):
     files = [file for folder in folders for file in folder.rglob("*") if file.is_file()]
     assert files

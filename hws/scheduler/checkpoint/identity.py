@@ -24,7 +24,8 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
         values |= {f"filters.{name}.use": spec.use.cls, f"filters.{name}.params": spec.use.options}
         values[f"filters.{name}.instances"] = spec.instances
     for index, stream in enumerate(graph.streams):
-        keys = {key: value for key, value in vars(stream).items() if key not in ("name", "where", "transport")}
+        written = vars(stream.as_written())
+        keys = {key: value for key, value in written.items() if key not in ("name", "where", "transport")}
         values |= {f"streams[{index}] ({key})": value for key, value in keys.items() if not _is_unset(value)}
     return {fact: _Digests(in_depth).of(value) for fact, value in values.items()}
 

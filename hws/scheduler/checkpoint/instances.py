@@ -65,6 +65,7 @@ def _state(task: Task) -> dict[str, Any]:
     return {
         "flags": {name: getattr(task, name) for name in _FLAGS},
         "ports": list(task.ports.outlets),
+        "schemas": task.ports.schemas,
         "filter": state.capture(task.filter) if not task.halted or isinstance(task.filter, Sink) else None,
         "source": task.source.save(),
         "timers": task.timers.save(),
@@ -98,6 +99,7 @@ def _restore_state(task: Task, saved: dict[str, Any], feeds: list[Feed], outlets
         outlet.restore(saved["outlets"][outlet.stream.spec.name])
     task.timers.restore(saved["timers"])
     task.watermark.time, task.watermark.in_use, task.watermark.idle = saved["watermark"]
+    task.ports.schemas = saved.get("schemas", {})
     task.muted = False
     for name, value in saved["flags"].items():
         setattr(task, name, value)

@@ -95,6 +95,10 @@ class Keeper:
             then = {fact: digest for fact, digest in self.manifest["topology"].items() if not fact.startswith(_CODE)}
             self._refuse(identity.changes(then, self.facts))
         graph = amendments.apply(self.as_written)
+        for stream in graph.streams if "plans" not in self.manifest else ():
+            if stream.read and stream.has_implied_route and self.manifest["counts"].get(stream.filters()[0], 1) > 1:
+                problem = "the checkpoint was taken when this stream was not split by key, so its totals are partial"
+                raise TopologyError(f"{stream.where}: {problem}; remove the checkpoint, and run again")
         filters = dict(graph.filters)
         for name, count in self.manifest["counts"].items():
             if name in filters and count != count_instances(filters[name], self.link.nodes):

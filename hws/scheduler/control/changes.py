@@ -26,6 +26,7 @@ from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment, look_around, parse_instances
+from hws.topology.partitions import check_keys_can_move
 
 if TYPE_CHECKING:
     from hws.scheduler.job import Job
@@ -88,6 +89,7 @@ class Changes:
         def complete() -> None:
             if self.job.keeper:
                 self.job.keeper.complete(leaving)
+            outputs.settle(self.rank, leaving)
             outputs.commit(leaving)
             self._apply(graph, wiring, self.amendments.removing(names))
 
@@ -101,6 +103,7 @@ class Changes:
             graph = replace(self.graph, filters={**self.graph.filters, name: spec})
             check_graph(graph, faults := Faults(), running=graph.filters)
             faults.raise_if_any()
+            check_keys_can_move(graph, spec)
             return graph
 
         graph = self.job.agree(check, patient=True)
