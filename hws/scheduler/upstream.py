@@ -57,7 +57,7 @@ class Upstream:
     def _before(self, stream: StreamPlan) -> list[StreamPlan]:
         """The streams whose columns may have come through to this one."""
         plan = self.rank.plan
-        keeps = stream.source and getattr(plan.graph.filters[stream.source].use.cls, "keeps_columns", True)
+        keeps = stream.source and plan.graph.filters[stream.source].use.cls.keeps_columns  # type: ignore[attr-defined]
         return plan.into[stream.source] if keeps else []
 
     def _by_distance(self, last: StreamPlan) -> list[list[Schema]]:

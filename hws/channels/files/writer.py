@@ -174,7 +174,6 @@ class FileWriter(Sender):
             self.output.close()
 
     def commit(self) -> None:
-        self.settle([])
         if self._live:
             return
         with self._reporting():
