@@ -73,10 +73,10 @@ class BusyNode(Node):
     cycle, whose watermarks therefore count. `hold_seconds` may be infinite, and the engine must then give way.
     """
 
-    def __init__(self, batches, marks_every, hold_seconds, timed_ports, source_ports, **plain):
+    def __init__(self, batches, marks_every, hold_seconds, timed_ports, **plain):
         super().__init__(**plain)
         self.batches, self.marks_every, self.hold_seconds = batches, marks_every, hold_seconds
-        self.timed_ports, self.source_ports = timed_ports, source_ports
+        self.timed_ports = timed_ports
         self.time = 0
         self.watermark = -1
         self.gathered = defaultdict(list)
@@ -115,7 +115,7 @@ class BusyNode(Node):
 
     def process(self, port, record):
         *plain, time = record.values() if isinstance(record, dict) else _plain(record)
-        assert port not in self.source_ports or time >= self.watermark, "a watermark overtook a record"
+        assert port not in self.timed_ports or time >= self.watermark, "a watermark overtook a record"
         super().process(port, plain)
         producer, number = plain[2:]
         if self.hold_seconds and number % 5 == 1:
@@ -182,7 +182,6 @@ def make(seed, *, cycles, busy=False, transport="auto", prefix="", scale=1, into
     pairs = [(rng.choice(names), rng.choice(names)) for _ in range(rng.randint(len(names), 2 * len(names)))]
     pairs = [pair if cycles else tuple(sorted(pair)) for pair in pairs if cycles or pair[0] != pair[1]]
     edges, awaitable, timed_ports = defaultdict(list), defaultdict(list), defaultdict(list)
-    source_ports = []
     for index, (source, target) in enumerate(pairs):
         route, port, keys = rng.choice(ROUTES), f"p{index}", {}
         is_on_cycle = source in _reached(target, pairs)
@@ -197,14 +196,10 @@ def make(seed, *, cycles, busy=False, transport="auto", prefix="", scale=1, into
             keys["codecs"] = ["lz4"]
         if busy:
             keys |= _parts(route, rng)
-        # The other ports meet the faults in engine/test_watermark_order.py.
-        if all(source != fed for _, fed in pairs) and GROUP not in keys.get("decoders", ()):
-            source_ports.append(port)
         topology.stream(f"{source}.p{index}", f"{target}.{port}", route=route, transport=transport, **keys)
         edges[source].append((target, instances[target] if route == "broadcast" else 1))
     for name in names:
         params = {**nodes[name], **_habits(rng), "timed_ports": timed_ports[name]} if busy else nodes[name]
-        params = {**params, "source_ports": source_ports} if busy else params
         topology.filter(name, BusyNode if busy else Node, instances=instances[name], params=params)
     return topology, names, _expected(nodes, edges)
 

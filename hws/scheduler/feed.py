@@ -48,6 +48,8 @@ class Feed:
         self.schema: Schema | None = None
         #: Each producer's watermark, or None if it is idle or has ended.
         self.marks: dict[int, Any] = {}
+        #: The producers whose last word was that they are idle.
+        self.idle_producers: set[int] = set()
 
     def fetch(self) -> bool:
         """Passes the next piece of input to `take` or `take_batch`. False if there is none now."""
@@ -119,7 +121,7 @@ class Feed:
             self.take(batches.rows(batch))
 
     def save(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("finished", "records", "marks", "schema")}
+        kept = {name: getattr(self, name) for name in ("finished", "records", "marks", "idle_producers", "schema")}
         return {"decoders": self.decoders.save(), "hand": self.hand[self.position :], **kept}
 
     def restore(self, saved: dict[str, Any]) -> None:

@@ -57,7 +57,7 @@ class Inlet(Feed):
             frame = old.pop()[0]
             if frame[0] != WATERMARK:
                 self.inbox.put(frame, True, may_spill=True)
-        self.in_progress, self.marks = None, {}
+        self.in_progress, self.marks, self.idle_producers = None, {}, set()
         self._open_lanes()
 
     def stream_counts(self) -> dict[str, int]:
@@ -118,6 +118,9 @@ class Inlet(Feed):
         payload: Any = frame[HEADER.size : HEADER.size + size]
         if kind >= WATERMARK:
             self.marks[producer] = frames.unpack(payload) if kind == WATERMARK else None
+            self.idle_producers.discard(producer)
+            if kind == WATERMARK and self.marks[producer] is None:
+                self.idle_producers.add(producer)
             self.task.watermark.in_use |= kind == WATERMARK
             self.task.watermark.update()
             return True

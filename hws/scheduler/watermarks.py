@@ -25,11 +25,16 @@ class Watermark:
         if not feeds or any(len(feed.marks) < feed.marks_expected for feed in feeds):
             return
         least = min((mark for feed in feeds for mark in feed.marks.values() if mark is not None), default=None)
-        was_idle, self.idle = self.idle, least is None
-        if least is None:
-            if not was_idle:
-                self.pass_on(None)
-        elif self.time is None or least > self.time:
+        # A filter whose producers have all ended is not idle: it may still send, as from finish().
+        was_idle, self.idle = self.idle, least is None and any(feed.idle_producers for feed in feeds)
+        grew = least is not None and (self.time is None or least > self.time)
+        if not (grew or (self.idle and not was_idle)):
+            return
+        for feed in feeds:
+            feed.decoders.flush()
+        if not grew:
+            self.pass_on(None)
+        elif not task.halting:
             self.time = least
             task.filter.on_watermark(least)
 

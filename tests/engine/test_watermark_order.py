@@ -1,7 +1,5 @@
 """A watermark never overtakes a record that was sent before it, or that a filter still has to send."""
 
-import pytest
-
 import hws
 from hws.filters import TumblingWindow
 from hws.testing import run_topology
@@ -36,7 +34,6 @@ class NotesWatermarks(Passes):
         self.send(time)
 
 
-@pytest.mark.xfail(strict=True, reason="decoders are not flushed before a watermark")
 def test_records_that_a_decoder_holds():
     topology = hws.Topology("held")
     topology.filter("ticks", Ticks, params={"times": list(range(20))})
@@ -45,7 +42,6 @@ def test_records_that_a_decoder_holds():
     assert [row["value"] for row in run_topology(topology, outputs=["window"]).outputs["window"]] == [5] * 4
 
 
-@pytest.mark.xfail(strict=True, reason="a filter whose inputs have ended is taken for idle before its finish()")
 def test_windows_that_close_when_their_input_ends():
     topology = hws.Topology("two feeds")
     topology.filter("total", TumblingWindow, params={"size": 10, "time": "start", "value": "value", **SUMS})

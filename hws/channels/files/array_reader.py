@@ -59,16 +59,6 @@ class ArrayReader(FileReader):
         fields = {name: dtype[name] for name in dtype.names} if dtype.names else {"values": dtype}
         return arrays.record_type(fields | {self.index: np.dtype(np.int64)})
 
-    def planned_schema(self) -> np.dtype | None:
-        if not self.planned.layout:
-            return None
-        dtype = self.planned.layout.dtype
-        dtype = dtype[0] if self.is_plain() else dtype
-        if not self.index:
-            return None if dtype.shape else dtype
-        fields = {name: dtype[name] for name in dtype.names} if dtype.names else {"values": dtype}
-        return np.dtype(list((fields | {self.index: np.int64}).items()))
-
     def extent(self, source: Source) -> int:
         return self.layout.rows[source.path]
 
