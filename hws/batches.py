@@ -55,7 +55,7 @@ def pieces(batch: Any) -> list[Any]:
 def rows(batch: Any) -> list[Any]:
     """A table's rows are dicts, a flat array's are Python values, and any other array's are its items."""
     if not is_array(batch):
-        from hws import arrow_values
+        from hws.support import arrow_values
 
         return arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
@@ -66,7 +66,7 @@ def values(column: Any) -> list[Any]:
     """The values of an Arrow or NumPy column, as `rows` gives them."""
     if is_array(column):
         return rows(column)
-    from hws import arrow_values
+    from hws.support import arrow_values
 
     return arrow_values.values(column)
 

@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hws import secrets
 from hws.errors import TopologyError
+from hws.support import secrets
 
 COMMANDS = {
     "check": "validate a topology and show its placement",

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
-from hws import secrets
+from hws.support import secrets
 
 
 class TopologyError(Exception):

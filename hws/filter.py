@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hws.channels import keys
+from hws import keys
 from hws.resumable import Resumable
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from hws.errors import InputError
 from hws.resumable import Resumable
 
 if TYPE_CHECKING:
-    from hws.channels.hints import Hints
+    from hws.io.hints import Hints
 
 
 class Part(Resumable):
@@ -91,6 +91,19 @@ class Route(Part):
     nearest: Sequence[int] = (0,)
     #: The stream's `key`.
     key: int | str | Sequence[int | str] | None = None
+
+    #: Equal values of the stream's `key` reach the same instance, the one that `Filter.owns` names.
+    keyed: bool = False
+    #: Every instance gets every record.
+    broadcast: bool = False
+    #: Any one instance may get any record, so no state of the consumer's can depend on the choice.
+    arbitrary: bool = False
+    #: It stays on the producer's rank if it can, so a reader's share needs no routing.
+    local: bool = False
+    #: The scheduler chooses, by which instance has room. `pick` is not asked.
+    scheduled: bool = False
+    #: Each producer instance has one consumer, of its own number.
+    paired: bool = False
 
     def pick(self, record: Any) -> int | Iterable[int]:
         raise NotImplementedError

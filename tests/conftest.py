@@ -1,7 +1,7 @@
 import pytest
 from launching import Job
 
-from hws import secrets
+from hws.support import secrets
 
 
 @pytest.fixture(autouse=True)

@@ -4,7 +4,7 @@ import pytest
 from launching import ROOT
 from snippets import run_page
 
-from hws.scheduler.limits import Limits
+from hws.scheduler.plan.limits import Limits
 
 
 @pytest.mark.parametrize("page", ["tutorial", "topology", "filters", "streams", "testing", "checkpoints", "changes"])

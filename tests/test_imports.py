@@ -6,7 +6,7 @@ from launching import ROOT
 
 LAYERS = ["channels", "topology", "scheduler", "filters", "workflow", "report", "testing", "commands"]
 #: Finding "file.py:name" needs nothing else of a topology, and parts take such options.
-ANYWHERE = "hws.topology.references"
+ANYWHERE = "hws.support.references"
 
 
 def imports(path):

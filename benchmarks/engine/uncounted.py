@@ -3,8 +3,8 @@
 import sys
 
 from hws.cli import main
-from hws.scheduler.monitor import Monitor
-from hws.scheduler.stopwatch import Stopwatch
+from hws.scheduler.observe.monitor import Monitor
+from hws.scheduler.observe.stopwatch import Stopwatch
 
 if __name__ == "__main__":
     Monitor._watch = lambda self, now: None  # type: ignore[method-assign]

@@ -5,7 +5,7 @@ from typing import Any
 
 import hws
 from hws.scheduler.job import Job
-from hws.scheduler.rank import Rank
+from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.settings import Settings
 from hws.testing.simulation import SimulatedLink, Simulation
 from hws.topology.load import make_graph

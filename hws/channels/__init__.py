@@ -1,1 +1,1 @@
-"""What a stream is made of: routes, frames, codecs, and the links and files that carry them."""
+"""Moves frames between ranks. It knows no task and no plan."""

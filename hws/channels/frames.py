@@ -13,6 +13,8 @@ import struct
 import sys
 from typing import Any
 
+from hws.support import stored_names
+
 #: Kinds of frame. The first four are numbered within their lane. Credit flows against the stream, as a farewell
 #: if its consumer has halted. A bundle holds other frames.
 RECORDS, BATCH, WATERMARK, END, CREDIT, FAREWELL, BUNDLE = range(7)
@@ -59,7 +61,7 @@ def unpack(payload: bytes | bytearray | memoryview) -> Any:
     start = _PREFIX.size + 8 * count
     end = start + length
     if not count:
-        return pickle.loads(view[start:end])
+        return stored_names.loads(view[start:end])
     if view.readonly:
         view = memoryview(bytearray(view))
     pickled, buffers = view[start:end], []
@@ -67,7 +69,7 @@ def unpack(payload: bytes | bytearray | memoryview) -> Any:
         start = end + -end % _ALIGNMENT
         end = start + length
         buffers.append(view[start:end])
-    return pickle.loads(pickled, buffers=buffers)
+    return stored_names.loads(pickled, buffers)
 
 
 def join(pieces: Pieces) -> bytearray:

@@ -6,10 +6,10 @@ from typing import Any
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.report.wording import plural
-from hws.scheduler.limits import Limits
-from hws.scheduler.logs import Logs
-from hws.scheduler.plan import Plan, StreamPlan
-from hws.scheduler.survey import survey
+from hws.scheduler.observe.logs import Logs
+from hws.scheduler.plan.file_scan import survey
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.topology.blame import Faults
 from hws.topology.construct import construct
 from hws.topology.launch import Launch, Steps

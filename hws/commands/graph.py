@@ -3,19 +3,19 @@
 import sys
 from pathlib import Path
 
-from hws import secrets
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.report import picture
 from hws.report.notations import to_dot, to_mermaid
 from hws.report.saving import save
 from hws.report.svg import to_svg
-from hws.scheduler import run_dir
-from hws.scheduler.ends import add_ends
-from hws.scheduler.limits import Limits
-from hws.scheduler.placement import place
-from hws.scheduler.plan import Plan
-from hws.scheduler.survey import Survey
+from hws.scheduler.observe import run_dir
+from hws.scheduler.plan.file_ends import add_ends
+from hws.scheduler.plan.file_scan import FileScan
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.plan.placement import place
+from hws.scheduler.plan.plan import Plan
+from hws.support import secrets
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
 from hws.topology.model import Graph
@@ -51,6 +51,6 @@ def _picture_of(graph: Graph) -> picture.Picture:
     if graph.workflow:
         return picture.of_workflow(secrets.hide(graph.name), graph.workflow)
     complete = add_ends(graph, set())
-    plan = Plan(graph, Survey(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
+    plan = Plan(graph, FileScan(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
     instances = {name: spec.instances for name, spec in complete.filters.items()}
     return picture.of_topology(run_dir.describe(plan), instances)

@@ -15,9 +15,10 @@ from hws.cli import COMMANDS
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import suggest
 from hws.report.progress import Progress, log_over_live_line
-from hws.scheduler import run_dir, signals
+from hws.scheduler.control import signals
 from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
-from hws.scheduler.limits import Limits, parse_limits
+from hws.scheduler.observe import run_dir
+from hws.scheduler.plan.limits import Limits, parse_limits
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.topology.launch import Launch
 from hws.topology.lines import add_lines

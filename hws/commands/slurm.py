@@ -10,7 +10,7 @@ from pathlib import Path
 from hws.channels.mpi.launcher import find_mpiexec, library_vendor, srun_plugin
 from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import TopologyError
-from hws.scheduler.cores import usable_cores
+from hws.scheduler.plan.cores import usable_cores
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import hws
 from hws.batches import rows
-from hws.channels.reducers import Function, find_function
+from hws.reducers import Function, find_function
 
 
 class Apply(hws.Filter):

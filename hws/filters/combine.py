@@ -6,12 +6,12 @@ from sys import getsizeof
 from typing import TYPE_CHECKING, Any
 
 from hws import batches
-from hws.channels.keys import PLAIN
-from hws.channels.reducers import REDUCERS, Function, add, find_function, summand
-from hws.channels.values import checked_count, snapshot, weigh
 from hws.errors import InputError
 from hws.filters.grouping import held_key, original_key, with_held_keys
+from hws.keys import PLAIN
 from hws.parts import Encoder
+from hws.reducers import REDUCERS, Function, add, find_function, summand
+from hws.values import checked_count, snapshot, weigh
 
 if TYPE_CHECKING:
     from hws.filters.words.tally import Tally

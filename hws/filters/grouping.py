@@ -6,8 +6,8 @@ import datetime
 from collections.abc import Callable
 from typing import Any
 
-from hws.channels.keys import PLAIN, comparable
 from hws.errors import InputError
+from hws.keys import PLAIN, comparable
 
 
 class KeyWithOriginal:

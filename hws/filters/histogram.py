@@ -11,8 +11,8 @@ import numpy as np
 
 import hws
 from hws import batches
-from hws.channels.values import checked_count, pick
 from hws.filter import Partition
+from hws.values import checked_count, pick
 
 _MOST_PENDING = 4096
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import hws
-from hws.channels.keys import NAN, PLAIN, comparable
-from hws.channels.values import Fields, checked_fields, is_missing, listed, pick
 from hws.errors import suggest
 from hws.filter import Partition
 from hws.filters.key_types import Kind, check_kinds, kind_of
+from hws.keys import NAN, PLAIN, comparable
+from hws.values import Fields, checked_fields, is_missing, listed, pick
 
 _KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
 _OTHER = {"left": "right", "right": "left"}

@@ -7,8 +7,8 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from hws.channels.values import Fields, listed
 from hws.errors import InputError
+from hws.values import Fields, listed
 
 #: Keys of different kinds are never equal. A tuple's kind is that of each of its items.
 Kind = str | tuple["Kind", ...]

@@ -6,10 +6,10 @@ from typing import Any
 
 import hws
 from hws import batches
-from hws.channels.keys import PLAIN
-from hws.channels.reducers import REDUCERS, Function, add, find_function, summand
-from hws.channels.values import Fields, checked_fields, listed, pick, snapshot
 from hws.filters.grouping import held_key, original_key, with_held_keys
+from hws.keys import PLAIN
+from hws.reducers import REDUCERS, Function, add, find_function, summand
+from hws.values import Fields, checked_fields, listed, pick, snapshot
 
 
 class ReduceByKey(hws.Filter):

@@ -8,9 +8,9 @@ from typing import Any
 
 import hws
 from hws import batches
-from hws.channels.keys import PLAIN, comparable
-from hws.channels.values import Fields, checked_count, checked_fields, is_missing, pick
 from hws.filter import Partition
+from hws.keys import PLAIN, comparable
+from hws.values import Fields, checked_count, checked_fields, is_missing, pick
 
 _LEAST_SLACK = 1024
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from hws.filter import Filter
 from hws.report.picture import part_name
 from hws.report.run import Run
-from hws.scheduler.placement import place
+from hws.scheduler.plan.placement import place
 from hws.topology.model import FilterSpec, Graph, Use
 
 #: From here on, uneven shares are the trouble, and more instances would not mend it.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from hws import secrets
 from hws.report.wording import amount, duration, plural, shortened, size
+from hws.support import secrets
 from hws.topology import registry
 from hws.topology.model import Description
 
@@ -118,7 +118,7 @@ def part_name(kind: str, part: Mapping[str, Any]) -> str:
     for name, found in registry.KINDS[kind][1].items():
         if part["use"] == (found if isinstance(found, str) else f"{found.__module__}:{found.__qualname__}"):
             return name
-    is_labeled = kind == "route" and part["use"].startswith("hws.channels.keyed:")
+    is_labeled = kind == "route" and part["use"].startswith("hws.streams.keyed:")
     return "labeled" if is_labeled else part["use"].rpartition(":")[2]
 
 

@@ -12,30 +12,32 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hws import secrets
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
-from hws.scheduler import outputs, run_dir, signals
-from hws.scheduler.control.desk import Desk
-from hws.scheduler.cores import Cores
-from hws.scheduler.crashes import reporting_crashes
-from hws.scheduler.cross_check import cross_check
-from hws.scheduler.failure import Failure, Refusal
-from hws.scheduler.logs import Logs
-from hws.scheduler.monitor import Monitor
-from hws.scheduler.plan import Plan
-from hws.scheduler.rank import Rank
+from hws.scheduler.control import signals
+from hws.scheduler.control.crashes import reporting_crashes
+from hws.scheduler.control.server import Desk
+from hws.scheduler.observe import run_dir
+from hws.scheduler.observe.logs import Logs
+from hws.scheduler.observe.monitor import Monitor
+from hws.scheduler.plan.cores import Cores
+from hws.scheduler.plan.file_scan import FileScan, survey
+from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime import outputs
+from hws.scheduler.runtime.cross_check import cross_check
+from hws.scheduler.runtime.failure import Failure, Refusal
+from hws.scheduler.runtime.rank import Rank
+from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Settings
-from hws.scheduler.survey import Survey, survey
-from hws.scheduler.variables import ModuleVersions
-from hws.scheduler.wiring import Wiring
+from hws.scheduler.state.variables import ModuleVersions
+from hws.support import secrets
 from hws.topology.amendments import Amendments
 from hws.topology.blame import explain
 from hws.topology.launch import Steps
 from hws.topology.model import Graph
 
 if TYPE_CHECKING:
-    from hws.scheduler.checkpoint.keeper import Keeper
+    from hws.scheduler.checkpoint.checkpointer import Keeper
 
 Result = TypeVar("Result")
 
@@ -131,7 +133,7 @@ class Job(Steps):
         cores = Cores(link) if settings.owns_process else None
         graph, amendments = load(self), Amendments()
         if (options := settings.checkpoints) and not graph.workflow:
-            from hws.scheduler.checkpoint.keeper import Keeper, open_store
+            from hws.scheduler.checkpoint.checkpointer import Keeper, open_store
 
             self.keeper = Keeper(link, options, self.from_first(lambda: open_store(options.folder)), graph)
             graph, amendments = self.agree(self.keeper.recall)
@@ -145,7 +147,7 @@ class Job(Steps):
         self.rank.modules = ModuleVersions() if settings.owns_process and not graph.workflow else None
         self.cleanup.callback(self.rank.close_scopes)
         if settings.profile and settings.run_dir:
-            from hws.scheduler.profiles import Profiles
+            from hws.scheduler.observe.profiles import Profiles
 
             self.rank.profiles = Profiles(settings.run_dir / "profiles")
         wiring = self.agree(lambda: self._wire(plan))
@@ -160,11 +162,11 @@ class Job(Steps):
         if settings.checkpoints:
             self.rank.on_turn.append(self._watch_for_stop)
         if settings.owns_process:
-            from hws.scheduler.watchdog import Watchdog
+            from hws.scheduler.observe.watchdog import Watchdog
 
             self.cleanup.enter_context(Watchdog(self.rank))
 
-    def _survey(self, graph: Graph) -> Survey:
+    def _survey(self, graph: Graph) -> FileScan:
         found = survey(graph, self.link.nodes, stamped=self.keeper is not None)
         if self.keeper:
             self.keeper.check_inputs(graph, found)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hws.scheduler.limits import Limits
+from hws.scheduler.plan.limits import Limits
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from hws import secrets
 from hws.errors import InputError, TopologyError
+from hws.support import secrets
 
 _HWS = f"{Path(__file__).parent.parent}/"
 LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))

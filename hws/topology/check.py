@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from hws.channels import keyed, routes
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
+from hws.streams import keyed, routes
 from hws.topology.blame import Faults
 from hws.topology.meaning import check_fields
 from hws.topology.model import FilterSpec, Graph, StreamSpec

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from hws.copying import own_copy
-from hws.topology import references
+from hws.support import references
+from hws.support.copying import own_copy
 from hws.topology.blame import blame
 from hws.topology.model import Use
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import tomli
 
-from hws import secrets
 from hws.errors import TopologyError, suggest
+from hws.support import secrets
 
 MAX_BYTES = 16 << 20
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hws.filter import Filter, Partition
+from hws.parts import Route
+from hws.streams.routes import RoundRobin
 
 
 class Port(NamedTuple):
@@ -102,6 +104,11 @@ class StreamSpec:
     @property
     def has_implied_route(self) -> bool:
         return self.route is not None and self.as_written().route is None
+
+    @property
+    def route_class(self) -> type[Route]:
+        """For what the route declares. A stream that names none deals its records out."""
+        return self.route.cls if self.route else RoundRobin
 
     def as_written(self) -> StreamSpec:
         return replace(self, **self.written, written=None) if self.written else self

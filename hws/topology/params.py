@@ -8,8 +8,8 @@ from typing import Any
 
 import tomli
 
-from hws import secrets
 from hws.errors import TopologyError, suggest
+from hws.support import secrets
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)\}")
 _TRUTH = {

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from hws.channels.files.formats import format_of, format_to_write, with_follower
 from hws.errors import TopologyError, suggest
+from hws.io.formats import format_of, format_to_write, with_follower
 from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame

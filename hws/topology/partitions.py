@@ -1,7 +1,7 @@
 """Holds the streams into a filter to its `partitioned_by`: gives a route to those with none, and checks the others.
 
 Records of one key meet at one instance if every stream is labeled by the same parts of that key. What only the
-records can tell, such as whether a position is a named column, is left to the parts in `hws.channels.keyed`.
+records can tell, such as whether a position is a named column, is left to the parts in `hws.streams.keyed`.
 """
 
 from __future__ import annotations
@@ -12,13 +12,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from hws.channels import encoders, keyed, routes
-from hws.channels.values import checked_fields, listed
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter, Partition
+from hws.streams import encoders, keyed, routes
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
+from hws.values import checked_fields, listed
 
 Field = int | str
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hws.channels import encoders, routes
-from hws.channels.files import formats
 from hws.errors import InputError, suggest
 from hws.filter import Filter
+from hws.io import formats
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
-from hws.topology.references import load_reference
+from hws.streams import encoders, routes
+from hws.support.references import load_reference
 
 #: For each kind, its base class and its built-in names. Its entry point group is "hws.<kind>s".
 KINDS: dict[str, tuple[type, Mapping[str, Any]]] = {
@@ -16,7 +16,7 @@ KINDS: dict[str, tuple[type, Mapping[str, Any]]] = {
     "encoder": (Encoder, {"combine": "hws.filters.combine:Combine", **encoders.ENCODERS}),
     "decoder": (Decoder, encoders.DECODERS),
     "route": (Route, routes.ROUTES),
-    "codec": (Codec, {"lz4": "hws.channels.codecs:Lz4", "zstd": "hws.channels.codecs:Zstd"}),
+    "codec": (Codec, {"lz4": "hws.streams.codecs:Lz4", "zstd": "hws.streams.codecs:Zstd"}),
     "reader": (Deliverer, formats.READERS),
     "writer": (Sender, formats.WRITERS),
     "transport": (Transport, {"tcp": "hws.channels.tcp:Tcp"}),

@@ -4,7 +4,8 @@ import inspect
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.topology import references, registry
+from hws.support import references
+from hws.topology import registry
 from hws.topology.blame import blame
 from hws.topology.model import Use
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hws import secrets
 from hws.errors import suggest
+from hws.support import secrets
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, loading
 from hws.topology.params import resolve

@@ -9,8 +9,8 @@ from collections import UserDict
 from pathlib import Path
 from typing import Any
 
-from hws import janitor, secrets
 from hws.errors import suggest
+from hws.support import exit_cleanup, secrets
 
 _LOOK_SECONDS = 0.005
 
@@ -43,7 +43,7 @@ class Noticeboard:
         self._change(name, value)
         if not self.has_posted:  # The value may be a secret, and no later run needs it.
             self.has_posted = True
-            janitor.remove_at_exit(os.fspath(self.folder))
+            exit_cleanup.remove_at_exit(os.fspath(self.folder))
         self.folder.mkdir(parents=True, exist_ok=True)
         draft = self.folder / f"{os.urandom(8).hex()}.draft"
         draft.write_bytes(pickle.dumps((name, value)))

@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws import janitor
+from hws.support import exit_cleanup
 from hws.topology.launch import Launch
 from hws.workflow.model import Row
 from hws.workflow.optimiser import MEMORY_BYTES
@@ -44,7 +44,7 @@ class Run:
     @cached_property
     def work(self) -> Path:
         if not (self.launch.run_dir or self.launch.checkpoint):
-            janitor.remove_at_exit(os.fspath(self.plan.work))
+            exit_cleanup.remove_at_exit(os.fspath(self.plan.work))
         return self.plan.work
 
     @cached_property

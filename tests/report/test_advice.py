@@ -10,7 +10,7 @@ from hws.report.findings import find
 from hws.report.page import render
 from hws.report.run import read_run
 from hws.scheduler.job import Job
-from hws.scheduler.limits import Limits
+from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Settings
 from hws.testing.simulation import Simulation
 from hws.topology.load import make_graph

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from launching import wait, wait_for
 
-from hws import secrets
 from hws.cli import main
+from hws.support import secrets
 from hws.topology.params import fill, resolve
 from hws.workflow.provenance.redaction import clean_source
 

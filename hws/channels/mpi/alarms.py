@@ -5,7 +5,7 @@ from array import array
 from mpi4py import MPI
 
 from hws.channels.link import Alarm
-from hws.channels.mpi.together import Together
+from hws.channels.mpi.collectives import Collectives
 
 #: An alarm travels among the frames, so that a busy rank needs no second probe to hear it.
 TAG = 3
@@ -40,7 +40,7 @@ class Alarms:
         rank, size = self.comm.rank, self.comm.size
         lowest = array("q", [rank if failed else size])
         try:
-            Together(self.aside, self._hear).wait(
+            Collectives(self.aside, self._hear).wait(
                 self.aside.Iallreduce(MPI.IN_PLACE, lowest, MPI.MIN), ELECTION_SECONDS
             )
         except TimeoutError:

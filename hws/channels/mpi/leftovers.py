@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from mpi4py import MPI
 
-from hws import janitor
+from hws.support import exit_cleanup
 
 #: As MPICH and its relatives, Open MPI, and the libraries below them name theirs.
 _PREFIXES = rb"mpich|Intel_MPI|mv2|ib_shmem|sm_segment|vader_segment|osc_|open_mpi|ucx_|psm2?_shm"
@@ -18,4 +18,4 @@ def remove_at_exit(node: MPI.Intracomm) -> None:
     with suppress(OSError), open("/proc/self/maps", "rb") as maps:
         own = {found[0] for line in maps if (found := _OF_MPI.search(line))}
     for path in set().union(*node.gather(own) or ()):
-        janitor.remove_at_exit(path.decode())
+        exit_cleanup.remove_at_exit(path.decode())

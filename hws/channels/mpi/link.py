@@ -27,8 +27,8 @@ from hws.channels.buffers import Buffers
 from hws.channels.frames import Pieces
 from hws.channels.link import Alarm, Link
 from hws.channels.mpi import alarms, leftovers
+from hws.channels.mpi.collectives import Collectives
 from hws.channels.mpi.reports import Reports
-from hws.channels.mpi.together import Together
 from hws.channels.shm import window
 
 #: Tags. MPI counts in 32 bits, so a huge frame is counted in blocks.
@@ -77,7 +77,7 @@ class MpiLink(Link):
         self.sending: list[tuple[MPI.Request, int]] = []
         self.receiving: list[tuple[MPI.Request, Any]] = []
         self.alarms = alarms.Alarms(self.comm, self.aside)
-        self.together = Together(self.comm, self.alarms.check)
+        self.together = Collectives(self.comm, self.alarms.check)
         leaders = self.share(self.neighbours[0])
         numbers = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
         self.nodes = [numbers[leader] for leader in leaders]

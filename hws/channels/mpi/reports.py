@@ -5,7 +5,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from hws.channels.mpi.together import Together
+from hws.channels.mpi.collectives import Collectives
 
 
 class Reports:
@@ -31,7 +31,7 @@ class Reports:
         self.taken += len(values)
         return values
 
-    def drain(self, sent_by_all: int, together: Together) -> None:
+    def drain(self, sent_by_all: int, together: Collectives) -> None:
         """On every rank, since MPI must not end with a message on its way."""
         while self.comm.rank == 0 and self.taken < sent_by_all:
             self.take()

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hws.channels.files import formats, options, sources
-from hws.channels.files.reader import FileReader, Position
-from hws.channels.files.shares import Piece
 from hws.errors import InputError, suggest
 from hws.filters.knn import columns as table
 from hws.filters.knn.records import Block
+from hws.io import formats, options, sources
+from hws.io.reader import FileReader, Position
+from hws.io.shares import Piece
 from hws.parts import Deliverer
 
 _ROW = "_hws_row"

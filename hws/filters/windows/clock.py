@@ -10,9 +10,9 @@ from itertools import chain
 from typing import Any
 
 import hws
-from hws.channels.values import checked_fields
 from hws.filters.windows.jumps import ENOUGH, Jumps
 from hws.filters.windows.totals import fields_of
+from hws.values import checked_fields
 
 _UTC = datetime.timezone.utc
 _LAST_SECOND = datetime.datetime(9999, 12, 31, 23, 59, 59, tzinfo=_UTC).timestamp()

@@ -8,10 +8,10 @@ from functools import reduce
 from typing import Any
 
 import hws
-from hws.channels.reducers import Function
-from hws.channels.values import Fields, checked_count, snapshot
 from hws.filters.grouping import held_key, original_key
 from hws.filters.windows.totals import Aggregate, Keys
+from hws.reducers import Function
+from hws.values import Fields, checked_count, snapshot
 
 
 @dataclass(slots=True)

@@ -11,12 +11,12 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import hws
-from hws.channels.reducers import Function
-from hws.channels.values import Fields
 from hws.filters.grouping import original_key
 from hws.filters.windows.clock import Times, checked_seconds
 from hws.filters.windows.grid import Grid
 from hws.filters.windows.totals import Aggregate, Keys, Totals
+from hws.reducers import Function
+from hws.values import Fields
 
 _PATIENCE_SECONDS = 30
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from operator import iadd, itemgetter
 from typing import Any
 
-from hws.channels.keys import PLAIN
-from hws.channels.reducers import REDUCERS, Function, add, divide, find_function
-from hws.channels.routes import Labeled
-from hws.channels.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
 from hws.errors import InputError
 from hws.filters.grouping import held_key, with_held_keys
 from hws.filters.reduce import summand_in
+from hws.keys import PLAIN
+from hws.reducers import REDUCERS, Function, add, divide, find_function
+from hws.streams.routes import Labeled
+from hws.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
 
 #: Each key's total. None is the total of no values.
 Totals = Counter[Any]

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from zlib import crc32
 
-from hws import secrets
 from hws.errors import InputError
+from hws.support import secrets, stored_names
 
 _PREFIX = struct.Struct("<QI")
 
@@ -85,7 +85,7 @@ def read_blocks(folder: Path, extent: Extent) -> Iterator[bytearray]:
 def read_value(blocks: Iterator[bytearray]) -> Any:
     first = memoryview(next(blocks))
     (count,) = struct.unpack_from("<Q", first)
-    return pickle.loads(first[8:], buffers=[next(blocks) for _ in range(count)])
+    return stored_names.loads(first[8:], [next(blocks) for _ in range(count)])
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from hws import user_code
+from hws.support import user_code
 
 #: In place of the digest of a file that changed between its import and the first look at it.
 _UNKNOWN = "edited while the job ran"
@@ -45,12 +45,6 @@ class LoadedCode:
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
         self.digests = now | self.digests
         return [name for name in now if now[name] != then[name]], new
-
-    def by_base_name(self, then: Mapping[str, str]) -> dict[str, str]:
-        """The paths for a checkpoint that knows only the files of the job's classes, by their base names."""
-        loaded = self.look()
-        edited = {name: digest for name, digest in then.items() if digest not in loaded.values()}
-        return {path: edited.get(Path(path).name, digest) for path, digest in loaded.items()}
 
 
 def _digest(path: Path) -> str | None:

@@ -8,8 +8,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from hws import copying, secrets
-from hws.scheduler.survey import Survey
+from hws.scheduler.plan.file_scan import FileScan
+from hws.support import copying, secrets
 from hws.topology.amendments import Amendments
 from hws.topology.model import Description, Graph, Use
 from hws.topology.parse import Fragment
@@ -30,11 +30,11 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
     return {fact: _Digests(in_depth).of(value) for fact, value in values.items()}
 
 
-def of_inputs(survey: Survey) -> dict[str, str]:
+def of_inputs(survey: FileScan) -> dict[str, str]:
     return {f'the input "{file}"': stamp for reader in survey.readers.values() for file, stamp in reader.stamps.items()}
 
 
-def of_plans(graph: Graph, survey: Survey) -> dict[str, str]:
+def of_plans(graph: Graph, survey: FileScan) -> dict[str, str]:
     """Our own readers answer for their inputs by stamps, and the input of an endless one is meant to change."""
     return {
         f'what plan() gives for "{stream.name}"': _Digests(in_depth=True).of(reader.planned)

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from hws.scheduler import state
 from hws.scheduler.checkpoint.blocks import BlockWriter, read_value
 from hws.scheduler.checkpoint.variables import Tracker
-from hws.scheduler.ends import Sink
-from hws.scheduler.feed import Feed
-from hws.scheduler.inlet import Inlet
-from hws.scheduler.outlet import Outlet
-from hws.scheduler.reading import ReadFeed
-from hws.scheduler.task import Task
-from hws.scheduler.variables import Variable
+from hws.scheduler.plan.file_ends import Sink
+from hws.scheduler.runtime.feed import Feed
+from hws.scheduler.runtime.inlet import Inlet
+from hws.scheduler.runtime.outlet import Outlet
+from hws.scheduler.runtime.reading import ReadFeed
+from hws.scheduler.runtime.task import Task
+from hws.scheduler.state import pickling as state
+from hws.scheduler.state.variables import Variable
 
 _FLAGS = ("halting", "halted", "unsettled", "cycle_ran_dry", "held")
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks, read_value
 from hws.scheduler.checkpoint.variables import Tracker, module_holders
-from hws.scheduler.task import Task
-from hws.scheduler.variables import Variable
+from hws.scheduler.runtime.task import Task
+from hws.scheduler.state.variables import Variable
 
 
 class ModuleVariables:

@@ -16,7 +16,7 @@ from zlib import crc32
 from hws.errors import InputError
 from hws.scheduler.checkpoint.blocks import open_new, writing
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".hws-blocks"
 
 _MANIFEST = "checkpoint.json"
@@ -36,15 +36,15 @@ class Store:
         path = self.folder / _MANIFEST
         try:
             stored = json.loads(path.read_bytes())
-            if stored["version"] != VERSION:
-                raise InputError(f"{path}: has format version {stored['version']}, and this hws reads {VERSION}")
+            if stored["version"] not in range(1, VERSION + 1):
+                raise InputError(f"{path}: has format version {stored['version']}, and this hws reads up to {VERSION}")
             if stored["checksum"] != _checksum(stored["manifest"]):
                 raise ValueError
         except FileNotFoundError:
             return None
         except (ValueError, LookupError, TypeError):
             raise InputError(f"{path}: the checkpoint is damaged") from None
-        return stored["manifest"]
+        return {**stored["manifest"], "version": stored["version"]}
 
     def claim(self, manifest: dict[str, Any] | None) -> None:
         """`manifest` is what this run has read. Its files are all that it keeps."""

@@ -16,10 +16,11 @@ from pathlib import Path
 from types import CellType, CodeType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
-from hws import copying, user_code
 from hws.errors import InputError
-from hws.scheduler import random_states, state, variables
-from hws.scheduler.variables import Holder, Variable
+from hws.scheduler.state import pickling as state
+from hws.scheduler.state import random_states, variables
+from hws.scheduler.state.variables import Holder, Variable
+from hws.support import copying, user_code
 
 
 class Tracker:

@@ -13,13 +13,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hws.filter import Filter
-from hws.scheduler import outputs, state
 from hws.scheduler.control import rules
-from hws.scheduler.plan import Plan
-from hws.scheduler.reading import OpenDoor, ReadFeed
-from hws.scheduler.survey import Survey, survey
-from hws.scheduler.task import Task
-from hws.scheduler.wiring import Wiring
+from hws.scheduler.plan.file_scan import FileScan, survey
+from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime import outputs
+from hws.scheduler.runtime.reading import OpenDoor, ReadFeed
+from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.wiring import Wiring
+from hws.scheduler.state import pickling as state
 from hws.topology.amendments import Amendments, with_dependants, without
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph
@@ -142,7 +143,7 @@ class Changes:
     def _wire(self, graph: Graph, replacing: str | None = None) -> Wiring:
         job, old = self.job, self.rank.plan
 
-        def look() -> Survey:
+        def look() -> FileScan:
             kept = {name: ranks for name, ranks in old.ranks.items() if name != replacing}
             earlier = replace(old.survey, placement=replace(old.survey.placement, ranks=kept))
             return survey(graph, old.nodes, stamped=job.keeper is not None, earlier=earlier)

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hws import janitor
 from hws.errors import TopologyError
-from hws.scheduler.run_dir import write_json
+from hws.scheduler.observe.run_dir import write_json
+from hws.support import exit_cleanup
 
 FOLDER = "hws-control"
 _POLL_SECONDS = 0.02
@@ -31,7 +31,7 @@ class Mailbox:
         self.folder.mkdir(mode=0o700)
         # Gone even if the job is killed.
         alive = self.folder / f"{os.urandom(6).hex()}.alive"
-        janitor.remove_at_exit(str(alive))
+        exit_cleanup.remove_at_exit(str(alive))
         alive.touch()
 
     def take(self) -> tuple[str, dict[str, Any]] | None:

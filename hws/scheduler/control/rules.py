@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from hws.channels import routes
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.scheduler.plan import Plan
-from hws.scheduler.rank import Rank
+from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime.rank import Rank
+from hws.streams import routes
 from hws.topology.model import FilterSpec, Graph
 
 

@@ -17,9 +17,9 @@ import duckdb
 import pyarrow as pa
 
 from hws import batches
-from hws.channels.files import tables
-from hws.channels.files.records import Unfit
 from hws.errors import InputError
+from hws.io import tables
+from hws.io.records import Unfit
 from hws.workflow.filters import passing, sql
 from hws.workflow.filters.forms import Form, forms_for
 from hws.workflow.filters.originals import Originals, ValueFile, restore

@@ -8,9 +8,9 @@ from pathlib import PurePath
 from pickle import dumps, loads
 from typing import Any
 
-from hws.channels.keys import comparable, hash_key
 from hws.errors import InputError, suggest
 from hws.filter import Filter
+from hws.keys import comparable, hash_key
 from hws.parts import Route
 from hws.workflow.model import Activity
 from hws.workflow.run import Run

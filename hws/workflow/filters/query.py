@@ -9,8 +9,8 @@ from contextlib import closing
 from pickle import dumps
 from typing import TYPE_CHECKING
 
-from hws import janitor
 from hws.errors import InputError
+from hws.support import exit_cleanup
 from hws.workflow.events import Parents, Stored
 from hws.workflow.filters.reporting import Reporting
 from hws.workflow.filters.shape import Shape
@@ -64,7 +64,7 @@ class Query(Reporting):
 
         try:
             with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(Database(folder)) as database:
-                janitor.remove_at_exit(folder)
+                exit_cleanup.remove_at_exit(folder)
                 with database.limited_to(self.activity.timeout):
                     self._answer(database, results)
         except ERRORS as error:

@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
-from hws import secrets
+from hws.support import secrets
 from hws.workflow.filters.worker import Stage, Worker
 from hws.workflow.programs.console import Program
 from hws.workflow.run import Run

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from hws.channels.files import compression
-from hws.channels.files.formats import format_of, format_to_write
 from hws.errors import suggest
+from hws.io import compression
+from hws.io.formats import format_of, format_to_write
 from hws.parts import Sender
 from hws.topology.registry import find_class
 from hws.workflow.filters.shape import Shape

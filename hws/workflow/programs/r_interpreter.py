@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hws import secrets
+from hws.support import secrets
 from hws.workflow.programs import children
 
 #: R's children inherit its pipes, so its end may not show there.

@@ -10,10 +10,10 @@ import time
 from pickle import loads
 from typing import Any
 
-from hws import secrets
-from hws.channels.files import sources, urls
 from hws.filter import Filter
+from hws.io import sources, urls
 from hws.parts import Sender
+from hws.support import secrets
 from hws.workflow import events, history
 from hws.workflow.model import Save
 from hws.workflow.provenance import database, preface, redaction, summary

@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws import secrets
-from hws.channels.files import sources
+from hws.io import sources
+from hws.support import secrets
 from hws.workflow.provenance import redaction
 from hws.workflow.provenance.database import Tables
 from hws.workflow.provenance.values import Describer, file_row, printable

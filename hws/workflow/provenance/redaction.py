@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws import secrets
+from hws.support import secrets
 from hws.workflow.provenance.values import json_without_secrets
 
 if TYPE_CHECKING:

@@ -15,8 +15,8 @@ from contextlib import suppress
 from pickle import loads
 from typing import TYPE_CHECKING, Any
 
-from hws import secrets
-from hws.scheduler.run_dir import write_json
+from hws.scheduler.observe.run_dir import write_json
+from hws.support import secrets
 from hws.workflow.activation import DONE, FAILED, Activation
 from hws.workflow.events import Stored
 from hws.workflow.history import Tally

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from hws.scheduler.run_dir import write_json
+from hws.scheduler.observe.run_dir import write_json
 from hws.workflow.history import History, Tally
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import reprlib
 from pathlib import PurePath
 from typing import Any
 
-from hws import secrets
+from hws.support import secrets
 from hws.workflow.model import Row
 from hws.workflow.reuse import files
 

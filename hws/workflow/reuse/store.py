@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.scheduler.run_dir import write_json
+from hws.scheduler.observe.run_dir import write_json
 from hws.workflow import history
 from hws.workflow.reuse import files
 

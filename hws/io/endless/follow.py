@@ -1,0 +1,198 @@
+"""Follows a growing file through rotation. Every byte is read once, also across a checkpoint."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from hws.errors import InputError
+from hws.io import compression, formats, sources, urls
+from hws.io.endless.cursor import Cursor
+from hws.io.endless.parsers import Parser
+from hws.io.endless.reader import LineSource
+from hws.io.endless.rotation import Found, Place, Rotation, look_at
+
+#: How long a renamed file is still read, for a writer that has not noticed yet.
+_LINGER_SECONDS = 60
+_LISTING_SECONDS = 1
+
+
+@dataclass(eq=False)
+class FollowReader(LineSource):
+    path: str
+    _: KW_ONLY
+    format: str = ""
+
+    #: How long the end of a line is awaited in a file that was renamed.
+    patience_seconds = 1.0
+
+    def __post_init__(self) -> None:
+        path, *others = sources.entries(self.path)
+        if others or urls.is_url(path) or sources.names_many(path):
+            raise ValueError(f'only one local file can be followed, not {self.path!r}; use = "watch" takes a folder')
+        if compression.is_compressed(path):
+            raise ValueError(f"{path}: a compressed file cannot be followed")
+        self.path = os.path.abspath(path)
+        self.format = self.format or formats.format_of(path)
+        super().__post_init__()
+        self._current: Cursor | None = None
+        self._previous: Cursor | None = None
+        #: For the next file.
+        self._parser = self.new_parser(self.path)
+        #: Of the file that was last read under `path`. If that is still there, rotated files are copies.
+        self._inode: int | None = None
+        #: Where reading ends, once the job is stopping and has caught up with the rotations.
+        self._limit: int | None = None
+        self._lists_at = 0.0
+
+    def plan(self) -> None:
+        if os.path.exists(self.path) and (sources.is_device(self.path) or not os.path.isfile(self.path)):
+            raise InputError(f'{self.path}: only an ordinary file can be followed; use = "stdin" reads a pipe')
+        if os.path.exists(self.path) and not os.access(self.path, os.R_OK):
+            raise InputError(f"{self.path}: no permission to read it")
+
+    def files(self) -> list[str]:
+        return [self.path]
+
+    def start(self) -> None:
+        self._rotation = Rotation(self.path)
+        if live := _status(self.path):
+            self._inode = live.st_ino
+        else:
+            self.log.info("waiting for %s", self.path)
+
+    def generate(self) -> Iterator[Any]:
+        while True:
+            with sources.reading(self.path):
+                records = self._read_previous()
+                records = self._read_current() if records is None else records
+            yield self.wait() if records is None else self.item(records)
+
+    def finish(self) -> None:
+        for cursor in filter(None, (self._previous, self._current)):
+            self.leave(cursor.parser)
+            cursor.close()
+        super().finish()
+
+    def save_state(self) -> Any:
+        cursors = [cursor and (cursor.place, cursor.parser) for cursor in (self._previous, self._current)]
+        return cursors, self._rotation, self._parser, self._inode
+
+    def restore_state(self, state: Any) -> None:
+        (previous, current), self._rotation, self._parser, self._inode = state
+        if previous and (file := self._rotation.locate(previous[0])) and file.inode == previous[0].inode:
+            self._previous = Cursor(file.path, previous[1], previous[0])
+        if current and current[0].offset:
+            self._current = self._reopen(*current)
+            if not self._current:
+                raise InputError(
+                    f"{self.path}: the file that was read up to byte {current[0].offset} at the checkpoint is gone, "
+                    "and lines after that would be lost; put it back into its folder, or remove the checkpoint"
+                )
+
+    def _read_previous(self) -> list[Any] | None:
+        if not (cursor := self._previous) or self._limit is not None:
+            return None
+        if data := cursor.peek(self.read_bytes):
+            return cursor.parser.feed(cursor.accept(data), self.fault)
+        return self._drop_previous() if time.monotonic() - cursor.grew_at > _LINGER_SECONDS else None
+
+    def _drop_previous(self) -> list[Any]:
+        cursor, self._previous = self._previous, None
+        if not cursor:
+            return []
+        cursor.close()
+        return cursor.parser.end(self.fault)
+
+    def _read_current(self) -> list[Any] | None:
+        """None if there is nothing to do for now."""
+        cursor = self._current = self._current or self._open_next()
+        if not cursor:
+            return None
+        live = _status(self.path)  # Before the read, so that a file is left only after a read that came later.
+        is_live = live is not None and live.st_ino == cursor.place.inode
+        if live and is_live:
+            self._inode = live.st_ino
+            if self.stopping and self._limit is None:
+                self._limit = live.st_size
+        data = cursor.peek(self.read_bytes)
+        if data is None:
+            return self._on_truncation(cursor)
+        is_doubtful = is_live and not cursor.place.is_distinct and (data or self._is_time_to_list())
+        if is_doubtful and (missed := self._missed()) and missed[0].holds(cursor.place):
+            cursor.close()  # It was copied and truncated, and what it has now only looks the same.
+            self._current, self._limit = Cursor(missed[0].path, cursor.parser, cursor.place), None
+            return []
+        if self._limit is not None and cursor.place.offset >= self._limit:
+            return None
+        if data:
+            return cursor.parser.feed(cursor.accept(data), self.fault)
+        return None if is_live else self._on_end(cursor, live)
+
+    def _open_next(self) -> Cursor | None:
+        missed = self._missed() if os.path.exists(self.path) or self._is_time_to_list() else []
+        try:
+            return Cursor(missed[0].path if missed else self.path, self._parser)
+        except FileNotFoundError:
+            return None
+
+    def _is_time_to_list(self) -> bool:
+        """Without a sign of rotation, the folder is not listed at every look."""
+        is_time = self.stopping or time.monotonic() >= self._lists_at
+        if is_time:
+            self._lists_at = time.monotonic() + _LISTING_SECONDS
+        return is_time
+
+    def _missed(self) -> list[Found]:
+        """Leaves out a copy whose original has not been truncated yet."""
+        files, live = self._rotation.missed(), look_at(self.path)
+        is_early = files and live and live.inode == self._inode and live.head.startswith(files[-1].head)
+        return files[:-1] if is_early else files
+
+    def _on_truncation(self, cursor: Cursor) -> list[Any]:
+        cursor.close()
+        self._current, self._limit = self._reopen(cursor.place, cursor.parser), None
+        if not self._current:
+            self.log.warning("%s was truncated, and no copy is beside it; reading it from its start", self.path)
+            self.leave(cursor.parser)
+            self._parser = cursor.parser.successor(keeps_rest=False)
+        return []
+
+    def _on_end(self, cursor: Cursor, live: os.stat_result | None) -> list[Any] | None:
+        """The file has been read to its end, and its name now means another file or none."""
+        is_copy = live is not None and live.st_ino == self._inode
+        is_deleted = not (cursor.status().st_nlink or is_copy or cursor.is_archive)
+        if is_deleted and cursor.place.offset and (file := look_at(self.path)) and file.holds(cursor.place):
+            cursor.close()  # Replaced by a longer version, as rsync does.
+            self._current = Cursor(self.path, cursor.parser, cursor.place)
+            return []
+        is_awaited = cursor.parser.rest and time.monotonic() - cursor.grew_at < self.patience_seconds
+        has_successor = (live and live.st_size) or (self._is_time_to_list() and self._missed())
+        if not (self.stopping or is_copy) and (is_awaited or not has_successor):
+            return None
+        # The writer of a file that was copied knows nothing of it, and goes on in the middle of its line.
+        records = self._drop_previous() + ([] if is_copy else cursor.parser.end(self.fault))
+        self._parser = cursor.parser.successor(keeps_rest=is_copy)
+        self._rotation.locate(cursor.place)  # To learn how rotated files are named.
+        self._rotation.note(cursor.place)
+        if is_copy or is_deleted or cursor.is_archive:
+            cursor.close()
+        else:
+            self._previous = cursor
+        self._current = self._limit = None
+        return records
+
+    def _reopen(self, place: Place, parser: Parser) -> Cursor | None:
+        live = look_at(self.path)
+        file = self._rotation.locate(place) or (live if live and live.holds(place) else None)
+        return file and Cursor(file.path, parser, place)
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except FileNotFoundError:
+        return None

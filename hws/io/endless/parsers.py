@@ -1,0 +1,115 @@
+"""From bytes, cut anywhere, to records. What a parser holds is bounded, and a checkpoint can hold a parser."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from hws.io import signatures
+from hws.io.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
+from hws.io.jsonl import StrayWords
+from hws.io.text import too_long
+
+#: Is told what is wrong with a line. If it returns, the line is skipped.
+Fault = Callable[[str], None]
+
+_NOTHING = object()
+
+
+class Parser:
+    """Gives the lines themselves, without their ends."""
+
+    def __init__(self, origin: str, encoding: str, longest: int) -> None:
+        self.origin, self.encoding, self.longest = origin, encoding, longest
+        #: The start of a line whose end has not come.
+        self.rest = bytearray()
+        self.lines = 0
+        self.is_skipping = False
+
+    def feed(self, data: bytes, fault: Fault) -> list[Any]:
+        if not (self.lines or self.rest or self.is_skipping):
+            signatures.check_text(self.origin, data, self.encoding)
+        if self.is_skipping:
+            _, ended, data = data.partition(b"\n")
+            self.is_skipping, self.lines = not ended, self.lines + len(ended)
+        whole, ended, after = data.rpartition(b"\n")
+        records = []
+        if ended:
+            block, self.rest = self.rest + whole, bytearray()
+            records = self.records(block, fault)
+        self.rest += after
+        if len(self.rest) > self.longest:
+            self.rest, self.is_skipping = bytearray(), True
+            fault(f"{self.origin}, line {self.lines + 1}: {too_long(self.longest)}")
+        return records
+
+    def end(self, fault: Fault) -> list[Any]:
+        """Nothing more will come, so a last line needs no line end."""
+        return self.feed(b"\n", fault) if self.rest or self.is_skipping else []
+
+    def unfinished(self) -> bytes:
+        """The start of a record whose end has not come."""
+        return bytes(self.rest)
+
+    def held_lines(self) -> int:
+        """How many whole lines wait for more to come."""
+        return 0
+
+    def successor(self, *, keeps_rest: bool) -> Parser:
+        """For the file that comes after this one."""
+        parser = copy.deepcopy(self)
+        parser.lines = 0
+        if not keeps_rest:
+            parser.rest, parser.is_skipping = bytearray(), False
+        return parser
+
+    def convert(self, line: str) -> Any:
+        """The record of a line without its LF, or `_NOTHING`. Raises ValueError."""
+        return line.removesuffix("\r")
+
+    def records(self, block: bytearray, fault: Fault) -> list[Any]:
+        """Of whole lines, the last of them without its end."""
+        if type(self) is Parser and self.lines and len(block) <= self.longest:
+            try:
+                lines = (block + b"\n").decode(self.encoding).replace("\r\n", "\n").split("\n")[:-1]
+            except UnicodeError:
+                pass  # The slow way says which line it was.
+            else:
+                self.lines += len(lines)
+                return lines
+        records = []
+        for line in block.split(b"\n"):
+            self.lines += 1
+            try:
+                if (record := self.convert(self._text(line))) is not _NOTHING:
+                    records.append(record)
+            except ValueError as error:
+                fault(f"{self.origin}, line {self.lines}: {error}")
+        return records
+
+    def _text(self, line: bytearray) -> str:
+        if len(line) > self.longest:
+            raise ValueError(too_long(self.longest))
+        try:
+            text = line.decode(self.encoding)
+        except UnicodeError:
+            raise ValueError(f"the text is not valid {self.encoding}; see the `encoding` option") from None
+        return text.removeprefix("\ufeff") if self.lines == 1 else text
+
+
+class JsonlParser(Parser):
+    missing: Sequence[str] = ()
+    #: Set if the values become the rows of batches.
+    strays: StrayWords | None = None
+
+    def convert(self, line: str) -> Any:
+        if not line.strip():
+            return _NOTHING
+        value = from_json(line, DEEPEST_ROW if self.strays else DEEPEST_RECORD)
+        value = without_missing(value, self.missing) if self.missing else value
+        row = value if isinstance(value, dict) else {"value": value}
+        if self.strays and (problem := self.strays.problem(row, partial(str, f"line {self.lines}"))):
+            raise ValueError(problem.removeprefix(f"line {self.lines}: "))
+        return value

@@ -1,0 +1,102 @@
+"""The names of the file formats, and which one a path has. A format is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Sequence
+from typing import Any
+
+from hws.errors import InputError
+from hws.io import compression, signatures, sources, urls
+
+_HERE = "hws.io"
+_ENDLESS = "hws.io.endless"
+
+READERS = {
+    "lines": f"{_HERE}.lines:LineReader",
+    "csv": f"{_HERE}.csv_reader:CsvReader",
+    "tsv": f"{_HERE}.csv_reader:TsvReader",
+    "jsonl": f"{_HERE}.jsonl:JsonlReader",
+    "parquet": f"{_HERE}.parquet:ParquetReader",
+    "hdf5": f"{_HERE}.hdf5_reader:Hdf5Reader",
+    "npy": f"{_HERE}.npy:NpyReader",
+    "follow": f"{_ENDLESS}.follow:FollowReader",
+    "watch": f"{_ENDLESS}.watch:WatchReader",
+    "stdin": f"{_ENDLESS}.descriptors:StdinReader",
+    "socket": f"{_ENDLESS}.descriptors:SocketReader",
+}
+
+WRITERS = {
+    "lines": f"{_HERE}.lines:LineWriter",
+    "csv": f"{_HERE}.csv_writer:CsvWriter",
+    "tsv": f"{_HERE}.csv_writer:TsvWriter",
+    "jsonl": f"{_HERE}.jsonl:JsonlWriter",
+    "parquet": f"{_HERE}.parquet:ParquetWriter",
+    "hdf5": f"{_HERE}.hdf5_writer:Hdf5Writer",
+    "npy": f"{_HERE}.npy:NpyWriter",
+}
+
+_EXTENSIONS = {
+    ".txt": "lines",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".h5": "hdf5",
+    ".hdf5": "hdf5",
+    ".hdf": "hdf5",
+    ".he5": "hdf5",
+    ".nc": "hdf5",
+    ".nc4": "hdf5",
+    ".npy": "npy",
+}
+
+
+def reader_class(name: str) -> Any:
+    return pkgutil.resolve_name(READERS[name])
+
+
+def with_follower(read: dict[str, Any]) -> dict[str, Any]:
+    """`follow = true` on a built-in reader is short for the reader "follow", of that format."""
+    if not (isinstance(read["use"], str) and read["use"] in READERS):
+        return read
+    options = dict(read)
+    if not isinstance(follows := options.pop("follow", False), bool):
+        raise InputError(f"`follow` must be true or false, not {follows!r}")
+    return {"format": read["use"], **options, "use": "follow"} if follows and read["use"] != "follow" else options
+
+
+def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
+    """By extension, and "lines" if that says nothing. A folder or a glob has the format of its files."""
+    examples = {
+        _by_extension(name) or "lines": name
+        for entry in sources.entries(path)
+        for name in _telling_names(entry, storage)
+    }
+    if len(examples) > 1:
+        first, second, *_ = examples.values()
+        raise InputError(f"{first} and {second} are of different formats; narrow the path, or name a format with `use`")
+    return next(iter(examples), "lines")
+
+
+def format_to_write(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
+    """As `format_of`, but nothing is written under the name of another binary format."""
+    for entry in sources.entries(path):
+        signatures.check_name_to_write(urls.without_query(entry))
+    return format_of(path, storage)
+
+
+def _by_extension(path: str) -> str | None:
+    return _EXTENSIONS.get(compression.extensions(path)[0])
+
+
+def _telling_names(entry: str, storage: dict[str, Any] | None) -> list[str]:
+    if _by_extension(entry) or not sources.names_many(entry):
+        return [entry]
+    try:
+        return [source.path for source in sources.find(entry, storage) if source.size != 0]
+    except InputError:  # The reader reports it, and to a writer it is no fault.
+        return []

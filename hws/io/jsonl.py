@@ -1,0 +1,224 @@
+"""JSON Lines: any JSON values as records, or objects as the rows of a table."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from hws import batches
+from hws.errors import InputError
+from hws.io import options, records
+from hws.io.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
+from hws.io.records import Unfit
+from hws.io.selection import TableReader, named_types
+from hws.io.shares import Piece
+from hws.io.sources import Source
+from hws.io.text import Blocks, TextReader, end_of_lines
+from hws.io.writer import TextWriter
+
+
+class Layout(NamedTuple):
+    schema: Any
+    spelling: dict[str, str]
+    #: The types that the user named.
+    given: dict[str, Any]
+
+
+class Chunk(NamedTuple):
+    """A block's rows, and where they came from."""
+
+    rows: list[dict[str, Any]]
+    lines: list[str]
+    blocks: Blocks
+
+    def place(self, row: int) -> str:
+        return self.blocks.place(later=[number for number, line in enumerate(self.lines) if line.strip()][row])
+
+    def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
+        """If the rows do not fit, the error names the first that spoils them."""
+        try:
+            return convert(self.rows)
+        except Unfit as error:
+            problem = error
+        low, high = 0, len(self.rows)
+        while high - low > 1:
+            middle = (low + high) // 2
+            try:
+                convert(self.rows[:middle])
+                low = middle
+            except Unfit as error:
+                high, problem = middle, error
+        raise InputError(
+            f"{self.place(low)}: {problem}, in {self.rows[low]!r:.80}; give the column a type in `types`, "
+            "list a word for no value in `missing`, leave the column out with `columns`, or read records"
+        )
+
+
+class StrayWords:
+    """Finds text in a column of numbers, whichever of the two comes first."""
+
+    def __init__(self) -> None:
+        self._numbers: set[str] = set()
+        #: The first text of each column, and its place.
+        self._words: dict[str, tuple[str, Callable[[], str]]] = {}
+
+    def problem(self, row: dict[str, Any], place: Callable[[], str]) -> str | None:
+        """A row with a problem is not noted."""
+        words = {key: (value, place) for key, value in row.items() if type(value) is str}
+        numbers = {key for key, value in row.items() if type(value) in (int, float)}
+        for key in sorted((words.keys() & self._numbers) | (numbers & self._words.keys())):
+            word, where = words.get(key) or self._words[key]
+            return (
+                f'{where()}: {word!r:.80} is in column "{key}", of whose values some are str and some numbers; '
+                "list it in `missing` if it means no value"
+            )
+        self._numbers |= numbers
+        self._words = words | self._words
+        return None
+
+
+@dataclass(eq=False, kw_only=True)
+class JsonlReader(TableReader, TextReader):
+    missing: Sequence[str] | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.missing != []:
+            options.expect_names(self, "missing")
+
+    @property
+    def is_table(self) -> bool:
+        return bool(self.gives_batches or self.columns or self.types)
+
+    def needs_copy(self, source: Source) -> bool:
+        return self.is_table and source.size is None
+
+    def describe(self, files: list[Source]) -> Layout | None:
+        if not self.is_table:
+            return None
+        import pyarrow as pa
+
+        sample, is_whole = self._sample(files)
+        names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
+        if not is_whole or not names:  # A key may first come after the sample.
+            known = {name.casefold() for name in names}
+            asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
+            names += [name for name in asked if name.casefold() not in known]
+        spelling = self.select(names, files[0])
+        layout = Layout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
+        try:
+            for chunk in sample:
+                layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
+        except InputError:
+            _refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
+            raise
+        return layout
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        for lines in blocks.lines():
+            values = self._parsed(lines, blocks)
+            if self.is_table:
+                yield from Chunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
+            else:
+                yield _objects(values) if self.index else values
+
+    def planned_schema(self) -> Any:
+        if not self.planned.layout:
+            return None
+        import pyarrow as pa
+
+        schema = self.planned.layout.schema
+        return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
+
+    def count(self, piece: Piece) -> int:
+        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
+
+    def wrap(self, rows: Any) -> Any:
+        return super().wrap(rows if self.gives_batches or isinstance(rows, list) else batches.rows(rows))
+
+    def _sample(self, files: list[Source]) -> tuple[list[Chunk], bool]:
+        """Rows from the start of each file, and whether they are all the rows."""
+        sample, is_whole = [], True
+        for source, size in self.sample_sizes(files):
+            blocks = self.text_blocks(Piece(source), min(size // 4 + 1, 1 << 20), end_of_lines)
+            for lines in blocks.lines():
+                if blocks.offset >= size:
+                    is_whole = False
+                    break
+                sample.append(Chunk(_objects(self._parsed(lines, blocks)), lines, copy.copy(blocks)))
+        return sample, is_whole and len(self.sample_sizes(files)) == len(files)
+
+    def _parsed(self, lines: list[str], blocks: Blocks) -> list[Any]:
+        values, deepest = [], DEEPEST_ROW if self.is_table else DEEPEST_RECORD
+        for number, line in enumerate(lines):
+            try:
+                if line.strip():
+                    values.append(from_json(line, deepest))
+            except ValueError as error:
+                raise InputError(f"{blocks.place(later=number)}: {error}") from None
+        return [without_missing(value, self.missing) for value in values] if self.missing else values
+
+    def _conformed(self, rows: list[Any]) -> Any:
+        from hws.io import tables
+
+        schema = self.layout.schema
+        if not self.columns and (new := set().union(*rows) - set(self.layout.spelling.values())):
+            raise Unfit(f'the key "{min(new)}" is new, and the columns were set by earlier rows')
+        table = _table(rows, self.layout)
+        for field, needed in zip(schema, tables.common_schema(schema, table.schema), strict=True):
+            if needed.type != field.type:
+                raise Unfit(f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}')
+        return tables.conform(table, schema)
+
+
+def _refuse_stray_words(sample: list[Chunk], keys: list[str]) -> None:
+    strays = StrayWords()
+    for chunk in sample:
+        for number, row in enumerate(chunk.rows):
+            if problem := strays.problem({key: row.get(key) for key in keys}, partial(chunk.place, number)):
+                raise InputError(f"{problem}, or give the column a type in `types`") from None
+
+
+def _objects(values: list[Any]) -> list[dict[str, Any]]:
+    return [value if isinstance(value, dict) else {"value": value} for value in values]
+
+
+def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
+    import pyarrow as pa
+
+    from hws.io import tables
+
+    columns = {}
+    for name, key in layout.spelling.items():
+        values = [row.get(key) for row in rows]
+        if name in layout.given:  # By way of text, so that 1 and "1" may share a column.
+            values = [
+                value if isinstance(value, str | None) else _as_text(value, layout.given[name]) for value in values
+            ]
+        columns[name] = tables.as_column(name, values)
+    table = pa.table(columns)
+    return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
+
+
+def _widened(layout: Layout, rows: list[dict[str, Any]]) -> Any:
+    from hws.io import tables
+
+    return tables.common_schema(layout.schema, _table(rows, layout).schema)
+
+
+def _as_text(value: Any, wanted: Any) -> str:
+    return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
+
+
+class JsonlWriter(TextWriter):
+    def write(self, rows: Any) -> None:
+        if batches.is_table(rows):
+            columns = records.columns_of(rows, None)
+            values = zip(*map(records.as_list, columns.values()), strict=True)
+            rows = [dict(zip(columns, row, strict=True)) for row in values]
+        self.write_lines(list(map(to_json, rows)))

@@ -1,0 +1,114 @@
+"""Plain text, a line at a time or in blocks for a kernel."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+from hws import batches
+from hws.io.json_text import bytes_as_text, to_json
+from hws.io.records import Unfit, is_structured_row
+from hws.io.shares import Piece
+from hws.io.sources import Source
+from hws.io.text import Blocks, TextReader, end_of_lines, end_of_words
+from hws.io.writer import TextWriter
+
+_KEEP_KEYS = 'to keep the keys, write .jsonl or .tsv, or set use = "jsonl"'
+
+
+@dataclass(eq=False, kw_only=True)
+class LineReader(TextReader):
+    """Yields lines without their endings, or with `blocks`, uint8 arrays of whole lines or whole words."""
+
+    blocks: bool | str = False
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.blocks not in (True, False, "words"):
+            raise ValueError(f'`blocks` must be true, false or "words", not {self.blocks!r}')
+        if self.blocks and (self.index or self.batches):
+            raise ValueError("`blocks` are not rows, so they go with neither `index` nor `batches`")
+
+    def needs_copy(self, source: Source) -> bool:
+        return False
+
+    def cut(self, source: Source, wanted: list[int]) -> list[int]:
+        return self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        blocks = self._blocks(piece)
+        if self.blocks:
+            import numpy as np
+
+            return (np.frombuffer(block, np.uint8) for block in blocks)
+        if self.gives_batches:
+            import pyarrow as pa
+
+            return (pa.record_batch({"line": lines}) for lines in blocks.lines())
+        if self.index:
+            return ([{"line": line} for line in lines] for lines in blocks.lines())
+        return blocks.lines()
+
+    def count(self, piece: Piece) -> int:
+        return sum(map(len, self._blocks(piece).lines()))
+
+    def wrap(self, rows: Any) -> Any:
+        return rows if self.blocks else super().wrap(rows)
+
+    def _blocks(self, piece: Piece) -> Blocks:
+        end_of = end_of_words if self.blocks == "words" else end_of_lines
+        return self.text_blocks(piece, self.item_bytes, end_of)
+
+
+class LineWriter(TextWriter):
+    """Writes a string as a line, and a row of any kind as its items with tabs between."""
+
+    #: The keys of the first dict. Only the values of a dict are written, so all must have these keys.
+    _keys: dict[Any, None] | None = None
+
+    def write(self, rows: Any) -> None:
+        if not isinstance(rows, list):
+            rows = rows.tolist() if batches.is_array(rows) and rows.dtype.kind in "biuU" else batches.rows(rows)
+        kinds = set(map(type, rows))
+        if kinds == {str}:
+            self.write_lines(rows)
+        elif kinds == {tuple} and _are_flat_and_even(rows):
+            self.write_lines(list(map("\t".join(["%s"] * len(rows[0])).__mod__, rows)))
+        else:
+            self.write_lines([_line(self._values(row) if isinstance(row, dict) else row) for row in rows])
+
+    def memory(self) -> Any:
+        return super().memory(), self._keys
+
+    def recall(self, memory: Any) -> None:
+        # A checkpoint of version 1 has the encoder's state alone.
+        state, self._keys = memory if isinstance(memory, tuple) else (memory, None)
+        super().recall(state)
+
+    def _values(self, row: dict[Any, Any]) -> list[Any]:
+        if self._keys is None:
+            self._keys = dict.fromkeys(row)
+            if list(row) != ["line"]:
+                note = f"lines have no header, and hold the values of {list(row)!r:.200}; {_KEEP_KEYS}"
+                print(f"hws: {self.output.path}: {note}", file=sys.stderr, flush=True)
+        if row.keys() != self._keys.keys():
+            raise Unfit(
+                f"a dict has the keys {list(row)!r:.80} and an earlier one {list(self._keys)!r:.80}, "
+                f"but a line holds only values; {_KEEP_KEYS}"
+            )
+        return [row[key] for key in self._keys]
+
+
+def _are_flat_and_even(rows: list[tuple[Any, ...]]) -> bool:
+    return len(set(map(len, rows))) == 1 and set(map(type, chain.from_iterable(rows))) <= {str, int, float}
+
+
+def _line(value: Any) -> str:
+    if isinstance(value, dict):
+        return to_json(value)
+    if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
+        return "\t".join(map(_line, value))
+    return bytes_as_text(value) if isinstance(value, bytes) else str(value)

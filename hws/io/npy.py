@@ -1,0 +1,157 @@
+"""NumPy's .npy files, read by slices and written as they grow. Nothing is ever unpickled."""
+
+from __future__ import annotations
+
+import io
+import math
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from hws.errors import InputError
+from hws.io import arrays, signatures
+from hws.io.array_reader import ArrayReader
+from hws.io.array_writer import ArrayWriter
+from hws.io.records import Unfit
+from hws.io.sources import Source, reading
+
+_HEADER_BYTES = 1 << 20
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    by_columns: bool
+    dtype: np.dtype
+    size: int
+
+
+class NpyReader(ArrayReader):
+    def needs_copy(self, source: Source) -> bool:
+        return not source.seekable
+
+    def inspect(self, source: Source) -> tuple[int, np.dtype]:
+        with source.open() as file:
+            shape, _, dtype, _ = _read_header(file, source)
+        return shape[0], np.dtype([("values", dtype.newbyteorder("="), shape[1:])])
+
+    def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
+        with source.open() as file, reading(source):
+            (length, *row_shape), by_columns, dtype, start = _read_header(file, source)
+            width = math.prod(row_shape)
+            for rows in ranges:
+                count = rows.stop - rows.start
+                if by_columns:
+                    offsets = [start + (column * length + rows.start) * dtype.itemsize for column in range(width)]
+                    columns = np.array([_read_at(file, offset, (count,), dtype) for offset in offsets], dtype)
+                    values = np.ascontiguousarray(columns.reshape(*row_shape[::-1], count).T)
+                else:
+                    values = _read_at(file, start + rows.start * width * dtype.itemsize, (count, *row_shape), dtype)
+                yield {"values": values}
+
+
+def _read_header(file: Any, source: Source) -> Header:
+    with reading(source, "cannot be read as a .npy file"):
+        if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
+            signatures.check_not_another_format(str(source), head, "a NumPy array")
+        file.seek(0)
+        major, _ = npy_format.read_magic(file)
+        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, by_columns, dtype = read(_as_version_2(file) if major == 3 else file, max_header_size=_HEADER_BYTES)
+    if dtype.hasobject:
+        raise InputError(f"{source}: it holds pickled objects, which could run code; save numbers or strings")
+    size = file.tell() + math.prod(shape) * dtype.itemsize
+    if source.size != size:
+        cause = "is truncated" if size > (source.size or 0) else "holds more than one array"
+        raise InputError(f"{source}: the file {cause}: it has {source.size} bytes, and its header says {size}")
+    return Header(shape or (1,), by_columns, dtype, file.tell())
+
+
+def _as_version_2(file: Any) -> io.BytesIO:
+    """NumPy has no public reader for version 3, which differs only in that its header is UTF-8, not Latin-1."""
+    size = int.from_bytes(file.read(4), "little")
+    header = file.read(min(size, _HEADER_BYTES)).decode().encode("latin-1", "backslashreplace")
+    return io.BytesIO(len(header).to_bytes(4, "little") + header)
+
+
+def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    data = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
+    file.seek(offset)
+    if file.readinto(data) != len(data):
+        raise EOFError("the file became shorter while it was read")
+    return data.view(dtype).reshape(shape)
+
+
+class NpyWriter(ArrayWriter):
+    """Rows with columns make a structured array, unless `index` leaves only one."""
+
+    def open(self) -> None:
+        self._file = open(self.output.seekable_path(), "wb+")  # noqa: SIM115
+        self._row: np.dtype | None = None
+        self._count = 0
+
+    def as_columns(self, rows: Any) -> arrays.Columns | np.ndarray:
+        columns = super().as_columns(rows)
+        if isinstance(columns, dict) and len(columns) == 1 and self.index is not None:
+            return next(iter(columns.values()))
+        return columns
+
+    def append(self, rows: np.ndarray) -> None:
+        rows = _with_fixed_text(rows)
+        own = np.dtype((rows.dtype, rows.shape[1:]))
+        if self._row is None:
+            self._row = own
+            self._file.write(_header(own, 0))
+        elif (common := arrays.common_type(self._row, own)) != self._row:
+            self._widen(self._row, common)
+        self._file.write(arrays.cast(rows, self._row.base).tobytes())
+        self._count += len(rows)
+
+    def close(self) -> None:
+        super().close()
+        assert self._row is not None
+        self._file.seek(0)
+        self._file.write(_header(self._row, self._count))
+        self._file.close()
+
+    def abandon(self) -> None:
+        if hasattr(self, "_file"):
+            self._file.close()
+
+    def _widen(self, narrow: np.dtype, wide: np.dtype) -> None:
+        with tempfile.TemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as copy:
+            self._file.seek(len(_header(narrow, 0)))
+            shutil.copyfileobj(self._file, copy)
+            copy.seek(0)
+            self._file.seek(0)
+            self._file.write(_header(wide, 0))
+            while data := copy.read(narrow.itemsize * (1 + self.held_bytes // max(1, wide.itemsize))):
+                self._file.write(arrays.cast(np.frombuffer(data, narrow.base), wide.base).tobytes())
+            self._file.truncate()
+        self._row = wide
+
+
+def _with_fixed_text(rows: np.ndarray) -> np.ndarray:
+    if rows.dtype.names:
+        if "" in rows.dtype.names and rows.dtype[""].shape:
+            raise Unfit("NumPy takes a column of arrays that has no name for padding; give it a name")
+        return arrays.structured({name: _with_fixed_text(rows[name]) for name in rows.dtype.names}, rows.ndim)
+    if arrays.ragged_item(rows.dtype) is not None:
+        raise Unfit("arrays that differ in length do not fit in one array; write HDF5, Parquet or JSON Lines")
+    if rows.dtype.kind == "O" and any(text.endswith("\0") for text in rows.flat):
+        raise Unfit("a string that ends in NUL would lose it")
+    return rows.astype(str) if rows.dtype.kind == "O" else rows
+
+
+def _header(row: np.dtype, count: int) -> bytes:
+    """NumPy pads a header so that the row count can grow in place."""
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # That old versions of NumPy cannot read every field name.
+        np.save(buffer, np.empty((0, *row.shape), row.base), allow_pickle=False)
+    before, key, after = buffer.getvalue().rpartition(b"'shape': (")
+    return before + key + (str(count).encode() + after[1:]).rstrip().ljust(len(after) - 1) + b"\n"

@@ -1,0 +1,1 @@
+"""What ranks decide together: refusals, pauses, and the end of the job."""

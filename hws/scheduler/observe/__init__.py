@@ -1,0 +1,1 @@
+"""Logs, counters, profiles and the run directory."""

@@ -1,0 +1,89 @@
+"""Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from hws.filter import Filter
+from hws.parts import Sender
+from hws.scheduler.plan.placement import count_instances
+from hws.scheduler.runtime.upstream import Upstream
+from hws.streams import routes
+from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
+
+
+class Relay(Filter):
+    """Passes on what is read, to a stream that has a route or parts at the producer's end."""
+
+    def process(self, port: str, record: Any) -> None:
+        self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.send_batch(batch)
+
+
+class Sink(Filter):
+    """Hands a stream's records to its writer."""
+
+    writer: Sender
+    #: The writer, or what stands before it in a job with checkpoints.
+    sender: Sender
+    upstream: Upstream
+    committed = False
+
+    def start(self) -> None:
+        self.sender.start()
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self.sender.send_records(records)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.sender.send_batch(batch)
+
+    def finish(self) -> None:
+        self.sender.finish()
+
+    def save_state(self) -> Any:
+        return self.sender.save_state()
+
+    def restore_state(self, state: Any) -> None:
+        self.sender.restore_state(state)
+
+
+def reads_everything(stream: StreamSpec) -> bool:
+    return stream.route is not None and stream.route.cls is routes.Broadcast
+
+
+def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) -> Graph:
+    """`singles` are the places of the readers and writers that are one for all instances."""
+    filters = dict(graph.filters)
+    streams = []
+    for stream in graph.streams:
+        if nodes and stream.read and stream.read.where not in singles and stream.has_implied_route:
+            # One instance has all keys, and can read for itself.
+            alone = count_instances(filters[stream.filters()[0]], nodes) == 1
+            stream = stream.as_written() if alone else stream
+        paired = Use(routes.Paired, {}, stream.where)
+        rerouted = stream.route is not None and stream.route.cls not in (routes.Broadcast, routes.Local)
+        stacked = stream.encoders or stream.codecs or isinstance(stream.transport, Use)
+        if stream.read and (stream.write or rerouted or stacked or stream.read.where in singles):
+            single = stream.read.where in singles
+            consumer = filters[stream.target.filter] if stream.target and not single else None
+            relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
+            filters[relay.name] = replace(relay, place="first") if single else relay
+            read_route, route = (None, stream.route) if rerouted or single else (stream.route, paired)
+            name, target = f"{stream.name} (file)", Port(relay.name, "in")
+            streams.append(StreamSpec(name, stream.where, None, target, stream.read, route=read_route))
+            stream = replace(stream, source=Port(relay.name, "out"), read=None, route=route)
+        if stream.write and stream.source:
+            sink = _hidden(f"writer of {stream.name}", Sink, stream.write, filters[stream.source.filter])
+            filters[sink.name] = replace(sink, instances=1) if stream.write.where in singles else sink
+            route = None if stream.write.where in singles else paired
+            stream = replace(stream, target=Port(sink.name, "in"), route=route)
+        streams.append(stream)
+    return replace(graph, filters=filters, streams=tuple(streams))
+
+
+def _hidden(name: str, cls: type, file: Use, twin: FilterSpec | None) -> FilterSpec:
+    spec = FilterSpec(name, Use(cls, {}, file.where), file.where, hidden=True)
+    return replace(spec, instances=twin.instances, cores=twin.cores, beside=twin.name) if twin else spec

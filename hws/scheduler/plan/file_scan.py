@@ -1,0 +1,162 @@
+"""One look at a job's files, on one rank and before any work, and the placement that follows from it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from typing import Any
+
+from hws.errors import TopologyError, suggest
+from hws.filter import Filter
+from hws.scheduler.plan.file_ends import add_ends, reads_everything
+from hws.scheduler.plan.placement import Placement, count_instances, place
+from hws.topology.blame import Faults, blame
+from hws.topology.construct import construct
+from hws.topology.model import Graph, StreamSpec
+from hws.topology.order import reach, sort_filters
+
+
+@dataclass(frozen=True)
+class FileEnd:
+    """What a reader or a writer said of itself."""
+
+    files: list[str]
+    #: It is one for all instances.
+    single: bool
+    endless: bool | None
+    planned: Any = None
+    stamps: dict[str, str] = field(default_factory=dict)
+    patterns: tuple[str, ...] = ()
+    schema: Any = None
+
+
+@dataclass
+class FileScan:
+    """Plain data, for broadcasting. Readers and writers are known by their place in the topology."""
+
+    readers: dict[str, FileEnd] = field(default_factory=dict)
+    writers: dict[str, FileEnd] = field(default_factory=dict)
+    placement: Placement = field(default_factory=Placement)
+
+    def singles(self) -> set[str]:
+        return {where for where, end in (self.readers | self.writers).items() if end.single}
+
+
+def survey(
+    graph: Graph,
+    nodes: Sequence[int],
+    *,
+    stamped: bool = False,
+    earlier: FileScan | None = None,
+    faults: Faults | None = None,
+) -> FileScan:
+    """What `earlier` knows of the graph stays as it is. Raises all the faults that it finds, and those given."""
+    known, found, faults = earlier or FileScan(), FileScan(), faults or Faults()
+    for stream in graph.streams:
+        if stream.read:
+            where = stream.read.where
+            found.readers[where] = FileEnd([], False, None)
+            with faults:
+                found.readers[where] = known.readers.get(where) or _reader(graph, stream, nodes, stamped)
+    sources = dict(_sources(graph, found))
+    endless = reach(graph, [name for name, endless in sources.items() if endless])
+    for stream in graph.streams:
+        if stream.write:
+            where = stream.write.where
+            live = found.readers[stream.read.where].endless if stream.read else stream.filters()[0] in endless
+            with faults:
+                found.writers[where] = known.writers.get(where) or _writer(graph, stream, nodes, bool(live))
+    with faults:
+        _check_files(graph, found)
+    faults.raise_if_any()
+    if earlier is None and not any(sources.values()):
+        _check_subscriptions(graph)
+    complete = add_ends(graph, found.singles(), nodes)
+    found.placement = place(complete, sort_filters(complete), nodes, known.placement)
+    return found
+
+
+def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
+    """The names that every part of the stream is told."""
+    ends = {"producer": stream.source, "consumer": stream.target}
+    shown = {end: port.filter for end, port in ends.items() if port and not graph.filters[port.filter].hidden}
+    return {"stream": stream.name, **dict.fromkeys(ends), **shown}
+
+
+def takes_records(graph: Graph, stream: StreamSpec) -> bool:
+    return stream.target is None or bool(stream.decoders) or graph.filters[stream.target.filter].takes_records
+
+
+def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool) -> FileEnd:
+    assert stream.read
+    instances, whole = _instances(graph, stream, nodes), reads_everything(stream)
+    reader = construct(stream.read, **names_of(graph, stream), takes_records=takes_records(graph, stream))
+    reader.instances = 1 if whole or reader.scatter else instances
+    reader.is_one_of_several = whole and instances > 1 and not reader.scatter
+    with blame(stream.read.where):
+        reader.planned = planned = reader.plan()
+        stamps = reader.stamps() if stamped else {}
+        files, patterns = list(reader.files()), tuple(reader.patterns())
+        return FileEnd(files, reader.scatter, reader.endless, planned, stamps, patterns, reader.planned_schema())
+
+
+def _writer(graph: Graph, stream: StreamSpec, nodes: Sequence[int], endless: bool) -> FileEnd:
+    assert stream.write
+    instances = _instances(graph, stream, nodes)
+    writer = construct(stream.write, **names_of(graph, stream), instances=instances, endless=endless)
+    with blame(stream.write.where):
+        files = [file for file in writer.files() if os.path.isfile(file) or not os.path.exists(file)]
+    return FileEnd(files, writer.gather, endless)
+
+
+def _sources(graph: Graph, found: FileScan) -> Iterator[tuple[str, bool | None]]:
+    """Each filter that reads or generates, with its `endless`. The last word on a filter is the strongest."""
+    sources = [
+        (name, spec.use.cls.endless)  # type: ignore[attr-defined]
+        for name, spec in graph.filters.items()
+        if spec.use.overrides(Filter, "generate") or spec.use.overrides(Filter, "on_timer")
+    ]
+    sources += [(s.target.filter, found.readers[s.read.where].endless) for s in graph.streams if s.read and s.target]
+    return iter(sorted(sources, key=lambda source: [False, None, True].index(source[1])))
+
+
+def _check_files(graph: Graph, found: FileScan) -> None:
+    def key(where: str) -> str:
+        return where.removeprefix(f"{graph.file}: ")
+
+    owners = dict.fromkeys(_identities([graph.file]), "the topology itself")
+    for where, reader in found.readers.items() if found.writers else ():
+        owners |= dict.fromkeys(_identities(reader.files), f"an input ({key(where)})")
+    for where, writer in found.writers.items():
+        for file in writer.files:
+            if owner := next(filter(None, map(owners.get, _identities([file]))), None):
+                raise TopologyError(f'{where}: the output "{file}" is also {owner}')
+            for watching, reader in found.readers.items():
+                if any(fnmatch(os.path.abspath(file), pattern) for pattern in reader.patterns):
+                    raise TopologyError(f'{where}: the output "{file}" would be read back by {key(watching)}')
+        owners |= dict.fromkeys(_identities(writer.files), f"written by {key(where)}")
+
+
+def _check_subscriptions(graph: Graph) -> None:
+    """Only a job with an endless source can wait for a port that matches to be added."""
+    offered = [offer.type for spec in graph.filters.values() for offer in spec.carries.values() if offer.type]
+    for stream in graph.streams:
+        if stream.subscribe and not any(other.source and other.target == stream.target for other in graph.streams):
+            hint = (
+                f"; {suggest(stream.subscribe.type, offered)}" if stream.subscribe.type not in (None, *offered) else ""
+            )
+            raise TopologyError(f"{stream.where}.subscribe: no port carries {stream.subscribe}{hint}")
+
+
+def _instances(graph: Graph, stream: StreamSpec, nodes: Sequence[int]) -> int:
+    return next((count_instances(graph.filters[name], nodes) for name in stream.filters()), 1)
+
+
+def _identities(files: Sequence[str]) -> Iterator[object]:
+    """What is the same for every name of one file."""
+    for file in files:
+        try:
+            status = os.stat(file)
+            yield status.st_dev, status.st_ino
+        except OSError:
+            yield os.path.realpath(file)

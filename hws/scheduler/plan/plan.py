@@ -1,0 +1,138 @@
+"""What every rank knows of the job: the whole graph, where it runs, and each stream's shape."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hws.scheduler.plan.file_ends import add_ends
+from hws.scheduler.plan.file_scan import FileScan, names_of
+from hws.scheduler.plan.limits import Limits
+from hws.streams import routes
+from hws.topology.model import Graph, StreamSpec, Use
+from hws.topology.order import find_cycles, sort_filters
+
+
+@dataclass(frozen=True)
+class StreamPlan:
+    index: int
+    spec: StreamSpec
+    #: What its parts are told.
+    names: dict[str, Any]
+    #: The rank of each instance at either end. A stream that reads has no producers.
+    producers: list[int]
+    consumers: list[int]
+    #: The cycle that both ends are in.
+    cycle: int | None
+    feedback: bool
+    #: Each producer has one consumer, of its own number.
+    paired: bool
+    on_demand: bool
+    #: Closed by the vote, since end markers would be a message from everyone to everyone.
+    wide: bool
+    #: Its small frames are routed by node.
+    bundled: bool
+    lane_bytes: int
+
+    @property
+    def source(self) -> str:
+        """The producer's name, or none for a stream that reads."""
+        return self.spec.source.filter if self.spec.source else ""
+
+    @property
+    def target(self) -> str:
+        return self.spec.filters()[-1]
+
+
+class Plan:
+    def __init__(self, graph: Graph, survey: FileScan, nodes: Sequence[int], limits: Limits) -> None:
+        self.graph = add_ends(graph, survey.singles(), nodes)
+        self.survey = survey
+        self.nodes = nodes
+        self.limits = limits
+        self.ranks = survey.placement.ranks
+        self.order = sort_filters(self.graph)
+        self.position = {name: position for position, name in enumerate(self.order)}
+        self.cycles = find_cycles(self.graph, self.order)
+        self.cycle_of = {name: index for index, cycle in enumerate(self.cycles) for name in cycle}
+        self.streams = [self._stream(index, spec) for index, spec in enumerate(self.graph.streams)]
+        self.into: dict[str, list[StreamPlan]] = {name: [] for name in self.order}
+        self.out_of: dict[str, list[StreamPlan]] = {name: [] for name in ("", *self.order)}
+        for stream in self.streams:
+            self.into[stream.target].append(stream)
+            self.out_of[stream.source].append(stream)
+
+    def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
+        """The consumer instances on this rank, or else on its node, or else all."""
+        placed = list(enumerate(stream.consumers))
+        return (
+            [index for index, other in placed if other == rank]
+            or [index for index, other in placed if self.nodes[other] == self.nodes[rank]]
+            or [index for index, _ in placed]
+        )
+
+    def uses_of(self, name: str) -> list[Use]:
+        """The filter, and the parts that run with its instances and may have state."""
+        uses: list[Use | None] = [self.graph.filters[name].use]
+        for stream in self.into[name]:
+            uses += [stream.spec.read, stream.spec.write, *stream.spec.decoders]
+        for stream in self.out_of[name]:
+            uses += [*stream.spec.encoders, stream.spec.route]
+        return [use for use in uses if use]
+
+    def on_node(self, name: str, instance: int) -> tuple[int, int]:
+        """An instance's number among those of its filter on its node, and their count."""
+        nodes = [self.nodes[rank] for rank in self.ranks[name]]
+        return nodes[:instance].count(nodes[instance]), nodes.count(nodes[instance])
+
+    def ways(self, stream: StreamPlan) -> list[str]:
+        """The transports that the stream's lanes take."""
+        transport = stream.spec.transport
+        if isinstance(transport, Use) and stream.producers:
+            return [transport.cls.__name__.lower()]
+        producers, consumers = set(stream.producers), set(stream.consumers)
+        if not producers or stream.paired:
+            return ["queue"] if producers else []
+        ways = {"queue"} if producers & consumers else set()
+        near, far = ({self.nodes[rank] for rank in ranks} for ranks in (producers, consumers))
+        crowds = Counter(self.nodes[rank] for rank in producers | consumers)
+        if any(crowds[node] > 1 for node in near & far):
+            ways.add("mpi" if transport == "mpi" else "shm")
+        return sorted(ways | ({"mpi"} if len(near | far) > 1 else set()))
+
+    def uses_shared_memory(self) -> bool:
+        return any("shm" in self.ways(stream) for stream in self.streams)
+
+    def uses_own_transports(self) -> bool:
+        return any(isinstance(stream.spec.transport, Use) for stream in self.streams)
+
+    def _stream(self, index: int, spec: StreamSpec) -> StreamPlan:
+        assert spec.target
+        source, target = spec.source.filter if spec.source else "", spec.target.filter
+        producers, consumers = self.ranks.get(source, []), self.ranks[target]
+        cycle = self.cycle_of.get(source) if self.cycle_of.get(source) == self.cycle_of.get(target) else None
+        route = spec.route.cls if spec.route else None
+        paired = route is routes.Paired
+        lanes = 1 if paired else max(_crowd(producers) * len(consumers), _crowd(consumers) * len(producers), 1)
+        share = self.limits.rank_bytes // len(self.graph.streams) // lanes
+        wide = self.limits.wide_instances
+        everyone = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes) and not paired
+        return StreamPlan(
+            index,
+            spec,
+            names_of(self.graph, spec),
+            producers,
+            consumers,
+            cycle,
+            feedback=cycle is not None and self.position[target] <= self.position[source],
+            paired=paired,
+            on_demand=route is routes.Demand,
+            wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
+            bundled=everyone and len(set(self.nodes)) > 1 and route is not routes.Demand,
+            lane_bytes=max(1, min(self.limits.lane_bytes, share)),
+        )
+
+
+def _crowd(ranks: list[int]) -> int:
+    """The most instances on one rank."""
+    return max(Counter(ranks).values(), default=0)

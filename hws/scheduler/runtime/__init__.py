@@ -1,0 +1,1 @@
+"""A rank's loop, its instances, and the ends of their streams."""

@@ -1,0 +1,110 @@
+"""A chain of encoders or of decoders. It starts from its far end and finishes from its near one."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hws import batches
+from hws.channels import frames
+from hws.parts import Decoder, Encoder, Part
+from hws.scheduler.state import pickling as state
+from hws.topology.construct import construct
+from hws.topology.model import Use
+from hws.values import snapshot
+
+Take = Callable[[Any], None]
+
+_VERBS: dict[type, tuple[str, str]] = {Encoder: ("encode", "send"), Decoder: ("decode", "deliver")}
+
+
+class Stack:
+    """`take` and `take_batch` are its entry, and stay the same objects for as long as it lives."""
+
+    def __init__(
+        self,
+        base: type,
+        uses: Sequence[Use],
+        context: dict[str, Any],
+        exits: tuple[Take, Take],
+        in_cycle: bool,
+    ) -> None:
+        self.stages: list[_Stage] = []
+        for use in reversed(uses):
+            # A cycle can only run dry if all is flushed, and such a part flushes only when it finishes.
+            renewed = in_cycle and use.overrides(Part, "finish") and not use.overrides(base, "flush")
+            stage = (_RenewedStage if renewed else _Stage)(use, _VERBS[base], context, exits)
+            self.stages.insert(0, stage)
+            exits = stage.entries()
+            if base is Encoder and not stage.part.borrows:
+                exits = (_copying(exits[0]), _copying(exits[1]))
+        self.take, self.take_batch = exits
+
+    def start(self) -> None:
+        for stage in reversed(self.stages):
+            stage.part.start()
+
+    def flush(self) -> None:
+        for stage in self.stages:
+            stage.flush()
+
+    def finish(self) -> None:
+        for stage in self.stages:
+            stage.part.finish()
+
+    def save(self) -> list[state.Saved]:
+        return [state.capture(stage.part) for stage in self.stages]
+
+    def restore(self, saved: list[state.Saved]) -> None:
+        # A checkpoint of version 1 lacks the decoder that guards keys, which is last and has no state.
+        for stage, part in zip(self.stages, saved, strict=False):
+            state.restore(stage.part, part)
+            stage.used = True
+
+
+def _copying(take: Take) -> Take:
+    """The filter may reuse what it sent, and may have sent it to other streams too."""
+
+    def take_copy(value: Any) -> None:
+        try:
+            copy = frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
+        except Exception:  # It may be the encoder's very job to make it picklable.
+            copy = value
+        take(copy)
+
+    return take_copy
+
+
+class _Stage:
+    used = False
+
+    def __init__(self, use: Use, verbs: tuple[str, str], context: dict[str, Any], exits: tuple[Take, Take]) -> None:
+        self.use = use
+        self.verb, passing = verbs
+        self.context = {**context, passing: exits[0], f"{passing}_batch": exits[1]}
+        self.part = construct(use, **self.context)
+
+    def entries(self) -> tuple[Take, Take]:
+        return getattr(self.part, self.verb), getattr(self.part, f"{self.verb}_batch")
+
+    def flush(self) -> None:
+        self.part.flush()
+
+
+class _RenewedStage(_Stage):
+    """Flushes its part by finishing it and starting a new one."""
+
+    def entries(self) -> tuple[Take, Take]:
+        return self._entry(self.verb), self._entry(f"{self.verb}_batch")
+
+    def flush(self) -> None:
+        if self.used:
+            self.used = False
+            self.part.finish()
+            self.part = construct(self.use, **self.context)
+            self.part.start()
+
+    def _entry(self, method: str) -> Take:
+        def take(value: Any) -> None:
+            self.used = True
+            getattr(self.part, method)(value)
+
+        return take

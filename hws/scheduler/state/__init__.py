@@ -1,0 +1,1 @@
+"""The user's state: keeping it apart between instances, and pickling it."""

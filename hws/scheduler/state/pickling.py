@@ -1,0 +1,139 @@
+"""The state of a filter or a part: what its `save_state()` returns, pickled at once.
+
+What is one object before is one object after: arrays that share memory, closures that share a variable, and an
+attribute that is also a global.
+"""
+
+import io
+import pickle
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import CellType
+from typing import Any
+
+from hws.errors import InputError
+from hws.scheduler.state import array_views
+from hws.scheduler.state.variables import Variable
+from hws.support import copying, stored_names
+
+#: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
+Saved = tuple[bytes, list[Any]]
+
+_restoring: ContextVar[Any] = ContextVar("restoring")
+_variables: ContextVar[Mapping[Variable, Any]] = ContextVar("variables")
+
+
+@contextmanager
+def referring_to(variables: Mapping[Variable, Any]) -> Iterator[None]:
+    """Inside, the values of these variables are saved and loaded by name."""
+    token = _variables.set(variables)
+    try:
+        yield
+    finally:
+        _variables.reset(token)
+
+
+def capture(owner: Any) -> Saved:
+    state = owner.save_state()
+    try:
+        return dumps(state, owner)
+    except Exception as error:
+        names = [f"self.{name}" for name in state if fails(state[name], owner)] if isinstance(state, dict) else []
+        raise InputError(
+            f"a checkpoint cannot hold {' and '.join(names) or 'the state'} of {type(owner).__name__} ({error}); "
+            "name what start() makes anew in `transient = (...)`, or write save_state() and restore_state()"
+        ) from None
+
+
+def restore(owner: Any, saved: Saved) -> None:
+    owner.restore_state(load(owner, saved))
+
+
+def load(owner: Any, saved: Saved) -> Any:
+    _restoring.set(owner)
+    return stored_names.loads(*saved)
+
+
+def dumps(state: Any, owner: Any = None) -> Saved:
+    known = _known_objects(owner)
+    if type(state) is dict and _variables.get({}):
+        # The pickler is not asked about lists, dicts and sets, so those that are variables are found here.
+        state = {name: _Known(known[id(value)]) if id(value) in known else value for name, value in state.items()}
+    arrays: list[Any] = []
+    saved = _dumps(state, known, arrays.append)
+    if views := array_views.reductions(arrays, _variables.get({}).values()):
+        return _dumps(state, known | views, lambda array: None)
+    return saved
+
+
+def fails(value: Any, owner: Any = None) -> bool:
+    try:
+        dumps(value, owner)
+    except Exception:
+        return True
+    return False
+
+
+class _Known:
+    def __init__(self, reduction: tuple[Any, ...]) -> None:
+        self.reduction = reduction
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduction
+
+
+def _known_objects(owner: Any) -> dict[int, tuple[Any, ...]]:
+    """By id, the objects that exist anew after a resume, and how to find each then."""
+    known: dict[int, tuple[Any, ...]] = {
+        id(value): (_variable, (name,)) for name, value in _variables.get({}).items() if _has_identity(value)
+    }
+    known |= {id(value): (_global_generator, (name,)) for name, value in copying.global_generators().items()}
+    if owner is not None:
+        given = (name for name in owner._hws_given if _has_identity(getattr(owner, name, None)))
+        known |= {id(getattr(owner, name)): (getattr, (owner, name)) for name in given}
+        # Such as in `self.handler = self.on_word`.
+        known[id(owner)] = (_owner, ())
+    return known
+
+
+def _has_identity(value: object) -> bool:
+    """Python shares equal values of these types as it likes, so being the same object means nothing."""
+    return not isinstance(value, str | bytes | int | float | complex | tuple | frozenset | range | type | None)
+
+
+def _dumps(state: Any, known: dict[int, tuple[Any, ...]], on_array: Callable[[Any], None]) -> Saved:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            if id(value) in known:
+                return known[id(value)]
+            if isinstance(value, CellType):
+                return copying.reduce_cell(value)
+            if copying.is_nested_function(value):
+                home = sys.modules.get(value.__globals__.get("__name__"))
+                if home and vars(home) is value.__globals__:
+                    return copying.reduce_function(value, home)
+            if array_views.as_plain_array(value) is not None:
+                on_array(value)
+            return super().reducer_override(value)
+
+    file = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    Pickler(file, 5, buffer_callback=buffers.append).dump(state)
+    return file.getvalue(), buffers
+
+
+def _owner() -> Any:
+    return _restoring.get()
+
+
+def _variable(name: Variable) -> Any:
+    return _variables.get()[name]
+
+
+def _global_generator(module: str) -> Any:
+    __import__(module)
+    return copying.global_generators()[module]

@@ -1,0 +1,1 @@
+"""What all layers need, and users do not. It knows nothing of streams or topologies."""

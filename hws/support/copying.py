@@ -1,0 +1,153 @@
+"""Gives an instance its own copy of a param or a variable, as it would have on a rank of its own.
+
+Values are copied by pickling. What stands for something outside the process's memory, such as a lock or a
+connection, is not copied, and neither is what cannot change.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import io
+import pickle
+import sys
+from types import CellType, FunctionType, GeneratorType, ModuleType
+from typing import Any
+
+from hws import batches
+from hws.errors import InputError
+from hws.support import user_code
+
+_IMMUTABLE = {str, bytes, int, float, complex, bool, type(None), range}
+#: Their objects never change, and may be large.
+_IMMUTABLE_PACKAGES = ("hws", "numba", "pyarrow", "pathlib")
+
+
+def own_copy(value: Any, *, is_only_user: bool = False) -> Any:
+    """The only user of a generator may have the generator itself, which cannot be copied."""
+    if type(value) in _IMMUTABLE:
+        return value
+    file = io.BytesIO()
+    buffers: list[pickle.PickleBuffer] = []
+    pickler = _Copier(file, buffers, is_only_user)
+    pickler.dump(value)
+    file.seek(0)
+    return _Uncopier(file, pickler.shared, [bytearray(buffer.raw()) for buffer in buffers]).load()
+
+
+def is_resource(value: object) -> bool:
+    """Whether the object itself, apart from what it holds, cannot be pickled."""
+    if isinstance(value, type | FunctionType | ModuleType | CellType | dict | list | tuple | pickle.PickleBuffer):
+        return False
+    return not is_constant(value) and try_reduce(value) is None
+
+
+def is_constant(value: Any) -> bool:
+    """Whether there is nothing in the object that a job could change, apart from files."""
+    kind = type(value)
+    if isinstance(value, type | FunctionType | ModuleType):
+        return True
+    if batches.is_array(value):
+        return not value.flags.writeable or isinstance(value, sys.modules["numpy"].memmap)
+    # A bare object is a marker, known by its identity.
+    is_marker = kind is object or any(value is generator for generator in global_generators().values())
+    return is_marker or kind.__module__.partition(".")[0] in _IMMUTABLE_PACKAGES
+
+
+def try_reduce(value: Any, protocol: int = 5) -> Any:
+    """What pickle would make of the object, or None if it would fail."""
+    registered = copyreg.dispatch_table.get(type(value))
+    try:
+        return registered(value) if registered else value.__reduce_ex__(protocol)
+    except Exception:
+        return None
+
+
+def is_nested_function(value: object) -> bool:
+    """A lambda or an inner function of the user's. No name leads to it, and its closure may hold state."""
+    if not isinstance(value, FunctionType) or user_code.is_library_file(value.__code__.co_filename):
+        return False
+    found: Any = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return getattr(found, "__func__", found) is not value
+
+
+def reduce_function(function: FunctionType, home: Any) -> tuple[Any, ...]:
+    """`home` is a module, or a function, with the same globals. The cells are pickled as objects of their own,
+    so that functions which share one still do."""
+    names = ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__")
+    attributes = {name: getattr(function, name) for name in names} | vars(function)
+    return make_function, (function.__code__, home, function.__closure__), attributes, None, None, set_attributes
+
+
+def reduce_cell(cell: CellType) -> tuple[Any, ...]:
+    """It is filled afterwards, since it may hold the function that it belongs to."""
+    try:
+        return make_cell, (), {"cell_contents": cell.cell_contents}, None, None, set_attributes
+    except ValueError:
+        return make_cell, ()
+
+
+def make_function(code: Any, home: ModuleType | FunctionType, cells: tuple[CellType, ...] | None) -> FunctionType:
+    return FunctionType(code, vars(home) if isinstance(home, ModuleType) else home.__globals__, closure=cells)
+
+
+def make_cell() -> CellType:
+    return CellType()
+
+
+def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
+    for name, value in attributes.items():
+        setattr(target, name, value)
+
+
+def global_generators() -> dict[str, Any]:
+    """By module: the hidden generator behind functions such as `random.random`, if the module is loaded."""
+    loaded = (name for name in ("random", "numpy.random") if name in sys.modules)
+    return {name: sys.modules[name].shuffle.__self__ for name in loaded}
+
+
+class _Shared:
+    """Stands in a pickle for an object that is not copied."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+def _shared_object(index: int) -> Any:
+    """Only its name is pickled, and `_Uncopier` answers to that."""
+
+
+class _Copier(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_only_user: bool) -> None:
+        super().__init__(file, 5, buffer_callback=buffers.append)
+        self.is_only_user = is_only_user
+        self.shared: list[Any] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if value is _shared_object:
+            return NotImplemented
+        if isinstance(value, CellType):
+            return reduce_cell(value)
+        if is_nested_function(value) and (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
+            return reduce_function(value, _Shared(value))
+        if isinstance(value, GeneratorType) and value.gi_frame and not self.is_only_user:
+            raise InputError(f"several instances cannot share the generator {value.__qualname__}; make it a list")
+        if isinstance(value, _Shared):
+            value = value.value
+        elif not (is_constant(value) or hasattr(type(value), "__del__")):  # Its copy would close the same handle.
+            reduced = try_reduce(value)
+            if isinstance(reduced, tuple):
+                return reduced
+        self.shared.append(value)
+        return _shared_object, (len(self.shared) - 1,)
+
+
+class _Uncopier(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, shared: list[Any], buffers: list[bytearray]) -> None:
+        super().__init__(file, buffers=buffers)
+        self.shared = shared
+
+    def find_class(self, module: str, name: str) -> Any:
+        """Every other class and function is among the shared objects."""
+        return self.shared.__getitem__ if name == _shared_object.__name__ else super().find_class(module, name)

@@ -1,0 +1,85 @@
+"""Lasting names for the classes and functions of ours that a checkpoint's pickles may refer to.
+
+A pickle knows them by module, and modules move. So each checkpoint lists the address that each lasting name had when
+it was written, and is read with the addresses of today. To move or rename one, change its address here. Its attributes
+are part of the format too. A lasting name is never changed, removed or used again.
+"""
+
+import io
+import pickle
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+ADDRESSES = {
+    "checkpoint.Extent": "hws.scheduler.checkpoint.blocks:Extent",
+    "csv.Conversion": "hws.io.csv_types:Conversion",
+    "csv.CsvOptions": "hws.io.csv_options:CsvOptions",
+    "csv.CsvParser": "hws.io.endless.csv_parser:CsvParser",
+    "csv.Dialect": "hws.io.csv_dialect:Dialect",
+    "csv.Line": "hws.io.endless.csv_parser:Line",
+    "csv.Row": "hws.io.endless.csv_table:Row",
+    "csv.Sums": "hws.io.endless.csv_table:Sums",
+    "csv.Syntax": "hws.io.csv_rows:Syntax",
+    "csv.Table": "hws.io.endless.csv_table:Table",
+    "csv.Typing": "hws.io.csv_sample:Typing",
+    "endless.JsonlParser": "hws.io.endless.parsers:JsonlParser",
+    "endless.Parser": "hws.io.endless.parsers:Parser",
+    "endless.Place": "hws.io.endless.rotation:Place",
+    "endless.Rotation": "hws.io.endless.rotation:Rotation",
+    "endless.Stamp": "hws.io.endless.watch:Stamp",
+    "files.Position": "hws.io.reader:Position",
+    "files.Progress": "hws.io.live:Progress",
+    "frames.read_table": "hws.channels.frames:_read_table",
+    "knn.Block": "hws.filters.knn.records:Block",
+    "knn.Nearest": "hws.filters.knn.records:Nearest",
+    "knn.TrainingSet": "hws.filters.knn.training:TrainingSet",
+    "knn.Tree": "hws.filters.knn.tree:Tree",
+    "knn.Winners": "hws.filters.knn.records:Winners",
+    "reducers.add": "hws.reducers:add",
+    "reducers.larger": "hws.reducers:larger",
+    "reducers.smaller": "hws.reducers:smaller",
+    "routes.Broadcast": "hws.streams.routes:Broadcast",
+    "routes.Labeled": "hws.streams.routes:Labeled",
+    "routes.Local": "hws.streams.routes:Local",
+    "routes.RoundRobin": "hws.streams.routes:RoundRobin",
+    "state.global_generator": "hws.scheduler.state.pickling:_global_generator",
+    "state.make_cell": "hws.support.copying:make_cell",
+    "state.make_function": "hws.support.copying:make_function",
+    "state.owner": "hws.scheduler.state.pickling:_owner",
+    "state.set_attributes": "hws.support.copying:set_attributes",
+    "state.variable": "hws.scheduler.state.pickling:_variable",
+    "state.view_of": "hws.scheduler.state.array_views:view_of",
+    "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
+    "windows.Grid": "hws.filters.windows.grid:Grid",
+    "windows.Keys": "hws.filters.windows.totals:Keys",
+    "windows.Run": "hws.filters.windows.counted:Run",
+    "windows.Times": "hws.filters.windows.clock:Times",
+    "windows.add_pairs": "hws.filters.windows.totals:_add_pairs",
+    "words.Tally": "hws.filters.words.tally:Tally",
+    "words.WordTable": "hws.filters.words.table:WordTable",
+}
+
+#: From an address in the checkpoint that this process goes on from, to today's.
+_moved: dict[str, str] = {}
+
+
+def by_address() -> dict[str, str]:
+    """The list for a checkpoint to keep."""
+    return {address: name for name, address in ADDRESSES.items()}
+
+
+def follow_moves(stored: Mapping[str, str]) -> None:
+    """From now on `loads` reads the pickles of the checkpoint that has this list, too."""
+    _moved.update({address: ADDRESSES[name] for address, name in stored.items() if ADDRESSES[name] != address})
+
+
+def loads(data: Any, buffers: Iterable[Any] = ()) -> Any:
+    """For frames as well, since those of a checkpoint may wait long in a queue, or travel to another rank."""
+    return _Unpickler(io.BytesIO(data), buffers=buffers).load() if _moved else pickle.loads(data, buffers=buffers)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        outer, dot, inner = name.partition(".")
+        module, outer = _moved.get(f"{module}:{outer}", f"{module}:{outer}").split(":")
+        return super().find_class(module, outer + dot + inner)
