@@ -19,7 +19,7 @@ from hws.errors import InputError
 from hws.resumable import Resumable
 
 if TYPE_CHECKING:
-    from hws.io.hints import Hints
+    from hws.io.writing.hints import Hints
 
 
 class Part(Resumable):

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from hws.errors import InputError
-from hws.io import compression, signatures, sources, urls
+from hws.io.files import compression, signatures, sources, urls
 
 _HERE = "hws.io"
 _ENDLESS = "hws.io.endless"
 
 READERS = {
     "lines": f"{_HERE}.lines:LineReader",
-    "csv": f"{_HERE}.csv_reader:CsvReader",
-    "tsv": f"{_HERE}.csv_reader:TsvReader",
+    "csv": f"{_HERE}.csv.reader:CsvReader",
+    "tsv": f"{_HERE}.csv.reader:TsvReader",
     "jsonl": f"{_HERE}.jsonl:JsonlReader",
     "parquet": f"{_HERE}.parquet:ParquetReader",
-    "hdf5": f"{_HERE}.hdf5_reader:Hdf5Reader",
+    "hdf5": f"{_HERE}.hdf5.reader:Hdf5Reader",
     "npy": f"{_HERE}.npy:NpyReader",
     "follow": f"{_ENDLESS}.follow:FollowReader",
     "watch": f"{_ENDLESS}.watch:WatchReader",
@@ -28,11 +28,11 @@ READERS = {
 
 WRITERS = {
     "lines": f"{_HERE}.lines:LineWriter",
-    "csv": f"{_HERE}.csv_writer:CsvWriter",
-    "tsv": f"{_HERE}.csv_writer:TsvWriter",
+    "csv": f"{_HERE}.csv.writer:CsvWriter",
+    "tsv": f"{_HERE}.csv.writer:TsvWriter",
     "jsonl": f"{_HERE}.jsonl:JsonlWriter",
     "parquet": f"{_HERE}.parquet:ParquetWriter",
-    "hdf5": f"{_HERE}.hdf5_writer:Hdf5Writer",
+    "hdf5": f"{_HERE}.hdf5.writer:Hdf5Writer",
     "npy": f"{_HERE}.npy:NpyWriter",
 }
 

@@ -10,14 +10,15 @@ from typing import Any, NamedTuple
 
 from hws import batches
 from hws.errors import InputError
-from hws.io import options, records
-from hws.io.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
-from hws.io.records import Unfit
-from hws.io.selection import TableReader, named_types
-from hws.io.shares import Piece
-from hws.io.sources import Source
-from hws.io.text import Blocks, TextReader, end_of_lines
-from hws.io.writer import TextWriter
+from hws.io import options
+from hws.io.columns import records
+from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
+from hws.io.columns.records import Unfit
+from hws.io.files.sources import Source
+from hws.io.reading.selection import TableReader, named_types
+from hws.io.reading.shares import Piece
+from hws.io.reading.text import Blocks, TextReader, end_of_lines
+from hws.io.writing.writer import TextWriter
 
 
 class Layout(NamedTuple):
@@ -164,7 +165,7 @@ class JsonlReader(TableReader, TextReader):
         return [without_missing(value, self.missing) for value in values] if self.missing else values
 
     def _conformed(self, rows: list[Any]) -> Any:
-        from hws.io import tables
+        from hws.io.columns import tables
 
         schema = self.layout.schema
         if not self.columns and (new := set().union(*rows) - set(self.layout.spelling.values())):
@@ -191,7 +192,7 @@ def _objects(values: list[Any]) -> list[dict[str, Any]]:
 def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
     import pyarrow as pa
 
-    from hws.io import tables
+    from hws.io.columns import tables
 
     columns = {}
     for name, key in layout.spelling.items():
@@ -206,7 +207,7 @@ def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
 
 
 def _widened(layout: Layout, rows: list[dict[str, Any]]) -> Any:
-    from hws.io import tables
+    from hws.io.columns import tables
 
     return tables.common_schema(layout.schema, _table(rows, layout).schema)
 

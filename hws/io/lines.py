@@ -9,12 +9,12 @@ from itertools import chain
 from typing import Any
 
 from hws import batches
-from hws.io.json_text import bytes_as_text, to_json
-from hws.io.records import Unfit, is_structured_row
-from hws.io.shares import Piece
-from hws.io.sources import Source
-from hws.io.text import Blocks, TextReader, end_of_lines, end_of_words
-from hws.io.writer import TextWriter
+from hws.io.columns.json_text import bytes_as_text, to_json
+from hws.io.columns.records import Unfit, is_structured_row
+from hws.io.files.sources import Source
+from hws.io.reading.shares import Piece
+from hws.io.reading.text import Blocks, TextReader, end_of_lines, end_of_words
+from hws.io.writing.writer import TextWriter
 
 _KEEP_KEYS = 'to keep the keys, write .jsonl or .tsv, or set use = "jsonl"'
 

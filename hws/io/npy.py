@@ -14,11 +14,12 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from hws.errors import InputError
-from hws.io import arrays, signatures
-from hws.io.array_reader import ArrayReader
-from hws.io.array_writer import ArrayWriter
-from hws.io.records import Unfit
-from hws.io.sources import Source, reading
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit
+from hws.io.files import signatures
+from hws.io.files.sources import Source, reading
+from hws.io.reading.array_reader import ArrayReader
+from hws.io.writing.array_writer import ArrayWriter
 
 _HEADER_BYTES = 1 << 20
 

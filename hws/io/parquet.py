@@ -18,13 +18,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hws.errors import InputError
-from hws.io import int96, options, sources, tables
-from hws.io.narrowing import decoded, narrowed
-from hws.io.records import Unfit
-from hws.io.selection import TableReader, named_types
-from hws.io.shares import Piece
-from hws.io.sources import Source, reading
-from hws.io.writer import FileWriter
+from hws.io import int96, options
+from hws.io.columns import tables
+from hws.io.columns.narrowing import decoded, narrowed
+from hws.io.columns.records import Unfit
+from hws.io.files import sources
+from hws.io.files.sources import Source, reading
+from hws.io.reading.selection import TableReader, named_types
+from hws.io.reading.shares import Piece
+from hws.io.writing.writer import FileWriter
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 

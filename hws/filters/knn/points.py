@@ -10,9 +10,10 @@ import numpy as np
 from hws.errors import InputError, suggest
 from hws.filters.knn import columns as table
 from hws.filters.knn.records import Block
-from hws.io import formats, options, sources
-from hws.io.reader import FileReader, Position
-from hws.io.shares import Piece
+from hws.io import formats, options
+from hws.io.files import sources
+from hws.io.reading.reader import FileReader, Position
+from hws.io.reading.shares import Piece
 from hws.parts import Deliverer
 
 _ROW = "_hws_row"

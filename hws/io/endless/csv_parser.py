@@ -7,15 +7,15 @@ from bisect import bisect_right
 from typing import Any, NamedTuple
 
 from hws.errors import InputError
-from hws.io import selection
-from hws.io.csv_body import Body
-from hws.io.csv_dialect import Dialect, column_names, end_of_comments, find_dialect
-from hws.io.csv_options import CsvOptions
-from hws.io.csv_rows import Malformed
-from hws.io.csv_sample import USUAL_MISSING, Typing
+from hws.io.csv.body import Body
+from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
+from hws.io.csv.options import CsvOptions
+from hws.io.csv.rows import Malformed
+from hws.io.csv.sample import USUAL_MISSING, Typing
 from hws.io.endless import csv_top
 from hws.io.endless.csv_table import Row, Table
 from hws.io.endless.parsers import Fault, Parser
+from hws.io.reading import selection
 
 _LONGEST_TOP = 1 << 18
 

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from hws.errors import InputError
-from hws.io import csv_sample, csv_strays
-from hws.io.csv_sample import Sample, Typing
-from hws.io.csv_types import Conversion
+from hws.io.csv import sample as csv_sample
+from hws.io.csv import strays as csv_strays
+from hws.io.csv.sample import Sample, Typing
+from hws.io.csv.types import Conversion
 from hws.io.endless.parsers import Fault
 
 #: So many of a text column's values are kept, and then only new ones, to see whether they are stray words.

@@ -8,9 +8,9 @@ from __future__ import annotations
 import re
 
 from hws.errors import InputError
-from hws.io.csv_delimiter import DELIMITERS
-from hws.io.csv_dialect import Dialect, Row, find_dialect, first_rows, has_numbers, is_like_comment
-from hws.io.csv_options import CsvOptions
+from hws.io.csv.delimiter import DELIMITERS
+from hws.io.csv.dialect import Dialect, Row, find_dialect, first_rows, has_numbers, is_like_comment
+from hws.io.csv.options import CsvOptions
 
 
 def whole_rows(text: bytearray, wishes: CsvOptions) -> bytearray:

@@ -6,9 +6,9 @@ import os
 import time
 from contextlib import ExitStack
 
-from hws.io import compression
 from hws.io.endless.parsers import Parser
 from hws.io.endless.rotation import Place
+from hws.io.files import compression
 
 
 class Cursor:

@@ -9,11 +9,12 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from hws.errors import InputError
-from hws.io import compression, formats, sources, urls
+from hws.io import formats
 from hws.io.endless.cursor import Cursor
 from hws.io.endless.parsers import Parser
 from hws.io.endless.reader import LineSource
 from hws.io.endless.rotation import Found, Place, Rotation, look_at
+from hws.io.files import compression, sources, urls
 
 #: How long a renamed file is still read, for a writer that has not noticed yet.
 _LINGER_SECONDS = 60

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from hws.io import signatures
-from hws.io.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
+from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
+from hws.io.files import signatures
 from hws.io.jsonl import StrayWords
-from hws.io.text import too_long
+from hws.io.reading.text import too_long
 
 #: Is told what is wrong with a line. If it returns, the line is skipped.
 Fault = Callable[[str], None]

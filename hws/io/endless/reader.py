@@ -8,11 +8,12 @@ from typing import Any
 
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, suggest
-from hws.io import options, selection
-from hws.io.csv_options import CsvOptions
+from hws.io import options
+from hws.io.columns.records import Unfit
+from hws.io.csv.options import CsvOptions
 from hws.io.endless.parsers import JsonlParser, Parser
 from hws.io.jsonl import StrayWords
-from hws.io.records import Unfit
+from hws.io.reading import selection
 from hws.parts import Deliverer
 
 _SHORTEST_WAIT = 0.0005
@@ -108,7 +109,7 @@ class LineSource(CsvOptions, EndlessReader):
         self._heard_at = time.monotonic()
         if not (records and self.gives_batches):
             return Records(records)
-        from hws.io import tables
+        from hws.io.columns import tables
 
         column = "line" if self.format == "lines" else "value"
         try:

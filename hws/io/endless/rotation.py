@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hws.errors import InputError
-from hws.io import compression
-from hws.io.sources import Source
+from hws.io.files import compression
+from hws.io.files.sources import Source
 
 _MARK_BYTES = 1024
 _NUMBERS = r"\d[\d._:T-]*"

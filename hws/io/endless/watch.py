@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 from hws.batches import Records, Wait
 from hws.errors import InputError, suggest
-from hws.io import formats, sources, urls
+from hws.io import formats
 from hws.io.endless.reader import EndlessReader
-from hws.io.reader import FileReader, Position
+from hws.io.files import sources, urls
+from hws.io.reading.reader import FileReader, Position
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _SCAN_SECONDS = 0.1

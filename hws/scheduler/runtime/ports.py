@@ -5,7 +5,7 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError, suggest
-from hws.io.hints import Schema, schema_of
+from hws.io.writing.hints import Schema, schema_of
 from hws.scheduler.runtime.outlet import Outlet
 
 

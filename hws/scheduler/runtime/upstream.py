@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hws.io.hints import Hints, Schema, names_in
+from hws.io.writing.hints import Hints, Schema, names_in
 from hws.streams.encoders import Regex, SelectFields
 
 if TYPE_CHECKING:

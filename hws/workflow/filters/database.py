@@ -18,8 +18,8 @@ import pyarrow as pa
 
 from hws import batches
 from hws.errors import InputError
-from hws.io import tables
-from hws.io.records import Unfit
+from hws.io.columns import tables
+from hws.io.columns.records import Unfit
 from hws.workflow.filters import passing, sql
 from hws.workflow.filters.forms import Form, forms_for
 from hws.workflow.filters.originals import Originals, ValueFile, restore

@@ -6,7 +6,7 @@ import inspect
 from typing import Any
 
 from hws.errors import suggest
-from hws.io import compression
+from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
 from hws.parts import Sender
 from hws.topology.registry import find_class

@@ -11,7 +11,7 @@ from pickle import loads
 from typing import Any
 
 from hws.filter import Filter
-from hws.io import sources, urls
+from hws.io.files import sources, urls
 from hws.parts import Sender
 from hws.support import secrets
 from hws.workflow import events, history

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws.io import sources
+from hws.io.files import sources
 from hws.support import secrets
 from hws.workflow.provenance import redaction
 from hws.workflow.provenance.database import Tables

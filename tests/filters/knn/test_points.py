@@ -12,7 +12,7 @@ import pytest
 
 from hws import InputError
 from hws.filters.knn import Compare, Points
-from hws.io.reader import FileReader
+from hws.io.reading.reader import FileReader
 
 POINTS = [[1.5, 2.0], [3.0, -4.0], [5.0, 6.25]]
 X, Y = np.array(POINTS).T

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hws import InputError, TopologyError
-from hws.io.reader import FileReader
+from hws.io.reading.reader import FileReader
 
 
 def put(name, text):

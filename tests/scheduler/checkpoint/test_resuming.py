@@ -10,7 +10,7 @@ import pytest
 from launching import EXAMPLES
 
 import hws
-from hws.io.reader import FileReader
+from hws.io.reading.reader import FileReader
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.file_ends import Relay
 from hws.scheduler.plan.limits import Limits

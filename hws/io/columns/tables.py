@@ -1,0 +1,118 @@
+"""Records and batches as Arrow tables. A value keeps its meaning, in a wider type if need be, or is refused."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from hws import batches
+from hws.io.columns import inference, records
+from hws.io.columns.narrowing import decoded, narrowed
+from hws.io.columns.records import Unfit
+
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+
+
+def as_table(rows: Any, names: Sequence[str] | None = None, hints: Mapping[str, pa.DataType] | None = None) -> pa.Table:
+    columns = records.columns_of(rows, names)
+    return pa.table({name: as_column(name, values, (hints or {}).get(name)) for name, values in columns.items()})
+
+
+def as_column(name: str, values: Any, hint: pa.DataType | None = None) -> Any:
+    try:
+        if batches.is_array(values):
+            return inference.from_numpy(values)
+        if isinstance(values, list):
+            return inference.from_values(values, hint)
+        return values.cast(decoded(values.type)) if pa.types.is_dictionary(values.type) else values
+    except _CONVERSION_ERRORS as error:
+        raise Unfit(f'the values of column "{name}" fit no one type: {error}') from None
+
+
+def types_of(dtype: np.dtype) -> dict[str, pa.DataType]:
+    """The columns that NumPy rows make, less any that Arrow has no type for. Objects are taken to be text."""
+    found = {}
+    for name, values in records.columns_of(np.empty(0, dtype), None).items():
+        with suppress(Unfit):
+            found[name] = pa.string() if values.dtype == object and values.ndim == 1 else as_column(name, values).type
+    return found
+
+
+def narrow(table: pa.Table, hints: Mapping[str, pa.DataType]) -> pa.Table:
+    """Each column in the type of its hint, as far as its values fit that."""
+    columns = zip(table.schema.names, table.columns, strict=True)
+    return pa.table({name: narrowed(values, hints.get(name, values.type)) for name, values in columns})
+
+
+def common_schema(first: pa.Schema, second: pa.Schema) -> pa.Schema:
+    """The columns of both, each in a type that is wide enough. `conform` checks that the values fit."""
+    types = {field.name: field.type for field in first}
+    for field in second:
+        types[field.name] = common_type(field.name, types.get(field.name, field.type), field.type)
+    return pa.schema(types)
+
+
+def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
+    if first == second or pa.types.is_null(second):
+        return first
+    if pa.types.is_null(first):
+        return second
+    first, second = decoded(first), decoded(second)
+    for one, other in ((first, second), (second, first)):
+        if pa.types.is_map(one) and pa.types.is_list(other):  # As Python values, maps are lists.
+            return one
+    try:
+        schemas = [pa.schema({name: first}), pa.schema({name: second})]
+        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    except pa.ArrowException:
+        common = None
+    if common is None or {first, second} == {pa.string(), pa.binary()}:
+        raise Unfit(f'column "{name}" has values of type {first} and of type {second}')
+    return common
+
+
+def conform(table: Any, schema: pa.Schema) -> pa.Table:
+    """Casts without loss. A column that the table lacks is all missing."""
+    columns, present = [], set(table.schema.names)
+    for field in schema:
+        try:
+            values = table[field.name] if field.name in present else pa.nulls(len(table), field.type)
+            values = narrowed(values, field.type) if pa.types.is_map(field.type) else values
+            columns.append(values if values.type == field.type else values.cast(field.type))
+        except pa.ArrowException as error:
+            raise Unfit(f'a value of column "{field.name}" does not fit in {field.type}: {error}') from None
+    return pa.table(columns, names=schema.names)
+
+
+def fits(values: Any, wider: pa.DataType) -> bool:
+    """Whether `conform` would succeed."""
+    try:
+        return values.type == wider or values.cast(wider) is not None
+    except pa.ArrowException:
+        return False
+
+
+def covering_schema(schema: pa.Schema, parts: Sequence[Any]) -> pa.Schema:
+    """The common schema of `schema` and the parts, chosen with an eye on the parts' values.
+
+    Neither of int64 and uint64 holds all that the other does, nor of nanoseconds and microseconds.
+    """
+    own = dict.fromkeys(part.schema for part in parts)
+    for other in own:
+        schema = common_schema(schema, other)
+    for number, field in enumerate(schema):
+        others = dict.fromkeys(it.field(field.name).type for it in own if field.name in it.names)
+        columns = [part[field.name] for part in parts if field.name in part.schema.names]
+        if not all(fits(values, field.type) for values in columns):
+            fitting = (kind for kind in others if all(narrowed(values, kind).type == kind for values in columns))
+            schema = schema.set(number, field.with_type(next(fitting, field.type)))
+    return schema
+
+
+def join(parts: Sequence[Any]) -> pa.Table:
+    schema = covering_schema(parts[0].schema, parts)
+    return pa.concat_tables([conform(part, schema) for part in parts]).combine_chunks()

@@ -1,0 +1,153 @@
+"""Says which rows below a table's header are data, which are left out, and which are broken.
+
+Blank rows, comments and the header again are left out. Files and endless sources both go by these rules.
+"""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+
+from hws.io.csv.dialect import Dialect, cell_kind, is_like_comment
+from hws.io.csv.rows import Malformed, Rows, line_ends
+
+#: Is told of a broken row. If it returns, the row is left out.
+Reject = Callable[[Malformed], None]
+
+
+def _refuse(fault: Malformed) -> NoReturn:
+    raise fault
+
+
+class Body:
+    """Every method takes a block of whole rows."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect, self.syntax, self.width = dialect, dialect.syntax, len(dialect.names)
+        # In one column of text, the column's name may well be a value too.
+        can_repeat = dialect.has_header and (self.width > 1 or dialect.number_columns)
+        self._header = dialect.top.splitlines()[-1] if can_repeat else None
+        blank = f" \t{self.syntax.delimiter}".encode()
+        patterns = [b"[%s]+(?![^\r\n])" % re.escape(blank), self.syntax.comment_pattern]
+        if self._header:
+            patterns.append(b"(?:%s)?%s(?![^\r\n])" % (codecs.BOM_UTF8, re.escape(self._header)))
+        self._odd_line = re.compile(b"|".join(patterns))
+        #: What the first and the second byte of such a line may be.
+        self._odd_bytes = np.zeros((2, 256), bool)
+        comment, header = (self.syntax.comment or "#").encode(), self._header or b""
+        self._odd_bytes[0, list(blank + codecs.BOM_UTF8[:1] + header[:1] + comment)] = True
+        self._odd_bytes[1, list(blank + codecs.BOM_UTF8[1:2] + header[1:2] + b"\r\n")] = True
+        if self.syntax.comment:
+            self._odd_bytes[1] = True
+
+    def columns(self, block: bytearray, wanted: list[int]) -> pa.Table:
+        """The wanted columns of the rows of data, as text. Raises Malformed."""
+        table = self.columns_if_clean(block, wanted)
+        return self.columns_of(block, self.rows(block), wanted) if table is None else table
+
+    def columns_if_clean(self, block: bytearray, wanted: list[int]) -> pa.Table | None:
+        """The quick way. None if any row but an empty line may have to be left out, or is broken."""
+        edges, ends = self.syntax.quotes(block).edges, line_ends(block)
+        if self._odd_lines(block, ends) or (len(edges) and any(self.syntax.quote_faults(block, edges))):
+            return None
+        try:
+            table = self.syntax.columns(block, self.width, wanted)
+        except pa.ArrowInvalid:
+            return None
+        return None if len(table) < len(ends) and any(self._joined_rows(block, edges, ends)) else table
+
+    def columns_of(self, block: bytearray, rows: Rows, wanted: list[int]) -> pa.Table:
+        ranges = zip(rows.starts.tolist(), rows.stops.tolist(), strict=True)
+        return self.syntax.columns(bytearray().join(block[start:stop] for start, stop in ranges), self.width, wanted)
+
+    def rows(self, block: bytearray, reject: Reject = _refuse) -> Rows:
+        """The rows of data."""
+        rows, edges, ends = self.syntax.rows(block), self.syntax.quotes(block).edges, line_ends(block)
+        faults: dict[int, Malformed] = {}
+        for fault in [*self.syntax.quote_faults(block, edges), *self._joined_rows(block, edges, ends)]:
+            faults.setdefault(int(np.searchsorted(rows.stops, fault.offset, "right")), fault)
+        is_empty = np.isin(np.frombuffer(block, np.uint8)[rows.starts], list(b"\r\n"))
+        is_kept = (rows.widths == self.width) & ~is_empty & ~np.isin(rows.starts, self._odd_lines(block, ends))
+        is_kept[list(faults)] = False
+        for at in np.flatnonzero(~is_kept).tolist():
+            row = block[rows.starts[at] : rows.stops[at]]
+            if at in faults:
+                reject(faults[at])
+            elif not self._is_left_out(row, rows.widths[at]):
+                reject(Malformed(rows.starts[at], self._problem(row, rows.widths[at])))
+        return Rows(*(numbers[is_kept] for numbers in rows))
+
+    def has_header(self, block: bytearray) -> bool:
+        return bool(self._header and self._header in block) and any(map(self._is_header, block.splitlines()))
+
+    def _is_header(self, row: bytearray) -> bool:
+        return row.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8) == self._header
+
+    def _odd_lines(self, block: bytearray, ends: np.ndarray) -> list[int]:
+        """The starts of lines that may have the table's width and yet be no data."""
+        text = np.frombuffer(block, np.uint8)
+        starts = np.concatenate(([0], ends))
+        starts = starts[starts < len(block)]
+        for at, allowed in enumerate(self._odd_bytes):  # Nearly all lines are ruled out by their first bytes.
+            starts = starts[allowed[text.take(starts + at, mode="clip")] | (starts + at == len(block))]
+        return [start for start in starts.tolist() if self._odd_line.match(block, start)]
+
+    def _is_left_out(self, row: bytearray, width: int) -> bool:
+        if self.syntax.is_blank(row) or self._is_header(row):
+            return True
+        if self.syntax.comment is not None:
+            return bool(re.match(self.syntax.comment_pattern, row))
+        if not row.startswith(b"#"):
+            return False
+        numbers = self.dialect.number_columns
+        if width != self.width:  # But "#ff0000" may begin a row that is ragged.
+            first = row.decode().rstrip().partition(self.syntax.delimiter)[0]
+            return is_like_comment(first) or (width == 1 and (0 in numbers or self.dialect.top.startswith(b"#")))
+        cells = self.syntax.cells([row])[0]
+        return len(cells) != width or any(cell_kind(cells[at]) == "text" for at in numbers)
+
+    def _problem(self, row: bytearray, width: int) -> str:
+        shown = f"{row[:400].decode(errors='replace').rstrip()!r:.80}"
+        if width == self.width:
+            return f'{shown} may be a comment or a row; set comment = "#" to leave it out, or comment = "" to read it'
+        if row.startswith(b"#"):
+            hint = 'comment = "#" leaves out all lines that begin so'
+        elif self.syntax.quote and re.search(rb"[\r\n].", row):
+            hint = 'a quote joins several lines here; set quote = "" if quotes mean nothing'
+        elif width == self.width + 1:
+            hint = "if rows begin with row names, `skip` the header and list all names in `header`; or see `delimiter`"
+        else:
+            hint = "if the table was misjudged, see the options `delimiter` and `skip`"
+        return f"the row has {width} values, but the table has {self.width} columns: {shown} ({hint})"
+
+    def _joined_rows(self, block: bytearray, edges: np.ndarray, ends: np.ndarray) -> Iterator[Malformed]:
+        """Two stray quotes make one valid value of the rows between them. Each of its lines then looks like a row."""
+        if not (self.syntax.doubts_quotes and self.width > 1 and len(edges)):
+            return
+        bounds = np.concatenate(([0], ends[ends < len(block)], [len(block)]))
+        is_mark = np.frombuffer(block, np.uint8) == ord(self.syntax.delimiter)
+        is_full = np.diff(np.searchsorted(np.flatnonzero(is_mark), bounds)) == self.width - 1
+        if not (is_full[:-1] & is_full[1:]).any():
+            return
+        rows = np.flatnonzero(np.searchsorted(edges, bounds) % 2 == 0)
+        misfits = np.concatenate(([0], np.cumsum(~is_full)))[rows]
+        for at in np.flatnonzero((np.diff(rows) > 1) & (np.diff(misfits) == 0)).tolist():
+            start, stop = bounds[rows[at : at + 2]]
+            if self._are_like_rows(lines := block[start:stop].splitlines()):
+                yield Malformed(
+                    start,
+                    f"a quoted value spans {len(lines)} lines that each look like a row; "
+                    """set quote = "" if quotes mean nothing here, or quote = '"' if it is one value""",
+                )
+
+    def _are_like_rows(self, lines: list[bytearray]) -> bool:
+        if not (numbers := self.dialect.number_columns):
+            return self.syntax.delimiter == "\t"  # Text has commas often, and tabs seldom.
+        rows = [line.decode().split(self.syntax.delimiter) for line in lines]
+        kinds = [{cell_kind(row[at].strip()) for at in numbers} for row in rows]
+        return all("number" in found for found in (kinds[0], kinds[-1])) and not any("text" in found for found in kinds)

@@ -1,0 +1,1 @@
+"""Finds, recognises and opens input files, local or behind URLs, whatever their format."""

@@ -1,0 +1,43 @@
+"""Compression by a file's extension."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from typing import Any, BinaryIO
+
+from hws.io.files import urls
+
+_ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_MODULES = {
+    ".gz": "gzip",
+    ".bgz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "lzma",
+    ".zst": _ZSTD,
+    ".zstd": _ZSTD,
+    ".lz4": "lz4.frame",
+}
+
+
+def extensions(path: str) -> tuple[str, str]:
+    """The extensions of the format and of the compression, in lower case. Either may be empty."""
+    stem, last = os.path.splitext(urls.without_query(path).lower())
+    return (os.path.splitext(stem)[1], last) if last in _MODULES else (last, "")
+
+
+def is_compressed(path: str) -> bool:
+    return bool(extensions(path)[1])
+
+
+def wrap(file: BinaryIO, path: str, mode: str) -> Any:
+    """`file` seen through the compression that `path` names. Closing the result leaves `file` open."""
+    module = importlib.import_module(_MODULES[extensions(path)[1]])
+    if module.__name__ == "gzip":  # With no name and no time in its header, equal output is equal bytes.
+        return module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
+    wrapped = module.open(file, mode)
+    if mode == "rb" and module.__name__ in ("bz2", "lzma"):
+        # They take a member with a damaged start for padding, and end there. No public switch stops that.
+        wrapped._buffer.raw._trailing_error = ()
+    return wrapped

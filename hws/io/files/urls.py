@@ -1,0 +1,112 @@
+"""Files behind URLs, through fsspec, which is imported only when there is one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from hws.errors import InputError
+from hws.io.files import folders
+from hws.io.files.versions import RemoteVersion
+from hws.support import secrets
+
+if TYPE_CHECKING:
+    from hws.io.files.web import WebFile
+
+#: Options for an fsspec file system, such as `endpoint_url`.
+Storage = dict[str, Any] | None
+
+
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]+://", path) is not None
+
+
+def is_web(path: str) -> bool:
+    return path.startswith(("http://", "https://"))
+
+
+def without_query(path: str) -> str:
+    """The query of a web address is no part of the file's name, and may hold a secret."""
+    return path.partition("?")[0] if is_web(path) else path
+
+
+def has_wildcard(path: str) -> bool:
+    return not is_web(path) and re.search(r"[*?[]", path) is not None
+
+
+def is_hidden(name: str) -> bool:
+    return folders.is_unlisted(name) or folders.is_bookkeeping(name)
+
+
+@contextmanager
+def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
+    """The file system and the path in it. What fails inside is reported under the URL."""
+    import fsspec
+
+    try:
+        yield fsspec.core.url_to_fs(url, **(storage or {}))
+    except InputError:
+        raise
+    except Exception as error:  # Each file system has errors of its own.
+        name = secrets.public_url(url)
+        reason = "no such file" if isinstance(error, FileNotFoundError) else str(error).replace(url, name)
+        raise InputError(f"{name}: {secrets.hide(reason)}") from None
+
+
+def find(url: str, storage: Storage) -> list[tuple[str, int | None, RemoteVersion]]:
+    """Each file's URL, size and version, sorted as text. With no size, it can only be read from its start."""
+    if is_web(url):
+        file = _web_file(url, storage, is_known=False)
+        version = file.version()
+        # With nothing to tell versions apart by, only a single answer is sure to be of one.
+        seekable = version.marks and (version.size or 0) > 1 and file.sends_ranges()
+        return [(url, version.size if seekable else None, version)]
+    with file_system(url, storage) as (system, path):
+        system.invalidate_cache()
+        info = system.info(path) if system.isfile(path) else None
+        # Some tools mark a folder in a bucket by an empty object of its name.
+        if info and (info["size"] or not system.isdir(path)):
+            return [(url, info["size"], RemoteVersion.of(info))]
+        if info or system.isdir(path):
+            root, found = path, system.find(path, detail=True)
+        elif has_wildcard(path):
+            root, found = re.split(r"[*?[]", path)[0].rpartition("/")[0], system.glob(path, detail=True)
+        else:
+            raise FileNotFoundError
+        # Some file systems keep the host out of their paths, and others make it the first folder.
+        origin = url[: url.rindex(path)] if path in url else system.unstrip_protocol("")
+        files = [
+            (origin + name, about["size"], RemoteVersion.of(about))
+            for name, about in sorted(found.items())
+            if about["type"] == "file"
+            and not name.endswith("/")
+            and not any(map(folders.is_unlisted, name[len(root) :].split("/")))
+        ]
+        if not files and root != path:
+            raise InputError(f"{secrets.public_url(url)}: no file matches")
+        return files
+
+
+def version_now(url: str, storage: Storage) -> RemoteVersion:
+    if is_web(url):
+        return _web_file(url, storage).version()
+    with file_system(url, storage) as (system, path):
+        system.invalidate_cache(path)
+        return RemoteVersion.of(system.info(path))
+
+
+def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storage) -> Any:
+    if is_web(url):
+        return _web_file(url, storage).open(version, seekable=size is not None)
+    with file_system(url, storage) as (system, path):
+        return system.open(path, "rb", block_size=0 if size is None else 4 << 20)
+
+
+def _web_file(url: str, storage: Storage, *, is_known: bool = True) -> WebFile:
+    try:
+        from hws.io.files.web import WebFile
+    except ModuleNotFoundError as error:
+        raise InputError(f"{secrets.public_url(url)}: {error}; install hws[http]") from None
+    return WebFile(url, storage, is_known=is_known)

@@ -1,0 +1,1 @@
+"""HDF5, and the netCDF-4 and pandas files that are stored in it."""

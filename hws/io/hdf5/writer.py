@@ -1,0 +1,182 @@
+"""Writes HDF5 from one process, so it needs neither a parallel build nor file locks."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hws.io import options
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit
+from hws.io.hdf5 import names as hdf5_names
+from hws.io.hdf5.output import GuardedFile
+from hws.io.writing.array_writer import ArrayWriter
+from hws.io.writing.ordering import take_column
+
+_CHUNK_BYTES = 1 << 20
+
+
+@dataclass(eq=False, kw_only=True)
+class Hdf5Writer(ArrayWriter):
+    """A dataset for each column, or `dataset` for rows without columns, or with `name` one for each record."""
+
+    dataset: str = "data"
+    name: str | int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect(self, str, "a name", "dataset")
+        options.expect(self, str | int, "a column's name or position", "name")
+        if self.name is not None and self.index is not None:
+            raise ValueError("give `name` or `index`, not both")
+        self._file: Any = None
+        self._is_table = False
+        #: The dataset of each column.
+        self._names: dict[str, str] = {}
+
+    def open(self) -> None:
+        import h5py
+
+        self._names, self._disk = {}, GuardedFile(self.output.seekable_path())
+        # Order is tracked so that columns are read back in the order they were written.
+        self._file = h5py.File(self._disk, "w", track_order=True)
+        # At exit too: left open, the file would call into a Python that has ended.
+        self._close = weakref.finalize(self, _close, self._file, self._disk)
+
+    def write(self, rows: Any) -> None:
+        if self.name is None:
+            super().write(rows)
+            return
+        for key, record in zip(*self._named(rows), strict=True):
+            parts = key if isinstance(key, tuple | list) else [key]
+            path = "/".join(part.decode() if isinstance(part, bytes) else str(part) for part in parts)
+            if isinstance(record, dict) and len(record) == 1:
+                (record,) = record.values()
+            columns = arrays.as_columns([record], self.columns)
+            if not isinstance(columns, dict):
+                self._create(path, columns[0, ...])
+                continue
+            for column, name in hdf5_names.dataset_names(columns).items():
+                hdf5_names.mark(self._create(f"{path}/{name}", columns[column][0, ...]), column)
+
+    def _named(self, rows: Any) -> tuple[Any, list[Any]]:
+        assert self.name is not None
+        keys, rest = take_column(rows, self.name)
+        if isinstance(rest, list):
+            return keys, rest
+        columns = arrays.as_columns(rest, None) if isinstance(rest, np.ndarray) else rest.to_pydict()
+        assert isinstance(columns, dict)
+        return keys, [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+
+    def append(self, rows: np.ndarray) -> None:
+        columns = arrays.fields(rows, self.dataset)
+        if self._names and set(columns) != set(self._names):
+            raise Unfit(f"rows with the columns {list(columns)} do not go with those with {list(self._names)}")
+        if not self._names:
+            self._names = hdf5_names.dataset_names(columns) if rows.dtype.names else {self.dataset: self.dataset}
+            for column, name in self._names.items():
+                self._create(name, columns[column], growing=True)
+            self._is_table = bool(rows.dtype.names)
+            return
+        for column, name in self._names.items():
+            try:
+                self._extend(name, _storable(columns[column]))
+            except Unfit as error:
+                raise Unfit(f'dataset "{column}": {error}') from None
+
+    def close(self) -> None:
+        if self.name is None:
+            super().close()
+        if self._is_table:
+            self._name_columns()
+        self._close()
+        self._disk.check()
+
+    def abandon(self) -> None:
+        if self._file is not None:
+            self._close()
+
+    def _name_columns(self) -> None:
+        """A column that was widened has moved to the end."""
+        is_in_order = list(self._file) == list(self._names.values())
+        for column, name in self._names.items():
+            dataset = self._file[name]
+            hdf5_names.mark(dataset, column)
+            if not is_in_order:
+                del self._file[name]
+                self._file[name] = dataset
+
+    def _create(self, name: str, values: np.ndarray, growing: bool = False) -> Any:
+        values = _storable(values)
+        layout = {}
+        if growing and len(values) and all(values.shape):
+            rows = min(len(values), max(1, _CHUNK_BYTES // values[:1].nbytes))
+            chunks = (rows, *values.shape[1:]) if values[:1].nbytes <= 64 * _CHUNK_BYTES else True
+            layout = {"maxshape": (None, *values.shape[1:]), "chunks": chunks}
+        elif growing:
+            layout = {"maxshape": (None,) * values.ndim}
+        if name and name in self._file:
+            raise Unfit(f'more than one record or column is named "{name}"')
+        try:
+            dataset = self._file.create_dataset(name, data=values, dtype=_stored_type(values.dtype), **layout)
+        except (TypeError, ValueError) as error:
+            raise Unfit(f'cannot make the dataset "{name}": {error}') from None
+        self._disk.check()
+        return dataset
+
+    def _extend(self, name: str, values: np.ndarray) -> None:
+        dataset = self._file[name]
+        stored = arrays.row_type(dataset.dtype, dataset.shape[1:])
+        dtype = arrays.common_type(stored, arrays.row_type(values.dtype, values.shape[1:])).base
+        if dtype != dataset.dtype:
+            dataset = self._widened(name, dtype)
+        start = len(dataset)
+        dataset.resize(start + len(values), axis=0)
+        try:
+            _put(dataset, start, arrays.cast(values, dtype))
+        except ValueError as error:
+            raise Unfit(str(error)) from None
+        self._disk.check()
+
+    def _widened(self, name: str, dtype: np.dtype) -> Any:
+        old = self._file[name]
+        del self._file[name]  # It lives on while it is open.
+        new = self._file.create_dataset(name, old.shape, _stored_type(dtype), maxshape=old.maxshape, chunks=old.chunks)
+        for start in range(0, len(old), old.chunks[0]):
+            _put(new, start, arrays.cast(old[start : start + old.chunks[0]], dtype))
+            self._disk.check()
+        return new
+
+
+def _put(dataset: Any, start: int, values: np.ndarray) -> None:
+    """With plain assignment, h5py would stack variable-length arrays that happen to be equally long."""
+    if values.size:
+        rows = slice(start, start + len(values)) if values.ndim else None
+        dataset.write_direct(np.asarray(values, dataset.dtype, order="C"), dest_sel=rows)
+
+
+def _close(file: Any, disk: GuardedFile) -> None:
+    with disk:
+        file.close()
+
+
+def _stored_type(dtype: np.dtype) -> np.dtype:
+    import h5py
+
+    if dtype.names:
+        return arrays.record_type({name: _stored_type(dtype[name]) for name in dtype.names})
+    if dtype.shape:
+        return arrays.row_type(_stored_type(dtype.base), dtype.shape)
+    return h5py.string_dtype() if dtype.kind == "O" and arrays.ragged_item(dtype) is None else dtype
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    """HDF5 has no type for times, so they become ISO 8601 text."""
+    if values.dtype.names:
+        return arrays.structured({name: _storable(values[name]) for name in values.dtype.names}, values.ndim)
+    if values.dtype.kind == "M":
+        values = np.asarray(np.datetime_as_string(values))
+    return values.astype(object) if values.dtype.kind == "U" else values

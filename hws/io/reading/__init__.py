@@ -1,0 +1,1 @@
+"""What the readers of all formats build on: how files are shared among instances, and read piece by piece."""

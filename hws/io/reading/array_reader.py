@@ -1,0 +1,77 @@
+"""What the HDF5 and .npy readers share: files of equally long arrays, read by slices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from hws.errors import InputError
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit
+from hws.io.files.sources import Source
+from hws.io.reading.reader import FileReader
+from hws.io.reading.shares import Piece
+
+
+class Layout(NamedTuple):
+    rows: dict[str, int]
+    #: The type of a row, wide enough for every file: a field for each array.
+    dtype: np.dtype
+    #: For a file's path, the other files that hold some of its data.
+    linked: Mapping[str, list[Source]] = {}
+    #: The files whose rows are not just what they store.
+    decoded: tuple[str, ...] = ()
+
+
+class ArrayReader(FileReader):
+    def inspect(self, source: Source) -> tuple[int, np.dtype]:
+        """The file's row count, and the type of its rows."""
+        raise NotImplementedError
+
+    def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
+        raise NotImplementedError
+
+    def is_plain(self) -> bool:
+        """Whether batches are the one array as it is, instead of having a field for each array."""
+        return True
+
+    def describe(self, files: list[Source]) -> Layout:
+        rows, dtype, first = {}, None, None
+        for source in files:
+            rows[source.path], own = self.inspect(source)
+            if rows[source.path]:
+                try:
+                    dtype = own if dtype is None else arrays.common_type(dtype, own)
+                except Unfit as error:
+                    raise InputError(f"{source}: its rows differ from those of {first}: {error}") from None
+                first = first or source
+        return Layout(rows, own if dtype is None else dtype)
+
+    def planned_schema(self) -> np.dtype | None:
+        if not self.planned.layout:
+            return None
+        dtype = self.planned.layout.dtype
+        dtype = dtype[0] if self.is_plain() else dtype
+        if not self.index:
+            return None if dtype.shape else dtype
+        fields = {name: dtype[name] for name in dtype.names} if dtype.names else {"values": dtype}
+        return arrays.record_type(fields | {self.index: np.dtype(np.int64)})
+
+    def extent(self, source: Source) -> int:
+        return self.layout.rows[source.path]
+
+    def count(self, piece: Piece) -> int:
+        return (piece.stop or self.extent(piece.source)) - piece.start
+
+    def read(self, piece: Piece) -> Iterator[np.ndarray]:
+        dtype, stop = self.layout.dtype, piece.start + self.count(piece)
+        step = max(1, self.item_bytes // max(1, dtype.itemsize + 100 * dtype.hasobject))
+        ranges = [slice(start, min(start + step, stop)) for start in range(piece.start, stop, step)]
+        for columns in self.slices(piece.source, ranges):
+            try:
+                columns = {name: arrays.cast(columns[name], dtype[name].base) for name in dtype.names}
+            except Unfit as error:
+                raise InputError(f"{piece.source}: {error}") from None
+            yield columns[dtype.names[0]] if self.is_plain() else arrays.structured(columns)

@@ -1,0 +1,93 @@
+"""The options `columns` and `types`, which all readers of tables take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hws.errors import InputError
+from hws.io import options
+from hws.io.files.sources import Source
+from hws.io.reading.reader import FileReader
+
+Types = str | Mapping[str, str] | None
+
+#: Arrow's own "float" has 32 bits, which few who write it mean.
+_TYPE_NAMES = {
+    "int": "int64",
+    "integer": "int64",
+    "float": "float64",
+    "text": "string",
+    "date": "date32",
+    "datetime": "timestamp[us]",
+    "timestamp": "timestamp[us]",
+}
+
+
+@dataclass(eq=False, kw_only=True)
+class TableReader(FileReader):
+    columns: Sequence[str] | None = None
+    types: Types = None
+
+    #: How much of a text format's input decides the types.
+    sample_bytes = 8 << 20
+
+    def check_options(self) -> None:
+        super().check_options()
+        options.expect_names(self, "columns")
+        check_types(self.types)
+
+    def sample_sizes(self, files: list[Source]) -> list[tuple[Source, int]]:
+        """How much to take from the start of which files."""
+        sizes, left = [], self.sample_bytes
+        for number, source in enumerate(files):
+            if left <= 0:
+                break
+            sizes.append((source, max(left // (len(files) - number), min(left, 1 << 14))))
+            left -= sizes[-1][1] if source.compressed else min(sizes[-1][1], source.size or 0)
+        return sizes
+
+    def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
+        """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""
+        wanted = self.columns or earlier or names
+        chosen = {name: options.match(name, names, file) for name in wanted}
+        if not self.columns and (extra := set(names) - set(chosen.values())):
+            raise InputError(
+                f'{file}: the files before it have no column "{min(extra)}"; choose the common ones with `columns`'
+            )
+        refuse_twins(chosen.values(), names, file)
+        return chosen
+
+
+def refuse_twins(chosen: Iterable[str], names: Sequence[str], file: object) -> None:
+    for name in chosen:
+        if names.count(name) > 1:
+            raise InputError(f'{file}: more than one column is named "{name}"')
+
+
+def check_types(types: Types) -> None:
+    if not isinstance(types, str | Mapping | None):
+        raise ValueError(f"`types` must be a type, or a table of columns and their types, not {types!r}")
+    for name in [types] if isinstance(types, str) else (types or {}).values():
+        _type_named(name)
+
+
+def named_types(types: Types, chosen: Mapping[str, str], names: Sequence[str], file: object) -> dict[str, Any]:
+    """The Arrow types that the user gave to the chosen columns."""
+    if isinstance(types, str):
+        return dict.fromkeys(chosen, _type_named(types))
+    given = {options.match(name, names, file): kind for name, kind in (types or {}).items()}
+    return {name: _type_named(given[spelt]) for name, spelt in chosen.items() if spelt in given}
+
+
+def _type_named(name: str) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.type_for_alias(_TYPE_NAMES.get(name.lower(), name))
+    except (ValueError, AttributeError):
+        raise ValueError(
+            f"`types` has the unknown type {name!r}; use string, int, float, bool, date, timestamp, "
+            "or an Arrow name such as float32"
+        ) from None

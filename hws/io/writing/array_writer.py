@@ -1,0 +1,89 @@
+"""What the HDF5 and .npy writers share: rows of any kind are gathered into arrays of a useful size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hws.io import options
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit
+from hws.io.writing.writer import FileWriter
+
+
+@dataclass(eq=False, kw_only=True)
+class ArrayWriter(FileWriter):
+    #: Names for the items of tuples.
+    columns: Sequence[str] | None = None
+
+    held_bytes = 1 << 20
+    has_schema = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_names(self, "columns")
+        self._held: list[np.ndarray] = []
+        self._held_bytes = 0
+        self._empty: np.ndarray | None = None
+        self._has_rows = False
+        #: An array without rows, of the type of all that were appended.
+        self._schema: np.ndarray | None = None
+
+    def append(self, rows: np.ndarray) -> None:
+        """Adds rows to the file. It gets an array without rows only if that is all there is."""
+        raise NotImplementedError
+
+    def as_columns(self, rows: Any) -> arrays.Columns | np.ndarray:
+        return arrays.as_columns(rows, self.columns)
+
+    def write(self, rows: Any) -> None:
+        columns = self.as_columns(rows)
+        if isinstance(rows, list) and self.hints().by_distance:
+            columns = self._narrowed(columns)
+        array = arrays.structured(columns) if isinstance(columns, dict) else columns
+        if not len(array):
+            self._empty = array
+            return
+        self._has_rows = True
+        self._held.append(array)
+        self._held_bytes += array.nbytes + 200 + _text_bytes(array)
+        if self._held_bytes >= self.held_bytes:
+            self._append_held()
+
+    def close(self) -> None:
+        if self._held:
+            self._append_held()
+        elif not self._has_rows:
+            unknown = arrays.structured(dict.fromkeys(self.columns, np.empty(0))) if self.columns else np.empty(0)
+            self.append(unknown if self._empty is None else self._empty)
+
+    def part_schema(self) -> np.ndarray | None:
+        return self._schema
+
+    def match_parts(self, schemas: Sequence[np.ndarray]) -> None:
+        self._empty = schemas[0]
+        with suppress(Unfit):  # Instances are free to write different tables.
+            self._empty = arrays.join(schemas)
+
+    def _narrowed(self, columns: arrays.Columns | np.ndarray) -> arrays.Columns | np.ndarray:
+        from hws.io.columns.narrowing import narrowed_numbers
+
+        types = self.hints().types
+        if not isinstance(columns, dict):
+            return narrowed_numbers(columns, types["column0"]) if "column0" in types else columns
+        return {name: narrowed_numbers(it, types[name]) if name in types else it for name, it in columns.items()}
+
+    def _append_held(self) -> None:
+        self.append(arrays.join(self._held) if len(self._held) > 1 else self._held[0])
+        earlier = [] if self._schema is None else [self._schema]
+        self._schema = arrays.join([*earlier, *(rows[:0] for rows in self._held)])
+        self._held, self._held_bytes = [], 0
+
+
+def _text_bytes(array: np.ndarray) -> int:
+    texts = [values for values in arrays.fields(array, "").values() if values.dtype.kind == "O"]
+    return sum(sum(map(len, values.flat)) for values in texts)

@@ -1,0 +1,167 @@
+"""Puts rows that arrive in any order into the order of their index column, in bounded memory.
+
+Rows wait on disk, grouped into pages of consecutive positions. A page goes out once it is full and its turn.
+"""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from hws import batches
+from hws.errors import suggest
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit, named
+
+#: Rows, as a list or a batch, with their positions.
+Run = tuple[np.ndarray, Any]
+
+
+class RowOrder:
+    held_bytes = 8 << 20
+    page_bytes = 2 << 20
+
+    def __init__(self, column: str | int, write: Callable[[Any], None], folder: str | None) -> None:
+        self.column, self.write, self.folder = column, write, folder
+        self.written = 0
+        self._held: list[Run] = []
+        self._held_bytes = 0
+        self._page_rows = 0
+        self._offsets: defaultdict[int, list[int]] = defaultdict(list)
+        self._counts: Counter[int] = Counter()
+        self._spill: IO[bytes] | None = None
+
+    def add(self, rows: Any) -> None:
+        values, rest = take_column(rows, self.column)
+        if not len(rows):
+            self.write(rest)
+            return
+        positions = np.asarray(values)
+        if positions.dtype.kind not in "iu" or positions.ndim != 1 or positions.min() < 0:
+            raise Unfit(f"the index column {self.column!r} must hold whole numbers from 0 up")
+        self._held.append((positions.astype(np.int64), rest))
+        self._held_bytes += positions.nbytes + _size(rest)
+        if self._held_bytes >= self.held_bytes:
+            self._spill_held()
+            while self._counts[page := self.written // self._page_rows] >= self._page_rows:
+                self._write_run(self._load(page))
+
+    def finish(self) -> None:
+        if self._held and self._spill is None:
+            self._write_run(_sorted(self._held))
+        elif self._held:
+            self._spill_held()
+        for page in sorted(self._offsets):
+            self._write_run(self._load(page))
+        self.close()
+
+    def close(self) -> None:
+        if self._spill:
+            self._spill.close()
+
+    def _spill_held(self) -> None:
+        positions, rows = _sorted(self._held)
+        if positions[0] < self.written:
+            raise self._repeated(positions[0])
+        if self._spill is None:
+            self._spill = tempfile.TemporaryFile(dir=self.folder, prefix=".hws-")  # noqa: SIM115
+            self._page_rows = max(1, len(positions) * self.page_bytes // self._held_bytes)
+        self._held, self._held_bytes = [], 0
+        if not self._offsets:
+            self._spill.truncate(0)
+        self._spill.seek(0, 2)
+        pages, starts = np.unique(positions // self._page_rows, return_index=True)
+        for page, (start, stop) in zip(pages.tolist(), itertools.pairwise([*starts, len(rows)]), strict=True):
+            self._offsets[page].append(self._spill.tell())
+            self._counts[page] += stop - start
+            # A slice of an Arrow batch would be pickled with all of its parent.
+            pickle.dump((positions[start:stop], _take(rows, np.arange(start, stop))), self._spill, protocol=5)
+
+    def _load(self, page: int) -> Run:
+        assert self._spill is not None
+        runs = []
+        for offset in self._offsets.pop(page):
+            self._spill.seek(offset)
+            runs.append(pickle.load(self._spill))
+        del self._counts[page]
+        return _sorted(runs)
+
+    def _write_run(self, run: Run) -> None:
+        positions, rows = run
+        if (repeats := np.flatnonzero(np.diff(positions) == 0)).size:
+            raise self._repeated(positions[repeats[0]])
+        if (gaps := np.flatnonzero(positions != self.written + np.arange(len(positions)))).size:
+            raise Unfit(f"no row came with the index {self.written + gaps[0]}, though later ones did")
+        self.write(rows)
+        self.written += len(positions)
+
+    def _repeated(self, position: int) -> Unfit:
+        return Unfit(f"more than one row came with the index {position}")
+
+
+def take_column(rows: Any, column: str | int) -> tuple[Any, Any]:
+    """A column's values, and the rows without it. A pair without one of its items is the other item."""
+    if not isinstance(rows, list) and not batches.column_names(rows):
+        rows = rows.tolist()
+    if isinstance(rows, list):
+        pairs = [_take_item(row, column) for row in rows]
+        return [value for value, _ in pairs], [rest for _, rest in pairs]
+    names = batches.column_names(rows)
+    name = _name_of(column, names)
+    if batches.is_array(rows):
+        return rows[name], arrays.structured({other: rows[other] for other in names if other != name})
+    return batches.column(rows, name), rows.drop_columns([name])
+
+
+def _take_item(row: Any, column: str | int) -> tuple[Any, Any]:
+    row = named(row)
+    if isinstance(row, dict):
+        name = _name_of(column, list(row))
+        return row[name], {key: value for key, value in row.items() if key != name}
+    if isinstance(column, str) or not isinstance(row, tuple | list) or not -len(row) <= column < len(row):
+        raise Unfit(f"the record {row!r:.80} has no column {column!r}; a tuple's items go by position")
+    rest = list(row)
+    value = rest.pop(column)
+    return value, rest[0] if len(rest) == 1 else tuple(rest)
+
+
+def _name_of(column: str | int, names: list[Any]) -> Any:
+    if isinstance(column, int) and -len(names) <= column < len(names):
+        column = names[column]
+    if column not in names:
+        raise Unfit(f"the rows have no column {column!r}; {suggest(column, names)}")
+    if len(names) == 1:
+        raise Unfit(f"the rows have nothing to write but the column {column!r}")
+    return column
+
+
+def _size(rows: Any) -> int:
+    if isinstance(rows, list):
+        return len(pickle.dumps(rows, protocol=5)) + 100 * len(rows)  # Objects are larger than their pickles.
+    return rows.nbytes + 100 * len(rows) * (batches.is_array(rows) and rows.dtype.hasobject)
+
+
+def _take(rows: Any, order: np.ndarray) -> Any:
+    return [rows[at] for at in order.tolist()] if isinstance(rows, list) else batches.take(rows, order)
+
+
+def _sorted(runs: Sequence[Run]) -> Run:
+    positions = np.concatenate([positions for positions, _ in runs])
+    order = np.argsort(positions, kind="stable")
+    return positions[order], _take(_joined([rows for _, rows in runs]), order)
+
+
+def _joined(parts: list[Any]) -> Any:
+    if all(map(batches.is_array, parts)):
+        return arrays.join(parts)
+    if all(map(batches.is_table, parts)):
+        from hws.io.columns import tables
+
+        return tables.join(parts)
+    return [row for part in parts for row in (part if isinstance(part, list) else batches.rows(part))]

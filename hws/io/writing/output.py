@@ -1,0 +1,141 @@
+"""One output file. It is written under a hidden name, and takes the place of the target only at `commit`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from hws.errors import InputError
+from hws.io.files import compression, sources, urls
+from hws.support import exit_cleanup, secrets
+
+# They may be sockets, which cannot be opened by name.
+_STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+
+
+class Output:
+    """Give it bytes through `open()`, or a whole file at `seekable_path()`, and then `close()` it."""
+
+    def __init__(self, path: str, storage: urls.Storage) -> None:
+        self.path, self.storage = path, storage
+        self.is_remote = urls.is_url(path)
+        #: A device or a pipe, which has no earlier content to protect.
+        self.is_direct = not self.is_remote and (
+            sources.is_device(path) or (os.path.exists(path) and not os.path.isfile(path))
+        )
+        self.target = path if self.is_remote else os.path.realpath(path)
+        self.staged: str | None = None
+        self._draft: str | None = None
+        self._files = ExitStack()
+
+    def __str__(self) -> str:
+        return secrets.public_url(self.path)
+
+    @property
+    def scratch_folder(self) -> str | None:
+        """Beside the output there is room for as much as the output. None is the system's folder."""
+        return None if self.is_remote or self.is_direct else os.path.dirname(self.target)
+
+    def check(self) -> None:
+        """Refuses what would otherwise fail only after the work."""
+        if self.path.endswith("/") or os.path.isdir(self.path):
+            raise InputError(f"{self}: is a folder; name a file to write")
+        if self.is_remote:
+            self._check_remote()
+            return
+        if self.path not in _STANDARD_STREAMS and os.path.exists(self.path) and not os.access(self.path, os.W_OK):
+            raise InputError(f"{self}: no permission to write it")
+        if folder := self.scratch_folder:
+            while not os.path.exists(folder):
+                folder = os.path.dirname(folder)
+            with sources.reading(self.path, f"cannot be written in {folder}"):
+                tempfile.TemporaryFile(dir=folder, prefix=".hws-").close()
+                if len(os.fsencode(os.path.basename(self.target))) > os.pathconf(folder, "PC_NAME_MAX"):
+                    raise OSError("the name is too long")
+
+    def _check_remote(self) -> None:
+        if urls.is_web(self.path):
+            raise InputError(f"{self}: a web address can be read, but not written")
+        with urls.file_system(self.path, self.storage) as (system, path):
+            if system.isdir(path):
+                raise InputError(f"{self}: is a folder; name a file to write")
+            if (bucket := path.partition("/")[0]) and not system.exists(bucket):
+                raise InputError(f'{self.path}: cannot find the bucket "{bucket}"')
+
+    def exists(self) -> bool:
+        if not self.is_remote:
+            return os.path.isfile(self.path)
+        with urls.file_system(self.path, self.storage) as (system, path):
+            return system.isfile(path)
+
+    def remove(self) -> None:
+        if not self.is_remote:
+            os.remove(self.path)
+            return
+        with urls.file_system(self.path, self.storage) as (system, path):
+            system.rm_file(path)
+
+    def stage(self) -> None:
+        if self.is_direct:
+            return
+        self.staged = self._hidden_file()
+        if not self.is_remote and os.path.exists(self.target):
+            shutil.copymode(self.target, self.staged)
+
+    def open(self) -> Any:
+        if self.staged:
+            file = self._files.enter_context(open(self.staged, "wb"))  # noqa: SIM115
+        else:
+            target = os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path
+            file = self._files.enter_context(open(target, "ab"))  # noqa: SIM115
+        if compression.is_compressed(self.path):
+            return self._files.enter_context(compression.wrap(file, self.path, "wb"))
+        return file
+
+    def seekable_path(self) -> str:
+        if self.staged and not compression.is_compressed(self.path):
+            return self.staged
+        self._draft = self._draft or self._hidden_file()
+        return self._draft
+
+    def close(self) -> None:
+        if self._draft:
+            with open(self._draft, "rb") as draft:
+                shutil.copyfileobj(draft, self.open())
+            os.remove(self._draft)
+            self._draft = None
+        self._files.close()
+        if self.staged and not self.is_remote:
+            with open(self.staged, "rb+") as file:  # Or a crash could keep the rename and lose the bytes.
+                os.fsync(file.fileno())
+
+    def commit(self) -> None:
+        if self.staged and self.is_remote:
+            with urls.file_system(self.path, self.storage) as (system, path):
+                if path.startswith("/"):  # Buckets have no folders to make.
+                    system.makedirs(os.path.dirname(path), exist_ok=True)
+                system.put_file(self.staged, path)
+            os.remove(self.staged)
+        elif self.staged:
+            os.replace(self.staged, self.target)
+        self.staged = None
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self._files.close()
+        for path in filter(None, (self.staged, self._draft)):
+            with suppress(FileNotFoundError):
+                os.remove(path)
+        self.staged = self._draft = None
+
+    def _hidden_file(self) -> str:
+        if folder := self.scratch_folder:
+            os.makedirs(folder, exist_ok=True)
+        name = f".{os.path.basename(self.target)[:48]}.{os.urandom(6).hex()}.tmp"
+        path = os.path.join(folder or tempfile.gettempdir(), name)
+        exit_cleanup.remove_at_exit(path)
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666 if folder else 0o600))
+        return path

@@ -1,0 +1,84 @@
+"""The names of a live output's files, and what becomes of those that an earlier run left."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import posixpath
+import re
+import time
+
+from hws.io.files import compression, urls
+from hws.io.writing.output import Output
+
+#: Beside the output. It is hidden, so that whoever reads the folder gets this run's files alone.
+EARLIER = ".earlier"
+
+
+class Series:
+    """`{part}` is a file's number. Without it the first file is the path itself, and later ones sort after it."""
+
+    def __init__(self, path: str, storage: urls.Storage, rolls: bool) -> None:
+        self.path, self.storage, self.rolls = path, storage, rolls
+        self.folder = os.path.dirname(path)
+        self.is_numbered = "{part}" in path
+        if self.is_numbered:
+            self.before, _, self.after = path.partition("{part}")
+        else:
+            end = len(path) - len("".join(compression.extensions(path)))
+            self.before, self.after = f"{path[:end]}_", path[end:]
+
+    def output(self, number: int) -> Output:
+        return Output(
+            f"{self.before}{number:05}{self.after}" if number or self.is_numbered else self.path, self.storage
+        )
+
+    def numbers(self) -> list[int]:
+        """Of the files that are there."""
+        pattern = re.compile(
+            rf"{re.escape(self.before.rpartition('/')[2])}(\d{{5}}|[1-9]\d{{5,}}){re.escape(self.after)}"
+        )
+        found = (
+            {int(match[1]) for name in self._listing(self.folder) if (match := pattern.fullmatch(name))}
+            if self.rolls
+            else set()
+        )
+        return sorted(number for number in found | {0} if self.output(number).exists())
+
+    def set_aside(self) -> str | None:
+        """Moves all files out of the way, and says where to."""
+        outputs = [self.output(number) for number in self.numbers()]
+        moved = [output for output in outputs if output.is_remote or os.path.getsize(output.target)]
+        for output in outputs:
+            if output in moved:
+                self._move(output)
+            else:
+                os.remove(output.target)
+        return posixpath.join(os.path.dirname(moved[0].target), EARLIER) if moved else None
+
+    def set_aside_as(self, number: int) -> list[Output]:
+        """The files of this number that earlier runs have lost to `set_aside`."""
+        folder, name = posixpath.split(self.output(number).target)
+        places = (f"{folder}/{EARLIER}/{run}/{name}" for run in self._listing(f"{folder}/{EARLIER}"))
+        return [output for place in places if (output := Output(place, self.storage)).exists()]
+
+    def _move(self, output: Output) -> None:
+        folder, name = posixpath.split(output.target)
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        places = (
+            Output(f"{folder}/{EARLIER}/{stamp}{'+' * count}/{name}", self.storage) for count in itertools.count()
+        )
+        place = next(place for place in places if not place.exists())
+        if output.is_remote:
+            with urls.file_system(output.path, self.storage) as (system, path):
+                system.mv(path, system._strip_protocol(place.path))
+        else:
+            os.makedirs(os.path.dirname(place.path), exist_ok=True)
+            os.rename(output.target, place.path)
+
+    def _listing(self, folder: str) -> list[str]:
+        if not urls.is_url(self.path):
+            return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+        with urls.file_system(folder, self.storage) as (system, path):
+            system.invalidate_cache()
+            return [posixpath.basename(name) for name in system.ls(path, detail=False)] if system.exists(path) else []

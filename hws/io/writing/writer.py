@@ -1,0 +1,273 @@
+"""What all writers share: one file or a part for each instance, the order of rows, and the commit."""
+
+from __future__ import annotations
+
+import codecs
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from hws.errors import InputError
+from hws.io import options
+from hws.io.columns.records import Unfit
+from hws.io.files import sources, urls
+from hws.io.writing.hints import Hints
+from hws.io.writing.live import Live
+from hws.io.writing.output import Output
+from hws.parts import Sender
+
+if TYPE_CHECKING:
+    from hws.io.writing.ordering import RowOrder
+
+
+@dataclass(eq=False)
+class FileWriter(Sender):
+    """A format says how to `open`, `write` and `close` its file."""
+
+    path: str
+    _: KW_ONLY
+    index: str | int | None = None
+    storage: urls.Storage = None
+    #: Show the output as it is written. By default, if the stream is endless or the files roll.
+    live: bool | None = None
+    roll_bytes: int | None = None
+    roll_seconds: float | None = None
+
+    is_text = False
+    #: The bytes of text so far, before compression.
+    written = 0
+    #: Even a file without rows has columns.
+    has_schema = False
+    #: `part_schema` and `match_parts` may change a file that has rows, after `close`.
+    changes_types = False
+    #: It has finished, and its output stays open until `settle`.
+    is_unsettled = False
+    _has_had_rows = _has_had_batch = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.path, list | tuple):
+            raise ValueError("a writer takes one `path`, not a list")
+        (self.path,) = sources.entries(self.path)
+        options.expect(self, str | int, "a column's name or position", "index")
+        options.expect(self, dict, "a table of file system options", "storage")
+        self.gather = "{instance}" not in self.path
+        if self.index is not None and not self.gather:
+            raise ValueError('`index` puts the rows of all instances in one file; take "{instance}" out of `path`')
+        self.output = self._part(self.instance)
+        self.undoable = not self.output.is_direct
+        self._order: RowOrder | None = None
+        is_live = self._is_live()
+        #: A device shows everything at once anyway.
+        self._live = Live(self) if is_live and not self.output.is_direct else None
+        self.resume = "attributes" if is_live else None
+
+    @property
+    def staged(self) -> str | None:
+        """The local file that becomes the output at `commit()`."""
+        return self.output.staged
+
+    def open(self) -> None:
+        """Begins the file."""
+
+    def write(self, rows: Any) -> None:
+        """Takes a list of records that is not empty, or a batch."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends the file."""
+
+    def abandon(self) -> None:
+        """Lets go of the file, in whatever state it is."""
+
+    def part_schema(self) -> Any:
+        """The columns of the closed file, in any form that can be pickled. None if it has no rows."""
+
+    def match_parts(self, schemas: Sequence[Any]) -> None:
+        """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
+
+    def hints(self) -> Hints:
+        return self.upstream() if self.upstream else Hints()
+
+    def files(self) -> list[str]:
+        if self._live:
+            return self._live.files()
+        parts = [self._part(number) for number in range(1 if self.gather else self.instances)]
+        for part in parts:
+            part.check()
+        return [part.path for part in [*parts, *self._stale_parts()] if not part.is_direct]
+
+    def start(self) -> None:
+        if self._live:
+            with self._reporting():
+                self._live.start()
+        else:
+            self.begin(self._part(self.instance))
+
+    def begin(self, output: Output) -> None:
+        self.output = output
+        with self._reporting():
+            self.output.stage()
+            self.open()
+        if self.index is not None:
+            from hws.io.writing.ordering import RowOrder
+
+            self._order = RowOrder(self.index, self.write, self.output.scratch_folder)
+
+    def send(self, record: Any) -> None:
+        self.send_records([record])
+
+    def send_records(self, records: list[Any]) -> None:
+        if records:
+            self.send_batch(records)
+
+    def send_batch(self, batch: Any) -> None:
+        self._has_had_rows |= len(batch) > 0
+        self._has_had_batch = True
+        with self._reporting():
+            (self._order.add if self._order else (self._live or self).write)(batch)
+
+    def flush(self) -> None:
+        if self._live:
+            with self._reporting():
+                self._live.flush()
+
+    def save_state(self) -> Any:
+        with self._reporting():
+            return self._live and self._live.save()
+
+    def restore_state(self, state: Any) -> None:
+        if self._live:
+            with self._reporting():
+                self._live.restore(state)
+
+    def finish(self) -> None:
+        with self._reporting():
+            if self._order:
+                self._order.finish()
+            if self._has_had_rows and not self._live:
+                self.close()
+        self.is_unsettled = True
+        may_change = (self.changes_types and not self._live) if self._has_had_rows else self.has_schema
+        if not (may_change and self.upstream) or self.output.is_direct:
+            self.settle([])
+
+    def written_schema(self) -> Any:
+        with self._reporting():
+            return self._live.schema() if self._live else self.part_schema()
+
+    def settle(self, schemas: Sequence[Any]) -> None:
+        if not self.is_unsettled:
+            return
+        self.is_unsettled = False
+        with self._reporting():
+            if self._live:
+                self._live.finish(schemas)
+                return
+            if schemas:
+                self.match_parts(schemas)
+            elif self.has_schema and not self._has_had_batch:
+                self._take_upstream_columns()
+            if not self._has_had_rows:
+                self.close()
+            self.output.close()
+
+    def commit(self) -> None:
+        if self._live:
+            return
+        with self._reporting():
+            self.output.commit()
+            if self.instance == 0:
+                for part in reversed(self._stale_parts()):  # What a crash leaves is still consecutive.
+                    part.remove()
+
+    def discard(self) -> None:
+        with suppress(OSError, RuntimeError):
+            if self._live:
+                self._live.discard()
+            if self._order:
+                self._order.close()
+            self.abandon()
+        self.output.discard()
+
+    def _take_upstream_columns(self) -> None:
+        hints = self.hints()
+        names = list(hints.columns or ())
+        if self.index is not None:
+            at = names.index(self.index) if self.index in names else self.index
+            if not (isinstance(at, int) and -len(names) <= at < len(names)):
+                return
+            del names[at]
+        given = getattr(self, "columns", None)
+        if names or (given and hints.by_distance):
+            with suppress(Unfit):  # Had there been rows, a filter might have made them fit the format.
+                self.write(hints.empty_table(given or names))
+
+    def _is_live(self) -> bool:
+        options.expect(self, bool, "true or false", "live")
+        for name, kinds, unit in (("roll_bytes", (int,), "bytes"), ("roll_seconds", (int, float), "seconds")):
+            if (limit := getattr(self, name)) is not None and not (type(limit) in kinds and 0 < limit < math.inf):
+                raise ValueError(f"`{name}` must be a positive number of {unit}, not {limit!r}")
+        rolls = bool(self.roll_bytes or self.roll_seconds) or "{part}" in self.path
+        if rolls and (self.live is False or self.output.is_direct):
+            raise ValueError("files that roll go with neither live = false nor a device")
+        if self.path.count("{part}") > 1 or "/" in self.path.partition("{part}")[2] or "}{part}" in self.path:
+            raise ValueError('"{part}" may stand once in `path`, in the file\'s name, and not right after "{instance}"')
+        is_live = (rolls or self.endless) if self.live is None else self.live
+        if is_live and self.index is not None:
+            raise ValueError("`index` orders the rows when all have come, so it needs live = false")
+        return is_live
+
+    def _part(self, number: int) -> Output:
+        return Output(self.path.replace("{instance}", str(number)), self.storage)
+
+    def _stale_parts(self) -> list[Output]:
+        """Those of an earlier run with more instances, which would be taken for this run's."""
+        numbers = () if self.gather else itertools.count(self.instances)
+        return list(itertools.takewhile(Output.exists, map(self._part, numbers)))
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except Unfit as error:
+            raise InputError(f"{self.output.path}: {error}") from None
+        except OSError as error:
+            raise InputError(f"{self.output.path}: cannot be written: {error.strerror or error}") from None
+
+
+@dataclass(eq=False, kw_only=True)
+class TextWriter(FileWriter):
+    """A writer of lines."""
+
+    encoding: str = "utf-8"
+
+    is_text = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_encoding(self.encoding)
+
+    def open(self) -> None:
+        self._file = self.output.open()
+        self._encoder = codecs.getincrementalencoder(self.encoding)()
+
+    def memory(self) -> Any:
+        """What another writer needs to go on with this one's file."""
+        return self._encoder.getstate()
+
+    def recall(self, memory: Any) -> None:
+        self._encoder.setstate(memory)
+
+    def write_lines(self, lines: list[str]) -> None:
+        try:
+            data = self._encoder.encode("\n".join([*lines, ""]))
+        except UnicodeEncodeError as error:
+            text = error.object[max(0, error.start - 20) : error.end + 20]
+            raise Unfit(f"{text!r} cannot be written as {self.encoding}; see the `encoding` option") from None
+        self._file.write(data)
+        self.written += len(data)
+        if self.output.is_direct:  # Someone is watching.
+            self._file.flush()
