@@ -1,1 +1,29 @@
-"""Files as streams with one end: readers are deliverers, writers are senders. `formats` names them all."""
+"""Files as streams with one end: readers are deliverers, and writers are senders. `formats` names them all.
+
+The names here are public, for a reader that builds on the standard ones. Each is imported when it is first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hws.io.files.sources import path_name
+    from hws.io.formats import FORMATS, format_of, reader_class
+    from hws.io.reading.reader import FileReader, Position
+
+__all__ = ["FORMATS", "FileReader", "Position", "format_of", "path_name", "reader_class"]
+
+_MODULES = {
+    "FORMATS": "hws.io.formats",
+    "FileReader": "hws.io.reading.reader",
+    "Position": "hws.io.reading.reader",
+    "format_of": "hws.io.formats",
+    "path_name": "hws.io.files.sources",
+    "reader_class": "hws.io.formats",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)

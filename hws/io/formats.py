@@ -9,32 +9,32 @@ from typing import Any
 from hws.errors import InputError
 from hws.io.files import compression, signatures, sources, urls
 
-_HERE = "hws.io"
-_ENDLESS = "hws.io.endless"
-
 READERS = {
-    "lines": f"{_HERE}.lines:LineReader",
-    "csv": f"{_HERE}.csv.reader:CsvReader",
-    "tsv": f"{_HERE}.csv.reader:TsvReader",
-    "jsonl": f"{_HERE}.jsonl:JsonlReader",
-    "parquet": f"{_HERE}.parquet:ParquetReader",
-    "hdf5": f"{_HERE}.hdf5.reader:Hdf5Reader",
-    "npy": f"{_HERE}.npy:NpyReader",
-    "follow": f"{_ENDLESS}.follow:FollowReader",
-    "watch": f"{_ENDLESS}.watch:WatchReader",
-    "stdin": f"{_ENDLESS}.descriptors:StdinReader",
-    "socket": f"{_ENDLESS}.descriptors:SocketReader",
+    "lines": "hws.io.lines:LineReader",
+    "csv": "hws.io.csv.reader:CsvReader",
+    "tsv": "hws.io.csv.reader:TsvReader",
+    "jsonl": "hws.io.jsonl:JsonlReader",
+    "parquet": "hws.io.parquet:ParquetReader",
+    "hdf5": "hws.io.hdf5.reader:Hdf5Reader",
+    "npy": "hws.io.npy:NpyReader",
+    "follow": "hws.io.endless.follow:FollowReader",
+    "watch": "hws.io.endless.watch:WatchReader",
+    "stdin": "hws.io.endless.descriptors:StdinReader",
+    "socket": "hws.io.endless.descriptors:SocketReader",
 }
 
 WRITERS = {
-    "lines": f"{_HERE}.lines:LineWriter",
-    "csv": f"{_HERE}.csv.writer:CsvWriter",
-    "tsv": f"{_HERE}.csv.writer:TsvWriter",
-    "jsonl": f"{_HERE}.jsonl:JsonlWriter",
-    "parquet": f"{_HERE}.parquet:ParquetWriter",
-    "hdf5": f"{_HERE}.hdf5.writer:Hdf5Writer",
-    "npy": f"{_HERE}.npy:NpyWriter",
+    "lines": "hws.io.lines:LineWriter",
+    "csv": "hws.io.csv.writer:CsvWriter",
+    "tsv": "hws.io.csv.writer:TsvWriter",
+    "jsonl": "hws.io.jsonl:JsonlWriter",
+    "parquet": "hws.io.parquet:ParquetWriter",
+    "hdf5": "hws.io.hdf5.writer:Hdf5Writer",
+    "npy": "hws.io.npy:NpyWriter",
 }
+
+#: The formats of files. The other readers are endless sources.
+FORMATS = tuple(WRITERS)
 
 _EXTENSIONS = {
     ".txt": "lines",
@@ -74,7 +74,7 @@ def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) 
     examples = {
         _by_extension(name) or "lines": name
         for entry in sources.entries(path)
-        for name in _telling_names(entry, storage)
+        for name in _names_to_judge_by(entry, storage)
     }
     if len(examples) > 1:
         first, second, *_ = examples.values()
@@ -93,7 +93,7 @@ def _by_extension(path: str) -> str | None:
     return _EXTENSIONS.get(compression.extensions(path)[0])
 
 
-def _telling_names(entry: str, storage: dict[str, Any] | None) -> list[str]:
+def _names_to_judge_by(entry: str, storage: dict[str, Any] | None) -> list[str]:
     if _by_extension(entry) or not sources.names_many(entry):
         return [entry]
     try:

@@ -27,6 +27,8 @@ ADDRESSES = {
     "endless.Place": "hws.io.endless.rotation:Place",
     "endless.Rotation": "hws.io.endless.rotation:Rotation",
     "endless.Stamp": "hws.io.endless.watch:Stamp",
+    "endless.StrayWords": "hws.io.jsonl:StrayWords",
+    "files.Fingerprint": "hws.io.writing.fingerprints:Fingerprint",
     "files.Position": "hws.io.reading.reader:Position",
     "files.Progress": "hws.io.writing.live:Progress",
     "frames.read_table": "hws.channels.frames:_read_table",

@@ -59,8 +59,8 @@ class WatchReader(EndlessReader):
             raise ValueError(f'`pattern` must be text such as "*.csv", not {pattern!r}')
         self.folder, self.pattern, self.settle = os.path.abspath(folder), pattern or "*", settle
         self.format, self.options = format, options
-        if format is not None and format not in formats.WRITERS:
-            raise ValueError(f"unknown format {format!r}; {suggest(format, formats.WRITERS)}")
+        if format is not None and format not in formats.FORMATS:
+            raise ValueError(f"unknown format {format!r}; {suggest(format, formats.FORMATS)}")
         if options:
             self._reader_for(self.pattern)
         #: The files that were read, each with a checksum of its start.

@@ -147,6 +147,11 @@ def entries(path: Any) -> list[str]:
     return [os.path.expanduser(os.fspath(entry).removeprefix("file://")) for entry in listed]
 
 
+def path_name(path: Any) -> str:
+    """The `path` option for a message, without a URL's secrets."""
+    return ", ".join(map(secrets.public_url, entries(path)))
+
+
 def names_many(entry: str) -> bool:
     """Whether it may be a folder or a glob. Asks no server."""
     if urls.is_url(entry):

@@ -164,6 +164,22 @@ class FileReader(Deliverer):
         )
         return sum(sizes[: at.piece]) + inside, sum(sizes)
 
+    def share_like(self, outer: Deliverer) -> None:
+        """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
+        self.instance, self.instances, self.on_node = outer.instance, outer.instances, outer.on_node
+        self.is_one_of_several = outer.is_one_of_several
+
+    def place_of_row(self, row: int) -> str:
+        """For a message, once reading has begun: the file that holds the row of this `index`, and its number there."""
+        *earlier, source = (source for source in self.planned.sources if source.size != 0)
+        for candidate in earlier:
+            count = self.count(Piece(candidate))
+            if row < count:
+                source = candidate
+                break
+            row -= count
+        return f"{source}: row {row} (counting from 0)"
+
     def _bytes_of(self, piece: Piece) -> float:
         size = piece.source.size or 0
         return size if piece.stop is None else size * (piece.stop - piece.start) / self.extent(piece.source)
