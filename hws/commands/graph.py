@@ -47,7 +47,7 @@ def main(words: list[str]) -> int:
 
 
 def _picture_of(graph: Graph) -> picture.Picture:
-    """It is planned for one rank and without a look at the data, which need not exist yet."""
+    """A topology is planned for one rank and without a look at the data, which need not exist yet."""
     if graph.workflow:
         return picture.of_workflow(secrets.hide(graph.name), graph.workflow)
     complete = add_ends(graph, set())

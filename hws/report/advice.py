@@ -8,20 +8,22 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from hws.filter import Filter
-from hws.report.picture import part_name
+from hws.report.part_names import PAIRED, part_name
 from hws.report.run import Run
 from hws.scheduler.plan.placement import place
 from hws.topology.model import FilterSpec, Graph, Use
 
-#: From here on, uneven shares are the trouble, and more instances would not mend it.
+#: What `routes_into` gives for a file that the instances divide among them, and for a stream without a route.
+SPLIT_FILE, NO_ROUTE = "file", ""
+#: The skew from which uneven shares are the trouble, and more instances would not help.
 SKEWED = 1.5
 #: The share of the run that a change must save to be worth making.
-_WORTHWHILE = 0.15
+_MIN_SAVING = 0.15
 
 
 @dataclass(frozen=True)
 class Advice:
-    #: Only those that change.
+    #: The new instance counts, of only those filters whose count changes.
     counts: dict[str, int]
     #: The busiest rank's work, as it was and as it would be.
     seconds_before: float
@@ -35,18 +37,21 @@ def advise(run: Run) -> Advice | None:
         return None
     counts = {name: len(spec["ranks"]) for name, spec in filters.items() if not spec["hidden"]}
     work = {name: run.usages[name].total("working_seconds") for name in counts if name in run.usages}
-    most = {name: max(1, ranks // filters[name]["cores"]) for name in counts}
-    growing = {name: seconds for name, seconds in work.items() if counts[name] < most[name] and _can_grow(run, name)}
+    max_counts = {name: max(1, ranks // filters[name]["cores"]) for name in counts}
+    growing = {
+        name: seconds for name, seconds in work.items() if counts[name] < max_counts[name] and _can_grow(run, name)
+    }
     if not growing:
         return None
-    everywhere = {name: most[name] for name in growing if run.usages[name].longest > sum(work.values()) / ranks / 4}
+    heavy_seconds = sum(work.values()) / ranks / 4  # A quarter of a rank's even share of the work.
+    heavy_on_every_rank = {name: max_counts[name] for name in growing if run.usages[name].longest > heavy_seconds}
     before = max(rank_loads(run).values())
     options = []
-    for option in (_apart(run, counts, growing), everywhere):
+    for option in (_one_rank_each(run, counts, growing), heavy_on_every_rank):
         changes = {name: count for name, count in option.items() if count != counts[name]}
-        options.append(Advice(changes, before, _busiest_rank(run, changes) if changes else before))
+        options.append(Advice(changes, before, _predicted_seconds(run, changes) if changes else before))
     best = min(options, key=lambda option: option.seconds_after)
-    return best if before - best.seconds_after > _WORTHWHILE * run.counters["seconds"] else None
+    return best if before - best.seconds_after > _MIN_SAVING * run.counters["seconds"] else None
 
 
 def rank_loads(run: Run) -> dict[int, float]:
@@ -59,41 +64,46 @@ def rank_loads(run: Run) -> dict[int, float]:
 
 
 def routes_into(run: Run, name: str) -> set[str]:
-    """With "file" for a file that is split, and "" for a stream without a route."""
-    routes = [
-        part_name("route", stream["route"]) if "route" in stream else "file" if "read" in stream else ""
-        for stream in run.into(name)
-        if "subscribe" not in stream
-    ]
-    return {"file" if route == "Paired" else route for route in routes}
+    """The names of the routes by which a filter gets its input, with SPLIT_FILE and NO_ROUTE among them."""
+    routes = set()
+    for stream in run.streams_into(name):
+        if "subscribe" in stream:
+            continue
+        if "route" in stream:
+            route = part_name("route", stream["route"])
+            routes.add(SPLIT_FILE if route == PAIRED else route)
+        else:
+            routes.add(SPLIT_FILE if "read" in stream else NO_ROUTE)
+    return routes
 
 
 def _can_grow(run: Run, name: str) -> bool:
-    """More instances of a source, or of a filter that only hears broadcasts, would each repeat the work."""
+    """More instances of a source, or of a filter that gets only broadcasts, would each repeat the work."""
     return bool(routes_into(run, name) - {"broadcast"}) and run.usages[name].skew < SKEWED
 
 
-def _apart(run: Run, counts: dict[str, int], growing: dict[str, float]) -> dict[str, int]:
+def _one_rank_each(run: Run, counts: dict[str, int], growing: dict[str, float]) -> dict[str, int]:
     """A rank for each instance. Every spare one goes to the filter whose instances have the most to do."""
     ranks = len(run.topology["nodes"])
     fixed = [name for name in counts if name not in growing and counts[name] < ranks]
-    floor = max((run.usages[name].longest for name in fixed if name in run.usages), default=0.0)
-    dealt = dict.fromkeys(growing, 1)
+    slowest_fixed = max((run.usages[name].longest for name in fixed if name in run.usages), default=0.0)
+    new_counts = dict.fromkeys(growing, 1)
     cores = {name: 0 if spec["beside"] else spec["cores"] for name, spec in run.topology["filters"].items()}
-    spare = ranks - sum(cores[name] * dealt.get(name, counts[name]) for name in (*dealt, *fixed))
+    spare = ranks - sum(cores[name] * new_counts.get(name, counts[name]) for name in (*new_counts, *fixed))
     while True:
-        neediest = max(growing, key=lambda name: growing[name] / dealt[name])
-        if growing[neediest] / dealt[neediest] <= floor or not 0 < cores[neediest] <= spare:
-            return dealt
-        dealt[neediest] += 1
-        spare -= cores[neediest]
+        busiest = max(growing, key=lambda name: growing[name] / new_counts[name])
+        if growing[busiest] / new_counts[busiest] <= slowest_fixed or not 0 < cores[busiest] <= spare:
+            return new_counts
+        new_counts[busiest] += 1
+        spare -= cores[busiest]
 
 
-def _busiest_rank(run: Run, changes: dict[str, int]) -> float:
+def _predicted_seconds(run: Run, changes: dict[str, int]) -> float:
+    """How long the busiest rank would work with these instance counts."""
     nodes, filters = run.topology["nodes"], run.topology["filters"]
     specs = {}
     for name, spec in filters.items():
-        instances = changes.get(spec["beside"] if _is_in_step(run, name) else name, spec["instances"])
+        instances = changes.get(spec["beside"] if _follows_count_of_neighbour(run, name) else name, spec["instances"])
         specs[name] = FilterSpec(name, Use(Filter, {}, ""), "", instances, spec["place"], spec["beside"], spec["cores"])
     loads: defaultdict[int, float] = defaultdict(float)
     for name, placed in place(Graph("", "", filters=specs), list(specs), nodes).ranks.items():
@@ -105,8 +115,8 @@ def _busiest_rank(run: Run, changes: dict[str, int]) -> float:
     return max(loads.values())
 
 
-def _is_in_step(run: Run, name: str) -> bool:
-    """It is a file's reader or writer, with an instance for each of the filter that it runs beside."""
+def _follows_count_of_neighbour(run: Run, name: str) -> bool:
+    """Whether it is a file's reader or writer with an instance for each of the filter that it runs beside."""
     spec = run.topology["filters"][name]
-    gathers = any("write" in stream and "route" not in stream for stream in run.into(name))
+    gathers = any("write" in stream and "route" not in stream for stream in run.streams_into(name))
     return spec["hidden"] and spec["beside"] is not None and not gathers

@@ -24,7 +24,7 @@ def describe_parts() -> str:
                 classes[f"{filters.__name__}:{name}"] = found
         lines = [line for name, cls in classes.items() for line in _entry(name, cls)]
         if kind == "transport":
-            lines = [*_beside(", ".join(registry.LINK_TRANSPORTS), ["Shared memory on a node, or MPI."]), *lines]
+            lines = [*_two_columns(", ".join(registry.LINK_TRANSPORTS), ["Shared memory on a node, or MPI."]), *lines]
         sections.append("\n".join([f"built-in {kind}s:", *lines]))
     return "\n\n".join(sections)
 
@@ -34,7 +34,7 @@ def _entry(name: str, cls: type) -> Iterator[str]:
     # A dataclass without a docstring is given its signature as one.
     about = "" if doc.startswith(f"{cls.__name__}(") else " ".join(doc.partition("\n\n")[0].split())
     options = ", ".join(_options(getattr(cls, "deliverer", cls)))
-    return _beside(name, [about, options and f"options: {options}"])
+    return _two_columns(name, [about, options and f"options: {options}"])
 
 
 def _options(cls: type) -> Iterator[str]:
@@ -49,8 +49,10 @@ def _options(cls: type) -> Iterator[str]:
             yield f"{option.name}={json.dumps(option.default, default=str)}"
 
 
-def _beside(name: str, paragraphs: list[str]) -> Iterator[str]:
+def _two_columns(name: str, paragraphs: list[str]) -> Iterator[str]:
     lines = [line for text in paragraphs for line in textwrap.wrap(text, _WIDTH - _INDENT)]
     head = f"  {name}  ".ljust(_INDENT)
-    yield (head + lines.pop(0) if lines and len(head) == _INDENT else head).rstrip()
+    if lines and len(head) == _INDENT:  # A longer name has a line to itself.
+        head += lines.pop(0)
+    yield head.rstrip()
     yield from (" " * _INDENT + line for line in lines)

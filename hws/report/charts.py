@@ -10,7 +10,7 @@ from hws.report.usage import Usage, share
 
 Item = TypeVar("Item")
 
-#: Beyond these, neighbours are drawn as one, so that the page stays small on thousands of ranks.
+#: With more ranks or instances than these, neighbours are drawn as one, so that the page stays small.
 MAX_ROWS, MAX_COLUMNS = 64, 64
 _STEPS = 100
 _PALETTE = ("#3b6fb6", "#e69f00", "#1a9e77", "#cc79a7", "#56b4e9", "#8a5fbf", "#a6761d", "#b5c42a")
@@ -23,7 +23,7 @@ class Row:
 
     label: str
     hosts: str
-    #: A path for each colour.
+    #: The work over time, as an SVG path for each colour.
     work: dict[str, str]
     memory: str
     peak_bytes: int

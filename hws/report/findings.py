@@ -3,23 +3,24 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hws.report.advice import SKEWED, Advice, rank_loads, routes_into
+from hws.report.advice import NO_ROUTE, SKEWED, SPLIT_FILE, Advice, rank_loads, routes_into
 from hws.report.run import Run
 from hws.report.usage import Usage, find_bottleneck, share
 from hws.report.wording import duration, plural, size
 
-_AGAINST_SKEW = {
+_SKEW_REMEDIES = {
     "labeled": "A few keys may hold most of the records: combine them before sending, or choose a finer key.",
     "round-robin": 'With route = "demand", each record goes to an instance that has room.',
     "local": 'With route = "demand", each record goes to an instance that has room.',
-    "file": 'The files did not split evenly: a compressed one is read whole. Give the stream route = "demand".',
+    SPLIT_FILE: 'The files did not split evenly: a compressed one is read whole. Give the stream route = "demand".',
 }
-_MOSTLY, _HARDLY = 0.75, 0.5
-_POOR_RATIO = 1.1
+#: Ranks count as busy if they work for the first share of the run, and as idle below the second.
+_BUSY_SHARE, _IDLE_SHARE = 0.75, 0.5
+_POOR_COMPRESSION_RATIO = 1.1
 
 
 def find(run: Run, advice: Advice | None) -> list[str]:
-    """The first names the bottleneck."""
+    """The report's findings. The first names the bottleneck."""
     if not run.counters or not (slowest := find_bottleneck(run.counters)):
         return []
     seconds, busiest = run.counters["seconds"], slowest.busiest
@@ -28,8 +29,8 @@ def find(run: Run, advice: Advice | None) -> list[str]:
         f"The bottleneck is “{slowest.name}”. {which}, on rank {busiest['rank']}, worked for "
         f"{duration(slowest.longest)}: {share(slowest.longest, seconds):.0%} of the run.",
         *_remedies(run, slowest, seconds, advice),
-        *_of_cores(run.counters["ranks"]),
-        *_of_streams(run.counters["streams"]),
+        *_core_findings(run.counters["ranks"]),
+        *_stream_findings(run.counters["streams"]),
     ]
 
 
@@ -38,7 +39,7 @@ def condition_for(run: Run, name: str) -> str:
     if len(run.topology["filters"][name]["ranks"]) > 1:
         return ""
     routes = routes_into(run, name)
-    if "" in routes:
+    if NO_ROUTE in routes:
         return 'Its input then needs a route: "demand" if records are independent, "labeled" if it keeps state by key.'
     return "" if "labeled" in routes else "Each instance will see only a share of the records."
 
@@ -48,34 +49,37 @@ def _remedies(run: Run, slowest: Usage, seconds: float, advice: Advice | None) -
     spec = run.topology["filters"].get(slowest.name)
     tunable = spec is not None and not run.topology["workflow"]
     routes = routes_into(run, slowest.name) if tunable else set()
-    if share(max(loads.values()), seconds) < _HARDLY:
+    if share(max(loads.values()), seconds) < _IDLE_SHARE:
         yield "No rank worked for even half of the run. The rest went to starting up, or to waiting for others."
     elif slowest.skew >= SKEWED:
-        remedies = dict.fromkeys(_AGAINST_SKEW[route] for route in sorted(routes & _AGAINST_SKEW.keys()))
+        remedies = dict.fromkeys(_SKEW_REMEDIES[route] for route in sorted(routes & _SKEW_REMEDIES.keys()))
         yield " ".join(
             [f"Its instances are uneven: the busiest worked {slowest.skew:.1f} times their mean.", *remedies]
         )
     elif advice:
         return
-    elif tunable and spec["hidden"] and not routes - {""}:
+    elif tunable and spec["hidden"] and not routes - {NO_ROUTE}:
         yield 'One rank writes the whole file. With "{instance}" in its path, each instance writes a part.'
     elif tunable and not routes and len(slowest.instances) < ranks:
         yield "It is a source. More instances help only if generate() divides the work by self.instance."
-    elif (used := share(sum(loads.values()), ranks * seconds)) >= _MOSTLY:
+    elif (used := share(sum(loads.values()), ranks * seconds)) >= _BUSY_SHARE:
         yield (
             f"The job kept {plural(ranks, 'rank')} busy for {used:.0%} of the run, so other instance counts would not "
             "help. It needs more cores or faster code; --profile shows where the time goes."
         )
 
 
-def _of_cores(ranks: list[dict[str, Any]]) -> Iterator[str]:
+def _core_findings(ranks: list[dict[str, Any]]) -> Iterator[str]:
     if (least := min((rank["cores"] for rank in ranks), default=1)) < 1:
         yield f"Ranks outnumber cores: one had only {least:.0%} of a core, so working time includes waiting for one."
 
 
-def _of_streams(streams: dict[str, dict[str, int]]) -> Iterator[str]:
+def _stream_findings(streams: dict[str, dict[str, int]]) -> Iterator[str]:
     for name, stream in streams.items():
         if stream["spilled_bytes"]:
             yield f"The stream {name} put {size(stream['spilled_bytes'])} on disk while its consumer was not ready."
-        if stream["bytes_after_codecs"] and stream["bytes_before_codecs"] < _POOR_RATIO * stream["bytes_after_codecs"]:
+        if (
+            stream["bytes_after_codecs"]
+            and stream["bytes_before_codecs"] < _POOR_COMPRESSION_RATIO * stream["bytes_after_codecs"]
+        ):
             yield f"The codecs of {name} saved less than a tenth of its bytes."

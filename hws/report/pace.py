@@ -1,4 +1,4 @@
-"""How a running job is getting on, from two looks at its counters."""
+"""How a running job is getting on, from two snapshots of its counters."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,22 +8,22 @@ from hws.report.wording import amount, duration, printable, size
 
 
 @dataclass(frozen=True)
-class Look:
+class Snapshot:
     seconds: float
     input_done: float | None
-    #: What has entered the job.
+    #: The records and bytes that have entered the job.
     records: int
     bytes: int
-    #: By filter and instance.
+    #: The seconds worked, by filter and instance.
     working: dict[tuple[str, int], float]
-    #: The records that each filter has taken.
-    taken: dict[str, float]
+    #: The records that each filter has records_in.
+    records_in: dict[str, float]
 
 
-START = Look(0.0, 0.0, 0, 0, {}, {})
+START = Snapshot(0.0, 0.0, 0, 0, {}, {})
 
 
-def look_at(counters: dict[str, Any]) -> Look:
+def take_snapshot(counters: dict[str, Any]) -> Snapshot:
     usages = usages_of(counters).values()
     # A stream that reads through a hidden filter is counted on both sides of it.
     read = [
@@ -32,7 +32,7 @@ def look_at(counters: dict[str, Any]) -> Look:
         if name.startswith("read -> ") and f"{name} (file)" not in counters["streams"]
     ]
     generated = sum(usage.total("records_out") for usage in usages if not usage.total("records_in"))
-    return Look(
+    return Snapshot(
         counters["seconds"],
         counters["input_done"],
         sum(stream["records"] for stream in read) or int(generated),
@@ -42,7 +42,7 @@ def look_at(counters: dict[str, Any]) -> Look:
     )
 
 
-def describe_pace(first: Look, previous: Look, now: Look) -> str:
+def describe_pace(first: Snapshot, previous: Snapshot, now: Snapshot) -> str:
     """The time left goes by the pace since `first`, and the rate and the busiest filter by that since `previous`."""
     phrases = [duration(now.seconds)]
     if now.input_done is not None:
@@ -54,7 +54,7 @@ def describe_pace(first: Look, previous: Look, now: Look) -> str:
         worked = {key: seconds - previous.working.get(key, 0) for key, seconds in now.working.items()}
         (name, _), seconds = max(worked.items(), key=lambda pair: pair[1], default=(("", 0), 0))
         # While nothing enters, the job goes at the pace of its busiest filter.
-        records = now.records - previous.records or now.taken.get(name, 0) - previous.taken.get(name, 0)
+        records = now.records - previous.records or now.records_in.get(name, 0) - previous.records_in.get(name, 0)
         phrases.append(f"{amount(max(0, records) / interval)} records/s")
         if now.bytes > previous.bytes:
             phrases.append(f"{size((now.bytes - previous.bytes) / interval)}/s")

@@ -10,7 +10,7 @@ from hws.report import charts, findings, picture, wording
 from hws.report.advice import SKEWED, advise
 from hws.report.profiles import top_functions
 from hws.report.run import Run
-from hws.report.svg import to_svg
+from hws.report.svg import DrawingError, to_svg
 from hws.report.usage import find_bottleneck, share
 
 
@@ -54,12 +54,18 @@ def _graph(run: Run) -> Markup:
     if run.counters and (slowest := find_bottleneck(run.counters)) and slowest.name in drawn.nodes:
         drawn.nodes[slowest.name].marked = True
         drawn.nodes[slowest.name].notes.append("the bottleneck")
-    return Markup(to_svg(drawn) if drawn.nodes else "")
+    return _drawing(drawn) if drawn.nodes else Markup()
 
 
 def _workflow_graph(run: Run) -> Markup:
     if not (planned := run.topology["workflow"]):
         return Markup()
-    return Markup(
-        to_svg(picture.of_workflow(run.topology["name"], planned, run.workflow and run.workflow["activities"]))
-    )
+    return _drawing(picture.of_workflow(run.topology["name"], planned, run.workflow and run.workflow["activities"]))
+
+
+def _drawing(drawn: picture.Picture) -> Markup:
+    """The rest of the report is of use without a picture, so the reason for having none takes its place."""
+    try:
+        return Markup(to_svg(drawn))
+    except DrawingError as error:
+        return Markup('<p class="note">hws {}</p>').format(str(error))

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from hws.report.part_names import PAIRED, part_name
 from hws.report.wording import amount, duration, plural, shortened, size
 from hws.support import secrets
-from hws.topology import registry
 from hws.topology.model import Description
 
-_MAX_LETTERS = 44
+_MAX_LINE_LENGTH = 44
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Node:
     kind: str
     title: str
     notes: list[str]
-    #: Stands out, as the bottleneck or for its failures.
+    #: True for the bottleneck, and for an activity with failures.
     marked: bool = False
 
 
@@ -30,7 +30,7 @@ class Edge:
     target: str
     notes: list[str] = field(default_factory=list)
     feedback: bool = False
-    #: Its volume over the largest, if it has run.
+    #: The stream's bytes as a share of the largest stream's; 0 before a run.
     weight: float = 0.0
 
 
@@ -54,7 +54,7 @@ class Picture:
 def lines_of(item: Node | Edge | Group) -> list[str]:
     """The text to draw: short, and printable."""
     lines = item.notes if isinstance(item, Edge) else [item.title, *item.notes]
-    return [shortened(line, _MAX_LETTERS) for line in lines]
+    return [shortened(line, _MAX_LINE_LENGTH) for line in lines]
 
 
 def of_topology(
@@ -63,29 +63,29 @@ def of_topology(
     """`topology` is as in topology.json, and `volumes` as the counters' "streams"."""
     picture, volumes = Picture(topology["name"]), volumes or {}
     hidden = {name for name, spec in topology["filters"].items() if spec["hidden"]}
-    files = {}
-    wishes: dict[str, list[str]] = {}
-    most = max((volume["bytes"] for volume in volumes.values()), default=0)
+    files: dict[str, Node] = {}  # A hidden filter is drawn as the file that it reads or writes.
+    subscriptions: dict[str, list[str]] = {}
+    most_bytes = max((volume["bytes"] for volume in volumes.values()), default=0)
     for stream in topology["streams"]:
         target = stream["target"][0]
         if "subscribe" in stream:  # Each port that matches has a stream of its own.
-            wishes.setdefault(target, []).append(f"subscribes to {Description(**stream['subscribe'])}")
+            subscriptions.setdefault(target, []).append(f"subscribes to {Description(**stream['subscribe'])}")
             continue
         source = stream["source"][0] if "source" in stream else f"file of {stream['name']}"
         if "write" in stream:
-            files[target] = _file("writer", stream["write"])
+            files[target] = _file_node("writer", stream["write"])
         if "read" in stream and target in hidden:
-            files[target] = _file("reader", stream["read"])
+            files[target] = _file_node("reader", stream["read"])
             continue
         if "read" in stream:
-            picture.nodes[source] = _file("reader", stream["read"])
+            picture.nodes[source] = _file_node("reader", stream["read"])
         edge = Edge(source, target, _stream_notes(stream), stream["feedback"])
         if volume := volumes.get(stream["name"]):
-            edge.notes.append(_volume(volume))
-            edge.weight = volume["bytes"] / most if most else 0.0
+            edge.notes.append(_volume_note(volume))
+            edge.weight = volume["bytes"] / most_bytes if most_bytes else 0.0
         picture.edges.append(edge)
     for name, spec in topology["filters"].items():
-        notes = [spec["use"].rpartition(":")[2], _count(instances[name]), *wishes.get(name, ())]
+        notes = [spec["use"].rpartition(":")[2], _instances_note(instances[name]), *subscriptions.get(name, ())]
         picture.nodes[name] = files.get(name) or Node("filter", name, notes)
     return picture
 
@@ -113,22 +113,13 @@ def of_workflow(name: str, workflow: Mapping[str, Any], done: Mapping[str, Any] 
     return picture
 
 
-def part_name(kind: str, part: Mapping[str, Any]) -> str:
-    """The name that a topology would give it, or else its class's."""
-    for name, found in registry.KINDS[kind][1].items():
-        if part["use"] == (found if isinstance(found, str) else f"{found.__module__}:{found.__qualname__}"):
-            return name
-    is_labeled = kind == "route" and part["use"].startswith("hws.streams.keyed:")
-    return "labeled" if is_labeled else part["use"].rpartition(":")[2]
-
-
-def _count(instances: int | str) -> str:
+def _instances_note(instances: int | str) -> str:
     if isinstance(instances, int):
         return plural(instances, "instance")
     return {"all": "one on every rank", "nodes": "one on every node"}.get(instances, f"on {instances} of the ranks")
 
 
-def _file(kind: str, part: Mapping[str, Any]) -> Node:
+def _file_node(kind: str, part: Mapping[str, Any]) -> Node:
     verb, path = "read" if kind == "reader" else "write", part["options"].get("path")
     if not path:
         return Node("file", part_name(kind, part), [verb])
@@ -142,7 +133,7 @@ def _file_name(path: object) -> str:
 
 
 def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
-    """In the order that a record meets them."""
+    """The stream's ports and parts, in the order that a record meets them."""
     source, target = stream.get("source", ("", "out"))[1], stream["target"][1]
     route = part_name("route", stream["route"]) if "route" in stream else ""
     if "key" in stream:
@@ -157,7 +148,7 @@ def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
     notes = {
         "from port ": "" if source == "out" else source,
         "encode: ": stacks["encoder"],
-        "route: ": "" if route == "Paired" else route,
+        "route: ": "" if route == PAIRED else route,
         "codec: ": stacks["codec"],
         "over ": "" if transport == "auto" else transport,
         "decode: ": stacks["decoder"],
@@ -167,6 +158,6 @@ def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
     return [label + text for label, text in notes.items() if text]
 
 
-def _volume(volume: Mapping[str, Any]) -> str:
-    records = f"{amount(volume['records'])} record{'s' * (volume['records'] != 1)}"
+def _volume_note(volume: Mapping[str, Any]) -> str:
+    records = "1 record" if volume["records"] == 1 else f"{amount(volume['records'])} records"
     return f"{records}, {size(volume['bytes'])}" if volume["bytes"] else records

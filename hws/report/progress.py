@@ -5,13 +5,13 @@ import sys
 from contextlib import suppress
 from typing import Any, TextIO
 
-from hws.report.pace import START, Look, describe_pace, look_at
+from hws.report.pace import START, Snapshot, describe_pace, take_snapshot
 from hws.report.terminal import open_terminal
 
 _FIRST_GAP_SECONDS = 2.0
 _LONGEST_GAP_SECONDS = 60.0
 _BAR_COLUMNS = 20
-#: The text needs this much, so a bar is drawn only in what is left.
+#: The columns kept for the text. A bar is drawn only in those that are left.
 _TEXT_COLUMNS = 72
 _ERASE_LINE = "\r\x1b[2K"
 
@@ -21,13 +21,13 @@ class Progress:
         terminal = open_terminal()
         self.screen = _LiveLine(terminal) if terminal else _PlainLines()
         self.is_live = terminal is not None
-        self.first: Look | None = None
+        self.first: Snapshot | None = None
         self.previous = START
 
     def update(self, counters: dict[str, Any]) -> None:
         if not self.screen.is_due(counters["seconds"] - self.previous.seconds):
             return
-        now = look_at(counters)
+        now = take_snapshot(counters)
         if self.first is None:
             # What an earlier run did says nothing of this one's pace.
             self.first = self.previous = now if counters["resumed"] else START
@@ -92,7 +92,8 @@ class _LiveLine:
             self.terminal.close()
 
     def _replace(self, above: str, line: str) -> None:
-        _write(self.terminal, _ERASE_LINE * bool(self.line) + above + line)
+        erase = _ERASE_LINE if self.line else ""
+        _write(self.terminal, erase + above + line)
         self.line = line
 
     def _render(self, done: float | None, text: str) -> str:

@@ -1,4 +1,4 @@
-"""What a run left in its directory. Only the topology is sure to be there, unless it failed before that."""
+"""What a run left in its directory. Any file may be missing, but a run has a topology or an error."""
 
 import json
 from dataclasses import dataclass, field
@@ -31,20 +31,24 @@ class Run:
 
     @property
     def status(self) -> str:
-        return "failed" if self.error else self.counters["status"] if self.counters else "running"
+        if self.error:
+            return "failed"
+        return self.counters["status"] if self.counters else "running"
 
     @cached_property
     def usages(self) -> dict[str, Usage]:
         return usages_of(self.counters) if self.counters else {}
 
-    def into(self, name: str) -> list[dict[str, Any]]:
+    def streams_into(self, name: str) -> list[dict[str, Any]]:
         return [stream for stream in self.topology["streams"] if stream["target"][0] == name]
 
 
 def read_run(folder: Path) -> Run:
     try:
         error = (folder / "error.txt").read_text("utf-8", "replace") if (folder / "error.txt").exists() else None
-        topology, counters, workflow = (_read(folder / f"{name}.json") for name in ("topology", "counters", "workflow"))
+        topology, counters, workflow = (
+            _read_json(folder / f"{name}.json") for name in ("topology", "counters", "workflow")
+        )
     except OSError as problem:
         raise TopologyError(f"{problem.filename}: {problem.strerror}") from None
     if topology is None and error is None:
@@ -52,7 +56,7 @@ def read_run(folder: Path) -> Run:
     return Run(topology or _NO_TOPOLOGY, counters, workflow, error, sorted(folder.glob("profiles/*.prof")))
 
 
-def _read(file: Path) -> dict[str, Any] | None:
+def _read_json(file: Path) -> dict[str, Any] | None:
     if not file.exists():
         return None
     try:

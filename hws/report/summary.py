@@ -13,7 +13,7 @@ _ENDINGS = {"done": "done in", "stopped": "stopped with a checkpoint after", "fa
 
 
 def summarise(counters: dict[str, Any], run_dir: Path | None) -> str:
-    """Whole lines. A workflow gives its own account in place of the streams, which its author never named."""
+    """Whole lines of text. A workflow's own summary replaces the list of streams, which its author never named."""
     ending = _ENDINGS[counters["status"]]
     if counters["status"] == "stopped" and not counters["checkpoints"]:
         ending = "stopped after"

@@ -15,11 +15,11 @@ _PROXY = "hydra_pmi_proxy"
 
 
 def open_terminal() -> TextIO | None:
-    """A stream of the caller's own, to close."""
+    """A new stream to the terminal, which the caller closes, or None if there is no terminal."""
     if os.environ.get("TERM") in ("dumb", "unknown"):
         return None
     try:
-        descriptor = os.dup(2) if os.isatty(2) else _open_launchers()
+        descriptor = os.dup(2) if os.isatty(2) else _open_launcher_stderr()
     except OSError:
         return None
     if descriptor is None:
@@ -30,12 +30,14 @@ def open_terminal() -> TextIO | None:
     return open(descriptor, "w", errors="backslashreplace")
 
 
-def _open_launchers() -> int | None:
+def _open_launcher_stderr() -> int | None:
     if not stat.S_ISFIFO(os.fstat(2).st_mode):
         return None
-    name, parent = _name_and_parent(process := os.getppid())
+    process = os.getppid()
+    name, parent = _name_and_parent(process)
     if name == _PROXY:
-        name, _ = _name_and_parent(process := parent)
+        process = parent
+        name, _ = _name_and_parent(process)
     errors = Path(f"/proc/{process}/fd/2")
     if not (name.startswith(_LAUNCHERS) and errors.is_char_device()):
         return None

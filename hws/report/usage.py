@@ -41,5 +41,5 @@ def find_bottleneck(counters: dict[str, Any]) -> Usage | None:
 
 
 def share(part: float, whole: float) -> float:
-    """Kept within 0 and 1, since ranks report at different moments."""
+    """`part / whole`, kept within 0 and 1, since ranks report at different moments."""
     return min(1.0, max(0.0, part / whole)) if whole > 0 else 0.0

@@ -16,13 +16,13 @@ def duration(seconds: float) -> str:
     if seconds < 0.9995:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 59.5:
-        return f"{seconds:.{2 if seconds < 10 else 0}f} s"
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def printable(text: object) -> str:
@@ -31,7 +31,7 @@ def printable(text: object) -> str:
 
 
 def shortened(text: object, limit: int) -> str:
-    """Keeps both ends, since that is where names and paths differ."""
+    """Printable text of at most `limit` characters. It keeps both ends, since that is where names and paths differ."""
     line = printable(text)
     return line if len(line) <= limit else f"{line[: limit // 2]}…{line[-((limit - 1) // 2) :]}"
 

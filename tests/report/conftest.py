@@ -20,8 +20,10 @@ def browser():
         pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = chromium
-    for flag in FLAGS.split() + ["--no-sandbox"] * (os.geteuid() == 0):
+    for flag in FLAGS.split():
         options.add_argument(flag)
+    if os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
     options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
         opened.get("about:blank")
@@ -51,7 +53,7 @@ def report(browser):
 
 
 TEXT_OUTSIDE_ITS_BOX = """
-    return [...document.querySelectorAll(".picture text")]
-        .filter(text => text.getBBox().width > text.parentNode.querySelector("rect").getBBox().width)
+    return [...document.querySelectorAll(".picture :is(.node, .cluster) text")]
+        .filter(text => text.getBBox().width > text.parentNode.querySelector("path, polygon").getBBox().width)
         .map(text => text.textContent)
 """

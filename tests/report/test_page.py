@@ -91,6 +91,16 @@ def test_a_failed_run(tmp_path, report):
     assert HOSTILE in report(run_dir)["failure"]
 
 
+def bounds(group):
+    points = re.findall(r"(-?[\d.]+),(-?[\d.]+)", group.find("{*}path").get("d"))
+    xs, ys = [float(x) for x, _ in points], [float(y) for _, y in points]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def is_inside(box, frame):
+    return frame[0] < box[0] and frame[1] < box[1] and box[2] < frame[2] and box[3] < frame[3]
+
+
 def test_a_workflow_with_failures(job, report):
     workflow = f"""
         from hws.workflow import Workflow
@@ -117,8 +127,10 @@ def test_a_workflow_with_failures(job, report):
 
     fragments = json.loads((job.folder / "run/topology.json").read_text())["workflow"]["fragments"]
     drawn = ElementTree.fromstring(job.run("graph", "w.py").stdout)
-    frames = [frame.iterfind(".//*[@class='activity']/{*}title") for frame in drawn.iterfind(".//*[@class='fragment']")]
-    assert [[title.text for title in titles] for titles in frames] == [one["activities"] for one in fragments]
+    activities = {node.findtext("{*}title"): bounds(node) for node in drawn.iterfind(".//*[@class='node activity']")}
+    frames = [bounds(frame) for frame in drawn.iterfind(".//*[@class='cluster']")]
+    framed = [[name for name, box in activities.items() if is_inside(box, frame)] for frame in frames]
+    assert framed == [one["activities"] for one in fragments]
     assert all(reason in text for fragment in fragments for reason in fragment["reasons"])
 
 
