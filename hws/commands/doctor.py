@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import hws
-from hws.channels.inbox import scratch_folder
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import find_launcher, find_mpiexec, library_vendor, open_link, srun_plugin
 from hws.commands.arguments import Parser
 from hws.report.wording import plural
 from hws.scheduler.plan.cores import usable_cores
+from hws.support.spill import scratch_folder
 
 OK, NOTE, WRONG = "ok", "note", "WRONG"
 Finding = tuple[str, str]

@@ -1,19 +1,34 @@
 """Tells the user's own Python files from installed libraries and from hws."""
 
 import os
+import site
 import sys
 import sysconfig
 from types import ModuleType
 
-_HWS = os.path.dirname(os.path.dirname(__file__))
-_OWN_FOLDERS = (_HWS, sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"))
-_LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in _OWN_FOLDERS))
+HWS_FOLDER = os.path.dirname(os.path.dirname(__file__))
+#: Where hws, Python's own modules and this interpreter's packages are.
+LIBRARY_FOLDERS = (
+    HWS_FOLDER,
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *site.getsitepackages(),
+    site.getusersitepackages(),
+)
+_LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in LIBRARY_FOLDERS))
 #: A cluster's modules put each library in a folder of this name, wherever that may be.
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
 
 def is_library_file(file: str) -> bool:
+    """To ask about a folder, end its path with a slash."""
     return file.startswith(_LIBRARY_PREFIXES) or any(folder in file for folder in _PACKAGE_FOLDERS)
+
+
+def is_library_module(name: str) -> bool:
+    """False for a module that is not loaded. A built-in module is a library's."""
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
+    return is_library_file(file) if file else module is not None and name != "__main__"
 
 
 def is_hws_class(cls: type) -> bool:
@@ -21,6 +36,7 @@ def is_hws_class(cls: type) -> bool:
 
 
 def is_users_module(module: object) -> bool:
+    """Whether it was loaded from a file of the user's."""
     # Not getattr(), which makes a lazy module load what it stands for.
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return isinstance(file, str) and not is_library_file(file)

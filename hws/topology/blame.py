@@ -1,16 +1,14 @@
 """Turns an exception into one message that leads the user to their own file and line."""
 
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from hws.errors import InputError, TopologyError
-from hws.support import secrets
+from hws.support import secrets, user_code
 
-_HWS = f"{Path(__file__).parent.parent}/"
-LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+#: Frames that a traceback leaves out: ours, the importer's and NumPy's dispatch.
+_NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")
 
 
 class Faults:
@@ -46,7 +44,7 @@ def blame(where: str) -> Iterator[None]:
 def explain(error: BaseException, *, brief: bool = False) -> str:
     """The cause and the user's line. Unless brief, the calls that led there follow, less those of hws."""
     frames = traceback.extract_tb(error.__traceback__)
-    outside = [frame for frame in frames if not frame.filename.startswith((_HWS, "<frozen", "<__array"))]
+    outside = [frame for frame in frames if not frame.filename.startswith(_NOT_SHOWN)]
     users = users_frames(frames)
     plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
     cause = str(error) if plain else "".join(traceback.format_exception_only(error)).strip()
@@ -61,7 +59,8 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
 
 
 def users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    return [frame for frame in frames if frame.line and not frame.filename.startswith((_HWS, "<", *LIBRARIES))]
+    in_files = (frame for frame in frames if frame.line and not frame.filename.startswith("<"))
+    return [frame for frame in in_files if not user_code.is_library_file(frame.filename)]
 
 
 def _place(frame: traceback.FrameSummary) -> str:

@@ -32,6 +32,10 @@ class Use:
     def overrides(self, base: type, method: str) -> bool:
         return getattr(self.cls, method) is not getattr(base, method)
 
+    def _digested_as(self) -> tuple[type, dict[str, Any]]:
+        """For `digests.of_value`: where a class is named does not change what it does."""
+        return self.cls, self.options
+
 
 @dataclass(frozen=True)
 class Description:
