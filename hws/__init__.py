@@ -1,4 +1,7 @@
-"""Filter-stream jobs for HPC clusters. This module is the whole public API, and loads no heavy library."""
+"""Filter-stream jobs for HPC clusters. Importing this module loads no heavy library.
+
+The modules `keys`, `values`, `reducers` and `batches` are public too: the standard filters are built on them.
+"""
 
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError

@@ -34,6 +34,7 @@ class Wait:
 
 
 def is_array(value: object) -> bool:
+    """Like `is_table`, this imports nothing: no value can be of a library that is not loaded."""
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.ndarray)
 
@@ -98,4 +99,5 @@ def column(batch: Any, name: int | str) -> np.ndarray:
 
 
 def take(batch: Any, positions: np.ndarray) -> Any:
+    """A batch of the rows at these positions."""
     return batch[positions] if is_array(batch) else batch.take(positions)

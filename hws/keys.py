@@ -1,5 +1,6 @@
-"""Which keys are equal, and their 32-bit hash. Equal keys hash alike in every process, in a record or in a column.
+"""Keys: where a record has its key, which keys are equal, and their 32-bit hash.
 
+Equal keys hash alike in every process, in a record or in a column.
 A checkpoint holds each key's state at the instance that its hash chose, so no hash may ever change.
 """
 
@@ -10,23 +11,28 @@ import numbers
 import struct
 import sys
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from hws import batches, nanoseconds
 from hws.errors import InputError
+from hws.values import Fields, pick, pick_each
 
 if TYPE_CHECKING:
     import numpy as np
 
-_GOLDEN = 0x9E3779B97F4A7C15
-_MASK = (1 << 64) - 1
-_STRIDE = 0x01000193
+#: 2**64 divided by the golden ratio. Multiplying by it spreads neighbouring integers far apart.
+_INTEGER_FACTOR = 0x9E3779B97F4A7C15
+_LOW_64_BITS = (1 << 64) - 1
+#: Weighs the hash of a tuple's earlier items against the next one.
+_TUPLE_FACTOR = 0x01000193
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
-_MISSING = 0
+#: The hash of None, NaN and NaT.
+_MISSING_HASH = 0
 
-#: The types whose values `comparable` returns as they are.
+#: The types whose values `comparable` and `dict_key` return as they are, so that a hot loop can skip the call.
 PLAIN = frozenset({str, int, bool, bytes, type(None), datetime.date, datetime.timedelta})
 
 
@@ -38,6 +44,36 @@ class _Nan(float):
 
 
 NAN = _Nan("nan")
+
+
+def key_of(record: Any, key: Fields | None) -> Any:
+    """The record's key, as a labeled stream finds it. With no `key`, that is its first field, or all of a scalar."""
+    if key is not None:
+        return pick(record, key)
+    if isinstance(record, dict):
+        raise InputError(f"a labeled stream of dicts needs a key; the fields are {list(record)!r:.200}")
+    return pick(record, 0) if _has_fields(record) else record
+
+
+def keys_of(records: list[Any], key: Fields | None) -> list[Any]:
+    """`key_of` for many records, and faster."""
+    if key is not None:
+        return pick_each(records, key)
+    if set(map(type, records)) == {tuple}:
+        try:
+            return list(map(itemgetter(0), records))
+        except IndexError:
+            pass  # `key_of` says which record is empty.
+    return [key_of(record, None) for record in records]
+
+
+def _has_fields(record: Any) -> bool:
+    if isinstance(record, tuple | list):
+        return True
+    if batches.is_array(record):
+        return record.ndim > 0
+    dtype = getattr(record, "dtype", None)
+    return bool(getattr(dtype, "names", None))
 
 
 def comparable(key: Any) -> Any:
@@ -82,30 +118,76 @@ def _comparable_scalar(key: Any) -> Any:
     return key.item() if key == key else NAN
 
 
+class KeyWithOriginal:
+    """Stands for a key whose comparable form has lost something that users see: a zone, or the names of fields."""
+
+    __slots__ = ("original", "value")
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self.value = comparable(original)
+
+    def __eq__(self, other: object) -> bool:
+        return self.value == (other.value if isinstance(other, KeyWithOriginal) else other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyWithOriginal, (self.original,)
+
+
+def dict_key(key: Any) -> Any:
+    """What to keep a key's state under: equal by value, as `comparable` is, but `original_key` can undo it."""
+    if type(key) in PLAIN or type(key) is KeyWithOriginal:
+        return key
+    value = comparable(key)
+    try:
+        hash(value)
+    except TypeError:
+        raise InputError(f"{key!r:.80} cannot be a key, since it is or holds a list or a dict") from None
+    return value if value is key or not _loses_detail(key) else KeyWithOriginal(key)
+
+
+def original_key(key: Any) -> Any:
+    """The key to send for a `dict_key`."""
+    return key.original if type(key) is KeyWithOriginal else key
+
+
+def _loses_detail(key: Any) -> bool:
+    if type(key) is tuple:
+        return any(map(_loses_detail, key))
+    if isinstance(key, datetime.datetime | datetime.time):
+        return key.tzinfo is not None
+    return isinstance(key, tuple)
+
+
 def hash_key(key: Any) -> int:
+    """A labeled stream takes the key to the instance `hash_key(key) % instances`."""
     if isinstance(key, str):
         return crc32(key.encode("utf-8", "surrogatepass"))
     if isinstance(key, int):
-        return (key * _GOLDEN & _MASK) >> 32
+        return (key * _INTEGER_FACTOR & _LOW_64_BITS) >> 32
     if isinstance(key, tuple):
         combined = len(key)
         for item in key:
-            combined = hash_key(combined * _STRIDE + hash_key(item))
+            combined = hash_key(combined * _TUPLE_FACTOR + hash_key(item))
         return combined
     if isinstance(key, float):
         if key.is_integer():
             return hash_key(int(key))
-        return crc32(struct.pack("<d", key)) if key == key else _MISSING
+        return crc32(struct.pack("<d", key)) if key == key else _MISSING_HASH
     if isinstance(key, bytes | bytearray):
         return crc32(key)
-    return _MISSING if key is None else hash_key(_simplify(key))
+    return _MISSING_HASH if key is None else hash_key(_simplify(key))
 
 
 def hash_keys(keys: list[Any]) -> list[int]:
+    """`hash_key` of each key, and faster."""
     try:
         return list(map(crc32, map(str.encode, keys)))
     except (TypeError, UnicodeEncodeError):
-        return [(key * _GOLDEN & _MASK) >> 32 if type(key) is int else hash_key(key) for key in keys]
+        return [(key * _INTEGER_FACTOR & _LOW_64_BITS) >> 32 if type(key) is int else hash_key(key) for key in keys]
 
 
 def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray:
@@ -116,7 +198,7 @@ def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray
         return _hash_column(batches.raw_column(batch, key))
     combined = np.full(len(batch), len(key), np.uint64)
     for column in key:
-        combined = _hash_integers(combined * np.uint64(_STRIDE) + hash_columns(batch, column))
+        combined = _hash_integers(combined * np.uint64(_TUPLE_FACTOR) + hash_columns(batch, column))
     return combined
 
 
@@ -158,7 +240,7 @@ def _simplify_number(key: Any) -> Any:
 def _hash_integers(values: np.ndarray) -> np.ndarray:
     import numpy as np
 
-    return values.astype(np.uint64) * np.uint64(_GOLDEN) >> np.uint64(32)
+    return values.astype(np.uint64) * np.uint64(_INTEGER_FACTOR) >> np.uint64(32)
 
 
 def _hash_column(values: Any) -> np.ndarray:
@@ -170,7 +252,7 @@ def _hash_column(values: Any) -> np.ndarray:
         raise InputError(f"a key column must have one value in each row, not the shape {values.shape[1:]}")
     if values.dtype.kind in "mM":
         ticks = values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
-        return np.where(np.isnat(values), np.uint64(_MISSING), _hash_integers(ticks))
+        return np.where(np.isnat(values), np.uint64(_MISSING_HASH), _hash_integers(ticks))
     if values.dtype.kind in "biu":
         return _hash_integers(values)
     if values.dtype.kind == "f" and np.all((np.abs(values) < np.float64(2**63)) & (values == np.floor(values))):
@@ -186,10 +268,10 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         values = values.dictionary_encode()
     if pa.types.is_dictionary(values.type):
-        distinct = np.array([*hash_keys(batches.values(values.dictionary)), _MISSING], np.uint64)
+        distinct = np.array([*hash_keys(batches.values(values.dictionary)), _MISSING_HASH], np.uint64)
         return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
-    timed = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
+    is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
     # NumPy would turn integers with gaps into floats, which lose digits.
-    if timed or pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not values.null_count):
+    if is_time or pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not values.null_count):
         return _hash_column(values.to_numpy(zero_copy_only=False))
     return np.array(hash_keys(batches.values(values)), np.uint64)

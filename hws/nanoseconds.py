@@ -111,7 +111,7 @@ class _Extended:
         return f"hws.nanoseconds.extend({plain!r}, {rest})"
 
 
-class _Clock(_Extended):
+class _WithTimeOfDay(_Extended):
     """What a datetime and a time share."""
 
     nanosecond = 0
@@ -126,11 +126,12 @@ class _Clock(_Extended):
     __replace__ = replace
 
     def _with_digits(self, text: str) -> str:
+        """Puts the nanoseconds after the microseconds of an ISO 8601 text, which a zone may follow."""
         end = text.rindex(":", 0, text.index(":") + 4) + len(":00.000000")
         return f"{text[:end]}{self.nanosecond:03}{text[end:]}"
 
 
-class Datetime(_Clock, datetime.datetime):  # type: ignore[misc]
+class Datetime(_WithTimeOfDay, datetime.datetime):  # type: ignore[misc]
     def isoformat(self, sep: str = "T", timespec: str = "auto") -> str:
         if timespec in ("auto", "nanoseconds"):
             return self._with_digits(super().isoformat(sep, "microseconds"))
@@ -162,7 +163,7 @@ class Datetime(_Clock, datetime.datetime):  # type: ignore[misc]
         return -(self - other) if isinstance(other, datetime.datetime) else NotImplemented
 
 
-class Time(_Clock, datetime.time):  # type: ignore[misc]
+class Time(_WithTimeOfDay, datetime.time):  # type: ignore[misc]
     def isoformat(self, timespec: str = "auto") -> str:
         if timespec in ("auto", "nanoseconds"):
             return self._with_digits(super().isoformat("microseconds"))

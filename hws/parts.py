@@ -12,14 +12,14 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from types import FunctionType
+from typing import Any, Protocol
 
 from hws import batches
 from hws.errors import InputError
 from hws.resumable import Resumable
 
-if TYPE_CHECKING:
-    from hws.io.writing.hints import Hints
+_PROMISES = ("keyed", "broadcast", "arbitrary", "local", "scheduled", "paired", "keyed_only_if_several", "verifies_key")
 
 
 class Part(Resumable):
@@ -38,7 +38,7 @@ class Part(Resumable):
         """Called once, last. What the part passes on here still arrives."""
 
     def hand_over(self) -> Any:
-        """An encoder's or decoder's filter is rescaled: what the parts that replace it must know, or None."""
+        """When an encoder's or decoder's filter is rescaled: what the parts that replace it must know, or None."""
 
     def take_over(self, handed: list[Any]) -> None:
         """Before `start()`: gets what each of the replaced parts handed over, if any did."""
@@ -84,7 +84,10 @@ class Decoder(Part):
 
 
 class Route(Part):
-    """Chooses among the consumer's instances. Write `pick`; the `split` methods do the same in bulk."""
+    """Chooses among the consumer's instances. Write `pick`; the `split` methods do the same in bulk.
+
+    hws tells routes apart by the promises below. A subclass that changes how its parent chooses inherits none of them.
+    """
 
     consumers: int = 1
     #: The consumer instances on the producer's rank, or else those on its node, or else all.
@@ -98,12 +101,28 @@ class Route(Part):
     broadcast: bool = False
     #: Any one instance may get any record, so no state of the consumer's can depend on the choice.
     arbitrary: bool = False
-    #: It stays on the producer's rank if it can, so a reader's share needs no routing.
+    #: A record stays on the producer's rank if it can, so a reader's share needs no routing.
     local: bool = False
     #: The scheduler chooses, by which instance has room. `pick` is not asked.
     scheduled: bool = False
     #: Each producer instance has one consumer, of its own number.
     paired: bool = False
+    #: The route is `keyed`, but while the consumer has one instance it takes records that have no key too.
+    keyed_only_if_several: bool = False
+    #: The route checks in the records that its key is among the fields of its option `allowed`.
+    verifies_key: bool = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for promise in _PROMISES:
+            promiser = _defining_class(cls, promise)
+            if getattr(cls, promise) and _chooses_differently(cls, promiser):
+                setattr(cls, promise, False)
+        # The bulk methods of a parent that makes a promise rely on its own `pick`, and would not ask a new one.
+        for name in ("split", "split_batch"):
+            owner = _defining_class(cls, name)
+            if any(getattr(owner, promise, False) for promise in _PROMISES) and cls.pick is not owner.pick:
+                setattr(cls, name, getattr(Route, name))
 
     def pick(self, record: Any) -> int | Iterable[int]:
         raise NotImplementedError
@@ -131,6 +150,16 @@ class Route(Part):
         return shares
 
 
+def _defining_class(cls: type, attribute: str) -> Any:
+    return next(base for base in cls.__mro__ if attribute in vars(base))
+
+
+def _chooses_differently(route: type[Route], parent: type) -> bool:
+    """Whether the route overrides a method of the parent, other than those that every part has."""
+    methods = [name for name in dir(parent) if isinstance(getattr(parent, name), FunctionType)]
+    return any(getattr(route, name) is not getattr(parent, name) for name in methods if not hasattr(Part, name))
+
+
 class Codec(Part):
     """Changes the bytes of a frame, after the route has chosen where it goes."""
 
@@ -141,6 +170,21 @@ class Codec(Part):
         raise NotImplementedError
 
 
+class UpstreamHints(Protocol):
+    """What the tables upstream of a writer say about its rows. A filter on the way may have changed anything."""
+
+    @property
+    def columns(self) -> Sequence[str] | None:
+        """The columns that rows have if every filter only passes them on, or None if that cannot be told."""
+
+    @property
+    def types(self) -> dict[str, Any]:
+        """An Arrow type for each column's name."""
+
+    def empty_table(self, names: Sequence[str]) -> Any:
+        """An Arrow table with these columns and no rows."""
+
+
 class Sender(Part):
     """Alone, it ends a `write` stream and gets records. In a `Transport`, its records are frames of bytes."""
 
@@ -148,13 +192,14 @@ class Sender(Part):
     gather: bool = False
     #: True if `discard()` undoes all. In a job with checkpoints, any other writer runs only once the job is done.
     undoable: bool = False
-    #: A source upstream has no end. And `restore_state` will follow `start()`.
+    #: True if a source upstream has no end.
     endless: bool = False
+    #: True if `restore_state` will follow `start()`.
     resuming: bool = False
     #: In a transport: the `address` of the deliverer to send to.
     address: Any = None
-    #: Gives the schemas that were seen on the way to a writer.
-    upstream: Callable[[], Hints] | None = None
+    #: Of a writer: tells what the schemas that were seen on the way say about its rows.
+    upstream: Callable[[], UpstreamHints] | None = None
 
     def send(self, record: Any) -> None:
         raise NotImplementedError
@@ -167,7 +212,7 @@ class Sender(Part):
         self.send_records(batches.rows(batch))
 
     def flush(self) -> None:
-        """Called when it has had records and is idle, and every few milliseconds while it is busy."""
+        """Called when the sender has had records and is idle, and every few milliseconds while it is busy."""
 
     def files(self) -> Iterable[str]:
         """The files that all instances together will write or remove. Called before any work."""
@@ -196,10 +241,12 @@ class Deliverer(Part):
     #: True if it has no end, False if it is finite. `hws ctl stop` ends all that are not finite: an endless one
     #: sees `stopping`, and may go on until it next waits.
     endless: bool | None = None
+    #: True once `hws ctl stop` has asked the reader to end.
     stopping: bool = False
     #: True asks for one reader, on rank 0, whose records then take the stream's route.
     scatter: bool = False
     log: logging.Logger
+    #: The job's run directory, if it has one.
     run_dir: Path | None = None
     #: What `plan()` returned.
     planned: Any = None
@@ -213,6 +260,7 @@ class Deliverer(Part):
     address: Any = None
     #: In a transport: every rank of the job is on one host.
     one_host: bool = True
+    #: True once `halt()` was called.
     halted: bool = False
 
     def plan(self) -> Any:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import datetime
 import decimal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from hws import batches
 from hws.errors import InputError, suggest
 from hws.keys import comparable
+from hws.values import Fields
 
 Function = Callable[..., Any]
 
@@ -18,9 +19,9 @@ _MOST_DIGITS = 10_000
 #: Python's own context rounds to 28 digits.
 _EXACT = decimal.Context(_MOST_DIGITS, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX, traps=[decimal.Inexact])
 _PLAIN_NUMBERS = (int, float)
-#: The `+` of these joins, or means nothing.
-_JOINING = (None, tuple.__add__, list.__add__)
-_NO_NUMBERS = (str, bytes, bytearray, datetime.date)
+#: The `__add__` of types that have no `+`, or whose `+` joins sequences.
+_NOT_ADDITION = (None, tuple.__add__, list.__add__)
+_NOT_NUMBERS = (str, bytes, bytearray, datetime.date)
 
 
 def summand(value: Any) -> Any:
@@ -28,16 +29,30 @@ def summand(value: Any) -> Any:
     if type(value) in _PLAIN_NUMBERS or value is None:
         return value
     kind = getattr(getattr(value, "dtype", None), "kind", "O")
-    if kind not in "biufcmO" or isinstance(value, _NO_NUMBERS) or getattr(type(value), "__add__", None) in _JOINING:
+    if (
+        kind not in "biufcmO"
+        or isinstance(value, _NOT_NUMBERS)
+        or getattr(type(value), "__add__", None) in _NOT_ADDITION
+    ):
         raise InputError(f"cannot sum {value!r:.80}, which is not a number")
     if not batches.is_array(value):
-        return value.item() if kind in "biuf" else comparable(value) if kind == "m" else value
+        if kind in "biuf":
+            return value.item()
+        return comparable(value) if kind == "m" else value
     if kind == "O":
         for item in value.flat:
-            summand(item)
+            summand(item)  # Raises if the item is no number.
     if kind in "biu" and value.itemsize < 8:
         return value.astype("i8")
     return value.astype("f8") if kind == "f" and value.itemsize < 4 else value
+
+
+def field_summand(field: Fields | None, value: Any) -> Any:
+    """`summand`, with an error that names the field that the value came from."""
+    try:
+        return summand(value)
+    except InputError:
+        raise InputError(f"the field {field!r} holds {value!r:.80}, which is not a number") from None
 
 
 def add(total: Any, value: Any) -> Any:
@@ -60,6 +75,7 @@ def add(total: Any, value: Any) -> Any:
 
 
 def divide(total: Any, count: int) -> Any:
+    """The mean of `count` values, from the total that `add` gave."""
     if not isinstance(total, decimal.Decimal):
         return total / count
     # Enough for every digit of the total, and for the usual precision after them.
@@ -101,11 +117,11 @@ def _ordered(value: Any) -> Any:
     return comparable(value) if isinstance(value, datetime.datetime) else value
 
 
-def _extreme(name: str, left: Any, right: Any, left_wins: Any) -> Any:
+def _extreme(numpy_function: str, left: Any, right: Any, left_wins: Any) -> Any:
     if batches.is_array(left_wins):
         import numpy as np
 
-        return getattr(np, name)(left, right)
+        return getattr(np, numpy_function)(left, right)
     # NaN wins, as in NumPy. Python's min() and max() keep it only if it comes first.
     return left if left_wins or left != left else right
 
@@ -113,8 +129,8 @@ def _extreme(name: str, left: Any, right: Any, left_wins: Any) -> Any:
 REDUCERS: dict[str, Function] = {"sum": add, "min": smaller, "max": larger}
 
 
-def find_function(function: str | Function, built_in: dict[str, Function]) -> Function:
-    """A callable, a built-in name, "file.py:name" or "package.module:name"."""
+def find_function(function: str | Function, built_in: Mapping[str, Function] = REDUCERS) -> Function:
+    """The function that an option gives: a callable, a name in `built_in`, "file.py:name" or "package.module:name"."""
     found: Any = function
     if isinstance(function, str) and ":" in function:
         from hws.support.references import load_reference

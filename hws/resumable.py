@@ -14,6 +14,7 @@ class Resumable:
     #: what was already taken. With neither, a job that takes checkpoints is refused.
     resume: str | None = None
 
+    #: The attributes that hws has set, such as `instance`. They are no part of the state.
     _hws_given: frozenset[str] = frozenset()
 
     def save_state(self) -> Any:

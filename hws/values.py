@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Sequence
+from operator import itemgetter
 from sys import getsizeof
 from typing import Any
 
@@ -13,10 +14,12 @@ from hws.errors import InputError, suggest
 #: A field by position or name, or several of them.
 Fields = int | str | Sequence[int | str]
 
+#: The types whose values need no `snapshot`.
 IMMUTABLE = frozenset({int, float, complex, bool, str, bytes, type(None)})
 
 
 def checked_fields(option: str, fields: Any) -> Fields:
+    """The value of an option that names fields, or an InputError that names the option."""
     names = fields if isinstance(fields, list | tuple) else [fields]
     if not names or not all(type(name) in (int, str) for name in names):
         raise InputError(f"{option} must be a field's name or position, or a list of them, not {fields!r}")
@@ -24,6 +27,7 @@ def checked_fields(option: str, fields: Any) -> Fields:
 
 
 def checked_count(option: str, count: Any) -> int:
+    """The value of an option that counts from 1, or an InputError that names the option."""
     if type(count) is not int or count < 1:
         raise InputError(f"{option} must be a whole number of 1 or more, not {count!r}")
     return count
@@ -39,7 +43,7 @@ def pick(record: Any, fields: Fields | None) -> Any:
         return record
     if not isinstance(fields, int | str):
         return tuple(pick(record, name) for name in fields)
-    if isinstance(fields, str) and type(record) is not dict and fields in _attributes(record):
+    if isinstance(fields, str) and type(record) is not dict and fields in _attribute_names(record):
         return getattr(record, fields)
     if not isinstance(record, str | bytes):
         try:
@@ -50,13 +54,23 @@ def pick(record: Any, fields: Fields | None) -> Any:
     raise InputError(f"the record {record!r:.80} has no field {fields!r}{hint}")
 
 
-def _attributes(record: Any) -> Sequence[str]:
+def pick_each(records: list[Any], fields: Fields | None) -> list[Any]:
+    """`pick` for many records, and faster."""
+    if isinstance(fields, int | str) and set(map(type, records)) == {tuple if isinstance(fields, int) else dict}:
+        try:
+            return list(map(itemgetter(fields), records))
+        except LookupError:
+            pass  # `pick` says which record lacks the field.
+    return [pick(record, fields) for record in records]
+
+
+def _attribute_names(record: Any) -> Sequence[str]:
     """The fields of a named tuple or a dataclass."""
     return getattr(record, "_fields", None) or getattr(record, "__dataclass_fields__", ())
 
 
 def is_missing(value: Any) -> bool:
-    """None, NaN or NaT."""
+    """Whether the value is None, NaN or NaT."""
     return value is None or (not batches.is_array(value) and bool(value != value))
 
 
@@ -73,7 +87,7 @@ def weigh(value: Any) -> int:
     """About how many bytes of memory the value takes, with all that it holds."""
     try:
         return _weigh(value)
-    except RecursionError:  # It holds itself.
+    except RecursionError:  # The value contains itself.
         return len(pickle.dumps(value))
 
 

@@ -5,12 +5,15 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
 import hws
+
+try:
+    from cryptography.exceptions import InvalidTag
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+    from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+except ModuleNotFoundError:
+    raise hws.InputError("this codec needs the cryptography package: pip install cryptography") from None
 
 SECRET_BYTES = 32
 SALT_BYTES = 24
@@ -18,7 +21,7 @@ TAG_BYTES = 16
 
 
 class Encrypt(hws.Codec):
-    """All ranks must see the file `secret`. If it is missing it is made, for its owner's eyes only."""
+    """All ranks must see the file `secret`. If it is missing it is made, and only its owner may read it."""
 
     def __init__(self, secret: str = "secret.key") -> None:
         self.path = Path(secret)

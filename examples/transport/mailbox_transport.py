@@ -17,9 +17,9 @@ class Post(hws.Sender):
 
     def send(self, record: bytes) -> None:
         self.count += 1
-        letter = Path(self.address, f"{self.instance}-{self.count}")
-        letter.write_bytes(record)
-        letter.rename(letter.with_suffix(".frame"))  # So that it is never seen half written.
+        file = Path(self.address, f"{self.instance}-{self.count}")
+        file.write_bytes(record)
+        file.rename(file.with_suffix(".frame"))  # So that it is never seen half written.
 
 
 class Collect(hws.Deliverer):
@@ -32,9 +32,9 @@ class Collect(hws.Deliverer):
 
     def generate(self) -> Iterator[bytes | None]:
         while True:
-            for letter in Path(self.address).glob("*.frame"):
-                frame = letter.read_bytes()
-                letter.unlink()
+            for file in Path(self.address).glob("*.frame"):
+                frame = file.read_bytes()
+                file.unlink()
                 yield frame
             yield None  # Nothing for now.
 

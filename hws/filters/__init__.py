@@ -18,7 +18,7 @@ _MODULES = {
     "SumWords": "words.filters",
     "TopK": "top",
     "TumblingWindow": "windows.timed",
-    "Watermarks": "windows.clock",
+    "Watermarks": "windows.watermarks",
     "kernel": "compiling",
 }
 

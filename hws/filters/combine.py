@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from hws import batches
 from hws.errors import InputError
-from hws.filters.grouping import held_key, original_key, with_held_keys
-from hws.keys import PLAIN
+from hws.filters.version1 import with_dict_keys
+from hws.keys import PLAIN, dict_key, original_key
 from hws.parts import Encoder
 from hws.reducers import REDUCERS, Function, add, find_function, summand
 from hws.values import checked_count, snapshot, weigh
 
 if TYPE_CHECKING:
-    from hws.filters.words.tally import Tally
+    from hws.filters.words.tally import StringSums
 
 _DICT_ENTRY_BYTES = 40
 # A dict of this many strings has outgrown the processor's cache, and loading a kernel for them begins to pay.
 _MANY_KEYS = 100_000
 _TALLIED_AT_ONCE = 4096
-# A total this many times the size of the value just merged is a pile: each further merge would copy it.
-_PILE_RATIO = 64
+# A total this many times the size of the value just merged is sent at once, since each further merge would copy it.
+_LARGE_TOTAL_RATIO = 64
 _SMALL_BYTES = 256
 
 
@@ -34,15 +34,15 @@ class Combine(Encoder):
     borrows = True
 
     def __init__(self, function: str | Function = "sum", memory: int = 128 * 2**20) -> None:
-        self.function = find_function(function, REDUCERS)
+        self.function = find_function(function)
         self.memory = checked_count("memory", memory)
         self.totals: dict[Any, Any] = {}
-        #: An upper bound, since merged values are charged as if they were all kept.
+        #: An upper bound on the size of `totals`: merged values are counted as if they were all kept.
         self.bytes_held = 0
         #: int or float while such numbers are being summed, which needs no copy and no more memory.
         self.plain_type: type | None = None
-        #: Takes over the sums of integers by string once they are many. Pairs wait for it in the two lists.
-        self.tally: Tally | None = None
+        #: Takes over the sums of integers by string once they are many. Pairs wait for it in `keys` and `values`.
+        self.tally: StringSums | None = None
         self.keys: list[str] = []
         self.values: list[int] = []
 
@@ -56,25 +56,25 @@ class Combine(Encoder):
             self.values.append(value)
             if len(self.keys) >= _TALLIED_AT_ONCE:
                 self._tally_waiting()
-                self._charge(0)
+                self._use_memory(0)
             return
         totals = self.totals
         try:
             total = totals.get(key)
         except TypeError:
             raise _not_a_pair(record) from None
-        # Keys are held in a form that equals only what is equal by value, so one that is found needs no more care.
+        # A `dict_key` equals only what is equal by value, so a key that is found needs no conversion.
         if type(total) is type(value) is self.plain_type:
             totals[key] = total + value  # type: ignore[operator]
         elif type(value) is self.plain_type and type(key) is str and key not in totals:
             totals[key] = value
-            self._charge(getsizeof(key) + value.__sizeof__() + _DICT_ENTRY_BYTES)
+            self._use_memory(getsizeof(key) + value.__sizeof__() + _DICT_ENTRY_BYTES)
             if len(totals) == _MANY_KEYS and type(value) is int and self.tally is None:
                 self._start_tally()
         elif isinstance(record, str | bytes | dict | set | frozenset):
             raise _not_a_pair(record)
         else:
-            self._merge(key if type(key) in PLAIN else held_key(key), snapshot(value))
+            self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(value))
 
     def encode_batch(self, batch: Any) -> None:
         for row in batches.rows(batch):
@@ -95,15 +95,15 @@ class Combine(Encoder):
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        self.totals = with_held_keys(self.totals, self.function)
+        self.totals = with_dict_keys(self.totals, self.function)
 
     def _start_tally(self) -> None:
-        from hws.filters.words.tally import Tally
+        from hws.filters.words.tally import StringSums
 
-        self.tally = Tally()
+        self.tally = StringSums()
         self.keys = [key for key, total in self.totals.items() if type(key) is str and type(total) is int]
         self.values = list(map(self.totals.pop, self.keys))
-        self.totals = dict(self.totals)
+        self.totals = dict(self.totals)  # A dict does not shrink when keys are removed.
         self.bytes_held = weigh(self.totals)
 
     def _tally_waiting(self) -> None:
@@ -119,7 +119,7 @@ class Combine(Encoder):
         size = weigh(value)
         if key not in self.totals:
             self.totals[key] = value
-            self._charge(weigh(key) + size + _DICT_ENTRY_BYTES)
+            self._use_memory(weigh(key) + size + _DICT_ENTRY_BYTES)
             return
         total = self.totals[key]
         if self.function in REDUCERS.values() and (total is None or value is None):
@@ -127,12 +127,13 @@ class Combine(Encoder):
         else:
             total = self.function(total, value)
         self.totals[key] = total
-        if getsizeof(total) > _PILE_RATIO * max(size, _SMALL_BYTES):
+        if getsizeof(total) > _LARGE_TOTAL_RATIO * max(size, _SMALL_BYTES):
             self.send((original_key(key), self.totals.pop(key)))
         else:
-            self._charge(size)
+            self._use_memory(size)
 
-    def _charge(self, size: int) -> None:
+    def _use_memory(self, size: int) -> None:
+        """Counts `size` more bytes as used, and sends the totals if `memory` is full."""
         self.bytes_held += size
         if self.tally is not None and self.tally.is_full(self.memory - self.bytes_held):
             self.flush()

@@ -11,7 +11,6 @@ import numpy as np
 
 import hws
 from hws import batches
-from hws.filter import Partition
 from hws.values import checked_count, pick
 
 _MOST_PENDING = 4096
@@ -27,7 +26,7 @@ class Histogram(hws.Filter):
     inputs = ("in",)
     outputs = ("out",)
     keeps_columns = False
-    partitioned_by = {"in": Partition((), mergeable=True)}
+    partitioned_by = {"in": hws.Partition((), mergeable=True)}
 
     def __init__(
         self,
@@ -46,9 +45,10 @@ class Histogram(hws.Filter):
         if self.edges.ndim != 1 or len(self.edges) < 2 or not np.all(self.edges[:-1] < self.edges[1:]):
             raise hws.InputError(f"the bins need two or more edges that rise, not {self.edges.tolist()!r:.80}")
         self.field = field
-        #: Below the edges, each bin, and above the edges.
+        #: The counts below the first edge, in each bin, and above the last edge.
         self.counts = np.zeros(len(self.edges) + 1, np.int64)
         self.missing = 0
+        #: Single values, which wait to be counted in bulk.
         self.pending: list[Any] = []
 
     def process(self, port: str, record: Any) -> None:

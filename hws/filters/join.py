@@ -6,13 +6,12 @@ from typing import Any
 
 import hws
 from hws.errors import suggest
-from hws.filter import Partition
 from hws.filters.key_types import Kind, check_kinds, kind_of
 from hws.keys import NAN, PLAIN, comparable
 from hws.values import Fields, checked_fields, is_missing, listed, pick
 
 _KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
-_OTHER = {"left": "right", "right": "left"}
+_OTHER_SIDE = {"left": "right", "right": "left"}
 #: A long or endless job compares the types of its keys after this many records, and not only at its end.
 _CHECK_EVERY = 100_000
 
@@ -45,27 +44,32 @@ class Join(hws.Filter):
             self.keys["right"] = field if isinstance(key, int | str) else [field]
         self.kept_unmatched = _KEPT_UNMATCHED[how]
         self.merge = merge
+        #: By side and key: the records that wait for partners.
         self.held: dict[str, dict[Any, list[Any]]] = {"left": {}, "right": {}}
+        #: In an outer join: the keys that have had a pair.
         self.matched: set[Any] = set()
         self.open_ports = {"left", "right"}
         self.matched_any = False
         #: Until the first match: by side, a key of each kind that has come.
         self.examples: dict[str, dict[Kind, Any]] = {"left": {}, "right": {}}
+        #: How many records came before the first match.
         self.without_partner = 0
 
     @property
     def partitioned_by(self) -> dict[str, Any]:
         # A side whose unmatched records are sent cannot be copied: each instance would send those it did not match.
-        return {side: Partition(key, may_broadcast=side not in self.kept_unmatched) for side, key in self.keys.items()}
+        return {
+            side: hws.Partition(key, may_broadcast=side not in self.kept_unmatched) for side, key in self.keys.items()
+        }
 
     def process(self, port: str, record: Any) -> None:
         given = pick(record, self.keys[port])
         key = given if type(given) in PLAIN else comparable(given)
         if _is_missing(key):
-            self._unmatched(port, record)
+            self._send_unmatched(port, record)
             return
         try:
-            partners = self.held[_OTHER[port]].get(key, ())
+            partners = self.held[_OTHER_SIDE[port]].get(key, ())
         except TypeError:
             raise hws.InputError(f"{given!r:.80} cannot be a key, since it is or holds a list or a dict") from None
         if not self.matched_any:
@@ -74,21 +78,21 @@ class Join(hws.Filter):
             self._send_pair(port, given, record, partner)
         if partners and self.kept_unmatched:
             self.matched.add(key)
-        if _OTHER[port] in self.open_ports:
+        if _OTHER_SIDE[port] in self.open_ports:
             self.held[port].setdefault(key, []).append(record)
         elif not partners:
-            self._unmatched(port, record)
+            self._send_unmatched(port, record)
 
     def on_input_halt(self, port: str) -> None:
         self.open_ports.discard(port)
         if not self.open_ports and self.instances == 1:
             self.cross_check([self.cross_check_facts()])
-        side = _OTHER[port]
-        held, self.held[side] = self.held[side], {}
-        for key, records in held.items():
+        side = _OTHER_SIDE[port]
+        waiting, self.held[side] = self.held[side], {}
+        for key, records in waiting.items():
             if key not in self.matched:
                 for record in records:
-                    self._unmatched(side, record)
+                    self._send_unmatched(side, record)
 
     def cross_check_facts(self) -> dict[str, dict[Kind, Any]] | None:
         """None if the keys are known to be comparable."""
@@ -96,7 +100,7 @@ class Join(hws.Filter):
 
     def cross_check(self, facts: list[Any]) -> None:
         if None not in facts:
-            merged = {side: {kind: key for some in facts for kind, key in some[side].items()} for side in _OTHER}
+            merged = {side: {kind: key for some in facts for kind, key in some[side].items()} for side in _OTHER_SIDE}
             check_kinds(self.keys, merged)
 
     def restore_state(self, state: Any) -> None:
@@ -105,9 +109,9 @@ class Join(hws.Filter):
             return
         # Version 1 has the keys as they came, and has noted no kinds.
         self.matched = set(map(comparable, self.matched))
-        for side, held in self.held.items():
+        for side, stored in self.held.items():
             self.held[side] = {}
-            for record in (record for records in held.values() for record in records):
+            for record in (record for records in stored.values() for record in records):
                 key = comparable(pick(record, self.keys[side]))
                 self.held[side].setdefault(key, []).append(record)
                 self.examples[side].setdefault(kind_of(key), key)
@@ -119,7 +123,7 @@ class Join(hws.Filter):
         if self.without_partner % _CHECK_EVERY == 0:
             check_kinds(self.keys, self.examples)
 
-    def _unmatched(self, side: str, record: Any) -> None:
+    def _send_unmatched(self, side: str, record: Any) -> None:
         if side in self.kept_unmatched:
             self._send_pair(side, pick(record, self.keys[side]), record, None)
 

@@ -26,7 +26,7 @@ _kind_of_type: dict[type, str] = {}
 
 
 def kind_of(key: Any) -> Kind:
-    """Of a key as `keys.comparable` gives it."""
+    """The kind of a key as `keys.comparable` gives it."""
     if isinstance(key, tuple):
         return tuple(map(kind_of, key))
     if type(key) not in _kind_of_type:
@@ -38,7 +38,7 @@ def kind_of(key: Any) -> Kind:
 
 
 def check_kinds(fields: Mapping[str, Fields], examples: Mapping[str, Mapping[Kind, Any]]) -> None:
-    """By side: the fields of its key, and a key of each kind that it has had."""
+    """Raises if the sides share no kind. Both arguments are by side: its key's fields, and a key of each kind."""
     left, right = examples["left"], examples["right"]
     if not left or not right or left.keys() & right.keys():
         return

@@ -6,9 +6,9 @@ from typing import Any
 
 import hws
 from hws import batches
-from hws.filters.grouping import held_key, original_key, with_held_keys
-from hws.keys import PLAIN
-from hws.reducers import REDUCERS, Function, add, find_function, summand
+from hws.filters.version1 import with_dict_keys
+from hws.keys import PLAIN, dict_key, original_key
+from hws.reducers import Function, add, field_summand, find_function
 from hws.values import Fields, checked_fields, listed, pick, snapshot
 
 
@@ -20,7 +20,7 @@ class ReduceByKey(hws.Filter):
     keeps_columns = False
 
     def __init__(self, function: str | Function, key: Fields = 0, value: int | str = 1) -> None:
-        self.function = find_function(function, REDUCERS)
+        self.function = find_function(function)
         self.key = checked_fields("key", key)
         if type(value) not in (int, str) or value in listed(key):
             raise hws.InputError(f"value must be one field's name or position, apart from the key, not {value!r}")
@@ -39,9 +39,9 @@ class ReduceByKey(hws.Filter):
 
     def process_batch(self, port: str, batch: Any) -> None:
         columns = [batches.raw_column(batch, field) for field in (*listed(self.key), self.value)]
-        *keys, values = map(batches.values, self._shortened(columns))
-        labels = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
-        for key, value in zip(labels, values, strict=True):
+        *keys, values = map(batches.values, self._merged_in_bulk(columns))
+        row_keys = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
+        for key, value in zip(row_keys, values, strict=True):
             self._merge(key, value)
 
     def finish(self) -> None:
@@ -56,22 +56,22 @@ class ReduceByKey(hws.Filter):
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        self.totals = with_held_keys(self.totals, self.function)
+        self.totals = with_dict_keys(self.totals, self.function)
 
     def _merge(self, key: Any, value: Any) -> None:
         if type(key) not in PLAIN:
-            key = held_key(key)
+            key = dict_key(key)
         total = self.totals.get(key)
         if total is None:
-            self.totals[key] = self._first(value)
+            self.totals[key] = self._first_total(value)
         elif value is not None:
             self.totals[key] = self.function(total, value)
 
-    def _first(self, value: Any) -> Any:
+    def _first_total(self, value: Any) -> Any:
         # Records that came together may share a value, and the function may change the total in place.
-        return snapshot(summand_in(self.value, value) if self.function is add else value)
+        return snapshot(field_summand(self.value, value) if self.function is add else value)
 
-    def _shortened(self, columns: list[Any]) -> list[Any]:
+    def _merged_in_bulk(self, columns: list[Any]) -> list[Any]:
         """The keys' columns and the values', with as much merged as can be in bulk."""
         return columns
 
@@ -82,7 +82,7 @@ class SumByKey(ReduceByKey):
     def __init__(self, key: Fields = 0, value: int | str = 1) -> None:
         super().__init__(add, key, value)
 
-    def _shortened(self, columns: list[Any]) -> list[Any]:
+    def _merged_in_bulk(self, columns: list[Any]) -> list[Any]:
         arrays = filter(batches.is_array, columns)
         if not all(it.ndim == 1 and it.dtype.kind in "biuf" and it.dtype.isnative for it in arrays):
             return columns
@@ -102,10 +102,3 @@ class SumByKey(ReduceByKey):
             return columns
         sums = table.group_by(names[:-1], use_threads=False).aggregate([(names[-1], "sum")])
         return [sums[name] for name in (*names[:-1], f"{names[-1]}_sum")]
-
-
-def summand_in(field: Fields | None, value: Any) -> Any:
-    try:
-        return summand(value)
-    except hws.InputError:
-        raise hws.InputError(f"the field {field!r} holds {value!r:.80}, which is not a number") from None

@@ -8,11 +8,11 @@ from typing import Any
 
 import hws
 from hws import batches
-from hws.filter import Partition
 from hws.keys import PLAIN, comparable
 from hws.values import Fields, checked_count, checked_fields, is_missing, pick
 
-_LEAST_SLACK = 1024
+#: At least this many candidates gather beyond the k best before they are sorted again.
+_LEAST_SURPLUS = 1024
 
 
 class TopK(hws.Filter):
@@ -24,7 +24,7 @@ class TopK(hws.Filter):
 
     inputs = ("in",)
     outputs = ("out",)
-    partitioned_by = {"in": Partition((), mergeable=True)}
+    partitioned_by = {"in": hws.Partition((), mergeable=True)}
 
     def __init__(self, k: int, key: Fields | None = None, smallest: bool = False) -> None:
         self.k = checked_count("k", k)
@@ -45,14 +45,14 @@ class TopK(hws.Filter):
         if self.bar is not None and (score > self.bar if self.smallest else score < self.bar):
             return
         self.candidates.append((score, record))
-        if len(self.candidates) >= self.k + max(self.k, _LEAST_SLACK):
+        if len(self.candidates) >= self.k + max(self.k, _LEAST_SURPLUS):
             self._prune()
 
     def process_batch(self, port: str, batch: Any) -> None:
         if isinstance(self.key, int | str):
-            batch = self._contenders(batch, batches.column(batch, self.key))
+            batch = self._best_rows(batch, batches.column(batch, self.key))
         elif self.key is None and batches.is_array(batch) and batch.ndim == 1:
-            batch = self._contenders(batch, batch)
+            batch = self._best_rows(batch, batch)
         for row in batches.rows(batch):
             # A copy, or one row would keep its whole batch in memory.
             self.process(port, row.copy() if hasattr(row, "dtype") else row)
@@ -68,14 +68,15 @@ class TopK(hws.Filter):
         self.candidates = [(comparable(score), record) for score, record in self.candidates]
         self.bar = comparable(self.bar)
 
-    def _contenders(self, batch: Any, scores: Any) -> Any:
+    def _best_rows(self, batch: Any, scores: Any) -> Any:
+        """The rows that may be among the batch's k best."""
         import numpy as np
 
         if scores.dtype.kind not in "iuf" or len(present := scores[scores == scores]) <= self.k:
             return batch
         place = self.k - 1 if self.smallest else -self.k
-        bar = np.partition(present, place)[place]
-        return batches.take(batch, np.flatnonzero(scores <= bar if self.smallest else scores >= bar))
+        kth_best = np.partition(present, place)[place]
+        return batches.take(batch, np.flatnonzero(scores <= kth_best if self.smallest else scores >= kth_best))
 
     def _prune(self) -> None:
         self.candidates.sort(key=lambda candidate: _sortable(candidate[1]))

@@ -78,21 +78,21 @@ class SelectFields(_EitherEnd):
 
     def encode_batch(self, batch: Any) -> None:
         columns = [batches.raw_column(batch, field) for field in listed(self.fields)]
-        known = batches.column_names(batch)
+        all_names = batches.column_names(batch)
         if isinstance(self.fields, int | str):
             if batches.is_array(batch):
                 self.send_batch(columns[0])
             else:
                 for value in batches.values(columns[0]):
                     self.send(value)
-        elif not known:
+        elif not all_names:
             self.send_batch(batch.reshape(len(batch), 1) if batch.ndim == 1 else batch[:, list(self.fields)])
         else:
-            names = [known[field] if isinstance(field, int) else field for field in self.fields]
-            self.send_batch(_packed(batch[names]) if batches.is_array(batch) else batch.select(names))
+            names = [all_names[field] if isinstance(field, int) else field for field in self.fields]
+            self.send_batch(_without_gaps(batch[names]) if batches.is_array(batch) else batch.select(names))
 
 
-def _packed(view: Any) -> Any:
+def _without_gaps(view: Any) -> Any:
     """A view of some fields still has the bytes of all the others between them."""
     from numpy.lib.recfunctions import repack_fields
 
@@ -170,13 +170,14 @@ class ToJson(Encoder):
 
     def encode(self, record: Any) -> None:
         try:
-            text = json.dumps(record, ensure_ascii=False, default=_plain)
+            text = json.dumps(record, ensure_ascii=False, default=_json_form)
         except (TypeError, ValueError) as error:
             raise InputError(f"the record {record!r:.80} cannot be written as JSON: {error}") from None
         self.send(text)
 
 
-def _plain(value: Any) -> Any:
+def _json_form(value: Any) -> Any:
+    """What stands in JSON for a value that the json module does not know."""
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, datetime.timedelta | decimal.Decimal):

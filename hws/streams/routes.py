@@ -1,16 +1,15 @@
-"""The built-in routes."""
+"""The built-in routes, and their names in a topology."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from operator import itemgetter
 from typing import Any
 
-from hws import batches, keys, values
-from hws.errors import InputError
+from hws import batches, keys
 from hws.parts import Route
 
-#: Bounds on the keys that a labeled route remembers: in frames' worth, and in number.
-_MOST_LESSONS, _MOST_KNOWN = 8, 20_000
+#: A labeled route adds no more keys to its cache once this many frames have missed it, or it has this many keys.
+_MOST_CACHE_MISSES = 8
+_MOST_CACHED_KEYS = 20_000
 
 
 class RoundRobin(Route):
@@ -41,6 +40,7 @@ class RoundRobin(Route):
 class Local(RoundRobin):
     """Keeps to the instances on the producer's own rank, or else on its node, or else to any."""
 
+    arbitrary = True
     local = True
 
     def choices(self) -> Sequence[int]:
@@ -50,6 +50,7 @@ class Local(RoundRobin):
 class Paired(RoundRobin):
     """To the consumer instance with the producer's own number."""
 
+    arbitrary = True
     paired = True
 
     def choices(self) -> Sequence[int]:
@@ -75,6 +76,7 @@ class Broadcast(Route):
         return self.split_batch(records)
 
     def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        # Producers begin at different consumers, so that they do not all wait for the same one.
         return [((self.instance + step) % self.consumers, batch) for step in range(1, self.consumers + 1)]
 
 
@@ -82,19 +84,16 @@ class Labeled(Route):
     """Equal keys go to the same instance."""
 
     keyed = True
-    transient = ("known", "known_for", "lessons")
-    known: dict[Any, int]
-    known_for = lessons = 0
+    transient = ("cache", "cached_consumers", "cache_misses")
+    #: Each key's consumer.
+    cache: dict[Any, int]
+    #: How many consumers there were when the cache was made.
+    cached_consumers = 0
+    #: How many frames had a key that was not in the cache.
+    cache_misses = 0
 
     def pick(self, record: Any) -> int:
-        return keys.hash_key(self.key_of(record)) % self.consumers
-
-    def key_of(self, record: Any) -> Any:
-        if self.key is None:
-            if isinstance(record, dict):
-                raise InputError(f"a labeled stream of dicts needs a key; the fields are {list(record)!r:.200}")
-            return values.pick(record, 0) if _has_fields(record) else record
-        return values.pick(record, self.key)
+        return keys.hash_key(keys.key_of(record, self.key)) % self.consumers
 
     def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
         consumers = self.consumers
@@ -102,8 +101,8 @@ class Labeled(Route):
             self.pick(records[0])  # So that a wrong key shows on one rank too.
             return [(0, records)]
         shares: list[list[Any]] = [[] for _ in range(consumers)]
-        for record, label in zip(records, self._labels(self._keys_of(records)), strict=True):
-            shares[label].append(record)
+        for record, consumer in zip(records, self._consumers_of(keys.keys_of(records, self.key)), strict=True):
+            shares[consumer].append(record)
         return [(consumer, share) for consumer, share in enumerate(shares) if share]
 
     def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
@@ -122,36 +121,21 @@ class Labeled(Route):
         grouped, ends = batches.take(batch, order), np.cumsum(counts)
         return [(int(to), grouped[ends[to] - counts[to] : ends[to]]) for to in np.flatnonzero(counts)]
 
-    def _labels(self, batch: list[Any]) -> list[int]:
+    def _consumers_of(self, frame_keys: list[Any]) -> list[int]:
         """Many streams have few keys, and looking one up is quicker than hashing it."""
-        if self.known_for != self.consumers:
-            self.known, self.known_for, self.lessons = {}, self.consumers, 0
-        try:
-            return list(map(self.known.__getitem__, batch))
-        except (KeyError, TypeError):
-            self.lessons += 1
         consumers = self.consumers
-        labels = [label % consumers for label in keys.hash_keys(batch)]
-        if self.lessons < _MOST_LESSONS and len(self.known) < _MOST_KNOWN:
+        if self.cached_consumers != consumers:
+            self.cache, self.cached_consumers, self.cache_misses = {}, consumers, 0
+        try:
+            return list(map(self.cache.__getitem__, frame_keys))
+        except (KeyError, TypeError):
+            self.cache_misses += 1
+        picks = [hashed % consumers for hashed in keys.hash_keys(frame_keys)]
+        if self.cache_misses < _MOST_CACHE_MISSES and len(self.cache) < _MOST_CACHED_KEYS:
             with suppress(TypeError):
-                # As they came, the two instants of a repeated hour would be one entry.
-                self.known.update(zip(map(keys.comparable, batch), labels, strict=True))
-        return labels
-
-    def _keys_of(self, records: list[Any]) -> list[Any]:
-        key = 0 if self.key is None else self.key
-        if isinstance(key, int | str) and set(map(type, records)) == {tuple if isinstance(key, int) else dict}:
-            try:
-                return list(map(itemgetter(key), records))
-            except LookupError:
-                pass  # The slow way says which record it was.
-        return list(map(self.key_of, records))
-
-
-def _has_fields(record: Any) -> bool:
-    if isinstance(record, tuple | list | dict):
-        return True
-    return record.ndim > 0 if batches.is_array(record) else bool(getattr(getattr(record, "dtype", 0), "names", 0))
+                # Without `comparable`, the two instants of a repeated hour would be one entry.
+                self.cache.update(zip(map(keys.comparable, frame_keys), picks, strict=True))
+        return picks
 
 
 ROUTES = {

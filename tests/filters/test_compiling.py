@@ -6,9 +6,11 @@ import threading
 import time
 
 import pytest
+from numba.core.errors import TypingError
 
-from hws.filters import kernel_files
-from hws.filters.kernel_files import KernelFile
+from hws.filters import compiling
+from hws.filters.compiling import kernel_files
+from hws.filters.compiling.kernel_files import KernelFile
 
 PROGRAM = """
 import numpy as np
@@ -85,6 +87,45 @@ def test_code_that_links_to_the_compilers_own_symbols_loads(job):
     assert [output(launch(job)) for _ in range(2)] == ["True False 0", "True False 1"]
 
 
+BROKEN_INTERFACES = {
+    "a class is gone": ("numba.core.caching.NullCache", None),
+    "saving differs": ("numba.core.compiler.CompileResult._reduce", lambda self, more: None),
+    "loading differs": ("numba.core.compiler.CompileResult._rebuild", lambda: None),
+    "the processor is described otherwise": ("numba.core.codegen.CPUCodegen.magic_tuple", None),
+}
+
+
+def doubled(value):
+    return 2 * value
+
+
+@pytest.mark.parametrize("change", BROKEN_INTERFACES)
+def test_kernels_run_uncached_if_numbas_private_interface_changes(change, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    if change == "loading differs":
+        assert compiling.kernel(doubled)(1) == 2
+    compiling._warn_uncached.cache_clear()
+    monkeypatch.delitem(sys.modules, "hws.filters.compiling.numba_cache", raising=False)
+    monkeypatch.setattr(*BROKEN_INTERFACES[change])
+    compiled = compiling.kernel(doubled)
+    assert (compiled(21), compiled(0.25)) == (42, 0.5)
+    assert len(compiled.signatures) == 2
+    assert not compiled.stats.cache_hits
+    assert caplog.text.count("each rank compiles for itself") == 1
+    assert not list(tmp_path.glob("*.claim*"))
+
+
+def test_a_kernels_own_fault_is_not_blamed_on_the_cache(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    compiling._warn_uncached.cache_clear()
+    compiled = compiling.kernel(doubled)
+    with pytest.raises(TypingError):
+        compiled(None)
+    assert compiled(2) == 4
+    assert len(list(tmp_path.glob("*.nbc"))) == 1
+    assert "compiles for itself" not in caplog.text
+
+
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
@@ -123,7 +164,7 @@ def test_a_temporary_folder_that_others_may_write_is_not_used(file, tmp_path):
 
 
 def test_one_waiter_takes_over_an_abandoned_claim(file, tmp_path, monkeypatch):
-    monkeypatch.setattr(kernel_files, "PATIENCE", 1.0)
+    monkeypatch.setattr(kernel_files, "ABANDONED_AFTER_SECONDS", 1.0)
     (tmp_path / "__pycache__").mkdir()
     (tmp_path / "__pycache__" / file.name).with_suffix(".claim0").write_text("...")
     found = []

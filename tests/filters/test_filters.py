@@ -134,12 +134,19 @@ def test_histogram_equals_numpy_and_accounts_for_the_rest(caplog):
         output_of(Histogram([0, 1], field="v"), batches=[pa.record_batch({"v": ["1"]})])
 
 
-def snippet(language):
-    return (ROOT / "docs/library.md").read_text().partition(f"```{language}\n")[2].partition("```")[0]
+def snippet(section, language):
+    page = (ROOT / "docs/library.md").read_text().partition(f"\n## {section}\n")[2]
+    return page.partition(f"```{language}\n")[2].partition("```")[0]
+
+
+def test_the_documented_keyed_filter(job):
+    largest = runpy.run_path(str(job.write("largest.py", snippet("A keyed filter of your own", "python"))))["Largest"]
+    records = [{"k": key, "v": value} for value, key in enumerate([1, math.nan, 1.0, float("nan"), "a"])]
+    assert str(output_of(largest("k", "v"), records)) == "[(1, 2), (nan, 3), ('a', 4)]"
 
 
 def test_the_documented_kernel(job):
-    assert runpy.run_path(str(job.write("rise.py", snippet("python"))))["longest_rise"](np.arange(4)) == 3
+    assert runpy.run_path(str(job.write("rise.py", snippet("Kernels", "python"))))["longest_rise"](np.arange(4)) == 3
 
 
 @pytest.mark.parametrize("ranks", [None, 3])
@@ -147,7 +154,7 @@ def test_filters_wired_as_documented(job, ranks):
     sales = np.random.default_rng(2).integers([50, 10], size=(3000, 2)).tolist()
     job.write("shops.csv", "shop,town\n" + "".join(f"{shop},t{shop % 7}\n" for shop in range(40)))
     job.write("sales.csv", "shop,sold\n" + "".join(f"{shop},{sold}\n" for shop, sold in sales))
-    job.run(job.write("wired.toml", snippet("toml")), ranks=ranks)
+    job.run(job.write("wired.toml", snippet("Filters", "toml")), ranks=ranks)
     towns = Counter()
     for shop, sold in sales:
         towns[f"t{shop % 7}"] += sold * (shop < 40)

@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -56,3 +58,12 @@ def test_the_encrypted_example(job):
     assert (job.folder / "secret.key").stat().st_mode & 0o777 == 0o600
     job.write("secret.key", "short")
     assert "secret.key: a secret has at least" in job.run(FOLDER / "topology.toml", status=1).stderr
+
+
+def test_the_encrypted_example_says_what_to_install(job):
+    code = "import sys; sys.modules['cryptography'] = None; from hws.cli import main; sys.exit(main())"
+    words = [sys.executable, "-c", code, "check", FOLDER / "topology.toml"]
+    result = subprocess.run(words, cwd=job.folder, capture_output=True, text=True, timeout=120)
+    assert result.returncode == 2
+    [line] = result.stderr.splitlines()
+    assert line.endswith("pip install cryptography")

@@ -18,16 +18,18 @@ _POINT_NAMES = ("points", "point")
 _ID = re.compile(r"(?i:|id|idx|index|row|name|.*[ _.-]id|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]")
 _UNNAMED = re.compile(r"column\d+")
 #: What readers call an array that has no fields.
-_PLAIN = "values"
+_ARRAY_COLUMN = "values"
 
 Columns = dict[str, Any]
 
 
 class BadColumns(Exception):
-    pass
+    """The file's columns do not describe points."""
 
 
 class BadValue(Exception):
+    """The row `at` of a batch is wrong."""
+
     def __init__(self, at: int, problem: str) -> None:
         self.at, self.problem = int(at), problem
 
@@ -41,7 +43,7 @@ def interpret(
 ) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...] | None]:
     """The points, their labels if `labeled`, and the names of their axes if they have any."""
     label_name = _find([label] if label else LABEL_NAMES, columns)
-    is_unnamed = list(columns) == [_PLAIN] or all(map(_UNNAMED.fullmatch, columns))
+    is_unnamed = list(columns) == [_ARRAY_COLUMN] or all(map(_UNNAMED.fullmatch, columns))
     if is_unnamed and not (label or wanted):
         return (*_by_position(columns, labeled), None)
     if labeled and label_name is None:
@@ -84,8 +86,13 @@ def _coordinate_names(columns: Columns, label_name: str | None, wanted: Sequence
 
 def _by_position(columns: Columns, labeled: bool) -> tuple[np.ndarray, np.ndarray | None]:
     """With no names to go by, the label comes last."""
-    if _PLAIN in columns and labeled and columns[_PLAIN].ndim == 2 and columns[_PLAIN].shape[1] > 1:
-        columns = {_PLAIN: columns[_PLAIN][:, :-1], "last column": columns[_PLAIN][:, -1]}
+    if (
+        _ARRAY_COLUMN in columns
+        and labeled
+        and columns[_ARRAY_COLUMN].ndim == 2
+        and columns[_ARRAY_COLUMN].shape[1] > 1
+    ):
+        columns = {_ARRAY_COLUMN: columns[_ARRAY_COLUMN][:, :-1], "last column": columns[_ARRAY_COLUMN][:, -1]}
     names, labels = list(columns), None
     if labeled:
         if len(names) < 2:
@@ -93,7 +100,8 @@ def _by_position(columns: Columns, labeled: bool) -> tuple[np.ndarray, np.ndarra
         last = names.pop()
         labels = _labels(last, columns[last])
     if labels is not None and labels.dtype.kind == "f":
-        for at in np.flatnonzero((labels != np.floor(labels)) | (abs(labels) > 2**53))[:1]:
+        at = _first_true((labels != np.floor(labels)) | (abs(labels) > 2**53))
+        if at is not None:
             raise BadValue(at, f"the last column must hold the labels, but {labels[at]} is no whole number")
         labels = labels.astype(np.int64)
     return _points([_coordinates(name, columns[name]) for name in names]), labels
@@ -142,7 +150,8 @@ def _labels(name: str, column: Any) -> np.ndarray:
     is_missing = labels != labels
     if labels.dtype.hasobject:
         is_missing |= np.isin(labels, np.array([None, ""], object))
-    for at in np.flatnonzero(is_missing)[:1]:
+    at = _first_true(is_missing)
+    if at is not None:
         raise BadValue(at, "the label is missing or NaN")
     return labels
 
@@ -155,7 +164,13 @@ def _as_array(name: str, column: Any) -> np.ndarray:
         decoded = column.dictionary_decode() if hasattr(column, "dictionary_decode") else column
         return decoded.to_numpy(zero_copy_only=False)
     lengths = column.value_lengths().fill_null(0).to_numpy()
-    for at in np.flatnonzero((lengths != lengths[0]) | (lengths == 0))[:1]:
-        raise BadValue(at, f'"{name}" has {lengths[at]} values' + f", and the row before {lengths[0]}" * bool(at))
+    at = _first_true((lengths != lengths[0]) | (lengths == 0))
+    if at is not None:
+        comparison = f", and the row before {lengths[0]}" if at else ""
+        raise BadValue(at, f'"{name}" has {lengths[at]} values{comparison}')
     items = _as_array(name, column.flatten())
     return items.reshape(len(column), lengths[0], *items.shape[1:])
+
+
+def _first_true(flags: np.ndarray) -> int | None:
+    return int(flags.argmax()) if flags.any() else None

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hws.errors import InputError
-from hws.filter import Filter, Partition
+from hws import Filter, InputError, Partition
 from hws.filters.knn.records import Block, Nearest, Winners, check_training_size
 
 if TYPE_CHECKING:
@@ -30,14 +29,16 @@ class Compare(Filter):
 
     #: Samples are searched this many coordinates at a time: the more, the more work they share.
     search_values = 1 << 18
-    #: The most neighbours that one search finds for Merge, and that one record takes there.
+    #: The most neighbours that one search finds for Merge.
     search_neighbours = 1 << 23
+    #: The most neighbours that one record takes to Merge.
     record_neighbours = 1 << 16
 
     def __init__(self, k: int) -> None:
         if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"k must be a whole number from 1 up, not {k!r}")
         self.k = int(k)
+        #: The training points until they are whole, and then the samples that wait for a search.
         self.blocks: list[Block] = []
         #: The first block of training points, for its description. It has no rows if the share is empty.
         self.model: Block | None = None
@@ -157,7 +158,8 @@ def _aligned(samples: Block, train: Block) -> Block:
 
 def _dimensions(block: Block) -> str:
     count = block.points.shape[1]
-    return f"{count} dimension{'s' * (count != 1)}" + (f" ({_listed(block.axes)})" if block.axes else "")
+    text = "1 dimension" if count == 1 else f"{count} dimensions"
+    return f"{text} ({_listed(block.axes)})" if block.axes else text
 
 
 def _listed(names: tuple[str, ...], without: tuple[str, ...] = ()) -> str:

@@ -6,15 +6,14 @@ from collections import Counter
 
 import numpy as np
 
-from hws.errors import InputError
-from hws.filter import Filter, Partition
+from hws import Filter, InputError, Partition
 from hws.filters.knn.records import Nearest, Winners, check_training_size
 
 
 class Merge(Filter):
     """Takes what Compare sends, and sends batches with the fields `row` and `labels`, in no order.
 
-    For each key it keeps only the best so far, and votes once every share has been heard. A share that is
+    For each key it keeps only the best so far, and votes once every share has answered. A share that is
     far ahead is held. All send their keys in one order, so the share that is furthest behind never is.
     """
 
@@ -27,8 +26,11 @@ class Merge(Filter):
     lead = 4
 
     def __init__(self) -> None:
+        #: By key: the k best of the shares that have answered.
         self.best: dict[int, Nearest] = {}
+        #: By key: the shares that have answered.
         self.heard: dict[int, list[int]] = {}
+        #: By share: how many of its answers wait for those of other shares.
         self.ahead: Counter[int] = Counter()
 
     def process(self, port: str, record: tuple[int, Nearest | Winners]) -> None:

@@ -22,11 +22,11 @@ from hws.filters.knn.selection import (
     precedes,
 )
 
-#: With more, scanning is faster. From 8 on, this would also be wrong: NumPy then adds in another order.
+#: With more dimensions, scanning is faster. From 8 on, narrowing would also be wrong: NumPy adds in another order.
 MAX_DIMENSIONS = 3
 _SMALL_GROUP = 32
 #: Looking at this many points takes less time than loading the other search.
-_FREE_EFFORT = 1 << 20
+_LEAST_BUDGET = 1 << 20
 
 
 class _Scratch(NamedTuple):
@@ -49,9 +49,11 @@ def search(
     Gives up once it has looked at more than about `effort` points for each sample, and returns the samples
     that are left.
     """
-    dimensions, advance = points.shape[1], _FREE_EFFORT + effort * len(samples) / 8
+    dimensions = points.shape[1]
+    # The budget is how many points may yet be looked at. Each answered sample refills it by `effort`, up to this.
+    most_budget = _LEAST_BUDGET + effort * len(samples) / 8
     waiting = np.arange(len(samples))
-    if not len(samples) or advance < 2 * len(points):
+    if not len(samples) or most_budget < 2 * len(points):
         return waiting
     scratch = _Scratch(
         axes=np.empty((dimensions, max(len(points), len(samples)))),
@@ -65,8 +67,9 @@ def search(
         stack=np.empty((64, 4), np.int64),
     )
     candidates, voting = np.arange(len(points)), codes is not None
+    # What is noted of a chosen point: its class for a vote, or else its index.
     names = np.arange(len(points), dtype=np.uint32) if codes is None else codes
-    _search(points, samples, candidates, waiting, names, voting, advance, float(effort), scratch, out)
+    _search(points, samples, candidates, waiting, names, voting, most_budget, float(effort), scratch, out)
     return waiting[waiting >= 0]
 
 
@@ -78,7 +81,7 @@ def _search(
     waiting: np.ndarray,
     names: np.ndarray,
     voting: bool,
-    advance: float,
+    most_budget: float,
     effort: float,
     scratch: _Scratch,
     out: np.ndarray,
@@ -86,7 +89,7 @@ def _search(
     """`candidates` is kept as [sure | open | dropped]. A group reorders only what its parent left open."""
     k, stack = len(scratch.heap_keys), scratch.stack
     start, stop, sure, end = 0, len(samples), 0, len(points)
-    depth, budget = 0, advance
+    depth, budget = 0, most_budget
     while budget >= end - sure:
         budget -= end - sure
         group = waiting[start:stop]
@@ -94,14 +97,14 @@ def _search(
         if sure < k:
             more_sure, kept = _narrow(points, candidates[sure:end], k - sure, scratch)
             sure, end = sure + more_sure, sure + kept
-        winner = _foregone_winner(names, candidates[:end], sure, k) if voting else -1
+        winner = _certain_winner(names, candidates[:end], sure, k) if voting else -1
         low, high = scratch.box[axis, 0], scratch.box[axis, 1]
         is_cheap = len(group) <= _SMALL_GROUP and len(group) * (end - sure) <= 64 * (k + 8)
         if winner >= 0:
             for at in range(len(group)):
                 out[group[at], 0] = winner
         elif sure == k or low == high or is_cheap:
-            _serve(points, samples, group, candidates[:end], sure, names, voting, scratch, out)
+            _answer_each(points, samples, group, candidates[:end], sure, names, voting, scratch, out)
             budget -= len(group) * (end - sure) / 8
         else:
             for at in range(len(group)):
@@ -117,7 +120,7 @@ def _search(
             stack[depth, 2], stack[depth, 3] = sure, end
             depth += 1
             continue
-        budget = min(budget + effort * len(group), advance)
+        budget = min(budget + effort * len(group), most_budget)
         for at in range(len(group)):
             group[at] = -1
         if depth == 0:
@@ -168,7 +171,7 @@ def _narrow(points: np.ndarray, open_: np.ndarray, wanted: int, scratch: _Scratc
 
 
 @inner
-def _foregone_winner(codes: np.ndarray, candidates: np.ndarray, sure: int, k: int) -> int:
+def _certain_winner(codes: np.ndarray, candidates: np.ndarray, sure: int, k: int) -> int:
     """A code that has a majority whichever of the open points are chosen, or -1."""
     favourite, against = codes[candidates[0]], 0
     for at in range(len(candidates)):
@@ -179,7 +182,7 @@ def _foregone_winner(codes: np.ndarray, candidates: np.ndarray, sure: int, k: in
 
 
 @inner
-def _serve(
+def _answer_each(
     points: np.ndarray,
     samples: np.ndarray,
     group: np.ndarray,

@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hws.errors import InputError, suggest
-from hws.filters.knn import columns as table
+from hws import Deliverer, InputError
+from hws.errors import suggest
+from hws.filters.knn.columns import LABEL_NAMES, BadColumns, BadValue, columns_of, interpret
 from hws.filters.knn.records import Block
-from hws.io import formats, options
-from hws.io.files import sources
-from hws.io.reading.reader import FileReader, Position
-from hws.io.reading.shares import Piece
-from hws.parts import Deliverer
+from hws.io import FORMATS, FileReader, Position, format_of, path_name, reader_class
 
+#: The column in which the file reader numbers the rows.
 _ROW = "_hws_row"
-_FORMATS = [name for name in formats.WRITERS if name != "lines"]
+_FORMATS = [name for name in FORMATS if name != "lines"]
 
 
-class _Plan(NamedTuple):
+class _ReaderPlan(NamedTuple):
+    """The file reader that was chosen, and what its own `plan()` gave."""
+
     format: str
     options: dict[str, Any]
-    of_reader: Any
+    planned: Any
 
 
 class Points(Deliverer):
@@ -46,21 +46,24 @@ class Points(Deliverer):
     ) -> None:
         self.path, self.labeled, self.label, self.columns = path, labeled, label, columns
         self.format, self.reader_options = format, reader_options
-        self.source = ", ".join(str(sources.Source(entry, 0)) for entry in sources.entries(path))
+        self.source = path_name(path)
         self.position = Position()
-        options.expect(self, bool, "true or false", "labeled")
-        options.expect(self, str, "a column's name", "label")
-        options.expect_names(self, "columns")
+        if not isinstance(labeled, bool | None):
+            raise ValueError(f"`labeled` must be true or false, not {labeled!r}")
+        if not isinstance(label, str | None):
+            raise ValueError(f"`label` must be a column's name, not {label!r}")
+        if columns is not None and not _are_different_names(columns):
+            raise ValueError(f"`columns` must be a list of different names, not {columns!r}")
         if format is not None and format not in _FORMATS:
             raise ValueError(f'unknown format "{format}"; {suggest(format, _FORMATS)}')
 
-    def plan(self) -> _Plan:
-        name = self.format or formats.format_of(self.path, self.reader_options.get("storage"))
+    def plan(self) -> _ReaderPlan:
+        name = self.format or format_of(self.path, self.reader_options.get("storage"))
         name = "csv" if name == "lines" else name
         failures = []
-        for extra in self._places_in_hdf5() if name == "hdf5" else [{}]:
+        for extra in self._datasets_to_try() if name == "hdf5" else [{}]:
             try:
-                return _Plan(name, extra, self._reader(name, extra).plan())
+                return _ReaderPlan(name, extra, self._reader(name, extra).plan())
             except InputError as error:
                 failures.append(error)
         raise failures[0]
@@ -82,46 +85,38 @@ class Points(Deliverer):
         # An instance whose share is empty must still learn how the file is split.
         yield Block(self.source, self.instances, np.empty(0, np.int64), np.empty((0, 0)))
         for item in reader.generate():
-            found = table.columns_of(item.data)
+            found = columns_of(item.data)
             rows = np.array(found.pop(_ROW))
             try:
-                content = table.interpret(found, self.labeled, self.label, self.columns)
-            except table.BadColumns as error:
+                content = interpret(found, self.labeled, self.label, self.columns)
+            except BadColumns as error:
                 raise InputError(f"{self.source}: {error}") from None
-            except table.BadValue as error:
-                raise InputError(f"{_place(reader, int(rows[error.at]))}: {error.problem}") from None
+            except BadValue as error:
+                raise InputError(f"{reader.place_of_row(int(rows[error.at]))}: {error.problem}") from None
             self.position = reader.position
             yield Block(self.source, self.instances, rows, *content)
 
-    def _places_in_hdf5(self) -> list[dict[str, Any]]:
+    def _datasets_to_try(self) -> list[dict[str, Any]]:
         """The datasets to try, since a file may hold others, of other lengths. The last try is all of them."""
         if self.reader_options.keys() & {"dataset", "datasets"}:
             return [{}]
         points = list(self.columns or ["points"])
-        labels = [self.label] if self.label else table.LABEL_NAMES
+        labels = [self.label] if self.label else LABEL_NAMES
         tries = [[*points, label] for label in labels] if self.labeled else [points]
         return [*({"datasets": names} for names in tries), {}]
 
     def _planned_reader(self) -> FileReader:
         self.planned = self.planned or self.plan()
         reader = self._reader(self.planned.format, self.planned.options)
-        reader.planned = self.planned.of_reader
+        reader.planned = self.planned.planned
         return reader
 
     def _reader(self, name: str, extra: dict[str, Any]) -> FileReader:
-        reader = formats.reader_class(name)(self.path, batches=True, index=_ROW, **extra, **self.reader_options)
-        reader.instance, reader.instances, reader.takes_records = self.instance, self.instances, False
-        reader.is_one_of_several = self.is_one_of_several
+        reader = reader_class(name)(self.path, batches=True, index=_ROW, **extra, **self.reader_options)
+        reader.share_like(self)
         return reader
 
 
-def _place(reader: FileReader, row: int) -> str:
-    """The file that holds a row of the whole input, and the row's number there."""
-    *earlier, source = (source for source in reader.planned.sources if source.size != 0)
-    for candidate in earlier:
-        count = reader.count(Piece(candidate))
-        if row < count:
-            source = candidate
-            break
-        row -= count
-    return f"{source}: row {row} (counting from 0)"
+def _are_different_names(names: Any) -> bool:
+    is_list = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
+    return is_list and 0 < len(names) == len(set(names))

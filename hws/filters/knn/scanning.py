@@ -1,6 +1,6 @@
 """The search for any number of dimensions: groups of samples go down the tree together.
 
-At each node, the samples that it cannot serve drop out. At a leaf, the rest meet its points in a float32
+At each node, the samples that are too far from its box drop out. At a leaf, the rest meet its points in a float32
 matrix product. So this is a tree search where boxes prune and a blocked product where they do not. Boxes
 and product only rule points out, with a margin for their rounding. Exact distances decide.
 """
@@ -11,53 +11,53 @@ import numpy as np
 
 from hws.filters.knn.selection import NO_ID, SUM_DEPTH, distance, entry, inner, precedes, replace_worst
 from hws.filters.knn.tiles import LANES, ROWS, screen
-from hws.filters.knn.tree import AXIS, CHILD, MAX_DEPTH, PANEL, START, STOP, Tree, shrink
+from hws.filters.knn.tree import AXIS, CHILD, MAX_DEPTH, PANEL, START, STOP, KdTree, shrink_factor
 
-_GROUP = 64 * ROWS
+_GROUP_SIZE = 64 * ROWS
 #: More than underflow can take from a float64 distance, or from a float32 one in a leaf's frame.
 _TINY_64 = 1e-300
 _TINY_32 = 1e-30
 
 
-class _Group(NamedTuple):
+class _SampleGroup(NamedTuple):
     samples: np.ndarray
     homes: np.ndarray  # The leaf that each sample falls in.
-    keys: np.ndarray  # For each sample, a heap of the best distances so far,
-    ids: np.ndarray  # and of their points.
+    keys: np.ndarray  # For each sample, a heap of the best distances so far.
+    ids: np.ndarray  # The points at those distances.
     active: np.ndarray
-    framed: np.ndarray  # The active samples in a leaf's frame,
-    lengths: np.ndarray  # their squared lengths there,
-    limits: np.ndarray  # and the products above which a point is too far.
+    framed: np.ndarray  # The active samples in a leaf's frame.
+    lengths: np.ndarray  # Their squared lengths in that frame.
+    limits: np.ndarray  # For each of them, the product above which a point is too far.
     masks: np.ndarray
     left_sums: np.ndarray
     stack: np.ndarray
 
 
-def search(tree: Tree, samples: np.ndarray, k: int) -> np.ndarray:
+def search(tree: KdTree, samples: np.ndarray, k: int) -> np.ndarray:
     """The k nearest points of each sample, in no order."""
     homes = np.empty(len(samples), np.int64)
     _find_homes(tree, samples, homes)
     by_home = np.argsort(tree.nodes[homes, START])
     nearest = np.empty((len(samples), k), np.uint32)
     scratch = (
-        np.empty(_GROUP, np.int64),
-        np.zeros((_GROUP, samples.shape[1]), np.float32),
-        np.empty(_GROUP),
-        np.empty(_GROUP, np.float32),
+        np.empty(_GROUP_SIZE, np.int64),
+        np.zeros((_GROUP_SIZE, samples.shape[1]), np.float32),
+        np.empty(_GROUP_SIZE),
+        np.empty(_GROUP_SIZE, np.float32),
         np.empty(ROWS, np.uint16),
         np.empty(SUM_DEPTH),
         np.empty((MAX_DEPTH, 2), np.int64),
     )
-    for first in range(0, len(samples), _GROUP):
-        members = by_home[first : first + _GROUP]
+    for first in range(0, len(samples), _GROUP_SIZE):
+        members = by_home[first : first + _GROUP_SIZE]
         keys, ids = np.full((len(members), k), np.inf), np.full((len(members), k), NO_ID)
-        _search(tree, _Group(samples[members], homes[members], keys, ids, *scratch))
+        _search(tree, _SampleGroup(samples[members], homes[members], keys, ids, *scratch))
         nearest[members] = ids
     return nearest
 
 
 @entry
-def _find_homes(tree: Tree, samples: np.ndarray, homes: np.ndarray) -> None:
+def _find_homes(tree: KdTree, samples: np.ndarray, homes: np.ndarray) -> None:
     for sample in range(len(samples)):
         node = 0
         while tree.nodes[node, CHILD]:
@@ -66,13 +66,13 @@ def _find_homes(tree: Tree, samples: np.ndarray, homes: np.ndarray) -> None:
 
 
 @inner
-def _is_right(tree: Tree, node: int, sample: np.ndarray) -> bool:
+def _is_right(tree: KdTree, node: int, sample: np.ndarray) -> bool:
     left, axis = tree.nodes[node, CHILD], tree.nodes[node, AXIS]
     return sample[axis] - tree.boxes[left, 1, axis] > tree.boxes[left + 1, 0, axis] - sample[axis]
 
 
 @entry
-def _search(tree: Tree, group: _Group) -> None:
+def _search(tree: KdTree, group: _SampleGroup) -> None:
     homes, active, stack = group.homes, group.active, group.stack
     # Home leaves come first, so that every sample has a tight bound when the walk begins.
     count = 0
@@ -117,12 +117,12 @@ def _box_distance(box: np.ndarray, sample: np.ndarray) -> float:
 
 
 @inner
-def _scan(tree: Tree, leaf: int, group: _Group, active: np.ndarray) -> None:
-    """Offers the leaf's points to the active samples."""
+def _scan(tree: KdTree, leaf: int, group: _SampleGroup, active: np.ndarray) -> None:
+    """Compares the leaf's points with the active samples."""
     members, frame = tree.order[tree.nodes[leaf, START] : tree.nodes[leaf, STOP]], tree.frames[leaf]
     framed, lengths, limits, scale = group.framed, group.lengths, group.limits, frame[-1]
     for at in range(len(active)):
-        lengths[at] = _reframe(group.samples[active[at]], frame, framed[at]) * shrink(framed.shape[1])
+        lengths[at] = _reframe(group.samples[active[at]], frame, framed[at]) * shrink_factor(framed.shape[1])
         limits[at] = _limit(group.keys[active[at], 0], scale, lengths[at])
     for at in range(len(active), -(-len(active) // ROWS) * ROWS):
         limits[at] = -np.inf
@@ -134,7 +134,7 @@ def _scan(tree: Tree, leaf: int, group: _Group, active: np.ndarray) -> None:
             for at in range(first, min(first + ROWS, len(active))):
                 if group.masks[at - first]:
                     points = members[first_point : first_point + LANES]
-                    _offer(tree.points, points, group.masks[at - first], group, active[at])
+                    _keep_if_nearer(tree.points, points, group.masks[at - first], group, active[at])
                     limits[at] = _limit(group.keys[active[at], 0], scale, lengths[at])
 
 
@@ -162,7 +162,7 @@ def _limit(bound: float, scale: float, length: float) -> float:
 
 
 @inner
-def _offer(points: np.ndarray, members: np.ndarray, mask: int, group: _Group, sample: int) -> None:
+def _keep_if_nearer(points: np.ndarray, members: np.ndarray, mask: int, group: _SampleGroup, sample: int) -> None:
     keys, ids = group.keys[sample], group.ids[sample]
     for lane in range(len(members)):
         if mask >> lane & 1:

@@ -20,7 +20,7 @@ class TrainingSet:
         # Text of a fixed width travels as a buffer.
         self.classes = np.array(classes.tolist()) if classes.dtype.hasobject else classes
         self.k = min(k, len(rows))
-        self._tree: tree.Tree | None = None
+        self._tree: tree.KdTree | None = None
 
     def nearest(self, samples: np.ndarray) -> np.ndarray:
         """For each sample, the indices of its k nearest points."""

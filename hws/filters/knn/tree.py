@@ -11,14 +11,14 @@ import numpy as np
 from hws.filters.knn.selection import NO_ID, count_up_to, cutoff, entry, inner, move_to_front
 from hws.filters.knn.tiles import LANES
 
-#: The columns of `Tree.nodes`. A node's children are CHILD and CHILD + 1; a leaf has CHILD 0.
+#: The columns of `KdTree.nodes`. A node's children are CHILD and CHILD + 1; a leaf has CHILD 0.
 START, STOP, CHILD, AXIS, PANEL = range(5)
 #: No child has less than this share of its parent's points, so no tree is deeper than MAX_DEPTH.
 _LEAST_SHARE = 8
 MAX_DEPTH = 256
 
 
-class Tree(NamedTuple):
+class KdTree(NamedTuple):
     points: np.ndarray
     order: np.ndarray  # A node holds the points order[START:STOP].
     nodes: np.ndarray
@@ -27,7 +27,7 @@ class Tree(NamedTuple):
     panels: np.ndarray  # [panel, the axes and then the squared length, lane]
 
 
-def build(points: np.ndarray, leaf_size: int) -> Tree:
+def build(points: np.ndarray, leaf_size: int) -> KdTree:
     count, dimensions = points.shape
     # Room for the worst case. Pages that stay untouched cost nothing.
     room = 2 * (count // max(1, leaf_size // _LEAST_SHARE)) + 1
@@ -39,13 +39,13 @@ def build(points: np.ndarray, leaf_size: int) -> Tree:
     panels = np.where(nodes[:, CHILD] == 0, -((nodes[:, START] - nodes[:, STOP]) // LANES), 0)
     nodes[:, PANEL] = panels.cumsum() - panels
     frames = np.zeros((used, dimensions + 1))
-    tree = Tree(points, order, nodes, boxes, frames, np.zeros((panels.sum(), dimensions + 1, LANES), np.float32))
+    tree = KdTree(points, order, nodes, boxes, frames, np.zeros((panels.sum(), dimensions + 1, LANES), np.float32))
     _pack(tree)
     return tree
 
 
 @inner
-def shrink(dimensions: int) -> float:
+def shrink_factor(dimensions: int) -> float:
     """With squared lengths shrunk by this, float32's |x|² - 2xy + |y|² never exceeds the distance.
 
     Its roundings add up to less than (2d + 8) / 2²⁴ of |x|² + |y|². This allows twice as much.
@@ -105,7 +105,7 @@ def _enclose(points: np.ndarray, members: np.ndarray, low: np.ndarray, high: np.
 
 
 @entry
-def _pack(tree: Tree) -> None:
+def _pack(tree: KdTree) -> None:
     dimensions = tree.points.shape[1]
     for node in range(len(tree.nodes)):
         if tree.nodes[node, CHILD]:
@@ -124,6 +124,6 @@ def _pack(tree: Tree) -> None:
                 value = (tree.points[members[at], axis] - frame[axis]) * scale
                 panel[axis, at % LANES] = -2 * value
                 length += value * value
-            panel[dimensions, at % LANES] = length * shrink(dimensions)
+            panel[dimensions, at % LANES] = length * shrink_factor(dimensions)
         for at in range(len(members), -(-len(members) // LANES) * LANES):
             panel[dimensions, at % LANES] = np.inf

@@ -8,19 +8,20 @@ from functools import reduce
 from typing import Any
 
 import hws
-from hws.filters.grouping import held_key, original_key
-from hws.filters.windows.totals import Aggregate, Keys
+from hws.filters.windows.totals import Aggregate, KeyPicker
+from hws.keys import dict_key, original_key
 from hws.reducers import Function
 from hws.values import Fields, checked_count, snapshot
 
 
 @dataclass(slots=True)
-class Run:
-    """The records of a key's next window so far, as totals of equally many."""
+class OpenWindow:
+    """The records of a key's next window so far."""
 
+    #: A total for each `CountWindow.width` records.
     panes: list[Any]
     count: int = 0
-    #: Some of them have been in no window yet.
+    #: True if some of the records have been in no window yet.
     is_fresh: bool = True
 
 
@@ -46,10 +47,11 @@ class CountWindow(hws.Filter):
         self.slide = size if slide is None else checked_count("slide", slide)
         if self.slide > size:
             raise hws.InputError(f"slide may be at most size, which is {size}, not {slide}")
+        #: The records in a pane, which is the longest piece that every window is made of.
         self.width = math.gcd(size, self.slide)
-        self.keys = Keys(key)
+        self.keys = KeyPicker(key)
         self.aggregate = Aggregate(aggregate, value)
-        self.runs: dict[Any, Run] = {}
+        self.runs: dict[Any, OpenWindow] = {}
 
     @property
     def partitioned_by(self) -> dict[str, Any]:
@@ -59,46 +61,41 @@ class CountWindow(hws.Filter):
         if not records:
             return
         for key, single in zip(self.keys.of(records), self.aggregate.singles(records), strict=True):
-            run = self.runs.get(key) or self.runs.setdefault(key, Run([]))
-            if run.count % self.width:
-                run.panes[-1] = self.aggregate.plus(run.panes[-1], single)
+            window = self.runs.get(key) or self.runs.setdefault(key, OpenWindow([]))
+            if window.count % self.width:
+                window.panes[-1] = self.aggregate.plus(window.panes[-1], single)
             else:
-                run.panes.append(single)
-            run.count += 1
-            run.is_fresh = True
-            if run.count == self.size:
-                self._send(key, run)
-                del run.panes[: self.slide // self.width]
-                run.count -= self.slide
-                if not run.count:
+                window.panes.append(single)
+            window.count += 1
+            window.is_fresh = True
+            if window.count == self.size:
+                self._send(key, window)
+                del window.panes[: self.slide // self.width]
+                window.count -= self.slide
+                if not window.count:
                     del self.runs[key]
 
     def finish(self) -> None:
-        for key, run in self.runs.items():
-            if run.is_fresh:
-                self._send(key, run)
+        for key, window in self.runs.items():
+            if window.is_fresh:
+                self._send(key, window)
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        runs, self.runs = self.runs, {}
-        for key, run in runs.items():  # Version 1 has the keys as they came. No run is dropped if two are now equal.
-            self.runs[key if held_key(key) in self.runs else held_key(key)] = run
+        stored, self.runs = self.runs, {}
+        for key, window in stored.items():  # Version 1 has the keys as they came. If two are now equal, both are kept.
+            self.runs[key if dict_key(key) in self.runs else dict_key(key)] = window
 
     def rescale(self, states: list[dict[str, Any]]) -> None:
         for state in states:
-            owned = {key: run for key, run in state["runs"].items() if self.owns(original_key(key))}
+            owned = {key: window for key, window in state["runs"].items() if self.owns(original_key(key))}
             if shared := owned.keys() & self.runs.keys():
                 key = original_key(shared.pop())
                 raise hws.InputError(f"several instances hold the key {key!r}, so their stream is not labeled")
             self.runs |= owned
 
-    def _send(self, key: Any, run: Run) -> None:
-        panes = run.panes if self.slide == self.size else map(snapshot, run.panes)
-        self.send(
-            {
-                "key": original_key(key),
-                "count": run.count,
-                "value": self.aggregate.result(reduce(self.aggregate.plus, panes)),
-            }
-        )
-        run.is_fresh = False
+    def _send(self, key: Any, window: OpenWindow) -> None:
+        panes = window.panes if self.slide == self.size else map(snapshot, window.panes)
+        value = self.aggregate.result(reduce(self.aggregate.plus, panes))
+        self.send({"key": original_key(key), "count": window.count, "value": value})
+        window.is_fresh = False

@@ -16,19 +16,22 @@ class Grid:
         length, step = Fraction(str(size)), Fraction(str(slide))
         if length / step > MOST_OVERLAP:
             raise hws.InputError(f"size may be at most {MOST_OVERLAP} times slide")
+        #: A window has `span` panes, and the next begins `stride` panes later.
         self.span, self.stride = (length / step).as_integer_ratio()
+        #: A pane lasts `top / bottom` seconds.
         self.top, self.bottom = (length / self.span).as_integer_ratio()
 
     def edge(self, pane: int) -> float:
         return pane * self.top if self.bottom == 1 else pane * self.top / self.bottom
 
     def pane_at(self, time: float) -> int:
-        top, bottom = time.as_integer_ratio() if isinstance(time, float) else (time, 1)
-        pane = top * self.bottom // (bottom * self.top)
-        return pane + (time >= self.edge(pane + 1))  # The float 0.3 is a little less than three tenths.
+        numerator, denominator = time.as_integer_ratio() if isinstance(time, float) else (time, 1)
+        pane = numerator * self.bottom // (denominator * self.top)
+        # The float 0.3 is a little less than three tenths, and yet belongs to the pane that begins there.
+        return pane + 1 if time >= self.edge(pane + 1) else pane
 
     def first_window(self, pane: int) -> int:
-        """The first that ends after the pane begins."""
+        """The first window that ends after the pane begins."""
         return (pane - self.span) // self.stride + 1
 
     def panes(self, window: int) -> range:

@@ -11,9 +11,9 @@ import time as wall_clock
 from itertools import pairwise
 
 #: This many times ahead, with no record that goes on from the old time, are a real gap.
-ENOUGH = 100
+CONVINCING_COUNT = 100
 #: A sparse feed may jump by this many of its usual steps.
-_STEPS = 10
+_MOST_STEPS = 10
 _DAY = 86_400
 
 
@@ -24,8 +24,9 @@ class Jumps:
         self.reach = reach
         #: The times ahead that are in doubt.
         self.doubted: list[float] = []
-        #: The usual step of a sparse feed, and the time up to which it explains a jump.
+        #: The usual step from one time to the next.
         self.step = 0.0
+        #: Up to this time, a jump is only a few usual steps of a sparse feed.
         self.horizon = -math.inf
 
     def begin(self, times: list[float]) -> float:
@@ -44,7 +45,7 @@ class Jumps:
             self.doubted.clear()
             return time
         self.doubted.append(time)
-        if len(self.doubted) >= ENOUGH or (latest == -math.inf and _are_plausible(self.doubted)):
+        if len(self.doubted) >= CONVINCING_COUNT or (latest == -math.inf and _are_plausible(self.doubted)):
             return self._believe(latest)
         return latest
 
@@ -52,11 +53,11 @@ class Jumps:
         """Whether a sparse feed has just gone on as before. If so, the next step counts from here."""
         if time > self.horizon:
             return False
-        self.horizon = time + _STEPS * self.step
+        self.horizon = time + _MOST_STEPS * self.step
         return True
 
     def after_waiting(self, latest: float) -> float:
-        """A slow feed has had time to go on from the old time, and has not."""
+        """Believes the doubted times of a slow feed, which had time to go on from the old time and did not."""
         return self._believe(latest) if _are_plausible(self.doubted) else latest
 
     def _believe(self, latest: float) -> float:
@@ -72,17 +73,17 @@ class Jumps:
         return latest
 
     def _learn_step(self, times: list[float]) -> None:
-        if len(times) >= ENOUGH:
+        if len(times) >= CONVINCING_COUNT:
             # Many records may share each time. The last tenth is left out, since wrong times would be there.
-            times = sorted(set(times[: -ENOUGH // 10]))
+            times = sorted(set(times[: -CONVINCING_COUNT // 10]))
         steps = sorted(later - earlier for earlier, later in pairwise(times))
         self.step = steps[(len(steps) - 1) // 2] if len(steps) > 1 else 0
 
     def _move_to(self, time: float) -> float:
-        self.horizon = time + _STEPS * self.step
+        self.horizon = time + _MOST_STEPS * self.step
         return time
 
 
 def _are_plausible(times: list[float]) -> bool:
-    """Short of `ENOUGH`, it takes two, and a time that can already have been."""
+    """Short of `CONVINCING_COUNT`, it takes two, and a time that can already have been."""
     return len(times) > 1 and min(times) <= wall_clock.time() + _DAY

@@ -11,14 +11,15 @@ from collections import Counter, defaultdict
 from typing import Any
 
 import hws
-from hws.filters.grouping import original_key
-from hws.filters.windows.clock import Times, checked_seconds
 from hws.filters.windows.grid import Grid
-from hws.filters.windows.totals import Aggregate, Keys, Totals
+from hws.filters.windows.times import TimeField, checked_seconds
+from hws.filters.windows.totals import Aggregate, KeyPicker, Totals
+from hws.keys import original_key
 from hws.reducers import Function
 from hws.values import Fields
 
-_PATIENCE_SECONDS = 30
+#: On event time, a warning is logged if no watermark has come after this long.
+_WARN_AFTER_SECONDS = 30
 
 
 class SlidingWindow(hws.Filter):
@@ -42,14 +43,14 @@ class SlidingWindow(hws.Filter):
         drop_late: bool = False,
     ) -> None:
         self.grid = Grid(checked_seconds("size", size), checked_seconds("slide", slide))
-        self.keys = Keys(key)
-        self.times = None if time is None else Times(time)
+        self.keys = KeyPicker(key)
+        self.times = None if time is None else TimeField(time)
         self.aggregate = Aggregate(aggregate, value)
         self.drop_late = drop_late
         self.panes: dict[int, Totals] = {}
         #: The first window that has not closed, once time has begun.
         self.open: int | None = None
-        #: Results that fell due in a rescale.
+        #: Results of windows that closed in a rescale, and are yet to be sent.
         self.owed: list[dict[str, Any]] = []
         self.dropped = 0
 
@@ -58,14 +59,14 @@ class SlidingWindow(hws.Filter):
         return {"in": self.keys.partition}
 
     def start(self) -> None:
-        self.set_timer(_PATIENCE_SECONDS if self.times else 0)
+        self.set_timer(_WARN_AFTER_SECONDS if self.times else 0)
 
     def process_records(self, port: str, records: list[Any]) -> None:
         if not records:
             return
-        shares = self._by_pane(records, self.times.of(records)) if self.times else {self._tick(): records}
+        shares = self._by_pane(records, self.times.of(records)) if self.times else {self._advance_to_now(): records}
         for pane, share in shares.items():
-            if pane % self.grid.stride < self.grid.span:  # Or it lies in a gap between windows.
+            if pane % self.grid.stride < self.grid.span:  # Otherwise the pane lies in a gap between windows.
                 totals = self.panes.setdefault(pane, Counter())
                 self.aggregate.fold(totals, self.keys.of(share), share)
 
@@ -77,7 +78,7 @@ class SlidingWindow(hws.Filter):
 
     def on_timer(self, tag: Any) -> None:
         if not self.times:
-            window = self.grid.first_window(self._tick())
+            window = self.grid.first_window(self._advance_to_now())
             self.set_timer(max(0, self.grid.edge(self.grid.panes(window).stop) - wall_clock.time()))
         elif self.open is None and self.panes:
             self.log.warning("no watermark has come, so no window closes before the input ends; see Watermarks")
@@ -111,7 +112,7 @@ class SlidingWindow(hws.Filter):
         self.panes = {pane: self.aggregate.merged(parts) for pane, parts in shares.items()}
         self.dropped = sum(state["dropped"] for state in states[self.instance :: self.instances])
 
-    def _tick(self) -> int:
+    def _advance_to_now(self) -> int:
         """Closes what is due by the wall clock, and returns the pane of now, even if the clock was set back."""
         pane = self.grid.pane_at(wall_clock.time())
         self._advance(self.grid.first_window(pane))
@@ -119,27 +120,31 @@ class SlidingWindow(hws.Filter):
         return max(pane, self.grid.panes(self.open - 1).stop)
 
     def _by_pane(self, records: list[Any], times: list[float]) -> dict[int, list[Any]]:
-        """Sends the late ones away."""
+        """The records of each pane. Late ones go to the port "late" instead."""
         grid = self.grid
         shares: dict[int, list[Any]] = {}
         late: list[Any] = []
-        places: dict[float, tuple[float, float, list[Any]]] = {}
+        # By rounded time: a pane's edges and the list for its records. This spares most calls of the exact `pane_at`.
+        recent_panes: dict[float, tuple[float, float, list[Any]]] = {}
         width = grid.edge(1)
         low = high = 0.0
         share = late
         for record, time in zip(records, times, strict=True):
             if not low <= time < high:
-                low, high, share = places.get(time // width, (0, 0, late))  # Quick, but not exact at an edge.
+                low, high, share = recent_panes.get(time // width, (0, 0, late))
                 if not low <= time < high:
                     pane = grid.pane_at(time)
-                    is_late = self.open is not None and grid.first_window(pane) < min(
-                        self.open, pane // grid.stride + 1
-                    )
-                    share = late if is_late else shares.setdefault(pane, [])
-                    low, high, _ = places[time // width] = grid.edge(pane), grid.edge(pane + 1), share
+                    low, high = grid.edge(pane), grid.edge(pane + 1)
+                    share = late if self._is_late(pane) else shares.setdefault(pane, [])
+                    recent_panes[time // width] = low, high, share
             share.append(record)
         self._send_late(late)
         return shares
+
+    def _is_late(self, pane: int) -> bool:
+        """Whether a window that has the pane has closed. A pane in a gap between windows is in none."""
+        last_window = pane // self.grid.stride
+        return self.open is not None and self.grid.first_window(pane) < min(self.open, last_window + 1)
 
     def _send_late(self, records: list[Any]) -> None:
         if records and "late" not in self.outputs:

@@ -4,32 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from operator import iadd, itemgetter
+from operator import iadd
 from typing import Any
 
 from hws.errors import InputError
-from hws.filters.grouping import held_key, with_held_keys
-from hws.filters.reduce import summand_in
-from hws.keys import PLAIN
-from hws.reducers import REDUCERS, Function, add, divide, find_function
-from hws.streams.routes import Labeled
-from hws.values import IMMUTABLE, Fields, checked_fields, pick, snapshot
+from hws.filters.version1 import with_dict_keys
+from hws.keys import PLAIN, dict_key, keys_of
+from hws.reducers import REDUCERS, Function, add, divide, field_summand, find_function
+from hws.values import IMMUTABLE, Fields, checked_fields, pick_each, snapshot
 
 #: Each key's total. None is the total of no values.
 Totals = Counter[Any]
 
 
-def fields_of(records: list[Any], fields: Fields | None) -> list[Any]:
-    """`pick` for many records."""
-    if isinstance(fields, int | str) and set(map(type, records)) == {tuple if isinstance(fields, int) else dict}:
-        try:
-            return list(map(itemgetter(fields), records))
-        except LookupError:
-            pass  # The slow way says which record it was.
-    return [pick(record, fields) for record in records]
-
-
-class Keys:
+class KeyPicker:
     """Finds keys as a labeled stream with the same `key` does. With `false`, all records have the key None."""
 
     def __init__(self, key: Fields | bool | None) -> None:
@@ -42,20 +30,17 @@ class Keys:
     def of(self, records: list[Any]) -> list[Any]:
         if self.key is False:
             return [None] * len(records)
-        if self.key is not None or set(map(type, records)) == {tuple}:
-            keys = fields_of(records, self.key or 0)
-        elif isinstance(records[0], dict):
+        if self.key is None and isinstance(records[0], dict):
             raise InputError(f'set "key" to one of {list(records[0])!r:.200}, or to false for one window over all')
-        else:
-            keys = list(map(Labeled().key_of, records))
-        return keys if PLAIN.issuperset(map(type, keys)) else list(map(held_key, keys))
+        keys = keys_of(records, self.key)
+        return keys if PLAIN.issuperset(map(type, keys)) else list(map(dict_key, keys))
 
 
-def _add_pairs(left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
+def _add_sums_and_counts(left: tuple[Any, int], right: tuple[Any, int]) -> tuple[Any, int]:
     return add(left[0], right[0]), left[1] + right[1]
 
 
-_MERGERS: dict[str, Function] = {**REDUCERS, "count": add, "mean": _add_pairs, "list": iadd}
+_MERGERS: dict[str, Function] = {**REDUCERS, "count": add, "mean": _add_sums_and_counts, "list": iadd}
 
 
 class Aggregate:
@@ -74,27 +59,28 @@ class Aggregate:
         self.merge_two = _MERGERS.get(self.name or "", self.merge_two)  # Version 1 joined lists with `add`.
 
     def fold(self, totals: Totals, keys: list[Any], records: list[Any]) -> None:
+        """Adds each record to its key's total."""
         if self.name == "count" and self.value is None:
             totals.update(keys)
         else:
-            self._absorb(totals, zip(keys, self.singles(records), strict=True))
+            self._add_to(totals, zip(keys, self.singles(records), strict=True))
 
     def singles(self, records: list[Any]) -> list[Any]:
         """The total of each record on its own."""
-        values = fields_of(records, self.value)
+        values = pick_each(records, self.value)
         if self.name == "count":
             return [int(value is not None or self.value is None) for value in values]
         if self.name == "list":
             return [[value] for value in values]
         if self.name in ("sum", "mean") and not set(map(type, values)) <= {int, float}:
-            values = [snapshot(summand_in(self.value, value)) for value in values]
+            values = [snapshot(field_summand(self.value, value)) for value in values]
         if self.name == "mean":
             return [None if value is None else (value, 1) for value in values]
         # Records may share a value, and the function may change a total in place.
         return values if IMMUTABLE.issuperset(map(type, values)) else list(map(snapshot, values))
 
     def merged(self, parts: Sequence[Totals]) -> Totals:
-        """Leaves the parts as they are."""
+        """The totals of all the parts, which are left as they are."""
         if len(parts) == 1:
             return parts[0]
         totals: Totals = Counter()
@@ -102,20 +88,23 @@ class Aggregate:
             if self.name == "count":
                 totals.update(part)
             else:
-                self._absorb(totals, zip(part, map(snapshot, part.values()), strict=True))
+                self._add_to(totals, zip(part, map(snapshot, part.values()), strict=True))
         return totals
 
     def restored(self, totals: Totals) -> Any:
-        return with_held_keys(totals, self.merge_two)
+        """Totals from a checkpoint, in today's form."""
+        return with_dict_keys(totals, self.merge_two)
 
     def plus(self, total: Any, other: Any) -> Any:
         """May change `total`, and may return `other` itself."""
-        return other if total is None else total if other is None else self.merge_two(total, other)
+        if total is None:
+            return other
+        return total if other is None else self.merge_two(total, other)
 
     def result(self, total: Any) -> Any:
         return divide(*total) if self.name == "mean" and total is not None else total
 
-    def _absorb(self, totals: Totals, pairs: Any) -> None:
+    def _add_to(self, totals: Totals, pairs: Any) -> None:
         plus = self.plus
         for key, value in pairs:
             totals[key] = plus(totals.get(key), value)

@@ -61,7 +61,7 @@ def add_words(
                 tail = load(text, first + 8) & load(_TAIL_MASKS, length) | length << 56
             else:
                 head, tail = _long_hash(text, first, length), _LONG
-            at = SLOT * _home(head, tail, seed, size)
+            at = SLOT * _home_slot(head, tail, seed, size)
             prefetch(slots, at)
             prefetch(slots, at + 2)
             store(scratch, keys + SLOT * word, head)
@@ -73,10 +73,10 @@ def add_words(
             at = load(scratch, keys + SLOT * word + 2)
             # A long word never matches here: no offset in the heap is 0, so no stored tail is _LONG.
             while (load(slots, at) ^ head) | (load(slots, at + 1) ^ tail):
-                held = load(slots, at + 1)
+                stored_tail = load(slots, at + 1)
                 first = load(scratch, 2 * word)
                 length = load(scratch, 2 * word + 1) - first
-                if held == 0:
+                if stored_tail == 0:
                     if tail == _LONG:
                         store(heap, heap_used, length)
                         _copy(text, first, length, heap, heap_used + 8)
@@ -86,7 +86,11 @@ def add_words(
                     store(slots, at + 1, tail)
                     room -= 1
                     break
-                if (held & tail) < 0 and load(slots, at) == head and _same(text, first, length, heap, ~held):
+                if (
+                    (stored_tail & tail) < 0
+                    and load(slots, at) == head
+                    and _same(text, first, length, heap, ~stored_tail)
+                ):
                     break
                 at = at + SLOT if at + SLOT < len(slots) else 0
             weight = load(weights, seen + word) if len(weights) else 1
@@ -100,7 +104,7 @@ def add_words(
 def move_words(slots: np.ndarray, seed: int, larger: np.ndarray) -> None:
     for old in range(0, len(slots), SLOT):
         if slots[old + 1]:
-            at = SLOT * _home(slots[old], max(slots[old + 1], _LONG), seed, len(larger) // SLOT)
+            at = SLOT * _home_slot(slots[old], max(slots[old + 1], _LONG), seed, len(larger) // SLOT)
             while load(larger, at + 1):
                 at = at + SLOT if at + SLOT < len(larger) else 0
             for field in range(SLOT):
@@ -123,7 +127,7 @@ def list_words(
         head, tail = load(slots, at), load(slots, at + 1)
         if tail == 0 and slot >= high:
             break
-        if tail == 0 or not low <= _home(head, max(tail, _LONG), seed, size) < high:
+        if tail == 0 or not low <= _home_slot(head, max(tail, _LONG), seed, size) < high:
             continue
         if tail > 0:
             store(text, end, head)
@@ -166,7 +170,7 @@ def format_lines(text: np.ndarray, counts: np.ndarray, lines: np.ndarray) -> int
 
 
 @kernel(_nrt=False)
-def _home(head: int, tail: int, seed: int, size: int) -> int:
+def _home_slot(head: int, tail: int, seed: int, size: int) -> int:
     """The top bits of the hash, so that a word keeps its place in proportion whatever the table's size."""
     mixed = folded_product(head ^ _MIX, tail ^ _MIX_AGAIN) * seed
     return (mixed >> (64 - trailing_zeros(size))) & (size - 1)
@@ -196,7 +200,7 @@ def _same(text: np.ndarray, first: int, length: int, heap: np.ndarray, offset: i
 
 @kernel(_nrt=False)
 def _copy(source: np.ndarray, first: int, length: int, target: np.ndarray, offset: int) -> None:
-    """For eight bytes or more."""
+    """Copies `length` bytes, which must be eight or more."""
     at = 0
     while at < length:
         step = min(at, length - 8)

@@ -25,14 +25,14 @@ def find_edges(text: np.ndarray, start: int, edges: np.ndarray) -> int:
     overhang = 0  # The bytes of a wide space that began in the window before.
     while start <= len(text) - PADDING and found <= 2 * MOST_WORDS - WINDOW - _UNROLLED:
         spaces = bytes_between(text, start, _ASCII_SPACES) | overhang
-        suspects = bytes_between(text, start, _FIRST_BYTES_OF_WIDE_SPACES)
+        maybe_wide = bytes_between(text, start, _FIRST_BYTES_OF_WIDE_SPACES)
         overhang = 0
-        while suspects:
-            at = trailing_zeros(suspects)
+        while maybe_wide:
+            at = trailing_zeros(maybe_wide)
             covered = _wide_space(load(text, start + at))
             spaces |= covered << at
             overhang |= (covered >> 1) >> (WINDOW - 1 - at)
-            suspects &= suspects - 1
+            maybe_wide &= maybe_wide - 1
         changes = spaces ^ (spaces << 1 | after_space)
         after_space = (spaces >> (WINDOW - 1)) & 1
         # Writing a few edges too many is cheaper than a loop whose end the processor cannot predict.

@@ -9,7 +9,8 @@ import numpy as np
 from hws.filters.words import slots
 from hws.filters.words.splitting import MOST_WORDS, PADDING
 
-_FULLEST = 5 / 8
+#: The table doubles when this share of its slots is in use.
+_MAX_LOAD = 5 / 8
 _SPACES = np.full(PADDING, ord(" "), np.uint8)
 _EACH_ONCE = np.empty(0, np.int64)
 _TAB_DIGITS_NEWLINE = 21
@@ -34,8 +35,8 @@ class WordTable:
 
     @property
     def bytes_needed(self) -> int:
-        """For the words held, with the table as full as it gets."""
-        return int(self.words / _FULLEST) * slots.SLOT * self.slots.itemsize + self.heap_used
+        """The memory that the words take, with the table as full as it gets."""
+        return int(self.words / _MAX_LOAD) * slots.SLOT * self.slots.itemsize + self.heap_used
 
     def add(self, text: np.ndarray, weights: np.ndarray = _EACH_ONCE) -> None:
         """Counts each word of the UTF-8 text once, or as often as its weight says."""
@@ -47,7 +48,7 @@ class WordTable:
         scratch = np.empty(slots.SCRATCH, np.int64)
         start = 0
         while True:
-            capacity = int(self.size * _FULLEST)
+            capacity = int(self.size * _MAX_LOAD)
             start, seen, room, self.heap_used = slots.add_words(
                 self.slots,
                 self.seed,

@@ -20,11 +20,14 @@ _REVEAL = bytes.maketrans(_NEVER_IN_UTF8 + b" ", _SPLITTING + _SEPARATOR.encode(
 
 _SEED = 0x6A09E667F3BCC909
 _SHARDS = 256
-#: Sums are int64, so a value may be this large, and this many may be added.
-_LARGEST_VALUE, _MOST_VALUES = 2**31, 2**32 - 1
+#: Sums are int64, so the product of these two limits must fit in one.
+_LARGEST_VALUE = 2**31
+_MOST_VALUES = 2**32 - 1
 
 
-class Tally:
+class StringSums:
+    """A sum for each string, for the `combine` encoder."""
+
     def __init__(self) -> None:
         self.table = WordTable(_SEED)
         self.added = 0
@@ -33,16 +36,17 @@ class Tally:
         return self.table.bytes_needed > memory or self.added > _MOST_VALUES // 2
 
     def add(self, keys: list[str], values: list[int]) -> list[tuple[str, int]]:
-        """Returns the pairs that it cannot hold."""
+        """Adds each value to its key's sum, and returns the pairs that the table cannot hold."""
         if not keys:
             return []
         text = _SEPARATOR.join(keys).encode("utf-8", "surrogatepass").translate(_HIDE)
+        # Values are often all 1, and then only one needs converting.
         distinct = values[:1] if values.count(values[0]) == len(values) else values
         has_plain_keys = all(keys) and text.count(_SEPARATOR.encode()) == len(keys) - 1
         if not has_plain_keys or max(max(distinct), -min(distinct)) > _LARGEST_VALUE:
             pairs = list(zip(keys, values, strict=True))
-            held = list(filter(_fits, pairs))
-            self.add([key for key, _ in held], [value for _, value in held])
+            fitting = list(filter(_fits, pairs))
+            self.add([key for key, _ in fitting], [value for _, value in fitting])
             return [pair for pair in pairs if not _fits(pair)]
         self.table.add(np.frombuffer(text, np.uint8), np.full(len(keys), distinct, np.int64))
         self.added += len(keys)

@@ -17,7 +17,7 @@ from hws.io.files import sources, urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.live import Live
 from hws.io.writing.output import Output
-from hws.parts import Sender
+from hws.parts import Sender, UpstreamHints
 
 if TYPE_CHECKING:
     from hws.io.writing.ordering import RowOrder
@@ -88,7 +88,7 @@ class FileWriter(Sender):
     def match_parts(self, schemas: Sequence[Any]) -> None:
         """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
 
-    def hints(self) -> Hints:
+    def hints(self) -> UpstreamHints:
         return self.upstream() if self.upstream else Hints()
 
     def files(self) -> list[str]:

@@ -72,7 +72,7 @@ def test_distances_have_the_bits_of_numpy(dimensions, brute):
 
 
 def test_what_narrowing_gives_up_on_is_scanned(brute, monkeypatch):
-    monkeypatch.setattr(narrowing, "_FREE_EFFORT", 0)
+    monkeypatch.setattr(narrowing, "_LEAST_BUDGET", 0)
     random = np.random.default_rng(0)
     train, labels = random.normal(size=(3000, 2)), random.integers(0, 5, 3000)
     samples = np.vstack([random.normal(size=(900, 2)) * 1e-3 - 1, random.normal(size=(1100, 2)) * 1e3 + 1e5])

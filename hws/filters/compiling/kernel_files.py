@@ -16,11 +16,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 #: A claim that has not grown for this many seconds belongs to a process that died.
-PATIENCE = 4.0
-_HEARTBEAT = 0.2
-_POLL = 0.05
+ABANDONED_AFTER_SECONDS = 4.0
+_HEARTBEAT_SECONDS = 0.2
+_POLL_SECONDS = 0.05
 _CHECKSUM_BYTES = 32
 
+#: `active` is True while this thread has its turn to compile.
 _compiling = threading.local()
 
 
@@ -93,8 +94,8 @@ class KernelFile:
 def _claim_or_wait(path: Path, stack: contextlib.ExitStack) -> None:
     """Claims the file until `stack` closes, or sleeps until the process that claimed it is done.
 
-    Creating a file exclusively works where locks do not. An abandoned claim is outbid by the next number
-    rather than removed, so that only one of those waiting takes over.
+    Creating a file exclusively works where locks do not. An abandoned claim is not removed, but followed by
+    one with the next number, so that only one of those waiting takes over.
     """
     claims = []
     for number in itertools.count():
@@ -102,24 +103,24 @@ def _claim_or_wait(path: Path, stack: contextlib.ExitStack) -> None:
         try:
             descriptor = os.open(claims[-1], os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o644)
         except FileExistsError:
-            if _released(claims[-1]):
+            if _wait_for_release(claims[-1]):
                 return
         else:
             done = threading.Event()
-            threading.Thread(target=_beat, args=(descriptor, done), daemon=True).start()
+            threading.Thread(target=_grow_claim, args=(descriptor, done), daemon=True).start()
             stack.callback(done.set)
             stack.callback(_remove, *claims)
             return
 
 
-def _beat(descriptor: int, done: threading.Event) -> None:
+def _grow_claim(descriptor: int, done: threading.Event) -> None:
     with contextlib.suppress(OSError), open(descriptor, "wb", buffering=0) as claim:
-        while not done.wait(_HEARTBEAT):
+        while not done.wait(_HEARTBEAT_SECONDS):
             claim.write(b".")
-            os.fsync(descriptor)  # Or other nodes would not see it.
+            os.fsync(descriptor)  # Other nodes would not see the growth otherwise.
 
 
-def _released(claim: Path) -> bool:
+def _wait_for_release(claim: Path) -> bool:
     """Sleeps while the claim grows, and is False if it stops. Sizes need no agreement between clocks."""
     size, deadline = -1, 0.0
     while True:
@@ -128,10 +129,10 @@ def _released(claim: Path) -> bool:
         except FileNotFoundError:
             return True
         if latest != size:
-            size, deadline = latest, time.monotonic() + PATIENCE
+            size, deadline = latest, time.monotonic() + ABANDONED_AFTER_SECONDS
         elif time.monotonic() > deadline:
             return False
-        time.sleep(_POLL)
+        time.sleep(_POLL_SECONDS)
 
 
 def _remove(*paths: Path) -> None:

@@ -1,0 +1,71 @@
+"""A digest of all that a kernel's compiled code depends on, which tells when cached code is stale."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+
+def fingerprint(dispatcher: Any) -> bytes:
+    return hashlib.sha256(b"\0".join(_inputs(dispatcher, set()))).digest()
+
+
+def _inputs(value: Any, seen: set[Any]) -> Iterator[bytes]:
+    """All that numba bakes into compiled code for a value: for a function, also what it refers to."""
+    function = inspect.unwrap(value) if callable(value) else value
+    if isinstance(value, np.ndarray):
+        yield repr((value.dtype, value.shape)).encode() + value.tobytes()
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _inputs(item, seen)
+    elif not isinstance(function, FunctionType):
+        yield repr(value).encode()
+    else:
+        yield f"{function.__module__}.{function.__name__}".encode()
+        if function not in seen and not _is_library(function.__module__):
+            seen.add(function)
+            yield from _definition(function)
+            for name, option in getattr(value, "targetoptions", {}).items():
+                yield repr((name, _in_order(option))).encode()
+            yield from _inputs(_references(function), seen)
+
+
+def _references(function: FunctionType) -> tuple[Any, ...]:
+    names = [name for code in _with_nested_code(function.__code__) for name in code.co_names]
+    used = [function.__globals__[name] for name in names if name in function.__globals__]
+    used += [cell.cell_contents for cell in function.__closure__ or ()]
+    modules = [it for it in used if isinstance(it, ModuleType) and not _is_library(it.__name__)]
+    used += [vars(module)[name] for module in modules for name in names if name in vars(module)]
+    return (*used, function.__defaults__)
+
+
+def _is_library(module: str) -> bool:
+    """The source of these libraries is not read, since the cache file's name has their versions."""
+    return module.partition(".")[0] in ("numpy", "numba", "llvmlite")
+
+
+def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested_code(constant)
+
+
+def _definition(function: FunctionType) -> Iterator[bytes]:
+    """The file covers overloads beside the function, and the bytecode a file edited since its import."""
+    source = Path(function.__code__.co_filename)
+    yield source.read_bytes() if source.is_file() else b""
+    for code in _with_nested_code(function.__code__):
+        constants = [_in_order(constant) for constant in code.co_consts if not isinstance(constant, CodeType)]
+        yield code.co_code + repr((code.co_names, constants)).encode()
+
+
+def _in_order(value: Any) -> Any:
+    """A set of strings prints differently in each process."""
+    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else value

@@ -1,0 +1,95 @@
+"""Makes a numba dispatcher keep its compiled code in `KernelFile`s. All use of numba's private cache interface is here.
+
+numba's own cache fails on a damaged file or with no writable folder, lets every rank compile the same
+function, misses changes to what a function calls, and loads the whole compiler just to read an entry.
+"""
+
+from __future__ import annotations
+
+import functools
+import io
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+from numba.core import caching, compiler, environment, serialize, sigutils
+from numba.core.runtime import rtsys
+
+from hws.filters.compiling.fingerprint import fingerprint
+from hws.filters.compiling.kernel_files import KernelFile
+
+
+class KernelCache(caching.NullCache):
+    """numba calls `load_overload` before it compiles a signature, and `save_overload` after."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self.dispatcher = dispatcher
+        self.replaced_cache = dispatcher._cache
+        dispatcher._cache = self
+
+    def detach(self) -> None:
+        self.dispatcher._cache = self.replaced_cache
+
+    def compile_in_turn(self, compile_or_load: Callable[[Any], Any], signature: Any) -> Any:
+        """Calls the dispatcher's own `compile`, once no other process is compiling the same code."""
+        if tuple(sigutils.normalize_signature(signature)[0]) in self.dispatcher.overloads:
+            return compile_or_load(signature)
+        with self._file(signature).turn():
+            return compile_or_load(signature)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        payload = self._file(signature).read()
+        if payload is None:
+            return None
+        symbols, reduced = pickle.loads(payload)
+        rtsys.initialize(context)
+        # refresh() imports all of numba's implementations, which is most of a warm start. A few of them
+        # register symbols, and only code that links to those needs it.
+        if not all(map(llvmlite.binding.address_of_symbol, symbols)):
+            context.refresh()
+        return compiler.CompileResult._rebuild(context, *reduced)
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.lifted or result.library.has_dynamic_globals:
+            return  # The code holds addresses of this process.
+        module = result.library._final_module
+        declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+        symbols = [name for name in declared if not name.startswith("llvm.")]
+        payload = io.BytesIO()
+        _KernelPickler(payload, protocol=4).dump((symbols, result._reduce()))
+        self._file(signature).write(payload.getvalue())
+
+    def _file(self, signature: Any) -> KernelFile:
+        function, stamp = self.dispatcher.py_func, self._stamp
+        variant = (
+            function.__module__,
+            function.__qualname__,
+            sigutils.normalize_signature(signature),
+            self.dispatcher.targetctx.codegen().magic_tuple(),
+            (sys.implementation.cache_tag, numba.__version__, np.__version__),
+            [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")],
+        )
+        return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
+
+    @functools.cached_property
+    def _stamp(self) -> bytes:
+        stamp = fingerprint(self.dispatcher)
+        if self.dispatcher.py_func.__closure__:
+            # Kernels from one factory share a name, and would share a file and a linker symbol too.
+            self.dispatcher.py_func.__qualname__ += f"_{stamp.hex()[:16]}"
+        return stamp
+
+
+class _KernelPickler(serialize.NumbaPickler):
+    def reducer_override(self, value: Any) -> Any:
+        # The environment of each built-in that a kernel uses names the built-in's module, whose globals
+        # nopython code never reads. Importing it on load would bring in as much as scipy.linalg.
+        if isinstance(value, environment.Environment) and value.globals.get("__name__", "").startswith("numba."):
+            rebuild, (_, *rest) = value.__reduce__()
+            return rebuild, ("numba", *rest)
+        return super().reducer_override(value)
