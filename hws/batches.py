@@ -56,9 +56,9 @@ def pieces(batch: Any) -> list[Any]:
 def rows(batch: Any) -> list[Any]:
     """A table's rows are dicts, a flat array's are Python values, and any other array's are its items."""
     if not is_array(batch):
-        from hws.support import arrow_values
+        from hws import _arrow_values
 
-        return arrow_values.rows(batch)
+        return _arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
     return batch.tolist() if batch.ndim == 1 and batch.dtype.kind not in "mMV" else list(batch)
 
@@ -67,9 +67,9 @@ def values(column: Any) -> list[Any]:
     """The values of an Arrow or NumPy column, as `rows` gives them."""
     if is_array(column):
         return rows(column)
-    from hws.support import arrow_values
+    from hws import _arrow_values
 
-    return arrow_values.values(column)
+    return _arrow_values.values(column)
 
 
 def column_names(batch: Any) -> list[str]:

@@ -5,19 +5,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from hws.commands import COMMANDS
 from hws.errors import TopologyError
 from hws.support import secrets
-
-COMMANDS = {
-    "check": "validate a topology and show its placement",
-    "graph": "draw a topology",
-    "new": "copy an example to start from",
-    "report": "write a run's report as one HTML file",
-    "slurm": "print a batch script",
-    "doctor": "check MPI, the launcher and the nodes",
-    "ctl": "watch, change or stop a running job",
-    "provenance": "query or export a workflow's provenance",
-}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

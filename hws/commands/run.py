@@ -11,7 +11,7 @@ from pathlib import Path
 import hws
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
-from hws.cli import COMMANDS
+from hws.commands import COMMANDS
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import suggest
 from hws.report.progress import Progress, log_over_live_line

@@ -1,1 +1,1 @@
-"""What all layers need, and users do not. It knows nothing of streams or topologies."""
+"""Plumbing that every layer may use. It imports nothing else of hws."""

@@ -13,9 +13,8 @@ import sys
 from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from hws import batches
-from hws.errors import InputError
 from hws.support import user_code
+from hws.support.errors import InputError
 
 _IMMUTABLE = {str, bytes, int, float, complex, bool, type(None), range}
 #: Their objects never change, and may be large.
@@ -46,8 +45,9 @@ def is_constant(value: Any) -> bool:
     kind = type(value)
     if isinstance(value, type | FunctionType | ModuleType):
         return True
-    if batches.is_array(value):
-        return not value.flags.writeable or isinstance(value, sys.modules["numpy"].memmap)
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(value, numpy.ndarray):
+        return not value.flags.writeable or isinstance(value, numpy.memmap)
     # A bare object is a marker, known by its identity.
     is_marker = kind is object or any(value is generator for generator in global_generators().values())
     return is_marker or kind.__module__.partition(".")[0] in _IMMUTABLE_PACKAGES

@@ -7,7 +7,7 @@ import tempfile
 from contextlib import suppress
 from typing import Any
 
-from hws.errors import InputError
+from hws.support.errors import InputError
 
 _LENGTH = struct.Struct("<q")
 

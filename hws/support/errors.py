@@ -1,0 +1,38 @@
+"""Defines what `hws.errors` offers, so that the modules of this package can raise these errors too.
+
+Each class gives `hws.errors` as its module. That is the name that tracebacks show, and that pickles and digests keep.
+"""
+
+import difflib
+from collections.abc import Iterable
+
+from hws.support import secrets
+
+
+class TopologyError(Exception):
+    """The call or the topology is wrong. Found before any work; the exit status is 2. It may list several faults."""
+
+    __module__ = "hws.errors"
+
+    def __str__(self) -> str:
+        return secrets.hide("\n".join(map(str, self.args)))
+
+
+class InputError(Exception):
+    """The data is wrong. The message names the file, the place and the cause."""
+
+    __module__ = "hws.errors"
+
+
+class JobError(Exception):
+    """A job that was run from Python failed. Its cause is the exception that ended it."""
+
+    __module__ = "hws.errors"
+
+
+def suggest(name: object, choices: Iterable[object]) -> str:
+    """The tail of an "unknown name" message: the nearest choice, or all of them."""
+    known = {str(choice).lower(): str(choice) for choice in choices}
+    for match in difflib.get_close_matches(str(name).lower(), known, n=1):
+        return f'did you mean "{known[match]}"?'
+    return f"known: {', '.join(sorted(known.values()))}" if known else "there are none"
