@@ -174,6 +174,10 @@ class UpstreamHints(Protocol):
     """What the tables upstream of a writer say about its rows. A filter on the way may have changed anything."""
 
     @property
+    def by_distance(self) -> Sequence[Sequence[Any]]:
+        """The Arrow schemas and NumPy dtypes one stream away from the writer, then those two away, and so on."""
+
+    @property
     def columns(self) -> Sequence[str] | None:
         """The columns that rows have if every filter only passes them on, or None if that cannot be told."""
 

@@ -13,7 +13,7 @@ try:
     from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
     from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 except ModuleNotFoundError:
-    raise hws.InputError("this codec needs the cryptography package: pip install cryptography") from None
+    raise hws.InputError('this codec needs cryptography: pip install "hws[encryption]"') from None
 
 SECRET_BYTES = 32
 SALT_BYTES = 24
@@ -34,7 +34,8 @@ class Encrypt(hws.Codec):
                 os.link(new.name, self.path)
         self.secret = self.path.read_bytes()
         if len(self.secret) < SECRET_BYTES:
-            raise hws.InputError(f"{self.path}: a secret has at least {SECRET_BYTES} bytes; remove it to get a new one")
+            # The path is left out, since hws hides the value of any option called `secret`.
+            raise hws.InputError(f"the `secret` file has under {SECRET_BYTES} bytes; remove it to get a new one")
 
     def encode(self, data: bytes) -> bytes:
         salt = os.urandom(SALT_BYTES)

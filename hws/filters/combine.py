@@ -5,11 +5,9 @@ from __future__ import annotations
 from sys import getsizeof
 from typing import TYPE_CHECKING, Any
 
-from hws import batches
-from hws.errors import InputError
+from hws import Encoder, InputError, batches
 from hws.filters.version1 import with_dict_keys
 from hws.keys import PLAIN, dict_key, original_key
-from hws.parts import Encoder
 from hws.reducers import REDUCERS, Function, add, find_function, summand
 from hws.values import checked_count, snapshot, weigh
 

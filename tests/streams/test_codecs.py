@@ -57,7 +57,7 @@ def test_the_encrypted_example(job):
     assert sorted(job.lines("counts.tsv")) == sorted(f"{word}\t{n}" for word, n in expected.items())
     assert (job.folder / "secret.key").stat().st_mode & 0o777 == 0o600
     job.write("secret.key", "short")
-    assert "secret.key: a secret has at least" in job.run(FOLDER / "topology.toml", status=1).stderr
+    assert "the `secret` file has under 32 bytes" in job.run(FOLDER / "topology.toml", status=1).stderr
 
 
 def test_the_encrypted_example_says_what_to_install(job):
@@ -65,5 +65,5 @@ def test_the_encrypted_example_says_what_to_install(job):
     words = [sys.executable, "-c", code, "check", FOLDER / "topology.toml"]
     result = subprocess.run(words, cwd=job.folder, capture_output=True, text=True, timeout=120)
     assert result.returncode == 2
-    [line] = result.stderr.splitlines()
-    assert line.endswith("pip install cryptography")
+    assert result.stderr.splitlines()[0].endswith('pip install "hws[encryption]"')
+    assert "Traceback" not in result.stderr
