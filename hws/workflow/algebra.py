@@ -15,11 +15,17 @@ from hws.support import secrets
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, loading
 from hws.topology.params import resolve
-from hws.workflow import compiler, events, planning
-from hws.workflow.model import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity, Definition, Row, Save, Source, as_rows
-from hws.workflow.optimiser import DISPATCHES, STRATEGIES, Choices
-from hws.workflow.params import Params
-from hws.workflow.programs.base import Runnable
+from hws.workflow import compiler
+from hws.workflow.fingerprints.values import HasStandIn
+from hws.workflow.model import events
+from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
+from hws.workflow.model.definition import Definition, Save, Source
+from hws.workflow.model.params import Params
+from hws.workflow.model.program import Runnable
+from hws.workflow.model.tuples import Row, as_rows
+from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES, Choices
+from hws.workflow.planning.plan import WorkflowPlan, WorkflowSettings, make_plan
+from hws.workflow.planning.run import Run
 from hws.workflow.programs.function import Function
 
 Names = str | Sequence[str]
@@ -28,7 +34,7 @@ Work = Callable[[Any], Any] | Runnable
 _COMMON_OPTIONS = ("name", "timeout", "retries")
 
 
-class Workflow:
+class Workflow(HasStandIn):
     """`strategy` and `dispatch` overrule the optimiser. `history` is the folder that it learns in, or None."""
 
     def __init__(
@@ -101,7 +107,9 @@ class Workflow:
         secrets.note_within(sql)
         names = {table: relation.name for table, relation in tables.items()}
         name, inputs = options.get("name") or self.free_name("query"), tuple(dict.fromkeys(names.values()))
-        return self.add_activity(Activity(name, QUERY, inputs, 1, sql=sql, tables=names, **_patience(options)))
+        return self.add_activity(
+            Activity(name, QUERY, inputs, 1, sql=sql, tables=names, **_timeout_and_retries(options))
+        )
 
     def on(self, event: str) -> Callable[[events.Handler], events.Handler]:
         """A decorator that makes a function the handler of an event, such as "error" or "on_error"."""
@@ -118,11 +126,11 @@ class Workflow:
         """Sends events to the object's methods of their names."""
         self.subscribed += events.subscriptions(handler, domain)
 
-    def plan(self, launch: Launch) -> planning.Plan:
-        return planning.make_plan(self, launch)
+    def plan(self, launch: Launch) -> WorkflowPlan:
+        return make_plan(self.definition, self._settings(), launch)
 
-    def compile(self, launch: Launch, plan: planning.Plan) -> Topology:
-        return compiler.compile_workflow(self, launch, plan)
+    def compile(self, launch: Launch, plan: WorkflowPlan) -> Topology:
+        return compiler.compile_workflow(Run(self.definition, self._settings(), launch, plan))
 
     def stand_in(self) -> Params:
         """All that a function's result can depend on, if it refers to its workflow."""
@@ -132,12 +140,19 @@ class Workflow:
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in self.definition.depths)
 
-    def add_activity(self, activity: Activity) -> Relation:
+    def add_activity(self, activity: Activity, program: Runnable | None = None) -> Relation:
         self._claim(activity.name, activity.depth)
         if activity.failures:
             self._claim(activity.failures, self.definition.depths[activity.inputs[0]])
         self.definition.activities[activity.name] = activity
+        if program:
+            self.definition.programs[activity.name] = program
         return Relation(self, activity.name)
+
+    def _settings(self) -> WorkflowSettings:
+        return WorkflowSettings(
+            self.here, self.params, self.seed, self.provenance, self.history, self.choices, self.subscribed
+        )
 
     def _add(self, source: Source) -> Relation:
         self._claim(source.name, 1)
@@ -152,11 +167,12 @@ class Workflow:
         self.definition.depths[name] = depth
 
 
-class Relation:
+class Relation(HasStandIn):
     """Every operator takes `name`, `timeout`, `retries` and `on_failure`. All but `filter` take `columns`."""
 
     def __init__(self, workflow: Workflow, name: str) -> None:
         self.workflow = workflow
+        self._definition = workflow.definition
         self.name = name
 
     def __repr__(self) -> str:
@@ -181,18 +197,18 @@ class Relation:
     def save(self, path: str | os.PathLike[str], **options: Any) -> Relation:
         """Writes the relation in the format of the path's extension. Options go to the writer."""
         secrets.note_within([path, options])
-        self.workflow.definition.saves.append(Save(self.name, os.fspath(path), options))
+        self._definition.saves.append(Save(self.name, os.fspath(path), options))
         return self
 
     def store(self, where: str | None = None) -> Relation:
         """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""
-        self.workflow.definition.stored[self.name] = _one_of("place", where, ("memory", "disk"))
+        self._definition.stored[self.name] = _one_of("place", where, ("memory", "disk"))
         return self
 
     @property
     def failures(self) -> Relation:
         """The tuples on which the activity failed, each with one more column, `error`."""
-        activity = self.workflow.definition.activities.get(self.name)
+        activity = self._definition.activities.get(self.name)
         if not (activity and activity.failures):
             raise ValueError(f'"{self.name}" collects no failures; give its operator on_failure="collect"')
         return Relation(self.workflow, activity.failures)
@@ -201,7 +217,9 @@ class Relation:
         return self.name
 
     def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:
-        known = (*_COMMON_OPTIONS, "on_failure", *["columns"] * (operator != FILTER))
+        known = [*_COMMON_OPTIONS, "on_failure"]
+        if operator != FILTER:
+            known.append("columns")
         for option in options:
             _one_of("option", option, (*known, *declared))
         program = work if isinstance(work, Runnable) else Function(work)
@@ -212,12 +230,12 @@ class Relation:
             declared["failures"] = f"{name}_failures"
         if (columns := options.get("columns")) is not None:
             declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
-        depth = self.workflow.definition.depths[self.name] + (operator == SPLIT_MAP)
-        activity = Activity(name, operator, (self.name,), depth, program, **_patience(options), **declared)
-        return self.workflow.add_activity(activity)
+        depth = self._definition.depths[self.name] + (1 if operator == SPLIT_MAP else 0)
+        activity = Activity(name, operator, (self.name,), depth, **_timeout_and_retries(options), **declared)
+        return self.workflow.add_activity(activity, program)
 
 
-def _patience(options: Mapping[str, Any]) -> dict[str, Any]:
+def _timeout_and_retries(options: Mapping[str, Any]) -> dict[str, Any]:
     timeout, retries = options.get("timeout"), options.get("retries", 0)
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")

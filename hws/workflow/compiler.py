@@ -6,42 +6,40 @@ the first rank, and every filter reports to the recorder.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.topology.builder import Topology
-from hws.topology.launch import Launch
 from hws.workflow.filters import rounds
 from hws.workflow.filters.gathering import Barrier, ByGroup, Grouper
 from hws.workflow.filters.query import Query
+from hws.workflow.filters.recording import Closer, Recorder
 from hws.workflow.filters.saving import Saver
 from hws.workflow.filters.source import Numberer
 from hws.workflow.filters.worker import Stage, Worker
-from hws.workflow.model import QUERY, REDUCE, Activity
-from hws.workflow.optimiser import ON_DEMAND, TUPLE_FIRST, Fragment
-from hws.workflow.planning import Plan, describe, file_name
-from hws.workflow.provenance.journal import Closer, Journal, Recorder
-from hws.workflow.run import Run
-
-if TYPE_CHECKING:
-    from hws.workflow.algebra import Workflow
+from hws.workflow.model.activity import QUERY, REDUCE, Activity, file_name
+from hws.workflow.planning.optimiser import ON_DEMAND, TUPLE_FIRST, WorkflowFragment
+from hws.workflow.planning.plan import describe
+from hws.workflow.planning.run import Run
+from hws.workflow.provenance.journal import Journal
 
 _RECORDER = "provenance"
 
 
-def compile_workflow(workflow: Workflow, launch: Launch, plan: Plan) -> Topology:
-    return _Compiler(Run(workflow, launch, plan)).topology()
+def compile_workflow(run: Run) -> Topology:
+    return _Compiler(run).topology()
 
 
 class _Compiler:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.definition = run.definition
+        self.plan = run.plan
         self.graph = Topology(_literal(self.definition.name), _literal(run.params.data))
         #: The port that each relation leaves by.
         self.ports: dict[str, str] = {}
 
     def topology(self) -> Topology:
-        description = describe(self.definition, self.run.plan)
+        description = describe(self.definition, self.plan)
         journal = Journal(self.run, description)
         self.graph.document["workflow"] = description
         self.graph.filter(_RECORDER, Recorder, params={"journal": journal})
@@ -50,14 +48,14 @@ class _Compiler:
             name = self.ports[source.name] = self._add(source.name, Numberer, source=source)
             if source.reader:
                 self.graph.read(_literal(source.reader), name)
-        for fragment in self.run.plan.fragments:
+        for fragment in self.plan.fragments:
             first = self.definition.activities[fragment.written[0]]
             if first.operator == QUERY:
                 self._add_query(first)
             else:
                 self._add_workers(fragment, first)
         for save in self.definition.saves:
-            writer = {"use": Saver, "journal": journal, "save": save, "path": _literal(save.path)}
+            writer = {"use": Saver, "run": self.run, "journal": journal, "save": save, "path": _literal(save.path)}
             self.graph.write(self.ports[save.relation], writer)
         return self.graph
 
@@ -66,7 +64,7 @@ class _Compiler:
         for number, relation in enumerate(activity.inputs):
             self.graph.stream(self.ports[relation], f"{name}.{number}")
 
-    def _add_workers(self, fragment: Fragment, first: Activity) -> None:
+    def _add_workers(self, fragment: WorkflowFragment, first: Activity) -> None:
         (origin,) = first.inputs
         if fragment.strategy == TUPLE_FIRST:
             stages = [Stage(fragment.order, fragment.written, origin, fragment.output)]
@@ -85,7 +83,7 @@ class _Compiler:
                 self.graph.stream(port, barrier)
                 port = barrier
             relation = stage.written[-1]
-            use = rounds.RoundWorker if rounds.suits(self.run, stage) else Worker
+            use = rounds.RoundWorker if rounds.may_use_rounds(self.run, stage) else Worker
             worker = self._add(relation, use, everywhere=True, stage=stage)
             self.graph.stream(port, worker, route="demand" if fragment.dispatch == ON_DEMAND else "round-robin")
             for number, name in enumerate(stage.written):

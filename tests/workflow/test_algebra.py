@@ -11,9 +11,9 @@ import pytest
 
 import hws
 from hws.workflow import Workflow, current
-from hws.workflow import run as run_module
-from hws.workflow.filters import database
-from hws.workflow.spool import Spool
+from hws.workflow.model.spool import Spool
+from hws.workflow.planning import run as run_module
+from hws.workflow.sql import database
 
 
 def relation(rows):
@@ -142,13 +142,13 @@ def test_a_query_has_a_timeout_and_retries(flow, sql):
 
 def test_a_query_that_fails_midway_gives_each_row_once(flow):
     flow.define("""
-        from hws.workflow.filters.database import Database
-        rows, faults = Database._rows, [OSError("the disk is full")]
+        from hws.workflow.sql.database import QueryDatabase
+        rows, faults = QueryDatabase._rows, [OSError("the disk is full")]
         def flaky(*arguments):
             yield from rows(*arguments)
             if faults:
                 raise faults.pop()
-        Database._rows = flaky
+        QueryDatabase._rows = flaky
         numbers = workflow.sweep("numbers", n=[1, 2])
         workflow.query("from timeout", timeout=numbers, retries=1).save("out.jsonl")
     """)

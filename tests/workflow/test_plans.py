@@ -5,9 +5,10 @@ import random
 import pytest
 
 from hws.topology.launch import Launch
-from hws.workflow import Workflow, history
-from hws.workflow.history import Tally
-from hws.workflow.optimiser import DISPATCHES, STRATEGIES
+from hws.workflow import Workflow
+from hws.workflow.model import history
+from hws.workflow.model.history import ActivityTally
+from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES
 
 #: Each is an operator, a function and its options. "divides" fails on the tuples that "nonzero" drops.
 STEPS = [
@@ -43,7 +44,7 @@ def invent_history(workflow, chance):
     for name in workflow.definition.activities:
         count, cost = chance.choice([3, 5000]), 10 ** chance.uniform(-7, 0)
         kept, size = int(count * chance.random()), chance.choice([10, 10**9])
-        tallies[name] = Tally(count, 0, 0, count * cost, count, kept, size, cost)
+        tallies[name] = ActivityTally(count, 0, 0, count * cost, count, kept, size, cost)
     history.update(workflow.here / workflow.history / "test.workflow.json", tallies)
 
 
@@ -81,7 +82,7 @@ def plan_with(workflow, tmp_path, ranks=2, **tallies):
 
 
 def tally(count, cost, kept):
-    return Tally(count, 0, 0, count * cost, count, int(count * kept), 0, cost)
+    return ActivityTally(count, 0, 0, count * cost, count, int(count * kept), 0, cost)
 
 
 @pytest.mark.parametrize(

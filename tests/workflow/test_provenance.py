@@ -183,7 +183,7 @@ def test_without_locks_a_reader_sees_whole_reports_while_they_are_written(tmp_pa
         raise OSError(errno.ENOSYS, "no locks")
 
     monkeypatch.setattr(fcntl, "lockf", refuse)
-    writer, written = database.Writer(tmp_path), [0]
+    writer, written = database.RecordWriter(tmp_path), [0]
     writer.insert({"run": [("w", "", "", "running", 0, None, 1, "{}", "{}", "{}")]})
     copy = shutil.copyfile
     # The writer goes on between the copies of the file and its log, at times far enough to start the log afresh.

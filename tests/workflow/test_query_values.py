@@ -19,8 +19,8 @@ import pytest
 from hws import batches, nanoseconds
 from hws.errors import InputError
 from hws.workflow import Workflow
-from hws.workflow.filters import database
-from hws.workflow.filters.shape import Shape
+from hws.workflow.model.shape import TableShape
+from hws.workflow.sql import database
 
 
 @dataclasses.dataclass
@@ -75,10 +75,10 @@ QUERIES = [
 def ask(tmp_path):
     def ask(query, **tables):
         shapes = {
-            name: Shape([((k,), pickle.dumps({"k": k, "v": v})) for k, v in enumerate(values)], [])
+            name: TableShape([((k,), pickle.dumps({"k": k, "v": v})) for k, v in enumerate(values)], [])
             for name, values in tables.items()
         }
-        with closing(database.Database(str(tmp_path))) as opened:
+        with closing(database.QueryDatabase(str(tmp_path))) as opened:
             return [row["v"] for row, _ in opened.answer(query, shapes)[2]]
 
     return ask

@@ -8,8 +8,9 @@ import pytest
 from launching import wait, wait_for
 
 from hws.errors import InputError
-from hws.workflow.reuse import files, scripts, store
-from hws.workflow.reuse.fingerprint import Walker
+from hws.workflow.fingerprints import files, scripts
+from hws.workflow.fingerprints.values import Digester
+from hws.workflow.reuse import store
 
 
 def edit(flow, name, old, new):
@@ -174,7 +175,7 @@ def test_a_killed_workflow_resumes_on_other_ranks(flow, number, status):
 
 def test_a_segment_cut_or_damaged_anywhere_gives_no_wrong_result(tmp_path):
     store.prepare(tmp_path, {})
-    writer, keys = store.Store(tmp_path, []), [bytes([n]) * 32 for n in range(1, 4)]
+    writer, keys = store.ResultStore(tmp_path, []), [bytes([n]) * 32 for n in range(1, 4)]
     for key in keys:
         writer.add(key, store.RESULT, key[0])
     whole = writer.path.read_bytes()
@@ -182,7 +183,7 @@ def test_a_segment_cut_or_damaged_anywhere_gives_no_wrong_result(tmp_path):
         flipped = whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :]
         for damaged in (whole[:at], whole[:at] + bytes(200), flipped):
             writer.path.write_bytes(damaged)
-            reader = store.Store(tmp_path, store.list_segments(tmp_path))
+            reader = store.ResultStore(tmp_path, store.list_segments(tmp_path))
             found = [list(reader.find(key)) for key in keys]
             assert all(values in ([], [key[0]]) for key, values in zip(keys, found, strict=True))
             assert all(found[: at * 3 // len(whole)])
@@ -198,7 +199,7 @@ def test_another_version_of_the_store_is_refused(tmp_path):
 def fingerprint(source):
     module = types.ModuleType("users_own")
     exec(compile(source, "/users/own.py", "exec"), vars(module))
-    return Walker().fingerprint(module.f, Path("/users"))
+    return Digester().fingerprint(module.f, Path("/users"))
 
 
 @pytest.mark.parametrize(

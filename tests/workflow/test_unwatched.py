@@ -6,9 +6,9 @@ import pytest
 
 from hws.topology.launch import Launch
 from hws.workflow import Program
-from hws.workflow.params import Params
-from hws.workflow.reuse.places import Places
-from hws.workflow.reuse.unwatched import Unwatched
+from hws.workflow.model.params import Params
+from hws.workflow.reuse.path_kinds import PathKinds
+from hws.workflow.reuse.unwatched import UnwatchedResults
 
 READS = 'cat "$(dirname "$0")/run$1.dat" > output.csv'
 
@@ -23,8 +23,8 @@ def holds(folder, script, change, is_copy):
     while changed.stat().st_ctime_ns <= segment.stat().st_ctime_ns:  # The clock of files ticks coarsely.
         changed.touch()
     program = Program(["job.sh"]).fingerprint(folder, Params({}))
-    places = Places(folder, Launch("workflow.py", checkpoint=folder / "store"), [str(folder / "out.csv")])
-    return Unwatched(program, places, [str(segment)], set(program.code)).holds(str(segment), {}, set())
+    path_kinds = PathKinds(folder, Launch("workflow.py", checkpoint=folder / "store"), [str(folder / "out.csv")])
+    return UnwatchedResults(program, path_kinds, [str(segment)], set(program.code)).holds(str(segment), {}, set())
 
 
 @pytest.mark.parametrize(

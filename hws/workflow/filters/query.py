@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 from hws.errors import InputError
 from hws.support import exit_cleanup
-from hws.workflow.events import Parents, Stored
-from hws.workflow.filters.reporting import Reporting
-from hws.workflow.filters.shape import Shape
-from hws.workflow.model import Activity
-from hws.workflow.run import Run
-from hws.workflow.spool import Record, Spool
+from hws.workflow.filters.reporting import ReportingFilter
+from hws.workflow.model.activity import Activity
+from hws.workflow.model.events import Parents, StoredTuple
+from hws.workflow.model.shape import TableShape
+from hws.workflow.model.spool import Record, Spool
+from hws.workflow.planning.run import Run
 
 if TYPE_CHECKING:
-    from hws.workflow.filters.database import Database
+    from hws.workflow.sql.database import QueryDatabase
 
 
-class Query(Reporting):
+class Query(ReportingFilter):
     """Its ports are the numbers of its inputs."""
 
     def __init__(self, run: Run, activity: Activity) -> None:
@@ -32,7 +32,7 @@ class Query(Reporting):
 
     def start(self) -> None:
         super().start()
-        self.cancel_timer()  # It would keep a query of no relations waiting for ever.
+        self.cancel_timer()  # The timer for reports would keep a query of no relations waiting for ever.
 
     def process_records(self, port: str, records: list[Record]) -> None:
         self.spools[self.activity.inputs[int(port)]].add(records)
@@ -49,8 +49,9 @@ class Query(Reporting):
             results.clear()
             if attempt > self.activity.retries:
                 self.reporter.count_failure(name, (), None, 0, error)
-                message = f'activity "{name}" failed{f" in {attempt} attempts" * (attempt > 1)}: {error}'
-                self.reporter.leave(fatal=message)
+                attempts = f" in {attempt} attempts" if attempt > 1 else ""
+                message = f'activity "{name}" failed{attempts}: {error}'
+                self.reporter.save_unsent(fatal=message)
                 raise InputError(message)
         for spool in self.spools.values():
             spool.clear()
@@ -60,10 +61,10 @@ class Query(Reporting):
 
     def _attempt(self, results: Spool) -> str | None:
         """Returns what went wrong, if anything."""
-        from hws.workflow.filters.database import ERRORS, Database  # DuckDB is slow to load.
+        from hws.workflow.sql.database import ERRORS, QueryDatabase  # DuckDB is slow to load.
 
         try:
-            with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(Database(folder)) as database:
+            with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(QueryDatabase(folder)) as database:
                 exit_cleanup.remove_at_exit(folder)
                 with database.limited_to(self.activity.timeout):
                     self._answer(database, results)
@@ -71,12 +72,15 @@ class Query(Reporting):
             return str(error)
         return None
 
-    def _answer(self, database: Database, results: Spool) -> None:
+    def _answer(self, database: QueryDatabase, results: Spool) -> None:
         """Each result's key is its number and its parents."""
         activity = self.activity
-        shapes = {relation: Shape(spool, self.run.known_columns(relation)) for relation, spool in self.spools.items()}
+        shapes = {
+            relation: TableShape(spool, self.run.known_columns(relation)) for relation, spool in self.spools.items()
+        }
         tables = {table: shapes[relation] for table, relation in activity.tables.items()}
-        self.run.columns[activity.name], traced, rows = database.answer(activity.sql, tables)
+        columns, traced, rows = database.answer(activity.sql, tables)
+        self.run.note_columns(activity.name, columns)
         origins = [activity.tables[table] for table in traced if self.on_store]
         places = {relation: [place for place, _ in self.spools[relation]] for relation in origins}
         parents: Parents = [(relation, None) for relation in activity.inputs]
@@ -92,7 +96,6 @@ class Query(Reporting):
             tally.tuples_out += 1
             tally.bytes_out += len(packed)
             if self.on_store:
-                self.announce(Stored(self.activity.name, (number,), packed, parents))
+                self.announce(StoredTuple(self.activity.name, (number,), packed, parents))
             if "out" in self.outputs:
                 self.send(((number,), packed))
-        self.reporter.has_news = True  # The tally may have grown since the last report.

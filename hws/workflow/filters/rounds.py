@@ -12,8 +12,8 @@ from typing import Any
 
 from hws.support import secrets
 from hws.workflow.filters.worker import Stage, Worker
+from hws.workflow.planning.run import Run
 from hws.workflow.programs.console import Program
-from hws.workflow.run import Run
 
 #: A slower tuple gains nothing from a round, and could have gone to another rank.
 QUICK_SECONDS = 0.003
@@ -22,11 +22,11 @@ _MOST_TUPLES = 16
 _ROUND = "round"
 
 
-def suits(run: Run, stage: Stage) -> bool:
+def may_use_rounds(run: Run, stage: Stage) -> bool:
     """Handlers, a checkpoint, secrets and the rest of a chain act between activations, and `reads` within one."""
     first, *rest = (run.definition.activities[name] for name in stage.order)
     is_alone = not (rest or run.subscribed or run.launch.checkpoint or secrets.are_known())
-    return is_alone and isinstance(first.program, Program) and first.reads is None
+    return is_alone and isinstance(run.definition.programs[first.name], Program) and first.reads is None
 
 
 class RoundWorker(Worker):

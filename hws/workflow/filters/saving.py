@@ -10,26 +10,28 @@ from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
 from hws.parts import Sender
 from hws.topology.registry import find_class
-from hws.workflow.filters.shape import Shape
-from hws.workflow.model import Save
+from hws.workflow.model.definition import Save
+from hws.workflow.model.shape import TableShape
+from hws.workflow.model.spool import Record
+from hws.workflow.planning.run import Run
 from hws.workflow.provenance.journal import Journal
-from hws.workflow.spool import Record
 
 
 class Saver(Sender):
     gather = True
 
-    def __init__(self, journal: Journal, save: Save, path: str) -> None:
+    def __init__(self, run: Run, journal: Journal, save: Save, path: str) -> None:
+        self.run = run
         self.journal = journal
         self.save = save
         self.options = {**save.options, "path": path}
         self.format = self.options.pop("use", None) or _format(path)
         self.writer_class = find_class("writer", self.format)
         self.accepted = inspect.signature(self.writer_class).parameters
-        for option in self.options.keys() - self.accepted.keys():
+        if option := next((name for name in self.options if name not in self.accepted), None):
             raise ValueError(f'{path}: its writer takes no "{option}"; {suggest(option, self.accepted)}')
         self.writer: Sender = self.writer_class(**self.options)
-        self.spool = journal.run.spool(save.relation)
+        self.spool = run.spool(save.relation)
 
     def files(self) -> Any:
         return self.writer.files()
@@ -38,7 +40,7 @@ class Saver(Sender):
         self.spool.add(records)
 
     def finish(self) -> None:
-        shape = Shape(self.spool, self.journal.run.known_columns(self.save.relation))
+        shape = TableShape(self.spool, self.run.known_columns(self.save.relation))
         if shape.is_empty and shape.columns and "columns" in self.accepted:
             self.writer = self.writer_class(**{"columns": shape.columns, **self.options})
         self.writer.start()

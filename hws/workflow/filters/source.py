@@ -10,14 +10,15 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError, suggest
-from hws.workflow.events import Stored
-from hws.workflow.filters.reporting import Reporting
-from hws.workflow.model import Row, Source
-from hws.workflow.run import Run
-from hws.workflow.spool import Record
+from hws.workflow.filters.reporting import ReportingFilter
+from hws.workflow.model.definition import Source
+from hws.workflow.model.events import StoredTuple
+from hws.workflow.model.spool import Record
+from hws.workflow.model.tuples import Row
+from hws.workflow.planning.run import Run
 
 
-class Numberer(Reporting):
+class Numberer(ReportingFilter):
     def __init__(self, run: Run, source: Source) -> None:
         self.run = run
         self.source = source
@@ -25,7 +26,7 @@ class Numberer(Reporting):
 
     def start(self) -> None:
         super().start()
-        self.run.columns[self.source.name] = self.source.columns
+        self.run.note_columns(self.source.name, self.source.columns)
         self.is_used = "out" in self.outputs
 
     def generate(self) -> Iterator[Record]:
@@ -42,14 +43,14 @@ class Numberer(Reporting):
     def _number(self, row: Row) -> Record:
         name, place = self.source.name, (self.count,)
         if not (self.count or self.source.columns):
-            self.run.columns[name] = list(row)
+            self.run.note_columns(name, list(row))
         try:
             packed = dumps(self._with_paths(row) if self.source.files else row)
         except (InputError, PicklingError, TypeError, AttributeError) as error:
             raise InputError(f'relation "{name}" ({self.source.description}), row {self.count + 1}: {error}') from None
         self.count += 1
         if self.on_store:
-            self.announce(Stored(name, place, packed))
+            self.announce(StoredTuple(name, place, packed))
         return place, packed
 
     def _with_paths(self, row: Row) -> Row:

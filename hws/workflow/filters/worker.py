@@ -8,13 +8,14 @@ from pickle import dumps
 from typing import Any
 
 from hws.errors import InputError
-from hws.workflow.activation import DEFERRED, FAILED, STOP, Activation
-from hws.workflow.events import Stored
-from hws.workflow.filters.reporting import Reporting
-from hws.workflow.model import SPLIT_MAP, Place
+from hws.workflow.filters.reporting import ReportingFilter
+from hws.workflow.filters.step import Step
+from hws.workflow.model.activation import DEFERRED, FAILED, STOP, Activation
+from hws.workflow.model.activity import SPLIT_MAP, Activity
+from hws.workflow.model.events import StoredTuple
+from hws.workflow.model.tuples import Place
+from hws.workflow.planning.run import Run
 from hws.workflow.programs import children
-from hws.workflow.run import Run
-from hws.workflow.step import Step
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Stage:
     output: str | None
 
 
-class Worker(Reporting):
+class Worker(ReportingFilter):
     def __init__(self, run: Run, stage: Stage) -> None:
         self.run = run
         self.stage = stage
@@ -52,14 +53,13 @@ class Worker(Reporting):
         self.origin_depth = definition.depths[stage.origin]
         self.output_tally = self.as_written[-1].tally
         self.is_used = "out" in self.outputs
-        #: The places of the tuples of the group at hand.
+        #: The places of the tuples of the group that is being reduced.
         self.members: Sequence[Place] = ()
 
     def process(self, port: str, record: Any) -> None:
-        if len(record) == 3:
+        if len(record) == 3:  # A group also has the places of its members.
             self.members = record[2]
             self.steps[0].tally.tuples_in += len(self.members) - 1
-        self.reporter.has_news = True
         self._flow(self.steps, 0, record[0], record[1])
 
     def finish(self) -> None:
@@ -73,13 +73,13 @@ class Worker(Reporting):
     def _flow(self, steps: list[Step], at: int, place: Place, packed: bytes) -> None:
         step = steps[at]
         activation = step.activate(place, packed, steps is self.steps and step in self.early)
-        if activation.status == DEFERRED:
+        if activation.state is DEFERRED:
             self._flow([other for other in self.as_written if other not in steps[:at]], 0, place, packed)
             return
         step.tally.tuples_in += 1
         step.tally.tuples_out += len(activation.results)
-        if activation.status == FAILED or activation.verdict == STOP:
-            self._settle_failure(activation)
+        if activation.state is FAILED or activation.verdict is STOP:
+            self._settle_failure(step.activity, activation)
         for number, result in enumerate(activation.results):
             its_place = (*place, number) if step.activity.operator == SPLIT_MAP else place
             if at + 1 < len(steps):
@@ -96,16 +96,15 @@ class Worker(Reporting):
         parents = (
             [(origin, member) for member in self.members] if self.members else [(origin, place[: self.origin_depth])]
         )
-        self.announce(Stored(relation, place, packed, parents))
+        self.announce(StoredTuple(relation, place, packed, parents))
 
-    def _settle_failure(self, activation: Activation) -> None:
-        activity = activation.step.activity
-        if activation.status == FAILED:
+    def _settle_failure(self, activity: Activity, activation: Activation) -> None:
+        if activation.state is FAILED:
             size, error = len(activation.packed), activation.error or ""
             self.reporter.count_failure(activity.name, activation.place, activation.row, size, error)
-        if activation.verdict == STOP or not (activation.verdict or activity.failures):
-            message = _last_words(activation)
-            self.reporter.leave(fatal=message)  # Before the other ranks hear of it.
+        if activation.verdict is STOP or not (activation.verdict or activity.failures):
+            message = _failure_message(activity, activation)
+            self.reporter.save_unsent(fatal=message)  # Before the other ranks hear of it.
             raise InputError(message)
         if activity.failures:
             packed = dumps({**activation.row, "error": activation.error})
@@ -115,11 +114,11 @@ class Worker(Reporting):
 
     def _close(self) -> None:
         while self.steps:
-            self.steps.pop().runner.close()
+            self.steps.pop().close()
 
 
-def _last_words(activation: Activation) -> str:
-    what = "was stopped at" if activation.verdict == STOP else "failed on"
-    which = "the group" if activation.step.activity.is_blocking else "the tuple"
-    attempts = f" in {activation.attempt} attempts" * (activation.attempt > 1)
+def _failure_message(activity: Activity, activation: Activation) -> str:
+    what = "was stopped at" if activation.verdict is STOP else "failed on"
+    which = "the group" if activity.is_blocking else "the tuple"
+    attempts = f" in {activation.attempt} attempts" if activation.attempt > 1 else ""
     return f'activity "{activation.activity}" {what} {which} {activation.row!r:.500}{attempts}: {activation.details}'

@@ -10,22 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError, suggest
+from hws.workflow.fingerprints import scripts
 from hws.workflow.programs import exchange
 
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d]\w*\})\}|(?<!\$)\{([^{}]+)\}")
 #: The options after which shells and interpreters expect code.
 _CODE_OPTION = re.compile(r"-[a-z]*[ce]")
-_INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[\d.]*|R|Rscript|perl|ruby|node|julia")
 
 
 def locate(word: str, here: Path) -> str | None:
     """What a relative path means beside the workflow's file, or else in the working directory."""
     found = (os.path.abspath(os.path.join(folder, word)) for folder in (here, ""))
     return next(filter(os.path.exists, found), None) if word else None
-
-
-def is_interpreter(word: str) -> bool:
-    return bool(_INTERPRETER.fullmatch(os.path.basename(word)))
 
 
 def anchored(word: str, here: Path) -> str:
@@ -47,7 +43,7 @@ class Template:
             at
             for at in range(2, len(words))
             if _CODE_OPTION.fullmatch(words[at - 1])
-            and is_interpreter(next((word for word in words[at - 1 :: -1] if not word.startswith("-")), ""))
+            and scripts.is_interpreter(next((word for word in words[at - 1 :: -1] if not word.startswith("-")), ""))
         }
 
     def fill(self, look_up: Callable[[str], Any], known: Iterable[str]) -> list[str]:

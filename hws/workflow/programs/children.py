@@ -21,10 +21,10 @@ from hws.channels.mpi.launcher import JOB_PREFIXES, find_launcher
 MARK = "HWS_CHILD"
 
 _LIST_BYTES = 1 << 16
-_WARDEN = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL -- $groups 2>/dev/null"
+_KILL_AT_END = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL -- $groups 2>/dev/null"
 
 
-class Warden:
+class GroupKiller:
     def __init__(self) -> None:
         #: Each with its word in the list.
         self.groups: dict[int, bytes] = {}
@@ -32,7 +32,7 @@ class Warden:
             file.truncate(_LIST_BYTES)
             self.list = mmap.mmap(file.fileno(), _LIST_BYTES)
             self._publish()
-            command = ["/bin/sh", "-c", _WARDEN]
+            command = ["/bin/sh", "-c", _KILL_AT_END]
             self.shell = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, start_new_session=True)
         assert self.shell.stdin
         os.register_at_fork(after_in_child=self.shell.stdin.close)
@@ -54,7 +54,7 @@ class Warden:
         self.list[: len(line)] = line
 
 
-warden = functools.cache(Warden)
+group_killer = functools.cache(GroupKiller)
 
 
 def leave_job_environment() -> None:

@@ -11,19 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.errors import InputError
-from hws.workflow.activation import Activation
-from hws.workflow.model import Activity, Row
+from hws.workflow.fingerprints import scripts
+from hws.workflow.model.activation import Activation, ActivityContext
+from hws.workflow.model.params import Params
+from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.tuples import Row
 from hws.workflow.programs import arguments, folder
-from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
-from hws.workflow.programs.launcher import Launcher
-from hws.workflow.reuse import scripts
-
-if TYPE_CHECKING:
-    from hws.workflow.params import Params
-    from hws.workflow.run import Run
+from hws.workflow.programs.launcher import ProcessLauncher
 
 _INTERPRETERS = {".py": sys.executable, ".r": "Rscript", ".sh": "sh"}
 #: After this long, the results so far go on before more programs start.
@@ -51,7 +48,7 @@ class Program(Runnable):
             return [first, *rest]
         path = ("/" not in first and shutil.which(first)) or arguments.locate(first, here)
         if not (path and os.path.isfile(path)):
-            hint = "; give the command as a list of words, since no shell splits it" * (" " in first)
+            hint = "; give the command as a list of words, since no shell splits it" if " " in first else ""
             raise InputError(f'there is no program "{first}" on the PATH, in {here} or in the working directory{hint}')
         if os.access(path, os.X_OK) and not (scripts.is_script(path) and not scripts.has_shebang(path)):
             return [os.path.abspath(path), *rest]
@@ -61,7 +58,7 @@ class Program(Runnable):
 
     def check(self, here: Path) -> None:
         executable, *rest = self.command(here)
-        is_run = rest and arguments.is_interpreter(executable) and scripts.is_script(rest[0]) and "{" not in rest[0]
+        is_run = rest and scripts.is_interpreter(executable) and scripts.is_script(rest[0]) and "{" not in rest[0]
         if is_run and not os.path.isfile(rest[0]):
             raise InputError(f'there is no script "{rest[0]}" in {here} or in the working directory')
 
@@ -75,8 +72,8 @@ class Program(Runnable):
         named = [arguments.anchored(value, here) for value in used if isinstance(value, str)]
         return scripts.fingerprint(self.words, [*self.command(here), *named], self.scripts(here))
 
-    def runner(self, activity: Activity, run: Run) -> Runner:
-        return ConsoleRunner(self.command(run.here), activity, run)
+    def runner(self, context: ActivityContext) -> Runner:
+        return ConsoleRunner(self.command(context.here), context)
 
 
 @dataclass(slots=True)
@@ -92,33 +89,34 @@ class _Call:
 
 
 class ConsoleRunner(Runner):
-    def __init__(self, command: list[str], activity: Activity, run: Run) -> None:
+    def __init__(self, command: list[str], context: ActivityContext) -> None:
         self.template = arguments.Template(command)
-        self.activity = activity
-        self.params = run.params
-        self.here = run.here
-        self.launcher = Launcher(activity.timeout)
+        self.activity = context.activity
+        self.params = context.params
+        self.here = context.here
+        self.launcher = ProcessLauncher(self.activity.timeout)
         self.ahead: dict[Activation, _Call] = {}
 
     def run_ahead(self, activations: Sequence[Activation]) -> None:
-        with suppress(InputError, OSError):  # `call` meets it again.
+        with suppress(InputError, OSError):  # `call` will meet the same error, and report it.
             for activation in activations:
                 self.ahead[activation] = self._prepare(activation)
             now = time()
             deadline = now + _AHEAD_SECONDS
             for activation, call in self.ahead.items():
-                activation.started = now
+                started = now
                 call.problem, call.has_run = self.launcher.run(call.words, call.folder, call.seed), True
                 now = time()
-                activation.seconds = now - activation.started
+                activation.note_early_run(started, now - started)
                 if call.problem or now > deadline:
                     break
 
     def call(self, activation: Activation) -> Outcome:
         call = self.ahead.pop(activation, None) or self._prepare(activation)
-        if problem := call.problem if call.has_run else self.launcher.run(call.words, call.folder, call.seed):
+        problem = call.problem if call.has_run else self.launcher.run(call.words, call.folder, call.seed)
+        if problem:
             raise folder.failure(f"{shlex.join(call.words):.300} {problem}", call.folder)
-        return folder.outcome(activation, call.rows)
+        return folder.outcome(self.activity, activation, call.rows)
 
     def close(self) -> None:
         self.launcher.close()

@@ -18,7 +18,7 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError
-from hws.workflow.model import Row, Schema
+from hws.workflow.model.tuples import Row, Schema
 from hws.workflow.programs import numerals
 
 INPUT, OUTPUT = "input.csv", "output.csv"
@@ -72,7 +72,7 @@ def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequenc
             kind = types.get(name) or next((type(value) for value in inputs if value is not None), None)
             if texts is not None and not types.get(name) and (at in texts) != (kind is str):
                 kind = str if at in texts else None
-            columns[name] = _Column(name, kind, bool(types.get(name)), folder).values(
+            columns[name] = _OutputColumn(name, kind, bool(types.get(name)), folder).values(
                 [line[at] for line in lines], inputs, missing
             )
     return [{name: values[at] for name, values in columns.items()} for at in range(len(lines))]
@@ -113,7 +113,7 @@ def _parse(text: str) -> list[list[str]]:
 
 
 @dataclass(slots=True)
-class _Column:
+class _OutputColumn:
     """Turns the cells of one column into values. Its `kind` is a hint, unless it is declared."""
 
     name: str
@@ -157,7 +157,9 @@ class _Column:
         if kind in (list, dict):
             return json.loads(text)
         if isinstance(number := numerals.parse(text), int):
-            return number if kind is not float else -0.0 if text == "-0" else float(number)
+            if kind is not float:
+                return number
+            return -0.0 if text == "-0" else float(number)
         if number is not None:  # R writes the integer 100000 as 1e+05, and NumPy 1 as 1.000e+00.
             is_integer = kind is int and (self.is_declared or "e+" in text) and number.is_integer()
             return int(number) if is_integer else number

@@ -8,10 +8,11 @@ from contextlib import suppress
 from pickle import dumps
 
 from hws.errors import InputError
-from hws.workflow.activation import Activation
-from hws.workflow.model import FILTER, SPLIT_MAP, Row
+from hws.workflow.model.activation import Activation
+from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
+from hws.workflow.model.program import Outcome
+from hws.workflow.model.tuples import Row
 from hws.workflow.programs import exchange
-from hws.workflow.programs.base import Outcome
 
 STDOUT, STDERR = "stdout.txt", "stderr.txt"
 OWN_FILES = (exchange.INPUT, exchange.OUTPUT, STDOUT, STDERR)
@@ -23,21 +24,23 @@ def prepare(activation: Activation, rows: Sequence[Row]) -> str:
     folder = activation.make_folder()
     exchange.write_input(folder, rows)
     for value in {value for row in rows for value in row.values() if type(value) is str}:
-        if os.path.exists(value) if "/" in value else "." in value and os.path.isfile(value):
+        if _names_a_path(value):
             _link(folder, os.path.normpath(value))
     return folder
 
 
-def outcome(activation: Activation, rows: Sequence[Row], texts: Sequence[int] | None = None) -> Outcome:
+def outcome(
+    activity: Activity, activation: Activation, rows: Sequence[Row], texts: Sequence[int] | None = None
+) -> Outcome:
     """`texts` are the positions of the columns of text, if the program can tell."""
-    operator, types = activation.step.activity.operator, activation.step.activity.columns or {}
+    operator, types = activity.operator, activity.columns or {}
     folder = activation.make_folder()
     try:
         outputs = exchange.read_output(folder, rows, types, texts)
     except InputError as error:
         raise failure(str(error), folder) from None
     if operator == FILTER:
-        return outputs is None or (bool(outputs) and not _says_no(outputs[0], rows[0]))
+        return outputs is None or (bool(outputs) and not _is_false_answer(outputs[0], rows[0]))
     if outputs is None:
         outputs = [activation.row]
     if len(outputs) != 1 and operator != SPLIT_MAP:
@@ -46,10 +49,19 @@ def outcome(activation: Activation, rows: Sequence[Row], texts: Sequence[int] | 
 
 
 def failure(problem: str, folder: str, *other_logs: str) -> InputError:
-    """With the program's last words."""
+    """With the end of what the program printed."""
     logs = (f"{folder}/{STDERR}", *other_logs, f"{folder}/{STDOUT}")
     words = next(filter(None, map(_tail, logs)), "")
-    return InputError(f"{problem}{'; its last words:' * bool(words)}{words}\n  its folder is {folder}")
+    if words:
+        problem += f"; its last words:{words}"
+    return InputError(f"{problem}\n  its folder is {folder}")
+
+
+def _names_a_path(text: str) -> bool:
+    """A bare word is more likely a value than the folder of that name."""
+    if "/" in text:
+        return os.path.exists(text)
+    return "." in text and os.path.isfile(text)
 
 
 def _link(folder: str, path: str) -> None:
@@ -60,7 +72,7 @@ def _link(folder: str, path: str) -> None:
             os.symlink(os.path.abspath(path), f"{folder}/{path}")
 
 
-def _says_no(output: Row, given: Row) -> bool:
+def _is_false_answer(output: Row, given: Row) -> bool:
     """One new column with a false value is an answer, not a tuple."""
     return len(output) == 1 and output.keys() != given.keys() and next(iter(output.values())) in (False, None)
 

@@ -12,34 +12,35 @@ from typing import NoReturn
 
 from hws.errors import InputError
 from hws.topology.blame import explain
-from hws.workflow.activation import Activation
+from hws.workflow.model.activation import Activation, ActivityContext
+from hws.workflow.model.program import Outcome, Runner
 from hws.workflow.programs import children, generators
-from hws.workflow.programs.base import Outcome, Runner
 
 
 class ForkedRunner(Runner):
     """The fork serves one activation after another, so what the function has loaded stays loaded."""
 
-    def __init__(self, inner: Runner, timeout: float) -> None:
+    def __init__(self, inner: Runner, context: ActivityContext, timeout: float) -> None:
+        self.context = context
+        self.params = context.params
         self.inner = inner
         self.timeout = timeout
         self.mark = children.new_mark()
         self.child: tuple[int, Connection] | None = None
 
     def call(self, activation: Activation) -> Outcome:
-        params = activation.step.run.params
-        _, pipe = self.child = self.child or self._fork(activation)
+        self.child = self.child or self._fork(activation)
+        _, pipe = self.child
         try:
-            pipe.send((activation.place, activation.packed, activation.attempt, params.data))
+            pipe.send((activation.place, activation.packed, activation.attempt, self.params.data))
             if not pipe.poll(self.timeout):
                 self._end()
                 raise InputError(f"the function timed out after {self.timeout:g} s")
-            outcome, error, activation.known_seed, activation.known_folder, read, seen = pipe.recv()
+            outcome, error, seed, folder, seen = pipe.recv()
         except (EOFError, ConnectionError):
             raise InputError(f"the function's process {children.ending(self._end())}") from None
-        params.read |= read
-        if activation.step.memo:
-            activation.step.memo.take_over(*seen)
+        activation.note_used_in_fork(seed, folder)
+        self.context.take_over(seen)
         if error:
             raise InputError(error)
         return outcome
@@ -51,12 +52,12 @@ class ForkedRunner(Runner):
     def _end(self) -> int:
         assert self.child
         (pid, pipe), self.child = self.child, None
-        children.warden().end(pid, self.mark)
+        children.group_killer().end(pid, self.mark)
         pipe.close()
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
     def _fork(self, first: Activation) -> tuple[int, Connection]:
-        warden = children.warden()
+        group_killer = children.group_killer()
         near, far = Pipe()
         _flush_output()
         random_state = random.getstate()
@@ -67,27 +68,26 @@ class ForkedRunner(Runner):
         far.close()
         with suppress(OSError):  # The child does the same, and either may be first.
             os.setpgid(pid, pid)
-        warden.watch(pid)
+        group_killer.watch(pid)
         return pid, near
 
     def _serve(self, pipe: Connection, first: Activation) -> NoReturn:
-        step = first.step
         try:
             os.setpgid(0, 0)
             os.environ[children.MARK] = self.mark
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
-            generators.branch_off((first.activity, first.place, first.attempt))
+            generators.reseed_for_fork((first.activity, first.place, first.attempt))
             while True:
-                place, packed, attempt, step.run.params.data = pipe.recv()
-                activation, outcome, error = Activation(step, place, packed, attempt), None, None
-                step.run.params.read = set()
+                place, packed, attempt, values = pipe.recv()
+                activation, outcome, error = Activation(self.context, place, packed, attempt), None, None
+                self.params.begin_call(values)
                 try:
                     outcome = self.inner.call(activation)
                 except (Exception, SystemExit) as raised:
                     error = explain(raised, brief=True)
                 _flush_output()
-                seen = step.memo and step.memo.hand_over()
-                pipe.send((outcome, error, activation.known_seed, activation.known_folder, step.run.params.read, seen))
+                seen = self.context.hand_over()
+                pipe.send((outcome, error, activation.known_seed, activation.known_folder, seen))
         finally:
             os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
 

@@ -6,17 +6,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from pickle import PicklingError, dumps, loads
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.errors import InputError
-from hws.workflow.activation import Activation
-from hws.workflow.model import FILTER, SPLIT_MAP, Activity, as_rows
-from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
-from hws.workflow.reuse.fingerprint import Walker
-
-if TYPE_CHECKING:
-    from hws.workflow.params import Params
-    from hws.workflow.run import Run
+from hws.workflow.fingerprints.values import Digester
+from hws.workflow.model.activation import Activation, ActivityContext
+from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
+from hws.workflow.model.params import Params
+from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.tuples import as_rows
 
 
 class Function(Runnable):
@@ -40,23 +38,23 @@ class Function(Runnable):
         return activity.timeout is not None
 
     def fingerprint(self, here: Path, params: Params) -> Fingerprint:
-        return Walker().fingerprint(self.function, here)
+        return Digester().fingerprint(self.function, here)
 
-    def runner(self, activity: Activity, run: Run) -> Runner:
+    def runner(self, context: ActivityContext) -> Runner:
+        activity = context.activity
         direct = DirectRunner(self.function, activity.operator)
         if activity.timeout is None:
             return direct
         from hws.workflow.programs.forked import ForkedRunner  # multiprocessing is slow to load.
 
-        return ForkedRunner(direct, activity.timeout)
+        return ForkedRunner(direct, context, activity.timeout)
 
 
 class DirectRunner(Runner):
     def __init__(self, function: Callable[[Any], Any], operator: str) -> None:
         self.function = function
-        self.convert: Callable[[Any], Outcome] = (
-            bool if operator == FILTER else _many if operator == SPLIT_MAP else _one
-        )
+        converters: dict[str, Callable[[Any], Outcome]] = {FILTER: bool, SPLIT_MAP: _many}
+        self.convert = converters.get(operator, _one)
 
     def call(self, activation: Activation) -> Outcome:
         Activation.running = activation

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 
-def branch_off(label: object) -> None:
+def reseed_for_fork(label: object) -> None:
     """Seeds each generator of `random` and NumPy, in place, from its state and a label that no other fork has.
 
     So one that the user seeded still gives the same numbers in each run.

@@ -23,14 +23,14 @@ _STREAMS = [
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 
 
-class Launcher:
+class ProcessLauncher:
     def __init__(self, timeout: float | None) -> None:
         self.timeout = timeout
         self.mark = children.new_mark()
         self.environment = {**os.environb, children.MARK.encode(): self.mark.encode()}
-        self.warden = children.warden()
+        self.group_killer = children.group_killer()
         # A mere group would be stopped for good if it read the terminal. A session costs more to make.
-        self.apart: dict[str, Any] = {"setsid": True} if _has_terminal() else {"setpgroup": 0}
+        self.own_group: dict[str, Any] = {"setsid": True} if _has_terminal() else {"setpgroup": 0}
         self.home = os.open(".", os.O_RDONLY)
         for descriptor in map(int, os.listdir("/dev/fd")):  # Such as the MPI launcher's socket.
             with suppress(OSError):
@@ -40,10 +40,10 @@ class Launcher:
         """Returns what went wrong, if anything."""
         pid, status = self._spawn(words, place, seed), None
         try:
-            self.warden.watch(pid)
+            self.group_killer.watch(pid)
             status = self._wait(pid)
         finally:
-            self.warden.end(pid, self.mark if status is None else None)
+            self.group_killer.end(pid, self.mark if status is None else None)
         if status is None:
             return f"timed out after {self.timeout:g} s"
         return children.ending(status) if status else None
@@ -56,7 +56,7 @@ class Launcher:
         try:
             os.chdir(place)  # posix_spawn takes no folder. The engine's other threads use no relative paths.
             return os.posix_spawnp(
-                words[0], words, self.environment, file_actions=_STREAMS, setsigdef=_IGNORED_BY_PYTHON, **self.apart
+                words[0], words, self.environment, file_actions=_STREAMS, setsigdef=_IGNORED_BY_PYTHON, **self.own_group
             )
         except (OSError, ValueError) as error:
             raise InputError(f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}") from None
@@ -67,10 +67,10 @@ class Launcher:
         """None if its time ran out."""
         if self.timeout is None:
             return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        is_late = threading.Event()
+        has_timed_out = threading.Event()
 
         def cut_short() -> None:
-            is_late.set()
+            has_timed_out.set()
             children.kill_group(pid)
 
         timer = threading.Timer(self.timeout, cut_short)
@@ -79,7 +79,7 @@ class Launcher:
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         finally:
             timer.cancel()
-        return None if status and is_late.is_set() else status
+        return None if status and has_timed_out.is_set() else status
 
 
 def _has_terminal() -> bool:

@@ -7,19 +7,17 @@ import numbers
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.errors import InputError
-from hws.workflow.activation import Activation
-from hws.workflow.model import Activity, Row
+from hws.workflow.fingerprints import scripts
+from hws.workflow.model.activation import Activation, ActivityContext
+from hws.workflow.model.activity import Activity
+from hws.workflow.model.params import Params
+from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.tuples import Row
 from hws.workflow.programs import arguments, children, exchange, folder
-from hws.workflow.programs.base import Fingerprint, Outcome, Runnable, Runner
-from hws.workflow.programs.r_interpreter import Interpreter
-from hws.workflow.reuse import scripts
-
-if TYPE_CHECKING:
-    from hws.workflow.params import Params
-    from hws.workflow.run import Run
+from hws.workflow.programs.r_interpreter import RInterpreter
 
 
 class RFunction(Runnable):
@@ -47,22 +45,23 @@ class RFunction(Runnable):
     def fingerprint(self, here: Path, params: Params) -> Fingerprint:
         return scripts.fingerprint([self.script, self.name], [], self.scripts(here))
 
-    def runner(self, activity: Activity, run: Run) -> Runner:
-        return RRunner(self.scripts(run.here)[0], self.name, activity)
+    def runner(self, context: ActivityContext) -> Runner:
+        return RRunner(self.scripts(context.here)[0], self.name, context)
 
 
 class RRunner(Runner):
-    def __init__(self, script: str, function: str, activity: Activity) -> None:
+    def __init__(self, script: str, function: str, context: ActivityContext) -> None:
         self.script = script
         self.function = function
-        self.activity = activity
-        self.interpreter: Interpreter | None = None
+        self.context = context
+        self.activity = context.activity
+        self.interpreter: RInterpreter | None = None
 
     def call(self, activation: Activation) -> Outcome:
         rows, timeout = activation.rows, self.activity.timeout
         place = folder.prepare(activation, rows)
-        self.interpreter = interpreter = self.interpreter or Interpreter(
-            self.script, self.function, activation.step.folder
+        self.interpreter = interpreter = self.interpreter or RInterpreter(
+            self.script, self.function, self.context.folder
         )
         classes = [_r_class(name, rows) for name in exchange.columns_of(rows)]
         try:
@@ -75,7 +74,7 @@ class RRunner(Runner):
             raise folder.failure(f"R {children.ending(interpreter.end())}", place, interpreter.log) from None
         if texts is None:
             raise folder.failure(f"{self.function}() failed", place)
-        return folder.outcome(activation, rows, texts)
+        return folder.outcome(self.activity, activation, rows, texts)
 
     def close(self) -> None:
         if self.interpreter:

@@ -73,18 +73,19 @@ local({
 """
 
 
-class Interpreter:
+class RInterpreter:
     def __init__(self, script: str, function: str, parent_folder: str) -> None:
-        warden = children.warden()
+        group_killer = children.group_killer()
         self.mark = children.new_mark()
         home = f"{parent_folder}/R-{self.mark}"
         os.mkdir(home)
         Path(home, "serve.R").write_text(_SERVER)
         self.log = f"{home}/log.txt"
+        self.has_loaded = False
         (its_requests, requests), (replies, its_replies) = os.pipe(), os.pipe()
         self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
         self.replies = open(replies, "rb")  # noqa: SIM115
-        with open(self.log, "wb") as log, open(its_requests, "rb"), open(its_replies, "wb"):
+        with open(self.log, "ab") as log, open(its_requests, "rb"), open(its_replies, "wb"):
             self.process = subprocess.Popen(
                 ["Rscript", "serve.R", script, function, f"/dev/fd/{its_requests}", f"/dev/fd/{its_replies}"],
                 stdin=subprocess.DEVNULL,
@@ -96,7 +97,7 @@ class Interpreter:
                 env={**os.environ, children.MARK: self.mark, "TMPDIR": home},
                 start_new_session=True,
             )
-        warden.watch(self.process.pid)
+        group_killer.watch(self.process.pid)
 
     def call(self, folder: str, classes: Sequence[str], seed: int, timeout: float | None) -> list[int] | None:
         """The positions of the output's columns of text, or None after an R error. Raises EOFError if R has ended."""
@@ -112,14 +113,22 @@ class Interpreter:
             with suppress(subprocess.TimeoutExpired):  # For its own status, and not that of the kill.
                 self.process.wait(1)
             raise EOFError
+        if not self.has_loaded:  # Now, since a rank that is killed never comes to `end`.
+            self.has_loaded = True
+            self._clean_log()
         status, *texts = reply.split()
         return list(map(int, texts)) if status == b"ok" else None
 
     def end(self) -> int:
         """Kills it with all that it has started, and returns its status."""
-        children.warden().end(self.process.pid, self.mark)
-        if secrets.are_known():  # The script may have printed one while it was loaded.
-            log = Path(self.log)
-            log.write_text(secrets.hide(log.read_text(errors="replace")))
+        children.group_killer().end(self.process.pid, self.mark)
+        self._clean_log()
         with self.requests, self.replies:
             return self.process.wait()
+
+    def _clean_log(self) -> None:
+        """The script may have printed a secret while it was loaded. In place, since R still appends to the file."""
+        log = Path(self.log)
+        text = log.read_text(encoding="utf-8", errors="surrogateescape")
+        if (clean := secrets.hide(text)) != text:
+            log.write_text(clean, encoding="utf-8", errors="surrogateescape")

@@ -16,9 +16,9 @@ from typing import Any
 from urllib.parse import quote
 
 from hws.errors import InputError
+from hws.workflow.fingerprints import files, scripts
 from hws.workflow.provenance import database, redaction
 from hws.workflow.provenance.prov_json import moment
-from hws.workflow.reuse import files, scripts
 
 METADATA = "ro-crate-metadata.json"
 

@@ -50,7 +50,7 @@ create view lineage as
 Tables = Mapping[str, Sequence[Sequence[Any]]]
 
 
-class Writer:
+class RecordWriter:
     def __init__(self, run_dir: Path) -> None:
         path = run_dir / FILE
         is_new = not path.exists()

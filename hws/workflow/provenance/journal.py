@@ -7,18 +7,16 @@ from __future__ import annotations
 
 import os
 import time
-from pickle import loads
 from typing import Any
 
-from hws.filter import Filter
 from hws.io.files import sources, urls
-from hws.parts import Sender
 from hws.support import secrets
-from hws.workflow import events, history
-from hws.workflow.model import Save
-from hws.workflow.provenance import database, preface, redaction, summary
+from hws.workflow.model import events, history
+from hws.workflow.model.definition import Save
+from hws.workflow.planning.run import Run
+from hws.workflow.provenance import database, redaction, summary
+from hws.workflow.provenance.first_rows import first_rows
 from hws.workflow.provenance.values import file_row
-from hws.workflow.run import Run
 
 
 class Journal:
@@ -28,15 +26,15 @@ class Journal:
         self.run = run
         self.plan = plan
         self.folder = run.launch.run_dir
-        self.writer: database.Writer | None = None
+        self.writer: database.RecordWriter | None = None
         self.latest: dict[int, dict[str, Any]] = {}
         self.uncommitted = len(run.definition.saves) + 1
 
     def open(self) -> None:
         if self.folder and self.run.has_provenance:
-            self.writer = database.Writer(self.folder)
-            self.writer.insert(preface.first_rows(self.run, self.plan))
-        events.Bus(self.run.subscribed).emit("on_plan", self.plan)
+            self.writer = database.RecordWriter(self.folder)
+            self.writer.insert(first_rows(self.run, self.plan))
+        events.EventBus(self.run.subscribed).emit("on_plan", self.plan)
 
     def take(self, report: dict[str, Any]) -> None:
         if report["number"] > self.latest.get(report["reporter"], {"number": 0})["number"]:
@@ -70,29 +68,3 @@ class Journal:
             summary.write(self.run, self.latest.values(), status)
         if self.run.plan.history and status == "done":
             history.update(self.run.plan.history, summary.total(self.run, self.latest.values()))
-
-
-class Recorder(Filter):
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
-
-    def start(self) -> None:
-        self.journal.open()
-
-    def process(self, port: str, record: bytes) -> None:
-        self.journal.take(loads(record))
-
-
-class Closer(Sender):
-    """Gets no records. Only a writer is told how the whole job has ended."""
-
-    gather = True
-
-    def __init__(self, journal: Journal) -> None:
-        self.journal = journal
-
-    def commit(self) -> None:
-        self.journal.committed()
-
-    def discard(self) -> None:
-        self.journal.abort()

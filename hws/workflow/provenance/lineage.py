@@ -36,7 +36,7 @@ def find(connection: sqlite3.Connection, what: str, row: int | None, where: Mapp
         raise InputError(f"{what} has {len(tuples):,} rows, so no row {row}")
     chosen = [found for found in (tuples[row - 1 : row] if row else tuples) if _matches(found["value"], where)]
     if not chosen:
-        raise InputError(f"{what} has no {'such ' * bool(where)}rows")
+        raise InputError(f"{what} has no such rows" if where else f"{what} has no rows")
     return [(relation, found["place"]) for found in chosen]
 
 
@@ -78,7 +78,9 @@ class Tree:
                 "select * from indexed_files where owner = ? and place is null and role = 'input'", key[0]
             )
             origins = list(map(_file, inputs[: self.limit])) or [relation["source"]]
-            yield f"{indent}row {int(key[1]) + 1} of {', '.join(origins)}{', ...' * (len(inputs) > self.limit)}"
+            if len(inputs) > self.limit:
+                origins.append("...")
+            yield f"{indent}row {int(key[1]) + 1} of {', '.join(origins)}"
         else:
             yield from (f"{indent}{line}" for line in self._activations(relation["fragment"], key[1]))
             yield from self.lines(self._parents(key), indent)

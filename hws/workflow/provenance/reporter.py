@@ -12,21 +12,20 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pickle import loads
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.scheduler.observe.run_dir import write_json
 from hws.support import secrets
-from hws.workflow.activation import DONE, FAILED, Activation
-from hws.workflow.events import Stored
-from hws.workflow.history import Tally
-from hws.workflow.model import Place, Row, place_text
+from hws.workflow.model.activation import DONE, FAILED, Activation
+from hws.workflow.model.events import StoredTuple
+from hws.workflow.model.history import ActivityTally
+from hws.workflow.model.tuples import Place, Row, place_text
+from hws.workflow.planning.run import Run
 from hws.workflow.provenance import summary
 from hws.workflow.provenance.database import UNSENT
-from hws.workflow.provenance.values import Describer, file_row, printable
-
-if TYPE_CHECKING:
-    from hws.workflow.run import Run
+from hws.workflow.provenance.values import TupleEncoder, file_row, printable
 
 _MOST_ROWS = 2000
 _KEPT_REPORTS = 4
@@ -35,22 +34,24 @@ _KEPT_REPORTS = 4
 class Reporter:
     def __init__(self, run: Run, rank: int, send: Callable[[dict[str, Any]], None]) -> None:
         self.run = run
+        self.run_dir = run.launch.run_dir
         self.rank = rank
         self.send = send
         self.id = int.from_bytes(os.urandom(6), "big")
-        self.describer = Describer()
-        #: Since the start. Each report has them whole.
-        self.tallies: defaultdict[str, Tally] = defaultdict(Tally)
+        self.encoder = TupleEncoder()
+        #: Each activity's figures since the start. Every report has them whole.
+        self.tallies: defaultdict[str, ActivityTally] = defaultdict(ActivityTally)
         self.failures: list[dict[str, Any]] = []
-        self.has_news = False
-        self.has_left = False
+        #: The tallies as the last report had them.
+        self.reported: dict[str, ActivityTally] = {}
+        self.has_saved_unsent = False
         self.count = 0
         self.recent: deque[dict[str, Any]] = deque(maxlen=_KEPT_REPORTS)
         self._begin_report()
 
     def on_finish(self, activation: Activation) -> None:
         row = (
-            activation.step.activity.name,
+            activation.activity,
             place_text(activation.place),
             activation.attempt,
             self.id,
@@ -71,18 +72,15 @@ class Reporter:
         row = time.time(), activation.activity, place_text(activation.place), decision, printable(detail)
         self.tables["decisions"].append(row)
 
-    def on_store(self, stored: Stored) -> None:
-        relation, place, describer = stored.relation, place_text(stored.place), self.describer
-        value = describer.as_json(loads(stored.packed), len(stored.packed))
+    def on_store(self, stored: StoredTuple) -> None:
+        relation, place, encoder = stored.relation, place_text(stored.place), self.encoder
+        value = encoder.as_json(loads(stored.packed), len(stored.packed))
         parent, its_place = stored.parents[0] if stored.parents else (None, None)
         self.tuples.append((relation, place, value, parent, its_place and place_text(its_place)))
         for parent, its_place in stored.parents[1:]:
             self.tables["more_parents"].append((relation, place, parent, its_place and place_text(its_place)))
-        if describer.paths:
-            self.tables["files"] += [
-                file_row(path, "value", relation, place) for path in dict.fromkeys(describer.paths)
-            ]
-            describer.paths.clear()
+        if encoder.paths:
+            self.tables["files"] += [file_row(path, "value", relation, place) for path in encoder.take_paths()]
         if len(self.tuples) >= _MOST_ROWS:
             self.flush()
 
@@ -90,27 +88,28 @@ class Reporter:
         """Of a tuple whose last attempt has failed, or of a query, which has no tuple."""
         self.tallies[activity].failed += 1
         if len(self.failures) < summary.MOST_FAILURES:
-            described = None if row is None else json.loads(Describer().as_json(row, size))
+            described = None if row is None else json.loads(TupleEncoder().as_json(row, size))
             message = secrets.hide(error)
             self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": message})
 
     def count_query(self, name: str, attempt: int, started: float, error: str | None) -> None:
         tally, seconds = self.tallies[name], time.time() - started
-        tally.add(Tally(activations=1, seconds=seconds, longest=seconds))
-        status = DONE if error is None else FAILED
+        tally.add(ActivityTally(activations=1, seconds=seconds, longest=seconds))
+        status = (DONE if error is None else FAILED).value
         self.activations.append(
             (name, None, attempt, self.id, started, seconds, status, error and printable(error), None)
         )
 
     def flush(self) -> None:
-        if self.has_news or self.activations or self.tuples:
+        has_counted = any(tally != self.reported.get(name, ActivityTally()) for name, tally in self.tallies.items())
+        if has_counted or self.activations or self.tuples:
             self.send(self._end_report())
 
-    def leave(self, fatal: str | None = None) -> None:
+    def save_unsent(self, fatal: str | None = None) -> None:
         """The run is ending early, so reports on their way may never arrive. `fatal` says why, if it is known."""
-        folder = self.run.launch.run_dir
-        if folder and not self.has_left:
-            self.has_left = True
+        folder = self.run_dir
+        if folder and not self.has_saved_unsent:
+            self.has_saved_unsent = True
             report = self._end_report(fatal and secrets.hide(fatal))
             with suppress(OSError):
                 (folder / UNSENT).mkdir(exist_ok=True)
@@ -126,7 +125,7 @@ class Reporter:
 
     def _end_report(self, fatal: str | None = None) -> dict[str, Any]:
         self.count += 1
-        self.has_news = False
+        self.reported = {name: replace(tally) for name, tally in self.tallies.items()}
         report = {
             "reporter": self.id,
             "number": self.count,

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.scheduler.observe.run_dir import write_json
-from hws.workflow.history import History, Tally
-
-if TYPE_CHECKING:
-    from hws.workflow.run import Run
+from hws.workflow.model.history import ActivityTally, History
+from hws.workflow.planning.run import Run
 
 FILE = "workflow.json"
 VERSION = 1
@@ -19,16 +17,16 @@ _SHOWN = ("activations", "reused", "failed", "seconds", "tuples_in", "tuples_out
 
 
 def total(run: Run, reports: Collection[dict[str, Any]]) -> History:
-    totals = {name: Tally() for name in run.definition.activities}
+    totals = {name: ActivityTally() for name in run.definition.activities}
     for report in reports:
         for name, figures in report["tallies"].items():
-            totals[name].add(Tally(**figures))
+            totals[name].add(ActivityTally(**figures))
     return totals
 
 
 def write(run: Run, reports: Collection[dict[str, Any]], status: str) -> None:
     assert run.launch.run_dir
-    totals, whole = total(run, reports), Tally()
+    totals, whole = total(run, reports), ActivityTally()
     for tally in totals.values():
         whole.add(tally)
     failures = [failure for report in reports for failure in report["failures"]]

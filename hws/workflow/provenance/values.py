@@ -10,17 +10,17 @@ from pathlib import PurePath
 from typing import Any
 
 from hws.support import secrets
-from hws.workflow.model import Row
-from hws.workflow.reuse import files
+from hws.workflow.fingerprints import files
+from hws.workflow.model.tuples import Row
 
 #: In a tuple of more than this, long values are cut short. The record is for reading, not for computing with.
 LARGE_BYTES = 16 << 10
 _LONGEST_VALUE = 1000
 
 
-class Describer:
+class TupleEncoder:
     def __init__(self) -> None:
-        #: The files of the tuples that were described. Whoever takes them clears it.
+        #: The files of the tuples that were encoded since `take_paths`.
         self.paths: list[str] = []
         self.encode = json.JSONEncoder(allow_nan=False, check_circular=False, default=self._other).encode
 
@@ -31,6 +31,11 @@ class Describer:
             text = None
         text = text or self.encode({str(name): self._bounded(value) for name, value in row.items()})
         return text if secrets.hide(text) == text else json_without_secrets(text)
+
+    def take_paths(self) -> list[str]:
+        """Each once."""
+        paths, self.paths = self.paths, []
+        return list(dict.fromkeys(paths))
 
     def _bounded(self, value: Any) -> Any:
         if isinstance(value, float) and not math.isfinite(value):

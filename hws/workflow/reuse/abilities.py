@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from hws.workflow.programs.base import Fingerprint
+from hws.workflow.model.program import Fingerprint
 
 
 def _words(text: str) -> frozenset[str]:
@@ -27,7 +27,7 @@ _RUNS_OTHER_CODE = _words("""
     ctypeslib f2py
 """)
 #: Libraries that keep nothing of a file once it is closed.
-_FORGETFUL = _words("hws numpy h5py pyarrow pandas scipy")
+_KEEP_NO_FILES = _words("hws numpy h5py pyarrow pandas scipy")
 
 _SCRIPT_LOOKS_FOR_FILES = re.compile(
     r"(\[|\btest|!) +-[defrsLx] |\b(exists|is_?file|is_?dir|glob|list\.?(dir|files))\b|\b(ls|find) |[/ ]\*\.\w|/\*"
@@ -51,7 +51,9 @@ def is_transparent(program: Fingerprint) -> bool:
 
 def caching_libraries(program: Fingerprint) -> set[str]:
     """Those that could keep a file's content from one call to the next, where hws cannot see it."""
-    return program.libraries - _FORGETFUL - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
+    return (
+        program.libraries - _KEEP_NO_FILES - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
+    )
 
 
 def loaded_caching_libraries(program: Fingerprint) -> list[str]:

@@ -6,8 +6,9 @@ import os
 import re
 
 from hws.channels.mpi.launcher import JOB_PREFIXES
-from hws.workflow.programs.base import Fingerprint
-from hws.workflow.reuse import abilities, files
+from hws.workflow.fingerprints import files
+from hws.workflow.model.program import Fingerprint
+from hws.workflow.reuse import abilities
 
 #: Variables that tell of the job, the node or the login, and not of the work. `*` stands for any text.
 _INCIDENTAL = """

@@ -9,10 +9,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from hws.workflow.reuse import files, tracer
-from hws.workflow.reuse.places import Places
+from hws.workflow.fingerprints import files
+from hws.workflow.reuse import tracer
+from hws.workflow.reuse.path_kinds import PathKinds
 from hws.workflow.reuse.tracer import Status
-from hws.workflow.reuse.watching import Record
+from hws.workflow.reuse.watching import PathUse
 
 #: The numbers are stored. KIND is what a path leads to, if anything, and STATUS adds its size and time.
 #: PLACE is the working directory with the workflow's folder. SHARED names a set of needs in the store.
@@ -24,7 +25,7 @@ Needs = dict[tuple[int, str], Any]
 _CHANGED = "changed while it was read"
 
 
-def of_path(kind: int, path: str, places: Places) -> Any:
+def of_path(kind: int, path: str, path_kinds: PathKinds) -> Any:
     """The value that a need on a path has now."""
     if kind == FILE:
         return files.digest(path)
@@ -32,7 +33,7 @@ def of_path(kind: int, path: str, places: Places) -> Any:
         return files.listing(path)
     if kind == NAMES:
         try:
-            return _names(path, os.listdir(path), places)
+            return _names(path, os.listdir(path), path_kinds)
         except OSError:
             return None
     status = tracer.status_of(path, files.UNWATCHED)
@@ -57,14 +58,16 @@ class Reads:
 _NOTHING = Reads()
 
 
-def interpret(records: list[Record], places: Places, folder: str | None, covered: set[str]) -> Reads:
+def interpret(records: list[PathUse], path_kinds: PathKinds, folder: str | None, covered: set[str]) -> Reads:
     """`folder` is the activation's own, and `covered` are files that count in another way."""
-    return _Interpretation(records, places, folder, covered).reads if records else _NOTHING
+    return _Interpretation(records, path_kinds, folder, covered).reads if records else _NOTHING
 
 
 class _Interpretation:
-    def __init__(self, records: Iterable[Record], places: Places, folder: str | None, covered: set[str]) -> None:
-        self.places = places
+    def __init__(
+        self, records: Iterable[PathUse], path_kinds: PathKinds, folder: str | None, covered: set[str]
+    ) -> None:
+        self.path_kinds = path_kinds
         self.folders = (f"{folder}/", f"{os.path.realpath(folder)}/") if folder else ()
         self.covered = covered
         self.reads = Reads()
@@ -83,8 +86,8 @@ class _Interpretation:
         self._add_files()
         self._add_tests()
         for path, names in self.listed.items():
-            if self._counts(path) and not f"{path}/".startswith(places.libraries):
-                self._add(NAMES, path, _names(path, names, places))
+            if self._counts(path) and not f"{path}/".startswith(path_kinds.libraries):
+                self._add(NAMES, path, _names(path, names, path_kinds))
 
     def _note(self, use: int, path: str, real: str, status: Status | None) -> None:
         if use == tracer.WRITE or (use == tracer.UPDATE and not status):
@@ -108,7 +111,7 @@ class _Interpretation:
                 self.tested.setdefault((KIND, path), before)
                 if before and before.kind == stat.S_IFIFO and self._counts(path):
                     self.reads.unseen = f"it read the pipe {path}"
-            elif self._counts(path) and self.places.is_installed(path):
+            elif self._counts(path) and self.path_kinds.is_installed(path):
                 self._add(STATUS, path, _of_status(STATUS, before))
             elif self._counts(path):
                 # One that the call itself changed must stay as it was left.
@@ -124,7 +127,7 @@ class _Interpretation:
                 self._add_missed(path, status)
             elif not self._counts(path) or self._is_made_by_runs(path, status):
                 continue
-            elif kind == STATUS and status and path.endswith(".py") and not self.places.is_installed(path):
+            elif kind == STATUS and status and path.endswith(".py") and not self.path_kinds.is_installed(path):
                 self._add(FILE, path, files.digest(path))  # Python reads its compiled form.
             elif status and status[2:] in read:
                 self._add(KIND, path, _of_status(KIND, status))
@@ -134,24 +137,26 @@ class _Interpretation:
     def _is_made_by_runs(self, path: str, status: Status | None) -> bool:
         """Or is a folder that every run has."""
         if status and status.kind == stat.S_IFDIR:
-            places = self.places
-            return places.surrounds(path) or places.temporary.startswith(f"{path}/") or places.is_output(path)
-        return path in self.places.saves
+            path_kinds = self.path_kinds
+            return (
+                path_kinds.surrounds(path) or path_kinds.temporary.startswith(f"{path}/") or path_kinds.is_output(path)
+            )
+        return path in self.path_kinds.saves
 
     def _add_missed(self, path: str, status: Status | None) -> None:
         """A program finds a relative path in its folder only if the workflow has such a file."""
         name = next(path[len(folder) :] for folder in self.folders if f"{path}/".startswith(folder))
         if not status and name and not self._is_output(path):
-            for outside in (home + name for home in self.places.homes):
-                if self._counts(outside) and not self.places.is_output(outside):
-                    self._add(KIND, outside, of_path(KIND, outside, self.places))
+            for outside in (home + name for home in self.path_kinds.homes):
+                if self._counts(outside) and not self.path_kinds.is_output(outside):
+                    self._add(KIND, outside, of_path(KIND, outside, self.path_kinds))
 
     def _add(self, kind: int, path: str, value: Any) -> None:
-        (self.reads.installed if self.places.is_installed(path) else self.reads.own)[kind, path] = value
+        (self.reads.installed if self.path_kinds.is_installed(path) else self.reads.own)[kind, path] = value
 
     def _counts(self, path: str) -> bool:
         is_its_own = f"{path}/".startswith(self.folders) or self._is_output(path)
-        return not (is_its_own or path in self.covered or self.places.is_ignored(path))
+        return not (is_its_own or path in self.covered or self.path_kinds.is_ignored(path))
 
     def _is_output(self, path: str) -> bool:
         """Or in a folder that the call made."""
@@ -168,5 +173,5 @@ def _of_status(kind: int, status: Status | None) -> tuple[Any, ...] | None:
     return status[:4] if kind == STATUS and status.kind == stat.S_IFREG else status[:2]
 
 
-def _names(folder: str, names: Iterable[str], places: Places) -> str:
-    return files.of_text(repr(places.inputs_among(folder, names)))
+def _names(folder: str, names: Iterable[str], path_kinds: PathKinds) -> str:
+    return files.of_text(repr(path_kinds.inputs_among(folder, names)))

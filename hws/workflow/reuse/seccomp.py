@@ -11,7 +11,8 @@ import os
 import struct
 import sys
 
-from hws.workflow.reuse import files, tracer
+from hws.workflow.fingerprints import files
+from hws.workflow.reuse import tracer
 
 _SECCOMP = {"x86_64": 317, "aarch64": 277}
 _IO_URING_SETUP = 425

@@ -12,26 +12,27 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from hws.workflow.programs.base import Fingerprint
-from hws.workflow.reuse import abilities, files
+from hws.workflow.fingerprints import files
+from hws.workflow.model.program import Fingerprint
+from hws.workflow.reuse import abilities
 from hws.workflow.reuse.needs import FILE, Needs
-from hws.workflow.reuse.places import Places
+from hws.workflow.reuse.path_kinds import PathKinds
 
 #: The files of a copy get their times one after another.
 _COPY_NANOSECONDS = 2 * 10**9
 _PATH = re.compile(r"(?<![\w.$)}/])(?:\.\./|/|~/)[\w.+~@/-]+")
 
 
-class Unwatched:
-    def __init__(self, program: Fingerprint, places: Places, segments: list[str], covered: set[str]) -> None:
+class UnwatchedResults:
+    def __init__(self, program: Fingerprint, path_kinds: PathKinds, segments: list[str], covered: set[str]) -> None:
         """`covered` are the files of code, which count by their content."""
         self.program = program
-        self.places = places
+        self.path_kinds = path_kinds
         self.segments = segments
         self.covered = covered
         self.is_transparent = abilities.is_transparent(program)
         #: Nothing shows what a variable was, or that a file has been removed.
-        self.leaves_no_trace = abilities.names_variables(program) or abilities.looks_for_files(program)
+        self.cannot_be_checked = abilities.names_variables(program) or abilities.looks_for_files(program)
         self.ends: dict[str, tuple[int, bool]] = {}
         #: By folder, its files with their times, newest first.
         self.times: dict[str, list[tuple[int, str]] | None] = {}
@@ -40,9 +41,11 @@ class Unwatched:
         """`needs` hold already. `texts` are those of the tuple."""
         known = {path for kind, path in needs if kind == FILE}
         # A file elsewhere may be the one that a relative path led to before the workflow was copied.
-        if self.is_transparent and all(path.startswith((*self.places.homes, self.places.work)) for path in known):
+        if self.is_transparent and all(
+            path.startswith((*self.path_kinds.homes, self.path_kinds.work)) for path in known
+        ):
             return True
-        if self.leaves_no_trace:
+        if self.cannot_be_checked:
             return False
         known |= {*self.program.named, *map(os.path.abspath, texts)}  # One that is no need was taken for a log.
         ended, is_copy = self._end_of_run(segment)
@@ -60,7 +63,7 @@ class Unwatched:
     @cached_property
     def _folders(self) -> set[str]:
         texts = [*self.program.strings, *_PATH.findall(self.program.text), *self.program.named]
-        return {self.places.cwd, self.places.here, *self._folders_named(texts)}
+        return {self.path_kinds.cwd, self.path_kinds.here, *self._folders_named(texts)}
 
     @cached_property
     def _words(self) -> str:
@@ -71,9 +74,12 @@ class Unwatched:
             if text.startswith(("/", "../", "~/")) and "\0" not in text:
                 path = os.path.abspath(os.path.expanduser(text))
                 folder = path if os.path.isdir(path) else os.path.dirname(path)
-                is_covered = f"{folder}/".startswith((*self.places.homes, self.places.work))
+                is_covered = f"{folder}/".startswith((*self.path_kinds.homes, self.path_kinds.work))
                 if not (
-                    is_covered or folder == "/" or self.places.is_ignored(folder) or self.places.is_installed(folder)
+                    is_covered
+                    or folder == "/"
+                    or self.path_kinds.is_ignored(folder)
+                    or self.path_kinds.is_installed(folder)
                 ):
                     yield folder
 
@@ -112,9 +118,9 @@ class Unwatched:
         return self.times[folder]
 
     def _may_be_input(self, path: str) -> bool:
-        places = self.places
-        is_software = places.is_installed(path) or path.endswith("/.git") or os.path.exists(f"{path}/pyvenv.cfg")
-        return not (is_software or path in self.covered or places.is_output(path))
+        path_kinds = self.path_kinds
+        is_software = path_kinds.is_installed(path) or path.endswith("/.git") or os.path.exists(f"{path}/pyvenv.cfg")
+        return not (is_software or path in self.covered or path_kinds.is_output(path))
 
 
 def _begin_of(segment: str) -> int:

@@ -22,7 +22,7 @@ from hws.errors import InputError
 from hws.workflow.reuse import seccomp, tracer
 
 #: One of the tracer's uses, the path, and for a LIST the names, or else the real path and its status before the use.
-Record = tuple[int, str, Any]
+PathUse = tuple[int, str, Any]
 
 TRACER_SCRIPT = tracer.__file__
 
@@ -37,14 +37,14 @@ class Watcher:
         """`is_in_rank` if the user's code is about to run on this thread."""
         raise NotImplementedError
 
-    def end(self) -> list[Record]:
+    def end(self) -> list[PathUse]:
         raise NotImplementedError
 
-    def hand_over(self) -> list[Record]:
+    def hand_over(self) -> list[PathUse]:
         """In a fork: what it has seen, which the rank must `take_over`."""
         return []
 
-    def take_over(self, records: list[Record]) -> None:
+    def take_over(self, records: list[PathUse]) -> None:
         """In the rank: counts what a fork has seen."""
 
 
@@ -58,12 +58,12 @@ def watcher() -> Watcher:
         return AuditWatcher(seccomp.explain(error))
 
 
-def end_loading() -> list[Record]:
+def end_loading() -> list[PathUse]:
     """What has been used since the workflow's file began to load. Only the first call has it."""
     return watcher().end() if watcher.cache_info().currsize else []
 
 
-def excuse(obstacle: str) -> str:
+def why_unseen(obstacle: str) -> str:
     return f"hws cannot watch what it reads here, as {obstacle}"
 
 
@@ -104,7 +104,7 @@ class KernelWatcher(Watcher):
         self.header[tracer.ACTIVATION] += 1
         self.header[tracer.MAIN_COUNTS] = is_in_rank
 
-    def end(self) -> list[Record]:
+    def end(self) -> list[PathUse]:
         header = self.header
         header[tracer.MAIN_COUNTS] = False
         if self.process.poll() is not None:  # No path has worked since, so the call's result cannot be trusted.
@@ -123,22 +123,22 @@ class KernelWatcher(Watcher):
 class AuditWatcher(Watcher):
     def __init__(self, obstacle: str) -> None:
         self.obstacle = obstacle
-        self.records: list[Record] = []
+        self.records: list[PathUse] = []
         self.is_on = False
         sys.addaudithook(self._hear)
 
     def begin(self, is_in_rank: bool) -> None:
         self.records, self.is_on = [], True
 
-    def end(self) -> list[Record]:
+    def end(self) -> list[PathUse]:
         self.is_on = False
         return self.hand_over()
 
-    def hand_over(self) -> list[Record]:
+    def hand_over(self) -> list[PathUse]:
         records, self.records = self.records, []
         return records
 
-    def take_over(self, records: list[Record]) -> None:
+    def take_over(self, records: list[PathUse]) -> None:
         self.records += records
 
     def _hear(self, event: str, facts: tuple[Any, ...]) -> None:

@@ -1,0 +1,62 @@
+"""What each activity cost and let through when it last ran. A missing or damaged record only costs speed."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+VERSION = 1
+
+
+@dataclass(slots=True)
+class ActivityTally:
+    #: Calls of the program, retries among them. Reused results are not.
+    activations: int = 0
+    reused: int = 0
+    failed: int = 0
+    seconds: float = 0.0
+    tuples_in: int = 0
+    tuples_out: int = 0
+    bytes_out: int = 0
+    longest: float = 0.0
+
+    @property
+    def cost(self) -> float:
+        return self.seconds / self.activations
+
+    @property
+    def selectivity(self) -> float:
+        """Outputs for each input."""
+        return self.tuples_out / self.tuples_in
+
+    def figures(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in self.__slots__}
+
+    def add(self, other: ActivityTally) -> None:
+        for name, value in other.figures().items():
+            setattr(self, name, max(self.longest, value) if name == "longest" else getattr(self, name) + value)
+
+
+History = dict[str, ActivityTally]
+
+
+def read(path: Path) -> History:
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        stored = json.loads(path.read_bytes())
+        if stored["version"] == VERSION:
+            return {name: ActivityTally(**figures) for name, figures in stored["activities"].items()}
+    return {}
+
+
+def update(path: Path, tallies: History) -> None:
+    """An activity that was not called keeps its older record."""
+    known = read(path) | {name: tally for name, tally in tallies.items() if tally.activations and tally.tuples_in}
+    activities = {name: tally.figures() for name, tally in known.items()}
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{os.urandom(8).hex()}")  # Runs may end at the same time.
+        draft.write_text(json.dumps({"version": VERSION, "activities": activities}, indent=1))
+        draft.replace(path)

@@ -1,0 +1,176 @@
+"""Cuts a workflow into fragments and chooses how each runs. No choice changes a relation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from hws.workflow.model.activity import QUERY, SPLIT_MAP, Activity
+from hws.workflow.model.definition import Definition
+from hws.workflow.model.history import History
+from hws.workflow.model.spool import MEMORY_BYTES
+from hws.workflow.planning.reordering import reorder
+
+TUPLE_FIRST, ACTIVITY_FIRST = STRATEGIES = ("first-tuple-first", "first-activity-first")
+STATIC, ON_DEMAND = DISPATCHES = ("static", "on-demand")
+
+#: Below this for each tuple, asking for work costs more than it evens out.
+_QUICK_SECONDS = 20e-6
+#: An activation under this share of a rank's work leaves the other ranks waiting for no time that matters.
+_SMALL_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has decided."""
+
+    strategy: str | None = None
+    dispatch: str | None = None
+
+
+@dataclass
+class WorkflowFragment:
+    """Its output is the relation of the last activity as written, which also names it."""
+
+    written: list[str]
+    order: list[str]
+    strategy: str = TUPLE_FIRST
+    dispatch: str = ON_DEMAND
+    stored: str = "memory"
+    reasons: list[str] = field(default_factory=list)
+
+    @property
+    def output(self) -> str:
+        return self.written[-1]
+
+
+@dataclass
+class Optimiser:
+    definition: Definition
+    ranks: int
+    choices: Choices
+    history: History
+    #: The record that filters are ordered by.
+    ordering: History
+
+    def fragments(self) -> list[WorkflowFragment]:
+        return [fragment for chain, ending in self._chains() for fragment in self._cut(chain, ending)]
+
+    def _chains(self) -> Iterator[tuple[list[Activity], str]]:
+        """The longest runs of activities that could be one fragment, each with why it ends."""
+        taken = set()
+        for first in self.definition.activities.values():
+            if first.name not in taken:
+                chain = [first]
+                while not (ending := self._ending(chain[-1])):
+                    chain += self.definition.consumers(chain[-1].name)
+                taken |= {activity.name for activity in chain}
+                yield chain, ending
+
+    def _ending(self, activity: Activity) -> str | None:
+        name, consumers = activity.name, self.definition.consumers(activity.name)
+        if activity.is_blocking:
+            return f"a {activity.operator} needs all of its input before it begins"
+        if any(save.relation == name for save in self.definition.saves):
+            return f"ends at {name}, which is saved"
+        if name in self.definition.stored:
+            return f"ends at {name}, which the workflow asks to store"
+        if len(consumers) != 1:
+            return f"ends at {name}, which feeds {len(consumers) or 'no other'} activities"
+        return f"ends at {name}, as {consumers[0].name} needs all of it" if consumers[0].is_blocking else None
+
+    def _cut(self, chain: list[Activity], ending: str) -> Iterator[WorkflowFragment]:
+        order = chain if self.choices.strategy == ACTIVITY_FIRST else reorder(chain, self.ordering)
+        start = 0
+        for stop in range(1, len(chain) + 1):
+            if {activity.name for activity in chain[:stop]} != {activity.name for activity in order[:stop]}:
+                continue  # A moved filter stays in one fragment with what it passed.
+            reason = ending if stop == len(chain) else self._why_share_out(order[start:stop], order[stop:])
+            if reason:
+                yield self._fragment(chain[start:stop], order[start:stop], reason)
+                start = stop
+
+    def _why_share_out(self, before: list[Activity], after: list[Activity]) -> str | None:
+        """What follows a SplitMap in its fragment runs on the rank that made the split."""
+        split = next((activity for activity in reversed(before) if activity.operator == SPLIT_MAP), None)
+        if split is None or self.ranks == 1:
+            return None
+        reason = f"ends after {split.name}, so that all ranks share its outputs"
+        if not self._knows([split, *after]):
+            return reason
+        work = sum(self.history[activity.name].cost * self.history[activity.name].tuples_in for activity in after)
+        tally = self.history[split.name]
+        is_cheap = work <= _QUICK_SECONDS * tally.tuples_out / self.ranks
+        is_spread = tally.tuples_in * _SMALL_SHARE >= self.ranks
+        return (
+            None if is_cheap or is_spread else f"{reason}: its {tally.tuples_in:,} inputs led to {_time(work)} of work"
+        )
+
+    def _fragment(self, written: list[Activity], order: list[Activity], ending: str) -> WorkflowFragment:
+        fragment = WorkflowFragment([activity.name for activity in written], [activity.name for activity in order])
+        fragment.reasons = [ending, *self._moves(fragment)]
+        fragment.strategy, why_strategy = self._strategy(written, fragment.order != fragment.written)
+        fragment.dispatch, why_dispatch = self._dispatch(order)
+        fragment.stored, why_stored = self._storage(fragment.output)
+        fragment.reasons += filter(None, (why_strategy, why_dispatch, why_stored))
+        return fragment
+
+    def _moves(self, fragment: WorkflowFragment) -> Iterator[str]:
+        for at, name in enumerate(fragment.order):
+            passed = [
+                other for other in fragment.order[at:] if other in fragment.written[: fragment.written.index(name)]
+            ]
+            if passed:
+                tally = self.ordering[name]
+                record = f"it kept {tally.selectivity:.1%} of its tuples, at {_time(tally.cost)} each"
+                yield f"{name} moves before {', '.join(passed)}: {record}"
+
+    def _strategy(self, activities: list[Activity], has_moves: bool) -> tuple[str, str | None]:
+        if activities[0].is_blocking:
+            return ACTIVITY_FIRST, None
+        if self.choices.strategy:
+            return self.choices.strategy, f"{self.choices.strategy}, as the workflow asks"
+        resident = [one for one in activities if self.definition.programs[one.name].keeps_process(one)]
+        if len(resident) > 1 and not has_moves and all(self._is_fine_grained([one]) for one in activities):
+            return ACTIVITY_FIRST, f"one activity at a time, so that a rank keeps 1 interpreter and not {len(resident)}"
+        if len(activities) == 1:
+            return TUPLE_FIRST, None
+        return TUPLE_FIRST, "each tuple flows through, so that no rank waits between activities"
+
+    def _dispatch(self, order: list[Activity]) -> tuple[str, str | None]:
+        if order[0].operator == QUERY:
+            return STATIC, None
+        if self.choices.dispatch:
+            return self.choices.dispatch, f"{self.choices.dispatch}, as the workflow asks"
+        if self.ranks == 1:
+            return STATIC, "static, as there is one rank"
+        if not self._knows(order):
+            return ON_DEMAND, "on demand, as its costs are not known yet"
+        tallies = [self.history[activity.name] for activity in order]
+        each = sum(tally.cost * tally.tuples_in for tally in tallies) / tallies[0].tuples_in
+        if each < _QUICK_SECONDS and self._is_fine_grained(order):
+            return STATIC, f"static, as a tuple took only {_time(each)}"
+        longest = max(tally.longest for tally in tallies)
+        return ON_DEMAND, f"on demand: a tuple took {_time(each)}, and one activation {_time(longest)}"
+
+    def _storage(self, relation: str) -> tuple[str, str | None]:
+        if where := self.definition.stored.get(relation):
+            return where, f"in {where}, as the workflow asks" if where == "memory" else "on disk, as the workflow asks"
+        if relation in self.history and (size := self.history[relation].bytes_out) > MEMORY_BYTES:
+            return "disk", f"on disk, as it was {size / 1e6:,.0f} MB"
+        return "memory", None
+
+    def _knows(self, activities: list[Activity]) -> bool:
+        return all(activity.name in self.history for activity in activities)
+
+    def _is_fine_grained(self, activities: list[Activity]) -> bool:
+        if not self._knows(activities):
+            return False
+        tallies = [self.history[activity.name] for activity in activities]
+        work = sum(tally.seconds for tally in tallies)
+        return max(tally.longest for tally in tallies) <= max(0.01, _SMALL_SHARE * work / self.ranks)
+
+
+def _time(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:,.1f} {unit}"

@@ -1,0 +1,235 @@
+"""Reuses an activation's result if nothing that it depended on has changed.
+
+The key covers what is known before the call: the program and the tuple. What shows only during the call is
+kept with the result as its needs: the paths that it used or that were named to it, the environment, the params,
+the seed, and the files that the result names.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from logging import Logger
+from pathlib import Path
+from pickle import loads
+from typing import Any
+
+from hws.topology.launch import Launch
+from hws.workflow.fingerprints import files
+from hws.workflow.fingerprints.function_state import FunctionState
+from hws.workflow.fingerprints.values import Digester
+from hws.workflow.model.activation import Activation
+from hws.workflow.model.activity import Activity
+from hws.workflow.model.definition import Definition
+from hws.workflow.model.params import Params
+from hws.workflow.model.program import Fingerprint, Outcome
+from hws.workflow.programs.function import Function
+from hws.workflow.reuse import abilities, earlier_reads, environment, needs, store, watching
+from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, Needs, Reads
+from hws.workflow.reuse.path_kinds import PathKinds
+from hws.workflow.reuse.unwatched import UnwatchedResults
+
+
+class RankReuse:
+    """What the result caches of one rank's activities share."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        here: Path,
+        params: Params,
+        launch: Launch,
+        fingerprints: Mapping[str, Fingerprint],
+        segments: list[str],
+        reasons: list[str],
+    ) -> None:
+        """The last three are the plan's."""
+        assert launch.checkpoint
+        watching.end_loading()
+        checkpoint = launch.checkpoint.absolute()
+        self.programs = definition.programs
+        self.params = params
+        self.fingerprints = fingerprints
+        self.segments = segments
+        self.reasons = reasons
+        self.workflow_file = os.path.abspath(launch.file)
+        #: Every file that an activation makes has a path that begins with this.
+        self.produced = f"{store.work_folder(checkpoint)}/"
+        self.path_kinds = PathKinds(here, launch, [save.path for save in definition.saves])
+        self.store = store.ResultStore(checkpoint, segments)
+        self.earlier = earlier_reads.RankReads(self.store)
+
+    def cache_for(self, activity: Activity, log: Logger) -> ResultCache:
+        return ResultCache(self, activity, log)
+
+
+class ResultCache:
+    """Finds and keeps the results of one activity on one rank."""
+
+    def __init__(self, shared: RankReuse, activity: Activity, log: Logger) -> None:
+        runnable = shared.programs[activity.name]
+        self.shared = shared
+        self.store = shared.store
+        self.params = shared.params
+        self.produced = shared.produced
+        self.name = activity.name
+        self.log = log
+        self.program = program = shared.fingerprints[activity.name]
+        self.own_file = shared.workflow_file
+        self.code = [path for path in program.code if path != self.own_file]
+        #: The files that count through the key.
+        self.covered = {*self.code, self.own_file} if program.is_function else set(self.code)
+        self.prefix = Digester().digest(
+            (program.digest, activity.operator, activity.by, activity.writes, activity.columns)
+        )
+        self.path_kinds = shared.path_kinds
+        self.named = self._paths(program.named)
+        self.environment = environment.digest(program) + program.preloaded.hex()
+        self.homes_digest = files.of_text(ascii(self.path_kinds.homes))
+        self.is_transparent = abilities.is_transparent(program)
+        self.asks_for_homes = abilities.asks_for_working_directory(program)
+        self.is_in_rank = program.is_function and activity.timeout is None
+        self.is_process_kept = program.is_function or runnable.keeps_process(activity)
+        self.state = FunctionState(runnable.function) if isinstance(runnable, Function) else None
+        self.rank_reads = shared.earlier
+        self.earlier = earlier_reads.ActivityReads(self.rank_reads, program, is_process_kept=self.is_process_kept)
+        #: Why hws has missed something that the latest call read, or that its process may have kept.
+        self.unseen: str | None = None
+        self.has_warned = False
+        #: The latest call's key, needs and outcome, if it may be kept.
+        self.entry: tuple[bytes, Needs, Outcome] | None = None
+
+    def recall(self, activation: Activation) -> Outcome | None:
+        key, strings = self._key(activation)
+        if key is None:
+            return None
+        for wanted, outcome in self.store.find(key):
+            if self._all_hold(wanted, activation):
+                return outcome
+        for segment, (wanted, outcome) in self.store.find_unwatched(key):
+            if self._all_hold(wanted, activation) and self._unwatched.holds(segment, wanted, strings):
+                return outcome
+        return None
+
+    def watch(self, activation: Activation, call: Callable[[Activation], Outcome]) -> Outcome:
+        """Makes the call. `keep()` then stores its result."""
+        key, strings = self._key(activation)
+        given, params, watcher = self._paths(strings), self.params, watching.watcher()
+        before = {path: files.stamp(path) for path in (*given, *self.named)}
+        self.entry = None
+        params.begin_call()
+        params.note_read(self.program.params)
+        watcher.begin(self.is_in_rank)
+        try:
+            outcome = call(activation)
+        finally:  # Even a call that fails may have filled a cache.
+            reads = self._reads(watcher, activation)
+            remembered = self.earlier.note(reads, activation, given, self._has_state_changed)
+        if key and not self.unseen:
+            wanted = self._named_inputs(before, reads) | reads.own | self._products(outcome, given, before)
+            if self._depends_on_homes(wanted, strings):
+                wanted[PLACE, ""] = self.homes_digest
+            wanted[ENVIRONMENT, ""] = self.environment
+            wanted |= {(PARAM, name): self._value_now(PARAM, name, activation) for name in params.read}
+            if activation.known_seed is not None:
+                wanted[SEED, ""] = activation.seed
+            self.entry = key, wanted | remembered, outcome
+        return outcome
+
+    def keep(self) -> None:
+        if self.entry:
+            key, wanted, outcome = self.entry
+            self.store.add(key, store.RESULT, (wanted, outcome))
+
+    def hand_over(self) -> tuple[bool, list[watching.PathUse]]:
+        """In a fork, after a call: what the rank must `take_over`."""
+        assert self.state
+        return self.state.has_changed(), watching.watcher().hand_over()
+
+    def take_over(self, has_state_changed: bool, records: list[watching.PathUse]) -> None:
+        assert self.state
+        if has_state_changed:
+            self.state.note_change()
+        watching.watcher().take_over(records)
+
+    @cached_property
+    def _unwatched(self) -> UnwatchedResults:
+        return UnwatchedResults(self.program, self.path_kinds, self.shared.segments, self.covered | {self.own_file})
+
+    def _has_state_changed(self) -> bool:
+        return self.state.has_changed() if self.state else abilities.keeps_state_in_r(self.program)
+
+    def _key(self, activation: Activation) -> tuple[bytes | None, set[str]]:
+        digester = Digester(self.produced)
+        digester.parts += [self.prefix.hex(), *(files.digest(path) or "" for path in self.code)]
+        key = digester.digest(loads(activation.packed))
+        return None if self.program.opaque or digester.found.opaque else key, digester.strings
+
+    def _paths(self, strings: Iterable[str]) -> set[str]:
+        """The texts as paths, less the workflow itself and the folders that hold the whole run."""
+        paths = {os.path.normpath(os.path.join(self.path_kinds.cwd, text)) for text in strings}
+        return {path for path in paths if path != self.own_file and not self._surrounds(path)}
+
+    def _surrounds(self, path: str) -> bool:
+        return self.path_kinds.surrounds(path) or self.produced.startswith(f"{path}/")
+
+    def _reads(self, watcher: watching.Watcher, activation: Activation) -> Reads:
+        records = watcher.end()
+        reads = needs.interpret(records, self.path_kinds, activation.known_folder, self.covered)
+        if watcher.obstacle and not self.is_transparent:
+            self.unseen = watching.why_unseen(watcher.obstacle)
+        elif reads.unseen or not self.is_process_kept:
+            self.unseen = reads.unseen
+        if self.unseen and not (
+            self.has_warned or f"{self.name} is never reused: {self.unseen}" in self.shared.reasons
+        ):
+            self.has_warned = True
+            self.log.warning('activity "%s" will run again next time: %s', self.name, self.unseen)
+        return reads
+
+    def _depends_on_homes(self, wanted: Needs, strings: set[str]) -> bool:
+        """Whether the same call could use other paths in a copy of the workflow, or in another working directory."""
+        is_spelled_out = all(
+            path in strings or path in self.program.strings or path.startswith(self.path_kinds.work)
+            for _, path in wanted
+        )
+        return not is_spelled_out or self.earlier.has_own_files or self.asks_for_homes
+
+    def _named_inputs(self, before: dict[str, files.Stamp | None], reads: Reads) -> Needs:
+        """They count even if unread, as a program may hand a name to a server. One that changed is an output."""
+        steady = (path for path, stamp in before.items() if stamp and stamp == files.stamp(path))
+        return {
+            (FILE, path): files.digest(path)
+            for path in steady
+            if not (path in reads.outputs or self.path_kinds.is_own(path))
+        }
+
+    def _products(self, outcome: Outcome, given: set[str], before: dict[str, files.Stamp | None]) -> Needs:
+        """A result that names a file holds only while the file does."""
+        digester = Digester()
+        digester.walk([] if isinstance(outcome, bool) else list(map(loads, outcome)))
+        wanted: Needs = {}
+        for path in self._paths(digester.strings):
+            then, now = before.get(path), files.stamp(path)
+            if now and path not in given:
+                wanted[FILE, path] = files.digest(path)
+            elif now and not (then and then[0] < now[0]):  # One that only grew is a log.
+                wanted[EXISTS, path] = True
+        return wanted
+
+    def _all_hold(self, wanted: Needs, activation: Activation) -> bool:
+        return all(self._value_now(kind, name, activation) == value for (kind, name), value in wanted.items())
+
+    def _value_now(self, kind: int, name: str, activation: Activation) -> Any:
+        if kind == ENVIRONMENT:
+            return self.environment
+        if kind == PLACE:
+            return self.homes_digest
+        if kind == PARAM:
+            return name in self.params and Digester(self.produced).digest(self.params.data[name])
+        if kind == SEED:
+            return activation.seed
+        if kind == SHARED:
+            return self.rank_reads.holds(name, lambda wanted: self._all_hold(wanted, activation))
+        return needs.of_path(kind, name, self.path_kinds)
