@@ -19,21 +19,21 @@ _PROBES = 4
 
 
 def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], None]) -> None:
-    """Together. `on_loss` gets a message, in another thread."""
+    """Collective. `on_loss` gets a message, in another thread."""
     node, host = link.nodes[link.rank], socket.gethostname()
-    if len(set(link.nodes)) == 1 or len(set(link.share(host))) == 1:
+    if len(set(link.nodes)) == 1 or len(set(link.allgather(host))) == 1:
         return
     leads = link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE")
     server = None
     with suppress(OSError):
         server = socket.create_server(("", 0)) if leads else None
-    addresses = link.share(server and (host, server.getsockname()[1]))
+    addresses = link.allgather(server and (host, server.getsockname()[1]))
     parent = link.nodes.index((node - 1) // _FAN_OUT) if server and node else None
     lines: dict[socket.socket, str] = {}
     if parent is not None and addresses[parent]:
         with suppress(OSError):
             lines[socket.create_connection(addresses[parent], _CONNECT_SECONDS)] = addresses[parent][0]
-    callers = link.share([(parent, line.getsockname()[1], host) for line in lines])
+    callers = link.allgather([(parent, line.getsockname()[1], host) for line in lines])
     if server:
         lines |= _accept(server, {port: host for some in callers for called, port, host in some if called == link.rank})
     if lines:

@@ -30,7 +30,7 @@ class Link:
     _reports: list[Any] = []
 
     def share_memory(self, size: int) -> None:
-        """Together: sets aside up to `size` bytes a rank for frames that stay on the node."""
+        """Collective. Sets aside up to `size` bytes a rank for frames that stay on the node."""
 
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
         """Copies the pieces and sends them as one frame. Returns the way that they take."""
@@ -48,15 +48,15 @@ class Link:
         return self._values
 
     def broadcast(self, value: Any) -> Any:
-        """Together: rank 0's value."""
+        """Collective. Rank 0's value."""
         return value
 
     def gather(self, value: Any) -> list[Any]:
-        """Together: every rank's value on rank 0, and an empty list elsewhere."""
+        """Collective. Every rank's value on rank 0, and an empty list elsewhere."""
         return [value]
 
-    def share(self, value: Any, timeout: float | None = None) -> list[Any]:
-        """Together: every rank's value. Raises TimeoutError if they do not all come in time."""
+    def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
+        """Collective. Every rank's value. Raises TimeoutError if they do not all come in time."""
         return [value]
 
     def report(self, value: Any, *, urgent: bool = False) -> None:
@@ -86,4 +86,4 @@ class Link:
         """After `elect`: ends every rank that would otherwise wait for this one."""
 
     def close(self) -> None:
-        """Together: the orderly end."""
+        """Collective. The orderly end."""

@@ -6,10 +6,10 @@ from typing import Any
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
 from hws.report.wording import plural
-from hws.scheduler.observe.logs import Logs
-from hws.scheduler.plan.file_scan import survey
+from hws.scheduler.plan.file_scan import scan_files
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan, StreamPlan
+from hws.scheduler.runtime.logs import Logs
 from hws.topology.blame import Faults
 from hws.topology.construct import construct
 from hws.topology.launch import Launch, Steps
@@ -49,7 +49,7 @@ def _plan(launch: Launch, nodes: list[int]) -> Plan:
     graph = extend(empty, look_around(empty, fragment), faults)
     _try_constructors(graph, faults)
     with faults:
-        found = survey(graph, nodes, faults=faults)
+        found = scan_files(graph, nodes, faults=faults)
     faults.raise_if_any()
     return Plan(graph, found, nodes, Limits())
 

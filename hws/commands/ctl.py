@@ -12,7 +12,7 @@ from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
 from hws.report.wording import plural
 from hws.scheduler.control.mailbox import FOLDER, Mailbox
-from hws.scheduler.observe.watchdog import STACKS_REQUEST
+from hws.scheduler.control.watchdog import STACKS_REQUEST
 from hws.support import secrets
 from hws.topology.documents import read_text
 from hws.topology.model import Description

@@ -17,15 +17,15 @@ from hws.errors import TopologyError
 from hws.scheduler.control import signals
 from hws.scheduler.control.crashes import reporting_crashes
 from hws.scheduler.control.server import Desk
+from hws.scheduler.coordination.failure import Failure, Refusal
 from hws.scheduler.observe import run_dir
-from hws.scheduler.observe.logs import Logs
 from hws.scheduler.observe.monitor import Monitor
 from hws.scheduler.plan.cores import Cores
-from hws.scheduler.plan.file_scan import FileScan, survey
+from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import outputs
 from hws.scheduler.runtime.cross_check import cross_check
-from hws.scheduler.runtime.failure import Failure, Refusal
+from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Settings
@@ -94,11 +94,11 @@ class Job(Steps):
             result = step()
         except TopologyError as error:
             try:
-                problems = self.link.share(str(error), None if patient else _AGREEMENT_SECONDS)
+                problems = self.link.allgather(str(error), None if patient else _AGREEMENT_SECONDS)
             except TimeoutError:
                 raise error from None
         else:
-            problems = self.link.share(None)
+            problems = self.link.allgather(None)
         if any(problems):
             raise Refusal(next(filter(None, problems)))
         return result
@@ -116,7 +116,7 @@ class Job(Steps):
         return result  # type: ignore[return-value]
 
     def put_in_place(self, wiring: Wiring) -> None:
-        """Together: the plan's streams go live."""
+        """Collective. The plan's streams go live."""
         wiring.apply()
         if wiring.plan.uses_own_transports():
             self.rank.exchange.share_addresses()
@@ -147,7 +147,7 @@ class Job(Steps):
         self.rank.modules = ModuleVersions() if settings.owns_process and not graph.workflow else None
         self.cleanup.callback(self.rank.close_scopes)
         if settings.profile and settings.run_dir:
-            from hws.scheduler.observe.profiles import Profiles
+            from hws.scheduler.runtime.profiles import Profiles
 
             self.rank.profiles = Profiles(settings.run_dir / "profiles")
         wiring = self.agree(lambda: self._wire(plan))
@@ -162,12 +162,12 @@ class Job(Steps):
         if settings.checkpoints:
             self.rank.on_turn.append(self._watch_for_stop)
         if settings.owns_process:
-            from hws.scheduler.observe.watchdog import Watchdog
+            from hws.scheduler.control.watchdog import Watchdog
 
             self.cleanup.enter_context(Watchdog(self.rank))
 
     def _survey(self, graph: Graph) -> FileScan:
-        found = survey(graph, self.link.nodes, stamped=self.keeper is not None)
+        found = scan_files(graph, self.link.nodes, stamped=self.keeper is not None)
         if self.keeper:
             self.keeper.check_inputs(graph, found)
         return found
@@ -191,10 +191,10 @@ class Job(Steps):
         else:
             cross_check(self.link, rank.tasks)
             if self.keeper:
-                self.link.share(None)  # What follows cannot be undone.
+                self.link.allgather(None)  # What follows cannot be undone.
                 self.keeper.complete(rank.tasks)
             outputs.settle(rank, rank.tasks)
-            self.link.share(None)  # No output takes its name while any rank could still fail.
+            self.link.allgather(None)  # No output takes its name while any rank could still fail.
             outputs.commit(rank.tasks)
         counters = self.monitor.conclude("stopped" if rank.stopped else "done")
         if rank.profiles:

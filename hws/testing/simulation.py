@@ -113,13 +113,13 @@ class SimulatedLink(Link):
         return meeting.result
 
     def broadcast(self, value: Any) -> Any:
-        return self.share(value)[0]
+        return self.allgather(value)[0]
 
     def gather(self, value: Any) -> list[Any]:
-        values = self.share(value)
+        values = self.allgather(value)
         return [] if self.rank else values
 
-    def share(self, value: Any, timeout: float | None = None) -> list[Any]:
+    def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
         self._arrive(value, list)
         while (values := self.poll_sum()) is None:
             self.clock += 10 * _DELAY_SECONDS

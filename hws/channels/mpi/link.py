@@ -77,8 +77,8 @@ class MpiLink(Link):
         self.sending: list[tuple[MPI.Request, int]] = []
         self.receiving: list[tuple[MPI.Request, Any]] = []
         self.alarms = alarms.Alarms(self.comm, self.aside)
-        self.together = Collectives(self.comm, self.alarms.check)
-        leaders = self.share(self.neighbours[0])
+        self.collectives = Collectives(self.comm, self.alarms.check)
+        leaders = self.allgather(self.neighbours[0])
         numbers = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
         self.nodes = [numbers[leader] for leader in leaders]
 
@@ -87,7 +87,7 @@ class MpiLink(Link):
         if self.has_shared_memory:
             return
         self.has_shared_memory = True
-        sizes = self.share(window.part_size(size, self.node.size))
+        sizes = self.allgather(window.part_size(size, self.node.size))
         size = min(sizes[rank] for rank in self.neighbours)
         if size and self.node.size > 1:
             self.window = window.Window(self.node, size)
@@ -181,15 +181,15 @@ class MpiLink(Link):
 
     @_locked
     def broadcast(self, value: Any) -> Any:
-        return self.together.broadcast(value)
+        return self.collectives.broadcast(value)
 
     @_locked
     def gather(self, value: Any) -> list[Any]:
-        return self.together.collect(value, everywhere=False)
+        return self.collectives.collect(value, everywhere=False)
 
     @_locked
-    def share(self, value: Any, timeout: float | None = None) -> list[Any]:
-        return self.together.collect(value, everywhere=True, timeout=timeout)
+    def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
+        return self.collectives.collect(value, everywhere=True, timeout=timeout)
 
     @_locked
     def report(self, value: Any, *, urgent: bool = False) -> None:
@@ -223,11 +223,13 @@ class MpiLink(Link):
     @_locked
     def close(self) -> None:
         for request, _ in self.sending:
-            self.together.wait(request)
+            self.collectives.wait(request)
         if self.window:
             self.window.release_expired()
-        leased, sent = zip(*self.share((bool(self.window and self.window.leases), self.reporting.sent)), strict=True)
-        self.reporting.drain(sum(sent), self.together)
+        leased, sent = zip(
+            *self.allgather((bool(self.window and self.window.leases), self.reporting.sent)), strict=True
+        )
+        self.reporting.drain(sum(sent), self.collectives)
         if self.window:
             self.window.close(free=not any(leased))
         for handle in (self.block, self.node, self.aside, self.comm):

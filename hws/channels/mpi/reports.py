@@ -31,9 +31,9 @@ class Reports:
         self.taken += len(values)
         return values
 
-    def drain(self, sent_by_all: int, together: Collectives) -> None:
+    def drain(self, sent_by_all: int, collectives: Collectives) -> None:
         """On every rank, since MPI must not end with a message on its way."""
         while self.comm.rank == 0 and self.taken < sent_by_all:
             self.take()
         for request in self.outgoing:
-            together.wait(request)
+            collectives.wait(request)

@@ -84,7 +84,7 @@ class Window:
             self.parts[owner][offset] = 0
 
     def close(self, *, free: bool) -> None:
-        """Together. A window that any rank still has views of stays mapped until the process ends."""
+        """Collective. A window that any rank still has views of stays mapped until the process ends."""
         self.window.Unlock_all()
         if free:
             self.own.release()

@@ -22,10 +22,10 @@ from hws.scheduler.checkpoint.journal import Journaled
 from hws.scheduler.checkpoint.shared import ModuleVariables, number_groups
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.checkpoint.variables import Tracker
+from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.plan.file_ends import Sink
 from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.plan.placement import count_instances
-from hws.scheduler.runtime.failure import Guard
 from hws.scheduler.runtime.generator import Generator
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
@@ -221,7 +221,7 @@ class Keeper:
                     self.classes[task].capture(self.modules.lasting(task))
 
     def snapshot(self, amendments: Amendments) -> None:
-        """Together, at rest."""
+        """Collective. at rest."""
         began = self.link.now()
         self.taken += 1
         with self.guard:

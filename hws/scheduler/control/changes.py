@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from hws.filter import Filter
 from hws.scheduler.control import rules
-from hws.scheduler.plan.file_scan import FileScan, survey
+from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import outputs
 from hws.scheduler.runtime.reading import OpenDoor, ReadFeed
@@ -43,7 +43,7 @@ class Changes:
         self.complete: Callable[[], None] | None = None
 
     def begin(self, request: dict[str, Any]) -> None:
-        """Together. Raises `Refusal` on every rank if the change is bad."""
+        """Collective. Raises `Refusal` on every rank if the change is bad."""
         verbs: dict[str, Any] = {"stop": self._stop, "add": self._add, "remove": self._remove, "rescale": self._rescale}
         verbs[request["verb"]](**request["arguments"])
 
@@ -136,7 +136,7 @@ class Changes:
             with task.guard:
                 pickled, buffers = state.capture(task.filter)
                 saved[task.instance] = (pickled, [bytes(buffer.raw()) for buffer in buffers])
-        everyone = {instance: kept for some in self.job.link.share(saved) for instance, kept in some.items()}
+        everyone = {instance: kept for some in self.job.link.allgather(saved) for instance, kept in some.items()}
         for task in new if has_hook else ():
             task.inherit = partial(_give_states, task.filter, [everyone[instance] for instance in sorted(everyone)])
 
@@ -146,7 +146,7 @@ class Changes:
         def look() -> FileScan:
             kept = {name: ranks for name, ranks in old.ranks.items() if name != replacing}
             earlier = replace(old.survey, placement=replace(old.survey.placement, ranks=kept))
-            return survey(graph, old.nodes, stamped=job.keeper is not None, earlier=earlier)
+            return scan_files(graph, old.nodes, stamped=job.keeper is not None, earlier=earlier)
 
         plan = Plan(graph, job.from_first(look), old.nodes, old.limits)
         built: list[Wiring] = []

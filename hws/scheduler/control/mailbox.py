@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
-from hws.scheduler.observe.run_dir import write_json
 from hws.support import exit_cleanup
+from hws.support.json_files import write_json
 
 FOLDER = "hws-control"
 _POLL_SECONDS = 0.02

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hws.scheduler.control.mailbox import Mailbox
-from hws.scheduler.runtime.failure import Refusal
+from hws.scheduler.coordination.failure import Refusal
 from hws.topology.amendments import Amendments
 from hws.topology.model import Graph
 
@@ -35,7 +35,7 @@ class Desk:
         return self.changes.amendments if self.changes else self.initial[1]
 
     def at_rest(self, *, stopping: bool) -> None:
-        """Together: begins the request that rank 0 has taken, or completes the one that is under way."""
+        """Collective. Begins the request that rank 0 has taken, or completes the one that is under way."""
         if self.changes and self.changes.complete:
             if not self.rank.voter.tally.changing:
                 self.begun_in_round = self.rank.voter.rounds

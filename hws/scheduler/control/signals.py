@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from hws.scheduler.runtime.failure import Failure
+from hws.scheduler.coordination.failure import Failure
 from hws.support import exit_cleanup
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)

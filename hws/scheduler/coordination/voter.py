@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.coordination.vote import Ballot, TerminationDetector, Verdict
 from hws.scheduler.observe import waits
 from hws.scheduler.plan.plan import Plan
-from hws.scheduler.runtime.failure import Failure
 
 if TYPE_CHECKING:
     from hws.scheduler.runtime.rank import Rank
@@ -118,7 +118,7 @@ class Voter:
         if verdict.stuck and not (
             self.tally.holding or self.tally.waiting or (self.rank.change_left and not self.tally.changing)
         ):
-            waiting = [line for lines in self.link.share(waits.describe(self.rank)) for line in lines]
+            waiting = [line for lines in self.link.allgather(waits.describe(self.rank)) for line in lines]
             raise Failure(waits.report("the job cannot go on, since every instance waits for another:", waiting))
         missing = self.tally.sent - self.tally.received
         if missing and self.quiet_since is not None and now - self.quiet_since > self.limits.lost_seconds:

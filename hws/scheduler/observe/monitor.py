@@ -8,7 +8,8 @@ from contextlib import suppress
 from mmap import PAGESIZE
 from typing import TYPE_CHECKING, Any
 
-from hws.scheduler.observe import counters, run_dir
+from hws.scheduler.observe import counters
+from hws.support.json_files import write_json
 
 if TYPE_CHECKING:
     from hws.scheduler.job import Job
@@ -38,7 +39,7 @@ class Monitor:
         self.rank.on_turn.append(self._watch)
 
     def conclude(self, status: str) -> dict[str, Any] | None:
-        """Together. The job's counters, on rank 0."""
+        """Collective. The job's counters, on rank 0."""
         self.latest = dict(enumerate(self.link.gather(self._final())))
         return self._publish(status) if self.link.rank == 0 else None
 
@@ -51,7 +52,7 @@ class Monitor:
             self._publish("failed")
 
     def refresh(self) -> None:
-        """Together, after a change, so that `ctl status` shows it at once."""
+        """Collective. after a change, so that `ctl status` shows it at once."""
         self.link.reports()
         self.latest = dict(enumerate(self.link.gather(counters.of_rank(self.rank))))
         if self.link.rank == 0:
@@ -119,7 +120,7 @@ class Monitor:
     def _store(self, summed: dict[str, Any]) -> None:
         if folder := self.job.settings.run_dir:
             with suppress(OSError):  # A job's results are worth more than its counters.
-                run_dir.write_json(folder / "counters.json", summed)
+                write_json(folder / "counters.json", summed)
 
 
 def _resident_bytes() -> int:

@@ -1,21 +1,19 @@
 """The run directory: the resolved topology, logs and counters."""
 
-import json
 import os
 import re
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
 from hws.scheduler.plan.plan import Plan
 from hws.support import secrets
+from hws.support.json_files import as_text, write_json
 from hws.topology.model import Description, Use
 
 VERSION = 1
-_MOST_SEARCHED = 10_000
 _OF_A_FILTER = ("instances", "place", "beside", "cores", "hidden", "carries")
 
 
@@ -41,18 +39,6 @@ def create(path: Path, plan: Plan, open_mailbox: Callable[[], None]) -> None:
 
 def write_topology(path: Path, plan: Plan) -> None:
     write_json(path / "topology.json", describe(plan))
-
-
-def write_json(path: Path, value: Any) -> None:
-    """Readers never see half of it."""
-    partial = path.with_name(f".{path.name}.partial")
-    data = json.dumps(value, indent=1, default=_shown).encode() + b"\n"
-    with open(partial, "wb") as file:
-        # ext4 waits for the disk when a file with no blocks yet replaces another.
-        with suppress(AttributeError, OSError):
-            os.posix_fallocate(file.fileno(), 0, len(data))
-        file.write(data)
-    partial.replace(path)
 
 
 def describe(plan: Plan) -> dict[str, Any]:
@@ -85,7 +71,7 @@ def describe(plan: Plan) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Use):
-        return {"use": _shown(value.cls), "options": _plain(_shown_options(value.options))}
+        return {"use": as_text(value.cls), "options": _plain(_shown_options(value.options))}
     if isinstance(value, Description):
         return _plain(vars(value))
     if isinstance(value, dict):
@@ -100,9 +86,3 @@ def _shown_options(options: dict[str, Any]) -> dict[str, Any]:
     elif isinstance(path, list):
         options = {**options, "path": [secrets.public_url(str(entry)) for entry in path]}
     return secrets.shown(options)
-
-
-def _shown(value: Any) -> str:
-    if hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
-    return secrets.hide_in_code(str(value)[:_MOST_SEARCHED])[:200]

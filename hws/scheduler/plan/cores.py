@@ -30,7 +30,7 @@ class Cores:
     def __init__(self, link: Link) -> None:
         self.link = link
         self.asked = {name: int(value) for name in _POOLS if (value := os.environ.get(name, "")).isdecimal()}
-        self.bindings = link.share(usable_cores())
+        self.bindings = link.allgather(usable_cores())
         self.share = self._share(link.rank)
         link.spin = _SPIN_SECONDS if self.share >= 1 else 0.0
         self._limit(self.share)

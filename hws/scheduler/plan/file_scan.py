@@ -42,7 +42,7 @@ class FileScan:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
 
 
-def survey(
+def scan_files(
     graph: Graph,
     nodes: Sequence[int],
     *,

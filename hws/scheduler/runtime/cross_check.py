@@ -17,7 +17,7 @@ def cross_check(link: Link, tasks: Iterable[Task]) -> None:
         with task.guard:
             own.append((task.spec.name, task.instance, task.filter.cross_check_facts()))
     facts: dict[str, dict[int, Any]] = defaultdict(dict)
-    for some in link.share(own):
+    for some in link.allgather(own):
         for name, instance, found in some:
             facts[name][instance] = found
     for task in checking:

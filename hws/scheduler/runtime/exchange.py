@@ -46,9 +46,9 @@ class Exchange:
         self.listening = [inlet for inlet in self.inlets.values() if inlet.listener]
 
     def share_addresses(self) -> None:
-        """Together: tells every rank where the deliverers of users' transports listen."""
+        """Collective. Tells every rank where the deliverers of users' transports listen."""
         own = {key: inlet.listener.deliverer.address for key, inlet in self.inlets.items() if inlet.listener}
-        self.addresses = {key: address for some in self.link.share(own) for key, address in some.items()}
+        self.addresses = {key: address for some in self.link.allgather(own) for key, address in some.items()}
 
     def send(self, stream: StreamPlan, rank: int, pieces: Pieces, size: int) -> str:
         """Returns the way that the frame takes."""

@@ -13,20 +13,20 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 from hws.channels.link import Link
+from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.coordination.voter import Voter
-from hws.scheduler.observe.logs import Logs
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.demand_pump import Attendant
 from hws.scheduler.runtime.exchange import Exchange
-from hws.scheduler.runtime.failure import Failure
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.inlet import Inlet
+from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.state.variables import ModuleVersions, Scope, may_run_users_code
 
 if TYPE_CHECKING:
-    from hws.scheduler.observe.profiles import Profiles
+    from hws.scheduler.runtime.profiles import Profiles
 
 #: The longest sleep of a rank that has just been idle, and of one that has been for seconds.
 _DOZE_SECONDS, _DEEP_SLEEP_SECONDS = 0.005, 0.025

@@ -7,13 +7,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from hws.filter import Filter
-from hws.scheduler.observe.stopwatch import Stopwatch
+from hws.scheduler.coordination.failure import Guard, Unrecoverable
 from hws.scheduler.plan.file_ends import Sink
-from hws.scheduler.runtime.failure import Guard, Unrecoverable
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.generator import Source
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.ports import Ports
+from hws.scheduler.runtime.stopwatch import Stopwatch
 from hws.scheduler.runtime.timers import Timers
 from hws.scheduler.runtime.watermarks import Watermark
 from hws.scheduler.state import pickling as state

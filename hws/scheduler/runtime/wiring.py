@@ -81,7 +81,7 @@ class Wiring:
                 with task.guard:
                     own += [(place, part.hand_over()) for place, part in _parts(task.feeds, task.outlets)]
         handed = defaultdict(list)
-        for place, value in chain.from_iterable(self.rank.link.share([it for it in own if it[1] is not None])):
+        for place, value in chain.from_iterable(self.rank.link.allgather([it for it in own if it[1] is not None])):
             handed[place].append(value)
         for task in self.new_tasks:
             for place, part in _parts(*self.ends[task]):

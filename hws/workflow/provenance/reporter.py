@@ -16,8 +16,8 @@ from dataclasses import replace
 from pickle import loads
 from typing import Any
 
-from hws.scheduler.observe.run_dir import write_json
 from hws.support import secrets
+from hws.support.json_files import write_json
 from hws.workflow.model.activation import DONE, FAILED, Activation
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.history import ActivityTally

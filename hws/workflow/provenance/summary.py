@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from hws.scheduler.observe.run_dir import write_json
+from hws.support.json_files import write_json
 from hws.workflow.model.history import ActivityTally, History
 from hws.workflow.planning.run import Run
 

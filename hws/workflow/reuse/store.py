@@ -19,8 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.scheduler.observe.run_dir import write_json
 from hws.support import secrets
+from hws.support.json_files import write_json
 from hws.workflow.fingerprints import files
 from hws.workflow.model import history
 

@@ -19,7 +19,7 @@ class Profiles:
         self.by_filter: defaultdict[str, cProfile.Profile] = defaultdict(cProfile.Profile)
 
     def write(self, link: Link) -> None:
-        """Together."""
+        """Collective."""
         for profiler in self.by_filter.values():
             profiler.create_stats()
         merged: defaultdict[str, dict[Any, Any]] = defaultdict(dict)

@@ -1,0 +1,31 @@
+"""JSON files that other processes read while they are being replaced."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hws.support import secrets
+
+_MOST_SEARCHED = 10_000
+_MOST_SHOWN = 200
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Readers never see half of it."""
+    partial = path.with_name(f".{path.name}.partial")
+    data = json.dumps(value, indent=1, default=as_text).encode() + b"\n"
+    with open(partial, "wb") as file:
+        # ext4 waits for the disk when a file with no blocks yet replaces another.
+        with suppress(AttributeError, OSError):
+            os.posix_fallocate(file.fileno(), 0, len(data))
+        file.write(data)
+    partial.replace(path)
+
+
+def as_text(value: Any) -> str:
+    """For a value that JSON has no form for."""
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    return secrets.hide_in_code(str(value)[:_MOST_SEARCHED])[:_MOST_SHOWN]
