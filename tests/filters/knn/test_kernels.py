@@ -57,7 +57,7 @@ def test_narrowing_is_exact(kind, brute):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scanning_is_exact(kind, brute, monkeypatch):
-    monkeypatch.setattr(scanning, "_GROUP", 6 * tiles.ROWS)
+    monkeypatch.setattr(scanning, "_GROUP_SIZE", 6 * tiles.ROWS)
     for random, train, samples, k in cases(kind, [1, 2, 5, 8, 19, 64, 150], 25):
         nearest = scanning.search(tree.build(train, int(random.choice([1, 5, 40, 1000]))), samples, k)
         assert np.array_equal(np.sort(nearest), np.sort(brute.nearest(train, samples, k)))
