@@ -96,7 +96,8 @@ def test_counts_go_beyond_32_bits():
     ],
 )
 def test_the_example_equals_counter(job, topology, ranks, transport):
-    text = "\n".join(random_text(seed, 5000) for seed in range(12))
+    plain_start = "plain words\n" * 1000  # A file with a NUL near its start would be refused as binary.
+    text = plain_start + "\n".join(random_text(seed, 5000) for seed in range(12))
     (job.folder / "in.txt").write_bytes(text.encode())
     stated = (FOLDER / topology).read_text().replace('"labeled"', f'"labeled"\ntransport = "{transport}"')
     job.write(topology, stated.replace("filters.py", str(FOLDER / "filters.py")))
