@@ -91,7 +91,7 @@ class Filter(Resumable):
 
     def on_watermark(self, time: Any) -> None:
         """No producer will send records before this event time. An override passes it on itself."""
-        self._hws_task.watermark.pass_on(time)
+        self._hws_task.ports.send_watermark_everywhere(time)
 
     def rescale(self, states: list[Any]) -> None:
         """Called on each new, started instance with every old one's `save_state()`. Keep the keys that it `owns`."""
@@ -123,7 +123,7 @@ class Filter(Resumable):
 
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
-        self._hws_task.halting = self._hws_task.must_yield = True
+        self._hws_task.request_halt()
 
     def send_watermark(self, time: Any, port: str = "out") -> None:
         """Promises every consumer instance that no earlier record follows. None says that this instance is idle."""
@@ -145,7 +145,7 @@ class Filter(Resumable):
 
         A hold gives way if the job would otherwise stand still.
         """
-        self._hws_task.held.add(producer)
+        self._hws_task.hold(producer)
 
     def release(self, producer: int) -> None:
-        self._hws_task.held.discard(producer)
+        self._hws_task.release(producer)

@@ -43,13 +43,13 @@ def all_to_all(ranks: int, count: int) -> dict[str, int]:
             peak = max(peak, _buffered(job.rank) + sum(len(frame) for _, _, frame in link.mail))
 
         class Watched(Job):
-            def put_in_place(self, wiring: Any) -> None:
-                super().put_in_place(wiring)
-                self.rank.on_turn.append(lambda _: look())
+            def set_up(self, load: Any) -> None:
+                super().set_up(load)
+                self.rank.on_each_turn(lambda _: look())
 
         job = Watched(link, Settings(quiet=True, owns_process=False))
         outcome = job.run(lambda _: graph)
-        received = sum(feed.records for task in job.rank.tasks for feed in task.feeds)
+        received = sum(feed.record_count for task in job.rank.tasks for feed in task.feeds)
         figures = {"messages": link.sent["messages"], "vote_rounds": job.rank.voter.rounds, "buffer_bytes": peak}
         return {**figures, "received": received, "status": outcome.status}
 
@@ -61,6 +61,6 @@ def all_to_all(ranks: int, count: int) -> dict[str, int]:
 
 def _buffered(rank: Rank) -> int:
     exchange = rank.exchange
-    pending = sum(outlet.pending.limit - outlet.pending.room for outlet in exchange.outlets.values())
+    pending = sum(outlet.pending.limit - outlet.pending.room for outlet in rank.outlets)
     bundled = sum(len(bundle) for _, bundle in exchange.bundler.open.values())
-    return pending + bundled + sum(inlet.inbox.in_memory for inlet in exchange.inlets.values())
+    return pending + bundled + sum(inlet.inbox.in_memory for inlet in rank.inlets)

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from hws.channels.frames import BUNDLE, HEADER, Pieces
 from hws.channels.link import Link
-from hws.scheduler.plan.limits import Limits
 
 #: The rank that a frame is for, and its size. Padding keeps each frame's arrays aligned.
 _LABEL = struct.Struct("<qq")
@@ -19,9 +18,11 @@ _ALIGNMENT = 16
 
 
 class Bundler:
-    def __init__(self, link: Link, limits: Limits) -> None:
+    def __init__(self, link: Link, most_bytes: int, most_seconds: float) -> None:
+        """A bundle leaves when it has that size, or that age."""
         self.link = link
-        self.limits = limits
+        self.most_bytes = most_bytes
+        self.most_seconds = most_seconds
         self.members: defaultdict[int, list[int]] = defaultdict(list)
         self.place = []
         for rank, node in enumerate(link.nodes):
@@ -37,11 +38,11 @@ class Bundler:
         bundle = self.open[hop][1]
         for piece in (_LABEL.pack(rank, size), *pieces, bytes(-size % _ALIGNMENT)):
             bundle += piece
-        if len(bundle) >= self.limits.bundle_bytes:
+        if len(bundle) >= self.most_bytes:
             self._send(hop)
 
     def send_overdue(self) -> None:
-        cutoff = self.link.now() - self.limits.bundle_seconds
+        cutoff = self.link.now() - self.most_seconds
         while self.open and self.open[hop := next(iter(self.open))][0] <= cutoff:
             self._send(hop)
 
@@ -64,4 +65,6 @@ class Bundler:
 
     def _send(self, hop: int) -> None:
         _, bundle = self.open.pop(hop)
-        self.link.send(hop, [HEADER.pack(BUNDLE, 0, 0, 0, 0, len(bundle)), bundle], HEADER.size + len(bundle), True)
+        self.link.send(
+            hop, [HEADER.pack(BUNDLE.code, 0, 0, 0, 0, len(bundle)), bundle], HEADER.size + len(bundle), True
+        )

@@ -11,15 +11,34 @@ import io
 import pickle
 import struct
 import sys
+from dataclasses import dataclass
 from typing import Any
 
 from hws.support import stored_names
 
-#: Kinds of frame. The first four are numbered within their lane. Credit flows against the stream, as a farewell
-#: if its consumer has halted. A bundle holds other frames.
-RECORDS, BATCH, WATERMARK, END, CREDIT, FAREWELL, BUNDLE = range(7)
 
-#: Kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
+@dataclass(frozen=True, slots=True)
+class Kind:
+    #: A frame's first byte. Checkpoints hold frames, so it never changes.
+    code: int
+    #: It flows with the stream, and has a number within its lane.
+    is_numbered: bool = False
+    #: It holds records or rows, and counts against the lane's window.
+    takes_credit: bool = False
+
+
+RECORDS = Kind(0, is_numbered=True, takes_credit=True)
+BATCH = Kind(1, is_numbered=True, takes_credit=True)
+WATERMARK = Kind(2, is_numbered=True)
+END = Kind(3, is_numbered=True)
+#: Credit flows against the stream. It is final if its consumer has halted.
+CREDIT = Kind(4)
+FINAL_CREDIT = Kind(5)
+#: Holds other frames, on their way from node to node.
+BUNDLE = Kind(6)
+KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE)}
+
+#: The code of its kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
 HEADER = struct.Struct("<IIIIqq")
 
 Pieces = list[Any]

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from hws.channels.lanes import OVERHEAD
 from hws.errors import InputError
-from hws.scheduler.plan.limits import Limits
 
 #: A frame, and whether its producer already has the credit for it.
 Entry = tuple[memoryview, bool]
@@ -17,8 +16,10 @@ _PREFIX = struct.Struct("<q?")
 
 
 class Inbox:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, memory_bytes: int, segment_bytes: int) -> None:
+        """Past `memory_bytes`, frames that may spill go to files of about `segment_bytes`."""
+        self.memory_bytes = memory_bytes
+        self.segment_bytes = segment_bytes
         self.entries: deque[Entry | _Segment] = deque()
         self.count = 0
         self.in_memory = 0
@@ -28,13 +29,13 @@ class Inbox:
     def put(self, frame: memoryview, paid: bool, *, may_spill: bool) -> None:
         self.count += 1
         # Once it spills it keeps spilling until the files are read, or they would be many and short.
-        if not (may_spill and (self.segments or self.in_memory > self.limits.spill_bytes)):
+        if not (may_spill and (self.segments or self.in_memory > self.memory_bytes)):
             self.entries.append((frame, paid))
             self.in_memory += len(frame) + OVERHEAD
             return
         last = self.entries[-1] if self.entries else None
         try:
-            if not isinstance(last, _Segment) or last.size > self.limits.segment_bytes:
+            if not isinstance(last, _Segment) or last.size > self.segment_bytes:
                 last = _Segment()
                 self.entries.append(last)
                 self.segments += 1

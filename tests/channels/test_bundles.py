@@ -6,18 +6,17 @@ from collections import Counter, defaultdict
 import pytest
 
 from hws.channels.bundles import Bundler
-from hws.scheduler.plan.limits import Limits
 
 
 class Network:
     """A bundler on each rank, and the messages between them."""
 
-    def __init__(self, nodes, **limits):
+    def __init__(self, nodes, bundle_bytes=128 << 10, bundle_seconds=0.01):
         self.clock = 0.0
         self.in_flight = []
         self.peers = defaultdict(set)
         self.arrived = Counter()
-        self.bundlers = [Bundler(Link(self, rank, nodes), Limits(**limits)) for rank in range(len(nodes))]
+        self.bundlers = [Bundler(Link(self, rank, nodes), bundle_bytes, bundle_seconds) for rank in range(len(nodes))]
 
     def deliver(self, position=0):
         rank, bundle = self.in_flight.pop(position)

@@ -9,7 +9,6 @@ import pytest
 
 import hws
 from hws.channels.inbox import Inbox
-from hws.scheduler.plan.limits import Limits
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +20,7 @@ def test_it_is_a_queue(tmp_path):
     open_before, spilled = psutil.Process().num_fds(), 0
     for seed in range(40):
         rng = random.Random(seed)
-        inbox = Inbox(Limits(spill_bytes=rng.choice([1, 2000]), segment_bytes=rng.choice([1, 500, 10**6])))
+        inbox = Inbox(rng.choice([1, 2000]), rng.choice([1, 500, 10**6]))
         model, taken = deque(), []
         for _ in range(200):
             step = rng.random()
@@ -46,7 +45,7 @@ def test_it_is_a_queue(tmp_path):
 
 
 def test_a_long_queue_takes_little_memory_and_returns_to_it():
-    inbox = Inbox(Limits(spill_bytes=50_000, segment_bytes=10**6))
+    inbox = Inbox(50_000, 10**6)
     tracemalloc.start()
     try:
         for _ in range(500):
@@ -62,7 +61,7 @@ def test_a_long_queue_takes_little_memory_and_returns_to_it():
 
 
 def test_frames_that_hold_their_producer_back_stay_in_memory():
-    inbox = Inbox(Limits(spill_bytes=1))
+    inbox = Inbox(1, 10**6)
     for _ in range(10):
         inbox.put(memoryview(bytes(100)), False, may_spill=False)
     assert inbox.spilled_bytes == 0
@@ -70,7 +69,7 @@ def test_frames_that_hold_their_producer_back_stay_in_memory():
 
 def test_no_place_to_spill(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path / "missing"))
-    inbox = Inbox(Limits(spill_bytes=1))
+    inbox = Inbox(1, 10**6)
     inbox.put(memoryview(b"in memory"), True, may_spill=True)
     with pytest.raises(hws.InputError, match=r"cannot spill to .*missing"):
         inbox.put(memoryview(b"on disk"), True, may_spill=True)

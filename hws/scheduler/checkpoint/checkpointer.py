@@ -4,32 +4,31 @@ The vote brings every rank to rest between two calls with nothing in flight. Eac
 rank 0 commits. Queues are saved, not drained, so a backlog does not delay a snapshot.
 """
 
-from __future__ import annotations
-
 import math
 import os
 from collections import deque
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hws.channels.link import Link
 from hws.errors import TopologyError
+from hws.parts import Sender
 from hws.scheduler.checkpoint import identity, instances, version1
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.code import LoadedCode
 from hws.scheduler.checkpoint.journal import Journaled
-from hws.scheduler.checkpoint.shared import ModuleVariables, number_groups
+from hws.scheduler.checkpoint.module_variables import ModuleVariables, number_groups
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.checkpoint.variables import Tracker
 from hws.scheduler.coordination.failure import Guard
-from hws.scheduler.plan.file_ends import Sink
+from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.plan.placement import count_instances
-from hws.scheduler.runtime.generator import Generator
+from hws.scheduler.runtime.context import InstanceKey
 from hws.scheduler.runtime.rank import Rank
-from hws.scheduler.runtime.reading import ReadFeed
-from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.task import Phase, Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
 from hws.support import stored_names
@@ -37,182 +36,167 @@ from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
 from hws.topology.model import Graph
 
-_CODE = "the code in "
+Manifest = dict[str, Any]
+
+#: Variables are saved once on trial after this long, so that one which cannot be shows before much work is spent.
 _TRIAL_SECONDS = 1.0
-_HOW_TO_RESUME = (
-    'set `resume = "replay"` on the class if it yields the same every time, or `resume = "attributes"` if it '
-    "keeps its place in attributes that it updates before each yield"
-)
-
-
-@dataclass(frozen=True)
-class Opening:
-    """What rank 0 found, for all."""
-
-    store: Store
-    manifest: dict[str, Any] | None
 
 
 class _Report(NamedTuple):
     """What a rank tells rank 0 of its part of a snapshot."""
 
-    written: dict[tuple[str, int], list[Extent]]
+    #: Each instance's state, and then its journals.
+    extents: dict[InstanceKey, list[Extent]]
     groups: list[dict[str, Any]]
-    started: list[tuple[str, int]]
+    started: list[InstanceKey]
     code: dict[str, str]
 
 
-def open_store(folder: Path) -> Opening:
+def open_store(folder: Path) -> tuple[Store, Manifest | None]:
     store = Store(folder.absolute(), os.urandom(6).hex())
     with blame("--checkpoint"):
-        return Opening(store, store.read_manifest())
+        return store, store.read_manifest()
 
 
-class Keeper:
-    def __init__(self, link: Link, options: Checkpoints, opening: Opening, graph: Graph) -> None:
+class Checkpointer:
+    rank: Rank
+    guard: Guard
+
+    def __init__(self, link: Link, options: Checkpoints, store: Store, stored: Manifest | None, graph: Graph) -> None:
         self.link = link
         self.options = options
-        self.store = opening.store
-        self.manifest = opening.manifest
+        self.store = store
         self.as_written = graph
-        self.facts = identity.of_topology(graph) if link.rank == 0 else {}
-        self.facts_in_depth = identity.of_topology(graph, in_depth=True) if link.rank == 0 else {}
-        self.plans: dict[str, str] = {}
         self.code = LoadedCode(graph.file)
+        #: That of the checkpoint to go on from: as it is on disk, and in today's form.
+        self.stored = stored
+        self.is_version1 = stored is not None and stored["version"] == 1
+        self.manifest = version1.migrate(stored) if stored and self.is_version1 else stored
+        #: The manifest's entries that identify the job. Only rank 0 has them.
+        self.facts: dict[str, dict[str, str]] = {}
+        if link.rank == 0:
+            self.facts["topology"] = identity.of_topology(graph)
+            self.facts["topology_in_depth"] = identity.of_topology(graph, in_depth=True)
         self.modules = ModuleVariables()
         self.classes: dict[Task, Tracker] = {}
-        #: When to try saving the variables once, so that one which cannot be saved shows before much work is spent.
-        self.trial_at = math.inf
+        self.journals: dict[InstanceKey, Journaled] = {}
         self.taken = 0
-        self.resumed = False
-        self.due = link.now() + options.every
+        self.due_at = self.trial_at = math.inf
+
+    # Setting up. All of this may refuse the job.
 
     def recall(self) -> tuple[Graph, Amendments]:
         """The graph as it was. State belongs to instances, so their counts stay whatever the ranks are now."""
         if not self.manifest:
             return self.as_written, Amendments()
+        stored_names.follow_moves(self.manifest["names"])
         amendments = identity.decode_amendments(self.manifest["amendments"])
-        stored_names.follow_moves(version1.migrate(self.manifest, {})["names"])
         if self.link.rank == 0:
-            then = {fact: digest for fact, digest in self.manifest["topology"].items() if not fact.startswith(_CODE)}
-            self._refuse(identity.changes(then, self.facts))
+            self._refuse(identity.changes(self.manifest["topology"], self.facts["topology"]))
         graph = amendments.apply(self.as_written)
-        for stream in graph.streams if "plans" not in self.manifest else ():
-            if stream.read and stream.has_implied_route and self.manifest["counts"].get(stream.filters()[0], 1) > 1:
-                problem = "the checkpoint was taken when this stream was not split by key, so its totals are partial"
-                raise TopologyError(f"{stream.where}: {problem}; remove the checkpoint, and run again")
         filters = dict(graph.filters)
         for name, count in self.manifest["counts"].items():
             if name in filters and count != count_instances(filters[name], self.link.nodes):
                 filters[name] = replace(filters[name], instances=count)
         return replace(graph, filters=filters), amendments
 
-    def check_inputs(self, graph: Graph, survey: FileScan) -> None:
-        """On rank 0, before any work."""
-        self.plans = identity.of_plans(graph, survey)
-        if self.manifest:
-            changed = identity.changes(self.manifest["inputs"], identity.of_inputs(survey))
-            self._refuse(changed + identity.changes(self.plans | self.manifest.get("plans", {}), self.plans))
+    def check_inputs(self, graph: Graph, scan: FileScan) -> None:
+        """On rank 0."""
+        stamps, plans = identity.of_inputs(scan), identity.of_plans(graph, scan)
+        self.facts["plans"] = plans
+        if not self.manifest:
+            return
+        then = self.manifest["inputs"]
+        if self.is_version1:
+            then = version1.migrate_inputs(then, stamps)
+            with blame(str(self.store.folder)):
+                version1.check_can_go_on(self.manifest, graph, scan)
+        self._refuse(identity.changes(then, stamps) + identity.changes_among(self.manifest["plans"], plans))
 
-    def claim(self) -> None:
-        """On rank 0, once nothing is left that could refuse the job."""
-        with blame("--checkpoint"):
-            self.store.claim(self.manifest)
+    def started_instances(self) -> set[InstanceKey]:
+        return {(name, instance) for name, instance in self.manifest["started"]} if self.manifest else set()
 
-    def attach(self, rank: Rank) -> None:
-        self.rank = rank
-        self.guard = Guard(rank, "--checkpoint")
-        rank.resumable = True
-        rank.resuming = {(name, instance) for name, instance in self.manifest["started"]} if self.manifest else ()
-        rank.saved_groups = number_groups(self.manifest.get("groups", [])) if self.manifest else {}
-        rank.on_turn.append(self._watch_clock)
+    def saved_groups(self) -> dict[InstanceKey, int]:
+        return number_groups(self.manifest["groups"]) if self.manifest else {}
+
+    def journal(self, key: InstanceKey, writer: Sender) -> Sender:
+        """What is to stand before a writer, unless that keeps its own state."""
+        if writer.resume == "attributes":
+            self.journals.pop(key, None)
+            return writer
+        self.journals[key] = Journaled(writer, self.store)
+        return self.journals[key]
 
     def admit(self, wiring: Wiring) -> None:
-        """Refuses, before any work, what could not resume and a checkpoint that is damaged."""
-        generators: list[tuple[str, Generator]] = [(task.spec.where, task.source) for task in wiring.new_tasks]
-        generators += [(it.stream.spec.where, it.generator) for it in wiring.new_feeds if isinstance(it, ReadFeed)]
-        for where, generator in generators:
-            if not generator.exhausted and generator.owner.resume not in ("replay", "attributes"):
-                name = type(generator.owner).__name__
-                raise TopologyError(f"{where}: {name}.generate() cannot go on from a checkpoint; {_HOW_TO_RESUME}")
+        """Notes the variables and the code of new instances, before they can change."""
         for task in wiring.new_tasks:
-            if isinstance(task.filter, Sink) and task.filter.sender.resume != "attributes":
-                task.filter.sender = Journaled(task.filter.sender, self.store)
-            for extent in self._extents(task) if self.manifest and not self.resumed else ():
-                with blame("--checkpoint"):
-                    deque(read_blocks(self.store.folder, extent), 0)
             with blame(task.spec.where):
                 task.scope.enter()
                 self.modules.admit(task)
                 self.classes[task] = Tracker(task.scope.class_holders)
-        if self.resumed:
-            self.code.note_change()
-        elif self.manifest:
-            self._check_code()
-            for group in self.manifest.get("groups", []) if self.link.rank == 0 else ():
-                with blame("--checkpoint"):
-                    deque(read_blocks(self.store.folder, Extent(*group["extent"])), 0)
-        else:
-            self.code.look()
+        self.code.note_loading()
 
-    def resume(self) -> None:
-        self.resumed = True
-        self.trial_at = self.link.now() + _TRIAL_SECONDS
+    def check_stored(self, tasks: Sequence[Task]) -> None:
+        """Refuses a checkpoint that is damaged, or was taken with other code."""
         if not self.manifest:
             return
-        begun = []
-        for task in self.rank.tasks:
-            with task.guard:
-                begun.append(instances.Restoring(task, read_blocks(self.store.folder, self._extents(task)[0])))
-        self.modules.restore(self.rank.tasks, self.manifest.get("groups", []), self.store.folder)
-        for task, restoring in zip(self.rank.tasks, begun, strict=True):
-            with task.guard:
-                restoring.complete(self.classes[task], self.modules.lasting(task))
-        cycles = self.rank.plan.cycles
-        self.rank.voter.referee.sent_when_dry = {
-            cycles.index(frozenset(names)): sent for names, sent in self.manifest["cycles"]
-        }
-        self.rank.resuming = ()
-        self.due = self.link.now() + self.options.every
-
-    def complete(self, tasks: list[Task]) -> None:
-        """These are done for good, so the writers that were kept waiting may write."""
-        for task in tasks:
-            if isinstance(task.filter, Sink) and isinstance(task.filter.sender, Journaled):
-                with task.guard:
-                    task.filter.sender.complete()
-
-    def clear(self) -> None:
-        with self.guard:
-            self.store.clear()
-
-    def _check_code(self) -> None:
-        """A rank that has loaded files of its own looks too, but only rank 0 reads all that the earlier run had."""
-        assert self.manifest
-        if "code" in self.manifest:
-            then = self.manifest["code"]
-        else:
-            then = version1.migrate(self.manifest, self.code.look())["code"]
-        edited, new = self.code.compare(then, thoroughly=self.link.rank == 0)
-        changed = [f"{_CODE}{file} has changed" for file in edited] + [f"{_CODE}{file} is new" for file in new]
+        extents = [extent for task in tasks for extent in self._extents(task)]
+        if self.link.rank == 0:
+            extents += [Extent(*group["extent"]) for group in self.manifest["groups"]]
+        with blame("--checkpoint"):
+            for extent in extents:
+                deque(read_blocks(self.store.folder, extent), 0)
+        then = self.manifest["code"]
+        if self.is_version1:
+            then = version1.migrate_code(then, self.code.look())
+        # A rank may have loaded files of its own, but only rank 0 reads all that the earlier run had.
+        changed = self.code.changes_since(then, thoroughly=self.link.rank == 0)
         if self.link.rank == 0 and not changed:
-            changed = identity.changes(self.manifest.get("topology_in_depth", self.facts_in_depth), self.facts_in_depth)
+            changed = identity.changes_among(self.manifest["topology_in_depth"], self.facts["topology_in_depth"])
         if not self.options.accept_changed_code:
             self._refuse(changed, "pass --accept-changed-code to go on with the new code")
 
-    def _refuse(self, changed: list[str], mend: str = "undo that") -> None:
+    def claim(self) -> None:
+        """On rank 0, once nothing is left that could refuse the job."""
+        with blame("--checkpoint"):
+            self.store.claim(self.stored)
+
+    def _refuse(self, changed: list[str], remedy: str = "undo that") -> None:
         if changed:
             problem = f"{self.store.folder} is the checkpoint of another job: {identity.list_some(changed)}"
-            raise TopologyError(f"{problem}. Either {mend}, or remove the folder to start again")
+            raise TopologyError(f"{problem}. Either {remedy}, or remove the folder to start again")
 
     def _extents(self, task: Task) -> list[Extent]:
-        """The instance's state, and then its journals."""
         assert self.manifest
         return [Extent(*extent) for extent in self.manifest["instances"][task.spec.name][task.instance]]
 
+    # While the job runs.
+
+    def begin(self, rank: Rank) -> None:
+        """Brings the instances to where the checkpoint left them, if there is one, and starts the clock."""
+        self.rank = rank
+        self.guard = Guard(rank.fatal, "--checkpoint")
+        if self.manifest:
+            self._restore(self.manifest)
+        now = self.link.now()
+        self.due_at, self.trial_at = now + self.options.every, now + _TRIAL_SECONDS
+        rank.on_each_turn(self._watch_clock)
+
+    def _restore(self, manifest: Manifest) -> None:
+        tasks, folder, saved = self.rank.tasks, self.store.folder, {}
+        migrate = version1.migrate_instance if self.is_version1 else None
+        for task in tasks:
+            with task.guard:
+                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]), migrate)
+        self.modules.restore(tasks, manifest["groups"], folder)
+        for task in tasks:
+            with task.guard:
+                instances.finish_restoring(task, saved.pop(task), self.classes[task], self.modules.lasting(task))
+        self.rank.voter.restore_cycles(manifest["cycles"])
+
     def _watch_clock(self, now: float) -> None:
-        if now >= self.due and not self.rank.change_left:
-            self.rank.pausing = True
+        if now >= self.due_at:
+            self.rank.pause.request(Reason.CHECKPOINT)
         if now >= self.trial_at:
             self.trial_at = math.inf
             self.modules.try_saving(self.rank.tasks)
@@ -221,62 +205,69 @@ class Keeper:
                     self.classes[task].capture(self.modules.lasting(task))
 
     def snapshot(self, amendments: Amendments) -> None:
-        """Collective. at rest."""
+        """Collective, at rest."""
         began = self.link.now()
         self.taken += 1
         with self.guard:
-            started = [(task.spec.name, task.instance) for task in self.rank.tasks if task.started]
-            if reports := self.link.gather(_Report(*self._write_own(), started, self.code.look())):
-                self.store.commit(
-                    {
-                        **self._manifest(reports),
-                        "amendments": identity.encode_amendments(amendments),
-                    }
-                )
-            # The sweep must be over before any rank starts a new journal.
+            if reports := self.link.gather(self._write_own()):
+                self.store.commit(self._new_manifest(reports, amendments))
+            # The commit removes unnamed files, so it must be over before any rank starts a new journal.
             self.link.broadcast(None)
         # However short the interval, a job spends at least half its time on work.
         now = self.link.now()
-        self.due = now + max(self.options.every, now - began)
+        self.due_at = now + max(self.options.every, now - began)
 
-    def _write_own(self) -> tuple[dict[tuple[str, int], list[Extent]], list[dict[str, Any]]]:
-        if not self.rank.tasks:
-            return {}, []
-        written = {}
+    def _write_own(self) -> _Report:
+        tasks, extents = self.rank.tasks, {}
+        self.classes = {task: self.classes[task] for task in tasks}  # A change may have removed some.
+        if not tasks:
+            return _Report({}, [], [], self.code.look())
         file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
         try:
-            for task in self.rank.tasks:
+            for task in tasks:
                 start = file.size
                 with task.guard:
                     instances.save(task, file, self.classes[task], self.modules.lasting(task))
-                    sender = task.filter.sender if isinstance(task.filter, Sink) else None
-                    journals = sender.save_state() if isinstance(sender, Journaled) else []
-                written[task.spec.name, task.instance] = [file.since(start), *journals]
-            groups = self.modules.save(self.rank.tasks, file)
+                    journals = self.journals[task.key].save_state() if task.key in self.journals else []
+                extents[task.key] = [file.since(start), *journals]
+            groups = self.modules.save(tasks, file)
             file.sync()
         except BaseException:
             file.path.unlink(missing_ok=True)
             raise
         finally:
             file.close()
-        return written, groups
+        started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
+        return _Report(extents, groups, started, self.code.look())
 
-    def _manifest(self, reports: list[_Report]) -> dict[str, Any]:
-        written = {key: extents for report in reports for key, extents in report.written.items()}
-        counts = {name: len(ranks) for name, ranks in self.rank.plan.ranks.items()}
+    def _new_manifest(self, reports: list[_Report], amendments: Amendments) -> Manifest:
+        plan = self.rank.plan
+        extents = {key: written for report in reports for key, written in report.extents.items()}
+        counts = {name: len(ranks) for name, ranks in plan.ranks.items()}
         return {
-            "topology": self.facts,
-            "topology_in_depth": self.facts_in_depth,
+            **self.facts,
+            "inputs": identity.of_inputs(plan.scan),
             "code": {file: digest for report in reports for file, digest in report.code.items()},
-            "plans": self.plans,
-            "groups": [group for report in reports for group in report.groups],
-            "started": [key for report in reports for key in report.started],
-            "inputs": identity.of_inputs(self.rank.plan.survey),
+            "amendments": identity.encode_amendments(amendments),
+            # Journals and queued frames are carried over from earlier runs as they are.
+            "names": (self.manifest["names"] if self.manifest else {}) | stored_names.by_address(),
             "counts": counts,
-            "instances": {name: [written[name, index] for index in range(count)] for name, count in counts.items()},
-            "cycles": [
-                (sorted(self.rank.plan.cycles[index]), sent)
-                for index, sent in self.rank.voter.referee.sent_when_dry.items()
-            ],
-            "files": sorted({extent.file for extents in written.values() for extent in extents}),
+            "instances": {name: [extents[name, index] for index in range(count)] for name, count in counts.items()},
+            "started": [key for report in reports for key in report.started],
+            "groups": [group for report in reports for group in report.groups],
+            "cycles": [(sorted(names), sent) for names, sent in self.rank.voter.save_cycles()],
+            "files": sorted({extent.file for written in extents.values() for extent in written}),
         }
+
+    # The end.
+
+    def complete(self, tasks: Sequence[Task]) -> None:
+        """These are done for good, so the writers that were kept waiting may write."""
+        for task in tasks:
+            if task.key in self.journals:
+                with task.guard:
+                    self.journals.pop(task.key).complete()
+
+    def clear(self) -> None:
+        with self.guard:
+            self.store.clear()

@@ -17,7 +17,7 @@ class LoadedCode:
 
     def __init__(self, topology: str) -> None:
         self.folder = Path(topology).resolve().parent
-        self.began = time.time_ns()
+        self.looked_at = time.time_ns()
         self.digests: dict[str, str] = {}
         self.seen: set[str] = set()
 
@@ -28,23 +28,23 @@ class LoadedCode:
             path = Path(file).resolve()
             if digest := _digest(path):
                 name = str(path.relative_to(self.folder) if path.is_relative_to(self.folder) else path)
-                is_edited = self.began < os.stat(path).st_mtime_ns <= time.time_ns()
+                is_edited = self.looked_at < os.stat(path).st_mtime_ns <= time.time_ns()
                 self.digests.setdefault(name, _UNKNOWN if is_edited else digest)
         return self.digests
 
-    def note_change(self) -> None:
-        """A change of the running job has just loaded files, which may well be newer than the job."""
-        began, self.began = self.began, time.time_ns()
+    def note_loading(self) -> None:
+        """New instances have just been built, from files that may well be newer than the job."""
+        self.looked_at = time.time_ns()
         self.look()
-        self.began = began
 
-    def compare(self, then: Mapping[str, str], *, thoroughly: bool) -> tuple[list[str], list[str]]:
-        """The files that have changed and those that are new. One that is gone cannot be loaded any more."""
-        now = {name: digest for name in (then if thoroughly else ()) if (digest := _digest(self.folder / name))}
+    def changes_since(self, then: Mapping[str, str], *, thoroughly: bool) -> list[str]:
+        """New files and, if thorough, edited ones. A file that is gone cannot be loaded any more, so it is no change."""
+        now = {name: digest for name in then if thoroughly and (digest := _digest(self.folder / name))}
         new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
         self.digests = now | self.digests
-        return [name for name in now if now[name] != then[name]], new
+        edited = [name for name in now if now[name] != then[name]]
+        return [f"the code in {name} has changed" for name in edited] + [f"the code in {name} is new" for name in new]
 
 
 def _digest(path: Path) -> str | None:

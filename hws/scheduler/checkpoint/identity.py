@@ -30,17 +30,17 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
     return {fact: _Digests(in_depth).of(value) for fact, value in values.items()}
 
 
-def of_inputs(survey: FileScan) -> dict[str, str]:
-    return {f'the input "{file}"': stamp for reader in survey.readers.values() for file, stamp in reader.stamps.items()}
+def of_inputs(scan: FileScan) -> dict[str, str]:
+    return {f'the input "{file}"': stamp for reader in scan.readers.values() for file, stamp in reader.stamps.items()}
 
 
-def of_plans(graph: Graph, survey: FileScan) -> dict[str, str]:
+def of_plans(graph: Graph, scan: FileScan) -> dict[str, str]:
     """Our own readers answer for their inputs by stamps, and the input of an endless one is meant to change."""
     return {
         f'what plan() gives for "{stream.name}"': _Digests(in_depth=True).of(reader.planned)
         for stream in graph.streams
         if stream.read and not stream.read.cls.plan.__module__.startswith("hws.")  # type: ignore[attr-defined]
-        if not (reader := survey.readers[stream.read.where]).endless
+        if not (reader := scan.readers[stream.read.where]).endless
     }
 
 
@@ -67,6 +67,13 @@ def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
         for fact in {**then, **now}
         if then.get(fact) != now.get(fact)
     ]
+
+
+def changes_among(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Only of the facts that both have."""
+    return changes(
+        {fact: then[fact] for fact in then if fact in now}, {fact: now[fact] for fact in then if fact in now}
+    )
 
 
 def list_some(changed: list[str]) -> str:

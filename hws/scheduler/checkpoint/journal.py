@@ -18,30 +18,30 @@ class Journaled(Sender):
     def __init__(self, writer: Sender, store: Store) -> None:
         self.writer = writer
         self.store = store
-        self.live = writer.undoable
+        self.writes_now = writer.undoable
         self.earlier: list[Extent] = []
         self.file: BlockWriter | None = None
 
     def start(self) -> None:
-        if self.live:
+        if self.writes_now:
             self.writer.start()
 
     def send_records(self, records: list[Any]) -> None:
-        self._note(False, records)
+        self._take(False, records)
 
     def send_batch(self, batch: Any) -> None:
-        self._note(True, batch)
+        self._take(True, batch)
 
     def flush(self) -> None:
-        if self.live:
+        if self.writes_now:
             self.writer.flush()
 
     def finish(self) -> None:
-        if self.live:
+        if self.writes_now:
             self.writer.finish()
 
     def complete(self) -> None:
-        if not self.live:
+        if not self.writes_now:
             self.writer.start()
             self._replay(self.save_state())
             self.writer.finish()
@@ -61,13 +61,13 @@ class Journaled(Sender):
 
     def restore_state(self, state: list[Extent]) -> None:
         self.earlier = state
-        if self.live:
+        if self.writes_now:
             self._replay(state)
 
-    def _note(self, is_batch: bool, rows: Any) -> None:
+    def _take(self, is_batch: bool, rows: Any) -> None:
         self.file = self.file or BlockWriter(self.store.folder, self.store.file_name(f"output-{os.urandom(6).hex()}"))
         self.file.add(*frames.pack((is_batch, rows))[0])
-        if self.live:
+        if self.writes_now:
             self._write(is_batch, rows)
 
     def _replay(self, extents: list[Extent]) -> None:

@@ -17,8 +17,7 @@ from types import CellType, CodeType, GeneratorType, ModuleType, SimpleNamespace
 from typing import Any
 
 from hws.errors import InputError
-from hws.scheduler.state import pickling as state
-from hws.scheduler.state import random_states, variables
+from hws.scheduler.state import pickling, random_states, variables
 from hws.scheduler.state.variables import Holder, Variable
 from hws.support import copying, user_code
 
@@ -40,7 +39,7 @@ class Tracker:
         holders = self.find_holders()
         return {name: value for name, value in variables.read(holders).items() if not _is_transient(holders, *name)}
 
-    def capture(self, outer: Mapping[Variable, Any]) -> tuple[dict[Variable, str], state.Saved | None]:
+    def capture(self, outer: Mapping[Variable, Any]) -> tuple[dict[Variable, str], pickling.Saved | None]:
         """The digests of the changed variables, and their values. These may refer to `outer` variables."""
         values = self.values()
         digests = {name: digest for name in values if (digest := _digest(values[name], [])) != self.initial.get(name)}
@@ -48,19 +47,19 @@ class Tracker:
         changed = {name: values[name] for name in digests if not _is_reopened(values[name])}
         if not changed:
             return {}, None
-        with state.referring_to({**outer, **{name: values[name] for name in values if name not in digests}}):
+        with pickling.referring_to({**outer, **{name: values[name] for name in values if name not in digests}}):
             try:
-                saved = state.dumps(changed)
+                saved = pickling.dumps(changed)
             except Exception as error:
-                failing = [name for name in changed if state.fails(changed[name])]
+                failing = [name for name in changed if pickling.fails(changed[name])]
                 # Of a module that was imported later, it is not known whether the variable has changed at all.
                 if known := [name for name in failing if name[0] in self.first_holders]:
                     raise InputError(_cannot_hold(known[0], str(error))) from None
                 changed = {name: changed[name] for name in changed if name not in failing}
-                saved = state.dumps(changed)
+                saved = pickling.dumps(changed)
         return {name: digests[name] for name in changed}, saved
 
-    def restore(self, digests: Mapping[Variable, str], saved: state.Saved, outer: Mapping[Variable, Any]) -> None:
+    def restore(self, digests: Mapping[Variable, str], saved: pickling.Saved, outer: Mapping[Variable, Any]) -> None:
         """Only the variables in `digests`."""
         for module in {key.partition(":")[0] for key, _ in digests} - sys.modules.keys() - {random_states.HOLDER}:
             importlib.import_module(module)
@@ -68,8 +67,8 @@ class Tracker:
         # A replayed generator has made them again, and may still hold these very objects.
         if all(name in values and _digest(values[name], []) == digest for name, digest in digests.items()):
             return
-        with state.referring_to({**outer, **values}):
-            loaded = state.load(None, saved)
+        with pickling.referring_to({**outer, **values}):
+            loaded = pickling.load(None, saved)
         for key, name in digests:
             if key in holders and not _is_transient(holders, key, name):
                 variables.write(holders[key], name, loaded[key, name])

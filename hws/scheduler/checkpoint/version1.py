@@ -55,28 +55,38 @@ _NAMES = {
 }
 
 
-def migrate(manifest: dict[str, Any], loaded_code: dict[str, str]) -> dict[str, Any]:
-    """The manifest in today's form. What version 1 did not record is taken to be unchanged."""
+def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
+    """What version 1 did not record is taken to be unchanged. Its "code" and "inputs" need the steps below too."""
     facts = manifest["topology"]
-    # It knew only the files of the job's classes, and those by their base names.
-    code = {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)}
-    edited = {name: digest for name, digest in code.items() if digest not in loaded_code.values()}
     return {
         **manifest,
         "names": _NAMES,
         "topology": {fact: digest for fact, digest in facts.items() if not fact.startswith(_CODE)},
+        "code": {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)},
         "topology_in_depth": {},
         "plans": {},
         "groups": [],
-        "code": {path: edited.get(Path(path).name, digest) for path, digest in loaded_code.items()},
     }
 
 
-def migrate_inputs(manifest: dict[str, Any], stamps: dict[str, str]) -> dict[str, str]:
+def migrate_code(stored: dict[str, str], loaded: dict[str, str]) -> dict[str, str]:
+    """Version 1 knew only the files of the job's classes, and those by their base names."""
+    edited = {name: digest for name, digest in stored.items() if digest not in loaded.values()}
+    return {path: edited.get(Path(path).name, digest) for path, digest in loaded.items()}
+
+
+def migrate_inputs(stored: dict[str, str], stamps: dict[str, str]) -> dict[str, str]:
     """Version 1 kept a URL's credentials in its name, and did not stamp the files that an HDF5 file links to."""
     linked = {fact: stamp for fact, stamp in stamps.items() if stamp.startswith("linked, ")}
-    stored = {fact.removeprefix('the input "')[:-1]: stamp for fact, stamp in manifest["inputs"].items()}
-    return linked | {f'the input "{secrets.public_url(file)}"': stamp for file, stamp in stored.items()}
+    files = {fact.removeprefix('the input "')[:-1]: stamp for fact, stamp in stored.items()}
+    return linked | {f'the input "{secrets.public_url(file)}"': stamp for file, stamp in files.items()}
+
+
+def migrate_instance(saved: dict[str, Any]) -> dict[str, Any]:
+    if state := saved["state"]:
+        feeds = {name: {"idle_producers": set(), "schema": None, **feed} for name, feed in state["feeds"].items()}
+        state = {**state, "feeds": feeds, "facts": []}
+    return {**saved, "state": state, "classes": ({}, None)}
 
 
 def check_can_go_on(manifest: dict[str, Any], graph: Graph, scan: FileScan) -> None:

@@ -1,27 +1,23 @@
-"""Makes the changes that `ctl` asks for, while all ranks are at rest.
+"""The changes that `ctl` asks for. Each is built, and takes its steps, while all ranks are at rest.
 
-Every rank builds what a change needs before any applies it, so a bad one leaves the job as it was. An addition is
-then live at once. A removal or a rescale first lets the job run until the filter has drained, and is completed
-at the next rest.
+    BUILT --> DRAINING --> STARTING --> DONE
+
+Every rank builds what a change needs before any applies it, so a bad one leaves the job as it was. An addition is done
+at once. A removal lets the job run until the filter has drained. A rescale does too, and then until the new instances
+have started, since what they inherit is in no checkpoint before that.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from enum import Enum, auto
+from typing import Any
 
 from hws.filter import Filter
 from hws.scheduler.control import rules
-from hws.scheduler.plan.file_scan import FileScan, scan_files
-from hws.scheduler.plan.plan import Plan
-from hws.scheduler.runtime import outputs
-from hws.scheduler.runtime.reading import OpenDoor, ReadFeed
-from hws.scheduler.runtime.task import Task
-from hws.scheduler.runtime.wiring import Wiring
-from hws.scheduler.state import pickling as state
-from hws.topology.amendments import Amendments, with_dependants, without
+from hws.scheduler.control.editor import Editor
+from hws.scheduler.runtime.task import Phase
+from hws.scheduler.state import pickling
+from hws.topology.amendments import with_dependants, without
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
@@ -29,151 +25,144 @@ from hws.topology.model import Graph
 from hws.topology.parse import Fragment, look_around, parse_instances
 from hws.topology.partitions import check_keys_can_move
 
-if TYPE_CHECKING:
-    from hws.scheduler.job import Job
+
+class Stage(Enum):
+    BUILT = auto()
+    DRAINING = auto()
+    STARTING = auto()
+    DONE = auto()
 
 
-class Changes:
-    def __init__(self, job: Job, graph: Graph, amendments: Amendments) -> None:
-        self.job = job
-        self.rank = job.rank
-        self.graph = graph
-        self.amendments = amendments
-        #: What is left to do once the draining is over.
-        self.complete: Callable[[], None] | None = None
+class Change:
+    """The constructor and `advance` are collective. The constructor raises `Refusal` on every rank if it is bad."""
 
-    def begin(self, request: dict[str, Any]) -> None:
-        """Collective. Raises `Refusal` on every rank if the change is bad."""
-        verbs: dict[str, Any] = {"stop": self._stop, "add": self._add, "remove": self._remove, "rescale": self._rescale}
-        verbs[request["verb"]](**request["arguments"])
+    stage = Stage.BUILT
 
-    def _stop(self) -> None:
-        self.rank.draining = True
+    def advance(self) -> None:
+        """Takes the next step, once `count_left` is 0 on all ranks."""
+        raise NotImplementedError
 
-    def _add(self, file: str, text: str, overrides: dict[str, str]) -> None:
+    def count_left(self) -> int:
+        """What the stage still waits for on this rank."""
+        return 0
+
+
+class Stop(Change):
+    def __init__(self, editor: Editor) -> None:
+        self.sources = editor.rank.context.sources
+
+    def advance(self) -> None:
+        self.sources.request_end()
+        self.stage = Stage.DONE
+
+
+class Add(Change):
+    def __init__(self, editor: Editor, file: str, text: str, overrides: dict[str, str]) -> None:
         def read() -> Fragment:
-            suffix = f" (change {self.amendments.count + 1})"
-            return look_around(self.graph, Fragment(file, toml_document(file, text), overrides, suffix))
+            suffix = f" (change {editor.amendments.count + 1})"
+            return look_around(editor.graph, Fragment(file, toml_document(file, text), overrides, suffix))
 
-        fragment = self.job.from_first(read)
-        graph = self.job.agree(lambda: extend(self.graph, fragment), patient=True)
-        self._apply(graph, self._wire(graph), self.amendments.adding(fragment))
+        self.editor = editor
+        self.fragment = editor.steps.from_first(read)
+        self.graph = editor.steps.agree(lambda: extend(editor.graph, self.fragment))
+        self.wiring = editor.wire(self.graph)
 
-    def _remove(self, name: str) -> None:
+    def advance(self) -> None:
+        self.editor.apply(self.graph, self.wiring, self.editor.amendments.adding(self.fragment))
+        self.stage = Stage.DONE
+
+
+class Remove(Change):
+    def __init__(self, editor: Editor, name: str) -> None:
         def check() -> set[str]:
-            names = with_dependants(self.graph, rules.running_filter(self.graph, name).name)
-            rules.check_removal(self.rank.plan, names)
+            names = with_dependants(editor.graph, rules.running_filter(editor.graph, name).name)
+            rules.check_removal(editor.rank.plan, names)
             return names
 
-        names = self.job.agree(check, patient=True)
-        graph = without(self.graph, names)
-        wiring = self._wire(graph)
-        staying = {stream.spec.name for stream in wiring.plan.streams}
-        leaving = [task for task in self.rank.tasks if task not in wiring.ends]
-        feeds = [feed for task in self.rank.tasks for feed in task.feeds if feed.stream.spec.name not in staying]
-        outlets = [outlet for outlet in self.rank.exchange.outlets.values() if outlet.stream.spec.name not in staying]
-        for outlet in outlets:
-            if outlet.task not in leaving and not outlet.task.halted:
-                outlet.detached = True
-                outlet.task.attach(outlet.task.feeds, outlet.task.outlets)
-                outlet.task.chores.append(outlet.finish)
-        for feed in feeds:
-            if isinstance(feed, ReadFeed | OpenDoor):
-                feed.cut_off = True
-        for task in leaving:
-            task.chores += [task.source.close, *[task.timers.pending.clear] * (not task.feeds)]
+        self.editor = editor
+        self.names = editor.steps.agree(check)
+        self.graph = without(editor.graph, self.names)
+        self.wiring = editor.wire(self.graph)
+        tasks, staying = editor.rank.tasks, {stream.spec.name for stream in self.wiring.context.plan.streams}
+        self.tasks = [task for task in tasks if task not in self.wiring.ends]
+        self.feeds = [feed for task in tasks for feed in task.feeds if feed.stream.spec.name not in staying]
+        self.outlets = [(task, it) for task in tasks for it in task.outlets if it.stream.spec.name not in staying]
 
-        def left() -> int:
-            busy = [not task.halted for task in leaving] + [not feed.finished for feed in feeds]
-            return sum(busy) + sum(not outlet.ended for outlet in outlets)
+    def advance(self) -> None:
+        if self.stage is Stage.BUILT:
+            self._begin_draining()
+            self.stage = Stage.DRAINING
+        else:
+            self.editor.conclude(self.tasks)
+            self.editor.apply(self.graph, self.wiring, self.editor.amendments.removing(self.names))
+            self.stage = Stage.DONE
 
-        def complete() -> None:
-            if self.job.keeper:
-                self.job.keeper.complete(leaving)
-            outputs.settle(self.rank, leaving)
-            outputs.commit(leaving)
-            self._apply(graph, wiring, self.amendments.removing(names))
+    def count_left(self) -> int:
+        tasks = sum(task.status().phase is not Phase.HALTED for task in self.tasks)
+        return tasks + sum(not it.has_ended for it in self.feeds) + sum(not it.has_ended for _, it in self.outlets)
 
-        self.rank.change_left, self.complete = left, complete
+    def _begin_draining(self) -> None:
+        for task, outlet in self.outlets:
+            if task not in self.tasks:
+                task.detach(outlet)
+        for feed in self.feeds:
+            feed.cut_off()
+        for task in self.tasks:
+            task.run_out()
 
-    def _rescale(self, name: str, instances: str) -> None:
+
+class Rescale(Change):
+    def __init__(self, editor: Editor, name: str, instances: str) -> None:
         def check() -> Graph:
-            spec = rules.running_filter(self.graph, name)
-            rules.check_rescale(self.rank, spec)
+            spec = rules.running_filter(editor.graph, name)
+            rules.check_rescale(editor.rank, spec)
             spec = replace(spec, instances=parse_instances(instances, f'the instances of "{name}"'))
-            graph = replace(self.graph, filters={**self.graph.filters, name: spec})
+            graph = replace(editor.graph, filters={**editor.graph.filters, name: spec})
             check_graph(graph, faults := Faults(), running=graph.filters)
             faults.raise_if_any()
             check_keys_can_move(graph, spec)
             return graph
 
-        graph = self.job.agree(check, patient=True)
-        wiring = self._wire(graph, replacing=name)
-        old = [task for task in self.rank.tasks if task.spec.name == name]
-        producers = [outlet.task for outlet in self.rank.exchange.outlets.values() if outlet.stream.target == name]
-        for task in producers:
-            task.suspended = True
-        for task in old:
-            task.retiring = True
+        self.editor = editor
+        self.name = name
+        self.graph = editor.steps.agree(check)
+        self.wiring = editor.wire(self.graph, replacing=name)
+        self.producers = [task for task in editor.rank.tasks if any(it.stream.target == name for it in task.outlets)]
 
-        def complete() -> None:
-            self._hand_over(old, wiring.new_tasks, graph.filters[name].use.overrides(Filter, "rescale"))
-            for task in producers:
-                task.suspended = False
-            self._apply(graph, wiring, self.amendments)
-            # What the new instances inherit is in no checkpoint until they have started.
-            self.rank.change_left = lambda: sum(not task.started for task in wiring.new_tasks)
-            self.complete = self._conclude
+    def advance(self) -> None:
+        if self.stage is Stage.BUILT:
+            for task in self.producers:
+                task.suspend()
+            for task in self.wiring.replaced:
+                task.retire()
+            self.stage = Stage.DRAINING
+        elif self.stage is Stage.DRAINING:
+            if self.graph.filters[self.name].use.overrides(Filter, "rescale"):
+                self._hand_over_states()
+            for task in self.producers:
+                task.resume()
+            self.editor.apply(self.graph, self.wiring, self.editor.amendments)
+            self.stage = Stage.STARTING
+        else:
+            self.stage = Stage.DONE
 
-        self.complete = complete
-        self.rank.change_left = lambda: sum(
-            not (task.halted and all(end.ended for end in task.outlets)) for task in old
-        )
+    def count_left(self) -> int:
+        if self.stage is Stage.DRAINING:
+            return sum(not task.status().is_done for task in self.wiring.replaced)
+        return sum(task.status().phase is Phase.NEW for task in self.wiring.new_tasks)
 
-    def _hand_over(self, old: list[Task], new: list[Task], has_hook: bool) -> None:
-        saved = {}
-        for task in old if has_hook else ():
+    def _hand_over_states(self) -> None:
+        own = {}
+        for task in self.wiring.replaced:
             with task.guard:
-                pickled, buffers = state.capture(task.filter)
-                saved[task.instance] = (pickled, [bytes(buffer.raw()) for buffer in buffers])
-        everyone = {instance: kept for some in self.job.link.allgather(saved) for instance, kept in some.items()}
-        for task in new if has_hook else ():
-            task.inherit = partial(_give_states, task.filter, [everyone[instance] for instance in sorted(everyone)])
-
-    def _wire(self, graph: Graph, replacing: str | None = None) -> Wiring:
-        job, old = self.job, self.rank.plan
-
-        def look() -> FileScan:
-            kept = {name: ranks for name, ranks in old.ranks.items() if name != replacing}
-            earlier = replace(old.survey, placement=replace(old.survey.placement, ranks=kept))
-            return scan_files(graph, old.nodes, stamped=job.keeper is not None, earlier=earlier)
-
-        plan = Plan(graph, job.from_first(look), old.nodes, old.limits)
-        built: list[Wiring] = []
-
-        def build() -> None:
-            rules.check_cycles(old, plan)
-            rules.check_ports_open(self.rank, plan)
-            built.append(Wiring(self.rank, plan, replacing=replacing))
-            if job.keeper:
-                job.keeper.admit(built[0])
-
-        try:
-            job.agree(build, patient=True)
-        except BaseException:
-            for wiring in built:
-                wiring.abandon()
-            raise
-        return built[0]
-
-    def _apply(self, graph: Graph, wiring: Wiring, amendments: Amendments) -> None:
-        self.graph, self.amendments = graph, amendments
-        self._conclude()
-        self.job.put_in_place(wiring)
-
-    def _conclude(self) -> None:
-        self.rank.change_left = self.complete = None
+                own[task.instance] = pickling.own_buffers(pickling.capture(task.filter))
+        everyone = {
+            instance: saved for some in self.editor.rank.link.allgather(own) for instance, saved in some.items()
+        }
+        for task in self.wiring.new_tasks:
+            task.inherit([everyone[instance] for instance in sorted(everyone)])
 
 
-def _give_states(heir: Filter, states: list[tuple[bytes, list[bytes]]]) -> None:
-    heir.rescale([state.load(heir, (pickled, list(map(bytearray, buffers)))) for pickled, buffers in states])
+def build(editor: Editor, request: dict[str, Any]) -> Change:
+    kinds: dict[str, Callable[..., Change]] = {"stop": Stop, "add": Add, "remove": Remove, "rescale": Rescale}
+    return kinds[request["verb"]](editor, **request["arguments"])

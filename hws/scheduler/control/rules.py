@@ -1,12 +1,12 @@
 """Which changes a running job can take without losing, repeating or misplacing a record."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime.rank import Rank
-from hws.streams import routes
+from hws.scheduler.runtime.task import Phase, Task
 from hws.topology.model import FilterSpec, Graph
 
 
@@ -32,16 +32,13 @@ def check_cycles(old: Plan, new: Plan) -> None:
             raise TopologyError(f'the change would make or alter a cycle of running filters, at "{name}"')
 
 
-def check_ports_open(rank: Rank, new: Plan) -> None:
-    for task in rank.tasks:
-        known = {feed.stream.spec.name: feed for feed in task.feeds}
-        for stream in new.into.get(task.spec.name, ()):
-            assert stream.spec.target
-            port = stream.spec.target.name
-            was_fed = any(feed.port == port for feed in task.feeds)
-            closed = task.halting or (not task.open_ports and task.feeds) or (was_fed and port not in task.open_ports)
-            if stream.spec.name not in known and closed:
-                raise TopologyError(f"{stream.spec.where}: {stream.spec.target} has already halted")
+def check_ports_open(tasks: Sequence[Task], new: Plan) -> None:
+    for task in tasks:
+        known = {feed.stream.spec.name for feed in task.feeds}
+        for spec in (stream.spec for stream in new.into.get(task.spec.name, ())):
+            assert spec.target
+            if spec.name not in known and not task.can_be_fed(spec.target.name):
+                raise TopologyError(f"{spec.where}: {spec.target} has already halted")
 
 
 def check_removal(plan: Plan, names: Collection[str]) -> None:
@@ -70,11 +67,9 @@ def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:
         return "one of its inputs is held by `after`"
     if not spec.use.overrides(Filter, "rescale"):
         for stream in inputs:
-            if stream.spec.route and stream.spec.route.cls not in (routes.RoundRobin, routes.Demand, routes.Local):
+            if not stream.spec.route_class.arbitrary:
                 return f'"{stream.spec.name}" ties its state to instances, and the class has no rescale(states)'
-    for (index, _), outlet in rank.exchange.outlets.items():
-        if spec.name in (plan.streams[index].source, plan.streams[index].target) and outlet.task.halting:
-            return "it or one of its producers has halted"
-    if any(task.halting for task in rank.tasks if task.spec.name == spec.name):
-        return "it has halted"
+    neighbours = {spec.name, *(stream.source for stream in inputs)}
+    if any(task.status().phase in (Phase.HALTING, Phase.HALTED) for task in rank.tasks if task.spec.name in neighbours):
+        return "it or one of its producers has halted"
     return None

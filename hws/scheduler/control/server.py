@@ -1,77 +1,84 @@
 """Takes requests from the mailbox on rank 0, one at a time, and sees each through on all ranks."""
 
-from __future__ import annotations
+from dataclasses import dataclass
+from typing import Any
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
+from hws.scheduler.control import changes
+from hws.scheduler.control.changes import Change, Stage
+from hws.scheduler.control.editor import Editor
 from hws.scheduler.control.mailbox import Mailbox
-from hws.scheduler.coordination.failure import Refusal
-from hws.topology.amendments import Amendments
-from hws.topology.model import Graph
-
-if TYPE_CHECKING:
-    from hws.scheduler.control.changes import Changes
-    from hws.scheduler.job import Job
+from hws.scheduler.coordination.agreement import Refusal
+from hws.scheduler.coordination.pause import Reason
 
 _POLL_SECONDS = 0.1
 
 
-class Desk:
-    def __init__(self, job: Job, run_dir: Path, graph: Graph, amendments: Amendments) -> None:
-        self.job = job
-        self.rank = job.rank
-        self.mailbox = Mailbox(run_dir)
-        self.initial = graph, amendments
-        self.changes: Changes | None = None
-        self.taken: tuple[str, dict[str, Any]] | None = None
-        self.problem: str | None = None
+@dataclass
+class _Request:
+    name: str
+    body: dict[str, Any]
+    is_begun: bool = False
+    problem: str | None = None
+
+
+class ControlServer:
+    def __init__(self, editor: Editor, mailbox: Mailbox) -> None:
+        self.editor = editor
+        self.mailbox = mailbox
+        self.link, self.pause, self.voter = editor.rank.link, editor.rank.pause, editor.rank.voter
+        #: On rank 0: the request that has not been answered yet.
+        self.request: _Request | None = None
+        #: The change that is half done, and the round of the vote in which it took its last step.
+        self.change: Change | None = None
+        self.advanced_in_round = 0
         self.poll_at = 0.0
-        self.begun_in_round = 0
-        self.rank.on_turn.append(self._watch)
+        editor.rank.on_each_turn(self._watch)
 
-    @property
-    def amendments(self) -> Amendments:
-        return self.changes.amendments if self.changes else self.initial[1]
-
-    def at_rest(self, *, stopping: bool) -> None:
-        """Collective. Begins the request that rank 0 has taken, or completes the one that is under way."""
-        if self.changes and self.changes.complete:
-            if not self.rank.voter.tally.changing:
-                self.begun_in_round = self.rank.voter.rounds
-                self.changes.complete()
-        elif request := self.job.link.broadcast(self.taken and self.taken[1]):
-            from hws.scheduler.control.changes import Changes
-
-            self.changes = self.changes or Changes(self.job, *self.initial)
-            self.problem, self.begun_in_round = None, self.rank.voter.rounds
+    def at_rest(self, *, is_stopping: bool) -> None:
+        """Collective. Begins the request that rank 0 has taken, or goes on with the change that is half done."""
+        if self.change:
+            if not self.voter.tally.changing:
+                self._advance(self.change)
+        elif body := self.link.broadcast(self.request.body if self.request else None):
+            problem = None
             try:
-                if stopping:
-                    raise Refusal("the job is stopping")
-                if self.initial[0].workflow:
-                    raise Refusal("a workflow cannot be changed or drained while it runs")
-                self.changes.begin(request)
+                self._advance(self._build(body, is_stopping))
             except Refusal as refusal:
-                self.problem = str(refusal)
-            self.taken = self.taken and (self.taken[0], {})
+                problem = str(refusal)
+            if self.request:
+                self.request.is_begun, self.request.problem = True, problem
 
     def answer(self) -> None:
         """After `at_rest`, and after the checkpoint that makes the change last."""
-        if self.taken and not self.taken[1] and not self.rank.change_left:
-            self.mailbox.answer(self.taken[0], self.problem)
-            self.taken = None
+        if self.request and self.request.is_begun and not self.change:
+            self.mailbox.answer(self.request.name, self.request.problem)
+            self.request = None
 
-    def close(self, *, done: bool) -> None:
+    def close(self, *, is_done: bool) -> None:
         """A job that is done has drained whatever it was draining."""
-        if done and self.taken and (not self.taken[1] or self.taken[1]["verb"] == "stop"):
-            self.mailbox.answer(self.taken[0], None)
+        if is_done and self.request and (self.request.is_begun or self.request.body["verb"] == "stop"):
+            self.mailbox.answer(self.request.name, None)
         self.mailbox.close()
 
+    def _build(self, body: dict[str, Any], is_stopping: bool) -> Change:
+        if is_stopping:
+            raise Refusal("the job is stopping")
+        if self.editor.graph.workflow:
+            raise Refusal("a workflow cannot be changed or drained while it runs")
+        return changes.build(self.editor, body)
+
+    def _advance(self, change: Change) -> None:
+        self.advanced_in_round = self.voter.rounds
+        change.advance()
+        self.change = None if change.stage is Stage.DONE else change
+        self.pause.note_change(self.change.count_left if self.change else None)
+
     def _watch(self, now: float) -> None:
-        rank = self.rank
-        if rank.change_left:
-            rank.pausing |= rank.voter.rounds > self.begun_in_round and not rank.voter.tally.changing
-        elif rank.number == 0 and now >= self.poll_at and not self.taken:
+        if self.change:
+            if self.voter.rounds > self.advanced_in_round and not self.voter.tally.changing:
+                self.pause.request(Reason.CHANGE)
+        elif self.link.rank == 0 and now >= self.poll_at and not self.request:
             self.poll_at = now + _POLL_SECONDS
-            self.taken = self.mailbox.take()
-            rank.pausing |= self.taken is not None
+            if taken := self.mailbox.take():
+                self.request = _Request(*taken)
+                self.pause.request(Reason.CHANGE)

@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from hws.channels.lifeline import watch_nodes
 from hws.scheduler.control.mailbox import FOLDER
-from hws.scheduler.observe import waits
+from hws.scheduler.coordination.voter import list_waits
 from hws.scheduler.runtime.rank import Rank
 from hws.support import secrets
 from hws.topology.blame import users_frames
@@ -26,16 +26,18 @@ _TICK_SECONDS = 0.2
 class Watchdog:
     def __init__(self, rank: Rank) -> None:
         self.rank = rank
+        self.link = rank.link
+        self.logs = rank.context.logs
         self.patience = rank.plan.limits.patience_seconds
         # However many ranks there are, the file system gets a hundred looks a second at most.
         self.period = min(self.patience / 2, max(1.0, rank.link.size / 100))
         self.watched = threading.get_ident()
         self.done = threading.Event()
-        self.complained_after = 0.0
+        self.warned_after = 0.0
         self.answered = ""
 
     def __enter__(self) -> None:
-        watch_nodes(self.rank.link, self.rank.plan.limits.silence_seconds, self._lose_node)
+        watch_nodes(self.link, self.rank.plan.limits.silence_seconds, self._lose_node)
         threading.Thread(target=self._watch, name="hws watchdog", daemon=True).start()
 
     def __exit__(self, *_: object) -> None:
@@ -46,41 +48,41 @@ class Watchdog:
         if not self.done.is_set():
             sys.stderr.write(f"hws: {message}\n")
             signal.alarm(_ABORT_SECONDS)  # Beyond the cut, an abort waits for a launcher that cannot answer.
-            self.rank.link.abort(1, elected=True)
+            self.link.abort(1, elected=True)
 
     def _watch(self) -> None:
-        looked_at = self.rank.link.now()
+        looked_at = self.link.now()
         while not self.done.wait(_TICK_SECONDS):
-            now = self.rank.link.now()
+            now = self.link.now()
             if now - self.rank.turned_at > _TICK_SECONDS:
                 for task in self.rank.tasks:
-                    task.must_yield = True
+                    task.request_yield()
             if now - looked_at >= self.period:
                 looked_at = now
                 with suppress(OSError, RuntimeError, KeyError):  # The rank changed what was being read.
-                    self._complain()
-                    self._answer()
+                    self._warn_of_stall()
+                    self._answer_stacks()
 
-    def _complain(self) -> None:
+    def _warn_of_stall(self) -> None:
         """Once, and again each time that the wait has grown fourfold."""
         rank = self.rank
-        waited = rank.link.now() - max(rank.worked_at, rank.voter.counted_at)
+        waited = self.link.now() - max(rank.worked_at, rank.voter.counted_at)
         if waited < self.patience:
-            self.complained_after = 0.0
-        elif waited > 4 * self.complained_after and (lines := waits.describe(rank)):
-            self.complained_after = waited
+            self.warned_after = 0.0
+        elif waited > 4 * self.warned_after and (lines := rank.describe_waits()):
+            self.warned_after = waited
             calls = users_frames(traceback.extract_stack(sys._current_frames()[self.watched]))
             lines += [f"at {frame.filename}:{frame.lineno}: {frame.line}" for frame in calls[-1:]]
-            rank.logs.warn(waits.report(f"rank {rank.number} has made no progress for {waited:.0f} s:", lines))
+            self.logs.warn(list_waits(f"rank {self.link.rank} has made no progress for {waited:.0f} s:", lines))
 
-    def _answer(self) -> None:
-        if self.rank.logs.run_dir is None:
+    def _answer_stacks(self) -> None:
+        if self.logs.run_dir is None:
             return
-        request = self.rank.logs.run_dir / STACKS_REQUEST
+        request = self.logs.run_dir / STACKS_REQUEST
         token = (request / "request").read_text()
         if token != self.answered:
             self.answered = token
             stack = "".join(traceback.format_stack(sys._current_frames()[self.watched]))
-            partial = request / f".{self.rank.number}"
-            partial.write_text(secrets.hide_in_code("\n".join([*waits.describe(self.rank), stack])), encoding="utf-8")
-            partial.rename(request / f"{self.rank.number}.stack")
+            partial = request / f".{self.link.rank}"
+            partial.write_text(secrets.hide_in_code("\n".join([*self.rank.describe_waits(), stack])), encoding="utf-8")
+            partial.rename(request / f"{self.link.rank}.stack")

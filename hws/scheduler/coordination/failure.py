@@ -1,10 +1,7 @@
 """How an error in one instance becomes the end of the job, even if a filter's `except` is in the way."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import TracebackType
-from typing import Protocol
 
 from hws.channels.link import Alarm
 from hws.topology.blame import explain
@@ -14,19 +11,39 @@ class Failure(BaseException):
     """Carries the job's one message. It unwinds other instances' calls, so `except Exception` must miss it."""
 
 
-class Refusal(Exception):
-    """All ranks know that a step was refused, and why."""
+class FatalError:
+    """Holds the first error that a rank cannot go on after. Around a block, it notes whatever is raised inside.
 
+    That is for work on records which were already accepted: they are lost, even if the user catches the error.
+    """
 
-class Doomable(Protocol):
-    doom: BaseException | None
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+
+    def note(self, error: BaseException) -> None:
+        self.error = self.error or error
+
+    def raise_as(self, title: str) -> None:
+        """Raises the error that was noted. The first to do so names the culprit."""
+        assert self.error
+        if not isinstance(self.error, Failure | Alarm):
+            cause, self.error = self.error, Failure(f"{title}: {explain(self.error)}")
+            self.error.__cause__ = cause
+        raise self.error
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            self.note(error)
 
 
 class Guard:
     """Names the culprit of whatever is raised inside, and raises again what was swallowed there."""
 
-    def __init__(self, rank: Doomable, title: str, on_enter: Callable[[], None] | None = None) -> None:
-        self.rank = rank
+    def __init__(self, fatal: FatalError, title: str, on_enter: Callable[[], None] | None = None) -> None:
+        self.fatal = fatal
         self.title = title
         self.on_enter = on_enter
 
@@ -35,27 +52,7 @@ class Guard:
             self.on_enter()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is None and self.rank.doom is None:
-            return
-        cause = self.rank.doom or error
-        assert cause
-        if not isinstance(cause, Failure | Alarm):
-            failure = Failure(f"{self.title}: {explain(cause)}")
-            failure.__cause__ = cause
-            cause = failure
-        self.rank.doom = cause
-        raise cause
-
-
-class Unrecoverable:
-    """Around work on records that are already accepted: an error there loses them, so the job cannot go on."""
-
-    def __init__(self, guard: Guard) -> None:
-        self.rank = guard.rank
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None and self.rank.doom is None:
-            self.rank.doom = error
+        if error is not None:
+            self.fatal.note(error)
+        if self.fatal.error is not None:
+            self.fatal.raise_as(self.title)

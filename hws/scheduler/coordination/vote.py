@@ -14,19 +14,23 @@ from hws.scheduler.plan.plan import StreamPlan
 
 @dataclass
 class Ballot:
-    #: Instances that have not halted, and stream ends that have not ended.
+    #: Instances that have not halted or still have something to send, and ranks with a change half done.
     running: int = 0
     #: Ranks that did some work since their last ballot.
     working: int = 0
-    #: Instances that wait for the clock, sources that may have no end, and what a change has still to drain.
+    #: Instances that wait for the clock.
     waiting: int = 0
+    #: Sources that may have no end.
     sources: int = 0
+    #: What a change still waits for.
     changing: int = 0
     #: Inlets with frames that their filter holds back.
     holding: int = 0
-    #: Ranks that want a pause, that want it to be the last, and that have come to rest for it.
+    #: Ranks that want a pause.
     pausing: int = 0
+    #: Ranks that want the job to stop at that pause.
     stopping: int = 0
+    #: Ranks that want a pause, and have no instance inside a call.
     paused: int = 0
     #: Frames of every kind.
     sent: int = 0
@@ -63,26 +67,30 @@ _FIELDS = [item.name for item in fields(Ballot)]
 class Verdict:
     #: Streams whose every frame has come.
     closed: list[int] = field(default_factory=list)
-    #: Cycles that ran dry, and those that stayed dry after their filters were told.
+    #: Cycles that have run dry.
     dry: list[int] = field(default_factory=list)
+    #: Cycles that stayed dry after their filters were told.
     ended: list[int] = field(default_factory=list)
     over: bool = False
     at_rest: bool = False
-    #: No rank did anything between two rounds; and then also nothing is in flight, so none ever will.
+    #: No rank did anything between two rounds.
     quiet: bool = False
+    #: It is quiet with nothing in flight, so no rank ever will do anything.
     stuck: bool = False
 
 
 class TerminationDetector:
     """Every rank has one, and gives it the same tallies, so that all reach the same verdicts."""
 
-    def __init__(self, streams: Sequence[StreamPlan], cycles: int, ranks: int) -> None:
+    def __init__(
+        self, streams: Sequence[StreamPlan], cycles: int, ranks: int, sent_when_dry: dict[int, int | None] | None = None
+    ) -> None:
         self.streams = streams
         self.ranks = ranks
         self.previous: Ballot | None = None
         self.open_streams = {stream.index for stream in streams if stream.wide}
         #: For each cycle that has not ended, how many frames it had sent when it last ran dry.
-        self.sent_when_dry: dict[int, int | None] = dict.fromkeys(range(cycles))
+        self.sent_when_dry = dict.fromkeys(range(cycles)) if sent_when_dry is None else sent_when_dry
         #: For the cycles that looked dry in the last round, how many frames they had sent.
         self.suspected: dict[int, int] = {}
 

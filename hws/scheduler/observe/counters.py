@@ -11,13 +11,13 @@ from typing import Any
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
-from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.task import Phase, Task
 
 VERSION = 1
 _AMOUNTS = ("records", "records_unsent", "bytes", "bytes_before_codecs", "bytes_after_codecs", "spilled_bytes")
 
 
-def of_rank(rank: Rank) -> dict[str, Any]:
+def of_rank(rank: Rank, core_share: float) -> dict[str, Any]:
     streams = defaultdict(Counter, {name: counts.copy() for name, counts in rank.past_counts.items()})
     shares_read = []
     for task in rank.tasks:
@@ -29,16 +29,16 @@ def of_rank(rank: Rank) -> dict[str, Any]:
                 shares_read.append(feed.progress())
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
-        "rank": rank.number,
-        "node": rank.plan.nodes[rank.number],
+        "rank": rank.link.rank,
+        "node": rank.plan.nodes[rank.link.rank],
         "host": socket.gethostname(),
         "cpu_seconds": round(time.process_time(), 3),
         "peak_memory_bytes": peak if sys.platform == "darwin" else peak << 10,
-        "cores": round(rank.core_share, 3),
+        "cores": round(core_share, 3),
         "frames_sent": rank.exchange.sent,
         "vote_rounds": rank.voter.rounds,
         "streams": streams,
-        "instances": [(task.spec.name, _instance(task)) for task in rank.tasks],
+        "instances": [(task.spec.name, _instance(task, rank.link.rank)) for task in rank.tasks],
         "shares_read": shares_read,
     }
 
@@ -80,14 +80,15 @@ def _share_handled(plan: Plan, streams: dict[str, Counter[str]], filters: dict[s
     return min(reached.values(), default=1.0)
 
 
-def _instance(task: Task) -> dict[str, Any]:
+def _instance(task: Task, rank: int) -> dict[str, Any]:
+    has_halted = task.status().phase is Phase.HALTED
     return {
         "instance": task.instance,
-        "rank": task.rank.number,
-        "records_in": sum(feed.records - feed.count_in_hand() for feed in task.feeds),
+        "rank": rank,
+        "records_in": sum(feed.count_handed_over() for feed in task.feeds),
         "records_out": sum(outlet.counts["records"] for outlet in task.outlets),
-        **task.stopwatch.read(halted=task.halted),
-        "halted": task.halted,
+        **task.stopwatch.read(halted=has_halted),
+        "halted": has_halted,
     }
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from mmap import PAGESIZE
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.scheduler.observe import counters
+from hws.scheduler.runtime.rank import Rank
+from hws.scheduler.settings import Settings
 from hws.support.json_files import write_json
-
-if TYPE_CHECKING:
-    from hws.scheduler.job import Job
 
 _REPORT_SECONDS = 0.5
 #: Rank 0 is spared more reports a second than this, however many ranks there are.
@@ -22,10 +22,16 @@ _MOST_SAMPLES = 100
 
 
 class Monitor:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.rank = job.rank
-        self.link = job.link
+    def __init__(
+        self, rank: Rank, settings: Settings, began: float, core_share: float, of_job: Callable[[], dict[str, Any]]
+    ) -> None:
+        """`core_share` is below 1 where ranks outnumber cores. `of_job` gives further figures for the sum."""
+        self.rank = rank
+        self.link = rank.link
+        self.settings = settings
+        self.began = began
+        self.core_share = core_share
+        self.of_job = of_job
         self.period = max(_REPORT_SECONDS, self.link.size / _MOST_REPORTS)
         self.report_at = self.link.now() + self.period
         self.shown = 0
@@ -36,7 +42,7 @@ class Monitor:
         self.samples: list[tuple[float, int, Counter[str]]] = []
         self.sample_every = _FIRST_SAMPLE_SECONDS
         self.sample_at = 0.0
-        self.rank.on_turn.append(self._watch)
+        rank.on_each_turn(self._watch)
 
     def conclude(self, status: str) -> dict[str, Any] | None:
         """Collective. The job's counters, on rank 0."""
@@ -54,7 +60,7 @@ class Monitor:
     def refresh(self) -> None:
         """Collective. after a change, so that `ctl status` shows it at once."""
         self.link.reports()
-        self.latest = dict(enumerate(self.link.gather(counters.of_rank(self.rank))))
+        self.latest = dict(enumerate(self.link.gather(counters.of_rank(self.rank, self.core_share))))
         if self.link.rank == 0:
             self._publish("running")
 
@@ -64,7 +70,7 @@ class Monitor:
         if now < self.report_at:
             return
         self.report_at = now + self.period
-        self.link.report(counters.of_rank(self.rank))
+        self.link.report(counters.of_rank(self.rank, self.core_share))
         if self.link.rank == 0:
             self.shown += 1
             summed = self._sum("running")
@@ -73,13 +79,13 @@ class Monitor:
                 self.storing = threading.Thread(target=self._store, args=(summed,), name="hws counters", daemon=True)
                 self.storing.start()
             if not self.shown % 2:
-                self.job.settings.on_progress(summed)
+                self.settings.on_progress(summed)
 
     def _sample(self, now: float) -> None:
         working: Counter[str] = Counter()
         for task in self.rank.tasks:
             working[task.spec.name] += task.stopwatch.working  # type: ignore[assignment]
-        self.samples.append((now - self.job.began, _resident_bytes(), working))
+        self.samples.append((now - self.began, _resident_bytes(), working))
         if len(self.samples) >= _MOST_SAMPLES:
             self.samples, self.sample_every = self.samples[1::2], 2 * self.sample_every
         self.sample_at = now + self.sample_every
@@ -91,13 +97,12 @@ class Monitor:
             spent = {name: round(value, 4) for name, value in (working - before).items()}
             timeline.append({"seconds": round(seconds, 3), "memory_bytes": memory, "working": spent})
             before = working
-        return {**counters.of_rank(self.rank), "timeline": timeline}
+        return {**counters.of_rank(self.rank, self.core_share), "timeline": timeline}
 
     def _sum(self, status: str) -> dict[str, Any]:
         reports = self.link.reports()
         if status in ("running", "failed"):
             self.latest |= {report["rank"]: report for report in reports}
-        keeper = self.job.keeper
         summed = counters.of_job(self.rank.plan, (self.latest[rank] for rank in sorted(self.latest)))
         if summed["input_done"] is not None:
             # A filter that sends its totals at the end fills the queues anew.
@@ -105,9 +110,8 @@ class Monitor:
         return {
             **summed,
             "status": status,
-            "seconds": round(self.link.now() - self.job.began, 3),
-            "checkpoints": keeper.taken if keeper else 0,
-            "resumed": bool(keeper and keeper.manifest),
+            "seconds": round(self.link.now() - self.began, 3),
+            **self.of_job(),
         }
 
     def _publish(self, status: str) -> dict[str, Any]:
@@ -118,7 +122,7 @@ class Monitor:
         return summed
 
     def _store(self, summed: dict[str, Any]) -> None:
-        if folder := self.job.settings.run_dir:
+        if folder := self.settings.run_dir:
             with suppress(OSError):  # A job's results are worth more than its counters.
                 write_json(folder / "counters.json", summed)
 

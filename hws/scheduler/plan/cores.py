@@ -43,8 +43,8 @@ class Cores:
 
     def _share(self, rank: int) -> float:
         nodes, own = self.link.nodes, self.bindings[rank]
-        rivals = sum(nodes[other] == nodes[rank] and bool(cores & own) for other, cores in enumerate(self.bindings))
-        return len(own) / rivals
+        sharers = sum(nodes[other] == nodes[rank] and bool(cores & own) for other, cores in enumerate(self.bindings))
+        return len(own) / sharers
 
     def _limit(self, share: float) -> None:
         """A lower setting of the user's stands."""

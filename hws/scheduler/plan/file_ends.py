@@ -7,7 +7,6 @@ from typing import Any
 from hws.filter import Filter
 from hws.parts import Sender
 from hws.scheduler.plan.placement import count_instances
-from hws.scheduler.runtime.upstream import Upstream
 from hws.streams import routes
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 
@@ -25,11 +24,11 @@ class Relay(Filter):
 class Sink(Filter):
     """Hands a stream's records to its writer."""
 
-    writer: Sender
     #: The writer, or what stands before it in a job with checkpoints.
     sender: Sender
-    upstream: Upstream
-    committed = False
+
+    def connect(self, sender: Sender) -> None:
+        self.sender = sender
 
     def start(self) -> None:
         self.sender.start()
@@ -50,10 +49,6 @@ class Sink(Filter):
         self.sender.restore_state(state)
 
 
-def reads_everything(stream: StreamSpec) -> bool:
-    return stream.route is not None and stream.route.cls is routes.Broadcast
-
-
 def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) -> Graph:
     """`singles` are the places of the readers and writers that are one for all instances."""
     filters = dict(graph.filters)
@@ -64,7 +59,7 @@ def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) 
             alone = count_instances(filters[stream.filters()[0]], nodes) == 1
             stream = stream.as_written() if alone else stream
         paired = Use(routes.Paired, {}, stream.where)
-        rerouted = stream.route is not None and stream.route.cls not in (routes.Broadcast, routes.Local)
+        rerouted = stream.route is not None and not (stream.route_class.broadcast or stream.route_class.local)
         stacked = stream.encoders or stream.codecs or isinstance(stream.transport, Use)
         if stream.read and (stream.write or rerouted or stacked or stream.read.where in singles):
             single = stream.read.where in singles
@@ -84,6 +79,10 @@ def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) 
     return replace(graph, filters=filters, streams=tuple(streams))
 
 
-def _hidden(name: str, cls: type, file: Use, twin: FilterSpec | None) -> FilterSpec:
+def _hidden(name: str, cls: type, file: Use, neighbour: FilterSpec | None) -> FilterSpec:
     spec = FilterSpec(name, Use(cls, {}, file.where), file.where, hidden=True)
-    return replace(spec, instances=twin.instances, cores=twin.cores, beside=twin.name) if twin else spec
+    return (
+        replace(spec, instances=neighbour.instances, cores=neighbour.cores, beside=neighbour.name)
+        if neighbour
+        else spec
+    )

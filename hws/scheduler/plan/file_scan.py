@@ -8,7 +8,7 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.scheduler.plan.file_ends import add_ends, reads_everything
+from hws.scheduler.plan.file_ends import add_ends
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
@@ -89,7 +89,7 @@ def takes_records(graph: Graph, stream: StreamSpec) -> bool:
 
 def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool) -> FileEnd:
     assert stream.read
-    instances, whole = _instances(graph, stream, nodes), reads_everything(stream)
+    instances, whole = _instances(graph, stream, nodes), stream.route_class.broadcast
     reader = construct(stream.read, **names_of(graph, stream), takes_records=takes_records(graph, stream))
     reader.instances = 1 if whole or reader.scatter else instances
     reader.is_one_of_several = whole and instances > 1 and not reader.scatter

@@ -30,8 +30,8 @@ def count_instances(spec: FilterSpec, nodes: Sequence[int]) -> int:
 
 def place(graph: Graph, order: Sequence[str], nodes: Sequence[int], earlier: Placement | None = None) -> Placement:
     """The filters that `earlier` has placed stay where they are."""
-    dealer, earlier = _Dealer(nodes), earlier or Placement()
-    dealer.borrowed |= earlier.borrowed
+    loads, earlier = _RankLoads(nodes), earlier or Placement()
+    loads.borrowed |= earlier.borrowed
     specs = [graph.filters[name] for name in order]
     counts = {spec.name: count_instances(spec, nodes) for spec in specs}
     ranks: dict[str, list[int]] = {spec.name: [] for spec in specs}
@@ -40,7 +40,7 @@ def place(graph: Graph, order: Sequence[str], nodes: Sequence[int], earlier: Pla
         if spec.name in earlier.ranks or spec.place == "first":
             ranks[spec.name] = earlier.ranks.get(spec.name, [0])
             for rank in () if spec.hidden or spec.instances == "all" else ranks[spec.name]:
-                dealer.take(rank)
+                loads.take(rank)
         elif spec.instances == "all" and spec.cores == 1:
             ranks[spec.name] = list(range(len(nodes)))
         elif spec.beside is None:
@@ -48,16 +48,16 @@ def place(graph: Graph, order: Sequence[str], nodes: Sequence[int], earlier: Pla
     # Those that are hard to fit go first.
     counted.sort(key=lambda pair: (pair[0].instances != "nodes", -pair[0].cores, pair[1] / counts[pair[0].name]))
     for spec, _ in counted:
-        ranks[spec.name].append(dealer.deal(spec))
+        ranks[spec.name].append(loads.assign(spec))
     while followers := [spec for spec in specs if not ranks[spec.name]]:
         for spec in followers:
             leaders, count = ranks[spec.beside or ""], counts[spec.name]
             if leaders:
                 ranks[spec.name] = [leaders[index * len(leaders) // count] for index in range(count)]
-    return Placement(ranks, dealer.borrowed)
+    return Placement(ranks, loads.borrowed)
 
 
-class _Dealer:
+class _RankLoads:
     def __init__(self, nodes: Sequence[int]) -> None:
         self.nodes = nodes
         self.load = [0] * len(nodes)
@@ -66,7 +66,7 @@ class _Dealer:
         self.on_node: Counter[tuple[str, int]] = Counter()
         self.borrowed: dict[int, list[int]] = {}
 
-    def deal(self, spec: FilterSpec) -> int:
+    def assign(self, spec: FilterSpec) -> int:
         rank = min(range(len(self.nodes)), key=lambda rank: self._cost(spec, rank))
         node = self.nodes[rank]
         self.on_rank[spec.name, rank] += 1

@@ -8,7 +8,6 @@ from typing import Any
 from hws.scheduler.plan.file_ends import add_ends
 from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
-from hws.streams import routes
 from hws.topology.model import Graph, StreamSpec, Use
 from hws.topology.order import find_cycles, sort_filters
 
@@ -45,12 +44,12 @@ class StreamPlan:
 
 
 class Plan:
-    def __init__(self, graph: Graph, survey: FileScan, nodes: Sequence[int], limits: Limits) -> None:
-        self.graph = add_ends(graph, survey.singles(), nodes)
-        self.survey = survey
+    def __init__(self, graph: Graph, scan: FileScan, nodes: Sequence[int], limits: Limits) -> None:
+        self.graph = add_ends(graph, scan.singles(), nodes)
+        self.scan = scan
         self.nodes = nodes
         self.limits = limits
-        self.ranks = survey.placement.ranks
+        self.ranks = scan.placement.ranks
         self.order = sort_filters(self.graph)
         self.position = {name: position for position, name in enumerate(self.order)}
         self.cycles = find_cycles(self.graph, self.order)
@@ -70,6 +69,9 @@ class Plan:
             or [index for index, other in placed if self.nodes[other] == self.nodes[rank]]
             or [index for index, _ in placed]
         )
+
+    def instances_on(self, rank: int, name: str) -> list[int]:
+        return [instance for instance, where in enumerate(self.ranks[name]) if where == rank]
 
     def uses_of(self, name: str) -> list[Use]:
         """The filter, and the parts that run with its instances and may have state."""
@@ -95,8 +97,8 @@ class Plan:
             return ["queue"] if producers else []
         ways = {"queue"} if producers & consumers else set()
         near, far = ({self.nodes[rank] for rank in ranks} for ranks in (producers, consumers))
-        crowds = Counter(self.nodes[rank] for rank in producers | consumers)
-        if any(crowds[node] > 1 for node in near & far):
+        ranks_by_node = Counter(self.nodes[rank] for rank in producers | consumers)
+        if any(ranks_by_node[node] > 1 for node in near & far):
             ways.add("mpi" if transport == "mpi" else "shm")
         return sorted(ways | ({"mpi"} if len(near | far) > 1 else set()))
 
@@ -111,9 +113,12 @@ class Plan:
         source, target = spec.source.filter if spec.source else "", spec.target.filter
         producers, consumers = self.ranks.get(source, []), self.ranks[target]
         cycle = self.cycle_of.get(source) if self.cycle_of.get(source) == self.cycle_of.get(target) else None
-        route = spec.route.cls if spec.route else None
-        paired = route is routes.Paired
-        lanes = 1 if paired else max(_crowd(producers) * len(consumers), _crowd(consumers) * len(producers), 1)
+        paired, on_demand = spec.route_class.paired, spec.route_class.scheduled
+        lanes = (
+            1
+            if paired
+            else max(_most_on_one_rank(producers) * len(consumers), _most_on_one_rank(consumers) * len(producers), 1)
+        )
         share = self.limits.rank_bytes // len(self.graph.streams) // lanes
         wide = self.limits.wide_instances
         everyone = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes) and not paired
@@ -126,13 +131,12 @@ class Plan:
             cycle,
             feedback=cycle is not None and self.position[target] <= self.position[source],
             paired=paired,
-            on_demand=route is routes.Demand,
+            on_demand=on_demand,
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
-            bundled=everyone and len(set(self.nodes)) > 1 and route is not routes.Demand,
+            bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
         )
 
 
-def _crowd(ranks: list[int]) -> int:
-    """The most instances on one rank."""
+def _most_on_one_rank(ranks: list[int]) -> int:
     return max(Counter(ranks).values(), default=0)

@@ -1,53 +1,60 @@
-"""A rank's post office: sends frames by the right way, and brings those that come to their lane."""
-
-from __future__ import annotations
+"""Sends a rank's frames by the right way, and brings those that come to their lanes."""
 
 import threading
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from hws.channels.buffers import Buffers
 from hws.channels.bundles import Bundler
-from hws.channels.frames import BUNDLE, END, HEADER, Pieces
+from hws.channels.frames import BUNDLE, HEADER, KINDS, Kind, Pieces
 from hws.channels.link import Link
-from hws.errors import InputError
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import StreamPlan
-from hws.scheduler.runtime.inlet import Inlet
-from hws.scheduler.runtime.transports import Senders
+from hws.scheduler.runtime.transports import Listener, Senders
 
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.outlet import Outlet
-    from hws.scheduler.runtime.task import Task
+#: A stream's index and an instance's number.
+EndKey = tuple[int, int]
+
+
+class ConsumerEnd(Protocol):
+    listener: Listener | None
+
+    def accept(self, producer: int, number: int, frame: memoryview) -> None: ...
+
+    def take_delivered(self) -> list[memoryview]: ...
+
+
+class ProducerEnd(Protocol):
+    def on_credit(self, kind: Kind, consumer: int, microseconds: int, amount: int) -> None: ...
 
 
 class Exchange:
     def __init__(self, link: Link, limits: Limits) -> None:
         self.link = link
-        self.bundler = Bundler(link, limits)
+        self.bundler = Bundler(link, limits.bundle_bytes, limits.bundle_seconds)
         self.largest_bundled = limits.bundle_bytes // 2
-        #: Held while lanes or the link are touched, because of the attendant's thread.
+        #: Held while lanes are touched, since the `DemandPump` serves them from another thread.
         self.lock = threading.RLock()
-        #: By stream and instance.
-        self.inlets: dict[tuple[int, int], Inlet] = {}
-        self.outlets: dict[tuple[int, int], Outlet] = {}
-        self.addresses: dict[tuple[int, int], Any] = {}
-        self.listening: list[Inlet] = []
+        self.inlets: Mapping[EndKey, ConsumerEnd] = {}
+        self.outlets: Mapping[EndKey, ProducerEnd] = {}
+        #: For users' transports: the inlets here that have one, and where all deliverers listen.
+        self.listening: list[ConsumerEnd] = []
+        self.addresses: dict[EndKey, Any] = {}
         self.buffers = Buffers()
-        self.own: deque[memoryview] = deque()
-        #: Frames of every kind.
+        #: Frames from this rank to itself.
+        self.own_frames: deque[memoryview] = deque()
+        #: Counts of frames of every kind.
         self.sent = 0
         self.received = 0
 
-    def connect(self, tasks: list[Task]) -> None:
-        self.outlets = {(end.stream.index, task.instance): end for task in tasks for end in task.outlets}
-        feeds = ((feed.stream.index, task.instance, feed) for task in tasks for feed in task.feeds)
-        self.inlets = {(stream, instance): feed for stream, instance, feed in feeds if isinstance(feed, Inlet)}
-        self.listening = [inlet for inlet in self.inlets.values() if inlet.listener]
+    def connect(self, inlets: Mapping[EndKey, ConsumerEnd], outlets: Mapping[EndKey, ProducerEnd]) -> None:
+        self.inlets, self.outlets = inlets, outlets
+        self.listening = [inlet for inlet in inlets.values() if inlet.listener]
 
     def share_addresses(self) -> None:
         """Collective. Tells every rank where the deliverers of users' transports listen."""
-        own = {key: inlet.listener.deliverer.address for key, inlet in self.inlets.items() if inlet.listener}
+        own = {key: inlet.listener.address for key, inlet in self.inlets.items() if inlet.listener}
         self.addresses = {key: address for some in self.link.allgather(own) for key, address in some.items()}
 
     def send(self, stream: StreamPlan, rank: int, pieces: Pieces, size: int) -> str:
@@ -55,17 +62,18 @@ class Exchange:
         self.sent += 1
         link = self.link
         if rank == link.rank:
-            self.own.append(self.buffers.join(pieces, size))
+            self.own_frames.append(self.buffers.join(pieces, size))
             return "queue"
         if stream.bundled and size < self.largest_bundled and link.nodes[rank] != link.nodes[link.rank]:
             self.bundler.add(rank, pieces, size)
             return "mpi"
         return link.send(rank, pieces, size, stream.spec.transport != "mpi")
 
-    def signal(self, stream: StreamPlan, rank: int, header: bytes) -> None:
+    def send_header(self, stream: StreamPlan, rank: int, header: bytes) -> None:
+        """For a frame with no payload."""
         self.send(stream, rank, [header], HEADER.size)
 
-    def carry(self, senders: Senders, stream: StreamPlan, consumer: int, pieces: Pieces) -> str:
+    def send_by_transport(self, senders: Senders, stream: StreamPlan, consumer: int, pieces: Pieces) -> str:
         self.sent += 1
         senders.send(consumer, self.addresses[stream.index, consumer], b"".join(pieces))
         return senders.name
@@ -75,34 +83,21 @@ class Exchange:
         with self.lock:
             before = self.received
             for frame in self.link.receive():
-                for part in self.bundler.unwrap(frame) if frame[0] == BUNDLE else (frame,):
+                for part in self.bundler.unwrap(frame) if frame[0] == BUNDLE.code else (frame,):
                     self._accept(part)
             if self.bundler.open:
                 self.bundler.send_overdue()
             for inlet in self.listening:
-                self._accept_carried(inlet)
-            for _ in range(len(self.own)):
-                self._accept(self.own.popleft())
+                for frame in inlet.take_delivered():
+                    self._accept(frame)
+            for _ in range(len(self.own_frames)):
+                self._accept(self.own_frames.popleft())
             return self.received != before
 
     def _accept(self, frame: memoryview) -> None:
         self.received += 1
-        kind, stream, producer, consumer, number, size = HEADER.unpack_from(frame)
-        if kind <= END:
-            inlet = self.inlets[stream, consumer]
-            with inlet.task.lane_guard:
-                inlet.accept(producer, number, frame)
+        code, stream, producer, consumer, number, size = HEADER.unpack_from(frame)
+        if KINDS[code].is_numbered:
+            self.inlets[stream, consumer].accept(producer, number, frame)
         else:
-            outlet = self.outlets[stream, producer]
-            with outlet.task.lane_guard:
-                outlet.on_credit(kind, consumer, number, size)
-
-    def _accept_carried(self, inlet: Inlet) -> None:
-        assert inlet.listener
-        with inlet.task.lane_guard:
-            for frame in inlet.listener.drain():
-                header = HEADER.unpack_from(frame) if len(frame) >= HEADER.size else None
-                due = (inlet.stream.index, inlet.task.instance, len(frame) - HEADER.size)
-                if header is None or (header[1], header[3], header[5]) != due:
-                    raise InputError(f'the transport of "{inlet.stream.spec.name}" delivered a frame not sent to it')
-                self._accept(frame)
+            self.outlets[stream, producer].on_credit(KINDS[code], consumer, number, size)

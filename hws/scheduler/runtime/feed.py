@@ -1,49 +1,45 @@
 """The consumer's end of a stream, whatever lies behind it: hands records through the decoders to the filter."""
 
-from __future__ import annotations
-
 import math
 from operator import length_hint
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws import batches
 from hws.errors import InputError
 from hws.filter import Filter
-from hws.io.writing.hints import Schema, names_in, schema_of
+from hws.io.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.pace import Pace
 from hws.scheduler.runtime.stack import Stack
 
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.task import Task
-
 
 class Feed:
-    #: How many producers must have sent a watermark before it has one. A reader sends none.
+    #: How many producers must have sent a watermark before the feed has one. A reader never sends one.
     marks_expected = 1
 
-    def __init__(self, task: Task, stream: StreamPlan) -> None:
+    def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
         assert stream.spec.target
-        self.task = task
+        self.owner = owner
         self.stream = stream
         self.port = stream.spec.target.name
-        self.context = {**stream.names, "instance": task.instance, "instances": len(stream.consumers)}
-        use = task.spec.use
+        self.state = EndState.NEW
+        #: What its parts are told.
+        self.names = {**stream.names, "instance": owner.instance, "instances": len(stream.consumers)}
+        use = owner.spec.use
         self.takes_each = use.overrides(Filter, "process")
         self.takes_lists = use.overrides(Filter, "process_records")
         self.takes_batches = use.overrides(Filter, "process_batch")
         exits = (self._to_filter, self._batch_to_filter)
-        self.decoders = Stack(Decoder, stream.spec.decoders, self.context, exits, stream.cycle is not None)
+        self.decoders = Stack(Decoder, stream.spec.decoders, self.names, exits, stream.cycle is not None)
         #: The records being handed over, and how many of them have been.
-        self.hand: list[Any] = []
+        self.current_records: list[Any] = []
         self.position = 0
-        self.pace = Pace(task.rank.link.now)
-        #: Waiting for the ports named by `after`.
-        self.held = bool(stream.spec.after)
-        self.started = self.finished = False
-        self.in_cycle = stream.cycle is not None
-        self.records = 0
+        self.pace = Pace(context.link.now)
+        #: A port that its `after` names is still open.
+        self.is_waiting_for_port = bool(stream.spec.after)
+        self.record_count = 0
         #: That of its first batch, as a hint for the writers downstream.
         self.schema: Schema | None = None
         #: Each producer's watermark, or None if it is idle or has ended.
@@ -51,19 +47,18 @@ class Feed:
         #: The producers whose last word was that they are idle.
         self.idle_producers: set[int] = set()
 
+    # What the kinds of feed differ in.
+
     def fetch(self) -> bool:
         """Passes the next piece of input to `take` or `take_batch`. False if there is none now."""
         raise NotImplementedError
 
-    def is_empty(self) -> bool:
-        return not self.hand
-
-    def count_in_hand(self) -> int:
-        return max(0, len(self.hand) - self.position)
-
     def is_exhausted(self) -> bool:
         """Nothing more will come."""
         raise NotImplementedError
+
+    def is_empty(self) -> bool:
+        return not self.current_records
 
     def may_be_endless(self) -> bool:
         return False
@@ -74,86 +69,125 @@ class Feed:
     def stream_counts(self) -> dict[str, int]:
         return {}
 
+    def cut_off(self) -> None:
+        """Its consumer is being removed. A feed with producers ends when they do; any other must end now."""
+
     def reset_lanes(self) -> None:
         """The producer was rescaled."""
 
+    def release(self) -> None:
+        """The feed is no longer needed, whether or not it has started."""
+
+    def replay(self, saved: dict[str, Any]) -> None:
+        """On a resume, between `start` and `restore`."""
+
+    # Its life.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state is EndState.ENDED
+
+    def can_run(self) -> bool:
+        return self.state is EndState.OPEN and not self.is_waiting_for_port
+
+    def follow_plan(self, stream: StreamPlan) -> None:
+        """The same stream in a new plan."""
+        self.stream = stream
+
+    def note_open_ports(self, ports: list[str]) -> None:
+        self.is_waiting_for_port = any(port in ports for port in self.stream.spec.after)
+
     def start(self) -> None:
-        self.started = True
+        self.state = EndState.OPEN
         self.decoders.start()
-
-    def settle(self) -> None:
-        if self.in_cycle and not self.finished:
-            self.decoders.flush()
-
-    def finish(self) -> None:
-        self.finished = True
-        self.hand = []
-        self.decoders.finish()
 
     def run(self, deadline: float) -> bool:
         """Hands over input until the deadline, or until there is no more. True if there was any."""
-        task, worked = self.task, False
-        now = self.pace.begin()
-        while not task.halting and (self.hand or self.fetch()):
-            worked = True
-            if self.hand:
+        owner, has_worked = self.owner, False
+        now = self.pace.clock()
+        while owner.takes_input and (self.current_records or self.fetch()):
+            has_worked = True
+            if self.current_records:
                 self._hand_over()
             now = self.pace.lap(now)
             if now >= deadline:
                 break
-        return worked
+        return has_worked
+
+    def on_idle(self) -> None:
+        """A cycle can run dry only if its decoders hold nothing back."""
+        if self.stream.cycle is not None and not self.has_ended:
+            self.decoders.flush()
+
+    def finish(self) -> None:
+        self.state = EndState.ENDED
+        self.current_records = []
+        self.decoders.finish()
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "decoders": self.decoders.save(),
+            "hand": self.current_records[self.position :],
+            "finished": self.has_ended,
+            "records": self.record_count,
+            "marks": self.marks,
+            "idle_producers": self.idle_producers,
+            "schema": self.schema,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.decoders.restore(saved["decoders"])
+        self.state = EndState.ENDED if saved["finished"] else EndState.OPEN
+        self.current_records, self.record_count, self.schema = saved["hand"], saved["records"], saved["schema"]
+        self.marks, self.idle_producers = saved["marks"], saved["idle_producers"]
+
+    # The way to the filter.
+
+    def count_handed_over(self) -> int:
+        return self.record_count - max(0, len(self.current_records) - self.position)
 
     def take(self, records: list[Any]) -> None:
-        self.records += len(records)
+        self.record_count += len(records)
         if self.takes_lists and not self.decoders.stages:
-            self.task.filter.process_records(self.port, records)
+            self.owner.filter.process_records(self.port, records)
         else:
-            self.hand, self.position = records, 0
+            self.current_records, self.position = records, 0
 
     def take_batch(self, batch: Any) -> None:
         if self.schema is None and (schema := schema_of(batch)) is not None:
             # A plain array that is taken whole, such as a block of text, says nothing of any row.
             self.schema = schema if names_in(schema) or not self.takes_batches else None
         if self.takes_batches or self.decoders.stages:
-            self.records += len(batch)
+            self.record_count += len(batch)
             self.decoders.take_batch(batch)
         else:
             self.take(batches.rows(batch))
 
-    def save(self) -> dict[str, Any]:
-        kept = {name: getattr(self, name) for name in ("finished", "records", "marks", "idle_producers", "schema")}
-        return {"decoders": self.decoders.save(), "hand": self.hand[self.position :], **kept}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self.decoders.restore(saved.pop("decoders"))
-        for name, value in saved.items():
-            setattr(self, name, value)
-
     def _hand_over(self) -> None:
-        task, end = self.task, min(len(self.hand), self.position + self.pace.stride)
-        records = iter(self.hand[self.position : end])
+        owner, end = self.owner, min(len(self.current_records), self.position + self.pace.stride)
+        records = iter(self.current_records[self.position : end])
         if self.takes_each and not self.decoders.stages:
-            process, port = task.filter.process, self.port
+            process, port = owner.filter.process, self.port
             for record in records:
                 process(port, record)
-                if task.must_yield:
+                if owner.must_yield:
                     break
         else:
             for record in records:
                 self.decoders.take(record)
-                if task.must_yield:
+                if owner.must_yield:
                     break
         self.position = end - length_hint(records)
-        if self.position == len(self.hand):
-            self.hand, self.position = [], 0
+        if self.position == len(self.current_records):
+            self.current_records, self.position = [], 0
 
     def _to_filter(self, record: Any) -> None:
-        if self.task.halting:
+        if not self.owner.takes_input:
             return
         if self.takes_each:
-            self.task.filter.process(self.port, record)
+            self.owner.filter.process(self.port, record)
         elif self.takes_lists:
-            self.task.filter.process_records(self.port, [record])
+            self.owner.filter.process_records(self.port, [record])
         else:
             problem = f'"{self.stream.spec.name}" carries records, and the filter has only process_batch()'
             raise InputError(f"{problem}; add process(), or send batches")
@@ -162,5 +196,5 @@ class Feed:
         if not self.takes_batches:
             for row in batches.rows(batch):
                 self._to_filter(row)
-        elif not self.task.halting:
-            self.task.filter.process_batch(self.port, batch)
+        elif self.owner.takes_input:
+            self.owner.filter.process_batch(self.port, batch)

@@ -1,46 +1,56 @@
 """A feed from other instances. Frames queue here, and their credit goes back as they are taken out.
 
-A feedback stream, and one that is held by `after`, must never block its producers. Their credit goes back on
-arrival, and their queue overflows to disk.
+A feedback stream, and one that waits for a port by `after`, must never block its producers. Their credit goes back
+on arrival, and their queue overflows to disk.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from hws.channels import frames
-from hws.channels.frames import CREDIT, END, FAREWELL, HEADER, RECORDS, WATERMARK
+from hws.channels.frames import CREDIT, END, FINAL_CREDIT, HEADER, KINDS, RECORDS, WATERMARK, Kind
 from hws.channels.inbox import Entry, Inbox
 from hws.channels.lanes import Debts, Sequencer
+from hws.errors import InputError
 from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.transports import Listener
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.task import Task
+
+class _FrameInProgress(NamedTuple):
+    producer: int
+    size: int
+    began: float
 
 
 class Inlet(Feed):
-    def __init__(self, task: Task, stream: StreamPlan) -> None:
-        super().__init__(task, stream)
-        self.exchange = task.rank.exchange
-        self.codecs = [construct(use, **self.context) for use in reversed(stream.spec.codecs)]
-        self.inbox = Inbox(task.rank.plan.limits)
-        #: Frames of the producers that the filter holds.
-        self.parked: defaultdict[int, list[Entry]] = defaultdict(list)
-        self.overrule_hold = False
-        #: On demand, credit goes back when a frame is done: its producer, its size and when it was begun.
-        self.in_progress: tuple[int, int, float] | None = None
-        self.closed = False
+    def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
+        super().__init__(context, owner, stream)
+        self.exchange = context.exchange
+        self.pause = context.pause
+        self.clock = context.link.now
+        self.limits = context.plan.limits
+        self.codecs = [construct(use, **self.names) for use in reversed(stream.spec.codecs)]
+        self.inbox = self._new_inbox()
+        #: By producer, the frames that the filter's `hold` has set aside.
+        self.held_frames: defaultdict[int, list[Entry]] = defaultdict(list)
+        self.must_overrule_hold = False
+        #: On demand, a frame's credit goes back when the frame is done.
+        self.in_progress: _FrameInProgress | None = None
+        #: Every frame of the stream has come.
+        self.is_closed = False
         self._open_lanes()
         self.listener = None
         if isinstance(stream.spec.transport, Use):
-            one_host = len(set(task.rank.plan.nodes)) == 1
-            self.listener = Listener(stream.spec.transport, {**self.context, "one_host": one_host})
+            one_host = len(set(context.plan.nodes)) == 1
+            self.listener = Listener(stream.spec.transport, {**self.names, "one_host": one_host})
+
+    def _new_inbox(self) -> Inbox:
+        return Inbox(self.limits.spill_bytes, self.limits.segment_bytes)
 
     def _open_lanes(self) -> None:
         stream = self.stream
@@ -51,11 +61,11 @@ class Inlet(Feed):
 
     def reset_lanes(self) -> None:
         """What the old producers left in the queue is still delivered, and owes nothing."""
-        self._unpark(list(self.parked))
-        old, self.inbox = self.inbox, Inbox(self.inbox.limits)
+        self._put_back_held(list(self.held_frames))
+        old, self.inbox = self.inbox, self._new_inbox()
         while old.entries:
             frame = old.pop()[0]
-            if frame[0] != WATERMARK:
+            if KINDS[frame[0]] is not WATERMARK:
                 self.inbox.put(frame, True, may_spill=True)
         self.in_progress, self.marks, self.idle_producers = None, {}, set()
         self._open_lanes()
@@ -68,126 +78,166 @@ class Inlet(Feed):
         for codec in reversed(self.codecs):
             codec.start()
 
+    def finish(self) -> None:
+        for codec in self.codecs:
+            codec.finish()
+        with self.exchange.lock:
+            self.state = EndState.ENDED
+            if self.in_progress:
+                self._report_done()
+            self._put_back_held(list(self.held_frames))
+            while self.inbox.entries:
+                frame, is_paid = self.inbox.pop()
+                if not is_paid:
+                    _, _, producer, _, _, size = HEADER.unpack_from(frame)
+                    self._repay(producer, size)
+        super().finish()
+
+    def release(self) -> None:
+        if self.listener:
+            self.listener.finish()
+
+    # Frames coming in. These run under the exchange's lock, in either thread.
+
     def accept(self, producer: int, number: int, frame: memoryview) -> None:
-        for due in self.sequencer.add(producer, number, frame):
-            kind, _, _, _, _, size = HEADER.unpack_from(due)
-            # Markers take their turn in the queue, but no credit.
-            paid = kind >= WATERMARK or self.finished or self.held or self.stream.feedback
-            if paid and kind < WATERMARK:
-                self._repay(producer, size)
-            if not self.finished:
-                self.inbox.put(due, paid, may_spill=paid or self.task.rank.pausing)
-            self.received += kind != END
-            self.open_producers -= kind == END
-            if not self.open_producers:
-                self.close()
+        with self.owner.lane_guard:
+            for due in self.sequencer.add(producer, number, frame):
+                code, _, _, _, _, size = HEADER.unpack_from(due)
+                kind, has_ended = KINDS[code], self.has_ended
+                is_paid = not kind.takes_credit or has_ended or self.is_waiting_for_port or self.stream.feedback
+                if is_paid and kind.takes_credit:
+                    self._repay(producer, size)
+                if not has_ended:
+                    self.inbox.put(due, is_paid, may_spill=is_paid or self.pause.is_on)
+                if kind is END:
+                    self.open_producers -= 1
+                else:
+                    self.received += 1
+                if not self.open_producers:
+                    self.close()
+
+    def take_delivered(self) -> list[memoryview]:
+        """The frames that the user's transport has brought."""
+        assert self.listener
+        with self.owner.lane_guard:
+            delivered = list(self.listener.drain())
+            for frame in delivered:
+                header = HEADER.unpack_from(frame) if len(frame) >= HEADER.size else None
+                due = (self.stream.index, self.owner.instance, len(frame) - HEADER.size)
+                if header is None or (header[1], header[3], header[5]) != due:
+                    raise InputError(f'the transport of "{self.stream.spec.name}" delivered a frame not sent to it')
+            return delivered
 
     def close(self) -> None:
-        """Every frame of the stream has come."""
-        if not self.closed and self.listener:
-            self.listener.close()
-        self.closed = True
+        with self.exchange.lock, self.owner.lane_guard:
+            if not self.is_closed and self.listener:
+                self.listener.close()
+            self.is_closed = True
+
+    # Frames going to the filter.
 
     def is_empty(self) -> bool:
-        return not (self.hand or self.inbox.entries or self.parked)
+        return not (self.current_records or self.inbox.entries or self.held_frames)
 
     def is_exhausted(self) -> bool:
-        return self.closed and self.is_empty()
+        return self.is_closed and self.is_empty()
+
+    def overrule_hold(self) -> None:
+        """The job would otherwise stand still, so one frame is to pass."""
+        if self.held_frames:
+            self.must_overrule_hold = True
 
     def run(self, deadline: float) -> bool:
-        worked = super().run(deadline)
-        if self.in_progress and not self.hand:
+        has_worked = super().run(deadline)
+        if self.in_progress and not self.current_records:
             self._report_done()
-        return worked
+        return has_worked
 
     def fetch(self) -> bool:
         if self.in_progress:
             self._report_done()
-        if not (self.inbox.entries or self.parked):
+        if not (self.inbox.entries or self.held_frames):
             return False
         with self.exchange.lock:
             entry = self._next_entry()
             if entry is None:
                 return False
-            frame, paid = entry
-            kind, _, producer, _, _, size = HEADER.unpack_from(frame)
-            if not paid and self.stream.on_demand:
-                self.in_progress = (producer, size, self.task.clock())
-            elif not paid:
+            frame, is_paid = entry
+            code, _, producer, _, _, size = HEADER.unpack_from(frame)
+            if not is_paid and self.stream.on_demand:
+                self.in_progress = _FrameInProgress(producer, size, self.clock())
+            elif not is_paid:
                 self._repay(producer, size)
+        kind = KINDS[code]
         payload: Any = frame[HEADER.size : HEADER.size + size]
-        if kind >= WATERMARK:
-            self.marks[producer] = frames.unpack(payload) if kind == WATERMARK else None
-            self.idle_producers.discard(producer)
-            if kind == WATERMARK and self.marks[producer] is None:
-                self.idle_producers.add(producer)
-            self.task.watermark.in_use |= kind == WATERMARK
-            self.task.watermark.update()
+        if not kind.takes_credit:
+            self._take_marker(kind, producer, payload)
             return True
         for codec in self.codecs:
             payload = codec.decode(bytes(payload))
-        (self.take if kind == RECORDS else self.take_batch)(frames.unpack(payload))
+        if kind is RECORDS:
+            self.take(frames.unpack(payload))
+        else:
+            self.take_batch(frames.unpack(payload))
         return True
 
-    def finish(self) -> None:
-        for codec in self.codecs:
-            codec.finish()
-        with self.exchange.lock:
-            self.finished = True
-            if self.in_progress:
-                self._report_done()
-            self._unpark(list(self.parked))
-            while self.inbox.entries:
-                frame, paid = self.inbox.pop()
-                if not paid:
-                    _, _, producer, _, _, size = HEADER.unpack_from(frame)
-                    self._repay(producer, size)
-        super().finish()
-
-    def save_lanes(self) -> tuple[int, bool, int]:
-        return self.open_producers, self.closed, self.received
-
-    def count_queued(self) -> int:
-        return self.inbox.count + sum(map(len, self.parked.values()))
-
-    def restore_lanes(self, open_producers: int, closed: bool, received: int) -> None:
-        self.open_producers, self.received = open_producers, received
-        if closed:
-            self.close()
-
-    def queued(self) -> Iterator[memoryview]:
-        for entries in self.parked.values():
-            yield from (frame for frame, _ in entries)
-        yield from self.inbox.frames()
+    def _take_marker(self, kind: Kind, producer: int, payload: memoryview) -> None:
+        self.marks[producer] = frames.unpack(payload) if kind is WATERMARK else None
+        if kind is WATERMARK and self.marks[producer] is None:
+            self.idle_producers.add(producer)
+        else:
+            self.idle_producers.discard(producer)
+        self.owner.update_watermark(was_sent=kind is WATERMARK)
 
     def _next_entry(self) -> Entry | None:
-        held = self.task.held
-        if self.parked:
-            overruled, self.overrule_hold = self.overrule_hold, False
-            self._unpark([producer for producer in self.parked if overruled or producer not in held])
-            if overruled:
+        held = self.owner.held_producers
+        if self.held_frames:
+            is_overruled, self.must_overrule_hold = self.must_overrule_hold, False
+            self._put_back_held([producer for producer in self.held_frames if is_overruled or producer not in held])
+            if is_overruled:
                 return self.inbox.pop()
         while self.inbox.entries:
-            entry = self.inbox.pop()
-            # A paid frame slows nobody, and parking those would bring a spilled queue into memory.
-            producer = HEADER.unpack_from(entry[0])[2]
-            if producer not in self.parked and (entry[1] or producer not in held):
+            entry = frame, is_paid = self.inbox.pop()
+            producer = HEADER.unpack_from(frame)[2]
+            # A paid frame slows nobody, and holding those would bring a spilled queue into memory.
+            if producer not in self.held_frames and (is_paid or producer not in held):
                 return entry
-            self.parked[producer].append(entry)
+            self.held_frames[producer].append(entry)
         return None
 
-    def _unpark(self, producers: list[int]) -> None:
+    def _put_back_held(self, producers: list[int]) -> None:
         for producer in producers:
-            self.inbox.put_back(self.parked.pop(producer))
+            self.inbox.put_back(self.held_frames.pop(producer))
 
     def _report_done(self) -> None:
         assert self.in_progress
-        (producer, size, since), self.in_progress = self.in_progress, None
+        done, self.in_progress = self.in_progress, None
         with self.exchange.lock:
-            self._repay(producer, size, self.task.clock() - since)
+            self._repay(done.producer, done.size, self.clock() - done.began)
 
     def _repay(self, producer: int, size: int, seconds: float = 0.0) -> None:
         if amount := self.debts.add(producer, size):
-            kind = FAREWELL if self.finished or self.task.halting else CREDIT
-            header = HEADER.pack(kind, self.stream.index, producer, self.task.instance, int(seconds * 1e6), amount)
-            self.exchange.signal(self.stream, self.stream.producers[producer], header)
+            kind = CREDIT if self.owner.takes_input and not self.has_ended else FINAL_CREDIT
+            header = HEADER.pack(
+                kind.code, self.stream.index, producer, self.owner.instance, int(seconds * 1e6), amount
+            )
+            self.exchange.send_header(self.stream, self.stream.producers[producer], header)
+
+    # Checkpoints. Lanes start afresh on a resume: their numbers and credits are not kept, so restored frames owe nothing.
+
+    def save_lanes(self) -> tuple[tuple[int, bool, int], int]:
+        """With the number of frames that `queued` gives."""
+        count = self.inbox.count + sum(map(len, self.held_frames.values()))
+        return (self.open_producers, self.is_closed, self.received), count
+
+    def queued(self) -> Iterator[memoryview]:
+        for entries in self.held_frames.values():
+            yield from (frame for frame, _ in entries)
+        yield from self.inbox.frames()
+
+    def restore_lanes(self, lanes: tuple[int, bool, int], queued: Iterable[bytearray]) -> None:
+        self.open_producers, is_closed, self.received = lanes
+        if is_closed:
+            self.close()
+        for frame in queued:
+            self.inbox.put(memoryview(frame), True, may_spill=True)

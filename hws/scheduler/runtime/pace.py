@@ -11,12 +11,12 @@ _LAP_SECONDS = 0.0003
 
 class Pace:
     def __init__(self, clock: Callable[[], float]) -> None:
-        self.begin = clock
+        self.clock = clock
         self.stride = 1
 
     def lap(self, since: float) -> float:
         """Adjusts the stride to the time that the last one took, and returns the time."""
-        now = self.begin()
+        now = self.clock()
         if now - since > _LAP_SECONDS:
             self.stride = 1 if now - since > 8 * _LAP_SECONDS else (self.stride + 1) // 2
         elif self.stride < _LONGEST_STRIDE:

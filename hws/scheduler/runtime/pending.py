@@ -67,6 +67,16 @@ class Pending:
         self.records, self.room = [], self.limit
         return taken
 
+    def refuse_to_gather(self) -> None:
+        """The next record is passed on at once."""
+        self.room = 0
+
+    def save(self) -> tuple[list[Any], int]:
+        return self.records, self.room
+
+    def restore(self, saved: tuple[list[Any], int]) -> None:
+        self.records, self.room = saved
+
     def _add_other(self, record: Any) -> None:
         kind = type(record)
         if kind is dict:

@@ -25,7 +25,7 @@ class Ports:
         """These become the only streams."""
         self.declare(outlet.port for outlet in outlets)
         for port in self.outlets:
-            self.outlets[port] = [outlet for outlet in outlets if outlet.port == port and not outlet.detached]
+            self.outlets[port] = [outlet for outlet in outlets if outlet.port == port and not outlet.is_detached]
             self.senders[port] = _to_all(self.outlets[port])
 
     def send_batch(self, batch: Any, port: str) -> None:
@@ -39,6 +39,13 @@ class Ports:
     def send_watermark(self, time: Any, port: str) -> None:
         for outlet in self._outlets_of(port):
             outlet.send_watermark(time)
+
+    def send_watermark_everywhere(self, time: Any) -> None:
+        for port in self.outlets:
+            self.send_watermark(time, port)
+
+    def has_unsent(self) -> bool:
+        return not all(outlet.is_empty() for outlets in self.outlets.values() for outlet in outlets)
 
     def unknown(self, port: str) -> InputError:
         return InputError(f'no stream leaves the port "{port}"; {suggest(port, self.outlets)}')

@@ -2,7 +2,6 @@
 
 import cProfile
 import marshal
-import pstats
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,8 @@ class Profiles:
 
     def write(self, link: Link) -> None:
         """Collective."""
+        import pstats
+
         for profiler in self.by_filter.values():
             profiler.create_stats()
         merged: defaultdict[str, dict[Any, Any]] = defaultdict(dict)

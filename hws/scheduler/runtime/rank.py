@@ -4,177 +4,212 @@ An instance that is blocked in `send()` keeps the loop turning from inside that 
 later in the graph. So the last blocked instance always has a consumer that can run, and no graph deadlocks.
 """
 
-from __future__ import annotations
-
 import math
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import Any
 
 from hws.channels.link import Link
-from hws.scheduler.coordination.failure import Failure
+from hws.scheduler.coordination.failure import FatalError
+from hws.scheduler.coordination.pause import Pause, State
+from hws.scheduler.coordination.sources import EndlessSources
+from hws.scheduler.coordination.vote import Ballot, Verdict
 from hws.scheduler.coordination.voter import Voter
-from hws.scheduler.plan.plan import Plan, StreamPlan
-from hws.scheduler.runtime.demand_pump import Attendant
+from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime.context import Context
+from hws.scheduler.runtime.demand import DemandOutlet, DemandPump
 from hws.scheduler.runtime.exchange import Exchange
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.outlet import Outlet
-from hws.scheduler.runtime.task import Task
-from hws.scheduler.state.variables import ModuleVersions, Scope, may_run_users_code
+from hws.scheduler.runtime.task import Phase, Task
+from hws.scheduler.runtime.upstream import SeenSchemas
+from hws.scheduler.runtime.wiring import Wiring
+from hws.scheduler.state.scopes import Scopes
 
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.profiles import Profiles
-
+#: The shortest sleep of a rank that has a core of its own, and of one that has not.
+_SHORTEST_SLEEP, _SHORTEST_CROWDED_SLEEP = 0.00002, 0.0005
 #: The longest sleep of a rank that has just been idle, and of one that has been for seconds.
-_DOZE_SECONDS, _DEEP_SLEEP_SECONDS = 0.005, 0.025
+_LONGEST_EARLY_SLEEP, _LONGEST_SLEEP = 0.005, 0.025
 _CALLS_PER_BLOCKED_INSTANCE = 30
 
 
 class Rank:
     """It is built bare; a `Wiring` gives it its instances."""
 
-    def __init__(self, link: Link, plan: Plan, logs: Logs) -> None:
+    def __init__(self, link: Link, plan: Plan, logs: Logs, scopes: Scopes, **options: Any) -> None:
+        """`options` are the optional fields of its `Context`."""
         self.link = link
-        self.number = link.rank
-        self.plan = plan
-        self.logs = logs
-        self.profiles: Profiles | None = None
-        #: None where the process is not the job's alone, so that its modules are not either.
-        self.modules: ModuleVersions | None = None
-        self.scopes: list[Scope] = []
-        self.saved_groups: dict[tuple[str, int], int] = {}
-        #: Below 1 where ranks outnumber cores.
-        self.core_share = 1.0
         self.exchange = Exchange(link, plan.limits)
+        self.fatal = FatalError()
+        self.pause = Pause()
+        services = (self.exchange, self.fatal, self.pause, EndlessSources(), scopes)
+        self.context = Context(plan, link, logs, *services, self._turn_until, self._seen_schemas, **options)
+        self.voter = Voter(self, link, plan, self.pause, self.context.sources)
         self.tasks: list[Task] = []
-        self.voter = Voter(self)
-        self.attendant = Attendant(self)
-        self.doom: BaseException | None = None
-        self.over = False
-        #: Instances are to stop between two calls. Once all have, every rank calls `on_rest`, which is told
-        #: whether any rank wants to stop there, and says whether the job does.
-        self.pausing = self.stopping = self.stopped = False
-        self.on_rest: Callable[[bool], bool] = lambda stop: stop
-        self.on_turn: list[Callable[[float], None]] = []
-        #: While a change is under way: how much of its draining is left on this rank.
-        self.change_left: Callable[[], int] | None = None
-        #: Sources that have no end of their own are to end; and all of them, on all ranks, have.
-        self.draining = self.sources_ended = False
-        #: The job takes checkpoints, and these instances go on from one.
-        self.resumable = False
-        self.resuming: Collection[tuple[str, int]] = ()
-        #: The instances inside a blocked `send()`, each with the lane that is full.
-        self.blocked: dict[Task, tuple[StreamPlan, int | None]] = {}
+        self.inlets: list[Inlet] = []
+        self.outlets: list[Outlet] = []
         #: By stream, the counts of ends that a change has removed.
         self.past_counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.turned_at = self.worked_at = link.now()
-        self.was_idle = False
+        self._was_idle = False
+        self._turn_callbacks: list[Callable[[float], None]] = []
+        self._at_rest: Callable[[bool], bool] = lambda stop: stop
+        self._pump = DemandPump(self.context, self.seconds_since_turn, self.voter.note_work)
 
-    def adopt(self, earlier: Plan, tasks: list[Task]) -> None:
-        self.tasks = tasks
-        self.exchange.connect(tasks)
-        self.voter.adopt(earlier)
+    @property
+    def plan(self) -> Plan:
+        return self.context.plan
+
+    def adopt(self, wiring: Wiring) -> None:
+        """Collective. The wiring's streams go live, and those that it lacks are let go."""
+        for task in self.tasks:
+            feeds, outlets = wiring.ends.get(task, ([], []))
+            self._drop(
+                task, [it for it in task.feeds if it not in feeds], [it for it in task.outlets if it not in outlets]
+            )
+        self.context, self.tasks = wiring.context, wiring.apply()
+        self.inlets = [feed for task in self.tasks for feed in task.feeds if isinstance(feed, Inlet)]
+        self.outlets = [outlet for task in self.tasks for outlet in task.outlets]
+        self.exchange.connect(
+            {(inlet.stream.index, inlet.owner.instance): inlet for inlet in self.inlets},
+            {(outlet.stream.index, outlet.owner.instance): outlet for outlet in self.outlets},
+        )
+        self.voter.adopt(self.plan)
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_BLOCKED_INSTANCE * len(self.plan.order)))
+        if self.plan.uses_own_transports():
+            self.exchange.share_addresses()
+        if self.plan.uses_shared_memory():
+            self.link.share_memory(self.plan.limits.shm_bytes)
 
-    def drop(self, ends: Iterable[Feed | Outlet]) -> None:
+    def _drop(self, task: Task, feeds: list[Feed], outlets: list[Outlet]) -> None:
+        ends: list[Feed | Outlet] = [*feeds, *outlets]
         for end in ends:
             self.past_counts[end.stream.spec.name].update(end.stream_counts())
-            if isinstance(end, Inlet) and end.listener:
-                with end.task.guard:
-                    end.listener.finish()
+        with task.guard:
+            for feed in feeds:
+                feed.release()
 
-    def new_scope(self, name: str, instance: int) -> Scope:
-        uses, ranks = self.plan.uses_of(name), self.plan.ranks[name]
-        modules = self.modules if any(map(may_run_users_code, uses)) else None
-        if modules and (ranks.count(self.number) > 1 or self._has_several_saved_groups()):
-            modules.keep_apart()
-        group = self.saved_groups.get((name, instance)) if (name, instance) in self.resuming else None
-        self.scopes.append(scope := Scope(modules, group or ranks[:instance].count(self.number)))
-        scope.add_classes(use.cls for use in uses)
-        return scope
+    def on_each_turn(self, callback: Callable[[float], None]) -> None:
+        """The callback gets the time."""
+        self._turn_callbacks.append(callback)
 
-    def _has_several_saved_groups(self) -> bool:
-        if not (self.saved_groups and self.resuming):
-            return False
-        names = [name for name in self.plan.order if any(map(may_run_users_code, self.plan.uses_of(name)))]
-        own = [(name, at) for name in names for at, rank in enumerate(self.plan.ranks[name]) if rank == self.number]
-        return len(set(map(self.saved_groups.get, own))) > 1
+    def run(self, at_rest: Callable[[bool], bool]) -> bool:
+        """True if the job is done, and False if it has stopped early.
 
-    def close_scopes(self) -> None:
-        if self.modules:
-            self.modules.close()
-        for scope in self.scopes:
-            scope.close()
-
-    def run(self) -> None:
+        Whenever the job has come to rest, every rank calls `at_rest`. It is told whether any rank wants to stop there,
+        and says whether the job does.
+        """
+        self._at_rest = at_rest
         try:
-            self.attendant.resume()
-            while not (self.over or self.stopped):
+            self._serve_demand()
+            while not (self.voter.is_over or self.pause.state is State.STOPPED):
                 self._turn(self.tasks)
         finally:
-            self.attendant.dismiss()
-        tally = self.voter.tally
-        for stream, sent, received in zip(self.plan.streams, tally.stream_sent, tally.stream_received, strict=False):
-            if sent != received and self.over:
-                raise Failure(f'"{stream.spec.name}" sent {sent} frames and received {received}')
-        for inlet in self.exchange.listening:
-            assert inlet.listener
-            with inlet.task.guard:
-                inlet.listener.finish()
+            self._pump.stop()
+        if self.voter.is_over:
+            self.voter.check_counts()
+        for inlet in self.inlets:
+            with inlet.owner.lane_guard:
+                inlet.release()
+        return self.voter.is_over
 
-    def block(self, task: Task, lane: tuple[StreamPlan, int | None], has_room: Callable[[], bool]) -> None:
-        """Returns when the lane has room; or sooner for a pause, which waits for this call to return."""
-        position = self.plan.position
-        later = [other for other in self.tasks if position[other.spec.name] > position[task.spec.name]]
-        self.blocked[task] = lane
-        try:
-            with task.stopwatch.blocking():
-                while not self._turn(later, has_room):
-                    if self.pausing and self.link.backlog < self.plan.limits.rank_bytes:
-                        break
-        finally:
-            del self.blocked[task]
-            task.scope.enter()
-        self.voter.worked = True
+    def seconds_since_turn(self) -> float:
+        return self.link.now() - self.turned_at
+
+    # Its part in the vote.
+
+    def fill_in(self, ballot: Ballot) -> None:
+        with self.exchange.lock:
+            ballot.sent, ballot.received = self.exchange.sent, self.exchange.received
+            for task in self.tasks:
+                status = task.status()
+                ballot.running += not status.is_done
+                ballot.waiting += status.waits_for_clock
+                ballot.sources += status.may_go_on_forever
+                if status.is_blocked:
+                    ballot.paused = 0
+                if task.cycle is not None:
+                    ballot.cycle_active[task.cycle] += not status.is_idle_in_cycle
+            for outlet in self.outlets:
+                ballot.stream_ended[outlet.stream.index] += outlet.has_ended and not outlet.is_replaced
+                ballot.stream_sent[outlet.stream.index] += outlet.sent
+            for inlet in self.inlets:
+                ballot.holding += bool(inlet.held_frames)
+                ballot.stream_received[inlet.stream.index] += inlet.received
+
+    def obey(self, verdict: Verdict) -> None:
+        for inlet in self.inlets:
+            stream = inlet.stream
+            if stream.index in verdict.closed or (stream.feedback and stream.cycle in verdict.ended):
+                inlet.close()
+            if verdict.stuck:
+                inlet.overrule_hold()
+        for outlet in self.outlets:
+            if outlet.stream.feedback and outlet.stream.cycle in verdict.ended:
+                outlet.seal()
+        for task in self.tasks:
+            if task.cycle in verdict.dry:
+                task.note_dry_cycle()
 
     def come_to_rest(self, *, stop: bool) -> None:
         with self.exchange.lock:
-            self.stopped = self.on_rest(stop)
-        self.pausing = self.stopping = self.stopped
-        self.attendant.resume()
+            self.pause.rest(lambda: self._at_rest(stop))
+        self._serve_demand()
 
-    def _turn(self, tasks: list[Task], is_done: Callable[[], bool] = bool) -> bool:
-        worked = self.exchange.pump()
-        if is_done():
+    def describe_waits(self) -> list[str]:
+        return [task.describe_wait() for task in reversed(self.tasks) if task.status().phase is not Phase.HALTED]
+
+    # The loop.
+
+    def _serve_demand(self) -> None:
+        self._pump.serve([outlet for outlet in self.outlets if isinstance(outlet, DemandOutlet)])
+
+    def _seen_schemas(self) -> SeenSchemas:
+        return [seen for task in self.tasks for seen in task.seen_schemas()]
+
+    def _turn_until(self, blocked: str, has_room: Callable[[], bool]) -> None:
+        position = self.plan.position
+        later = [task for task in self.tasks if position[task.spec.name] > position[blocked]]
+        while not self._turn(later, has_room):
+            if self.pause.is_on and self.link.backlog < self.plan.limits.rank_bytes:
+                break
+        self.voter.note_work()
+
+    def _turn(self, tasks: list[Task], is_done: Callable[[], bool] | None = None) -> bool:
+        """True, at once, if the frames that came have made `is_done` true."""
+        has_worked = self.exchange.pump()
+        if is_done and is_done():
             return True
-        if not self.pausing:
-            frozen, idle = self.voter.frozen, self.was_idle
+        if not self.pause.is_on:
+            frozen, was_idle = self.voter.frozen_cycles, self._was_idle
             for task in tasks:
-                if task.cycle not in frozen and task.step(idle):
-                    worked = self.voter.worked = True
-        if self.doom:
-            raise self.doom
+                if task.cycle not in frozen and task.step(was_idle):
+                    has_worked = True
+                    self.voter.note_work()  # At once, since a later task may block and vote from inside its call.
+        if self.fatal.error:
+            raise self.fatal.error
         now = self.turned_at = self.link.now()
-        for callback in self.on_turn:
+        for callback in self._turn_callbacks:
             callback(now)
-        if worked:
-            self.voter.worked = True
+        if has_worked:
+            self.voter.note_work()
             self.worked_at = now
         # Idle twice in a row: the second turn has flushed what the first left.
-        idle, self.was_idle = self.was_idle and not worked, not worked
-        if self.voter.poll(now, idle and now - self.worked_at >= self.link.spin / 4):
-            self.was_idle = False
+        is_idle, self._was_idle = self._was_idle and not has_worked, not has_worked
+        if self.voter.poll(now, is_idle and now - self.worked_at >= self.link.spin / 4):
+            self._was_idle = False
             self.worked_at = now
-        elif idle and now - self.worked_at >= self.link.spin:
+        elif is_idle and now - self.worked_at >= self.link.spin:
             self._sleep(now, tasks)
         return False
 
     def _sleep(self, now: float, tasks: list[Task]) -> None:
         """The longer nothing has come, the less a delay matters."""
-        shortest = 0.00002 if self.link.spin else 0.0005
-        wanted = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
+        shortest = _SHORTEST_SLEEP if self.link.spin else _SHORTEST_CROWDED_SLEEP
+        until_due = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
         idle = now - self.worked_at
-        self.link.sleep(min(wanted, max(shortest, min(_DOZE_SECONDS, idle / 8), min(_DEEP_SLEEP_SECONDS, idle / 100))))
+        affordable = max(shortest, min(_LONGEST_EARLY_SLEEP, idle / 8), min(_LONGEST_SLEEP, idle / 100))
+        self.link.sleep(min(until_due, affordable))

@@ -6,7 +6,7 @@ from typing import Any
 from hws import batches
 from hws.channels import frames
 from hws.parts import Decoder, Encoder, Part
-from hws.scheduler.state import pickling as state
+from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use
 from hws.values import snapshot
@@ -23,7 +23,7 @@ class Stack:
         self,
         base: type,
         uses: Sequence[Use],
-        context: dict[str, Any],
+        names: dict[str, Any],
         exits: tuple[Take, Take],
         in_cycle: bool,
     ) -> None:
@@ -31,7 +31,7 @@ class Stack:
         for use in reversed(uses):
             # A cycle can only run dry if all is flushed, and such a part flushes only when it finishes.
             renewed = in_cycle and use.overrides(Part, "finish") and not use.overrides(base, "flush")
-            stage = (_RenewedStage if renewed else _Stage)(use, _VERBS[base], context, exits)
+            stage = (_RenewedStage if renewed else _Stage)(use, _VERBS[base], names, exits)
             self.stages.insert(0, stage)
             exits = stage.entries()
             if base is Encoder and not stage.part.borrows:
@@ -50,14 +50,13 @@ class Stack:
         for stage in self.stages:
             stage.part.finish()
 
-    def save(self) -> list[state.Saved]:
-        return [state.capture(stage.part) for stage in self.stages]
+    def save(self) -> list[pickling.Saved]:
+        return [pickling.capture(stage.part) for stage in self.stages]
 
-    def restore(self, saved: list[state.Saved]) -> None:
-        # A checkpoint of version 1 lacks the decoder that guards keys, which is last and has no state.
+    def restore(self, saved: list[pickling.Saved]) -> None:
+        # The decoder that guards keys is last and has no state, so it may be missing from a checkpoint.
         for stage, part in zip(self.stages, saved, strict=False):
-            state.restore(stage.part, part)
-            stage.used = True
+            stage.restore(part)
 
 
 def _copying(take: Take) -> Take:
@@ -74,19 +73,24 @@ def _copying(take: Take) -> Take:
 
 
 class _Stage:
+    #: Its part may hold records.
     used = False
 
-    def __init__(self, use: Use, verbs: tuple[str, str], context: dict[str, Any], exits: tuple[Take, Take]) -> None:
+    def __init__(self, use: Use, verbs: tuple[str, str], names: dict[str, Any], exits: tuple[Take, Take]) -> None:
         self.use = use
         self.verb, passing = verbs
-        self.context = {**context, passing: exits[0], f"{passing}_batch": exits[1]}
-        self.part = construct(use, **self.context)
+        self.names = {**names, passing: exits[0], f"{passing}_batch": exits[1]}
+        self.part = construct(use, **self.names)
 
     def entries(self) -> tuple[Take, Take]:
         return getattr(self.part, self.verb), getattr(self.part, f"{self.verb}_batch")
 
     def flush(self) -> None:
         self.part.flush()
+
+    def restore(self, saved: pickling.Saved) -> None:
+        pickling.restore(self.part, saved)
+        self.used = True
 
 
 class _RenewedStage(_Stage):
@@ -99,7 +103,7 @@ class _RenewedStage(_Stage):
         if self.used:
             self.used = False
             self.part.finish()
-            self.part = construct(self.use, **self.context)
+            self.part = construct(self.use, **self.names)
             self.part.start()
 
     def _entry(self, method: str) -> Take:

@@ -16,21 +16,21 @@ from hws.topology.blame import blame
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
-_LONGEST_NAP = 0.005
+_LONGEST_SLEEP = 0.005
 _GRACE_SECONDS = 0.05
 
 
 class Senders:
-    def __init__(self, transport: Use, context: dict[str, Any]) -> None:
+    def __init__(self, transport: Use, names: dict[str, Any]) -> None:
         self.name = transport.cls.__name__.lower()
         self.use = replace(transport, cls=transport.cls.sender)  # type: ignore[attr-defined]
-        self.context = context
+        self.names = names
         self.lanes: dict[int, Sender] = {}
-        construct(self.use, **context)  # A wrong option shows before any work.
+        construct(self.use, **names)  # A wrong option shows before any work.
 
     def send(self, consumer: int, address: Any, frame: bytes) -> None:
         if consumer not in self.lanes:
-            self.lanes[consumer] = construct(self.use, **self.context, address=address)
+            self.lanes[consumer] = construct(self.use, **self.names, address=address)
             self.lanes[consumer].start()
         self.lanes[consumer].send(frame)
 
@@ -41,25 +41,29 @@ class Senders:
 
 
 class Listener:
-    def __init__(self, transport: Use, context: dict[str, Any]) -> None:
+    def __init__(self, transport: Use, names: dict[str, Any]) -> None:
         use = replace(transport, cls=transport.cls.deliverer)  # type: ignore[attr-defined]
-        self.deliverer: Deliverer = construct(use, **context)
+        self.deliverer: Deliverer = construct(use, **names)
         with blame(use.where):
             self.deliverer.start()
         self.frames: deque[memoryview] = deque()
         self.error: BaseException | None = None
-        self.closed = False
-        self.thread = threading.Thread(target=self._listen, name=f"hws {context['stream']}", daemon=True)
+        self.is_closed = False
+        self.thread = threading.Thread(target=self._listen, name=f"hws {names['stream']}", daemon=True)
         self.thread.start()
 
+    @property
+    def address(self) -> Any:
+        return self.deliverer.address
+
     def drain(self) -> Iterator[memoryview]:
-        if self.error and not self.closed:
+        if self.error and not self.is_closed:
             raise self.error
         for _ in range(len(self.frames)):
             yield self.frames.popleft()
 
     def close(self) -> None:
-        self.closed = True
+        self.is_closed = True
         self.deliverer.on_producers_halt()
 
     def finish(self) -> None:
@@ -69,15 +73,15 @@ class Listener:
         self.deliverer.finish()
 
     def _listen(self) -> None:
-        nap = 0.0
+        sleep = 0.0
         try:
             for frame in self.deliverer.generate():
                 if frame is not None:
                     self.frames.append(memoryview(frame).cast("B"))
-                    nap = 0.0
+                    sleep = 0.0
                 elif not self.deliverer.halted:
-                    nap = min(_LONGEST_NAP, 2 * nap + 0.00005)
-                    time.sleep(nap)
+                    sleep = min(_LONGEST_SLEEP, 2 * sleep + 0.00005)
+                    time.sleep(sleep)
                 if self.deliverer.halted:
                     break
         except BaseException as error:

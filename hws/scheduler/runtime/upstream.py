@@ -6,57 +6,41 @@ While the job runs, a rank knows only the batches that it has seen itself. At th
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hws.io.writing.hints import Hints, Schema, names_in
+from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.streams.encoders import Regex, SelectFields
 
-if TYPE_CHECKING:
-    from hws.scheduler.plan.plan import StreamPlan
-    from hws.scheduler.runtime.rank import Rank
-
 #: Pairs of a stream's name and the schema of batches that it carried.
-Sightings = list[tuple[str, Schema]]
+SeenSchemas = list[tuple[str, Schema]]
 
 
-def seen_on(rank: Rank) -> Sightings:
-    found = []
-    for task in rank.tasks:
-        found += [(feed.stream.spec.name, feed.schema) for feed in task.feeds]
-        # An encoder may turn batches into rows before any feed sees them.
-        encoded = [outlet for outlet in task.outlets if outlet.encoders.stages]
-        found += [(outlet.stream.spec.name, task.ports.schemas.get(outlet.port)) for outlet in encoded]
-    return [(name, schema) for name, schema in found if schema is not None]
+class UpstreamHints:
+    _plan: Plan
 
-
-class Upstream:
-    """Called, it gives the hints for the hidden filter `sink`."""
-
-    def __init__(self, rank: Rank, sink: str) -> None:
-        self.rank = rank
-        self.sink = sink
-        #: What all ranks saw, once the job is done.
-        self.pooled: Sightings | None = None
-        self._seen: Sightings = []
+    def __init__(self, sink: str) -> None:
+        """`sink` names the writer's hidden filter."""
+        self._sink = sink
+        self._seen: SeenSchemas = []
         self._hints: Hints | None = None
 
-    def __call__(self) -> Hints:
-        seen = seen_on(self.rank) if self.pooled is None else self.pooled
+    def find(self, plan: Plan, seen: SeenSchemas) -> Hints:
         if self._hints is None or [id(it) for _, it in seen] != [id(it) for _, it in self._seen]:
-            self._seen = seen
-            (stream,) = self.rank.plan.into[self.sink]
+            self._plan, self._seen = plan, seen
+            (stream,) = plan.into[self._sink]
             self._hints = Hints(self._by_distance(stream), self._columns(stream, frozenset()))
         return self._hints
 
     def _schemas(self, stream: StreamPlan) -> list[Schema]:
-        announced = self.rank.plan.survey.readers[stream.spec.read.where].schema if stream.spec.read else None
+        announced = self._plan.scan.readers[stream.spec.read.where].schema if stream.spec.read else None
         if announced is not None:
             return [announced]
         return [schema for name, schema in self._seen if name == stream.spec.name]
 
     def _before(self, stream: StreamPlan) -> list[StreamPlan]:
         """The streams whose columns may have come through to this one."""
-        plan = self.rank.plan
+        plan = self._plan
         keeps = stream.source and plan.graph.filters[stream.source].use.cls.keeps_columns  # type: ignore[attr-defined]
         return plan.into[stream.source] if keeps else []
 

@@ -1,44 +1,44 @@
 """An instance's watermark: the least that any producer of any of its inputs has promised."""
 
-from __future__ import annotations
+from collections.abc import Callable
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.feed import Feed
 
 
 class Watermark:
-    def __init__(self, task: Task) -> None:
-        self.task = task
+    def __init__(self, on_growth: Callable[[Any], None], on_idle: Callable[[], None]) -> None:
+        self.on_growth = on_growth
+        self.on_idle = on_idle
         self.time: Any = None
-        #: Some producer sends watermarks. Until one does, an ended producer means nothing here.
-        self.in_use = False
-        self.idle = False
+        #: Some producer has sent a watermark. Until one does, an ended producer means nothing here.
+        self.is_in_use = False
+        self.is_idle = False
 
-    def update(self) -> None:
-        task = self.task
-        if not self.in_use or task.halting:
+    def update(self, feeds: list[Feed], was_sent: bool) -> None:
+        self.is_in_use = self.is_in_use or was_sent
+        if not self.is_in_use:
             return
         # A cycle's own watermark would only come back to hold it up.
-        feeds = [feed for feed in task.feeds if not (feed.finished or feed.stream.feedback)]
+        feeds = [feed for feed in feeds if not (feed.has_ended or feed.stream.feedback)]
         if not feeds or any(len(feed.marks) < feed.marks_expected for feed in feeds):
             return
         least = min((mark for feed in feeds for mark in feed.marks.values() if mark is not None), default=None)
         # A filter whose producers have all ended is not idle: it may still send, as from finish().
-        was_idle, self.idle = self.idle, least is None and any(feed.idle_producers for feed in feeds)
-        grew = least is not None and (self.time is None or least > self.time)
-        if not (grew or (self.idle and not was_idle)):
+        was_idle, self.is_idle = self.is_idle, least is None and any(feed.idle_producers for feed in feeds)
+        has_grown = least is not None and (self.time is None or least > self.time)
+        if not (has_grown or (self.is_idle and not was_idle)):
             return
         for feed in feeds:
             feed.decoders.flush()
-        if not grew:
-            self.pass_on(None)
-        elif not task.halting:
+        if has_grown:
             self.time = least
-            task.filter.on_watermark(least)
+            self.on_growth(least)
+        else:
+            self.on_idle()
 
-    def pass_on(self, time: Any) -> None:
-        for outlets in self.task.ports.outlets.values():
-            for outlet in outlets:
-                outlet.send_watermark(time)
+    def save(self) -> tuple[Any, bool, bool]:
+        return self.time, self.is_in_use, self.is_idle
+
+    def restore(self, saved: tuple[Any, bool, bool]) -> None:
+        self.time, self.is_in_use, self.is_idle = saved

@@ -56,6 +56,12 @@ def load(owner: Any, saved: Saved) -> Any:
     return stored_names.loads(*saved)
 
 
+def own_buffers(saved: Saved) -> Saved:
+    """With copies of its buffers, which the loaded arrays will use in place."""
+    pickled, buffers = saved
+    return pickled, [bytearray(pickle.PickleBuffer(buffer).raw()) for buffer in buffers]
+
+
 def dumps(state: Any, owner: Any = None) -> Saved:
     known = _known_objects(owner)
     if type(state) is dict and _variables.get({}):

@@ -12,7 +12,7 @@ from launching import wait, wait_for
 
 import hws
 from hws.scheduler.checkpoint import identity
-from hws.scheduler.state import pickling as state
+from hws.scheduler.state import pickling
 from hws.topology.load import make_graph
 
 SOURCE = """
@@ -126,8 +126,7 @@ class Holder(hws.Filter):
 def through_a_checkpoint(**attributes):
     before, after = Holder(), Holder()
     vars(before).update(attributes)
-    pickled, buffers = state.capture(before)
-    state.restore(after, (pickled, [bytearray(buffer.raw()) for buffer in buffers]))
+    pickling.restore(after, pickling.own_buffers(pickling.capture(before)))
     return after
 
 

@@ -39,7 +39,7 @@ class ModuleVariables:
                 digests, saved = self.trackers[number].capture({})
             if saved:
                 file.add_value((digests, saved))
-                groups.append({"members": [(it.spec.name, it.instance) for it in members], "extent": file.since(start)})
+                groups.append({"members": [task.key for task in members], "extent": file.since(start)})
         return groups
 
     def restore(self, tasks: Iterable[Task], saved: list[dict[str, Any]], folder: Path) -> None:

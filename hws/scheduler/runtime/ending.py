@@ -1,0 +1,63 @@
+"""The last calls of tasks that are done for good, or that the job gives up."""
+
+import pickle
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from hws.channels.link import Link
+from hws.filter import Filter
+from hws.scheduler.runtime.context import Context
+from hws.scheduler.runtime.task import Task
+
+
+def cross_check(context: Context, tasks: Sequence[Task]) -> None:
+    """Collective. Lets a filter compare what its instances have seen, before any output is kept."""
+    names = {name for name, spec in context.plan.graph.filters.items() if spec.use.overrides(Filter, "cross_check")}
+    if not names:
+        return
+    checking, own = [task for task in tasks if task.spec.name in names], []
+    for task in checking:
+        with task.guard:
+            own.append((task.key, task.cross_check_facts()))
+    facts: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+    for (name, instance), found in chain.from_iterable(context.link.allgather(own)):
+        facts[name][instance] = found
+    for task in checking:
+        if task.instance == 0:
+            with task.guard:
+                task.filter.cross_check([found for _, found in sorted(facts[task.spec.name].items())])
+
+
+def settle_schemas(context: Context, tasks: Sequence[Task]) -> None:
+    """Collective. The writers among `tasks` learn of the schemas upstream on all ranks, and then of each other's."""
+    if not context.plan.scan.writers:
+        return
+    seen, written = _pool(context.link, context.seen_schemas()), []
+    for task in tasks:
+        with task.guard:
+            written.append((task.spec.name, task.written_schema(seen)))
+    written = _pool(context.link, [(name, schema) for name, schema in written if schema is not None])
+    for task in tasks:
+        with task.guard:
+            task.settle([schema for name, schema in written if name == task.spec.name])
+
+
+def commit(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        with task.guard:
+            task.commit()
+
+
+def abort(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        with suppress(Exception):  # What led here is the thing to report.
+            task.abort()
+
+
+def _pool(link: Link, items: list[Any]) -> list[Any]:
+    """The items of all ranks. Most are the same everywhere, so repeats are dropped before they are passed round."""
+    everyone = link.gather([pickle.dumps(item) for item in items])
+    return list(map(pickle.loads, link.broadcast(list(dict.fromkeys(chain.from_iterable(everyone))))))

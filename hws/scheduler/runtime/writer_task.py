@@ -1,0 +1,68 @@
+"""The task of a writer. Its output takes its final name only if the whole job succeeds."""
+
+from typing import Any
+
+from hws.io.hints import Hints
+from hws.parts import Sender
+from hws.scheduler.plan.file_ends import Sink
+from hws.scheduler.runtime.context import Context
+from hws.scheduler.runtime.task import Phase, Task
+from hws.scheduler.runtime.upstream import SeenSchemas, UpstreamHints
+from hws.topology.construct import construct
+
+
+class WriterTask(Task):
+    filter: Sink
+
+    def __init__(self, context: Context, name: str, instance: int) -> None:
+        super().__init__(context, name, instance)
+        (stream,) = context.plan.into[name]
+        assert stream.spec.write
+        self._hints = UpstreamHints(name)
+        #: What all ranks have seen upstream, once the job is done.
+        self._pooled_schemas: SeenSchemas | None = None
+        self._is_committed = False
+        self._writer: Sender = construct(
+            stream.spec.write,
+            **stream.names,
+            instance=instance,
+            instances=self.filter.instances,
+            endless=context.plan.scan.writers[stream.spec.write.where].endless,
+            resuming=self.key in context.resuming,
+            upstream=self._find_hints,
+        )
+        self._sender = context.journal(self.key, self._writer) if context.journal else self._writer
+        self.filter.connect(self._sender)
+
+    def written_schema(self, seen: SeenSchemas) -> Any:
+        self._pooled_schemas = seen
+        return self._writer.written_schema()
+
+    def settle(self, schemas: list[Any]) -> None:
+        self._writer.settle(schemas)
+
+    def commit(self) -> None:
+        self._sender.commit()
+        self._is_committed = True
+
+    def abort(self) -> None:
+        if not self._is_committed:
+            self.scope.enter()
+            self._sender.discard()
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        if self._phase is Phase.HALTED:
+            self._sender.finish()
+
+    def _filter_matters(self) -> bool:
+        """Even when it has finished, since its file is made anew."""
+        return True
+
+    def _flush(self, now: float, *, is_idle: bool) -> None:
+        self._sender.flush()
+        super()._flush(now, is_idle=is_idle)
+
+    def _find_hints(self) -> Hints:
+        seen = self.context.seen_schemas() if self._pooled_schemas is None else self._pooled_schemas
+        return self._hints.find(self.context.plan, seen)
