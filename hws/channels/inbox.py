@@ -1,18 +1,13 @@
 """A queue of frames that can overflow to disk."""
 
-import os
-import struct
-import tempfile
 from collections import deque
 from collections.abc import Iterator
 
 from hws.channels.lanes import OVERHEAD
-from hws.errors import InputError
+from hws.support.spill import SpillFile
 
 #: A frame, and whether its producer already has the credit for it.
 Entry = tuple[memoryview, bool]
-
-_PREFIX = struct.Struct("<q?")
 
 
 class Inbox:
@@ -34,16 +29,11 @@ class Inbox:
             self.in_memory += len(frame) + OVERHEAD
             return
         last = self.entries[-1] if self.entries else None
-        try:
-            if not isinstance(last, _Segment) or last.size > self.segment_bytes:
-                last = _Segment()
-                self.entries.append(last)
-                self.segments += 1
-            last.append(frame, paid)
-        except OSError as error:
-            raise InputError(
-                f"cannot spill to {scratch_folder()}: {error.strerror}; set TMPDIR to a larger disk"
-            ) from None
+        if not isinstance(last, _Segment) or last.file.size > self.segment_bytes:
+            last = _Segment()
+            self.entries.append(last)
+            self.segments += 1
+        last.append(frame, paid)
         self.spilled_bytes += len(frame)
 
     def put_back(self, entries: list[Entry]) -> None:
@@ -59,7 +49,7 @@ class Inbox:
             self.in_memory -= len(first[0]) + OVERHEAD
             return first
         entry, first.position = first.read(first.position)
-        if first.position == first.size:
+        if first.position == first.file.size:
             first.file.close()
             self.entries.popleft()
             self.segments -= 1
@@ -72,32 +62,22 @@ class Inbox:
                 yield entry[0]
                 continue
             position = entry.position
-            while position < entry.size:
+            while position < entry.file.size:
                 (frame, _), position = entry.read(position)
                 yield frame
 
 
 class _Segment:
-    """A run of frames in a file that has no name, and so cannot be left behind."""
+    """A run of frames on disk."""
 
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115
-        self.size = 0
+        self.file = SpillFile()
+        #: Of the first frame that has not been taken.
         self.position = 0
 
     def append(self, frame: memoryview, paid: bool) -> None:
-        self.file.seek(self.size)
-        self.file.writelines((_PREFIX.pack(len(frame), paid), frame))
-        self.file.flush()
-        self.size += _PREFIX.size + len(frame)
+        self.file.append(frame, bytes([paid]))  # The flag goes last, so that the frame's arrays stay aligned.
 
     def read(self, position: int) -> tuple[Entry, int]:
-        self.file.seek(position)
-        length, paid = _PREFIX.unpack(self.file.read(_PREFIX.size))
-        frame = bytearray(length)
-        self.file.readinto(frame)
-        return (memoryview(frame), paid), position + _PREFIX.size + length
-
-
-def scratch_folder() -> str:
-    return os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
+        block, position = self.file.read(position)
+        return (block[:-1], bool(block[-1])), position

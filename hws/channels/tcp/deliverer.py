@@ -7,15 +7,15 @@ import socket
 from collections.abc import Iterator
 from contextlib import suppress
 
-import hws
 from hws.channels.tcp import wire
+from hws.parts import Deliverer
 
 _POLL_SECONDS = 0.2
 #: Connections that have not proved themselves. Past this, the oldest is dropped.
-_MOST_STRANGERS = 256
+_MOST_UNPROVEN = 256
 
 
-class TcpDeliverer(hws.Deliverer):
+class TcpDeliverer(Deliverer):
     def __init__(self, host: str | None = None) -> None:
         self.host = host
 
@@ -27,16 +27,16 @@ class TcpDeliverer(hws.Deliverer):
         self.selector = selectors.DefaultSelector()
         self.selector.register(self.server, selectors.EVENT_READ)
         #: For each, the answer that it owes and what it has sent of it.
-        self.strangers: dict[socket.socket, tuple[bytes, bytearray]] = {}
+        self.unproven: dict[socket.socket, tuple[bytes, bytearray]] = {}
 
     def generate(self) -> Iterator[bytearray]:
         try:
             while not self.halted:
                 for key, _ in self.selector.select(_POLL_SECONDS):
                     if key.data is None:
-                        self._greet()
-                    elif key.data in self.strangers:
-                        self._examine(key.data)
+                        self._send_challenge()
+                    elif key.data in self.unproven:
+                        self._check_answer(key.data)
                     elif key.data.fileno() >= 0:
                         yield from self._read(key.data)
         finally:
@@ -44,25 +44,25 @@ class TcpDeliverer(hws.Deliverer):
                 (key.data or self.server).close()
             self.selector.close()
 
-    def _greet(self) -> None:
+    def _send_challenge(self) -> None:
         with suppress(BlockingIOError, ConnectionError):
             connection, _ = self.server.accept()
             connection.setblocking(True)
             challenge = os.urandom(wire.CHALLENGE_BYTES)
             self.selector.register(connection, selectors.EVENT_READ, connection)
-            self.strangers[connection] = (wire.answer(self.address.secret, challenge), bytearray())
+            self.unproven[connection] = (wire.answer(self.address.secret, challenge), bytearray())
             connection.sendall(challenge)
-        if len(self.strangers) > _MOST_STRANGERS:
-            self._drop(next(iter(self.strangers)))
+        if len(self.unproven) > _MOST_UNPROVEN:
+            self._drop(next(iter(self.unproven)))
 
-    def _examine(self, connection: socket.socket) -> None:
-        expected, given = self.strangers[connection]
+    def _check_answer(self, connection: socket.socket) -> None:
+        expected, given = self.unproven[connection]
         more = b""
         with suppress(OSError):
             more = connection.recv(wire.ANSWER_BYTES - len(given))
         given += more
         if hmac.compare_digest(given, expected):
-            del self.strangers[connection]
+            del self.unproven[connection]
         elif not more or len(given) == wire.ANSWER_BYTES:
             self._drop(connection)
 
@@ -75,6 +75,6 @@ class TcpDeliverer(hws.Deliverer):
             self._drop(connection)
 
     def _drop(self, connection: socket.socket) -> None:
-        self.strangers.pop(connection, None)
+        self.unproven.pop(connection, None)
         self.selector.unregister(connection)
         connection.close()

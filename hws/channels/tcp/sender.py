@@ -2,13 +2,14 @@
 
 import socket
 
-import hws
 from hws.channels.tcp import wire
+from hws.errors import InputError
+from hws.parts import Sender
 
 _CONNECT_SECONDS = 60
 
 
-class TcpSender(hws.Sender):
+class TcpSender(Sender):
     address: wire.Address
 
     def __init__(self, host: str | None = None) -> None:
@@ -19,7 +20,7 @@ class TcpSender(hws.Sender):
         try:
             self.connection = socket.create_connection((host, port), _CONNECT_SECONDS)
         except OSError as error:
-            raise hws.InputError(f'"{self.stream}" cannot connect to {host} port {port}: {error}') from None
+            raise InputError(f'"{self.stream}" cannot connect to {host} port {port}: {error}') from None
         self.connection.settimeout(None)  # The consumer's rank may be in a long call.
         self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.connection.sendall(wire.answer(secret, wire.read_exactly(self.connection, wire.CHALLENGE_BYTES)))

@@ -1,12 +1,11 @@
 """The user's code that a job has loaded, so that a resume can tell if any of it was edited."""
 
-import hashlib
 import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from hws.support import user_code
+from hws.support import digests, user_code
 
 #: In place of the digest of a file that changed between its import and the first look at it.
 _UNKNOWN = "edited while the job ran"
@@ -38,7 +37,7 @@ class LoadedCode:
         self.look()
 
     def changes_since(self, then: Mapping[str, str], *, thoroughly: bool) -> list[str]:
-        """New files and, if thorough, edited ones. A file that is gone cannot be loaded any more, so it is no change."""
+        """New files and, if thorough, edited ones. One that is gone cannot be loaded any more, so it is no change."""
         now = {name: digest for name in then if thoroughly and (digest := _digest(self.folder / name))}
         new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
@@ -49,6 +48,6 @@ class LoadedCode:
 
 def _digest(path: Path) -> str | None:
     try:
-        return hashlib.sha256(path.read_bytes()).hexdigest()
+        return digests.of_file(path)
     except OSError:
         return None

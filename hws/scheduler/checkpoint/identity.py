@@ -1,17 +1,13 @@
 """What must not change between a checkpoint and its resume, as facts that can be named when one does."""
 
 import base64
-import hashlib
 import pickle
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from types import ModuleType
-from typing import Any
+from collections.abc import Mapping
 
 from hws.scheduler.plan.file_scan import FileScan
-from hws.support import copying, secrets
+from hws.support import digests, secrets
 from hws.topology.amendments import Amendments
-from hws.topology.model import Description, Graph, Use
+from hws.topology.model import Description, Graph
 from hws.topology.parse import Fragment
 
 _MOST_NAMED = 5
@@ -27,7 +23,7 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
         written = vars(stream.as_written())
         keys = {key: value for key, value in written.items() if key not in ("name", "where", "transport")}
         values |= {f"streams[{index}] ({key})": value for key, value in keys.items() if not _is_unset(value)}
-    return {fact: _Digests(in_depth).of(value) for fact, value in values.items()}
+    return {fact: digests.of_value(value, in_depth=in_depth) for fact, value in values.items()}
 
 
 def of_inputs(scan: FileScan) -> dict[str, str]:
@@ -37,7 +33,7 @@ def of_inputs(scan: FileScan) -> dict[str, str]:
 def of_plans(graph: Graph, scan: FileScan) -> dict[str, str]:
     """Our own readers answer for their inputs by stamps, and the input of an endless one is meant to change."""
     return {
-        f'what plan() gives for "{stream.name}"': _Digests(in_depth=True).of(reader.planned)
+        f'what plan() gives for "{stream.name}"': digests.of_value(reader.planned, in_depth=True)
         for stream in graph.streams
         if stream.read and not stream.read.cls.plan.__module__.startswith("hws.")  # type: ignore[attr-defined]
         if not (reader := scan.readers[stream.read.where]).endless
@@ -83,59 +79,3 @@ def list_some(changed: list[str]) -> str:
 
 def _is_unset(value: object) -> bool:
     return value is None or (isinstance(value, tuple) and not value)
-
-
-class _Digests:
-    """The same in every process, which neither pickle nor repr() is."""
-
-    def __init__(self, in_depth: bool) -> None:
-        self.in_depth = in_depth
-        #: The ids of the values that the one in hand is part of, in case it holds one of them.
-        self.enclosing: set[int] = set()
-
-    def of(self, value: Any) -> str:
-        if id(value) in self.enclosing:
-            return "itself"
-        self.enclosing.add(id(value))
-        digest = hashlib.sha256()
-        for piece in self._pieces(value):
-            digest.update(piece + b"\0")
-        self.enclosing.remove(id(value))
-        return digest.hexdigest()[:32]
-
-    def _pieces(self, value: Any) -> Iterator[bytes]:
-        if isinstance(value, Use):
-            yield from self._pieces((value.cls, value.options))
-        elif isinstance(value, dict | set | frozenset):
-            items = value.items() if isinstance(value, dict) else value
-            yield " ".join(sorted(map(self.of, items))).encode()
-        elif isinstance(value, list | tuple):
-            yield " ".join(["list", *map(self.of, value)]).encode()
-        elif hasattr(value, "__qualname__"):
-            # Our own classes may move between modules from one version to the next.
-            module = getattr(value, "__module__", None)
-            yield f"{'hws' if str(module).startswith('hws.') else module}:{value.__qualname__}".encode()
-            if self.in_depth:
-                yield from self._pieces(_bound_to(value))
-        elif isinstance(value, str | bytes | int | float | None):
-            yield ascii(value).encode()
-        elif isinstance(value, pickle.PickleBuffer):
-            yield hashlib.sha256(value).digest()
-        elif isinstance(value, ModuleType):
-            yield value.__name__.encode()
-        elif any(value is generator for generator in copying.global_generators().values()):
-            yield b"a global generator"
-        elif reduced := copying.try_reduce(value, protocol=4):
-            yield from self._pieces([list(item) if isinstance(item, Iterator) else item for item in reduced])
-        else:  # Such as a lock or an open file.
-            yield type(value).__qualname__.encode()
-
-
-def _bound_to(function: Any) -> list[Any]:
-    found = [getattr(function, "__self__", None)]
-    if copying.is_nested_function(function):
-        found += [function.__defaults__, function.__kwdefaults__]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The cell is empty.
-                found.append(cell.cell_contents)
-    return found

@@ -6,20 +6,19 @@ large constant table costs a digest for each snapshot, and no room.
 
 from __future__ import annotations
 
-import hashlib
 import importlib
 import io
-import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import CellType, CodeType, GeneratorType, ModuleType, SimpleNamespace
+from types import CodeType, GeneratorType, ModuleType
 from typing import Any
 
 from hws.errors import InputError
 from hws.scheduler.state import pickling, random_states, variables
 from hws.scheduler.state.variables import Holder, Variable
 from hws.support import copying, user_code
+from hws.support.digests import of_state
 
 
 class Tracker:
@@ -30,7 +29,7 @@ class Tracker:
         self.first_holders = set(holders := find_holders())
         #: The objects that the digests know by their ids, which must not be given to others.
         self.kept: list[Any] = []
-        self.initial = {name: _digest(value, self.kept) for name, value in self.values().items()}
+        self.initial = {name: of_state(value, self.kept) for name, value in self.values().items()}
         for (key, name), value in self.values().items():
             if _is_open_iterator(value) and _is_used(holders[key], name):
                 raise InputError(_cannot_hold((key, name), f"the place of a {type(value).__name__} cannot be saved"))
@@ -42,7 +41,7 @@ class Tracker:
     def capture(self, outer: Mapping[Variable, Any]) -> tuple[dict[Variable, str], pickling.Saved | None]:
         """The digests of the changed variables, and their values. These may refer to `outer` variables."""
         values = self.values()
-        digests = {name: digest for name in values if (digest := _digest(values[name], [])) != self.initial.get(name)}
+        digests = {name: digest for name in values if (digest := of_state(values[name], [])) != self.initial.get(name)}
         # A connection that is opened on first use will be opened again.
         changed = {name: values[name] for name in digests if not _is_reopened(values[name])}
         if not changed:
@@ -65,7 +64,7 @@ class Tracker:
             importlib.import_module(module)
         holders, values = self.find_holders(), self.values()
         # A replayed generator has made them again, and may still hold these very objects.
-        if all(name in values and _digest(values[name], []) == digest for name, digest in digests.items()):
+        if all(name in values and of_state(values[name], []) == digest for name, digest in digests.items()):
             return
         with pickling.referring_to({**outer, **values}):
             loaded = pickling.load(None, saved)
@@ -128,39 +127,3 @@ def _cannot_hold(variable: Variable, cause: str) -> str:
         f"a checkpoint cannot hold {_describe(variable)} ({cause}); "
         f"if it need not be saved, name it in its {where}'s `transient = (...)`"
     )
-
-
-def _digest(value: Any, kept: list[Any]) -> str:
-    digest = hashlib.blake2b(digest_size=16)
-    try:
-        _Digester(SimpleNamespace(write=digest.update), kept).dump(value)
-    except (RecursionError, pickle.PicklingError):
-        return f"unknown {id(value)}"
-    return digest.hexdigest()
-
-
-class _Digester(pickle.Pickler):
-    """Pickles anything, for a digest only. What cannot change, or cannot be looked into, stands as its id."""
-
-    def __init__(self, file: Any, kept: list[Any]) -> None:
-        super().__init__(file, 5)
-        self.kept = kept
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is _stand_in:
-            return NotImplemented
-        if isinstance(value, CellType):
-            return _stand_in, (), copying.reduce_cell(value)[2:3]
-        if copying.is_nested_function(value):
-            return _stand_in, (value.__qualname__,), (value.__closure__, value.__defaults__, vars(value))
-        if isinstance(value, type):
-            return _stand_in, (value.__module__, value.__qualname__)
-        if not copying.is_constant(value) and isinstance(reduced := copying.try_reduce(value), tuple):
-            rebuild, arguments, *rest = reduced
-            return _stand_in, (getattr(rebuild, "__qualname__", ""), arguments), *rest[:3]
-        self.kept.append(value)
-        return _stand_in, (id(value),)
-
-
-def _stand_in(*parts: Any) -> None:
-    """Never called, since those pickles are never loaded."""

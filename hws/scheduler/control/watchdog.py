@@ -11,7 +11,7 @@ import threading
 import traceback
 from contextlib import suppress
 
-from hws.channels.lifeline import watch_nodes
+from hws.channels.node_watch import watch_nodes
 from hws.scheduler.control.mailbox import FOLDER
 from hws.scheduler.coordination.voter import list_waits
 from hws.scheduler.runtime.rank import Rank

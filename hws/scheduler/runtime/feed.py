@@ -7,7 +7,7 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError
 from hws.filter import Filter
-from hws.io.hints import Schema, names_in, schema_of
+from hws.io.writing.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner

@@ -223,7 +223,7 @@ class Inlet(Feed):
             )
             self.exchange.send_header(self.stream, self.stream.producers[producer], header)
 
-    # Checkpoints. Lanes start afresh on a resume: their numbers and credits are not kept, so restored frames owe nothing.
+    # Checkpoints. Lanes start afresh on a resume, with new numbers and credits, so restored frames owe nothing.
 
     def save_lanes(self) -> tuple[tuple[int, bool, int], int]:
         """With the number of frames that `queued` gives."""

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hws.io.hints import Hints
+from hws.io.writing.hints import Hints
 from hws.parts import Sender
 from hws.scheduler.plan.file_ends import Sink
 from hws.scheduler.runtime.context import Context

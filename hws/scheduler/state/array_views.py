@@ -78,7 +78,7 @@ def _bytes_between(start: int, end: int) -> Any:
 
     # From an aligned address, so that the views are aligned after loading too. It is on the same page.
     start -= start % _ALIGNMENT
-    return np.frombuffer((ctypes.c_ubyte * (end - start)).from_address(start), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_ubyte * (end - start)).from_address(start))
 
 
 def _objects_of(array: Any) -> Any:

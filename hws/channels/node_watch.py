@@ -29,45 +29,46 @@ def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], Non
         server = socket.create_server(("", 0)) if leads else None
     addresses = link.allgather(server and (host, server.getsockname()[1]))
     parent = link.nodes.index((node - 1) // _FAN_OUT) if server and node else None
-    lines: dict[socket.socket, str] = {}
+    connections: dict[socket.socket, str] = {}
     if parent is not None and addresses[parent]:
         with suppress(OSError):
-            lines[socket.create_connection(addresses[parent], _CONNECT_SECONDS)] = addresses[parent][0]
-    callers = link.allgather([(parent, line.getsockname()[1], host) for line in lines])
+            connections[socket.create_connection(addresses[parent], _CONNECT_SECONDS)] = addresses[parent][0]
+    callers = link.allgather([(parent, connection.getsockname()[1], host) for connection in connections])
     if server:
-        lines |= _accept(server, {port: host for some in callers for called, port, host in some if called == link.rank})
-    if lines:
+        expected = {port: host for some in callers for called, port, host in some if called == link.rank}
+        connections |= _accept(server, expected)
+    if connections:
         threading.Thread(
-            target=_watch, args=(lines, silence_seconds, on_loss), name="hws lifeline", daemon=True
+            target=_watch, args=(connections, silence_seconds, on_loss), name="hws node watch", daemon=True
         ).start()
 
 
 def _accept(server: socket.socket, expected: dict[int, str]) -> dict[socket.socket, str]:
-    lines: dict[socket.socket, str] = {}
+    connections: dict[socket.socket, str] = {}
     with server, suppress(OSError):
         server.settimeout(_CONNECT_SECONDS)
         while expected:
-            line, (_, port) = server.accept()
+            connection, (_, port) = server.accept()
             if port in expected:
-                lines[line] = expected.pop(port)
+                connections[connection] = expected.pop(port)
             else:
-                line.close()
-    return lines
+                connection.close()
+    return connections
 
 
-def _watch(lines: dict[socket.socket, str], silence_seconds: float, on_loss: Callable[[str], None]) -> None:
+def _watch(connections: dict[socket.socket, str], silence_seconds: float, on_loss: Callable[[str], None]) -> None:
     interval = max(1, round(silence_seconds / (_PROBES + 1)))
     selector = selectors.DefaultSelector()
-    for line in lines:
-        line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for connection in connections:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for option, value in (("IDLE", interval), ("INTVL", interval), ("CNT", _PROBES)):
-            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_KEEP{option}"), value)
-        selector.register(line, selectors.EVENT_READ, line)
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_KEEP{option}"), value)
+        selector.register(connection, selectors.EVENT_READ, connection)
     while selector.get_map():
         for key, _ in selector.select():
-            # A rank that ends, even by a kill, closes its line; the launcher deals with that.
+            # A rank that ends, even by a kill, closes its connection; the launcher deals with that.
             if key.data.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.ECONNRESET):
-                silent = f"{lines[key.data]} has not answered {socket.gethostname()} for {silence_seconds:g} s"
+                silent = f"{connections[key.data]} has not answered {socket.gethostname()} for {silence_seconds:g} s"
                 on_loss(f"the network is cut, or a node is down: {silent}")
                 return
             selector.unregister(key.data)
