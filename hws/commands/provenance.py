@@ -63,7 +63,7 @@ def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
         writer.writerows(cursor)
     elif arguments.action == "why":
         keys = lineage.find(connection, arguments.subject, arguments.row, dict(arguments.where))
-        for line in lineage.Tree(connection, arguments.limit).lines(keys):
+        for line in lineage.LineageTree(connection, arguments.limit).lines(keys):
             print(line)
     elif arguments.action == "prov":
         from hws.workflow.provenance import prov_json

@@ -19,14 +19,14 @@ from hws.workflow import compiler
 from hws.workflow.fingerprints.values import HasStandIn
 from hws.workflow.model import events
 from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
-from hws.workflow.model.definition import Definition, Save, Source
+from hws.workflow.model.definition import Definition, Save, SourceRelation
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Runnable
 from hws.workflow.model.tuples import Row, as_rows
 from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES, Choices
 from hws.workflow.planning.plan import WorkflowPlan, WorkflowSettings, make_plan
-from hws.workflow.planning.run import Run
-from hws.workflow.programs.function import Function
+from hws.workflow.planning.run import WorkflowRun
+from hws.workflow.programs.function import PythonFunction
 
 Names = str | Sequence[str]
 Work = Callable[[Any], Any] | Runnable
@@ -74,7 +74,7 @@ class Workflow(HasStandIn):
         if rows is None:
             paths = [os.fspath(entry) for entry in (path if isinstance(path, list | tuple) else [path])]
             description = secrets.hide(", ".join(map(secrets.public_url, paths)))
-            return self._add(Source(name, description, reader={"path": paths, **options}, files=_names(files)))
+            return self._add(SourceRelation(name, description, reader={"path": paths, **options}, files=_names(files)))
         listed = list(as_rows(rows))
         for number, row in enumerate(listed):
             if not isinstance(row, dict):
@@ -82,7 +82,9 @@ class Workflow(HasStandIn):
         columns = list(_names(options.pop("columns", ())))
         if options:
             raise ValueError(f'the relation "{name}" has rows=, so it takes no {next(iter(options))}=')
-        return self._add(Source(name, "rows given in the workflow", lambda: listed, None, columns, _names(files)))
+        return self._add(
+            SourceRelation(name, "rows given in the workflow", lambda: listed, None, columns, _names(files))
+        )
 
     def sweep(self, name: str, /, **values: Any) -> Relation:
         """Every combination of the values. The last column changes fastest."""
@@ -94,7 +96,7 @@ class Workflow(HasStandIn):
             return (dict(zip(lists, chosen, strict=True)) for chosen in itertools.product(*lists.values()))
 
         description = " × ".join(f"{len(listed):,} of {column}" for column, listed in lists.items())
-        return self._add(Source(name, f"a sweep: {description}", rows, columns=list(lists)))
+        return self._add(SourceRelation(name, f"a sweep: {description}", rows, columns=list(lists)))
 
     def query(self, sql: str, /, **tables: Any) -> Relation:
         """One SELECT of DuckDB over the relations that the keywords name. It takes `name`, `timeout` and `retries`."""
@@ -130,7 +132,7 @@ class Workflow(HasStandIn):
         return make_plan(self.definition, self._settings(), launch)
 
     def compile(self, launch: Launch, plan: WorkflowPlan) -> Topology:
-        return compiler.compile_workflow(Run(self.definition, self._settings(), launch, plan))
+        return compiler.compile_workflow(WorkflowRun(self.definition, self._settings(), launch, plan))
 
     def stand_in(self) -> Params:
         """All that a function's result can depend on, if it refers to its workflow."""
@@ -154,7 +156,7 @@ class Workflow(HasStandIn):
             self.here, self.params, self.seed, self.provenance, self.history, self.choices, self.subscribed
         )
 
-    def _add(self, source: Source) -> Relation:
+    def _add(self, source: SourceRelation) -> Relation:
         self._claim(source.name, 1)
         self.definition.sources[source.name] = source
         return Relation(self, source.name)
@@ -222,7 +224,7 @@ class Relation(HasStandIn):
             known.append("columns")
         for option in options:
             _one_of("option", option, (*known, *declared))
-        program = work if isinstance(work, Runnable) else Function(work)
+        program = work if isinstance(work, Runnable) else PythonFunction(work)
         secrets.note_within(str(program))  # A command may have a URL.
         stem = re.sub(r"\W+", "_", program.name).strip("_") or operator.lower()
         name = options.get("name") or self.workflow.free_name(stem)

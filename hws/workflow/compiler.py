@@ -19,18 +19,18 @@ from hws.workflow.filters.worker import Stage, Worker
 from hws.workflow.model.activity import QUERY, REDUCE, Activity, file_name
 from hws.workflow.planning.optimiser import ON_DEMAND, TUPLE_FIRST, WorkflowFragment
 from hws.workflow.planning.plan import describe
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance.journal import Journal
 
 _RECORDER = "provenance"
 
 
-def compile_workflow(run: Run) -> Topology:
+def compile_workflow(run: WorkflowRun) -> Topology:
     return _Compiler(run).topology()
 
 
 class _Compiler:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: WorkflowRun) -> None:
         self.run = run
         self.definition = run.definition
         self.plan = run.plan

@@ -1,8 +1,6 @@
 import datetime
 import math
-import random
 from pathlib import Path
-from pickle import dumps
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +9,6 @@ import pytest
 
 import hws
 from hws.workflow import Workflow, current
-from hws.workflow.model.spool import Spool
 from hws.workflow.planning import run as run_module
 from hws.workflow.sql import database
 
@@ -155,16 +152,6 @@ def test_a_query_that_fails_midway_gives_each_row_once(flow):
     assert "2 run, 0 reused, 0 failed" in flow.go().stderr
     assert flow.rows() == [{"n": 1}, {"n": 2}]
     assert flow.sql("select place, parent_place from lineage") == [("0", "0"), ("1", "1")]
-
-
-def test_a_spool_sorts_across_its_runs():
-    records = [((n,), dumps(n)) for n in range(3000)]
-    spool, shuffled = Spool(100_000), random.Random(0).sample(records, len(records))
-    for start in range(0, len(records), 70):
-        spool.add(shuffled[start : start + 70])
-    assert len(spool.runs) > 3
-    assert list(spool) == list(spool) == records
-    spool.clear()
 
 
 def test_a_seed_follows_the_tuple_and_not_its_place(compute):

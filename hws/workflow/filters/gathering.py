@@ -14,11 +14,11 @@ from hws.keys import comparable, hash_key
 from hws.parts import Route
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.spool import Record
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 
 
 class Barrier(Filter):
-    def __init__(self, run: Run, relation: str) -> None:
+    def __init__(self, run: WorkflowRun, relation: str) -> None:
         self.spool = run.spool(relation)
 
     def process_records(self, port: str, records: list[Record]) -> None:
@@ -43,7 +43,7 @@ class ByGroup(Route):
 class Grouper(Filter):
     """Sends each group as one record: its first place, its rows in order, and all their places."""
 
-    def __init__(self, run: Run, activity: Activity) -> None:
+    def __init__(self, run: WorkflowRun, activity: Activity) -> None:
         self.activity = activity
         self.spool = run.spool(activity.inputs[0])
         self.numbers: dict[Hashable, int] = {}

@@ -16,7 +16,7 @@ from hws.workflow.model.activity import Activity
 from hws.workflow.model.events import Parents, StoredTuple
 from hws.workflow.model.shape import TableShape
 from hws.workflow.model.spool import Record, Spool
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 
 if TYPE_CHECKING:
     from hws.workflow.sql.database import QueryDatabase
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Query(ReportingFilter):
     """Its ports are the numbers of its inputs."""
 
-    def __init__(self, run: Run, activity: Activity) -> None:
+    def __init__(self, run: WorkflowRun, activity: Activity) -> None:
         self.run = run
         self.activity = activity
         self.spools = {relation: run.spool(relation) for relation in activity.inputs}

@@ -7,8 +7,8 @@ from pickle import dumps
 
 from hws.filter import Filter
 from hws.workflow.model import events
-from hws.workflow.planning.run import Run
-from hws.workflow.programs.function import Function
+from hws.workflow.planning.run import WorkflowRun
+from hws.workflow.programs.function import PythonFunction
 from hws.workflow.provenance.redaction import FolderCleaner
 from hws.workflow.provenance.reporter import Reporter
 
@@ -16,13 +16,13 @@ _REPORT_SECONDS = 0.1
 
 
 class ReportingFilter(Filter):
-    run: Run
+    run: WorkflowRun
 
     def start(self) -> None:
         self.reporter = Reporter(self.run, self.instance, lambda report: self.send(dumps(report), "report"))
         # Provenance comes last, to see what the user's handlers have decided.
         own = events.subscriptions(self.reporter) if self.run.has_provenance else []
-        if not all(isinstance(program, Function) for program in self.run.definition.programs.values()):
+        if not all(isinstance(program, PythonFunction) for program in self.run.definition.programs.values()):
             own += events.subscriptions(FolderCleaner())
         self.bus = events.EventBus([*self.run.subscribed, *own])
         self.on_store = self.bus.handlers["on_store"]

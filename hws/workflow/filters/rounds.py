@@ -12,7 +12,7 @@ from typing import Any
 
 from hws.support import secrets
 from hws.workflow.filters.worker import Stage, Worker
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.programs.console import Program
 
 #: A slower tuple gains nothing from a round, and could have gone to another rank.
@@ -22,7 +22,7 @@ _MOST_TUPLES = 16
 _ROUND = "round"
 
 
-def may_use_rounds(run: Run, stage: Stage) -> bool:
+def may_use_rounds(run: WorkflowRun, stage: Stage) -> bool:
     """Handlers, a checkpoint, secrets and the rest of a chain act between activations, and `reads` within one."""
     first, *rest = (run.definition.activities[name] for name in stage.order)
     is_alone = not (rest or run.subscribed or run.launch.checkpoint or secrets.are_known())

@@ -13,14 +13,14 @@ from hws.topology.registry import find_class
 from hws.workflow.model.definition import Save
 from hws.workflow.model.shape import TableShape
 from hws.workflow.model.spool import Record
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance.journal import Journal
 
 
 class Saver(Sender):
     gather = True
 
-    def __init__(self, run: Run, journal: Journal, save: Save, path: str) -> None:
+    def __init__(self, run: WorkflowRun, journal: Journal, save: Save, path: str) -> None:
         self.run = run
         self.journal = journal
         self.save = save

@@ -11,15 +11,15 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError, suggest
 from hws.workflow.filters.reporting import ReportingFilter
-from hws.workflow.model.definition import Source
+from hws.workflow.model.definition import SourceRelation
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.spool import Record
 from hws.workflow.model.tuples import Row
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 
 
 class Numberer(ReportingFilter):
-    def __init__(self, run: Run, source: Source) -> None:
+    def __init__(self, run: WorkflowRun, source: SourceRelation) -> None:
         self.run = run
         self.source = source
         self.count = 0

@@ -20,7 +20,7 @@ from hws.workflow.model.activity import FILTER, Activity, file_name
 from hws.workflow.model.events import EventBus
 from hws.workflow.model.history import ActivityTally
 from hws.workflow.model.tuples import Place, Row
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 
 #: So that a handler which always retries cannot hang a job.
 MOST_HANDLER_RETRIES = 1000
@@ -31,7 +31,7 @@ _SIMPLE = (str, int, bool, type(None))
 class Step:
     """It is the `ActivityContext` of its activations."""
 
-    def __init__(self, run: Run, activity: Activity, bus: EventBus, tally: ActivityTally, log: Logger) -> None:
+    def __init__(self, run: WorkflowRun, activity: Activity, bus: EventBus, tally: ActivityTally, log: Logger) -> None:
         self.run = run
         self.activity = activity
         self.params = run.params

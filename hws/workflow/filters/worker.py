@@ -14,7 +14,7 @@ from hws.workflow.model.activation import DEFERRED, FAILED, STOP, Activation
 from hws.workflow.model.activity import SPLIT_MAP, Activity
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.tuples import Place
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.programs import children
 
 
@@ -31,7 +31,7 @@ class Stage:
 
 
 class Worker(ReportingFilter):
-    def __init__(self, run: Run, stage: Stage) -> None:
+    def __init__(self, run: WorkflowRun, stage: Stage) -> None:
         self.run = run
         self.stage = stage
         self.steps: list[Step] = []

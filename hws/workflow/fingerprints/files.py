@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import stat
 import time
 from collections.abc import Iterator
+
+from hws.support import digests
 
 #: Size, times of change, and inode.
 Stamp = tuple[int, int, int, int]
@@ -20,7 +21,7 @@ _LARGE_FOLDER_FILES = 1000
 #: File systems keep times coarsely, so a file this fresh could change again with no trace in its stamp.
 _SETTLED_NANOSECONDS = 2 * 10**9
 _LONGEST_PATH = 4096
-#: The kernel ignores `dir_fd` beside an absolute path. With this one, the tracer is spared a test of hws's own.
+#: The kernel ignores `dir_fd` beside an absolute path. This one marks hws's own calls, which the tracer need not see.
 UNWATCHED = 0x7FFF4857
 
 _known: dict[str, tuple[Stamp, str]] = {}
@@ -41,11 +42,7 @@ def open_unwatched(path: str, flags: int) -> int:
 
 
 def sha256(path: str) -> str:
-    hashed = hashlib.sha256()
-    with open(path, "rb", buffering=0, opener=open_unwatched) as file:
-        while block := file.read(1 << 18):
-            hashed.update(block)
-    return hashed.hexdigest()
+    return digests.of_file(path, open_unwatched)
 
 
 def digest(path: str) -> str | None:
@@ -71,7 +68,7 @@ def digest(path: str) -> str | None:
 
 def listing(path: str) -> str | None:
     try:
-        return of_text(repr(sorted(os.listdir(path))))
+        return digests.of_text(repr(sorted(os.listdir(path))))
     except OSError:
         return None
 
@@ -85,14 +82,10 @@ def _of_folder(paths: list[str]) -> str:
     """By its files' sizes and times: a program that is given a folder seldom reads all of it."""
     if len(paths) > MOST_FILES_IN_FOLDER:
         return os.urandom(16).hex()
-    return of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))
+    return digests.of_text(repr([(path, (stamp(path) or ())[:2]) for path in paths]))
 
 
 def _walk(folder: str) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(set(folders) - {"__pycache__", ".git", ".hws"})
         yield from (os.path.join(parent, name) for name in sorted(names))
-
-
-def of_text(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from hws.workflow.fingerprints import python_code
+from hws.support import user_code
 from hws.workflow.fingerprints.values import Digester, content_of
 
 #: Of a larger container only the length is compared.
@@ -29,7 +29,7 @@ class FunctionState(Digester):
         self.parts, self.strings = [], set()
 
     def has_changed(self) -> bool:
-        """Once it has, it stays so."""
+        """Stays true even if the state changes back."""
         if not self.is_changed:
             now = self._snapshot()
             self.is_changed = len(now) != len(self.first) or not all(map(_is_same, now, self.first))
@@ -50,7 +50,7 @@ class FunctionState(Digester):
             if isinstance(value, types.FunctionType):
                 cells = value.__closure__ or ()
                 self.getters.append(lambda: list(map(content_of, cells)))
-            elif isinstance(value, type) and not python_code.is_library(value.__module__):
+            elif isinstance(value, type) and not user_code.is_library_module(value.__module__):
                 self.getters.append(lambda: list(vars(value).values()))
             elif hasattr(kind, "cache_info"):
                 self.getters.append(lambda: [value.cache_info().currsize])
@@ -66,7 +66,7 @@ class FunctionState(Digester):
         self.getters.append(getter)
         if isinstance(value, functools.partial):
             self._all("", [value.func, value.args, value.keywords])
-        elif isinstance(value, types.SimpleNamespace) or not python_code.is_library(kind.__module__):
+        elif isinstance(value, types.SimpleNamespace) or not user_code.is_library_module(kind.__module__):
             self._all("", [kind, *getter()])
         elif kind.__name__ == "ndarray" and value.nbytes <= _LARGEST_ARRAY_BYTES:
             self.getters.append(lambda: [hash(value.tobytes())])

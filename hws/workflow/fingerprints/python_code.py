@@ -1,30 +1,15 @@
-"""Tells the user's own Python code from installed libraries, and reads what a function's bytecode refers to."""
+"""Reads what a function's bytecode refers to, and finds the user's modules that it imports."""
 
 from __future__ import annotations
 
 import dis
-import functools
 import importlib.util
-import site
 import sys
-import sysconfig
 from pathlib import Path
 from types import CodeType, ModuleType
 
+from hws.support import user_code
 from hws.workflow.fingerprints import scripts
-
-
-@functools.cache
-def library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[2])]
-    return ("<frozen ", *(f"{folder}/" for folder in folders))
-
-
-def is_library(module_name: str) -> bool:
-    module = sys.modules.get(module_name)
-    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
-    return file.startswith(library_folders()) if file else module is not None and module_name != "__main__"
 
 
 def names_in(code: CodeType) -> set[str]:
@@ -49,7 +34,7 @@ def files_of(packages: set[str]) -> list[str]:
     found = []
     for spec in filter(None, map(importlib.util.find_spec, sorted(packages))):
         for place in spec.submodule_search_locations or ([str(spec.origin)] if spec.has_location else []):
-            if not f"{place}/".startswith(library_folders()):
+            if not user_code.is_library_file(f"{place}/"):
                 found += sorted(map(str, Path(place).rglob("*.py"))) if Path(place).is_dir() else [place]
     return scripts.reach(found)[0]
 

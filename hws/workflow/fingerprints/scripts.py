@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
 
-from hws.workflow.model.program import Fingerprint
+from hws.support import digests
+from hws.workflow.model.program import ProgramFingerprint
 
 _EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")
 _INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[\d.]*|R|Rscript|perl|ruby|node|julia")
@@ -29,14 +29,14 @@ def has_shebang(path: str) -> bool:
         return file.read(2) == b"#!"
 
 
-def fingerprint(words: Sequence[str], command: Sequence[str], scripts: Sequence[str]) -> Fingerprint:
+def fingerprint(words: Sequence[str], command: Sequence[str], scripts: Sequence[str]) -> ProgramFingerprint:
     """`words` are as the user wrote them, and `command` has full paths."""
     named = {name for word in command for name in (word, word.partition("=")[2]) if os.path.isabs(name)}
     named |= {name for word in command for name in _names_in(word) if os.path.isabs(name) and os.path.isfile(name)}
     code, mentioned = reach(scripts)
-    digest = hashlib.sha256(repr(list(words)).encode()).digest()
+    digest = digests.of_bytes(repr(list(words)).encode())
     text = "\n".join([*words, text_of(code)])
-    return Fingerprint(digest, code=code, named=sorted((named | mentioned).difference(code)), text=text)
+    return ProgramFingerprint(digest, code=code, named=sorted((named | mentioned).difference(code)), text=text)
 
 
 def text_of(code: Sequence[str]) -> str:

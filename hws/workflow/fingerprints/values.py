@@ -10,7 +10,6 @@ import copyreg
 import datetime
 import functools
 import gc
-import hashlib
 import io
 import itertools
 import logging
@@ -23,9 +22,10 @@ from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
+from hws.support import digests, user_code
 from hws.workflow.fingerprints import files, python_code, scripts
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint
+from hws.workflow.model.program import ProgramFingerprint
 
 _PLAIN = {int, float, bool, complex, type(None), range, type(...), datetime.date, datetime.timedelta}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger, type(os.environ))
@@ -61,7 +61,7 @@ class Digester:
         self.produced = produced
         self.parts: list[str] = []
         self.strings: set[str] = set()
-        self.found = Fingerprint(b"")
+        self.found = ProgramFingerprint(b"")
         #: Functions and classes, which are described once, and other values while they are being described.
         self.seen: dict[int, tuple[int, object]] = {}
         #: The user's modules that were met, and the names of globals and attributes in all the code that was.
@@ -77,9 +77,9 @@ class Digester:
         self.walk(value)
         if self.modules:
             self._modules_members()
-        return hashlib.sha256("\0".join(self.parts).encode(errors="surrogatepass")).digest()
+        return digests.of_bytes("\0".join(self.parts).encode(errors="surrogatepass"))
 
-    def fingerprint(self, function: Any, here: Path) -> Fingerprint:
+    def fingerprint(self, function: Any, here: Path) -> ProgramFingerprint:
         found = self.found
         found.digest = self.digest(function)
         found.is_function, found.text = True, scripts.text_of(found.code)
@@ -108,7 +108,7 @@ class Digester:
         elif kind in _PLAIN:
             self.parts.append(hex(value) if kind is int else repr(value))
         elif kind in (bytes, bytearray, memoryview):
-            self.parts.append(kind.__name__ + hashlib.sha256(value).hexdigest())
+            self.parts.append(kind.__name__ + digests.of_bytes(value).hex())
         elif id(value) in self.seen:
             self.parts.append(f"again {self.seen[id(value)][0]}")
         else:
@@ -170,11 +170,11 @@ class Digester:
         self.found.libraries.add(module_name.partition(".")[0])
         self.found.names.add(name.rpartition(".")[2])
         file = getattr(sys.modules.get(module_name), "__file__", None) or ""
-        if file.endswith(".so") and not python_code.is_library(module_name):
+        if file.endswith(".so") and not user_code.is_library_module(module_name):
             self.compiled.append(file)
 
     def _module(self, module: types.ModuleType) -> None:
-        if python_code.is_library(module.__name__):
+        if user_code.is_library_module(module.__name__):
             self._library(module.__name__, "")
             return
         if module not in self.modules:
@@ -184,7 +184,7 @@ class Digester:
         self.parts.append(f"module {self.modules.index(module)}")
 
     def _modules_members(self) -> None:
-        """Last, since a module may be handed to any of the code. Its members may bring more code and modules."""
+        """Runs last, since a module may be handed to any of the code. Its members may bring more code and modules."""
         covered = None
         while covered != (len(self.modules), len(self.names)):
             covered = len(self.modules), len(self.names)
@@ -192,7 +192,7 @@ class Digester:
                 self._members(vars(module), self.names)
 
     def _members(self, members: dict[str, Any], names: set[str]) -> None:
-        """Those that are named. All, if the code could look one up by a computed name."""
+        """Describes the members that are named, or all if the code could look one up by a computed name."""
         takes_all = not names or names & _LOOKS_UP_NAMES
         used = [name for name in sorted(members) if (not name.startswith("__") if takes_all else name in names)]
         self.found.remembers |= any(_could_be_cache(members[name]) for name in used)
@@ -200,7 +200,7 @@ class Digester:
 
     def _function(self, function: types.FunctionType) -> None:
         cells = [content_of(cell) for cell in function.__closure__ or ()]
-        if function.__code__.co_filename.startswith(python_code.library_folders()):
+        if user_code.is_library_file(function.__code__.co_filename):
             self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
             self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float, bool)])
             self.walk(vars(function).get("registry"))  # Of functools.singledispatch.
@@ -217,7 +217,7 @@ class Digester:
         self.found.code += python_code.files_of(imported)
 
     def _class(self, cls: type) -> None:
-        if python_code.is_library(cls.__module__):
+        if user_code.is_library_module(cls.__module__):
             self._library(cls.__module__, cls.__qualname__)
             return
         members = {
@@ -274,7 +274,7 @@ def _is_word(key: Any) -> bool:
 def _is_library_wrapper(value: Any) -> bool:
     """A wrapper of the user's own has code and state that count too."""
     wraps = isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__"))
-    return wraps and python_code.is_library(type(value).__module__)
+    return wraps and user_code.is_library_module(type(value).__module__)
 
 
 def _cached_by(function: Any) -> list[Any]:

@@ -29,7 +29,7 @@ class ActivationState(Enum):
     DEFERRED = "deferred"
 
 
-class Verdict(Enum):
+class HandlerVerdict(Enum):
     """What a handler has asked for."""
 
     RETRY = "retry"
@@ -39,7 +39,7 @@ class Verdict(Enum):
 
 # Each tuple meets these several times, and before Python 3.12 a member is slow to reach through its class.
 DONE, REUSED, FAILED, SKIPPED, DEFERRED = ActivationState
-RETRY, SKIP, STOP = Verdict
+RETRY, SKIP, STOP = HandlerVerdict
 
 
 class ActivityContext(Protocol):
@@ -70,7 +70,7 @@ class Activation:
     running: Activation | None = None
 
     state = DONE
-    verdict: Verdict | None = None
+    verdict: HandlerVerdict | None = None
     #: In seconds since 1970.
     started = 0.0
     seconds = 0.0
@@ -187,7 +187,7 @@ class Activation:
     def drop_results(self) -> None:
         self.results = ()
 
-    def _decide(self, verdict: Verdict, detail: str = "") -> None:
+    def _decide(self, verdict: HandlerVerdict, detail: str = "") -> None:
         self.verdict = verdict
         self.context.bus.emit("on_decision", self, verdict.value, detail)
 

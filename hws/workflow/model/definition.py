@@ -13,7 +13,7 @@ from hws.workflow.model.tuples import Row
 
 
 @dataclass
-class Source:
+class SourceRelation:
     """A relation that no activity makes. It has either `rows` or a `reader`."""
 
     name: str
@@ -36,7 +36,7 @@ class Definition:
     """Activities are in the order of their making, so each comes after its inputs."""
 
     name: str
-    sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, SourceRelation] = field(default_factory=dict)
     activities: dict[str, Activity] = field(default_factory=dict)
     #: By activity. A query has none.
     programs: dict[str, Runnable] = field(default_factory=dict)

@@ -15,7 +15,7 @@ Outcome = bool | list[bytes]
 
 
 @dataclass
-class Fingerprint:
+class ProgramFingerprint:
     """What a program's results depend on, besides the tuple."""
 
     digest: bytes
@@ -70,7 +70,7 @@ class Runnable:
         """Whether one process, other than the rank, serves one activation after another."""
         return False
 
-    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+    def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         raise NotImplementedError
 
     def runner(self, context: ActivityContext) -> Runner:

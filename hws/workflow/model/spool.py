@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import heapq
-import pickle
-import tempfile
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
-from typing import IO, Any
+from typing import Any
+
+from hws.support.spill import SpillFile
 
 #: A relation of more than this waits for its consumers on disk.
 MEMORY_BYTES = 64 << 20
@@ -25,7 +25,7 @@ class Spool:
         self.limit = limit
         self.records: list[Record] = []
         self.size = 0
-        self.file: IO[bytes] | None = None
+        self.file: SpillFile | None = None
         #: For each sorted run in the file, the offsets of its chunks.
         self.runs: list[list[int]] = []
 
@@ -45,20 +45,17 @@ class Spool:
         self.records, self.size, self.file, self.runs = [], 0, None, []
 
     def _spill(self) -> None:
-        self.file = self.file or tempfile.TemporaryFile(prefix="hws-")  # noqa: SIM115
+        self.file = self.file or SpillFile()
         self.records.sort(key=_key)
-        step, offsets = len(self.records) // _CHUNKS_PER_RUN + 1, []
-        for start in range(0, len(self.records), step):
-            offsets.append(self.file.seek(0, 2))
-            self.file.write(pickle.dumps(self.records[start : start + step]))
-        self.runs.append(offsets)
+        step = len(self.records) // _CHUNKS_PER_RUN + 1
+        starts = range(0, len(self.records), step)
+        self.runs.append([self.file.append_value(self.records[start : start + step]) for start in starts])
         self.records, self.size = [], 0
 
     def _read(self, offsets: list[int]) -> Iterator[Record]:
         assert self.file
         for offset in offsets:
-            self.file.seek(offset)
-            yield from pickle.load(self.file)
+            yield from self.file.read_value(offset)
 
 
 def in_chunks(records: Iterable[Record], size: int = 4 << 20) -> Iterator[list[Record]]:

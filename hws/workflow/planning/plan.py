@@ -15,7 +15,7 @@ from hws.workflow.model.activity import Activity, file_name
 from hws.workflow.model.definition import Definition
 from hws.workflow.model.events import Subscription
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint, Runnable
+from hws.workflow.model.program import ProgramFingerprint, Runnable
 from hws.workflow.planning.optimiser import Choices, Optimiser, WorkflowFragment
 from hws.workflow.provenance import database
 from hws.workflow.reuse import store
@@ -45,7 +45,7 @@ class WorkflowPlan:
     work: Path
     #: Where this run's costs are to be recorded.
     history: Path | None
-    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
+    fingerprints: dict[str, ProgramFingerprint] = field(default_factory=dict)
     #: The files of results that earlier runs left.
     segments: list[str] = field(default_factory=list)
 

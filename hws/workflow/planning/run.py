@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws.support import exit_cleanup
+from hws.support import digests, exit_cleanup
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model.definition import Definition
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
-class Run:
+class WorkflowRun:
     def __init__(self, definition: Definition, settings: WorkflowSettings, launch: Launch, plan: WorkflowPlan) -> None:
         self.definition = definition
         self.params = settings.params
@@ -68,7 +67,7 @@ class Run:
     def seed_for(self, activity: str, rows: list[Row]) -> int:
         is_plain = len(rows) == 1 and _PLAIN.issuperset(map(type, rows[0].values()))
         content = rows if is_plain else self.digest(rows)
-        return int.from_bytes(sha256(ascii((self.seed, activity, content)).encode()).digest()[:4], "big") >> 1
+        return int.from_bytes(digests.of_bytes(ascii((self.seed, activity, content)).encode())[:4], "big") >> 1
 
     def spool(self, relation: str) -> Spool:
         """Where the relation waits for a consumer that needs all of it."""

@@ -1,4 +1,4 @@
-"""Sees to it that no program outlives its activation or its rank.
+"""Makes sure that no program outlives its activation or its rank.
 
 Each child leads a process group. A shell outside the rank's group waits for the rank's end, however that
 comes, and then kills the groups that a file still lists. Keeping the list in a file spares it any waking.
@@ -26,7 +26,7 @@ _KILL_AT_END = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s
 
 class GroupKiller:
     def __init__(self) -> None:
-        #: Each with its word in the list.
+        #: The running groups, each with its word in the list.
         self.groups: dict[int, bytes] = {}
         with tempfile.TemporaryFile() as file:
             file.truncate(_LIST_BYTES)

@@ -17,7 +17,7 @@ from hws.errors import InputError
 from hws.workflow.fingerprints import scripts
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import Row
 from hws.workflow.programs import arguments, folder
 from hws.workflow.programs.launcher import ProcessLauncher
@@ -67,7 +67,7 @@ class Program(Runnable):
         found = [executable, *filter(scripts.is_script, rest)]
         return [path for path in found if os.path.isabs(path) and os.path.isfile(path)]
 
-    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+    def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         used = [params.data[name] for name in params if any(f"{{{name}}}" in word for word in self.words)]
         named = [arguments.anchored(value, here) for value in used if isinstance(value, str)]
         return scripts.fingerprint(self.words, [*self.command(here), *named], self.scripts(here))

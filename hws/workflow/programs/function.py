@@ -13,11 +13,11 @@ from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import as_rows
 
 
-class Function(Runnable):
+class PythonFunction(Runnable):
     def __init__(self, function: Callable[[Any], Any]) -> None:
         if not callable(function):
             raise ValueError(f"a program is a function, a Program or an RFunction, not {function!r:.80}")
@@ -37,7 +37,7 @@ class Function(Runnable):
     def keeps_process(self, activity: Activity) -> bool:
         return activity.timeout is not None
 
-    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+    def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         return Digester().fingerprint(self.function, here)
 
     def runner(self, context: ActivityContext) -> Runner:

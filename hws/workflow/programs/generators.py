@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import gc
-import hashlib
 import pickle
 import random
 import sys
 from typing import Any
+
+from hws.support import digests
 
 
 def reseed_for_fork(label: object) -> None:
@@ -32,4 +33,4 @@ def reseed_for_fork(label: object) -> None:
 
 
 def _seed(label: object, state: Any) -> int:
-    return int.from_bytes(hashlib.sha256(ascii(label).encode() + pickle.dumps(state)).digest(), "big")
+    return int.from_bytes(digests.of_bytes(ascii(label).encode() + pickle.dumps(state)), "big")

@@ -14,7 +14,7 @@ from hws.workflow.fingerprints import scripts
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint, Outcome, Runnable, Runner
+from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import Row
 from hws.workflow.programs import arguments, children, exchange, folder
 from hws.workflow.programs.r_interpreter import RInterpreter
@@ -42,7 +42,7 @@ class RFunction(Runnable):
     def keeps_process(self, activity: Activity) -> bool:
         return True
 
-    def fingerprint(self, here: Path, params: Params) -> Fingerprint:
+    def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         return scripts.fingerprint([self.script, self.name], [], self.scripts(here))
 
     def runner(self, context: ActivityContext) -> Runner:

@@ -101,7 +101,7 @@ class RInterpreter:
 
     def call(self, folder: str, classes: Sequence[str], seed: int, timeout: float | None) -> list[int] | None:
         """The positions of the output's columns of text, or None after an R error. Raises EOFError if R has ended."""
-        with suppress(BrokenPipeError):  # The missing reply tells of it.
+        with suppress(BrokenPipeError):  # The missing reply will show that R has ended.
             self.requests.write(os.fsencode(f"{seed}\n{' '.join(classes)}\n{folder}\n"))
         deadline = time.monotonic() + (timeout or math.inf)
         while not select.select([self.replies], [], [], min(_LOOK_SECONDS, timeout or math.inf))[0]:

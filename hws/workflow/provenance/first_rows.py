@@ -11,14 +11,14 @@ from typing import Any
 
 from hws.io.files import sources
 from hws.support import secrets
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance import redaction
 from hws.workflow.provenance.database import Tables
 from hws.workflow.provenance.secret_literals import clean_arguments, clean_source
 from hws.workflow.provenance.values import TupleEncoder, file_row, printable
 
 
-def first_rows(run: Run, plan: dict[str, Any]) -> Tables:
+def first_rows(run: WorkflowRun, plan: dict[str, Any]) -> Tables:
     definition, file = run.definition, os.path.abspath(run.launch.file)
     fragment_of = {name: fragment.output for fragment in run.plan.fragments for name in fragment.written}
     params = run.params.data
@@ -41,12 +41,12 @@ def first_rows(run: Run, plan: dict[str, Any]) -> Tables:
     }
 
 
-def _programs(run: Run) -> list[tuple[Any, ...]]:
+def _programs(run: WorkflowRun) -> list[tuple[Any, ...]]:
     programs = run.definition.programs
     return [file_row(path, "program", name) for name, program in programs.items() for path in program.scripts(run.here)]
 
 
-def _inputs(run: Run) -> list[tuple[Any, ...]]:
+def _inputs(run: WorkflowRun) -> list[tuple[Any, ...]]:
     return [
         file_row(os.path.abspath(found.path) if found.local_path else secrets.public_url(found.path), "input", name)
         for name, source in run.definition.sources.items()

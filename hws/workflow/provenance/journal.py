@@ -13,7 +13,7 @@ from hws.io.files import sources, urls
 from hws.support import secrets
 from hws.workflow.model import events, history
 from hws.workflow.model.definition import Save
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance import database, redaction, summary
 from hws.workflow.provenance.first_rows import first_rows
 from hws.workflow.provenance.values import file_row
@@ -22,7 +22,7 @@ from hws.workflow.provenance.values import file_row
 class Journal:
     """The recorder and the workflow's writers share it, which is why they are all on one rank."""
 
-    def __init__(self, run: Run, plan: dict[str, Any]) -> None:
+    def __init__(self, run: WorkflowRun, plan: dict[str, Any]) -> None:
         self.run = run
         self.plan = plan
         self.folder = run.launch.run_dir

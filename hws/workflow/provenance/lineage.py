@@ -45,7 +45,7 @@ def _matches(value: str, where: Mapping[str, str]) -> bool:
     return all(name in row and text in (str(row[name]), json.dumps(row[name])) for name, text in where.items())
 
 
-class Tree:
+class LineageTree:
     """Of many tuples it shows the first `limit`, and of one that it has shown before only the name."""
 
     def __init__(self, connection: sqlite3.Connection, limit: int) -> None:

@@ -22,7 +22,7 @@ from hws.workflow.model.activation import DONE, FAILED, Activation
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.history import ActivityTally
 from hws.workflow.model.tuples import Place, Row, place_text
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance import summary
 from hws.workflow.provenance.database import UNSENT
 from hws.workflow.provenance.values import TupleEncoder, file_row, printable
@@ -32,7 +32,7 @@ _KEPT_REPORTS = 4
 
 
 class Reporter:
-    def __init__(self, run: Run, rank: int, send: Callable[[dict[str, Any]], None]) -> None:
+    def __init__(self, run: WorkflowRun, rank: int, send: Callable[[dict[str, Any]], None]) -> None:
         self.run = run
         self.run_dir = run.launch.run_dir
         self.rank = rank

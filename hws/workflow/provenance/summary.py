@@ -7,7 +7,7 @@ from typing import Any
 
 from hws.support.json_files import write_json
 from hws.workflow.model.history import ActivityTally, History
-from hws.workflow.planning.run import Run
+from hws.workflow.planning.run import WorkflowRun
 
 FILE = "workflow.json"
 VERSION = 1
@@ -16,7 +16,7 @@ MOST_FAILURES = 100
 _SHOWN = ("activations", "reused", "failed", "seconds", "tuples_in", "tuples_out")
 
 
-def total(run: Run, reports: Collection[dict[str, Any]]) -> History:
+def total(run: WorkflowRun, reports: Collection[dict[str, Any]]) -> History:
     totals = {name: ActivityTally() for name in run.definition.activities}
     for report in reports:
         for name, figures in report["tallies"].items():
@@ -24,7 +24,7 @@ def total(run: Run, reports: Collection[dict[str, Any]]) -> History:
     return totals
 
 
-def write(run: Run, reports: Collection[dict[str, Any]], status: str) -> None:
+def write(run: WorkflowRun, reports: Collection[dict[str, Any]], status: str) -> None:
     assert run.launch.run_dir
     totals, whole = total(run, reports), ActivityTally()
     for tally in totals.values():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 
-from hws.workflow.model.program import Fingerprint
+from hws.workflow.model.program import ProgramFingerprint
 
 
 def _words(text: str) -> frozenset[str]:
@@ -39,7 +39,7 @@ _R_KEEPS_STATE = re.compile(r"<<-|->>|\b(assign|new\.env|memoise|R6Class|setRefC
 _GIVEN_BY_HWS = {"HWS_SEED", "PWD", "NF"}
 
 
-def is_transparent(program: Fingerprint) -> bool:
+def is_transparent(program: ProgramFingerprint) -> bool:
     """Whether it is a function that reads no variable, and no file except by Python's own `open`."""
     return (
         program.is_function
@@ -49,32 +49,32 @@ def is_transparent(program: Fingerprint) -> bool:
     )
 
 
-def caching_libraries(program: Fingerprint) -> set[str]:
-    """Those that could keep a file's content from one call to the next, where hws cannot see it."""
+def caching_libraries(program: ProgramFingerprint) -> set[str]:
+    """The libraries that could keep a file's content from one call to the next, where hws cannot see it."""
     return (
         program.libraries - _KEEP_NO_FILES - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
     )
 
 
-def loaded_caching_libraries(program: Fingerprint) -> list[str]:
-    """Those that are loaded already, less the user's own Python modules, whose values can be compared."""
+def loaded_caching_libraries(program: ProgramFingerprint) -> list[str]:
+    """The caching libraries that are loaded already, less the user's own Python modules, whose values can be compared."""
     loaded = {name: sys.modules[name] for name in caching_libraries(program) if name in sys.modules}
     return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
 
 
-def looks_for_files(program: Fingerprint) -> bool:
+def looks_for_files(program: ProgramFingerprint) -> bool:
     return not program.names.isdisjoint(_LOOKS_FOR_FILES) or bool(_SCRIPT_LOOKS_FOR_FILES.search(program.text))
 
 
-def asks_for_working_directory(program: Fingerprint) -> bool:
+def asks_for_working_directory(program: ProgramFingerprint) -> bool:
     return not program.names.isdisjoint({"getcwd", "cwd", "abspath", "absolute", "resolve", "realpath"})
 
 
-def keeps_state_in_r(program: Fingerprint) -> bool:
+def keeps_state_in_r(program: ProgramFingerprint) -> bool:
     return bool(_R_KEEPS_STATE.search(program.text))
 
 
-def names_variables(program: Fingerprint) -> bool:
+def names_variables(program: ProgramFingerprint) -> bool:
     """Whether its own code plainly reads the environment."""
     assigned = {name for found in _ASSIGNED.findall(program.text) for name in " ".join(found).split()}
     read = set(_LOOKS_UP_VARIABLE.findall(program.text))

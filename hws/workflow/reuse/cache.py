@@ -15,6 +15,7 @@ from pathlib import Path
 from pickle import loads
 from typing import Any
 
+from hws.support import digests
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
 from hws.workflow.fingerprints.function_state import FunctionState
@@ -23,8 +24,8 @@ from hws.workflow.model.activation import Activation
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.definition import Definition
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint, Outcome
-from hws.workflow.programs.function import Function
+from hws.workflow.model.program import Outcome, ProgramFingerprint
+from hws.workflow.programs.function import PythonFunction
 from hws.workflow.reuse import abilities, earlier_reads, environment, needs, store, watching
 from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, Needs, Reads
 from hws.workflow.reuse.path_kinds import PathKinds
@@ -40,7 +41,7 @@ class RankReuse:
         here: Path,
         params: Params,
         launch: Launch,
-        fingerprints: Mapping[str, Fingerprint],
+        fingerprints: Mapping[str, ProgramFingerprint],
         segments: list[str],
         reasons: list[str],
     ) -> None:
@@ -86,12 +87,12 @@ class ResultCache:
         self.path_kinds = shared.path_kinds
         self.named = self._paths(program.named)
         self.environment = environment.digest(program) + program.preloaded.hex()
-        self.homes_digest = files.of_text(ascii(self.path_kinds.homes))
+        self.homes_digest = digests.of_text(ascii(self.path_kinds.homes))
         self.is_transparent = abilities.is_transparent(program)
         self.asks_for_homes = abilities.asks_for_working_directory(program)
         self.is_in_rank = program.is_function and activity.timeout is None
         self.is_process_kept = program.is_function or runnable.keeps_process(activity)
-        self.state = FunctionState(runnable.function) if isinstance(runnable, Function) else None
+        self.state = FunctionState(runnable.function) if isinstance(runnable, PythonFunction) else None
         self.rank_reads = shared.earlier
         self.earlier = earlier_reads.ActivityReads(self.rank_reads, program, is_process_kept=self.is_process_kept)
         #: Why hws has missed something that the latest call read, or that its process may have kept.
@@ -197,7 +198,7 @@ class ResultCache:
         return not is_spelled_out or self.earlier.has_own_files or self.asks_for_homes
 
     def _named_inputs(self, before: dict[str, files.Stamp | None], reads: Reads) -> Needs:
-        """They count even if unread, as a program may hand a name to a server. One that changed is an output."""
+        """Named files count even if unread, as a program may hand a name to a server. One that changed is an output."""
         steady = (path for path, stamp in before.items() if stamp and stamp == files.stamp(path))
         return {
             (FILE, path): files.digest(path)

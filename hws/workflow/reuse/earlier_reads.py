@@ -1,13 +1,12 @@
 """What earlier calls in a process read, and may have kept for a later call, which then depends on it too.
 
-That is so of installed software; of everything, once the function's own state has changed; and where a
-library or R could keep things unseen, of files unlike those that the later call reads itself. Many results
-share such needs, so they are stored once, in chains.
+A call depends on three kinds of earlier read: installed software; every file, once the function's own state has
+changed; and, where a library or R could keep things unseen, files unlike those that the call reads itself. Many
+results share such needs, so they are stored once, as a chain of links.
 """
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
@@ -15,8 +14,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from hws.support import digests
 from hws.workflow.model.activation import Activation
-from hws.workflow.model.program import Fingerprint
+from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.reuse import abilities, store
 from hws.workflow.reuse.needs import SHARED, Needs, Reads
 
@@ -31,8 +31,8 @@ _VALUE = "\0"
 class SharedNeeds:
     """A growing set of needs. Each stored link has the key of the one before it, and the needs that it adds."""
 
-    def __init__(self, kept: store.ResultStore, *, is_steady: bool = False) -> None:
-        self.store = kept
+    def __init__(self, results: store.ResultStore, *, is_steady: bool = False) -> None:
+        self.store = results
         #: True if its files do not change during a run.
         self.is_steady = is_steady
         self.known: set[tuple[tuple[int, str], Any]] = set()
@@ -42,7 +42,7 @@ class SharedNeeds:
         if new := {need: value for need, value in needs.items() if (need, value) not in self.known}:
             self.known.update(new.items())
             link = self.key, new, self.is_steady or len(self.known) > _MOST_RECHECKED
-            self.key = hashlib.sha256(ascii(link).encode()).hexdigest()
+            self.key = digests.of_text(ascii(link))
             if bytes.fromhex(self.key) not in self.store:
                 self.store.add(bytes.fromhex(self.key), store.SHARED, link)
 
@@ -50,16 +50,16 @@ class SharedNeeds:
 class RankReads:
     """What all the activities of a rank share."""
 
-    def __init__(self, kept: store.ResultStore) -> None:
-        self.store = kept
+    def __init__(self, results: store.ResultStore) -> None:
+        self.store = results
         #: For Python functions: installed software, what their state may hold, and what each library may.
-        self.installed = SharedNeeds(kept, is_steady=True)
-        self.in_state = SharedNeeds(kept)
-        self.in_library: defaultdict[str, SharedNeeds] = defaultdict(lambda: SharedNeeds(kept))
+        self.installed = SharedNeeds(results, is_steady=True)
+        self.in_state = SharedNeeds(results)
+        self.in_library: defaultdict[str, SharedNeeds] = defaultdict(lambda: SharedNeeds(results))
         self.verdicts: dict[str, bool] = {"": True}
 
     def holds(self, key: str, check: Callable[[Needs], bool]) -> bool:
-        """Whether all the needs of a stored chain do."""
+        """Whether all the needs of a stored chain hold."""
         links = []
         while key not in self.verdicts:
             if (link := next(self.store.find(bytes.fromhex(key)), None)) is None:
@@ -81,8 +81,8 @@ class PathPatterns:
     any earlier call did is taken to load those for itself. Any other depends on the earlier ones.
     """
 
-    def __init__(self, kept: store.ResultStore) -> None:
-        self.chains: defaultdict[str, SharedNeeds] = defaultdict(lambda: SharedNeeds(kept))
+    def __init__(self, results: store.ResultStore) -> None:
+        self.chains: defaultdict[str, SharedNeeds] = defaultdict(lambda: SharedNeeds(results))
         self.most: Counter[str] = Counter()
 
     def note(self, reads: Reads, needs: Needs, activation: Activation) -> tuple[list[SharedNeeds], Needs]:
@@ -112,7 +112,9 @@ class PathPatterns:
 
 
 class ActivityReads:
-    def __init__(self, process: RankReads, program: Fingerprint, *, is_process_kept: bool) -> None:
+    """Decides which earlier reads each call of one activity depends on."""
+
+    def __init__(self, process: RankReads, program: ProgramFingerprint, *, is_process_kept: bool) -> None:
         self.is_process_kept = is_process_kept
         self.installed = process.installed if program.is_function else SharedNeeds(process.store, is_steady=True)
         self.in_state = process.in_state if program.is_function else SharedNeeds(process.store)

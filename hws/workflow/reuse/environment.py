@@ -6,8 +6,8 @@ import os
 import re
 
 from hws.channels.mpi.launcher import JOB_PREFIXES
-from hws.workflow.fingerprints import files
-from hws.workflow.model.program import Fingerprint
+from hws.support import digests
+from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.reuse import abilities
 
 #: Variables that tell of the job, the node or the login, and not of the work. `*` stands for any text.
@@ -24,11 +24,11 @@ _INCIDENTAL = """
 _IS_INCIDENTAL = re.compile(
     "|".join([*_INCIDENTAL.replace("*", ".*").split(), *(f"{prefix}.*" for prefix in JOB_PREFIXES)])
 ).fullmatch
-#: They differ with each activation, and are covered in other ways.
+#: These variables differ with each activation, and are covered in other ways.
 _SET_FOR_EACH = {"_", "PWD", "HWS_SEED", "HWS_CHILD"}
 
 
-def digest(program: Fingerprint) -> str:
+def digest(program: ProgramFingerprint) -> str:
     """An incidental variable counts only if the program's code has its name."""
     if abilities.is_transparent(program):
         names = {"TZ"}
@@ -36,4 +36,4 @@ def digest(program: Fingerprint) -> str:
         mentioned = (program.names | program.strings | set(re.findall(r"\w+", program.text))) - _SET_FOR_EACH
         names = {name for name in os.environ if name in mentioned or not _IS_INCIDENTAL(name)}
         names.add("SLURM_ARRAY_TASK_ID")
-    return files.of_text(ascii([(name, os.environ.get(name)) for name in sorted(names)]))
+    return digests.of_text(ascii([(name, os.environ.get(name)) for name in sorted(names)]))

@@ -9,14 +9,14 @@ from pathlib import Path
 from hws.topology.launch import Launch
 from hws.workflow.model.definition import Definition
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Fingerprint
+from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.reuse import abilities, needs, store, watching
 from hws.workflow.reuse.path_kinds import PathKinds
 
 
 def fingerprint_all(
     definition: Definition, here: Path, params: Params, launch: Launch
-) -> tuple[dict[str, Fingerprint], list[str]]:
+) -> tuple[dict[str, ProgramFingerprint], list[str]]:
     assert launch.checkpoint
     path_kinds = PathKinds(here, launch, [save.path for save in definition.saves])
     at_loading = needs.interpret(watching.end_loading(), path_kinds, None, {os.path.abspath(launch.file)})
@@ -32,7 +32,7 @@ def fingerprint_all(
     return fingerprints, reasons
 
 
-def _limits(program: Fingerprint, has_old_results: bool) -> Iterator[str]:
+def _limits(program: ProgramFingerprint, has_old_results: bool) -> Iterator[str]:
     if program.opaque:
         yield f"is never reused: it refers to {program.opaque[0]}"
     elif not abilities.is_transparent(program):

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hws.support import digests
 from hws.workflow.fingerprints import files
 from hws.workflow.reuse import tracer
 from hws.workflow.reuse.path_kinds import PathKinds
@@ -44,14 +45,15 @@ def of_path(kind: int, path: str, path_kinds: PathKinds) -> Any:
 class Reads:
     """What one call took from the file system."""
 
-    #: On the user's files, and on installed software.
+    #: Needs on the user's files.
     own: Needs = field(default_factory=dict)
+    #: Needs on installed software.
     installed: Needs = field(default_factory=dict)
     #: How often each path was opened for reading.
     openings: Counter[str] = field(default_factory=Counter)
     #: Files that it wrote and did not read first.
     outputs: set[str] = field(default_factory=set)
-    #: Why there may have been more, if so.
+    #: Why the call may have read more than this, if so.
     unseen: str | None = None
 
 
@@ -71,7 +73,7 @@ class _Interpretation:
         self.folders = (f"{folder}/", f"{os.path.realpath(folder)}/") if folder else ()
         self.covered = covered
         self.reads = Reads()
-        #: Each with its status at the first such use that found it.
+        #: The paths that were read, and those that were tested, each with its status when it was first found.
         self.opened: dict[str, Status | None] = {}
         self.tested: dict[tuple[int, str], Status | None] = {}
         self.written: set[str] = set()
@@ -135,7 +137,7 @@ class _Interpretation:
                 self._add(kind, path, _of_status(kind, status))
 
     def _is_made_by_runs(self, path: str, status: Status | None) -> bool:
-        """Or is a folder that every run has."""
+        """Whether it is a saved file, a folder of outputs, or a folder that every run has."""
         if status and status.kind == stat.S_IFDIR:
             path_kinds = self.path_kinds
             return (
@@ -159,7 +161,7 @@ class _Interpretation:
         return not (is_its_own or path in self.covered or self.path_kinds.is_ignored(path))
 
     def _is_output(self, path: str) -> bool:
-        """Or in a folder that the call made."""
+        """Whether the call wrote it, or made a folder that holds it."""
         while path and self.reads.outputs:
             if path in self.reads.outputs:
                 return True
@@ -174,4 +176,4 @@ def _of_status(kind: int, status: Status | None) -> tuple[Any, ...] | None:
 
 
 def _names(folder: str, names: Iterable[str], path_kinds: PathKinds) -> str:
-    return files.of_text(repr(path_kinds.inputs_among(folder, names)))
+    return digests.of_text(repr(path_kinds.inputs_among(folder, names)))

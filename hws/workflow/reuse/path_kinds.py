@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from hws.support import user_code
 from hws.topology.launch import Launch
-from hws.workflow.fingerprints import python_code
 from hws.workflow.reuse import store
 
-#: They differ from node to node and from job to job, and hold no data.
+#: These paths differ from node to node and from job to job, and hold no data.
 _MACHINE = re.compile(
     r"/(proc|sys|dev(?!/shm/)|(var/)?run(?!/(media|user/\d+/\w+)/)|var/(lib/sss|db/nscd|cache/(nscd|fontconfig)))(/|$)"
     r"|/etc/(ld\.so\.|(host|hosts|hostname|resolv|nsswitch|gai|passwd|group|machine-id|mtab)(\.conf)?$)"
@@ -37,9 +37,9 @@ class PathKinds:
         self.own = tuple(f"{folder}/" for folder in _with_real(folders) if not self.surrounds(folder))
         self.saves = _with_real(map(os.path.abspath, saves))
         self.outputs = self.saves | _with_real(folders)
-        #: Slurm may give each job its own.
+        #: Slurm may give each job its own temporary folder.
         self.temporary = os.path.abspath(os.environ.get("TMPDIR", "/tmp")) + "/"
-        self.libraries = tuple(f"{path}/" for path in _with_real(f.rstrip("/") for f in python_code.library_folders()))
+        self.libraries = tuple(f"{path}/" for path in _with_real(user_code.LIBRARY_FOLDERS))
         self.software = (*_SYSTEM, *(f"{prefix}/" for prefix in _with_real([sys.prefix, sys.base_prefix])))
 
     def surrounds(self, path: str) -> bool:
@@ -59,7 +59,7 @@ class PathKinds:
         return path.startswith(self.libraries) or (path.startswith(self.software) and not path.startswith(self.homes))
 
     def is_output(self, path: str) -> bool:
-        """Of this run or an earlier one, or a folder that has nothing else."""
+        """Whether this run or an earlier one made it, or it is a folder that holds nothing else."""
         if path in self.outputs or _LEFT_BY_JOBS.fullmatch(os.path.basename(path)):
             return True
         if not os.path.isdir(path):

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from hws.workflow.fingerprints import files
-from hws.workflow.model.program import Fingerprint
+from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.reuse import abilities
 from hws.workflow.reuse.needs import FILE, Needs
 from hws.workflow.reuse.path_kinds import PathKinds
@@ -24,7 +24,9 @@ _PATH = re.compile(r"(?<![\w.$)}/])(?:\.\./|/|~/)[\w.+~@/-]+")
 
 
 class UnwatchedResults:
-    def __init__(self, program: Fingerprint, path_kinds: PathKinds, segments: list[str], covered: set[str]) -> None:
+    def __init__(
+        self, program: ProgramFingerprint, path_kinds: PathKinds, segments: list[str], covered: set[str]
+    ) -> None:
         """`covered` are the files of code, which count by their content."""
         self.program = program
         self.path_kinds = path_kinds

@@ -95,7 +95,7 @@ class KernelWatcher(Watcher):
         os.close(listener)
         reader = tracer.MemoryReader()
         threading.Thread(target=_read_for_tracer, args=(near, reader), name="hws path reader", daemon=True).start()
-        # Or a signal could make a stopped `stat` fail, and the file would seem to be missing.
+        # Otherwise a signal could make a waiting `stat` fail, and the file would seem to be missing.
         for number in (signal.SIGTERM, signal.SIGUSR1):
             signal.siginterrupt(number, False)
         sys.addaudithook(_mark_imports)
@@ -125,7 +125,7 @@ class AuditWatcher(Watcher):
         self.obstacle = obstacle
         self.records: list[PathUse] = []
         self.is_on = False
-        sys.addaudithook(self._hear)
+        sys.addaudithook(self._on_event)
 
     def begin(self, is_in_rank: bool) -> None:
         self.records, self.is_on = [], True
@@ -141,7 +141,7 @@ class AuditWatcher(Watcher):
     def take_over(self, records: list[PathUse]) -> None:
         self.records += records
 
-    def _hear(self, event: str, facts: tuple[Any, ...]) -> None:
+    def _on_event(self, event: str, facts: tuple[Any, ...]) -> None:
         if not self.is_on or not (event == "open" or event in _LISTINGS) or isinstance(facts[0], int):
             return
         path = tracer.absolute(os.getcwd(), os.fsdecode(facts[0] or "."))
@@ -162,7 +162,7 @@ def _mark_imports(event: str, facts: tuple[Any, ...]) -> None:
 
 
 def _is_import_system() -> bool:
-    """Whether that caused the audit event whose hook asks."""
+    """For an audit hook: whether the import system caused the event."""
     caller = sys._getframe(1).f_back
     module = caller.f_globals.get("__name__", "") if caller else ""
     return module.startswith(("importlib._bootstrap", "_frozen_importlib", "importlib.metadata", "importlib_metadata"))

@@ -48,7 +48,7 @@ class QueryDatabase:
         # With no file of its own it takes no lock, which the folder's file system may lack.
         self.connection = syntax.connect(memory_limit=MEMORY_LIMIT, temp_directory=os.path.join(folder, "spilled"))
         self.connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false; select setseed(0)").fetchall()
-        self.values = ValueFile(open(os.path.join(folder, "values"), "w+b"))  # noqa: SIM115
+        self.values = ValueFile(folder)
         #: The columns, each with its table, that SQL does not give back as they were.
         self.inexact: set[tuple[str, str]] = set()
         self.has_decimals = False
@@ -102,7 +102,7 @@ class QueryDatabase:
 
     def close(self) -> None:
         self.connection.close()
-        self.values.file.close()
+        self.values.close()
 
     def _load(self, table: str, shape: TableShape, carried: set[str]) -> None:
         self.has_decimals |= bool(shape.having(decimal.Decimal))
@@ -211,7 +211,7 @@ class QueryDatabase:
                 yield columns
 
     def _converter(self, kind: str) -> Callable[[Any], Any] | None:
-        """To what a Python function would have computed: Arrow gives Decimal for sum(n) and for n * 1.5."""
+        """Converts to what a Python function would have computed. Arrow gives Decimal for sum(n) and for n * 1.5."""
         if kind in ("hugeint", "uhugeint"):
             return int
         if kind in ("bignum", "varint"):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import hashlib
 import numbers
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pickle import dumps
 from typing import Any
 
 from hws import batches, nanoseconds
+from hws.support import digests
 
 #: Values of just one of these types come back from SQL as they were.
 _EXACT_TYPES = (bool, int, float, str, bytes, datetime.date)
@@ -21,7 +21,7 @@ _HUGEINT_LIMIT = 10**38
 
 @dataclass(frozen=True)
 class Form:
-    #: Is not called for None. Raises ValueError, TypeError or OverflowError for a value that the form cannot hold.
+    #: Gets each value but None. Raises ValueError, TypeError or OverflowError for a value that the form cannot hold.
     convert: Callable[[Any], Any] | None
     #: Whether SQL gives back the very value.
     is_exact: bool
@@ -69,4 +69,4 @@ def _text(value: Any) -> str:
     """Equal for equal values, which is all that SQL can ask of an object."""
     if isinstance(value, str | PurePath | numbers.Number | datetime.date):
         return str(value).encode(errors="backslashreplace").decode()
-    return f"{type(value).__name__} {hashlib.sha256(dumps(value)).hexdigest()[:32]}"
+    return f"{type(value).__name__} {digests.of_bytes(dumps(value)).hex()[:32]}"

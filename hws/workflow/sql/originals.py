@@ -6,9 +6,10 @@ import hashlib
 import marshal
 import pickle
 from collections.abc import Callable, Iterable, Sequence
-from typing import IO, Any
+from typing import Any
 
 from hws.errors import InputError
+from hws.support.spill import SpillFile
 from hws.workflow.sql import forms, syntax
 
 #: SQL sees a value that it only carries as this text and the value's offset in the file.
@@ -18,18 +19,20 @@ _UNCHANGED = -1
 
 
 class ValueFile:
-    def __init__(self, file: IO[bytes]) -> None:
-        self.file = file
+    """Pickled values by their offsets, and the texts that stand for them in SQL."""
+
+    def __init__(self, folder: str) -> None:
+        self.file = SpillFile(folder)
         self.has_references = False
 
     def add(self, packed: bytes) -> int:
-        offset = self.file.seek(0, 2)
-        self.file.write(packed)
-        return offset
+        return self.file.append(packed)
 
     def get(self, offset: int) -> Any:
-        self.file.seek(offset)
-        return pickle.load(self.file)
+        return pickle.loads(self.file.read(offset)[0])
+
+    def close(self) -> None:
+        self.file.close()
 
     def reference_to(self, value: Any) -> str:
         self.has_references = True
@@ -104,7 +107,7 @@ def restore(value: Any, columns: Sequence[tuple[Originals, int | None]]) -> Any:
 
 
 def _items(original: Any, seen: Any) -> Iterable[tuple[Any, Any]]:
-    """Those that a query may take out of a list or a dict. A number is the same number to SQL."""
+    """The items that a query may take out of a list or a dict. A number is the same number to SQL."""
     pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(original, list | tuple) and isinstance(seen, list):
         pairs = zip(original, seen, strict=False)

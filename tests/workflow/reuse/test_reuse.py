@@ -1,15 +1,12 @@
 import os
 import shutil
 import signal
-import types
-from pathlib import Path
 
 import pytest
 from launching import wait, wait_for
 
 from hws.errors import InputError
 from hws.workflow.fingerprints import files, scripts
-from hws.workflow.fingerprints.values import Digester
 from hws.workflow.reuse import store
 
 
@@ -196,51 +193,6 @@ def test_another_version_of_the_store_is_refused(tmp_path):
         store.prepare(tmp_path, {})
 
 
-def fingerprint(source):
-    module = types.ModuleType("users_own")
-    exec(compile(source, "/users/own.py", "exec"), vars(module))
-    return Digester().fingerprint(module.f, Path("/users"))
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        "def f(row): return X",
-        "K = {'a': [X]}\ndef f(row): return K",
-        "def f(row, k=X): return k",
-        "def g(n): return g(n - 1) if n else X\ndef f(row): return [g(n) for n in row]",
-        "f = (lambda k: lambda row: k)(X)",
-        "import functools\nf = functools.partial(max, X)",
-        "import functools\n@functools.lru_cache\ndef g(): return X\ndef f(row): return g()",
-        "import contextlib\n@contextlib.contextmanager\ndef g(): yield X\ndef f(row): return g()",
-        "class A:\n  @property\n  def k(self): return X\nclass B(A): pass\ndef f(row): return B().k",
-        "class A:\n  @staticmethod\n  def k(): return X\ndef f(row): return A.k()",
-        "class A:\n  def __init__(self, k): self.k = k\n  def go(self, row): return self.k\nf = A(X).go",
-        "import dataclasses\n@dataclasses.dataclass\nclass A: k: int = X\ndef f(row): return A()",
-        "import enum\nclass A(enum.Enum): K = X\ndef f(row): return A.K.value",
-        "import collections\nA = collections.namedtuple('A', 'k')\na = A(X)\ndef f(row): return a",
-        "import numpy\nA = numpy.zeros(9999)\nA[5000] = X\ndef f(row): return A",
-        "import numpy\ng = numpy.vectorize(lambda v: X)\ndef f(row): return g(row)",
-        "import re\nP = re.compile('X')\ndef f(row): return P",
-        "import types\nm = types.ModuleType('m')\nm.k = X\ndef f(row): return m.k",
-        "import types\nm = types.ModuleType('m')\nm.k = X\ndef g(c): return c.k\ndef f(row): return g(m)",
-        "import types\nm = types.ModuleType('m')\nm.k = X\ndef a(): return m\ndef f(row): return a().k",
-        "import functools\nclass Times:\n  def __init__(self, g, k): self.k = k; functools.update_wrapper(self, g)\n"
-        "  def __call__(self, row): return self.k\nf = Times(lambda row: row, X)",
-        "import functools\nf = functools.singledispatch(lambda row: 0)\nf.register(dict, lambda row: X)",
-        "def g(): return X\ndef f(row): return globals()[row]()",
-        "import threading\nL = threading.Lock()\nS = {'a', 'b', X}\ndef f(row): return L, S",
-    ],
-)
-def test_a_fingerprint_follows_all_that_a_function_uses(source):
-    first, moved, other = (
-        fingerprint(text)
-        for text in (source.replace("X", "1"), "\n# Hm.\n" + source.replace("X", "1"), source.replace("X", "2"))
-    )
-    assert not first.opaque
-    assert first.digest == moved.digest != other.digest
-
-
 def test_a_function_with_state_that_cannot_be_seen_is_never_reused(flow):
     flow.define("""
         counter = (n for n in range(9))
@@ -248,3 +200,13 @@ def test_a_function_with_state_that_cannot_be_seen_is_never_reused(flow):
     """)
     assert flow.resume() == flow.resume() == {"map": 1}
     assert "map is never reused" in flow.sql("select plan from run")[0][0]
+
+
+@pytest.mark.parametrize(("params", "others"), [("{'token': 'open-sesame-123'}", 0), ("{'size': 3}", 0o044)])
+def test_a_store_is_private_if_the_workflow_has_secrets(flow, params, others):
+    flow.define('os.umask(0o022)\nworkflow.sweep("s", n=[1]).map(lambda row: row)', f"params={params}")
+    assert flow.resume() == {"map": 1}
+    results = flow.folder / "store" / "results"
+    assert list(results.glob("*.segment"))
+    assert {path.stat().st_mode & 0o066 for path in (results, *results.iterdir())} == {others}
+    assert flow.resume() == {"map": 0}

@@ -282,3 +282,15 @@ def test_a_secret_that_r_prints_while_loading_is_not_kept(flow):
     flow.go()
     [log] = flow.folder.glob("run/work/f/R-*/log.txt")
     assert "using" in log.read_text() and "sesame" not in log.read_text()
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_the_log_of_r_is_clean_before_its_rank_is_killed(flow):
+    flow.write("f.R", 'cat("using", "https://me:open-sesame-123@example.org/")\nf <- function(rows) rows')
+    flow.define("""
+        loaded = workflow.sweep("s", n=[1]).map(RFunction("f.R", "f"))
+        loaded.map(lambda row: os.kill(os.getpid(), signal.SIGKILL))
+    """)
+    wait(flow.start("workflow.py", "--run-dir", "run"))
+    [log] = flow.folder.glob("run/work/f/R-*/log.txt")
+    assert "example.org" in log.read_text() and "sesame" not in log.read_text()
