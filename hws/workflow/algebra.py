@@ -27,6 +27,7 @@ from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES, Choices
 from hws.workflow.planning.plan import WorkflowPlan, WorkflowSettings, make_plan
 from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.programs.function import PythonFunction
+from hws.workflow.provenance import database
 
 Names = str | Sequence[str]
 Work = Callable[[Any], Any] | Runnable
@@ -129,7 +130,10 @@ class Workflow(HasStandIn):
         self.subscribed += events.subscriptions(handler, domain)
 
     def plan(self, launch: Launch) -> WorkflowPlan:
-        return make_plan(self.definition, self._settings(), launch)
+        plan = make_plan(self.definition, self._settings(), launch)
+        if launch.run_dir:
+            database.clear(launch.run_dir)
+        return plan
 
     def compile(self, launch: Launch, plan: WorkflowPlan) -> Topology:
         return compiler.compile_workflow(WorkflowRun(self.definition, self._settings(), launch, plan))

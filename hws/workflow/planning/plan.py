@@ -17,7 +17,6 @@ from hws.workflow.model.events import Subscription
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import ProgramFingerprint, Runnable
 from hws.workflow.planning.optimiser import Choices, Optimiser, WorkflowFragment
-from hws.workflow.provenance import database
 from hws.workflow.reuse import store
 
 
@@ -76,8 +75,6 @@ def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch
 
         plan.fingerprints, reuse_reasons = fingerprint_all(definition, settings.here, settings.params, launch)
         reasons += reuse_reasons
-    if launch.run_dir:
-        database.clear(launch.run_dir)
     return plan
 
 

@@ -57,7 +57,7 @@ def caching_libraries(program: ProgramFingerprint) -> set[str]:
 
 
 def loaded_caching_libraries(program: ProgramFingerprint) -> list[str]:
-    """The caching libraries that are loaded already, less the user's own Python modules, whose values can be compared."""
+    """The caching libraries already loaded, less the user's own Python modules, whose values can be compared."""
     loaded = {name: sys.modules[name] for name in caching_libraries(program) if name in sys.modules}
     return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
 
