@@ -14,7 +14,7 @@ READERS = {
     "csv": "hws.io.csv.reader:CsvReader",
     "tsv": "hws.io.csv.reader:TsvReader",
     "jsonl": "hws.io.jsonl:JsonlReader",
-    "parquet": "hws.io.parquet:ParquetReader",
+    "parquet": "hws.io.parquet.reader:ParquetReader",
     "hdf5": "hws.io.hdf5.reader:Hdf5Reader",
     "npy": "hws.io.npy:NpyReader",
     "follow": "hws.io.endless.follow:FollowReader",
@@ -28,7 +28,7 @@ WRITERS = {
     "csv": "hws.io.csv.writer:CsvWriter",
     "tsv": "hws.io.csv.writer:TsvWriter",
     "jsonl": "hws.io.jsonl:JsonlWriter",
-    "parquet": "hws.io.parquet:ParquetWriter",
+    "parquet": "hws.io.parquet.writer:ParquetWriter",
     "hdf5": "hws.io.hdf5.writer:Hdf5Writer",
     "npy": "hws.io.npy:NpyWriter",
 }

@@ -14,32 +14,33 @@ from hws.io import options
 from hws.io.columns import records
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
 from hws.io.columns.records import Unfit
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import Blocks, TextReader, end_of_lines
-from hws.io.writing.writer import TextWriter
+from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
+from hws.io.writing.text_writer import TextWriter
 
 
-class Layout(NamedTuple):
+class JsonlLayout(NamedTuple):
     schema: Any
+    #: For each column, the key as the file spells it.
     spelling: dict[str, str]
     #: The types that the user named.
     given: dict[str, Any]
 
 
-class Chunk(NamedTuple):
+class JsonlChunk(NamedTuple):
     """A block's rows, and where they came from."""
 
     rows: list[dict[str, Any]]
     lines: list[str]
-    blocks: Blocks
+    blocks: TextBlocks
 
     def place(self, row: int) -> str:
         return self.blocks.place(later=[number for number, line in enumerate(self.lines) if line.strip()][row])
 
     def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
-        """If the rows do not fit, the error names the first that spoils them."""
+        """If the rows do not fit, the error names the first row at which they stop fitting."""
         try:
             return convert(self.rows)
         except Unfit as error:
@@ -97,7 +98,7 @@ class JsonlReader(TableReader, TextReader):
     def needs_copy(self, source: Source) -> bool:
         return self.is_table and source.size is None
 
-    def describe(self, files: list[Source]) -> Layout | None:
+    def describe(self, files: list[Source]) -> JsonlLayout | None:
         if not self.is_table:
             return None
         import pyarrow as pa
@@ -109,7 +110,7 @@ class JsonlReader(TableReader, TextReader):
             asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
-        layout = Layout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
+        layout = JsonlLayout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
         try:
             for chunk in sample:
                 layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
@@ -123,7 +124,7 @@ class JsonlReader(TableReader, TextReader):
         for lines in blocks.lines():
             values = self._parsed(lines, blocks)
             if self.is_table:
-                yield from Chunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
+                yield from JsonlChunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
             else:
                 yield _objects(values) if self.index else values
 
@@ -142,7 +143,7 @@ class JsonlReader(TableReader, TextReader):
     def wrap(self, rows: Any) -> Any:
         return super().wrap(rows if self.gives_batches or isinstance(rows, list) else batches.rows(rows))
 
-    def _sample(self, files: list[Source]) -> tuple[list[Chunk], bool]:
+    def _sample(self, files: list[Source]) -> tuple[list[JsonlChunk], bool]:
         """Rows from the start of each file, and whether they are all the rows."""
         sample, is_whole = [], True
         for source, size in self.sample_sizes(files):
@@ -151,10 +152,10 @@ class JsonlReader(TableReader, TextReader):
                 if blocks.offset >= size:
                     is_whole = False
                     break
-                sample.append(Chunk(_objects(self._parsed(lines, blocks)), lines, copy.copy(blocks)))
+                sample.append(JsonlChunk(_objects(self._parsed(lines, blocks)), lines, copy.copy(blocks)))
         return sample, is_whole and len(self.sample_sizes(files)) == len(files)
 
-    def _parsed(self, lines: list[str], blocks: Blocks) -> list[Any]:
+    def _parsed(self, lines: list[str], blocks: TextBlocks) -> list[Any]:
         values, deepest = [], DEEPEST_ROW if self.is_table else DEEPEST_RECORD
         for number, line in enumerate(lines):
             try:
@@ -177,7 +178,7 @@ class JsonlReader(TableReader, TextReader):
         return tables.conform(table, schema)
 
 
-def _refuse_stray_words(sample: list[Chunk], keys: list[str]) -> None:
+def _refuse_stray_words(sample: list[JsonlChunk], keys: list[str]) -> None:
     strays = StrayWords()
     for chunk in sample:
         for number, row in enumerate(chunk.rows):
@@ -189,7 +190,7 @@ def _objects(values: list[Any]) -> list[dict[str, Any]]:
     return [value if isinstance(value, dict) else {"value": value} for value in values]
 
 
-def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
+def _table(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:
     import pyarrow as pa
 
     from hws.io.columns import tables
@@ -206,7 +207,7 @@ def _table(rows: list[dict[str, Any]], layout: Layout) -> Any:
     return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
 
 
-def _widened(layout: Layout, rows: list[dict[str, Any]]) -> Any:
+def _widened(layout: JsonlLayout, rows: list[dict[str, Any]]) -> Any:
     from hws.io.columns import tables
 
     return tables.common_schema(layout.schema, _table(rows, layout).schema)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -11,10 +10,11 @@ from typing import Any
 from hws import batches
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.columns.records import Unfit, is_structured_row
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import Blocks, TextReader, end_of_lines, end_of_words
-from hws.io.writing.writer import TextWriter
+from hws.io.reading.text import TextBlocks, TextReader, end_of_lines, end_of_words
+from hws.io.writing.output import notify
+from hws.io.writing.text_writer import TextWriter
 
 _KEEP_KEYS = 'to keep the keys, write .jsonl or .tsv, or set use = "jsonl"'
 
@@ -58,7 +58,7 @@ class LineReader(TextReader):
     def wrap(self, rows: Any) -> Any:
         return rows if self.blocks else super().wrap(rows)
 
-    def _blocks(self, piece: Piece) -> Blocks:
+    def _blocks(self, piece: Piece) -> TextBlocks:
         end_of = end_of_words if self.blocks == "words" else end_of_lines
         return self.text_blocks(piece, self.item_bytes, end_of)
 
@@ -76,24 +76,24 @@ class LineWriter(TextWriter):
         if kinds == {str}:
             self.write_lines(rows)
         elif kinds == {tuple} and _are_flat_and_even(rows):
-            self.write_lines(list(map("\t".join(["%s"] * len(rows[0])).__mod__, rows)))
+            template = "\t".join(["%s"] * len(rows[0]))
+            self.write_lines(list(map(template.__mod__, rows)))
         else:
             self.write_lines([_line(self._values(row) if isinstance(row, dict) else row) for row in rows])
 
-    def memory(self) -> Any:
-        return super().memory(), self._keys
+    def format_state(self) -> Any:
+        return super().format_state(), self._keys
 
-    def recall(self, memory: Any) -> None:
+    def restore_format_state(self, state: Any) -> None:
         # A checkpoint of version 1 has the encoder's state alone.
-        state, self._keys = memory if isinstance(memory, tuple) else (memory, None)
-        super().recall(state)
+        encoder_state, self._keys = state if isinstance(state, tuple) else (state, None)
+        super().restore_format_state(encoder_state)
 
     def _values(self, row: dict[Any, Any]) -> list[Any]:
         if self._keys is None:
             self._keys = dict.fromkeys(row)
             if list(row) != ["line"]:
-                note = f"lines have no header, and hold the values of {list(row)!r:.200}; {_KEEP_KEYS}"
-                print(f"hws: {self.output.path}: {note}", file=sys.stderr, flush=True)
+                notify(f"{self.output}: lines have no header, and hold the values of {list(row)!r:.200}; {_KEEP_KEYS}")
         if row.keys() != self._keys.keys():
             raise Unfit(
                 f"a dict has the keys {list(row)!r:.80} and an earlier one {list(self._keys)!r:.80}, "

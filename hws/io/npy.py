@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
-from hws.io.files.sources import Source, reading
+from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.array_reader import ArrayReader
 from hws.io.writing.array_writer import ArrayWriter
 
@@ -28,7 +29,7 @@ class Header(NamedTuple):
     shape: tuple[int, ...]
     by_columns: bool
     dtype: np.dtype
-    size: int
+    data_offset: int
 
 
 class NpyReader(ArrayReader):
@@ -41,7 +42,7 @@ class NpyReader(ArrayReader):
         return shape[0], np.dtype([("values", dtype.newbyteorder("="), shape[1:])])
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
-        with source.open() as file, reading(source):
+        with source.open() as file, as_input_error(source):
             (length, *row_shape), by_columns, dtype, start = _read_header(file, source)
             width = math.prod(row_shape)
             for rows in ranges:
@@ -56,7 +57,7 @@ class NpyReader(ArrayReader):
 
 
 def _read_header(file: Any, source: Source) -> Header:
-    with reading(source, "cannot be read as a .npy file"):
+    with as_input_error(source, "cannot be read as a .npy file"):
         if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
             signatures.check_not_another_format(str(source), head, "a NumPy array")
         file.seek(0)
@@ -90,8 +91,12 @@ def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) ->
 class NpyWriter(ArrayWriter):
     """Rows with columns make a structured array, unless `index` leaves only one."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._closing = ExitStack()
+
     def open(self) -> None:
-        self._file = open(self.output.seekable_path(), "wb+")  # noqa: SIM115
+        self._file = self._closing.enter_context(open(self.output.seekable_path(), "wb+"))  # noqa: SIM115
         self._row: np.dtype | None = None
         self._count = 0
 
@@ -117,11 +122,10 @@ class NpyWriter(ArrayWriter):
         assert self._row is not None
         self._file.seek(0)
         self._file.write(_header(self._row, self._count))
-        self._file.close()
+        self._closing.close()
 
     def abandon(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
+        self._closing.close()
 
     def _widen(self, narrow: np.dtype, wide: np.dtype) -> None:
         with tempfile.TemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as copy:

@@ -8,11 +8,11 @@ from typing import Any
 from hws.errors import InputError, suggest
 
 
-def expect(part: object, kind: Any, wording: str, *names: str) -> None:
+def expect(part: object, kind: Any, description: str, *names: str) -> None:
     for name in names:
         value = getattr(part, name)
         if value is not None and not isinstance(value, kind):
-            raise ValueError(f"`{name}` must be {wording}, not {value!r}")
+            raise ValueError(f"`{name}` must be {description}, not {value!r}")
 
 
 def expect_names(part: object, name: str) -> None:

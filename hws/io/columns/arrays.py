@@ -60,7 +60,7 @@ def common_type(first: np.dtype, second: np.dtype) -> np.dtype:
         raise Unfit(f"values of shape {second.shape} do not go with those of shape {first.shape}")
     kinds = {first.base.kind, second.base.kind}
     if not any(kinds <= set(family) for family in ("biufc", "UO", "S", "M", "m")):
-        raise Unfit(f"values of type {_wording(second)} do not go with those of type {_wording(first)}")
+        raise Unfit(f"values of type {_type_name(second)} do not go with those of type {_type_name(first)}")
     return np.dtype((np.promote_types(first.base, second.base), first.shape))
 
 
@@ -71,7 +71,7 @@ def _common_field(name: str, first: np.dtype, second: np.dtype) -> np.dtype:
         raise Unfit(f'column "{name}": {error}') from None
 
 
-def _wording(dtype: np.dtype) -> str:
+def _type_name(dtype: np.dtype) -> str:
     return "text" if dtype.kind in "UO" else str(dtype)
 
 

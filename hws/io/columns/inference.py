@@ -41,7 +41,7 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     if any(issubclass(kind, (*_TIMES, nanoseconds.Timedelta)) for kind in kinds):
         return _times(values, kinds)
     if all(issubclass(kind, _UNKNOWN_TO_ARROW) for kind in kinds):
-        return _spread(from_numpy(_gathered([value for value in values if value is not None])), values)
+        return _with_nulls(from_numpy(_array_of_scalars([value for value in values if value is not None])), values)
     return pa.array(values)
 
 
@@ -67,13 +67,15 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
 
 
-def _gathered(scalars: list[Any]) -> np.ndarray:
+def _array_of_scalars(scalars: list[Any]) -> np.ndarray:
     array = np.array(scalars)
     if array.dtype.kind == "O":
         raise TypeError(f"some are {' and some '.join(sorted({type(scalar).__name__ for scalar in scalars}))}")
+    if array.dtype.kind not in "mM":
+        return array
     # NumPy gives all times the finest unit of any, and lets those that are too far for it wrap round.
-    for given, kept in zip(scalars, array, strict=True) if array.dtype.kind in "mM" else ():
-        if given.dtype != array.dtype and given == given and kept.astype(given.dtype) != given:
+    for given, kept in zip(scalars, array, strict=True):
+        if given.dtype != array.dtype and not np.isnat(given) and kept.astype(given.dtype) != given:
             raise TypeError(f"{given} is out of the range of {array.dtype}, which others need")
     return array
 
@@ -96,7 +98,7 @@ def _arrow_unit(values: np.ndarray) -> str:
     return "D" if values.dtype.kind == "M" and unit in "YMWD" else "s"
 
 
-def _spread(present: pa.Array, values: list[Any]) -> pa.Array:
+def _with_nulls(present: pa.Array, values: list[Any]) -> pa.Array:
     """With a null wherever `values` has None."""
     if len(present) == len(values):
         return present
@@ -126,33 +128,33 @@ def _structs(values: list[Any], hint: pa.DataType | None) -> pa.Array:
         return pa.array(values)
     hints = {field.name: field.type for field in hint} if hint and pa.types.is_struct(hint) else {}
     fields = [from_values([value.get(name) if value else None for value in values], hints.get(name)) for name in names]
-    return pa.StructArray.from_arrays(list(map(_whole, fields)), names, mask=_missing(values))
+    return pa.StructArray.from_arrays(list(map(_unchunked, fields)), names, mask=_missing(values))
 
 
 def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     present = [value for value in values if value is not None]
     offsets = pa.array([0, *itertools.accumulate(map(len, present))], pa.int32())
     if all(isinstance(value, np.ndarray) for value in present) and len({(v.dtype, v.shape[1:]) for v in present}) == 1:
-        return _spread(pa.ListArray.from_arrays(offsets, _whole(from_numpy(np.concatenate(present)))), values)
+        return _with_nulls(pa.ListArray.from_arrays(offsets, _unchunked(from_numpy(np.concatenate(present)))), values)
     items = list(itertools.chain.from_iterable(present))
     is_map = hint is not None and pa.types.is_map(hint)
     if not (is_map and _are_entries(items)):
         try:
             inner = from_values(items, getattr(hint, "value_type", None))
-            return _spread(pa.ListArray.from_arrays(offsets, _whole(inner)), values)
+            return _with_nulls(pa.ListArray.from_arrays(offsets, _unchunked(inner)), values)
         except (TypeError, pa.ArrowInvalid):
             if not _are_entries(items):
                 raise
     keys = from_values([key for key, _ in items]) if items else pa.array([], getattr(hint, "key_type", None))
     mapped = from_values([value for _, value in items], getattr(hint, "item_type", None))
-    return _spread(pa.MapArray.from_arrays(offsets, _whole(keys), _whole(mapped)), values)
+    return _with_nulls(pa.MapArray.from_arrays(offsets, _unchunked(keys), _unchunked(mapped)), values)
 
 
 def _are_entries(items: list[Any]) -> bool:
     return all(type(item) is tuple and len(item) == 2 and item[0] is not None for item in items)
 
 
-def _whole(array: Any) -> pa.Array:
+def _unchunked(array: Any) -> pa.Array:
     return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+#: A test for each sort of value. The types of one sort differ only in their width.
 _SORTS = (
     pa.types.is_integer,
     pa.types.is_floating,
@@ -18,7 +19,7 @@ _SORTS = (
     pa.types.is_duration,
     pa.types.is_time,
     pa.types.is_date,
-    {pa.string(), pa.large_string(), pa.string_view()}.__contains__,
+    lambda kind: kind in (pa.string(), pa.large_string(), pa.string_view()),
     lambda kind: kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind),
 )
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from hws.io.csv.dialect import Dialect, cell_kind, is_like_comment
 from hws.io.csv.rows import Malformed, Rows, line_ends
 
-#: Is told of a broken row. If it returns, the row is left out.
+#: A callback for a broken row. If it returns, the row is left out.
 Reject = Callable[[Malformed], None]
 
 
@@ -36,14 +36,14 @@ class Body:
         patterns = [b"[%s]+(?![^\r\n])" % re.escape(blank), self.syntax.comment_pattern]
         if self._header:
             patterns.append(b"(?:%s)?%s(?![^\r\n])" % (codecs.BOM_UTF8, re.escape(self._header)))
-        self._odd_line = re.compile(b"|".join(patterns))
-        #: What the first and the second byte of such a line may be.
-        self._odd_bytes = np.zeros((2, 256), bool)
+        self._suspect_line = re.compile(b"|".join(patterns))
+        #: What the first and the second byte may be of a line that `_suspect_line` matches.
+        self._suspect_bytes = np.zeros((2, 256), bool)
         comment, header = (self.syntax.comment or "#").encode(), self._header or b""
-        self._odd_bytes[0, list(blank + codecs.BOM_UTF8[:1] + header[:1] + comment)] = True
-        self._odd_bytes[1, list(blank + codecs.BOM_UTF8[1:2] + header[1:2] + b"\r\n")] = True
+        self._suspect_bytes[0, list(blank + codecs.BOM_UTF8[:1] + header[:1] + comment)] = True
+        self._suspect_bytes[1, list(blank + codecs.BOM_UTF8[1:2] + header[1:2] + b"\r\n")] = True
         if self.syntax.comment:
-            self._odd_bytes[1] = True
+            self._suspect_bytes[1] = True
 
     def columns(self, block: bytearray, wanted: list[int]) -> pa.Table:
         """The wanted columns of the rows of data, as text. Raises Malformed."""
@@ -53,7 +53,7 @@ class Body:
     def columns_if_clean(self, block: bytearray, wanted: list[int]) -> pa.Table | None:
         """The quick way. None if any row but an empty line may have to be left out, or is broken."""
         edges, ends = self.syntax.quotes(block).edges, line_ends(block)
-        if self._odd_lines(block, ends) or (len(edges) and any(self.syntax.quote_faults(block, edges))):
+        if self._suspect_lines(block, ends) or (len(edges) and any(self.syntax.quote_faults(block, edges))):
             return None
         try:
             table = self.syntax.columns(block, self.width, wanted)
@@ -72,7 +72,7 @@ class Body:
         for fault in [*self.syntax.quote_faults(block, edges), *self._joined_rows(block, edges, ends)]:
             faults.setdefault(int(np.searchsorted(rows.stops, fault.offset, "right")), fault)
         is_empty = np.isin(np.frombuffer(block, np.uint8)[rows.starts], list(b"\r\n"))
-        is_kept = (rows.widths == self.width) & ~is_empty & ~np.isin(rows.starts, self._odd_lines(block, ends))
+        is_kept = (rows.widths == self.width) & ~is_empty & ~np.isin(rows.starts, self._suspect_lines(block, ends))
         is_kept[list(faults)] = False
         for at in np.flatnonzero(~is_kept).tolist():
             row = block[rows.starts[at] : rows.stops[at]]
@@ -88,14 +88,14 @@ class Body:
     def _is_header(self, row: bytearray) -> bool:
         return row.rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8) == self._header
 
-    def _odd_lines(self, block: bytearray, ends: np.ndarray) -> list[int]:
+    def _suspect_lines(self, block: bytearray, ends: np.ndarray) -> list[int]:
         """The starts of lines that may have the table's width and yet be no data."""
         text = np.frombuffer(block, np.uint8)
         starts = np.concatenate(([0], ends))
         starts = starts[starts < len(block)]
-        for at, allowed in enumerate(self._odd_bytes):  # Nearly all lines are ruled out by their first bytes.
+        for at, allowed in enumerate(self._suspect_bytes):  # Nearly all lines are ruled out by their first bytes.
             starts = starts[allowed[text.take(starts + at, mode="clip")] | (starts + at == len(block))]
-        return [start for start in starts.tolist() if self._odd_line.match(block, start)]
+        return [start for start in starts.tolist() if self._suspect_line.match(block, start)]
 
     def _is_left_out(self, row: bytearray, width: int) -> bool:
         if self.syntax.is_blank(row) or self._is_header(row):

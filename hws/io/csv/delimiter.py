@@ -15,11 +15,11 @@ _QUOTED_NAMES = re.compile(rb'"[^"]*"( "[^"]*")+')
 _FRACTIONS = re.compile(rb"(?=.*\d\.\d) *([-+]?([\d.]+(e[-+]?\d+)?|nan|inf)( +|$)){2,}", re.IGNORECASE)
 
 
-def find_delimiter(sample: bytearray, wishes: CsvOptions) -> str:
+def find_delimiter(sample: bytearray, options: CsvOptions) -> str:
     lines = sample.splitlines()
     if sample.startswith(b"# %ECSV"):
         return "," if re.search(rb"\n# delimiter: .?,", sample) else " "
-    comment = wishes.syntax(",").comment_pattern
+    comment = options.syntax(",").comment_pattern
     lines = [line for line in lines if not re.match(comment, line)]
     if any(line[:1] not in b"#" for line in lines):
         lines = [line for line in lines if line[:1] != b"#"]
@@ -29,11 +29,11 @@ def find_delimiter(sample: bytearray, wishes: CsvOptions) -> str:
     lines = list(itertools.dropwhile(lambda line: not _marks_in(line), lines))
     if len(lines) > 2 and not lines[1].strip():  # A title.
         lines = lines[2:]
-    usual = wishes.usual_delimiter
+    usual = options.usual_delimiter
     if not lines or _marks_in(lines[0]) == [usual] or (usual == "\t" and b"\t" in lines[0] + lines[-1]):
         return usual
     text = bytearray(b"\n").join(line for line in lines if line.strip())
-    return max([usual, *_marks_in(text)], key=lambda delimiter: _merit(delimiter, text, wishes))
+    return max([usual, *_marks_in(text)], key=lambda delimiter: _score(delimiter, text, options))
 
 
 def _marks_in(text: bytearray) -> list[str]:
@@ -49,9 +49,9 @@ def _has_spaces_between(lines: list[bytearray]) -> bool:
     return not _marks_in(lines[0]) and all(map(_FRACTIONS.fullmatch, rows))
 
 
-def _merit(delimiter: str, text: bytearray, wishes: CsvOptions) -> tuple[int, bool, bool, bool, int]:
+def _score(delimiter: str, text: bytearray, options: CsvOptions) -> tuple[int, bool, bool, bool, int]:
     """The more rows it gives of one width, the better. Of equals, the one wins that cells are least likely to hold."""
-    syntax = wishes.syntax(delimiter)
+    syntax = options.syntax(delimiter)
     widths = Counter(width for width in syntax.rows(text).widths.tolist() if width > 1)
     width, rows = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
     suits_quotes = not any(syntax.quote_faults(text, syntax.quotes(text).edges))

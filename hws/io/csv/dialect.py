@@ -25,7 +25,7 @@ _NO_VALUE = ("", "na", "n/a", "nan", "null")
 
 class Dialect(NamedTuple):
     syntax: Syntax
-    #: One for each cell of a row. An empty one is a column that has no name.
+    #: A name for each cell of a row. An empty one is a column that has no name.
     names: list[str]
     #: Everything before the first row of data.
     top: bytes
@@ -36,39 +36,39 @@ class Dialect(NamedTuple):
     number_columns: tuple[int, ...] = ()
 
 
-class Row(NamedTuple):
+class SampleRow(NamedTuple):
     start: int
     stop: int
     cells: list[str]
 
 
-def find_dialect(sample: bytearray, wishes: CsvOptions, file: object) -> Dialect:
+def find_dialect(sample: bytearray, options: CsvOptions, file: object) -> Dialect:
     """`sample` is whole lines from the start of the file."""
     lines = sample.splitlines(keepends=True)
-    start = sum(map(len, lines[: wishes.skip or 0]))
-    delimiter = wishes.delimiter
+    start = sum(map(len, lines[: options.skip or 0]))
+    delimiter = options.delimiter
     if hint := re.match(rb'"?sep=([ -~\t])"?[,;\t]*[\r\n]+', sample[start:]):  # A line that Excel obeys.
         delimiter, start = delimiter or hint[1].decode(), start + hint.end()
-    syntax = wishes.syntax(delimiter or find_delimiter(sample[start:], wishes))
-    rows = _table_rows(sample, start, syntax, wishes)
+    syntax = options.syntax(delimiter or find_delimiter(sample[start:], options))
+    rows = _table_rows(sample, start, syntax, options)
     if not delimiter and rows and len(rows[0].cells) == 1 and not _has_row_names(sample, rows, syntax):
-        syntax = wishes.syntax(wishes.usual_delimiter)
-        rows = _table_rows(sample, start, syntax, wishes)
+        syntax = options.syntax(options.usual_delimiter)
+        rows = _table_rows(sample, start, syntax, options)
     if not rows:
         return Dialect(syntax, [], bytes(sample))
-    first, may_have_header = rows[0], wishes.header in (None, True)
+    first, may_have_header = rows[0], options.header in (None, True)
     if may_have_header and (commented := _header_in_comment(sample, start, rows, syntax)):
         rows, first = [commented, *rows], commented
     has_row_names = may_have_header and _has_row_names(sample, rows, syntax)
-    has_header = has_row_names or wishes.header is True or (wishes.header is None and _is_header(rows, wishes, file))
-    has_marks = formulas.apply_to(wishes.spreadsheet, wishes.usual_delimiter, has_header)
+    has_header = has_row_names or options.header is True or (options.header is None and _is_header(rows, options, file))
+    has_marks = formulas.apply_to(options.spreadsheet, options.usual_delimiter, has_header)
     if has_header:
         names = ["", *first.cells] if has_row_names else first.cells
         names = list(map(formulas.unmarked, names)) if has_marks else names
-    elif isinstance(wishes.header, bool | None):
+    elif isinstance(options.header, bool | None):
         names = [f"column{number}" for number in range(len(first.cells))]
     else:
-        names = list(wishes.header)
+        names = list(options.header)
     gaps = sample[first.start : first.stop].rstrip().split(syntax.delimiter.encode())[1:]
     padded = syntax.delimiter == " " or (bool(gaps) and all(gap[:1] == b" " for gap in gaps))
     data = next((row.cells for row in rows[has_header:] if len(row.cells) == len(names)), [])
@@ -87,7 +87,7 @@ def column_names(dialect: Dialect, sample: bytearray) -> list[str]:
     return [name or f"column{number}" for number, name in enumerate(names)]
 
 
-def first_rows(sample: bytearray, start: int, syntax: Syntax, count: int = _ROWS_SEEN) -> list[Row]:
+def first_rows(sample: bytearray, start: int, syntax: Syntax, count: int = _ROWS_SEEN) -> list[SampleRow]:
     """So many rows that do not begin with "#", and those between them that may be more than comments."""
     if syntax.comment != "":
         start = end_of_comments(sample, start)
@@ -97,7 +97,7 @@ def first_rows(sample: bytearray, start: int, syntax: Syntax, count: int = _ROWS
             ranges.append((begin, end))
             count -= text[begin] != ord("#")
     cells = syntax.cells([text[begin:end] for begin, end in ranges])
-    return [Row(start + begin, start + end, row) for (begin, end), row in zip(ranges, cells, strict=False)]
+    return [SampleRow(start + begin, start + end, row) for (begin, end), row in zip(ranges, cells, strict=False)]
 
 
 def end_of_comments(sample: bytearray, start: int = 0) -> int:
@@ -110,7 +110,7 @@ def is_like_comment(first_cell: str) -> bool:
     return bool(re.match(r"#($|#*\W*$|#[\w-]+=|.* )", first_cell))
 
 
-def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: CsvOptions) -> list[Row]:
+def _table_rows(sample: bytearray, start: int, syntax: Syntax, options: CsvOptions) -> list[SampleRow]:
     """The first rows, from the top of the table on, without comments."""
     rows = first_rows(sample, start, syntax)
     if not rows:
@@ -119,23 +119,23 @@ def _table_rows(sample: bytearray, start: int, syntax: Syntax, wishes: CsvOption
     width = Counter(len(row.cells) for row in reversed(unmarked or rows[-1:])).most_common(1)[0][0]
     if syntax.comment is None:
         rows = list(itertools.dropwhile(lambda row: sample[row.start] == ord("#") and len(row.cells) != width, rows))
-    if wishes.skip is not None or sample.startswith(b'""', rows[0].start) or _has_row_names(sample, rows, syntax):
+    if options.skip is not None or sample.startswith(b'""', rows[0].start) or _has_row_names(sample, rows, syntax):
         return rows
     for number, row in enumerate(rows):
         if len(row.cells) == width and 2 * sum(map(bool, row.cells)) > width:
             # Rows are left out only on good evidence. Without it they are read, and a misfit is an error.
             is_set_apart = row.start > rows[number - 1].stop or has_numbers(rows[number + 1 : number + 2])
-            is_header = not has_numbers([row]) and wishes.header in (None, True)
+            is_header = not has_numbers([row]) and options.header in (None, True)
             return rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
     return rows
 
 
-def _is_table(rows: list[Row], width: int) -> bool:
+def _is_table(rows: list[SampleRow], width: int) -> bool:
     """Whether they begin like a header of their own, such as one that lacks a name for the row labels."""
     return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not has_numbers(rows[:1])
 
 
-def _header_in_comment(sample: bytearray, start: int, rows: list[Row], syntax: Syntax) -> Row | None:
+def _header_in_comment(sample: bytearray, start: int, rows: list[SampleRow], syntax: Syntax) -> SampleRow | None:
     """The last comment, if it has a name for each value below it, as numpy.savetxt writes it."""
     above = sample[start : rows[0].start].splitlines(keepends=True)
     while above and not re.search(rb"[^-#=\s]", above[-1]):  # A rule under the names.
@@ -144,7 +144,7 @@ def _header_in_comment(sample: bytearray, start: int, rows: list[Row], syntax: S
         return None
     line, stop = above[-1], start + sum(map(len, above))
     cells = syntax.cells([line[1:].lstrip(b"# \t")])[0]
-    header = Row(stop - len(line), stop, cells)
+    header = SampleRow(stop - len(line), stop, cells)
     is_prose = syntax.delimiter == " " or len(cells) == 1
     if is_prose and (has_numbers([header]) or any(re.search(r"[:= ]|\.$", cell) for cell in cells)):
         return None
@@ -155,7 +155,7 @@ def _header_in_comment(sample: bytearray, start: int, rows: list[Row], syntax: S
     return header if is_header and len(cells) == len(rows[0].cells) else None
 
 
-def _has_row_names(sample: bytearray, rows: list[Row], syntax: Syntax) -> bool:
+def _has_row_names(sample: bytearray, rows: list[SampleRow], syntax: Syntax) -> bool:
     """Whether each row begins with a name that the header has no cell for, as R's write.table has it."""
     header, *below = rows
     below = list(itertools.takewhile(lambda row: len(row.cells) == len(header.cells) + 1, below))
@@ -166,7 +166,7 @@ def _has_row_names(sample: bytearray, rows: list[Row], syntax: Syntax) -> bool:
         return False
     if syntax.quote and all(sample[row.start] == ord(syntax.quote) for row in [header, *below]):
         return header.stop == below[0].start and (len(header.cells) > 1 or syntax.delimiter == " " or labels[0] == "1")
-    values = [Row(row.start, row.stop, row.cells[1:]) for row in below]
+    values = [SampleRow(row.start, row.stop, row.cells[1:]) for row in below]
     if syntax.delimiter == " ":  # A value with a space in it would look the same.
         return labels[0] == "1" or all(cell_kind(cell) != "text" for cell in values[0].cells)
     if syntax.delimiter != "\t" or not all(label.isdigit() or cell_kind(label) != "number" for label in labels):
@@ -175,13 +175,13 @@ def _has_row_names(sample: bytearray, rows: list[Row], syntax: Syntax) -> bool:
     return has_numbers(values[:1]) or (len(header.cells) > 1 and len(below) > 1 and not has_numbers(values))
 
 
-def has_numbers(rows: list[Row]) -> bool:
+def has_numbers(rows: list[SampleRow]) -> bool:
     return any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
 
 
-def _is_header(rows: list[Row], wishes: CsvOptions, file: object) -> bool:
+def _is_header(rows: list[SampleRow], options: CsvOptions, file: object) -> bool:
     cells = rows[0].cells
-    may_split_at_commas = not wishes.delimiter and all("," in cell for cell in cells)  # As in: 1,5;2,5.
+    may_split_at_commas = not options.delimiter and all("," in cell for cell in cells)  # As in: 1,5;2,5.
     filled = [cell for cell in cells if cell]
     numbers = [cell for cell in filled if _NUMBER.fullmatch(cell)]
     has_fractions = any(not re.fullmatch(r"\d+", cell) for cell in numbers)
@@ -195,7 +195,7 @@ def _is_header(rows: list[Row], wishes: CsvOptions, file: object) -> bool:
     return True
 
 
-def _is_like_data(cells: list[str], below: list[Row]) -> bool:
+def _is_like_data(cells: list[str], below: list[SampleRow]) -> bool:
     """Whether the row has numbers or dates, and no cell is of another kind than all those under it."""
     columns = [[row.cells[at] for row in below if len(row.cells) == len(cells)] for at in range(len(cells))]
     for cell, column in zip(cells, columns, strict=True):
@@ -211,4 +211,6 @@ def _is_like_data(cells: list[str], below: list[Row]) -> bool:
 def cell_kind(cell: str) -> str | None:
     if cell.lower() in _NO_VALUE:
         return None
-    return "number" if _NUMBER.fullmatch(cell) else "date" if _FIGURE.fullmatch(cell) else "text"
+    if _NUMBER.fullmatch(cell):
+        return "number"
+    return "date" if _FIGURE.fullmatch(cell) else "text"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 from hws.io import options
@@ -38,6 +38,12 @@ class CsvOptions:
         from hws.io.csv.rows import Syntax  # Loads Arrow.
 
         return Syntax(delimiter, self.quote_mark, padded=True, comment=self.comment, doubts_quotes=self.quote is None)
+
+    def csv_options(self) -> CsvOptions:
+        """These options alone, without the reader that has them, so that a checkpoint can hold them."""
+        copy = CsvOptions(**{field.name: getattr(self, field.name) for field in fields(CsvOptions)})
+        copy.usual_delimiter = self.usual_delimiter
+        return copy
 
     def check_csv_options(self) -> None:
         delimiter = self.delimiter or self.usual_delimiter

@@ -13,29 +13,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
-from hws.io.csv import rows as csv_rows
-from hws.io.csv import strays as csv_strays
+from hws.io.csv import strays
 from hws.io.csv.body import Body
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
-from hws.io.csv.rows import Malformed, Syntax
-from hws.io.csv.sample import (
-    TOTALS,
-    UNITS,
-    USUAL_MISSING,
-    Sample,
-    Typing,
-    as_numbers,
-    converted,
-    holds_sums,
-    is_called_totals,
-    stray_error,
-)
+from hws.io.csv.rows import LONGEST_ROW, Malformed, Syntax
+from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted, stray_error
+from hws.io.csv.totals import TOTALS, as_numbers, holds_sums, is_called_totals
 from hws.io.csv.types import Conversion
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import Blocks, TextReader
+from hws.io.reading.text import TextBlocks, TextReader
 
 _HEAD_BYTES = 1 << 16
 _LONGEST_TOP = 64 << 20
@@ -43,15 +32,15 @@ _LONGEST_TOP = 64 << 20
 _FIRST_ROWS = 1000
 
 
-class FileLayout(NamedTuple):
+class CsvFileLayout(NamedTuple):
     dialect: Dialect
     #: The position of each column that is read.
     positions: dict[str, int]
-    #: Columns that are there only because every row ends in a delimiter.
-    void: list[int]
+    #: The positions of columns that are there only because every row ends in a delimiter.
+    unnamed: list[int]
 
 
-class OpenColumn(NamedTuple):
+class UndecidedColumn(NamedTuple):
     """A column that is text only for want of a number in the sample."""
 
     typing: Typing
@@ -60,18 +49,18 @@ class OpenColumn(NamedTuple):
     place: str
 
 
-class Layout(NamedTuple):
-    files: dict[str, FileLayout]
+class CsvLayout(NamedTuple):
+    files: dict[str, CsvFileLayout]
     conversions: dict[str, Conversion]
-    open_columns: dict[str, OpenColumn]
+    undecided: dict[str, UndecidedColumn]
 
 
-class Chunk(NamedTuple):
+class CsvChunk(NamedTuple):
     """A block's cells as text, and the means to say where a row of them came from."""
 
     texts: pa.RecordBatch
     block: bytearray
-    blocks: Blocks
+    blocks: TextBlocks
     body: Body
 
     def place(self, row: int) -> str:
@@ -87,27 +76,26 @@ class Chunk(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class CsvReader(CsvOptions, TableReader, TextReader):
-    longest_line: int = csv_rows.LONGEST_ROW
+    longest_line: int = LONGEST_ROW
 
     def check_options(self) -> None:
         super().check_options()
         self.check_csv_options()
 
-    def describe(self, files: list[Source]) -> Layout:
-        self.layout = Layout({}, {}, {})
+    def describe(self, files: list[Source]) -> CsvLayout:
+        self.layout = CsvLayout({}, {}, {})
         names: list[str] = []
         given, last = {}, None
         for source in files:
             head = self._head(source)
             if not (last and self._shares_header(head, last.dialect)):
-                last, known = self._arrange(find_dialect(head, self, source), head, source, names)
+                last, known = self._locate_columns(find_dialect(head, self, source), head, source, names)
                 if known and not names:
                     names = list(last.positions)
-                    given = named_types(
-                        self.types, {name: known[last.positions[name]] for name in names}, known, source
-                    )
+                    spelling = {name: known[last.positions[name]] for name in names}
+                    given = named_types(self.types, spelling, known, source)
             self.layout.files[source.path] = last
-        return Layout(self.layout.files, *self._types(files, names, given))
+        return CsvLayout(self.layout.files, *self._types(files, names, given))
 
     def planned_schema(self) -> pa.Schema | None:
         if not (self.planned.layout and self.planned.layout.conversions):
@@ -135,11 +123,11 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return sum(len(chunk.texts) for chunk in self._chunks(piece, self.item_bytes))
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        open_columns = self.layout.open_columns
+        undecided = self.layout.undecided
         for chunk, following in _with_next(self._chunks(piece, self.item_bytes)):
             if not following and piece.stop in (None, piece.source.size) and chunk.may_end_in_totals():
                 self._refuse_totals(piece.source)
-            open_columns = {name: known for name, known in open_columns.items() if _stays_open(name, known, chunk)}
+            undecided = {name: known for name, known in undecided.items() if _stays_undecided(name, known, chunk)}
             columns = self.layout.conversions.items()
             yield pa.record_batch({name: converted(name, how, chunk.texts[name], chunk.place) for name, how in columns})
 
@@ -159,7 +147,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         if holds_sums(chunk.texts[-1:].to_pylist()[0], sums, rows, conversions):
             raise InputError(f"{chunk.place(len(chunk.texts) - 1)}: {TOTALS}")
 
-    def _file(self, source: Source) -> FileLayout:
+    def _file(self, source: Source) -> CsvFileLayout:
         return self.layout.files[source.path]
 
     def _head(self, source: Source) -> bytearray:
@@ -178,30 +166,30 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         is_named = dialect.names and dialect.names[-1] and dialect.names[0].encode() in dialect.top
         return bool(is_named) and dialect.top.endswith(b"\n") and head.startswith(dialect.top)
 
-    def _arrange(
+    def _locate_columns(
         self, dialect: Dialect, head: bytearray, source: Source, earlier: list[str]
-    ) -> tuple[FileLayout, list[str]]:
+    ) -> tuple[CsvFileLayout, list[str]]:
         """Where the wanted columns are in this file, and the names of all its columns."""
         names = column_names(dialect, head)
-        void = list(range(len(names), len(dialect.names)))
+        unnamed = list(range(len(names), len(dialect.names)))
         chosen = self.select(names, source, earlier) if names else {}
-        return FileLayout(dialect, {name: names.index(spelt) for name, spelt in chosen.items()}, void), names
+        return CsvFileLayout(dialect, {name: names.index(spelt) for name, spelt in chosen.items()}, unnamed), names
 
-    def _blocks(self, piece: Piece, size: int) -> Blocks:
+    def _blocks(self, piece: Piece, size: int) -> TextBlocks:
         dialect = self._file(piece.source).dialect
         return self.text_blocks(piece, size, dialect.syntax.end_of_rows, len(dialect.top))
 
-    def _chunks(self, piece: Piece, size: int) -> Iterator[Chunk]:
-        dialect, positions, void = self._file(piece.source)
+    def _chunks(self, piece: Piece, size: int) -> Iterator[CsvChunk]:
+        dialect, positions, unnamed = self._file(piece.source)
         blocks, body = self._blocks(piece, size), Body(dialect)
         for block in blocks:
             try:
-                table = body.columns(block, [*positions.values(), *void])
+                table = body.columns(block, [*positions.values(), *unnamed])
             except Malformed as error:
                 raise InputError(f"{blocks.place(block[: error.offset])}: {error}") from None
             columns = [column.combine_chunks() for column in table.columns]
             texts = pa.record_batch(columns[: len(positions)], list(positions))
-            chunk = Chunk(texts, block, copy.copy(blocks), body)  # The original moves on.
+            chunk = CsvChunk(texts, block, copy.copy(blocks), body)  # The original moves on.
             for column in columns[len(positions) :]:
                 if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(column), ""), True).as_py()) >= 0:
                     raise InputError(f"{chunk.place(row)}: {column[row].as_py()!r} is in a column with no name")
@@ -210,7 +198,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
     def _types(
         self, files: list[Source], names: list[str], given: dict[str, Any]
-    ) -> tuple[dict[str, Conversion], dict[str, OpenColumn]]:
+    ) -> tuple[dict[str, Conversion], dict[str, UndecidedColumn]]:
         chunks = []
         for source, size in self.sample_sizes(files):
             for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
@@ -222,29 +210,28 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         table = pa.Table.from_batches([chunk.texts for chunk in chunks])
         texts = {name: table[name].combine_chunks() for name in names}
         seen = {text.strip() for column in texts.values() for text in column[:_FIRST_ROWS].unique().to_pylist()}
-        dialect = self._file(chunks[0].blocks.piece.source).dialect
+        dialect = self._file(chunks[0].blocks.source).dialect
         sample = Sample(texts, partial(_place, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
         conversions = {name: sample.conversion(name) for name in names}
         if sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
-        open_columns = {}
+        undecided = {}
         for name in names:
             if name not in given and conversions[name].type == pa.string():
                 sample.refuse_stray(name)
-                if csv_strays.may_be_strays(values := sample.values(name)):
+                if strays.may_be_strays(values := sample.values(name)):
                     words = values.unique()[:100].to_pylist()
-                    open_columns[name] = OpenColumn(
-                        sample.typing, words, sample.place_of(name, words[0]) if words else ""
-                    )
-        return conversions, open_columns
+                    place = sample.place_of(name, words[0]) if words else ""
+                    undecided[name] = UndecidedColumn(sample.typing, words, place)
+        return conversions, undecided
 
 
 class TsvReader(CsvReader):
     usual_delimiter = "\t"
 
 
-def _stays_open(name: str, known: OpenColumn, chunk: Chunk) -> bool:
-    """Whether the chunk too leaves the column's type open. Numbers or dates in it are an error."""
+def _stays_undecided(name: str, known: UndecidedColumn, chunk: CsvChunk) -> bool:
+    """Whether the chunk too leaves the column's type undecided. Numbers or dates in it are an error."""
     sample = Sample({name: chunk.texts[name].unique()}, chunk.place, known.typing)
     values = sample.values(name)
     if len(values) <= len(known.words) and set(values.to_pylist()) <= set(known.words):
@@ -253,7 +240,7 @@ def _stays_open(name: str, known: OpenColumn, chunk: Chunk) -> bool:
     sample = Sample({name: chunk.texts[name]}, chunk.place, known.typing)
     if known.words:
         values = pa.concat_arrays([pa.array(known.words), sample.values(name)])
-        if stray := csv_strays.find_stray(values, text, commas):
+        if stray := strays.find_stray(values, text, commas):
             raise stray_error(known.place, name, stray)
     elif (kind := sample.conversion(name).type) != pa.string():
         raise InputError(
@@ -262,17 +249,17 @@ def _stays_open(name: str, known: OpenColumn, chunk: Chunk) -> bool:
         )
     else:
         sample.refuse_stray(name)
-    return csv_strays.may_be_strays(values)
+    return strays.may_be_strays(values)
 
 
-def _with_next(chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, Chunk | None]]:
+def _with_next(chunks: Iterator[CsvChunk]) -> Iterator[tuple[CsvChunk, CsvChunk | None]]:
     following = next(chunks, None)
     while chunk := following:
         following = next(chunks, None)
         yield chunk, following
 
 
-def _place(chunks: list[Chunk], row: int) -> str:
+def _place(chunks: list[CsvChunk], row: int) -> str:
     for chunk in chunks:
         if row < len(chunk.texts):
             break

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-#: A quote that is never closed would otherwise pull the rest of the file into memory.
+#: Without a limit, a quote that is never closed would pull the rest of the file into memory.
 LONGEST_ROW = 128 << 20
 #: A quote between tabs opens no value if it is still open after so many bytes of lines that look like rows.
 _STRAY_QUOTE_BYTES = 1 << 13
@@ -52,7 +52,7 @@ class Syntax:
     padded: bool = False
     #: What begins a line that is never data. None stands for "#" before a space or the line's end.
     comment: str | None = ""
-    #: True unless the user named the quote, and so vouched for it.
+    #: Whether a quote may be a stray character. False if the user named it with the option `quote`.
     doubts_quotes: bool = False
     #: The table's number of columns, or 0 while that is unknown.
     width: int = 0
@@ -239,11 +239,11 @@ class Syntax:
         text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
         spaces = np.flatnonzero(text == _SPACE)
         run_starts = np.maximum.accumulate(np.where(text[spaces - 1] != _SPACE, spaces, 0))
-        idle = np.isin(text[run_starts - 1], (ord(self.delimiter), _LF, _CR))
+        is_padding = np.isin(text[run_starts - 1], (ord(self.delimiter), _LF, _CR))
         if self.delimiter == " ":  # The last space of a run between two cells is the delimiter.
-            idle |= np.isin(text[spaces + 1], (_SPACE, _LF, _CR))
-        idle &= np.searchsorted(self.quotes(data).edges, spaces - 1) % 2 == 0
-        return bytearray(np.delete(text, spaces[idle])[1:-1].data)
+            is_padding |= np.isin(text[spaces + 1], (_SPACE, _LF, _CR))
+        is_padding &= np.searchsorted(self.quotes(data).edges, spaces - 1) % 2 == 0
+        return bytearray(np.delete(text, spaces[is_padding])[1:-1].data)
 
 
 def line_ends(data: bytearray) -> np.ndarray:

@@ -1,11 +1,10 @@
-"""Judges some rows of a delimited table: the types of its columns, and which rows are not data.
+"""Judges some rows of a delimited table: the types of its columns, and whether it begins with rows of units.
 
 Files and endless sources both go by these rules. They differ only in how many rows they have to show.
 """
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -16,23 +15,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hws.errors import InputError
-from hws.io.csv import strays as csv_strays
-from hws.io.csv import types as csv_types
+from hws.io.csv import strays
 from hws.io.csv.dialect import Dialect
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.strays import Stray
-from hws.io.csv.types import Conversion, Doubt
+from hws.io.csv.totals import is_called_totals
+from hws.io.csv.types import AmbiguousColumn, Conversion, infer_conversion, with_date_format
 
 UNITS = (
     "this row has text where later ones have numbers or dates, like a row of units or a second header; "
     "`skip` the lines down to it, and list the names in `header`; if it is data, see `missing` and `types`"
 )
-TOTALS = "this row holds the totals of those above it; remove it"
 MOST_ROWS_OF_UNITS = 2
 USUAL_MISSING = frozenset(mark for mark in pyarrow.csv.ConvertOptions().null_values if mark.lower().strip("-") != "nan")
 
 _BRACKETED = re.compile(r"\(.+\)|\[.+]")
-_TOTALS_LABEL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class Typing(NamedTuple):
@@ -45,12 +42,14 @@ class Typing(NamedTuple):
     given: Mapping[str, pa.DataType]
 
     @classmethod
-    def of(cls, wishes: CsvOptions, dialect: Dialect, given: Mapping[str, pa.DataType], marks: Iterable[str]) -> Typing:
+    def of(
+        cls, options: CsvOptions, dialect: Dialect, given: Mapping[str, pa.DataType], marks: Iterable[str]
+    ) -> Typing:
         """`marks` mean no value, unless the user listed others."""
-        missing = ("", *(sorted({"NA", *marks}) if wishes.missing is None else wishes.missing))
-        decimal, thousands = wishes.decimal or ".", wishes.thousands or ""
-        text = Conversion(pa.string(), missing, decimal, thousands, wishes.dates, unmarks=dialect.has_marks)
-        return cls(text, wishes.decimal is None and dialect.syntax.delimiter == ";", given)
+        missing = ("", *(sorted({"NA", *marks}) if options.missing is None else options.missing))
+        decimal, thousands = options.decimal or ".", options.thousands or ""
+        text = Conversion(pa.string(), missing, decimal, thousands, options.dates, unmarks=dialect.has_marks)
+        return cls(text, options.decimal is None and dialect.syntax.delimiter == ";", given)
 
 
 def stray_error(place: str, name: str, stray: Stray) -> InputError:
@@ -73,25 +72,23 @@ class Sample:
         texts, (text, commas, given) = self.texts[name], self.typing
         try:
             if name not in given:
-                return csv_types.infer(texts, text, commas)
+                return infer_conversion(texts, text, commas)
             named = replace(text, type=given[name], is_named=True)
             plain = replace(named, dates=None)
             if plain.fits(texts):
                 return plain
             if pa.types.is_temporal(named.type):
-                return csv_types.with_date_format(text.present(texts).drop_null(), named) or named
+                return with_date_format(text.present(texts).drop_null(), named) or named
             return replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
-        except Doubt as doubt:
-            raise self._in_doubt(name, doubt) from None
+        except AmbiguousColumn as ambiguity:
+            raise self._ambiguity_error(name, ambiguity) from None
 
     def stray(self, name: str, is_whole: bool = True) -> Stray | None:
         """For a column that `conversion` takes for text. `is_whole` is False if the sample may grow."""
         try:
-            return csv_strays.find_stray(
-                self.values(name), self.typing.text, self.typing.comma_may_be_decimal, is_whole
-            )
-        except Doubt as doubt:
-            raise self._in_doubt(name, doubt) from None
+            return strays.find_stray(self.values(name), self.typing.text, self.typing.comma_may_be_decimal, is_whole)
+        except AmbiguousColumn as ambiguity:
+            raise self._ambiguity_error(name, ambiguity) from None
 
     def refuse_stray(self, name: str, is_whole: bool = True) -> None:
         if stray := self.stray(name, is_whole):
@@ -103,21 +100,20 @@ class Sample:
     def place_of(self, name: str, value: str | pa.Scalar) -> str:
         return self.place(pc.index(pc.utf8_trim_whitespace(self.texts[name]), value).as_py())
 
-    def _in_doubt(self, name: str, doubt: Doubt) -> InputError:
-        reason, value = doubt.args
+    def _ambiguity_error(self, name: str, ambiguity: AmbiguousColumn) -> InputError:
         remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
-        return InputError(f'{self.place_of(name, value)}: in column "{name}", {reason}; {remedy}')
+        return InputError(f'{self.place_of(name, ambiguity.value)}: in column "{name}", {ambiguity}; {remedy}')
 
     def rows_of_units(self) -> int:
-        """How many there are at the top. They would turn columns of numbers into text."""
+        """How many rows of units there are at the top. They would turn columns of numbers into text."""
         for count in range(1, min(MOST_ROWS_OF_UNITS, self.rows // 2) + 1):
             if any(self._is_typed(self.texts[name][count - 1 : count]) for name in self._judged):
                 break
             typed = [name for name in self._judged if self._is_typed(self.texts[name][count:])]
-            if all(csv_strays.is_mark(self.texts[name][count - 1].as_py().strip()) for name in typed):
+            if all(strays.is_mark(self.texts[name][count - 1].as_py().strip()) for name in typed):
                 continue
             if len(typed) > 1 or (typed and self._is_like_unit(typed[0])):
-                return count * any(self.has_values(name, count) for name in typed)
+                return count if any(self.has_values(name, count) for name in typed) else 0
         return 0
 
     def has_values(self, name: str, rows: int | None = None) -> bool:
@@ -131,25 +127,9 @@ class Sample:
 
     def _is_typed(self, texts: pa.Array) -> bool:
         try:
-            return csv_types.infer(texts, self.typing.text, self.typing.comma_may_be_decimal).type != pa.string()
-        except Doubt:
+            return infer_conversion(texts, self.typing.text, self.typing.comma_may_be_decimal).type != pa.string()
+        except AmbiguousColumn:
             return True
-
-
-def is_called_totals(cells: Iterable[str]) -> bool:
-    return bool(_TOTALS_LABEL.fullmatch(next(filter(None, map(str.strip, cells)), "")))
-
-
-def holds_sums(
-    row: Mapping[str, str], sums: Mapping[str, float], rows: int, conversions: Mapping[str, Conversion]
-) -> bool:
-    """Whether any cell is its column's sum over so many rows."""
-    for name in sums.keys() & row.keys() if rows > 1 else ():
-        numbers, cell = as_numbers(conversions[name]), pa.array([row[name]])
-        total = numbers.fits(cell) and numbers(cell)[0].as_py()
-        if total and sums[name] and math.isclose(sums[name], total, rel_tol=1e-6):
-            return True
-    return False
 
 
 def converted(name: str, conversion: Conversion, texts: pa.Array, place: Callable[[int], str]) -> pa.Array:
@@ -175,7 +155,3 @@ def _hint(word: str) -> str:
     if is_called_totals([word]):
         return "; if the row holds totals, remove it"
     return '; if the line is a comment, set comment = "#"' if word.startswith("#") else ""
-
-
-def as_numbers(conversion: Conversion) -> Conversion:
-    return replace(conversion, type=pa.float64(), dates=None)

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws.io.csv import types as csv_types
-from hws.io.csv.types import Conversion, Doubt
+from hws.io.csv.types import AmbiguousColumn, Conversion, infer_conversion
 
 #: A column with more different words than this is text, unless it is nearly all numbers.
 MOST_WORDS = 5
@@ -49,7 +48,7 @@ def find_stray(values: pa.Array, text: Conversion, comma_may_be_decimal: bool, i
             continue
         typed, words = values.filter(is_typed), values.filter(pc.invert(is_typed))
         if len(words) and _are_strays(words, typed, is_whole):
-            conversion = csv_types.infer(typed, text, comma_may_be_decimal)
+            conversion = infer_conversion(typed, text, comma_may_be_decimal)
             if conversion.type != pa.string():
                 return Stray(words[0].as_py(), conversion)
     return _impossible_date(values, text)
@@ -96,7 +95,7 @@ def _impossible_date(values: pa.Array, text: Conversion) -> Stray | None:
     if pc.match_substring_regex(values, _DATE + "$").false_count:
         return None
     for value in values.unique()[:20]:
-        with suppress(Doubt):
-            if (conversion := csv_types.infer(pa.array([value]), text, False)).type == pa.date32():
+        with suppress(AmbiguousColumn):
+            if (conversion := infer_conversion(pa.array([value]), text, False)).type == pa.date32():
                 return Stray(values[conversion.first_misfit(values)].as_py(), conversion)
     return None

@@ -37,8 +37,12 @@ _DAYS = [
 _TIMES = ["", " %H:%M", " %H:%M:%S"]
 
 
-class Doubt(Exception):
-    """A column cannot be typed without a guess. The arguments are the reason and a value that shows it."""
+class AmbiguousColumn(Exception):
+    """A column cannot be typed without a guess, as `value` shows."""
+
+    def __init__(self, reason: str, value: pa.Scalar) -> None:
+        super().__init__(reason)
+        self.value = value
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class Conversion:
     decimal: str = "."
     thousands: str = ""
     dates: str | None = None
-    #: A type that the user named may turn 007 into 7.
+    #: True if the user named the type, which then may turn 007 into 7.
     is_named: bool = False
     #: Whether text loses the mark that keeps a formula from running.
     unmarks: bool = False
@@ -124,8 +128,8 @@ class Conversion:
         return pa.array(times, pa.timestamp("us")).cast(self.type).take(coded.indices)
 
 
-def infer(texts: pa.Array, text: Conversion, comma_may_be_decimal: bool) -> Conversion:
-    """`text` is the conversion to string, with the user's options. Raises Doubt rather than guess."""
+def infer_conversion(texts: pa.Array, text: Conversion, comma_may_be_decimal: bool) -> Conversion:
+    """`text` is the conversion to string, with the user's options. Raises AmbiguousColumn rather than guess."""
     values = text.present(texts).drop_null()
     if not len(values):
         return text
@@ -154,16 +158,15 @@ def with_date_format(values: pa.Array, base: Conversion) -> Conversion | None:
     spellings = [base.dates] if base.dates else [day + time for day in _DAYS for time in _TIMES]
     fitting = []
     for spelling in spellings:
-        kind = (
-            pa.timestamp("us", "UTC" if "%z" in spelling else None)
-            if ":" in spelling or "%H" in spelling
-            else pa.date32()
-        )
+        has_time = ":" in spelling or "%H" in spelling
+        kind = pa.timestamp("us", "UTC" if "%z" in spelling else None) if has_time else pa.date32()
         if (candidate := replace(base, type=base.type if base.is_named else kind, dates=spelling)).fits(values):
             fitting.append(candidate)
     if len(fitting) > 1 and not fitting[0](values).equals(fitting[1](values)):
         first, second = (f'dates = "{candidate.dates}"' for candidate in fitting[:2])
-        raise Doubt(f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0])
+        raise AmbiguousColumn(
+            f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0]
+        )
     if len(fitting) > 1:
         return replace(fitting[0], rival_dates=fitting[1].dates)
     return fitting[0] if fitting else None
@@ -174,7 +177,7 @@ def _refuse_other_numbers(values: pa.Array, number: Conversion) -> None:
     is_other = pc.match_substring_regex(values, _OTHER_NUMBER)
     if is_other.true_count and number.fits(values.filter(pc.invert(is_other))):
         value = max(values.filter(is_other)[:1000], key=lambda value: len(value.as_py()))
-        raise Doubt(
+        raise AmbiguousColumn(
             f"{value.as_py()!r} is not a plain number; mend it, or see the options `decimal`, `thousands` "
             "and `missing`",
             value,

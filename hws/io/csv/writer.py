@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 import numbers
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -14,7 +13,8 @@ from hws.io import options
 from hws.io.columns import records
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.csv import formulas
-from hws.io.writing.writer import TextWriter
+from hws.io.writing.output import notify
+from hws.io.writing.text_writer import TextWriter
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,14 +36,14 @@ class CsvWriter(TextWriter):
         self._names: list[str] | None = None
         self._has_header = True
         #: The header for a file that gets no rows.
-        self._spare_names = self.columns
-        self._has_told_of_marks = False
+        self._names_if_empty = self.columns
+        self._has_reported_marks = False
 
     def write(self, rows: Any) -> None:
         columns = records.columns_of(rows, self._names or self.columns)
         is_named = bool(self.columns) or records.has_names(rows)
         if not len(rows):
-            self._spare_names = list(columns) if is_named else None
+            self._names_if_empty = list(columns) if is_named else None
             return
         if self._names is None:
             self._names = list(columns)
@@ -53,21 +53,21 @@ class CsvWriter(TextWriter):
         self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
 
     def close(self) -> None:
-        if self._names is None and self._spare_names and self.header is not False:
-            self._write_rows([self._cells(list(self._spare_names))])
+        if self._names is None and self._names_if_empty and self.header is not False:
+            self._write_rows([self._cells(list(self._names_if_empty))])
 
     def part_schema(self) -> list[str] | None:
         return self._names if self._has_header else None
 
     def match_parts(self, schemas: Sequence[list[str]]) -> None:
-        self._spare_names = schemas[0]
+        self._names_if_empty = schemas[0]
 
-    def memory(self) -> Any:
-        return super().memory(), self._names, self._has_header
+    def format_state(self) -> Any:
+        return super().format_state(), self._names, self._has_header
 
-    def recall(self, memory: Any) -> None:
-        super().recall(memory[0])
-        self._names, self._has_header = memory[1:]
+    def restore_format_state(self, state: Any) -> None:
+        encoder_state, self._names, self._has_header = state
+        super().restore_format_state(encoder_state)
 
     def _cells(self, values: list[Any]) -> list[Any]:
         kinds = set(map(type, values))
@@ -78,18 +78,16 @@ class CsvWriter(TextWriter):
         if not formulas.apply_to(self.spreadsheet, self.usual_delimiter, self._has_header):
             return values
         cells = [formulas.marked(value) if isinstance(value, str) else value for value in values]
-        if self.spreadsheet is None and not self._has_told_of_marks and cells != values:
-            self._tell_of_marks(next(value for value, cell in zip(values, cells, strict=True) if cell is not value))
+        if self.spreadsheet is None and not self._has_reported_marks and cells != values:
+            self._report_marks(next(value for value, cell in zip(values, cells, strict=True) if cell is not value))
         return cells
 
-    def _tell_of_marks(self, example: str) -> None:
+    def _report_marks(self, example: str) -> None:
         """Programs other than hws read the mark as a part of the text."""
-        self._has_told_of_marks = True
-        print(
-            f"hws: {self.output.path}: text such as {example!r:.40} has an apostrophe before it, so that no "
-            "spreadsheet runs it as a formula; spreadsheet = false writes it as it is",
-            file=sys.stderr,
-            flush=True,
+        self._has_reported_marks = True
+        notify(
+            f"{self.output}: text such as {example!r:.40} has an apostrophe before it, so that no "
+            "spreadsheet runs it as a formula; spreadsheet = false writes it as it is"
         )
 
     def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:
@@ -103,11 +101,11 @@ class CsvWriter(TextWriter):
         blank = f" \t\r\n{self.delimiter}"
         header = self.delimiter.join(self._names or ()) + "\r\n" if self._has_header and self.written else None
         return [
-            line[:-2] if line.strip(blank) and line[0] != "#" and line != header else self._kept(line[:-2])
+            line[:-2] if line.strip(blank) and line[0] != "#" and line != header else self._quoted(line[:-2])
             for line in lines
         ]
 
-    def _kept(self, line: str) -> str:
+    def _quoted(self, line: str) -> str:
         """Without a quote, readers would take a row for a blank one, a comment or the header again."""
         first, delimiter, rest = line.partition(self.delimiter or "")
         return line if first.startswith('"') else f'"{first}"{delimiter}{rest}'
@@ -117,17 +115,17 @@ class TsvWriter(CsvWriter):
     """Records without names make plain lines, as `cut` and `sort` expect: a quote there is an ordinary character."""
 
     usual_delimiter = "\t"
-    _plain = False
+    _is_plain = False
 
     def write(self, rows: Any) -> None:
-        self._plain = not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
-        if self._plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
+        self._is_plain = not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
+        if self._is_plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
             self.write_lines(rows)
         else:
             super().write(rows)
 
     def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
-        if not self._plain:
+        if not self._is_plain:
             return super()._lines(rows)
         lines = []
         for row in rows:

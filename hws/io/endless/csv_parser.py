@@ -13,8 +13,8 @@ from hws.io.csv.options import CsvOptions
 from hws.io.csv.rows import Malformed
 from hws.io.csv.sample import USUAL_MISSING, Typing
 from hws.io.endless import csv_top
-from hws.io.endless.csv_table import Row, Table
-from hws.io.endless.parsers import Fault, Parser
+from hws.io.endless.csv_table import GrowingTable, NumberedRow
+from hws.io.endless.parsers import LineParser, OnFault
 from hws.io.reading import selection
 
 _LONGEST_TOP = 1 << 18
@@ -25,18 +25,20 @@ class Line(NamedTuple):
     text: str
 
 
-class CsvParser(Parser):
+class CsvParser(LineParser):
     """Gives dicts. Without a header no row can be read, so its faults are never skipped."""
 
     _body: Body | None = None
     #: Whether the input ended without a line end.
     _is_cut_off = False
 
-    def __init__(self, origin: str, encoding: str, longest: int, wishes: CsvOptions, types: selection.Types) -> None:
+    def __init__(self, origin: str, encoding: str, longest: int, options: CsvOptions, types: selection.Types) -> None:
         super().__init__(origin, encoding, longest)
-        self.wishes, self.types = wishes, types
+        #: The user's options. Checkpoints hold them under this name.
+        self.wishes = options
+        self.types = types
         self.dialect: Dialect | None = None
-        self.table: Table | None = None
+        self.table: GrowingTable | None = None
         #: The lines of this file while its top is not known. Then None.
         self.held: list[Line] | None = []
         #: The lines so far of a row with a line end inside quotes.
@@ -45,10 +47,10 @@ class CsvParser(Parser):
     def convert(self, line: str) -> Line:
         return Line(self.lines, line)
 
-    def records(self, block: bytearray, fault: Fault) -> list[Any]:
+    def records(self, block: bytearray, fault: OnFault) -> list[Any]:
         return self._take(super().records(block, fault), fault, is_last=False)
 
-    def end(self, fault: Fault) -> list[Any]:
+    def end(self, fault: OnFault) -> list[Any]:
         self._is_cut_off = bool(self.rest)
         records = super().end(fault) + self._take([], fault, is_last=True)
         if self.table:
@@ -61,7 +63,7 @@ class CsvParser(Parser):
     def held_lines(self) -> int:
         return sum(bool(line.text.strip()) for line in self.held or ())
 
-    def successor(self, *, keeps_rest: bool) -> Parser:
+    def successor(self, *, keeps_rest: bool) -> LineParser:
         parser = super().successor(keeps_rest=keeps_rest)
         assert isinstance(parser, CsvParser)
         if not keeps_rest:
@@ -70,18 +72,18 @@ class CsvParser(Parser):
             parser.held = parser.held or []
         return parser
 
-    def _take(self, lines: list[Line], fault: Fault, is_last: bool) -> list[Any]:
+    def _take(self, lines: list[Line], fault: OnFault, is_last: bool) -> list[Any]:
         if self.held is not None:
             self.held += lines
-            has_news = is_last or any(line.text.strip() and not self._is_comment(line) for line in lines)
-            has_news = has_news or len(self.held) > _LONGEST_TOP
-            if not has_news or (top := self._find_top(self.held, is_last)) is None:
+            may_show_top = is_last or any(line.text.strip() and not self._is_comment(line) for line in lines)
+            may_show_top = may_show_top or len(self.held) > _LONGEST_TOP
+            if not may_show_top or (top := self._find_top(self.held, is_last)) is None:
                 return []
             lines, self.held = self.held[top:], None
         assert self.table
         return self.table.records(self._rows(lines, fault, is_last), fault)
 
-    def _rows(self, lines: list[Line], fault: Fault, is_last: bool) -> list[Row]:
+    def _rows(self, lines: list[Line], fault: OnFault, is_last: bool) -> list[NumberedRow]:
         """The rows of data that end in these lines."""
         assert self.dialect
         if self.open_row:
@@ -94,8 +96,10 @@ class CsvParser(Parser):
             if block[end - 1 : end] == b"\r":  # Only whole lines are held.
                 end = block.rfind(b"\n", 0, end) + 1
             count = block.count(b"\n", 0, end)
-            end -= is_last and self._is_cut_off
-            rows += self._split(block[:end], lines[:count], fault) if count else []
+            if is_last and self._is_cut_off:  # The last line end is not the input's own.
+                end -= 1
+            if count:
+                rows += self._split(block[:end], lines[:count], fault)
             lines = lines[count:]
             if len(block) - end <= self.longest:
                 break
@@ -105,7 +109,7 @@ class CsvParser(Parser):
             self.open_row = Line(lines[0].number, "\n".join(line.text for line in lines))
         return rows
 
-    def _split(self, block: bytearray, lines: list[Line], fault: Fault) -> list[Row]:
+    def _split(self, block: bytearray, lines: list[Line], fault: OnFault) -> list[NumberedRow]:
         """`block` is the bytes of `lines`, which are whole rows."""
         assert self.dialect and self.table
         body = self._body = self._body or Body(self.dialect)
@@ -129,7 +133,7 @@ class CsvParser(Parser):
             elif extra := next(filter(str.strip, cells[width:]), None):
                 problem = f"{extra!r:.80} is in a column with no name"
             else:
-                rows.append(Row(line.number, cells[:width]))
+                rows.append(NumberedRow(line.number, cells[:width]))
                 continue
             fault(f"{self.origin}, line {line.number}: {problem}")
         return rows
@@ -162,13 +166,13 @@ class CsvParser(Parser):
 
     def _begin_table(self, dialect: Dialect, text: bytearray) -> None:
         names = column_names(dialect, text)
-        selection.refuse_twins(names, names, self.origin)
+        selection.refuse_repeated_names(names, names, self.origin)
         if self.table and len({name.casefold() for name in names}) == len(names):
             spelling = {name.casefold(): name for name in self.table.names}
             names = [spelling.get(name.casefold(), name) for name in names]
         given = selection.named_types(self.types, dict(zip(names, names, strict=True)), names, self.origin)
         typing = Typing.of(self.wishes, dialect, given, USUAL_MISSING)
-        self.dialect, self.table = dialect, Table(self.origin, names, typing, self.table)
+        self.dialect, self.table = dialect, GrowingTable(self.origin, names, typing, self.table)
         self._body = None
 
 

@@ -9,39 +9,39 @@ import re
 
 from hws.errors import InputError
 from hws.io.csv.delimiter import DELIMITERS
-from hws.io.csv.dialect import Dialect, Row, find_dialect, first_rows, has_numbers, is_like_comment
+from hws.io.csv.dialect import Dialect, SampleRow, find_dialect, first_rows, has_numbers, is_like_comment
 from hws.io.csv.options import CsvOptions
 
 
-def whole_rows(text: bytearray, wishes: CsvOptions) -> bytearray:
+def whole_rows(text: bytearray, options: CsvOptions) -> bytearray:
     """Without a last row that may be inside quotes, whatever the delimiter turns out to be."""
-    syntaxes = [wishes.syntax(delimiter) for delimiter in wishes.delimiter or DELIMITERS]
+    syntaxes = [options.syntax(delimiter) for delimiter in options.delimiter or DELIMITERS]
     return text[: min(syntax.end_of_rows(text) for syntax in syntaxes)]
 
 
-def dialect_so_far(text: bytearray, wishes: CsvOptions, origin: str) -> Dialect | None:
+def dialect_so_far(text: bytearray, options: CsvOptions, origin: str) -> Dialect | None:
     """None while all that has come may be a title or a header."""
     try:
-        dialect = find_dialect(text, wishes, origin)
+        dialect = find_dialect(text, options, origin)
     except InputError:
         if b"\n" in text.strip():
             raise
         return None  # One row alone may be a title.
     rows = first_rows(text, len(dialect.top), dialect.syntax)
-    if wishes.comment is None:
+    if options.comment is None:
         rows = [row for row in rows if not (text[row.start] == ord("#") and _may_be_comment(row, dialect))]
     if not (rows and dialect.has_header):
         return dialect if rows else None
     # Two rows alike are a table, and if the header does not suit them, that is an error.
     are_alike = len(rows) > 1 and len(rows[-1].cells) == len(rows[-2].cells)
-    return dialect if are_alike or any(_fits(row, dialect, wishes) for row in rows) else None
+    return dialect if are_alike or any(_fits(row, dialect, options) for row in rows) else None
 
 
-def stray_delimiter(row: str, dialect: Dialect, wishes: CsvOptions) -> str | None:
+def stray_delimiter(row: str, dialect: Dialect, options: CsvOptions) -> str | None:
     """What seemed a table of one column may have been the title of another."""
-    if len(dialect.names) > 1 or wishes.delimiter or wishes.usual_delimiter == "\t":
+    if len(dialect.names) > 1 or options.delimiter or options.usual_delimiter == "\t":
         return None
-    if wishes.quote_mark and row.startswith(wishes.quote_mark):
+    if options.quote_mark and row.startswith(options.quote_mark):
         return None
     return next((mark for mark in DELIMITERS if mark in row and mark != dialect.syntax.delimiter), None)
 
@@ -64,15 +64,15 @@ def goes_on(text: bytearray, earlier: Dialect) -> bool | None:
     return None
 
 
-def _may_be_comment(row: Row, dialect: Dialect) -> bool:
+def _may_be_comment(row: SampleRow, dialect: Dialect) -> bool:
     is_below_names = dialect.has_header and not dialect.names[0].startswith("#")
     return (
         is_like_comment(row.cells[0]) or len(row.cells) != len(dialect.names) or not (is_below_names or row.cells[1:])
     )
 
 
-def _fits(row: Row, dialect: Dialect, wishes: CsvOptions) -> bool:
-    if len(row.cells) != len(dialect.names) or stray_delimiter(row.cells[0], dialect, wishes):
+def _fits(row: SampleRow, dialect: Dialect, options: CsvOptions) -> bool:
+    if len(row.cells) != len(dialect.names) or stray_delimiter(row.cells[0], dialect, options):
         return False
     # Words under an empty name may be the real header, below a title.
     return has_numbers([row]) or all(

@@ -6,7 +6,7 @@ import os
 import time
 from contextlib import ExitStack
 
-from hws.io.endless.parsers import Parser
+from hws.io.endless.parsers import LineParser
 from hws.io.endless.rotation import Place
 from hws.io.files import compression
 
@@ -14,7 +14,7 @@ from hws.io.files import compression
 class Cursor:
     """An open file, and the line that it is in."""
 
-    def __init__(self, path: str, parser: Parser, place: Place | None = None) -> None:
+    def __init__(self, path: str, parser: LineParser, place: Place | None = None) -> None:
         self.parser = parser
         self.is_archive = compression.is_compressed(path)
         self._files = ExitStack()
@@ -39,6 +39,7 @@ class Cursor:
         return data[len(place.tail) :] if is_intact else None
 
     def accept(self, data: bytes) -> bytes:
+        """Moves past what `peek` gave, and returns the text in it."""
         # A writer that does not append leaves a hole in a truncated file.
         text = data if self.place.tail.strip(b"\0") else data.lstrip(b"\0")
         self.place.advance(data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import json
+import math
 import os
 import selectors
 import socket
@@ -17,14 +18,14 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.endless.parsers import Parser
-from hws.io.endless.reader import LineSource
+from hws.io.endless.parsers import LineParser
+from hws.io.endless.reader import EndlessTextReader
 
 MOST_CLIENTS = 512
 
 
 @dataclass(eq=False, kw_only=True)
-class DescriptorReader(LineSource):
+class DescriptorReader(EndlessTextReader):
     """Each open descriptor has a parser of its own, so that lines from two of them never mix."""
 
     #: After a stop, how long input is still taken that comes without a pause.
@@ -32,23 +33,26 @@ class DescriptorReader(LineSource):
 
     def start(self) -> None:
         self._ready = selectors.PollSelector()  # Unlike epoll, it takes ordinary files too.
-        self._parsers: dict[int, Parser] = {}
+        self._parsers: dict[int, LineParser] = {}
 
     def generate(self) -> Iterator[Any]:
         while self._ready.get_map() and not self.stopping:
-            yield from self._round() if self._ready.select(0) else [self.wait()]
+            if self._ready.select(0):
+                yield from self._read_ready()
+            else:
+                yield self.wait()
         deadline = time.monotonic() + self.drain_seconds
         self.accept()
         for number, waiting in [(number, self.bytes_waiting(number)) for number in self._parsers]:
-            for _ in range(-(-waiting // self.read_bytes)):
+            for _ in range(math.ceil(waiting / self.read_bytes)):
                 if any(key.fd == number for key, _ in self._ready.select(0)):
                     yield self._read(number)
         while time.monotonic() < deadline and self._ready.select(0):
-            yield from self._round()
+            yield from self._read_ready()
 
     def finish(self) -> None:
         for number in list(self._parsers):
-            self.leave(self._parsers[number])
+            self.warn_of_unread(self._parsers[number])
             self._close(number)
         super().finish()
 
@@ -68,7 +72,7 @@ class DescriptorReader(LineSource):
     def bytes_waiting(self, number: int) -> int:
         return self.read_bytes
 
-    def _round(self) -> Iterator[Any]:
+    def _read_ready(self) -> Iterator[Any]:
         for key, _ in self._ready.select(0):
             if key.fd in self._parsers:
                 yield self._read(key.fd)
@@ -88,7 +92,7 @@ class DescriptorReader(LineSource):
         self._close(number)
         return self.item(records)
 
-    def on_broken(self, parser: Parser, error: Exception) -> None:
+    def on_broken(self, parser: LineParser, error: Exception) -> None:
         raise error if isinstance(error, InputError) else InputError(f"{parser.origin}: cannot be read: {error}")
 
     def _close(self, number: int) -> None:
@@ -152,11 +156,11 @@ class SocketReader(DescriptorReader):
     def bytes_waiting(self, number: int) -> int:
         return struct.unpack("i", fcntl.ioctl(number, termios.FIONREAD, bytes(4)))[0]
 
-    def on_broken(self, parser: Parser, error: Exception) -> None:
+    def on_broken(self, parser: LineParser, error: Exception) -> None:
         if isinstance(error, InputError) and self.errors == "fail":
             raise error
         self.log.warning("%s is cut off: %s", parser.origin, error)
-        self.leave(parser)
+        self.warn_of_unread(parser)
 
     def _listen(self) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET

@@ -11,24 +11,25 @@ from typing import Any
 from hws.errors import InputError
 from hws.io import formats
 from hws.io.endless.cursor import Cursor
-from hws.io.endless.parsers import Parser
-from hws.io.endless.reader import LineSource
-from hws.io.endless.rotation import Found, Place, Rotation, look_at
+from hws.io.endless.parsers import LineParser
+from hws.io.endless.reader import EndlessTextReader
+from hws.io.endless.rotation import FoundFile, Place, Rotation, look_at
 from hws.io.files import compression, sources, urls
+from hws.io.files.opening import as_input_error
 
 #: How long a renamed file is still read, for a writer that has not noticed yet.
-_LINGER_SECONDS = 60
+_RENAMED_FILE_SECONDS = 60
 _LISTING_SECONDS = 1
 
 
 @dataclass(eq=False)
-class FollowReader(LineSource):
+class FollowReader(EndlessTextReader):
     path: str
     _: KW_ONLY
     format: str = ""
 
     #: How long the end of a line is awaited in a file that was renamed.
-    patience_seconds = 1.0
+    line_end_seconds = 1.0
 
     def __post_init__(self) -> None:
         path, *others = sources.entries(self.path)
@@ -40,13 +41,14 @@ class FollowReader(LineSource):
         self.format = self.format or formats.format_of(path)
         super().__post_init__()
         self._current: Cursor | None = None
+        #: The file that was last renamed, while its writer may still add to it.
         self._previous: Cursor | None = None
-        #: For the next file.
+        #: The parser for the next file.
         self._parser = self.new_parser(self.path)
-        #: Of the file that was last read under `path`. If that is still there, rotated files are copies.
+        #: The inode of the file that was last read under `path`. If that is still there, rotated files are copies.
         self._inode: int | None = None
         #: Where reading ends, once the job is stopping and has caught up with the rotations.
-        self._limit: int | None = None
+        self._stop_offset: int | None = None
         self._lists_at = 0.0
 
     def plan(self) -> None:
@@ -67,14 +69,14 @@ class FollowReader(LineSource):
 
     def generate(self) -> Iterator[Any]:
         while True:
-            with sources.reading(self.path):
+            with as_input_error(self.path):
                 records = self._read_previous()
                 records = self._read_current() if records is None else records
             yield self.wait() if records is None else self.item(records)
 
     def finish(self) -> None:
         for cursor in filter(None, (self._previous, self._current)):
-            self.leave(cursor.parser)
+            self.warn_of_unread(cursor.parser)
             cursor.close()
         super().finish()
 
@@ -95,11 +97,11 @@ class FollowReader(LineSource):
                 )
 
     def _read_previous(self) -> list[Any] | None:
-        if not (cursor := self._previous) or self._limit is not None:
+        if not (cursor := self._previous) or self._stop_offset is not None:
             return None
         if data := cursor.peek(self.read_bytes):
             return cursor.parser.feed(cursor.accept(data), self.fault)
-        return self._drop_previous() if time.monotonic() - cursor.grew_at > _LINGER_SECONDS else None
+        return self._drop_previous() if time.monotonic() - cursor.grew_at > _RENAMED_FILE_SECONDS else None
 
     def _drop_previous(self) -> list[Any]:
         cursor, self._previous = self._previous, None
@@ -117,17 +119,17 @@ class FollowReader(LineSource):
         is_live = live is not None and live.st_ino == cursor.place.inode
         if live and is_live:
             self._inode = live.st_ino
-            if self.stopping and self._limit is None:
-                self._limit = live.st_size
+            if self.stopping and self._stop_offset is None:
+                self._stop_offset = live.st_size
         data = cursor.peek(self.read_bytes)
         if data is None:
             return self._on_truncation(cursor)
         is_doubtful = is_live and not cursor.place.is_distinct and (data or self._is_time_to_list())
         if is_doubtful and (missed := self._missed()) and missed[0].holds(cursor.place):
             cursor.close()  # It was copied and truncated, and what it has now only looks the same.
-            self._current, self._limit = Cursor(missed[0].path, cursor.parser, cursor.place), None
+            self._current, self._stop_offset = Cursor(missed[0].path, cursor.parser, cursor.place), None
             return []
-        if self._limit is not None and cursor.place.offset >= self._limit:
+        if self._stop_offset is not None and cursor.place.offset >= self._stop_offset:
             return None
         if data:
             return cursor.parser.feed(cursor.accept(data), self.fault)
@@ -147,18 +149,18 @@ class FollowReader(LineSource):
             self._lists_at = time.monotonic() + _LISTING_SECONDS
         return is_time
 
-    def _missed(self) -> list[Found]:
-        """Leaves out a copy whose original has not been truncated yet."""
+    def _missed(self) -> list[FoundFile]:
+        """The rotated files that are unread, but for a copy whose original has not been truncated yet."""
         files, live = self._rotation.missed(), look_at(self.path)
         is_early = files and live and live.inode == self._inode and live.head.startswith(files[-1].head)
         return files[:-1] if is_early else files
 
     def _on_truncation(self, cursor: Cursor) -> list[Any]:
         cursor.close()
-        self._current, self._limit = self._reopen(cursor.place, cursor.parser), None
+        self._current, self._stop_offset = self._reopen(cursor.place, cursor.parser), None
         if not self._current:
             self.log.warning("%s was truncated, and no copy is beside it; reading it from its start", self.path)
-            self.leave(cursor.parser)
+            self.warn_of_unread(cursor.parser)
             self._parser = cursor.parser.successor(keeps_rest=False)
         return []
 
@@ -170,7 +172,7 @@ class FollowReader(LineSource):
             cursor.close()  # Replaced by a longer version, as rsync does.
             self._current = Cursor(self.path, cursor.parser, cursor.place)
             return []
-        is_awaited = cursor.parser.rest and time.monotonic() - cursor.grew_at < self.patience_seconds
+        is_awaited = cursor.parser.rest and time.monotonic() - cursor.grew_at < self.line_end_seconds
         has_successor = (live and live.st_size) or (self._is_time_to_list() and self._missed())
         if not (self.stopping or is_copy) and (is_awaited or not has_successor):
             return None
@@ -183,10 +185,10 @@ class FollowReader(LineSource):
             cursor.close()
         else:
             self._previous = cursor
-        self._current = self._limit = None
+        self._current = self._stop_offset = None
         return records
 
-    def _reopen(self, place: Place, parser: Parser) -> Cursor | None:
+    def _reopen(self, place: Place, parser: LineParser) -> Cursor | None:
         live = look_at(self.path)
         file = self._rotation.locate(place) or (live if live and live.holds(place) else None)
         return file and Cursor(file.path, parser, place)

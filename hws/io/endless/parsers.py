@@ -12,13 +12,13 @@ from hws.io.files import signatures
 from hws.io.jsonl import StrayWords
 from hws.io.reading.text import too_long
 
-#: Is told what is wrong with a line. If it returns, the line is skipped.
-Fault = Callable[[str], None]
+#: A callback that gets what is wrong with a line. If it returns, the line is skipped.
+OnFault = Callable[[str], None]
 
 _NOTHING = object()
 
 
-class Parser:
+class LineParser:
     """Gives the lines themselves, without their ends."""
 
     def __init__(self, origin: str, encoding: str, longest: int) -> None:
@@ -26,9 +26,10 @@ class Parser:
         #: The start of a line whose end has not come.
         self.rest = bytearray()
         self.lines = 0
+        #: True inside a line that is too long, whose rest is thrown away.
         self.is_skipping = False
 
-    def feed(self, data: bytes, fault: Fault) -> list[Any]:
+    def feed(self, data: bytes, fault: OnFault) -> list[Any]:
         if not (self.lines or self.rest or self.is_skipping):
             signatures.check_text(self.origin, data, self.encoding)
         if self.is_skipping:
@@ -45,7 +46,7 @@ class Parser:
             fault(f"{self.origin}, line {self.lines + 1}: {too_long(self.longest)}")
         return records
 
-    def end(self, fault: Fault) -> list[Any]:
+    def end(self, fault: OnFault) -> list[Any]:
         """Nothing more will come, so a last line needs no line end."""
         return self.feed(b"\n", fault) if self.rest or self.is_skipping else []
 
@@ -57,8 +58,8 @@ class Parser:
         """How many whole lines wait for more to come."""
         return 0
 
-    def successor(self, *, keeps_rest: bool) -> Parser:
-        """For the file that comes after this one."""
+    def successor(self, *, keeps_rest: bool) -> LineParser:
+        """A parser for the file that comes after this one."""
         parser = copy.deepcopy(self)
         parser.lines = 0
         if not keeps_rest:
@@ -69,9 +70,9 @@ class Parser:
         """The record of a line without its LF, or `_NOTHING`. Raises ValueError."""
         return line.removesuffix("\r")
 
-    def records(self, block: bytearray, fault: Fault) -> list[Any]:
-        """Of whole lines, the last of them without its end."""
-        if type(self) is Parser and self.lines and len(block) <= self.longest:
+    def records(self, block: bytearray, fault: OnFault) -> list[Any]:
+        """The records of whole lines, the last of them without its end."""
+        if type(self) is LineParser and self.lines and len(block) <= self.longest:
             try:
                 lines = (block + b"\n").decode(self.encoding).replace("\r\n", "\n").split("\n")[:-1]
             except UnicodeError:
@@ -99,10 +100,15 @@ class Parser:
         return text.removeprefix("\ufeff") if self.lines == 1 else text
 
 
-class JsonlParser(Parser):
+class JsonlParser(LineParser):
+    # Parsers in version 1 checkpoints lack these two.
     missing: Sequence[str] = ()
-    #: Set if the values become the rows of batches.
     strays: StrayWords | None = None
+
+    def __init__(self, origin: str, encoding: str, longest: int, missing: Sequence[str], for_batches: bool) -> None:
+        super().__init__(origin, encoding, longest)
+        self.missing = missing
+        self.strays = StrayWords() if for_batches else None
 
     def convert(self, line: str) -> Any:
         if not line.strip():

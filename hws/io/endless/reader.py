@@ -11,8 +11,7 @@ from hws.errors import InputError, suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.csv.options import CsvOptions
-from hws.io.endless.parsers import JsonlParser, Parser
-from hws.io.jsonl import StrayWords
+from hws.io.endless.parsers import JsonlParser, LineParser
 from hws.io.reading import selection
 from hws.parts import Deliverer
 
@@ -34,14 +33,14 @@ class EndlessReader(Deliverer):
         if self.errors not in ("fail", "skip"):
             raise ValueError(f'`errors` must be "fail" or "skip", not {self.errors!r}')
         self._faults = 0
-        self._heard_at = time.monotonic()
+        self._last_input_at = time.monotonic()
 
     def stamps(self) -> dict[str, str]:
         """The input is meant to change. The reader itself checks that it can go on."""
         return {}
 
     def fault(self, problem: str) -> None:
-        """Something in the input cannot be read."""
+        """Fails or warns, as `errors` says, because something in the input cannot be read."""
         if self.errors == "fail":
             raise InputError(f'{problem} (errors = "skip" passes over such input)')
         self._faults += 1
@@ -54,7 +53,7 @@ class EndlessReader(Deliverer):
 
 
 @dataclass(eq=False, kw_only=True)
-class LineSource(CsvOptions, EndlessReader):
+class EndlessTextReader(CsvOptions, EndlessReader):
     """Reads text as it comes, a line to a record."""
 
     format: str = "lines"
@@ -88,25 +87,21 @@ class LineSource(CsvOptions, EndlessReader):
     def gives_batches(self) -> bool:
         return not self.takes_records if self.batches is None else self.batches
 
-    def new_parser(self, origin: str) -> Parser:
+    def new_parser(self, origin: str) -> LineParser:
         if self.format == "lines":
-            return Parser(origin, self.encoding, self.longest_line)
+            return LineParser(origin, self.encoding, self.longest_line)
         if self.format == "jsonl":
-            parser = JsonlParser(origin, self.encoding, self.longest_line)
-            parser.missing, parser.strays = self.missing or (), StrayWords() if self.gives_batches else None
-            return parser
+            return JsonlParser(origin, self.encoding, self.longest_line, self.missing or (), self.gives_batches)
         from hws.io.endless.csv_parser import CsvParser  # Loads Arrow.
 
-        wishes = CsvOptions(**{field.name: getattr(self, field.name) for field in fields(CsvOptions)})
-        wishes.usual_delimiter = self.usual_delimiter
-        return CsvParser(origin, self.encoding, self.longest_line, wishes, self.types)
+        return CsvParser(origin, self.encoding, self.longest_line, self.csv_options(), self.types)
 
     def wait(self) -> Wait:
         """The longer nothing has come, the less a delay matters."""
-        return Wait(min(_LONGEST_WAIT, _SHORTEST_WAIT + (time.monotonic() - self._heard_at) / 100))
+        return Wait(min(_LONGEST_WAIT, _SHORTEST_WAIT + (time.monotonic() - self._last_input_at) / 100))
 
     def item(self, records: list[Any]) -> Records | Batch:
-        self._heard_at = time.monotonic()
+        self._last_input_at = time.monotonic()
         if not (records and self.gives_batches):
             return Records(records)
         from hws.io.columns import tables
@@ -118,7 +113,7 @@ class LineSource(CsvOptions, EndlessReader):
             raise InputError(f"{self.stream}: {error}") from None
         return Batch(table.combine_chunks().to_batches()[0])
 
-    def leave(self, parser: Parser) -> None:
+    def warn_of_unread(self, parser: LineParser) -> None:
         """The rest of the parser's line will never be read."""
         if rest := parser.unfinished():
             self.log.warning("%s: the half-written line %.60r is left out", parser.origin, rest[:60])

@@ -17,7 +17,8 @@ from hws.batches import Records, Wait
 from hws.errors import InputError, suggest
 from hws.io import formats
 from hws.io.endless.reader import EndlessReader
-from hws.io.files import sources, urls
+from hws.io.files import folders, sources, urls
+from hws.io.files.opening import as_input_error
 from hws.io.reading.reader import FileReader, Position
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
@@ -28,7 +29,7 @@ _NAMES_KEPT = 1000
 
 
 class Stamp(NamedTuple):
-    """It stays the same when a file is renamed."""
+    """What tells a file from a later version of it. It stays the same when the file is renamed."""
 
     inode: int
     size: int
@@ -65,8 +66,9 @@ class WatchReader(EndlessReader):
             self._reader_for(self.pattern)
         #: The files that were read, each with a checksum of its start.
         self._done: dict[str, tuple[Stamp, int]] = {}
-        #: The files that were not, each with the time since when it is as it is.
+        #: The files that are still unread, each with the time when it was last seen to change.
         self._settling: dict[str, tuple[Stamp, float]] = {}
+        #: The file that is half read. `_position` is the place in it.
         self._reading: tuple[str, Stamp] | None = None
         self._position = Position()
 
@@ -99,20 +101,20 @@ class WatchReader(EndlessReader):
 
     def restore_state(self, state: Any) -> None:
         self._done, self._reading, self._position = state
-        if self._reading and not (os.path.exists(self._reading[0]) and _is_as(*self._reading)):
+        if self._reading and not (os.path.exists(self._reading[0]) and _has_stamp(*self._reading)):
             raise InputError(f"{self._reading[0]}: it was half read at the checkpoint, and has changed or gone since")
 
     def _read_last(self) -> Iterator[Any]:
         """What is there at the stop gets its time to settle. A `Wait` would end the reader."""
         settle = min(self.settle, _LAST_SETTLE_SECONDS)
         self._scan(settle)
-        there = set(self._settling)
+        present_at_stop = set(self._settling)
         until = max((since + settle for _, since in self._settling.values()), default=0)
         while time.monotonic() < until:
             time.sleep(0.001)
             yield Records([])
         for path, stamp in self._scan(self.settle):
-            if path in there:
+            if path in present_at_stop:
                 yield from self._read(path, stamp)
         for path in sorted(self._settling):
             self.log.warning("%s is left unread, since it may not be finished", path)
@@ -131,18 +133,18 @@ class WatchReader(EndlessReader):
                 settling[path] = before if before and before[0] == stamp else (stamp, now)
         if len(self._done) > 2 * len(present) + _NAMES_KEPT:
             self._done = {path: done for path, done in self._done.items() if path in present}
-        ripe = {path for path, (_, since) in settling.items() if now - since >= settle}
-        for path in _being_written(ripe):
-            ripe.remove(path)
+        finished = {path for path, (_, since) in settling.items() if now - since >= settle}
+        for path in _being_written(finished):
+            finished.remove(path)
             settling[path] = present[path], now
         self._settling = settling
-        return [(path, present[path]) for path in sorted(ripe, key=lambda path: (present[path].changed_at, path))]
+        return [(path, present[path]) for path in sorted(finished, key=lambda path: (present[path].changed_at, path))]
 
     def _files(self, folder: str) -> Iterator[tuple[str, Stamp]]:
         """Empty files are left out: they have nothing to read, or are about to be written."""
-        with sources.reading(folder), suppress(FileNotFoundError):
+        with as_input_error(folder), suppress(FileNotFoundError):
             for entry in list(os.scandir(folder)):
-                if urls.is_hidden(entry.name) or entry.name.lower().endswith(_UNFINISHED):
+                if _is_ignored(entry.name):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     yield from self._files(entry.path)
@@ -152,7 +154,7 @@ class WatchReader(EndlessReader):
                             yield entry.path, stamp
 
     def _read(self, path: str, stamp: Stamp) -> Iterator[Any]:
-        if not _is_as(path, stamp):  # It changed while others were read, so a later scan has it.
+        if not _has_stamp(path, stamp):  # It changed while others were read, so a later scan has it.
             return
         checksum = _checksum(path)
         try:
@@ -192,11 +194,15 @@ class WatchReader(EndlessReader):
         return reader
 
 
+def _is_ignored(name: str) -> bool:
+    return folders.is_unlisted(name) or folders.is_bookkeeping(name) or name.lower().endswith(_UNFINISHED)
+
+
 def _stamp(status: os.stat_result) -> Stamp:
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def _is_as(path: str, stamp: Stamp) -> bool:
+def _has_stamp(path: str, stamp: Stamp) -> bool:
     with suppress(FileNotFoundError):
         return _stamp(os.stat(path)) == stamp
     return False

@@ -23,7 +23,7 @@ class _Format(NamedTuple):
     signature: bytes = b""
     remedy: str = _CONVERT
     #: False if text may begin like that too. The signature then only names a file that is binary anyway.
-    is_proof: bool = True
+    is_conclusive: bool = True
 
 
 def _compressed(name: str, extension: str, signature: bytes) -> _Format:
@@ -34,19 +34,19 @@ def _compressed(name: str, extension: str, signature: bytes) -> _Format:
 _FORMATS = [
     _Format("Parquet", "", rb"PAR[1E]\x15", 'read it with use = "parquet"'),
     _Format("a NumPy array", "", rb"\x93NUMPY", 'read it with use = "npy"'),
-    _Format("MATLAB data", ".mat", rb"MATLAB \d\.\d MAT-file", is_proof=False),
+    _Format("MATLAB data", ".mat", rb"MATLAB \d\.\d MAT-file", is_conclusive=False),
     _Format("HDF5 or netCDF-4", ".nc4 .h5ad .nxs .loom", rb"(?:.{512})*\x89HDF\r\n\x1a\n", 'read it with use = "hdf5"'),
     _Format("HDF4", ".h4 .hdf4 .he4", rb"\x0e\x03\x13\x01", "convert it to HDF5 with h4toh5"),
     _Format("classic netCDF", "", rb"CDF[\x01\x02\x05]\0", "convert it to netCDF-4 with `nccopy -k nc4`"),
     _Format("netCDF", ".nc .cdf .netcdf"),
     _Format("Arrow or Feather", ".arrow .arrows .feather .ipc", rb"ARROW1\0|FEA1\0|\xff{4}..\0\0"),
-    _Format("ORC", ".orc", rb"ORC", is_proof=False),
+    _Format("ORC", ".orc", rb"ORC", is_conclusive=False),
     _Format("Avro", ".avro", rb"Obj\x01.\x14avro|Obj\x01.\x16avro"),
     _Format("FITS", ".fits .fit .fts .fz", rb"SIMPLE  = +[TF][^\n]{130}"),
-    _Format("GRIB", ".grib .grib2 .grb .grb2", rb"GRIB", is_proof=False),
+    _Format("GRIB", ".grib .grib2 .grb .grb2", rb"GRIB", is_conclusive=False),
     _Format("ROOT", ".root", rb"root\0"),
     _Format("SQLite", ".sqlite .sqlite3", rb"SQLite format 3\0"),
-    _Format("DuckDB", ".duckdb", rb".{8}DUCK", is_proof=False),
+    _Format("DuckDB", ".duckdb", rb".{8}DUCK", is_conclusive=False),
     _Format("BAM, CRAM or BCF", ".bam .cram .bcf", rb"BAM\x01|CRAM[\x02\x03]|BCF\x02"),
     _Format("a Python pickle", ".pkl .pickle .joblib", rb"\x80[\x02-\x05]"),
     _Format("R data", ".rds .rda .rdata", rb"RD[XA][23]\n[XA]\n|X\n\0\0"),
@@ -58,10 +58,10 @@ _FORMATS = [
     _Format("PDF", ".pdf", rb"%PDF-\d\.\d"),
     _Format("a PNG image", ".png", rb"\x89PNG\r\n"),
     _Format("a JPEG image", ".jpg .jpeg", rb"\xff\xd8\xff"),
-    _Format("a GIF image", ".gif", rb"GIF8[79]a", is_proof=False),
+    _Format("a GIF image", ".gif", rb"GIF8[79]a", is_conclusive=False),
     _Format("a TIFF image", ".tif .tiff", rb"II[*+]\0|MM\0[*+]"),
     _Format("an image", ".bmp .webp .jp2 .heic .dcm .nii .mrc"),
-    _Format("sound or video", ".wav .flac .mp3 .ogg .mp4 .avi .mkv .mov", rb"RIFF|fLaC|OggS", is_proof=False),
+    _Format("sound or video", ".wav .flac .mp3 .ogg .mp4 .avi .mkv .mov", rb"RIFF|fLaC|OggS", is_conclusive=False),
     _Format("seismic data", ".sac .mseed .miniseed .segy .sgy"),
     _Format("map data", ".shp .dbf .gpkg .laz"),
     _Format("a model or tensors", ".pt .pth .onnx .safetensors .tfrecord"),
@@ -95,7 +95,7 @@ def check_text(name: str, head: bytes, encoding: str = "utf-8") -> None:
     """Refuses a file that is not text. `head` is its first `HEAD_BYTES` after unpacking, or as many as there are."""
     head = bytes(head[:HEAD_BYTES])
     found = _by_signature(name, head)
-    if not (found and found.is_proof):
+    if not (found and found.is_conclusive):
         if _may_be_text(head, encoding):
             return
         if wide := _wide_encoding(head):
@@ -108,7 +108,7 @@ def check_text(name: str, head: bytes, encoding: str = "utf-8") -> None:
 def check_not_another_format(name: str, head: bytes, expected: str) -> None:
     """For a file that a binary format's reader could not open: says what it is instead, if that is known."""
     found = _by_signature(name, head)
-    if found and found.is_proof and expected not in found.name:
+    if found and found.is_conclusive and expected not in found.name:
         raise InputError(f"{name}: the file is not {expected}: its format is {found.name}; {found.remedy}")
 
 
@@ -129,7 +129,7 @@ def _by_signature(name: str, head: bytes) -> _Format | None:
     for known in _FORMATS:
         if known.signature and re.match(known.signature, head, re.DOTALL):
             named = _by_name(name) if known.name in _CONTAINERS else None
-            return named if named and named.is_proof and named.name != "binary data" else known
+            return named if named and named.is_conclusive and named.name != "binary data" else known
     return None
 
 

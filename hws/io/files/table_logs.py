@@ -6,13 +6,10 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from hws.errors import InputError
-
-if TYPE_CHECKING:
-    from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 
 #: A commit of Delta Lake or of Databricks, and the folder that its names are relative to.
 _COMMIT = re.compile(r"(.*/|)(?:_delta_log/\d+\.json|_committed_\d+)")

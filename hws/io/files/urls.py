@@ -36,10 +36,6 @@ def has_wildcard(path: str) -> bool:
     return not is_web(path) and re.search(r"[*?[]", path) is not None
 
 
-def is_hidden(name: str) -> bool:
-    return folders.is_unlisted(name) or folders.is_bookkeeping(name)
-
-
 @contextmanager
 def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
     """The file system and the path in it. What fails inside is reported under the URL."""
@@ -58,7 +54,7 @@ def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
 def find(url: str, storage: Storage) -> list[tuple[str, int | None, RemoteVersion]]:
     """Each file's URL, size and version, sorted as text. With no size, it can only be read from its start."""
     if is_web(url):
-        file = _web_file(url, storage, is_known=False)
+        file = _web_file(url, storage, has_answered=False)
         version = file.version()
         # With nothing to tell versions apart by, only a single answer is sure to be of one.
         seekable = version.marks and (version.size or 0) > 1 and file.sends_ranges()
@@ -104,9 +100,9 @@ def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storag
         return system.open(path, "rb", block_size=0 if size is None else 4 << 20)
 
 
-def _web_file(url: str, storage: Storage, *, is_known: bool = True) -> WebFile:
+def _web_file(url: str, storage: Storage, *, has_answered: bool = True) -> WebFile:
     try:
         from hws.io.files.web import WebFile
     except ModuleNotFoundError as error:
         raise InputError(f"{secrets.public_url(url)}: {error}; install hws[http]") from None
-    return WebFile(url, storage, is_known=is_known)
+    return WebFile(url, storage, has_answered=has_answered)

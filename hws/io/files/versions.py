@@ -16,12 +16,13 @@ _MARKS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime"
 class LocalVersion(NamedTuple):
     size: int
     modified_ns: int
-    #: Of the last change of any kind. Unlike `modified_ns`, no program can set it back.
+    #: The time of the last change of any kind. Unlike `modified_ns`, no program can set it back.
     changed_ns: int
     device: int
     inode: int
     #: What moves `changed_ns` and leaves the bytes alone: the mode, the owners and the number of links.
     attributes: tuple[int, ...]
+    #: The node that looked at the file, and when it did.
     seen_on: str
     seen_ns: int
 
@@ -39,6 +40,7 @@ class LocalVersion(NamedTuple):
         )
 
     def holds_for(self, path: str) -> bool:
+        """Whether the file at `path` is still of this version."""
         try:
             status = os.stat(path)
         except FileNotFoundError:  # A file that is open stays whole when it loses its name.
@@ -56,7 +58,7 @@ class LocalVersion(NamedTuple):
 
 class RemoteVersion(NamedTuple):
     size: int | None
-    #: Such as the ETag, by name. Empty if the server gives nothing that changes with the file.
+    #: The ETag and the like, by name. Empty if the server gives nothing that changes with the file.
     marks: dict[str, str]
 
     @classmethod

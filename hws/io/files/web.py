@@ -1,4 +1,4 @@
-"""Reads a file over HTTP. Passing faults are retried, and every answer must be of the version that was planned for.
+"""Reads a file over HTTP. Transient faults are retried, and every answer must be of the version that was planned for.
 
 fsspec keeps the aiohttp session and its thread, and takes the `storage` options. Its own files are not used, since
 they neither retry nor show the headers of what they read.
@@ -35,20 +35,20 @@ PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.4, 1, 2, 4, 8)
 #: A server that has never answered is more likely misspelled than busy.
 _PAUSES_FOR_FIRST_CONTACT = 2
 _LONGEST_RETRY_AFTER_SECONDS = 120
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
 _BLOCK_BYTES = 4 << 20
 #: A stream may take any time, as long as it moves.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
 
 
-class _PassingFault(Exception):
+class _TransientError(Exception):
     def __init__(self, reason: str, retry_after: float = 0) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
 
 
 class WebFile:
-    def __init__(self, url: str, storage: dict[str, Any] | None, *, is_known: bool) -> None:
+    def __init__(self, url: str, storage: dict[str, Any] | None, *, has_answered: bool) -> None:
         self.name = secrets.public_url(url)
         self._url = url
         options = storage or {}
@@ -62,15 +62,15 @@ class WebFile:
         self._system = fsspec.filesystem("http", **{**options, "client_kwargs": session})
         self.loop = self._system.loop
         self._faults = 0
-        #: The server has answered before.
-        self._is_known = is_known
+        #: True once the server has answered any request.
+        self._has_answered = has_answered
 
     def version(self) -> RemoteVersion:
         try:
             with closing(self.request("HEAD")) as answer:
                 if (version := _version_of(answer)).size is not None:
                     return version
-        except _PassingFault as fault:
+        except _TransientError as fault:
             self.pause_after(fault)
         except InputError:  # A signed address may allow only GET.
             pass
@@ -82,9 +82,9 @@ class WebFile:
             return answer.status == 206
 
     def open(self, version: RemoteVersion, seekable: bool) -> Any:
-        return _Blocks(self, version) if seekable else io.BufferedReader(_Body(self, version))
+        return _SeekableFile(self, version) if seekable else io.BufferedReader(_ResponseBody(self, version))
 
-    def request(self, method: str, part: range | None = None) -> _Answer:
+    def request(self, method: str, part: range | None = None) -> _Response:
         options = dict(self._system.kwargs)
         headers = {"Accept-Encoding": "identity", **options.pop("headers", {})}
         if part:
@@ -94,52 +94,52 @@ class WebFile:
             session = await self._system.set_session()
             return await session.request(method, _as_given(self._url), headers=headers, **options)
 
-        answer = _Answer(self, self.run(send))
-        self._is_known = True
+        answer = _Response(self, self.run(send))
+        self._has_answered = True
         if answer.status < 300:
             return answer
         answer.close()
         reason = f"the server answers {answer.status} {answer.reason}"
-        if answer.status in _PASSING_STATUSES:
-            raise _PassingFault(reason, _seconds_to_wait(answer.headers.get("Retry-After", "")))
+        if answer.status in _TRANSIENT_STATUSES:
+            raise _TransientError(reason, _seconds_to_wait(answer.headers.get("Retry-After", "")))
         if answer.status == 416:  # The range is past its end.
             raise versions.changed(self.name)
         raise InputError(f"{self.name}: {reason}")
 
     def run(self, call: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        """In the session's thread."""
+        """Runs a coroutine function in the session's thread."""
         try:
             return sync(self.loop, call, *arguments)
         except Exception as error:  # `storage` may hold anything, so there is no common base.
             reason = re.sub(r"\w+://[^\s'\"]+", lambda url: secrets.public_url(url[0]), str(error))
             reason = reason or type(error).__name__
-            is_passing = isinstance(
+            is_transient = isinstance(
                 error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | asyncio.TimeoutError
             )
-            if is_passing and not isinstance(error, aiohttp.ClientSSLError):
-                raise _PassingFault(reason) from None
+            if is_transient and not isinstance(error, aiohttp.ClientSSLError):
+                raise _TransientError(reason) from None
             raise InputError(f"{self.name}: {reason}") from None
 
     def retried(self, attempt: Callable[[], T]) -> T:
         while True:
             try:
                 result = attempt()
-            except _PassingFault as fault:
+            except _TransientError as fault:
                 self.pause_after(fault)
             else:
                 self._faults = 0
                 return result
 
-    def pause_after(self, fault: _PassingFault) -> None:
+    def pause_after(self, fault: _TransientError) -> None:
         if fault.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
             raise InputError(f"{self.name}: {fault}, and asks to try again in {fault.retry_after:.0f} s") from None
-        if self._faults == (len(PAUSE_SECONDS) if self._is_known else _PAUSES_FOR_FIRST_CONTACT):
+        if self._faults == (len(PAUSE_SECONDS) if self._has_answered else _PAUSES_FOR_FIRST_CONTACT):
             raise InputError(f"{self.name}: {fault} (tried {self._faults + 1} times)") from None
         time.sleep(max(fault.retry_after, PAUSE_SECONDS[self._faults]))
         self._faults += 1
 
 
-class _Answer:
+class _Response:
     """An aiohttp response, for use outside its thread."""
 
     def __init__(self, file: WebFile, response: aiohttp.ClientResponse) -> None:
@@ -153,13 +153,13 @@ class _Answer:
         self._file.loop.call_soon_threadsafe(self._response.release)
 
 
-class _Body(io.RawIOBase):
+class _ResponseBody(io.RawIOBase):
     """A part of the file, or all of it. After a cut connection it goes on where it was."""
 
     def __init__(self, file: WebFile, version: RemoteVersion, part: range | None = None) -> None:
         self._file, self._version, self._part = file, version, part
-        self._answer: _Answer | None = None
-        #: Of the bytes that were delivered.
+        self._answer: _Response | None = None
+        #: The number and the CRC-32 of the bytes that were delivered.
         self._count = self._checksum = 0
 
     def readable(self) -> bool:
@@ -182,20 +182,20 @@ class _Body(io.RawIOBase):
         return data
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_response()
         super().close()
 
     def _next(self, most: int) -> bytes:
         try:
-            data = (self._answer or self._ask()).read(most)
+            data = (self._answer or self._request_rest()).read(most)
             if not data and self._count < (len(self._part) if self._part else self._version.size or 0):
-                raise _PassingFault("the answer ends too soon")
-        except _PassingFault:
-            self._hang_up()
+                raise _TransientError("the answer ends too soon")
+        except _TransientError:
+            self._close_response()
             raise
         return data
 
-    def _ask(self) -> _Answer:
+    def _request_rest(self) -> _Response:
         rest = self._part and self._part[self._count :]
         self._answer = answer = self._file.request("GET", rest)
         if not self._version.agrees_with(_version_of(answer)):
@@ -206,14 +206,14 @@ class _Body(io.RawIOBase):
             raise versions.changed(self._file.name)
         return answer
 
-    def _hang_up(self) -> None:
+    def _close_response(self) -> None:
         if self._answer:
             self._answer.close()
         self._answer = None
 
 
-class _Blocks(AbstractBufferedFile):
-    """A file that can seek."""
+class _SeekableFile(AbstractBufferedFile):
+    """Fetches the ranges that are read."""
 
     def __init__(self, file: WebFile, version: RemoteVersion) -> None:
         self._file, self._version = file, version
@@ -222,7 +222,7 @@ class _Blocks(AbstractBufferedFile):
     def _fetch_range(self, start: int, end: int) -> bytes:
         if not (part := range(start, min(end, self.size))):
             return b""
-        with _Body(self._file, self._version, part) as body:
+        with _ResponseBody(self._file, self._version, part) as body:
             return body.read()
 
 
@@ -234,7 +234,7 @@ def _as_given(url: str) -> URL:
     return URL(f"{URL(origin)}{rest}", encoded=True)
 
 
-def _checksum_of(answer: _Answer, count: int) -> int:
+def _checksum_of(answer: _Response, count: int) -> int:
     """Reads past the next `count` bytes."""
     checksum = 0
     while count and (data := answer.read(min(count, _BLOCK_BYTES))):
@@ -242,7 +242,7 @@ def _checksum_of(answer: _Answer, count: int) -> int:
     return checksum
 
 
-def _version_of(answer: _Answer) -> RemoteVersion:
+def _version_of(answer: _Response) -> RemoteVersion:
     headers = answer.headers
     size = headers.get("Content-Range" if answer.status == 206 else "Content-Length", "").rpartition("/")[2]
     has_size = size.isdecimal() and headers.get("Content-Encoding", "") in ("", "identity")
@@ -254,9 +254,7 @@ def _version_of(answer: _Answer) -> RemoteVersion:
 def _seconds_to_wait(retry_after: str) -> float:
     """The header is a number of seconds, or a date."""
     with suppress(ValueError):
-        return (
-            int(retry_after)
-            if retry_after.isdecimal()
-            else parsedate_to_datetime(retry_after).timestamp() - time.time()
-        )
+        if retry_after.isdecimal():
+            return int(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
     return 0

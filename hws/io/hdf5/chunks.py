@@ -18,7 +18,7 @@ import numpy as np
 
 from hws.io.columns.records import Unfit
 
-#: For the bands of all the datasets that an instance reads at once.
+#: The memory for the bands of all the datasets that an instance reads at once.
 MEMORY_BYTES = 128 << 20
 #: HDF5's cache keeps a band of this size from one slice to the next.
 SMALL_BAND_BYTES = 1 << 20

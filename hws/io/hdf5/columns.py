@@ -10,20 +10,20 @@ import h5py
 
 from hws.io import options
 from hws.io.columns.records import Unfit
-from hws.io.hdf5 import names as hdf5_names
-from hws.io.hdf5 import pandas as hdf5_pandas
-from hws.io.hdf5.files import InputFile
-from hws.io.hdf5.values import attribute, is_netcdf, text_attribute
+from hws.io.hdf5 import pandas_frames
+from hws.io.hdf5.attributes import attribute, is_netcdf, text_attribute
+from hws.io.hdf5.files import Hdf5Input
+from hws.io.hdf5.names import marked_column_name
 
 #: What netCDF-4 puts before the name of a variable if an unrelated dimension has that name too.
 _NOT_A_COORDINATE = "_nc4_non_coord_"
 
 
-def named(file: InputFile, names: Sequence[str]) -> dict[str, Any]:
+def named_items(file: Hdf5Input, names: Sequence[str]) -> dict[str, Any]:
     """Datasets, or the group of one pandas frame."""
     found = {name: _find(file, name) for name in names}
     for name, item in found.items():
-        if len(found) == 1 and hdf5_pandas.is_frame(item):
+        if len(found) == 1 and pandas_frames.is_frame(item):
             break
         if not _is_array(item):
             inside = f"; {_hint(list(_paths(item, name.rstrip('/') + '/')))}" if isinstance(item, h5py.Group) else ""
@@ -33,7 +33,7 @@ def named(file: InputFile, names: Sequence[str]) -> dict[str, Any]:
     return found
 
 
-def top_level(file: InputFile) -> tuple[dict[str, Any], bool]:
+def top_level_items(file: Hdf5Input) -> tuple[dict[str, Any], bool]:
     """The arrays, or the group of the file's one pandas frame. Also, whether any array was left out."""
     root, items = file.root, {}
     for name in map(os.fsdecode, root):
@@ -42,7 +42,7 @@ def top_level(file: InputFile) -> tuple[dict[str, Any], bool]:
         except Unfit as error:
             raise Unfit(f"{error}; to do without it, name the others in `datasets`") from None
     arrays = {name: item for name, item in items.items() if _is_array(item)}
-    if hdf5_pandas.is_frame(root):
+    if pandas_frames.is_frame(root):
         return {"": root}, True
     own = {item for name, item in arrays.items() if not _is_soft_link(root, name)}
     distinct = {
@@ -52,13 +52,13 @@ def top_level(file: InputFile) -> tuple[dict[str, Any], bool]:
     }
     chosen = {_column_name(item, name): item for name, item in _along_rows(distinct).items()}
     if not chosen and (deeper := list(_paths(root))):
-        if len(deeper) == 1 and hdf5_pandas.is_frame(frame := file.get(deeper[0])):
+        if len(deeper) == 1 and pandas_frames.is_frame(frame := file.get(deeper[0])):
             return {deeper[0]: frame}, False
         raise Unfit(f"no array at the top level; {_hint(deeper)}")
     return chosen, len(chosen) < len(arrays)
 
 
-def _find(file: InputFile, name: str) -> Any:
+def _find(file: Hdf5Input, name: str) -> Any:
     item = None if "\0" in name else file.get(name)
     if item is not None and name not in ("", ".") and not (_is_array(item) and _is_bare_dimension(item)):
         return item
@@ -86,7 +86,7 @@ def _is_bare_dimension(dataset: h5py.Dataset) -> bool:
 def _column_name(item: Any, name: str) -> str:
     if name.startswith(_NOT_A_COORDINATE) and is_netcdf(item):
         return name.removeprefix(_NOT_A_COORDINATE)
-    return hdf5_names.column_name(item, name)
+    return marked_column_name(item, name)
 
 
 def _paths(group: h5py.Group, prefix: str = "") -> Iterator[str]:
@@ -98,7 +98,7 @@ def _paths(group: h5py.Group, prefix: str = "") -> Iterator[str]:
         path = os.fsdecode(name)
         if "/_i_" in f"/{path}" or path.startswith(tuple(frames)):
             return
-        if hdf5_pandas.is_frame(item):
+        if pandas_frames.is_frame(item):
             frames.append(f"{path}/")
             lengths[path] = float("inf")
         elif _is_array(item) and not _is_bare_dimension(item):

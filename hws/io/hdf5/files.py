@@ -5,7 +5,6 @@ HDF5 itself reads a missing source of a virtual dataset as fill values, and a sh
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import os
 import re
@@ -17,26 +16,15 @@ import h5py
 
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
-from hws.io.files.sources import Source
-from hws.io.hdf5.values import differing_attribute
+from hws.io.files.opening import Source
+from hws.io.hdf5.packing import differing_attribute
+from hws.io.hdf5.plugins import check_compression
 
-#: For each dataset. Chunks that this cannot keep for long enough are read whole: see hdf5_chunks.py.
+#: HDF5's cache for each dataset. Chunks that it cannot keep for long enough are read whole: see chunks.py.
 _CHUNK_CACHE_BYTES = 8 << 20
-#: HDF5's own limit, which also ends circles.
+#: HDF5's own limit on a chain of links, which also ends circles.
 _MOST_LINKS = 16
 _SPARE_DESCRIPTORS = 128
-_BLOSC = 32001
-_COMPRESSIONS = {
-    4: "SZIP",
-    305: "LZO",
-    307: "bzip2",
-    _BLOSC: "Blosc",
-    32004: "LZ4",
-    32008: "Bitshuffle",
-    32013: "ZFP",
-    32015: "Zstandard",
-    32026: "Blosc2",
-}
 
 
 def open_file(target: Any) -> h5py.File:
@@ -49,7 +37,7 @@ def open_file(target: Any) -> h5py.File:
     return h5py.File(target, "r", driver=driver, locking=False, rdcc_nbytes=_CHUNK_CACHE_BYTES)
 
 
-class InputFile(ExitStack):
+class Hdf5Input(ExitStack):
     """Raises `Unfit` for what is wrong in the file."""
 
     root: h5py.File
@@ -75,7 +63,7 @@ class InputFile(ExitStack):
 
     def check(self, dataset: h5py.Dataset, depth: int = _MOST_LINKS) -> tuple[int, ...] | None:
         """Returns the shape of the chunks that hold the data, if any do."""
-        _check_filters(dataset)
+        check_compression(dataset)
         self._check_raw_files(dataset)
         if not dataset.is_virtual:
             return dataset.chunks
@@ -125,10 +113,10 @@ class InputFile(ExitStack):
             raise Unfit(f'{link} leads to "{os.fsdecode(path)}", which {place} does not have')
         return item
 
-    def _find(self, name: str, parent: h5py.File, user: str, variable: str) -> str | None:
+    def _find(self, name: str, parent: h5py.File, referrer: str, variable: str) -> str | None:
         """Looks where HDF5 does, in its order."""
         if not self.source.local_path:
-            raise Unfit(f"{user} needs the file {name}, which cannot be reached from a URL; download them both")
+            raise Unfit(f"{referrer} needs the file {name}, which cannot be reached from a URL; download them both")
         if self.source.copy and parent == self.root:  # HDF5 would take any file of that name in the working folder.
             return name if os.path.isabs(name) and os.path.isfile(name) else None
         beside = os.path.dirname(os.path.abspath(parent.filename))
@@ -143,18 +131,18 @@ class InputFile(ExitStack):
             places = [os.path.join(folder, name) for folder in folders]
         return next(filter(os.path.isfile, places), None)
 
-    def _open_linked(self, path: str | None, name: str, user: str, opened: ExitStack) -> h5py.File:
+    def _open_linked(self, path: str | None, name: str, referrer: str, opened: ExitStack) -> h5py.File:
         if path is None:
             remedy = "have both in one folder, unpacked" if self.source.copy else "put it beside this file"
-            raise Unfit(f"{user} needs the file {name}, which is missing; {remedy}")
+            raise Unfit(f"{referrer} needs the file {name}, which is missing; {remedy}")
         self.linked.add(os.path.abspath(path))
         try:
             return opened.enter_context(open_file(path))
         except OSError as error:
-            raise Unfit(f"{user} needs the file {path}, which cannot be read as HDF5: {error}") from None
+            raise Unfit(f"{referrer} needs the file {path}, which cannot be read as HDF5: {error}") from None
 
     def _check_sources(self, dataset: h5py.Dataset, depth: int) -> set[tuple[int, ...]]:
-        user, shapes = f'the virtual dataset "{dataset.name}"', set()
+        referrer, shapes = f'the virtual dataset "{dataset.name}"', set()
         for (file_pattern, path_pattern), needed in _source_extents(dataset).items():
             # Names with "%b" stand for a numbered series, which ends where a member is missing.
             is_series = "%b" in (file_pattern + path_pattern).replace("%%", "")
@@ -163,14 +151,14 @@ class InputFile(ExitStack):
                 with ExitStack() as opened:
                     file = dataset.file
                     if name != ".":
-                        found = self._find(name, file, user, "HDF5_VDS_PREFIX")
+                        found = self._find(name, file, referrer, "HDF5_VDS_PREFIX")
                         if number and not found:
                             break
-                        file = self._open_linked(found, name, user, opened)
+                        file = self._open_linked(found, name, referrer, opened)
                     part = self._follow(file, path, opened, _MOST_LINKS)
                     if number and part is None:
                         break
-                    need = f'{user} needs "{path}" of {"this file" if name == "." else name}'
+                    need = f'{referrer} needs "{path}" of {"this file" if name == "." else name}'
                     _check_source(part, needed, need)
                     if not self._raw and (attribute := differing_attribute(part, dataset)):
                         raise Unfit(
@@ -197,7 +185,8 @@ class InputFile(ExitStack):
 
 def _source_extents(dataset: h5py.Dataset) -> dict[tuple[str, str], tuple[int, ...]]:
     """For each source's file and path, the least shape that it must have, if the mapping says."""
-    creation, extents = dataset.id.get_create_plist(), dict[tuple[str, str], tuple[int, ...]]()
+    creation = dataset.id.get_create_plist()
+    extents: dict[tuple[str, str], tuple[int, ...]] = {}
     for number in range(creation.get_virtual_count()):
         key = creation.get_virtual_filename(number), creation.get_virtual_dsetname(number)
         extents.setdefault(key, ())
@@ -240,33 +229,3 @@ def _allow_open_files(count: int, dataset: h5py.Dataset) -> None:
             f'the virtual dataset "{dataset.name}" needs {count} files open at once; '
             f"raise `ulimit -n` to {wanted}, or read the source files themselves"
         ) from None
-
-
-def _check_filters(dataset: h5py.Dataset) -> None:
-    creation = dataset.id.get_create_plist()
-    for number in range(creation.get_nfilters()):
-        code, _, settings, own_name = creation.get_filter(number)
-        problem = _filter_problem(code, settings)
-        if problem and _is_applied(number, dataset):
-            name = _COMPRESSIONS.get(code) or own_name.decode(errors="replace") or "an unknown method"
-            raise Unfit(f'"{dataset.name}" is compressed with {name} (HDF5 filter {code}), {problem}')
-
-
-def _filter_problem(code: int, settings: tuple[int, ...]) -> str | None:
-    if not h5py.h5z.filter_avail(code):
-        try:
-            importlib.import_module("hdf5plugin")  # It registers its filters.
-        except ImportError:
-            return "which h5py lacks; `pip install hdf5plugin`, or set HDF5_PLUGIN_PATH to a folder with its plugin"
-    if not h5py.h5z.filter_avail(code):
-        return "which h5py and hdf5plugin lack; set HDF5_PLUGIN_PATH to a folder with its plugin, or save it with gzip"
-    if code == _BLOSC and len(settings) < 4:  # The plugin would crash.
-        return "but lacks the filter's settings; save it again with hdf5plugin installed"
-    return None
-
-
-def _is_applied(number: int, dataset: h5py.Dataset) -> bool:
-    """A writer that lacked an optional filter has skipped it, and so has one whose chunk it did not shrink."""
-    masks: set[int] = set()
-    dataset.id.chunk_iter(lambda chunk: masks.add(chunk.filter_mask))
-    return any(not mask & (1 << number) for mask in masks)

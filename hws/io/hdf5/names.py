@@ -12,7 +12,7 @@ _FORBIDDEN = re.compile("[/\0\ud800-\udfff]")
 
 
 def dataset_names(columns: Collection[str]) -> dict[str, str]:
-    """A different one for each column."""
+    """A different dataset name for each column."""
     names, taken = {}, set(columns)
     for column in columns:
         name = _allowed(column)
@@ -23,12 +23,12 @@ def dataset_names(columns: Collection[str]) -> dict[str, str]:
     return names
 
 
-def mark(dataset: Any, column: str) -> None:
+def mark_with_column(dataset: Any, column: str) -> None:
     if _allowed(column) != column:
         dataset.attrs[_ATTRIBUTE] = json.dumps(column)
 
 
-def column_name(dataset: Any, name: str) -> str:
+def marked_column_name(dataset: Any, name: str) -> str:
     """A dataset that has been renamed since keeps its new name."""
     column = json.loads(dataset.attrs[_ATTRIBUTE]) if _ATTRIBUTE in dataset.attrs else name
     return column if _allowed(column).rstrip("_") == name.rstrip("_") else name

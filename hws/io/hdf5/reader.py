@@ -14,24 +14,23 @@ from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.files import sources
-from hws.io.files.sources import Source, reading
-from hws.io.hdf5 import chunks as hdf5_chunks
-from hws.io.hdf5 import columns as hdf5_columns
-from hws.io.hdf5 import pandas as hdf5_pandas
+from hws.io.files.opening import Source, as_input_error
+from hws.io.hdf5 import chunks, pandas_frames
 from hws.io.hdf5.chunks import RowCursor
-from hws.io.hdf5.files import InputFile
+from hws.io.hdf5.columns import named_items, top_level_items
+from hws.io.hdf5.files import Hdf5Input
 from hws.io.hdf5.values import Column, column_of
-from hws.io.reading.array_reader import ArrayReader, Layout
+from hws.io.reading.array_reader import ArrayLayout, ArrayReader
 from hws.io.reading.shares import Piece
 
 
 class Contents(NamedTuple):
     columns: dict[str, Column]
-    #: Of each dataset, of which several columns may be parts.
-    chunks: dict[Any, tuple[int, ...] | None]
+    #: The shape of the chunks of each dataset. Several columns may be parts of one dataset.
+    chunk_shapes: dict[Any, tuple[int, ...] | None]
     #: The other files that hold some of the data.
     linked: set[str]
-    #: Some top-level arrays are no columns.
+    #: True if some top-level arrays are no columns.
     is_selection: bool
 
 
@@ -42,7 +41,7 @@ class Hdf5Reader(ArrayReader):
     dataset: str | None = None
     datasets: Sequence[str] | None = None
     encoding: str = "utf-8"
-    #: Give numbers as they are stored: packed, and with their fill values.
+    #: True gives numbers as they are stored: packed, and with their fill values.
     raw: bool = False
 
     #: Planning reads this much, at most, to see whether integers that may be missing ever are.
@@ -86,23 +85,26 @@ class Hdf5Reader(ArrayReader):
     def _linked_sources(self) -> list[Source]:
         return [source for several in self._planned_layout().linked.values() for source in several]
 
-    def _planned_layout(self) -> Layout:
-        return self.planned.layout or Layout({}, np.dtype([]))
+    def _planned_layout(self) -> ArrayLayout:
+        return self.planned.layout or ArrayLayout({}, np.dtype([]))
 
-    def describe(self, files: list[Source]) -> Layout:
-        self._linked, self._decoded, self._scan_left = dict[str, list[Source]](), list[str](), self.scan_bytes
+    def describe(self, files: list[Source]) -> ArrayLayout:
+        # `inspect` updates these three, file by file.
+        self._linked: dict[str, list[Source]] = {}
+        self._decoded: list[str] = []
+        self._scan_left = self.scan_bytes
         layout = super().describe(files)
         return layout._replace(linked=self._linked, decoded=tuple(self._decoded))
 
     def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        with InputFile(source, self.raw) as file, _reporting(source):
-            columns, _, linked, is_decoded = self._contents(file)
+        with Hdf5Input(source, self.raw) as file, _reporting(source):
+            columns, _, linked, is_selection = self._contents(file)
             lengths = {name: len(column.dataset) for name, column in columns.items()}
             if len(set(lengths.values())) > 1:
                 listed = ", ".join(f'"{name}" has {length}' for name, length in lengths.items())
                 raise Unfit(f"the datasets differ in their number of rows: {listed}; choose some with `datasets`")
             types = {name: self._type_of(column) for name, column in columns.items()}
-            if is_decoded or any(_is_decoded(column, types[name]) for name, column in columns.items()):
+            if is_selection or any(_is_decoded(column, types[name]) for name, column in columns.items()):
                 self._decoded.append(str(source))
             if linked:
                 self._linked[source.path] = sources.find(sorted(linked))
@@ -118,23 +120,23 @@ class Hdf5Reader(ArrayReader):
             return np.dtype((decode(dataset[:]).dtype, dtype.shape))
         return np.dtype((float, dtype.shape)) if packing.declares_missing else dtype
 
-    def _contents(self, file: InputFile) -> Contents:
+    def _contents(self, file: Hdf5Input) -> Contents:
         file.open()
         if names := self.datasets or ([self.dataset] if self.dataset else None):
-            items, is_selection = hdf5_columns.named(file, names), False
+            items, is_selection = named_items(file, names), False
         else:
-            items, is_selection = hdf5_columns.top_level(file)
-        if frames := list(filter(hdf5_pandas.is_frame, items.values())):
-            columns = hdf5_pandas.columns_of(frames[0])
+            items, is_selection = top_level_items(file)
+        if frames := list(filter(pandas_frames.is_frame, items.values())):
+            columns = pandas_frames.columns_of(frames[0])
         else:
             columns = {name: column_of(dataset, self.encoding, self.raw) for name, dataset in items.items()}
-        chunks = {dataset: file.check(dataset) for dataset in dict.fromkeys(c.dataset for c in columns.values())}
-        return Contents(columns, chunks, file.linked, is_selection)
+        datasets = dict.fromkeys(column.dataset for column in columns.values())
+        return Contents(columns, {dataset: file.check(dataset) for dataset in datasets}, file.linked, is_selection)
 
-    def _items(self, pieces: list[Piece], *rest: Any, **named: Any) -> Iterator[Any]:
+    def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
         self._stops = {piece.source.path: piece.start + self.count(piece) for piece in pieces}
         try:
-            yield from super()._items(pieces, *rest, **named)
+            yield from super().read_share(pieces, first_row, skipped)
         finally:
             self._close()
 
@@ -159,11 +161,11 @@ class Hdf5Reader(ArrayReader):
     def _opened(self, source: Source) -> Contents:
         if not self._open or self._open[0] != source:
             self._close()
-            contents = self._contents(self._closing.enter_context(InputFile(source, self.raw)))
+            contents = self._contents(self._closing.enter_context(Hdf5Input(source, self.raw)))
             stop = self._stops.get(source.path, self.extent(source))
-            memory = hdf5_chunks.MEMORY_BYTES // max(1, sum(map(bool, contents.chunks.values())))
-            for dataset, chunks in contents.chunks.items():
-                self._cursors[dataset] = RowCursor(dataset, chunks, stop, memory)
+            memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, contents.chunk_shapes.values())))
+            for dataset, shape in contents.chunk_shapes.items():
+                self._cursors[dataset] = RowCursor(dataset, shape, stop, memory)
                 self._closing.callback(self._cursors[dataset].close)
             self._open = source, contents
         return self._open[1]
@@ -181,7 +183,7 @@ def _is_decoded(column: Column, dtype: np.dtype) -> bool:
 
 @contextmanager
 def _reporting(source: Source) -> Iterator[None]:
-    with reading(source, "cannot be read as HDF5"):
+    with as_input_error(source, "cannot be read as HDF5"):
         try:
             yield
         except Unfit as error:

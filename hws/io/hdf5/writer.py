@@ -11,8 +11,8 @@ import numpy as np
 from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.hdf5 import names as hdf5_names
-from hws.io.hdf5.output import GuardedFile
+from hws.io.hdf5.guarded_file import GuardedFile
+from hws.io.hdf5.names import dataset_names, mark_with_column
 from hws.io.writing.array_writer import ArrayWriter
 from hws.io.writing.ordering import take_column
 
@@ -59,8 +59,8 @@ class Hdf5Writer(ArrayWriter):
             if not isinstance(columns, dict):
                 self._create(path, columns[0, ...])
                 continue
-            for column, name in hdf5_names.dataset_names(columns).items():
-                hdf5_names.mark(self._create(f"{path}/{name}", columns[column][0, ...]), column)
+            for column, name in dataset_names(columns).items():
+                mark_with_column(self._create(f"{path}/{name}", columns[column][0, ...]), column)
 
     def _named(self, rows: Any) -> tuple[Any, list[Any]]:
         assert self.name is not None
@@ -76,7 +76,7 @@ class Hdf5Writer(ArrayWriter):
         if self._names and set(columns) != set(self._names):
             raise Unfit(f"rows with the columns {list(columns)} do not go with those with {list(self._names)}")
         if not self._names:
-            self._names = hdf5_names.dataset_names(columns) if rows.dtype.names else {self.dataset: self.dataset}
+            self._names = dataset_names(columns) if rows.dtype.names else {self.dataset: self.dataset}
             for column, name in self._names.items():
                 self._create(name, columns[column], growing=True)
             self._is_table = bool(rows.dtype.names)
@@ -104,7 +104,7 @@ class Hdf5Writer(ArrayWriter):
         is_in_order = list(self._file) == list(self._names.values())
         for column, name in self._names.items():
             dataset = self._file[name]
-            hdf5_names.mark(dataset, column)
+            mark_with_column(dataset, column)
             if not is_in_order:
                 del self._file[name]
                 self._file[name] = dataset

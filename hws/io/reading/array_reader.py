@@ -10,12 +10,13 @@ import numpy as np
 from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
+    #: The row count of each file, by its path.
     rows: dict[str, int]
     #: The type of a row, wide enough for every file: a field for each array.
     dtype: np.dtype
@@ -37,7 +38,7 @@ class ArrayReader(FileReader):
         """Whether batches are the one array as it is, instead of having a field for each array."""
         return True
 
-    def describe(self, files: list[Source]) -> Layout:
+    def describe(self, files: list[Source]) -> ArrayLayout:
         rows, dtype, first = {}, None, None
         for source in files:
             rows[source.path], own = self.inspect(source)
@@ -47,7 +48,7 @@ class ArrayReader(FileReader):
                 except Unfit as error:
                     raise InputError(f"{source}: its rows differ from those of {first}: {error}") from None
                 first = first or source
-        return Layout(rows, own if dtype is None else dtype)
+        return ArrayLayout(rows, own if dtype is None else dtype)
 
     def planned_schema(self) -> np.dtype | None:
         if not self.planned.layout:
@@ -67,7 +68,8 @@ class ArrayReader(FileReader):
 
     def read(self, piece: Piece) -> Iterator[np.ndarray]:
         dtype, stop = self.layout.dtype, piece.start + self.count(piece)
-        step = max(1, self.item_bytes // max(1, dtype.itemsize + 100 * dtype.hasobject))
+        row_bytes = dtype.itemsize + (100 if dtype.hasobject else 0)  # A guess at the size of a row's objects.
+        step = max(1, self.item_bytes // max(1, row_bytes))
         ranges = [slice(start, min(start + step, stop)) for start in range(piece.start, stop, step)]
         for columns in self.slices(piece.source, ranges):
             try:

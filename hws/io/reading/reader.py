@@ -16,13 +16,15 @@ from hws import batches
 from hws.errors import InputError
 from hws.io import options
 from hws.io.files import sources, urls
-from hws.io.files.sources import Listing, Source
+from hws.io.files.opening import Source
+from hws.io.files.sources import Listing
+from hws.io.reading import version1
 from hws.io.reading.shares import Piece, Share, divide, own_shares
 from hws.parts import Deliverer
 from hws.support import exit_cleanup
 
 
-class Plan(NamedTuple):
+class ReadPlan(NamedTuple):
     sources: list[Source]
     #: What the format found out: dialects, types, row counts.
     layout: Any = None
@@ -39,9 +41,9 @@ class Position:
     piece: int = 0
     item: int = 0
     rows: int = 0
-    #: The pieces are those of a version 1 checkpoint, which were cut from `Listing.everything`.
+    #: True if the pieces are those of a version 1 checkpoint, which were cut from `Listing.everything`.
     in_text_order: bool = False
-    #: Version 1 itself came this far, and so no file before it was skipped.
+    #: True if version 1 itself came this far, and so no file before it was skipped.
     by_version_1: bool = False
 
     def __new__(cls, *fields: Any, **_: Any) -> Position:
@@ -69,7 +71,7 @@ class FileReader(Deliverer):
     resume = "attributes"
     position = Position()
     _node_listing: Listing | None = field(default=None, init=False, repr=False)
-    _text_order_plan: Plan | None = field(default=None, init=False, repr=False)
+    _text_order_plan: ReadPlan | None = field(default=None, init=False, repr=False)
     _sizes: Sequence[float] = field(default=(), init=False, repr=False)
     layout: Any = field(default=None, init=False, repr=False)
 
@@ -85,10 +87,11 @@ class FileReader(Deliverer):
             raise ValueError("`index` cannot number rows that are spread over nodes by `per_node`")
 
     def needs_copy(self, source: Source) -> bool:
+        """Whether the format can read the file only from a local, uncompressed copy."""
         return source.size is None
 
     def describe(self, files: list[Source]) -> Any:
-        """Becomes `self.layout`. None of the files is empty."""
+        """What all instances must know of the files, none of which is empty. It becomes `self.layout`."""
 
     def extent(self, source: Source) -> int:
         """The file's length in the format's unit."""
@@ -105,9 +108,9 @@ class FileReader(Deliverer):
     def count(self, piece: Piece) -> int:
         return sum(map(len, self.read(piece)))
 
-    def plan(self) -> Plan:
+    def plan(self) -> ReadPlan:
         if self.per_node:
-            return Plan([])
+            return ReadPlan([])
         found, everything = sources.listing(self.path, self.storage)
         if self.is_one_of_several and (pipe := next((file for file in found if file.is_pipe), None)):
             raise InputError(
@@ -139,7 +142,7 @@ class FileReader(Deliverer):
             assert plan.shares is not None
             self.layout = plan.layout
             if shares := own_shares(plan.shares, instance, instances):
-                yield from self._items(_pieces(shares), shares[0].first_row, skipped)
+                yield from self.read_share(_pieces(shares), shares[0].first_row, skipped)
             if instance == 0:
                 with_rows = {piece.source.path for piece in _pieces(plan.shares)}
                 for source in plan.sources:
@@ -156,13 +159,11 @@ class FileReader(Deliverer):
             return None
         self._sizes = sizes = self._sizes or [self._bytes_of(piece) for piece in pieces]
         at = self.position
+        done = sum(sizes[: at.piece])
         # How far into a compressed piece it is cannot be told from what came out.
-        inside = (
-            at.piece < len(pieces)
-            and pieces[at.piece].source.seekable
-            and min(sizes[at.piece], at.item * self.item_bytes)
-        )
-        return sum(sizes[: at.piece]) + inside, sum(sizes)
+        if at.piece < len(pieces) and pieces[at.piece].source.seekable:
+            done += min(sizes[at.piece], at.item * self.item_bytes)
+        return done, sum(sizes)
 
     def share_like(self, outer: Deliverer) -> None:
         """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
@@ -188,15 +189,16 @@ class FileReader(Deliverer):
         return self.position, self._node_inputs()
 
     def restore_state(self, state: tuple[Position, Any]) -> None:
-        self.position, then = state
-        if then != self._node_inputs():
+        self.position, saved_inputs = state
+        if saved_inputs != self._node_inputs():
             raise InputError(
                 f"{self.path}: this instance's share of its node's files is not what it was at the checkpoint"
             )
         if self.position.by_version_1:
             plan, instance, instances = self._own_plan()
-            done = _pieces(own_shares(plan.shares or [], instance, instances))
-            self._refuse_skipped(done[: self.position.piece + bool(self.position.item)], self._skipped(plan))
+            pieces = _pieces(own_shares(plan.shares or [], instance, instances))
+            begun = pieces[: self.position.piece + (1 if self.position.item else 0)]
+            version1.refuse_skipped((piece.source for piece in begun), self._skipped(plan))
 
     def wrap(self, rows: Any) -> Any:
         """The item to yield for what `read` gave."""
@@ -214,7 +216,8 @@ class FileReader(Deliverer):
         self._node_listing = self._node_listing or sources.listing(paths, self.storage)
         return self._node_listing
 
-    def _own_plan(self) -> tuple[Plan, int, int]:
+    def _own_plan(self) -> tuple[ReadPlan, int, int]:
+        """The plan to follow, this instance's number among those that share it, and their count."""
         if self.per_node:
             (instance, instances), (found, everything) = self.on_node, self._node_files()
             plan = self._plan(found, instances)._replace(everything=everything)
@@ -226,30 +229,22 @@ class FileReader(Deliverer):
             plan = self._text_order_plan = self._text_order_plan or self._plan(list(plan.everything), count)
         return plan, instance, instances
 
-    def _skipped(self, plan: Plan) -> set[str]:
+    def _skipped(self, plan: ReadPlan) -> set[str]:
         """The files that a version 1 checkpoint has pieces for, and that are bookkeeping or another's second name."""
         if plan is not self._text_order_plan:
             return set()
-        wanted = set(map(sources.identity, self._node_files().files if self.per_node else self.planned.sources))
-        kept = sources.each_once([source for source in plan.sources if sources.identity(source) in wanted])
-        skipped = {source.path for source in plan.sources if source.size != 0} - {source.path for source in kept}
+        wanted = self._node_files().files if self.per_node else self.planned.sources
+        skipped = version1.paths_to_skip(plan.sources, wanted)
         if self.index or plan.shares is None:  # Its rows have been numbered, or where they lie is not known yet.
-            self._refuse_skipped(list(map(Piece, plan.sources)), skipped)
+            version1.refuse_skipped(plan.sources, skipped)
         return skipped
 
-    def _refuse_skipped(self, pieces: list[Piece], skipped: set[str]) -> None:
-        if source := next((piece.source for piece in pieces if piece.source.path in skipped), None):
-            raise InputError(
-                f"{source}: the checkpoint counts this file's rows, but it is a link to another input or a table's "
-                "bookkeeping, which hws now leaves out; remove the checkpoint to start again"
-            )
-
-    def _plan(self, found: list[Source], instances: int) -> Plan:
+    def _plan(self, found: list[Source], instances: int) -> ReadPlan:
         files = [source for source in found if source.size != 0]
         if any(map(self.needs_copy, files)):
-            return Plan(found)
+            return ReadPlan(found)
         if not files:
-            return Plan(found, None, [])
+            return ReadPlan(found, None, [])
         self.layout = self.describe(files)
         if self.index and any(source.size is None for source in files):
             instances = 1  # A pipe's rows cannot be counted ahead.
@@ -258,9 +253,10 @@ class FileReader(Deliverer):
             shares.append(Share(pieces, rows))
             if self.index and number < instances:
                 rows += sum(map(self.count, pieces))
-        return Plan(found, self.layout, shares)
+        return ReadPlan(found, self.layout, shares)
 
-    def _items(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
+    def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
+        """The items of this instance's pieces, from `position` on, but for the files whose paths are `skipped`."""
         start = self.position
         rows = start.rows
         for number in range(start.piece, len(pieces)):
@@ -276,7 +272,7 @@ class FileReader(Deliverer):
         self.position = Position(len(pieces), 0, rows, start.in_text_order)
 
     def _read_unchanged(self, piece: Piece) -> Iterator[Any]:
-        """A look at a local file costs little, so none of its later version gets out."""
+        """A local file is checked after every chunk, so that no row of a later version is delivered."""
         source = piece.source
         try:
             for chunk in self.read(piece):

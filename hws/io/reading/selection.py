@@ -8,7 +8,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 
 Types = str | Mapping[str, str] | None
@@ -56,11 +56,11 @@ class TableReader(FileReader):
             raise InputError(
                 f'{file}: the files before it have no column "{min(extra)}"; choose the common ones with `columns`'
             )
-        refuse_twins(chosen.values(), names, file)
+        refuse_repeated_names(chosen.values(), names, file)
         return chosen
 
 
-def refuse_twins(chosen: Iterable[str], names: Sequence[str], file: object) -> None:
+def refuse_repeated_names(chosen: Iterable[str], names: Sequence[str], file: object) -> None:
     for name in chosen:
         if names.count(name) > 1:
             raise InputError(f'{file}: more than one column is named "{name}"')

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from typing import NamedTuple
 
-from hws.io.files.sources import Source
+from hws.io.files.opening import Source
 
 #: A resumed reader goes over its last piece again, so a large share is cut into several.
 PIECE_BYTES = 64 << 20

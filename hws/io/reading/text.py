@@ -12,14 +12,14 @@ from typing import Any
 from hws.errors import InputError
 from hws.io import options
 from hws.io.files import signatures
-from hws.io.files.sources import Source, reading
+from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
 
 #: Encodings in which a byte that looks like a line end, a space or a quote always is one.
 _SPLITTABLE = re.compile(r"utf-8|utf-8-sig|ascii|iso8859-\d+|cp125\d|koi8-.|mac-roman")
 _SEARCH_BYTES = 1 << 16
-#: Holds any human chromosome on one line.
+#: The default limit, which holds any human chromosome on one line.
 LONGEST_LINE = 256 << 20
 
 
@@ -38,7 +38,7 @@ def too_long(longest: int) -> str:
     return f"the line is longer than {longest} bytes; see the `longest_line` option"
 
 
-class Blocks:
+class TextBlocks:
     """Iterates over a piece once. `end_of` says how much of some data is whole rows: 0 if none is."""
 
     def __init__(
@@ -57,8 +57,12 @@ class Blocks:
         self._decoder = codecs.getincrementaldecoder(encoding)()
         self._read_to = piece.start
 
+    @property
+    def source(self) -> Source:
+        return self.piece.source
+
     def __iter__(self) -> Iterator[bytearray]:
-        with self.piece.source.open() as file:
+        with self.source.open() as file:
             if self.piece.start:
                 file.seek(self.piece.start)
             rest, more = bytearray(), True
@@ -109,14 +113,12 @@ class Blocks:
         feeds, returns = self._lines + before.count(b"\n"), before.count(b"\r")
         left = self.piece.start if self._counts_lines else self.offset
         if left:
-            with self.piece.source.open() as file:
+            with self.source.open() as file:
                 while left and (data := file.read(min(left, 1 << 20))):
-                    feeds, returns, left = (
-                        feeds + data.count(b"\n"),
-                        returns + data.count(b"\r"),
-                        left - len(data),
-                    )
-        return f"{self.piece.source}, line {(feeds or returns) + later + 1}"
+                    feeds += data.count(b"\n")
+                    returns += data.count(b"\r")
+                    left -= len(data)
+        return f"{self.source}, line {(feeds or returns) + later + 1}"
 
     def _extended(self, rest: bytearray, file: Any, count: int) -> tuple[bytearray, bool]:
         """`rest` and the next `count` bytes, and whether there may be more."""
@@ -132,7 +134,7 @@ class Blocks:
                 filled += got
         except Exception:
             problem = "the archive is truncated or damaged" if source.compressed else "cannot be read"
-            with reading(self.place(block[:filled]), problem):
+            with as_input_error(self.place(block[:filled]), problem):
                 raise
         if filled < len(block) and stop is not None:
             raise InputError(f"{source}: the file became shorter while it was read")
@@ -152,7 +154,7 @@ class Blocks:
             before = error.object[: error.start].decode(self.encoding, "replace").encode()
             raise self._undecodable(rest + before, self._read_to - len(error.object) + error.start) from None
         except UnicodeError as error:
-            raise InputError(f"{self.piece.source}: {error}; check the `encoding` option") from None
+            raise InputError(f"{self.source}: {error}; check the `encoding` option") from None
 
     def _validate(self, block: bytearray) -> None:
         if self.is_utf8 and not block.isascii():
@@ -180,12 +182,12 @@ class TextReader(FileReader):
         options.expect_encoding(self.encoding)
         options.expect_longest_line(self.longest_line)
 
-    def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> Blocks:
-        return Blocks(piece, self.encoding, size, end_of, self.longest_line, skip)
+    def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> TextBlocks:
+        return TextBlocks(piece, self.encoding, size, end_of, self.longest_line, skip)
 
     @property
     def gives_batches(self) -> bool:
-        """For formats that are records by nature."""
+        """For formats that are records by nature: the option `batches`, or else what the consumer takes."""
         return not self.takes_records if self.batches is None else self.batches
 
     @property
@@ -199,13 +201,14 @@ class TextReader(FileReader):
         if not self.splittable:
             return []
         cuts = [0]
-        with source.open() as file, reading(source):
+        with source.open() as file, as_input_error(source):
             # Instances that begin further in would blame the encoding.
             signatures.check_text(str(source), file.read(signatures.HEAD_BYTES), self.encoding)
             for offset in wanted:
                 if offset <= cuts[-1]:
                     continue
-                file.seek(offset := offset - 1)
+                offset -= 1
+                file.seek(offset)
                 limit = offset + self.longest_line
                 while (data := file.read(_SEARCH_BYTES)) and not (found := re.search(byte_pattern, data)):
                     offset += len(data)

@@ -6,266 +6,291 @@ every checkpoint, and a resume removes those that came later.
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import pickle
-import sys
-import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
 from hws.errors import InputError
 from hws.io.files import compression, urls
 from hws.io.writing import fingerprints
 from hws.io.writing.fingerprints import Fingerprint
 from hws.io.writing.growing import GrowingOutput
-from hws.io.writing.series import EARLIER, Series
-from hws.support import secrets
-
-if TYPE_CHECKING:
-    from hws.io.writing.writer import FileWriter
+from hws.io.writing.output import Output, notify
+from hws.io.writing.series import EARLIER, FileSeries
+from hws.io.writing.timer import Timer
 
 _USUAL_ROLL_SECONDS = 60
-#: Smaller members would hardly be compressed.
+#: How often a compressed text file gets a new member. Smaller members would hardly be compressed.
 _MEMBER_SECONDS = 1.0
 
 
-class Progress(NamedTuple):
-    """The file that is next or half written. For the latter, its size and what its writer must remember."""
+class OneFileWriter(Protocol):
+    """What a live output needs of the writer of one of its files. `FileWriter` describes the members."""
 
+    written: int
+
+    def begin(self, output: Output) -> None: ...
+    def send_batch(self, batch: Any) -> None: ...
+    def finish(self) -> None: ...
+    def written_schema(self) -> Any: ...
+    def settle(self, schemas: Sequence[Any]) -> None: ...
+    def commit(self) -> None: ...
+    def discard(self) -> None: ...
+    def format_state(self) -> Any: ...
+    def restore_format_state(self, state: Any) -> None: ...
+
+
+class LiveOptions(NamedTuple):
+    path: str
+    storage: urls.Storage
+    is_text: bool
+    roll_bytes: int | None
+    roll_seconds: float | None
+    instance: int
+    instances: int
+
+
+class LivePosition(NamedTuple):
+    """What a checkpoint keeps of a live output."""
+
+    #: The number of the file that is next or half written.
     number: int
+    #: The size on disk of a half-written file.
     size: int | None = None
+    #: Its bytes before compression.
     weight: int = 0
+    #: The `format_state()` of its writer.
     memory: Any = None
-    #: Of the files so far, by number. Version 1 kept none.
+    #: The fingerprints of the files so far, by number. Version 1 kept none.
     fingerprints: dict[int, Fingerprint] | None = None
 
 
-class Live:
-    def __init__(self, model: FileWriter) -> None:
-        self.model = model
-        self.grows = model.is_text and not urls.is_url(model.path)
-        self.roll_bytes, self.roll_seconds = model.roll_bytes, model.roll_seconds
-        if not (self.roll_bytes or self.roll_seconds) and ("{part}" in model.path or not self.grows):
-            self.roll_seconds = _USUAL_ROLL_SECONDS
-        self.number = 0
-        self.file: Any = None
-        #: The columns of the last file that had rows.
-        self._schema: Any = None
-        self.ended: dict[int, Fingerprint] = {}
-        #: Of the current file: its bytes before compression, its rows in this run, and when it is to end.
-        self.weight = self.rows = 0
-        self.ends_at: float | None = None
-        self.shown_at = 0.0
+@dataclass
+class _CurrentFile:
+    writer: OneFileWriter
+    output: Output
+    #: Its size before compression. For formats other than text, the size of its records in memory.
+    plain_bytes: int = 0
+    #: The rows that it got in this run.
+    rows: int = 0
+    #: When `roll_seconds` ends it. None until it has a record.
+    ends_at: float | None = None
 
-    def series(self, instance: int) -> Series:
-        path = self.model.path.replace("{instance}", str(instance))
-        return Series(path, self.model.storage, bool(self.roll_bytes or self.roll_seconds))
+
+class LiveOutput:
+    def __init__(self, options: LiveOptions, writer_for: Callable[[str], OneFileWriter]) -> None:
+        """`writer_for` makes the writer of the file at a path."""
+        self._options, self._writer_for = options, writer_for
+        self._grows_in_place = options.is_text and not urls.is_url(options.path)
+        self._is_compressed = compression.is_compressed(options.path)
+        self._roll_bytes, self._roll_seconds = options.roll_bytes, options.roll_seconds
+        if not (self._roll_bytes or self._roll_seconds) and ("{part}" in options.path or not self._grows_in_place):
+            self._roll_seconds = _USUAL_ROLL_SECONDS
+        self._series = self._series_of(options.instance)
+        self._timer = Timer(self._on_due)
+        #: The number of the current file, or of the next if none is open.
+        self._number = 0
+        self._file: _CurrentFile | None = None
+        self._ended: dict[int, Fingerprint] = {}
+        self._shown_at = 0.0
+        #: The columns of the last file that had rows.
+        self.schema: Any = None
 
     def files(self) -> list[str]:
-        """Those that are written first, and those that will be moved."""
-        count = 1 if self.model.gather else self.model.instances
-        own = [self.series(instance) for instance in range(count)]
-        for series in own:
+        """The files that all instances write first, and those that they will move away."""
+        count = self._options.instances if self._is_per_instance else 1
+        current = [self._series_of(instance) for instance in range(count)]
+        for series in current:
             series.output(0).check()
-        everyone = [*own, *self._stale()]
-        return [series.output(number).path for series in everyone for number in {0, *series.numbers()}]
+        all_series = [*current, *self._stale_series()]
+        return [series.output(number).path for series in all_series for number in {0, *series.numbers()}]
 
-    def start(self) -> None:
-        self.own = self.series(self.model.instance)
-        # No call comes to an idle writer, so a thread ends the files that fall due then.
-        self._lock, self._alarm = threading.Lock(), threading.Event()
-        self._failure: Exception | None = None
-        self._is_over = False
-        self._wakes_at: float | None = None
-        if self.roll_seconds or compression.is_compressed(self.model.path):
-            threading.Thread(target=self._keep_time, daemon=True).start()
-        if self.model.resuming:
+    def start(self, resuming: bool) -> None:
+        if self._roll_seconds or self._is_compressed:
+            self._timer.start()
+        if resuming:
             return
-        self._set_aside([self.own, *(self._stale() if self.model.instance == 0 else ())])
-        if self.grows:
+        _set_aside(self._series)
+        self._set_aside_stale_series()
+        if self._grows_in_place:
             self._begin()
 
     def write(self, rows: Any) -> None:
-        with self._turn():
+        with self._timer.locked():
             self._roll_if_due()
             done = 0
             while done < len(rows):
-                if not self.file:
-                    self._begin()
-                if self.roll_seconds and not self.ends_at:
-                    self.ends_at = time.monotonic() + self.roll_seconds
-                    self._wake_at(self.ends_at)
-                share = rows[done : done + self._rows_that_fit()] if self.roll_bytes else rows
+                file = self._file or self._begin()
+                if file.ends_at is None:
+                    self._schedule_end(file)
+                share = rows[done : done + _rows_that_fit(file, self._roll_bytes)] if self._roll_bytes else rows
                 done += len(share)
-                self._add(share)
+                self._add(file, share)
                 self._roll_if_due()
 
     def flush(self) -> None:
-        with self._turn():
+        with self._timer.locked():
             self._show()
-
-    def schema(self) -> Any:
-        return self._schema
 
     def finish(self, schemas: Sequence[Any]) -> None:
         """A file without rows takes the `schemas` of the other instances."""
-        with self._turn():
-            if not (self.file or self.number):
+        with self._timer.locked():
+            if not (self._file or self._number):
                 self._begin()
             self._end(schemas)
-            self._stop()
+        self._timer.stop()
 
     def discard(self) -> None:
-        if hasattr(self, "_lock"):
-            with self._lock:
-                self._stop()
-                if self.file:
-                    self.file.discard()
-                self.file = None
+        self._timer.stop()
+        if self._file:
+            self._file.writer.discard()
+        self._file = None
 
-    def save(self) -> Progress:
-        with self._turn():
-            if not (self.file and self.grows):
+    def save(self) -> LivePosition:
+        with self._timer.locked():
+            file = self._file
+            if not (file and isinstance(file.output, GrowingOutput)):
                 self._end()
-                return Progress(self.number, fingerprints=dict(self.ended))
-            output = self.file.output
-            size = output.sync()
-            so_far = {**self.ended, self.number: fingerprints.take(output, output.checksum)}
-            return Progress(self.number, size, self.weight, self.file.memory(), so_far)
+                return LivePosition(self._number, fingerprints=dict(self._ended))
+            size = file.output.sync()
+            so_far = {**self._ended, self._number: _fingerprint_of(file.output)}
+            return LivePosition(self._number, size, file.plain_bytes, file.writer.format_state(), so_far)
 
-    def restore(self, progress: Progress) -> None:
-        self.number = progress.number
-        output, present = self.own.output(self.number), self.own.numbers()
-        known = progress.fingerprints or {}
-        if progress.size and (not output.exists() or os.path.getsize(output.target) < progress.size):
-            raise InputError(f"{output}: it had {progress.size} bytes at the checkpoint, and is shorter or gone")
+    def restore(self, saved: LivePosition) -> None:
+        self._number = saved.number
+        output, present = self._series.output(saved.number), self._series.numbers()
+        known = saved.fingerprints or {}
+        if saved.size and (not output.exists() or os.path.getsize(output.target) < saved.size):
+            raise InputError(f"{output}: it had {saved.size} bytes at the checkpoint, and is shorter or gone")
         self._refuse_rewritten(known, set(present))
-        self.ended = {number: known[number] for number in present if number < self.number and number in known}
-        self._set_aside(self._stale() if self.model.instance == 0 else ())
+        self._ended = {number: known[number] for number in present if number < saved.number and number in known}
+        self._set_aside_stale_series()
         for number in present:
-            if number > self.number or (number == self.number and not progress.size):
-                self.own.output(number).remove()
+            if number > saved.number or (number == saved.number and not saved.size):
+                self._series.output(number).remove()
+        if saved.size is None:
+            return
         checksum = 0
-        if progress.size:
-            os.truncate(output.target, progress.size)
-            checksum = (known.get(self.number) or fingerprints.take(output)).checksum or 0
-        if progress.size is not None:
-            self._begin(checksum)
-            self.file.recall(progress.memory)
-            self.weight = progress.weight
-            if self.roll_seconds and progress.size:
-                self.ends_at = time.monotonic() + self.roll_seconds
-                self._wake_at(self.ends_at)
+        if saved.size:
+            os.truncate(output.target, saved.size)
+            checksum = (known.get(saved.number) or fingerprints.take(output)).checksum or 0
+        with self._timer.locked():
+            file = self._begin(checksum)
+            file.writer.restore_format_state(saved.memory)
+            file.plain_bytes = saved.weight
+            if saved.size:
+                self._schedule_end(file)
 
     def _refuse_rewritten(self, known: dict[int, Fingerprint], present: set[int]) -> None:
         """A file that has ended may be gone, if whoever reads the output took it and no other run did."""
         for number, fingerprint in known.items():
-            output = self.own.output(number)
-            if number == self.number:
+            output = self._series.output(number)
+            if number == self._number:
                 is_ours = not fingerprint.size or fingerprint.is_start_of(output)
             elif number in present:
                 is_ours = fingerprint.is_all_of(output)
             else:
-                is_ours = not any(map(fingerprint.is_untouched, self.own.set_aside_as(number)))
+                is_ours = not any(map(fingerprint.is_untouched, self._series.set_aside_as(number)))
             if not is_ours:
                 raise InputError(
                     f"{output}: another run or program has rewritten it since the checkpoint; put this job's files "
                     f"back (a run of hws keeps them in {EARLIER}), or remove the checkpoint to start again"
                 )
 
-    def _set_aside(self, earlier: Iterable[Series]) -> None:
-        for series in list(earlier):
-            if folder := series.set_aside():
-                message = f"hws: the earlier {series.path} is kept in {folder}"
-                print(secrets.hide(message), file=sys.stderr, flush=True)
+    @property
+    def _is_per_instance(self) -> bool:
+        return "{instance}" in self._options.path
 
-    def _stale(self) -> Iterable[Series]:
-        """Those of an earlier run with more instances."""
-        instance = self.model.instances
-        while not self.model.gather and (series := self.series(instance)).numbers():
+    def _series_of(self, instance: int) -> FileSeries:
+        path = self._options.path.replace("{instance}", str(instance))
+        return FileSeries(path, self._options.storage, bool(self._roll_bytes or self._roll_seconds))
+
+    def _stale_series(self) -> Iterable[FileSeries]:
+        """What an earlier run with more instances has left."""
+        instance = self._options.instances
+        while self._is_per_instance and (series := self._series_of(instance)).numbers():
             yield series
             instance += 1
 
-    def _begin(self, checksum: int = 0) -> None:
-        path = self.own.output(self.number).path
-        file = dataclasses.replace(self.model, path=path, live=False, roll_bytes=None, roll_seconds=None)
-        file.upstream = self.model.upstream
-        self.file = file
-        file.begin(GrowingOutput(path, checksum) if self.grows else file.output)
+    def _set_aside_stale_series(self) -> None:
+        if self._options.instance == 0:
+            for series in list(self._stale_series()):
+                _set_aside(series)
 
-    def _rows_that_fit(self) -> int:
-        """Few enough that a file ends about one row past its size."""
-        assert self.roll_bytes
-        return max(1, min(self.rows, (self.roll_bytes - self.weight) * self.rows // (2 * self.weight + 1)))
+    def _begin(self, checksum: int = 0) -> _CurrentFile:
+        """`checksum` is that of what a growing file holds already."""
+        output = self._series.output(self._number)
+        if self._grows_in_place:
+            output = GrowingOutput(output.path, checksum)
+        self._file = file = _CurrentFile(self._writer_for(output.path), output)
+        file.writer.begin(output)
+        return file
 
-    def _add(self, rows: Any) -> None:
-        before = self.file.written
-        self.file.send_batch(rows)
-        self.rows += len(rows)
-        if self.model.is_text:
-            self.weight += self.file.written - before
-        elif self.roll_bytes:
-            self.weight += len(pickle.dumps(rows)) if isinstance(rows, list) else rows.nbytes
+    def _schedule_end(self, file: _CurrentFile) -> None:
+        if self._roll_seconds:
+            file.ends_at = time.monotonic() + self._roll_seconds
+            self._timer.call_at(file.ends_at)
+
+    def _add(self, file: _CurrentFile, rows: Any) -> None:
+        before = file.writer.written
+        file.writer.send_batch(rows)
+        file.rows += len(rows)
+        if self._options.is_text:
+            file.plain_bytes += file.writer.written - before
+        elif self._roll_bytes:
+            file.plain_bytes += len(pickle.dumps(rows)) if isinstance(rows, list) else rows.nbytes
 
     def _end(self, schemas: Sequence[Any] = ()) -> None:
-        if self.file:
-            self.file.finish()
-            if (schema := self.file.written_schema()) is not None:
-                self._schema = schema
-            self.file.settle(schemas)
-            self.file.commit()
-            output = self.file.output
-            with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.
-                self.ended[self.number] = fingerprints.take(output, output.checksum if self.grows else None)
-            self.file, self.ends_at, self.weight, self.rows = None, None, 0, 0
-            self.number += 1
+        if not (file := self._file):
+            return
+        file.writer.finish()
+        if (schema := file.writer.written_schema()) is not None:
+            self.schema = schema
+        file.writer.settle(schemas)
+        file.writer.commit()
+        with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.
+            self._ended[self._number] = _fingerprint_of(file.output)
+        self._file = None
+        self._number += 1
 
     def _roll_if_due(self) -> None:
-        if (self.roll_bytes and self.weight >= self.roll_bytes) or (self.ends_at and time.monotonic() >= self.ends_at):
+        if not (file := self._file):
+            return
+        is_full = self._roll_bytes and file.plain_bytes >= self._roll_bytes
+        if is_full or (file.ends_at and time.monotonic() >= file.ends_at):
             self._end()
 
     def _show(self) -> None:
-        if not (self.file and self.grows):
+        output = self._file and self._file.output
+        if not isinstance(output, GrowingOutput):
             return
-        if compression.is_compressed(self.model.path) and time.monotonic() < self.shown_at + _MEMBER_SECONDS:
-            self._wake_at(self.shown_at + _MEMBER_SECONDS)
+        if self._is_compressed and time.monotonic() < self._shown_at + _MEMBER_SECONDS:
+            self._timer.call_at(self._shown_at + _MEMBER_SECONDS)
         else:
-            self.file.output.flush()
-            self.shown_at = time.monotonic()
+            output.flush()
+            self._shown_at = time.monotonic()
 
-    def _wake_at(self, moment: float) -> None:
-        if self._wakes_at is None or moment < self._wakes_at:
-            self._wakes_at = moment
-            self._alarm.set()
+    def _on_due(self) -> None:
+        self._roll_if_due()
+        if self._file and self._file.ends_at:
+            self._timer.call_at(self._file.ends_at)
+        self._show()
 
-    def _keep_time(self) -> None:
-        pause = None
-        while True:
-            self._alarm.wait(pause)
-            with self._lock:
-                self._alarm.clear()
-                if self._is_over:
-                    return
-                if self._wakes_at is not None and time.monotonic() >= self._wakes_at:
-                    try:
-                        self._roll_if_due()
-                        self._wakes_at = self.ends_at
-                        self._show()
-                    except Exception as error:  # The writer's next call raises it.
-                        self._failure = error
-                        return
-                pause = None if self._wakes_at is None else max(0, self._wakes_at - time.monotonic())
 
-    def _stop(self) -> None:
-        self._is_over = True
-        self._alarm.set()
+def _rows_that_fit(file: _CurrentFile, roll_bytes: int) -> int:
+    """Half of what the rows so far suggest, so that the file ends about one row past its size."""
+    room = roll_bytes - file.plain_bytes
+    return max(1, min(file.rows, room * file.rows // (2 * file.plain_bytes + 1)))
 
-    @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            if self._failure:
-                raise self._failure
-            yield
+
+def _fingerprint_of(output: Output) -> Fingerprint:
+    return fingerprints.take(output, output.checksum if isinstance(output, GrowingOutput) else None)
+
+
+def _set_aside(series: FileSeries) -> None:
+    if folder := series.set_aside():
+        notify(f"the earlier {series.path} is kept in {folder}")

@@ -24,6 +24,8 @@ Run = tuple[np.ndarray, Any]
 
 
 class RowOrder:
+    """Gives the rows to `write`, without their index column. Its temporary file lies in `folder`."""
+
     held_bytes = 8 << 20
     page_bytes = 2 << 20
 

@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
 
 from hws.errors import InputError
 from hws.io.files import compression, sources, urls
+from hws.io.files.opening import as_input_error
 from hws.support import exit_cleanup, secrets
 
-# They may be sockets, which cannot be opened by name.
+#: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+
+
+def notify(message: str) -> None:
+    """Tells the user something about an output that is no error."""
+    print(secrets.hide(f"hws: {message}"), file=sys.stderr, flush=True)
 
 
 class Output:
@@ -22,12 +29,14 @@ class Output:
     def __init__(self, path: str, storage: urls.Storage) -> None:
         self.path, self.storage = path, storage
         self.is_remote = urls.is_url(path)
-        #: A device or a pipe, which has no earlier content to protect.
+        #: True for a device or a pipe, which has no earlier content to protect.
         self.is_direct = not self.is_remote and (
             sources.is_device(path) or (os.path.exists(path) and not os.path.isfile(path))
         )
         self.target = path if self.is_remote else os.path.realpath(path)
+        #: The hidden file that becomes the target.
         self.staged: str | None = None
+        #: A hidden file for a format that must seek, where the output cannot. `close` copies it over.
         self._draft: str | None = None
         self._files = ExitStack()
 
@@ -51,7 +60,7 @@ class Output:
         if folder := self.scratch_folder:
             while not os.path.exists(folder):
                 folder = os.path.dirname(folder)
-            with sources.reading(self.path, f"cannot be written in {folder}"):
+            with as_input_error(self.path, f"cannot be written in {folder}"):
                 tempfile.TemporaryFile(dir=folder, prefix=".hws-").close()
                 if len(os.fsencode(os.path.basename(self.target))) > os.pathconf(folder, "PC_NAME_MAX"):
                     raise OSError("the name is too long")

@@ -11,11 +11,12 @@ import time
 from hws.io.files import compression, urls
 from hws.io.writing.output import Output
 
-#: Beside the output. It is hidden, so that whoever reads the folder gets this run's files alone.
+#: The folder beside the output for the files of earlier runs. It is hidden,
+#: so that whoever reads the folder gets this run's files alone.
 EARLIER = ".earlier"
 
 
-class Series:
+class FileSeries:
     """`{part}` is a file's number. Without it the first file is the path itself, and later ones sort after it."""
 
     def __init__(self, path: str, storage: urls.Storage, rolls: bool) -> None:
@@ -29,20 +30,16 @@ class Series:
             self.before, self.after = f"{path[:end]}_", path[end:]
 
     def output(self, number: int) -> Output:
-        return Output(
-            f"{self.before}{number:05}{self.after}" if number or self.is_numbered else self.path, self.storage
-        )
+        path = f"{self.before}{number:05}{self.after}" if number or self.is_numbered else self.path
+        return Output(path, self.storage)
 
     def numbers(self) -> list[int]:
-        """Of the files that are there."""
+        """The numbers of the files that are there."""
         pattern = re.compile(
             rf"{re.escape(self.before.rpartition('/')[2])}(\d{{5}}|[1-9]\d{{5,}}){re.escape(self.after)}"
         )
-        found = (
-            {int(match[1]) for name in self._listing(self.folder) if (match := pattern.fullmatch(name))}
-            if self.rolls
-            else set()
-        )
+        names = self._listing(self.folder) if self.rolls else []
+        found = {int(match[1]) for name in names if (match := pattern.fullmatch(name))}
         return sorted(number for number in found | {0} if self.output(number).exists())
 
     def set_aside(self) -> str | None:
@@ -57,7 +54,7 @@ class Series:
         return posixpath.join(os.path.dirname(moved[0].target), EARLIER) if moved else None
 
     def set_aside_as(self, number: int) -> list[Output]:
-        """The files of this number that earlier runs have lost to `set_aside`."""
+        """The files of this number that `set_aside` has moved, in any run."""
         folder, name = posixpath.split(self.output(number).target)
         places = (f"{folder}/{EARLIER}/{run}/{name}" for run in self._listing(f"{folder}/{EARLIER}"))
         return [output for place in places if (output := Output(place, self.storage)).exists()]

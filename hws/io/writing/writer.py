@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
+import dataclasses
+import enum
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -15,12 +16,20 @@ from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files import sources, urls
 from hws.io.writing.hints import Hints
-from hws.io.writing.live import Live
+from hws.io.writing.live import LiveOptions, LiveOutput
 from hws.io.writing.output import Output
 from hws.parts import Sender, UpstreamHints
 
 if TYPE_CHECKING:
     from hws.io.writing.ordering import RowOrder
+
+
+class _Stage(enum.Enum):
+    WRITING = enum.auto()
+    #: All rows have come. The output stays open, since the other instances' parts may still change its columns.
+    UNSETTLED = enum.auto()
+    #: The output is closed, and waits for `commit` or `discard`.
+    SETTLED = enum.auto()
 
 
 @dataclass(eq=False)
@@ -31,7 +40,7 @@ class FileWriter(Sender):
     _: KW_ONLY
     index: str | int | None = None
     storage: urls.Storage = None
-    #: Show the output as it is written. By default, if the stream is endless or the files roll.
+    #: Whether the output shows as it is written. By default it does if the stream is endless or the files roll.
     live: bool | None = None
     roll_bytes: int | None = None
     roll_seconds: float | None = None
@@ -39,12 +48,11 @@ class FileWriter(Sender):
     is_text = False
     #: The bytes of text so far, before compression.
     written = 0
-    #: Even a file without rows has columns.
+    #: True if even a file without rows has columns.
     has_schema = False
-    #: `part_schema` and `match_parts` may change a file that has rows, after `close`.
+    #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
     changes_types = False
-    #: It has finished, and its output stays open until `settle`.
-    is_unsettled = False
+    _stage = _Stage.WRITING
     _has_had_rows = _has_had_batch = False
 
     def __post_init__(self) -> None:
@@ -59,15 +67,20 @@ class FileWriter(Sender):
         self.output = self._part(self.instance)
         self.undoable = not self.output.is_direct
         self._order: RowOrder | None = None
-        is_live = self._is_live()
-        #: A device shows everything at once anyway.
-        self._live = Live(self) if is_live and not self.output.is_direct else None
+        is_live = self._check_live_options()
+        self._live: LiveOutput | None = None
+        if is_live and not self.output.is_direct:  # A device shows everything at once anyway.
+            self._live = self._live_output()
         self.resume = "attributes" if is_live else None
 
     @property
     def staged(self) -> str | None:
         """The local file that becomes the output at `commit()`."""
         return self.output.staged
+
+    @property
+    def is_unsettled(self) -> bool:
+        return self._stage is _Stage.UNSETTLED
 
     def open(self) -> None:
         """Begins the file."""
@@ -88,6 +101,12 @@ class FileWriter(Sender):
     def match_parts(self, schemas: Sequence[Any]) -> None:
         """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
 
+    def format_state(self) -> Any:
+        """For text: what another writer needs to go on with this one's half-written file after a resume."""
+
+    def restore_format_state(self, state: Any) -> None:
+        """Is called after `open`."""
+
     def hints(self) -> UpstreamHints:
         return self.upstream() if self.upstream else Hints()
 
@@ -102,11 +121,12 @@ class FileWriter(Sender):
     def start(self) -> None:
         if self._live:
             with self._reporting():
-                self._live.start()
+                self._live.start(self.resuming)
         else:
             self.begin(self._part(self.instance))
 
     def begin(self, output: Output) -> None:
+        """Starts to write to `output`."""
         self.output = output
         with self._reporting():
             self.output.stage()
@@ -127,7 +147,12 @@ class FileWriter(Sender):
         self._has_had_rows |= len(batch) > 0
         self._has_had_batch = True
         with self._reporting():
-            (self._order.add if self._order else (self._live or self).write)(batch)
+            if self._order:
+                self._order.add(batch)
+            elif self._live:
+                self._live.write(batch)
+            else:
+                self.write(batch)
 
     def flush(self) -> None:
         if self._live:
@@ -149,19 +174,19 @@ class FileWriter(Sender):
                 self._order.finish()
             if self._has_had_rows and not self._live:
                 self.close()
-        self.is_unsettled = True
+        self._stage = _Stage.UNSETTLED
         may_change = (self.changes_types and not self._live) if self._has_had_rows else self.has_schema
         if not (may_change and self.upstream) or self.output.is_direct:
             self.settle([])
 
     def written_schema(self) -> Any:
         with self._reporting():
-            return self._live.schema() if self._live else self.part_schema()
+            return self._live.schema if self._live else self.part_schema()
 
     def settle(self, schemas: Sequence[Any]) -> None:
         if not self.is_unsettled:
             return
-        self.is_unsettled = False
+        self._stage = _Stage.SETTLED
         with self._reporting():
             if self._live:
                 self._live.finish(schemas)
@@ -205,7 +230,8 @@ class FileWriter(Sender):
             with suppress(Unfit):  # Had there been rows, a filter might have made them fit the format.
                 self.write(hints.empty_table(given or names))
 
-    def _is_live(self) -> bool:
+    def _check_live_options(self) -> bool:
+        """Returns whether the output is live."""
         options.expect(self, bool, "true or false", "live")
         for name, kinds, unit in (("roll_bytes", (int,), "bytes"), ("roll_seconds", (int, float), "seconds")):
             if (limit := getattr(self, name)) is not None and not (type(limit) in kinds and 0 < limit < math.inf):
@@ -220,11 +246,22 @@ class FileWriter(Sender):
             raise ValueError("`index` orders the rows when all have come, so it needs live = false")
         return is_live
 
+    def _live_output(self) -> LiveOutput:
+        live_options = LiveOptions(
+            self.path, self.storage, self.is_text, self.roll_bytes, self.roll_seconds, self.instance, self.instances
+        )
+        return LiveOutput(live_options, self._writer_of_live_file)
+
+    def _writer_of_live_file(self, path: str) -> FileWriter:
+        writer = dataclasses.replace(self, path=path, live=False, roll_bytes=None, roll_seconds=None)
+        writer.upstream = self.upstream
+        return writer
+
     def _part(self, number: int) -> Output:
         return Output(self.path.replace("{instance}", str(number)), self.storage)
 
     def _stale_parts(self) -> list[Output]:
-        """Those of an earlier run with more instances, which would be taken for this run's."""
+        """The parts of an earlier run with more instances, which would be taken for this run's."""
         numbers = () if self.gather else itertools.count(self.instances)
         return list(itertools.takewhile(Output.exists, map(self._part, numbers)))
 
@@ -236,38 +273,3 @@ class FileWriter(Sender):
             raise InputError(f"{self.output.path}: {error}") from None
         except OSError as error:
             raise InputError(f"{self.output.path}: cannot be written: {error.strerror or error}") from None
-
-
-@dataclass(eq=False, kw_only=True)
-class TextWriter(FileWriter):
-    """A writer of lines."""
-
-    encoding: str = "utf-8"
-
-    is_text = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        options.expect_encoding(self.encoding)
-
-    def open(self) -> None:
-        self._file = self.output.open()
-        self._encoder = codecs.getincrementalencoder(self.encoding)()
-
-    def memory(self) -> Any:
-        """What another writer needs to go on with this one's file."""
-        return self._encoder.getstate()
-
-    def recall(self, memory: Any) -> None:
-        self._encoder.setstate(memory)
-
-    def write_lines(self, lines: list[str]) -> None:
-        try:
-            data = self._encoder.encode("\n".join([*lines, ""]))
-        except UnicodeEncodeError as error:
-            text = error.object[max(0, error.start - 20) : error.end + 20]
-            raise Unfit(f"{text!r} cannot be written as {self.encoding}; see the `encoding` option") from None
-        self._file.write(data)
-        self.written += len(data)
-        if self.output.is_direct:  # Someone is watching.
-            self._file.flush()

@@ -99,7 +99,7 @@ def test_a_writer_may_go_on_with_the_renamed_file(source):
 
 def test_the_last_line_of_a_renamed_file_needs_no_end(source):
     append("a\nb")
-    reader = source("follow", path="feed.log", limits={"patience_seconds": 0})
+    reader = source("follow", path="feed.log", limits={"line_end_seconds": 0})
     assert reader.take() == ["a"]
     os.rename("feed.log", "feed.log.1")
     append("c\n")

@@ -17,7 +17,7 @@ import pytest
 import hws
 from hws import InputError, batches
 from hws.filters import Apply
-from hws.io.parquet import ParquetWriter
+from hws.io.parquet.writer import ParquetWriter
 from hws.io.writing.hints import Hints
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.limits import Limits

@@ -13,9 +13,10 @@ import h5py
 import numpy as np
 
 from hws.io.columns.records import Unfit
-from hws.io.hdf5.values import Column, text_attribute, with_text
+from hws.io.hdf5.attributes import text_attribute
+from hws.io.hdf5.values import Column, with_text
 
-Named = list[tuple[str, Column]]
+NamedColumns = list[tuple[str, Column]]
 
 
 def is_frame(item: Any) -> bool:
@@ -48,7 +49,7 @@ def _literals(item: Any, attribute: str) -> list[str]:
     return [str(value) for code, value, _ in pickletools.genops(bytes(pickled)) if code.name in kinds]
 
 
-def _of_table(group: h5py.Group) -> Named:
+def _of_table(group: h5py.Group) -> NamedColumns:
     table, columns = group["table"], []
     for field in table.dtype.names[1:]:
         names, shape = _literals(table, f"{field}_kind"), table.dtype[field].shape
@@ -65,7 +66,7 @@ def _of_table(group: h5py.Group) -> Named:
     return [(index_name, _column(group, table, text_attribute(table, "index_kind"), "index")), *columns]
 
 
-def _of_fixed(group: h5py.Group) -> Named:
+def _of_fixed(group: h5py.Group) -> NamedColumns:
     if any(text_attribute(group, name) != "regular" for name in group.attrs if name.endswith("_variety")):
         raise _unreadable(group, "several levels of names")
     if any("PSEUDOATOM" in item.attrs for item in group.values()):
