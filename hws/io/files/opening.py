@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 from hws.io.files import compression, urls, versions
 from hws.io.files.versions import LocalVersion, RemoteVersion
-from hws.support import secrets
+from hws.support import digests, secrets
 
 
 class Source(NamedTuple):
@@ -63,11 +62,8 @@ class Source(NamedTuple):
         return stamp if any(usual) else f"{stamp} {self.version.size} {self.version.marks}"
 
     def _digest(self) -> str:
-        digest = hashlib.sha256()
         with self.open() as file, as_input_error(self):
-            while data := file.read(1 << 20):
-                digest.update(data)
-        return digest.hexdigest()
+            return digests.of_stream(file)
 
     def check_unchanged(self) -> None:
         if isinstance(self.version, LocalVersion):

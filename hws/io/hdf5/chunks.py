@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-import tempfile
 from collections.abc import Generator, Iterator
+from contextlib import closing
 from typing import Any
 
 import h5py
 import numpy as np
 
+from hws.errors import InputError
 from hws.io.columns.records import Unfit
+from hws.support.spill import SpillFile
 
 #: The memory for the bands of all the datasets that an instance reads at once.
 MEMORY_BYTES = 128 << 20
@@ -85,24 +86,27 @@ class RowCursor:
             start = stop
 
     def _through_file(self, start: int, stop: int, step: int) -> Iterator[np.ndarray]:
-        """Tiles of whole chunks lie end to end in the file, and a block of rows takes a run from each."""
+        """The band is spilled tile by tile, in runs of `step` rows. A block of rows then takes a run from each tile."""
         tiles, dtype = self._tiles(stop - start), self._dataset.dtype
-        with tempfile.TemporaryFile(prefix="hws-", buffering=0) as file:
-            for tile in tiles:
-                self._append(file, self._read(slice(start, stop), *tile), (stop - start) * self._row_bytes)
-            for first in range(0, stop - start, step):
-                block = np.empty((min(step, stop - start - first), *self._dataset.shape[1:]), dtype)
-                offset = 0
-                for tile in tiles:
-                    part = block[(slice(None), *tile)]
-                    row_bytes = part.nbytes // len(part)
-                    data = os.pread(file.fileno(), part.nbytes, offset + first * row_bytes)
-                    part[...] = np.frombuffer(data, dtype.base).reshape(part.shape)
-                    offset += (stop - start) * row_bytes
-                yield block
-                del block, part
+        try:
+            with closing(SpillFile()) as spill:
+                offsets = [_spill_runs(spill, self._read(slice(start, stop), *tile), step) for tile in tiles]
+                for first in range(start, stop, step):
+                    block = np.empty((min(step, stop - first), *self._dataset.shape[1:]), dtype)
+                    for number, tile in enumerate(tiles):
+                        part = block[(slice(None), *tile)]
+                        data, offsets[number] = spill.read(offsets[number])
+                        part[...] = np.frombuffer(data, dtype.base).reshape(part.shape)
+                    yield block
+                    del block, part
+        except InputError as error:
+            raise Unfit(
+                f'the chunks of "{self._dataset.name}" span so many rows that '
+                f"{(stop - start) * self._row_bytes >> 20} MiB must wait on disk: {error}"
+            ) from None
 
     def _tiles(self, rows: int) -> list[tuple[slice, ...]]:
+        """Cuts a band, along its other axes, into boxes of whole chunks that each fit in memory."""
         lengths, shape = self._dataset.shape[1:], list(self._chunks[1:])
         for axis in reversed(range(len(shape))):
             room = self._memory // (rows * math.prod(shape) * self._dataset.dtype.itemsize)
@@ -113,13 +117,10 @@ class RowCursor:
         ]
         return list(itertools.product(*axes))
 
-    def _append(self, file: Any, values: np.ndarray, total: int) -> None:
-        data = values.reshape(-1).view(np.uint8)
-        try:
-            while len(data):
-                data = data[file.write(data) :]
-        except OSError as error:
-            raise Unfit(
-                f'the chunks of "{self._dataset.name}" span so many rows that {total >> 20} MiB must wait in '
-                f"{tempfile.gettempdir()}: {error.strerror}; set TMPDIR to a folder with room"
-            ) from None
+
+def _spill_runs(spill: SpillFile, values: np.ndarray, step: int) -> int:
+    """Writes each `step` rows as one block, and returns the offset of the first."""
+    offset = spill.size
+    for first in range(0, len(values), step):
+        spill.append(values[first : first + step].reshape(-1).view(np.uint8).data)
+    return offset

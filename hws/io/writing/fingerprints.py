@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import zlib
 from typing import NamedTuple
 
 from hws.io.files import urls
 from hws.io.writing.output import Output
+from hws.support import digests
 
 
 class Fingerprint(NamedTuple):
@@ -22,7 +22,7 @@ class Fingerprint(NamedTuple):
 
     def is_start_of(self, output: Output) -> bool:
         return self.is_untouched(output) or (
-            self.checksum is not None and self.checksum == checksum_of(output.target, self.size or 0)
+            self.checksum is not None and self.checksum == digests.checksum_of_start(output.target, self.size or 0)
         )
 
     def is_all_of(self, output: Output) -> bool:
@@ -33,16 +33,8 @@ def take(output: Output, checksum: int | None = None) -> Fingerprint:
     """Reads a local file, unless its writer knows the checksum."""
     size, mark = _look_at(output)
     if checksum is None and not output.is_remote:
-        checksum = checksum_of(output.target, size or 0)
+        checksum = digests.checksum_of_start(output.target, size or 0)
     return Fingerprint(size, mark, checksum)
-
-
-def checksum_of(path: str, size: int) -> int:
-    checksum = 0
-    with open(path, "rb") as file:
-        while data := file.read(min(size, 1 << 20)):
-            checksum, size = zlib.crc32(data, checksum), size - len(data)
-    return checksum
 
 
 def _look_at(output: Output) -> tuple[int | None, str]:

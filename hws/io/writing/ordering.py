@@ -1,16 +1,15 @@
 """Puts rows that arrive in any order into the order of their index column, in bounded memory.
 
-Rows wait on disk, grouped into pages of consecutive positions. A page goes out once it is full and its turn.
+Rows wait on disk, grouped into pages of consecutive positions. A full page goes out after those before it.
 """
 
 from __future__ import annotations
 
 import itertools
 import pickle
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from hws import batches
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, named
+from hws.support.spill import SpillFile
 
 #: Rows, as a list or a batch, with their positions.
 Run = tuple[np.ndarray, Any]
@@ -37,7 +37,7 @@ class RowOrder:
         self._page_rows = 0
         self._offsets: defaultdict[int, list[int]] = defaultdict(list)
         self._counts: Counter[int] = Counter()
-        self._spill: IO[bytes] | None = None
+        self._spill: SpillFile | None = None
 
     def add(self, rows: Any) -> None:
         values, rest = take_column(rows, self.column)
@@ -72,25 +72,21 @@ class RowOrder:
         if positions[0] < self.written:
             raise self._repeated(positions[0])
         if self._spill is None:
-            self._spill = tempfile.TemporaryFile(dir=self.folder, prefix=".hws-")  # noqa: SIM115
+            self._spill = SpillFile(self.folder)
             self._page_rows = max(1, len(positions) * self.page_bytes // self._held_bytes)
         self._held, self._held_bytes = [], 0
         if not self._offsets:
-            self._spill.truncate(0)
-        self._spill.seek(0, 2)
+            self._spill.clear()
         pages, starts = np.unique(positions // self._page_rows, return_index=True)
         for page, (start, stop) in zip(pages.tolist(), itertools.pairwise([*starts, len(rows)]), strict=True):
-            self._offsets[page].append(self._spill.tell())
             self._counts[page] += stop - start
             # A slice of an Arrow batch would be pickled with all of its parent.
-            pickle.dump((positions[start:stop], _take(rows, np.arange(start, stop))), self._spill, protocol=5)
+            run = positions[start:stop], _take(rows, np.arange(start, stop))
+            self._offsets[page].append(self._spill.append_value(run))
 
     def _load(self, page: int) -> Run:
         assert self._spill is not None
-        runs = []
-        for offset in self._offsets.pop(page):
-            self._spill.seek(offset)
-            runs.append(pickle.load(self._spill))
+        runs = [self._spill.read_value(offset) for offset in self._offsets.pop(page)]
         del self._counts[page]
         return _sorted(runs)
 

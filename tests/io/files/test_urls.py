@@ -130,3 +130,13 @@ def test_http_failures_name_the_address_but_not_its_secret(files, site):
 def test_an_unknown_scheme_is_named(files):
     with pytest.raises(InputError, match=r"nope://a.txt: .*nope"):
         files.readers("nope://a.txt")
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.csv"])
+def test_a_writer_s_notice_hides_the_password_in_its_url(files, capsys, name):
+    writer = files.writer(f"memory://ana:opensesame@bucket/{name}")
+    writer.start()
+    writer.send({"text": "=cmd()"})
+    writer.discard()
+    notice = capsys.readouterr().err
+    assert name in notice and "opensesame" not in notice
