@@ -13,8 +13,7 @@ from hws.support import secrets
 def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     name = words.pop(0) if words and words[0] in ("run", *COMMANDS) else "run"
-    # Before a complaint about the arguments can repeat them.
-    secrets.note_within([dict([word.removeprefix("--set=").partition("=")[::2]]) for word in words])
+    _note_secrets(words)
     try:
         return importlib.import_module(f"hws.commands.{name}").main(words)
     except TopologyError as error:
@@ -24,3 +23,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `hws ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _note_secrets(words: list[str]) -> None:
+    """Takes every word for a NAME=VALUE, since a complaint about the arguments may repeat one before it is parsed."""
+    for word in words:
+        name, _, value = word.removeprefix("--set=").partition("=")
+        secrets.note_within({name: value})

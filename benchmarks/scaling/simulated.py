@@ -40,7 +40,7 @@ def all_to_all(ranks: int, count: int) -> dict[str, int]:
 
         def look() -> None:
             nonlocal peak
-            peak = max(peak, _buffered(job.rank) + sum(len(frame) for _, _, frame in link.mail))
+            peak = max(peak, _buffered(job.rank) + sum(len(frame) for _, _, frame in link.arriving))
 
         class Watched(Job):
             def set_up(self, load: Any) -> None:

@@ -11,9 +11,12 @@ class Parser(argparse.ArgumentParser):
     """Under a launcher, only the first rank complains."""
 
     def __init__(self, command: str, description: str | None, epilog: str | None = None) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
         super().__init__(
-            f"hws {command}".strip(), None, description, epilog, formatter_class=formatter, allow_abbrev=False
+            prog=f"hws {command}".strip(),
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
         )
 
     def error(self, message: str) -> NoReturn:

@@ -29,15 +29,15 @@ def main(words: list[str]) -> int:
     try:
         plan = _plan(Launch(arguments.file, dict(arguments.set), arguments.ranks), nodes)
     except TopologyError as error:
-        count = f"{len(error.args)} faults:\n" * (len(error.args) > 1)
+        count = f"{len(error.args)} faults:\n" if len(error.args) > 1 else ""
         raise TopologyError(count + add_lines(str(error), arguments.file)) from None
     print(f"{arguments.file} is valid. On {plural(arguments.ranks, 'rank')}:")
     for name in plan.order:
         ranks = plan.ranks[name]
         instances = "instance 0 on rank" if len(ranks) == 1 else f"instances 0-{len(ranks) - 1} on ranks"
-        print(f"  {name}: {instances} {_runs(ranks)}")
+        print(f"  {name}: {instances} {_as_ranges(ranks)}")
     for stream in plan.streams:
-        print(f"  {stream.spec.name}: {_way(plan, stream)}")
+        print(f"  {stream.spec.name}: {_how_carried(plan, stream)}")
     if plan.graph.workflow:
         print("\n".join(_workflow_lines(plan.graph.workflow)))
     return 0
@@ -65,16 +65,19 @@ def _try_constructors(graph: Graph, faults: Faults) -> None:
                 construct(use, stream=stream.name)
 
 
-def _way(plan: Plan, stream: StreamPlan) -> str:
+def _how_carried(plan: Plan, stream: StreamPlan) -> str:
     if not stream.producers:
         return "read by its consumer" if stream.spec.read else "open to matching ports"
-    return (
-        "by " + ", ".join(plan.ways(stream)) + ", as feedback" * stream.feedback + ", routed by node" * stream.bundled
-    )
+    notes = list(plan.ways(stream))
+    if stream.feedback:
+        notes.append("as feedback")
+    if stream.bundled:
+        notes.append("routed by node")
+    return f"by {', '.join(notes)}"
 
 
-def _runs(ranks: list[int]) -> str:
-    """Such as "0-3, 8"."""
+def _as_ranges(ranks: list[int]) -> str:
+    """Such as "0-3, 8". Within a run of consecutive ranks, rank minus position stays the same."""
     runs = ([rank for _, rank in run] for _, run in groupby(enumerate(ranks), lambda pair: pair[1] - pair[0]))
     return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 

@@ -1,5 +1,6 @@
 """Watches, changes or stops a running job, from any machine that shares its run directory."""
 
+import argparse
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
+from hws.report.run import Run, read_run
 from hws.report.wording import plural
 from hws.scheduler.control.mailbox import FOLDER, Mailbox
 from hws.scheduler.control.watchdog import STACKS_REQUEST
@@ -22,11 +24,30 @@ _STACKS_SECONDS = 15.0
 
 
 def main(words: list[str]) -> int:
+    arguments = _parser().parse_args(words)
+    run = read_run(arguments.run_dir)
+    if not run.topology["nodes"]:
+        raise TopologyError(f"{arguments.run_dir}: the job failed before it began; see error.txt there")
+    if arguments.verb == "status":
+        status = _status(arguments.run_dir, run)
+        print(json.dumps(status, indent=1) if arguments.json else "\n".join(_status_lines(status)))
+    elif arguments.verb == "types":
+        offers = _offers(run.topology)
+        print(json.dumps(offers, indent=1) if arguments.json else "\n".join(_offer_lines(offers)))
+    elif arguments.verb == "stacks":
+        _print_stacks(arguments.run_dir, len(run.topology["nodes"]))
+    else:
+        return _change(arguments)
+    return 0
+
+
+def _parser() -> Parser:
+    def verb_parser(prog: str, **_: Any) -> Parser:
+        return Parser(prog.removeprefix("hws "), None)
+
     parser = Parser("ctl", __doc__)
     parser.add_argument("run_dir", type=Path, metavar="RUN_DIR")
-    verbs = parser.add_subparsers(
-        dest="verb", required=True, parser_class=lambda **keys: Parser(keys["prog"][4:], None)
-    )  # type: ignore[call-overload]
+    verbs = parser.add_subparsers(dest="verb", required=True, parser_class=verb_parser)  # type: ignore[call-overload]
     for verb, text in (("status", "show the graph and its counters"), ("types", "list what ports carry")):
         verbs.add_parser(verb, help=text).add_argument("--json", action="store_true")
     verbs.add_parser("stacks", help="print where every rank is")
@@ -42,25 +63,22 @@ def main(words: list[str]) -> int:
     changes["rescale"].add_argument("instances", metavar="INSTANCES")
     for change in changes.values():
         change.add_argument("--timeout", type=positive_float, default=120.0, metavar="SECONDS", help="default: 120")
-    arguments = parser.parse_args(words)
-    _read(arguments.run_dir, "topology.json")
-    if arguments.verb in changes:
-        return _change(arguments)
-    if arguments.verb == "stacks":
-        return _stacks(arguments.run_dir)
-    shown = (_status if arguments.verb == "status" else _offers)(arguments.run_dir)
-    lines = _status_lines if arguments.verb == "status" else _offer_lines
-    print(json.dumps(shown, indent=1) if arguments.json else "\n".join(lines(shown)))
-    return 0
+    return parser
 
 
-def _change(arguments: Any) -> int:
-    details: dict[str, Any] = {}
+def _change_details(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.verb == "add":
         file = os.path.abspath(arguments.file)
-        details = {"file": file, "text": read_text(arguments.file), "overrides": dict(arguments.set)}
-    elif arguments.verb != "stop":
-        details = {"name": arguments.filter, **({"instances": arguments.instances} if "instances" in arguments else {})}
+        return {"file": file, "text": read_text(arguments.file), "overrides": dict(arguments.set)}
+    if arguments.verb == "remove":
+        return {"name": arguments.filter}
+    if arguments.verb == "rescale":
+        return {"name": arguments.filter, "instances": arguments.instances}
+    return {}
+
+
+def _change(arguments: argparse.Namespace) -> int:
+    details = _change_details(arguments)
     mailbox, deadline = Mailbox(arguments.run_dir), time.monotonic() + arguments.timeout
     try:
         if problem := mailbox.ask({"verb": arguments.verb, "arguments": details}, arguments.timeout):
@@ -72,15 +90,15 @@ def _change(arguments: Any) -> int:
     except TimeoutError as error:
         sys.stderr.write(f"hws: no answer within {arguments.timeout:g} s: {error}\n")
         return 1
-    if arguments.verb == "stop" and (status := _status(arguments.run_dir)["status"]) != "done":
+    if arguments.verb == "stop" and (status := _state(arguments.run_dir, read_run(arguments.run_dir))) != "done":
         sys.stderr.write(f"hws: the job did not drain: its status is {status}\n")
         return 1
     return 0
 
 
-def _stacks(run_dir: Path) -> int:
+def _print_stacks(run_dir: Path, ranks: int) -> None:
     """Ranks answer from a thread, so those inside a long call do too, unless it never lets go of the interpreter."""
-    folder, ranks = run_dir / STACKS_REQUEST, len(_read(run_dir, "topology.json")["nodes"])
+    folder = run_dir / STACKS_REQUEST
     Mailbox(run_dir).check_access()
     folder.mkdir(exist_ok=True)
     try:
@@ -95,20 +113,24 @@ def _stacks(run_dir: Path) -> int:
             print(f"rank {rank}:\n{stack}")
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    return 0
 
 
-def _status(run_dir: Path) -> dict[str, Any]:
-    topology, path = _read(run_dir, "topology.json"), run_dir / "counters.json"
-    counters = _read(run_dir, path.name) if path.exists() else {"filters": {}, "streams": {}}
-    status = counters.get("status", "running")
-    if status == "running" and os.access(run_dir / FOLDER, os.R_OK) and not Mailbox(run_dir).is_open():
-        status = "killed"
+def _state(run_dir: Path, run: Run) -> str:
+    """A job that was killed could not say so: its counters still have it running, but its mailbox is closed."""
+    state = (run.counters or {}).get("status", "running")
+    if state == "running" and os.access(run_dir / FOLDER, os.R_OK) and not Mailbox(run_dir).is_open():
+        return "killed"
+    return state
+
+
+def _status(run_dir: Path, run: Run) -> dict[str, Any]:
+    topology, counters = run.topology, run.counters or {"filters": {}, "streams": {}}
+    last_written = run_dir / "counters.json" if run.counters else run_dir
     return {
         "name": topology["name"],
-        "status": status,
+        "status": _state(run_dir, run),
         "seconds": counters.get("seconds", 0.0),
-        "age_seconds": round(time.time() - (path if path.exists() else run_dir).stat().st_mtime, 1),
+        "age_seconds": round(time.time() - last_written.stat().st_mtime, 1),
         "filters": {
             name: {"use": spec["use"], "ranks": spec["ranks"], "instances": counters["filters"].get(name, [])}
             for name, spec in topology["filters"].items()
@@ -134,8 +156,7 @@ def _status_lines(status: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _offers(run_dir: Path) -> dict[str, Any]:
-    topology = _read(run_dir, "topology.json")
+def _offers(topology: dict[str, Any]) -> dict[str, Any]:
     filters = topology["filters"].items()
     ports = {f"{name}.{port}": offer for name, spec in filters for port, offer in spec["carries"].items()}
     return {"ports": ports, "types": topology["types"]}
@@ -146,10 +167,3 @@ def _offer_lines(offers: dict[str, Any]) -> list[str]:
     offered = {offer["type"] for offer in offers["ports"].values()}
     lines += [f"no port carries {Description(**it)}" for name, it in offers["types"].items() if name not in offered]
     return lines or ["no port says what it carries"]
-
-
-def _read(run_dir: Path, name: str) -> Any:
-    try:
-        return json.loads((run_dir / name).read_bytes())
-    except OSError as error:
-        raise TopologyError(f"{run_dir} is not a job's run directory: {name}: {error.strerror}") from None

@@ -30,12 +30,13 @@ def main(words: list[str]) -> int:
     link.close()
     if not facts:
         return 0
-    findings = [(OK, facts[0]["software"]), *_mpi(link), *_nodes(facts)]
+    findings = [(OK, facts[0]["software"]), *_mpi_findings(link), *_node_findings(facts)]
     print("\n".join(f"{verdict:<6}{text}" for verdict, text in findings))
     return int(any(verdict == WRONG for verdict, _ in findings))
 
 
 def _facts(link: Link) -> dict[str, Any]:
+    """What this rank sees of its node."""
     return {
         "node": link.nodes[link.rank],
         "host": socket.gethostname(),
@@ -46,7 +47,7 @@ def _facts(link: Link) -> dict[str, Any]:
     }
 
 
-def _mpi(link: Link) -> Iterator[Finding]:
+def _mpi_findings(link: Link) -> Iterator[Finding]:
     try:
         vendor, version = library_vendor()
     except hws.TopologyError as error:
@@ -61,10 +62,8 @@ def _mpi(link: Link) -> Iterator[Finding]:
     else:
         yield _try_launcher(mpiexec, vendor)
     if mpiexec and shutil.which("mpiexec") != mpiexec:
-        yield (
-            NOTE,
-            f"`mpiexec` on PATH is {shutil.which('mpiexec') or 'missing'}; activate the environment to get that one",
-        )
+        on_path = shutil.which("mpiexec") or "missing"
+        yield NOTE, f"`mpiexec` on PATH is {on_path}; activate the environment to get that one"
     if shutil.which("srun"):
         yield OK, f"under Slurm, use srun --mpi={srun_plugin(vendor)}"
 
@@ -83,7 +82,7 @@ def _try_launcher(mpiexec: str, vendor: str) -> Finding:
     return WRONG, f"{mpiexec} cannot start two ranks of {vendor}; use the one that came with it. It said: {said}"
 
 
-def _nodes(facts: list[dict[str, Any]]) -> Iterator[Finding]:
+def _node_findings(facts: list[dict[str, Any]]) -> Iterator[Finding]:
     for node in sorted({rank["node"] for rank in facts}):
         ranks = [rank for rank in facts if rank["node"] == node]
         first, cores = ranks[0], len(frozenset().union(*(rank["cores"] for rank in ranks)))

@@ -19,25 +19,11 @@ _TIME = re.compile(r"(?:(\d+)-)?(\d+)(?::(\d+))?(?::(\d+))?")
 
 
 def main(words: list[str]) -> int:
-    parser = Parser("slurm", __doc__)
-    parser.add_topology()
-    parser.add_argument("--nodes", type=positive_int, required=True, metavar="N")
-    ranks = ("--ranks-per-node", "--ntasks-per-node")
-    parser.add_argument(*ranks, type=positive_int, metavar="N", help="default: this machine's cores")
-    parser.add_argument("--time", default="1:00:00", help="the limit of one run, as for sbatch (default: 1:00:00)")
-    parser.add_argument("--warning", type=positive_int, metavar="SECONDS", help="checkpoint this long before the limit")
-    parser.add_argument("--launcher", choices=("mpiexec", "srun"), default="mpiexec")
-    for option in ("partition", "account", "job-name"):
-        parser.add_argument(f"--{option}", metavar="NAME")
-    parser.add_argument("--checkpoint", metavar="DIR", help="default: in .hws/checkpoints")
-    parser.add_argument("--checkpoint-every", type=positive_float, metavar="SECONDS")
-    parser.add_argument("--no-checkpoint", action="store_true", help="run once, to the end or the limit")
-    parser.add_argument("--run-dir", metavar="DIR")
-    arguments = parser.parse_args(words)
+    arguments = _parser().parse_args(words)
     graph = load_graph(Launch(arguments.file, dict(arguments.set)))
 
-    command = [sys.executable, "-m", "hws", os.path.abspath(arguments.file)]
-    command += [f"--set={name}={value}" for name, value in arguments.set]
+    job = [os.path.abspath(arguments.file), *(f"--set={name}={value}" for name, value in arguments.set)]
+    command = [sys.executable, "-m", "hws", *job]
     name = re.sub(r"[^\w.-]+", "-", graph.name)
     directives = {
         "job-name": arguments.job_name or name,
@@ -55,14 +41,34 @@ def main(words: list[str]) -> int:
             raise TopologyError(f"--warning {warning}: leaves no time within --time {arguments.time}")
         directives |= {"signal": f"B:USR1@{warning}", "requeue": True, "open-mode": "append"}
         # The same job finds its checkpoint when it is submitted again, and a job with other params does not.
-        own = f".hws/checkpoints/{name}-{zlib.crc32(os.fsencode(shlex.join(command[3:]))):08x}"
-        command += [f"--checkpoint={arguments.checkpoint or own}", "--requeue"]
-        command += [f"--checkpoint-every={arguments.checkpoint_every}"] if arguments.checkpoint_every else []
-    command += [f"--run-dir={arguments.run_dir}"] if arguments.run_dir else []
+        default = f".hws/checkpoints/{name}-{zlib.crc32(os.fsencode(shlex.join(job))):08x}"
+        command += [f"--checkpoint={arguments.checkpoint or default}", "--requeue"]
+        if arguments.checkpoint_every:
+            command.append(f"--checkpoint-every={arguments.checkpoint_every}")
+    if arguments.run_dir:
+        command.append(f"--run-dir={arguments.run_dir}")
     lines = ["#!/bin/bash", *(_directive(key, value) for key, value in directives.items() if value is not None)]
     lines += ["", f"cd {shlex.quote(str(Path.cwd()))} || exit", "# exec, so that the warning reaches the launcher."]
     print("\n".join([*lines, f"exec {_launcher(arguments.launcher)} {shlex.join(command)}"]))
     return 0
+
+
+def _parser() -> Parser:
+    parser = Parser("slurm", __doc__)
+    parser.add_topology()
+    parser.add_argument("--nodes", type=positive_int, required=True, metavar="N")
+    ranks = ("--ranks-per-node", "--ntasks-per-node")
+    parser.add_argument(*ranks, type=positive_int, metavar="N", help="default: this machine's cores")
+    parser.add_argument("--time", default="1:00:00", help="the limit of one run, as for sbatch (default: 1:00:00)")
+    parser.add_argument("--warning", type=positive_int, metavar="SECONDS", help="checkpoint this long before the limit")
+    parser.add_argument("--launcher", choices=("mpiexec", "srun"), default="mpiexec")
+    for option in ("partition", "account", "job-name"):
+        parser.add_argument(f"--{option}", metavar="NAME")
+    parser.add_argument("--checkpoint", metavar="DIR", help="default: in .hws/checkpoints")
+    parser.add_argument("--checkpoint-every", type=positive_float, metavar="SECONDS")
+    parser.add_argument("--no-checkpoint", action="store_true", help="run once, to the end or the limit")
+    parser.add_argument("--run-dir", metavar="DIR")
+    return parser
 
 
 def _launcher(name: str) -> str:
@@ -86,6 +92,6 @@ def _seconds(time: str) -> int:
     if not match:
         raise TopologyError(f'--time: "{time}" is not a time such as 90, 1:30:00 or 2-12')
     days, first, second, third = (int(part or 0) for part in match.groups())
-    if match[1] is None and match[4] is None:
+    if match[1] is None and match[4] is None:  # Minutes, or M:S.
         return 60 * first + second
     return ((24 * days + first) * 60 + second) * 60 + third

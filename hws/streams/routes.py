@@ -145,4 +145,3 @@ ROUTES = {
     "demand": Demand,
     "local": Local,
 }
-KEYLESS = (RoundRobin, Broadcast, Demand, Local)

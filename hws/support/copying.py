@@ -27,10 +27,10 @@ def own_copy(value: Any, *, is_only_user: bool = False) -> Any:
         return value
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
-    pickler = _Copier(file, buffers, is_only_user)
+    pickler = _CopyPickler(file, buffers, is_only_user)
     pickler.dump(value)
     file.seek(0)
-    return _Uncopier(file, pickler.shared, [bytearray(buffer.raw()) for buffer in buffers]).load()
+    return _CopyUnpickler(file, pickler.shared, [bytearray(buffer.raw()) for buffer in buffers]).load()
 
 
 def is_resource(value: object) -> bool:
@@ -115,10 +115,10 @@ class _Shared:
 
 
 def _shared_object(index: int) -> Any:
-    """Only its name is pickled, and `_Uncopier` answers to that."""
+    """Only its name is pickled, and `_CopyUnpickler` resolves that name to a look-up of the shared objects."""
 
 
-class _Copier(pickle.Pickler):
+class _CopyPickler(pickle.Pickler):
     def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_only_user: bool) -> None:
         super().__init__(file, 5, buffer_callback=buffers.append)
         self.is_only_user = is_only_user
@@ -143,7 +143,7 @@ class _Copier(pickle.Pickler):
         return _shared_object, (len(self.shared) - 1,)
 
 
-class _Uncopier(pickle.Unpickler):
+class _CopyUnpickler(pickle.Unpickler):
     def __init__(self, file: io.BytesIO, shared: list[Any], buffers: list[bytearray]) -> None:
         super().__init__(file, buffers=buffers)
         self.shared = shared

@@ -10,42 +10,31 @@ in text, where it would mostly mean something else.
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import unquote
 
-HIDDEN = "(not kept)"
+from hws.support import secret_patterns as patterns
+from hws.support.secret_patterns import HIDDEN
 
-_NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private)[_-]?key"
-_CREDENTIAL_NAME = (
-    rf"{_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd?|sas|jwt|hmac|session|ticket|policy)\b"
-)
 #: The keys of these tables are names of columns or ports, so `token` there says nothing of the value.
 KEYED_BY_DATA = ("types", "columns", "aggregates", "carries", "needs")
-#: A password may hold a slash, which a port followed by a path must not be taken for.
-_USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#]|:)[^\s"@]+)@"""
-_QUERY_ITEM = r"""(?<=[?&;])([\w.%-]+)=([^\s"'&#<>\\]*[^\s"'&#<>\\.,:;)])"""
-_URL = r"""://[^\s"<>]+"""
-#: Text this long is hidden inside longer words too.
-_LONG = 8
-#: A message may cut a value short, so this much of its start is enough to know it by.
-_START = 12
-#: A longer list is data.
+#: A param with more values than this is data, and none of them is taken for part of a secret.
 _MOST_PARTS = 200
 
 
 class _Known:
     def __init__(self) -> None:
-        #: Those that are distinctive are searched for in text.
+        #: The secrets. Those that are distinctive are searched for in text.
         self.values: set[str] = set()
         #: What stands under `storage` or among a URL's credentials. A param that equals one has filled it.
         self.fillings: set[str] = set()
         #: Each value of a param, which may prove to be part of a secret, and the defaults that it has replaced.
         self.params: dict[str, set[str]] = {}
-        self.is_settled = True
+        #: False while `pattern` and `beginnings` lack something that was noted.
+        self.is_up_to_date = True
         self.pattern: re.Pattern[str] | None = None
         #: Whatever the pattern matches begins with one of these.
         self.beginnings: set[bytes] = set()
@@ -54,22 +43,21 @@ class _Known:
         before = len(self.values) + len(self.fillings)
         self.values.update(filter(None, values))
         self.fillings.update(filter(None, fillings))
-        self.is_settled &= len(self.values) + len(self.fillings) == before
+        if len(self.values) + len(self.fillings) > before:
+            self.is_up_to_date = False
 
-    def settle(self) -> None:
+    def update(self) -> None:
         """Finds the params that fill secrets, and makes the pattern that finds all secrets in text."""
         whole = "\0".join(self.values)
         for text, defaults in self.params.items():
             if text in self.fillings:
                 self.add(defaults)
-            elif text in whole and _is_distinctive(text):
+            elif text in whole and patterns.is_distinctive(text):
                 self.add([text, *defaults])
-        forms = {form for text in self.values if _is_distinctive(text) for form in _forms(text)}
-        ordered = sorted(forms, key=len, reverse=True)
-        starts = [_start_pattern(form) for form in ordered if len(form) > _START and "/" not in form[:_START]]
-        self.pattern = re.compile("|".join([*map(_whole_pattern, ordered), *starts])) if forms else None
-        self.beginnings = {form[:_START].encode(errors="ignore") for form in forms}
-        self.is_settled = True
+        forms = patterns.quoted_forms(self.values)
+        self.pattern = patterns.pattern_for(forms)
+        self.beginnings = {form[: patterns.START_LENGTH].encode(errors="ignore") for form in forms}
+        self.is_up_to_date = True
 
 
 _known = _Known()
@@ -79,7 +67,7 @@ def public_url(url: str) -> str:
     """Without `user:password@` and without its query. A local path stays as it is, and so does a wildcard `?`."""
     if "://" not in url:
         return url
-    address, _, query = (url := re.sub(_USER_INFO, "", url)).partition("?")
+    address, _, query = (url := re.sub(patterns.USER_INFO, "", url)).partition("?")
     return address if "=" in query or re.search(r"(?i)\bhttps?://", address) else url
 
 
@@ -88,7 +76,7 @@ def is_secret_entry(name: object, value: Any) -> bool:
     if not isinstance(name, str) or value is None or isinstance(value, bool):
         return False
     is_count = "tokens" in name.lower() and isinstance(value, int | float | str) and str(value).isdecimal()
-    return name == "storage" or (not is_count and re.search(_NAME, name, re.IGNORECASE) is not None)
+    return name == "storage" or (not is_count and re.search(patterns.SECRET_NAME, name, re.IGNORECASE) is not None)
 
 
 def note_within(value: Any) -> None:
@@ -115,7 +103,7 @@ def note_filling(value: Any, name: object = "") -> None:
             note_filling(item, key)
         return
     _known.add(fillings=_texts(value))
-    if _is_credential(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
+    if patterns.is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
         _note(value)
 
 
@@ -127,7 +115,7 @@ def note_params(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
             replaced = set(_texts(defaults.get(name))) - texts
             for text in texts:
                 _known.params.setdefault(text, set()).update(replaced)
-    _known.is_settled = False
+    _known.is_up_to_date = False
 
 
 def are_known() -> bool:
@@ -143,26 +131,22 @@ def may_be_in(data: bytes) -> bool:
 def hide(text: str) -> str:
     """The text without the noted secrets, and without the credentials of any URL in it."""
     if "://" in text:
-        text = re.sub(_URL, _hide_in_url, text)
-    pattern = _known.pattern if _known.is_settled else _pattern()
+        text = re.sub(patterns.URL, patterns.hide_in_url, text)
+    pattern = _known.pattern if _known.is_up_to_date else _pattern()
     return pattern.sub(HIDDEN, text) if pattern else text
 
 
 def hide_in_code(text: str) -> str:
     """For quoted lines of TOML or Python, which may have failed before their secrets could be noted."""
     text = re.sub(r"""(\bstorage["']?\s*(?:[=:]\s*(?:\{|dict\()|\.\w+\s*=)).*""", rf"\1 {HIDDEN}", hide(text))
-    return re.sub(rf"""(?i)((?:{_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+""", rf"\1{HIDDEN}", text)
+    assignment = rf"""(?i)((?:{patterns.SECRET_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+"""
+    return re.sub(assignment, rf"\1{HIDDEN}", text)
 
 
 def shown(value: Any, *, as_params: bool = False) -> Any:
     """A copy of options, or of params, that is fit to keep."""
     if isinstance(value, Mapping):
-        return {
-            name: HIDDEN
-            if is_secret_entry(name, item)
-            else (item if name in KEYED_BY_DATA else shown(item, as_params=as_params))
-            for name, item in value.items()
-        }
+        return {name: _shown_entry(name, item, as_params) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [shown(item, as_params=as_params) for item in value]
     for text in _texts(value):
@@ -171,6 +155,12 @@ def shown(value: Any, *, as_params: bool = False) -> Any:
         if (hidden := hide(text)) != text:
             return hidden
     return value
+
+
+def _shown_entry(name: object, value: Any, as_params: bool) -> Any:
+    if is_secret_entry(name, value):
+        return HIDDEN
+    return value if name in KEYED_BY_DATA else shown(value, as_params=as_params)
 
 
 def _note(value: Any) -> None:
@@ -191,58 +181,22 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _note_urls(text: str) -> None:
-    for url in re.findall(_URL, text) if "://" in text else ():
-        found = [value for name, value in re.findall(_QUERY_ITEM, url) if _is_credential(name)]
-        for user_info in re.findall(_USER_INFO, url):
+    for url in re.findall(patterns.URL, text) if "://" in text else ():
+        found = [value for name, value in re.findall(patterns.QUERY_ITEM, url) if patterns.is_credential_name(name)]
+        for user_info in re.findall(patterns.USER_INFO, url):
             user, has_password, password = user_info[:-1].partition(":")
             _known.add(fillings=[user, unquote(user)])
-            found += [user_info[:-1], password] if has_password else []
+            if has_password:
+                found += [user_info[:-1], password]
             # A person's name is in many paths, and is not searched for.
-            found += [user] if len(user) >= _START or (not has_password and text.startswith("http")) else []
+            if len(user) >= patterns.START_LENGTH or (not has_password and text.startswith("http")):
+                found.append(user)
         found += [unquote(one) for one in found]
         # Each file of a long list may have a signature of its own, which `hide` finds in its URL all the same.
         _known.add(found if len(_known.values) < _MOST_PARTS else (), found)
 
 
-def _is_credential(name: str) -> bool:
-    return re.search(_CREDENTIAL_NAME, name, re.IGNORECASE) is not None
-
-
-def _hide_in_url(url: re.Match[str]) -> str:
-    def item(match: re.Match[str]) -> str:
-        return f"{match[1]}=..." if _is_credential(match[1]) else match[0]
-
-    return re.sub(_QUERY_ITEM, item, re.sub(_USER_INFO, "", url[0]))
-
-
 def _pattern() -> re.Pattern[str] | None:
-    if not _known.is_settled:
-        _known.settle()
+    if not _known.is_up_to_date:
+        _known.update()
     return _known.pattern
-
-
-def _is_distinctive(text: str) -> bool:
-    """Whether text that holds it is likely to hold it as the secret. A folder is part of many paths."""
-    if text.isdecimal():  # A round number is a size.
-        return len(text) >= 6 and int(text[-12:]) % 1000 != 0 and int(text[-12:]) % 1024 != 0
-    if text.isalpha():
-        return len(text) >= 6 and not re.fullmatch(_NAME, text, re.IGNORECASE)
-    return len(text.strip()) >= 4 and text != HIDDEN and not ("/" in text and os.path.isdir(text))
-
-
-def _forms(text: str) -> set[str]:
-    """As it is, and as Python, JSON, CSV, a shell and a URL would quote it."""
-    data = text.encode(errors="backslashreplace")
-    quoted = {repr(text)[1:-1], repr(data)[2:-1], json.dumps(text)[1:-1], text.replace('"', '""')}
-    return {text, *quoted, text.replace("'", "'\"'\"'"), quote(data), quote(data, safe=""), quote_plus(data)}
-
-
-def _whole_pattern(form: str) -> str:
-    if form.isdecimal():
-        return rf"(?<![\d.]){form}(?!\.?\d)"
-    return re.escape(form) if len(form) >= _LONG else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
-
-
-def _start_pattern(form: str) -> str:
-    letters = "".join(sorted(set("".join(form.split()))))
-    return rf"{re.escape(form[:_START])}[{re.escape(letters)}]*"

@@ -54,9 +54,9 @@ def run_topology(
     collected: dict[str, list[Any]] = {port: [] for port in outputs}
     streams = list(document.get("streams", []))
     for port, records in (inputs or {}).items():
-        _replace_file(streams, "to", port, "in", read={"use": _ListReader, "box": _Box(list(records))})
+        _replace_file(streams, port, "read", _reader_of(records))
     for port, records in collected.items():
-        _replace_file(streams, "from", port, "out", write={"use": _ListWriter, "box": _Box(records)})
+        _replace_file(streams, port, "write", {"use": _ListWriter, "box": _Box(records)})
     graph = make_graph({**document, "streams": streams}, params or {}, file)
     settings = Settings(Limits(**(limits or {})), quiet=True, owns_process=False)
     paced = any(isinstance(stream.transport, Use) for stream in graph.streams)
@@ -80,13 +80,14 @@ def run_filter(
 
     Returns what left the port `outputs`, or a dict if it names several.
     """
-    feeds = inputs if isinstance(inputs, Mapping) else {} if inputs is None else {"in": inputs}
+    if inputs is None:
+        inputs = {}
+    feeds = inputs if isinstance(inputs, Mapping) else {"in": inputs}
     ports = [outputs] if isinstance(outputs, str) else outputs
     topology = Topology("test")
     topology.filter("tested", use, params=dict(params or {}))
     for position, (port, records) in enumerate(feeds.items()):
-        reader = {"use": _ListReader, "box": _Box(list(records))}
-        topology.read(reader, f"tested.{port}", after=list(feeds)[:position])
+        topology.read(_reader_of(records), f"tested.{port}", after=list(feeds)[:position])
     result = run_topology(topology, outputs=[f"tested.{port}" for port in ports])
     sent = {port: result.outputs[f"tested.{port}"] for port in ports}
     return sent[outputs] if isinstance(outputs, str) else sent
@@ -101,31 +102,39 @@ def run_part(part: type, records: Iterable[Any] = (), *, consumers: int = 2, **o
     if issubclass(part, Route):
         return _run_route(use, records, consumers)
     topology = Topology("test")
-    topology.filter("far", Relay)
+    topology.filter("consumer", Relay)
     stacks = {Encoder: "encoders", Decoder: "decoders", Codec: "codecs"}
     stack = {key: [use] for base, key in stacks.items() if issubclass(part, base)}
-    reader = use if issubclass(part, Deliverer) else {"use": _ListReader, "box": _Box(list(records))}
-    topology.read(reader, "far", **stack)
+    reader = use if issubclass(part, Deliverer) else _reader_of(records)
+    topology.read(reader, "consumer", **stack)
     if issubclass(part, Sender):
-        topology.write("far", use)
-    return run_topology(topology, outputs=[] if issubclass(part, Sender) else ["far"]).outputs.get("far", [])
+        topology.write("consumer", use)
+    return run_topology(topology, outputs=[] if issubclass(part, Sender) else ["consumer"]).outputs.get("consumer", [])
 
 
 def _run_route(route: dict[str, Any], records: Iterable[Any], consumers: int) -> list[list[Any]]:
     topology = Topology("test")
-    topology.filter("near", Relay)
-    topology.filter("far", _Tag, instances=consumers)
-    topology.stream("near", "far", route=route)
-    tagged = run_topology(topology, inputs={"near": records}, outputs=["far"]).outputs["far"]
+    topology.filter("producer", Relay)
+    topology.filter("consumer", _AddInstanceNumber, instances=consumers)
+    topology.stream("producer", "consumer", route=route)
+    tagged = run_topology(topology, inputs={"producer": records}, outputs=["consumer"]).outputs["consumer"]
     return [[record for instance, record in tagged if instance == consumer] for consumer in range(consumers)]
 
 
-def _replace_file(streams: list[Any], end: str, port: str, default: str, **file: Any) -> None:
-    """The first stream with a file at that port keeps its route and parts."""
-    (key,), name = file, port.removesuffix(f".{default}")
+def _reader_of(records: Iterable[Any]) -> dict[str, Any]:
+    return {"use": _ListReader, "box": _Box(list(records))}
+
+
+def _replace_file(streams: list[Any], port: str, key: str, table: dict[str, Any]) -> None:
+    """Gives the port one stream whose "read" or "write" is `table`, in place of those that it has with that key.
+
+    The new stream keeps the route and parts of the first old one.
+    """
+    end, default = ("to", "in") if key == "read" else ("from", "out")
+    name = port.removesuffix(f".{default}")
     replaced = [stream for stream in streams if key in stream and stream.get(end) in (name, f"{name}.{default}")]
     streams[:] = [stream for stream in streams if not any(stream is other for other in replaced)]
-    streams.append({**(replaced[0] if replaced else {}), end: port, **file})
+    streams.append({**(replaced[0] if replaced else {}), end: port, key: table})
 
 
 @dataclass
@@ -143,9 +152,8 @@ class _ListReader(Deliverer):
 
     def generate(self) -> Iterator[Any]:
         count = len(self.box.items)
-        yield from self.box.items[
-            count * self.instance // self.instances : count * (self.instance + 1) // self.instances
-        ]
+        start, stop = count * self.instance // self.instances, count * (self.instance + 1) // self.instances
+        yield from self.box.items[start:stop]
 
 
 class _ListWriter(Sender):
@@ -158,6 +166,6 @@ class _ListWriter(Sender):
         self.box.items.append(record)
 
 
-class _Tag(Filter):
+class _AddInstanceNumber(Filter):
     def process(self, port: str, record: Any) -> None:
         self.send((self.instance, record))

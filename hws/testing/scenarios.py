@@ -41,7 +41,7 @@ class InOrder(Filter):
         _require([self.seen[producer] for producer in range(INSTANCES)] == [self.count] * INSTANCES, "all arrive")
 
 
-class Slow(InOrder):
+class SlowConsumer(InOrder):
     """No record can have been made before those far ahead of it were handled."""
 
     def start(self) -> None:
@@ -55,7 +55,7 @@ class Slow(InOrder):
         handled.append(time.time())
 
 
-class Quits(Filter):
+class Halts(Filter):
     def process(self, port: str, record: Any) -> None:
         self.halt()
 
@@ -65,7 +65,7 @@ class Fails(Filter):
         raise ZeroDivisionError("on purpose")
 
 
-class Reuses(Filter):
+class ReusesArray(Filter):
     def generate(self) -> Iterator[Any]:
         array = np.empty(20_000)
         for number in range(30):
@@ -73,7 +73,7 @@ class Reuses(Filter):
             yield array
 
 
-class Keeps(Filter):
+class KeepsArrays(Filter):
     def start(self) -> None:
         self.kept: list[np.ndarray] = []
 
@@ -100,7 +100,7 @@ class CountsDown(Filter):
         _require(self.seen == 40, "a cycle ends only when it is dry")
 
 
-class Next(Route):
+class NextInstance(Route):
     def pick(self, record: Any) -> int:
         return (self.instance + 1) % self.consumers
 
@@ -111,9 +111,9 @@ _PAIRS: dict[str, tuple[Any, ...]] = {
     "nothing": (Numbers, {"count": 0}, InOrder, {"count": 0}, {}),
     "large": (Numbers, {"count": 2, "padding": 9 << 20}, InOrder, {"count": 2, "padding": 9 << 20}, {}),
     "codec": (Numbers, {"count": 99, "padding": 99}, InOrder, {"count": 99, "padding": 99}, {"codecs": ["lz4"]}),
-    "backpressure": (Numbers, {"count": 60, "padding": 999}, Slow, {"count": 60, "padding": 999}, {}),
-    "copies": (Reuses, {}, Keeps, {}, {}),
-    "halt": (Numbers, {"count": 2000}, Quits, {}, {}),
+    "backpressure": (Numbers, {"count": 60, "padding": 999}, SlowConsumer, {"count": 60, "padding": 999}, {}),
+    "copies": (ReusesArray, {}, KeepsArrays, {}, {}),
+    "halt": (Numbers, {"count": 2000}, Halts, {}, {}),
     "failure": (Numbers, {"count": 2000}, Fails, {}, {}),
 }
 
@@ -122,10 +122,10 @@ def build(scenario: str, transport: Any) -> Topology:
     topology = Topology(scenario)
     if scenario == "cycle":
         topology.filter("ring", CountsDown, instances=INSTANCES)
-        topology.stream("ring", "ring", route=Next, transport=transport)
+        topology.stream("ring", "ring", route=NextInstance, transport=transport)
         return topology
-    producer, made, consumer, expected, keys = _PAIRS[scenario]
-    topology.filter("producer", producer, instances=INSTANCES, params=made)
-    topology.filter("consumer", consumer, instances=2, params=expected)
+    producer, producer_params, consumer, consumer_params, keys = _PAIRS[scenario]
+    topology.filter("producer", producer, instances=INSTANCES, params=producer_params)
+    topology.filter("consumer", consumer, instances=2, params=consumer_params)
     topology.stream("producer", "consumer", route="broadcast", transport=transport, **keys)
     return topology

@@ -31,86 +31,96 @@ class Simulation:
         self.paced = paced
         self.nodes = [rank * min(nodes, ranks) // ranks for rank in range(ranks)]
         self.links = [SimulatedLink(self, rank) for rank in range(ranks)]
+        #: A heap of the clock and the number of each rank that waits for its turn.
         self.waiting = [(0.0, rank) for rank in range(ranks)]
-        self.meetings: defaultdict[int, _Meeting] = defaultdict(_Meeting)
+        #: By number: the collective calls that some rank has begun and not all have finished.
+        self.collectives: defaultdict[int, _Collective] = defaultdict(_Collective)
+        #: The first rank that failed.
         self.failed: int | None = None
 
     def run(self, main: Callable[[SimulatedLink], Result]) -> list[Result]:
         """What `main` returned on each rank. It must not raise."""
         results: dict[int, Result] = {}
 
-        def live(link: SimulatedLink) -> None:
-            link.baton.acquire()
+        def run_rank(link: SimulatedLink) -> None:
+            link.turn.acquire()
             try:
                 results[link.rank] = main(link)
             finally:
-                self.pass_baton()
+                self.wake_next_rank()
 
-        threads = [threading.Thread(target=live, args=(link,), daemon=True) for link in self.links]
+        threads = [threading.Thread(target=run_rank, args=(link,), daemon=True) for link in self.links]
         for thread in threads:
             thread.start()
-        self.pass_baton()
+        self.wake_next_rank()
         for thread in threads:
             thread.join()
         return [results[link.rank] for link in self.links]
 
-    def pass_baton(self) -> None:
+    def wake_next_rank(self) -> None:
         if self.waiting:
-            self.links[heapq.heappop(self.waiting)[1]].baton.release()
+            self.links[heapq.heappop(self.waiting)[1]].turn.release()
 
     def delay(self) -> float:
         return _DELAY_SECONDS * self.random.expovariate(1) ** 2
 
 
-class _Meeting:
+class _Collective:
     def __init__(self) -> None:
         self.values: dict[int, Any] = {}
+        #: When the last rank joined.
         self.time = 0.0
         self.result: Any = None
-        self.left = 0
+        #: How many ranks have taken the result.
+        self.finished = 0
 
 
 class SimulatedLink(Link):
     def __init__(self, simulation: Simulation, rank: int) -> None:
         self.simulation = simulation
         self.rank, self.size, self.nodes = rank, len(simulation.nodes), simulation.nodes
-        self.baton = threading.Lock()
-        self.baton.acquire()
+        #: The rank's thread blocks on this until it is its turn to run.
+        self.turn = threading.Lock()
+        self.turn.acquire()
         self.clock = 0.0
         self.tick = _TICK_SECONDS * simulation.random.lognormvariate(0, 1)
-        self.mail: list[tuple[float, int, bytearray]] = []
-        self.mail_count = 0
-        self.meeting = 0
+        #: A heap of the frames on their way here, by time of arrival and then in the order of sending.
+        self.arriving: list[tuple[float, int, bytearray]] = []
+        self.arrival_count = 0
+        self.collective_number = 0
+        #: How long after the last rank has joined the current collective this one learns its result.
         self.lag = 0.0
         #: Messages and bytes that this rank sent.
         self.sent: Counter[str] = Counter()
 
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
         receiver = self.simulation.links[peer]
-        receiver.mail_count += 1
-        heapq.heappush(receiver.mail, (self.clock + self.simulation.delay(), receiver.mail_count, frames.join(pieces)))
+        receiver.arrival_count += 1
+        heapq.heappush(
+            receiver.arriving, (self.clock + self.simulation.delay(), receiver.arrival_count, frames.join(pieces))
+        )
         self.sent.update(messages=1, bytes=size)
         return "shm" if shared and self.nodes[peer] == self.nodes[self.rank] else "mpi"
 
     def receive(self) -> list[memoryview]:
         self._give_way()
         arrived = []
-        while self.mail and self.mail[0][0] <= self.clock:
-            arrived.append(memoryview(heapq.heappop(self.mail)[2]))
+        while self.arriving and self.arriving[0][0] <= self.clock:
+            arrived.append(memoryview(heapq.heappop(self.arriving)[2]))
         return arrived
 
     def start_sum(self, values: list[int]) -> None:
         self._arrive(values, lambda lists: [sum(column) for column in zip(*lists, strict=True)])
 
     def poll_sum(self) -> list[int] | None:
-        meeting = self.simulation.meetings[self.meeting]
-        if meeting.result is None or self.clock < meeting.time + self.lag:
+        collective = self.simulation.collectives[self.collective_number]
+        if collective.result is None or self.clock < collective.time + self.lag:
             return None
-        meeting.left += 1
-        if meeting.left == self.size:
-            del self.simulation.meetings[self.meeting]
-        self.meeting += 1
-        return meeting.result
+        collective.finished += 1
+        if collective.finished == self.size:
+            del self.simulation.collectives[self.collective_number]
+        self.collective_number += 1
+        return collective.result
 
     def broadcast(self, value: Any) -> Any:
         return self.allgather(value)[0]
@@ -144,18 +154,18 @@ class SimulatedLink(Link):
         return self.simulation.failed == self.rank
 
     def _arrive(self, value: Any, combine: Callable[[list[Any]], Any]) -> None:
-        meeting = self.simulation.meetings[self.meeting]
-        meeting.values[self.rank] = value
-        meeting.time = max(meeting.time, self.clock)
+        collective = self.simulation.collectives[self.collective_number]
+        collective.values[self.rank] = value
+        collective.time = max(collective.time, self.clock)
         self.lag = self.simulation.delay() if self.size > 1 else 0.0
-        if len(meeting.values) == self.size:
-            meeting.result = combine([meeting.values[rank] for rank in range(self.size)])
+        if len(collective.values) == self.size:
+            collective.result = combine([collective.values[rank] for rank in range(self.size)])
 
     def _give_way(self) -> None:
         simulation = self.simulation
         if simulation.waiting and simulation.waiting[0][0] < self.clock:
             heapq.heappush(simulation.waiting, (self.clock, self.rank))
-            simulation.pass_baton()
-            self.baton.acquire()
+            simulation.wake_next_rank()
+            self.turn.acquire()
         if simulation.failed is not None:
             raise Alarm

@@ -14,9 +14,9 @@ from hws.topology.parse import Fragment
 
 @dataclass(frozen=True)
 class Amendments:
-    #: Filters of the job's own file.
+    #: The filters of the job's own file that were removed.
     removed: frozenset[str] = frozenset()
-    #: Less what has since been removed from them, so that its files are no longer needed.
+    #: What was added. Filters that were removed later are taken out, so that a resume does not need their files.
     fragments: tuple[Fragment, ...] = ()
     #: Counts all changes, to tell them apart.
     count: int = 0
@@ -25,7 +25,8 @@ class Amendments:
         graph = without(graph, self.removed)
         for fragment in self.fragments:
             # A filter may have outlived the stream to a port that it declares, so only parsing must succeed.
-            extended = extend(graph, fragment, faults := Faults())
+            faults = Faults()
+            extended = extend(graph, fragment, faults)
             if len(extended.filters) < len(graph.filters) + len(fragment.document.get("filters", {})):
                 faults.raise_if_any()
             graph = extended
@@ -53,15 +54,16 @@ def without(graph: Graph, names: Collection[str]) -> Graph:
 
 def with_dependants(graph: Graph, name: str) -> set[str]:
     """The filter, and those that would have no input left without it."""
-    doomed = {name}
-    while more := {
-        other
-        for other, spec in graph.filters.items()
-        if other not in doomed and not spec.generates and (feeding := graph.into(other))
-        if all(stream.source and stream.source.filter in doomed for stream in feeding)
-    }:
-        doomed |= more
-    return doomed
+    removed = {name}
+
+    def has_no_input_left(other: str) -> bool:
+        streams = graph.into(other)
+        return bool(streams) and all(stream.source and stream.source.filter in removed for stream in streams)
+
+    consumers = {other for other, spec in graph.filters.items() if not spec.generates}
+    while dependants := set(filter(has_no_input_left, consumers - removed)):
+        removed |= dependants
+    return removed
 
 
 def _prune(document: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Turns an exception into one message that leads the user to their own file and line."""
+"""Turns exceptions into messages that lead the user to their own file and line, and collects those of a topology."""
 
 import traceback
 from collections.abc import Iterator
@@ -44,15 +44,15 @@ def blame(where: str) -> Iterator[None]:
 def explain(error: BaseException, *, brief: bool = False) -> str:
     """The cause and the user's line. Unless brief, the calls that led there follow, less those of hws."""
     frames = traceback.extract_tb(error.__traceback__)
-    outside = [frame for frame in frames if not frame.filename.startswith(_NOT_SHOWN)]
     users = users_frames(frames)
-    plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
-    cause = str(error) if plain else "".join(traceback.format_exception_only(error)).strip()
+    # Such errors of hws or of a library speak for themselves, without the name of their class.
+    is_plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
+    cause = str(error) if is_plain else "".join(traceback.format_exception_only(error)).strip()
     cause = secrets.hide_in_code(cause) if isinstance(error, SyntaxError) else secrets.hide(cause)
-    if plain or brief:
-        return cause + secrets.hide_in_code("".join(f"\n  at {_place(frame)}: {frame.line}" for frame in users[-1:]))
-    shown = outside if users else frames
-    lead = "".join(f"{_place(frame)}: " for frame in users[-1:])
+    if is_plain or brief:
+        return cause + secrets.hide_in_code(f"\n  at {_place(users[-1])}: {users[-1].line}") if users else cause
+    shown = [frame for frame in frames if not frame.filename.startswith(_NOT_SHOWN)] if users else frames
+    lead = f"{_place(users[-1])}: " if users else ""
     calls = "".join(traceback.format_list(shown[-20:])).rstrip()
     origin = f"\n  caused by {error.__cause__!r}" if error.__cause__ else ""
     return f"{lead}{cause}\n{secrets.hide_in_code(calls)}{secrets.hide(origin)}"

@@ -5,8 +5,9 @@ from graphlib import CycleError, TopologicalSorter
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.streams import keyed, routes
+from hws.streams import routes
 from hws.topology.blame import Faults
+from hws.topology.labels import ignores_keys
 from hws.topology.meaning import check_fields
 from hws.topology.model import FilterSpec, Graph, StreamSpec
 from hws.topology.partitions import check_routes
@@ -15,22 +16,20 @@ from hws.topology.spelling import meant_port
 
 def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
     """A filter that is `running` may have lost the stream to a port that it declares."""
-    is_whole = not faults.found
     for stream in graph.streams:
         for check in (_check_ports, _check_route, check_fields):
             with faults:
                 check(graph, stream)
-    is_whole = is_whole and not faults.found
+    # After a fault the graph may lack a filter or a stream, and checks that look for one would add false faults.
+    is_whole = not faults.found
     for spec in graph.filters.values():
         with faults:
             _check_inputs(spec, graph.into(spec.name), all_fed=is_whole and spec.name not in running)
         if is_whole:
             check_routes(graph, spec, faults)
-        with faults:
-            if is_whole and spec.beside is not None and spec.beside not in graph.filters:
-                hint = suggest(spec.beside, graph.filters)
-                raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
-    if circle := _circle({name: [spec.beside] for name, spec in graph.filters.items() if spec.beside}):
+            with faults:
+                _check_beside(graph, spec)
+    if circle := _find_circle({name: [spec.beside] for name, spec in graph.filters.items() if spec.beside}):
         faults.found.append(f"{graph.filters[circle[0]].where}.beside: goes in a circle: {', '.join(circle)}")
 
 
@@ -61,10 +60,10 @@ def _check_ports(graph: Graph, stream: StreamSpec) -> None:
 def _check_route(graph: Graph, stream: StreamSpec) -> None:
     if stream.write and stream.route:
         raise TopologyError(f"{stream.where}.route: a stream that writes has no route; its path decides")
-    if stream.key is not None and (stream.route is None or stream.route.cls in routes.KEYLESS):
+    if stream.key is not None and ignores_keys(stream):
         raise TopologyError(f'{stream.where}.key: a key needs route = "labeled"')
-    for use in stream.encoders if _is_split_by_key(graph, stream) else ():
-        if getattr(use.cls, "mixes_keys", False):
+    for use in stream.encoders:
+        if getattr(use.cls, "mixes_keys", False) and _is_split_by_key(graph, stream):
             problem = f"{use.cls.__name__} puts several keys in one record, so a labeled route would misplace them"
             raise TopologyError(f"{use.where}: {problem}; use it as a decoder, after the route")
     if not stream.read and stream.target and not stream.route:
@@ -77,9 +76,9 @@ def _check_route(graph: Graph, stream: StreamSpec) -> None:
 
 
 def _is_split_by_key(graph: Graph, stream: StreamSpec) -> bool:
-    if stream.route is None or not issubclass(stream.route.cls, routes.Labeled) or stream.key == []:
+    if not stream.route_class.keyed or stream.key == []:
         return False
-    return stream.route.cls is not keyed.LabeledIfSeveral or graph.filters[stream.filters()[-1]].instances != 1
+    return not stream.route_class.keyed_only_if_several or graph.filters[stream.filters()[-1]].instances != 1
 
 
 def _check_inputs(spec: FilterSpec, streams: list[StreamSpec], *, all_fed: bool) -> None:
@@ -96,11 +95,17 @@ def _check_inputs(spec: FilterSpec, streams: list[StreamSpec], *, all_fed: bool)
                 problem = f'"{spec.name}" has no input port "{port}"'
                 raise TopologyError(f"{stream.where}.after: {problem}; {suggest(port, waits)}")
         waits[stream.target.name] += stream.after
-        if circle := _circle(waits):
+        if circle := _find_circle(waits):
             raise TopologyError(f"{stream.where}.after: a port would wait for itself: {' after '.join(circle)}")
 
 
-def _circle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+def _check_beside(graph: Graph, spec: FilterSpec) -> None:
+    if spec.beside is not None and spec.beside not in graph.filters:
+        hint = suggest(spec.beside, graph.filters)
+        raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
+
+
+def _find_circle(needs: Mapping[str, Iterable[str]]) -> list[str]:
     try:
         TopologicalSorter(needs).prepare()
     except CycleError as error:

@@ -9,7 +9,7 @@ from hws.topology.model import Use
 
 
 def construct(use: Use, **context: Any) -> Any:
-    """The context is in place before `__init__` runs, which therefore need not call `super()`."""
+    """Sets the context as attributes before `__init__` runs, which therefore need not call `super()`."""
     with blame(use.where), references.inside(use.folder):
         made: Any = object.__new__(use.cls)
         # Not through vars(), which would leave every attribute of the object slower to read.
@@ -17,7 +17,7 @@ def construct(use: Use, **context: Any) -> Any:
             if not isinstance(getattr(use.cls, name, None), property):
                 object.__setattr__(made, name, value)
         made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
-    # What the constructor has since taken for its own use is state like any other.
+    # A checkpoint leaves the context out, except for names that the constructor has given values of its own.
     kept = (name for name, value in context.items() if getattr(made, name, None) is value)
     object.__setattr__(made, "_hws_given", frozenset((*kept, "_hws_given")))
     return made

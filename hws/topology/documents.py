@@ -16,6 +16,7 @@ _TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole n
 
 
 def read_text(file: str) -> str:
+    """For a .py file, only checks that it can be read: Python decodes that itself."""
     try:
         with open(file, "rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -37,7 +38,7 @@ def parse_toml(file: str, text: str) -> dict[str, Any]:
     try:
         return tomli.loads(text)
     except (tomli.TOMLDecodeError, RecursionError) as error:
-        # Its repr shows what cannot be seen, such as a no-break space.
+        # The repr of a line shows what cannot be seen, such as a no-break space.
         lines = [text.split("\n")[int(number) - 1] for number in re.findall(r"at line (\d+)", str(error))]
         raise TopologyError(
             f"{file}: not valid TOML: {error}" + "".join(f": {secrets.hide_in_code(line)!r:.100}" for line in lines)

@@ -1,4 +1,4 @@
-"""What a job was started with, for the files that describe it."""
+"""What loading a topology needs to know of the job: how it was started, and how its ranks work together."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Launch:
     #: From --set, still as text.
     overrides: Mapping[str, Any] = field(default_factory=dict)
     ranks: int = 1
-    #: Made after loading, before any work. None if nothing is going to run, or no record is to be kept.
+    #: The folder is made after loading, before any work. None if nothing is going to run, or no record is to be kept.
     run_dir: Path | None = None
     checkpoint: Path | None = None
 

@@ -36,8 +36,10 @@ def _beginning(lines: list[str], count: int) -> dict[str, Any]:
 
 
 def _depth(value: Any, path: list[Any]) -> int:
+    """How many steps of the path lead somewhere in the value."""
     for depth, step in enumerate(path):
-        if not (step in value if isinstance(value, dict) else isinstance(value, list) and step in range(len(value))):
+        steps = range(len(value)) if isinstance(value, list) else value
+        if not isinstance(value, dict | list) or step not in steps:
             return depth
         value = value[step]
     return len(path)

@@ -47,12 +47,14 @@ def join_subscribers(graph: Graph) -> Graph:
     """Adds a stream from each matching port that the subscriber is not joined to yet, but not from itself."""
     streams = list(graph.streams)
     joined = {(stream.source, stream.target) for stream in streams}
-    for door in graph.streams:
-        for name, spec in graph.filters.items() if door.subscribe else ():
-            for port in (Port(name, port) for port, offer in spec.carries.items() if offer.satisfies(door.subscribe)):
-                if (port, door.target) not in joined and name not in door.filters():
-                    joined.add((port, door.target))
-                    streams.append(replace(door, name=f"{port} -> {door.target}", source=port, subscribe=None))
+    offers = {Port(name, port): offer for name, spec in graph.filters.items() for port, offer in spec.carries.items()}
+    for subscription in (stream for stream in graph.streams if stream.subscribe):
+        target = subscription.target
+        for port, offer in offers.items():
+            is_new = (port, target) not in joined and port.filter not in subscription.filters()
+            if is_new and offer.satisfies(subscription.subscribe):
+                joined.add((port, target))
+                streams.append(replace(subscription, name=f"{port} -> {target}", source=port, subscribe=None))
     return replace(graph, streams=tuple(streams))
 
 

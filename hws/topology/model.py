@@ -51,10 +51,12 @@ class Description:
         return set(wanted.fields) <= set(self.fields) and set(wanted.tags) <= set(self.tags)
 
     def __str__(self) -> str:
-        lists = [
-            f"{name} {', '.join(items)}" for name, items in (("fields", self.fields), ("tags", self.tags)) if items
-        ]
-        return "; ".join([f'type "{self.type}"'] * bool(self.type) + lists)
+        clauses = [f'type "{self.type}"'] if self.type else []
+        if self.fields:
+            clauses.append(f"fields {', '.join(self.fields)}")
+        if self.tags:
+            clauses.append(f"tags {', '.join(self.tags)}")
+        return "; ".join(clauses)
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,15 @@ class FilterSpec:
     place: str = "pack"
     beside: str | None = None
     cores: int = 1
-    #: Stands for the file at one end of a stream, rather than for a filter of the user's.
+    #: True if it stands for the file at one end of a stream, and is no filter of the user's.
     hidden: bool = False
-    #: By port.
+    #: By output port: what it offers to subscribers.
     carries: dict[str, Description] = field(default_factory=dict)
+    #: By input port: the fields that its records must have.
     needs: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    #: By input port: what the class's `partitioned_by` declares.
     partitions: dict[str, Partition] = field(default_factory=dict)
-    #: Each instance is meant to answer for its own records, so any route will do.
+    #: True if each instance is meant to answer for its own records, so any route will do.
     partial: bool = False
 
     @property
@@ -86,7 +90,10 @@ class FilterSpec:
 
 @dataclass(frozen=True)
 class StreamSpec:
-    """Has a `source` or a `read`, and a `target` or a `write`. A subscription is the pattern for others."""
+    """Has a `source` or a `read`, and a `target` or a `write`.
+
+    A subscription has `subscribe` instead of a source. It is copied for each port that matches.
+    """
 
     name: str
     where: str
@@ -128,7 +135,8 @@ class Graph:
     params: dict[str, Any] = field(default_factory=dict)
     filters: dict[str, FilterSpec] = field(default_factory=dict)
     streams: tuple[StreamSpec, ...] = ()
-    #: If a workflow was compiled to this graph, its own description as plain data. It resumes by itself.
+    #: The description, as plain data, of the workflow that was compiled to this graph, if one was.
+    #: A workflow resumes from its own store of results, and not from the engine's checkpoints.
     workflow: dict[str, Any] | None = None
     types: dict[str, Description] = field(default_factory=dict)
 

@@ -41,8 +41,8 @@ def _neighbours(graph: Graph, *, forward: bool) -> dict[str, list[str]]:
     neighbours: dict[str, list[str]] = {name: [] for name in graph.filters}
     for stream in graph.streams:
         if stream.source and stream.target:
-            near, far = (stream.source, stream.target) if forward else (stream.target, stream.source)
-            neighbours[near.filter].append(far.filter)
+            start, end = (stream.source, stream.target) if forward else (stream.target, stream.source)
+            neighbours[start.filter].append(end.filter)
     return neighbours
 
 

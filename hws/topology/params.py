@@ -93,7 +93,7 @@ def _names_in_secrets(value: Any, filled: Any) -> set[str]:
 
 
 def _without_placeholders(value: Any) -> Any:
-    """What is a value already, and not yet to be filled in."""
+    """A copy with None for each string that has yet to be filled in."""
     if isinstance(value, Mapping):
         return {key: _without_placeholders(item) for key, item in value.items()}
     if type(value) is list:
@@ -102,6 +102,7 @@ def _without_placeholders(value: Any) -> Any:
 
 
 def _read_as(text: Any, default: Any, where: str) -> Any:
+    """An override, in the type of the param's default."""
     if isinstance(text, os.PathLike):
         return os.fspath(text)
     if not isinstance(text, str) or isinstance(default, str | os.PathLike | None):

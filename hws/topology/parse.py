@@ -3,6 +3,7 @@
 A fault in one filter or stream does not hide those in the others.
 """
 
+import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -49,9 +50,9 @@ class Fragment:
 
 
 def look_around(graph: Graph, fragment: Fragment) -> Fragment:
-    """All of parsing that lists folders or reads more data files, so that one rank can do it for all."""
+    """Fills in `formats` and `types`: the part of parsing that needs the file system, which one rank does for all."""
     formats = {}
-    ignored = Faults()  # They are met again in parsing.
+    ignored = Faults()  # `parse` meets the same faults, and reports them.
     for where, table in _stream_tables(fragment, _params(graph, fragment), ignored):
         for key in table.keys() & {"read", "write"}:
             with ignored:
@@ -63,7 +64,7 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
     """The graph with all that is right in the fragment."""
     document, label = fragment.document, fragment.label
     with faults:
-        known_keys(document, (*TOP_KEYS, *["workflow"] * fragment.file.endswith(".py")), f"{label}: ")
+        known_keys(document, (*TOP_KEYS, "workflow") if fragment.file.endswith(".py") else TOP_KEYS, f"{label}: ")
     params = _params(graph, fragment)
     types = meaning.parse_types(document, label, {**fragment.types, **graph.types})
     tables = expect(document.get("filters", {}), dict, f"{label}: filters")
@@ -81,11 +82,10 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
         with faults:
             stream = _stream(table, where, {*filters, *tables}, fragment.formats, types)
             if all(name in filters for name in stream.filters()):
-                twins = (stream.name + f" #{count}" * (count > 1) for count in range(1, len(streams) + 2))
-                stream = replace(stream, name=next(name for name in twins if name not in streams))
+                stream = replace(stream, name=_unused_name(stream.name, streams))
                 streams[stream.name] = stream
     graph = replace(graph, filters=filters, streams=tuple(streams.values()), types=types)
-    if fragment.suffix:
+    if fragment.suffix:  # A change to a running job leaves its name and params alone.
         return graph
     name = parameters.fill(document.get("name", Path(label).stem), params, f"{label}: name")
     return replace(graph, name=expect(name, str, f"{label}: name"), params=params, workflow=document.get("workflow"))
@@ -101,6 +101,12 @@ def parse_instances(value: Any, where: str) -> int | str:
         return value
     choices = f'a number from 1 to {MAX_INSTANCES}, a share such as "25%", "all" or "nodes"'
     raise TopologyError(f"{where}: must be {choices}, not {value!r}")
+
+
+def _unused_name(name: str, used: Collection[str]) -> str:
+    """Further streams between the same ends get " #2", " #3" and so on."""
+    numbered = (f"{name} #{number}" for number in itertools.count(2))
+    return next(it for it in itertools.chain([name], numbered) if it not in used)
 
 
 def _params(graph: Graph, fragment: Fragment) -> dict[str, Any]:
@@ -124,8 +130,9 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
         known_keys(table, FILTER_KEYS, f"{where}.")
     settings: dict[str, Any] = {}
     for key in ("instances", "place", "beside", "cores", "partial"):
-        with faults:
-            settings |= {key: _setting(key, table[key], f"{where}.{key}")} if key in table else {}
+        if key in table:
+            with faults:
+                settings[key] = _setting(key, table[key], f"{where}.{key}")
     if not re.fullmatch(r"[\w-]+", name):
         raise TopologyError(f'{where}: a filter\'s name has only letters, digits, "_" and "-"')
     if "use" not in table:
@@ -133,9 +140,8 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
     with blame(f"{where}.use"):
         cls: Any = registry.find_class("filter", table["use"])
     use = uses.checked(cls, expect(table.get("params", {}), dict, f"{where}.params"), f"{where}.params")
-    carries, needs = (
-        {**getattr(cls, key), **expect(table.get(key, {}), dict, f"{where}.{key}")} for key in FILTER_KEYS[-2:]
-    )
+    carries = {**cls.carries, **expect(table.get("carries", {}), dict, f"{where}.carries")}
+    needs = {**cls.needs, **expect(table.get("needs", {}), dict, f"{where}.needs")}
     carries = {port: meaning.parse_description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
     needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
     return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
@@ -182,22 +188,23 @@ def _stream(
             return strings(value, where)
         return value if key == "transport" and value in registry.LINK_TRANSPORTS else uses.part(key, value, where)
 
-    own = Faults()
+    faults = Faults()
     parsed = {}
-    with own:
+    with faults:
         known_keys(table, STREAM_KEYS, f"{where}.")
         for keys in (_BEGINNINGS, _ENDINGS):
             if len(table.keys() & keys) != 1:
                 raise TopologyError(f"{where}: a stream has exactly one of " + " and ".join(f'"{key}"' for key in keys))
         if "subscribe" in table and "write" in table:
             raise TopologyError(f"{where}.subscribe: only a filter can subscribe")
-    for key in filter(table.__contains__, STREAM_KEYS):
-        with own:
-            parsed[key] = parse_key(key, table[key], f"{where}.{key}")
-    own.raise_if_any()
+    for key in STREAM_KEYS:
+        if key in table:
+            with faults:
+                parsed[key] = parse_key(key, table[key], f"{where}.{key}")
+    faults.raise_if_any()
     source, target = parsed.pop("from", None), parsed.pop("to", None)
-    name = f"{source or ('read' if 'read' in table else 'subscription')} -> {target or 'write'}"
-    return StreamSpec(name, where, source, target, **parsed)
+    beginning = source or ("read" if "read" in table else "subscription")
+    return StreamSpec(f"{beginning} -> {target or 'write'}", where, source, target, **parsed)
 
 
 def _port(text: Any, default: str, filters: Collection[str], where: str) -> Port:

@@ -11,6 +11,7 @@ from hws.topology.model import Use
 
 
 def part(kind: str, value: Any, where: str) -> Use:
+    """`value` is a name, a class, or a table with `use` and the options."""
     options = dict(value) if isinstance(value, dict) else {"use": value}
     if "use" not in options:
         raise TopologyError(f'{where}: "use" is missing; it names the {kind}')

@@ -21,7 +21,7 @@ def test_check_reports_every_fault_with_its_line(job):
         instnces = 2
 
         [filters.add]
-        use = "filters.py:Add"
+        use = "filters.py:Split"
         instances = 4
 
         [filters.other]
