@@ -16,7 +16,7 @@ from hws.topology.launch import Launch, Steps
 from hws.topology.lines import add_lines
 from hws.topology.load import extend, load_document
 from hws.topology.model import Graph
-from hws.topology.parse import Fragment, look_around
+from hws.topology.parse import Fragment, inspect_files
 
 
 def main(words: list[str]) -> int:
@@ -46,7 +46,7 @@ def main(words: list[str]) -> int:
 def _plan(launch: Launch, nodes: list[int]) -> Plan:
     empty, faults = Graph("", launch.file), Faults()
     fragment = Fragment(launch.file, load_document(launch, Steps()), launch.overrides)
-    graph = extend(empty, look_around(empty, fragment), faults)
+    graph = extend(empty, inspect_files(empty, fragment), faults)
     _try_constructors(graph, faults)
     with faults:
         found = scan_files(graph, nodes, faults=faults)

@@ -18,7 +18,7 @@ from hws.topology.documents import parse_toml, read_text
 from hws.topology.launch import Launch, Steps, loading
 from hws.topology.meaning import join_subscribers
 from hws.topology.model import Graph
-from hws.topology.parse import Fragment, look_around, parse
+from hws.topology.parse import Fragment, inspect_files, parse
 from hws.topology.partitions import add_routes
 
 
@@ -26,7 +26,7 @@ def load_graph(launch: Launch, steps: Steps | None = None) -> Graph:
     steps = steps or Steps()
     empty, fragment = Graph("", launch.file), Fragment(launch.file, load_document(launch, steps), launch.overrides)
     # The document may hold classes, which need not be picklable.
-    found = steps.from_first(lambda: replace(look_around(empty, fragment), document={}, overrides={}))
+    found = steps.from_first(lambda: replace(inspect_files(empty, fragment), document={}, overrides={}))
     return steps.agree(lambda: extend(empty, replace(fragment, formats=found.formats, types=found.types)))
 
 
@@ -52,7 +52,7 @@ def toml_document(file: str, text: str) -> dict[str, Any]:
 
 def make_graph(document: Mapping[str, Any], overrides: Mapping[str, Any], file: str) -> Graph:
     empty = Graph("", file)
-    return extend(empty, look_around(empty, Fragment(file, document, overrides)))
+    return extend(empty, inspect_files(empty, Fragment(file, document, overrides)))
 
 
 def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Graph:

@@ -36,7 +36,7 @@ class Fragment:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     #: Tells this use of the file from others, in messages.
     suffix: str = ""
-    #: What `look_around` found: each file end's format by its place, and the types of other files.
+    #: What `inspect_files` found: each file end's format by its place, and the types of other files.
     formats: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, Description] = field(default_factory=dict)
 
@@ -49,7 +49,7 @@ class Fragment:
         return Path(self.file).absolute().parent
 
 
-def look_around(graph: Graph, fragment: Fragment) -> Fragment:
+def inspect_files(graph: Graph, fragment: Fragment) -> Fragment:
     """Fills in `formats` and `types`: the part of parsing that needs the file system, which one rank does for all."""
     formats = {}
     ignored = Faults()  # `parse` meets the same faults, and reports them.

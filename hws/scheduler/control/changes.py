@@ -22,7 +22,7 @@ from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
 from hws.topology.model import Graph
-from hws.topology.parse import Fragment, look_around, parse_instances
+from hws.topology.parse import Fragment, inspect_files, parse_instances
 from hws.topology.partitions import check_keys_can_move
 
 
@@ -60,7 +60,7 @@ class Add(Change):
     def __init__(self, editor: Editor, file: str, text: str, overrides: dict[str, str]) -> None:
         def read() -> Fragment:
             suffix = f" (change {editor.amendments.count + 1})"
-            return look_around(editor.graph, Fragment(file, toml_document(file, text), overrides, suffix))
+            return inspect_files(editor.graph, Fragment(file, toml_document(file, text), overrides, suffix))
 
         self.editor = editor
         self.fragment = editor.steps.from_first(read)
