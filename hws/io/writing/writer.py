@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hws.io.writing.ordering import RowOrder
 
 
-class _Stage(enum.Enum):
+class _WriterStage(enum.Enum):
     WRITING = enum.auto()
     #: All rows have come. The output stays open, since the other instances' parts may still change its columns.
     UNSETTLED = enum.auto()
@@ -52,7 +52,7 @@ class FileWriter(Sender):
     has_schema = False
     #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
     changes_types = False
-    _stage = _Stage.WRITING
+    _stage = _WriterStage.WRITING
     _has_had_rows = _has_had_batch = False
 
     def __post_init__(self) -> None:
@@ -80,7 +80,7 @@ class FileWriter(Sender):
 
     @property
     def is_unsettled(self) -> bool:
-        return self._stage is _Stage.UNSETTLED
+        return self._stage is _WriterStage.UNSETTLED
 
     def open(self) -> None:
         """Begins the file."""
@@ -174,7 +174,7 @@ class FileWriter(Sender):
                 self._order.finish()
             if self._has_had_rows and not self._live:
                 self.close()
-        self._stage = _Stage.UNSETTLED
+        self._stage = _WriterStage.UNSETTLED
         may_change = (self.changes_types and not self._live) if self._has_had_rows else self.has_schema
         if not (may_change and self.upstream) or self.output.is_direct:
             self.settle([])
@@ -186,7 +186,7 @@ class FileWriter(Sender):
     def settle(self, schemas: Sequence[Any]) -> None:
         if not self.is_unsettled:
             return
-        self._stage = _Stage.SETTLED
+        self._stage = _WriterStage.SETTLED
         with self._reporting():
             if self._live:
                 self._live.finish(schemas)
