@@ -37,6 +37,7 @@ class Step:
         self.params = run.params
         self.here = run.here
         self.bus = bus
+        self.on_finish, self.on_error = bus.handlers["on_finish"], bus.handlers["on_error"]
         self.tally = tally
         self.is_filter = activity.operator == FILTER
         self.is_checked = activity.columns is not None or activity.writes is not None
@@ -74,16 +75,20 @@ class Step:
 
     def activate(self, place: Place, packed: bytes, is_early: bool) -> Activation:
         """Returns the last attempt. A filter that `is_early` and fails is deferred, which is no failure."""
-        activation = self.ahead.popleft() if self.ahead else Activation(self, place, packed, 1)
+        if self.ahead:
+            activation = self.ahead.popleft()
+            activation.begin_late()
+        else:
+            activation = Activation(self, place, packed, 1)
         while True:
-            activation.begin()
             if self.has_handlers:
                 self.run.param_changes.refresh()
                 self.bus.emit("on_start", activation)
                 activation.heed_start_handlers()
             if activation.state is not SKIPPED:
                 self._attempt(activation, is_early)
-            self.bus.emit("on_error" if activation.state is FAILED else "on_finish", activation)
+            for handler in self.on_error if activation.state is FAILED else self.on_finish:
+                handler(activation)
             if activation.verdict is None:
                 if activation.state is not FAILED or activation.attempt > self.activity.retries:
                     break
@@ -126,9 +131,10 @@ class Step:
             tally.reused += 1
         else:
             tally.activations += 1
-            tally.seconds += activation.seconds
-            if activation.seconds > tally.longest:
-                tally.longest = activation.seconds
+            seconds = activation.seconds
+            tally.seconds += seconds
+            if seconds > tally.longest:
+                tally.longest = seconds
 
     def _call(self, activation: Activation) -> Any:
         """A filter's answer, or the pickled outputs."""

@@ -69,26 +69,25 @@ class Activation:
     #: The one whose Python function is running in this process.
     running: Activation | None = None
 
-    state = DONE
-    verdict: HandlerVerdict | None = None
-    #: In seconds since 1970.
-    started = 0.0
-    seconds = 0.0
-    error: str | None = None
-    #: What a failed run's message says, if there is more than `error`.
-    details: str | None = None
-    #: The pickled output tuples. A filter's is its input, if that passed.
-    results: Sequence[bytes] = ()
-    #: The seed and the folder are None until something asks for them.
-    known_seed: int | None = None
-    known_folder: str | None = None
-
     def __init__(self, context: ActivityContext, place: Place, packed: bytes, attempt: int) -> None:
         self.context = context
         self.place = place
         #: The pickled input. During the call of a filter with `reads`, it has those columns alone.
         self.packed = packed
         self.attempt = attempt
+        self.state = DONE
+        self.verdict: HandlerVerdict | None = None
+        #: In seconds since 1970.
+        self.started = time()
+        self.seconds = 0.0
+        self.error: str | None = None
+        #: What a failed run's message says, if there is more than `error`.
+        self.details: str | None = None
+        #: The pickled output tuples. A filter's is its input, if that passed.
+        self.results: Sequence[bytes] = ()
+        #: The seed and the folder are None until something asks for them.
+        self.known_seed: int | None = None
+        self.known_folder: str | None = None
 
     # For programs and handlers.
 
@@ -155,8 +154,10 @@ class Activation:
 
     # For the step and the runner that carry it out.
 
-    def begin(self) -> None:
-        self.started = self.started or time()
+    def begin_late(self) -> None:
+        """It was made for a round. Unless its program has run in that, its time starts now."""
+        if not self.seconds:
+            self.started = time()
 
     def heed_start_handlers(self) -> None:
         """After `on_start`. A tuple that a handler has refused is skipped, and a retry means nothing yet."""

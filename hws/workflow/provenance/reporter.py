@@ -50,14 +50,14 @@ class Reporter:
         self._begin_report()
 
     def on_finish(self, activation: Activation) -> None:
-        row = (
-            activation.activity,
+        row = (  # Without the activation's properties, whose calls would show in the time of a quick function.
+            activation.context.activity.name,
             place_text(activation.place),
             activation.attempt,
             self.id,
             activation.started,
             activation.seconds,
-            activation.status,
+            activation.state._value_,
             activation.error and printable(activation.error),
             activation.known_folder and printable(activation.known_folder),
         )
