@@ -1,7 +1,10 @@
 """Every example and every format, stopped again and again, gives what an unbroken run gives."""
 
+import io
 import itertools
 import os
+import pickle
+import pkgutil
 import random
 
 import h5py
@@ -15,6 +18,7 @@ from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.file_ends import Relay
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings
+from hws.support import stored_names
 from hws.testing import run_topology
 from hws.testing.simulation import Simulation
 from hws.topology.launch import Launch
@@ -26,6 +30,26 @@ def small_items(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(FileReader, "item_bytes", 2000)
     monkeypatch.setattr(os, "fsync", lambda _: None)
+
+
+@pytest.fixture(autouse=True)
+def only_lasting_names(monkeypatch):
+    """Whatever of ours a checkpoint holds must still be found after it has moved."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            assert not module.startswith("hws.") or f"{module}:{name}" in stored_names.by_address()
+            return super().find_class(module, name)
+
+    monkeypatch.setattr(
+        stored_names, "loads", lambda data, buffers=(): Unpickler(io.BytesIO(data), buffers=buffers).load()
+    )
+
+
+def test_every_lasting_name_leads_somewhere():
+    for address in stored_names.ADDRESSES.values():
+        found = pkgutil.resolve_name(address)
+        assert f"{found.__module__}:{found.__qualname__}" == address
 
 
 def run_in_bits(graph, folder):
