@@ -17,6 +17,9 @@ READERS = {
     "parquet": "hws.io.parquet.reader:ParquetReader",
     "hdf5": "hws.io.hdf5.reader:Hdf5Reader",
     "npy": "hws.io.npy:NpyReader",
+    "fastq": "hws.io.sequences.fastq:FastqReader",
+    "fasta": "hws.io.sequences.fasta:FastaReader",
+    "files": "hws.io.paths:PathReader",
     "follow": "hws.io.endless.follow:FollowReader",
     "watch": "hws.io.endless.watch:WatchReader",
     "stdin": "hws.io.endless.descriptors:StdinReader",
@@ -33,8 +36,8 @@ WRITERS = {
     "npy": "hws.io.npy:NpyWriter",
 }
 
-#: The formats of files. The other readers are endless sources.
-FORMATS = tuple(WRITERS)
+#: The formats of files. The other readers give paths, or are endless sources.
+FORMATS = tuple(name for name in READERS if name not in ("files", "follow", "watch", "stdin", "socket"))
 
 _EXTENSIONS = {
     ".txt": "lines",
@@ -52,6 +55,8 @@ _EXTENSIONS = {
     ".nc": "hdf5",
     ".nc4": "hdf5",
     ".npy": "npy",
+    **dict.fromkeys((".fastq", ".fq"), "fastq"),
+    **dict.fromkeys((".fasta", ".fa", ".fna", ".faa", ".ffn", ".frn", ".fas"), "fasta"),
 }
 
 
@@ -86,7 +91,7 @@ def format_to_write(path: str | Sequence[str], storage: dict[str, Any] | None = 
     """As `format_of`, but nothing is written under the name of another binary format."""
     for entry in sources.entries(path):
         signatures.check_name_to_write(urls.without_query(entry))
-    return format_of(path, storage)
+    return name if (name := format_of(path, storage)) in WRITERS else "lines"
 
 
 def _by_extension(path: str) -> str | None:

@@ -1,0 +1,43 @@
+"""The reader `files`: it gives the paths of files, and leaves opening them to a filter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from hws.errors import InputError
+from hws.io.files import sources, urls
+from hws.io.files.opening import Source
+from hws.parts import Deliverer
+
+
+def largest_first(path: str | Sequence[str]) -> list[Source]:
+    """Files of one size keep their natural order. A large file that came last would keep all others waiting."""
+    if any(map(urls.is_url, sources.entries(path))):
+        raise InputError(f"{sources.path_name(path)}: `files` gives local paths, and a URL is none; download it first")
+    return sorted(sources.find(path), key=lambda source: -(source.size or 0))
+
+
+class PathReader(Deliverer):
+    """Yields each file once, as a `pathlib.Path`."""
+
+    scatter = True
+    on_demand = True
+    endless = False
+    resume = "replay"
+    planned: list[Source]
+
+    def __init__(self, path: str | Sequence[str]) -> None:
+        self.path = sources.entries(path)
+
+    def plan(self) -> list[Source]:
+        return largest_first(self.path)
+
+    def files(self) -> list[str]:
+        return [source.path for source in self.planned]
+
+    def stamps(self) -> dict[str, str]:
+        return {source.path: source.stamp() for source in self.planned}
+
+    def generate(self) -> Iterator[Path]:
+        return map(Path, self.files())

@@ -1,0 +1,1 @@
+"""FASTQ and FASTA, as Arrow batches that are cut straight out of the text."""

@@ -1,0 +1,56 @@
+"""Where the lines of a block of text lie, so that a column can be cut from it with no Python object for a row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+_LF, _CR = b"\n\r"
+
+
+class BrokenRecord(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        """`line` counts from 0 in the block."""
+        super().__init__(problem)
+        self.line = line
+
+
+class LineTable:
+    """The lines of UTF-8 text that ends with a line feed. `starts` and `ends` leave the line endings out."""
+
+    def __init__(self, text: bytes | bytearray) -> None:
+        self.text = text
+        data = np.frombuffer(text, np.uint8)
+        feeds = np.flatnonzero(data == _LF)
+        self.starts = np.zeros_like(feeds)
+        self.starts[1:] = feeds[:-1] + 1
+        self.ends = feeds - (data[feeds - 1] == _CR)
+        self.lengths = self.ends - self.starts
+        #: The first byte of each line. That of an empty one is its ending.
+        self.initials = data[self.starts]
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def text_from(self, line: int) -> bytes | bytearray:
+        return self.text[self.starts[line] :] if line < len(self) else b""
+
+    def column(self, lines: np.ndarray, skip: int = 0) -> pa.Array:
+        """These lines, which are in order, without their first `skip` bytes."""
+        if not len(lines):
+            return pa.array([], pa.string())
+        # Every second string of this array is a wanted line, and the others are what lies between.
+        offsets = np.column_stack([self.starts[lines] + skip, self.ends[lines]]).astype(np.int32)
+        wanted = np.arange(0, offsets.size, 2)
+        indices = pa.Array.from_buffers(pa.int64(), len(wanted), [None, pa.py_buffer(wanted)])
+        return _strings(offsets.ravel(), pa.py_buffer(self.text)).take(indices)
+
+    def joined(self, lines: np.ndarray, firsts: np.ndarray) -> pa.Array:
+        """A string for each run of `lines`. The runs begin at the line numbers `firsts`."""
+        borders = np.append(np.searchsorted(lines, firsts), len(lines))
+        offsets = np.append(0, np.cumsum(self.lengths[lines]))[borders]
+        return _strings(offsets.astype(np.int32), self.column(lines).buffers()[2])
+
+
+def _strings(offsets: np.ndarray, data: pa.Buffer) -> pa.Array:
+    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), data])
