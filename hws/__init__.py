@@ -3,6 +3,7 @@
 The modules `keys`, `values`, `reducers` and `batches` are public too: the standard filters are built on them.
 """
 
+from hws.batch_store import BatchStore
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter, Partition
@@ -13,6 +14,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "BatchStore",
     "Codec",
     "Decoder",
     "Deliverer",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,8 @@ from hws.errors import InputError, suggest
 
 if TYPE_CHECKING:
     import numpy as np
+
+_ROW_FORM = b"hws:rows"
 
 
 @dataclass(slots=True)
@@ -58,9 +62,64 @@ def rows(batch: Any) -> list[Any]:
     if not is_array(batch):
         from hws import _arrow_values
 
+        if form := row_form(batch):
+            columns = map(_arrow_values.values, batch.columns)
+            return next(columns) if form == "values" else list(zip(*columns, strict=True))
         return _arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
     return batch.tolist() if batch.ndim == 1 and batch.dtype.kind not in "mMV" else list(batch)
+
+
+def as_tuples(table: Any) -> Any:
+    """Marks an Arrow batch as standing for records that are tuples of its columns."""
+    return table.replace_schema_metadata({_ROW_FORM: b"tuples"})
+
+
+def as_values(table: Any) -> Any:
+    """Marks an Arrow batch of one column as standing for records that are its bare values."""
+    return table.replace_schema_metadata({_ROW_FORM: b"values"})
+
+
+def row_form(batch: Any) -> str | None:
+    """For a marked batch "tuples" or "values", and otherwise None.
+
+    Such a batch becomes its records for a writer, and for any filter or part that does not say `takes_marked_batches`.
+    """
+    metadata = None if is_array(batch) else batch.schema.metadata
+    return metadata[_ROW_FORM].decode() if metadata and _ROW_FORM in metadata else None
+
+
+def join(batches: Sequence[Any]) -> list[Any]:
+    """The same rows in the same order, with neighbours of one schema as one batch."""
+    joined = []
+    for _, group in itertools.groupby(batches, _Shape):
+        alike = list(group)
+        if len(alike) == 1:
+            joined += alike
+        elif is_array(alike[0]):
+            joined.append(sys.modules["numpy"].concatenate(alike, dtype=alike[0].dtype))
+        else:
+            pyarrow = sys.modules["pyarrow"]
+            try:
+                joined += pyarrow.Table.from_batches(alike).combine_chunks().to_batches() or alike[:1]
+            except pyarrow.ArrowException:  # Such as dictionaries that together outgrow the type of their indices.
+                joined += alike
+    return joined
+
+
+class _Shape:
+    """Equal for batches that can be joined. A subclass of array, such as a masked one, has more than its rows."""
+
+    def __init__(self, batch: Any) -> None:
+        self.batch = batch
+
+    def __eq__(self, other: Any) -> bool:
+        own, theirs = self.batch, other.batch
+        if type(own) is not type(theirs):
+            return False
+        if is_array(own):
+            return type(own).__name__ == "ndarray" and (own.dtype, own.shape[1:]) == (theirs.dtype, theirs.shape[1:])
+        return own.schema.equals(theirs.schema, check_metadata=True)
 
 
 def values(column: Any) -> list[Any]:

@@ -255,23 +255,65 @@ def _hash_column(values: Any) -> np.ndarray:
         return np.where(np.isnat(values), np.uint64(_MISSING_HASH), _hash_integers(ticks))
     if values.dtype.kind in "biu":
         return _hash_integers(values)
-    if values.dtype.kind == "f" and np.all((np.abs(values) < np.float64(2**63)) & (values == np.floor(values))):
-        return _hash_integers(values.astype(np.int64))
+    if values.dtype.kind == "f" and values.dtype.itemsize <= 8:
+        return _hash_floats(values.astype("<f8", copy=False))
+    if values.dtype.kind in "SU" and values.dtype.isnative and values.dtype.itemsize:
+        units = np.ascontiguousarray(values).view(np.uint8 if values.dtype.kind == "S" else np.uint32)
+        if values.dtype.kind == "S" or units.max(initial=0) < 128:
+            starts = np.arange(len(values)) * (len(units) // max(1, len(values)))
+            return _hash_ranges(units.astype(np.uint8, copy=False), starts, starts + np.char.str_len(values))
     return np.array(hash_keys(values.tolist()), np.uint64)
+
+
+def _hash_floats(values: np.ndarray) -> np.ndarray:
+    import numpy as np
+
+    is_whole = values == np.floor(values)
+    is_small = np.abs(values) < np.float64(2**63)
+    hashes = _hash_integers(np.where(is_whole & is_small, values, 0).astype(np.int64))
+    has_fraction = (~is_whole & ~np.isnan(values)) | np.isinf(values)
+    if count := np.count_nonzero(has_fraction):
+        starts = np.arange(count) * 8
+        hashes[has_fraction] = _hash_ranges(values[has_fraction].view(np.uint8), starts, starts + 8)
+    is_huge = is_whole & ~is_small & ~has_fraction
+    hashes[is_huge] = hash_keys(values[is_huge].tolist())
+    return hashes
+
+
+def _hash_ranges(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    from hws import _crc_columns
+
+    return _crc_columns.of_ranges(data, starts, ends).astype("u8")
 
 
 def _hash_arrow_column(values: Any) -> np.ndarray:
     import numpy as np
     import pyarrow as pa
 
-    kind = values.type
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        values = values.dictionary_encode()
-    if pa.types.is_dictionary(values.type):
-        distinct = np.array([*hash_keys(batches.values(values.dictionary)), _MISSING_HASH], np.uint64)
+    if isinstance(values, pa.ChunkedArray):
+        return np.concatenate([np.empty(0, np.uint64), *map(_hash_arrow_column, values.chunks)])
+    kind, types = values.type, pa.types
+    if types.is_dictionary(kind):
+        distinct = np.append(_hash_arrow_column(values.dictionary), np.uint64(_MISSING_HASH))
         return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
-    is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)
-    # NumPy would turn integers with gaps into floats, which lose digits.
-    if is_time or pa.types.is_floating(kind) or (pa.types.is_integer(kind) and not values.null_count):
+    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
         return _hash_column(values.to_numpy(zero_copy_only=False))
+    if types.is_integer(kind) or types.is_boolean(kind):
+        # NumPy would turn integers with gaps into floats, which lose digits. A missing key hashes as 0 does.
+        filled = values.fill_null(pa.scalar(0).cast(kind)) if values.null_count else values
+        return _hash_integers(filled.to_numpy(zero_copy_only=False))
+    if types.is_string_view(kind) or types.is_binary_view(kind) or types.is_fixed_size_binary(kind):
+        return _hash_arrow_column(values.cast(pa.large_string() if types.is_string_view(kind) else pa.large_binary()))
+    is_large = types.is_large_string(kind) or types.is_large_binary(kind)
+    if len(values) and (is_large or types.is_string(kind) or types.is_binary(kind)):
+        _, offsets, data = values.buffers()
+        ends = np.frombuffer(offsets, "i8" if is_large else "i4", values.offset + len(values) + 1)[values.offset :]
+        hashes = _hash_ranges(np.frombuffer(data or b"", np.uint8), ends[:-1], ends[1:])
+        if values.null_count:
+            hashes[values.is_null().to_numpy(zero_copy_only=False)] = _MISSING_HASH
+        return hashes
+    if types.is_decimal(kind) or types.is_time(kind):
+        encoded = values.dictionary_encode()
+        distinct = np.array([*hash_keys(batches.values(encoded.dictionary)), _MISSING_HASH], np.uint64)
+        return distinct[encoded.indices.fill_null(-1).to_numpy()]
     return np.array(hash_keys(batches.values(values)), np.uint64)

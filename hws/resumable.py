@@ -1,4 +1,4 @@
-"""What filters and parts have in common: state that a checkpoint can hold."""
+"""What filters and parts have in common: state that a checkpoint can hold, and the memory for it."""
 
 from types import MemberDescriptorType
 from typing import Any
@@ -15,6 +15,13 @@ class Resumable:
     resume: str | None = None
 
     #: The attributes that hws has set, such as `instance`. They are no part of the state.
+    #: True asks for a share of the rank's memory budget. `memory` is then the bytes that this instance may use, from
+    #: before `__init__` on, or None if the job has no budget.
+    spills: bool = False
+    memory: Any = None
+    #: True if its method for batches copes with those that `batches.as_tuples` or `as_values` has marked.
+    takes_marked_batches: bool = False
+
     _hws_given: frozenset[str] = frozenset()
 
     def save_state(self) -> Any:

@@ -36,6 +36,10 @@ class Inbox:
         last.append(frame, paid)
         self.spilled_bytes += len(frame)
 
+    def begins_with(self, code: int) -> bool:
+        """Whether the first frame is in memory, and of that kind."""
+        return bool(self.entries) and isinstance(first := self.entries[0], tuple) and first[0][0] == code
+
     def put_back(self, entries: list[Entry]) -> None:
         self.count += len(entries)
         self.entries.extendleft(reversed(entries))

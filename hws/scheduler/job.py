@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from hws.channels.link import Alarm, Link
@@ -25,8 +25,10 @@ from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.observe import run_dir
 from hws.scheduler.observe.monitor import Monitor
+from hws.scheduler.plan import memory
 from hws.scheduler.plan.cores import Cores
 from hws.scheduler.plan.file_scan import FileScan, scan_files
+from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import ending
 from hws.scheduler.runtime.logs import Logs
@@ -96,7 +98,7 @@ class Job:
         link, settings, steps = self.link, self.settings, self.steps
         cores = Cores(link) if settings.owns_process else None
         graph, amendments = self._recall(load(steps))
-        plan = Plan(graph, steps.from_first(lambda: self._scan_files(graph)), link.nodes, settings.limits)
+        plan = Plan(graph, steps.from_first(lambda: self._scan_files(graph)), link.nodes, self._limits())
         if cores and (borrowed := plan.scan.placement.borrowed.get(link.rank)):
             cores.borrow(borrowed)
         self.rank = self._new_rank(plan)
@@ -114,6 +116,12 @@ class Job:
             self.rank.on_each_turn(self._watch_for_stop)
         if settings.owns_process:
             self.cleanup.enter_context(Watchdog(self.rank))
+
+    def _limits(self) -> Limits:
+        limits = self.settings.limits
+        if self.settings.owns_process and not limits.memory_bytes:
+            limits = replace(limits, memory_bytes=memory.default_budget(self.link))
+        return memory.fit_queues(limits)
 
     def _recall(self, graph: Graph) -> tuple[Graph, Amendments]:
         """The graph as the checkpoint has it, if there is one. A workflow resumes by itself."""

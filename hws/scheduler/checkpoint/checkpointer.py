@@ -12,10 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity, instances, version1
+from hws.scheduler.checkpoint.archive import BatchArchive
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.code import LoadedCode
 from hws.scheduler.checkpoint.journal import Journaled
@@ -45,7 +47,7 @@ _TRIAL_SECONDS = 1.0
 class _Report(NamedTuple):
     """What a rank tells rank 0 of its part of a snapshot."""
 
-    #: Each instance's state, and then its journals.
+    #: Each instance's state, and then its journals and stored batches.
     extents: dict[InstanceKey, list[Extent]]
     groups: list[dict[str, Any]]
     started: list[InstanceKey]
@@ -189,8 +191,9 @@ class Checkpointer:
             with task.guard:
                 saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]), migrate)
         self.modules.restore(tasks, manifest["groups"], folder)
+        archive = BatchArchive(self.store, memory=self.rank.context.memory)
         for task in tasks:
-            with task.guard:
+            with task.guard, archived_in(archive):
                 instances.finish_restoring(task, saved.pop(task), self.classes[task], self.modules.lasting(task))
         self.rank.voter.restore_cycles(manifest["cycles"])
 
@@ -223,20 +226,23 @@ class Checkpointer:
         if not tasks:
             return _Report({}, [], [], self.code.look())
         file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
+        archive = BatchArchive(self.store, f"batches-{self.taken}-{self.link.rank}")
         try:
             for task in tasks:
                 start = file.size
-                with task.guard:
+                with task.guard, archived_in(archive):
                     instances.save(task, file, self.classes[task], self.modules.lasting(task))
                     journals = self.journals[task.key].save_state() if task.key in self.journals else []
-                extents[task.key] = [file.since(start), *journals]
+                extents[task.key] = [file.since(start), *journals, *archive.take_kept()]
             groups = self.modules.save(tasks, file)
             file.sync()
+            archive.sync()
         except BaseException:
             file.path.unlink(missing_ok=True)
             raise
         finally:
             file.close()
+            archive.close()
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
         return _Report(extents, groups, started, self.code.look())
 

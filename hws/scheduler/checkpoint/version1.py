@@ -85,7 +85,8 @@ def migrate_inputs(stored: dict[str, str], stamps: dict[str, str]) -> dict[str, 
 def migrate_instance(saved: dict[str, Any]) -> dict[str, Any]:
     if state := saved["state"]:
         feeds = {name: {"idle_producers": set(), "schema": None, **feed} for name, feed in state["feeds"].items()}
-        state = {**state, "feeds": feeds, "facts": []}
+        outlets = {name: {**outlet, "gathered": []} for name, outlet in state["outlets"].items()}
+        state = {**state, "feeds": feeds, "outlets": outlets, "facts": []}
     return {**saved, "state": state, "classes": ({}, None)}
 
 

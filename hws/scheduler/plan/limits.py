@@ -1,13 +1,15 @@
 """The sizes and times that the engine works with. Tests shrink them to reach rare paths."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hws.errors import TopologyError, suggest
 
 
 @dataclass(frozen=True)
 class Limits:
+    #: All that a rank may use, as `--memory` gives it. With 0 it is what Slurm or the cgroup allows, if they limit it.
+    memory_bytes: int = field(default=0, kw_only=True)
     #: Small records are gathered into frames of about this size.
     frame_bytes: int = 64 << 10
     #: The most that one lane may have unconsumed, give or take a frame.

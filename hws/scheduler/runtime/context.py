@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Protocol
 
 from hws.channels.link import Link
@@ -11,6 +12,7 @@ from hws.parts import Sender
 from hws.scheduler.coordination.failure import FatalError, Guard
 from hws.scheduler.coordination.pause import Pause
 from hws.scheduler.coordination.sources import EndlessSources
+from hws.scheduler.plan.memory import share_of_instance
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.exchange import Exchange
 from hws.scheduler.runtime.logs import Logs
@@ -44,6 +46,11 @@ class Context:
     journal: Callable[[InstanceKey, Sender], Sender] | None = None
     #: The instances that go on from a checkpoint.
     resuming: Collection[InstanceKey] = ()
+
+    @cached_property
+    def memory(self) -> int | None:
+        """For each filter or part that spills."""
+        return share_of_instance(self.plan, self.link.rank)
 
 
 class EndState(Enum):

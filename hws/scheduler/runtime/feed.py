@@ -32,7 +32,9 @@ class Feed:
         self.takes_lists = use.overrides(Filter, "process_records")
         self.takes_batches = use.overrides(Filter, "process_batch")
         exits = (self._to_filter, self._batch_to_filter)
-        self.decoders = Stack(Decoder, stream.spec.decoders, self.names, exits, stream.cycle is not None)
+        self.decoders = Stack(
+            Decoder, stream.spec.decoders, self.names | {"memory": context.memory}, exits, stream.cycle is not None
+        )
         #: The records being handed over, and how many of them have been.
         self.current_records: list[Any] = []
         self.position = 0
@@ -153,11 +155,14 @@ class Feed:
         else:
             self.current_records, self.position = records, 0
 
-    def take_batch(self, batch: Any) -> None:
-        if self.schema is None and (schema := schema_of(batch)) is not None:
+    def note_schema(self, batch: Any) -> None:
+        if self.schema is None and not batches.row_form(batch) and (schema := schema_of(batch)) is not None:
             # A plain array that is taken whole, such as a block of text, says nothing of any row.
             self.schema = schema if names_in(schema) or not self.takes_batches else None
-        if self.takes_batches or self.decoders.stages:
+
+    def take_batch(self, batch: Any) -> None:
+        self.note_schema(batch)
+        if self.decoders.stages or self._filter_takes(batch):
             self.record_count += len(batch)
             self.decoders.take_batch(batch)
         else:
@@ -192,8 +197,11 @@ class Feed:
             problem = f'"{self.stream.spec.name}" carries records, and the filter has only process_batch()'
             raise InputError(f"{problem}; add process(), or send batches")
 
+    def _filter_takes(self, batch: Any) -> bool:
+        return self.takes_batches and (self.owner.filter.takes_marked_batches or not batches.row_form(batch))
+
     def _batch_to_filter(self, batch: Any) -> None:
-        if not self.takes_batches:
+        if not self._filter_takes(batch):
             for row in batches.rows(batch):
                 self._to_filter(row)
         elif self.owner.takes_input:

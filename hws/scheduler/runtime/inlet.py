@@ -4,21 +4,28 @@ A feedback stream, and one that waits for a port by `after`, must never block it
 on arrival, and their queue overflows to disk.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from hws import batches
 from hws.channels import frames
-from hws.channels.frames import CREDIT, END, FINAL_CREDIT, HEADER, KINDS, RECORDS, WATERMARK, Kind
+from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS, RECORDS, WATERMARK, Kind
 from hws.channels.inbox import Entry, Inbox
 from hws.channels.lanes import Debts, Sequencer
 from hws.errors import InputError
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.feed import Feed
+from hws.scheduler.runtime.gathering import PIECE_BYTES
 from hws.scheduler.runtime.transports import Listener
 from hws.topology.construct import construct
 from hws.topology.model import Use
+
+#: Small batches are joined up to this size, and on a wide stream are waited for this long.
+_JOINED_BYTES = 1 << 20
+_PIECES_SECONDS = 0.05
 
 
 class _FrameInProgress(NamedTuple):
@@ -43,6 +50,12 @@ class Inlet(Feed):
         self.in_progress: _FrameInProgress | None = None
         #: Every frame of the stream has come.
         self.is_closed = False
+        #: A labeled stream has cut its batches up, so small pieces are joined again for a filter that takes batches.
+        takes_whole_batches = self.takes_batches and not self.decoders.stages
+        self.joins_pieces = takes_whole_batches and stream.spec.route_class.keyed and stream.cycle is None
+        self.waits_for_pieces = self.joins_pieces and stream.wide
+        self.enough_bytes = min(_JOINED_BYTES, stream.lane_bytes * len(stream.producers) // 2)
+        self.pieces_due_at = math.inf
         self._open_lanes()
         self.listener = None
         if isinstance(stream.spec.transport, Use):
@@ -156,33 +169,77 @@ class Inlet(Feed):
     def fetch(self) -> bool:
         if self.in_progress:
             self._report_done()
-        if not (self.inbox.entries or self.held_frames):
+        if not (self.inbox.entries or self.held_frames) or (self.waits_for_pieces and self._is_too_soon()):
             return False
+        frame = self._next_frame()
+        if frame is None:
+            return False
+        kind = KINDS[frame[0]]
+        if kind is RECORDS:
+            self.take(self._unpack(frame))
+        elif kind is not BATCH:
+            self._take_marker(kind, frame)
+        elif self.joins_pieces and len(frame) < PIECE_BYTES:
+            self._take_pieces(frame)
+        else:
+            self.take_batch(self._unpack(frame))
+        return True
+
+    def wakes_at(self) -> float:
+        return self.pieces_due_at if self.inbox.entries else math.inf
+
+    def _next_frame(self, only: Kind | None = None) -> memoryview | None:
+        """Returns its credit. With `only`, a frame of another kind stays in the queue."""
         with self.exchange.lock:
             entry = self._next_entry()
             if entry is None:
-                return False
+                return None
             frame, is_paid = entry
             code, _, producer, _, _, size = HEADER.unpack_from(frame)
+            if only and (code != only.code or size >= PIECE_BYTES):
+                self.inbox.put_back([entry])
+                return None
             if not is_paid and self.stream.on_demand:
                 self.in_progress = _FrameInProgress(producer, size, self.clock())
             elif not is_paid:
                 self._repay(producer, size)
-        kind = KINDS[code]
-        payload: Any = frame[HEADER.size : HEADER.size + size]
-        if not kind.takes_credit:
-            self._take_marker(kind, producer, payload)
-            return True
+            return frame
+
+    def _unpack(self, frame: memoryview) -> Any:
+        payload: Any = _payload(frame)
         for codec in self.codecs:
             payload = codec.decode(bytes(payload))
-        if kind is RECORDS:
-            self.take(frames.unpack(payload))
-        else:
-            self.take_batch(frames.unpack(payload))
-        return True
+        return frames.unpack(payload)
 
-    def _take_marker(self, kind: Kind, producer: int, payload: memoryview) -> None:
-        self.marks[producer] = frames.unpack(payload) if kind is WATERMARK else None
+    def _is_too_soon(self) -> bool:
+        """From many producers, the pieces are worth a short wait."""
+        if self.is_closed or not self.inbox.begins_with(BATCH.code) or self.inbox.in_memory >= self.enough_bytes:
+            self.pieces_due_at = math.inf
+            return False
+        now = self.clock()
+        self.pieces_due_at = min(self.pieces_due_at, now + _PIECES_SECONDS)
+        if now < self.pieces_due_at:
+            return True
+        self.pieces_due_at = math.inf
+        return False
+
+    def _take_pieces(self, first: memoryview) -> None:
+        """With the small batches that are queued behind it."""
+        pieces, size = [self._unpack(first)], len(first)
+        if not self._filter_takes(pieces[0]):
+            self.take_batch(pieces[0])
+            return
+        while size < _JOINED_BYTES and (frame := self._next_frame(only=BATCH)) is not None:
+            pieces.append(self._unpack(frame))
+            size += len(frame)
+        for batch in batches.join(pieces):
+            self.record_count += len(batch)
+            self.note_schema(batch)
+            self._batch_to_filter(batch)
+
+    def _take_marker(self, kind: Kind, frame: memoryview) -> None:
+        producer = HEADER.unpack_from(frame)[2]
+        self.marks[producer] = frames.unpack(_payload(frame)) if kind is WATERMARK else None
         if kind is WATERMARK and self.marks[producer] is None:
             self.idle_producers.add(producer)
         else:
@@ -241,3 +298,7 @@ class Inlet(Feed):
             self.close()
         for frame in queued:
             self.inbox.put(memoryview(frame), True, may_spill=True)
+
+
+def _payload(frame: memoryview) -> memoryview:
+    return frame[HEADER.size : HEADER.size + HEADER.unpack_from(frame)[5]]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from hws import batches
 from hws.channels import frames
 from hws.channels.frames import BATCH, END, HEADER, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
@@ -11,6 +12,7 @@ from hws.errors import InputError
 from hws.parts import Encoder
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
+from hws.scheduler.runtime.gathering import GatheredBatches
 from hws.scheduler.runtime.pending import Pending
 from hws.scheduler.runtime.stack import Stack
 from hws.scheduler.runtime.transports import Senders
@@ -43,9 +45,14 @@ class Outlet:
         self.route = self._new_route(plan)
         self.codecs = [construct(use, **self.names) for use in spec.codecs]
         self.senders = Senders(spec.transport, self.names) if isinstance(spec.transport, Use) else None
+        #: Older than the pending records. A cycle's batches may each belong to a round, so they stay apart.
+        self.gathered = GatheredBatches(len(stream.consumers), plan.limits.rank_bytes // 4)
+        self.gathers_batches = self.route.keyed and stream.cycle is None
         self.pending = Pending(self._pending_bytes(plan), self.flush, self._send_large)
         exits = (self.pending.add, self._send_batch)
-        self.encoders = Stack(Encoder, spec.encoders, self.names, exits, stream.cycle is not None)
+        self.encoders = Stack(
+            Encoder, spec.encoders, self.names | {"memory": context.memory}, exits, stream.cycle is not None
+        )
         self._open_lanes()
         self.flushed_at = self.clock()
         #: Its cycle has ended, so whatever is sent from now on is an error.
@@ -128,6 +135,7 @@ class Outlet:
             "encoders": self.encoders.save(),
             "route": pickling.capture(self.route),
             "pending": self.pending.save(),
+            "gathered": self.gathered.batches,
             "sent": self.sent,
             "sealed": self.is_sealed,
             "ended": self.has_ended,
@@ -138,6 +146,7 @@ class Outlet:
         self.encoders.restore(saved["encoders"])
         pickling.restore(self.route, saved["route"])
         self.pending.restore(saved["pending"])
+        self.gathered.restore(saved["gathered"])
         self.state = EndState.ENDED if saved["ended"] else EndState.OPEN
         self.sent, self.is_sealed, self.counts = saved["sent"], saved["sealed"], saved["counts"]
 
@@ -148,10 +157,10 @@ class Outlet:
             return self.counts.copy()
 
     def count_unsent(self) -> int:
-        return len(self.pending.records)
+        return len(self.pending.records) + self.gathered.count_rows()
 
     def is_empty(self) -> bool:
-        return not self.pending.records
+        return not (self.pending.records or self.gathered.batches)
 
     def is_in_debt(self) -> bool:
         self.overdrawn = {consumer for consumer in self.overdrawn if not self.credits.has_room(consumer)}
@@ -169,6 +178,11 @@ class Outlet:
             self._send_marker(*frames.pack(time))
 
     def flush(self) -> None:
+        if self.gathered.batches:
+            self.flushed_at = self.clock()
+            with self.fatal:
+                for batch in self.gathered.take():
+                    self._send_whole(BATCH, batch, None)
         if self.pending.records:
             self.flushed_at = self.clock()
             with self.fatal:
@@ -202,9 +216,18 @@ class Outlet:
             self._send_whole(RECORDS, [record], (pieces, size))
 
     def _send_batch(self, batch: Any) -> None:
-        self.flush()
-        with self.fatal:
-            self._send_whole(BATCH, batch, None)
+        if self.leads_to_writer and batches.row_form(batch):
+            for record in batches.rows(batch):
+                self.pending.add(record)
+        elif self.gathers_batches and len(self.stream.consumers) > 1 and self.gathered.is_small(batch):
+            if self.pending.records:
+                self.flush()
+            if self.gathered.add(batch):
+                self.flush()
+        else:
+            self.flush()
+            with self.fatal:
+                self._send_whole(BATCH, batch, None)
 
     def _send_whole(self, kind: Kind, value: Any, packed: Payload | None) -> None:
         """The value still belongs to the user, so it must be copied before this returns."""

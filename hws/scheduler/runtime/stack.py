@@ -34,8 +34,11 @@ class Stack:
             stage = (_RenewedStage if renewed else _Stage)(use, _VERBS[base], names, exits)
             self.stages.insert(0, stage)
             exits = stage.entries()
+            take = exits[0]
             if base is Encoder and not stage.part.borrows:
                 exits = (_copying(exits[0]), _copying(exits[1]))
+            if not stage.part.takes_marked_batches:
+                exits = (exits[0], _unmarking(take, exits[1]))
         self.take, self.take_batch = exits
 
     def start(self) -> None:
@@ -57,6 +60,17 @@ class Stack:
         # The decoder that guards keys is last and has no state, so it may be missing from a checkpoint.
         for stage, part in zip(self.stages, saved, strict=False):
             stage.restore(part)
+
+
+def _unmarking(take: Take, take_batch: Take) -> Take:
+    def take_either(batch: Any) -> None:
+        if batches.row_form(batch):
+            for record in batches.rows(batch):
+                take(record)
+        else:
+            take_batch(batch)
+
+    return take_either
 
 
 def _copying(take: Take) -> Take:

@@ -113,6 +113,7 @@ class Task:
             instances=len(plan.ranks[name]),
             **plan.graph.ports_of(name),
             log=context.logs.for_instance(name, instance),
+            memory=context.memory,
             _hws_send=self.ports.senders,
             _hws_task=self,
         )
