@@ -12,6 +12,11 @@ from hws.support import secrets
 
 MAX_BYTES = 16 << 20
 
+#: A key that a flow adds to the table of a filter or a stream: the user's file and line that it stands for.
+ORIGIN = "flow origin"
+#: A key that a flow adds to a `read` table: options that save work, for a standard reader that takes them.
+READER_HINTS = "flow hints"
+
 _TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number"}
 
 

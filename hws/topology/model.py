@@ -78,6 +78,8 @@ class FilterSpec:
     partitions: dict[str, Partition] = field(default_factory=dict)
     #: True if each instance is meant to answer for its own records, so any route will do.
     partial: bool = False
+    #: The user's file and line, if a flow made it.
+    origin: str | None = None
 
     @property
     def generates(self) -> bool:

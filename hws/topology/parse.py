@@ -15,7 +15,7 @@ from hws.io.formats import format_of, format_to_write, with_follower
 from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame
-from hws.topology.documents import expect, known_keys, listed, strings
+from hws.topology.documents import ORIGIN, expect, known_keys, listed, strings
 from hws.topology.model import Description, FilterSpec, Graph, Port, StreamSpec
 
 MAX_FILTERS = 1000
@@ -72,11 +72,13 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
         raise TopologyError(f"{label}: filters: there are {len(tables)}, and the limit is {MAX_FILTERS}")
     filters = dict(graph.filters)
     for name, table in tables.items():
-        where = f"{label}: filters.{name}"
+        origin, table = _take_origin(table)
+        where = f"{origin or label}: filters.{name}"
         with faults:
             if name in filters:
                 raise TopologyError(f'{where}: the job already has a filter "{name}"')
-            filters[name] = _filter(name, parameters.fill(table, params, where), where, types, faults)
+            spec = _filter(name, parameters.fill(table, params, where), where, types, faults)
+            filters[name] = replace(spec, origin=origin)
     streams = {stream.name: stream for stream in graph.streams}
     for where, table in _stream_tables(fragment, params, faults):
         with faults:
@@ -103,6 +105,13 @@ def parse_instances(value: Any, where: str) -> int | str:
     raise TopologyError(f"{where}: must be {choices}, not {value!r}")
 
 
+def _take_origin(table: Any) -> tuple[str | None, Any]:
+    """The line of Python that a flow made the table for, if one did, and the table without it."""
+    if not (isinstance(table, dict) and ORIGIN in table):
+        return None, table
+    return table[ORIGIN], {key: value for key, value in table.items() if key != ORIGIN}
+
+
 def _unused_name(name: str, used: Collection[str]) -> str:
     """Further streams between the same ends get " #2", " #3" and so on."""
     numbered = (f"{name} #{number}" for number in itertools.count(2))
@@ -117,7 +126,8 @@ def _params(graph: Graph, fragment: Fragment) -> dict[str, Any]:
 
 def _stream_tables(fragment: Fragment, params: Mapping[str, Any], faults: Faults) -> Iterator[tuple[str, Any]]:
     for index, table in enumerate(expect(fragment.document.get("streams", []), list, f"{fragment.label}: streams")):
-        where, filled = f"{fragment.label}: streams[{index}]", None
+        origin, table = _take_origin(table)
+        where, filled = f"{origin or fragment.label}: streams[{index}]", None
         with faults:
             filled = parameters.fill(expect(table, dict, where), params, where)
         if filled is not None:

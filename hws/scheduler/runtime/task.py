@@ -65,7 +65,8 @@ class Task:
         self.instance = instance
         self.key = (name, instance)
         self.cycle: int | None = None
-        self.title = spec.where if spec.hidden else f'filter "{name}", instance {instance}'
+        origin = f" ({spec.origin})" if spec.origin else ""
+        self.title = spec.where if spec.hidden else f'filter "{name}"{origin}, instance {instance}'
         with blame(spec.where):
             self.scope = context.scopes.new_scope(plan, name, instance, is_resumed=self.key in context.resuming)
             self.scope.enter()
