@@ -249,6 +249,8 @@ class Deliverer(Part):
     stopping: bool = False
     #: True asks for one reader, on rank 0, whose records then take the stream's route.
     scatter: bool = False
+    #: With `scatter`: its records are uneven work, so a stream that names no route takes "demand".
+    on_demand: bool = False
     log: logging.Logger
     #: The job's run directory, if it has one.
     run_dir: Path | None = None

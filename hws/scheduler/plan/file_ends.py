@@ -67,6 +67,8 @@ def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) 
             relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
             filters[relay.name] = replace(relay, place="first") if single else relay
             read_route, route = (None, stream.route) if rerouted or single else (stream.route, paired)
+            if single and route is None and getattr(stream.read.cls, "on_demand", False):
+                route = Use(routes.Demand, {}, stream.where)
             name, target = f"{stream.name} (file)", Port(relay.name, "in")
             streams.append(StreamSpec(name, stream.where, None, target, stream.read, route=read_route))
             stream = replace(stream, source=Port(relay.name, "out"), read=None, route=route)
