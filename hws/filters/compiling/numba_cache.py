@@ -6,13 +6,12 @@ function, misses changes to what a function calls, and loads the whole compiler 
 
 from __future__ import annotations
 
-import functools
 import io
 import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import llvmlite.binding
 import numba
@@ -20,15 +19,24 @@ import numpy as np
 from numba.core import caching, compiler, environment, serialize, sigutils
 from numba.core.runtime import rtsys
 
-from hws.filters.compiling.fingerprint import fingerprint
 from hws.filters.compiling.kernel_files import KernelFile
+from hws.filters.compiling.machine_code import UNPICKLE_SOURCE, MachineCode
+
+
+class Stamped(Protocol):
+    def stamp(self) -> bytes: ...
+
+    def is_true_to_stamp(self) -> bool: ...
 
 
 class KernelCache(caching.NullCache):
     """numba calls `load_overload` before it compiles a signature, and `save_overload` after."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        self.dispatcher = dispatcher
+    def __init__(self, dispatcher: Any, kernel: Stamped) -> None:
+        self.dispatcher, self.kernel = dispatcher, kernel
+        if dispatcher.py_func.__closure__:
+            # Kernels from one factory share a name, and would share a file and a linker symbol too.
+            dispatcher.py_func.__qualname__ += f"_{kernel.stamp().hex()[:16]}"
         self.replaced_cache = dispatcher._cache
         dispatcher._cache = self
 
@@ -52,11 +60,15 @@ class KernelCache(caching.NullCache):
         # register symbols, and only code that links to those needs it.
         if not all(map(llvmlite.binding.address_of_symbol, symbols)):
             context.refresh()
-        return compiler.CompileResult._rebuild(context, *reduced)
+        result = compiler.CompileResult._rebuild(context, *reduced)
+        _, _, (result.library._compiled_object, _) = reduced[0]  # Loading drops it, and `machine_code_of` needs it.
+        return result
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.lifted or result.library.has_dynamic_globals:
             return  # The code holds addresses of this process.
+        if not self.kernel.is_true_to_stamp():
+            return
         module = result.library._final_module
         declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
         symbols = [name for name in declared if not name.startswith("llvm.")]
@@ -65,7 +77,7 @@ class KernelCache(caching.NullCache):
         self._file(signature).write(payload.getvalue())
 
     def _file(self, signature: Any) -> KernelFile:
-        function, stamp = self.dispatcher.py_func, self._stamp
+        function, stamp = self.dispatcher.py_func, self.kernel.stamp()
         variant = (
             function.__module__,
             function.__qualname__,
@@ -76,13 +88,24 @@ class KernelCache(caching.NullCache):
         )
         return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
 
-    @functools.cached_property
-    def _stamp(self) -> bytes:
-        stamp = fingerprint(self.dispatcher)
-        if self.dispatcher.py_func.__closure__:
-            # Kernels from one factory share a name, and would share a file and a linker symbol too.
-            self.dispatcher.py_func.__qualname__ += f"_{stamp.hex()[:16]}"
-        return stamp
+
+def machine_code_of(result: Any) -> MachineCode | None:
+    """What it takes to run a compiled signature without numba, if that can be done."""
+    library, description = result.library, result.fndesc
+    needs_numba = result.objectmode or result.lifted or result.reload_init or library.has_dynamic_globals
+    if needs_numba or any(isinstance(kind, numba.types.Literal) for kind in result.signature.args):
+        return None
+    defined = [value.name for value in library._final_module.global_variables if not value.is_declaration]
+    environments = {name: found for name in defined if (found := environment.lookup_environment(name))}
+    environments = {description.env_name: result.environment, **environments}
+    unpickle = llvmlite.binding.parse_assembly(UNPICKLE_SOURCE)
+    unpickle.triple = llvmlite.binding.get_process_triple()
+    return MachineCode(
+        objects=[library.codegen._tm.emit_object(unpickle), library._get_compiled_object()],
+        wrapper=description.llvm_cpython_wrapper_name,
+        constants=serialize.dumps({name: found.consts for name, found in environments.items()}),
+        signature=serialize.dumps(result.signature.args),
+    )
 
 
 class _KernelPickler(serialize.NumbaPickler):

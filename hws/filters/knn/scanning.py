@@ -129,7 +129,7 @@ def _scan(tree: KdTree, leaf: int, group: _SampleGroup, active: np.ndarray) -> N
     for first_point in range(0, len(members), LANES):
         panel = tree.panels[tree.nodes[leaf, PANEL] + first_point // LANES]
         for first in range(0, len(active), ROWS):
-            if not screen(framed[first:], limits[first:], panel, group.masks):  # type: ignore[call-arg]
+            if not screen(framed[first:], limits[first:], panel, group.masks):
                 continue
             for at in range(first, min(first + ROWS, len(active))):
                 if group.masks[at - first]:

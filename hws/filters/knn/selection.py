@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
-from hws.filters.compiling import kernel
+from hws.filters.compiling import intrinsic, kernel
 
 #: A kernel that Python calls. Without reference counts, a slice costs nothing and the code compiles sooner.
 entry = functools.partial(kernel, _nrt=False, error_model="numpy", fastmath=False, no_cfunc_wrapper=True)
@@ -98,6 +96,7 @@ def replace_worst(keys: np.ndarray, ids: np.ndarray, key: float, id_: int) -> No
 @intrinsic
 def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
     """`min(low, value), max(high, value)`, none of them NaN. LLVM vectorises no loop over numba's own."""
+    from numba import types
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         *ends, new = arguments
@@ -113,7 +112,7 @@ def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
 def extent(values: np.ndarray) -> tuple[float, float]:
     low = high = values[0]
     for at in range(len(values)):
-        low, high = _widen(low, high, values[at])  # type: ignore[call-arg]
+        low, high = _widen(low, high, values[at])
     return low, high
 
 

@@ -7,9 +7,8 @@ fill 24 of NEON's 32 registers, or 12 of AVX2's 16.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from hws.filters.compiling import intrinsic
 
 ROWS = 6
 LANES = 16
@@ -25,10 +24,14 @@ def screen(_context: Any, samples: Any, limits: Any, panel: Any, masks: Any) -> 
     If so, the bits of `masks[row]` tell in which lanes. All are contiguous: `samples` is float32[ROWS, d],
     `limits` float32[ROWS], `panel` float32[d + 1, LANES] and `masks` uint16[ROWS].
     """
+    from numba import types
+
     return types.boolean(samples, limits, panel, masks), _emit
 
 
 def _emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+    from numba.core import cgutils
+
     samples, limits, panel, masks = (
         context.make_array(kind)(context, builder, value) for kind, value in zip(signature.args, arguments, strict=True)
     )

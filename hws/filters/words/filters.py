@@ -18,7 +18,7 @@ _SUMMING_SEED = 0x5851F42D4C957F2D
 
 
 def _new_table(seed: int) -> WordTable:
-    from hws.filters.words.table import WordTable  # Loads numba, which an instance with no input never needs.
+    from hws.filters.words.table import WordTable  # Loads LLVM, which an instance with no input never needs.
 
     return WordTable(seed)
 

@@ -9,7 +9,7 @@ import pytest
 from numba.core.errors import TypingError
 
 from hws.filters import compiling
-from hws.filters.compiling import kernel_files
+from hws.filters.compiling import functions, kernel_files
 from hws.filters.compiling.kernel_files import KernelFile
 
 PROGRAM = """
@@ -44,7 +44,7 @@ def test_one_process_compiles_and_a_change_in_another_file_is_noticed(job):
     assert sorted(map(output, processes)) == ["6 compiled", "6 loaded", "6 loaded", "6 loaded"]
     job.write("constants.py", "FACTOR = 5")
     assert output(launch(job)) == "15 compiled"
-    assert len(list((job.folder / "cache").iterdir())) == 1
+    assert len(list((job.folder / "cache").iterdir())) == 2
 
 
 def test_a_file_edited_while_it_runs_does_not_poison_the_cache(job):
@@ -104,7 +104,7 @@ def test_kernels_run_uncached_if_numbas_private_interface_changes(change, tmp_pa
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     if change == "loading differs":
         assert compiling.kernel(doubled)(1) == 2
-    compiling._warn_uncached.cache_clear()
+    functions._warn_uncached.cache_clear()
     monkeypatch.delitem(sys.modules, "hws.filters.compiling.numba_cache", raising=False)
     monkeypatch.setattr(*BROKEN_INTERFACES[change])
     compiled = compiling.kernel(doubled)
@@ -117,12 +117,12 @@ def test_kernels_run_uncached_if_numbas_private_interface_changes(change, tmp_pa
 
 def test_a_kernels_own_fault_is_not_blamed_on_the_cache(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    compiling._warn_uncached.cache_clear()
+    functions._warn_uncached.cache_clear()
     compiled = compiling.kernel(doubled)
     with pytest.raises(TypingError):
         compiled(None)
     assert compiled(2) == 4
-    assert len(list(tmp_path.glob("*.nbc"))) == 1
+    assert len(list(tmp_path.glob("*.nbc"))) == 2
     assert "compiles for itself" not in caplog.text
 
 

@@ -12,11 +12,24 @@ from typing import Any
 import numpy as np
 
 
-def fingerprint(dispatcher: Any) -> bytes:
-    return hashlib.sha256(b"\0".join(_inputs(dispatcher, set()))).digest()
+def fingerprint(value: Any) -> bytes:
+    """Of a function, a kernel or a constant, or of a tuple of them."""
+    seen: dict[FunctionType, Any] = {}
+    inputs = list(_inputs(value, seen))
+    # The files cover overloads beside a function, and the bytecode a file edited since its import.
+    sources = dict.fromkeys(Path(function.__code__.co_filename) for function in seen)
+    inputs += [source.read_bytes() for source in sources if source.is_file()]
+    return hashlib.sha256(b"\0".join(inputs)).digest()
 
 
-def _inputs(value: Any, seen: set[Any]) -> Iterator[bytes]:
+def functions_reached(value: Any) -> list[Any]:
+    """The functions and kernels that the value's fingerprint covers."""
+    seen: dict[FunctionType, Any] = {}
+    list(_inputs(value, seen))
+    return list(seen.values())
+
+
+def _inputs(value: Any, seen: dict[FunctionType, Any]) -> Iterator[bytes]:
     """All that numba bakes into compiled code for a value: for a function, also what it refers to."""
     function = inspect.unwrap(value) if callable(value) else value
     if isinstance(value, np.ndarray):
@@ -29,11 +42,17 @@ def _inputs(value: Any, seen: set[Any]) -> Iterator[bytes]:
     else:
         yield f"{function.__module__}.{function.__name__}".encode()
         if function not in seen and not _is_library(function.__module__):
-            seen.add(function)
+            seen[function] = value
             yield from _definition(function)
-            for name, option in getattr(value, "targetoptions", {}).items():
+            for name, option in _options(value).items():
                 yield repr((name, _in_order(option))).encode()
             yield from _inputs(_references(function), seen)
+
+
+def _options(value: Any) -> dict[str, Any]:
+    """Those of a `Kernel`, or of a numba dispatcher."""
+    attributes = getattr(value, "__dict__", {})
+    return attributes.get("options") or attributes.get("targetoptions") or {}
 
 
 def _references(function: FunctionType) -> tuple[Any, ...]:
@@ -58,9 +77,6 @@ def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
 
 
 def _definition(function: FunctionType) -> Iterator[bytes]:
-    """The file covers overloads beside the function, and the bytecode a file edited since its import."""
-    source = Path(function.__code__.co_filename)
-    yield source.read_bytes() if source.is_file() else b""
     for code in _with_nested_code(function.__code__):
         constants = [_in_order(constant) for constant in code.co_consts if not isinstance(constant, CodeType)]
         yield code.co_code + repr((code.co_names, constants)).encode()

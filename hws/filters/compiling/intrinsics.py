@@ -1,0 +1,31 @@
+"""`numba.extending.intrinsic` for modules that must not import numba."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """The definition runs only when a kernel is compiled, so it can import what it needs of numba."""
+    return _Intrinsic(definition)
+
+
+class _Intrinsic:
+    def __init__(self, definition: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, definition)
+        self._definition = definition
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise NotImplementedError(f"{self._definition.__name__} can be called only from a kernel")
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """numba asks any global for this."""
+        from numba import extending
+        from numba.core.registry import cpu_target
+
+        self._registered = extending.intrinsic(self._definition)  # numba refers to it only weakly.
+        cpu_target.typing_context.refresh()
+        return cpu_target.typing_context.resolve_value_type(self._registered)

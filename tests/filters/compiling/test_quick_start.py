@@ -1,0 +1,198 @@
+"""Warm kernels run without numba, and give what numba gives."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from hws.filters import kernel
+from hws.filters.compiling import functions, generated
+
+SERVED = """
+import sys
+from typing import NamedTuple
+import numpy as np
+from hws.filters import kernel
+
+class Pair(NamedTuple):
+    values: np.ndarray
+    factor: float
+
+class Refused(Exception):
+    pass
+
+@kernel(inline="always")
+def last(values):
+    return values[-1, 0]
+
+@kernel
+def scaled(pair):
+    if pair.factor < 0:
+        raise Refused("negative")
+    return np.full(2, last(pair.values) * pair.factor), 1 // pair.factor
+
+@kernel(nogil=True)
+def field(rows, name):
+    return rows[1].b + len(name)
+
+grid = np.arange(6).reshape(3, 2)
+kept = [scaled(Pair(values, 2)) for values in (grid, np.asfortranarray(grid), grid[::-1])]
+print(kept, scaled(Pair(grid.astype("f4"), 0.5)))
+for factor in (-1, 0):
+    try:
+        scaled(Pair(grid, factor))
+    except (Refused, ZeroDivisionError) as error:
+        print(repr(error))
+for aligned in (False, True):
+    print(field(np.array([(1, 2), (3, 4)], np.dtype([("a", "u1"), ("b", "i8")], align=aligned)), "é"))
+print("numba" in sys.modules)
+print(scaled(pair=Pair(grid, 3)), len(scaled.signatures))
+del kept
+"""
+
+LEFT_TO_NUMBA = """
+import numba
+import numpy as np
+from hws.filters import kernel
+
+@kernel
+def factorial(n):
+    return 1 if n < 2 else n * factorial(n - 1)
+
+@kernel
+def apply(function, value, more=1, *rest):
+    return function(value) + more + len(rest)
+
+@kernel
+def first(values):
+    return values[0]
+
+print(factorial(5), apply(factorial, 3), apply(factorial, 3, 2, 0), first([7]), first((2**63,)), first((-1,)))
+"""
+
+
+def run(job, program, *arguments, **variables):
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(job.folder / "cache"), **variables}
+    command = [sys.executable, job.write("program.py", program), *arguments]
+    done = subprocess.run(command, env=environment, cwd=job.folder, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.splitlines()
+
+
+def test_results_and_errors_arrive_without_numba(job):
+    program = "import kernels"
+    job.write("kernels.py", SERVED)
+    expected = [
+        "[(array([8, 8]), 0), (array([8, 8]), 0), (array([0, 0]), 0)] (array([2., 2.]), 2.0)",
+        "Refused('negative')",
+        "ZeroDivisionError('integer division by zero')",
+        "5",
+        "5",
+    ]
+    assert run(job, program) == [*expected, "True", "(array([12, 12]), 0) 4"]
+    assert run(job, program) == [*expected, "False", "(array([12, 12]), 0) 4"]
+
+
+def test_other_calls_go_through_numba(job):
+    for variables in ({}, {}, {"NUMBA_DISABLE_JIT": "1"}):
+        assert run(job, LEFT_TO_NUMBA, **variables) == [f"120 7 9 7 {2**63} -1"]
+
+
+def test_code_made_from_an_earlier_value_of_a_global_is_not_cached_for_the_later_one(job):
+    program = """
+        import sys
+        from hws.filters import kernel
+
+        STEP = 1
+
+        @kernel
+        def add(value):
+            return value + STEP
+
+        @kernel
+        def outer(value):
+            return add(value)
+
+        if sys.argv[1:]:
+            add(0)
+        STEP = 2
+        print(outer(0))
+    """
+    assert [run(job, program, "early"), run(job, program)] == [["1"], ["2"]]
+
+
+def test_numbas_settings_are_not_bypassed(job):
+    program = """
+        import numpy as np
+        from hws.filters import kernel
+
+        @kernel
+        def third(values):
+            return values[2]
+
+        try:
+            print(third(np.arange(3)[:2]))
+        except IndexError:
+            print("checked")
+    """
+    assert [run(job, program), run(job, program, NUMBA_BOUNDSCHECK="1")] == [["2"], ["checked"]]
+
+
+def test_our_own_kernels_start_without_numba(job):
+    program = """
+        import sys
+        import numpy as np
+        from hws.filters.knn.training import TrainingSet
+        from hws.filters.words.tally import StringSums
+
+        sums = StringSums()
+        sums.add(["a", "b", "a"], [1, 2, 3])
+        points = np.arange(40.0).reshape(-1, 1)
+        found = [TrainingSet(np.arange(40), np.tile(points, d), points[:, 0] > 9, 3) for d in (2, 5)]
+        print(sorted(sums.take()), [known.classify(known.points).sum().item() for known in found])
+        print("numba" in sys.modules)
+    """
+    usual_cache = os.environ.get("NUMBA_CACHE_DIR", "")
+    run(job, program, NUMBA_CACHE_DIR=usual_cache)
+    assert run(job, program, NUMBA_CACHE_DIR=usual_cache) == ["[('a', 4), ('b', 2)] [30, 30]", "False"]
+
+
+def doubled(value):
+    return 2 * value
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    return tmp_path
+
+
+def test_a_generated_function_is_made_only_for_a_new_stamp(cache):
+    made = []
+
+    def adding(step):
+        def make():
+            import numba
+
+            made.append(step)
+            return numba.njit(eval(f"lambda values: values[0] + {step}", {}))
+
+        return generated("adding", cache / "absent.py", bytes([step]), make)
+
+    adding(1).prepare(np.empty(0))
+    assert [adding(step)(np.ones(1)) for step in (1, 2, 2)] == [2, 3, 3]
+    assert made == [1, 2]
+
+
+def test_a_kernel_that_is_called_often_moves_to_numba_and_can_be_pickled(cache, monkeypatch):
+    monkeypatch.setattr(functions, "_CALLS_WORTH_NUMBA", 3)
+    kernel(doubled)(1)
+    warm = kernel(doubled)
+    assert [warm(1), warm(2)] == [2, 4]
+    assert "dispatcher" not in vars(warm)
+    assert [warm(3), warm(4)] == [6, 8]
+    assert warm.__call__ is warm.dispatcher
+    assert pickle.loads(pickle.dumps(warm))(5) == 10
