@@ -22,6 +22,7 @@ LAYERS = [
     "hws.filters",
     "hws.workflow",
     "hws.report",
+    "hws.launching",
     "hws.testing",
     "hws.commands",
     "hws.cli",

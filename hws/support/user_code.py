@@ -17,6 +17,8 @@ LIBRARY_FOLDERS = (
 _LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in LIBRARY_FOLDERS))
 #: A cluster's modules put each library in a folder of this name, wherever that may be.
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+#: Marks a module that `hws.run` has made from a script's or a notebook's code. It holds the digests of that code.
+SHIPPED = "__hws_shipped__"
 
 
 def is_library_file(file: str) -> bool:
@@ -43,6 +45,6 @@ def is_users_module(module: object) -> bool:
 
 
 def loaded_modules() -> list[ModuleType]:
-    """The user's, each once. `__main__` is the command that started hws."""
-    found = {id(module): module for name, module in list(sys.modules.items()) if name != "__main__"}
-    return [module for module in found.values() if is_users_module(module)]
+    """The user's, each once. `__main__` is what started the job, unless it was shipped."""
+    found = {id(module): module for module in list(sys.modules.values()) if is_users_module(module)}
+    return [module for module in found.values() if module is not sys.modules["__main__"] or SHIPPED in vars(module)]

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+
+from hws.support import user_code
 
 Result = TypeVar("Result")
 
@@ -36,3 +40,20 @@ class Steps:
 
 #: Set while a .py file is executed, so that what it builds can read --set.
 loading: ContextVar[Launch | None] = ContextVar("loading", default=None)
+
+
+@contextmanager
+def while_loading(launch: Launch) -> Iterator[None]:
+    token = loading.set(launch)
+    try:
+        yield
+    finally:
+        loading.reset(token)
+
+
+def file_of_caller(name: str) -> str:
+    """What stands for the file of a job that was built in Python: the user's script, or else the job's name."""
+    main = sys.modules["__main__"]
+    if user_code.is_users_module(main) and str(main.__file__).endswith(".py"):
+        return str(main.__file__)
+    return str(name).replace("/", "-")

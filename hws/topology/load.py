@@ -15,30 +15,35 @@ from hws.topology.blame import Faults, blame
 from hws.topology.builder import Topology
 from hws.topology.check import check_graph
 from hws.topology.documents import parse_toml, read_text
-from hws.topology.launch import Launch, Steps, loading
+from hws.topology.launch import Launch, Steps, while_loading
 from hws.topology.meaning import join_subscribers
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment, inspect_files, parse
 from hws.topology.partitions import add_routes
 
 
-def load_graph(launch: Launch, steps: Steps | None = None) -> Graph:
+def load_graph(launch: Launch, steps: Steps | None = None, defined: Any = None) -> Graph:
+    """`defined` is a document or a workflow that was built in Python, and takes the place of the file's."""
     steps = steps or Steps()
-    empty, fragment = Graph("", launch.file), Fragment(launch.file, load_document(launch, steps), launch.overrides)
+    document = load_document(launch, steps, defined)
+    empty, fragment = Graph("", launch.file), Fragment(launch.file, document, launch.overrides)
     # The document may hold classes, which need not be picklable.
     found = steps.from_first(lambda: replace(inspect_files(empty, fragment), document={}, overrides={}))
     return steps.agree(lambda: extend(empty, replace(fragment, formats=found.formats, types=found.types)))
 
 
-def load_document(launch: Launch, steps: Steps) -> dict[str, Any]:
+def load_document(launch: Launch, steps: Steps, defined: Any = None) -> dict[str, Any]:
     file = launch.file
     references.look_in(Path(file).absolute().parent)
-    text = steps.from_first(lambda: read_text(file))
-    if not file.endswith(".py"):
-        return steps.agree(lambda: toml_document(file, text))
-    defined = steps.agree(lambda: _execute(launch))
+    if defined is None:
+        text = steps.from_first(lambda: read_text(file))
+        if not file.endswith(".py"):
+            return steps.agree(lambda: toml_document(file, text))
+        defined = steps.agree(lambda: _execute(launch))
     if isinstance(defined, Topology):
         return defined.document
+    if isinstance(defined, dict):
+        return defined
     plan = steps.from_first(blame(file)(lambda: defined.plan(launch)))
     return steps.agree(blame(file)(lambda: defined.compile(launch, plan).document))
 
@@ -68,12 +73,8 @@ def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Gr
 
 
 def _execute(launch: Launch) -> Any:
-    token = loading.set(launch)
-    try:
-        with blame(launch.file):
-            module = references.load_file(Path(launch.file), afresh=True)
-    finally:
-        loading.reset(token)
+    with blame(launch.file), while_loading(launch):
+        module = references.load_file(Path(launch.file), afresh=True)
     if isinstance(getattr(module, "topology", None), Topology):
         return module.topology
     if hasattr(getattr(module, "workflow", None), "compile"):

@@ -125,6 +125,12 @@ def _ancestors_environments() -> Iterator[dict[str, str]]:
         yield dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
+def is_one_of_several() -> bool:
+    """Whether a launcher has started this process, unless as its only one: that is how srun starts a notebook."""
+    launcher = find_launcher()
+    return launcher is not None and launcher.size != 1
+
+
 def open_link() -> Link:
     launcher = find_launcher()
     if launcher is None or launcher.size == 1:

@@ -1,6 +1,7 @@
 """The user's code that a job has loaded, so that a resume can tell if any of it was edited."""
 
 import os
+import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +23,9 @@ class LoadedCode:
 
     def look(self) -> dict[str, str]:
         """The digest of every file that was loaded so far, as it was when it was first seen."""
-        for file in {str(module.__file__) for module in user_code.loaded_modules()} - self.seen:
+        self.digests |= _shipped()
+        modules = (module for module in user_code.loaded_modules() if user_code.SHIPPED not in vars(module))
+        for file in {str(module.__file__) for module in modules} - self.seen:
             self.seen.add(file)
             path = Path(file).resolve()
             if digest := _digest(path):
@@ -39,11 +42,18 @@ class LoadedCode:
     def changes_since(self, then: Mapping[str, str], *, thoroughly: bool) -> list[str]:
         """New files and, if thorough, edited ones. One that is gone cannot be loaded any more, so it is no change."""
         now = {name: digest for name in then if thoroughly and (digest := _digest(self.folder / name))}
+        now |= {name: digest for name, digest in _shipped().items() if thoroughly and name in then}
         new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
         self.digests = now | self.digests
         edited = [name for name in now if now[name] != then[name]]
         return [f"the code in {name} has changed" for name in edited] + [f"the code in {name} is new" for name in new]
+
+
+def _shipped() -> dict[str, str]:
+    """A script's or a notebook's code counts by the functions and classes that the job uses, and not by its file."""
+    by_name = getattr(sys.modules["__main__"], user_code.SHIPPED, {})
+    return {f"{name} (or a value that it uses)": digest for name, digest in by_name.items()}
 
 
 def _digest(path: Path) -> str | None:

@@ -16,7 +16,7 @@ STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
 class StopRequests:
-    """For a job with checkpoints: a signal asks for a last one, and a second Ctrl-C ends the job without it."""
+    """The signals that have come, and the two ways to react to one."""
 
     def __init__(self) -> None:
         self.received: list[str] = []
@@ -24,7 +24,14 @@ class StopRequests:
         #: Only one rank tells the user what is going on.
         self.speaks = False
 
+    def interrupt(self, name: str) -> NoReturn:
+        """For a job without checkpoints."""
+        self.received.append(name)
+        ignore_stop_signals()
+        raise Failure(f"interrupted by {name}; with --checkpoint DIR a job can go on from where it was")
+
     def note(self, name: str) -> None:
+        """For a job with checkpoints: a signal asks for a last one, and a second Ctrl-C ends the job without it."""
         self.received.append(name)
         if name != "SIGINT":  # Slurm sends SIGTERM twice.
             return
@@ -49,26 +56,29 @@ def on_stop_signals(react: Callable[[str], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        signal.set_wakeup_fd(-1)
         faulthandler.unregister(signal.SIGUSR2)
         for number, handler in before.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
-def end_at_second_interrupt() -> None:
+@contextmanager
+def ending_at_second_interrupt() -> Iterator[None]:
     """Even if Python's handlers never get to run. One rank is enough, since the job ends with it."""
-    if threading.current_thread() is threading.main_thread():
-        signal.set_wakeup_fd(exit_cleanup.signal_pipe(), warn_on_full_buffer=False)
-        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.set_wakeup_fd(exit_cleanup.signal_pipe(), warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
 
 
 def ignore_stop_signals() -> None:
     """The job is ending anyway. Launchers send more of them, and the cleaning up must go on."""
+    if threading.current_thread() is not threading.main_thread():
+        return
     for number in STOP_SIGNALS:
         # Not SIG_IGN, or a further Ctrl-C could not end a cleaning up that hangs.
         signal.signal(number, lambda *_: None)
-
-
-def interrupt(name: str) -> NoReturn:
-    ignore_stop_signals()
-    raise Failure(f"interrupted by {name}; with --checkpoint DIR a job can go on from where it was")

@@ -2,7 +2,9 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from hws.channels.link import Link
 
@@ -19,11 +21,53 @@ _POOLS = (
     "RAYON_NUM_THREADS",
 )
 _SPIN_SECONDS = 0.0002
+#: The files with a cgroup's CPU quota and period, in versions 2 and 1.
+_QUOTAS = (("/sys/fs/cgroup/cpu.max",), ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"))
 
 
 def usable_cores() -> frozenset[int]:
     """Follows the binding that Slurm or mpiexec made."""
     return frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1))
+
+
+def allowed_cores() -> int:
+    """How many are usable, or fewer if a container's quota pays for fewer."""
+    count = len(usable_cores())
+    for files in _QUOTAS:
+        with suppress(OSError, ValueError):  # The quota may be "max".
+            quota, period = (int(word) for file in files for word in Path(file).read_text().split())
+            if quota > 0:
+                count = min(count, max(1, round(quota / period)))
+    return count
+
+
+@contextmanager
+def pools_restored() -> Iterator[None]:
+    """Undoes what `Cores` does inside, for a process that goes on after its job."""
+    with ExitStack() as undo:
+        undo.callback(_restore_variables, {name: os.environ.get(name) for name in _POOLS})
+        if sys.platform == "linux":
+            undo.callback(os.sched_setaffinity, 0, usable_cores())
+        if "numpy" in sys.modules:
+            import threadpoolctl
+
+            undo.enter_context(threadpoolctl.threadpool_limits(None))
+        if numba := sys.modules.get("numba"):
+            undo.callback(numba.set_num_threads, numba.get_num_threads())
+        if pyarrow := sys.modules.get("pyarrow"):
+            undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
+        yield
+
+
+def _restore_variables(values: dict[str, str | None]) -> None:
+    numba = sys.modules.get("numba")
+    if numba and int(values["NUMBA_NUM_THREADS"] or len(usable_cores())) != numba.config.NUMBA_NUM_THREADS:
+        del values["NUMBA_NUM_THREADS"]  # The job has loaded it, and it refuses a change of its variable.
+    for name, value in values.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 class Cores:

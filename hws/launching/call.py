@@ -1,0 +1,111 @@
+"""`hws.run`: checks its arguments, and chooses where the job runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hws.channels.mpi.launcher import find_launcher, is_one_of_several
+from hws.errors import TopologyError
+from hws.launching import launchers
+from hws.launching.ending import Run
+from hws.launching.options import Options, limits_from
+from hws.launching.rank import is_in_job, print_summary, requeue_if_warned
+from hws.scheduler.control.signals import StopRequests
+from hws.scheduler.settings import Checkpoints
+from hws.support import secrets
+from hws.topology.builder import Topology
+from hws.topology.launch import file_of_caller, loading
+
+if TYPE_CHECKING:
+    from hws.workflow import Workflow
+
+
+def run(
+    job: Topology | Workflow | str | os.PathLike[str],
+    *,
+    ranks: int | None = None,
+    params: Mapping[str, Any] | None = None,
+    run_dir: str | os.PathLike[str] | None = None,
+    quiet: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: float | None = None,
+    accept_changed_code: bool = False,
+    requeue: bool = False,
+    profile: bool = False,
+    memory: str | int | None = None,
+    limits: Mapping[str, float] | None = None,
+) -> Run:
+    """Runs a topology, a workflow, or a TOML or .py file that has one. The keywords are the command's options.
+
+    By default there is a rank for each core. One rank runs in this process, and under a launcher the job runs on the
+    ranks that are there. Raises `TopologyError` before any work, or `JobError` if the job fails.
+    """
+    if is_in_job() or loading.get():
+        raise TopologyError(
+            "hws.run was called while a job was loaded or running; start a script that calls it with `python`, "
+            'and in a file that jobs import, put the call under `if __name__ == "__main__":`'
+        )
+    secrets.note_within(dict(params or {}))
+    file, defined = identify(job)
+    options = Options(
+        file,
+        dict(params or {}),
+        None if run_dir is None else Path(run_dir),
+        quiet,
+        _checkpoints(checkpoint, checkpoint_every, accept_changed_code, requeue),
+        requeue,
+        profile,
+        limits_from(limits or {}, memory),
+    )
+    return _run(defined, options, ranks)
+
+
+def _run(job: Any, options: Options, ranks: int | None) -> Run:
+    if ranks is not None and (isinstance(ranks, bool) or not hasattr(ranks, "__index__") or ranks < 1):
+        raise TopologyError(f"hws.run: ranks must be a whole number above 0, not {ranks!r}")
+    launcher, is_launched, stops = find_launcher(), is_one_of_several(), StopRequests()
+    ranks = ranks or launchers.default_ranks()
+    if is_launched or (ranks == 1 and not _may_watch_process(job, options)):
+        from hws.launching.in_place import run_here
+
+        ending = run_here(job, options, stops, joins_launcher=is_launched)
+    else:
+        from hws.launching.parent import run_on_new_ranks
+
+        ending = run_on_new_ranks(job, options, int(ranks), stops)
+    if launcher is None or launcher.rank == 0:
+        print_summary(ending.counters, options, ending.directory)
+        requeue_if_warned(options, ending.status, stops)
+    return ending.as_run(stops.received)
+
+
+def _may_watch_process(job: Any, options: Options) -> bool:
+    """A workflow with a checkpoint has the kernel watch what its process reads, and that cannot be undone."""
+    may_be_workflow = options.file.endswith(".py") if job is None else not isinstance(job, dict)
+    return may_be_workflow and options.checkpoints is not None
+
+
+def identify(job: Any) -> tuple[str, Any]:
+    """The file that stands for the job, and its document or its workflow unless that file has it."""
+    if isinstance(job, str | os.PathLike):
+        return os.fspath(job), None
+    if isinstance(job, Topology):
+        return file_of_caller(job.document["name"]), job.document
+    if hasattr(job, "compile") and hasattr(job, "plan"):
+        return file_of_caller(job.name), job
+    raise TopologyError(f"hws.run takes a Topology, a Workflow or the path of a file, not {type(job).__name__}")
+
+
+def _checkpoints(
+    folder: str | os.PathLike[str] | None, every: float | None, accept_changed_code: bool, requeue: bool
+) -> Checkpoints | None:
+    if every is not None and not (isinstance(every, int | float) and every > 0):
+        raise TopologyError(f"hws.run: checkpoint_every must be a number of seconds above 0, not {every!r}")
+    if folder is not None:
+        return Checkpoints(Path(folder), every or Checkpoints.every, accept_changed_code)
+    if every or requeue:
+        raise TopologyError(f"hws.run: {'requeue' if requeue else 'checkpoint_every'} needs checkpoint=")
+    return None

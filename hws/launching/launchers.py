@@ -1,0 +1,82 @@
+"""The command that starts a number of ranks here: the MPI library's own mpiexec, or srun within an allocation."""
+
+import os
+import re
+import shutil
+from typing import NamedTuple
+
+from hws.channels.mpi.launcher import find_mpiexec, library_vendor, srun_plugin
+from hws.errors import TopologyError
+from hws.scheduler.plan.cores import allowed_cores
+
+#: The caller asked for these ranks, so Open MPI must not refuse them for being root's, or more than the cores.
+#: It must not bind them either: it would bind the ranks of two jobs to the same cores, and outside the caller's.
+_FOR_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
+
+
+class Command(NamedTuple):
+    words: list[str]
+    environment: dict[str, str]
+
+
+def in_allocation() -> bool:
+    """A container within a job has Slurm's variables, but not its programs."""
+    return "SLURM_JOB_ID" in os.environ and shutil.which("srun") is not None
+
+
+def default_ranks() -> int:
+    """The tasks that Slurm was asked for, or else the cores of the allocation, or those of this process."""
+    if not in_allocation():
+        return allowed_cores()
+    return _tasks_asked_for() or _allocated_cores() or allowed_cores()
+
+
+def command_for(ranks: int, program: list[str]) -> Command:
+    if ranks == 1:
+        return Command(program, dict(os.environ))
+    if in_allocation():
+        return Command([*_srun(ranks), *program], _without_step(dict(os.environ)))
+    if not (mpiexec := find_mpiexec()):
+        raise TopologyError(
+            f"{ranks} ranks need mpiexec, and there is none on PATH; "
+            "load your cluster's MPI module, or install hws[mpich], or run on one rank"
+        )
+    return Command([mpiexec, "-n", str(ranks), *program], _FOR_OPEN_MPI | dict(os.environ))
+
+
+def _srun(ranks: int) -> list[str]:
+    """With --overlap, since the caller may itself be a step that holds the cores, as a notebook's server is."""
+    words = ["srun", f"--ntasks={ranks}", "--kill-on-bad-exit", "--overlap", "--export=ALL", "--quiet"]
+    words.append(f"--mpi={os.environ.get('SLURM_MPI_TYPE') or srun_plugin(library_vendor()[0])}")
+    words.append(f"--nodes={min(ranks, int(os.environ.get('SLURM_JOB_NUM_NODES', 1)))}")
+    cores = _allocated_cores()
+    if cores:
+        words.append(f"--cpus-per-task={max(1, min(cores // ranks, int(os.environ.get('SLURM_CPUS_PER_TASK', 1))))}")
+    if ranks > cores:
+        words.append("--overcommit")
+    return words
+
+
+def _tasks_asked_for() -> int:
+    """One task is how a notebook or a script is started, and says nothing of the ranks that it is to run."""
+    tasks = int(os.environ.get("SLURM_NTASKS", 0))
+    return tasks if tasks > 1 else 0
+
+
+def _allocated_cores() -> int:
+    """Slurm writes them as in "24(x2),16"."""
+    nodes = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    return sum(int(cores) * int(count or 1) for cores, count in nodes)
+
+
+def _without_step(environment: dict[str, str]) -> dict[str, str]:
+    """srun would take the layout of the caller's tasks for that of the new ones."""
+    layout = ("SLURM_NTASKS_PER_", "SLURM_CPU_BIND", "SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION", "PMI_", "PMIX_")
+    return {name: value for name, value in environment.items() if not name.startswith(layout)}

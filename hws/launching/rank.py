@@ -1,0 +1,98 @@
+"""One rank's way through a job, whoever started it: the command, `hws.run`, or a launcher of either."""
+
+import gc
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from hws.channels.link import Link
+from hws.launching.options import Options
+from hws.report.progress import log_over_live_line
+from hws.scheduler.control.signals import StopRequests
+from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
+from hws.scheduler.observe import run_dir
+from hws.scheduler.settings import Settings
+from hws.topology.launch import Launch, Steps
+from hws.topology.lines import add_lines
+from hws.topology.load import load_graph
+from hws.topology.model import Graph
+
+#: A job makes many small objects and few cycles, and Python's default of 700 has it look for them all the time.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
+
+Loader = Callable[[Launch, Steps], Graph]
+
+_running: list[Options] = []
+
+
+class Display(Protocol):
+    """Where rank 0 shows progress and its log."""
+
+    is_live: bool
+
+    def update(self, counters: dict[str, Any]) -> None: ...
+
+    def log(self, line: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def run_rank(
+    link: Link, options: Options, stops: StopRequests, open_display: Callable[[], Display], load: Loader = load_graph
+) -> tuple[Outcome, Path]:
+    """Collective. Gives the run directory too. The caller reports the outcome, and aborts if that asks for it."""
+    stops.speaks = link.rank == 0
+    display = open_display() if link.rank == 0 and not options.quiet else None
+    folder, is_live = link.broadcast((run_dir.choose(options.run_dir, options.file), display and display.is_live))
+    checkpoints = options.checkpoints
+    launch = Launch(options.file, options.params, link.size, folder, checkpoints.folder if checkpoints else None)
+    settings = Settings(options.limits, options.quiet, folder, checkpoints, options.profile)
+    if display:
+        settings = replace(settings, on_progress=display.update, on_log=display.log)
+    elif is_live:
+        settings = replace(settings, on_log=log_over_live_line)
+    with _in_job(options):
+        outcome = Job(link, settings, lambda: bool(stops.received)).run(lambda steps: load(launch, steps))
+    if display:
+        display.close()
+    if outcome.message and outcome.status == REFUSED:
+        outcome.message = add_lines(outcome.message, options.file)
+    return outcome, folder
+
+
+def is_in_job() -> bool:
+    return bool(_running)
+
+
+def print_summary(counters: dict[str, Any] | None, options: Options, folder: Path) -> None:
+    if counters and not options.quiet:
+        from hws.report.summary import summarise
+
+        sys.stderr.write(summarise(counters, folder))
+
+
+def requeue_if_warned(options: Options, status: int, stops: StopRequests) -> None:
+    """Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again."""
+    job = os.environ.get("SLURM_JOB_ID")
+    if job and options.requeue and status == STOPPED and stops.received[:1] == ["SIGUSR1"]:
+        try:
+            subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
+        except OSError as error:  # As in a container.
+            sys.stderr.write(f"hws: cannot requeue the job (scontrol: {error.strerror}); submit it again\n")
+
+
+@contextmanager
+def _in_job(options: Options) -> Iterator[None]:
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    _running.append(options)
+    try:
+        yield
+    finally:
+        _running.pop()
+        gc.set_threshold(*thresholds)
