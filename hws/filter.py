@@ -48,6 +48,7 @@ class Filter(Resumable):
     keeps_columns: bool = True
 
     _hws_send: dict[str, Callable[[Any], None]]
+    _hws_ports: Any
     _hws_task: Any
 
     @property
@@ -91,7 +92,7 @@ class Filter(Resumable):
 
     def on_watermark(self, time: Any) -> None:
         """No producer will send records before this event time. An override passes it on itself."""
-        self._hws_task.ports.send_watermark_everywhere(time)
+        self._hws_ports.send_watermark_everywhere(time)
 
     def rescale(self, states: list[Any]) -> None:
         """Called on each new, started instance with every old one's `save_state()`. Keep the keys that it `owns`."""
@@ -114,12 +115,12 @@ class Filter(Resumable):
         try:
             send = self._hws_send[port]
         except KeyError:
-            raise self._hws_task.ports.unknown(port) from None
+            raise self._hws_ports.unknown(port) from None
         send(record)
 
     def send_batch(self, batch: Any, port: str = "out") -> None:
         """Sends the rows of a NumPy array or an Arrow record batch, as they are now."""
-        self._hws_task.ports.send_batch(batch, port)
+        self._hws_ports.send_batch(batch, port)
 
     def halt(self) -> None:
         """Ends this instance once the current call returns: `finish()` runs, and later input is dropped."""
@@ -127,7 +128,7 @@ class Filter(Resumable):
 
     def send_watermark(self, time: Any, port: str = "out") -> None:
         """Promises every consumer instance that no earlier record follows. None says that this instance is idle."""
-        self._hws_task.ports.send_watermark(time, port)
+        self._hws_ports.send_watermark(time, port)
 
     def set_timer(self, seconds: float, tag: Hashable = None, repeat: bool = False) -> None:
         """Has `on_timer(tag)` called between two records. It replaces a timer of the same tag."""

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from hws.report import charts, findings, picture, wording
 from hws.report.advice import SKEWED, advise
+from hws.report.failures import describe_failures
 from hws.report.profiles import top_functions
 from hws.report.run import Run
 from hws.report.svg import DrawingError, to_svg
@@ -39,6 +40,7 @@ def render(run: Run) -> str:
         advice=advice,
         condition_for=partial(findings.condition_for, run),
         findings=findings.find(run, advice),
+        failures=describe_failures(run.counters) if run.counters else [],
         skewed=SKEWED,
         colours=colours,
         rows=charts.rank_rows(run.counters, colours) if run.counters else [],

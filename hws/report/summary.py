@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from hws.report.failures import describe_failures
 from hws.report.usage import find_bottleneck, share
 from hws.report.wording import duration, plural, printable, size
 
@@ -21,6 +22,7 @@ def summarise(counters: dict[str, Any], run_dir: Path | None) -> str:
         ending = f"resumed and {ending}"
     ranks = len(counters["ranks"])
     lines = _workflow_lines(run_dir) or _stream_lines(counters["streams"])
+    lines += describe_failures(counters)
     if slowest := find_bottleneck(counters):
         working = f"worked {duration(slowest.longest)} ({share(slowest.longest, counters['seconds']):.0%} of the run)"
         lines.append(f"busiest: {slowest.name}[{slowest.busiest['instance']}], which {working}")

@@ -29,6 +29,11 @@ class JobError(Exception):
 
     __module__ = "hws.errors"
 
+    def __init__(self, message: str = "", record: object = None) -> None:
+        super().__init__(message)
+        #: The record, the list or the batch that a filter had in hand, if its call failed.
+        self.record = record
+
 
 def suggest(name: object, choices: Iterable[object]) -> str:
     """The tail of an "unknown name" message: the nearest choice, or all of them."""

@@ -41,6 +41,13 @@ def blame(where: str) -> Iterator[None]:
         raise TopologyError(f"{where}: {explain(error, brief=True)}") from error
 
 
+def cause_and_place(error: BaseException) -> tuple[str, str | None]:
+    """The error's class and message, and the user's file and line if it came through one."""
+    users = users_frames(traceback.extract_tb(error.__traceback__))
+    cause = str(error) if isinstance(error, InputError) else "".join(traceback.format_exception_only(error)).strip()
+    return secrets.hide(cause), _place(users[-1]) if users else None
+
+
 def explain(error: BaseException, *, brief: bool = False) -> str:
     """The cause and the user's line. Unless brief, the calls that led there follow, less those of hws."""
     frames = traceback.extract_tb(error.__traceback__)

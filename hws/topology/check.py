@@ -9,7 +9,7 @@ from hws.streams import routes
 from hws.topology.blame import Faults
 from hws.topology.labels import ignores_keys
 from hws.topology.meaning import check_fields
-from hws.topology.model import FilterSpec, Graph, StreamSpec
+from hws.topology.model import FAILURES, FilterSpec, Graph, StreamSpec
 from hws.topology.partitions import check_routes
 from hws.topology.spelling import meant_port
 
@@ -45,8 +45,15 @@ def _check_ports(graph: Graph, stream: StreamSpec) -> None:
     for key, port, side in (("from", stream.source, "outputs"), ("to", stream.target, "inputs")):
         if port is None:
             continue
-        cls = graph.filters[port.filter].use.cls
+        spec = graph.filters[port.filter]
+        cls = spec.use.cls
         declared = declared_ports(cls, side)
+        if side == "outputs" and port.name == FAILURES:
+            if spec.failures.collects:
+                continue
+            if declared is not None and FAILURES not in declared:
+                problem = f'"{port.filter}" has the port "{FAILURES}" only with on_failure = "collect"'
+                raise TopologyError(f"{stream.where}.{key}: {problem}")
         if declared is None and port.name not in ("in", "out") and not graph.workflow:
             meant = meant_port(cls, side, port.name, graph.ports_of(port.filter)[side])
             declared = (meant,) if meant else None

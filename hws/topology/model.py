@@ -10,6 +10,9 @@ from hws.filter import Filter, Partition
 from hws.parts import Route
 from hws.streams.routes import RoundRobin
 
+#: The port of a filter that has `on_failure = "collect"`.
+FAILURES = "failures"
+
 
 class Port(NamedTuple):
     filter: str
@@ -60,6 +63,26 @@ class Description:
 
 
 @dataclass(frozen=True)
+class FailurePolicy:
+    """What happens when a filter's call fails. The fields are keys of the filter's table."""
+
+    on_failure: str = "fail"
+    retries: int = 0
+    #: A count of records if it is an int, and otherwise a share of them.
+    max_failures: int | float | None = None
+    isolate: bool = False
+    timeout: float | None = None
+
+    @property
+    def collects(self) -> bool:
+        return self.on_failure == "collect"
+
+    @property
+    def is_default(self) -> bool:
+        return self == FailurePolicy()
+
+
+@dataclass(frozen=True)
 class FilterSpec:
     name: str
     use: Use
@@ -78,6 +101,7 @@ class FilterSpec:
     partitions: dict[str, Partition] = field(default_factory=dict)
     #: True if each instance is meant to answer for its own records, so any route will do.
     partial: bool = False
+    failures: FailurePolicy = FailurePolicy()
     #: The user's file and line, if a flow made it.
     origin: str | None = None
 

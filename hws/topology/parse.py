@@ -12,7 +12,7 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.io.formats import format_of, format_to_write, with_follower
-from hws.topology import meaning, registry, uses
+from hws.topology import failure_keys, meaning, registry, uses
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame
 from hws.topology.documents import ORIGIN, expect, known_keys, listed, strings
@@ -22,7 +22,8 @@ MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
 TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
-FILTER_KEYS = ("use", "instances", "params", "place", "beside", "cores", "partial", "carries", "needs")
+FILTER_KEYS: tuple[str, ...] = ("use", "instances", "params", "place", "beside", "cores", "partial", "carries", "needs")
+FILTER_KEYS += failure_keys.KEYS
 _BEGINNINGS, _ENDINGS = ("from", "read", "subscribe"), ("to", "write")
 STREAM_KEYS = (*_BEGINNINGS, *_ENDINGS, "route", "key", "encoders", "decoders", "codecs", "transport", "after")
 
@@ -154,6 +155,8 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
     needs = {**cls.needs, **expect(table.get("needs", {}), dict, f"{where}.needs")}
     carries = {port: meaning.parse_description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
     needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
+    with faults:
+        settings["failures"] = failure_keys.parse_policy(table, use, where)
     return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
 
 

@@ -1,7 +1,9 @@
 """How an error in one instance becomes the end of the job, even if a filter's `except` is in the way."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from types import TracebackType
+from typing import Any, NamedTuple
 
 from hws.channels.link import Alarm
 from hws.topology.blame import explain
@@ -9,6 +11,16 @@ from hws.topology.blame import explain
 
 class Failure(BaseException):
     """Carries the job's one message. It unwinds other instances' calls, so `except Exception` must miss it."""
+
+    #: What the filter had in hand, if a filter's call failed.
+    record: Any = None
+
+
+class InHand(NamedTuple):
+    """The record, the list or the batch of a call that failed, and the lines that show it."""
+
+    record: Any
+    text: str
 
 
 class FatalError:
@@ -19,6 +31,14 @@ class FatalError:
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
+        self.in_hand: InHand | None = None
+
+    def note_in_hand(self, error: BaseException, describe: Callable[[], InHand | None]) -> None:
+        """For an error that leaves a filter's call. One that was noted on its way there concerns other records."""
+        if self.error is None and isinstance(error, Exception | SystemExit):
+            self.error = error
+            with suppress(Exception):  # The filter's error is the one to report.
+                self.in_hand = describe()
 
     def note(self, error: BaseException) -> None:
         self.error = self.error or error
@@ -27,8 +47,10 @@ class FatalError:
         """Raises the error that was noted. The first to do so names the culprit."""
         assert self.error
         if not isinstance(self.error, Failure | Alarm):
-            cause, self.error = self.error, Failure(f"{title}: {explain(self.error)}")
-            self.error.__cause__ = cause
+            record, shown = self.in_hand or (None, "")
+            failure = Failure(f"{title}: {explain(self.error)}{shown}")
+            failure.__cause__, failure.record = self.error, record
+            self.error = failure
         raise self.error
 
     def __enter__(self) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from operator import length_hint
-from typing import Any
+from typing import Any, Protocol
 
 from hws import batches
 from hws.errors import InputError
@@ -10,9 +10,20 @@ from hws.filter import Filter
 from hws.io.writing.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.runtime import in_hand
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.pace import Pace
 from hws.scheduler.runtime.stack import Stack
+
+
+class Receiver(Protocol):
+    """The filter, or what stands before it to deal with failures."""
+
+    def process(self, port: str, record: Any) -> None: ...
+
+    def process_records(self, port: str, records: list[Any]) -> None: ...
+
+    def process_batch(self, port: str, batch: Any) -> None: ...
 
 
 class Feed:
@@ -22,6 +33,8 @@ class Feed:
     def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
         assert stream.spec.target
         self.owner = owner
+        self.receiver: Receiver = owner.filter
+        self.fatal = context.fatal
         self.stream = stream
         self.port = stream.spec.target.name
         self.state = EndState.NEW
@@ -80,6 +93,10 @@ class Feed:
     def release(self) -> None:
         """The feed is no longer needed, whether or not it has started."""
 
+    def locate(self, record: Any, from_end: int) -> str | None:
+        """After an error: the file and line of the record, which is at this negative index of what was last taken."""
+        return None
+
     def replay(self, saved: dict[str, Any]) -> None:
         """On a resume, between `start` and `restore`."""
 
@@ -95,6 +112,11 @@ class Feed:
     def follow_plan(self, stream: StreamPlan) -> None:
         """The same stream in a new plan."""
         self.stream = stream
+
+    def hand_over_singly(self, receiver: Receiver) -> None:
+        """The receiver takes the filter's place, and gets no lists."""
+        self.receiver = receiver
+        self.takes_each, self.takes_lists = self.takes_each or self.takes_lists, False
 
     def note_open_ports(self, ports: list[str]) -> None:
         self.is_waiting_for_port = any(port in ports for port in self.stream.spec.after)
@@ -151,7 +173,11 @@ class Feed:
     def take(self, records: list[Any]) -> None:
         self.record_count += len(records)
         if self.takes_lists and not self.decoders.stages:
-            self.owner.filter.process_records(self.port, records)
+            try:
+                self.receiver.process_records(self.port, records)
+            except BaseException as error:
+                self._note_many(error, records)
+                raise
         else:
             self.current_records, self.position = records, 0
 
@@ -164,35 +190,53 @@ class Feed:
         self.note_schema(batch)
         if self.decoders.stages or self._filter_takes(batch):
             self.record_count += len(batch)
-            self.decoders.take_batch(batch)
+            try:
+                self.decoders.take_batch(batch)
+            except BaseException as error:
+                self._note_many(error, batch)
+                raise
         else:
             self.take(batches.rows(batch))
 
     def _hand_over(self) -> None:
         owner, end = self.owner, min(len(self.current_records), self.position + self.pace.stride)
         records = iter(self.current_records[self.position : end])
-        if self.takes_each and not self.decoders.stages:
-            process, port = owner.filter.process, self.port
-            for record in records:
-                process(port, record)
-                if owner.must_yield:
-                    break
-        else:
-            for record in records:
-                self.decoders.take(record)
-                if owner.must_yield:
-                    break
+        try:
+            if self.takes_each and not self.decoders.stages:
+                process, port = self.receiver.process, self.port
+                for record in records:
+                    process(port, record)
+                    if owner.must_yield:
+                        break
+            else:
+                for record in records:
+                    self.decoders.take(record)
+                    if owner.must_yield:
+                        break
+        except BaseException as error:
+            self._note_record(error, end - length_hint(records) - 1)
+            raise
         self.position = end - length_hint(records)
         if self.position == len(self.current_records):
             self.current_records, self.position = [], 0
 
+    def _note_record(self, error: BaseException, position: int) -> None:
+        """With decoders, this is the record as they got it."""
+        records = self.current_records
+        self.fatal.note_in_hand(
+            error, lambda: in_hand.of_record(records[position], position - len(records), self.locate)
+        )
+
+    def _note_many(self, error: BaseException, records: Any) -> None:
+        self.fatal.note_in_hand(error, lambda: in_hand.of_many(records, error, self.locate))
+
     def _to_filter(self, record: Any) -> None:
         if not self.owner.takes_input:
             return
-        if self.takes_each:
-            self.owner.filter.process(self.port, record)
-        elif self.takes_lists:
-            self.owner.filter.process_records(self.port, [record])
+        if self.takes_lists:
+            self.receiver.process_records(self.port, [record])
+        elif self.takes_each:
+            self.receiver.process(self.port, record)
         else:
             problem = f'"{self.stream.spec.name}" carries records, and the filter has only process_batch()'
             raise InputError(f"{problem}; add process(), or send batches")
@@ -205,4 +249,4 @@ class Feed:
             for row in batches.rows(batch):
                 self._to_filter(row)
         elif self.owner.takes_input:
-            self.owner.filter.process_batch(self.port, batch)
+            self.receiver.process_batch(self.port, batch)

@@ -29,6 +29,8 @@ class ReadFeed(Feed):
             run_dir=context.logs.run_dir,
         )
         self.generator = Generator(context, self.reader, stream.spec.where)
+        #: How many records the reader's last item had, or 0 if it came before a resume.
+        self.item_length = 0
         self.is_cut_off = False
 
     def start(self) -> None:
@@ -53,10 +55,18 @@ class ReadFeed(Feed):
             generator.wait(item)
             return False
         elif type(item) is Batch:
+            self.item_length = len(item.data)
             self.take_batch(item.data)
         else:
-            self.take(item.items if type(item) is Records else [item])
+            records = item.items if type(item) is Records else [item]
+            self.item_length = len(records)
+            self.take(records)
         return True
+
+    def locate(self, record: Any, from_end: int) -> str | None:
+        if not (self.item_length and hasattr(self.reader, "place_of_record")):
+            return None
+        return self.reader.place_of_record(self.item_length + from_end)
 
     def may_be_endless(self) -> bool:
         return not self.is_waiting_for_port and self.generator.may_be_endless()

@@ -20,6 +20,8 @@ from hws.parts import Part
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState
+from hws.scheduler.runtime.failures.attempts import Attempts
+from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.generator import FilterGenerator
 from hws.scheduler.runtime.outlet import Outlet
@@ -32,6 +34,7 @@ from hws.scheduler.state import pickling
 from hws.topology.blame import blame
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
+from hws.topology.model import FAILURES
 
 
 class Phase(Enum):
@@ -107,17 +110,24 @@ class Task:
         self.feeds: list[Feed] = []
         self._open_ports: list[str] = []
         self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
+        if spec.failures.collects:
+            self.ports.declare([FAILURES])
+        outputs = self.ports if spec.failures.is_default else HeldSends(self.ports, context.fatal)
         self.filter: Filter = construct(
             spec.use,
             name=name,
             instance=instance,
             instances=len(plan.ranks[name]),
-            **plan.graph.ports_of(name),
+            **self._own_ports(),
             log=context.logs.for_instance(name, instance),
             memory=context.memory,
-            _hws_send=self.ports.senders,
+            _hws_send=outputs.senders,
+            _hws_ports=outputs,
             _hws_task=self,
         )
+        self._attempts = Attempts(context, self, self.ports, outputs) if isinstance(outputs, HeldSends) else None
+        #: Of the records that failed, if the filter has any of the keys for that.
+        self.tally = self._attempts.tally if self._attempts else None
         self._generator = FilterGenerator(context, self, self.ports)
 
     def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
@@ -127,13 +137,23 @@ class Task:
         self.scope.add_classes(use.cls for use in plan.uses_of(name))
         self.feeds, self.outlets = feeds, outlets
         self.ports.connect(outlets)
+        if self._attempts:
+            for feed in feeds:
+                feed.hand_over_singly(self._attempts)
         self._note_open_ports()
         if self._phase is not Phase.NEW:
             self._start_new_ends_later()
-        for side, ports in plan.graph.ports_of(name).items():
+        for side, ports in self._own_ports().items():
             if side in self.filter._hws_given and hasattr(self.filter, side):
                 with suppress(AttributeError):  # The class has made it a property.
                     setattr(self.filter, side, ports)
+
+    def _own_ports(self) -> dict[str, tuple[str, ...]]:
+        """The filter's `inputs` and `outputs`. The port of its failures is not for it to send to."""
+        ports = self.context.plan.graph.ports_of(self.spec.name)
+        if self.spec.failures.collects:
+            ports["outputs"] = tuple(port for port in ports["outputs"] if port != FAILURES)
+        return ports
 
     def _start_new_ends_later(self) -> None:
         """They start before the instance goes on, and end at once if it has halted."""
@@ -444,6 +464,7 @@ class Task:
             "ports": list(self.ports.outlets),
             "filter": pickling.capture(self.filter) if self._filter_matters() else None,
             "facts": self._facts,
+            "failures": self._attempts.save() if self._attempts else None,
             "source": self._generator.save(),
             "timers": self.timers.save(),
             "watermark": self._watermark.save(),
@@ -474,6 +495,8 @@ class Task:
         for outlet in self.outlets:
             if outlet.stream.spec.name in saved["outlets"]:
                 outlet.restore(saved["outlets"][outlet.stream.spec.name])
+        if self._attempts and saved.get("failures"):
+            self._attempts.restore(saved["failures"])
         self.timers.restore(saved["timers"])
         self._watermark.restore(saved["watermark"])
         flags = saved["flags"]

@@ -46,6 +46,7 @@ class Wiring:
         plan = self.context.plan
         if self.replacing:
             self._hand_over_parts()
+            self._hand_over_tallies()
         streams = {stream.spec.name: stream for stream in plan.streams}
         for task, (feeds, outlets) in self.ends.items():
             ends: list[Feed | Outlet] = [*feeds, *outlets]
@@ -74,6 +75,13 @@ class Wiring:
                 if place in handed:
                     with task.guard:
                         part.take_over(handed[place])
+
+    def _hand_over_tallies(self) -> None:
+        own = [task.tally.counts() for task in self.replaced if task.tally]
+        for counts in chain.from_iterable(self.context.link.allgather(own)):
+            for task in self.new_tasks:
+                if task.key == (self.replacing, 0) and task.tally:
+                    task.tally.add(counts)
 
     def _new_task(self, name: str, instance: int) -> Task:
         is_writer = any(stream.spec.write for stream in self.context.plan.into[name])

@@ -1,0 +1,1 @@
+"""Records that fail: trying again, collecting them, and keeping a crash from the rank."""

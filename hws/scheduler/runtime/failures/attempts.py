@@ -1,0 +1,150 @@
+"""Stands between the feeds and a filter that has `retries`, `on_failure` or `isolate`, and sees each call through.
+
+What a failed call sent is dropped. What it did to the filter's attributes stays. A list is handed over one record at a
+time, so that a failure costs that record alone. A batch that fails is tried again in halves, down to the rows at fault,
+but only while the failed calls leave the filter's state as it was: rows must not count twice, so otherwise all fail.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+from hws import batches
+from hws.filter import Filter
+from hws.scheduler.runtime.context import Context, Owner
+from hws.scheduler.runtime.failures.destination import Destination
+from hws.scheduler.runtime.failures.held import HeldSends, copy_of
+from hws.scheduler.runtime.failures.tally import Tally
+from hws.scheduler.runtime.in_hand import row_at_fault
+from hws.scheduler.runtime.ports import Ports
+from hws.scheduler.state import pickling
+from hws.support.child import ChildEnded
+from hws.topology.blame import cause_and_place
+
+#: A larger state is not looked at again before each batch.
+_SMALL_STATE_BYTES = 64 << 10
+
+
+class Attempts:
+    def __init__(self, context: Context, owner: Owner, ports: Ports, held: HeldSends) -> None:
+        self.tally = Tally()
+        self._owner = owner
+        self._policy = owner.spec.failures
+        self._fatal = context.fatal
+        self._held = held
+        self._destination = Destination(context, owner.spec.name, owner.instance, ports)
+        self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
+        self._is_compiled = getattr(owner.spec.use.cls, "_hws_compiled", False)
+        #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
+        self._state: bytes | None = None
+        self._is_state_small = True
+
+    def process(self, port: str, record: Any) -> None:
+        self.tally.records_tried += 1
+        call = self._process_as_list if self._takes_lists else self._owner.filter.process
+        if error := self._try(call, port, record, self._policy.retries):
+            self._give_up(port, [record], error)
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        for record in records:
+            self.process(port, record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.tally.records_tried += len(batch)
+        #: The rows that are left, as ranges, the next one last.
+        left = [(0, len(batch))]
+        while left and self._owner.takes_input:
+            left += reversed(self._process_rows(port, batch, *left.pop()))
+
+    def save(self) -> dict[str, Any]:
+        return {"counts": self.tally.counts(), "file": self._destination.save()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.tally.add(saved["counts"])
+        self._destination.restore(saved["file"])
+
+    def _process_as_list(self, port: str, record: Any) -> None:
+        self._owner.filter.process_records(port, [record])
+
+    def _process_rows(self, port: str, batch: Any, start: int, stop: int) -> list[tuple[int, int]]:
+        """Returns the ranges of these rows that are still to be processed."""
+        call, rows = self._owner.filter.process_batch, batch[start:stop]
+        if self._policy.collects and self._is_state_small and len(rows) > 1:
+            self._state = self._digest_state()
+        error = self._try(call, port, rows, self._policy.retries)
+        if error is None:
+            return []
+        if (row := row_at_fault(error, len(rows))) is not None:
+            self._settle_row(port, batch, start + row, error)
+            return [(start + row + 1, stop)] if start + row + 1 < stop else []
+        if self._policy.collects and len(rows) > 1 and self._has_left_no_trace(error):
+            middle = (start + stop) // 2
+            return [(start, middle), (middle, stop)]
+        self._give_up(port, batches.rows(rows) if self._policy.collects else [], error)
+        return []
+
+    def _settle_row(self, port: str, batch: Any, row: int, error: BaseException | None) -> None:
+        """The filter has named the row, and has dealt with those before it."""
+        alone = batch[row : row + 1]
+        for _ in range(self._policy.retries):
+            if error:
+                self.tally.retries += 1
+                error = self._try(self._owner.filter.process_batch, port, alone, 0)
+        if error:
+            error.batch_row = row  # type: ignore[attr-defined]
+            self._give_up(port, batches.rows(alone), error)
+
+    def _try(self, call: Callable[[str, Any], None], port: str, value: Any, retries: int) -> BaseException | None:
+        """The error of the last attempt, unless one succeeded. Each gets a copy, which it is free to change."""
+        held, is_batch = self._held, call == self._owner.filter.process_batch
+        while True:
+            held.hold()
+            try:
+                call(port, value if self._policy.isolate or batches.is_table(value) else copy_of(value))
+            except (Exception, SystemExit) as error:
+                if self._fatal.error or self._is_refusal_to_compile(error):
+                    raise
+                if is_batch and row_at_fault(error, len(value)) is not None:
+                    held.release()
+                    return error
+                held.drop()
+                if not retries:
+                    return error
+                retries -= 1
+                self.tally.retries += 1
+            else:
+                held.release()
+                return None
+
+    def _give_up(self, port: str, records: list[Any], error: BaseException) -> None:
+        if not self._policy.collects:
+            raise error
+        spec, tally = self._owner.spec, self.tally
+        cause, place = cause_and_place(error)
+        details = {"error": cause, "at": place, "filter": spec.name, "port": port, "attempts": self._policy.retries + 1}
+        tally.failures += len(records)
+        tally.first_error = tally.first_error or f"{cause:.500}" + (f" (at {place})" if place else "")
+        for record in records:
+            self._destination.put({"record": record, **details})
+        tally.check(spec, math.inf)
+
+    def _is_refusal_to_compile(self, error: BaseException) -> bool:
+        """A compiled filter names the row of every error that a row has caused."""
+        return self._is_compiled and not (hasattr(error, "batch_row") or isinstance(error, ChildEnded))
+
+    def _has_left_no_trace(self, error: BaseException) -> bool:
+        """A child that has ended is replaced by one with the state from before the call."""
+        return isinstance(error, ChildEnded) or (self._state is not None and self._state == self._digest_state())
+
+    def _digest_state(self) -> bytes | None:
+        try:
+            pickled, buffers = pickling.capture(self._owner.filter)
+        except Exception:
+            self._is_state_small = False
+            return None
+        digest, pieces = hashlib.blake2b(pickled), [buffer.raw() for buffer in buffers]
+        for piece in pieces:
+            digest.update(piece)
+        self._is_state_small = len(pickled) + sum(map(len, pieces)) <= _SMALL_STATE_BYTES
+        return digest.digest()
