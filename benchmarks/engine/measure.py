@@ -35,6 +35,12 @@ def arrays(options: Options) -> None:
     race("50,000 arrays of 1 MiB", [*own, peer("mpi4py", "mpi4py_arrays", count)], options)
 
 
+def chain(options: Options) -> None:
+    count = int(5e6 * options.scale)
+    both = [Contender(name, hws(FOLDER / f"{name}.py", count=count), totals) for name in ("chain", "fused")]
+    race("Five plain filters in a chain", both, options)
+
+
 def empty(options: Options) -> None:
     bare = Contender("mpi4py", [*mpiexec(), sys.executable, "-c", "from mpi4py import MPI"], warm_up=True)
     own = Contender("hws", hws(FOLDER / "empty.toml"), warm_up=True)
@@ -51,5 +57,5 @@ def counters(options: Options) -> None:
 
 
 def measure(options: Options) -> None:
-    for part in (records, arrays, empty, counters):
+    for part in (records, arrays, chain, empty, counters):
         part(options)

@@ -69,6 +69,11 @@ class Exchange:
             return "mpi"
         return link.send(rank, pieces, size, stream.spec.transport != "mpi")
 
+    def send_local(self, frame: memoryview) -> str:
+        self.sent += 1
+        self.own_frames.append(frame)
+        return "queue"
+
     def send_header(self, stream: StreamPlan, rank: int, header: bytes) -> None:
         """For a frame with no payload."""
         self.send(stream, rank, [header], HEADER.size)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from hws import batches
-from hws.channels import frames
+from hws.channels import frames, local_frames
 from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS, RECORDS, WATERMARK, Kind
 from hws.channels.inbox import Entry, Inbox
 from hws.channels.lanes import Debts, Sequencer
@@ -79,7 +79,7 @@ class Inlet(Feed):
         while old.entries:
             frame = old.pop()[0]
             if KINDS[frame[0]] is not WATERMARK:
-                self.inbox.put(frame, True, may_spill=True)
+                self.inbox.put(local_frames.packed(frame), True, may_spill=True)
         self.in_progress, self.marks, self.idle_producers = None, {}, set()
         self._open_lanes()
 
@@ -118,8 +118,11 @@ class Inlet(Feed):
                 code, _, _, _, _, size = HEADER.unpack_from(due)
                 kind, has_ended = KINDS[code], self.has_ended
                 is_paid = not kind.takes_credit or has_ended or self.is_waiting_for_port or self.stream.feedback
+                # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
+                is_paid = is_paid or (self.pause.is_on and local_frames.records_of(due) is not None)
                 if is_paid and kind.takes_credit:
                     self._repay(producer, size)
+                    due = due if has_ended else local_frames.packed(due)
                 if not has_ended:
                     self.inbox.put(due, is_paid, may_spill=is_paid or self.pause.is_on)
                 if kind is END:
@@ -176,7 +179,7 @@ class Inlet(Feed):
             return False
         kind = KINDS[frame[0]]
         if kind is RECORDS:
-            self.take(self._unpack(frame))
+            self.take(local_frames.records_of(frame) or self._unpack(frame))
         elif kind is not BATCH:
             self._take_marker(kind, frame)
         elif self.joins_pieces and len(frame) < PIECE_BYTES:
@@ -289,8 +292,8 @@ class Inlet(Feed):
 
     def queued(self) -> Iterator[memoryview]:
         for entries in self.held_frames.values():
-            yield from (frame for frame, _ in entries)
-        yield from self.inbox.frames()
+            yield from (local_frames.packed(frame) for frame, _ in entries)
+        yield from map(local_frames.packed, self.inbox.frames())
 
     def restore_lanes(self, lanes: tuple[int, bool, int], queued: Iterable[bytearray]) -> None:
         self.open_producers, is_closed, self.received = lanes

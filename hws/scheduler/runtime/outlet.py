@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from hws import batches
-from hws.channels import frames
+from hws.channels import frames, local_frames
 from hws.channels.frames import BATCH, END, HEADER, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
 from hws.errors import InputError
@@ -48,6 +48,8 @@ class Outlet:
         #: Older than the pending records. A cycle's batches may each belong to a round, so they stay apart.
         self.gathered = GatheredBatches(len(stream.consumers), plan.limits.rank_bytes // 4)
         self.gathers_batches = self.route.keyed and stream.cycle is None
+        #: Pending records are copies already. So a consumer on this rank can have them, if no other gets them too.
+        self.hands_over_lists = (self.route.arbitrary or self.route.keyed) and not (self.codecs or self.senders)
         self.pending = Pending(self._pending_bytes(plan), self.flush, self._send_large)
         exits = (self.pending.add, self._send_batch)
         self.encoders = Stack(
@@ -208,7 +210,17 @@ class Outlet:
         return [self.owner.instance] if self.stream.paired else range(len(self.stream.consumers))
 
     def _send_records(self, records: list[Any], size: int) -> None:
-        self._send_shares(RECORDS, self.route.split(records), None, None)
+        shares = self.route.split(records)
+        if not self.hands_over_lists:
+            self._send_shares(RECORDS, shares, None, None)
+            return
+        for consumer, share in shares:
+            if self.stream.consumers[consumer] != self.rank:
+                self._send_shares(RECORDS, [(consumer, share)], None, None)
+                continue
+            if not self.credits.has_room(consumer):
+                self._wait_for_room(consumer)
+            self._transmit(RECORDS, consumer, share, size * len(share) // len(records), len(share), local=True)
 
     def _send_large(self, record: Any, pieces: Pieces, size: int) -> None:
         self.flush()
@@ -263,7 +275,10 @@ class Outlet:
         self.counts.update(bytes_before_codecs=size, bytes_after_codecs=len(data))
         return [data], len(data)
 
-    def _transmit(self, kind: Kind, consumer: int, pieces: Pieces, size: int, records: int) -> None:
+    def _transmit(
+        self, kind: Kind, consumer: int, pieces: Pieces, size: int, records: int, *, local: bool = False
+    ) -> None:
+        """If `local`, the pieces are the records themselves."""
         if self.owner.is_muted:
             return
         if self.is_sealed:
@@ -273,11 +288,13 @@ class Outlet:
             if kind.takes_credit:
                 self.credits.spend(consumer, size)
             self.sent += 1
-            pieces = [self._header(kind, consumer, size), *pieces]
-            if self.senders:
-                way = self.exchange.send_by_transport(self.senders, self.stream, consumer, pieces)
+            header, rank = self._header(kind, consumer, size), self.stream.consumers[consumer]
+            if local:
+                way = self.exchange.send_local(local_frames.make(header, pieces))
+            elif self.senders:
+                way = self.exchange.send_by_transport(self.senders, self.stream, consumer, [header, *pieces])
             else:
-                way = self.exchange.send(self.stream, self.stream.consumers[consumer], pieces, HEADER.size + size)
+                way = self.exchange.send(self.stream, rank, [header, *pieces], HEADER.size + size)
             counts = self.counts
             counts["records"] += records
             counts["bytes"] += size

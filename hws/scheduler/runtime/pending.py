@@ -53,6 +53,18 @@ class Pending:
             room = self.room - 8 - len(record)
         elif kind in _FIXED:
             room = self.room - 16
+        elif kind is dict:
+            room = self.room - 8
+            for name, item in record.items():
+                if type(name) is not str:
+                    return self._add_other(record)
+                if type(item) in _FIXED:
+                    room -= 16
+                elif type(item) is str:
+                    room -= len(item) + 10
+                else:
+                    return self._add_other(record)
+            record = record.copy()
         else:
             return self._add_other(record)
         self.records.append(record)
