@@ -3,6 +3,9 @@
 The modules `keys`, `values`, `reducers` and `batches` are public too: the standard filters are built on them.
 """
 
+import importlib
+from typing import Any
+
 from hws.batch_store import BatchStore
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
@@ -31,3 +34,12 @@ __all__ = [
     "Transport",
     "Wait",
 ]
+
+#: Names of higher layers, by their modules, which are loaded on first use.
+_LAZY = {"run": "hws.launching", "Run": "hws.launching", "compiled": "hws.filters.compiling"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'hws' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -5,21 +5,12 @@ from pathlib import Path
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
-from hws.report import picture
+from hws.launching.pictures import picture_of
 from hws.report.notations import to_dot, to_mermaid
 from hws.report.saving import save
 from hws.report.svg import to_svg
-from hws.scheduler.observe import run_dir
-from hws.scheduler.plan.file_ends import add_ends
-from hws.scheduler.plan.file_scan import FileScan
-from hws.scheduler.plan.limits import Limits
-from hws.scheduler.plan.placement import place
-from hws.scheduler.plan.plan import Plan
-from hws.support import secrets
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
-from hws.topology.model import Graph
-from hws.topology.order import sort_filters
 
 _FORMATS = {"svg": to_svg, "dot": to_dot, "mermaid": to_mermaid}
 _EXTENSIONS = {".svg": "svg", ".dot": "dot", ".gv": "dot", ".mmd": "mermaid", ".mermaid": "mermaid", ".md": "mermaid"}
@@ -36,7 +27,7 @@ def main(words: list[str]) -> int:
     notation = arguments.format or _EXTENSIONS.get(extension)
     if notation is None:
         raise TopologyError(f"{arguments.output}: end the name in {', '.join(_EXTENSIONS)}, or give --format")
-    text = _FORMATS[notation](_picture_of(load_graph(Launch(arguments.file, dict(arguments.set), arguments.ranks))))
+    text = _FORMATS[notation](picture_of(load_graph(Launch(arguments.file, dict(arguments.set), arguments.ranks))))
     if arguments.output is None:
         sys.stdout.buffer.write(text.encode())
     elif extension == ".md":
@@ -44,13 +35,3 @@ def main(words: list[str]) -> int:
     else:
         save(arguments.output, text)
     return 0
-
-
-def _picture_of(graph: Graph) -> picture.Picture:
-    """A topology is planned for one rank and without a look at the data, which need not exist yet."""
-    if graph.workflow:
-        return picture.of_workflow(secrets.hide(graph.name), graph.workflow)
-    complete = add_ends(graph, set())
-    plan = Plan(graph, FileScan(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
-    instances = {name: spec.instances for name, spec in complete.filters.items()}
-    return picture.of_topology(run_dir.describe(plan), instances)
