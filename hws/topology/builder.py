@@ -1,31 +1,92 @@
-"""Building a topology in Python. It makes the same document that a TOML file holds."""
+"""Building a topology in Python, by hand or with flows. Both make the same document that a TOML file holds."""
 
 from __future__ import annotations
 
 import os
-from typing import Any
+import pkgutil
+from collections.abc import Iterable, Sequence
+from typing import Any, overload
+
+from hws import batches
+from hws.topology.flows.flow import File, Flow, Path, file_table, mistake, source_of
+from hws.topology.flows.steps import Draft, End, Output, Read, callers_line
 
 
 class Topology:
     """Every keyword is a key of the TOML format. A class may stand wherever its name could."""
 
-    def __init__(self, name: str, params: dict[str, Any] | None = None) -> None:
-        self.document: dict[str, Any] = {"name": name, "params": params or {}, "filters": {}, "streams": []}
+    def __init__(self, name: str = "job", params: dict[str, Any] | None = None) -> None:
+        self._draft = Draft({"name": name, "params": params or {}, "filters": {}, "streams": []})
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """The topology as plain data. With flows it is made anew each time."""
+        if not self._draft.has_flows:
+            return self._draft.document
+        from hws.topology.flows.wiring import whole_document
+
+        return whole_document(self._draft)
 
     def filter(self, name: str, use: type | str, **keys: Any) -> str:
         """Adds a filter, and returns its name."""
-        if name in self.document["filters"]:
+        if name in self._draft.document["filters"] or name in self._draft.named_steps():
             raise ValueError(f'there already is a filter "{name}"')
-        self.document["filters"][name] = {"use": use, **keys}
+        self._draft.document["filters"][name] = {"use": use, **keys}
         return name
 
-    def stream(self, source: str, to: str, **keys: Any) -> None:
-        self.document["streams"].append({"from": source, "to": to, **keys})
+    @overload
+    def stream(self, source: str) -> Flow: ...
+    @overload
+    def stream(self, source: str | Flow, to: str, **keys: Any) -> None: ...
 
-    def read(self, reader: str | os.PathLike[str] | type | dict[str, Any], to: str, **keys: Any) -> None:
-        """`reader` is a path, a `Deliverer` class, or the whole `read` table."""
-        self.document["streams"].append({"read": reader, "to": to, **keys})
+    def stream(self, source: str | Flow, to: str | None = None, **keys: Any) -> Flow | None:
+        """Joins a filter's port, or a flow, to a filter's port. Without `to`, gives the flow that leaves the port."""
+        if to is None:
+            if keys or not isinstance(source, str):
+                raise mistake('stream() needs `to`, unless it is given only a port, as in stream("split.rejects")')
+            name, _, port = source.partition(".")
+            return Flow(self._draft, Output(self._draft.named_steps().get(name, name), port or "out"))
+        if isinstance(source, Flow):
+            self._draft.ends.append(End(callers_line(), source_of(source, self._draft), {"to": to, **keys}))
+        else:
+            self._draft.document["streams"].append({"from": source, "to": to, **keys})
+        return None
 
-    def write(self, source: str, writer: str | os.PathLike[str] | type | dict[str, Any], **keys: Any) -> None:
-        """`writer` is a path, a `Sender` class, or the whole `write` table."""
-        self.document["streams"].append({"from": source, "write": writer, **keys})
+    @overload
+    def read(self, reader: File, to: str, **keys: Any) -> None: ...
+    @overload
+    def read(self, reader: File, **keys: Any) -> Flow: ...
+
+    def read(self, reader: File, to: str | None = None, **keys: Any) -> Flow | None:
+        """Without `to`, gives the flow of what is read, and takes the reader's options as keywords too."""
+        if to is None:
+            return Flow(self._draft, Read(callers_line(), *file_table(reader, keys)))
+        self._draft.document["streams"].append({"read": reader, "to": to, **keys})
+        return None
+
+    def write(self, source: str | Flow, writer: File, **keys: Any) -> None:
+        if isinstance(source, Flow):
+            Flow(self._draft, source_of(source, self._draft)).write(writer, **keys)
+        else:
+            self._draft.document["streams"].append({"from": source, "write": writer, **keys})
+
+    def files(self, pattern: Path | Sequence[Path], **options: Any) -> Flow:
+        """A flow of the `pathlib.Path`s that match. Each goes to whichever instance of the next step is free."""
+        return self.read({"use": "files", "path": pattern}, **options)
+
+    def items(self, items: Iterable[Any]) -> Flow:
+        """A flow of these records, which are taken now; or of the rows of a table, a data frame or an array."""
+        from hws.topology.flows.parts import Items
+
+        if (batch := batches.as_batch(items)) is not None:
+            return self.read(Items, batch=batch)
+        if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
+            raise mistake(f"items() takes records, such as a list, not {items!r:.80}; for a file, write read()")
+        if isinstance(items, set | frozenset):  # A checkpoint needs the same order in the next process.
+            items = sorted(items, key=repr)
+        # A topology fills in "${param}" within lists, and leaves tuples as they are.
+        return self.read(Items, items=items if isinstance(items, range) else tuple(items))
+
+    def _repr_svg_(self) -> str | None:
+        """The picture, for a notebook."""
+        return pkgutil.resolve_name("hws.launching.pictures:to_svg")(self)

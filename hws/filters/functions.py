@@ -1,0 +1,144 @@
+"""The filters behind a flow's `map`, `flat_map`, `filter` and `map_batches`, and behind a reader that is used twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import hws
+from hws import batches
+from hws.reducers import Function, find_function
+
+
+class _Calling(hws.Filter):
+    """`arguments` are pairs of a position after the record, or a keyword, and its value.
+
+    `sides` gives such a place for each further input port. That port brings one record, before any other port does.
+    """
+
+    outputs = ("out",)
+    transient = ("call", "arguments")
+
+    def __init__(
+        self, function: str | Function, arguments: Iterable[Any] = (), sides: Mapping[str, int | str] | None = None
+    ) -> None:
+        self.function = find_function(function, built_in={})
+        self.arguments: dict[int | str, Any] = dict(arguments)
+        self.sides = dict(sides or {})
+        self.side_values: dict[int | str, Any] = {}
+        self._bind()
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self._bind()
+
+    def _take_side(self, port: str, value: Any) -> None:
+        self.side_values[self.sides[port]] = value
+        self._bind()
+
+    def _bind(self) -> None:
+        function, given = self.function, self.arguments | self.side_values
+        positional = [given[place] for place in sorted(place for place in given if isinstance(place, int))]
+        named = {place: value for place, value in given.items() if isinstance(place, str)}
+        self.call: Function = (lambda record: function(record, *positional, **named)) if given else function
+
+
+class Map(_Calling):
+    """Sends the function's result for each record, even if it is None."""
+
+    def process(self, port: str, record: Any) -> None:
+        if port == "in":
+            self.send(self.call(record))
+        else:
+            self._take_side(port, record)
+
+
+class FlatMap(_Calling):
+    """Sends each item of the function's result, or its rows if it is a table or an array."""
+
+    def process(self, port: str, record: Any) -> None:
+        if port != "in":
+            self._take_side(port, record)
+        elif (results := self.call(record)) is None:
+            pass
+        elif type(results) is not list and (batch := batches.as_batch(results)) is not None:
+            self.send_batch(batch)
+        elif isinstance(results, dict) or not hasattr(results, "__iter__"):
+            raise hws.InputError(f"the function gave {results!r:.80}, not a list of results; for one result, use map()")
+        else:
+            send = self.send
+            for result in results:
+                send(result)
+
+
+class Keep(_Calling):
+    """Sends the records for which the function is true. Rows of a batch leave as a batch."""
+
+    def process(self, port: str, record: Any) -> None:
+        if port != "in":
+            self._take_side(port, record)
+        elif self.call(record):
+            self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        kept: list[int] = []
+        for position, row in enumerate(batches.rows(batch)):
+            try:
+                if self.call(row):
+                    kept.append(position)
+            except Exception as error:
+                # This tells the engine which row failed, and that those before it are dealt with.
+                error.batch_row = position  # type: ignore[attr-defined]
+                self._send_rows(batch, kept)
+                raise
+        self._send_rows(batch, kept)
+
+    def _send_rows(self, batch: Any, positions: list[int]) -> None:
+        import numpy as np
+
+        self.send_batch(batches.take(batch, np.array(positions, np.int64)))
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
+        return schemas.get("in")
+
+
+class MapBatches(_Calling):
+    """Gives the function each batch that has rows. Dicts come as an Arrow batch, and other records as a list."""
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        if port != "in":
+            self._take_side(port, *records)
+        elif all(type(record) is dict for record in records):
+            from hws.io import as_table
+
+            for batch in batches.pieces(as_table(records)):
+                self.process_batch(port, batch)
+        else:
+            self.process_batch(port, records)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        result = self.call(batch) if len(batch) else None
+        if isinstance(result, dict):
+            import pyarrow as pa
+
+            self.send_batch(pa.table(result))
+        elif isinstance(result, list):
+            for record in result:
+                self.send(record)
+        elif (rows := batches.as_batch(result)) is not None:
+            self.send_batch(rows)
+        elif result is not None:
+            raise hws.InputError(f"the function gave {result!r:.80}, not a batch, a dict of columns or a list")
+
+
+class Pass(hws.Filter):
+    """Sends what it gets."""
+
+    inputs = ("in",)
+    outputs = ("out",)
+
+    def process(self, port: str, record: Any) -> None:
+        self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.send_batch(batch)

@@ -1,0 +1,287 @@
+"""The methods of a flow. Each checks its arguments and notes one step; only `collect` runs anything."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import pkgutil
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hws.errors import TopologyError, suggest
+from hws.topology.flows.steps import STREAM_OPTIONS, Draft, End, Output, Source, Step, callers_line, step_behind
+
+Columns = str | Sequence[str]
+Path = str | os.PathLike[str]
+#: A path or several, a reader's or writer's class, or a whole `read` or `write` table.
+File = Path | Sequence[Path] | type | dict[str, Any]
+
+#: The keys of a filter's table that a step takes as keywords.
+_FILTER_OPTIONS = (
+    *("instances", "place", "beside", "cores", "partial", "carries", "needs"),
+    *("on_failure", "retries", "max_failures", "isolate", "timeout"),
+)
+_OPTIONS = ("name", *_FILTER_OPTIONS, *STREAM_OPTIONS)
+_CALLING_FILTERS = {"map": "Map", "flat_map": "FlatMap", "filter": "Keep", "map_batches": "MapBatches"}
+#: The methods that hand on their input in the order that it came.
+_KEEP_ORDER = (*_CALLING_FILTERS, "where", "select", "through")
+
+
+class Flow:
+    """A stream of records, from `Topology.read`, `files`, `items` or `stream`. It may be used any number of times.
+
+    A step runs on every rank. Its `options` are `name`, and the TOML keys of a filter and of the stream into it.
+    """
+
+    def __init__(self, draft: Draft, source: Source) -> None:
+        draft.has_flows = True
+        self._draft = draft
+        self._source = source
+
+    def __repr__(self) -> str:
+        if not isinstance(self._source, Output):
+            return f"<flow of what is read at {self._source.origin}>"
+        step = self._source.filter
+        return f"<flow from {step}>" if isinstance(step, str) else f"<flow from {step.stem} at {step.origin}>"
+
+    def __iter__(self) -> Any:
+        raise mistake("a flow has no records until it runs; call collect() to get them")
+
+    # Functions.
+
+    def map(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
+        """`function(record, ...)` for each record. None is a result like any other.
+
+        Arguments, and keywords that are not options, go to the function. One that is a flow is collected first.
+        """
+        return self._call("map", function, arguments, options)
+
+    def flat_map(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
+        """All that the function returns or yields for each record, be it items or a table's rows. None is nothing."""
+        return self._call("flat_map", function, arguments, options)
+
+    def filter(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
+        """The records for which the function is true. A table stays a table, with its types."""
+        if isinstance(function, str) and not re.fullmatch(r"[^\s:]+:[\w.]+", function):
+            raise mistake(f"filter() takes a function; for SQL, write where({function!r})")
+        return self._call("filter", function, arguments, options)
+
+    def map_batches(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
+        """The function gets many rows at a time, and returns a batch, a dict of columns or a list."""
+        return self._call("map_batches", function, arguments, options)
+
+    # Tables.
+
+    def where(self, condition: str, /, **options: Any) -> Flow:
+        """The rows for which the SQL condition is true."""
+        if not isinstance(condition, str):
+            hint = "; for a function, write filter()" if callable(condition) else ""
+            raise mistake(f'where() takes SQL, such as "sold > 0", not {condition!r:.80}{hint}')
+        return self._add("where", "hws.filters:Select", {"where": condition}, options)
+
+    def select(self, *columns: Columns | Mapping[str, str], instances: int | str | None = None, **named: str) -> Flow:
+        """These columns, and one for each keyword's SQL expression. "*" is all that there are."""
+        if not (columns or named):
+            raise mistake('select() needs columns, as in select("shop", paid="sold * price")')
+        params = {"columns": _expressions("select", (*columns, named))}
+        return self._add("select", "hws.filters:Select", params, {"instances": instances})
+
+    def group_by(
+        self, *key: Columns | Mapping[str, str], instances: int | str | None = None, **aggregates: str
+    ) -> Flow:
+        """One row for each value of the key, with a column for each keyword's SQL aggregate. No key gives one row."""
+        if not aggregates:
+            raise mistake('group_by() needs aggregates, as in group_by("town", n="count(*)"); or see distinct()')
+        _expressions("group_by", aggregates.values())
+        params = {"key": _expressions("group_by", key), "aggregates": aggregates}
+        return self._add("group_by", "hws.filters:GroupBy", params, {"instances": instances}, is_keyed=True)
+
+    def join(
+        self,
+        other: Flow,
+        on: Columns,
+        how: str = "inner",
+        *,
+        right_on: Columns | None = None,
+        broadcast: bool = False,
+        **options: Any,
+    ) -> Flow:
+        """Each row merged with each of `other` that has its key. `broadcast` gives all of `other` to every rank."""
+        params = {"key": _key("join", [on]), "how": how, "merge": True}
+        if right_on is not None:
+            params["right_key"] = _key("join", [right_on])
+        step = self._step("join", "hws.filters:Join", params, options, is_keyed=True)
+        step.inputs = {"left": self._source, "right": source_of(other, self._draft)}
+        step.stream_keys = {"left": step.stream_keys["in"], "right": {"route": "broadcast"} if broadcast else {}}
+        return self._append(step)
+
+    def sort(self, *key: Columns, descending: bool | Sequence[bool] = False, limit: Any = None, **options: Any) -> Flow:
+        """The rows in order, or the first `limit` of them. `descending` is for all of the key, or a list."""
+        params = {"key": _key("sort", key), "descending": descending, **({} if limit is None else {"limit": limit})}
+        return self._add("sort", "hws.filters:Sort", params, options, is_keyed=True)
+
+    def distinct(self, *key: Columns, **options: Any) -> Flow:
+        """One row for each value of the key, which by default is the whole row."""
+        params = {"key": _key("distinct", key)} if key else {}
+        return self._add("distinct", "hws.filters:Distinct", params, options, is_keyed=True)
+
+    # Any filter.
+
+    def through(self, use: type | str, /, params: Mapping[str, Any] | None = None, **options: Any) -> Flow:
+        """What a filter sends to its port "out". With `key`, records of equal keys meet at one instance."""
+        from hws.filter import Filter
+        from hws.topology import registry
+        from hws.topology.blame import blame
+
+        if inspect.isfunction(use):
+            raise mistake("through() takes a subclass of hws.Filter; for a function, write map()")
+        with blame(callers_line()):
+            cls = registry.find_class("filter", use)
+        declares = inspect.getattr_static(cls, "partitioned_by") is not vars(Filter)["partitioned_by"]
+        is_keyed = declares and not options.get("partial")
+        step = self._step("through", cls, dict(params or {}), options, is_keyed=is_keyed)
+        step.stem = cls.__name__
+        return self._append(step)
+
+    def port(self, name: str) -> Flow:
+        """Another output port of the last step."""
+        if not isinstance(self._source, Output):
+            raise mistake(f'a reader has no port "{name}"')
+        return Flow(self._draft, Output(self._source.filter, name))
+
+    @property
+    def failures(self) -> Flow:
+        """The records on which the last step failed, with their errors, if it has on_failure="collect"."""
+        return self.port("failures")
+
+    # Ends.
+
+    def write(self, writer: File, /, **options: Any) -> Flow:
+        """Writes to a path or a `Sender` class when the topology runs. Returns this same flow."""
+        table, stream_keys = file_table(writer, options)
+        self._draft.ends.append(End(callers_line(), self._source, {"write": table, **stream_keys}))
+        return self
+
+    def collect(self, **options: Any) -> Any:
+        """Runs what this flow needs, with the options of `hws.run`. Gives a pyarrow.Table of rows, or else a list."""
+        if step := step_behind(self._source):
+            self._draft.collected.append(step)
+        return pkgutil.resolve_name("hws.launching.collecting:collect")(self._draft, self._source, options)
+
+    def _call(self, method: str, function: Any, positional: Sequence[Any], keywords: dict[str, Any]) -> Flow:
+        if isinstance(function, type) and hasattr(function, "process_batch"):
+            raise mistake(f"{method}() takes a function; for a filter, write through({function.__name__})")
+        if not (callable(function) or isinstance(function, str)):
+            raise mistake(f"{method}() takes a function, not {function!r:.80}")
+        options = {key: it for key, it in keywords.items() if key in _OPTIONS and not isinstance(it, Flow)}
+        named = {key: it for key, it in keywords.items() if key not in options}
+        _check_call(method, function, positional, named)
+        given: dict[int | str, Any] = {**dict(enumerate(positional)), **named}
+        sides = {f"side-{key}": key for key, value in given.items() if isinstance(value, Flow)}
+        params: dict[str, Any] = {"function": function}
+        if plain := [_argument(key, value) for key, value in given.items() if not isinstance(value, Flow)]:
+            params["arguments"] = plain
+        if sides:
+            params["sides"] = sides
+        step = self._step(method, f"hws.filters.functions:{_CALLING_FILTERS[method]}", params, options)
+        step.inputs |= {port: source_of(given[key], self._draft) for port, key in sides.items()}
+        title = function.rpartition(":")[2] if isinstance(function, str) else getattr(function, "__name__", "")
+        step.stem = title if re.fullmatch(r"\w+", title) else method
+        return self._append(step)
+
+    def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any], **traits: bool) -> Flow:
+        return self._append(self._step(method, use, params, options, **traits))
+
+    def _step(
+        self, method: str, use: Any, params: dict[str, Any], options: dict[str, Any], is_keyed: bool = False
+    ) -> Step:
+        for option in options.keys() - _OPTIONS:
+            hint = "the class's own go in params={...}" if method == "through" else suggest(option, _OPTIONS)
+            raise mistake(f'{method}() has no option "{option}"; {hint}')
+        keys = {key: value for key, value in options.items() if key in _FILTER_OPTIONS and value is not None}
+        stream_keys = {key: value for key, value in options.items() if key in STREAM_OPTIONS and value is not None}
+        if "key" in stream_keys:
+            stream_keys.setdefault("route", "labeled")
+        name = options.get("name")
+        if name in self._draft.document["filters"] or name in self._draft.named_steps():
+            raise mistake(f'there already is a filter "{name}"')
+        step = Step(method, callers_line(), method, use, params, {"in": self._source}, keys, {"in": stream_keys}, name)
+        step.is_keyed = is_keyed
+        step.is_ordered = method == "sort"
+        before = step_behind(self._source)
+        if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
+            layout = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys}
+            if any(keys.get(key, it) != it for key, it in ({"instances": "all", "cores": 1} | layout).items()):
+                remedy = 'give the same to sort(), or say route="round-robin" if the order does not matter'
+                raise mistake(f"{method}() with other instances than the sort before it would lose the order; {remedy}")
+            step.keys, step.is_ordered = layout | keys, True
+        return step
+
+    def _append(self, step: Step) -> Flow:
+        self._draft.steps.append(step)
+        return Flow(self._draft, Output(step))
+
+
+def mistake(problem: str) -> TopologyError:
+    return TopologyError(f"{callers_line()}: {problem}")
+
+
+def source_of(flow: Any, draft: Draft) -> Source:
+    if not isinstance(flow, Flow):
+        raise mistake(f"{flow!r:.80} is no flow; make one with read() or items()")
+    if flow._draft is not draft:
+        raise mistake(f"{flow!r} belongs to another topology; begin both with the same hws.Topology")
+    return flow._source
+
+
+def file_table(file: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A `read` or `write` table with the options that are its own, and those that are the stream's."""
+    table = dict(file) if isinstance(file, dict) else {"use" if isinstance(file, type) else "path": file}
+    own = {key: value for key, value in options.items() if key not in STREAM_OPTIONS}
+    return table | own, {key: value for key, value in options.items() if key in STREAM_OPTIONS}
+
+
+def _argument(key: int | str, value: Any) -> Any:
+    """A topology fills in "${param}" within lists and not within tuples, so only an argument that is text has it."""
+    return [key, value] if isinstance(value, str) else (key, value)
+
+
+def _check_call(method: str, function: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> None:
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # A reference, or a built-in that has none.
+        return
+    try:
+        signature.bind("record", *positional, **named)
+    except TypeError as error:
+        raise mistake(f"{method}() calls its function with a record first, and it takes {signature}: {error}") from None
+
+
+def _flattened(method: str, columns: Any) -> list[Any]:
+    found = [it for entry in columns for it in (entry if isinstance(entry, list | tuple) else [entry])]
+    for column in found:
+        if not isinstance(column, str | int | Mapping):
+            raise mistake(f"{method}() takes the names of columns, or SQL, not {column!r:.80}; map() can compute one")
+    return found
+
+
+def _key(method: str, columns: Any) -> Any:
+    found = _flattened(method, columns)
+    if not found:
+        raise mistake(f"{method}() needs at least one column")
+    return found[0] if len(found) == 1 else found
+
+
+def _expressions(method: str, columns: Any) -> Any:
+    """A list of the columns, or a dict if some are given names."""
+    found = [it for it in _flattened(method, columns) if it != {}]
+    if not any(isinstance(it, Mapping) for it in found):
+        return found
+    named: dict[str, Any] = {}
+    for entry in found:
+        for name, expression in entry.items() if isinstance(entry, Mapping) else [(entry, entry)]:
+            if name in named:
+                raise mistake(f'{method}() has the column "{name}" twice')
+            (named[name],) = _flattened(method, [expression])
+    return named

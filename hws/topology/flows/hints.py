@@ -1,0 +1,100 @@
+"""What the steps around a source say about its records, and the work that this saves its reader."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hws.expressions import Comparison, comparisons_in
+from hws.support import user_code
+from hws.topology.flows.steps import End, Output, Read, Source, Step, step_behind
+
+Consumers = Mapping[Source, Sequence[Step | End]]
+#: The params of each `where` and `select` that rows meet, in order, on their way to one use.
+Way = list[dict[str, Any]]
+
+_TABLE_METHODS = ("where", "select", "group_by", "join", "sort", "distinct")
+
+
+def are_paths(source: Source) -> bool:
+    """Whether its records are those of `files`, each of which stands for much work."""
+    source = _unfiltered(source)
+    return isinstance(source, Read) and source.reader.get("use") == "files"
+
+
+def is_table(source: Source) -> bool:
+    """Whether it has the columns of the tables upstream even if it has no rows."""
+    source = _unfiltered(source)
+    step = step_behind(source)
+    return step.method in _TABLE_METHODS if step else isinstance(source, Read)
+
+
+def for_reader(read: Read, consumers: Consumers) -> dict[str, Any]:
+    """Plain data for `reader_options`, since the format and the params are not known until the topology is loaded."""
+    if read.stream_keys or not all(map(_takes_tables, consumers[read])):
+        return {}
+    return {"ways": _ways(read, consumers)}
+
+
+def reader_options(reader: type, hints: Mapping[str, Any]) -> dict[str, Any]:
+    """For a standard reader whose rows all go to table filters: batches, less those that no `where` would pass."""
+    taken = inspect.signature(reader).parameters if user_code.is_hws_class(reader) else ()
+    options: dict[str, Any] = {"batches": True} if "batches" in taken else {}
+    if "skip_unless" in taken:
+        first, *others = map(_required, hints["ways"])
+        if common := [list(it) for it in first if all(it in other for other in others)]:
+            options["skip_unless"] = common
+    return options
+
+
+def _unfiltered(source: Source) -> Source:
+    while (step := step_behind(source)) and step.method == "filter":
+        source = step.source
+    return source
+
+
+def _takes_tables(consumer: Step | End) -> bool:
+    if not isinstance(consumer, Step) or consumer.method not in _TABLE_METHODS:
+        return False
+    return not any(keys.keys() & {"encoders", "decoders"} for keys in consumer.stream_keys.values())
+
+
+def _ways(source: Source, consumers: Consumers) -> list[Way]:
+    ways: list[Way] = []
+    for step in consumers.get(source, ()):
+        if not (isinstance(step, Step) and _takes_tables(step) and _treats_rows_apart(step, source)):
+            ways.append([])
+            continue
+        own = [step.params] if step.method in ("where", "select") else []
+        # Streams that are wired by hand may leave a filter that has a name.
+        ways += [own] if step.name else [own + later for later in _ways(Output(step), consumers)]
+    return ways or [[]]
+
+
+def _treats_rows_apart(step: Step, source: Source) -> bool:
+    """Whether leaving a row of the source out only takes away results that have its values."""
+    if step.method == "join":
+        # A name that both sides have is the left side's, and a reader ignores a name that it does not have.
+        return step.params["how"] in ("inner", "left") and source != step.inputs["right"]
+    return step.method in ("where", "select") or (step.method == "sort" and "limit" not in step.params)
+
+
+def _required(way: Way) -> list[Comparison]:
+    """What holds for each row that gets to the end of the way."""
+    required: list[Comparison] = []
+    for params in reversed(way):
+        if "where" in params:
+            required += comparisons_in(params["where"])
+        else:
+            required = [it for it in required if _passes_unchanged(it.column, params["columns"])]
+    return required
+
+
+def _passes_unchanged(column: str, columns: list[str] | dict[str, str]) -> bool:
+    named = columns if isinstance(columns, dict) else {name: name for name in columns}
+    if not all(re.fullmatch(r"\w+|\*", str(name)) for name in named):  # An expression may name its own result.
+        return False
+    giving = [str(it).lower() for name, it in named.items() if str(name).lower() == column.lower()]
+    return giving == [column.lower()] or (not giving and "*" in named)

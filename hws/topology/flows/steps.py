@@ -1,0 +1,132 @@
+"""What the calls of flows have noted, as plain data, and which of it a run needs."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hws.support import user_code
+
+#: The keys of a stream's table that are not its ends.
+STREAM_OPTIONS = ("route", "key", "encoders", "decoders", "codecs", "transport", "after")
+
+
+@dataclass(eq=False)
+class Read:
+    """A reader, which begins a flow."""
+
+    origin: str
+    #: The stream's `read` table.
+    reader: dict[str, Any]
+    stream_keys: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Output:
+    """An output port: of a step, or of the filter that has this name."""
+
+    filter: Step | str
+    port: str = "out"
+
+
+Source = Read | Output
+
+
+@dataclass(eq=False)
+class Step:
+    """One filter."""
+
+    #: The method that made it.
+    method: str
+    origin: str
+    #: The filter's name is this, with a number if need be.
+    stem: str
+    use: Any
+    params: dict[str, Any]
+    #: By input port. The first is that of the flow whose method was called.
+    inputs: dict[str, Source]
+    #: The filter's other keys, and those of the streams into it by their ports.
+    keys: dict[str, Any] = field(default_factory=dict)
+    stream_keys: dict[str, dict[str, Any]] = field(default_factory=dict)
+    #: Set if the user has named the filter.
+    name: str | None = None
+    #: True if the class declares how its input must be split, so that the route follows from that.
+    is_keyed: bool = False
+    #: True if its output is sorted: instance 0's rows, then instance 1's, and so on.
+    is_ordered: bool = False
+
+    @property
+    def source(self) -> Source:
+        return next(iter(self.inputs.values()))
+
+
+@dataclass(eq=False)
+class End:
+    """A stream from a flow to a writer, or to a filter that is wired by hand."""
+
+    origin: str
+    source: Source
+    #: The stream's table, less its beginning.
+    table: dict[str, Any]
+
+
+@dataclass
+class Draft:
+    """All that a topology has been told."""
+
+    #: What was wired by hand.
+    document: dict[str, Any]
+    #: In the order of their making, so each comes after its inputs.
+    steps: list[Step] = field(default_factory=list)
+    ends: list[End] = field(default_factory=list)
+    #: Steps that were made to be collected, which a run of the whole topology therefore need not repeat.
+    collected: list[Step] = field(default_factory=list)
+    has_flows: bool = False
+
+    def named_steps(self) -> dict[str, Step]:
+        return {step.name: step for step in self.steps if step.name}
+
+    def upstream(self, starts: Iterable[Step | str]) -> set[Step | str]:
+        """These steps and names of filters, and all that lead to them."""
+        feeders: dict[Step | str, list[Step | str | None]] = {name: [step] for name, step in self.named_steps().items()}
+        for step in self.steps:
+            feeders[step] = [step.name, *map(producer_of, step.inputs.values())]
+        for end in self.ends:
+            if "to" in end.table:
+                feeders.setdefault(filter_in(end.table["to"]), []).append(producer_of(end.source))
+        for stream in self.document["streams"]:
+            # What a subscription matches is known only once the classes are loaded.
+            producers = self.document["filters"] if "subscribe" in stream else [filter_in(stream.get("from", ""))]
+            feeders.setdefault(filter_in(stream.get("to", "")), []).extend(producers)
+        found: set[Step | str] = set()
+        waiting: list[Step | str | None] = list(starts)
+        while waiting:
+            if (node := waiting.pop()) and node not in found:
+                found.add(node)
+                waiting += feeders.get(node, ())
+        return found
+
+
+def producer_of(source: Source) -> Step | str | None:
+    return source.filter if isinstance(source, Output) else None
+
+
+def step_behind(source: Source) -> Step | None:
+    """The step whose results these are."""
+    is_main = isinstance(source, Output) and source.port == "out"
+    return producer if is_main and isinstance(producer := producer_of(source), Step) else None
+
+
+def filter_in(port: object) -> str:
+    return str(port).partition(".")[0]
+
+
+def callers_line() -> str:
+    """The file and line from which hws was called."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(f"{user_code.HWS_FOLDER}/"):
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"

@@ -1,0 +1,184 @@
+"""From a draft to a document: names the steps that a run needs, and joins them with streams."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from hws.errors import TopologyError
+from hws.streams import routes
+from hws.topology.documents import ORIGIN, READER_HINTS, listed
+from hws.topology.flows import hints
+from hws.topology.flows.parts import Discard, GatherShare, JoinShares
+from hws.topology.flows.steps import Draft, End, Output, Read, Source, Step, filter_in, producer_of, step_behind
+
+#: Steps that run the user's code, which may be there for what it does rather than for what it gives.
+_MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "through")
+
+
+def whole_document(draft: Draft) -> dict[str, Any]:
+    """All that is wired by hand or written, and the user's code at the loose ends of flows."""
+    sources = [*(it for step in draft.steps for it in step.inputs.values()), *(end.source for end in draft.ends)]
+    used = {*map(step_behind, sources), *draft.collected}
+    loose = [step for step in draft.steps if step.name or (step not in used and step.method in _MAY_HAVE_EFFECTS)]
+    written = filter(None, (producer_of(end.source) for end in draft.ends))
+    needed = draft.upstream([*draft.document["filters"], *loose, *written])
+    if not (needed or draft.ends or draft.document["streams"]):
+        origin = draft.steps[-1].origin if draft.steps else draft.document["name"]
+        raise TopologyError(f"{origin}: there is nothing to run; end a flow with write(), or call collect()")
+    return _Wiring(draft, needed, draft.ends, draft.document["streams"]).document()
+
+
+def document_for(draft: Draft, end: End) -> dict[str, Any]:
+    """Only what leads to `end`. No other writer is in it."""
+    needed = draft.upstream(filter(None, [producer_of(end.source)]))
+    ends = [it for it in draft.ends if filter_in(it.table.get("to")) in needed and "to" in it.table]
+    streams = [it for it in draft.document["streams"] if filter_in(it.get("to")) in needed and "to" in it]
+    return _Wiring(draft, needed, [*ends, end], streams).document()
+
+
+class _Wiring:
+    def __init__(self, draft: Draft, needed: set[Step | str], ends: list[End], streams: list[dict[str, Any]]) -> None:
+        self.draft = draft
+        self.ends = ends
+        self.steps = [step for step in draft.steps if step in needed]
+        self.filters = {name: dict(table) for name, table in draft.document["filters"].items() if name in needed}
+        self.streams = list(streams)
+        self.consumers: defaultdict[Source, list[Step | End]] = defaultdict(list)
+        for step in self.steps:
+            for source in step.inputs.values():
+                self.consumers[source].append(step)
+        for end in ends:
+            self.consumers[end.source].append(end)
+        self.taken_names = {*draft.document["filters"], *draft.named_steps()}
+        #: The filter of each step, and of each reader that needs one.
+        self.names: dict[Step | Read, str] = {}
+
+    def document(self) -> dict[str, Any]:
+        for step in self.steps:
+            if not self._merges_with_next(step):
+                self._add_step(step)
+        for end in self.ends:
+            self._add_end(end)
+        self._discard_the_rest()
+        for table in self.filters.values():
+            if table.get("beside") in self.taken_names - self.filters.keys():
+                del table["beside"]
+        return {**self.draft.document, "filters": self.filters, "streams": self.streams}
+
+    def _merges_with_next(self, step: Step) -> bool:
+        """A `where` and the `select` after it are one filter."""
+        if step.method != "where" or step.name or len(after := self.consumers[Output(step)]) != 1:
+            return False
+        return isinstance(after[0], Step) and after[0].method == "select" and after[0].keys == step.keys
+
+    def _add_step(self, original: Step) -> None:
+        step = original
+        if (before := step_behind(step.source)) and self._merges_with_next(before):
+            origin = " and ".join(dict.fromkeys([before.origin, step.origin]))
+            step = replace(before, stem=step.stem, origin=origin, params=before.params | step.params)
+        name = self.names[original] = step.name or self._free_name(step.stem)
+        table = {"use": step.use, "params": step.params, "instances": "all", **step.keys, ORIGIN: step.origin}
+        sides = step.params.get("sides", {}) if step.method != "through" else {}
+        for port, source in step.inputs.items():
+            stream = {**self._beginning(source, step.origin), "to": f"{name}.{_input_port(step, port)}"}
+            if port in sides:
+                parts = {
+                    "encoders": [GatherShare],
+                    "decoders": [{"use": JoinShares, "is_table": hints.is_table(source)}],
+                }
+                self.streams.append({**stream, "route": "broadcast", **parts})
+                continue
+            stream |= step.stream_keys.get(port, {})
+            if sides:
+                stream["after"] = [*listed(stream.get("after", [])), *sides]
+            if "route" not in stream and not step.is_keyed:
+                self._choose_route(stream, table, source, keeps_order=step.is_ordered)
+            self.streams.append(stream)
+        self.filters[name] = table
+
+    def _add_end(self, end: End) -> None:
+        stream = {**self._beginning(end.source, end.origin), **end.table}
+        if "key" in stream:
+            stream.setdefault("route", "labeled")
+        self.streams.append(stream)
+
+    def _beginning(self, source: Source, origin: str) -> dict[str, Any]:
+        """The keys that begin a stream from the source."""
+        if isinstance(source, Output):
+            name = source.filter if isinstance(source.filter, str) else self.names[source.filter]
+            return {"from": f"{name}.{source.port}", ORIGIN: origin}
+        if source in self.names:
+            return {"from": self.names[source], ORIGIN: origin}
+        reader = {**source.reader, READER_HINTS: hints.for_reader(source, self.consumers)}
+        beginning = {"read": reader, **source.stream_keys, ORIGIN: source.origin}
+        if not self._needs_filter(source):
+            return beginning
+        name = self.names[source] = self._free_name("read")
+        instances = 1 if hints.are_paths(source) else "all"
+        self.filters[name] = {"use": "hws.filters.functions:Pass", "instances": instances, ORIGIN: source.origin}
+        self.streams.append({**beginning, "to": name})
+        return {"from": name, ORIGIN: origin}
+
+    def _needs_filter(self, read: Read) -> bool:
+        """A reader runs inside its one consumer. With a filter of its own it is read once for several, by all ranks."""
+        consumer, *others = self.consumers[read]
+        if others or read.stream_keys:
+            return True
+        if isinstance(consumer, Step):
+            return read is not consumer.source and consumer.method != "join"  # A side input.
+        # Straight to one file, the rows keep their order.
+        return "write" in consumer.table and "{instance}" in str(consumer.table["write"].get("path", "{instance}"))
+
+    def _choose_route(self, stream: dict[str, Any], table: dict[str, Any], source: Source, keeps_order: bool) -> None:
+        """Keeps records on their rank where the two filters have as many instances, and else deals them out."""
+        if hints.are_paths(source):
+            stream["route"] = "demand"
+        elif "from" in stream:
+            producer = filter_in(stream["from"])
+            if _layout(self.filters.get(producer, {})) != _layout(table):
+                stream["route"] = "round-robin"
+            elif _layout(table) == ("all", 1):
+                stream["route"] = routes.Paired if keeps_order else "local"
+            else:
+                stream["route"] = routes.Paired
+                if "place" not in table:
+                    table.setdefault("beside", producer)
+
+    def _discard_the_rest(self) -> None:
+        """A filter may not send to a port that has no stream, unless it declares the port."""
+        draft = self.draft
+        sources = [*(it for step in draft.steps for it in step.inputs.values()), *(end.source for end in draft.ends)]
+        sources += [Output(step) for step in self.steps]
+        ports = [_with_port(stream["from"]) for stream in draft.document["streams"] if "from" in stream]
+        for source in sources:
+            if isinstance(source, Output) and (isinstance(source.filter, str) or source.filter.method == "through"):
+                name = source.filter if isinstance(source.filter, str) else self.names.get(source.filter)
+                ports.append(f"{name or ''}.{source.port}")
+        connected = {_with_port(stream["from"]) for stream in self.streams if "from" in stream}
+        for port in dict.fromkeys(ports):
+            table = self.filters.get(filter_in(port))
+            if table and port not in connected and getattr(table["use"], "outputs", None) is None:
+                self.streams.append({"from": port, "write": Discard})
+
+    def _free_name(self, stem: str) -> str:
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        name = next(name for name in names if name not in self.taken_names)
+        self.taken_names.add(name)
+        return name
+
+
+def _input_port(step: Step, port: str) -> str:
+    """`through` feeds the first input that a class declares, if none of them is "in"."""
+    declared = listed(getattr(step.use, "inputs", None) or port)
+    return port if port in declared else declared[0]
+
+
+def _layout(table: dict[str, Any]) -> tuple[Any, Any]:
+    return table.get("instances", 1), table.get("cores", 1)
+
+
+def _with_port(name: str) -> str:
+    return name if "." in name else f"{name}.out"

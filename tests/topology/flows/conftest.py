@@ -1,0 +1,24 @@
+from types import SimpleNamespace
+
+import pytest
+
+from hws.launching import collecting
+from hws.support import returns
+from hws.testing import run_topology
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    """Has `collect` run on simulated ranks: three, unless it is given `ranks`."""
+
+    def run(topology, ranks=3, **options):
+        returns.take()
+        run_topology(topology, ranks=ranks, **options)
+        return SimpleNamespace(returned=returns.take())
+
+    monkeypatch.setattr(collecting, "run", run)
