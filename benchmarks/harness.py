@@ -50,6 +50,8 @@ class Contender:
     answer: Callable[[Path], Any] = lambda folder: None
     env: Mapping[str, str] = field(default_factory=dict)
     warm_up: bool = False
+    #: It is so slow that one run says enough.
+    once: bool = False
     #: Called before each run, unmeasured.
     prepare: Callable[[Path], object] = lambda folder: None
 
@@ -96,7 +98,7 @@ def race(
     runs: dict[str, list[Timing]] = {contender.name: [] for contender in contenders}
     for turn in range(-1, options.repeats):
         for contender in contenders:
-            if turn >= 0 or contender.warm_up:
+            if turn == 0 or (not contender.once and (turn > 0 or contender.warm_up)):
                 contender.prepare(folder_of(job, contender.name))
                 timing = time_process(contender.command, folder_of(job, contender.name), contender.env)
                 runs[contender.name] += [timing] * (turn >= 0)

@@ -11,6 +11,7 @@ from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter, Partition
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
+from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
 
 __version__ = "0.1.0"
@@ -33,10 +34,11 @@ __all__ = [
     "TopologyError",
     "Transport",
     "Wait",
+    "scratch_folder",
 ]
 
 #: Names of higher layers, by their modules, which are loaded on first use.
-_LAZY = {"run": "hws.launching", "Run": "hws.launching", "compiled": "hws.filters.compiling"}
+_LAZY = {"run": "hws.launching", "Run": "hws.launching", "compiled": "hws.filters.compiling.translation.decorator"}
 
 
 def __getattr__(name: str) -> Any:

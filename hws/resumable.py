@@ -21,6 +21,8 @@ class Resumable:
     memory: Any = None
     #: True if its method for batches copes with those that `batches.as_tuples` or `as_values` has marked.
     takes_marked_batches: bool = False
+    #: True on a filter whose every instance must get a batch, if only an empty one, from each producer that sends any.
+    needs_schema: bool = False
 
     _hws_given: frozenset[str] = frozenset()
 

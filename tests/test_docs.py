@@ -7,7 +7,9 @@ from snippets import run_page
 from hws.scheduler.plan.limits import Limits
 
 
-@pytest.mark.parametrize("page", ["tutorial", "topology", "filters", "streams", "testing", "checkpoints", "changes"])
+@pytest.mark.parametrize(
+    "page", ["tutorial", "topology", "filters", "streams", "testing", "checkpoints", "changes", "memory"]
+)
 def test_the_snippets_run(job, page):
     assert run_page(job, f"docs/{page}.md") >= 2
 

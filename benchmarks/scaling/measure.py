@@ -6,7 +6,7 @@ from dataclasses import replace
 from benchmarks.engine import measure as engine
 from benchmarks.harness import Contender, Options, race, record
 from benchmarks.knn import measure as knn
-from benchmarks.scaling.simulated import all_to_all
+from benchmarks.scaling.simulated import KeyBatches, all_to_all
 from benchmarks.wordcount import measure as wordcount
 from benchmarks.wordcount import texts
 
@@ -43,6 +43,12 @@ def many_ranks(options: Options) -> None:
     record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in (64, 256, 1024)})
 
 
+def many_ranks_of_batches(options: Options) -> None:
+    count = 1000 * max(1, int(30 * options.scale))
+    figures = {f"{ranks} ranks": all_to_all(ranks, count, KeyBatches) for ranks in (64, 256, 1024)}
+    record("All to all in batches, simulated", options, figures)
+
+
 def measure(options: Options) -> None:
-    for part in (growth, crowding, many_ranks):
+    for part in (growth, crowding, many_ranks, many_ranks_of_batches):
         part(options)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
+
 import hws
 from hws.scheduler.job import Job
 from hws.scheduler.runtime.rank import Rank
@@ -22,15 +24,27 @@ class Keys(hws.Filter):
             yield hws.Records([(number, "x" * 40 + str(number)) for number in range(first, first + 1000)])
 
 
+class KeyBatches(Keys):
+    def generate(self) -> Iterator[Any]:
+        for records in super().generate():
+            numbers, texts = zip(*records.items, strict=True)
+            yield hws.Batch(pa.record_batch({"number": numbers, "text": texts}))
+
+
 class Drain(hws.Filter):
+    batches = 0
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.batches += 1
+
     def process_records(self, port: str, records: list[Any]) -> None:
         pass
 
 
-def all_to_all(ranks: int, count: int) -> dict[str, int]:
+def all_to_all(ranks: int, count: int, source: type[Keys] = Keys) -> dict[str, int]:
     """The most of any one rank."""
     topology = hws.Topology("all-to-all")
-    topology.filter("keys", Keys, instances="all", params={"count": count})
+    topology.filter("keys", source, instances="all", params={"count": count})
     topology.filter("drain", Drain, instances="all")
     topology.stream("keys", "drain", route="labeled")
     graph = make_graph(topology.document, {}, "all-to-all")
@@ -51,16 +65,19 @@ def all_to_all(ranks: int, count: int) -> dict[str, int]:
         outcome = job.run(lambda _: graph)
         received = sum(feed.record_count for task in job.rank.tasks for feed in task.feeds)
         figures = {"messages": link.sent["messages"], "vote_rounds": job.rank.voter.rounds, "buffer_bytes": peak}
+        figures["batches"] = sum(task.filter.batches for task in job.rank.tasks if isinstance(task.filter, Drain))
         return {**figures, "received": received, "status": outcome.status}
 
     results = Simulation(ranks, max(1, ranks // RANKS_PER_NODE)).run(main)
     if any(result["status"] for result in results) or sum(result["received"] for result in results) != ranks * count:
         raise AssertionError(f"records were lost on {ranks} ranks")
-    return {name: max(result[name] for result in results) for name in ("messages", "vote_rounds", "buffer_bytes")}
+    return {
+        name: max(result[name] for result in results) for name in ("messages", "vote_rounds", "buffer_bytes", "batches")
+    }
 
 
 def _buffered(rank: Rank) -> int:
     exchange = rank.exchange
-    pending = sum(outlet.pending.limit - outlet.pending.room for outlet in rank.outlets)
+    pending = sum(outlet.pending.limit - outlet.pending.room + outlet.gathered.nbytes for outlet in rank.outlets)
     bundled = sum(len(bundle) for _, bundle in exchange.bundler.open.values())
     return pending + bundled + sum(inlet.inbox.in_memory for inlet in rank.inlets)

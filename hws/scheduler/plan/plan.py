@@ -27,6 +27,8 @@ class StreamPlan:
     #: Each producer has one consumer, of its own number.
     paired: bool
     on_demand: bool
+    #: A consumer gets the frames of one producer after another, by their numbers.
+    ordered: bool
     #: Closed by the vote, since end markers would be a message from everyone to everyone.
     wide: bool
     #: Its small frames are routed by node.
@@ -132,6 +134,10 @@ class Plan:
             feedback=cycle is not None and self.position[target] <= self.position[source],
             paired=paired,
             on_demand=on_demand,
+            ordered=len(producers) > 1
+            and not paired
+            and cycle is None
+            and getattr(self.graph.filters[source].use.cls, "ordered", False),
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
             bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),

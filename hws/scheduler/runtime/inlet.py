@@ -19,6 +19,7 @@ from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.gathering import PIECE_BYTES
+from hws.scheduler.runtime.producer_order import ProducerOrder
 from hws.scheduler.runtime.transports import Listener
 from hws.topology.construct import construct
 from hws.topology.model import Use
@@ -56,6 +57,7 @@ class Inlet(Feed):
         self.waits_for_pieces = self.joins_pieces and stream.wide
         self.enough_bytes = min(_JOINED_BYTES, stream.lane_bytes * len(stream.producers) // 2)
         self.pieces_due_at = math.inf
+        self.order = ProducerOrder(len(stream.producers), self.limits) if stream.ordered else None
         self._open_lanes()
         self.listener = None
         if isinstance(stream.spec.transport, Use):
@@ -81,6 +83,8 @@ class Inlet(Feed):
             if KINDS[frame[0]] is not WATERMARK:
                 self.inbox.put(local_frames.packed(frame), True, may_spill=True)
         self.in_progress, self.marks, self.idle_producers = None, {}, set()
+        if self.order:  # An ordered filter sends only once its input has ended, and is not rescaled after that.
+            self.order = ProducerOrder(len(self.stream.producers), self.limits)
         self._open_lanes()
 
     def stream_counts(self) -> dict[str, int]:
@@ -96,6 +100,8 @@ class Inlet(Feed):
             codec.finish()
         with self.exchange.lock:
             self.state = EndState.ENDED
+            if self.order:
+                self.order.clear()
             if self.in_progress:
                 self._report_done()
             self._put_back_held(list(self.held_frames))
@@ -115,22 +121,30 @@ class Inlet(Feed):
     def accept(self, producer: int, number: int, frame: memoryview) -> None:
         with self.owner.lane_guard:
             for due in self.sequencer.add(producer, number, frame):
-                code, _, _, _, _, size = HEADER.unpack_from(due)
-                kind, has_ended = KINDS[code], self.has_ended
-                is_paid = not kind.takes_credit or has_ended or self.is_waiting_for_port or self.stream.feedback
-                # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
-                is_paid = is_paid or (self.pause.is_on and local_frames.records_of(due) is not None)
-                if is_paid and kind.takes_credit:
-                    self._repay(producer, size)
-                    due = due if has_ended else local_frames.packed(due)
-                if not has_ended:
-                    self.inbox.put(due, is_paid, may_spill=is_paid or self.pause.is_on)
-                if kind is END:
+                self._enqueue(producer, due)
+                if KINDS[due[0]] is END:
                     self.open_producers -= 1
                 else:
                     self.received += 1
                 if not self.open_producers:
                     self.close()
+
+    def _enqueue(self, producer: int, frame: memoryview) -> None:
+        order = self.order if self.order and self.order.must_wait(producer) else None
+        must_not_block = order is not None or self.has_ended or self.is_waiting_for_port or self.stream.feedback
+        # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
+        is_paid = must_not_block or (self.pause.is_on and local_frames.records_of(frame) is not None)
+        if not KINDS[frame[0]].takes_credit:
+            is_paid = True
+        elif is_paid:
+            self._repay(producer, HEADER.unpack_from(frame)[5])
+        if self.has_ended:
+            return
+        frame = local_frames.packed(frame) if is_paid else frame
+        if order:
+            order.keep(producer, frame)
+        else:
+            self.inbox.put(frame, is_paid, may_spill=is_paid or self.pause.is_on)
 
     def take_delivered(self) -> list[memoryview]:
         """The frames that the user's transport has brought."""
@@ -153,7 +167,9 @@ class Inlet(Feed):
     # Frames going to the filter.
 
     def is_empty(self) -> bool:
-        return not (self.current_records or self.inbox.entries or self.held_frames)
+        return not (
+            self.current_records or self.inbox.entries or self.held_frames or (self.order and self.order.waiting)
+        )
 
     def is_exhausted(self) -> bool:
         return self.is_closed and self.is_empty()
@@ -172,6 +188,9 @@ class Inlet(Feed):
     def fetch(self) -> bool:
         if self.in_progress:
             self._report_done()
+        if self.order and not (self.inbox.entries or self.held_frames):
+            with self.exchange.lock:
+                self._take_next_producer(self.order)
         if not (self.inbox.entries or self.held_frames) or (self.waits_for_pieces and self._is_too_soon()):
             return False
         frame = self._next_frame()
@@ -190,6 +209,14 @@ class Inlet(Feed):
 
     def wakes_at(self) -> float:
         return self.pieces_due_at if self.inbox.entries else math.inf
+
+    def _take_next_producer(self, order: ProducerOrder) -> None:
+        def has_ended(producer: int) -> bool:
+            sent_end = producer in self.marks and self.marks[producer] is None and producer not in self.idle_producers
+            return sent_end or self.is_closed
+
+        if not self.inbox.entries:  # A frame may have come meanwhile.
+            self.inbox = order.next_inbox(has_ended) or self.inbox
 
     def _next_frame(self, only: Kind | None = None) -> memoryview | None:
         """Returns its credit. With `only`, a frame of another kind stays in the queue."""
@@ -287,20 +314,25 @@ class Inlet(Feed):
 
     def save_lanes(self) -> tuple[tuple[int, bool, int], int]:
         """With the number of frames that `queued` gives."""
-        count = self.inbox.count + sum(map(len, self.held_frames.values()))
+        count = self.inbox.count + sum(map(len, self.held_frames.values())) + (self.order.count() if self.order else 0)
         return (self.open_producers, self.is_closed, self.received), count
 
     def queued(self) -> Iterator[memoryview]:
         for entries in self.held_frames.values():
             yield from (local_frames.packed(frame) for frame, _ in entries)
         yield from map(local_frames.packed, self.inbox.frames())
+        if self.order:
+            yield from self.order.frames()
 
     def restore_lanes(self, lanes: tuple[int, bool, int], queued: Iterable[bytearray]) -> None:
         self.open_producers, is_closed, self.received = lanes
         if is_closed:
             self.close()
         for frame in queued:
-            self.inbox.put(memoryview(frame), True, may_spill=True)
+            if self.order:
+                self.order.keep(HEADER.unpack_from(frame)[2], memoryview(frame))
+            else:
+                self.inbox.put(memoryview(frame), True, may_spill=True)
 
 
 def _payload(frame: memoryview) -> memoryview:

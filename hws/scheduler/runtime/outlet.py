@@ -64,6 +64,9 @@ class Outlet:
         #: Other instances will take over its lanes, so its end is not the stream's.
         self.is_replaced = False
         self.leads_to_writer = plan.graph.filters[stream.target].hidden
+        #: Each consumer instance is to learn the columns, even if no row is for it.
+        consumer = plan.graph.filters[stream.target].use.cls
+        self.owes_schema = getattr(consumer, "needs_schema", False) and not (stream.paired or stream.on_demand)
         self.counts: Counter[str] = Counter()
 
     def _new_route(self, plan: Plan) -> Any:
@@ -228,6 +231,10 @@ class Outlet:
             self._send_whole(RECORDS, [record], (pieces, size))
 
     def _send_batch(self, batch: Any) -> None:
+        if self.owes_schema and not self.owner.is_muted:
+            self.owes_schema, empty = False, batch[:0]
+            with self.fatal:
+                self._send_shares(BATCH, [(consumer, empty) for consumer in self._consumers()], None, None)
         if self.leads_to_writer and batches.row_form(batch):
             for record in batches.rows(batch):
                 self.pending.add(record)
