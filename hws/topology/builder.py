@@ -21,7 +21,7 @@ class Topology:
     @property
     def document(self) -> dict[str, Any]:
         """The topology as plain data. With flows it is made anew each time."""
-        if not self._draft.has_flows:
+        if not self._draft.sources:
             return self._draft.document
         from hws.topology.flows.wiring import whole_document
 

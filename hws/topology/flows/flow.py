@@ -35,7 +35,7 @@ class Flow:
     """
 
     def __init__(self, draft: Draft, source: Source) -> None:
-        draft.has_flows = True
+        draft.sources.append(source)
         self._draft = draft
         self._source = source
 

@@ -84,7 +84,8 @@ class Draft:
     ends: list[End] = field(default_factory=list)
     #: Steps that were made to be collected, which a run of the whole topology therefore need not repeat.
     collected: list[Step] = field(default_factory=list)
-    has_flows: bool = False
+    #: The source of every flow that was made.
+    sources: list[Source] = field(default_factory=list)
 
     def named_steps(self) -> dict[str, Step]:
         return {step.name: step for step in self.steps if step.name}

@@ -149,18 +149,16 @@ class _Wiring:
 
     def _discard_the_rest(self) -> None:
         """A filter may not send to a port that has no stream, unless it declares the port."""
-        draft = self.draft
-        sources = [*(it for step in draft.steps for it in step.inputs.values()), *(end.source for end in draft.ends)]
-        sources += [Output(step) for step in self.steps]
-        ports = [_with_port(stream["from"]) for stream in draft.document["streams"] if "from" in stream]
-        for source in sources:
+        ports = [_with_port(stream["from"]) for stream in self.draft.document["streams"] if "from" in stream]
+        for source in self.draft.sources:
             if isinstance(source, Output) and (isinstance(source.filter, str) or source.filter.method == "through"):
                 name = source.filter if isinstance(source.filter, str) else self.names.get(source.filter)
                 ports.append(f"{name or ''}.{source.port}")
         connected = {_with_port(stream["from"]) for stream in self.streams if "from" in stream}
         for port in dict.fromkeys(ports):
             table = self.filters.get(filter_in(port))
-            if table and port not in connected and getattr(table["use"], "outputs", None) is None:
+            may_be_needed = table and getattr(table.get("use"), "outputs", None) is None
+            if may_be_needed and port not in connected and not port.endswith(".failures"):
                 self.streams.append({"from": port, "write": Discard})
 
     def _free_name(self, stem: str) -> str:
