@@ -13,6 +13,7 @@ from hws.filter import Filter, Partition
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
 from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
+from hws.topology.flows.flow import Flow
 
 __version__ = "0.1.0"
 
@@ -24,6 +25,7 @@ __all__ = [
     "Deliverer",
     "Encoder",
     "Filter",
+    "Flow",
     "InputError",
     "JobError",
     "Partition",

@@ -48,6 +48,17 @@ def is_table(value: object) -> bool:
     return pyarrow is not None and isinstance(value, pyarrow.RecordBatch | pyarrow.Table)
 
 
+def as_batch(value: Any) -> Any:
+    """A table or an array as it is, a data frame of any library as an Arrow table, and anything else as None."""
+    if is_table(value) or (is_array(value) and value.ndim):
+        return value
+    if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
+        import pyarrow as pa
+
+        return pa.table(value)
+    return None
+
+
 def pieces(batch: Any) -> list[Any]:
     """What `send_batch` sends: the batch itself, or the record batches of an Arrow table."""
     if is_table(batch):

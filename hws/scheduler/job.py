@@ -168,6 +168,7 @@ class Job:
             self.checkpointer.begin(rank)
         is_done = rank.run(self._at_rest)
         if is_done:
+            self.monitor.check_failures()
             self._commit_outputs()
         else:
             ending.abort(rank.tasks)

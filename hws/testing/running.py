@@ -63,8 +63,9 @@ def run_topology(
     outcomes = Simulation(ranks, nodes, seed, paced=paced).run(lambda link: Job(link, settings).run(lambda _: graph))
     for outcome in outcomes:
         if outcome.message:
-            error = TopologyError if outcome.status == REFUSED else JobError
-            raise error(outcome.message) from outcome.error and outcome.error.__cause__
+            record = getattr(outcome.error, "record", None)
+            error = TopologyError(outcome.message) if outcome.status == REFUSED else JobError(outcome.message, record)
+            raise error from outcome.error and outcome.error.__cause__
     assert outcomes[0].counters
     return Result(collected, outcomes[0].counters)
 

@@ -14,7 +14,7 @@ MAX_BYTES = 16 << 20
 
 #: A key that a flow adds to the table of a filter or a stream: the user's file and line that it stands for.
 ORIGIN = "flow origin"
-#: A key that a flow adds to a `read` table: options that save work, for a standard reader that takes them.
+#: A key that a flow adds to a `read` table: what becomes of its rows, which can save the reader work.
 READER_HINTS = "flow hints"
 
 _TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number"}

@@ -4,10 +4,11 @@ import inspect
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.support import references, user_code
+from hws.support import references
 from hws.topology import registry
 from hws.topology.blame import blame
 from hws.topology.documents import READER_HINTS
+from hws.topology.flows.hints import reader_options
 from hws.topology.model import Use
 
 
@@ -19,8 +20,7 @@ def part(kind: str, value: Any, where: str) -> Use:
     with blame(where):
         cls = registry.find_class(kind, options.pop("use"))
         if hints := options.pop(READER_HINTS, None):
-            taken = inspect.signature(cls).parameters if user_code.is_hws_class(cls) else ()
-            options = {name: hint for name, hint in hints.items() if name in taken} | options
+            options = reader_options(cls, hints) | options
         if kind != "transport":
             return checked(cls, options, where)
         for end in ("sender", "deliverer"):

@@ -19,6 +19,8 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
     for name, spec in graph.filters.items():
         values |= {f"filters.{name}.use": spec.use.cls, f"filters.{name}.params": spec.use.options}
         values[f"filters.{name}.instances"] = spec.instances
+        if spec.failures.isolate:  # Its checkpoint has another form.
+            values[f"filters.{name}.isolate"] = True
     for index, stream in enumerate(graph.streams):
         written = vars(stream.as_written())
         keys = {key: value for key, value in written.items() if key not in ("name", "where", "transport")}

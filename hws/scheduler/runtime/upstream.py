@@ -11,6 +11,7 @@ from typing import Any
 from hws.io.writing.hints import Hints, Schema, names_in
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.streams.encoders import Regex, SelectFields
+from hws.topology.model import FAILURES
 
 #: Pairs of a stream's name and the schema of batches that it carried.
 SeenSchemas = list[tuple[str, Schema]]
@@ -40,7 +41,9 @@ class UpstreamHints:
 
     def _before(self, stream: StreamPlan) -> list[StreamPlan]:
         """The streams whose columns may have come through to this one."""
-        plan = self._plan
+        plan, port = self._plan, stream.spec.source
+        if port and port.name == FAILURES and plan.graph.filters[port.filter].failures.collects:
+            return []
         keeps = stream.source and plan.graph.filters[stream.source].use.cls.keeps_columns  # type: ignore[attr-defined]
         return plan.into[stream.source] if keeps else []
 
