@@ -1,4 +1,4 @@
-"""A flow's `collect`: runs the part of its topology that it needs, and gives its records."""
+"""`collect`: runs the part of a job that one stream needs, and gives that stream's records."""
 
 from __future__ import annotations
 
@@ -16,5 +16,10 @@ from hws.topology.flows.steps import Draft, End, Source, callers_line
 def collect(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
     needed = Topology()
     needed.document.update(wiring.document_for(draft, End(callers_line(), source, {"write": {"use": Collector}})))
-    returned = run(needed, **options).returned
-    return assemble((value for value in returned if isinstance(value, Share)), hints.is_table(source))
+    return result_of(needed, hints.is_table(source), options)
+
+
+def result_of(job: Any, is_table: bool, options: Mapping[str, Any]) -> Any:
+    """Runs a topology or a workflow whose writers hand back shares of one stream."""
+    returned = run(job, **options).returned
+    return assemble((value for value in returned if isinstance(value, Share)), is_table)

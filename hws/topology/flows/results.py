@@ -29,7 +29,7 @@ def assemble(shares: Iterable[Share], is_table: bool) -> Any:
         with suppress(Unfit):  # The dicts hold objects that no column can.
             return _table(pieces, max((share.hints for share in shares), key=lambda it: len(it.by_distance)))
     if not pieces and is_table:
-        for hints in (share.hints for share in shares if share.hints.columns):
+        for hints in (share.hints for share in shares if share.hints.columns is not None):
             return hints.empty_table(hints.columns or ())
     return [record for piece in pieces for record in (piece if isinstance(piece, list) else batches.rows(piece))]
 
