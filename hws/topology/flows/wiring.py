@@ -116,7 +116,7 @@ class _Wiring:
         beginning = {"read": reader, **source.stream_keys, ORIGIN: source.origin}
         if not self._needs_filter(source):
             return beginning
-        name = self.names[source] = self._free_name("read")
+        name = self.names[source] = self._free_name("source")
         instances = 1 if hints.are_paths(source) else "all"
         self.filters[name] = {"use": "hws.filters.functions:Pass", "instances": instances, ORIGIN: source.origin}
         self.streams.append({**beginning, "to": name})
