@@ -4,17 +4,28 @@ from __future__ import annotations
 
 import csv
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
+from hws import batches
 from hws.io import options
 from hws.io.columns import records
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.csv import formulas
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
+
+
+class PreparedCsv(NamedTuple):
+    """What a producer took the file to be, judging by its own rows alone."""
+
+    names: list[str]
+    is_named: bool
+    has_header: bool
+    #: The first value that got a formula's mark.
+    marked_value: str | None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -25,7 +36,7 @@ class CsvWriter(TextWriter):
     spreadsheet: bool | None = None
 
     usual_delimiter = ","
-    has_schema = True
+    has_schema = prepares = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,6 +49,7 @@ class CsvWriter(TextWriter):
         #: The header for a file that gets no rows.
         self._names_if_empty = self.columns
         self._has_reported_marks = False
+        self._marked_value: str | None = None
 
     def write(self, rows: Any) -> None:
         columns = records.columns_of(rows, self._names or self.columns)
@@ -45,16 +57,31 @@ class CsvWriter(TextWriter):
         if not len(rows):
             self._names_if_empty = list(columns) if is_named else None
             return
-        if self._names is None:
-            self._names = list(columns)
-            self._has_header = is_named if self.header is None else self.header
-            if self._has_header:
-                self._write_rows([self._cells(self._names)])
-        self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
+        self._begin_table(list(columns), is_named)
+        self._write_body(rows, columns)
+        self._report_marks()
+
+    def write_alone(self, rows: Any) -> PreparedCsv:
+        columns = records.columns_of(rows, self.columns)
+        is_named = bool(self.columns) or records.has_names(rows)
+        self._names, self._has_header = list(columns), is_named if self.header is None else self.header
+        self.written = 1  # The header comes before these rows.
+        self._write_body(rows, columns)
+        return PreparedCsv(self._names, is_named, self._has_header, self._marked_value)
+
+    def admit(self, details: PreparedCsv, text: Callable[[], bytes]) -> bool:
+        self._begin_table(details.names, details.is_named)
+        if (details.names, details.has_header) != (self._names, self._has_header):
+            self.write(self._parsed(text(), details))
+            return False
+        self._marked_value = self._marked_value or details.marked_value
+        self._report_marks()
+        return True
 
     def close(self) -> None:
         if self._names is None and self._names_if_empty and self.header is not False:
             self._write_rows([self._cells(list(self._names_if_empty))])
+            self._report_marks()
 
     def part_schema(self) -> list[str] | None:
         return self._names if self._has_header else None
@@ -69,24 +96,95 @@ class CsvWriter(TextWriter):
         encoder_state, self._names, self._has_header = state
         super().restore_format_state(encoder_state)
 
+    @property
+    def _marks_formulas(self) -> bool:
+        return formulas.apply_to(self.spreadsheet, self.usual_delimiter, self._has_header)
+
+    @property
+    def _header_line(self) -> str | None:
+        """The line that a reader would take for the header again."""
+        assert self.delimiter is not None
+        return self.delimiter.join(self._names or ()) if self._has_header and self.written else None
+
+    def _begin_table(self, names: list[str], is_named: bool) -> None:
+        if self._names is None:
+            self._names = names
+            self._has_header = is_named if self.header is None else self.header
+            if self._has_header:
+                self._write_rows([self._cells(names)])
+
+    def _write_body(self, rows: Any, columns: dict[str, Any]) -> None:
+        if len(rows) >= self.least_batch_rows and self._suits_arrow(rows):
+            self._write_batch(rows)
+        else:
+            self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
+
+    def _suits_arrow(self, rows: Any) -> bool:
+        """NumPy's strings and objects may hold text that is no valid UTF-8."""
+        if not batches.is_array(rows):
+            return batches.is_table(rows)
+        return all(rows.dtype[name].kind in "biuf" for name in rows.dtype.names or ()) and rows.dtype.kind in "biufV"
+
+    def _write_batch(self, batch: Any) -> None:
+        from hws.io.columns import cell_text
+        from hws.io.csv import batch_text
+
+        assert self.delimiter is not None
+        for run in cell_text.runs(batch):
+            cells = list(map(self._column_of_cells, records.columns_of(run, self._names).values()))
+            self.write_utf8(batch_text.lines(cells, self.delimiter, self._header_line))
+
+    def _column_of_cells(self, column: Any) -> Any:
+        import pyarrow as pa
+
+        from hws.io.columns import cell_text
+        from hws.io.csv import batch_text
+
+        assert self.delimiter is not None
+        values = cell_text.as_arrow(column)
+        if values is not None and values.type == pa.string():
+            texts, marked_value = batch_text.marked(values) if self._marks_formulas else (values, None)
+            self._marked_value = self._marked_value or marked_value
+        elif values is None or (texts := cell_text.as_str(values)) is None:
+            cells = self._cells(records.as_list(column))
+            texts = pa.array([cell if cell is None else str(cell) for cell in cells], pa.string())
+        elif self.delimiter in ",;|\t":  # No number or time holds one of these.
+            return texts
+        return batch_text.quoted(texts, self.delimiter)
+
+    def _parsed(self, text: bytes, details: PreparedCsv) -> list[Any]:
+        """The rows again, as text, for a file that has other columns than their producer took it to have."""
+        from hws.io.csv.rows import Syntax
+
+        assert self.delimiter is not None
+        width = len(details.names)
+        table = Syntax(self.delimiter, '"').columns(bytearray(b"\n" + text), width, list(range(width)))
+        columns = [column.to_pylist() for column in table.columns]
+        if formulas.apply_to(self.spreadsheet, self.usual_delimiter, details.has_header):
+            columns = [list(map(formulas.unmarked, column)) for column in columns]
+        rows = list(zip(*columns, strict=True))
+        return [dict(zip(details.names, row, strict=True)) for row in rows] if details.is_named else rows
+
     def _cells(self, values: list[Any]) -> list[Any]:
         kinds = set(map(type, values))
         if kinds <= {int, float, bool, type(None)}:
             return values
         if not kinds <= {str, int, float, bool, type(None)}:
             values = list(map(_cell, values))
-        if not formulas.apply_to(self.spreadsheet, self.usual_delimiter, self._has_header):
+        if not self._marks_formulas:
             return values
         cells = [formulas.marked(value) if isinstance(value, str) else value for value in values]
-        if self.spreadsheet is None and not self._has_reported_marks and cells != values:
-            self._report_marks(next(value for value, cell in zip(values, cells, strict=True) if cell is not value))
+        if self._marked_value is None and cells != values:
+            self._marked_value = next(value for value, cell in zip(values, cells, strict=True) if cell is not value)
         return cells
 
-    def _report_marks(self, example: str) -> None:
+    def _report_marks(self) -> None:
         """Programs other than hws read the mark as a part of the text."""
+        if self._marked_value is None or self.spreadsheet is not None or self._has_reported_marks:
+            return
         self._has_reported_marks = True
         notify(
-            f"{self.output}: text such as {example!r:.40} has an apostrophe before it, so that no "
+            f"{self.output}: text such as {self._marked_value!r:.40} has an apostrophe before it, so that no "
             "spreadsheet runs it as a formula; spreadsheet = false writes it as it is"
         )
 
@@ -99,7 +197,7 @@ class CsvWriter(TextWriter):
         # Only with CRLF as the line end does every Python quote a value that holds a CR.
         csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
         blank = f" \t\r\n{self.delimiter}"
-        header = self.delimiter.join(self._names or ()) + "\r\n" if self._has_header and self.written else None
+        header = None if self._header_line is None else self._header_line + "\r\n"
         return [
             line[:-2] if line.strip(blank) and line[0] != "#" and line != header else self._quoted(line[:-2])
             for line in lines
@@ -117,12 +215,26 @@ class TsvWriter(CsvWriter):
     usual_delimiter = "\t"
     _is_plain = False
 
+    def can_prepare(self, rows: Any) -> bool:
+        """Plain lines could not be parsed again, should the file turn out to have other columns."""
+        return not self._are_plain(rows)
+
+    def admit(self, details: PreparedCsv, text: Callable[[], bytes]) -> bool:
+        self._is_plain = False
+        return super().admit(details, text)
+
     def write(self, rows: Any) -> None:
-        self._is_plain = not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
+        self._is_plain = self._are_plain(rows)
         if self._is_plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
             self.write_lines(rows)
         else:
             super().write(rows)
+
+    def _are_plain(self, rows: Any) -> bool:
+        return not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
+
+    def _suits_arrow(self, rows: Any) -> bool:
+        return not self._is_plain and super()._suits_arrow(rows)
 
     def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
         if not self._is_plain:

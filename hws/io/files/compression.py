@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 from typing import Any, BinaryIO
@@ -41,3 +42,44 @@ def wrap(file: BinaryIO, path: str, mode: str) -> Any:
         # They take a member with a damaged start for padding, and end there. No public switch stops that.
         wrapped._buffer.raw._trailing_error = ()
     return wrapped
+
+
+def compressed(data: Any, path: str) -> bytes:
+    """One whole member of an archive."""
+    member = io.BytesIO()
+    with wrap(member, path, "wb") as archive:
+        archive.write(data)
+    return member.getvalue()
+
+
+class ArchiveWriter:
+    """Compresses what it is given, and also takes whole members that were compressed elsewhere."""
+
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file, self._path = file, path
+        self._member: Any = None
+        self._is_empty = True
+
+    def write(self, data: Any) -> None:
+        if self._member is None:
+            self._member, self._is_empty = wrap(self._file, self._path, "wb"), False
+        self._member.write(data)
+
+    def append_member(self, member: Any) -> None:
+        self._end_member()
+        self._file.write(member)
+        self._is_empty = False
+
+    def flush(self) -> None:
+        if self._member is not None:
+            self._member.flush()
+
+    def close(self) -> None:
+        if self._is_empty:  # An empty archive has one member.
+            self.write(b"")
+        self._end_member()
+
+    def _end_member(self) -> None:
+        member, self._member = self._member, None
+        if member is not None:
+            member.close()

@@ -17,6 +17,8 @@ from hws.io import options
 from hws.io.columns import tables
 from hws.io.columns.narrowing import narrowed
 from hws.io.columns.records import Unfit
+from hws.io.parquet import joining
+from hws.io.writing.prepared import PreparedRows
 from hws.io.writing.writer import FileWriter
 
 
@@ -33,14 +35,19 @@ class ParquetWriter(FileWriter):
     compression: str = "snappy"
 
     group_bytes = 16 << 20
-    has_schema = changes_types = True
+    #: Fewer bytes of rows are left to the writer, which can join them with others.
+    least_prepared_bytes = 1 << 19
+    has_schema = changes_types = prepares = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         options.expect_names(self, "columns")
         if self.compression not in (known := ("snappy", "zstd", "gzip", "brotli", "lz4", "none")):
             raise ValueError(f"`compression` must be one of {', '.join(known)}, not {self.compression!r}")
-        self._writer: pq.ParquetWriter | None = None
+        self.prepared_bytes = self.group_bytes
+        #: What is stored as the schema's metadata.
+        self.notes: dict[bytes, bytes] = {}
+        self._writer: joining.JoinedFile | None = None
         self._held: list[pa.Table] = []
         self._held_bytes = 0
         self._has_records = False
@@ -58,6 +65,30 @@ class ParquetWriter(FileWriter):
         self._held.append(table)
         self._held_bytes += table.nbytes + 500 * table.num_columns
         if self._held_bytes >= self.group_bytes:
+            self._write_group()
+
+    def can_prepare(self, rows: Any) -> bool:
+        """The types of records depend on the rows before them."""
+        return not isinstance(rows, list)
+
+    def prepare(self, rows: Any) -> PreparedRows | None:
+        if rows.nbytes < self.least_prepared_bytes:
+            return None
+        table = tables.as_table(rows, self.columns)
+        stored = tables.narrow(table, self._wanted_types(table.schema))
+        return PreparedRows(len(table), joining.encode(stored, self.compression), (stored.schema, table.schema))
+
+    def write_prepared(self, prepared: PreparedRows) -> None:
+        stored, unhinted = prepared.details
+        if self._held:
+            self._write_group()
+        self._writer = self._writer or self._begin(stored)
+        if stored == self._writer.schema:
+            self._unhinted = tables.common_schema(self._unhinted, unhinted)
+            self._writer.append(prepared.data)
+            return
+        for group in _groups(pa.BufferReader(prepared.data), unhinted):
+            self._held.append(group)
             self._write_group()
 
     def close(self) -> None:
@@ -93,11 +124,8 @@ class ParquetWriter(FileWriter):
             return {name: kind for name, kind in hints.items() if name != "column0" or len(schema) == 1}
         return {field.name: hints[field.name] for field in schema if _is_coded(hints.get(field.name), field.type)}
 
-    def _begin(self, schema: pa.Schema) -> pq.ParquetWriter:
-        try:
-            return pq.ParquetWriter(self.output.seekable_path(), schema, compression=self.compression)
-        except pa.ArrowNotImplementedError as error:
-            raise Unfit(str(error)) from None
+    def _begin(self, schema: pa.Schema) -> joining.JoinedFile:
+        return joining.JoinedFile(self.output.seekable_path(), schema, self.compression, self.notes)
 
     def _write_group(self) -> None:
         table = tables.join(self._held)
@@ -177,8 +205,8 @@ def _is_coded(hint: pa.DataType | None, kind: pa.DataType) -> bool:
     return hint is not None and pa.types.is_dictionary(hint) and hint.value_type == kind
 
 
-def _groups(path: str, schema: pa.Schema) -> Iterator[pa.Table]:
+def _groups(source: str | pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
     """In the types that they were written with, some of which Parquet stores as others."""
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(source) as file:
         for group in range(file.num_row_groups):
             yield tables.conform(file.read_row_group(group, schema.names, use_threads=False), schema)

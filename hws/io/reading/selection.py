@@ -29,6 +29,8 @@ _TYPE_NAMES = {
 class TableReader(FileReader):
     columns: Sequence[str] | None = None
     types: Types = None
+    #: Without `columns`: only these are read, as far as the files have them, and in the files' order and spelling.
+    used_columns: Sequence[str] | None = None
 
     #: How much of a text format's input decides the types.
     sample_bytes = 8 << 20
@@ -50,6 +52,10 @@ class TableReader(FileReader):
 
     def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
         """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""
+        if self.used_columns is not None and not self.columns:
+            used = {name.lower() for name in (*self.used_columns, *earlier)}
+            # Rows can be counted only if they have a column.
+            names = [name for name in names if name.lower() in used] or names[:1]
         wanted = self.columns or earlier or names
         chosen = {name: options.match(name, names, file) for name in wanted}
         if not self.columns and (extra := set(names) - set(chosen.values())):

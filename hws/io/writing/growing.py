@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import zlib
 from contextlib import suppress
@@ -56,10 +55,7 @@ class GrowingOutput(Output):
     def _append(self) -> None:
         data, self._held = bytes(self._held), bytearray()
         if compression.is_compressed(self.path):
-            member = io.BytesIO()
-            with compression.wrap(member, self.path, "wb") as archive:
-                archive.write(data)
-            data = member.getvalue()
+            data = compression.compressed(data, self.path)
         self._file.write(data)
         self._file.flush()
         self.checksum = zlib.crc32(data, self.checksum)

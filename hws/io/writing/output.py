@@ -6,7 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from hws.errors import InputError
@@ -101,7 +101,7 @@ class Output:
             target = os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path
             file = self._files.enter_context(open(target, "ab"))  # noqa: SIM115
         if compression.is_compressed(self.path):
-            return self._files.enter_context(compression.wrap(file, self.path, "wb"))
+            return self._files.enter_context(closing(compression.ArchiveWriter(file, self.path)))
         return file
 
     def seekable_path(self) -> str:

@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import codecs
+import io
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from hws.io import options
 from hws.io.columns.records import Unfit
+from hws.io.files import compression
+from hws.io.writing.prepared import PreparedRows
 from hws.io.writing.writer import FileWriter
+
+#: Less text than this would compress badly alone.
+_LEAST_MEMBER_BYTES = 1 << 17
 
 
 @dataclass(eq=False, kw_only=True)
@@ -16,10 +23,16 @@ class TextWriter(FileWriter):
     encoding: str = "utf-8"
 
     is_text = True
+    #: A shorter batch is formatted row by row, which is quicker than starting Arrow's kernels.
+    least_batch_rows = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
         options.expect_encoding(self.encoding)
+        self._is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+        self._is_compressed = compression.is_compressed(self.path)
+        self.prepares = self.prepares and self._is_utf8
+        self.prepared_bytes = 1 << 20 if self._is_compressed else 0
 
     def open(self) -> None:
         self._file = self.output.open()
@@ -31,12 +44,52 @@ class TextWriter(FileWriter):
     def restore_format_state(self, state: Any) -> None:
         self._encoder.setstate(state)
 
+    def write_alone(self, rows: Any) -> Any:
+        """As `write`, for the middle of a file whose start is unknown. Returns the details for `admit`."""
+        self.write(rows)
+
+    def admit(self, details: Any, text: Callable[[], bytes]) -> bool:
+        """Whether prepared text can be appended as it is. If not, this has written its rows in another way."""
+        return True
+
+    def prepare(self, rows: Any) -> PreparedRows:
+        self._file, self._encoder = io.BytesIO(), codecs.getincrementalencoder(self.encoding)()
+        details = self.write_alone(rows)
+        data = self._file.getvalue()
+        is_member = self._is_compressed and len(data) >= _LEAST_MEMBER_BYTES
+        return PreparedRows(
+            len(rows), compression.compressed(data, self.path) if is_member else data, (details, is_member)
+        )
+
+    def write_prepared(self, prepared: PreparedRows) -> None:
+        details, is_member = prepared.details
+
+        def text() -> bytes:
+            file = io.BytesIO(prepared.data)
+            return (compression.wrap(file, self.path, "rb") if is_member else file).read()
+
+        if self.admit(details, text):
+            (self._file.append_member if is_member else self._write_bytes)(prepared.data)
+
+    def write_utf8(self, data: Any) -> None:
+        """Whole lines, in any buffer."""
+        if self._is_utf8:
+            self._write_bytes(memoryview(data))
+        else:
+            self._write_text(bytes(data).decode())
+
     def write_lines(self, lines: list[str]) -> None:
+        self._write_text("\n".join([*lines, ""]))
+
+    def _write_text(self, text: str) -> None:
         try:
-            data = self._encoder.encode("\n".join([*lines, ""]))
+            data = self._encoder.encode(text)
         except UnicodeEncodeError as error:
             text = error.object[max(0, error.start - 20) : error.end + 20]
             raise Unfit(f"{text!r} cannot be written as {self.encoding}; see the `encoding` option") from None
+        self._write_bytes(data)
+
+    def _write_bytes(self, data: Any) -> None:
         self._file.write(data)
         self.written += len(data)
         if self.output.is_direct:  # A terminal or a pipe shows lines as they come.

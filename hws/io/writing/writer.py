@@ -18,6 +18,7 @@ from hws.io.files import sources, urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.live import LiveOptions, LiveOutput
 from hws.io.writing.output import Output
+from hws.io.writing.prepared import PreparedRows
 from hws.parts import Sender, UpstreamHints
 
 if TYPE_CHECKING:
@@ -52,6 +53,10 @@ class FileWriter(Sender):
     has_schema = False
     #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
     changes_types = False
+    #: True if the format has `prepare` and `write_prepared`.
+    prepares = False
+    #: How many bytes of rows are best prepared at a time.
+    prepared_bytes = 0
     _stage = _WriterStage.WRITING
     _has_had_rows = _has_had_batch = False
 
@@ -82,11 +87,27 @@ class FileWriter(Sender):
     def is_unsettled(self) -> bool:
         return self._stage is _WriterStage.UNSETTLED
 
+    @property
+    def takes_prepared(self) -> bool:
+        """Whether the producers may format their rows themselves. The other kinds of output need to see the rows."""
+        return self.prepares and self.gather and self.index is None and self.undoable and not self._live
+
     def open(self) -> None:
         """Begins the file."""
 
     def write(self, rows: Any) -> None:
         """Takes a list of records that is not empty, or a batch."""
+        raise NotImplementedError
+
+    def can_prepare(self, rows: Any) -> bool:
+        """Whether rows of this kind are worth gathering for `prepare`."""
+        return True
+
+    def prepare(self, rows: Any) -> PreparedRows | None:
+        """On a producer's rank, in a writer that is never opened. None sends the rows as they are."""
+
+    def write_prepared(self, prepared: PreparedRows) -> None:
+        """Must leave the file as `write` would have with the same rows."""
         raise NotImplementedError
 
     def close(self) -> None:
@@ -106,6 +127,10 @@ class FileWriter(Sender):
 
     def restore_format_state(self, state: Any) -> None:
         """Is called after `open`."""
+
+    def prepared(self, rows: Any) -> PreparedRows | None:
+        with self._reporting():
+            return self.prepare(rows) if len(rows) and self.can_prepare(rows) else None
 
     def hints(self) -> UpstreamHints:
         return self.upstream() if self.upstream else Hints()
@@ -151,6 +176,8 @@ class FileWriter(Sender):
                 self._order.add(batch)
             elif self._live:
                 self._live.write(batch)
+            elif isinstance(batch, PreparedRows):
+                self.write_prepared(batch)
             else:
                 self.write(batch)
 

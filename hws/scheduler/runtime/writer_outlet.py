@@ -1,0 +1,138 @@
+"""The producer's end of a stream into one file. It formats the rows here, so that all instances share that work.
+
+Rows are gathered until they make a good row group or a good member of an archive. What the format cannot prepare
+travels as it is.
+"""
+
+from typing import Any
+
+from hws import batches
+from hws.channels import frames
+from hws.io.writing.hints import Hints, schema_of
+from hws.io.writing.writer import FileWriter
+from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.runtime.context import Context, Owner
+from hws.scheduler.runtime.outlet import Outlet
+from hws.scheduler.runtime.upstream import UpstreamHints
+from hws.topology.construct import construct
+
+#: What all producers together gather, since the writer may get that much at once.
+_GATHERED_BY_ALL = 256 << 20
+_LEAST_GATHERED = 1 << 20
+
+
+def outlet_to_writer(context: Context, owner: Owner, stream: StreamPlan) -> Outlet:
+    spec = stream.spec
+    assert spec.write
+    scanned = context.plan.scan.writers[spec.write.where]
+    if scanned.single and issubclass(spec.write.cls, FileWriter) and not spec.decoders and len(stream.producers) > 1:
+        writer = construct(spec.write, **stream.names, instances=len(stream.producers), endless=scanned.endless)
+        if writer.takes_prepared:
+            return PreparingOutlet(context, owner, stream, writer)
+    return Outlet(context, owner, stream)
+
+
+class PreparingOutlet(Outlet):
+    def __init__(self, context: Context, owner: Owner, stream: StreamPlan, writer: FileWriter) -> None:
+        """`writer` is never started."""
+        super().__init__(context, owner, stream)
+        self._context, self._writer = context, writer
+        self._hints = UpstreamHints(stream.target)
+        writer.upstream = self._find_hints
+        share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
+        self._enough_bytes = min(writer.prepared_bytes, share)
+        #: Lists of records, or batches that are all of one schema.
+        self._gathered: list[Any] = []
+        self._gathered_bytes = 0
+        self._schema: Any = None
+
+    def count_unsent(self) -> int:
+        return super().count_unsent() + sum(map(len, self._gathered))
+
+    def save(self) -> dict[str, Any]:
+        return {**super().save(), "gathered": (frames.join(frames.pack(self._gathered)[0]), self._gathered_bytes)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        if "gathered" in saved:  # Version 1 gathered nothing.
+            packed, self._gathered_bytes = saved["gathered"]
+            self._gathered = frames.unpack(packed)
+
+    def _send_records(self, records: list[Any], size: int) -> None:
+        self._gather(records, size)
+
+    def _send_large(self, record: Any, pieces: frames.Pieces, size: int) -> None:
+        self.flush()
+        with self.fatal:
+            self._gather(frames.unpack(frames.join(pieces)), size)
+
+    def _send_batch(self, batch: Any) -> None:
+        self.flush()
+        with self.fatal:
+            self._gather(batch, batch.nbytes + 500 * len(batches.column_names(batch)))
+
+    def _end(self) -> None:
+        with self.fatal:
+            self._send_gathered()
+        super()._end()
+
+    def _gather(self, rows: Any, size: int) -> None:
+        if self.owner.is_muted:
+            return
+        if self._gathered and _form(rows) != _form(self._gathered[0]):
+            self._send_gathered()
+        self._gathered_bytes += size
+        if self._gathered_bytes >= self._enough_bytes or not self._writer.can_prepare(rows):
+            self._gathered.append(rows)
+            self._send_gathered()
+        else:
+            self._gathered.append(_own_copy(rows))
+
+    def _send_gathered(self) -> None:
+        if not self._gathered:
+            return
+        rows = _joined(self._gathered)
+        self._gathered, self._gathered_bytes = [], 0
+        self._schema = None if isinstance(rows, list) else schema_of(rows)
+        if prepared := self._writer.prepared(rows):
+            prepared.schema = self._schema
+            self._send_shares(frames.BATCH, [(0, prepared)], None, None)
+        elif isinstance(rows, list):
+            self._send_shares(frames.RECORDS, [(0, rows)], None, None)
+        else:
+            whole = rows.combine_chunks() if hasattr(rows, "combine_chunks") else rows
+            self._send_shares(frames.BATCH, [(0, piece) for piece in batches.pieces(whole)], None, None)
+
+    def _find_hints(self) -> Hints:
+        own = [] if self._schema is None else [(self.stream.spec.name, self._schema)]
+        return self._hints.find(self._context.plan, [*self._context.seen_schemas(), *own])
+
+
+def _form(rows: Any) -> tuple[Any, ...]:
+    """What rows must have in common to be joined."""
+    if isinstance(rows, list):
+        return (list,)
+    return (type(rows), rows.dtype, rows.shape[1:]) if batches.is_array(rows) else (type(rows), rows.schema)
+
+
+def _own_copy(rows: Any) -> Any:
+    """A batch still belongs to the filter that sent it, and even Arrow's may be a view of an array that changes."""
+    if isinstance(rows, list):
+        return rows
+    if batches.is_array(rows) and not rows.dtype.hasobject:
+        return rows.copy()
+    return frames.unpack(frames.join(frames.pack(rows)[0]))
+
+
+def _joined(parts: list[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    if isinstance(parts[0], list):
+        return [record for part in parts for record in part]
+    if batches.is_array(parts[0]):
+        import numpy as np
+
+        return np.concatenate(parts)
+    import pyarrow as pa
+
+    return pa.Table.from_batches(parts)
