@@ -7,13 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hws.io.columns.records import Unfit
+    from hws.io.columns.tables import as_table, common_schema, conform
     from hws.io.files.sources import path_name
     from hws.io.formats import FORMATS, format_of, reader_class
     from hws.io.reading.reader import FileReader, Position
 
-__all__ = ["FORMATS", "FileReader", "Position", "format_of", "path_name", "reader_class"]
+__all__ = [
+    "FORMATS",
+    "FileReader",
+    "Position",
+    "Unfit",
+    "as_table",
+    "common_schema",
+    "conform",
+    "format_of",
+    "path_name",
+    "reader_class",
+]
 
 _MODULES = {
+    "Unfit": "hws.io.columns.records",
+    "as_table": "hws.io.columns.tables",
+    "common_schema": "hws.io.columns.tables",
+    "conform": "hws.io.columns.tables",
     "FORMATS": "hws.io.formats",
     "FileReader": "hws.io.reading.reader",
     "Position": "hws.io.reading.reader",

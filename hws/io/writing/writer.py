@@ -92,6 +92,11 @@ class FileWriter(Sender):
         """Whether the producers may format their rows themselves. The other kinds of output need to see the rows."""
         return self.prepares and self.gather and self.index is None and self.undoable and not self._live
 
+    @property
+    def gains_from_instances(self) -> bool:
+        """Whether more producers write the same output sooner."""
+        return self.takes_prepared
+
     def open(self) -> None:
         """Begins the file."""
 

@@ -1,13 +1,18 @@
 """Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from hws.errors import TopologyError
 from hws.filter import Filter
+from hws.io.reading.reader import FileReader
+from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.plan.placement import count_instances
 from hws.streams import routes
+from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 
 
@@ -19,6 +24,12 @@ class Relay(Filter):
 
     def process_batch(self, port: str, batch: Any) -> None:
         self.send_batch(batch)
+
+
+class OrderedRelay(Relay):
+    """Copies files into one file on all ranks. Shares are contiguous, so the rows keep their order."""
+
+    ordered = True
 
 
 class Sink(Filter):
@@ -49,8 +60,22 @@ class Sink(Filter):
         self.sender.restore_state(state)
 
 
-def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) -> Graph:
-    """`singles` are the places of the readers and writers that are one for all instances."""
+def can_share_copy(stream: StreamSpec) -> bool:
+    """Whether the stream leads straight from files to an output, and all ranks can take part with the same result."""
+    if not (stream.read and stream.write) or stream.encoders or stream.decoders or stream.route:
+        return False
+    if not issubclass(stream.read.cls, FileReader) or stream.read.options.get("per_node"):
+        return False
+    with suppress(TopologyError):  # The scan of the writer reports it.
+        return issubclass(stream.write.cls, FileWriter) and construct(stream.write).gains_from_instances
+    return False
+
+
+def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = (), shared: Collection[str] = ()) -> Graph:
+    """`singles` are the places of the readers and writers that are one for all instances.
+
+    `shared` are those of the readers that have no filter, and run on all ranks.
+    """
     filters = dict(graph.filters)
     streams = []
     for stream in graph.streams:
@@ -65,6 +90,8 @@ def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = ()) 
             single = stream.read.where in singles
             consumer = filters[stream.target.filter] if stream.target and not single else None
             relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
+            if stream.read.where in shared:
+                relay = replace(_hidden(relay.name, OrderedRelay, stream.read, None), instances="all")
             filters[relay.name] = replace(relay, place="first") if single else relay
             read_route, route = (None, stream.route) if rerouted or single else (stream.route, paired)
             if single and route is None and getattr(stream.read.cls, "on_demand", False):

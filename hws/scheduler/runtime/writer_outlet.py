@@ -12,7 +12,7 @@ from hws.io.writing.hints import Hints, schema_of
 from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
-from hws.scheduler.runtime.outlet import Outlet
+from hws.scheduler.runtime.outlet import Outlet, Payload
 from hws.scheduler.runtime.upstream import UpstreamHints
 from hws.topology.construct import construct
 
@@ -42,34 +42,30 @@ class PreparingOutlet(Outlet):
         share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
         self._enough_bytes = min(writer.prepared_bytes, share)
         #: Lists of records, or batches that are all of one schema.
-        self._gathered: list[Any] = []
-        self._gathered_bytes = 0
+        self._unprepared: list[Any] = []
+        self._unprepared_bytes = 0
         self._schema: Any = None
 
     def count_unsent(self) -> int:
-        return super().count_unsent() + sum(map(len, self._gathered))
+        return super().count_unsent() + sum(map(len, self._unprepared))
 
     def save(self) -> dict[str, Any]:
-        return {**super().save(), "gathered": (frames.join(frames.pack(self._gathered)[0]), self._gathered_bytes)}
+        return {**super().save(), "unprepared": (frames.join(frames.pack(self._unprepared)[0]), self._unprepared_bytes)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        if "gathered" in saved:  # Version 1 gathered nothing.
-            packed, self._gathered_bytes = saved["gathered"]
-            self._gathered = frames.unpack(packed)
+        if "unprepared" in saved:  # Version 1 gathered nothing.
+            packed, self._unprepared_bytes = saved["unprepared"]
+            self._unprepared = frames.unpack(packed)
 
     def _send_records(self, records: list[Any], size: int) -> None:
         self._gather(records, size)
 
-    def _send_large(self, record: Any, pieces: frames.Pieces, size: int) -> None:
-        self.flush()
-        with self.fatal:
-            self._gather(frames.unpack(frames.join(pieces)), size)
-
-    def _send_batch(self, batch: Any) -> None:
-        self.flush()
-        with self.fatal:
-            self._gather(batch, batch.nbytes + 500 * len(batches.column_names(batch)))
+    def _send_whole(self, kind: frames.Kind, value: Any, packed: Payload | None) -> None:
+        if packed:
+            self._gather(frames.unpack(frames.join(packed[0])), packed[1])
+        else:
+            self._gather(value, value.nbytes + 500 * len(batches.column_names(value)))
 
     def _end(self) -> None:
         with self.fatal:
@@ -79,20 +75,20 @@ class PreparingOutlet(Outlet):
     def _gather(self, rows: Any, size: int) -> None:
         if self.owner.is_muted:
             return
-        if self._gathered and _form(rows) != _form(self._gathered[0]):
+        if self._unprepared and _form(rows) != _form(self._unprepared[0]):
             self._send_gathered()
-        self._gathered_bytes += size
-        if self._gathered_bytes >= self._enough_bytes or not self._writer.can_prepare(rows):
-            self._gathered.append(rows)
+        self._unprepared_bytes += size
+        if self._unprepared_bytes >= self._enough_bytes or not self._writer.can_prepare(rows):
+            self._unprepared.append(rows)
             self._send_gathered()
         else:
-            self._gathered.append(_own_copy(rows))
+            self._unprepared.append(_own_copy(rows))
 
     def _send_gathered(self) -> None:
-        if not self._gathered:
+        if not self._unprepared:
             return
-        rows = _joined(self._gathered)
-        self._gathered, self._gathered_bytes = [], 0
+        rows = _joined(self._unprepared)
+        self._unprepared, self._unprepared_bytes = [], 0
         self._schema = None if isinstance(rows, list) else schema_of(rows)
         if prepared := self._writer.prepared(rows):
             prepared.schema = self._schema
