@@ -39,7 +39,7 @@ def encode(table: pa.Table, compression: str) -> pa.Buffer:
 
 
 def _dictionary_columns(table: pa.Table) -> list[str] | bool:
-    """Arrow would fill a dictionary even for values that never repeat, which takes most of the time and saves nothing."""
+    """Arrow would fill a dictionary even for values that never repeat, which is slow and saves nothing."""
     if len(table) < 2 * _SAMPLE_ROWS or any(kind.num_fields or _is_extension(kind) for kind in table.schema.types):
         return True
     sample = table.slice(len(table) // 2, _SAMPLE_ROWS)
