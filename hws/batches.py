@@ -96,7 +96,7 @@ def row_form(batch: Any) -> str | None:
 
     Such a batch becomes its records for a writer, and for any filter or part that does not say `takes_marked_batches`.
     """
-    metadata = None if is_array(batch) else batch.schema.metadata
+    metadata = batch.schema.metadata if is_table(batch) else None
     return metadata[_ROW_FORM].decode() if metadata and _ROW_FORM in metadata else None
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.scheduler.plan.file_ends import add_ends
+from hws.scheduler.plan.file_ends import add_ends, can_share_copy
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
@@ -37,6 +37,8 @@ class FileScan:
     readers: dict[str, FileEnd] = field(default_factory=dict)
     writers: dict[str, FileEnd] = field(default_factory=dict)
     placement: Placement = field(default_factory=Placement)
+    #: The readers that lead straight to a writer, and run on all ranks.
+    shared: set[str] = field(default_factory=set)
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -56,8 +58,13 @@ def scan_files(
         if stream.read:
             where = stream.read.where
             found.readers[where] = FileEnd([], False, None)
+            # A checkpoint could not keep the count of instances for a filter that the topology does not have.
+            if where in known.shared or (where not in known.readers and not stamped and can_share_copy(stream)):
+                found.shared.add(where)
             with faults:
-                found.readers[where] = known.readers.get(where) or _reader(graph, stream, nodes, stamped)
+                found.readers[where] = known.readers.get(where) or _reader(
+                    graph, stream, nodes, stamped, where in found.shared
+                )
     sources = dict(_sources(graph, found))
     endless = reach(graph, [name for name, endless in sources.items() if endless])
     for stream in graph.streams:
@@ -71,7 +78,7 @@ def scan_files(
     faults.raise_if_any()
     if earlier is None and not any(sources.values()):
         _check_subscriptions(graph)
-    complete = add_ends(graph, found.singles(), nodes)
+    complete = add_ends(graph, found.singles(), nodes, found.shared)
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
     return found
 
@@ -87,9 +94,9 @@ def takes_records(graph: Graph, stream: StreamSpec) -> bool:
     return stream.target is None or bool(stream.decoders) or graph.filters[stream.target.filter].takes_records
 
 
-def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool) -> FileEnd:
+def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool, is_shared: bool) -> FileEnd:
     assert stream.read
-    instances, whole = _instances(graph, stream, nodes), stream.route_class.broadcast
+    instances, whole = len(nodes) if is_shared else _instances(graph, stream, nodes), stream.route_class.broadcast
     reader = construct(stream.read, **names_of(graph, stream), takes_records=takes_records(graph, stream))
     reader.instances = 1 if whole or reader.scatter else instances
     reader.is_one_of_several = whole and instances > 1 and not reader.scatter

@@ -15,6 +15,7 @@ from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.reading import ReadFeed, SubscriptionFeed
 from hws.scheduler.runtime.task import Task, parts_of
+from hws.scheduler.runtime.writer_outlet import outlet_to_writer
 from hws.scheduler.runtime.writer_task import WriterTask
 
 
@@ -104,4 +105,6 @@ class Wiring:
         return feed
 
     def _new_outlet(self, task: Task, stream: StreamPlan) -> Outlet:
+        if stream.spec.write:
+            return outlet_to_writer(self.context, task, stream)
         return (DemandOutlet if stream.on_demand else Outlet)(self.context, task, stream)
