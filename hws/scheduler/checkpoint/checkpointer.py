@@ -23,7 +23,6 @@ from hws.scheduler.checkpoint.code import LoadedCode
 from hws.scheduler.checkpoint.journal import Journaled
 from hws.scheduler.checkpoint.module_variables import ModuleVariables, number_groups
 from hws.scheduler.checkpoint.store import Store
-from hws.scheduler.checkpoint.variables import Tracker
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan
@@ -33,6 +32,7 @@ from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.task import Phase, Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
+from hws.scheduler.state.tracker import Tracker
 from hws.support import stored_names
 from hws.topology.amendments import Amendments
 from hws.topology.blame import blame

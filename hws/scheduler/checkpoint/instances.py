@@ -5,10 +5,10 @@ from itertools import islice
 from typing import Any
 
 from hws.scheduler.checkpoint.blocks import BlockWriter, read_value
-from hws.scheduler.checkpoint.variables import Tracker
 from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.state import pickling
+from hws.scheduler.state.tracker import Tracker
 from hws.scheduler.state.variables import Variable
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks, read_value
-from hws.scheduler.checkpoint.variables import Tracker, module_holders
 from hws.scheduler.runtime.task import Task
+from hws.scheduler.state.tracker import Tracker, module_holders
 from hws.scheduler.state.variables import Variable
 
 

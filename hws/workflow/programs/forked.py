@@ -11,10 +11,11 @@ from multiprocessing.connection import Connection, Pipe
 from typing import NoReturn
 
 from hws.errors import InputError
+from hws.support import children
 from hws.topology.blame import explain
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.program import Outcome, Runner
-from hws.workflow.programs import children, generators
+from hws.workflow.programs import generators
 
 
 class ForkedRunner(Runner):

@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any
 
 from hws.errors import InputError
-from hws.workflow.programs import children, folder
+from hws.support import children
+from hws.workflow.programs import folder
 
 _NEW_LOG = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _STREAMS = [

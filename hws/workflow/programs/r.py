@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
+from hws.support import children
 from hws.workflow.fingerprints import scripts
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import Row
-from hws.workflow.programs import arguments, children, exchange, folder
+from hws.workflow.programs import arguments, exchange, folder
 from hws.workflow.programs.r_interpreter import RInterpreter
 
 

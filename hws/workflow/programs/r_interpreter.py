@@ -14,8 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hws.support import secrets
-from hws.workflow.programs import children
+from hws.support import children, secrets
 
 #: R's children inherit its pipes, so its end may not show there.
 _LOOK_SECONDS = 0.2

@@ -1,4 +1,4 @@
-"""Makes sure that no program outlives its activation or its rank.
+"""Makes sure that no child process outlives its work or its rank.
 
 Each child leads a process group. A shell outside the rank's group waits for the rank's end, however that
 comes, and then kills the groups that a file still lists. Keeping the list in a file spares it any waking.
@@ -14,8 +14,6 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
-
-from hws.channels.mpi.launcher import JOB_PREFIXES, find_launcher
 
 #: Marks a child's descendants, even those that leave its group.
 MARK = "HWS_CHILD"
@@ -55,13 +53,6 @@ class GroupKiller:
 
 
 group_killer = functools.cache(GroupKiller)
-
-
-def leave_job_environment() -> None:
-    """MPI has read these by now. A child that found them would take itself for a rank."""
-    if find_launcher():
-        for name in [name for name in os.environ if name.startswith(JOB_PREFIXES)]:
-            del os.environ[name]
 
 
 def kill_group(group: int) -> None:
