@@ -63,6 +63,16 @@ class _Known:
 _known = _Known()
 
 
+def export() -> _Known:
+    """All that is noted, for a new process to `adopt`."""
+    return _known
+
+
+def adopt(known: _Known) -> None:
+    global _known
+    _known = known
+
+
 def public_url(url: str) -> str:
     """Without `user:password@` and without its query. A local path stays as it is, and so does a wildcard `?`."""
     if "://" not in url:

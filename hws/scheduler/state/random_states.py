@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from hws.support import user_code
+
 #: The name under which they are held.
 HOLDER = "the random generators"
 
@@ -36,7 +38,13 @@ class RandomStates:
 
 def are_seeded(modules: Iterable[ModuleType], *, on_import: bool = False) -> bool:
     """Whether the modules call something like `seed()`. If none does, one sequence of numbers is as good as another."""
-    return any(_file_seeds(str(module.__file__), on_import) for module in modules)
+    return any(_module_seeds(module, on_import) for module in modules)
+
+
+def _module_seeds(module: ModuleType, on_import: bool) -> bool:
+    if shipped := vars(module).get(user_code.SHIPPED):  # Only its functions and classes have come to the ranks.
+        return not on_import and any(map(_SEEDING.search, shipped.names))
+    return _file_seeds(str(module.__file__), on_import)
 
 
 @functools.cache
