@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.util
 import pkgutil
 from collections.abc import Sequence
 from typing import Any
 
 from hws.errors import InputError
 from hws.io.files import compression, signatures, sources, urls
+from hws.io.grids import stores
 
 READERS = {
     "lines": "hws.io.lines:LineReader",
@@ -19,6 +22,8 @@ READERS = {
     "npy": "hws.io.npy:NpyReader",
     "fastq": "hws.io.sequences.fastq:FastqReader",
     "fasta": "hws.io.sequences.fasta:FastaReader",
+    "netcdf": "hws.io.grids.netcdf:NetcdfReader",
+    "zarr": "hws.io.grids.zarr:ZarrReader",
     "files": "hws.io.paths:PathReader",
     "follow": "hws.io.endless.follow:FollowReader",
     "watch": "hws.io.endless.watch:WatchReader",
@@ -34,6 +39,8 @@ WRITERS = {
     "parquet": "hws.io.parquet.writer:ParquetWriter",
     "hdf5": "hws.io.hdf5.writer:Hdf5Writer",
     "npy": "hws.io.npy:NpyWriter",
+    "netcdf": "hws.io.grids.netcdf:NetcdfWriter",
+    "zarr": "hws.io.grids.zarr:ZarrWriter",
 }
 
 #: The formats of files. The other readers give paths, or are endless sources.
@@ -52,23 +59,42 @@ _EXTENSIONS = {
     ".hdf5": "hdf5",
     ".hdf": "hdf5",
     ".he5": "hdf5",
-    ".nc": "hdf5",
-    ".nc4": "hdf5",
+    ".nc": "netcdf",
+    ".nc4": "netcdf",
+    ".netcdf": "netcdf",
+    ".zarr": "zarr",
     ".npy": "npy",
     **dict.fromkeys((".fastq", ".fq"), "fastq"),
     **dict.fromkeys((".fasta", ".fa", ".fna", ".faa", ".ffn", ".frn", ".fas"), "fasta"),
 }
 
 
+#: For the formats that need an extra: its name, and the modules of it that they import.
+_EXTRAS = {"netcdf": ("xarray", ("xarray", "netCDF4")), "zarr": ("xarray", ("xarray", "zarr"))}
+#: The options that only the HDF5 reader has. With one of them, a netCDF-4 file is read as the HDF5 that it is.
+_HDF5_OPTIONS = {"dataset", "datasets", "raw"}
+
+
 def reader_class(name: str) -> Any:
+    if name not in READERS:
+        return _installed("hws.readers")[name].load()
+    check_installed(name)
     return pkgutil.resolve_name(READERS[name])
 
 
+def check_installed(name: str) -> None:
+    extra, modules = _EXTRAS.get(name, ("", ()))
+    if missing := [module for module in modules if not importlib.util.find_spec(module)]:
+        raise InputError(f'the format "{name}" needs {" and ".join(missing)}: pip install "hws[{extra}]"')
+
+
 def with_follower(read: dict[str, Any]) -> dict[str, Any]:
-    """`follow = true` on a built-in reader is short for the reader "follow", of that format."""
+    """Some options stand for another built-in reader: `follow = true` for "follow", of that format."""
     if not (isinstance(read["use"], str) and read["use"] in READERS):
         return read
     options = dict(read)
+    if options["use"] == "netcdf" and options.keys() & _HDF5_OPTIONS:
+        options["use"] = "hdf5"
     if not isinstance(follows := options.pop("follow", False), bool):
         raise InputError(f"`follow` must be true or false, not {follows!r}")
     return {"format": read["use"], **options, "use": "follow"} if follows and read["use"] != "follow" else options
@@ -76,11 +102,7 @@ def with_follower(read: dict[str, Any]) -> dict[str, Any]:
 
 def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
     """By extension, and "lines" if that says nothing. A folder or a glob has the format of its files."""
-    examples = {
-        _by_extension(name) or "lines": name
-        for entry in sources.entries(path)
-        for name in _names_to_judge_by(entry, storage)
-    }
+    examples = {found: name for entry in sources.entries(path) for found, name in _formats_in(entry, storage)}
     if len(examples) > 1:
         first, second, *_ = examples.values()
         raise InputError(f"{first} and {second} are of different formats; narrow the path, or name a format with `use`")
@@ -89,19 +111,37 @@ def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) 
 
 def format_to_write(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
     """As `format_of`, but nothing is written under the name of another binary format."""
-    for entry in sources.entries(path):
-        signatures.check_name_to_write(urls.without_query(entry))
+    entry = sources.entries(path)[0]
+    if name := _by_extension(entry, "hws.writers"):
+        return name
+    signatures.check_name_to_write(urls.without_query(entry))
     return name if (name := format_of(path, storage)) in WRITERS else "lines"
 
 
-def _by_extension(path: str) -> str | None:
-    return _EXTENSIONS.get(compression.extensions(path)[0])
-
-
-def _names_to_judge_by(entry: str, storage: dict[str, Any] | None) -> list[str]:
-    if _by_extension(entry) or not sources.names_many(entry):
-        return [entry]
+def _formats_in(entry: str, storage: dict[str, Any] | None) -> list[tuple[str, str]]:
+    """The format and the name of each file that the entry names, or of the entry if it says enough."""
+    if (found := _by_extension(entry, "hws.readers")) or not sources.names_many(entry):
+        return [(found or "lines", entry)]
+    if not urls.is_url(entry) and stores.matching(entry):
+        return [("zarr", entry)]
     try:
-        return [source.path for source in sources.find(entry, storage) if source.size != 0]
+        names = [source.path for source in sources.find(entry, storage) if source.size != 0]
     except InputError:  # The reader reports it, and to a writer it is no fault.
         return []
+    one_of_each = {compression.extensions(name)[0]: name for name in names}.values()
+    return [(_by_extension(name, "hws.readers") or "lines", name) for name in one_of_each]
+
+
+def _by_extension(path: str, group: str) -> str | None:
+    """A package claims an extension by an entry point of that name, which is then the format's name too."""
+    extension = compression.extensions(path.rstrip("/"))[0]
+    if not extension or extension in _EXTENSIONS:
+        return _EXTENSIONS.get(extension)
+    return extension if extension in _installed(group).names else None
+
+
+@functools.cache
+def _installed(group: str) -> Any:
+    from importlib.metadata import entry_points
+
+    return entry_points(group=group)

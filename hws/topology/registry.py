@@ -29,6 +29,8 @@ def find_class(kind: str, use: Any) -> type:
     base, built_in = KINDS[kind]
     found = use
     if isinstance(found, str) and ":" not in found:
+        if kind in ("reader", "writer"):
+            formats.check_installed(found)
         found = built_in.get(found) or _installed(kind, found)
     if isinstance(found, str):
         found = load_reference(found)

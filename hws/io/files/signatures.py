@@ -35,10 +35,10 @@ _FORMATS = [
     _Format("Parquet", "", rb"PAR[1E]\x15", 'read it with use = "parquet"'),
     _Format("a NumPy array", "", rb"\x93NUMPY", 'read it with use = "npy"'),
     _Format("MATLAB data", ".mat", rb"MATLAB \d\.\d MAT-file", is_conclusive=False),
-    _Format("HDF5 or netCDF-4", ".nc4 .h5ad .nxs .loom", rb"(?:.{512})*\x89HDF\r\n\x1a\n", 'read it with use = "hdf5"'),
+    _Format("HDF5 or netCDF-4", ".h5ad .nxs .loom", rb"(?:.{512})*\x89HDF\r\n\x1a\n", 'read it with use = "hdf5"'),
     _Format("HDF4", ".h4 .hdf4 .he4", rb"\x0e\x03\x13\x01", "convert it to HDF5 with h4toh5"),
-    _Format("classic netCDF", "", rb"CDF[\x01\x02\x05]\0", "convert it to netCDF-4 with `nccopy -k nc4`"),
-    _Format("netCDF", ".nc .cdf .netcdf"),
+    _Format("classic netCDF", "", rb"CDF[\x01\x02\x05]\0", 'read it with use = "netcdf"'),
+    _Format("netCDF", ".cdf", remedy='read it with use = "netcdf"'),
     _Format("Arrow or Feather", ".arrow .arrows .feather .ipc", rb"ARROW1\0|FEA1\0|\xff{4}..\0\0"),
     _Format("ORC", ".orc", rb"ORC", is_conclusive=False),
     _Format("Avro", ".avro", rb"Obj\x01.\x14avro|Obj\x01.\x16avro"),
@@ -65,7 +65,6 @@ _FORMATS = [
     _Format("seismic data", ".sac .mseed .miniseed .segy .sgy"),
     _Format("map data", ".shp .dbf .gpkg .laz"),
     _Format("a model or tensors", ".pt .pth .onnx .safetensors .tfrecord"),
-    _Format("a Zarr store", ".zarr"),
     _Format("a program", ".so .exe", rb"\x7fELF"),
     _Format("a zip archive", ".zip", rb"PK(?:\x03\x04|\x05\x06)", _UNPACK),
     _Format("a tar archive", ".tar .tgz .tbz2 .txz", rb".{257}ustar(?:\0|  \0)", _UNPACK),
@@ -117,7 +116,7 @@ def check_name_to_write(path: str) -> None:
     if found := _by_name(path):
         raise InputError(
             f"{path}: the name stands for {found.name}, which hws does not write; "
-            "end it in .csv, .tsv, .jsonl, .parquet, .h5, .npy or .txt, or name a format with `use`"
+            "end it in .csv, .tsv, .jsonl, .parquet, .h5, .npy, .nc, .zarr or .txt, or name a format with `use`"
         )
 
 

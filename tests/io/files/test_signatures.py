@@ -52,7 +52,7 @@ def tar(buffer):
         ("a", bz2.compress(b"a"), "bzip2"),
         ("a", lzma.compress(b"a"), "xz"),
         ("a", pickle.dumps(1, 2), "pickle"),
-        ("a", b"CDF\1" + bytes(28), "classic netCDF.*nccopy"),
+        ("a", b"CDF\1" + bytes(28), "classic netCDF.*netcdf"),
         ("a", b"SIMPLE  =                    T".ljust(2880), "FITS"),
         ("a", np.arange(9, dtype="i2").tobytes(), "NUL"),
         ("a", random.Random(1).randbytes(400).replace(b"\0", b""), "binary"),
@@ -98,7 +98,7 @@ def test_wide_text_is_not_called_binary(encoding):
         check_text("a.txt", "naïve,b\r\n1,2\r\n".encode(encoding))
 
 
-@pytest.mark.parametrize("name", ["o.nc", "o.FITS.gz", "o.zarr/", "o.csv.zip", "o.tar.gz", "{instance}.Mat"])
+@pytest.mark.parametrize("name", ["o.grib", "o.FITS.gz", "o.root/", "o.csv.zip", "o.tar.gz", "{instance}.Mat"])
 def test_nothing_is_written_under_another_formats_name(name):
     with pytest.raises(InputError, match=r"which hws does not write.*`use`"):
         format_to_write(name)

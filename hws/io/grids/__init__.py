@@ -1,0 +1,10 @@
+"""NetCDF and Zarr, whose records are xarray Datasets. xarray opens and decodes; hws shares, orders and resumes.
+
+reader.py   cuts a file into records
+classic.py  notices a truncated classic NetCDF file
+stores.py   finds the Zarr stores that a path names
+spool.py    keeps the pieces that a writer gets, until all have come
+axes.py     from the pieces' coordinates to the output's
+mosaic.py   where each piece goes, and the output's values chunk by chunk
+writer.py   what the two writers share; netcdf.py and zarr.py have the rest of each format
+"""

@@ -1,0 +1,112 @@
+"""NetCDF files: classic ones and netCDF-4 are read, and netCDF-4 is written."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hws.errors import InputError
+from hws.io.files import signatures, urls
+from hws.io.files.opening import Source, as_input_error
+from hws.io.grids import classic
+from hws.io.grids.mosaic import JoinedVariable, Mosaic
+from hws.io.grids.netcdf_library import netCDF4
+from hws.io.grids.reader import GridReader
+from hws.io.grids.writer import GridWriter, chunked_variables
+from hws.io.reading.reader import ReadPlan
+from hws.io.writing.output import Output
+
+
+class NetcdfReader(GridReader):
+    def plan(self) -> ReadPlan:
+        plan = super().plan()
+        if empty := next((source for source in plan.sources if source.size == 0), None):
+            raise InputError(f"{empty}: the file is empty, which no NetCDF file is; replace it, or leave it out")
+        return plan
+
+    def cut(self, source: Source, wanted: list[int]) -> list[int]:
+        return wanted if source.local_path else []
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[xr.Dataset]:
+        with ExitStack() as stack:
+            if not (source.local_path and source.seekable):
+                source = source.copied_to(stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-")))
+            file = stack.enter_context(_opened(source))
+            if (source.size or 0) < (size := classic.least_size(file)):
+                raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
+            yield xr.open_dataset(xr.backends.NetCDF4DataStore(file, self.group), engine="store", cache=False)
+
+
+def _opened(source: Source) -> netCDF4.Dataset:
+    with as_input_error(source, "cannot be read as NetCDF"):
+        try:
+            return netCDF4.Dataset(str(source.local_path))
+        except OSError:
+            with source.open() as file:
+                signatures.check_not_another_format(str(source), file.read(signatures.HEAD_BYTES), "netCDF")
+            raise
+
+
+@dataclass(eq=False, kw_only=True)
+class NetcdfWriter(GridWriter):
+    """One file cannot be written by several, so the first instance copies all pieces into it."""
+
+    storage: urls.Storage = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._output = Output(self.path, self.storage)
+
+    def files(self) -> list[str]:
+        self._output.check()
+        return [self.path]
+
+    def build(self, mosaic: Mosaic, folder: str) -> None:
+        if self.instance:
+            return
+        self._output.stage()
+        path, chunked = self._output.seekable_path(), chunked_variables(mosaic, "biuf")
+        with as_input_error(self.path, "cannot be written"):
+            mosaic.dataset(left_out=chunked).to_netcdf(path, engine="netcdf4")
+            with netCDF4.Dataset(path, "a") as file:
+                for variable in chunked:
+                    _write(variable, _define(variable, file))
+        self._output.close()
+
+    def publish(self) -> None:
+        self._output.commit()
+
+    def discard(self) -> None:
+        self._output.discard()
+        super().discard()
+
+
+def _define(variable: JoinedVariable, file: netCDF4.Dataset) -> Any:
+    for dim, length in zip(variable.dims, variable.shape, strict=True):
+        if dim not in file.dimensions:
+            file.createDimension(dim, length)
+    attrs, dtype = dict(variable.attrs), variable.dtype
+    if dtype.kind == "b":  # As xarray stores them.
+        attrs["dtype"], dtype = "bool", np.dtype(np.int8)
+    elif dtype == np.float16:
+        dtype = np.dtype(np.float32)
+    fill = attrs.pop("_FillValue", np.nan if dtype.kind == "f" else None)
+    stored = file.createVariable(
+        variable.name, dtype.str[1:], variable.dims, fill_value=fill, chunksizes=variable.chunk_shape
+    )
+    stored.setncatts(attrs)
+    stored.set_auto_maskandscale(False)
+    return stored
+
+
+def _write(variable: JoinedVariable, stored: Any) -> None:
+    for index, slabs in variable.chunks():
+        region = variable.region(index)
+        stored[region] = variable.values(region, slabs)

@@ -1,0 +1,118 @@
+"""Cuts files into xarray Datasets along one dimension.
+
+Files are shared out by their sizes alone, so that no rank has to open them all before the work. An instance that has
+a part of a file's bytes reads the same part of its chunks.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from hws.errors import InputError, suggest
+from hws.io import options
+from hws.io.files.opening import Source, as_input_error
+from hws.io.reading.reader import FileReader
+from hws.io.reading.shares import Piece
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+@dataclass(eq=False, kw_only=True)
+class GridReader(FileReader):
+    """A format says how to `open` a file."""
+
+    #: The dimension to cut along. By default, the first of the largest variable.
+    split: str | None = None
+    variables: str | Sequence[str] | None = None
+    group: str | None = None
+    #: The most steps along `split` that a record has.
+    steps: int | None = None
+
+    item_bytes = 8 << 20
+    #: Chunks are cut apart, and so unpacked more than once, only if a record of whole ones would be larger.
+    most_item_bytes = 128 << 20
+
+    def check_options(self) -> None:
+        super().check_options()
+        options.expect(self, str, "a name", "split", "group")
+        if isinstance(self.variables, str):
+            self.variables = [self.variables]
+        options.expect_names(self, "variables")
+        if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
+            raise ValueError(f"`steps` must be a positive whole number, not {self.steps!r}")
+        if self.index or self.batches:
+            raise ValueError(
+                "the records are xarray Datasets and not rows, so they go with neither `index` nor `batches`; "
+                'use = "hdf5" reads a netCDF-4 file as rows'
+            )
+
+    def open(self, source: Source) -> AbstractContextManager[xr.Dataset]:
+        """The whole file, with no values loaded."""
+        raise NotImplementedError
+
+    def needs_copy(self, source: Source) -> bool:
+        return False
+
+    def describe(self, files: list[Source]) -> None:
+        """A wrong name in the options shows before any work."""
+        if files[0].local_path and files[0].seekable:
+            with self._chosen(files[0]):
+                pass
+
+    def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
+        with self._chosen(piece.source) as (whole, split):
+            if split is None or not whole.sizes[split]:
+                if not piece.start:
+                    yield [whole.compute()]
+                return
+            for steps in self._ranges(whole, split, piece):
+                yield [whole.isel({split: steps}).load()]
+
+    @contextmanager
+    def _chosen(self, source: Source) -> Iterator[tuple[xr.Dataset, Any]]:
+        """The wanted variables, and the dimension to cut them along, if they have any."""
+        with as_input_error(source), self.open(source) as whole:
+            if not whole.variables:
+                raise InputError(f"{source}: it has no variables here; if they are in a group, name it with `group`")
+            known = list(map(str, whole.variables))
+            chosen = whole[[options.match(name, known, source, "variable") for name in self.variables or known]]
+            if self.split is None:
+                largest = max((chosen.data_vars or chosen.coords).values(), key=lambda it: (it.size, it.ndim))
+                yield chosen, next(iter(largest.dims), None)
+            elif self.split in chosen.dims:
+                yield chosen, self.split
+            elif self.split in chosen.coords and not chosen[self.split].ndim:  # A file for each time step.
+                yield chosen.expand_dims(self.split), self.split
+            else:
+                hint = suggest(self.split, list(map(str, chosen.dims)))
+                raise InputError(f'{source}: no dimension "{self.split}" to split along; {hint}')
+
+    def _ranges(self, whole: xr.Dataset, split: str, piece: Piece) -> Iterator[slice]:
+        length = whole.sizes[split]
+        along = [variable for variable in whole.variables.values() if split in variable.dims]
+        step_bytes = max(1, sum(variable.nbytes for variable in along) // length)
+        most = max(1, self.most_item_bytes // step_bytes)
+        chunk = _chunk_length(whole, split, most)
+        chunks, size = math.ceil(length / chunk), piece.source.size or 1
+        start, stop = (min(length, round(at * chunks / size) * chunk) for at in (piece.start, piece.stop or size))
+        wanted = self.steps or min(most, max(chunk, self.item_bytes // step_bytes))
+        stride = max(chunk, wanted // chunk * chunk)
+        for first in range(start, stop, stride):
+            end = min(first + stride, stop)
+            yield from (slice(at, min(at + wanted, end)) for at in range(first, end, wanted))
+
+
+def _chunk_length(whole: xr.Dataset, split: str, most: int) -> int:
+    """Steps between the borders that the variables' chunks share, or if those are too rare, the largest one's."""
+    along = sorted((it for it in whole.data_vars.values() if split in it.dims), key=lambda it: -it.nbytes)
+    # Small variables, such as the bounds of times, are often one chunk, and are cheap to unpack again.
+    lengths = [
+        it.encoding.get("preferred_chunks", {}).get(split, 1) for it in along if it.nbytes * 20 >= along[0].nbytes
+    ]
+    common = math.lcm(*lengths)
+    return common if common <= most else lengths[0]

@@ -1,0 +1,222 @@
+"""Keeps the Datasets that one writer gets. Their places in the output are known only when all have come.
+
+Coordinates and attributes stay in memory. Values go to a hidden folder beside the output, as slabs that are already
+packed as the output's chunks will be, so that a slab which lands exactly on a chunk is never written again.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import os
+import pickle
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from hws.io.columns.records import Unfit
+from hws.support import exit_cleanup
+
+#: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
+LEAST_CHUNK_BYTES = 128 << 10
+_SLAB_BYTES = 4 << 20
+_IN_MEMORY_BYTES = 1 << 10
+
+
+@dataclass(eq=False)
+class Axis:
+    """A dimension of a piece. Pieces with equal coordinates share one object."""
+
+    name: str
+    length: int
+    #: None if the dimension has no coordinate.
+    labels: pd.Index | None
+
+
+@dataclass(eq=False)
+class Tile:
+    """One variable of a piece."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    dtype: np.dtype
+    is_coordinate: bool
+    attrs: dict[str, Any]
+    #: The instance whose folder has the slabs, and their numbers there. Each has `slab_steps` of the first axis.
+    instance: int
+    slabs: range = range(0)
+    slab_steps: int = 1
+    #: In place of slabs, for a few values and for those that are no numbers.
+    values: np.ndarray | None = None
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.length for axis in self.axes)
+
+
+@dataclass(eq=False)
+class Piece:
+    attrs: dict[str, Any]
+    axes: tuple[Axis, ...]
+    #: A variable that came again with the same coordinates and values, as a land mask does, is the same object.
+    tiles: list[Tile]
+
+
+@dataclass
+class Contents:
+    """What a checkpoint keeps of a spool, and what the other instances learn of it."""
+
+    instance: int
+    folder: str
+    pieces: list[Piece] = field(default_factory=list)
+    slab_count: int = 0
+    #: The attributes of each dimension's coordinate.
+    axis_attrs: dict[Axis, dict[str, Any]] = field(default_factory=dict)
+
+
+class Slabs:
+    """The files that hold the values of tiles."""
+
+    def __init__(self, folders: dict[int, str], codec: Any) -> None:
+        """`folders` are by instance. `codec` is one of numcodecs, or None."""
+        self.folders, self.codec = folders, codec
+
+    def path(self, instance: int, number: int) -> str:
+        return os.path.join(self.folders[instance], str(number))
+
+    def write(self, path: str, values: np.ndarray) -> None:
+        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        with open(path, "xb") as file:
+            file.write(self.codec.encode(data) if self.codec else data)
+            file.flush()
+            if hasattr(os, "posix_fadvise"):  # Starts the writing to disk, so that the sync at the end is short.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def read(self, tile: Tile, part: int) -> np.ndarray:
+        if tile.values is not None:
+            return tile.values
+        data = np.fromfile(self.path(tile.instance, tile.slabs[part]), np.uint8)
+        return np.frombuffer(self.codec.decode(data) if self.codec else data, tile.dtype).reshape(-1, *tile.shape[1:])
+
+    def read_whole(self, tile: Tile) -> xr.Variable:
+        parts = [self.read(tile, part) for part in range(len(tile.slabs))]
+        return xr.Variable(tile.dims, np.concatenate(parts) if parts else tile.values)
+
+
+class Spool:
+    def __init__(self, contents: Contents, codec: Any) -> None:
+        self.contents = contents
+        self._slabs = Slabs({contents.instance: contents.folder}, codec)
+        self._synced = contents.slab_count
+        self._axes = {_identity(axis): axis for piece in contents.pieces for axis in piece.axes}
+        self._tiles = {(tile.name, tile.axes): tile for piece in contents.pieces for tile in piece.tiles}
+        self._attrs: dict[bytes, dict[str, Any]] = {}
+
+    @classmethod
+    def create(cls, instance: int, folder: str, codec: Any) -> Spool:
+        exit_cleanup.remove_at_exit(folder)
+        os.makedirs(folder)
+        return cls(Contents(instance, folder), codec)
+
+    @classmethod
+    def reopen(cls, contents: Contents, codec: Any) -> Spool:
+        """Removes what was written after the checkpoint."""
+        found = set(os.listdir(contents.folder)) if os.path.isdir(contents.folder) else set()
+        kept = set(map(str, range(contents.slab_count)))
+        if not kept <= found:
+            raise Unfit(f"its pieces so far are gone from {contents.folder}; remove the checkpoint to start again")
+        os.makedirs(contents.folder, exist_ok=True)
+        for path in (os.path.join(contents.folder, name) for name in found - kept):
+            (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
+        return cls(contents, codec)
+
+    def move_to(self, folder: str) -> None:
+        os.rename(self.contents.folder, folder)
+        self.contents.folder = self._slabs.folders[self.contents.instance] = folder
+
+    def add(self, dataset: xr.Dataset) -> None:
+        if not all(dataset.sizes.values()):
+            return
+        axes = {name: self._axis(dataset, name) for name in dataset.dims}
+        tiles = [
+            self._tile(str(name), tuple(axes[dim] for dim in variable.dims), variable, name in dataset.coords)
+            for name, variable in dataset.variables.items()
+            if variable.dims != (name,)
+        ]
+        self.contents.pieces.append(Piece(self._shared(dataset.attrs), tuple(axes.values()), tiles))
+
+    def sync(self) -> None:
+        numbers = range(self._synced, self.contents.slab_count)
+        for path in [*(self._slabs.path(self.contents.instance, number) for number in numbers), self.contents.folder]:
+            sync(path)
+        self._synced = self.contents.slab_count
+
+    def _axis(self, dataset: xr.Dataset, name: Any) -> Axis:
+        coordinate = dataset.variables.get(name)
+        labels = coordinate.to_index() if coordinate is not None and coordinate.dims == (name,) else None
+        if isinstance(labels, pd.MultiIndex):
+            raise Unfit(f'the dimension "{name}" is stacked, which no file can hold; unstack it first')
+        axis = Axis(str(name), dataset.sizes[name], labels)
+        axis = self._axes.setdefault(_identity(axis), axis)
+        if coordinate is not None:
+            self.contents.axis_attrs.setdefault(axis, self._shared(coordinate.attrs))
+        return axis
+
+    def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
+        earlier = self._tiles.get((name, axes))
+        if earlier and self._slabs.read_whole(earlier).equals(variable):
+            return earlier
+        values = variable.values
+        # Zarr 3 has no standard for text of a fixed width.
+        values = values.astype(object if values.dtype.kind in "UT" else values.dtype.newbyteorder("<"), copy=False)
+        tile = Tile(name, axes, values.dtype, is_coordinate, self._shared(variable.attrs), self.contents.instance)
+        if values.nbytes <= _IN_MEMORY_BYTES or values.dtype.kind not in "biufc":
+            tile.values = values.copy()
+        else:
+            self._write(tile, values)
+        self._tiles[name, axes] = tile
+        return tile
+
+    def _write(self, tile: Tile, values: np.ndarray) -> None:
+        step_bytes = values.nbytes // len(values)
+        tile.slab_steps = 1 if step_bytes >= LEAST_CHUNK_BYTES else min(len(values), _SLAB_BYTES // step_bytes)
+        first = self.contents.slab_count
+        tile.slabs = range(first, first + math.ceil(len(values) / tile.slab_steps))
+        for number, steps in zip(tile.slabs, slab_ranges(tile), strict=True):
+            self._slabs.write(self._slabs.path(tile.instance, number), values[steps])
+        self.contents.slab_count = tile.slabs.stop
+
+    def _shared(self, attrs: dict[Any, Any]) -> dict[str, Any]:
+        """Most pieces have the same attributes, which are kept once."""
+        return self._attrs.setdefault(pickle.dumps(attrs), dict(attrs))
+
+
+def slab_ranges(tile: Tile) -> Iterator[slice]:
+    """The steps along the first axis that each of the tile's slabs has. Values in memory are one slab."""
+    if tile.values is not None:
+        yield slice(None)
+    for part in range(len(tile.slabs)):
+        yield slice(part * tile.slab_steps, (part + 1) * tile.slab_steps)
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _identity(axis: Axis) -> tuple[str, int, bytes]:
+    labels = None if axis.labels is None else np.asarray(axis.labels)
+    content = labels if labels is None else (labels.dtype.str, labels.tolist() if labels.dtype == object else labels)
+    return axis.name, axis.length, hashlib.sha256(pickle.dumps(content)).digest()

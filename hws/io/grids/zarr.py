@@ -1,0 +1,175 @@
+"""Zarr stores, in versions 2 and 3 of the format."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numcodecs
+import numpy as np
+import xarray as xr
+import zarr
+
+from hws.errors import InputError
+from hws.io.files import sources, urls
+from hws.io.files.opening import Source, as_input_error
+from hws.io.grids import stores
+from hws.io.grids.mosaic import ChunkIndex, JoinedVariable, Mosaic, PlacedSlab
+from hws.io.grids.reader import GridReader
+from hws.io.grids.spool import sync
+from hws.io.grids.writer import GridWriter, chunked_variables
+from hws.io.reading.reader import ReadPlan
+from hws.io.writing.output import Output
+from hws.support import digests
+
+#: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.
+_FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)
+_ZSTD_LEVEL = 1
+
+
+class ZarrReader(GridReader):
+    """A whole store is one `Source`, whose size is that of its values."""
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.per_node:
+            raise ValueError("`per_node` goes with files, and a Zarr store is a folder")
+
+    def plan(self) -> ReadPlan:
+        found = {}
+        for entry in sources.entries(self.path):
+            if not (paths := stores.matching(entry)):
+                raise InputError(f"{entry}: no Zarr store is there, which is a folder with zarr.json or .zgroup")
+            for path in paths:
+                source = Source(path, 1, self.storage)
+                with as_input_error(source, "cannot be read as Zarr"), self.open(source) as whole:
+                    found[path if urls.is_url(path) else os.path.realpath(path)] = source._replace(
+                        size=whole.nbytes + 1
+                    )
+        return self._plan(list(found.values()), self.instances)
+
+    def files(self) -> list[str]:
+        return [os.path.join(store, name) for store in super().files() for name in stores.METADATA]
+
+    def stamps(self) -> dict[str, str]:
+        return {str(store): self._stamp(store) for store in self.planned.sources}
+
+    def _stamp(self, store: Source) -> str:
+        files = sources.listing(store.path, self.storage).everything
+        return digests.of_value([(str(file), file.stamp()) for file in files])
+
+    @contextmanager
+    def open(self, source: Source) -> Iterator[xr.Dataset]:
+        with _quietly():
+            whole = xr.open_dataset(
+                source.path, engine="zarr", group=self.group, cache=False, storage_options=self.storage
+            )
+        with whole:
+            yield whole
+
+
+@dataclass(eq=False, kw_only=True)
+class ZarrWriter(GridWriter):
+    """xarray writes the metadata and the coordinates, and every instance puts a share of the chunks beside them."""
+
+    zarr_format: int = max(_FORMATS)
+
+    codec = numcodecs.Zstd(_ZSTD_LEVEL)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.zarr_format not in _FORMATS:
+            known = " or ".join(map(str, _FORMATS))
+            raise ValueError(f"`zarr_format` must be {known} with zarr {zarr.__version__}, not {self.zarr_format!r}")
+        if urls.is_url(self.path):
+            raise ValueError("a Zarr store is written to a folder, not to a URL; upload it when the job is done")
+
+    def files(self) -> list[str]:
+        self._check_target()
+        Output(f"{self.target}.new", None).check()
+        return [self.path, *(os.path.join(self.path, name) for name in stores.METADATA)]
+
+    def build(self, mosaic: Mosaic, folder: str) -> None:
+        self._staged = os.path.join(folder, "store")
+        chunked = chunked_variables(mosaic, "biufc")
+        written = []
+        for variable in chunked:
+            chunks = variable.chunks()
+            start, stop = (len(chunks) * at // self.instances for at in (self.instance, self.instance + 1))
+            written += [self._put_chunk(mosaic, variable, index, slabs) for index, slabs in chunks[start:stop]]
+        if self.instance == 0:
+            # Apart from the chunks, which the other instances are adding meanwhile.
+            described = os.path.join(folder, "metadata")
+            with as_input_error(self.path, "cannot be written"), _quietly():
+                self._write_metadata(mosaic, chunked, described)
+            shutil.copytree(described, self._staged, copy_function=_copy_durably, dirs_exist_ok=True)
+        for path in written:
+            sync(path)
+
+    def publish(self) -> None:
+        self._check_target()
+        if os.path.exists(self.target):  # A folder cannot replace another in one step.
+            shutil.copymode(self.target, self._staged)
+            os.rename(self.target, f"{self._staged}.old")
+        os.rename(self._staged, self.target)
+
+    def _check_target(self) -> None:
+        is_empty_folder = os.path.isdir(self.target) and not os.listdir(self.target)
+        if os.path.exists(self.target) and not (stores.is_store(self.target) or is_empty_folder):
+            raise InputError(f"{self.path}: it is no Zarr store, so it is not replaced; remove it, or name another")
+
+    def _put_chunk(self, mosaic: Mosaic, variable: JoinedVariable, index: ChunkIndex, slabs: list[PlacedSlab]) -> str:
+        numbers = list(map(str, index))
+        key = ".".join(numbers if self.zarr_format == 2 else ["c", *numbers])
+        path = os.path.join(self._staged, variable.name, key)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if ready := variable.ready_file(index, slabs):
+            try:
+                os.link(ready, path)  # The slab stays, since a checkpoint may refer to it.
+            except OSError:
+                shutil.copyfile(ready, path)
+        else:
+            values = variable.values(variable.region(index), slabs)
+            # A chunk at the edge is stored at full size.
+            padding = [(0, full - own) for full, own in zip(variable.chunk_shape, values.shape, strict=True)]
+            mosaic.slabs.write(path, np.pad(values, padding))
+        return path
+
+    def _write_metadata(self, mosaic: Mosaic, chunked: list[JoinedVariable], folder: str) -> None:
+        """xarray describes the chunked variables while they are empty, and they then get their shapes."""
+        options: dict[str, Any] = {"zarr_format": self.zarr_format, "consolidated": False}
+        empty = {it.name: (it.dims, np.empty([0] * len(it.dims), it.dtype), it.attrs) for it in chunked}
+        encoding = {it.name: {"chunks": it.chunk_shape, **self._chunk_encoding()} for it in chunked}
+        xr.Dataset(empty).to_zarr(folder, mode="w-", encoding=encoding, **options)
+        for variable in chunked:
+            zarr.open_array(folder, path=variable.name, mode="r+").resize(variable.shape)
+        mosaic.dataset(left_out=chunked).to_zarr(folder, mode="a", **options)
+        zarr.consolidate_metadata(folder)
+
+    def _chunk_encoding(self) -> dict[str, Any]:
+        """Says how the slabs are packed and named, whatever zarr's own defaults are."""
+        if self.zarr_format == 2:
+            return {"compressors": [self.codec]} if 3 in _FORMATS else {"compressor": self.codec}
+        return {
+            "serializer": zarr.codecs.BytesCodec(endian="little"),
+            "compressors": [zarr.codecs.ZstdCodec(level=_ZSTD_LEVEL)],
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        }
+
+
+def _copy_durably(source: str, target: str) -> None:
+    shutil.copyfile(source, target)
+    sync(target)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """xarray warns if a store has no consolidated metadata, and zarr if it has."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*[Cc]onsolidated metadata")
+        yield

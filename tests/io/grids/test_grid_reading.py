@@ -1,0 +1,115 @@
+"""NetCDF and Zarr are read as xarray reads them, in pieces."""
+
+import gzip
+import sys
+from pathlib import Path
+
+import pytest
+import xarray as xr
+import zarr
+
+import hws
+from hws.io.formats import format_of
+from hws.testing import run_topology
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
+
+PACKED = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 15.0, "_FillValue": -32768}
+SMALL = {"item_bytes": 40_000}
+
+
+def joined(pieces, split="time"):
+    return xr.concat(pieces, split, data_vars="minimal", coords="minimal", compat="identical", join="exact")
+
+
+def copy(read, ranks=1):
+    job = hws.Topology("copy")
+    job.filter("pass", "hws.scheduler.plan.file_ends:Relay", instances="all")
+    job.read(read, "pass")
+    return run_topology(job, outputs=["pass"], ranks=ranks).outputs["pass"]
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT", 2, 3])
+def test_pieces_make_up_what_xarray_reads(files, sea, kind):
+    if kind == 3 and zarr.__version__ < "3":
+        pytest.skip("zarr 3 needs Python 3.11")
+    Path("in").mkdir()
+    paths = [f"in/{number}.{'zarr' if kind in (2, 3) else 'nc'}" for number in (9, 10)]
+    for path, days in zip(paths, (slice(31), slice(31, None)), strict=True):
+        if kind in (2, 3):
+            encoding = {"sst": PACKED | {"chunks": (5, 12, 30)}, "warm": {"chunks": (10, 12, 30)}}
+            sea.isel(time=days).drop_vars("crew").to_zarr(path, zarr_format=kind, encoding=encoding)
+        else:
+            sea.isel(time=days).to_netcdf(path, format=kind, encoding={"sst": PACKED})
+    pieces = files.read("in", 3, limits=SMALL)
+    assert len(pieces) > 3
+    xr.testing.assert_identical(joined(pieces), joined([xr.load_dataset(path) for path in paths]))
+
+
+def test_cuts_lie_on_chunk_borders_unless_a_chunk_is_too_large(files, sea):
+    sea[["sst"]].to_netcdf("a.nc", encoding={"sst": {"chunksizes": (7, 12, 30), "zlib": True}})
+
+    def lengths(instances, **options):
+        return [piece.sizes["time"] for piece in files.read("a.nc", instances, **options)]
+
+    assert lengths(4, limits={"item_bytes": 1}) == [7] * 12 + [6]
+    assert lengths(2) == [42, 48]
+    assert lengths(1, steps=30) == [28, 28, 28, 6]
+    assert lengths(1, limits={"most_item_bytes": 12_000}) == [4, 3] * 12 + [4, 2]
+
+
+def test_split_variables_and_group(files, sea):
+    sea.to_netcdf("a.nc", group="ocean")
+    pieces = files.read("a.nc", 2, split="lat", variables=["sst", "depth"], group="ocean")
+    assert [piece.sizes["lat"] for piece in pieces] == [6, 6]
+    xr.testing.assert_identical(joined(pieces, "lat"), sea[["sst", "depth"]])
+    with pytest.raises(hws.InputError, match="name it with `group`"):
+        files.read("a.nc")
+
+
+def test_a_file_for_each_step(files, sea):
+    for day in range(3):
+        sea[["sst"]].drop_vars("crew").isel(time=day).to_netcdf(f"{day}.nc")
+    xr.testing.assert_equal(joined(files.read("*.nc", 2, split="time")).sst, sea.sst[:3].drop_vars("crew"))
+
+
+def test_a_compressed_file(files, sea):
+    sea.to_netcdf("a.nc", encoding={"sst": {"compression": "zstd"}})
+    Path("b.nc.gz").write_bytes(gzip.compress(Path("a.nc").read_bytes()))
+    xr.testing.assert_identical(joined(files.read("b.nc.gz", 2)), xr.load_dataset("a.nc"))
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [({"split": "tiem"}, 'no dimension "tiem".*"time"'), ({"variables": "sts"}, 'no variable "sts".*"sst"')],
+)
+def test_a_wrong_name_is_refused_before_any_work(sea, options, problem):
+    sea.to_netcdf("a.nc")
+    with pytest.raises(hws.TopologyError, match=f"a.nc: {problem}"):
+        copy({"path": "a.nc", **options})
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC", "NETCDF3_64BIT"])
+@pytest.mark.parametrize("kept", [0, 100, -8])
+def test_a_truncated_file_is_named(files, sea, kind, kept):
+    sea[["sst"]].drop_vars("crew").to_netcdf("a.nc", format=kind)
+    Path("b.nc").write_bytes(Path("a.nc").read_bytes()[:kept])
+    with pytest.raises(hws.InputError, match=r"b\.nc: "):
+        files.read("*.nc", 2)
+
+
+def test_a_store_is_known_without_its_extension(sea):
+    sea[["depth"]].to_zarr("store")
+    assert format_of("store") == format_of("st*") == format_of("new.zarr/") == "zarr"
+
+
+@pytest.mark.parametrize("options", [{"dataset": "ships"}, {"use": "hdf5", "dataset": "ships"}])
+def test_netcdf_4_can_be_read_as_hdf5(sea, options):
+    sea.to_netcdf("a.nc")
+    assert copy({"path": "a.nc", **options}) == sea.ships.values.tolist()
+
+
+def test_a_missing_library_is_one_line(files, monkeypatch):
+    monkeypatch.setitem(sys.modules, "xarray", None)
+    with pytest.raises(hws.TopologyError, match=r'^[^\n]*"netcdf" needs xarray: pip install "hws\[xarray\]"$'):
+        copy("a.nc")
