@@ -35,6 +35,10 @@ class JobError(Exception):
         self.record = record
 
 
+class Unstoppable(BaseException):
+    """Its message ends the job, whatever `except Exception` or `on_failure = "collect"` is in the way."""
+
+
 def suggest(name: object, choices: Iterable[object]) -> str:
     """The tail of an "unknown name" message: the nearest choice, or all of them."""
     known = {str(choice).lower(): str(choice) for choice in choices}

@@ -6,9 +6,18 @@ from contextlib import contextmanager
 
 from hws.errors import InputError, TopologyError
 from hws.support import secrets, user_code
+from hws.support.errors import Unstoppable
 
 #: Frames that a traceback leaves out: ours, the importer's and NumPy's dispatch.
 _NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")
+
+
+class ExplainedError(InputError):
+    """An error of another process: what `explain` and `cause_and_place` gave for it there."""
+
+    def __init__(self, explanation: str, cause: str, place: str | None) -> None:
+        super().__init__(explanation)
+        self.cause_and_place = cause, place
 
 
 class Faults:
@@ -43,6 +52,8 @@ def blame(where: str) -> Iterator[None]:
 
 def cause_and_place(error: BaseException) -> tuple[str, str | None]:
     """The error's class and message, and the user's file and line if it came through one."""
+    if isinstance(error, ExplainedError):
+        return error.cause_and_place
     users = users_frames(traceback.extract_tb(error.__traceback__))
     cause = str(error) if isinstance(error, InputError) else "".join(traceback.format_exception_only(error)).strip()
     return secrets.hide(cause), _place(users[-1]) if users else None
@@ -53,7 +64,8 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     users = users_frames(frames)
     # Such errors of hws or of a library speak for themselves, without the name of their class.
-    is_plain = isinstance(error, InputError) or (brief and not users and isinstance(error, ValueError | OSError))
+    is_ours = isinstance(error, InputError | Unstoppable)
+    is_plain = is_ours or (brief and not users and isinstance(error, ValueError | OSError))
     cause = str(error) if is_plain else "".join(traceback.format_exception_only(error)).strip()
     cause = secrets.hide_in_code(cause) if isinstance(error, SyntaxError) else secrets.hide(cause)
     if is_plain or brief:

@@ -174,7 +174,7 @@ class Workflow(HasStandIn):
 
 
 class Relation(HasStandIn):
-    """Every operator takes `name`, `timeout`, `retries` and `on_failure`. All but `filter` take `columns`."""
+    """Every operator takes `name`, `timeout`, `retries`, `on_failure` and `isolate`. All but `filter`: `columns`."""
 
     def __init__(self, workflow: Workflow, name: str) -> None:
         self.workflow = workflow
@@ -223,7 +223,7 @@ class Relation(HasStandIn):
         return self.name
 
     def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:
-        known = [*_COMMON_OPTIONS, "on_failure"]
+        known = [*_COMMON_OPTIONS, "on_failure", "isolate"]
         if operator != FILTER:
             known.append("columns")
         for option in options:
@@ -234,6 +234,9 @@ class Relation(HasStandIn):
         name = options.get("name") or self.workflow.free_name(stem)
         if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":
             declared["failures"] = f"{name}_failures"
+        if type(isolate := options.get("isolate", False)) is not bool:
+            raise ValueError(f"isolate must be True or False, not {isolate!r}")
+        declared["isolate"] = isolate
         if (columns := options.get("columns")) is not None:
             declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
         depth = self._definition.depths[self.name] + (1 if operator == SPLIT_MAP else 0)

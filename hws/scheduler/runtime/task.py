@@ -8,19 +8,21 @@ A running task also halts when its inputs and its generator have run out. A reti
 rescale: it halts once its queues are empty, and leaves its streams open. Only the task changes its phase.
 """
 
+from __future__ import annotations
+
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from hws.filter import Filter
 from hws.parts import Part
+from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState
-from hws.scheduler.runtime.failures.attempts import Attempts
 from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.generator import FilterGenerator
@@ -35,6 +37,10 @@ from hws.topology.blame import blame
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
 from hws.topology.model import FAILURES
+
+if TYPE_CHECKING:
+    from hws.scheduler.runtime.failures.attempts import Attempts
+    from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 
 
 class Phase(Enum):
@@ -125,10 +131,20 @@ class Task:
             _hws_ports=outputs,
             _hws_task=self,
         )
-        self._attempts = Attempts(context, self, self.ports, outputs) if isinstance(outputs, HeldSends) else None
+        self._isolated: IsolatedFilter | None = None
+        self._attempts = self._prepare_for_failures(outputs) if isinstance(outputs, HeldSends) else None
         #: Of the records that failed, if the filter has any of the keys for that.
         self.tally = self._attempts.tally if self._attempts else None
         self._generator = FilterGenerator(context, self, self.ports)
+
+    def _prepare_for_failures(self, held: HeldSends) -> Attempts:
+        from hws.scheduler.runtime.failures.attempts import Attempts  # Most jobs are spared loading these.
+        from hws.scheduler.runtime.failures.isolated import IsolatedFilter
+
+        if self.spec.failures.isolate and not debugger.is_enabled():
+            self._isolated = IsolatedFilter(self.filter, self.spec.failures, self.scope, self.context.fatal)
+            self.filter = cast(Filter, self._isolated)
+        return Attempts(self.context, self, self.ports, held)
 
     def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
         """These become its streams."""
@@ -440,13 +456,22 @@ class Task:
 
     def commit(self) -> None:
         """The whole job is done."""
+        self.end_child()
 
     def abort(self) -> None:
         """The job has failed, or stops early."""
-        if self._phase not in (Phase.NEW, Phase.HALTED):
-            self.is_muted = True
-            self.scope.enter()
-            self.filter.on_abort()
+        try:
+            if self._phase not in (Phase.NEW, Phase.HALTED):
+                self.is_muted = True
+                self.scope.enter()
+                self.filter.on_abort()
+        finally:
+            self.end_child()
+
+    def end_child(self) -> None:
+        """Its filter gets no more calls."""
+        if self._isolated:
+            self._isolated.close()
 
     # Checkpoints.
 

@@ -41,6 +41,8 @@ class Wiring:
     def abandon(self) -> None:
         for feed in self.new_feeds:
             feed.release()
+        for task in self.new_tasks:
+            task.end_child()
 
     def apply(self) -> list[Task]:
         """Gives the tasks their streams. Collective, if it replaces a filter."""
@@ -48,6 +50,8 @@ class Wiring:
         if self.replacing:
             self._hand_over_parts()
             self._hand_over_tallies()
+            for task in self.replaced:
+                task.end_child()
         streams = {stream.spec.name: stream for stream in plan.streams}
         for task, (feeds, outlets) in self.ends.items():
             ends: list[Feed | Outlet] = [*feeds, *outlets]

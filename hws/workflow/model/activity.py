@@ -32,6 +32,12 @@ class Activity:
     retries: int = 0
     #: The relation that collects the tuples on which it fails.
     failures: str | None = None
+    isolate: bool = False
+
+    @property
+    def is_isolated(self) -> bool:
+        """Whether a Python function runs in a child process. Other programs always do."""
+        return self.isolate or self.timeout is not None
 
     @property
     def is_blocking(self) -> bool:

@@ -1,4 +1,4 @@
-"""A Python function as a program. It runs in the rank's own process, unless it has a timeout."""
+"""A Python function as a program. It runs in the rank's own process, unless it is isolated."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class PythonFunction(Runnable):
         return [code.co_filename] if code and os.path.isfile(code.co_filename) else []
 
     def keeps_process(self, activity: Activity) -> bool:
-        return activity.timeout is not None
+        return activity.is_isolated
 
     def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         return Digester().fingerprint(self.function, here)
@@ -43,11 +43,11 @@ class PythonFunction(Runnable):
     def runner(self, context: ActivityContext) -> Runner:
         activity = context.activity
         direct = DirectRunner(self.function, activity.operator)
-        if activity.timeout is None:
+        if not activity.is_isolated:
             return direct
-        from hws.workflow.programs.forked import ForkedRunner  # multiprocessing is slow to load.
+        from hws.workflow.programs.forked import ForkedRunner  # Most workflows are spared loading it.
 
-        return ForkedRunner(direct, context, activity.timeout)
+        return ForkedRunner(direct, context)
 
 
 class DirectRunner(Runner):

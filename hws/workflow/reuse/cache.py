@@ -90,7 +90,7 @@ class ResultCache:
         self.homes_digest = digests.of_text(ascii(self.path_kinds.homes))
         self.is_transparent = abilities.is_transparent(program)
         self.asks_for_homes = abilities.asks_for_working_directory(program)
-        self.is_in_rank = program.is_function and activity.timeout is None
+        self.is_in_rank = program.is_function and not activity.is_isolated
         self.is_process_kept = program.is_function or runnable.keeps_process(activity)
         self.state = FunctionState(runnable.function) if isinstance(runnable, PythonFunction) else None
         self.rank_reads = shared.earlier

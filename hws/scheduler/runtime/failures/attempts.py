@@ -15,11 +15,12 @@ from hws.filter import Filter
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.failures.destination import Destination
 from hws.scheduler.runtime.failures.held import HeldSends, copy_of
+from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.runtime.failures.tally import Tally
 from hws.scheduler.runtime.in_hand import row_at_fault
 from hws.scheduler.runtime.ports import Ports
 from hws.scheduler.state import pickling
-from hws.support.child import ChildEnded
+from hws.support.forks import ChildEnded
 from hws.topology.blame import cause_and_place
 
 #: A larger state is not looked at again before each batch.
@@ -35,6 +36,7 @@ class Attempts:
         self._held = held
         self._destination = Destination(context, owner.spec.name, owner.instance, ports)
         self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
+        self._is_isolated = isinstance(owner.filter, IsolatedFilter)
         self._is_compiled = getattr(owner.spec.use.cls, "_hws_compiled", False)
         #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
         self._state: bytes | None = None
@@ -101,7 +103,7 @@ class Attempts:
         while True:
             held.hold()
             try:
-                call(port, value if self._policy.isolate or batches.is_table(value) else copy_of(value))
+                call(port, value if self._is_isolated or batches.is_table(value) else copy_of(value))
             except (Exception, SystemExit) as error:
                 if self._fatal.error or self._is_refusal_to_compile(error):
                     raise

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from hws import batches
+from hws.channels import frames
 from hws.errors import InputError
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.runtime.ports import Ports
@@ -116,7 +117,8 @@ def copy_of(value: Any) -> Any:
     if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
         return value.copy()
     try:
-        return snapshot(value)
+        # Arrow's own pickle of a slice holds the whole table.
+        return frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
     except Exception:
         return value
 

@@ -1,0 +1,244 @@
+"""The child's side of `isolate = true`: makes the calls that the rank asks for, and tells it what they did."""
+
+from __future__ import annotations
+
+import gc
+import io
+import logging
+import pickle
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hws.channels import frames
+from hws.errors import InputError
+from hws.filter import Filter
+from hws.scheduler.coordination import debugger
+from hws.scheduler.runtime.failures.held import Senders
+from hws.scheduler.state import pickling, random_states, variables
+from hws.scheduler.state.scopes import Scope
+from hws.scheduler.state.tracker import Tracker, module_holders
+from hws.support import copying, forks
+from hws.topology.blame import cause_and_place, explain
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+INPUT_METHODS = ("process", "process_records", "process_batch")
+#: No crash is survived after these, and `finish()` may leave what cannot be pickled.
+_LAST_METHODS = ("finish", "on_abort", "cross_check_facts", "cross_check")
+#: The effects of a call go to the rank whenever they have come to this size.
+_MESSAGE_BYTES = 1 << 20
+#: A snapshot that takes longer than this is taken only when the calls since the last have taken many times as long.
+_QUICK_SECONDS = 0.002
+_WORK_PER_SNAPSHOT = 10
+
+#: The filter's state; and the digests and the values of the class attributes and globals that it has changed.
+Snapshot = tuple[pickling.Saved, dict[variables.Variable, str], pickling.Saved | None]
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    #: The arguments of an `ExplainedError`.
+    error: tuple[str, str, str | None] | None = None
+    batch_row: int | None = None
+    #: The error is no fault of the record's.
+    is_fatal: bool = False
+    #: The state is now that of `snapshot`, or if there is none, of the last one that was sent.
+    is_state_known: bool = False
+    snapshot: Snapshot | None = None
+
+
+class Server:
+    """It is built in the rank, and serves in each child."""
+
+    def __init__(self, served: Filter, scope: Scope, *, keeps_snapshots: bool) -> None:
+        self._filter = served
+        self._scope = scope
+        self._keeps_snapshots = keeps_snapshots
+
+    def serve(self, pipe: Connection) -> None:
+        self._effects = effects = _Effects(pipe)
+        self._snapshots: _Snapshots | None = None
+        self._install_stand_ins()
+        debugger.refuse_breakpoints()
+        if random_states.HOLDER not in module_holders():  # Or all children would draw the same numbers.
+            random_states.RandomStates().reseed()
+        while True:
+            method, arguments, ports = frames.unpack(pipe.recv_bytes())
+            for side, names in ports.items():
+                with suppress(AttributeError):  # The class has made it a property.
+                    setattr(self._filter, side, names)
+            try:
+                reply = self._answer(method, arguments)
+                forks.flush_output()
+                effects.flush(reply)
+            except BaseException as error:
+                effects.flush(Reply(error=_explained(error), is_fatal=True))
+
+    def _install_stand_ins(self) -> None:
+        served, effects = self._filter, self._effects
+        task, ports = effects.stand_in("_hws_task"), effects.stand_in("_hws_ports")
+        task.timers, task.spec = effects.stand_in("_hws_task.timers"), served._hws_task.spec
+        senders = Senders(lambda record, port: effects.add("_hws_ports.send", record, port))
+        for name, value in {"_hws_task": task, "_hws_ports": ports, "_hws_send": senders}.items():
+            object.__setattr__(served, name, value)
+        if "log" in served._hws_given:
+            served.log.handlers = [_LogRelay(effects)]
+
+    def _answer(self, method: str, arguments: tuple[Any, ...]) -> Reply:
+        snapshots = self._snapshots = self._snapshots or _Snapshots(self._filter, self._scope, self._keeps_snapshots)
+        if method == "save":
+            return Reply(snapshots.take())
+        began, reply = time.monotonic(), Reply()
+        if method == "restore":
+            snapshots.restore(*arguments)
+        elif method == "rescale":
+            self._filter.rescale([snapshots.load_state(snapshot) for snapshot in arguments[0]])
+        else:
+            reply = self._call(method, arguments)
+        if self._effects.error:
+            raise self._effects.error
+        if method == "finish":
+            _flush_files(self._filter)
+        if method in _LAST_METHODS or not self._keeps_snapshots or (reply.error and method not in INPUT_METHODS):
+            return reply
+        is_known, snapshot = snapshots.update(time.monotonic() - began if method in INPUT_METHODS else None)
+        return reply._replace(is_state_known=is_known, snapshot=snapshot)
+
+    def _call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
+        try:
+            result = getattr(self._filter, method)(*arguments)
+        except (Exception, SystemExit) as error:
+            return Reply(error=_explained(error), batch_row=getattr(error, "batch_row", None))
+        return Reply(result if method == "cross_check_facts" else None)
+
+
+class _Effects:
+    """What the filter does to its ports, its task and its log: each as the path to a method, and its arguments."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+        self._waiting: list[tuple[str, bytearray]] = []
+        self._bytes = 0
+        #: Why something could not be passed on, even if the filter has caught it.
+        self.error: Exception | None = None
+
+    def stand_in(self, path: str) -> Any:
+        return _StandIn(lambda method, arguments: self.add(f"{path}.{method}", *arguments))
+
+    def add(self, method: str, *arguments: Any) -> None:
+        try:
+            pieces, size = frames.pack(arguments)
+        except Exception as error:
+            self.error = error
+            raise
+        self._waiting.append((method, frames.join(pieces)))
+        self._bytes += size
+        if self._bytes > _MESSAGE_BYTES:
+            self.flush()
+
+    def flush(self, reply: Reply | None = None) -> None:
+        self._pipe.send_bytes(frames.join(frames.pack((self._waiting, reply and tuple(reply)))[0]))
+        self._waiting, self._bytes = [], 0
+
+
+class _StandIn:
+    def __init__(self, on_call: Callable[[str, tuple[Any, ...]], None]) -> None:
+        self._on_call = on_call
+
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return lambda *arguments: self._on_call(method, arguments)
+
+
+class _LogRelay(logging.Handler):
+    def __init__(self, effects: _Effects) -> None:
+        super().__init__()
+        self._effects = effects
+
+    def emit(self, record: logging.LogRecord) -> None:
+        """At once, since the line before a crash is the one that matters."""
+        self._effects.add("log.log", record.levelno, self.format(record))
+        self._effects.flush()
+
+
+class _Snapshots:
+    def __init__(self, served: Filter, scope: Scope, is_for_crashes: bool) -> None:
+        self._filter = served
+        self._scope = scope
+        self._is_for_crashes = is_for_crashes
+        self._holders: dict[str, variables.Holder] = {}
+        self._module_count = 0
+        self._tracker = Tracker(self._find_holders)
+        self._lasting: dict[variables.Variable, Any] = {}
+        #: The variables' part of the last snapshot, and a plain pickle of all of them from that time.
+        self._variables: tuple[dict[variables.Variable, str], pickling.Saved | None] = ({}, None)
+        self._variables_pickled: bytes | None = None
+        self._last_sent: Snapshot | None = None
+        self._cost = self._work = 0.0
+
+    def update(self, seconds: float | None) -> tuple[bool, Snapshot | None]:
+        """After a call that took so long, or one that must not be made again: the last two fields of a `Reply`."""
+        self._work += seconds or 0
+        if seconds is not None and self._cost > _QUICK_SECONDS and self._work < _WORK_PER_SNAPSHOT * self._cost:
+            return False, None
+        began = time.thread_time()
+        snapshot = self.take()
+        is_new, self._last_sent = snapshot != self._last_sent, snapshot
+        # The first snapshot also pays for imports.
+        self._cost, self._work = 0.0 if seconds is None else time.thread_time() - began, 0.0
+        return True, snapshot if is_new else None
+
+    def take(self) -> Snapshot:
+        try:
+            pickled = self._pickle_variables()
+            if pickled is None or pickled != self._variables_pickled:
+                digests, values = self._tracker.capture({})
+                self._variables = digests, values and pickling.own_buffers(values)
+                self._variables_pickled, self._lasting = pickled, self._tracker.lasting()
+            with pickling.referring_to(self._lasting):
+                return pickling.own_buffers(pickling.capture(self._filter)), *self._variables
+        except InputError as error:
+            if not self._is_for_crashes:
+                raise
+            raise InputError(f"an isolated filter is saved as for a checkpoint, but {error}") from None
+
+    def restore(self, snapshot: Snapshot) -> None:
+        _, digests, values = snapshot
+        if values:
+            self._tracker.restore(digests, pickling.own_buffers(values), {})
+        self._filter.restore_state(self.load_state(snapshot))
+        self._last_sent = self._variables_pickled = None
+
+    def load_state(self, snapshot: Snapshot) -> Any:
+        with pickling.referring_to(self._tracker.lasting()):
+            return pickling.load(self._filter, pickling.own_buffers(snapshot[0]))
+
+    def _find_holders(self) -> dict[str, variables.Holder]:
+        if len(sys.modules) != self._module_count:
+            self._holders, self._module_count = module_holders() | self._scope.class_holders(), len(sys.modules)
+        return self._holders
+
+    def _pickle_variables(self) -> bytes | None:
+        """Only to tell whether any has changed, which the tracker takes far longer to."""
+        values = self._tracker.values()
+        with suppress(Exception):
+            return pickle.dumps(values)
+        with suppress(Exception):
+            return pickle.dumps({name: value for name, value in values.items() if not copying.is_resource(value)})
+        return None
+
+
+def _explained(error: BaseException) -> tuple[str, str, str | None]:
+    return explain(error), *cause_and_place(error)
+
+
+def _flush_files(served: Filter) -> None:
+    """The child is ended without Python's cleaning up, which would have flushed the files that were left open."""
+    for thing in (*gc.get_objects(), *vars(served).values()):
+        if issubclass(type(thing), io.IOBase):
+            with suppress(Exception):
+                thing.flush()
+    forks.flush_c_files()

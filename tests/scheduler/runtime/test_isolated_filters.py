@@ -1,0 +1,222 @@
+"""`isolate` and `timeout`: a crash or a hang costs one record, and nothing else."""
+
+import ctypes
+import json
+import os
+import threading
+
+import numpy as np
+import psutil
+import pytest
+from launching import wait_for
+
+import hws
+from hws.scheduler.job import DONE, Job
+from hws.scheduler.runtime.failures import isolated_child
+from hws.scheduler.settings import Checkpoints, Settings
+from hws.testing import run_topology
+from hws.testing.simulation import Simulation
+from hws.topology.load import make_graph
+
+IN_A_GLOBAL = []
+
+
+def misbehave(number):
+    if number == 3:
+        ctypes.string_at(0)
+    if number == 11:
+        ctypes.CDLL(None).exit(0)
+    if number == 12:
+        raise ValueError("twelve")
+
+
+class Sums(hws.Filter):
+    in_the_class = []
+
+    def start(self):
+        self.total = 0
+        self.send("started")
+
+    def process(self, port, number):
+        self.total += number
+        self.in_the_class.append(number)
+        IN_A_GLOBAL.append(number)
+        self.send(number)
+        misbehave(number)
+
+    def finish(self):
+        self.send((self.total, sum(self.in_the_class), sum(IN_A_GLOBAL)))
+
+
+def run(use, records, **keys):
+    job = hws.Topology("isolated")
+    job.filter("work", use, **{"isolate": True, "on_failure": "collect", **keys})
+    ports = ["work"] if keys.get("on_failure") == "fail" else ["work", "work.failures"]
+    try:
+        outputs = run_topology(job, inputs={"work": records}, outputs=ports).outputs
+    finally:
+        assert not [child for child in psutil.Process().children() if child.name() == psutil.Process().name()]
+    return outputs["work"], outputs.get("work.failures")
+
+
+@pytest.mark.parametrize("is_state_large", [False, True])
+def test_a_crash_undoes_its_own_call_alone(is_state_large, monkeypatch):
+    if is_state_large:
+        monkeypatch.setattr(isolated_child, "_QUICK_SECONDS", 0)
+    good, failures = run(Sums, range(20))
+    total = sum(range(20)) - 3 - 11  # An exception leaves the attributes as they are, as it does without isolation.
+    assert good == ["started", *(number for number in range(20) if number not in (3, 11, 12)), (total, total, total)]
+    assert [(failure["record"], failure["error"]) for failure in failures] == [
+        (3, "the filter's process was killed by signal 11 (Segmentation fault)"),
+        (11, "the filter's process ended with status 0"),
+        (12, "ValueError: twelve"),
+    ]
+    assert failures[2]["at"].startswith(__file__)
+
+
+def test_a_hang_costs_one_record():
+    class Hangs(hws.Filter):
+        def process(self, port, seconds):
+            ctypes.PyDLL(None).sleep(seconds)
+            self.send(seconds)
+
+    good, (failure,) = run(Hangs, [0, 1000, 0], timeout=1)
+    assert good == [0, 0] and failure["error"] == "the filter timed out after 1 s"
+
+
+def test_a_crash_in_a_batch_costs_one_row():
+    class Counts(hws.Filter):
+        rows = 0
+
+        def process_batch(self, port, batch):
+            self.rows += len(batch)
+            for number in batch:
+                misbehave(number)
+
+        def finish(self):
+            self.send(self.rows)
+
+    good, (failure,) = run(Counts, [hws.Batch(np.arange(8))])
+    assert good == [7] and failure["record"] == 3
+
+
+def test_a_retry_gets_a_new_process(tmp_path):
+    class CrashesOnce(hws.Filter):
+        def process(self, port, path):
+            if not os.path.exists(path):
+                os.mkdir(path)
+                os.abort()
+            self.send("done")
+
+    assert run(CrashesOnce, [str(tmp_path / "a")], on_failure="fail", retries=1)[0] == ["done"]
+
+
+def test_without_collect_the_crash_names_its_record():
+    with pytest.raises(hws.JobError, match=r"(?s)Segmentation fault.*in hand: the record 3") as raised:
+        run(Sums, range(20), on_failure="fail")
+    assert raised.value.record == 3
+
+
+def test_timers_halting_and_large_output_pass_through():
+    class Busy(hws.Filter):
+        def process(self, port, number):
+            self.set_timer(100, "never")
+            self.cancel_timer("never")
+            self.log.info("seen 100%")
+            self.halt()
+
+        def finish(self):
+            for number in range(3):
+                self.send_batch(np.full((1, 1 << 17), number))
+
+    good, failures = run(Busy, range(5))
+    assert [int(row.sum()) for row in good] == [0, 1 << 17, 2 << 17] and not failures
+
+
+class HoldsALock(Sums):
+    def start(self):
+        self.lock = threading.Lock()
+
+
+class CrashesAtTheEnd(Sums):
+    def finish(self):
+        os.abort()
+
+
+class SendsTheUnsendable(hws.Filter):
+    def process(self, port, record):
+        self.send(threading.Lock())
+
+
+@pytest.mark.parametrize(
+    ("use", "message"),
+    [(HoldsALock, "self.lock.*transient"), (CrashesAtTheEnd, "signal 6"), (SendsTheUnsendable, "cannot pickle")],
+)
+def test_what_would_leave_the_answer_short_ends_the_job(use, message):
+    with pytest.raises(hws.JobError, match=message):
+        run(use, [1])
+
+
+class Slowly(hws.Filter):
+    resume = "replay"
+
+    def generate(self):
+        for number in range(20):
+            yield number
+            yield hws.Wait(0.005)
+
+
+def test_the_state_in_the_child_is_part_of_a_checkpoint(tmp_path):
+    job = hws.Topology("resumed")
+    job.filter("numbers", Slowly)
+    job.filter("work", Sums, isolate=True, on_failure="collect")
+    job.stream("numbers", "work")
+    job.write("work", str(tmp_path / "out.jsonl"))
+    graph = make_graph(job.document, {}, "resumed.py")
+    settings = Settings(quiet=True, checkpoints=Checkpoints(tmp_path / "saved"), owns_process=False)
+    statuses = []
+    while DONE not in statuses:
+        (outcome,) = Simulation(1, 1, 0).run(
+            lambda link: Job(link, settings, lambda: link.clock > 0.04).run(lambda _: graph)
+        )
+        assert not outcome.message and len(statuses) < 20
+        statuses.append(outcome.status)
+    lines = (tmp_path / "out.jsonl").read_text().splitlines()
+    assert len(statuses) > 1 and len(lines) == 19 and json.loads(lines[-1]) == [176] * 3
+    assert outcome.counters["filters"]["work"][0]["failures"] == 3
+
+
+def test_under_mpi_a_crash_is_survived_and_no_child_outlives_a_killed_job(job):
+    job.write(
+        "mine.py",
+        """
+        import ctypes, os, pathlib, time, hws
+        class Work(hws.Filter):
+            def process(self, port, line):
+                if line == "crash":
+                    ctypes.string_at(0)
+                if line == "hang":
+                    pathlib.Path("pids.new").write_text(f"{os.getpid()} {os.getppid()}")
+                    os.rename("pids.new", "pids")
+                    time.sleep(100)
+                self.send(line)
+        """,
+    )
+    job.write(
+        "job.toml",
+        """
+        filters.work = { use = "mine.py:Work", instances = "all", isolate = true, on_failure = "collect" }
+        streams = [{ read = "in.txt", to = "work" }, { from = "work", write = "out.txt" }]
+        """,
+    )
+    job.write("in.txt", "a\ncrash\nb\nc\ncrash\nd\n")
+    assert "work: 2 failures among 6 records" in job.run("job.toml", ranks=2).stderr
+    assert sorted(job.lines("out.txt")) == list("abcd")
+
+    job.write("in.txt", "hang\n")
+    process = job.start("job.toml")
+    wait_for((job.folder / "pids").exists)
+    left = [psutil.Process(int(pid)) for pid in (job.folder / "pids").read_text().split()]
+    process.kill()
+    process.communicate(timeout=30)
+    wait_for(lambda: all(not it.is_running() or it.status() == psutil.STATUS_ZOMBIE for it in left), 30)
