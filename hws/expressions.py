@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import functools
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 _OPERATORS = {
@@ -29,26 +31,36 @@ class Comparison(NamedTuple):
     value: Any
 
 
-def comparisons_in(condition: str) -> list[Comparison]:
-    """Comparisons of a column with a constant that hold wherever the condition does. None, if it cannot be parsed."""
-    import duckdb
+def quoted(name: str) -> str:
+    """The expression for the column of this name."""
+    return '"{}"'.format(name.replace('"', '""'))
 
-    with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
-        [(text,)] = connection.execute("select json_serialize_sql(?::varchar)", [f"select ({condition}\n)"]).fetchall()
-        tree = json.loads(text)
-        if tree["error"]:
-            return []
-        found = []
-        for column, operator, operands in _candidates(tree["statements"][0]["node"]["select_list"][0]):
-            if column["class"] == "COLUMN_REF" and len(column["column_names"]) == 1:
-                try:
-                    values = _evaluate(connection, tree, operands)
-                except duckdb.Error:  # Whoever runs the condition reports it.
-                    continue
-                if values:
-                    value = values if operator == "in" else values[0]
-                    found.append(Comparison(column["column_names"][0], operator, value))
-        return found
+
+def columns_in(expression: str) -> set[str] | None:
+    """Every name that may be a column, in lower case; or None if any may be used, as by `*`, or it cannot be parsed.
+
+    Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
+    """
+    tree = _tree(expression)
+    nodes = list(_nodes(tree))
+    if tree["error"] or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
+        return None
+    names = [name for node in nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]]
+    # `name.upper()` is parsed as a function in the schema "name". The keys differ between DuckDB's versions.
+    for call in (node for node in nodes if node.get("class") == "FUNCTION"):
+        names += [call.get("catalog"), call.get("schema"), *call.get("qualified_name", {}).get("path", ())[:-1]]
+    return {name.lower() for name in names if name}
+
+
+def comparisons_in(condition: str) -> list[Comparison]:
+    """Comparisons of a column with a constant that hold wherever the condition does, as far as it can be parsed."""
+    tree = _tree(f"({condition}\n)")
+    found = []
+    for column, operator, operands in [] if tree["error"] else _candidates(_selected(tree)[0]):
+        is_column = column["class"] == "COLUMN_REF" and len(column["column_names"]) == 1
+        if is_column and (values := _evaluate(tree, operands)):
+            found.append(Comparison(column["column_names"][0], operator, values if operator == "in" else values[0]))
+    return found
 
 
 def _candidates(node: Any) -> Iterator[tuple[Any, str, list[Any]]]:
@@ -66,26 +78,46 @@ def _candidates(node: Any) -> Iterator[tuple[Any, str, list[Any]]]:
         yield node["children"][0], "in", node["children"][1:]
 
 
-def _evaluate(connection: Any, tree: Any, operands: list[Any]) -> list[Any] | None:
+def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
     """The values of operands that are constants."""
+    import duckdb
+
     if not all(map(_is_constant, _nodes(operands))):
         return None
     query = copy.deepcopy(tree)
-    query["statements"][0]["node"]["select_list"] = operands
-    [(sql,)] = connection.execute("select json_deserialize_sql(?::json)", [json.dumps(query)]).fetchall()
-    relation = connection.sql(sql)
-    # Values of several types would be cast to a common one before they are compared.
-    kinds = {kind.id for kind in relation.types}
-    if len(kinds) > 1 or kinds.isdisjoint(_EXACT_TYPES):
-        return None
-    values = list(relation.fetchall()[0])
-    return None if None in values else values
+    _selected(query)[:] = operands
+    # Whoever runs the condition reports its errors.
+    with suppress(duckdb.Error), _database().cursor() as cursor:
+        [(sql,)] = cursor.execute("select json_deserialize_sql(?::json)", [json.dumps(query)]).fetchall()
+        relation = cursor.sql(sql)
+        # Values of several types would be cast to a common one before they are compared.
+        kinds = {kind.id for kind in relation.types}
+        if len(kinds) == 1 and kinds.issubset(_EXACT_TYPES) and None not in (values := relation.fetchall()[0]):
+            return list(values)
+    return None
 
 
 def _is_constant(node: dict[str, Any]) -> bool:
     if node.get("class") == "FUNCTION":
         return node["is_operator"] or node["function_name"] in _INTERVAL_FUNCTIONS
     return node.get("class") in (None, "CONSTANT", "CAST", "TYPE")
+
+
+def _tree(expression: str) -> Any:
+    with _database().cursor() as cursor:
+        [(text,)] = cursor.execute("select json_serialize_sql(?::varchar)", [f"select {expression}"]).fetchall()
+    return json.loads(text)
+
+
+def _selected(tree: Any) -> list[Any]:
+    return tree["statements"][0]["node"]["select_list"]
+
+
+@functools.cache
+def _database() -> Any:
+    import duckdb
+
+    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
 def _nodes(value: Any) -> Iterator[dict[str, Any]]:
