@@ -28,6 +28,19 @@ def signal_pipe() -> int:
     return _pipes()[1]
 
 
+def finish() -> None:
+    """Removes the files now, for a process that goes on after its job."""
+    if _pipes.cache_info().currsize:
+        import contextlib
+        import subprocess
+
+        for pipe in _pipes():
+            os.close(pipe)
+        _pipes.cache_clear()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # A fork of this process may still have the pipe.
+            _started[-1].wait(1)  # type: ignore[attr-defined]
+
+
 @functools.cache
 def _pipes() -> tuple[int, int]:
     """Starts the process, and gives our ends of the pipes for paths and for signals."""

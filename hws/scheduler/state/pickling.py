@@ -16,7 +16,7 @@ from typing import Any
 from hws.errors import InputError
 from hws.scheduler.state import array_views
 from hws.scheduler.state.variables import Variable
-from hws.support import copying, stored_names
+from hws.support import copying, stored_names, user_code
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
 Saved = tuple[bytes, list[Any]]
@@ -122,6 +122,8 @@ def _dumps(state: Any, known: dict[int, tuple[Any, ...]], on_array: Callable[[An
                 home = sys.modules.get(value.__globals__.get("__name__"))
                 if home and vars(home) is value.__globals__:
                     return copying.reduce_function(value, home)
+            if user_code.is_shipped_definition(value):  # cloudpickle would copy it, for being of `__main__`.
+                return NotImplemented
             if array_views.as_plain_array(value) is not None:
                 on_array(value)
             return super().reducer_override(value)
