@@ -64,8 +64,9 @@ def inspect_files(graph: Graph, fragment: Fragment) -> Fragment:
 def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
     """The graph with all that is right in the fragment."""
     document, label = fragment.document, fragment.label
+    is_python = fragment.file.endswith((".py", ">"))  # A notebook's cell has a name such as "<cell>".
     with faults:
-        known_keys(document, (*TOP_KEYS, "workflow") if fragment.file.endswith(".py") else TOP_KEYS, f"{label}: ")
+        known_keys(document, (*TOP_KEYS, "workflow") if is_python else TOP_KEYS, f"{label}: ")
     params = _params(graph, fragment)
     types = meaning.parse_types(document, label, {**fragment.types, **graph.types})
     tables = expect(document.get("filters", {}), dict, f"{label}: filters")

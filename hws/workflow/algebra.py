@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 import os
+import pkgutil
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hws.errors import suggest
-from hws.support import secrets
+from hws.errors import TopologyError, suggest
+from hws.io.files import sources
+from hws.io.paths import largest_first
+from hws.support import references, secrets
 from hws.topology.builder import Topology
-from hws.topology.launch import Launch, loading
+from hws.topology.launch import Launch, file_of_caller, loading
 from hws.topology.params import resolve
 from hws.workflow import compiler
-from hws.workflow.fingerprints.values import HasStandIn
+from hws.workflow.fingerprints.values import Digester, HasStandIn
 from hws.workflow.model import events
 from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
 from hws.workflow.model.definition import Definition, Save, SourceRelation
@@ -49,11 +54,11 @@ class Workflow(HasStandIn):
         strategy: str | None = None,
         dispatch: str | None = None,
     ) -> None:
-        launch = loading.get() or Launch(name)
+        launch = loading.get() or Launch(file_of_caller(name))
         #: The folder of the workflow's file.
         self.here = Path(launch.file).absolute().parent
-        values = resolve(params or {}, launch.overrides, {"here": str(self.here)}, launch.file)
-        self.params = Params({key: values[key] for key in params or {}})
+        self._defaults = dict(params or {})
+        self.params = Params(self._resolve(launch.overrides, launch.file))
         self.seed = seed
         self.provenance = provenance
         self.history = history
@@ -86,6 +91,16 @@ class Workflow(HasStandIn):
         return self._add(
             SourceRelation(name, "rows given in the workflow", lambda: listed, None, columns, _names(files))
         )
+
+    def files(self, name: str, pattern: Any) -> Relation:
+        """A tuple for each file of a folder, a glob or a list of them, the largest first. Its column is `path`."""
+        patterns = sources.entries(pattern)
+
+        def rows() -> Iterable[Row]:
+            return ({"path": Path(source.path)} for source in largest_first(patterns))
+
+        description = sources.path_name(patterns)
+        return self._add(SourceRelation(name, description, rows, columns=["path"], files=_names("path")))
 
     def sweep(self, name: str, /, **values: Any) -> Relation:
         """Every combination of the values. The last column changes fastest."""
@@ -129,6 +144,30 @@ class Workflow(HasStandIn):
         """Sends events to the object's methods of their names."""
         self.subscribed += events.subscriptions(handler, domain)
 
+    @contextmanager
+    def overridden(self, overrides: Mapping[str, Any]) -> Iterator[None]:
+        """For one run from Python. A param that has already shaped the workflow cannot be changed any more."""
+        before, read = self.params.data, self.params.read
+        values = dict(before)
+        if overrides:
+            usual, given = self._resolve({}, self.name), self._resolve(overrides, self.name)
+            values |= {name: given[name] for name in given if name in overrides or _differ(given[name], usual[name])}
+        for name in sorted(read):
+            if _differ(values[name], before[name]):
+                raise TopologyError(
+                    f'{self.name}: the param "{name}" was read while the workflow was built, so it cannot be changed '
+                    "now; build the workflow with the new value, or run it from a file"
+                )
+        self.params.begin_call(values)
+        try:
+            yield
+        finally:
+            self.params.data, self.params.read = before, read
+
+    def _repr_svg_(self) -> str | None:
+        """A notebook shows the workflow as its picture."""
+        return references.load_reference("hws.launching.pictures:to_svg")(self)
+
     def plan(self, launch: Launch) -> WorkflowPlan:
         plan = make_plan(self.definition, self._settings(), launch)
         if launch.run_dir:
@@ -154,6 +193,10 @@ class Workflow(HasStandIn):
         if program:
             self.definition.programs[activity.name] = program
         return Relation(self, activity.name)
+
+    def _resolve(self, overrides: Mapping[str, Any], file: str) -> dict[str, Any]:
+        values = resolve(self._defaults, overrides, {"here": str(self.here)}, file)
+        return {key: values[key] for key in self._defaults}
 
     def _settings(self) -> WorkflowSettings:
         return WorkflowSettings(
@@ -206,6 +249,12 @@ class Relation(HasStandIn):
         self._definition.saves.append(Save(self.name, os.fspath(path), options))
         return self
 
+    def collect(self, **options: Any) -> Any:
+        """Runs what the relation needs, with the options of `hws.run`, and gives its tuples as a pyarrow.Table."""
+        needed = copy.copy(self.workflow)
+        needed.definition = self._definition.to_collect(self.name)
+        return pkgutil.resolve_name("hws.launching.collecting:result_of")(needed, True, options)
+
     def store(self, where: str | None = None) -> Relation:
         """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""
         self._definition.stored[self.name] = _one_of("place", where, ("memory", "disk"))
@@ -242,6 +291,10 @@ class Relation(HasStandIn):
         depth = self._definition.depths[self.name] + (1 if operator == SPLIT_MAP else 0)
         activity = Activity(name, operator, (self.name,), depth, **_timeout_and_retries(options), **declared)
         return self.workflow.add_activity(activity, program)
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return Digester().digest(first) != Digester().digest(second)
 
 
 def _timeout_and_retries(options: Mapping[str, Any]) -> dict[str, Any]:

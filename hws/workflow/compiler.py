@@ -10,6 +10,7 @@ from typing import Any
 
 from hws.topology.builder import Topology
 from hws.workflow.filters import rounds
+from hws.workflow.filters.collecting import RelationCollector
 from hws.workflow.filters.gathering import Barrier, ByGroup, Grouper
 from hws.workflow.filters.query import Query
 from hws.workflow.filters.recording import Closer, Recorder
@@ -55,8 +56,8 @@ class _Compiler:
             else:
                 self._add_workers(fragment, first)
         for save in self.definition.saves:
-            writer = {"use": Saver, "run": self.run, "journal": journal, "save": save, "path": _literal(save.path)}
-            self.graph.write(self.ports[save.relation], writer)
+            writer = {"use": Saver, "path": _literal(save.path)} if save.path else {"use": RelationCollector}
+            self.graph.write(self.ports[save.relation], {**writer, "run": self.run, "journal": journal, "save": save})
         return self.graph
 
     def _add_query(self, activity: Activity) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hws.support import secrets
@@ -27,7 +27,8 @@ class SourceRelation:
 @dataclass
 class Save:
     relation: str
-    path: str = field(repr=False)
+    #: None if the tuples go to the caller of the run.
+    path: str | None = field(repr=False)
     options: dict[str, Any] = field(repr=False)
 
 
@@ -45,6 +46,21 @@ class Definition:
     stored: dict[str, str | None] = field(default_factory=dict)
     #: The length of the places of every relation.
     depths: dict[str, int] = field(default_factory=dict)
+
+    def saved_paths(self) -> list[str]:
+        return [save.path for save in self.saves if save.path is not None]
+
+    def to_collect(self, relation: str) -> Definition:
+        """Only what the relation is made from. It goes to the caller, and nothing is saved."""
+        needed = {relation}
+        for activity in reversed(self.activities.values()):
+            if needed & {activity.name, activity.failures}:
+                needed |= {activity.name, activity.failures or activity.name, *activity.inputs}
+        kept: dict[str, Any] = {
+            part: {name: value for name, value in getattr(self, part).items() if name in needed}
+            for part in ("sources", "activities", "programs", "stored", "depths")
+        }
+        return replace(self, **kept, saves=[Save(relation, None, {})])
 
     def consumers(self, relation: str) -> list[Activity]:
         return [activity for activity in self.activities.values() if relation in activity.inputs]

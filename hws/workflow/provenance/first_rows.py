@@ -22,7 +22,9 @@ def first_rows(run: WorkflowRun, plan: dict[str, Any]) -> Tables:
     definition, file = run.definition, os.path.abspath(run.launch.file)
     fragment_of = {name: fragment.output for fragment in run.plan.fragments for name in fragment.written}
     params = run.params.data
-    source = clean_source(Path(file).read_text(encoding="utf-8", errors="replace"), params)
+    # A workflow that was built in a notebook has no file.
+    text = Path(file).read_text(encoding="utf-8", errors="replace") if os.path.isfile(file) else ""
+    source = clean_source(text, params)
     environment = _environment(clean_arguments(sys.argv[1:], params))
     facts = TupleEncoder().as_json(secrets.shown(params, as_params=True), 0), json.dumps(plan), json.dumps(environment)
     used = [*_programs(run), *_inputs(run)]

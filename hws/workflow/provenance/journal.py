@@ -45,7 +45,7 @@ class Journal:
 
     def committed(self, save: Save | None = None) -> None:
         """The run is done once every writer has said so."""
-        if save and self.writer:
+        if save and save.path and self.writer:
             (path,) = sources.entries(save.path)
             path = secrets.public_url(path) if urls.is_url(path) else os.path.abspath(path)
             files = [file_row(path, "output", save.relation)]

@@ -57,7 +57,7 @@ class RankReuse:
         self.workflow_file = os.path.abspath(launch.file)
         #: Every file that an activation makes has a path that begins with this.
         self.produced = f"{store.work_folder(checkpoint)}/"
-        self.path_kinds = PathKinds(here, launch, [save.path for save in definition.saves])
+        self.path_kinds = PathKinds(here, launch, definition.saved_paths())
         self.store = store.ResultStore(checkpoint, segments)
         self.earlier = earlier_reads.RankReads(self.store)
 

@@ -18,7 +18,7 @@ def fingerprint_all(
     definition: Definition, here: Path, params: Params, launch: Launch
 ) -> tuple[dict[str, ProgramFingerprint], list[str]]:
     assert launch.checkpoint
-    path_kinds = PathKinds(here, launch, [save.path for save in definition.saves])
+    path_kinds = PathKinds(here, launch, definition.saved_paths())
     at_loading = needs.interpret(watching.end_loading(), path_kinds, None, {os.path.abspath(launch.file)})
     loaded = [path for kind, path in at_loading.own if kind == needs.FILE and not path.endswith(".py")]
     has_old_results = any(map(store.is_unwatched, store.list_segments(launch.checkpoint)))
