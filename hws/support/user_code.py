@@ -4,7 +4,7 @@ import os
 import site
 import sys
 import sysconfig
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 HWS_FOLDER = os.path.dirname(os.path.dirname(__file__))
 #: Where hws, Python's own modules and this interpreter's packages are.
@@ -42,6 +42,14 @@ def is_users_module(module: object) -> bool:
     # Not getattr(), which makes a lazy module load what it stands for.
     file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
     return isinstance(file, str) and not is_library_file(file)
+
+
+def is_shipped_definition(value: object) -> bool:
+    """Whether it is a class or a function that its name finds in a shipped module."""
+    if not isinstance(value, type | FunctionType):
+        return False
+    members = getattr(sys.modules.get(value.__module__), "__dict__", {})
+    return SHIPPED in members and members.get(value.__qualname__) is value
 
 
 def loaded_modules() -> list[ModuleType]:
