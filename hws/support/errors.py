@@ -4,6 +4,7 @@ Each class gives `hws.errors` as its module. That is the name that tracebacks sh
 """
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 from hws.support import secrets
@@ -37,6 +38,17 @@ class JobError(Exception):
 
 class Unstoppable(BaseException):
     """Its message ends the job, whatever `except Exception` or `on_failure = "collect"` is in the way."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Also if that is its cause. DuckDB's error is known by its text, since it may come through Arrow."""
+    while error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+            return True
+        if any(isinstance(text, str) and "Out of Memory Error: " in text for text in error.args[:1]):
+            return True
+        error = error.__cause__
+    return False
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

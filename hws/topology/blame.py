@@ -15,8 +15,9 @@ _NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")
 class ExplainedError(InputError):
     """An error of another process: what `explain` and `cause_and_place` gave for it there."""
 
-    def __init__(self, explanation: str, cause: str, place: str | None) -> None:
+    def __init__(self, explanation: str, cause: str, place: str | None, is_out_of_memory: bool) -> None:
         super().__init__(explanation)
+        self.__cause__ = MemoryError() if is_out_of_memory else None
         self.cause_and_place = cause, place
 
 

@@ -6,7 +6,14 @@ from types import TracebackType
 from typing import Any, NamedTuple
 
 from hws.channels.link import Alarm
+from hws.support.errors import is_out_of_memory
 from hws.topology.blame import explain
+
+_MEMORY_REMEDY = (
+    "\n  It ran out of memory. Give each rank more, as with fewer ranks on a node, or spread the filter over more "
+    "instances. `--memory SIZE` makes the table filters spill to disk within a budget, and a filter of your own can "
+    "keep its batches in an hws.BatchStore."
+)
 
 
 class Failure(BaseException):
@@ -48,7 +55,8 @@ class FatalError:
         assert self.error
         if not isinstance(self.error, Failure | Alarm):
             record, shown = self.in_hand or (None, "")
-            failure = Failure(f"{title}: {explain(self.error)}{shown}")
+            remedy = _MEMORY_REMEDY if is_out_of_memory(self.error) else ""
+            failure = Failure(f"{title}: {explain(self.error)}{shown}{remedy}")
             failure.__cause__, failure.record = self.error, record
             self.error = failure
         raise self.error

@@ -10,7 +10,9 @@ from pickle import dumps
 from typing import TYPE_CHECKING
 
 from hws.errors import InputError
+from hws.scheduler.plan.cores import allowed_cores
 from hws.support import exit_cleanup
+from hws.support.errors import is_out_of_memory
 from hws.workflow.filters.reporting import ReportingFilter
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.events import Parents, StoredTuple
@@ -64,12 +66,15 @@ class Query(ReportingFilter):
         from hws.workflow.sql.database import ERRORS, QueryDatabase  # DuckDB is slow to load.
 
         try:
-            with tempfile.TemporaryDirectory(prefix="hws-") as folder, closing(QueryDatabase(folder)) as database:
+            with (
+                tempfile.TemporaryDirectory(prefix="hws-") as folder,
+                closing(QueryDatabase(folder, allowed_cores())) as database,
+            ):
                 exit_cleanup.remove_at_exit(folder)
                 with database.limited_to(self.activity.timeout):
                     self._answer(database, results)
         except ERRORS as error:
-            return str(error)
+            return _describe(error)
         return None
 
     def _answer(self, database: QueryDatabase, results: Spool) -> None:
@@ -99,3 +104,12 @@ class Query(ReportingFilter):
                 self.announce(StoredTuple(self.activity.name, (number,), packed, parents))
             if "out" in self.outputs:
                 self.send(((number,), packed))
+
+
+def _describe(error: Exception) -> str:
+    """DuckDB's own advice is to change settings, which a workflow cannot."""
+    if not is_out_of_memory(error):
+        return str(error)
+    first_line = str(error).partition("\n")[0]
+    remedy = "filter or reduce the relations first, or use a topology's table filters, which spill on every rank"
+    return f"it ran out of memory ({first_line}); {remedy}"

@@ -14,7 +14,7 @@ from hws.errors import InputError
 ORIGIN = "hws_origin_"
 
 _SETTINGS: dict[str, Any] = {
-    # With more, the order of rows and the last digits of sums would differ from run to run.
+    # With more, the order of rows and the last digits of sums would differ from run to run. See `parallel`.
     "threads": 1,
     "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
@@ -64,14 +64,18 @@ def with_origins(connection: Any, sql: str, columns: Mapping[str, list[str]]) ->
         return None
     added = (f"{quoted(leaf['alias'] or leaf['table_name'])}.rowid as {ORIGIN}{n}" for n, leaf in enumerate(leaves))
     query["select_list"] += tree_of(connection, f"select {', '.join(added)}")["statements"][0]["node"]["select_list"]
+    rewritten = text_of(connection, tree)  # There is none if it aggregates, which only binding shows.
+    return (rewritten, [tables[leaf["table_name"].lower()] for leaf in leaves]) if rewritten else None
+
+
+def text_of(connection: Any, tree: dict[str, Any]) -> str | None:
+    """The query that has exactly this tree, if DuckDB can write it and finds it valid."""
     try:
-        [(rewritten,)] = connection.execute("select json_deserialize_sql(?::json)", [json.dumps(tree)]).fetchall()
-        connection.sql(rewritten)
-    except duckdb.Error:  # It aggregates, which only binding shows.
+        [(text,)] = connection.execute("select json_deserialize_sql(?::json)", [json.dumps(tree)]).fetchall()
+        connection.sql(text)
+    except duckdb.Error:
         return None
-    if _without_locations(tree_of(connection, rewritten)) != _without_locations(tree):
-        return None
-    return rewritten, [tables[leaf["table_name"].lower()] for leaf in leaves]
+    return text if _without_locations(tree_of(connection, text)) == _without_locations(tree) else None
 
 
 def _is_row_by_row(query: dict[str, Any]) -> bool:

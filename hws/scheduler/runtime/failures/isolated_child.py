@@ -21,6 +21,7 @@ from hws.scheduler.state import pickling, random_states, variables
 from hws.scheduler.state.scopes import Scope
 from hws.scheduler.state.tracker import Tracker, module_holders
 from hws.support import copying, forks
+from hws.support.errors import is_out_of_memory
 from hws.topology.blame import cause_and_place, explain
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ Snapshot = tuple[pickling.Saved, dict[variables.Variable, str], pickling.Saved |
 class Reply(NamedTuple):
     result: Any = None
     #: The arguments of an `ExplainedError`.
-    error: tuple[str, str, str | None] | None = None
+    error: tuple[str, str, str | None, bool] | None = None
     batch_row: int | None = None
     #: The error is no fault of the record's.
     is_fatal: bool = False
@@ -231,8 +232,8 @@ class _Snapshots:
         return None
 
 
-def _explained(error: BaseException) -> tuple[str, str, str | None]:
-    return explain(error), *cause_and_place(error)
+def _explained(error: BaseException) -> tuple[str, str, str | None, bool]:
+    return explain(error), *cause_and_place(error), is_out_of_memory(error)
 
 
 def _flush_files(served: Filter) -> None:
