@@ -1,4 +1,4 @@
-"""kNN in few and many dimensions, on clustered and uniform points, in both layouts."""
+"""kNN in few and many dimensions, on clustered and uniform points, in both layouts; and a cross-match."""
 
 import subprocess
 import sys
@@ -6,8 +6,22 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from benchmarks.harness import DATA, HERE, PEER_PYTHON, ROOT, Contender, Options, cold_start, folder_of, hws, race
+from benchmarks.harness import (
+    DATA,
+    HERE,
+    PEER_PYTHON,
+    ROOT,
+    Contender,
+    Options,
+    cold_start,
+    folder_of,
+    hws,
+    race,
+    record,
+)
 
 EXAMPLE = ROOT / "examples/knn"
 PEERS = {"SciPy": "scipy_tree", "scikit-learn": "scikit_learn", "FAISS": "faiss_flat", "PySpark": "spark_split"}
@@ -17,13 +31,14 @@ _MOST_DIFFERENT = 0.0002
 _CHECKED_SAMPLES = 200
 
 
-def points(train: int, samples: float, dimensions: int, *, uniform: bool = False) -> Path:
-    folder = DATA / f"points-{train}-{int(samples)}-{dimensions}{'-uniform' * uniform}"
+def points(train: int, samples: float, dimensions: int, *, uniform: bool = False, spread: int = 1) -> Path:
+    folder = DATA / f"points-{train}-{int(samples)}-{dimensions}{'-uniform' * uniform}-{spread}"
     if not folder.exists():
         sizes = [
             f"--train={train}",
             f"--samples={int(samples)}",
             f"--dimensions={dimensions}",
+            f"--spread={spread}",
             *["--uniform"] * uniform,
         ]
         subprocess.run([sys.executable, EXAMPLE / "make_data.py", folder, *sizes], check=True)
@@ -56,6 +71,11 @@ def plane(options: Options) -> None:
     compare("kNN, 2-D, 5 million samples", "replicated.toml", data, 50, ["SciPy", "scikit-learn"], options, cold=True)
 
 
+def overlapping(options: Options) -> None:
+    data = points(20_000, 5e6 * options.scale, 2, spread=2)
+    compare("kNN, 2-D, 5 million samples, classes that overlap", "replicated.toml", data, 50, ["SciPy"], options)
+
+
 def split(options: Options) -> None:
     data = points(20_000, 5e5 * options.scale, 2)
     compare("kNN, 2-D, 500,000 samples, split", "topology.toml", data, 50, ["PySpark", "scikit-learn"], options)
@@ -80,9 +100,52 @@ def between(options: Options) -> None:
         )
 
 
+def catalogues(size: int) -> Path:
+    """Stars all over the sky, a third of them in a band. Four in five samples are one of them, seen a little off."""
+    folder = DATA / f"catalogues-{size}"
+    if not (folder / "samples.parquet").exists():
+        folder.mkdir(exist_ok=True)
+        random = np.random.default_rng(0)
+        heights = random.uniform(-1, 1, 2 * size) * np.where(random.random(2 * size) < 1 / 3, 0.1, 1)
+        stars = np.column_stack([random.uniform(0, 360, 2 * size), np.degrees(np.arcsin(heights))])
+        seen = random.permutation(stars[size // 5 : size // 5 + size]) + random.normal(0, 0.3 / 3600, (size, 2))
+        for name, places in ("train", stars[:size]), ("samples", seen):
+            table = pa.table({"ra": places[:, 0] % 360, "dec": places[:, 1].clip(-90, 90)})
+            pq.write_table(table, folder / f"{name}.parquet", use_dictionary=False)
+    return folder
+
+
+def pairs(folder: Path) -> np.ndarray:
+    return np.array(pq.read_table(folder / "neighbours.parquet").sort_by("row").columns)
+
+
+def cross_match(options: Options) -> None:
+    data = catalogues(int(5e6 * options.scale))
+    files = {"train": data / "train.parquet", "samples": data / "samples.parquet", "output": "neighbours.parquet"}
+    own = Contender("hws", hws(EXAMPLE / "neighbours.toml", **files, k=1, metric="great_circle"), pairs, warm_up=True)
+    peer = Contender("SciPy", [PEER_PYTHON, HERE / "knn/cross_match.py", data], pairs)
+    race("Cross-match of 5 million by 5 million", [own, peer], options, lambda a, b: np.allclose(a, b, 0, 1e-12))
+
+
+def start_up(options: Options) -> None:
+    """One warm rank on the example's tiny input, with the files that it opens."""
+    job, command = "Start of a rank with kernels", hws(EXAMPLE / "replicated.toml", ranks=1)
+    contenders = [Contender(name, command, labels, warm_up=True) for name in ("hws", "through numba")]
+    # Kernels go through numba wherever it has a configuration file.
+    (folder_of(job, "through numba") / ".numba_config.yaml").write_text("{}")
+    race(job, contenders, options, np.array_equal)
+    record(f"{job}: files opened", options, {it.name: _files_opened(it, folder_of(job, it.name)) for it in contenders})
+
+
 def measure(options: Options) -> None:
-    for part in (plane, split, wide, between):
+    for part in (plane, overlapping, split, wide, between, cross_match, start_up):
         part(options)
+
+
+def _files_opened(contender: Contender, folder: Path) -> int:
+    trace = ["strace", "--follow-forks", "--successful-only", "--trace=openat", "--output=opened.log"]
+    subprocess.run([*trace, *contender.command], cwd=folder, check=True, timeout=120)
+    return (folder / "opened.log").read_text().count("openat(")
 
 
 def _check_exact(found: np.ndarray, data: Path, k: int) -> None:

@@ -16,6 +16,12 @@ LABEL_NAMES = ("labels", "label", "class", "target")
 _POINT_NAMES = ("points", "point")
 #: Ids, and the row numbers that pandas and R write.
 _ID = re.compile(r"(?i:|id|idx|index|row|name|.*[ _.-]id|unnamed: \d+|__index_level_\d+__)|.*[a-z]I[dD]")
+_LONGITUDE = re.compile(r"(?i)(.*[ _.-]|decimal|[ges])?(ra|lon|lng|long|longitude)([ _.-].*|deg|j2000|icrs)?|l")
+_LATITUDE = re.compile(
+    r"(?i)(.*[ _.-]|decimal|[ges])?(de|dec|decl|declination|lat|latitude)([ _.-].*|deg|j2000|icrs)?|b"
+)
+#: These win over longer names, such as `ra_error`.
+_PLAIN_ANGLES = ("ra", "lon", "lng", "long", "longitude", "dec", "lat", "latitude")
 _UNNAMED = re.compile(r"column\d+")
 #: What readers call an array that has no fields.
 _ARRAY_COLUMN = "values"
@@ -54,6 +60,29 @@ def interpret(
     has_axes = all(axis.ndim == 1 for axis in values) and not is_unnamed and not _find(_POINT_NAMES, names)
     labels = _labels(label_name, columns[label_name]) if labeled and label_name else None
     return _points(values), labels, tuple(name.strip() for name in names) if has_axes else None
+
+
+def sphere_columns(columns: list[str], is_chosen: bool) -> list[str] | None:
+    """The longitude's name and the latitude's, or None if their order must tell."""
+    found = [[name for name in columns if pattern.fullmatch(name.strip())] for pattern in (_LONGITUDE, _LATITUDE)]
+    if not any(found):
+        return None
+    plain = [[name for name in names if name.strip().casefold() in _PLAIN_ANGLES] or names for names in found]
+    if [len(names) for names in plain] != [1, 1] or plain[0] == plain[1]:
+        if is_chosen:
+            return None
+        advice = "name them with columns = [LONGITUDE, LATITUDE]"
+        raise BadColumns(f"it is not clear which of {', '.join(columns)} are the longitude and the latitude; {advice}")
+    return [names[0] for names in plain]
+
+
+def check_on_sphere(points: np.ndarray) -> None:
+    if points.shape[1] != 2:
+        advice = "name them with columns = [LONGITUDE, LATITUDE]"
+        raise BadColumns(f"great circles need a longitude and a latitude, not {points.shape[1]} coordinates; {advice}")
+    at = _first_true(abs(points[:, 1]) > 90)
+    if at is not None:
+        raise BadValue(at, f"the latitude {points[at, 1]} is not from -90 to 90; the longitude comes first, in degrees")
 
 
 def _find(choices: Sequence[str], names: Sequence[str] | Columns) -> str | None:

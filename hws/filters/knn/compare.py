@@ -1,4 +1,4 @@
-"""The filter that holds training points and finds each sample's nearest among them."""
+"""The filter that holds labeled training points and finds each sample's nearest among them, for a vote."""
 
 from __future__ import annotations
 
@@ -6,106 +6,51 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hws import Filter, InputError, Partition
+from hws import InputError
 from hws.filters.knn.records import Block, Nearest, Winners, check_training_size
+from hws.filters.knn.search import NO_ROWS, Search, checked_k, key_of
 
 if TYPE_CHECKING:
     from hws.filters.knn.training import TrainingSet
 
-_NO_ROWS = np.empty(0, np.int64)
 
+class Compare(Search):
+    """With a share of the training set it sends its k best for each sample. With all of it, it votes itself."""
 
-class Compare(Filter):
-    """Takes `Block`s: first the training set, then the samples. One of them is split and the other broadcast.
-
-    With a share of the training set it sends its k best for each sample. With all of it, it votes itself.
-    Instances that get the same samples cut them alike, so their results meet under one key.
-    """
-
-    inputs = ("train", "samples")
-    outputs = ("out",)
-    keeps_columns = False
-    partitioned_by = dict.fromkeys(inputs, Partition((), may_broadcast=True))
-
-    #: Samples are searched this many coordinates at a time: the more, the more work they share.
-    search_values = 1 << 18
     #: The most neighbours that one search finds for Merge.
     search_neighbours = 1 << 23
-    #: The most neighbours that one record takes to Merge.
-    record_neighbours = 1 << 16
 
     def __init__(self, k: int) -> None:
-        if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"k must be a whole number from 1 up, not {k!r}")
-        self.k = int(k)
-        #: The training points until they are whole, and then the samples that wait for a search.
-        self.blocks: list[Block] = []
-        #: The first block of training points, for its description. It has no rows if the share is empty.
-        self.model: Block | None = None
-        self.training: TrainingSet | None = None
-        self.waiting_rows = 0
+        super().__init__()
+        self.k = checked_k(k)
 
     def process(self, port: str, block: Block) -> None:
-        if not isinstance(block, Block):
-            raise InputError(f'the port "{port}" takes blocks of points; read with use = "hws.filters:Points"')
-        if port == "train":
-            if block.labels is None and len(block.rows):
-                raise InputError(f"{block.source}: training points need labels; read with labeled = true")
-            self.blocks.append(block)
-            return
-        if self.model is None:
-            raise InputError('samples came before the training set was whole; give their stream after = "train"')
-        if self.model.shares * block.shares != self.instances:
-            raise InputError('exactly one of the streams to "train" and "samples" needs route = "broadcast"')
-        if len(block.rows):
-            self.blocks.append(_aligned(block, self.model) if self.training else block)
-            self.waiting_rows += len(block.rows)
-            self._search_waiting(everything=False)
+        if port == "train" and isinstance(block, Block) and block.labels is None and len(block.rows):
+            raise InputError(f"{block.source}: training points need labels; read with labeled = true")
+        super().process(port, block)
 
-    def on_input_halt(self, port: str) -> None:
-        if port == "train":
-            self._train()
-        else:
-            self._search_waiting(everything=True)
-
-    def _train(self) -> None:
-        if not self.blocks:
-            raise InputError("the training set is empty")
-        blocks = [block for block in self.blocks if len(block.rows)]
-        self.model, self.blocks = (blocks or self.blocks)[0], []
+    def _index(self, blocks: list[Block]) -> TrainingSet | None:
+        assert self.model
         if self.model.shares == 1:
             check_training_size(sum(len(block.rows) for block in blocks), self.k, self.model.source)
-        if blocks:
-            from hws.filters.knn.training import TrainingSet
+        if not blocks:
+            return None
+        from hws.filters.knn.training import TrainingSet
 
-            parts = zip(*((block.rows, block.points, block.labels) for block in blocks), strict=True)
-            rows, points, labels = map(np.concatenate, parts)
-            self.training = TrainingSet(rows, np.ascontiguousarray(points, float), labels, self.k)
-        # This tells Merge the size of the share and the type of the labels, even if no sample follows.
-        self._search(_NO_ROWS, self.model.points[:0])
+        parts = zip(*((block.rows, block.points, block.labels) for block in blocks), strict=True)
+        rows, points, labels = map(np.concatenate, parts)
+        return TrainingSet(rows, np.ascontiguousarray(points, float), labels, self.k)
 
-    def _search_waiting(self, everything: bool) -> None:
-        if not self.waiting_rows:
-            return
+    def _samples_in_a_search(self, dimensions: int) -> int:
         assert self.model
-        step = max(256, self.search_values // self.blocks[0].points.shape[1])
-        if self.model.shares > 1:
-            step = max(1, min(step, self.search_neighbours // self.k))
-        ready = self.waiting_rows if everything else self.waiting_rows // step * step
-        if not ready:
-            return
-        rows = np.concatenate([block.rows for block in self.blocks])
-        samples = np.ascontiguousarray(np.concatenate([block.points for block in self.blocks]), float)
-        self.blocks = [self.blocks[0]._replace(rows=rows[ready:], points=samples[ready:])]
-        self.waiting_rows -= ready
-        for first in range(0, ready, step):
-            self._search(rows[first : first + step], samples[first : first + step])
+        count = super()._samples_in_a_search(dimensions)
+        return count if self.model.shares == 1 else max(1, min(count, self.search_neighbours // self.k))
 
     def _search(self, rows: np.ndarray, samples: np.ndarray) -> None:
         assert self.model
         training = self.training
         if training and self.model.shares == 1:
-            self.send((_key(rows), Winners(rows, training.classify(samples))))
+            self.send((key_of(rows), Winners(rows, training.classify(samples))))
             return
         nearest = training.nearest(samples) if training else np.empty((len(rows), 0), np.uint32)
         step = max(1, self.record_neighbours // self.k)
@@ -113,7 +58,7 @@ class Compare(Filter):
             part = slice(first, first + step)
             found = self._describe(samples[part], nearest[part])
             header = (self.instance, self.instances, self.k, self.model.source)
-            self.send((_key(rows[part]), Nearest(*header, rows[part], *found)))
+            self.send((key_of(rows[part]), Nearest(*header, rows[part], *found)))
 
     def _describe(
         self, samples: np.ndarray, nearest: np.ndarray
@@ -121,47 +66,10 @@ class Compare(Filter):
         """The neighbours' distances, rows and codes, and the classes."""
         training = self.training
         if training is None:
-            return nearest.astype(float), nearest.astype(np.int64), nearest, _NO_ROWS
+            return nearest.astype(float), nearest.astype(np.int64), nearest, NO_ROWS
         indices = nearest.astype(np.intp)
         codes, classes = training.codes.take(indices), training.classes
         if len(classes) > self.record_neighbours:
             used, places = np.unique(codes, return_inverse=True)
             codes, classes = places.astype(np.uint32).reshape(nearest.shape), classes[used]
         return training.distances(samples, nearest), training.rows.take(indices), codes, classes
-
-
-def _key(rows: np.ndarray) -> int:
-    return int(rows[0]) if len(rows) else -1
-
-
-def _aligned(samples: Block, train: Block) -> Block:
-    """The samples, with their coordinates in the order of the training set's."""
-    if samples.points.shape[1] != train.points.shape[1]:
-        raise InputError(
-            f"{samples.source}: the samples have {_dimensions(samples)}, "
-            f"but the training points in {train.source} have {_dimensions(train)}"
-        )
-    if samples.axes is None or train.axes is None or samples.axes == train.axes:
-        return samples
-    places = {name.casefold(): place for place, name in enumerate(samples.axes)}
-    if set(samples.axes) == set(train.axes):
-        order = [samples.axes.index(name) for name in train.axes]
-    elif len(places) == len(train.axes) and places.keys() == {name.casefold() for name in train.axes}:
-        order = [places[name.casefold()] for name in train.axes]
-    else:
-        raise InputError(
-            f"{samples.source}: the samples have the columns {_listed(samples.axes, train.axes)}, "
-            f"where the training points in {train.source} have {_listed(train.axes, samples.axes)}"
-        )
-    return samples._replace(points=samples.points.take(order, axis=1))
-
-
-def _dimensions(block: Block) -> str:
-    count = block.points.shape[1]
-    text = "1 dimension" if count == 1 else f"{count} dimensions"
-    return f"{text} ({_listed(block.axes)})" if block.axes else text
-
-
-def _listed(names: tuple[str, ...], without: tuple[str, ...] = ()) -> str:
-    shown = [f'"{name}"' for name in names if name not in without]
-    return ", ".join(shown if len(shown) <= 8 else [*shown[:4], "...", *shown[-3:]])

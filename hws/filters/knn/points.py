@@ -9,8 +9,17 @@ import numpy as np
 
 from hws import Deliverer, InputError
 from hws.errors import suggest
-from hws.filters.knn.columns import LABEL_NAMES, BadColumns, BadValue, columns_of, interpret
-from hws.filters.knn.records import Block
+from hws.filters.knn.columns import (
+    LABEL_NAMES,
+    BadColumns,
+    BadValue,
+    Columns,
+    check_on_sphere,
+    columns_of,
+    interpret,
+    sphere_columns,
+)
+from hws.filters.knn.records import Block, is_great_circle
 from hws.io import FORMATS, FileReader, Position, format_of, path_name, reader_class
 
 #: The column in which the file reader numbers the rows.
@@ -29,11 +38,13 @@ class _ReaderPlan(NamedTuple):
 class Points(Deliverer):
     """Reads samples or, if `labeled`, training points. Unknown options go to the format's own reader.
 
-    `label` and `columns` name the label and the coordinates where the usual names do not.
+    `label` and `columns` name the label and the coordinates where the usual names do not. With
+    `metric = "great_circle"`, the points are a longitude and a latitude.
     """
 
     endless = False
     resume = "attributes"
+    on_sphere = False
 
     def __init__(
         self,
@@ -42,12 +53,14 @@ class Points(Deliverer):
         label: str | None = None,
         columns: Sequence[str] | None = None,
         format: str | None = None,
+        metric: str = "euclidean",
         **reader_options: Any,
     ) -> None:
         self.path, self.labeled, self.label, self.columns = path, labeled, label, columns
         self.format, self.reader_options = format, reader_options
         self.source = path_name(path)
         self.position = Position()
+        self.on_sphere = is_great_circle(metric)
         if not isinstance(labeled, bool | None):
             raise ValueError(f"`labeled` must be true or false, not {labeled!r}")
         if not isinstance(label, str | None):
@@ -88,13 +101,21 @@ class Points(Deliverer):
             found = columns_of(item.data)
             rows = np.array(found.pop(_ROW))
             try:
-                content = interpret(found, self.labeled, self.label, self.columns)
+                content = self._interpret(found)
             except BadColumns as error:
                 raise InputError(f"{self.source}: {error}") from None
             except BadValue as error:
                 raise InputError(f"{reader.place_of_row(int(rows[error.at]))}: {error.problem}") from None
             self.position = reader.position
             yield Block(self.source, self.instances, rows, *content)
+
+    def _interpret(self, found: Columns) -> tuple[np.ndarray, np.ndarray | None, tuple[str, ...] | None]:
+        if not self.on_sphere:
+            return interpret(found, self.labeled, self.label, self.columns)
+        named = sphere_columns([*(self.columns or found)], is_chosen=bool(self.columns))
+        points, labels, _ = interpret(found, self.labeled, self.label, named or self.columns)
+        check_on_sphere(points)
+        return points, labels, None  # The order is fixed, so the two inputs may use different names.
 
     def _datasets_to_try(self) -> list[dict[str, Any]]:
         """The datasets to try, since a file may hold others, of other lengths. The last try is all of them."""

@@ -1,4 +1,4 @@
-"""What travels on kNN's streams: `Block` to Compare, then `(key, Nearest)` or `(key, Winners)` to Merge."""
+"""What travels on kNN's streams: `Block` to a search, then a key with `Nearest`, `Winners` or `Pairs` to Merge."""
 
 from typing import NamedTuple
 
@@ -45,8 +45,30 @@ class Winners(NamedTuple):
     labels: np.ndarray
 
 
+class Pairs(NamedTuple):
+    """For some samples, their neighbours in one share. If `shares` is 1, no other share can displace them."""
+
+    share: int
+    shares: int
+    k: int | None
+    #: Whether `keys` are the squares of the distances, or the distances.
+    are_squared: bool
+    #: The rows of the samples.
+    samples: np.ndarray
+    #: One item for each pair. With `k`, they are sorted by the place in `samples`, the key and the neighbour's row.
+    places: np.ndarray
+    rows: np.ndarray
+    keys: np.ndarray
+
+
 def check_training_size(size: int, k: int, source: str) -> None:
     if size == 0:
         raise InputError(f"{source}: the training set is empty")
     if size < k:
         raise InputError(f"{source}: k = {k} is more than the number of training points, {size}")
+
+
+def is_great_circle(metric: str) -> bool:
+    if metric not in ("euclidean", "great_circle"):
+        raise ValueError(f'`metric` must be "euclidean" or "great_circle", not {metric!r}')
+    return metric == "great_circle"

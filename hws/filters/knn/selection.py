@@ -94,7 +94,7 @@ def replace_worst(keys: np.ndarray, ids: np.ndarray, key: float, id_: int) -> No
 
 
 @intrinsic
-def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
+def widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
     """`min(low, value), max(high, value)`, none of them NaN. LLVM vectorises no loop over numba's own."""
     from numba import types
 
@@ -112,7 +112,7 @@ def _widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
 def extent(values: np.ndarray) -> tuple[float, float]:
     low = high = values[0]
     for at in range(len(values)):
-        low, high = _widen(low, high, values[at])
+        low, high = widen(low, high, values[at])
     return low, high
 
 
@@ -209,6 +209,26 @@ def keep_nearest(
             key, id_ = keys[at], ids[at]
             keys[front], ids[front], labels[front] = key, id_, labels[at]
             front += np.uint64(not precedes(last_key, last_id, key, id_))
+
+
+@entry
+def merge_best(samples: np.ndarray, keys: np.ndarray, ids: np.ndarray, middle: int, k: int, kept: np.ndarray) -> int:
+    """Merges the two runs that meet at `middle`, each sorted by (sample, key, id), and keeps k for each sample.
+
+    Writes their places to `kept`, and counts them.
+    """
+    left, right, count = 0, middle, 0
+    for _ in range(len(samples)):
+        if left == middle or right == len(samples):
+            is_left = left < middle
+        elif samples[left] != samples[right]:
+            is_left = samples[left] < samples[right]
+        else:
+            is_left = precedes(keys[left], ids[left], keys[right], ids[right])
+        kept[count] = at = left if is_left else right
+        left, right = left + is_left, right + 1 - is_left
+        count += count < k or samples[kept[count - k]] != samples[at]
+    return count
 
 
 @entry

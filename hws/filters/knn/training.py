@@ -12,7 +12,7 @@ class TrainingSet:
     """Points are kept in the order of their rows, so that the lower index wins a tie."""
 
     def __init__(self, rows: np.ndarray, points: np.ndarray, labels: np.ndarray, k: int) -> None:
-        kept = _without_surplus_copies(points, np.argsort(rows, kind="stable"), k)
+        kept = without_surplus_copies(points, np.argsort(rows, kind="stable"), k)
         if not np.array_equal(kept, np.arange(len(rows))):
             rows, points, labels = rows[kept], points[kept], labels[kept]
         classes, codes = np.unique(labels, return_inverse=True)
@@ -58,7 +58,7 @@ class TrainingSet:
         return scanning.search(self._tree, samples, self.k)
 
 
-def _without_surplus_copies(points: np.ndarray, order: np.ndarray, k: int) -> np.ndarray:
+def without_surplus_copies(points: np.ndarray, order: np.ndarray, k: int) -> np.ndarray:
     """Only the first k copies of a point can be anyone's neighbours, and no search could rule out the rest."""
     for axis in points.T[:4]:
         values = np.sort(axis)
