@@ -7,7 +7,6 @@ records can tell, such as whether a position is a named column, is left to the p
 from __future__ import annotations
 
 import inspect
-import logging
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,11 +14,12 @@ from typing import Any
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter, Partition
 from hws.streams import keyed, routes
-from hws.topology import labels
+from hws.topology import labels, stages, uses
 from hws.topology.blame import Faults, blame
-from hws.topology.construct import construct
 from hws.topology.labels import Field, Label, describe_key, fields_of
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
+from hws.topology.order import sort_filters
+from hws.topology.order_kept import is_ordered
 from hws.values import checked_fields, listed
 
 _PARTIAL_REMEDY = "set partial = true on the filter if each instance is meant to answer for its own records"
@@ -27,6 +27,7 @@ _PARTIAL_REMEDY = "set partial = true on the filter if each instance is meant to
 
 def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
     """Reads the declarations of the filters that are new since `before`, and completes the new streams."""
+    graph = stages.add_stages(graph, before, faults)
     filters = dict(graph.filters)
     for name in [name for name in filters if name not in before.filters]:
         with faults:
@@ -37,7 +38,8 @@ def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
     for spec in filters.values():
         if spec.partitions:
             completed |= _PartitionedInputs(graph, spec).completed(running)
-    return replace(graph, streams=tuple(completed.get(stream.name, stream) for stream in graph.streams))
+    graph = replace(graph, streams=tuple(completed.get(stream.name, stream) for stream in graph.streams))
+    return _with_free_routes(graph, running)
 
 
 def check_routes(graph: Graph, spec: FilterSpec, faults: Faults) -> None:
@@ -63,14 +65,39 @@ def check_keys_can_move(graph: Graph, spec: FilterSpec) -> None:
             raise TopologyError(f'{refusal}: "{stream.name}" is not labeled by the whole key, {describe_key(key)}')
 
 
+def _with_free_routes(graph: Graph, running: Collection[str]) -> Graph:
+    """Routes the streams into filters that say `any_instance`. Producers come first, as their order counts."""
+    for name in sort_filters(graph):
+        if getattr(graph.filters[name].use.cls, "any_instance", False):
+            unrouted = [it for it in graph.into(name) if it.source and not it.route and it.name not in running]
+            routed = {it.name: _changed(it, _free_route(graph, it)) for it in unrouted if it.key is None}
+            graph = replace(graph, streams=tuple(routed.get(stream.name, stream) for stream in graph.streams))
+    return graph
+
+
+def _free_route(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
+    """One that keeps the producer's order, if it has one, or else keeps records on their rank if all have work."""
+    producer, consumer = (graph.filters[name] for name in stream.filters())
+    if is_ordered(graph, producer.name) and not stages.is_stage(consumer.name):
+        if producer.instances == consumer.instances and producer.cores == consumer.cores:
+            return {"route": Use(routes.Paired, {}, stream.where)}
+        return {"route": Use(keyed.LabeledIfSeveral, {}, stream.where), "key": []}
+    is_local = producer.instances == consumer.instances == "all"
+    return {"route": Use(routes.Local if is_local else routes.RoundRobin, {}, stream.where)}
+
+
+def _changed(stream: StreamSpec, changes: dict[str, Any]) -> StreamSpec:
+    written = {name: getattr(stream, name) for name in changes} | (stream.written or {})
+    return replace(stream, **changes, written=written) if changes else stream
+
+
 def _declared_partitions(graph: Graph, spec: FilterSpec) -> dict[str, Partition]:
     declared = inspect.getattr_static(spec.use.cls, "partitioned_by")
     if declared is vars(Filter)["partitioned_by"]:
         return {}
     with blame(spec.where):
         if hasattr(declared, "__get__"):
-            context = {"name": spec.name, "log": logging.getLogger(spec.name), **graph.ports_of(spec.name)}
-            declared = construct(spec.use, **context).partitioned_by
+            declared = stages.for_asking(graph, spec).partitioned_by
         if not isinstance(declared, Mapping):
             raise InputError('partitioned_by is a dict such as {"in": "town"}, or a property that gives one')
         partitions = {port: it if isinstance(it, Partition) else Partition(it) for port, it in declared.items()}
@@ -184,8 +211,7 @@ class _PartitionedInputs:
             routed = replace(stream, **changes)
             if labels.is_labeled(routed) and self._fits(routed):
                 changes |= self._safeguards(routed)
-        written = {name: getattr(stream, name) for name in changes}
-        return replace(stream, **changes, written=written) if changes else stream
+        return _changed(stream, changes)
 
     def _missing_route(self, stream: StreamSpec) -> dict[str, Any]:
         partition, wanted = self.partition(stream), self._wanted(stream)
@@ -205,7 +231,20 @@ class _PartitionedInputs:
         cls, options = self.label.own_route or (standard, {})
         is_default_key = partition.key is None and wanted == [0] and not self.label.is_list
         key = None if is_default_key else self.label.key_from(wanted)
-        return {"route": Use(cls, options, stream.where), "key": key}
+        return {"route": Use(cls, options, stream.where), "key": key} | self._own_parts(stream)
+
+    def _own_parts(self, stream: StreamSpec) -> dict[str, Any]:
+        """What the filter's `input_parts` adds. Decoders must get the records that were sent, and so rule that out."""
+        is_whole = self.label == Label.of_whole(self.partition(stream).key)
+        if not hasattr(self.spec.use.cls, "input_parts") or stream.decoders or not is_whole:
+            return {}
+        parts = stages.for_asking(self.graph, self.spec).input_parts(_input_port(stream))
+        changes: dict[str, Any] = {}
+        if "encoder" in parts:
+            changes["encoders"] = (*stream.encoders, uses.part("encoder", parts["encoder"], self.spec.where))
+        if "route" in parts:
+            changes["route"] = uses.part("route", parts["route"], stream.where)
+        return changes
 
     def _port_to_copy(self) -> str | None:
         """The port to broadcast, if any. Where all records must meet all others, that keeps every instance at work."""

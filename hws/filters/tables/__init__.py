@@ -1,0 +1,1 @@
+"""The table filters. They work on Arrow columns, and their expressions are DuckDB's SQL."""

@@ -1,0 +1,82 @@
+"""What the table filters share: they take records and batches as tables, and always show their output's schema."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow as pa
+
+import hws
+from hws.filters.tables import columns
+
+#: Records become a table when this many have gathered.
+MOST_RECORDS = 8192
+#: The rows that are worked on at once may take this part of an instance's memory. The work needs the rest.
+_WORKING_SHARE = 8
+#: Below this, the cost of each query would outweigh its work.
+_LEAST_WORKING_BYTES = 16 << 10
+
+
+def working_bytes(memory: int | None) -> float:
+    """The size of the largest table to work on at once."""
+    return math.inf if memory is None else max(memory // _WORKING_SHARE, _LEAST_WORKING_BYTES)
+
+
+def new_store(memory: int | None) -> hws.BatchStore:
+    """A filter has up to two stores at a time, beside its work."""
+    return hws.BatchStore(None if memory is None else memory // 4)
+
+
+class TableFilter(hws.Filter):
+    """A subclass writes `process_table` and `finish_tables`."""
+
+    inputs: tuple[str, ...] = ("in",)
+    outputs: tuple[str, ...] = ("out",)
+    needs_schema = True
+    takes_marked_batches = True
+    #: By port, the schemas that are known before any work. hws sets it.
+    input_schemas: Mapping[str, Any] = {}
+
+    def start(self) -> None:
+        self.records: list[Any] = []
+        #: Has every column that has come so far.
+        self.schema: pa.Schema | None = None
+        self.has_sent = False
+
+    def process_table(self, table: pa.Table) -> None:
+        raise NotImplementedError
+
+    def finish_tables(self) -> None:
+        raise NotImplementedError
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self.records += records
+        if len(self.records) >= MOST_RECORDS:
+            self.convert_records()
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.convert_records()
+        self._take(columns.as_table(batch))
+
+    def finish(self) -> None:
+        self.convert_records()
+        if self.schema is None and "in" in self.input_schemas:
+            self._take(columns.as_schema(self.input_schemas["in"]).empty_table())
+        self.finish_tables()
+
+    def convert_records(self) -> None:
+        if self.records:
+            records, self.records = self.records, []
+            self._take(columns.as_table_like(records, self.schema))
+
+    def send_table(self, table: pa.Table) -> None:
+        if len(table) or not self.has_sent:
+            self.has_sent = True
+            for batch in columns.as_batches(table):
+                self.send_batch(batch)
+
+    def _take(self, table: pa.Table) -> None:
+        self.schema = table.schema
+        self.process_table(table)

@@ -1,0 +1,131 @@
+"""A table's key columns, which may be computed, and the instance that each row's key belongs to."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws import keys
+from hws.filters.tables import columns, sql
+from hws.values import listed
+
+#: One name, position or expression, or a list of them.
+Key = int | str | Sequence[int | str]
+#: As a key: all columns.
+WHOLE_ROW = "*"
+
+
+def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
+    """The table with a column for each part of the key, and their names. It adds none that it has added before."""
+    if key == WHOLE_ROW:
+        return table, table.schema.names
+    names = []
+    for number, text in enumerate(listed(key)):
+        added, own = f"{sql.OWN}key{number}", user_columns(table)
+        if added not in table.schema.names and (name := sql.find_column(text, own)) is not None:
+            names.append(name)
+            continue
+        if added not in table.schema.names:
+            table = table.append_column(added, evaluate([str(text)], table.select(own))[0])
+        names.append(added)
+    return table, names
+
+
+def user_columns(table: pa.Table) -> list[str]:
+    return [name for name in table.schema.names if not name.startswith(sql.OWN)]
+
+
+def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:
+    """The value of each expression in each row."""
+    query, used = _query_for(tuple(texts), table.schema)
+    result = sql.run(query, table.select(used))
+    if len(result) != len(table):
+        raise hws.InputError(f"{', '.join(texts)} must have one value for each row; unnest in a Select before")
+    return result.columns
+
+
+@functools.lru_cache(maxsize=64)
+def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str]]:
+    for text in texts:
+        sql.check_row_wise(text, schema)
+    items = [f"{sql.embedded(text, schema.names)} as value{number}" for number, text in enumerate(texts)]
+    return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, schema.names) or schema.names[:1]
+
+
+def exact_in_sql(column: Any) -> Any:
+    """Times as their ticks, since DuckDB would drop a zone, and the nanoseconds of some."""
+    is_time = pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type)
+    return column.cast(pa.int64()) if is_time else column
+
+
+def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
+    """For each row, bytes that compare as its key does in DuckDB, with nulls last. None is the start of another."""
+    table = pa.table({f"key{number}": exact_in_sql(column) for number, column in enumerate(key_columns)})
+    orders = [f"'{'desc' if is_descending else 'asc'} nulls last'" for is_descending in descending]
+    arguments = ", ".join(
+        f"{sql.quoted(name)}, {order}" for name, order in zip(table.schema.names, orders, strict=True)
+    )
+    return sql.run(f"select create_sort_key({arguments}) from {sql.ROWS}", table)[0].combine_chunks()
+
+
+def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
+    """Where a labeled stream can hash the key, these are its hashes."""
+    table, names = with_keys(table, key)
+    if not names:
+        return np.zeros(len(table), np.uint32)
+    hashable = columns.as_batch(pa.table({str(at): _hashable(table[name]) for at, name in enumerate(names)}))
+    if key != WHOLE_ROW:
+        return keys.hash_columns(hashable, 0 if isinstance(key, int | str) else range(len(names))).astype(np.uint32)
+    # A null hashes to 0, so neither the order of a record's fields matters here, nor whether it leaves out a None.
+    hashes = np.zeros(len(table), np.uint64)
+    for at, name in enumerate(names):
+        hashes += keys.hash_columns(hashable, at).astype(np.uint64) * np.uint64(zlib.crc32(name.encode()) | 1)
+    return (hashes ^ hashes >> np.uint64(32)).astype(np.uint32)
+
+
+def _hashable(column: pa.ChunkedArray) -> Any:
+    kind = column.type
+    if not (pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)):
+        return column
+    import pyarrow.compute as pc
+
+    return pc.if_else(column.is_valid(), sort_bytes([column], [False]), None)
+
+
+def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
+    """The rows in the order of their parts, which are small numbers. NumPy sorts narrow integers by radix."""
+    return table.take(np.argsort(parts.astype(np.min_scalar_type(parts.max())), kind="stable"))
+
+
+def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.RecordBatch]]:
+    """Each part that has rows, with those rows."""
+    counts = np.bincount(parts)
+    if np.count_nonzero(counts) > 1:
+        table = grouped(table, parts)
+    batch, ends = columns.as_batch(table), np.cumsum(counts)
+    for part in np.flatnonzero(counts).tolist():
+        yield part, batch.slice(ends[part] - counts[part], counts[part])
+
+
+def owned(table: pa.Table, key: Key, owner: hws.Filter) -> pa.Table:
+    """The rows whose keys belong to this instance."""
+    return table.filter(hashes_of(table, key) % owner.instances == owner.instance)
+
+
+class ByTableKey(hws.Route):
+    """As the labeled route, for tables whose key may be an expression, a nested column or the whole row."""
+
+    keyed = True
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        if self.consumers == 1 or not len(batch):
+            return [(0, batch)]
+        assert self.key is not None
+        table = pa.table(batch)
+        return split(table, hashes_of(table, self.key) % np.uint32(self.consumers))

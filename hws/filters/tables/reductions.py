@@ -1,0 +1,172 @@
+"""What `GroupBy` and `Distinct` do to one table. A reduction has no state, and any instance or encoder can make one.
+
+Rows are `prepare`d first. From then on any share of them may be shrunk, any number of times, to one row for each key.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws.filters.tables import columns, keys, sql
+from hws.filters.tables.aggregates import Decomposition
+from hws.filters.tables.keys import Key
+
+#: A column of partial totals' tables, and of no others.
+PARTIAL = f"{sql.OWN}partial"
+
+
+class Reduction(Protocol):
+    key: Key
+
+    def prepare(self, table: pa.Table) -> pa.Table:
+        """With its key's columns, and without those that are not needed."""
+
+    def can_shrink(self, schema: pa.Schema) -> bool: ...
+
+    def shrink(self, table: pa.Table) -> pa.Table: ...
+
+    def result(self, table: pa.Table) -> pa.Table:
+        """The table has all that there is of its keys."""
+
+
+def is_partial(schema: pa.Schema) -> bool:
+    return PARTIAL in schema.names
+
+
+class OneRowEach:
+    def __init__(self, key: Key) -> None:
+        self.key = key
+
+    def prepare(self, table: pa.Table) -> pa.Table:
+        return keys.with_keys(table, self.key)[0]
+
+    def can_shrink(self, schema: pa.Schema) -> bool:
+        return True
+
+    def shrink(self, table: pa.Table) -> pa.Table:
+        table, names = keys.with_keys(table, self.key)
+        found = _key_columns(table, names)
+        numbered = pa.table({**found, "position": np.arange(len(table))})
+        firsts = sql.run(f"select min(position) from {sql.ROWS} group by {', '.join(found)}", numbered)[0]
+        return table if len(firsts) == len(table) else table.take(np.sort(firsts.to_numpy()))
+
+    def result(self, table: pa.Table) -> pa.Table:
+        return self.shrink(table).select(keys.user_columns(table))
+
+
+class Aggregation:
+    def __init__(self, key: Key, key_names: Sequence[str | None], aggregates: Mapping[str, str]) -> None:
+        self.key = key
+        #: None for a part of the key that is a column, and keeps its name.
+        self.key_names = key_names
+        self.aggregates = aggregates
+        self.parts = _decomposition(tuple(aggregates.values()))
+
+    def prepare(self, table: pa.Table) -> pa.Table:
+        if is_partial(table.schema):
+            return table
+        table, names = keys.with_keys(table, self.key)
+        needed = {*names, *_checked_columns(tuple(self.aggregates.values()), tuple(names), table.schema)}
+        if isinstance(self.key, int) or int in map(type, self.key):
+            needed |= set(table.schema.names)
+        # Rows can be counted only if they have a column.
+        return table.select([name for name in table.schema.names if name in needed] or [0])
+
+    def can_shrink(self, schema: pa.Schema) -> bool:
+        return is_partial(schema) or _fits(self.parts, schema)
+
+    def shrink(self, table: pa.Table) -> pa.Table:
+        table, names = keys.with_keys(table, self.key)
+        found = _key_columns(table, names)
+        parts = self.parts
+        if is_partial(table.schema):
+            items = parts.merge_items(table.schema)
+            values = {name: table[name] for name in table.schema.names if name.startswith(sql.OWN)}
+        else:
+            items = [*parts.total_items(), *parts.distinct_items()]
+            values = {f"value{at}": column for at, column in enumerate(parts.arguments_of(table))}
+        grouping = "group by all" if found or parts.distinct else ""
+        rows = pa.table({**found, **values} or {"rows": table[0]})
+        return self.as_partial(table, sql.run(f"select {', '.join([*found, *items])} from {sql.ROWS} {grouping}", rows))
+
+    def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
+        """`totals` begins with the key's columns. These get their names and types in `source` again."""
+        names = keys.with_keys(source, self.key)[1]
+        found = {name: _restored(totals[at], source[name].type) for at, name in enumerate(names)}
+        found |= dict(zip(totals.schema.names[len(names) :], totals.columns[len(names) :], strict=True))
+        return pa.table({**found, PARTIAL: pa.nulls(len(totals))})
+
+    def result(self, table: pa.Table) -> pa.Table:
+        query, rows = self._final_query(table)
+        return self._named(table, sql.run(query, rows))
+
+    def result_within(self, memory: int, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
+        """As `result`, for tables that do not fit in memory together."""
+        query, empty = self._final_query(schema.empty_table())
+        rows = (self._final_query(columns.conform(table, schema))[1] for table in tables)
+        return self._named(schema.empty_table(), sql.run_within(memory, query, empty.schema, rows))
+
+    def _final_query(self, table: pa.Table) -> tuple[str, pa.Table]:
+        table, names = keys.with_keys(table, self.key)
+        found = _key_columns(table, names)
+        rows = pa.table({**found, **dict(zip(table.schema.names, table.columns, strict=True))})
+        if is_partial(table.schema):
+            return self.parts.final_query(list(found), table.schema), rows
+        texts = tuple(self.aggregates.values())
+        # An aggregate's expression may use a column of the key, too.
+        grouped = [*found, *(sql.quoted(name) for name in sql.used_columns(texts, names))]
+        return _direct_query(texts, list(found), grouped), rows
+
+    def _named(self, source: pa.Table, result: pa.Table) -> pa.Table:
+        names = keys.with_keys(source, self.key)[1]
+        found = [_restored(result[at], source[name].type) for at, name in enumerate(names)]
+        texts = [self.key] if isinstance(self.key, int | str) else self.key
+        shown = [
+            given or (str(text) if name.startswith(sql.OWN) else name)
+            for given, text, name in zip(self.key_names, texts, names, strict=True)
+        ]
+        shown += self.aggregates
+        if repeated := next((name for name in shown if shown.count(name) > 1), None):
+            raise hws.InputError(f'two columns would be called "{repeated}"')
+        return pa.table([*found, *result.columns[len(names) :]], names=shown)
+
+
+def _key_columns(table: pa.Table, names: Sequence[str]) -> dict[str, pa.ChunkedArray]:
+    return {f"{sql.OWN}group{at}": keys.exact_in_sql(table[name]) for at, name in enumerate(names)}
+
+
+def _restored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """A key's column in the type that it had before DuckDB."""
+    if pa.types.is_null(kind):
+        return pa.chunked_array([pa.nulls(len(column))])
+    return column if pa.types.is_nested(kind) else column.cast(kind)
+
+
+def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequence[str]) -> str:
+    items = [f"{sql.to_sql(sql.parse(text))} as result{number}" for number, text in enumerate(aggregates)]
+    return f"select {', '.join([*shown, *items])} from {sql.ROWS} group by {', '.join(grouped) or '()'}"
+
+
+@functools.lru_cache(maxsize=64)
+def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], schema: pa.Schema) -> list[str]:
+    """The columns that the aggregates use. Raises if one does not fit the schema."""
+    for text in aggregates:
+        if any(node.get("class") == "WINDOW" for node in sql.nodes(sql.parse(text))):
+            raise hws.InputError(f"{text!r} depends on other groups than its own, which a GroupBy cannot see")
+        if sql.find_column(text, schema.names) not in (None, *key_names):
+            raise hws.InputError(f'"{text}" has many values in a group; use an aggregate, such as any_value({text})')
+        with sql.blaming(text, [name for name in schema.names if not name.startswith(sql.OWN)]):
+            result = sql.run(_direct_query([text], [], list(map(sql.quoted, key_names))), schema.empty_table())
+        if result.num_columns > 1:
+            raise hws.InputError(f"{text!r} gives several columns; name each one")
+    return sql.used_columns(aggregates, schema.names)
+
+
+_decomposition = functools.lru_cache(maxsize=64)(Decomposition)
+_fits = functools.lru_cache(maxsize=64)(Decomposition.fits)

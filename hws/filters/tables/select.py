@@ -1,0 +1,175 @@
+"""The filter that computes columns and keeps the rows that meet a condition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws.filters.tables import sql
+from hws.filters.tables.base import TableFilter
+from hws.filters.tables.columns import as_schema, concatenate
+from hws.filters.tables.options import named_expressions
+
+#: A query takes a millisecond however few its rows, so they gather until they have this size, or this age.
+_GATHERED_BYTES = 4 << 20
+_GATHERED_SECONDS = 0.05
+_POSITION = f"{sql.OWN}position"
+
+
+class Select(TableFilter):
+    """`columns` is a list of expressions, or a table of them by their new names. "*" stands for all columns.
+
+    `where` sees the input's columns. Rows keep their order.
+    """
+
+    any_instance = True
+    endless = False
+    keeps_columns = False
+
+    def __init__(
+        self, columns: str | Sequence[str] | Mapping[str, str] | None = None, where: str | None = None
+    ) -> None:
+        self.columns = named_expressions("columns", "*" if columns is None else columns)
+        if not self.columns:
+            raise hws.InputError("columns is empty; leave it out to keep all")
+        if not isinstance(where, str | None):
+            raise hws.InputError(f'where is an SQL condition such as "sold > 0", not {where!r:.80}')
+        self.where = where
+        self.waiting: list[pa.Table] = []
+        self.waiting_bytes = 0
+        self.has_timer = False
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
+        return self._selected(as_schema(schemas["in"]).empty_table()).schema
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
+        names = as_schema(schemas["in"]).names
+        texts = [text for _, text in self.columns if text != "*" or wanted is None]
+        passed = [name for name in names if name in (wanted or ()) and (None, "*") in self.columns]
+        return {"in": sql.used_columns([*texts, *passed, *filter(None, [self.where])], names)}
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        super().process_records(port, records)
+        self._flush_soon()
+
+    def process_table(self, table: pa.Table) -> None:
+        if self.waiting and self.waiting[0].schema != table.schema:
+            self._send_waiting()
+        self.waiting.append(table)
+        self.waiting_bytes += table.nbytes
+        if self.waiting_bytes >= _GATHERED_BYTES:
+            self._send_waiting()
+        else:
+            self._flush_soon()
+
+    def on_timer(self, tag: Any) -> None:
+        self.has_timer = False
+        self._flush()
+
+    def on_cycle_dry(self) -> None:
+        self._flush()
+
+    def on_watermark(self, time: Any) -> None:
+        self._flush()
+        super().on_watermark(time)
+
+    def finish_tables(self) -> None:
+        self._send_waiting()
+
+    def _flush_soon(self) -> None:
+        if not self.has_timer:
+            self.has_timer = True
+            self.set_timer(_GATHERED_SECONDS)
+
+    def _flush(self) -> None:
+        self.convert_records()
+        self._send_waiting()
+
+    def _send_waiting(self) -> None:
+        if self.waiting:
+            waiting, self.waiting, self.waiting_bytes = self.waiting, [], 0
+            self.send_table(self._selected(concatenate(waiting)))
+
+    def _selected(self, table: pa.Table) -> pa.Table:
+        return _selection(tuple(self.columns), self.where, table.schema).of(table)
+
+
+class _Selection:
+    """What a `Select` does to the tables of one schema. Columns that it only passes on never enter DuckDB."""
+
+    def __init__(self, columns: Sequence[tuple[str | None, str]], where: str | None, schema: pa.Schema) -> None:
+        self.schema = schema
+        #: By the output's names: the input's column, or None if it is computed.
+        self.sources: dict[str, str | None] = {}
+        #: By the output's names.
+        self.computed: dict[str, str] = {}
+        self.from_star: set[str] = set()
+        for name, text in columns:
+            self._add(name, text)
+        self.condition = ""
+        if where is not None:
+            sql.check_row_wise(where, schema)
+            self.condition = f"where {sql.embedded(where, schema.names)}"
+            with sql.blaming(where, schema.names):
+                sql.run(f"select 1 from {sql.ROWS} {self.condition}", schema.empty_table())
+        texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
+        self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
+        self.may_change_rows = where is not None or any("unnest" in text.lower() for text in self.computed.values())
+
+    def of(self, table: pa.Table) -> pa.Table:
+        passed = table.select(list(dict.fromkeys(filter(None, self.sources.values()))))
+        if self.computed or self.condition:
+            result = self._query(table)
+            if passed.num_columns and self.may_change_rows:
+                passed = passed.take(result[_POSITION])
+        found = {name: result[name] if source is None else passed[source] for name, source in self.sources.items()}
+        return pa.table(found)
+
+    def _query(self, table: pa.Table) -> pa.Table:
+        items = [f"{text} as {sql.quoted(name)}" for name, text in self.computed.items()]
+        used = {name: table[name] for name in self.used}
+        if not used or (self.may_change_rows and any(self.sources.values())):
+            used[_POSITION] = np.arange(len(table))
+            items.append(_POSITION)
+        return sql.run(f"select {', '.join(items)} from {sql.ROWS} {self.condition}", pa.table(used))
+
+    def _add(self, name: str | None, text: str) -> None:
+        names = self.schema.names
+        if (source := sql.find_column(text, names)) is not None:
+            self._set(name or source, source)
+            return
+        with sql.blaming(text, names):
+            node = sql.parse(text)
+        if node["class"] == "STAR":
+            self._add_star(text, node)
+            return
+        sql.check_row_wise(text, self.schema)
+        (default, *more) = sql.try_out(text, self.schema).schema.names
+        if more:
+            raise hws.InputError(f"{text!r} gives several columns; name each one")
+        name = name or node["alias"] or default
+        self._set(name, None)
+        self.computed[name] = sql.to_sql(node)
+
+    def _add_star(self, text: str, node: sql.Node) -> None:
+        if node.get("replace_list") or node.get("rename_list"):
+            raise hws.InputError(f'in {text!r}: list "*", and then the new column under the name that it is to have')
+        names = self.schema.names if text == "*" else sql.try_out(text, self.schema).schema.names
+        for name in (name for name in names if name not in self.sources):
+            self.sources[name] = name
+            self.from_star.add(name)
+
+    def _set(self, name: str, source: str | None) -> None:
+        """A column of "*" gives way to a new one of its name."""
+        if name in self.sources and name not in self.from_star:
+            raise hws.InputError(f'two columns would be called "{name}"')
+        self.from_star.discard(name)
+        self.sources[name] = source
+
+
+_selection = functools.lru_cache(maxsize=64)(_Selection)

@@ -1,0 +1,264 @@
+"""The filter that sorts, and the two stages that hws puts before it.
+
+    input -> Sample -> Spread -> Sort
+
+No row's place is known before the last has come, least of all if the input is in order already. So `Spread` holds the
+rows where they are until it has every instance's sample. All instances then cut the keys into the same ranges, each
+small enough to sort in memory, and each instance of `Sort` gets a run of neighbouring ranges.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws.filters.tables import columns, keys, ordering, sql
+from hws.filters.tables.base import TableFilter, new_store, working_bytes
+from hws.filters.tables.keys import Key
+from hws.filters.tables.options import named_expressions
+from hws.values import listed
+
+#: Where the middle of a row's range lies among all rows, from 0 to 2**32.
+_PLACE = f"{sql.OWN}place"
+_PLACE_FIELD = pa.field(_PLACE, pa.uint32())
+#: In a sample: about how large the key's whole row is.
+_ROW_BYTES = f"{sql.OWN}row_bytes"
+#: The size of all samples together. One instance's is not thinned once it is down to the least.
+_MOST_SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _LEAST_SAMPLED_ROWS = 131_072, 8 << 20, 256
+#: Ranges of this size are sorted within the processor's cache. They get larger before they get too many.
+_RANGE_BYTES, _MANY_RANGES, _LARGEST_RANGE_BYTES = 4 << 20, 1024, 128 << 20
+_LEAST_RANGES_EACH = 4
+_SPREAD_AT_ONCE_BYTES = 16 << 20
+_SENT_AT_ONCE_ROWS = 65_536
+
+
+class _SortStage(TableFilter):
+    def __init__(self, key: Key, descending: bool | Sequence[bool] = False, limit: int | None = None) -> None:
+        self.key = [text for _, text in named_expressions("key", key, positions=True)]
+        if not self.key:
+            raise hws.InputError("key is empty; name the columns to sort by")
+        self.descending = [descending] * len(self.key) if isinstance(descending, bool) else listed(descending)
+        if len(self.descending) != len(self.key) or set(map(type, self.descending)) != {bool}:
+            raise hws.InputError(f"descending is true or false, or one of those for each key, not {descending!r:.80}")
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise hws.InputError(f"limit is a number of rows, not {limit!r:.80}")
+        self.limit = limit
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
+        names = columns.as_schema(schemas["in"]).names
+        passed = [name for name in names if wanted is None or name in wanted]
+        return {"in": sql.used_columns([*self.key, *passed], names)}
+
+    def sort_bytes(self, table: pa.Table) -> pa.Array:
+        table, names = keys.with_keys(table, self.key)
+        return keys.sort_bytes([table[name] for name in names], self.descending)
+
+    def in_order(self, table: pa.Table, limit: int | None = None) -> pa.Table:
+        return table.take(ordering.sorting_order(self.sort_bytes(table))[:limit])
+
+
+class Sample(_SortStage):
+    """Passes the rows on with their key's columns, and at the end sends a sample of those to all instances."""
+
+    outputs = ("out", "sample")
+    any_instance = True
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
+        table = columns.as_schema(schemas["in"]).empty_table()
+        self.sort_bytes(table)
+        return keys.with_keys(table, self.key)[0].schema
+
+    def start(self) -> None:
+        super().start()
+        self.sample: list[pa.Table] = []
+        self.sampled_rows = self.sampled_bytes = 0
+        #: Each row's chance to be in the sample.
+        self.chance = 1.0
+        self.generator = np.random.default_rng(self.instance)
+        #: One that all its tables fit.
+        self.sent_schema: pa.Schema | None = None
+        #: With a small limit: the rows that may be among the first.
+        self.best: list[pa.Table] = []
+
+    def process_table(self, table: pa.Table) -> None:
+        table = keys.with_keys(table, self.key)[0]
+        if self.limit is None or self.limit > _SENT_AT_ONCE_ROWS:
+            self._pass_on(table)
+            return
+        self.best.append(table)
+        if sum(map(len, self.best)) > self.limit + _SENT_AT_ONCE_ROWS:
+            self.best = [self.in_order(columns.concatenate(self.best), self.limit)]
+
+    def finish_tables(self) -> None:
+        if self.best:
+            self._pass_on(self.in_order(columns.concatenate(self.best), self.limit))
+        if self.sample:
+            sample = columns.concatenate(self.sample)
+            self.send((self.instance, self.sent_schema, sample, self.chance, working_bytes(self.memory)), "sample")
+
+    def _pass_on(self, table: pa.Table) -> None:
+        self.sent_schema = columns.common_schema([self.sent_schema or table.schema, table.schema])
+        count = self.generator.binomial(len(table), self.chance)
+        if count or not self.sample:
+            key_columns = table.select(list(dict.fromkeys(keys.with_keys(table, self.key)[1])))
+            chosen = key_columns.take(self.generator.choice(len(table), count, replace=False))
+            self._add_to_sample(chosen.append_column(_ROW_BYTES, [np.full(count, table.nbytes / max(1, len(table)))]))
+        if len(table):
+            self.send_table(table)
+
+    def _add_to_sample(self, chosen: pa.Table) -> None:
+        self.sample.append(chosen)
+        self.sampled_rows += len(chosen)
+        self.sampled_bytes += chosen.nbytes
+        while self.sampled_rows > _LEAST_SAMPLED_ROWS and (
+            self.sampled_rows * self.instances > _MOST_SAMPLED_ROWS
+            or self.sampled_bytes * self.instances > _MOST_SAMPLED_BYTES
+        ):
+            kept = columns.concatenate(self.sample).filter(self.generator.random(self.sampled_rows) < 0.5)
+            self.sample, self.sampled_rows, self.sampled_bytes = [kept.combine_chunks()], len(kept), kept.nbytes
+            self.chance /= 2
+
+
+class Spread(_SortStage):
+    """Holds the rows, and at the end sends each with the place of its range."""
+
+    inputs = ("in", "sample")
+    spills = True
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
+        return schemas["in"].append(_PLACE_FIELD)
+
+    def start(self) -> None:
+        super().start()
+        #: Its partitions are numbered, and each is dropped as soon as it has been sent.
+        self.store = new_store(self.memory)
+        self.partition = 0
+        self.samples: list[tuple[int, pa.Schema, pa.Table, float, float]] = []
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self.samples += records
+
+    def process_table(self, table: pa.Table) -> None:
+        if len(table):
+            self.store.add(table, self.partition)
+        if self.store.nbytes(self.partition) >= min(_SPREAD_AT_ONCE_BYTES, working_bytes(self.memory)):
+            self.partition += 1
+
+    def finish_tables(self) -> None:
+        if not self.samples:
+            return
+        self.samples.sort(key=itemgetter(0))
+        schema = columns.common_schema(map(itemgetter(1), self.samples))
+        bounds = self._bounds(schema)
+        count = len(bounds) + 1
+        places = (((2 * np.arange(count, dtype=np.uint64) + 1) << 31) // count).astype(np.uint32)
+        self.send_table(schema.append(_PLACE_FIELD).empty_table())
+        for partition in self.store.partitions():
+            (table,) = columns.gathered(self.store.read(partition))
+            self.store.drop(partition)
+            table = columns.conform(table, schema)
+            ranges = ordering.ranges_of(self.sort_bytes(table), bounds)
+            rows_places = np.repeat(places, np.bincount(ranges, minlength=count))
+            self.send_table(keys.grouped(table, ranges).append_column(_PLACE_FIELD, [rows_places]))
+
+    def _bounds(self, schema: pa.Schema) -> pa.Array:
+        """They depend on nothing but the samples, so all instances find the same, even across a resume."""
+        _, _, samples, chances, range_limits = zip(*self.samples, strict=True)
+        names = keys.with_keys(schema.empty_table(), self.key)[1]
+        typed = pa.schema([schema.field(name) for name in dict.fromkeys(names)])
+        sample = pa.concat_tables([columns.conform(it, typed) for it in samples])
+        sampled = keys.sort_bytes([sample[name] for name in names], self.descending)
+        if not len(sampled):
+            return sampled
+        order = ordering.sorting_order(sampled)
+        weights = [it[_ROW_BYTES].to_numpy() / chance for it, chance in zip(samples, chances, strict=True)]
+        ends = np.cumsum(np.concatenate(weights)[order])
+        size = min(max(_RANGE_BYTES, ends[-1] / _MANY_RANGES), _LARGEST_RANGE_BYTES, *range_limits)
+        count = self.instances * max(_LEAST_RANGES_EACH, math.ceil(ends[-1] / size / self.instances))
+        return sampled.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
+
+
+class SameInstance(hws.Route):
+    paired = True
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        return [(self.instance, batch)]
+
+
+class ByPlace(hws.Route):
+    """Gives each consumer an equal run of places. The rows of a batch are in the order of their places."""
+
+    def __init__(self, to_first: bool) -> None:
+        self.to_first = to_first
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        if self.to_first or not len(batch):
+            return [(0, batch)]
+        firsts = (np.arange(self.consumers, dtype=np.uint64) << 32) // self.consumers
+        starts = [*np.searchsorted(batch[_PLACE].to_numpy(), firsts.astype(np.uint32)).tolist(), len(batch)]
+        # Producers begin at different consumers, so that they do not all wait for the same one.
+        turns = ((self.instance + step) % self.consumers for step in range(1, self.consumers + 1))
+        return [(to, batch[starts[to] : starts[to + 1]]) for to in turns if starts[to] < starts[to + 1]]
+
+
+class Sort(_SortStage):
+    """Sends the rows in the order of `key`: instance 0 the first of them, instance 1 the next, and so on.
+
+    Nulls come last in either direction, and NaN is the largest number. With `limit`, only so many rows are sent.
+    """
+
+    ordered = True
+    spills = True
+
+    def stages(self) -> dict[str, Any]:
+        params = {"key": self.key, "descending": self.descending, "limit": self.limit}
+        return {
+            "filters": {"sample": {"use": Sample, "params": params}, "spread": {"use": Spread, "params": params}},
+            "streams": [
+                {"from": "sample", "to": "spread", "route": {"use": SameInstance}},
+                {"from": "sample.sample", "to": "spread.sample", "route": "broadcast"},
+                # Only one instance can count the rows up to a limit.
+                {"from": "spread", "route": {"use": ByPlace, "to_first": self.limit is not None}},
+            ],
+        }
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
+        return pa.schema([field for field in schemas["in"] if not field.name.startswith(sql.OWN)])
+
+    def start(self) -> None:
+        super().start()
+        #: By place.
+        self.store = new_store(self.memory)
+
+    def process_table(self, table: pa.Table) -> None:
+        for batch in table.to_batches():
+            places, rows = batch[_PLACE].to_numpy(), batch.drop_columns([_PLACE])
+            starts = [0, *(np.flatnonzero(places[1:] != places[:-1]) + 1).tolist()] if len(batch) else []
+            for start, stop in zip(starts, [*starts[1:], len(batch)], strict=False):
+                self.store.add(rows[start:stop], int(places[start]))
+
+    def rescale(self, states: list[Any]) -> None:
+        """The rows are still with `Spread`: once that has sent any it has halted, and there is no more rescaling."""
+
+    def finish_tables(self) -> None:
+        if self.schema is None:
+            return
+        names = keys.user_columns(self.schema.empty_table())
+        self.send_table(self.schema.empty_table().select(names))
+        left = self.limit
+        for place in sorted(self.store.partitions()):
+            if left == 0:
+                break
+            (table,) = columns.gathered(self.store.read(place))
+            self.store.drop(place)
+            order = ordering.sorting_order(self.sort_bytes(table))[:left]
+            rows = columns.as_batch(table.select(names))
+            for start in range(0, len(order), _SENT_AT_ONCE_ROWS):
+                self.send_batch(rows.take(order[start : start + _SENT_AT_ONCE_ROWS]))
+            left = None if left is None else left - len(order)

@@ -1,0 +1,75 @@
+"""Adds the filters that a filter's `stages()` asks to have before it, such as those that sample a sort's keys.
+
+`stages()` gives `filters` and `streams`, as in a topology. The filter's input goes to the first of these filters, and
+a stream with no `to` leads to the filter itself. The stage "sample" of the filter "order" is named "order+sample",
+which no user's filter can be, and has the filter's instances and ranks.
+"""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from hws.topology import uses
+from hws.topology.blame import Faults, blame
+from hws.topology.construct import construct
+from hws.topology.model import FilterSpec, Graph, Port, StreamSpec
+
+_SEPARATOR = "+"
+
+
+def is_stage(name: str) -> bool:
+    return _SEPARATOR in name
+
+
+def owner_of(name: str) -> str:
+    """The filter that a stage belongs to. Any other filter belongs to itself."""
+    return name.partition(_SEPARATOR)[0]
+
+
+def for_asking(graph: Graph, spec: FilterSpec) -> Any:
+    """An instance of the filter that is never started."""
+    return construct(spec.use, name=spec.name, log=logging.getLogger(spec.name), **graph.ports_of(spec.name))
+
+
+def add_stages(graph: Graph, before: Graph, faults: Faults) -> Graph:
+    """For the filters and the streams that are new since `before`."""
+    running = {stream.name for stream in before.streams}
+    for spec in [spec for spec in graph.filters.values() if hasattr(spec.use.cls, "stages")]:
+        new = [stream for stream in graph.into(spec.name) if stream.name not in running]
+        with faults, blame(spec.where):
+            declared = for_asking(graph, spec).stages()
+            first = _stage_name(spec, next(iter(declared["filters"])))
+            led = {it.name: _led_to(it, first) for it in new if it.target and it.target.name == "in"}
+            graph = replace(graph, streams=tuple(led.get(stream.name, stream) for stream in graph.streams))
+            if first not in graph.filters and led:
+                graph = _with_stages(graph, spec, declared)
+    return graph
+
+
+def _led_to(stream: StreamSpec, stage: str) -> StreamSpec:
+    return replace(stream, target=Port(stage, "in"))
+
+
+def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Graph:
+    def port(text: str, default: str) -> Port:
+        stage, _, name = text.partition(".")
+        return Port(_stage_name(spec, stage), name or default)
+
+    filters, streams = dict(graph.filters), list(graph.streams)
+    for stage, table in declared["filters"].items():
+        name, use = _stage_name(spec, stage), uses.checked(table["use"], table.get("params", {}), spec.use.where)
+        filters[name] = FilterSpec(
+            name, use, spec.where, spec.instances, beside=spec.name, cores=spec.cores, origin=spec.origin
+        )
+    for table in declared["streams"]:
+        source = port(table["from"], "out")
+        target = port(table["to"], "in") if "to" in table else Port(spec.name, "in")
+        route = uses.part("route", table["route"], spec.where)
+        streams.append(StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route))
+    return replace(graph, filters=filters, streams=tuple(streams))
+
+
+def _stage_name(spec: FilterSpec, stage: str) -> str:
+    return f"{spec.name}{_SEPARATOR}{stage}"
