@@ -27,5 +27,6 @@ def write_json(path: Path, value: Any) -> None:
 def as_text(value: Any) -> str:
     """For a value that JSON has no form for."""
     if hasattr(value, "__qualname__"):
-        return f"{value.__module__}:{value.__qualname__}"
+        # A method of a built-in class, such as str.split, has no module.
+        return f"{getattr(value, '__module__', 'builtins')}:{value.__qualname__}"
     return secrets.hide_in_code(str(value)[:_MOST_SEARCHED])[:_MOST_SHOWN]
