@@ -35,6 +35,7 @@ class TableFilter(hws.Filter):
     inputs: tuple[str, ...] = ("in",)
     outputs: tuple[str, ...] = ("out",)
     needs_schema = True
+    prefers_batches = True
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}

@@ -71,7 +71,7 @@ class Select(TableFilter):
         self.has_timer = False
         self._flush()
 
-    def on_cycle_dry(self) -> None:
+    def on_idle_in_cycle(self) -> None:
         self._flush()
 
     def on_watermark(self, time: Any) -> None:

@@ -1,0 +1,84 @@
+"""Follows the readers' schemas through the filters that can tell theirs, before any work.
+
+A filter's `output_schema(schemas)` gets the schemas that are known, by port. It raises if its options do not fit them,
+and gives that of its port "out", or None. Its `columns_used(schemas, wanted)` gives the columns that it needs of each
+port, if those that are `wanted` of its own are all that anyone looks at. None stands for all.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from hws.io.writing.hints import names_in
+from hws.topology.blame import Faults, blame
+from hws.topology.labels import fields_of, ignores_keys
+from hws.topology.model import Graph, StreamSpec
+from hws.topology.order import sort_filters
+from hws.topology.stages import for_asking
+
+#: By filter and port: an Arrow schema or a NumPy dtype.
+Schemas = dict[str, dict[str, Any]]
+
+
+def follow_schemas(graph: Graph, of_readers: Mapping[str, Any], faults: Faults) -> Schemas:
+    """The schemas of those filters' inputs. `of_readers` is by the readers' places."""
+    inputs: Schemas = {}
+    outputs: dict[str, Any] = {}
+
+    def schema_of(stream: StreamSpec) -> Any:
+        if _changes_rows(stream):
+            return None
+        if stream.read:
+            return of_readers[stream.read.where]
+        return outputs.get(stream.source.filter) if stream.source and stream.source.name == "out" else None
+
+    for name in sort_filters(graph):
+        spec = graph.filters[name]
+        if not hasattr(spec.use.cls, "output_schema"):
+            continue
+        inputs[name] = {}
+        for port in graph.ports_of(name)["inputs"]:
+            first, *others = (schema_of(it) for it in graph.into(name) if it.target and it.target.name == port)
+            if first is not None and all(type(other) is type(first) and other == first for other in others):
+                inputs[name][port] = first
+        if inputs[name]:
+            with faults, blame(spec.use.where):
+                outputs[name] = for_asking(graph, spec).output_schema(inputs[name])
+    return inputs
+
+
+def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
+    """By the place of each reader that has columns which nobody looks at: the others."""
+    used: dict[str, dict[str, list[str]]] = {}
+
+    def used_of(stream: StreamSpec) -> list[str] | None:
+        if not stream.target or _changes_rows(stream):
+            return None
+        names = used.get(stream.target.filter, {}).get(stream.target.name)
+        written = stream.as_written()
+        if names is None or not written.route or ignores_keys(written):
+            return names
+        fields = [field for field in fields_of(stream.key) if isinstance(field, str)]
+        return [*names, *fields] if written.route_class.keyed and fields == fields_of(stream.key) else None
+
+    for name in reversed(sort_filters(graph)):
+        spec = graph.filters[name]
+        if schemas.get(name) and hasattr(spec.use.cls, "columns_used"):
+            wanted = [used_of(it) for it in graph.out_of(name) if it.source and it.source.name == "out"]
+            # A subscriber may come later, and want any column.
+            is_known = None not in wanted and not spec.carries
+            union = {column for names in wanted for column in names or ()} if is_known else None
+            with blame(spec.use.where):
+                used[name] = for_asking(graph, spec).columns_used(schemas[name], union)
+    found = {}
+    for stream in graph.streams:
+        if stream.read and stream.target and (names := used_of(stream)) is not None:
+            can_choose = hasattr(stream.read.cls, "used_columns") and "used_columns" not in stream.read.options
+            if can_choose and set(names_in(schemas[stream.target.filter][stream.target.name])) - set(names):
+                found[stream.read.where] = names
+    return found
+
+
+def _changes_rows(stream: StreamSpec) -> bool:
+    """The parts that a consumer has added for itself do not count."""
+    written = stream.as_written()
+    return bool(written.encoders or written.decoders)
