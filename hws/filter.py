@@ -87,6 +87,9 @@ class Filter(Resumable):
     def on_cycle_dry(self) -> None:
         """The cycle that this filter is in ran dry. Send into it for another round; if none does, it ends."""
 
+    def on_idle_in_cycle(self) -> None:
+        """The filter is in a cycle, and has no input for now. It must send any records that it has put off."""
+
     def on_timer(self, tag: Any) -> None:
         """A timer of `set_timer` is due."""
 

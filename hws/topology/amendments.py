@@ -10,6 +10,7 @@ from hws.topology.blame import Faults
 from hws.topology.load import extend
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment
+from hws.topology.stages import owner_of
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def with_dependants(graph: Graph, name: str) -> set[str]:
     consumers = {other for other, spec in graph.filters.items() if not spec.generates}
     while dependants := set(filter(has_no_input_left, consumers - removed)):
         removed |= dependants
-    return removed
+    return {other for other in graph.filters if other in removed or owner_of(other) in removed}
 
 
 def _prune(document: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from typing import Any
 
@@ -10,6 +10,8 @@ from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy
 from hws.scheduler.plan.placement import Placement, count_instances, place
+from hws.scheduler.plan.schemas import Schemas, find_used_columns, follow_schemas
+from hws.scheduler.plan.small_sides import find_small_sides, with_copied_sides
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import Graph, StreamSpec
@@ -39,6 +41,22 @@ class FileScan:
     placement: Placement = field(default_factory=Placement)
     #: The readers that lead straight to a writer, and run on all ranks.
     shared: set[str] = field(default_factory=set)
+    schemas: Schemas = field(default_factory=dict)
+    #: Of the readers that can leave some columns unread.
+    used_columns: dict[str, list[str]] = field(default_factory=dict)
+    #: The names of the streams that every instance reads in full, as their files are small.
+    small_sides: set[str] = field(default_factory=set)
+
+    def refined(self, graph: Graph) -> Graph:
+        """The graph with the work left out that the files have shown to be needless."""
+
+        def narrowed(stream: StreamSpec) -> StreamSpec:
+            if not stream.read or stream.read.where not in self.used_columns:
+                return stream
+            options = {**stream.read.options, "used_columns": self.used_columns[stream.read.where]}
+            return replace(stream, read=replace(stream.read, options=options))
+
+        return with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -78,9 +96,28 @@ def scan_files(
     faults.raise_if_any()
     if earlier is None and not any(sources.values()):
         _check_subscriptions(graph)
-    complete = add_ends(graph, found.singles(), nodes, found.shared)
+    if earlier:
+        found.used_columns, found.small_sides = earlier.used_columns, earlier.small_sides
+    elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
+        _refine(graph, found, nodes, stamped)
+    found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
+    faults.raise_if_any()
+    complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared)
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
     return found
+
+
+def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) -> None:
+    """The readers that this changes plan again."""
+    schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults := Faults())
+    faults.raise_if_any()
+    found.used_columns = find_used_columns(graph, schemas)
+    files = {where: end.files for where, end in found.readers.items() if not end.single}
+    found.small_sides = find_small_sides(graph, files, nodes)
+    refined = found.refined(graph)
+    for stream in refined.streams:
+        if stream.read and (stream.read.where in found.used_columns or stream.name in found.small_sides):
+            found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, False)
 
 
 def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
@@ -91,7 +128,11 @@ def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
 
 
 def takes_records(graph: Graph, stream: StreamSpec) -> bool:
-    return stream.target is None or bool(stream.decoders) or graph.filters[stream.target.filter].takes_records
+    if stream.target is None or stream.decoders:
+        return True
+    consumer = graph.filters[stream.target.filter]
+    prefers_batches = getattr(consumer.use.cls, "prefers_batches", False) and not stream.as_written().encoders
+    return consumer.takes_records and not prefers_batches
 
 
 def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool, is_shared: bool) -> FileEnd:

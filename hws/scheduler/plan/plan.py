@@ -47,7 +47,7 @@ class StreamPlan:
 
 class Plan:
     def __init__(self, graph: Graph, scan: FileScan, nodes: Sequence[int], limits: Limits) -> None:
-        self.graph = add_ends(graph, scan.singles(), nodes, scan.shared)
+        self.graph = add_ends(scan.refined(graph), scan.singles(), nodes, scan.shared)
         self.scan = scan
         self.nodes = nodes
         self.limits = limits

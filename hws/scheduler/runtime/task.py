@@ -127,6 +127,7 @@ class Task:
             **self._own_ports(),
             log=context.logs.for_instance(name, instance),
             memory=context.memory,
+            **({"input_schemas": plan.scan.schemas[name]} if name in plan.scan.schemas else {}),
             _hws_send=outputs.senders,
             _hws_ports=outputs,
             _hws_task=self,
@@ -423,6 +424,8 @@ class Task:
         if is_idle:
             for feed in self.feeds:
                 feed.on_idle()
+            if self.cycle is not None and self.takes_input:
+                self.filter.on_idle_in_cycle()
             for outlet in self.outlets:
                 outlet.on_idle()
         else:
