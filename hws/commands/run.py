@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import hws
-from hws.channels.mpi.launcher import is_one_of_several, open_link
+from hws.channels.mpi.launcher import has_its_ranks, open_link
 from hws.commands import COMMANDS
 from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import suggest
@@ -23,9 +23,10 @@ _MEMORY_HELP = "a rank's whole budget, such as 400MB (default: its share of what
 
 def main(words: list[str]) -> int:
     options, ranks = _parse(words)
-    if ranks > 1 and not is_one_of_several():
+    if ranks > 1 and not has_its_ranks():
         # The last -n counts, so no rank starts more, even if it cannot tell that it was launched.
-        command = launchers.command_for(ranks, [sys.executable, "-m", "hws", *words, "-n", "1"])
+        end = words.index("--") if "--" in words else len(words)
+        command = launchers.command_for(ranks, [sys.executable, "-m", "hws", *words[:end], "-n", "1", *words[end:]])
         os.execvpe(command.words[0], command.words, command.environment)
     stops = signals.StopRequests()
     with signals.on_stop_signals(stops.note if options.checkpoints else stops.interrupt), ExitStack() as stack:

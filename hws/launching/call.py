@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hws.channels.mpi.launcher import find_launcher, is_one_of_several
+from hws.channels.mpi.launcher import find_launcher, has_its_ranks
 from hws.errors import TopologyError
 from hws.launching import launchers
 from hws.launching.ending import Run
@@ -60,13 +61,15 @@ def run(
         profile,
         limits_from(limits or {}, memory),
     )
-    return _run(defined, options, ranks)
+    is_workflow = not (defined is None or isinstance(defined, dict))
+    with defined.overridden(options.params) if is_workflow else nullcontext():
+        return _run(defined, options, ranks)
 
 
 def _run(job: Any, options: Options, ranks: int | None) -> Run:
     if ranks is not None and (isinstance(ranks, bool) or not hasattr(ranks, "__index__") or ranks < 1):
         raise TopologyError(f"hws.run: ranks must be a whole number above 0, not {ranks!r}")
-    launcher, is_launched, stops = find_launcher(), is_one_of_several(), StopRequests()
+    launcher, is_launched, stops = find_launcher(), has_its_ranks(), StopRequests()
     ranks = ranks or launchers.default_ranks()
     if is_launched or (ranks == 1 and not _may_watch_process(job, options)):
         from hws.launching.in_place import run_here

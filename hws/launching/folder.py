@@ -12,12 +12,28 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from hws.errors import TopologyError
+from hws.launching.options import Options
+from hws.launching.parcels import Parcel
 
-#: From the caller: the options and the job. From one rank: the counters so far, and how the job has ended.
-ORDER, PROGRESS, ENDING, CAUSE = "order", "progress", "ending", "cause"
+#: From the caller, an `Order`.
+ORDER = "order"
+#: From rank 0, the counters so far.
+PROGRESS = "progress"
+#: An `Ending` from the rank that speaks for the job, and one from any rank that cannot send its results.
+ENDING, UNSENT = "ending", "unsent"
+
+
+class Order(NamedTuple):
+    options: Options
+    #: None if the options' file has the job.
+    parcel: Parcel | None
+    #: The caller's `sys.argv`.
+    arguments: list[str]
+    #: Those that were noted while the job was built.
+    secrets: Any
 
 
 def returned_by(rank: int) -> str:

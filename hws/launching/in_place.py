@@ -5,23 +5,29 @@ from __future__ import annotations
 import io
 import pickle
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
-from hws.launching import shipping
+from hws.launching import packing, parcels
 from hws.launching.displays import open_display
 from hws.launching.ending import Ending
 from hws.launching.options import Options
+from hws.launching.parcels import Address, Definition
 from hws.launching.rank import run_rank
 from hws.scheduler.control import signals
-from hws.scheduler.job import DONE
+from hws.scheduler.coordination.failure import Failure
+from hws.scheduler.job import DONE, FAILED, REFUSED
 from hws.scheduler.plan.cores import pools_restored
+from hws.scheduler.state import variables
 from hws.support import references, returns, user_code
+from hws.support.copying import own_copy
+from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
+from hws.topology.model import Graph, Use
 
 #: How long the ranks of a failed job wait for one that is deep in a call, before they end the whole program.
 _FAILURE_SECONDS = 3.0
@@ -29,46 +35,113 @@ _FAILURE_SECONDS = 3.0
 
 def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_launcher: bool) -> Ending:
     """`job` is None if the options' file has it."""
-    with ExitStack() as restoring:
-        restoring.enter_context(signals.on_stop_signals(stops.note if options.checkpoints else stops.interrupt))
-        restoring.enter_context(pools_restored())
-        restoring.enter_context(_imports_restored())
-        restoring.callback(returns.take)
-        # The job closes its own link, or leaves it in the middle of anything.
-        link, afterwards = (open_link(), open_link()) if joins_launcher else (Link(), Link())
-        originals = {}
-        if job is not None and options.checkpoints:
-            # A checkpoint saves the globals of the job's code, and those of a copy are only the ones that it uses.
-            packed = shipping.pack(job, with_digests=True)
-            job, originals = restoring.enter_context(shipping.unpacked(packed.parcel))[0], packed.originals
-        outcome, directory = run_rank(link, options, stops, open_display, partial(load_graph, defined=job))
-        returned = returns.take() if outcome.status == DONE else []
-        is_pickled = link.size > 1 or bool(originals)
-        own = outcome.status, outcome.message, outcome.counters, pickle.dumps(returned, 5) if is_pickled else b""
-        try:
-            everyone = afterwards.allgather(own, _FAILURE_SECONDS if outcome.must_abort else None)
-        except TimeoutError:
-            if outcome.message:
-                sys.stderr.write(f"hws: {outcome.message}\n")
-            link.abort(outcome.status, elected=outcome.message is not None)
-            raise
-        afterwards.close()
-        status, message = next(((status, message) for status, message, *_ in everyone if message), own[:2])
-        if is_pickled:
-            returned = [value for *_, data in everyone for value in shipping.load_result(io.BytesIO(data), originals)]
-    cause = outcome.error.__cause__ if outcome.error else None
-    return Ending(status, directory, message, cause, everyone[0][2], returned)
+    try:
+        with ExitStack() as undo:
+            undo.enter_context(signals.on_stop_signals(stops.note if options.checkpoints else stops.interrupt))
+            undo.enter_context(pools_restored())
+            undo.enter_context(_imports_restored())
+            undo.callback(returns.take)
+            # The job closes its own link, or leaves it in the middle of anything.
+            link, afterwards = (open_link(), open_link()) if joins_launcher else (Link(), Link())
+            job, originals = _prepare(job, options, link.size, undo)
+            outcome, directory = run_rank(link, options, stops, open_display, partial(_load, job, undo))
+            ending = Ending.of(outcome, directory)
+            if ending.status == DONE:
+                ending.returned = returns.take()
+            return _share(ending, afterwards, originals) if link.size > 1 or originals else ending
+    except Failure as interruption:  # It came before the job, or after it.
+        return Ending(FAILED, options.choose_run_dir(), str(interruption))
+
+
+def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[Any, dict[Address, Definition]]:
+    """The job to run, and if that is a copy, the caller's definitions by the addresses of theirs.
+
+    A checkpoint saves the globals of the job's code, and instances that share a rank each get their own. Both need
+    a copy, which has only the globals that the job uses.
+    """
+    if job is None:
+        return None, {}
+    if not (options.checkpoints or _may_share_rank(job, ranks)):
+        undo.enter_context(parcels.named(packing.unnamed_classes(job)))
+        return job, {}
+    parcel, originals = packing.pack(job, with_digests=options.checkpoints is not None)
+    return undo.enter_context(parcels.unpacked(parcel)), originals
+
+
+def _may_share_rank(job: Any, ranks: int) -> bool:
+    """Whether a filter may have more instances than there are ranks. A param may say how many."""
+    tables = job["filters"].values() if isinstance(job, dict) else ()
+    counts = (table.get("instances", 1) for table in tables)
+    return any(count > ranks if isinstance(count, int) else "${" in str(count) for count in counts)
+
+
+def _load(job: Any, undo: ExitStack, launch: Launch, steps: Steps) -> Graph:
+    graph = load_graph(launch, steps, job)
+    holders = {variables.name_of(cls): cls for cls in _users_classes(graph)}
+    if launch.checkpoint and not graph.workflow:  # A resume in this process must find the globals as they began.
+        holders |= variables.holders_in(user_code.loaded_modules())
+    undo.enter_context(_variables_restored(holders))
+    return graph
+
+
+def _users_classes(graph: Graph) -> set[type]:
+    """Those of the filters and the parts, with their bases."""
+    values = [value for spec in (*graph.filters.values(), *graph.streams) for value in vars(spec).values()]
+    items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
+    classes = {base for item in items if isinstance(item, Use) for base in item.cls.__mro__}
+    return {cls for cls in classes if not user_code.is_library_module(cls.__module__)}
+
+
+@contextmanager
+def _variables_restored(holders: dict[str, variables.Holder]) -> Iterator[None]:
+    """Inside, the variables have copies of their values."""
+    before = variables.read(holders)
+    for (key, name), value in own_copy(before, is_only_user=True).items():
+        variables.write(holders[key], name, value)
+    try:
+        yield
+    finally:
+        for key, name in variables.read(holders).keys() - before.keys():
+            with suppress(AttributeError):  # It is a cell.
+                delattr(holders[key], name)
+        for (key, name), value in before.items():
+            variables.write(holders[key], name, value)
 
 
 @contextmanager
 def _imports_restored() -> Iterator[None]:
     """The next job loads the user's files anew, as they are by then, and with their globals as they begin."""
-    path, folder, loaded = sys.path.copy(), references.current_folder(), set(sys.modules)
+    path, folder, before = sys.path.copy(), references.current_folder(), set(sys.modules)
     try:
         yield
     finally:
         references.look_in(folder)
         sys.path[:] = path
-        for name in sys.modules.keys() - loaded:
-            if user_code.is_users_module(sys.modules[name]) and name.partition(".")[0] not in loaded:
+        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+        files = {name: str(module.__file__) for name, module in new.items() if user_code.is_users_module(module)}
+        # Compiled modules cannot be loaded twice, so their packages stay.
+        staying = before | {name.partition(".")[0] for name, file in files.items() if not file.endswith(".py")}
+        for name in files:
+            if name.partition(".")[0] not in staying:
                 del sys.modules[name]
+
+
+def _share(own: Ending, link: Link, originals: Mapping[Address, Definition]) -> Ending:
+    """Collective. Every rank gets the same ending, with what all have handed back as the caller's own classes."""
+    timeout = _FAILURE_SECONDS if own.status in (FAILED, REFUSED) else None
+    try:
+        returned = pickle.dumps(own.returned, 5)
+    except Exception as error:
+        own, returned = Ending.of_unsent_results(error, own.directory), b""
+    try:
+        everyone = link.allgather((own.portable(), returned), timeout)
+    except TimeoutError:
+        if own.message:
+            sys.stderr.write(f"hws: {own.message}\n")
+        link.abort(own.status, elected=own.message is not None)
+        raise
+    link.close()
+    ending = next((ending for ending, _ in everyone if ending.message), everyone[0][0]).arrived(originals)
+    if ending.status == DONE:
+        ending.returned = [value for _, data in everyone for value in parcels.load_result(io.BytesIO(data), originals)]
+    return ending

@@ -1,11 +1,16 @@
 """The command that starts a number of ranks here: the MPI library's own mpiexec, or srun within an allocation."""
 
+import functools
+import json
 import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
-from hws.channels.mpi.launcher import find_mpiexec, library_vendor, srun_plugin
+from hws.channels.mpi.launcher import find_mpiexec, srun_plugin
 from hws.errors import TopologyError
 from hws.scheduler.plan.cores import allowed_cores
 
@@ -19,6 +24,20 @@ _FOR_OPEN_MPI = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
 }
+#: Given these, mpiexec would start its ranks by srun.
+_OF_ALLOCATION = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+_LIBRARY_PROGRAM = r"""
+import json, os, re, mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+maps = open("/proc/self/maps").read() if os.path.exists("/proc/self/maps") else ""
+print(json.dumps([MPI.get_vendor()[0], *re.findall(r"/.*/libmpi(?:ch)?\.so", maps)[:1]]))
+"""
+
+
+class _Library(NamedTuple):
+    vendor: str
+    file: str = ""
 
 
 class Command(NamedTuple):
@@ -43,18 +62,40 @@ def command_for(ranks: int, program: list[str]) -> Command:
         return Command(program, dict(os.environ))
     if in_allocation():
         return Command([*_srun(ranks), *program], _without_step(dict(os.environ)))
-    if not (mpiexec := find_mpiexec()):
+    if not (mpiexec := _matching_mpiexec()):
         raise TopologyError(
             f"{ranks} ranks need mpiexec, and there is none on PATH; "
             "load your cluster's MPI module, or install hws[mpich], or run on one rank"
         )
-    return Command([mpiexec, "-n", str(ranks), *program], _FOR_OPEN_MPI | dict(os.environ))
+    environment = {name: value for name, value in os.environ.items() if name not in _OF_ALLOCATION}
+    return Command([mpiexec, "-n", str(ranks), *program], _FOR_OPEN_MPI | environment)
+
+
+def _matching_mpiexec() -> str | None:
+    """The environment's own, or else the one beside the library. Debian names each after its library."""
+    if own := shutil.which("mpiexec", path=os.path.dirname(sys.executable)):
+        if not Path(own).with_name("mpiexec.openmpi").exists():
+            return own
+    vendor, file = _library()
+    folders = os.pathsep.join(str(parent / "bin") for parent in Path(file).parents[1:3])
+    names = ("mpiexec.openmpi" if vendor == "Open MPI" else "mpiexec.mpich", "mpiexec")
+    return next(filter(None, (shutil.which(name, path=folders) for name in names)), None) or find_mpiexec()
+
+
+@functools.cache
+def _library() -> _Library:
+    """Asks another process, since loading MPI in the caller's would decide how its own code starts MPI."""
+    done = subprocess.run([sys.executable, "-c", _LIBRARY_PROGRAM], capture_output=True, text=True, check=False)
+    if done.returncode:
+        problem = f"MPI cannot be loaded ({done.stderr.strip().rpartition('Error: ')[2].partition(chr(10))[0]})"
+        raise TopologyError(f"{problem}; load your cluster's MPI module, or install hws[mpich], or run on one rank")
+    return _Library(*json.loads(done.stdout.splitlines()[-1]))
 
 
 def _srun(ranks: int) -> list[str]:
     """With --overlap, since the caller may itself be a step that holds the cores, as a notebook's server is."""
     words = ["srun", f"--ntasks={ranks}", "--kill-on-bad-exit", "--overlap", "--export=ALL", "--quiet"]
-    words.append(f"--mpi={os.environ.get('SLURM_MPI_TYPE') or srun_plugin(library_vendor()[0])}")
+    words.append(f"--mpi={os.environ.get('SLURM_MPI_TYPE') or srun_plugin(_library().vendor)}")
     words.append(f"--nodes={min(ranks, int(os.environ.get('SLURM_JOB_NUM_NODES', 1)))}")
     cores = _allocated_cores()
     if cores:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
+from hws.scheduler.observe.run_dir import choose
 from hws.scheduler.plan.limits import Limits, parse_limits
 from hws.scheduler.plan.memory import parse_size
 from hws.scheduler.settings import Checkpoints
@@ -13,7 +14,7 @@ from hws.scheduler.settings import Checkpoints
 
 @dataclass(frozen=True)
 class Options:
-    #: The topology's file. For a job that was built in Python, it is the script's, or else the job's name.
+    #: The topology's file. For a job that was built in Python, it is the script's, or else <its name>.
     file: str
     params: Mapping[str, Any] = field(default_factory=dict)
     run_dir: Path | None = None
@@ -22,6 +23,9 @@ class Options:
     requeue: bool = False
     profile: bool = False
     limits: Limits = field(default_factory=Limits)
+
+    def choose_run_dir(self) -> Path:
+        return choose(self.run_dir, self.file.strip("<>"))
 
 
 def limits_from(changed: Mapping[str, Any], memory: str | int | None) -> Limits:

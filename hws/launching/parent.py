@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import io
 import os
 import selectors
 import signal
@@ -16,14 +17,13 @@ from pathlib import Path
 from typing import Any
 
 from hws.launching import folder as messages
-from hws.launching import guard, launchers, shipping
+from hws.launching import guard, launchers, packing, parcels
 from hws.launching.displays import open_display
 from hws.launching.ending import Ending
 from hws.launching.options import Options
 from hws.launching.rank import Display
 from hws.scheduler.control import signals
 from hws.scheduler.job import DONE, FAILED
-from hws.scheduler.observe import run_dir
 from hws.support import secrets
 
 #: The caller's path comes first, since that may be how it has found hws.
@@ -41,31 +41,34 @@ _LINES_IN_MESSAGE = 12
 
 def run_on_new_ranks(job: Any, options: Options, ranks: int, stops: signals.StopRequests) -> Ending:
     """`job` is None if the options' file has it."""
-    directory = run_dir.choose(options.run_dir, options.file)
-    packed = None if job is None else shipping.pack(job, with_digests=bool(options.checkpoints))
-    originals = packed.originals if packed else {}
+    directory = options.choose_run_dir()
+    parcel, originals = (None, {}) if job is None else packing.pack(job, with_digests=options.checkpoints is not None)
+    order = messages.Order(replace(options, run_dir=directory), parcel, sys.argv, secrets.export())
     with messages.private_folder(for_other_nodes=ranks > 1 and launchers.in_allocation()) as folder:
-        order = replace(options, run_dir=directory), packed and packed.parcel, sys.argv
         messages.post(folder, messages.ORDER, order)
-        program = [
-            sys.executable,
-            "-c",
-            _RANK_PROGRAM,
-            str(folder),
-            str(bool(options.checkpoints)),
-            *map(str, sys.path),
-        ]
-        launcher = _Launcher(launchers.command_for(ranks, program), folder, options, stops)
-        status = launcher.follow()
-        ending: Ending | None = messages.take(folder, messages.ENDING)
+        arguments = map(str, [folder, options.checkpoints is not None, *sys.path])
+        command = launchers.command_for(ranks, [sys.executable, "-c", _RANK_PROGRAM, *arguments])
+        launcher = _Launcher(command, folder, options, stops)
+        status = launcher.follow(shares_input=_mentions_stdin(order))
+        ending: Ending | None = messages.take(folder, messages.UNSENT) or messages.take(folder, messages.ENDING)
         if ending is None or (ending.status == DONE and status):
             return Ending(FAILED, directory, _unreported_failure(directory, status, launcher))
-        with suppress(Exception), open(folder / messages.CAUSE, "rb") as file:
-            ending.cause = shipping.load_result(file, originals)
+        ending = ending.arrived(originals)
         for rank in range(ranks):
             with suppress(FileNotFoundError), open(folder / messages.returned_by(rank), "rb") as file:
-                ending.returned += shipping.load_result(file, originals)
+                ending.returned += parcels.load_result(file, originals)
         return ending
+
+
+def _mentions_stdin(order: messages.Order) -> bool:
+    """A launcher takes all of the standard input that it is given, so only a job that may read it gets the caller's."""
+    text = repr(order.options.params).encode()
+    if order.parcel:
+        return b"stdin" in text or b"stdin" in order.parcel.pickled
+    with suppress(OSError):
+        if os.path.isfile(order.options.file):
+            text += Path(order.options.file).read_bytes()
+    return b"stdin" in text
 
 
 class _Launcher:
@@ -76,10 +79,12 @@ class _Launcher:
         self.can_stop = bool(options.checkpoints)
         self.display: Display | None = None if options.quiet else open_display()
         self.began = time.time()
+        self.output_decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self.errors_decoder = codecs.getincrementaldecoder("utf-8")("replace")
         #: The end of what came on standard error.
         self.last_lines: deque[str] = deque(maxlen=_LINES_IN_MESSAGE)
 
-    def follow(self) -> int:
+    def follow(self, *, shares_input: bool) -> int:
         """Starts the launcher, and gives its exit status. No rank is left, however this returns."""
         words = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self.folder), *self.command.words]
         # A session of its own keeps the terminal's Ctrl-C from reaching the ranks twice.
@@ -88,7 +93,7 @@ class _Launcher:
             subprocess.Popen(
                 words,
                 env=self.command.environment,
-                stdin=subprocess.DEVNULL,
+                stdin=None if shares_input else subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
@@ -108,13 +113,12 @@ class _Launcher:
         assert process.stdout and process.stderr
         passed_on, give_up_at = 0, float("inf")
         with selectors.DefaultSelector() as pipes:
-            for pipe, show in ((process.stdout, self._show_output), (process.stderr, self._show_errors)):
-                pipes.register(pipe, selectors.EVENT_READ, (codecs.getincrementaldecoder("utf-8")("replace"), show))
+            pipes.register(process.stdout, selectors.EVENT_READ, self._show_output)
+            pipes.register(process.stderr, selectors.EVENT_READ, self._show_errors)
             while pipes.get_map() and time.monotonic() < give_up_at:
                 for ready, _ in pipes.select(_LOOK_SECONDS):
-                    decoder, show = ready.data
                     if data := os.read(ready.fd, 1 << 16):
-                        show(decoder.decode(data))
+                        ready.data(data)
                     else:
                         pipes.unregister(ready.fileobj)
                 while passed_on < len(self.stops.received):
@@ -130,14 +134,19 @@ class _Launcher:
         if not self.can_stop or received.count("SIGINT") > 1:
             return signal.SIGHUP
         if received[-1] == "SIGINT":
-            self._show_errors("hws: stopping once the calls in progress return; a second interrupt ends the job now\n")
+            self._show_errors(b"hws: stopping once the calls in progress return; a second interrupt ends the job now\n")
         return signal.SIGUSR1
 
-    def _show_output(self, text: str) -> None:
-        sys.stdout.write(text)
+    def _show_output(self, data: bytes) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A job may write bytes that are no text.
+            sys.stdout.flush()
+            sys.stdout.buffer.write(data)
+        else:
+            sys.stdout.write(self.output_decoder.decode(data))
         sys.stdout.flush()
 
-    def _show_errors(self, text: str) -> None:
+    def _show_errors(self, data: bytes) -> None:
+        text = self.errors_decoder.decode(data)
         self.last_lines += text.splitlines()
         if self.display and self.display.is_live and text.endswith("\n"):
             self.display.log(text)

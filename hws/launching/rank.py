@@ -15,7 +15,6 @@ from hws.launching.options import Options
 from hws.report.progress import log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
-from hws.scheduler.observe import run_dir
 from hws.scheduler.settings import Settings
 from hws.topology.launch import Launch, Steps
 from hws.topology.lines import add_lines
@@ -48,7 +47,7 @@ def run_rank(
     """Collective. Gives the run directory too. The caller reports the outcome, and aborts if that asks for it."""
     stops.speaks = link.rank == 0
     display = open_display() if link.rank == 0 and not options.quiet else None
-    folder, is_live = link.broadcast((run_dir.choose(options.run_dir, options.file), display and display.is_live))
+    folder, is_live = link.broadcast((options.choose_run_dir(), display and display.is_live))
     checkpoints = options.checkpoints
     launch = Launch(options.file, options.params, link.size, folder, checkpoints.folder if checkpoints else None)
     settings = Settings(options.limits, options.quiet, folder, checkpoints, options.profile)

@@ -17,8 +17,18 @@ LIBRARY_FOLDERS = (
 _LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in LIBRARY_FOLDERS))
 #: A cluster's modules put each library in a folder of this name, wherever that may be.
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
-#: Marks a module that `hws.run` has made from a script's or a notebook's code. It holds the digests of that code.
+#: Marks a module that `hws.run` has made from a script's or a notebook's code. It holds a `Shipped`.
 SHIPPED = "__hws_shipped__"
+
+
+class Shipped:
+    """What is known of such code, in place of what its file would tell."""
+
+    def __init__(self, names: frozenset[str]) -> None:
+        #: Of the globals and attributes that its functions use.
+        self.names = names
+        #: Of its functions and classes, by their names, if the job has a checkpoint.
+        self.digests: dict[str, str] = {}
 
 
 def is_library_file(file: str) -> bool:

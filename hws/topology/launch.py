@@ -52,8 +52,8 @@ def while_loading(launch: Launch) -> Iterator[None]:
 
 
 def file_of_caller(name: str) -> str:
-    """What stands for the file of a job that was built in Python: the user's script, or else the job's name."""
+    """What stands for the file of a job that was built in Python: the user's script, or else <its name>."""
     main = sys.modules["__main__"]
     if user_code.is_users_module(main) and str(main.__file__).endswith(".py"):
         return str(main.__file__)
-    return str(name).replace("/", "-")
+    return f"<{str(name).replace('/', '-')}>"

@@ -125,10 +125,10 @@ def _ancestors_environments() -> Iterator[dict[str, str]]:
         yield dict(entry.split("=", 1) for entry in entries if "=" in entry)
 
 
-def is_one_of_several() -> bool:
-    """Whether a launcher has started this process, unless as its only one: that is how srun starts a notebook."""
+def has_its_ranks() -> bool:
+    """Whether a launcher has started this process. One task of srun does not count: that is how a shell is started."""
     launcher = find_launcher()
-    return launcher is not None and launcher.size != 1
+    return launcher is not None and not (launcher.size == 1 and os.environ.get("SLURM_STEP_NUM_TASKS") == "1")
 
 
 def open_link() -> Link:

@@ -52,7 +52,8 @@ class LoadedCode:
 
 def _shipped() -> dict[str, str]:
     """A script's or a notebook's code counts by the functions and classes that the job uses, and not by its file."""
-    by_name = getattr(sys.modules["__main__"], user_code.SHIPPED, {})
+    shipped = getattr(sys.modules["__main__"], user_code.SHIPPED, None)
+    by_name = shipped.digests if shipped else {}
     return {f"{name} (or a value that it uses)": digest for name, digest in by_name.items()}
 
 

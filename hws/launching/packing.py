@@ -1,0 +1,253 @@
+"""Pickles a job for other processes, with the code that they cannot import: that of a script, or of a notebook's cells.
+
+cloudpickle copies such functions and classes, and the globals that they use. What is added here lets `parcels.py`
+make real modules of them again.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import io
+import linecache
+import marshal
+import pickle
+import sys
+import threading
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import cloudpickle
+
+from hws.errors import TopologyError
+from hws.launching.parcels import Address, Definition, Parcel
+from hws.support import copying, user_code
+
+_NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
+_CACHED_FUNCTION = type(functools.cache(len))
+
+
+def pack(job: Any, *, with_digests: bool) -> tuple[Parcel, dict[Address, Definition]]:
+    """Also gives the caller's own objects, by the addresses of their copies."""
+    file = io.BytesIO()
+    with ExitStack() as undo:
+        packer = _Packer(file, undo)
+        try:
+            packer.dump(job)
+        except Exception as error:
+            raise TopologyError(_cannot_pack(packer.definitions, error)) from None
+        named = packer.addresses()
+        packer.dump((named, packer.definitions if with_digests else []))
+    return Parcel(file.getvalue(), packer.files, packer.sources, frozenset(packer.names)), named
+
+
+def unnamed_classes(job: Any) -> dict[Address, Definition]:
+    """The job's classes that pickle cannot find, such as local ones, each with an address that is free."""
+    with ExitStack() as undo:
+        scanner = _Scanner(_Nowhere(), undo)
+        with suppress(Exception):  # Nothing needs to be sent, so whatever is in the way can stay unseen.
+            scanner.dump(job)
+        return {address: cls for address, cls in scanner.addresses().items() if not _is_global(cls)}
+
+
+class _Packer(cloudpickle.Pickler):
+    def __init__(self, file: Any, undo: ExitStack, **options: Any) -> None:
+        super().__init__(file, 5, **options)
+        self.undo = undo
+        main = vars(sys.modules["__main__"])
+        #: The `__file__` of each module that is to be made, and that module's name by the id of its globals here.
+        self.files = {"__main__": _file_of(main)}
+        self.homes = {id(main): "__main__"}
+        self.is_importable = {"__main__": False}
+        self.sources: dict[str, list[str]] = {}
+        self.names: set[str] = set()
+        #: The user's functions and classes that were copied, in the order in which they were met.
+        self.definitions: list[Definition] = []
+        self.generators = {id(generator): name for name, generator in copying.global_generators().items()}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            self._can_import(value.__module__)
+            reduced = super().reducer_override(value)
+            if reduced is NotImplemented or len(reduced) < 3:  # It goes by its name.
+                return reduced
+            return self._copy_class(value, reduced) if isinstance(value, type) else self._copy_function(value, reduced)
+        if isinstance(value, CodeType):
+            return self._copy_code(value)
+        if isinstance(value, CellType):
+            return copying.reduce_cell(value)
+        if value is sys.modules["__main__"]:
+            return importlib.import_module, ("__main__",)
+        if id(value) in self.generators:  # Copies of it would draw the same numbers on every rank.
+            return _global_generator, (self.generators[id(value)],)
+        if type(value) in _NEW_LOCKS:
+            return _NEW_LOCKS[type(value)], ()
+        return self._copy_wrapper(value)
+
+    def addresses(self) -> dict[Address, Definition]:
+        """Every class needs one for its instances to be pickled, also a local one or that of an earlier cell."""
+        named = {(it.__module__, it.__qualname__): it for it in self.definitions if _is_global(it)}
+        for cls in self.definitions:
+            if isinstance(cls, type) and not _is_global(cls):
+                name = cls.__name__
+                while ("__main__", name) in named or hasattr(sys.modules["__main__"], name):
+                    name += "_"
+                named["__main__", name] = cls
+        return named
+
+    def _can_import(self, name: str | None) -> bool:
+        """Has cloudpickle copy from a module that was loaded by its path, since its name would not find it."""
+        module = sys.modules.get(name or "")
+        if name is None or module is None:
+            return False
+        if name not in self.is_importable:
+            self.is_importable[name] = _is_found_by_name(module)
+            if not self.is_importable[name]:
+                self._home_of(vars(module))
+                if name not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    self.undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return self.is_importable[name]
+
+    def _home_of(self, namespace: dict[str, Any]) -> str:
+        if id(namespace) not in self.homes:
+            name = namespace["__name__"] if _module_of(namespace) else f"__main_{len(self.homes)}__"
+            self.homes[id(namespace)], self.files[name] = name, _file_of(namespace)
+        return self.homes[id(namespace)]
+
+    def _copy_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Without cloudpickle's id for the class, by which a copy in this process would overwrite the original."""
+        self.definitions.append(cls)
+        make, (*arguments, _, extra), *rest = reduced
+        return make, (*arguments, None, extra), *rest
+
+    def _copy_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        """With its globals in a module, and with the cells that it shares with other functions still shared."""
+        module = _module_of(function.__globals__)
+        if module and self._can_import(module.__name__):
+            if user_code.is_users_module(module):
+                self.definitions.append(function)
+            return copying.reduce_function(function, module)
+        file = function.__code__.co_filename
+        if not module and (user_code.is_library_file(file) or not linecache.getlines(file)):
+            return reduced  # A library has generated it, as namedtuple does.
+        self.definitions.append(function)
+        home = _Imported(self._home_of(function.__globals__))
+        return copying.make_function, (function.__code__, home, function.__closure__), *reduced[2:]
+
+    def _copy_code(self, code: CodeType) -> tuple[Any, ...]:
+        """cloudpickle would drop the name of its file."""
+        if not user_code.is_library_file(code.co_filename):
+            self.sources[code.co_filename] = linecache.getlines(code.co_filename)
+            self.names.update(_names_in(code))
+        return marshal.loads, (marshal.dumps(code),)
+
+    def _copy_wrapper(self, value: Any) -> Any:
+        """A decorator's object that would pickle as a name, or not at all, is made again around its function."""
+        compiling = sys.modules.get("hws.filters.compiling")
+        if isinstance(value, functools.cached_property):
+            return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is _CACHED_FUNCTION:
+            decorator, options = _cached, value.cache_parameters()
+        elif compiling and type(value) is compiling.Kernel:
+            decorator, options = compiling.kernel, value.options
+        else:
+            return NotImplemented
+        if self._can_import(value.__module__) and _is_global(value):
+            return getattr, (sys.modules[value.__module__], value.__qualname__)
+        return functools.partial(decorator, **options), (value.__wrapped__,)
+
+
+class _Scanner(_Packer):
+    """Only looks for definitions, so it copies no array, and passes over what cannot be pickled."""
+
+    def __init__(self, file: Any, undo: ExitStack) -> None:
+        super().__init__(file, undo, buffer_callback=lambda buffer: False)
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented or isinstance(value, type | FunctionType):
+            return reduced
+        if isinstance(value, ModuleType | io.IOBase):
+            return tuple, ()
+        if type(value) in self.dispatch_table:
+            return NotImplemented
+        if user_code.is_library_module(type(value).__module__) and copying.is_constant(value):
+            # Our own objects may hold the user's functions. Tables and mapped arrays do not, and may be huge.
+            return NotImplemented if user_code.is_hws_class(type(value)) else (tuple, ())
+        reduced = copying.try_reduce(value)
+        return reduced if isinstance(reduced, tuple) else (tuple, ())
+
+
+class _Nowhere:
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
+        pass
+
+
+@dataclass
+class _Imported:
+    module: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.module,)
+
+
+def _is_found_by_name(module: ModuleType) -> bool:
+    if not user_code.is_users_module(module):
+        return True
+    top = module.__name__.partition(".")[0]
+    specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, specs), None)
+    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
+    return any(str(module.__file__).startswith(str(place)) for place in places)
+
+
+def _module_of(namespace: dict[str, Any]) -> ModuleType | None:
+    """None for the globals of exec()."""
+    module = sys.modules.get(namespace.get("__name__", ""))
+    return module if module and vars(module) is namespace else None
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _file_of(namespace: dict[str, Any]) -> str:
+    return namespace.get("__file__") or "the session"
+
+
+def _is_global(definition: Any) -> bool:
+    return getattr(sys.modules.get(definition.__module__), definition.__qualname__, None) is definition
+
+
+def _global_generator(module: str) -> Any:
+    importlib.import_module(module)
+    return copying.global_generators()[module]
+
+
+def _cached(function: FunctionType, **parameters: Any) -> Any:
+    return functools.lru_cache(**parameters)(function)
+
+
+def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
+    """The function that was met last is the nearest to the value that failed."""
+    problem = f"cannot be sent to the ranks ({error}); make it there, in a filter's start() or in a function"
+    for function in reversed(definitions):
+        if isinstance(function, FunctionType):
+            code = function.__code__
+            values = {name: function.__globals__.get(name) for name in sorted(_names_in(code))}
+            values |= dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+            for name, value in values.items():
+                if not isinstance(value, type | FunctionType) and not _can_pack(value):
+                    return f'{code.co_filename}:{code.co_firstlineno}: {code.co_name} uses "{name}", which {problem}'
+    return f"the job holds a value that {problem}"
+
+
+def _can_pack(value: Any) -> bool:
+    with ExitStack() as undo, suppress(Exception):
+        _Packer(_Nowhere(), undo).dump(value)
+        return True
+    return False

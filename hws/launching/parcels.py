@@ -1,0 +1,95 @@
+"""A job as it travels to the ranks, and the modules that they make of the script's or the notebook's code in it.
+
+Those are real modules with their old names, so the rest of hws treats them as it does a user's file: records of their
+classes pickle by name, instances keep their globals apart, and checkpoints save those.
+"""
+
+from __future__ import annotations
+
+import io
+import linecache
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import IO, Any
+
+from hws.support import user_code
+
+Definition = type | FunctionType
+#: A module's name, and a name within it.
+Address = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Parcel:
+    #: Two pickles with one memo: the job; and the definitions by their addresses, with a list of those to digest.
+    pickled: bytes
+    #: The `__file__` of each module that is to be made.
+    files: dict[str, str]
+    #: The lines of cells and scripts, for tracebacks and for whatever reads a function's source.
+    sources: dict[str, list[str]]
+    #: Of the globals and attributes that the functions use.
+    names: frozenset[str]
+
+
+@contextmanager
+def unpacked(parcel: Parcel) -> Iterator[Any]:
+    """Gives the job. Inside, the modules of its code stand in for any others of their names."""
+    shipped = user_code.Shipped(parcel.names)
+    modules = {name: ModuleType(name) for name in parcel.files}
+    for name, module in modules.items():
+        vars(module).update({"__file__": parcel.files[name], user_code.SHIPPED: shipped})
+    for file, lines in parcel.sources.items():
+        linecache.cache.setdefault(file, (sum(map(len, lines)), None, lines, file))
+    displaced = {name: sys.modules[name] for name in modules if name in sys.modules}
+    sys.modules.update(modules)
+    try:
+        unpickler = pickle.Unpickler(io.BytesIO(parcel.pickled))
+        job = unpickler.load()
+        by_address, to_digest = unpickler.load()
+        with named(by_address):
+            shipped.digests = _digests(to_digest)
+            yield job
+    finally:
+        for name in modules:
+            del sys.modules[name]
+        sys.modules.update(displaced)
+
+
+@contextmanager
+def named(definitions: Mapping[Address, Definition]) -> Iterator[None]:
+    """Inside, pickle finds each definition at its address."""
+    with ExitStack() as undo:
+        for (module, name), definition in definitions.items():
+            for attribute, value in (("__module__", module), ("__qualname__", name)):
+                undo.callback(setattr, definition, attribute, getattr(definition, attribute))
+                setattr(definition, attribute, value)
+            vars(sys.modules[module])[name] = definition
+            undo.callback(vars(sys.modules[module]).pop, name, None)
+        yield
+
+
+def load_result(file: IO[bytes], originals: Mapping[Address, Definition]) -> Any:
+    """Reads what a rank has pickled. Instances of the copies become instances of the caller's own classes."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return originals[module, name] if (module, name) in originals else super().find_class(module, name)
+
+    return Unpickler(file).load()
+
+
+def _digests(definitions: list[Definition]) -> dict[str, str]:
+    """By name. Each covers the code and the values that the definition reaches, but not its lines or comments."""
+    if not definitions:
+        return {}
+    from hws.workflow.fingerprints.values import Digester
+
+    by_name = defaultdict(list)
+    for definition in definitions:
+        by_name[definition.__qualname__.partition(".")[0]].append(definition)
+    return {name: Digester().digest(namesakes).hex() for name, namesakes in by_name.items()}
