@@ -73,9 +73,9 @@ def command_for(ranks: int, program: list[str]) -> Command:
 
 def _matching_mpiexec() -> str | None:
     """The environment's own, or else the one beside the library. Debian names each after its library."""
-    if own := shutil.which("mpiexec", path=os.path.dirname(sys.executable)):
-        if not Path(own).with_name("mpiexec.openmpi").exists():
-            return own
+    own = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
+    if own and not Path(own).with_name("mpiexec.openmpi").exists():
+        return own
     vendor, file = _library()
     folders = os.pathsep.join(str(parent / "bin") for parent in Path(file).parents[1:3])
     names = ("mpiexec.openmpi" if vendor == "Open MPI" else "mpiexec.mpich", "mpiexec")
@@ -87,7 +87,8 @@ def _library() -> _Library:
     """Asks another process, since loading MPI in the caller's would decide how its own code starts MPI."""
     done = subprocess.run([sys.executable, "-c", _LIBRARY_PROGRAM], capture_output=True, text=True, check=False)
     if done.returncode:
-        problem = f"MPI cannot be loaded ({done.stderr.strip().rpartition('Error: ')[2].partition(chr(10))[0]})"
+        cause = done.stderr.rpartition("Error: ")[2].partition("\n")[0]
+        problem = f"MPI cannot be loaded ({cause})"
         raise TopologyError(f"{problem}; load your cluster's MPI module, or install hws[mpich], or run on one rank")
     return _Library(*json.loads(done.stdout.splitlines()[-1]))
 

@@ -1,0 +1,75 @@
+"""Failures, interrupts and deaths."""
+
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from launching import wait, wait_for
+
+FAILING = """
+    class Odd(Exception):
+        pass
+
+    def check(record):
+        if record["n"] == 3:
+            raise Odd("three")
+
+    try:
+        through(check, [{"n": n} for n in range(6)], ranks=2)
+    except hws.JobError as error:
+        assert 'raise Odd("three")' in str(error) and "script.py" in str(error) and "{'n': 3}" in str(error)
+        assert type(error.__cause__) is Odd and error.record == {"n": 3}
+        print("caught")
+"""
+STUCK = """
+    def stay(record):
+        open(f"rank-{os.getpid()}", "w").close()
+        sum(range(10**13))  # No signal handler runs in here.
+
+    try:
+        through(stay, range(2), ranks=2, params={})
+    except KeyboardInterrupt:
+        print("interrupted")
+"""
+
+
+def test_a_failure_has_the_users_line_exception_and_record(script):
+    done = script.run(FAILING)
+    assert done.stdout == "caught\n"
+
+
+def test_under_a_launcher_every_rank_gets_each_result_and_failure(script):
+    again = """
+    assert len(set(through(lambda _: os.getpid(), range(3)))) == 3
+    assert sorted(through(lambda n: -n, range(3), ranks=8, checkpoint="saved")) == [-2, -1, 0]
+    print("went on")
+    """
+    done = script.run(FAILING + again, launcher=["mpiexec", "-n", "3"])
+    assert done.stdout.count("caught") == done.stdout.count("went on") == 3
+
+
+def test_a_killed_rank_is_a_job_error(script):
+    done = wait(script.start("through(lambda _: os.kill(os.getpid(), 9), [0], ranks=2)"))
+    assert "JobError: mpiexec ended with status" in done.stderr and "a rank was killed" in done.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_rank_outlives_an_interrupt_or_the_caller(job, script, number):
+    private = job.folder / "private"
+    private.mkdir()
+    caller = script.start(STUCK, env={"TMPDIR": str(private)})
+    wait_for(lambda: len(list(job.folder.glob("rank-*"))) == 2 or caller.poll() is not None)
+    family = psutil.Process(caller.pid).children(recursive=True)
+    (folder,) = private.glob(".hws-run-*")
+    assert folder.stat().st_mode & 0o077 == 0
+    caller.send_signal(number)
+    assert wait(caller).stdout == ("interrupted\n" if number == signal.SIGINT else "")
+    wait_for(lambda: all(map(has_ended, family)) and not folder.exists())
+
+
+def has_ended(process):
+    try:
+        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except OSError:
+        return True
