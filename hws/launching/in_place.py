@@ -23,7 +23,7 @@ from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED
 from hws.scheduler.plan.cores import pools_restored
 from hws.scheduler.state import variables
-from hws.support import references, returns, user_code
+from hws.support import exit_cleanup, references, returns, user_code
 from hws.support.copying import own_copy
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
@@ -41,6 +41,8 @@ def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_l
             undo.enter_context(pools_restored())
             undo.enter_context(_imports_restored())
             undo.callback(returns.take)
+            if not joins_launcher:  # Or else MPI still needs some of the files.
+                undo.callback(exit_cleanup.finish)
             # The job closes its own link, or leaves it in the middle of anything.
             link, afterwards = (open_link(), open_link()) if joins_launcher else (Link(), Link())
             job, originals = _prepare(job, options, link.size, undo)

@@ -27,6 +27,7 @@ from hws.support import copying, user_code
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
+_DISPATCHING_CODE = functools.singledispatch(len).__code__
 
 
 def pack(job: Any, *, with_digests: bool) -> tuple[Parcel, dict[Address, Definition]]:
@@ -125,6 +126,8 @@ class _Packer(cloudpickle.Pickler):
 
     def _copy_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
         """With its globals in a module, and with the cells that it shares with other functions still shared."""
+        if function.__code__ is _DISPATCHING_CODE:
+            return _dispatching, (vars(function)["__wrapped__"], dict(vars(function)["registry"]))
         module = _module_of(function.__globals__)
         if module and self._can_import(module.__name__):
             if user_code.is_users_module(module):
@@ -232,6 +235,13 @@ def _cached(function: FunctionType, **parameters: Any) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
+def _dispatching(function: FunctionType, registry: dict[type, Any]) -> Any:
+    dispatching = functools.singledispatch(function)
+    for cls, implementation in registry.items():
+        dispatching.register(cls, implementation)
+    return dispatching
+
+
 def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
     """The function that was met last is the nearest to the value that failed."""
     problem = f"cannot be sent to the ranks ({error}); make it there, in a filter's start() or in a function"
@@ -239,7 +249,9 @@ def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
         if isinstance(function, FunctionType):
             code = function.__code__
             values = {name: function.__globals__.get(name) for name in sorted(_names_in(code))}
-            values |= dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+                with suppress(ValueError):  # The cell is empty.
+                    values[name] = cell.cell_contents
             for name, value in values.items():
                 if not isinstance(value, type | FunctionType) and not _can_pack(value):
                     return f'{code.co_filename}:{code.co_firstlineno}: {code.co_name} uses "{name}", which {problem}'

@@ -23,12 +23,15 @@ FAILING = """
         print("caught")
 """
 STUCK = """
+    import signal
+
     def stay(record):
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # As in compiled code, which no handler interrupts.
         open(f"rank-{os.getpid()}", "w").close()
-        sum(range(10**13))  # No signal handler runs in here.
+        time.sleep(600)
 
     try:
-        through(stay, range(2), ranks=2, params={})
+        through(stay, range(2), ranks=2)
     except KeyboardInterrupt:
         print("interrupted")
 """
