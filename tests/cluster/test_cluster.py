@@ -217,3 +217,34 @@ def test_a_full_disk_under_the_output_or_the_spill_is_named(job):
     )
     assert done.stdout == "status 1\nstatus 1\n"
     assert "small/out.txt: cannot be written: No space left" in done.stderr and "cannot spill to" in done.stderr
+
+
+def test_a_script_starts_its_ranks_by_srun(job):
+    job.write(
+        "hosts.py",
+        """
+        import os, socket
+        import hws
+        from hws.support import returns
+
+        class Host(hws.Filter):
+            def finish(self):
+                returns.hand_back((socket.gethostname(), os.environ["SLURM_STEP_NUM_TASKS"]))
+
+        topology = hws.Topology("hosts")
+        topology.filter("host", Host, instances="all")
+        for ranks in (None, 2):
+            print(*(f"{host}/{tasks}" for host, tasks in hws.run(topology, ranks=ranks, quiet=True).returned))
+        """,
+    )
+    said = on_slurm(
+        job,
+        """
+        unset SLURM_MPI_TYPE
+        salloc --quiet --nodes=3 --ntasks-per-node=1 sh -c 'python hosts.py && python -m hws -n 3 arrays.toml'
+        echo as one task
+        srun --quiet --ntasks=1 --cpus-per-task=3 python hosts.py
+        """,
+    )
+    assert "n1/3 n2/3 n3/3\nn1/2 n2/2\nas one task\nn1/3 n1/3 n1/3\nn1/2 n1/2\n" in said
+    assert "on 3 ranks" in said and not list(job.folder.glob(".hws-run-*"))
