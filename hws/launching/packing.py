@@ -92,11 +92,14 @@ class _Packer(cloudpickle.Pickler):
         named = {(it.__module__, it.__qualname__): it for it in self.definitions if _is_global(it)}
         for cls in self.definitions:
             if isinstance(cls, type) and not _is_global(cls):
-                name = cls.__name__
-                while ("__main__", name) in named or hasattr(sys.modules["__main__"], name):
+                module, name = self._module_for(cls), cls.__name__
+                while (module, name) in named or hasattr(sys.modules[module], name):
                     name += "_"
-                named["__main__", name] = cls
+                named[module, name] = cls
         return named
+
+    def _module_for(self, cls: type) -> str:
+        return "__main__"
 
     def _can_import(self, name: str | None) -> bool:
         """Has cloudpickle copy from a module that was loaded by its path, since its name would not find it."""
@@ -183,6 +186,9 @@ class _Scanner(_Packer):
         reduced = copying.try_reduce(value)
         return reduced if isinstance(reduced, tuple) else (tuple, ())
 
+    def _module_for(self, cls: type) -> str:
+        return cls.__module__ if cls.__module__ in sys.modules else "__main__"
+
 
 class _Nowhere:
     def write(self, data: bytes | pickle.PickleBuffer) -> None:
@@ -219,7 +225,9 @@ def _names_in(code: CodeType) -> set[str]:
 
 
 def _file_of(namespace: dict[str, Any]) -> str:
-    return namespace.get("__file__") or "the session"
+    """Whatever is shipped counts as the user's, even if a library's program has started the caller."""
+    file = namespace.get("__file__")
+    return file if file and not user_code.is_library_file(file) else "the session"
 
 
 def _is_global(definition: Any) -> bool:

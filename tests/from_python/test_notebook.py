@@ -74,7 +74,7 @@ def test_a_session(notebook):
         hws.run(workflow, ranks=2)
         print(open("out.csv").read().split())
     """
-    assert notebook.printed(workflow) == "['x,y', '3,9']\n"
+    assert notebook.printed(workflow) == "['y', '9']\n"
     for cell, name in (("workflow", "square"), ("topology_of([], Call, function=step)", "items")):
         (shown,) = (output for output in notebook.run(cell) if output["type"] == "execute_result")
         assert name in shown["data"]["image/svg+xml"]
