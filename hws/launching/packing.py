@@ -27,7 +27,7 @@ from hws.support import copying, user_code
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
-_DISPATCHING_CODE = functools.singledispatch(len).__code__
+_DISPATCHING_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
 def pack(job: Any, *, with_digests: bool) -> tuple[Parcel, dict[Address, Definition]]:
@@ -209,8 +209,8 @@ def _is_found_by_name(module: ModuleType) -> bool:
     top = module.__name__.partition(".")[0]
     specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     spec = next(filter(None, specs), None)
-    places = (spec.submodule_search_locations or [spec.origin]) if spec else []
-    return any(str(module.__file__).startswith(str(place)) for place in places)
+    places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+    return any(str(module.__file__).startswith(place) for place in places)
 
 
 def _module_of(namespace: dict[str, Any]) -> ModuleType | None:
