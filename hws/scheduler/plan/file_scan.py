@@ -30,6 +30,7 @@ class FileEnd:
     stamps: dict[str, str] = field(default_factory=dict)
     patterns: tuple[str, ...] = ()
     schema: Any = None
+    takes_records: bool = True
 
 
 @dataclass
@@ -145,7 +146,8 @@ def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: boo
         reader.planned = planned = reader.plan()
         stamps = reader.stamps() if stamped else {}
         files, patterns = list(reader.files()), tuple(reader.patterns())
-        return FileEnd(files, reader.scatter, reader.endless, planned, stamps, patterns, reader.planned_schema())
+        schema = reader.planned_schema()
+        return FileEnd(files, reader.scatter, reader.endless, planned, stamps, patterns, schema, reader.takes_records)
 
 
 def _writer(graph: Graph, stream: StreamSpec, nodes: Sequence[int], endless: bool) -> FileEnd:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from hws.batches import Batch, Records, Wait
-from hws.scheduler.plan.file_scan import takes_records
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.feed import Feed
@@ -24,7 +23,7 @@ class ReadFeed(Feed):
             use,
             **{**self.names, **share},
             planned=plan.scan.readers[use.where].planned,
-            takes_records=takes_records(plan.graph, stream.spec),
+            takes_records=plan.scan.readers[use.where].takes_records,
             log=context.logs.for_instance(owner.spec.name, owner.instance),
             run_dir=context.logs.run_dir,
         )
