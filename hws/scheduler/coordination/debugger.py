@@ -12,6 +12,8 @@ from hws.support.errors import Unstoppable
 from hws.topology.blame import users_frames
 
 _enabled = False
+#: The last error that was given to `note_caught`.
+_caught: list[BaseException] = []
 
 
 @contextmanager
@@ -23,27 +25,37 @@ def enabled() -> Iterator[None]:
         yield
     finally:
         _enabled = before
+        _caught.clear()
 
 
 def is_enabled() -> bool:
     return _enabled
 
 
+def note_caught(error: BaseException) -> None:
+    """For code that turns the user's error into text, and may end the job with that text later."""
+    if _enabled:
+        _caught[:] = [error]
+
+
 def stop_at(error: BaseException) -> None:
     """With `--pdb`, opens the debugger in the last frame of the user's that the error came through."""
-    cause = error.__cause__ if isinstance(error, Failure) else error
-    if not (_enabled and cause and cause.__traceback__):
+    cause = error.__cause__ if isinstance(error, Failure) else None
+    if not (_enabled and cause):
         return
+    import bdb
     import pdb
 
+    if isinstance(cause, bdb.BdbQuit):  # The user has just left a debugger.
+        return
+    if _caught and _users_depth(cause) is None:
+        cause = _caught[0]
     entries = list(traceback.walk_tb(cause.__traceback__))
-    frames = traceback.extract_tb(cause.__traceback__)
-    users = users_frames(frames)
-    depth = max((at for at, frame in enumerate(frames) if users and frame is users[-1]), default=len(frames) - 1)
+    depth = _users_depth(cause)
 
     class AtUsersFrame(pdb.Pdb):
         def get_stack(self, frame: Any, at: Any) -> tuple[list[Any], int]:
-            return entries, depth
+            return entries, len(entries) - 1 if depth is None else depth
 
     sys.stderr.write(f"hws: {error}\n")
     debugger = AtUsersFrame()
@@ -51,11 +63,17 @@ def stop_at(error: BaseException) -> None:
     debugger.interaction(None, cause.__traceback__)
 
 
+def _users_depth(error: BaseException) -> int | None:
+    frames = traceback.extract_tb(error.__traceback__)
+    return max((depth for depth, frame in enumerate(frames) if users_frames([frame])), default=None)
+
+
 @contextmanager
 def guarding_breakpoints() -> Iterator[None]:
     """Under a launcher, a debugger would wait for ever for input that goes elsewhere, and the other ranks with it."""
     before = sys.breakpointhook
-    if not (_enabled or os.isatty(0)):
+    # A notebook's kernel has no terminal, but shows a debugger's prompt in the cell.
+    if not (_enabled or os.isatty(0) or "ipykernel" in sys.modules):
         refuse_breakpoints()
     try:
         yield

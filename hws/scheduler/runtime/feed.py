@@ -1,6 +1,7 @@
 """The consumer's end of a stream, whatever lies behind it: hands records through the decoders to the filter."""
 
 import math
+import traceback
 from operator import length_hint
 from typing import Any, Protocol
 
@@ -35,6 +36,7 @@ class Feed:
         self.owner = owner
         self.receiver: Receiver = owner.filter
         self.fatal = context.fatal
+        self._first_plan = context.plan
         self.stream = stream
         self.port = stream.spec.target.name
         self.state = EndState.NEW
@@ -95,7 +97,9 @@ class Feed:
 
     def locate(self, record: Any, from_end: int) -> str | None:
         """After an error: the file and line of the record, which is at this negative index of what was last taken."""
-        return None
+        from hws.scheduler.runtime.read_again import find_place
+
+        return find_place(self._first_plan, self.stream, record)
 
     def replay(self, saved: dict[str, Any]) -> None:
         """On a resume, between `start` and `restore`."""
@@ -250,3 +254,18 @@ class Feed:
                 self._to_filter(row)
         elif self.owner.takes_input:
             self.receiver.process_batch(self.port, batch)
+
+
+def describe_current_record() -> str:
+    """For a crash, which raises nothing: the lines that show what the running call has in hand, from the stack."""
+    for frame, _ in traceback.walk_stack(None):
+        names = frame.f_locals
+        if frame.f_code is Feed._hand_over.__code__ and "record" in names:
+            return in_hand.of_record(names["record"], 0, lambda *_: None).text
+        if frame.f_code in (Feed.take.__code__, Feed.take_batch.__code__):
+            found = in_hand.of_many(names.get("batch", names.get("records")), None, lambda *_: None)
+            return found.text if found else ""
+        # Beyond the task's own step are the calls of other tasks, which wait in `send()`.
+        if frame.f_code.co_name == "step" and frame.f_globals["__package__"] == __package__:
+            break
+    return ""

@@ -17,7 +17,7 @@ def of_record(record: Any, from_end: int, locate: Locate) -> InHand:
     return _describe("the record", record, from_end, locate)
 
 
-def of_many(records: Any, error: BaseException, locate: Locate) -> InHand | None:
+def of_many(records: Any, error: BaseException | None, locate: Locate) -> InHand | None:
     """`records` is a list or a batch. Unless the filter has said which it was, the first stands for all."""
     if not (count := len(records)):
         return None
@@ -30,7 +30,7 @@ def of_many(records: Any, error: BaseException, locate: Locate) -> InHand | None
     return _describe(f"{whole}, of which the first is", record, -count, locate)._replace(record=records)
 
 
-def row_at_fault(error: BaseException, count: int) -> int | None:
+def row_at_fault(error: BaseException | None, count: int) -> int | None:
     """A filter that takes many rows in a call names the one that failed in the exception's `batch_row`."""
     row = getattr(error, "batch_row", None)
     return row.__index__() if row is not None and hasattr(row, "__index__") and 0 <= row < count else None

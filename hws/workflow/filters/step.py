@@ -15,6 +15,7 @@ from time import perf_counter
 from typing import Any
 
 from hws.errors import InputError, suggest
+from hws.scheduler.coordination import debugger
 from hws.workflow.model.activation import DEFERRED, DONE, FAILED, RETRY, REUSED, SKIPPED, Activation
 from hws.workflow.model.activity import FILTER, Activity, file_name
 from hws.workflow.model.events import EventBus
@@ -120,6 +121,7 @@ class Step:
             else:
                 outcome = self.cache.watch(activation, self._call)
         except (Exception, SystemExit) as error:
+            debugger.note_caught(error)
             activation.fail(DEFERRED if is_early else FAILED, error, perf_counter() - began)
         else:
             if self.is_filter:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from hws.scheduler.coordination import debugger
 from hws.workflow.model.tuples import Schema
 
 MAP, SPLIT_MAP, FILTER, REDUCE, QUERY = "Map", "SplitMap", "Filter", "Reduce", "Query"
@@ -37,7 +38,7 @@ class Activity:
     @property
     def is_isolated(self) -> bool:
         """Whether a Python function runs in a child process. Other programs always do."""
-        return self.isolate or self.timeout is not None
+        return (self.isolate or self.timeout is not None) and not debugger.is_enabled()
 
     @property
     def is_blocking(self) -> bool:

@@ -65,6 +65,8 @@ def run(connection: Any, sql: str, cores: int) -> Any | None:
         raise
     except duckdb.Error:  # One thread needs less memory. If the query is at fault, it fails there too.
         pass
+    except KeyError:  # The form of a plan is DuckDB's to change.
+        pass
     return None
 
 
@@ -79,7 +81,7 @@ def _plan_attempt(connection: Any, sql: str) -> _Attempt | None:
     modifiers = {modifier["type"]: modifier for modifier in query["modifiers"]}
     top = _top_operators(plan["plans"][0])
     limit = top.get("LOGICAL_LIMIT") if "LIMIT_MODIFIER" in modifiers else None
-    if not _ignores_order(connection, [node for node in syntax.nodes(plan) if node is not limit]):
+    if not _ignores_order(connection, [node for node in syntax.nodes([plan, tree]) if node is not limit]):
         return None
     if _keeps_order(connection, sql):
         return _Attempt(sql, None)
@@ -119,7 +121,8 @@ def _ignores_order(connection: Any, nodes: list[dict[str, Any]]) -> bool:
             return False
         if kind == "BOUND_AGGREGATE" and not _is_exact(node):
             return False
-        if node.get("expression_class") == "BOUND_FUNCTION" and _name_of(node) in unsteady:
+        # Only the plan shows what a macro calls, and only the syntax tree what a lambda does.
+        if (_name_of(node) if kind == "BOUND_FUNCTION" else node.get("function_name")) in unsteady:
             return False
     return True
 
@@ -143,6 +146,5 @@ def _keeps_order(connection: Any, sql: str) -> bool:
 
 def _has_ties(connection: Any, keys: list[int]) -> bool:
     columns = ", ".join(f"#{at + 1}" for at in keys) or "()"
-    return bool(
-        connection.execute(f"select 1 from {_RESULT} group by {columns} having count(*) > 1 limit 1").fetchall()
-    )
+    ties = f"select 1 from {_RESULT} group by {columns} having count(*) > 1 limit 1"
+    return bool(connection.execute(ties).fetchall())

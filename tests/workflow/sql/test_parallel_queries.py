@@ -49,6 +49,7 @@ def test_these_use_threads(connection, sql):
         "select * from (from t order by k limit 10) order by id",
         "select distinct on (k) k, id from t order by k",
         "select id, random() from t",
+        "select list_transform([id], lambda n: n + random()) from t",
         "select id, row_number() over () from t order by id",
         "select id from t using sample 10 order by id",
         "select a.id from t a join t b using (id)",

@@ -7,6 +7,7 @@ but only while the failed calls leave the filter's state as it was: rows must no
 
 import hashlib
 import math
+from bdb import BdbQuit
 from collections.abc import Callable
 from typing import Any
 
@@ -105,7 +106,7 @@ class Attempts:
             try:
                 call(port, value if self._is_isolated or batches.is_table(value) else copy_of(value))
             except (Exception, SystemExit) as error:
-                if self._fatal.error or self._is_refusal_to_compile(error):
+                if self._fatal.error or isinstance(error, BdbQuit) or self._is_refusal_to_compile(error):
                     raise
                 if is_batch and row_at_fault(error, len(value)) is not None:
                     held.release()
