@@ -20,6 +20,7 @@ from hws.scheduler.control.editor import Editor
 from hws.scheduler.control.mailbox import Mailbox
 from hws.scheduler.control.server import ControlServer
 from hws.scheduler.control.watchdog import Watchdog
+from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.agreement import Agreement, Refusal
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.coordination.pause import Reason
@@ -31,6 +32,7 @@ from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import ending
+from hws.scheduler.runtime.feed import describe_current_record
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.profiles import Profiles
 from hws.scheduler.runtime.rank import Rank
@@ -83,6 +85,7 @@ class Job:
         with self.cleanup:
             if self.settings.owns_process:
                 self.cleanup.enter_context(reporting_crashes(self._crash))
+                self.cleanup.enter_context(debugger.guarding_breakpoints())
             try:
                 self.set_up(load)
                 outcome = self._run()
@@ -92,6 +95,7 @@ class Job:
                 self.link.close()
                 return Outcome(REFUSED, str(refusal) if self.link.rank == 0 else None)
             except BaseException as error:
+                debugger.stop_at(error)
                 return self._fail(error)
 
     def set_up(self, load: Callable[[Steps], Graph]) -> None:
@@ -241,6 +245,9 @@ class Job:
         statuses = [(task, task.status()) for task in self.rank.tasks] if self.monitor else []
         running = (task.title for task, status in statuses if status.is_in_call and not status.is_blocked)
         message = secrets.hide_in_code(f"{next(running, f'rank {self.link.rank}')}: {cause}")
+        with suppress(Exception):
+            if record := describe_current_record():
+                message += f'{record}\n  With isolate = true and on_failure = "collect", a crash costs only its record.'
         sys.stderr.write(f"hws: {message}\n")
         sys.stderr.flush()
         self._record_failure(message)

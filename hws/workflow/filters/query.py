@@ -10,7 +10,7 @@ from pickle import dumps
 from typing import TYPE_CHECKING
 
 from hws.errors import InputError
-from hws.scheduler.plan.cores import allowed_cores
+from hws.scheduler.plan.cores import whole_node
 from hws.support import exit_cleanup
 from hws.support.errors import is_out_of_memory
 from hws.workflow.filters.reporting import ReportingFilter
@@ -68,7 +68,8 @@ class Query(ReportingFilter):
         try:
             with (
                 tempfile.TemporaryDirectory(prefix="hws-") as folder,
-                closing(QueryDatabase(folder, allowed_cores())) as database,
+                whole_node() as cores,
+                closing(QueryDatabase(folder, cores)) as database,
             ):
                 exit_cleanup.remove_at_exit(folder)
                 with database.limited_to(self.activity.timeout):

@@ -1,5 +1,7 @@
 """A query runs on several threads only where they give exactly the answer of one."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from hws.workflow import Workflow
@@ -66,7 +68,7 @@ def test_a_workflow_gets_the_same_tuples(compute, monkeypatch):
     results, run = [], parallel.run
     monkeypatch.setattr(parallel, "ROW_GROUP_ROWS", 1)
     monkeypatch.setattr(parallel, "run", lambda *arguments: results.append(run(*arguments)) or results[-1])
-    monkeypatch.setattr(query, "allowed_cores", lambda: 2)
+    monkeypatch.setattr(query, "whole_node", lambda: nullcontext(2))
     workflow = Workflow("threads", history=None)
     rows = workflow.relation("rows", rows=[{"n": n, "pair": (n, "a")} for n in range(9)])
     largest = workflow.query("select n, pair, n * 1.5 as more from t order by n desc limit 2", t=rows)
