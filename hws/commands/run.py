@@ -61,6 +61,7 @@ def _parse(words: list[str]) -> tuple[Options, int]:
     parser.add_argument("--accept-changed-code", action="store_true", help="resume though filters were edited")
     parser.add_argument("--requeue", action="store_true", help="requeue the Slurm job after stopping on SIGUSR1")
     parser.add_argument("--profile", action="store_true", help="leave a profile of each filter in the run directory")
+    parser.add_argument("--pdb", action="store_true", help="run in one process, and debug it at an error")
     parser.add_argument("--memory", metavar="SIZE", help=_MEMORY_HELP)
     parser.add_pairs("--limit", "change one of the engine's sizes or times")
     parser.add_argument("--version", action="version", version=f"hws {hws.__version__}")
@@ -73,6 +74,8 @@ def _parse(words: list[str]) -> tuple[Options, int]:
         parser.error(str(error))
     if (arguments.checkpoint_every or arguments.requeue) and not arguments.checkpoint:
         parser.error(f"--{'requeue' if arguments.requeue else 'checkpoint-every'} needs --checkpoint DIR")
+    if arguments.pdb and has_its_ranks():
+        parser.error("--pdb needs a terminal and one process; run the command without mpiexec or srun")
     every = arguments.checkpoint_every or Checkpoints.every
     checkpoints = arguments.checkpoint and Checkpoints(arguments.checkpoint, every, arguments.accept_changed_code)
     options = Options(
@@ -83,6 +86,7 @@ def _parse(words: list[str]) -> tuple[Options, int]:
         checkpoints=checkpoints,
         requeue=arguments.requeue,
         profile=arguments.profile,
+        pdb=arguments.pdb,
         limits=limits,
     )
-    return options, arguments.ranks
+    return options, 1 if arguments.pdb else arguments.ranks

@@ -36,6 +36,7 @@ def run(
     accept_changed_code: bool = False,
     requeue: bool = False,
     profile: bool = False,
+    pdb: bool = False,
     memory: str | int | None = None,
     limits: Mapping[str, float] | None = None,
 ) -> Run:
@@ -52,14 +53,15 @@ def run(
     secrets.note_within(dict(params or {}))
     file, defined = identify(job)
     options = Options(
-        file,
-        dict(params or {}),
-        None if run_dir is None else Path(run_dir),
-        quiet,
-        _checkpoints(checkpoint, checkpoint_every, accept_changed_code, requeue),
-        requeue,
-        profile,
-        limits_from(limits or {}, memory),
+        file=file,
+        params=dict(params or {}),
+        run_dir=None if run_dir is None else Path(run_dir),
+        quiet=quiet,
+        checkpoints=_checkpoints(checkpoint, checkpoint_every, accept_changed_code, requeue),
+        requeue=requeue,
+        profile=profile,
+        limits=limits_from(limits or {}, memory),
+        pdb=pdb,
     )
     is_workflow = not (defined is None or isinstance(defined, dict))
     with defined.overridden(options.params) if is_workflow else nullcontext():
@@ -70,7 +72,11 @@ def _run(job: Any, options: Options, ranks: int | None) -> Run:
     if ranks is not None and (isinstance(ranks, bool) or not hasattr(ranks, "__index__") or ranks < 1):
         raise TopologyError(f"hws.run: ranks must be a whole number above 0, not {ranks!r}")
     launcher, is_launched, stops = find_launcher(), has_its_ranks(), StopRequests()
-    ranks = ranks or launchers.default_ranks()
+    if options.pdb and is_launched:
+        raise TopologyError("hws.run: pdb=True needs a terminal and one process; start the script without a launcher")
+    if options.pdb and _may_watch_process(job, options):
+        raise TopologyError("hws.run: pdb=True needs this process, and a workflow with a checkpoint needs a new one")
+    ranks = 1 if options.pdb else ranks or launchers.default_ranks()
     if is_launched or (ranks == 1 and not _may_watch_process(job, options)):
         from hws.launching.in_place import run_here
 

@@ -23,6 +23,7 @@ class Options:
     requeue: bool = False
     profile: bool = False
     limits: Limits = field(default_factory=Limits)
+    pdb: bool = False
 
     def choose_run_dir(self) -> Path:
         return choose(self.run_dir, self.file.strip("<>"))

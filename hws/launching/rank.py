@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -14,6 +14,7 @@ from hws.channels.link import Link
 from hws.launching.options import Options
 from hws.report.progress import log_over_live_line
 from hws.scheduler.control.signals import StopRequests
+from hws.scheduler.coordination import debugger
 from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
 from hws.scheduler.settings import Settings
 from hws.topology.launch import Launch, Steps
@@ -55,7 +56,7 @@ def run_rank(
         settings = replace(settings, on_progress=display.update, on_log=display.log)
     elif is_live:
         settings = replace(settings, on_log=log_over_live_line)
-    with _in_job(options):
+    with _in_job(options), debugger.enabled() if options.pdb else nullcontext():
         outcome = Job(link, settings, lambda: bool(stops.received)).run(lambda steps: load(launch, steps))
     if display:
         display.close()

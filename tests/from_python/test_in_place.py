@@ -1,6 +1,7 @@
 """One rank in the caller's process, and the arguments of `hws.run`."""
 
 import gc
+import io
 import json
 import os
 import signal
@@ -134,3 +135,15 @@ def test_an_allocation_gives_the_default(monkeypatch, tasks, expected):
     monkeypatch.setenv("SLURM_NTASKS", tasks)
     monkeypatch.setenv("SLURM_JOB_CPUS_PER_NODE", "24(x2),16")
     assert launchers.default_ranks() == expected
+
+
+def test_pdb_stops_in_the_users_frame(monkeypatch, capsys):
+    class Divide(hws.Filter):
+        def finish(self):
+            numerator = 6 * 7
+            return numerator / 0
+
+    monkeypatch.setattr(sys, "stdin", io.StringIO("p numerator + 1000\ncontinue\n"))
+    with pytest.raises(hws.JobError):
+        hws.run(alone(Divide), ranks=4, pdb=True)
+    assert "1042" in capsys.readouterr().out
