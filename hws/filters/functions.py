@@ -9,6 +9,8 @@ import hws
 from hws import batches
 from hws.reducers import Function, find_function
 
+_TEXTS_AT_ONCE = 1 << 15
+
 
 class _Calling(hws.Filter):
     """`arguments` are pairs of a position after the record, or a keyword, and its value.
@@ -17,7 +19,7 @@ class _Calling(hws.Filter):
     """
 
     outputs = ("out",)
-    transient = ("call", "arguments")
+    transient = ("call",)
 
     def __init__(
         self, function: str | Function, arguments: Iterable[Any] = (), sides: Mapping[str, int | str] | None = None
@@ -57,11 +59,15 @@ class FlatMap(_Calling):
     """Sends each item of the function's result, or its rows if it is a table or an array."""
 
     def process(self, port: str, record: Any) -> None:
-        if port != "in":
+        if port == "in":
+            self._send_all(self.call(record))
+        else:
             self._take_side(port, record)
-        elif (results := self.call(record)) is None:
-            pass
-        elif type(results) is not list and (batch := batches.as_batch(results)) is not None:
+
+    def _send_all(self, results: Any) -> None:
+        if results is None:
+            return
+        if type(results) is not list and (batch := batches.as_batch(results)) is not None:
             self.send_batch(batch)
         elif isinstance(results, dict) or not hasattr(results, "__iter__"):
             raise hws.InputError(f"the function gave {results!r:.80}, not a list of results; for one result, use map()")
@@ -71,16 +77,61 @@ class FlatMap(_Calling):
                 send(result)
 
 
-class Keep(_Calling):
+class GatheringFlatMap(FlatMap):
+    """For consumers that take tables and answer only at the end: lists of strings gather, and leave as one column."""
+
+    def start(self) -> None:
+        self.texts: list[str] = []
+
+    def finish(self) -> None:
+        self._send_texts()
+
+    def _send_all(self, results: Any) -> None:
+        if type(results) is list and (not results or type(results[0]) is str):
+            self.texts += results
+            if len(self.texts) >= _TEXTS_AT_ONCE:
+                self._send_texts()
+        else:
+            super()._send_all(results)
+
+    def _send_texts(self) -> None:
+        import pyarrow as pa
+
+        texts, self.texts = self.texts, []
+        if set(map(type, texts)) == {str}:
+            self.send_batch(batches.as_values(pa.record_batch({"column0": pa.array(texts, pa.string())})))
+        else:
+            super()._send_all(texts)
+
+
+class _KeepingSchema(hws.Filter):
+    """Its rows have the schema of its input, and it shows that by an empty batch if it gets nothing."""
+
+    #: By port, the schemas that are known before any work. hws sets it.
+    input_schemas: Mapping[str, Any] = {}
+    has_had_input = False
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
+        return schemas.get("in")
+
+    def finish(self) -> None:
+        if not self.has_had_input and getattr(schema := self.input_schemas.get("in"), "names", None):
+            self.send_batch(_empty_batch(schema))
+
+
+class Keep(_Calling, _KeepingSchema):
     """Sends the records for which the function is true. Rows of a batch leave as a batch."""
 
     def process(self, port: str, record: Any) -> None:
         if port != "in":
             self._take_side(port, record)
-        elif self.call(record):
+            return
+        self.has_had_input = True
+        if self.call(record):
             self.send(record)
 
     def process_batch(self, port: str, batch: Any) -> None:
+        self.has_had_input = True
         kept: list[int] = []
         for position, row in enumerate(batches.rows(batch)):
             try:
@@ -97,9 +148,6 @@ class Keep(_Calling):
         import numpy as np
 
         self.send_batch(batches.take(batch, np.array(positions, np.int64)))
-
-    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
-        return schemas.get("in")
 
 
 class MapBatches(_Calling):
@@ -131,14 +179,27 @@ class MapBatches(_Calling):
             raise hws.InputError(f"the function gave {result!r:.80}, not a batch, a dict of columns or a list")
 
 
-class Pass(hws.Filter):
+class Pass(_KeepingSchema):
     """Sends what it gets."""
 
     inputs = ("in",)
     outputs = ("out",)
 
     def process(self, port: str, record: Any) -> None:
+        self.has_had_input = True
         self.send(record)
 
     def process_batch(self, port: str, batch: Any) -> None:
+        self.has_had_input = True
         self.send_batch(batch)
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
+        return {} if wanted is None else {"in": sorted(wanted)}
+
+
+def _empty_batch(schema: Any) -> Any:
+    """Of an Arrow schema or a NumPy dtype."""
+    import numpy as np
+    import pyarrow as pa
+
+    return pa.RecordBatch.from_pylist([], schema) if isinstance(schema, pa.Schema) else np.empty(0, schema)

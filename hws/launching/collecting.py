@@ -16,10 +16,10 @@ from hws.topology.flows.steps import Draft, End, Source, callers_line
 def collect(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
     needed = Topology()
     needed.document.update(wiring.document_for(draft, End(callers_line(), source, {"write": {"use": Collector}})))
-    return result_of(needed, hints.is_table(source), options)
+    return result_of(needed, options, hints.named_columns(source))
 
 
-def result_of(job: Any, is_table: bool, options: Mapping[str, Any]) -> Any:
+def result_of(job: Any, options: Mapping[str, Any], columns: list[str] | None = None) -> Any:
     """Runs a topology or a workflow whose writers hand back shares of one stream."""
     returned = run(job, **options).returned
-    return assemble((value for value in returned if isinstance(value, Share)), is_table)
+    return assemble((value for value in returned if isinstance(value, Share)), columns)

@@ -76,16 +76,15 @@ class Topology:
 
     def items(self, items: Iterable[Any]) -> Flow:
         """A flow of these records, which are taken now; or of the rows of a table, a data frame or an array."""
-        from hws.topology.flows.parts import Items
+        from hws.topology.flows.parts import Given, Items
 
         if (batch := batches.as_batch(items)) is not None:
-            return self.read(Items, batch=batch)
+            return self.read(Items, items=Given(batch))
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):
             raise mistake(f"items() takes records, such as a list, not {items!r:.80}; for a file, write read()")
         if isinstance(items, set | frozenset):  # A checkpoint needs the same order in the next process.
             items = sorted(items, key=repr)
-        # A topology fills in "${param}" within lists, and leaves tuples as they are.
-        return self.read(Items, items=items if isinstance(items, range) else tuple(items))
+        return self.read(Items, items=Given(items if isinstance(items, range) else list(items)))
 
     def _repr_svg_(self) -> str | None:
         """The picture, for a notebook."""

@@ -253,7 +253,7 @@ class Relation(HasStandIn):
         """Runs what the relation needs, with the options of `hws.run`, and gives its tuples as a pyarrow.Table."""
         needed = copy.copy(self.workflow)
         needed.definition = self._definition.to_collect(self.name)
-        return pkgutil.resolve_name("hws.launching.collecting:result_of")(needed, True, options)
+        return pkgutil.resolve_name("hws.launching.collecting:result_of")(needed, options)
 
     def store(self, where: str | None = None) -> Relation:
         """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""

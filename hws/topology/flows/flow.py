@@ -197,7 +197,8 @@ class Flow:
         self, method: str, use: Any, params: dict[str, Any], options: dict[str, Any], is_keyed: bool = False
     ) -> Step:
         for option in options.keys() - _OPTIONS:
-            hint = "the class's own go in params={...}" if method == "through" else suggest(option, _OPTIONS)
+            known = (*_OPTIONS, *inspect.signature(getattr(self, method)).parameters.keys() - {"options"})
+            hint = "the class's own go in params={...}" if method == "through" else suggest(option, known)
             raise mistake(f'{method}() has no option "{option}"; {hint}')
         keys = {key: value for key, value in options.items() if key in _FILTER_OPTIONS and value is not None}
         stream_keys = {key: value for key, value in options.items() if key in STREAM_OPTIONS and value is not None}

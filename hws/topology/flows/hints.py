@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from hws.expressions import Comparison, comparisons_in
 from hws.support import user_code
@@ -15,7 +15,8 @@ Consumers = Mapping[Source, Sequence[Step | End]]
 #: The params of each `where` and `select` that rows meet, in order, on their way to one use.
 Way = list[dict[str, Any]]
 
-_TABLE_METHODS = ("where", "select", "group_by", "join", "sort", "distinct")
+_BLOCKING_METHODS = ("group_by", "sort", "distinct")
+_TABLE_METHODS = ("where", "select", "join", *_BLOCKING_METHODS)
 
 
 def are_paths(source: Source) -> bool:
@@ -24,11 +25,24 @@ def are_paths(source: Source) -> bool:
     return isinstance(source, Read) and source.reader.get("use") == "files"
 
 
-def is_table(source: Source) -> bool:
-    """Whether it has the columns of the tables upstream even if it has no rows."""
-    source = _unfiltered(source)
-    step = step_behind(source)
-    return step.method in _TABLE_METHODS if step else isinstance(source, Read)
+def named_columns(source: Source) -> list[str] | None:
+    """The columns that its steps name, for a table that never had a row to show them. None if it is no table."""
+    step = step_behind(_unfiltered(source))
+    if not step or step.method not in _TABLE_METHODS:
+        return None
+    if step.method == "group_by":
+        return [*map(str, step.params["key"]), *step.params["aggregates"]]
+    before = named_columns(step.source) or []
+    names = [it for name in step.params.get("columns", ["*"]) for it in (before if name == "*" else [name])]
+    return list(dict.fromkeys(names))
+
+
+def is_only_summed_up(step: Step, consumers: Consumers) -> bool:
+    """Whether its results may wait, and go as tables: they all go to table filters that answer only at the end."""
+    after = consumers.get(Output(step), ())
+    # A filter with options may have streams that are wired by hand, or have its calls undone.
+    is_plain = not step.name and step.keys.keys() <= {"instances"}
+    return is_plain and bool(after) and all(_takes_tables(it) and it.method in _BLOCKING_METHODS for it in after)
 
 
 def for_reader(read: Read, consumers: Consumers) -> dict[str, Any]:
@@ -55,7 +69,7 @@ def _unfiltered(source: Source) -> Source:
     return source
 
 
-def _takes_tables(consumer: Step | End) -> bool:
+def _takes_tables(consumer: Step | End) -> TypeGuard[Step]:
     if not isinstance(consumer, Step) or consumer.method not in _TABLE_METHODS:
         return False
     return not any(keys.keys() & {"encoders", "decoders"} for keys in consumer.stream_keys.values())
@@ -64,7 +78,7 @@ def _takes_tables(consumer: Step | End) -> bool:
 def _ways(source: Source, consumers: Consumers) -> list[Way]:
     ways: list[Way] = []
     for step in consumers.get(source, ()):
-        if not (isinstance(step, Step) and _takes_tables(step) and _treats_rows_apart(step, source)):
+        if not (_takes_tables(step) and _treats_rows_apart(step, source)):
             ways.append([])
             continue
         own = [step.params] if step.method in ("where", "select") else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from hws import batches
@@ -16,6 +16,19 @@ _ITEMS_AT_ONCE = 1000
 _ROWS_AT_ONCE = 1 << 16
 
 
+class Given:
+    """The user's records or batch, as one option that a topology does not fill in, search for secrets, or copy."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+
+    def __repr__(self) -> str:
+        return f"<{len(self.data):,} items>"
+
+    def _digested_as(self) -> Any:
+        return self.data
+
+
 class Items(Deliverer):
     """Gives each instance a contiguous share of some records, or of a batch's rows.
 
@@ -24,33 +37,33 @@ class Items(Deliverer):
 
     endless = False
     resume = "replay"
+    transient = ("items",)
 
-    def __init__(self, items: Sequence[Any] = (), batch: Any = None) -> None:
-        self.items, self.batch = items, batch
+    def __init__(self, items: Given) -> None:
+        self.items = items.data
 
     def plan(self) -> list[bytes] | None:
-        if isinstance(self.items, range):
-            return None
-        return [pickle.dumps(self._share(self.items, number), 5) for number in range(self.instances)]
+        if isinstance(self.items, list):
+            return [pickle.dumps(self._share(number), 5) for number in range(self.instances)]
+        return None
 
     def planned_schema(self) -> Any:
-        return self.batch.schema if batches.is_table(self.batch) else None
+        return self.items.schema if batches.is_table(self.items) else None
 
     def generate(self) -> Iterator[Any]:
-        if self.batch is not None:
-            share = self._share(self.batch, self.instance)
-            for start in range(0, len(share), _ROWS_AT_ONCE):
-                yield from map(batches.Batch, batches.pieces(share[start : start + _ROWS_AT_ONCE]))
+        share = pickle.loads(self.planned[self.instance]) if self.planned else self._share(self.instance)
+        if isinstance(share, list | range):
+            for start in range(0, len(share), _ITEMS_AT_ONCE):
+                yield batches.Records(list(share[start : start + _ITEMS_AT_ONCE]))
             return
-        share = pickle.loads(self.planned[self.instance]) if self.planned else self._share(self.items, self.instance)
-        for start in range(0, len(share), _ITEMS_AT_ONCE):
-            yield batches.Records(list(share[start : start + _ITEMS_AT_ONCE]))
+        for start in range(0, len(share), _ROWS_AT_ONCE):
+            rows = share[start : start + _ROWS_AT_ONCE]
+            # The consumer may change an array.
+            yield from map(batches.Batch, batches.pieces(rows.copy() if batches.is_array(rows) else rows))
 
-    def save_state(self) -> dict[str, Any]:
-        return {}
-
-    def _share(self, whole: Any, instance: int) -> Any:
-        return whole[len(whole) * instance // self.instances : len(whole) * (instance + 1) // self.instances]
+    def _share(self, instance: int) -> Any:
+        count = len(self.items)
+        return self.items[count * instance // self.instances : count * (instance + 1) // self.instances]
 
 
 class Collector(Sender):
@@ -69,7 +82,7 @@ class Collector(Sender):
 
     def finish(self) -> None:
         hints = self.upstream() if self.upstream else Hints()
-        returns.hand_back(Share(self.instance, self.pieces, Hints(hints.by_distance, hints.columns)))
+        returns.hand_back(Share(self.instance, self.pieces, Hints(hints.by_distance)))
         self.pieces = []
 
 
@@ -107,13 +120,13 @@ class GatherShare(Encoder):
 class JoinShares(Decoder):
     """For a side input: delivers what `collect` would give, as one record."""
 
-    def __init__(self, is_table: bool) -> None:
-        self.is_table = is_table
+    def __init__(self, columns: list[str] | None) -> None:
+        self.columns = columns
         self.shares: list[tuple[int, list[Any]]] = []
 
     def decode(self, record: tuple[int, list[Any]]) -> None:
         self.shares.append(record)
 
     def finish(self) -> None:
-        self.deliver(assemble([Share(instance, pieces, Hints()) for instance, pieces in self.shares], self.is_table))
+        self.deliver(assemble([Share(instance, pieces, Hints()) for instance, pieces in self.shares], self.columns))
         self.shares = []

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,17 +20,18 @@ class Share(NamedTuple):
     hints: Hints
 
 
-def assemble(shares: Iterable[Share], is_table: bool) -> Any:
-    """In the order of the instances. `is_table` says that no rows at all still have the columns of the hints."""
+def assemble(shares: Iterable[Share], columns: Sequence[str] | None = None) -> Any:
+    """In the order of the instances. Nothing at all is a table if `columns` or the hints give its columns."""
     shares = sorted(shares, key=lambda share: share.instance)
     everything = [piece for share in shares for piece in share.pieces]
     pieces = [piece for piece in everything if len(piece)] or everything
     if pieces and all(map(_are_rows, pieces)):
         with suppress(Unfit):  # The dicts hold objects that no column can.
             return _table(pieces, max((share.hints for share in shares), key=lambda it: len(it.by_distance)))
-    if not pieces and is_table:
-        for hints in (share.hints for share in shares if share.hints.columns is not None):
-            return hints.empty_table(hints.columns or ())
+    if not pieces:
+        for hints in [*(share.hints for share in shares), Hints(columns=columns)]:
+            if hints.columns is not None:
+                return hints.empty_table(hints.columns)
     return [record for piece in pieces for record in (piece if isinstance(piece, list) else batches.rows(piece))]
 
 

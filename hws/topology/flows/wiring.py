@@ -81,13 +81,15 @@ class _Wiring:
             step = replace(before, stem=step.stem, origin=origin, params=before.params | step.params)
         name = self.names[original] = step.name or self._free_name(step.stem)
         table = {"use": step.use, "params": step.params, "instances": "all", **step.keys, ORIGIN: step.origin}
+        if step.method == "flat_map" and hints.is_only_summed_up(step, self.consumers):
+            table["use"] = "hws.filters.functions:GatheringFlatMap"
         sides = step.params.get("sides", {}) if step.method != "through" else {}
         for port, source in step.inputs.items():
             stream = {**self._beginning(source, step.origin), "to": f"{name}.{_input_port(step, port)}"}
             if port in sides:
                 parts = {
                     "encoders": [GatherShare],
-                    "decoders": [{"use": JoinShares, "is_table": hints.is_table(source)}],
+                    "decoders": [{"use": JoinShares, "columns": hints.named_columns(source)}],
                 }
                 self.streams.append({**stream, "route": "broadcast", **parts})
                 continue

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,18 @@ def test_an_empty_file_gives_its_schema():
     assert hws.Topology().items([]).collect() == []
 
 
+def test_a_table_of_a_functions_rows_has_the_columns_that_are_named():
+    nothing = hws.Topology().items(TYPED).flat_map(lambda row: [])
+    assert nothing.group_by("k", m="max(x)").sort("m").select("*", y="m + 1").collect().column_names == ["k", "m", "y"]
+    assert nothing.where("x > 0").collect() == pa.table({})
+
+
+def test_an_empty_side_input_is_a_table_too():
+    pq.write_table(TYPED[:0], "empty.parquet")
+    job = hws.Topology()
+    assert job.items([0]).map(lambda _, side: side, job.read("empty.parquet")).collect() == [TYPED[:0]]
+
+
 def test_dicts_make_a_table_unless_no_column_holds_their_values():
     job = hws.Topology()
     assert job.items([{"a": 1}, {"a": 2.5, "b": "x"}]).collect() == pa.table({"a": [1, 2.5], "b": [None, "x"]})
@@ -91,6 +104,13 @@ def test_map_batches_takes_and_gives_each_form():
 
 def test_flat_map_gives_the_rows_of_a_table():
     assert hws.Topology().items([1, 3]).flat_map(lambda n: TYPED[n:]).collect() == TYPED.take([1, 2, 3, 3])
+
+
+@pytest.mark.parametrize("split", [str.split, lambda line: iter(line.split()), lambda line: [*line.split(), None]])
+def test_words_are_counted(split):
+    lines = ["to be or not to be", "", "be"] * 6000
+    counts = hws.Topology().items(lines).flat_map(split).group_by({"word": 0}, n="count(*)").collect(ranks=1)
+    assert dict(zip(*counts.to_pydict().values(), strict=True)) == Counter(it for line in lines for it in split(line))
 
 
 def test_side_inputs_are_collected_whole():
@@ -179,3 +199,10 @@ def test_a_function_at_a_loose_end_runs_for_its_effects():
     job.items(["a", "b"]).map(lambda name: Path(name).touch())
     run_topology(job, ranks=2)
     assert Path("a").exists() and Path("b").exists()
+
+
+@pytest.mark.parametrize("text", ["", "a,b\n", "a,b\n1,x\n"])
+def test_collecting_a_file_of_few_rows(text):
+    Path("few.csv").write_text(text)
+    table = hws.Topology().read("few.csv").filter(bool).collect()
+    assert len(table) == text.count("x") and (not text or table.column_names == ["a", "b"])
