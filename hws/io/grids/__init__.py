@@ -1,6 +1,7 @@
 """NetCDF and Zarr, whose records are xarray Datasets. xarray opens and decodes; hws shares, orders and resumes.
 
 reader.py   cuts a file into records
+packed.py   decodes packed integers quickly
 classic.py  notices a truncated classic NetCDF file
 stores.py   finds the Zarr stores that a path names
 spool.py    keeps the pieces that a writer gets, until all have come

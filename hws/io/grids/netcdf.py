@@ -41,7 +41,8 @@ class NetcdfReader(GridReader):
             file = stack.enter_context(_opened(source))
             if (source.size or 0) < (size := classic.least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
-            yield xr.open_dataset(xr.backends.NetCDF4DataStore(file, self.group), engine="store", cache=False)
+            store = xr.backends.NetCDF4DataStore(file, self.group)
+            yield xr.open_dataset(store, engine="store", cache=False, decode_cf=False)
 
 
 def _opened(source: Source) -> netCDF4.Dataset:

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import xarray as xr
 
 from hws.errors import InputError, suggest
 from hws.io import options
 from hws.io.files.opening import Source, as_input_error
+from hws.io.grids import packed
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 @dataclass(eq=False, kw_only=True)
@@ -33,7 +33,7 @@ class GridReader(FileReader):
     #: The most steps along `split` that a record has.
     steps: int | None = None
 
-    item_bytes = 8 << 20
+    item_bytes = 32 << 20
     #: Chunks are cut apart, and so unpacked more than once, only if a record of whole ones would be larger.
     most_item_bytes = 128 << 20
 
@@ -52,7 +52,7 @@ class GridReader(FileReader):
             )
 
     def open(self, source: Source) -> AbstractContextManager[xr.Dataset]:
-        """The whole file, with no values loaded."""
+        """The whole file, with no values loaded or decoded."""
         raise NotImplementedError
 
     def needs_copy(self, source: Source) -> bool:
@@ -61,36 +61,43 @@ class GridReader(FileReader):
     def describe(self, files: list[Source]) -> None:
         """A wrong name in the options shows before any work."""
         if files[0].local_path and files[0].seekable:
-            with self._chosen(files[0]):
-                pass
+            with as_input_error(files[0]), self.open(files[0]) as stored:
+                self._choose(stored, files[0])
 
     def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
-        with self._chosen(piece.source) as (whole, split):
+        with as_input_error(piece.source), self.open(piece.source) as stored:
+            whole, split = self._choose(stored, piece.source)
             if split is None or not whole.sizes[split]:
                 if not piece.start:
                     yield [whole.compute()]
                 return
+            along = [name for name in whole.data_vars if split in stored.variables[name].dims]
+            tables = {name: packed.table_for(stored.variables[name], whole.variables[name]) for name in along}
             for steps in self._ranges(whole, split, piece):
-                yield [whole.isel({split: steps}).load()]
+                record = whole.isel({split: steps})
+                for name, table in tables.items():
+                    if table is not None:
+                        integers = stored.variables[name].isel({split: steps}).values
+                        record.variables[name].data = packed.unpack(integers, table)
+                yield [record.load()]
 
-    @contextmanager
-    def _chosen(self, source: Source) -> Iterator[tuple[xr.Dataset, Any]]:
-        """The wanted variables, and the dimension to cut them along, if they have any."""
-        with as_input_error(source), self.open(source) as whole:
-            if not whole.variables:
-                raise InputError(f"{source}: it has no variables here; if they are in a group, name it with `group`")
-            known = list(map(str, whole.variables))
-            chosen = whole[[options.match(name, known, source, "variable") for name in self.variables or known]]
-            if self.split is None:
-                largest = max((chosen.data_vars or chosen.coords).values(), key=lambda it: (it.size, it.ndim))
-                yield chosen, next(iter(largest.dims), None)
-            elif self.split in chosen.dims:
-                yield chosen, self.split
-            elif self.split in chosen.coords and not chosen[self.split].ndim:  # A file for each time step.
-                yield chosen.expand_dims(self.split), self.split
-            else:
-                hint = suggest(self.split, list(map(str, chosen.dims)))
-                raise InputError(f'{source}: no dimension "{self.split}" to split along; {hint}')
+    def _choose(self, stored: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
+        """The wanted variables, decoded, and the dimension to cut them along, if they have any."""
+        if not stored.variables:
+            raise InputError(f"{source}: it has no variables here; if they are in a group, name it with `group`")
+        whole = xr.decode_cf(stored)
+        known = list(map(str, whole.variables))
+        chosen = whole[[options.match(name, known, source, "variable") for name in self.variables or known]]
+        chosen.encoding = {**chosen.encoding, "source": str(source)}
+        if self.split is None:
+            largest = max((chosen.data_vars or chosen.coords).values(), key=lambda it: (it.size, it.ndim))
+            return chosen, next(iter(largest.dims), None)
+        if self.split in chosen.dims:
+            return chosen, self.split
+        if self.split in chosen.coords and not chosen[self.split].ndim:  # A file for each time step.
+            return chosen.expand_dims(self.split), self.split
+        hint = suggest(self.split, list(map(str, chosen.dims)))
+        raise InputError(f'{source}: no dimension "{self.split}" to split along; {hint}')
 
     def _ranges(self, whole: xr.Dataset, split: str, piece: Piece) -> Iterator[slice]:
         length = whole.sizes[split]

@@ -94,7 +94,9 @@ class Slabs:
         return os.path.join(self.folders[instance], str(number))
 
     def write(self, path: str, values: np.ndarray) -> None:
-        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+        data = np.ascontiguousarray(values)
+        if data.nbytes > getattr(self.codec, "max_buffer_size", math.inf):
+            raise Unfit(f"a chunk of the shape {data.shape} is too large to compress; send smaller pieces")
         with open(path, "xb") as file:
             file.write(self.codec.encode(data) if self.codec else data)
             file.flush()

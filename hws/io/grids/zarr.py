@@ -29,7 +29,8 @@ from hws.support import digests
 
 #: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.
 _FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)
-_ZSTD_LEVEL = 1
+#: Twice as quick as Zstandard at level 1, for files about a tenth larger. Every reader of Zarr knows it.
+_BLOSC = {"cname": "lz4", "clevel": 5}
 
 
 class ZarrReader(GridReader):
@@ -67,7 +68,7 @@ class ZarrReader(GridReader):
     def open(self, source: Source) -> Iterator[xr.Dataset]:
         with _quietly():
             whole = xr.open_dataset(
-                source.path, engine="zarr", group=self.group, cache=False, storage_options=self.storage
+                source.path, engine="zarr", group=self.group, cache=False, decode_cf=False, storage_options=self.storage
             )
         with whole:
             yield whole
@@ -79,7 +80,7 @@ class ZarrWriter(GridWriter):
 
     zarr_format: int = max(_FORMATS)
 
-    codec = numcodecs.Zstd(_ZSTD_LEVEL)
+    codec = numcodecs.Blosc(**_BLOSC, shuffle=numcodecs.Blosc.SHUFFLE)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -157,7 +158,7 @@ class ZarrWriter(GridWriter):
             return {"compressors": [self.codec]} if 3 in _FORMATS else {"compressor": self.codec}
         return {
             "serializer": zarr.codecs.BytesCodec(endian="little"),
-            "compressors": [zarr.codecs.ZstdCodec(level=_ZSTD_LEVEL)],
+            "compressors": [zarr.codecs.BloscCodec(**_BLOSC, shuffle="shuffle")],
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         }
 

@@ -4,12 +4,14 @@ import gzip
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 import zarr
 
 import hws
 from hws.io.formats import format_of
+from hws.io.grids import packed
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
@@ -44,6 +46,25 @@ def test_pieces_make_up_what_xarray_reads(files, sea, kind):
     pieces = files.read("in", 3, limits=SMALL)
     assert len(pieces) > 3
     xr.testing.assert_identical(joined(pieces), joined([xr.load_dataset(path) for path in paths]))
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+@pytest.mark.parametrize(
+    ("dtype", "attrs"),
+    [
+        ("i2", {"scale_factor": np.float32(0.01), "add_offset": np.float32(3), "_FillValue": np.int16(-32768)}),
+        ("i2", {"scale_factor": 1 / 3, "missing_value": np.int16(7)}),
+        ("i1", {"_Unsigned": "true", "_FillValue": np.int8(-1)}),
+        ("i2", {"units": "days since 2000-01-01", "_FillValue": np.int16(9)}),
+    ],
+)
+def test_packed_values_are_those_of_xarray_to_the_bit(files, monkeypatch, kind, dtype, attrs):
+    monkeypatch.setattr(packed, "LEAST_VALUES", 1)
+    integers = np.arange(1 << 16).astype(dtype).reshape(-1, 64)
+    xr.Dataset({"x": (("time", "cell"), integers, attrs)}).to_netcdf("a.nc", format=kind)
+    found, expected = joined(files.read("a.nc", 2)), xr.load_dataset("a.nc")
+    xr.testing.assert_identical(found, expected)
+    assert found.x.dtype == expected.x.dtype
 
 
 def test_cuts_lie_on_chunk_borders_unless_a_chunk_is_too_large(files, sea):
