@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import codecs
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,18 +17,24 @@ from hws.io.columns import records
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
+from hws.io.reading import skipping
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
 from hws.io.writing.text_writer import TextWriter
 
+_SAMPLE_BLOCK_BYTES = 1 << 18
+
 
 class JsonlLayout(NamedTuple):
+    #: None if the values are read as records.
     schema: Any
     #: For each column, the key as the file spells it.
     spelling: dict[str, str]
     #: The types that the user named.
     given: dict[str, Any]
+    #: For each file, the values that its folders name.
+    folders: dict[str, dict[str, Any]]
 
 
 class JsonlChunk(NamedTuple):
@@ -36,8 +44,11 @@ class JsonlChunk(NamedTuple):
     lines: list[str]
     blocks: TextBlocks
 
+    def line_numbers(self) -> list[int]:
+        return [number for number, line in enumerate(self.lines) if line.strip()]
+
     def place(self, row: int) -> str:
-        return self.blocks.place(later=[number for number, line in enumerate(self.lines) if line.strip()][row])
+        return self.blocks.place(later=self.line_numbers()[row])
 
     def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
         """If the rows do not fit, the error names the first row at which they stop fitting."""
@@ -86,6 +97,8 @@ class StrayWords:
 class JsonlReader(TableReader, TextReader):
     missing: Sequence[str] | None = None
 
+    shares_archives = skips_lines = True
+
     def check_options(self) -> None:
         super().check_options()
         if self.missing != []:
@@ -98,9 +111,10 @@ class JsonlReader(TableReader, TextReader):
     def needs_copy(self, source: Source) -> bool:
         return self.is_table and source.size is None
 
-    def describe(self, files: list[Source]) -> JsonlLayout | None:
+    def describe(self, files: list[Source]) -> JsonlLayout:
+        self.layout = JsonlLayout(None, {}, {}, self.folder_values(files))
         if not self.is_table:
-            return None
+            return self.layout
         import pyarrow as pa
 
         sample, is_whole = self._sample(files)
@@ -110,60 +124,189 @@ class JsonlReader(TableReader, TextReader):
             asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
-        layout = JsonlLayout(pa.schema([]), spelling, named_types(self.types, spelling, names, files[0]))
+        given = named_types(self.types, spelling, names, files[0])
+        layout = self.layout._replace(schema=pa.schema([]), spelling=spelling, given=given)
         try:
             for chunk in sample:
                 layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
         except InputError:
+            if self.skips_errors and (of_most := _layout_of_most(layout, sample)):
+                return of_most
             _refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
             raise
         return layout
 
     def read(self, piece: Piece) -> Iterator[Any]:
         blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
-        for lines in blocks.lines():
-            values = self._parsed(lines, blocks)
-            if self.is_table:
-                yield from JsonlChunk(_objects(values), lines, blocks).apply(self._conformed).to_batches()
+        parsed_types = self._types_for_arrow() if self.is_table else None
+        for block in blocks:
+            if parsed_types and (table := self._parsed_by_arrow(block, parsed_types, piece.source)):
+                yield from table.to_batches()
+            elif self.is_table:
+                chunk = self._fitting(self._chunk(block, blocks))
+                yield from chunk.apply(self._conformed).to_batches()
             else:
-                yield _objects(values) if self.index else values
+                values = self._parsed(blocks.lines_of(block), blocks)
+                yield self._objects(values, piece.source) if self.index or self._folders(piece.source) else values
 
     def planned_schema(self) -> Any:
-        if not self.planned.layout:
+        if not self.planned.layout or (schema := self.planned.layout.schema) is None:
             return None
         import pyarrow as pa
 
-        schema = self.planned.layout.schema
         return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
 
     def count(self, piece: Piece) -> int:
         blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
         return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
 
+    def place_in(self, piece: Piece, row: int) -> str:
+        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        for block in blocks:
+            if self.skips_errors:
+                chunk = self._fitting(self._chunk(block, blocks)) if self.is_table else self._chunk(block, blocks)
+            else:
+                chunk = JsonlChunk([], blocks.lines_of(block), blocks)
+            if row < (count := len(chunk.line_numbers())):
+                return chunk.place(row)
+            row -= count
+        return str(piece.source)
+
+    def take_out(self, block: bytearray, start: int, stop: int) -> None:
+        skipping.blank_out(block, start, stop)
+
     def wrap(self, rows: Any) -> Any:
         return super().wrap(rows if self.gives_batches or isinstance(rows, list) else batches.rows(rows))
 
+    def _folders(self, source: Source) -> dict[str, Any]:
+        return self.layout.folders[source.path]
+
     def _sample(self, files: list[Source]) -> tuple[list[JsonlChunk], bool]:
-        """Rows from the start of each file, and whether they are all the rows."""
-        sample, is_whole = [], True
+        """Rows from the start of each file, and whether they are all the rows.
+
+        A block that Arrow can parse with the keys and types of the earlier rows would add nothing, and is left out.
+        """
+        from hws.io.columns import json_blocks
+
+        sample: list[JsonlChunk] = []
+        is_whole, schema = True, None
         for source, size in self.sample_sizes(files):
-            blocks = self.text_blocks(Piece(source), min(size // 4 + 1, 1 << 20), end_of_lines)
-            for lines in blocks.lines():
-                if blocks.offset >= size:
-                    is_whole = False
-                    break
-                sample.append(JsonlChunk(_objects(self._parsed(lines, blocks)), lines, copy.copy(blocks)))
+            blocks = self.text_blocks(Piece(source), min(size // 4 + 1, _SAMPLE_BLOCK_BYTES), end_of_lines)
+            try:
+                for block in blocks:
+                    if blocks.offset >= size:
+                        is_whole = False
+                        break
+                    is_first = blocks.offset <= len(codecs.BOM_UTF8)  # It shows the values of the file's folders.
+                    if is_first or not (schema and json_blocks.parse(block, schema, False)):
+                        sample.append(self._chunk(block, copy.copy(blocks)))
+                        schema = self._schema_with(sample[-1].rows, schema) if schema or len(sample) == 1 else None
+            except InputError as error:
+                self.skip_rest(source, error)
         return sample, is_whole and len(self.sample_sizes(files)) == len(files)
 
+    def _schema_with(self, rows: list[dict[str, Any]], earlier: Any) -> Any:
+        """Of all the keys. None if Arrow cannot parse such rows, or if it must leave that to the rules for types."""
+        from hws.io.columns import json_blocks, tables
+
+        if self.missing or self.skips_errors:
+            return None
+        try:
+            schema = tables.as_table(rows).schema if rows else None
+            schema = tables.common_schema(earlier, schema) if earlier and schema else earlier or schema
+        except Unfit:
+            return None
+        return schema if schema and json_blocks.can_parse(schema, False) else None
+
+    def _types_for_arrow(self) -> Any:
+        """The schema to parse blocks with, by the keys' own spelling, or None if they must be parsed by line."""
+        import pyarrow as pa
+
+        from hws.io.columns import json_blocks
+
+        types = {}
+        for field in self.layout.schema:
+            kind = field.type
+            if field.name in self.layout.given and kind not in (pa.float64(), pa.bool_()):
+                kind = pa.int64() if pa.types.is_integer(kind) else pa.string()
+            types[self.layout.spelling[field.name]] = kind
+        schema = pa.schema(types)
+        return schema if not self.missing and json_blocks.can_parse(schema, self._ignores_other_keys) else None
+
+    @property
+    def _ignores_other_keys(self) -> bool:
+        """With `used_columns`, only if it has found all its columns: a key that first comes late is an error."""
+        if self.columns or self.used_columns is None:
+            return bool(self.columns)
+        return set(map(str.lower, self.used_columns)) <= set(map(str.lower, self.layout.spelling))
+
+    def _parsed_by_arrow(self, block: bytearray, parsed_types: Any, source: Source) -> Any:
+        import pyarrow as pa
+
+        from hws.io.columns import json_blocks, tables
+
+        if (table := json_blocks.parse(block, parsed_types, self._ignores_other_keys)) is None:
+            return None
+        try:
+            for key, value in self._folders(source).items():
+                if key in parsed_types.names:
+                    filled = (
+                        table[key].fill_null(pa.scalar(value).cast(table[key].type))
+                        if value is not None
+                        else table[key]
+                    )
+                    table = table.set_column(parsed_types.get_field_index(key), key, filled)
+            return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
+        except (Unfit, pa.ArrowException):
+            return None
+
+    def _chunk(self, block: bytearray, blocks: TextBlocks) -> JsonlChunk:
+        lines = blocks.lines_of(block)
+        return JsonlChunk(self._objects(self._parsed(lines, blocks), blocks.source), lines, blocks)
+
+    def _objects(self, values: list[Any], source: Source) -> list[dict[str, Any]]:
+        rows = [value if isinstance(value, dict) else {"value": value} for value in values]
+        for key, value in self._folders(source).items():
+            for row in rows:
+                if row.get(key) is None:
+                    row[key] = value
+        return rows
+
     def _parsed(self, lines: list[str], blocks: TextBlocks) -> list[Any]:
+        """A line that is skipped becomes blank in `lines`."""
         values, deepest = [], DEEPEST_ROW if self.is_table else DEEPEST_RECORD
         for number, line in enumerate(lines):
             try:
                 if line.strip():
                     values.append(from_json(line, deepest))
             except ValueError as error:
-                raise InputError(f"{blocks.place(later=number)}: {error}") from None
+                if not self.skips_errors:
+                    raise InputError(f"{blocks.place(later=number)}: {error}") from None
+                self.skip_row(blocks.source, blocks.line() + number, str(error), line)
+                lines[number] = ""
         return [without_missing(value, self.missing) for value in values] if self.missing else values
+
+    def _fitting(self, chunk: JsonlChunk) -> JsonlChunk:
+        """Without the rows that are to be skipped."""
+        if not self.skips_errors:
+            return chunk
+        problem = ""
+
+        def fits(start: int, stop: int) -> bool:
+            nonlocal problem
+            try:
+                self._conformed(chunk.rows[start:stop])
+            except Unfit as error:
+                problem = str(error)
+                return False
+            return True
+
+        numbers, bad = chunk.line_numbers(), set()
+        for row in skipping.misfits(fits, 0, len(chunk.rows)):
+            self.skip_row(chunk.blocks.source, chunk.blocks.line() + numbers[row], problem, chunk.lines[numbers[row]])
+            chunk.lines[numbers[row]] = ""
+            bad.add(row)
+        return chunk._replace(rows=[row for at, row in enumerate(chunk.rows) if at not in bad])
 
     def _conformed(self, rows: list[Any]) -> Any:
         from hws.io.columns import tables
@@ -189,8 +332,25 @@ def _refuse_stray_words(sample: list[JsonlChunk], keys: list[str]) -> None:
                 raise InputError(f"{problem}, or give the column a type in `types`") from None
 
 
-def _objects(values: list[Any]) -> list[dict[str, Any]]:
-    return [value if isinstance(value, dict) else {"value": value} for value in values]
+def _layout_of_most(layout: JsonlLayout, sample: list[JsonlChunk]) -> JsonlLayout | None:
+    """With the types that at least half of the rows fit, if there are such."""
+    rows = [row for chunk in sample for row in chunk.rows]
+    # The first rows to fit set the types, so rows whose values are of the usual kinds go first.
+    kinds = [tuple(type(row.get(key)) is str for key in layout.spelling.values()) for row in rows]
+    counts = Counter(kinds)
+    rows = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -counts[kinds[at]])]
+    layout = layout._replace(schema=_table([], layout).schema)
+
+    def fits(start: int, stop: int) -> bool:
+        nonlocal layout
+        try:
+            layout = layout._replace(schema=_widened(layout, rows[start:stop]))
+        except Unfit:
+            return False
+        return True
+
+    unfit = sum(1 for _ in skipping.misfits(fits, 0, len(rows)))
+    return layout if 2 * unfit <= len(rows) else None
 
 
 def _table(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:

@@ -24,6 +24,10 @@ def _refuse(fault: Malformed) -> NoReturn:
     raise fault
 
 
+def ignore(fault: Malformed) -> None:
+    """A `Reject` that leaves broken rows out."""
+
+
 class Body:
     """Every method takes a block of whole rows."""
 
@@ -81,6 +85,21 @@ class Body:
             elif not self._is_left_out(row, rows.widths[at]):
                 reject(Malformed(rows.starts[at], self._problem(row, rows.widths[at])))
         return Rows(*(numbers[is_kept] for numbers in rows))
+
+    def ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[tuple[int, int, Malformed]]:
+        """The rows of the faults, which are in order. A bad quote may join sound lines to its own, so such a row is cut
+        after the fault's line, and is the last: what follows it must be split into rows again.
+        """
+        starts, stops, _ = self.syntax.rows(block)
+        bad_quotes = {fault.offset for fault in self.syntax.quote_faults(block, self.syntax.quotes(block).edges)}
+        for fault in faults:
+            row = stops.searchsorted(fault.offset, "right")
+            start, stop = int(starts[row]), int(stops[row])
+            line = block[fault.offset : stop].splitlines(keepends=True)[0]
+            if fault.offset in bad_quotes and fault.offset + len(line) < stop:
+                yield start, int(fault.offset) + len(line), fault
+                return
+            yield start, stop, fault
 
     def has_header(self, block: bytearray) -> bool:
         return bool(self._header and self._header in block) and any(map(self._is_header, block.splitlines()))

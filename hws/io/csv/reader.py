@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import codecs
 import copy
+import itertools
+import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,15 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
-from hws.io.csv import strays
-from hws.io.csv.body import Body
+from hws.io.csv import cuts, formulas, strays
+from hws.io.csv.body import Body, ignore
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.rows import LONGEST_ROW, Malformed, Syntax
 from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted, stray_error
 from hws.io.csv.totals import TOTALS, as_numbers, holds_sums, is_called_totals
 from hws.io.csv.types import Conversion
-from hws.io.files.opening import Source
+from hws.io.files.opening import Source, as_input_error
+from hws.io.reading import skipping
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader
@@ -30,12 +34,14 @@ _HEAD_BYTES = 1 << 16
 _LONGEST_TOP = 64 << 20
 #: Marks such as "n/a" mean a missing value only in a table that uses them from its first rows on.
 _FIRST_ROWS = 1000
+#: How much of a file is looked at to find all its cuts, and at least for each.
+_CUT_WINDOWS_BYTES, _LEAST_CUT_WINDOW_BYTES = 16 << 20, 1 << 16
 
 
 class CsvFileLayout(NamedTuple):
     dialect: Dialect
-    #: The position of each column that is read.
-    positions: dict[str, int]
+    #: The position of each column that is read, or its name in the file's folders.
+    positions: dict[str, int | str]
     #: The positions of columns that are there only because every row ends in a delimiter.
     unnamed: list[int]
 
@@ -53,6 +59,8 @@ class CsvLayout(NamedTuple):
     files: dict[str, CsvFileLayout]
     conversions: dict[str, Conversion]
     undecided: dict[str, UndecidedColumn]
+    #: For each file, the values that its folders name.
+    folders: dict[str, dict[str, Any]]
 
 
 class CsvChunk(NamedTuple):
@@ -64,7 +72,7 @@ class CsvChunk(NamedTuple):
     body: Body
 
     def place(self, row: int) -> str:
-        return self.blocks.place(self.block[: self.body.rows(self.block).starts[row]])
+        return self.blocks.place(self.block[: self.body.rows(self.block, ignore).starts[row]])
 
     def may_end_in_totals(self) -> bool:
         """By its last line that is not blank, in columns that are not read too."""
@@ -78,24 +86,28 @@ class CsvChunk(NamedTuple):
 class CsvReader(CsvOptions, TableReader, TextReader):
     longest_line: int = LONGEST_ROW
 
+    shares_archives = skips_lines = True
+
     def check_options(self) -> None:
         super().check_options()
         self.check_csv_options()
 
     def describe(self, files: list[Source]) -> CsvLayout:
-        self.layout = CsvLayout({}, {}, {})
+        self.layout = CsvLayout({}, {}, {}, self.folder_values(files))
         names: list[str] = []
         given, last = {}, None
         for source in files:
-            head = self._head(source)
+            head, first_bad_byte = self._head(source)
             if not (last and self._shares_header(head, last.dialect)):
                 last, known = self._locate_columns(find_dialect(head, self, source), head, source, names)
                 if known and not names:
                     names = list(last.positions)
-                    spelling = {name: known[last.positions[name]] for name in names}
-                    given = named_types(self.types, spelling, known, source)
+                    spelling = {name: at if isinstance(at, str) else known[at] for name, at in last.positions.items()}
+                    given = self._folder_types(last) | named_types(self.types, spelling, known, source)
+            if first_bad_byte < len(last.dialect.top) or (first_bad_byte == 0 and self.header is None):
+                raise InputError(f"{source}: the header is not valid {self.encoding}; see the `encoding` option")
             self.layout.files[source.path] = last
-        return CsvLayout(self.layout.files, *self._types(files, names, given))
+        return CsvLayout(self.layout.files, *self._types(files, names, given), self.layout.folders)
 
     def planned_schema(self) -> pa.Schema | None:
         if not (self.planned.layout and self.planned.layout.conversions):
@@ -104,34 +116,104 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return pa.schema(types | ({self.index: pa.int64()} if self.index else {}))
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
-        """Only a walk from the start can tell which line ends are inside quotes."""
         if not codecs.lookup(self.encoding).name.startswith("utf-8"):
             return []
         if not self.quote_mark:
             return [cut for cut in super().cut(source, wanted) if cut > len(self._file(source).dialect.top) + 3]
+        is_large = self.extent(source) > 4 * self.item_bytes
+        found = is_large and not (self.follows_version_1 or self.skips_errors) and self._cuts_by_looking(source, wanted)
+        return found or self._cuts_by_walking(source, wanted)
+
+    def _cuts_by_looking(self, source: Source, wanted: list[int]) -> list[int] | None:
+        dialect, found = self._file(source).dialect, []
+        size = min(self.item_bytes, max(_CUT_WINDOWS_BYTES // len(wanted), _LEAST_CUT_WINDOW_BYTES))
+        with source.open() as file, as_input_error(source):
+            for offset in wanted:
+                if len(dialect.top) + len(codecs.BOM_UTF8) < (offset := min(offset, self.extent(source) - size)):
+                    file.seek(offset)
+                    if (start := cuts.row_start(file.read(size), dialect.syntax)) is None:
+                        return None
+                    found.append(offset + start)
+        return sorted(found)
+
+    def _cuts_by_walking(self, source: Source, wanted: list[int]) -> list[int]:
         size = min(self.item_bytes, 1 + self.extent(source) // (16 * len(wanted)))
         blocks = self._blocks(Piece(source), size)
-        cuts: list[int] = []
-        for _ in blocks:
-            while len(cuts) < len(wanted) and blocks.offset >= wanted[len(cuts)]:
-                cuts.append(blocks.offset)
-            if len(cuts) == len(wanted):
-                break
-        return cuts
+        found: list[int] = []
+        try:
+            for _ in blocks:
+                while len(found) < len(wanted) and blocks.offset >= wanted[len(found)]:
+                    found.append(blocks.offset)
+                if len(found) == len(wanted):
+                    break
+        except InputError as error:  # If it may be skipped, the last piece meets it again.
+            self.skip_rest(source, error)
+        return found
 
     def count(self, piece: Piece) -> int:
         return sum(len(chunk.texts) for chunk in self._chunks(piece, self.item_bytes))
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        undecided = self.layout.undecided
-        for chunk, following in _with_next(self._chunks(piece, self.item_bytes)):
-            if not following and piece.stop in (None, piece.source.size) and chunk.may_end_in_totals():
-                self._refuse_totals(piece.source)
+        undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
+        for chunk, bad_rows in self._judged_chunks(piece):
             undecided = {name: known for name, known in undecided.items() if _stays_undecided(name, known, chunk)}
-            columns = self.layout.conversions.items()
-            yield pa.record_batch({name: converted(name, how, chunk.texts[name], chunk.place) for name, how in columns})
+            yield self._converted(chunk, bad_rows)
 
-    def _refuse_totals(self, source: Source) -> None:
+    def place_in(self, piece: Piece, row: int) -> str:
+        for chunk, bad_rows in self._judged_chunks(piece):
+            kept = [at for at in range(len(self._converted(chunk, bad_rows)) + len(bad_rows)) if at not in bad_rows]
+            if row < len(kept):
+                return chunk.place(kept[row])
+            row -= len(kept)
+        return str(piece.source)
+
+    def undecodable_rows(self, block: bytearray, source: Source) -> list[tuple[int, int]]:
+        """With all the lines of a row, once the file's syntax is known."""
+        lines = super().undecodable_rows(block, source)
+        if source.path not in self.layout.files:
+            return lines
+        starts, stops, _ = self._file(source).dialect.syntax.rows(block)
+        rows = dict.fromkeys(stops.searchsorted([start for start, _ in lines], "right").tolist())
+        return [(int(starts[row]), int(stops[row])) for row in rows]
+
+    def take_out(self, block: bytearray, start: int, stop: int) -> None:
+        skipping.blank_out(block, start, stop)
+
+    def _judged_chunks(self, piece: Piece) -> Iterator[tuple[CsvChunk, dict[int, str]]]:
+        """Each with the problems of the rows that are to be skipped."""
+        blocks = self._blocks(piece, self.item_bytes)
+        for chunk, following in _with_next(self._chunks_of(blocks)):
+            if not following and blocks.has_reached_end and chunk.may_end_in_totals():
+                with self.looking_again():
+                    ends_in_totals = self._ends_in_totals(piece.source)
+                if ends_in_totals and not self.skips_errors:
+                    raise InputError(f"{chunk.place(len(chunk.texts) - 1)}: {TOTALS}")
+                yield chunk, {len(chunk.texts) - 1: TOTALS} if ends_in_totals else {}
+            else:
+                yield chunk, {}
+
+    def _converted(self, chunk: CsvChunk, bad_rows: dict[int, str]) -> pa.RecordBatch:
+        """Adds to `bad_rows` the rows that it skips."""
+        conversions, texts = self.layout.conversions, chunk.texts
+        if not self.skips_errors:
+            return pa.record_batch(
+                {name: converted(name, how, texts[name], chunk.place) for name, how in conversions.items()}
+            )
+        if not bad_rows:
+            with suppress(ValueError):
+                return pa.record_batch({name: how(texts[name]) for name, how in conversions.items()})
+        for name, how in conversions.items():
+            for row in how.misfit_rows(texts[name]):
+                bad_rows.setdefault(
+                    row, f'{texts[name][row].as_py()!r:.80} does not fit column "{name}", which is {how.type}'
+                )
+        rows, numbers = chunk.body.rows(chunk.block, ignore), sorted(bad_rows)
+        for row, line in zip(numbers, chunk.blocks.lines_at(chunk.block, rows.starts[numbers].tolist()), strict=True):
+            self.skip_row(chunk.blocks.source, line, bad_rows[row], chunk.block[rows.starts[row] : rows.stops[row]])
+        texts = texts.filter(pa.array([row not in bad_rows for row in range(len(texts))]))
+        return pa.record_batch({name: how(texts[name]) for name, how in conversions.items()})
+
+    def _ends_in_totals(self, source: Source) -> bool:
         """A last row of totals would count everything twice. It takes a pass over the file to be sure of one."""
         conversions = self.layout.conversions
         sums = {name: 0.0 for name, conversion in conversions.items() if not conversion.is_named}
@@ -144,23 +226,30 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                     sums[name] += pc.sum(as_numbers(conversions[name])(above[name])).as_py() or 0
                 except ValueError:
                     del sums[name]
-        if holds_sums(chunk.texts[-1:].to_pylist()[0], sums, rows, conversions):
-            raise InputError(f"{chunk.place(len(chunk.texts) - 1)}: {TOTALS}")
+        return holds_sums(chunk.texts[-1:].to_pylist()[0], sums, rows, conversions)
 
     def _file(self, source: Source) -> CsvFileLayout:
         return self.layout.files[source.path]
 
-    def _head(self, source: Source) -> bytearray:
-        """Enough whole lines to reach below whatever stands above the table."""
-        head, rows = bytearray(), -(self.skip or 0)
-        for block in self.text_blocks(Piece(source), _HEAD_BYTES, Syntax(",", "").end_of_rows):
+    def _head(self, source: Source) -> tuple[bytearray, float]:
+        """Enough whole lines to reach below whatever stands above the table, and the offset of any bad bytes."""
+        head, rows, skipped = bytearray(), -(self.skip or 0), [math.inf]
+
+        def blank_undecodable(block: bytearray, _: TextBlocks) -> None:
+            for start, stop in skipping.undecodable_lines(block):
+                skipping.blank_out(block, start, stop)
+                skipped.append(len(head) + start)
+
+        blocks = self.text_blocks(Piece(source), _HEAD_BYTES, Syntax(",", "").end_of_rows)
+        blocks.mend = blank_undecodable if self.skips_errors else None
+        for block in blocks:
             head += block
             rows += sum(line[:1] not in f"#{self.comment or ''}".encode() for line in block.splitlines())
             if len(head) > _HEAD_BYTES // 2 and rows > 2:
                 break
             if len(head) > _LONGEST_TOP or (len(head) - end_of_comments(head) > 8 * _HEAD_BYTES and rows >= 0):
                 break
-        return head
+        return head, min(skipped)
 
     def _shares_header(self, head: bytearray, dialect: Dialect) -> bool:
         is_named = dialect.names and dialect.names[-1] and dialect.names[0].encode() in dialect.top
@@ -172,39 +261,90 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         """Where the wanted columns are in this file, and the names of all its columns."""
         names = column_names(dialect, head)
         unnamed = list(range(len(names), len(dialect.names)))
+        own, from_folders = {name.casefold() for name in names}, self.layout.folders[source.path]
+        places = dict(reversed(list(zip(names, itertools.count()))))
+        places |= {name: name for name in from_folders if names and name.casefold() not in own}
+        names = [*names, *(name for name in places if name not in names)]
         chosen = self.select(names, source, earlier) if names else {}
-        return CsvFileLayout(dialect, {name: names.index(spelt) for name, spelt in chosen.items()}, unnamed), names
+        return CsvFileLayout(dialect, {name: places[spelt] for name, spelt in chosen.items()}, unnamed), names
+
+    def _folder_types(self, file: CsvFileLayout) -> dict[str, pa.DataType]:
+        """All their values are known, so they need no sample."""
+        types = {}
+        for name, key in file.positions.items():
+            if isinstance(key, str):
+                values = pa.array([folders[key] for folders in self.layout.folders.values()])
+                types[name] = pa.int64() if values.type == pa.int64() else pa.string()
+                with suppress(pa.ArrowInvalid):
+                    types[name] = values.cast(pa.date32()).type if values.type == pa.string() else types[name]
+        return types
 
     def _blocks(self, piece: Piece, size: int) -> TextBlocks:
         dialect = self._file(piece.source).dialect
         return self.text_blocks(piece, size, dialect.syntax.end_of_rows, len(dialect.top))
 
     def _chunks(self, piece: Piece, size: int) -> Iterator[CsvChunk]:
-        dialect, positions, unnamed = self._file(piece.source)
-        blocks, body = self._blocks(piece, size), Body(dialect)
+        return self._chunks_of(self._blocks(piece, size))
+
+    def _chunks_of(self, blocks: TextBlocks) -> Iterator[CsvChunk]:
+        dialect, positions, unnamed = self._file(blocks.source)
+        body, folders = Body(dialect), self.layout.folders[blocks.source.path]
+        wanted = [*(at for at in positions.values() if isinstance(at, int)), *unnamed] or [0]
         for block in blocks:
-            try:
-                table = body.columns(block, [*positions.values(), *unnamed])
-            except Malformed as error:
-                raise InputError(f"{blocks.place(block[: error.offset])}: {error}") from None
-            columns = [column.combine_chunks() for column in table.columns]
-            texts = pa.record_batch(columns[: len(positions)], list(positions))
-            chunk = CsvChunk(texts, block, copy.copy(blocks), body)  # The original moves on.
-            for column in columns[len(positions) :]:
-                if (row := pc.index(pc.not_equal(pc.utf8_trim_whitespace(column), ""), True).as_py()) >= 0:
-                    raise InputError(f"{chunk.place(row)}: {column[row].as_py()!r} is in a column with no name")
+            table = self._cells(blocks, block, body, wanted, unnamed)
+            columns = {
+                name: _one_array(table[str(at)])
+                if isinstance(at, int)
+                else pa.repeat(_cell(folders[at], dialect), len(table))
+                for name, at in positions.items()
+            }
             if len(table):
-                yield chunk
+                yield CsvChunk(pa.record_batch(columns), block, copy.copy(blocks), body)  # The original moves on.
+
+    def _cells(
+        self, blocks: TextBlocks, block: bytearray, body: Body, wanted: list[int], unnamed: list[int]
+    ) -> pa.Table:
+        """Rows that are skipped become blank in the block."""
+        while True:
+            try:
+                table = body.columns(block, wanted)
+                faults = list(_values_without_names(table, unnamed, block, body))
+            except Malformed as error:
+                faults = [error]
+                if self.skips_errors:
+                    faults = []
+                    body.rows(block, faults.append)
+            if not faults:
+                return table
+            if not self.skips_errors:
+                problem = self._true_problem(blocks, block, body) or faults[0]
+                raise InputError(f"{blocks.place(block[: faults[0].offset])}: {problem}")
+            ranges = list(body.ranges_to_skip(block, sorted(faults, key=lambda fault: fault.offset)))
+            lines = blocks.lines_at(block, [start for start, _, _ in ranges])
+            for (start, stop, fault), line in zip(ranges, list(lines), strict=True):
+                self.skip_row(blocks.source, line, str(fault), block[start:stop])
+                skipping.blank_out(block, start, stop)
+
+    def _true_problem(self, blocks: TextBlocks, block: bytearray, body: Body) -> str | None:
+        """If a piece ends inside quotes, what follows it shows whether the file or the cut is at fault."""
+        source, stop = blocks.source, blocks.piece.stop
+        if stop != blocks.offset + len(block) or stop == source.size or not len(body.syntax.quotes(block).edges) % 2:
+            return None
+        next(self._chunks(Piece(source, blocks.offset), self.item_bytes), None)
+        return cuts.WRONG_CUT
 
     def _types(
         self, files: list[Source], names: list[str], given: dict[str, Any]
     ) -> tuple[dict[str, Conversion], dict[str, UndecidedColumn]]:
         chunks = []
         for source, size in self.sample_sizes(files):
-            for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
-                chunks.append(chunk)
-                if chunk.blocks.offset + len(chunk.block) >= size:
-                    break
+            try:
+                for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
+                    chunks.append(chunk)
+                    if chunk.blocks.offset + len(chunk.block) >= size:
+                        break
+            except InputError as error:
+                self.skip_rest(source, error)
         if not chunks:  # Should rows come after all, text changes none of them.
             return {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}, {}
         table = pa.Table.from_batches([chunk.texts for chunk in chunks])
@@ -213,7 +353,10 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         dialect = self._file(chunks[0].blocks.source).dialect
         sample = Sample(texts, partial(_place, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
         conversions = {name: sample.conversion(name) for name in names}
-        if sample.rows_of_units():
+        for name in names if self.skips_errors else ():
+            if name not in given and conversions[name].type == pa.string() and (stray := sample.stray(name)):
+                conversions[name] = stray.conversion
+        if not self.skips_errors and sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
         undecided = {}
         for name in names:
@@ -250,6 +393,24 @@ def _stays_undecided(name: str, known: UndecidedColumn, chunk: CsvChunk) -> bool
     else:
         sample.refuse_stray(name)
     return strays.may_be_strays(values)
+
+
+def _values_without_names(table: pa.Table, unnamed: list[int], block: bytearray, body: Body) -> Iterator[Malformed]:
+    for column in (_one_array(table[str(at)]) for at in unnamed):
+        if rows := pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(column), "")).to_pylist():
+            starts = body.rows(block).starts
+            yield from (Malformed(starts[row], f"{column[row].as_py()!r} is in a column with no name") for row in rows)
+            return
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _cell(value: Any, dialect: Dialect) -> str:
+    """A folder's value, as the file would hold it."""
+    text = "" if value is None else str(value)
+    return formulas.marked(text) if dialect.has_marks else text
 
 
 def _with_next(chunks: Iterator[CsvChunk]) -> Iterator[tuple[CsvChunk, CsvChunk | None]]:

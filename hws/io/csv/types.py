@@ -13,7 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws.io.columns import cell_text
 from hws.io.csv import formulas
+from hws.io.reading.skipping import misfits
 
 #: Digits that a number would not give back: 007, 0x1F, +15551234567.
 _CODE = r"^(?:[-+]?0[0-9xX]|\+[0-9]{7,}$)"
@@ -67,7 +69,7 @@ class Conversion:
                 texts = pa.array(map(formulas.unmarked, texts.to_pylist()), pa.string())
             return texts.cast(self.type)
         values = self.present(texts)
-        if pa.types.is_integer(self.type) or pa.types.is_floating(self.type):
+        if pa.types.is_integer(self.type) or pa.types.is_floating(self.type) or pa.types.is_decimal(self.type):
             return self._numbers(values)
         if pa.types.is_boolean(self.type) and not self.is_named and _any_match(values, r"^[01]$"):
             raise ValueError("a number among true and false")
@@ -81,6 +83,8 @@ class Conversion:
         return times
 
     def present(self, texts: pa.Array) -> pa.Array:
+        if self._are_bare_numerals(texts):
+            return texts
         values = pc.utf8_trim_whitespace(texts)
         absent = pc.is_in(values, pa.array(self.missing, pa.string()))
         return pc.if_else(absent, pa.scalar(None, pa.string()), values) if absent.true_count else values
@@ -100,6 +104,21 @@ class Conversion:
             low, high = (middle, high) if self.fits(texts[low:middle]) else (low, middle)
         return low
 
+    def _are_bare_numerals(self, texts: pa.Array) -> bool:
+        """Whether every value begins with a digit or a minus and ends in a digit, so that none is padded or missing."""
+        if any(mark[-1:].isdigit() and mark[0] in "-0123456789" for mark in self.missing) or not len(texts):
+            return False
+        data, bounds = cell_text.bytes_of(texts), cell_text.bounds_of(texts)
+        if not (bounds[1:] > bounds[:-1]).all():
+            return False
+        first, last = data.take(bounds[:-1] - bounds[0]), data.take(bounds[1:] - (bounds[0] + 1))
+        return bool(((last - ord("0") < 10) & ((first - ord("0") < 10) | (first == ord("-")))).all())
+
+    def misfit_rows(self, texts: pa.Array) -> list[int]:
+        values = texts.unique()
+        bad = pa.array(misfits(lambda start, stop: self.fits(values[start:stop]), 0, len(values)), pa.int64())
+        return pc.indices_nonzero(pc.is_in(texts, values.take(bad))).to_pylist()
+
     def _numbers(self, values: pa.Array) -> pa.Array:
         if self.thousands:
             values = pc.replace_substring(values, self.thousands, "")
@@ -115,6 +134,8 @@ class Conversion:
             except pa.ArrowInvalid:
                 return pc.replace_substring_regex(values, r"^\+?(-?[0-9]+)(?:\.0*)?$", r"\1").cast(self.type)
         numbers = values.cast(self.type)
+        if pa.types.is_decimal(self.type) or not (np.abs(numbers.to_numpy(zero_copy_only=False)) >= 2.0**53).any():
+            return numbers
         large = values.filter(pc.greater_equal(pc.abs(numbers), pa.scalar(2.0**53)))
         overflows = values.filter(pc.is_inf(numbers))
         if _any_match(overflows, "[0-9]") or (not self.is_named and _any_match(large, _LONG_WHOLE)):

@@ -3,40 +3,64 @@
 from __future__ import annotations
 
 import itertools
-import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hws.errors import InputError
+from hws.io import options
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
 from hws.io.columns.records import Unfit
-from hws.io.files import sources
+from hws.io.files import hive
 from hws.io.files.opening import Source, as_input_error
-from hws.io.parquet import int96
+from hws.io.parquet import int96, partition_types, statistics
+from hws.io.reading.batching import RowsLeftOut
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 
-_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+#: Batches are several times `item_bytes`, since Arrow decodes them faster than anyone can handle small ones.
+_ITEMS_IN_A_BATCH = 8
+_MOST_BATCH_ROWS = 1 << 17
+
+
+@dataclass(frozen=True)
+class RowRange:
+    """The rows of a row group, or its first ones."""
+
+    number: int
+    #: The number of its first row in the file.
+    first: int
+    count: int
 
 
 class ParquetFileLayout(NamedTuple):
-    #: The first row of each row group, and then the row count.
+    #: The row groups to read.
+    groups: list[RowRange]
+    #: How many rows of those come before each, and then the count of them all.
     bounds: list[int]
+    #: All the file's rows.
+    rows: int
     #: For each column to read, its name in this file.
     spelling: dict[str, str]
     row_bytes: int
     #: The columns that its folders name, as in year=2024.
-    partition: dict[str, Any]
+    partition: dict[str, pa.Scalar]
     #: The columns to read that hold INT96 times.
     int96: list[str]
+
+    def border(self, wanted_rows: int) -> int:
+        """The row of the file at which pieces meet after so many wanted rows. Every row is in some piece."""
+        if wanted_rows in (0, self.bounds[-1]):
+            return self.rows if wanted_rows else 0
+        at = bisect_right(self.bounds, wanted_rows) - 1
+        return self.groups[at].first + wanted_rows - self.bounds[at]
 
 
 class ParquetLayout(NamedTuple):
@@ -49,7 +73,18 @@ class ParquetLayout(NamedTuple):
     far: frozenset[str]
 
 
+@dataclass(eq=False, kw_only=True)
 class ParquetReader(TableReader):
+    #: Comparisons such as ["sold", ">", 0]. A row group in which no row can pass them all is left out.
+    skip_unless: Sequence[Sequence[Any]] | None = None
+
+    was_planned_differently = True
+
+    def check_options(self) -> None:
+        super().check_options()
+        if self.skip_unless is not None:
+            statistics.comparisons_in(self.skip_unless)
+
     def needs_copy(self, source: Source) -> bool:
         return not source.seekable
 
@@ -61,24 +96,29 @@ class ParquetReader(TableReader):
     def _layout(self, files: list[Source], far: frozenset[str]) -> ParquetLayout:
         layouts, schema = {}, pa.schema([])
         dictionaries: dict[str, pa.DataType] = {}
-        for source, partition in zip(files, self._partitions(files), strict=True):
+        texts, guessed = hive.texts_of(files, self.path), hive.values_of(files, self.path)
+        for source in files:
             with _opened(source) as file:
                 stored, int96_names = int96.schema_of(file, far), int96.columns_of(file)
-                groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-            bounds = list(itertools.accumulate([0, *(group.num_rows for group in groups)]))
-            partition = {name: value for name, value in partition.items() if name not in stored.names}
-            own = pa.schema([*stored, *((name, pa.scalar(value).type) for name, value in partition.items())])
-            spelling = self.select(own.names, source, schema.names) if bounds[-1] else {}
-            given = named_types(self.types, spelling, own.names, source) if bounds[-1] else {}
+                sizes = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+                rows = sum(group.num_rows for group in sizes)
+                partition = partition_types.typed(texts[source.path], guessed[source.path], file.schema_arrow)
+                partition = {name: value for name, value in partition.items() if name not in stored.names}
+                own = pa.schema([*stored, *((name, value.type) for name, value in partition.items())])
+                spelling = self.select(own.names, source, schema.names) if rows else {}
+                given = named_types(self.types, spelling, own.names, source) if rows else {}
+                groups = self._wanted_rows(file, own, partition, given)
+            bounds = list(itertools.accumulate([0, *(group.count for group in groups)]))
             types = {name: given.get(name, decoded(own.field(spelt).type)) for name, spelt in spelling.items()}
             coded = {name: own.field(spelt).type for name, spelt in spelling.items() if name not in given}
             dictionaries |= {name: kind for name, kind in coded.items() if pa.types.is_dictionary(kind)}
             with _reporting(source):
                 schema = tables.common_schema(schema, pa.schema(types))
-            packed = sum(group.total_byte_size for group in groups) // max(1, bounds[-1])
+            packed = sum(group.total_byte_size for group in sizes) // max(1, rows)
             unpacked = sum(8 if pa.types.is_primitive(kind) else 64 for kind in types.values())
             int96_names = [name for name in int96_names if name in spelling.values()]
-            layouts[source.path] = ParquetFileLayout(bounds, spelling, max(packed, unpacked, 1), partition, int96_names)
+            row_bytes = max(packed, unpacked, 1)
+            layouts[source.path] = ParquetFileLayout(groups, bounds, rows, spelling, row_bytes, partition, int96_names)
         if not schema:  # No file has rows, so there is nothing to read, but writers keep the columns.
             schema = pa.schema({name: own.field(name).type for name in self.columns or own.names if name in own.names})
         return ParquetLayout(layouts, schema, dictionaries, far)
@@ -97,55 +137,114 @@ class ParquetReader(TableReader):
                 far |= {name.casefold() for name in names if int96.is_far(file, name)}
         return frozenset(far)
 
-    def _partitions(self, files: list[Source]) -> list[dict[str, Any]]:
-        """Only the folders below those that `path` names count."""
-        named = {folder for entry in sources.entries(self.path) for folder in entry.split("/")}
-        found: list[dict[str, Any]] = []
-        for source in files:
-            folders = [folder for folder in source.path.split("/")[:-1] if "=" in folder and folder not in named]
-            pairs = (folder.split("=", 1) for folder in folders)
-            found.append({name: None if text == _NO_VALUE else unquote(text) for name, text in pairs})
-        for name in set().union(*found):
-            holders = [values for values in found if values.get(name) is not None]
-            if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", values[name]) for values in holders):
-                for values in holders:
-                    values[name] = int(values[name])
-        return found
+    def _wanted_rows(
+        self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar], given: Mapping[str, Any]
+    ) -> list[RowRange]:
+        """The row groups that `skip_unless` leaves. The statistics say nothing of a column that `types` converts."""
+        converted = {name.casefold() for name in given}
+        tests = []
+        for comparison in statistics.comparisons_in(self.skip_unless or ()):
+            with suppress(InputError):
+                name = options.match(comparison.column, own.names, "")
+                if not (isinstance(self.types, str) or name.casefold() in converted or own.names.count(name) > 1):
+                    tests.append((name, comparison))
+        may_pass = all(statistics.value_may_pass(test, partition[name]) for name, test in tests if name in partition)
+        leaves = statistics.leaf_numbers(file) if tests else {}
+        everything, wanted, row = [], [], 0
+        for number in range(file.num_row_groups):
+            group = file.metadata.row_group(number)
+            everything.append(rows := RowRange(number, row, group.num_rows))
+            row += rows.count
+            if may_pass and all(
+                statistics.group_may_pass(test, own.field(name).type, group.column(leaves[name]), rows.count)
+                for name, test in tests
+                if name in leaves
+            ):
+                wanted.append(rows)
+        if row and self.index and not any(rows.count for rows in wanted):
+            # One row gives the file a piece, in which its other rows are counted.
+            return [RowRange(next(rows.number for rows in everything if rows.count), 0, 1)]
+        return wanted
 
     def extent(self, source: Source) -> int:
+        """In rows that are wanted, so that the instances get even shares of those."""
         return self.layout.files[source.path].bounds[-1]
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
         bounds = self.layout.files[source.path].bounds
         if len(bounds) <= 2 * len(wanted) + 1:
             return wanted
-        return [bounds[bisect_left(bounds, row)] for row in wanted]
+        if self.follows_version_1:
+            return [bounds[bisect_left(bounds, row)] for row in wanted]
+        return [self._cut_near(bounds, row, bounds[-1] // (len(wanted) + 1)) for row in wanted]
+
+    @staticmethod
+    def _cut_near(bounds: list[int], row: int, piece_rows: int) -> int:
+        """A cut inside a group has its start decoded twice, which is better than very uneven shares."""
+        after = bisect_left(bounds, row)
+        nearest = min(bounds[after - 1 : after + 1], key=lambda bound: abs(bound - row))
+        return nearest if abs(nearest - row) <= piece_rows // 8 else row
 
     def count(self, piece: Piece) -> int:
-        return (piece.stop or self.extent(piece.source)) - piece.start
+        """With the rows that are left out."""
+        file = self.layout.files[piece.source.path]
+        return file.border(piece.stop or self.extent(piece.source)) - file.border(piece.start)
 
-    def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        bounds, spelling, row_bytes, partition, int96_names = self.layout.files[piece.source.path]
-        start, stop = piece.start, piece.start + self.count(piece)
-        step = max(1, self.item_bytes // row_bytes)
-        stored = [name for name in spelling.values() if name not in partition]
-        with _opened(piece.source) as file, ExitStack() as stack, _reporting(piece.source):
-            far = [name for name in int96_names if name.casefold() in self.layout.far]
-            coarse = stack.enter_context(_opened(piece.source, "us")) if far else file
-            for group in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
-                row = bounds[group]
-                batches = file.iter_batches(step, [group], stored, use_threads=False)
-                if far:
-                    in_microseconds = coarse.iter_batches(step, [group], stored, use_threads=False)
-                    batches = map(partial(int96.merged, far, piece.source), batches, in_microseconds)
-                for batch in batches:
-                    part = batch.slice(max(0, start - row), max(0, stop - max(row, start)))
-                    for name, value in partition.items():
-                        part = part.append_column(name, pa.repeat(value, len(part)))
-                    part = part.select(list(spelling.values())).rename_columns(list(spelling))
-                    yield from tables.conform(part, self.layout.schema).to_batches()
-                    if (row := row + len(batch)) >= stop:
-                        break
+    def place_in(self, piece: Piece, row: int) -> str:
+        return f"{piece.source}: row {self.layout.files[piece.source.path].border(piece.start) + row} (counting from 0)"
+
+    def share_of_piece(self, piece: Piece, chunks: int) -> float:
+        rows = (piece.stop or self.extent(piece.source)) - piece.start
+        return chunks * self._step(self.layout.files[piece.source.path]) / rows
+
+    def read(self, piece: Piece) -> Iterator[pa.RecordBatch | RowsLeftOut]:
+        layout: ParquetFileLayout = self.layout.files[piece.source.path]
+        bounds, start, stop = layout.bounds, piece.start, piece.stop or self.extent(piece.source)
+        done = layout.border(start)
+        with ExitStack() as stack:
+            file = stack.enter_context(_opened(piece.source))
+            is_far = any(name.casefold() in self.layout.far for name in layout.int96)
+            coarse = stack.enter_context(_opened(piece.source, "us")) if is_far else None
+            for at in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
+                group = layout.groups[at]
+                rows = range(max(0, start - bounds[at]), min(group.count, stop - bounds[at]))
+                yield RowsLeftOut(group.first + rows.start - done)
+                done = group.first + rows.start
+                try:
+                    with as_input_error(piece.source, "cannot be read as Parquet"), _reporting(piece.source):
+                        for batch in self._read_group(piece.source, file, coarse, group.number, rows):
+                            done += len(batch)
+                            yield batch
+                except InputError as error:
+                    lost = f"rows {done} to {group.first + rows.stop - 1} are skipped"
+                    self.skip_rest(piece.source, InputError(f"{error} ({lost})") if self.skips_errors else error)
+        yield RowsLeftOut(layout.border(stop) - done)
+
+    def _step(self, file: ParquetFileLayout) -> int:
+        step = max(1, self.item_bytes // file.row_bytes)
+        if self.follows_version_1 or (self.batches is False and not self.batch_rows):
+            return step
+        return self.batch_rows or max(step, min(_ITEMS_IN_A_BATCH * step, _MOST_BATCH_ROWS))
+
+    def _read_group(
+        self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None, group: int, rows: range
+    ) -> Iterator[pa.RecordBatch]:
+        """`coarse` is the same file in microseconds, if any column needs those."""
+        layout, row = self.layout.files[source.path], 0
+        stored = [name for name in layout.spelling.values() if name not in layout.partition]
+        batches = file.iter_batches(self._step(layout), [group], stored, use_threads=False)
+        if coarse:
+            far = [name for name in layout.int96 if name.casefold() in self.layout.far]
+            in_microseconds = coarse.iter_batches(self._step(layout), [group], stored, use_threads=False)
+            batches = map(partial(int96.merged, far, source), batches, in_microseconds)
+        for batch in batches:
+            part = batch.slice(max(0, rows.start - row), max(0, rows.stop - max(row, rows.start)))
+            for name, value in layout.partition.items():
+                part = part.append_column(name, pa.repeat(value, len(part)))
+            part = part.select(list(layout.spelling.values())).rename_columns(list(layout.spelling))
+            yield from tables.conform(part, self.layout.schema).to_batches()
+            if (row := row + len(batch)) >= rows.stop:
+                break
 
 
 @contextmanager

@@ -66,6 +66,9 @@ class ArrayReader(FileReader):
     def count(self, piece: Piece) -> int:
         return (piece.stop or self.extent(piece.source)) - piece.start
 
+    def place_in(self, piece: Piece, row: int) -> str:
+        return f"{piece.source}: row {piece.start + row} (counting from 0)"
+
     def read(self, piece: Piece) -> Iterator[np.ndarray]:
         dtype, stop = self.layout.dtype, piece.start + self.count(piece)
         row_bytes = dtype.itemsize + (100 if dtype.hasobject else 0)  # A guess at the size of a row's objects.

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
+from hws.io.files import hive
 from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 
@@ -50,6 +52,12 @@ class TableReader(FileReader):
             left -= sizes[-1][1] if source.compressed else min(sizes[-1][1], source.size or 0)
         return sizes
 
+    def folder_values(self, files: list[Source]) -> dict[str, dict[str, Any]]:
+        """For text formats: the columns that each file's folders name, as in year=2024. Version 1 had none."""
+        values = hive.values_of(files, self.path)
+        names = () if self.follows_version_1 else dict.fromkeys(name for own in values.values() for name in own)
+        return {path: {name: own.get(name) for name in names} for path, own in values.items()}
+
     def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
         """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""
         if self.used_columns is not None and not self.columns:
@@ -91,9 +99,13 @@ def _type_named(name: str) -> Any:
     import pyarrow as pa
 
     try:
+        if decimal := re.fullmatch(r"decimal(?:128)?\( *(\d+) *(?:, *(\d+) *)?\)", name.lower()):
+            digits, scale = int(decimal[1]), int(decimal[2] or 0)
+            if scale <= digits:
+                return pa.decimal128(digits, scale) if digits <= 38 else pa.decimal256(digits, scale)
         return pa.type_for_alias(_TYPE_NAMES.get(name.lower(), name))
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, OverflowError):
         raise ValueError(
             f"`types` has the unknown type {name!r}; use string, int, float, bool, date, timestamp, "
-            "or an Arrow name such as float32"
+            "decimal(12, 2), or an Arrow name such as float32"
         ) from None

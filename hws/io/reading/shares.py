@@ -12,6 +12,8 @@ from hws.io.files.opening import Source
 #: A resumed reader goes over its last piece again, so a large share is cut into several.
 PIECE_BYTES = 64 << 20
 MOST_PIECES = 16
+#: Whoever reads a part of an archive must unpack all before it, so more pieces than this would gain little.
+MOST_ARCHIVE_PIECES = 16
 
 
 class Piece(NamedTuple):
@@ -20,6 +22,8 @@ class Piece(NamedTuple):
     source: Source
     start: int = 0
     stop: int | None = None
+    #: In an archive, `start` and `stop` count stored bytes, each of which stands for about this many bytes of text.
+    expansion: float = 1.0
 
 
 class Share(NamedTuple):
@@ -32,8 +36,12 @@ def divide(
     instances: int,
     extent_of: Callable[[Source], int],
     cut: Callable[[Source, list[int]], list[int]],
+    expansion_of: Callable[[Source], float | None],
 ) -> list[list[Piece]]:
-    """Lays the files end to end, and gives a piece to the instance in whose part its middle lies."""
+    """Lays the files end to end, and gives a piece to the instance in whose part its middle lies.
+
+    `expansion_of` gives None for an archive that is to stay whole.
+    """
     extents = [extent_of(source) for source in files]
     total = sum(extents)
     size = sum(source.size or 0 for source in files)
@@ -45,11 +53,22 @@ def divide(
             shares[0].append(Piece(source))
             continue
         inside = marks[bisect_right(marks, before) : bisect_left(marks, before + extent)]
-        cuts = cut(source, [mark - before for mark in inside]) if inside and source.seekable else []
+        cuts, expansion = [], 1.0
+        if inside and source.seekable:
+            cuts = cut(source, [mark - before for mark in inside])
+        elif inside and instances > 1 and (estimate := expansion_of(source)):
+            cuts, expansion = _archive_cuts(before, extent, total, instances), estimate
         for start, stop in itertools.pairwise(sorted({0, *cuts, extent})):
             owner = (2 * before + start + stop) * instances // (2 * total)
-            shares[owner].append(Piece(source, start, stop if source.seekable else None))
+            shares[owner].append(Piece(source, start, stop if source.seekable or stop < extent else None, expansion))
     return shares
+
+
+def _archive_cuts(before: int, extent: int, total: int, instances: int) -> list[int]:
+    """Only where one instance's part ends and the next begins."""
+    numbers = range(before * instances // total + 1, (before + extent) * instances // total + 1)
+    borders = [border for n in numbers if 0 < (border := total * n // instances - before) < extent]
+    return borders[len(borders) // MOST_ARCHIVE_PIECES :: len(borders) // MOST_ARCHIVE_PIECES + 1]
 
 
 def own_shares(shares: list[Share], instance: int, instances: int) -> list[Share]:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import codecs
 import io
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.files import signatures
+from hws.io.files import compression, signatures
 from hws.io.files.opening import Source, as_input_error
+from hws.io.reading import skipping
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
 
@@ -21,6 +24,8 @@ _SPLITTABLE = re.compile(r"utf-8|utf-8-sig|ascii|iso8859-\d+|cp125\d|koi8-.|mac-
 _SEARCH_BYTES = 1 << 16
 #: The default limit, which holds any human chromosome on one line.
 LONGEST_LINE = 256 << 20
+#: How much of an archive, and of its text, shows how well it is compressed.
+_PROBE_BYTES, _PROBE_TEXT_BYTES = 1 << 20, 64 << 20
 
 
 def end_of_lines(data: bytearray) -> int:
@@ -45,6 +50,18 @@ class TextBlocks:
         self, piece: Piece, encoding: str, size: int, end_of: Callable[[bytearray], int], longest: int, skip: int = 0
     ) -> None:
         """`skip` is how many bytes of UTF-8 to leave out at the file's start, not counting a BOM."""
+        #: Only the blocks that begin in this range are given. An archive is unpacked from its start all the same.
+        self._wanted = (0.0, math.inf)
+        if piece.source.compressed:
+            self._wanted = (piece.start * piece.expansion, (piece.stop or math.inf) * piece.expansion)
+            piece = Piece(piece.source)
+        #: If set, it is to change a block in place so that it is valid UTF-8.
+        self.mend: Callable[[bytearray, TextBlocks], None] | None = None
+        #: True once the file's last block has been given.
+        self.has_reached_end = False
+        self._is_first = piece.start == 0
+        #: The line feeds and the returns before an offset, as last counted. Copies share it.
+        self._counted = [0, 0, 0]
         self._skip = 0 if piece.start else skip
         self.piece, self.encoding, self.size, self.end_of = piece, encoding, size, end_of
         self.longest = longest
@@ -87,10 +104,15 @@ class TextBlocks:
                 rest = block[end:]
                 del block[end:]
                 if block:
-                    self._validate(block)
+                    if self.offset >= self._wanted[1]:
+                        return
                     lines = self._lines_in(block)
-                    yield block
+                    if self.offset >= self._wanted[0]:
+                        self._validate(block)
+                        yield block
                     self._advance(end, lines)
+                    self._is_first = False
+            self.has_reached_end = self.piece.stop in (None, self.source.size)
 
     def _lines_in(self, data: bytearray) -> int:
         return data.count(b"\n") if self._counts_lines else 0
@@ -100,29 +122,45 @@ class TextBlocks:
         self._lines += lines
 
     def lines(self) -> Iterator[list[str]]:
-        """Lines end at LF or CRLF. A lone CR ends them only in a file that has no LF at all."""
-        for number, block in enumerate(self):
-            text = block.decode()
-            if "\r" in text:
-                is_whole_file = number == self.piece.start == 0 and "\n" not in text
-                text = text.replace("\r" if is_whole_file else "\r\n", "\n")
-            yield text.removesuffix("\n").split("\n")
+        return map(self.lines_of, filter(None, self))
+
+    def lines_of(self, block: bytearray) -> list[str]:
+        """Of the current block. Lines end at LF or CRLF. A lone CR ends them only in a file that has no LF at all."""
+        text = block.decode()
+        if "\r" in text:
+            is_whole_file = self._is_first and "\n" not in text
+            text = text.replace("\r" if is_whole_file else "\r\n", "\n")
+        return text.removesuffix("\n").split("\n")
 
     def place(self, before: bytes | bytearray = b"", later: int = 0) -> str:
         """The file and the line that is `later` lines after `before`, which is a start of the current block."""
-        feeds, returns = self._lines + before.count(b"\n"), before.count(b"\r")
-        left = self.piece.start if self._counts_lines else self.offset
-        if left:
+        return f"{self.source}, line {self.line(before) + later}"
+
+    def line(self, before: bytes | bytearray = b"") -> int:
+        feeds, returns = self._count_breaks(self.piece.start if self._counts_lines else self.offset)
+        return ((feeds + self._lines + before.count(b"\n")) or (returns + before.count(b"\r"))) + 1
+
+    def lines_at(self, block: bytearray, offsets: Sequence[int]) -> Iterator[int]:
+        """The line of each offset in the current block. They must ascend."""
+        line, done, line_end = self.line(), 0, b"\n" if b"\n" in block else b"\r"
+        for offset in offsets:
+            line, done = line + block.count(line_end, done, offset), offset
+            yield line
+
+    def _count_breaks(self, end: int) -> tuple[int, int]:
+        at, feeds, returns = self._counted if self._counted[0] <= end else (0, 0, 0)
+        if at < end:
             with self.source.open() as file:
-                while left and (data := file.read(min(left, 1 << 20))):
-                    feeds += data.count(b"\n")
-                    returns += data.count(b"\r")
-                    left -= len(data)
-        return f"{self.source}, line {(feeds or returns) + later + 1}"
+                if at:
+                    file.seek(at)
+                while at < end and (data := file.read(min(end - at, 1 << 20))):
+                    at, feeds, returns = at + len(data), feeds + data.count(b"\n"), returns + data.count(b"\r")
+            self._counted[:] = at, feeds, returns
+        return feeds, returns
 
     def _extended(self, rest: bytearray, file: Any, count: int) -> tuple[bytearray, bool]:
         """`rest` and the next `count` bytes, and whether there may be more."""
-        source, _, stop = self.piece
+        source, stop = self.source, self.piece.stop
         wanted = count if stop is None else min(count, stop - self._read_to)
         block = bytearray(len(rest) + wanted)
         block[: len(rest)] = rest
@@ -149,7 +187,9 @@ class TextBlocks:
 
     def _recoded(self, rest: bytearray, data: bytearray, last: bool) -> bytes:
         try:
-            return self._decoder.decode(bytes(data), last).encode()
+            if self.mend:  # Bad bytes then come out as bad UTF-8.
+                self._decoder.errors = "surrogateescape"
+            return self._decoder.decode(bytes(data), last).encode(errors="surrogatepass" if self.mend else "strict")
         except UnicodeDecodeError as error:
             before = error.object[: error.start].decode(self.encoding, "replace").encode()
             raise self._undecodable(rest + before, self._read_to - len(error.object) + error.start) from None
@@ -157,11 +197,13 @@ class TextBlocks:
             raise InputError(f"{self.source}: {error}; check the `encoding` option") from None
 
     def _validate(self, block: bytearray) -> None:
-        if self.is_utf8 and not block.isascii():
+        if (self.is_utf8 or self.mend) and not block.isascii():
             try:
                 block.decode()
             except UnicodeDecodeError as error:
-                raise self._undecodable(block[: error.start], self.offset + error.start) from None
+                if not self.mend:
+                    raise self._undecodable(block[: error.start], self.offset + error.start) from None
+                self.mend(block, self)
 
     def _undecodable(self, before: bytearray, offset: int) -> InputError:
         return InputError(
@@ -177,13 +219,51 @@ class TextReader(FileReader):
     encoding: str = "utf-8"
     longest_line: int = LONGEST_LINE
 
+    was_planned_differently = True
+    #: True if `read` needs nothing from a piece but its `text_blocks`, so that instances can share an archive.
+    shares_archives = False
+    #: True if `errors = "skip"` may take single lines out, which is so if every line is a record.
+    skips_lines = False
+
     def check_options(self) -> None:
         super().check_options()
         options.expect_encoding(self.encoding)
         options.expect_longest_line(self.longest_line)
 
     def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> TextBlocks:
-        return TextBlocks(piece, self.encoding, size, end_of, self.longest_line, skip)
+        blocks = TextBlocks(piece, self.encoding, size, end_of, self.longest_line, skip)
+        if self.skips_errors and self.skips_lines:
+            blocks.mend = self._skip_undecodable
+        return blocks
+
+    def undecodable_rows(self, block: bytearray, source: Source) -> list[tuple[int, int]]:
+        return skipping.undecodable_lines(block)
+
+    def take_out(self, block: bytearray, start: int, stop: int) -> None:
+        """Removes a line, which is given without its ending."""
+        del block[start : block.find(b"\n", stop) + 1 or len(block)]
+
+    def _skip_undecodable(self, block: bytearray, blocks: TextBlocks) -> None:
+        rows = self.undecodable_rows(block, blocks.source)
+        for (start, stop), line in zip(rows, blocks.lines_at(block, [start for start, _ in rows]), strict=True):
+            self.skip_row(blocks.source, line, f"the text is not valid {self.encoding}", block[start:stop])
+        for start, stop in reversed(rows):
+            self.take_out(block, start, stop)
+
+    def expansion(self, source: Source) -> float | None:
+        """Each instance unpacks up to the end of its own part, and parses only that part."""
+        if not (self.shares_archives and source.local_path) or self.skips_errors or self.follows_version_1:
+            return None
+        with as_input_error(source), open(source.local_path, "rb") as file:
+            start = file.read(_PROBE_BYTES)
+        size = 0
+        # The probe ends in the middle of the archive, and true damage is for `read` to report.
+        with suppress(Exception), compression.wrap(io.BytesIO(start), source.path, "rb") as text:
+            while size < _PROBE_TEXT_BYTES and (data := text.read1(io.DEFAULT_BUFFER_SIZE)):
+                size += len(data)
+        # Rounded, so that another version of the library finds the same after a resume.
+        expansion = float(f"{size / len(start):.2g}")
+        return expansion if expansion * self.extent(source) >= 4 * self.item_bytes else None
 
     @property
     def gives_batches(self) -> bool:

@@ -1,0 +1,99 @@
+"""What `errors = "skip"` leaves out: the list of it in the run directory, and the means to find bad rows."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hws.io.writing.output import notify
+from hws.support import digests, secrets
+
+#: Finds the start of each line that is not ASCII, and its end.
+_WIDE_LINE = re.compile(rb"(?<![^\r\n])[\x00-\x09\x0b\x0c\x0e-\x7f]*[\x80-\xff][^\r\n]*")
+
+
+class SkipList:
+    """One JSON object for each thing that an instance skipped. Every run writes the whole list anew."""
+
+    def __init__(self, run_dir: Path | None, stream: str, instance: int) -> None:
+        name = f"{re.sub(r'[^A-Za-z0-9_.]+', '-', stream)[:80]}.{digests.of_text(stream)[:6]}.{instance}.jsonl"
+        self.path = run_dir / "skipped" / name if run_dir else None
+        self.rows = self.files = 0
+        self._first = ""
+        self._size = 0
+        self._is_muted = False
+        if self.path:
+            self.path.unlink(missing_ok=True)
+
+    @property
+    def count(self) -> int:
+        return self.rows + self.files
+
+    def add_row(self, file: object, line: int, error: str, text: bytes | bytearray | str) -> None:
+        if not self._is_muted:
+            self.rows += 1
+            text = text if isinstance(text, str) else text.decode(errors="backslashreplace")
+            self._add(f"{file}, line {line}: {error}", file=str(file), line=line, error=error, text=text.rstrip("\r\n"))
+
+    def add_file(self, file: object, error: str) -> None:
+        """A whole file, or what is left of a part of it."""
+        if not self._is_muted:
+            self.files += 1
+            line = re.match(rf"{re.escape(str(file))}, line (\d+)", error)
+            self._add(error, file=str(file), line=line and int(line[1]), error=secrets.hide(error), text=None)
+
+    @contextmanager
+    def muted(self) -> Iterator[None]:
+        """For a second look at rows that are listed already."""
+        was_muted, self._is_muted = self._is_muted, True
+        try:
+            yield
+        finally:
+            self._is_muted = was_muted
+
+    def report(self) -> None:
+        if self.count:
+            kinds = [(self.rows, "bad row"), (self.files, "damaged file")]
+            counts = " and ".join(f"{count} {kind}{'s' * (count > 1)}" for count, kind in kinds if count)
+            kept = f", listed in {self.path}" if self.path else ""
+            notify(f"warning: skipped {counts}{kept}; the first: {self._first}")
+
+    def _add(self, summary: str, **entry: Any) -> None:
+        self._first = self._first or summary
+        if self.path:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # Not by appending: the readers of a broadcast stream all write the same list to the same file.
+            with open(os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
+                file.seek(self._size)
+                self._size += file.write(f"{json.dumps(entry)}\n".encode())
+
+
+def undecodable_lines(block: bytearray) -> list[tuple[int, int]]:
+    """The ranges of the lines that are not UTF-8, without their endings."""
+    found = []
+    for line in _WIDE_LINE.finditer(block):
+        try:
+            line[0].decode()
+        except UnicodeDecodeError:
+            found.append(line.span())
+    return found
+
+
+def blank_out(block: bytearray, start: int, stop: int) -> None:
+    """Makes blank lines of a range, so that all else keeps its offset and its line number."""
+    block[start:stop] = re.sub(rb"[^\r\n]", b" ", block[start:stop])
+
+
+def misfits(fits: Callable[[int, int], bool], start: int, stop: int) -> Iterator[int]:
+    """The positions that do not fit, in order. `fits` tries a range of them."""
+    if start < stop and not fits(start, stop):
+        if stop - start == 1:
+            yield start
+        else:
+            yield from misfits(fits, start, (start + stop) // 2)
+            yield from misfits(fits, (start + stop) // 2, stop)
