@@ -382,6 +382,7 @@ def _as_text(value: Any, wanted: Any) -> str:
 
 class JsonlWriter(TextWriter):
     prepares = True
+    part_extension = ".jsonl"
 
     def write(self, rows: Any) -> None:
         if len(rows) >= self.least_batch_rows and (batches.is_table(rows) or _has_plain_fields(rows)):

@@ -37,6 +37,7 @@ class CsvWriter(TextWriter):
 
     usual_delimiter = ","
     has_schema = prepares = True
+    part_extension = ".csv"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -213,6 +214,7 @@ class TsvWriter(CsvWriter):
     """Records without names make plain lines, as `cut` and `sort` expect: a quote there is an ordinary character."""
 
     usual_delimiter = "\t"
+    part_extension = ".tsv"
     _is_plain = False
 
     def can_prepare(self, rows: Any) -> bool:

@@ -6,10 +6,10 @@ import dataclasses
 import enum
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from hws.errors import InputError
 from hws.io import options
@@ -18,6 +18,7 @@ from hws.io.files import sources, urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.live import LiveOptions, LiveOutput
 from hws.io.writing.output import Output
+from hws.io.writing.partitioned import PartitionedOutput, PartitionOptions
 from hws.io.writing.prepared import PreparedRows
 from hws.parts import Sender, UpstreamHints
 
@@ -45,6 +46,7 @@ class FileWriter(Sender):
     live: bool | None = None
     roll_bytes: int | None = None
     roll_seconds: float | None = None
+    partition_by: str | Sequence[str] | None = None
 
     is_text = False
     #: The bytes of text so far, before compression.
@@ -57,6 +59,10 @@ class FileWriter(Sender):
     prepares = False
     #: How many bytes of rows are best prepared at a time.
     prepared_bytes = 0
+    #: That of the files in partitions. None if the format cannot be partitioned.
+    part_extension: ClassVar[str | None] = None
+    #: How many bytes of rows `partition_by` keeps in memory.
+    grouping_bytes = 32 << 20
     _stage = _WriterStage.WRITING
     _has_had_rows = _has_had_batch = False
 
@@ -66,11 +72,12 @@ class FileWriter(Sender):
         (self.path,) = sources.entries(self.path)
         options.expect(self, str | int, "a column's name or position", "index")
         options.expect(self, dict, "a table of file system options", "storage")
-        self.gather = "{instance}" not in self.path
+        self._partitioned = None if self.partition_by is None else self._partitioned_output()
+        self.gather = "{instance}" not in self.path and not self._partitioned
         if self.index is not None and not self.gather:
             raise ValueError('`index` puts the rows of all instances in one file; take "{instance}" out of `path`')
         self.output = self._part(self.instance)
-        self.undoable = not self.output.is_direct
+        self.undoable = bool(self._partitioned) or not self.output.is_direct
         self._order: RowOrder | None = None
         is_live = self._check_live_options()
         self._live: LiveOutput | None = None
@@ -95,7 +102,7 @@ class FileWriter(Sender):
     @property
     def gains_from_instances(self) -> bool:
         """Whether more producers write the same output sooner."""
-        return self.takes_prepared
+        return self.takes_prepared or bool(self._partitioned)
 
     def open(self) -> None:
         """Begins the file."""
@@ -127,6 +134,9 @@ class FileWriter(Sender):
     def match_parts(self, schemas: Sequence[Any]) -> None:
         """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
 
+    def note_partition(self, values: Mapping[str, Any]) -> None:
+        """Before `open`: the values that the file's folders name."""
+
     def format_state(self) -> Any:
         """For text: what another writer needs to go on with this one's half-written file after a resume."""
 
@@ -143,6 +153,8 @@ class FileWriter(Sender):
     def files(self) -> list[str]:
         if self._live:
             return self._live.files()
+        if self._partitioned:
+            return self._partitioned.files()
         parts = [self._part(number) for number in range(1 if self.gather else self.instances)]
         for part in parts:
             part.check()
@@ -152,6 +164,9 @@ class FileWriter(Sender):
         if self._live:
             with self._reporting():
                 self._live.start(self.resuming)
+        elif self._partitioned:
+            with self._reporting():
+                self._partitioned.start()
         else:
             self.begin(self._part(self.instance))
 
@@ -181,6 +196,8 @@ class FileWriter(Sender):
                 self._order.add(batch)
             elif self._live:
                 self._live.write(batch)
+            elif self._partitioned:
+                self._partitioned.write(batch)
             elif isinstance(batch, PreparedRows):
                 self.write_prepared(batch)
             else:
@@ -201,6 +218,13 @@ class FileWriter(Sender):
                 self._live.restore(state)
 
     def finish(self) -> None:
+        if self._partitioned:
+            with self._reporting():
+                self._partitioned.finish()
+            self._stage = _WriterStage.UNSETTLED
+            if not self.upstream:  # It is not in a job, so it is the only instance.
+                self.settle([self.written_schema()])
+            return
         with self._reporting():
             if self._order:
                 self._order.finish()
@@ -213,6 +237,8 @@ class FileWriter(Sender):
 
     def written_schema(self) -> Any:
         with self._reporting():
+            if self._partitioned:
+                return self._partitioned.written_schema()
             return self._live.schema if self._live else self.part_schema()
 
     def settle(self, schemas: Sequence[Any]) -> None:
@@ -222,6 +248,9 @@ class FileWriter(Sender):
         with self._reporting():
             if self._live:
                 self._live.finish(schemas)
+                return
+            if self._partitioned:
+                self._partitioned.settle(schemas)
                 return
             if schemas:
                 self.match_parts(schemas)
@@ -235,6 +264,9 @@ class FileWriter(Sender):
         if self._live:
             return
         with self._reporting():
+            if self._partitioned:
+                self._partitioned.commit()
+                return
             self.output.commit()
             if self.instance == 0:
                 for part in reversed(self._stale_parts()):  # What a crash leaves is still consecutive.
@@ -246,6 +278,8 @@ class FileWriter(Sender):
                 self._live.discard()
             if self._order:
                 self._order.close()
+            if self._partitioned:
+                self._partitioned.discard()
             self.abandon()
         self.output.discard()
 
@@ -274,6 +308,8 @@ class FileWriter(Sender):
         if self.path.count("{part}") > 1 or "/" in self.path.partition("{part}")[2] or "}{part}" in self.path:
             raise ValueError('"{part}" may stand once in `path`, in the file\'s name, and not right after "{instance}"')
         is_live = (rolls or self.endless) if self.live is None else self.live
+        if is_live and self._partitioned:
+            raise ValueError("`partition_by` writes its folder when all rows have come, so it needs live = false")
         if is_live and self.index is not None:
             raise ValueError("`index` orders the rows when all have come, so it needs live = false")
         return is_live
@@ -287,6 +323,31 @@ class FileWriter(Sender):
     def _writer_of_live_file(self, path: str) -> FileWriter:
         writer = dataclasses.replace(self, path=path, live=False, roll_bytes=None, roll_seconds=None)
         writer.upstream = self.upstream
+        return writer
+
+    def _partitioned_output(self) -> PartitionedOutput:
+        self.partition_by = [self.partition_by] if isinstance(self.partition_by, str) else self.partition_by
+        options.expect_names(self, "partition_by")
+        if self.part_extension is None:
+            raise ValueError('`partition_by` needs use = "parquet", "csv", "tsv" or "jsonl"')
+        if self.index is not None or "{instance}" in self.path or not all(self.partition_by or ()):
+            raise ValueError('`partition_by` takes names that are not empty, and neither `index` nor "{instance}"')
+        settings = PartitionOptions(
+            path=self.path,
+            storage=self.storage,
+            partition_by=self.partition_by or (),
+            columns=getattr(self, "columns", None),
+            extension=self.part_extension,
+            instance=self.instance,
+            instances=self.instances,
+            memory_bytes=self.grouping_bytes,
+        )
+        return PartitionedOutput(settings, self._writer_of_partition)
+
+    def _writer_of_partition(self, path: str, columns: Sequence[str] | None) -> FileWriter:
+        changes: dict[str, Any] = {"columns": columns} if hasattr(self, "columns") else {}
+        writer = dataclasses.replace(self, path=path, partition_by=None, live=False, **changes)
+        writer.upstream = self.hints
         return writer
 
     def _part(self, number: int) -> Output:

@@ -55,9 +55,9 @@ def array(files, path, instances=1, **options):
     ],
 )
 def test_numbers_are_what_the_attributes_say(files, stored, dtype, attributes, values, result):
-    save("a.nc", np.array(stored, dtype), **attributes)
-    np.testing.assert_array_equal(array(files, "a.nc", 2), np.array(values, result), strict=True)
-    assert np.array_equal(array(files, "a.nc", raw=True), np.array(stored, dtype))
+    save("netcdf.h5", np.array(stored, dtype), **attributes)
+    np.testing.assert_array_equal(array(files, "netcdf.h5", 2), np.array(values, result), strict=True)
+    assert np.array_equal(array(files, "netcdf.h5", raw=True), np.array(stored, dtype))
 
 
 def test_each_file_has_its_own_packing(files):
@@ -84,28 +84,31 @@ def test_numbers_in_doubt_are_refused(files, attributes, message):
 
 
 def test_only_the_coordinates_of_the_rows_are_columns(files):
-    with h5py.File("a.nc", "w") as file:
+    with h5py.File("netcdf.h5", "w") as file:
         file.update(sst=np.ones((3, 3, 3)), time=[1, 2, 3], lat=[4, 5, 6], edges=np.ones((3, 2)), lon=np.zeros(3))
         file["lat"].attrs["bounds"] = "edges"
         for axis, name in enumerate(["time", "lat", "lon"]):
             file[name].make_scale(BARE_DIMENSION if name == "lon" else name)
             file["sst"].dims[axis].attach_scale(file[name])
         file["edges"].dims[0].attach_scale(file["lat"])
-    assert array(files, "a.nc").dtype.names == ("sst", "time")
-    assert files.read("a.nc", dataset="lat") == [4, 5, 6]
+    assert array(files, "netcdf.h5").dtype.names == ("sst", "time")
+    assert files.read("netcdf.h5", dataset="lat") == [4, 5, 6]
     with pytest.raises(InputError, match='"lon" is a netCDF dimension'):
-        files.read("a.nc", dataset="lon")
-    with h5py.File("a.nc", "a") as file:
+        files.read("netcdf.h5", dataset="lon")
+    with h5py.File("netcdf.h5", "a") as file:
         file["weight"] = [7, 8, 9]
         file["weight"].dims[0].attach_scale(file["lat"])
     with pytest.raises(InputError, match=r"different dimensions.*`datasets`"):
-        files.read("a.nc")
+        files.read("netcdf.h5")
 
 
 def test_a_variable_may_have_the_name_of_a_dimension(files):
-    save("a.nc", np.zeros(3), "k", NAME=BARE_DIMENSION)
-    save("a.nc", [1, 2], "_nc4_non_coord_k", _Netcdf4Coordinates=0)
-    assert files.read("a.nc", dataset="k") == [1, 2] and array(files, "a.nc", index="n").dtype.names == ("k", "n")
+    save("netcdf.h5", np.zeros(3), "k", NAME=BARE_DIMENSION)
+    save("netcdf.h5", [1, 2], "_nc4_non_coord_k", _Netcdf4Coordinates=0)
+    assert files.read("netcdf.h5", dataset="k") == [1, 2] and array(files, "netcdf.h5", index="n").dtype.names == (
+        "k",
+        "n",
+    )
 
 
 def virtual(path, *parts, rows=2):

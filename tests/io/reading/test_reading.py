@@ -92,7 +92,7 @@ def test_a_wrong_option_is_named(files, options):
         files.readers("a.csv", **options)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name not in ("netcdf", "zarr")])
 def test_an_empty_file_is_an_empty_input(files, name):
     Path("empty").touch()
     Path("empty.gz").write_bytes(gzip.compress(b""))

@@ -1,0 +1,1 @@
+"""Arrow's own format, also known as Feather: files, and streams."""

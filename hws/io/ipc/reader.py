@@ -1,0 +1,123 @@
+"""Reads Arrow files and streams, split by their record batches.
+
+Only a batch's body says how many rows it has. So each counts as equally many parts, and a piece is a run of those.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from hws.errors import InputError
+from hws.io.columns import tables
+from hws.io.columns.narrowing import decoded
+from hws.io.columns.records import Unfit
+from hws.io.files.opening import Source, as_input_error
+from hws.io.reading.selection import TableReader, named_types
+from hws.io.reading.shares import Piece
+
+_PARTS = 1024
+_FILE_MAGIC = b"ARROW1"
+#: Batches are several times `item_bytes`, since they take next to no time to read.
+_ITEMS_IN_A_BATCH = 4
+
+
+class IpcFileLayout(NamedTuple):
+    batches: int
+    #: For each column to read, its name in this file.
+    spelling: dict[str, str]
+
+
+class IpcLayout(NamedTuple):
+    files: dict[str, IpcFileLayout]
+    #: With dictionaries decoded.
+    schema: pa.Schema
+
+
+class IpcReader(TableReader):
+    def needs_copy(self, source: Source) -> bool:
+        return not source.seekable
+
+    def describe(self, files: list[Source]) -> IpcLayout:
+        layouts, schema = {}, pa.schema([])
+        for source in files:
+            with _opened(source) as (file, is_stream):
+                reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
+                stored, count = reader.schema, _count_batches(file) if is_stream else reader.num_record_batches
+                spelling = self.select(stored.names, source, schema.names)
+                given = named_types(self.types, spelling, stored.names, source)
+                types = {name: given.get(name, decoded(stored.field(spelt).type)) for name, spelt in spelling.items()}
+                schema = tables.common_schema(schema, pa.schema(types))
+            layouts[source.path] = IpcFileLayout(count, spelling)
+        return IpcLayout(layouts, schema)
+
+    def planned_schema(self) -> pa.Schema | None:
+        if not (layout := self.planned.layout):
+            return None
+        return layout.schema.append(pa.field(self.index, pa.int64())) if self.index else layout.schema
+
+    def extent(self, source: Source) -> int:
+        return self.layout.files[source.path].batches * _PARTS
+
+    def count(self, piece: Piece) -> int:
+        return sum(map(len, self._stored(piece)))
+
+    def place_in(self, piece: Piece, row: int) -> str:
+        before = self.count(Piece(piece.source, 0, piece.start)) if piece.start else 0
+        return f"{piece.source}: row {before + row} (counting from 0)"
+
+    def share_of_piece(self, piece: Piece, chunks: int) -> float:
+        return super().share_of_piece(piece, chunks * _ITEMS_IN_A_BATCH)
+
+    def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        spelling = self.layout.files[piece.source.path].spelling
+        for stored in self._stored(piece):
+            with _reporting(piece.source):
+                batch = stored.select(list(spelling.values()))
+                batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
+                step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, batch.nbytes))
+                for start in range(0, len(batch), step):
+                    # Copied, so that no batch depends on a mapping of a file that may change.
+                    columns = [pa.concat_arrays([column]) for column in batch.slice(start, step).columns]
+                    yield from tables.conform(pa.table(columns, list(spelling)), self.layout.schema).to_batches()
+
+    def _stored(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        start, stop = piece.start, piece.stop or self.extent(piece.source)
+        numbers = range(start // _PARTS, -(-stop // _PARTS))
+        with _opened(piece.source) as (file, is_stream):
+            settings = pa.ipc.IpcReadOptions(use_threads=False)
+            if is_stream:
+                batches = itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
+            else:
+                batches = map(pa.ipc.open_file(file, options=settings).get_batch, numbers)
+            for number, batch in zip(numbers, batches, strict=True):
+                first, last = max(0, start - number * _PARTS), min(_PARTS, stop - number * _PARTS)
+                yield batch[len(batch) * first // _PARTS : len(batch) * last // _PARTS]
+
+
+def _count_batches(file: Any) -> int:
+    """Of a stream, from where its schema ends."""
+    return sum(message.type == "record batch" for message in pa.ipc.MessageReader.open_stream(file))
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[Any, bool]]:
+    """The file, and whether it is a stream. It is mapped, so that the batches that are passed over are never read."""
+    with ExitStack() as stack, _reporting(source):
+        file = stack.enter_context(pa.memory_map(source.local_path) if source.local_path else source.open())
+        is_stream = file.read(len(_FILE_MAGIC)) != _FILE_MAGIC
+        file.seek(0)
+        yield file, is_stream
+
+
+@contextmanager
+def _reporting(source: Source) -> Iterator[None]:
+    with as_input_error(source, "cannot be read as Arrow"):
+        try:
+            yield
+        except Unfit as error:
+            raise InputError(f"{source}: {error}; see the `types` option") from None

@@ -1,0 +1,194 @@
+"""The output of `partition_by`: a folder for each value, as in out/day=1/, with a file from each instance.
+
+An instance groups its rows until all have come, and then writes one file at a time, so any number of partitions takes
+a few descriptors. The files wait in a hidden folder until the commit. Their names tell them from anyone else's, and
+so the commit can remove those of an earlier run, and no others.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol
+
+from hws.errors import InputError
+from hws.io.columns.records import Unfit
+from hws.io.files import hive, urls
+from hws.io.writing.output import Output
+from hws.support import exit_cleanup
+
+_PART = re.compile(r"hws-part-(\d+)\.\w+")
+_LONGEST_NAME = 255
+_COMMIT_TRIES = 100
+
+
+class PartWriter(Protocol):
+    def note_partition(self, values: Mapping[str, Any]) -> None: ...
+    def begin(self, output: Output) -> None: ...
+    def send_batch(self, batch: Any) -> None: ...
+    def finish(self) -> None: ...
+    def written_schema(self) -> Any: ...
+    def settle(self, schemas: Sequence[Any]) -> None: ...
+    def commit(self) -> None: ...
+    def discard(self) -> None: ...
+
+
+class PartitionOptions(NamedTuple):
+    path: str
+    storage: urls.Storage
+    partition_by: Sequence[str]
+    columns: Sequence[str] | None
+    extension: str
+    instance: int
+    instances: int
+    memory_bytes: int
+
+
+class PartitionFacts(NamedTuple):
+    """What the instances tell each other before the commit."""
+
+    #: The different schemas of one instance's files, or None if it had no rows.
+    schemas: list[Any] | None
+    #: From instance 0: the files that an earlier run has left.
+    earlier: list[str]
+
+
+class _PartOutput(Output):
+    """It waits in a folder of the writer's, so that its own is made only by the commit."""
+
+    def __init__(self, path: str, storage: urls.Storage, waiting_folder: str) -> None:
+        super().__init__(path, storage)
+        self._waiting_folder = waiting_folder
+
+    @property
+    def scratch_folder(self) -> str:
+        return self._waiting_folder
+
+    def commit(self) -> None:
+        for _ in range(0 if self.is_remote else _COMMIT_TRIES):
+            # Another instance may remove the folder in between, as one that an earlier run has left empty.
+            with suppress(FileNotFoundError, FileExistsError):
+                os.makedirs(os.path.dirname(self.target), exist_ok=True)
+                super().commit()
+                return
+        super().commit()
+
+
+class PartitionedOutput:
+    def __init__(
+        self, options: PartitionOptions, writer_for: Callable[[str, Sequence[str] | None], PartWriter]
+    ) -> None:
+        """`writer_for` makes the writer of a path, with these `columns`."""
+        self._options, self._writer_for = options, writer_for
+        self._root = options.path.rstrip("/") or "/"
+        self._is_remote = urls.is_url(options.path)
+        self._parts: dict[str, PartWriter] = {}
+        self._earlier: list[str] = []
+        self._empty_batch: Any = None
+        self._groups: Any = None
+        self._waiting_folder = ""
+
+    def files(self) -> list[str]:
+        """Those that the commit will replace or remove. Refuses what would otherwise fail only after the work."""
+        if not self._is_remote and os.path.exists(self._root) and not os.path.isdir(self._root):
+            raise InputError(f"{self._root}: is a file, but `partition_by` writes a folder")
+        Output(self._path_in([]), self._options.storage).check()
+        return [self._root, *self._find_earlier()]
+
+    def start(self) -> None:
+        from hws.io.writing.grouping import RowGroups
+
+        options, folder = self._options, None
+        if not self._is_remote:
+            folder = os.path.realpath(self._root)
+            while not os.path.isdir(folder):
+                folder = os.path.dirname(folder)
+        self._waiting_folder = tempfile.mkdtemp(prefix=".hws-", dir=folder)
+        exit_cleanup.remove_at_exit(self._waiting_folder)
+        self._groups = RowGroups(options.partition_by, options.columns, options.memory_bytes, self._waiting_folder)
+        self._earlier = self._find_earlier() if options.instance == 0 else []
+
+    def write(self, rows: Any) -> None:
+        if len(rows):
+            self._groups.add(rows)
+        else:
+            self._empty_batch = rows
+
+    def finish(self) -> None:
+        names = self._options.partition_by
+        columns = [name for name in self._options.columns or () if name not in names] or None
+        for key, values, chunks in self._groups.take():
+            folders = list(map(hive.folder_name, names, key))
+            if len(longest := max(folders, key=len)) > _LONGEST_NAME:
+                raise Unfit(f"the folder name {longest[:60]}... is over {_LONGEST_NAME} bytes; see `partition_by`")
+            self._write_part(self._path_in(folders), columns, values, chunks)
+
+    def written_schema(self) -> PartitionFacts:
+        schemas: list[Any] = []
+        for part in self._parts.values():
+            if (schema := part.written_schema()) is not None and schema not in schemas:
+                schemas.append(schema)
+        return PartitionFacts(schemas if self._parts else None, self._earlier)
+
+    def settle(self, everyone: Sequence[PartitionFacts]) -> None:
+        self._earlier = [path for facts in everyone for path in facts.earlier]
+        if self._options.instance == 0 and all(facts.schemas is None for facts in everyone):
+            empty = [] if self._empty_batch is None else [self._empty_batch]
+            self._write_part(self._path_in([]), self._options.columns, {}, iter(empty))  # It keeps the columns.
+        schemas = [schema for facts in everyone for schema in facts.schemas or ()]
+        for part in self._parts.values():
+            part.settle(schemas)
+
+    def commit(self) -> None:
+        for part in self._parts.values():
+            part.commit()
+        for path in self._earlier:
+            number = int(_PART.findall(path)[-1])
+            if number % self._options.instances == self._options.instance and path not in self._parts:
+                self._remove(path)
+        shutil.rmtree(self._waiting_folder, ignore_errors=True)
+
+    def discard(self) -> None:
+        if self._groups:
+            self._groups.close()
+            for part in self._parts.values():
+                part.discard()
+            shutil.rmtree(self._waiting_folder, ignore_errors=True)
+
+    def _path_in(self, folders: list[str]) -> str:
+        return "/".join([self._root, *folders, f"hws-part-{self._options.instance}{self._options.extension}"])
+
+    def _write_part(
+        self, path: str, columns: Sequence[str] | None, values: Mapping[str, Any], chunks: Iterator[Any]
+    ) -> None:
+        part = self._parts[path] = self._writer_for(path, columns)
+        if values:
+            part.note_partition(values)
+        part.begin(_PartOutput(path, self._options.storage, self._waiting_folder))
+        for chunk in chunks:
+            part.send_batch(chunk)
+        part.finish()
+
+    def _find_earlier(self) -> list[str]:
+        """In the output's folder and in its partitions, but not in any other folder there."""
+        if self._is_remote:
+            with urls.file_system(self._root, self._options.storage) as (system, root):
+                inside = [path.removeprefix(root) for path in system.find(root)]
+        else:
+            inside = []
+            for folder, subfolders, names in os.walk(self._root):
+                subfolders[:] = [name for name in subfolders if "=" in name]
+                inside += [f"{folder.removeprefix(self._root)}/{name}" for name in names]
+        return [self._root + path for path in inside if re.fullmatch(rf"(/[^/]*=[^/]*)*/{_PART.pattern}", path)]
+
+    def _remove(self, path: str) -> None:
+        """With the folders that this leaves empty."""
+        with suppress(FileNotFoundError):
+            Output(path, self._options.storage).remove()
+        with suppress(OSError):
+            while not self._is_remote and (path := os.path.dirname(path)) != self._root:
+                os.rmdir(path)

@@ -1,0 +1,180 @@
+"""What Parquet and Arrow files share: they have one schema, and are written a group of rows at a time.
+
+If later rows need wider types, the file so far is written again.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, ClassVar, NamedTuple
+
+import pyarrow as pa
+
+from hws.io import options
+from hws.io.columns import tables
+from hws.io.columns.narrowing import narrowed
+from hws.io.columns.records import Unfit
+from hws.io.writing.writer import FileWriter
+
+
+class PartSchemas(NamedTuple):
+    """The schema of a part, and the one that its values would have had without hints."""
+
+    stored: pa.Schema
+    unhinted: pa.Schema
+
+
+@dataclass(eq=False, kw_only=True)
+class TableWriter(FileWriter):
+    columns: Sequence[str] | None = None
+    compression: str = "none"
+
+    compressions: ClassVar[tuple[str, ...]] = ("none",)
+    group_bytes = 16 << 20
+    has_schema = changes_types = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_names(self, "columns")
+        if self.compression not in (known := self.compressions):
+            raise ValueError(f"`compression` must be one of {', '.join(known)}, not {self.compression!r}")
+        self._writer: Any = None
+        self._held: list[pa.Table] = []
+        self._held_bytes = 0
+        self._has_records = False
+        self._unhinted = pa.schema([])
+        # Some readers refuse a file without any column.
+        self._empty = pa.table({name: pa.nulls(0) for name in self.columns or ["column0"]})
+
+    def begin_file(self, schema: pa.Schema) -> Any:
+        """The file at `output.seekable_path()`, with `schema`, `write_table`, and a `close` that may be repeated."""
+        raise NotImplementedError
+
+    def groups_in(self, source: str, schema: pa.Schema) -> Iterator[pa.Table]:
+        """These columns of a closed file, in the types that they were written with."""
+        raise NotImplementedError
+
+    def write(self, rows: Any) -> None:
+        is_list = isinstance(rows, list)
+        self._has_records |= is_list
+        table = tables.as_table(rows, self.columns, self.hints().types if is_list else None)
+        if not len(table):
+            self._empty = table
+            return
+        self._held.append(table)
+        self._held_bytes += table.nbytes + 500 * table.num_columns
+        if self._held_bytes >= self.group_bytes:
+            self._write_group()
+
+    def close(self) -> None:
+        if self._held:
+            self._write_group()
+        empty = tables.narrow(self._empty, self.wanted_types(self._empty.schema))
+        (self._writer or self.begin_file(empty.schema)).close()
+
+    def abandon(self) -> None:
+        if self._writer:
+            self._writer.close()
+
+    def part_schema(self) -> PartSchemas | None:
+        if not self._writer:
+            return None
+        if self.is_unsettled:  # Other ranks may have seen schemas that this one has not.
+            self._change_types(self.wanted_types(self._writer.schema), lambda values, kind: narrowed(values, kind).type)
+        return PartSchemas(self._writer.schema, self._unhinted)
+
+    def match_parts(self, schemas: Sequence[PartSchemas]) -> None:
+        agreed = _agreed_types(schemas)
+        if self._writer:
+            self._change_types(agreed, _exactly_as)
+        else:
+            self._empty = pa.table({name: pa.nulls(0, kind) for name, kind in agreed.items()})
+
+    def wanted_types(self, schema: pa.Schema) -> dict[str, pa.DataType]:
+        """Batches have their types already, but for dictionaries, which are decoded on the way."""
+        hints = self.hints().types
+        if self._has_records:
+            return {name: kind for name, kind in hints.items() if name != "column0" or len(schema) == 1}
+        return {field.name: hints[field.name] for field in schema if _is_coded(hints.get(field.name), field.type)}
+
+    def _write_group(self) -> None:
+        table = tables.join(self._held)
+        self._held, self._held_bytes = [], 0
+        self._unhinted = tables.common_schema(self._unhinted, table.schema)
+        wanted = self.wanted_types(table.schema)
+        if self._writer and self._has_records:  # A column that has outgrown its hint stays as it is.
+            wanted |= {field.name: field.type for field in self._writer.schema if field.type != pa.null()}
+        table = tables.narrow(table, wanted)
+        self._writer = self._writer or self.begin_file(table.schema)
+        # Where the group does not fit the file, the values decide. A hint such as decimal(38, 2) has no room to grow.
+        types = {field.name: field.type for field in self._writer.schema}
+        for field in table.schema:
+            if types.get(field.name) not in (field.type, pa.null(), None):
+                types[field.name] = self._unhinted.field(field.name).type
+        schema = tables.covering_schema(pa.schema(types), [table])
+        if schema != self._writer.schema:
+            self._rewrite(schema)
+        self._writer.write_table(tables.conform(table, schema))
+
+    def _change_types(self, wanted: dict[str, pa.DataType], outcome: Callable[[Any, pa.DataType], pa.DataType]) -> None:
+        """Of the closed file. `outcome` says which type a row group's values can take, and all groups must agree."""
+        assert self._writer
+        schema = self._writer.schema
+        for number, field in enumerate(schema):
+            if wanted.get(field.name, field.type) == field.type:
+                continue
+            found = []
+            for group in self.groups_in(self.output.seekable_path(), pa.schema([field])):
+                found.append(outcome(group[0], wanted[field.name]))
+                if found[-1] == field.type or found[-1] != found[0]:
+                    break
+            else:
+                schema = schema.set(number, field.with_type(found[0]))
+        if schema != self._writer.schema:
+            self._rewrite(schema)
+            self._writer.close()
+
+    def _rewrite(self, schema: pa.Schema) -> None:
+        """A file has one schema, so what it holds is written again."""
+        assert self._writer
+        earlier = self._writer.schema
+        self._writer.close()
+        with tempfile.NamedTemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as copy:
+            shutil.copyfile(self.output.seekable_path(), copy.name)
+            self._writer = self.begin_file(schema)
+            types = dict(zip(schema.names, schema.types, strict=True))
+            for group in self.groups_in(copy.name, earlier):
+                self._writer.write_table(tables.conform(tables.narrow(group, types), schema))
+
+
+def _agreed_types(parts: Sequence[PartSchemas]) -> dict[str, pa.DataType]:
+    """A hint stands only if it held in all parts."""
+    agreed: dict[str, pa.DataType] = {}
+    for name in dict.fromkeys(name for part in parts for name in part.stored.names):
+        having = [part for part in parts if name in part.stored.names]
+        kinds = [part.stored.field(name).type for part in having]
+        known = [kind for kind in kinds if kind != pa.null()]
+        if any(kind != known[0] for kind in known):
+            kinds = [part.unhinted.field(name).type for part in having]
+        agreed[name] = kinds[0]
+        with suppress(Unfit):  # Instances are free to write different tables.
+            agreed[name] = reduce(partial(tables.common_type, name), kinds)
+    return agreed
+
+
+def _exactly_as(values: Any, kind: pa.DataType) -> pa.DataType:
+    """`kind` if the values can have it without loss, or else their own type."""
+    values, own = narrowed(values, kind), values.type
+    with suppress(Unfit):
+        if tables.common_type("", values.type, kind) == kind and tables.fits(values, kind):
+            return kind
+    return own
+
+
+def _is_coded(hint: pa.DataType | None, kind: pa.DataType) -> bool:
+    return hint is not None and pa.types.is_dictionary(hint) and hint.value_type == kind
