@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import codecs
 import copy
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from hws import batches
@@ -279,12 +280,29 @@ class JsonlReader(TableReader, TextReader):
             try:
                 if line.strip():
                     values.append(from_json(line, deepest))
+                    if self._is_decimal_key and type(values[-1]) is dict:
+                        values[-1] |= self._exact_numbers(values[-1], line)
             except ValueError as error:
                 if not self.skips_errors:
                     raise InputError(f"{blocks.place(later=number)}: {error}") from None
                 self.skip_row(blocks.source, blocks.line() + number, str(error), line)
                 lines[number] = ""
         return [without_missing(value, self.missing) for value in values] if self.missing else values
+
+    @cached_property
+    def _is_decimal_key(self) -> Callable[[str], bool] | None:
+        """None if `types` makes no key a decimal."""
+        if isinstance(self.types, str):
+            return (lambda key: True) if self.types.lower().startswith("decimal") else None
+        names = {name.casefold() for name, kind in (self.types or {}).items() if kind.lower().startswith("decimal")}
+        return (lambda key: key.casefold() in names) if names else None
+
+    def _exact_numbers(self, row: dict[str, Any], line: str) -> dict[str, str]:
+        """The decimals as the line spells them, since a float holds only 15 digits for sure."""
+        assert self._is_decimal_key
+        keys = [key for key, value in row.items() if type(value) is float and self._is_decimal_key(key)]
+        spelt = json.loads(line, parse_float=str, parse_constant=str) if keys else {}
+        return {key: spelt[key] for key in keys}
 
     def _fitting(self, chunk: JsonlChunk) -> JsonlChunk:
         """Without the rows that are to be skipped."""

@@ -25,7 +25,7 @@ def test_instances_share_a_file_evenly(files, new, batch_rows, codec):
     with new("a.ipc", TABLE.schema, options=pa.ipc.IpcWriteOptions(compression=codec)) as writer:
         writer.write_table(TABLE, batch_rows)
     shares = [files.rows_of(reader.generate()) for reader in files.readers("a.ipc", 4, index="row")]
-    assert sum(shares, []) == [{**row, "row": row["n"]} for row in TABLE.to_pylist()]
+    assert [row for share in shares for row in share] == [{**row, "row": row["n"]} for row in TABLE.to_pylist()]
     assert min(map(len, shares)) > 100
     assert files.read("a.ipc", columns=["N"], types="string")[-1] == {"N": "499"}
 

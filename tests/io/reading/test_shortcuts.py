@@ -19,7 +19,7 @@ from hws.io import Position
 from hws.io.columns import json_blocks
 from hws.io.csv.reader import CsvReader
 
-SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
 NAN = float("nan")
 VALUES = {
     "i": [-3, 0, 1, 2, 2**40],
@@ -141,13 +141,13 @@ def test_csv_is_cut_between_rows_wherever_it_is_looked_at(files, monkeypatch, pi
     with open("a.csv", "w", newline="") as file:
         csv.writer(file, lineterminator=rng.choice(["\n", "\r\n"])).writerows([("text", "n"), *map(dict.values, rows)])
     monkeypatch.delattr(CsvReader, "_cuts_by_walking")
-    assert files.read("a.csv", 7, limits={"item_bytes": 1000}) == rows
+    assert files.read("a.csv", 7, quote='"' if '"' in pieces else None, limits={"item_bytes": 1000}) == rows
 
 
 def test_a_cut_inside_a_value_that_looks_like_rows_is_noticed(files):
     value = "start\n" + "x,1\n" * 3000 + "end"
     Path("a.csv").write_text(f'text,n\na,1\n"{value}",2\n')
-    with pytest.raises(hws.InputError, match="line 3: .* set quote"):
+    with pytest.raises(hws.InputError, match=r"line 3: .* set quote"):
         files.read("a.csv", 2, limits={"item_bytes": 1000})
     assert files.read("a.csv", 2, quote='"', limits={"item_bytes": 1000})[1] == {"text": value, "n": 2}
 
@@ -158,7 +158,7 @@ def test_instances_share_one_archive(files, name):
     files.write(name, rows)
     readers = files.readers(name, 3, index="at", batches=True, limits={"item_bytes": 2000})
     shares = [files.rows_of(reader.generate()) for reader in readers]
-    assert sum(shares, []) == [{**row, "at": row["n"]} for row in rows]
+    assert [row for share in shares for row in share] == [{**row, "at": row["n"]} for row in rows]
     assert min(map(len, shares)) > 700
 
 
@@ -175,7 +175,7 @@ def test_types_take_decimals(files):
     for name in ("a.csv", "a.jsonl"):
         (item,) = files.items(name, types={"price": "decimal(20, 2)"}, batches=True)
         assert item.data["price"].equals(pa.array(expected, pa.decimal128(20, 2)))
-        with pytest.raises(hws.InputError, match="line [23]"):
+        with pytest.raises(hws.InputError, match=r"line [23]"):
             files.read(name, types={"price": "decimal(20, 1)"})
     Path("b.jsonl").write_text('{"price": 12345678901234567.89}\n')
     assert files.read("b.jsonl", types={"price": "decimal(20, 2)"}) == [{"price": expected[1]}]

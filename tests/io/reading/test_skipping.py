@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -53,7 +54,7 @@ def test_bad_rows_are_listed_with_their_lines(files, capfd, name, instances):
     assert read(files, name, instances, batches=True, index="at") == [{**row, "at": row["n"]} for row in GOOD]
     assert sorted((entry["file"], entry["line"]) for entry in skipped()) == [(name, line) for line in lines]
     assert {FAULTS[name][0].decode(), FAULTS[name][1].decode()} < {entry["text"] for entry in skipped()}
-    assert capfd.readouterr().err.count("warning: skipped") == instances
+    assert sum(map(int, re.findall(r"warning: skipped (\d+) bad row", capfd.readouterr().err))) == len(lines)
 
 
 def test_a_resume_lists_each_fault_once(files):

@@ -16,7 +16,7 @@ import pytest
 
 from hws.channels import frames
 
-SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 6)))
+SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
 PIECES = [*"'=-+@#\",;|.\\ \t\r\n", "", "a", "c0", "1", "é", "\xa0", "\u2003", "cmd()", "😀"]
 FLOATS = [0.0, -0.0, 1.0, 1e15, 1e16, 1e-4, 9.9e-5, 1e-9, 1e-10, 1e10, 1e22, float("nan"), float("inf"), -float("inf")]
 

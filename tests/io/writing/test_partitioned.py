@@ -21,7 +21,7 @@ def copy(rows, use, ranks=3, by=("town", "day")):
     job = hws.Topology("copy")
     job.filter("same", Same, instances="all")
     job.read("in.parquet", to="same")
-    job.write("same", "out/", use=use, partition_by=list(by))
+    job.write("same", {"path": "out/", "use": use, "partition_by": list(by)})
     run_topology(job, ranks=ranks)
 
 
