@@ -10,6 +10,7 @@ from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
 from hws.topology.model import Graph, StreamSpec, Use
 from hws.topology.order import find_cycles, sort_filters
+from hws.topology.order_kept import is_ordered
 
 
 @dataclass(frozen=True)
@@ -134,10 +135,7 @@ class Plan:
             feedback=cycle is not None and self.position[target] <= self.position[source],
             paired=paired,
             on_demand=on_demand,
-            ordered=len(producers) > 1
-            and not paired
-            and cycle is None
-            and getattr(self.graph.filters[source].use.cls, "ordered", False),
+            ordered=len(producers) > 1 and not paired and cycle is None and is_ordered(self.graph, source),
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
             bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
