@@ -17,6 +17,8 @@ _SKEW_REMEDIES = {
 #: Ranks count as busy if they work for the first share of the run, and as idle below the second.
 _BUSY_SHARE, _IDLE_SHARE = 0.75, 0.5
 _POOR_COMPRESSION_RATIO = 1.1
+#: Compiling pays for many records that each take little. A longer call spends its time in libraries.
+_MANY_RECORDS, _SHORT_CALL_SECONDS = 100_000, 0.0001
 
 
 def find(run: Run, advice: Advice | None) -> list[str]:
@@ -29,6 +31,7 @@ def find(run: Run, advice: Advice | None) -> list[str]:
         f"The bottleneck is “{slowest.name}”. {which}, on rank {busiest['rank']}, worked for "
         f"{duration(slowest.longest)}: {share(slowest.longest, seconds):.0%} of the run.",
         *_remedies(run, slowest, seconds, advice),
+        *_compiling_findings(run, slowest),
         *_core_findings(run.counters["ranks"]),
         *_stream_findings(run.counters["streams"]),
     ]
@@ -66,6 +69,16 @@ def _remedies(run: Run, slowest: Usage, seconds: float, advice: Advice | None) -
         yield (
             f"The job kept {plural(ranks, 'rank')} busy for {used:.0%} of the run, so other instance counts would not "
             "help. It needs more cores or faster code; --profile shows where the time goes."
+        )
+
+
+def _compiling_findings(run: Run, slowest: Usage) -> Iterator[str]:
+    records = slowest.total("records_in")
+    is_plain = run.topology["filters"].get(slowest.name, {}).get("plain_python")
+    if is_plain and records >= _MANY_RECORDS and slowest.total("working_seconds") < records * _SHORT_CALL_SECONDS:
+        yield (
+            "Its process() is plain Python, called for each of many records. If it computes with numbers and text, "
+            "@hws.compiled on the class turns it into a loop in machine code."
         )
 
 

@@ -24,7 +24,7 @@ class _Preview(reprlib.Repr):
 
     def repr_dict(self, value: dict[Any, Any], level: int) -> str:
         """In the dict's own order."""
-        items = []
+        items: list[str] = []
         for key, item in value.items():
             if len(items) == self.maxdict or level <= 0:
                 items.append("...")

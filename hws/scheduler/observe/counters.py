@@ -89,7 +89,7 @@ def _instance(task: Task, rank: int) -> dict[str, Any]:
         "records_out": sum(outlet.counts["records"] for outlet in task.outlets),
         **task.stopwatch.read(halted=has_halted),
         "halted": has_halted,
-        **(task.tally.counts() if task.tally else {}),
+        **(task.attempts.tally.counts() if task.attempts else {}),
     }
 
 

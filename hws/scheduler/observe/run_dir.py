@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
+from hws.filter import Filter
 from hws.scheduler.plan.plan import Plan
-from hws.support import secrets
+from hws.support import secrets, user_code
 from hws.support.json_files import as_text, write_json
 from hws.topology.model import Description, Use
 
@@ -55,6 +56,7 @@ def describe(plan: Plan) -> dict[str, Any]:
             name: {
                 **_plain(graph.filters[name].use),
                 "ranks": plan.ranks[name],
+                "plain_python": _is_plain_python(graph.filters[name].use),
                 **{key: _plain(getattr(graph.filters[name], key)) for key in _OF_A_FILTER},
             }
             for name in plan.order
@@ -67,6 +69,12 @@ def describe(plan: Plan) -> dict[str, Any]:
             for stream in plan.streams
         ],
     }
+
+
+def _is_plain_python(use: Use) -> bool:
+    """Whether it is a filter of the user's that takes one record at a time, and is not compiled."""
+    takes_many = use.overrides(Filter, "process_records") or use.overrides(Filter, "process_batch")
+    return use.overrides(Filter, "process") and not (takes_many or user_code.is_hws_class(use.cls))
 
 
 def _plain(value: Any) -> Any:

@@ -133,9 +133,8 @@ class Task:
             _hws_task=self,
         )
         self._isolated: IsolatedFilter | None = None
-        self._attempts = self._prepare_for_failures(outputs) if isinstance(outputs, HeldSends) else None
-        #: Of the records that failed, if the filter has any of the keys for that.
-        self.tally = self._attempts.tally if self._attempts else None
+        #: Stands before the filter, if that has any of the keys for records that fail.
+        self.attempts = self._prepare_for_failures(outputs) if isinstance(outputs, HeldSends) else None
         self._generator = FilterGenerator(context, self, self.ports)
 
     def _prepare_for_failures(self, held: HeldSends) -> Attempts:
@@ -154,9 +153,9 @@ class Task:
         self.scope.add_classes(use.cls for use in plan.uses_of(name))
         self.feeds, self.outlets = feeds, outlets
         self.ports.connect(outlets)
-        if self._attempts:
+        if self.attempts:
             for feed in feeds:
-                feed.hand_over_singly(self._attempts)
+                feed.hand_over_singly(self.attempts)
         self._note_open_ports()
         if self._phase is not Phase.NEW:
             self._start_new_ends_later()
@@ -492,7 +491,7 @@ class Task:
             "ports": list(self.ports.outlets),
             "filter": pickling.capture(self.filter) if self._filter_matters() else None,
             "facts": self._facts,
-            "failures": self._attempts.save() if self._attempts else None,
+            "failures": self.attempts.save() if self.attempts else None,
             "source": self._generator.save(),
             "timers": self.timers.save(),
             "watermark": self._watermark.save(),
@@ -523,8 +522,8 @@ class Task:
         for outlet in self.outlets:
             if outlet.stream.spec.name in saved["outlets"]:
                 outlet.restore(saved["outlets"][outlet.stream.spec.name])
-        if self._attempts and saved.get("failures"):
-            self._attempts.restore(saved["failures"])
+        if self.attempts and saved.get("failures"):
+            self.attempts.restore(saved["failures"])
         self.timers.restore(saved["timers"])
         self._watermark.restore(saved["watermark"])
         flags = saved["flags"]

@@ -49,7 +49,7 @@ class Wiring:
         plan = self.context.plan
         if self.replacing:
             self._hand_over_parts()
-            self._hand_over_tallies()
+            self._hand_over_failures()
             for task in self.replaced:
                 task.end_child()
         streams = {stream.spec.name: stream for stream in plan.streams}
@@ -81,12 +81,12 @@ class Wiring:
                     with task.guard:
                         part.take_over(handed[place])
 
-    def _hand_over_tallies(self) -> None:
-        own = [task.tally.counts() for task in self.replaced if task.tally]
-        for counts in chain.from_iterable(self.context.link.allgather(own)):
+    def _hand_over_failures(self) -> None:
+        own = [task.attempts.save() for task in self.replaced if task.attempts]
+        for saved in chain.from_iterable(self.context.link.allgather(own)):
             for task in self.new_tasks:
-                if task.key == (self.replacing, 0) and task.tally:
-                    task.tally.add(counts)
+                if task.spec.name == self.replacing and task.attempts:
+                    task.attempts.take_over(saved)
 
     def _new_task(self, name: str, instance: int) -> Task:
         is_writer = any(stream.spec.write for stream in self.context.plan.into[name])

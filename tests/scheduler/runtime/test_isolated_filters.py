@@ -8,11 +8,11 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from launching import wait_for
+from launching import wait, wait_for
 
 import hws
 from hws.scheduler.job import DONE, Job
-from hws.scheduler.runtime.failures import isolated_child
+from hws.scheduler.runtime.failures import snapshots
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.testing import run_topology
 from hws.testing.simulation import Simulation
@@ -62,7 +62,7 @@ def run(use, records, **keys):
 @pytest.mark.parametrize("is_state_large", [False, True])
 def test_a_crash_undoes_its_own_call_alone(is_state_large, monkeypatch):
     if is_state_large:
-        monkeypatch.setattr(isolated_child, "_QUICK_SECONDS", 0)
+        monkeypatch.setattr(snapshots, "_QUICK_SECONDS", 0)
     good, failures = run(Sums, range(20))
     total = sum(range(20)) - 3 - 11  # An exception leaves the attributes as they are, as it does without isolation.
     assert good == ["started", *(number for number in range(20) if number not in (3, 11, 12)), (total, total, total)]
@@ -220,3 +220,49 @@ def test_under_mpi_a_crash_is_survived_and_no_child_outlives_a_killed_job(job):
     process.kill()
     process.communicate(timeout=30)
     wait_for(lambda: all(not it.is_running() or it.status() == psutil.STATUS_ZOMBIE for it in left), 30)
+
+
+def test_a_rescale_hands_over_the_states_and_the_counts(job):
+    job.write(
+        "mine.py",
+        """
+        import os, hws
+        class Source(hws.Filter):
+            def generate(self):
+                yield from range(10)
+                while not os.path.exists("go"):
+                    yield hws.Wait(0.02)
+                yield from range(10, 20)
+        class Sum(hws.Filter):
+            total = 0
+            def process(self, port, number):
+                self.total += number
+                if number in (3, 14, 15):
+                    os.abort()
+                if number == 9:
+                    os.mkdir("half")
+            def rescale(self, states):
+                self.total = sum(state.get("total", 0) for state in states) if self.instance == 0 else 0
+            def finish(self):
+                self.send(self.total)
+        """,
+    )
+    job.write(
+        "job.toml",
+        """
+        filters.source = { use = "mine.py:Source" }
+        filters.sum = { use = "mine.py:Sum", isolate = true, on_failure = "collect" }
+        streams = [{ from = "source", to = "sum", route = "round-robin" }, { from = "sum", write = "out.txt" }]
+        """,
+    )
+    process = job.start("job.toml", "--run-dir", "run")
+    try:
+        wait_for((job.folder / "half").exists)
+        job.run("ctl", "run", "rescale", "sum", 2)
+    finally:
+        job.write("go", "")
+        done = wait(process, 60)
+    assert "sum: 3 failures among 20 records" in done.stderr
+    assert sum(map(int, job.lines("out.txt"))) == sum(range(20)) - 3 - 14 - 15
+    kept = [line for file in job.folder.glob("run/failures/*") for line in file.read_text().splitlines()]
+    assert sorted(json.loads(line)["record"] for line in kept) == [3, 14, 15]

@@ -201,14 +201,17 @@ def test_children_die_with_their_rank(flow, kind, number):
     wait_for(lambda: not is_alive(int(flow.lines("pid")[0])), 10)
 
 
-def test_a_function_with_a_timeout_survives_its_own_crash(flow):
-    flow.define("""
+@pytest.mark.parametrize("option", ["timeout=60", "isolate=True"])
+def test_an_isolated_function_survives_its_own_crash(flow, option):
+    flow.define(
+        """
         def risky(row):
             if row["n"] == 1:
                 os.kill(os.getpid(), signal.SIGKILL)
             return {"n": 6 // row["n"]}
-        results = workflow.sweep("s", n=range(4)).map(risky, timeout=60, on_failure="collect").save("out.jsonl")
-    """)
+        results = workflow.sweep("s", n=range(4)).map(risky, OPTION, on_failure="collect").save("out.jsonl")
+    """.replace("OPTION", option)
+    )
     flow.go(ranks=2)
     assert flow.rows() == [{"n": 3}, {"n": 2}]
     first, second = (failure["message"] for failure in flow.summary()["failures"])

@@ -61,11 +61,17 @@ class Attempts:
             left += reversed(self._process_rows(port, batch, *left.pop()))
 
     def save(self) -> dict[str, Any]:
-        return {"counts": self.tally.counts(), "file": self._destination.save()}
+        return {"counts": self.tally.counts(), "files": self._destination.save()}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.tally.add(saved["counts"])
-        self._destination.restore(saved["file"])
+        self._destination.restore(saved["files"])
+
+    def take_over(self, saved: dict[str, Any]) -> None:
+        """In a rescale, each new instance gets what each old one has saved."""
+        if self._owner.instance == 0:
+            self.tally.add(saved["counts"])
+        self._destination.take_over(saved["files"])
 
     def _process_as_list(self, port: str, record: Any) -> None:
         self._owner.filter.process_records(port, [record])

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,48 +17,63 @@ from hws.topology.model import FAILURES
 #: An instance logs this many of the failures that it keeps in a file.
 _MOST_LOGGED = 3
 
+#: By the number of the instance that wrote it, each file and its size.
+Files = dict[int, tuple[str, int]]
+
 
 class Destination:
     def __init__(self, context: Context, name: str, instance: int, ports: Ports) -> None:
+        self._name = name
+        self._instance = instance
+        self._instances = len(context.plan.ranks[name])
         self._ports = ports
         self._log = context.logs.for_instance(name, instance)
-        folder = context.logs.run_dir
-        self._file = folder / FAILURES / f"{name}-{instance}.jsonl" if folder else None
+        self._folder = context.logs.run_dir / FAILURES if context.logs.run_dir else None
         self._logged = 0
-        #: Whether the file is this run's. Another run may have left one of its name.
-        self._is_begun = False
+        #: Its own file once it has begun that, and those of instances that a rescale has removed.
+        self._sizes: dict[int, int] = {}
 
     def put(self, failure: dict[str, Any]) -> None:
         failure["record"] = _writable(failure["record"])
         if self._ports.outlets[FAILURES]:
             self._ports.senders[FAILURES](failure)
             return
-        if self._file:
-            self._file.parent.mkdir(exist_ok=True)
-            with self._file.open("a" if self._is_begun else "w", encoding="utf-8", errors="backslashreplace") as file:
-                file.write(secrets.hide(to_json(failure)) + "\n")
-            self._is_begun = True
-        if not self._file or self._logged < _MOST_LOGGED:
+        kept = ""
+        if self._folder:
+            self._folder.mkdir(exist_ok=True)
+            # An earlier run may have left a file of this name.
+            with self._file(self._instance).open("ab" if self._instance in self._sizes else "wb") as file:
+                file.write(f"{secrets.hide(to_json(failure))}\n".encode(errors="backslashreplace"))
+                self._sizes[self._instance] = file.tell()
+            kept = f"; all such are in {self._folder}"
+        if not kept or self._logged < _MOST_LOGGED:
             self._logged += 1
-            kept = f"; all such are in {self._file}" if self._file else ""
-            self._log.warning(f"the record {failure['record']!r:.200} failed: {failure['error']}{kept}")
+            self._log.warning(f"the record {preview(failure['record'])} failed: {failure['error']}{kept}")
 
-    def save(self) -> tuple[str, int] | None:
-        return (str(self._file), self._file.stat().st_size) if self._file and self._is_begun else None
+    def save(self) -> Files:
+        return {number: (str(self._file(number)), size) for number, size in self._sizes.items()}
 
-    def restore(self, saved: tuple[str, int] | None) -> None:
+    def take_over(self, files: Files) -> None:
+        """From an instance that a rescale has replaced."""
+        for number, (_, size) in files.items():
+            if self._instance == (number if number < self._instances else 0):
+                self._sizes[number] = size
+
+    def restore(self, files: Files) -> None:
         """The failures from before the checkpoint are in the directory of the run that took it."""
-        if not (saved and self._file):
-            return
-        earlier, size = Path(saved[0]), saved[1]
-        if not earlier.exists():
-            self._log.warning(f"{earlier} is gone, and with it the records that failed before the checkpoint")
-            return
-        self._file.parent.mkdir(exist_ok=True)
-        if not (self._file.exists() and earlier.samefile(self._file)):
-            shutil.copyfile(earlier, self._file)
-        os.truncate(self._file, min(size, self._file.stat().st_size))
-        self._is_begun = True
+        for number, (earlier, size) in files.items() if self._folder else ():
+            if not os.path.exists(earlier) or os.path.getsize(earlier) < size:
+                self._log.warning(f"{earlier} is gone or cut, and lacks records that failed before the checkpoint")
+                continue
+            (file := self._file(number)).parent.mkdir(exist_ok=True)
+            with suppress(shutil.SameFileError):
+                shutil.copyfile(earlier, file)
+            os.truncate(file, size)
+            self._sizes[number] = size
+
+    def _file(self, instance: int) -> Path:
+        assert self._folder
+        return self._folder / f"{self._name}-{instance}.jsonl"
 
 
 def _writable(value: Any, depth: int = 0) -> Any:

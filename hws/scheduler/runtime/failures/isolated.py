@@ -6,6 +6,7 @@ Snapshots of a large state come less often, and the calls since the last one are
 dropped too. So a crash undoes the call that crashed, and no other.
 """
 
+import pickle
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +17,8 @@ from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import Filter
 from hws.scheduler.coordination.failure import FatalError
-from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server, Snapshot
+from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server
+from hws.scheduler.runtime.failures.snapshots import Snapshot
 from hws.scheduler.state.scopes import Scope
 from hws.support.forks import Child, ChildEnded
 from hws.topology.blame import ExplainedError
@@ -105,7 +107,7 @@ class IsolatedFilter:
         began, self._is_in_call = time.monotonic(), True
         while True:
             try:
-                effects, reply = frames.unpack(self._child.receive(timeout, began))
+                effects, reply = pickle.loads(self._child.receive(timeout, began))
             except ChildEnded:
                 self._is_in_call = False
                 raise

@@ -6,21 +6,20 @@ import gc
 import io
 import logging
 import pickle
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws.channels import frames
-from hws.errors import InputError
 from hws.filter import Filter
 from hws.scheduler.coordination import debugger
 from hws.scheduler.runtime.failures.held import Senders
-from hws.scheduler.state import pickling, random_states, variables
+from hws.scheduler.runtime.failures.snapshots import Snapshot, Snapshots
+from hws.scheduler.state import random_states
 from hws.scheduler.state.scopes import Scope
-from hws.scheduler.state.tracker import Tracker, module_holders
-from hws.support import copying, forks
+from hws.scheduler.state.tracker import module_holders
+from hws.support import forks
 from hws.support.errors import is_out_of_memory
 from hws.topology.blame import cause_and_place, explain
 
@@ -32,12 +31,6 @@ INPUT_METHODS = ("process", "process_records", "process_batch")
 _LAST_METHODS = ("finish", "on_abort", "cross_check_facts", "cross_check")
 #: The effects of a call go to the rank whenever they have come to this size.
 _MESSAGE_BYTES = 1 << 20
-#: A snapshot that takes longer than this is taken only when the calls since the last have taken many times as long.
-_QUICK_SECONDS = 0.002
-_WORK_PER_SNAPSHOT = 10
-
-#: The filter's state; and the digests and the values of the class attributes and globals that it has changed.
-Snapshot = tuple[pickling.Saved, dict[variables.Variable, str], pickling.Saved | None]
 
 
 class Reply(NamedTuple):
@@ -62,7 +55,7 @@ class Server:
 
     def serve(self, pipe: Connection) -> None:
         self._effects = effects = _Effects(pipe)
-        self._snapshots: _Snapshots | None = None
+        self._snapshots: Snapshots | None = None
         self._install_stand_ins()
         debugger.refuse_breakpoints()
         if random_states.HOLDER not in module_holders():  # Or all children would draw the same numbers.
@@ -90,7 +83,7 @@ class Server:
             served.log.handlers = [_LogRelay(effects)]
 
     def _answer(self, method: str, arguments: tuple[Any, ...]) -> Reply:
-        snapshots = self._snapshots = self._snapshots or _Snapshots(self._filter, self._scope, self._keeps_snapshots)
+        snapshots = self._snapshots = self._snapshots or Snapshots(self._filter, self._scope, self._keeps_snapshots)
         if method == "save":
             return Reply(snapshots.take())
         began, reply = time.monotonic(), Reply()
@@ -142,7 +135,7 @@ class _Effects:
             self.flush()
 
     def flush(self, reply: Reply | None = None) -> None:
-        self._pipe.send_bytes(frames.join(frames.pack((self._waiting, reply and tuple(reply)))[0]))
+        self._pipe.send_bytes(pickle.dumps((self._waiting, reply and tuple(reply)), 5))
         self._waiting, self._bytes = [], 0
 
 
@@ -163,73 +156,6 @@ class _LogRelay(logging.Handler):
         """At once, since the line before a crash is the one that matters."""
         self._effects.add("log.log", record.levelno, self.format(record))
         self._effects.flush()
-
-
-class _Snapshots:
-    def __init__(self, served: Filter, scope: Scope, is_for_crashes: bool) -> None:
-        self._filter = served
-        self._scope = scope
-        self._is_for_crashes = is_for_crashes
-        self._holders: dict[str, variables.Holder] = {}
-        self._module_count = 0
-        self._tracker = Tracker(self._find_holders)
-        self._lasting: dict[variables.Variable, Any] = {}
-        #: The variables' part of the last snapshot, and a plain pickle of all of them from that time.
-        self._variables: tuple[dict[variables.Variable, str], pickling.Saved | None] = ({}, None)
-        self._variables_pickled: bytes | None = None
-        self._last_sent: Snapshot | None = None
-        self._cost = self._work = 0.0
-
-    def update(self, seconds: float | None) -> tuple[bool, Snapshot | None]:
-        """After a call that took so long, or one that must not be made again: the last two fields of a `Reply`."""
-        self._work += seconds or 0
-        if seconds is not None and self._cost > _QUICK_SECONDS and self._work < _WORK_PER_SNAPSHOT * self._cost:
-            return False, None
-        began = time.thread_time()
-        snapshot = self.take()
-        is_new, self._last_sent = snapshot != self._last_sent, snapshot
-        # The first snapshot also pays for imports.
-        self._cost, self._work = 0.0 if seconds is None else time.thread_time() - began, 0.0
-        return True, snapshot if is_new else None
-
-    def take(self) -> Snapshot:
-        try:
-            pickled = self._pickle_variables()
-            if pickled is None or pickled != self._variables_pickled:
-                digests, values = self._tracker.capture({})
-                self._variables = digests, values and pickling.own_buffers(values)
-                self._variables_pickled, self._lasting = pickled, self._tracker.lasting()
-            with pickling.referring_to(self._lasting):
-                return pickling.own_buffers(pickling.capture(self._filter)), *self._variables
-        except InputError as error:
-            if not self._is_for_crashes:
-                raise
-            raise InputError(f"an isolated filter is saved as for a checkpoint, but {error}") from None
-
-    def restore(self, snapshot: Snapshot) -> None:
-        _, digests, values = snapshot
-        if values:
-            self._tracker.restore(digests, pickling.own_buffers(values), {})
-        self._filter.restore_state(self.load_state(snapshot))
-        self._last_sent = self._variables_pickled = None
-
-    def load_state(self, snapshot: Snapshot) -> Any:
-        with pickling.referring_to(self._tracker.lasting()):
-            return pickling.load(self._filter, pickling.own_buffers(snapshot[0]))
-
-    def _find_holders(self) -> dict[str, variables.Holder]:
-        if len(sys.modules) != self._module_count:
-            self._holders, self._module_count = module_holders() | self._scope.class_holders(), len(sys.modules)
-        return self._holders
-
-    def _pickle_variables(self) -> bytes | None:
-        """Only to tell whether any has changed, which the tracker takes far longer to."""
-        values = self._tracker.values()
-        with suppress(Exception):
-            return pickle.dumps(values)
-        with suppress(Exception):
-            return pickle.dumps({name: value for name, value in values.items() if not copying.is_resource(value)})
-        return None
 
 
 def _explained(error: BaseException) -> tuple[str, str, str | None, bool]:

@@ -1,0 +1,37 @@
+"""The report suggests `@hws.compiled` only where it could help."""
+
+import pytest
+
+import hws
+from hws.report.findings import find
+from hws.report.run import read_run
+from hws.scheduler.job import Job
+from hws.scheduler.settings import Settings
+from hws.testing.simulation import Simulation
+from hws.topology.load import make_graph
+
+
+class Each(hws.Filter):
+    def process(self, port, record):
+        pass
+
+
+class Lists(Each):
+    def process_records(self, port, records):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("use", "records", "is_suggested"), [(Each, 10**6, True), (Each, 100, False), (Lists, 10**6, False)]
+)
+def test_for_many_short_calls_of_plain_python(use, records, is_suggested, tmp_path):
+    (tmp_path / "in.txt").write_text("a\n")
+    job = hws.Topology("hint")
+    job.filter("work", use)
+    job.read(str(tmp_path / "in.txt"), "work")
+    settings = Settings(quiet=True, run_dir=tmp_path / "run", owns_process=False)
+    Simulation(1, 1, 0).run(lambda link: Job(link, settings).run(lambda _: make_graph(job.document, {}, "hint.py")))
+    run = read_run(tmp_path / "run")
+    run.counters["seconds"] = 2.0
+    run.counters["filters"]["work"][0].update(records_in=records, working_seconds=2.0)
+    assert any("@hws.compiled" in finding for finding in find(run, None)) == is_suggested
