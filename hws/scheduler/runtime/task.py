@@ -154,6 +154,7 @@ class Task:
         self.feeds, self.outlets = feeds, outlets
         self.ports.connect(outlets)
         if self.attempts:
+            self.attempts.held.senders.add_ports(self.ports.outlets)
             for feed in feeds:
                 feed.hand_over_singly(self.attempts)
         self._note_open_ports()

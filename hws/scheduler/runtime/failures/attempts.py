@@ -34,7 +34,7 @@ class Attempts:
         self._owner = owner
         self._policy = owner.spec.failures
         self._fatal = context.fatal
-        self._held = held
+        self.held = held
         self._destination = Destination(context, owner.spec.name, owner.instance, ports)
         self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
         self._is_isolated = isinstance(owner.filter, IsolatedFilter)
@@ -106,7 +106,7 @@ class Attempts:
 
     def _try(self, call: Callable[[str, Any], None], port: str, value: Any, retries: int) -> BaseException | None:
         """The error of the last attempt, unless one succeeded. Each gets a copy, which it is free to change."""
-        held, is_batch = self._held, call == self._owner.filter.process_batch
+        held, is_batch = self.held, call == self._owner.filter.process_batch
         while True:
             held.hold()
             try:

@@ -1,6 +1,6 @@
 """Holds back what a call sends until the call has succeeded. It stands in for the filter's `Ports`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -21,14 +21,16 @@ _Send = tuple[str, Any, str]
 
 
 class Senders(dict[str, Callable[[Any], None]]):
-    """A filter's table of ports, in which each gets its entry when it is first used."""
+    """A filter's table of ports, in which an unknown port is for `send` to refuse."""
 
     def __init__(self, send: Callable[..., None]) -> None:
         self._send = send
 
+    def add_ports(self, ports: Iterable[str]) -> None:
+        self.update({port: self[port] for port in ports})
+
     def __missing__(self, port: str) -> Callable[[Any], None]:
-        self[port] = partial(self._send, port=port)
-        return self[port]
+        return partial(self._send, port=port)
 
 
 class HeldSends:

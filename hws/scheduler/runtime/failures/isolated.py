@@ -90,9 +90,9 @@ class IsolatedFilter:
         return reply.result
 
     def _request(self, method: str, *arguments: Any) -> bytearray:
-        """The task sets `inputs` and `outputs` here when the topology changes."""
-        ports = {side: vars(self)[side] for side in ("inputs", "outputs") if side in vars(self)}
-        return frames.join(frames.pack((method, arguments, ports))[0])
+        """With the ports, which change with the topology. The task sets `inputs` and `outputs` here."""
+        sides = {side: vars(self)[side] for side in ("inputs", "outputs") if side in vars(self)}
+        return frames.join(frames.pack((method, arguments, (sides, tuple(self._built._hws_send))))[0])
 
     def _send_if_alive(self, request: bytearray) -> bool:
         """A child that has died between two calls is no fault of the next record's."""

@@ -60,11 +60,12 @@ class Server:
         debugger.refuse_breakpoints()
         if random_states.HOLDER not in module_holders():  # Or all children would draw the same numbers.
             random_states.RandomStates().reseed()
+        known_ports = None
         while True:
             method, arguments, ports = frames.unpack(pipe.recv_bytes())
-            for side, names in ports.items():
-                with suppress(AttributeError):  # The class has made it a property.
-                    setattr(self._filter, side, names)
+            if ports != known_ports:
+                self._set_ports(*ports)
+                known_ports = ports
             try:
                 reply = self._answer(method, arguments)
                 forks.flush_output()
@@ -76,11 +77,17 @@ class Server:
         served, effects = self._filter, self._effects
         task, ports = effects.stand_in("_hws_task"), effects.stand_in("_hws_ports")
         task.timers, task.spec = effects.stand_in("_hws_task.timers"), served._hws_task.spec
-        senders = Senders(lambda record, port: effects.add("_hws_ports.send", record, port))
+        self._senders = senders = Senders(lambda record, port: effects.add("_hws_ports.send", record, port))
         for name, value in {"_hws_task": task, "_hws_ports": ports, "_hws_send": senders}.items():
             object.__setattr__(served, name, value)
         if "log" in served._hws_given:
             served.log.handlers = [_LogRelay(effects)]
+
+    def _set_ports(self, sides: dict[str, tuple[str, ...]], sendable: tuple[str, ...]) -> None:
+        self._senders.add_ports(sendable)
+        for side, names in sides.items():
+            with suppress(AttributeError):  # The class has made it a property.
+                setattr(self._filter, side, names)
 
     def _answer(self, method: str, arguments: tuple[Any, ...]) -> Reply:
         snapshots = self._snapshots = self._snapshots or Snapshots(self._filter, self._scope, self._keeps_snapshots)
