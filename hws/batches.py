@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     import numpy as np
 
 _ROW_FORM = b"hws:rows"
+_OF_DICTS = b"hws:dicts"
+_NUMPY = b"hws:numpy"
 
 
 @dataclass(slots=True)
@@ -74,8 +76,11 @@ def rows(batch: Any) -> list[Any]:
         from hws import _arrow_values
 
         if form := row_form(batch):
-            columns = map(_arrow_values.values, batch.columns)
+            columns = map(_marked_values, batch.schema, batch.columns)
             return next(columns) if form == "values" else list(zip(*columns, strict=True))
+        if is_of_dicts(batch) and any(map(holds_numpy, batch.schema)):
+            names, columns = batch.schema.names, map(_marked_values, batch.schema, batch.columns)
+            return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         return _arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
     return batch.tolist() if batch.ndim == 1 and batch.dtype.kind not in "mMV" else list(batch)
@@ -89,6 +94,32 @@ def as_tuples(table: Any) -> Any:
 def as_values(table: Any) -> Any:
     """Marks an Arrow batch of one column as standing for records that are its bare values."""
     return table.replace_schema_metadata({_ROW_FORM: b"values"})
+
+
+def as_dicts(table: Any) -> Any:
+    """Marks an Arrow batch as made of plain dicts. It stays an ordinary batch, but its types are no hint to writers."""
+    return table.replace_schema_metadata({_OF_DICTS: b""})
+
+
+def is_of_dicts(batch: Any) -> bool:
+    return not is_array(batch) and _OF_DICTS in (batch.schema.metadata or ())
+
+
+def as_numpy(field: Any) -> Any:
+    """Marks a field of a batch that has one of the marks above: its values are NumPy's numbers, and not Python's."""
+    return field.with_metadata({_NUMPY: b""})
+
+
+def holds_numpy(field: Any) -> bool:
+    return _NUMPY in (field.metadata or ())
+
+
+def _marked_values(field: Any, column: Any) -> list[Any]:
+    found = values(column)
+    if not holds_numpy(field):
+        return found
+    make = field.type.to_pandas_dtype()
+    return [None if value is None else make(value) for value in found]
 
 
 def row_form(batch: Any) -> str | None:

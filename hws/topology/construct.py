@@ -19,6 +19,8 @@ def construct(use: Use, *, memory: int | None = None, **context: Any) -> Any:
             if not isinstance(getattr(use.cls, name, None), property):
                 object.__setattr__(made, name, value)
         made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
+        if getattr(made, "_hws_compiled", False):
+            made._hws_check()
     # A checkpoint leaves the context out, except for names that the constructor has given values of its own.
     kept = (name for name, value in context.items() if getattr(made, name, None) is value)
     object.__setattr__(made, "_hws_given", frozenset((*kept, "_hws_given")))

@@ -21,7 +21,7 @@ Schema = Any
 def schema_of(batch: Any) -> Schema | None:
     """None for an array whose rows are arrays, which keep their type."""
     if not batches.is_array(batch):
-        return batch.schema
+        return None if batches.is_of_dicts(batch) else batch.schema
     return batch.dtype if batch.ndim == 1 else None
 
 

@@ -44,7 +44,7 @@ class Feed:
         self.names = {**stream.names, "instance": owner.instance, "instances": len(stream.consumers)}
         use = owner.spec.use
         self.takes_each = use.overrides(Filter, "process")
-        self.takes_lists = use.overrides(Filter, "process_records")
+        self.takes_lists = use.overrides(Filter, "process_records") or getattr(owner.filter, "_hws_compiled", False)
         self.takes_batches = use.overrides(Filter, "process_batch")
         exits = (self._to_filter, self._batch_to_filter)
         self.decoders = Stack(

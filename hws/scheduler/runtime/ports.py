@@ -31,7 +31,11 @@ class Ports:
     def send_batch(self, batch: Any, port: str) -> None:
         outlets = self._outlets_of(port)
         for piece in batches.pieces(batch):
-            if port not in self.schemas and batches.column_names(piece) and not batches.row_form(piece):
+            if (
+                port not in self.schemas
+                and batches.column_names(piece)
+                and not (batches.row_form(piece) or batches.is_of_dicts(piece))
+            ):
                 self.schemas[port] = schema_of(piece)
             for outlet in outlets:
                 outlet.encoders.take_batch(piece)
