@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 import itertools
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,8 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
             raise TypeError(f"some are {first.__name__} and some {second.__name__}")
     if np.str_ in kinds and len(kinds) > 1:
         return from_values([str(value) if isinstance(value, str) else value for value in values], hint)
+    if any(issubclass(kind, PurePath) for kind in kinds):
+        return from_values([str(value) if isinstance(value, PurePath) else value for value in values], hint)
     if not kinds:
         return pa.nulls(len(values))
     if kinds == {int}:

@@ -12,6 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from hws.io.columns import json_alike
+
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 #: Python reads the integer -0 as 0, and knows neither of the other two.
 _ODD_FLOAT = re.compile(rb"-0(?![.eE\d])|-NaN|Inf(?!inity)")
@@ -32,6 +34,12 @@ def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
 
 def parse(block: bytearray, schema: pa.Schema, ignores_others: bool) -> pa.Table | None:
     """`ignores_others` admits keys that the schema lacks."""
+    table = json_alike.parse(block, schema, ignores_others) or _parse_any(block, schema, ignores_others)
+    arrays = (array for column in (table.columns if table else ()) for array in column.chunks)
+    return table if all(_are_floats_sure(array, block) for array in arrays) else None
+
+
+def _parse_any(block: bytearray, schema: pa.Schema, ignores_others: bool) -> pa.Table | None:
     # Arrow may free its input on a thread of its own, which must not need Python while that shuts down.
     buffer = pa.allocate_buffer(len(block) + 1)
     text = np.frombuffer(buffer, np.uint8)
@@ -47,8 +55,7 @@ def parse(block: bytearray, schema: pa.Schema, ignores_others: bool) -> pa.Table
         table.validate(full=b"\\" in block)  # An escape may stand for half a surrogate pair.
     except pa.ArrowException:
         return None
-    arrays = [array for column in table.columns for array in column.chunks]
-    return table if len(table) == rows and all(_are_floats_sure(array, block) for array in arrays) else None
+    return table if len(table) == rows else None
 
 
 def _count_objects(text: np.ndarray) -> int:

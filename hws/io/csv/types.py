@@ -168,7 +168,7 @@ def infer_conversion(texts: pa.Array, text: Conversion, comma_may_be_decimal: bo
 
 
 def _candidates(values: pa.Array, plain: Conversion) -> Iterator[Conversion]:
-    if not _any_match(values, rf"[{plain.decimal}]"):
+    if not (cell_text.bytes_of(values) == ord(plain.decimal)).any():
         yield replace(plain, type=pa.int64())
     for kind in (pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):
         yield replace(plain, type=kind)
@@ -176,6 +176,8 @@ def _candidates(values: pa.Array, plain: Conversion) -> Iterator[Conversion]:
 
 def with_date_format(values: pa.Array, base: Conversion) -> Conversion | None:
     """The one spelling of dates that fits all the values, if any does."""
+    if not base.dates and not _any_match(values[:1], r"[-/.\s]") and len(values):
+        return None  # Spares the compiling of every spelling.
     spellings = [base.dates] if base.dates else [day + time for day in _DAYS for time in _TIMES]
     fitting = []
     for spelling in spellings:

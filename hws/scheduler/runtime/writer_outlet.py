@@ -115,9 +115,11 @@ def _own_copy(rows: Any) -> Any:
     """A batch still belongs to the filter that sent it, and even Arrow's may be a view of an array that changes."""
     if isinstance(rows, list):
         return rows
-    if batches.is_array(rows) and not rows.dtype.hasobject:
-        return rows.copy()
-    return frames.unpack(frames.join(frames.pack(rows)[0]))
+    if batches.is_array(rows):
+        return frames.unpack(frames.join(frames.pack(rows)[0])) if rows.dtype.hasobject else rows.copy()
+    import pyarrow as pa
+
+    return pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in rows.columns], schema=rows.schema)
 
 
 def _joined(parts: list[Any]) -> Any:

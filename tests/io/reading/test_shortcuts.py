@@ -4,6 +4,7 @@ import csv
 import datetime
 import decimal
 import gzip
+import json
 import os
 import random
 from pathlib import Path
@@ -16,7 +17,7 @@ import pytest
 
 import hws
 from hws.io import Position
-from hws.io.columns import json_blocks
+from hws.io.columns import json_alike, json_blocks
 from hws.io.csv.reader import CsvReader
 
 SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
@@ -131,6 +132,23 @@ def test_arrow_parses_json_as_python_does(files, monkeypatch, seed):
         with monkeypatch.context() as patch:
             patch.setattr(json_blocks, "can_parse", lambda *_: False)
             assert quick == outcome(**options)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_lines_that_are_alike_are_parsed_as_python_does(seed):
+    rng, parsed = random.Random(seed), 0
+    schema = pa.schema({"i": pa.int64(), "f": pa.float64(), "s": pa.string(), "b": pa.bool_()})
+    lines = ['{"i": 10, "f": -0.5, "s": "a,b", "b": true}', '{"i": null, "f": 1e3, "s": "", "b": null}']
+    for _ in range(600):
+        letters = list("".join(f"{line}\n" for line in rng.choices(lines, k=3)))
+        for at in rng.choices(range(len(letters)), k=rng.randrange(3)):
+            letters[at] = rng.choice(["", letters[at]]) + rng.choice(["", *'"0.e+-x,: \n\t}é'])
+        text = "".join(letters)
+        if table := json_alike.parse(bytearray(text.encode()), schema, True):
+            rows = [json.loads(line) for line in text.split("\n")[:-1]]
+            assert table.to_pylist() == [{key: row.get(key) for key in schema.names} for row in rows]
+            parsed += 1
+    assert parsed > 150
 
 
 @pytest.mark.parametrize("seed", SEEDS)
