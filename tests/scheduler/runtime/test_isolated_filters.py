@@ -266,3 +266,22 @@ def test_a_rescale_hands_over_the_states_and_the_counts(job):
     assert sum(map(int, job.lines("out.txt"))) == sum(range(20)) - 3 - 14 - 15
     kept = [line for file in job.folder.glob("run/failures/*") for line in file.read_text().splitlines()]
     assert sorted(json.loads(line)["record"] for line in kept) == [3, 14, 15]
+
+
+def test_state_in_a_closure_survives_a_crash():
+    class Closes(hws.Filter):
+        def start(self):
+            total = 0
+
+            def add(number):
+                nonlocal total
+                total += number
+                return total
+
+            self.add = add
+
+        def process(self, port, number):
+            self.send(self.add(number))
+            misbehave(number)
+
+    assert run(Closes, [1, 2, 3, 4])[0] == [1, 3, 7]

@@ -3,10 +3,12 @@
 Most calls change nothing. That shows in a plain pickle, which is far quicker to make than a snapshot.
 """
 
+import io
 import pickle
 import sys
 import time
 from contextlib import suppress
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from hws.errors import InputError
@@ -98,7 +100,22 @@ class Snapshots:
         )
 
 
+class _ComparingPickler(pickle.Pickler):
+    """Its pickles are only compared, so a lambda, a closure or a local class can go by its identity."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, FunctionType) and "<" in value.__qualname__:
+            held = value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
+            return int, (id(value),), held  # As its state, since it may hold itself.
+        if isinstance(value, CellType):
+            return int, (id(value),), (value.cell_contents,)
+        is_local_class = isinstance(value, type) and "<" in value.__qualname__
+        return (int, (id(value),)) if is_local_class or isinstance(value, ModuleType) else NotImplemented
+
+
 def _try_pickle(value: Any) -> bytes | None:
+    file = io.BytesIO()
     with suppress(Exception):
-        return pickle.dumps(value, 5)
+        _ComparingPickler(file, 5).dump(value)
+        return file.getvalue()
     return None
