@@ -5,8 +5,7 @@ to import. numba's own form of it (`numba_cache`) serves the calls that this can
 Both rest on private names of numba's. If those change, a kernel compiles in each process, and still runs.
 """
 
-from hws.filters.compiling.fingerprints import fingerprint
-from hws.filters.compiling.functions import Kernel, generated, kernel
+from hws.filters.compiling.functions import Kernel, kernel
 from hws.filters.compiling.intrinsics import intrinsic
 
-__all__ = ["Kernel", "fingerprint", "generated", "intrinsic", "kernel"]
+__all__ = ["Kernel", "intrinsic", "kernel"]

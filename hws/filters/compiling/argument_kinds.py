@@ -18,7 +18,7 @@ class UnknownKind(Exception):
 def kinds_of(values: tuple[Any, ...]) -> tuple[Hashable, ...]:
     kinds: list[Hashable] = []
     for value in values:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is np.ndarray:
             flags = value.flags
             layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "any"

@@ -35,8 +35,12 @@ def _inputs(value: Any, seen: dict[FunctionType, Any]) -> Iterator[bytes]:
     if isinstance(value, np.ndarray):
         yield repr((value.dtype, value.shape)).encode() + value.tobytes()
     elif isinstance(value, tuple):
+        yield repr((len(value), getattr(value, "_fields", None))).encode()
         for item in value:
             yield from _inputs(item, seen)
+    elif isinstance(value, type):
+        parts = [getattr(value, name, None) for name in ("_fields", "_field_defaults", "__members__")]
+        yield repr((value, parts)).encode()  # Those of a named tuple and of an enum.
     elif not isinstance(function, FunctionType):
         yield repr(value).encode()
     else:
@@ -59,8 +63,11 @@ def _references(function: FunctionType) -> tuple[Any, ...]:
     names = [name for code in _with_nested_code(function.__code__) for name in code.co_names]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
-    modules = [it for it in used if isinstance(it, ModuleType) and not _is_library(it.__name__)]
-    used += [vars(module)[name] for module in modules for name in names if name in vars(module)]
+    opened = set()
+    for module in used:  # The list grows, which reaches `package.module.NAME`.
+        if isinstance(module, ModuleType) and not _is_library(module.__name__) and module not in opened:
+            opened.add(module)
+            used += [vars(module)[name] for name in names if name in vars(module)]
     return (*used, function.__defaults__)
 
 

@@ -65,9 +65,7 @@ class KernelCache(caching.NullCache):
         return result
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if result.lifted or result.library.has_dynamic_globals:
-            return  # The code holds addresses of this process.
-        if not self.kernel.is_true_to_stamp():
+        if _belongs_to_this_process(result) or not self.kernel.is_true_to_stamp():
             return
         module = result.library._final_module
         declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
@@ -92,7 +90,7 @@ class KernelCache(caching.NullCache):
 def machine_code_of(result: Any) -> MachineCode | None:
     """What it takes to run a compiled signature without numba, if that can be done."""
     library, description = result.library, result.fndesc
-    needs_numba = result.objectmode or result.lifted or result.reload_init or library.has_dynamic_globals
+    needs_numba = result.objectmode or result.reload_init or _belongs_to_this_process(result)
     if needs_numba or any(isinstance(kind, numba.types.Literal) for kind in result.signature.args):
         return None
     defined = [value.name for value in library._final_module.global_variables if not value.is_declaration]
@@ -106,6 +104,15 @@ def machine_code_of(result: Any) -> MachineCode | None:
         constants=serialize.dumps({name: found.consts for name, found in environments.items()}),
         signature=serialize.dumps(result.signature.args),
     )
+
+
+def _belongs_to_this_process(result: Any) -> bool:
+    """Whether the code holds addresses, or a copy of a class that cannot be imported, such as an error in `__main__`.
+
+    Another process would unpickle the copy as a class of its own, which no `except` there names.
+    """
+    library = result.library
+    return result.lifted or library.has_dynamic_globals or b"_make_skeleton_" in library._get_compiled_object()
 
 
 class _KernelPickler(serialize.NumbaPickler):

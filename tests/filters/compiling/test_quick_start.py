@@ -5,11 +5,10 @@ import pickle
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from hws.filters import kernel
-from hws.filters.compiling import functions, generated
+from hws.filters.compiling import functions
 
 SERVED = """
 import sys
@@ -124,6 +123,31 @@ def test_code_made_from_an_earlier_value_of_a_global_is_not_cached_for_the_later
     assert [run(job, program, "early"), run(job, program)] == [["1"], ["2"]]
 
 
+def test_a_scripts_own_error_is_caught_and_edits_of_distant_constants_are_noticed(job):
+    program = """
+        import package.constants
+        from hws.filters import kernel
+        from package.constants import Level
+
+        class Refused(Exception):
+            pass
+
+        @kernel
+        def refuse():
+            raise Refused
+
+        step, level = kernel(lambda: package.constants.STEP), kernel(lambda _: Level.HIGH.value)
+        try:
+            refuse()
+        except Refused:
+            print(step(), level(0))
+    """
+    (job.folder / "package").mkdir()
+    for value in 1, 22:
+        job.write("package/constants.py", f"import enum\nSTEP = {value}\nclass Level(enum.Enum): HIGH = {value}")
+        assert run(job, program) == [f"{value} {value}"]
+
+
 def test_numbas_settings_are_not_bypassed(job):
     program = """
         import numpy as np
@@ -168,23 +192,6 @@ def doubled(value):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     return tmp_path
-
-
-def test_a_generated_function_is_made_only_for_a_new_stamp(cache):
-    made = []
-
-    def adding(step):
-        def make():
-            import numba
-
-            made.append(step)
-            return numba.njit(eval(f"lambda values: values[0] + {step}", {}))
-
-        return generated("adding", cache / "absent.py", bytes([step]), make)
-
-    adding(1).prepare(np.empty(0))
-    assert [adding(step)(np.ones(1)) for step in (1, 2, 2)] == [2, 3, 3]
-    assert made == [1, 2]
 
 
 def test_a_kernel_that_is_called_often_moves_to_numba_and_can_be_pickled(cache, monkeypatch):
