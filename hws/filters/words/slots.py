@@ -52,22 +52,25 @@ def add_words(
         words = find_edges(text, start, scratch)
         if words == 0:
             return -1, seen, room, heap_used
-        # Ask for all the slots first and visit them afterwards, so that the cache misses overlap.
-        for word in range(words):
-            first = load(scratch, 2 * word)
-            length = load(scratch, 2 * word + 1) - first
-            if length <= LONGEST_INLINE:
-                head = load(text, first) & load(_HEAD_MASKS, length)
-                tail = load(text, first + 8) & load(_TAIL_MASKS, length) | length << 56
-            else:
-                head, tail = _long_hash(text, first, length), _LONG
-            at = SLOT * _home_slot(head, tail, seed, size)
-            prefetch(slots, at)
-            prefetch(slots, at + 2)
-            store(scratch, keys + SLOT * word, head)
-            store(scratch, keys + SLOT * word + 1, tail)
-            store(scratch, keys + SLOT * word + 2, at)
-        for word in range(words):
+        # A word's slot is asked for some steps before it is visited, so that the work hides the cache misses.
+        for ahead in range(words + _LOOK_AHEAD):
+            if ahead < words:
+                first = load(scratch, 2 * ahead)
+                length = load(scratch, 2 * ahead + 1) - first
+                if length <= LONGEST_INLINE:
+                    head = load(text, first) & load(_HEAD_MASKS, length)
+                    tail = load(text, first + 8) & load(_TAIL_MASKS, length) | length << 56
+                else:
+                    head, tail = _long_hash(text, first, length), _LONG
+                at = SLOT * _home_slot(head, tail, seed, size)
+                prefetch(slots, at)
+                prefetch(slots, at + 2)
+                store(scratch, keys + SLOT * ahead, head)
+                store(scratch, keys + SLOT * ahead + 1, tail)
+                store(scratch, keys + SLOT * ahead + 2, at)
+            word = ahead - _LOOK_AHEAD
+            if word < 0:
+                continue
             head = load(scratch, keys + SLOT * word)
             tail = load(scratch, keys + SLOT * word + 1)
             at = load(scratch, keys + SLOT * word + 2)
