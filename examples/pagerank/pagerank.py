@@ -26,6 +26,12 @@ def pass_on(shares: np.ndarray, sources: np.ndarray, targets: np.ndarray, totals
         totals[targets[edge]] += shares[sources[edge]]
 
 
+@kernel
+def add_at(totals: np.ndarray, vertices: np.ndarray, amounts: np.ndarray) -> None:
+    for at in range(len(vertices)):
+        totals[vertices[at]] += amounts[at]
+
+
 class Rank(hws.Filter):
     """Owns the vertices whose names are routed to it, and the edges that leave them.
 
@@ -118,7 +124,7 @@ class Rank(hws.Filter):
         dangling = math.fsum(rank for _, rank in self.census.values())
         totals = np.full(len(self.vertices), dangling / self._vertex_count())
         for sender, amounts in shares.items():
-            np.add.at(totals, self.vertices_of[sender], amounts)
+            add_at(totals, self.vertices_of[sender], amounts)
         self.ranks = 1 - self.damping + self.damping * totals
 
     def _vertex_count(self) -> int:
