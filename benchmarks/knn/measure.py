@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -121,7 +122,11 @@ def pairs(folder: Path) -> np.ndarray:
 
 def cross_match(options: Options) -> None:
     data = catalogues(int(5e6 * options.scale))
-    files = {"train": data / "train.parquet", "samples": data / "samples.parquet", "output": "neighbours.parquet"}
+    files: dict[str, Any] = {
+        "train": data / "train.parquet",
+        "samples": data / "samples.parquet",
+        "output": "neighbours.parquet",
+    }
     own = Contender("hws", hws(EXAMPLE / "neighbours.toml", **files, k=1, metric="great_circle"), pairs, warm_up=True)
     peer = Contender("SciPy", [PEER_PYTHON, HERE / "knn/cross_match.py", data], pairs)
     race("Cross-match of 5 million by 5 million", [own, peer], options, lambda a, b: np.allclose(a, b, 0, 1e-12))

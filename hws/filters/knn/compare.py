@@ -44,7 +44,13 @@ class Compare(Search):
     def _samples_in_a_search(self, dimensions: int) -> int:
         assert self.model
         count = super()._samples_in_a_search(dimensions)
-        return count if self.model.shares == 1 else max(1, min(count, self.search_neighbours // self.k))
+        if self.model.shares > 1:
+            # A checkpoint holds results that were cut by this count, and those of the other shares must match them.
+            return max(1, min(count, self.search_neighbours // self.k))
+        from hws.filters.knn.narrowing import MAX_DIMENSIONS
+
+        # Narrowing takes a third less time for each sample when they lie this much closer.
+        return 4 * count if dimensions <= MAX_DIMENSIONS else count
 
     def _search(self, rows: np.ndarray, samples: np.ndarray) -> None:
         assert self.model

@@ -24,7 +24,7 @@ from hws.io import FORMATS, FileReader, Position, format_of, path_name, reader_c
 
 #: The column in which the file reader numbers the rows.
 _ROW = "_hws_row"
-_FORMATS = [name for name in FORMATS if name != "lines"]
+_FORMATS = [name for name in FORMATS if name not in ("lines", "fastq", "fasta", "zarr")]
 
 
 class _ReaderPlan(NamedTuple):
@@ -72,7 +72,7 @@ class Points(Deliverer):
 
     def plan(self) -> _ReaderPlan:
         name = self.format or format_of(self.path, self.reader_options.get("storage"))
-        name = "csv" if name == "lines" else name
+        name = {"lines": "csv", "netcdf": "hdf5"}.get(name, name)
         failures = []
         for extra in self._datasets_to_try() if name == "hdf5" else [{}]:
             try:
