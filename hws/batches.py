@@ -102,7 +102,7 @@ def as_dicts(table: Any) -> Any:
 
 
 def is_of_dicts(batch: Any) -> bool:
-    return not is_array(batch) and _OF_DICTS in (batch.schema.metadata or ())
+    return is_table(batch) and _OF_DICTS in (batch.schema.metadata or ())
 
 
 def as_numpy(field: Any) -> Any:
