@@ -6,6 +6,7 @@ from typing import Any
 
 import hws
 from hws.batches import rows
+from hws.filters.compiling.translation.decorator import compile_instance
 from hws.reducers import Function, find_function
 
 
@@ -13,6 +14,7 @@ class Apply(hws.Filter):
     """Sends `function(record, **arguments)`, unless that is None.
 
     With `many`, the function gives any number of results. With `batches`, it takes and gives batches.
+    A function with `@hws.compiled` is compiled.
     """
 
     inputs = ("in",)
@@ -29,6 +31,19 @@ class Apply(hws.Filter):
         self.arguments = dict(arguments or {})
         self.many = many
         self.batches = batches
+        if getattr(self.function, "_hws_compiled", False):
+            if batches:
+                raise hws.InputError("a function with @hws.compiled takes one record at a time; leave out `batches`")
+            compile_instance(self, self._process_compiled)
+
+    def _process_compiled(self, port: str, record: Any) -> None:
+        result = self.function(record, **self.arguments)
+        if result is not None:
+            if self.many:
+                for item in result:
+                    self.send(item)
+            else:
+                self.send(result)
 
     def process(self, port: str, record: Any) -> None:
         if self.batches:

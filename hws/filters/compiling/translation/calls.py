@@ -1,0 +1,435 @@
+"""The built-in functions and methods that compile. Those of `prelude` are given back, for the caller to inline."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+import operator
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from hws.filters.compiling.translation import comparing, containers, kinds, numbers, operators, prelude, text
+from hws.filters.compiling.translation.containers import List, Table
+from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Emitter, Label, Value, row_value, tuple_value
+from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
+from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal
+from hws.filters.compiling.translation.operators import counting, fields_of, lazy, steps
+from hws.filters.compiling.translation.text import Step
+
+Function = Callable[..., Any]
+#: What a call comes to: its value, or a function of `prelude` to call with the same arguments.
+Outcome = Value | FunctionType
+
+
+def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Outcome | None:
+    """None for a function that is not listed here."""
+    if function in (min, max) and len(arguments) > 1 and not keywords:
+        return functools.reduce(functools.partial(_extreme, emit, function), arguments)
+    if function in _IN_PRELUDE:
+        return _IN_PRELUDE[function]  # type: ignore[return-value]
+    if function in _FUNCTIONS:
+        return bind(_FUNCTIONS[function], function.__name__, emit, *arguments, **keywords)
+    if isinstance(function, type) and is_plain_tuple(function) and function is not tuple:
+        given = inspect.signature(function).bind(*arguments, **keywords)
+        given.apply_defaults()
+        return tuple_value([it if isinstance(it, Value) else emit.constant(it) for it in given.args], function)
+    numeric: Function | None = None
+    if isinstance(function, np.ufunc):
+        numeric = numbers.call_ufunc
+    elif getattr(math, getattr(function, "__name__", ""), None) is function:
+        numeric = numbers.call_math
+    elif isinstance(function, type) and issubclass(function, np.number | np.bool_) and len(arguments) == 1:
+        numeric = _to_numpy
+    if numeric is None:
+        return None
+    if function is math.isclose and keywords:
+        names = list(keywords)
+        by_position = lambda a, b, *rest: math.isclose(a, b, **dict(zip(names, rest, strict=True)))  # noqa: E731
+        return emit.each([*arguments, *keywords.values()], lambda *values: emit.call(by_position, values, BOOL))
+    if keywords:
+        raise Refusal(f"{function.__name__}() compiles only with plain arguments; leave out `{next(iter(keywords))}`")
+    return emit.each(arguments, functools.partial(_on_numbers, emit, numeric, function))
+
+
+def bind(implementation: Function, name: str, /, *arguments: Any, **keywords: Value) -> Any:
+    try:
+        inspect.signature(implementation).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{name}() does not compile with these arguments ({error}); use its plain form") from None
+    return implementation(*arguments, **keywords) or NOTHING
+
+
+def _on_numbers(emit: Emitter, numeric: Function, function: Any, *values: Value) -> Value:
+    if any(value.family not in kinds.NUMBERS for value in values):
+        if numeric is _to_numpy and values[0].family in ("none", *kinds.TEXTS):
+            return emit.ask(function, values, kinds.NUMPY[np.dtype(function)])
+        emit.unsupported(function, values, f"{function.__name__}()")
+    return numeric(emit, function, *values)
+
+
+def _to_numpy(emit: Emitter, cls: type, value: Value) -> Value:
+    if np.dtype(cls) not in kinds.NUMPY:
+        raise Refusal(f"{cls.__name__} does not compile; use float32 or float64")
+    word, fits = numbers.convert(emit.code, value, dtype := np.dtype(cls))
+    if value.family == "numpy" and numbers.is_integer(value.kind) and dtype.kind in "iu":
+        word, fits = numbers.narrow(emit.code, word, dtype), emit.code.word(1)
+    return emit.usually(fits, Value(kinds.NUMPY[dtype], [word]), cls, [value])
+
+
+def _extreme(emit: Emitter, function: Function, best: Value, other: Value) -> Value:
+    wins = comparing.holds(emit, operator.lt if function is min else operator.gt, other, best)
+    if best.kind is other.kind and best.family in kinds.NUMBERS:
+        return Value(best.kind, [wins.pick(other.word, best.word)])
+    return emit.choose(wins, lambda: other, lambda: best)
+
+
+def _int(emit: Emitter, value: Value | None = None, /, base: Value | None = None) -> Value:
+    if value is None:
+        return emit.constant(0)
+    if base:
+        return emit.each([value, base], lambda *values: emit.call(int, values, INT))
+    return emit.each([value], functools.partial(_to_number, emit, int))
+
+
+def _float(emit: Emitter, value: Value | None = None, /) -> Value:
+    return emit.each([value], functools.partial(_to_number, emit, float)) if value else emit.constant(0.0)
+
+
+def _to_number(emit: Emitter, cls: type, value: Value) -> Value:
+    if value.constant in ("inf", "-inf", "nan") and cls is float:
+        return emit.constant(float(value.constant))
+    if value.family in kinds.TEXTS:
+        return text.parse(emit, cls, value)
+    if value.family in ("object", "static") and hasattr(value.kind.detail, "__float__"):
+        return emit.ask(cls, [value], kinds.PLAIN[cls])
+    if value.family not in kinds.NUMBERS:
+        emit.unsupported(cls, [value], f"{cls.__name__}()")
+    return numbers.to_int(emit, int, value) if cls is int else Value(FLOAT, [numbers.as_float(emit.code, value)])
+
+
+def _round(emit: Emitter, number: Value, ndigits: Value = NOTHING) -> Value:
+    def one(number: Value, digits: Value) -> Value:
+        if number.family not in kinds.NUMBERS:
+            emit.unsupported(round, [number, digits], "round()")
+        if digits.kind is NONE:
+            return numbers.to_int(emit, round, number)
+        if number.family == "numpy" and number.kind.detail == np.float64 and digits.constant in range(1, 16):
+            # NumPy scales, rounds to a whole number, and scales back.
+            code, scale = emit.code, emit.constant(10.0**digits.constant).word
+            whole = code.call_c("llvm.rint.f64", code.floating("fmul", number.word, scale))
+            rounded = Value(number.kind, [code.floating("fdiv", whole, scale)])
+            return emit.usually(numbers.is_finite(whole), rounded, round, [number, digits])
+        return emit.call(round, [number, digits], INT if number.kind is BOOL else number.kind)
+
+    return emit.each([number, ndigits], one)
+
+
+def _pow(emit: Emitter, base: Value, exp: Value, mod: Value | None = None) -> Value:
+    if mod is None:
+        return operators.binary(emit, operator.pow, base, exp)
+    return emit.each([base, exp, mod], lambda *values: emit.call(pow, values, INT))
+
+
+def _ord(emit: Emitter, value: Value, /) -> Value:
+    def one(value: Value) -> Value:
+        if value.family not in kinds.TEXTS:
+            emit.unsupported(ord, [value], "ord()")
+        is_constant = value.constant is not MISSING and len(value.constant) == 1
+        return emit.constant(ord(value.constant)) if is_constant else text.code_point(emit, value)
+
+    return emit.each([value], one)
+
+
+def class_of(kind: Kind) -> type:
+    if kind.family in ("object", "tuple"):
+        return kind.detail
+    if kind.family in ("static", "void", "lazy"):
+        return np.void if kind.family == "void" else type(kind.detail)
+    return type(kinds.sample(kind))
+
+
+def _isinstance(emit: Emitter, value: Value, classes: Value, /) -> Value:
+    if (known := emit.constant_of(classes)) is MISSING:
+        raise Refusal("isinstance() needs classes that are the same for all records")
+    return emit.each([value], lambda it: emit.boolean(issubclass(class_of(it.kind), known)))
+
+
+def _range(emit: Emitter, first: Value, stop: Value | None = None, step: Value | None = None, /) -> Value:
+    code = emit.code
+    start, end = (numbers.as_index(emit, it) for it in ((first, stop) if stop else (emit.constant(0), first)))
+    stride = numbers.as_index(emit, step) if step else code.word(1)
+    emit.check(stride.ne(0), lambda: range(0, 0, 0))
+
+    def begin() -> Step:
+        counter = code.cell(start)
+
+        def advance(done: Label) -> Value:
+            number = counter.get()
+            emit.require((stride > 0).pick(number < end, number > end), done)
+            following, fits = (number + 1, code.word(1)) if stride.known == 1 else code.checked("add", number, stride)
+            counter.set(fits.pick(following, end))
+            return emit.integer(number)
+
+        return advance
+
+    return lazy(begin)
+
+
+def _enumerate(emit: Emitter, iterable: Value, start: Value | None = None) -> Value:
+    return _zip(emit, _range(emit, start or emit.constant(0), emit.constant(kinds.LARGEST)), iterable)
+
+
+def _zip(emit: Emitter, *iterables: Value, strict: Value | None = None) -> Value:
+    is_strict = strict is not None and strict.constant is not False
+    if is_strict and not any(value.kind.has("lazy", "unknown") for value in iterables):
+        sizes = [operators.length(emit, value).word for value in iterables]
+    elif is_strict and not any(value.kind is kinds.UNKNOWN for value in iterables):
+        raise Refusal("zip(strict=True) compiles only for what has a length; put the others in list()")
+    else:
+        sizes = []
+
+    def begin() -> Step:
+        started = [steps(emit, iterable) for iterable in iterables]
+
+        def advance(done: Label) -> Value:
+            ended, onward = emit.label(), emit.label()
+            with emit.maybe():
+                emit.jump(onward, tuple_value([step(ended) for step in started]))
+            with emit.maybe():
+                emit.arrive(ended)
+                for size in sizes[1:]:
+                    emit.check(size.eq(sizes[0]), lambda *all_: list(zip(*all_, strict=True)), iterables)
+                emit.jump(done)
+            return emit.arrive(onward)
+
+        return advance
+
+    return lazy(begin)
+
+
+def _reversed(emit: Emitter, sequence: Value, /) -> Value:
+    if sequence.kind is kinds.UNKNOWN:
+        return UNKNOWN
+    if sequence.kind.has("lazy", "dict") or sequence.family == "row":
+        sequence = _list(emit, sequence)
+    size = operators.length(emit, sequence).word
+    return lazy(
+        lambda: counting(emit, size, lambda at: operators.get_item(emit, sequence, emit.integer(size - at - 1)))
+    )
+
+
+def _list(emit: Emitter, items: Value | None = None, /) -> Value:
+    return operators.collect(emit, steps(emit, items)) if items else containers.new(emit, list)
+
+
+def _tuple(emit: Emitter, items: Value | None = None, /) -> Value:
+    def one(items: Value) -> Value:
+        if items.family not in ("tuple", "void"):
+            raise Refusal("the length of a tuple must be known when it is compiled; write its items out, as in (a, b)")
+        return tuple_value(items.items)
+
+    return emit.each([items], one) if items else tuple_value([])
+
+
+def _dict(emit: Emitter, row: Value | None = None, /, **fields: Value) -> Value:
+    def one(row: Value) -> Value:
+        if row.family != "row":
+            raise Refusal(f"dict() copies a record, and not {row.kind}; write a comprehension")
+        return row_value(fields_of(row) | fields)
+
+    if row:
+        return emit.each([row], one)
+    return row_value(fields) if fields else containers.new(emit, dict)
+
+
+def _counter(emit: Emitter, items: Value | None = None, /) -> Value:
+    counts = Table(emit, containers.new(emit, Counter))
+
+    def count(key: Value) -> None:
+        counts.set_item(key, operators.binary(emit, operator.add, counts.get_item(key), emit.constant(1)))
+
+    if items and items.kind.has("row", "dict"):
+        raise Refusal("Counter() of a dict does not compile; make an empty one, and call update()")
+    if items:
+        operators.run_loop(emit, steps(emit, items), lambda key: emit.each([key], count), "count")
+    return UNKNOWN if items and items.kind.has("unknown") else counts.value
+
+
+def _defaultdict(emit: Emitter, factory: Value, /) -> Value:
+    if kinds.describe_factory(factory.constant) is None:
+        raise Refusal("a defaultdict that is made here takes int, float, str, list, set or dict")
+    return containers.new(emit, defaultdict, factory.constant)
+
+
+def _by_python(function: Function, result: Kind) -> Function:
+    return lambda emit, *values: emit.each(values, lambda *alternatives: emit.call(function, alternatives, result))
+
+
+def _print(emit: Emitter, *values: Value, **keywords: Value) -> Value:
+    return ask_with_keywords(emit, print, list(values), keywords)
+
+
+def ask_with_keywords(
+    emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value], result: Kind | None = None
+) -> Value:
+    count, names = len(values), list(keywords)
+
+    def call(*given: Any) -> Any:
+        return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
+
+    return emit.ask(call, [*values, *keywords.values()], result)
+
+
+def _clip(emit: Emitter, value: Value, low: Value, high: Value, /) -> Value:
+    def apply(ufunc: np.ufunc, *values: Value) -> Value:
+        return emit.each(values, functools.partial(_on_numbers, emit, numbers.call_ufunc, ufunc))
+
+    # NumPy first makes an array of a plain number, which then decides the type.
+    value = emit.each([value], lambda it: apply(np.positive, it) if it.kind in (INT, FLOAT) else it)
+    value = value if low.kind is NONE else apply(np.maximum, value, low)
+    return value if high.kind is NONE else apply(np.minimum, value, high)
+
+
+_FUNCTIONS: dict[Any, Function] = {
+    abs: lambda emit, value, /: operators.unary(emit, abs, value),
+    bool: lambda emit, value=NOTHING, /: emit.boolean(comparing.truth(emit, value)),
+    chr: lambda emit, value, /: emit.each([value], functools.partial(text.character, emit)),
+    format: lambda emit, *values: emit.each(values, functools.partial(text.formatted, emit)),
+    len: operators.length,
+    str: lambda emit, value, /: emit.each([value], functools.partial(text.formatted, emit)),
+    type: lambda emit, value, /: emit.each([value], lambda it: emit.constant(class_of(it.kind))),
+    **{function: _by_python(function, STR) for function in (repr, ascii, hex, bin, oct)},
+    Counter: _counter,
+    defaultdict: _defaultdict,
+    dict: _dict,
+    enumerate: _enumerate,
+    float: _float,
+    int: _int,
+    isinstance: _isinstance,
+    list: _list,
+    np.clip: _clip,
+    ord: _ord,
+    pow: _pow,
+    print: _print,
+    range: _range,
+    reversed: _reversed,
+    round: _round,
+    tuple: _tuple,
+    zip: _zip,
+}
+_IN_PRELUDE: dict[Any, Function] = {
+    all: prelude.all_,
+    any: prelude.any_,
+    divmod: prelude.divmod_,
+    map: prelude.map_,
+    max: prelude.max_,
+    min: prelude.min_,
+    set: prelude.set_,
+    sorted: prelude.sorted_,
+    sum: prelude.sum_,
+}
+
+
+# Methods.
+
+_METHODS_OF_CONTAINERS = {
+    "list": ("append", "pop", "clear"),
+    "dict": ("get", "setdefault", "pop", "clear"),
+    "set": ("add", "remove", "discard", "clear"),
+}
+_METHODS_IN_PRELUDE: dict[tuple[str, str], Any] = {
+    ("array", "fill"): prelude.array_fill,
+    ("bytes", "join"): prelude.text_join,
+    ("dict", "update"): prelude.dict_update,
+    ("list", "copy"): prelude.list_copy,
+    ("list", "count"): prelude.list_count,
+    ("list", "index"): prelude.list_index,
+    ("list", "reverse"): prelude.list_reverse,
+    ("list", "sort"): prelude.list_sort,
+    ("set", "update"): prelude.set_update,
+    ("str", "join"): prelude.text_join,
+    ("str", "translate"): prelude.text_translate,
+    ("tuple", "count"): prelude.list_count,
+    ("tuple", "index"): prelude.list_index,
+}
+_METHODS_OF_NUMBERS = {(INT, "bit_length"): INT, (INT, "bit_count"): INT, (FLOAT, "is_integer"): BOOL}
+
+
+def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Outcome:
+    """`owner` is of one kind. A function that is given back takes it as its first argument."""
+    family = owner.family
+    if any(value.kind is kinds.UNKNOWN for value in (*arguments, *keywords.values())):
+        if family == "list":
+            List(emit, owner).append(UNKNOWN)
+        return UNKNOWN
+    if (family, name) in _METHODS_IN_PRELUDE:
+        is_counter = family == "dict" and owner.kind.contents.cls is Counter
+        return prelude.counter_update if is_counter else _METHODS_IN_PRELUDE[family, name]  # type: ignore[return-value]
+    if name in _METHODS_OF_CONTAINERS.get(family, ()):
+        return bind(getattr(containers.wrap(emit, owner), name), name, *arguments, **keywords)
+    if (family, name) == ("list", "extend"):
+        return bind(lambda items, /: operators.extend(emit, owner, items) and None, name, *arguments, **keywords)
+    if family in ("dict", "row") and name in ("keys", "values", "items"):
+        return bind(functools.partial(_view, emit, owner, name), name, *arguments, **keywords)
+    if (family, name) == ("row", "get"):
+        return bind(functools.partial(_get_field, emit, owner), name, *arguments, **keywords)
+    if (family, name) == ("row", "copy"):
+        return row_value(fields_of(owner))
+    if family == "row" and hasattr(dict, name):
+        raise Refusal(operators.CHANGED_ROW)
+    if family in kinds.TEXTS and (found := _call_text_method(emit, owner, name, arguments, keywords)):
+        return found
+    if (owner.kind, name) in _METHODS_OF_NUMBERS:
+        return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[owner.kind, name])
+    if (family, name) == ("numpy", "item"):
+        is_int = numbers.is_integer(owner.kind)
+        return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)
+    emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
+
+
+def _get_field(emit: Emitter, row: Value, key: Value, default: Value = NOTHING, /) -> Value:
+    return operators.field(emit, row, key, lambda: default)
+
+
+def _view(emit: Emitter, owner: Value, name: str) -> Value:
+    if owner.family == "dict":
+        return lazy(lambda: Table(emit, owner).steps(name))
+    keys = list(map(emit.constant, owner.kind.detail))
+    pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]
+    return tuple_value({"keys": keys, "values": owner.items, "items": pairs}[name])
+
+
+def split(emit: Emitter, whole: Value, sep: Value = NOTHING, maxsplit: Value | None = None) -> Value:
+    """The pieces, one at a time."""
+    most = numbers.as_index(emit, maxsplit) if maxsplit else emit.code.word(-1)
+    if sep.family == "union":
+        return emit.each([sep], lambda it: _list(emit, split(emit, whole, it, maxsplit)))
+    return UNKNOWN if sep.kind is kinds.UNKNOWN else lazy(lambda: text.pieces(emit, whole, sep, most))
+
+
+def _call_text_method(
+    emit: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]
+) -> Outcome | None:
+    if name == "split":
+        return _list(emit, bind(split, name, emit, owner, *arguments, **keywords))
+    if name == "rsplit" and (arguments or [keywords.get("sep", NOTHING)])[0].kind is owner.kind:
+        return prelude.text_rsplit  # type: ignore[return-value]
+    if keywords:
+        results = {"format": STR, "decode": STR, "encode": kinds.BYTES}
+        method = getattr(class_of(owner.kind), name, None)
+        return (
+            ask_with_keywords(emit, method, [owner, *arguments], keywords, results[name])
+            if method and name in results
+            else None
+        )
+
+    def one(*values: Value) -> Value:
+        found = text.call_method(emit, name, owner, values)
+        return found or emit.unsupported(lambda it, *rest: getattr(it, name)(*rest), [owner, *values], f"{name}()")
+
+    return emit.each(arguments, one)

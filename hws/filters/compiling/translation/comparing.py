@@ -1,0 +1,119 @@
+"""Truth, comparison and hashing, of values of any kind."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from hws.filters.compiling.translation import kinds, numbers, routines, text
+from hws.filters.compiling.translation.emitter import Emitter, Value
+from hws.filters.compiling.translation.encoding import MISSING
+from hws.filters.compiling.translation.ir import Word
+from hws.filters.compiling.translation.kinds import BOOL, NONE, Refusal
+
+_EQUALITIES = (operator.eq, operator.ne)
+
+
+def truth(emit: Emitter, value: Value) -> Word:
+    def one(value: Value) -> Word | bool:
+        if value.constant is not MISSING and (value.family != "static" or callable(value.constant)):
+            return bool(value.constant)
+        if value.family in kinds.NUMBERS:
+            return numbers.truth(emit.code, value)
+        if value.family in kinds.TEXTS:
+            return value.words[1].ne(0)
+        if value.family in kinds.CONTAINERS:
+            return size_of(emit, value).ne(0)
+        if value.family in ("tuple", "row"):
+            return bool(value.items)
+        if value.family == "object" and not any(hasattr(value.kind.detail, it) for it in ("__bool__", "__len__")):
+            return True
+        return emit.unsupported(bool, [value], "the truth")
+
+    found = emit.each([value], lambda alternative: emit.boolean(one(alternative)))
+    return emit.undecided() if found.kind is kinds.UNKNOWN else found.word
+
+
+def size_of(emit: Emitter, container: Value) -> Word:
+    return emit.code.load(container.word + (routines.COUNT if container.family == "list" else routines.LIVE))
+
+
+def holds(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Word:
+    return truth(emit, compare(emit, function, left, right))
+
+
+def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
+    return emit.each([left, right], functools.partial(_compare, emit, function))
+
+
+def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
+    values, families = [left, right], {left.family, right.family}
+    if function in _EQUALITIES and left.constant is not MISSING and right.constant is not MISSING:
+        return emit.constant(function(left.constant, right.constant))
+    if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
+        return numbers.compare(emit, function, left, right)
+    if left.family == right.family and left.family in kinds.TEXTS:
+        if function in _EQUALITIES:
+            return emit.boolean(text.are_equal(emit, left, right) ^ (function is operator.ne))
+        return emit.boolean(function(emit.code.call(routines.compare_text, *left.words[:2], *right.words[:2]), 0))
+    if families == {"tuple"}:
+        return _compare_tuples(emit, function, left, right)
+    is_plain = not families & {"array", "void", "object", "static", "lazy"} or families == {"none", "object"}
+    if function in _EQUALITIES and is_plain and len(families) == 2 and families != {"row", "dict"}:
+        return emit.boolean(function is operator.ne)
+    if is_plain and families <= {"row", *kinds.CONTAINERS}:
+        return emit.ask(function, values, BOOL)
+    emit.unsupported(function, values, "a comparison")
+
+
+def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
+    def case(first: Value, second: Value) -> tuple[Callable[[], Word], Callable[[], Value]]:
+        def decide() -> Value:
+            return (
+                emit.boolean(function is operator.ne)
+                if function in _EQUALITIES
+                else compare(emit, function, first, second)
+            )
+
+        return lambda: holds(emit, operator.eq, first, second).eq(0), decide
+
+    by_length = function(len(left.items), len(right.items))
+    return emit.first(list(map(case, left.items, right.items)), lambda: emit.boolean(by_length))
+
+
+def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
+    def one(left: Value, right: Value) -> Value:
+        if left.kind.label != right.kind.label or left.kind is NONE or left.family == "static":
+            return emit.boolean(left.kind.label == right.kind.label and left.constant is right.constant)
+        if left.kind is BOOL or left.family in kinds.CONTAINERS:
+            return emit.boolean(left.word.eq(right.word))
+        raise Refusal(f"whether two values of {left.kind} are one object is an accident of Python; compare with ==")
+
+    return emit.each([left, right], one)
+
+
+def hash_of(emit: Emitter, value: Value) -> Word:
+    """Equal for values that are equal, such as 1, 1.0 and True. It is not Python's own."""
+    code = emit.code
+
+    def one(value: Value) -> Word:
+        if value.family in kinds.TEXTS:
+            return code.call(routines.hash_text, *value.words[:2])
+        if value.family in ("tuple", "none"):
+            mixed = code.word(len(value.items))
+            for item in value.items:
+                mixed = code.call(routines.mix, mixed, hash_of(emit, item))
+            return mixed
+        if value.family not in kinds.NUMBERS:
+            if numbers.is_big(value):
+                emit.fail(operator.index, [value])
+            emit.unsupported(hash, [value], "a key")
+        word = value.word
+        if kinds.is_float(value.kind):
+            whole = code.to_integer(word)
+            word = code.compare_floats("oeq", code.to_float(whole), word).pick(whole, word)
+        return code.call(routines.mix, 0, word)
+
+    return emit.each([value], lambda alternative: emit.integer(one(alternative))).word

@@ -1,0 +1,150 @@
+"""The words of compiled code, as Python values again."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import struct
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from hws import batches
+from hws.filters.compiling.translation import kinds, routines
+from hws.filters.compiling.translation.encoding import MISSING
+from hws.filters.compiling.translation.kinds import Kind
+from hws.filters.compiling.translation.memory import ROW_BITS, Memory, address_of, gather
+
+
+def parts_of(kind: Kind, words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
+    """The items or the alternatives of a kind, each with its words. `words` has a row for each of the kind's paths."""
+    start = kind.width
+    for item in kind.items:
+        yield item, words[start : start + len(item.paths)]
+        start += len(item.paths)
+
+
+def numbers_of(kind: Kind, words: np.ndarray) -> np.ndarray:
+    numbers = words.view(np.float64) if kinds.is_float(kind) else words
+    return numbers.astype(bool if kind is kinds.BOOL else kind.detail or numbers.dtype, copy=False)
+
+
+class Decoder:
+    """A container that came from Python is brought up to date in place, so whatever refers to it still does."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
+        #: By the address of its header.
+        self._containers: dict[int, Any] = {}
+
+    def value(self, kind: Kind, words: Sequence[int]) -> Any:
+        """One value. For numbers and text this is much quicker than a column of one."""
+        if kind is kinds.INT:
+            return words[0]
+        if kind is kinds.FLOAT:
+            return struct.unpack("d", struct.pack("q", words[0]))[0]
+        if kind.family in kinds.TEXTS:
+            data = ctypes.string_at(words[0], words[1])
+            return data if kind is kinds.BYTES else data.decode("utf-8", "surrogatepass")
+        return self.values(kind, np.array(words, np.int64).reshape(len(words), 1))[0]
+
+    def values(self, kind: Kind, words: np.ndarray) -> list[Any]:
+        family, count = kind.family, words.shape[1]
+        if not count:
+            return []
+        if family in ("none", "unbound", "static"):
+            return [MISSING if family == "unbound" else kind.detail] * count
+        if family in kinds.NUMBERS:
+            numbers = numbers_of(kind, words[0])
+            return list(numbers) if family == "numpy" else numbers.tolist()
+        if family in kinds.TEXTS:
+            return _texts(kind, words)
+        if family in ("tuple", "row"):
+            fields = [self.values(*part) for part in parts_of(kind, words)]
+            rows = zip(*fields, strict=True) if fields else [()] * count
+            if family == "row":
+                return [dict(zip(kind.detail, row, strict=True)) for row in rows]
+            return list(rows if kind.detail is tuple else map(kind.detail._make, rows))
+        if family == "union":
+            found = [None] * count
+            for alternative, inner in parts_of(kind, words):
+                where = np.flatnonzero(words[0] == alternative.tag)
+                for position, value in zip(where.tolist(), self.values(alternative, inner[:, where]), strict=True):
+                    found[position] = value
+            return found
+        if family == "array":
+            return list(map(_view, itertools.repeat(kind), self._objects(words[0]), words[1:].T.tolist()))
+        return self._held(kind, words[0]) if family in kinds.CONTAINERS else self._objects(words[0])
+
+    def _objects(self, references: np.ndarray) -> list[Any]:
+        found = [None] * len(references)
+        numbers = references >> ROW_BITS
+        for number in set(numbers.tolist()):
+            source, where = self.memory.sources[number], np.flatnonzero(numbers == number)
+            rows = references[where] - (number << ROW_BITS)
+            items = batches.values(source.take(rows)) if hasattr(source, "null_count") else [source[i] for i in rows]
+            for position, item in zip(where.tolist(), items, strict=True):
+                found[position] = item
+        return found
+
+    def _held(self, kind: Kind, addresses: np.ndarray) -> list[Any]:
+        new = [address for address in dict.fromkeys(addresses.tolist()) if address not in self._containers]
+        if new:
+            self._update(kind, new)
+        return [self._containers[address] for address in addresses.tolist()]
+
+    def _update(self, kind: Kind, addresses: list[int]) -> None:
+        contents, sizes = kind.contents, np.full(len(addresses), 8 * routines.HEADER_WORDS)
+        headers = gather(np.array(addresses), sizes).view(np.int64).reshape(len(addresses), -1).T
+        origins, counts = headers[routines.ORIGIN // 8], headers[routines.COUNT // 8]
+        known = iter(self._objects(origins[origins != 0]))
+        arguments = [contents.factory] if contents.cls is defaultdict else []
+        containers = [next(known) if origin else contents.cls(*arguments) for origin in origins.tolist()]
+        self._containers.update(zip(addresses, containers, strict=True))
+        if origins.all() and not any("changed" in inner.marks for inner in kinds.contents_within([kind])):
+            return
+        (key_kind, item_kind), width = contents.compiled, contents.entry_words(contents.compiled)
+        entries = gather(headers[routines.ENTRIES // 8], 8 * width * counts).view(np.int64)
+        words = entries.reshape(int(counts.sum()), width).T
+        if kind.family != "list":
+            words, counts = words[1:, words[0] != 0], headers[routines.LIVE // 8]
+        keys, items = self.values(key_kind, words[: len(key_kind.paths)]), words[len(key_kind.paths) :]
+        values = self.values(item_kind, items)
+        all_entries = iter({"list": values, "set": keys}.get(kind.family) or zip(keys, values, strict=True))
+        for container, count in zip(containers, counts.tolist(), strict=True):
+            _replace(container, itertools.islice(all_entries, count))
+
+
+def _replace(container: Any, entries: Iterator[Any]) -> None:
+    if isinstance(container, list):
+        container[:] = entries
+    elif isinstance(container, dict):
+        container.clear()
+        dict.update(container, entries)  # A Counter's own would count the pairs.
+    else:
+        # A set's order depends on its history, so what it still has stays where it is.
+        members = list(entries)
+        if gone := container.difference(members):
+            container.difference_update(gone)
+        if len(members) > len(container):
+            container.update(members)
+
+
+def _texts(kind: Kind, words: np.ndarray) -> list[Any]:
+    data, bounds = gather(words[0], words[1]).tobytes(), itertools.pairwise([0, *words[1].cumsum().tolist()])
+    if kind is kinds.STR and not data.isascii():
+        return [data[start:end].decode("utf-8", "surrogatepass") for start, end in bounds]
+    whole = data.decode() if kind is kinds.STR else data
+    return [whole[start:end] for start, end in bounds]
+
+
+def _view(kind: Kind, owner: np.ndarray, words: list[int]) -> np.ndarray:
+    dtype, dimensions, is_writable = kind.detail
+    address, shape, strides = words[0], tuple(words[1 : 1 + dimensions]), tuple(words[1 + dimensions :])
+    if (address, shape, strides) == (address_of(owner), owner.shape, owner.strides):
+        return owner
+    interface = {"data": (address, not is_writable), "shape": shape, "strides": strides, "typestr": dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}, owner=owner))

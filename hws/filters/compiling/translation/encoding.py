@@ -1,0 +1,336 @@
+"""Python values and batches, as columns of words for compiled code. Columns of 64-bit numbers are not copied."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from hws import batches
+from hws.filters.compiling.translation import kinds, routines
+from hws.filters.compiling.translation.kinds import TAG, Contents, Kind, Path
+from hws.filters.compiling.translation.memory import Memory, address_of, flag_ascii
+
+#: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
+Columns = dict[Path, Any]
+Encoded = tuple[Kind, Columns]
+
+#: A field whose dicts have more sets of keys than this can only be passed on.
+_MOST_NESTED_SHAPES = 8
+_DEEPEST = 6
+
+
+class _Missing:
+    """The class of `MISSING`, the value of an attribute that does not exist."""
+
+
+MISSING = _Missing()
+
+
+def is_container(value: Any) -> bool:
+    if type(value) is defaultdict:
+        return kinds.describe_factory(value.default_factory) is not None
+    return type(value) in (list, dict, Counter, set, frozenset)
+
+
+def is_plain_tuple(cls: type) -> bool:
+    return cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+
+
+def is_plain_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.ndim > 0 and value.dtype in kinds.NUMPY
+
+
+class Encoder:
+    """`known` is the kind that such values have had so far, whose containers the new ones are laid out like."""
+
+    def __init__(self, memory: Memory, *, dicts_are_rows: bool) -> None:
+        self.memory = memory
+        self.dicts_are_rows = dicts_are_rows
+        #: The kind and the header of each container, by id, so that one object stays one.
+        self._containers: dict[int, tuple[Kind, int]] = {}
+        self._unfilled: list[Callable[[], None]] = []
+        self._depth = 0
+
+    def fill_containers(self) -> None:
+        """Called last, once the kinds of all their items are known."""
+        for fill in self._unfilled:
+            fill()
+
+    # Python values.
+
+    def values(self, values: Sequence[Any], known: Kind | None) -> Encoded:
+        self._depth += 1
+        try:
+            return self._grouped(values, type, lambda alike: self._of_one_class(alike, known))
+        finally:
+            self._depth -= 1
+
+    def _grouped(
+        self, values: Sequence[Any], key: Callable[[Any], Hashable], encode: Callable[[Sequence[Any]], Encoded]
+    ) -> Encoded:
+        if len(set(map(key, values))) == 1:
+            return encode(values)
+        groups = defaultdict(list)
+        for position, group in enumerate(map(key, values)):
+            groups[group].append(position)
+        joined = None
+        columns: Columns = defaultdict(lambda: np.zeros(len(values), np.int64))
+        for positions in groups.values():
+            kind, part = encode([values[position] for position in positions])
+            joined, where = kinds.join(joined, kind), np.array(positions)
+            for path, column in part.items():
+                columns[path][where] = column
+        assert joined
+        return joined, dict(columns)
+
+    def _of_one_class(self, values: Sequence[Any], known: Kind | None) -> Encoded:
+        first, cls = values[0], type(values[0])
+        if first is None or first is MISSING:
+            return _scalars(kinds.NONE if first is None else kinds.UNBOUND)
+        if cls is str or cls is bytes:
+            return self._texts(values)
+        if cls is int:
+            return self._integers(values)
+        if kind := kinds.kind_of_scalar(first):
+            return _scalars(kind, _words(np.array(values)))
+        if self._depth > _DEEPEST:
+            return self._objects(values, cls)
+        if is_plain_tuple(cls):
+            return self._grouped(values, len, lambda alike: self._tuples(alike, known))
+        if cls is dict and (self.dicts_are_rows or (known and known.has("row"))):
+            if self.dicts_are_rows and self._depth > 1 and len(set(map(tuple, values))) > _MOST_NESTED_SHAPES:
+                return self._objects(values, cls)
+            return self._grouped(values, tuple, lambda alike: self._dicts(alike, known))
+        if cls is defaultdict:
+            return self._grouped(values, lambda it: it.default_factory, lambda alike: self._held(alike, known))
+        if issubclass(cls, np.ndarray):
+            return self._grouped(values, lambda it: (it.dtype, it.ndim, it.flags.writeable), self._arrays)
+        if cls is np.void and first.dtype.names:
+            return self._grouped(values, lambda it: it.dtype, lambda alike: self._array_items(np.array(alike)))
+        return self._held(values, known)
+
+    def _objects(self, source: Any, cls: type) -> Encoded:
+        return _scalars(kinds.object_of(cls), self.memory.refer_to(source))
+
+    def _integers(self, values: Sequence[int]) -> Encoded:
+        try:
+            return _scalars(kinds.INT, np.fromiter(values, np.int64, len(values)))
+        except OverflowError:
+            fits = kinds.kind_of_scalar
+            return self._grouped(values, fits, lambda it: self._integers(it) if fits(it[0]) else self._objects(it, int))
+
+    def _texts(self, values: Sequence[Any]) -> Encoded:
+        kind, data = kinds.PLAIN[type(values[0])], values[0][:0].join(values)
+        sizes = np.fromiter(map(len, values), np.int64, len(values))
+        is_ascii = kind is kinds.BYTES or data.isascii()
+        buffer = np.frombuffer(data if kind is kinds.BYTES else data.encode("utf-8", "surrogatepass"), np.uint8)
+        offsets = np.concatenate([[0], sizes.cumsum()])
+        if not is_ascii:
+            offsets = np.append(np.flatnonzero(buffer & 0xC0 != 0x80), len(buffer))[offsets]
+        return self._text_columns(kind, buffer, offsets, is_ascii)
+
+    def _text_columns(self, kind: Kind, buffer: np.ndarray, offsets: np.ndarray, is_ascii: bool) -> Encoded:
+        addresses, sizes = offsets[:-1] + self.memory.keep(buffer), offsets[1:] - offsets[:-1]
+        return _scalars(kind, addresses, sizes, 1 if is_ascii else flag_ascii(addresses, sizes))
+
+    def _tuples(self, values: Sequence[Any], known: Kind | None) -> Encoded:
+        blank = kinds.tuple_of([kinds.NONE] * len(values[0]), type(values[0]))
+        return self._fields(blank, values, range(len(values[0])), known)
+
+    def _dicts(self, values: Sequence[Any], known: Kind | None) -> Encoded:
+        blank = kinds.row_of(values[0], [kinds.NONE] * len(values[0]))
+        if all(type(name) is str for name in values[0]) and (self.dicts_are_rows or _alternative(known, blank)):
+            return self._fields(blank, values, blank.detail, known)
+        return self._held(values, known)
+
+    def _fields(self, blank: Kind, values: Sequence[Any], keys: Sequence[Any], known: Kind | None) -> Encoded:
+        fields = zip(keys, _known_items(known, blank), strict=True)
+        return _compound(blank, [self.values(list(map(itemgetter(key), values)), item) for key, item in fields])
+
+    def _arrays(self, values: Sequence[np.ndarray]) -> Encoded:
+        first = values[0]
+        if not is_plain_array(first):
+            return self._objects(values, np.ndarray)
+        words = np.array([(address_of(array), *array.shape, *array.strides) for array in values], np.int64)
+        kind = kinds.array_of(first.dtype, first.ndim, first.flags.writeable)
+        return _scalars(kind, self.memory.refer_to(values), *words.T)
+
+    # Lists, dicts and sets.
+
+    def _held(self, values: Sequence[Any], known: Kind | None) -> Encoded:
+        first = values[0]
+        if not is_container(first):
+            return self._objects(values, type(first))
+        kind = _container_kind(type(first), getattr(first, "default_factory", None), known)
+        new = list({id(value): value for value in values if id(value) not in self._containers}.values())
+        if new:
+            headers = self._new_headers(len(new))
+            headers[:, routines.ORIGIN // 8] = self.memory.refer_to(new)
+            for value, address in zip(new, _row_addresses(headers).tolist(), strict=True):
+                self._containers[id(value)] = kind, address
+            flat = list(itertools.chain.from_iterable(new))
+            keys = [] if kind.family == "list" else flat
+            items = [item for value in new for item in value.values()] if kind.family == "dict" else flat
+            items = [None] * len(flat) if kind.family == "set" else items
+            key_kind, item_kind = kind.contents.keys.kind, kind.contents.items.kind
+            parts = [self.values(it, old) if it else None for it, old in ((keys, key_kind), (items, item_kind))]
+            self._fill_later(kind, headers, np.fromiter(map(len, new), np.int64, len(new)), parts)
+        found = [self._containers[id(value)] for value in values]
+        for other in {other for other, _ in found}:
+            kinds.join(kind, other)
+        return _scalars(kind, np.array([address for _, address in found]))
+
+    def _new_headers(self, count: int) -> np.ndarray:
+        self.memory.keep(headers := np.zeros((count, routines.HEADER_WORDS), np.int64))
+        return headers
+
+    def _fill_later(self, kind: Kind, headers: np.ndarray, counts: np.ndarray, parts: list[Encoded | None]) -> None:
+        """`parts` are the keys and the items of all these containers."""
+        for name, part in zip(("keys", "items"), parts, strict=True):
+            if part:
+                getattr(kind.contents, name).widen(part[0])
+
+        def fill() -> None:
+            contents = kind.contents
+            words: list[Any] = [] if kind.family == "list" else [1]
+            for laid_out, part in zip(contents.layout, parts, strict=True):
+                words += [part[1].get(path, 0) if part else 0 for path in laid_out.paths]
+            entries = np.empty((int(counts.sum()), len(words)), np.int64)
+            for number, column in enumerate(words):
+                entries[:, number] = column
+            headers[:, routines.ENTRIES // 8] = self.memory.keep(entries) + 8 * len(words) * (counts.cumsum() - counts)
+            for offset in (routines.COUNT, routines.CAPACITY, routines.LIVE):
+                headers[:, offset // 8] = counts
+
+        self._unfilled.append(fill)
+
+    # Batches, whose records are what `batches.rows` says.
+
+    def batch(self, batch: Any, known: Kind | None) -> Encoded:
+        if batches.is_array(batch):
+            if batch.ndim == 1 and batch.dtype.kind in "biuf" and batch.itemsize <= 8:
+                return self._plain_numbers(batch)
+            if batch.dtype.names or batch.ndim > 1:
+                return self._array_items(batch)
+            return self.values(batches.rows(batch), known)
+        if batches.row_form(batch) == "values":
+            return self._column(batch.column(0), batch.field(0), known)
+        nothing = [kinds.NONE] * batch.num_columns
+        blank = kinds.tuple_of(nothing) if batches.row_form(batch) else kinds.row_of(batch.schema.names, nothing)
+        if blank.family == "row" and len(set(blank.detail)) < len(blank.detail):
+            return self.values(batches.rows(batch), known)
+        return _compound(blank, list(map(self._column, batch.columns, batch.schema, _known_items(known, blank))))
+
+    def _plain_numbers(self, array: np.ndarray) -> Encoded:
+        if array.dtype.kind == "u" and array.itemsize == 8 and array.max() > kinds.LARGEST:
+            return self._integers(array.tolist())
+        return _scalars({"b": kinds.BOOL, "f": kinds.FLOAT}.get(array.dtype.kind, kinds.INT), _words(array))
+
+    def _array_items(self, array: np.ndarray) -> Encoded:
+        """The items that indexing gives: NumPy's numbers, rows with fields, or smaller arrays."""
+        native = array.dtype.newbyteorder("=")
+        if array.ndim == 1 and array.dtype.names:
+            fields = [self._array_items(array[name]) for name in array.dtype.names]
+            kind, columns = _compound(Kind("void", f"numpy.void:{array.dtype}", (), array.dtype.names), fields)
+            return kind, columns | {(kind.tag, 0): self.memory.refer_to(array)}  # type: ignore[arg-type]
+        if native not in kinds.NUMPY:
+            return self.values(list(array), None)
+        if array.ndim == 1:
+            return _scalars(kinds.NUMPY[native], _words(array))
+        array = array.astype(native, copy=False)
+        kind = kinds.array_of(native, array.ndim - 1, array.flags.writeable)
+        owner = int(self.memory.refer_to([array])[0])
+        return _scalars(kind, owner, _row_addresses(array), *array.shape[1:], *array.strides[1:])
+
+    def _column(self, column: Any, field: Any, known: Kind | None) -> Encoded:
+        import pyarrow as pa
+
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        if column.null_count == len(column):
+            return _scalars(kinds.NONE)
+        kind, columns = self._present(column, field, known)
+        if column.null_count:
+            is_null = column.is_null().to_numpy(zero_copy_only=False)
+            return kinds.join(kind, kinds.NONE), columns | {TAG: np.where(is_null, kinds.NONE.tag, columns[TAG])}
+        return kind, columns
+
+    def _present(self, column: Any, field: Any, known: Kind | None) -> Encoded:
+        """The words of a null are arbitrary."""
+        import pyarrow as pa
+
+        is_a, arrow = pa.types, column.type
+        if is_a.is_integer(arrow) or is_a.is_floating(arrow) or is_a.is_boolean(arrow):
+            if is_a.is_boolean(arrow):
+                array = column.fill_null(False).to_numpy(zero_copy_only=False)
+            else:
+                array = pa.Array.from_buffers(
+                    arrow, len(column), [None, column.buffers()[1]], 0, column.offset
+                ).to_numpy()
+            return self._array_items(array) if batches.holds_numpy(field) else self._plain_numbers(array)
+        if arrow in (pa.string_view(), pa.binary_view()) or is_a.is_fixed_size_binary(arrow):
+            return self._present(
+                column.cast("large_string" if arrow == pa.string_view() else "large_binary"), field, known
+            )
+        if arrow in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+            _, offsets, data = column.buffers()
+            width = np.int32 if arrow in (pa.string(), pa.binary()) else np.int64
+            offsets = np.frombuffer(offsets, width, column.offset + len(column) + 1)[column.offset :].astype(np.int64)
+            buffer = np.frombuffer(data or b"", np.uint8)
+            if arrow in (pa.binary(), pa.large_binary()):
+                return self._text_columns(kinds.BYTES, buffer, offsets, True)
+            return self._text_columns(kinds.STR, buffer, offsets, buffer[offsets[0] : offsets[-1]].max(initial=0) < 128)
+        if is_a.is_struct(arrow):
+            blank = kinds.row_of([inner.name for inner in arrow], [kinds.NONE] * arrow.num_fields)
+            return _compound(blank, list(map(self._column, column.flatten(), arrow, _known_items(known, blank))))
+        if is_a.is_list(arrow) or is_a.is_large_list(arrow) or is_a.is_fixed_size_list(arrow):
+            kind, flat = _container_kind(list, None, known), column.flatten()
+            items = self._column(flat, arrow.value_field, kind.contents.items.kind) if len(flat) else None
+            headers = self._new_headers(len(column))
+            self._fill_later(
+                kind, headers, column.value_lengths().fill_null(0).to_numpy().astype(np.int64), [None, items]
+            )
+            return _scalars(kind, _row_addresses(headers))
+        present = column.drop_null() if column.null_count else column
+        return self._objects(column, type(batches.values(present[:1])[0]))
+
+
+def _words(numbers: np.ndarray) -> np.ndarray:
+    if numbers.dtype.kind == "f":
+        return numbers.astype(np.float64, copy=False).view(np.int64)
+    return numbers.astype(np.int64, copy=False)
+
+
+def _row_addresses(array: np.ndarray) -> np.ndarray:
+    return address_of(array) + array.strides[0] * np.arange(len(array))
+
+
+def _scalars(kind: Kind, *words: Any) -> Encoded:
+    return kind, {TAG: kind.tag, **dict(zip(kind.paths, words, strict=True))}
+
+
+def _compound(blank: Kind, fields: list[Encoded]) -> Encoded:
+    kind = Kind(blank.family, blank.label, tuple(item for item, _ in fields), blank.detail)
+    columns: Columns = {TAG: kind.tag}
+    for number, (_, inner) in enumerate(fields):
+        columns |= {(kind.tag, number, *path): column for path, column in inner.items()}
+    return kind, columns
+
+
+def _alternative(known: Kind | None, like: Kind) -> Kind | None:
+    return next((kind for kind in known.alternatives if kind.label == like.label), None) if known else None
+
+
+def _known_items(known: Kind | None, blank: Kind) -> Sequence[Kind | None]:
+    found = _alternative(known, blank)
+    return found.items if found else [None] * len(blank.items)
+
+
+def _container_kind(cls: type, factory: Any, known: Kind | None) -> Kind:
+    new = kinds.container_of(Contents(cls, factory))
+    return _alternative(known, new) or new

@@ -1,0 +1,119 @@
+"""Calls of a `@kernel`, or of any function of numba's, from compiled code. They keep numba's meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hws.filters.compiling.functions import Kernel
+from hws.filters.compiling.translation import kinds, numbers
+from hws.filters.compiling.translation.emitter import Emitter, Value, tuple_value
+from hws.filters.compiling.translation.ir import Word
+from hws.filters.compiling.translation.kinds import Kind, Refusal
+
+
+def is_kernel(function: Any) -> bool:
+    return isinstance(function, Kernel) or (
+        type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
+    )
+
+
+def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:
+    from numba import types
+    from numba.core.errors import NumbaError
+
+    if any(value.kind is kinds.NONE for value in values) and not _compiles(kernel, values):
+        emit.fail(kernel, values)
+    try:
+        entry = _compile(kernel, values)
+    except NumbaError as error:
+        lines = [line.strip() for line in str(error).splitlines() if line.strip() and "pipeline" not in line]
+        listed = ", ".join(str(value.kind) for value in values)
+        raise Refusal(
+            f"numba cannot compile the kernel for ({listed}): {lines[0]}; try it alone on such values"
+        ) from None
+    code, returned = emit.code, entry.signature.return_type
+    parts = list(returned) if isinstance(returned, types.BaseTuple) else [] if returned == types.none else [returned]
+    dtypes = [np.dtype(part.name) if isinstance(part, types.Number | types.Boolean) else None for part in parts]
+    if not all(dtype in kinds.NUMPY for dtype in dtypes if dtype is not None) or any(it is None for it in dtypes):
+        raise Refusal(
+            f"the kernel gives {returned}; have it give numbers or nothing, and fill an array that it is passed"
+        )
+
+    # numba's convention: the address of the result, that of an exception, and then the arguments' members.
+    result = code.buffer([], len(parts) + 1)
+    typed = [f"i64 {result}", f"i64 {code.buffer([0])}", *(member for it in values for member in _members(emit, it))]
+    address = emit.address(entry.library.get_pointer_to_function(entry.fndesc.llvm_func_name))
+    callee = code.compute(f"inttoptr i64 {address} to i32 ({', '.join(member.split()[0] for member in typed)})*")
+    status = code.untyped("i", code.compute(f"call i32 {callee}({', '.join(typed)})"))
+    emit.check(status.eq(0) | status.eq(_RETURNED_NONE), lambda *given: kernel(*map(_copied, given)), values)
+
+    layout = np.dtype([(str(number), dtype) for number, dtype in enumerate(dtypes)], align=True)
+    items = [_result(emit, result + layout.fields[name][1], layout[name]) for name in layout.names or ()]  # type: ignore[index]
+    return tuple_value(items) if isinstance(returned, types.BaseTuple) else items[0] if items else emit.constant(None)
+
+
+_RETURNED_NONE = -2
+
+
+def _copied(value: Any) -> Any:
+    """The kernel is called again for its exception, and must not change an array twice."""
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _compile(kernel: Any, values: tuple[Value, ...]) -> Any:
+    signature = tuple(_numba_type(value.kind) for value in values)
+    if not getattr(kernel, "_can_compile", True):  # It was given its signatures.
+        raise Refusal("a kernel with listed signatures cannot be called from here; leave them out")
+    kernel.compile(signature)
+    return kernel.overloads[signature]
+
+
+def _compiles(kernel: Any, values: tuple[Value, ...]) -> bool:
+    from numba.core.errors import NumbaError
+
+    try:
+        _compile(kernel, values)
+    except NumbaError:
+        return False
+    return True
+
+
+def _numba_type(kind: Kind) -> Any:
+    import numba
+
+    if kind.family == "array":
+        dtype, dimensions, is_writable = kind.detail
+        return numba.types.Array(numba.from_dtype(dtype), dimensions, "A", readonly=not is_writable)
+    if kind.family == "tuple" and kind.detail is tuple:
+        return numba.types.Tuple(list(map(_numba_type, kind.items)))
+    if kind.family not in (*kinds.NUMBERS, "none"):
+        raise Refusal(f"a kernel can be passed numbers, arrays and tuples, and not {kind}; make it a plain function")
+    return numba.typeof(kinds.sample(kind))
+
+
+def _members(emit: Emitter, value: Value) -> list[str]:
+    code = emit.code
+    if value.family == "tuple":
+        return [member for item in value.items for member in _members(emit, item)]
+    if value.family == "array":
+        size: Word | int = 1
+        for length in value.words[2 : 2 + value.kind.detail[1]]:
+            size = length * size
+        return [f"i64 {word}" for word in (0, 0, size, value.kind.detail[0].itemsize, *value.words[1:])]
+    if value.kind is kinds.NONE:
+        return ["i64 0"]
+    dtype = np.asarray(kinds.sample(value.kind)).dtype
+    if dtype.kind == "f":
+        return [
+            f"double {code.typed('d', value.word)}" if dtype.itemsize == 8 else f"float {code.typed('f', value.word)}"
+        ]
+    bits = 8 * dtype.itemsize
+    return [f"i{bits} {value.word if bits == 64 else code.compute(f'trunc i64 {value.word} to i{bits}')}"]
+
+
+def _result(emit: Emitter, address: Word, dtype: np.dtype) -> Value:
+    """Python gets Python's own numbers from a kernel."""
+    value = Value(kinds.NUMPY[dtype], [numbers.load_item(emit.code, address, dtype)])
+    return numbers.to_int(emit, int, value) if dtype.kind in "iu" else numbers.to_python(value)

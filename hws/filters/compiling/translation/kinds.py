@@ -1,0 +1,269 @@
+"""The types that compiled code knows, called kinds, and how a value of each is laid out as 64-bit words.
+
+A value that may be of several kinds is a union: a tag, and then the words of every alternative. So `None`, and an
+attribute that starts as an int and becomes a float, need no conversion, and keep the type that Python gives them.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import numpy as np
+
+#: Names one word of a value, and stays the same as the value's kind gains alternatives.
+Path = tuple[Any, ...]
+TAG: Path = ("tag",)
+SMALLEST, LARGEST = -(2**63), 2**63 - 1
+
+#: Text is an address, a size in bytes of UTF-8, and 1 if it is known to be ASCII. A list, a dict or a set is the
+#: address of its header. An object, or a row of a structured array, has a reference into `Memory.sources`.
+_WIDTHS = {"str": 3, "bytes": 3, "none": 0, "tuple": 0, "row": 0, "static": 0, "lazy": 0, "unknown": 0, "unbound": 0}
+_MOST_ALTERNATIVES = 64
+_DEEPEST = 12
+
+
+class Refusal(Exception):
+    """The code cannot be compiled. The message gives the reason, and what to write instead."""
+
+    #: The calls that lead there, each as a function and a node of its source.
+    trace: Sequence[tuple[Any, Any]] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    family: str
+    #: Kinds with one label are one alternative of a union, and their items are joined.
+    label: str
+    #: The alternatives of a union, or the kinds of the items of a tuple or a row.
+    items: tuple[Kind, ...] = ()
+    #: A dtype, a row's names, a container's `Contents`, an object's class, or a static value itself.
+    detail: Any = None
+
+    @cached_property
+    def tag(self) -> int:
+        return zlib.crc32(self.label.encode("utf-8", "surrogatepass"))
+
+    @cached_property
+    def width(self) -> int:
+        """How many words it has besides those of its items. An array has its owner, address, shape and strides."""
+        return 2 + 2 * self.detail[1] if self.family == "array" else _WIDTHS.get(self.family, 1)
+
+    @cached_property
+    def paths(self) -> tuple[Path, ...]:
+        if self.family == "union":
+            return (TAG, *(path for item in self.items for path in item.paths))
+        inner = [(self.tag, number, *path) for number, item in enumerate(self.items) for path in item.paths]
+        return (*((self.tag, number) for number in range(self.width)), *inner)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((item.depth for item in self.items), default=0)
+
+    @property
+    def alternatives(self) -> tuple[Kind, ...]:
+        return self.items if self.family == "union" else (self,)
+
+    @property
+    def contents(self) -> Contents:
+        return self.detail.root()
+
+    def has(self, *families: str) -> bool:
+        return self.family in families or any(item.has(*families) for item in self.items)
+
+    def __str__(self) -> str:
+        return " or ".join(map(str, self.items)) if self.family == "union" else self.label.partition(":")[0]
+
+
+NONE = Kind("none", "None")
+BOOL = Kind("bool", "bool")
+INT = Kind("int", "int")
+FLOAT = Kind("float", "float")
+STR = Kind("str", "str")
+BYTES = Kind("bytes", "bytes")
+#: Of a variable or an attribute that has no value yet.
+UNBOUND = Kind("unbound", "unbound")
+#: Of records, and of attributes that `start()` sets, when a filter is checked before it runs.
+UNKNOWN = Kind("unknown", "unknown")
+
+PLAIN: dict[type, Kind] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR, bytes: BYTES}
+NUMPY = {np.dtype(code): Kind("numpy", f"numpy.{np.dtype(code)}", (), np.dtype(code)) for code in "?bhiqBHIQfd"}
+NUMBERS = ("bool", "int", "float", "numpy")
+TEXTS = ("str", "bytes")
+CONTAINERS = ("list", "dict", "set")
+
+
+def tuple_of(items: Iterable[Kind], cls: type = tuple) -> Kind:
+    items = tuple(items)
+    return Kind("tuple", f"{cls.__qualname__}:{len(items)}", items, cls)
+
+
+def row_of(names: Iterable[str], items: Iterable[Kind]) -> Kind:
+    """A dict whose keys are known when the code is compiled."""
+    names = tuple(names)
+    return Kind("row", f"dict:{names}", tuple(items), names)
+
+
+def array_of(dtype: np.dtype, dimensions: int, is_writable: bool) -> Kind:
+    return Kind("array", f"array:{dtype}:{dimensions}:{is_writable}", (), (dtype, dimensions, is_writable))
+
+
+def object_of(cls: type) -> Kind:
+    """What compiled code can keep and send, but not look into."""
+    return Kind("object", f"{cls.__name__}:object of {cls.__module__}", (), cls)
+
+
+def static(value: Any) -> Kind:
+    """One certain object, such as a module or a function."""
+    name = getattr(value, "__qualname__", value if isinstance(value, int) else "")
+    return Kind("static", f"{type(value).__name__}:static {name}", (), value)
+
+
+def container_of(contents: Contents) -> Kind:
+    family = "list" if contents.cls is list else "set" if issubclass(contents.cls, set | frozenset) else "dict"
+    return Kind(family, f"{contents.cls.__name__}:{describe_factory(contents.factory)}", (), contents)
+
+
+def describe_factory(factory: Any) -> str | None:
+    """What a defaultdict's factory makes, if that is always the same: it is a plain class, or gives a literal."""
+    code = getattr(factory, "__code__", None)
+    is_literal = code is not None and not (code.co_names or code.co_freevars or code.co_argcount)
+    return repr(factory()) if is_literal or factory in (int, float, bool, str, list, set, dict) else None
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether code that was compiled for one constant is right for the other."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if isinstance(first, MethodType | BuiltinMethodType):
+        return bool(first == second)
+    return isinstance(first, int | float | str | bytes | np.number) and repr(first) == repr(second)
+
+
+def join(old: Kind | None, new: Kind) -> Kind:
+    """The kind that holds both. It is `old` itself if that already does."""
+    if old is None or old is new:
+        return new
+    if old is UNKNOWN or new is UNKNOWN:
+        return UNKNOWN
+    if new.depth > _DEEPEST:
+        raise Refusal("tuples or dicts are nested ever deeper here; keep the values in a list or an array")
+    found = {kind.label: kind for kind in old.alternatives}
+    for kind in new.alternatives:
+        found[kind.label] = _join_alike(found[kind.label], kind) if kind.label in found else kind
+    joined = tuple(found.values())
+    if joined == old.alternatives:
+        return old
+    if len(joined) > _MOST_ALTERNATIVES:
+        raise Refusal(f"the values have over {_MOST_ALTERNATIVES} shapes; give all dicts the same keys, in one order")
+    return joined[0] if len(joined) == 1 else Kind("union", "union", joined)
+
+
+def _join_alike(old: Kind, new: Kind) -> Kind:
+    if old.family in CONTAINERS:
+        old.contents.merge(new.contents)
+    elif old.family in ("static", "lazy") and not is_same(old.detail, new.detail):
+        raise Refusal(f"which {old} this is depends on the record; use each in a branch of its own")
+    items = tuple(map(join, old.items, new.items))
+    return old if items == old.items else replace(old, items=items)
+
+
+class Growing:
+    """The kind of something that is assigned in several places. It is None until the first of them is seen."""
+
+    #: Counts all that is learnt about kinds. Code is translated again until a pass leaves this as it was.
+    changes = 0
+
+    def __init__(self) -> None:
+        self.kind: Kind | None = None
+
+    def widen(self, kind: Kind) -> Kind:
+        joined = join(self.kind, kind)
+        if joined is not self.kind:
+            self.kind = joined
+            Growing.changes += 1
+        return joined
+
+
+class Contents:
+    """What is known of some lists, dicts or sets. Those that can meet in one variable share it, and so a layout."""
+
+    def __init__(self, cls: type, factory: Any = None) -> None:
+        self.cls = cls
+        #: That of a defaultdict.
+        self.factory = factory
+        self.keys = Growing()
+        self.items = Growing()
+        #: "lasting" if an attribute can lead to one of them, and "changed" if compiled code changes one.
+        self.marks: set[str] = set()
+        #: The kinds of the keys and the items as the latest program lays them out.
+        self.compiled: tuple[Kind, Kind] = (NONE, NONE)
+        self._merged_into: Contents | None = None
+
+    def root(self) -> Contents:
+        return self._merged_into.root() if self._merged_into else self
+
+    def mark(self, mark: str) -> None:
+        if mark not in self.marks:
+            self.marks.add(mark)
+            Growing.changes += 1
+
+    def merge(self, other: Contents) -> None:
+        if other is not self:
+            other._merged_into = self
+            self.marks |= other.marks
+            Growing.changes += 1
+            for name in ("keys", "items"):
+                if kind := getattr(other, name).kind:
+                    getattr(self.root(), name).widen(kind)
+
+    @property
+    def layout(self) -> tuple[Kind, Kind]:
+        """An entry of a list is an item. One of a dict or a set is a hash, a key and an item."""
+        return self.keys.kind or NONE, self.items.kind or NONE
+
+    def entry_words(self, layout: tuple[Kind, Kind]) -> int:
+        return (self.cls is not list) + len(layout[0].paths) + len(layout[1].paths)
+
+
+def contents_within(kinds: Iterable[Kind | None]) -> Iterator[Contents]:
+    """Of all the containers that values of these kinds can lead to."""
+    waiting, seen = list(kinds), set()
+    while waiting:
+        if (kind := waiting.pop()) is None:
+            continue
+        waiting += kind.items
+        if kind.family in CONTAINERS and kind.contents not in seen:
+            seen.add(kind.contents)
+            yield kind.contents
+            waiting += [kind.contents.keys.kind, kind.contents.items.kind]
+
+
+def sample(kind: Kind) -> Any:
+    """A value of this kind, to ask Python or NumPy what an operation on it gives. LookupError if there is none."""
+    if kind.family == "numpy":
+        return kind.detail.type(1)
+    if kind.family == "array":
+        return np.ones((1,) * kind.detail[1], kind.detail[0])
+    if kind.family in CONTAINERS:
+        return kind.contents.cls()
+    if kind.family == "tuple":
+        return tuple.__new__(kind.detail, map(sample, kind.items))
+    if kind.family == "union":
+        return sample(next(item for item in kind.items if item is not NONE))
+    return {"none": None, "bool": True, "int": 1, "float": 1.0, "str": "1", "bytes": b"1", "row": {}}[kind.family]
+
+
+def kind_of_scalar(value: Any) -> Kind | None:
+    if isinstance(value, np.generic):
+        return NUMPY.get(value.dtype)
+    return None if type(value) is int and not SMALLEST <= value <= LARGEST else PLAIN.get(type(value))
+
+
+def is_float(kind: Kind) -> bool:
+    """Its word then holds the bits of a double. Other numbers are extended to 64 bits."""
+    return kind is FLOAT or (kind.family == "numpy" and kind.detail.kind == "f")

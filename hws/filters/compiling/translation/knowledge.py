@@ -1,0 +1,81 @@
+"""What has been learnt about one instance's code. It lasts from one pass of the translator to the next, and only grows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from contextlib import suppress
+from types import CellType, ModuleType
+from typing import Any
+
+from hws.filters.compiling.translation import kinds
+from hws.filters.compiling.translation.encoding import MISSING, is_container, is_plain_array, is_plain_tuple
+from hws.filters.compiling.translation.kinds import Contents, Growing
+
+
+class Place(Growing):
+    """An attribute of any object, or a global, that compiled code uses. It has no kind if it is only a constant."""
+
+    def __init__(self, holder: Any, name: str) -> None:
+        super().__init__()
+        #: An object, or a dict of globals.
+        self.holder = holder
+        self.name = name
+        self.is_assigned = False
+        #: Holds the value that is compiled into the code, if any is.
+        self.pinned: list[Any] = []
+
+    def get(self) -> Any:
+        if isinstance(self.holder, dict):
+            return self.holder.get(self.name, MISSING)
+        with suppress(AttributeError, ValueError):  # An empty cell raises the latter.
+            return getattr(self.holder, self.name)
+        return MISSING
+
+    def pin(self) -> Any:
+        self.pinned = [self.get()]
+        return self.pinned[0]
+
+    def is_outdated(self) -> bool:
+        return bool(self.pinned) and not self.is_assigned and not kinds.is_same(self.pinned[0], self.get())
+
+    @property
+    def is_shared(self) -> bool:
+        """It belongs to a module or a class, and not to an instance."""
+        if isinstance(self.holder, dict | ModuleType | type | CellType):
+            return True
+        in_class = getattr(type(self.holder), self.name, MISSING)
+        return in_class is not MISSING and in_class is self.get() and not self.is_assigned
+
+    def is_constant(self) -> bool:
+        """An instance's numbers and texts are not, so that other params need no other code."""
+        value = self.get()
+        if self.is_assigned or value is MISSING or is_container(value) or is_plain_array(value):
+            return False
+        if is_plain_tuple(type(value)) or (kinds.kind_of_scalar(value) and type(value) not in (bool, type(None))):
+            return self.is_shared and _is_immutable(value)
+        return True
+
+
+def _is_immutable(value: Any) -> bool:
+    if is_plain_tuple(type(value)):
+        return all(map(_is_immutable, value))
+    return not (is_container(value) or is_plain_array(value))
+
+
+class Knowledge:
+    def __init__(self) -> None:
+        self.places: dict[tuple[int, str], Place] = {}
+        #: By port, the kinds of the records that have come, and of those that may be sent in batches.
+        self.inputs: dict[str, Growing] = defaultdict(Growing)
+        self.outputs: dict[str, Growing] = defaultdict(Growing)
+        #: For each loop, the variables that it changes.
+        self.loops: dict[Hashable, dict[Hashable, Growing]] = defaultdict(dict)
+        #: For each expression that makes a list, a dict or a set.
+        self.made: dict[Hashable, Contents] = {}
+
+    def place(self, holder: Any, name: str) -> Place:
+        return self.places.setdefault((id(holder), name), Place(holder, name))
+
+    def state(self) -> list[Place]:
+        return [place for place in self.places.values() if place.kind]

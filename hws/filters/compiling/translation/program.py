@@ -1,0 +1,267 @@
+"""The loop over a batch, with the filter's attributes and ports, and the passes that lead to its final code."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any
+
+from hws import Filter, InputError
+from hws.filters.compiling.translation import calls, comparing, kinds, machine, memory, outbox, sources
+from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
+from hws.filters.compiling.translation.encoding import MISSING, Encoder
+from hws.filters.compiling.translation.ir import Cell, Code, Module, Word
+from hws.filters.compiling.translation.kinds import Growing, Kind, Refusal
+from hws.filters.compiling.translation.kinds import Path as WordPath
+from hws.filters.compiling.translation.knowledge import Knowledge, Place
+from hws.filters.compiling.translation.memory import Memory
+from hws.filters.compiling.translation.statements import Statements
+
+_MOST_PASSES = 60
+#: What the function of a port returns.
+DONE, FAILED = 0, 1
+
+
+class Translator(Statements):
+    """Writes `function(context, columns, count, addresses)`, which goes on from the record at the context's position.
+
+    `columns` has an address and a step for each word of a record. `addresses` begins with those of the outboxes.
+    """
+
+    def __init__(self, module: Module, number: int, port: str, program: Program) -> None:
+        super().__init__(Code(module, f"port{number}", 4), program.knowledge, program.operations, port)
+        self.process = program.process
+        self.filter = program.process.__self__
+        self.is_trial = program.is_trial
+        #: The attributes live in these while the loop runs.
+        self.cells: dict[tuple[Place, WordPath], Cell] = {}
+        #: By port: the count of its outbox, and the addresses of the header and the columns.
+        self.outboxes: dict[str, tuple[Cell, Word, Word]] = {}
+
+    def write(self) -> None:
+        code, (context, columns, count, _) = self.code, self.code.parameters
+        for port in self.knowledge.outputs:
+            header, words = self.address(0), self.address(0)
+            self.outboxes[port] = code.cell(code.load(header)), header, words
+        state = [(place, path) for place in self.knowledge.state() for path in place.kind.paths]  # type: ignore[union-attr]
+        for number, key in enumerate(state, memory.FIXED_WORDS):
+            self._cell(*key).set(code.load(context + 8 * number))
+        kind = self.knowledge.inputs[self.port].kind or kinds.UNKNOWN
+        layout = code.load_all(columns, 2 * len(kind.paths))
+        position, status = code.cell(code.load(context + 8 * memory.POSITION)), code.cell(DONE)
+        counts_before = {port: code.cell(0) for port in self.outboxes}
+        end = self.label()
+
+        with self.loop("records"):
+            self.require((row := position.get()) < count, end)
+            for port, cell in counts_before.items():
+                cell.set(self.outboxes[port][0].get())
+            self.counts_before = counts_before
+            words = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
+            record = assemble(kind, words)
+            self.call_value(self.constant(self.process), [self.constant(self.port), _fresh(record)], {})
+            position.set(row + 1)
+            self.require(code.load(context + 8 * memory.PAUSE).eq(0), end, is_likely=True)
+
+        with self.maybe():
+            self.arrive(self.handler)
+            for port, cell in counts_before.items():
+                self.outboxes[port][0].set(cell.get())
+            status.set(FAILED)
+            self.jump(end)
+        self.arrive(end)
+        for number, key in enumerate(state, memory.FIXED_WORDS):
+            code.store(context + 8 * number, self._cell(*key).get())
+        for cell, header, _ in self.outboxes.values():
+            code.store(header, cell.get())
+        code.store(context + 8 * memory.POSITION, position.get())
+        code.finish([status.get()])
+
+    # Attributes and globals.
+
+    def _cell(self, place: Place, path: WordPath) -> Cell:
+        if (place, path) not in self.cells:
+            self.cells[place, path] = Cell(self.code)
+        return self.cells[place, path]
+
+    def _learn(self, place: Place) -> Kind:
+        if place.kind is None:
+            place.widen(Encoder(Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False).values([place.get()], None)[0])
+        assert place.kind
+        return place.kind
+
+    def _may_change_before_run(self, place: Place) -> bool:
+        """A trial comes before `start()`, so it knows only what no method other than `__init__` sets."""
+        if place.get() is MISSING:
+            return True
+        return place.name in _names_set_later(type(self.filter)) or isinstance(place.get(), list | dict | set)
+
+    def read_place(self, holder: Any, name: str) -> Value:
+        place = self.knowledge.place(holder, name)
+        if self.is_trial and (place.is_assigned or self._may_change_before_run(place)):
+            return UNKNOWN
+        if place.is_constant():
+            return self.constant(place.pin())
+        kind = self._learn(place)
+        value = assemble(kind, [self._cell(place, path).get() for path in kind.paths])
+        return Value(value.kind, value.words, value.items, value.constant, place)
+
+    def write_place(self, holder: Any, name: str, value: Value) -> None:
+        if value.kind.has("lazy"):
+            raise Refusal("a range, a generator or an inner function cannot be kept in an attribute; use a list")
+        place = self.knowledge.place(holder, name)
+        if not place.is_assigned:
+            place.is_assigned = True
+            Growing.changes += 1
+        if self.is_trial:
+            return
+        self._learn(place)
+        self.stored.append(kind := place.widen(value.kind))
+        for path, word in zip(kind.paths, flatten(self.keep(value), kind, self.code), strict=True):
+            self._cell(place, path).set(word)
+
+    # The methods of Filter.
+
+    def call_engine(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value | None:
+        if not isinstance(function, MethodType) or function.__self__ is not self.filter:
+            return None
+        name = function.__name__
+        if getattr(Filter, name, None) is not function.__func__:
+            return None
+        if name == "send":
+            return calls.bind(self._send, name, *arguments, **keywords)
+        if name == "halt":
+            return self.ask("halt", [])
+        if name == "owns":
+            return self.ask(function, arguments, kinds.BOOL)
+        if name in ("send_batch", "send_watermark", "set_timer", "cancel_timer", "hold", "release"):
+            return self._call_after_sending(name, arguments, keywords)
+        raise Refusal(f"{name}() cannot be called from compiled code; call it from another method")
+
+    def _call_after_sending(self, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        self._send_outboxes()
+        return calls.ask_with_keywords(self, getattr(self.filter, name), arguments, keywords)
+
+    def _send_outboxes(self, how: str = "send_outboxes") -> None:
+        """The runner may empty them, so their counts are put where it sees them, and read back."""
+        for cell, header, _ in self.outboxes.values():
+            self.code.store(header, cell.get())
+        self.ask(how, [])
+        for port, (cell, header, _) in self.outboxes.items():
+            cell.set(count := self.code.load(header))
+            before = self.counts_before[port]
+            before.set((count < before.get()).pick(count, before.get()))
+
+    def _send(self, record: Value, port: Value | None = None) -> Value:
+        port = port or self.constant("out")
+        if record.kind.has("lazy"):
+            raise Refusal("a range, a generator or a function cannot be sent; send each item")
+        if record.kind is kinds.UNKNOWN or port.kind is kinds.UNKNOWN or self.is_trial:
+            return NOTHING
+        send_singly = functools.partial(self._call_after_sending, "send", [record, port], {})
+        known = self.constant_of(port)
+        names = [name for name in self.filter._hws_send if known is MISSING or known == name]
+
+        def case(name: str) -> tuple[Callable[[], Word], Callable[[], Value]]:
+            def is_meant() -> Word:
+                return (
+                    self.code.word(1)
+                    if known == name
+                    else comparing.holds(self, operator.eq, port, self.constant(name))
+                )
+
+            return is_meant, lambda: self.each([record], functools.partial(self._send_to, name, send_singly))
+
+        return self.first(list(map(case, names)), send_singly)
+
+    def _send_to(self, port: str, send_singly: Callable[[], Value], record: Value) -> Value:
+        if record.kind.has("array", *kinds.CONTAINERS):  # It may be changed before a batch would leave.
+            return send_singly()
+        kind = self.knowledge.outputs[port].widen(record.kind)
+        if port not in self.outboxes:
+            return NOTHING  # The next pass has it.
+        code, (cell, header, columns) = self.code, self.outboxes[port]
+        has_room = cell.get() < code.load(header + 8)
+        self.choose(has_room, lambda: None, lambda: self._send_outboxes("make_room"), is_likely=True)
+        count = cell.get()
+        for number, word in enumerate(flatten(record, kind, code)):
+            code.store(columns + count * 8 + 8 * outbox.STRIDE * number, word)
+        cell.set(count + 1)
+        return NOTHING
+
+
+class Program:
+    """The code for the kinds that are known so far. A trial only looks for what can be refused before the job starts."""
+
+    def __init__(self, process: MethodType, knowledge: Knowledge, *, is_trial: bool = False) -> None:
+        self.process = process
+        self.knowledge = knowledge
+        self.is_trial = is_trial
+        self.operations: list[Operation] = []
+        module, translators = self._translate()
+        if is_trial:
+            return
+        self.state = [(place, place.kind) for place in knowledge.state() if place.kind]
+        self.context_words = memory.FIXED_WORDS + sum(len(kind.paths) for _, kind in self.state)
+        self.outboxes = [outbox.Outbox(port, sent.kind) for port, sent in knowledge.outputs.items() if sent.kind]
+        known = [place.kind for place in (*knowledge.state(), *knowledge.inputs.values())]
+        for contents in {*kinds.contents_within(known), *(made.root() for made in knowledge.made.values())}:
+            contents.compiled = contents.layout
+        #: An attribute may refer to a part of a batch.
+        self.keeps_input = any(
+            kind.has("object", "void", "array", *kinds.CONTAINERS) for it in translators for kind in it.kept
+        )
+        function = process.__func__
+        find = machine.load(module, Path(_users_file(self.operations, function)), type(process.__self__).__name__)
+        own = [address for box in self.outboxes for address in box.addresses()]
+        #: By port: the function, and what its table of addresses is made of, which must stay alive.
+        self.functions = {
+            it.port: (find(f"port{number}"), own + it.addresses[len(own) :]) for number, it in enumerate(translators)
+        }
+
+    def _translate(self) -> tuple[Module, list[Translator]]:
+        """A pass that is refused may have lacked something that it has learnt since."""
+        for _ in range(_MOST_PASSES):
+            changes, module, self.operations = Growing.changes, Module(), []
+            translators = [Translator(module, *numbered, self) for numbered in enumerate(self.knowledge.inputs)]
+            try:
+                for translator in translators:
+                    translator.write()
+                for contents in kinds.contents_within(place.kind for place in self.knowledge.state()):
+                    contents.mark("lasting")
+            except Refusal as refusal:
+                if Growing.changes == changes:
+                    raise InputError(self._describe(str(refusal), refusal.trace)) from None
+            if Growing.changes == changes:
+                return module, translators
+        raise InputError(self._describe("its values take ever new types; keep each variable to a few", []))
+
+    def _describe(self, reason: str, trace: sources.Trace) -> str:
+        if trace:
+            return sources.describe_refusal(reason, trace)
+        code = self.process.__func__.__code__
+        return f"{code.co_filename}:{code.co_firstlineno}: @hws.compiled cannot compile {code.co_name}(): {reason}"
+
+
+def _fresh(record: Value) -> Value:
+    return Value(record.kind, record.words, record.items, record.constant, is_fresh=True)
+
+
+def _users_file(operations: list[Operation], function: Any) -> str:
+    """The cache lies beside it. For `Apply` it is the file of the function that is applied."""
+    functions = [function, *(inner for operation in operations for inner, _ in operation.trace)]
+    return next((it for it in functions if not it.__module__.startswith("hws.")), function).__code__.co_filename
+
+
+def _names_set_later(cls: type) -> set[str]:
+    methods = [it for base in cls.__mro__ for name, it in vars(base).items() if name != "__init__"]
+    codes = [it.__code__ for it in map(inspect.unwrap, filter(callable, methods)) if isinstance(it, FunctionType)]
+    codes = [code for code in codes if code.co_filename != inspect.getfile(Filter)]
+    return {
+        it.argval for code in codes for it in dis.get_instructions(code) if it.opname in ("STORE_ATTR", "STORE_GLOBAL")
+    }

@@ -1,0 +1,82 @@
+"""The source of a function as a syntax tree, and the messages and tracebacks that point into it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+from collections.abc import Sequence
+from types import CodeType, FunctionType
+from typing import Any, NoReturn
+
+from hws.filters.compiling.translation import prelude
+from hws.filters.compiling.translation.kinds import Refusal
+
+#: The calls that lead to a place, from the outermost: each function, and the node in it.
+Trace = Sequence[tuple[FunctionType, Any]]
+
+
+def definition_of(function: FunctionType) -> ast.FunctionDef:
+    """Its lines and columns are those of its file. A lambda is given as a `def`."""
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    found = [node for node in _definitions(text).get(code.co_firstlineno, ()) if _is_of(node, code)]
+    if len(found) > 1:
+        raise Refusal("there are several lambdas on its line; give each a line of its own")
+    if not found:
+        raise Refusal(f"the source of {function.__qualname__}() is not to be found; define it in a file or a notebook")
+    return found[0]
+
+
+def _is_of(node: ast.FunctionDef, code: CodeType) -> bool:
+    names = [argument.arg for argument in (*node.args.posonlyargs, *node.args.args)]
+    return node.name == code.co_name and tuple(names) == code.co_varnames[: code.co_argcount]
+
+
+@functools.lru_cache(maxsize=64)
+def _definitions(text: str) -> dict[int, list[ast.FunctionDef]]:
+    """By the line on which each begins, decorators included."""
+    found: dict[int, list[ast.FunctionDef]] = {}
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Lambda):
+            found.setdefault(node.lineno, []).append(as_definition(node))
+        elif isinstance(node, ast.FunctionDef):
+            found.setdefault(min(it.lineno for it in (node, *node.decorator_list)), []).append(node)
+    return found
+
+
+@functools.lru_cache(maxsize=1024)
+def as_definition(node: ast.Lambda) -> ast.FunctionDef:
+    body = ast.copy_location(ast.Return(node.body), node.body)
+    return ast.copy_location(ast.FunctionDef("<lambda>", node.args, [body], [], None), node)  # type: ignore[call-overload]
+
+
+def _of_user(trace: Trace) -> Trace:
+    own = (prelude.__name__, "hws.filters.apply")
+    return [(function, node) for function, node in trace if function.__module__ not in own] or trace
+
+
+def describe_refusal(reason: str, trace: Trace) -> str:
+    function, node = _of_user(trace)[-1]
+    file = function.__code__.co_filename
+    line = linecache.getline(file, node.lineno, function.__globals__).strip()
+    return f"{file}:{node.lineno}: @hws.compiled cannot compile this line: {reason}\n    {line}"
+
+
+def raise_at(error: BaseException, trace: Trace) -> NoReturn:
+    """Raises the error through a frame for each of the calls, so that its traceback is that of the plain filter."""
+    error.__traceback__ = None
+    scope: dict[str, Any] = {"error": error}
+    for function, node in reversed(_of_user(trace)):
+        code = _frame_code(function.__code__, node, "error" in scope)
+        scope = {"inner": functools.partial(exec, code, scope)}
+    scope["inner"]()
+    raise error
+
+
+@functools.lru_cache(maxsize=256)
+def _frame_code(code: CodeType, node: Any, raises: bool) -> CodeType:
+    tree = ast.parse("raise error" if raises else "inner()")
+    for inner in ast.walk(tree.body[0]):
+        ast.copy_location(inner, node)
+    return compile(tree, code.co_filename, "exec").replace(co_name=code.co_name)
