@@ -283,7 +283,7 @@ class Sequences(Reporting):
             self.kmers.setdefault(min(kmer, other), start)
         gc = (read.count("G") + read.count("C")) / len(read) if read else 0
         self.send({"gc": gc, "other": read.translate(TRANSLATION)[::-1], "all": all(b != "N" for b in read)})
-        self.send(len(Counter(read)) + len({a + b for a, b in zip(read, read[1:], strict=False)}))
+        self.send(len(Counter(read)) + len({a + b for a, b in zip(read, read[2:], strict=False)}))
 
 
 @case(integers)

@@ -389,7 +389,7 @@ def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], 
     if (family, name) == ("numpy", "item"):
         is_int = numbers.is_integer(owner.kind)
         return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)
-    emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
+    return emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
 
 
 def _get_field(emit: Emitter, row: Value, key: Value, default: Value = NOTHING, /) -> Value:

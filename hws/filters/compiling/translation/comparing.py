@@ -65,7 +65,7 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
         return emit.boolean(function is operator.ne)
     if is_plain and families <= {"row", *kinds.CONTAINERS}:
         return emit.ask(function, values, BOOL)
-    emit.unsupported(function, values, "a comparison")
+    return emit.unsupported(function, values, "a comparison")
 
 
 def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:

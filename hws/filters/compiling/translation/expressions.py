@@ -146,7 +146,7 @@ class Expressions(Emitter):
             return found
         if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(calls.class_of(owner.kind), name):
             return local_function(lambda arguments, keywords: self.call_method(owner, name, arguments, keywords))
-        self.unsupported(operator.attrgetter(name), [owner], f"the attribute {name}")
+        return self.unsupported(operator.attrgetter(name), [owner], f"the attribute {name}")
 
     def call_method(self, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         found = calls.call_method(self, owner, name, arguments, keywords)

@@ -1,4 +1,4 @@
-"""What has been learnt about one instance's code. It lasts from one pass of the translator to the next, and only grows."""
+"""What has been learnt about one instance's code. It lasts from pass to pass of the translator, and only grows."""
 
 from __future__ import annotations
 

@@ -314,7 +314,9 @@ _OF_C = {
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"), 1),
     **dict.fromkeys(("atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"), 1),
     **dict.fromkeys(("atan2", "pow", "fmod"), 2),
-    "sqrt": 1, "fabs": 1, "copysign": 2,
+    "sqrt": 1,
+    "fabs": 1,
+    "copysign": 2,
 }
 
 

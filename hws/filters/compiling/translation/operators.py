@@ -1,4 +1,4 @@
-"""Python's operators, indexing and iteration. Each looks at the kinds of its operands, and hands over to their module."""
+"""Python's operators, indexing and iteration. Each hands over to the module for its operands' kinds."""
 
 from __future__ import annotations
 
@@ -61,12 +61,14 @@ def _binary(emit: Emitter, function: Function, left: Value, right: Value) -> Val
             if numbers.is_integer(count.kind) and repeated.family in kinds.TEXTS:
                 return emit.call(function, values, repeated.kind)
             if count.kind in (kinds.INT, kinds.BOOL) and repeated.family == "list":
-                made = containers.new(emit, list)
-                run_loop(
-                    emit, counting(emit, count.word, emit.integer), lambda _: extend(emit, made, repeated), "times"
-                )
-                return made
-    emit.unsupported(function, values, f"the operator {function.__name__.strip('_')}")
+                return _repeat(emit, repeated, count.word)
+    return emit.unsupported(function, values, f"the operator {function.__name__.strip('_')}")
+
+
+def _repeat(emit: Emitter, items: Value, count: Word) -> Value:
+    made = containers.new(emit, list)
+    run_loop(emit, counting(emit, count, emit.integer), lambda _: extend(emit, made, items), "repeat")
+    return made
 
 
 def unary(emit: Emitter, function: Function, value: Value) -> Value:
@@ -131,7 +133,7 @@ def _get_item(emit: Emitter, whole: Value, index: Value) -> Value:
         position, is_inside = numbers.position_in(emit.code.word(len(whole.items)), word)
         emit.check(is_inside, operator.getitem, [whole, index])
         return select(emit, whole.items, position)
-    emit.unsupported(arrays.get_by_python, [whole, index], "indexing")
+    return emit.unsupported(arrays.get_by_python, [whole, index], "indexing")
 
 
 def field(emit: Emitter, row: Value, name: Value, absent: Callable[[], Value]) -> Value:
@@ -265,7 +267,7 @@ def steps(emit: Emitter, value: Value) -> Step:
         return counting(
             emit, emit.code.word(len(found)), lambda number: emit.integer(number * found.step + found.start)
         )
-    emit.unsupported(iter, [value], "a loop")
+    return emit.unsupported(iter, [value], "a loop")
 
 
 def single(emit: Emitter, value: Value, function: Function, what: str) -> Value:

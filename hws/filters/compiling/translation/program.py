@@ -196,7 +196,7 @@ class Translator(Statements):
 
 
 class Program:
-    """The code for the kinds that are known so far. A trial only looks for what can be refused before the job starts."""
+    """The code for the kinds that are known so far. A trial only looks for what to refuse before the job."""
 
     def __init__(self, process: MethodType, knowledge: Knowledge, *, is_trial: bool = False) -> None:
         self.process = process

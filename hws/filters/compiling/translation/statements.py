@@ -136,7 +136,7 @@ class Statements(Expressions):
         return bool(keys) and all(isinstance(key, ast.Constant) and type(key.value) is str for key in keys)
 
     def _assigned_value(self, target: ast.expr, node: ast.expr) -> Value:
-        """A dict that is to be changed, other than as a record, is a hash table even if its first keys are constants."""
+        """A dict that is kept, or gets other keys, is a hash table even if its first keys are constants."""
         is_table = not isinstance(target, ast.Name | ast.Tuple)
         if isinstance(target, ast.Name):
             is_table = any(

@@ -28,7 +28,9 @@ _BUILT_IN: dict[str, Kind | None] = {
     **dict.fromkeys((*_CLASSES, "isupper", "islower", "istitle", "isidentifier", "isprintable"), BOOL),
     **dict.fromkeys(("startswith", "endswith"), BOOL),
     **dict.fromkeys(("find", "rfind", "index", "rindex", "count"), INT),
-    "encode": BYTES, "decode": STR, "hex": STR,
+    "encode": BYTES,
+    "decode": STR,
+    "hex": STR,
 }
 
 
@@ -233,7 +235,7 @@ def _search(emit: Emitter, name: str, text: Value, sought: Value, *bounds: Value
     method = getattr(type(kinds.sample(text.kind)), name)
     within, first, is_usual = text, code.word(0), code.word(1)
     if bounds:
-        limits = tuple_value([*bounds, NOTHING, NOTHING][:2] + [NOTHING])
+        limits = tuple_value([*bounds, NOTHING, NOTHING][:3])
         within, first = part(emit, text, limits), numbers.slice_words(emit, length(emit, text), limits)[0]
     if bounds or name == "count":
         is_usual = sought.words[1] > 0  # An empty text has rules of its own.
