@@ -41,7 +41,7 @@ def _convert(job: str, source_format: str, target_format: str, options: Options)
     def digest(folder: Path) -> Any:
         """Of the rows and their order. A date in JSON is text to hws and a date to DuckDB."""
         rows = f"select row_number() over () as place, * from '{folder / target}'"
-        return duckdb.sql(
+        return duckdb.execute(
             f"select count(*), sum(hash(place, id, shop, sold, price, day::date)) from ({rows})"
         ).fetchall()
 

@@ -29,7 +29,7 @@ ADDRESSES = {
     "endless.Place": "hws.io.endless.rotation:Place",
     "endless.Rotation": "hws.io.endless.rotation:Rotation",
     "endless.Stamp": "hws.io.endless.watch:Stamp",
-    "endless.StrayWords": "hws.io.jsonl:StrayWords",
+    "endless.StrayWords": "hws.io.jsonl.rows:StrayWords",
     "files.Fingerprint": "hws.io.writing.fingerprints:Fingerprint",
     "files.Position": "hws.io.reading.reader:Position",
     "files.PreparedRows": "hws.io.writing.prepared:PreparedRows",

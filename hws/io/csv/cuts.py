@@ -5,9 +5,15 @@ A cut is checked all the same: the piece before it must end outside quotes, or t
 
 from __future__ import annotations
 
+import codecs
 import re
 
+from hws.io.csv.dialect import Dialect
 from hws.io.csv.rows import Syntax
+from hws.io.files.opening import Source, as_input_error
+
+#: How much of a file is looked at to find all its cuts, and at least for each.
+_ALL_WINDOWS_BYTES, _LEAST_WINDOW_BYTES = 16 << 20, 1 << 16
 
 WRONG_CUT = (
     "a quoted value holds very many lines that each look like a row; "
@@ -15,8 +21,20 @@ WRONG_CUT = (
 )
 
 
-def row_start(window: bytes, syntax: Syntax) -> int | None:
-    """An offset at which a row begins, in bytes from anywhere in a file. None if they do not show one."""
+def near(wanted: list[int], source: Source, dialect: Dialect, most_bytes: int) -> list[int] | None:
+    """None if the bytes at some offset, of which it reads `most_bytes` at most, do not show where a row begins."""
+    found, size = [], min(most_bytes, max(_ALL_WINDOWS_BYTES // len(wanted), _LEAST_WINDOW_BYTES))
+    with source.open() as file, as_input_error(source):
+        for offset in (min(offset, (source.size or 0) - size) for offset in wanted):
+            if offset > len(codecs.BOM_UTF8) + len(dialect.top):
+                file.seek(offset)
+                if (start := _row_start(file.read(size), dialect.syntax)) is None:
+                    return None
+                found.append(offset + start)
+    return sorted(found)
+
+
+def _row_start(window: bytes, syntax: Syntax) -> int | None:
     if syntax.quote.encode() in window:
         quote, delimiter = re.escape(syntax.quote), re.escape(syntax.delimiter)
         # Had this line begun inside quotes, its first single quote would close them, and so end the cell.

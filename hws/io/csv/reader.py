@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import copy
-import itertools
 import math
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,15 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
-from hws.io.csv import cuts, formulas, strays
-from hws.io.csv.body import Body, ignore
+from hws.io.csv import cuts, strays
+from hws.io.csv.body import ignore
+from hws.io.csv.chunks import ChunkSplitter, CsvChunk, CsvFileLayout, EndsInsideQuotes, place_among, with_next
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
-from hws.io.csv.rows import LONGEST_ROW, Malformed, Syntax
-from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted, stray_error
-from hws.io.csv.totals import TOTALS, as_numbers, holds_sums, is_called_totals
+from hws.io.csv.rows import LONGEST_ROW, Syntax
+from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted
+from hws.io.csv.totals import TOTALS, as_numbers, holds_sums
 from hws.io.csv.types import Conversion
-from hws.io.files.opening import Source, as_input_error
+from hws.io.csv.undecided import UndecidedColumn, stays_undecided
+from hws.io.files.opening import Source
 from hws.io.reading import skipping
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
@@ -34,25 +34,6 @@ _HEAD_BYTES = 1 << 16
 _LONGEST_TOP = 64 << 20
 #: Marks such as "n/a" mean a missing value only in a table that uses them from its first rows on.
 _FIRST_ROWS = 1000
-#: How much of a file is looked at to find all its cuts, and at least for each.
-_CUT_WINDOWS_BYTES, _LEAST_CUT_WINDOW_BYTES = 16 << 20, 1 << 16
-
-
-class CsvFileLayout(NamedTuple):
-    dialect: Dialect
-    #: The position of each column that is read, or its name in the file's folders.
-    positions: dict[str, int | str]
-    #: The positions of columns that are there only because every row ends in a delimiter.
-    unnamed: list[int]
-
-
-class UndecidedColumn(NamedTuple):
-    """A column that is text only for want of a number in the sample."""
-
-    typing: Typing
-    #: Its different values in the sample, and where the first of them is.
-    words: list[str]
-    place: str
 
 
 class CsvLayout(NamedTuple):
@@ -61,25 +42,6 @@ class CsvLayout(NamedTuple):
     undecided: dict[str, UndecidedColumn]
     #: For each file, the values that its folders name.
     folders: dict[str, dict[str, Any]]
-
-
-class CsvChunk(NamedTuple):
-    """A block's cells as text, and the means to say where a row of them came from."""
-
-    texts: pa.RecordBatch
-    block: bytearray
-    blocks: TextBlocks
-    body: Body
-
-    def place(self, row: int) -> str:
-        return self.blocks.place(self.block[: self.body.rows(self.block, ignore).starts[row]])
-
-    def may_end_in_totals(self) -> bool:
-        """By its last line that is not blank, in columns that are not read too."""
-        text = self.block.rstrip(f" \t\r\n{self.body.syntax.delimiter}".encode())
-        line = text[max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 :]
-        has_label = b"total" in line.lower() or b"sum" in line.lower()  # Spares most files a call of Arrow.
-        return has_label and is_called_totals(self.body.syntax.cells([line])[0])
 
 
 @dataclass(eq=False, kw_only=True)
@@ -120,21 +82,10 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             return []
         if not self.quote_mark:
             return [cut for cut in super().cut(source, wanted) if cut > len(self._file(source).dialect.top) + 3]
-        is_large = self.extent(source) > 4 * self.item_bytes
-        found = is_large and not (self.follows_version_1 or self.skips_errors) and self._cuts_by_looking(source, wanted)
+        if self.extent(source) <= 4 * self.item_bytes or self.follows_version_1 or self.skips_errors:
+            return self._cuts_by_walking(source, wanted)
+        found = cuts.near(wanted, source, self._file(source).dialect, self.item_bytes)
         return found or self._cuts_by_walking(source, wanted)
-
-    def _cuts_by_looking(self, source: Source, wanted: list[int]) -> list[int] | None:
-        dialect, found = self._file(source).dialect, []
-        size = min(self.item_bytes, max(_CUT_WINDOWS_BYTES // len(wanted), _LEAST_CUT_WINDOW_BYTES))
-        with source.open() as file, as_input_error(source):
-            for offset in wanted:
-                if len(dialect.top) + len(codecs.BOM_UTF8) < (offset := min(offset, self.extent(source) - size)):
-                    file.seek(offset)
-                    if (start := cuts.row_start(file.read(size), dialect.syntax)) is None:
-                        return None
-                    found.append(offset + start)
-        return sorted(found)
 
     def _cuts_by_walking(self, source: Source, wanted: list[int]) -> list[int]:
         size = min(self.item_bytes, 1 + self.extent(source) // (16 * len(wanted)))
@@ -156,7 +107,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
         for chunk, bad_rows in self._judged_chunks(piece):
-            undecided = {name: known for name, known in undecided.items() if _stays_undecided(name, known, chunk)}
+            undecided = {name: known for name, known in undecided.items() if stays_undecided(name, known, chunk)}
             yield self._converted(chunk, bad_rows)
 
     def place_in(self, piece: Piece, row: int) -> str:
@@ -182,8 +133,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def _judged_chunks(self, piece: Piece) -> Iterator[tuple[CsvChunk, dict[int, str]]]:
         """Each with the problems of the rows that are to be skipped."""
         blocks = self._blocks(piece, self.item_bytes)
-        for chunk, following in _with_next(self._chunks_of(blocks)):
-            if not following and blocks.has_reached_end and chunk.may_end_in_totals():
+        for chunk, is_followed in with_next(self._chunks_of(blocks)):
+            if not is_followed and blocks.has_reached_end and chunk.may_end_in_totals():
                 with self.looking_again():
                     ends_in_totals = self._ends_in_totals(piece.source)
                 if ends_in_totals and not self.skips_errors:
@@ -196,17 +147,15 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         """Adds to `bad_rows` the rows that it skips."""
         conversions, texts = self.layout.conversions, chunk.texts
         if not self.skips_errors:
-            return pa.record_batch(
-                {name: converted(name, how, texts[name], chunk.place) for name, how in conversions.items()}
-            )
+            columns = {name: converted(name, how, texts[name], chunk.place) for name, how in conversions.items()}
+            return pa.record_batch(columns)
         if not bad_rows:
             with suppress(ValueError):
                 return pa.record_batch({name: how(texts[name]) for name, how in conversions.items()})
         for name, how in conversions.items():
             for row in how.misfit_rows(texts[name]):
-                bad_rows.setdefault(
-                    row, f'{texts[name][row].as_py()!r:.80} does not fit column "{name}", which is {how.type}'
-                )
+                value = texts[name][row].as_py()
+                bad_rows.setdefault(row, f'{value!r:.80} does not fit column "{name}", which is {how.type}')
         rows, numbers = chunk.body.rows(chunk.block, ignore), sorted(bad_rows)
         for row, line in zip(numbers, chunk.blocks.lines_at(chunk.block, rows.starts[numbers].tolist()), strict=True):
             self.skip_row(chunk.blocks.source, line, bad_rows[row], chunk.block[rows.starts[row] : rows.stops[row]])
@@ -218,8 +167,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         conversions = self.layout.conversions
         sums = {name: 0.0 for name, conversion in conversions.items() if not conversion.is_named}
         rows = 0
-        for chunk, following in _with_next(self._chunks(Piece(source), self.item_bytes)):
-            above = chunk.texts if following else chunk.texts[:-1]
+        for chunk, is_followed in with_next(self._chunks(Piece(source), self.item_bytes)):
+            above = chunk.texts if is_followed else chunk.texts[:-1]
             rows += len(above)
             for name in list(sums):
                 try:
@@ -242,13 +191,17 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
         blocks = self.text_blocks(Piece(source), _HEAD_BYTES, Syntax(",", "").end_of_rows)
         blocks.mend = blank_undecodable if self.skips_errors else None
-        for block in blocks:
-            head += block
-            rows += sum(line[:1] not in f"#{self.comment or ''}".encode() for line in block.splitlines())
-            if len(head) > _HEAD_BYTES // 2 and rows > 2:
-                break
-            if len(head) > _LONGEST_TOP or (len(head) - end_of_comments(head) > 8 * _HEAD_BYTES and rows >= 0):
-                break
+        try:
+            for block in blocks:
+                head += block
+                rows += sum(line[:1] not in f"#{self.comment or ''}".encode() for line in block.splitlines())
+                if len(head) > _HEAD_BYTES // 2 and rows > 2:
+                    break
+                if len(head) > _LONGEST_TOP or (len(head) - end_of_comments(head) > 8 * _HEAD_BYTES and rows >= 0):
+                    break
+        except InputError:
+            if not (self.skips_errors and head):  # The rows before the damage can still be read.
+                raise
         return head, min(skipped)
 
     def _shares_header(self, head: bytearray, dialect: Dialect) -> bool:
@@ -262,7 +215,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         names = column_names(dialect, head)
         unnamed = list(range(len(names), len(dialect.names)))
         own, from_folders = {name.casefold() for name in names}, self.layout.folders[source.path]
-        places = dict(reversed(list(zip(names, itertools.count()))))
+        places: dict[str, int | str] = {name: at for at, name in enumerate(names)}
         places |= {name: name for name in from_folders if names and name.casefold() not in own}
         names = [*names, *(name for name in places if name not in names)]
         chosen = self.select(names, source, earlier) if names else {}
@@ -287,51 +240,13 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return self._chunks_of(self._blocks(piece, size))
 
     def _chunks_of(self, blocks: TextBlocks) -> Iterator[CsvChunk]:
-        dialect, positions, unnamed = self._file(blocks.source)
-        body, folders = Body(dialect), self.layout.folders[blocks.source.path]
-        wanted = [*(at for at in positions.values() if isinstance(at, int)), *unnamed] or [0]
-        for block in blocks:
-            table = self._cells(blocks, block, body, wanted, unnamed)
-            columns = {
-                name: _one_array(table[str(at)])
-                if isinstance(at, int)
-                else pa.repeat(_cell(folders[at], dialect), len(table))
-                for name, at in positions.items()
-            }
-            if len(table):
-                yield CsvChunk(pa.record_batch(columns), block, copy.copy(blocks), body)  # The original moves on.
-
-    def _cells(
-        self, blocks: TextBlocks, block: bytearray, body: Body, wanted: list[int], unnamed: list[int]
-    ) -> pa.Table:
-        """Rows that are skipped become blank in the block."""
-        while True:
-            try:
-                table = body.columns(block, wanted)
-                faults = list(_values_without_names(table, unnamed, block, body))
-            except Malformed as error:
-                faults = [error]
-                if self.skips_errors:
-                    faults = []
-                    body.rows(block, faults.append)
-            if not faults:
-                return table
-            if not self.skips_errors:
-                problem = self._true_problem(blocks, block, body) or faults[0]
-                raise InputError(f"{blocks.place(block[: faults[0].offset])}: {problem}")
-            ranges = list(body.ranges_to_skip(block, sorted(faults, key=lambda fault: fault.offset)))
-            lines = blocks.lines_at(block, [start for start, _, _ in ranges])
-            for (start, stop, fault), line in zip(ranges, list(lines), strict=True):
-                self.skip_row(blocks.source, line, str(fault), block[start:stop])
-                skipping.blank_out(block, start, stop)
-
-    def _true_problem(self, blocks: TextBlocks, block: bytearray, body: Body) -> str | None:
-        """If a piece ends inside quotes, what follows it shows whether the file or the cut is at fault."""
-        source, stop = blocks.source, blocks.piece.stop
-        if stop != blocks.offset + len(block) or stop == source.size or not len(body.syntax.quotes(block).edges) % 2:
-            return None
-        next(self._chunks(Piece(source, blocks.offset), self.item_bytes), None)
-        return cuts.WRONG_CUT
+        source = blocks.source
+        splitter = ChunkSplitter(self._file(source), self.layout.folders[source.path], blocks)
+        try:
+            yield from splitter.chunks(partial(self.skip_row, source) if self.skips_errors else None)
+        except EndsInsideQuotes as end:  # What follows the piece shows whether the file or the cut is at fault.
+            next(self._chunks(Piece(source, blocks.offset), self.item_bytes), None)
+            raise InputError(f"{end}: {cuts.WRONG_CUT}") from None
 
     def _types(
         self, files: list[Source], names: list[str], given: dict[str, Any]
@@ -351,7 +266,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         texts = {name: table[name].combine_chunks() for name in names}
         seen = {text.strip() for column in texts.values() for text in column[:_FIRST_ROWS].unique().to_pylist()}
         dialect = self._file(chunks[0].blocks.source).dialect
-        sample = Sample(texts, partial(_place, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
+        sample = Sample(texts, partial(place_among, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
         conversions = {name: sample.conversion(name) for name in names}
         for name in names if self.skips_errors else ():
             if name not in given and conversions[name].type == pa.string() and (stray := sample.stray(name)):
@@ -371,58 +286,3 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
 class TsvReader(CsvReader):
     usual_delimiter = "\t"
-
-
-def _stays_undecided(name: str, known: UndecidedColumn, chunk: CsvChunk) -> bool:
-    """Whether the chunk too leaves the column's type undecided. Numbers or dates in it are an error."""
-    sample = Sample({name: chunk.texts[name].unique()}, chunk.place, known.typing)
-    values = sample.values(name)
-    if len(values) <= len(known.words) and set(values.to_pylist()) <= set(known.words):
-        return True
-    text, commas, _ = known.typing
-    sample = Sample({name: chunk.texts[name]}, chunk.place, known.typing)
-    if known.words:
-        values = pa.concat_arrays([pa.array(known.words), sample.values(name)])
-        if stray := strays.find_stray(values, text, commas):
-            raise stray_error(known.place, name, stray)
-    elif (kind := sample.conversion(name).type) != pa.string():
-        raise InputError(
-            f'{sample.place_of(name, values[0])}: column "{name}" has no value at the start of the input, and '
-            f'{values[0].as_py()!r:.80} here; name its type, as in types = {{ "{name}" = "{kind}" }}'
-        )
-    else:
-        sample.refuse_stray(name)
-    return strays.may_be_strays(values)
-
-
-def _values_without_names(table: pa.Table, unnamed: list[int], block: bytearray, body: Body) -> Iterator[Malformed]:
-    for column in (_one_array(table[str(at)]) for at in unnamed):
-        if rows := pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(column), "")).to_pylist():
-            starts = body.rows(block).starts
-            yield from (Malformed(starts[row], f"{column[row].as_py()!r} is in a column with no name") for row in rows)
-            return
-
-
-def _one_array(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
-def _cell(value: Any, dialect: Dialect) -> str:
-    """A folder's value, as the file would hold it."""
-    text = "" if value is None else str(value)
-    return formulas.marked(text) if dialect.has_marks else text
-
-
-def _with_next(chunks: Iterator[CsvChunk]) -> Iterator[tuple[CsvChunk, CsvChunk | None]]:
-    following = next(chunks, None)
-    while chunk := following:
-        following = next(chunks, None)
-        yield chunk, following
-
-
-def _place(chunks: list[CsvChunk], row: int) -> str:
-    for chunk in chunks:
-        if row < len(chunk.texts):
-            break
-        row -= len(chunk.texts)
-    return chunk.place(row)

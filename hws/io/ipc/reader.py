@@ -90,6 +90,7 @@ class IpcReader(TableReader):
         numbers = range(start // _PARTS, -(-stop // _PARTS))
         with _opened(piece.source) as (file, is_stream):
             settings = pa.ipc.IpcReadOptions(use_threads=False)
+            batches: Iterator[pa.RecordBatch]
             if is_stream:
                 batches = itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
             else:

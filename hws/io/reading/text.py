@@ -60,6 +60,7 @@ class TextBlocks:
         #: True once the file's last block has been given.
         self.has_reached_end = False
         self._is_first = piece.start == 0
+        self._damage: InputError | None = None
         #: The line feeds and the returns before an offset, as last counted. Copies share it.
         self._counted = [0, 0, 0]
         self._skip = 0 if piece.start else skip
@@ -160,6 +161,8 @@ class TextBlocks:
 
     def _extended(self, rest: bytearray, file: Any, count: int) -> tuple[bytearray, bool]:
         """`rest` and the next `count` bytes, and whether there may be more."""
+        if self._damage:
+            raise self._damage
         source, stop = self.source, self.piece.stop
         wanted = count if stop is None else min(count, stop - self._read_to)
         block = bytearray(len(rest) + wanted)
@@ -172,8 +175,14 @@ class TextBlocks:
                 filled += got
         except Exception:
             problem = "the archive is truncated or damaged" if source.compressed else "cannot be read"
-            with as_input_error(self.place(block[:filled]), problem):
-                raise
+            try:
+                with as_input_error(self.place(block[:filled]), problem):
+                    raise
+            except InputError as damage:
+                if not (self.mend and self.is_utf8):
+                    raise
+                self._damage = damage  # The rows before it are given first.
+                return block[:filled], True
         if filled < len(block) and stop is not None:
             raise InputError(f"{source}: the file became shorter while it was read")
         if self._read_to == 0:

@@ -17,8 +17,8 @@ import pytest
 
 import hws
 from hws.io import Position
-from hws.io.columns import json_alike, json_blocks
 from hws.io.csv.reader import CsvReader
+from hws.io.jsonl import json_alike, json_blocks
 
 SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
 NAN = float("nan")

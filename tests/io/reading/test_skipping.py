@@ -103,6 +103,13 @@ def test_lines_with_bad_bytes_and_a_truncated_archive(files):
     assert "truncated" in skipped()[0]["error"]
 
 
+def test_every_row_before_the_damage_of_an_archive_is_read(files):
+    text = "n,m\n" + "".join(f"{n},{n * n}\n" for n in range(9000))
+    Path("a.csv.gz").write_bytes(gzip.compress(text.encode())[:-3000])
+    found = [row["n"] for row in read(files, "a.csv.gz")]
+    assert found == list(range(skipped()[0]["line"] - 2))
+
+
 def test_a_wrong_option_or_header_is_not_skipped(files):
     Path("a.csv").write_text("n,m\n1,2\n")
     with pytest.raises(hws.InputError, match="no column"):

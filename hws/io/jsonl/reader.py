@@ -1,97 +1,28 @@
-"""JSON Lines: any JSON values as records, or objects as the rows of a table."""
+"""Reads any JSON values as records, or objects as the rows of a table."""
 
 from __future__ import annotations
 
 import codecs
 import copy
 import json
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from hws import batches
 from hws.errors import InputError
 from hws.io import options
-from hws.io.columns import records
-from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
+from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
+from hws.io.jsonl.rows import JsonlChunk, JsonlLayout, layout_of_most, refuse_stray_words, table_of, widened
 from hws.io.reading import skipping
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
-from hws.io.writing.text_writer import TextWriter
 
 _SAMPLE_BLOCK_BYTES = 1 << 18
-
-
-class JsonlLayout(NamedTuple):
-    #: None if the values are read as records.
-    schema: Any
-    #: For each column, the key as the file spells it.
-    spelling: dict[str, str]
-    #: The types that the user named.
-    given: dict[str, Any]
-    #: For each file, the values that its folders name.
-    folders: dict[str, dict[str, Any]]
-
-
-class JsonlChunk(NamedTuple):
-    """A block's rows, and where they came from."""
-
-    rows: list[dict[str, Any]]
-    lines: list[str]
-    blocks: TextBlocks
-
-    def line_numbers(self) -> list[int]:
-        return [number for number, line in enumerate(self.lines) if line.strip()]
-
-    def place(self, row: int) -> str:
-        return self.blocks.place(later=self.line_numbers()[row])
-
-    def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
-        """If the rows do not fit, the error names the first row at which they stop fitting."""
-        try:
-            return convert(self.rows)
-        except Unfit as error:
-            problem = error
-        low, high = 0, len(self.rows)
-        while high - low > 1:
-            middle = (low + high) // 2
-            try:
-                convert(self.rows[:middle])
-                low = middle
-            except Unfit as error:
-                high, problem = middle, error
-        raise InputError(
-            f"{self.place(low)}: {problem}, in {self.rows[low]!r:.80}; give the column a type in `types`, "
-            "list a word for no value in `missing`, leave the column out with `columns`, or read records"
-        )
-
-
-class StrayWords:
-    """Finds text in a column of numbers, whichever of the two comes first."""
-
-    def __init__(self) -> None:
-        self._numbers: set[str] = set()
-        #: The first text of each column, and its place.
-        self._words: dict[str, tuple[str, Callable[[], str]]] = {}
-
-    def problem(self, row: dict[str, Any], place: Callable[[], str]) -> str | None:
-        """A row with a problem is not noted."""
-        words = {key: (value, place) for key, value in row.items() if type(value) is str}
-        numbers = {key for key, value in row.items() if type(value) in (int, float)}
-        for key in sorted((words.keys() & self._numbers) | (numbers & self._words.keys())):
-            word, where = words.get(key) or self._words[key]
-            return (
-                f'{where()}: {word!r:.80} is in column "{key}", of whose values some are str and some numbers; '
-                "list it in `missing` if it means no value"
-            )
-        self._numbers |= numbers
-        self._words = words | self._words
-        return None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -129,11 +60,11 @@ class JsonlReader(TableReader, TextReader):
         layout = self.layout._replace(schema=pa.schema([]), spelling=spelling, given=given)
         try:
             for chunk in sample:
-                layout = layout._replace(schema=chunk.apply(partial(_widened, layout)))
+                layout = layout._replace(schema=chunk.apply(partial(widened, layout)))
         except InputError:
-            if self.skips_errors and (of_most := _layout_of_most(layout, sample)):
+            if self.skips_errors and (of_most := layout_of_most(layout, sample)):
                 return of_most
-            _refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
+            refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
             raise
         return layout
 
@@ -187,7 +118,7 @@ class JsonlReader(TableReader, TextReader):
 
         A block that Arrow can parse with the keys and types of the earlier rows would add nothing, and is left out.
         """
-        from hws.io.columns import json_blocks
+        from hws.io.jsonl import json_blocks
 
         sample: list[JsonlChunk] = []
         is_whole, schema = True, None
@@ -208,7 +139,8 @@ class JsonlReader(TableReader, TextReader):
 
     def _schema_with(self, rows: list[dict[str, Any]], earlier: Any) -> Any:
         """Of all the keys. None if Arrow cannot parse such rows, or if it must leave that to the rules for types."""
-        from hws.io.columns import json_blocks, tables
+        from hws.io.columns import tables
+        from hws.io.jsonl import json_blocks
 
         if self.missing or self.skips_errors:
             return None
@@ -223,7 +155,7 @@ class JsonlReader(TableReader, TextReader):
         """The schema to parse blocks with, by the keys' own spelling, or None if they must be parsed by line."""
         import pyarrow as pa
 
-        from hws.io.columns import json_blocks
+        from hws.io.jsonl import json_blocks
 
         types = {}
         for field in self.layout.schema:
@@ -244,7 +176,8 @@ class JsonlReader(TableReader, TextReader):
     def _parsed_by_arrow(self, block: bytearray, parsed_types: Any, source: Source) -> Any:
         import pyarrow as pa
 
-        from hws.io.columns import json_blocks, tables
+        from hws.io.columns import tables
+        from hws.io.jsonl import json_blocks
 
         if (table := json_blocks.parse(block, parsed_types, self._ignores_other_keys)) is None:
             return None
@@ -335,100 +268,8 @@ class JsonlReader(TableReader, TextReader):
             new = {key for key in new if key.lower() in map(str.lower, self.used_columns)}
         if new:
             raise Unfit(f'the key "{min(new)}" is new, and the columns were set by earlier rows')
-        table = _table(rows, self.layout)
+        table = table_of(rows, self.layout)
         for field, needed in zip(schema, tables.common_schema(schema, table.schema), strict=True):
             if needed.type != field.type:
                 raise Unfit(f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}')
         return tables.conform(table, schema)
-
-
-def _refuse_stray_words(sample: list[JsonlChunk], keys: list[str]) -> None:
-    strays = StrayWords()
-    for chunk in sample:
-        for number, row in enumerate(chunk.rows):
-            if problem := strays.problem({key: row.get(key) for key in keys}, partial(chunk.place, number)):
-                raise InputError(f"{problem}, or give the column a type in `types`") from None
-
-
-def _layout_of_most(layout: JsonlLayout, sample: list[JsonlChunk]) -> JsonlLayout | None:
-    """With the types that at least half of the rows fit, if there are such."""
-    rows = [row for chunk in sample for row in chunk.rows]
-    # The first rows to fit set the types, so rows whose values are of the usual kinds go first.
-    kinds = [tuple(type(row.get(key)) is str for key in layout.spelling.values()) for row in rows]
-    counts = Counter(kinds)
-    rows = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -counts[kinds[at]])]
-    layout = layout._replace(schema=_table([], layout).schema)
-
-    def fits(start: int, stop: int) -> bool:
-        nonlocal layout
-        try:
-            layout = layout._replace(schema=_widened(layout, rows[start:stop]))
-        except Unfit:
-            return False
-        return True
-
-    unfit = sum(1 for _ in skipping.misfits(fits, 0, len(rows)))
-    return layout if 2 * unfit <= len(rows) else None
-
-
-def _table(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:
-    import pyarrow as pa
-
-    from hws.io.columns import tables
-
-    columns = {}
-    for name, key in layout.spelling.items():
-        values = [row.get(key) for row in rows]
-        if name in layout.given:  # By way of text, so that 1 and "1" may share a column.
-            values = [
-                value if isinstance(value, str | None) else _as_text(value, layout.given[name]) for value in values
-            ]
-        columns[name] = tables.as_column(name, values)
-    table = pa.table(columns)
-    return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
-
-
-def _widened(layout: JsonlLayout, rows: list[dict[str, Any]]) -> Any:
-    from hws.io.columns import tables
-
-    return tables.common_schema(layout.schema, _table(rows, layout).schema)
-
-
-def _as_text(value: Any, wanted: Any) -> str:
-    return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
-
-
-class JsonlWriter(TextWriter):
-    prepares = True
-    part_extension = ".jsonl"
-
-    def write(self, rows: Any) -> None:
-        if len(rows) >= self.least_batch_rows and (batches.is_table(rows) or _has_plain_fields(rows)):
-            self._write_batch(rows)
-            return
-        if batches.is_table(rows):
-            columns = records.columns_of(rows, None)
-            values = zip(*map(records.as_list, columns.values()), strict=True)
-            rows = [dict(zip(columns, row, strict=True)) for row in values]
-        self.write_lines(list(map(to_json, rows)))
-
-    def _write_batch(self, batch: Any) -> None:
-        import pyarrow as pa
-
-        from hws.io.columns import cell_text
-
-        for run in cell_text.runs(batch):
-            columns, texts = records.columns_of(run, None), []
-            for column in columns.values():
-                spelt = cell_text.as_json(column)
-                texts.append(pa.array(map(to_json, records.as_list(column)), pa.string()) if spelt is None else spelt)
-            self.write_utf8(cell_text.bytes_of(cell_text.json_objects(list(columns), texts, "\n")))
-
-
-def _has_plain_fields(rows: Any) -> bool:
-    """Whether it is a structured array whose values Arrow spells as NumPy does."""
-    if not (batches.is_array(rows) and rows.ndim == 1 and rows.dtype.names):
-        return False
-    from hws.io.columns import cell_text
-
-    return all(cell_text.as_arrow(rows[name][:1]) is not None for name in rows.dtype.names)

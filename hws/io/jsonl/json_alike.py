@@ -63,12 +63,12 @@ def _values(text: bytes | bytearray, fixed: list[bytes]) -> list[pa.Array] | Non
     rows, spare = divmod(len(quotes), all_fixed.count(b'"'))
     if spare or len(text) >= 2**31 or np.count_nonzero(data < 32) != rows * sum(byte < 32 for byte in all_fixed):
         return None
-    quotes, width, quotes_before = quotes.reshape(rows, -1), 2 * len(fixed) - 1, 0
+    quotes_by_line, width, quotes_before = quotes.reshape(rows, -1), 2 * len(fixed) - 1, 0
     # The whole text as one array of strings, in which each line has `width` items.
     offsets = np.full(rows * width + 1, len(text), np.int32)
     starts = offsets[:-1].reshape(rows, width)
     for at, part in enumerate(fixed[:-1]):
-        starts[:, 2 * at] = quotes[:, quotes_before] - part.index(b'"')
+        starts[:, 2 * at] = quotes_by_line[:, quotes_before] - part.index(b'"')
         starts[:, 2 * at + 1] = starts[:, 2 * at] + len(part)
         quotes_before += part.count(b'"')
     starts[:, -1] = offsets[width::width] - len(fixed[-1])

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from hws.io.columns import json_alike
+from hws.io.jsonl import json_alike
 
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 #: Python reads the integer -0 as 0, and knows neither of the other two.
