@@ -71,7 +71,7 @@ class WithParity(Counting):
     def generate(self):
         for item in super().generate():
             is_batch = isinstance(item, hws.Batch)
-            yield hws.Batch(item.data.append_column("odd", [np.arange(100) % 2])) if is_batch else item
+            yield hws.Batch(item.data.append_column("odd", pa.array([0, 1] * 50))) if is_batch else item
 
 
 @pytest.mark.parametrize(
