@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from sys import getsizeof
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from hws.reducers import REDUCERS, Function, add, find_function, summand
 from hws.values import checked_count, snapshot, weigh
 
 if TYPE_CHECKING:
+    from hws.filters.tables.sums import PartialSums
     from hws.filters.words.tally import StringSums
 
 _DICT_ENTRY_BYTES = 40
@@ -30,6 +32,7 @@ class Combine(Encoder):
     """
 
     borrows = True
+    takes_marked_batches = True
 
     def __init__(self, function: str | Function = "sum", memory: int = 128 * 2**20) -> None:
         self.function = find_function(function)
@@ -43,6 +46,8 @@ class Combine(Encoder):
         self.tally: StringSums | None = None
         self.keys: list[str] = []
         self.values: list[int] = []
+        #: Sums batches by their columns.
+        self.sums: PartialSums | None = None
 
     def encode(self, record: Any) -> None:
         try:
@@ -75,11 +80,21 @@ class Combine(Encoder):
             self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(value))
 
     def encode_batch(self, batch: Any) -> None:
+        width = len(batches.column_names(batch)) or (batch.shape[1] if batch.ndim == 2 else 0)
+        if self.function is add and width == 2:
+            from hws.filters.tables import sums
+
+            self.sums = self.sums or sums.PartialSums(1, self.memory)
+            if (table := sums.summable(batch, [0, 1])) is not None and self.sums.takes(table):
+                self._send_sums(self.sums.add(table))
+                return
         for row in batches.rows(batch):
             self.encode(tuple(row.values()) if isinstance(row, dict) else row)
 
     def flush(self) -> None:
         send = self.send
+        if self.sums:
+            self._send_sums(self.sums.flush())
         if self.tally is not None:
             self._tally_waiting()
             for item in self.tally.take():
@@ -94,6 +109,13 @@ class Combine(Encoder):
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
         self.totals = with_dict_keys(self.totals, self.function)
+
+    def _send_sums(self, results: Iterable[tuple[Any, list[tuple[Any, ...]]]]) -> None:
+        for table, huge in results:
+            for batch in batches.pieces(table):
+                self.send_batch(batches.as_tuples(batch))
+            for pair in huge:
+                self.send(pair)
 
     def _start_tally(self) -> None:
         from hws.filters.words.tally import StringSums

@@ -1,147 +1,281 @@
-"""The filter that joins two streams by key."""
+"""The filter that joins two streams by key: by their columns while it gets only batches, and otherwise by record."""
 
 from __future__ import annotations
 
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from itertools import compress, repeat
+from typing import TYPE_CHECKING, Any
 
 import hws
-from hws.errors import suggest
-from hws.filters.key_types import Kind, check_kinds, kind_of
-from hws.keys import NAN, PLAIN, comparable
-from hws.values import Fields, checked_fields, is_missing, listed, pick
+from hws import batches
+from hws.filters.key_types import kind_of
+from hws.filters.record_join import CHECK_EVERY, OTHER_SIDE, RecordJoin, is_missing_key
+from hws.keys import comparable
+from hws.values import Fields, listed, pick
 
-_KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
-_OTHER_SIDE = {"left": "right", "right": "left"}
-#: A long or endless job compares the types of its keys after this many records, and not only at its end.
-_CHECK_EVERY = 100_000
+if TYPE_CHECKING:
+    from hws.filters.tables.joining import TableJoin
+
+#: A round of pairs goes through all that is held. It waits for about twenty times as long as that takes, so that a
+#: job which is reading files has none.
+_LEAST_WAIT_SECONDS = 0.05
+_BYTES_FOR_A_SECOND = 5e6
+_RECORDS_AT_ONCE = 4096
 
 
-class Join(hws.Filter):
-    """Sends `(key, left, right)` for each pair of records with equal keys, as soon as both have come.
+class Join(RecordJoin):
+    """Sends `(key, left, right)` for each pair of records with equal keys, or with `merge` one row of the two.
 
     A side is kept only while more may come on the other, so hold the larger one back with `after`.
     As in SQL, None matches nothing, and `how` says whose unmatched records are sent with None.
     """
 
-    inputs = ("left", "right")
-    outputs = ("out",)
+    endless = False
+    needs_schema = True
+    spills = True
+    takes_marked_batches = True
+    #: By port, the schemas that are known before any work. hws sets it.
+    input_schemas: Mapping[str, Any] = {}
 
     def __init__(
         self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
     ) -> None:
-        if how not in _KEPT_UNMATCHED:
-            raise hws.InputError(f'unknown join "{how}"; {suggest(how, _KEPT_UNMATCHED)}')
-        if merge and how != "inner":
-            raise hws.InputError('merge needs how = "inner": an unmatched row has no fields from the other side')
-        self.keys = {
-            "left": checked_fields("key", key),
-            "right": checked_fields("right_key", key if right_key is None else right_key),
-        }
-        if len(listed(self.keys["left"])) != len(listed(self.keys["right"])):
-            raise hws.InputError("key and right_key must have as many fields as each other")
-        if isinstance(key, int | str) != isinstance(self.keys["right"], int | str):
-            (field,) = listed(self.keys["right"])
-            self.keys["right"] = field if isinstance(key, int | str) else [field]
-        self.kept_unmatched = _KEPT_UNMATCHED[how]
-        self.merge = merge
-        #: By side and key: the records that wait for partners.
-        self.held: dict[str, dict[Any, list[Any]]] = {"left": {}, "right": {}}
-        #: In an outer join: the keys that have had a pair.
-        self.matched: set[Any] = set()
-        self.open_ports = {"left", "right"}
-        self.matched_any = False
-        #: Until the first match: by side, a key of each kind that has come.
-        self.examples: dict[str, dict[Kind, Any]] = {"left": {}, "right": {}}
-        #: How many records came before the first match.
-        self.without_partner = 0
+        super().__init__(key, right_key, how, merge)
+        #: True once it has got a record, or a batch that only its records do justice to.
+        self.by_record = False
+        self.tables: TableJoin | None = None
+        #: By side, without `merge`: what makes records of its tables again.
+        self.forms: dict[str, tuple[Any, ...]] = {}
+        #: By side, if it `needs_columns`: the records that are to become a table.
+        self.gathered: dict[str, list[Any]] = {}
+        #: How long the next round has been waited for, or None if no timer is set.
+        self.waited: float | None = None
+        self.has_sent = False
 
     @property
-    def partitioned_by(self) -> dict[str, Any]:
-        # A side whose unmatched records are sent cannot be copied: each instance would send those it did not match.
+    def needs_columns(self) -> bool:
+        """An unmatched row can be merged only if the other side's columns are known, so records become tables."""
+        return self.merge and bool(self.kept_unmatched)
+
+    def input_parts(self, port: str) -> dict[str, Any]:
+        if not self.needs_columns:
+            return {}
+        from hws.filters.tables.join_rows import RecordsAsBatches
+
+        return {"encoder": RecordsAsBatches}
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
+        if not (self.merge and len(schemas) == 2):
+            return None
+        from hws.filters.tables import columns, join_rows
+
+        empty = {side: columns.as_schema(schema).empty_table() for side, schema in schemas.items()}
+        names = {side: join_rows.key_names(table, self.keys[side]) for side, table in empty.items()}
+        return join_rows.merged(empty["left"], empty["right"], {}, names, self.kept_unmatched).schema
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
+        key_names = [field for key in self.keys.values() for field in listed(key) if isinstance(field, str)]
+        if (
+            not (self.merge and len(schemas) == 2)
+            or wanted is None
+            or len(key_names) < 2 * len(listed(self.keys["left"]))
+        ):
+            return {}
+        from hws.filters.tables import columns
+
+        # A name with "_right" stays what it is only while the columns that made it so are there.
+        stems = {_stem(name) for name in wanted} | set(key_names)
         return {
-            side: hws.Partition(key, may_broadcast=side not in self.kept_unmatched) for side, key in self.keys.items()
+            side: [it for it in columns.as_schema(schema).names if it in stems or _stem(it) in stems]
+            for side, schema in schemas.items()
         }
 
     def process(self, port: str, record: Any) -> None:
-        given = pick(record, self.keys[port])
-        key = given if type(given) in PLAIN else comparable(given)
-        if _is_missing(key):
-            self._send_unmatched(port, record)
+        if not self.by_record:
+            if self.needs_columns:
+                self._gather(port, record)
+                return
+            self._go_by_record()
+        RecordJoin.process(self, port, record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        from hws.filters.tables import join_rows
+
+        keyed = None if self.by_record else join_rows.as_keyed_table(batch, self.keys[port], self.merge)
+        form = join_rows.form_of(batch)
+        if keyed is None and self.needs_columns:
+            raise hws.InputError("merge takes rows whose fields have names, with keys that are not lists or dicts")
+        if keyed is None or not (self.merge or self.forms.setdefault(port, form) == form):
+            for record in batches.rows(batch):
+                self.process(port, record)
             return
-        try:
-            partners = self.held[_OTHER_SIDE[port]].get(key, ())
-        except TypeError:
-            raise hws.InputError(f"{given!r:.80} cannot be a key, since it is or holds a list or a dict") from None
         if not self.matched_any:
-            self._note_kind(port, key, bool(partners))
-        for partner in partners:
-            self._send_pair(port, given, record, partner)
-        if partners and self.kept_unmatched:
-            self.matched.add(key)
-        if _OTHER_SIDE[port] in self.open_ports:
-            self.held[port].setdefault(key, []).append(record)
-        elif not partners:
-            self._send_unmatched(port, record)
+            self._note_kinds(port, *keyed)
+        self._send(self._table_join().add(port, *keyed))
+        self._await_round()
+
+    def on_timer(self, tag: Any) -> None:
+        self._convert_records()
+        if self.tables is None or self.waited is None:
+            return
+        due = max(_LEAST_WAIT_SECONDS, self.tables.bytes_in_a_round() / _BYTES_FOR_A_SECOND)
+        if self.waited < due:
+            self.set_timer(due - self.waited)
+            self.waited = due
+            return
+        self.waited = None
+        self._send(self.tables.send_round())
+        if not self.matched_any and self.without_partner >= CHECK_EVERY:
+            self.cross_check([self.examples])
+
+    def on_watermark(self, time: Any) -> None:
+        self._send_at_once()
+        super().on_watermark(time)
+
+    def on_idle_in_cycle(self) -> None:
+        self._send_at_once()
 
     def on_input_halt(self, port: str) -> None:
-        self.open_ports.discard(port)
-        if not self.open_ports and self.instances == 1:
-            self.cross_check([self.cross_check_facts()])
-        side = _OTHER_SIDE[port]
-        waiting, self.held[side] = self.held[side], {}
-        for key, records in waiting.items():
-            if key not in self.matched:
+        self._convert_records()
+        if not self.by_record and port in self.input_schemas and not (self.tables and port in self.tables.schemas):
+            self._take_schema(port)
+        if self.tables:
+            is_last = self.open_ports == {port}
+            self._send(self.tables.finish() if is_last else self.tables.end_side(port))
+        super().on_input_halt(port)
+
+    def finish(self) -> None:
+        if self.merge and self.tables and len(self.tables.schemas) == 2 and not self.has_sent:
+            self._send([(self.tables.schemas["left"].empty_table(), self.tables.schemas["right"].empty_table())])
+
+    def rescale(self, states: list[Any]) -> None:
+        """Old instances may have gone different ways. Their keys differ, so no pair is made of two of them."""
+        for state in states:
+            if not state["tables"]:
+                continue
+            if any(self.forms.get(side, form) != form for side, form in state["forms"].items()):
+                self._go_by_record()
+            self.forms |= state["forms"]
+            self._table_join().take_over(state["tables"], self.keys, self)
+        if self.by_record or any(state["by_record"] for state in states):
+            self._go_by_record()
+        elif self.tables:
+            self._await_round()
+        super().rescale(states)
+        for state in states:
+            for side, records in state["gathered"].items():
                 for record in records:
-                    self._send_unmatched(side, record)
-
-    def cross_check_facts(self) -> dict[str, dict[Kind, Any]] | None:
-        """None if the keys are known to be comparable."""
-        return None if self.matched_any else self.examples
-
-    def cross_check(self, facts: list[Any]) -> None:
-        if None not in facts:
-            merged = {side: {kind: key for some in facts for kind, key in some[side].items()} for side in _OTHER_SIDE}
-            check_kinds(self.keys, merged)
+                    if self.owns(pick(record, self.keys[side])):
+                        self._gather(side, record)
 
     def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        if "examples" in state:
+        super().restore_state({"by_record": True, **state})
+        if self.tables:
+            self.tables.memory = self.memory
+
+    def _await_round(self) -> None:
+        if self.waited is None:
+            self.waited = _LEAST_WAIT_SECONDS
+            self.set_timer(self.waited)
+
+    def _gather(self, side: str, record: Any) -> None:
+        self.gathered.setdefault(side, []).append(record)
+        self._await_round()
+        if len(self.gathered[side]) >= _RECORDS_AT_ONCE:
+            self._convert_records()
+
+    def _convert_records(self) -> None:
+        while self.gathered:
+            from hws.filters.tables import columns
+
+            side, records = self.gathered.popitem()
+            table = columns.as_table_like(records, self._table_join().schemas.get(side))
+            self.process_batch(side, columns.as_batch(table))
+
+    def _table_join(self) -> TableJoin:
+        from hws.filters.tables.joining import TableJoin
+
+        self.tables = self.tables or TableJoin(self.kept_unmatched, self.memory)
+        return self.tables
+
+    def _take_schema(self, port: str) -> None:
+        """For a side that has brought no batch."""
+        if self.merge:
+            from hws.filters.tables import columns
+
+            self.process_batch(port, columns.as_batch(columns.as_schema(self.input_schemas[port]).empty_table()))
+
+    def _send_at_once(self) -> None:
+        """No pair may wait. Where that takes going through all that is held each time, records are faster."""
+        self._convert_records()
+        if self.tables and (self.tables.indexed_side or self.needs_columns):
+            self._send(self.tables.send_round())
+        elif self.tables:
+            self._go_by_record()
+
+    def _go_by_record(self) -> None:
+        self.by_record = True
+        if self.tables is None:
             return
-        # Version 1 has the keys as they came, and has noted no kinds.
-        self.matched = set(map(comparable, self.matched))
-        for side, stored in self.held.items():
-            self.held[side] = {}
-            for record in (record for records in stored.values() for record in records):
-                key = comparable(pick(record, self.keys[side]))
-                self.held[side].setdefault(key, []).append(record)
-                self.examples[side].setdefault(kind_of(key), key)
+        from hws.filters.tables import join_rows
 
-    def _note_kind(self, side: str, key: Any, has_partner: bool) -> None:
-        self.matched_any = has_partner
-        self.examples[side].setdefault(kind_of(key), key)
-        self.without_partner += 1
-        if self.without_partner % _CHECK_EVERY == 0:
-            check_kinds(self.keys, self.examples)
+        tables = self.tables
+        self._send(tables.send_round())
+        self.tables = None
+        keys: dict[str, list[Any]] = {"left": [], "right": []}
+        for side in OTHER_SIDE:
+            for table in tables.held(side):
+                for record in join_rows.records_of(table, self.forms.get(side)):
+                    keys[side].append(key := comparable(pick(record, self.keys[side])))
+                    if is_missing_key(key):
+                        self._send_unmatched(side, record)
+                    else:
+                        self.held[side].setdefault(key, []).append(record)
+        if self.kept_unmatched:
+            self.matched |= self.held["left"].keys() & self.held["right"].keys()
+            if tables.indexed_side:
+                self.matched.update(compress(keys[tables.indexed_side], tables.is_matched))
+        for port in OTHER_SIDE.keys() - self.open_ports:
+            self._release(OTHER_SIDE[port])
 
-    def _send_unmatched(self, side: str, record: Any) -> None:
-        if side in self.kept_unmatched:
-            self._send_pair(side, pick(record, self.keys[side]), record, None)
+    def _note_kinds(self, side: str, table: Any, key_names: list[str]) -> None:
+        """A column has one type, so its first key stands for all."""
+        from hws.filters.tables import join_rows
 
-    def _send_pair(self, side: str, key: Any, record: Any, partner: Any) -> None:
-        left, right = (record, partner) if side == "left" else (partner, record)
-        self.send(self._merged(left, right) if self.merge else (key, left, right))
+        self.without_partner += len(table)
+        if parts := join_rows.first_key(table, key_names):
+            key = comparable(parts[0] if isinstance(self.keys[side], int | str) else parts)
+            self.examples[side].setdefault(kind_of(key), key)
 
-    def _merged(self, left: Any, right: Any) -> dict[str, Any]:
-        if not (isinstance(left, dict) and isinstance(right, dict)):
-            raise hws.InputError(f"merge takes dicts, and got {left!r:.80} and {right!r:.80}")
-        row = dict(left)
-        for name, value in right.items():
-            if name not in listed(self.keys["right"]):
-                while name in row:
-                    name = f"{name}_right"
-                row[name] = value
-        return row
+    def _send(self, found: Iterable[tuple[Any, Any]]) -> None:
+        from hws.filters.tables import columns, join_rows
+
+        tables = self.tables
+        assert tables
+        for left, right in found:
+            self.has_sent = True
+            if self.merge:
+                names = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
+                for batch in columns.as_batches(
+                    join_rows.merged(left, right, tables.schemas, names, self.kept_unmatched)
+                ):
+                    self.send_batch(batch)
+            else:
+                self._send_records(left, right)
+        self.matched_any |= tables.has_matched
+
+    def _send_records(self, left: Any, right: Any) -> None:
+        from hws.filters.tables import join_rows
+
+        side, own, partners = ("right", right, None) if left is None else ("left", left, right)
+        for start in range(0, len(own), _RECORDS_AT_ONCE):
+            some = slice(start, start + _RECORDS_AT_ONCE)
+            records = join_rows.records_of(own[some], self.forms[side])
+            others = repeat(None) if partners is None else join_rows.records_of(partners[some], self.forms["right"])
+            for record, partner in zip(records, others, strict=False):
+                self._send_pair(side, pick(record, self.keys[side]), record, partner)
 
 
-def _is_missing(key: Any) -> bool:
-    return any(map(is_missing, key)) if isinstance(key, tuple) else key is None or key is NAN
+def _stem(name: str) -> str:
+    return re.sub(r"(_right)+$", "", name)

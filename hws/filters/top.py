@@ -25,6 +25,7 @@ class TopK(hws.Filter):
     inputs = ("in",)
     outputs = ("out",)
     partitioned_by = {"in": hws.Partition((), mergeable=True)}
+    takes_marked_batches = True
 
     def __init__(self, k: int, key: Fields | None = None, smallest: bool = False) -> None:
         self.k = checked_count("k", k)
@@ -49,11 +50,9 @@ class TopK(hws.Filter):
             self._prune()
 
     def process_batch(self, port: str, batch: Any) -> None:
-        if isinstance(self.key, int | str):
-            batch = self._best_rows(batch, batches.column(batch, self.key))
-        elif self.key is None and batches.is_array(batch) and batch.ndim == 1:
-            batch = self._best_rows(batch, batch)
-        for row in batches.rows(batch):
+        from hws.filters.tables.best_rows import best_rows
+
+        for row in batches.rows(best_rows(batch, self.key, self.k, self.smallest, self.bar)):
             # A copy, or one row would keep its whole batch in memory.
             self.process(port, row.copy() if hasattr(row, "dtype") else row)
 
@@ -62,21 +61,15 @@ class TopK(hws.Filter):
         for _, record in self.candidates:
             self.send(record)
 
+    def rescale(self, states: list[Any]) -> None:
+        if self.instance == 0:
+            self.candidates = [candidate for state in states for candidate in state["candidates"]]
+
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
         # Version 1 has the scores as they came.
         self.candidates = [(comparable(score), record) for score, record in self.candidates]
         self.bar = comparable(self.bar)
-
-    def _best_rows(self, batch: Any, scores: Any) -> Any:
-        """The rows that may be among the batch's k best."""
-        import numpy as np
-
-        if scores.dtype.kind not in "iuf" or len(present := scores[scores == scores]) <= self.k:
-            return batch
-        place = self.k - 1 if self.smallest else -self.k
-        kth_best = np.partition(present, place)[place]
-        return batches.take(batch, np.flatnonzero(scores <= kth_best if self.smallest else scores >= kth_best))
 
     def _prune(self) -> None:
         self.candidates.sort(key=lambda candidate: _sortable(candidate[1]))

@@ -8,7 +8,11 @@ def is_ordered(graph: Graph, name: str) -> bool:
     passed = set()
     while not getattr(graph.filters[name].use.cls, "ordered", False):
         passed.add(name)
-        streams = graph.into(name)
+        awaited = {port for stream in graph.into(name) for port in stream.after}
+        # What every instance has in full before the rows come, such as a table to look them up in, does not count.
+        streams = [
+            it for it in graph.into(name) if not (it.route_class.broadcast and it.target and it.target.name in awaited)
+        ]
         if len(streams) != 1 or not streams[0].source or streams[0].source.filter in passed:
             return False
         (stream,) = streams

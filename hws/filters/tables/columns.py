@@ -14,6 +14,8 @@ import hws
 from hws import batches, io
 from hws.filters.tables import sql
 
+_MOST_ROWS_SENT = 1 << 17
+
 
 def as_table(rows: Any) -> pa.Table:
     """Takes a batch or a list of records. Columns without names become column0, column1 and so on."""
@@ -77,11 +79,13 @@ def gathered(pieces: Iterable[Any], size: float = math.inf) -> Iterator[pa.Table
 
 def as_batches(table: pa.Table) -> list[pa.RecordBatch]:
     """At least one, so that a table with no rows still shows its schema."""
-    return table.to_batches() if len(table) else [pa.RecordBatch.from_pylist([], table.schema)]
+    return table.to_batches(_MOST_ROWS_SENT) if len(table) else [pa.RecordBatch.from_pylist([], table.schema)]
 
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:
-    return pa.record_batch([column.combine_chunks() for column in table.columns], names=table.schema.names)
+    return pa.record_batch(
+        [it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in table.columns], names=table.schema.names
+    )
 
 
 def copy(table: pa.Table) -> pa.RecordBatch:

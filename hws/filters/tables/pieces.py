@@ -32,6 +32,10 @@ class Rows:
     def nbytes(self) -> int:
         return self.store.nbytes(self.partition)
 
+    @property
+    def count(self) -> int:
+        return self.store.rows(self.partition)
+
     def tables(self, size: float = math.inf) -> Iterator[pa.Table]:
         return columns.gathered(self.store.read(self.partition), size)
 
@@ -58,7 +62,7 @@ def cut(
         nbytes = sum(rows.nbytes for rows in piece.values())
         if nbytes > 0.9 * total:
             yield piece
-        elif any(store.rows((side, part)) for side in sides):
+        elif any(rows.count for rows in piece.values()):
             yield from cut(piece, hashers, memory, depth + 1)
         for side in sides:
             store.drop((side, part))

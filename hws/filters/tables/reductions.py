@@ -66,7 +66,13 @@ class Aggregation:
         #: None for a part of the key that is a column, and keeps its name.
         self.key_names = key_names
         self.aggregates = aggregates
-        self.parts = _decomposition(tuple(aggregates.values()))
+
+    @property
+    def parts(self) -> Decomposition:
+        return _decomposition(tuple(self.aggregates.values()))
+
+    def argument_types(self, schema: pa.Schema) -> list[pa.DataType]:
+        return _argument_types(self.parts, schema)
 
     def prepare(self, table: pa.Table) -> pa.Table:
         if is_partial(table.schema):
@@ -166,6 +172,11 @@ def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], sc
         if result.num_columns > 1:
             raise hws.InputError(f"{text!r} gives several columns; name each one")
     return sql.used_columns(aggregates, schema.names)
+
+
+@functools.lru_cache(maxsize=64)
+def _argument_types(parts: Decomposition, schema: pa.Schema) -> list[pa.DataType]:
+    return [column.type for column in parts.arguments_of(schema.empty_table())]
 
 
 _decomposition = functools.lru_cache(maxsize=64)(Decomposition)

@@ -1,16 +1,20 @@
-"""The encoder that hws puts on a stream into `GroupBy` or `Distinct`, so that few rows need to travel."""
+"""Shrinks rows at their producer, so that few need to travel to a `GroupBy` or a `Distinct`."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import columns
+from hws.filters.tables import columns, keys
 from hws.filters.tables.base import MOST_RECORDS, working_bytes
-from hws.filters.tables.reductions import Reduction
+from hws.filters.tables.reductions import Aggregation, Reduction
 from hws.values import snapshot
+
+if TYPE_CHECKING:
+    from hws.filters.tables.running_totals import RunningTotals
 
 #: Rows are shrunk once they have the first size. While that gains little, more gather, up to the second.
 _LEAST_BYTES, _MOST_BYTES = 4 << 20, 128 << 20
@@ -18,59 +22,42 @@ _LEAST_BYTES, _MOST_BYTES = 4 << 20, 128 << 20
 _GOOD_RATIO, _POOR_RATIO = 0.1, 0.8
 #: After a poor result, this many times as many bytes pass as they are. The keys may then have changed.
 _PAUSE = 16
+#: From this many rows on, `RunningTotals` is worth loading.
+_KERNEL_ROWS = 200_000
 
 
-class Shrink(hws.Encoder):
-    """Sends only the columns that are needed, and where keys repeat, one row for many. That spreads a hot key, too."""
+class Shrinker:
+    """Takes a stream of tables, and gives fewer rows where keys repeat. Where they hardly do, rows pass as they are."""
 
-    borrows = True
-    spills = True
-    takes_marked_batches = True
-    transient = ("reduction",)
-
-    def __init__(self, reduction: type[Reduction], options: dict[str, Any]) -> None:
-        self.reduction = reduction(**options)
-        self.records: list[Any] = []
-        #: Has every field that the records have had.
-        self.record_schema: pa.Schema | None = None
+    def __init__(self, reduction: Reduction, memory: int | None) -> None:
+        self.reduction = reduction
+        self.memory = memory
         self.waiting = hws.BatchStore()
         self.waiting_bytes = 0
         self.wanted_bytes = _LEAST_BYTES
         self.bytes_to_pass = 0
+        self.rows_seen = 0
+        self.running: RunningTotals | None = None
+        #: One that `running` has had, with no rows.
+        self.running_source: pa.Table | None = None
 
-    def encode(self, record: Any) -> None:
-        self.records.append(snapshot(record))
-        if len(self.records) >= MOST_RECORDS:
-            self._convert_records()
-
-    def encode_batch(self, batch: Any) -> None:
-        self._take(columns.as_table(batch))
-
-    def flush(self) -> None:
-        self._convert_records()
-        self._send_waiting()
-
-    def finish(self) -> None:
-        self.flush()
-
-    def _convert_records(self) -> None:
-        if self.records:
-            table = columns.as_table_like(self.records, self.record_schema)
-            self.records, self.record_schema = [], table.schema
-            self._take(table)
-
-    def _take(self, table: pa.Table) -> None:
+    def add(self, table: pa.Table) -> Iterator[pa.Table]:
         table = self.reduction.prepare(table)
+        self.rows_seen += len(table)
         if self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
             self.bytes_to_pass -= table.nbytes
-            self._send(table)
-            return
-        self.waiting.add(columns.copy(table))
-        self.waiting_bytes += table.nbytes
-        if self.waiting_bytes >= min(self.wanted_bytes, working_bytes(self.memory)):
-            self._send_waiting()
+            yield table
+        elif not (yield from self._add_to_running(table)):
+            self.waiting.add(columns.copy(table))
+            self.waiting_bytes += table.nbytes
+            if self.waiting_bytes >= min(self.wanted_bytes, working_bytes(self.memory)):
+                yield from self._shrink_waiting()
 
-    def _send_waiting(self) -> None:
+    def flush(self) -> Iterator[pa.Table]:
+        yield from self._shrink_waiting()
+        yield from self._take_running()
+
+    def _shrink_waiting(self) -> Iterator[pa.Table]:
         if not self.waiting.partitions():
             return
         (table,) = columns.gathered(self.waiting.read())
@@ -82,8 +69,79 @@ class Shrink(hws.Encoder):
             self.wanted_bytes = min(8 * self.wanted_bytes, _MOST_BYTES)
         self.waiting.drop()
         self.waiting_bytes = 0
-        self._send(shrunk)
+        yield shrunk
 
-    def _send(self, table: pa.Table) -> None:
-        for batch in columns.as_batches(table):
-            self.send_batch(batch)
+    def _add_to_running(self, table: pa.Table) -> Generator[pa.Table, None, bool]:
+        """Returns whether it did."""
+        reduction, has_room = self.reduction, working_bytes(self.memory) >= _MOST_BYTES
+        if not (isinstance(reduction, Aggregation) and self.rows_seen >= _KERNEL_ROWS and has_room):
+            return False
+        from hws.filters.tables import running_totals
+
+        key_table = pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, reduction.key)[1])})
+        types = reduction.argument_types(table.schema)
+        if not running_totals.can_keep(reduction.parts, key_table.schema.types, types):
+            return False
+        arguments = reduction.parts.arguments_of(table)
+        if not (self.running and self.running.add(key_table, arguments)):
+            yield from self._take_running()
+            self.running = running_totals.RunningTotals(reduction.parts.totals, types, key_table)
+            self.running_source = table.schema.empty_table()
+            if not self.running.add(key_table, arguments):
+                self.running = None
+                return False
+        if self.running.nbytes > 2 * _MOST_BYTES:
+            if self.running.numbers.count > _POOR_RATIO * self.running.rows:
+                self.bytes_to_pass = _PAUSE * _MOST_BYTES
+            yield from self._take_running()
+        return True
+
+    def _take_running(self) -> Iterator[pa.Table]:
+        if self.running:
+            assert isinstance(self.reduction, Aggregation)
+            running, self.running = self.running, None
+            yield self.reduction.as_partial(self.running_source, running.table())
+
+
+class Shrink(hws.Encoder):
+    """Sends only the columns that are needed, and where keys repeat, one row for many. That spreads a hot key, too."""
+
+    borrows = True
+    spills = True
+    takes_marked_batches = True
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.shrinker = Shrinker(reduction, self.memory)
+        self.records: list[Any] = []
+        #: Has every field that the records have had.
+        self.record_schema: pa.Schema | None = None
+
+    def encode(self, record: Any) -> None:
+        self.records.append(snapshot(record))
+        if len(self.records) >= MOST_RECORDS:
+            self._convert_records()
+
+    def encode_batch(self, batch: Any) -> None:
+        self._send(self.shrinker.add(columns.as_table(batch)))
+
+    def flush(self) -> None:
+        self._convert_records()
+        self._send(self.shrinker.flush())
+
+    def finish(self) -> None:
+        self.flush()
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self.shrinker.memory = self.memory
+
+    def _convert_records(self) -> None:
+        if self.records:
+            table = columns.as_table_like(self.records, self.record_schema)
+            self.records, self.record_schema = [], table.schema
+            self._send(self.shrinker.add(table))
+
+    def _send(self, tables: Iterator[pa.Table]) -> None:
+        for table in tables:
+            for batch in columns.as_batches(table):
+                self.send_batch(batch)

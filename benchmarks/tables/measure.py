@@ -1,0 +1,108 @@
+"""Grouping, joining and sorting, from Parquet to Parquet, beside DuckDB and Dask."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+
+from benchmarks.harness import CORES, HERE, PEER_PYTHON, Contender, Options, hws, race, record
+from benchmarks.tables import inputs
+
+_BUDGET_MB = 400
+_ORDERED_JOBS = ("sort", "q1", "q3")
+
+
+def digest(job: str, folder: Path) -> np.ndarray:
+    """Sums of the output's numbers, weighed by a hash of the row's other columns and, if it counts, of its place."""
+    output = folder / "out.parquet"
+    parts = (
+        sorted(output.glob("*.parquet"), key=lambda part: int(part.suffixes[0][1:])) if output.is_dir() else [output]
+    )
+    rows = duckdb.read_parquet(list(map(str, parts)))
+    kinds = dict(zip(rows.columns, (kind.id for kind in rows.types), strict=True))
+    amounts = [name for name, kind in kinds.items() if kind in ("double", "decimal")]
+    labels = [f"{name}::varchar" for name in kinds if name not in amounts]
+    weights = [f"hash({', '.join(labels)}) % 1000"]
+    if job in _ORDERED_JOBS:  # Rows with equal keys may come in either order, so only the first column counts.
+        weights.append(f"hash({labels[0]}, row_number() over ()) % 1000")
+    weighed = rows.select(", ".join([f"({' + '.join(weights)})::bigint as weight", *amounts]))
+    sums = ["count(*)", "sum(weight)", *(f"sum(weight * {name}::double)" for name in amounts)]
+    return np.array(weighed.aggregate(", ".join(sums)).fetchall()[0], float)
+
+
+def ours(job: str, data: Path, *words: str, name: str = "hws") -> Contender:
+    command = hws(HERE / f"tables/{job}.toml", *words, data=data)
+    return Contender(name, command, partial(digest, job), warm_up=True)
+
+
+def peer(name: str, job: str, data: Path) -> Contender:
+    command = [PEER_PYTHON, HERE / "tables/peers.py", name.lower(), job, data]
+    return Contender(name, command, partial(digest, job), once=name == "Dask")
+
+
+def compare(title: str, job: str, data: Path, options: Options) -> None:
+    race(title, [ours(job, data), peer("DuckDB", job, data), peer("Dask", job, data)], options, _agree)
+
+
+def many_keys(options: Options) -> None:
+    data = inputs.keyed_rows(int(20e6 * options.scale), int(1e6 * options.scale))
+    compare("Sum, mean and count of 20M rows by 1M string keys", "group", data, options)
+
+
+def few_keys(options: Options) -> None:
+    data = inputs.keyed_rows(int(20e6 * options.scale), 100)
+    compare("Sum, mean and count of 20M rows by 100 string keys", "group", data, options)
+
+
+def join(options: Options) -> None:
+    data = inputs.sales_and_shops(int(20e6 * options.scale), int(5e6 * options.scale))
+    compare("20M rows joined to 5M on an integer, then grouped", "join", data, options)
+
+
+def sort(options: Options) -> None:
+    compare("Sort of 10M rows of 50 bytes", "sort", inputs.wide_rows(int(10e6 * options.scale)), options)
+
+
+def tpch(options: Options) -> None:
+    for query in ("q1", "q3"):
+        compare(f"TPC-H {query.upper()} at scale 3", query, inputs.tpch(3 * options.scale), options)
+
+
+def beyond_memory(options: Options) -> None:
+    """Each rank's share of the rows is five times its budget. Nearly every row is a group of its own."""
+    data = inputs.wide_rows(int(5 * CORES * _BUDGET_MB * 1e6 * options.scale / inputs.WIDE_ROW_BYTES))
+    for title, job in (("Sort", "sort"), ("Group-by", "group_wide")):
+        both = [ours(job, data, "--memory=1TB", name="in memory"), ours(job, data, f"--memory={_BUDGET_MB}MB")]
+        contenders = [replace(contender, once=True) for contender in both]
+        race(f"{title} of five times the budget, at {_BUDGET_MB} MB a rank", contenders, options, _agree)
+
+
+def growth(options: Options) -> None:
+    """At the sizes above, and at a tenth of them."""
+    makers = {
+        "group": lambda scale: inputs.keyed_rows(int(20e6 * scale), int(1e6 * scale)),
+        "join": lambda scale: inputs.sales_and_shops(int(20e6 * scale), int(5e6 * scale)),
+        "sort": lambda scale: inputs.wide_rows(int(10e6 * scale)),
+    }
+    factors = {}
+    for job, make in makers.items():
+        sizes = {"a tenth": options.scale / 10, "whole": options.scale}
+        contenders = [ours(job, make(scale), name=name) for name, scale in sizes.items()]
+        small, large = race(f"Growth of {job}", contenders, options, lambda one, other: True).values()
+        factors[job] = {
+            "seconds": round(large.seconds / small.seconds, 1),
+            "memory": round(large.total_mb / max(small.total_mb, 1), 1),
+        }
+    record("Growth at ten times the rows", options, factors)
+
+
+def measure(options: Options) -> None:
+    for part in (many_keys, few_keys, join, sort, tpch, beyond_memory, growth):
+        part(options)
+
+
+def _agree(one: np.ndarray, other: np.ndarray) -> bool:
+    """Counts and hashes exactly, and sums of floats but for their last digits."""
+    return one.shape == other.shape and bool((one[:2] == other[:2]).all()) and np.allclose(one, other, 1e-9, 0)
