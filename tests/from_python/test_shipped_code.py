@@ -96,6 +96,27 @@ def test_kernels_are_made_again_on_the_ranks(script):
     )
 
 
+def test_a_compiled_filter_is_compiled_on_the_ranks_as_its_globals_are_then(script):
+    script.run(
+        """
+        class Keep(hws.Filter):
+            def process(self, port, record):
+                returns.hand_back(record)
+
+        @hws.compiled
+        class Gate(hws.Filter):
+            def process(self, port, number):
+                if number > LEAST:
+                    self.send(2 * number)
+
+        topology = topology_of(range(6), Gate)
+        topology.stream("last", topology.filter("keep", Keep))
+        for LEAST, expected in ((3, [8, 10]), (4, [10])):
+            assert sorted(hws.run(topology, ranks=2).returned) == expected
+        """
+    )
+
+
 def test_instances_that_share_the_callers_process_have_globals_of_their_own(script):
     script.run(
         """
