@@ -266,3 +266,26 @@ def test_failures_and_their_counts_survive_checkpoints(has_stream, tmp_path, mon
 def test_wrong_keys_are_refused(use, keys, message):
     with pytest.raises(hws.TopologyError, match=message):
         run(job_of(use, **keys))
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("in_batches", [False, True])
+def test_a_compiled_filter_fails_by_the_row(in_batches, isolate):
+    @hws.compiled
+    class Divides(hws.Filter):
+        def start(self):
+            self.seen = 0
+
+        def process(self, port, number):
+            self.seen += 1
+            self.send(number)
+            self.send(100 // (number % 7))
+
+        def finish(self):
+            self.send(self.seen)
+
+    good, failures = run(job_of(Divides, count=20, in_batches=in_batches, isolate=isolate))
+    assert good == [*(it for number in range(20) if number % 7 for it in (number, 100 // (number % 7))), 20]
+    assert [(it["record"], it["error"].split(":")[0]) for it in failures] == [
+        (n, "ZeroDivisionError") for n in (0, 7, 14)
+    ]
