@@ -218,7 +218,7 @@ class JsonlReader(TableReader, TextReader):
             except ValueError as error:
                 if not self.skips_errors:
                     raise InputError(f"{blocks.place(later=number)}: {error}") from None
-                self.skip_row(blocks.source, blocks.line() + number, str(error), line)
+                self.skip_row(blocks.source, blocks.line_of(number), str(error), line)
                 lines[number] = ""
         return [without_missing(value, self.missing) for value in values] if self.missing else values
 
@@ -254,7 +254,7 @@ class JsonlReader(TableReader, TextReader):
 
         numbers, bad = chunk.line_numbers(), set()
         for row in skipping.misfits(fits, 0, len(chunk.rows)):
-            self.skip_row(chunk.blocks.source, chunk.blocks.line() + numbers[row], problem, chunk.lines[numbers[row]])
+            self.skip_row(chunk.blocks.source, chunk.blocks.line_of(numbers[row]), problem, chunk.lines[numbers[row]])
             chunk.lines[numbers[row]] = ""
             bad.add(row)
         return chunk._replace(rows=[row for at, row in enumerate(chunk.rows) if at not in bad])

@@ -141,6 +141,10 @@ class TextBlocks:
         feeds, returns = self._count_breaks(self.piece.start if self._counts_lines else self.offset)
         return ((feeds + self._lines + before.count(b"\n")) or (returns + before.count(b"\r"))) + 1
 
+    def line_of(self, number: int) -> int:
+        """The file's line that is number `number` of the current block's `lines_of`."""
+        return self.line() + number
+
     def lines_at(self, block: bytearray, offsets: Sequence[int]) -> Iterator[int]:
         """The line of each offset in the current block. They must ascend."""
         line, done, line_end = self.line(), 0, b"\n" if b"\n" in block else b"\r"
