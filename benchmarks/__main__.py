@@ -8,7 +8,7 @@ import os
 from benchmarks.harness import CORES, DATA, ROOT, Options
 
 #: Each is a package here whose `measure.py` has `measure(options)`.
-GROUPS = ("wordcount", "flows", "knn", "files", "engine", "scaling", "workflows", "continuous")
+GROUPS = ("wordcount", "flows", "knn", "files", "engine", "scaling", "workflows", "continuous", "science")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP[:FUNCTION]", default=GROUPS, help=", ".join(GROUPS))
