@@ -22,3 +22,14 @@ class Add(hws.Filter):
     def finish(self) -> None:
         for item in self.totals.items():
             self.send(item)
+
+
+# In your own filters, the decorator goes on the class itself.
+@hws.compiled
+class CompiledSplit(Split):
+    pass
+
+
+@hws.compiled
+class CompiledAdd(Add):
+    pass
