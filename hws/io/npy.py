@@ -38,12 +38,12 @@ class NpyReader(ArrayReader):
 
     def inspect(self, source: Source) -> tuple[int, np.dtype]:
         with source.open() as file:
-            shape, _, dtype, _ = _read_header(file, source)
+            shape, _, dtype, _ = read_header(file, source)
         return shape[0], np.dtype([("values", dtype.newbyteorder("="), shape[1:])])
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
         with source.open() as file, as_input_error(source):
-            (length, *row_shape), by_columns, dtype, start = _read_header(file, source)
+            (length, *row_shape), by_columns, dtype, start = read_header(file, source)
             width = math.prod(row_shape)
             for rows in ranges:
                 count = rows.stop - rows.start
@@ -56,7 +56,7 @@ class NpyReader(ArrayReader):
                 yield {"values": values}
 
 
-def _read_header(file: Any, source: Source) -> Header:
+def read_header(file: Any, source: Source) -> Header:
     with as_input_error(source, "cannot be read as a .npy file"):
         if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
             signatures.check_not_another_format(str(source), head, "a NumPy array")
