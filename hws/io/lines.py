@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from hws import batches
+from hws.errors import InputError
+from hws.io import options
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.columns.records import Unfit, is_structured_row
 from hws.io.files.opening import Source
+from hws.io.line_groups import cuts_between_groups, end_of_groups
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader, end_of_lines, end_of_words
 from hws.io.writing.output import notify
@@ -24,6 +28,10 @@ class LineReader(TextReader):
     """Yields lines without their endings, or with `blocks`, uint8 arrays of whole lines or whole words."""
 
     blocks: bool | str = False
+    #: Makes each record a list of this many lines, and each of `blocks` hold whole records.
+    lines_per_record: int | None = None
+    #: True keeps each file on one instance.
+    whole_files: bool = False
 
     def check_options(self) -> None:
         super().check_options()
@@ -31,36 +39,66 @@ class LineReader(TextReader):
             raise ValueError(f'`blocks` must be true, false or "words", not {self.blocks!r}')
         if self.blocks and (self.index or self.batches):
             raise ValueError("`blocks` are not rows, so they go with neither `index` nor `batches`")
+        options.expect(self, bool, "true or false", "whole_files")
+        if (size := self.lines_per_record) is not None and (type(size) is not int or size < 1):
+            raise ValueError(f"`lines_per_record` must be a positive number of lines, not {size!r}")
+        if size and self.blocks == "words":
+            raise ValueError('blocks = "words" end within lines, so they do not go with `lines_per_record`')
+        self.shares_archives = not self.whole_files
+        self.skips_lines = not self.lines_per_record
 
     def needs_copy(self, source: Source) -> bool:
         return False
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
-        return self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
+        if self.whole_files:
+            return []
+        cuts = self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
+        return cuts_between_groups(self.lines_per_record, source, cuts) if self.lines_per_record else cuts
 
     def read(self, piece: Piece) -> Iterator[Any]:
-        blocks = self._blocks(piece)
         if self.blocks:
             import numpy as np
 
-            return (np.frombuffer(block, np.uint8) for block in blocks)
+            return (np.frombuffer(block, np.uint8) for block in self._blocks(piece))
+        column = "lines" if self.lines_per_record else "line"
         if self.gives_batches:
             import pyarrow as pa
 
-            return (pa.record_batch({"line": lines}) for lines in blocks.lines())
+            return (pa.record_batch({column: records}) for records in self._records(piece))
         if self.index:
-            return ([{"line": line} for line in lines] for lines in blocks.lines())
-        return blocks.lines()
+            return ([{column: record} for record in records] for records in self._records(piece))
+        return self._records(piece)
 
     def count(self, piece: Piece) -> int:
-        return sum(map(len, self._blocks(piece).lines()))
+        return sum(map(len, self._records(piece)))
+
+    def place_in(self, piece: Piece, row: int) -> str:
+        if self.blocks or self.skips_errors:  # Rows are then not the file's lines.
+            return str(piece.source)
+        blocks = self._blocks(piece)
+        return next((blocks.place(later=row * (self.lines_per_record or 1)) for _ in blocks), str(piece.source))
 
     def wrap(self, rows: Any) -> Any:
         return rows if self.blocks else super().wrap(rows)
 
     def _blocks(self, piece: Piece) -> TextBlocks:
-        end_of = end_of_words if self.blocks == "words" else end_of_lines
-        return self.text_blocks(piece, self.item_bytes, end_of)
+        if self.lines_per_record:
+            return self.text_blocks(piece, self.item_bytes, partial(end_of_groups, self.lines_per_record))
+        return self.text_blocks(piece, self.item_bytes, end_of_words if self.blocks == "words" else end_of_lines)
+
+    def _records(self, piece: Piece) -> Iterator[list[Any]]:
+        blocks = self._blocks(piece)
+        return _grouped(blocks, self.lines_per_record) if self.lines_per_record else blocks.lines()
+
+
+def _grouped(blocks: TextBlocks, size: int) -> Iterator[list[list[str]]]:
+    for lines in blocks.lines():
+        whole = len(lines) // size * size
+        yield [lines[at : at + size] for at in range(0, whole, size)]
+        if any(lines[whole:]):  # Blank lines at the file's end are no record.
+            problem = f"the last record has {len(lines) - whole} of the {size} lines of `lines_per_record`"
+            raise InputError(f"{blocks.place(later=whole)}: {problem}; the file is cut short, or has a stray line")
 
 
 class LineWriter(TextWriter):

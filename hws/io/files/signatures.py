@@ -55,7 +55,7 @@ _FORMATS = [
     _Format("an Excel 97 or Word 97 file", ".xls .doc", rb"\xd0\xcf\x11\xe0", "save it as CSV or as plain text"),
     _Format("an Excel workbook", ".xlsx .xlsm .xlsb", remedy="save the sheet as CSV"),
     _Format("an office document", ".ods .odt .docx .pptx", remedy="save it as CSV or as plain text"),
-    _Format("a NumPy .npz archive", ".npz", remedy="unzip it, and read the .npy files inside"),
+    _Format("a NumPy .npz archive", ".npz", remedy='read it with use = "npz"'),
     _Format("PDF", ".pdf", rb"%PDF-\d\.\d"),
     _Format("a PNG image", ".png", rb"\x89PNG\r\n"),
     _Format("a JPEG image", ".jpg .jpeg", rb"\xff\xd8\xff"),

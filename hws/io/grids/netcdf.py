@@ -25,10 +25,12 @@ from hws.io.writing.output import Output
 
 class NetcdfReader(GridReader):
     def plan(self) -> ReadPlan:
+        """An empty file is one whose download or writing failed, since even one with no values has a header."""
         plan = super().plan()
-        if empty := next((source for source in plan.sources if source.size == 0), None):
-            raise InputError(f"{empty}: the file is empty, which no NetCDF file is; replace it, or leave it out")
-        return plan
+        empty = [(source, f"{source}: the file is empty") for source in plan.sources if source.size == 0]
+        if empty and not self.skips_errors:
+            raise InputError(f'{empty[0][1]}; replace it, or leave such files out with errors = "skip"')
+        return plan._replace(damaged=[*plan.damaged, *empty])
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
         return wanted if source.local_path else []

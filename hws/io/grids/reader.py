@@ -45,9 +45,9 @@ class GridReader(FileReader):
         options.expect_names(self, "variables")
         if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
             raise ValueError(f"`steps` must be a positive whole number, not {self.steps!r}")
-        if self.index or self.batches:
+        if self.index or self.batches or self.batch_rows:
             raise ValueError(
-                "the records are xarray Datasets and not rows, so they go with neither `index` nor `batches`; "
+                "the records are xarray Datasets and not rows, so they take no `index`, `batches` or `batch_rows`; "
                 'use = "hdf5" reads a netCDF-4 file as rows'
             )
 

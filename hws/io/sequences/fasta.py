@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.shares import Piece
-from hws.io.sequences.line_table import BrokenRecord, LineTable
-from hws.io.sequences.reader import SequenceReader
+from hws.io.sequences.line_table import LineTable
+from hws.io.sequences.reader import OnBroken, RecordLines, SequenceReader
 
 _NAME, _COMMENT, _SPACE = b">; "
 _SEARCH_BYTES = 1 << 16
@@ -47,35 +45,28 @@ class FastaReader(SequenceReader):
                 cuts.append(file.tell() - len(data) + data.index(b"\n>") + 1)
         return cuts
 
-    def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        lines_before = 0
-        for block in self.whole_lines(piece, _end_of_records):
-            lines = LineTable(block)
-            try:
-                yield self._batch(lines)
-            except BrokenRecord as broken:
-                raise self.refusal(piece, lines_before, broken) from None
-            lines_before += len(lines)
+    def end_of_records(self, data: bytearray) -> int:
+        return data.rfind(b"\n>") + 1
 
-    def _batch(self, lines: LineTable) -> pa.RecordBatch:
+    def find_records(self, lines: LineTable, on_broken: OnBroken) -> RecordLines:
         is_name = lines.initials == _NAME
-        names = np.flatnonzero(is_name)
-        letters = np.flatnonzero(~is_name & (lines.initials != _COMMENT) & (lines.lengths > 0))
-        if len(letters) and not is_name[: letters[0]].any():
-            raise BrokenRecord(int(letters[0]), 'a FASTA record must begin with ">"')
-        columns = {"name": lines.column(names, skip=1), "sequence": _sequences(lines, letters, names)}
-        return pa.RecordBatch.from_arrays([columns[name] for name in self.chosen], names=self.chosen)
+        is_sequence = ~is_name & (lines.initials != _COMMENT) & (lines.lengths > 0)
+        borders = np.append(np.flatnonzero(is_name), len(lines))
+        if is_sequence[: borders[0]].any():
+            on_broken(range(int(is_sequence.argmax()), borders[0]), 'a FASTA record must begin with ">"')
+            is_sequence[: borders[0]] = False
+        # As when a file with no last line feed had another appended.
+        has_mark = lines.have(_NAME) & is_sequence
+        for record in np.unique(np.searchsorted(borders, np.flatnonzero(has_mark))):
+            start, stop = map(int, borders[record - 1 : record + 1])
+            on_broken(range(start, stop), 'the FASTA record that begins here has a ">" within its sequence')
+            is_name[start:stop] = is_sequence[start:stop] = False
+        return RecordLines(np.flatnonzero(is_name), np.flatnonzero(is_sequence))
 
-
-def _end_of_records(data: bytearray) -> int:
-    return data.rfind(b"\n>") + 1
-
-
-def _sequences(lines: LineTable, letters: np.ndarray, names: np.ndarray) -> pa.Array:
-    sequences = lines.joined(letters, names)
-    codes = np.frombuffer(sequences.buffers()[2], np.uint8, lines.lengths[letters].sum())
-    lowest = codes.min(initial=255)
-    if lowest <= _NAME and (codes == _NAME).any():  # As when a file with no last line feed had another appended.
-        first = pc.index(pc.match_substring(lines.column(letters), ">"), True).as_py()
-        raise BrokenRecord(int(letters[first]), 'a sequence has a ">" in it, which must begin a line')
-    return pc.replace_substring_regex(sequences, r"\s+", "") if lowest <= _SPACE else sequences
+    def column(self, name: str, lines: LineTable, records: RecordLines) -> pa.Array:
+        column = super().column(name, lines, records)
+        if name == "sequence":
+            letters = np.frombuffer(column.buffers()[2], np.uint8, lines.lengths[records.sequence].sum())
+            if letters.min(initial=255) <= _SPACE:
+                return pc.replace_substring_regex(column, r"\s+", "")
+        return column

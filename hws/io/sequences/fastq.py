@@ -11,28 +11,26 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.shares import Piece
 from hws.io.reading.text import end_of_lines
-from hws.io.sequences.line_table import BrokenRecord, LineTable
-from hws.io.sequences.reader import SequenceReader
+from hws.io.sequences.line_table import LineTable
+from hws.io.sequences.reader import OnBroken, RecordLines, SequenceReader
 
 _AT, _PLUS = b"@+"
-_RECORD = re.compile(rb"\n(?=@.*\n(?![@+])(.*)\n\+.*\n(.*)\n@.*\n(?![@+])(.*)\n\+.*\n(.*)\n)")
+_FOUR_LINES = rb"@.*\n(?![@+])(.*)\n\+.*\n(.*)\n"
+_TWO_RECORDS = re.compile(rb"\n(?=%s%s)" % (_FOUR_LINES, _FOUR_LINES))
 #: How far to look for a record's start: first as for short reads, and at last as for the longest that there are.
-_SEARCH_BYTES = (1 << 10, 1 << 16, 1 << 20, 32 << 20)
+_SEARCH_BYTES = (1 << 11, 1 << 16, 1 << 20, 32 << 20)
 
 
-class _Records(NamedTuple):
-    """The line numbers of the whole records in a block."""
+class _Record(NamedTuple):
+    """By line numbers."""
 
-    names: np.ndarray
-    sequences: np.ndarray
-    qualities: np.ndarray
-    #: The first line that they leave over.
+    name: int
+    plus: int
     end: int
+    problem: str | None = None
 
 
 class FastqReader(SequenceReader):
@@ -44,96 +42,84 @@ class FastqReader(SequenceReader):
             for line_start in filter(None, super().cut(source, wanted)):
                 for size in _SEARCH_BYTES:
                     file.seek(line_start - 1)
-                    if start := _first_record(file.read(size)):
+                    if start := _record_start(file.read(size), 0):
                         cuts.append(line_start - 1 + start)
                         break
                 else:  # The file ends, or its records are wrapped.
                     break
         return cuts
 
-    def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        rest: bytes | bytearray = b""
-        lines_before = 0
-        try:
-            for block in self.whole_lines(piece, end_of_lines):
-                lines = LineTable(rest + block)
-                records = _four_line_records(lines) or _any_records(lines, is_last=False)
-                yield self._batch(lines, records)
-                rest, lines_before = lines.text_from(records.end), lines_before + records.end
-            lines = LineTable(rest)
-            yield self._batch(lines, _any_records(lines, is_last=True))
-        except BrokenRecord as broken:
-            raise self.refusal(piece, lines_before, broken) from None
+    def end_of_records(self, data: bytearray) -> int:
+        if re.match(_FOUR_LINES, data):
+            for size in _SEARCH_BYTES[:2]:
+                if start := _record_start(data, len(data) - size):
+                    return start
+        if not (end := end_of_lines(data)):
+            return 0
+        lines = LineTable(data[:end])
+        # The last record may go on, and so may a broken one before it.
+        sound = [record.name for record in _walk(lines) if not record.problem]
+        return int(lines.starts[sound[-1]]) if sound else 0
 
-    def _batch(self, lines: LineTable, records: _Records) -> pa.RecordBatch:
-        parts = {"sequence": records.sequences, "quality": records.qualities}
-        columns = [
-            lines.column(records.names, skip=1) if name == "name" else lines.joined(parts[name], records.names)
-            for name in self.chosen
-        ]
-        return pa.RecordBatch.from_arrays(columns, names=self.chosen)
+    def find_records(self, lines: LineTable, on_broken: OnBroken) -> RecordLines:
+        if _has_four_line_records(lines):
+            names = np.arange(0, len(lines), 4)
+            return RecordLines(names, names + 1, names + 3)
+        columns: tuple[list[int], ...] = ([], [], [])
+        for name, plus, end, problem in _walk(lines):
+            if problem:
+                on_broken(range(name, end), problem)
+                continue
+            for column, own in zip(columns, ([name], range(name + 1, plus), range(plus + 1, end)), strict=True):
+                column.extend(own)
+        return RecordLines(*(np.array(column, np.int64) for column in columns))
 
 
-def _first_record(text: bytes) -> int | None:
+def _record_start(text: bytes | bytearray, after: int) -> int | None:
     """Where two records of four lines begin. One alone could be made up by the quality of a wrapped record."""
-    for found in _RECORD.finditer(text):
+    for found in _TWO_RECORDS.finditer(text, max(0, after)):
         if len(found[1]) == len(found[2]) and len(found[3]) == len(found[4]):
             return found.end()
     return None
 
 
-def _four_line_records(lines: LineTable) -> _Records | None:
-    """The usual layout, checked for all records at once. None if the block has anything else."""
-    end = len(lines) // 4 * 4
-    initials, lengths = lines.initials[:end].reshape(-1, 4), lines.lengths[:end].reshape(-1, 4)
+def _has_four_line_records(lines: LineTable) -> bool:
+    """The usual layout, checked for all records at once."""
+    if len(lines) % 4:
+        return False
+    initials, lengths = lines.initials.reshape(-1, 4), lines.lengths.reshape(-1, 4)
     has_marks = (initials[:, 0] == _AT) & (initials[:, 2] == _PLUS)
     has_sequence = (initials[:, 1] != _AT) & (initials[:, 1] != _PLUS)
-    if not (has_marks & has_sequence & (lengths[:, 1] == lengths[:, 3])).all():
-        return None
-    names = np.arange(0, end, 4)
-    return _Records(names, names + 1, names + 3, end)
+    return bool((has_marks & has_sequence & (lengths[:, 1] == lengths[:, 3])).all())
 
 
-def _any_records(lines: LineTable, is_last: bool) -> _Records:
-    """Goes line by line, which allows wrapped records and blank lines, and finds what is broken."""
+def _walk(lines: LineTable) -> Iterator[_Record]:
+    """Goes line by line, which allows wrapped records and blank lines. A broken record ends at the next sound one."""
     initials, lengths = lines.initials.tolist(), lines.lengths.tolist()
-    names: list[int] = []
-    sequences: list[int] = []
-    qualities: list[int] = []
     line = 0
     while line < len(lines):
         if not lengths[line]:
             line += 1
-        elif found := _record_at(line, initials, lengths):
-            plus, end = found
-            names.append(line)
-            sequences += range(line + 1, plus)
-            qualities += range(plus + 1, end)
-            line = end
-        elif is_last:
-            raise BrokenRecord(line, "the FASTQ record that begins here is cut short")
-        else:
-            break
-    return _Records(np.array(names, np.int64), np.array(sequences, np.int64), np.array(qualities, np.int64), line)
+            continue
+        record = _record_at(line, initials, lengths)
+        if record.problem:
+            later = (at for at in range(line + 1, len(lines)) if not _record_at(at, initials, lengths).problem)
+            record = record._replace(end=next(later, len(lines)))
+        yield record
+        line = record.end
 
 
-def _record_at(name: int, initials: list[int], lengths: list[int]) -> tuple[int, int] | None:
-    """The record's "+" line and the line after its last. None if the lines end before it does."""
+def _record_at(name: int, initials: list[int], lengths: list[int]) -> _Record:
     if initials[name] != _AT:
-        raise BrokenRecord(name, 'a FASTQ record must begin with "@"')
+        return _Record(name, name, name, 'a FASTQ record must begin with "@"')
     plus = name + 1
     while plus < len(initials) and initials[plus] not in (_AT, _PLUS):
         plus += 1
-    if plus == len(initials):
-        return None
-    if initials[plus] == _AT:
-        raise BrokenRecord(name, 'the FASTQ record that begins here has no "+" line')
+    if plus == len(initials) or initials[plus] == _AT:
+        return _Record(name, plus, plus, 'the FASTQ record that begins here has no "+" line')
     bases, scores, end = sum(lengths[name + 1 : plus]), 0, plus + 1
     is_wrapped = plus > name + 2
-    while scores < bases and (is_wrapped or end == plus + 1):
-        if end == len(lengths):
-            return None
+    while scores < bases and end < len(lengths) and (is_wrapped or end == plus + 1):
         scores, end = scores + lengths[end], end + 1
-    if scores != bases:
-        raise BrokenRecord(name, f"the FASTQ record that begins here has {bases} bases but {scores} quality scores")
-    return plus, end
+    problem = f"the FASTQ record that begins here has {bases} bases but {scores} quality scores"
+    return _Record(name, plus, end, None if scores == bases else problem)

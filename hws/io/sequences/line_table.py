@@ -8,13 +8,6 @@ import pyarrow as pa
 _LF, _CR = b"\n\r"
 
 
-class BrokenRecord(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        """`line` counts from 0 in the block."""
-        super().__init__(problem)
-        self.line = line
-
-
 class LineTable:
     """The lines of UTF-8 text that ends with a line feed. `starts` and `ends` leave the line endings out."""
 
@@ -32,8 +25,14 @@ class LineTable:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def text_from(self, line: int) -> bytes | bytearray:
-        return self.text[self.starts[line] :] if line < len(self) else b""
+    def text_of(self, lines: range) -> bytes | bytearray:
+        return self.text[self.starts[lines[0]] : self.ends[lines[-1]]]
+
+    def have(self, byte: int) -> np.ndarray:
+        """For each line, whether the byte is in it."""
+        found = np.zeros(len(self), bool)
+        found[np.searchsorted(self.ends, np.flatnonzero(np.frombuffer(self.text, np.uint8) == byte))] = True
+        return found
 
     def column(self, lines: np.ndarray, skip: int = 0) -> pa.Array:
         """These lines, which are in order, without their first `skip` bytes."""

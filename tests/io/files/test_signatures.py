@@ -43,7 +43,7 @@ def tar(buffer):
         ("a.csv", made_by(lambda file: pa.parquet.write_table(TABLE, file)), 'Parquet.*use = "parquet"'),
         ("a", made_by(lambda file: pa.feather.write_feather(TABLE, file)), "Feather"),
         ("a", made_by(lambda file: np.save(file, [1])), 'use = "npy"'),
-        ("a.NPZ", made_by(lambda file: np.savez(file, [1])), "npz.*unzip"),
+        ("a.NPZ", made_by(lambda file: np.savez(file, [1])), "npz.*use"),
         ("a.xlsx", made_by(lambda file: np.savez(file, [1])), "Excel"),
         ("a.csv", made_by(lambda file: np.savez(file, [1])), "zip archive"),
         ("a", made_by(tar), "tar archive"),

@@ -117,6 +117,7 @@ def test_a_truncated_file_is_named(files, sea, kind, kept):
     Path("b.nc").write_bytes(Path("a.nc").read_bytes()[:kept])
     with pytest.raises(hws.InputError, match=r"b\.nc: "):
         files.read("*.nc", 2)
+    xr.testing.assert_identical(joined(files.read("*.nc", 2, errors="skip")), xr.load_dataset("a.nc"))
 
 
 def test_a_store_is_known_without_its_extension(sea):

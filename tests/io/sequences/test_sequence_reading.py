@@ -5,6 +5,7 @@ import random
 import textwrap
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import hws
@@ -96,14 +97,49 @@ def test_a_broken_fastq_record_is_named(files, instances, broken, problem):
         files.read("a.fq", instances, limits=SMALL)
 
 
+@pytest.mark.parametrize("make", [fastq, fasta])
+def test_broken_records_can_be_skipped(files, capsys, make):
+    path, rows = f"a.{make.__name__}", reads()
+    broken = ["@x\nACGT\n+\n@I\n", "@y\nAC\n", "@z"] if make is fastq else [">x\nAC>y\nGT\n"] * 3
+    Path(path).write_text("".join(make(rows[at * 50 : at * 50 + 50]) + text for at, text in enumerate(broken)))
+    for instances in (1, 7):
+        found = files.read(path, instances, errors="skip", columns=["name"], limits=SMALL)
+        assert found == [{"name": row["name"]} for row in rows]
+    assert "skipped 3 bad rows" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("width", [1000, 20])
+@pytest.mark.parametrize("make", [fastq, fasta])
+def test_an_archive_is_shared_and_records_know_their_lines(files, make, width):
+    path, rows = f"a.{make.__name__}.gz", reads(300)
+    Path(path).write_bytes(gzip.compress(make(rows, width).encode()))
+    readers, names = files.readers(path, 3, limits=SMALL), []
+    for reader in readers:
+        first = len(names)
+        for item in reader.generate():
+            names += item.data["name"].to_pylist()
+        assert len(names) - first > 50
+    assert names == [row["name"] for row in rows]
+    assert reader.place_of_record(len(item.data) - 1) == f"{path}, line {make(rows[:-1], width).count(chr(10)) + 1}"
+
+
+@pytest.mark.parametrize("make", [fastq, fasta])
+def test_rows_are_written_as_records_and_strings_as_lines(files, make):
+    path, rows = f"a.{make.__name__}", reads()
+    files.write(path, rows[:50], pa.RecordBatch.from_pylist(rows[50:99]), make(rows[99:]).splitlines())
+    assert Path(path).read_text() == make(rows)
+    with pytest.raises(hws.InputError, match="must have name, sequence"):
+        files.write(path, [{"name": "a"}])
+
+
 @pytest.mark.parametrize("end", ["@x", "@x\nACGT\n", "@x\nACGT\n+\n"])
 def test_a_truncated_fastq_file_is_refused(files, end):
     Path("a.fq.gz").write_bytes(gzip.compress((fastq(reads(100)) + end).encode()))
-    with pytest.raises(hws.InputError, match=r"a\.fq\.gz, line 401: .*cut short"):
+    with pytest.raises(hws.InputError, match=r"a\.fq\.gz, line 401: the FASTQ record that begins here has"):
         files.read("a.fq.gz", limits=SMALL)
 
 
-@pytest.mark.parametrize(("text", "line"), [("\nACGT\n>a\nAC\n", 2), (">a\nAC\n" * 200 + ">b\nAC>c\nGT\n", 402)])
+@pytest.mark.parametrize(("text", "line"), [("\nACGT\n>a\nAC\n", 2), (">a\nAC\n" * 200 + ">b\nAC>c\nGT\n", 401)])
 def test_a_broken_fasta_record_is_named(files, text, line):
     Path("a.fa").write_text(text)
     with pytest.raises(hws.InputError, match=f'a.fa, line {line}: .*">"'):
