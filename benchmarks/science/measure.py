@@ -24,7 +24,7 @@ def measure(options: Options) -> None:
 
 def climatology(options: Options) -> None:
     folder = _months(MONTHS, options)
-    peer = [PEER_PYTHON, PEERS, "climatology", folder]
+    peer: list[str | Path] = [PEER_PYTHON, PEERS, "climatology", folder]
     contenders = [
         Contender("hws", hws(CLIMATOLOGY / "topology.py", input=folder), _some_anomalies, prepare=_empty),
         Contender("xarray with Dask", [*peer, "plain"], _some_anomalies, prepare=_empty),

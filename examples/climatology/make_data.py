@@ -29,7 +29,7 @@ def main() -> None:
 
 def temperatures(days: np.ndarray, degrees: float, random: np.random.Generator) -> xr.Dataset:
     """Warm at the equator, with seasons and noise. Land has no values."""
-    lat, lon = (np.arange(degrees / 2 - end, end, degrees, np.float32) for end in (90, 180))
+    lat, lon = (np.arange(degrees / 2 - end, end, degrees, dtype=np.float32) for end in (90, 180))
     north, east = np.radians(lat)[:, None], np.radians(lon)
     season = np.sin(2 * np.pi * (days.astype(int) % 365.25 / 365.25 - 0.3), dtype=np.float32)[:, None, None]
     sst = random.standard_normal((len(days), len(lat), len(lon)), np.float32)

@@ -50,7 +50,7 @@ class JoinedAxis:
         if axis.labels is None and axis.length != self.length:
             raise Unfit(
                 f'pieces differ in their length along "{self.name}", and no coordinate says where they go; '
-                "give them one with `assign_coords`"
+                "give them one with `assign_coords`, or read with numbered = true"
             )
         if axis.labels is None or axis.labels.equals(self.labels):
             return np.arange(self.length)

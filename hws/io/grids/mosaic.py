@@ -209,7 +209,9 @@ class Mosaic:
         joined = [(self.axes[axis.name], axis) for axis in tile.axes]
         corner = ", ".join(whole.describe(whole.positions[axis][0]) for whole, axis in joined)
         bare = [axis.name for axis in tile.axes if axis.labels is None]
-        remedy = f'give "{bare[0]}" a coordinate with `assign_coords`' if bare else "add a dimension with `expand_dims`"
+        remedy = "add a dimension with `expand_dims`"
+        if bare:
+            remedy = f'give "{bare[0]}" a coordinate (with `assign_coords`, or by reading with numbered = true)'
         return Unfit(
             f'there is an overlap: several pieces have "{tile.name}"{corner and " at "}{corner}; '
             f"send each place once, or {remedy} to tell them apart"

@@ -6,12 +6,14 @@ a part of a file's bytes reads the same part of its chunks.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from hws.errors import InputError, suggest
@@ -32,6 +34,8 @@ class GridReader(FileReader):
     group: str | None = None
     #: The most steps along `split` that a record has.
     steps: int | None = None
+    #: True makes the coordinate of `split` each step's number over all files, for a dimension that has none.
+    numbered: bool = False
 
     item_bytes = 32 << 20
     #: Chunks are cut apart, and so unpacked more than once, only if a record of whole ones would be larger.
@@ -40,6 +44,7 @@ class GridReader(FileReader):
     def check_options(self) -> None:
         super().check_options()
         options.expect(self, str, "a name", "split", "group")
+        options.expect(self, bool, "true or false", "numbered")
         if isinstance(self.variables, str):
             self.variables = [self.variables]
         options.expect_names(self, "variables")
@@ -58,11 +63,14 @@ class GridReader(FileReader):
     def needs_copy(self, source: Source) -> bool:
         return False
 
-    def describe(self, files: list[Source]) -> None:
-        """A wrong name in the options shows before any work."""
+    def describe(self, files: list[Source]) -> dict[str, int] | None:
+        """If `numbered`, each file's first number. Else one file is tried, so that a wrong name shows at once."""
+        if self.numbered:
+            firsts = itertools.accumulate(map(self._length, files), initial=0)
+            return dict(zip((source.path for source in files), firsts, strict=False))
         if files[0].local_path and files[0].seekable:
-            with as_input_error(files[0]), self.open(files[0]) as stored:
-                self._choose(stored, files[0])
+            self._length(files[0])
+        return None
 
     def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
         with as_input_error(piece.source), self.open(piece.source) as stored:
@@ -71,6 +79,8 @@ class GridReader(FileReader):
                 if not piece.start:
                     yield [whole.compute()]
                 return
+            if self.numbered:
+                whole = whole.assign_coords({split: self.layout[piece.source.path] + np.arange(whole.sizes[split])})
             along = [name for name in whole.data_vars if split in stored.variables[name].dims]
             tables = {name: packed.table_for(stored.variables[name], whole.variables[name]) for name in along}
             for steps in self._ranges(whole, split, piece):
@@ -80,6 +90,13 @@ class GridReader(FileReader):
                         integers = stored.variables[name].isel({split: steps}).values
                         record.variables[name].data = packed.unpack(integers, table)
                 yield [record.load()]
+
+    def _length(self, source: Source) -> int:
+        with as_input_error(source), self.open(source) as stored:
+            whole, split = self._choose(stored, source)
+            if self.numbered and split in whole.coords:
+                raise InputError(f'{source}: "{split}" has a coordinate, which `numbered` would replace')
+            return whole.sizes.get(split, 0)
 
     def _choose(self, stored: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
         """The wanted variables, decoded, and the dimension to cut them along, if they have any."""

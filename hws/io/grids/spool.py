@@ -98,7 +98,7 @@ class Slabs:
         if data.nbytes > getattr(self.codec, "max_buffer_size", math.inf):
             raise Unfit(f"a chunk of the shape {data.shape} is too large to compress; send smaller pieces")
         with open(path, "xb") as file:
-            file.write(self.codec.encode(data) if self.codec else data)
+            file.write(self.codec.encode(data) if self.codec else data.data)
             file.flush()
             if hasattr(os, "posix_fadvise"):  # Starts the writing to disk, so that the sync at the end is short.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

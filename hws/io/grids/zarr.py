@@ -156,9 +156,11 @@ class ZarrWriter(GridWriter):
         """Says how the slabs are packed and named, whatever zarr's own defaults are."""
         if self.zarr_format == 2:
             return {"compressors": [self.codec]} if 3 in _FORMATS else {"compressor": self.codec}
+        from zarr.codecs import BloscCodec, BytesCodec
+
         return {
-            "serializer": zarr.codecs.BytesCodec(endian="little"),
-            "compressors": [zarr.codecs.BloscCodec(**_BLOSC, shuffle="shuffle")],
+            "serializer": BytesCodec(endian="little"),
+            "compressors": [BloscCodec(**_BLOSC, shuffle="shuffle")],
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         }
 

@@ -37,10 +37,11 @@ class LineTable:
     def column(self, lines: np.ndarray, skip: int = 0) -> pa.Array:
         """These lines, which are in order, without their first `skip` bytes."""
         if not len(lines):
-            return pa.array([], pa.string())
+            return _strings(np.zeros(1, np.int32), pa.py_buffer(b""))
         # Every second string of this array is a wanted line, and the others are what lies between.
         offsets = np.column_stack([self.starts[lines] + skip, self.ends[lines]]).astype(np.int32)
         wanted = np.arange(0, offsets.size, 2)
+        # `pa.array` would import pandas, if that is installed.
         indices = pa.Array.from_buffers(pa.int64(), len(wanted), [None, pa.py_buffer(wanted)])
         return _strings(offsets.ravel(), pa.py_buffer(self.text)).take(indices)
 

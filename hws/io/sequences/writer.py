@@ -19,7 +19,7 @@ class SequenceWriter(TextWriter):
         self.write_lines([row if isinstance(row, str) else self._record(row) for row in rows])
 
     def _record(self, row: Any) -> str:
-        values = [row.get(field) for field in self.fields] if isinstance(row, Mapping) else row
+        values: Any = [row.get(field) for field in self.fields] if isinstance(row, Mapping) else row
         is_whole = isinstance(values, list | tuple) and len(values) == len(self.fields)
         if not (is_whole and all(isinstance(value, str) and "\n" not in value for value in values)):
             raise Unfit(f"a record must have {', '.join(self.fields)}, each one line of text, unlike {row!r:.80}")

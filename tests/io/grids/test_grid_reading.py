@@ -94,6 +94,13 @@ def test_a_file_for_each_step(files, sea):
     xr.testing.assert_equal(joined(files.read("*.nc", 2, split="time")).sst, sea.sst[:3].drop_vars("crew"))
 
 
+def test_a_dimension_without_a_coordinate_can_be_numbered(files, sea):
+    ships = sea[["ships"]].drop_vars("time")
+    ships.isel(time=slice(50)).to_netcdf("a.nc")
+    ships.isel(time=slice(50, None)).to_netcdf("b.nc")
+    xr.testing.assert_identical(joined(files.read("*.nc", 3, numbered=True)), ships.assign_coords(time=range(90)))
+
+
 def test_a_compressed_file(files, sea):
     sea.to_netcdf("a.nc", encoding={"sst": {"compression": "zstd"}})
     Path("b.nc.gz").write_bytes(gzip.compress(Path("a.nc").read_bytes()))
