@@ -10,7 +10,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.topology.flows.steps import STREAM_OPTIONS, Draft, End, Output, Source, Step, callers_line, step_behind
+from hws.topology.flows.steps import (
+    STREAM_OPTIONS,
+    Draft,
+    End,
+    Output,
+    Source,
+    Step,
+    callers_line,
+    layout_of,
+    step_behind,
+)
 
 Columns = str | Sequence[str]
 Path = str | os.PathLike[str]
@@ -212,11 +222,7 @@ class Flow:
         step.is_ordered = method == "sort"
         before = step_behind(self._source)
         if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
-            layout = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys}
-            if any(keys.get(key, it) != it for key, it in ({"instances": "all", "cores": 1} | layout).items()):
-                remedy = 'give the same to sort(), or say route="round-robin" if the order does not matter'
-                raise mistake(f"{method}() with other instances than the sort before it would lose the order; {remedy}")
-            step.keys, step.is_ordered = layout | keys, True
+            _keep_order(step, before)
         return step
 
     def _append(self, step: Step) -> Flow:
@@ -241,6 +247,17 @@ def file_table(file: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], d
     table = dict(file) if isinstance(file, dict) else {"use" if isinstance(file, type) else "path": file}
     own = {key: value for key, value in options.items() if key not in STREAM_OPTIONS}
     return table | own, {key: value for key, value in options.items() if key in STREAM_OPTIONS}
+
+
+def _keep_order(step: Step, before: Step) -> None:
+    """Sorted rows stay in order from one instance to that of the same number, or if one instance gets them all."""
+    step.is_ordered = True
+    if step.keys.get("instances") == 1:
+        return
+    step.keys = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys} | step.keys
+    if layout_of(step.keys, "all") != layout_of(before.keys, "all"):
+        remedy = 'give the same to sort(), or say route="round-robin" if the order does not matter'
+        raise mistake(f"{step.method}() with other instances than the sort before it would lose the order; {remedy}")
 
 
 def _argument(key: int | str, value: Any) -> Any:

@@ -121,6 +121,11 @@ def step_behind(source: Source) -> Step | None:
     return producer if is_main and isinstance(producer := producer_of(source), Step) else None
 
 
+def layout_of(keys: dict[str, Any], instances: int | str = 1) -> tuple[Any, Any]:
+    """Equal for filters that have as many instances as each other. `instances` is the default."""
+    return keys.get("instances", instances), keys.get("cores", 1)
+
+
 def filter_in(port: object) -> str:
     return str(port).partition(".")[0]
 

@@ -12,7 +12,18 @@ from hws.streams import routes
 from hws.topology.documents import ORIGIN, READER_HINTS, listed
 from hws.topology.flows import hints
 from hws.topology.flows.parts import Discard, GatherShare, JoinShares
-from hws.topology.flows.steps import Draft, End, Output, Read, Source, Step, filter_in, producer_of, step_behind
+from hws.topology.flows.steps import (
+    Draft,
+    End,
+    Output,
+    Read,
+    Source,
+    Step,
+    filter_in,
+    layout_of,
+    producer_of,
+    step_behind,
+)
 
 #: Steps that run the user's code, which may be there for what it does rather than for what it gives.
 _MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "through")
@@ -140,9 +151,9 @@ class _Wiring:
             stream["route"] = "demand"
         elif "from" in stream:
             producer = filter_in(stream["from"])
-            if _layout(self.filters.get(producer, {})) != _layout(table):
+            if layout_of(self.filters.get(producer, {})) != layout_of(table):
                 stream["route"] = "round-robin"
-            elif _layout(table) == ("all", 1):
+            elif layout_of(table) == ("all", 1):
                 stream["route"] = routes.Paired if keeps_order else "local"
             else:
                 stream["route"] = routes.Paired
@@ -174,10 +185,6 @@ def _input_port(step: Step, port: str) -> str:
     """`through` feeds the first input that a class declares, if none of them is "in"."""
     declared = listed(getattr(step.use, "inputs", None) or port)
     return port if port in declared else declared[0]
-
-
-def _layout(table: dict[str, Any]) -> tuple[Any, Any]:
-    return table.get("instances", 1), table.get("cores", 1)
 
 
 def _with_port(name: str) -> str:
