@@ -88,6 +88,7 @@ def test_an_empty_side_input_is_a_table_too():
 def test_dicts_make_a_table_unless_no_column_holds_their_values():
     job = hws.Topology()
     assert job.items([{"a": 1}, {"a": 2.5, "b": "x"}]).collect() == pa.table({"a": [1, 2.5], "b": [None, "x"]})
+    assert job.items([{"path": Path("a")}]).collect() == pa.table({"path": ["a"]})
     assert job.items(TYPED).map(dict).collect() == TYPED
     for records in ([{"a": 1}, {"a": "one"}], [{"a": len}], [{1: 2}], [{"a": 1}, 2], [(1, 2)], [{}]):
         assert job.items(records).collect() == records
@@ -206,3 +207,12 @@ def test_collecting_a_file_of_few_rows(text):
     Path("few.csv").write_text(text)
     table = hws.Topology().read("few.csv").filter(bool).collect()
     assert len(table) == text.count("x") and (not text or table.column_names == ["a", "b"])
+
+
+def test_the_order_of_a_sort_reaches_a_side_input_a_file_and_collect():
+    job = hws.Topology()
+    ordered = job.items(pa.table({"n": np.random.default_rng(0).permutation(3000)})).sort("n", descending=True)
+    flow = ordered.where("n > 0").map(lambda row, every: every["n"][-row["n"] - 1].as_py(), ordered).write("n.txt")
+    run_topology(job, ranks=4)
+    assert flow.collect(ranks=4) == list(map(int, Path("n.txt").read_text().split())) == list(range(2999, 0, -1))
+    assert flow.map(abs, instances=1).map(abs).collect(ranks=4) == list(range(2999, 0, -1))
