@@ -62,7 +62,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "trailing_zeros": _trailing_zeros,
 }
 #: These are short once their constant arguments are known, or lie on the way of every word of a text.
-_ALWAYS_INLINED = {"clamp_slice", "same_text", "hash_text", "strip_start", "end_of_word", "_is_space", "_is_stripped"}
+_ALWAYS_INLINED = {"clamp_slice", "same_text", "hash_text", "start_of_word", "end_of_word", "_is_space"}
 
 
 def add_routines(module: Module) -> None:

@@ -225,18 +225,37 @@ def strip_end(text: int, size: int, characters: int, characters_size: int, is_by
     return size
 
 
-def end_of_word(text: int, size: int, is_bytes: int) -> int:
-    at = 0
+def _eight(text: int, at: int, size: int) -> int:
+    """The bytes from `at` on, with 0 for those past the end. Something is left, and the text has eight or more."""
+    start = at if at + 8 < size else size - 8
+    return machine.load(text + start) >> 8 * (at - start)
+
+
+def start_of_word(text: int, at: int, size: int, is_bytes: int) -> int:
     while at < size:
-        if at + 8 <= size:
-            # Eight bytes at a time, as far as the first that is below "!" or beyond ASCII.
-            eight = machine.load(text + at)
+        if size >= 8:
+            others = _eight(text, at, size) ^ 0x2020202020202020
+            if not others:
+                at += 8
+                continue
+            at += machine.trailing_zeros(others) >> 3
+        if at == size or not _is_space(text + at, is_bytes):
+            break
+        at += 1 if is_bytes else character_size(text + at)
+    return at
+
+
+def end_of_word(text: int, at: int, size: int, is_bytes: int) -> int:
+    while at < size:
+        if size >= 8:
+            # As far as the first byte that is below "!" or beyond ASCII.
+            eight = _eight(text, at, size)
             doubtful = ((eight - 0x2121212121212121) | eight) & _HIGH_BITS
             if not doubtful:
                 at += 8
                 continue
             at += machine.trailing_zeros(doubtful) >> 3
-        if _is_space(text + at, is_bytes):
+        if at == size or _is_space(text + at, is_bytes):
             break
         at += 1
     return at

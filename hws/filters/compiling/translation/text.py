@@ -187,11 +187,10 @@ def pieces(emit: Emitter, text: Value, separator: Value, most: Word) -> Step:
         return view(text, start, size - start), code.word(1) if most.known == -1 else made.ne(most)
 
     def next_word(done: Label) -> Value:
-        at = offset.get()
-        at += code.call(routines.strip_start, text.word + at, size - at, 0, -1, is_bytes)
+        at = code.call(routines.start_of_word, text.word, offset.get(), size, is_bytes)
         emit.require(at < size, done)
         rest, may_split = rest_from(at)
-        taken = may_split.pick(code.call(routines.end_of_word, *rest.words[:2], is_bytes), rest.words[1])
+        taken = may_split.pick(code.call(routines.end_of_word, text.word, at, size, is_bytes) - at, rest.words[1])
         offset.set(at + taken)
         return view(rest, 0, taken)
 
