@@ -196,7 +196,7 @@ class Join(RecordJoin):
     def _table_join(self) -> TableJoin:
         from hws.filters.tables.joining import TableJoin
 
-        self.tables = self.tables or TableJoin(self.kept_unmatched, self.memory)
+        self.tables = self.tables or TableJoin(self.kept_unmatched, self.merge, self.memory)
         return self.tables
 
     def _take_schema(self, port: str) -> None:

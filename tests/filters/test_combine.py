@@ -128,6 +128,7 @@ def test_values_that_do_not_grow_are_merged_to_the_end():
 
 def test_batches_of_two_columns_are_pairs():
     combine, sent = Combine(), []
+    combine.send = sent.append
     combine.send_batch = lambda batch: sent.extend(hws.batches.rows(batch))
     combine.encode_batch(pa.record_batch({"word": list("abab"), "n": [1, 2, 3, 4]}))
     combine.encode_batch(np.array([("a", 5)], [("word", "U1"), ("n", "i1")]))

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -72,6 +73,10 @@ class Decomposition:
     def distinct_items(self) -> list[str]:
         return [f"value{argument} as {_distinct_name(argument)}" for argument in self.distinct]
 
+    def merging_totals(self) -> list[Total]:
+        """Those that merge these, each with the one at its own place as its argument."""
+        return [Total(_MERGED_BY[function], number) for number, (function, _) in enumerate(self.totals)]
+
     def merge_items(self, schema: pa.Schema) -> list[str]:
         """Of a query over partial totals, whose result has the same columns."""
         merged = [f"{self._merged(number, schema)} as {total_name(number)}" for number in range(len(self.totals))]
@@ -131,6 +136,13 @@ class Decomposition:
 
     def _total(self, function: str, argument: int | None) -> str:
         return total_name(_place_in(self.totals, Total(function, argument)))
+
+
+def narrowed_sums(sums: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Sums of integers in 64 bits, if all fit."""
+    with suppress(pa.ArrowInvalid):
+        return sums.cast(pa.int64()) if sums.type == _HUGE_INTEGER else sums
+    return sums
 
 
 def total_name(number: int) -> str:

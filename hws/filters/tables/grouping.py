@@ -35,7 +35,8 @@ class _Grouping(TableFilter):
         return {"encoder": {"use": Shrink, "reduction": self.reduction}, "route": keys.ByTableKey}
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
-        return self.reduction.result(self.reduction.prepare(columns.as_schema(schemas["in"]).empty_table())).schema
+        empty = self.reduction.prepare(columns.as_schema(schemas["in"]).empty_table())
+        return self.reduction.result(empty, None).schema
 
     def process_table(self, table: pa.Table) -> None:
         self.groups.add(table)
@@ -71,7 +72,8 @@ class GroupBy(_Grouping):
         named = named_expressions("key", () if key is None else key, positions=True)
         if not isinstance(aggregates, Mapping | None) or not (aggregates or named):
             raise hws.InputError(f'aggregates is a table such as {{ total = "sum(sold)" }}, not {aggregates!r:.80}')
-        named_expressions("aggregates", aggregates or {})
+        for _, text in named_expressions("aggregates", aggregates or {}):
+            sql.parse(text)
         texts = [text for _, text in named]
         if keys.WHOLE_ROW in texts:
             raise hws.InputError('the key cannot be "*"; list its columns, or use Distinct')

@@ -48,7 +48,7 @@ class Groups:
         hashers = dict.fromkeys(held, partial(keys.hashes_of, key=self.reduction.key))
         for piece in pieces.cut(held, hashers, self.memory) if held else ():
             if sum(rows.nbytes for rows in piece.values()) <= 2 * working_bytes(self.memory):
-                yield self.reduction.result(self._as_one(piece))
+                yield self.reduction.result(self._as_one(piece), self.memory)
             else:
                 yield self._result_of_many(piece)
         self._empty()
@@ -89,7 +89,7 @@ class Groups:
             kept: list[pa.Table] = []
             for table in self._shrunk(piece):
                 kept = [self.reduction.shrink(columns.concatenate([*kept, table]))]
-            return self.reduction.result(kept[0])
+            return self.reduction.result(kept[0], self.memory)
         if self._can_shrink():
             of_none = {partition: pieces.Rows(hws.BatchStore(), partition) for partition in piece}
             schema, tables = self.reduction.shrink(self._as_one(of_none)).schema, self._shrunk(piece)

@@ -91,7 +91,7 @@ def merged(
     kept_unmatched: Sequence[str],
 ) -> pa.Table:
     """As with SQL's USING, the key's columns appear once. A side that is None has nulls, in the types of its schema."""
-    count = max(len(rows) for rows in (left_rows, right_rows) if rows is not None)
+    count = next(len(rows) for rows in (left_rows, right_rows) if rows is not None)
     left, right = _columns(left_rows, schemas.get("left"), count), _columns(right_rows, schemas.get("right"), count)
     if "right" in kept_unmatched and right:
         for name, right_name in zip(key_names["left"], key_names["right"], strict=True):

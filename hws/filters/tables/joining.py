@@ -37,8 +37,10 @@ class Pairs(NamedTuple):
 
 
 class TableJoin:
-    def __init__(self, kept_unmatched: Sequence[str], memory: int | None) -> None:
+    def __init__(self, kept_unmatched: Sequence[str], merge: bool, memory: int | None) -> None:
         self.kept_unmatched = kept_unmatched
+        #: Merged pairs have the left side's key alone, so they need not be given the right side's.
+        self.merge = merge
         self.memory = memory
         #: By side.
         self.store = new_store(memory)
@@ -196,6 +198,9 @@ class TableJoin:
         most_rows = max(
             1, int(min(working_bytes(self.memory), _MOST_PAIRED_BYTES) / (_row_bytes(table) + _row_bytes(indexed)))
         )
+        wanted = without_rounds(indexed)
+        if self.merge and side == "left" and "right" not in self.kept_unmatched:
+            wanted = wanted.drop_columns(list(set(self.key_names["right"])))
         for rows, partners in index.pairs([table[name] for name in self.key_names[side]]):
             self.has_matched = True
             if self.kept_unmatched:
@@ -205,7 +210,7 @@ class TableJoin:
                 rows, partners = rows[is_new], partners[is_new]
             for start in range(0, len(rows), most_rows):
                 some = slice(start, start + most_rows)
-                own, other = _taken(table, rows[some]), without_rounds(indexed).take(partners[some])
+                own, other = _taken(table, rows[some]), wanted.take(partners[some])
                 yield Pairs(own, other) if side == "left" else Pairs(other, own)
 
 

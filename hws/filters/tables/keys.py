@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws import keys
@@ -65,7 +66,16 @@ def exact_in_sql(column: Any) -> Any:
 
 
 def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
-    """For each row, bytes that compare as its key does in DuckDB, with nulls last. None is the start of another."""
+    """For each row, bytes that compare as its key does in DuckDB, with nulls last. Only those of one call compare."""
+    first = key_columns[0]
+    is_text = pa.types.is_string(first.type) or pa.types.is_binary(first.type)
+    if len(key_columns) == 1 and is_text and not (descending[0] or first.null_count):
+        return first.combine_chunks().view(pa.binary())
+    return coded_bytes(key_columns, descending)
+
+
+def coded_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
+    """As `sort_bytes`, but the same for a key whichever others come with it."""
     table = pa.table({f"key{number}": exact_in_sql(column) for number, column in enumerate(key_columns)})
     orders = [f"'{'desc' if is_descending else 'asc'} nulls last'" for is_descending in descending]
     arguments = ", ".join(
@@ -93,9 +103,7 @@ def _hashable(column: pa.ChunkedArray) -> Any:
     kind = column.type
     if not (pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)):
         return column
-    import pyarrow.compute as pc
-
-    return pc.if_else(column.is_valid(), sort_bytes([column], [False]), None)
+    return pc.if_else(column.is_valid(), coded_bytes([column], [False]), None)
 
 
 def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:

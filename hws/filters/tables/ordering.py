@@ -30,15 +30,16 @@ def sorting_order(keys: pa.Array) -> np.ndarray:
     return order
 
 
-def ranges_of(keys: pa.Array, bounds: pa.Array) -> np.ndarray:
+def ranges_of(bounds_and_keys: pa.Array, bound_count: int) -> np.ndarray:
     """For each key, how many of the sorted bounds it follows.
 
     A key that equals some bounds may lie in any range that they touch. Its rows are dealt to those in turn, which is
     what spreads a hot key.
     """
+    bounds, keys = bounds_and_keys[:bound_count], bounds_and_keys[bound_count:]
     if not (len(keys) and len(bounds)):
         return np.zeros(len(keys), np.int64)
-    fronts = _fronts(pa.concat_arrays([bounds, keys]))
+    fronts = _fronts(bounds_and_keys)
     bound_fronts, key_fronts = fronts[: len(bounds)], fronts[len(bounds) :]
     ranges = np.searchsorted(bound_fronts, key_fronts)
     tied = np.flatnonzero(bound_fronts.take(ranges, mode="clip") == key_fronts)
@@ -59,7 +60,7 @@ def _fronts(keys: pa.Array) -> np.ndarray:
     common = next((at for at, (one, other) in pairs if one != other), len(least))
     _, offset_buffer, data = keys.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(keys) + 1, 4 * keys.offset)
-    padded = np.concatenate([np.frombuffer(data, np.uint8), np.zeros(8, np.uint8)])
+    padded = np.concatenate([np.frombuffer(data or b"", np.uint8), np.zeros(8, np.uint8)])
     from_each_byte = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
     starts = offsets[:-1] + common
     return from_each_byte[starts].astype(np.uint64) & _FRONT_MASKS[np.minimum(offsets[1:] - starts, 8)]

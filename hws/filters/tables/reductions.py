@@ -14,7 +14,8 @@ import pyarrow as pa
 
 import hws
 from hws.filters.tables import columns, keys, sql
-from hws.filters.tables.aggregates import Decomposition
+from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_name
+from hws.filters.tables.base import suits_kernel
 from hws.filters.tables.keys import Key
 
 #: A column of partial totals' tables, and of no others.
@@ -31,7 +32,7 @@ class Reduction(Protocol):
 
     def shrink(self, table: pa.Table) -> pa.Table: ...
 
-    def result(self, table: pa.Table) -> pa.Table:
+    def result(self, table: pa.Table, memory: int | None) -> pa.Table:
         """The table has all that there is of its keys."""
 
 
@@ -56,7 +57,7 @@ class OneRowEach:
         firsts = sql.run(f"select min(position) from {sql.ROWS} group by {', '.join(found)}", numbered)[0]
         return table if len(firsts) == len(table) else table.take(np.sort(firsts.to_numpy()))
 
-    def result(self, table: pa.Table) -> pa.Table:
+    def result(self, table: pa.Table, memory: int | None) -> pa.Table:
         return self.shrink(table).select(keys.user_columns(table))
 
 
@@ -70,6 +71,9 @@ class Aggregation:
     @property
     def parts(self) -> Decomposition:
         return _decomposition(tuple(self.aggregates.values()))
+
+    def key_table(self, table: pa.Table) -> pa.Table:
+        return pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])})
 
     def argument_types(self, schema: pa.Schema) -> list[pa.DataType]:
         return _argument_types(self.parts, schema)
@@ -90,26 +94,34 @@ class Aggregation:
     def shrink(self, table: pa.Table) -> pa.Table:
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
-        parts = self.parts
+        parts, source = self.parts, sql.ROWS
         if is_partial(table.schema):
             items = parts.merge_items(table.schema)
-            values = {name: table[name] for name in table.schema.names if name.startswith(sql.OWN)}
         else:
             items = [*parts.total_items(), *parts.distinct_items()]
-            values = {f"value{at}": column for at, column in enumerate(parts.arguments_of(table))}
+            values = [
+                f"{sql.embedded(text, table.schema.names)} as value{at}" for at, text in enumerate(parts.arguments)
+            ]
+            source = f"(select {', '.join([*found, *values]) or 1} from {sql.ROWS})"
         grouping = "group by all" if found or parts.distinct else ""
-        rows = pa.table({**found, **values} or {"rows": table[0]})
-        return self.as_partial(table, sql.run(f"select {', '.join([*found, *items])} from {sql.ROWS} {grouping}", rows))
+        query = f"select {', '.join([*found, *items])} from {source} {grouping}"
+        return self.as_partial(table, sql.run(query, _beside(found, table)))
 
     def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
         """`totals` begins with the key's columns. These get their names and types in `source` again."""
         names = keys.with_keys(source, self.key)[1]
         found = {name: _restored(totals[at], source[name].type) for at, name in enumerate(names)}
         found |= dict(zip(totals.schema.names[len(names) :], totals.columns[len(names) :], strict=True))
+        for number, total in enumerate(self.parts.totals):
+            if total.function == "sum":
+                found[total_name(number)] = narrowed_sums(found[total_name(number)])
         return pa.table({**found, PARTIAL: pa.nulls(len(totals))})
 
-    def result(self, table: pa.Table) -> pa.Table:
-        query, rows = self._final_query(table)
+    def result(self, table: pa.Table, memory: int | None) -> pa.Table:
+        merged = (
+            self._merged_by_kernel(table) if is_partial(table.schema) and suits_kernel(len(table), memory) else None
+        )
+        query, rows = self._final_query(table) if merged is None else self._final_query(merged, is_merged=True)
         return self._named(table, sql.run(query, rows))
 
     def result_within(self, memory: int, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
@@ -118,12 +130,24 @@ class Aggregation:
         rows = (self._final_query(columns.conform(table, schema))[1] for table in tables)
         return self._named(schema.empty_table(), sql.run_within(memory, query, empty.schema, rows))
 
-    def _final_query(self, table: pa.Table) -> tuple[str, pa.Table]:
+    def _merged_by_kernel(self, table: pa.Table) -> pa.Table | None:
+        """Partial totals as one row for each key, if they are plain numbers."""
+        from hws.filters.tables import running_totals
+
+        key_table, totals = self.key_table(table), self.parts.merging_totals()
+        arguments = [table[total_name(number)] for number in range(len(totals))]
+        types = [argument.type for argument in arguments]
+        if self.parts.distinct or not running_totals.can_keep(totals, key_table.schema.types, types):
+            return None
+        running = running_totals.RunningTotals(totals, key_table, arguments, len(table) // 2)
+        return self.as_partial(table, running.as_table()) if running.add(key_table, arguments) else None
+
+    def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
-        rows = pa.table({**found, **dict(zip(table.schema.names, table.columns, strict=True))})
+        rows = _beside(found, table)
         if is_partial(table.schema):
-            return self.parts.final_query(list(found), table.schema), rows
+            return self.parts.final_query(list(found), table.schema, is_merged=is_merged), rows
         texts = tuple(self.aggregates.values())
         # An aggregate's expression may use a column of the key, too.
         grouped = [*found, *(sql.quoted(name) for name in sql.used_columns(texts, names))]
@@ -145,6 +169,10 @@ class Aggregation:
 
 def _key_columns(table: pa.Table, names: Sequence[str]) -> dict[str, pa.ChunkedArray]:
     return {f"{sql.OWN}group{at}": keys.exact_in_sql(table[name]) for at, name in enumerate(names)}
+
+
+def _beside(more: Mapping[str, pa.ChunkedArray], table: pa.Table) -> pa.Table:
+    return pa.table({**more, **dict(zip(table.schema.names, table.columns, strict=True))})
 
 
 def _restored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:

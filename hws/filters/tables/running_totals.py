@@ -6,26 +6,25 @@ With many keys this is several times faster than DuckDB, which begins with an em
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from hws.filters.tables import keys
-from hws.filters.tables.aggregates import Decomposition, Total, total_name
-from hws.filters.tables.key_numbers import KeyNumbers
+from hws.filters.tables import keys, totals_table
+from hws.filters.tables.aggregates import Total, total_name
+from hws.filters.tables.totals_table import TotalsTable
 
-_INT64 = np.iinfo(np.int64)
-#: For each function, what does it to integers and to floats, each with the value that changes nothing.
-#: As in DuckDB, NaN is the largest number.
-_OPERATIONS: dict[str, tuple[tuple[np.ufunc, Any], tuple[np.ufunc, Any]]] = {
-    "sum": ((np.add, 0), (np.add, 0.0)),
-    "min": ((np.minimum, _INT64.max), (np.fmin, np.nan)),
-    "max": ((np.maximum, _INT64.min), (np.maximum, -np.inf)),
+#: For each function: what it does to integers, and to floats.
+_OPERATIONS = {
+    "sum": (totals_table.ADD, totals_table.ADD_FLOAT),
+    "min": (totals_table.MIN, totals_table.MIN_FLOAT),
+    "max": (totals_table.MAX, totals_table.MAX_FLOAT),
 }
+_ROWS_AT_ONCE = 1 << 17
 
 
-def can_keep(parts: Decomposition, key_types: Sequence[pa.DataType], types: Sequence[pa.DataType]) -> bool:
+def can_keep(totals: Sequence[Total], key_types: Sequence[pa.DataType], types: Sequence[pa.DataType]) -> bool:
     def is_plain(total: Total) -> bool:
         if total.function == "count" or total.argument is None:
             return True
@@ -33,90 +32,104 @@ def can_keep(parts: Decomposition, key_types: Sequence[pa.DataType], types: Sequ
         is_number = pa.types.is_floating(kind) or (pa.types.is_integer(kind) and kind != pa.uint64())
         return is_number and total.function in _OPERATIONS
 
-    has_plain_key = bool(key_types) and not any(map(pa.types.is_nested, key_types))
-    return has_plain_key and not parts.distinct and all(map(is_plain, parts.totals))
+    return bool(key_types) and not any(map(pa.types.is_nested, key_types)) and all(map(is_plain, totals))
 
 
 class RunningTotals:
-    def __init__(self, totals: Sequence[Total], types: Sequence[pa.DataType], key_table: pa.Table) -> None:
-        self.totals = [tuple(total) for total in totals]
-        self.types = list(types)
-        self.key_schema = key_table.schema
+    """For rows that are like its first: of the same types, and with nulls only if those had any."""
+
+    def __init__(
+        self, totals: Sequence[Total], key_table: pa.Table, arguments: Sequence[pa.ChunkedArray], expected_keys: int = 0
+    ) -> None:
+        self.totals = [(function, at) for function, at in totals]
+        self.types = [*key_table.schema.types, *(argument.type for argument in arguments)]
+        self.key_count = key_table.num_columns
         self.takes_keys_as_they_are = _is_own_bytes(key_table)
-        self.numbers = KeyNumbers()
+        self.counts_nulls = any(argument.null_count for argument in arguments)
+        #: What the table keeps. With no nulls, each count is that of the rows.
+        counted = [("count", at) for at in (None, *(range(len(arguments)) if self.counts_nulls else ()))]
+        self.kept = counted + [total for total in self.totals if total[0] != "count"]
+        self.table = TotalsTable([self._operation(*total) for total in self.kept], expected_keys)
         #: The rows in which each key first came.
         self.keys: list[pa.Table] = []
         self.key_bytes = 0
         self.rows = 0
-        #: By key's number: its rows, the nulls of each argument that has had any, and each total that is no count.
-        self.arrays: dict[tuple[str, int | None], np.ndarray] = {}
         #: No sum of integers is further from 0.
         self.largest_sum = 0
 
     @property
     def nbytes(self) -> int:
-        return self.numbers.nbytes + self.key_bytes + sum(array.nbytes for array in self.arrays.values())
+        return self.table.nbytes + self.key_bytes
 
     def add(self, key_table: pa.Table, arguments: Sequence[pa.ChunkedArray]) -> bool:
-        """False, with nothing added, if the types have changed, a first null key has come, or a sum might overflow."""
-        is_alike = key_table.schema == self.key_schema and [it.type for it in arguments] == self.types
-        if not is_alike or (self.takes_keys_as_they_are and not _is_own_bytes(key_table)):
+        """False, with nothing added, if the rows are not like the first, or if a sum of integers might overflow."""
+        is_alike = (
+            [*key_table.schema.types, *(argument.type for argument in arguments)] == self.types
+            and (_is_own_bytes(key_table) or not self.takes_keys_as_they_are)
+            and (self.counts_nulls or not any(argument.null_count for argument in arguments))
+        )
+        if not is_alike or (largest_sum := self.largest_sum + self._largest_sum_of(arguments)) >= 2**63:
             return False
-        values = {
-            (function, at): _as_numbers(arguments[at], self._operation(function, at)[1])
-            for function, at in self.totals
-            if function != "count"
-        }
-        summed = [it for (function, _), it in values.items() if function == "sum" and it.dtype.kind == "i"]
-        growth = len(key_table) * max((max(int(it.max()), -int(it.min())) for it in summed), default=0)
-        if self.largest_sum + growth > _INT64.max:
-            return False
-        self.largest_sum += growth
+        self.largest_sum = largest_sum
         self.rows += len(key_table)
-        numbers, new = self.numbers.number(*_key_bytes(key_table, self.takes_keys_as_they_are))
-        if len(new):
-            self.keys.append(key_table.take(new))
-            self.key_bytes += self.keys[-1].nbytes
-        np.add.at(self._array("rows", None, 0), numbers, 1)
-        for at, argument in enumerate(arguments):
-            if argument.null_count:
-                np.add.at(self._array("nulls", at, 0), numbers[argument.is_null().to_numpy()], 1)
-        with np.errstate(all="ignore"):
-            for (function, at), own in values.items():
-                operation, neutral = self._operation(function, at)
-                operation.at(self._array(function, at, neutral), numbers, own)
+        for start in range(0, len(key_table), _ROWS_AT_ONCE):
+            some = key_table.slice(start, _ROWS_AT_ONCE)
+            values = self._values(len(some), [argument.slice(start, _ROWS_AT_ONCE) for argument in arguments])
+            if len(new := self.table.add(*_key_bytes(some, self.takes_keys_as_they_are), values)):
+                self.keys.append(some.take(new))
+                self.key_bytes += self.keys[-1].nbytes
         return True
 
-    def table(self) -> pa.Table:
+    def as_table(self) -> pa.Table:
         """The key's columns, and then the totals."""
-        table, count = pa.concat_tables(self.keys).combine_chunks(), self.numbers.count
+        table, found = (
+            pa.concat_tables(self.keys).combine_chunks(),
+            dict(zip(self.kept, self.table.totals(), strict=True)),
+        )
         for number, (function, at) in enumerate(self.totals):
-            present = self.arrays["rows", None][:count]
-            if ("nulls", at) in self.arrays:
-                present = present - self._array("nulls", at, 0)[:count]
+            present = found["count", at if self.counts_nulls else None]
             if function == "count":
                 column = pa.array(present)
             else:
-                column = pa.array(self.arrays[function, at][:count], mask=None if present.all() else present == 0)
-                column = column if function == "sum" else column.cast(self.types[at])
+                values = found[function, at].view(np.float64 if self._is_float(at) else np.int64)
+                column = pa.array(values, mask=None if present.all() else present == 0)
+                column = column if function == "sum" else column.cast(self._type_of(at))
             table = table.append_column(total_name(number), column)
         return table
 
-    def _operation(self, function: str, at: int) -> tuple[np.ufunc, Any]:
-        return _OPERATIONS[function][pa.types.is_floating(self.types[at])]
+    def _type_of(self, at: int | None) -> pa.DataType:
+        assert at is not None
+        return self.types[self.key_count + at]
 
-    def _array(self, name: str, at: int | None, neutral: Any) -> np.ndarray:
-        """With a place for each key so far."""
-        array = self.arrays.get((name, at), np.full(0, neutral))
-        if len(array) < self.numbers.count:
-            array = np.append(array, np.full(2 * self.numbers.count - len(array), neutral))
-            self.arrays[name, at] = array
-        return array
+    def _is_float(self, at: int | None) -> bool:
+        return pa.types.is_floating(self._type_of(at))
 
+    def _operation(self, function: str, at: int | None) -> int:
+        if function == "count":
+            return totals_table.COUNT if at is None else totals_table.ADD
+        return _OPERATIONS[function][self._is_float(at)]
 
-def _as_numbers(column: pa.ChunkedArray, neutral: Any) -> np.ndarray:
-    column = column.cast(pa.float64() if isinstance(neutral, float) else pa.int64())
-    return (column.fill_null(neutral) if column.null_count else column).to_numpy()
+    def _largest_sum_of(self, arguments: Sequence[pa.ChunkedArray]) -> int:
+        summed = [
+            arguments[at] for name, at in self.kept if name == "sum" and at is not None and not self._is_float(at)
+        ]
+        return max((len(it) * abs(end or 0) for it in summed for end in pc.min_max(it).as_py().values()), default=0)
+
+    def _values(self, count: int, arguments: Sequence[pa.ChunkedArray]) -> np.ndarray:
+        """A row of bits for each total, in which a null is the value that changes nothing."""
+        values = np.empty((len(self.kept), count), np.int64)
+        for row, (function, at), operation in zip(values, self.kept, self.table.operations, strict=True):
+            if at is None:
+                continue
+            argument = arguments[at]
+            if function == "count":
+                row[:] = argument.is_valid().to_numpy()
+                continue
+            filled = argument.fill_null(0) if argument.null_count else argument
+            row.view(np.float64 if self._is_float(at) else np.int64)[:] = filled.to_numpy()
+            if argument.null_count:
+                row[argument.is_null().to_numpy()] = totals_table.NEUTRAL[operation]
+        return values
 
 
 def _is_own_bytes(key_table: pa.Table) -> bool:
@@ -129,10 +142,10 @@ def _is_own_bytes(key_table: pa.Table) -> bool:
 def _key_bytes(table: pa.Table, as_they_are: bool) -> tuple[np.ndarray, np.ndarray]:
     """Bytes that differ if the keys do, and the offsets between the rows."""
     if not as_they_are:
-        return _ranges(keys.sort_bytes(table.columns, [False] * table.num_columns))
+        return _ranges(keys.coded_bytes(table.columns, [False] * table.num_columns))
     if pa.types.is_integer(table[0].type):
         values = table[0].to_numpy()
-        return values.view(np.uint8), np.arange(len(values) + 1) * values.itemsize
+        return values.view(np.uint8), np.arange(len(values) + 1, dtype=np.int32) * values.itemsize
     return _ranges(table[0].chunk(0) if table[0].num_chunks == 1 else table[0].combine_chunks())
 
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import columns, keys
-from hws.filters.tables.base import MOST_RECORDS, working_bytes
+from hws.filters.tables import columns
+from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction
 from hws.values import snapshot
 
@@ -17,13 +17,11 @@ if TYPE_CHECKING:
     from hws.filters.tables.running_totals import RunningTotals
 
 #: Rows are shrunk once they have the first size. While that gains little, more gather, up to the second.
-_LEAST_BYTES, _MOST_BYTES = 4 << 20, 128 << 20
+_LEAST_BYTES, _MOST_BYTES = 16 << 20, 128 << 20
 #: How much is left of rows that shrink well, and of those that are not worth shrinking.
 _GOOD_RATIO, _POOR_RATIO = 0.1, 0.8
 #: After a poor result, this many times as many bytes pass as they are. The keys may then have changed.
 _PAUSE = 16
-#: From this many rows on, `RunningTotals` is worth loading.
-_KERNEL_ROWS = 200_000
 
 
 class Shrinker:
@@ -73,25 +71,26 @@ class Shrinker:
 
     def _add_to_running(self, table: pa.Table) -> Generator[pa.Table, None, bool]:
         """Returns whether it did."""
-        reduction, has_room = self.reduction, working_bytes(self.memory) >= _MOST_BYTES
-        if not (isinstance(reduction, Aggregation) and self.rows_seen >= _KERNEL_ROWS and has_room):
+        reduction = self.reduction
+        if not (isinstance(reduction, Aggregation) and suits_kernel(self.rows_seen, self.memory)):
             return False
         from hws.filters.tables import running_totals
 
-        key_table = pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, reduction.key)[1])})
-        types = reduction.argument_types(table.schema)
-        if not running_totals.can_keep(reduction.parts, key_table.schema.types, types):
+        key_table, types = reduction.key_table(table), reduction.argument_types(table.schema)
+        if reduction.parts.distinct or not running_totals.can_keep(
+            reduction.parts.totals, key_table.schema.types, types
+        ):
             return False
         arguments = reduction.parts.arguments_of(table)
         if not (self.running and self.running.add(key_table, arguments)):
             yield from self._take_running()
-            self.running = running_totals.RunningTotals(reduction.parts.totals, types, key_table)
+            self.running = running_totals.RunningTotals(reduction.parts.totals, key_table, arguments)
             self.running_source = table.schema.empty_table()
             if not self.running.add(key_table, arguments):
                 self.running = None
                 return False
         if self.running.nbytes > 2 * _MOST_BYTES:
-            if self.running.numbers.count > _POOR_RATIO * self.running.rows:
+            if self.running.table.count > _POOR_RATIO * self.running.rows:
                 self.bytes_to_pass = _PAUSE * _MOST_BYTES
             yield from self._take_running()
         return True
@@ -100,7 +99,7 @@ class Shrinker:
         if self.running:
             assert isinstance(self.reduction, Aggregation)
             running, self.running = self.running, None
-            yield self.reduction.as_partial(self.running_source, running.table())
+            yield self.reduction.as_partial(self.running_source, running.as_table())
 
 
 class Shrink(hws.Encoder):

@@ -155,7 +155,8 @@ class Spread(_SortStage):
             return
         self.samples.sort(key=itemgetter(0))
         schema = columns.common_schema(map(itemgetter(1), self.samples))
-        bounds = self._bounds(schema)
+        names = keys.with_keys(schema.empty_table(), self.key)[1]
+        bounds = self._bounds(schema, names)
         count = len(bounds) + 1
         places = (((2 * np.arange(count, dtype=np.uint64) + 1) << 31) // count).astype(np.uint32)
         self.send_table(schema.append(_PLACE_FIELD).empty_table())
@@ -163,25 +164,25 @@ class Spread(_SortStage):
             (table,) = columns.gathered(self.store.read(partition))
             self.store.drop(partition)
             table = columns.conform(table, schema)
-            ranges = ordering.ranges_of(self.sort_bytes(table), bounds)
+            bounds_and_keys = pa.concat_tables([bounds, table.select(bounds.schema.names)])
+            sort_bytes = keys.sort_bytes([bounds_and_keys[name] for name in names], self.descending)
+            ranges = ordering.ranges_of(sort_bytes, len(bounds))
             rows_places = np.repeat(places, np.bincount(ranges, minlength=count))
             self.send_table(keys.grouped(table, ranges).append_column(_PLACE_FIELD, [rows_places]))
 
-    def _bounds(self, schema: pa.Schema) -> pa.Array:
+    def _bounds(self, schema: pa.Schema, names: list[str]) -> pa.Table:
         """They depend on nothing but the samples, so all instances find the same, even across a resume."""
         _, _, samples, chances, range_limits = zip(*self.samples, strict=True)
-        names = keys.with_keys(schema.empty_table(), self.key)[1]
         typed = pa.schema([schema.field(name) for name in dict.fromkeys(names)])
         sample = pa.concat_tables([columns.conform(it, typed) for it in samples])
-        sampled = keys.sort_bytes([sample[name] for name in names], self.descending)
-        if not len(sampled):
-            return sampled
-        order = ordering.sorting_order(sampled)
+        if not len(sample):
+            return sample
+        order = ordering.sorting_order(keys.sort_bytes([sample[name] for name in names], self.descending))
         weights = [it[_ROW_BYTES].to_numpy() / chance for it, chance in zip(samples, chances, strict=True)]
         ends = np.cumsum(np.concatenate(weights)[order])
         size = min(max(_RANGE_BYTES, ends[-1] / _MANY_RANGES), _LARGEST_RANGE_BYTES, *range_limits)
         count = self.instances * max(_LEAST_RANGES_EACH, math.ceil(ends[-1] / size / self.instances))
-        return sampled.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
+        return sample.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
 
 
 class SameInstance(hws.Route):

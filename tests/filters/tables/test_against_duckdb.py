@@ -20,7 +20,7 @@ from table_jobs import (
 )
 
 from hws import batches
-from hws.filters.tables import shrink
+from hws.filters.tables import base, shrink
 from hws.support import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
@@ -79,7 +79,8 @@ def test_aggregates_of_whole_groups(seed, tmp_path):
 
 
 def test_running_totals(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(shrink, "_KERNEL_ROWS", 150)
+    monkeypatch.setattr(base, "_KERNEL_ROWS", 5)
+    monkeypatch.setattr(base, "_KERNEL_MEMORY", 0)
     monkeypatch.setattr(shrink, "_MOST_BYTES", 1000 if seed % 2 else 2**20)
     rng = seeded(seed, "running")
     check_group_by(rng, rng.sample(PLAIN, 6), seed, tmp_path)
