@@ -96,7 +96,7 @@ def _grouped(blocks: TextBlocks, size: int) -> Iterator[list[list[str]]]:
     for lines in blocks.lines():
         whole = len(lines) // size * size
         yield [lines[at : at + size] for at in range(0, whole, size)]
-        if any(lines[whole:]):  # Blank lines at the file's end are no record.
+        if any(map(str.strip, lines[whole:])):  # Blank lines at the file's end are no record.
             problem = f"the last record has {len(lines) - whole} of the {size} lines of `lines_per_record`"
             raise InputError(f"{blocks.place(later=whole)}: {problem}; the file is cut short, or has a stray line")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pyarrow as pa
 
-_LF, _CR = b"\n\r"
+_LF, _SPACE = b"\n "
 
 
 class LineTable:
-    """The lines of UTF-8 text that ends with a line feed. `starts` and `ends` leave the line endings out."""
+    """The lines of UTF-8 text that ends with a line feed. `ends` leaves out the white space at their ends."""
 
     def __init__(self, text: bytes | bytearray) -> None:
         self.text = text
@@ -17,7 +17,11 @@ class LineTable:
         feeds = np.flatnonzero(data == _LF)
         self.starts = np.zeros_like(feeds)
         self.starts[1:] = feeds[:-1] + 1
-        self.ends = feeds - (data[feeds - 1] == _CR)
+        self.ends = feeds
+        padded = np.flatnonzero(data[feeds - 1] <= _SPACE)
+        while len(padded := padded[self.ends[padded] > self.starts[padded]]):
+            self.ends[padded] -= 1
+            padded = padded[data[self.ends[padded] - 1] <= _SPACE]
         self.lengths = self.ends - self.starts
         #: The first byte of each line. That of an empty one is its ending.
         self.initials = data[self.starts]

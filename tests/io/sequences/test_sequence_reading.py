@@ -42,6 +42,7 @@ LAYOUTS = {
     "cr": lambda text: text.replace("\n", "\r"),
     "no last line feed": lambda text: text[:-1],
     "blank lines around": lambda text: f"\n{text}\n\n\n\n\n",
+    "trailing spaces": lambda text: text.replace("\n", " \t\n") + " \n",
     "bom": lambda text: "\ufeff" + text,
 }
 
