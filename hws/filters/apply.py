@@ -62,3 +62,17 @@ class Apply(hws.Filter):
         if result is not None:
             for item in result if self.many else (result,):
                 send(item)
+
+
+class CompiledMap(Apply):
+    """For a flow's `map` of a function with `@hws.compiled`. It sends None like any other result."""
+
+    def _process_compiled(self, port: str, record: Any) -> None:
+        self.send(self.function(record, **self.arguments))
+
+
+class CompiledTest(Apply):
+    """Sends whether the function is true, for a flow's `filter` to keep the rows by."""
+
+    def _process_compiled(self, port: str, record: Any) -> None:
+        self.send(bool(self.function(record, **self.arguments)))
