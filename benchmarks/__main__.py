@@ -5,10 +5,10 @@ import compileall
 import importlib
 import os
 
-from benchmarks.harness import CORES, DATA, ROOT, Options
+from benchmarks.harness import CORES, DATA, HERE, ROOT, Options
 
 #: Each is a package here whose `measure.py` has `measure(options)`.
-GROUPS = ("wordcount", "flows", "knn", "files", "engine", "scaling", "workflows", "continuous", "science")
+GROUPS = sorted(path.parent.name for path in HERE.glob("*/measure.py"))
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP[:FUNCTION]", default=GROUPS, help=", ".join(GROUPS))
