@@ -38,7 +38,7 @@ class Attempts:
         self._destination = Destination(context, owner.spec.name, owner.instance, ports)
         self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
         self._is_isolated = isinstance(owner.filter, IsolatedFilter)
-        self._is_compiled = getattr(owner.spec.use.cls, "_hws_compiled", False)
+        self._is_compiled = getattr(owner.filter, "_hws_compiled", False)
         #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
         self._state: bytes | None = None
         self._is_state_small = True
