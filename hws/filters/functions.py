@@ -104,7 +104,7 @@ class GatheringFlatMap(FlatMap):
             super()._send_all(texts)
 
 
-class _KeepingSchema(hws.Filter):
+class KeepingSchema(hws.Filter):
     """Its rows have the schema of its input, and it shows that by an empty batch if it gets nothing."""
 
     #: By port, the schemas that are known before any work. hws sets it.
@@ -119,7 +119,7 @@ class _KeepingSchema(hws.Filter):
             self.send_batch(_empty_batch(schema))
 
 
-class Keep(_Calling, _KeepingSchema):
+class Keep(_Calling, KeepingSchema):
     """Sends the records for which the function is true. Rows of a batch leave as a batch."""
 
     def process(self, port: str, record: Any) -> None:
@@ -131,23 +131,19 @@ class Keep(_Calling, _KeepingSchema):
             self.send(record)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        self.has_had_input = True
-        kept: list[int] = []
-        for position, row in enumerate(batches.rows(batch)):
-            try:
-                if self.call(row):
-                    kept.append(position)
-            except Exception as error:
-                # This tells the engine which row failed, and that those before it are dealt with.
-                error.batch_row = position  # type: ignore[attr-defined]
-                self._send_rows(batch, kept)
-                raise
-        self._send_rows(batch, kept)
-
-    def _send_rows(self, batch: Any, positions: list[int]) -> None:
         import numpy as np
 
-        self.send_batch(batches.take(batch, np.array(positions, np.int64)))
+        self.has_had_input = True
+        verdicts: list[bool] = []
+        for row in batches.rows(batch):
+            try:
+                verdicts.append(bool(self.call(row)))
+            except Exception as error:
+                # This tells the engine which row failed, and that those before it are dealt with.
+                error.batch_row = len(verdicts)  # type: ignore[attr-defined]
+                self.send_batch(batches.take(batch, np.flatnonzero(verdicts)))
+                raise
+        self.send_batch(batches.take(batch, np.flatnonzero(verdicts)))
 
 
 class MapBatches(_Calling):
@@ -179,7 +175,7 @@ class MapBatches(_Calling):
             raise hws.InputError(f"the function gave {result!r:.80}, not a batch, a dict of columns or a list")
 
 
-class Pass(_KeepingSchema):
+class Pass(KeepingSchema):
     """Sends what it gets."""
 
     inputs = ("in",)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 from hws import batches
-from hws.topology.flows.flow import File, Flow, Path, file_table, mistake, source_of
-from hws.topology.flows.steps import Draft, End, Output, Read, callers_line
+from hws.topology.flows.flow import File, Flow, Path, file_table, source_of
+from hws.topology.flows.steps import Draft, End, Output, Read, callers_line, mistake
 
 
 class Topology:

@@ -9,7 +9,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from hws.errors import TopologyError, suggest
+from hws.errors import suggest
+from hws.filter import Filter
+from hws.topology.flows import calls
 from hws.topology.flows.steps import (
     STREAM_OPTIONS,
     Draft,
@@ -19,10 +21,12 @@ from hws.topology.flows.steps import (
     Step,
     callers_line,
     layout_of,
+    mistake,
     step_behind,
 )
 
-Columns = str | Sequence[str]
+Column = str | int
+Columns = Column | Sequence[Column]
 Path = str | os.PathLike[str]
 #: A path or several, a reader's or writer's class, or a whole `read` or `write` table.
 File = Path | Sequence[Path] | type | dict[str, Any]
@@ -33,9 +37,8 @@ _FILTER_OPTIONS = (
     *("on_failure", "retries", "max_failures", "isolate", "timeout"),
 )
 _OPTIONS = ("name", *_FILTER_OPTIONS, *STREAM_OPTIONS)
-_CALLING_FILTERS = {"map": "Map", "flat_map": "FlatMap", "filter": "Keep", "map_batches": "MapBatches"}
 #: The methods that hand on their input in the order that it came.
-_KEEP_ORDER = (*_CALLING_FILTERS, "where", "select", "through")
+_KEEP_ORDER = (*calls.FILTERS, "where", "select", "through")
 
 
 class Flow:
@@ -73,8 +76,6 @@ class Flow:
 
     def filter(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
         """The records for which the function is true. A table stays a table, with its types."""
-        if isinstance(function, str) and not re.fullmatch(r"[^\s:]+:[\w.]+", function):
-            raise mistake(f"filter() takes a function; for SQL, write where({function!r})")
         return self._call("filter", function, arguments, options)
 
     def map_batches(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
@@ -90,7 +91,9 @@ class Flow:
             raise mistake(f'where() takes SQL, such as "sold > 0", not {condition!r:.80}{hint}')
         return self._add("where", "hws.filters:Select", {"where": condition}, options)
 
-    def select(self, *columns: Columns | Mapping[str, str], instances: int | str | None = None, **named: str) -> Flow:
+    def select(
+        self, *columns: Columns | Mapping[str, Column], instances: int | str | None = None, **named: str
+    ) -> Flow:
         """These columns, and one for each keyword's SQL expression. "*" is all that there are."""
         if not (columns or named):
             raise mistake('select() needs columns, as in select("shop", paid="sold * price")')
@@ -98,7 +101,7 @@ class Flow:
         return self._add("select", "hws.filters:Select", params, {"instances": instances})
 
     def group_by(
-        self, *key: Columns | Mapping[str, str], instances: int | str | None = None, **aggregates: str
+        self, *key: Columns | Mapping[str, Column], instances: int | str | None = None, **aggregates: str
     ) -> Flow:
         """One row for each value of the key, with a column for each keyword's SQL aggregate. No key gives one row."""
         if not aggregates:
@@ -128,19 +131,23 @@ class Flow:
 
     def sort(self, *key: Columns, descending: bool | Sequence[bool] = False, limit: Any = None, **options: Any) -> Flow:
         """The rows in order, or the first `limit` of them. `descending` is for all of the key, or a list."""
-        params = {"key": _key("sort", key), "descending": descending, **({} if limit is None else {"limit": limit})}
+        params = {
+            "key": _key("sort", (*key, options.pop("key", ()))),
+            "descending": descending,
+            **({} if limit is None else {"limit": limit}),
+        }
         return self._add("sort", "hws.filters:Sort", params, options, is_keyed=True)
 
     def distinct(self, *key: Columns, **options: Any) -> Flow:
         """One row for each value of the key, which by default is the whole row."""
-        params = {"key": _key("distinct", key)} if key else {}
+        columns = _flattened("distinct", (*key, options.pop("key", ())))
+        params = {"key": _key("distinct", columns)} if columns else {}
         return self._add("distinct", "hws.filters:Distinct", params, options, is_keyed=True)
 
     # Any filter.
 
     def through(self, use: type | str, /, params: Mapping[str, Any] | None = None, **options: Any) -> Flow:
         """What a filter sends to its port "out". With `key`, records of equal keys meet at one instance."""
-        from hws.filter import Filter
         from hws.topology import registry
         from hws.topology.blame import blame
 
@@ -152,6 +159,7 @@ class Flow:
         is_keyed = declares and not options.get("partial")
         step = self._step("through", cls, dict(params or {}), options, is_keyed=is_keyed)
         step.stem = cls.__name__
+        step.is_ordered |= getattr(cls, "ordered", False)
         return self._append(step)
 
     def port(self, name: str) -> Flow:
@@ -180,24 +188,15 @@ class Flow:
         return pkgutil.resolve_name("hws.launching.collecting:collect")(self._draft, self._source, options)
 
     def _call(self, method: str, function: Any, positional: Sequence[Any], keywords: dict[str, Any]) -> Flow:
-        if isinstance(function, type) and hasattr(function, "process_batch"):
-            raise mistake(f"{method}() takes a function; for a filter, write through({function.__name__})")
-        if not (callable(function) or isinstance(function, str)):
-            raise mistake(f"{method}() takes a function, not {function!r:.80}")
         options = {key: it for key, it in keywords.items() if key in _OPTIONS and not isinstance(it, Flow)}
         named = {key: it for key, it in keywords.items() if key not in options}
-        _check_call(method, function, positional, named)
-        given: dict[int | str, Any] = {**dict(enumerate(positional)), **named}
-        sides = {f"side-{key}": key for key, value in given.items() if isinstance(value, Flow)}
-        params: dict[str, Any] = {"function": function}
-        if plain := [_argument(key, value) for key, value in given.items() if not isinstance(value, Flow)]:
-            params["arguments"] = plain
-        if sides:
-            params["sides"] = sides
-        step = self._step(method, f"hws.filters.functions:{_CALLING_FILTERS[method]}", params, options)
-        step.inputs |= {port: source_of(given[key], self._draft) for port, key in sides.items()}
-        title = function.rpartition(":")[2] if isinstance(function, str) else getattr(function, "__name__", "")
-        step.stem = title if re.fullmatch(r"\w+", title) else method
+        given: dict[int | str, Any] = dict([*enumerate(positional), *named.items()])
+        sides = {key: source_of(value, self._draft) for key, value in given.items() if isinstance(value, Flow)}
+        function = calls.checked_function(method, function, positional, named, options.keys())
+        step = self._step(method, *calls.filter_for(method, function, given, sides.keys()), options)
+        step.inputs |= {calls.side_port(key): source for key, source in sides.items()}
+        if re.fullmatch(r"\w+", title := getattr(function, "__name__", "")):
+            step.stem = title
         return self._append(step)
 
     def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any], **traits: bool) -> Flow:
@@ -230,10 +229,6 @@ class Flow:
         return Flow(self._draft, Output(step))
 
 
-def mistake(problem: str) -> TopologyError:
-    return TopologyError(f"{callers_line()}: {problem}")
-
-
 def source_of(flow: Any, draft: Draft) -> Source:
     if not isinstance(flow, Flow):
         raise mistake(f"{flow!r:.80} is no flow; make one with read() or items()")
@@ -260,22 +255,6 @@ def _keep_order(step: Step, before: Step) -> None:
         raise mistake(f"{step.method}() with other instances than the sort before it would lose the order; {remedy}")
 
 
-def _argument(key: int | str, value: Any) -> Any:
-    """A topology fills in "${param}" within lists and not within tuples, so only an argument that is text has it."""
-    return [key, value] if isinstance(value, str) else (key, value)
-
-
-def _check_call(method: str, function: Any, positional: Sequence[Any], named: Mapping[str, Any]) -> None:
-    try:
-        signature = inspect.signature(function, follow_wrapped=False)
-    except (TypeError, ValueError):  # A reference, or a built-in that has none.
-        return
-    try:
-        signature.bind("record", *positional, **named)
-    except TypeError as error:
-        raise mistake(f"{method}() calls its function with a record first, and it takes {signature}: {error}") from None
-
-
 def _flattened(method: str, columns: Any) -> list[Any]:
     found = [it for entry in columns for it in (entry if isinstance(entry, list | tuple) else [entry])]
     for column in found:
@@ -298,8 +277,15 @@ def _expressions(method: str, columns: Any) -> Any:
         return found
     named: dict[str, Any] = {}
     for entry in found:
-        for name, expression in entry.items() if isinstance(entry, Mapping) else [(entry, entry)]:
+        for name, expression in entry.items() if isinstance(entry, Mapping) else [_with_name(entry)]:
             if name in named:
                 raise mistake(f'{method}() has the column "{name}" twice')
             (named[name],) = _flattened(method, [expression])
     return named
+
+
+def _with_name(column: Column) -> tuple[str, Column]:
+    if isinstance(column, int):
+        return f"column{column}", column
+    aliased = re.fullmatch(r"(.+)\s+as\s+(\w+)", column, re.IGNORECASE | re.DOTALL)
+    return (aliased[2], aliased[1]) if aliased else (column, column)

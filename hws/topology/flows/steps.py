@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hws.errors import TopologyError
 from hws.support import user_code
 
 #: The keys of a stream's table that are not its ends.
@@ -136,3 +137,7 @@ def callers_line() -> str:
     while frame.f_back and frame.f_code.co_filename.startswith(f"{user_code.HWS_FOLDER}/"):
         frame = frame.f_back
     return f"{frame.f_code.co_filename.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}"
+
+
+def mistake(problem: str) -> TopologyError:
+    return TopologyError(f"{callers_line()}: {problem}")

@@ -10,7 +10,7 @@ from typing import Any
 from hws.errors import TopologyError
 from hws.streams import routes
 from hws.topology.documents import ORIGIN, READER_HINTS, listed
-from hws.topology.flows import hints
+from hws.topology.flows import calls, hints
 from hws.topology.flows.parts import Discard, GatherShare, JoinShares
 from hws.topology.flows.steps import (
     Draft,
@@ -92,7 +92,7 @@ class _Wiring:
             step = replace(before, stem=step.stem, origin=origin, params=before.params | step.params)
         name = self.names[original] = step.name or self._free_name(step.stem)
         table = {"use": step.use, "params": step.params, "instances": "all", **step.keys, ORIGIN: step.origin}
-        if step.method == "flat_map" and hints.is_only_summed_up(step, self.consumers):
+        if step.use == calls.FILTERS["flat_map"] and hints.is_only_summed_up(step, self.consumers):
             table["use"] = "hws.filters.functions:GatheringFlatMap"
         sides = step.params.get("sides", {}) if step.method != "through" else {}
         for port, source in step.inputs.items():

@@ -216,3 +216,28 @@ def test_the_order_of_a_sort_reaches_a_side_input_a_file_and_collect():
     run_topology(job, ranks=4)
     assert flow.collect(ranks=4) == list(map(int, Path("n.txt").read_text().split())) == list(range(2999, 0, -1))
     assert flow.map(abs, instances=1).map(abs).collect(ranks=4) == list(range(2999, 0, -1))
+
+
+@pytest.mark.parametrize("compiled", [hws.compiled, lambda function: function])
+def test_compiled_functions_give_the_same(compiled):
+    def is_known(row, least):
+        return row["n"] is not None and row["n"] >= least
+
+    def halved(row):
+        return None if row["n"] % 2 else row["n"] // 2
+
+    def counted(row):
+        for number in range(row["n"]):
+            yield {"n": number}
+
+    known = hws.Topology().items(TYPED).filter(compiled(is_known), 2)
+    assert known.collect(ranks=1) == TYPED.take([1, 3])
+    assert known.filter(compiled(is_known), least=5).collect(ranks=1) == TYPED[:0]
+    dicts = hws.Topology().items([{"n": 1}, {"n": 3}])
+    assert dicts.filter(compiled(is_known), 2).collect(ranks=1) == pa.table({"n": [3]})
+    assert known.flat_map(compiled(counted)).map(compiled(halved)).collect(ranks=1) == [0, None, 0, None, 1, None]
+
+
+def test_other_spellings_of_keys_and_columns():
+    flow = hws.Topology().items([{"a": 2}, {"a": 1, "z": 0}, {"a": 1, "z": 1}]).distinct(key="a").sort(key=["a"])
+    assert flow.select("a + 1 AS b", c="a").collect(ranks=1).to_pydict() == {"b": [2, 3], "c": [1, 2]}

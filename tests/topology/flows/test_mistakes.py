@@ -26,6 +26,7 @@ class Needy(hws.Filter):
         (lambda sales: sales.map(3), "takes a function, not 3"),
         (lambda sales: sales.map(Needy), "write through(Needy)"),
         (lambda sales: sales.map(lambda row: row, instance=2), "unexpected keyword argument 'instance'"),
+        (lambda sales: sales.map(lambda row, key="shop": row[key], key="sold"), "a parameter of the function too"),
         (lambda sales: sales.map(len, instances="most"), 'a share such as "25%"'),
         (lambda sales: sales.through(lambda row: row), "for a function, write map()"),
         (lambda sales: sales.through(Needy), 'Needy needs "size"'),
