@@ -114,6 +114,11 @@ def holds_numpy(field: Any) -> bool:
     return _NUMPY in (field.metadata or ())
 
 
+def has_numpy_float32(batch: Any) -> bool:
+    """Writers of text spell such a value otherwise than one of a column, so they are given the records."""
+    return is_of_dicts(batch) and any(holds_numpy(field) and field.type == "float32" for field in batch.schema)
+
+
 def _marked_values(field: Any, column: Any) -> list[Any]:
     found = values(column)
     if not holds_numpy(field):

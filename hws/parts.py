@@ -258,6 +258,8 @@ class Deliverer(Part):
     planned: Any = None
     #: False if the consumer has only `process_batch`.
     takes_records: bool = True
+    #: The consumer is a compiled filter, which is quicker with a marked batch than with its records.
+    is_for_compiled: bool = False
     #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
     is_one_of_several: bool = False
     #: This instance's number among those on its node, and their count.

@@ -68,6 +68,8 @@ class LineReader(TextReader):
             return (pa.record_batch({column: records}) for records in self._records(piece))
         if self.index:
             return ([{column: record} for record in records] for records in self._records(piece))
+        if self.is_for_compiled and self.batches is None and not (self.lines_per_record or self.batch_rows):
+            return _as_marked_batches(self._blocks(piece))
         return self._records(piece)
 
     def count(self, piece: Piece) -> int:
@@ -90,6 +92,22 @@ class LineReader(TextReader):
     def _records(self, piece: Piece) -> Iterator[list[Any]]:
         blocks = self._blocks(piece)
         return _grouped(blocks, self.lines_per_record) if self.lines_per_record else blocks.lines()
+
+
+def _as_marked_batches(blocks: TextBlocks) -> Iterator[Any]:
+    import numpy as np
+    import pyarrow as pa
+
+    for block in filter(None, blocks):
+        if not block.endswith(b"\n") or len(block) >= 2**31:
+            yield blocks.lines_of(block)
+            continue
+        text = block.replace(b"\r\n", b"\n") if b"\r" in block else block
+        feeds = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+        offsets = np.append(0, feeds - np.arange(len(feeds))).astype(np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text.replace(b"\n", b""))]
+        lines = pa.Array.from_buffers(pa.string(), len(feeds), buffers)
+        yield batches.as_values(pa.RecordBatch.from_arrays([lines], ["line"]))
 
 
 def _grouped(blocks: TextBlocks, size: int) -> Iterator[list[list[str]]]:

@@ -235,7 +235,7 @@ class Outlet:
             self.owes_schema, empty = False, batch[:0]
             with self.fatal:
                 self._send_shares(BATCH, [(consumer, empty) for consumer in self._consumers()], None, None)
-        if self.leads_to_writer and batches.row_form(batch):
+        if self.leads_to_writer and (batches.row_form(batch) or batches.has_numpy_float32(batch)):
             for record in batches.rows(batch):
                 self.pending.add(record)
         elif self.gathers_batches and len(self.stream.consumers) > 1 and self.gathered.is_small(batch):
