@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -31,6 +32,7 @@ def compiled(target: Target) -> Target:
             setattr(found, method.__name__, method)
         found.takes_marked_batches = True
         found._hws_check = check
+        found.output_schema = getattr(found, "output_schema", output_schema)
     found._hws_compiled = True
     return target
 
@@ -53,14 +55,14 @@ def process_batch(self: Any, port: str, batch: Any) -> None:
 
 def check(self: Any) -> None:
     """Refuses what cannot be compiled whatever the records are. It is called once the filter is built."""
-    from hws.filters.compiling.translation.kinds import UNKNOWN
-    from hws.filters.compiling.translation.knowledge import Knowledge
-    from hws.filters.compiling.translation.program import Program
+    output_schema(self, {})
 
-    knowledge = Knowledge()
-    for port in self.inputs:
-        knowledge.inputs[port].widen(UNKNOWN)
-    Program(self.process, knowledge, is_trial=True)
+
+def output_schema(self: Any, schemas: Mapping[str, Any]) -> None:
+    """Refuses what cannot be compiled for records of these schemas. It cannot tell what the filter will send."""
+    from hws.filters.compiling.translation.program import try_translating
+
+    try_translating(self.process, {port: schemas.get(port) for port in getattr(self, "inputs", ["in"])})
 
 
 def _runner_of(self: Any) -> Runner:

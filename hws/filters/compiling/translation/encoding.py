@@ -13,7 +13,7 @@ import numpy as np
 from hws import batches
 from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.kinds import TAG, Contents, Kind, Path
-from hws.filters.compiling.translation.memory import Memory, address_of, flag_ascii
+from hws.filters.compiling.translation.memory import FIXED_WORDS, Memory, address_of, flag_ascii
 
 #: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
 Columns = dict[Path, Any]
@@ -298,6 +298,24 @@ class Encoder:
             return _scalars(kind, _row_addresses(headers))
         present = column.drop_null() if column.null_count else column
         return self._objects(column, type(batches.values(present[:1])[0]))
+
+
+def kind_of_schema(schema: Any) -> Kind:
+    """Of the rows of an Arrow schema or a NumPy dtype, as far as it can be told without any. None may be passed."""
+    encoder = Encoder(Memory(FIXED_WORDS, 0), dicts_are_rows=True)
+    if schema is None or isinstance(schema, np.dtype):
+        return encoder.batch(np.zeros(1, schema), None)[0] if schema is not None and schema.names else kinds.UNKNOWN
+    import pyarrow as pa
+
+    def of_field(arrow: pa.DataType) -> Kind:
+        if pa.types.is_string(arrow) or pa.types.is_large_string(arrow):
+            return kinds.STR
+        if pa.types.is_null(arrow) or not (pa.types.is_primitive(arrow) or pa.types.is_decimal(arrow)):
+            return kinds.UNKNOWN
+        zero = pa.Array.from_buffers(arrow, 1, [None, pa.py_buffer(bytes(32))])
+        return encoder.values(batches.values(zero), None)[0]
+
+    return kinds.row_of(schema.names, map(of_field, schema.types))
 
 
 def _words(numbers: np.ndarray) -> np.ndarray:

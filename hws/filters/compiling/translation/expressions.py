@@ -21,6 +21,7 @@ from hws.filters.compiling.translation.emitter import (
     Emitter,
     Frame,
     Label,
+    Unreachable,
     Value,
     row_value,
     tuple_value,
@@ -86,6 +87,12 @@ class Expressions(Emitter):
         except Refusal as refusal:
             refusal.trace = refusal.trace or [(frame.function, frame.node) for frame in self.frames]
             raise
+        except Unreachable:
+            raise
+        except Exception as error:  # A gap in the translator. The user can still get round it, given the line.
+            gap = Refusal("hws does not know how; write it in simpler steps, and please report this")
+            gap.trace = [(frame.function, frame.node) for frame in self.frames]
+            raise gap from error
         finally:
             frame.node = outer
 

@@ -14,7 +14,7 @@ from typing import Any
 from hws import Filter, InputError
 from hws.filters.compiling.translation import calls, comparing, kinds, machine, memory, outbox, sources
 from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
-from hws.filters.compiling.translation.encoding import MISSING, Encoder
+from hws.filters.compiling.translation.encoding import MISSING, Encoder, kind_of_schema
 from hws.filters.compiling.translation.ir import Cell, Code, Module, Word
 from hws.filters.compiling.translation.kinds import Growing, Kind, Refusal
 from hws.filters.compiling.translation.kinds import Path as WordPath
@@ -235,8 +235,8 @@ class Program:
                 for contents in kinds.contents_within(place.kind for place in self.knowledge.state()):
                     contents.mark("lasting")
             except Refusal as refusal:
-                if Growing.changes == changes:
-                    raise InputError(self._describe(str(refusal), refusal.trace)) from None
+                if Growing.changes == changes and not (self.is_trial and refusal.__cause__):
+                    raise InputError(self._describe(str(refusal), refusal.trace)) from refusal.__cause__
             if Growing.changes == changes:
                 return module, translators
         raise InputError(self._describe("its values take ever new types; keep each variable to a few", []))
@@ -246,6 +246,14 @@ class Program:
             return sources.describe_refusal(reason, trace)
         code = self.process.__func__.__code__
         return f"{code.co_filename}:{code.co_firstlineno}: @hws.compiled cannot compile {code.co_name}(): {reason}"
+
+
+def try_translating(process: MethodType, schemas: dict[str, Any]) -> None:
+    """Before the job. A port's schema is None if it is not known."""
+    knowledge = Knowledge()
+    for port, schema in schemas.items():
+        knowledge.inputs[port].widen(kind_of_schema(schema))
+    Program(process, knowledge, is_trial=True)
 
 
 def _fresh(record: Value) -> Value:
