@@ -136,6 +136,7 @@ class Runner:
             if self.program and Growing.changes == changes:
                 if finish_loading:
                     finish_loading()
+                    mark = self.memory.mark()  # What it has just laid out must outlive this call.
                 encoder.fill_containers()
                 return mark, columns
             self.write_back()
