@@ -30,6 +30,9 @@ class IpcFile:
         except pa.ArrowInvalid as error:  # Such as a dictionary inside a list, which a file may hold only once.
             raise Unfit(f"{error}; see the `stream_format` option") from None
 
+    def abandon(self) -> None:
+        self._file.close()
+
     def close(self) -> None:
         if not self._file.closed:
             with self._file:

@@ -59,39 +59,58 @@ def _repeats(values: pa.ChunkedArray) -> bool:
 
 class JoinedFile:
     def __init__(self, path: str, schema: pa.Schema, compression: str, notes: Mapping[bytes, bytes]) -> None:
-        """`notes` are stored as the schema's metadata."""
-        self.schema, self._compression = schema, compression
-        noted = schema.with_metadata(notes) if notes else schema
-        _, self._footer = _split(encode(pa.Table.from_batches([], noted), compression))
+        """`notes` are stored as the schema's metadata, if the first rows come by `write_table`."""
+        self.schema, self._compression, self._notes = schema, compression, notes
+        #: That of the first piece, which stays as it is, and unparsed, unless others follow.
+        self._first_footer = b""
+        self._later_groups: list[thrift.Value] = []
+        self._later_rows = 0
         self._file = open(path, "wb")  # noqa: SIM115
         self._file.write(_MAGIC)
 
     def write_table(self, table: pa.Table) -> None:
-        self.append(encode(table, self._compression))
+        self.append(encode(table.replace_schema_metadata(self._notes or None), self._compression))
 
     def append(self, encoded: Any) -> None:
         """Takes what `encode` gave for a table of this file's schema."""
         pages, footer = _split(encoded)
-        shift = self._file.tell() - len(_MAGIC)
+        if self._first_footer:
+            fields = thrift.load(footer)
+            self._later_rows += fields[_FILE_ROWS].content
+            for group in fields[_FILE_GROUPS].content:
+                _move(group.content, self._file.tell() - len(_MAGIC))
+                self._later_groups.append(thrift.packed(group.content))
+        else:
+            self._first_footer = footer
         self._file.write(pages)
-        self._footer[_FILE_ROWS].content += footer[_FILE_ROWS].content
-        for group in footer[_FILE_GROUPS].content:
-            _move(group.content, shift)
-            self._footer[_FILE_GROUPS].content.append(thrift.packed(group.content))
 
     def close(self) -> None:
-        if not self._file.closed:
-            with self._file:
-                footer = thrift.dump(self._footer)
-                self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
-            self._footer = {}
+        if self._file.closed:
+            return
+        with self._file:
+            if not self._first_footer:
+                self.write_table(pa.Table.from_batches([], self.schema))
+            footer = self._merged_footer() if self._later_groups else self._first_footer
+            self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
+        self._first_footer, self._later_groups = b"", []
+
+    def abandon(self) -> None:
+        self._file.close()
+
+    def _merged_footer(self) -> bytes:
+        fields = thrift.load(self._first_footer)
+        for group in fields[_FILE_GROUPS].content:
+            _move(group.content, 0)
+        fields[_FILE_ROWS].content += self._later_rows
+        fields[_FILE_GROUPS].content += self._later_groups
+        return thrift.dump(fields)
 
 
-def _split(encoded: Any) -> tuple[memoryview, thrift.Struct]:
+def _split(encoded: Any) -> tuple[memoryview, bytes]:
     """A file's pages and its footer."""
     data = memoryview(encoded)
     start = len(data) - 8 - int.from_bytes(bytes(data[-8:-4]), "little")
-    return data[len(_MAGIC) : start], thrift.load(bytes(data[start:-8]))
+    return data[len(_MAGIC) : start], bytes(data[start:-8])
 
 
 def _move(group: thrift.Struct, shift: int) -> None:

@@ -52,7 +52,7 @@ class TableWriter(FileWriter):
         self._empty = pa.table({name: pa.nulls(0) for name in self.columns or ["column0"]})
 
     def begin_file(self, schema: pa.Schema) -> Any:
-        """The file at `output.seekable_path()`, with `schema`, `write_table`, and a `close` that may be repeated."""
+        """The file at `output.seekable_path()`, with `schema`, `write_table`, `abandon`, and a repeatable `close`."""
         raise NotImplementedError
 
     def groups_in(self, source: str, schema: pa.Schema) -> Iterator[pa.Table]:
@@ -79,7 +79,7 @@ class TableWriter(FileWriter):
 
     def abandon(self) -> None:
         if self._writer:
-            self._writer.close()
+            self._writer.abandon()
 
     def part_schema(self) -> PartSchemas | None:
         if not self._writer:
