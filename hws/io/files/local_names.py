@@ -30,6 +30,13 @@ def matching(entry: str) -> Iterator[str]:
             yield match
 
 
+def matching_folders(pattern: str) -> Iterator[str]:
+    steps = os.path.normpath(pattern).lstrip("/").split("/")
+    # The extra step makes a last `**` give the folders that it walks, instead of their files.
+    matches = _glob("/" if os.path.isabs(pattern) else "", [*steps, "."])
+    return map(os.path.normpath, matches)
+
+
 def _glob(folder: str, pattern: list[str]) -> Iterator[str]:
     """The standard library's `**` goes round a circle of links until the path is too long."""
     if "**" not in pattern:
