@@ -1,9 +1,11 @@
 """The inputs of the table jobs, each a folder of Parquet files that is made once."""
 
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,10 +53,16 @@ def sales_and_shops(sales: int, shops: int) -> Path:
 
 
 def tpch(scale: float) -> Path:
-    folder = DATA / f"tpch-{scale:g}"
-    if not (folder / "lineitem.parquet").exists():
-        options = [f"--scale-factor={scale}", "--tables=customer,orders,lineitem", f"--output-dir={folder}"]
-        subprocess.run([PEER_BIN / "tpchgen-cli", "parquet", *options], check=True)
+    """DuckDB writes the files again, since Dask cannot work on the string views that the generator's ask for."""
+    folder, tables = DATA / f"tpch-{scale:g}", ("customer", "orders", "lineitem")
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=DATA) as made:
+            options = [f"--scale-factor={scale}", f"--tables={','.join(tables)}", f"--output-dir={made}"]
+            subprocess.run([PEER_BIN / "tpchgen-cli", "parquet", *options], check=True)
+            (written := Path(made, "written")).mkdir()
+            for table in tables:
+                duckdb.read_parquet(f"{made}/{table}.parquet").write_parquet(f"{written}/{table}.parquet")
+            written.rename(folder)
     return folder
 
 

@@ -13,6 +13,7 @@ _MODULES = {
     "Histogram": "histogram",
     "Join": "join",
     "Merge": "knn",
+    "Neighbours": "knn",
     "Points": "knn",
     "ReduceByKey": "reduce",
     "Select": "tables.select",

@@ -13,7 +13,7 @@ from hws.topology.blame import Faults, blame
 from hws.topology.labels import fields_of, ignores_keys
 from hws.topology.model import Graph, StreamSpec
 from hws.topology.order import sort_filters
-from hws.topology.stages import for_asking
+from hws.topology.stages import for_asking, is_stage
 
 #: By filter and port: an Arrow schema or a NumPy dtype.
 Schemas = dict[str, dict[str, Any]]
@@ -55,7 +55,8 @@ def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
             return None
         names = used.get(stream.target.filter, {}).get(stream.target.name)
         written = stream.as_written()
-        if names is None or not written.route or ignores_keys(written):
+        is_own = stream.source and is_stage(stream.source.filter)
+        if names is None or not written.route or ignores_keys(written) or is_own:
             return names
         fields = [field for field in fields_of(stream.key) if isinstance(field, str)]
         return [*names, *fields] if written.route_class.keyed and fields == fields_of(stream.key) else None
