@@ -62,7 +62,7 @@ class IntegerCounts:
         for batch in pa.table({"key": keys, "count": counts}).to_batches(_GATHERED_ROWS // 64):
             self._add(_as_words(batch[0]).copy(), _as_words(batch[1]).copy())
 
-    def table(self) -> pa.Table:
+    def as_table(self) -> pa.Table:
         """The keys, and then their counts."""
         self._add_gathered()
         keys, counts = np.empty(self.count + 1, np.int64), np.empty(self.count + 1, np.int64)
