@@ -125,6 +125,8 @@ class Job:
         limits = self.settings.limits
         if self.settings.owns_process and not limits.memory_bytes:
             limits = replace(limits, memory_bytes=memory.default_budget(self.link))
+        if self.settings.owns_process:
+            memory.choose_allocator(limits.memory_bytes)
         return memory.fit_queues(limits)
 
     def _recall(self, graph: Graph) -> tuple[Graph, Amendments]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ _BASE_BYTES = 180_000_000
 _QUEUE_PART = 1 / 24
 _QUEUE_COPIES = 3
 _UNITS = "KMGT"
+_TIGHT_BYTES = 1 << 30
 
 
 def parse_size(text: str) -> int:
@@ -33,6 +35,15 @@ def default_budget(link: Link) -> int:
     allowed = min((*_slurm_limits(), *_cgroup_limits()), default=0)
     shares = link.gather(allowed // link.nodes.count(link.nodes[link.rank]))
     return link.broadcast(min(filter(None, shares), default=0))
+
+
+def choose_allocator(budget: int) -> None:
+    """Arrow's own allocator keeps tens of megabytes that it has freed, which a tight budget cannot spare."""
+    if 0 < budget <= _TIGHT_BYTES and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+        if pyarrow := sys.modules.get("pyarrow"):
+            pyarrow.set_memory_pool(pyarrow.system_memory_pool())
+        else:
+            os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"
 
 
 def fit_queues(limits: Limits) -> Limits:

@@ -83,7 +83,9 @@ class Inlet(Feed):
             if KINDS[frame[0]] is not WATERMARK:
                 self.inbox.put(local_frames.packed(frame), True, may_spill=True)
         self.in_progress, self.marks, self.idle_producers = None, {}, set()
-        if self.order:  # An ordered filter sends only once its input has ended, and is not rescaled after that.
+        # An ordered filter sends only once its input has ended, and is not rescaled after that.
+        self.order = None
+        if self.stream.ordered:
             self.order = ProducerOrder(len(self.stream.producers), self.limits)
         self._open_lanes()
 
