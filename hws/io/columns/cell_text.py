@@ -5,6 +5,7 @@ A function gives None for a column that Arrow cannot spell so. Its values then g
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -19,6 +20,8 @@ from hws.io.columns.json_text import to_json
 _RUN_BYTES = 1 << 20
 #: The days from 1970 to the first and past the last of Python's dates.
 _FIRST_DAY, _END_DAY = -719162, 2932897
+#: Floats that are multiples of one over this are spelled by a table.
+_FRACTIONS = 1000
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
 _JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -51,8 +54,8 @@ def as_str(values: pa.Array) -> pa.Array | None:
         return _floats(values, repr)
     if pa.types.is_boolean(kind):
         return pc.if_else(values, "True", "False")
-    if pa.types.is_date32(kind) and _are_within(values.view(pa.int32()), _FIRST_DAY, _END_DAY):
-        return values.cast(pa.string())
+    if pa.types.is_date32(kind):
+        return _dates(values)
     if pa.types.is_timestamp(kind) and kind.unit != "ns" and kind.tz in (None, "UTC", "+00:00"):
         return _timestamps(values)
     return None
@@ -109,8 +112,11 @@ def may_begin_with(texts: pa.Array, first_bytes: bytes) -> np.ndarray:
 def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
     """Arrow finds the same digits, but leaves ".0" out, and has other limits and another form for small exponents."""
     values = values.cast(pa.float64())
-    texts, numbers = values.cast(pa.string()), (values.fill_null(0.5) if values.null_count else values).to_numpy()
+    numbers = (values.fill_null(0.5) if values.null_count else values).to_numpy()
     sizes = np.abs(numbers)
+    if (short := _short_decimals(numbers, sizes)) is not None:
+        return pc.if_else(values.is_valid(), short, pa.scalar(None, pa.string())) if values.null_count else short
+    texts = values.cast(pa.string())
     with np.errstate(invalid="ignore"):
         is_whole = (numbers == np.floor(numbers)) & (sizes < 1e16)
     is_odd = ((sizes >= 1e-9) & (sizes < 1e-4)) | ((sizes >= 1e10) & (sizes < 1e16) & ~is_whole) | ~np.isfinite(sizes)
@@ -122,6 +128,41 @@ def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
         spelt = pa.array(map(spell, numbers[is_odd].tolist()), pa.string())
         texts = pc.replace_with_mask(texts, pa.array(is_odd), spelt)
     return texts
+
+
+def _short_decimals(numbers: np.ndarray, sizes: np.ndarray) -> pa.Array | None:
+    """Prices and readings have few decimals, and integers are much quicker to spell than floats.
+
+    A decimal of up to 15 digits is the shortest text for the float that is nearest to it.
+    """
+    if not (len(sizes) and sizes.max() < 1e15 / _FRACTIONS):
+        return None
+    for some in (sizes[:100], sizes):
+        scaled = np.rint(some * _FRACTIONS)
+        if not (scaled / _FRACTIONS == some).all():
+            return None
+    counts = scaled.astype(np.int64)
+    wholes = counts // _FRACTIONS
+    parts = [pa.array(wholes).cast(pa.string()), _fraction_texts().take(counts - wholes * _FRACTIONS)]
+    if (is_negative := np.signbit(numbers)).any():
+        parts.insert(0, pa.array(["", "-"]).take(is_negative.view(np.uint8)))
+    return pc.binary_join_element_wise(*parts, "")
+
+
+@functools.cache
+def _fraction_texts() -> pa.Array:
+    return pa.array([repr(count / _FRACTIONS)[1:] for count in range(_FRACTIONS)])
+
+
+def _dates(values: pa.Array) -> pa.Array | None:
+    days = values.view(pa.int32())
+    first, last = pc.min_max(days).as_py().values()
+    if first is not None and not (first >= _FIRST_DAY and last < _END_DAY):
+        return None
+    if first is None or last - first > len(days) // 4:
+        return values.cast(pa.string())
+    calendar = pa.array(np.arange(first, last + 1, dtype=np.int32)).view(pa.date32()).cast(pa.string())
+    return calendar.take(pc.subtract(days, first))  # Each day is spelled only once.
 
 
 def _are_within(numbers: pa.Array, first: int, end: int) -> bool:

@@ -87,7 +87,7 @@ class PreparingOutlet(Outlet):
     def _send_gathered(self) -> None:
         if not self._unprepared:
             return
-        rows = _joined(self._unprepared)
+        parts, rows = self._unprepared, _joined(self._unprepared)
         self._unprepared, self._unprepared_bytes = [], 0
         self._schema = None if isinstance(rows, list) else schema_of(rows)
         if prepared := self._writer.prepared(rows):
@@ -96,8 +96,7 @@ class PreparingOutlet(Outlet):
         elif isinstance(rows, list):
             self._send_shares(frames.RECORDS, [(0, rows)], None, None)
         else:
-            whole = rows.combine_chunks() if hasattr(rows, "combine_chunks") else rows
-            self._send_shares(frames.BATCH, [(0, piece) for piece in batches.pieces(whole)], None, None)
+            self._send_shares(frames.BATCH, [(0, batch) for batch in batches.join(parts)], None, None)
 
     def _find_hints(self) -> Hints:
         own = [] if self._schema is None else [(self.stream.spec.name, self._schema)]

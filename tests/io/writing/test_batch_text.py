@@ -57,6 +57,8 @@ KINDS = [
     (pa.decimal128(12, 6), lambda rng: decimal.Decimal(rng.randint(-99, 99)).scaleb(-rng.randrange(7))),
     (pa.decimal128(20, 10), lambda rng: decimal.Decimal(rng.randint(-99, 99)).scaleb(-rng.randrange(11))),
     (pa.list_(pa.float64()), lambda rng: [rng.choice([None, number(rng)]) for _ in range(rng.randrange(3))]),
+    (pa.float64(), lambda rng: round(rng.uniform(-1, 1) * 10 ** rng.randint(-3, 12), rng.randrange(4))),
+    (pa.date32(), lambda rng: rng.randrange(-9, 9)),
     (pa.struct({'a"': pa.string(), "b": pa.list_(pa.int8(), 2)}), lambda rng: {'a"': text(rng), "b": [1, None]}),
 ]
 

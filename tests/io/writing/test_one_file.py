@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hws
@@ -85,3 +86,18 @@ def test_all_ranks_convert_a_file_and_keep_its_order(files, prepared_rows, sourc
     assert files.read(target) == table.to_pylist()
     assert sum(prepared_rows) == 3000
     assert len(prepared_rows) >= 3
+
+
+class Empty(hws.Filter):
+    keeps_columns = False
+
+    def generate(self):
+        yield from [hws.Batch(pa.record_batch({"n": pa.array([], pa.int8())}))] * 2
+
+
+def test_empty_batches_give_the_file_its_columns(files):
+    job = hws.Topology("empty")
+    job.filter("source", Empty, instances=2)
+    job.write("source", "a.parquet")
+    run_topology(job, ranks=2)
+    assert pq.read_schema("a.parquet") == pa.schema({"n": pa.int8()})
