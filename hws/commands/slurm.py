@@ -7,9 +7,11 @@ import sys
 import zlib
 from pathlib import Path
 
-from hws.channels.mpi.launcher import find_mpiexec, library_vendor, srun_plugin
+from hws.channels.mpi import library
+from hws.channels.mpi.launcher import find_mpiexec
 from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import TopologyError
+from hws.launching.launchers import matching_mpiexec
 from hws.scheduler.plan.cores import usable_cores
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
@@ -48,8 +50,11 @@ def main(words: list[str]) -> int:
     if arguments.run_dir:
         command.append(f"--run-dir={arguments.run_dir}")
     lines = ["#!/bin/bash", *(_directive(key, value) for key, value in directives.items() if value is not None)]
-    lines += ["", f"cd {shlex.quote(str(Path.cwd()))} || exit", "# exec, so that the warning reaches the launcher."]
-    print("\n".join([*lines, f"exec {_launcher(arguments.launcher)} {shlex.join(command)}"]))
+    launcher, settings = _launcher(arguments.launcher)
+    lines += ["", f"cd {shlex.quote(str(Path.cwd()))} || exit"]
+    lines += [f"export {variable}={shlex.quote(value)}" for variable, value in settings.items()]
+    lines += ["# exec, so that the warning reaches the launcher.", f"exec {launcher} {shlex.join(command)}"]
+    print("\n".join(lines))
     return 0
 
 
@@ -61,7 +66,7 @@ def _parser() -> Parser:
     parser.add_argument(*ranks, type=positive_int, metavar="N", help="default: this machine's cores")
     parser.add_argument("--time", default="1:00:00", help="the limit of one run, as for sbatch (default: 1:00:00)")
     parser.add_argument("--warning", type=positive_int, metavar="SECONDS", help="checkpoint this long before the limit")
-    parser.add_argument("--launcher", choices=("mpiexec", "srun"), default="mpiexec")
+    parser.add_argument("--launcher", choices=("mpiexec", "srun"), help="default: the one that suits the library")
     for option in ("partition", "account", "job-name"):
         parser.add_argument(f"--{option}", metavar="NAME")
     parser.add_argument("--checkpoint", metavar="DIR", help="default: in .hws/checkpoints")
@@ -71,10 +76,19 @@ def _parser() -> Parser:
     return parser
 
 
-def _launcher(name: str) -> str:
-    if name == "srun":
-        return f"srun --kill-on-bad-exit --mpi={srun_plugin(library_vendor()[0])}"
-    return f'{shlex.quote(find_mpiexec() or "mpiexec")} -n "$SLURM_NTASKS"'
+def _launcher(name: str | None) -> tuple[str, dict[str, str]]:
+    """Its command, and the variables that it needs."""
+    try:
+        vendor, mpiexec = library.load().vendor, matching_mpiexec()
+    except TopologyError:
+        if name == "srun":
+            raise
+        vendor, mpiexec = "", find_mpiexec()  # The script may be for nodes that have what this machine lacks.
+    # Cray has no mpiexec under Slurm, and Intel's does not promise to pass the warning on.
+    prefers_srun = vendor in (library.CRAY_MPICH, library.INTEL_MPI) or (vendor and not mpiexec)
+    if name == "srun" or (name is None and prefers_srun):
+        return f"srun --kill-on-bad-exit --mpi={library.srun_plugin(vendor)}", library.srun_settings(vendor)
+    return f'{shlex.quote(mpiexec or "mpiexec")} -n "$SLURM_NTASKS"', {}
 
 
 def _directive(key: str, value: object) -> str:

@@ -17,6 +17,8 @@ from typing import Any, NamedTuple
 from hws.errors import TopologyError
 from hws.launching.options import Options
 from hws.launching.parcels import Parcel
+from hws.support import staging
+from hws.support.spill import scratch_folder
 
 #: From the caller, an `Order`.
 ORDER = "order"
@@ -44,7 +46,8 @@ def returned_by(rank: int) -> str:
 def private_folder(*, for_other_nodes: bool) -> Iterator[Path]:
     """Other nodes see the working directory, but not this one's temporary folder."""
     try:
-        folder = tempfile.mkdtemp(prefix=".hws-run-", dir=os.getcwd() if for_other_nodes else None)
+        staging.sweep(parent := os.getcwd() if for_other_nodes else scratch_folder())
+        os.mkdir(folder := os.path.join(parent, staging.new_name("hws-run")), 0o700)
     except OSError as error:
         raise TopologyError(f"cannot make {error.filename} for the job's ranks: {error.strerror}") from None
     try:

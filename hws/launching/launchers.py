@@ -10,7 +10,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from hws.channels.mpi.launcher import find_mpiexec, srun_plugin
+from hws.channels.mpi.launcher import find_mpiexec
+from hws.channels.mpi.library import srun_plugin, srun_settings
 from hws.errors import TopologyError
 from hws.scheduler.plan.cores import allowed_cores
 
@@ -27,11 +28,12 @@ _FOR_OPEN_MPI = {
 #: Given these, mpiexec would start its ranks by srun.
 _OF_ALLOCATION = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
 _LIBRARY_PROGRAM = r"""
-import json, os, re, mpi4py
-mpi4py.rc.initialize = False
-from mpi4py import MPI
+import json, os, re, sys
+sys.path[:] = sys.argv[1:]
+from hws.channels.mpi import library
+vendor = library.load().vendor
 maps = open("/proc/self/maps").read() if os.path.exists("/proc/self/maps") else ""
-print(json.dumps([MPI.get_vendor()[0], *re.findall(r"/.*/libmpi(?:ch)?\.so", maps)[:1]]))
+print(json.dumps([vendor, *re.findall(r"/.*/libmpi(?:ch)?\.so", maps)[:1]]))
 """
 
 
@@ -61,8 +63,8 @@ def command_for(ranks: int, program: list[str]) -> Command:
     if ranks == 1:
         return Command(program, dict(os.environ))
     if in_allocation():
-        return Command([*_srun(ranks), *program], _without_step(dict(os.environ)))
-    if not (mpiexec := _matching_mpiexec()):
+        return Command([*_srun(ranks), *program], _without_step(dict(os.environ)) | srun_settings(_library().vendor))
+    if not (mpiexec := matching_mpiexec()):
         raise TopologyError(
             f"{ranks} ranks need mpiexec, and there is none on PATH; "
             "load your cluster's MPI module, or install hws[mpich], or run on one rank"
@@ -71,7 +73,7 @@ def command_for(ranks: int, program: list[str]) -> Command:
     return Command([mpiexec, "-n", str(ranks), *program], _FOR_OPEN_MPI | environment)
 
 
-def _matching_mpiexec() -> str | None:
+def matching_mpiexec() -> str | None:
     """The environment's own, or else the one beside the library. Debian names each after its library."""
     own = shutil.which("mpiexec", path=os.path.dirname(sys.executable))
     if own and not Path(own).with_name("mpiexec.openmpi").exists():
@@ -85,11 +87,11 @@ def _matching_mpiexec() -> str | None:
 @functools.cache
 def _library() -> _Library:
     """Asks another process, since loading MPI in the caller's would decide how its own code starts MPI."""
-    done = subprocess.run([sys.executable, "-c", _LIBRARY_PROGRAM], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-c", _LIBRARY_PROGRAM, *sys.path]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        cause = done.stderr.rpartition("Error: ")[2].partition("\n")[0]
-        problem = f"MPI cannot be loaded ({cause})"
-        raise TopologyError(f"{problem}; load your cluster's MPI module, or install hws[mpich], or run on one rank")
+        problem = done.stderr.rpartition("Error: ")[2].partition("\n")[0] or "MPI cannot be loaded"
+        raise TopologyError(f"{problem}, or run on one rank")
     return _Library(*json.loads(done.stdout.splitlines()[-1]))
 
 

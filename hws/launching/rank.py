@@ -79,6 +79,8 @@ def print_summary(counters: dict[str, Any] | None, options: Options, folder: Pat
 def requeue_if_warned(options: Options, status: int, stops: StopRequests) -> None:
     """Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again."""
     job = os.environ.get("SLURM_JOB_ID")
+    if (array := os.environ.get("SLURM_ARRAY_JOB_ID")) == job and "SLURM_ARRAY_TASK_ID" in os.environ:
+        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"  # One task has the array's own id, which means them all.
     if job and options.requeue and status == STOPPED and stops.received[:1] == ["SIGUSR1"]:
         try:
             subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)

@@ -13,7 +13,13 @@ _LENGTH = struct.Struct("<q")
 
 
 def scratch_folder() -> str:
+    """The one place for what a job keeps on disk only while it runs."""
     return os.environ.get("SLURM_TMPDIR") or tempfile.gettempdir()
+
+
+def scratch_variable() -> str:
+    """The one to set for another scratch folder."""
+    return "SLURM_TMPDIR" if os.environ.get("SLURM_TMPDIR") else "TMPDIR"
 
 
 class SpillFile:
@@ -76,6 +82,5 @@ class SpillFile:
         return offset
 
     def _cannot_write(self, error: OSError) -> InputError:
-        variable = "SLURM_TMPDIR" if os.environ.get("SLURM_TMPDIR") else "TMPDIR"
-        remedy = "make room there" if self._own_folder else f"set {variable} to a larger disk"
+        remedy = "make room there" if self._own_folder else f"set {scratch_variable()} to a larger disk"
         return InputError(f"cannot spill to {self._own_folder or scratch_folder()}: {error.strerror}; {remedy}")

@@ -64,7 +64,7 @@ def test_no_rank_outlives_an_interrupt_or_the_caller(job, script, number):
     caller = script.start(STUCK, env={"TMPDIR": str(private)})
     wait_for(lambda: len(list(job.folder.glob("rank-*"))) == 2 or caller.poll() is not None)
     family = psutil.Process(caller.pid).children(recursive=True)
-    (folder,) = private.glob(".hws-run-*")
+    (folder,) = private.glob(".hws-run*")
     assert folder.stat().st_mode & 0o077 == 0
     caller.send_signal(number)
     assert wait(caller).stdout == ("interrupted\n" if number == signal.SIGINT else "")

@@ -2,14 +2,19 @@
 
 import os
 import shutil
+import signal
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hws.channels.link import Link
+from hws.channels.mpi import library
 from hws.errors import TopologyError
+from hws.support import processes
 
 
 class _Variables(NamedTuple):
@@ -53,15 +58,20 @@ JOB_PREFIXES = (
     "FLUX_TASK_RANK",
     "FLUX_JOB_SIZE",
     "JSM_NAMESPACE_",
-    "SLURM_STEP_NUM_TASKS",
+    "SLURM_STEP",
     "PALS_",
     "ALPS_APP_PE",
     *(starter.rank for starter in _TASK_STARTERS),
 )
 
+#: Those that `leave_job_environment` has taken out. This process is a rank all the same.
+_removed_variables: dict[str, str] = {}
+#: Without these, a fork may take pages from under InfiniBand and Slingshot cards, which write to them directly.
+_FORK_SETTINGS = ("RDMAV_FORK_SAFE", "CXI_FORK_SAFE", "CXI_FORK_SAFE_HP")
+
 _MEND = (
     "use the mpiexec that came with the library, or srun with --mpi=pmi2 for MPICH and --mpi=pmix for Open MPI; "
-    "`python -m hws doctor` shows what is loaded"
+    "`python -m hws doctor` shows what is loaded, and what it needs"
 )
 
 
@@ -78,14 +88,44 @@ class Launcher:
 
 def find_launcher() -> Launcher | None:
     """The one that started this process. Variables are inherited, so those of several may be set."""
-    found = _launchers_in(os.environ)
+    environment = _own_environment()
+    if _is_typed_in_step(environment):
+        return None
+    found = _launchers_in(environment)
     if len(found) > 1:
         found = _innermost(found)
     elif not found:
-        starters = (_described(variables, os.environ) for variables in _TASK_STARTERS)
+        starters = (_described(variables, environment) for variables in _TASK_STARTERS)
         found = [starter for starter in starters if starter and starter.rank > 0]
     # Where it stays open which is meant, a size of 1 must not let each of several processes run the whole job.
     return min(found, key=lambda launcher: launcher.least_size == 1, default=None)
+
+
+def leave_job_environment() -> None:
+    """Once MPI has read them, takes out the variables by which a child would take itself for a rank."""
+    if _launchers_in(os.environ) or find_launcher():
+        for name in [name for name in os.environ if name.startswith(JOB_PREFIXES)]:
+            _removed_variables[name] = os.environ.pop(name)
+
+
+def _own_environment() -> dict[str, str]:
+    return {**_removed_variables, **os.environ}
+
+
+def _is_typed_in_step(environment: Mapping[str, str]) -> bool:
+    """Whether this was typed at a prompt that `srun --pty` gave. The step's other tasks then never run it."""
+    if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_PROCID") != "0":
+        return False
+    if hasattr(sys, "ps1"):  # Python's own prompt.
+        return True
+    place = (_launchers_in(environment), environment.get("SLURM_STEP_ID"))
+    for ancestor in processes.ancestors():
+        inherited = ancestor.environment() or {}
+        if (_launchers_in(inherited), inherited.get("SLURM_STEP_ID")) != place:
+            break
+        if ancestor.ignores(signal.SIGTSTP):  # As a shell does only when it is interactive.
+            return True
+    return False
 
 
 def _launchers_in(environment: Mapping[str, str]) -> list[Launcher]:
@@ -105,30 +145,19 @@ def _described(variables: _Variables, environment: Mapping[str, str]) -> Launche
 
 def _innermost(launchers: list[Launcher]) -> list[Launcher]:
     """Leaves out those that an ancestor of this process had before the others came."""
-    for environment in _ancestors_environments():
+    for ancestor in processes.ancestors():
+        if (environment := ancestor.environment()) is None:
+            break
         inherited = _launchers_in(environment)
         if later := [launcher for launcher in launchers if launcher not in inherited]:
             return later
     return launchers
 
 
-def _ancestors_environments() -> Iterator[dict[str, str]]:
-    """From the parent upwards, as far as /proc shows them."""
-    process = os.getppid()
-    while process:
-        try:
-            with open(f"/proc/{process}/environ", "rb") as environ, open(f"/proc/{process}/stat", "rb") as stat:
-                entries = os.fsdecode(environ.read()).split("\0")
-                process = int(stat.read().rpartition(b")")[2].split()[1])
-        except OSError:
-            return
-        yield dict(entry.split("=", 1) for entry in entries if "=" in entry)
-
-
 def has_its_ranks() -> bool:
     """Whether a launcher has started this process. One task of srun does not count: that is how a shell is started."""
     launcher = find_launcher()
-    return launcher is not None and not (launcher.size == 1 and os.environ.get("SLURM_STEP_NUM_TASKS") == "1")
+    return launcher is not None and not (launcher.size == 1 and _own_environment().get("SLURM_STEP_NUM_TASKS") == "1")
 
 
 def open_link() -> Link:
@@ -154,43 +183,34 @@ def said_once(message: str) -> TopologyError:
     return TopologyError(message)
 
 
-def library_vendor() -> tuple[str, tuple[int, ...]]:
-    """Loads the MPI library without starting it."""
-    try:
-        import mpi4py
-
-        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        problem = f"MPI cannot be loaded ({str(error).splitlines()[0]})"
-        raise TopologyError(f"{problem}; load your cluster's MPI module, or install hws[mpich]") from None
-    return MPI.get_vendor()
-
-
 def find_mpiexec() -> str | None:
     """The environment's own comes first, whether or not it is active."""
     return shutil.which("mpiexec", path=os.path.dirname(sys.executable)) or shutil.which("mpiexec")
 
 
-def srun_plugin(vendor: str) -> str:
-    return "pmix" if vendor == "Open MPI" else "pmi2"
-
-
 def _start_mpi(launcher: Launcher) -> None:
     _fit_to_node()
+    for name in _FORK_SETTINGS:
+        os.environ.setdefault(name, "1")
     if launcher.rank_variable != "PMI_RANK" and os.environ.get("PMI_SIZE") == "1":
         for name in ("PMI_SIZE", "PMI_RANK", "PMI_FD"):  # Of an outer launcher, which MPICH would try to reach.
             os.environ.pop(name, None)
-    vendor, version = library_vendor()
+    vendor, version = library.load()
     from mpi4py import MPI
 
+    if vendor == library.OPEN_MPI and version >= (5,):
+        # UCX cannot make the windows of shared memory that hws uses, and says so on every rank.
+        os.environ.setdefault("OMPI_MCA_osc", "^ucx")
+    environment = _own_environment()
+
     # Some pairs crash instead of starting alone. Open MPI 5 speaks only PMIx, and MPICH only if built for it.
-    offers_pmix, build = "PMIX_RANK" in os.environ, MPI.Get_library_version().lower()
-    hopeless = vendor == "Open MPI" and version >= (5,) and not offers_pmix
-    offers_pmi = "PMI_RANK" in os.environ or "PMI_ID" in os.environ
+    offers_pmix, build = "PMIX_RANK" in environment, MPI.Get_library_version().lower()
+    hopeless = vendor == library.OPEN_MPI and version >= (5,) and not offers_pmix
+    offers_pmi = "PMI_RANK" in environment or "PMI_ID" in environment
     hopeless |= "mpich configure" in build and "pmix" not in build and offers_pmix and not offers_pmi
     if not (hopeless or MPI.Is_initialized()):
-        MPI.Init_thread()
+        with _keeping_warning_signal():
+            MPI.Init_thread()
     if hopeless or MPI.COMM_WORLD.size < launcher.least_size:
         raise _mismatch(launcher, f"{vendor} {version[0]}")
     # With no size to compare, the sign of a library that started on its own is that no launcher numbered the program.
@@ -198,12 +218,28 @@ def _start_mpi(launcher: Launcher) -> None:
         raise _mismatch(launcher, f"{vendor} {version[0]}")
 
 
-def _mismatch(launcher: Launcher, library: str) -> TopologyError:
+@contextmanager
+def _keeping_warning_signal() -> Iterator[None]:
+    """MPICH's ch3 builds take SIGUSR1 as they start, and then read it as news of a dead rank, which ends the job.
+
+    A launcher sends it for that only if told to let a job outlive its ranks, so the handler is safely put back.
+    """
+    handler = signal.getsignal(signal.SIGUSR1)
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    try:
+        yield
+    finally:
+        if callable(handler) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGUSR1, handler)
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+
+
+def _mismatch(launcher: Launcher, loaded: str) -> TopologyError:
     if launcher.size:
-        problem = f"{launcher.name} started {launcher.size} processes, and {library} cannot join them; {_MEND}"
+        problem = f"{launcher.name} started {launcher.size} processes, and {loaded} cannot join them; {_MEND}"
     else:
         problem = (
-            f"{launcher.name} started this process as rank {launcher.rank}, and {library} cannot reach any others; "
+            f"{launcher.name} started this process as rank {launcher.rank}, and {loaded} cannot reach any others; "
             f"{_MEND}. If each process is to run a job of its own, unset {launcher.rank_variable}"
         )
     return TopologyError(f"the launcher does not match the MPI library: {problem}")

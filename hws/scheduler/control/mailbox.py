@@ -6,6 +6,7 @@ ignored. Renaming a request takes it, so that either the job has it or its sende
 
 import json
 import os
+import re
 import shutil
 import time
 from contextlib import suppress
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
-from hws.support import exit_cleanup
+from hws.support import exit_cleanup, owners
 from hws.support.json_files import write_json
 
 FOLDER = "hws-control"
@@ -29,8 +30,8 @@ class Mailbox:
     def open(self) -> None:
         self.close()
         self.folder.mkdir(mode=0o700)
-        # Gone even if the job is killed.
-        alive = self.folder / f"{os.urandom(6).hex()}.alive"
+        # Gone even if the job is killed. Slurm kills what removes it too, so its name tells whom to ask about.
+        alive = self.folder / f"{owners.own_name()}.{os.urandom(6).hex()}.alive"
         exit_cleanup.remove_at_exit(str(alive))
         alive.touch()
 
@@ -55,7 +56,8 @@ class Mailbox:
     # The sender's side.
 
     def is_open(self) -> bool:
-        return any(self.folder.glob("*.alive"))
+        names = (path.name.partition(".")[0] for path in self.folder.glob("*.alive"))
+        return any(not (re.fullmatch(owners.PATTERN, name) and owners.has_ended(name)) for name in names)
 
     def check_access(self) -> None:
         if self.folder.exists() and self.folder.stat().st_uid != os.geteuid():

@@ -1,0 +1,66 @@
+"""Hidden files and folders that must not outlive their process.
+
+`exit_cleanup` removes them, but Slurm's SIGKILL and a node's crash end that process too. So each name tells its owner,
+and a later run sweeps away those whose owner is known to have ended.
+"""
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from hws.support import exit_cleanup, owners
+from hws.support.spill import scratch_folder
+
+_STAGED = re.compile(rf"\..*\.({owners.PATTERN})\.[0-9a-f]{{12}}\.tmp", re.DOTALL)
+_LABEL_BYTES = 48
+#: A writer of many files does not list their folder for each.
+_SWEEP_SECONDS = 10.0
+
+_swept_at: dict[str, float] = {}
+
+
+def new_name(label: str) -> str:
+    """A name that is swept once this process has ended. What a checkpoint needs must not have such a name."""
+    label = os.fsencode(label)[:_LABEL_BYTES].decode(errors="ignore")
+    return f".{label}.{owners.own_name()}.{os.urandom(6).hex()}.tmp"
+
+
+def new_path(folder: str | None, label: str) -> str:
+    """A path for the caller to create, which is removed at exit. None is the scratch folder, which is swept first."""
+    if folder is None:
+        sweep(folder := scratch_folder())
+    path = os.path.join(folder, new_name(label))
+    exit_cleanup.remove_at_exit(path)
+    return path
+
+
+def new_folder(parent: str | None = None) -> str:
+    """Only its owner can enter it."""
+    os.mkdir(path := new_path(parent, "hws"), 0o700)
+    return path
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    """In the scratch folder."""
+    path = new_folder()
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def sweep(folder: str | None) -> None:
+    """Removes what this user's ended processes have staged there. Of many ranks that share a folder, one calls this."""
+    if folder is None or time.monotonic() < _swept_at.get(folder, -_SWEEP_SECONDS) + _SWEEP_SECONDS:
+        return
+    _swept_at[folder] = time.monotonic()
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if staged := _STAGED.fullmatch(entry.name):
+                with suppress(OSError):  # Another run may be sweeping too.
+                    if entry.stat(follow_symlinks=False).st_uid == os.geteuid() and owners.has_ended(staged[1]):
+                        (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)
