@@ -30,7 +30,7 @@ from hws.support import digests
 #: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.
 _FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)
 #: Twice as quick as Zstandard at level 1, for files about a tenth larger. Every reader of Zarr knows it.
-_BLOSC = {"cname": "lz4", "clevel": 5}
+_BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
 
 
 class ZarrReader(GridReader):

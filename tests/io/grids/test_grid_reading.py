@@ -4,6 +4,7 @@ import gzip
 import sys
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 import xarray as xr
@@ -125,6 +126,15 @@ def test_a_truncated_file_is_named(files, sea, kind, kept):
     with pytest.raises(hws.InputError, match=r"b\.nc: "):
         files.read("*.nc", 2)
     xr.testing.assert_identical(joined(files.read("*.nc", 2, errors="skip")), xr.load_dataset("a.nc"))
+
+
+def test_a_store_and_a_file_at_a_url(files, sea, tmp_path):
+    whole, folder = sea[["sst"]].drop_vars("crew"), f"memory://{tmp_path.name}"
+    whole.to_zarr(f"{folder}/a.zarr", encoding={"sst": {"chunks": (9, 12, 30)}})
+    whole.to_netcdf("a.nc")
+    fsspec.filesystem("memory").put_file("a.nc", f"{folder}/a.nc")
+    for name in ("a.zarr", "a.nc"):
+        xr.testing.assert_identical(joined(files.read(f"{folder}/{name}", 2)), whole)
 
 
 def test_a_store_is_known_without_its_extension(sea):
