@@ -47,7 +47,8 @@ def run(
     """
     if is_in_job() or loading.get():
         raise TopologyError(
-            "hws.run was called while a job was loaded or running; start a script that calls it with `python`, "
+            "hws.run or collect() was called while a job was loaded or running; "
+            "start a script that calls it with `python`, "
             'and in a file that jobs import, put the call under `if __name__ == "__main__":`'
         )
     secrets.note_within(dict(params or {}))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from hws.io.grids.reader import GridReader
 from hws.io.grids.writer import GridWriter, chunked_variables
 from hws.io.reading.reader import ReadPlan
 from hws.io.writing.output import Output
+from hws.support import staging
 
 
 class NetcdfReader(GridReader):
@@ -39,7 +39,7 @@ class NetcdfReader(GridReader):
     def open(self, source: Source) -> Iterator[xr.Dataset]:
         with ExitStack() as stack:
             if not (source.local_path and source.seekable):
-                source = source.copied_to(stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-")))
+                source = source.copied_to(stack.enter_context(staging.temporary_folder()))
             file = stack.enter_context(_opened(source))
             if (source.size or 0) < (size := classic.least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")

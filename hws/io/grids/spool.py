@@ -20,7 +20,6 @@ import pandas as pd
 import xarray as xr
 
 from hws.io.columns.records import Unfit
-from hws.support import exit_cleanup
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
 LEAST_CHUNK_BYTES = 128 << 10
@@ -125,7 +124,6 @@ class Spool:
 
     @classmethod
     def create(cls, instance: int, folder: str, codec: Any) -> Spool:
-        exit_cleanup.remove_at_exit(folder)
         os.makedirs(folder)
         return cls(Contents(instance, folder), codec)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
@@ -22,6 +21,8 @@ from hws.io.files import sources, urls
 from hws.io.grids.mosaic import JoinedVariable, Mosaic
 from hws.io.grids.spool import Contents, Spool
 from hws.parts import Sender
+from hws.support import staging
+from hws.support.spill import scratch_folder
 
 #: Ends the name of a spool's folder once a checkpoint refers to it. Until then it goes when the process does.
 _KEPT = ".pieces"
@@ -54,7 +55,7 @@ class GridWriter(Sender):
         self.target = self.path if is_remote else os.path.realpath(self.path)
         # The temporary folder may be a node's own.
         self.gather = is_remote
-        beside = tempfile.gettempdir() if is_remote else os.path.dirname(self.target)
+        beside = scratch_folder() if is_remote else os.path.dirname(self.target)
         self._prefix = os.path.join(beside, f".{os.path.basename(self.target)[:200]}.")
         self._spool: Spool | None = None
 
@@ -69,7 +70,11 @@ class GridWriter(Sender):
     @property
     def spool(self) -> Spool:
         if self._spool is None:
-            self._spool = Spool.create(self.instance, f"{self._prefix}{os.urandom(6).hex()}.tmp", self.codec)
+            beside = os.path.dirname(self._prefix)
+            if self.instance == 0:
+                staging.sweep(beside)
+            folder = staging.new_path(beside, os.path.basename(self.target))
+            self._spool = Spool.create(self.instance, folder, self.codec)
         return self._spool
 
     def send(self, record: Any) -> None:
@@ -87,7 +92,7 @@ class GridWriter(Sender):
     def save_state(self) -> Contents:
         with self._reporting():
             if not self.spool.contents.folder.endswith(_KEPT):
-                self.spool.move_to(self.spool.contents.folder.removesuffix(".tmp") + _KEPT)
+                self.spool.move_to(f"{self._prefix}{os.urandom(6).hex()}{_KEPT}")
             self.spool.sync()
         return self.spool.contents
 

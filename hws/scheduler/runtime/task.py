@@ -490,6 +490,7 @@ class Task:
                 "held": self.held_producers,
             },
             "ports": list(self.ports.outlets),
+            "sent_schemas": self.ports.schemas,
             "filter": pickling.capture(self.filter) if self._filter_matters() else None,
             "facts": self._facts,
             "failures": self.attempts.save() if self.attempts else None,
@@ -532,6 +533,7 @@ class Task:
         self.takes_input, self.is_muted, self._facts = not flags["halting"], False, saved["facts"]
         self._needs_flush, self._cycle_ran_dry = flags["unsettled"], flags["cycle_ran_dry"]
         self.held_producers = flags["held"]
+        self.ports.schemas |= saved.get("sent_schemas", {})  # Version 1 kept none.
         self.attach(self.context, self.feeds, self.outlets)
 
     def _filter_matters(self) -> bool:

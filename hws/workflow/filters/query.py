@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
 import time
 from contextlib import closing
 from pickle import dumps
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from hws.errors import InputError
 from hws.scheduler.plan.cores import whole_node
-from hws.support import exit_cleanup
+from hws.support import staging
 from hws.support.errors import is_out_of_memory
 from hws.workflow.filters.reporting import ReportingFilter
 from hws.workflow.model.activity import Activity
@@ -67,13 +66,12 @@ class Query(ReportingFilter):
 
         try:
             with (
-                tempfile.TemporaryDirectory(prefix="hws-") as folder,
+                staging.temporary_folder() as folder,
                 whole_node() as cores,
                 closing(QueryDatabase(folder, cores)) as database,
+                database.limited_to(self.activity.timeout),
             ):
-                exit_cleanup.remove_at_exit(folder)
-                with database.limited_to(self.activity.timeout):
-                    self._answer(database, results)
+                self._answer(database, results)
         except ERRORS as error:
             return _describe(error)
         return None

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pickle import dumps
 from typing import Any
 
-from hws.channels.mpi.launcher import JOB_PREFIXES, find_launcher
+from hws.channels.mpi.launcher import leave_job_environment
 from hws.errors import InputError
 from hws.workflow.filters.reporting import ReportingFilter
 from hws.workflow.filters.step import Step
@@ -39,7 +38,7 @@ class Worker(ReportingFilter):
 
     def start(self) -> None:
         super().start()
-        _leave_job_environment()
+        leave_job_environment()
         stage, definition = self.stage, self.run.definition
         for name in stage.order:
             activity, tally = definition.activities[name], self.reporter.tallies[name]
@@ -123,10 +122,3 @@ def _failure_message(activity: Activity, activation: Activation) -> str:
     which = "the group" if activity.is_blocking else "the tuple"
     attempts = f" in {activation.attempt} attempts" if activation.attempt > 1 else ""
     return f'activity "{activation.activity}" {what} {which} {activation.row!r:.500}{attempts}: {activation.details}'
-
-
-def _leave_job_environment() -> None:
-    """MPI has read these by now. A child that found them would take itself for a rank."""
-    if find_launcher():
-        for name in [name for name in os.environ if name.startswith(JOB_PREFIXES)]:
-            del os.environ[name]

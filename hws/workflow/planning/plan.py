@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
+from hws.support.spill import scratch_folder
 from hws.topology.launch import Launch
 from hws.workflow.model import history
 from hws.workflow.model.activity import Activity, file_name
@@ -66,7 +66,7 @@ def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch
         work = store.work_folder(checkpoint)
         reasons.append("filters keep the order that they had when the checkpoint was begun")
     else:
-        work = launch.run_dir / "work" if launch.run_dir else Path(tempfile.gettempdir(), f"hws-{token}")
+        work = launch.run_dir / "work" if launch.run_dir else Path(scratch_folder(), f"hws-{token}")
     fragments = Optimiser(definition, launch.ranks, settings.choices, known, ordering).fragments()
     plan = WorkflowPlan(fragments, reasons, token, work, record if launch.run_dir else None)
     if checkpoint:

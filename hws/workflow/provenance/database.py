@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
+from hws.support.spill import scratch_folder
 
 FILE = "provenance.sqlite"
 VERSION = 1
@@ -102,7 +103,7 @@ def reading(run_dir: Path, *, as_copy: bool = False) -> Iterator[sqlite3.Connect
     with ExitStack() as stack:
         try:
             if as_copy or _log_header(path) is not None or _unsent(run_dir):
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-")))
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-", dir=scratch_folder())))
                 connection = stack.enter_context(closing(open_alone(_copy(path, folder))))
                 _add_unsent(connection, _unsent(run_dir))
             else:
