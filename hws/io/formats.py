@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import pkgutil
 from collections.abc import Sequence
 from typing import Any
@@ -131,14 +132,18 @@ def _formats_in(entry: str, storage: dict[str, Any] | None) -> list[tuple[str, s
     """The format and the name of each file that the entry names, or of the entry if it says enough."""
     if (found := _by_extension(entry, "hws.readers")) or not sources.names_many(entry):
         return [(found or "lines", entry)]
-    if not urls.is_url(entry) and stores.matching(entry):
+    if stores.is_store(entry):
         return [("zarr", entry)]
     try:
         names = [source.path for source in sources.find(entry, storage) if source.size != 0]
     except InputError:  # The reader reports it, and to a writer it is no fault.
         return []
+    found_stores = [] if urls.is_url(entry) else stores.matching(entry)
+    if within := tuple(store + os.sep for store in found_stores):
+        names = [name for name in names if not os.path.normpath(name).startswith(within)]
     one_of_each = {compression.extensions(name)[0]: name for name in names}.values()
-    return [(_by_extension(name, "hws.readers") or "lines", name) for name in one_of_each]
+    files = [(_by_extension(name, "hws.readers") or "lines", name) for name in one_of_each]
+    return files + [("zarr", store) for store in found_stores]
 
 
 def _by_extension(path: str, group: str) -> str | None:

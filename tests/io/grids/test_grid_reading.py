@@ -139,7 +139,10 @@ def test_a_store_and_a_file_at_a_url(files, sea, tmp_path):
 
 def test_a_store_is_known_without_its_extension(sea):
     sea[["depth"]].to_zarr("store")
-    assert format_of("store") == format_of("st*") == format_of("new.zarr/") == "zarr"
+    assert format_of("store") == format_of("st*") == format_of("new.zarr/") == format_of(".") == "zarr"
+    Path("stations.csv").write_text("a\n1\n")
+    with pytest.raises(hws.InputError, match="different formats"):
+        format_of("st*")
 
 
 @pytest.mark.parametrize("options", [{"dataset": "ships"}, {"use": "hdf5", "dataset": "ships"}])
