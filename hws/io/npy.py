@@ -21,6 +21,7 @@ from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.array_reader import ArrayReader
 from hws.io.writing.array_writer import ArrayWriter
+from hws.support.spill import scratch_folder
 
 _HEADER_BYTES = 1 << 20
 
@@ -128,7 +129,7 @@ class NpyWriter(ArrayWriter):
         self._closing.close()
 
     def _widen(self, narrow: np.dtype, wide: np.dtype) -> None:
-        with tempfile.TemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as copy:
+        with tempfile.TemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as copy:
             self._file.seek(len(_header(narrow, 0)))
             shutil.copyfileobj(self._file, copy)
             copy.seek(0)

@@ -6,7 +6,6 @@ The same files, options and instance count always give the same items, so a posi
 from __future__ import annotations
 
 import socket
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import KW_ONLY, dataclass, field
@@ -23,7 +22,7 @@ from hws.io.reading.batching import RowsLeftOut
 from hws.io.reading.shares import Piece, Share, divide, own_shares
 from hws.io.reading.skipping import SkipList
 from hws.parts import Deliverer
-from hws.support import exit_cleanup
+from hws.support import staging
 
 
 class ReadPlan(NamedTuple):
@@ -192,8 +191,7 @@ class FileReader(Deliverer):
             if plan.shares is None:
                 if instance > 0:
                     return
-                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-"))
-                exit_cleanup.remove_at_exit(folder)
+                folder = stack.enter_context(staging.temporary_folder())
                 plan, instances = self._plan_copies(plan.sources, folder), 1
             assert plan.shares is not None
             self.layout = plan.layout

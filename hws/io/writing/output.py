@@ -12,7 +12,7 @@ from typing import Any
 from hws.errors import InputError
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
-from hws.support import exit_cleanup, secrets
+from hws.support import secrets, staging
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
@@ -45,7 +45,7 @@ class Output:
 
     @property
     def scratch_folder(self) -> str | None:
-        """Beside the output there is room for as much as the output. None is the system's folder."""
+        """Beside the output there is room for as much as the output. None is `hws.scratch_folder()`."""
         return None if self.is_remote or self.is_direct else os.path.dirname(self.target)
 
     def check(self) -> None:
@@ -143,8 +143,6 @@ class Output:
     def _hidden_file(self) -> str:
         if folder := self.scratch_folder:
             os.makedirs(folder, exist_ok=True)
-        name = f".{os.path.basename(self.target)[:48]}.{os.urandom(6).hex()}.tmp"
-        path = os.path.join(folder or tempfile.gettempdir(), name)
-        exit_cleanup.remove_at_exit(path)
+        path = staging.new_path(folder, os.path.basename(self.target))
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666 if folder else 0o600))
         return path

@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
@@ -19,7 +18,7 @@ from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import hive, urls
 from hws.io.writing.output import Output
-from hws.support import exit_cleanup
+from hws.support import staging
 
 _PART = re.compile(r"hws-part-(\d+)\.\w+")
 _LONGEST_NAME = 255
@@ -107,8 +106,10 @@ class PartitionedOutput:
             folder = os.path.realpath(self._root)
             while not os.path.isdir(folder):
                 folder = os.path.dirname(folder)
-        self._waiting_folder = tempfile.mkdtemp(prefix=".hws-", dir=folder)
-        exit_cleanup.remove_at_exit(self._waiting_folder)
+            if options.instance == 0:  # An earlier run may have come before the output's folder was there.
+                staging.sweep(folder)
+                staging.sweep(os.path.dirname(folder))
+        self._waiting_folder = staging.new_folder(folder)
         self._groups = RowGroups(options.partition_by, options.columns, options.memory_bytes, self._waiting_folder)
         self._earlier = self._find_earlier() if options.instance == 0 else []
 

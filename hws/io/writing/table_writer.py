@@ -20,6 +20,7 @@ from hws.io.columns import tables
 from hws.io.columns.narrowing import narrowed
 from hws.io.columns.records import Unfit
 from hws.io.writing.writer import FileWriter
+from hws.support.spill import scratch_folder
 
 
 class PartSchemas(NamedTuple):
@@ -144,7 +145,7 @@ class TableWriter(FileWriter):
         assert self._writer
         earlier = self._writer.schema
         self._writer.close()
-        with tempfile.NamedTemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as copy:
+        with tempfile.NamedTemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as copy:
             shutil.copyfile(self.output.seekable_path(), copy.name)
             self._writer = self.begin_file(schema)
             types = dict(zip(schema.names, schema.types, strict=True))

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -21,6 +22,7 @@ from hws.io.writing.output import Output
 from hws.io.writing.partitioned import PartitionedOutput, PartitionOptions
 from hws.io.writing.prepared import PreparedRows
 from hws.parts import Sender, UpstreamHints
+from hws.support import staging
 
 if TYPE_CHECKING:
     from hws.io.writing.ordering import RowOrder
@@ -174,6 +176,8 @@ class FileWriter(Sender):
         """Starts to write to `output`."""
         self.output = output
         with self._reporting():
+            if self.instance == 0 or "{instance}" in os.path.dirname(self.path):
+                staging.sweep(output.scratch_folder)
             self.output.stage()
             self.open()
         if self.index is not None:
