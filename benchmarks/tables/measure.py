@@ -38,7 +38,7 @@ def ours(job: str, data: Path, *words: str, name: str = "hws") -> Contender:
 
 
 def peer(name: str, job: str, data: Path) -> Contender:
-    command = [PEER_PYTHON, HERE / "tables/peers.py", name.lower(), job, data]
+    command = [PEER_PYTHON, str(HERE / "tables/peers.py"), name.lower(), job, str(data)]
     return Contender(name, command, partial(digest, job), once=name == "Dask")
 
 

@@ -234,7 +234,7 @@ class Join(RecordJoin):
                         self.held[side].setdefault(key, []).append(record)
         if self.kept_unmatched:
             self.matched |= self.held["left"].keys() & self.held["right"].keys()
-            if tables.indexed_side:
+            if tables.indexed_side and tables.is_matched is not None:
                 self.matched.update(compress(keys[tables.indexed_side], tables.is_matched))
         for port in OTHER_SIDE.keys() - self.open_ports:
             self._release(OTHER_SIDE[port])
@@ -256,7 +256,7 @@ class Join(RecordJoin):
         for left, right in found:
             self.has_sent = True
             if self.merge:
-                names = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
+                names: Any = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
                 for batch in columns.as_batches(
                     join_rows.merged(left, right, tables.schemas, names, self.kept_unmatched)
                 ):

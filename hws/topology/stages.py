@@ -30,7 +30,8 @@ def owner_of(name: str) -> str:
 
 def for_asking(graph: Graph, spec: FilterSpec) -> Any:
     """An instance of the filter that is never started."""
-    return construct(spec.use, name=spec.name, log=logging.getLogger(spec.name), **graph.ports_of(spec.name))
+    context: dict[str, Any] = {"name": spec.name, "log": logging.getLogger(spec.name), **graph.ports_of(spec.name)}
+    return construct(spec.use, **context)
 
 
 def add_stages(graph: Graph, before: Graph, faults: Faults) -> Graph:

@@ -55,14 +55,16 @@ def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:
 def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str]]:
     for text in texts:
         sql.check_row_wise(text, schema)
+        if sql.find_column(text, schema.names) is None and sql.has_node(text, "COLLATE"):
+            raise hws.InputError(f"in {text!r}: a collation does not travel with a column; use lower() or the like")
     items = [f"{sql.embedded(text, schema.names)} as value{number}" for number, text in enumerate(texts)]
     return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, schema.names) or schema.names[:1]
 
 
 def exact_in_sql(column: Any) -> Any:
-    """Times as their ticks, since DuckDB would drop a zone, and the nanoseconds of some."""
+    """Times as their ticks, since DuckDB would drop a zone, and the nanoseconds of some. Bare nulls get a type."""
     is_time = pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type)
-    return column.cast(pa.int64()) if is_time else column
+    return column.cast(pa.int64()) if is_time or pa.types.is_null(column.type) else column
 
 
 def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:

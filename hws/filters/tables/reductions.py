@@ -191,7 +191,7 @@ def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequ
 def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], schema: pa.Schema) -> list[str]:
     """The columns that the aggregates use. Raises if one does not fit the schema."""
     for text in aggregates:
-        if any(node.get("class") == "WINDOW" for node in sql.nodes(sql.parse(text))):
+        if sql.has_node(text, "WINDOW"):
             raise hws.InputError(f"{text!r} depends on other groups than its own, which a GroupBy cannot see")
         if sql.find_column(text, schema.names) not in (None, *key_names):
             raise hws.InputError(f'"{text}" has many values in a group; use an aggregate, such as any_value({text})')

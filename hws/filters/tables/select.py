@@ -11,12 +11,12 @@ import pyarrow as pa
 
 import hws
 from hws.filters.tables import sql
-from hws.filters.tables.base import TableFilter
+from hws.filters.tables.base import TableFilter, working_bytes
 from hws.filters.tables.columns import as_schema, concatenate
 from hws.filters.tables.options import named_expressions
 
 #: A query takes a millisecond however few its rows, so they gather until they have this size, or this age.
-_GATHERED_BYTES = 4 << 20
+_GATHERED_BYTES = 8 << 20
 _GATHERED_SECONDS = 0.05
 _POSITION = f"{sql.OWN}position"
 
@@ -62,7 +62,7 @@ class Select(TableFilter):
             self._send_waiting()
         self.waiting.append(table)
         self.waiting_bytes += table.nbytes
-        if self.waiting_bytes >= _GATHERED_BYTES:
+        if self.waiting_bytes >= min(_GATHERED_BYTES, working_bytes(self.memory)):
             self._send_waiting()
         else:
             self._flush_soon()
@@ -119,21 +119,20 @@ class _Selection:
                 sql.run(f"select 1 from {sql.ROWS} {self.condition}", schema.empty_table())
         texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
         self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
-        self.may_change_rows = where is not None or any("unnest" in text.lower() for text in self.computed.values())
 
     def of(self, table: pa.Table) -> pa.Table:
         passed = table.select(list(dict.fromkeys(filter(None, self.sources.values()))))
         if self.computed or self.condition:
             result = self._query(table)
-            if passed.num_columns and self.may_change_rows:
-                passed = passed.take(result[_POSITION])
+            if passed.num_columns:
+                passed = _at(passed, result[_POSITION].to_numpy())
         found = {name: result[name] if source is None else passed[source] for name, source in self.sources.items()}
         return pa.table(found)
 
     def _query(self, table: pa.Table) -> pa.Table:
         items = [f"{text} as {sql.quoted(name)}" for name, text in self.computed.items()]
         used = {name: table[name] for name in self.used}
-        if not used or (self.may_change_rows and any(self.sources.values())):
+        if not used or any(self.sources.values()):
             used[_POSITION] = np.arange(len(table))
             items.append(_POSITION)
         return sql.run(f"select {', '.join(items)} from {sql.ROWS} {self.condition}", pa.table(used))
@@ -148,6 +147,7 @@ class _Selection:
         if node["class"] == "STAR":
             self._add_star(text, node)
             return
+        text = sql.to_sql(node) if node["alias"] else text
         sql.check_row_wise(text, self.schema)
         (default, *more) = sql.try_out(text, self.schema).schema.names
         if more:
@@ -170,6 +170,17 @@ class _Selection:
             raise hws.InputError(f'two columns would be called "{name}"')
         self.from_star.discard(name)
         self.sources[name] = source
+
+
+def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
+    """`unnest` repeats rows. Otherwise a mask is quicker, as Arrow copies whole runs of rows by it."""
+    if (positions[1:] <= positions[:-1]).any():
+        return table.take(positions)
+    if len(positions) == len(table):
+        return table
+    mask = np.zeros(len(table), bool)
+    mask[positions] = True
+    return table.filter(mask)
 
 
 _selection = functools.lru_cache(maxsize=64)(_Selection)

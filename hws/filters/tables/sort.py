@@ -22,7 +22,6 @@ from hws.filters.tables import columns, keys, ordering, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.filters.tables.keys import Key
 from hws.filters.tables.options import named_expressions
-from hws.values import listed
 
 #: Where the middle of a row's range lies among all rows, from 0 to 2**32.
 _PLACE = f"{sql.OWN}place"
@@ -36,6 +35,7 @@ _RANGE_BYTES, _MANY_RANGES, _LARGEST_RANGE_BYTES = 4 << 20, 1024, 128 << 20
 _LEAST_RANGES_EACH = 4
 _SPREAD_AT_ONCE_BYTES = 16 << 20
 _SENT_AT_ONCE_ROWS = 65_536
+_MOST_CANDIDATE_TABLES = 64
 
 
 class _SortStage(TableFilter):
@@ -43,7 +43,8 @@ class _SortStage(TableFilter):
         self.key = [text for _, text in named_expressions("key", key, positions=True)]
         if not self.key:
             raise hws.InputError("key is empty; name the columns to sort by")
-        self.descending = [descending] * len(self.key) if isinstance(descending, bool) else listed(descending)
+        is_list = isinstance(descending, list | tuple)
+        self.descending: Any = descending if is_list else [descending] * len(self.key)
         if len(self.descending) != len(self.key) or set(map(type, self.descending)) != {bool}:
             raise hws.InputError(f"descending is true or false, or one of those for each key, not {descending!r:.80}")
         if limit is not None and (type(limit) is not int or limit < 0):
@@ -92,7 +93,9 @@ class Sample(_SortStage):
             self._pass_on(table)
             return
         self.best.append(table)
-        if sum(map(len, self.best)) > self.limit + _SENT_AT_ONCE_ROWS:
+        surplus = sum(map(len, self.best)) - 2 * self.limit
+        is_large = sum(it.nbytes for it in self.best) > working_bytes(self.memory)
+        if surplus > _SENT_AT_ONCE_ROWS or len(self.best) > _MOST_CANDIDATE_TABLES or (surplus > 0 and is_large):
             self.best = [self.in_order(columns.concatenate(self.best), self.limit)]
 
     def finish_tables(self) -> None:

@@ -69,7 +69,9 @@ def embedded(text: str, names: Sequence[str]) -> str:
     """A column's name or an expression, as it can stand in a query."""
     if (name := find_column(text, names)) is not None:
         return quoted(name)
-    return to_sql(parse(text))
+    if (node := parse(text))["alias"]:
+        raise hws.InputError(f"{text!r} is neither a column's name nor one SQL expression")
+    return to_sql(node)
 
 
 def used_columns(texts: Iterable[int | str], names: Sequence[str]) -> list[str]:
@@ -105,7 +107,7 @@ def check_row_wise(text: str, schema: pa.Schema) -> None:
     """Raises unless the expression fits the columns, and its value depends on its own row alone."""
     if find_column(text, schema.names) is not None:
         return
-    if len(try_out(text, schema)) or any(node.get("class") == "WINDOW" for node in nodes(parse(text))):
+    if len(try_out(text, schema)) or has_node(text, "WINDOW"):
         raise hws.InputError(f"{text!r} depends on other rows than its own; aggregate with GroupBy")
 
 
@@ -143,6 +145,10 @@ def to_sql(node: Node) -> str:
     tree = _parse_query("select 1")
     tree["statements"][0]["node"]["select_list"] = [{**node, "alias": ""}]
     return _convert("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+
+
+def has_node(text: str, kind: str) -> bool:
+    return any(node.get("class") == kind for node in nodes(parse(text)))
 
 
 def nodes(tree: Any) -> Iterator[Node]:

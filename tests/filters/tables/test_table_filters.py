@@ -70,6 +70,8 @@ def test_the_manual(job):
         ("GroupBy", {"key": "order", "aggregates": {"n": "shop"}}, "many values in a group"),
         ("GroupBy", {"aggregates": {"n": "sum(sum(shop)) over ()"}}, "depends on other groups"),
         ("GroupBy", {"aggregates": ["count(*)"]}, "aggregates is a table"),
+        ("Sort", {"key": "shop prize"}, "neither a column's name nor"),
+        ("Sort", {"key": '"order" collate nocase'}, "use lower"),
         ("Sort", {"key": "town"}, 'no column "town"'),
         ("Sort", {"key": "shop", "descending": [True, False]}, "one of those for each key"),
         ("Sort", {"key": "shop", "limit": -1}, "limit is a number of rows"),
@@ -177,6 +179,12 @@ def test_groups_and_pairs_larger_than_the_budget(tmp_path, monkeypatch):
     pairs = as_table(run(topology_of("Join", {"key": "key", "merge": True}, sides), 1, TINY_BUDGET))
     assert (np.sort(pairs["n"].to_numpy() * 1200 + pairs["n_right"].to_numpy()) == np.arange(1500 * 1200)).all()
     assert not os.listdir(scratch)
+
+
+def test_a_key_may_be_null_in_every_row():
+    rows = [{"key": None, "n": 1}] * 3
+    assert rows_in(run(topology_of("Sort", {"key": "key"}, {"in": rows}), 2)) == rows
+    assert rows_in(run(topology_of("Distinct", {"key": "key"}, {"in": rows}), 2)) == rows[:1]
 
 
 def test_records_arrays_and_batches_mix():
