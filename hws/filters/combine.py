@@ -80,6 +80,14 @@ class Combine(Encoder):
             self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(value))
 
     def encode_batch(self, batch: Any) -> None:
+        if self.function is add and len(batch) >= _TALLIED_AT_ONCE and _holds_texts_and_ints(batch):
+            if self.tally is None:
+                self._start_tally()
+            assert self.tally
+            for key, value in self.tally.add_columns(*batch.columns):
+                self._merge(key, value)
+            self._use_memory(0)
+            return
         width = len(batches.column_names(batch)) or (batch.shape[1] if batch.ndim == 2 else 0)
         if self.function is add and width == 2:
             from hws.filters.tables import sums
@@ -96,7 +104,10 @@ class Combine(Encoder):
         if self.sums:
             self._send_sums(self.sums.flush())
         if self.tally is not None:
+            has_only_columns = not self.keys and self.tally.has_only_columns
             self._tally_waiting()
+            for batch in self.tally.take_batches() if has_only_columns else ():
+                self.send_batch(batches.as_tuples(batch))
             for item in self.tally.take():
                 send(item)
         totals, self.totals, self.bytes_held = self.totals, {}, 0
@@ -163,6 +174,11 @@ class Combine(Encoder):
             # Going on from nearly full would mean weighing everything again at once.
             if self.bytes_held > self.memory // 2:
                 self.flush()
+
+
+def _holds_texts_and_ints(batch: Any) -> bool:
+    is_typed = batches.is_table(batch) and list(map(str, batch.schema.types)) == ["string", "int64"]
+    return is_typed and not any(column.null_count for column in batch.columns)
 
 
 def _not_a_pair(record: Any) -> InputError:

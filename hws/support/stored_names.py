@@ -65,6 +65,7 @@ ADDRESSES = {
     "state.view_of": "hws.scheduler.state.array_views:view_of",
     "tables.Aggregation": "hws.filters.tables.reductions:Aggregation",
     "tables.Groups": "hws.filters.tables.groups:Groups",
+    "tables.IntegerCounts": "hws.filters.tables.integer_counts:IntegerCounts",
     "tables.OneRowEach": "hws.filters.tables.reductions:OneRowEach",
     "tables.PartialSums": "hws.filters.tables.sums:PartialSums",
     "tables.RunningTotals": "hws.filters.tables.running_totals:RunningTotals",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,11 @@ from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_na
 from hws.filters.tables.base import suits_kernel
 from hws.filters.tables.keys import Key
 
+if TYPE_CHECKING:
+    from hws.filters.tables.integer_counts import IntegerCounts
+
+#: So many are shrunk at once only where there is memory for a kernel too.
+_MANY_TOTALS = 4_000_000
 #: A column of partial totals' tables, and of no others.
 PARTIAL = f"{sql.OWN}partial"
 
@@ -75,6 +80,16 @@ class Aggregation:
     def key_table(self, table: pa.Table) -> pa.Table:
         return pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])})
 
+    def new_counts(self, key_table: pa.Table, expected: int = 0) -> IntegerCounts | None:
+        """None unless it only counts rows, by one column of integers with no null."""
+        if self.parts.totals != [("count", None)] or self.parts.distinct or key_table.num_columns != 1:
+            return None
+        if not pa.types.is_integer(key_table[0].type) or key_table[0].null_count:
+            return None
+        from hws.filters.tables.integer_counts import IntegerCounts
+
+        return IntegerCounts(key_table.schema, expected)
+
     def argument_types(self, schema: pa.Schema) -> list[pa.DataType]:
         return _argument_types(self.parts, schema)
 
@@ -92,6 +107,9 @@ class Aggregation:
         return is_partial(schema) or _fits(self.parts, schema)
 
     def shrink(self, table: pa.Table) -> pa.Table:
+        is_large = is_partial(table.schema) and len(table) >= _MANY_TOTALS
+        if is_large and (merged := self._merged_by_kernel(table)) is not None:
+            return merged
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
         parts, source = self.parts, sql.ROWS
@@ -132,6 +150,9 @@ class Aggregation:
 
     def _merged_by_kernel(self, table: pa.Table) -> pa.Table | None:
         """Partial totals as one row for each key, if they are plain numbers."""
+        if counts := self.new_counts(self.key_table(table), len(table)):
+            counts.add_counts(self.key_table(table)[0], table[total_name(0)])
+            return self.as_partial(table, counts.as_table())
         from hws.filters.tables import running_totals
 
         key_table, totals = self.key_table(table), self.parts.merging_totals()

@@ -58,6 +58,10 @@ class RunningTotals:
         self.largest_sum = 0
 
     @property
+    def count(self) -> int:
+        return self.table.count
+
+    @property
     def nbytes(self) -> int:
         return self.table.nbytes + self.key_bytes
 

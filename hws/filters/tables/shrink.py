@@ -14,6 +14,7 @@ from hws.filters.tables.reductions import Aggregation, Reduction
 from hws.values import snapshot
 
 if TYPE_CHECKING:
+    from hws.filters.tables.integer_counts import IntegerCounts
     from hws.filters.tables.running_totals import RunningTotals
 
 #: Rows are shrunk once they have the first size. While that gains little, more gather, up to the second.
@@ -35,7 +36,7 @@ class Shrinker:
         self.wanted_bytes = _LEAST_BYTES
         self.bytes_to_pass = 0
         self.rows_seen = 0
-        self.running: RunningTotals | None = None
+        self.running: RunningTotals | IntegerCounts | None = None
         #: One that `running` has had, with no rows.
         self.running_source: pa.Table | None = None
 
@@ -84,13 +85,15 @@ class Shrinker:
         arguments = reduction.parts.arguments_of(table)
         if not (self.running and self.running.add(key_table, arguments)):
             yield from self._take_running()
-            self.running = running_totals.RunningTotals(reduction.parts.totals, key_table, arguments)
+            self.running = reduction.new_counts(key_table) or running_totals.RunningTotals(
+                reduction.parts.totals, key_table, arguments
+            )
             self.running_source = table.schema.empty_table()
             if not self.running.add(key_table, arguments):
                 self.running = None
                 return False
         if self.running.nbytes > 2 * _MOST_BYTES:
-            if self.running.table.count > _POOR_RATIO * self.running.rows:
+            if self.running.count > _POOR_RATIO * self.running.rows:
                 self.bytes_to_pass = _PAUSE * _MOST_BYTES
             yield from self._take_running()
         return True
