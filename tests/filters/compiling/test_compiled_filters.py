@@ -1,5 +1,6 @@
 """Filters that are written in the obvious way give the same records and the same state with `@hws.compiled`."""
 
+import bisect
 import datetime
 import decimal
 import math
@@ -19,6 +20,7 @@ SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", "1")))
 CASES = []
 WORDS = ["the", "a", "Éa", "naïve", "日本語", "x" * 9, "long" * 6, "12", "-3.5", "𝛑", "To", "a,b"]
 SPACES = [" ", " ", "  ", "\t", "\u00a0", "\u3000", "\x1c"]
+EDGES = [0, 1.5, 3]
 SCALE = 2.5
 LIMITS = (1, 5, 9)
 COMPLEMENT = {"A": "T", "C": "G", "G": "C", "T": "A"}
@@ -199,7 +201,13 @@ class Editor(hws.Filter):
         self.send({**out, "has": "extra" in hit} | {"z": 1})
         self.send(dict(hit, x=round(hit["x"], 2)))
         self.send({key: value for key, value in hit.items() if key != "ok"})
-        self.send(sum(hit[column] for column in ("x", "channel")))
+        self.send(hit["x"] + hit.setdefault("z", 2))
+        self.send(self.tagged(hit))
+
+    def tagged(self, hit):
+        for column in ("x", "channel"):
+            hit[column] += 1
+        return hit
 
 
 @case(lines)
@@ -216,6 +224,7 @@ class WordCounts(Reporting):
             self.groups[word[0]].append(word)
             self.means[word][0] += 1
             self.means[word][1] += position
+            self.means[word][1] += EDGES[bisect.bisect(EDGES, position) - 1]
             if word not in self.seen:
                 self.seen.add(word)
                 self.send((word, len(self.seen), self.counter["absent"]))
@@ -388,6 +397,21 @@ class ArrayItems(Reporting):
         if z > 1:
             self.kept = point
             self.send(point[::2])
+
+
+def traces(rng):
+    numbers = np.random.default_rng(rng.randrange(99))
+    return [numbers.normal(size=size).astype(dtype) for dtype in "df" for size in (1, 7, 8, 17, 129, 1001, 20_000)]
+
+
+@case(traces)
+class Reductions(hws.Filter):
+    def process(self, port, trace):
+        self.send(
+            (trace.sum(), np.mean(trace[::-2]), trace.max(), np.argmin(trace), np.searchsorted(WEIGHTS, trace[0]))
+        )
+        trace += trace[::-1]
+        self.send(trace)
 
 
 @case(structured)

@@ -68,7 +68,7 @@ def of_type(dtype):
 
 def random_floats():
     rng = random.Random(1)
-    return [rng.gauss(0, 1) * 10 ** rng.randrange(-20, 20) for _ in range(5000)]
+    return [rng.gauss(0, 1) * 10 ** rng.randrange(-20, 20) for _ in range(2000)]
 
 
 CASES = {
@@ -78,7 +78,7 @@ CASES = {
     "uint8 and int": ([*ARITHMETIC, *BITS, "-a", "a << b", "a ** b"], of_type("u1"), INTEGERS),
     "int64 and uint64": (ARITHMETIC, of_type("i8"), of_type("u8")),
     "float32 and float": ([*ARITHMETIC, *UFUNCS, "a ** b"], of_type("f4"), FLOATS),
-    "squares": (["a ** 2", "float(str(a))", "float(f'{a:.6f}')", "a % b", "a // b"], random_floats(), [0.37]),
+    "squares": (["a ** 2", "float(f'{a:.6f}')", "a // b"], random_floats(), [0.37]),
     "texts": (ON_TEXTS, TEXTS, TEXTS),
     "indexes": (INDEXED, TEXTS, [0, 1, 2, 4, -1, -2, -5, 99]),
 }

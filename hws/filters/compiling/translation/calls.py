@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import inspect
+import itertools
 import math
 import operator
 from collections import Counter, defaultdict
@@ -295,7 +297,37 @@ def _clip(emit: Emitter, value: Value, low: Value, high: Value, /) -> Value:
     return value if high.kind is NONE else apply(np.minimum, value, high)
 
 
+def _flat(emit: Emitter, value: Value) -> Value:
+    def one(value: Value) -> Value:
+        if value.kind is NONE:
+            emit.fail(len, [value])
+        if value.family != "array" or value.kind.detail[1] != 1:
+            raise Refusal(f"this compiles for an array of one dimension, and not for this {value.kind}; write a loop")
+        return value
+
+    return emit.each([value], one)
+
+
+def _round_by_numpy(emit: Emitter, value: Value, /, decimals: Value | None = None) -> Value:
+    def one(value: Value) -> Value:
+        if value.kind is FLOAT:
+            value = Value(kinds.NUMPY[np.dtype(float)], value.words)
+        if value.family != "numpy" or not kinds.is_float(value.kind):
+            emit.unsupported(np.round, [value], "round()")
+        return (
+            _round(emit, value, decimals)
+            if decimals and decimals.constant != 0
+            else numbers.call_ufunc(emit, np.rint, value)
+        )
+
+    return emit.each([value], one)
+
+
 _FUNCTIONS: dict[Any, Function] = {
+    prelude.flat: _flat,
+    prelude.zero_of_sum: lambda emit, array: emit.each(
+        [array], lambda it: emit.constant(np.zeros(1, it.kind.detail[0]).sum())
+    ),
     abs: lambda emit, value, /: operators.unary(emit, abs, value),
     bool: lambda emit, value=NOTHING, /: emit.boolean(comparing.truth(emit, value)),
     chr: lambda emit, value, /: emit.each([value], functools.partial(text.character, emit)),
@@ -313,6 +345,7 @@ _FUNCTIONS: dict[Any, Function] = {
     isinstance: _isinstance,
     list: _list,
     np.clip: _clip,
+    np.round: _round_by_numpy,
     ord: _ord,
     pow: _pow,
     print: _print,
@@ -322,6 +355,7 @@ _FUNCTIONS: dict[Any, Function] = {
     tuple: _tuple,
     zip: _zip,
 }
+_REDUCTIONS = ("sum", "mean", "min", "max", "argmin", "argmax")
 _IN_PRELUDE: dict[Any, Function] = {
     all: prelude.all_,
     any: prelude.any_,
@@ -332,6 +366,11 @@ _IN_PRELUDE: dict[Any, Function] = {
     set: prelude.set_,
     sorted: prelude.sorted_,
     sum: prelude.sum_,
+    itertools.pairwise: prelude.pairwise,
+    np.searchsorted: prelude.searchsorted,
+    bisect.bisect_left: prelude.bisect_left,
+    bisect.bisect_right: prelude.bisect_right,
+    **{getattr(np, name): getattr(prelude, f"array_{name}") for name in _REDUCTIONS},
 }
 
 
@@ -343,6 +382,7 @@ _METHODS_OF_CONTAINERS = {
     "set": ("add", "remove", "discard", "clear"),
 }
 _METHODS_IN_PRELUDE: dict[tuple[str, str], Any] = {
+    **{("array", name): getattr(prelude, f"array_{name}") for name in _REDUCTIONS},
     ("array", "fill"): prelude.array_fill,
     ("bytes", "join"): prelude.text_join,
     ("dict", "update"): prelude.dict_update,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Callable
@@ -49,6 +50,7 @@ def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Val
 
 
 def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
+    left, right = (emit.constant(it.constant.value) if _is_plain_member(it.constant) else it for it in (left, right))
     values, families = [left, right], {left.family, right.family}
     if function in _EQUALITIES and left.constant is not MISSING and right.constant is not MISSING:
         return emit.constant(function(left.constant, right.constant))
@@ -66,6 +68,10 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
     if is_plain and families <= {"row", *kinds.CONTAINERS}:
         return emit.ask(function, values, BOOL)
     return emit.unsupported(function, values, "a comparison")
+
+
+def _is_plain_member(constant: Any) -> bool:
+    return isinstance(constant, enum.Enum) and isinstance(constant, int | str)
 
 
 def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from hws.filters.compiling.translation import comparing, kinds, numbers, routines
@@ -171,7 +172,7 @@ class Table(Container):
         self.code.store_all(
             self.code.call(routines.add_entry, self.header, self.heap, self.entry_size, hashed) + 8, words
         )
-        return item
+        return replace(item, is_fresh=False)
 
     def contains(self, key: Value) -> Value:
         return self.search(key, lambda _: self.emit.boolean(1), lambda _: self.emit.boolean(0))
@@ -194,10 +195,10 @@ class Table(Container):
         self.emit.fail(raise_error(KeyError), [key])
 
     def set_item(self, key: Value, item: Value) -> None:
-        def replace(entry: Word) -> None:
+        def overwrite(entry: Word) -> None:
             self.code.store_all(self._item_address(entry), self._words(self.contents.items, item))
 
-        self.search(key, replace, lambda hashed: self._insert(hashed, key, item) and None)
+        self.search(key, overwrite, lambda hashed: self._insert(hashed, key, item) and None)
 
     def add(self, key: Value, /) -> None:
         self.setdefault(key)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,7 +20,7 @@ def compiled(target: Target) -> Target:
     if isinstance(found, FunctionType):
         if found.__name__ == "process" and "." in found.__qualname__.rpartition("<locals>.")[2]:
             raise TypeError("@hws.compiled goes on the class, and not on its process()")
-    elif not (isinstance(found, type) and issubclass(found, Filter)):
+    elif not (isinstance(target, type) and issubclass(target, Filter)):
         raise TypeError(f"@hws.compiled goes on a subclass of hws.Filter, or on a function for Apply, not on {found!r}")
     elif found.process is Filter.process:
         raise TypeError(f"@hws.compiled compiles process(), and {found.__name__} has none")
@@ -37,9 +37,9 @@ def compiled(target: Target) -> Target:
     return target
 
 
-def compile_instance(instance: Any, process: MethodType) -> None:
+def compile_instance(instance: Any, process: Callable[..., None]) -> None:
     """Compiles this method as one instance's `process`, for a filter that decides so when it is built."""
-    methods = {"process_records": process_records, "process_batch": process_batch, "_hws_check": check}
+    methods: dict[str, Any] = {"process_records": process_records, "process_batch": process_batch, "_hws_check": check}
     added: dict[str, Any] = {name: MethodType(method, instance) for name, method in methods.items()}
     added |= {"process": process, "takes_marked_batches": True, "_hws_compiled": True}
     vars(instance).update(added, transient=(*instance.transient, *added, "transient"))

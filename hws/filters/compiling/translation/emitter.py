@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -75,6 +76,8 @@ class Frame:
     loops: list[tuple[Label, Label]] = field(default_factory=list)
     #: The variables of the comprehensions that are open, with names that are theirs alone.
     renamed: dict[str, tuple[Hashable, str]] = field(default_factory=dict)
+    #: The innermost statement that has begun.
+    statement: Any = None
 
 
 @dataclass(frozen=True)
@@ -117,16 +120,21 @@ def assemble(kind: Kind, words: Sequence[Word] | Iterator[Word]) -> Value:
     return Value(kind, own, [assemble(item, words) for item in kind.items], constant)
 
 
+def _held(items: Sequence[Value]) -> list[Value]:
+    return [replace(item, is_fresh=False) if item.is_fresh else item for item in items]
+
+
 def tuple_value(items: Sequence[Value], cls: type = tuple) -> Value:
     if any(item.kind is kinds.UNKNOWN for item in items):
         return UNKNOWN
+    items = _held(items)
     is_constant = cls is tuple and all(item.constant is not MISSING for item in items)
     constant = tuple(item.constant for item in items) if is_constant else MISSING
     return Value(kinds.tuple_of((item.kind for item in items), cls), (), items, constant)
 
 
 def row_value(fields: dict[str, Value]) -> Value:
-    items = list(fields.values())
+    items = _held(list(fields.values()))
     if any(item.kind is kinds.UNKNOWN for item in items):
         return UNKNOWN
     return Value(kinds.row_of(fields, (item.kind for item in items)), (), items, is_fresh=True)
@@ -437,6 +445,10 @@ class Emitter:
         remedy = "do it in a plain filter before or after this one"
         if "array" in families:
             remedy = "write a loop over the array's items, or call a @kernel"
+        elif any(isinstance(value.constant, defaultdict) for value in values):
+            remedy = (
+                "its factory must be int, float, str, list, set, dict, or a lambda of a literal; use tuples as keys"
+            )
         elif families & {"object", "static"}:
             remedy = "compiled code works on numbers, text, tuples, arrays, lists, sets and dicts, so use one of those"
         raise Refusal(f"{what} of {' and '.join(str(value.kind) for value in values)} does not compile; {remedy}")

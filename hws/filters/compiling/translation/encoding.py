@@ -213,6 +213,8 @@ class Encoder:
 
     def batch(self, batch: Any, known: Kind | None) -> Encoded:
         if batches.is_array(batch):
+            if type(batch) not in (np.ndarray, np.memmap):  # Such as a masked one, whose rows may be None.
+                return self.values(batches.rows(batch), known)
             if batch.ndim == 1 and batch.dtype.kind in "biuf" and batch.itemsize <= 8:
                 return self._plain_numbers(batch)
             if batch.dtype.names or batch.ndim > 1:
@@ -256,8 +258,9 @@ class Encoder:
             return _scalars(kinds.NONE)
         kind, columns = self._present(column, field, known)
         if column.null_count:
-            is_null = column.is_null().to_numpy(zero_copy_only=False)
-            return kinds.join(kind, kinds.NONE), columns | {TAG: np.where(is_null, kinds.NONE.tag, columns[TAG])}
+            bitmap = column.buffers()[0]
+            is_valid = _bits(column, bitmap) if bitmap else column.is_valid().to_numpy(zero_copy_only=False)
+            return kinds.join(kind, kinds.NONE), columns | {TAG: np.where(is_valid, columns[TAG], kinds.NONE.tag)}
         return kind, columns
 
     def _present(self, column: Any, field: Any, known: Kind | None) -> Encoded:
@@ -266,12 +269,7 @@ class Encoder:
 
         is_a, arrow = pa.types, column.type
         if is_a.is_integer(arrow) or is_a.is_floating(arrow) or is_a.is_boolean(arrow):
-            if is_a.is_boolean(arrow):
-                array = column.fill_null(False).to_numpy(zero_copy_only=False)
-            else:
-                array = pa.Array.from_buffers(
-                    arrow, len(column), [None, column.buffers()[1]], 0, column.offset
-                ).to_numpy()
+            array = _as_numbers(column)
             return self._array_items(array) if batches.holds_numpy(field) else self._plain_numbers(array)
         if arrow in (pa.string_view(), pa.binary_view()) or is_a.is_fixed_size_binary(arrow):
             return self._present(
@@ -316,6 +314,20 @@ def kind_of_schema(schema: Any) -> Kind:
         return encoder.values(batches.values(zero), None)[0]
 
     return kinds.row_of(schema.names, map(of_field, schema.types))
+
+
+def _as_numbers(column: Any) -> np.ndarray:
+    """Straight from the buffer, since Arrow's own way would import pandas if that is installed."""
+    name, data = str(column.type), column.buffers()[1]
+    if name == "bool":
+        return _bits(column, data)
+    dtype = {"halffloat": "f2", "float": "f4"}.get(name, name)
+    return np.frombuffer(data, dtype, column.offset + len(column))[column.offset :]
+
+
+def _bits(column: Any, buffer: Any) -> np.ndarray:
+    packed, skipped = np.frombuffer(buffer, np.uint8)[column.offset // 8 :], column.offset % 8
+    return np.unpackbits(packed, count=skipped + len(column), bitorder="little")[skipped:].view(bool)
 
 
 def _words(numbers: np.ndarray) -> np.ndarray:

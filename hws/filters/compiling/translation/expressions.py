@@ -341,7 +341,7 @@ class Expressions(Emitter):
     def _dict(self, node: ast.Dict) -> Value:
         """It is a record if its keys are constant texts, and otherwise a hash table."""
         parts = [
-            (key and self.evaluate(key), (self.evaluate if key else self.peek)(it))
+            (self.evaluate(key) if key else None, (self.evaluate if key else self.peek)(it))
             for key, it in zip(node.keys, node.values, strict=True)
         ]
         if any(value and value.kind is kinds.UNKNOWN for part in parts for value in part):
@@ -354,7 +354,7 @@ class Expressions(Emitter):
         def build(*spread: Value) -> Value:
             fields, rows = {}, iter(spread)
             for key, item in parts:
-                if key:
+                if key is not None:
                     fields[self.constant_of(key)] = item
                 elif (row := next(rows)).family == "row":
                     fields |= operators.fields_of(row)

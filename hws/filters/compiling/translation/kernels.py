@@ -33,8 +33,15 @@ def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:
         raise Refusal(
             f"numba cannot compile the kernel for ({listed}): {lines[0]}; try it alone on such values"
         ) from None
-    code, returned = emit.code, entry.signature.return_type
-    parts = list(returned) if isinstance(returned, types.BaseTuple) else [] if returned == types.none else [returned]
+    code = emit.code
+    returned: Any = entry.signature.return_type
+    parts = (
+        list(entry.signature.return_type)
+        if isinstance(returned, types.BaseTuple)
+        else []
+        if returned == types.none
+        else [returned]
+    )
     dtypes = [np.dtype(part.name) if isinstance(part, types.Number | types.Boolean) else None for part in parts]
     if not all(dtype in kinds.NUMPY for dtype in dtypes if dtype is not None) or any(it is None for it in dtypes):
         raise Refusal(

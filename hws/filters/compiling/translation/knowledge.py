@@ -70,7 +70,7 @@ class Knowledge:
         self.inputs: dict[str, Growing] = defaultdict(Growing)
         self.outputs: dict[str, Growing] = defaultdict(Growing)
         #: For each loop, the variables that it changes.
-        self.loops: dict[Hashable, dict[Hashable, Growing]] = defaultdict(dict)
+        self.loops: dict[Hashable, dict[tuple[Hashable, str], Growing]] = defaultdict(dict)
         #: For each expression that makes a list, a dict or a set.
         self.made: dict[Hashable, Contents] = {}
 

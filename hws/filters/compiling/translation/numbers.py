@@ -446,7 +446,8 @@ def slice_words(emit: Emitter, length: Word, bounds: Value) -> tuple[Word, Word,
     emit.check(step.ne(0), lambda: [][::0])
     start = word_of(bounds.items[0], (step < 0).pick(LARGEST, 0))
     stop = word_of(bounds.items[1], (step < 0).pick(SMALLEST, LARGEST))
-    return (*emit.code.call(routines.clamp_slice, length, start, stop, step), step)
+    first, count = emit.code.call(routines.clamp_slice, length, start, stop, step)
+    return first, count, step
 
 
 def _slice_list(bound: Any) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hws import batches
+from hws import Filter, batches
 from hws.filters.compiling.translation import kinds
 from hws.filters.compiling.translation.decoding import Decoder, numbers_of, parts_of
 from hws.filters.compiling.translation.kinds import Kind
@@ -35,6 +35,7 @@ class Outbox:
         return [address_of(self.header), address_of(self.words)]
 
     def send(self, sender: Any, decoder: Decoder) -> None:
+        """Past any `send` of the filter's own, which the compiled code has been through."""
         count, self.header[:] = int(self.header[0]), (0, USUAL)
         if not count:
             return
@@ -47,11 +48,11 @@ class Outbox:
             if (batch := _batch(decoder, self.kind, words[:, start:end])) is None:
                 self._send_singly(sender, decoder, words[:, start:end])
             else:
-                sender.send_batch(batch, self.port)
+                Filter.send_batch(sender, batch, self.port)
 
     def _send_singly(self, sender: Any, decoder: Decoder, words: np.ndarray) -> None:
         for record in decoder.values(self.kind, words):
-            sender.send(record, self.port)
+            Filter.send(sender, record, self.port)
 
 
 def _changes_shape(kind: Kind, words: np.ndarray, *, is_field: bool) -> Any:
@@ -79,8 +80,9 @@ def _batch(decoder: Decoder, kind: Kind, words: np.ndarray) -> Any:
     if kind.family == "union":
         kind, words = _alternative(kind, words, words[0, 0])
     is_compound = kind.family == "row" or (kind.family == "tuple" and kind.detail is tuple)
-    columns = [_column(decoder, *part) for part in (parts_of(kind, words) if is_compound else [(kind, words)])]
-    if not columns or any(column is None for column in columns):
+    parts = list(parts_of(kind, words)) if is_compound else [(kind, words)]
+    columns = [column for part in parts if (column := _column(decoder, *part))]
+    if not columns or len(columns) < len(parts):
         return None
     names = kind.detail if kind.family == "row" else map(str, range(len(columns)))
     fields = [pa.field(name, array.type) for name, (array, _) in zip(names, columns, strict=True)]

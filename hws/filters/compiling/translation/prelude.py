@@ -6,9 +6,12 @@ import math
 import sys
 from typing import Any
 
+import numpy as np
+
 #: Since Python 3.12, `sum` keeps the rounding errors of floats and adds them at the end.
 _COMPENSATES = sys.version_info >= (3, 12)
 _ABSENT = object()
+_LONGEST_BLOCK = 128
 _EMPTY = "arg is an empty sequence" if sys.version_info < (3, 12) else "iterable argument is empty"
 
 
@@ -164,7 +167,7 @@ def text_translate(text: str, table: Any, /) -> str:
 
 
 def text_rsplit(text: Any, sep: Any, maxsplit: int = -1) -> Any:
-    pieces = []
+    pieces: list[Any] = []
     while len(pieces) != maxsplit and (sep in text or not sep):
         text, _, last = text.rpartition(sep)
         pieces.append(last)
@@ -175,3 +178,130 @@ def text_rsplit(text: Any, sep: Any, maxsplit: int = -1) -> Any:
 
 def array_fill(array: Any, item: Any, /) -> None:
     array[:] = item
+
+
+def pairwise(items: Any, /) -> Any:
+    kept = list(items)
+    return zip(kept, kept[1:], strict=False)  # noqa: RUF007
+
+
+def bisect_left(items: Any, sought: Any, /) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if items[middle] < sought else (low, middle)
+    return low
+
+
+def bisect_right(items: Any, sought: Any, /) -> int:
+    low, high = 0, len(items)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if sought < items[middle] else (middle + 1, high)
+    return low
+
+
+# NumPy's functions of one flat array.
+
+
+def flat(array: Any) -> Any:
+    """The translator's own: the array, or a refusal."""
+
+
+def zero_of_sum(array: Any) -> Any:
+    """The translator's own: 0, in the type that NumPy sums this array in."""
+
+
+def searchsorted(array: Any, sought: Any, /, side: str = "left") -> Any:
+    """NaN is the largest number, and a plain float is a float64."""
+    array, sought = flat(array), np.float64(sought) if type(sought) is float else sought
+    low, high = 0, len(array)
+    while low < high:
+        middle = (low + high) // 2
+        first, second = (array[middle], sought) if side == "left" else (sought, array[middle])
+        is_less = bool(first < second or (second != second and first == first))
+        low, high = (middle + 1, high) if is_less == (side == "left") else (low, middle)
+    return np.int64(low)
+
+
+def array_sum(array: Any, /) -> Any:
+    """In NumPy's order: a long array is halved again and again, and the halves' sums are added."""
+    array = flat(array)
+    if len(array) <= _LONGEST_BLOCK:
+        return zero_of_sum(array) + _sum_of_block(array)
+    waiting = [(0, len(array))]
+    sums: list[Any] = []
+    while waiting:
+        start, count = waiting.pop()
+        if count > _LONGEST_BLOCK:
+            half = count // 2 - count // 2 % 8
+            waiting += [(0, 0), (start + half, count - half), (start, half)]
+        else:
+            sums.append(_sum_of_block(array[start : start + count]) if count else sums.pop() + sums.pop())
+    return zero_of_sum(array) + sums[0]
+
+
+def _sum_of_block(array: Any) -> Any:
+    """Eight running sums, and then what is left over."""
+    total, whole = zero_of_sum(array), len(array) - len(array) % 8
+    if whole:
+        a = b = c = d = e = f = g = h = total
+        for at in range(0, whole, 8):
+            a, b, c, d = a + array[at], b + array[at + 1], c + array[at + 2], d + array[at + 3]
+            e, f, g, h = e + array[at + 4], f + array[at + 5], g + array[at + 6], h + array[at + 7]
+        total = ((a + b) + (c + d)) + ((e + f) + (g + h))
+    for at in range(whole, len(array)):
+        total += array[at]
+    return total
+
+
+def array_mean(array: Any, /) -> Any:
+    total = array_sum(array)
+    if isinstance(total, np.floating):
+        return type(total)(np.float64(total) / len(array))
+    # NumPy adds integers as floats, which is the same while their sums are exact.
+    if sum(abs(float(item)) for item in array) > 2**53:
+        raise ValueError("compiled code cannot take the mean of such large integers; make it an array of floats")
+    return np.float64(total) / len(array)
+
+
+def _place_of_extreme(array: Any, is_max: bool, problem: str) -> Any:
+    if not len(array):
+        raise ValueError(problem)
+    best = 0
+    for at in range(len(array)):
+        if array[at] != array[at]:
+            return np.int64(at)
+        if array[at] > array[best] if is_max else array[at] < array[best]:
+            best = at
+    return np.int64(best)
+
+
+def array_argmin(array: Any, /) -> Any:
+    return _place_of_extreme(flat(array), False, "attempt to get argmin of an empty sequence")
+
+
+def array_argmax(array: Any, /) -> Any:
+    return _place_of_extreme(flat(array), True, "attempt to get argmax of an empty sequence")
+
+
+def array_min(array: Any, /) -> Any:
+    problem = "zero-size array to reduction operation minimum which has no identity"
+    return array[_place_of_extreme(flat(array), False, problem)]
+
+
+def array_max(array: Any, /) -> Any:
+    problem = "zero-size array to reduction operation maximum which has no identity"
+    return array[_place_of_extreme(flat(array), True, problem)]
+
+
+def array_update(array: Any, other: Any, function: Any, /) -> Any:
+    """`+=` and its like. The other array is read first, as it may overlap this one."""
+    array = flat(array)
+    others = list(flat(other)) if isinstance(other, np.ndarray) else [other]
+    if len(others) not in (1, len(array)):
+        shapes = f"({len(array)},) ({len(others)},) ({len(array)},) "
+        raise ValueError(f"operands could not be broadcast together with shapes {shapes}")
+    for at in range(len(array)):
+        array[at] = function(array[at], others[at if len(others) > 1 else 0])
+    return array

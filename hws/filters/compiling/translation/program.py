@@ -36,12 +36,14 @@ class Translator(Statements):
     def __init__(self, module: Module, number: int, port: str, program: Program) -> None:
         super().__init__(Code(module, f"port{number}", 4), program.knowledge, program.operations, port)
         self.process = program.process
-        self.filter = program.process.__self__
+        self.filter: Any = program.process.__self__
         self.is_trial = program.is_trial
         #: The attributes live in these while the loop runs.
         self.cells: dict[tuple[Place, WordPath], Cell] = {}
         #: By port: the count of its outbox, and the addresses of the header and the columns.
         self.outboxes: dict[str, tuple[Cell, Word, Word]] = {}
+        #: Their counts when the record in hand began. What a record that fails has sent is taken back.
+        self.counts_before: dict[str, Cell] = {}
 
     def write(self) -> None:
         code, (context, columns, count, _) = self.code, self.code.parameters
@@ -54,23 +56,22 @@ class Translator(Statements):
         kind = self.knowledge.inputs[self.port].kind or kinds.UNKNOWN
         layout = code.load_all(columns, 2 * len(kind.paths))
         position, status = code.cell(code.load(context + 8 * memory.POSITION)), code.cell(DONE)
-        counts_before = {port: code.cell(0) for port in self.outboxes}
+        self.counts_before = {port: code.cell(0) for port in self.outboxes}
         end = self.label()
 
         with self.loop("records"):
             self.require((row := position.get()) < count, end)
-            for port, cell in counts_before.items():
+            for port, cell in self.counts_before.items():
                 cell.set(self.outboxes[port][0].get())
-            self.counts_before = counts_before
-            words = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
-            record = assemble(kind, words)
+            fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
+            record = assemble(kind, fields)
             self.call_value(self.constant(self.process), [self.constant(self.port), _fresh(record)], {})
             position.set(row + 1)
             self.require(code.load(context + 8 * memory.PAUSE).eq(0), end, is_likely=True)
 
         with self.maybe():
             self.arrive(self.handler)
-            for port, cell in counts_before.items():
+            for port, cell in self.counts_before.items():
                 self.outboxes[port][0].set(cell.get())
             status.set(FAILED)
             self.jump(end)
@@ -145,7 +146,7 @@ class Translator(Statements):
 
     def _call_after_sending(self, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         self._send_outboxes()
-        return calls.ask_with_keywords(self, getattr(self.filter, name), arguments, keywords)
+        return calls.ask_with_keywords(self, MethodType(getattr(Filter, name), self.filter), arguments, keywords)
 
     def _send_outboxes(self, how: str = "send_outboxes") -> None:
         """The runner may empty them, so their counts are put where it sees them, and read back."""

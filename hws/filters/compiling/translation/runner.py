@@ -109,7 +109,8 @@ class Runner:
 
     def _lay_out(self, columns: list[Any]) -> int:
         constants = np.array([0 if isinstance(column, np.ndarray) else column for column in columns], np.int64)
-        first, layout = self.memory.keep(constants), []
+        first = self.memory.keep(constants)
+        layout: list[int] = []
         for number, column in enumerate(columns):
             is_array = isinstance(column, np.ndarray)
             layout += [self.memory.keep(column), column.strides[0]] if is_array else [first + 8 * number, 0]
@@ -236,7 +237,7 @@ class Runner:
         return self.failure[0] if self.failure and self.failure[2] and isinstance(self.failure[0], classes) else None
 
     def halt(self) -> None:
-        self.filter.halt()
+        Filter.halt(self.filter)
         self.memory.context[PAUSE], self.is_halted = 1, True
 
     def make_room(self) -> None:

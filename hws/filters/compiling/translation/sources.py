@@ -41,7 +41,7 @@ def _definitions(text: str) -> dict[int, list[ast.FunctionDef]]:
         if isinstance(node, ast.Lambda):
             found.setdefault(node.lineno, []).append(as_definition(node))
         elif isinstance(node, ast.FunctionDef):
-            found.setdefault(min(it.lineno for it in (node, *node.decorator_list)), []).append(node)
+            found.setdefault(min([node.lineno, *(it.lineno for it in node.decorator_list)]), []).append(node)
     return found
 
 

@@ -33,6 +33,7 @@ _NOT_COMPILED = {
 }
 _REMEDIES = {
     "numpy": "make arrays in start(), and loop over their items here, or call a @kernel",
+    "collections": "use a list, a dict or an array, as in `window.append(x)` and `window.pop(0)`",
     "re": "use the methods of str, or match in a plain filter before this one",
     "random": "draw the numbers in a plain filter before this one, or fill an array with them in start()",
 }
@@ -50,6 +51,7 @@ class Statements(Expressions):
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
+            self.frame.statement = statement
             with self.at(statement):
                 self._statement(statement)
 
@@ -142,8 +144,10 @@ class Statements(Expressions):
             is_table = any(
                 isinstance(key, ast.Name | ast.Subscript | ast.Call) for key in self._keys_stored_in(target.id)
             )
-        value = self.evaluate(node)
-        if is_table and isinstance(node, ast.Dict) and all(node.keys) and value.family == "row":
+        return self._as_table(node, self.evaluate(node)) if is_table else self.evaluate(node)
+
+    def _as_table(self, node: ast.expr, value: Value) -> Value:
+        if isinstance(node, ast.Dict) and all(node.keys) and value.family == "row":
             with self.at(node):
                 return self._table(
                     dict, [(self.constant(key), item) for key, item in operators.fields_of(value).items()]
@@ -246,6 +250,9 @@ class Statements(Expressions):
             def one(old: Value, other: Value) -> Value:
                 if old.family == "list" and function is operator.add:
                     return operators.extend(self, old, other)
+                if old.family == "array" and _keeps_type(function, old, other):
+                    apply = local_function(lambda values, _: operators.binary(self, function, *values))
+                    return self.inline(prelude.array_update, [old, other, apply], {})  # type: ignore[arg-type]
                 if old.family in ("row", *kinds.CONTAINERS):
                     raise Refusal(f"this operator does not compile for {old.kind}; assign a new one, or write a loop")
                 return operators.binary(self, function, old, other)
@@ -380,17 +387,31 @@ class Statements(Expressions):
             case _:
                 function = self.peek(node.func)
         stored = len(self.stored)
-        arguments, keywords = self.spread(node.args, self.peek), self._keywords(node.keywords)
+        arguments, keywords = self.spread(node.args, self._argument), self._keywords(node.keywords)
         if owner is None:
             result = self.call_value(function, arguments, keywords)
         else:
             assert isinstance(node.func, ast.Attribute)
+            if node.func.attr == "setdefault" and len(node.args) == len(arguments) == 2:
+                arguments[1] = self._as_table(node.args[1], arguments[1])
             changed = self._call_changing_row(node.func, owner, arguments, keywords)
             result = changed or self.call_on(owner, self.mangled(node.func.attr), arguments, keywords)
         if (result.kind.has("row") and not result.is_fresh) or any(kind.has("row") for kind in self.stored[stored:]):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
                 self.disown(argument)
         return result
+
+    def _argument(self, node: ast.expr) -> Value:
+        """The callee owns a record that its owner here never mentions again, and so may change it."""
+        value, frame = self.peek(node), self.frame
+        if not (isinstance(node, ast.Name) and self.owns(node.id)) or frame.loops or frame.renamed:
+            return value
+        inner = [it for it in ast.walk(frame.definition) if it is not frame.definition]
+        if any(isinstance(it, ast.Lambda | ast.FunctionDef | ast.While | ast.GeneratorExp) for it in inner):
+            return value
+        uses = [it for it in inner if isinstance(it, ast.Name) and it.id == node.id and it is not node]
+        is_last = all(it.lineno < frame.statement.lineno for it in uses)
+        return replace(value, is_fresh=True) if is_last else value
 
     def _keywords(self, nodes: Sequence[ast.keyword]) -> dict[str, Value]:
         found = {}
@@ -415,6 +436,11 @@ class Statements(Expressions):
             return None
         if node.attr == "pop" and len(arguments) in (1, 2):
             return self._pop_field(node.value, owner, *arguments)
+        if node.attr == "setdefault" and len(arguments) == 2 and arguments[0].kind is not kinds.UNKNOWN:
+            self._change_row(
+                node.value, owner, lambda fields: fields.setdefault(self._row_key(arguments[0]), arguments[1])
+            )
+            return operators.get_item(self, self.peek(node.value), arguments[0])
         if node.attr == "update" and all(argument.family == "row" for argument in arguments):
             changes = [*map(operators.fields_of, arguments), keywords]
             self._change_row(node.value, owner, lambda fields: [fields.update(change) for change in changes])
@@ -562,6 +588,16 @@ def _bind(
         else:
             given[name] = constant(parameter.default) if value is MISSING else value
     return given
+
+
+def _keeps_type(function: Callable[..., Any], array: Value, other: Value) -> bool:
+    """Whether an operator in place gives the array's own type, or at least floats for floats."""
+    if function not in (operator.add, operator.sub, operator.mul, operator.truediv):
+        return False
+    if other.family not in ("array", *kinds.NUMBERS) or array.kind.detail[0].kind == "b":
+        return False
+    dtype = function(kinds.sample(array.kind), kinds.sample(other.kind)).dtype
+    return dtype == array.kind.detail[0] or dtype.kind == array.kind.detail[0].kind == "f"
 
 
 def _is_of_library(function: Any) -> bool:

@@ -1,0 +1,5 @@
+from snippets import run_page
+
+
+def test_the_snippets_run(job):
+    assert run_page(job, "docs/compiled.md") >= 1
