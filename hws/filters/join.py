@@ -42,8 +42,8 @@ class Join(RecordJoin):
         self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
     ) -> None:
         super().__init__(key, right_key, how, merge)
-        #: True once it has got a record, or a batch that only its records do justice to.
-        self.by_record = False
+        #: True once it has got a record, or a batch that it cannot keep as a table. A subclass may want every row.
+        self.by_record = type(self).process is not Join.process and not self.needs_columns
         self.tables: TableJoin | None = None
         #: By side, without `merge`: what makes records of its tables again.
         self.forms: dict[str, tuple[Any, ...]] = {}

@@ -239,6 +239,15 @@ def test_a_join_of_arrays_gives_their_rows():
     assert (key, one.dtype, one["xy"].tolist(), other.tolist()) == (2, left.dtype, [3, 4], [2, 7])
 
 
+def test_a_subclass_of_join_sees_each_row():
+    class Shifted(Join):
+        def process(self, port, record):
+            super().process(port, {"k": record["k"] + (port == "left")})
+
+    sides = {side: [hws.Batch(pa.record_batch({"k": [1, 2]}))] for side in ("left", "right")}
+    assert run_filter(Shifted, sides, {"key": "k", "merge": True}) == [{"k": 2}]
+
+
 def test_integers_join_floats_exactly():
     sides = {"left": pa.table({"k": [2**53, 2**53 + 1, 1]}), "right": pa.table({"k": [2.0**53, 1.5]})}
     assert rows_in(run(topology_of("Join", {"key": "k", "merge": True}, sides))) == [{"k": 2**53}]
