@@ -18,6 +18,7 @@ from hws.errors import InputError
 from hws.io import npy, options
 from hws.io.columns import arrays
 from hws.io.files.opening import Source, as_input_error
+from hws.support.spill import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class NpzWriter(npy.NpyWriter):
     def close(self) -> None:
         super().close()
         path = self.output.seekable_path()
-        with tempfile.TemporaryFile(dir=self.output.scratch_folder, prefix=".hws-") as packed:
+        with tempfile.TemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as packed:
             with zipfile.ZipFile(packed, "w") as archive:
                 for name, column in arrays.fields(np.load(path, mmap_mode="r"), "data").items():
                     with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:

@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from functools import partial
 from operator import length_hint
 from typing import Any, Protocol
 
@@ -15,6 +16,9 @@ from hws.scheduler.runtime import in_hand
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.pace import Pace
 from hws.scheduler.runtime.stack import Stack
+from hws.values import snapshot
+
+_MOST_DECODED = 4096
 
 
 class Receiver(Protocol):
@@ -53,6 +57,8 @@ class Feed:
         #: The records being handed over, and how many of them have been.
         self.current_records: list[Any] = []
         self.position = 0
+        #: While a stride is decoded for a compiled filter, which is slow with single records: what has come out.
+        self._decoded: list[Any] | None = None
         self.pace = Pace(context.link.now)
         #: A port that its `after` names is still open.
         self.is_waiting_for_port = bool(stream.spec.after)
@@ -213,6 +219,7 @@ class Feed:
                     if owner.must_yield:
                         break
             else:
+                self._decoded = [] if getattr(owner.filter, "_hws_compiled", False) else None
                 for record in records:
                     self.decoders.take(record)
                     if owner.must_yield:
@@ -220,9 +227,20 @@ class Feed:
         except BaseException as error:
             self._note_record(error, end - length_hint(records) - 1)
             raise
+        self._hand_over_decoded()
+        self._decoded = None
         self.position = end - length_hint(records)
         if self.position == len(self.current_records):
             self.current_records, self.position = [], 0
+
+    def _hand_over_decoded(self) -> None:
+        if self._decoded and self.owner.takes_input:
+            decoded, self._decoded = self._decoded, []
+            try:
+                self.receiver.process_records(self.port, decoded)
+            except BaseException as error:
+                self.fatal.note_in_hand(error, partial(in_hand.of_many, decoded, error, lambda *_: None))
+                raise
 
     def _note_record(self, error: BaseException, position: int) -> None:
         """With decoders, this is the record as they got it."""
@@ -237,7 +255,11 @@ class Feed:
     def _to_filter(self, record: Any) -> None:
         if not self.owner.takes_input:
             return
-        if self.takes_lists:
+        if self._decoded is not None:
+            self._decoded.append(snapshot(record))  # The decoder may use it again.
+            if len(self._decoded) >= _MOST_DECODED:
+                self._hand_over_decoded()
+        elif self.takes_lists:
             self.receiver.process_records(self.port, [record])
         elif self.takes_each:
             self.receiver.process(self.port, record)
@@ -249,6 +271,7 @@ class Feed:
         return self.takes_batches and (self.owner.filter.takes_marked_batches or not batches.row_form(batch))
 
     def _batch_to_filter(self, batch: Any) -> None:
+        self._hand_over_decoded()
         if not self._filter_takes(batch):
             for row in batches.rows(batch):
                 self._to_filter(row)
