@@ -18,6 +18,8 @@ from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.kinds import Kind
 from hws.filters.compiling.translation.memory import ROW_BITS, Memory, address_of, gather
 
+_SEPARATOR = np.zeros(1, np.uint8)
+
 
 def parts_of(kind: Kind, words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
     """The items or the alternatives of a kind, each with its words. `words` has a row for each of the kind's paths."""
@@ -134,11 +136,15 @@ def _replace(container: Any, entries: Iterator[Any]) -> None:
 
 
 def _texts(kind: Kind, words: np.ndarray) -> list[Any]:
-    data, bounds = gather(words[0], words[1]).tobytes(), itertools.pairwise([0, *words[1].cumsum().tolist()])
-    if kind is kinds.STR and not data.isascii():
-        return [data[start:end].decode("utf-8", "surrogatepass") for start, end in bounds]
-    whole = data.decode() if kind is kinds.STR else data
-    return [whole[start:end] for start, end in bounds]
+    """Splitting one long text is several times quicker than slicing it, if no text holds the separator."""
+    addresses, sizes = np.full(2 * words.shape[1], address_of(_SEPARATOR)), np.ones(2 * words.shape[1], np.int64)
+    addresses[::2], sizes[::2] = words[0], words[1]
+    data = gather(addresses, sizes).tobytes()
+    if data.count(0) == words.shape[1]:
+        return (data.decode("utf-8", "surrogatepass").split("\0") if kind is kinds.STR else data.split(b"\0"))[:-1]
+    bounds = itertools.pairwise([0, *(words[1] + 1).cumsum().tolist()])
+    pieces = [data[start : end - 1] for start, end in bounds]
+    return [piece.decode("utf-8", "surrogatepass") for piece in pieces] if kind is kinds.STR else pieces
 
 
 def _view(kind: Kind, owner: np.ndarray, words: list[int]) -> np.ndarray:

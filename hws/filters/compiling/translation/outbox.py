@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, batches
-from hws.filters.compiling.translation import kinds
+from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.decoding import Decoder, numbers_of, parts_of
 from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.memory import ROW_BITS, address_of, gather
+from hws.filters.compiling.translation.machine import callable_routine
+from hws.filters.compiling.translation.memory import ROW_BITS, address_of
 
 #: With this many records the code returns after the record in hand. With `CAPACITY` they leave at once.
 USUAL = 1 << 15
@@ -125,13 +126,15 @@ def _texts(kind: Kind, words: np.ndarray, is_valid: np.ndarray | None, validity:
     import pyarrow as pa
 
     sizes = words[1] if is_valid is None else words[1] * is_valid
-    if sizes.sum() >= 2**31:
+    if (total := int(sizes.sum())) >= 2**31:
         return None
-    offsets = np.zeros(len(sizes) + 1, np.int32)
-    np.cumsum(sizes, out=offsets[1:])
-    data = gather(words[0], sizes)
+    both = np.empty(4 * (len(sizes) + 1) + total, np.uint8)
+    offsets, data = both[: len(both) - total], both[len(both) - total :]
+    is_doubtful = callable_routine(routines.gather_column)(
+        address_of(words[0]), address_of(sizes), len(sizes), address_of(both)
+    )
     # Python's text may hold a lone surrogate, and Arrow's may not.
-    if kind is kinds.STR and data.max(initial=0) >= 0xED and ((data[:-1] == 0xED) & (data[1:] >= 0xA0)).any():
+    if is_doubtful and kind is kinds.STR and ((data[:-1] == 0xED) & (data[1:] >= 0xA0)).any():
         return None
     buffers = [validity, pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string() if kind is kinds.STR else pa.binary(), len(sizes), buffers)

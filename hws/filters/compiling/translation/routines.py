@@ -73,6 +73,18 @@ def gather(addresses: int, sizes: int, count: int, target: int) -> int:
     return 0
 
 
+def gather_column(addresses: int, sizes: int, count: int, target: int) -> int:
+    """Writes Arrow's offsets of 32 bits, and then its data. Gives 1 if any byte could begin a lone surrogate."""
+    data, size = target + 4 * (count + 1), 0
+    for number in range(count):
+        machine.store32(target + 4 * number, size)
+        own = machine.load(sizes + 8 * number)
+        copy(data + size, machine.load(addresses + 8 * number), own)
+        size += own
+    machine.store32(target + 4 * count, size)
+    return machine.memchr(data, 0xED, size) != 0
+
+
 def flag_ascii(addresses: int, sizes: int, count: int, flags: int) -> int:
     for number in range(count):
         flag = is_ascii(machine.load(addresses + 8 * number), machine.load(sizes + 8 * number))
