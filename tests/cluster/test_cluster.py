@@ -247,4 +247,128 @@ def test_a_script_starts_its_ranks_by_srun(job):
         """,
     )
     assert "n1/3 n2/3 n3/3\nn1/2 n2/2\nas one task\nn1/3 n1/3 n1/3\nn1/2 n1/2\n" in said
-    assert "on 3 ranks" in said and not list(job.folder.glob(".hws-run-*"))
+    assert "on 3 ranks" in said and not list(job.folder.glob(".hws-run*"))
+
+
+PROBES = """
+import os, signal, time
+import hws
+
+class Warned(hws.Filter):
+    resume = "attributes"
+    def generate(self):
+        yield "begun"
+        if os.environ["SLURM_ARRAY_TASK_ID"] == "2":
+            os.kill(os.getpid(), signal.SIGUSR1)
+            while True:
+                yield hws.Wait(0.05)
+
+class Held(hws.Filter):
+    def __init__(self, name):
+        self.name = name
+    def generate(self):
+        yield self.name
+        open(f"{self.name}.running", "w").close()
+        while not os.path.exists(f"{self.name}.go"):
+            yield hws.Wait(0.05)
+"""
+HELD = """
+params = { name = "" }
+filters.held = { use = "probes.py:Held", params = { name = "${name}" } }
+streams = [{ from = "held", write = "out/${name}.txt" }]
+"""
+
+
+def test_the_last_task_of_an_array_requeues_only_itself(job):
+    job.write("probes.py", PROBES)
+    job.write("task.toml", 'filters.w.use = "probes.py:Warned"\nstreams = [{ from = "w", write = "out.txt" }]')
+    said = on_slurm(
+        job,
+        """
+        run='exec python -m hws task.toml --requeue --checkpoint saved-$SLURM_ARRAY_TASK_ID'
+        id=$(sbatch --parsable --array=1-2%1 --requeue --wrap "$run")
+        tasks() { squeue -h --array --states=all --jobs="$id" --Format=ArrayTaskID,State,RestartCnt | tr -s ' '; }
+        until tasks | grep -q '^2 PENDING 1\\|FAILED'; do sleep 0.2; done
+        tasks
+        """,
+    )
+    assert "1 COMPLETED 0" in said and "2 PENDING 1" in said
+
+
+def test_steps_inside_a_step_and_commands_typed_at_its_prompt(job):
+    job.write("size.py", "from hws.channels.mpi.launcher import open_link\nprint(f'<{open_link().size}>', end='')")
+    job.write(
+        "flow.py",
+        """
+        import os
+        from hws.channels.mpi.launcher import leave_job_environment
+        leave_job_environment()
+        print("left", [name for name in os.environ if name.startswith(("SLURM_STEP", "PMI"))])
+        """,
+    )
+    job.write(
+        "typed.sh",
+        f"""
+        python size.py >typed.txt
+        python flow.py >flow.txt
+        srun --overlap --ntasks=2 --mpi={PLUGIN} python size.py >launched.txt </dev/null
+        exit
+        """,
+    )
+    on_slurm(
+        job,
+        f"""
+        salloc -Q -N3 srun -N1 -n1 --mpi=pmi2 srun --overlap -N3 -n3 --mpi={PLUGIN} python size.py >nested.txt
+        salloc -Q -N3 srun -N1 -n1 --mpi=pmi2 srun --overlap -N3 -n3 --mpi=pmix python size.py &>mixed.txt || true
+        in_terminal() {{ python -c 'import pty, sys; pty.spawn(sys.argv[1:])' "$@"; }}
+        PROMPT_COMMAND='. typed.sh' in_terminal srun -n2 --pty bash --norc
+        in_terminal srun -n2 --pty bash -c 'python size.py >>scripted.txt; true'
+        """,
+    )
+    printed = {path.stem: path.read_text() for path in job.folder.glob("*.txt")}
+    assert printed["nested"] == "<3>" * 3
+    assert "<1>" not in printed["mixed"] and (
+        printed["mixed"].count("<3>") == 3 or "does not match" in printed["mixed"]
+    )
+    assert (printed["typed"], printed["launched"], printed["scripted"]) == ("<1>", "<2><2>", "<2><2>")
+    assert printed["flow"] == "left []\n"
+
+
+def test_what_slurm_has_killed_is_swept_and_what_runs_is_not(job):
+    job.write("probes.py", PROBES)
+    job.write("held.toml", HELD)
+    said = on_slurm(
+        job,
+        """
+        begin() {
+            sbatch --parsable --requeue --wrap "$2 python -m hws held.toml --set name=$1 --run-dir $1; sleep ${3:-0}"
+        }
+        # Every process at once, as Slurm does with cgroups, so that none is left to clean up.
+        kill_all() {
+            pids=$(grep -laz "^HELD=$1$" /proc/[0-9]*/environ 2>/dev/null | cut -d/ -f3)
+            kill -STOP $pids && kill -KILL $pids
+        }
+        begin alive ""
+        cancelled=$(begin cancelled 'HELD=cancelled' 100)
+        requeued=$(begin requeued 'HELD=requeued' 100)
+        step=$(begin step 'srun env HELD=step' 100)
+        for name in alive cancelled requeued step; do
+            until [ -e $name.running ] && [ -e $name/counters.json ]; do sleep 0.1; done
+        done
+        for name in cancelled requeued step; do kill_all $name; done
+        scancel "$cancelled"
+        scontrol requeuehold "$requeued"
+        while squeue --noheader --states=COMPLETING | grep -q . || squeue --steps --format=%i | grep -qx "$step.0"; do
+            sleep 0.2
+        done
+        echo "staged $(ls -A out | wc -l)"
+        for name in alive cancelled; do echo "$name $(python -m hws ctl $name status | head -n1)"; done
+        touch later.go
+        python -m hws held.toml --set name=later --quiet
+        echo "left" $(LC_ALL=C ls -A out | cut -c1-6)
+        touch alive.go
+        until [ -e out/alive.txt ]; do sleep 0.1; done
+        """,
+    )
+    assert "staged 4" in said and "left .alive later.\n" in said
+    assert "alive held: running" in said and "cancelled held: killed" in said
