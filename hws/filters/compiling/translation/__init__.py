@@ -6,12 +6,16 @@ not go through numba, whose integers wrap, whose strings allocate, and whose var
 Compiled code does the usual case of each operation itself. For the rest, such as a division by zero, it hands the
 operands of that one operation to Python, and so gets Python's own result or Python's own error.
 
-    decorator, runner     add the methods to a class, and drive one instance's code
-    program, syntax       the loop over a batch, and the statements and expressions within it
-    calls, prelude        built-in functions and methods
-    operators, comparing, numbers, text, containers, tables, iteration, kernels: operations, by what they act on
-    emitter, knowledge    values and control flow; what has been learnt about types
-    encoding, decoding, outbox, memory: Python values and batches, to words and back
-    kinds                 the types, and their layout as 64-bit words
-    ir, routines, lowering, machine: LLVM IR, the routines that it calls, and its compilation and cache
+From the top:
+
+    decorator, runner                   add the methods to a class, and drive one instance's code
+    program, statements, expressions    the loop over a batch, and the source within it
+    sources                             finds the source, and points messages and tracebacks into it
+    calls, prelude, kernels             built-in functions and methods, and calls of numba's code
+    operators, comparing                operations on any kind, which hand over to:
+    numbers, text, arrays, containers   the operations on each
+    emitter, knowledge                  values and control flow; what has been learnt about types
+    encoding, decoding, outbox, memory  Python values and batches, to words and back
+    kinds                               the types, and their layout as 64-bit words
+    ir, routines, lowering, machine     LLVM IR, the routines that it calls, and its compilation and cache
 """
