@@ -43,8 +43,9 @@ class _SortStage(TableFilter):
         self.key = [text for _, text in named_expressions("key", key, positions=True)]
         if not self.key:
             raise hws.InputError("key is empty; name the columns to sort by")
-        is_list = isinstance(descending, list | tuple)
-        self.descending: Any = descending if is_list else [descending] * len(self.key)
+        self.descending: list[Any] = (
+            list(descending) if isinstance(descending, list | tuple) else [descending] * len(self.key)
+        )
         if len(self.descending) != len(self.key) or set(map(type, self.descending)) != {bool}:
             raise hws.InputError(f"descending is true or false, or one of those for each key, not {descending!r:.80}")
         if limit is not None and (type(limit) is not int or limit < 0):
