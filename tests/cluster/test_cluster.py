@@ -1,5 +1,6 @@
 """A real Slurm, several hosts, and full disks. These need root: `make test-cluster`."""
 
+import re
 import shlex
 import textwrap
 from collections import Counter
@@ -301,16 +302,19 @@ def test_steps_inside_a_step_and_commands_typed_at_its_prompt(job):
         "flow.py",
         """
         import os
-        from hws.channels.mpi.launcher import leave_job_environment
-        leave_job_environment()
-        print("left", [name for name in os.environ if name.startswith(("SLURM_STEP", "PMI"))])
+        from hws.workflow import Program, Workflow
+
+        workflow = Workflow("variables")
+        program = Program(["sh", "-c", f"env >'{os.getcwd()}/flow.txt'; cp input.csv output.csv"])
+        workflow.sweep("numbers", n=[1]).map(program).save("flow.csv")
         """,
     )
     job.write(
         "typed.sh",
         f"""
         python size.py >typed.txt
-        python flow.py >flow.txt
+        python -m hws flow.py
+        sbatch --wait --nodes=1 --wrap 'python size.py >submitted.txt'
         srun --overlap --ntasks=2 --mpi={PLUGIN} python size.py >launched.txt </dev/null
         exit
         """,
@@ -331,7 +335,8 @@ def test_steps_inside_a_step_and_commands_typed_at_its_prompt(job):
         printed["mixed"].count("<3>") == 3 or "does not match" in printed["mixed"]
     )
     assert (printed["typed"], printed["launched"], printed["scripted"]) == ("<1>", "<2><2>", "<2><2>")
-    assert printed["flow"] == "left []\n"
+    assert printed["submitted"] == "<1>"
+    assert "SLURM_JOB_ID=" in printed["flow"] and not re.search("^(SLURM_STEP|PMI)", printed["flow"], re.MULTILINE)
 
 
 def test_what_slurm_has_killed_is_swept_and_what_runs_is_not(job):

@@ -1,6 +1,7 @@
 """Tells from the environment whether a launcher started this process, and only then loads MPI."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -89,7 +90,7 @@ class Launcher:
 def find_launcher() -> Launcher | None:
     """The one that started this process. Variables are inherited, so those of several may be set."""
     environment = _own_environment()
-    if _is_typed_in_step(environment):
+    if _only_inherits_step(environment):
         return None
     found = _launchers_in(environment)
     if len(found) > 1:
@@ -112,18 +113,24 @@ def _own_environment() -> dict[str, str]:
     return {**_removed_variables, **os.environ}
 
 
-def _is_typed_in_step(environment: Mapping[str, str]) -> bool:
-    """Whether this was typed at a prompt that `srun --pty` gave. The step's other tasks then never run it."""
-    if "SLURM_PTY_PORT" not in environment or environment.get("SLURM_PROCID") != "0":
+def _only_inherits_step(environment: Mapping[str, str]) -> bool:
+    """Whether this process has the variables of srun's first task, though the step's other tasks never run it.
+
+    So it is for what is typed at the prompt of `srun --pty`, and for a batch job that was submitted from a step.
+    """
+    if "SLURM_STEP_NUM_TASKS" not in environment or environment.get("SLURM_PROCID") != "0":
         return False
-    if hasattr(sys, "ps1"):  # Python's own prompt.
+    has_terminal = "SLURM_PTY_PORT" in environment
+    if has_terminal and hasattr(sys, "ps1"):  # Python's own prompt.
         return True
     place = (_launchers_in(environment), environment.get("SLURM_STEP_ID"))
     for ancestor in processes.ancestors():
+        if re.match(r"slurmstepd: \[\d+\.batch\]", ancestor.title()):
+            return True
         inherited = ancestor.environment() or {}
         if (_launchers_in(inherited), inherited.get("SLURM_STEP_ID")) != place:
             break
-        if ancestor.ignores(signal.SIGTSTP):  # As a shell does only when it is interactive.
+        if has_terminal and ancestor.ignores(signal.SIGTSTP):  # As a shell does only when it is interactive.
             return True
     return False
 
