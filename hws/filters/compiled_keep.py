@@ -49,7 +49,9 @@ class _Verdicts(CompiledTest):
     def __init__(self, function: Function, arguments: dict[str, Any]) -> None:
         super().__init__(function, arguments)
         self.pieces: list[Any] = []
+        # Compiled code sends straight to a filter's ports, so this one stands in for its own.
         self._hws_send = {"out": lambda verdict: self.pieces.append([verdict])}
+        self._hws_ports = self
 
     def send_batch(self, batch: Any, port: str = "out") -> None:
         self.pieces.append(batches.column(batch, 0))
