@@ -441,13 +441,6 @@ class Inherits(Totals):
         super().process(port, (str(number % 3), shifted(1) % 2))
 
 
-@case(lambda rng: [3, 70_000, 5])
-class SendsMany(hws.Filter):
-    def process(self, port, count):
-        for number in range(count):
-            self.send(str(number))
-
-
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("cls", "inputs", "outputs", "params"), CASES)
 def test_the_answer_is_the_same(cls, inputs, outputs, params, seed):

@@ -12,7 +12,7 @@ import pytest
 
 import hws
 from hws.filters import Apply
-from hws.filters.compiling.translation import machine, runner
+from hws.filters.compiling.translation import machine, outbox, runner
 from hws.testing import run_filter, run_topology
 
 
@@ -120,6 +120,18 @@ def test_garbage_is_left_behind(monkeypatch):
     monkeypatch.setattr(runner, "_SLACK_BYTES", 0)
     batches = [hws.Batch(hws.batches.as_tuples(pa.record_batch({"k": [f"k{n}", "a"], "v": [n, 1]}))) for n in range(9)]
     assert run_filter(fast(Count), batches) == run_filter(Count, batches)
+
+
+class SendsMany(hws.Filter):
+    def process(self, port, count):
+        for number in range(count):
+            self.send(str(number))
+
+
+def test_a_record_may_send_more_than_a_batch_holds(monkeypatch):
+    monkeypatch.setattr(outbox, "_USUAL_WORDS", 40)
+    counts = [3, 8, 0, 9, 20, 95, 1]
+    assert run_filter(fast(SendsMany), counts) == run_filter(SendsMany, counts)
 
 
 @hws.compiled

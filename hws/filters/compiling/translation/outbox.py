@@ -14,13 +14,20 @@ from hws.filters.compiling.translation.kinds import Kind
 from hws.filters.compiling.translation.machine import callable_routine
 from hws.filters.compiling.translation.memory import ROW_BITS, address_of
 
-#: With this many records the code returns after the record in hand. With `CAPACITY` they leave at once.
-USUAL = 1 << 15
-CAPACITY = 2 * USUAL
-#: The distance between columns, in words. With a power of two they would share the same lines of the cache.
-STRIDE = CAPACITY + 8
+#: A batch has about this many words, so that the work in Python for each is small beside that for its records.
+_USUAL_WORDS = 1 << 19
 #: Records that change their shape more often than this leave one by one, which is then quicker.
 _SHORTEST_RUN = 100
+
+
+def usual_count(kind: Kind) -> int:
+    """With this many records the code returns after the record in hand. With twice as many they leave at once."""
+    return _USUAL_WORDS // min(max(len(kind.paths), 4), 128)
+
+
+def stride(kind: Kind) -> int:
+    """The distance between columns, in words. With a power of two they would share the same lines of the cache."""
+    return 2 * usual_count(kind) + 8
 
 
 class Outbox:
@@ -29,15 +36,16 @@ class Outbox:
     def __init__(self, port: str, kind: Kind) -> None:
         self.port = port
         self.kind = kind
-        self.header = np.array([0, USUAL], np.int64)
-        self.words = np.empty((len(kind.paths), STRIDE), np.int64)
+        self.usual = usual_count(kind)
+        self.header = np.array([0, self.usual], np.int64)
+        self.words = np.empty((len(kind.paths), stride(kind)), np.int64)
 
     def addresses(self) -> list[int]:
         return [address_of(self.header), address_of(self.words)]
 
     def send(self, sender: Any, decoder: Decoder) -> None:
         """Past any `send` of the filter's own, which the compiled code has been through."""
-        count, self.header[:] = int(self.header[0]), (0, USUAL)
+        count, self.header[:] = int(self.header[0]), (0, self.usual)
         if not count:
             return
         words = self.words[:, :count]

@@ -191,7 +191,7 @@ class Translator(Statements):
         self.choose(has_room, lambda: None, lambda: self._send_outboxes("make_room"), is_likely=True)
         count = cell.get()
         for number, word in enumerate(flatten(record, kind, code)):
-            code.store(columns + count * 8 + 8 * outbox.STRIDE * number, word)
+            code.store(columns + count * 8 + 8 * outbox.stride(kind) * number, word)
         cell.set(count + 1)
         return NOTHING
 

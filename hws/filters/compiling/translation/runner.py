@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, InputError
-from hws.filters.compiling.translation import kinds, memory, outbox, routines, sources
+from hws.filters.compiling.translation import kinds, memory, routines, sources
 from hws.filters.compiling.translation.decoding import Decoder
 from hws.filters.compiling.translation.emitter import Operation
 from hws.filters.compiling.translation.encoding import MISSING, Columns, Encoded, Encoder
@@ -242,11 +242,11 @@ class Runner:
 
     def make_room(self) -> None:
         assert self.program
-        if any(box.header[0] == outbox.CAPACITY for box in self.program.outboxes):
+        if any(box.header[0] == 2 * box.usual for box in self.program.outboxes):
             self.send_outboxes()
         self.memory.context[PAUSE] = 1
         for box in self.program.outboxes:
-            box.header[1] = outbox.CAPACITY
+            box.header[1] = 2 * box.usual
 
     def send_outboxes(self) -> None:
         assert self.program
