@@ -99,10 +99,10 @@ def follow_moves(stored: Mapping[str, str]) -> None:
 
 def loads(data: Any, buffers: Iterable[Any] = ()) -> Any:
     """For frames as well, since those of a checkpoint may wait long in a queue, or travel to another rank."""
-    return _Unpickler(io.BytesIO(data), buffers=buffers).load() if _moved else pickle.loads(data, buffers=buffers)
+    return Unpickler(io.BytesIO(data), buffers=buffers).load() if _moved else pickle.loads(data, buffers=buffers)
 
 
-class _Unpickler(pickle.Unpickler):
+class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         outer, dot, inner = name.partition(".")
         module, outer = _moved.get(f"{module}:{outer}", f"{module}:{outer}").split(":")

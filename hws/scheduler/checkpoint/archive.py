@@ -1,4 +1,4 @@
-"""Keeps the blocks of filters' `BatchStore`s in the checkpoint's folder, each written once."""
+"""Keeps blocks in the checkpoint's folder: those of `BatchStore`s, each written once, and those of large pickles."""
 
 from typing import Any
 

@@ -32,6 +32,7 @@ from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.task import Phase, Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
+from hws.scheduler.state import pickling
 from hws.scheduler.state.tracker import Tracker
 from hws.support import stored_names
 from hws.topology.amendments import Amendments
@@ -187,13 +188,13 @@ class Checkpointer:
     def _restore(self, manifest: Manifest) -> None:
         tasks, folder, saved = self.rank.tasks, self.store.folder, {}
         migrate = version1.migrate_instance if self.is_version1 else None
-        for task in tasks:
-            with task.guard:
-                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]), migrate)
-        self.modules.restore(tasks, manifest["groups"], folder)
         archive = BatchArchive(self.store, memory=self.rank.context.memory)
         for task in tasks:
-            with task.guard, archived_in(archive):
+            with task.guard, pickling.loading_from(archive):
+                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]), migrate)
+        self.modules.restore(tasks, manifest["groups"], folder)
+        for task in tasks:
+            with task.guard, archived_in(archive), pickling.loading_from(archive):
                 instances.finish_restoring(task, saved.pop(task), self.classes[task], self.modules.lasting(task))
         self.rank.voter.restore_cycles(manifest["cycles"])
 
@@ -230,7 +231,7 @@ class Checkpointer:
         try:
             for task in tasks:
                 start = file.size
-                with task.guard, archived_in(archive):
+                with task.guard, archived_in(archive), pickling.saving_to(archive):
                     instances.save(task, file, self.classes[task], self.modules.lasting(task))
                     journals = self.journals[task.key].save_state() if task.key in self.journals else []
                 extents[task.key] = [file.since(start), *journals, *archive.take_kept()]

@@ -8,37 +8,64 @@ import io
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from itertools import chain
 from types import CellType
 from typing import Any
 
+from hws.batch_store import Archive
 from hws.errors import InputError
-from hws.scheduler.state import array_views
+from hws.scheduler.state import archived, array_views, large_containers
 from hws.scheduler.state.variables import Variable
 from hws.support import copying, stored_names, user_code
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
-Saved = tuple[bytes, list[Any]]
+#: In a checkpoint, the pickle may be a pair: the places of its blocks in the archive, and the bytes after those.
+Saved = tuple[Any, list[Any]]
 
 _restoring: ContextVar[Any] = ContextVar("restoring")
 _variables: ContextVar[Mapping[Variable, Any]] = ContextVar("variables")
+_saving_to: ContextVar[Archive | None] = ContextVar("saving_to", default=None)
+_loading_from: ContextVar[Archive] = ContextVar("loading_from")
+
+
+def saving_to(archive: Archive | None) -> AbstractContextManager[None]:
+    """Inside, `capture` writes a large state to the archive as it goes."""
+    return _setting(_saving_to, archive)
+
+
+def loading_from(archive: Archive) -> AbstractContextManager[None]:
+    return _setting(_loading_from, archive)
+
+
+def referring_to(variables: Mapping[Variable, Any]) -> AbstractContextManager[None]:
+    """Inside, the values of these variables are saved and loaded by name."""
+    return _setting(_variables, variables)
 
 
 @contextmanager
-def referring_to(variables: Mapping[Variable, Any]) -> Iterator[None]:
-    """Inside, the values of these variables are saved and loaded by name."""
-    token = _variables.set(variables)
+def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _variables.reset(token)
+        variable.reset(token)
+
+
+def try_capturing(owner: Any) -> None:
+    """Raises what `capture` would."""
+    with saving_to(archived.NoArchive()):
+        capture(owner)
 
 
 def capture(owner: Any) -> Saved:
-    state = owner.save_state()
+    with saving_to(None):  # What the owner captures in turn may be meant to stay in memory.
+        state = owner.save_state()
     try:
-        return dumps(state, owner)
+        return dumps(state, owner, _saving_to.get())
+    except InputError:  # The archive cannot be written.
+        raise
     except Exception as error:
         names = [f"self.{name}" for name in state if fails(state[name], owner)] if isinstance(state, dict) else []
         raise InputError(
@@ -53,7 +80,13 @@ def restore(owner: Any, saved: Saved) -> None:
 
 def load(owner: Any, saved: Saved) -> Any:
     _restoring.set(owner)
-    return stored_names.loads(*saved)
+    pickled, buffers = saved
+    if not isinstance(pickled, tuple):
+        return stored_names.loads(pickled, buffers)
+    places, rest = pickled
+    blocks = (_loading_from.get().read(place) for place in places)
+    file = io.BufferedReader(archived.PickleSource(chain(blocks, [rest])))
+    return large_containers.load(stored_names.Unpickler(file, buffers=buffers))
 
 
 def own_buffers(saved: Saved) -> Saved:
@@ -62,21 +95,24 @@ def own_buffers(saved: Saved) -> Saved:
     return pickled, [bytearray(pickle.PickleBuffer(buffer).raw()) for buffer in buffers]
 
 
-def dumps(state: Any, owner: Any = None) -> Saved:
+def dumps(state: Any, owner: Any = None, archive: Archive | None = None) -> Saved:
     known = _known_objects(owner)
     if type(state) is dict and _variables.get({}):
         # The pickler is not asked about lists, dicts and sets, so those that are variables are found here.
         state = {name: _Known(known[id(value)]) if id(value) in known else value for name, value in state.items()}
     arrays: list[Any] = []
-    saved = _dumps(state, known, arrays.append)
+    saved = _dumps(state, known, arrays.append, archive)
     if views := array_views.reductions(arrays, _variables.get({}).values()):
-        return _dumps(state, known | views, lambda array: None)
+        saved = _dumps(state, known | views, lambda array: None, archive)
+    if archive:
+        for place in saved[0][0]:
+            archive.keep(place)
     return saved
 
 
 def fails(value: Any, owner: Any = None) -> bool:
     try:
-        dumps(value, owner)
+        dumps(value, owner, archived.NoArchive())
     except Exception:
         return True
     return False
@@ -109,7 +145,9 @@ def _has_identity(value: object) -> bool:
     return not isinstance(value, str | bytes | int | float | complex | tuple | frozenset | range | type | None)
 
 
-def _dumps(state: Any, known: dict[int, tuple[Any, ...]], on_array: Callable[[Any], None]) -> Saved:
+def _dumps(
+    state: Any, known: dict[int, tuple[Any, ...]], on_array: Callable[[Any], None], archive: Archive | None
+) -> Saved:
     import cloudpickle
 
     class Pickler(cloudpickle.Pickler):
@@ -128,8 +166,12 @@ def _dumps(state: Any, known: dict[int, tuple[Any, ...]], on_array: Callable[[An
                 on_array(value)
             return super().reducer_override(value)
 
-    file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
+    if archive:
+        sink = archived.PickleSink(archive)
+        large_containers.dump(Pickler(sink, 5, buffer_callback=buffers.append), state, known)
+        return (sink.places, sink.held), buffers
+    file = io.BytesIO()
     Pickler(file, 5, buffer_callback=buffers.append).dump(state)
     return file.getvalue(), buffers
 
