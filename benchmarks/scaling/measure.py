@@ -6,6 +6,7 @@ from dataclasses import replace
 from benchmarks.engine import measure as engine
 from benchmarks.harness import Contender, Options, race, record
 from benchmarks.knn import measure as knn
+from benchmarks.scaling.set_up import copy_of_a_file
 from benchmarks.scaling.simulated import KeyBatches, all_to_all
 from benchmarks.wordcount import measure as wordcount
 from benchmarks.wordcount import texts
@@ -40,15 +41,24 @@ def crowding(options: Options) -> None:
 
 def many_ranks(options: Options) -> None:
     count = 1000 * max(1, int(30 * options.scale))
-    record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in (64, 256, 1024)})
+    record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in _ranks(options)})
 
 
 def many_ranks_of_batches(options: Options) -> None:
     count = 1000 * max(1, int(30 * options.scale))
-    figures = {f"{ranks} ranks": all_to_all(ranks, count, KeyBatches) for ranks in (64, 256, 1024)}
+    figures = {f"{ranks} ranks": all_to_all(ranks, count, KeyBatches) for ranks in _ranks(options)[:3]}
     record("All to all in batches, simulated", options, figures)
 
 
+def set_up(options: Options) -> None:
+    """A job that reads and writes files and has next to nothing to do."""
+    record("Set-up, simulated", options, {f"{ranks} ranks": copy_of_a_file(ranks) for ranks in _ranks(options)})
+
+
+def _ranks(options: Options) -> tuple[int, ...]:
+    return (64, 256, 1024, 4096) if options.scale >= 1 else (64, 256)
+
+
 def measure(options: Options) -> None:
-    for part in (growth, crowding, many_ranks, many_ranks_of_batches):
+    for part in (growth, crowding, many_ranks, many_ranks_of_batches, set_up):
         part(options)

@@ -59,6 +59,11 @@ class Link:
         """Collective. Every rank's value. Raises TimeoutError if they do not all come in time."""
         return [value]
 
+    def gather_on_node(self, value: Any) -> dict[int, Any]:
+        """Collective. By rank, the values of the ranks on this node."""
+        node = self.nodes[self.rank]
+        return {rank: value for rank, value in enumerate(self.allgather(value)) if self.nodes[rank] == node}
+
     def report(self, value: Any, *, urgent: bool = False) -> None:
         """Sends a value to rank 0. Unless urgent, it is dropped if the one before has not been taken."""
         self._reports = [*self._reports, value]

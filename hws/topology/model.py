@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -173,7 +174,17 @@ class Graph:
         return {"inputs": tuple(dict.fromkeys(inputs)), "outputs": tuple(dict.fromkeys(outputs))}
 
     def into(self, name: str) -> list[StreamSpec]:
-        return [stream for stream in self.streams if stream.target and stream.target.filter == name]
+        return list(self._streams_at.get(("target", name), ()))
 
     def out_of(self, name: str) -> list[StreamSpec]:
-        return [stream for stream in self.streams if stream.source and stream.source.filter == name]
+        return list(self._streams_at.get(("source", name), ()))
+
+    @cached_property
+    def _streams_at(self) -> dict[tuple[str, str], list[StreamSpec]]:
+        """By the kind of end and the filter there."""
+        found: dict[tuple[str, str], list[StreamSpec]] = {}
+        for stream in self.streams:
+            for end, port in (("source", stream.source), ("target", stream.target)):
+                if port:
+                    found.setdefault((end, port.filter), []).append(stream)
+        return found

@@ -87,8 +87,7 @@ class MpiLink(Link):
         if self.has_shared_memory:
             return
         self.has_shared_memory = True
-        sizes = self.allgather(window.part_size(size, self.node.size))
-        size = min(sizes[rank] for rank in self.neighbours)
+        size = min(self.gather_on_node(window.part_size(size, self.node.size)).values())
         if size and self.node.size > 1:
             self.window = window.Window(self.node, size)
             leftovers.remove_at_exit(self.node)
@@ -190,6 +189,11 @@ class MpiLink(Link):
     @_locked
     def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
         return self.collectives.collect(value, everywhere=True, timeout=timeout)
+
+    @_locked
+    def gather_on_node(self, value: Any) -> dict[int, Any]:
+        values = Collectives(self.node, self.alarms.check).collect(value, everywhere=True)
+        return dict(zip(self.neighbours, values, strict=True))
 
     @_locked
     def report(self, value: Any, *, urgent: bool = False) -> None:

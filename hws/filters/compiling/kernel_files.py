@@ -18,7 +18,8 @@ from pathlib import Path
 #: A claim that has not grown for this many seconds belongs to a process that died.
 ABANDONED_AFTER_SECONDS = 4.0
 _HEARTBEAT_SECONDS = 0.2
-_POLL_SECONDS = 0.05
+#: Those who wait look ever less often, since there may be thousands of them on one file system.
+_SHORTEST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.05, 2.0
 _CHECKSUM_BYTES = 32
 
 #: `active` is True while this thread has its turn to compile.
@@ -122,7 +123,7 @@ def _grow_claim(descriptor: int, done: threading.Event) -> None:
 
 def _wait_for_release(claim: Path) -> bool:
     """Sleeps while the claim grows, and is False if it stops. Sizes need no agreement between clocks."""
-    size, deadline = -1, 0.0
+    size, deadline, began = -1, 0.0, time.monotonic()
     while True:
         try:
             latest = len(claim.read_bytes())  # Opening the file bypasses NFS's cache of attributes.
@@ -132,7 +133,7 @@ def _wait_for_release(claim: Path) -> bool:
             size, deadline = latest, time.monotonic() + ABANDONED_AFTER_SECONDS
         elif time.monotonic() > deadline:
             return False
-        time.sleep(_POLL_SECONDS)
+        time.sleep(min(_LONGEST_POLL_SECONDS, _SHORTEST_POLL_SECONDS + (time.monotonic() - began) / 8))
 
 
 def _remove(*paths: Path) -> None:

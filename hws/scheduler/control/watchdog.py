@@ -23,14 +23,18 @@ _ABORT_SECONDS = 5
 _TICK_SECONDS = 0.2
 
 
+def seconds_between_looks(ranks: int) -> float:
+    """However many ranks there are, the file system gets a hundred looks a second at most."""
+    return max(1.0, ranks / 100)
+
+
 class Watchdog:
     def __init__(self, rank: Rank) -> None:
         self.rank = rank
         self.link = rank.link
         self.logs = rank.context.logs
         self.patience = rank.plan.limits.patience_seconds
-        # However many ranks there are, the file system gets a hundred looks a second at most.
-        self.period = min(self.patience / 2, max(1.0, rank.link.size / 100))
+        self.period = min(self.patience / 2, seconds_between_looks(rank.link.size))
         self.watched = threading.get_ident()
         self.done = threading.Event()
         self.warned_after = 0.0

@@ -85,11 +85,11 @@ def _restore_variables(values: dict[str, str | None]) -> None:
 
 class Cores:
     def __init__(self, link: Link) -> None:
-        self.link = link
         self.asked = {name: int(value) for name in _POOLS if (value := os.environ.get(name, "")).isdecimal()}
-        self.bindings = link.allgather(usable_cores())
+        #: By rank, for those on this node.
+        self.bindings = link.gather_on_node(usable_cores())
         _node_cores.clear()
-        _node_cores.update(*(it for rank, it in enumerate(self.bindings) if link.nodes[rank] == link.nodes[link.rank]))
+        _node_cores.update(*self.bindings.values())
         self.share = self._share(link.rank)
         link.spin = _SPIN_SECONDS if self.share >= 1 else 0.0
         self._limit(self.share)
@@ -101,9 +101,8 @@ class Cores:
         self._limit(self.share + sum(map(self._share, ranks)))
 
     def _share(self, rank: int) -> float:
-        nodes, own = self.link.nodes, self.bindings[rank]
-        sharers = sum(nodes[other] == nodes[rank] and bool(cores & own) for other, cores in enumerate(self.bindings))
-        return len(own) / sharers
+        own = self.bindings[rank]
+        return len(own) / sum(not own.isdisjoint(cores) for cores in self.bindings.values())
 
     def _limit(self, share: float) -> None:
         """A lower setting of the user's stands."""

@@ -61,8 +61,7 @@ def share_of_instance(plan: Plan, rank: int) -> int | None:
     if not limits.memory_bytes:
         return None
     free = max(limits.memory_bytes - _BASE_BYTES - _QUEUE_COPIES * limits.rank_bytes, limits.memory_bytes // 8)
-    spilling = (name for name in plan.order for use in plan.uses_of(name) if getattr(use.cls, "spills", False))
-    return max(1, free // max(1, sum(plan.ranks[name].count(rank) for name in spilling)))
+    return max(1, free // max(1, plan.spilling_on(rank)))
 
 
 def _slurm_limits() -> Iterator[int]:

@@ -4,7 +4,8 @@ Counted instances get ranks of their own while ranks last. They are dealt in sli
 filter, then the second tenth, and so on. Ranks are taken node by node, so neighbours in the graph share nodes.
 """
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -65,19 +66,33 @@ class _RankLoads:
         self.on_rank: Counter[tuple[str, int]] = Counter()
         self.on_node: Counter[tuple[str, int]] = Counter()
         self.borrowed: dict[int, list[int]] = {}
+        self.ranks_of: defaultdict[int, list[int]] = defaultdict(list)
+        for rank, node in enumerate(nodes):
+            self.ranks_of[node].append(rank)
+        #: By filter, a heap of each rank with the cost that it had when it was last looked at.
+        self.candidates: dict[str, list[tuple[tuple[int, ...], int]]] = {}
 
     def assign(self, spec: FilterSpec) -> int:
-        rank = min(range(len(self.nodes)), key=lambda rank: self._cost(spec, rank))
+        rank = self._cheapest(spec)
         node = self.nodes[rank]
         self.on_rank[spec.name, rank] += 1
         self.on_node[spec.name, node] += 1
         self.take(rank)
         if spec.cores > 1:
-            spare = [other for other, load in enumerate(self.load) if not load and self.nodes[other] == node]
+            spare = [other for other in self.ranks_of[node] if not self.load[other]]
             for other in spare[: spec.cores - 1]:
                 self.borrowed.setdefault(rank, []).append(other)
                 self.take(other)
         return rank
+
+    def _cheapest(self, spec: FilterSpec) -> int:
+        """Costs only ever rise, so the top of the heap is the cheapest once its cost is up to date."""
+        heap = self.candidates.get(spec.name) or sorted((self._cost(spec, it), it) for it in range(len(self.nodes)))
+        if spec.instances != 1:
+            self.candidates[spec.name] = heap
+        while (cost := self._cost(spec, heap[0][1])) != heap[0][0]:
+            heapq.heapreplace(heap, (cost, heap[0][1]))
+        return heap[0][1]
 
     def _cost(self, spec: FilterSpec, rank: int) -> tuple[int, ...]:
         node = self.nodes[rank]

@@ -63,6 +63,8 @@ class Plan:
         for stream in self.streams:
             self.into[stream.target].append(stream)
             self.out_of[stream.source].append(stream)
+        self._instances_on: dict[tuple[int, str], list[int]] = {}
+        self._spilling_on: dict[int, int] = {}
 
     def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
         """The consumer instances on this rank, or else on its node, or else all."""
@@ -74,7 +76,16 @@ class Plan:
         )
 
     def instances_on(self, rank: int, name: str) -> list[int]:
-        return [instance for instance, where in enumerate(self.ranks[name]) if where == rank]
+        if (rank, name) not in self._instances_on:
+            self._instances_on[rank, name] = [index for index, where in enumerate(self.ranks[name]) if where == rank]
+        return self._instances_on[rank, name]
+
+    def spilling_on(self, rank: int) -> int:
+        """How many of the rank's filters and parts are of a class that says that it `spills`."""
+        if rank not in self._spilling_on:
+            names = (name for name in self.order for use in self.uses_of(name) if getattr(use.cls, "spills", False))
+            self._spilling_on[rank] = sum(len(self.instances_on(rank, name)) for name in names)
+        return self._spilling_on[rank]
 
     def uses_of(self, name: str) -> list[Use]:
         """The filter, and the parts that run with its instances and may have state."""

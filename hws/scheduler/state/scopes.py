@@ -33,6 +33,8 @@ class Scopes:
         self.modules = ModuleVersions() if owns_modules else None
         self.saved_groups = saved_groups
         self.scopes: list[Scope] = []
+        #: The last plan that was asked about, and whether it has several saved groups on this rank.
+        self._several_groups: tuple[Plan, bool] | None = None
 
     def new_scope(self, plan: Plan, name: str, instance: int, *, is_resumed: bool) -> Scope:
         neighbours = plan.instances_on(self.rank, name)
@@ -51,9 +53,11 @@ class Scopes:
             scope.close()
 
     def _has_several_saved_groups(self, plan: Plan) -> bool:
-        names = [name for name in plan.order if _runs_users_code(plan, name)] if self.saved_groups else []
-        own = [(name, instance) for name in names for instance in plan.instances_on(self.rank, name)]
-        return len(set(map(self.saved_groups.get, own))) > 1
+        if not (self._several_groups and self._several_groups[0] is plan):
+            names = [name for name in plan.order if _runs_users_code(plan, name)] if self.saved_groups else []
+            own = [(name, instance) for name in names for instance in plan.instances_on(self.rank, name)]
+            self._several_groups = plan, len(set(map(self.saved_groups.get, own))) > 1
+        return self._several_groups[1]
 
 
 class Versions:

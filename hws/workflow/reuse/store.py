@@ -19,10 +19,11 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.support import secrets
+from hws.support import digests, secrets
 from hws.support.json_files import write_json
 from hws.workflow.fingerprints import files
 from hws.workflow.model import history
+from hws.workflow.reuse import index
 
 VERSION = 1
 
@@ -74,26 +75,43 @@ def is_unwatched(segment: str) -> bool:
     return len(header) == _HEADER.size and _HEADER.unpack(header)[1] < RESULT
 
 
+def write_index(folder: Path, segments: list[str]) -> None:
+    """On the first rank, before any makes its `ResultStore`."""
+    if not segments:
+        return
+    path = _index_path(folder, segments)
+    draft = path.with_name(f"{os.urandom(6).hex()}.index")
+    with suppress(OSError):  # It only saves time.
+        for earlier in path.parent.glob("*.index"):
+            earlier.unlink(missing_ok=True)
+        with open(draft, "xb") as file:
+            file.write(_index_of(segments))
+        if secrets.are_known():
+            _make_private(draft)
+        draft.replace(path)
+
+
 class ResultStore:
     def __init__(self, folder: Path, segments: list[str]) -> None:
         self.path = folder / "results" / f"{time.time_ns():020}-{os.urandom(4).hex()}.segment"
         self.descriptor: int | None = None
         self.is_private = False
-        self.index: dict[bytes, list[tuple[str, int]]] = {}
-        self.unwatched: dict[bytes, list[tuple[str, int]]] = {}
-        for segment in segments:
-            self._scan(segment)
+        self.segments = segments
+        try:
+            self.index = index.Index(_index_path(folder, segments))
+        except OSError:  # There are no segments, or the folder is read-only, or another run has replaced the index.
+            self.index = index.Index(_index_of(segments))
 
     def __contains__(self, key: bytes) -> bool:
-        return key in self.index
+        return any(not is_old for _, is_old, _, _ in self.index.find(key))
 
     def find(self, key: bytes) -> Iterator[Any]:
         """Newest first. There are several if the files that they needed differed."""
-        return (value for _, value in _read(key, self.index.get(key, [])))
+        return (value for _, value in self._read(key, unwatched=False))
 
     def find_unwatched(self, key: bytes) -> Iterator[tuple[str, Any]]:
         """The same for results of hws 0.1, each with its segment."""
-        return _read(key, self.unwatched.get(key, []))
+        return self._read(key, unwatched=True)
 
     def add(self, key: bytes, kind: int, value: Any) -> None:
         payload = pickle.dumps(value)
@@ -109,38 +127,47 @@ class ResultStore:
         except OSError as error:
             raise InputError(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
 
-    def _scan(self, segment: str) -> None:
-        remembered_files_hold, offset = True, 0
-        with open(segment, "rb") as file:
-            end = os.fstat(file.fileno()).st_size
-            while offset + _HEADER.size <= end:
-                file.seek(offset)
-                key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
-                    return
-                if kind in (RESULT, SHARED):
-                    self.index.setdefault(key, []).append((segment, offset))
-                elif kind == _REMEMBERED and remembered_files_hold:
-                    read = _unpack(key, file.read(size), checksum)
-                    remembered_files_hold = read is not None and files.digest(read[0]) == read[1]
-                elif kind == _UNWATCHED or (kind == _REMEMBERING and remembered_files_hold):
-                    self.unwatched.setdefault(key, []).append((segment, offset))
-                offset += _HEADER.size + size
+    def _read(self, key: bytes, *, unwatched: bool) -> Iterator[tuple[str, Any]]:
+        for _, is_old, number, offset in reversed(self.index.find(key)):
+            if is_old == unwatched:
+                with open(self.segments[number], "rb", opener=files.open_unwatched) as file:
+                    file.seek(offset)
+                    _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+                    if (value := _unpack(key, file.read(size), checksum)) is not None:
+                        yield self.segments[number], value
+
+
+def _index_path(folder: Path, segments: list[str]) -> Path:
+    return folder / "results" / f"{digests.of_text(ascii(list(map(os.path.basename, segments))))}.index"
+
+
+def _index_of(segments: list[str]) -> bytes:
+    return index.encode(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
+
+
+def _scan(number: int, segment: str) -> Iterator[index.Entry]:
+    remembered_files_hold, offset = True, 0
+    with open(segment, "rb") as file:
+        end = os.fstat(file.fileno()).st_size
+        while offset + _HEADER.size <= end:
+            file.seek(offset)
+            key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+            if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
+                return
+            if kind in (RESULT, SHARED):
+                yield key, False, number, offset
+            elif kind == _REMEMBERED and remembered_files_hold:
+                read = _unpack(key, file.read(size), checksum)
+                remembered_files_hold = read is not None and files.digest(read[0]) == read[1]
+            elif kind == _UNWATCHED or (kind == _REMEMBERING and remembered_files_hold):
+                yield key, True, number, offset
+            offset += _HEADER.size + size
 
 
 def _make_private(*paths: Path) -> None:
     for path in paths:
         with suppress(OSError):  # It is someone else's, or the file system has no modes.
             path.chmod(path.stat().st_mode & 0o700)
-
-
-def _read(key: bytes, entries: list[tuple[str, int]]) -> Iterator[tuple[str, Any]]:
-    for segment, offset in reversed(entries):
-        with open(segment, "rb", opener=files.open_unwatched) as file:
-            file.seek(offset)
-            _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-            if (value := _unpack(key, file.read(size), checksum)) is not None:
-                yield segment, value
 
 
 def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:
