@@ -5,8 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from hws.batch_store import Archive
+from hws.errors import InputError
 
 _BLOCK_BYTES = 4 << 20
+
+
+class ArchiveError(InputError):
+    """The archive cannot be written, which is no fault of the state."""
 
 
 class PickleSink:
@@ -22,7 +27,10 @@ class PickleSink:
         while len(self.held) + len(rest) > _BLOCK_BYTES:
             room = _BLOCK_BYTES - len(self.held)
             self.held += rest[:room]
-            self.places.append(self.archive.write(self.held))
+            try:
+                self.places.append(self.archive.write(self.held))
+            except InputError as error:
+                raise ArchiveError(*error.args) from None
             self.held, rest = bytearray(), rest[room:]
         self.held += rest
 

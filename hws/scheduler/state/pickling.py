@@ -64,7 +64,7 @@ def capture(owner: Any) -> Saved:
         state = owner.save_state()
     try:
         return dumps(state, owner, _saving_to.get())
-    except InputError:  # The archive cannot be written.
+    except archived.ArchiveError:
         raise
     except Exception as error:
         names = [f"self.{name}" for name in state if fails(state[name], owner)] if isinstance(state, dict) else []
