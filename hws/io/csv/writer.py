@@ -38,6 +38,7 @@ class CsvWriter(TextWriter):
     usual_delimiter = ","
     has_schema = prepares = True
     part_extension = ".csv"
+    progress_names = (*TextWriter.progress_names, "_names_if_empty", "_has_reported_marks", "_marked_value")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,6 +216,7 @@ class TsvWriter(CsvWriter):
 
     usual_delimiter = "\t"
     part_extension = ".tsv"
+    progress_names = (*CsvWriter.progress_names, "_is_plain")
     _is_plain = False
 
     def can_prepare(self, rows: Any) -> bool:

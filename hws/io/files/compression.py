@@ -66,7 +66,7 @@ class ArchiveWriter:
         self._member.write(data)
 
     def append_member(self, member: Any) -> None:
-        self._end_member()
+        self.end_member()
         self._file.write(member)
         self._is_empty = False
 
@@ -77,9 +77,9 @@ class ArchiveWriter:
     def close(self) -> None:
         if self._is_empty:  # An empty archive has one member.
             self.write(b"")
-        self._end_member()
+        self.end_member()
 
-    def _end_member(self) -> None:
+    def end_member(self) -> None:
         member, self._member = self._member, None
         if member is not None:
             member.close()

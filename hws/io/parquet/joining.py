@@ -7,7 +7,7 @@ where they lie, and the footers are merged with those offsets moved.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -58,15 +58,22 @@ def _repeats(values: pa.ChunkedArray) -> bool:
 
 
 class JoinedFile:
-    def __init__(self, path: str, schema: pa.Schema, compression: str, notes: Mapping[bytes, bytes]) -> None:
+    def __init__(self, file: BinaryIO, schema: pa.Schema, compression: str, notes: Mapping[bytes, bytes]) -> None:
         """`notes` are stored as the schema's metadata, if the first rows come by `write_table`."""
         self.schema, self._compression, self._notes = schema, compression, notes
         #: That of the first piece, which stays as it is, and unparsed, unless others follow.
         self._first_footer = b""
         self._later_groups: list[thrift.Value] = []
         self._later_rows = 0
-        self._file = open(path, "wb")  # noqa: SIM115
+        self._file = file
         self._file.write(_MAGIC)
+
+    def footer_so_far(self) -> tuple[bytes, list[bytes], int]:
+        return self._first_footer, [group.content for group in self._later_groups], self._later_rows
+
+    def restore_footer(self, first: bytes, groups: list[bytes], rows: int) -> None:
+        self._first_footer, self._later_rows = first, rows
+        self._later_groups = list(map(thrift.from_dump, groups))
 
     def write_table(self, table: pa.Table) -> None:
         self.append(encode(table.replace_schema_metadata(self._notes or None), self._compression))

@@ -41,7 +41,11 @@ def dump(fields: Struct) -> bytes:
 
 def packed(fields: Struct) -> Value:
     """A struct as an item for a list, in the least memory."""
-    return Value(_STRUCT, dump(fields))
+    return from_dump(dump(fields))
+
+
+def from_dump(data: bytes) -> Value:
+    return Value(_STRUCT, data)
 
 
 def _read_struct(file: io.BytesIO) -> Struct:

@@ -104,6 +104,10 @@ class Output:
             return self._files.enter_context(closing(compression.ArchiveWriter(file, self.path)))
         return file
 
+    def open_anew(self) -> Any:
+        """The file at `seekable_path()`, empty. The caller closes it."""
+        return open(self.seekable_path(), "wb")
+
     def seekable_path(self) -> str:
         if self.staged and not compression.is_compressed(self.path):
             return self.staged

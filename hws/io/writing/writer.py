@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import enum
 import itertools
@@ -65,6 +66,10 @@ class FileWriter(Sender):
     part_extension: ClassVar[str | None] = None
     #: How many bytes of rows `partition_by` keeps in memory.
     grouping_bytes = 32 << 20
+    #: True if the format only appends to its file, and `progress` has all else that it needs to go on with it.
+    appends = False
+    #: The attributes that are part of the `progress`.
+    progress_names: ClassVar[tuple[str, ...]] = ("written", "_has_had_rows", "_has_had_batch")
     _stage = _WriterStage.WRITING
     _has_had_rows = _has_had_batch = False
 
@@ -106,6 +111,12 @@ class FileWriter(Sender):
         """Whether more producers write the same output sooner."""
         return self.takes_prepared or bool(self._partitioned)
 
+    @property
+    def can_go_on_in_place(self) -> bool:
+        """After a resume. A subclass of the user's may have state that `progress` does not know of."""
+        is_plain = self.index is None and not (self._partitioned or self._live or self.output.is_direct)
+        return self.appends and is_plain and type(self).__module__.startswith("hws.io.")
+
     def open(self) -> None:
         """Begins the file."""
 
@@ -140,10 +151,19 @@ class FileWriter(Sender):
         """Before `open`: the values that the file's folders name."""
 
     def format_state(self) -> Any:
-        """For text: what another writer needs to go on with this one's half-written file after a resume."""
+        """What another writer needs to go on with this one's half-written file after a resume."""
 
     def restore_format_state(self, state: Any) -> None:
         """Is called after `open`."""
+
+    def progress(self) -> dict[str, Any]:
+        """What a writer that `appends` needs besides its file's bytes. Later writing must not change it."""
+        attributes = {name: copy.copy(getattr(self, name)) for name in self.progress_names}
+        return {"attributes": attributes, "format": self.format_state()}
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        vars(self).update(progress["attributes"])
+        self.restore_format_state(progress["format"])
 
     def prepared(self, rows: Any) -> PreparedRows | None:
         with self._reporting():

@@ -15,11 +15,14 @@ from typing import Any, NamedTuple
 from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
+from hws.io.writing.kept import Mark
+from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity, instances, version1
 from hws.scheduler.checkpoint.archive import BatchArchive
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.code import LoadedCode
+from hws.scheduler.checkpoint.in_place import InPlace
 from hws.scheduler.checkpoint.journal import Journaled
 from hws.scheduler.checkpoint.module_variables import ModuleVariables, number_groups
 from hws.scheduler.checkpoint.store import Store
@@ -53,6 +56,8 @@ class _Report(NamedTuple):
     groups: list[dict[str, Any]]
     started: list[InstanceKey]
     code: dict[str, str]
+    #: Of the outputs that go on in place.
+    marks: list[Mark]
 
 
 def open_store(folder: Path) -> tuple[Store, Manifest | None]:
@@ -82,7 +87,7 @@ class Checkpointer:
             self.facts["topology_in_depth"] = identity.of_topology(graph, in_depth=True)
         self.modules = ModuleVariables()
         self.classes: dict[Task, Tracker] = {}
-        self.journals: dict[InstanceKey, Journaled] = {}
+        self.journals: dict[InstanceKey, Journaled | InPlace] = {}
         self.taken = 0
         self.due_at = self.trial_at = math.inf
 
@@ -127,7 +132,10 @@ class Checkpointer:
         if writer.resume == "attributes":
             self.journals.pop(key, None)
             return writer
-        self.journals[key] = Journaled(writer, self.store)
+        if isinstance(writer, FileWriter) and writer.can_go_on_in_place:
+            self.journals[key] = InPlace(writer, self.store)
+        else:
+            self.journals[key] = Journaled(writer, self.store)
         return self.journals[key]
 
     def admit(self, wiring: Wiring) -> None:
@@ -148,7 +156,10 @@ class Checkpointer:
             extents += [Extent(*group["extent"]) for group in self.manifest["groups"]]
         with blame("--checkpoint"):
             for extent in extents:
-                deque(read_blocks(self.store.folder, extent), 0)
+                if mark := self.manifest.get("outputs", {}).get(extent.file):
+                    Mark(*mark).check(self.store.folder)
+                elif extent.stop:
+                    deque(read_blocks(self.store.folder, extent), 0)
         then = self.manifest["code"]
         if self.is_version1:
             then = version1.migrate_code(then, self.code.look())
@@ -225,7 +236,7 @@ class Checkpointer:
         tasks, extents = self.rank.tasks, {}
         self.classes = {task: self.classes[task] for task in tasks}  # A change may have removed some.
         if not tasks:
-            return _Report({}, [], [], self.code.look())
+            return _Report({}, [], [], self.code.look(), [])
         file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
         archive = BatchArchive(self.store, f"batches-{self.taken}-{self.link.rank}")
         try:
@@ -233,7 +244,7 @@ class Checkpointer:
                 start = file.size
                 with task.guard, archived_in(archive), pickling.saving_to(archive):
                     instances.save(task, file, self.classes[task], self.modules.lasting(task))
-                    journals = self.journals[task.key].save_state() if task.key in self.journals else []
+                    journals = self.journals[task.key].extents() if task.key in self.journals else []
                 extents[task.key] = [file.since(start), *journals, *archive.take_kept()]
             groups = self.modules.save(tasks, file)
             file.sync()
@@ -245,7 +256,9 @@ class Checkpointer:
             file.close()
             archive.close()
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
-        return _Report(extents, groups, started, self.code.look())
+        outputs = (self.journals.get(task.key) for task in tasks)
+        marks = [output.mark for output in outputs if isinstance(output, InPlace) and output.mark]
+        return _Report(extents, groups, started, self.code.look(), marks)
 
     def _new_manifest(self, reports: list[_Report], amendments: Amendments) -> Manifest:
         plan = self.rank.plan
@@ -263,6 +276,7 @@ class Checkpointer:
             "started": [key for report in reports for key in report.started],
             "groups": [group for report in reports for group in report.groups],
             "cycles": [(sorted(names), sent) for names, sent in self.rank.voter.save_cycles()],
+            "outputs": {mark.name: mark for report in reports for mark in report.marks},
             "files": sorted({extent.file for written in extents.values() for extent in written}),
         }
 

@@ -1,12 +1,27 @@
-"""Lets any writer resume, whatever its format: the checkpoint keeps all that the writer was given."""
+"""Lets any writer resume, whatever its format: the checkpoint keeps all that the writer was given, compressed."""
 
 import os
 from typing import Any
 
+import lz4.frame
+
 from hws.channels import frames
+from hws.errors import InputError
 from hws.parts import Sender
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.store import Store
+
+#: In the names of journals. Those of version 1 are named otherwise, and are not compressed.
+_COMPRESSED = "-lz4-"
+
+
+def replay(store: Store, extents: list[Extent], writer: Sender) -> None:
+    for extent in extents:
+        for block in read_blocks(store.folder, extent):
+            if _COMPRESSED in extent.file:
+                block = lz4.frame.decompress(block, return_bytearray=True)
+            is_batch, rows = frames.unpack(block)
+            (writer.send_batch if is_batch else writer.send_records)(rows)
 
 
 class Journaled(Sender):
@@ -43,7 +58,7 @@ class Journaled(Sender):
     def complete(self) -> None:
         if not self.writes_now:
             self.writer.start()
-            self._replay(self.save_state())
+            replay(self.store, self.extents(), self.writer)
             self.writer.finish()
 
     def commit(self) -> None:
@@ -55,28 +70,27 @@ class Journaled(Sender):
         self.writer.discard()
 
     def save_state(self) -> list[Extent]:
+        return self.extents()
+
+    def extents(self) -> list[Extent]:
         if self.file:
             self.file.sync()
         return self.earlier + ([self.file.since(0)] if self.file else [])
 
     def restore_state(self, state: list[Extent]) -> None:
+        if not isinstance(state, list):
+            raise InputError("the checkpoint has a part of a file for this output, which is no longer a file")
         self.earlier = state
         if self.writes_now:
-            self._replay(state)
+            replay(self.store, state, self.writer)
 
     def _take(self, is_batch: bool, rows: Any) -> None:
-        self.file = self.file or BlockWriter(self.store.folder, self.store.file_name(f"output-{os.urandom(6).hex()}"))
-        self.file.add(*frames.pack((is_batch, rows))[0])
+        if not self.file:
+            name = self.store.file_name(f"output{_COMPRESSED}{os.urandom(6).hex()}")
+            self.file = BlockWriter(self.store.folder, name)
+        self.file.add(lz4.frame.compress(frames.join(frames.pack((is_batch, rows))[0])))
         if self.writes_now:
-            self._write(is_batch, rows)
-
-    def _replay(self, extents: list[Extent]) -> None:
-        for extent in extents:
-            for block in read_blocks(self.store.folder, extent):
-                self._write(*frames.unpack(block))
-
-    def _write(self, is_batch: bool, rows: Any) -> None:
-        (self.writer.send_batch if is_batch else self.writer.send_records)(rows)
+            (self.writer.send_batch if is_batch else self.writer.send_records)(rows)
 
     def _close(self) -> None:
         if self.file:

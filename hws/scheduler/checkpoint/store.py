@@ -1,8 +1,8 @@
 """A checkpoint's folder. The manifest names every file that counts, and replacing it is the commit.
 
-Files are never changed once a manifest names them, apart from growing. So a job that is killed at any moment
-leaves the last manifest and all that it names. There are no locks: a run claims the folder by name, and one
-that finds its claim gone stops.
+What a manifest names of a file is never changed, though the file may grow. So a job that is killed at any
+moment leaves the last manifest and all that it names. There are no locks: a run claims the folder by name,
+and one that finds its claim gone stops.
 """
 
 import json
@@ -61,13 +61,23 @@ class Store:
 
     def commit(self, manifest: dict[str, Any]) -> None:
         with writing(self.folder / _MANIFEST):
-            if not self.has_claim():
-                raise InputError(f"{self.folder}: another run has taken over this checkpoint")
+            self.check_claim()
             self._sync_folder()
             self._replace(
                 _MANIFEST, json.dumps({"version": VERSION, "checksum": _checksum(manifest), "manifest": manifest})
             )
             self.sweep(manifest["files"])
+
+    def create_output(self) -> Path:
+        """A new, empty file for a writer that goes on in place."""
+        path = self.folder / self.file_name(f"partial-{os.urandom(6).hex()}")
+        with writing(path):
+            open(path, "xb", opener=open_new).close()
+        return path
+
+    def check_claim(self) -> None:
+        if not self.has_claim():
+            raise InputError(f"{self.folder}: another run has taken over this checkpoint")
 
     def has_claim(self) -> bool:
         with suppress(FileNotFoundError):

@@ -172,7 +172,8 @@ def test_damage_and_newer_formats_are_refused(job, lines):
     interrupt(job)
     for path in list((job.folder / "saved").glob("*.hws-blocks")):
         whole = path.read_bytes()
-        for damaged in (whole[:-1], whole[:20] + bytes([whole[20] ^ 1]) + whole[21:]):
+        at = min(20, len(whole) - 1)
+        for damaged in (whole[:-1], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             path.write_bytes(damaged)
             assert f"{path.name}: the checkpoint is damaged" in job.run(*SAVING, status=2).stderr
         path.write_bytes(whole)

@@ -1,0 +1,218 @@
+"""Text and Parquet outputs go on in place after a stop or a failure, on any number of ranks."""
+
+import os
+import random
+import signal
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import hws
+from hws.io.files import compression
+from hws.io.parquet.writer import ParquetWriter
+from hws.io.writing import kept
+from hws.scheduler.checkpoint.store import Store
+from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Job
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.settings import Checkpoints, Settings
+from hws.testing.simulation import Simulation
+from hws.topology.load import make_graph
+
+STEPS = 60
+#: The step at which the job is to end early, by "stop" or "fail".
+PLAN = {}
+LINKS = []
+
+
+class Rows(hws.Filter):
+    """Its values need a wider type half way."""
+
+    resume = "attributes"
+
+    def __init__(self, as_batches=False, steps=STEPS):
+        self.as_batches, self.steps, self.step = as_batches, steps, 0
+
+    def generate(self):
+        while self.step < self.steps:
+            while self.step >= PLAN.get("stop", STEPS):  # Or the job might be done before it has heard.
+                PLAN["is_stopping"] = True
+                yield hws.Records([])
+            self.step += 1
+            if self.step == PLAN.get("fail"):
+                raise MemoryError
+            value = self.step + 0.5 if self.step > STEPS // 2 else self.step
+            rows = [{"id": f"é{self.instance} {self.step} {row}", "value": value} for row in range(20)]
+            for link in LINKS:  # Time passes, so that there are snapshots on the way.
+                link.clock += 0.001
+            yield hws.Batch(pa.RecordBatch.from_pylist(rows)) if self.as_batches else hws.Records(rows)
+
+
+@pytest.fixture(autouse=True)
+def small_sizes(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    monkeypatch.setattr(kept, "_BUFFER_BYTES", 300)
+    monkeypatch.setattr(ParquetWriter, "group_bytes", 5000)
+    monkeypatch.setattr(ParquetWriter, "least_prepared_bytes", 0)
+
+
+def graph_of(writer, instances=1, as_batches=False, early=None):
+    topology = hws.Topology("rows")
+    topology.filter("rows", Rows, instances=instances, params={"as_batches": as_batches})
+    topology.write("rows", writer)
+    if early:
+        topology.filter("few", Rows, params={"steps": 2})
+        topology.write("few", early)
+    return make_graph(topology.document, {}, "rows.py")
+
+
+def run(graph, folder, ranks=1, **plan):
+    PLAN.clear()
+    PLAN.update(plan)
+    limits = Limits(64, 600)
+    settings = Settings(limits, True, None, folder and Checkpoints(folder, 0.002), owns_process=False)
+    simulation = Simulation(ranks)
+    LINKS[:] = simulation.links
+    outcomes = simulation.run(lambda link: Job(link, settings, lambda: "is_stopping" in PLAN).run(lambda _: graph))
+    return outcomes[0].status, "".join(outcome.message or "" for outcome in outcomes)
+
+
+def contents(folder):
+    """By file, what comes first, and the rest in any order."""
+    found = {}
+    for path in folder.iterdir():
+        if path.suffix == ".parquet":
+            table = pq.read_table(path)
+            found[path.name] = table.schema, sorted(map(repr, table.to_pylist()))
+        else:
+            with open(path, "rb") as file:
+                data = (
+                    compression.wrap(file, path.name, "rb") if compression.is_compressed(path.name) else file
+                ).read()
+            lines = data.decode("utf-16" if "wide" in path.name else "utf-8").splitlines()
+            found[path.name] = ".csv" in path.name and lines[0], sorted(lines)
+    return found
+
+
+#: By the number of instances.
+NAMES = {
+    1: "a.jsonl a.txt a.csv.gz a.csv.xz a.csv.lz4 wide.csv a.parquet",
+    2: "a.tsv a.jsonl.zst a.csv.bz2 a.parquet {instance}.csv {instance}.parquet",
+}
+
+
+@pytest.mark.parametrize(("name", "instances"), [(name, count) for count in NAMES for name in NAMES[count].split()])
+def test_a_broken_run_gives_the_output_of_an_unbroken_one(tmp_path, name, instances):
+    rng = random.Random(f"{name} {instances}")
+    as_batches, options = rng.random() < 0.5, {"encoding": "utf-16"} if "wide" in name else {}
+    whole, broken = (
+        graph_of(
+            {"path": f"{tmp_path}/{it}/{name}", **options}, instances, as_batches, f"{tmp_path}/{it}/early.parquet"
+        )
+        for it in ("whole", "broken")
+    )
+    assert run(whole, None) == (DONE, "")
+    folder = tmp_path / "checkpoint"
+    for step in (8, 20, 33, 45):
+        status, message = run(broken, folder, rng.randint(1, 3), **{rng.choice(["stop", "fail"]): step})
+        assert status == STOPPED or (status == FAILED and "MemoryError" in message), message
+        assert not list((tmp_path / "broken").iterdir()) and not list(folder.glob("*-output-*"))
+    assert list(folder.glob("*-partial-*"))
+    assert run(broken, folder, rng.randint(1, 3)) == (DONE, "")
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+    assert not list(folder.iterdir())
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    output, folder = tmp_path / "a.jsonl", tmp_path / "checkpoint"
+    output.write_text("earlier")
+    output.chmod(0o640)
+    graph = graph_of(str(output))
+    assert run(graph, folder, stop=30)[0] == STOPPED and output.read_text() == "earlier"
+    (partial,) = folder.glob("*-partial-*")
+    return graph, folder, partial, output
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_the_partial_file_becomes_the_output(stopped, monkeypatch, can_link):
+    graph, folder, partial, output = stopped
+    inode = partial.stat().st_ino
+    if not can_link:
+        monkeypatch.setattr(os, "link", lambda *_: os.close(-1))
+    assert run(graph, folder) == (DONE, "")
+    assert (output.stat().st_ino == inode) == can_link and output.stat().st_mode & 0o777 == 0o640
+    assert len(set(output.read_text().splitlines())) == 20 * STEPS
+
+
+@pytest.mark.parametrize("damage", [None, lambda data: data[:-1], lambda data: b"?" + data[1:]])
+def test_a_missing_or_damaged_file_is_refused(stopped, damage):
+    graph, folder, partial, output = stopped
+    partial.write_bytes(damage(partial.read_bytes())) if damage else partial.unlink()
+    status, message = run(graph, folder)
+    assert status == REFUSED and partial.name in message and output.read_text() == "earlier"
+
+
+def test_damage_before_the_tail_is_found_before_the_output_takes_its_name(monkeypatch, request):
+    monkeypatch.setattr(kept, "_TAIL_BYTES", 500)
+    graph, folder, partial, output = request.getfixturevalue("stopped")
+    partial.write_bytes(b"?" + partial.read_bytes()[1:])
+    status, message = run(graph, folder)
+    assert status == FAILED and "is damaged" in message and output.read_text() == "earlier"
+
+
+def test_an_output_that_took_its_name_just_before_a_kill_is_not_touched(stopped, monkeypatch):
+    graph, folder, _, output = stopped
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "clear", lambda _: None)
+        patch.setattr(Store, "commit", lambda *_: None)
+        assert run(graph, folder) == (DONE, "")
+    finished = output.read_text()
+    assert run(graph, folder, stop=50)[0] == STOPPED and output.read_text() == finished
+    assert run(graph, folder) == (DONE, "") and output.read_text() == finished
+
+
+def test_a_run_that_has_lost_the_checkpoint_writes_no_more(tmp_path):
+    first = Store(tmp_path, "first")
+    first.claim(None)
+    file = kept.KeptFile(first, str)
+    file.write(b"x" * 400)
+    (tmp_path / "claim.hws").write_text("second")
+    with pytest.raises(hws.errors.InputError, match="taken over"):
+        file.write(b"y" * 400)
+    file.abandon()
+    assert file.path.read_bytes() == b"x" * 400
+
+
+KILLED = """
+import os, signal, time, hws
+
+class Numbers(hws.Filter):
+    resume = "attributes"
+    step = 0
+
+    def generate(self):
+        while self.step < 60:
+            self.step += 1
+            time.sleep(0.005)
+            if str(self.step) == os.environ.get("KILL_AT"):
+                os.kill(os.getpid(), signal.SIGKILL)
+            yield hws.Records([{"n": self.step * 100 + row} for row in range(100)])
+
+topology = hws.Topology("killed")
+topology.filter("numbers", Numbers)
+for name in ("n.jsonl", "n.csv.gz", "n.parquet"):
+    topology.write("numbers", name)
+"""
+
+
+def test_outputs_are_right_after_kill_9(job):
+    job.write("job.py", KILLED)
+    words = ("job.py", "--checkpoint=saved", "--checkpoint-every=0.02")
+    for step in ("25", "50"):
+        job.run(*words, env={"KILL_AT": step}, status=-signal.SIGKILL)
+    job.run(*words, ranks=2)
+    assert job.counters()["resumed"]
+    for name in ("n.jsonl", "n.csv.gz", "n.parquet"):
+        assert duckdb.sql(f"select n from '{job.folder / name}'").fetchall() == [(n,) for n in range(100, 6100)]
