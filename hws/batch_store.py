@@ -148,7 +148,7 @@ class BatchStore:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         archive = _archive.get() if state["is_archived"] else None
-        limits = [limit for limit in (state["memory"], archive and archive.memory) if limit is not None]
+        limits = [limit for limit in (state["memory"], archive.memory if archive else None) if limit is not None]
         BatchStore.__init__(self, min(limits, default=None))
         for partition, stored in state["blocks"].items():
             self._blocks[partition] = [self._load(archive, *block) for block in stored]

@@ -6,7 +6,6 @@ from typing import Any
 
 import hws
 from hws.batches import rows
-from hws.filters.compiling.translation.decorator import compile_instance
 from hws.reducers import Function, find_function
 
 
@@ -34,6 +33,8 @@ class Apply(hws.Filter):
         if getattr(self.function, "_hws_compiled", False):
             if batches:
                 raise hws.InputError("a function with @hws.compiled takes one record at a time; leave out `batches`")
+            from hws.filters.compiling.translation.decorator import compile_instance
+
             compile_instance(self, self._process_compiled)
 
     def _process_compiled(self, port: str, record: Any) -> None:

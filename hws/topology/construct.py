@@ -8,9 +8,10 @@ from hws.topology.blame import blame
 from hws.topology.model import Use
 
 
-def construct(use: Use, *, memory: int | None = None, **context: Any) -> Any:
+def construct(use: Use, **context: Any) -> Any:
     """Sets the context as attributes before `__init__` runs, which therefore need not call `super()`."""
-    if getattr(use.cls, "spills", False):
+    memory = context.pop("memory", None)
+    if getattr(use.cls, "spills", False):  # Any other class may have a use of its own for the name.
         context["memory"] = memory
     with blame(use.where), references.inside(use.folder):
         made: Any = object.__new__(use.cls)

@@ -80,6 +80,8 @@ def _plain(value: Any) -> Any:
         return records.named(value)
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
+    if isinstance(value, decimal.Decimal) and value.as_tuple().exponent == 0:  # Such as SQL's sum of integers.
+        return int(value)
     if isinstance(value, decimal.Decimal | datetime.timedelta | uuid.UUID | complex):
         return str(value)
     if isinstance(value, bytes | bytearray):
