@@ -76,7 +76,7 @@ def _run(output: str, steps: int, every: float | None) -> dict[str, float]:
             raise RuntimeError(f"{command} ended with {status}")
         snapshots += json.loads((folder / "run" / "counters.json").read_text())["checkpoints"]
     query = f"select count(*), bit_xor(hash(id, x, y, text)) from '{folder / output}'"
-    ((rows, digest),) = duckdb.sql(query).fetchall()
+    ((rows, digest),) = duckdb.execute(query).fetchall()
     if rows != 2 * steps * ROWS:
         raise AssertionError(f"{output} has {rows} rows")
     figures = {"seconds": seconds, "peak_disk_mb": max(peak, _disk_bytes(folder)) / 1e6, "digest": digest}

@@ -41,13 +41,20 @@ def crowding(options: Options) -> None:
 
 def many_ranks(options: Options) -> None:
     count = 1000 * max(1, int(30 * options.scale))
-    record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in _ranks(options)})
+    ranks_tried = _ranks(options)[:3]
+    record("All to all, simulated", options, {f"{ranks} ranks": all_to_all(ranks, count) for ranks in ranks_tried})
 
 
 def many_ranks_of_batches(options: Options) -> None:
     count = 1000 * max(1, int(30 * options.scale))
     figures = {f"{ranks} ranks": all_to_all(ranks, count, KeyBatches) for ranks in _ranks(options)[:3]}
     record("All to all in batches, simulated", options, figures)
+
+
+def most_ranks(options: Options) -> None:
+    """With few records, since one process does the work of all."""
+    figures = {f"{ranks} ranks": all_to_all(ranks, 1000) for ranks in _ranks(options)}
+    record("All to all of 1,000 records a rank, simulated", options, figures)
 
 
 def set_up(options: Options) -> None:
@@ -60,5 +67,5 @@ def _ranks(options: Options) -> tuple[int, ...]:
 
 
 def measure(options: Options) -> None:
-    for part in (growth, crowding, many_ranks, many_ranks_of_batches, set_up):
+    for part in (growth, crowding, many_ranks, many_ranks_of_batches, most_ranks, set_up):
         part(options)

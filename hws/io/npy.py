@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.files import signatures
+from hws.io.files import compression, signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.array_reader import ArrayReader
 from hws.io.writing.array_writer import ArrayWriter
@@ -92,12 +92,18 @@ def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) ->
 class NpyWriter(ArrayWriter):
     """Rows with columns make a structured array, unless `index` leaves only one."""
 
+    progress_names = (
+        *ArrayWriter.progress_names,
+        *("_held", "_held_bytes", "_empty", "_has_rows", "_schema", "_row", "_count"),
+    )
+
     def __post_init__(self) -> None:
         super().__post_init__()
         self._closing = ExitStack()
+        self.appends = not compression.is_compressed(self.path)
 
     def open(self) -> None:
-        self._file = self._closing.enter_context(open(self.output.seekable_path(), "wb+"))  # noqa: SIM115
+        self._file = self._closing.enter_context(self.output.open_anew())
         self._row: np.dtype | None = None
         self._count = 0
 
@@ -112,7 +118,7 @@ class NpyWriter(ArrayWriter):
         own = np.dtype((rows.dtype, rows.shape[1:]))
         if self._row is None:
             self._row = own
-            self._file.write(_header(own, 0))
+            self.output.write_head(self._file, _header(own, 0))
         elif (common := arrays.common_type(self._row, own)) != self._row:
             self._widen(self._row, common)
         self._file.write(arrays.cast(rows, self._row.base).tobytes())
@@ -121,8 +127,7 @@ class NpyWriter(ArrayWriter):
     def close(self) -> None:
         super().close()
         assert self._row is not None
-        self._file.seek(0)
-        self._file.write(_header(self._row, self._count))
+        self.output.write_head(self._file, _header(self._row, self._count))
         self._closing.close()
 
     def abandon(self) -> None:
@@ -130,14 +135,15 @@ class NpyWriter(ArrayWriter):
 
     def _widen(self, narrow: np.dtype, wide: np.dtype) -> None:
         with tempfile.TemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as copy:
-            self._file.seek(len(_header(narrow, 0)))
-            shutil.copyfileobj(self._file, copy)
+            self._closing.close()
+            with open(self.output.seekable_path(), "rb") as earlier:
+                earlier.seek(len(_header(narrow, 0)))
+                shutil.copyfileobj(earlier, copy)
             copy.seek(0)
-            self._file.seek(0)
-            self._file.write(_header(wide, 0))
+            self._file = self._closing.enter_context(self.output.open_anew())
+            self.output.write_head(self._file, _header(wide, 0))
             while data := copy.read(narrow.itemsize * (1 + self.held_bytes // max(1, wide.itemsize))):
                 self._file.write(arrays.cast(np.frombuffer(data, narrow.base), wide.base).tobytes())
-            self._file.truncate()
         self._row = wide
 
 

@@ -96,6 +96,10 @@ class NpzReader(npy.NpyReader):
 class NpzWriter(npy.NpyWriter):
     """An array for each column, or the one array `data`. They are one .npy file until their length is known."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.appends = False  # Its end writes the whole file again.
+
     def close(self) -> None:
         super().close()
         path = self.output.seekable_path()

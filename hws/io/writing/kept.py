@@ -1,6 +1,7 @@
 """An output that grows in a checkpoint's folder, so that a resume goes on where the last snapshot left it.
 
-The file is only ever appended to. A snapshot notes its length and its checksum, and a resume cuts off what came later.
+But for a head that is written again at the end, the file is only ever appended to. A snapshot notes its length and
+its checksum, and a resume cuts off what came later.
 At the end it gets a second name beside the target, or is copied there if that is on another file system.
 """
 
@@ -46,10 +47,12 @@ class Mark(NamedTuple):
     checksum: int
     tail_start: int
     checksum_before_tail: int
+    #: The bytes at the start that no checksum covers.
+    head_size: int = 0
 
     def check(self, folder: Path, *, whole: bool = False) -> None:
         path = folder / self.name
-        start, checksum = (0, 0) if whole else (self.tail_start, self.checksum_before_tail)
+        start, checksum = (self.head_size, 0) if whole else (self.tail_start, self.checksum_before_tail)
         left = self.size - start
         try:
             with open(path, "rb", buffering=0) as file:
@@ -73,7 +76,7 @@ class KeptFile:
         self._keeper = keeper
         self._file: io.FileIO | None = None
         self._held = bytearray()
-        self._size = self._checksum = 0
+        self._size = self._checksum = self._head_size = 0
         #: Two earlier sizes, each with its checksum. The tail begins at the first.
         self._milestones = [(0, 0), (0, 0)]
         self._is_resumed = False
@@ -97,6 +100,17 @@ class KeptFile:
                 self._write_held()
         return view.nbytes
 
+    def write_head(self, head: bytes) -> None:
+        if not self._head_size:
+            self._append(memoryview(head))
+            self._head_size, self._checksum = len(head), 0
+            self._milestones = [(len(head), 0)] * 2
+            return
+        assert self._file and self.path and len(head) == self._head_size
+        self._append(memoryview(b""))  # Refuses if the file is now another run's.
+        with _writing(self.path):
+            os.pwrite(self._file.fileno(), head, 0)
+
     def flush(self) -> None:
         """Nobody reads it before a snapshot or the end."""
 
@@ -110,7 +124,7 @@ class KeptFile:
             return None
         with _writing(self.path):
             os.fsync(self._file.fileno())
-        return Mark(self.path.name, self._size, self._checksum, *self._milestones[0])
+        return Mark(self.path.name, self._size, self._checksum, *self._milestones[0], self._head_size)
 
     def go_on(self, mark: Mark) -> None:
         self.path = earlier = self._keeper.folder / mark.name
@@ -122,6 +136,7 @@ class KeptFile:
             self._file.truncate(mark.size)
             self._file.seek(mark.size)
         self._held.clear()
+        self._head_size = mark.head_size
         self._size, self._checksum, self._is_resumed = mark.size, mark.checksum, True
         self._milestones = [(mark.tail_start, mark.checksum_before_tail), (mark.size, mark.checksum)]
 
@@ -179,6 +194,9 @@ class KeptOutput(Output):
         self.file.abandon()
         self.file = KeptFile(self._keeper, self._hidden_file)
         return self.file
+
+    def write_head(self, file: KeptFile, head: bytes) -> None:
+        file.write_head(head)
 
     def seekable_path(self) -> str:
         """Only for reading, once the file is closed."""

@@ -108,6 +108,12 @@ class Output:
         """The file at `seekable_path()`, empty. The caller closes it."""
         return open(self.seekable_path(), "wb")
 
+    def write_head(self, file: Any, head: bytes) -> None:
+        """Begins a file from `open_anew` with these bytes, or puts them in the place of as many that it began with."""
+        file.seek(0)
+        file.write(head)
+        file.seek(0, os.SEEK_END)
+
     def seekable_path(self) -> str:
         if self.staged and not compression.is_compressed(self.path):
             return self.staged

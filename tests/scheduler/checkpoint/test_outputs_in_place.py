@@ -1,16 +1,18 @@
-"""Text and Parquet outputs go on in place after a stop or a failure, on any number of ranks."""
+"""Text, Parquet and .npy outputs go on in place after a stop or a failure, on any number of ranks."""
 
 import os
 import random
 import signal
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import hws
 from hws.io.files import compression
+from hws.io.npy import NpyWriter
 from hws.io.parquet.writer import ParquetWriter
 from hws.io.writing import kept
 from hws.scheduler.checkpoint.store import Store
@@ -53,6 +55,7 @@ class Rows(hws.Filter):
 def small_sizes(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(kept, "_BUFFER_BYTES", 300)
+    monkeypatch.setattr(NpyWriter, "held_bytes", 3000)
     monkeypatch.setattr(ParquetWriter, "group_bytes", 5000)
     monkeypatch.setattr(ParquetWriter, "least_prepared_bytes", 0)
 
@@ -85,6 +88,9 @@ def contents(folder):
         if path.suffix == ".parquet":
             table = pq.read_table(path)
             found[path.name] = table.schema, sorted(map(repr, table.to_pylist()))
+        elif path.suffix == ".npy":
+            array = np.load(path)
+            found[path.name] = array.dtype, sorted(array.tolist())
         else:
             with open(path, "rb") as file:
                 data = (
@@ -97,8 +103,8 @@ def contents(folder):
 
 #: By the number of instances.
 NAMES = {
-    1: "a.jsonl a.txt a.csv.gz a.csv.xz a.csv.lz4 wide.csv a.parquet",
-    2: "a.tsv a.jsonl.zst a.csv.bz2 a.parquet {instance}.csv {instance}.parquet",
+    1: "a.jsonl a.txt a.csv.gz a.csv.xz a.csv.lz4 wide.csv a.parquet a.npy",
+    2: "a.tsv a.jsonl.zst a.csv.bz2 a.parquet {instance}.csv {instance}.parquet {instance}.npy",
 }
 
 
