@@ -42,7 +42,7 @@ def columns_in(expression: str) -> set[str] | None:
     Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
     """
     tree = _tree(expression)
-    nodes = list(_nodes(tree))
+    nodes = list(nodes(tree))
     if tree["error"] or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
         return None
     names = [name for node in nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]]
@@ -82,7 +82,7 @@ def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
     """The values of operands that are constants."""
     import duckdb
 
-    if not all(map(_is_constant, _nodes(operands))):
+    if not all(map(_is_constant, nodes(operands))):
         return None
     query = copy.deepcopy(tree)
     _selected(query)[:] = operands
@@ -120,10 +120,11 @@ def _database() -> Any:
     return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
 
 
-def _nodes(value: Any) -> Iterator[dict[str, Any]]:
+def nodes(value: Any) -> Iterator[dict[str, Any]]:
+    """Of a syntax tree as DuckDB gives it in JSON: each node before those inside it."""
     if isinstance(value, dict):
         yield value
         value = list(value.values())
     if isinstance(value, list):
         for item in value:
-            yield from _nodes(item)
+            yield from nodes(item)

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 
 from hws import filters
+from hws.errors import InputError
 from hws.topology import registry
 
 _WIDTH = 100
@@ -17,12 +18,16 @@ def describe_parts() -> str:
     exported = {name: getattr(filters, name) for name in filters.__all__}
     sections = []
     for kind, (base, names) in registry.KINDS.items():
-        classes = {name: registry.find_class(kind, name) for name in names}
-
+        classes, missing = {}, []
+        for name in names:
+            try:
+                classes[name] = registry.find_class(kind, name)
+            except InputError as error:  # Its extra is not installed.
+                missing += _two_columns(name, [str(error)])
         for name, found in exported.items():
             if isinstance(found, type) and issubclass(found, base):
                 classes[f"{filters.__name__}:{name}"] = found
-        lines = [line for name, cls in classes.items() for line in _entry(name, cls)]
+        lines = [line for name, cls in classes.items() for line in _entry(name, cls)] + missing
         if kind == "transport":
             lines = [*_two_columns(", ".join(registry.LINK_TRANSPORTS), ["Shared memory on a node, or MPI."]), *lines]
         sections.append("\n".join([f"built-in {kind}s:", *lines]))

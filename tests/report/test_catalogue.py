@@ -26,3 +26,9 @@ def test_a_new_part_needs_no_entry_of_its_own(monkeypatch):
 
     monkeypatch.setitem(registry.KINDS["codec"][1], "rot", Rot)
     assert "rot Turns each byte. options: key (required), step=13, table built-in" in " ".join(describe_parts().split())
+
+
+def test_help_names_the_extra_that_a_format_lacks(job):
+    job.write("sitecustomize.py", "import sys\nsys.modules['xarray'] = None")
+    shown = job.run("--help", env={"PYTHONPATH": str(job.folder)}).stdout
+    assert "hws[xarray]" in shown and "parquet" in shown

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 import hws
+from hws.expressions import nodes
 from hws.filters.tables import keys, sql
 
 #: For each function, the one that merges its results.
@@ -105,7 +106,7 @@ class Decomposition:
 
     def _formula(self, text: str) -> str:
         tree = sql.parse(text)
-        for node in sql.nodes(tree):
+        for node in nodes(tree):
             self._has_subquery |= node.get("class") == "SUBQUERY"
             if node.get("class") == "FUNCTION" and (replacement := self._replacement(node)):
                 node.clear()

@@ -16,6 +16,7 @@ import pyarrow as pa
 
 import hws
 from hws.errors import suggest
+from hws.expressions import nodes
 
 #: The table that a query reads.
 ROWS = "__hws_rows"
@@ -149,16 +150,6 @@ def to_sql(node: Node) -> str:
 
 def has_node(text: str, kind: str) -> bool:
     return any(node.get("class") == kind for node in nodes(parse(text)))
-
-
-def nodes(tree: Any) -> Iterator[Node]:
-    """Each node before those inside it."""
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    if isinstance(tree, list):
-        for item in tree:
-            yield from nodes(item)
 
 
 def _parse_query(query: str) -> Node:

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from hws import batches
 from hws.errors import InputError
+from hws.expressions import nodes
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
 from hws.workflow.model.shape import TableShape
@@ -111,7 +112,7 @@ class QueryDatabase:
     def _may_be_large(self, tree: dict[str, Any]) -> bool:
         """A table function, such as `read_parquet`, may give any number of rows."""
         [(most,)] = self.connection.execute("select max(estimated_size) from duckdb_tables()").fetchall()
-        has_function = any(node.get("type") == "TABLE_FUNCTION" for node in syntax.nodes(tree))
+        has_function = any(node.get("type") == "TABLE_FUNCTION" for node in nodes(tree))
         return has_function or (most or 0) > parallel.ROW_GROUP_ROWS
 
     def _load(self, table: str, shape: TableShape, carried: set[str]) -> None:

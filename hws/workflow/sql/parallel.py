@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
+from hws.expressions import nodes
 from hws.workflow.sql import syntax
 
 #: DuckDB gives a thread this many rows of a table at a time, so fewer gain nothing.
@@ -81,7 +82,7 @@ def _plan_attempt(connection: Any, sql: str) -> _Attempt | None:
     modifiers = {modifier["type"]: modifier for modifier in query["modifiers"]}
     top = _top_operators(plan["plans"][0])
     limit = top.get("LOGICAL_LIMIT") if "LIMIT_MODIFIER" in modifiers else None
-    if not _ignores_order(connection, [node for node in syntax.nodes([plan, tree]) if node is not limit]):
+    if not _ignores_order(connection, [node for node in nodes([plan, tree]) if node is not limit]):
         return None
     if _keeps_order(connection, sql):
         return _Attempt(sql, None)
@@ -141,7 +142,7 @@ def _name_of(function: dict[str, Any]) -> str:
 def _keeps_order(connection: Any, sql: str) -> bool:
     """By the optimised plan, since the optimiser turns some conditions into joins."""
     plan = json.loads(connection.execute(f"explain (format json) {sql}").fetchall()[0][1])
-    return all(node["name"].strip() in _ORDER_KEEPING for node in syntax.nodes(plan) if "children" in node)
+    return all(node["name"].strip() in _ORDER_KEEPING for node in nodes(plan) if "children" in node)
 
 
 def _has_ties(connection: Any, keys: list[int]) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from hws.workflow.sql.syntax import nodes
+from hws.expressions import nodes
 
 Node = dict[str, Any]
 

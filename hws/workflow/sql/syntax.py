@@ -9,6 +9,7 @@ from typing import Any
 import duckdb
 
 from hws.errors import InputError
+from hws.expressions import nodes
 
 #: The columns that `with_origins` adds begin with this.
 ORIGIN = "hws_origin_"
@@ -97,15 +98,6 @@ def _leaves(table: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield from (*_leaves(table["left"]), *_leaves(table["right"]))
     else:
         yield table
-
-
-def nodes(value: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from nodes(item)
 
 
 def _without_locations(value: Any) -> Any:
