@@ -82,9 +82,10 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
             spec = _filter(name, parameters.fill(table, params, where), where, types, faults)
             filters[name] = replace(spec, origin=origin)
     streams = {stream.name: stream for stream in graph.streams}
+    names = {*filters, *tables}
     for where, table in _stream_tables(fragment, params, faults):
         with faults:
-            stream = _stream(table, where, {*filters, *tables}, fragment.formats, types)
+            stream = _stream(table, where, names, fragment.formats, types)
             if all(name in filters for name in stream.filters()):
                 stream = replace(stream, name=_unused_name(stream.name, streams))
                 streams[stream.name] = stream

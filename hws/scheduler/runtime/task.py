@@ -341,7 +341,7 @@ class Task:
         if self._phase is Phase.NEW:
             self._start(self.feeds, self.outlets)
             if self.context.journal:
-                pickling.capture(self.filter)  # What cannot be saved shows now, not at the first checkpoint.
+                pickling.try_capturing(self.filter)  # What cannot be saved shows now, not at the first checkpoint.
         elif self._deferred_calls:
             self._deferred_calls.popleft()()
         elif not self.takes_input:

@@ -71,6 +71,7 @@ def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch
     plan = WorkflowPlan(fragments, reasons, token, work, record if launch.run_dir else None)
     if checkpoint:
         plan.segments = store.list_segments(checkpoint)
+        store.write_index(checkpoint, plan.segments)
         from hws.workflow.reuse.limits import fingerprint_all  # A run with no checkpoint loads none of that.
 
         plan.fingerprints, reuse_reasons = fingerprint_all(definition, settings.here, settings.params, launch)
