@@ -11,6 +11,7 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -18,7 +19,6 @@ from urllib.parse import quote
 from hws.errors import InputError
 from hws.workflow.fingerprints import files, scripts
 from hws.workflow.provenance import database, redaction
-from hws.workflow.provenance.prov_json import moment
 
 METADATA = "ro-crate-metadata.json"
 
@@ -53,7 +53,8 @@ def _link(entity: Entity | str) -> Entity:
 
 
 def _time(seconds: float) -> str:
-    return str(moment(round(seconds, 3))).replace(" ", "T")
+    """The profile allows no finer times than milliseconds."""
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")
 
 
 class _Crate:
@@ -72,7 +73,9 @@ class _Crate:
         with closing(database.open_alone(self.folder / database.FILE)) as copy:
             self.connection.backup(copy)
             copy.execute("pragma journal_mode = delete").fetchall()
-        self.parts[database.FILE] = self._add(database.FILE, "File", name="The run's full provenance")
+        self.parts[database.FILE] = self._add(
+            database.FILE, "File", name="The run's full provenance", encodingFormat="application/vnd.sqlite3"
+        )
         for profile, name in _PROFILES.items():
             self._add(profile, "CreativeWork", name=name, version=profile.rpartition("/")[2])
         root = self._add(
@@ -103,7 +106,9 @@ class _Crate:
             "#hws", "ComputerLanguage", name="hws workflow (Python)", url=_link(_LANGUAGE), version=version
         )
         kinds = ["File", "SoftwareSourceCode", "ComputationalWorkflow"]
-        self.parts[run["file"]] = self._add(quote(name), kinds, name=run["name"], programmingLanguage=_link(language))
+        self.parts[run["file"]] = self._add(
+            quote(name), kinds, name=run["name"], programmingLanguage=_link(language), encodingFormat="text/x-python"
+        )
         for file in self.connection.execute("select * from files where role = 'program'"):
             if scripts.is_script(file["path"]):
                 self._file(file, "")
@@ -131,6 +136,7 @@ class _Crate:
             "#run",
             "CreateAction",
             name=f"Run of {run['name']}",
+            description=f"hws ran the workflow {run['name']}. The record of each step is in {database.FILE}.",
             instrument=_link(workflow),
             object=values["input"],
             result=values["output"],

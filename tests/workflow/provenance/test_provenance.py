@@ -3,6 +3,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import sqlite3
 import tracemalloc
@@ -95,6 +96,7 @@ def test_the_exports_are_whole(ran):
     action = graph[root["mentions"][0]["@id"]]
     assert action["instrument"] == root["mainEntity"] == {"@id": "workflow.py"}
     assert graph["#hws"].keys() >= {"name", "url", "version"}
+    assert re.fullmatch(r"[\d-]{10}T[\d:]{8}\.\d{3}\+00:00", action["endTime"])
     assert action["result"] == [{"@id": "outputs/out.csv"}]
     assert ran.lines("crate/outputs/out.csv") == ran.lines("out.csv")
     assert all(
