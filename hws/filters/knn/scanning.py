@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hws.filters.knn.selection import NO_ID, SUM_DEPTH, distance, entry, inner, precedes, replace_worst
-from hws.filters.knn.tiles import LANES, ROWS, screen
+from hws.filters.knn.tiles import LANES, PANELS, ROWS, screen
 from hws.filters.knn.tree import AXIS, CHILD, MAX_DEPTH, PANEL, START, STOP, KdTree, shrink_factor
 
 _GROUP_SIZE = 64 * ROWS
@@ -44,7 +44,7 @@ def search(tree: KdTree, samples: np.ndarray, k: int) -> np.ndarray:
         np.zeros((_GROUP_SIZE, samples.shape[1]), np.float32),
         np.empty(_GROUP_SIZE),
         np.empty(_GROUP_SIZE, np.float32),
-        np.empty(ROWS, np.uint16),
+        np.empty(ROWS, np.uint32),
         np.empty(SUM_DEPTH),
         np.empty((MAX_DEPTH, 2), np.int64),
     )
@@ -126,14 +126,15 @@ def _scan(tree: KdTree, leaf: int, group: _SampleGroup, active: np.ndarray) -> N
         limits[at] = _limit(group.keys[active[at], 0], scale, lengths[at])
     for at in range(len(active), -(-len(active) // ROWS) * ROWS):
         limits[at] = -np.inf
-    for first_point in range(0, len(members), LANES):
-        panel = tree.panels[tree.nodes[leaf, PANEL] + first_point // LANES]
+    leaf_panels = tree.panels[tree.nodes[leaf, PANEL] :][: -(-len(members) // LANES)]
+    for first_point in range(0, len(members), PANELS * LANES):
+        panels = leaf_panels[first_point // LANES :]
         for first in range(0, len(active), ROWS):
-            if not screen(framed[first:], limits[first:], panel, group.masks):
+            if not screen(framed[first:], limits[first:], panels, group.masks):
                 continue
             for at in range(first, min(first + ROWS, len(active))):
                 if group.masks[at - first]:
-                    points = members[first_point : first_point + LANES]
+                    points = members[first_point : first_point + PANELS * LANES]
                     _keep_if_nearer(tree.points, points, group.masks[at - first], group, active[at])
                     limits[at] = _limit(group.keys[active[at], 0], scale, lengths[at])
 

@@ -111,18 +111,36 @@ def test_the_nearest_are_kept_whatever_the_ties():
         assert np.array_equal(codes[:, :k], rows[:, :k])
 
 
+def compiled_screen(monkeypatch, panels):
+    monkeypatch.setattr(tiles, "PANELS", panels)
+    return numba.njit("b1(f4[:, ::1], f4[::1], f4[:, :, ::1], u4[::1])")(lambda a, b, c, d: tiles.screen(a, b, c, d))
+
+
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_tile_of_either_width_reports_who_is_close(width, monkeypatch):
+    screen, random = compiled_screen(monkeypatch, width), np.random.default_rng(0)
+    for count in 1, 2, 3:
+        samples = random.integers(-9, 9, (tiles.ROWS, 5)).astype("f4")
+        panels = random.integers(-9, 9, (count, 6, tiles.LANES)).astype("f4")
+        products = np.hstack([panel[-1] + samples @ panel[:-1] for panel in panels[[0, min(1, count - 1)][:width]]])
+        limits, masks = np.sort(products)[:, 7].copy(), np.zeros(tiles.ROWS, np.uint32)
+        assert screen(samples, limits, panels, masks)
+        assert np.array_equal(masks[:, None] >> np.arange(width * tiles.LANES) & 1, products <= limits[:, None])
+        assert not screen(samples, products.min(axis=1) - 1, panels, masks)
+
+
 @pytest.mark.parametrize(
-    ("triple", "cpu", "instruction", "register", "count"),
+    ("triple", "cpu", "panels", "instruction", "register", "count"),
     [
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", "fmla", ".4s", 24),
-        ("x86_64-unknown-linux-gnu", "haswell", "vfmadd", "ymm", 12),
-        ("x86_64-unknown-linux-gnu", "skylake-avx512", "vfmadd", "zmm", 6),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", 1, "fmla", ".4s", 24),
+        ("x86_64-unknown-linux-gnu", "haswell", 1, "vfmadd", "ymm", 12),
+        ("x86_64-unknown-linux-gnu", "skylake-avx512", 2, "vfmadd", "zmm", 12),
     ],
 )
-def test_the_product_is_vectorised(triple, cpu, instruction, register, count):
+def test_the_product_is_vectorised(triple, cpu, panels, instruction, register, count, monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    compiled = numba.njit("b1(f4[:, ::1], f4[::1], f4[:, ::1], u2[::1])")(lambda a, b, c, d: tiles.screen(a, b, c, d))
+    compiled = compiled_screen(monkeypatch, panels)
     module = llvm.parse_assembly(compiled.inspect_llvm(compiled.signatures[0]))
     module.triple, machine = triple, llvm.Target.from_triple(triple).create_target_machine(cpu=cpu)
     module.data_layout = str(machine.target_data)
