@@ -1,8 +1,10 @@
 PYTHON ?= python3
+# Python 3.10 from the PATH or from pyenv, or else the usual one.
+OLDEST_PYTHON ?= $(shell PYENV_VERSION=3.10 python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null || echo $(PYTHON))
 RANKS ?= 4
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint test-cluster test-openmpi bench clean
+.PHONY: demo test lint test-cluster test-openmpi test-oldest test-x86 bench clean
 
 demo: .venv/has-mpich
 	mkdir -p demo
@@ -26,13 +28,25 @@ test-cluster: .venv/has-mpich .venv/has-test .venv-openmpi/ready
 test-openmpi: .venv-openmpi/ready
 	.venv-openmpi/bin/pytest -n 2 -q tests/channels tests/scheduler tests/commands
 
+test-oldest: .venv-oldest/ready
+	HWS_TEST_SEEDS=1 .venv-oldest/bin/pytest -n 2 -q @tests/oldest.txt
+
+# For a Debian machine that is not x86-64. The last test starts from the code that the others have cached.
+test-x86: .venv-x86/ready
+	.venv-x86/bin/python -m pytest -q \
+	    "tests/filters/knn/test_kernels.py::test_narrowing_is_exact[normal]" \
+	    "tests/filters/knn/test_kernels.py::test_scanning_is_exact[normal]" \
+	    tests/filters/words/test_words.py::test_a_wide_space_may_straddle_two_windows \
+	    tests/examples/test_compiled_wordcount.py \
+	    tests/filters/compiling/test_quick_start.py::test_our_own_kernels_start_without_numba
+
 # Needs Debian's dict-gcide and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
 bench: .venv/has-mpich .venv/has-test .venv-peers/ready
 	$(BIN)/python -m benchmarks $(ONLY)
 	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
 
 clean:
-	rm -rf .venv .venv-openmpi .venv-peers demo benchmarks/data
+	rm -rf .venv .venv-openmpi .venv-oldest .venv-x86 .venv-peers demo benchmarks/data
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
@@ -45,6 +59,18 @@ clean:
 .venv-openmpi/ready: setup.cfg
 	$(PYTHON) -m venv .venv-openmpi
 	.venv-openmpi/bin/pip install --quiet --editable ".[openmpi,test]"
+	touch $@
+
+# Each "name>=version" of install_requires becomes "name==version".
+.venv-oldest/ready: setup.cfg
+	$(OLDEST_PYTHON) -m venv --clear .venv-oldest
+	sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg >.venv-oldest/bounds.txt
+	.venv-oldest/bin/pip install --quiet --no-compile --constraint .venv-oldest/bounds.txt --editable ".[mpich]" \
+	    psutil pytest pytest-timeout pytest-xdist
+	touch $@
+
+.venv-x86/ready: setup.cfg tests/make_x86_python.sh
+	tests/make_x86_python.sh .venv-x86 --editable . psutil pytest pytest-timeout
 	touch $@
 
 .venv-peers/ready: benchmarks/peers.txt
