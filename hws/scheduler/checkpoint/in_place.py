@@ -59,5 +59,5 @@ class InPlace(Sender):
 
     def extents(self) -> list[Extent]:
         """They hold no blocks, and only name the files that must stay: the mark's, and one written anew since."""
-        names = [self.mark and self.mark.name, self.output.file.path and self.output.file.path.name]
-        return [Extent(name, 0, 0) for name in dict.fromkeys(names) if name]
+        names = {file.name for file in (self.mark, self.output.file.path) if file}
+        return [Extent(name, 0, 0) for name in sorted(names)]
