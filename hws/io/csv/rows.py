@@ -12,6 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+# On Python 3.10, each `read_csv` would search the whole heap for a reference cycle, which the collector frees anyway.
+pa.lib.have_signal_refcycle = False
+
 #: Without a limit, a quote that is never closed would pull the rest of the file into memory.
 LONGEST_ROW = 128 << 20
 #: A quote between tabs opens no value if it is still open after so many bytes of lines that look like rows.
