@@ -42,12 +42,12 @@ def columns_in(expression: str) -> set[str] | None:
     Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
     """
     tree = _tree(expression)
-    nodes = list(nodes(tree))
-    if tree["error"] or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
+    all_nodes = list(nodes(tree))
+    if tree["error"] or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in all_nodes):
         return None
-    names = [name for node in nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]]
+    names = [name for node in all_nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]]
     # `name.upper()` is parsed as a function in the schema "name". The keys differ between DuckDB's versions.
-    for call in (node for node in nodes if node.get("class") == "FUNCTION"):
+    for call in (node for node in all_nodes if node.get("class") == "FUNCTION"):
         names += [call.get("catalog"), call.get("schema"), *call.get("qualified_name", {}).get("path", ())[:-1]]
     return {name.lower() for name in names if name}
 
