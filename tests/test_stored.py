@@ -257,7 +257,7 @@ def test_changed_topology(tmp_path):
     assert counts["rescaled"] == 3 and not counts.keys() & {"removed", "brief"}
 
 
-def test_workflow_store(tmp_path):
+def test_workflow_records(tmp_path):
     job = unpack("workflow", tmp_path)
     answer = job.run("provenance", "run", "why", "out/totals.jsonl", "--row", 2).stdout
     assert 'boxes[3] {"code": "012", "side": 3}' in answer and '"007"' not in answer
@@ -266,6 +266,10 @@ def test_workflow_store(tmp_path):
     job.run("report", "run")
     assert "measure" in (job.folder / "run/report.html").read_text()
 
+
+def test_workflow_store(tmp_path):
+    """Nothing is written beside it first, since a program of version 1 could have read any newer file there."""
+    job = unpack("workflow", tmp_path)
     job.run("stored_workflow.py", "--checkpoint=saved", "--run-dir=second", sides="[2, 3, 4]")
     boxes = [(code, side) for code in ("007", "012") for side in (2, 3, 4)]
     assert output(job, "scaled") == [{"code": code, "side": side, "scaled": 10 * side + 1} for code, side in boxes]
