@@ -40,13 +40,16 @@ test-x86: .venv-x86/ready
 	    tests/examples/test_compiled_wordcount.py \
 	    tests/filters/compiling/test_quick_start.py::test_our_own_kernels_start_without_numba
 
-# Needs Debian's dict-gcide and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
-bench: .venv/has-mpich .venv/has-test .venv-peers/ready
-	$(BIN)/python -m benchmarks $(ONLY)
+# Needs Debian's dict-gcide, jellyfish and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
+bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
+	for group in $(or $(ONLY),$(notdir $(patsubst %/measure.py,%,$(wildcard benchmarks/*/measure.py)))); do \
+	    case $$group in science*) environment=.venv;; *) environment=.venv-bench;; esac; \
+	    $$environment/bin/python -m benchmarks $$group || exit; \
+	done
 	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
 
 clean:
-	rm -rf .venv .venv-openmpi .venv-oldest .venv-x86 .venv-peers demo benchmarks/data
+	rm -rf .venv .venv-openmpi .venv-oldest .venv-x86 .venv-bench .venv-peers demo benchmarks/data
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
@@ -71,6 +74,12 @@ clean:
 
 .venv-x86/ready: setup.cfg tests/make_x86_python.sh
 	tests/make_x86_python.sh .venv-x86 --editable . psutil pytest pytest-timeout
+	touch $@
+
+# A plain install. The tests' xarray brings pandas, which pyarrow would then import in every rank.
+.venv-bench/ready: setup.cfg
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet --editable ".[mpich]" psutil
 	touch $@
 
 .venv-peers/ready: benchmarks/peers.txt

@@ -1,5 +1,6 @@
 """Tells the user's own Python files from installed libraries and from hws."""
 
+import functools
 import os
 import site
 import sys
@@ -31,6 +32,7 @@ class Shipped:
         self.digests: dict[str, str] = {}
 
 
+@functools.cache
 def is_library_file(file: str) -> bool:
     """To ask about a folder, end its path with a slash."""
     return file.startswith(_LIBRARY_PREFIXES) or any(folder in file for folder in _PACKAGE_FOLDERS)

@@ -48,9 +48,9 @@ def alone(use):
     return topology
 
 
-def state_of_process():
+def state_of_process(libraries):
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()], pyarrow.cpu_count()
+    pools = [pool["num_threads"] for pool in libraries.info()], pyarrow.cpu_count()
     collector = gc.get_threshold(), gc.get_freeze_count()
     return handlers, pools, collector, dict(os.environ), sys.path.copy(), sys.meta_path.copy(), os._exit
 
@@ -66,10 +66,11 @@ def test_the_process_is_left_as_it_was():
 
     seen = Remember.seen
     with threadpoolctl.threadpool_limits(1):
-        before = state_of_process()
+        libraries = threadpoolctl.ThreadpoolController()  # The job may load more, which stay.
+        before = state_of_process(libraries)
         for _ in range(2):
             assert hws.run(alone(Remember), ranks=1).returned == [(os.getpid(), ["before", "during"])]
-        assert state_of_process() == before
+        assert state_of_process(libraries) == before
     assert Remember.seen is seen and seen == ["before"] and not hasattr(Remember, "extra")
 
 

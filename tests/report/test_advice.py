@@ -23,7 +23,7 @@ class Stage(hws.Filter):
         self.cost = cost
 
     def process(self, port, record):
-        self._hws_task.rank.link.sleep(self.cost)
+        self._hws_task.context.link.sleep(self.cost)
         if self.outputs:
             self.send(record)
 
@@ -34,7 +34,7 @@ class Source(Stage):
 
     def generate(self):
         for number in range(RECORDS):
-            self._hws_task.rank.link.sleep(self.cost)
+            self._hws_task.context.link.sleep(self.cost)
             yield number % self.keys, number
 
 

@@ -20,9 +20,13 @@ class LoadedCode:
         self.looked_at = time.time_ns()
         self.digests: dict[str, str] = {}
         self.seen: set[str] = set()
+        self.module_count = 0
 
     def look(self) -> dict[str, str]:
         """The digest of every file that was loaded so far, as it was when it was first seen."""
+        if len(sys.modules) == self.module_count:
+            return self.digests
+        self.module_count = len(sys.modules)
         self.digests |= _shipped()
         modules = (module for module in user_code.loaded_modules() if user_code.SHIPPED not in vars(module))
         for file in {str(module.__file__) for module in modules} - self.seen:

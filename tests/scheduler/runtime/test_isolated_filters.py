@@ -52,10 +52,12 @@ def run(use, records, **keys):
     job = hws.Topology("isolated")
     job.filter("work", use, **{"isolate": True, "on_failure": "collect", **keys})
     ports = ["work"] if keys.get("on_failure") == "fail" else ["work", "work.failures"]
+    earlier = psutil.Process().children()
     try:
         outputs = run_topology(job, inputs={"work": records}, outputs=ports).outputs
     finally:
-        assert not [child for child in psutil.Process().children() if child.name() == psutil.Process().name()]
+        forks = [child for child in psutil.Process().children() if child.name() == psutil.Process().name()]
+        assert set(forks) <= set(earlier)
     return outputs["work"], outputs.get("work.failures")
 
 
