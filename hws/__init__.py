@@ -39,8 +39,12 @@ __all__ = [
     "scratch_folder",
 ]
 
-#: Names of higher layers, by their modules, which are loaded on first use.
-_LAZY = {"run": "hws.launching", "Run": "hws.launching", "compiled": "hws.filters.compiling.translation.decorator"}
+#: By name, the module to load on first use. These lie in higher layers.
+_LAZY = {
+    "compiled": "hws.filters.compiling.translation.decorator",
+    "run": "hws.launching.call",
+    "Run": "hws.launching.ending",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -105,8 +105,6 @@ class Job:
         plan = Plan(graph, steps.from_first(lambda: self._scan_files(graph)), link.nodes, self._limits())
         if cores and (borrowed := plan.scan.placement.borrowed.get(link.rank)):
             cores.borrow(borrowed)
-        if settings.owns_process:
-            memory.tune_allocators(plan)
         self.rank = self._new_rank(plan)
         wiring = steps.agree(self._wire)
         if self.checkpointer:
@@ -127,6 +125,8 @@ class Job:
         limits = self.settings.limits
         if self.settings.owns_process and not limits.memory_bytes:
             limits = replace(limits, memory_bytes=memory.default_budget(self.link))
+        if self.settings.owns_process:
+            memory.choose_allocator(limits.memory_bytes)
         return memory.fit_queues(limits)
 
     def _recall(self, graph: Graph) -> tuple[Graph, Amendments]:

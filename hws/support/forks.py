@@ -22,7 +22,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
 
-from hws.support import allocator, children
+from hws.support import children
 from hws.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, s
 _STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _LONGEST_POLL_SECONDS = 3600
 _NUMBER_BYTES = 8
+#: The numbers of glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, with the most that glibc itself raises them to.
+_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}
 
 
 class ChildEnded(InputError):
@@ -128,7 +130,7 @@ class Child:
         self._control.close()
         control.setblocking(True)
         _reset_inherited_settings()
-        allocator.keep_freed_memory()
+        _keep_freed_memory()
         os.environ[children.MARK] = self._mark
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
 
@@ -183,6 +185,13 @@ def _reset_inherited_settings() -> None:
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, this is not passed on to programs.
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise the arrays of each call go back to the system, and the next call pays a page fault for every 4 kB."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
 
 
 def _end_all(owner: int, groups: list[int], mark: str, control: socket.socket) -> None:

@@ -7,8 +7,6 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.filter import Filter
-from hws.io.reading.reader import FileReader
-from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.plan.placement import count_instances
 from hws.streams import routes
@@ -64,6 +62,9 @@ def can_share_copy(stream: StreamSpec) -> bool:
     """Whether the stream leads straight from files to an output, and all ranks can take part with the same result."""
     if not (stream.read and stream.write) or stream.encoders or stream.decoders or stream.route:
         return False
+    from hws.io.reading.reader import FileReader
+    from hws.io.writing.writer import FileWriter
+
     if not issubclass(stream.read.cls, FileReader) or stream.read.options.get("per_node"):
         return False
     with suppress(TopologyError):  # The scan of the writer reports it.

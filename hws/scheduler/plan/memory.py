@@ -11,7 +11,6 @@ from pathlib import Path
 from hws.channels.link import Link
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
-from hws.support import allocator
 
 #: About what Python takes with MPI, NumPy, Arrow and DuckDB loaded, and a reader and a writer at work.
 _BASE_BYTES = 180_000_000
@@ -38,12 +37,9 @@ def default_budget(link: Link) -> int:
     return link.broadcast(min(filter(None, shares), default=0))
 
 
-def tune_allocators(plan: Plan) -> None:
-    """Freed memory that is kept makes the table filters quicker, but a tight budget cannot spare it."""
-    if not 0 < plan.limits.memory_bytes <= _TIGHT_BYTES:
-        if any(getattr(spec.use.cls, "spills", False) for spec in plan.graph.filters.values()):
-            allocator.keep_freed_memory()
-    elif "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+def choose_allocator(budget: int) -> None:
+    """Arrow's own allocator keeps tens of megabytes that it has freed, which a tight budget cannot spare."""
+    if 0 < budget <= _TIGHT_BYTES and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
         if pyarrow := sys.modules.get("pyarrow"):
             pyarrow.set_memory_pool(pyarrow.system_memory_pool())
         else:

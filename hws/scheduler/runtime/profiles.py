@@ -1,6 +1,5 @@
 """For `--profile`: a profiler for each filter on each rank, and one file for each filter in the end."""
 
-import cProfile
 import marshal
 from collections import defaultdict
 from pathlib import Path
@@ -14,6 +13,8 @@ _NO_CALLS: Any = (0, 0, 0, 0, {})
 
 class Profiles:
     def __init__(self, folder: Path) -> None:
+        import cProfile
+
         self.folder = folder
         self.by_filter: defaultdict[str, cProfile.Profile] = defaultdict(cProfile.Profile)
 

@@ -15,7 +15,6 @@ from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.reading import ReadFeed, SubscriptionFeed
 from hws.scheduler.runtime.task import Task, parts_of
-from hws.scheduler.runtime.writer_outlet import outlet_to_writer
 from hws.scheduler.runtime.writer_task import WriterTask
 
 
@@ -110,5 +109,7 @@ class Wiring:
 
     def _new_outlet(self, task: Task, stream: StreamPlan) -> Outlet:
         if stream.spec.write:
+            from hws.scheduler.runtime.writer_outlet import outlet_to_writer  # It loads the file writers.
+
             return outlet_to_writer(self.context, task, stream)
         return (DemandOutlet if stream.on_demand else Outlet)(self.context, task, stream)
