@@ -17,7 +17,7 @@ from numpy.lib import format as npy_format
 from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.files import compression, signatures
+from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.array_reader import ArrayReader
 from hws.io.writing.array_writer import ArrayWriter
@@ -92,15 +92,11 @@ def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) ->
 class NpyWriter(ArrayWriter):
     """Rows with columns make a structured array, unless `index` leaves only one."""
 
-    progress_names = (
-        *ArrayWriter.progress_names,
-        *("_held", "_held_bytes", "_empty", "_has_rows", "_schema", "_row", "_count"),
-    )
+    progress_names = (*ArrayWriter.progress_names, "_row", "_count")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._closing = ExitStack()
-        self.appends = not compression.is_compressed(self.path)
 
     def open(self) -> None:
         self._file = self._closing.enter_context(self.output.open_anew())

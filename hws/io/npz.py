@@ -96,10 +96,6 @@ class NpzReader(npy.NpyReader):
 class NpzWriter(npy.NpyWriter):
     """An array for each column, or the one array `data`. They are one .npy file until their length is known."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.appends = False  # Its end writes the whole file again.
-
     def close(self) -> None:
         super().close()
         path = self.output.seekable_path()
@@ -109,5 +105,5 @@ class NpzWriter(npy.NpyWriter):
                     with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                         npy_format.write_array(member, column, allow_pickle=False)
             packed.seek(0)
-            with open(path, "wb") as file:
+            with self.output.open_anew() as file:
                 shutil.copyfileobj(packed, file)

@@ -6,36 +6,45 @@ import io
 import os
 from typing import Any
 
+from hws.errors import InputError
 
-class GuardedFile(io.FileIO):
+
+class GuardedFile(io.RawIOBase):
     """After a failure, what is written stays in memory. Call `check` after every step, so that this is little."""
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path, "w+")
-        self._failure: OSError | None = None
+    def __init__(self, file: Any) -> None:
+        """`file` has no buffer. Its owner closes it."""
+        self._file = file
+        self._failure: Exception | None = None
         self._unwritten: list[tuple[int, bytes]] = []
 
     def check(self) -> None:
         if self._failure:
             raise self._failure
 
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
     def write(self, data: Any) -> int:
-        start, whole = self.tell(), memoryview(data).cast("B")
+        start, whole = self._file.tell(), memoryview(data).cast("B")
         done = 0
         try:
             while not self._failure and done < len(whole):
-                done += os.pwrite(self.fileno(), whole[done:], start + done)
-        except OSError as error:
-            self._failure = error.with_traceback(None)  # Its frames would keep HDF5's buffer.
+                done += self._file.write(whole[done:])
+        except (OSError, InputError) as error:
+            self._fail(error)
         if self._failure:
             self._unwritten.append((start, bytes(whole)))
-        self.seek(start + len(whole))
+            self._file.seek(start + len(whole))
         return len(whole)
 
     def readinto(self, buffer: Any) -> int:
-        start, whole = self.tell(), memoryview(buffer).cast("B")
+        start, whole = self._file.tell(), memoryview(buffer).cast("B")
         done = 0
-        while done < len(whole) and (count := super().readinto(whole[done:])):
+        while done < len(whole) and (count := self._file.readinto(whole[done:])):
             done += count
         whole[done:] = bytes(len(whole) - done)
         for offset, data in self._unwritten:
@@ -46,7 +55,11 @@ class GuardedFile(io.FileIO):
 
     def truncate(self, size: int | None = None) -> int:
         try:
-            return super().truncate(size)
-        except OSError as error:
-            self._failure = self._failure or error
+            return self._file.truncate(size)
+        except (OSError, InputError) as error:
+            self._fail(error)
             return size or 0
+
+    def _fail(self, error: Exception) -> None:
+        error.__context__ = None
+        self._failure = self._failure or error.with_traceback(None)  # Its frames would keep HDF5's buffer.

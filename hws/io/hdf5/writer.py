@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,25 +27,44 @@ class Hdf5Writer(ArrayWriter):
     dataset: str = "data"
     name: str | int | None = None
 
+    progress_names = (*ArrayWriter.progress_names, "_is_begun", "_is_table", "_names")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         options.expect(self, str, "a name", "dataset")
         options.expect(self, str | int, "a column's name or position", "name")
         if self.name is not None and self.index is not None:
             raise ValueError("give `name` or `index`, not both")
-        self._file: Any = None
-        self._is_table = False
+        self._closing = ExitStack()
+        self._open_file: Any = None
+        self._is_begun = self._is_table = False
         #: The dataset of each column.
         self._names: dict[str, str] = {}
 
     def open(self) -> None:
-        import h5py
+        self._disk = GuardedFile(self._closing.enter_context(closing(self.output.open_random_access())))
 
-        self._names, self._disk = {}, GuardedFile(self.output.seekable_path())
-        # Order is tracked so that columns are read back in the order they were written.
-        self._file = h5py.File(self._disk, "w", track_order=True)
-        # At exit too: left open, the file would call into a Python that has ended.
-        self._close = weakref.finalize(self, _close, self._file, self._disk)
+    def format_state(self) -> None:
+        """The state is all in the file, once HDF5 has closed that."""
+        self._close_file()
+        self._disk.check()
+
+    @property
+    def _file(self) -> Any:
+        if self._open_file is None:
+            import h5py
+
+            # Order is tracked so that columns are read back in the order they were written.
+            self._open_file = h5py.File(self._disk, "r+" if self._is_begun else "w", track_order=True)
+            self._is_begun = True
+            # At exit too: left open, the file would call into a Python that has ended.
+            self._closer = weakref.finalize(self, self._open_file.close)
+        return self._open_file
+
+    def _close_file(self) -> None:
+        if self._open_file is not None:
+            self._open_file = None
+            self._closer()
 
     def write(self, rows: Any) -> None:
         if self.name is None:
@@ -92,12 +112,14 @@ class Hdf5Writer(ArrayWriter):
             super().close()
         if self._is_table:
             self._name_columns()
-        self._close()
+        self._file.flush()  # Makes the file, if no record has.
+        self._close_file()
         self._disk.check()
+        self._closing.close()
 
     def abandon(self) -> None:
-        if self._file is not None:
-            self._close()
+        self._close_file()
+        self._closing.close()
 
     def _name_columns(self) -> None:
         """A column that was widened has moved to the end."""
@@ -156,11 +178,6 @@ def _put(dataset: Any, start: int, values: np.ndarray) -> None:
     if values.size:
         rows = slice(start, start + len(values)) if values.ndim else None
         dataset.write_direct(np.asarray(values, dataset.dtype, order="C"), dest_sel=rows)
-
-
-def _close(file: Any, disk: GuardedFile) -> None:
-    with disk:
-        file.close()
 
 
 def _stored_type(dtype: np.dtype) -> np.dtype:

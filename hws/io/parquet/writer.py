@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
-from hws.io.files.compression import is_compressed
 from hws.io.parquet import joining, partition_types
 from hws.io.writing.prepared import PreparedRows
 from hws.io.writing.table_writer import TableWriter
@@ -26,24 +25,14 @@ class ParquetWriter(TableWriter):
     least_prepared_bytes = 1 << 19
     prepares = True
     part_extension = ".parquet"
-    progress_names = (*TableWriter.progress_names, "_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.prepared_bytes = self.group_bytes
-        self.appends = not is_compressed(self.path)
         self._metadata: dict[bytes, bytes] = {}
 
     def begin_file(self, schema: pa.Schema) -> joining.JoinedFile:
         return joining.JoinedFile(self.output.open_anew(), schema, self.compression, self._metadata)
-
-    def format_state(self) -> Any:
-        return self._writer and (self._writer.schema, self._writer.footer_so_far())
-
-    def restore_format_state(self, state: Any) -> None:
-        if state:
-            self._writer = self.begin_file(state[0])
-            self._writer.restore_footer(*state[1])
 
     def groups_in(self, source: str | pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
         with pq.ParquetFile(source) as file:

@@ -22,6 +22,7 @@ class ArrayWriter(FileWriter):
 
     held_bytes = 1 << 20
     has_schema = True
+    progress_names = (*FileWriter.progress_names, "_held", "_held_bytes", "_empty", "_has_rows", "_schema")
 
     def __post_init__(self) -> None:
         super().__post_init__()

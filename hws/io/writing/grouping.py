@@ -7,7 +7,7 @@ import decimal
 import itertools
 import pickle
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from hws.errors import suggest
 from hws.io.columns import records, tables
 from hws.io.columns.records import Unfit
-from hws.support.spill import SpillFile
+from hws.io.writing.output import Spill
 
 #: The text of each value, or None for a null.
 Key = tuple[str | None, ...]
@@ -28,22 +28,28 @@ _SPELLABLE = (str, int, float, decimal.Decimal, datetime.date, datetime.time, uu
 
 @dataclass
 class Group:
-    #: The values that its rows had, as Python's or as Arrow scalars.
-    values: dict[str, Any]
+    #: The values that its rows had, as a dict or as a table of one row.
+    row: Any
     #: Where its earlier rows are in the spill file, and its latest ones.
     offsets: list[int] = field(default_factory=list)
     latest: list[Any] = field(default_factory=list)
 
+    def values(self) -> dict[str, Any]:
+        """As Python's, or as Arrow scalars."""
+        return self.row if isinstance(self.row, dict) else {name: self.row[name][0] for name in self.row.schema.names}
+
 
 class RowGroups:
-    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, memory_bytes: int, folder: str) -> None:
+    def __init__(
+        self, names: Sequence[str], columns: Sequence[str] | None, memory_bytes: int, new_spill: Callable[[], Spill]
+    ) -> None:
         """`names` are the columns to group by, which the groups' rows lack. `columns` is the writer's option."""
         self._names, self._columns = list(names), columns
-        self._memory_bytes, self._folder = memory_bytes, folder
+        self._memory_bytes, self._new_spill = memory_bytes, new_spill
         self._groups: dict[Key, Group] = {}
         self._unsorted: list[Any] = []
         self._unsorted_bytes = 0
-        self._spill: SpillFile | None = None
+        self._spill: Spill | None = None
 
     def add(self, rows: Any) -> None:
         if isinstance(rows, list):
@@ -56,7 +62,7 @@ class RowGroups:
             self._unsorted_bytes += table.nbytes + 500 * table.num_columns
             self._unsorted.append(table)
         if self._unsorted_bytes >= self._memory_bytes:
-            self._spill = self._spill or SpillFile(self._folder)
+            self._spill = self._spill or self._new_spill()
             for group, chunk in self._sorted():
                 group.offsets.append(self._spill.append_value(chunk))
 
@@ -67,12 +73,21 @@ class RowGroups:
         for key in list(self._groups):
             group = self._groups.pop(key)
             earlier = map(self._spill.read_value, group.offsets) if self._spill else ()
-            yield key, group.values, itertools.chain(earlier, group.latest)
+            yield key, group.values(), itertools.chain(earlier, group.latest)
         self.close()
 
     def close(self) -> None:
         if self._spill:
             self._spill.close()
+
+    def progress(self) -> dict[str, Any]:
+        groups = {key: (group.row, group.offsets.copy()) for key, group in self._groups.items()}
+        return {"groups": groups, "unsorted": (self._unsorted.copy(), self._unsorted_bytes)}
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        self._groups = {key: Group(row, offsets) for key, (row, offsets) in progress["groups"].items()}
+        self._unsorted, self._unsorted_bytes = progress["unsorted"]
+        self._spill = self._new_spill() if self._groups else None
 
     def _as_dicts(self, rows: list[Any]) -> list[dict[str, Any]]:
         if not self._columns and set(map(type, rows)) == {dict}:
@@ -119,7 +134,7 @@ class RowGroups:
             first = table.select(self._names).slice(rows[0], 1)
             key = tuple(_text(name, records.as_list(first[name])[0]) for name in self._names)
             if key not in self._groups:  # By `take`, since a slice would keep the whole table alive.
-                self._groups[key] = Group({name: first[name].take([0])[0] for name in self._names})
+                self._groups[key] = Group(first.take([0]))
             yield self._groups[key], rest.take(rows)
 
 

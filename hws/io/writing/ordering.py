@@ -17,27 +17,27 @@ from hws import batches
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, named
-from hws.support.spill import SpillFile
+from hws.io.writing.output import Output, Spill
 
 #: Rows, as a list or a batch, with their positions.
 Run = tuple[np.ndarray, Any]
 
 
 class RowOrder:
-    """Gives the rows to `write`, without their index column. Its temporary file lies in `folder`."""
+    """Gives the rows to `write`, without their index column. They wait in the spill of `output`."""
 
     held_bytes = 8 << 20
     page_bytes = 2 << 20
 
-    def __init__(self, column: str | int, write: Callable[[Any], None], folder: str | None) -> None:
-        self.column, self.write, self.folder = column, write, folder
+    def __init__(self, column: str | int, write: Callable[[Any], None], output: Output) -> None:
+        self.column, self.write, self.output = column, write, output
         self.written = 0
         self._held: list[Run] = []
         self._held_bytes = 0
         self._page_rows = 0
         self._offsets: defaultdict[int, list[int]] = defaultdict(list)
         self._counts: Counter[int] = Counter()
-        self._spill: SpillFile | None = None
+        self._spill: Spill | None = None
 
     def add(self, rows: Any) -> None:
         values, rest = take_column(rows, self.column)
@@ -67,12 +67,28 @@ class RowOrder:
         if self._spill:
             self._spill.close()
 
+    def progress(self) -> dict[str, Any]:
+        return {
+            "written": self.written,
+            "held": (self._held.copy(), self._held_bytes),
+            "page_rows": self._page_rows,
+            "pages": {page: (offsets.copy(), self._counts[page]) for page, offsets in self._offsets.items()},
+        }
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        self.written, self._page_rows = progress["written"], progress["page_rows"]
+        self._held, self._held_bytes = progress["held"]
+        for page, (offsets, count) in progress["pages"].items():
+            self._offsets[page], self._counts[page] = offsets, count
+        if self._page_rows:
+            self._spill = self.output.new_spill(self.output.scratch_folder)
+
     def _spill_held(self) -> None:
         positions, rows = _sorted(self._held)
         if positions[0] < self.written:
             raise self._repeated(positions[0])
         if self._spill is None:
-            self._spill = SpillFile(self.folder)
+            self._spill = self.output.new_spill(self.output.scratch_folder)
             self._page_rows = max(1, len(positions) * self.page_bytes // self._held_bytes)
         self._held, self._held_bytes = [], 0
         if not self._offsets:

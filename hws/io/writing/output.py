@@ -7,12 +7,13 @@ import shutil
 import sys
 import tempfile
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from typing import Any, Protocol
 
 from hws.errors import InputError
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
 from hws.support import secrets, staging
+from hws.support.spill import SpillFile
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
@@ -21,6 +22,13 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 def notify(message: str) -> None:
     """Tells the user something about an output that is no error."""
     print(secrets.hide(f"hws: {message}"), file=sys.stderr, flush=True)
+
+
+class Spill(Protocol):
+    def append_value(self, value: Any) -> int: ...
+    def read_value(self, offset: int) -> Any: ...
+    def clear(self) -> None: ...
+    def close(self) -> None: ...
 
 
 class Output:
@@ -107,6 +115,14 @@ class Output:
     def open_anew(self) -> Any:
         """The file at `seekable_path()`, empty. The caller closes it."""
         return open(self.seekable_path(), "wb")
+
+    def open_random_access(self) -> Any:
+        """The same with no buffer, to be written and read at any offset."""
+        return open(self.seekable_path(), "w+b", buffering=0)
+
+    def new_spill(self, folder: str | None) -> Spill:
+        """For rows that cannot be written yet. An output has one at most."""
+        return SpillFile(folder)
 
     def write_head(self, file: Any, head: bytes) -> None:
         """Begins a file from `open_anew` with these bytes, or puts them in the place of as many that it began with."""

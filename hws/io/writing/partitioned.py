@@ -12,12 +12,13 @@ import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import hive, urls
-from hws.io.writing.output import Output
+from hws.io.writing.output import Output, Spill
 from hws.support import staging
 
 _PART = re.compile(r"hws-part-(\d+)\.\w+")
@@ -98,7 +99,7 @@ class PartitionedOutput:
         Output(self._path_in([]), self._options.storage).check()
         return [self._root, *self._find_earlier()]
 
-    def start(self) -> None:
+    def start(self, new_spill: Callable[[str], Spill]) -> None:
         from hws.io.writing.grouping import RowGroups
 
         options, folder = self._options, None
@@ -110,7 +111,9 @@ class PartitionedOutput:
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
         self._waiting_folder = staging.new_folder(folder)
-        self._groups = RowGroups(options.partition_by, options.columns, options.memory_bytes, self._waiting_folder)
+        self._groups = RowGroups(
+            options.partition_by, options.columns, options.memory_bytes, partial(new_spill, self._waiting_folder)
+        )
         self._earlier = self._find_earlier() if options.instance == 0 else []
 
     def write(self, rows: Any) -> None:
@@ -118,6 +121,13 @@ class PartitionedOutput:
             self._groups.add(rows)
         else:
             self._empty_batch = rows
+
+    def progress(self) -> dict[str, Any]:
+        return {"groups": self._groups.progress(), "empty_batch": self._empty_batch}
+
+    def restore_progress(self, progress: dict[str, Any]) -> None:
+        self._groups.restore_progress(progress["groups"])
+        self._empty_batch = progress["empty_batch"]
 
     def finish(self) -> None:
         names = self._options.partition_by

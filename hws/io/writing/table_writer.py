@@ -38,6 +38,7 @@ class TableWriter(FileWriter):
     compressions: ClassVar[tuple[str, ...]] = ("none",)
     group_bytes = 16 << 20
     has_schema = changes_types = True
+    progress_names = (*FileWriter.progress_names, "_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -53,12 +54,20 @@ class TableWriter(FileWriter):
         self._empty = pa.table({name: pa.nulls(0) for name in self.columns or ["column0"]})
 
     def begin_file(self, schema: pa.Schema) -> Any:
-        """The file at `output.seekable_path()`, with `schema`, `write_table`, `abandon`, and a repeatable `close`."""
+        """A `JoinedFile` of the format, on `output.open_anew()`. It may be closed more than once."""
         raise NotImplementedError
 
     def groups_in(self, source: str, schema: pa.Schema) -> Iterator[pa.Table]:
         """These columns of a closed file, in the types that they were written with."""
         raise NotImplementedError
+
+    def format_state(self) -> Any:
+        return self._writer and (self._writer.schema, self._writer.footer_so_far())
+
+    def restore_format_state(self, state: Any) -> None:
+        if state:
+            self._writer = self.begin_file(state[0])
+            self._writer.restore_footer(*state[1])
 
     def write(self, rows: Any) -> None:
         is_list = isinstance(rows, list)

@@ -22,7 +22,7 @@ _LEAST_MEMBER_BYTES = 1 << 17
 class TextWriter(FileWriter):
     encoding: str = "utf-8"
 
-    is_text = appends = True
+    is_text = True
     #: A shorter batch is formatted row by row, which is quicker than starting Arrow's kernels.
     least_batch_rows = 64
 

@@ -66,8 +66,6 @@ class FileWriter(Sender):
     part_extension: ClassVar[str | None] = None
     #: How many bytes of rows `partition_by` keeps in memory.
     grouping_bytes = 32 << 20
-    #: True if the format only appends to its file, and `progress` has all else that it needs to go on with it.
-    appends = False
     #: The attributes that are part of the `progress`.
     progress_names: ClassVar[tuple[str, ...]] = ("written", "_has_had_rows", "_has_had_batch")
     _stage = _WriterStage.WRITING
@@ -114,8 +112,7 @@ class FileWriter(Sender):
     @property
     def can_go_on_in_place(self) -> bool:
         """After a resume. A subclass of the user's may have state that `progress` does not know of."""
-        is_plain = self.index is None and not (self._partitioned or self._live or self.output.is_direct)
-        return self.appends and is_plain and type(self).__module__.startswith("hws.io.")
+        return self.undoable and not self._live and type(self).__module__.startswith("hws.io.")
 
     def open(self) -> None:
         """Begins the file."""
@@ -157,11 +154,23 @@ class FileWriter(Sender):
         """Is called after `open`."""
 
     def progress(self) -> dict[str, Any]:
-        """What a writer that `appends` needs besides its file's bytes. Later writing must not change it."""
+        """What the writer needs to go on after a resume, besides its files. Later writing must not change it."""
+        if self._partitioned:
+            return self._partitioned.progress()
         attributes = {name: copy.copy(getattr(self, name)) for name in self.progress_names}
-        return {"attributes": attributes, "format": self.format_state()}
+        with self._reporting():
+            return {
+                "attributes": attributes,
+                "format": self.format_state(),
+                "order": self._order and self._order.progress(),
+            }
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
+        if self._partitioned:
+            self._partitioned.restore_progress(progress)
+            return
+        if self._order:
+            self._order.restore_progress(progress["order"])
         vars(self).update(progress["attributes"])
         self.restore_format_state(progress["format"])
 
@@ -186,9 +195,6 @@ class FileWriter(Sender):
         if self._live:
             with self._reporting():
                 self._live.start(self.resuming)
-        elif self._partitioned:
-            with self._reporting():
-                self._partitioned.start()
         else:
             self.begin(self._part(self.instance))
 
@@ -196,6 +202,9 @@ class FileWriter(Sender):
         """Starts to write to `output`."""
         self.output = output
         with self._reporting():
+            if self._partitioned:
+                self._partitioned.start(output.new_spill)
+                return
             if self.instance == 0 or "{instance}" in os.path.dirname(self.path):
                 staging.sweep(output.scratch_folder)
             self.output.stage()
@@ -203,7 +212,7 @@ class FileWriter(Sender):
         if self.index is not None:
             from hws.io.writing.ordering import RowOrder
 
-            self._order = RowOrder(self.index, self.write, self.output.scratch_folder)
+            self._order = RowOrder(self.index, self.write, self.output)
 
     def send(self, record: Any) -> None:
         self.send_records([record])

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
-from hws.io.writing.kept import Mark
+from hws.io.writing.kept.appended import Mark
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity, instances, version1
@@ -257,7 +257,7 @@ class Checkpointer:
             archive.close()
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
         outputs = (self.journals.get(task.key) for task in tasks)
-        marks = [output.mark for output in outputs if isinstance(output, InPlace) and output.mark]
+        marks = [mark for output in outputs if isinstance(output, InPlace) for mark in output.marks_to_check()]
         return _Report(extents, groups, started, self.code.look(), marks)
 
     def _new_manifest(self, reports: list[_Report], amendments: Amendments) -> Manifest:

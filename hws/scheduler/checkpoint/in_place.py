@@ -1,8 +1,9 @@
-"""Lets a built-in writer whose file only grows go on in place: a snapshot keeps how far it has come, not its rows."""
+"""Lets a built-in writer go on in place: a snapshot keeps how far its file has come, and not its rows."""
 
 from typing import Any
 
-from hws.io.writing.kept import KeptOutput, Mark
+from hws.io.writing.kept.appended import Mark
+from hws.io.writing.kept.output import KeptOutput, Marks
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.checkpoint.blocks import Extent
@@ -15,10 +16,9 @@ class InPlace(Sender):
         self.writer = writer
         self.store = store
         self.output = KeptOutput(writer.output, store)
-        #: As of the last `save_state`.
-        self.mark: Mark | None = None
+        self._marks = Marks(None, None)
         #: The state just before the writer finished. A resume goes back to there, and finishes again.
-        self.last_state: dict[str, Any] | None = None
+        self._last_state: dict[str, Any] | None = None
 
     def start(self) -> None:
         self.writer.begin(self.output)
@@ -30,7 +30,7 @@ class InPlace(Sender):
         self.writer.send_batch(batch)
 
     def finish(self) -> None:
-        self.last_state = self.save_state()
+        self._last_state = self._sync()
         self.writer.finish()
 
     def complete(self) -> None:
@@ -40,24 +40,31 @@ class InPlace(Sender):
         self.writer.commit()
 
     def discard(self) -> None:
-        self.output.file.abandon()
+        self.output.abandon()
         self.writer.discard()
 
     def save_state(self) -> dict[str, Any]:
-        if self.last_state:
-            return self.last_state
-        self.mark = self.output.sync()
-        return {"mark": self.mark and tuple(self.mark), "progress": self.writer.progress()}
+        state = self._last_state or self._sync()
+        self.output.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
+        return state
 
     def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
         if isinstance(state, list):  # Version 1 kept a journal for every writer.
             replay(self.store, state, self.writer)
             return
         self.writer.restore_progress(state["progress"])
-        if state["mark"]:
-            self.output.file.go_on(Mark(*state["mark"]))
+        self.output.go_on(*state["marks"])
 
     def extents(self) -> list[Extent]:
-        """They hold no blocks, and only name the files that must stay: the mark's, and one written anew since."""
-        names = {file.name for file in (self.mark, self.output.file.path) if file}
+        """They hold no blocks, and only name the files that must stay: those of the marks, and any begun since."""
+        names = {name for mark in self._marks if mark for name in mark.files()}.union(self.output.files_in_use())
         return [Extent(name, 0, 0) for name in sorted(names)]
+
+    def marks_to_check(self) -> list[Mark]:
+        """Before a resume claims the folder. A file with an undo log can be checked only after that."""
+        return [mark for mark in self._marks if isinstance(mark, Mark)]
+
+    def _sync(self) -> dict[str, Any]:
+        progress = self.writer.progress()
+        self._marks = self.output.sync()
+        return {"marks": [mark and tuple(mark) for mark in self._marks], "progress": progress}

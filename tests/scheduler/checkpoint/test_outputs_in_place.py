@@ -1,10 +1,12 @@
-"""Text, Parquet and .npy outputs go on in place after a stop or a failure, on any number of ranks."""
+"""Outputs go on in place after a stop or a failure, on any number of ranks."""
 
+import io
 import os
 import random
 import signal
 
 import duckdb
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +14,12 @@ import pytest
 
 import hws
 from hws.io.files import compression
-from hws.io.npy import NpyWriter
 from hws.io.parquet.writer import ParquetWriter
-from hws.io.writing import kept
+from hws.io.writing.array_writer import ArrayWriter
+from hws.io.writing.kept import appended, base, paged
+from hws.io.writing.ordering import RowOrder
+from hws.io.writing.table_writer import TableWriter
+from hws.io.writing.writer import FileWriter
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
@@ -46,6 +51,9 @@ class Rows(hws.Filter):
                 raise MemoryError
             value = self.step + 0.5 if self.step > STEPS // 2 else self.step
             rows = [{"id": f"é{self.instance} {self.step} {row}", "value": value} for row in range(20)]
+            for number, row in enumerate(rows):  # Each step's rows lie eleven steps away from the last step's.
+                row |= {"at": (self.step * 11 % self.steps * 20 + number) * self.instances + self.instance}
+                row |= {"kind": number % 3}
             for link in LINKS:  # Time passes, so that there are snapshots on the way.
                 link.clock += 0.001
             yield hws.Batch(pa.RecordBatch.from_pylist(rows)) if self.as_batches else hws.Records(rows)
@@ -54,9 +62,14 @@ class Rows(hws.Filter):
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(kept, "_BUFFER_BYTES", 300)
-    monkeypatch.setattr(NpyWriter, "held_bytes", 3000)
-    monkeypatch.setattr(ParquetWriter, "group_bytes", 5000)
+    monkeypatch.setattr(appended, "_BUFFER_BYTES", 300)
+    monkeypatch.setattr(paged, "_PAGE_BYTES", 512)
+    monkeypatch.setattr(paged, "_HELD_PAGES", 4)
+    monkeypatch.setattr(RowOrder, "held_bytes", 4000)
+    monkeypatch.setattr(RowOrder, "page_bytes", 1500)
+    monkeypatch.setattr(FileWriter, "grouping_bytes", 8000)
+    monkeypatch.setattr(ArrayWriter, "held_bytes", 3000)
+    monkeypatch.setattr(TableWriter, "group_bytes", 5000)
     monkeypatch.setattr(ParquetWriter, "least_prepared_bytes", 0)
 
 
@@ -84,34 +97,43 @@ def run(graph, folder, ranks=1, **plan):
 def contents(folder):
     """By file, what comes first, and the rest in any order."""
     found = {}
-    for path in folder.iterdir():
-        if path.suffix == ".parquet":
-            table = pq.read_table(path)
-            found[path.name] = table.schema, sorted(map(repr, table.to_pylist()))
-        elif path.suffix == ".npy":
-            array = np.load(path)
-            found[path.name] = array.dtype, sorted(array.tolist())
-        else:
-            with open(path, "rb") as file:
-                data = (
-                    compression.wrap(file, path.name, "rb") if compression.is_compressed(path.name) else file
-                ).read()
-            lines = data.decode("utf-16" if "wide" in path.name else "utf-8").splitlines()
-            found[path.name] = ".csv" in path.name and lines[0], sorted(lines)
+    for path in filter(os.path.isfile, folder.rglob("*")):
+        with open(path, "rb") as file:
+            data = (compression.wrap(file, path.name, "rb") if compression.is_compressed(path.name) else file).read()
+        head, rows = parsed(io.BytesIO(data), path.name)
+        found[path.relative_to(folder)] = head, rows if "ordered" in path.name else sorted(rows)
     return found
+
+
+def parsed(file, name):
+    kind = compression.extensions(name)[0]
+    if read := {".parquet": pq.ParquetFile, ".arrow": pa.ipc.open_file, ".arrows": pa.ipc.open_stream}.get(kind):
+        table = read(file).read() if kind == ".parquet" else read(file).read_all()
+        return table.schema, list(map(repr, table.to_pylist()))
+    if kind == ".npy":
+        array = np.load(file)
+        return array.dtype, array.tolist()
+    if kind in (".npz", ".h5"):
+        with np.load(file) if kind == ".npz" else h5py.File(file) as arrays:
+            columns = [arrays[column][:] for column in arrays]
+            return (list(arrays), [column.dtype for column in columns]), list(zip(*columns, strict=True))
+    lines = file.read().decode("utf-16" if "wide" in name else "utf-8").splitlines()
+    return kind == ".csv" and lines[0], lines
 
 
 #: By the number of instances.
 NAMES = {
-    1: "a.jsonl a.txt a.csv.gz a.csv.xz a.csv.lz4 wide.csv a.parquet a.npy",
-    2: "a.tsv a.jsonl.zst a.csv.bz2 a.parquet {instance}.csv {instance}.parquet {instance}.npy",
+    1: "a.jsonl a.txt a.csv.gz a.csv.xz a.csv.lz4 wide.csv a.parquet a.npy a.npz a.h5 a.arrow a.arrows a.npy.gz",
+    2: "a.tsv a.jsonl.zst a.csv.bz2 a.parquet {instance}.csv {instance}.parquet {instance}.npy {instance}.h5",
+    3: "{instance}.arrow ordered.csv ordered.parquet ordered.h5 ordered.npy parts.parquet parts.csv",
 }
+OPTIONS = {"wide": {"encoding": "utf-16"}, "ordered": {"index": "at"}, "parts": {"partition_by": "kind"}}
 
 
 @pytest.mark.parametrize(("name", "instances"), [(name, count) for count in NAMES for name in NAMES[count].split()])
 def test_a_broken_run_gives_the_output_of_an_unbroken_one(tmp_path, name, instances):
     rng = random.Random(f"{name} {instances}")
-    as_batches, options = rng.random() < 0.5, {"encoding": "utf-16"} if "wide" in name else {}
+    as_batches, options = rng.random() < 0.5, OPTIONS.get(name.partition(".")[0], {})
     whole, broken = (
         graph_of(
             {"path": f"{tmp_path}/{it}/{name}", **options}, instances, as_batches, f"{tmp_path}/{it}/early.parquet"
@@ -161,7 +183,7 @@ def test_a_missing_or_damaged_file_is_refused(stopped, damage):
 
 
 def test_damage_before_the_tail_is_found_before_the_output_takes_its_name(monkeypatch, request):
-    monkeypatch.setattr(kept, "_TAIL_BYTES", 500)
+    monkeypatch.setattr(base, "TAIL_BYTES", 500)
     graph, folder, partial, output = request.getfixturevalue("stopped")
     partial.write_bytes(b"?" + partial.read_bytes()[1:])
     status, message = run(graph, folder)
@@ -182,13 +204,65 @@ def test_an_output_that_took_its_name_just_before_a_kill_is_not_touched(stopped,
 def test_a_run_that_has_lost_the_checkpoint_writes_no_more(tmp_path):
     first = Store(tmp_path, "first")
     first.claim(None)
-    file = kept.KeptFile(first, str)
+    file = appended.AppendedFile(first, str)
     file.write(b"x" * 400)
     (tmp_path / "claim.hws").write_text("second")
     with pytest.raises(hws.errors.InputError, match="taken over"):
         file.write(b"y" * 400)
     file.abandon()
     assert file.path.read_bytes() == b"x" * 400
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed):
+    rng, store, model = random.Random(seed), Store(tmp_path, "run"), bytearray()
+    store.claim(None)
+
+    def change():
+        for _ in range(rng.randrange(1, 30)):
+            offset, data = rng.randrange(len(model) + 1500), rng.randbytes(rng.randrange(1, 2000))
+            model.extend(bytes(max(0, offset - len(model))))
+            if rng.random() < 0.1 and offset:
+                file.truncate(offset)
+                del model[offset:]
+            else:
+                file.seek(offset)
+                file.write(memoryview(data))
+                model[offset : offset + len(data)] = data
+
+    file = paged.PagedFile(store, str)
+    for _ in range(4):
+        marks = []
+        for _ in range(2):
+            change()
+            marks.append((file.sync(), model.copy()))
+        change()
+        rng.choice([file.close, file.abandon])()
+        mark, model = rng.choice(marks)
+        with open(tmp_path / mark.undo_log, "ab") as log:  # As a crash in the middle of an entry leaves it.
+            log.write(bytes(rng.randrange(600)))
+        file = paged.PagedFile(store, str)
+        file.go_on(tuple(mark))
+        found = bytearray(file.seek(0, os.SEEK_END))
+        file.seek(0)
+        file.readinto(memoryview(found))
+        assert found == model
+    file.close()
+    assert file.path.read_bytes() == model
+
+
+@pytest.mark.parametrize("writer", [{"path": "a.h5"}, {"path": "parts.csv", "partition_by": "kind"}])
+def test_damage_to_pages_or_to_waiting_rows_is_found(tmp_path, monkeypatch, writer):
+    monkeypatch.setattr(base, "TAIL_BYTES", 500)
+    output, folder = tmp_path / writer["path"], tmp_path / "checkpoint"
+    graph = graph_of({**writer, "path": str(output)})
+    assert run(graph, folder, stop=30)[0] == STOPPED
+    largest = max(folder.glob("*-partial-*"), key=os.path.getsize)
+    data = bytearray(largest.read_bytes())
+    data[len(data) // 2] ^= 1
+    largest.write_bytes(data)
+    status, message = run(graph, folder)
+    assert status == FAILED and "is damaged" in message and not output.exists()
 
 
 KILLED = """
@@ -208,7 +282,7 @@ class Numbers(hws.Filter):
 
 topology = hws.Topology("killed")
 topology.filter("numbers", Numbers)
-for name in ("n.jsonl", "n.csv.gz", "n.parquet"):
+for name in ("n.jsonl", "n.csv.gz", "n.parquet", "n.h5"):
     topology.write("numbers", name)
 """
 
@@ -222,3 +296,5 @@ def test_outputs_are_right_after_kill_9(job):
     assert job.counters()["resumed"]
     for name in ("n.jsonl", "n.csv.gz", "n.parquet"):
         assert duckdb.sql(f"select n from '{job.folder / name}'").fetchall() == [(n,) for n in range(100, 6100)]
+    with h5py.File(job.folder / "n.h5") as file:
+        assert file["n"][:].tolist() == list(range(100, 6100))
