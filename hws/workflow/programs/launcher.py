@@ -75,8 +75,9 @@ class ProcessLauncher:
             children.kill_group(pid)
 
         timer = threading.Timer(self.timeout, cut_short)
-        timer.start()
+        timer.daemon = True  # A stop signal may come at any line, and the rank's end must not wait for the timer.
         try:
+            timer.start()
             status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
         finally:
             timer.cancel()
