@@ -18,7 +18,8 @@ def describe_parts() -> str:
     exported = {name: getattr(filters, name) for name in filters.__all__}
     sections = []
     for kind, (base, names) in registry.KINDS.items():
-        classes, missing = {}, []
+        classes = {}
+        missing: list[str] = []
         for name in names:
             try:
                 classes[name] = registry.find_class(kind, name)
