@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from launching import is_mpich
+from launching import ENVIRONMENT, is_mpich
 
 from hws.channels.mpi import launcher
 
@@ -42,7 +42,8 @@ def test_the_least_number_of_processes_is_known(monkeypatch, variables, least_si
 def sizes(variables, *launch):
     command = [launcher.find_mpiexec(), *launch] if launch else []
     command += [sys.executable, "-c", SIZE]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=60, check=False)
+    environment = os.environ | ENVIRONMENT | variables
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60, check=False)
 
 
 @pytest.mark.parametrize("variables", [{"PALS_RANKID": "0"}, {**ONE_BY_PMI, "PMI_FD": "99", **STEP_OF_THREE}])
