@@ -251,6 +251,35 @@ def test_a_script_starts_its_ranks_by_srun(job):
     assert "on 3 ranks" in said and not list(job.folder.glob(".hws-run*"))
 
 
+LONGEST_VALUE = r"""
+import os
+from hws.channels.mpi import slurm_pmi
+
+def ask(request):
+    os.write(int(os.environ["PMI_FD"]), request.encode() + b"\n")
+    return dict(field.split("=") for field in os.read(int(os.environ["PMI_FD"]), 4096).decode().split())
+
+with slurm_pmi.short_values():
+    ask("cmd=init pmi_version=1 pmi_subversion=1")
+    value, name = "7" * (int(ask("cmd=get_maxes")["vallen_max"]) - 1), ask("cmd=get_my_kvsname")["kvsname"]
+    ask(f"cmd=put kvsname={name} key={'k' * 63} value={value}")
+ask("cmd=barrier_in")
+print(ask(f"cmd=get kvsname={name} key={'k' * 63}")["value"] == value)
+ask("cmd=finalize")
+"""
+
+
+def test_srun_takes_the_longest_value_that_mpich_is_allowed(job):
+    job.write("longest.py", LONGEST_VALUE)
+    assert on_slurm(job, "timeout 30 srun --mpi=pmi2 --ntasks=1 python longest.py") == "True\n"
+
+
+@pytest.mark.skipif(not is_mpich(), reason="Open MPI speaks PMIx")
+def test_mpich_is_told_the_lower_limit(job):
+    said = on_slurm(job, "PMI_DEBUG=1 srun --nodes=3 --ntasks=3 python -m hws arrays.toml")
+    assert said.count("vallen_max=768") == 3 and job.lines("out.txt") == ["570"] * 3
+
+
 PROBES = """
 import os, signal, time
 import hws

@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from hws.channels.link import Link
-from hws.channels.mpi import library
+from hws.channels.mpi import library, slurm_pmi
 from hws.errors import TopologyError
 from hws.support import processes
 
@@ -216,7 +216,7 @@ def _start_mpi(launcher: Launcher) -> None:
     offers_pmi = "PMI_RANK" in environment or "PMI_ID" in environment
     hopeless |= "mpich configure" in build and "pmix" not in build and offers_pmix and not offers_pmi
     if not (hopeless or MPI.Is_initialized()):
-        with _keeping_warning_signal():
+        with _keeping_warning_signal(), slurm_pmi.short_values() if vendor == library.MPICH else nullcontext():
             MPI.Init_thread()
     if hopeless or MPI.COMM_WORLD.size < launcher.least_size:
         raise _mismatch(launcher, f"{vendor} {version[0]}")

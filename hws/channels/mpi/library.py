@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from hws.errors import TopologyError
 
-OPEN_MPI, INTEL_MPI, CRAY_MPICH = "Open MPI", "Intel MPI", "Cray MPICH"
+MPICH, OPEN_MPI, INTEL_MPI, CRAY_MPICH = "MPICH", "Open MPI", "Intel MPI", "Cray MPICH"
 #: The name that mpi4py's wheels ask for, and the one that Debian and Ubuntu give the same library.
 _WANTED_NAME, _DEBIAN_NAME = "libmpi.so.12", "libmpich.so.12"
 
