@@ -12,7 +12,7 @@ from hws import batches
 from hws.errors import InputError
 from hws.io import options
 from hws.io.columns.json_text import bytes_as_text, to_json
-from hws.io.columns.records import Unfit, is_structured_row
+from hws.io.columns.records import Unfit, is_structured_row, whole_text
 from hws.io.files.opening import Source
 from hws.io.line_groups import cuts_between_groups, end_of_groups
 from hws.io.reading.shares import Piece
@@ -167,4 +167,4 @@ def _line(value: Any) -> str:
         return to_json(value)
     if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
         return "\t".join(map(_line, value))
-    return bytes_as_text(value) if isinstance(value, bytes) else str(value)
+    return bytes_as_text(value) if isinstance(value, bytes) else whole_text(value)

@@ -9,6 +9,8 @@ from typing import Any
 
 from hws import batches
 
+_PLAIN_TYPES = {str, int, float, bool, type(None)}
+
 
 class Unfit(Exception):
     """A value does not go with the others, or into the format. Whoever catches it adds the file's name."""
@@ -17,6 +19,23 @@ class Unfit(Exception):
 def is_structured_row(value: object) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and isinstance(value, numpy.void) and value.dtype.names is not None
+
+
+def refuse_dataset(record: object) -> None:
+    if type(record).__module__.startswith("xarray.") and hasattr(record, "data_vars"):
+        raise Unfit(
+            "an xarray Dataset, as NetCDF and Zarr are read, does not fit this format; write it as .nc or .zarr, "
+            "or make rows of it with flat_map(lambda piece: piece.to_dataframe().reset_index())"
+        )
+
+
+def whole_text(value: object) -> str:
+    """`str`, unless that would be a summary."""
+    if type(value) not in _PLAIN_TYPES:
+        refuse_dataset(value)
+        if getattr(value, "shape", None) or hasattr(value, "coords") or hasattr(value, "to_pylist"):
+            raise Unfit(f"the text of a {type(value).__name__} leaves values out; send its rows, or a list")
+    return str(value)
 
 
 def named(record: Any) -> Any:

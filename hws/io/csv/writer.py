@@ -259,4 +259,4 @@ def _cell(value: Any) -> Any:
     )
     if is_nested:
         return to_json(value)
-    return value if isinstance(value, numbers.Number | str | None) else str(value)
+    return value if isinstance(value, numbers.Number | str | None) else records.whole_text(value)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, refuse_dataset
 from hws.io.files import sources, urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.live import LiveOptions, LiveOutput
@@ -176,6 +176,8 @@ class FileWriter(Sender):
 
     def prepared(self, rows: Any) -> PreparedRows | None:
         with self._reporting():
+            if isinstance(rows, list) and rows:
+                refuse_dataset(rows[0])
             return self.prepare(rows) if len(rows) and self.can_prepare(rows) else None
 
     def hints(self) -> UpstreamHints:
@@ -225,6 +227,8 @@ class FileWriter(Sender):
         self._has_had_rows |= len(batch) > 0
         self._has_had_batch = True
         with self._reporting():
+            if isinstance(batch, list) and batch:
+                refuse_dataset(batch[0])
             if self._order:
                 self._order.add(batch)
             elif self._live:

@@ -136,3 +136,26 @@ def test_a_resume_goes_on_in_place(files, sea, steps_are_chunks):
     xr.testing.assert_identical(xr.load_dataset("o.zarr"), sea)
     assert os.listdir() == ["o.zarr"]
     assert len(written & {path.stat().st_ino for path in Path("o.zarr/sst").iterdir()}) >= 31
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.tsv", "a.jsonl", "a.parquet", "a.h5"])
+def test_a_dataset_is_not_written_as_its_summary(sea, name):
+    with pytest.raises(hws.JobError, match=r"an xarray Dataset.*to_dataframe"):
+        write(name, [sea])
+    assert not os.path.exists(name)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.tsv"])
+@pytest.mark.parametrize("convert", [xr.DataArray.to_dataset, xr.DataArray.to_dataframe])
+def test_nor_is_a_table_inside_a_record(files, name, convert):
+    with pytest.raises(hws.JobError):
+        write(name, [("key", convert(xr.DataArray(np.arange(5000), name="n")))])
+    assert not os.path.exists(name)
+
+
+def test_the_remedy_gives_the_rows(files):
+    topology = hws.Topology("rows")
+    pieces = topology.items([xr.Dataset({"count": ("obs", [4, 5])})])
+    pieces.flat_map(lambda piece: piece.to_dataframe().reset_index()).write("a.csv")
+    run_topology(topology)
+    assert Path("a.csv").read_text().split() == ["obs,count", "0,4", "1,5"]
