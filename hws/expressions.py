@@ -57,10 +57,26 @@ def comparisons_in(condition: str) -> list[Comparison]:
     tree = _tree(f"({condition}\n)")
     found = []
     for column, operator, operands in [] if tree["error"] else _candidates(_selected(tree)[0]):
-        is_column = column["class"] == "COLUMN_REF" and len(column["column_names"]) == 1
-        if is_column and (values := _evaluate(tree, operands)):
+        if _is_column(column) and (values := _evaluate(tree, operands)):
             found.append(Comparison(column["column_names"][0], operator, values if operator == "in" else values[0]))
     return found
+
+
+def as_comparisons(node: Any) -> list[tuple[str, str, Any]]:
+    """A condition's tree as columns, operators and the trees of constants. Empty if it says anything more."""
+    if node["type"] == "CONJUNCTION_AND":
+        parts = [as_comparisons(child) for child in node["children"]]
+        return [comparison for part in parts for comparison in part] if all(parts) else []
+    found = [
+        (column["column_names"][0], operator, operands[0])
+        for column, operator, operands in _candidates(node)
+        if operator != "in" and _is_column(column) and all(map(_is_constant, nodes(operands)))
+    ]
+    return found if len(found) == (2 if node["type"] == "COMPARE_BETWEEN" else 1) else []
+
+
+def _is_column(node: Any) -> bool:
+    return node["class"] == "COLUMN_REF" and len(node["column_names"]) == 1
 
 
 def _candidates(node: Any) -> Iterator[tuple[Any, str, list[Any]]]:

@@ -9,12 +9,15 @@ from functools import reduce
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws import batches, io
 from hws.filters.tables import sql
 
 _MOST_ROWS_SENT = 1 << 17
+#: If a mask keeps more than this share of the rows, copying them in runs is quicker than by their positions.
+_DENSE_SHARE = 0.9
 
 
 def as_table(rows: Any) -> pa.Table:
@@ -86,6 +89,21 @@ def as_batch(table: pa.Table) -> pa.RecordBatch:
     return pa.record_batch(
         [it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in table.columns], names=table.schema.names
     )
+
+
+def filtered(table: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
+    """The mask has no nulls."""
+    kept = sum(chunk.true_count for chunk in mask.chunks)
+    if kept == len(table):
+        return table
+    if kept > _DENSE_SHARE * len(table):
+        return pa.Table.from_arrays([column.filter(mask) for column in table.columns], schema=table.schema)
+    return table.filter(mask)
+
+
+def taken(table: pa.Table, positions: Any) -> pa.Table:
+    """The positions are known to be in the table, so Arrow need not check them for each column."""
+    return pc.take(table, positions, boundscheck=False)
 
 
 def copy(table: pa.Table) -> pa.RecordBatch:

@@ -135,7 +135,7 @@ class TableJoin:
 
     def _with_index(self, side: str, table: pa.Table) -> tuple[pa.Table, Index]:
         table = table.combine_chunks()
-        return table, Index([table[name] for name in self.key_names[side]])
+        return table, Index([table[name] for name in self.key_names[side]], self.memory)
 
     def _bytes_to_pass(self) -> float:
         """Enough to be worth the cost of a lookup."""
@@ -210,7 +210,7 @@ class TableJoin:
                 rows, partners = rows[is_new], partners[is_new]
             for start in range(0, len(rows), most_rows):
                 some = slice(start, start + most_rows)
-                own, other = _taken(table, rows[some]), wanted.take(partners[some])
+                own, other = _taken(table, rows[some]), columns.taken(wanted, partners[some])
                 yield Pairs(own, other) if side == "left" else Pairs(other, own)
 
 
@@ -229,7 +229,7 @@ def _row_bytes(table: pa.Table) -> float:
 def _taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
     """Where each row has one partner, as is usual, nothing need be copied."""
     table = without_rounds(table)
-    return table.slice(rows[0], len(rows)) if (np.diff(rows) == 1).all() else table.take(rows)
+    return table.slice(rows[0], len(rows)) if (np.diff(rows) == 1).all() else columns.taken(table, rows)
 
 
 def _with_flags(tables: Iterator[pa.Table], flags: np.ndarray) -> Iterator[tuple[pa.Table, np.ndarray]]:

@@ -110,7 +110,7 @@ def _hashable(column: pa.ChunkedArray) -> Any:
 
 def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
     """The rows in the order of their parts, which are small numbers. NumPy sorts narrow integers by radix."""
-    return table.take(np.argsort(parts.astype(np.min_scalar_type(parts.max())), kind="stable"))
+    return columns.taken(table, np.argsort(parts.astype(np.min_scalar_type(parts.max())), kind="stable"))
 
 
 def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.RecordBatch]]:

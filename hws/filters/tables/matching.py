@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.filters.tables import keys, sql
+from hws.filters.tables.base import suits_kernel
+
+if TYPE_CHECKING:
+    from hws.filters.tables.integer_index import IntegerIndex
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
@@ -20,14 +25,17 @@ _UNITS = ("s", "ms", "us", "ns")
 class Index:
     """The keys of one side of a join."""
 
-    def __init__(self, key_columns: Sequence[pa.ChunkedArray]) -> None:
-        self.columns = key_columns
+    def __init__(self, key_columns: Sequence[pa.ChunkedArray], memory: int | None) -> None:
+        self.columns, self.memory = key_columns, memory
         self.count = len(key_columns[0])
         #: For dense integers: the least, and by distance from it a row that has the key. Its last place has none.
         self.least = 0
         self.by_value: np.ndarray | None = None
         #: Otherwise: a row for each key.
         self.representatives: np.ndarray | None = None
+        #: For other integers, once so many keys have been seen that a kernel is worth loading.
+        self.by_hash: IntegerIndex | None = None
+        self.keys_seen = self.count
         #: The rows in the order of their representatives, and where each one's begin. None if no key repeats.
         self.groups: tuple[np.ndarray, np.ndarray] | None = None
         distinct = self._index_by_value()
@@ -42,7 +50,7 @@ class Index:
     @property
     def is_kept_between_lookups(self) -> bool:
         """False if each lookup costs as much as making the index did."""
-        return self.by_value is not None
+        return self.by_value is not None or self.by_hash is not None
 
     def pairs(self, key_columns: Sequence[pa.ChunkedArray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Positions among these keys, in ascending order, and the positions of their partners in the index."""
@@ -69,7 +77,7 @@ class Index:
 
     def _places(self, column: pa.ChunkedArray) -> np.ndarray:
         assert self.by_value is not None
-        values = (column.fill_null(0) if column.null_count else column).to_numpy().astype(np.int64, copy=False)
+        values = _as_int64(column)
         # A key below the least wraps round, to beyond the greatest.
         places = np.minimum((values - self.least).view(np.uint64), len(self.by_value) - 1).view(np.int64)
         if column.null_count:
@@ -87,6 +95,10 @@ class Index:
         """For each key, the row that represents it, or -1."""
         if self.by_value is not None and _fits_int64(key_columns[0].type):
             return self.by_value.take(self._places(key_columns[0]))
+        self.keys_seen += len(key_columns[0])
+        are_integers = len(key_columns) == 1 and _fits_int64(key_columns[0].type) and _fits_int64(self.columns[0].type)
+        if are_integers and suits_kernel(self.keys_seen, self.memory):
+            return self._find_by_hash(key_columns[0])
         found = np.full(len(key_columns[0]), -1)
         pairs = list(map(_comparable, self.columns, key_columns))
         if None in pairs or not self.count:
@@ -99,6 +111,23 @@ class Index:
         rows, partners = sql.run(query, others, own=own).columns
         found[rows.to_numpy()] = partners.to_numpy()
         return found
+
+    def _find_by_hash(self, column: pa.ChunkedArray) -> np.ndarray:
+        if self.by_hash is None:
+            from hws.filters.tables.integer_index import IntegerIndex
+
+            rows = self._representatives()
+            rows = rows[self.columns[0].is_valid().to_numpy()[rows]]
+            self.by_hash = IntegerIndex(_as_int64(self.columns[0])[rows], rows)
+        found = self.by_hash.find(_as_int64(column))
+        if column.null_count:
+            found[column.is_null().to_numpy()] = -1
+        return found
+
+
+def _as_int64(column: pa.ChunkedArray) -> np.ndarray:
+    """With 0 for a null."""
+    return (column.fill_null(0) if column.null_count else column).to_numpy().astype(np.int64, copy=False)
 
 
 def _expanded(

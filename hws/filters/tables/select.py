@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import sql
+from hws.filters.tables import conditions, sql
 from hws.filters.tables.base import TableFilter, working_bytes
-from hws.filters.tables.columns import as_schema, concatenate
+from hws.filters.tables.columns import as_schema, concatenate, filtered, taken
 from hws.filters.tables.options import named_expressions
 
 #: A query takes a millisecond however few its rows, so they gather until they have this size, or this age.
@@ -111,17 +111,25 @@ class _Selection:
         self.from_star: set[str] = set()
         for name, text in columns:
             self._add(name, text)
+        #: At most one of these two has the condition.
         self.condition = ""
+        self.tests: list[conditions.ColumnTest] = []
         if where is not None:
             sql.check_row_wise(where, schema)
             self.condition = f"where {sql.embedded(where, schema.names)}"
             with sql.blaming(where, schema.names):
                 sql.run(f"select 1 from {sql.ROWS} {self.condition}", schema.empty_table())
+            if tests := conditions.column_tests(where, schema):
+                self.tests, self.condition, where = tests, "", None
         texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
         self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
 
     def of(self, table: pa.Table) -> pa.Table:
-        passed = table.select(list(dict.fromkeys(filter(None, self.sources.values()))))
+        names = list(dict.fromkeys(filter(None, self.sources.values())))
+        if self.tests:
+            needed = list(dict.fromkeys([*names, *self.used])) or [0]  # Rows are counted by a column.
+            table = filtered(table.select(needed), conditions.passing(self.tests, table))
+        passed = table.select(names)
         if self.computed or self.condition:
             result = self._query(table)
             if passed.num_columns:
@@ -173,14 +181,11 @@ class _Selection:
 
 
 def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
-    """`unnest` repeats rows. Otherwise a mask is quicker, as Arrow copies whole runs of rows by it."""
-    if (positions[1:] <= positions[:-1]).any():
-        return table.take(positions)
-    if len(positions) == len(table):
-        return table
+    if (positions[1:] <= positions[:-1]).any():  # `unnest` repeats rows.
+        return taken(table, positions)
     mask = np.zeros(len(table), bool)
     mask[positions] = True
-    return table.filter(mask)
+    return filtered(table, pa.chunked_array([mask]))
 
 
 _selection = functools.lru_cache(maxsize=64)(_Selection)

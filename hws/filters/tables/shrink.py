@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hws.filters.tables.running_totals import RunningTotals
 
 #: Rows are shrunk once they have the first size. While that gains little, more gather, up to the second.
-_LEAST_BYTES, _MOST_BYTES = 16 << 20, 128 << 20
+_LEAST_BYTES, _MOST_BYTES = 32 << 20, 128 << 20
 #: How much is left of rows that shrink well, and of those that are not worth shrinking.
 _GOOD_RATIO, _POOR_RATIO = 0.1, 0.8
 #: After a poor result, this many times as many bytes pass as they are. The keys may then have changed.

@@ -4,6 +4,7 @@ import io
 import os
 import pickle
 
+import duckdb
 import pyarrow as pa
 import pytest
 from table_jobs import (
@@ -20,7 +21,7 @@ from table_jobs import (
 )
 
 from hws import batches
-from hws.filters.tables import base, shrink
+from hws.filters.tables import base, columns, conditions, shrink
 from hws.support import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
@@ -143,3 +144,43 @@ def test_sum_by_key(seed, tmp_path):
     total = f"sum({value}){'::bigint' if value == 'row' else ''} as {value}"
     expected = in_duckdb(f"select {'a' if key == 'a' else 'a, f'}, {total} from t group by all", t=table)
     assert_same(as_table(got) if batches.is_table(got[0]) else pa.Table.from_pylist(rows, expected.schema), expected)
+
+
+CONSTANTS = [
+    *("0", "-98", "3.25", "-1.5", "0.1", "1e0", "300", "2 + 2", "18446744073709551612", "null", "true", "0::float"),
+    *("'nan'::double", "'inf'::double", "'ab'", "'é'", "'2'", "date '1970-01-02'", "'1970-01-01'"),
+    "timestamp '1970-01-02 12:00'",
+]
+
+
+def test_comparisons_that_arrow_tests_keep_the_rows_that_duckdb_does(seed):
+    rng, tested = seeded(seed, "conditions"), 0
+    for kind in FLAT_KINDS:
+        table = columns.as_table(pa.table({"v": random_column(rng, kind, 200, 20), "row": range(200)}))
+        for _ in range(12):
+            one, other, operator = *rng.sample(CONSTANTS, 2), rng.choice(["=", "<>", "<", "<=", ">", ">="])
+            forms = [f"V {operator} {one}", f"{one} {operator} v and row < 150", f"v between {one} and {other}"]
+            where = rng.choice([*forms, f"v {operator} {one} or row = 3", f"v {operator} {one} and row % 2 = 0"])
+            try:
+                expected = in_duckdb(f"select row from t where {where}", t=table)
+            except duckdb.Error:
+                continue
+            if tests := conditions.column_tests(where, table.schema):
+                tested += 1
+                assert columns.filtered(table, conditions.passing(tests, table))["row"] == expected["row"], where
+    assert tested >= 5
+
+
+def test_a_join_on_sparse_integers_by_the_kernel(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "_KERNEL_ROWS", 50)
+    monkeypatch.setattr(base, "_KERNEL_MEMORY", 0)
+    rng = seeded(seed, "sparse")
+    keys = [None, 0, -(2**63), 2**63 - 1, *(rng.randrange(-(2**62), 2**62) for _ in range(rng.choice([2, 500])))]
+    left, right = (
+        pa.table({"k": pa.array(rng.choices(keys, k=rows), pa.int64()), name: range(rows)})
+        for name, rows in (("l", 900), ("r", rng.choice([1, 150])))
+    )
+    how = rng.choice(["inner", "left", "right", "outer"])
+    job = topology_of("Join", {"key": "k", "how": how, "merge": True}, {"left": left, "right": right})
+    expected = in_duckdb(f"from a {'full' if how == 'outer' else how} join b using (k)", a=left, b=right)
+    assert_same(as_table(run_somehow(job, seed, tmp_path)), expected)
