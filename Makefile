@@ -40,7 +40,7 @@ test-x86: .venv-x86/ready
 	    tests/examples/test_compiled_wordcount.py \
 	    tests/filters/compiling/test_quick_start.py::test_our_own_kernels_start_without_numba
 
-# Needs Debian's dict-gcide, jellyfish and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
+# Needs Debian's dict-gcide, jellyfish, strace and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
 bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
 	for group in $(or $(ONLY),$(notdir $(patsubst %/measure.py,%,$(wildcard benchmarks/*/measure.py)))); do \
 	    case $$group in science*) environment=.venv;; *) environment=.venv-bench;; esac; \

@@ -30,6 +30,7 @@ OWN_BIN = Path(sys.executable).parent
 CORES = 2
 
 _SAMPLE_SECONDS = 0.25
+_LONG_SECONDS = 8
 _TIMEOUT_SECONDS = 1800
 #: These make a current BLAS pick slow kernels.
 _UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -98,7 +99,8 @@ def race(
     runs: dict[str, list[Timing]] = {contender.name: [] for contender in contenders}
     for turn in range(-1, options.repeats):
         for contender in contenders:
-            if turn == 0 or (not contender.once and (turn > 0 or contender.warm_up)):
+            once = contender.once or _is_far_behind(runs[contender.name], runs[contenders[0].name])
+            if turn == 0 or (not once and (turn > 0 or contender.warm_up)):
                 contender.prepare(folder_of(job, contender.name))
                 timing = time_process(contender.command, folder_of(job, contender.name), contender.env)
                 runs[contender.name] += [timing] * (turn >= 0)
@@ -109,6 +111,11 @@ def race(
     medians = {name: _median(timings) for name, timings in runs.items()}
     record(job, options, {name: vars(timing) for name, timing in medians.items()})
     return medians
+
+
+def _is_far_behind(timings: list[Timing], of_first: list[Timing]) -> bool:
+    """Then one run says enough."""
+    return bool(timings) and timings[0].seconds > max(_LONG_SECONDS, 2 * of_first[0].seconds)
 
 
 def record(job: str, options: Options, figures: Mapping[str, Any]) -> None:

@@ -8,12 +8,12 @@ from matplotlib import pyplot
 HERE = Path(__file__).parent
 JOBS = (
     "Word count, 1 GB",
-    "Word count by record, 200 MB",
-    "kNN, 2-D, 5 million samples",
-    "kNN, 2-D, 500,000 samples, split",
+    "21-mers of a million reads",
+    "Sum, mean and count of 20M rows by 1M string keys",
+    "TPC-H Q3 at scale 3",
+    "kNN, 2-D, 5 million samples, classes that overlap",
     "kNN, 64-D, uniform",
     "10 million records",
-    "50,000 arrays of 1 MiB",
     "100,000 Python activations",
 )
 

@@ -1,9 +1,8 @@
-"""Word count: on kernels, by record, on other vocabularies, and with checkpoints."""
+"""Word count: on kernels, by record, and on other vocabularies."""
 
-import json
 from pathlib import Path
 
-from benchmarks.harness import HERE, PEER_PYTHON, ROOT, Contender, Options, cold_start, folder_of, hws, race, record
+from benchmarks.harness import HERE, PEER_PYTHON, ROOT, Contender, Options, cold_start, hws, race
 from benchmarks.wordcount import texts
 
 KERNEL = ROOT / "examples/wordcount/topology.toml"
@@ -50,14 +49,6 @@ def vocabularies(options: Options) -> None:
         race(job, [ours(KERNEL, text), *peers(TABLE_ENGINES, text)], options)
 
 
-def checkpoints(options: Options) -> None:
-    job, text = "Word count, 10 GB, checkpoints", texts.dictionary(250 * options.scale)
-    saving = ours(KERNEL, text, "--checkpoint=saved", "--checkpoint-every=10", "--run-dir=run", name="every 10 s")
-    race(job, [ours(KERNEL, text, name="none"), saving], options)
-    taken = json.loads((folder_of(job, saving.name) / "run/counters.json").read_text())["checkpoints"]
-    record(f"{job} taken", options, {saving.name: taken})
-
-
 def measure(options: Options) -> None:
-    for part in (kernel, by_record, vocabularies, checkpoints):
+    for part in (kernel, by_record, vocabularies):
         part(options)
