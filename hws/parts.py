@@ -231,6 +231,9 @@ class Sender(Part):
     def commit(self) -> None:
         """The whole job is done: give the output its final name."""
 
+    def clean_up(self) -> None:
+        """After `commit`, once no checkpoint can bring the writer back: remove what only a resume would need."""
+
     def discard(self) -> None:
         """The job failed: remove what was written."""
 

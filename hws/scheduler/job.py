@@ -181,11 +181,12 @@ class Job:
         counters = self.monitor.conclude("done" if is_done else "stopped")
         if profiles := rank.context.profiles:
             profiles.write(self.link)
-        if self.link.rank == 0:
-            if self.checkpointer and is_done:
-                self.checkpointer.clear()
-            if self.server:
-                self.server.close(is_done=is_done)
+        if is_done and self.checkpointer:
+            self.checkpointer.clear()
+        elif is_done:
+            ending.clean_up(rank.tasks)
+        if self.link.rank == 0 and self.server:
+            self.server.close(is_done=is_done)
         return Outcome(DONE if is_done else STOPPED, counters=counters)
 
     def _commit_outputs(self) -> None:

@@ -113,10 +113,13 @@ class GridWriter(Sender):
         if self.instance == 0:
             with self._reporting():
                 self.publish()
-            # Those of all instances, and those of runs that were stopped and never resumed.
+        self._remove_spool_unless_kept()
+
+    def clean_up(self) -> None:
+        """The pieces of all instances, and those of runs that were stopped and never resumed."""
+        if self.instance == 0:
             for folder in glob.glob(glob.escape(self._prefix) + "[0-9a-f]" * 12 + _KEPT):
                 shutil.rmtree(folder, ignore_errors=True)
-        self._remove_spool_unless_kept()
 
     def discard(self) -> None:
         self._remove_spool_unless_kept()

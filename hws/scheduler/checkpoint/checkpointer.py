@@ -30,6 +30,7 @@ from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.plan.placement import count_instances
+from hws.scheduler.runtime import ending
 from hws.scheduler.runtime.context import InstanceKey
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.task import Phase, Task
@@ -88,6 +89,8 @@ class Checkpointer:
         self.modules = ModuleVariables()
         self.classes: dict[Task, Tracker] = {}
         self.journals: dict[InstanceKey, Journaled | InPlace] = {}
+        #: Tasks that are done for good, and that the last snapshot may still have.
+        self.completed: list[Task] = []
         self.taken = 0
         self.due_at = self.trial_at = math.inf
 
@@ -228,6 +231,7 @@ class Checkpointer:
                 self.store.commit(self._new_manifest(reports, amendments))
             # The commit removes unnamed files, so it must be over before any rank starts a new journal.
             self.link.broadcast(None)
+        self._clean_up()
         # However short the interval, a job spends at least half its time on work.
         now = self.link.now()
         self.due_at = now + max(self.options.every, now - began)
@@ -284,11 +288,19 @@ class Checkpointer:
 
     def complete(self, tasks: Sequence[Task]) -> None:
         """These are done for good, so the writers that were kept waiting may write."""
+        self.completed += tasks
         for task in tasks:
             if task.key in self.journals:
                 with task.guard:
                     self.journals.pop(task.key).complete()
 
     def clear(self) -> None:
+        """Collective, once all outputs have their names."""
         with self.guard:
-            self.store.clear()
+            is_cleared = self.link.broadcast(self.link.rank == 0 and self.store.clear())
+        if is_cleared:
+            self._clean_up()
+
+    def _clean_up(self) -> None:
+        ending.clean_up(self.completed)
+        self.completed = []

@@ -84,15 +84,17 @@ class Store:
             return (self.folder / _CLAIM).read_text() == self.token
         return False
 
-    def clear(self) -> None:
-        """The job is done. The manifest goes first: without it, the rest means nothing."""
+    def clear(self) -> bool:
+        """The job is done. False if the folder is now another run's."""
         with writing(self.folder):
-            if not self.has_claim():  # What is there is another run's.
-                return
+            if not self.has_claim():
+                return False
+            # The manifest goes first: without it, the rest means nothing.
             (self.folder / _MANIFEST).unlink(missing_ok=True)
             self._sync_folder()
             self.sweep(())
             (self.folder / _CLAIM).unlink(missing_ok=True)
+        return True
 
     def sweep(self, needed: Collection[str]) -> None:
         for name in set(os.listdir(self.folder)).difference(needed):

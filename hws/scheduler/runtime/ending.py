@@ -51,6 +51,12 @@ def commit(tasks: Sequence[Task]) -> None:
             task.commit()
 
 
+def clean_up(tasks: Sequence[Task]) -> None:
+    for task in tasks:
+        with task.guard:
+            task.clean_up()
+
+
 def abort(tasks: Sequence[Task]) -> None:
     for task in tasks:
         with suppress(Exception):  # What led here is the thing to report.

@@ -461,6 +461,9 @@ class Task:
         """The whole job is done."""
         self.end_child()
 
+    def clean_up(self) -> None:
+        """After the commit, once no checkpoint has the task."""
+
     def abort(self) -> None:
         """The job has failed, or stops early."""
         try:

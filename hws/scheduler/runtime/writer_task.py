@@ -45,6 +45,9 @@ class WriterTask(Task):
         self._sender.commit()
         self._is_committed = True
 
+    def clean_up(self) -> None:
+        self._writer.clean_up()
+
     def abort(self) -> None:
         if not self._is_committed:
             self.scope.enter()

@@ -133,6 +133,7 @@ def test_a_resume_goes_on_in_place(files, sea, steps_are_chunks):
     resumed.send_records([february, january])
     resumed.settle([resumed.written_schema()])
     resumed.commit()
+    resumed.clean_up()
     xr.testing.assert_identical(xr.load_dataset("o.zarr"), sea)
     assert os.listdir() == ["o.zarr"]
     assert len(written & {path.stat().st_ino for path in Path("o.zarr/sst").iterdir()}) >= 31

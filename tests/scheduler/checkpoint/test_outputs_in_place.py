@@ -201,6 +201,32 @@ def test_an_output_that_took_its_name_just_before_a_kill_is_not_touched(stopped,
     assert run(graph, folder) == (DONE, "") and output.read_text() == finished
 
 
+class Grids(Rows):
+    def generate(self):
+        xr = pytest.importorskip("xarray")
+        for rows in super().generate():
+            yield (
+                xr.Dataset({"v": (("t", "x"), np.full((1, 500), self.step))}, {"t": [self.step]})
+                if rows.items
+                else rows
+            )
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.nc"])
+def test_a_grid_is_built_again_after_a_kill_between_its_commit_and_the_end(tmp_path, monkeypatch, name):
+    xr = pytest.importorskip("xarray")
+    topology, output, folder = hws.Topology("grids"), tmp_path / "out" / name, tmp_path / "checkpoint"
+    topology.write(topology.filter("grids", Grids), str(output))
+    graph = make_graph(topology.document, {}, "grids.py")
+    assert run(graph, folder, 2, stop=30)[0] == STOPPED
+    with monkeypatch.context() as patch:
+        patch.setattr(Store, "clear", lambda _: False)
+        assert run(graph, folder, 2) == (DONE, "")
+    assert run(graph, folder, 2) == (DONE, "") and list(output.parent.iterdir()) == [output]
+    with xr.open_dataset(output, engine="zarr" if name == "a.zarr" else None) as found:
+        assert found.v.values.tolist() == [[step] * 500 for step in range(1, STEPS + 1)]
+
+
 def test_a_run_that_has_lost_the_checkpoint_writes_no_more(tmp_path):
     first = Store(tmp_path, "first")
     first.claim(None)
