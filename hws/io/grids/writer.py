@@ -70,12 +70,13 @@ class GridWriter(Sender):
     @property
     def spool(self) -> Spool:
         if self._spool is None:
-            beside = os.path.dirname(self._prefix)
-            if self.instance == 0:
-                staging.sweep(beside)
-            folder = staging.new_path(beside, os.path.basename(self.target))
+            folder = staging.new_path(os.path.dirname(self._prefix), os.path.basename(self.target))
             self._spool = Spool.create(self.instance, folder, self.codec)
         return self._spool
+
+    def start(self) -> None:
+        if self.instance == 0:
+            staging.sweep(os.path.dirname(self._prefix))
 
     def send(self, record: Any) -> None:
         with self._reporting():

@@ -24,6 +24,7 @@ from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings
+from hws.support import owners, staging
 from hws.testing.simulation import Simulation
 from hws.topology.load import make_graph
 
@@ -222,6 +223,9 @@ def test_a_grid_is_built_again_after_a_kill_between_its_commit_and_the_end(tmp_p
     with monkeypatch.context() as patch:
         patch.setattr(Store, "clear", lambda _: False)
         assert run(graph, folder, 2) == (DONE, "")
+    (output.parent / staging.new_name(name)).touch()  # What the killed run had staged.
+    monkeypatch.setattr(owners, "has_ended", lambda _: True)
+    monkeypatch.setattr(staging, "_swept_at", {})
     assert run(graph, folder, 2) == (DONE, "") and list(output.parent.iterdir()) == [output]
     with xr.open_dataset(output, engine="zarr" if name == "a.zarr" else None) as found:
         assert found.v.values.tolist() == [[step] * 500 for step in range(1, STEPS + 1)]

@@ -20,7 +20,7 @@ JOBS = [killed_jobs.Tables, killed_jobs.Sequences, killed_jobs.Campaign, killed_
 @pytest.mark.parametrize("kind", JOBS)
 def test_the_outputs_are_those_of_an_unbroken_run(job, kind):
     (job.folder / "in").mkdir()
-    case, rng, counts = kind(job.folder / "in"), random.Random(kind.__name__), Counter()
+    case, rng, counts = kind(job.folder / "in"), random.Random(f"{kind.__name__} {KILLS}"), Counter()
     job.write("job.py", killed_jobs.PRELUDE + case.source)
     saved, out = job.folder / "saved", job.folder / "out"
     words = ("job.py", "--checkpoint=saved", "--checkpoint-every=0.05", "--run-dir=run", *case.words)
