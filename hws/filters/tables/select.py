@@ -127,7 +127,7 @@ class _Selection:
     def of(self, table: pa.Table) -> pa.Table:
         names = list(dict.fromkeys(filter(None, self.sources.values())))
         if self.tests:
-            needed = list(dict.fromkeys([*names, *self.used])) or [0]  # Rows are counted by a column.
+            needed = list(dict.fromkeys([*names, *self.used])) or table.schema.names[:1]  # To count rows by.
             table = filtered(table.select(needed), conditions.passing(self.tests, table))
         passed = table.select(names)
         if self.computed or self.condition:
