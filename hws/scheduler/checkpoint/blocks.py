@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from hws.errors import InputError
 from hws.support import secrets, stored_names

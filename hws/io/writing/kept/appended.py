@@ -9,7 +9,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from hws.errors import InputError
 from hws.io.writing.kept import base
@@ -140,3 +141,5 @@ class AppendedFile(base.KeptFile):
             base.write_all(file, data)
         if self._size - self._milestones[1][0] >= base.TAIL_BYTES:
             self._milestones = [self._milestones[1], (self._size, self._checksum)]
+            if hasattr(os, "posix_fadvise"):  # Starts the writing to disk, so that the job hardly waits at a snapshot.
+                os.posix_fadvise(file.fileno(), self._milestones[0][0], 0, os.POSIX_FADV_DONTNEED)

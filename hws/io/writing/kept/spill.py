@@ -3,7 +3,8 @@
 import pickle
 import struct
 from typing import Any
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from hws.io.writing.kept import base
 from hws.io.writing.kept.appended import AppendedFile
