@@ -13,7 +13,7 @@ from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
 
 #: About what Python takes with MPI, NumPy, Arrow and DuckDB loaded, and a reader and a writer at work.
-_BASE_BYTES = 180_000_000
+_BASE_BYTES = 215_000_000
 #: The lanes get this part of the budget, and the shared window as much. A rank also maps what others have sent it.
 _QUEUE_PART = 1 / 24
 _QUEUE_COPIES = 3
