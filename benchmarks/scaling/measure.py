@@ -53,8 +53,8 @@ def many_ranks_of_batches(options: Options) -> None:
 
 def most_ranks(options: Options) -> None:
     """With few records, since one process does the work of all."""
-    figures = {f"{ranks} ranks": all_to_all(ranks, 1000) for ranks in _ranks(options)}
-    record("All to all of 1,000 records a rank, simulated", options, figures)
+    figures = {f"{ranks} ranks": all_to_all(ranks, 100) for ranks in _ranks(options)}
+    record("All to all of 100 records a rank, simulated", options, figures)
 
 
 def set_up(options: Options) -> None:

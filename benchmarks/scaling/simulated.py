@@ -20,8 +20,9 @@ class Keys(hws.Filter):
         self.count = count
 
     def generate(self) -> Iterator[hws.Records]:
-        for first in range(self.instance * self.count, (self.instance + 1) * self.count, 1000):
-            yield hws.Records([(number, "x" * 40 + str(number)) for number in range(first, first + 1000)])
+        step = min(self.count, 1000)
+        for first in range(self.instance * self.count, (self.instance + 1) * self.count, step):
+            yield hws.Records([(number, "x" * 40 + str(number)) for number in range(first, first + step)])
 
 
 class KeyBatches(Keys):
