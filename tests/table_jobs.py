@@ -140,6 +140,7 @@ def as_table(got):
 def in_duckdb(query, **tables):
     with duckdb.connect(config={"threads": 1}) as connection:
         connection.execute("set TimeZone = 'UTC'").fetchall()
+        connection.execute("set disabled_optimizers = 'filter_pushdown'").fetchall()  # It loses NaN in DuckDB 1.4.
         for name, table in tables.items():
             connection.register(name, table)
         return connection.sql(query).to_arrow_table()

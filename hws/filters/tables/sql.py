@@ -173,6 +173,8 @@ def _connect(**settings: str) -> Any:
     database = duckdb.connect(config={"threads": pa.cpu_count(), "autoinstall_known_extensions": False, **settings})
     # The nodes of a cluster may be set to different zones.
     database.execute("set global TimeZone = 'UTC'").fetchall()
+    # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.
+    database.execute("set global disabled_optimizers = 'filter_pushdown'").fetchall()
     return database
 
 

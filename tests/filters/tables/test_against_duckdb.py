@@ -146,6 +146,13 @@ def test_sum_by_key(seed, tmp_path):
     assert_same(as_table(got) if batches.is_table(got[0]) else pa.Table.from_pylist(rows, expected.schema), expected)
 
 
+def test_nan_is_above_all_numbers_in_a_condition(seed, tmp_path):
+    table = pa.table({"v": [float("nan"), 1.0, 0.0, None], "row": range(4)})
+    for where in ("v > 0.1", "v > 0.1 and row % 5 < 4"):
+        got = run_somehow(topology_of("Select", {"columns": "row", "where": where}, {"in": table}), seed, tmp_path)
+        assert sorted(as_table(got)["row"].to_pylist()) == [0, 1]
+
+
 CONSTANTS = [
     *("0", "-98", "3.25", "-1.5", "0.1", "1e0", "300", "2 + 2", "18446744073709551612", "null", "true", "0::float"),
     *("'nan'::double", "'inf'::double", "'ab'", "'é'", "'2'", "date '1970-01-02'", "'1970-01-01'"),
