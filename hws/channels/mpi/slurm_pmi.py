@@ -11,13 +11,13 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-#: The second leaves room for a line's other fields.
+#: The limit that Slurm offers, and a lower one that leaves room for a line's other fields.
 _OFFERED, _SAFE = b"vallen_max=1024", b"vallen_max=768"
 
 
 @contextmanager
 def short_values() -> Iterator[None]:
-    """To stand around the start of MPI. It does nothing under another launcher, such as mpiexec within a step."""
+    """Start MPI inside this block. It does nothing under another launcher, such as mpiexec within a step."""
     is_of_srun = "SLURM_STEP_ID" in os.environ and "MPI_LOCALNRANKS" not in os.environ
     if not (is_of_srun and os.environ.get("PMI_FD", "").isdecimal() and _is_open(int(os.environ["PMI_FD"]))):
         yield

@@ -111,7 +111,7 @@ class _Selection:
         self.from_star: set[str] = set()
         for name, text in columns:
             self._add(name, text)
-        #: At most one of these two has the condition.
+        #: The condition is either a clause for DuckDB or tests for Arrow.
         self.condition = ""
         self.tests: list[conditions.ColumnTest] = []
         if where is not None:
@@ -127,7 +127,8 @@ class _Selection:
     def of(self, table: pa.Table) -> pa.Table:
         names = list(dict.fromkeys(filter(None, self.sources.values())))
         if self.tests:
-            needed = list(dict.fromkeys([*names, *self.used])) or table.schema.names[:1]  # To count rows by.
+            # A table with no column would lose its count of rows.
+            needed = list(dict.fromkeys([*names, *self.used])) or table.schema.names[:1]
             table = filtered(table.select(needed), conditions.passing(self.tests, table))
         passed = table.select(names)
         if self.computed or self.condition:

@@ -61,5 +61,6 @@ class GuardedFile(io.RawIOBase):
             return size or 0
 
     def _fail(self, error: Exception) -> None:
+        # The frames of its traceback, and of the error behind it, would keep HDF5's buffer.
         error.__context__ = None
-        self._failure = self._failure or error.with_traceback(None)  # Its frames would keep HDF5's buffer.
+        self._failure = self._failure or error.with_traceback(None)

@@ -4,13 +4,13 @@ import os
 import pickle
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
 from hws.errors import InputError
+from hws.io.writing.kept.base import writing
 from hws.support import secrets, stored_names
 
 _PREFIX = struct.Struct("<QI")
@@ -87,14 +87,6 @@ def read_value(blocks: Iterator[bytearray]) -> Any:
     first = memoryview(next(blocks))
     (count,) = struct.unpack_from("<Q", first)
     return stored_names.loads(first[8:], [next(blocks) for _ in range(count)])
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path}: the checkpoint cannot be written: {error.strerror}") from None
 
 
 def _seed(length: int) -> int:

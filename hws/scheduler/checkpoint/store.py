@@ -14,7 +14,8 @@ from typing import Any
 from zlib import crc32
 
 from hws.errors import InputError
-from hws.scheduler.checkpoint.blocks import open_new, writing
+from hws.io.writing.kept.base import writing
+from hws.scheduler.checkpoint.blocks import open_new
 
 VERSION = 2
 SUFFIX = ".hws-blocks"

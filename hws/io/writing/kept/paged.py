@@ -49,7 +49,7 @@ class PagedFile(base.KeptFile):
         super().__init__(keeper, hidden_file)
         self._page_bytes = _PAGE_BYTES
         self._size = self._position = 0
-        #: Of the pages on disk. Past its end, a file reads as zeros.
+        #: The CRC-32 of each page on disk. Past its end, a file reads as zeros.
         self._checksums = array("I")
         #: The pages that have changed since they were last on disk.
         self._held: dict[int, bytearray] = {}
@@ -160,7 +160,7 @@ class PagedFile(base.KeptFile):
         page = bytearray(self._read(number * self._page_bytes, self._page_bytes))
         if crc32(page) != self._checksums[number]:
             if not self.is_hidden:
-                self._keeper.check_claim()  # The likelier cause.
+                self._keeper.check_claim()  # Another run that has taken over is likelier than damage.
             raise base.damaged(self.path)
         return page
 
