@@ -12,13 +12,17 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from hws.errors import InputError
-from hws.io.columns import tables
-from hws.io.columns.narrowing import decoded
-from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
+from hws.io.reading.typed_reader import (
+    FileColumns,
+    ImpliedColumns,
+    TypedReader,
+    as_common_batches,
+    implied_columns,
+    named_ranges,
+    unfit_as_input_error,
+)
 
 _PARTS = 1024
 _FILE_MAGIC = b"ARROW1"
@@ -28,8 +32,11 @@ _ITEMS_IN_A_BATCH = 4
 
 class IpcFileLayout(NamedTuple):
     batches: int
-    #: For each column to read, its name in this file.
+    #: For each column to read that this file has, its name there.
     spelling: dict[str, str]
+    implied: ImpliedColumns
+    #: How many rows come before each batch. They are counted only if an implied column depends on them.
+    first_rows: list[int]
 
 
 class IpcLayout(NamedTuple):
@@ -38,21 +45,23 @@ class IpcLayout(NamedTuple):
     schema: pa.Schema
 
 
-class IpcReader(TableReader):
-    def needs_copy(self, source: Source) -> bool:
-        return not source.seekable
-
+class IpcReader(TypedReader):
     def describe(self, files: list[Source]) -> IpcLayout:
-        layouts, schema = {}, pa.schema([])
+        columns, contents = [], []
+        folders = self.folder_values(files)
         for source in files:
             with _opened(source) as (file, is_stream):
                 reader = pa.ipc.open_stream(file) if is_stream else pa.ipc.open_file(file)
                 stored, count = reader.schema, _count_batches(file) if is_stream else reader.num_record_batches
-                spelling = self.select(stored.names, source, schema.names)
-                given = named_types(self.types, spelling, stored.names, source)
-                types = {name: given.get(name, decoded(stored.field(spelt).type)) for name, spelt in spelling.items()}
-                schema = tables.common_schema(schema, pa.schema(types))
-            layouts[source.path] = IpcFileLayout(count, spelling)
+            lengths = map(len, _batches(source, range(count))) if named_ranges(stored) else ()
+            *first_rows, rows = itertools.accumulate([0, *lengths])
+            implied = implied_columns(stored, {name: pa.scalar(it) for name, it in folders[source.path].items()}, rows)
+            columns.append(FileColumns(source, stored, implied, count > 0))
+            contents.append((source.path, count, implied, first_rows))
+        schema, spellings, *_ = self.common_columns(columns)
+        layouts = {
+            path: IpcFileLayout(count, spellings[path], implied, rows) for path, count, implied, rows in contents
+        }
         return IpcLayout(layouts, schema)
 
     def planned_schema(self) -> pa.Schema | None:
@@ -77,27 +86,33 @@ class IpcReader(TableReader):
         spelling = self.layout.files[piece.source.path].spelling
         for stored in self._stored(piece):
             with _reporting(piece.source):
-                batch = stored.select(list(spelling.values()))
+                batch = stored.select(list(dict.fromkeys(spelling.values())))
                 batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
                 step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, batch.nbytes))
                 for start in range(0, len(batch), step):
                     # Copied, so that no batch depends on a mapping of a file that may change.
-                    columns = [pa.concat_arrays([column]) for column in batch.slice(start, step).columns]
-                    yield from tables.conform(pa.table(columns, list(spelling)), self.layout.schema).to_batches()
+                    copied = pa.concat_batches([batch.slice(start, step)])
+                    yield from as_common_batches(copied, spelling, self.layout.schema)
 
     def _stored(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        """None is empty: Arrow crashes when it is asked for the size of an empty union."""
+        layout: IpcFileLayout = self.layout.files[piece.source.path]
         start, stop = piece.start, piece.stop or self.extent(piece.source)
         numbers = range(start // _PARTS, -(-stop // _PARTS))
-        with _opened(piece.source) as (file, is_stream):
-            settings = pa.ipc.IpcReadOptions(use_threads=False)
-            batches: Iterator[pa.RecordBatch]
-            if is_stream:
-                batches = itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
-            else:
-                batches = map(pa.ipc.open_file(file, options=settings).get_batch, numbers)
-            for number, batch in zip(numbers, batches, strict=True):
-                first, last = max(0, start - number * _PARTS), min(_PARTS, stop - number * _PARTS)
-                yield batch[len(batch) * first // _PARTS : len(batch) * last // _PARTS]
+        for number, batch in zip(numbers, _batches(piece.source, numbers), strict=True):
+            first, last = max(0, start - number * _PARTS), min(_PARTS, stop - number * _PARTS)
+            if rows := range(len(batch) * first // _PARTS, len(batch) * last // _PARTS):
+                before = layout.first_rows[number] if layout.first_rows else 0
+                yield layout.implied.added_to(batch[rows.start : rows.stop], before + rows.start)
+
+
+def _batches(source: Source, numbers: range) -> Iterator[pa.RecordBatch]:
+    with _opened(source) as (file, is_stream):
+        settings = pa.ipc.IpcReadOptions(use_threads=False)
+        if is_stream:
+            yield from itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
+        else:
+            yield from map(pa.ipc.open_file(file, options=settings).get_batch, numbers)
 
 
 def _count_batches(file: Any) -> int:
@@ -117,8 +132,5 @@ def _opened(source: Source) -> Iterator[tuple[Any, bool]]:
 
 @contextmanager
 def _reporting(source: Source) -> Iterator[None]:
-    with as_input_error(source, "cannot be read as Arrow"):
-        try:
-            yield
-        except Unfit as error:
-            raise InputError(f"{source}: {error}; see the `types` option") from None
+    with as_input_error(source, "cannot be read as Arrow"), unfit_as_input_error(source):
+        yield

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,15 +15,20 @@ import pyarrow.parquet as pq
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
-from hws.io.columns.records import Unfit
 from hws.io.files import hive
 from hws.io.files.opening import Source, as_input_error
 from hws.io.parquet import int96, partition_types, statistics
 from hws.io.reading.batching import RowsLeftOut
-from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
+from hws.io.reading.typed_reader import (
+    FileColumns,
+    ImpliedColumns,
+    TypedReader,
+    as_common_batches,
+    implied_columns,
+    unfit_as_input_error,
+)
 
 #: Batches are several times `item_bytes`, since Arrow decodes them faster than anyone can handle small ones.
 _ITEMS_IN_A_BATCH = 8
@@ -47,11 +52,10 @@ class ParquetFileLayout(NamedTuple):
     bounds: list[int]
     #: All the file's rows.
     rows: int
-    #: For each column to read, its name in this file.
+    #: For each column to read that this file has, its name there.
     spelling: dict[str, str]
     row_bytes: int
-    #: The columns that its folders name, as in year=2024.
-    partition: dict[str, pa.Scalar]
+    implied: ImpliedColumns
     #: The columns to read that hold INT96 times.
     int96: list[str]
 
@@ -65,16 +69,15 @@ class ParquetFileLayout(NamedTuple):
 
 class ParquetLayout(NamedTuple):
     files: dict[str, ParquetFileLayout]
-    #: The batches' schema. Dictionaries are decoded: they would travel whole with every batch, and differ by file.
+    #: These two are as in `CommonColumns`.
     schema: pa.Schema
-    #: The stored types of the columns that were dictionaries.
     dictionaries: dict[str, pa.DataType]
     #: The INT96 columns that are read in microseconds, by their names in lower case.
     far: frozenset[str]
 
 
 @dataclass(eq=False, kw_only=True)
-class ParquetReader(TableReader):
+class ParquetReader(TypedReader):
     #: Comparisons such as ["sold", ">", 0]. A row group in which no row can pass them all is left out.
     skip_unless: Sequence[Sequence[Any]] | None = None
 
@@ -85,42 +88,37 @@ class ParquetReader(TableReader):
         if self.skip_unless is not None:
             statistics.comparisons_in(self.skip_unless)
 
-    def needs_copy(self, source: Source) -> bool:
-        return not source.seekable
-
     def describe(self, files: list[Source]) -> ParquetLayout:
         layout = self._layout(files, frozenset())
         far = self._far_columns([source for source in files if layout.files[source.path].int96], layout)
         return self._layout(files, far) if far else layout
 
     def _layout(self, files: list[Source], far: frozenset[str]) -> ParquetLayout:
-        layouts, schema = {}, pa.schema([])
-        dictionaries: dict[str, pa.DataType] = {}
+        columns, contents = [], []
         texts, guessed = hive.texts_of(files, self.path), hive.values_of(files, self.path)
         for source in files:
             with _opened(source) as file:
-                stored, int96_names = int96.schema_of(file, far), int96.columns_of(file)
+                stored = int96.schema_of(file, far).with_metadata(file.schema_arrow.metadata or {})
                 sizes = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
                 rows = sum(group.num_rows for group in sizes)
-                partition = partition_types.typed(texts[source.path], guessed[source.path], file.schema_arrow)
-                partition = {name: value for name, value in partition.items() if name not in stored.names}
-                own = pa.schema([*stored, *((name, value.type) for name, value in partition.items())])
-                spelling = self.select(own.names, source, schema.names) if rows else {}
-                given = named_types(self.types, spelling, own.names, source) if rows else {}
-                groups = self._wanted_rows(file, own, partition, given)
+                partition = partition_types.typed(texts[source.path], guessed[source.path], stored)
+                implied = implied_columns(stored, partition, rows)
+                groups = self._wanted_rows(file, pa.schema([*stored, *implied.schema()]), implied.partition)
+                packed = sum(group.total_byte_size for group in sizes) // max(1, rows)
+                columns.append(FileColumns(source, stored, implied, rows > 0))
+                contents.append((groups, rows, packed, int96.columns_of(file)))
+        schema, spellings, dictionaries, given = self.common_columns(columns)
+        layouts = {}
+        for (source, stored, implied, _), (groups, rows, packed, int96_names) in zip(columns, contents, strict=True):
+            spelling = spellings[source.path]
             bounds = list(itertools.accumulate([0, *(group.count for group in groups)]))
-            types = {name: given.get(name, decoded(own.field(spelt).type)) for name, spelt in spelling.items()}
-            coded = {name: own.field(spelt).type for name, spelt in spelling.items() if name not in given}
-            dictionaries |= {name: kind for name, kind in coded.items() if pa.types.is_dictionary(kind)}
-            with _reporting(source):
-                schema = tables.common_schema(schema, pa.schema(types))
-            packed = sum(group.total_byte_size for group in sizes) // max(1, rows)
-            unpacked = sum(8 if pa.types.is_primitive(kind) else 64 for kind in types.values())
+            # By the file's own types, since checkpoints count the batches that this size gives.
+            own = {field.name: decoded(field.type) for field in (*stored, *implied.schema())}
+            kinds = (given.get(field.name, own.get(spelling.get(field.name), field.type)) for field in schema)
+            unpacked = sum(8 if pa.types.is_primitive(kind) else 64 for kind in kinds)
             int96_names = [name for name in int96_names if name in spelling.values()]
             row_bytes = max(packed, unpacked, 1)
-            layouts[source.path] = ParquetFileLayout(groups, bounds, rows, spelling, row_bytes, partition, int96_names)
-        if not schema:  # No file has rows, so there is nothing to read, but writers keep the columns.
-            schema = pa.schema({name: own.field(name).type for name in self.columns or own.names if name in own.names})
+            layouts[source.path] = ParquetFileLayout(groups, bounds, rows, spelling, row_bytes, implied, int96_names)
         return ParquetLayout(layouts, schema, dictionaries, far)
 
     def planned_schema(self) -> pa.Schema | None:
@@ -137,11 +135,9 @@ class ParquetReader(TableReader):
                 far |= {name.casefold() for name in names if int96.is_far(file, name)}
         return frozenset(far)
 
-    def _wanted_rows(
-        self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar], given: Mapping[str, Any]
-    ) -> list[RowRange]:
+    def _wanted_rows(self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar]) -> list[RowRange]:
         """The row groups that `skip_unless` leaves. The statistics say nothing of a column that `types` converts."""
-        converted = {name.casefold() for name in given}
+        converted = {name.casefold() for name in self.typed_names}
         tests = []
         for comparison in statistics.comparisons_in(self.skip_unless or ()):
             with suppress(InputError):
@@ -211,8 +207,8 @@ class ParquetReader(TableReader):
                 yield RowsLeftOut(group.first + rows.start - done)
                 done = group.first + rows.start
                 try:
-                    with as_input_error(piece.source, "cannot be read as Parquet"), _reporting(piece.source):
-                        for batch in self._read_group(piece.source, file, coarse, group.number, rows):
+                    with as_input_error(piece.source, "cannot be read as Parquet"), unfit_as_input_error(piece.source):
+                        for batch in self._read_group(piece.source, file, coarse, group, rows):
                             done += len(batch)
                             yield batch
                 except InputError as error:
@@ -227,22 +223,21 @@ class ParquetReader(TableReader):
         return self.batch_rows or max(step, min(_ITEMS_IN_A_BATCH * step, _MOST_BATCH_ROWS))
 
     def _read_group(
-        self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None, group: int, rows: range
+        self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None, group: RowRange, rows: range
     ) -> Iterator[pa.RecordBatch]:
         """`coarse` is the same file in microseconds, if any column needs those."""
         layout, row = self.layout.files[source.path], 0
-        stored = [name for name in layout.spelling.values() if name not in layout.partition]
-        batches = file.iter_batches(self._step(layout), [group], stored, use_threads=False)
+        implied = layout.implied.schema().names
+        stored = [name for name in layout.spelling.values() if name not in implied]
+        batches = file.iter_batches(self._step(layout), [group.number], stored, use_threads=False)
         if coarse:
             far = [name for name in layout.int96 if name.casefold() in self.layout.far]
-            in_microseconds = coarse.iter_batches(self._step(layout), [group], stored, use_threads=False)
+            in_microseconds = coarse.iter_batches(self._step(layout), [group.number], stored, use_threads=False)
             batches = map(partial(int96.merged, far, source), batches, in_microseconds)
         for batch in batches:
             part = batch.slice(max(0, rows.start - row), max(0, rows.stop - max(row, rows.start)))
-            for name, value in layout.partition.items():
-                part = part.append_column(name, pa.repeat(value, len(part)))
-            part = part.select(list(layout.spelling.values())).rename_columns(list(layout.spelling))
-            yield from tables.conform(part, self.layout.schema).to_batches()
+            part = layout.implied.added_to(part, group.first + max(row, rows.start))
+            yield from as_common_batches(part, layout.spelling, self.layout.schema)
             if (row := row + len(batch)) >= rows.stop:
                 break
 
@@ -258,11 +253,3 @@ def _opened(source: Source, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=int96_unit,
         )
-
-
-@contextmanager
-def _reporting(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except Unfit as error:
-        raise InputError(f"{source}: {error}; see the `types` option") from None

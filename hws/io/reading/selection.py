@@ -53,7 +53,7 @@ class TableReader(FileReader):
         return sizes
 
     def folder_values(self, files: list[Source]) -> dict[str, dict[str, Any]]:
-        """For text formats: the columns that each file's folders name, as in year=2024. Version 1 had none."""
+        """The columns that each file's folders name, as in year=2024. Version 1 had none but in Parquet."""
         values = hive.values_of(files, self.path)
         names = () if self.follows_version_1 else dict.fromkeys(name for own in values.values() for name in own)
         return {path: {name: own.get(name) for name in names} for path, own in values.items()}
