@@ -194,6 +194,8 @@ class Sender(Part):
 
     #: True asks for one sender that gets the records of all instances, instead of one for each.
     gather: bool = False
+    #: True if its records say where they belong, so that a flow need not bring them in order.
+    takes_any_order: bool = False
     #: True if `discard()` undoes all. In a job with checkpoints, any other writer runs only once the job is done.
     undoable: bool = False
     #: True if a source upstream has no end.

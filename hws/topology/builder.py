@@ -27,6 +27,10 @@ class Topology:
 
         return whole_document(self._draft)
 
+    def note_run(self) -> None:
+        """For `hws.run`. From now on, a write to the same path replaces one that the topology has."""
+        self._draft.note_run()
+
     def filter(self, name: str, use: type | str, **keys: Any) -> str:
         """Adds a filter, and returns its name."""
         if name in self._draft.document["filters"] or name in self._draft.named_steps():

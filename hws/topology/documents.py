@@ -16,6 +16,8 @@ MAX_BYTES = 16 << 20
 ORIGIN = "flow origin"
 #: A key that a flow adds to a `read` table: what becomes of its rows, which can save the reader work.
 READER_HINTS = "flow hints"
+#: A key that a flow adds to the table of a stream: `StreamSpec.keeps_order`.
+KEEPS_ORDER = "flow order"
 
 _TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number"}
 

@@ -138,6 +138,8 @@ class StreamSpec:
     subscribe: Description | None = None
     #: What the topology had for each key that the consumer's `partitioned_by` has since filled in.
     written: dict[str, Any] | None = None
+    #: Of a stream that a flow made: whether its records are to keep the order that they have.
+    keeps_order: bool | None = None
 
     @property
     def has_implied_route(self) -> bool:

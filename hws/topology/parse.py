@@ -15,7 +15,7 @@ from hws.io.formats import format_of, format_to_write, with_follower
 from hws.topology import failure_keys, meaning, registry, uses
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame
-from hws.topology.documents import ORIGIN, expect, known_keys, listed, strings
+from hws.topology.documents import KEEPS_ORDER, ORIGIN, expect, known_keys, listed, strings
 from hws.topology.model import Description, FilterSpec, Graph, Port, StreamSpec
 
 MAX_FILTERS = 1000
@@ -204,7 +204,7 @@ def _stream(
         return value if key == "transport" and value in registry.LINK_TRANSPORTS else uses.part(key, value, where)
 
     faults = Faults()
-    parsed = {}
+    parsed = {"keeps_order": table.pop(KEEPS_ORDER, None)}
     with faults:
         known_keys(table, STREAM_KEYS, f"{where}.")
         for keys in (_BEGINNINGS, _ENDINGS):

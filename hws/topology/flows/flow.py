@@ -178,13 +178,13 @@ class Flow:
     def write(self, writer: File, /, **options: Any) -> Flow:
         """Writes to a path or a `Sender` class when the topology runs. Returns this same flow."""
         table, stream_keys = file_table(writer, options)
-        self._draft.ends.append(End(callers_line(), self._source, {"write": table, **stream_keys}))
+        self._draft.add_write(End(callers_line(), self._source, {"write": table, **stream_keys}))
         return self
 
     def collect(self, **options: Any) -> Any:
         """Runs what this flow needs, with the options of `hws.run`. Gives a pyarrow.Table of rows, or else a list."""
         if step := step_behind(self._source):
-            self._draft.collected.append(step)
+            self._draft.only_if_needed.add(step)
         return pkgutil.resolve_name("hws.launching.collecting:collect")(self._draft, self._source, options)
 
     def _call(self, method: str, function: Any, positional: Sequence[Any], keywords: dict[str, Any]) -> Flow:
@@ -214,7 +214,8 @@ class Flow:
         if "key" in stream_keys:
             stream_keys.setdefault("route", "labeled")
         name = options.get("name")
-        if name in self._draft.document["filters"] or name in self._draft.named_steps():
+        namesake = self._draft.named_steps().get(name or "")
+        if name in self._draft.document["filters"] or (namesake and namesake not in self._draft.already_run):
             raise mistake(f'there already is a filter "{name}"')
         step = Step(method, callers_line(), method, use, params, {"in": self._source}, keys, {"in": stream_keys}, name)
         step.is_keyed = is_keyed
@@ -225,7 +226,7 @@ class Flow:
         return step
 
     def _append(self, step: Step) -> Flow:
-        self._draft.steps.append(step)
+        self._draft.add_step(step)
         return Flow(self._draft, Output(step))
 
 

@@ -73,6 +73,14 @@ class End:
     #: The stream's table, less its beginning.
     table: dict[str, Any]
 
+    @property
+    def output(self) -> str | None:
+        """What tells its output from others: the path, or the line that named a writer which takes none."""
+        if "write" not in self.table:
+            return None
+        path = self.table["write"].get("path")
+        return os.path.realpath(path) if isinstance(path, str | os.PathLike) else self.origin
+
 
 @dataclass
 class Draft:
@@ -83,10 +91,33 @@ class Draft:
     #: In the order of their making, so each comes after its inputs.
     steps: list[Step] = field(default_factory=list)
     ends: list[End] = field(default_factory=list)
-    #: Steps that were made to be collected, which a run of the whole topology therefore need not repeat.
-    collected: list[Step] = field(default_factory=list)
+    #: Steps that were made to be collected, or that later ones have replaced. They run only if something needs them.
+    only_if_needed: set[Step] = field(default_factory=set)
     #: The source of every flow that was made.
     sources: list[Source] = field(default_factory=list)
+    #: What was there at the last run. A notebook's cell that is run again replaces what it made the time before.
+    already_run: set[Step | End] = field(default_factory=set)
+    #: False if the job has given up the order of its input.
+    keeps_order: bool = True
+
+    def note_run(self) -> None:
+        self.already_run = {*self.steps, *self.ends}
+
+    def add_step(self, step: Step) -> None:
+        """It replaces one that has already run, if that has its name, or has none and came from the same line."""
+        for old in self.steps:
+            if old in self.already_run and old.name == step.name and (old.name or old.origin == step.origin):
+                old.name = None
+                self.only_if_needed.add(old)
+        self.steps.append(step)
+
+    def add_write(self, end: End) -> None:
+        """It replaces those to the same output that have already run."""
+        for old in [it for it in self.ends if it in self.already_run and it.output == end.output]:
+            self.ends.remove(old)
+            if isinstance(step := producer_of(old.source), Step):
+                self.only_if_needed.add(step)
+        self.ends.append(end)
 
     def named_steps(self) -> dict[str, Step]:
         return {step.name: step for step in self.steps if step.name}

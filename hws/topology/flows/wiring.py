@@ -32,7 +32,7 @@ _MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "through")
 def whole_document(draft: Draft) -> dict[str, Any]:
     """All that is wired by hand or written, and the user's code at the loose ends of flows."""
     sources = [*(it for step in draft.steps for it in step.inputs.values()), *(end.source for end in draft.ends)]
-    used = {*map(step_behind, sources), *draft.collected}
+    used = {*map(step_behind, sources), *draft.only_if_needed}
     loose = [step for step in draft.steps if step.name or (step not in used and step.method in _MAY_HAVE_EFFECTS)]
     written = filter(None, (producer_of(end.source) for end in draft.ends))
     needed = draft.upstream([*draft.document["filters"], *loose, *written])
