@@ -1,4 +1,4 @@
-"""Unpacks a job that version 1 stored, as if it had been stopped in the test's own folder.
+"""Unpacks a job that an earlier version stored, as if it had been stopped in the test's own folder.
 
 Stored files name the folder that they were made in, and the inodes of watched files. Both are replaced by values of
 the same length, and the checksums are made anew. The formats are spelt out here, since hws's own may change.
@@ -14,15 +14,16 @@ from zlib import crc32
 
 from launching import ROOT, Job
 
-JOBS = ROOT / "tests/stored/v1/jobs"
+STORED = ROOT / "tests/stored"
 MADE_IN = "/tmp/hws-stored-".ljust(200, "x")
 
 
-def unpack(name, parent):
+def unpack(name, parent, version=1):
     folder = parent.resolve() / "job".ljust(len(MADE_IN) - len(bytes(parent.resolve())) - 1, "_")
     assert len(bytes(folder)) == len(MADE_IN), "the temporary folder's path is too long"
-    shutil.copytree(JOBS, folder, ignore=shutil.ignore_patterns("*.tar.xz", "__pycache__"))
-    with tarfile.open(JOBS / f"{name}.tar.xz") as archive:
+    for jobs in STORED.glob("*/jobs"):
+        shutil.copytree(jobs, folder, ignore=shutil.ignore_patterns("*.tar.xz", "__pycache__"), dirs_exist_ok=True)
+    with tarfile.open(STORED / f"v{version}/jobs/{name}.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
     replacements = {
@@ -46,7 +47,8 @@ def unpack(name, parent):
         "out/*.jsonl": lambda data, moved: moved(data),
     }.items():
         for path in folder.glob(pattern):
-            path.write_bytes(rewrite(path.read_bytes(), moved))
+            if "-partial-" not in path.name:  # An output so far, which has no blocks.
+                path.write_bytes(rewrite(path.read_bytes(), moved))
     return Job(folder)
 
 
@@ -66,10 +68,11 @@ def _blocks(data, moved):
 
 
 def _manifest(data, moved):
-    manifest = json.loads(moved(data))["manifest"]
+    stored = json.loads(moved(data))
+    manifest = stored["manifest"]
     manifest["amendments"] = base64.b64encode(moved(base64.b64decode(manifest["amendments"]))).decode()
     checksum = crc32(json.dumps(manifest, sort_keys=True).encode())
-    return json.dumps({"version": 1, "checksum": checksum, "manifest": manifest}).encode()
+    return json.dumps({**stored, "checksum": checksum}).encode()
 
 
 def _segment(data, moved):

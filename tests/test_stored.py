@@ -2,9 +2,12 @@
 
 import datetime
 import functools
+import gzip
 import io
 import json
 import operator
+import os
+import random
 import shutil
 import sqlite3
 import sys
@@ -15,12 +18,20 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
+import pyarrow.dataset
 import pyarrow.parquet as pq
+import pytest
+import xarray as xr
 from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
 NUMBERS = list(range(600))
 BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
+
+each_version = pytest.mark.parametrize("version", [1, 2])
+seldom = pytest.mark.skipif("HWS_TEST_SEEDS" not in os.environ, reason="runs with HWS_TEST_SEEDS set")
+#: For jobs whose state has the same form in both versions, for the most part.
+first_version_mostly = pytest.mark.parametrize("version", [1, pytest.param(2, marks=seldom)])
 
 
 def test_version_1(job):
@@ -41,10 +52,14 @@ def test_provenance_of_version_1(job):
     assert 'numbers[1] {"n": 3}' in answer and "numbers[0]" not in answer
 
 
-def resume(name, folder, ranks):
+def resume(name, folder, version, ranks):
     """The job's source had sent half of its numbers, and must not send them again."""
-    job = unpack(name, folder)
+    job = unpack(name, folder, version)
     job.run(f"stored_{name}.py", "--checkpoint=saved", ranks=ranks)
+    return check_resumed(job)
+
+
+def check_resumed(job):
     assert (job.folder / "resumed-at.txt").read_text() == "300"
     assert not list((job.folder / "saved").iterdir())
     return job
@@ -64,8 +79,9 @@ def check_outputs(job, expected):
     }
 
 
-def test_filters(tmp_path):
-    job = resume("filters", tmp_path, ranks=3)
+@each_version
+def test_filters(tmp_path, version):
+    job = resume("filters", tmp_path, version, ranks=3 if version == 1 else None)
     left = {n: {"id": n, "left": -n} for n in range(400)}
     right = {600 - n: {"id": 600 - n, "right": n} for n in NUMBERS[1::2]}
     expected = {
@@ -108,8 +124,9 @@ def test_filters(tmp_path):
     assert sorted(((row["key"], row["start"]), row["value"]) for row in output(job, "sliding")) == sorted(means.items())
 
 
-def test_streams(tmp_path):
-    job = resume("streams", tmp_path, ranks=3)
+@first_version_mostly
+def test_streams(tmp_path, version):
+    job = resume("streams", tmp_path, version, ranks=3 if version == 1 else None)
     kept = [{"id": place, "n": n} for place, n in enumerate(n for n in NUMBERS if n % 7 in (1, 3, 5))]
     pairs = [[f"k{n % 7}", n] for n in NUMBERS]
     in_order = {
@@ -140,8 +157,9 @@ def test_streams(tmp_path):
     assert len({(instance, key) for instance, (key, _) in output(job, "labeled")}) == 7
 
 
-def test_kernels(tmp_path):
-    job = resume("kernels", tmp_path, ranks=None)
+@first_version_mostly
+def test_kernels(tmp_path, version):
+    job = resume("kernels", tmp_path, version, ranks=None)
     words = Counter(
         word for n in NUMBERS for word in (f"w{n % 11}", f"a-word-of-over-fifteen-bytes-{n % 3}", f"é{n % 2}")
     )
@@ -156,9 +174,10 @@ def test_kernels(tmp_path):
         assert labels.tolist() == [np.bincount(row).argmax() for row in votes], name
 
 
-def test_readers(tmp_path):
-    job = unpack("readers", tmp_path)
-    job.run("stored_readers.py", "--checkpoint=saved", ranks=2)
+@each_version
+def test_readers(tmp_path, version):
+    job = unpack("readers", tmp_path, version)
+    job.run("stored_readers.py", "--checkpoint=saved", ranks=2 if version == 1 else None)
     more_columns = {
         "csv": lambda n: [n, f"{n % 100:03}"],
         "partitions": lambda n: [n // 250 + 1],
@@ -169,7 +188,8 @@ def test_readers(tmp_path):
     for name in names:
         rows, more = output(job, name), more_columns.get(name, lambda n: [])
         assert sorted(row[1:] for row in rows) == [[n, *more(n)] for n in range(3000)], name
-        assert {was_read_before for was_read_before, *_ in rows} == {True, False}, name
+        is_one_item = (version, name) == (2, "parquet")
+        assert {was_read_before for was_read_before, *_ in rows} == {True, is_one_item}, name
 
 
 def columns_in(paths):
@@ -184,6 +204,13 @@ def columns_in(paths):
             tables.append(pa.table({name: array[name].copy() for name in array.dtype.names}))
         elif path.suffix == ".parquet":
             tables.append(pq.read_table(path))
+        elif path.suffix == ".npz":
+            with np.load(path) as arrays:
+                tables.append(pa.table(dict(arrays)))
+        elif path.suffix in (".arrow", ".arrows"):
+            tables.append((pa.ipc.open_file if path.suffix == ".arrow" else pa.ipc.open_stream)(path).read_all())
+        elif path.suffix == ".bgz":
+            tables.append(pyarrow.csv.read_csv(io.BytesIO(gzip.decompress(path.read_bytes()))))
         elif ".jsonl" in path.suffixes:
             tables.append(pa.Table.from_pylist(list(map(json.loads, pa.input_stream(path).read().splitlines()))))
         else:
@@ -192,8 +219,9 @@ def columns_in(paths):
     return [row for table in tables for row in table.to_pylist()]
 
 
-def test_writers(tmp_path):
-    out = resume("writers", tmp_path, ranks=3).folder / "out"
+@each_version
+def test_writers(tmp_path, version):
+    out = resume("writers", tmp_path, version, ranks=3 if version == 1 else None).folder / "out"
     rows = [{"n": n, "half": n / 2} for n in NUMBERS]
     for extension in ("csv", "tsv.gz", "jsonl", "parquet", "h5", "npy"):
         for name in ("records", "tables", "arrays", "index", "live/live*"):
@@ -212,8 +240,9 @@ def test_writers(tmp_path):
     assert not list(out.rglob(".*"))
 
 
-def test_endless_readers(tmp_path):
-    job = unpack("endless", tmp_path)
+@first_version_mostly
+def test_endless_readers(tmp_path, version):
+    job = unpack("endless", tmp_path, version)
     rest = {
         "feed.log": "00\nline 301\n",
         "table.csv": "00;300,5\n301;0301;301,5\n",
@@ -244,8 +273,9 @@ def test_endless_readers(tmp_path):
     assert watched[100][0] and not watched[2999][0], "the second file was half read"
 
 
-def test_changed_topology(tmp_path):
-    job = resume("changed", tmp_path, ranks=None)
+@first_version_mostly
+def test_changed_topology(tmp_path, version):
+    job = resume("changed", tmp_path, version, ranks=None)
     expected = {
         "rescaled": [{"key": key, "count": len(own), "value": sum(own)} for key, own in BY_KEY.items()],
         "removed": [[n % 7, n] for n in range(150)],
@@ -257,8 +287,9 @@ def test_changed_topology(tmp_path):
     assert counts["rescaled"] == 3 and not counts.keys() & {"removed", "brief"}
 
 
-def test_workflow_records(tmp_path):
-    job = unpack("workflow", tmp_path)
+@first_version_mostly
+def test_workflow_records(tmp_path, version):
+    job = unpack("workflow", tmp_path, version)
     answer = job.run("provenance", "run", "why", "out/totals.jsonl", "--row", 2).stdout
     assert 'boxes[3] {"code": "012", "side": 3}' in answer and '"007"' not in answer
     job.run("provenance", "run", "crate", "-o", "crate", "--license", "CC0-1.0")
@@ -267,9 +298,10 @@ def test_workflow_records(tmp_path):
     assert "measure" in (job.folder / "run/report.html").read_text()
 
 
-def test_workflow_store(tmp_path):
+@each_version
+def test_workflow_store(tmp_path, version):
     """Nothing is written beside it first, since a program of version 1 could have read any newer file there."""
-    job = unpack("workflow", tmp_path)
+    job = unpack("workflow", tmp_path, version)
     job.run("stored_workflow.py", "--checkpoint=saved", "--run-dir=second", sides="[2, 3, 4]")
     boxes = [(code, side) for code in ("007", "012") for side in (2, 3, 4)]
     assert output(job, "scaled") == [{"code": code, "side": side, "scaled": 10 * side + 1} for code, side in boxes]
@@ -277,7 +309,11 @@ def test_workflow_store(tmp_path):
     assert output(job, "count") == [{"lines": 3}]
     areas = [(row["code"], row["area"], (job.folder / row["label"]).read_text()) for row in output(job, "areas")]
     assert areas == [(code, side**2, f"{code}\n") for code, side in boxes]
-    assert reused(job, "second") == with_functions({"area": 4}, {"scale": 4, "draw": 4, "measure": 4, "is_large": 8})
+    functions = {"draw": 4, "measure": 4, "is_large": 8}
+    if version == 2:  # Its other results depend on the environment, the shell and the folder that it was made with.
+        assert reused(job, "second").items() >= with_functions({}, functions).items()
+        return
+    assert reused(job, "second") == with_functions({"area": 4}, {"scale": 4, **functions})
 
     job.run("stored_workflow.py", "--checkpoint=saved", "--run-dir=third")
     assert output(job, "totals") == [{"code": code, "length": 6} for code in ("007", "012")]
@@ -293,3 +329,124 @@ def reused(job, run):
     query = "select activity, count(*) from activations where status = 'reused' group by 1"
     with closing(sqlite3.connect(job.folder / run / "provenance.sqlite")) as connection:
         return dict(connection.execute(query))
+
+
+def shown_keys(key):
+    """What JSON Lines has for each column of keys in stored_tables.py."""
+    day = f"2024-01-0{key + 1}"
+    plain = {"whole": key, "narrow": key, "text": f"k{key}", "real": key / 2, "gaps": key or None}
+    return plain | {"day": day, "moment": f"{day}T00:00:00+00:00", "price": f"{key / 4:.2f}"}
+
+
+def each_group(column, **aggregates):
+    return [
+        {column: shown_keys(key)[column], **{name: function(own) for name, function in aggregates.items()}}
+        for key, own in BY_KEY.items()
+    ]
+
+
+@pytest.mark.parametrize(("name", "options", "ranks"), [("tables", [], 2), ("spilled", ["--memory=1MB"], None)])
+def test_tables(tmp_path, name, options, ranks):
+    job = unpack(name, tmp_path, 2)
+    job.run("stored_tables.py", "--checkpoint=saved", *options, ranks=ranks, timeout=300)
+    check_resumed(job)
+    pairs = [{"n": n, "partner": n % 7} for n in NUMBERS if n % 7 < 6]
+    expected = {
+        "select": [{"n": n, "twice": 2 * n} for n in BY_KEY[3]],
+        "two_keys": [
+            {"text": f"k{key}", "n % 2": odd, "total": f"{sum(key / 4 for n in own if n % 2 == odd):.2f}"}
+            for key, own in BY_KEY.items()
+            for odd in (0, 1)
+        ],
+        "no_key": [{"total": sum(NUMBERS), "odd": 300}],
+        "of_records": each_group("text", total=sum),
+        "distinct_rows": [{"text": f"k{key}", "odd": odd} for key in BY_KEY for odd in (0, 1)],
+        "summed_early": [{"n % 2": 0, "total": 6}, {"n % 2": 1, "total": 9}],
+        "join_ended": pairs + [{"n": n, "partner": None} for n in BY_KEY[6]],
+        "join_outer": [{"n": n, "m": n - 590 if n >= 590 else None} for n in range(1190)],
+        **dict.fromkeys(["join_file", "join_broadcast", "join_widths"], pairs),
+    }
+    for step in ("sum", "combine"):
+        expected[f"{step}_pairs"] = [[f"k{key}", sum(own)] for key, own in BY_KEY.items()]
+        expected[f"{step}_arrays"] = [[key, sum(own)] for key, own in BY_KEY.items()]
+    for column in shown_keys(0):
+        expected[f"totals_{column}"] = each_group(column, total=sum, count=len, mean=np.mean, least=min)
+        expected[f"join_{column}"] = [pair for pair in pairs if pair["partner"] or column != "gaps"]
+    for column in ("whole", "text", "day"):
+        expected[f"counts_{column}"] = each_group(column, count=len)
+        expected[f"medians_{column}"] = each_group(column, middle=np.median)
+        expected[f"different_{column}"] = each_group(
+            column, different=lambda own: len({n // 14 for n in own}), last=lambda own: f"k{own[0]}"
+        )
+        expected[f"distinct_{column}"] = each_group(column, gaps=lambda own: own[0] or None)
+        expected[f"sum_{column}"] = each_group(column, n=sum)
+    check_outputs(job, expected)
+    by_key = [{"n": n, "size": 300} for key in reversed(BY_KEY) for n in BY_KEY[key]]
+    in_order = {
+        **dict.fromkeys(["sort_whole", "sort_text", "sort_moment"], by_key),
+        "sort_limit": [{"n": n} for n in sorted(NUMBERS, key=lambda n: n * 7 % 600)[:5]],
+        "sort_records": [{"n": n} for n in reversed(NUMBERS)],
+        "sorted_early": [{"n": n} for n in reversed(range(6))],
+    }
+    assert {name: output(job, name) for name in in_order} == in_order
+
+
+def test_flows(tmp_path):
+    job = unpack("flows", tmp_path, 2)
+    job.run("stored_flows.py", "--checkpoint=saved", ranks=2)
+    outputs = {path.name: columns_in([path]) for path in (job.folder / "out").iterdir()}
+    assert len(outputs) == 21
+    assert outputs.pop("copy.parquet") == [{"n": n} for n in NUMBERS]
+    totals = {row["before"]: row["total"] for row in outputs.pop("group.jsonl")}
+    assert totals[True] + totals[False] == sum(NUMBERS)
+    for name, rows in outputs.items():
+        assert sorted(row["n"] for row in rows) == NUMBERS, name
+        assert any(row["before"] for row in rows), name
+    assert [row["n"] for row in outputs["sort.jsonl"]] == NUMBERS[::-1]
+    assert all(row["partner"] == f"p{row['n'] % 7}" for row in outputs["side.jsonl"] + outputs["join.jsonl"])
+
+
+def test_outputs(tmp_path):
+    out = resume("outputs", tmp_path, 2, ranks=None).folder / "out"
+    rows, by_number = [{"n": n, "half": n / 2, "third": n % 3} for n in NUMBERS], operator.itemgetter("n")
+    for extension in ("arrow", "arrows", "npz"):
+        assert columns_in([out / f"single.{extension}"]) == rows, extension
+    for extension in ("csv", "csv.gz", "csv.bgz", "jsonl", "parquet", "arrow", "h5"):
+        assert sorted(columns_in([out / f"shared.{extension}"]), key=by_number) == rows, extension
+    for use in ("parquet", "csv", "jsonl"):
+        table = pyarrow.dataset.dataset(
+            out / f"by-third-{use}", format=use.replace("jsonl", "json"), partitioning="hive"
+        )
+        assert sorted(table.to_table().to_pylist(), key=by_number) == rows, use
+    reads = [(n, "ACGT"[n % 4] * 3) for n in NUMBERS]
+    assert (out / "reads.fastq").read_text() == "".join(f"@{n}\n{bases}\n+\nIII\n" for n, bases in reads)
+    assert gzip.decompress((out / "reads.fasta.gz").read_bytes()).decode() == "".join(
+        f">{n}\n{it}\n" for n, it in reads
+    )
+    days = np.datetime64("2024-01-01", "ns") + np.arange(600).astype("timedelta64[D]")
+    heat = ("time", "x"), np.outer(NUMBERS, np.arange(4.0)), {"units": "K"}
+    grid = xr.Dataset(
+        {"heat": heat, "land": ("x", [0, 1, 1, 0])}, {"time": days, "x": [10, 20, 30, 40]}, {"title": "made up"}
+    )
+    xr.testing.assert_identical(xr.load_dataset(out / "heat.nc"), grid)
+    xr.testing.assert_identical(xr.load_dataset(out / "heat.zarr", engine="zarr"), grid)
+    assert not list(out.glob(".*"))
+
+
+def test_script(tmp_path):
+    job = unpack("script", tmp_path, 2)
+    done = wait(job.start_words([sys.executable, "stored_script.py"]))
+    assert done.returncode == 0, done.stderr
+    check_resumed(job)
+    plain, legacy, own = random.Random(1), np.random.RandomState(2), random.Random(4)
+    in_order = {
+        "globals": [[n, n + 1, sum(NUMBERS[: n + 1])] for n in NUMBERS],
+        "own_generator": np.random.default_rng(3).random(600).tolist(),
+        "draws": [[n + 1, plain.random(), legacy.rand(), own.random()] for n in NUMBERS],
+        "compiled": [
+            [sum(NUMBERS), list(map(sum, BY_KEY.values())), dict.fromkeys(["w0", "w1", "w2"], 200), NUMBERS[::100]]
+        ],
+        "isolated": [sum(NUMBERS) - 750],
+    }
+    assert {name: output(job, name) for name in in_order} == in_order
+    check_outputs(job, {"failures": [0, 250, 500]})

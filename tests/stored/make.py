@@ -1,4 +1,4 @@
-"""Made the archives in jobs/, with the Python of an installation of version 1: `python make.py [JOB ...]`."""
+"""Made the archives in v1/jobs and v2/jobs, with the Python of that release: `python make.py VERSION JOB ...`."""
 
 import gzip
 import json
@@ -15,9 +15,11 @@ import h5py
 import numpy as np
 import psutil
 import pyarrow as pa
+import pyarrow.feather
 import pyarrow.parquet as pq
 
-JOBS = Path(__file__).absolute().parent / "jobs"
+STORED = Path(__file__).absolute().parent
+VERSION = int(sys.argv[1])
 #: So long that a test's folder can be padded to the same length.
 FOLDER = Path("/tmp/hws-stored-".ljust(200, "x"))
 BIN = Path(sys.executable).parent
@@ -27,17 +29,42 @@ ROWS, PAD = 3000, "x" * 2000
 #: Added to the inodes of watched files, so that their pickles have room for any other inode.
 WIDE = 1 << 70
 WIDE_INODES = f"""
-import sys, hws.cli, hws.channels.endless.watch as watch
+import sys, hws.cli, {"hws.channels" if VERSION == 1 else "hws.io"}.endless.watch as watch
 watch._stamp = lambda status: watch.Stamp({WIDE} + status.st_ino, status.st_size, status.st_mtime_ns)
+sys.exit(hws.cli.main())
+"""
+#: So that a few hundred rows become partial totals, and reach the hash tables of the kernels.
+LOW_THRESHOLDS = """
+import sys, hws.cli
+from hws.filters.tables import base, groups, running_totals, shrink
+base._KERNEL_ROWS, base.MOST_RECORDS, shrink.MOST_RECORDS = 100, 64, 64
+shrink._LEAST_BYTES, shrink._MOST_BYTES, groups._FIRST_SHRINK_BYTES = 500, 1 << 20, 500
+shrink._GOOD_RATIO = 1
+can_keep = running_totals.can_keep  # Its kernel failed on other keys, so no checkpoint has those there.
+works = lambda keys: all(str(key).startswith(("int", "string")) for key in keys)
+running_totals.can_keep = lambda totals, keys, types: works(keys) and can_keep(totals, keys, types)
+sys.exit(hws.cli.main())
+"""
+#: The script of the readers counts in a global, which instances have not shared since version 1. This counts for it.
+STOP_READERS = """
+import os, signal, sys, time, hws.cli
+begun, sleep = set(), time.sleep
+def counting_sleep(seconds):
+    sleep(seconds)
+    if (caller := sys._getframe(1).f_locals).get("found") and len(begun) < 28:
+        begun.add((caller["self"].name, caller["self"].instance))
+        if len(begun) == 28:
+            os.kill(os.getpid(), signal.SIGUSR1)
+time.sleep = counting_sleep
 sys.exit(hws.cli.main())
 """
 
 
-def start(name, ranks=None, python=("-m", "hws")):
+def start(name, ranks=None, python=("-m", "hws"), options=()):
     for path in Path("in").rglob("*"):
         os.utime(path, (1_700_000_000, 1_700_000_000))
     launcher = ["mpiexec", "-n", str(ranks)] if ranks else []
-    words = [f"stored_{name}.py", "--checkpoint=saved", "--run-dir=run"]
+    words = [f"stored_{name}.py", "--checkpoint=saved", "--run-dir=run", *options]
     return subprocess.Popen([*launcher, sys.executable, *python, *words], env=ENVIRONMENT, stdin=subprocess.DEVNULL)
 
 
@@ -47,13 +74,17 @@ def await_file(job, name):
         time.sleep(0.05)
 
 
-def stop_halfway(job, seconds=3):
+def stop(job, status=75):
+    launcher = psutil.Process(job.pid)
+    python = [it for it in [launcher, *launcher.children(recursive=True)] if it.cmdline()[0] == sys.executable]
+    next(it for it in python if it.cmdline()[1].startswith("-")).send_signal(signal.SIGUSR1)
+    assert job.wait(300) == status
+
+
+def stop_halfway(job, seconds=3, status=75):
     await_file(job, "halfway")
     time.sleep(seconds)
-    launcher = psutil.Process(job.pid)
-    ranks = [it for it in [launcher, *launcher.children(recursive=True)] if it.cmdline()[1:3] == ["-m", "hws"]]
-    ranks[0].send_signal(signal.SIGUSR1)
-    assert job.wait(120) == 75
+    stop(job, status)
 
 
 def write(name, content):
@@ -106,7 +137,7 @@ def readers():
         write(f"parts/part.{part + 1}", "".join(f"{n}\n" for n in own))
         write(f"tables/part-{part + 1}.csv", "n\n" + "".join(f"{n}\n" for n in own))
         pq.write_table(pa.table({"n": own}), write(f"years/year={part + 1}/rows.parquet", ""))
-    assert start("readers").wait(120) == 75
+    assert start("readers", python=("-c", STOP_READERS) if VERSION > 1 else ("-m", "hws")).wait(120) == 75
 
 
 def endless():
@@ -150,6 +181,52 @@ def workflow():
     assert start("workflow", 2).wait(120) == 0
 
 
+def tables(*options):
+    write("partners.csv", "text,partner\n" + "".join(f"k{key},{key}\n" for key in range(6)))
+    stop_halfway(start("tables", 2, ("-c", LOW_THRESHOLDS), options), 30)
+
+
+def spilled():
+    tables("--memory=1MB")
+
+
+def flows():
+    import xarray
+
+    numbers = range(600)
+    table = pa.table({"n": numbers})
+    for name, header, row in [
+        ("rows.txt", "", "{}\n"),
+        ("rows.csv", "n\n", "{}\n"),
+        ("rows.jsonl", "", '{{"n": {}}}\n'),
+        ("rows.fastq", "", "@{}\nACGT\n+\nIIII\n"),
+        ("rows.fasta", "", ">{}\nACGT\n"),
+    ]:
+        write(name, header + "".join(map(row.format, numbers)))
+    write("rows.json", json.dumps(table.to_pylist()))
+    write("partners.csv", "whole,partner\n" + "".join(f"{key},p{key}\n" for key in range(7)))
+    pq.write_table(table, "in/rows.parquet", row_group_size=100)
+    pyarrow.feather.write_feather(table, "in/rows.arrow", chunksize=100)
+    np.savez("in/rows.npz", n=numbers, same=numbers)
+    xarray.Dataset({"n": ("time", np.arange(600))}).to_netcdf("in/rows.nc")
+    for first in range(0, 600, 10):
+        write(f"parts/{first}.txt", "".join(f"{n}\n" for n in range(first, first + 10)))
+    Path("begun").mkdir()
+    job = start("flows", 2, options=["--limit=frame_bytes=100", "--limit=lane_bytes=200"])
+    while len(os.listdir("begun")) < 2 * 19 - 1:  # One instance reads all of the JSON array.
+        assert job.poll() is None
+        time.sleep(0.05)
+    stop(job)
+
+
+def outputs():
+    stop_halfway(start("outputs", 2), 15)
+
+
+def script():
+    stop_halfway(subprocess.Popen([sys.executable, "stored_script.py"], env=ENVIRONMENT), 15, status=1)
+
+
 def without_owner(member):
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return None if member.name.endswith("__pycache__") else member
@@ -159,15 +236,19 @@ def make(name):
     FOLDER.mkdir()
     try:
         os.chdir(FOLDER)
-        scripts = [shutil.copy(path, path.name) for path in [*JOBS.glob("*.py"), *JOBS.glob("*.toml")]]
+        scripts = [
+            shutil.copy(path, path.name) for path in [*STORED.glob("*/jobs/*.py"), *STORED.glob("*/jobs/*.toml")]
+        ]
         globals()[name]()
-        with tarfile.open(JOBS / f"{name}.tar.xz", "w:xz") as archive:
-            for entry in sorted(set(os.listdir()) - {*scripts, "halfway", "quarter", "changed", "third-round"}):
+        with tarfile.open(STORED / f"v{VERSION}/jobs/{name}.tar.xz", "w:xz") as archive:
+            for entry in sorted(
+                set(os.listdir()) - {*scripts, "begun", "halfway", "quarter", "changed", "third-round"}
+            ):
                 archive.add(entry, filter=without_owner)
     finally:
         shutil.rmtree(FOLDER)
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [path.stem.removeprefix("stored_") for path in JOBS.glob("stored_*.py")]:
+    for name in sys.argv[2:]:
         make(name)
