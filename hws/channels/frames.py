@@ -36,7 +36,9 @@ CREDIT = Kind(4)
 FINAL_CREDIT = Kind(5)
 #: Holds other frames, on their way from node to node.
 BUNDLE = Kind(6)
-KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE)}
+#: Says where the frames around it belong in the order of the input; see `scheduler/runtime/places.py`.
+PLACE = Kind(7, is_numbered=True)
+KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE, PLACE)}
 
 #: The code of its kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
 HEADER = struct.Struct("<IIIIqq")
