@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import pkgutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _ROW_FORM = b"hws:rows"
 _OF_DICTS = b"hws:dicts"
 _NUMPY = b"hws:numpy"
+_INTEGERS = b"hws:integers"
 
 
 @dataclass(slots=True)
@@ -45,20 +47,56 @@ def is_array(value: object) -> bool:
     return numpy is not None and isinstance(value, numpy.ndarray)
 
 
+def is_masked(value: object) -> bool:
+    """Whether it is an array with a mask, NumPy's or Astropy's, even if that hides nothing."""
+    masks = sys.modules.get("numpy.ma")
+    if masks is None or not is_array(value):
+        return False
+    return isinstance(value, masks.MaskedArray) or masks.getmask(value) is not masks.nomask
+
+
+def unmasked(value: Any) -> Any:
+    """A single value with a mask, such as `numpy.ma.masked`, as None or a scalar. Any other value stays as it is."""
+    if not is_masked(value) or value.ndim or value.dtype.names:
+        return value
+    return None if value.mask else value[()]
+
+
+def each_unmasked(values: list[Any]) -> list[Any]:
+    """`unmasked` for many values, and faster."""
+    if "numpy.ma" not in sys.modules:
+        return values
+    array = sys.modules["numpy"].ndarray
+    return list(map(unmasked, values)) if any(issubclass(it, array) for it in set(map(type, values))) else values
+
+
 def is_table(value: object) -> bool:
     pyarrow = sys.modules.get("pyarrow")
     return pyarrow is not None and isinstance(value, pyarrow.RecordBatch | pyarrow.Table)
 
 
 def as_batch(value: Any) -> Any:
-    """A table or an array as it is, a data frame of any library as an Arrow table, and anything else as None."""
+    """A table or an array as it is, a data frame or a Series with labels as an Arrow table, and all else as None."""
     if is_table(value) or (is_array(value) and value.ndim):
         return value
-    if hasattr(value, "__arrow_c_stream__") and hasattr(value, "columns"):
-        import pyarrow as pa
-
-        return pa.table(value)
+    if is_frame(value) or has_labels(value):
+        return pkgutil.resolve_name("hws.io.columns.frames:from_frame")(value)
     return None
+
+
+def has_labels(value: Any) -> bool:
+    """Whether it is a Series of pandas whose index is more than the numbers of its rows."""
+    return is_pandas(value, "Series") and (value.index.name is not None or value.index.dtype.kind not in "iu")
+
+
+def is_pandas(value: object, class_name: str) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, getattr(pandas, class_name))
+
+
+def is_frame(value: object) -> bool:
+    """Whether it is an Arrow table, or a data frame of any library."""
+    return hasattr(type(value), "__arrow_c_stream__") and hasattr(value, "columns")
 
 
 def pieces(batch: Any) -> list[Any]:
@@ -78,12 +116,14 @@ def rows(batch: Any) -> list[Any]:
         if form := row_form(batch):
             columns = map(_marked_values, batch.schema, batch.columns)
             return next(columns) if form == "values" else list(zip(*columns, strict=True))
-        if is_of_dicts(batch) and any(map(holds_numpy, batch.schema)):
+        if any(holds_integers(field) or (holds_numpy(field) and is_of_dicts(batch)) for field in batch.schema):
             names, columns = batch.schema.names, map(_marked_values, batch.schema, batch.columns)
             return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
         return _arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
-    return batch.tolist() if batch.ndim == 1 and batch.dtype.kind not in "mMV" else list(batch)
+    if batch.ndim == 1 and batch.dtype.kind not in "mMV":
+        return batch.tolist()
+    return each_unmasked(list(batch)) if is_masked(batch) else list(batch)
 
 
 def as_tuples(table: Any) -> Any:
@@ -114,6 +154,15 @@ def holds_numpy(field: Any) -> bool:
     return _NUMPY in (field.metadata or ())
 
 
+def as_integers(field: Any) -> Any:
+    """Marks a field of the type decimal128(38, 0): its values are integers that may not fit in 64 bits."""
+    return field.with_metadata({_INTEGERS: b""})
+
+
+def holds_integers(field: Any) -> bool:
+    return _INTEGERS in (field.metadata or ()) and field.type == sys.modules["pyarrow"].decimal128(38, 0)
+
+
 def has_numpy_float32(batch: Any) -> bool:
     """Writers of text spell such a value otherwise than one of a column, so they are given the records."""
     return is_of_dicts(batch) and any(holds_numpy(field) and field.type == "float32" for field in batch.schema)
@@ -121,9 +170,9 @@ def has_numpy_float32(batch: Any) -> bool:
 
 def _marked_values(field: Any, column: Any) -> list[Any]:
     found = values(column)
-    if not holds_numpy(field):
+    if not (holds_numpy(field) or holds_integers(field)):
         return found
-    make = field.type.to_pandas_dtype()
+    make = field.type.to_pandas_dtype() if holds_numpy(field) else int
     return [None if value is None else make(value) for value in found]
 
 
@@ -201,9 +250,32 @@ def raw_column(batch: Any, column: int | str) -> Any:
 def column(batch: Any, name: int | str) -> np.ndarray:
     """One column, by name or position, as a NumPy array."""
     found = raw_column(batch, name)
-    return found if is_array(found) else found.to_numpy(zero_copy_only=False)
+    if is_array(found):
+        return found
+    from hws import arrow_layouts
+
+    return arrow_layouts.decoded(found).to_numpy(zero_copy_only=False)
 
 
 def take(batch: Any, positions: np.ndarray) -> Any:
     """A batch of the rows at these positions."""
-    return batch[positions] if is_array(batch) else batch.take(positions)
+    if is_array(batch):
+        return batch[positions]
+    try:
+        return batch.take(positions)
+    except NotImplementedError:
+        from hws import arrow_layouts
+
+        columns = [arrow_layouts.take(column, positions) for column in batch.columns]
+    fields = [field.with_type(column.type) for field, column in zip(batch.schema, columns, strict=True)]
+    return batch.from_arrays(columns, schema=sys.modules["pyarrow"].schema(fields, batch.schema.metadata))
+
+
+def concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """NumPy's own function of this name drops masks."""
+    import numpy as np
+
+    data = np.concatenate(list(map(np.asarray, arrays)))
+    if not any(map(is_masked, arrays)):
+        return data
+    return np.ma.array(data, mask=np.concatenate(list(map(np.ma.getmaskarray, arrays))))

@@ -38,16 +38,17 @@ def listed(fields: Fields) -> list[int | str]:
 
 
 def pick(record: Any, fields: Fields | None) -> Any:
-    """One field, a tuple of several, or for None the record itself."""
+    """One field, a tuple of several, or for None the record itself. A masked value is None."""
     if fields is None:
         return record
     if not isinstance(fields, int | str):
         return tuple(pick(record, name) for name in fields)
     if isinstance(fields, str) and type(record) is not dict and fields in _attribute_names(record):
-        return getattr(record, fields)
+        return batches.unmasked(getattr(record, fields))
     if not isinstance(record, str | bytes):
         try:
-            return record[fields]
+            value = record[fields]
+            return value if type(value) in IMMUTABLE else batches.unmasked(value)
         except (LookupError, TypeError, ValueError):
             pass
     hint = f"; {suggest(fields, record)}" if isinstance(record, dict) else ""
@@ -58,7 +59,7 @@ def pick_each(records: list[Any], fields: Fields | None) -> list[Any]:
     """`pick` for many records, and faster."""
     if isinstance(fields, int | str) and set(map(type, records)) == {tuple if isinstance(fields, int) else dict}:
         try:
-            return list(map(itemgetter(fields), records))
+            return batches.each_unmasked(list(map(itemgetter(fields), records)))
         except LookupError:
             pass  # `pick` says which record lacks the field.
     return [pick(record, fields) for record in records]
@@ -70,8 +71,8 @@ def _attribute_names(record: Any) -> Sequence[str]:
 
 
 def is_missing(value: Any) -> bool:
-    """Whether the value is None, NaN or NaT."""
-    return value is None or (not batches.is_array(value) and bool(value != value))
+    """Whether the value is None, NaN, NaT or masked."""
+    return batches.unmasked(value) is None or (not batches.is_array(value) and bool(value != value))
 
 
 def snapshot(value: Any) -> Any:

@@ -77,7 +77,7 @@ class Combine(Encoder):
         elif isinstance(record, str | bytes | dict | set | frozenset):
             raise _not_a_pair(record)
         else:
-            self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(value))
+            self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(batches.unmasked(value)))
 
     def encode_batch(self, batch: Any) -> None:
         if self.function is add and len(batch) >= _TALLIED_AT_ONCE and _holds_texts_and_ints(batch):

@@ -69,7 +69,7 @@ class FlatMap(_Calling):
             return
         if type(results) is not list and (batch := batches.as_batch(results)) is not None:
             self.send_batch(batch)
-        elif isinstance(results, dict) or not hasattr(results, "__iter__"):
+        elif isinstance(results, Mapping) or not hasattr(results, "__iter__"):
             raise hws.InputError(f"the function gave {results!r:.80}, not a list of results; for one result, use map()")
         else:
             send = self.send
@@ -163,9 +163,9 @@ class MapBatches(_Calling):
     def process_batch(self, port: str, batch: Any) -> None:
         result = self.call(batch) if len(batch) else None
         if isinstance(result, dict):
-            import pyarrow as pa
+            from hws.io import from_columns
 
-            self.send_batch(pa.table(result))
+            self.send_batch(from_columns(result))
         elif isinstance(result, list):
             for record in result:
                 self.send(record)
@@ -198,4 +198,6 @@ def _empty_batch(schema: Any) -> Any:
     import numpy as np
     import pyarrow as pa
 
-    return pa.RecordBatch.from_pylist([], schema) if isinstance(schema, pa.Schema) else np.empty(0, schema)
+    if not isinstance(schema, pa.Schema):
+        return np.empty(0, schema)
+    return pa.record_batch([pa.nulls(0, kind) for kind in schema.types], schema=schema)

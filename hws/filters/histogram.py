@@ -63,7 +63,7 @@ class Histogram(hws.Filter):
     def finish(self) -> None:
         self._count_pending()
         if self.missing:
-            self.log.warning("%d values were None or NaN, and are in no bin", self.missing)
+            self.log.warning("%d values were None, NaN or masked, and are in no bin", self.missing)
         if self.instance and not self.counts.any():
             return  # The empty bins are instance 0's to send.
         bounds = itertools.pairwise([-math.inf, *self.edges.tolist(), math.inf])
@@ -72,11 +72,17 @@ class Histogram(hws.Filter):
                 self.send({"low": low, "high": high, "count": count})
 
     def _add(self, value: Any) -> None:
-        if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        if batches.is_masked(value):
+            is_missing = np.ma.getmaskarray(value)
+            self.missing += np.count_nonzero(is_missing)
+            self._add(np.asarray(value)[~is_missing])
+        elif isinstance(value, np.ndarray) and value.dtype.hasobject:
             for item in value.flat:
                 self._add(item)
         elif isinstance(value, np.ndarray):
             self._count(value)
+        elif getattr(value, "shape", None) and hasattr(value, "__array__"):  # Such as a DataArray or a Series.
+            self._add(np.asarray(value))
         elif value is None or (hasattr(value, "__float__") and not isinstance(value, str | bytes | np.void)):
             self.pending.append(value)
             if len(self.pending) >= _MOST_PENDING:

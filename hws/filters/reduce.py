@@ -10,7 +10,7 @@ from hws import batches
 from hws.filters.version1 import with_dict_keys
 from hws.keys import PLAIN, dict_key, original_key
 from hws.reducers import Function, add, field_summand, find_function
-from hws.values import Fields, checked_fields, listed, pick, snapshot
+from hws.values import IMMUTABLE, Fields, checked_fields, listed, pick, snapshot
 
 if TYPE_CHECKING:
     from hws.filters.tables.groups import Groups
@@ -39,7 +39,8 @@ class ReduceByKey(hws.Filter):
 
     def process(self, port: str, record: Any) -> None:
         if type(record) is tuple and len(record) == 2 and self.key == 0 and self.value == 1:
-            self._merge(*record)
+            key, value = record
+            self._merge(key, value if type(value) in IMMUTABLE else batches.unmasked(value))
         else:
             self._merge(pick(record, self.key), pick(record, self.value))
 

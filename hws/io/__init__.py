@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hws.io.columns.frames import from_columns
     from hws.io.columns.records import Unfit
     from hws.io.columns.tables import as_table, common_schema, conform
     from hws.io.files.sources import path_name
@@ -22,12 +23,14 @@ __all__ = [
     "common_schema",
     "conform",
     "format_of",
+    "from_columns",
     "path_name",
     "reader_class",
 ]
 
 _MODULES = {
     "Unfit": "hws.io.columns.records",
+    "from_columns": "hws.io.columns.frames",
     "as_table": "hws.io.columns.tables",
     "common_schema": "hws.io.columns.tables",
     "conform": "hws.io.columns.tables",

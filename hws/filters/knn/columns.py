@@ -187,11 +187,15 @@ def _labels(name: str, column: Any) -> np.ndarray:
 
 def _as_array(name: str, column: Any) -> np.ndarray:
     """An Arrow column of lists becomes a matrix."""
+    if batches.is_masked(column) and (places := np.argwhere(np.ma.getmaskarray(column))).size:
+        raise BadValue(places[0][0], f'a value in "{name}" is masked')
     if batches.is_array(column):
-        return column
+        return np.asarray(column)
+    from hws import arrow_layouts
+
+    column = arrow_layouts.decoded(column)
     if not hasattr(column, "value_lengths"):
-        decoded = column.dictionary_decode() if hasattr(column, "dictionary_decode") else column
-        return decoded.to_numpy(zero_copy_only=False)
+        return column.to_numpy(zero_copy_only=False)
     lengths = column.value_lengths().fill_null(0).to_numpy()
     at = _first_true((lengths != lengths[0]) | (lengths == 0))
     if at is not None:

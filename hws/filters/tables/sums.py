@@ -69,6 +69,9 @@ def _as_int64(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
 def as_results(sums: pa.Table) -> tuple[pa.Table, list[tuple[Any, ...]]]:
     """The rows whose sums have a type in Arrow, and as tuples those whose integers have outgrown 64 bits."""
     *key_columns, values = sums.columns
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = values.cast(values.type.storage_type)
+        sums = sums.set_column(len(key_columns), "value", values)
     if values.type != pa.decimal128(38, 0):
         return sums, []
     if (narrow := _as_int64(values)) is not None:

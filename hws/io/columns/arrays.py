@@ -40,7 +40,8 @@ def ragged_item(dtype: np.dtype) -> np.dtype | None:
 
 def structured(columns: Columns, ndim: int = 1) -> np.ndarray:
     dtype = record_type({name: row_type(values.dtype, values.shape[ndim:]) for name, values in columns.items()})
-    array = np.empty(next(iter(columns.values())).shape[:ndim], dtype)
+    library: Any = np.ma if any(map(batches.is_masked, columns.values())) else np
+    array = library.empty(next(iter(columns.values())).shape[:ndim], dtype)
     for name, values in columns.items():
         array[name] = values
     return array
@@ -100,6 +101,8 @@ def _check_exact(values: Sequence[Any], stored: list[Any]) -> None:
 
 
 def join(parts: Sequence[np.ndarray]) -> np.ndarray:
+    if any(map(batches.is_masked, parts)):
+        return np.ma.array(join(list(map(np.asarray, parts))), mask=join(list(map(np.ma.getmaskarray, parts))))
     dtype = parts[0].dtype
     for part in parts:
         if part.shape[1:] != parts[0].shape[1:]:
@@ -108,8 +111,27 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate([cast(part, dtype) for part in parts], dtype=dtype)
 
 
-def as_array(values: Sequence[Any]) -> np.ndarray:
+def _without_mask(array: Any) -> np.ndarray:
+    """What is masked becomes NaN or NaT, as None does, so masked integers and booleans become floats."""
+    if not batches.is_masked(array):
+        return np.asarray(array)
+    data, is_missing = np.asarray(array), np.ma.getmaskarray(array)
+    if data.dtype.names:
+        return structured({name: _without_mask(array[name]) for name in data.dtype.names}, data.ndim)
+    if not is_missing.any():
+        return data
+    if data.dtype.kind not in "biufcmM":
+        raise Unfit(f"masked {_type_name(data.dtype)} values do not fit in an array; call filled(), or write Parquet")
+    result = np.full(
+        data.shape, "NaT" if data.dtype.kind in "mM" else np.nan, float if data.dtype.kind in "biu" else data.dtype
+    )
+    result[~is_missing] = cast(data[~is_missing], result.dtype)
+    return result
+
+
+def as_array(values: list[Any]) -> np.ndarray:
     """One row for each value. Text becomes str objects, and a missing number NaN."""
+    values = batches.each_unmasked(values)
     kinds = set(map(type, values))
 
     def all_are(*wanted: type) -> bool:
@@ -129,7 +151,10 @@ def as_array(values: Sequence[Any]) -> np.ndarray:
         items = as_array(list(itertools.chain.from_iterable(values)))
         return items.reshape(len(values), len(values[0]), *items.shape[1:])
     if all_are(np.ndarray, np.generic, list, tuple):
-        return join([as_array([v]) if isinstance(v, list | tuple) else np.asarray(v)[None] for v in values])
+        return join([as_array([v]) if isinstance(v, list | tuple) else _without_mask(v)[None] for v in values])
+    if all_are(np.datetime64, type(None)) or all_are(np.timedelta64, type(None)):
+        missing = np.array("NaT", next(value for value in values if value is not None).dtype)
+        return as_array([missing if value is None else value for value in values])
     if any(getattr(value, "nanosecond", 0) for value in values) and all_are(datetime.datetime, type(None)):
         return _exact_times(values, "M8[us]")
     if all_are(datetime.timedelta, nanoseconds.Timedelta, type(None)):
@@ -172,7 +197,7 @@ def _column(name: str, values: Any) -> np.ndarray:
     try:
         if isinstance(values, list):
             return as_array(values)
-        array = values if batches.is_array(values) else _from_arrow(values)
+        array = _without_mask(values) if batches.is_array(values) else _from_arrow(values)
         if array.dtype.kind == "O" and array.size and ragged_item(array.dtype) is None:
             items = as_array(array.ravel().tolist())
             return items.reshape(array.shape + items.shape[1:])
@@ -184,6 +209,9 @@ def _column(name: str, values: Any) -> np.ndarray:
 def _from_arrow(values: Any) -> np.ndarray:
     import pyarrow as pa
 
+    from hws import arrow_layouts
+
+    values = arrow_layouts.plain(values)
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
     if pa.types.is_fixed_size_list(values.type) and not values.null_count:

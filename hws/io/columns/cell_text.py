@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws import arrow_layouts
 from hws.io.columns.json_text import to_json
 
 #: Rows are turned into text in runs of about this size, which stay in the cache and far below Arrow's 2 GiB.
@@ -40,9 +41,8 @@ def as_arrow(column: Any) -> pa.Array | None:
         return pa.array(column) if is_plain and not hasattr(column, "mask") else None
     if not isinstance(column, pa.Array):
         return None
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.string_view(), pa.null()) else column
+    column = arrow_layouts.decoded(column)
+    return column.cast(pa.string()) if column.type in (pa.large_string(), pa.null()) else column
 
 
 def as_str(values: pa.Array) -> pa.Array | None:
@@ -73,7 +73,7 @@ def as_json(values: pa.Array) -> pa.Array | None:
         texts = values.cast(pa.string())
     elif pa.types.is_struct(kind):
         texts = _structs(values)
-    elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+    elif arrow_layouts.is_list(kind):
         texts = _lists(values)
     elif (texts := as_str(values)) is not None:
         texts = _in_quotes(pc.replace_substring(texts, " ", "T") if pa.types.is_timestamp(kind) else texts)

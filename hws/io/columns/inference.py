@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import datetime
 import itertools
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from hws import nanoseconds
+from hws import array_columns, batches, nanoseconds
 
 #: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
 _CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
@@ -29,6 +30,8 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     for first, second in _CLASHES:
         if first in kinds and second in kinds:
             raise TypeError(f"some are {first.__name__} and some {second.__name__}")
+    if any(issubclass(kind, np.ndarray) for kind in kinds) and any(map(_is_single, values)):
+        return from_values([_single(value) if _is_single(value) else value for value in values], hint)
     if np.str_ in kinds and len(kinds) > 1:
         return from_values([str(value) if isinstance(value, str) else value for value in values], hint)
     if any(issubclass(kind, PurePath) for kind in kinds):
@@ -52,11 +55,16 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     dtype = values.dtype
     if values.ndim > 1:
         items = from_numpy(values.reshape(values.shape[0] * values.shape[1], *values.shape[2:]))
+        field = pa.field(_mark([values], ndim=2), items.type)
         if not values.shape[1]:
-            return pa.array([[]] * len(values), pa.list_(items.type))
-        return pa.FixedSizeListArray.from_arrays(items, values.shape[1])
+            return pa.ListArray.from_arrays(np.zeros(len(values) + 1, np.int32), items, pa.list_(field))
+        return pa.FixedSizeListArray.from_arrays(items, type=pa.list_(field, values.shape[1]))
     if dtype.names:
         return pa.StructArray.from_arrays([from_numpy(values[name]) for name in dtype.names], dtype.names)
+    if batches.is_masked(values):
+        is_missing = np.ma.getmaskarray(values)
+        present = from_numpy(np.asarray(values)[~is_missing])
+        return present.take(pa.array(np.cumsum(~is_missing) - 1, mask=is_missing))
     if dtype.kind == "c":
         return pa.StructArray.from_arrays([from_numpy(values.real), from_numpy(values.imag)], ["real", "imag"])
     if dtype.kind == "O":
@@ -68,6 +76,26 @@ def from_numpy(values: np.ndarray) -> pa.Array:
     if dtype.kind in "mM":
         return pa.array(values.astype(f"{dtype.kind}8[{_arrow_unit(values)}]", copy=False))
     return pa.array(values.astype(dtype.newbyteorder("="), copy=False))
+
+
+def _is_single(value: Any) -> bool:
+    """Whether it is an array of no dimensions, as `numpy.ma.masked` and the rows of a masked structured array are."""
+    return isinstance(value, np.ndarray) and not value.ndim
+
+
+def _single(value: np.ndarray) -> Any:
+    if value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
+    return None if batches.unmasked(value) is None else np.asarray(value)[()]
+
+
+def _mark(arrays: list[np.ndarray], ndim: int) -> str:
+    """For a level of lists, which is the innermost for the arrays of `ndim` dimensions."""
+    if any(map(batches.is_masked, arrays)):
+        return array_columns.MASKED
+    # Strings of any length and raw bytes may end in NUL, which NumPy's types "U" and "S" would drop.
+    has_objects = any(it.ndim == ndim and it.dtype.kind in "OTV" and not it.dtype.names for it in arrays)
+    return array_columns.OBJECTS if has_objects else array_columns.ARRAY
 
 
 def _array_of_scalars(scalars: list[Any]) -> np.ndarray:
@@ -110,15 +138,11 @@ def _with_nulls(present: pa.Array, values: list[Any]) -> pa.Array:
 
 
 def _integers(values: list[Any]) -> pa.Array:
-    try:
-        return pa.array(values, pa.int64())
-    except OverflowError:
-        pass
-    try:
-        return pa.array(values, pa.uint64())
-    except OverflowError:
-        present = [value for value in values if value is not None]
-        raise TypeError(f"64 bits do not hold both {min(present)} and {max(present)}; send Decimals or text") from None
+    for kind in (pa.int64(), pa.uint64()):
+        with suppress(OverflowError):
+            return pa.array(values, kind)
+    present = [value for value in values if value is not None]
+    raise TypeError(f"64 bits do not hold both {min(present)} and {max(present)}; send Decimals or text")
 
 
 def _missing(values: list[Any]) -> pa.Array:
@@ -137,8 +161,10 @@ def _structs(values: list[Any], hint: pa.DataType | None) -> pa.Array:
 def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     present = [value for value in values if value is not None]
     offsets = pa.array([0, *itertools.accumulate(map(len, present))], pa.int32())
-    if all(isinstance(value, np.ndarray) for value in present) and len({(v.dtype, v.shape[1:]) for v in present}) == 1:
-        return _with_nulls(pa.ListArray.from_arrays(offsets, _unchunked(from_numpy(np.concatenate(present)))), values)
+    if arrays := [value for value in present if isinstance(value, np.ndarray)]:
+        inner = _unchunked(_items_of_arrays(present))
+        kind = pa.list_(pa.field(_mark(arrays, ndim=1), inner.type))
+        return _with_nulls(pa.ListArray.from_arrays(offsets, inner, kind), values)
     items = list(itertools.chain.from_iterable(present))
     is_map = hint is not None and pa.types.is_map(hint)
     if not (is_map and _are_entries(items)):
@@ -151,6 +177,16 @@ def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     keys = from_values([key for key, _ in items]) if items else pa.array([], getattr(hint, "key_type", None))
     mapped = from_values([value for _, value in items], getattr(hint, "item_type", None))
     return _with_nulls(pa.MapArray.from_arrays(offsets, _unchunked(keys), _unchunked(mapped)), values)
+
+
+def _items_of_arrays(arrays: list[Any]) -> pa.Array:
+    """Some of the arrays may be lists."""
+    if all(isinstance(array, np.ndarray) for array in arrays):
+        forms = {(it.dtype.kind if it.dtype.kind in "SU" else it.dtype, it.shape[1:]) for it in arrays}
+        if len(forms) == 1:
+            return from_numpy(batches.concatenate(arrays))
+    items = list(itertools.chain.from_iterable(arrays))
+    return from_values(items) if items else from_numpy(next(it for it in arrays if isinstance(it, np.ndarray)))
 
 
 def _are_entries(items: list[Any]) -> bool:

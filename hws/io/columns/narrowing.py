@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from hws import arrow_layouts
+from hws.arrow_layouts import is_list, list_like, offsets
+
 #: A test for each sort of value. The types of one sort differ only in their width.
 _SORTS = (
     pa.types.is_integer,
@@ -25,14 +28,22 @@ _SORTS = (
 
 
 def decoded(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
+    """The type of a dictionary's values, or of runs' values."""
+    is_coded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
+    return decoded(arrow_layouts.plain_type(kind.value_type)) if is_coded else kind
+
+
+def storable(kind: pa.DataType) -> pa.DataType:
+    """Parquet can store views, but neither a dictionary of them nor run ends. Only top-level views are kept."""
+    return kind if kind in (pa.string_view(), pa.binary_view()) else arrow_layouts.plain_type(kind)
 
 
 def narrowed(array: Any, hint: pa.DataType) -> Any:
     """Of a nested type, each part that fits is taken."""
-    kind = array.type
-    if kind == hint or pa.types.is_null(hint):
+    if array.type == hint or pa.types.is_null(hint):
         return array
+    array, hint = arrow_layouts.plain(array), storable(hint)
+    kind = array.type
     if pa.types.is_null(kind):
         return pa.nulls(len(array), hint)
     if isinstance(array, pa.ChunkedArray):
@@ -48,16 +59,16 @@ def narrowed(array: Any, hint: pa.DataType) -> Any:
         return array
     if pa.types.is_struct(kind) and pa.types.is_struct(hint):
         return _struct(array, hint)
-    if pa.types.is_map(hint) and _is_list(kind):
+    if pa.types.is_map(hint) and is_list(kind):
         return _pairs_as_map(array, hint)
     if pa.types.is_map(kind) and pa.types.is_map(hint):
         entries = array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field])))
         keys, items = entries.flatten().flatten()
         parts = narrowed(keys, hint.key_type), narrowed(items, hint.item_type)
-        return pa.MapArray.from_arrays(_offsets(entries), *parts)
-    if _is_list(kind) and _is_list(hint):
-        lists = pa.ListArray.from_arrays(_offsets(array), narrowed(array.flatten(), hint.value_type))
-        return _cast(lists, _list_like(hint, lists.type.value_type))
+        return pa.MapArray.from_arrays(offsets(entries), *parts)
+    if is_list(kind) and is_list(hint):
+        lists = pa.ListArray.from_arrays(offsets(array), narrowed(array.flatten(), hint.value_type))
+        return _cast(lists, list_like(hint, lists.type.value_type))
     if not any(is_sort(kind) and is_sort(hint) for is_sort in _SORTS):
         return array
     if pa.types.is_floating(kind):
@@ -70,7 +81,7 @@ def narrowed(array: Any, hint: pa.DataType) -> Any:
 
 def narrowed_numbers(array: np.ndarray, hint: pa.DataType) -> np.ndarray:
     """The same for a NumPy array of integers or floats, with any number of them in a row."""
-    while _is_list(hint):
+    while is_list(hint):
         hint = hint.value_type
     is_sort = {"i": pa.types.is_integer, "u": pa.types.is_integer, "f": pa.types.is_floating}.get(array.dtype.kind)
     if not (is_sort and is_sort(hint)):
@@ -105,7 +116,7 @@ def _pairs_as_map(array: pa.Array, hint: pa.DataType) -> pa.Array:
     pairs = array.flatten()
     if not len(pairs):
         return pa.array(array.to_pylist(), hint)
-    if not _is_list(pairs.type) or pairs.null_count or (pairs.value_lengths().to_numpy() != 2).any():
+    if not is_list(pairs.type) or pairs.null_count or (pairs.value_lengths().to_numpy() != 2).any():
         return array
     keys, items = pairs.flatten()[::2], pairs.flatten()[1::2]
     if pa.types.is_integer(hint.key_type) and pa.types.is_floating(keys.type):
@@ -114,7 +125,7 @@ def _pairs_as_map(array: pa.Array, hint: pa.DataType) -> pa.Array:
         items = _cast(items, hint.item_type)
     if keys.null_count:
         return array
-    return pa.MapArray.from_arrays(_offsets(array), narrowed(keys, hint.key_type), narrowed(items, hint.item_type))
+    return pa.MapArray.from_arrays(offsets(array), narrowed(keys, hint.key_type), narrowed(items, hint.item_type))
 
 
 def _struct(array: pa.StructArray, hint: pa.DataType) -> pa.Array:
@@ -122,20 +133,3 @@ def _struct(array: pa.StructArray, hint: pa.DataType) -> pa.Array:
     names = [field.name for field in array.type]
     parts = [narrowed(part, hints.get(name, part.type)) for name, part in zip(names, array.flatten(), strict=True)]
     return pa.StructArray.from_arrays(parts, names, mask=array.is_null()) if names else array
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
-
-
-def _list_like(model: pa.DataType, items: pa.DataType) -> pa.DataType:
-    if pa.types.is_fixed_size_list(model):
-        return pa.list_(items, model.list_size)
-    return pa.large_list(items) if pa.types.is_large_list(model) else pa.list_(items)
-
-
-def _offsets(lists: Any) -> pa.Array:
-    """Into the flattened items. A null stands for a list that is missing."""
-    ends = np.cumsum(lists.value_lengths().fill_null(0).to_numpy())
-    missing = np.append(lists.is_null().to_numpy(zero_copy_only=False), False)
-    return pa.array(np.append(0, ends), pa.int32(), mask=missing)

@@ -16,12 +16,21 @@ class Unfit(Exception):
     """A value does not go with the others, or into the format. Whoever catches it adds the file's name."""
 
 
-def is_structured_row(value: object) -> bool:
+def is_structured_row(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
-    return numpy is not None and isinstance(value, numpy.void) and value.dtype.names is not None
+    # The row of a masked array is an array of no dimensions.
+    is_row = numpy is not None and isinstance(value, numpy.void | numpy.ndarray) and not value.ndim
+    return is_row and value.dtype.names is not None
 
 
-def refuse_dataset(record: object) -> None:
+def refuse_dataset(record: Any) -> None:
+    """Raises for a record that is a whole table or has labels. As one row, it would lose its values or its labels."""
+    if batches.is_frame(record) or batches.has_labels(record):
+        one_row = ", or make one row of it with to_dict()" if batches.has_labels(record) else ""
+        raise Unfit(
+            f"a record is a whole {type(record).__name__}, and not a row; send its rows with flat_map() in place of "
+            f"map(), or add flat_map(lambda frame: frame){one_row}"
+        )
     if type(record).__module__.startswith("xarray.") and hasattr(record, "data_vars"):
         raise Unfit(
             "an xarray Dataset, as NetCDF and Zarr are read, does not fit this format; write it as .nc or .zarr, "
@@ -94,6 +103,8 @@ def _items(rows: Any) -> list[Any]:
     if set(map(type, rows)) != {tuple}:
         if any(isinstance(row, dict) for row in rows):
             raise Unfit("dicts and other records do not fit in one table")
+        for row in dict(zip(map(type, rows), rows, strict=True)).values():
+            refuse_dataset(row)
         rows = [row if isinstance(row, tuple | list) or getattr(row, "ndim", 0) > 0 else (row,) for row in rows]
     if len(widths := set(map(len, rows))) > 1:
         raise Unfit(f"rows of {min(widths)} and of {max(widths)} items do not fit in one table")
@@ -103,7 +114,11 @@ def _items(rows: Any) -> list[Any]:
 def as_list(column: Any) -> list[Any]:
     """A column's values for a text format: those that Python's own types would change stay as they are."""
     if isinstance(column, list):
-        return column
+        return batches.each_unmasked(column)
     if batches.is_array(column):
-        return column.tolist() if column.dtype.kind in "biuUSO" or column.dtype == float else list(column)
+        is_exact = column.dtype.kind in "biuUSO" or column.dtype == float
+        return batches.each_unmasked(column.tolist() if is_exact else list(column))
+    from hws import array_columns, arrow_layouts
+
+    column = array_columns.as_lists(arrow_layouts.decoded(column))
     return batches.values(column.cast("string") if str(column.type).startswith("timestamp[ns") else column)

@@ -9,17 +9,27 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hws import batches
+from hws import arrow_layouts, batches
 from hws.io.columns import inference, records
-from hws.io.columns.narrowing import decoded, narrowed
+from hws.io.columns.narrowing import decoded, narrowed, storable
 from hws.io.columns.records import Unfit
 
+_WIDEST_INTEGER = pa.decimal128(38, 0)
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def as_table(rows: Any, names: Sequence[str] | None = None, hints: Mapping[str, pa.DataType] | None = None) -> pa.Table:
-    columns = records.columns_of(rows, names)
-    return pa.table({name: as_column(name, values, (hints or {}).get(name)) for name, values in columns.items()})
+    fields, columns = [], []
+    for name, values in records.columns_of(rows, names).items():
+        try:
+            columns.append(as_column(name, values, (hints or {}).get(name)))
+            fields.append(pa.field(name, columns[-1].type))
+        except Unfit:
+            if not all(value is None or (type(value) is int and abs(value) < 10**38) for value in values):
+                raise
+            columns.append(pa.array(values, _WIDEST_INTEGER))
+            fields.append(batches.as_integers(pa.field(name, _WIDEST_INTEGER)))
+    return pa.table(columns, schema=pa.schema(fields))
 
 
 def as_column(name: str, values: Any, hint: pa.DataType | None = None) -> Any:
@@ -28,7 +38,7 @@ def as_column(name: str, values: Any, hint: pa.DataType | None = None) -> Any:
             return inference.from_numpy(values)
         if isinstance(values, list):
             return inference.from_values(values, hint)
-        return values.cast(decoded(values.type)) if pa.types.is_dictionary(values.type) else values
+        return values if values.type == storable(decoded(values.type)) else arrow_layouts.decoded(values)
     except _CONVERSION_ERRORS as error:
         raise Unfit(f'the values of column "{name}" fit no one type: {error}') from None
 
@@ -61,18 +71,27 @@ def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataTy
         return first
     if pa.types.is_null(first):
         return second
-    first, second = decoded(first), decoded(second)
+    first, second = (arrow_layouts.plain_type(decoded(kind)) for kind in (first, second))
     for one, other in ((first, second), (second, first)):
         if pa.types.is_map(one) and pa.types.is_list(other):  # As Python values, maps are lists.
             return one
-    try:
-        schemas = [pa.schema({name: first}), pa.schema({name: second})]
-        common = pa.unify_schemas(schemas, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        common = None
-    if common is None or {first, second} == {pa.string(), pa.binary()}:
-        raise Unfit(f'column "{name}" has values of type {first} and of type {second}')
-    return common
+    if {first, second} != {pa.string(), pa.binary()}:
+        for zone in (None, *_zones(first)[:1]):  # Times of two zones are the same instants in either.
+            with suppress(pa.ArrowException):
+                schemas = [pa.schema({name: _in_zone(kind, zone) if zone else kind}) for kind in (first, second)]
+                return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
+    raise Unfit(f'column "{name}" has values of type {first} and of type {second}')
+
+
+def _zones(kind: pa.DataType) -> list[str]:
+    inner = [zone for number in range(kind.num_fields) for zone in _zones(kind.field(number).type)]
+    return [kind.tz] if getattr(kind, "tz", None) else inner
+
+
+def _in_zone(kind: pa.DataType, zone: str) -> pa.DataType:
+    if getattr(kind, "tz", None):
+        return pa.timestamp(kind.unit, zone)
+    return arrow_layouts.with_inner_types(kind, lambda inner: _in_zone(inner, zone))
 
 
 def conform(table: Any, schema: pa.Schema) -> pa.Table:
@@ -82,7 +101,7 @@ def conform(table: Any, schema: pa.Schema) -> pa.Table:
         try:
             values = table[field.name] if field.name in present else pa.nulls(len(table), field.type)
             values = narrowed(values, field.type) if pa.types.is_map(field.type) else values
-            columns.append(values if values.type == field.type else values.cast(field.type))
+            columns.append(values if values.type == field.type else arrow_layouts.plain(values).cast(field.type))
         except pa.ArrowException as error:
             raise Unfit(f'a value of column "{field.name}" does not fit in {field.type}: {error}') from None
     return pa.table(columns, names=schema.names)
@@ -91,7 +110,7 @@ def conform(table: Any, schema: pa.Schema) -> pa.Table:
 def fits(values: Any, wider: pa.DataType) -> bool:
     """Whether `conform` would succeed."""
     try:
-        return values.type == wider or values.cast(wider) is not None
+        return values.type == wider or arrow_layouts.plain(values).cast(wider) is not None
     except pa.ArrowException:
         return False
 
@@ -109,7 +128,8 @@ def covering_schema(schema: pa.Schema, parts: Sequence[Any]) -> pa.Schema:
         columns = [part[field.name] for part in parts if field.name in part.schema.names]
         if not all(fits(values, field.type) for values in columns):
             fitting = (kind for kind in others if all(narrowed(values, kind).type == kind for values in columns))
-            schema = schema.set(number, field.with_type(next(fitting, field.type)))
+            widest = _WIDEST_INTEGER if all(map(pa.types.is_integer, others)) else field.type
+            schema = schema.set(number, field.with_type(next(fitting, widest)))
     return schema
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from hws import batches
 from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
@@ -87,7 +88,9 @@ class Hdf5Writer(ArrayWriter):
         keys, rest = take_column(rows, self.name)
         if isinstance(rest, list):
             return keys, rest
-        columns = arrays.as_columns(rest, None) if isinstance(rest, np.ndarray) else rest.to_pydict()
+        if batches.is_table(rest):
+            return keys, batches.rows(rest)
+        columns = arrays.as_columns(rest, None)
         assert isinstance(columns, dict)
         return keys, [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws import batches
 from hws.errors import suggest
 from hws.io.columns import records, tables
 from hws.io.columns.records import Unfit
@@ -134,8 +135,8 @@ class RowGroups:
             first = table.select(self._names).slice(rows[0], 1)
             key = tuple(_text(name, records.as_list(first[name])[0]) for name in self._names)
             if key not in self._groups:  # By `take`, since a slice would keep the whole table alive.
-                self._groups[key] = Group(first.take([0]))
-            yield self._groups[key], rest.take(rows)
+                self._groups[key] = Group(batches.take(first, np.array([0])))
+            yield self._groups[key], batches.take(rest, rows)
 
 
 def _codes(values: pa.Array) -> np.ndarray:
@@ -149,6 +150,6 @@ def _codes(values: pa.Array) -> np.ndarray:
 def _text(name: str, value: Any) -> str | None:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
-    if value is not None and not isinstance(value, _SPELLABLE):
+    if (value := batches.unmasked(value)) is not None and not isinstance(value, _SPELLABLE):
         raise Unfit(f'`partition_by` cannot name a folder after {value!r:.80} in column "{name}"')
     return None if value is None else str(value)

@@ -15,9 +15,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from hws import array_columns
 from hws.io import options
 from hws.io.columns import tables
-from hws.io.columns.narrowing import narrowed
+from hws.io.columns.narrowing import decoded, narrowed
 from hws.io.columns.records import Unfit
 from hws.io.writing.writer import FileWriter
 from hws.support.spill import scratch_folder
@@ -73,6 +74,7 @@ class TableWriter(FileWriter):
         is_list = isinstance(rows, list)
         self._has_records |= is_list
         table = tables.as_table(rows, self.columns, self.hints().types if is_list else None)
+        table = pa.table(list(map(array_columns.as_lists, table.columns)), names=table.schema.names)
         if not len(table):
             self._empty = table
             return
@@ -187,4 +189,4 @@ def _exactly_as(values: Any, kind: pa.DataType) -> pa.DataType:
 
 
 def _is_coded(hint: pa.DataType | None, kind: pa.DataType) -> bool:
-    return hint is not None and pa.types.is_dictionary(hint) and hint.value_type == kind
+    return hint is not None and pa.types.is_dictionary(hint) and decoded(hint) == kind
