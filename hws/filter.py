@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws import keys
@@ -46,6 +47,12 @@ class Filter(Resumable):
     needs: Mapping[str, Iterable[str]] = {}
     #: False if its rows are not those that it got, so that writers take no types or columns from further upstream.
     keeps_columns: bool = True
+    #: True if any instance may get any record, so that a stream into it needs no route.
+    any_instance: bool = False
+    #: True if its output is all of instance 0's records, then instance 1's, and so on.
+    ordered: bool = False
+    #: True has JSON Lines read as batches, though the filter takes records too.
+    prefers_batches: bool = False
 
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_ports: Any
@@ -153,3 +160,15 @@ class Filter(Resumable):
 
     def release(self, producer: int) -> None:
         self._hws_task.release(producer)
+
+
+_SERVICES = ("send", "send_batch", "halt", "send_watermark", "set_timer", "cancel_timer", "owns", "hold", "release")
+#: The methods that hws calls on a running filter: all but those which the filter calls itself.
+HOOKS = tuple(name for name, it in vars(Filter).items() if isinstance(it, FunctionType) and name not in _SERVICES)
+#: The methods that hws calls before any work if a class has them, on an instance that never starts. With parameters.
+PLANNING_HOOKS = {
+    "stages": (),
+    "input_parts": ("port",),
+    "output_schema": ("schemas",),
+    "columns_used": ("schemas", "wanted"),
+}

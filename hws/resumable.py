@@ -1,7 +1,10 @@
 """What filters and parts have in common: state that a checkpoint can hold, and the memory for it."""
 
+from collections.abc import Iterable
 from types import MemberDescriptorType
 from typing import Any
+
+from hws.support.errors import InputError
 
 
 class Resumable:
@@ -14,7 +17,6 @@ class Resumable:
     #: what was already taken. With neither, a job that takes checkpoints is refused.
     resume: str | None = None
 
-    #: The attributes that hws has set, such as `instance`. They are no part of the state.
     #: True asks for a share of the rank's memory budget. `memory` is then the bytes that this instance may use, from
     #: before `__init__` on, or None if the job has no budget.
     spills: bool = False
@@ -24,10 +26,14 @@ class Resumable:
     #: True on a filter whose every instance must get a batch, if only an empty one, from each producer that sends any.
     needs_schema: bool = False
 
+    #: The attributes that hws has set, such as `instance`. They are no part of the state.
     _hws_given: frozenset[str] = frozenset()
 
     def save_state(self) -> Any:
         """Anything that can be pickled. By default, the attributes."""
+        if not isinstance(self.transient, Iterable):
+            problem = f'{type(self).__name__} has an attribute "transient", which hws takes for the names to leave out'
+            raise InputError(f"{problem} of its saved state; give it another name")
         left_out = self._hws_given.union(self.transient)
         in_slots = {name: getattr(self, name) for name in _slots(type(self)) if hasattr(self, name)}
         return {name: value for name, value in (vars(self) | in_slots).items() if name not in left_out}

@@ -4,6 +4,7 @@ from typing import Any
 
 from hws.support import references
 from hws.support.copying import own_copy
+from hws.topology import hooks
 from hws.topology.blame import blame
 from hws.topology.model import Use
 
@@ -20,6 +21,7 @@ def construct(use: Use, **context: Any) -> Any:
             if not isinstance(getattr(use.cls, name, None), property):
                 object.__setattr__(made, name, value)
         made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
+        hooks.check_instance(made)
         if getattr(made, "_hws_compiled", False):
             made._hws_check()
     # A checkpoint leaves the context out, except for names that the constructor has given values of its own.

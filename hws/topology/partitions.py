@@ -14,7 +14,7 @@ from typing import Any
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter, Partition
 from hws.streams import keyed, routes
-from hws.topology import labels, stages, uses
+from hws.topology import hooks, labels, stages, uses
 from hws.topology.blame import Faults, blame
 from hws.topology.labels import Field, Label, describe_key, fields_of
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
@@ -240,7 +240,9 @@ class _PartitionedInputs:
         is_whole = self.label == Label.of_whole(self.partition(stream).key)
         if not hasattr(self.spec.use.cls, "input_parts") or stream.decoders or not is_whole:
             return {}
-        parts = stages.for_asking(self.graph, self.spec).input_parts(_input_port(stream))
+        with blame(self.spec.where):
+            asked = stages.for_asking(self.graph, self.spec)
+            parts = hooks.answer(asked, "input_parts", _input_port(stream), keys=("encoder", "route"))
         changes: dict[str, Any] = {}
         if "encoder" in parts:
             changes["encoders"] = (*stream.encoders, uses.part("encoder", parts["encoder"], self.spec.where))

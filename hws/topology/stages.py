@@ -11,7 +11,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from hws.topology import uses
+from hws.topology import hooks, uses
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec
@@ -40,7 +40,7 @@ def add_stages(graph: Graph, before: Graph, faults: Faults) -> Graph:
     for spec in [spec for spec in graph.filters.values() if hasattr(spec.use.cls, "stages")]:
         new = [stream for stream in graph.into(spec.name) if stream.name not in running]
         with faults, blame(spec.where):
-            declared = for_asking(graph, spec).stages()
+            declared = hooks.answer(for_asking(graph, spec), "stages", keys=("filters", "streams"), is_whole=True)
             first = _stage_name(spec, next(iter(declared["filters"])))
             led = {it.name: _led_to(it, first) for it in new if it.target and it.target.name == "in"}
             graph = replace(graph, streams=tuple(led.get(stream.name, stream) for stream in graph.streams))

@@ -11,12 +11,16 @@ import pytest
 from launching import wait, wait_for
 
 import hws
+from hws.filter import HOOKS
+from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.job import DONE, Job
 from hws.scheduler.runtime.failures import snapshots
+from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.settings import Checkpoints, Settings
-from hws.testing import run_topology
+from hws.testing import run_filter, run_topology
 from hws.testing.simulation import Simulation
 from hws.topology.load import make_graph
+from hws.topology.model import FailurePolicy
 
 IN_A_GLOBAL = []
 
@@ -133,6 +137,59 @@ def test_timers_halting_and_large_output_pass_through():
 
     good, failures = run(Busy, range(5))
     assert [int(row.sum()) for row in good] == [0, 1 << 17, 2 << 17] and not failures
+
+
+@pytest.mark.parametrize("hook", [name for name in HOOKS if name != "generate"])  # A source cannot be isolated.
+def test_every_hook_runs_in_the_child(hook):
+    def note(self, *arguments):
+        raise ValueError(f"process {os.getpid()}")
+
+    class Call(hws.Filter):
+        def process(self, port, record):
+            with pytest.raises(hws.InputError, match=r"process \d+") as raised:
+                getattr(isolated, hook)(*[[]] * (hook == "rescale"))
+            self.send(f"process {os.getpid()}" in str(raised.value))
+
+        def start(self):
+            nonlocal isolated
+            built = type("Noting", (hws.Filter,), {hook: note})()
+            built._hws_task, built._hws_send = self._hws_task, {}
+            isolated = IsolatedFilter(built, FailurePolicy(), self._hws_task.scope, FatalError())
+            isolated.save_state()
+
+        def finish(self):
+            isolated.close()
+
+    isolated = None
+    assert run_filter(Call, [0]) == [False]
+
+
+def test_what_a_filter_has_put_off_in_a_cycle_is_sent():
+    class Halve(hws.Filter):
+        def __init__(self):
+            self.later = []
+            self.finish = self.say_rounds
+
+        def process(self, port, number):
+            self.send(number) if number % 2 else self.later.append(number // 2)
+
+        def on_idle_in_cycle(self):
+            while self.later:
+                self.rounds = getattr(self, "rounds", 0) + 1
+                self.send(self.later.pop(), "again")
+
+        def say_rounds(self):
+            self.send(100 + self.rounds)
+
+    job = hws.Topology("halving")
+    job.filter("halve", Halve, isolate=True)
+    job.stream("halve.again", "halve")
+    assert sorted(run_topology(job, inputs={"halve": [40, 12, 7]}, outputs=["halve"]).outputs["halve"]) == [
+        3,
+        5,
+        7,
+        105,
+    ]
 
 
 class HoldsALock(Sums):

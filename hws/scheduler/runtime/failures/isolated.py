@@ -15,7 +15,7 @@ from typing import Any
 
 from hws.channels import frames
 from hws.errors import InputError
-from hws.filter import Filter
+from hws.filter import HOOKS, Filter
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server
 from hws.scheduler.runtime.failures.snapshots import Snapshot
@@ -23,12 +23,6 @@ from hws.scheduler.state.scopes import Scope
 from hws.support.forks import Child, ChildEnded
 from hws.topology.blame import ExplainedError
 from hws.topology.model import FailurePolicy
-
-_METHODS = (
-    *INPUT_METHODS,
-    *("on_input_halt", "on_inputs_halt", "on_cycle_dry", "on_timer", "on_watermark", "rescale"),
-    *("finish", "cross_check_facts", "cross_check"),
-)
 
 
 class IsolatedFilter:
@@ -45,8 +39,10 @@ class IsolatedFilter:
         self._snapshot: Snapshot | None = None
         #: The requests that the child has answered since its last snapshot.
         self._since_snapshot: list[bytearray] = []
-        for name in _METHODS:
-            if getattr(type(built), name) is not getattr(Filter, name):
+        for name in HOOKS:
+            method = getattr(built, name)
+            is_written = callable(method) and getattr(method, "__func__", None) is not getattr(Filter, name)
+            if is_written and not hasattr(IsolatedFilter, name):
                 setattr(self, name, partial(self._call, name))
 
     def __getattr__(self, name: str) -> Any:

@@ -1,0 +1,65 @@
+"""Refuses a class that has a use of its own for a name to which hws gives a meaning, such as `stages` or `start`."""
+
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hws.errors import InputError
+from hws.filter import HOOKS, PLANNING_HOOKS, Filter
+from hws.support import user_code
+
+#: hws calls these only if the class has written them, so an instance may have attributes of their names.
+_CALLED_IF_WRITTEN = ("generate", "process", "process_records", "process_batch", "rescale")
+_NAMES = (str, Collection, type(None))
+_DECLARATIONS: dict[str, tuple[Any, str]] = {
+    "inputs": (_NAMES, "the names of its input ports"),
+    "outputs": (_NAMES, "the names of its output ports"),
+    "carries": (Mapping, "a dict of what its ports carry"),
+    "needs": (Mapping, "a dict of the fields that its ports need"),
+}
+
+
+def check_class(cls: type) -> None:
+    if user_code.is_hws_class(cls) or not issubclass(cls, Filter):
+        return
+    flags = {name: (int | None, "True or False") for name in dir(Filter) if isinstance(getattr(Filter, name), bool)}
+    for name, (kinds, meaning) in (flags | _DECLARATIONS).items():
+        if not isinstance(getattr(cls, name, None), kinds):
+            raise _taken(cls, name, meaning)
+    for name in HOOKS:
+        if not hasattr(found := getattr(cls, name), "__get__") and not callable(found):
+            raise _taken(cls, name, "a method that it calls")
+    for name, parameters in PLANNING_HOOKS.items():
+        if hasattr(cls, name) and not _takes(inspect.getattr_static(cls, name), parameters):
+            raise _taken(cls, name, f"the method {name}({', '.join(parameters)})")
+
+
+def check_instance(made: Any) -> None:
+    """For what `__init__` has set, such as `self.start = 0`."""
+    hooks = HOOKS if isinstance(made, Filter) else ("start", "finish")
+    for name in hooks:
+        is_unused = name in _CALLED_IF_WRITTEN and getattr(type(made), name) is getattr(Filter, name)
+        if not is_unused and not callable(getattr(made, name, print)):
+            raise _taken(type(made), name, "a method that it calls")
+
+
+def answer(asked: Filter, hook: str, *arguments: Any, keys: Collection[str], is_whole: bool = False) -> dict[str, Any]:
+    """What a planning hook gives: a dict with some of these keys, or if `is_whole` with all."""
+    method = getattr(asked, hook)
+    given = method(*arguments) if callable(method) else None
+    if not isinstance(given, dict) or given.keys() - keys or (is_whole and keys - given.keys()):
+        raise _taken(type(asked), hook, f"a method that gives a dict of {' and '.join(map(repr, keys))}")
+    return given
+
+
+def _takes(method: Any, parameters: tuple[str, ...]) -> bool:
+    own = () if isinstance(method, staticmethod) else ("self",)
+    try:
+        inspect.signature(getattr(method, "__func__", method)).bind(*own, *parameters)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(method, type)
+
+
+def _taken(cls: type, name: str, meaning: str) -> InputError:
+    return InputError(f'{cls.__name__} has an attribute "{name}", which hws takes for {meaning}; give it another name')
