@@ -52,6 +52,8 @@ def run(
             'and in a file that jobs import, put the call under `if __name__ == "__main__":`'
         )
     secrets.note_within(dict(params or {}))
+    if isinstance(job, Topology):
+        job.note_run()
     file, defined = identify(job)
     options = Options(
         file=file,
