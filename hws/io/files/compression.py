@@ -6,9 +6,10 @@ import importlib
 import io
 import os
 import sys
+from contextlib import closing
 from typing import Any, BinaryIO
 
-from hws.io.files import urls
+from hws.io.files import bgzf, urls
 
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _MODULES = {
@@ -35,8 +36,11 @@ def is_compressed(path: str) -> bool:
 def wrap(file: BinaryIO, path: str, mode: str) -> Any:
     """`file` seen through the compression that `path` names. Closing the result leaves `file` open."""
     module = importlib.import_module(_MODULES[extensions(path)[1]])
+    if mode == "wb" and _end_marker(path):
+        return bgzf.BlockWriter(file)
     if module.__name__ == "gzip":  # With no name and no time in its header, equal output is equal bytes.
-        return module.GzipFile("", mode, compresslevel=6, fileobj=file, mtime=0)
+        stored = bgzf.MarkerCheck(file) if mode == "rb" else file
+        return module.GzipFile("", mode, compresslevel=6, fileobj=stored, mtime=0)
     wrapped = module.open(file, mode)
     if mode == "rb" and module.__name__ in ("bz2", "lzma"):
         # They take a member with a damaged start for padding, and end there. No public switch stops that.
@@ -45,11 +49,15 @@ def wrap(file: BinaryIO, path: str, mode: str) -> Any:
 
 
 def compressed(data: Any, path: str) -> bytes:
-    """One whole member of an archive."""
+    """A whole archive, which may also be appended to another."""
     member = io.BytesIO()
-    with wrap(member, path, "wb") as archive:
+    with closing(wrap(member, path, "wb")) as archive:
         archive.write(data)
-    return member.getvalue()
+    return member.getvalue() + _end_marker(path)
+
+
+def _end_marker(path: str) -> bytes:
+    return bgzf.END_MARKER if extensions(path)[1] == ".bgz" else b""
 
 
 class ArchiveWriter:
@@ -67,7 +75,8 @@ class ArchiveWriter:
 
     def append_member(self, member: Any) -> None:
         self.end_member()
-        self._file.write(member)
+        # A marker in the middle would let a file that is cut there pass for whole.
+        self._file.write(memoryview(member)[: len(member) - len(_end_marker(self._path))])
         self._is_empty = False
 
     def flush(self) -> None:
@@ -78,6 +87,8 @@ class ArchiveWriter:
         if self._is_empty:  # An empty archive has one member.
             self.write(b"")
         self.end_member()
+        if marker := _end_marker(self._path):
+            self._file.write(marker)
 
     def end_member(self) -> None:
         member, self._member = self._member, None
