@@ -6,6 +6,7 @@ never begins with either, so only a name has a "+" line two below it and such a 
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from hws.io.sequences.line_table import LineTable
 from hws.io.sequences.reader import OnBroken, RecordLines, SequenceReader
 
 _AT, _PLUS = b"@+"
-_FOUR_LINES = rb"@.*\n(?![@+])(.*)\n\+.*\n(.*)\n"
+_FOUR_LINES = rb"@(.*)\n(?![@+])(.*)\n\+(.*)\n(.*)\n"
 _TWO_RECORDS = re.compile(rb"\n(?=%s%s)" % (_FOUR_LINES, _FOUR_LINES))
 #: How far to look for a record's start: first as for short reads, and at last as for the longest that there are.
 _SEARCH_BYTES = (1 << 11, 1 << 16, 1 << 20, 32 << 20)
@@ -31,6 +32,8 @@ class _Record(NamedTuple):
     plus: int
     end: int
     problem: str | None = None
+    #: True if the lines ran out before its quality did.
+    may_go_on: bool = False
 
 
 class FastqReader(SequenceReader):
@@ -58,7 +61,8 @@ class FastqReader(SequenceReader):
             return 0
         lines = LineTable(data[:end])
         # The last record may go on, and so may a broken one before it.
-        sound = [record.name for record in _walk(lines) if not record.problem]
+        records = itertools.takewhile(lambda record: not record.may_go_on, _walk(lines))
+        sound = [record.name for record in records if not record.problem]
         return int(lines.starts[sound[-1]]) if sound else 0
 
     def find_records(self, lines: LineTable, on_broken: OnBroken) -> RecordLines:
@@ -66,7 +70,7 @@ class FastqReader(SequenceReader):
             names = np.arange(0, len(lines), 4)
             return RecordLines(names, names + 1, names + 3)
         columns: tuple[list[int], ...] = ([], [], [])
-        for name, plus, end, problem in _walk(lines):
+        for name, plus, end, problem, _ in _walk(lines):
             if problem:
                 on_broken(range(name, end), problem)
                 continue
@@ -76,9 +80,12 @@ class FastqReader(SequenceReader):
 
 
 def _record_start(text: bytes | bytearray, after: int) -> int | None:
-    """Where two records of four lines begin. One alone could be made up by the quality of a wrapped record."""
+    """Where two records of four lines begin. A wrapped quality can make up such lines, but all of one length."""
     for found in _TWO_RECORDS.finditer(text, max(0, after)):
-        if len(found[1]) == len(found[2]) and len(found[3]) == len(found[4]):
+        name, sequence, plus, quality, _, next_sequence, _, next_quality = found.groups()
+        repeats_name = name == plus and len(set(name.rstrip())) > 1  # Runs of one score are alike too.
+        may_be_quality = len(name) == len(plus) == len(sequence) - 1 and not repeats_name
+        if len(sequence) == len(quality) and len(next_sequence) == len(next_quality) and not may_be_quality:
             return found.end()
     return None
 
@@ -118,8 +125,21 @@ def _record_at(name: int, initials: list[int], lengths: list[int]) -> _Record:
     if plus == len(initials) or initials[plus] == _AT:
         return _Record(name, plus, plus, 'the FASTQ record that begins here has no "+" line')
     bases, scores, end = sum(lengths[name + 1 : plus]), 0, plus + 1
-    is_wrapped = plus > name + 2
-    while scores < bases and end < len(lengths) and (is_wrapped or end == plus + 1):
+    while scores < bases and end < len(lengths):
         scores, end = scores + lengths[end], end + 1
+    may_go_on = scores < bases
+    if plus == name + 2 and end > plus + 2 and not (scores == bases and _is_quality(plus + 1, end, initials, lengths)):
+        scores, end = lengths[plus + 1], plus + 2
     problem = f"the FASTQ record that begins here has {bases} bases but {scores} quality scores"
-    return _Record(name, plus, end, None if scores == bases else problem)
+    return _Record(name, plus, end, None if scores == bases else problem, may_go_on)
+
+
+def _is_quality(start: int, end: int, initials: list[int], lengths: list[int]) -> bool:
+    """Whether these lines are a wrapped quality, and not a short one that the next records happen to fill up."""
+    if end < len(lengths) and lengths[end] and initials[end] != _AT:
+        return False
+    is_even = len(set(lengths[start : end - 1])) == 1
+    return is_even or not any(
+        (initials[at], initials[at + 2]) == (_AT, _PLUS) and lengths[at + 1] == lengths[at + 3]
+        for at in range(start + 1, end - 3)
+    )

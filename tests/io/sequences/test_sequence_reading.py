@@ -145,3 +145,16 @@ def test_a_broken_fasta_record_is_named(files, text, line):
     Path("a.fa").write_text(text)
     with pytest.raises(hws.InputError, match=f'a.fa, line {line}: .*">"'):
         files.read("a.fa", 2, limits=SMALL)
+
+
+@pytest.mark.parametrize("instances", [1, 3, 17])
+def test_a_quality_may_be_wrapped_under_a_sequence_that_is_not(files, instances):
+    rows = [{"name": f"r{n}", "sequence": "A" * n, "quality": ("@IIIIIII+IIIIIII" * 9)[:n]} for n in range(1, 120)]
+    Path("a.fq").write_text("".join(f"@{n}\n{s}\n+\n{wrapped(q, 4)}\n" for n, s, q in map(dict.values, rows)))
+    assert files.read("a.fq", instances, limits=SMALL) == rows
+
+
+@pytest.mark.parametrize("bases", [4, 11])
+def test_the_next_record_does_not_fill_up_a_short_quality(files, bases):
+    Path("a.fq").write_text(f"@x\n{'A' * bases}\n+\nII\n@y\nACG\n+\nIII\n@z\nA\n+\nI\n")
+    assert [row["name"] for row in files.read("a.fq", errors="skip")] == ["y", "z"]
