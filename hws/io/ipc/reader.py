@@ -88,14 +88,15 @@ class IpcReader(TypedReader):
             with _reporting(piece.source):
                 batch = stored.select(list(dict.fromkeys(spelling.values())))
                 batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
-                step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, batch.nbytes))
+                # Arrow crashes on the `nbytes` of a union that was stored with no values, but not on that of a copy.
+                size = (pa.concat_batches([batch]) if any(map(_has_union, batch.schema.types)) else batch).nbytes
+                step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, size))
                 for start in range(0, len(batch), step):
                     # Copied, so that no batch depends on a mapping of a file that may change.
                     copied = pa.concat_batches([batch.slice(start, step)])
                     yield from as_common_batches(copied, spelling, self.layout.schema)
 
     def _stored(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        """None is empty: Arrow crashes when it is asked for the size of an empty union."""
         layout: IpcFileLayout = self.layout.files[piece.source.path]
         start, stop = piece.start, piece.stop or self.extent(piece.source)
         numbers = range(start // _PARTS, -(-stop // _PARTS))
@@ -113,6 +114,10 @@ def _batches(source: Source, numbers: range) -> Iterator[pa.RecordBatch]:
             yield from itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
         else:
             yield from map(pa.ipc.open_file(file, options=settings).get_batch, numbers)
+
+
+def _has_union(kind: pa.DataType) -> bool:
+    return pa.types.is_union(kind) or any(_has_union(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def _count_batches(file: Any) -> int:

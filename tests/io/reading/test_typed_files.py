@@ -123,10 +123,12 @@ def test_other_spellings_of_null(files, values):
     assert {row["text"]: row["k"] for row in files.read("t")} == values
 
 
-def test_an_empty_batch_with_a_union_is_passed_over(files):
+def test_an_empty_batch_with_a_union_is_read(files):
     column = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
     batch = pa.record_batch({"u": column})
     with pa.ipc.new_file("a.arrow", batch.schema) as file:
         file.write_batch(batch[:0])
         file.write_batch(batch)
     assert files.read("a.arrow", 3) == [{"u": 1}, {"u": "b"}]
+    save("b.arrow", {"lists": pa.ListArray.from_arrays([0, 0], column)})
+    assert files.read("b.arrow") == [{"lists": []}]
