@@ -118,7 +118,8 @@ def as_input_error(place: object, problem: str = "cannot be read") -> Iterator[N
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise InputError(f"{place}: {problem}: {getattr(error, 'strerror', None) or error}") from None
+        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise InputError(f"{place}: {problem}: {cause}") from None
 
 
 def this_process() -> tuple[str, int]:

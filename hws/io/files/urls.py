@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import io
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from hws.errors import InputError
-from hws.io.files import folders
+from hws.io.files import folders, hdfs
 from hws.io.files.versions import RemoteVersion
 from hws.support import secrets
 
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 #: Options for an fsspec file system, such as `endpoint_url`.
 Storage = dict[str, Any] | None
+_BLOCK_BYTES = 4 << 20
 
 
 def is_url(path: str) -> bool:
@@ -42,13 +45,15 @@ def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
     import fsspec
 
     try:
+        if hdfs.is_hdfs(url):
+            hdfs.check(url)
         yield fsspec.core.url_to_fs(url, **(storage or {}))
     except InputError:
         raise
     except Exception as error:  # Each file system has errors of its own.
         name = secrets.public_url(url)
         reason = "no such file" if isinstance(error, FileNotFoundError) else str(error).replace(url, name)
-        raise InputError(f"{name}: {secrets.hide(reason)}") from None
+        raise InputError(f"{name}: {secrets.hide(reason) or type(error).__name__}") from None
 
 
 def find(url: str, storage: Storage) -> list[tuple[str, int | None, RemoteVersion]]:
@@ -97,7 +102,23 @@ def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storag
     if is_web(url):
         return _web_file(url, storage).open(version, seekable=size is not None)
     with file_system(url, storage) as (system, path):
-        return system.open(path, "rb", block_size=0 if size is None else 4 << 20)
+        if hdfs.is_hdfs(url):
+            return io.BufferedReader(hdfs.RawFile(system.open(path, "rb"), size or 0), _BLOCK_BYTES)
+        return system.open(path, "rb", block_size=0 if size is None else _BLOCK_BYTES)
+
+
+def make_folder_for(system: Any, path: str) -> None:
+    if path.startswith("/"):  # Buckets have no folders to make.
+        system.makedirs(os.path.dirname(path), exist_ok=True)
+
+
+def upload(local_path: str, url: str, storage: Storage) -> None:
+    with file_system(url, storage) as (system, path):
+        make_folder_for(system, path)
+        if hdfs.is_hdfs(url):
+            hdfs.replace(system, local_path, path)
+        else:
+            system.put_file(local_path, path)
 
 
 def _web_file(url: str, storage: Storage, *, has_answered: bool = True) -> WebFile:

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 
 #: What fsspec's file systems call a version or the time of the last change.
-_MARKS = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "modificationTime", "modify")
+_MARKS = (
+    "ETag",
+    "etag",
+    "generation",
+    "LastModified",
+    "last_modified",
+    "mtime",
+    "modificationTime",
+    "modification_time",
+    "modify",
+)
 
 
 class LocalVersion(NamedTuple):

@@ -24,6 +24,16 @@ def notify(message: str) -> None:
     print(secrets.hide(f"hws: {message}"), file=sys.stderr, flush=True)
 
 
+def names_in_folder(folder: str, storage: urls.Storage) -> list[str]:
+    """Hidden ones too. A folder that is not there has none."""
+    if not urls.is_url(folder):
+        return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
+    with urls.file_system(folder, storage) as (system, path), suppress(FileNotFoundError):
+        system.invalidate_cache()
+        return [os.path.basename(name) for name in system.ls(path, detail=False)]
+    return []
+
+
 class Spill(Protocol):
     def append_value(self, value: Any) -> int: ...
     def read_value(self, offset: int) -> Any: ...
@@ -77,10 +87,22 @@ class Output:
         if urls.is_web(self.path):
             raise InputError(f"{self}: a web address can be read, but not written")
         with urls.file_system(self.path, self.storage) as (system, path):
-            if system.isdir(path):
+            try:
+                is_folder = system.isdir(path)
+            except PermissionError:  # A user may have the right to write, and not to list. Only a write tells.
+                system.pipe_file(probe := f"{os.path.dirname(path)}/.hws-write-test", b"")
+                with suppress(OSError):
+                    system.rm_file(probe)
+                return
+            if is_folder:
                 raise InputError(f"{self}: is a folder; name a file to write")
-            if (bucket := path.partition("/")[0]) and not system.exists(bucket):
-                raise InputError(f'{self.path}: cannot find the bucket "{bucket}"')
+            try:
+                if bucket := path.partition("/")[0]:
+                    system.info(bucket)
+            except FileNotFoundError:
+                raise InputError(f'{self}: cannot find the bucket "{bucket}"') from None
+            except OSError:  # The user's rights may cover only a prefix.
+                return
 
     def exists(self) -> bool:
         if not self.is_remote:
@@ -149,10 +171,7 @@ class Output:
 
     def commit(self) -> None:
         if self.staged and self.is_remote:
-            with urls.file_system(self.path, self.storage) as (system, path):
-                if path.startswith("/"):  # Buckets have no folders to make.
-                    system.makedirs(os.path.dirname(path), exist_ok=True)
-                system.put_file(self.staged, path)
+            urls.upload(self.staged, self.path, self.storage)
             os.remove(self.staged)
         elif self.staged:
             os.replace(self.staged, self.target)

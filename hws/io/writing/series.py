@@ -9,7 +9,7 @@ import re
 import time
 
 from hws.io.files import compression, urls
-from hws.io.writing.output import Output
+from hws.io.writing.output import Output, names_in_folder
 
 #: The folder beside the output for the files of earlier runs. It is hidden,
 #: so that whoever reads the folder gets this run's files alone.
@@ -38,7 +38,7 @@ class FileSeries:
         pattern = re.compile(
             rf"{re.escape(self.before.rpartition('/')[2])}(\d{{5}}|[1-9]\d{{5,}}){re.escape(self.after)}"
         )
-        names = self._listing(self.folder) if self.rolls else []
+        names = names_in_folder(self.folder, self.storage) if self.rolls else []
         found = {int(match[1]) for name in names if (match := pattern.fullmatch(name))}
         return sorted(number for number in found | {0} if self.output(number).exists())
 
@@ -56,7 +56,7 @@ class FileSeries:
     def set_aside_as(self, number: int) -> list[Output]:
         """The files of this number that `set_aside` has moved, in any run."""
         folder, name = posixpath.split(self.output(number).target)
-        places = (f"{folder}/{EARLIER}/{run}/{name}" for run in self._listing(f"{folder}/{EARLIER}"))
+        places = (f"{folder}/{EARLIER}/{run}/{name}" for run in names_in_folder(f"{folder}/{EARLIER}", self.storage))
         return [output for place in places if (output := Output(place, self.storage)).exists()]
 
     def _move(self, output: Output) -> None:
@@ -68,14 +68,9 @@ class FileSeries:
         place = next(place for place in places if not place.exists())
         if output.is_remote:
             with urls.file_system(output.path, self.storage) as (system, path):
-                system.mv(path, system._strip_protocol(place.path))
+                new_path = posixpath.dirname(path) + place.path.removeprefix(folder)
+                urls.make_folder_for(system, new_path)
+                system.mv(path, new_path)
         else:
             os.makedirs(os.path.dirname(place.path), exist_ok=True)
             os.rename(output.target, place.path)
-
-    def _listing(self, folder: str) -> list[str]:
-        if not urls.is_url(self.path):
-            return os.listdir(folder or ".") if os.path.isdir(folder or ".") else []
-        with urls.file_system(folder, self.storage) as (system, path):
-            system.invalidate_cache()
-            return [posixpath.basename(name) for name in system.ls(path, detail=False)] if system.exists(path) else []

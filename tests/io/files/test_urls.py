@@ -7,7 +7,8 @@ from pathlib import Path
 import flask
 import pytest
 import s3fs
-from moto.server import ThreadedMotoServer
+import werkzeug
+from moto.server import DomainDispatcherApplication, ThreadedMotoServer, create_backend_app
 from werkzeug.serving import make_server
 
 from hws import InputError
@@ -96,6 +97,41 @@ def test_s3_output_appears_only_at_commit(files, storage):
     writer.commit()
     assert files.read("s3://bucket/parts/*.txt", storage=storage) == ["new"]
     assert not os.path.exists(staged)
+
+
+@pytest.fixture
+def restricted(storage):
+    """The same bucket, for a user with rights to team/, and to the objects of drop/ but not to their list."""
+    store = DomainDispatcherApplication(create_backend_app)
+    refusal = werkzeug.Response("<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>", 403)
+
+    @werkzeug.Request.application
+    def serve(request):
+        key, prefix = request.path.removeprefix("/bucket/"), request.args.get("prefix", "")
+        return store if key.startswith(("team/", "drop/")) or prefix.startswith("team/") else refusal
+
+    server = make_server("127.0.0.1", 0, serve, threaded=True)
+    threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+    yield {**storage, "endpoint_url": f"http://127.0.0.1:{server.port}"}
+    server.shutdown()
+
+
+def test_rights_to_a_prefix_of_a_bucket_are_enough(files, storage, restricted):
+    for name in ("a.csv", "b{instance}.csv", "c{part}.csv"):
+        files.write(f"s3://bucket/team/{name}", ROWS[:1], storage=restricted)
+    for path in ("s3://bucket/team", "s3://bucket/team/", "s3://bucket/team/*.csv"):
+        assert files.read(path, use=format_of(path, restricted), storage=restricted) == ROWS[:1] * 3
+    for path in ("s3://bucket/team/table", "s3://bucket/drop/a.parquet"):
+        for rows in ROWS[:2], ROWS[2:4]:
+            files.write(path, rows, use="parquet", partition_by="b" if "team" in path else None, storage=restricted)
+            assert files.read(path, use="parquet", storage=restricted) == rows
+    assert s3fs.S3FileSystem(**storage).ls("bucket/drop", refresh=True) == ["bucket/drop/a.parquet"]
+    with pytest.raises(InputError, match=r"theirs/a.csv: Access Denied"):
+        files.writer("s3://bucket/theirs/a.csv", storage=restricted).files()
+    with pytest.raises(InputError, match=r"theirs/a.csv: (Access Denied|Forbidden)"):
+        files.readers("s3://bucket/theirs/a.csv", storage=restricted)
+    with pytest.raises(InputError, match=r"team/a.csv: this file is not from an earlier run"):
+        files.writer("s3://bucket/team", use="csv", partition_by="b", storage=restricted).files()
 
 
 def test_what_s3_lacks_is_refused_before_any_work(files, storage):
