@@ -28,6 +28,11 @@ def new_name(label: str) -> str:
     return f".{label}.{owners.own_name()}.{os.urandom(6).hex()}.tmp"
 
 
+def owner_of(name: str) -> str | None:
+    """The process that a name from `new_name` belongs to, as `owners` knows it."""
+    return staged[1] if (staged := _STAGED.fullmatch(name)) else None
+
+
 def new_path(folder: str | None, label: str) -> str:
     """A path for the caller to create, which is removed at exit. None is the scratch folder, which is swept first."""
     if folder is None:
@@ -60,7 +65,7 @@ def sweep(folder: str | None) -> None:
     _swept_at[folder] = time.monotonic()
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if staged := _STAGED.fullmatch(entry.name):
+            if owner := owner_of(entry.name):
                 with suppress(OSError):  # Another run may be sweeping too.
-                    if entry.stat(follow_symlinks=False).st_uid == os.geteuid() and owners.has_ended(staged[1]):
+                    if entry.stat(follow_symlinks=False).st_uid == os.geteuid() and owners.has_ended(owner):
                         (shutil.rmtree if entry.is_dir(follow_symlinks=False) else os.remove)(entry.path)

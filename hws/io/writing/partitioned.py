@@ -2,7 +2,8 @@
 
 An instance groups its rows until all have come, and then writes one file at a time, so any number of partitions takes
 a few descriptors. The files wait in a hidden folder until the commit. Their names tell them from anyone else's, and
-so the commit can remove those of an earlier run, and no others.
+so the commit can remove those of an earlier run. A folder with other data is refused, since a reader would take it for
+a part of the table. What is there is listed under a lock, so that of two jobs the later replaces all of the other's.
 """
 
 from __future__ import annotations
@@ -17,11 +18,12 @@ from typing import Any, NamedTuple, Protocol
 
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
-from hws.io.files import hive, urls
+from hws.io.files import folders, hive, urls
+from hws.io.writing.commit_lock import CommitLock
 from hws.io.writing.output import Output, Spill
 from hws.support import staging
 
-_PART = re.compile(r"hws-part-(\d+)\.\w+")
+_PARTITION = r"/[^/]*=[^/]*"
 _LONGEST_NAME = 255
 _COMMIT_TRIES = 100
 
@@ -91,13 +93,20 @@ class PartitionedOutput:
         self._empty_batch: Any = None
         self._groups: Any = None
         self._waiting_folder = ""
+        self._lock = CommitLock(self._root, options.storage)
+        extensions = "parquet|pq" if options.extension == ".parquet" else options.extension[1:]
+        #: Matches the paths below the root that a reader would take for a part of the table.
+        self._table_files = rf"(?s:{_PARTITION}/.*|/{hive.OWN_PART.pattern}|/.*\.(?i:{extensions})(\.\w+)?)"
 
     def files(self) -> list[str]:
         """Those that the commit will replace or remove. Refuses what would otherwise fail only after the work."""
         if not self._is_remote and os.path.exists(self._root) and not os.path.isdir(self._root):
             raise InputError(f"{self._root}: is a file, but `partition_by` writes a folder")
         Output(self._path_in([]), self._options.storage).check()
-        return [self._root, *self._find_earlier()]
+        return list(dict.fromkeys([self._path_in([]), *self._find_earlier()]))
+
+    def claimed_paths(self) -> list[str]:
+        return [re.escape(os.path.realpath(self._root)) + self._table_files]
 
     def start(self, new_spill: Callable[[str], Spill]) -> None:
         from hws.io.writing.grouping import RowGroups
@@ -114,7 +123,6 @@ class PartitionedOutput:
         self._groups = RowGroups(
             options.partition_by, options.columns, options.memory_bytes, partial(new_spill, self._waiting_folder)
         )
-        self._earlier = self._find_earlier() if options.instance == 0 else []
 
     def write(self, rows: Any) -> None:
         if len(rows):
@@ -133,21 +141,25 @@ class PartitionedOutput:
         names = self._options.partition_by
         columns = [name for name in self._options.columns or () if name not in names] or None
         for key, values, chunks in self._groups.take():
-            folders = list(map(hive.folder_name, names, key))
-            if len(longest := max(folders, key=len)) > _LONGEST_NAME:
+            partition = list(map(hive.folder_name, names, key))
+            if len(longest := max(partition, key=len)) > _LONGEST_NAME:
                 raise Unfit(f"the folder name {longest[:60]}... is over {_LONGEST_NAME} bytes; see `partition_by`")
-            self._write_part(self._path_in(folders), columns, values, chunks)
+            self._write_part(self._path_in(partition), columns, values, chunks)
 
     def written_schema(self) -> PartitionFacts:
         schemas: list[Any] = []
         for part in self._parts.values():
             if (schema := part.written_schema()) is not None and schema not in schemas:
                 schemas.append(schema)
+        if self._options.instance == 0 and self._options.instances > 1:  # The others need its list to commit.
+            self._take_folder()
         return PartitionFacts(schemas if self._parts else None, self._earlier)
 
     def settle(self, everyone: Sequence[PartitionFacts]) -> None:
         self._earlier = [path for facts in everyone for path in facts.earlier]
-        if self._options.instance == 0 and all(facts.schemas is None for facts in everyone):
+        if self._options.instance > 0:
+            self._lock.join()
+        elif all(facts.schemas is None for facts in everyone):
             empty = [] if self._empty_batch is None else [self._empty_batch]
             self._write_part(self._path_in([]), self._options.columns, {}, iter(empty))  # It keeps the columns.
         schemas = [schema for facts in everyone for schema in facts.schemas or ()]
@@ -155,12 +167,15 @@ class PartitionedOutput:
             part.settle(schemas)
 
     def commit(self) -> None:
+        if not self._lock.is_held:
+            self._take_folder()
         for part in self._parts.values():
             part.commit()
         for path in self._earlier:
-            number = int(_PART.findall(path)[-1])
+            number = int(hive.OWN_PART.findall(path)[-1])
             if number % self._options.instances == self._options.instance and path not in self._parts:
                 self._remove(path)
+        self._lock.release()
         shutil.rmtree(self._waiting_folder, ignore_errors=True)
 
     def discard(self) -> None:
@@ -169,9 +184,14 @@ class PartitionedOutput:
             for part in self._parts.values():
                 part.discard()
             shutil.rmtree(self._waiting_folder, ignore_errors=True)
+        self._lock.release()
 
-    def _path_in(self, folders: list[str]) -> str:
-        return "/".join([self._root, *folders, f"hws-part-{self._options.instance}{self._options.extension}"])
+    def _take_folder(self) -> None:
+        self._lock.acquire()
+        self._earlier = self._find_earlier()
+
+    def _path_in(self, partition: list[str]) -> str:
+        return "/".join([self._root, *partition, f"hws-part-{self._options.instance}{self._options.extension}"])
 
     def _write_part(
         self, path: str, columns: Sequence[str] | None, values: Mapping[str, Any], chunks: Iterator[Any]
@@ -185,21 +205,40 @@ class PartitionedOutput:
         part.finish()
 
     def _find_earlier(self) -> list[str]:
-        """In the output's folder and in its partitions, but not in any other folder there."""
+        """The files of an earlier run. Raises if the folder holds other data."""
+        earlier = []
+        for path in self._files_inside():
+            if re.fullmatch(rf"({_PARTITION})*/{hive.OWN_PART.pattern}", path):
+                earlier.append(self._root + path)
+            elif re.fullmatch(self._table_files, path) and not any(map(_is_no_data, path.split("/"))):
+                raise InputError(
+                    f"{Output(self._root + path, None)}: this file is not from an earlier run, and would be read as "
+                    "a part of the table that `partition_by` writes; remove it, or name another folder"
+                )
+        return earlier
+
+    def _files_inside(self) -> Iterator[str]:
+        """Their paths below the root, each with a slash first."""
         if self._is_remote:
             with urls.file_system(self._root, self._options.storage) as (system, root):
-                inside = [path.removeprefix(root) for path in system.find(root)]
-        else:
-            inside = []
-            for folder, subfolders, names in os.walk(self._root):
-                subfolders[:] = [name for name in subfolders if "=" in name]
-                inside += [f"{folder.removeprefix(self._root)}/{name}" for name in names]
-        return [self._root + path for path in inside if re.fullmatch(rf"(/[^/]*=[^/]*)*/{_PART.pattern}", path)]
+                system.invalidate_cache()
+                found = system.find(root, detail=True)
+            # Some tools mark a folder in a bucket by an empty object of its name.
+            wanted = (path for path, about in found.items() if about["size"] or hive.OWN_PART.search(path))
+            yield from (path.removeprefix(root) for path in wanted)
+            return
+        for folder, subfolders, names in os.walk(self._root):
+            subfolders[:] = [name for name in subfolders if not _is_no_data(name)]
+            yield from (f"{folder.removeprefix(self._root)}/{name}" for name in names)
 
     def _remove(self, path: str) -> None:
-        """With the folders that this leaves empty."""
+        """With the local folders that this leaves empty. The `rmdir` of some remote clients removes full ones too."""
         with suppress(FileNotFoundError):
             Output(path, self._options.storage).remove()
         with suppress(OSError):
             while not self._is_remote and (path := os.path.dirname(path)) != self._root:
                 os.rmdir(path)
+
+
+def _is_no_data(name: str) -> bool:
+    return folders.is_unlisted(name) or folders.is_bookkeeping(name)

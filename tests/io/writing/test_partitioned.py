@@ -1,6 +1,8 @@
 """`partition_by` writes Hive folders that hws, DuckDB and pyarrow read back."""
 
 import datetime
+import os
+import threading
 from pathlib import Path
 
 import duckdb
@@ -10,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
+from hws.io.writing import commit_lock
+from hws.io.writing.hints import Hints
 from hws.testing import run_topology
 
 AWKWARD = ["a", "A b", "a/b", "..", "x=y", "50%", "%41", "é😀", "a\nb", "*", "x.crc", "NULL", "007", "a+b", "", None]
@@ -58,7 +62,7 @@ def test_parquet_keeps_the_types_of_partition_columns(files):
 
 def test_a_new_run_replaces_the_parts_of_the_last_and_nothing_else(files):
     copy([{"n": n, "day": n % 4} for n in range(99)], "parquet", by=["day"])
-    theirs = ["out/day=3/part-0.parquet", "out/notes.txt", "out/old/day=1/hws-part-0.parquet"]
+    theirs = ["out/day=3/_SUCCESS", "out/notes.txt", "out/old/day=1/hws-part-0.parquet"]
     for path in map(Path, theirs):
         path.parent.mkdir(exist_ok=True, parents=True)
         path.write_text("theirs")
@@ -104,3 +108,76 @@ def test_no_rows_keep_their_columns(files):
     copy(empty, "parquet")
     assert listed() == ["out", "out/hws-part-0.parquet"]
     assert pq.read_table("out").equals(empty)
+
+
+@pytest.mark.parametrize("theirs", ["day=1/data_0.parquet", "day=7/000000_0", "part-0.snappy.parquet", "2023/a.pq"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_folder_with_other_data_is_refused(files, theirs, is_late):
+    path = Path("out", theirs)
+    writer = files.writer("out", use="parquet", partition_by="day")
+    if is_late:
+        writer.files()
+        writer.start()
+        writer.send({"n": 1, "day": 1})
+        writer.finish()
+    path.parent.mkdir(parents=True)
+    path.write_text("theirs")
+    with pytest.raises(hws.InputError, match=f"{path}: this file is not from an earlier run"):
+        writer.commit() if is_late else writer.files()
+    writer.discard()
+    assert [it for it in Path().rglob("*") if it.is_file()] == [path]
+
+
+def finished_writers(files, path, tag, instances):
+    writers = [
+        files.writer(path, use="jsonl", partition_by="k", instance=number, instances=instances)
+        for number in range(instances)
+    ]
+    for number, writer in enumerate(writers):
+        writer.upstream = Hints  # As in a job, it then waits to hear of the other instances.
+        writer.start()
+        writer.send_records([{"tag": tag, "k": key} for key in (f"{tag}{number}", "both")])
+        writer.finish()
+    return writers
+
+
+def settle(writers):
+    facts = [writer.written_schema() for writer in writers]
+    for writer in writers:
+        writer.settle(facts)
+
+
+@pytest.mark.parametrize("scheme", ["", "memory:/"])
+@pytest.mark.parametrize("later_instances", [1, 2])
+def test_of_two_jobs_the_later_waits_and_wins_whole(files, monkeypatch, tmp_path, scheme, later_instances):
+    path, is_waiting = f"{scheme}{tmp_path}/out", threading.Event()
+    monkeypatch.setattr(commit_lock, "notify", lambda message: is_waiting.set())
+    first, later = finished_writers(files, path, "a", 3), finished_writers(files, path, "b", later_instances)
+
+    def conclude_later():
+        settle(later)
+        for writer in later:
+            writer.commit()
+
+    settle(first)
+    first[0].commit()
+    thread = threading.Thread(target=conclude_later, daemon=True)
+    thread.start()
+    assert is_waiting.wait(60)
+    for writer in first[1:]:
+        writer.commit()
+    thread.join(60)
+    assert [row["tag"] for row in files.read(path, use="jsonl")] == ["b"] * 2 * later_instances
+    assert not list(Path().rglob(".*"))
+
+
+def test_only_a_job_that_may_be_alive_keeps_the_folder(files, monkeypatch):
+    monkeypatch.setattr(commit_lock, "PATIENCE_SECONDS", 0)
+    settle(finished_writers(files, "out", "a", 2))
+    with pytest.raises(hws.InputError, match=r"out/.hws-commit.*another job is writing"):
+        settle(finished_writers(files, "out", "b", 2))
+    for ticket in Path("out").glob(".hws-commit.*"):  # As from an earlier process that had this one's id.
+        ticket.rename(str(ticket).replace(f"-{os.getpid()}-", f"-{os.getpid()}-9"))
+    files.write("out", [{"tag": "c", "k": 1}], use="jsonl", partition_by="k")
+    assert files.read("out") == [{"tag": "c", "k": 1}]
+    assert not list(Path("out").glob(".hws-commit.*"))
