@@ -87,7 +87,19 @@ def take(column: Any, positions: Any) -> Any:
         return column.take(positions)
     except pa.ArrowNotImplementedError:
         taken = plain(column).take(positions)
+    return _cast_or(taken, column.type, taken)
+
+
+def compacted(table: Any) -> Any:
+    """A slice of views still holds all the text of the column that it was cut from. This holds only its own."""
+    for number, field in enumerate(table.schema):
+        if plain_type(field.type) != field.type:
+            table = table.set_column(number, field, _cast_or(plain(table[number]), field.type, table[number]))
+    return table
+
+
+def _cast_or(column: Any, kind: pa.DataType, otherwise: Any) -> Any:
     try:
-        return taken.cast(column.type)
+        return column.cast(kind)
     except pa.ArrowNotImplementedError:
-        return taken
+        return otherwise

@@ -48,11 +48,9 @@ def is_array(value: object) -> bool:
 
 
 def is_masked(value: object) -> bool:
-    """Whether it is an array with a mask, NumPy's or Astropy's, even if that hides nothing."""
+    """Whether it is a masked array, even one that hides nothing."""
     masks = sys.modules.get("numpy.ma")
-    if masks is None or not is_array(value):
-        return False
-    return isinstance(value, masks.MaskedArray) or masks.getmask(value) is not masks.nomask
+    return masks is not None and isinstance(value, masks.MaskedArray)
 
 
 def unmasked(value: Any) -> Any:
@@ -66,8 +64,8 @@ def each_unmasked(values: list[Any]) -> list[Any]:
     """`unmasked` for many values, and faster."""
     if "numpy.ma" not in sys.modules:
         return values
-    array = sys.modules["numpy"].ndarray
-    return list(map(unmasked, values)) if any(issubclass(it, array) for it in set(map(type, values))) else values
+    masked = sys.modules["numpy.ma"].MaskedArray
+    return list(map(unmasked, values)) if any(issubclass(it, masked) for it in set(map(type, values))) else values
 
 
 def is_table(value: object) -> bool:
@@ -79,6 +77,8 @@ def as_batch(value: Any) -> Any:
     """A table or an array as it is, a data frame or a Series with labels as an Arrow table, and all else as None."""
     if is_table(value) or (is_array(value) and value.ndim):
         return value
+    if _is_astropy_table(value):
+        return value.as_array()
     if is_frame(value) or has_labels(value):
         return pkgutil.resolve_name("hws.io.columns.frames:from_frame")(value)
     return None
@@ -96,7 +96,11 @@ def is_pandas(value: object, class_name: str) -> bool:
 
 def is_frame(value: object) -> bool:
     """Whether it is an Arrow table, or a data frame of any library."""
-    return hasattr(type(value), "__arrow_c_stream__") and hasattr(value, "columns")
+    return (hasattr(type(value), "__arrow_c_stream__") and hasattr(value, "columns")) or _is_astropy_table(value)
+
+
+def _is_astropy_table(value: object) -> bool:
+    return hasattr(type(value), "colnames") and hasattr(value, "as_array")
 
 
 def pieces(batch: Any) -> list[Any]:
@@ -225,6 +229,14 @@ def values(column: Any) -> list[Any]:
     from hws import _arrow_values
 
     return _arrow_values.values(column)
+
+
+def field_values(batch: Any, column: int | str) -> list[Any]:
+    """The values of one column, by name or position, as the batch's rows have them."""
+    found = raw_column(batch, column)
+    if is_array(batch):
+        return rows(found)
+    return _marked_values(batch.field(column if isinstance(column, str) else column % batch.num_columns), found)
 
 
 def column_names(batch: Any) -> list[str]:

@@ -32,6 +32,8 @@ def summand(value: Any) -> Any:
     """The value in a type that is wide enough to add to. Narrow types wrap round, or stop growing."""
     if type(value) in _PLAIN_NUMBERS or (value := batches.unmasked(value)) is None:
         return value
+    if type(value) is bool:
+        return int(value)
     if _is_labelled(value):
         return _labelled_summand(value)
     kind = getattr(getattr(value, "dtype", None), "kind", "O")

@@ -117,9 +117,11 @@ def _dumps_with_tables(value: Any, keep_inside: Any) -> bytes:
 def _reduce_table(table: Any) -> tuple[Any, ...]:
     import pyarrow as pa
 
+    from hws.arrow_layouts import compacted
+
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write(table)
+        writer.write(compacted(table))
     return _read_table, (pickle.PickleBuffer(sink.getvalue()), isinstance(table, pa.Table))
 
 

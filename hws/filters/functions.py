@@ -153,9 +153,13 @@ class MapBatches(_Calling):
         if port != "in":
             self._take_side(port, *records)
         elif all(type(record) is dict for record in records):
-            from hws.io import as_table
+            from hws.io import Unfit, as_table
 
-            for batch in batches.pieces(as_table(records)):
+            try:
+                table = as_table(records)
+            except Unfit as error:
+                raise hws.InputError(f"the dicts make no batch: {error}; map() takes any record") from None
+            for batch in batches.pieces(table):
                 self.process_batch(port, batch)
         else:
             self.process_batch(port, records)

@@ -45,7 +45,7 @@ class ReduceByKey(hws.Filter):
             self._merge(pick(record, self.key), pick(record, self.value))
 
     def process_batch(self, port: str, batch: Any) -> None:
-        self._merge_columns([batches.raw_column(batch, field) for field in (*listed(self.key), self.value)])
+        self._merge_columns([batches.field_values(batch, field) for field in (*listed(self.key), self.value)])
 
     def finish(self) -> None:
         names = [*listed(self.key), self.value]
@@ -67,8 +67,8 @@ class ReduceByKey(hws.Filter):
         super().restore_state(state)
         self.totals = with_dict_keys(self.totals, self.function)
 
-    def _merge_columns(self, columns: list[Any]) -> None:
-        *keys, values = map(batches.values, columns)
+    def _merge_columns(self, columns: Iterable[list[Any]]) -> None:
+        *keys, values = columns
         row_keys = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
         for key, value in zip(row_keys, values, strict=True):
             self._merge(key, value)
@@ -159,7 +159,7 @@ class SumByKey(ReduceByKey):
                     self.send_batch(batch if is_named else batches.as_tuples(batch))
 
     def _merge_results(self, table: Any, rows: list[tuple[Any, ...]]) -> None:
-        self._merge_columns(table.columns)
+        self._merge_columns(map(batches.values, table.columns))
         for *key, total in rows:
             self._merge(key[0] if isinstance(self.key, int | str) else tuple(key), total)
 

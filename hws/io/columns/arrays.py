@@ -114,6 +114,7 @@ def join(parts: Sequence[np.ndarray]) -> np.ndarray:
 def _without_mask(array: Any) -> np.ndarray:
     """What is masked becomes NaN or NaT, as None does, so masked integers and booleans become floats."""
     if not batches.is_masked(array):
+        records.refuse_loss(array)
         return np.asarray(array)
     data, is_missing = np.asarray(array), np.ma.getmaskarray(array)
     if data.dtype.names:
@@ -219,6 +220,8 @@ def _from_arrow(values: Any) -> np.ndarray:
         return items.reshape(len(values), values.type.list_size, *items.shape[1:])
     if values.null_count and pa.types.is_integer(values.type):
         return as_array(batches.values(values))
+    if pa.types.is_decimal(values.type) and not values.type.scale:  # Such as SQL's sum of integers.
+        return as_array([None if value is None else int(value) for value in values.to_pylist()])
     if pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type):
         return as_array(batches.values(values))
     return values.to_numpy(zero_copy_only=False)

@@ -69,7 +69,7 @@ def as_json(values: pa.Array) -> pa.Array | None:
         texts = _in_quotes(_escaped(values))
     elif kind in (pa.float64(), pa.float32()):
         texts = _floats(values, json.dumps)
-    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind) or (pa.types.is_decimal(kind) and not kind.scale):
         texts = values.cast(pa.string())
     elif pa.types.is_struct(kind):
         texts = _structs(values)

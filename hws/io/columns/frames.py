@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hws import batches
@@ -44,14 +45,14 @@ def _from_pandas(frame: Any) -> pa.Table:
 
 
 def with_index_as_columns(frame: Any) -> Any:
-    """A new frame. A level of integers with no name only numbers the rows, unless it is one of several levels."""
+    """A new frame. An index of integers with no name only numbers the rows, and becomes no column."""
     index, result = frame.index, frame.copy(deep=False)
+    if index.names == [None] and (index.dtype.kind in "iu" or (index.empty and index.dtype == object)):
+        return result
+    result.columns = list(map(str, frame.columns))
     for level in reversed(range(index.nlevels)):
-        name, labels = index.names[level], index.get_level_values(level)
-        if name is None and index.nlevels == 1 and (labels.dtype.kind in "iu" or labels.empty):
-            continue
-        if name is None:
-            name = "index" if index.nlevels == 1 and "index" not in frame.columns else f"level_{level}"
+        default = "index" if index.nlevels == 1 and "index" not in result.columns else f"level_{level}"
+        name, labels = default if index.names[level] is None else str(index.names[level]), index.get_level_values(level)
         if name not in result.columns:
             result.insert(0, name, labels)
         elif not labels.equals(result.set_index(name).index):
@@ -60,4 +61,5 @@ def with_index_as_columns(frame: Any) -> Any:
 
 
 def _is_unknown_to_arrow(values: Any) -> bool:
-    return values.dtype.kind == "c" or (values.dtype == object and any(map(batches.is_array, values)))
+    kinds = set(map(type, values.to_numpy())) if values.dtype == object else ()
+    return values.dtype.kind == "c" or any(issubclass(kind, np.ndarray) for kind in kinds)

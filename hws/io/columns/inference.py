@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from hws import array_columns, batches, nanoseconds
+from hws.io.columns import arrays, records
 
 #: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
 _CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
@@ -30,8 +31,11 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     for first, second in _CLASHES:
         if first in kinds and second in kinds:
             raise TypeError(f"some are {first.__name__} and some {second.__name__}")
-    if any(issubclass(kind, np.ndarray) for kind in kinds) and any(map(_is_single, values)):
-        return from_values([_single(value) if _is_single(value) else value for value in values], hint)
+    if any(issubclass(kind, np.ndarray) for kind in kinds):
+        for value in values if kinds != {np.ndarray} else ():
+            records.refuse_loss(value)
+        if any(map(_is_single, values)):
+            return from_values([_single(value) if _is_single(value) else value for value in values], hint)
     if np.str_ in kinds and len(kinds) > 1:
         return from_values([str(value) if isinstance(value, str) else value for value in values], hint)
     if any(issubclass(kind, PurePath) for kind in kinds):
@@ -48,10 +52,14 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
         return _times(values, kinds)
     if all(issubclass(kind, _UNKNOWN_TO_ARROW) for kind in kinds):
         return _with_nulls(from_numpy(_array_of_scalars([value for value in values if value is not None])), values)
+    for kind in kinds:
+        if hasattr(kind, "to_numpy"):
+            raise TypeError(f"a {kind.__name__} is no value of a column; send its to_numpy(), or a list")
     return pa.array(values)
 
 
 def from_numpy(values: np.ndarray) -> pa.Array:
+    records.refuse_loss(values)
     dtype = values.dtype
     if values.ndim > 1:
         items = from_numpy(values.reshape(values.shape[0] * values.shape[1], *values.shape[2:]))
@@ -85,16 +93,16 @@ def _is_single(value: Any) -> bool:
 
 def _single(value: np.ndarray) -> Any:
     if value.dtype.names:
-        return {name: value[name] for name in value.dtype.names}
+        return records.named(value)
     return None if batches.unmasked(value) is None else np.asarray(value)[()]
 
 
-def _mark(arrays: list[np.ndarray], ndim: int) -> str:
-    """For a level of lists, which is the innermost for the arrays of `ndim` dimensions."""
-    if any(map(batches.is_masked, arrays)):
+def _mark(models: list[np.ndarray], ndim: int) -> str:
+    """For a level of lists, which is the innermost for those of the arrays that have `ndim` dimensions."""
+    if any(map(batches.is_masked, models)):
         return array_columns.MASKED
     # Strings of any length and raw bytes may end in NUL, which NumPy's types "U" and "S" would drop.
-    has_objects = any(it.ndim == ndim and it.dtype.kind in "OTV" and not it.dtype.names for it in arrays)
+    has_objects = any(it.ndim == ndim and it.dtype.kind in "OTV" and not it.dtype.names for it in models)
     return array_columns.OBJECTS if has_objects else array_columns.ARRAY
 
 
@@ -161,9 +169,9 @@ def _structs(values: list[Any], hint: pa.DataType | None) -> pa.Array:
 def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     present = [value for value in values if value is not None]
     offsets = pa.array([0, *itertools.accumulate(map(len, present))], pa.int32())
-    if arrays := [value for value in present if isinstance(value, np.ndarray)]:
+    if models := [value for value in present if isinstance(value, np.ndarray)]:
         inner = _unchunked(_items_of_arrays(present))
-        kind = pa.list_(pa.field(_mark(arrays, ndim=1), inner.type))
+        kind = pa.list_(pa.field(_mark(models, ndim=1), inner.type))
         return _with_nulls(pa.ListArray.from_arrays(offsets, inner, kind), values)
     items = list(itertools.chain.from_iterable(present))
     is_map = hint is not None and pa.types.is_map(hint)
@@ -179,14 +187,15 @@ def _lists(values: list[Any], hint: pa.DataType | None) -> pa.Array:
     return _with_nulls(pa.MapArray.from_arrays(offsets, _unchunked(keys), _unchunked(mapped)), values)
 
 
-def _items_of_arrays(arrays: list[Any]) -> pa.Array:
-    """Some of the arrays may be lists."""
-    if all(isinstance(array, np.ndarray) for array in arrays):
-        forms = {(it.dtype.kind if it.dtype.kind in "SU" else it.dtype, it.shape[1:]) for it in arrays}
-        if len(forms) == 1:
-            return from_numpy(batches.concatenate(arrays))
-    items = list(itertools.chain.from_iterable(arrays))
-    return from_values(items) if items else from_numpy(next(it for it in arrays if isinstance(it, np.ndarray)))
+def _items_of_arrays(values: list[Any]) -> pa.Array:
+    """Some of the values may be lists."""
+    if all(isinstance(it, np.ndarray) for it in values) and len({it.shape[1:] for it in values}) == 1:
+        if len({it.dtype.kind if it.dtype.kind in "SU" else it.dtype for it in values}) == 1:
+            return from_numpy(batches.concatenate(values))
+        if all(it.dtype.kind in "iufc" for it in values):
+            return from_numpy(arrays.join(values))
+    items = list(itertools.chain.from_iterable(values))
+    return from_values(items) if items else from_numpy(next(it for it in values if isinstance(it, np.ndarray)))
 
 
 def _are_entries(items: list[Any]) -> bool:

@@ -71,7 +71,7 @@ def bytes_as_text(value: bytes | bytearray) -> str:
 
 
 def _is_long_double(value: Any) -> bool:
-    return hasattr(value, "dtype") and value.dtype.char == "g" and value.ndim == 0
+    return getattr(getattr(value, "dtype", None), "char", None) == "g" and value.ndim == 0
 
 
 def _plain(value: Any) -> Any:
@@ -86,9 +86,10 @@ def _plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, bytes | bytearray):
         return bytes_as_text(value)
-    if not hasattr(value, "dtype") or _is_long_double(value):
+    records.refuse_loss(value)
+    if not (hasattr(value, "dtype") and hasattr(value, "tolist")) or _is_long_double(value):
         raise TypeError(f"JSON has no way to write {type(value).__name__} values")
-    if value.ndim and (value.dtype.kind in "MmcV" or value.dtype.char == "g"):
+    if value.ndim and (value.dtype.kind in "MmcV" or getattr(value.dtype, "char", None) == "g"):
         return list(value)
     if value.dtype.kind in "Mmc":
         return None if str(value) == "NaT" else str(value)

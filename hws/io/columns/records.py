@@ -38,13 +38,21 @@ def refuse_dataset(record: Any) -> None:
         )
 
 
+def refuse_loss(array: Any) -> None:
+    """Raises for an array of Astropy's that has more than its numbers."""
+    if hasattr(type(array), "unmasked"):
+        raise Unfit("Astropy's Masked would lose its mask; send numpy.ma.array(value.unmasked, mask=value.mask)")
+    if hasattr(type(array), "to_value"):
+        raise Unfit("a Quantity would lose its unit; send its numbers in a unit of your choice, by to_value(unit)")
+
+
 def whole_text(value: object) -> str:
     """`str`, unless that would be a summary."""
     if type(value) not in _PLAIN_TYPES:
         refuse_dataset(value)
         if getattr(value, "shape", None) or hasattr(value, "coords") or hasattr(value, "to_pylist"):
             raise Unfit(f"the text of a {type(value).__name__} leaves values out; send its rows, or a list")
-    return str(value)
+    return str(batches.unmasked(value))
 
 
 def named(record: Any) -> Any:

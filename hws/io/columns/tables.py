@@ -15,7 +15,7 @@ from hws.io.columns.narrowing import decoded, narrowed, storable
 from hws.io.columns.records import Unfit
 
 _WIDEST_INTEGER = pa.decimal128(38, 0)
-_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
+_CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError, Unfit)
 
 
 def as_table(rows: Any, names: Sequence[str] | None = None, hints: Mapping[str, pa.DataType] | None = None) -> pa.Table:

@@ -4,11 +4,14 @@ import json
 import os
 from pathlib import Path
 
+import astropy.units
 import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xarray as xr
+from astropy.utils.masked import Masked
 
 import hws
 from hws import batches
@@ -198,6 +201,32 @@ def test_masked_times_are_nat_and_masked_text_is_refused_by_array_formats():
     job.items(np.ma.array(["a", "b"], mask=[0, 1])).write("text.npy")
     with pytest.raises(hws.JobError, match=r"text\.npy: masked text values"):
         run_topology(job)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [([1, 2] * astropy.units.km, "unit"), (Masked([1, 2], mask=[0, 1]), "mask"), (xr.DataArray([1]), "DataArray")],
+    ids=["unit", "mask", "labels"],
+)
+@pytest.mark.parametrize("path", ["a.parquet", "a.h5", "a.jsonl"])
+def test_an_array_that_has_more_than_a_file_holds_is_refused(value, message, path):
+    job = hws.Topology()
+    job.items([{"z": value}]).write(path)
+    with pytest.raises(hws.JobError, match=f"{path}: .*{message}"):
+        run_topology(job)
+
+
+def test_arrays_of_several_types_get_one_that_holds_them():
+    rows = batches.rows(as_table([{"z": np.array([200], "u1")}, {"z": np.ma.array([-1, 0], "i1", mask=[0, 1])}]))
+    assert [row["z"].tolist() for row in rows] == [[200], [-1, None]]
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_whole_decimals_are_written_as_integers(count):
+    job = hws.Topology()
+    job.items(pa.table({"v": pa.array([7] * count, pa.decimal128(38, 0))})).write("a.jsonl").write("a.h5")
+    run_topology(job)
+    assert read_back("a.jsonl") == read_back("a.h5") == [7] * count
 
 
 def test_files_have_ordinary_lists():

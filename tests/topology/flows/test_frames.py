@@ -1,5 +1,6 @@
 """Data frames and Series that a function returns, or that `items` gets."""
 
+import astropy.table
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -24,6 +25,11 @@ INDEXED = {
     "labels with no name": (FRAME.set_axis(list("abc")), {"index": list("abc"), **COLUMNS}),
     "series": (FRAME.groupby("band")["flux"].sum(), {"band": ["g", "r"], "flux": [3.0, 1.5]}),
     "series with no name": (FRAME.groupby("band").size(), {"band": ["g", "r"], "value": [2, 1]}),
+    "levels of columns": (
+        FRAME.groupby("band").agg({"star": ["max"]}),
+        {"band": ["g", "r"], "('star', 'max')": [3, 1]},
+    ),
+    "astropy": (astropy.table.Table({"n": np.ma.array([1, 2], mask=[0, 1])}), {"n": [1, None]}),
     "polars": (pl.DataFrame(COLUMNS), COLUMNS),
 }
 
@@ -61,7 +67,14 @@ def test_what_has_no_rows_is_refused(result, message):
         hws.Topology().items([0]).flat_map(lambda _: result).collect(ranks=1)
 
 
-WHOLE = [FRAME, pl.DataFrame(COLUMNS), pa.table(COLUMNS), pa.record_batch(COLUMNS), FRAME.iloc[0]]
+WHOLE = [
+    FRAME,
+    astropy.table.Table(COLUMNS),
+    pl.DataFrame(COLUMNS),
+    pa.table(COLUMNS),
+    pa.record_batch(COLUMNS),
+    FRAME.iloc[0],
+]
 
 
 @pytest.mark.parametrize("record", WHOLE, ids=lambda record: type(record).__name__)

@@ -10,6 +10,7 @@ import pytest
 
 import hws
 from hws import arrow_layouts, batches
+from hws.channels import frames
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.usefixtures("simulated")
@@ -46,6 +47,12 @@ def test_a_slice_has_the_same_values_in_the_plain_layout(name):
 def test_taken_rows_keep_their_views():
     taken = batches.take(TABLE.to_batches()[0], np.array([4, 1]))
     assert batches.rows(taken) == batches.rows(PLAIN.take([4, 1])) and taken["text"].type == pa.string_view()
+
+
+def test_a_slice_of_views_travels_without_the_rest_of_its_text():
+    batch = pa.record_batch({"text": pa.array(["x" * 1000] * 100, pa.string_view())})[:1]
+    pieces, size = frames.pack(batch)
+    assert size < 2000 and frames.unpack(frames.join(pieces)) == batch
 
 
 STEPS = {
