@@ -70,8 +70,10 @@ def _load_under_name(real_name: str, name: str) -> None:
     """The dynamic linker goes by the name inside a library, so a link to the file would not do."""
     import ctypes
 
+    from hws.support import memory_files
+
     ctypes.CDLL(real_name)
-    descriptor = os.memfd_create(name)  # It stays open, as the linker knows the library by this path too.
+    descriptor = memory_files.create(name)  # It stays open, as the linker knows the library by this path too.
     os.write(descriptor, _empty_library(name, needs=real_name))
     ctypes.CDLL(f"/proc/self/fd/{descriptor}", ctypes.RTLD_GLOBAL)
 

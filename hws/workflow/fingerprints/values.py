@@ -27,10 +27,15 @@ from hws.workflow.fingerprints import files, python_code, scripts
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import ProgramFingerprint
 
+if sys.version_info >= (3, 14):
+    import annotationlib
+
 _PLAIN = {int, float, bool, complex, type(None), range, type(...), datetime.date, datetime.timedelta}
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger, type(os.environ))
 _LOOKS_UP_NAMES = {"getattr", "globals", "vars", "eval", "exec"}
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
+#: Since Python 3.14 a class computes its annotations when they are first asked for, and keeps them under these names.
+_LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 #: Stands for the version of hws, so that a function that calls `current()` keeps its results after an upgrade.
 _WORKFLOW_INTERFACE = "0.1.0"
 #: The module that keys give for each public name. These are stored text, and stay as they are when code moves.
@@ -225,6 +230,9 @@ class Digester:
             for name, member in vars(cls).items()
             if name not in _CLASS_BOOKKEEPING and not name.startswith("_abc_") and not isinstance(member, _DESCRIPTORS)
         }
+        if sys.version_info >= (3, 14):
+            members = {name: member for name, member in members.items() if name not in _LAZY_ANNOTATIONS}
+            members["__annotations__"] = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
         self._all(f"class {cls.__qualname__}", [cls.__bases__, members])
 
     def _object(self, value: Any, kind: type) -> None:
@@ -232,6 +240,8 @@ class Digester:
             self.params = value
         elif isinstance(value, HasStandIn):
             self.walk(value.stand_in())
+        elif sys.version_info >= (3, 14) and isinstance(value, annotationlib.ForwardRef):
+            self.parts.append(value.__forward_arg__)
         elif isinstance(value, _STATELESS):
             self.parts.append(kind.__name__)
             if kind is type(os.environ):

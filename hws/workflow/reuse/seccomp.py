@@ -8,8 +8,10 @@ from __future__ import annotations
 import ctypes
 import errno
 import os
+import socket
 import struct
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from hws.workflow.fingerprints import files
 from hws.workflow.reuse import tracer
@@ -43,13 +45,25 @@ def explain(error: OSError) -> str:
     return known.get(error.errno or 0, f"the system refuses it ({error.strerror or error})")
 
 
-def install() -> int:
-    """Returns the listener. Until somebody serves it, any use of a path blocks."""
+def install(server: socket.socket) -> None:
+    """Sends the listener to the process that is to serve it.
+
+    A thread must give up gaining privileges before it may ask for a filter, and cannot undo that. So a new thread
+    asks. The kernel passes its restriction on to the other threads only together with the filter.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(_install_and_send, server).result()
+
+
+def _install_and_send(server: socket.socket) -> None:
     program = _program(os.uname().machine)
     try:
-        return _install(program, _FLAGS | _ALL_THREADS | _WAIT_KILLABLE)
+        listener = _install(program, _FLAGS | _ALL_THREADS | _WAIT_KILLABLE)
     except OSError:  # The last flag came with Linux 5.19.
-        return _install(program, _FLAGS | _ALL_THREADS)
+        listener = _install(program, _FLAGS | _ALL_THREADS)
+    # Any use of a path blocks until this has arrived. `socket.send_fds` would use some, as it may import a module.
+    server.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))])
+    os.close(listener)
 
 
 def _program(machine: str) -> list[Instruction]:

@@ -19,6 +19,7 @@ from contextlib import suppress
 from typing import Any
 
 from hws.errors import InputError
+from hws.support import memory_files
 from hws.workflow.reuse import seccomp, tracer
 
 #: One of the tracer's uses, the path, and for a LIST the names, or else the real path and its status before the use.
@@ -69,7 +70,7 @@ def why_unseen(obstacle: str) -> str:
 
 class KernelWatcher(Watcher):
     def __init__(self) -> None:
-        self.log = os.memfd_create("hws-paths")
+        self.log = memory_files.create("hws-paths")
         os.ftruncate(self.log, tracer.HEADER_BYTES)
         self.header = memoryview(mmap.mmap(self.log, tracer.HEADER_BYTES)).cast("Q")
         near, far = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -87,12 +88,10 @@ class KernelWatcher(Watcher):
         try:
             if not near.recv(16):
                 raise OSError("the tracer did not start")
-            listener = seccomp.install()
+            seccomp.install(near)
         except OSError:
             near.close()
             raise
-        socket.send_fds(near, [b"."], [listener])
-        os.close(listener)
         reader = tracer.MemoryReader()
         threading.Thread(target=_read_for_tracer, args=(near, reader), name="hws path reader", daemon=True).start()
         # Otherwise a signal could make a waiting `stat` fail, and the file would seem to be missing.

@@ -1,3 +1,4 @@
+import sys
 import types
 from pathlib import Path
 
@@ -29,6 +30,11 @@ def fingerprint(source):
         "class A:\n  @staticmethod\n  def k(): return X\ndef f(row): return A.k()",
         "class A:\n  def __init__(self, k): self.k = k\n  def go(self, row): return self.k\nf = A(X).go",
         "import dataclasses\n@dataclasses.dataclass\nclass A: k: int = X\ndef f(row): return A()",
+        "class A:\n  k: int = X\n  def g(self) -> int: return self.k\ndef f(row): return A().g()",
+        "import typing\nclass A(typing.NamedTuple): k: int = X\ndef f(row): return A()",
+        "import typing\nclass A(typing.TypedDict): k: typing.Literal[X]\ndef f(row): return A.__annotations__",
+        "import dataclasses\n@dataclasses.dataclass(frozen=True, slots=True)\nclass A: k: int | None\n"
+        "a = A(X)\ndef f(row): return a",
         "import enum\nclass A(enum.Enum): K = X\ndef f(row): return A.K.value",
         "import collections\nA = collections.namedtuple('A', 'k')\na = A(X)\ndef f(row): return a",
         "import numpy\nA = numpy.zeros(9999)\nA[5000] = X\ndef f(row): return A",
@@ -51,6 +57,22 @@ def test_a_fingerprint_follows_all_that_a_function_uses(source):
     )
     assert not first.opaque
     assert first.digest == moved.digest != other.digest
+
+
+def test_reading_a_class_s_annotations_changes_no_fingerprint():
+    source = "class A: k: int\ndef f(row): return A"
+    assert fingerprint(source).digest == fingerprint(source + "\nA.__annotations__").digest
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are computed at once")
+@pytest.mark.parametrize("first_line", ["class A:", "@dataclass\nclass A:", "class A(NamedTuple):"])
+@pytest.mark.parametrize("annotation", ["Absent", "list[A] | None"])
+def test_an_annotation_may_name_what_is_not_yet_defined(first_line, annotation):
+    source = "from dataclasses import dataclass\nfrom typing import NamedTuple\n"
+    source += f"{first_line}\n  k: {annotation} = X\ndef f(row): return A()"
+    first, again, other = (fingerprint(source.replace("X", value)) for value in "112")
+    assert not first.opaque
+    assert first.digest == again.digest != other.digest
 
 
 @pytest.mark.parametrize(
