@@ -15,30 +15,39 @@ SECRET_NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api
 _CREDENTIAL_NAME = (
     rf"{SECRET_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd?|sas|jwt|hmac|session|ticket|policy)\b"
 )
+#: A name such as `token_column` or `password_length` tells of a secret, or of a word of a text, and is none itself.
+_DESCRIBING_NAME = r"(?:column|field|count|length|size|limit|type|_id)s?$"
 #: A password may hold a slash, which a port followed by a path must not be taken for.
 USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#]|:)[^\s"@]+)@"""
 QUERY_ITEM = r"""(?<=[?&;])([\w.%-]+)=([^\s"'&#<>\\]*[^\s"'&#<>\\.,:;)])"""
 URL = r"""://[^\s"<>]+"""
-#: Text this long is hidden inside longer words too.
+#: Text this long is hidden inside longer words too, and so is text of half the length that is no plain word.
 _LONG_LENGTH = 8
+#: Shorter text is hidden where no letter or digit comes before it, except in `\n` or an option such as `-p`.
+_WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=(?<![\w-])-[A-Za-z]))"
 #: A message may cut a value short, so this much of its start is enough to know it by.
 START_LENGTH = 12
 
 
 def quoted_forms(secrets: Iterable[str]) -> set[str]:
-    """The texts to search for: each distinctive secret, in every way that it may be quoted."""
-    return {form for text in secrets if is_distinctive(text) for form in _forms(text)}
+    """The texts to search for: each secret, in every way that it may be quoted."""
+    return {form for text in secrets if text.strip() and not _is_folder(text) for form in _forms(text)}
 
 
 def pattern_for(forms: set[str]) -> re.Pattern[str] | None:
     """Matches each form whole, the longest first, or else a long form that was cut short."""
     ordered = sorted(forms, key=len, reverse=True)
     starts = [_start_pattern(form) for form in ordered if len(form) > START_LENGTH and "/" not in form[:START_LENGTH]]
-    return re.compile("|".join([*map(_whole_pattern, ordered), *starts])) if forms else None
+    # What is hidden already stays as it is, even if a secret is one of its words.
+    return re.compile("|".join([re.escape(HIDDEN), *map(_whole_pattern, ordered), *starts])) if forms else None
 
 
 def is_credential_name(name: str) -> bool:
     return re.search(_CREDENTIAL_NAME, name, re.IGNORECASE) is not None
+
+
+def declares_secret(name: str) -> bool:
+    return is_credential_name(name) and not re.search(_DESCRIBING_NAME, name, re.IGNORECASE)
 
 
 def hide_in_url(url: re.Match[str]) -> str:
@@ -49,12 +58,17 @@ def hide_in_url(url: re.Match[str]) -> str:
 
 
 def is_distinctive(text: str) -> bool:
-    """Whether text that holds it is likely to hold it as the secret. A folder is part of many paths."""
+    """Whether text that holds it is likely to hold it as the secret."""
     if text.isdecimal():  # A round number is a size.
         return len(text) >= 6 and int(text[-12:]) % 1000 != 0 and int(text[-12:]) % 1024 != 0
     if text.isalpha():
         return len(text) >= 6 and not re.fullmatch(SECRET_NAME, text, re.IGNORECASE)
-    return len(text.strip()) >= 4 and text != HIDDEN and not ("/" in text and os.path.isdir(text))
+    return len(text.strip()) >= 4 and text != HIDDEN and not _is_folder(text)
+
+
+def _is_folder(text: str) -> bool:
+    """A folder says where secrets are, and is part of many paths."""
+    return "/" in text and os.path.isdir(text)
 
 
 def _forms(text: str) -> set[str]:
@@ -67,7 +81,8 @@ def _forms(text: str) -> set[str]:
 def _whole_pattern(form: str) -> str:
     if form.isdecimal():
         return rf"(?<![\d.]){form}(?!\.?\d)"
-    return re.escape(form) if len(form) >= _LONG_LENGTH else rf"(?<![^\W_]){re.escape(form)}(?![^\W_])"
+    is_long = len(form) >= (_LONG_LENGTH if form.isalpha() else _LONG_LENGTH // 2)
+    return re.escape(form) if is_long else rf"{_WORD_START}{re.escape(form)}(?![^\W_])"
 
 
 def _start_pattern(form: str) -> str:

@@ -4,12 +4,13 @@ A secret is anything under `storage`, a credential in a URL, a value whose name 
 param that fills one of these. Each rank notes them as it loads the job. Whatever leaves as a message or a record then
 goes through `hide`, for text, or `shown`, for params and options. What is noted holds for the whole process.
 
-A value as common as `true`, `5` or `"admin"` is hidden where it stands as a param or an option. It is not searched for
-in text, where it would mostly mean something else.
+A value that its name, or its place in a URL, declares to be a secret is searched for in text however short it is. Any
+other, such as `retries = 5` under `storage`, is searched for only if it is distinctive.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,8 +28,9 @@ _MOST_PARTS = 200
 
 class _Known:
     def __init__(self) -> None:
-        #: The secrets. Those that are distinctive are searched for in text.
+        #: The secrets. Those that are declared or distinctive are searched for in text.
         self.values: set[str] = set()
+        self.declared: set[str] = set()
         #: What stands under `storage` or among a URL's credentials. A param that equals one has filled it.
         self.fillings: set[str] = set()
         #: Each value of a param, which may prove to be part of a secret, and the defaults that it has replaced.
@@ -39,22 +41,21 @@ class _Known:
         #: Whatever the pattern matches begins with one of these.
         self.beginnings: set[bytes] = set()
 
-    def add(self, values: Iterable[str] = (), fillings: Iterable[str] = ()) -> None:
-        before = len(self.values) + len(self.fillings)
-        self.values.update(filter(None, values))
-        self.fillings.update(filter(None, fillings))
-        if len(self.values) + len(self.fillings) > before:
-            self.is_up_to_date = False
+    def add(self, values: Iterable[str] = (), fillings: Iterable[str] = (), declared: Iterable[str] = ()) -> None:
+        for known, texts in ((self.values, values), (self.fillings, fillings), (self.declared, declared)):
+            if new := set(texts) - known - {""}:
+                known |= new
+                self.is_up_to_date = False
 
     def update(self) -> None:
         """Finds the params that fill secrets, and makes the pattern that finds all secrets in text."""
         whole = "\0".join(self.values)
         for text, defaults in self.params.items():
             if text in self.fillings:
-                self.add(defaults)
+                self.add(defaults, declared=defaults if text in self.declared else ())
             elif text in whole and patterns.is_distinctive(text):
                 self.add([text, *defaults])
-        forms = patterns.quoted_forms(self.values)
+        forms = patterns.quoted_forms([*self.declared, *filter(patterns.is_distinctive, self.values)])
         self.pattern = patterns.pattern_for(forms)
         self.beginnings = {form[: patterns.START_LENGTH].encode(errors="ignore") for form in forms}
         self.is_up_to_date = True
@@ -98,7 +99,7 @@ def note_within(value: Any) -> None:
             if name == "storage":
                 note_filling(item)
             elif is_secret_entry(name, item):
-                _note(item)
+                _note(item, name)
             elif name not in KEYED_BY_DATA:
                 note_within(item)
     elif isinstance(value, list | tuple):
@@ -112,17 +113,18 @@ def note_filling(value: Any, name: object = "") -> None:
         for key, item in value.items():
             note_filling(item, key)
         return
-    _known.add(fillings=_texts(value))
+    # A param that equals a small number, or a fraction, has seldom filled it.
+    _known.add(fillings=(text for text in texts_in(value) if isinstance(value, str) or not _is_plain_number(text)))
     if patterns.is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
-        _note(value)
+        _note(value, str(name))
 
 
 def note_params(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
     """Python code may put any param into a secret. That shows by value, once the secret is noted."""
     note_within(values)
     for name, value in values.items():
-        if len(texts := set(_texts(value))) <= _MOST_PARTS:
-            replaced = set(_texts(defaults.get(name))) - texts
+        if len(texts := set(texts_in(value))) <= _MOST_PARTS:
+            replaced = set(texts_in(defaults.get(name))) - texts
             for text in texts:
                 _known.params.setdefault(text, set()).update(replaced)
     _known.is_up_to_date = False
@@ -153,13 +155,24 @@ def hide_in_code(text: str) -> str:
     return re.sub(assignment, rf"\1{HIDDEN}", text)
 
 
+def hide_in_json(text: str) -> str:
+    """Value by value, so that it stays JSON. A column's name says nothing: `token` may well be a word of a text."""
+
+    def without(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {hide(name): without(item) for name, item in value.items()}
+        return list(map(without, value)) if isinstance(value, list) else shown(value)
+
+    return text if hide(text) == text else json.dumps(without(json.loads(text)))
+
+
 def shown(value: Any, *, as_params: bool = False) -> Any:
     """A copy of options, or of params, that is fit to keep."""
     if isinstance(value, Mapping):
         return {name: _shown_entry(name, item, as_params) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [shown(item, as_params=as_params) for item in value]
-    for text in _texts(value):
+    for text in texts_in(value):
         if as_params and text in _known.fillings:
             return HIDDEN
         if (hidden := hide(text)) != text:
@@ -173,37 +186,48 @@ def _shown_entry(name: object, value: Any, as_params: bool) -> Any:
     return value if name in KEYED_BY_DATA else shown(value, as_params=as_params)
 
 
-def _note(value: Any) -> None:
-    for text in _texts(value):
+def _note(value: Any, name: str) -> None:
+    for text in texts_in(value):
         # A header has its scheme first, and a key in PEM has many lines.
-        _known.add([text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text), *text.splitlines()])
+        whole = [text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text)]
+        _known.add([*whole, *text.splitlines()], declared=whole if patterns.declares_secret(name) else ())
         _note_urls(text)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
+    """Its texts, paths and numbers, at any depth."""
     if isinstance(value, str | os.PathLike | bytes):
         yield os.fsdecode(value)
-    elif type(value) is int and 1000 <= value < 10**100:
+    elif type(value) in (int, float) and abs(value) < 10**100:
         yield str(value)
     elif isinstance(value, Mapping | list | tuple | set):
         for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _texts(item)
+            yield from texts_in(item)
+
+
+def _is_plain_number(text: str) -> bool:
+    return re.fullmatch(r"\d{1,3}|-\d+|-?\d+\.\d+", text) is not None
 
 
 def _note_urls(text: str) -> None:
     for url in re.findall(patterns.URL, text) if "://" in text else ():
-        found = [value for name, value in re.findall(patterns.QUERY_ITEM, url) if patterns.is_credential_name(name)]
+        items = re.findall(patterns.QUERY_ITEM, url)
+        found = [value for name, value in items if patterns.is_credential_name(name)]
+        declared = [value for name, value in items if patterns.declares_secret(name)]
         for user_info in re.findall(patterns.USER_INFO, url):
             user, has_password, password = user_info[:-1].partition(":")
             _known.add(fillings=[user, unquote(user)])
             if has_password:
                 found += [user_info[:-1], password]
+                declared.append(password)
             # A person's name is in many paths, and is not searched for.
             if len(user) >= patterns.START_LENGTH or (not has_password and text.startswith("http")):
                 found.append(user)
         found += [unquote(one) for one in found]
         # Each file of a long list may have a signature of its own, which `hide` finds in its URL all the same.
-        _known.add(found if len(_known.values) < _MOST_PARTS else (), found)
+        if len(_known.values) < _MOST_PARTS:
+            _known.add(found, declared=[*declared, *map(unquote, declared)])
+        _known.add(fillings=found)
 
 
 def _pattern() -> re.Pattern[str] | None:

@@ -14,7 +14,6 @@ from hws.support import secrets
 from hws.workflow.model.activation import Activation
 from hws.workflow.programs.folder import OWN_FILES
 from hws.workflow.provenance.secret_literals import clean_arguments, clean_source
-from hws.workflow.provenance.values import json_without_secrets
 
 _BLOCK_BYTES = 1 << 20
 _TEXT_COLUMNS = {
@@ -51,7 +50,7 @@ def clean_older_record(connection: sqlite3.Connection) -> None:
     secrets.note_within([source for (source,) in connection.execute("select source from relations")])
     environment["arguments"] = clean_arguments(environment.get("arguments", ()), params)
     connection.create_function("hide", 1, lambda text: text and secrets.hide(text))
-    connection.create_function("hide_in_json", 1, json_without_secrets)
+    connection.create_function("hide_in_json", 1, secrets.hide_in_json)
     with connection:
         connection.execute(
             "update run set source = ?, params = ?, environment = ?, plan = hide_in_json(plan)",
@@ -74,11 +73,13 @@ class FolderCleaner:
     """The handler that takes secrets out of a program's folder, once its outputs have been read."""
 
     def on_finish(self, activation: Activation) -> None:
-        if activation.known_folder and (secrets.are_known() or b"://" in activation.packed):
-            for name in OWN_FILES:
-                if not any(name.encode() in result for result in activation.results):  # Such a file is a result.
-                    with suppress(FileNotFoundError):
-                        _clean_file(f"{activation.known_folder}/{name}")
+        if not (folder := activation.known_folder):
+            return
+        if secrets.are_known() or any("://" in text for text in secrets.texts_in(activation.rows)):
+            results = set(map(os.path.abspath, secrets.texts_in(activation.outputs)))
+            for path in {os.path.abspath(f"{folder}/{name}") for name in OWN_FILES} - results:
+                with suppress(FileNotFoundError):
+                    _clean_file(path)
 
     on_error = on_finish
 

@@ -30,7 +30,7 @@ class TupleEncoder:
         except (TypeError, ValueError, RecursionError):
             text = None
         text = text or self.encode({str(name): self._bounded(value) for name, value in row.items()})
-        return text if secrets.hide(text) == text else json_without_secrets(text)
+        return secrets.hide_in_json(text)
 
     def take_paths(self) -> list[str]:
         """Each once."""
@@ -55,17 +55,6 @@ class TupleEncoder:
             needs_text = getattr(getattr(value, "dtype", None), "char", "") in ("m", "M", "g", "G")
             return (value.astype(str) if needs_text else value).tolist()
         return value.isoformat() if hasattr(value, "isoformat") else f"{value!s:.{_LONGEST_VALUE}}"
-
-
-def json_without_secrets(text: str) -> str:
-    """Value by value, so that it stays JSON. A column's name says nothing: `token` may well be a word of a text."""
-
-    def without(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {secrets.hide(name): without(item) for name, item in value.items()}
-        return list(map(without, value)) if isinstance(value, list) else secrets.shown(value)
-
-    return json.dumps(without(json.loads(text)))
 
 
 def file_row(path: str, role: str, owner: str | None, place: str | None = None) -> tuple[Any, ...]:

@@ -35,13 +35,49 @@ def test_a_url_is_shown_without_credentials(url, shown):
 
 
 def test_common_values_garble_nothing():
-    given = {"token": "a", "max_tokens": 100_123, "tokenizer": "whitespace", "column": "a", "n": 5}
+    given = {"token_column": "a", "max_tokens": 100_123, "tokenizer": "whitespace", "column": "a", "n": 5}
     params = resolve(given, {}, {}, "t.toml")
     storage = {"anon": True, "retries": "${n}", "block_size": 5 << 20, "cache_type": "readahead"}
     fill({"storage": storage, "types": {"token": "string"}, "max_tokens": "${max_tokens}"}, params, "t.toml")
     text = "a True 5 100123 5242880 whitespace readahead string https://host/?id=3&author=ann"
     assert secrets.hide(text) == text
-    assert secrets.shown(params, as_params=True) == given | {"token": secrets.HIDDEN}
+    assert secrets.shown(params, as_params=True) == given | {"token_column": secrets.HIDDEN}
+
+
+@pytest.mark.parametrize("secret", ["q", "zq", "z9!", "admin", "password", "kept", "1000", 7, 123, 1024, 1.5])
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda secret: {"db_password": secret},
+        lambda secret: {"login": [{"apiToken": secret}]},
+        lambda secret: {"storage": {"key": secret}},
+        lambda secret: {"storage": {"headers": {"Authorization": f"Bearer {secret}"}}},
+        lambda secret: {"path": f"ftp://ann:{secret}@host/file"},
+        lambda secret: {"path": f"https://host/file?token={secret}"},
+    ],
+)
+def test_a_declared_secret_is_hidden_however_short(declare, secret):
+    secrets.note_within(declare(secret))
+    for text in ("{}", "denied for '{}'.", "mysql -p{} x", "first\\n{}", "user_{}"):
+        assert secrets.hide(secrets.hide(text.format(secret))) == text.format(secrets.HIDDEN)
+    row = {"given": secret, "others": ["square", 77, None]}
+    assert json.loads(secrets.hide_in_json(json.dumps(row))) == row | {"given": secrets.HIDDEN}
+
+
+def test_a_program_s_folder_loses_a_short_secret_unless_the_file_is_its_result(flow):
+    flow.define(
+        """
+        rows = workflow.relation("rows", rows=[{"pin": workflow.params["password"], "note": "see stdout.txt"}])
+        rows.map(Program(["sh", "-c", "echo is $0", "{pin}"]), name="prints").save("out.jsonl")
+        rows.map(Program(["sh", "-c", "echo is $0; (echo log; echo stdout.txt) >output.csv", "{pin}"]), name="gives")
+        """,
+        "params={'password': 0}",
+    )
+    flow.go(password=417)
+    assert flow.rows() == [{"pin": 417, "note": "see stdout.txt"}]
+    printed = {path.parent.parent.name: path.read_text() for path in flow.folder.glob("run/work/*/*/stdout.txt")}
+    assert printed == {"prints": f"is {secrets.HIDDEN}\n", "gives": "is 417\n"}
+    assert set(flow.sql("select json_extract(value, '$.pin') from tuples")) == {(secrets.HIDDEN,), (None,)}
 
 
 def test_params_that_fill_a_secret_are_secrets():
