@@ -18,7 +18,7 @@ from hws.errors import TopologyError
 from hws.io.writing.kept.appended import Mark
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
-from hws.scheduler.checkpoint import identity, instances, version1
+from hws.scheduler.checkpoint import identity, instances, progress, version1
 from hws.scheduler.checkpoint.archive import BatchArchive
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.code import LoadedCode
@@ -59,6 +59,7 @@ class _Report(NamedTuple):
     code: dict[str, str]
     #: Of the outputs that go on in place.
     marks: list[Mark]
+    has_advanced: bool
 
 
 def open_store(folder: Path) -> tuple[Store, Manifest | None]:
@@ -92,6 +93,9 @@ class Checkpointer:
         #: Tasks that are done for good, and that the last snapshot may still have.
         self.completed: list[Task] = []
         self.taken = 0
+        #: Where this rank's instances were when the run began, and whether a snapshot has found them further.
+        self.first_positions: list[object] = []
+        self.has_advanced = False
         self.due_at = self.trial_at = math.inf
 
     # Setting up. All of this may refuse the job.
@@ -195,6 +199,10 @@ class Checkpointer:
         self.guard = Guard(rank.fatal, "--checkpoint")
         if self.manifest:
             self._restore(self.manifest)
+        self.has_advanced = any(map(progress.waits_for_input, rank.tasks))
+        self.first_positions = progress.positions(
+            rank.tasks, (lambda task: read_blocks(self.store.folder, self._extents(task)[0])) if self.manifest else None
+        )
         now = self.link.now()
         self.due_at, self.trial_at = now + self.options.every, now + _TRIAL_SECONDS
         rank.on_each_turn(self._watch_clock)
@@ -240,7 +248,7 @@ class Checkpointer:
         tasks, extents = self.rank.tasks, {}
         self.classes = {task: self.classes[task] for task in tasks}  # A change may have removed some.
         if not tasks:
-            return _Report({}, [], [], self.code.look(), [])
+            return _Report({}, [], [], self.code.look(), [], False)
         file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
         archive = BatchArchive(self.store, f"batches-{self.taken}-{self.link.rank}")
         try:
@@ -262,7 +270,10 @@ class Checkpointer:
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
         outputs = (self.journals.get(task.key) for task in tasks)
         marks = [mark for output in outputs if isinstance(output, InPlace) for mark in output.marks_to_check()]
-        return _Report(extents, groups, started, self.code.look(), marks)
+        self.has_advanced = self.has_advanced or self.first_positions != progress.positions(
+            tasks, lambda task: read_blocks(self.store.folder, extents[task.key][0])
+        )
+        return _Report(extents, groups, started, self.code.look(), marks, self.has_advanced)
 
     def _new_manifest(self, reports: list[_Report], amendments: Amendments) -> Manifest:
         plan = self.rank.plan
@@ -281,6 +292,7 @@ class Checkpointer:
             "groups": [group for report in reports for group in report.groups],
             "cycles": [(sorted(names), sent) for names, sent in self.rank.voter.save_cycles()],
             "outputs": {mark.name: mark for report in reports for mark in report.marks},
+            "has_advanced": any(report.has_advanced for report in reports),
             "files": sorted({extent.file for written in extents.values() for extent in written}),
         }
 

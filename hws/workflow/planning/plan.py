@@ -17,7 +17,8 @@ from hws.workflow.model.events import Subscription
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import ProgramFingerprint, Runnable
 from hws.workflow.planning.optimiser import Choices, Optimiser, WorkflowFragment
-from hws.workflow.reuse import store
+from hws.workflow.reuse import store, submission
+from hws.workflow.reuse.submission import Submission
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class WorkflowPlan:
     fingerprints: dict[str, ProgramFingerprint] = field(default_factory=dict)
     #: The files of results that earlier runs left.
     segments: list[str] = field(default_factory=list)
+    submission: Submission | None = None
 
 
 def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch) -> WorkflowPlan:
@@ -70,6 +72,7 @@ def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch
     fragments = Optimiser(definition, launch.ranks, settings.choices, known, ordering).fragments()
     plan = WorkflowPlan(fragments, reasons, token, work, record if launch.run_dir else None)
     if checkpoint:
+        plan.submission = submission.begin(launch)
         plan.segments = store.list_segments(checkpoint)
         store.write_index(checkpoint, plan.segments)
         from hws.workflow.reuse.limits import fingerprint_all  # A run with no checkpoint loads none of that.

@@ -57,9 +57,9 @@ class WorkflowRun:
         from hws.workflow.reuse.cache import RankReuse  # A run with no checkpoint loads none of that.
 
         plan = self.plan
-        return RankReuse(
-            self.definition, self.here, self.params, self.launch, plan.fingerprints, plan.segments, plan.reasons
-        )
+        assert plan.submission
+        settled = plan.fingerprints, plan.segments, plan.reasons, plan.submission
+        return RankReuse(self.definition, self.here, self.params, self.launch, *settled)
 
     def digest(self, value: Any) -> bytes:
         return Digester(self.produced).digest(value)

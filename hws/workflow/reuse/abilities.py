@@ -35,7 +35,6 @@ _SCRIPT_LOOKS_FOR_FILES = re.compile(
 _SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _ASSIGNED = re.compile(r"\b(\w+)=|\bfor +(\w+) +in\b|\bread +([\w -]+)")
 _LOOKS_UP_VARIABLE = re.compile(r"\b(?:environ|getenv|ENV|ENVIRON)\b(?:\W+get\b)?\W*(\w*)")
-_R_KEEPS_STATE = re.compile(r"<<-|->>|\b(assign|new\.env|memoise|R6Class|setRefClass)\b")
 _GIVEN_BY_HWS = {"HWS_SEED", "PWD", "NF"}
 
 
@@ -68,10 +67,6 @@ def looks_for_files(program: ProgramFingerprint) -> bool:
 
 def asks_for_working_directory(program: ProgramFingerprint) -> bool:
     return not program.names.isdisjoint({"getcwd", "cwd", "abspath", "absolute", "resolve", "realpath"})
-
-
-def keeps_state_in_r(program: ProgramFingerprint) -> bool:
-    return bool(_R_KEEPS_STATE.search(program.text))
 
 
 def names_variables(program: ProgramFingerprint) -> bool:

@@ -3,13 +3,17 @@
 The key covers what is known before the call: the program and the tuple. What shows only during the call is
 kept with the result as its needs: the paths that it used or that were named to it, the environment, the params,
 the seed, and the files that the result names.
+
+A call that hws could not watch has only the needs that its tuple and its result give, and holds only within its
+submission.
 """
 
 from __future__ import annotations
 
+import functools
 import os
+import shutil
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
 from logging import Logger
 from pathlib import Path
 from pickle import loads
@@ -24,11 +28,12 @@ from hws.workflow.model.activation import Activation
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.definition import Definition
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint
+from hws.workflow.model.program import Outcome, ProgramFingerprint, Runner
 from hws.workflow.programs.function import PythonFunction
-from hws.workflow.reuse import abilities, earlier_reads, environment, needs, store, watching
-from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, Needs, Reads
+from hws.workflow.reuse import abilities, earlier_reads, environment, needs, store, tracer, watching
+from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, Reads
 from hws.workflow.reuse.path_kinds import PathKinds
+from hws.workflow.reuse.submission import Submission
 from hws.workflow.reuse.unwatched import UnwatchedResults
 
 
@@ -44,8 +49,9 @@ class RankReuse:
         fingerprints: Mapping[str, ProgramFingerprint],
         segments: list[str],
         reasons: list[str],
+        submission: Submission,
     ) -> None:
-        """The last three are the plan's."""
+        """The last four are the plan's."""
         assert launch.checkpoint
         watching.end_loading()
         checkpoint = launch.checkpoint.absolute()
@@ -54,27 +60,31 @@ class RankReuse:
         self.fingerprints = fingerprints
         self.segments = segments
         self.reasons = reasons
+        self.submission = submission.token
         self.workflow_file = os.path.abspath(launch.file)
         #: Every file that an activation makes has a path that begins with this.
         self.produced = f"{store.work_folder(checkpoint)}/"
         self.path_kinds = PathKinds(here, launch, definition.saved_paths())
-        self.store = store.ResultStore(checkpoint, segments)
+        self.store = store.ResultStore(checkpoint, segments, submission.command)
         self.earlier = earlier_reads.RankReads(self.store)
+        self.chains_that_hold = earlier_reads.ChainCheck(self.store)
+        self.chains_without_launcher = earlier_reads.ChainCheck(self.store)
 
-    def cache_for(self, activity: Activity, log: Logger) -> ResultCache:
-        return ResultCache(self, activity, log)
+    def cache_for(self, activity: Activity, runner: Runner, log: Logger) -> ResultCache:
+        return ResultCache(self, activity, runner, log)
 
 
 class ResultCache:
     """Finds and keeps the results of one activity on one rank."""
 
-    def __init__(self, shared: RankReuse, activity: Activity, log: Logger) -> None:
+    def __init__(self, shared: RankReuse, activity: Activity, runner: Runner, log: Logger) -> None:
         runnable = shared.programs[activity.name]
         self.shared = shared
         self.store = shared.store
         self.params = shared.params
         self.produced = shared.produced
         self.name = activity.name
+        self.runner = runner
         self.log = log
         self.program = program = shared.fingerprints[activity.name]
         self.own_file = shared.workflow_file
@@ -93,20 +103,17 @@ class ResultCache:
         self.is_in_rank = program.is_function and not activity.is_isolated
         self.is_process_kept = program.is_function or runnable.keeps_process(activity)
         self.state = FunctionState(runnable.function) if isinstance(runnable, PythonFunction) else None
-        self.rank_reads = shared.earlier
-        self.earlier = earlier_reads.ActivityReads(self.rank_reads, program, is_process_kept=self.is_process_kept)
+        self.earlier = earlier_reads.ActivityReads(shared.earlier, program, is_process_kept=self.is_process_kept)
         #: Why hws has missed something that the latest call read, or that its process may have kept.
         self.unseen: str | None = None
         self.has_warned = False
-        #: The latest call's key, needs and outcome, if it may be kept.
+        #: The latest call's key, needs and outcome.
         self.entry: tuple[bytes, Needs, Outcome] | None = None
 
     def recall(self, activation: Activation) -> Outcome | None:
         key, strings = self._key(activation)
-        if key is None:
-            return None
         for wanted, outcome in self.store.find(key):
-            if self._all_hold(wanted, activation):
+            if self._may_reuse(wanted, activation):
                 return outcome
         for segment, (wanted, outcome) in self.store.find_unwatched(key):
             if self._all_hold(wanted, activation) and self._unwatched.holds(segment, wanted, strings):
@@ -127,21 +134,25 @@ class ResultCache:
         finally:  # Even a call that fails may have filled a cache.
             reads = self._reads(watcher, activation)
             remembered = self.earlier.note(reads, activation, given, self._has_state_changed)
-        if key and not self.unseen:
-            wanted = self._named_inputs(before, reads) | reads.own | self._products(outcome, given, before)
+        products = self._products(outcome, given, before)
+        if self.unseen:
+            wanted = self._named_inputs({path: before[path] for path in given}, reads) | products
+        else:
+            wanted = self._named_inputs(before, reads) | reads.own | products
             if self._depends_on_homes(wanted, strings):
                 wanted[PLACE, ""] = self.homes_digest
-            wanted[ENVIRONMENT, ""] = self.environment
-            wanted |= {(PARAM, name): self._value_now(PARAM, name, activation) for name in params.read}
-            if activation.known_seed is not None:
-                wanted[SEED, ""] = activation.seed
-            self.entry = key, wanted | remembered, outcome
+            wanted |= {(ENVIRONMENT, ""): self.environment, **remembered}
+        wanted |= {(PARAM, name): self._value_now(PARAM, name, activation) for name in params.read}
+        if activation.known_seed is not None:
+            wanted[SEED, ""] = activation.seed
+        wanted[SUBMISSION, ""] = self.shared.submission, not self.unseen
+        self.entry = key, wanted, outcome
         return outcome
 
-    def keep(self) -> None:
+    def keep(self, activation: Activation) -> None:
         if self.entry:
             key, wanted, outcome = self.entry
-            self.store.add(key, store.RESULT, (wanted, outcome))
+            self.store.add(key, store.RESULT, (wanted, outcome), ascii((self.name, activation.place)))
 
     def hand_over(self) -> tuple[bool, list[watching.PathUse]]:
         """In a fork, after a call: what the rank must `take_over`."""
@@ -154,18 +165,21 @@ class ResultCache:
             self.state.note_change()
         watching.watcher().take_over(records)
 
-    @cached_property
+    @functools.cached_property
     def _unwatched(self) -> UnwatchedResults:
         return UnwatchedResults(self.program, self.path_kinds, self.shared.segments, self.covered | {self.own_file})
 
     def _has_state_changed(self) -> bool:
-        return self.state.has_changed() if self.state else abilities.keeps_state_in_r(self.program)
+        return self.state.has_changed() if self.state else self.runner.has_changed_state()
 
-    def _key(self, activation: Activation) -> tuple[bytes | None, set[str]]:
+    def _key(self, activation: Activation) -> tuple[bytes, set[str]]:
         digester = Digester(self.produced)
         digester.parts += [self.prefix.hex(), *(files.digest(path) or "" for path in self.code)]
         key = digester.digest(loads(activation.packed))
-        return None if self.program.opaque or digester.found.opaque else key, digester.strings
+        if self.program.opaque or digester.found.opaque:  # Nothing shows whether a later submission has the same.
+            place = repr(activation.place) if digester.found.opaque else ""
+            key = digests.of_bytes(key + f"{self.shared.submission} {place}".encode())
+        return key, digester.strings
 
     def _paths(self, strings: Iterable[str]) -> set[str]:
         """The texts as paths, less the workflow itself and the folders that hold the whole run."""
@@ -219,8 +233,29 @@ class ResultCache:
                 wanted[EXISTS, path] = True
         return wanted
 
+    def _may_reuse(self, wanted: Needs, activation: Activation) -> bool:
+        if (SUBMISSION, "") not in wanted:  # hws 0.2 took a call for watched even if it had run a launcher.
+            has_launcher = any(map(_is_launcher, self.code)) or not self._lacks_launcher(wanted)
+            return not has_launcher and self._all_hold(wanted, activation)
+        submission, was_watched = wanted.pop((SUBMISSION, ""))
+        is_own = submission == self.shared.submission
+        if is_own and "SLURM_JOB_ID" in os.environ:  # Other nodes, and the batch script, may give other variables.
+            wanted.pop((ENVIRONMENT, ""), None)
+        return (is_own or was_watched) and self._all_hold(wanted, activation)
+
+    def _lacks_launcher(self, wanted: Needs) -> bool:
+        return all(
+            self.shared.chains_without_launcher.holds(name, self._lacks_launcher)
+            if kind == SHARED
+            else not (kind in (FILE, needs.STATUS) and value and _is_launcher(name))
+            for (kind, name), value in wanted.items()
+        )
+
     def _all_hold(self, wanted: Needs, activation: Activation) -> bool:
-        return all(self._value_now(kind, name, activation) == value for (kind, name), value in wanted.items())
+        return all(
+            self._value_now(kind, name, activation) == value or (kind == needs.CREATED and not files.stamp(name))
+            for (kind, name), value in wanted.items()
+        )
 
     def _value_now(self, kind: int, name: str, activation: Activation) -> Any:
         if kind == ENVIRONMENT:
@@ -232,5 +267,10 @@ class ResultCache:
         if kind == SEED:
             return activation.seed
         if kind == SHARED:
-            return self.rank_reads.holds(name, lambda wanted: self._all_hold(wanted, activation))
+            return self.shared.chains_that_hold.holds(name, lambda wanted: self._all_hold(wanted, activation))
         return needs.of_path(kind, name, self.path_kinds)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_launcher(path: str) -> bool:
+    return tracer.is_launcher(path, os.path.realpath(path)) and bool(shutil.which(path))

@@ -56,10 +56,17 @@ class RankReads:
         self.installed = SharedNeeds(results, is_steady=True)
         self.in_state = SharedNeeds(results)
         self.in_library: defaultdict[str, SharedNeeds] = defaultdict(lambda: SharedNeeds(results))
+
+
+class ChainCheck:
+    """Puts one question to stored chains, and remembers the answers that cannot change."""
+
+    def __init__(self, results: store.ResultStore) -> None:
+        self.store = results
         self.verdicts: dict[str, bool] = {"": True}
 
     def holds(self, key: str, check: Callable[[Needs], bool]) -> bool:
-        """Whether all the needs of a stored chain hold."""
+        """Whether every link of the chain passes the check."""
         links = []
         while key not in self.verdicts:
             if (link := next(self.store.find(bytes.fromhex(key)), None)) is None:

@@ -17,8 +17,10 @@ from hws.workflow.reuse.tracer import Status
 from hws.workflow.reuse.watching import PathUse
 
 #: The numbers are stored. KIND is what a path leads to, if anything, and STATUS adds its size and time.
-#: PLACE is the working directory with the workflow's folder. SHARED names a set of needs in the store.
-FILE, EXISTS, LISTING, PARAM, SEED, KIND, STATUS, NAMES, PLACE, ENVIRONMENT, SHARED = range(11)
+#: PLACE is the working directory with the workflow's folder. SHARED names a set of needs in the store. CREATED is
+#: a file that the call made since it was missing, and then read: it must be missing again, or as the call left it.
+#: SUBMISSION is the token of the one that made the result, and whether the call was watched.
+FILE, EXISTS, LISTING, PARAM, SEED, KIND, STATUS, NAMES, PLACE, ENVIRONMENT, SHARED, CREATED, SUBMISSION = range(13)
 
 #: By kind and name, the value that it had.
 Needs = dict[tuple[int, str], Any]
@@ -28,7 +30,7 @@ _CHANGED = "changed while it was read"
 
 def of_path(kind: int, path: str, path_kinds: PathKinds) -> Any:
     """The value that a need on a path has now."""
-    if kind == FILE:
+    if kind in (FILE, CREATED):
         return files.digest(path)
     if kind == LISTING:
         return files.listing(path)
@@ -77,6 +79,12 @@ class _Interpretation:
         self.opened: dict[str, Status | None] = {}
         self.tested: dict[tuple[int, str], Status | None] = {}
         self.written: set[str] = set()
+        #: The files that were opened to write with their content kept, each with its size then.
+        self.appended: dict[str, int] = {}
+        #: The paths that were found missing before any write, and those of them that were then made and read.
+        self.missed: set[str] = set()
+        self.read_back: set[str] = set()
+        self.made_folders: set[str] = set()
         self.listed: dict[str, list[str]] = {}
         for use, path, detail in records:
             if use == tracer.UNSEEN:
@@ -85,6 +93,8 @@ class _Interpretation:
                 self.listed.setdefault(path, detail)
             else:
                 self._note(use, path, detail[0], detail[1] and Status(*detail[1]))
+        self._settle_appended()
+        self._add_created()
         self._add_files()
         self._add_tests()
         for path, names in self.listed.items():
@@ -92,13 +102,29 @@ class _Interpretation:
                 self._add(NAMES, path, _names(path, names, path_kinds))
 
     def _note(self, use: int, path: str, real: str, status: Status | None) -> None:
-        if use == tracer.WRITE or (use == tracer.UPDATE and not status):
+        if use == tracer.MAKE_FOLDER:
+            # Only scratch counts as an output with all that is in it. Users may put inputs into any other folder.
+            is_scratch = f"{os.path.dirname(path)}/" == self.path_kinds.temporary or not files.stamp(path)
+            (self.reads.outputs if is_scratch else self.made_folders).add(path)
+            return
+        if use != tracer.WRITE and not status and not self._is_output(path):
+            self.missed.add(path)
+        if use in (tracer.READ, tracer.UPDATE) and path in self.missed and (status or use == tracer.UPDATE):
+            self.read_back.add(path)
+        elif use == tracer.WRITE:
+            self.read_back.discard(path)
+        elif use == tracer.APPEND and not status:
+            self.appended.setdefault(path, 0)
+        if use == tracer.WRITE or (use in (tracer.UPDATE, tracer.APPEND) and not status):
             self.written |= {path, real}
             self.reads.outputs |= {path, real} - self.opened.keys()
             return
         if f"{path}/".startswith(self.folders) or self._is_output(path):
             path, status = real, status and status._replace(link=None)  # A link of its own may lead to an input.
-        if use not in (tracer.READ, tracer.UPDATE):
+        if use == tracer.APPEND and status:
+            self.written |= {path, real}
+            self.appended.setdefault(path, status.size)
+        elif use not in (tracer.READ, tracer.UPDATE):
             need = STATUS if use == tracer.STAT else KIND, path
             self.tested[need] = self.tested.get(need) or status  # A call may wait for a file to appear.
         elif not self._is_output(real):
@@ -106,6 +132,21 @@ class _Interpretation:
             self.reads.openings[path] += 1
             if use == tracer.UPDATE:
                 self.written.add(path)
+
+    def _settle_appended(self) -> None:
+        """Such a file is an input if it was read, or was only touched and then measured. Otherwise it is a log."""
+        for path, size in self.appended.items():
+            measured, now = self.tested.get((STATUS, path)), files.stamp(path)
+            if measured and now and now[0] == size:
+                self.read_back |= {path} & self.missed
+                self.opened.setdefault(path, measured)
+            elif path not in self.opened:
+                self.reads.outputs.add(path)
+
+    def _add_created(self) -> None:
+        for path in self.read_back & self.reads.outputs:
+            if not (f"{path}/".startswith(self.folders) or self.path_kinds.is_ignored(path)):
+                self._add(CREATED, path, files.digest(path))
 
     def _add_files(self) -> None:
         for path, before in self.opened.items():
@@ -127,11 +168,11 @@ class _Interpretation:
         for (kind, path), status in self.tested.items():
             if f"{path}/".startswith(self.folders):
                 self._add_missed(path, status)
-            elif not self._counts(path) or self._is_made_by_runs(path, status):
+            elif not self._counts(path) or path in self.made_folders or self._is_made_by_runs(path, status):
                 continue
             elif kind == STATUS and status and path.endswith(".py") and not self.path_kinds.is_installed(path):
                 self._add(FILE, path, files.digest(path))  # Python reads its compiled form.
-            elif status and status[2:] in read:
+            elif status and (status[2:] in read or path in self.written):
                 self._add(KIND, path, _of_status(KIND, status))
             else:
                 self._add(kind, path, _of_status(kind, status))
@@ -161,7 +202,7 @@ class _Interpretation:
         return not (is_its_own or path in self.covered or self.path_kinds.is_ignored(path))
 
     def _is_output(self, path: str) -> bool:
-        """Whether the call wrote it, or made a folder that holds it."""
+        """Whether the call wrote it, or made a scratch folder that holds it."""
         while path and self.reads.outputs:
             if path in self.reads.outputs:
                 return True

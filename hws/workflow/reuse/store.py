@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from hws.errors import InputError
 from hws.support import digests, secrets
@@ -29,6 +29,8 @@ VERSION = 1
 
 #: The key, the kind, and the length and checksum of the pickle that follows.
 _HEADER = struct.Struct("<32sBQI")
+#: After a result's pickle, this many bytes tell its activation from others, even if its key differs from run to run.
+_LABEL_BYTES = 8
 #: A SHARED entry holds needs that several results have.
 RESULT, SHARED = 4, 5
 #: Entries of hws 0.1, which did not watch all that a program read. A REMEMBERED one is a file that a function read
@@ -43,9 +45,9 @@ def prepare(folder: Path, known: history.History) -> history.History:
         if not marker.exists():
             marker.parent.mkdir(parents=True, exist_ok=True)
             history.update(costs, known)
-            write_json(marker, {"version": VERSION})
+            write_record(marker, {"version": VERSION})
             if secrets.are_known():
-                _make_private(marker, costs)
+                _make_private(costs)
         if secrets.are_known():  # The folder covers older segments, whose times of change must stay as they are.
             _make_private(marker.parent)
         version = json.loads(marker.read_bytes())["version"]
@@ -58,6 +60,12 @@ def prepare(folder: Path, known: history.History) -> history.History:
     return history.read(costs)
 
 
+def write_record(path: Path, value: Any) -> None:
+    write_json(path, value)
+    if secrets.are_known():
+        _make_private(path)
+
+
 def work_folder(folder: Path) -> Path:
     """Where activations have their folders, since a stored result may name their files."""
     return folder / "work"
@@ -66,6 +74,18 @@ def work_folder(folder: Path) -> Path:
 def list_segments(folder: Path) -> list[str]:
     """Oldest first."""
     return sorted(map(str, (folder / "results").glob("*.segment")))
+
+
+def count_results(folder: Path, command: str) -> int:
+    """For how many different activations this command has stored a result."""
+    labels = set()
+    for segment in (folder / "results").glob(f"*-{command}.segment"):
+        with open(segment, "rb") as file:
+            for _, _, kind, size, _ in _headers(file):
+                if kind == RESULT:
+                    file.seek(size - _LABEL_BYTES, os.SEEK_CUR)
+                    labels.add(file.read(_LABEL_BYTES))
+    return len(labels)
 
 
 def is_unwatched(segment: str) -> bool:
@@ -92,8 +112,8 @@ def write_index(folder: Path, segments: list[str]) -> None:
 
 
 class ResultStore:
-    def __init__(self, folder: Path, segments: list[str]) -> None:
-        self.path = folder / "results" / f"{time.time_ns():020}-{os.urandom(4).hex()}.segment"
+    def __init__(self, folder: Path, segments: list[str], command: str = "") -> None:
+        self.path = folder / "results" / f"{time.time_ns():020}-{os.urandom(4).hex()}-{command}.segment"
         self.descriptor: int | None = None
         self.is_private = False
         self.segments = segments
@@ -113,8 +133,8 @@ class ResultStore:
         """The same for results of hws 0.1, each with its segment."""
         return self._read(key, unwatched=True)
 
-    def add(self, key: bytes, kind: int, value: Any) -> None:
-        payload = pickle.dumps(value)
+    def add(self, key: bytes, kind: int, value: Any, label: str = "") -> None:
+        payload = pickle.dumps(value) + digests.of_bytes(label.encode())[:_LABEL_BYTES]
         entry = memoryview(_HEADER.pack(key, kind, len(payload), zlib.crc32(payload, zlib.crc32(key))) + payload)
         try:
             if self.descriptor is None:
@@ -145,15 +165,22 @@ def _index_of(segments: list[str]) -> bytes:
     return index.encode(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
 
 
+def _headers(file: BinaryIO) -> Iterator[tuple[int, bytes, int, int, int]]:
+    """Of the entries that are whole, each after its offset. Meanwhile the file stands at the entry's pickle."""
+    offset, end = 0, os.fstat(file.fileno()).st_size
+    while offset + _HEADER.size <= end:
+        file.seek(offset)
+        key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+        if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
+            return
+        yield offset, key, kind, size, checksum
+        offset += _HEADER.size + size
+
+
 def _scan(number: int, segment: str) -> Iterator[index.Entry]:
-    remembered_files_hold, offset = True, 0
+    remembered_files_hold = True
     with open(segment, "rb") as file:
-        end = os.fstat(file.fileno()).st_size
-        while offset + _HEADER.size <= end:
-            file.seek(offset)
-            key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-            if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
-                return
+        for offset, key, kind, size, checksum in _headers(file):
             if kind in (RESULT, SHARED):
                 yield key, False, number, offset
             elif kind == _REMEMBERED and remembered_files_hold:
@@ -161,7 +188,6 @@ def _scan(number: int, segment: str) -> Iterator[index.Entry]:
                 remembered_files_hold = read is not None and files.digest(read[0]) == read[1]
             elif kind == _UNWATCHED or (kind == _REMEMBERING and remembered_files_hold):
                 yield key, True, number, offset
-            offset += _HEADER.size + size
 
 
 def _make_private(*paths: Path) -> None:

@@ -24,14 +24,15 @@ from collections import Counter, namedtuple
 from contextlib import suppress
 from typing import Any
 
-#: What a record says of its path. An UPDATE may both read and write. A TEST learns what is there, and a STAT
-#: also its size and time. UNSEEN has the reason in place of a path.
-READ, UPDATE, WRITE, TEST, STAT, LIST, UNSEEN = range(7)
+#: What a record says of its path. A WRITE replaces all of a file, an APPEND keeps what is there, and an UPDATE may
+#: also read that. A TEST learns what is there, and a STAT also its size and time. UNSEEN has a reason for its path.
+READ, UPDATE, APPEND, WRITE, MAKE_FOLDER, TEST, STAT, LIST, UNSEEN = range(9)
 #: Calls that need a closer look to become one of those.
-OPEN, OPEN_HOW, EXECUTE, MAKE_FOLDER = range(7, 11)
+OPEN, OPEN_HOW, EXECUTE = range(9, 12)
 
-#: Its number on x86-64 and on ARM64, what it does, and the positions of its arguments.
-Call = namedtuple("Call", "x86_64 aarch64 use folder path flags", defaults=[None])
+#: Its number on x86-64 and on ARM64, what it does, and the positions of its arguments. A file that
+#: is renamed has a folder and a path as its `source`.
+Call = namedtuple("Call", "x86_64 aarch64 use folder path flags source", defaults=[None, None])
 CALLS = {
     "open": Call(2, None, OPEN, None, 0, 1),
     "openat": Call(257, 56, OPEN, 0, 1, 2),
@@ -55,11 +56,18 @@ CALLS = {
     "linkat": Call(265, 37, READ, 0, 1),
     "mkdir": Call(83, None, MAKE_FOLDER, None, 0),
     "mkdirat": Call(258, 34, MAKE_FOLDER, 0, 1),
-    "rename": Call(82, None, WRITE, None, 1),
-    "renameat": Call(264, 38, WRITE, 2, 3),
-    "renameat2": Call(316, 276, WRITE, 2, 3),
+    "rename": Call(82, None, WRITE, None, 1, source=(None, 0)),
+    "renameat": Call(264, 38, WRITE, 2, 3, source=(0, 1)),
+    "renameat2": Call(316, 276, WRITE, 2, 3, source=(0, 1)),
 }
 ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
+#: These have a server start a program, which then is no child of theirs and has no filter. An mpiexec starts its own
+#: children, or else runs one of these. Only PBS and LSF can be asked through a library.
+_LAUNCHERS = {
+    *("srun", "sbatch", "qsub", "qrsh", "pbsdsh", "pbs_tmrsh", "bsub", "blaunch", "lsrun", "jsrun", "aprun"),
+    *("flux-job", "condor_submit", "ssh", "rsh", "dbclient", "docker", "kubectl", "systemd-run"),
+    *(("mpiexec", "mpirun") if os.environ.keys() & {"PBS_JOBID", "LSB_JOBID"} else ()),
+}
 
 #: The log begins with these 8-byte numbers. The rank sets the first three: the number of its activation,
 #: whether its main thread is now running the user's code, and how many bytes of records it has taken.
@@ -96,9 +104,15 @@ def status_of(path: str, folder: int | None = None) -> Status | None:
 
 
 def use_of_open(flags: int) -> int:
-    if flags & (os.O_TRUNC | os.O_WRONLY) or (flags & os.O_CREAT and flags & os.O_EXCL):
+    if flags & os.O_CREAT and flags & os.O_EXCL:  # It leaves a file that exists as it is.
+        return APPEND
+    if flags & os.O_TRUNC:
         return WRITE
-    return UPDATE if flags & os.O_RDWR else READ
+    return UPDATE if flags & os.O_RDWR else APPEND if flags & os.O_WRONLY else READ
+
+
+def is_launcher(path: str, real: str) -> bool:
+    return os.path.basename(path) in _LAUNCHERS or os.path.basename(real) in _LAUNCHERS
 
 
 def absolute(folder: str, name: str) -> str:
@@ -198,6 +212,8 @@ class Tracer:
             self._record(UNSEEN, "it ran a program for another processor", None)
             return
         try:
+            if call.source:
+                self._decode(thread, Call(None, None, UPDATE, *call.source), arguments)
             self._decode(thread, call, arguments)
         except (FileNotFoundError, ProcessLookupError):  # The caller has ended, or gave a closed descriptor.
             pass
@@ -227,7 +243,10 @@ class Tracer:
         if path.startswith(_NO_FILES) or (use == MAKE_FOLDER and status):
             return
         real = _real_path(path) if status else path
-        use = {EXECUTE: READ, MAKE_FOLDER: WRITE}.get(use, use)
+        if use == EXECUTE:
+            use = READ
+            if status and is_launcher(path, real):
+                self._record(UNSEEN, f"hws cannot watch what {os.path.basename(path)} starts", None)
         if status and status.kind == stat.S_IFDIR:
             if use == READ:
                 self.opened[thread] = real, None if is_for_import else path

@@ -141,12 +141,14 @@ class AuditWatcher(Watcher):
         self.records += records
 
     def _on_event(self, event: str, facts: tuple[Any, ...]) -> None:
-        if not self.is_on or not (event == "open" or event in _LISTINGS) or isinstance(facts[0], int):
+        if not self.is_on or event not in ("open", "os.rename", *_LISTINGS) or isinstance(facts[0], int):
             return
         path = tracer.absolute(os.getcwd(), os.fsdecode(facts[0] or "."))
         status, real = tracer.status_of(path), os.path.realpath(path)
         if event == "open":
             self.records.append((tracer.use_of_open(facts[2]), path, (real, status)))
+        elif event == "os.rename":
+            self.records.append((tracer.UPDATE, path, (real, status)))
         elif not _is_import_system():
             self.records.append((tracer.TEST, path, (real, status)))
             self.is_on = False  # Our own listing is an event too.

@@ -124,6 +124,99 @@ def test_tests_sizes_listings_and_variables_count_and_outputs_do_not(flow, monke
     assert values(flow, "variable") == ["7", "7"] and values(flow, "sh_variable") == [7, 7]
 
 
+#: Each gives the size of the file $f, after a use that might be taken for making an output.
+MEASURES = {
+    "touched": "touch $f; wc -c <$f",
+    "appended": ": >>$f; wc -c <$f",
+    "measured": "touch $f; stat -c %s $f",
+    "updated": "wc -c <>$f",
+    "default": "[ -e $f ] || : >$f; wc -c <$f",
+    "exclusive": "dd if=/dev/null of=$f conv=excl; wc -c <$f",
+    "in_new_folder": "cat $f | wc -c",
+}
+
+
+@pytest.mark.parametrize("is_there_first", [False, True])
+def test_a_file_that_a_call_makes_sure_of_is_still_an_input(flow, is_there_first):
+    flow.define(f"""
+        rows = workflow.sweep("rows", n=[1])
+        for name, code in {MEASURES}.items():
+            script = f'mkdir -p "$0"ta; f="$0"ta/list; echo >>"$0".log; (echo v; {{code}}) >output.csv'
+            rows.map(Program(["sh", "-c", script, f"{{os.getcwd()}}/{{name}}-da"]), name=name).save(f"{{name}}.jsonl")
+    """)
+    for name in MEASURES if is_there_first else ():
+        flow.write(f"{name}-data/list", "")
+    flow.resume()
+    for name in MEASURES:
+        flow.write(f"{name}-da.log", "a log is no input")
+    assert ran(flow) == {}
+    for name in MEASURES:
+        (flow.folder / f"{name}-data/list").write_text("abc")
+    flow.resume()
+    assert {name: values(flow, name) for name in MEASURES} == {name: [3] for name in MEASURES}
+
+
+def test_a_file_that_is_moved_and_then_read_is_an_input(flow):
+    define(
+        flow,
+        """
+        def take(row):
+            return {"v": int(Path(f"new{row['n']}").rename(f"taken{row['n']}").read_text())}
+        programs = {"take": take}""",
+    )
+    flow.write("new1", "1"), flow.write("new2", "2")
+    flow.resume()
+    flow.write("new2", "5")
+    assert ran(flow) == {"take": 1}
+    assert values(flow, "take") == [1, 5]
+
+
+LAUNCHING = """
+        os.environ["PATH"] = os.path.abspath("bin") + ":" + os.environ["PATH"]
+        programs = {
+            "first_word": Program(["srun", "sim"]),
+            "in_script": Program(["sh", "-c", "ssh node sim"]),
+            "by_link": Program(["start"]),
+            "local": Program(["true"]),
+            "function": lambda row: {"v": subprocess.call(["ssh"])},
+        }"""
+#: hws 0.2 knew no launchers and no submissions.
+AS_VERSION_2 = """
+        from hws.workflow.reuse import cache, needs
+        def reads(self, watcher, activation):
+            return needs.interpret(watcher.end(), self.path_kinds, activation.known_folder, self.covered)
+        def keep(self, activation, keep=cache.ResultCache.keep):
+            del self.entry[1][needs.SUBMISSION, ""]
+            keep(self, activation)
+        cache.ResultCache._reads, cache.ResultCache.keep = reads, keep"""
+
+
+@pytest.mark.parametrize("first_prelude", ["", AS_VERSION_2], ids=["today", "0.2"])
+def test_a_call_that_runs_a_launcher_is_not_reused(flow, first_prelude):
+    """The stand-ins read nothing, as a real launcher does not read what its program does."""
+    for name in ("srun", "ssh"):
+        flow.write(f"bin/{name}", "#!/bin/sh\n").chmod(0o755)
+    (flow.folder / "bin/start").symlink_to("srun")
+    define(flow, first_prelude + LAUNCHING)
+    said = flow.go("--checkpoint", "store").stderr
+    assert first_prelude or "hws cannot watch what ssh starts" in said
+    define(flow, LAUNCHING)
+    assert ran(flow) == {"first_word": 2, "in_script": 2, "by_link": 2, "function": 2}
+
+
+def test_a_refused_filter_leaves_the_process_its_privileges():
+    code = """if True:
+        from hws.workflow.reuse import seccomp, watching
+        def flag():
+            return [line for line in open("/proc/self/status") if line.startswith("NoNewPrivs")]
+        before = flag()
+        seccomp._FLAGS |= 1 << 30  # No kernel knows it, as an old one does not know ours.
+        assert watching.watcher().obstacle == "that needs Linux 5.8"
+        assert flag() == before
+    """
+    assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0
+
+
 def test_what_an_earlier_call_has_kept_counts(flow):
     flow.write("late.py", "K = int(open('table1' + '.txt').read())")
     flow.write("early.py", "K = int(open('table1' + '.txt').read())")
@@ -196,6 +289,23 @@ def test_r_depends_on_what_its_script_loaded_and_on_each_call_s_file(flow):
     flow.write("run0.txt", "10\n")
     flow.resume()
     assert values(flow, "r") == [11, 15]
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_r_is_asked_whether_it_has_kept_something(flow):
+    start = "home <- getwd()\nread <- function(n) as.numeric(readLines(paste0(home, '/run', n, '.txt')))\n"
+    flow.write("plain.R", start + "f <- function(rows) { note <- 'no <<- here'; list(v = read(rows$n)) }")
+    flow.write(
+        "sums.R",
+        start + "f <- local({ own <- environment(); total <- 0\n"
+        "function(rows) { own$total <- total + read(rows$n); list(v = total) } })",
+    )
+    define(flow, '\n        programs = {name: RFunction(f"{name}.R", "f") for name in ("plain", "sums")}')
+    flow.write("run1.txt", "1\n"), flow.write("run2.txt", "2\n")
+    flow.resume()
+    flow.write("run1.txt", "5\n")
+    assert ran(flow) == {"plain": 1, "sums": 2}
+    assert values(flow, "sums") == [5, 7]
 
 
 def test_what_a_library_took_in_while_the_workflow_was_loaded_counts(flow):
