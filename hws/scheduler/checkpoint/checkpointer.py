@@ -76,7 +76,7 @@ class Checkpointer:
         self.link = link
         self.options = options
         self.store = store
-        self.as_written = graph
+        self.as_written = graph = identity.as_started(graph, stored)
         self.code = LoadedCode(graph.file)
         #: That of the checkpoint to go on from: as it is on disk, and in today's form.
         self.stored = stored
