@@ -12,7 +12,7 @@ import pytest
 
 import hws
 from hws.filters import Apply
-from hws.filters.compiling.translation import machine, outbox, runner
+from hws.filters.compiling.translation import machine, outbox
 from hws.testing import run_filter, run_topology
 
 
@@ -116,12 +116,6 @@ def test_the_state_is_saved_and_restored():
     assert run_filter(fast(Restarts), inputs) == run_filter(Restarts, inputs)
 
 
-def test_garbage_is_left_behind(monkeypatch):
-    monkeypatch.setattr(runner, "_SLACK_BYTES", 0)
-    batches = [hws.Batch(hws.batches.as_tuples(pa.record_batch({"k": [f"k{n}", "a"], "v": [n, 1]}))) for n in range(9)]
-    assert run_filter(fast(Count), batches) == run_filter(Count, batches)
-
-
 class SendsMany(hws.Filter):
     def process(self, port, count):
         for number in range(count):
@@ -132,6 +126,27 @@ def test_a_record_may_send_more_than_a_batch_holds(monkeypatch):
     monkeypatch.setattr(outbox, "_USUAL_WORDS", 40)
     counts = [3, 8, 0, 9, 20, 95, 1]
     assert run_filter(fast(SendsMany), counts) == run_filter(SendsMany, counts)
+
+
+class FailsLate(hws.Filter):
+    def process(self, port, number):
+        self.send(number)
+        self.send([number])
+        for _ in range(number):
+            self.send(-number)
+        self.send(1 / (number % 3))
+
+
+def test_what_a_failed_record_sent_is_dropped(monkeypatch):
+    monkeypatch.setattr(outbox, "_USUAL_WORDS", 40)
+    found = []
+    for use in (FailsLate, fast(FailsLate)):
+        topology = hws.Topology("failing")
+        topology.filter("f", use, on_failure="collect")
+        inputs = {"f": [hws.Batch(np.array([1, 3, 2, 30, 31, 0]))]}
+        found.append(run_topology(topology, inputs=inputs, outputs=["f", "f.failures"]).outputs["f"])
+    assert found[0] == found[1]
+    assert [3] not in found[1]
 
 
 @hws.compiled

@@ -17,9 +17,9 @@ import numpy as np
 
 from hws.filters.compiling.translation import comparing, containers, kinds, numbers, operators, prelude, text
 from hws.filters.compiling.translation.containers import List, Table
-from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Emitter, Label, Value, row_value, tuple_value
+from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Emitter, Label, Value, tuple_value
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
-from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal
+from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal, class_of
 from hws.filters.compiling.translation.operators import counting, fields_of, lazy, steps
 from hws.filters.compiling.translation.text import Step
 
@@ -147,18 +147,22 @@ def _ord(emit: Emitter, value: Value, /) -> Value:
     return emit.each([value], one)
 
 
-def class_of(kind: Kind) -> type:
-    if kind.family in ("object", "tuple"):
-        return kind.detail
-    if kind.family in ("static", "void", "lazy"):
-        return np.void if kind.family == "void" else type(kind.detail)
-    return type(kinds.sample(kind))
+def _type(emit: Emitter, value: Value) -> Value:
+    if value.kind.label == kinds.ERROR.label:
+        return emit.ask(type, [value], kinds.CLASS)
+    return emit.constant(class_of(value.kind))
 
 
 def _isinstance(emit: Emitter, value: Value, classes: Value, /) -> Value:
     if (known := emit.constant_of(classes)) is MISSING:
         raise Refusal("isinstance() needs classes that are the same for all records")
-    return emit.each([value], lambda it: emit.boolean(issubclass(class_of(it.kind), known)))
+
+    def one(value: Value) -> Value:
+        if value.kind.label == kinds.ERROR.label:
+            return emit.ask(lambda error: isinstance(error, known), [value], BOOL)
+        return emit.boolean(issubclass(class_of(value.kind), known))
+
+    return emit.each([value], one)
 
 
 def _range(emit: Emitter, first: Value, stop: Value | None = None, step: Value | None = None, /) -> Value:
@@ -242,11 +246,11 @@ def _dict(emit: Emitter, row: Value | None = None, /, **fields: Value) -> Value:
     def one(row: Value) -> Value:
         if row.family != "row":
             raise Refusal(f"dict() copies a record, and not {row.kind}; write a comprehension")
-        return row_value(fields_of(row) | fields)
+        return emit.row(fields_of(row) | fields)
 
     if row:
         return emit.each([row], one)
-    return row_value(fields) if fields else containers.new(emit, dict)
+    return emit.row(fields) if fields else containers.new(emit, dict)
 
 
 def _counter(emit: Emitter, items: Value | None = None, /) -> Value:
@@ -258,7 +262,7 @@ def _counter(emit: Emitter, items: Value | None = None, /) -> Value:
     if items and items.kind.has("row", "dict"):
         raise Refusal("Counter() of a dict does not compile; make an empty one, and call update()")
     if items:
-        operators.run_loop(emit, steps(emit, items), lambda key: emit.each([key], count), "count")
+        operators.run_loop(emit, steps(emit, items), lambda key: emit.each([key], count), "count", [counts.value])
     return UNKNOWN if items and items.kind.has("unknown") else counts.value
 
 
@@ -334,7 +338,7 @@ _FUNCTIONS: dict[Any, Function] = {
     format: lambda emit, *values: emit.each(values, functools.partial(text.formatted, emit)),
     len: operators.length,
     str: lambda emit, value, /: emit.each([value], functools.partial(text.formatted, emit)),
-    type: lambda emit, value, /: emit.each([value], lambda it: emit.constant(class_of(it.kind))),
+    type: lambda emit, value, /: emit.each([value], functools.partial(_type, emit)),
     **{function: _by_python(function, STR) for function in (repr, ascii, hex, bin, oct)},
     Counter: _counter,
     defaultdict: _defaultdict,
@@ -419,7 +423,7 @@ def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], 
     if (family, name) == ("row", "get"):
         return bind(functools.partial(_get_field, emit, owner), name, *arguments, **keywords)
     if (family, name) == ("row", "copy"):
-        return row_value(fields_of(owner))
+        return emit.row(fields_of(owner))
     if family == "row" and hasattr(dict, name):
         raise Refusal(operators.CHANGED_ROW)
     if family in kinds.TEXTS and (found := _call_text_method(emit, owner, name, arguments, keywords)):
@@ -441,7 +445,7 @@ def _view(emit: Emitter, owner: Value, name: str) -> Value:
         return lazy(lambda: Table(emit, owner).steps(name))
     keys = list(map(emit.constant, owner.kind.detail))
     pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]
-    return tuple_value({"keys": keys, "values": owner.items, "items": pairs}[name])
+    return tuple_value({"keys": keys, "values": owner.items, "items": pairs}[name], kinds.View)
 
 
 def split(emit: Emitter, whole: Value, sep: Value = NOTHING, maxsplit: Value | None = None) -> Value:

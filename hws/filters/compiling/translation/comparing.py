@@ -12,14 +12,14 @@ from hws.filters.compiling.translation import kinds, numbers, routines, text
 from hws.filters.compiling.translation.emitter import Emitter, Value
 from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.ir import Word
-from hws.filters.compiling.translation.kinds import BOOL, NONE, Refusal
+from hws.filters.compiling.translation.kinds import BOOL, Refusal
 
 _EQUALITIES = (operator.eq, operator.ne)
 
 
 def truth(emit: Emitter, value: Value) -> Word:
     def one(value: Value) -> Word | bool:
-        if value.constant is not MISSING and (value.family != "static" or callable(value.constant)):
+        if value.constant is not MISSING and (value.family != "static" or _never_changes(value.constant)):
             return bool(value.constant)
         if value.family in kinds.NUMBERS:
             return numbers.truth(emit.code, value)
@@ -37,6 +37,11 @@ def truth(emit: Emitter, value: Value) -> Word:
     return emit.undecided() if found.kind is kinds.UNKNOWN else found.word
 
 
+def _never_changes(constant: Any) -> bool:
+    """Its truth, that is."""
+    return isinstance(constant, type | enum.Enum) or not any(hasattr(constant, it) for it in ("__bool__", "__len__"))
+
+
 def size_of(emit: Emitter, container: Value) -> Word:
     return emit.code.load(container.word + (routines.COUNT if container.family == "list" else routines.LIVE))
 
@@ -52,6 +57,12 @@ def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Val
 def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
     left, right = (emit.constant(it.constant.value) if _is_plain_member(it.constant) else it for it in (left, right))
     values, families = [left, right], {left.family, right.family}
+    for value in values:
+        kinds.refuse_view(value.kind)
+        if families == {"static"}:
+            emit.show(value.kind)
+    if function in _EQUALITIES and kinds.CLASS in (left.kind, right.kind):
+        return emit.ask(function, values, BOOL)
     if function in _EQUALITIES and left.constant is not MISSING and right.constant is not MISSING:
         return emit.constant(function(left.constant, right.constant))
     if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
@@ -62,7 +73,8 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
         return emit.boolean(function(emit.code.call(routines.compare_text, *left.words[:2], *right.words[:2]), 0))
     if families == {"tuple"}:
         return _compare_tuples(emit, function, left, right)
-    is_plain = not families & {"array", "void", "object", "static", "lazy"} or families == {"none", "object"}
+    others = {it.family for it in values if it.family != "static" or type(it.constant).__eq__ is not object.__eq__}
+    is_plain = not others & {"array", "void", "object", "static", "lazy"} or families == {"none", "object"}
     if function in _EQUALITIES and is_plain and len(families) == 2 and families != {"row", "dict"}:
         return emit.boolean(function is operator.ne)
     if is_plain and families <= {"row", *kinds.CONTAINERS}:
@@ -91,9 +103,18 @@ def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, ri
 
 def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
     def one(left: Value, right: Value) -> Value:
-        if left.kind.label != right.kind.label or left.kind is NONE or left.family == "static":
-            return emit.boolean(left.kind.label == right.kind.label and left.constant is right.constant)
-        if left.kind is BOOL or left.family in kinds.CONTAINERS:
+        families = {left.family, right.family}
+        if "none" in families or families == {"static"}:
+            return emit.boolean(left.constant is right.constant)
+        classes = [kinds.class_of(it.kind) for it in (left, right)]
+        if "object" in families and families <= {"object", "static"} and not any(map(numbers.is_big, (left, right))):
+            if not (issubclass(*classes) or issubclass(*classes[::-1])):
+                return emit.boolean(0)
+            is_one = left.word.eq(right.word) if families == {"object"} else emit.code.word(0)
+            return emit.choose(is_one, lambda: emit.boolean(1), lambda: emit.ask(operator.is_, [left, right], BOOL))
+        if classes[0] is not classes[1] or families == {"row", "dict"}:
+            return emit.boolean(0)
+        if len(families) == 1 and left.family in ("bool", "row", *kinds.CONTAINERS):
             return emit.boolean(left.word.eq(right.word))
         raise Refusal(f"whether two values of {left.kind} are one object is an accident of Python; compare with ==")
 
@@ -105,6 +126,10 @@ def hash_of(emit: Emitter, value: Value) -> Word:
     code = emit.code
 
     def one(value: Value) -> Word:
+        if _is_plain_member(value.constant):
+            return one(emit.constant(value.constant.value))
+        if isinstance(value.constant, enum.Enum) and type(value.constant).__eq__ is object.__eq__:
+            return code.call(routines.mix, 0, value.kind.tag)
         if value.family in kinds.TEXTS:
             return code.call(routines.hash_text, *value.words[:2])
         if value.family in ("tuple", "none"):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import comparing, kinds, numbers, routines
+from hws.filters.compiling.translation import collector, comparing, kinds, numbers, routines
 from hws.filters.compiling.translation.emitter import NOTHING, Emitter, Label, Value, flatten, tuple_value
 from hws.filters.compiling.translation.ir import Word
 from hws.filters.compiling.translation.kinds import Contents, Growing, Refusal
@@ -22,7 +22,7 @@ _IN_USE = 1 << 31
 def new(emit: Emitter, cls: type, factory: Any = None) -> Value:
     contents = emit.knowledge.made.setdefault((emit.site(), cls), Contents(cls, factory)).root()
     header = emit.code.call(routines.new_header, emit.heap("lasting" in contents.marks))
-    return Value(kinds.container_of(contents), [header])
+    return emit.take_in_hand(Value(kinds.container_of(contents), [header]))
 
 
 def raise_error(cls: type, *arguments: Any) -> Callable[..., NoReturn]:
@@ -47,6 +47,7 @@ class Container:
 
     @property
     def heap(self) -> Word:
+        self.emit.takings.append(self.contents)
         return self.emit.heap("lasting" in self.contents.marks)
 
     def field(self, offset: int) -> Word:
@@ -63,12 +64,15 @@ class Container:
     def _read(self, growing: Growing, address: Word) -> Value:
         if growing.kind is None:  # Nothing is ever put in, so this is never reached.
             self.emit.leave(self.emit.handler)
-        return self.emit.load(growing.kind, address)
+        return self.emit.take_in_hand(self.emit.load(growing.kind, address))
 
     def _words(self, growing: Growing, value: Value) -> list[Word]:
         if value.kind.has("lazy"):
             raise Refusal("this can only be looped over; put it in list()")
+        kinds.refuse_view(value.kind)
         self._note_change()
+        if value.kind.has(*collector.POINTING):
+            self.emit.takings.append(self.contents)
         self.emit.stored.append(kind := growing.widen(value.kind))
         return flatten(self.emit.keep(value) if "lasting" in self.contents.marks else value, kind, self.code)
 
@@ -106,12 +110,22 @@ class List(Container):
     def delete_item(self, index: Value) -> None:
         self._remove(self._position(index, "list assignment"))
 
+    def delete_slice(self, bounds: Value) -> None:
+        start, count, step = numbers.slice_words(self.emit, self.field(COUNT), bounds)
+        if step.known != 1:
+            raise Refusal("deleting a slice with a step does not compile; make a new list of the items that stay")
+        self._close_up(start, count)
+
     def _remove(self, position: Word) -> Value:
-        self._note_change()
-        found, count, address = self.at(position), self.field(COUNT) - 1, self.entry(position)
-        self.code.call_c("memmove", address, address + self.entry_size, (count - position) * self.entry_size)
-        self.code.store(self.header + COUNT, count)
+        found = self.at(position)
+        self._close_up(position, self.code.word(1))
         return found
+
+    def _close_up(self, start: Word, removed: Word) -> None:
+        self._note_change()
+        count = self.field(COUNT) - removed
+        self.code.call_c("memmove", self.entry(start), self.entry(start + removed), (count - start) * self.entry_size)
+        self.code.store(self.header + COUNT, count)
 
     def steps(self) -> Step:
         position = self.code.cell(0)

@@ -37,8 +37,10 @@ def numbers_of(kind: Kind, words: np.ndarray) -> np.ndarray:
 class Decoder:
     """A container that came from Python is brought up to date in place, so whatever refers to it still does."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, *, keeps_identity: bool = False) -> None:
         self.memory = memory
+        #: By its identity, each row so far, if one that is held in two places is to be one dict.
+        self._rows: dict[int, Any] | None = {} if keeps_identity else None
         #: By the address of its header.
         self._containers: dict[int, Any] = {}
 
@@ -68,7 +70,7 @@ class Decoder:
             fields = [self.values(*part) for part in parts_of(kind, words)]
             rows = zip(*fields, strict=True) if fields else [()] * count
             if family == "row":
-                return [dict(zip(kind.detail, row, strict=True)) for row in rows]
+                return self._identified(words[0], [dict(zip(kind.detail, row, strict=True)) for row in rows])
             return list(rows if kind.detail is tuple else map(kind.detail._make, rows))
         if family == "union":
             found = [None] * count
@@ -78,16 +80,23 @@ class Decoder:
                     found[position] = value
             return found
         if family == "array":
-            return list(map(_view, itertools.repeat(kind), self._objects(words[0]), words[1:].T.tolist()))
-        return self._held(kind, words[0]) if family in kinds.CONTAINERS else self._objects(words[0])
+            return list(map(_view, itertools.repeat(kind), self.objects(words[0]), words[1:].T.tolist()))
+        return self._held(kind, words[0]) if family in kinds.CONTAINERS else self.objects(words[0])
 
-    def _objects(self, references: np.ndarray) -> list[Any]:
+    def _identified(self, identities: np.ndarray, rows: list[Any]) -> list[Any]:
+        if self._rows is None:
+            return rows
+        old = identities[identities > 0]
+        self._rows.update(zip(old.tolist(), self.objects(old), strict=True))
+        return list(map(self._rows.setdefault, identities.tolist(), rows))
+
+    def objects(self, references: np.ndarray) -> list[Any]:
         found = [None] * len(references)
-        numbers = references >> ROW_BITS
-        for number in set(numbers.tolist()):
-            source, where = self.memory.sources[number], np.flatnonzero(numbers == number)
-            rows = references[where] - (number << ROW_BITS)
-            items = batches.values(source.take(rows)) if hasattr(source, "null_count") else [source[i] for i in rows]
+        order = np.argsort(numbers := references >> ROW_BITS, kind="stable")
+        for where in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if found else ():
+            source, rows = self.memory.sources[numbers[where[0]]], references[where] & (2**ROW_BITS - 1)
+            is_arrow = hasattr(source, "null_count")
+            items = batches.values(source.take(rows)) if is_arrow else map(source.__getitem__, rows.tolist())
             for position, item in zip(where.tolist(), items, strict=True):
                 found[position] = item
         return found
@@ -102,7 +111,7 @@ class Decoder:
         contents, sizes = kind.contents, np.full(len(addresses), 8 * routines.HEADER_WORDS)
         headers = gather(np.array(addresses), sizes).view(np.int64).reshape(len(addresses), -1).T
         origins, counts = headers[routines.ORIGIN // 8], headers[routines.COUNT // 8]
-        known = iter(self._objects(origins[origins != 0]))
+        known = iter(self.objects(origins[origins != 0]))
         arguments = [contents.factory] if contents.cls is defaultdict else []
         containers = [next(known) if origin else contents.cls(*arguments) for origin in origins.tolist()]
         self._containers.update(zip(addresses, containers, strict=True))

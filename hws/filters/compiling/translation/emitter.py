@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,11 +11,26 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import kinds, memory, routines
+from hws.filters.compiling.translation import collector, kinds, memory, routines
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
 from hws.filters.compiling.translation.ir import Code, Operand, Word, bits_of
-from hws.filters.compiling.translation.kinds import BOOL, BYTES, FLOAT, INT, NONE, STR, Growing, Kind, Path, Refusal
+from hws.filters.compiling.translation.kinds import (
+    BOOL,
+    BYTES,
+    FLOAT,
+    INT,
+    NONE,
+    STR,
+    Contents,
+    Growing,
+    Kind,
+    Path,
+    Refusal,
+)
 from hws.filters.compiling.translation.knowledge import Knowledge, Place
+
+#: A loop that may be endless looks for signals after this many rounds.
+_ROUNDS_BETWEEN_SIGNALS = 1 << 17
 
 
 class Unreachable(Exception):
@@ -57,8 +73,8 @@ Variables = dict[tuple[Hashable, str], Value]
 @dataclass
 class Label:
     name: str
-    #: For each jump to it: the block that it leaves, the variables there, and the value that it brings.
-    jumps: list[tuple[str, Variables, Value]] = field(default_factory=list)
+    #: For each jump to it: the block that it leaves, the variables there, the value that it brings, and `at_hand`.
+    jumps: list[tuple[str, Variables, Value, tuple[Value, ...]]] = field(default_factory=list)
 
 
 @dataclass
@@ -108,7 +124,8 @@ def _by_path(value: Value, prefix: Path, code: Code) -> Iterator[tuple[Path, Wor
     yield (*prefix, *kinds.TAG), value.word if value.family == "union" else code.word(value.kind.tag)
     for alternative in value.alternatives:
         tag = alternative.kind.tag
-        yield from (((*prefix, tag, number), word) for number, word in enumerate(alternative.words))
+        for path, word in zip(alternative.kind.own_paths, alternative.words, strict=True):
+            yield (*prefix, *path), word
         for number, item in enumerate(alternative.items):
             yield from _by_path(item, (*prefix, tag, number), code)
 
@@ -133,13 +150,6 @@ def tuple_value(items: Sequence[Value], cls: type = tuple) -> Value:
     return Value(kinds.tuple_of((item.kind for item in items), cls), (), items, constant)
 
 
-def row_value(fields: dict[str, Value]) -> Value:
-    items = _held(list(fields.values()))
-    if any(item.kind is kinds.UNKNOWN for item in items):
-        return UNKNOWN
-    return Value(kinds.row_of(fields, (item.kind for item in items)), (), items, is_fresh=True)
-
-
 class Emitter:
     """Writes the function for one port, in one pass. Values are in SSA form, and meet in phi nodes."""
 
@@ -159,6 +169,18 @@ class Emitter:
         self.kept: list[Kind] = []
         #: Objects that the code needs the addresses of, and such addresses. It is passed a table of them.
         self.addresses: list[Any] = []
+        #: The kinds of what Python is given to look at, and where.
+        self.shown: list[tuple[Kind, Sequence[tuple[FunctionType, Any]]]] = []
+        #: Containers that the open statements have taken, which may be in no variable and no attribute any more.
+        self.in_hand: list[Value] = []
+        #: Those that were taken on every way to here, so that the code here has their words.
+        self.at_hand: tuple[Value, ...] = ()
+        #: Containers whose methods were taken, and may be called later.
+        self.bound_containers: list[Value] = []
+        #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
+        self.takings: list[Contents | None] = []
+        self.latest_identity = code.cell(code.load(self.context + 8 * memory.IDENTITY))
+        self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
     # Values.
 
@@ -181,6 +203,16 @@ class Emitter:
         word = self.code.word(word)
         return Value(BOOL, [word], (), MISSING if word.known is None else bool(word.known))
 
+    def row(self, fields: dict[str, Value]) -> Value:
+        items = _held(list(fields.values()))
+        if any(item.kind is kinds.UNKNOWN for item in items):
+            return UNKNOWN
+        return Value(kinds.row_of(fields, (item.kind for item in items)), [self.new_identity()], items, is_fresh=True)
+
+    def new_identity(self) -> Word:
+        self.latest_identity.set(identity := self.latest_identity.get() - 1)
+        return identity
+
     def constant_of(self, value: Value) -> Any:
         """Its value, or MISSING if it can differ between records. An attribute that is used so becomes a constant."""
         return value.place.pin() if value.place and not value.place.is_assigned else value.constant
@@ -188,7 +220,19 @@ class Emitter:
     def load(self, kind: Kind, address: Word) -> Value:
         return assemble(kind, self.code.load_all(address, len(kind.paths)))
 
+    def take_in_hand(self, value: Value) -> Value:
+        if value.kind.has(*kinds.CONTAINERS):
+            self.in_hand.append(value)
+            self.at_hand += (value,)
+        return value
+
+    def put_down(self, count: int) -> None:
+        """Lets go of all in hand but the first of them."""
+        del self.in_hand[count:]
+        self.at_hand = tuple(value for value in self.at_hand if value in self.in_hand)
+
     def heap(self, is_lasting: bool = False) -> Word:
+        self.takings.append(None)
         return self.context + 8 * (memory.LASTING if is_lasting else memory.SCRATCH)
 
     def address(self, thing: Any) -> Word:
@@ -198,6 +242,7 @@ class Emitter:
 
     def keep(self, value: Value) -> Value:
         """The same value, with its text where it outlives the batch."""
+        kinds.refuse_view(value.kind)
         self.kept.append(value.kind)
         if value.constant is not MISSING or not value.kind.has(*kinds.TEXTS):
             return value
@@ -220,7 +265,7 @@ class Emitter:
         return suppress(Unreachable)
 
     def jump(self, label: Label, value: Value = NOTHING) -> None:
-        label.jumps.append((self.code.block, self.variables, value))
+        label.jumps.append((self.code.block, self.variables, value, self.at_hand))
         self.code.jump(label.name)
 
     def leave(self, label: Label, value: Value = NOTHING) -> NoReturn:
@@ -232,7 +277,7 @@ class Emitter:
             self.jump(yes if condition.known else no)
             return
         for label in (yes, no):
-            label.jumps.append((self.code.block, self.variables, NOTHING))
+            label.jumps.append((self.code.block, self.variables, NOTHING, self.at_hand))
         self.code.branch(condition, yes.name, no.name, is_likely)
 
     def require(self, condition: Word, otherwise: Label, is_likely: bool = False) -> None:
@@ -244,7 +289,8 @@ class Emitter:
         if not label.jumps:
             raise Unreachable
         self.code.start(label.name)
-        blocks, states, values = zip(*label.jumps, strict=True)
+        blocks, states, values, hands = zip(*label.jumps, strict=True)
+        self.at_hand = tuple(value for value in hands[0] if all(value in hand for hand in hands))
         self.variables = states[0]
         if any(state is not states[0] for state in states):
             live = {frame.key for frame in self.frames}
@@ -328,13 +374,15 @@ class Emitter:
         return (*self.frames[-1].key, self.frames[-1].node) if self.frames else ()
 
     @contextmanager
-    def loop(self, purpose: str = "") -> Iterator[Label]:
+    def loop(self, purpose: str = "", using: Sequence[Value] | None = None) -> Iterator[Label]:
         """Repeats what is written inside, which must jump out. Gives the label of the next round.
 
         Which variables it changes, and to what kinds, is known only at its end. The next pass makes use of that.
+        One that the user may have made long has `using`: the values besides the variables that its rounds go by.
         """
         code, before, entry = self.code, self.variables, self.code.block
         carried = self.knowledge.loops[self.port, purpose, self.site()]
+        end_round = None if using is None else self._begin_long_loop(using)
         code.jump(head := code.label())
         code.start(head)
         phis = []
@@ -351,6 +399,8 @@ class Emitter:
             self.jump(again)
         with self.maybe():
             self.arrive(again)
+            if end_round:
+                end_round()
             live = {frame.key for frame in self.frames}
             for name, value in self.variables.items():
                 if name[0] in live and not _is_same(value, at_head.get(name, UNBOUND)):
@@ -360,7 +410,56 @@ class Emitter:
                     code.lines[line] += f", [{word}, %{code.block}]"
             code.jump(head)
 
+    def _begin_long_loop(self, using: Sequence[Value]) -> Callable[[], None]:
+        """Gives what writes the end of a round, where signals are handled and garbage is collected."""
+        code, context, before, first_taking = self.code, self.context, self.variables, len(self.takings)
+        known = (*using, *before.values(), *self.at_hand)
+        roots = [value for value in dict.fromkeys(known) if value.kind.has(*kinds.CONTAINERS)]
+        unseen = [value.kind for value in (*self.in_hand, *self.bound_containers) if value not in roots]
+        first_number = self.integer(code.load(context + 8 * memory.NUMBER))
+
+        def next_due() -> Word:
+            return code.load(context + 8 * memory.TAKEN) + code.load(context + 8 * memory.ALLOWANCE)
+
+        due = code.cell(next_due())
+
+        def collect() -> None:
+            own = {
+                name: value
+                for name, value in self.variables.items()
+                if value is not before.get(name) and value.constant is MISSING and value.kind.has(*collector.POINTING)
+            }
+            moved = self.collect([first_number, *own.values(), *roots])[1:]
+            self.variables = self.variables | dict(zip(own, moved, strict=False))
+            due.set(next_due())
+
+        def look_for_signals() -> None:
+            self._rounds_left.set(_ROUNDS_BETWEEN_SIGNALS)
+            self.ask("look_for_signals", [])
+
+        def end_round() -> None:
+            takings = self.takings[first_taking:]
+            filled = {contents.root() for contents in takings if contents}
+            # The collector would miss what is put in a container that only the code around the loop still holds.
+            if takings and filled.isdisjoint(kinds.contents_within(unseen)):
+                self.choose(code.load(context + 8 * memory.TAKEN) < due.get(), lambda: None, collect, is_likely=True)
+            self._rounds_left.set(left := self._rounds_left.get() - 1)
+            self.choose(left.ne(0), lambda: None, look_for_signals, is_likely=True)
+
+        return end_round
+
+    def collect(self, values: list[Value]) -> list[Value]:
+        """Has the garbage collected, and gives these values at their new addresses."""
+        raise NotImplementedError
+
     # Calls back into Python.
+
+    def trace(self) -> list[tuple[FunctionType, Any]]:
+        return [(frame.function, frame.node) for frame in self.frames]
+
+    def show(self, kind: Kind) -> None:
+        kinds.refuse_view(kind)
+        self.shown.append((kind, self.trace()))
 
     def ask(self, function: Callable[..., Any] | str, values: Sequence[Value], result: Kind | None = None) -> Value:
         """Has Python do this. It takes microseconds, so it is for errors and rare cases."""
@@ -368,13 +467,23 @@ class Emitter:
             return UNKNOWN
         if any(value.kind.has("lazy") for value in values):
             raise Refusal("this can only be looped over; write a loop, or put it in list()")
-        code, trace = self.code, [(frame.function, frame.node) for frame in self.frames]
-        self.operations.append(Operation(function, [value.kind for value in values], result, trace))
-        words = [word for value in values for word in flatten(value, value.kind, code)]
-        buffer = code.buffer(words, len(result.paths) if result else 0)
-        callback = code.load(self.context + 8 * memory.CALLBACK)
-        self.require(code.call_address(callback, "www", len(self.operations) - 1, buffer), self.handler, True)
+        for value in values:
+            if result is not kinds.UNBOUND and function is not operator.is_:
+                self.show(value.kind)
+        if result and result.has(*collector.POINTING):
+            self.takings.append(None)
+        buffer = self.call_back(function, values, result)
         return self.load(result, buffer) if result else NOTHING
+
+    def call_back(self, function: Callable[..., Any] | str, values: Sequence[Value], result: Kind | None) -> Word:
+        """Python gets the operation's number and then the values' words, whose address this gives."""
+        code = self.code
+        self.operations.append(Operation(function, [value.kind for value in values], result, self.trace()))
+        words = [word for value in values for word in flatten(value, value.kind, code)]
+        buffer = code.buffer([len(self.operations) - 1, *words], 1 + len(result.paths) if result else 0)
+        callback = code.load(self.context + 8 * memory.CALLBACK)
+        self.require(code.call_address(callback, "ww", buffer), self.handler, True)
+        return buffer + 8
 
     def fail(self, function: Callable[..., Any], values: Sequence[Value] = ()) -> NoReturn:
         """Has Python do this, which raises."""
@@ -441,6 +550,8 @@ class Emitter:
                 self.fail(function, values)
             except Exception:
                 pass
+        for value in values:
+            kinds.refuse_view(value.kind)
         families = {value.family for value in values}
         remedy = "do it in a plain filter before or after this one"
         if "array" in families:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -22,6 +23,8 @@ Encoded = tuple[Kind, Columns]
 #: A field whose dicts have more sets of keys than this can only be passed on.
 _MOST_NESTED_SHAPES = 8
 _DEEPEST = 6
+#: Each member of an enumeration up to this size is a kind of its own, so comparing it takes no call of Python.
+_MOST_MEMBERS = 16
 
 
 class _Missing:
@@ -54,12 +57,23 @@ class Encoder:
         #: The kind and the header of each container, by id, so that one object stays one.
         self._containers: dict[int, tuple[Kind, int]] = {}
         self._unfilled: list[Callable[[], None]] = []
+        #: The reference of each dict of an attribute that was taken for a row, by id, and the ids that must not be.
+        self._rows: dict[int, int] = {}
+        self.never_rows: set[int] = set()
         self._depth = 0
 
     def fill_containers(self) -> None:
         """Called last, once the kinds of all their items are known."""
-        for fill in self._unfilled:
-            fill()
+        while self._unfilled:  # Each refers to this encoder, and that cycle would keep all its memory.
+            self._unfilled.pop()()
+
+    def rows_that_are_tables(self) -> set[int]:
+        """The ids of dicts that were encoded in both ways. The row would miss a change to the table."""
+        return self._rows.keys() & self._containers.keys()
+
+    def changed_containers(self) -> set[int]:
+        changed = {kind for kind in {kind for kind, _ in self._containers.values()} if "changed" in kind.contents.marks}
+        return {key for key, (kind, _) in self._containers.items() if kind in changed}
 
     # Python values.
 
@@ -98,6 +112,8 @@ class Encoder:
             return self._integers(values)
         if kind := kinds.kind_of_scalar(first):
             return _scalars(kind, _words(np.array(values)))
+        if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
+            return self._grouped(values, id, lambda alike: _scalars(kinds.static(alike[0])))
         if self._depth > _DEEPEST:
             return self._objects(values, cls)
         if is_plain_tuple(cls):
@@ -105,7 +121,8 @@ class Encoder:
         if cls is dict and (self.dicts_are_rows or (known and known.has("row"))):
             if self.dicts_are_rows and self._depth > 1 and len(set(map(tuple, values))) > _MOST_NESTED_SHAPES:
                 return self._objects(values, cls)
-            return self._grouped(values, tuple, lambda alike: self._dicts(alike, known))
+            shape: Any = (lambda it: (*it, id(it) in self.never_rows)) if self.never_rows else tuple
+            return self._grouped(values, shape, lambda alike: self._dicts(alike, known))
         if cls is defaultdict:
             return self._grouped(values, lambda it: it.default_factory, lambda alike: self._held(alike, known))
         if issubclass(cls, np.ndarray):
@@ -144,9 +161,14 @@ class Encoder:
 
     def _dicts(self, values: Sequence[Any], known: Kind | None) -> Encoded:
         blank = kinds.row_of(values[0], [kinds.NONE] * len(values[0]))
-        if all(type(name) is str for name in values[0]) and (self.dicts_are_rows or _alternative(known, blank)):
-            return self._fields(blank, values, blank.detail, known)
-        return self._held(values, known)
+        may_be_row = self.dicts_are_rows or (_alternative(known, blank) and id(values[0]) not in self.never_rows)
+        if not may_be_row or not all(type(name) is str for name in values[0]):
+            return self._held(values, known)
+        kind, columns = self._fields(blank, values, blank.detail, known)
+        if not self.dicts_are_rows:
+            references = map(self._rows.setdefault, map(id, values), self.memory.refer_to(values).tolist())
+            columns[kind.own_paths[0]] = np.fromiter(references, np.int64, len(values))
+        return kind, columns
 
     def _fields(self, blank: Kind, values: Sequence[Any], keys: Sequence[Any], known: Kind | None) -> Encoded:
         fields = zip(keys, _known_items(known, blank), strict=True)
@@ -155,7 +177,7 @@ class Encoder:
     def _arrays(self, values: Sequence[np.ndarray]) -> Encoded:
         first = values[0]
         if not is_plain_array(first):
-            return self._objects(values, np.ndarray)
+            return self._objects(values, type(first))
         words = np.array([(address_of(array), *array.shape, *array.strides) for array in values], np.int64)
         kind = kinds.array_of(first.dtype, first.ndim, first.flags.writeable)
         return _scalars(kind, self.memory.refer_to(values), *words.T)
@@ -199,7 +221,10 @@ class Encoder:
             contents = kind.contents
             words: list[Any] = [] if kind.family == "list" else [1]
             for laid_out, part in zip(contents.layout, parts, strict=True):
-                words += [part[1].get(path, 0) if part else 0 for path in laid_out.paths]
+                for path in laid_out.paths:
+                    is_new_row = self.dicts_are_rows and path[-1] == kinds.IDENTITY
+                    column = part[1].get(path, 0) if part else 0
+                    words.append(self.memory.new_identities(int(counts.sum())) if is_new_row else column)
             entries = np.empty((int(counts.sum()), len(words)), np.int64)
             for number, column in enumerate(words):
                 entries[:, number] = column

@@ -23,7 +23,6 @@ from hws.filters.compiling.translation.emitter import (
     Label,
     Unreachable,
     Value,
-    row_value,
     tuple_value,
 )
 from hws.filters.compiling.translation.kinds import Kind, Refusal
@@ -85,13 +84,13 @@ class Expressions(Emitter):
         try:
             yield
         except Refusal as refusal:
-            refusal.trace = refusal.trace or [(frame.function, frame.node) for frame in self.frames]
+            refusal.trace = refusal.trace or self.trace()
             raise
         except Unreachable:
             raise
         except Exception as error:  # A gap in the translator. The user can still get round it, given the line.
             gap = Refusal("hws does not know how; write it in simpler steps, and please report this")
-            gap.trace = [(frame.function, frame.node) for frame in self.frames]
+            gap.trace = self.trace()
             raise gap from error
         finally:
             frame.node = outer
@@ -142,16 +141,21 @@ class Expressions(Emitter):
     def _attribute(self, owner: Value, name: str) -> Value:
         if owner.family == "static":
             holder = owner.constant
+            if name == "__dict__":
+                raise Refusal("`__dict__` does not compile; name each attribute, or use getattr()")
             in_class = None if isinstance(holder, type | ModuleType) else getattr(type(holder), name, None)
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})
             fail = raise_error(AttributeError, f"{type(holder).__name__!r} object has no attribute {name!r}")
             return self.bound(self.read_place(holder, name), fail)
+        if owner.kind is kinds.CLASS and name in ("__name__", "__qualname__", "__module__"):
+            return self.ask(operator.attrgetter(name), [owner], kinds.STR)
         if owner.family == "tuple" and name in getattr(owner.kind.detail, "_fields", ()):
             return owner.items[owner.kind.detail._fields.index(name)]
         if owner.family == "array" and (found := arrays.attribute(self, owner, name)):
             return found
-        if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(calls.class_of(owner.kind), name):
+        if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(kinds.class_of(owner.kind), name):
+            self.bound_containers.append(owner)
             return local_function(lambda arguments, keywords: self.call_method(owner, name, arguments, keywords))
         return self.unsupported(operator.attrgetter(name), [owner], f"the attribute {name}")
 
@@ -210,8 +214,26 @@ class Expressions(Emitter):
 
     def peek(self, node: ast.expr) -> Value:
         """For a use that keeps no reference to the value."""
+        in_hand = len(self.in_hand)
         with self.at(node):
-            return self._value(node)
+            value = self._value(node)
+        if not value.kind.has("lazy"):
+            self.put_down(in_hand)
+        return self.take_in_hand(value)
+
+    def as_now(self, node: ast.expr, value: Value) -> Value:
+        """A value that was peeked at earlier in the statement. What came in between may have changed a record."""
+        if not (isinstance(node, ast.Name) and value.kind.has("row") and self.key_of(node.id) in self.variables):
+            return value
+        if self.variables[self.key_of(node.id)].words is value.words:
+            return value
+        if any(isinstance(it, ast.NamedExpr) and it.target.id == node.id for it in ast.walk(self.frame.node)):
+            raise Refusal(f"{node.id} is both used and assigned here; make it two statements")
+        return self.peek(node)
+
+    def pair(self, first: ast.expr, second: ast.expr) -> tuple[Value, Value]:
+        left, right = self.peek(first), self.peek(second)
+        return self.as_now(first, left), right
 
     def _value(self, node: ast.expr) -> Value:
         match node:
@@ -222,11 +244,11 @@ class Expressions(Emitter):
             case ast.Attribute(owner, name):
                 return self.attribute(self.peek(owner), self.mangled(name))
             case ast.Subscript(whole, index):
-                return operators.get_item(self, self.peek(whole), self.evaluate(index))
+                return operators.get_item(self, *self.pair(whole, index))
             case ast.Slice(lower, upper, step):
                 return tuple_value([self.evaluate(it) if it else NOTHING for it in (lower, upper, step)], arrays.Slice)
             case ast.BinOp(left, binary, right):
-                return operators.binary(self, BINARY[type(binary)], self.peek(left), self.peek(right))
+                return operators.binary(self, BINARY[type(binary)], *self.pair(left, right))
             case ast.UnaryOp(ast.Not(), operand):
                 return self.boolean(comparing.truth(self, self.peek(operand)).eq(0))
             case ast.UnaryOp(unary, operand):
@@ -234,7 +256,7 @@ class Expressions(Emitter):
             case ast.BoolOp(joint, operands):
                 return self._either(isinstance(joint, ast.And), operands)
             case ast.Compare(left, comparisons, rights):
-                return self._compare(self.peek(left), comparisons, rights)
+                return self._compare(left, self.peek(left), comparisons, rights)
             case ast.IfExp(condition, if_true, if_false):
                 self.test(condition, yes := self.label(), no := self.label())
                 return self.meet((yes, lambda: self.evaluate(if_true)), (no, lambda: self.evaluate(if_false)))
@@ -258,8 +280,13 @@ class Expressions(Emitter):
                 return self._formatted(self.peek(inner), conversion, specification)
             case ast.GeneratorExp(_, [_]):
                 return self._generator(node)
-            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
-                return self._comprehension(node)
+            case ast.GeneratorExp():
+                raise Refusal(
+                    "a generator with several `for` compiles only inside sum(), any(), join() and their like; "
+                    "write it as loops, or as a list"
+                )
+            case ast.ListComp() | ast.SetComp() | ast.DictComp():
+                return self.comprehension(node)
             case ast.Lambda():
                 return self.nested_function(sources.as_definition(node))
         raise Refusal(f"`{ast.unparse(node)}` does not compile; use a plain loop, and send or append each result")
@@ -293,21 +320,23 @@ class Expressions(Emitter):
             self.jump(stop, self._either(is_and, operands[1:]))
         return self.arrive(stop)
 
-    def _compare(self, left: Value, comparisons: Sequence[ast.cmpop], rights: Sequence[ast.expr]) -> Value:
+    def _compare(self, first: ast.expr, left: Value, comparisons: list[ast.cmpop], rights: list[ast.expr]) -> Value:
         comparison, node = comparisons[0], rights[0]
-        if isinstance(comparison, ast.In | ast.NotIn):
-            is_literal = isinstance(node, ast.List | ast.Set) and len(rights) == 1
-            right = tuple_value(self.spread(node.elts)) if is_literal else self.peek(node)  # type: ignore[attr-defined]
+        is_in = isinstance(comparison, ast.In | ast.NotIn)
+        is_literal = is_in and isinstance(node, ast.List | ast.Set) and len(rights) == 1
+        right = tuple_value(self.spread(node.elts)) if is_literal else self.peek(node)  # type: ignore[attr-defined]
+        left = self.as_now(first, left)
+        if is_in:
             result = operators.contains(self, right, left)
         elif isinstance(comparison, ast.Is | ast.IsNot):
-            result = comparing.is_identical(self, left, right := self.peek(node))
+            result = comparing.is_identical(self, left, right)
         else:
-            result = comparing.compare(self, _COMPARISONS[type(comparison)], left, right := self.peek(node))
+            result = comparing.compare(self, _COMPARISONS[type(comparison)], left, right)
         if isinstance(comparison, ast.NotIn | ast.IsNot):
             result = self.boolean(comparing.truth(self, result).eq(0))
         if len(rights) == 1:
             return result
-        rest = functools.partial(self._compare, right, comparisons[1:], rights[1:])
+        rest = functools.partial(self._compare, node, right, comparisons[1:], rights[1:])
         return self.choose(comparing.truth(self, result), rest, lambda: result)
 
     def _formatted(self, value: Value, conversion: int, specification: ast.expr | None) -> Value:
@@ -360,7 +389,7 @@ class Expressions(Emitter):
                     fields |= operators.fields_of(row)
                 else:
                     self.unsupported(lambda it: {**it}, [row], "`**`")
-            return row_value(fields)
+            return self.row(fields)
 
         return self.each([item for key, item in parts if key is None], build)
 
@@ -403,6 +432,9 @@ class Expressions(Emitter):
         # It may outlive the call that makes it, as in `map`, and then takes that call's variables along.
         taken = {key: value for key, value in self.variables.items() if key[0] == home.key}
 
+        for value in taken.values():
+            self.take_in_hand(value)
+
         def begin() -> Step:
             step = operators.steps(self, source)
 
@@ -410,7 +442,7 @@ class Expressions(Emitter):
                 found = self.label()
                 if all(frame.key != home.key for frame in self.frames):
                     self.variables = taken | self.variables
-                with self.within(scope), self.at(node), self.loop("filter") as again:
+                with self.within(scope), self.at(node), self.loop("filter", [] if clause.ifs else None) as again:
                     self.assign(clause.target, step(done))
                     for condition in clause.ifs:
                         self.require_true(condition, again)
@@ -421,11 +453,18 @@ class Expressions(Emitter):
 
         return operators.lazy(begin)
 
-    def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp) -> Value:
+    def comprehension(
+        self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, until: bool | None = None
+    ) -> Value:
+        """With `until`, it ends at the first item of that truth, and has only that."""
         if isinstance(node, ast.DictComp) and (row := self._unrolled(node)):
             return row
         made = containers.new(self, {ast.SetComp: set, ast.DictComp: dict}.get(type(node), list))
-        is_unknown = False
+        is_unknown, end = False, self.label()
+
+        def end_early() -> None:
+            List(self, made).append(self.constant(until))
+            self.leave(end)
 
         def add() -> None:
             nonlocal is_unknown
@@ -434,6 +473,8 @@ class Expressions(Emitter):
             ]
             if any(part.kind is kinds.UNKNOWN for part in parts):
                 is_unknown = True
+            elif until is not None:
+                self.choose(comparing.truth(self, parts[0]).eq(until), end_early)
             elif made.family == "list":
                 List(self, made).append(*parts)
             else:
@@ -441,7 +482,7 @@ class Expressions(Emitter):
 
         def run(clauses: Sequence[ast.comprehension], source: Value) -> None:
             done, step = self.label(), operators.steps(self, source)
-            with self.loop(f"clause {len(clauses)}") as again:
+            with self.loop(f"clause {len(clauses)}", [made, source]) as again:
                 self.assign(clauses[0].target, step(done))
                 for condition in clauses[0].ifs:
                     self.require_true(condition, again)
@@ -450,7 +491,10 @@ class Expressions(Emitter):
 
         first = self.iterable(node.generators[0].iter)
         with self.within(self.scope_for(node, (name for it in node.generators for name in assigned_names(it.target)))):
-            run(node.generators, first)
+            with self.maybe():
+                run(node.generators, first)
+                self.jump(end)
+            self.arrive(end)
         return UNKNOWN if is_unknown else made
 
     def _unrolled(self, node: ast.DictComp) -> Value | None:
@@ -476,7 +520,7 @@ class Expressions(Emitter):
                     continue
                 pairs.append((self.evaluate(node.key), self.evaluate(node.value)))
         if all(type(key.constant) is str for key, _ in pairs):
-            return row_value({key.constant: value for key, value in pairs})
+            return self.row({key.constant: value for key, value in pairs})
         return self._table(dict, pairs)
 
     def nested_function(self, definition: ast.FunctionDef) -> Value:

@@ -6,6 +6,7 @@ attribute that starts as an int and becomes a float, need no conversion, and kee
 
 from __future__ import annotations
 
+import enum
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +23,10 @@ SMALLEST, LARGEST = -(2**63), 2**63 - 1
 
 #: Text is an address, a size in bytes of UTF-8, and 1 if it is known to be ASCII. A list, a dict or a set is the
 #: address of its header. An object, or a row of a structured array, has a reference into `Memory.sources`.
-_WIDTHS = {"str": 3, "bytes": 3, "none": 0, "tuple": 0, "row": 0, "static": 0, "lazy": 0, "unknown": 0, "unbound": 0}
+#: A row, which is a dict of known keys, has its items and a word that tells it from an equal dict: a reference if it
+#: came from an attribute, and otherwise a negative serial number. Its path ends in `IDENTITY`.
+IDENTITY = "identity"
+_WIDTHS = {"str": 3, "bytes": 3, "none": 0, "tuple": 0, "static": 0, "lazy": 0, "unknown": 0, "unbound": 0}
 _MOST_ALTERNATIVES = 64
 _DEEPEST = 12
 
@@ -58,7 +62,11 @@ class Kind:
         if self.family == "union":
             return (TAG, *(path for item in self.items for path in item.paths))
         inner = [(self.tag, number, *path) for number, item in enumerate(self.items) for path in item.paths]
-        return (*((self.tag, number) for number in range(self.width)), *inner)
+        return (*self.own_paths, *inner)
+
+    @cached_property
+    def own_paths(self) -> tuple[Path, ...]:
+        return ((self.tag, IDENTITY),) if self.family == "row" else tuple((self.tag, it) for it in range(self.width))
 
     @cached_property
     def depth(self) -> int:
@@ -91,10 +99,24 @@ UNBOUND = Kind("unbound", "unbound")
 UNKNOWN = Kind("unknown", "unknown")
 
 PLAIN: dict[type, Kind] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR, bytes: BYTES}
-NUMPY = {np.dtype(code): Kind("numpy", f"numpy.{np.dtype(code)}", (), np.dtype(code)) for code in "?bhiqBHIQfd"}
+_DTYPES = map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
+NUMPY = {dtype: Kind("numpy", f"numpy.{dtype}", (), dtype) for dtype in _DTYPES}
 NUMBERS = ("bool", "int", "float", "numpy")
 TEXTS = ("str", "bytes")
 CONTAINERS = ("list", "dict", "set")
+
+
+class View(tuple):  # type: ignore[type-arg]
+    """The class of a tuple that stands for a row's `keys()`, `values()` or `items()`."""
+
+    _make = classmethod(lambda cls, items: cls(items))
+
+
+def refuse_view(kind: Kind) -> None:
+    if kind.detail is View:
+        raise Refusal("a record's keys(), values() and items() can only be looped over; put it in list() or set()")
+    for item in kind.items:
+        refuse_view(item)
 
 
 def tuple_of(items: Iterable[Kind], cls: type = tuple) -> Kind:
@@ -117,9 +139,14 @@ def object_of(cls: type) -> Kind:
     return Kind("object", f"{cls.__name__}:object of {cls.__module__}", (), cls)
 
 
+#: Of a caught exception, and of its class. Only Python can tell more about them.
+ERROR, CLASS = object_of(BaseException), object_of(type)
+
+
 def static(value: Any) -> Kind:
     """One certain object, such as a module or a function."""
     name = getattr(value, "__qualname__", value if isinstance(value, int) else "")
+    name = value.name if isinstance(value, enum.Enum) and value.name else name
     return Kind("static", f"{type(value).__name__}:static {name}", (), value)
 
 
@@ -232,14 +259,20 @@ class Contents:
 
 def contents_within(kinds: Iterable[Kind | None]) -> Iterator[Contents]:
     """Of all the containers that values of these kinds can lead to."""
+    return (kind.contents for kind in kinds_within(kinds) if kind.family in CONTAINERS)
+
+
+def kinds_within(kinds: Iterable[Kind | None]) -> Iterator[Kind]:
     waiting, seen = list(kinds), set()
     while waiting:
         if (kind := waiting.pop()) is None:
             continue
         waiting += kind.items
-        if kind.family in CONTAINERS and kind.contents not in seen:
+        if kind.family not in CONTAINERS:
+            yield kind
+        elif kind.contents not in seen:
             seen.add(kind.contents)
-            yield kind.contents
+            yield kind
             waiting += [kind.contents.keys.kind, kind.contents.items.kind]
 
 
@@ -251,7 +284,7 @@ def sample(kind: Kind) -> Any:
         return np.ones((1,) * kind.detail[1], kind.detail[0])
     if kind.family in CONTAINERS:
         return kind.contents.cls()
-    if kind.family == "tuple":
+    if kind.family == "tuple" and kind.detail is not View:
         return tuple.__new__(kind.detail, map(sample, kind.items))
     if kind.family == "union":
         return sample(next(item for item in kind.items if item is not NONE))
@@ -262,6 +295,18 @@ def kind_of_scalar(value: Any) -> Kind | None:
     if isinstance(value, np.generic):
         return NUMPY.get(value.dtype)
     return None if type(value) is int and not SMALLEST <= value <= LARGEST else PLAIN.get(type(value))
+
+
+def class_of(kind: Kind) -> type:
+    """Of a caught exception it is only `BaseException`."""
+    if kind.family in ("object", "tuple"):
+        refuse_view(kind)
+        return kind.detail
+    if kind.family == "lazy":
+        raise Refusal("the class of a range, a generator or an inner function is not known here; put it in list()")
+    if kind.family in ("static", "void"):
+        return np.void if kind.family == "void" else type(kind.detail)
+    return type(sample(kind))
 
 
 def is_float(kind: Kind) -> bool:

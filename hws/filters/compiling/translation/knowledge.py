@@ -22,7 +22,7 @@ class Place(Growing):
         self.holder = holder
         self.name = name
         self.is_assigned = False
-        #: Holds the value that is compiled into the code, if any is.
+        #: The value that is compiled into the code, if any is, and its keys, which `**` compiles in.
         self.pinned: list[Any] = []
 
     def get(self) -> Any:
@@ -33,11 +33,13 @@ class Place(Growing):
         return MISSING
 
     def pin(self) -> Any:
-        self.pinned = [self.get()]
-        return self.pinned[0]
+        self.pinned = [value := self.get(), _keys_of(value)]
+        return value
 
     def is_outdated(self) -> bool:
-        return bool(self.pinned) and not self.is_assigned and not kinds.is_same(self.pinned[0], self.get())
+        if not self.pinned or self.is_assigned:
+            return False
+        return not kinds.is_same(self.pinned[0], value := self.get()) or self.pinned[1] != _keys_of(value)
 
     @property
     def is_shared(self) -> bool:
@@ -55,6 +57,10 @@ class Place(Growing):
         if is_plain_tuple(type(value)) or (kinds.kind_of_scalar(value) and type(value) not in (bool, type(None))):
             return self.is_shared and _is_immutable(value)
         return True
+
+
+def _keys_of(value: Any) -> list[Any]:
+    return list(value) if type(value) is dict else []
 
 
 def _is_immutable(value: Any) -> bool:
@@ -76,6 +82,20 @@ class Knowledge:
 
     def place(self, holder: Any, name: str) -> Place:
         return self.places.setdefault((id(holder), name), Place(holder, name))
+
+    def place_to_read(self, holder: Any, name: str) -> Place:
+        """An attribute that the holder takes from a class is the class's place, if compiled code assigns to that."""
+        own = self.place(holder, name)
+        if isinstance(holder, dict) or name in getattr(holder, "__dict__", ()):
+            return own
+        for cls in holder.__mro__[1:] if isinstance(holder, type) else type(holder).__mro__:
+            if (found := self.places.get((id(cls), name))) and found.is_assigned:
+                if own.is_assigned:
+                    raise kinds.Refusal(f"{name} is assigned both here and in {cls.__name__}; give each its own name")
+                return found
+            if name in vars(cls):
+                break
+        return own
 
     def state(self) -> list[Place]:
         return [place for place in self.places.values() if place.kind]

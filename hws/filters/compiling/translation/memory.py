@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import gc
+import itertools
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,67 +19,142 @@ from hws.filters.compiling.translation.machine import callable_routine
 # The first words of the context, which is the block that every call of compiled code gets.
 POSITION = 0  # The record at which the code returned.
 PAUSE = 1  # Not 0 if the code is to return after this record.
-SCRATCH = 2  # The heap of what lives until the records sent so far have left.
+IDENTITY = 2  # The serial number of the latest row, which counts down.
+NUMBER = 3  # That of the next thing that `Memory` holds.
+TAKEN = 4  # The bytes that have been taken so far, freed or not.
+ALLOWANCE = 5  # The bytes that a loop may take before it has its garbage collected.
+SCRATCH = 6  # The heap of what lives until the records sent so far have left.
 LASTING = SCRATCH + routines.HEAP_WORDS  # The heap of what attributes lead to.
 CALLBACK = SCRATCH + routines.GROW // 8
 FIXED_WORDS = LASTING + routines.HEAP_WORDS
 
 _BLOCK_BYTES = 4 << 20
+#: Garbage is collected when there may be this much of it, and as much as there is live data.
+SLACK_BYTES = 32 << 20
 #: A reference to a Python object is the number of its source, and then its place there in this many bits.
 ROW_BITS = 32
+#: What a small thing is counted as: about an exception with its traceback.
+_OVERHEAD_BYTES = 1500
+_SAMPLES, _MOST_SAMPLED_PARTS = 8, 1000
 
 
 class Memory:
-    """Nothing in the lasting heap is freed. When it has grown too far, the state moves to a new `Memory`."""
+    """All that it holds is numbered in order, so a loop can tell what is newer than itself.
+
+    What a batch brings is passing: it is let go after the batch, unless an attribute may lead to it. All else stays
+    until `collector` moves what is live elsewhere.
+    """
 
     def __init__(self, context_words: int, callback: int) -> None:
         self.context = np.zeros(context_words, np.int64)
+        self.context[[NUMBER, ALLOWANCE]] = 1, SLACK_BYTES
         self.address = address_of(self.context)
-        #: Lists and Arrow arrays, whose items words refer to. The first is empty, so that 0 refers to nothing.
-        self.sources: list[Any] = [()]
-        #: Whatever else words point into.
-        self.kept: list[Any] = []
-        self.lasting_bytes = 0
-        self._blocks: dict[int, list[np.ndarray]] = {SCRATCH: [], LASTING: []}
-        for heap in self._blocks:
+        #: Lists and Arrow arrays, whose items words refer to. None has the number 0, so that 0 refers to nothing.
+        self.sources: dict[int, Any] = {}
+        #: All that words point into: the blocks of the heaps, and the columns and containers that came from Python.
+        self.arrays: dict[int, np.ndarray] = {}
+        self.passing: list[int] = []
+        #: All that is neither passing nor scratch, and how much of it was live when that was last known.
+        self.lasting_bytes = self.live_bytes = 0
+        self._scratch_blocks: list[int] = []
+        self._block_in_use = {SCRATCH: 0, LASTING: 0}
+        self._next_pause = 2 * _BLOCK_BYTES
+        for heap in (SCRATCH, LASTING):
             self.context[heap + routines.GROW // 8] = callback
+
+    def _add(self, table: dict[int, Any], thing: Any, size: int) -> int:
+        number = int(self.context[NUMBER])
+        table[number], self.context[NUMBER] = thing, number + 1
+        self.context[TAKEN] += size
+        self.context[PAUSE] |= self.context[TAKEN] > self._next_pause
+        return number
+
+    # The heaps.
 
     def grow(self, heap_address: int) -> None:
         """A heap that is full has put the size that it needs in place of its end."""
         heap = (heap_address - self.address) // 8
-        blocks, needed = self._blocks[heap], int(self.context[heap + routines.END // 8])
-        self.context[PAUSE] |= bool(blocks)
-        blocks.append(np.empty(max(needed + needed // 2, _BLOCK_BYTES), np.uint8))
-        self.lasting_bytes += max(needed, _BLOCK_BYTES) * (heap == LASTING)
-        self._use(heap, blocks[-1])
+        needed = int(self.context[heap + routines.END // 8])
+        block = np.empty(max(needed + needed // 2, _BLOCK_BYTES), np.uint8)
+        self._use(heap, number := self._add(self.arrays, block, size := max(needed, _BLOCK_BYTES)))
+        if heap == SCRATCH:
+            self._scratch_blocks.append(number)
+        else:
+            self.lasting_bytes += size
 
-    def clear_scratch(self) -> None:
-        if blocks := self._blocks[SCRATCH]:
-            del blocks[1:]
-            self._use(SCRATCH, blocks[0])
-
-    def _use(self, heap: int, block: np.ndarray) -> None:
+    def _use(self, heap: int, number: int) -> None:
+        block, self._block_in_use[heap] = self.arrays[number], number
         # The gap keeps a text that ends just before the block from being taken for one that can grow in it.
         self.context[heap : heap + 2] = address_of(block) + 8, address_of(block) + len(block)
 
+    def clear_scratch(self) -> None:
+        if self._scratch_blocks:
+            self.free(self._scratch_blocks[1:])
+            self._use(SCRATCH, self._scratch_blocks[0])
+
+    def resume(self) -> None:
+        """The code is about to run. It pauses once it has taken a little memory."""
+        self.context[PAUSE], self._next_pause = 0, int(self.context[TAKEN]) + _BLOCK_BYTES
+
+    def free(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.sources.pop(number, None)
+            self.arrays.pop(number, None)
+        self._scratch_blocks = [number for number in self._scratch_blocks if number in self.arrays]
+        for heap, number in self._block_in_use.items():
+            if number not in self.arrays:
+                self.context[heap : heap + 2] = 0
+
+    # What comes from Python.
+
     def keep(self, array: np.ndarray) -> int:
-        self.kept.append(array)
+        self.passing.append(self._add(self.arrays, array, array.nbytes + _OVERHEAD_BYTES))
         return address_of(array)
 
     def refer_to(self, source: Sequence[Any]) -> np.ndarray:
-        self.sources.append(source)
-        return np.arange(len(source)) + ((len(self.sources) - 1) << ROW_BITS)
+        self.passing.append(number := self._add(self.sources, source, _OVERHEAD_BYTES))
+        return np.arange(len(source)) + (number << ROW_BITS)
 
-    def mark(self) -> tuple[int, int]:
-        return len(self.sources), len(self.kept)
+    def new_identities(self, count: int) -> np.ndarray:
+        self.context[IDENTITY] -= count
+        return np.arange(count) + self.context[IDENTITY]
 
-    def bytes_since(self, mark: tuple[int, int]) -> int:
-        """About how much has been referred to or kept since then."""
-        sources = sum(getattr(source, "nbytes", 64 * len(source)) for source in self.sources[mark[0] :])
-        return sources + sum(array.nbytes + 200 for array in self.kept[mark[1] :])
+    def settle(self, first: int, *, stays: bool) -> int:
+        """Ends the passing of those from this place in `passing` on. Gives the bytes that stay."""
+        numbers, self.passing[first:] = self.passing[first:], []
+        if not stays:
+            self.free(numbers)
+            return 0
+        held = [table[number] for table in (self.sources, self.arrays) for number in numbers if number in table]
+        size = sum(map(_estimate_bytes, held)) + _OVERHEAD_BYTES * len(held)
+        self.lasting_bytes += size
+        return size
 
-    def forget_since(self, mark: tuple[int, int]) -> None:
-        del self.sources[mark[0] :], self.kept[mark[1] :]
+    def has_much_garbage(self) -> bool:
+        return self.lasting_bytes > 2 * self.live_bytes + SLACK_BYTES
+
+
+def _estimate_bytes(source: Any) -> int:
+    if not isinstance(source, list | tuple):
+        return int(source.nbytes)
+    if not source or type(source[0]) in (list, dict, set, frozenset, Counter, defaultdict):
+        return 64 * len(source)  # Their items are counted where they are laid out.
+    if isinstance(source[0], np.ndarray):
+        return sum(array.nbytes + _OVERHEAD_BYTES for array in source)
+    samples = source[:: len(source) // _SAMPLES + 1]
+    parts = (part for sample in samples for part in itertools.islice(objects_within([sample]), _MOST_SAMPLED_PARTS))
+    sizes = (part.nbytes if isinstance(part, np.ndarray) else sys.getsizeof(part) for part in parts)
+    return sum(sizes) * len(source) // len(samples)
+
+
+def objects_within(roots: Iterable[Any]) -> Iterator[Any]:
+    """These objects, and the data that they lead to."""
+    waiting, seen = list(roots), set()
+    while waiting:
+        if id(found := waiting.pop()) not in seen and not isinstance(found, type | ModuleType | FunctionType):
+            seen.add(id(found))
+            yield found
+            waiting += gc.get_referents(found)
 
 
 def address_of(array: np.ndarray) -> int:
@@ -91,6 +171,11 @@ def gather(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     data = np.empty(int(sizes.sum()), np.uint8)
     callable_routine(routines.gather)(address_of(addresses), address_of(sizes), len(sizes), address_of(data))
     return data
+
+
+def scatter(addresses: np.ndarray, rows: np.ndarray) -> None:
+    addresses, rows = np.ascontiguousarray(addresses), np.ascontiguousarray(rows)
+    callable_routine(routines.scatter)(address_of(addresses), rows[:1].nbytes, len(rows), address_of(rows))
 
 
 def flag_ascii(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:

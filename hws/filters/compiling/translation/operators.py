@@ -11,7 +11,7 @@ from typing import Any
 
 from hws.filters.compiling.translation import arrays, comparing, containers, kinds, numbers, text
 from hws.filters.compiling.translation.containers import List, Table
-from hws.filters.compiling.translation.emitter import UNKNOWN, Emitter, Label, Value, row_value, tuple_value
+from hws.filters.compiling.translation.emitter import UNKNOWN, Emitter, Label, Value, tuple_value
 from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.ir import Word
 from hws.filters.compiling.translation.kinds import Kind, Refusal
@@ -49,7 +49,7 @@ def _binary(emit: Emitter, function: Function, left: Value, right: Value) -> Val
         if left.family == "list":
             return extend(emit, extend(emit, containers.new(emit, list), left), right)
     if function is operator.or_ and families == {"row"}:
-        return row_value(fields_of(left) | fields_of(right))
+        return emit.row(fields_of(left) | fields_of(right))
     if function is operator.or_ and all(isinstance(it.constant, type | UnionType | None) for it in values):
         return emit.constant(left.constant | right.constant)
     if function is operator.mod and left.family in kinds.TEXTS:
@@ -173,9 +173,12 @@ def delete_item(emit: Emitter, whole: Value, index: Value) -> None:
     def one(whole: Value, index: Value) -> None:
         if whole.family == "row":
             raise Refusal(CHANGED_ROW)
-        if whole.family not in ("list", "dict") or arrays.is_slice(index):
-            emit.unsupported(operator.delitem, [whole, index], "deleting an item")
-        containers.wrap(emit, whole).delete_item(index)
+        if whole.family == "list" and arrays.is_slice(index):
+            List(emit, whole).delete_slice(index)
+        elif whole.family in ("list", "dict") and not arrays.is_slice(index):
+            containers.wrap(emit, whole).delete_item(index)
+        else:
+            emit.unsupported(lambda it, at: operator.delitem(it, arrays.as_python_index(at)), [whole, index], "`del`")
 
     emit.each([whole, index], one)
 
@@ -280,16 +283,18 @@ def single(emit: Emitter, value: Value, function: Function, what: str) -> Value:
     return found
 
 
-def run_loop(emit: Emitter, step: Step, body: Callable[[Value], object], purpose: str) -> None:
+def run_loop(
+    emit: Emitter, step: Step, body: Callable[[Value], object], purpose: str, using: Sequence[Value] | None = None
+) -> None:
     done = emit.label()
-    with emit.loop(purpose):
+    with emit.loop(purpose, using):
         body(step(done))
     emit.arrive(done)
 
 
 def collect(emit: Emitter, step: Step) -> Value:
     made = List(emit, containers.new(emit, list))
-    run_loop(emit, step, made.append, "collect")
+    run_loop(emit, step, made.append, "collect", [made.value])
     return UNKNOWN if made.contents.items.kind is kinds.UNKNOWN else made.value
 
 
@@ -297,7 +302,7 @@ def extend(emit: Emitter, target: Value, items: Value) -> Value:
     step = steps(emit, items)
     if items.family == "list":  # It may be the target itself.
         step = counting(emit, comparing.size_of(emit, items), List(emit, items).at)
-    run_loop(emit, step, List(emit, target).append, "extend")
+    run_loop(emit, step, List(emit, target).append, "extend", [target] if items.family == "lazy" else None)
     return target
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,11 @@ from hws.filters.compiling.translation.decoding import Decoder, numbers_of, part
 from hws.filters.compiling.translation.kinds import Kind
 from hws.filters.compiling.translation.machine import callable_routine
 from hws.filters.compiling.translation.memory import ROW_BITS, address_of
+from hws.values import snapshot
 
+# An outbox's header: the count of its records, the count at which the code must ask what to do, and how many of them
+# were sent before the record in hand.
+COUNT, LIMIT, FINISHED = range(3)
 #: A batch has about this many words, so that the work in Python for each is small beside that for its records.
 _USUAL_WORDS = 1 << 19
 #: Records that change their shape more often than this leave one by one, which is then quicker.
@@ -30,38 +35,68 @@ def stride(kind: Kind) -> int:
     return 2 * usual_count(kind) + 8
 
 
-class Outbox:
-    """Its header is the count of its records, and the count at which the code must ask what to do."""
+class Sends:
+    """The way to the filter's ports, past any `send` of its own, which the compiled code has been through.
 
+    A job that goes on after a failure drops what the failed record sent. There, what a record sends waits for its end.
+    """
+
+    def __init__(self, sender: Any) -> None:
+        self.sender = sender
+        self._may_wait = hasattr(sender, "_hws_task") and not sender._hws_task.spec.failures.is_default
+        #: The position of the record whose sends wait.
+        self._position: int | None = None
+        self._waiting: list[tuple[Callable[..., None], Any, str]] = []
+
+    def add(self, method: Callable[..., None], value: Any, /, port: str = "out") -> None:
+        if self._position is None or port not in self.sender._hws_send:
+            method(self.sender, value, port)
+        else:
+            self._waiting.append((method, value if batches.is_table(value) else snapshot(value), port))
+
+    def drop(self, position: int) -> None:
+        if position == self._position:
+            self._waiting.clear()
+
+    def empty(self, boxes: list[Outbox], decoder: Decoder, position: int | None) -> None:
+        """`position` is that of the record in hand, if there is one."""
+        position = position if self._may_wait else None
+        if position != self._position:
+            waiting, self._waiting = self._waiting, []
+            for method, value, port in waiting:
+                method(self.sender, value, port)
+        self._position = position
+        for box in boxes:
+            count, _, finished = box.header.tolist()
+            box.header[:], finished = (0, box.usual, 0), count if position is None else finished
+            for method, value in box.contents(decoder, box.words[:, :finished]):
+                method(self.sender, value, box.port)
+            for method, value in box.contents(decoder, box.words[:, finished:count].copy()):
+                self._waiting.append((method, value, box.port))
+
+
+class Outbox:
     def __init__(self, port: str, kind: Kind) -> None:
         self.port = port
         self.kind = kind
         self.usual = usual_count(kind)
-        self.header = np.array([0, self.usual], np.int64)
-        self.words = np.empty((len(kind.paths), stride(kind)), np.int64)
+        self.header = np.array([0, self.usual, 0], np.int64)
+        self.words = np.zeros((len(kind.paths), stride(kind)), np.int64)
 
     def addresses(self) -> list[int]:
         return [address_of(self.header), address_of(self.words)]
 
-    def send(self, sender: Any, decoder: Decoder) -> None:
-        """Past any `send` of the filter's own, which the compiled code has been through."""
-        count, self.header[:] = int(self.header[0]), (0, self.usual)
-        if not count:
+    def contents(self, decoder: Decoder, words: np.ndarray) -> Iterator[tuple[Callable[..., None], Any]]:
+        """Batches and single records, each with the method that sends it."""
+        if not (count := words.shape[1]):
             return
-        words = self.words[:, :count]
-        changes = np.flatnonzero(_changes_shape(self.kind, words, is_field=False)) + 1
-        if len(changes) > count // _SHORTEST_RUN + 1:
-            self._send_singly(sender, decoder, words)
-            return
-        for start, end in itertools.pairwise([0, *changes.tolist(), count]):
-            if (batch := _batch(decoder, self.kind, words[:, start:end])) is None:
-                self._send_singly(sender, decoder, words[:, start:end])
+        changes = (np.flatnonzero(_changes_shape(self.kind, words, is_field=False)) + 1).tolist()
+        is_ragged = len(changes) > count // _SHORTEST_RUN + 1
+        for start, end in itertools.pairwise([0, count] if is_ragged else [0, *changes, count]):
+            if is_ragged or (batch := _batch(decoder, self.kind, words[:, start:end])) is None:
+                yield from zip(itertools.repeat(Filter.send), decoder.values(self.kind, words[:, start:end]))
             else:
-                Filter.send_batch(sender, batch, self.port)
-
-    def _send_singly(self, sender: Any, decoder: Decoder, words: np.ndarray) -> None:
-        for record in decoder.values(self.kind, words):
-            Filter.send(sender, record, self.port)
+                yield Filter.send_batch, batch
 
 
 def _changes_shape(kind: Kind, words: np.ndarray, *, is_field: bool) -> Any:

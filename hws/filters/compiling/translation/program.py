@@ -44,18 +44,18 @@ class Translator(Statements):
         self.outboxes: dict[str, tuple[Cell, Word, Word]] = {}
         #: Their counts when the record in hand began. What a record that fails has sent is taken back.
         self.counts_before: dict[str, Cell] = {}
+        self.position = self.code.cell(self.code.load(self.context + 8 * memory.POSITION))
+        self.state = [(place, path) for place in self.knowledge.state() for path in place.kind.paths]  # type: ignore[union-attr]
 
     def write(self) -> None:
         code, (context, columns, count, _) = self.code, self.code.parameters
         for port in self.knowledge.outputs:
             header, words = self.address(0), self.address(0)
             self.outboxes[port] = code.cell(code.load(header)), header, words
-        state = [(place, path) for place in self.knowledge.state() for path in place.kind.paths]  # type: ignore[union-attr]
-        for number, key in enumerate(state, memory.FIXED_WORDS):
-            self._cell(*key).set(code.load(context + 8 * number))
+        self._load_state()
         kind = self.knowledge.inputs[self.port].kind or kinds.UNKNOWN
         layout = code.load_all(columns, 2 * len(kind.paths))
-        position, status = code.cell(code.load(context + 8 * memory.POSITION)), code.cell(DONE)
+        position, status = self.position, code.cell(DONE)
         self.counts_before = {port: code.cell(0) for port in self.outboxes}
         end = self.label()
 
@@ -64,7 +64,8 @@ class Translator(Statements):
             for port, cell in self.counts_before.items():
                 cell.set(self.outboxes[port][0].get())
             fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
-            record = assemble(kind, fields)
+            pairs = zip(kind.paths, fields, strict=True)
+            record = assemble(kind, [self.new_identity() if path[-1] == kinds.IDENTITY else it for path, it in pairs])
             self.call_value(self.constant(self.process), [self.constant(self.port), _fresh(record)], {})
             position.set(row + 1)
             self.require(code.load(context + 8 * memory.PAUSE).eq(0), end, is_likely=True)
@@ -76,11 +77,9 @@ class Translator(Statements):
             status.set(FAILED)
             self.jump(end)
         self.arrive(end)
-        for number, key in enumerate(state, memory.FIXED_WORDS):
-            code.store(context + 8 * number, self._cell(*key).get())
-        for cell, header, _ in self.outboxes.values():
-            code.store(header, cell.get())
-        code.store(context + 8 * memory.POSITION, position.get())
+        self._store_state()
+        self._store_counts()
+        code.store(context + 8 * memory.IDENTITY, self.latest_identity.get())
         code.finish([status.get()])
 
     # Attributes and globals.
@@ -89,6 +88,24 @@ class Translator(Statements):
         if (place, path) not in self.cells:
             self.cells[place, path] = Cell(self.code)
         return self.cells[place, path]
+
+    def _load_state(self) -> None:
+        for number, key in enumerate(self.state, memory.FIXED_WORDS):
+            self._cell(*key).set(self.code.load(self.context + 8 * number))
+
+    def _store_state(self) -> None:
+        for number, key in enumerate(self.state, memory.FIXED_WORDS):
+            self.code.store(self.context + 8 * number, self._cell(*key).get())
+
+    def collect(self, values: list[Value]) -> list[Value]:
+        self._store_state()
+        self._store_counts()
+        address, moved = self.call_back("collect", values, None), []
+        self._load_state()
+        for value in values:
+            moved.append(self.load(value.kind, address))
+            address += 8 * len(value.kind.paths)
+        return moved
 
     def _learn(self, place: Place) -> Kind:
         if place.kind is None:
@@ -103,14 +120,14 @@ class Translator(Statements):
         return place.name in _names_set_later(type(self.filter)) or isinstance(place.get(), list | dict | set)
 
     def read_place(self, holder: Any, name: str) -> Value:
-        place = self.knowledge.place(holder, name)
+        place = self.knowledge.place_to_read(holder, name)
         if self.is_trial and (place.is_assigned or self._may_change_before_run(place)):
             return UNKNOWN
         if place.is_constant():
             return self.constant(place.pin())
         kind = self._learn(place)
         value = assemble(kind, [self._cell(place, path).get() for path in kind.paths])
-        return Value(value.kind, value.words, value.items, value.constant, place)
+        return self.take_in_hand(Value(value.kind, value.words, value.items, value.constant, place))
 
     def write_place(self, holder: Any, name: str, value: Value) -> None:
         if value.kind.has("lazy"):
@@ -146,12 +163,24 @@ class Translator(Statements):
 
     def _call_after_sending(self, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         self._send_outboxes()
-        return calls.ask_with_keywords(self, MethodType(getattr(Filter, name), self.filter), arguments, keywords)
+        sender, method = self.filter, getattr(Filter, name)
+
+        def send(*given: Any, **named: Any) -> None:
+            given = inspect.signature(method).bind(sender, *given, **named).args[1:] if named else given
+            sender._hws_runner.sends.add(method, *given)
+
+        function = send if name.startswith("send") else MethodType(method, sender)
+        return calls.ask_with_keywords(self, function, arguments, keywords)
+
+    def _store_counts(self) -> None:
+        for port, (cell, header, _) in self.outboxes.items():
+            self.code.store(header + 8 * outbox.COUNT, cell.get())
+            self.code.store(header + 8 * outbox.FINISHED, self.counts_before[port].get())
+        self.code.store(self.context + 8 * memory.POSITION, self.position.get())
 
     def _send_outboxes(self, how: str = "send_outboxes") -> None:
         """The runner may empty them, so their counts are put where it sees them, and read back."""
-        for cell, header, _ in self.outboxes.values():
-            self.code.store(header, cell.get())
+        self._store_counts()
         self.ask(how, [])
         for port, (cell, header, _) in self.outboxes.items():
             cell.set(count := self.code.load(header))
@@ -183,15 +212,17 @@ class Translator(Statements):
     def _send_to(self, port: str, send_singly: Callable[[], Value], record: Value) -> Value:
         if record.kind.has("array", *kinds.CONTAINERS):  # It may be changed before a batch would leave.
             return send_singly()
+        self.show(record.kind)
         kind = self.knowledge.outputs[port].widen(record.kind)
         if port not in self.outboxes:
             return NOTHING  # The next pass has it.
         code, (cell, header, columns) = self.code, self.outboxes[port]
-        has_room = cell.get() < code.load(header + 8)
+        has_room = cell.get() < code.load(header + 8 * outbox.LIMIT)
         self.choose(has_room, lambda: None, lambda: self._send_outboxes("make_room"), is_likely=True)
         count = cell.get()
         for number, word in enumerate(flatten(record, kind, code)):
-            code.store(columns + count * 8 + 8 * outbox.stride(kind) * number, word)
+            if kind.paths[number][-1] != kinds.IDENTITY:  # What is sent is a copy, so these stay 0.
+                code.store(columns + count * 8 + 8 * outbox.stride(kind) * number, word)
         cell.set(count + 1)
         return NOTHING
 
@@ -217,6 +248,14 @@ class Program:
         self.keeps_input = any(
             kind.has("object", "void", "array", *kinds.CONTAINERS) for it in translators for kind in it.kept
         )
+        #: The objects that Python is given to look at, and where.
+        self.shown = [
+            (inner, trace)
+            for it in translators
+            for kind, trace in it.shown
+            for inner in kinds.kinds_within([kind])
+            if inner.family in ("static", "object")
+        ]
         function = process.__func__
         find = machine.load(module, Path(_users_file(self.operations, function)), type(process.__self__).__name__)
         own = [address for box in self.outboxes for address in box.addresses()]

@@ -10,11 +10,9 @@ from typing import Any
 
 machine: Any = None
 
-# The offsets in a heap's header. `GROW` is the function that gives it a new block.
+# The offsets in a heap's header. `GROW` is the function that gives it a new block, if it is passed minus its address.
 TOP, END, GROW = 0, 8, 16
 HEAP_WORDS = 3
-#: What a heap passes to that function in place of the number of an operation.
-GROW_HEAP = -1
 
 # The offsets in a container's header. `ORIGIN` refers to the Python object that it stands for, or is 0. In a dict or a
 # set, `COUNT` includes deleted entries, whose hash is 0, and `LIVE` does not. `INDEX` is 0 until it is first searched.
@@ -35,7 +33,7 @@ _BYTE_SPACES, _TEXT_SPACES = 0x100003E00, 0x1F0003E00
 def allocate(heap: int, size: int) -> int:
     while machine.load(heap + TOP) + size > machine.load(heap + END):
         machine.store(heap + END, size)
-        machine.call_back(machine.load(heap + GROW), GROW_HEAP, heap)
+        machine.call_back(machine.load(heap + GROW), -heap)
     top = machine.load(heap + TOP)
     machine.store(heap + TOP, top + size)
     return top
@@ -70,6 +68,13 @@ def gather(addresses: int, sizes: int, count: int, target: int) -> int:
     for number in range(count):
         size = machine.load(sizes + 8 * number)
         target = copy(target, machine.load(addresses + 8 * number), size) + size
+    return 0
+
+
+def scatter(addresses: int, size: int, count: int, source: int) -> int:
+    """Copies pieces of one size, which lie one after the other, to these addresses."""
+    for number in range(count):
+        copy(machine.load(addresses + 8 * number), source + number * size, size)
     return 0
 
 

@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import os
 import reprlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Sequence
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
 from hws import Filter, InputError
-from hws.filters.compiling.translation import kinds, memory, routines, sources
-from hws.filters.compiling.translation.decoding import Decoder
+from hws.filters.compiling.translation import collector, kinds, memory, outbox, sources
+from hws.filters.compiling.translation.decoding import Decoder, parts_of
 from hws.filters.compiling.translation.emitter import Operation
 from hws.filters.compiling.translation.encoding import MISSING, Columns, Encoded, Encoder
 from hws.filters.compiling.translation.kinds import Growing, Kind
@@ -27,13 +28,13 @@ from hws.filters.compiling.translation.knowledge import Knowledge
 from hws.filters.compiling.translation.memory import PAUSE, POSITION, Memory, address_of, words_at
 from hws.filters.compiling.translation.program import FAILED, Program
 
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-#: The state moves to new memory, and leaves its garbage behind, when it has grown this many times and by this much.
-_GROWTH, _SLACK_BYTES = 4, 96 << 20
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+#: A reference has room for no higher number of a source, so the state then moves to a new `Memory`.
+_HIGHEST_NUMBER = 1 << 30
 
-#: The engine calls these, and they see the attributes. The last few do so only if the class has its own.
+#: The engine calls these, and they see the attributes. The others do so only if the class has its own.
 _ALWAYS_WRAPPED = ("finish", "on_abort", "save_state", "restore_state")
-_WRAPPED_IF_OWN = ("on_input_halt", "on_inputs_halt", "on_cycle_dry", "on_timer", "on_watermark", "cross_check_facts")
+_WRAPPED_IF_OWN = [name for name in dir(Filter) if name.startswith(("on_", "cross_check", "rescale"))]
 
 
 class Runner:
@@ -42,14 +43,16 @@ class Runner:
         self.filter: Any = process.__self__
         self.knowledge = Knowledge()
         self.program: Program | None = None
-        self._callback = _CALLBACK(self._call_back)
+        self.sends = outbox.Sends(self.filter)
+        next(requests := self._serve())
+        self._callback = _CALLBACK(requests.send)
         self.memory = self._new_memory()
         #: The attributes are in `memory`.
         self.is_loaded = False
         self.is_running = False
         self.is_halted = False
-        #: What the state took when it was loaded.
-        self.loaded_bytes = 0
+        #: What the handler of a signal raised at a moment when the code could not be told.
+        self.interruption: BaseException | None = None
         #: The exception on its way, the operation that raised it, and whether the plain filter would raise it too.
         self.failure: tuple[BaseException, Operation | None, bool] | None = None
         self._tables: dict[str, np.ndarray] = {}
@@ -58,9 +61,11 @@ class Runner:
 
     def _wrap_methods(self) -> None:
         cls = type(self.filter)
-        names = [*_ALWAYS_WRAPPED, *(it for it in _WRAPPED_IF_OWN if getattr(cls, it) is not getattr(Filter, it))]
+        names = {*_ALWAYS_WRAPPED, *(it for it in _WRAPPED_IF_OWN if getattr(cls, it) is not getattr(Filter, it))}
         for name in names:
-            object.__setattr__(self.filter, name, functools.partial(self._call_method, getattr(self.filter, name)))
+            wrapped: Any = functools.partial(self._call_method, plain := getattr(self.filter, name))
+            wrapped._hws_plain = plain  # For `process` to call.
+            object.__setattr__(self.filter, name, wrapped)
         object.__setattr__(self.filter, "_hws_given", self.filter._hws_given | {"_hws_runner", "_hws_given", *names})
 
     def _call_method(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -72,38 +77,43 @@ class Runner:
     def run(self, port: str, count: int, encode: Callable[[Encoder, Kind | None], Encoded]) -> None:
         if not count:
             return
-        mark, columns = self._prepare(port, encode)
+        columns = self._prepare(port, encode)
         assert self.program
         program, context, kind = self.program, self.memory.context, self.knowledge.inputs[port].kind
         assert kind
-        layout = self._lay_out([columns.get(path, 0) for path in kind.paths])
+        layout, of_batch = self._lay_out([columns.get(path, 0) for path in kind.paths]), len(self.memory.passing)
         function, context[POSITION], self.is_halted = program.functions[port][0], 0, False
         while context[POSITION] < count and not self.is_halted:
-            context[PAUSE], self.failure, self.is_running = 0, None, True
+            self.memory.resume()
+            self.failure, self.is_running = None, True
             status = function(self.memory.address, layout, count, address_of(self._tables[port]))
             self.is_running = False
+            self.look_for_signals()
             if status == FAILED:
-                self._fail(int(context[POSITION]), mark)
-            self.send_outboxes()
-            self.memory.clear_scratch()
-        self._end_call(mark)
+                self._fail(int(context[POSITION]))
+            self._tidy(of_batch)
+        self._end_call()
 
-    def _end_call(self, mark: tuple[int, int]) -> None:
+    def _tidy(self, first_passing: int) -> None:
         assert self.program
-        if self.program.keeps_input:
-            self.memory.lasting_bytes += self.memory.bytes_since(mark)
-        else:
-            self.memory.forget_since(mark)
-        if self._shares_state or self.memory.lasting_bytes > _GROWTH * self.loaded_bytes + _SLACK_BYTES:
-            self.write_back()
-
-    def _fail(self, position: int, mark: tuple[int, int]) -> None:
-        error, operation, _ = self.failure or (KeyboardInterrupt(), None, False)
-        if operation is None or operation.is_for_runner:
-            raise error
         self.send_outboxes()
         self.memory.clear_scratch()
-        self._end_call(mark)
+        self.memory.settle(first_passing, stays=self.program.keeps_input)
+        if self.memory.has_much_garbage():
+            collector.collect(self.memory, self._state())
+
+    def _end_call(self) -> None:
+        self._tidy(0)
+        if self._shares_state or self.memory.context[memory.NUMBER] > _HIGHEST_NUMBER:
+            self.write_back()
+
+    def _fail(self, position: int) -> None:
+        assert self.failure
+        error, operation, _ = self.failure
+        if operation is None or operation.is_for_runner:
+            raise error
+        self.sends.drop(position)
+        self._end_call()
         error.batch_row = position  # type: ignore[attr-defined]
         sources.raise_at(error, operation.trace)
 
@@ -122,24 +132,22 @@ class Runner:
         words = self.program.context_words if self.program else memory.FIXED_WORDS
         return Memory(words, ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
 
-    def _prepare(self, port: str, encode: Callable[[Encoder, Kind | None], Encoded]) -> tuple[tuple[int, int], Columns]:
+    def _prepare(self, port: str, encode: Callable[[Encoder, Kind | None], Encoded]) -> Columns:
         if not self.is_loaded and any(place.is_outdated() for place in self.knowledge.places.values()):
             self.knowledge, self.program = Knowledge(), None
         while True:
             changes, known = Growing.changes, self.knowledge.inputs[port]
-            finish_loading = None if self.is_loaded else self._load()
-            mark, encoder = self.memory.mark(), Encoder(self.memory, dicts_are_rows=True)
+            if not self.is_loaded:
+                self._load()
+            encoder = Encoder(self.memory, dicts_are_rows=True)
             try:
                 kind, columns = encode(encoder, known.kind)
                 known.widen(kind)
             except kinds.Refusal as refusal:
                 raise InputError(f'@hws.compiled cannot take the records of the port "{port}": {refusal}') from None
             if self.program and Growing.changes == changes:
-                if finish_loading:
-                    finish_loading()
-                    mark = self.memory.mark()  # What it has just laid out must outlive this call.
                 encoder.fill_containers()
-                return mark, columns
+                return columns
             self.write_back()
             self._compile()
 
@@ -159,49 +167,95 @@ class Runner:
         has_generator = type(self.filter).generate is not Filter.generate
         self._shares_state = has_generator or any(place.is_shared for place in changed)
 
-    def _load(self) -> Callable[[], None]:
-        """Learns the attributes' kinds. The function that it gives moves them, which is right only if those are old."""
-        self.memory = self._new_memory()
-        encoder, words = Encoder(self.memory, dicts_are_rows=False), []
-        for place in self.knowledge.state():
-            kind, columns = encoder.values([place.get()], place.kind)
-            words += [np.ravel(columns.get(path, 0))[0] for path in place.widen(kind).paths]
-
-        def finish() -> None:
+    def _load(self) -> None:
+        """Learns the attributes' kinds, and moves them to `memory` if the code is for those."""
+        changes = Growing.changes
+        never_rows: set[int] = set()
+        while True:
+            self.memory = self._new_memory()
+            encoder, words = Encoder(self.memory, dicts_are_rows=False), []
+            encoder.never_rows = never_rows
+            for place in self.knowledge.state():
+                kind, columns = encoder.values([place.get()], place.kind)
+                words += [np.ravel(columns.get(path, 0))[0] for path in place.widen(kind).paths]
+            if not (both := encoder.rows_that_are_tables()):
+                break
+            never_rows |= both
+        if self.program and Growing.changes == changes:
+            self._refuse_stale_objects(encoder)
             encoder.fill_containers()
             self.memory.context[memory.FIXED_WORDS :] = words
-            self.is_loaded, self.loaded_bytes = True, self.memory.bytes_since((0, 0))
+            self.is_loaded, self.memory.live_bytes = True, self.memory.settle(0, stays=True)
 
-        return finish
+    def _state(self) -> Iterator[tuple[Kind, np.ndarray]]:
+        assert self.program
+        return _columns([kind for _, kind in self.program.state], self.memory.context[memory.FIXED_WORDS :])
+
+    def _refuse_stale_objects(self, encoder: Encoder) -> None:
+        """Python must not look into an object while a part of it lives in `memory`, and changes there."""
+        assert self.program
+        if not self.program.shown:
+            return
+        stale = encoder.changed_containers() | {id(it.holder) for it in self.knowledge.state() if it.is_assigned}
+        for kind, trace in dict(self.program.shown[::-1]).items() if stale else ():
+            alike = (
+                source for source in self.memory.sources.values() if len(source) and type(source[0]) is kind.detail
+            )
+            roots = [kind.detail] if kind.family == "static" else itertools.chain.from_iterable(alike)
+            if not stale.isdisjoint(map(id, memory.objects_within(roots))):
+                reason = f"this {kind} changes here, and so cannot be used whole; put its fields in a tuple or a dict"
+                raise InputError(sources.describe_refusal(reason, trace))
 
     def write_back(self) -> None:
         if not self.is_loaded or self.is_running:
             return
         assert self.program
         self.is_loaded = False
-        decoder, words = Decoder(self.memory), self.memory.context[memory.FIXED_WORDS :].tolist()
-        for place, kind in self.program.state:
-            value, words = decoder.value(kind, words[: len(kind.paths)]), words[len(kind.paths) :]
+        decoder = Decoder(self.memory, keeps_identity=True)
+        for (place, _), (kind, words) in zip(self.program.state, self._state(), strict=True):
+            [value] = decoder.values(kind, words)
             if place.is_assigned and value is not MISSING:
                 setattr(place.holder, place.name, value)
         self.memory = self._new_memory()
 
     # What compiled code asks for.
 
-    def _call_back(self, number: int, address: int) -> int:
-        """Gives 0 if the operation raised. It must not raise itself, since C is calling."""
-        if number == routines.GROW_HEAP:
+    def _serve(self) -> Generator[int, int, None]:
+        """Answers each request with 1, or with 0 if it failed.
+
+        C is calling, so nothing may be raised. A signal's handler can raise as a function begins, before any `try`,
+        but a generator goes on inside its `try`.
+        """
+        answer = request = 0
+        while True:
             try:
-                self.memory.grow(address)
-            except MemoryError:
-                print(f"{type(self.filter).__name__}.process() has run out of memory", file=sys.stderr, flush=True)
-                os._exit(1)
-            return 1
-        assert self.program
-        operation, is_pythons = self.program.operations[number], True
+                while True:
+                    request = yield answer
+                    answer = self._grow(-request) if request < 0 else self._operate(request)
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                answer, self.interruption = 0, error
+                if request >= 0:
+                    self.failure = error, None, False
+
+    def _grow(self, heap_address: int) -> int:
         try:
-            arguments = self._arguments(operation, address)
+            self.memory.grow(heap_address)
+        except MemoryError:
+            print(f"{type(self.filter).__name__}.process() has run out of memory", file=sys.stderr, flush=True)
+            os._exit(1)
+        return 1
+
+    def _operate(self, request: int) -> int:
+        assert self.program
+        operation, address, is_pythons = self.program.operations[words_at(request, 1)[0]], request + 8, True
+        try:
             function = operation.function
+            if function == "collect":
+                self._collect(operation, address)
+                return 1
+            arguments = self._arguments(operation, address)
             result = (getattr(self, function) if isinstance(function, str) else function)(*arguments)
             if operation.result:
                 is_pythons = False
@@ -220,8 +274,10 @@ class Runner:
         return arguments
 
     def _result_words(self, expected: Kind, result: Any) -> list[int]:
+        if expected is kinds.CLASS:
+            return self.memory.refer_to([result]).tolist()
         if isinstance(result, BaseException):
-            return [kinds.object_of(BaseException).tag, int(self.memory.refer_to([result])[0])]
+            return [kinds.ERROR.tag, *self.memory.refer_to([result]).tolist()]
         kind, columns = Encoder(self.memory, dicts_are_rows=False).values([result], None)
         if kinds.join(expected, kind) is expected:
             return [int(np.ravel(columns.get(path, 0))[0]) for path in expected.paths]
@@ -236,19 +292,37 @@ class Runner:
         """An overflow is never caught, since the plain filter would have gone on."""
         return self.failure[0] if self.failure and self.failure[2] and isinstance(self.failure[0], classes) else None
 
+    def look_for_signals(self) -> None:
+        """Python runs their handlers by itself, now that it has the chance."""
+        if self.interruption:
+            error, self.interruption = self.interruption, None
+            raise error
+
+    def _collect(self, operation: Operation, address: int) -> None:
+        assert self.program
+        self.look_for_signals()
+        words = np.frombuffer(words_at(address, sum(len(kind.paths) for kind in operation.arguments)), np.int64)
+        sent = [(box.kind, box.words[:, : box.header[outbox.COUNT]]) for box in self.program.outboxes]
+        collector.collect(self.memory, [*_columns(operation.arguments, words), *self._state(), *sent], int(words[0]))
+
     def halt(self) -> None:
         Filter.halt(self.filter)
         self.memory.context[PAUSE], self.is_halted = 1, True
 
     def make_room(self) -> None:
         assert self.program
-        if any(box.header[0] == 2 * box.usual for box in self.program.outboxes):
+        if any(box.header[outbox.COUNT] == 2 * box.usual for box in self.program.outboxes):
             self.send_outboxes()
         self.memory.context[PAUSE] = 1
         for box in self.program.outboxes:
-            box.header[1] = 2 * box.usual
+            box.header[outbox.LIMIT] = 2 * box.usual
 
     def send_outboxes(self) -> None:
         assert self.program
-        for box in self.program.outboxes:
-            box.send(self.filter, Decoder(self.memory))
+        position = int(self.memory.context[POSITION]) if self.is_running else None
+        self.sends.empty(self.program.outboxes, Decoder(self.memory), position)
+
+
+def _columns(listed: Sequence[Kind], words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
+    """One value of each kind, from words that lie one after the other."""
+    return parts_of(kinds.tuple_of(listed), words.reshape(len(words), 1))

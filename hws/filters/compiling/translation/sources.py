@@ -1,11 +1,15 @@
 """The source of a function as a syntax tree, and the messages and tracebacks that point into it."""
 
 from __future__ import annotations
+import __future__
 
 import ast
+import bisect
+import dis
 import functools
 import linecache
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -16,16 +20,73 @@ from hws.filters.compiling.translation.kinds import Refusal
 Trace = Sequence[tuple[FunctionType, Any]]
 
 
+#: Each is kept once it is found, since its file may be edited while a job runs.
+_found: dict[tuple[str, CodeType], ast.FunctionDef] = {}
+
+
 def definition_of(function: FunctionType) -> ast.FunctionDef:
     """Its lines and columns are those of its file. A lambda is given as a `def`."""
-    code = function.__code__
+    key = function.__code__.co_filename, function.__code__
+    if key not in _found:
+        _found[key] = _find_definition(function)
+    return _found[key]
+
+
+def _find_definition(function: FunctionType) -> ast.FunctionDef:
+    code, name = function.__code__, function.__qualname__
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if not _is_source_of(text, code):
+        linecache.checkcache(code.co_filename)
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        if text and not _is_source_of(text, code):
+            raise Refusal(f"{code.co_filename} has changed since {name}() was loaded; load it again, or restart Python")
     found = [node for node in _definitions(text).get(code.co_firstlineno, ()) if _is_of(node, code)]
     if len(found) > 1:
         raise Refusal("there are several lambdas on its line; give each a line of its own")
     if not found:
-        raise Refusal(f"the source of {function.__qualname__}() is not to be found; define it in a file or a notebook")
+        raise Refusal(f"the source of {name}() is not to be found; define it in a file or a notebook")
     return found[0]
+
+
+def _is_source_of(text: str, code: CodeType) -> bool:
+    codes = _codes(text, code.co_flags & __future__.annotations.compiler_flag)
+    alike = [it for it in codes if (it.co_firstlineno, it.co_name) == (code.co_firstlineno, code.co_name)]
+    if any(name.startswith("@py") for inner in _within(code) for name in inner.co_names):
+        return bool(alike)  # pytest has rewritten its asserts, so no text compiles to it.
+    return any(it == code or _instructions(it) == _instructions(code) for it in alike)
+
+
+@functools.lru_cache(maxsize=64)
+def _codes(text: str, flags: int) -> list[CodeType]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return list(_within(compile(text, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
+    except SyntaxError:
+        return []
+
+
+def _within(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _within(constant)
+
+
+def _instructions(code: CodeType) -> list[tuple[str, Any]]:
+    """Without the way to call a method, which differs where a notebook compiles each statement alone."""
+    listed = [it for it in dis.get_instructions(code) if it.opname not in ("PUSH_NULL", "EXTENDED_ARG")]
+    offsets = [it.offset for it in listed]
+
+    def argument(instruction: dis.Instruction) -> Any:
+        value = instruction.argval
+        if instruction.opcode in dis.hasjrel or instruction.opcode in dis.hasjabs:
+            return bisect.bisect_left(offsets, value)
+        if isinstance(value, CodeType):
+            return _instructions(value)
+        return value if isinstance(value, frozenset) else repr(value)
+
+    return [(it.opname.replace("LOAD_METHOD", "LOAD_ATTR"), argument(it)) for it in listed]
 
 
 def _is_of(node: ast.FunctionDef, code: CodeType) -> bool:

@@ -7,6 +7,7 @@ import builtins
 import functools
 import importlib
 import inspect
+import itertools
 import logging
 import operator
 import sys
@@ -17,7 +18,7 @@ from typing import Any
 
 from hws.filters.compiling.translation import calls, comparing, kernels, kinds, operators, prelude, sources
 from hws.filters.compiling.translation.containers import new, raise_error
-from hws.filters.compiling.translation.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, row_value, tuple_value
+from hws.filters.compiling.translation.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, tuple_value
 from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.expressions import BINARY, Expressions, assigned_names, local_function
 from hws.filters.compiling.translation.kinds import Refusal
@@ -25,6 +26,8 @@ from hws.filters.compiling.translation.kinds import Refusal
 _DEEPEST_CALLS = 24
 #: A loop over a tuple of up to this many items is written out, so that each item keeps its type, or stays a constant.
 _MOST_UNROLLED = 8
+#: These take every item of a generator at once, so a list can stand in for it.
+_TAKING_ALL = ("sum", "min", "max", "list", "set", "sorted", "Counter", "join", "extend", "update")
 _NOT_COMPILED = {
     ast.With: "`with` does not compile; open things in start(), and close them in finish()",
     ast.Global: "`global` does not compile; keep the value in an attribute",
@@ -40,6 +43,12 @@ _REMEDIES = {
 
 
 class Statements(Expressions):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        #: For each open loop over a variable: its key, and how many values are past, or None if only keys are taken.
+        self.looped_rows: list[tuple[Any, int | None]] = []
+        self.open_handlers = 0
+
     def write_place(self, holder: Any, name: str, value: Value) -> None:
         raise NotImplementedError
 
@@ -51,9 +60,11 @@ class Statements(Expressions):
 
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for statement in statements:
-            self.frame.statement = statement
+            self.frame.statement, in_hand = statement, len(self.in_hand)
             with self.at(statement):
                 self._statement(statement)
+            if not any(value.kind.label == "iterator" for value in self.variables.values()):
+                self.put_down(in_hand)
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
@@ -70,7 +81,7 @@ class Statements(Expressions):
             case ast.Assign([ast.Name(name)], ast.Dict([]) | ast.Call(ast.Name("dict"), [], [])) if self._is_record(
                 name
             ):
-                self.bind(name, row_value({}))
+                self.bind(name, self.row({}))
             case ast.Assign(targets, value):
                 found = self._assigned_value(targets[0], value)
                 for target in targets:
@@ -199,15 +210,31 @@ class Statements(Expressions):
             return False
         if not (isinstance(node, ast.Name) and self.owns(node.id)):
             raise Refusal(operators.CHANGED_ROW)
+        key = self.key_of(node.id)
 
         def one(row: Value) -> Value:
             if row.family != "row":
                 self.unsupported(lambda it: operator.setitem(it, "", None), [row], "assigning to an item")
             change(fields := operators.fields_of(row))
-            return row_value(fields)
+            self._check_unwatched(key, row, fields)
+            return self.row(fields)
 
-        self.bind(node.id, self.each([whole], one))
+        self.bind(node.id, self.each([self.as_now(node, whole)], one))
         return True
+
+    def _check_unwatched(self, key: tuple[Any, str], row: Value, fields: dict[str, Value]) -> None:
+        """A loop over the record, a view of it and a callee's parameter have copies, which would miss the change."""
+        old = operators.fields_of(row)
+        for looped, passed in self.looped_rows:
+            later = [] if passed is None else list(old)[passed:]
+            if looped == key and (list(old) != list(fields) or any(old[name] is not fields[name] for name in later)):
+                raise Refusal("this changes a record during a loop over it; loop over a copy, as in list(row.items())")
+        callers = list(itertools.takewhile(lambda scope: scope != key[0], (frame.key for frame in self.frames)))
+        for (scope, _), value in self.variables.items():
+            is_in_callee = scope != key[0] and scope not in callers and any(scope == it.key for it in self.frames)
+            for kind in kinds.kinds_within([value.kind]):
+                if (is_in_callee and kind.label == row.kind.label) or (kind.detail is kinds.View and scope == key[0]):
+                    raise Refusal(operators.CHANGED_ROW)
 
     def _row_key(self, index: Value) -> str:
         if type(key := self.constant_of(index)) is not str:
@@ -225,6 +252,7 @@ class Statements(Expressions):
         def absent() -> Value:
             return default or self.fail(raise_error(KeyError), [index])
 
+        whole = self.as_now(node, whole)
         found = self.each([whole], lambda it: operators.field(self, it, index, absent) if it.family == "row" else it)
         self._change_row(node, whole, lambda fields: fields.pop(self._row_key(index), None))
         return found
@@ -260,7 +288,7 @@ class Statements(Expressions):
             return self.each([old, self.evaluate(node.value)], one)
 
         if isinstance(target, ast.Subscript):
-            whole, index = self.peek(target.value), self.evaluate(target.slice)
+            whole, index = self.pair(target.value, target.slice)
             with self.at(target):
                 old = operators.get_item(self, whole, index)
             self._set_item(target.value, whole, index, updated(old))
@@ -275,30 +303,32 @@ class Statements(Expressions):
     def _loop(self, node: ast.While | ast.For) -> None:
         done, after = self.label(), self.label()
 
-        def body(again: Any) -> None:
+        def body(again: Any, passed: int = 0) -> None:
             self.frame.loops.append((again, after))
+            self.looped_rows.append(self._looped_row(node, passed))
             try:
                 self.run(node.body)
             finally:
                 self.frame.loops.pop()
+                self.looped_rows.pop()
 
         with self.maybe():
             if isinstance(node, ast.While):
-                with self.loop() as again:
+                with self.loop(using=[]) as again:
                     self.require_true(node.test, done)
                     body(again)
             elif (source := self.iterable(node.iter)).family == "tuple" and len(source.items) <= _MOST_UNROLLED:
-                for item in source.items:
+                for passed, item in enumerate(source.items, 1):
                     again = self.label()
                     with self.maybe():
                         self.assign(node.target, replace(item, is_fresh=False))
-                        body(again)
+                        body(again, passed)
                         self.jump(again)
                     self.arrive(again)
                 self.jump(done)
             else:
                 step = operators.steps(self, source)
-                with self.loop() as again:
+                with self.loop(using=[source]) as again:
                     self.assign(node.target, replace(step(done), is_fresh=False))
                     body(again)
         with self.maybe():
@@ -306,6 +336,14 @@ class Statements(Expressions):
             self.run(node.orelse)
             self.jump(after)
         self.arrive(after)
+
+    def _looped_row(self, node: ast.While | ast.For, passed: int) -> tuple[Any, int | None]:
+        match getattr(node, "iter", None):
+            case ast.Name(name) | ast.Call(ast.Attribute(ast.Name(name), "keys")):
+                return self.key_of(name), None
+            case ast.Call(ast.Attribute(ast.Name(name), "values" | "items")):
+                return self.key_of(name), passed
+        return None, None
 
     def _match(self, node: ast.Match) -> None:
         subject, end = self.evaluate(node.subject), self.label()
@@ -338,7 +376,9 @@ class Statements(Expressions):
 
     def _raise(self, node: ast.Raise) -> None:
         if node.exc is None:
-            self.fail(_raise, [self.read_name("exception in hand")])
+            if self.key_of(f"exception {self.open_handlers}") not in self.variables:
+                raise Refusal("a bare `raise` compiles only inside its `except`; pass the exception, and raise that")
+            self.fail(_raise, [self.read_name(f"exception {self.open_handlers}")])
         if not isinstance(node.exc, ast.Call):
             self.fail(_raise, [self.peek(node.exc)])
         maker, values = self.peek(node.exc.func), self.spread(node.exc.args)
@@ -362,14 +402,20 @@ class Statements(Expressions):
             self.arrive(caught)
             for clause in node.handlers:
                 classes = self.peek(clause.type) if clause.type else self.constant(BaseException)
-                error = self.ask("catch", [classes], kinds.join(kinds.NONE, kinds.object_of(BaseException)))
+                error = self.ask("catch", [classes], kinds.join(kinds.NONE, kinds.ERROR))
                 is_caught = self.undecided() if error.kind is kinds.UNKNOWN else error.word.ne(kinds.NONE.tag)
                 self.branch(is_caught, handled := self.label(), following := self.label())
                 with self.maybe():
                     self.arrive(handled)
-                    for name in filter(None, ("exception in hand", clause.name)):
+                    self.open_handlers += 1
+                    for name in filter(None, (f"exception {self.open_handlers}", clause.name)):
                         self.bind(name, error.alternatives[-1])
-                    self.run(clause.body)
+                    try:
+                        self.run(clause.body)
+                    finally:
+                        self.open_handlers -= 1
+                    if clause.name:
+                        self.bind(clause.name, UNBOUND)
                     self.jump(end)
                 self.arrive(following)
             self.jump(outer)
@@ -387,11 +433,12 @@ class Statements(Expressions):
             case _:
                 function = self.peek(node.func)
         stored = len(self.stored)
-        arguments, keywords = self.spread(node.args, self._argument), self._keywords(node.keywords)
+        arguments, keywords = self._arguments(node, function)
         if owner is None:
             result = self.call_value(function, arguments, keywords)
         else:
             assert isinstance(node.func, ast.Attribute)
+            owner = self.as_now(node.func.value, owner)
             if node.func.attr == "setdefault" and len(node.args) == len(arguments) == 2:
                 arguments[1] = self._as_table(node.args[1], arguments[1])
             changed = self._call_changing_row(node.func, owner, arguments, keywords)
@@ -400,6 +447,19 @@ class Statements(Expressions):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
                 self.disown(argument)
         return result
+
+    def _arguments(self, node: ast.Call, function: Value) -> tuple[list[Value], dict[str, Value]]:
+        name = getattr(function.constant, "__name__", getattr(node.func, "attr", ""))
+        match node.args:
+            case [ast.GeneratorExp(_, [_, _, *_]) as first, *rest] if name in ("any", "all", *_TAKING_ALL):
+                with self.at(first):
+                    made = self.comprehension(first, {"any": True, "all": False}.get(name))
+                return [made, *self.spread(rest)], self._keywords(node.keywords)
+        groups = [self.spread([it], self._argument) for it in node.args]
+        keywords = self._keywords(node.keywords)
+        keywords |= {it.arg: self.as_now(it.value, keywords[it.arg]) for it in node.keywords if it.arg}
+        arguments = [self.as_now(it, value) for it, group in zip(node.args, groups, strict=True) for value in group]
+        return arguments, keywords
 
     def _argument(self, node: ast.expr) -> Value:
         """The callee owns a record that its owner here never mentions again, and so may change it."""
@@ -421,6 +481,8 @@ class Statements(Expressions):
                 found[node.arg] = value
             elif value.family == "row":
                 found |= operators.fields_of(value)
+            elif value.family == "dict" and "changed" in value.kind.contents.marks:
+                raise Refusal("`**` of a dict that changes here does not compile; write the arguments out")
             elif type(held := self.constant_of(value)) is dict:
                 found |= {name: self.read_place(held, name) for name in held}
             elif value.kind is kinds.UNKNOWN:
@@ -471,6 +533,7 @@ class Statements(Expressions):
         return self.each([function], one)
 
     def _call(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        function = getattr(function, "_hws_plain", function) if isinstance(function, functools.partial) else function
         if found := self.call_engine(function, arguments, keywords):
             return found
         owner = getattr(function, "__self__", None)
@@ -479,7 +542,7 @@ class Statements(Expressions):
         if function in (builtins.hasattr, builtins.getattr) and len(arguments) > 1 and arguments[0].family == "static":
             return self._look_up(function, *arguments)
         if kernels.is_kernel(function):
-            given = _bind(function.py_func, arguments, keywords, self.constant)
+            given = _bind(self, function.py_func, arguments, keywords)
             return (
                 self.each(list(given.values()), functools.partial(kernels.call_kernel, self, function))
                 if given is not None
@@ -518,7 +581,7 @@ class Statements(Expressions):
 
     def inline(self, function: FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         definition = sources.definition_of(function)
-        given = _bind(function, arguments, keywords, self.constant)
+        given = _bind(self, function, arguments, keywords)
         if given is None:
             return UNKNOWN
         frame = Frame(function, self.site(), definition, self.label(), definition)
@@ -568,7 +631,7 @@ class Statements(Expressions):
 
 
 def _bind(
-    function: Any, arguments: list[Value], keywords: dict[str, Value], constant: Callable[[Any], Value]
+    emit: Expressions, function: Any, arguments: list[Value], keywords: dict[str, Value]
 ) -> dict[str, Value] | None:
     """By parameter. None if it is not yet known what some arguments are."""
     signature = inspect.signature(function, follow_wrapped=False)
@@ -584,9 +647,9 @@ def _bind(
         if parameter.kind is parameter.VAR_POSITIONAL:
             given[name] = tuple_value(() if value is MISSING else value)
         elif parameter.kind is parameter.VAR_KEYWORD:
-            given[name] = row_value({} if value is MISSING else value)
+            given[name] = emit.row({} if value is MISSING else value)
         else:
-            given[name] = constant(parameter.default) if value is MISSING else value
+            given[name] = emit.constant(parameter.default) if value is MISSING else value
     return given
 
 

@@ -1,0 +1,184 @@
+"""What is one object in Python is one in compiled code, and a statement's parts happen in Python's order."""
+
+import linecache
+import runpy
+import signal
+import textwrap
+
+import pytest
+
+import hws
+from hws.testing import run_filter, run_topology
+
+SOURCE = """\
+import dataclasses, enum
+import numpy as np
+import hws
+
+class State(enum.Enum):
+    IDLE, BUSY = 1, 2
+
+Many = enum.Enum("Many", [f"M{{number}}" for number in range(40)])
+UNSET = object()
+
+@dataclasses.dataclass
+class Stats:
+    total: int = 0
+    seen: list = dataclasses.field(default_factory=list)
+
+def scaled(x, factor=1, shift=0):
+    return x * factor + shift
+
+def after(row, change):
+    change()
+    return len(row)
+
+class Mine(hws.Filter):
+    shared = 0
+
+    def start(self):
+        self.state, self.many, self.last, self.stats = State.IDLE, Many.M1, UNSET, Stats()
+        self.rows, self.best, self.table, self.options, self.all = [], None, {{"x": 0}}, {{"factor": 2}}, [self.stats]
+        self.counts = np.zeros(2, np.int64)
+
+    def on_input_halt(self, port):
+        {between}
+
+    def process(self, port, row):
+{body}
+"""
+
+
+def load(folder, body, between="pass"):
+    (file := folder / "mine.py").write_text(SOURCE.format(body=textwrap.indent(body, " " * 8), between=between))
+    return runpy.run_path(str(file))["Mine"]
+
+
+def run(cls):
+    return run_filter(cls, {port: [{"x": x, "y": 1} for x in (0, 5, 0, 7)] for port in ("first", "second")})
+
+
+SAME = {
+    "enum": """
+if self.state is State.IDLE and row["x"]: self.state = State.BUSY
+elif self.state is not State.IDLE: self.state = State.IDLE
+self.table[self.state] = self.table.get(self.state, 0) + 1
+self.send((self.state.name, self.state == State.BUSY, self.table[self.state], self.many is Many.M1))
+self.many = Many.M2 if row["x"] else Many.M1""",
+    "sentinel": "self.send((self.last is UNSET, self.table.get(1, UNSET) is UNSET))\nself.last = row['x'] or UNSET",
+    "one record in two places": (
+        "self.rows.append(row)\nif row['x']: self.best = row\nself.send((self.best is row, len(self.rows[-1])))",
+        "self.best['mark'] = self.rows[0] is not self.rows[2]; self.send(self.rows)",
+    ),
+    "a kept record is a table too": (
+        "self.table['x'] += 1\nself.send(self.best and self.best['x'])\nif port == 'first': self.best = dict(x=0)",
+        "self.best = self.table",
+    ),
+    "pop within a statement": """
+row["x"] += row.pop("y")
+self.send(row)
+row["z"] = 3
+row.update(w=row.pop("z"))
+self.send(row | {"v": row.pop("w")})
+row = dict(row, u=row.pop("x"))
+self.send(row)""",
+    "the class of an exception": """
+try:
+    try: self.send(1 // row["x"] + self.table["absent"])
+    except Exception as error:
+        self.send((type(error).__name__, isinstance(error, LookupError), type(error) is KeyError))
+        try: int("x")
+        except ValueError: pass
+        raise
+except ArithmeticError: self.send("arithmetic")
+except LookupError: self.send("lookup")""",
+    "the class of a scalar": "self.send((isinstance(self.counts[0], np.int64), type(self.counts[0] + 1) is np.int64))",
+    "keywords that change": (
+        "self.send(scaled(row['x'], **self.options))",
+        "self.options['shift'] = 1",
+    ),
+    "a class's attribute": "type(self).shared += 1\nself.send(self.shared)",
+    "a slice is deleted": "self.rows += [row['x'], 1, 2]\ndel self.rows[:2], self.rows[5:-1]\nself.send(self.rows)",
+    "any stops early": "self.send(any(1 / (1 - b) > row['x'] - 9 for a in range(2) for b in range(2)))",
+    "an object that does not change": "self.table['x'] += 1\nself.send(self.stats.total)\nself.send(str(self.all))",
+    "a hook is called": ("self.on_input_halt(port)", "self.send(port)"),
+}
+
+
+@pytest.mark.parametrize("texts", SAME.values(), ids=SAME)
+def test_the_answer_is_the_same(texts, tmp_path):
+    texts = [texts] if isinstance(texts, str) else texts
+    expected = run(load(tmp_path, *texts))
+    assert expected
+    assert repr(run(hws.compiled(load(tmp_path, *texts)))) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("self.stats.total += 1; self.send(self.stats)", "this Stats changes here"),
+        ("self.stats.seen.append(1); self.send(f'{self.stats}')", "this Stats changes here"),
+        ("self.stats.total += 1; self.send(self.all)", "this Stats changes here"),
+        ("self.options['factor'] += 1; self.send(scaled(1, **self.options))", "of a dict that changes here"),
+        ("self.send(row.keys() >= {'x'})", "can only be looped over"),
+        ("values = row.values(); row['x'] = 9; self.send(sum(values))", "make a new one"),
+        ("self.send(after(row, lambda: row.pop('x')))", "make a new one"),
+        ("for value in row.values(): row['y'] = value", "during a loop over it"),
+        ("self.shared = 1; type(self).shared = 2; self.send(self.shared)", "assigned both"),
+    ],
+)
+def test_what_would_differ_is_refused(body, reason, tmp_path):
+    with pytest.raises((hws.JobError, hws.TopologyError), match=rf"mine.py:\d+: @hws.compiled cannot .*{reason}"):
+        run(hws.compiled(load(tmp_path, body)))
+
+
+def test_the_source_is_that_of_the_loaded_code(tmp_path):
+    assert set(run(hws.compiled(load(tmp_path, "self.send(1)")))) == {1}
+    assert set(run(hws.compiled(load(tmp_path, "self.send(22)")))) == {22}
+    loaded = load(tmp_path, "self.send(333)")
+    load(tmp_path, "self.send(4444)")
+    linecache.clearcache()
+    with pytest.raises((hws.JobError, hws.TopologyError), match="has changed since"):
+        run(hws.compiled(loaded))
+
+
+@hws.compiled
+class Halve(hws.Filter):
+    def start(self):
+        self.later = []
+
+    def process(self, port, number):
+        if number % 2:
+            self.send(number)
+        else:
+            self.later.append(number // 2)
+
+    def on_idle_in_cycle(self):
+        later, self.later = self.later, []
+        for number in later:
+            self.send(number, "again")
+
+
+def test_the_idle_hook_sees_the_attributes():
+    topology = hws.Topology("halving")
+    topology.filter("f", Halve)
+    topology.stream("f.again", "f")
+    assert sorted(run_topology(topology, inputs={"f": [40, 12, 7]}, outputs=["f"]).outputs["f"]) == [3, 5, 7]
+
+
+@pytest.mark.parametrize("loop", ["while True", "for _ in range(2**62)"])
+def test_a_signal_ends_an_endless_loop(loop, tmp_path):
+    def interrupt(*_):
+        if filter_.counts[0]:
+            raise KeyboardInterrupt
+
+    filter_ = hws.compiled(load(tmp_path, f"{loop}:\n    try: self.counts[row] += 1\n    except Exception: pass"))()
+    filter_.start()
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            filter_.process_records("in", [0])
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, before)

@@ -1,0 +1,112 @@
+"""Compiled code frees its garbage, between records and within one, and what is live stays as it was."""
+
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import hws
+from hws.filters.compiling.translation import memory
+
+
+class Sequence(hws.Filter):
+    def start(self):
+        self.answer = ""
+
+    def process(self, port, row):
+        if row["n"] < 1500:
+            self.answer += "ACGT" * 5
+
+
+class Window(hws.Filter):
+    def start(self):
+        self.answer = {}
+
+    def process(self, port, row):
+        self.answer[row["n"]] = f"job {row['n']:0>100}"
+        self.answer.pop(row["n"] - 100, None)
+
+
+class Steps(hws.Filter):
+    def start(self):
+        self.answer = []
+
+    def process(self, port, row):
+        if row["n"] == 0:
+            self.answer.append(self.walk([[0, 0]], 50_000))
+
+    def walk(self, path, count):
+        state, name = [0, 0], "start"
+        for step in range(count):
+            state = [at + rate for at, rate in zip(state, [1, 2], strict=True)]
+            name = f"{name[-20:]} {step}"
+            if step % 5000 == 0:
+                path.append(state)
+        return path, name, sum(len(str(number) * 200) for number in range(count))
+
+
+class Errors(hws.Filter):
+    def process(self, port, row):
+        for step in range(3000 if row["n"] == 0 else 0):
+            try:
+                raise ValueError(str(step) * 1000)
+            except ValueError as error:
+                self.answer = len(str(error))
+
+
+class Frames(hws.Filter):
+    def start(self):
+        self.previous, self.answer = None, 0.0
+
+    def process(self, port, frame):
+        if self.previous is not None:
+            self.answer += float(frame[0] - self.previous[0])
+        self.previous = frame
+
+
+class Times(hws.Filter):
+    def start(self):
+        self.answer = {}
+
+    def process(self, port, row):
+        if row["n"] % 1000 == 0:
+            self.answer[row["n"]] = row["at"]
+
+
+def run(cls, calls):
+    """The answer, and the most memory that was taken after the first call, which compiles."""
+    filter_ = cls()
+    filter_.start()
+    tracemalloc.start()
+    try:
+        for number in range(calls):
+            if number == 1:
+                tracemalloc.reset_peak()
+                before = tracemalloc.get_traced_memory()[0]
+            numbers = np.arange(2000) + 2000 * max(number - 1, 0) if number else np.array([1])
+            batch = pa.record_batch({"n": numbers, "at": numbers.astype("datetime64[s]")})
+            records = [np.full(20_000, number * 1.0)] if issubclass(cls, Frames) else None
+            if not hasattr(cls, "_hws_compiled"):
+                tracemalloc.stop()
+                for record in records or batch.to_pylist():
+                    filter_.process("in", record)
+            elif records:
+                filter_.process_records("in", records)
+            else:
+                filter_.process_batch("in", batch)
+        peak = tracemalloc.get_traced_memory()[1] - before
+    finally:
+        tracemalloc.stop()
+    return filter_.save_state()["answer"], peak
+
+
+@pytest.mark.parametrize(
+    ("cls", "calls"), [(Sequence, 2), (Window, 20), (Steps, 2), (Errors, 2), (Frames, 100), (Times, 30)]
+)
+def test_garbage_is_freed(cls, calls, monkeypatch):
+    monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(memory, "SLACK_BYTES", 1 << 18)
+    answer, peak = run(hws.compiled(type(cls.__name__, (cls,), {})), calls)
+    assert answer == run(cls, calls)[0]
+    assert peak < 3_000_000
