@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import decimal
-import functools
 import operator
 import sys
 from collections.abc import Callable, Mapping
@@ -54,21 +53,21 @@ def summand(value: Any) -> Any:
     return value.astype("f8") if kind == "f" and value.dtype.itemsize < 4 else value
 
 
-@functools.lru_cache(maxsize=256)
-def _library(cls: type) -> str:
-    """Which of the libraries with labels has the class, or a class that it extends."""
-    names = (base.__module__.partition(".")[0] for base in cls.__mro__)
+def _library(value: Any) -> str:
+    """Which of the libraries with labels has the value's class, or a class that it extends."""
+    names = (base.__module__.partition(".")[0] for base in type(value).__mro__)
     return next((name for name in names if name in _LABELLING_LIBRARIES), "")
 
 
 def _is_labelled(value: Any) -> bool:
     """Whether it is a Series, a data frame, a DataArray or a Dataset."""
-    return bool(_library(type(value))) and (hasattr(value, "shape") or hasattr(value, "data_vars"))
+    has_columns = hasattr(value, "data_vars") or (hasattr(value, "to_numpy") and hasattr(value, "shape"))
+    return has_columns and bool(_library(value))
 
 
 def _labelled_summand(value: Any) -> Any:
     """The library's own `+` is to match the labels, so integers get a type in which no two of them overflow."""
-    library = _library(type(value))
+    library = _library(value)
     if library == "xarray" and hasattr(value, "data_vars"):
         return value.assign({name: summand(variable) for name, variable in value.data_vars.items()})
     if batches.is_frame(value):

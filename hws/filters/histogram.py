@@ -74,7 +74,7 @@ class Histogram(hws.Filter):
     def _add(self, value: Any) -> None:
         if batches.is_masked(value):
             is_missing = np.ma.getmaskarray(value)
-            self.missing += np.count_nonzero(is_missing)
+            self.missing += int(is_missing.sum())
             self._add(np.asarray(value)[~is_missing])
         elif isinstance(value, np.ndarray) and value.dtype.hasobject:
             for item in value.flat:

@@ -75,6 +75,15 @@ def test_every_summing_filter_agrees_on_any_ranks(form):
     assert as_list(total) == expected_sum(form, rows)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_window_has_the_same_sum(form):
+    rows = random_rows(np.random.default_rng(0), "u1", 4)
+    [window] = run_filter(
+        "hws.filters:CountWindow", [(0, FORMS[form](row)) for row in rows], {"size": 4, "aggregate": "sum"}
+    )
+    assert as_list(window["value"]) == expected_sum(form, rows)
+
+
 def test_labels_are_matched_as_the_library_matches_them():
     first, second = pd.Series([200, 1], list("ab"), "u1"), pd.Series([2, 100], list("ba"), "u1")
     assert reducers.add(first, second).to_dict() == {"a": 300, "b": 3}
