@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from hws.io.columns.records import Unfit
+from hws.io.grids import times
 from hws.io.grids.spool import Axis
 
 #: How much the steps of an even coordinate may differ. Those between months differ by a tenth.
@@ -20,12 +22,17 @@ class JoinedAxis:
     def __init__(self, axes: Sequence[Axis]) -> None:
         first, *others = axes
         self.name, self.labels, self.length = first.name, first.labels, first.length
-        labelled = [axis for axis in axes if axis.labels is not None]
-        if labelled:
-            self.labels = _joined(self.name, [axis.labels for axis in labelled])
+        own = {axis: axis.labels for axis in axes if axis.labels is not None}
+        if len({(part.dtype, type(part[0])) for part in own.values() if len(part)}) > 1:
+            converted = times.in_one_type(self.name, list(map(np.asarray, own.values())))
+            own = {
+                axis: xr.IndexVariable(self.name, part).to_index() for axis, part in zip(own, converted, strict=True)
+            }
+        if own:
+            self.labels = _joined(self.name, list(own.values()))
             self.length = len(self.labels)
         #: Where each step of a piece's axis goes.
-        self.positions = {axis: self._positions(axis) for axis in (first, *others)}
+        self.positions = {axis: self._positions(axis, own.get(axis)) for axis in (first, *others)}
 
     def describe(self, position: int) -> str:
         return f"{self.name} = {position if self.labels is None else self.labels[position]}"
@@ -46,16 +53,16 @@ class JoinedAxis:
                 'send what is missing, or write with gaps = "allow"'
             )
 
-    def _positions(self, axis: Axis) -> np.ndarray:
-        if axis.labels is None and axis.length != self.length:
+    def _positions(self, axis: Axis, labels: pd.Index | None) -> np.ndarray:
+        if labels is None and axis.length != self.length:
             raise Unfit(
                 f'pieces differ in their length along "{self.name}", and no coordinate says where they go; '
                 "give them one with `assign_coords`, or read with numbered = true"
             )
-        if axis.labels is None or axis.labels.equals(self.labels):
+        if labels is None or labels.equals(self.labels):
             return np.arange(self.length)
         assert self.labels is not None
-        return self.labels.get_indexer(axis.labels)
+        return self.labels.get_indexer(labels)
 
 
 def _joined(name: str, parts: list[pd.Index]) -> pd.Index:

@@ -14,6 +14,7 @@ from hws.errors import InputError
 from hws.io.files import signatures, urls
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import classic
+from hws.io.grids.groups import group_of, leaf
 from hws.io.grids.mosaic import JoinedVariable, Mosaic
 from hws.io.grids.netcdf_library import netCDF4
 from hws.io.grids.reader import GridReader
@@ -24,6 +25,8 @@ from hws.support import staging
 
 
 class NetcdfReader(GridReader):
+    is_netcdf = True
+
     def plan(self) -> ReadPlan:
         """An empty file is one whose download or writing failed, since even one with no values has a header."""
         plan = super().plan()
@@ -36,15 +39,22 @@ class NetcdfReader(GridReader):
         return wanted if source.local_path else []
 
     @contextmanager
-    def open(self, source: Source) -> Iterator[xr.Dataset]:
+    def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
         with ExitStack() as stack:
             if not (source.local_path and source.seekable):
                 source = source.copied_to(stack.enter_context(staging.temporary_folder()))
             file = stack.enter_context(_opened(source))
             if (source.size or 0) < (size := classic.least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
-            store = xr.backends.NetCDF4DataStore(file, self.group)
-            yield xr.open_dataset(store, engine="store", cache=False, decode_cf=False)
+            paths = [""] if only_top else _group_paths(file)
+            stores = {path: xr.backends.NetCDF4DataStore(file, path or self.group) for path in paths}
+            yield {
+                path: xr.open_dataset(it, engine="store", cache=False, decode_cf=False) for path, it in stores.items()
+            }
+
+
+def _group_paths(group: netCDF4.Dataset) -> list[str]:
+    return [group.path.lstrip("/"), *(path for child in group.groups.values() for path in _group_paths(child))]
 
 
 def _opened(source: Source) -> netCDF4.Dataset:
@@ -77,7 +87,12 @@ class NetcdfWriter(GridWriter):
         self._output.stage()
         path, chunked = self._output.seekable_path(), chunked_variables(mosaic, "biuf")
         with as_input_error(self.path, "cannot be written"):
-            mosaic.dataset(left_out=chunked).to_netcdf(path, engine="netcdf4")
+            parts = mosaic.groups(left_out=chunked)
+            with netCDF4.Dataset(path, "w") as file:
+                for name, axis in mosaic.axes.items():
+                    (file.createGroup(group_of(name)) if "/" in name else file).createDimension(leaf(name), axis.length)
+            for group, dataset in parts.items():
+                dataset.to_netcdf(path, mode="a", group=group or None, engine="netcdf4")
             with netCDF4.Dataset(path, "a") as file:
                 for variable in chunked:
                     _write(variable, _define(variable, file))
@@ -92,9 +107,6 @@ class NetcdfWriter(GridWriter):
 
 
 def _define(variable: JoinedVariable, file: netCDF4.Dataset) -> Any:
-    for dim, length in zip(variable.dims, variable.shape, strict=True):
-        if dim not in file.dimensions:
-            file.createDimension(dim, length)
     attrs, dtype = dict(variable.attrs), variable.dtype
     if dtype.kind == "b":  # As xarray stores them.
         attrs["dtype"], dtype = "bool", np.dtype(np.int8)
@@ -102,7 +114,7 @@ def _define(variable: JoinedVariable, file: netCDF4.Dataset) -> Any:
         dtype = np.dtype(np.float32)
     fill = attrs.pop("_FillValue", np.nan if dtype.kind == "f" else None)
     stored = file.createVariable(
-        variable.name, dtype.str[1:], variable.dims, fill_value=fill, chunksizes=variable.chunk_shape
+        variable.name, dtype.str[1:], tuple(map(leaf, variable.dims)), fill_value=fill, chunksizes=variable.chunk_shape
     )
     stored.setncatts(attrs)
     stored.set_auto_maskandscale(False)

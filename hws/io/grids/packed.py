@@ -1,9 +1,11 @@
 """Unpacks integers of one or two bytes by a table, which is three times as quick as masking and scaling them.
 
-xarray makes the table, by decoding every integer of the type once, so the values are its own to the last bit.
+The table is made by decoding every integer of the type once, so the values are xarray's to the last bit.
 """
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 import xarray as xr
@@ -14,13 +16,13 @@ LEAST_VALUES = 1 << 20
 _BLOCK = 1 << 15
 
 
-def table_for(stored: xr.Variable, decoded: xr.Variable) -> np.ndarray | None:
+def table_for(stored: xr.Variable, decode: Callable[[xr.Variable], xr.Variable]) -> xr.Variable | None:
     """The value of each stored integer, by its bits. None if the variable is not packed so, or is small."""
-    kind = stored.dtype.newbyteorder("=") if stored.dtype.kind in "iu" else None
-    if kind is None or kind.itemsize > 2 or decoded.dtype.kind != "f" or stored.size < LEAST_VALUES:
+    is_packed = stored.attrs.keys() & {"scale_factor", "add_offset", "_FillValue"}
+    if not is_packed or stored.dtype.kind not in "iu" or stored.dtype.itemsize > 2 or stored.size < LEAST_VALUES:
         return None
-    integers = np.arange(256**kind.itemsize, dtype=f"u{kind.itemsize}").view(kind)
-    return xr.decode_cf(xr.Dataset({"table": ("bits", integers, stored.attrs)}), decode_coords=False)["table"].values
+    integers = np.arange(256**stored.dtype.itemsize, dtype=f"u{stored.dtype.itemsize}").view(stored.dtype.str[1:])
+    return decode(xr.Variable("bits", integers, stored.attrs, stored.encoding))
 
 
 def unpack(stored: np.ndarray, table: np.ndarray) -> np.ndarray:

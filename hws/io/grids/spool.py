@@ -20,11 +20,14 @@ import pandas as pd
 import xarray as xr
 
 from hws.io.columns.records import Unfit
+from hws.io.packing import LIMITS
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
 LEAST_CHUNK_BYTES = 128 << 10
 _SLAB_BYTES = 4 << 20
 _IN_MEMORY_BYTES = 1 << 10
+#: Attributes that name other variables. With decode_coords = "all", xarray moves them to the encoding.
+_REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry")
 
 
 @dataclass(eq=False)
@@ -144,8 +147,6 @@ class Spool:
         self.contents.folder = self._slabs.folders[self.contents.instance] = folder
 
     def add(self, dataset: xr.Dataset) -> None:
-        if not all(dataset.sizes.values()):
-            return
         axes = {name: self._axis(dataset, name) for name in dataset.dims}
         tiles = [
             self._tile(str(name), tuple(axes[dim] for dim in variable.dims), variable, name in dataset.coords)
@@ -168,17 +169,20 @@ class Spool:
         axis = Axis(str(name), dataset.sizes[name], labels)
         axis = self._axes.setdefault(_identity(axis), axis)
         if coordinate is not None:
-            self.contents.axis_attrs.setdefault(axis, self._shared(coordinate.attrs))
+            self.contents.axis_attrs.setdefault(axis, self._shared(_attributes(coordinate)))
         return axis
 
     def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
+        variable = _with_blanks(variable)
         earlier = self._tiles.get((name, axes))
-        if earlier and self._slabs.read_whole(earlier).equals(variable):
+        if earlier and are_equal(self._slabs.read_whole(earlier), variable):
             return earlier
         values = variable.values
         # Zarr 3 has no standard for text of a fixed width.
         values = values.astype(object if values.dtype.kind in "UT" else values.dtype.newbyteorder("<"), copy=False)
-        tile = Tile(name, axes, values.dtype, is_coordinate, self._shared(variable.attrs), self.contents.instance)
+        tile = Tile(
+            name, axes, values.dtype, is_coordinate, self._shared(_attributes(variable)), self.contents.instance
+        )
         if values.nbytes <= _IN_MEMORY_BYTES or values.dtype.kind not in "biufc":
             tile.values = values.copy()
         else:
@@ -198,6 +202,30 @@ class Spool:
     def _shared(self, attrs: dict[Any, Any]) -> dict[str, Any]:
         """Most pieces have the same attributes, which are kept once."""
         return self._attrs.setdefault(pickle.dumps(attrs), dict(attrs))
+
+
+def _attributes(variable: xr.Variable) -> dict[str, Any]:
+    """Those that hold for the values in memory, whoever has decoded them."""
+    attrs = {key: variable.encoding[key] for key in _REFERENCES if key in variable.encoding} | variable.attrs
+    if variable.encoding.keys() & {"scale_factor", "add_offset", "_Unsigned"} or variable.dtype.kind in "mMO":
+        # A range of the stored numbers would hide these values from every reader that heeds it.
+        return {key: value for key, value in attrs.items() if key not in LIMITS}
+    return attrs
+
+
+def _with_blanks(variable: xr.Variable) -> xr.Variable:
+    """No file holds a NaN among text, so missing text gets its fill value again."""
+    fill = variable.encoding.get("_FillValue")
+    if variable.dtype != object or not isinstance(fill, bytes | str):
+        return variable
+    texts = np.where(pd.isnull(variable.values), fill, variable.values)
+    return xr.Variable(
+        variable.dims, texts.astype(bytes if isinstance(fill, bytes) else object), variable.attrs | {"_FillValue": fill}
+    )
+
+
+def are_equal(one: xr.Variable, other: xr.Variable) -> bool:
+    return one.equals(other) if one.dims == other.dims else one.broadcast_equals(other)
 
 
 def slab_ranges(tile: Tile) -> Iterator[slice]:

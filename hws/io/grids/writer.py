@@ -141,4 +141,4 @@ class GridWriter(Sender):
 
 def chunked_variables(mosaic: Mosaic, kinds: str) -> list[JoinedVariable]:
     """The arrays of these NumPy kinds, which need no encoding by xarray and so are written a chunk at a time."""
-    return [variable for variable in mosaic.variables if variable.dims and variable.dtype.kind in kinds]
+    return [it for it in mosaic.variables if it.dims and all(it.shape) and it.dtype.kind in kinds]

@@ -6,7 +6,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from hws.errors import InputError
 from hws.io.files import sources, urls
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import stores
+from hws.io.grids.groups import group_of, leaf
 from hws.io.grids.mosaic import ChunkIndex, JoinedVariable, Mosaic, PlacedSlab
 from hws.io.grids.reader import GridReader
 from hws.io.grids.spool import sync
@@ -31,6 +32,8 @@ from hws.support import digests
 _FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)
 #: Twice as quick as Zstandard at level 1, for files about a tenth larger. Every reader of Zarr knows it.
 _BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
+#: Stands for the size of a store whose values are all in groups. A size serves only to share out the records.
+_GROUPS_BYTES = 1 << 20
 
 
 class ZarrReader(GridReader):
@@ -48,10 +51,9 @@ class ZarrReader(GridReader):
                 raise InputError(f"{entry}: no Zarr store is there, which is a folder with zarr.json or .zgroup")
             for path in paths:
                 source = Source(path, 1, self.storage)
-                with as_input_error(source, "cannot be read as Zarr"), self.open(source) as whole:
-                    found[path if urls.is_url(path) else os.path.realpath(path)] = source._replace(
-                        size=whole.nbytes + 1
-                    )
+                with as_input_error(source, "cannot be read as Zarr"), self.open(source, only_top=True) as opened:
+                    size = opened[""].nbytes or _GROUPS_BYTES
+                found[path if urls.is_url(path) else os.path.realpath(path)] = source._replace(size=size + 1)
         return self._plan(list(found.values()), self.instances)
 
     def files(self) -> list[str]:
@@ -65,13 +67,17 @@ class ZarrReader(GridReader):
         return digests.of_value([(str(file), file.stamp()) for file in files])
 
     @contextmanager
-    def open(self, source: Source) -> Iterator[xr.Dataset]:
+    def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
+        # `open_groups` ignores decode_cf=False.
+        decoders = ("mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords")
+        options: dict[str, Any] = {"engine": "zarr", "storage_options": self.storage, **dict.fromkeys(decoders, False)}
         with _quietly():
-            whole = xr.open_dataset(
-                source.path, engine="zarr", group=self.group, cache=False, decode_cf=False, storage_options=self.storage
-            )
-        with whole:
-            yield whole
+            if only_top:
+                opened = {"": xr.open_dataset(source.path, group=self.group, **options)}
+            else:
+                opened = {path.strip("/"): it for path, it in xr.open_groups(source.path, **options).items()}
+        with ExitStack() as stack:
+            yield {path: stack.enter_context(group) for path, group in opened.items()}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -144,12 +150,19 @@ class ZarrWriter(GridWriter):
     def _write_metadata(self, mosaic: Mosaic, chunked: list[JoinedVariable], folder: str) -> None:
         """xarray describes the chunked variables while they are empty, and they then get their shapes."""
         options: dict[str, Any] = {"zarr_format": self.zarr_format, "consolidated": False}
-        empty = {it.name: (it.dims, np.empty([0] * len(it.dims), it.dtype), it.attrs) for it in chunked}
-        encoding = {it.name: {"chunks": it.chunk_shape, **self._chunk_encoding()} for it in chunked}
-        xr.Dataset(empty).to_zarr(folder, mode="w-", encoding=encoding, **options)
-        for variable in chunked:
-            zarr.open_array(folder, path=variable.name, mode="r+").resize(variable.shape)
-        mosaic.dataset(left_out=chunked).to_zarr(folder, mode="a", **options)
+        for group, dataset in mosaic.groups(left_out=chunked).items():
+            for text in (it for it in dataset.variables.values() if it.dtype.kind in "SO" and self.zarr_format == 3):
+                text.attrs.pop("_FillValue", None)  # xarray has none for text in this version.
+            own = {leaf(it.name): it for it in chunked if group_of(it.name) == group}
+            empty = {
+                name: (tuple(map(leaf, it.dims)), np.empty([0] * len(it.dims), it.dtype), it.attrs)
+                for name, it in own.items()
+            }
+            encoding = {name: {"chunks": it.chunk_shape, **self._chunk_encoding()} for name, it in own.items()}
+            xr.Dataset(empty).to_zarr(folder, group=group or None, mode="a", encoding=encoding, **options)
+            for variable in own.values():
+                zarr.open_array(folder, path=variable.name, mode="r+").resize(variable.shape)
+            dataset.to_zarr(folder, group=group or None, mode="a", **options)
         zarr.consolidate_metadata(folder)
 
     def _chunk_encoding(self) -> dict[str, Any]:

@@ -28,3 +28,18 @@ def is_netcdf(dataset: h5py.Dataset) -> bool:
     if any(h5py.h5a.exists(dataset.id, mark) for mark in marks):
         return True
     return h5py.h5a.exists(dataset.id, b"_NCProperties", obj_name=b"/")
+
+
+def scales_of(dataset: h5py.Dataset) -> list[set[h5py.Dataset]]:
+    """The dimension scales of each axis. A scale is its own first axis."""
+    scales: list[set[h5py.Dataset]] = [set() for _ in dataset.shape]
+    listed = attribute(dataset, "DIMENSION_LIST")
+    for axis, references in zip(scales, () if listed is None else listed, strict=False):
+        for reference in references:
+            try:
+                axis.add(dataset.file[reference])
+            except (KeyError, ValueError, OSError):  # The dataset was copied without its scales.
+                continue
+    if text_attribute(dataset, "CLASS") == "DIMENSION_SCALE":
+        scales[0].add(dataset)
+    return scales

@@ -11,7 +11,7 @@ import h5py
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.hdf5 import pandas_frames
-from hws.io.hdf5.attributes import attribute, is_netcdf, text_attribute
+from hws.io.hdf5.attributes import is_netcdf, scales_of, text_attribute
 from hws.io.hdf5.files import Hdf5Input
 from hws.io.hdf5.names import marked_column_name
 
@@ -115,24 +115,9 @@ def _hint(paths: list[str]) -> str:
     return f'name one, as in dataset = "{paths[0]}"' + (f"; there are also {others}" if others else "")
 
 
-def _scales(dataset: h5py.Dataset) -> list[set[h5py.Dataset]]:
-    """The dimension scales of each axis. A scale is its own first axis."""
-    scales: list[set[h5py.Dataset]] = [set() for _ in dataset.shape]
-    listed = attribute(dataset, "DIMENSION_LIST")
-    for axis, references in zip(scales, () if listed is None else listed, strict=False):
-        for reference in references:
-            try:
-                axis.add(dataset.file[reference])
-            except (KeyError, ValueError, OSError):  # The dataset was copied without its scales.
-                continue
-    if text_attribute(dataset, "CLASS") == "DIMENSION_SCALE":
-        scales[0].add(dataset)
-    return scales
-
-
 def _along_rows(arrays: dict[str, h5py.Dataset]) -> dict[str, h5py.Dataset]:
     """Without the coordinates of other axes, such as the latitudes of a series of maps, even if they are as long."""
-    scales = {name: _scales(dataset) for name, dataset in arrays.items()}
+    scales = {name: scales_of(dataset) for name, dataset in arrays.items()}
     bounds = {text_attribute(dataset, "bounds") for name, dataset in arrays.items() if dataset in scales[name][0]}
     variables = [axes for name, axes in scales.items() if arrays[name] not in axes[0] and name not in bounds]
     of_rows = set().union(*(axes[0] for axes in variables))

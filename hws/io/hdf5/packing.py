@@ -1,141 +1,31 @@
-"""The CF conventions for numbers: scale and offset, unsigned integers, fill values and valid ranges."""
+"""Reads the attributes that say what the numbers of an HDF5 dataset stand for."""
 
 from __future__ import annotations
-
-from typing import Any
 
 import h5py
 import numpy as np
 
-from hws.io.columns import arrays
-from hws.io.columns.records import Unfit
+from hws.io import packing
 from hws.io.hdf5.attributes import attribute, is_netcdf, text_attribute
-
-_AS_STORED = "raw = true gives the numbers as they are stored"
+from hws.io.hdf5.units import differing_unit, units_of
 
 
 def differing_attribute(part: h5py.Dataset, whole: h5py.Dataset) -> str | None:
     """An attribute that gives the numbers of `part` another meaning than they have in the virtual dataset `whole`."""
-    for name in ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value"):
+    for name in packing.ENCODING:
         own = attribute(part, name)
         if own is None or np.any(own != own):  # A NaN is missing wherever it stands.
             continue
         if np.ravel(own).tolist() != np.ravel(attribute(whole, name)).tolist():
             return name
-    return None
+    return differing_unit(units_of(part), units_of(whole))
 
 
-class Packing:
-    """What a dataset's attributes say of its numbers. A missing number becomes NaN."""
+class Packing(packing.Packing):
+    remedy = "raw = true gives the numbers as they are stored"
 
     def __init__(self, dataset: h5py.Dataset, stored: np.dtype) -> None:
-        self._dataset = dataset
-        is_unsigned = text_attribute(dataset, "_Unsigned").lower()
-        kind = {"true": "u", "false": "i"}.get(is_unsigned, stored.kind) if stored.kind in "iu" else "f"
-        #: Numbers that are `_stored` stand for those with the same bits in `_packed`.
-        self._stored, self._packed = stored, np.dtype(f"{kind}{stored.itemsize}")
-        self._scale, self._offset = self._factor("scale_factor", 1), self._factor("add_offset", 0)
-        factors = [factor for factor in (self._scale, self._offset) if factor is not None]
-        self._is_scaled = bool(factors)
-        self._marks = [*self._missing("_FillValue"), *self._missing("missing_value"), *self._missing("MissingValue")]
-        self._limits = self._valid_range()
-        #: True if the attributes say that numbers may be missing.
-        self.declares_missing = bool(self._marks) or self._limits != (None, None)
-        self._marks += self._unwritten()
-        self.may_be_missing = self.declares_missing or bool(self._marks)
-        self.dtype = self._packed
-        if self._is_scaled:
-            given = [self._numbers(name) for name in ("scale_factor", "add_offset") if name in dataset.attrs]
-            self.dtype = np.result_type(self._packed, np.float32, *(numbers.dtype for numbers in given))
-        #: Whether the values differ from those that are stored, leaving aside missing ones.
-        self.is_packed = self.dtype != stored or self._is_scaled
-
-    def decode(self, stored: np.ndarray) -> np.ndarray:
-        """Integers stay integers unless one of them is missing."""
-        if not (self.is_packed or self.may_be_missing):
-            return stored
-        packed = stored.astype(self._stored, copy=False).view(self._packed)
-        values = packed.astype(self.dtype) if self._is_scaled else packed
-        if self._scale is not None:
-            values *= self._scale
-        if self._offset is not None:
-            values += self._offset
-        missing = self._is_missing(packed, values)
-        if not missing.any():
-            return values
-        if values.dtype.kind != "f":
-            try:
-                values = arrays.cast(np.where(missing, 0, values).astype(values.dtype), np.dtype(float))
-            except Unfit as error:
-                raise Unfit(f'"{self._dataset.name}" has missing values: {error}; {_AS_STORED}') from None
-        values[missing] = np.nan
-        return values
-
-    def _is_missing(self, packed: np.ndarray, values: np.ndarray) -> np.ndarray:
-        missing = np.zeros(packed.shape, bool)
-        for mark in self._marks:
-            missing |= packed == mark
-        for limit, is_beyond in zip(self._limits, (np.less, np.greater), strict=True):
-            if limit is not None:
-                # Limits are of the packed numbers, unless their type shows that they are of the values.
-                is_of_values = self._is_scaled and limit.dtype.kind == "f" and packed.dtype.kind != "f"
-                missing |= is_beyond(values if is_of_values else packed, limit)
-        return missing
-
-    def _numbers(self, name: str) -> np.ndarray:
-        value = attribute(self._dataset, name)
-        numbers = np.ravel([] if value is None or isinstance(value, h5py.Empty) else value)
-        if numbers.dtype.kind in "iuf":
-            return numbers.astype(numbers.dtype.newbyteorder("="))
-        try:
-            return numbers.astype(float)
-        except (TypeError, ValueError):
-            return np.empty(0)
-
-    def _factor(self, name: str, neutral: int) -> Any:
-        if name not in self._dataset.attrs:
-            return None
-        numbers = self._numbers(name)
-        if len(numbers) != 1 or not np.isfinite(numbers[0]):
-            shown = f"{self._dataset.attrs[name]!s:.60}"
-            raise Unfit(f'the {name} of "{self._dataset.name}" is {shown}, which is not one number; {_AS_STORED}')
-        return None if numbers[0] == neutral else numbers[0]
-
-    def _as_packed(self, numbers: np.ndarray) -> np.ndarray:
-        if numbers.dtype == self._stored:
-            return numbers.view(self._packed)
-        with np.errstate(over="ignore"):  # 1e20 in an attribute means the nearest float32 in the data.
-            return numbers.astype(self._packed) if self._packed.kind == "f" else numbers
-
-    def _missing(self, name: str) -> list[Any]:
-        numbers = self._as_packed(self._numbers(name))
-        if self._packed.kind == "f":
-            return [number for number in numbers if not np.isnan(number)]
-        whole = [int(number) for number in numbers if np.isfinite(number) and number == int(number)]
-        if self._packed != self._stored:
-            signed = np.iinfo(self._stored)
-            whole = [n if not signed.min <= n <= signed.max else self._same_bits(n) for n in whole]
-        bounds = np.iinfo(self._packed)
-        return [self._packed.type(number) for number in whole if bounds.min <= number <= bounds.max]
-
-    def _same_bits(self, stored: int) -> int:
-        return int(np.array(stored, self._stored).view(self._packed))
-
-    def _valid_range(self) -> tuple[Any, Any]:
-        both = self._as_packed(self._numbers("valid_range"))
-        if len(both) == 2:
-            low, high = both
-        else:
-            low, high = (next(iter(self._as_packed(self._numbers(name))), None) for name in ("valid_min", "valid_max"))
-        if low is not None and high is not None and low > high:
-            raise Unfit(f'the valid range of "{self._dataset.name}", {low} to {high}, is empty; {_AS_STORED}')
-        return low, high
-
-    def _unwritten(self) -> list[Any]:
-        """netCDF's own mark for a variable with no `_FillValue`. Bytes have none."""
-        stored = self._stored
-        if "_FillValue" in self._dataset.attrs or stored.itemsize == 1 or not is_netcdf(self._dataset):
-            return []
-        marks = {"i2": -32767, "u2": 65535, "i4": -(2**31) + 1, "u4": 2**32 - 1, "i8": -(2**63) + 2, "u8": 2**64 - 2}
-        mark = (marks | {"f4": 15 * 2.0**119, "f8": 15 * 2.0**119}).get(stored.str[1:])
-        return [] if mark is None else list(np.array([mark], stored).view(self._packed))
+        attrs = {name: attribute(dataset, name) for name in (*packing.ENCODING, *packing.LIMITS, "MissingValue")}
+        attrs = {name: [] if isinstance(it, h5py.Empty) else it for name, it in attrs.items() if it is not None}
+        attrs["_Unsigned"] = text_attribute(dataset, "_Unsigned")
+        super().__init__(dataset.name, attrs, stored, is_netcdf(dataset))

@@ -19,6 +19,7 @@ from hws.io.hdf5 import chunks, pandas_frames
 from hws.io.hdf5.chunks import RowCursor
 from hws.io.hdf5.columns import named_items, top_level_items
 from hws.io.hdf5.files import Hdf5Input
+from hws.io.hdf5.units import differing_unit, units_of
 from hws.io.hdf5.values import Column, column_of
 from hws.io.reading.array_reader import ArrayLayout, ArrayReader
 from hws.io.reading.shares import Piece
@@ -89,7 +90,8 @@ class Hdf5Reader(ArrayReader):
         return self.planned.layout or ArrayLayout({}, np.dtype([]))
 
     def describe(self, files: list[Source]) -> ArrayLayout:
-        # `inspect` updates these three, file by file.
+        # `inspect` updates these four, file by file.
+        self._units: dict[str, tuple[Source, dict[str, str]]] = {}
         self._linked: dict[str, list[Source]] = {}
         self._decoded: list[str] = []
         self._scan_left = self.scan_bytes
@@ -103,12 +105,25 @@ class Hdf5Reader(ArrayReader):
             if len(set(lengths.values())) > 1:
                 listed = ", ".join(f'"{name}" has {length}' for name, length in lengths.items())
                 raise Unfit(f"the datasets differ in their number of rows: {listed}; choose some with `datasets`")
+            if not self.raw and any(lengths.values()):
+                self._check_units(source, columns)
             types = {name: self._type_of(column) for name, column in columns.items()}
             if is_selection or any(_is_decoded(column, types[name]) for name, column in columns.items()):
                 self._decoded.append(str(source))
             if linked:
                 self._linked[source.path] = sources.find(sorted(linked))
             return max(lengths.values(), default=0), arrays.record_type(types)
+
+    def _check_units(self, source: Source, columns: dict[str, Column]) -> None:
+        for name, column in columns.items():
+            if units := units_of(column.dataset):
+                first, known = self._units.setdefault(name, (source, units))
+                if key := differing_unit(units, known):
+                    raise Unfit(
+                        f'"{name}" has the {key} "{units[key]}", and in {first} "{known[key]}", so their numbers '
+                        'cannot share a column; read with use = "netcdf" and no `datasets`, which decodes times and '
+                        "keeps units, and take the rows with `to_dataframe`; raw = true gives the stored numbers"
+                    )
 
     def _type_of(self, column: Column) -> np.dtype:
         """A missing integer is NaN, so its column needs a floating-point type."""

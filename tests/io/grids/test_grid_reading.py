@@ -13,6 +13,7 @@ import zarr
 import hws
 from hws.io.formats import format_of
 from hws.io.grids import packed
+from hws.io.reading.reader import Position
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
@@ -63,7 +64,9 @@ def test_packed_values_are_those_of_xarray_to_the_bit(files, monkeypatch, kind, 
     monkeypatch.setattr(packed, "LEAST_VALUES", 1)
     integers = np.arange(1 << 16).astype(dtype).reshape(-1, 64)
     xr.Dataset({"x": (("time", "cell"), integers, attrs)}).to_netcdf("a.nc", format=kind)
-    found, expected = joined(files.read("a.nc", 2)), xr.load_dataset("a.nc")
+    found, expected = joined(files.read("a.nc", 2, steps=512)), xr.load_dataset("a.nc")
+    if "missing_value" in attrs:  # With no _FillValue, netCDF's own applies.
+        expected.x.values[integers == -32767] = np.nan
     xr.testing.assert_identical(found, expected)
     assert found.x.dtype == expected.x.dtype
 
@@ -75,18 +78,31 @@ def test_cuts_lie_on_chunk_borders_unless_a_chunk_is_too_large(files, sea):
         return [piece.sizes["time"] for piece in files.read("a.nc", instances, **options)]
 
     assert lengths(4, limits={"item_bytes": 1}) == [7] * 12 + [6]
-    assert lengths(2) == [42, 48]
-    assert lengths(1, steps=30) == [28, 28, 28, 6]
+    for instances in (1, 2, 5):
+        assert lengths(instances) == lengths(instances, steps=90) == [90]
+        assert lengths(instances, steps=30) == [28, 28, 28, 6]
     assert lengths(1, limits={"most_item_bytes": 12_000}) == [4, 3] * 12 + [4, 2]
 
 
 def test_split_variables_and_group(files, sea):
     sea.to_netcdf("a.nc", group="ocean")
-    pieces = files.read("a.nc", 2, split="lat", variables=["sst", "depth"], group="ocean")
+    pieces = files.read("a.nc", 2, split="lat", steps=6, variables=["sst", "depth"], group="ocean")
     assert [piece.sizes["lat"] for piece in pieces] == [6, 6]
     xr.testing.assert_identical(joined(pieces, "lat"), sea[["sst", "depth"]])
     with pytest.raises(hws.InputError, match="name it with `group`"):
-        files.read("a.nc")
+        files.read("a.nc", group="/")
+
+
+def test_a_checkpoint_of_0_2_0_goes_on_among_the_records_that_it_counted(files, sea):
+    sea[["sst"]].to_netcdf("a.nc")
+    state = Position(piece=0, item=1), False  # The second instance had steps 45 to 64.
+    for expected in ([20, 5], [5]):
+        reader = files.readers("a.nc", 2, steps=20)[1]
+        reader.restore_state(state)
+        items = reader.generate()
+        first = next(items)
+        state = reader.save_state()
+        assert [piece.sizes["time"] for piece in files.rows_of([first, *items])] == expected
 
 
 def test_a_file_for_each_step(files, sea):

@@ -62,7 +62,7 @@ def test_slabs_that_are_chunks(sea, steps_are_chunks, cut, options):
 
 def test_values_are_not_packed_again_and_types_widen(files, sea):
     sea[["sst"]].to_netcdf("a.nc", encoding={"sst": {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -1}})
-    first, second = (piece.sst for piece in files.read("a.nc", 2))
+    first, second = (piece.sst for piece in files.read("a.nc", 2, steps=45))
     second.values *= 1000.5
     first = first.astype(np.float32)
     np.testing.assert_array_equal(write("o.nc", [first, second]).sst, np.concatenate([first, second]), strict=True)
@@ -91,6 +91,11 @@ FAULTS = {
     "overlap: .*`expand_dims`": lambda sea: [sea.sst.isel(time=day) for day in range(2)],
     'length along "time".*`assign_coords`': lambda sea: [piece.drop_vars("time") for piece in months(sea)],
     'units "K" in one piece': lambda sea: [sea.sst[:9].assign_attrs(units="K"), sea.sst[9:]],
+    'flag_meanings "a" in one': lambda sea: [
+        it.ships.assign_attrs(flag_meanings=m) for it, m in zip(months(sea), "abb", strict=True)
+    ],
+    'scale_factor "2" in one': lambda sea: [sea.ships[:9].assign_attrs(scale_factor=2), sea.ships[9:]],
+    "several types: .*rounded": lambda sea: [sea.ships[:9] + 2**53, sea.ships[9:] / 2],
     "takes xarray Datasets": lambda sea: [{"sst": 1}],
     "needs a name": lambda sea: [xr.DataArray([1])],
 }

@@ -1,0 +1,117 @@
+"""From the numbers that a variable stores to its values. xarray decodes them, a record at a time.
+
+xarray knows neither valid ranges nor netCDF's mark for a number that was never written. So such numbers are first
+replaced by a fill value, which it does know. The range then leaves the attributes, as a scale does: it says nothing
+of values that are computed later, and in an output it would hide them.
+"""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from hws.io.columns.records import Unfit
+from hws.io.grids import packed
+from hws.io.packing import LIMITS, Packing
+
+
+class Decoder:
+    """For one variable of a file."""
+
+    def __init__(
+        self, name: str, stored: xr.Variable, whole: xr.Dataset, owner: str, options: Mapping[str, Any], is_netcdf: bool
+    ) -> None:
+        """`owner` names the variable of `whole` whose bounds these are, or else this one. `options` are xarray's."""
+        self._name, self._stored = name, stored
+        own = {key: it.get(name, it.get(owner)) if isinstance(it, Mapping) else it for key, it in options.items()}
+        self._options = {key: value for key, value in own.items() if value is not None}
+        #: The units and the calendar, if the numbers are to become times.
+        self._time_attrs = self._choose_time_coder(whole.variables[owner])
+        self._packing = None
+        if self._options.get("mask_and_scale", True) and self._stored.dtype.kind in "iuf":
+            # The coordinate of a dimension may not have missing values, so a range is no reason to drop any.
+            ignored = LIMITS if self._stored.dims == (name,) else ()
+            attrs = {key: it for key, it in self._stored.attrs.items() if key not in ignored}
+            self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf)
+
+    def read(self, split: str | None, steps: slice) -> xr.Variable:
+        part = self._stored[tuple(steps if dim == split else slice(None) for dim in self._stored.dims)].compute()
+        if self._table is None:
+            return self._decode(part)
+        return xr.Variable(
+            part.dims, packed.unpack(part.values, self._table.values), self._table.attrs, self._table.encoding
+        )
+
+    @functools.cached_property
+    def _table(self) -> xr.Variable | None:
+        return packed.table_for(self._stored, self._decode) if self._packing and not self._time_attrs else None
+
+    def _choose_time_coder(self, owner: xr.Variable) -> dict[str, Any]:
+        """By default, units that name no dates leave the numbers as they are."""
+        use_cftime = self._options.pop("use_cftime", None)
+        attrs = {key: it for key, it in (owner.attrs | self._stored.attrs).items() if key in ("units", "calendar")}
+        if "since" not in str(attrs.get("units")):
+            return {}
+        wanted = self._options.setdefault("decode_times", _type_of_times(xr.Variable("time", [0], attrs)) is not None)
+        if wanted is True:
+            # A coordinate that passes the year 2262 has one type in all records of its file.
+            if use_cftime is None and isinstance(owner, xr.IndexVariable) and _type_of_times(owner) == "O":
+                use_cftime = True
+            self._options["decode_times"] = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
+        return attrs if wanted else {}
+
+    def _decode(self, part: xr.Variable) -> xr.Variable:
+        if self._time_attrs and not part.size:  # xarray looks for the earliest time, and fails if there is none.
+            one = self._decode(xr.Variable((), np.zeros((), part.dtype), part.attrs, part.encoding))
+            return xr.Variable(part.dims, np.empty(part.shape, one.dtype), one.attrs, one.encoding)
+        values, attrs, encoding = part.values, part.attrs | self._time_attrs, dict(part.encoding)
+        missing = np.zeros((), bool)
+        if self._packing:
+            encoding |= {key: attrs.pop(key) for key in LIMITS if key in attrs}
+            if self._packing.may_be_missing and (missing := self._packing.is_missing(values)).any():
+                values = self._filled(values, missing, attrs)
+        try:
+            decoded = _decoded(xr.Variable(part.dims, values, attrs, encoding), **self._options)
+        except (ValueError, OverflowError) as error:
+            raise Unfit(f'"{self._name}" cannot be decoded: {error}') from None
+        # cftime has no missing date, and xarray gives the epoch in its place.
+        if self._time_attrs and not decoded.isnull().values[missing | np.isnan(values)].all():
+            raise Unfit(
+                f'"{self._name}" has missing times, which its calendar cannot hold; '
+                f'read its numbers with decode_times = {{ "{self._name}" = false }}'
+            )
+        return decoded
+
+    def _filled(self, values: np.ndarray, missing: np.ndarray, attrs: dict[str, Any]) -> np.ndarray:
+        """Integers with no fill value get one, and so become floats, only in a record where one is missing."""
+        if values.dtype.kind == "f":
+            return np.where(missing, values.dtype.type(np.nan), values)
+        if (
+            self._packing
+            and values.itemsize == 8
+            and not (self._time_attrs or attrs.keys() & {"_FillValue", "missing_value"})
+        ):
+            self._packing.decode(values)  # Refuses integers that a float would round.
+        attrs.pop("missing_value", None)
+        attrs["_FillValue"] = mark = values[missing][0]
+        return np.where(missing, mark, values)
+
+
+def _decoded(stored: xr.Variable, **options: Any) -> xr.Variable:
+    dataset = xr.decode_cf(xr.Dataset({"": stored}), concat_characters=False, decode_coords=False, **options)
+    return dataset.variables[""].load()
+
+
+def _type_of_times(stored: xr.Variable) -> str | None:
+    """NumPy's kind. None if they cannot be decoded, as "months since" cannot where months differ in length."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            return xr.decode_cf(xr.Dataset({"": stored.to_base_variable()})).variables[""].dtype.kind
+    except ValueError:
+        return None
