@@ -38,6 +38,7 @@ class GridWriter(Sender):
     gaps: str = "refuse"
 
     resume = "attributes"
+    takes_any_order = True
     #: What packs the slabs: a codec of numcodecs, or None.
     codec = None
 
