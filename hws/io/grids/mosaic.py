@@ -166,11 +166,15 @@ class JoinedVariable:
 class Mosaic:
     def __init__(self, spools: Sequence[Contents], codec: Any, allows_gaps: bool) -> None:
         self.slabs = Slabs({spool.instance: spool.folder for spool in spools}, codec)
-        pieces = [piece for spool in spools for piece in spool.pieces]
-        # A piece that is empty along a dimension has no say in that dimension, unless all pieces are empty there.
-        self._filled = {axis.name for piece in pieces for axis in piece.axes if axis.length}
+        given = [piece for spool in spools for piece in spool.pieces]
+        filled = {axis.name for piece in given for axis in piece.axes if axis.length}
+        pieces = [_without_empty_axes(piece, filled) for piece in given]
+        #: What a selection has left empty. These may bring nothing new, and give attributes only if no other does.
+        self._emptied = {
+            new for new, old in zip(pieces, given, strict=True) if new is not old or _has_empty_coordinate(new)
+        }
         by_name: dict[str, dict[Axis, None]] = defaultdict(dict)
-        for axis in filter(self._counts, (axis for piece in pieces for axis in piece.axes)):
+        for axis in (axis for piece in pieces for axis in piece.axes):
             by_name[axis.name][axis] = None
         self.axes = {name: JoinedAxis(list(axes)) for name, axes in by_name.items()}
         # The first piece gives the attributes, so which that is must not depend on the order of arrival.
@@ -193,17 +197,14 @@ class Mosaic:
         times.share_units(dataset)
         return groups.separated(dataset, (group_of(variable.name) for variable in left_out))
 
-    def _counts(self, axis: Axis) -> bool:
-        return bool(axis.length) or axis.name not in self._filled
-
     def _rank(self, piece: Piece) -> tuple[bool, list[tuple[str, int]], list[str]]:
         corner = sorted((it.name, int(self.axes[it.name].positions[it].min())) for it in piece.axes if it.length)
-        return _is_emptied(piece), corner, [tile.name for tile in piece.tiles]
+        return piece in self._emptied, corner, [tile.name for tile in piece.tiles]
 
     def _first_axis_attrs(self, spools: Sequence[Contents], pieces: list[Piece]) -> dict[str, dict[str, Any]]:
         known = {axis: attrs for spool in spools for axis, attrs in spool.axis_attrs.items()}
         by_name = defaultdict(list)
-        for axis in (axis for piece in pieces for axis in piece.axes if axis.labels is not None and self._counts(axis)):
+        for axis in (axis for piece in pieces for axis in piece.axes if axis.labels is not None):
             by_name[axis.name].append(known[axis])
         for name, attrs in by_name.items():
             _check_meaning(name, attrs)
@@ -216,7 +217,7 @@ class Mosaic:
         same = functools.cache(lambda one, other: are_equal(*map(self.slabs.read_whole, (one, other))))
         for piece in pieces:
             repeats = []
-            for tile in (tile for tile in piece.tiles if all(map(self._counts, tile.axes))):
+            for tile in piece.tiles:
                 place = frozenset(map(place_of, tile.axes))
                 if (earlier := found[tile.name].get(place)) is None:
                     found[tile.name][place] = tile
@@ -224,7 +225,7 @@ class Mosaic:
                     repeats.append(tile)
                 else:
                     raise self._overlap(tile)
-            if repeats and len(repeats) == len(piece.tiles) and not _is_emptied(piece):
+            if repeats and len(repeats) == len(piece.tiles) and piece not in self._emptied:
                 raise self._overlap(max(repeats, key=lambda tile: (all(tile.shape), len(tile.axes))))
         return (list(tiles.values()) for tiles in found.values())
 
@@ -268,8 +269,16 @@ class Mosaic:
                 self.attrs |= {f"{group}/": self.attrs.get(f"{group}/", {}) | named} if group else named
 
 
-def _is_emptied(piece: Piece) -> bool:
-    """Whether a selection by some coordinate has left nothing of it."""
+def _without_empty_axes(piece: Piece, filled: set[str]) -> Piece:
+    """A piece that is empty along a dimension that others fill keeps only the variables that lack that dimension."""
+    empty = {axis for axis in piece.axes if not axis.length and axis.name in filled}
+    if not empty:
+        return piece
+    tiles = [tile for tile in piece.tiles if empty.isdisjoint(tile.axes)]
+    return Piece(piece.attrs, tuple(axis for axis in piece.axes if any(axis in tile.axes for tile in tiles)), tiles)
+
+
+def _has_empty_coordinate(piece: Piece) -> bool:
     return any(not axis.length and axis.labels is not None for axis in piece.axes)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.grids import groups
 
@@ -33,14 +34,7 @@ def in_one_type(name: str, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
             "give them one with `convert_calendar`"
         )
     if not samples:
-        converted = [part.astype(np.result_type(*types)) if part.dtype in types else part for part in parts]
-        if all(
-            np.array_equal(new.astype(old.dtype), old, True)
-            for new, old in zip(converted, parts, strict=True)
-            if old.dtype in types
-        ):
-            return converted
-        raise Unfit(f'"{name}" has times that {np.result_type(*types)} cannot hold; give all one unit with `astype`')
+        return [arrays.cast(part, np.result_type(*types)) if part.dtype in types else part for part in parts]
     return [_as_cftime(name, part, samples[min(samples)]) for part in parts]
 
 

@@ -117,6 +117,8 @@ def test_empty_dimensions_are_kept_and_empty_pieces_add_nothing(files, sea, path
     whole = sea[["sst", "depth"]].drop_vars("crew")
     nothing = whole.isel(time=slice(0))
     xr.testing.assert_equal(xr.load_dataset(write(path, nothing, whole, nothing)), whole)
+    early, late = whole[["sst"]].isel(time=slice(9), lat=slice(0)), whole[["sst"]].isel(time=slice(9, None))
+    xr.testing.assert_equal(xr.load_dataset(write(path, early, late)), late)
     xr.testing.assert_equal(xr.load_dataset(write(path, nothing, nothing)), nothing)
 
 
