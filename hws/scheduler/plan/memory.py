@@ -31,10 +31,10 @@ def parse_size(text: str) -> int:
 
 
 def default_budget(link: Link) -> int:
-    """Collective. The least share of any rank in what Slurm or its cgroup allows, or 0 if nothing limits any."""
-    allowed = min((*_slurm_limits(), *_cgroup_limits()), default=0)
+    """Collective. The least share of any rank in its node's memory, or in what Slurm or its cgroup allows of that."""
+    allowed = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_slurm_limits(), *_cgroup_limits()])
     shares = link.gather(allowed // link.nodes.count(link.nodes[link.rank]))
-    return link.broadcast(min(filter(None, shares), default=0))
+    return link.broadcast(min(shares, default=0))
 
 
 def choose_allocator(budget: int) -> None:
@@ -77,7 +77,6 @@ def _slurm_limits() -> Iterator[int]:
 def _cgroup_limits(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
     """Of the process's group and those above it. With no limit, version 2 says "max", and version 1 a huge number."""
     with suppress(OSError):
-        physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         for line in groups.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controllers and "memory" not in controllers.split(","):
@@ -86,5 +85,4 @@ def _cgroup_limits(groups: Path = Path("/proc/self/cgroup"), root: Path = Path("
             group = Path(path.lstrip("/"))
             for folder in (group, *group.parents):
                 with suppress(OSError, ValueError):
-                    if (limit := int((top / folder / file).read_text())) < physical:
-                        yield limit
+                    yield int((top / folder / file).read_text())

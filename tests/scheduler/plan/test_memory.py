@@ -1,7 +1,10 @@
+import psutil
 import pytest
 
 from hws.channels.link import Link
 from hws.scheduler.plan import memory
+
+MACHINE = psutil.virtual_memory().total
 
 
 @pytest.mark.parametrize(
@@ -24,12 +27,15 @@ class FourOnANode(Link):
 @pytest.mark.parametrize(
     ("variables", "budget"),
     [
-        ({"SLURM_MEM_PER_NODE": "4000"}, 1000 << 20),
-        ({"SLURM_MEM_PER_CPU": "100", "SLURM_CPUS_ON_NODE": "8"}, 200 << 20),
-        ({"SLURM_MEM_PER_NODE": "0"}, 0),
+        ({"SLURM_MEM_PER_NODE": "400"}, 100 << 20),
+        ({"SLURM_MEM_PER_CPU": "50", "SLURM_CPUS_ON_NODE": "8"}, 100 << 20),
+        ({}, MACHINE // 4),
+        ({"SLURM_MEM_PER_NODE": "0"}, MACHINE // 4),
+        ({"SLURM_MEM_PER_CPU": "0", "SLURM_CPUS_ON_NODE": "8"}, MACHINE // 4),
+        ({"SLURM_MEM_PER_NODE": str(MACHINE)}, MACHINE // 4),
     ],
 )
-def test_a_ranks_share_of_what_slurm_allows(variables, budget, monkeypatch):
+def test_a_ranks_share_of_the_machine_or_of_what_slurm_allows(variables, budget, monkeypatch):
     monkeypatch.setattr(memory.os, "environ", variables)
     monkeypatch.setattr(memory, "_cgroup_limits", list)
     assert memory.default_budget(FourOnANode()) == budget
@@ -43,4 +49,25 @@ def test_a_limit_on_a_cgroup_further_up(job, line, file, unlimited):
     job.write("groups", f"3:cpuset:/\n{line}\n")
     job.write(file.format("job"), "300000000\n")
     job.write(file.format("job/step"), f"{unlimited}\n")
-    assert list(memory._cgroup_limits(job.folder / "groups", job.folder)) == [300_000_000]
+    assert min(memory._cgroup_limits(job.folder / "groups", job.folder)) == 300_000_000
+
+
+def test_a_filter_that_spills_always_has_a_budget(job):
+    job.write(
+        "job.py",
+        """
+        import hws
+
+        class Tells(hws.Filter):
+            spills = True
+
+            def generate(self):
+                yield self.memory
+
+        topology = hws.Topology("budget")
+        topology.write(topology.filter("tells", Tells, instances="all"), "shares.txt")
+        """,
+    )
+    job.run("job.py", ranks=2)
+    first, second = map(int, job.lines("shares.txt"))
+    assert 0 < first == second < MACHINE / 2
