@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -125,12 +126,14 @@ def _state(run_dir: Path, run: Run) -> str:
 
 def _status(run_dir: Path, run: Run) -> dict[str, Any]:
     topology, counters = run.topology, run.counters or {"filters": {}, "streams": {}}
-    last_written = run_dir / "counters.json" if run.counters else run_dir
+    last_written = run_dir.stat()
+    with suppress(OSError):
+        last_written = (run_dir / "counters.json").stat()
     return {
         "name": topology["name"],
         "status": _state(run_dir, run),
         "seconds": counters.get("seconds", 0.0),
-        "age_seconds": round(time.time() - last_written.stat().st_mtime, 1),
+        "age_seconds": round(time.time() - last_written.st_mtime, 1),
         "filters": {
             name: {"use": spec["use"], "ranks": spec["ranks"], "instances": counters["filters"].get(name, [])}
             for name, spec in topology["filters"].items()

@@ -1,6 +1,8 @@
 """What a run left in its directory. Any file may be missing, but a run has a topology or an error."""
 
+import errno
 import json
+import time
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +12,7 @@ from hws.errors import TopologyError
 from hws.report.usage import Usage, usages_of
 
 VERSION = 1
+_STALE_TRIES, _STALE_SECONDS = 20, 0.05
 _NO_TOPOLOGY: dict[str, Any] = {
     "name": "job",
     "file": "",
@@ -50,22 +53,34 @@ def read_run(folder: Path) -> Run:
             _read_json(folder / f"{name}.json") for name in ("topology", "counters", "workflow")
         )
     except OSError as problem:
-        raise TopologyError(f"{problem.filename}: {problem.strerror}") from None
+        raise TopologyError(f"{problem.filename or folder}: {problem.strerror}") from None
     if topology is None and error is None:
         raise TopologyError(f"{folder}: {_why_no_run(folder)}")
     return Run(topology or _NO_TOPOLOGY, counters, workflow, error, sorted(folder.glob("profiles/*.prof")))
 
 
 def _read_json(file: Path) -> dict[str, Any] | None:
-    if not file.exists():
-        return None
     try:
-        value = json.loads(file.read_bytes())
+        value = json.loads(_read_again_if_stale(file))
+    except (FileNotFoundError, NotADirectoryError):
+        return None
     except ValueError as error:
         raise TopologyError(f"{file}: the file is damaged: {error}") from None
     if not isinstance(value, dict) or value.get("version") != VERSION:
         raise TopologyError(f"{file}: this hws reads only version {VERSION} of that file")
     return value
+
+
+def _read_again_if_stale(file: Path) -> bytes:
+    """On NFS, a file that another host replaces cannot be read any more by those who had found it."""
+    for _ in range(_STALE_TRIES):
+        try:
+            return file.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(_STALE_SECONDS)
+    return file.read_bytes()
 
 
 def _why_no_run(folder: Path) -> str:

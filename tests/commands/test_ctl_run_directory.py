@@ -1,6 +1,11 @@
 """What `hws ctl` says of a folder that is no sound run directory."""
 
+import errno
+import shutil
+from pathlib import Path
+
 import pytest
+from launching import ROOT
 
 from hws.cli import main
 
@@ -21,3 +26,17 @@ def test_it_is_refused_in_one_line(tmp_path, capsys, verb, files, message):
     assert main(["ctl", str(tmp_path), verb]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert str(tmp_path) in line and message in line
+
+
+def test_counters_are_read_again_after_a_stale_handle(tmp_path, capsys, monkeypatch):
+    shutil.copytree(ROOT / "tests/stored/v1/run", tmp_path / "run")
+    read_bytes, faults = Path.read_bytes, [errno.ESTALE] * 2
+
+    def stale_at_first(path):
+        if path.name == "counters.json" and faults:
+            raise OSError(faults.pop(), "Stale file handle")
+        return read_bytes(path)
+
+    monkeypatch.setattr(Path, "read_bytes", stale_at_first)
+    assert main(["ctl", str(tmp_path / "run"), "status"]) == 0
+    assert "stored: stopped" in capsys.readouterr().out and not faults

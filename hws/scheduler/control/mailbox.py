@@ -4,6 +4,7 @@ A request is code that the job will run. Only the job's owner can enter the fold
 ignored. Renaming a request takes it, so that either the job has it or its sender has withdrawn it.
 """
 
+import errno
 import json
 import os
 import re
@@ -56,7 +57,10 @@ class Mailbox:
     # The sender's side.
 
     def is_open(self) -> bool:
-        names = (path.name.partition(".")[0] for path in self.folder.glob("*.alive"))
+        try:
+            names = [name.partition(".")[0] for name in os.listdir(self.folder) if name.endswith(".alive")]
+        except OSError as error:  # A stale handle on NFS proves nothing, and the next look finds the folder anew.
+            return error.errno == errno.ESTALE
         return any(not (re.fullmatch(owners.PATTERN, name) and owners.has_ended(name)) for name in names)
 
     def check_access(self) -> None:
