@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import glob
 import inspect
+import json
 import math
 import os
 import time
@@ -71,6 +72,8 @@ class WatchReader(EndlessReader):
         #: The file that is half read. `_position` is the place in it.
         self._reading: tuple[str, Stamp] | None = None
         self._position = Position()
+        #: With checkpoints, a file in the run directory that gets a line for each input as it is begun.
+        self._read_list: str | None = None
 
     def plan(self) -> None:
         if os.path.exists(self.folder) and not os.path.isdir(self.folder):
@@ -97,12 +100,32 @@ class WatchReader(EndlessReader):
         yield from self._read_last()
 
     def save_state(self) -> Any:
-        return self._done, self._reading, self._position
+        listed_bytes = 0
+        if self.run_dir:
+            self._read_list = str(self.run_dir / f"watched-{zlib.crc32(self.stream.encode()):08x}.jsonl")
+            with suppress(OSError):
+                listed_bytes = os.path.getsize(self._read_list)
+        return self._done, self._reading, self._position, self._read_list, listed_bytes
 
     def restore_state(self, state: Any) -> None:
-        self._done, self._reading, self._position = state
+        self._done, self._reading, self._position, *listed = state
+        self._read_list, listed_bytes = listed or (None, 0)  # Up to hws 0.2 there was no list.
         if self._reading and not (os.path.exists(self._reading[0]) and _has_stamp(*self._reading)):
             raise InputError(f"{self._reading[0]}: it was half read at the checkpoint, and has changed or gone since")
+        if self._read_list:
+            self._check_still_there(self._read_list, listed_bytes)
+
+    def _check_still_there(self, read_list: str, start: int) -> None:
+        """The output goes back to the checkpoint, so the files that were read after it must be read again."""
+        stamps = {stamp for _, stamp in self._files(self.folder)}
+        with suppress(OSError, ValueError), open(read_list, "rb") as file:  # A kill may have cut the last line.
+            file.seek(start)
+            for path, stamp in map(json.loads, file):
+                if Stamp(*stamp) not in stamps and not os.path.exists(path):
+                    remedy = f"put it back, or remove {read_list} to go on without them"
+                    raise InputError(
+                        f"{path}: it was read after the checkpoint and is gone, with its records; {remedy}"
+                    )
 
     def _read_last(self) -> Iterator[Any]:
         """What is there at the stop gets its time to settle. A `Wait` would end the reader."""
@@ -159,6 +182,9 @@ class WatchReader(EndlessReader):
         checksum = _checksum(path)
         try:
             if self._is_new(path, stamp, checksum):
+                if self._read_list:
+                    with suppress(OSError), open(self._read_list, "a", encoding="utf-8") as file:
+                        file.write(json.dumps([path, stamp]) + "\n")
                 reader = self._reader_for(path)
                 reader.position, self._reading = self._position, (path, stamp)
                 for item in reader.generate():

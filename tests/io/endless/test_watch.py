@@ -76,3 +76,18 @@ def test_options_go_to_the_format(source):
     assert source("watch", path="*.csv", settle=0, types="string", errors="skip").take() == [{"x": "1"}]
     with pytest.raises(TopologyError, match='did you mean "settle"'):
         source("watch", path=".", setle=1)
+
+
+def test_a_resume_needs_the_files_that_were_read_after_the_checkpoint(source, tmp_path):
+    put("in/0.txt", "before\n")
+    reader = source("watch", path="in", settle=0, limits={"run_dir": tmp_path})
+    assert reader.take() == ["before"]
+    resume = reader.checkpoint()
+    put("in/1.txt", "after\n")
+    assert reader.take() == ["after"]
+    os.remove("in/0.txt")
+    os.rename("in/1.txt", "moved.txt")
+    with pytest.raises(InputError, match=r"1\.txt: it was read after the checkpoint and is gone"):
+        resume()
+    os.rename("moved.txt", "in/renamed.txt")
+    assert resume().stop() == ["after"]
