@@ -23,6 +23,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `hws ... | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    except Exception as error:
+        from hws.topology.blame import explain
+
+        sys.stderr.write(f"hws {name}: {explain(error, brief=isinstance(error, OSError))}\n")
+        return 1
 
 
 def _note_secrets(words: list[str]) -> None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from hws.errors import TopologyError, suggest
 from hws.launching.call import run
 from hws.topology.builder import Topology
 from hws.topology.flows import hints, wiring
@@ -21,5 +23,8 @@ def collect(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
 
 def result_of(job: Any, options: Mapping[str, Any], columns: list[str] | None = None) -> Any:
     """Runs a topology or a workflow whose writers hand back shares of one stream."""
+    known = inspect.signature(run).parameters.keys() - {"job"}
+    for option in options.keys() - known:
+        raise TopologyError(f'collect() has no option "{option}"; {suggest(option, known)}')
     returned = run(job, **options).returned
     return assemble((value for value in returned if isinstance(value, Share)), columns)

@@ -12,6 +12,7 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError
 from hws.parts import Decoder, Encoder
+from hws.support.errors import expect_type
 from hws.values import Fields, checked_count, checked_fields, listed, pick, snapshot, weigh
 
 
@@ -37,6 +38,8 @@ class Regex(_EitherEnd):
     """Keeps the records that have the pattern in their text or `field`. `invert` keeps the others."""
 
     def __init__(self, pattern: str, field: int | str | None = None, invert: bool = False) -> None:
+        expect_type("pattern", pattern, str | bytes | re.Pattern, "a regular expression, as text")
+        expect_type("field", field, int | str | list | tuple | None, "a field's name or position")
         try:
             self.pattern = re.compile(pattern)
         except re.error as error:
@@ -106,6 +109,7 @@ class Enumerate(_EitherEnd):
     """
 
     def __init__(self, field: str | None = None) -> None:
+        expect_type("field", field, int | str | None, "a field's name")
         self.field = field
         self.first = 0
         self.count = 0

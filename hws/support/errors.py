@@ -5,7 +5,8 @@ Each class gives `hws.errors` as its module. That is the name that tracebacks sh
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from hws.support import secrets
 
@@ -49,6 +50,14 @@ def is_out_of_memory(error: BaseException | None) -> bool:
             return True
         error = error.__cause__
     return False
+
+
+def expect_type(
+    name: str, value: object, kinds: Any, description: str, error: Callable[[str], Exception] = ValueError
+) -> None:
+    """For an argument whose wrong type would otherwise show much later, and without its name."""
+    if not isinstance(value, kinds):
+        raise error(f"`{name}` must be {description}, not {value!r:.80}")
 
 
 def suggest(name: object, choices: Iterable[object]) -> str:

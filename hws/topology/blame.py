@@ -1,23 +1,40 @@
 """Turns exceptions into messages that lead the user to their own file and line, and collects those of a topology."""
 
+import dis
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 
 from hws.errors import InputError, TopologyError
 from hws.support import secrets, user_code
-from hws.support.errors import Unstoppable
+from hws.support.errors import Unstoppable, is_out_of_memory
 
 #: Frames that a traceback leaves out: ours, the importer's and NumPy's dispatch.
 _NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")
+#: What these call is the user's choice, even if it is a library's function, such as `int`.
+_CALL_GIVEN_FUNCTIONS = ("filters/functions.py", "filters/apply.py", "workflow/programs/function.py")
+#: What hws is doing while it runs the code in each of its folders. The first that fits counts.
+_ACTIVITIES = {
+    "io/writing/": "writing",
+    "io/reading/": "reading",
+    "filters/compiling/": "compiling",
+    "filters/": "running a standard filter",
+    "streams/": "routing records",
+    "channels/": "moving records",
+    "scheduler/checkpoint/": "working on the checkpoint",
+    "scheduler/plan/": "planning the job",
+    "topology/": "building the job",
+}
 
 
 class ExplainedError(InputError):
     """An error of another process: what `explain` and `cause_and_place` gave for it there."""
 
-    def __init__(self, explanation: str, cause: str, place: str | None, is_out_of_memory: bool) -> None:
+    def __init__(self, explanation: str, cause: str, place: str | None, lacks_memory: bool) -> None:
         super().__init__(explanation)
-        self.__cause__ = MemoryError() if is_out_of_memory else None
+        self.__cause__ = MemoryError() if lacks_memory else None
         self.cause_and_place = cause, place
 
 
@@ -56,7 +73,7 @@ def cause_and_place(error: BaseException) -> tuple[str, str | None]:
     if isinstance(error, ExplainedError):
         return error.cause_and_place
     users = users_frames(traceback.extract_tb(error.__traceback__))
-    cause = str(error) if isinstance(error, InputError) else "".join(traceback.format_exception_only(error)).strip()
+    cause = _text(error) if isinstance(error, InputError) else _class_and_text(error)
     return secrets.hide(cause), _place(users[-1]) if users else None
 
 
@@ -65,9 +82,10 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     users = users_frames(frames)
     # Such errors of hws or of a library speak for themselves, without the name of their class.
+    surprise = _surprise(error)
     is_ours = isinstance(error, InputError | Unstoppable)
-    is_plain = is_ours or (brief and not users and isinstance(error, ValueError | OSError))
-    cause = str(error) if is_plain else "".join(traceback.format_exception_only(error)).strip()
+    is_plain = is_ours or (brief and not (users or surprise) and isinstance(error, ValueError | OSError))
+    cause = (_text(error) if is_plain else _class_and_text(error)) + surprise
     cause = secrets.hide_in_code(cause) if isinstance(error, SyntaxError) else secrets.hide(cause)
     if is_plain or brief:
         return cause + secrets.hide_in_code(f"\n  at {_place(users[-1])}: {users[-1].line}") if users else cause
@@ -76,6 +94,50 @@ def explain(error: BaseException, *, brief: bool = False) -> str:
     calls = "".join(traceback.format_list(shown[-20:])).rstrip()
     origin = f"\n  caused by {error.__cause__!r}" if error.__cause__ else ""
     return f"{lead}{cause}\n{secrets.hide_in_code(calls)}{secrets.hide(origin)}"
+
+
+def _class_and_text(error: BaseException) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
+
+
+def _text(error: BaseException) -> str:
+    """A message may end with the text or the `strerror` of the error that led to it, and that error may have none."""
+    if (unfinished := re.fullmatch(r"(?s)(.*: )(None)?", str(error))) and error.__context__:
+        return unfinished[1] + _class_and_text(error.__context__)
+    return str(error) or _class_and_text(error)
+
+
+def _surprise(error: BaseException) -> str:
+    """A further line for an error that hws did not foresee, in its own code or in a library that it called.
+
+    It foresees those that it raises itself with a message, and the system's, such as a full disk.
+    """
+    if isinstance(error, InputError | TopologyError | SyntaxError | ImportError) or not isinstance(error, Exception):
+        return ""
+    if is_out_of_memory(error) or (isinstance(error, OSError) and str(error)):
+        return ""
+    ours: list[tuple[str, TracebackType]] = []
+    step = error.__traceback__
+    while step:
+        file = step.tb_frame.f_code.co_filename
+        if file.startswith(f"{user_code.HWS_FOLDER}/"):
+            ours.append((file.removeprefix(f"{user_code.HWS_FOLDER}/"), step))
+        elif not user_code.is_library_file(file):
+            ours.clear()  # Only what the user's code has called in its turn can be to blame.
+        step = step.tb_next
+    if not ours or ours[-1][0] in _CALL_GIVEN_FUNCTIONS:
+        return ""
+    file, last = ours[-1]
+    code = last.tb_frame.f_code
+    is_raised = not last.tb_next and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    if is_raised and str(error) and not isinstance(error, AssertionError):
+        return ""
+    doing = (text for it, _ in reversed(ours) for folder, text in _ACTIVITIES.items() if it.startswith(folder))
+    place = f"{code.co_name}() at hws/{file}:{last.tb_lineno}"
+    return (
+        f"\n  hws did not expect this while {next(doing, 'running')}, in {place}."
+        " Check this step's options and input. If they are right, it may be a fault of hws; please report it."
+    )
 
 
 def users_frames(frames: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
