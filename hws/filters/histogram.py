@@ -34,8 +34,10 @@ class Histogram(hws.Filter):
         range: Sequence[float] | None = None,
         field: int | str | None = None,
     ) -> None:
+        if not isinstance(field, int | np.integer | str | None):
+            raise hws.InputError(f"field must be one field's name or position, not {field!r:.80}")
         if isinstance(bins, int):
-            if range is None or len(range) != 2:
+            if range is None or np.shape(range) != (2,) or any(isinstance(end, str) for end in range):
                 raise hws.InputError("a number of bins needs range = [low, high]")
             self.edges = np.linspace(range[0], range[1], checked_count("bins", bins) + 1)
         elif range is None:
