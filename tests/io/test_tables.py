@@ -136,7 +136,7 @@ def test_parquet_columns_widen(files, limits):
         (1, "a"),
         (0.5, True),
         ("a", b"a"),
-        (-1, 2**63),
+        (-1, 10**38),
         (datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 1, 12)),
         ([datetime.date(2024, 1, 1)], [datetime.datetime(2024, 1, 1, 12)]),
     ],
