@@ -108,7 +108,12 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
         for chunk, bad_rows in self._judged_chunks(piece):
             undecided = {name: known for name, known in undecided.items() if stays_undecided(name, known, chunk)}
-            yield self._converted(chunk, bad_rows)
+            batch = self._converted(chunk, bad_rows)
+            for number, (name, at) in enumerate(self._file(piece.source).positions.items()):
+                if isinstance(at, str) and self.layout.folders[piece.source.path][at] is None:
+                    # A cell of text cannot be null, but a folder's value can.
+                    batch = batch.set_column(number, name, pa.nulls(len(batch), batch[name].type))
+            yield batch
 
     def place_in(self, piece: Piece, row: int) -> str:
         for chunk, bad_rows in self._judged_chunks(piece):

@@ -69,6 +69,10 @@ class IpcReader(TypedReader):
             return None
         return layout.schema.append(pa.field(self.index, pa.int64())) if self.index else layout.schema
 
+    def columns_new_since_0_2(self) -> set[str]:
+        files = self.planned.layout.files.values() if self.planned.layout else ()
+        return {name for file in files for name in file.implied.schema().names}
+
     def extent(self, source: Source) -> int:
         return self.layout.files[source.path].batches * _PARTS
 

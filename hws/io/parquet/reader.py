@@ -127,6 +127,10 @@ class ParquetReader(TypedReader):
         types = {field.name: layout.dictionaries.get(field.name, field.type) for field in layout.schema}
         return pa.schema(types | ({self.index: pa.int64()} if self.index else {}))
 
+    def columns_new_since_0_2(self) -> set[str]:
+        files = self.planned.layout.files.values() if self.planned.layout else ()
+        return super().columns_new_since_0_2().union(*(file.implied.ranges for file in files))
+
     def _far_columns(self, files: list[Source], layout: ParquetLayout) -> frozenset[str]:
         far: set[str] = set()
         for source in files:

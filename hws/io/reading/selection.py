@@ -9,7 +9,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.files import hive
+from hws.io.files import hive, sources
 from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 
@@ -57,6 +57,18 @@ class TableReader(FileReader):
         values = hive.values_of(files, self.path)
         names = () if self.follows_version_1 else dict.fromkeys(name for own in values.values() for name in own)
         return {path: {name: own.get(name) for name in names} for path, own in values.items()}
+
+    def stamps(self) -> dict[str, str]:
+        """A checkpoint of 0.2.0 must not fit a job that now reads more columns: its earlier rows would lack them."""
+        schema = self.planned_schema()
+        names = sorted(name for name in self.columns_new_since_0_2() if schema is None or name in schema.names)
+        return super().stamps() | {f"{sources.path_name(self.path)}, column {name}": "read" for name in names}
+
+    def columns_new_since_0_2(self) -> set[str]:
+        """Those of the partitions that a list names."""
+        files, as_one_path = self.planned.sources, "/".join(sources.entries(self.path))
+        now, before = (set().union(*hive.texts_of(files, path).values()) for path in (self.path, as_one_path))
+        return now - before
 
     def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
         """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""

@@ -132,3 +132,14 @@ def test_an_empty_batch_with_a_union_is_read(files):
     assert files.read("a.arrow", 3) == [{"u": 1}, {"u": "b"}]
     save("b.arrow", {"lists": pa.ListArray.from_arrays([0, 0], column)})
     assert files.read("b.arrow") == [{"lists": []}]
+
+
+@pytest.mark.parametrize("extension", ["parquet", "csv"])
+def test_checkpoints_note_only_the_columns_that_are_new(files, extension):
+    save(f"t/year=1/a.{extension}", {"v": [1]})
+
+    def noted(path, **options):
+        return [name for name in files.readers(path, use=extension, **options)[0].stamps() if "column" in name]
+
+    assert noted(["t/year=1"]) == ["t/year=1, column year"]
+    assert noted("t") == noted(["t"]) == noted(["t/year=1"], columns=["v"]) == []

@@ -45,8 +45,7 @@ def listed():
 @pytest.mark.parametrize("use", ["parquet", "csv", "jsonl"])
 def test_any_value_is_read_back(files, use):
     copy(ROWS, use)
-    expected = [{**row, "town": row["town"] or ""} for row in ROWS] if use == "csv" else ROWS
-    assert in_order(files.read("out", 2)) == in_order(files.read("out", 2, batches=True)) == expected
+    assert in_order(files.read("out", 2)) == in_order(files.read("out", 2, batches=True)) == ROWS
     assert in_order(duckdb.sql(f"from 'out/*/*/*.{use}'").to_arrow_table().to_pylist()) == ROWS
     dataset = pa.dataset.dataset("out", format="json" if use == "jsonl" else use, partitioning="hive")
     assert in_order(dataset.to_table().to_pylist()) == ROWS
