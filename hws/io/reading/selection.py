@@ -40,6 +40,7 @@ class TableReader(FileReader):
     def check_options(self) -> None:
         super().check_options()
         options.expect_names(self, "columns")
+        options.expect(self, list | tuple, "a list of names", "used_columns")
         check_types(self.types)
 
     def sample_sizes(self, files: list[Source]) -> list[tuple[Source, int]]:
