@@ -43,8 +43,11 @@ class TopK(hws.Filter):
             return
         if type(score) not in PLAIN:
             score = comparable(score)
-        if self.bar is not None and (score > self.bar if self.smallest else score < self.bar):
-            return
+        try:
+            if self.bar is not None and (score > self.bar if self.smallest else score < self.bar):
+                return
+        except (TypeError, ValueError) as error:
+            raise _unranked(error) from None
         self.candidates.append((score, record))
         if len(self.candidates) >= self.k + max(self.k, _LEAST_SURPLUS):
             self._prune()
@@ -73,10 +76,17 @@ class TopK(hws.Filter):
 
     def _prune(self) -> None:
         self.candidates.sort(key=lambda candidate: _sortable(candidate[1]))
-        self.candidates.sort(key=itemgetter(0), reverse=not self.smallest)
+        try:
+            self.candidates.sort(key=itemgetter(0), reverse=not self.smallest)
+        except (TypeError, ValueError) as error:
+            raise _unranked(error) from None
         del self.candidates[self.k :]
         if len(self.candidates) == self.k:
             self.bar = self.candidates[-1][0]
+
+
+def _unranked(error: Exception) -> hws.InputError:
+    return hws.InputError(f'the records cannot be ranked: {error}; "key" must name fields that each have one type')
 
 
 def _sortable(value: Any) -> tuple[int, Any]:

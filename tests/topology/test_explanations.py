@@ -68,3 +68,9 @@ def test_a_command_words_its_own_faults_too(tmp_path, capsys):
     assert main(["ctl", str(tmp_path), "status"]) == 1
     message = capsys.readouterr().err
     assert message.startswith("hws ctl: KeyError: 'nodes'") and NOTE in message
+
+
+@pytest.mark.parametrize("count", [1, 2000])
+def test_values_that_cannot_be_ranked(count):
+    with pytest.raises(hws.JobError, match=r"the records cannot be ranked: .*'str'"):
+        run_filter("hws.filters:TopK", [*range(count), "a"], {"k": 1})
