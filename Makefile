@@ -4,7 +4,7 @@ OLDEST_PYTHON ?= $(shell PYENV_VERSION=3.10 python3.10 -c 'import sys; print(sys
 RANKS ?= 4
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint test-cluster test-openmpi test-oldest test-x86 bench clean
+.PHONY: demo test lint test-cluster test-hdfs test-openmpi test-oldest test-x86 bench clean
 
 demo: .venv/has-mpich
 	mkdir -p demo
@@ -24,6 +24,10 @@ lint: .venv/has-lint .venv/has-test
 test-cluster: .venv/has-mpich .venv/has-test .venv-openmpi/ready
 	$(BIN)/pytest -q -m cluster
 	.venv-openmpi/bin/pytest -q -m cluster
+
+# Needs Java.
+test-hdfs: .venv/has-mpich .venv/has-test .venv/has-hdfs .venv/hadoop/ready
+	HADOOP_JARS=.venv/hadoop/pyspark/jars $(BIN)/pytest -q -m hdfs tests/io/files/test_hdfs.py
 
 test-openmpi: .venv-openmpi/ready
 	.venv-openmpi/bin/pytest -n 2 -q tests/channels tests/scheduler tests/commands
@@ -56,6 +60,11 @@ clean:
 
 .venv/has-%: setup.cfg | .venv/bin/python
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+# This release of pyspark has the jars of Hadoop's servers, which later ones lack.
+.venv/hadoop/ready: | .venv/bin/python
+	$(BIN)/pip install --quiet --no-deps --upgrade --target .venv/hadoop pyspark==3.0.0
 	touch $@
 
 # The two MPI libraries cannot share an environment.
