@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import json
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _EXACT_TYPES = ("boolean", "integer", "bigint", "hugeint", "decimal", "double", "varchar", "date", "timestamp")
 #: What `interval 3 day` and the like are parsed to.
 _INTERVAL_FUNCTIONS = ("trunc", "to_years", "to_months", "to_weeks", "to_days", "to_hours", "to_minutes", "to_seconds")
+#: The aggregates whose result depends on the order of their rows.
+BY_ORDER = ("first", "last", "arbitrary", "list", "array_agg", "string_agg", "group_concat", "listagg")
 
 
 class Comparison(NamedTuple):
@@ -52,6 +55,12 @@ def columns_in(expression: str) -> set[str] | None:
     return {name.lower() for name in names if name}
 
 
+def depends_on_order(expression: str) -> bool:
+    """Whether it has an aggregate such as `first`."""
+    calls = (node for node in nodes(_tree(expression)) if node.get("class") == "FUNCTION")
+    return any(call["function_name"].lower() in BY_ORDER and not call["distinct"] for call in calls)
+
+
 def comparisons_in(condition: str) -> list[Comparison]:
     """Comparisons of a column with a constant that hold wherever the condition does, as far as it can be parsed."""
     tree = _tree(f"({condition}\n)")
@@ -60,19 +69,6 @@ def comparisons_in(condition: str) -> list[Comparison]:
         if _is_column(column) and (values := _evaluate(tree, operands)):
             found.append(Comparison(column["column_names"][0], operator, values if operator == "in" else values[0]))
     return found
-
-
-def as_comparisons(node: Any) -> list[tuple[str, str, Any]]:
-    """A condition's tree as columns, operators and the trees of constants. Empty if it says anything more."""
-    if node["type"] == "CONJUNCTION_AND":
-        parts = [as_comparisons(child) for child in node["children"]]
-        return [comparison for part in parts for comparison in part] if all(parts) else []
-    found = [
-        (column["column_names"][0], operator, operands[0])
-        for column, operator, operands in _candidates(node)
-        if operator != "in" and _is_column(column) and all(map(_is_constant, nodes(operands)))
-    ]
-    return found if len(found) == (2 if node["type"] == "COMPARE_BETWEEN" else 1) else []
 
 
 def _is_column(node: Any) -> bool:
@@ -129,11 +125,19 @@ def _selected(tree: Any) -> list[Any]:
     return tree["statements"][0]["node"]["select_list"]
 
 
-@functools.cache
-def _database() -> Any:
+def connect(database: str = ":memory:", **settings: Any) -> Any:
+    """A DuckDB connection that takes nothing from the size of the node, or from Slurm's variables."""
     import duckdb
 
-    return duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    config: dict[str, Any] = {"threads": 1, "memory_limit": f"{machine_bytes}B", "autoinstall_known_extensions": False}
+    if int(duckdb.__version__.partition(".")[0]) >= 2:
+        config["async_threads"] = 0  # By default there are four for each core of the node.
+    # DuckDB would bind its threads to the node's first cores, in every rank.
+    return duckdb.connect(database, config=config | {"pin_threads": "off"} | settings)
+
+
+_database = functools.cache(connect)
 
 
 def nodes(value: Any) -> Iterator[dict[str, Any]]:

@@ -7,6 +7,7 @@ A checkpoint holds each key's state at the instance that its hash chose, so no h
 from __future__ import annotations
 
 import datetime
+import decimal
 import numbers
 import struct
 import sys
@@ -96,7 +97,13 @@ def comparable(key: Any) -> Any:
         return _comparable_scalar(key)
     if isinstance(key, numbers.Number) and key != key:
         return NAN
-    return bytes(key) if kind is bytearray else key
+    return bytes(key) if kind is bytearray else batches.unmasked(key)
+
+
+def equal_float(number: decimal.Decimal) -> float | None:
+    """The float that a join takes a decimal to equal, if any: 0.1 for 0.10, but no rounded whole number."""
+    nearest = float(number)
+    return nearest if number == decimal.Decimal(repr(nearest) if abs(nearest) < 2**53 else nearest) else None
 
 
 def _comparable_time(key: Any) -> Any:
@@ -221,9 +228,13 @@ def _simplify(key: Any) -> Any:
         return key // _MICROSECOND
     if isinstance(key, numbers.Number):
         return _simplify_number(key)
+    if (uuid := sys.modules.get("uuid")) and isinstance(key, uuid.UUID):
+        return key.bytes
+    if batches.unmasked(key) is None:
+        return None
     raise InputError(
         f"the key {key!r:.80} is of type {type(key).__name__}; "
-        "keys are numbers, strings, bytes, None, dates, and tuples of them"
+        "keys are numbers, strings, bytes, None, dates, UUIDs, and tuples of them"
     )
 
 
@@ -250,6 +261,8 @@ def _hash_column(values: Any) -> np.ndarray:
         return _hash_arrow_column(values)
     if values.ndim != 1:
         raise InputError(f"a key column must have one value in each row, not the shape {values.shape[1:]}")
+    if batches.is_masked(values):
+        return np.array(hash_keys(batches.values(values)), np.uint64)
     if values.dtype.kind in "mM":
         ticks = values.astype(f"{values.dtype.kind}8[us]").astype(np.int64)
         return np.where(np.isnat(values), np.uint64(_MISSING_HASH), _hash_integers(ticks))
@@ -293,6 +306,8 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
     if isinstance(values, pa.ChunkedArray):
         return np.concatenate([np.empty(0, np.uint64), *map(_hash_arrow_column, values.chunks)])
     kind, types = values.type, pa.types
+    if isinstance(kind, pa.BaseExtensionType):
+        return _hash_arrow_column(values.storage)
     if types.is_dictionary(kind):
         distinct = np.append(_hash_arrow_column(values.dictionary), np.uint64(_MISSING_HASH))
         return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
@@ -313,7 +328,20 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
             hashes[values.is_null().to_numpy(zero_copy_only=False)] = _MISSING_HASH
         return hashes
     if types.is_decimal(kind) or types.is_time(kind):
-        encoded = values.dictionary_encode()
+        is_narrow = types.is_decimal(kind) and kind.bit_width < 128  # Arrow cannot encode those.
+        encoded = (values.cast(pa.decimal128(38, kind.scale)) if is_narrow else values).dictionary_encode()
         distinct = np.array([*hash_keys(batches.values(encoded.dictionary)), _MISSING_HASH], np.uint64)
         return distinct[encoded.indices.fill_null(-1).to_numpy()]
-    return np.array(hash_keys(batches.values(values)), np.uint64)
+    return np.array(hash_keys(list(map(_flattened, batches.values(values)))), np.uint64)
+
+
+def _flattened(value: Any) -> Any:
+    """A value of a nested column as tuples. Neither the order of a struct's fields counts, nor one that is null."""
+    if isinstance(value, dict):
+        return tuple((name, _flattened(value[name])) for name in sorted(value) if value[name] is not None)
+    if batches.is_array(value):
+        return _flattened(batches.rows(value))
+    if hasattr(value, "months"):  # An interval. As in SQL, a month has 30 days and a day 24 hours.
+        days, rest = divmod(value.nanoseconds, 86_400 * 10**9)
+        return (*divmod(30 * value.months + value.days + days, 30), rest)
+    return tuple(map(_flattened, value)) if isinstance(value, list | tuple) else value

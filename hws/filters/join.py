@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import hws
 from hws import batches
 from hws.filters.key_types import kind_of
-from hws.filters.record_join import CHECK_EVERY, OTHER_SIDE, RecordJoin, is_missing_key
+from hws.filters.record_join import CHECK_EVERY, OTHER_SIDE, RecordJoin, is_missing_key, join_key
 from hws.keys import comparable
 from hws.values import Fields, listed, pick
 
@@ -37,6 +37,10 @@ class Join(RecordJoin):
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
+    #: True if its rows may have more columns than they show; see `tables.columns.is_open`.
+    is_open = False
+    #: By side, the names of its columns as far as a producer that had no rows could tell them.
+    names_told: Mapping[str, list[str]] = {}
 
     def __init__(
         self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
@@ -58,6 +62,16 @@ class Join(RecordJoin):
         """An unmatched row can be merged only if the other side's columns are known, so records become tables."""
         return self.merge and bool(self.kept_unmatched)
 
+    @property
+    def takes_tables(self) -> bool:
+        """Merged rows have the columns of all of a side's dicts; see `tables.typing_stages`."""
+        return self.merge and not self.by_record
+
+    @property
+    def keeps_misfits(self) -> bool:
+        """Dicts that hold what no column can are joined as they are."""
+        return not self.needs_columns
+
     def input_parts(self, port: str) -> dict[str, Any]:
         if not self.needs_columns:
             return {}
@@ -72,7 +86,9 @@ class Join(RecordJoin):
 
         empty = {side: columns.as_schema(schema).empty_table() for side, schema in schemas.items()}
         names = {side: join_rows.key_names(table, self.keys[side]) for side, table in empty.items()}
-        return join_rows.merged(empty["left"], empty["right"], {}, names, self.kept_unmatched).schema
+        return columns.sent_schema(
+            join_rows.merged(empty["left"], empty["right"], {}, names, self.kept_unmatched).schema
+        )
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         key_names = [field for key in self.keys.values() for field in listed(key) if isinstance(field, str)]
@@ -100,12 +116,17 @@ class Join(RecordJoin):
         RecordJoin.process(self, port, record)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        from hws.filters.tables import join_rows
+        from hws.filters.tables import columns, join_rows
 
+        if columns.is_names_alone(batch):
+            self.names_told = {**self.names_told, port: columns.user_columns(batch)}
+            return
+        if columns.is_open(batch):
+            self.is_open, batch = True, columns.with_nulls_for(batch, self._quoted_key(port))
         keyed = None if self.by_record else join_rows.as_keyed_table(batch, self.keys[port], self.merge)
         form = join_rows.form_of(batch)
         if keyed is None and self.needs_columns:
-            raise hws.InputError("merge takes rows whose fields have names, with keys that are not lists or dicts")
+            raise hws.InputError("merge takes rows whose fields have names")
         if keyed is None or not (self.merge or self.forms.setdefault(port, form) == form):
             for record in batches.rows(batch):
                 self.process(port, record)
@@ -138,7 +159,8 @@ class Join(RecordJoin):
 
     def on_input_halt(self, port: str) -> None:
         self._convert_records()
-        if not self.by_record and port in self.input_schemas and not (self.tables and port in self.tables.schemas):
+        is_known = self.tables and port in self.tables.schemas
+        if self.merge and not (self.by_record or is_known):
             self._take_schema(port)
         if self.tables:
             is_last = self.open_ports == {port}
@@ -201,10 +223,19 @@ class Join(RecordJoin):
 
     def _take_schema(self, port: str) -> None:
         """For a side that has brought no batch."""
-        if self.merge:
-            from hws.filters.tables import columns
+        from hws.filters.tables import columns
 
+        if port in self.input_schemas:
             self.process_batch(port, columns.as_batch(columns.as_schema(self.input_schemas[port]).empty_table()))
+        elif (self.needs_columns or port in self.names_told) and all(type(it) is str for it in listed(self.keys[port])):
+            self.is_open, names = True, list(map(str, listed(self.keys[port])))
+            table = columns.as_table(columns.names_alone([*self.names_told.get(port, ()), *names]))
+            self._send(self._table_join().add(port, table, names))
+
+    def _quoted_key(self, port: str) -> list[str]:
+        from hws.expressions import quoted
+
+        return [quoted(field) for field in listed(self.keys[port]) if isinstance(field, str)]
 
     def _send_at_once(self) -> None:
         """No pair may wait. Where that takes going through all that is held each time, records are faster."""
@@ -227,7 +258,7 @@ class Join(RecordJoin):
         for side in OTHER_SIDE:
             for table in tables.held(side):
                 for record in join_rows.records_of(table, self.forms.get(side)):
-                    keys[side].append(key := comparable(pick(record, self.keys[side])))
+                    keys[side].append(key := join_key(pick(record, self.keys[side])))
                     if is_missing_key(key):
                         self._send_unmatched(side, record)
                     else:
@@ -257,9 +288,8 @@ class Join(RecordJoin):
             self.has_sent = True
             if self.merge:
                 names: Any = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
-                for batch in columns.as_batches(
-                    join_rows.merged(left, right, tables.schemas, names, self.kept_unmatched)
-                ):
+                rows = join_rows.merged(left, right, tables.schemas, names, self.kept_unmatched)
+                for batch in columns.as_batches(rows, self.is_open):
                     self.send_batch(batch)
             else:
                 self._send_records(left, right)

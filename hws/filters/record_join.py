@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import Any
 
 import hws
 from hws.errors import suggest
 from hws.filters.key_types import Kind, check_kinds, kind_of
-from hws.keys import NAN, PLAIN, comparable
+from hws.keys import NAN, PLAIN, comparable, equal_float
 from hws.values import Fields, checked_fields, is_missing, listed, pick
 
 _KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
@@ -25,7 +26,7 @@ class RecordJoin(hws.Filter):
     def __init__(
         self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
     ) -> None:
-        if how not in _KEPT_UNMATCHED:
+        if str(how) not in _KEPT_UNMATCHED:
             raise hws.InputError(f'unknown join "{how}"; {suggest(how, _KEPT_UNMATCHED)}')
         self.keys = {
             "left": checked_fields("key", key),
@@ -58,7 +59,7 @@ class RecordJoin(hws.Filter):
 
     def process(self, port: str, record: Any) -> None:
         given = pick(record, self.keys[port])
-        key = given if type(given) in PLAIN else comparable(given)
+        key = given if type(given) in PLAIN else join_key(given)
         if is_missing_key(key):
             self._send_unmatched(port, record)
             return
@@ -103,14 +104,12 @@ class RecordJoin(hws.Filter):
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        if "examples" in state:
-            return
-        # Version 1 has the keys as they came, and has noted no kinds.
-        self.matched = set(map(comparable, self.matched))
+        # Earlier versions kept the keys in other forms, and the first noted no kinds.
+        self.matched = set(map(join_key, self.matched))
         for side, stored in self.held.items():
             self.held[side] = {}
             for record in (record for records in stored.values() for record in records):
-                key = comparable(pick(record, self.keys[side]))
+                key = join_key(pick(record, self.keys[side]))
                 self.held[side].setdefault(key, []).append(record)
                 self.examples[side].setdefault(kind_of(key), key)
 
@@ -147,6 +146,14 @@ class RecordJoin(hws.Filter):
                     name = f"{name}_right"
                 row[name] = value
         return row
+
+
+def join_key(key: Any) -> Any:
+    """As `comparable`, and a decimal equals the float that is written as it is, as in a join of tables."""
+    key = comparable(key)
+    if isinstance(key, Decimal):
+        return key if (number := equal_float(key)) is None else number
+    return tuple(map(join_key, key)) if isinstance(key, tuple) and not PLAIN.issuperset(map(type, key)) else key
 
 
 def is_missing_key(key: Any) -> bool:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 import hws
-from hws.expressions import nodes
-from hws.filters.tables import keys, sql
+from hws.expressions import BY_ORDER, nodes
+from hws.filters.tables import keys, sql, types
 
 #: For each function, the one that merges its results.
 _MERGED_BY = {
@@ -23,8 +23,6 @@ _MERGED_BY = {
     },
 }
 _MEANS = ("avg", "mean")
-#: What DuckDB makes of a sum of integers, in Arrow.
-_HUGE_INTEGER = pa.decimal128(38, 0)
 
 
 class Total(NamedTuple):
@@ -102,7 +100,7 @@ class Decomposition:
         function, kind = self.totals[number].function, schema.field(total_name(number)).type
         if function == "count":
             return "::bigint"
-        return "::hugeint" if function == "sum" and kind in (_HUGE_INTEGER, pa.int64()) else ""
+        return "::hugeint" if function == "sum" and kind in (types.WIDE_INTEGER, pa.int64()) else ""
 
     def _formula(self, text: str) -> str:
         tree = sql.parse(text)
@@ -116,8 +114,7 @@ class Decomposition:
     def _replacement(self, call: sql.Node) -> str | None:
         """What gives the call's value from totals, if it is an aggregate that can be taken apart."""
         function = call["function_name"].lower().removesuffix("_star")
-        # DuckDB 2 has renamed `children`.
-        arguments = call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
+        arguments = _arguments(call)
         is_known = function in (*_MERGED_BY, *_MEANS) and len(arguments) <= 1
         if not is_known or call["order_bys"]["orders"] or call["schema"]:
             return None
@@ -139,10 +136,34 @@ class Decomposition:
         return total_name(_place_in(self.totals, Total(function, argument)))
 
 
+def in_order(text: str, has_order: bool) -> str:
+    """As SQL in which `first`, `list` and the like go by the column `keys.ORDER`, after any order that they name."""
+    tree = sql.parse(text)
+    for call in _calls_by_order(tree):
+        if call["distinct"] or has_order:
+            # With DISTINCT, SQL allows an order only by the argument.
+            by = sql.to_sql(_arguments(call)[0]) if call["distinct"] else f"{keys.ORDER} nulls first"
+            call["order_bys"]["orders"] += sql.parse(f"list(1 order by {by})")["order_bys"]["orders"]
+    return sql.to_sql(tree)
+
+
+def _calls_by_order(tree: sql.Node) -> list[sql.Node]:
+    """An aggregate in a subquery is not one of the group."""
+    found = list(nodes(tree))
+    inner = {id(it) for node in found if node.get("class") == "SUBQUERY" for it in nodes(node["subquery"])}
+    calls = (node for node in found if node.get("class") == "FUNCTION" and id(node) not in inner)
+    return [call for call in calls if call["function_name"].lower() in BY_ORDER and _arguments(call)]
+
+
+def _arguments(call: sql.Node) -> list[sql.Node]:
+    """DuckDB 2 has renamed `children`."""
+    return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
+
+
 def narrowed_sums(sums: pa.ChunkedArray) -> pa.ChunkedArray:
     """Sums of integers in 64 bits, if all fit."""
     with suppress(pa.ArrowInvalid):
-        return sums.cast(pa.int64()) if sums.type == _HUGE_INTEGER else sums
+        return types.storage(sums).cast(pa.int64()) if sums.type == types.WIDE_INTEGER else sums
     return sums
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +13,8 @@ from hws.filters.tables import columns
 
 #: Records become a table when this many have gathered.
 MOST_RECORDS = 8192
+#: A query takes a millisecond however few its rows, so they gather until they have this size.
+GATHERED_BYTES = 8 << 20
 #: The rows that are worked on at once may take this part of an instance's memory. The work needs the rest.
 _WORKING_SHARE = 8
 #: Below this, the cost of each query would outweigh its work.
@@ -42,9 +44,15 @@ class TableFilter(hws.Filter):
     outputs: tuple[str, ...] = ("out",)
     needs_schema = True
     prefers_batches = True
+    #: Records are to come as tables, with the same types at all instances; see `typing_stages`.
+    takes_tables = True
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
+    #: True once it has got a batch that may have more columns than it shows; see `columns.is_open`.
+    is_open = False
+    #: If its producers never had a row: the names of their columns, as far as they could tell them.
+    names_told: list[str] | None = None
 
     def start(self) -> None:
         self.records: list[Any] = []
@@ -58,6 +66,14 @@ class TableFilter(hws.Filter):
     def finish_tables(self) -> None:
         raise NotImplementedError
 
+    def expressions(self) -> Iterable[int | str]:
+        """All that it evaluates on its input."""
+        return ()
+
+    def output_names(self, names: Iterable[str]) -> Iterable[str]:
+        """For an input of which nothing is known but these names."""
+        return names
+
     def process_records(self, port: str, records: list[Any]) -> None:
         self.records += records
         if len(self.records) >= MOST_RECORDS:
@@ -65,13 +81,22 @@ class TableFilter(hws.Filter):
 
     def process_batch(self, port: str, batch: Any) -> None:
         self.convert_records()
-        self._take(columns.as_table(batch))
+        if columns.is_names_alone(batch):
+            self.names_told = columns.user_columns(batch)
+        elif columns.is_open(batch):
+            self.is_open = True
+            self._take(columns.with_nulls_for(columns.as_table(batch), self.expressions()))
+        else:
+            self._take(columns.as_table(batch))
 
     def finish(self) -> None:
         self.convert_records()
         if self.schema is None and "in" in self.input_schemas:
             self._take(columns.as_schema(self.input_schemas["in"]).empty_table())
         self.finish_tables()
+        has_nothing = self.schema is None and not self.has_sent and self.names_told is not None
+        if has_nothing and (names := list(self.output_names(self.names_told or ()))):
+            self.send_batch(columns.names_alone(names))
 
     def convert_records(self) -> None:
         if self.records:
@@ -81,7 +106,7 @@ class TableFilter(hws.Filter):
     def send_table(self, table: pa.Table) -> None:
         if len(table) or not self.has_sent:
             self.has_sent = True
-            for batch in columns.as_batches(table):
+            for batch in columns.as_batches(table, self.is_open):
                 self.send_batch(batch)
 
     def _take(self, table: pa.Table) -> None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pyarrow as pa
@@ -13,22 +12,29 @@ import pyarrow.compute as pc
 
 import hws
 from hws import batches, io
-from hws.filters.tables import sql
+from hws.filters.tables import sql, types
 
 _MOST_ROWS_SENT = 1 << 17
 #: If a mask keeps more than this share of the rows, copying them in runs is quicker than by their positions.
 _DENSE_SHARE = 0.9
+#: Marks a batch that may have more columns than it shows, all of them null. A function that gives no rows shows no
+#: columns, so those that it would have added to a join are known only by the expressions that name them.
+_OPEN = b"hws:open"
 
 
 def as_table(rows: Any) -> pa.Table:
     """Takes a batch or a list of records. Columns without names become column0, column1 and so on."""
     if not batches.is_table(rows):
         with _refusing_misfits():
-            return io.as_table(rows)
+            rows = io.as_table(rows)
     names = rows.schema.names
     if len(set(names)) < len(names):
         raise hws.InputError(f"two columns have the same name: {names!r:.200}")
-    return pa.table(list(map(_plain, rows.columns)), names=names)
+    found = (
+        column.cast(types.WIDE_INTEGER) if batches.holds_integers(field) else types.plain(column)
+        for field, column in zip(rows.schema, rows.columns, strict=True)
+    )
+    return pa.table(list(found), names=names)
 
 
 def as_table_like(records: list[Any], earlier: pa.Schema | None) -> pa.Table:
@@ -37,10 +43,32 @@ def as_table_like(records: list[Any], earlier: pa.Schema | None) -> pa.Table:
     return table if earlier is None else conform(table, common_schema([earlier, table.schema]))
 
 
-def of_nulls(expressions: Iterable[str]) -> pa.Table:
-    """A table with no rows, and with columns of no type for the expressions to find."""
-    names = {name for text in expressions for name in sql.names_in(text) or ()}
-    return pa.table({name: pa.nulls(0) for name in names or ["column0"]})
+def user_columns(table: pa.Table) -> list[str]:
+    return [name for name in table.schema.names if not name.startswith(sql.OWN)]
+
+
+def is_open(batch: Any) -> bool:
+    return batches.is_table(batch) and _OPEN in (batch.schema.metadata or ())
+
+
+def names_alone(names: Iterable[str]) -> pa.RecordBatch:
+    """What a filter sends if no instance ever got a row or a schema: the names of its columns, in an open batch."""
+    return pa.record_batch({name: pa.nulls(0) for name in list(names) or [f"{sql.OWN}none"]}, metadata={_OPEN: b""})
+
+
+def is_names_alone(batch: Any) -> bool:
+    return is_open(batch) and not len(batch) and set(batch.schema.types) == {pa.null()}
+
+
+def with_nulls_for(table: pa.Table, expressions: Iterable[int | str]) -> pa.Table:
+    """With a column of nulls for each that the expressions name and the table lacks."""
+    for text in expressions:
+        if isinstance(text, str) and sql.find_column(text, table.schema.names) is None:
+            with suppress(hws.InputError):  # Whoever evaluates it says what is wrong.
+                for name in sql.columns_named(text):
+                    if sql.find_column(name, table.schema.names) is None:
+                        table = table.append_column(name, pa.nulls(len(table)))
+    return table
 
 
 def as_schema(described: Any) -> pa.Schema:
@@ -54,13 +82,25 @@ def as_schema(described: Any) -> pa.Schema:
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Has all their columns, each in a type that is wide enough."""
+    first, *others = dict.fromkeys(schemas)
+    if not others:
+        return first
+    found = dict(zip(first.names, first.types, strict=True))
     with _refusing_misfits():
-        return reduce(io.common_schema, dict.fromkeys(schemas))
+        for field in (field for schema in others for field in schema):
+            found[field.name] = types.common(field.name, found.get(field.name, field.type), field.type)
+    return pa.schema(found)
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     with _refusing_misfits():
-        return table if table.schema == schema else io.conform(table, schema)
+        if table.schema == schema:
+            return table
+        # Arrow casts one extension type to no other type than its storage.
+        for at, field in enumerate(table.schema):
+            if field.name in schema.names and field.type != schema.field(field.name).type:
+                table = table.set_column(at, field.name, types.storage(table[at]))
+        return io.conform(table, schema)
 
 
 def concatenate(tables: list[pa.Table]) -> pa.Table:
@@ -80,15 +120,29 @@ def gathered(pieces: Iterable[Any], size: float = math.inf) -> Iterator[pa.Table
         yield concatenate(waiting)
 
 
-def as_batches(table: pa.Table) -> list[pa.RecordBatch]:
-    """At least one, so that a table with no rows still shows its schema."""
-    return table.to_batches(_MOST_ROWS_SENT) if len(table) else [pa.RecordBatch.from_pylist([], table.schema)]
+def as_batches(table: pa.Table, is_open: bool = False) -> list[pa.RecordBatch]:
+    """To be sent. At least one, so that a table with no rows still shows its schema."""
+    table = _as_sent(table).replace_schema_metadata({_OPEN: b""} if is_open else None)
+    return table.to_batches(_MOST_ROWS_SENT) if len(table) else [as_batch(table)]
 
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:
-    return pa.record_batch(
-        [it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in table.columns], names=table.schema.names
-    )
+    """To be sent."""
+    table = _as_sent(table)
+    found = [it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in table.columns]
+    return pa.record_batch(found, schema=table.schema)
+
+
+def sent_schema(schema: pa.Schema) -> pa.Schema:
+    return _as_sent(schema.empty_table()).schema
+
+
+def _as_sent(table: pa.Table) -> pa.Table:
+    for at, field in enumerate(table.schema):
+        if field.type == types.WIDE_INTEGER:
+            decimals = types.storage(table[at])
+            table = table.set_column(at, batches.as_integers(field.with_type(decimals.type)), decimals)
+    return table
 
 
 def filtered(table: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
@@ -109,18 +163,6 @@ def taken(table: pa.Table, positions: Any) -> pa.Table:
 def copy(table: pa.Table) -> pa.RecordBatch:
     """In memory of its own. A producer's columns may be views of arrays that it goes on to change."""
     return pa.record_batch([pa.concat_arrays(column.chunks) for column in table.columns], names=table.schema.names)
-
-
-def _plain(column: Any) -> Any:
-    """Decodes the layouts and types that DuckDB or Arrow's own kernels lack."""
-    kind = column.type
-    if pa.types.is_dictionary(kind):
-        return _plain(column.cast(kind.value_type))
-    if pa.types.is_string_view(kind):
-        return column.cast(pa.string())
-    if pa.types.is_binary_view(kind):
-        return column.cast(pa.binary())
-    return column.cast(pa.float32()) if pa.types.is_float16(kind) else column
 
 
 @contextmanager

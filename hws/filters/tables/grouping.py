@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -21,7 +21,10 @@ from hws.values import listed
 
 class _Grouping(TableFilter):
     spills = True
+    answers_at_end = True
     transient = ("reduction",)
+    #: How many rows it has numbered itself, as no `Shrink` had.
+    rows_numbered = 0
 
     def __init__(self, reduction: Reduction) -> None:
         self.reduction = reduction
@@ -31,14 +34,24 @@ class _Grouping(TableFilter):
     def partitioned_by(self) -> dict[str, Any]:
         return {"in": self.reduction.key}
 
+    @property
+    def needs_order(self) -> bool:
+        return self.reduction.needs_order
+
     def input_parts(self, port: str) -> dict[str, Any]:
         return {"encoder": {"use": Shrink, "reduction": self.reduction}, "route": keys.ByTableKey}
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         empty = self.reduction.prepare(columns.as_schema(schemas["in"]).empty_table())
-        return self.reduction.result(empty, None).schema
+        return columns.sent_schema(self.reduction.result(empty, None).schema)
+
+    def expressions(self) -> Iterable[int | str]:
+        return self.reduction.expressions()
 
     def process_table(self, table: pa.Table) -> None:
+        if self.needs_order and keys.ORDER not in table.schema.names:
+            table = keys.numbered(table, 0, self.rows_numbered)
+            self.rows_numbered += len(table)
         self.groups.add(table)
 
     def rescale(self, states: list[Any]) -> None:
@@ -81,19 +94,22 @@ class GroupBy(_Grouping):
         super().__init__(Aggregation(bare, [name for name, _ in named], dict(aggregates or {})))
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
-        texts = [*listed(self.reduction.key), *self.reduction.aggregates.values()]
-        return {"in": sql.used_columns(texts, columns.as_schema(schemas["in"]).names)}
+        return {"in": sql.used_columns(self.expressions(), columns.as_schema(schemas["in"]).names)}
+
+    def output_names(self, names: Iterable[str]) -> Iterable[str]:
+        key = zip(self.reduction.key_names, listed(self.reduction.key), strict=True)
+        return [*(name or text for name, text in key if isinstance(text, str)), *self.reduction.aggregates]
 
     def finish_tables(self) -> None:
         if not (self.groups.schemas or listed(self.reduction.key) or self.instance):
             # No row has come to show its columns, and a count of none is still 0.
             with suppress(hws.InputError):
-                self.process_table(columns.of_nulls(self.reduction.aggregates.values()))
+                self.process_table(columns.with_nulls_for(pa.table({"column0": pa.nulls(0)}), self.expressions()))
         super().finish_tables()
 
 
 class Distinct(_Grouping):
-    """At the end it sends one whole row for each value of `key`, or with no key, each different row."""
+    """At the end it sends the first whole row for each value of `key`, or with no key, each different row."""
 
     def __init__(self, key: int | str | Sequence[int | str] | None = None) -> None:
         texts = [text for _, text in named_expressions("key", () if key is None else key, positions=True)]

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 import hws
 from hws import batches
-from hws.filters.tables import columns, sql
+from hws.filters.tables import columns, sql, types
 from hws.filters.tables.base import MOST_RECORDS
 from hws.filters.tables.joining import without_rounds
 from hws.values import Fields, listed, snapshot
@@ -43,8 +43,7 @@ def as_keyed_table(batch: Any, key: Fields, merge: bool) -> tuple[pa.Table, list
         width = batch.dtype.itemsize * int(np.prod(batch.shape[1:]))
         return table.append_column(_ROW, pa.Array.from_buffers(pa.binary(width), len(batch), [None, rows])), names
     table = columns.as_table(batch)
-    names = key_names(table, key)
-    return None if any(pa.types.is_nested(table[name].type) for name in names) else (table, names)
+    return table, key_names(table, key)
 
 
 def key_names(table: pa.Table, key: Fields) -> list[str]:
@@ -95,11 +94,19 @@ def merged(
     left, right = _columns(left_rows, schemas.get("left"), count), _columns(right_rows, schemas.get("right"), count)
     if "right" in kept_unmatched and right:
         for name, right_name in zip(key_names["left"], key_names["right"], strict=True):
-            sources = [pa.table({name: column}) for column in (left.get(name), right[right_name]) if column is not None]
-            schema = columns.common_schema(source.schema for source in sources)
-            left[name] = columns.conform(sources[-1 if left_rows is None else 0], schema)[0]
+            left[name] = _merged_key(name, left.get(name, pa.nulls(count)), right[right_name], left_rows is None)
     names = _merged_names(list(left), list(right), key_names["right"])
     return pa.table(left | {new: right[old] for old, new in names.items()})
+
+
+def _merged_key(name: str, left: Any, right: Any, takes_right: bool) -> Any:
+    """In a type for both sides' keys. As in SQL, that of an integer and a float is a float."""
+    sides = [pa.table({name: column}) for column in (left, right)]
+    kinds = {left.type, right.type} - {pa.null()}
+    if len(kinds) > 1 and any(map(pa.types.is_floating, kinds)):
+        numbers = types.storage(sides[takes_right][0])
+        return (numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers).cast("f8", safe=False)
+    return columns.conform(sides[takes_right], columns.common_schema(side.schema for side in sides))[0]
 
 
 def _columns(table: pa.Table | None, schema: pa.Schema | None, count: int) -> dict[str, Any]:

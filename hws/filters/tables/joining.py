@@ -27,6 +27,7 @@ from hws.filters.tables.matching import Index
 _ROUND = f"{sql.OWN}round"
 _PASSED_AT_ONCE_BYTES = 4 << 20
 _MOST_PAIRED_BYTES = 16 << 20
+_UNMATCHED_AT_ONCE_ROWS = 1 << 17
 
 
 class Pairs(NamedTuple):
@@ -102,7 +103,8 @@ class TableJoin:
         for side, names in old.key_names.items():
             self._hold(side, old.schemas[side].empty_table(), names, 0)
             for table in old.held(side):
-                table = keys.owned(table, names[0] if isinstance(key[side], int | str) else names, owner)
+                hashes = keys.hashes_by_value(table, names[0] if isinstance(key[side], int | str) else names)
+                table = table.filter(hashes % owner.instances == owner.instance)
                 is_new = _rounds(table) == old.round
                 self._hold(side, table.filter(~is_new), names, 0)
                 self._hold(side, table.filter(is_new), names, 1)
@@ -163,7 +165,7 @@ class TableJoin:
                 for table in self.held(side):
                     yield from _unmatched(side, table, np.zeros(len(table), bool))
             return
-        hashers = {side: partial(keys.hashes_of, key=names) for side, names in self.key_names.items()}
+        hashers = {side: partial(keys.hashes_by_value, names=names) for side, names in self.key_names.items()}
         for piece in pieces.cut(held, hashers, self.memory):
             yield from self._join_piece(piece, unmatched)
 
@@ -239,6 +241,6 @@ def _with_flags(tables: Iterator[pa.Table], flags: np.ndarray) -> Iterator[tuple
 
 
 def _unmatched(side: str, table: pa.Table, is_matched: np.ndarray) -> Iterator[Pairs]:
-    for batch in without_rounds(table).filter(~is_matched).to_batches(1 << 17):
+    for batch in without_rounds(table).filter(~is_matched).to_batches(_UNMATCHED_AT_ONCE_ROWS):
         if len(batch):
             yield Pairs(pa.table(batch), None) if side == "left" else Pairs(None, pa.table(batch))

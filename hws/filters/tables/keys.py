@@ -13,13 +13,16 @@ import pyarrow.compute as pc
 
 import hws
 from hws import keys
-from hws.filters.tables import columns, sql
+from hws.filters.tables import columns, sql, types
 from hws.values import listed
 
 #: One name, position or expression, or a list of them.
 Key = int | str | Sequence[int | str]
 #: As a key: all columns.
 WHOLE_ROW = "*"
+#: A column that tells each row's place in the input, for what depends on the order of rows that were regrouped.
+ORDER = f"{sql.OWN}order"
+_ROWS_OF_A_PRODUCER = 1 << 40
 
 
 def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
@@ -28,7 +31,7 @@ def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
         return table, table.schema.names
     names = []
     for number, text in enumerate(listed(key)):
-        added, own = f"{sql.OWN}key{number}", user_columns(table)
+        added, own = f"{sql.OWN}key{number}", columns.user_columns(table)
         if added not in table.schema.names and (name := sql.find_column(text, own)) is not None:
             names.append(name)
             continue
@@ -38,14 +41,15 @@ def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
     return table, names
 
 
-def user_columns(table: pa.Table) -> list[str]:
-    return [name for name in table.schema.names if not name.startswith(sql.OWN)]
+def numbered(table: pa.Table, instance: int, first: int) -> pa.Table:
+    """With the column `ORDER`. A stream's order is that of all of instance 0's rows, then instance 1's, and so on."""
+    return table.append_column(ORDER, [instance * _ROWS_OF_A_PRODUCER + first + np.arange(len(table))])
 
 
 def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:
     """The value of each expression in each row."""
     query, used = _query_for(tuple(texts), table.schema)
-    result = sql.run(query, table.select(used))
+    result = sql.run(query, table.select(used) if used else pa.table({"none": pa.nulls(len(table))}))
     if len(result) != len(table):
         raise hws.InputError(f"{', '.join(texts)} must have one value for each row; unnest in a Select before")
     return result.columns
@@ -58,13 +62,7 @@ def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str
         if sql.find_column(text, schema.names) is None and sql.has_node(text, "COLLATE"):
             raise hws.InputError(f"in {text!r}: a collation does not travel with a column; use lower() or the like")
     items = [f"{sql.embedded(text, schema.names)} as value{number}" for number, text in enumerate(texts)]
-    return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, schema.names) or schema.names[:1]
-
-
-def exact_in_sql(column: Any) -> Any:
-    """Times as their ticks, since DuckDB would drop a zone, and the nanoseconds of some. Bare nulls get a type."""
-    is_time = pa.types.is_timestamp(column.type) or pa.types.is_duration(column.type)
-    return column.cast(pa.int64()) if is_time or pa.types.is_null(column.type) else column
+    return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, schema.names)
 
 
 def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
@@ -78,12 +76,23 @@ def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Arr
 
 def coded_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
     """As `sort_bytes`, but the same for a key whichever others come with it."""
-    table = pa.table({f"key{number}": exact_in_sql(column) for number, column in enumerate(key_columns)})
+    coded = _sort_keys(list(map(types.as_sql_key, key_columns)), descending)
+    # DuckDB gives a key of under eight bytes as a number.
+    return (types.as_ordered_bytes(coded) if pa.types.is_integer(coded.type) else coded).combine_chunks()
+
+
+def _sort_keys(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.ChunkedArray:
+    table = pa.table({f"key{number}": column for number, column in enumerate(key_columns)})
     orders = [f"'{'desc' if is_descending else 'asc'} nulls last'" for is_descending in descending]
     arguments = ", ".join(
         f"{sql.quoted(name)}, {order}" for name, order in zip(table.schema.names, orders, strict=True)
     )
-    return sql.run(f"select create_sort_key({arguments}) from {sql.ROWS}", table)[0].combine_chunks()
+    return sql.run(f"select create_sort_key({arguments}) from {sql.ROWS}", table)[0]
+
+
+def hashes_by_value(table: pa.Table, names: Sequence[str] | str) -> np.ndarray:
+    """Those of a labeled stream. Keys that are equal hash alike whatever their types, as a join needs."""
+    return keys.hash_columns(table, names).astype(np.uint32)
 
 
 def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
@@ -103,9 +112,10 @@ def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
 
 def _hashable(column: pa.ChunkedArray) -> Any:
     kind = column.type
-    if not (pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)):
+    is_coded = pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
+    if kind == types.WIDE_INTEGER or not is_coded:
         return column
-    return pc.if_else(column.is_valid(), coded_bytes([column], [False]), None)
+    return pc.if_else(column.is_valid(), _sort_keys([column], [False]), None)
 
 
 def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
@@ -113,14 +123,14 @@ def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
     return columns.taken(table, np.argsort(parts.astype(np.min_scalar_type(parts.max())), kind="stable"))
 
 
-def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.RecordBatch]]:
+def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Each part that has rows, with those rows."""
     counts = np.bincount(parts)
     if np.count_nonzero(counts) > 1:
         table = grouped(table, parts)
-    batch, ends = columns.as_batch(table), np.cumsum(counts)
+    table, ends = table.combine_chunks(), np.cumsum(counts)
     for part in np.flatnonzero(counts).tolist():
-        yield part, batch.slice(ends[part] - counts[part], counts[part])
+        yield part, table.slice(ends[part] - counts[part], counts[part])
 
 
 def owned(table: pa.Table, key: Key, owner: hws.Filter) -> pa.Table:
@@ -138,4 +148,5 @@ class ByTableKey(hws.Route):
             return [(0, batch)]
         assert self.key is not None
         table = pa.table(batch)
-        return split(table, hashes_of(table, self.key) % np.uint32(self.consumers))
+        parts = split(table, hashes_of(table, self.key) % np.uint32(self.consumers))
+        return ((consumer, columns.as_batch(rows)) for consumer, rows in parts)

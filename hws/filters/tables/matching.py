@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws.filters.tables import keys, sql
+import hws
+from hws.filters.tables import columns, sql, types
 from hws.filters.tables.base import suits_kernel
+from hws.keys import equal_float
 
 if TYPE_CHECKING:
     from hws.filters.tables.integer_index import IntegerIndex
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 _PAIRS_AT_ONCE = 1 << 17
 #: Integers are looked up by their value if that takes no more than this many places for each.
 _MOST_PLACES_EACH = 8
+#: A float tells apart all decimals of so many digits.
+_FLOAT_DIGITS = 15
 _UNITS = ("s", "ms", "us", "ns")
 
 
@@ -26,12 +30,12 @@ class Index:
     """The keys of one side of a join."""
 
     def __init__(self, key_columns: Sequence[pa.ChunkedArray], memory: int | None) -> None:
-        self.columns, self.memory = key_columns, memory
+        self.columns, self.memory = list(map(types.storage, key_columns)), memory
         self.count = len(key_columns[0])
         #: For dense integers: the least, and by distance from it a row that has the key. Its last place has none.
         self.least = 0
         self.by_value: np.ndarray | None = None
-        #: Otherwise: a row for each key.
+        #: A row for each key. It is the same row however the key is looked up.
         self.representatives: np.ndarray | None = None
         #: For other integers, once so many keys have been seen that a kernel is worth loading.
         self.by_hash: IntegerIndex | None = None
@@ -85,14 +89,17 @@ class Index:
         return places
 
     def _representatives(self) -> np.ndarray:
+        if self.representatives is None and self.by_value is not None:
+            self.representatives = self.by_value[self.by_value >= 0]
         if self.representatives is None:
-            table = _numbered(list(map(keys.exact_in_sql, self.columns)))
+            table = _numbered(list(map(types.as_sql_key, self.columns)))
             query = f"select min(position) from {sql.ROWS} group by {', '.join(table.schema.names[:-1])}"
             self.representatives = sql.run(query, table)[0].to_numpy()
         return self.representatives
 
     def _find(self, key_columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
         """For each key, the row that represents it, or -1."""
+        key_columns = list(map(types.storage, key_columns))
         if self.by_value is not None and _fits_int64(key_columns[0].type):
             return self.by_value.take(self._places(key_columns[0]))
         self.keys_seen += len(key_columns[0])
@@ -103,7 +110,7 @@ class Index:
         pairs = list(map(_comparable, self.columns, key_columns))
         if None in pairs or not self.count:
             return found
-        own, others = (_numbered(side) for side in zip(*pairs, strict=True))
+        own, others = (_numbered(list(map(types.as_sql_key, side))) for side in zip(*pairs, strict=True))
         if len(self._representatives()) < self.count:
             own = own.take(self._representatives())
         using = ", ".join(own.schema.names[:-1])
@@ -155,31 +162,45 @@ def _fits_int64(kind: pa.DataType) -> bool:
 
 
 def _comparable(one: pa.ChunkedArray, other: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray] | None:
-    """The two in types that DuckDB compares exactly, or None if their values can never be equal."""
-    if _family(one.type) != _family(other.type) or pa.types.is_null(one.type):
+    """The two in types whose values are equal only if theirs are, or None if their values can never be equal."""
+    family = _family(one.type)
+    if family != _family(other.type) or pa.types.is_null(one.type):
         return None
-    if pa.types.is_timestamp(one.type) or pa.types.is_duration(one.type):
+    if hasattr(one.type, "unit"):
         unit = min(one.type.unit, other.type.unit, key=_UNITS.index)
         return _ticks(one, unit), _ticks(other, unit)
-    return _exact_beside(one, other.type), _exact_beside(other, one.type)
+    if family == "number":
+        one, other = (it.cast(pa.int8()) if pa.types.is_boolean(it.type) else it for it in (one, other))
+        return _exact_beside(one, other.type), _exact_beside(other, one.type)
+    if family == "nested" and one.type != other.type:
+        sides = [pa.table({"key": side}) for side in (one, other)]
+        try:
+            schema = columns.common_schema(side.schema for side in sides)
+        except hws.InputError as error:
+            raise hws.InputError(f"the keys can never be equal: {one.type} and {other.type}") from error
+        return columns.conform(sides[0], schema)[0], columns.conform(sides[1], schema)[0]
+    return one, other
 
 
 def _family(kind: pa.DataType) -> object:
-    types = pa.types
-    if types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind) or types.is_boolean(kind):
+    tests = pa.types
+    if tests.is_integer(kind) or tests.is_floating(kind) or tests.is_decimal(kind) or tests.is_boolean(kind):
         return "number"
-    if types.is_timestamp(kind):
+    if tests.is_timestamp(kind):
         return "timestamp", kind.tz is None
-    if types.is_string(kind) or types.is_large_string(kind):
+    if tests.is_string(kind) or tests.is_large_string(kind):
         return "text"
-    if types.is_binary(kind) or types.is_large_binary(kind) or types.is_fixed_size_binary(kind):
+    if tests.is_binary(kind) or tests.is_large_binary(kind) or tests.is_fixed_size_binary(kind):
         return "bytes"
-    return next((test for test in (types.is_date, types.is_time, types.is_duration) if test(kind)), kind)
+    if tests.is_nested(kind):
+        return "nested"
+    return next((test for test in (tests.is_date, tests.is_time, tests.is_duration) if test(kind)), kind)
 
 
 def _ticks(times: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
     """In a unit that may be coarser, where a time between two ticks equals none."""
-    ticks, factor = times.cast(pa.int64()), 1000 ** (_UNITS.index(times.type.unit) - _UNITS.index(unit))
+    ticks = times.cast(pa.int32() if pa.types.is_time32(times.type) else pa.int64())
+    factor = 1000 ** (_UNITS.index(times.type.unit) - _UNITS.index(unit))
     if factor == 1:
         return ticks
     coarse = pc.divide(ticks, factor)
@@ -187,10 +208,12 @@ def _ticks(times: pa.ChunkedArray, unit: str) -> pa.ChunkedArray:
 
 
 def _exact_beside(column: pa.ChunkedArray, other: pa.DataType) -> pa.ChunkedArray:
-    if pa.types.is_boolean(column.type):
-        return column.cast(pa.int8())
-    if not pa.types.is_floating(column.type):
-        return column
+    kind = column.type
+    if pa.types.is_decimal(kind) and pa.types.is_floating(other):
+        return _as_floats(column)
+    if not pa.types.is_floating(kind):
+        needs_decimal = pa.types.is_decimal(kind) or pa.types.is_decimal(other)
+        return column.cast(types.decimal_for(kind, other)) if needs_decimal else column
     column = column.cast(pa.float64())
     if not pa.types.is_integer(other):
         return pc.if_else(pc.is_nan(column), None, column)
@@ -199,3 +222,13 @@ def _exact_beside(column: pa.ChunkedArray, other: pa.DataType) -> pa.ChunkedArra
     is_within = pc.and_(pc.greater_equal(column, low), pc.less(column, high))
     whole = pc.if_else(pc.and_(is_within, pc.equal(pc.floor(column), column)), column, None)
     return whole.cast(pa.uint64() if other == pa.uint64() else pa.int64(), safe=False)
+
+
+def _as_floats(decimals: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With a null for each that equals no float. Arrow's own cast does not always give the nearest one."""
+    if decimals.type.precision <= _FLOAT_DIGITS:
+        return decimals.cast(pa.string()).cast(pa.float64())
+    coded = decimals.cast(types.decimal_for(decimals.type, decimals.type)).combine_chunks().dictionary_encode()
+    return pa.chunked_array(
+        [pa.array(map(equal_float, coded.dictionary.to_pylist()), pa.float64()).take(coded.indices)]
+    )

@@ -30,11 +30,11 @@ def sorting_order(keys: pa.Array) -> np.ndarray:
     return order
 
 
-def ranges_of(bounds_and_keys: pa.Array, bound_count: int) -> np.ndarray:
+def ranges_of(bounds_and_keys: pa.Array, bound_count: int, spreads_ties: bool) -> np.ndarray:
     """For each key, how many of the sorted bounds it follows.
 
-    A key that equals some bounds may lie in any range that they touch. Its rows are dealt to those in turn, which is
-    what spreads a hot key.
+    A key that equals some bounds may lie in any range that they touch. With `spreads_ties` its rows are dealt to
+    those in turn, which is what spreads a hot key.
     """
     bounds, keys = bounds_and_keys[:bound_count], bounds_and_keys[bound_count:]
     if not (len(keys) and len(bounds)):
@@ -49,7 +49,7 @@ def ranges_of(bounds_and_keys: pa.Array, bound_count: int) -> np.ndarray:
         first, last = (np.searchsorted(ranks[: len(bounds)], ranks[len(bounds) :], side) for side in ("left", "right"))
         # Rows that repeat with a period would otherwise all get the same turn.
         turns = tied.astype(np.uint32) * np.uint32(0x9E3779B1)
-        ranges[tied] = first + (turns * (last - first + 1) >> 32)
+        ranges[tied] = first + (turns * (last - first + 1) >> 32) if spreads_ties else first
     return ranges
 
 

@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import columns, keys, sql
-from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_name
+from hws.expressions import depends_on_order
+from hws.filters.tables import columns, keys, sql, types
+from hws.filters.tables.aggregates import Decomposition, in_order, narrowed_sums, total_name
 from hws.filters.tables.base import suits_kernel
 from hws.filters.tables.keys import Key
+from hws.values import listed
 
 if TYPE_CHECKING:
     from hws.filters.tables.integer_counts import IntegerCounts
@@ -29,6 +31,12 @@ PARTIAL = f"{sql.OWN}partial"
 
 class Reduction(Protocol):
     key: Key
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether its rows must be `keys.numbered`."""
+
+    def expressions(self) -> list[int | str]: ...
 
     def prepare(self, table: pa.Table) -> pa.Table:
         """With its key's columns, and without those that are not needed."""
@@ -49,6 +57,14 @@ class OneRowEach:
     def __init__(self, key: Key) -> None:
         self.key = key
 
+    @property
+    def needs_order(self) -> bool:
+        """It keeps the first row of each key."""
+        return self.key != keys.WHOLE_ROW
+
+    def expressions(self) -> list[int | str]:
+        return listed(self.key)
+
     def prepare(self, table: pa.Table) -> pa.Table:
         return keys.with_keys(table, self.key)[0]
 
@@ -58,12 +74,14 @@ class OneRowEach:
     def shrink(self, table: pa.Table) -> pa.Table:
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
-        numbered = pa.table({**found, "position": np.arange(len(table))})
-        firsts = sql.run(f"select min(position) from {sql.ROWS} group by {', '.join(found)}", numbered)[0]
+        places, first = {"position": np.arange(len(table))}, "min(position)"
+        if keys.ORDER in table.schema.names:
+            places["place"], first = table[keys.ORDER].fill_null(-1), "arg_min(position, place)"
+        firsts = sql.run(f"select {first} from {sql.ROWS} group by {', '.join(found)}", pa.table(found | places))[0]
         return table if len(firsts) == len(table) else table.take(np.sort(firsts.to_numpy()))
 
     def result(self, table: pa.Table, memory: int | None) -> pa.Table:
-        return self.shrink(table).select(keys.user_columns(table))
+        return self.shrink(table).select(columns.user_columns(table))
 
 
 class Aggregation:
@@ -76,6 +94,13 @@ class Aggregation:
     @property
     def parts(self) -> Decomposition:
         return _decomposition(tuple(self.aggregates.values()))
+
+    @property
+    def needs_order(self) -> bool:
+        return _needs_order(tuple(self.aggregates.values()))
+
+    def expressions(self) -> list[int | str]:
+        return [*listed(self.key), *self.aggregates.values()]
 
     def key_table(self, table: pa.Table) -> pa.Table:
         return pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])})
@@ -97,7 +122,7 @@ class Aggregation:
         if is_partial(table.schema):
             return table
         table, names = keys.with_keys(table, self.key)
-        needed = {*names, *_checked_columns(tuple(self.aggregates.values()), tuple(names), table.schema)}
+        needed = {*names, keys.ORDER, *_checked_columns(tuple(self.aggregates.values()), tuple(names), table.schema)}
         if isinstance(self.key, int) or int in map(type, self.key):
             needed |= set(table.schema.names)
         # Rows can be counted only if they have a column.
@@ -123,12 +148,12 @@ class Aggregation:
             source = f"(select {', '.join([*found, *values]) or 1} from {sql.ROWS})"
         grouping = "group by all" if found or parts.distinct else ""
         query = f"select {', '.join([*found, *items])} from {source} {grouping}"
-        return self.as_partial(table, sql.run(query, _beside(found, table)))
+        return self.as_partial(table, sql.run(query, self._beside(found, table)))
 
     def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
         """`totals` begins with the key's columns. These get their names and types in `source` again."""
         names = keys.with_keys(source, self.key)[1]
-        found = {name: _restored(totals[at], source[name].type) for at, name in enumerate(names)}
+        found = {name: types.from_sql_key(totals[at], source[name].type) for at, name in enumerate(names)}
         found |= dict(zip(totals.schema.names[len(names) :], totals.columns[len(names) :], strict=True))
         for number, total in enumerate(self.parts.totals):
             if total.function == "sum":
@@ -157,8 +182,8 @@ class Aggregation:
 
         key_table, totals = self.key_table(table), self.parts.merging_totals()
         arguments = [table[total_name(number)] for number in range(len(totals))]
-        types = [argument.type for argument in arguments]
-        if self.parts.distinct or not running_totals.can_keep(totals, key_table.schema.types, types):
+        kinds = [argument.type for argument in arguments]
+        if self.parts.distinct or not running_totals.can_keep(totals, key_table.schema.types, kinds):
             return None
         running = running_totals.RunningTotals(totals, key_table, arguments, len(table) // 2)
         return self.as_partial(table, running.as_table()) if running.add(key_table, arguments) else None
@@ -166,17 +191,23 @@ class Aggregation:
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
-        rows = _beside(found, table)
+        rows = self._beside(found, table)
         if is_partial(table.schema):
             return self.parts.final_query(list(found), table.schema, is_merged=is_merged), rows
         texts = tuple(self.aggregates.values())
         # An aggregate's expression may use a column of the key, too.
         grouped = [*found, *(sql.quoted(name) for name in sql.used_columns(texts, names))]
-        return _direct_query(texts, list(found), grouped), rows
+        return _direct_query(texts, list(found), grouped, keys.ORDER in table.schema.names), rows
+
+    def _beside(self, key_columns: Mapping[str, pa.ChunkedArray], table: pa.Table) -> pa.Table:
+        """The key's columns, and those that the aggregates need."""
+        used = () if is_partial(table.schema) else _used_columns(tuple(self.aggregates.values()), table.schema)
+        found = {name: table[name] for name in table.schema.names if name in used or name.startswith(sql.OWN)}
+        return pa.table({**key_columns, **found} or {"none": pa.nulls(len(table))})
 
     def _named(self, source: pa.Table, result: pa.Table) -> pa.Table:
         names = keys.with_keys(source, self.key)[1]
-        found = [_restored(result[at], source[name].type) for at, name in enumerate(names)]
+        found = [types.from_sql_key(result[at], source[name].type) for at, name in enumerate(names)]
         texts = [self.key] if isinstance(self.key, int | str) else self.key
         shown = [
             given or (str(text) if name.startswith(sql.OWN) else name)
@@ -189,22 +220,11 @@ class Aggregation:
 
 
 def _key_columns(table: pa.Table, names: Sequence[str]) -> dict[str, pa.ChunkedArray]:
-    return {f"{sql.OWN}group{at}": keys.exact_in_sql(table[name]) for at, name in enumerate(names)}
+    return {f"{sql.OWN}group{at}": types.as_sql_key(table[name]) for at, name in enumerate(names)}
 
 
-def _beside(more: Mapping[str, pa.ChunkedArray], table: pa.Table) -> pa.Table:
-    return pa.table({**more, **dict(zip(table.schema.names, table.columns, strict=True))})
-
-
-def _restored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """A key's column in the type that it had before DuckDB."""
-    if pa.types.is_null(kind):
-        return pa.chunked_array([pa.nulls(len(column))])
-    return column if pa.types.is_nested(kind) else column.cast(kind)
-
-
-def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequence[str]) -> str:
-    items = [f"{sql.to_sql(sql.parse(text))} as result{number}" for number, text in enumerate(aggregates)]
+def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequence[str], has_order: bool) -> str:
+    items = [f"{in_order(text, has_order)} as result{number}" for number, text in enumerate(aggregates)]
     return f"select {', '.join([*shown, *items])} from {sql.ROWS} group by {', '.join(grouped) or '()'}"
 
 
@@ -217,10 +237,23 @@ def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], sc
         if sql.find_column(text, schema.names) not in (None, *key_names):
             raise hws.InputError(f'"{text}" has many values in a group; use an aggregate, such as any_value({text})')
         with sql.blaming(text, [name for name in schema.names if not name.startswith(sql.OWN)]):
-            result = sql.run(_direct_query([text], [], list(map(sql.quoted, key_names))), schema.empty_table())
+            used = sql.used_columns([text], schema.names)
+            table = schema.empty_table().select(used).append_column(f"{sql.OWN}one", pa.nulls(0))
+            grouped = [sql.quoted(name) for name in (*key_names, f"{sql.OWN}one") if name in table.schema.names]
+            result = sql.run(_direct_query([text], [], grouped if key_names else [], False), table)
         if result.num_columns > 1:
             raise hws.InputError(f"{text!r} gives several columns; name each one")
+    return _used_columns(aggregates, schema)
+
+
+@functools.lru_cache(maxsize=64)
+def _used_columns(aggregates: tuple[str, ...], schema: pa.Schema) -> list[str]:
     return sql.used_columns(aggregates, schema.names)
+
+
+@functools.lru_cache(maxsize=64)
+def _needs_order(aggregates: tuple[str, ...]) -> bool:
+    return any(map(depends_on_order, aggregates))
 
 
 @functools.lru_cache(maxsize=64)

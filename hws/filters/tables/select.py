@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import conditions, sql
+from hws.filters.tables import base, sql
 from hws.filters.tables.base import TableFilter, working_bytes
-from hws.filters.tables.columns import as_schema, concatenate, filtered, taken
+from hws.filters.tables.columns import as_schema, concatenate, filtered, sent_schema, taken
 from hws.filters.tables.options import named_expressions
 
-#: A query takes a millisecond however few its rows, so they gather until they have this size, or this age.
-_GATHERED_BYTES = 8 << 20
+#: Rows that have not reached `GATHERED_BYTES` go on at this age.
 _GATHERED_SECONDS = 0.05
 _POSITION = f"{sql.OWN}position"
 
@@ -45,13 +45,28 @@ class Select(TableFilter):
         self.has_timer = False
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
-        return self._selected(as_schema(schemas["in"]).empty_table()).schema
+        return sent_schema(self._selected(as_schema(schemas["in"]).empty_table()).schema)
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         names = as_schema(schemas["in"]).names
         texts = [text for _, text in self.columns if text != "*" or wanted is None]
         passed = [name for name in names if name in (wanted or ()) and (None, "*") in self.columns]
         return {"in": sql.used_columns([*texts, *passed, *filter(None, [self.where])], names)}
+
+    def expressions(self) -> Iterable[int | str]:
+        return [*(text for _, text in self.columns), *filter(None, [self.where])]
+
+    def output_names(self, names: Iterable[str]) -> Iterable[str]:
+        found: list[str] = []
+        for name, text in self.columns:
+            if text == "*":
+                found += names
+            elif name or text.isidentifier():
+                found.append(name or text)
+            else:
+                with suppress(hws.InputError):
+                    found += filter(None, [sql.parse(text)["alias"]])
+        return found
 
     def process_records(self, port: str, records: list[Any]) -> None:
         super().process_records(port, records)
@@ -62,7 +77,7 @@ class Select(TableFilter):
             self._send_waiting()
         self.waiting.append(table)
         self.waiting_bytes += table.nbytes
-        if self.waiting_bytes >= min(_GATHERED_BYTES, working_bytes(self.memory)):
+        if self.waiting_bytes >= min(base.GATHERED_BYTES, working_bytes(self.memory)):
             self._send_waiting()
         else:
             self._flush_soon()
@@ -111,37 +126,29 @@ class _Selection:
         self.from_star: set[str] = set()
         for name, text in columns:
             self._add(name, text)
-        #: The condition is either a clause for DuckDB or tests for Arrow.
         self.condition = ""
-        self.tests: list[conditions.ColumnTest] = []
         if where is not None:
             sql.check_row_wise(where, schema)
             self.condition = f"where {sql.embedded(where, schema.names)}"
             with sql.blaming(where, schema.names):
-                sql.run(f"select 1 from {sql.ROWS} {self.condition}", schema.empty_table())
-            if tests := conditions.column_tests(where, schema):
-                self.tests, self.condition, where = tests, "", None
+                sql.try_out(f"case when {sql.embedded(where, schema.names)} then 1 end", schema)
         texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
         self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
 
     def of(self, table: pa.Table) -> pa.Table:
-        names = list(dict.fromkeys(filter(None, self.sources.values())))
-        if self.tests:
-            # A table with no column would lose its count of rows.
-            needed = list(dict.fromkeys([*names, *self.used])) or table.schema.names[:1]
-            table = filtered(table.select(needed), conditions.passing(self.tests, table))
-        passed = table.select(names)
+        passed = table.select(list(dict.fromkeys(it for it in self.sources.values() if it is not None)))
+        computed = {}
         if self.computed or self.condition:
             result = self._query(table)
+            computed = dict(zip(self.computed, result.columns, strict=False))
             if passed.num_columns:
                 passed = _at(passed, result[_POSITION].to_numpy())
-        found = {name: result[name] if source is None else passed[source] for name, source in self.sources.items()}
-        return pa.table(found)
+        return pa.table({name: computed[name] if it is None else passed[it] for name, it in self.sources.items()})
 
     def _query(self, table: pa.Table) -> pa.Table:
-        items = [f"{text} as {sql.quoted(name)}" for name, text in self.computed.items()]
+        items = [f"{text} as {sql.OWN}value{at}" for at, text in enumerate(self.computed.values())]
         used = {name: table[name] for name in self.used}
-        if not used or any(self.sources.values()):
+        if not used or len(self.computed) < len(self.sources):
             used[_POSITION] = np.arange(len(table))
             items.append(_POSITION)
         return sql.run(f"select {', '.join(items)} from {sql.ROWS} {self.condition}", pa.table(used))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import columns
+from hws.filters.tables import columns, keys
 from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction
 from hws.values import snapshot
@@ -111,6 +111,9 @@ class Shrink(hws.Encoder):
     borrows = True
     spills = True
     takes_marked_batches = True
+    #: See `columns.is_open`.
+    is_open = False
+    rows_numbered = 0
 
     def __init__(self, reduction: Reduction) -> None:
         self.shrinker = Shrinker(reduction, self.memory)
@@ -124,7 +127,14 @@ class Shrink(hws.Encoder):
             self._convert_records()
 
     def encode_batch(self, batch: Any) -> None:
-        self._send(self.shrinker.add(columns.as_table(batch)))
+        if columns.is_names_alone(batch):
+            self.send_batch(batch)
+            return
+        self._convert_records()
+        table = columns.as_table(batch)
+        if columns.is_open(batch):
+            self.is_open, table = True, columns.with_nulls_for(table, self.shrinker.reduction.expressions())
+        self._add(table)
 
     def flush(self) -> None:
         self._convert_records()
@@ -141,9 +151,15 @@ class Shrink(hws.Encoder):
         if self.records:
             table = columns.as_table_like(self.records, self.record_schema)
             self.records, self.record_schema = [], table.schema
-            self._send(self.shrinker.add(table))
+            self._add(table)
+
+    def _add(self, table: pa.Table) -> None:
+        if self.shrinker.reduction.needs_order:
+            table = keys.numbered(table, self.instance, self.rows_numbered)
+            self.rows_numbered += len(table)
+        self._send(self.shrinker.add(table))
 
     def _send(self, tables: Iterator[pa.Table]) -> None:
         for table in tables:
-            for batch in columns.as_batches(table):
+            for batch in columns.as_batches(table, self.is_open):
                 self.send_batch(batch)

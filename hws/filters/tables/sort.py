@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws.filters.tables import columns, keys, ordering, sql
@@ -57,12 +58,26 @@ class _SortStage(TableFilter):
         passed = [name for name in names if wanted is None or name in wanted]
         return {"in": sql.used_columns([*self.key, *passed], names)}
 
+    def expressions(self) -> Iterable[int | str]:
+        return self.key
+
     def sort_bytes(self, table: pa.Table) -> pa.Array:
         table, names = keys.with_keys(table, self.key)
         return keys.sort_bytes([table[name] for name in names], self.descending)
 
-    def in_order(self, table: pa.Table, limit: int | None = None) -> pa.Table:
-        return table.take(ordering.sorting_order(self.sort_bytes(table))[:limit])
+    def first_rows(self, table: pa.Table, limit: int | None) -> np.ndarray:
+        """Their positions, in order. Among rows of one key that a limit cuts through, the least whole rows stay."""
+        sort_bytes = self.sort_bytes(table)
+        order = ordering.sorting_order(sort_bytes)
+        if limit and limit < len(order) and sort_bytes[order[limit - 1]] == sort_bytes[order[limit]]:
+            places = np.flatnonzero(pc.equal(sort_bytes, sort_bytes[order[limit]]).take(order))
+            tied = table.select(columns.user_columns(table)).take(order[places])
+            whole_rows = keys.sort_bytes(tied.columns, [False] * tied.num_columns)
+            order[places] = order[places][ordering.sorting_order(whole_rows)]
+        return order[:limit]
+
+    def in_order(self, table: pa.Table, limit: int | None) -> pa.Table:
+        return table.take(self.first_rows(table, limit))
 
 
 class Sample(_SortStage):
@@ -70,11 +85,12 @@ class Sample(_SortStage):
 
     outputs = ("out", "sample")
     any_instance = True
+    answers_at_end = True
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         table = columns.as_schema(schemas["in"]).empty_table()
         self.sort_bytes(table)
-        return keys.with_keys(table, self.key)[0].schema
+        return columns.sent_schema(keys.with_keys(table, self.key)[0].schema)
 
     def start(self) -> None:
         super().start()
@@ -170,7 +186,7 @@ class Spread(_SortStage):
             table = columns.conform(table, schema)
             bounds_and_keys = pa.concat_tables([bounds, table.select(bounds.schema.names)])
             sort_bytes = keys.sort_bytes([bounds_and_keys[name] for name in names], self.descending)
-            ranges = ordering.ranges_of(sort_bytes, len(bounds))
+            ranges = ordering.ranges_of(sort_bytes, len(bounds), spreads_ties=self.limit is None)
             rows_places = np.repeat(places, np.bincount(ranges, minlength=count))
             self.send_table(keys.grouped(table, ranges).append_column(_PLACE_FIELD, [rows_places]))
 
@@ -254,7 +270,7 @@ class Sort(_SortStage):
     def finish_tables(self) -> None:
         if self.schema is None:
             return
-        names = keys.user_columns(self.schema.empty_table())
+        names = columns.user_columns(self.schema.empty_table())
         self.send_table(self.schema.empty_table().select(names))
         left = self.limit
         for place in sorted(self.store.partitions()):
@@ -262,8 +278,8 @@ class Sort(_SortStage):
                 break
             (table,) = columns.gathered(self.store.read(place))
             self.store.drop(place)
-            order = ordering.sorting_order(self.sort_bytes(table))[:left]
-            rows = columns.as_batch(table.select(names))
+            order = self.first_rows(table, left)
+            rows = table.select(names).combine_chunks()
             for start in range(0, len(order), _SENT_AT_ONCE_ROWS):
-                self.send_batch(rows.take(order[start : start + _SENT_AT_ONCE_ROWS]))
+                self.send_table(rows.take(order[start : start + _SENT_AT_ONCE_ROWS]))
             left = None if left is None else left - len(order)

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,8 +17,10 @@ from typing import Any
 import pyarrow as pa
 
 import hws
+from hws import array_columns
 from hws.errors import suggest
-from hws.expressions import nodes
+from hws.expressions import connect, nodes, quoted
+from hws.filters.tables import types
 
 #: The table that a query reads.
 ROWS = "__hws_rows"
@@ -26,6 +30,10 @@ OWN = "__hws_"
 _ROWS_IN_A_BATCH = 65_536
 #: DuckDB cannot group at all in less.
 _LEAST_MEMORY = 64 << 20
+#: How DuckDB takes its integers of 128 bits from Arrow.
+_HUGEINT = pa.opaque(pa.binary(16), "hugeint", "DuckDB")
+#: DuckDB takes "t" and "T" for one name, so such columns have this and a number after theirs during a query.
+_CASE_MARK = f"{OWN}case"
 _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
 
 Node = dict[str, Any]
@@ -34,25 +42,66 @@ Node = dict[str, Any]
 def run(query: str, table: pa.Table, **others: pa.Table) -> pa.Table:
     """The query finds `table` as `ROWS`, and the others by their names."""
     with _reporting(), _database().cursor() as cursor:
+        aliases = _aliases(table.schema.names)
         for name, rows in {ROWS: table, **others}.items():
-            cursor.register(name, rows)
-        return cursor.sql(query).to_arrow_table(_ROWS_IN_A_BATCH)
+            cursor.register(name, _for_duckdb(rows, aliases))
+        return _result(cursor.sql(_with_aliases(query, aliases)), table.schema)
 
 
 def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
     """For more rows than fit in memory. DuckDB takes them as they come, and spills what it can."""
-    rows = pa.RecordBatchReader.from_batches(schema, (batch for table in tables for batch in table.to_batches()))
+    aliases = _aliases(schema.names)
+    batches = (batch for table in tables for batch in _for_duckdb(table, aliases).to_batches())
+    rows = pa.RecordBatchReader.from_batches(_for_duckdb(schema.empty_table(), aliases).schema, batches)
     with (
         tempfile.TemporaryDirectory(prefix=".hws-", dir=hws.scratch_folder()) as folder,
         _reporting(),
         _connect(temp_directory=folder, memory_limit=f"{max(memory, _LEAST_MEMORY)}B") as database,
     ):
         database.register(ROWS, rows)
-        return database.sql(query).to_arrow_table(_ROWS_IN_A_BATCH)
+        return _result(database.sql(_with_aliases(query, aliases)), schema)
 
 
-def quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
+def _aliases(names: Sequence[str]) -> dict[str, str]:
+    counts = Counter(map(str.lower, names))
+    return {name: f"{name}{_CASE_MARK}{at}_" for at, name in enumerate(names) if counts[name.lower()] > 1}
+
+
+def _with_aliases(query: str, aliases: dict[str, str]) -> str:
+    if not aliases:
+        return query
+    tree = _parse_query(query)
+    for node in nodes(tree):
+        # In `name.upper()`, the name is parsed as a function's schema.
+        for path in (node.get("column_names"), node.get("path")):
+            if path and (len(path) > 1 or "column_names" in node):
+                path[0] = aliases.get(path[0], path[0])
+        if node.get("class") == "FUNCTION":
+            node["schema"] = aliases.get(node["schema"], node["schema"])
+        if node.get("class") == "STAR":
+            node["exclude_list"] = [aliases.get(name, name) for name in node["exclude_list"]]
+    return _convert("json_deserialize_sql", json.dumps(tree))
+
+
+def _for_duckdb(table: pa.Table, aliases: dict[str, str]) -> pa.Table:
+    for at, field in enumerate(table.schema):
+        if field.type == types.WIDE_INTEGER:
+            integers = types.viewed(types.storage(table[at]), _HUGEINT.storage_type).cast(_HUGEINT)
+            table = table.set_column(at, field.name, integers)
+        elif pa.types.is_decimal256(field.type) and field.type.precision <= types.MOST_SQL_DIGITS:
+            narrow = table[at].cast(pa.decimal128(field.type.precision, field.type.scale))
+            table = table.set_column(at, field.name, narrow)
+    return table.rename_columns([aliases.get(name, name) for name in table.schema.names]) if aliases else table
+
+
+def _result(relation: Any, source: pa.Schema) -> pa.Table:
+    are_integers = [kind.id == "hugeint" for kind in relation.types]
+    table = relation.to_arrow_table(_ROWS_IN_A_BATCH)
+    found = [
+        column.cast(types.WIDE_INTEGER) if is_integer else array_columns.like(column, source.types)
+        for column, is_integer in zip(table.columns, are_integers, strict=True)
+    ]
+    return pa.table(found, names=[re.sub(rf"{_CASE_MARK}\d+_", "", name) for name in table.schema.names])
 
 
 def find_column(text: int | str, names: Sequence[str]) -> str | None:
@@ -63,7 +112,9 @@ def find_column(text: int | str, names: Sequence[str]) -> str | None:
         return names[text]
     if text in names:
         return text
-    return next((name for name in names if text.lower() in (name.lower(), quoted(name).lower())), None)
+    alike = [name for name in names if text.lower() in (name.lower(), quoted(name).lower())]
+    # Letter case counts only where it tells two names apart.
+    return alike[0] if len(alike) == 1 else next((name for name in alike if quoted(name) == text), None)
 
 
 def embedded(text: str, names: Sequence[str]) -> str:
@@ -104,6 +155,14 @@ def names_in(text: str) -> set[str] | None:
     return {name.lower() for name in names if name}
 
 
+def columns_named(text: str) -> list[str]:
+    """The names in it that can only be columns, as it spells them."""
+    found = list(nodes(parse(text)))
+    parameters = [it for node in found if node.get("class") == "LAMBDA" for it in nodes(node["lhs"])]
+    left_out = {name for node in parameters for name in node.get("column_names", ())}
+    return [node["column_names"][0] for node in found if {*node.get("column_names", ())[:1]} - left_out]
+
+
 def check_row_wise(text: str, schema: pa.Schema) -> None:
     """Raises unless the expression fits the columns, and its value depends on its own row alone."""
     if find_column(text, schema.names) is not None:
@@ -115,7 +174,11 @@ def check_row_wise(text: str, schema: pa.Schema) -> None:
 def try_out(text: str, schema: pa.Schema) -> pa.Table:
     """Evaluates the expression over no rows."""
     with blaming(text, schema.names):
-        return run(f"select {embedded(text, schema.names)} from {ROWS}", schema.empty_table())
+        # DuckDB refuses a table with a column of a type that it lacks, even if the query has no use for it.
+        table = schema.empty_table().select(used_columns([text], schema.names))
+        if not table.num_columns or parse(embedded(text, schema.names))["class"] == "STAR":
+            table = pa.table({name: pa.nulls(0) for name in schema.names})
+        return run(f"select {embedded(text, schema.names)} from {ROWS}", table)
 
 
 @contextmanager
@@ -168,9 +231,7 @@ def _database() -> Any:
 
 
 def _connect(**settings: str) -> Any:
-    import duckdb
-
-    database = duckdb.connect(config={"threads": pa.cpu_count(), "autoinstall_known_extensions": False, **settings})
+    database = connect(threads=pa.cpu_count(), **settings)
     # The nodes of a cluster may be set to different zones.
     database.execute("set global TimeZone = 'UTC'").fetchall()
     # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.

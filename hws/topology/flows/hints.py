@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from hws.expressions import Comparison, comparisons_in
+from hws.expressions import Comparison, comparisons_in, depends_on_order
 from hws.support import user_code
 from hws.topology.flows.steps import End, Output, Read, Source, Step, step_behind
 
@@ -43,6 +43,13 @@ def is_only_summed_up(step: Step, consumers: Consumers) -> bool:
     # A filter with options may have streams that are wired by hand, or have its calls undone.
     is_plain = not step.name and step.keys.keys() <= {"instances"}
     return is_plain and bool(after) and all(_takes_tables(it) and it.method in _BLOCKING_METHODS for it in after)
+
+
+def needs_order(step: Step) -> bool:
+    """Whether a step that regroups rows gives another answer if they come in another order."""
+    if step.method == "group_by":
+        return any(map(depends_on_order, step.params["aggregates"].values()))
+    return step.method == "distinct" and "key" in step.params
 
 
 def for_reader(read: Read, consumers: Consumers) -> dict[str, Any]:
@@ -110,5 +117,5 @@ def _passes_unchanged(column: str, columns: list[str] | dict[str, str]) -> bool:
     named = columns if isinstance(columns, dict) else {name: name for name in columns}
     if not all(re.fullmatch(r"\w+|\*", str(name)) for name in named):  # An expression may name its own result.
         return False
-    giving = [str(it).lower() for name, it in named.items() if str(name).lower() == column.lower()]
-    return giving == [column.lower()] or (not giving and "*" in named)
+    giving = [(name, it) for name, it in named.items() if str(name).lower() == column.lower()]
+    return giving == [(column, column)] or (not giving and "*" in named)

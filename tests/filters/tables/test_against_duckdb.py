@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 
-import duckdb
 import pyarrow as pa
 import pytest
 from table_jobs import (
@@ -21,7 +20,7 @@ from table_jobs import (
 )
 
 from hws import batches
-from hws.filters.tables import base, columns, conditions, shrink
+from hws.filters.tables import base, shrink
 from hws.support import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
@@ -151,31 +150,6 @@ def test_nan_is_above_all_numbers_in_a_condition(seed, tmp_path):
     for where in ("v > 0.1", "v > 0.1 and row % 5 < 4"):
         got = run_somehow(topology_of("Select", {"columns": "row", "where": where}, {"in": table}), seed, tmp_path)
         assert sorted(as_table(got)["row"].to_pylist()) == [0, 1]
-
-
-CONSTANTS = [
-    *("0", "-98", "3.25", "-1.5", "0.1", "1e0", "300", "2 + 2", "18446744073709551612", "null", "true", "0::float"),
-    *("'nan'::double", "'inf'::double", "'ab'", "'é'", "'2'", "date '1970-01-02'", "'1970-01-01'"),
-    "timestamp '1970-01-02 12:00'",
-]
-
-
-def test_comparisons_that_arrow_tests_keep_the_rows_that_duckdb_does(seed):
-    rng, tested = seeded(seed, "conditions"), 0
-    for kind in FLAT_KINDS:
-        table = columns.as_table(pa.table({"v": random_column(rng, kind, 200, 20), "row": range(200)}))
-        for _ in range(12):
-            one, other, operator = *rng.sample(CONSTANTS, 2), rng.choice(["=", "<>", "<", "<=", ">", ">="])
-            forms = [f"V {operator} {one}", f"{one} {operator} v and row < 150", f"v between {one} and {other}"]
-            where = rng.choice([*forms, f"v {operator} {one} or row = 3", f"v {operator} {one} and row % 2 = 0"])
-            try:
-                expected = in_duckdb(f"select row from t where {where}", t=table)
-            except duckdb.Error:
-                continue
-            if tests := conditions.column_tests(where, table.schema):
-                tested += 1
-                assert columns.filtered(table, conditions.passing(tests, table))["row"] == expected["row"], where
-    assert tested >= 5
 
 
 def test_a_join_on_sparse_integers_by_the_kernel(seed, tmp_path, monkeypatch):

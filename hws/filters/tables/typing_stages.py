@@ -1,0 +1,161 @@
+"""The two stages that give a stream's records the same columns and types at every instance.
+
+    producer -> Convert -> Conform -> table filter
+
+A record does not say that the next one will have a float where it has an integer, or one more field. So `Convert`
+makes tables of them, and at its end tells all instances of `Conform` their schema. `Conform` holds the tables until it
+has heard from all, and sends them on in the common schema. Batches have types already, and wait only behind records.
+"""
+
+from __future__ import annotations
+
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws import batches
+from hws.filters.tables import base, columns
+
+#: No other value makes a column of these wider.
+_FINAL_TYPES = (pa.string(), pa.float64())
+
+
+class _Stage(hws.Filter):
+    takes_marked_batches = True
+
+    def __init__(self, keeps_misfits: bool) -> None:
+        #: True if the consumer takes records too, so that those which fit no table stay records.
+        self.keeps_misfits = keeps_misfits
+
+
+class Convert(_Stage):
+    inputs = ("in",)
+    outputs = ("out", "schema")
+    #: Rows that were dealt out come to it in order again, the first to instance 0, since `Conform` holds them back.
+    takes_rows_in_order = True
+
+    def start(self) -> None:
+        self.records: list[Any] = []
+        #: Has every field that the records have had.
+        self.schema: pa.Schema | None = None
+        #: The first batch that came, without its rows.
+        self.first_batch: Any = None
+        self.has_misfits = False
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self.records += records
+        if len(self.records) >= base.MOST_RECORDS:
+            self._convert()
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        self._convert()
+        if batches.is_of_dicts(batch):
+            self._pass_on(columns.as_table(batch), has_own_fields=True)
+            return
+        if self.first_batch is None:
+            self.first_batch = batches.take(batch, np.empty(0, int))
+        self.send_batch(batch)
+
+    def on_watermark(self, time: Any) -> None:
+        self._convert()
+        super().on_watermark(time)
+
+    def finish(self) -> None:
+        self._convert()
+        self.send((self.instance, self.schema, self.first_batch, self.has_misfits), "schema")
+
+    def _convert(self) -> None:
+        records, self.records = self.records, []
+        if not records:
+            return
+        self.has_misfits |= self.keeps_misfits and set(map(type, records)) != {dict}
+        if not self.has_misfits:
+            try:
+                self._pass_on(columns.as_table(records), has_own_fields=isinstance(records[0], dict))
+            except hws.InputError:
+                if not self.keeps_misfits:
+                    raise
+                self.has_misfits = True
+        if self.has_misfits:
+            for record in records:
+                self.send(record)
+
+    def _pass_on(self, table: pa.Table, has_own_fields: bool) -> None:
+        """It marks what must wait as made of dicts."""
+        self.schema = columns.common_schema([self.schema or table.schema, table.schema])
+        is_final = not has_own_fields and all(kind in _FINAL_TYPES for kind in table.schema.types)
+        for batch in columns.as_batches(table):
+            self.send_batch(batch if is_final else batches.as_dicts(batch))
+
+
+class Conform(_Stage):
+    inputs = ("in", "schema")
+    outputs = ("out",)
+    spills = True
+
+    def start(self) -> None:
+        #: Its partitions are numbered, and each is dropped as soon as it has been sent.
+        self.store = base.new_store(self.memory)
+        self.partition = 0
+        self.reports: list[tuple[int, pa.Schema | None, Any, bool]] = []
+        #: False once records or watermarks have come, which must not overtake what is held.
+        self.may_hold = True
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        if port == "schema":
+            self.reports += records
+            return
+        self.may_hold = False
+        self._send_held(None)
+        for record in records:
+            self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        if not (self.may_hold and (batches.is_of_dicts(batch) or self.store.partitions())):
+            self.send_batch(batch)
+            return
+        self.store.add(batch, self.partition)
+        if self.store.nbytes(self.partition) >= min(base.GATHERED_BYTES, base.working_bytes(self.memory)):
+            self.partition += 1
+
+    def on_watermark(self, time: Any) -> None:
+        self.may_hold = False
+        self._send_held(None)
+        super().on_watermark(time)
+
+    def finish(self) -> None:
+        _, schemas, first_batches, misfits = zip(*sorted(self.reports, key=itemgetter(0)), strict=True)
+        found = [schema for schema in schemas if schema is not None]
+        try:
+            schema = columns.common_schema(found) if found and not any(misfits) else None
+        except hws.InputError:
+            if not self.keeps_misfits:
+                raise
+            schema = None
+        if schema is not None:
+            self.send_batch(columns.as_batch(schema.empty_table()))
+        elif not (found or any(misfits)):
+            # An instance that got nothing learns the columns too, or that no instance has any.
+            self.send_batch(next((it for it in first_batches if it is not None), columns.names_alone([])))
+        self._send_held(schema)
+
+    def _send_held(self, schema: pa.Schema | None) -> None:
+        for partition in self.store.partitions():
+            for batch in batches.join(list(self.store.read(partition))):
+                if schema is not None and batches.is_of_dicts(batch):
+                    self.send_batch(columns.as_batch(columns.conform(columns.as_table(batch), schema)))
+                elif self.keeps_misfits and batches.is_of_dicts(batch):
+                    for record in batches.rows(batch):
+                        self.send(record)
+                else:
+                    self.send_batch(batch)
+            self.store.drop(partition)
+
+
+class ConformInOrder(Conform):
+    """For a stream whose order its consumer keeps."""
+
+    ordered = True
