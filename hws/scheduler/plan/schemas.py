@@ -12,7 +12,7 @@ from hws.io.writing.hints import names_in
 from hws.topology.blame import Faults, blame
 from hws.topology.labels import fields_of, ignores_keys
 from hws.topology.model import Graph, StreamSpec
-from hws.topology.order import sort_filters
+from hws.topology.order import reach, sort_filters
 from hws.topology.stages import for_asking, is_stage
 
 #: By filter and port: an Arrow schema or a NumPy dtype.
@@ -76,6 +76,22 @@ def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
             can_choose = hasattr(stream.read.cls, "used_columns") and "used_columns" not in stream.read.options
             if can_choose and set(names_in(schemas[stream.target.filter][stream.target.name])) - set(names):
                 found[stream.read.where] = names
+    return found
+
+
+def find_sound_tests(graph: Graph, of_readers: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """By the place of each reader that must not skip by all that a flow has given it: what is left of `skip_unless`.
+
+    A reader takes "T" for its column "t", but after a join that name may be the other side's.
+    """
+    found: dict[str, list[Any]] = {}
+    for stream in graph.streams:
+        if stream.read and stream.target and (tests := stream.read.options.get("skip_unless")):
+            later = [graph.filters[name] for name in reach(graph, [stream.target.filter])]
+            schema = of_readers[stream.read.where]
+            if schema is not None and any(spec.origin and len(spec.partitions) > 1 for spec in later):
+                sound = [test for test in tests if test[0] in names_in(schema)]
+                found |= {stream.read.where: sound} if len(sound) < len(tests) else {}
     return found
 
 

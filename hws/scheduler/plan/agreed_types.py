@@ -1,0 +1,116 @@
+"""Puts the stages of `hws.filters.tables.typing_stages` on each stream that may bring records to a table filter.
+
+They hold the records back until the last has come, so a stream that may have no end gets none. Nor does one that had
+none when its checkpoint was taken. The stages also put a flow's rows in order for a consumer that `needs_order`.
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from hws.scheduler.plan.schemas import Schemas
+from hws.streams import routes
+from hws.support import user_code
+from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
+from hws.topology.order import find_cycles, reach, sort_filters
+from hws.topology.order_kept import is_ordered
+from hws.topology.stages import for_asking, owner_of
+
+#: By the name of a stream: the `instances` of its stages.
+TypedStreams = dict[str, int | str]
+
+
+def find_typed_streams(
+    graph: Graph, schemas: Schemas, sources: Mapping[str, bool | None], counts: Mapping[str, int] | None
+) -> TypedStreams:
+    """`sources` has the `endless` of each. `counts` are a checkpoint's, by filter."""
+    if counts is not None:
+        return {it.name: counts[name] for it in graph.streams if (name := _stage_name(graph, it, "convert")) in counts}
+    cyclic = {name for cycle in find_cycles(graph, sort_filters(graph)) for name in cycle}
+    may_go_on = reach(graph, [name for name, endless in sources.items() if endless is not False])
+    goes_on = reach(graph, [name for name, endless in sources.items() if endless])
+    found = {}
+    for stream in graph.streams:
+        if not stream.target or stream.subscribe:
+            continue
+        first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.target.filter))
+        if not _says(graph, consumer, "takes_tables"):
+            continue
+        # A filter that takes tables sends tables too.
+        has_types = stream.target.name in schemas.get(consumer.name, ()) or (
+            stream.source and _says(graph, first, "takes_tables")
+        )
+        if has_types and not (stream.source and first.origin and _says(graph, consumer, "needs_order")):
+            continue
+        # A consumer that answers only at the end loses nothing by waiting.
+        may_wait = first.name not in (goes_on if _says(graph, consumer, "answers_at_end") else may_go_on)
+        if may_wait and consumer.name not in cyclic and consumer.failures.is_default and _is_plain(stream):
+            found[stream.name] = first.instances
+    return found
+
+
+def with_typing_stages(graph: Graph, typed: TypedStreams) -> Graph:
+    filters, streams = dict(graph.filters), []
+    for stream in graph.streams:
+        if stream.name in typed:
+            streams += _staged(graph, stream, typed[stream.name], filters)
+        else:
+            streams.append(stream)
+    return replace(graph, filters=filters, streams=tuple(streams))
+
+
+def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dict[str, FilterSpec]) -> list[StreamSpec]:
+    """Adds the two filters beside the producer. The stream keeps its name, route and parts, and leaves the second."""
+    first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.filters()[-1]))
+    passes_order_on = bool(stream.keeps_order or (stream.source and is_ordered(graph, first.name)))
+    in_order = passes_order_on or _says(graph, consumer, "needs_order")
+    convert, conform = (_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
+    options = {"keeps_misfits": _says(graph, consumer, "keeps_misfits")}
+    for name, cls in (convert, "Convert"), (conform, "ConformInOrder" if passes_order_on else "Conform"):
+        stage = pkgutil.resolve_name(f"hws.filters.tables.typing_stages:{cls}")
+        use = Use(stage, options, consumer.use.where)
+        filters[name] = FilterSpec(
+            name, use, consumer.where, instances, beside=first.name, cores=first.cores, origin=consumer.origin
+        )
+
+    def between(source: Port | None, target: Port, route: type | None, **keys: Any) -> StreamSpec:
+        use = Use(route, {}, stream.where) if route else None
+        return StreamSpec(f"{source or stream.name} -> {target}", stream.where, source, target, route=use, **keys)
+
+    inward: type | None
+    if not stream.read:
+        # A producer whose streams are not paired can be rescaled.
+        inward, route = routes.Paired if in_order or stream.route_class.paired else routes.Local, stream.route
+    elif stream.route and not stream.route_class.broadcast:
+        inward, route = None, stream.route
+    else:  # The reader gives each instance its share, or all.
+        inward, route = routes.Broadcast if stream.route else None, Use(routes.Paired, {}, stream.where)
+    return [
+        between(stream.source, Port(convert, "in"), inward, read=stream.read, keeps_order=in_order),
+        between(Port(convert, "out"), Port(conform, "in"), routes.Paired),
+        between(Port(convert, "schema"), Port(conform, "schema"), routes.Broadcast),
+        replace(stream, source=Port(conform, "out"), read=None, route=route),
+    ]
+
+
+def _stage_name(graph: Graph, stream: StreamSpec, stage: str) -> str:
+    """Such as "join+convert-left-parse". It has the producer's name, or the reader's number among the port's."""
+    if not stream.target:
+        return ""
+    readers = [it.name for it in graph.into(stream.target.filter) if it.read and it.target == stream.target]
+    origin = readers.index(stream.name) if stream.read else str(stream.source).removesuffix(".out").replace(".", "-")
+    return f"{owner_of(stream.target.filter)}+{stage}-{stream.target.name}-{origin}"
+
+
+def _says(graph: Graph, spec: FilterSpec, trait: str) -> bool:
+    """Of a standard filter. A user's attribute of that name means something else."""
+    is_declared = any(trait in vars(base) and user_code.is_hws_class(base) for base in spec.use.cls.__mro__)
+    return is_declared and getattr(for_asking(graph, spec), trait)
+
+
+def _is_plain(stream: StreamSpec) -> bool:
+    """Parts of the user's must get the records themselves, and may change them."""
+    written = stream.as_written()
+    is_standard = written.route is None or written.route.cls.__module__ == routes.__name__
+    return is_standard and not (written.encoders or written.decoders)
