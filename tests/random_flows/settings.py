@@ -1,0 +1,84 @@
+"""All that must not change a job's answer: ranks, cores, budgets, thresholds and fast paths."""
+
+import importlib
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import pyarrow as pa
+
+TABLES = "hws.filters.tables"
+NEVER = 2**62
+#: By module and name, each size at which the work takes another way, with values that small inputs reach or never do.
+THRESHOLDS = {
+    f"{TABLES}.base": {
+        "MOST_RECORDS": [1, 7],
+        "GATHERED_BYTES": [1, 500],
+        "_LEAST_WORKING_BYTES": [1500],
+        "_KERNEL_ROWS": [1, 20, NEVER],
+        "_KERNEL_MEMORY": [0],
+    },
+    f"{TABLES}.columns": {"_MOST_ROWS_SENT": [9], "_DENSE_SHARE": [0, 1]},
+    f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
+    f"{TABLES}.integer_counts": {"_CACHED_BYTES": [0], "_GATHERED_ROWS": [64]},
+    f"{TABLES}.joining": {"_PASSED_AT_ONCE_BYTES": [500], "_MOST_PAIRED_BYTES": [3000], "_UNMATCHED_AT_ONCE_ROWS": [9]},
+    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_PLACES_EACH": [-1], "_FLOAT_DIGITS": [0]},
+    f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
+    f"{TABLES}.reductions": {"_MANY_TOTALS": [1]},
+    f"{TABLES}.running_totals": {"_ROWS_AT_ONCE": [9]},
+    f"{TABLES}.shrink": {"_LEAST_BYTES": [300], "_MOST_BYTES": [600], "_POOR_RATIO": [0, 1], "_PAUSE": [1]},
+    f"{TABLES}.sort": {
+        "_MOST_SAMPLED_ROWS": [8],
+        "_MOST_SAMPLED_BYTES": [200],
+        "_LEAST_SAMPLED_ROWS": [2],
+        "_RANGE_BYTES": [500],
+        "_MANY_RANGES": [4],
+        "_LARGEST_RANGE_BYTES": [1000],
+        "_SPREAD_AT_ONCE_BYTES": [500],
+        "_SENT_AT_ONCE_ROWS": [10],
+        "_MOST_CANDIDATE_TABLES": [1],
+    },
+    f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
+    "hws._crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
+    "hws.batch_store": {"_BLOCK_BYTES": [200]},
+    "hws.filters.join": {"_RECORDS_AT_ONCE": [7], "_LEAST_WAIT_SECONDS": [0.0005]},
+    "hws.scheduler.plan.small_sides": {"_SMALL_BYTES": [0], "_LEAST_RATIO": [1]},
+    "hws.topology.flows.parts": {"_ITEMS_AT_ONCE": [7], "_ROWS_AT_ONCE": [9]},
+}
+#: What leaves work out, and what stands in for each to switch it off.
+SHORTCUTS = {
+    "hws.topology.flows.hints.comparisons_in": lambda condition: [],
+    "hws.scheduler.plan.file_scan.find_used_columns": lambda graph, schemas: {},
+    "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
+}
+
+
+def random_settings(rng):
+    share = rng.choice([0, 0.3, 0.7])
+    return {
+        "ranks": rng.choice([1, 1, 2, 2, 3, 4, 5]),
+        "cores": rng.choice([1, 1, 3]),
+        "limits": {"memory_bytes": rng.choice([0, 0, 100_000]), "frame_bytes": rng.choice([512, 65_536])},
+        "thresholds": {
+            (module, name): rng.choice(values)
+            for module, names in THRESHOLDS.items()
+            for name, values in names.items()
+            if rng.random() < share
+        },
+        "switched_off": [name for name in SHORTCUTS if rng.random() < 0.2],
+    }
+
+
+@contextmanager
+def applied(settings, is_strict=True):
+    """Without `is_strict`, a threshold that the code lacks is left out, so that earlier releases can be tried."""
+    from hws.filters.tables import sql
+
+    with ExitStack() as stack:
+        for (module, name), value in settings["thresholds"].items():
+            stack.enter_context(mock.patch.object(importlib.import_module(module), name, value, create=not is_strict))
+        for name in settings["switched_off"]:
+            stack.enter_context(mock.patch(name, SHORTCUTS[name]))
+        for cores, use in (pa.cpu_count(), stack.callback), (settings["cores"], lambda function, *it: function(*it)):
+            use(pa.set_cpu_count, cores)
+            use(sql._database().execute, f"set threads = {cores}")
+        yield
