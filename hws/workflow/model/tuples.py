@@ -30,4 +30,8 @@ def as_rows(value: Any) -> Iterable[Any]:
         return value.to_pylist()
     if hasattr(value, "to_dicts"):
         return value.to_dicts()
-    return value.to_dict("records") if hasattr(value, "itertuples") else value
+    if not batches.is_pandas(value, "DataFrame"):
+        return value
+    from hws.io.columns.frames import with_index_as_columns
+
+    return with_index_as_columns(value).to_dict("records")
