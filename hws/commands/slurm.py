@@ -3,8 +3,10 @@
 import os
 import re
 import shlex
+import stat
 import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from hws.channels.mpi import library
@@ -13,6 +15,7 @@ from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import TopologyError
 from hws.launching.launchers import matching_mpiexec
 from hws.scheduler.plan.cores import usable_cores
+from hws.support import secrets
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
 
@@ -54,8 +57,18 @@ def main(words: list[str]) -> int:
     lines += ["", f"cd {shlex.quote(str(Path.cwd()))} || exit"]
     lines += [f"export {variable}={shlex.quote(value)}" for variable, value in settings.items()]
     lines += ["# exec, so that the warning reaches the launcher.", f"exec {launcher} {shlex.join(command)}"]
-    print("\n".join(lines))
+    script = "\n".join(lines)
+    if secrets.hide(script) != script:
+        _keep_output_private()
+    print(script)
     return 0
+
+
+def _keep_output_private() -> None:
+    """The job needs its secrets, so the script has them."""
+    with suppress(OSError):  # It is someone else's file, or none.
+        if stat.S_ISREG(mode := os.fstat(sys.stdout.fileno()).st_mode):
+            os.fchmod(sys.stdout.fileno(), mode & 0o700)
 
 
 def _parser() -> Parser:

@@ -122,6 +122,47 @@ def test_a_job_is_warned_requeues_itself_and_finishes(job, launcher):
     assert {host for _, host in written} == {"n1", "n2", "n3"}
 
 
+def test_a_workflow_of_job_steps_goes_on_after_a_requeue_and_is_never_stale(job):
+    job.write(
+        "sim.sh",
+        """
+        [ "${PMI_RANK:-$SLURM_PROCID}" = 0 ] || exit 0
+        echo "$1" >>"$SLURM_SUBMIT_DIR/calls"
+        (echo x; cat "$SLURM_SUBMIT_DIR"/me?h) >output.csv
+        [ "$(cat "$SLURM_SUBMIT_DIR/calls")" = srun ] || exit 0
+        scancel --batch --signal=USR1 "$SLURM_JOB_ID"; sleep 2
+        """,
+    )
+    job.write(
+        "w.py",
+        """
+        from hws.workflow import Program, Workflow
+        workflow = Workflow("w")
+        launchers = workflow.sweep("s", launcher=["srun", "mpiexec"])
+        launchers.map(Program(["{launcher}", "-n", "2", "sh", "sim.sh", "{launcher}"])).save("out.csv")
+        """,
+    )
+    on_slurm(
+        job,
+        """
+        submit() { sbatch -N2 -n2 --requeue "$@" --wrap 'exec python -m hws w.py --checkpoint kept --requeue'; }
+        state() { scontrol show job "$id" | grep -q "$1"; }
+        echo 1 >mesh
+        id=$(submit --parsable)
+        until state Restarts=1 && state JobState=PENDING || state JobState=COMPLETED || state =FAILED; done
+        sleep 2  # A node refuses a job that comes back within the second in which it was ended.
+        scontrol update job="$id" StartTime=now
+        until state 'JobState=\\(COMPLETED\\|FAILED\\)'; do sleep 0.2; done
+        state Restarts=1
+        mv out.csv first.csv
+        echo 22 >mesh
+        submit --wait
+        """,
+    )
+    assert job.lines("calls") == ["srun", "mpiexec"] * 2
+    assert (job.lines("first.csv"), job.lines("out.csv")) == (["x", "1", "1"], ["x", "22", "22"])
+
+
 def test_the_manuals_page(job):
     assert run_page(job, "docs/clusters.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
 

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from launching import wait, wait_for
+from launching import command, wait, wait_for
 
 from hws.cli import main
 from hws.support import secrets
@@ -136,6 +136,15 @@ def test_a_workflow_keeps_none_but_in_its_own_output(flow):
     assert flow.lines("crate/inputs/a.csv") == flow.lines("a.csv")
     assert flow.sql("select json_extract(params, '$.n') from run") == [(3,)]
     assert flow.sql("select distinct json_valid(value) from tuples") == [(1,)]
+
+
+def test_a_batch_script_with_a_secret_is_private(flow):
+    flow.write("t.toml", 'params = { token = "" }\nstreams = [{ read = "a.txt", write = "b.txt" }]')
+    script = flow.write("job.sh", "")
+    script.chmod(0o644)
+    words = command("slurm", "t.toml", "--nodes=1", token="DUMMY")
+    assert wait(flow.start_words(["sh", "-c", '"$@" >job.sh', "sh", *words])).returncode == 0
+    assert "DUMMY" in script.read_text() and script.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_failed_topology_keeps_none(flow):
