@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import datetime
 import itertools
+import numbers
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
@@ -18,9 +19,23 @@ import pyarrow as pa
 from hws import array_columns, batches, nanoseconds
 from hws.io.columns import arrays, records
 
-#: Arrow would silently turn one of a pair into the other, or refuse in words that mislead.
-_CLASHES = [(str, bytes), (str, int), (str, float), (float, bool), (datetime.date, datetime.datetime)]
+#: A column's values must be of one sort, which is the first here that fits. Arrow would silently turn one sort into
+#: another, refuse in words that mislead, or crash.
+_SORTS: tuple[Any, ...] = (
+    bool | np.bool_,
+    datetime.timedelta | nanoseconds.Timedelta | np.timedelta64,
+    numbers.Number,
+    str | PurePath,
+    bytes | bytearray | memoryview,
+    datetime.datetime | np.datetime64,
+    datetime.date,
+    datetime.time,
+    dict,
+    list | tuple | set | np.ndarray,
+)
 _TIMES = (datetime.datetime, datetime.timedelta, datetime.time)
+#: Beside other numbers, Arrow cuts the first to integers and refuses the rest.
+_BAD_AMONG_OTHERS = (np.float16, np.uint8, np.uint16, np.uint32, np.uint64)
 #: Arrow gets these wrong one by one, so they go through a NumPy array.
 _UNKNOWN_TO_ARROW = (np.void, np.longdouble, np.complexfloating, complex, np.datetime64, np.timedelta64)
 
@@ -28,16 +43,18 @@ _UNKNOWN_TO_ARROW = (np.void, np.longdouble, np.complexfloating, complex, np.dat
 def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
     """`hint` only tells maps from lists of pairs, which look the same."""
     kinds = set(map(type, values)) - {type(None)}
-    for first, second in _CLASHES:
-        if first in kinds and second in kinds:
-            raise TypeError(f"some are {first.__name__} and some {second.__name__}")
     if any(issubclass(kind, np.ndarray) for kind in kinds):
         for value in values if kinds != {np.ndarray} else ():
             records.refuse_loss(value)
         if any(map(_is_single, values)):
             return from_values([_single(value) if _is_single(value) else value for value in values], hint)
+    sorts = {next((sort for sort in _SORTS if issubclass(kind, sort)), kind): kind.__name__ for kind in kinds}
+    if len(sorts) > 1:
+        raise TypeError(f"some are {' and some '.join(sorted(sorts.values(), reverse=True))}")
     if np.str_ in kinds and len(kinds) > 1:
         return from_values([str(value) if isinstance(value, str) else value for value in values], hint)
+    if len(kinds) > 1 and not kinds.isdisjoint(_BAD_AMONG_OTHERS):
+        return from_values([value.item() if type(value) in _BAD_AMONG_OTHERS else value for value in values], hint)
     if any(issubclass(kind, PurePath) for kind in kinds):
         return from_values([str(value) if isinstance(value, PurePath) else value for value in values], hint)
     if not kinds:
@@ -217,7 +234,7 @@ def _times(values: list[Any], kinds: set[type]) -> pa.Array:
     # pandas' NaT is a datetime too.
     first = next((nanoseconds.split(time)[0] for time in times if time == time), None)
     if first is None:
-        return pa.nulls(len(values))
+        return from_values([None if isinstance(value, _TIMES) else value for value in values])
     ticks = [None if value is None or value != value else _nanoseconds_in(value, type(first)) for value in values]
     kind = pa.scalar(first).type
     if not any(tick and tick % 1000 for tick in ticks):

@@ -1,5 +1,6 @@
 """NumPy's arrays and their masks, through table steps and into files, against what NumPy has before them."""
 
+import datetime
 import json
 import os
 from pathlib import Path
@@ -15,7 +16,7 @@ from astropy.utils.masked import Masked
 
 import hws
 from hws import batches
-from hws.io import as_table
+from hws.io import Unfit, as_table
 from hws.testing import run_filter, run_topology
 
 pytestmark = pytest.mark.usefixtures("simulated")
@@ -92,6 +93,17 @@ def test_lists_stay_lists_and_arrays_of_no_dimensions_are_numbers():
 def test_integers_beyond_64_bits_come_back_as_integers():
     rows = batches.rows(as_table([{"n": 2**70}, {"n": None}, {"n": -1}]))
     assert [repr(row["n"]) for row in rows] == [str(2**70), "None", "-1"]
+
+
+@pytest.mark.parametrize("number", [3, np.int32(3), np.True_])
+def test_a_number_among_dates_is_not_taken_for_days(number):
+    with pytest.raises(Unfit, match="some are .*date"):
+        as_table([{"n": datetime.date(2024, 1, 1)}, {"n": number}])
+
+
+@pytest.mark.parametrize("values", [[3, np.float16(1.5)], [np.uint8(200), np.int8(-1)]])
+def test_numbers_of_two_types_keep_their_values(values):
+    assert as_table([{"n": value} for value in values])["n"].to_pylist() == values
 
 
 def test_an_array_of_arrays_that_differ_in_length():
