@@ -3,6 +3,7 @@
 import datetime
 import json
 import os
+from functools import partial
 from pathlib import Path
 
 import astropy.units
@@ -17,6 +18,7 @@ from astropy.utils.masked import Masked
 import hws
 from hws import batches
 from hws.io import Unfit, as_table
+from hws.launching import collecting
 from hws.testing import run_filter, run_topology
 
 pytestmark = pytest.mark.usefixtures("simulated")
@@ -124,13 +126,14 @@ STEPS = {
 
 @pytest.mark.parametrize("seed", range(2 * SEEDS))
 @pytest.mark.parametrize("step", STEPS)
-def test_arrays_stay_arrays_through_table_steps(step, seed):
+def test_arrays_stay_arrays_through_table_steps(step, seed, monkeypatch):
+    monkeypatch.setattr(collecting, "run", partial(collecting.run, limits={"memory_bytes": 100_000 * (seed % 2)}))
     rng = np.random.default_rng([seed, list(STEPS).index(step)])
     columns = {f"z{at}": random_arrays(rng, dtype, 40) for at, dtype in enumerate(DTYPES) if dtype != "f2"}
     records = [{"k": k, "tags": [k], **{name: it[k] for name, it in columns.items()}} for k in range(40)]
     job = hws.Topology()
     flow = STEPS[step](job.items(records), job).map(lambda row: (row["k"], row))
-    got = dict(flow.collect(ranks=1 + seed % 3, limits={"memory_bytes": 100_000 * (seed % 2)}))
+    got = dict(flow.collect(ranks=1 + seed % 3))
     assert len(got) == len(records)
     for record in records:
         assert {name: described(got[record["k"]][name]) for name in record} == {
