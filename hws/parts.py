@@ -265,6 +265,8 @@ class Deliverer(Part):
     takes_records: bool = True
     #: The consumer is a compiled filter, which is quicker with a marked batch than with its records.
     is_for_compiled: bool = False
+    #: A flow will keep the order of its records.
+    is_for_order: bool = False
     #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
     is_one_of_several: bool = False
     #: This instance's number among those on its node, and their count.

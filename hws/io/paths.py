@@ -13,13 +13,21 @@ from hws.parts import Deliverer
 
 def largest_first(path: str | Sequence[str]) -> list[Source]:
     """Files of one size keep their natural order. A large file that came last would keep all others waiting."""
+    return _by_size(_local_files(path))
+
+
+def _by_size(files: list[Source]) -> list[Source]:
+    return sorted(files, key=lambda source: -(source.size or 0))
+
+
+def _local_files(path: str | Sequence[str]) -> list[Source]:
     if any(map(urls.is_url, sources.entries(path))):
         raise InputError(f"{sources.path_name(path)}: `files` gives local paths, and a URL is none; download it first")
-    return sorted(sources.find(path), key=lambda source: -(source.size or 0))
+    return sources.find(path)
 
 
 class PathReader(Deliverer):
-    """Yields each file once, as a `pathlib.Path`."""
+    """Yields each file once, as a `pathlib.Path`: the largest first, unless a flow is to keep their order."""
 
     scatter = True
     on_demand = True
@@ -31,7 +39,7 @@ class PathReader(Deliverer):
         self.path = sources.entries(path)
 
     def plan(self) -> list[Source]:
-        return largest_first(self.path)
+        return _local_files(self.path)
 
     def files(self) -> list[str]:
         return [source.path for source in self.planned]
@@ -40,4 +48,4 @@ class PathReader(Deliverer):
         return {source.path: source.stamp() for source in self.planned}
 
     def generate(self) -> Iterator[Path]:
-        return map(Path, self.files())
+        return (Path(source.path) for source in (self.planned if self.is_for_order else _by_size(self.planned)))

@@ -37,6 +37,16 @@ class RoundRobin(Route):
         return [(self.pick(batch), batch)]
 
 
+class InRuns(RoundRobin):
+    """Deals out runs of consecutive records, which can be put in order again."""
+
+    arbitrary = True
+
+    def split(self, records: list[Any]) -> Iterable[tuple[int, list[Any]]]:
+        size = -(-len(records) // self.consumers)
+        return [(self.pick(None), records[start : start + size]) for start in range(0, len(records), size)]
+
+
 class Local(RoundRobin):
     """Keeps to the instances on the producer's own rank, or else on its node, or else to any."""
 

@@ -21,9 +21,11 @@ class Amendments:
     fragments: tuple[Fragment, ...] = ()
     #: Counts all changes, to tell them apart.
     count: int = 0
+    #: The filters that were rescaled, where a flow's order therefore ends.
+    rescaled: frozenset[str] = frozenset()
 
     def apply(self, graph: Graph) -> Graph:
-        graph = without(graph, self.removed)
+        graph = without_order(without(graph, self.removed), self.rescaled)
         for fragment in self.fragments:
             # A filter may have outlived the stream to a port that it declares, so only parsing must succeed.
             faults = Faults()
@@ -36,11 +38,14 @@ class Amendments:
     def adding(self, fragment: Fragment) -> Amendments:
         return replace(self, fragments=(*self.fragments, fragment), count=self.count + 1)
 
+    def rescaling(self, name: str) -> Amendments:
+        return replace(self, rescaled=self.rescaled | {name})
+
     def removing(self, names: Collection[str]) -> Amendments:
         added = {name for fragment in self.fragments for name in fragment.document.get("filters", {})}
         pruned = (replace(fragment, document=_prune(fragment.document, names)) for fragment in self.fragments)
         kept = tuple(it for it in pruned if it.document["filters"] or it.document["streams"] or "types" in it.document)
-        return Amendments(self.removed | (set(names) - added), kept, self.count + 1)
+        return Amendments(self.removed | (set(names) - added), kept, self.count + 1, self.rescaled)
 
 
 def without(graph: Graph, names: Collection[str]) -> Graph:
@@ -51,6 +56,13 @@ def without(graph: Graph, names: Collection[str]) -> Graph:
     }
     streams = tuple(stream for stream in graph.streams if not set(stream.filters()) & set(names))
     return replace(graph, filters=filters, streams=streams)
+
+
+def without_order(graph: Graph, consumers: Collection[str]) -> Graph:
+    streams = (
+        replace(it, keeps_order=None) if it.target and it.target.filter in consumers else it for it in graph.streams
+    )
+    return replace(graph, streams=tuple(streams))
 
 
 def with_dependants(graph: Graph, name: str) -> set[str]:

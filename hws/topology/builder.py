@@ -13,10 +13,13 @@ from hws.topology.flows.steps import Draft, End, Output, Read, callers_line, mis
 
 
 class Topology:
-    """Every keyword is a key of the TOML format. A class may stand wherever its name could."""
+    """Every keyword is a key of the TOML format. A class may stand wherever its name could.
 
-    def __init__(self, name: str = "job", params: dict[str, Any] | None = None) -> None:
-        self._draft = Draft({"name": name, "params": params or {}, "filters": {}, "streams": []})
+    `ordered=False` lets the rows of flows come out in any order, unless a `sort` has given them one.
+    """
+
+    def __init__(self, name: str = "job", params: dict[str, Any] | None = None, *, ordered: bool = True) -> None:
+        self._draft = Draft({"name": name, "params": params or {}, "filters": {}, "streams": []}, keeps_order=ordered)
 
     @property
     def document(self) -> dict[str, Any]:

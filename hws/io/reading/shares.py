@@ -48,7 +48,10 @@ def divide(
     count = instances * min(MOST_PIECES, 1 + size // instances // PIECE_BYTES)
     marks = sorted({total * n // count for n in range(1, count)})
     shares: list[list[Piece]] = [[] for _ in range(instances)]
-    for source, extent, before in zip(files, extents, itertools.accumulate([0, *extents]), strict=False):
+    # Only the first instance may have the pipe, so for the sake of the order it also has all files before one.
+    last_pipe = max((number for number, source in enumerate(files) if source.is_pipe), default=-1)
+    offsets = itertools.accumulate([0, *extents])
+    for number, (source, extent, before) in enumerate(zip(files, extents, offsets, strict=False)):
         if source.size is None:
             shares[0].append(Piece(source))
             continue
@@ -60,7 +63,8 @@ def divide(
             cuts, expansion = _archive_cuts(before, extent, total, instances), estimate
         for start, stop in itertools.pairwise(sorted({0, *cuts, extent})):
             owner = (2 * before + start + stop) * instances // (2 * total)
-            shares[owner].append(Piece(source, start, stop if source.seekable or stop < extent else None, expansion))
+            piece = Piece(source, start, stop if source.seekable or stop < extent else None, expansion)
+            shares[0 if number < last_pipe else owner].append(piece)
     return shares
 
 

@@ -17,7 +17,7 @@ from hws.scheduler.control import rules
 from hws.scheduler.control.editor import Editor
 from hws.scheduler.runtime.task import Phase
 from hws.scheduler.state import pickling
-from hws.topology.amendments import with_dependants, without
+from hws.topology.amendments import with_dependants, without, without_order
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
@@ -121,7 +121,7 @@ class Rescale(Change):
             check_graph(graph, faults := Faults(), running=graph.filters)
             faults.raise_if_any()
             check_keys_can_move(graph, spec)
-            return graph
+            return without_order(graph, [name])
 
         self.editor = editor
         self.name = name
@@ -141,7 +141,7 @@ class Rescale(Change):
                 self._hand_over_states()
             for task in self.producers:
                 task.resume()
-            self.editor.apply(self.graph, self.wiring, self.editor.amendments)
+            self.editor.apply(self.graph, self.wiring, self.editor.amendments.rescaling(self.name))
             self.stage = Stage.STARTING
         else:
             self.stage = Stage.DONE

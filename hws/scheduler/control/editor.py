@@ -56,6 +56,7 @@ class Editor:
 
         def build() -> None:
             rules.check_cycles(old, plan)
+            rules.check_order(old, plan)
             rules.check_ports_open(self.rank.tasks, plan)
             context = replace(self.rank.context, plan=plan, resuming=())
             built.append(Wiring(context, self.rank.tasks, replacing=replacing))

@@ -32,6 +32,15 @@ def check_cycles(old: Plan, new: Plan) -> None:
             raise TopologyError(f'the change would make or alter a cycle of running filters, at "{name}"')
 
 
+def check_order(old: Plan, new: Plan) -> None:
+    """An endless flow gives its order up for a change. Half of a finite output in order would only mislead."""
+    unordered = {stream.spec.name for stream in new.streams if not stream.order}
+    for stream in old.streams:
+        if stream.order and not stream.order.is_endless and stream.spec.name in unordered:
+            remedy = "start the job with hws.Topology(..., ordered=False)"
+            raise TopologyError(f'the change would lose the order of "{stream.spec.name}"; {remedy}')
+
+
 def check_ports_open(tasks: Sequence[Task], new: Plan) -> None:
     for task in tasks:
         known = {feed.stream.spec.name for feed in task.feeds}

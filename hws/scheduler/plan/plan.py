@@ -8,6 +8,7 @@ from typing import Any
 from hws.scheduler.plan.file_ends import add_ends
 from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
+from hws.scheduler.plan.row_order import Passing, StreamOrder, find_orders
 from hws.topology.model import Graph, StreamSpec, Use
 from hws.topology.order import find_cycles, sort_filters
 from hws.topology.order_kept import is_ordered
@@ -28,13 +29,24 @@ class StreamPlan:
     #: Each producer has one consumer, of its own number.
     paired: bool
     on_demand: bool
-    #: A consumer gets the frames of one producer after another, by their numbers.
+    #: A consumer takes the frames in order: one producer's after another's, unless they come with places.
     ordered: bool
+    #: How it keeps the order of a flow, if it does.
+    order: StreamOrder | None
     #: Closed by the vote, since end markers would be a message from everyone to everyone.
     wide: bool
     #: Its small frames are routed by node.
     bundled: bool
     lane_bytes: int
+
+    @property
+    def passing(self) -> Passing | None:
+        return self.order and self.order.passing
+
+    @property
+    def has_places(self) -> bool:
+        """Whether the producer's rows have places."""
+        return bool(self.order and self.order.has_places)
 
     @property
     def source(self) -> str:
@@ -57,6 +69,7 @@ class Plan:
         self.position = {name: position for position, name in enumerate(self.order)}
         self.cycles = find_cycles(self.graph, self.order)
         self.cycle_of = {name: index for index, cycle in enumerate(self.cycles) for name in cycle}
+        self._orders = find_orders(self.graph, self.order, self.ranks, scan.readers)
         self.streams = [self._stream(index, spec) for index, spec in enumerate(self.graph.streams)]
         self.into: dict[str, list[StreamPlan]] = {name: [] for name in self.order}
         self.out_of: dict[str, list[StreamPlan]] = {name: [] for name in ("", *self.order)}
@@ -127,7 +140,10 @@ class Plan:
         source, target = spec.source.filter if spec.source else "", spec.target.filter
         producers, consumers = self.ranks.get(source, []), self.ranks[target]
         cycle = self.cycle_of.get(source) if self.cycle_of.get(source) == self.cycle_of.get(target) else None
-        paired, on_demand = spec.route_class.paired, spec.route_class.scheduled
+        order = self._orders.get(spec.name)
+        passing = order and order.passing
+        paired, on_demand = spec.route_class.paired and passing is not Passing.SPREAD, spec.route_class.scheduled
+        is_sorted = len(producers) > 1 and not paired and cycle is None and is_ordered(self.graph, source)
         lanes = (
             1
             if paired
@@ -146,7 +162,8 @@ class Plan:
             feedback=cycle is not None and self.position[target] <= self.position[source],
             paired=paired,
             on_demand=on_demand,
-            ordered=len(producers) > 1 and not paired and cycle is None and is_ordered(self.graph, source),
+            ordered=passing in (Passing.MERGED, Passing.SPREAD) if order else is_sorted,
+            order=order,
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
             bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),

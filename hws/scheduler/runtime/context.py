@@ -16,6 +16,7 @@ from hws.scheduler.plan.memory import share_of_instance
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.exchange import Exchange
 from hws.scheduler.runtime.logs import Logs
+from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.profiles import Profiles
 from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.state.scopes import Scopes
@@ -82,3 +83,5 @@ class Owner(Protocol):
     def wait_for_room(self, stream: StreamPlan, consumer: int | None, has_room: Callable[[], bool]) -> None: ...
 
     def update_watermark(self, *, was_sent: bool = False) -> None: ...
+
+    def pass_place(self, start: Place, stop: Place | None) -> None: ...

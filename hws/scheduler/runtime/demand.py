@@ -13,10 +13,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hws.channels import frames
-from hws.channels.frames import FINAL_CREDIT, KINDS, RECORDS, WATERMARK, Kind, Pieces
+from hws.channels.frames import FINAL_CREDIT, KINDS, PLACE, RECORDS, WATERMARK, Kind, Pieces
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.outlet import Outlet, Payload
+from hws.scheduler.runtime.places import Place
 
 _FRAME_MICROSECONDS = 4000
 _SWITCH_SECONDS = 0.0001
@@ -93,10 +94,13 @@ class DemandOutlet(Outlet):
             if self.pause.is_on or self.owner.is_suspended:
                 return
             while self.queue:
-                if self.queue[0].kind is WATERMARK:
+                if not self.queue[0].kind.takes_credit:
                     marker = self.queue.popleft()
                     self.queued_bytes -= marker.size
-                    super()._send_marker([marker.payload], marker.size)
+                    if marker.kind is WATERMARK:
+                        super()._send_marker([marker.payload], marker.size)
+                    else:
+                        super()._send_place(*frames.unpack(marker.payload or b""))
                 elif (consumer := self._next_ready()) is not None:
                     self._hand_out(consumer)
                 else:
@@ -149,6 +153,10 @@ class DemandOutlet(Outlet):
 
     def _send_marker(self, pieces: Pieces, size: int) -> None:
         self._enqueue(_Work(WATERMARK, 0, size, payload=frames.join(pieces)))
+
+    def _send_place(self, start: Place, stop: Place | None) -> None:
+        pieces, size = frames.pack((start, stop))
+        self._enqueue(_Work(PLACE, 0, size, payload=frames.join(pieces)))
 
     def _enqueue(self, work: _Work) -> None:
         if self.owner.is_muted:

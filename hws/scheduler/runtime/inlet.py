@@ -2,6 +2,9 @@
 
 A feedback stream, and one that waits for a port by `after`, must never block its producers. Their credit goes back
 on arrival, and their queue overflows to disk.
+
+Nor may a producer be blocked because its frames wait for their turn in an order: it may share a rank with the one whose
+turn it is. Their credit goes back once there is nothing else to deliver, so that a slow consumer still slows them all.
 """
 
 import math
@@ -11,7 +14,7 @@ from typing import Any, NamedTuple
 
 from hws import batches
 from hws.channels import frames, local_frames
-from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS, RECORDS, WATERMARK, Kind
+from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS, PLACE, RECORDS, WATERMARK, Kind
 from hws.channels.inbox import Entry, Inbox
 from hws.channels.lanes import Debts, Sequencer
 from hws.errors import InputError
@@ -19,7 +22,7 @@ from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.gathering import PIECE_BYTES
-from hws.scheduler.runtime.producer_order import ProducerOrder
+from hws.scheduler.runtime.places import FrameOrder, Place
 from hws.scheduler.runtime.transports import Listener
 from hws.topology.construct import construct
 from hws.topology.model import Use
@@ -57,7 +60,10 @@ class Inlet(Feed):
         self.waits_for_pieces = self.joins_pieces and stream.wide
         self.enough_bytes = min(_JOINED_BYTES, stream.lane_bytes * len(stream.producers) // 2)
         self.pieces_due_at = math.inf
-        self.order = ProducerOrder(len(stream.producers), self.limits) if stream.ordered else None
+        self.order = self._new_order()
+        #: If it passes places on: by producer, the one that is open; and the one that the outlets were last told of.
+        self.places: dict[int, Place] = {}
+        self.place: Place | None = None
         self._open_lanes()
         self.listener = None
         if isinstance(stream.spec.transport, Use):
@@ -67,12 +73,25 @@ class Inlet(Feed):
     def _new_inbox(self) -> Inbox:
         return Inbox(self.limits.spill_bytes, self.limits.segment_bytes)
 
+    def _new_order(self) -> FrameOrder | None:
+        return FrameOrder(self.stream.has_places, self.limits.spill_bytes) if self.stream.ordered else None
+
     def _open_lanes(self) -> None:
         stream = self.stream
         self.sequencer: Sequencer[memoryview] = Sequencer()
         self.debts = Debts(1 if stream.on_demand else stream.lane_bytes // 4)
         self.open_producers = self.marks_expected = 1 if stream.paired else len(stream.producers)
         self.received = 0
+        #: The producer and the size of each frame that has gone to wait in `order`, and is not paid for yet.
+        self.owed: list[tuple[int, int]] = []
+
+    def follow_plan(self, stream: StreamPlan) -> None:
+        """A change may end the order of an endless flow."""
+        super().follow_plan(stream)
+        if self.order and not stream.ordered:
+            while (frame := self.order.take(is_closed=True)) is not None:
+                self.inbox.put(frame, True, may_spill=True)
+            self.order = None
 
     def reset_lanes(self) -> None:
         """What the old producers left in the queue is still delivered, and owes nothing."""
@@ -84,13 +103,11 @@ class Inlet(Feed):
                 self.inbox.put(local_frames.packed(frame), True, may_spill=True)
         self.in_progress, self.marks, self.idle_producers = None, {}, set()
         # An ordered filter sends only once its input has ended, and is not rescaled after that.
-        self.order = None
-        if self.stream.ordered:
-            self.order = ProducerOrder(len(self.stream.producers), self.limits)
+        self.order = self._new_order()
         self._open_lanes()
 
     def stream_counts(self) -> dict[str, int]:
-        return {"spilled_bytes": self.inbox.spilled_bytes}
+        return {"spilled_bytes": self.inbox.spilled_bytes + (self.order.spilled_bytes if self.order else 0)}
 
     def start(self) -> None:
         super().start()
@@ -104,6 +121,7 @@ class Inlet(Feed):
             self.state = EndState.ENDED
             if self.order:
                 self.order.clear()
+            self._repay_owed()
             if self.in_progress:
                 self._report_done()
             self._put_back_held(list(self.held_frames))
@@ -132,21 +150,29 @@ class Inlet(Feed):
                     self.close()
 
     def _enqueue(self, producer: int, frame: memoryview) -> None:
-        order = self.order if self.order and self.order.must_wait(producer) else None
-        must_not_block = order is not None or self.has_ended or self.is_waiting_for_port or self.stream.feedback
-        # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
-        is_paid = must_not_block or (self.pause.is_on and local_frames.records_of(frame) is not None)
-        if not KINDS[frame[0]].takes_credit:
-            is_paid = True
-        elif is_paid:
-            self._repay(producer, HEADER.unpack_from(frame)[5])
-        if self.has_ended:
-            return
-        frame = local_frames.packed(frame) if is_paid else frame
-        if order:
-            order.keep(producer, frame)
+        kind, size = KINDS[frame[0]], HEADER.unpack_from(frame)[5]
+        must_not_block = self.has_ended or self.is_waiting_for_port or self.stream.feedback
+        order = None if self.has_ended else self.order
+        if order and kind is PLACE:
+            order.note_marker(producer, *frames.unpack(_payload(frame)))
+        elif order and order.must_wait(producer):
+            order.keep(producer, local_frames.packed(frame))
+            if kind.takes_credit:
+                self.owed.append((producer, size))
+            # Shares are finite, and their producers have better things to do than wait for the consumer.
+            if must_not_block or not order.has_places:
+                self._repay_owed()
         else:
-            self.inbox.put(frame, is_paid, may_spill=is_paid or self.pause.is_on)
+            # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
+            is_paid = must_not_block or (self.pause.is_on and local_frames.records_of(frame) is not None)
+            if is_paid and kind.takes_credit:
+                self._repay(producer, size)
+            if not self.has_ended:
+                frame = local_frames.packed(frame) if is_paid else frame
+                may_spill = is_paid or self.pause.is_on or kind is WATERMARK
+                self.inbox.put(frame, is_paid or not kind.takes_credit, may_spill=may_spill)
+        if order and kind is END:
+            order.note_end(producer)
 
     def take_delivered(self) -> list[memoryview]:
         """The frames that the user's transport has brought."""
@@ -190,19 +216,22 @@ class Inlet(Feed):
     def fetch(self) -> bool:
         if self.in_progress:
             self._report_done()
-        if self.order and not (self.inbox.entries or self.held_frames):
+        if (self.order or self.owed) and not (self.inbox.entries or self.held_frames):
             with self.exchange.lock:
-                self._take_next_producer(self.order)
+                self._take_waiting()
         if not (self.inbox.entries or self.held_frames) or (self.waits_for_pieces and self._is_too_soon()):
             return False
         frame = self._next_frame()
         if frame is None:
             return False
         kind = KINDS[frame[0]]
+        if kind is PLACE or self.places:
+            self._follow_place(kind, frame)
         if kind is RECORDS:
             self.take(local_frames.records_of(frame) or self._unpack(frame))
         elif kind is not BATCH:
-            self._take_marker(kind, frame)
+            if kind is not PLACE:
+                self._take_marker(kind, frame)
         elif self.joins_pieces and len(frame) < PIECE_BYTES:
             self._take_pieces(frame)
         else:
@@ -212,13 +241,29 @@ class Inlet(Feed):
     def wakes_at(self) -> float:
         return self.pieces_due_at if self.inbox.entries else math.inf
 
-    def _take_next_producer(self, order: ProducerOrder) -> None:
-        def has_ended(producer: int) -> bool:
-            sent_end = producer in self.marks and self.marks[producer] is None and producer not in self.idle_producers
-            return sent_end or self.is_closed
+    def _take_waiting(self) -> None:
+        if self.inbox.entries:  # A frame has come meanwhile.
+            return
+        if (frame := self.order and self.order.take(self.is_closed)) is None:
+            self._repay_owed()
+        else:
+            self.inbox.put(frame, True, may_spill=False)
 
-        if not self.inbox.entries:  # A frame may have come meanwhile.
-            self.inbox = order.next_inbox(has_ended) or self.inbox
+    def _follow_place(self, kind: Kind, frame: memoryview) -> None:
+        """Frames of several producers may alternate, so a place begins for the outlets only when its rows do."""
+        producer, stop = HEADER.unpack_from(frame)[2], None
+        if kind is PLACE:
+            start, stop = frames.unpack(_payload(frame))
+            if stop is None:
+                self.places[producer] = start
+                return
+            self.places.pop(producer, None)
+        elif (start := self.places.get(producer, self.place)) == self.place:
+            return
+        else:
+            self.place = start
+        self.decoders.flush()
+        self.owner.pass_place(start, stop)
 
     def _next_frame(self, only: Kind | None = None) -> memoryview | None:
         """Returns its credit. With `only`, a frame of another kind stays in the queue."""
@@ -304,6 +349,10 @@ class Inlet(Feed):
         with self.exchange.lock:
             self._repay(done.producer, done.size, self.clock() - done.began)
 
+    def _repay_owed(self) -> None:
+        while self.owed:
+            self._repay(*self.owed.pop())
+
     def _repay(self, producer: int, size: int, seconds: float = 0.0) -> None:
         if amount := self.debts.add(producer, size):
             kind = CREDIT if self.owner.takes_input and not self.has_ended else FINAL_CREDIT
@@ -314,27 +363,32 @@ class Inlet(Feed):
 
     # Checkpoints. Lanes start afresh on a resume, with new numbers and credits, so restored frames owe nothing.
 
-    def save_lanes(self) -> tuple[tuple[int, bool, int], int]:
+    def save_lanes(self) -> tuple[tuple[Any, ...], int]:
         """With the number of frames that `queued` gives."""
         count = self.inbox.count + sum(map(len, self.held_frames.values())) + (self.order.count() if self.order else 0)
-        return (self.open_producers, self.is_closed, self.received), count
+        places = self.places, self.place, self.order and self.order.save()
+        return (self.open_producers, self.is_closed, self.received, *places), count
 
     def queued(self) -> Iterator[memoryview]:
+        if self.order:
+            yield from self.order.frames()
         for entries in self.held_frames.values():
             yield from (local_frames.packed(frame) for frame, _ in entries)
         yield from map(local_frames.packed, self.inbox.frames())
-        if self.order:
-            yield from self.order.frames()
 
-    def restore_lanes(self, lanes: tuple[int, bool, int], queued: Iterable[bytearray]) -> None:
-        self.open_producers, is_closed, self.received = lanes
+    def restore_lanes(self, lanes: tuple[Any, ...], queued: Iterable[bytearray]) -> None:
+        self.open_producers, is_closed, self.received, *places = lanes
+        self.places, self.place, saved_order = places or ({}, None, None)  # 0.2.0 had none.
         if is_closed:
             self.close()
-        for frame in queued:
-            if self.order:
-                self.order.keep(HEADER.unpack_from(frame)[2], memoryview(frame))
+        restored = map(memoryview, queued)
+        if self.order and saved_order:
+            self.order.restore(saved_order, restored)
+        for frame in restored:
+            if self.order and not saved_order:
+                self.order.keep(HEADER.unpack_from(frame)[2], frame)
             else:
-                self.inbox.put(memoryview(frame), True, may_spill=True)
+                self.inbox.put(frame, True, may_spill=True)
 
 
 def _payload(frame: memoryview) -> memoryview:

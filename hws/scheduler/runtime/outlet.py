@@ -6,17 +6,20 @@ from typing import Any
 
 from hws import batches
 from hws.channels import frames, local_frames
-from hws.channels.frames import BATCH, END, HEADER, RECORDS, WATERMARK, Kind, Pieces
+from hws.channels.frames import BATCH, END, HEADER, PLACE, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
 from hws.errors import InputError
 from hws.parts import Encoder
 from hws.scheduler.plan.plan import Plan, StreamPlan
+from hws.scheduler.plan.row_order import Passing
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.gathering import GatheredBatches
 from hws.scheduler.runtime.pending import Pending
+from hws.scheduler.runtime.places import Numbering, Place
 from hws.scheduler.runtime.stack import Stack
 from hws.scheduler.runtime.transports import Senders
 from hws.scheduler.state import pickling
+from hws.streams import routes
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
@@ -68,16 +71,18 @@ class Outlet:
         consumer = plan.graph.filters[stream.target].use.cls
         self.owes_schema = getattr(consumer, "needs_schema", False) and not (stream.paired or stream.on_demand)
         self.counts: Counter[str] = Counter()
+        #: The place of its instance's share. An only instance has all, and leaves the first number to its runs.
+        self.share: Place = (owner.instance,) if len(stream.producers) > 1 else ()
+        self.numbering = Numbering(None if stream.has_places else self.share)
 
     def _new_route(self, plan: Plan) -> Any:
-        spec = self.stream.spec
-        return construct(
-            spec.route or Use(spec.route_class, {}, spec.where),
-            **self.names,
-            consumers=len(self.stream.consumers),
-            nearest=plan.nearest(self.stream, self.rank),
-            key=spec.key,
-        )
+        stream, spec = self.stream, self.stream.spec
+        use, nearest = spec.route or Use(spec.route_class, {}, spec.where), plan.nearest(stream, self.rank)
+        if stream.passing is Passing.DEALT and not stream.on_demand:
+            use = Use(routes.InRuns, {}, spec.where)
+        elif stream.passing in (Passing.STRAIGHT, Passing.SPREAD) and len(stream.consumers) > 1 and not stream.paired:
+            use, nearest = Use(routes.Local, {}, spec.where), [self.owner.instance]
+        return construct(use, **self.names, consumers=len(stream.consumers), nearest=nearest, key=spec.key)
 
     def _pending_bytes(self, plan: Plan) -> int:
         """Records that will be shared out are gathered until there is a frame's worth for each consumer."""
@@ -133,6 +138,8 @@ class Outlet:
     def finish(self) -> None:
         self.encoders.finish()
         self.flush()
+        if self.stream.passing is Passing.DEALT and not self.stream.has_places and self.share:
+            self._send_place(self.share, (self.owner.instance + 1,))
         self._end()
 
     def save(self) -> dict[str, Any]:
@@ -145,6 +152,7 @@ class Outlet:
             "sealed": self.is_sealed,
             "ended": self.has_ended,
             "counts": self.counts,
+            "numbering": vars(self.numbering),
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -154,6 +162,9 @@ class Outlet:
         self.gathered.restore(saved["gathered"])
         self.state = EndState.ENDED if saved["ended"] else EndState.OPEN
         self.sent, self.is_sealed, self.counts = saved["sent"], saved["sealed"], saved["counts"]
+        vars(self.numbering).update(saved.get("numbering", {}))  # 0.2.0 had no places.
+        if self.stream.passing is Passing.SPREAD and self.numbering.place:
+            self.route.nearest = self._consumers_at(self.numbering.place)
 
     # What it holds.
 
@@ -182,6 +193,13 @@ class Outlet:
             self.flush()
             self._send_marker(*frames.pack(time))
 
+    def send_place(self, start: Place, stop: Place | None) -> None:
+        """Passes on a marker of `places.py`, after all that was sent before."""
+        if self.stream.has_places and not self.is_detached:
+            self.encoders.flush()
+            self.flush()
+            self._send_place(start, stop)
+
     def flush(self) -> None:
         if self.gathered.batches:
             self.flushed_at = self.clock()
@@ -208,6 +226,25 @@ class Outlet:
     def _send_marker(self, pieces: Pieces, size: int) -> None:
         for consumer in self._consumers():
             self._transmit(WATERMARK, consumer, pieces, size, 0)
+
+    def _send_place(self, start: Place, stop: Place | None) -> None:
+        if stop is None:
+            self.numbering.place = start
+        if self.stream.passing is not Passing.DEALT:
+            consumers = self._consumers_at(start)
+            if self.stream.passing is Passing.SPREAD and stop is None:
+                self.route.nearest = consumers
+            for consumer in consumers:
+                self._transmit(PLACE, consumer, *frames.pack((start, stop)), 0)
+        elif stop is not None:  # An empty run leads from the last one to the next place. Any consumer can pass it on.
+            consumer = self.owner.instance % len(self.stream.consumers)
+            self._transmit(PLACE, consumer, *frames.pack((self.numbering.end(start), stop)), 0)
+
+    def _consumers_at(self, place: Place) -> Iterable[int]:
+        order, count = self.stream.order, len(self.stream.consumers)
+        if order and order.passing is Passing.SPREAD:
+            return [min(count - 1, place[0] * count // order.extent) if order.extent else 0]
+        return [self.owner.instance] if self.stream.passing is Passing.STRAIGHT else self._consumers()
 
     def _consumers(self) -> Iterable[int]:
         return [self.owner.instance] if self.stream.paired else range(len(self.stream.consumers))
@@ -292,8 +329,12 @@ class Outlet:
             problem = f'"{self.stream.spec.name}" got a record after its cycle had ended'
             raise InputError(f"{problem}; send it from on_cycle_dry(), or to a port that leaves the cycle")
         with self.exchange.lock:
+            run = None
             if kind.takes_credit:
                 self.credits.spend(consumer, size)
+                if self.stream.passing is Passing.DEALT and self.numbering.place is not None:
+                    run = self.numbering.next_run(records)
+                    self._transmit(PLACE, consumer, *frames.pack((run[0], None)), 0)
             self.sent += 1
             header, rank = self._header(kind, consumer, size), self.stream.consumers[consumer]
             if local:
@@ -306,6 +347,8 @@ class Outlet:
             counts["records"] += records
             counts["bytes"] += size
             counts[way] += 1
+            if run:
+                self._transmit(PLACE, consumer, *frames.pack(run), 0)
 
     def _end(self) -> None:
         with self.exchange.lock:

@@ -24,6 +24,7 @@ class ReadFeed(Feed):
             **{**self.names, **share},
             planned=plan.scan.readers[use.where].planned,
             takes_records=plan.scan.readers[use.where].takes_records,
+            is_for_order=any(it.spec.keeps_order for it in plan.out_of[owner.spec.name]),
             is_for_compiled=getattr(owner.filter, "_hws_compiled", False) and not stream.spec.decoders,
             log=context.logs.for_instance(owner.spec.name, owner.instance),
             run_dir=context.logs.run_dir,

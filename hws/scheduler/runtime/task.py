@@ -27,6 +27,7 @@ from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.generator import FilterGenerator
 from hws.scheduler.runtime.outlet import Outlet
+from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.ports import Ports
 from hws.scheduler.runtime.stopwatch import Stopwatch
 from hws.scheduler.runtime.timers import Timers
@@ -307,6 +308,13 @@ class Task:
     def update_watermark(self, *, was_sent: bool = False) -> None:
         if self.takes_input:
             self._watermark.update(self.feeds, was_sent)
+
+    def pass_place(self, start: Place, stop: Place | None) -> None:
+        """What the filter has put off belongs before the marker."""
+        if self.takes_input:
+            self.filter.on_idle_in_cycle()
+        for outlet in self.outlets:
+            outlet.send_place(start, stop)
 
     def _on_watermark(self, time: Any) -> None:
         if self.takes_input:  # What the decoders flushed may have halted it.

@@ -13,12 +13,15 @@ from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.outlet import Outlet, Payload
+from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.upstream import UpstreamHints
 from hws.topology.construct import construct
 
 #: What all producers together gather, since the writer may get that much at once.
 _GATHERED_BY_ALL = 256 << 20
 _LEAST_GATHERED = 1 << 20
+#: Rows of different places are never joined, and fewer than this would make a poor member of an archive.
+_LEAST_PREPARED_RUN = 16 << 10
 
 
 def outlet_to_writer(context: Context, owner: Owner, stream: StreamPlan) -> Outlet:
@@ -67,6 +70,11 @@ class PreparingOutlet(Outlet):
         else:
             self._gather(value, value.nbytes + 500 * len(batches.column_names(value)))
 
+    def _send_place(self, start: Place, stop: Place | None) -> None:
+        with self.fatal:
+            self._send_gathered(may_prepare=self._unprepared_bytes >= _LEAST_PREPARED_RUN)
+        super()._send_place(start, stop)
+
     def _end(self) -> None:
         with self.fatal:
             self._send_gathered()
@@ -84,13 +92,13 @@ class PreparingOutlet(Outlet):
         else:
             self._unprepared.append(_own_copy(rows))
 
-    def _send_gathered(self) -> None:
+    def _send_gathered(self, may_prepare: bool = True) -> None:
         if not self._unprepared:
             return
         parts, rows = self._unprepared, _joined(self._unprepared)
         self._unprepared, self._unprepared_bytes = [], 0
         self._schema = None if isinstance(rows, list) else schema_of(rows)
-        if prepared := self._writer.prepared(rows):
+        if may_prepare and (prepared := self._writer.prepared(rows)):
             prepared.schema = self._schema
             self._send_shares(frames.BATCH, [(0, prepared)], None, None)
         elif isinstance(rows, list):

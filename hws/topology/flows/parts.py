@@ -112,6 +112,12 @@ class GatherShare(Encoder):
     def encode_batch(self, batch: Any) -> None:
         self.pieces.append(batch)
 
+    def flush(self) -> None:
+        """Where a place in the order ends. Such pieces belong to no share, and the stream brings them in order."""
+        if self.pieces:
+            self.send((None, self.pieces))
+            self.pieces = []
+
     def finish(self) -> None:
         self.send((self.instance, self.pieces))
         self.pieces = []
@@ -122,11 +128,13 @@ class JoinShares(Decoder):
 
     def __init__(self, columns: list[str] | None) -> None:
         self.columns = columns
-        self.shares: list[tuple[int, list[Any]]] = []
+        self.shares: list[tuple[int | None, list[Any]]] = []
 
-    def decode(self, record: tuple[int, list[Any]]) -> None:
+    def decode(self, record: tuple[int | None, list[Any]]) -> None:
         self.shares.append(record)
 
     def finish(self) -> None:
-        self.deliver(assemble([Share(instance, pieces, Hints()) for instance, pieces in self.shares], self.columns))
+        as_they_came = any(instance is None for instance, _ in self.shares)
+        shares = [Share(0 if as_they_came else instance or 0, pieces, Hints()) for instance, pieces in self.shares]
+        self.deliver(assemble(shares, self.columns))
         self.shares = []

@@ -9,7 +9,7 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.streams import routes
-from hws.topology.documents import ORIGIN, READER_HINTS, listed
+from hws.topology.documents import KEEPS_ORDER, ORIGIN, READER_HINTS, listed
 from hws.topology.flows import calls, hints
 from hws.topology.flows.parts import Discard, GatherShare, JoinShares
 from hws.topology.flows.steps import (
@@ -66,6 +66,10 @@ class _Wiring:
         self.taken_names = {*draft.document["filters"], *draft.named_steps()}
         #: The filter of each step, and of each reader that needs one.
         self.names: dict[Step | Read, str] = {}
+        #: The steps and readers whose order something will see. Others are spared what keeping it costs.
+        self.seen_in_order = {_maker_of(end.source) for end in ends if self._end_keeps_order(end)}
+        for step in reversed(self.steps):
+            self.seen_in_order |= {_maker_of(it) for port, it in step.inputs.items() if self._keeps_order(step, port)}
 
     def document(self) -> dict[str, Any]:
         for step in self.steps:
@@ -79,6 +83,18 @@ class _Wiring:
                 del table["beside"]
         return {**self.draft.document, "filters": self.filters, "streams": self.streams}
 
+    def _end_keeps_order(self, end: End) -> bool:
+        return self.draft.keeps_order and "write" in end.table and end.table["write"].get("index") is None
+
+    def _keeps_order(self, step: Step, port: str) -> bool:
+        """Whether the stream into the port does. A side input is seen whole, as is the input of an only instance."""
+        if not self.draft.keeps_order or step.method == "join":
+            return False
+        if port != "in":
+            return True
+        sees_all = step.method in _MAY_HAVE_EFFECTS and step.keys.get("instances") == 1
+        return not (step.is_keyed or "route" in step.stream_keys[port]) and (sees_all or step in self.seen_in_order)
+
     def _merges_with_next(self, step: Step) -> bool:
         """A `where` and the `select` after it are one filter."""
         if step.method != "where" or step.name or len(after := self.consumers[Output(step)]) != 1:
@@ -86,8 +102,9 @@ class _Wiring:
         return isinstance(after[0], Step) and after[0].method == "select" and after[0].keys == step.keys
 
     def _add_step(self, original: Step) -> None:
-        step = original
+        step = first = original
         if (before := step_behind(step.source)) and self._merges_with_next(before):
+            first = before
             origin = " and ".join(dict.fromkeys([before.origin, step.origin]))
             step = replace(before, stem=step.stem, origin=origin, params=before.params | step.params)
         name = self.names[original] = step.name or self._free_name(step.stem)
@@ -97,6 +114,7 @@ class _Wiring:
         sides = step.params.get("sides", {}) if step.method != "through" else {}
         for port, source in step.inputs.items():
             stream = {**self._beginning(source, step.origin), "to": f"{name}.{_input_port(step, port)}"}
+            stream[KEEPS_ORDER] = self._keeps_order(first, port)
             if port in sides:
                 parts = {
                     "encoders": [GatherShare],
@@ -113,7 +131,7 @@ class _Wiring:
         self.filters[name] = table
 
     def _add_end(self, end: End) -> None:
-        stream = {**self._beginning(end.source, end.origin), **end.table}
+        stream = {**self._beginning(end.source, end.origin), **end.table, KEEPS_ORDER: self._end_keeps_order(end)}
         if "key" in stream:
             stream.setdefault("route", "labeled")
         self.streams.append(stream)
@@ -132,7 +150,8 @@ class _Wiring:
         name = self.names[source] = self._free_name("source")
         instances = 1 if hints.are_paths(source) else "all"
         self.filters[name] = {"use": "hws.filters.functions:Pass", "instances": instances, ORIGIN: source.origin}
-        self.streams.append({**beginning, "to": name})
+        keeps_order = source in self.seen_in_order and not source.stream_keys.keys() & {"route", "key"}
+        self.streams.append({**beginning, "to": name, KEEPS_ORDER: keeps_order})
         return {"from": name, ORIGIN: origin}
 
     def _needs_filter(self, read: Read) -> bool:
@@ -179,6 +198,10 @@ class _Wiring:
         name = next(name for name in names if name not in self.taken_names)
         self.taken_names.add(name)
         return name
+
+
+def _maker_of(source: Source) -> Step | Read | str:
+    return source.filter if isinstance(source, Output) else source
 
 
 def _input_port(step: Step, port: str) -> str:
