@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from hws.scheduler.plan.file_scan import FileEnd
-from hws.topology.model import Graph, StreamSpec
+from hws.topology.model import FilterSpec, Graph, StreamSpec
 
 
 class Passing(Enum):
@@ -21,7 +21,8 @@ class Passing(Enum):
     DEALT = auto()
     #: To one instance, or to all, which take the rows in order.
     MERGED = auto()
-    #: To the writer of each part: the first places to part 0, and so on. Each takes its rows in order.
+    #: Back into shares: the first places to instance 0, and so on, and each takes its rows in order. That is for the
+    #: writers of parts, and for a filter that says `needs_shares`, since it holds rows back for longer than a place.
     SPREAD = auto()
 
 
@@ -52,7 +53,8 @@ def find_orders(
         count = len(ranks[name])
         if rows := _rows_of(graph, name, count, orders, readers):
             for stream in (it for it in graph.out_of(name) if it.keeps_order):
-                if passing := _passing(stream, rows, count, len(ranks[stream.filters()[-1]])):
+                consumer = graph.filters[stream.filters()[-1]]
+                if passing := _passing(stream, consumer, rows, count, len(ranks[consumer.name])):
                     orders[stream.name] = StreamOrder(passing, *rows)
     return orders
 
@@ -76,18 +78,18 @@ def _rows_of(
         return _Rows(False, bool(reader.endless), shares or (len(reader.files) if reader.single else 0))
     if not (order := orders.get(stream.name)):
         return None
-    if order.passing is Passing.MERGED:
-        return _Rows(False, order.is_endless, 0)
+    if order.passing in (Passing.MERGED, Passing.SPREAD):
+        return _Rows(False, order.is_endless, shares)
     return _Rows(order.has_places or order.passing is Passing.DEALT, order.is_endless, order.extent)
 
 
-def _passing(stream: StreamSpec, rows: _Rows, producers: int, consumers: int) -> Passing | None:
+def _passing(stream: StreamSpec, consumer: FilterSpec, rows: _Rows, producers: int, consumers: int) -> Passing | None:
     if stream.write and getattr(stream.write.cls, "takes_any_order", False):
         return None
     if consumers == 1 or stream.route_class.broadcast:
         if producers > 1:
             return Passing.MERGED
         return Passing.STRAIGHT if consumers == 1 else None
-    if stream.write and rows.has_places:
+    if rows.has_places and (stream.write or getattr(consumer.use.cls, "needs_shares", False)):
         return None if rows.is_endless else Passing.SPREAD
     return Passing.STRAIGHT if producers == consumers and not stream.route_class.scheduled else Passing.DEALT

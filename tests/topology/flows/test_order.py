@@ -1,6 +1,7 @@
 """Rows come out of a flow in the order of its input, on any ranks."""
 
 import gzip
+import itertools
 import json
 import os
 import random
@@ -88,7 +89,7 @@ def random_source(rng, job, folder):
         return job.items(rows if kind == "items" else pa.Table.from_pylist(rows)), rows
     folder.mkdir()
     cuts = sorted({0, len(rows), *rng.choices(range(len(rows)), k=rng.choice([0, 2, 12]))})
-    for number, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):
+    for number, (start, stop) in enumerate(itertools.pairwise(cuts)):
         write_input(folder / f"{number}.{kind.replace('files', 'jsonl')}", rows[start:stop])
     if kind != "files":
         return job.read(folder, batch_rows=rng.choice([None, 5])), rows
@@ -261,7 +262,9 @@ def test_rows_wait_on_disk_unless_the_order_is_given_up(ordered, route):
     numbers = list(map(int, Path("out.txt").read_text().split()))
     assert sorted(numbers) == list(range(6000))
     is_kept = ordered and not route
-    assert (numbers == sorted(numbers)) == any(it.get("spilled_bytes") for it in counters["streams"].values()) == is_kept
+    assert (
+        (numbers == sorted(numbers)) == any(it.get("spilled_bytes") for it in counters["streams"].values()) == is_kept
+    )
 
 
 def test_files_before_a_pipe_come_first():
