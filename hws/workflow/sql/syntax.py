@@ -8,6 +8,7 @@ from typing import Any
 
 import duckdb
 
+from hws import expressions
 from hws.errors import InputError
 from hws.expressions import nodes
 
@@ -17,13 +18,12 @@ ORIGIN = "hws_origin_"
 _SETTINGS: dict[str, Any] = {
     # With more, the order of rows and the last digits of sums would differ from run to run. See `parallel`.
     "threads": 1,
-    "autoinstall_known_extensions": False,
     "python_enable_replacements": False,
 }
 
 
 def connect(database: str = ":memory:", **settings: Any) -> Any:
-    return duckdb.connect(database, config=_SETTINGS | settings)
+    return expressions.connect(database, **_SETTINGS | settings)
 
 
 def quoted(name: str) -> str:
