@@ -17,6 +17,7 @@ from hws.errors import TopologyError, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
 from hws.support import references, secrets
+from hws.support.errors import expect_type
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, file_of_caller, loading
 from hws.topology.params import resolve
@@ -54,6 +55,8 @@ class Workflow(HasStandIn):
         strategy: str | None = None,
         dispatch: str | None = None,
     ) -> None:
+        expect_type("params", params, Mapping | None, "a dict")
+        expect_type("history", history or None, str | os.PathLike | None, "a folder's path, or None")
         launch = loading.get() or Launch(file_of_caller(name))
         #: The folder of the workflow's file.
         self.here = Path(launch.file).absolute().parent
@@ -78,9 +81,12 @@ class Workflow(HasStandIn):
         if (path is None) == (rows is None):
             raise ValueError(f'the relation "{name}" needs either path= or rows=')
         if rows is None:
+            sources.entries(path)  # Refuses what is no path.
             paths = [os.fspath(entry) for entry in (path if isinstance(path, list | tuple) else [path])]
             description = secrets.hide(", ".join(map(secrets.public_url, paths)))
             return self._add(SourceRelation(name, description, reader={"path": paths, **options}, files=_names(files)))
+        if isinstance(rows, int | float):
+            raise ValueError(f'the relation "{name}": rows must be dicts, a table or a data frame, not {rows!r}')
         listed = list(as_rows(rows))
         for number, row in enumerate(listed):
             if not isinstance(row, dict):
@@ -119,6 +125,7 @@ class Workflow(HasStandIn):
         options = {
             key: tables.pop(key) for key in _COMMON_OPTIONS if key in tables and not isinstance(tables[key], Relation)
         }
+        expect_type("sql", sql, str, "a SELECT, as text")
         for table, relation in tables.items():
             if not (isinstance(relation, Relation) and relation.workflow is self):
                 raise ValueError(f"{table}= must be a relation of this workflow, not {relation!r:.80}")
@@ -245,6 +252,7 @@ class Relation(HasStandIn):
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Relation:
         """Writes the relation in the format of the path's extension. Options go to the writer."""
+        expect_type("path", path, str | os.PathLike, "a file's path")
         secrets.note_within([path, options])
         self._definition.saves.append(Save(self.name, os.fspath(path), options))
         return self
@@ -307,7 +315,7 @@ def _timeout_and_retries(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _names(names: Names) -> tuple[str, ...]:
-    listed = (names,) if isinstance(names, str) else tuple(names)
+    listed = (names,) if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
     if not all(isinstance(name, str) for name in listed):
         raise ValueError(f"columns are named by text, not by {names!r:.80}")
     return listed

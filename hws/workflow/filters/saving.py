@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 from hws.errors import suggest
 from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
 from hws.parts import Sender
+from hws.support import signatures
 from hws.topology.registry import find_class
 from hws.workflow.model.definition import Save
 from hws.workflow.model.shape import TableShape
@@ -27,7 +27,7 @@ class Saver(Sender):
         self.options = {**save.options, "path": path}
         self.format = self.options.pop("use", None) or _format(path)
         self.writer_class = find_class("writer", self.format)
-        self.accepted = inspect.signature(self.writer_class).parameters
+        self.accepted = signatures.signature(self.writer_class).parameters
         if option := next((name for name in self.options if name not in self.accepted), None):
             raise ValueError(f'{path}: its writer takes no "{option}"; {suggest(option, self.accepted)}')
         self.writer: Sender = self.writer_class(**self.options)

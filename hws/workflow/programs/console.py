@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +14,7 @@ from time import time
 from typing import Any
 
 from hws.errors import InputError
+from hws.support.errors import expect_type
 from hws.workflow.fingerprints import scripts
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.params import Params
@@ -31,6 +32,7 @@ class Program(Runnable):
     """A command as a list of words, in which `{column}` stands for a value of the tuple."""
 
     def __init__(self, command: Sequence[Any] | str | os.PathLike[str]) -> None:
+        expect_type("command", command, Iterable | os.PathLike, "a list of words")
         listed = [command] if isinstance(command, str | os.PathLike) else command
         self.words = [os.path.abspath(word) if isinstance(word, os.PathLike) else str(word) for word in listed]
         if not self.words:

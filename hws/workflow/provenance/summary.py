@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from hws.support.json_files import write_json
@@ -40,4 +41,5 @@ def write(run: WorkflowRun, reports: Collection[dict[str, Any]], status: str) ->
         "failures": [{key: one[key] for key in ("activity", "tuple", "message")} for one in failures[:MOST_FAILURES]],
         "summary": line if status == "done" else f"{line}, before the workflow {status}",
     }
-    write_json(run.launch.run_dir / FILE, document)
+    with suppress(OSError):  # A workflow's results are worth more than its counters.
+        write_json(run.launch.run_dir / FILE, document)
