@@ -7,6 +7,7 @@ and library works on the column as on any list. A masked item is a null.
 
 from __future__ import annotations
 
+import copyreg
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,6 +17,9 @@ from hws.arrow_layouts import is_list, list_like, with_inner_types
 
 #: The marks. The last is for the innermost level of arrays whose items are Python objects.
 ARRAY, MASKED, OBJECTS = "ndarray", "masked_array", "object_array"
+
+# Arrow's own pickle of this type drops the name of its field.
+copyreg.pickle(pa.FixedSizeListType, lambda kind: (pa.list_, (kind.value_field, kind.list_size)))
 
 
 def mark_of(kind: pa.DataType) -> str | None:

@@ -75,12 +75,21 @@ def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataTy
     for one, other in ((first, second), (second, first)):
         if pa.types.is_map(one) and pa.types.is_list(other):  # As Python values, maps are lists.
             return one
+    if pa.types.is_decimal(first) or pa.types.is_decimal(second):
+        first, second = _as_decimal(first), _as_decimal(second)
     if {first, second} != {pa.string(), pa.binary()}:
         for zone in (None, *_zones(first)[:1]):  # Times of two zones are the same instants in either.
             with suppress(pa.ArrowException):
                 schemas = [pa.schema({name: _in_zone(kind, zone) if zone else kind}) for kind in (first, second)]
                 return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     raise Unfit(f'column "{name}" has values of type {first} and of type {second}')
+
+
+def _as_decimal(kind: pa.DataType) -> pa.DataType:
+    """Arrow's own promotion leaves an integer one digit too few."""
+    if not pa.types.is_integer(kind):
+        return kind
+    return pa.decimal128(len(str(2 ** (kind.bit_width - pa.types.is_signed_integer(kind)))), 0)
 
 
 def _zones(kind: pa.DataType) -> list[str]:
