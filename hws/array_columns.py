@@ -29,13 +29,15 @@ def mark_of(kind: pa.DataType) -> str | None:
 
 def like(column: Any, sources: Iterable[pa.DataType]) -> Any:
     """For a column that SQL computed from others of these types: its lists are arrays if those of their type were."""
+    if not column.type.num_fields:
+        return column
     lists = [kind for source in sources for kind in _lists_in(source)]
 
     def marked(kind: pa.DataType) -> pa.DataType:
         alike = [other for other in lists if other == kind]
         return alike[0] if alike and all(map(mark_of, alike)) else with_inner_types(kind, marked)
 
-    return column.cast(marked(column.type)) if any(map(mark_of, lists)) and column.type.num_fields else column
+    return column.cast(marked(column.type)) if any(map(mark_of, lists)) else column
 
 
 def as_lists(column: Any) -> Any:

@@ -58,6 +58,10 @@ def test_a_slice_of_views_travels_without_the_rest_of_its_text():
 STEPS = {
     "filter": lambda flow: flow.filter(lambda row: row["k"] % 3),
     "key": lambda flow: flow.map_batches(lambda batch: batch, key="k"),
+    "where": lambda flow: flow.where("k % 3 = 0"),
+    "sort": lambda flow: flow.sort("k", descending=True),
+    "join": lambda flow: flow.join(flow, "k"),
+    "distinct": lambda flow: flow.distinct(),
     "dicts": lambda flow: flow.map(dict),
 }
 
