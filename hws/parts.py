@@ -221,7 +221,11 @@ class Sender(Part):
         """Called when the sender has had records and is idle, and every few milliseconds while it is busy."""
 
     def files(self) -> Iterable[str]:
-        """The files that all instances together will write or remove. Called before any work."""
+        """The files that all instances together will write or remove, and folders that they replace whole."""
+        return ()
+
+    def claimed_paths(self) -> Iterable[str]:
+        """Regular expressions for the real paths of further files that it would remove, or be read together with."""
         return ()
 
     def written_schema(self) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 from hws import batches
+from hws.support.errors import expect_type
 from hws.topology.flows.flow import File, Flow, Path, file_table, source_of
 from hws.topology.flows.steps import Draft, End, Output, Read, callers_line, mistake
 
@@ -19,6 +20,8 @@ class Topology:
     """
 
     def __init__(self, name: str = "job", params: dict[str, Any] | None = None, *, ordered: bool = True) -> None:
+        expect_type("name", name, str, "text")
+        expect_type("ordered", ordered, bool, "True or False")
         self._draft = Draft({"name": name, "params": params or {}, "filters": {}, "streams": []}, keeps_order=ordered)
 
     @property
@@ -36,6 +39,7 @@ class Topology:
 
     def filter(self, name: str, use: type | str, **keys: Any) -> str:
         """Adds a filter, and returns its name."""
+        expect_type("name", name, str, "text")
         if name in self._draft.document["filters"] or name in self._draft.named_steps():
             raise ValueError(f'there already is a filter "{name}"')
         self._draft.document["filters"][name] = {"use": use, **keys}

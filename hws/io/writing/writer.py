@@ -8,6 +8,7 @@ import enum
 import itertools
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass
@@ -192,6 +193,14 @@ class FileWriter(Sender):
         for part in parts:
             part.check()
         return [part.path for part in [*parts, *self._stale_parts()] if not part.is_direct]
+
+    def claimed_paths(self) -> list[str]:
+        if self._partitioned:
+            return self._partitioned.claimed_paths()
+        if self.gather or self._live:
+            return []
+        # If another output took the next number, the commit would remove it as a part of an earlier run.
+        return [re.escape(os.path.realpath(self._part(self.instances + len(self._stale_parts())).path))]
 
     def start(self) -> None:
         if self._live:

@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from hws.support import secrets
@@ -28,7 +29,8 @@ class Logs:
 
     def close(self) -> None:
         for handler in self.handlers:
-            handler.close()
+            with suppress(OSError):
+                handler.close()
 
     def _logger(self, name: str) -> logging.Logger:
         logger = _OwnLogger(name, logging.INFO)
@@ -60,6 +62,7 @@ class _OwnLogger(logging.Logger):
 
 class _LazyFile(logging.FileHandler):
     def emit(self, record: logging.LogRecord) -> None:
-        if self.stream is None:
-            Path(self.baseFilename).parent.mkdir(parents=True, exist_ok=True)
-        super().emit(record)
+        with suppress(OSError):  # The line is on standard error too, and no job should fail for it.
+            if self.stream is None:
+                Path(self.baseFilename).parent.mkdir(parents=True, exist_ok=True)
+            super().emit(record)

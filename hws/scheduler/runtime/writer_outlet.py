@@ -135,9 +135,7 @@ def _joined(parts: list[Any]) -> Any:
     if isinstance(parts[0], list):
         return [record for part in parts for record in part]
     if batches.is_array(parts[0]):
-        import numpy as np
-
-        return np.concatenate(parts)
+        return batches.concatenate(parts)
     import pyarrow as pa
 
     return pa.Table.from_batches(parts)

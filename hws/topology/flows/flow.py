@@ -11,6 +11,7 @@ from typing import Any
 
 from hws.errors import suggest
 from hws.filter import Filter
+from hws.support.errors import expect_type
 from hws.topology.flows import calls
 from hws.topology.flows.steps import (
     STREAM_OPTIONS,
@@ -121,6 +122,7 @@ class Flow:
         **options: Any,
     ) -> Flow:
         """Each row merged with each of `other` that has its key. `broadcast` gives all of `other` to every rank."""
+        expect_type("broadcast", broadcast, int | None, "True or False", mistake)
         params = {"key": _key("join", [on]), "how": how, "merge": True}
         if right_on is not None:
             params["right_key"] = _key("join", [right_on])
@@ -153,6 +155,7 @@ class Flow:
 
         if inspect.isfunction(use):
             raise mistake("through() takes a subclass of hws.Filter; for a function, write map()")
+        expect_type("params", params, Mapping | None, "a dict", mistake)
         with blame(callers_line()):
             cls = registry.find_class("filter", use)
         declares = inspect.getattr_static(cls, "partitioned_by") is not vars(Filter)["partitioned_by"]
@@ -164,6 +167,7 @@ class Flow:
 
     def port(self, name: str) -> Flow:
         """Another output port of the last step."""
+        expect_type("name", name, str, "a port's name", mistake)
         if not isinstance(self._source, Output):
             raise mistake(f'a reader has no port "{name}"')
         return Flow(self._draft, Output(self._source.filter, name))
@@ -214,6 +218,7 @@ class Flow:
         if "key" in stream_keys:
             stream_keys.setdefault("route", "labeled")
         name = options.get("name")
+        expect_type("name", name, str | None, "text", mistake)
         namesake = self._draft.named_steps().get(name or "")
         if name in self._draft.document["filters"] or (namesake and namesake not in self._draft.already_run):
             raise mistake(f'there already is a filter "{name}"')
