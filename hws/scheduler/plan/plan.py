@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hws.parts import Route
 from hws.scheduler.plan.file_ends import add_ends
 from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
@@ -142,7 +143,8 @@ class Plan:
         cycle = self.cycle_of.get(source) if self.cycle_of.get(source) == self.cycle_of.get(target) else None
         order = self._orders.get(spec.name)
         passing = order and order.passing
-        paired, on_demand = spec.route_class.paired and passing is not Passing.SPREAD, spec.route_class.scheduled
+        route = Route if passing is Passing.SPREAD else spec.route_class  # Places choose the consumer then.
+        paired, on_demand = route.paired, route.scheduled
         is_sorted = len(producers) > 1 and not paired and cycle is None and is_ordered(self.graph, source)
         lanes = (
             1

@@ -22,7 +22,7 @@ class Passing(Enum):
     #: To one instance, or to all, which take the rows in order.
     MERGED = auto()
     #: Back into shares: the first places to instance 0, and so on, and each takes its rows in order. That is for the
-    #: writers of parts, and for a filter that says `needs_shares`, since it holds rows back for longer than a place.
+    #: writers of parts, and for a filter that says `takes_rows_in_order`, as it holds rows back beyond their place.
     SPREAD = auto()
 
 
@@ -90,6 +90,8 @@ def _passing(stream: StreamSpec, consumer: FilterSpec, rows: _Rows, producers: i
         if producers > 1:
             return Passing.MERGED
         return Passing.STRAIGHT if consumers == 1 else None
-    if rows.has_places and (stream.write or getattr(consumer.use.cls, "needs_shares", False)):
+    is_straight = producers == consumers and not stream.route_class.scheduled
+    needs_shares = stream.write or getattr(consumer.use.cls, "takes_rows_in_order", False)
+    if needs_shares and (rows.has_places or not is_straight):
         return None if rows.is_endless else Passing.SPREAD
-    return Passing.STRAIGHT if producers == consumers and not stream.route_class.scheduled else Passing.DEALT
+    return Passing.STRAIGHT if is_straight else Passing.DEALT

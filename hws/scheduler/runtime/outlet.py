@@ -81,7 +81,7 @@ class Outlet:
         if stream.passing is Passing.DEALT and not stream.on_demand:
             use = Use(routes.InRuns, {}, spec.where)
         elif stream.passing in (Passing.STRAIGHT, Passing.SPREAD) and len(stream.consumers) > 1 and not stream.paired:
-            use, nearest = Use(routes.Local, {}, spec.where), [self.owner.instance]
+            use, nearest = Use(routes.Local, {}, spec.where), list(self._consumers_at((self.owner.instance,)))
         return construct(use, **self.names, consumers=len(stream.consumers), nearest=nearest, key=spec.key)
 
     def _pending_bytes(self, plan: Plan) -> int:
@@ -163,7 +163,7 @@ class Outlet:
         self.state = EndState.ENDED if saved["ended"] else EndState.OPEN
         self.sent, self.is_sealed, self.counts = saved["sent"], saved["sealed"], saved["counts"]
         vars(self.numbering).update(saved.get("numbering", {}))  # 0.2.0 had no places.
-        if self.stream.passing is Passing.SPREAD and self.numbering.place:
+        if self.stream.passing is Passing.SPREAD and self.stream.has_places and self.numbering.place:
             self.route.nearest = self._consumers_at(self.numbering.place)
 
     # What it holds.

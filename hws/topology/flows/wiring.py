@@ -69,7 +69,8 @@ class _Wiring:
         #: The steps and readers whose order something will see. Others are spared what keeping it costs.
         self.seen_in_order = {_maker_of(end.source) for end in ends if self._end_keeps_order(end)}
         for step in reversed(self.steps):
-            self.seen_in_order |= {_maker_of(it) for port, it in step.inputs.items() if self._keeps_order(step, port)}
+            seen = (it for port, it in step.inputs.items() if self._keeps_order(step, port) or hints.needs_order(step))
+            self.seen_in_order |= set(map(_maker_of, seen))
 
     def document(self) -> dict[str, Any]:
         for step in self.steps:
@@ -150,7 +151,8 @@ class _Wiring:
         name = self.names[source] = self._free_name("source")
         instances = 1 if hints.are_paths(source) else "all"
         self.filters[name] = {"use": "hws.filters.functions:Pass", "instances": instances, ORIGIN: source.origin}
-        keeps_order = source in self.seen_in_order and not source.stream_keys.keys() & {"route", "key"}
+        is_rerouted = source.stream_keys.keys() & {"route", "key"}
+        keeps_order = self.draft.keeps_order and source in self.seen_in_order and not is_rerouted
         self.streams.append({**beginning, "to": name, KEEPS_ORDER: keeps_order})
         return {"from": name, ORIGIN: origin}
 

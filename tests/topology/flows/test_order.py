@@ -245,6 +245,26 @@ def test_files_still_go_to_whichever_instance_is_free():
     assert [len(rows_in(Path(f"part-{number}.jsonl"))) for number in range(3)] == [10, 10, 10]
 
 
+class Scattered(hws.Deliverer):
+    """It does not say whether it ends."""
+
+    scatter = True
+
+    def generate(self):
+        return ({"n": number} for number in range(3000))
+
+
+class ScatteredWithEnd(Scattered):
+    endless = False
+
+
+@pytest.mark.parametrize("reader", [Scattered, ScatteredWithEnd])
+def test_one_reader_for_all_instances(reader):
+    rows = hws.Topology().read(reader)
+    assert rows.where("n >= 0").collect()["n"].to_pylist() == list(range(3000))
+    assert rows.map(dict).collect()["n"].to_pylist() == list(range(3000))
+
+
 def test_files_whose_order_nothing_sees_come_largest_first():
     for number in range(3):
         Path(f"{number}.dat").write_text("x" * number)
