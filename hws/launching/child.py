@@ -14,8 +14,9 @@ from hws.channels.mpi.launcher import open_link
 from hws.errors import TopologyError
 from hws.launching import folder as messages
 from hws.launching.ending import Ending
-from hws.launching.parcels import Parcel, unpacked
+from hws.launching.parcels import Parcel, states_of_generators, unpacked
 from hws.launching.rank import run_rank
+from hws.launching.standard_input import StandardInput
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED
@@ -48,8 +49,10 @@ def _run(folder: Path, stops: signals.StopRequests, modules: ExitStack) -> int:
     order = link.broadcast(messages.take(folder, messages.ORDER) if link.rank == 0 else None)
     sys.argv = order.arguments
     secrets.adopt(order.secrets)
-    load = partial(_load_parcel, order.parcel, modules) if order.parcel else load_graph
+    load = partial(_load_parcel, order.parcel, modules, StandardInput(folder, link.rank))
     outcome, directory = run_rank(link, order.options, stops, lambda: _ProgressPoster(folder), load)
+    if outcome.status == DONE and link.rank == 0:
+        messages.post(folder, messages.GENERATORS, states_of_generators())
     if outcome.status == DONE and (returned := returns.take()):
         try:
             messages.post(folder, messages.returned_by(link.rank), returned)
@@ -63,12 +66,16 @@ def _run(folder: Path, stops: signals.StopRequests, modules: ExitStack) -> int:
     return 0
 
 
-def _load_parcel(parcel: Parcel, modules: ExitStack, launch: Launch, steps: Steps) -> Graph:
+def _load_parcel(
+    parcel: Parcel, modules: ExitStack, standard_input: StandardInput, launch: Launch, steps: Steps
+) -> Graph:
     def unpack() -> Any:
         with blame(launch.file), while_loading(launch):
             return modules.enter_context(unpacked(parcel))
 
-    return load_graph(launch, steps, steps.agree(unpack))
+    graph = load_graph(launch, steps, steps.agree(unpack))
+    standard_input.connect_if_read_by(graph)
+    return graph
 
 
 class _ProgressPoster:

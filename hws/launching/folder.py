@@ -24,14 +24,16 @@ from hws.support.spill import scratch_folder
 ORDER = "order"
 #: From rank 0, the counters so far.
 PROGRESS = "progress"
+#: From rank 0, that it needs standard input; and once it is done, the states of the caller's generators.
+WANTS_INPUT, GENERATORS = "wants-input", "generators"
 #: An `Ending` from the rank that speaks for the job, and one from any rank that cannot send its results.
 ENDING, UNSENT = "ending", "unsent"
 
 
 class Order(NamedTuple):
     options: Options
-    #: None if the options' file has the job.
-    parcel: Parcel | None
+    #: Its job is None if the options' file has it.
+    parcel: Parcel
     #: The caller's `sys.argv`.
     arguments: list[str]
     #: Those that were noted while the job was built.

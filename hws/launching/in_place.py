@@ -23,7 +23,7 @@ from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED
 from hws.scheduler.plan.cores import pools_restored
 from hws.scheduler.state import variables
-from hws.support import exit_cleanup, references, returns, user_code
+from hws.support import exit_cleanup, generators, references, returns, user_code
 from hws.support.copying import own_copy
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
@@ -66,8 +66,10 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     if not (options.checkpoints or _may_share_rank(job, ranks)):
         undo.enter_context(parcels.named(packing.unnamed_classes(job)))
         return job, {}
-    parcel, originals = packing.pack(job, with_digests=options.checkpoints is not None)
-    return undo.enter_context(parcels.unpacked(parcel)), originals
+    packed = packing.pack(job, with_digests=options.checkpoints is not None)
+    copy = undo.enter_context(parcels.unpacked(packed.parcel))
+    undo.callback(lambda: packed.move_generators_on(parcels.states_of_generators()))
+    return copy, packed.originals
 
 
 def _may_share_rank(job: Any, ranks: int) -> bool:
@@ -96,9 +98,9 @@ def _users_classes(graph: Graph) -> set[type]:
 
 @contextmanager
 def _variables_restored(holders: dict[str, variables.Holder]) -> Iterator[None]:
-    """Inside, the variables have copies of their values."""
+    """Inside, the variables have copies of their values. Random generators go on from where the job leaves them."""
     before = variables.read(holders)
-    for (key, name), value in own_copy(before, is_only_user=True).items():
+    for (key, name), value in own_copy(before, is_only_user=True, keeps=generators.kinds()).items():
         variables.write(holders[key], name, value)
     try:
         yield

@@ -14,34 +14,59 @@ import marshal
 import pickle
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from hws.errors import TopologyError
 from hws.launching.parcels import Address, Definition, Parcel
-from hws.support import copying, user_code
+from hws.scheduler.state.random_states import generator_named
+from hws.scheduler.state.reach import module_of
+from hws.support import copying, generators, user_code
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
 _DISPATCHING_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
-def pack(job: Any, *, with_digests: bool) -> tuple[Parcel, dict[Address, Definition]]:
-    """Also gives the caller's own objects, by the addresses of their copies."""
+class Packed(NamedTuple):
+    parcel: Parcel
+    #: The caller's own objects, by the addresses of their copies.
+    originals: dict[Address, Definition]
+    #: The caller's random generators, in the order of their copies.
+    generators: list[Any]
+
+    def move_generators_on(self, states: list[Any]) -> None:
+        _set_states(list(zip(self.generators, states, strict=True)))
+
+
+def pack(job: Any, *, with_digests: bool, settings: Any = None, with_global_generators: bool = False) -> Packed:
+    """`settings` is unpickled before the job."""
     file = io.BytesIO()
     with ExitStack() as undo:
-        packer = _Packer(file, undo)
+        packer = Packer(file, undo)
+        shared = list(generators.global_generators().values()) if with_global_generators else []
         try:
+            packer.dump((settings, _Call(_set_states, [(it, generators.get_state(it)) for it in shared])))
             packer.dump(job)
+            # Which settings there are depends on where the job runs, and what a checkpoint knows it by must not.
+            (alone := Packer(_Nowhere(), undo)).dump(job if with_digests else None)
         except Exception as error:
             raise TopologyError(_cannot_pack(packer.definitions, error)) from None
-        named = packer.addresses()
-        packer.dump((named, packer.definitions if with_digests else []))
-    return Parcel(file.getvalue(), packer.files, packer.sources, frozenset(packer.names)), named
+        named, sent = packer.addresses(), [*shared, *packer.generators]
+        packer.dump((named, alone.definitions, sent, _Call(_set_transient, packer.transient)))
+    return Packed(Parcel(file.getvalue(), packer.files, packer.sources), named, sent)
+
+
+def unnamed_copy(function: FunctionType) -> FunctionType:
+    """Its name does not lead to it, so it is pickled with its code."""
+    make, arguments, attributes, *_ = copying.reduce_function(function, function)
+    copying.set_attributes(copy := make(*arguments), attributes)
+    return copy
 
 
 def unnamed_classes(job: Any) -> dict[Address, Definition]:
@@ -53,7 +78,7 @@ def unnamed_classes(job: Any) -> dict[Address, Definition]:
         return {address: cls for address, cls in scanner.addresses().items() if not _is_global(cls)}
 
 
-class _Packer(cloudpickle.Pickler):
+class Packer(cloudpickle.Pickler):
     def __init__(self, file: Any, undo: ExitStack, **options: Any) -> None:
         super().__init__(file, 5, **options)
         self.undo = undo
@@ -63,10 +88,13 @@ class _Packer(cloudpickle.Pickler):
         self.homes = {id(main): "__main__"}
         self.is_importable = {"__main__": False}
         self.sources: dict[str, list[str]] = {}
-        self.names: set[str] = set()
+        #: By module that is to be made, the globals that it says are no part of the job's state.
+        self.transient = {"__main__": _transient_in(main)}
         #: The user's functions and classes that were copied, in the order in which they were met.
         self.definitions: list[Definition] = []
-        self.generators = {id(generator): name for name, generator in copying.global_generators().items()}
+        #: The random generators that were copied.
+        self.generators: list[Any] = []
+        self.global_generators = {id(generator): name for name, generator in generators.global_generators().items()}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
@@ -81,8 +109,12 @@ class _Packer(cloudpickle.Pickler):
             return copying.reduce_cell(value)
         if value is sys.modules["__main__"]:
             return importlib.import_module, ("__main__",)
-        if id(value) in self.generators:  # Copies of it would draw the same numbers on every rank.
-            return _global_generator, (self.generators[id(value)],)
+        if id(value) in self.global_generators:
+            return generator_named, (self.global_generators[id(value)],)
+        if generators.has_state(value):
+            self.generators.append(value)
+        if address := self._address_of_marker(value):
+            return _marker, (*address, type(value))
         if type(value) in _NEW_LOCKS:
             return _NEW_LOCKS[type(value)], ()
         return self._copy_wrapper(value)
@@ -101,13 +133,27 @@ class _Packer(cloudpickle.Pickler):
     def _module_for(self, cls: type) -> str:
         return "__main__"
 
+    def _address_of_marker(self, value: Any) -> Address | None:
+        """Where a module holds it, if it is an object without state, such as `MISSING`, that is told by `is`."""
+        kind = type(value)
+        if kind is not object and (kind.__bases__ != (object,) or user_code.is_library_module(kind.__module__)):
+            return None
+        is_empty = not (getattr(value, "__dict__", None) or hasattr(kind, "__slots__"))
+        address = self._module_variables.get(id(value)) if is_empty else None
+        return address if address and self._can_import(address[0]) else None
+
+    @functools.cached_property
+    def _module_variables(self) -> dict[int, Address]:
+        modules = user_code.loaded_modules()
+        return {id(value): (module.__name__, name) for module in modules for name, value in vars(module).items()}
+
     def _can_import(self, name: str | None) -> bool:
         """Has cloudpickle copy from a module that was loaded by its path, since its name would not find it."""
         module = sys.modules.get(name or "")
         if name is None or module is None:
             return False
         if name not in self.is_importable:
-            self.is_importable[name] = _is_found_by_name(module)
+            self.is_importable[name] = is_found_by_name(module)
             if not self.is_importable[name]:
                 self._home_of(vars(module))
                 if name not in cloudpickle.list_registry_pickle_by_value():
@@ -117,8 +163,9 @@ class _Packer(cloudpickle.Pickler):
 
     def _home_of(self, namespace: dict[str, Any]) -> str:
         if id(namespace) not in self.homes:
-            name = namespace["__name__"] if _module_of(namespace) else f"__main_{len(self.homes)}__"
+            name = namespace["__name__"] if module_of(namespace) else f"__main_{len(self.homes)}__"
             self.homes[id(namespace)], self.files[name] = name, _file_of(namespace)
+            self.transient[name] = _transient_in(namespace)
         return self.homes[id(namespace)]
 
     def _copy_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -131,23 +178,22 @@ class _Packer(cloudpickle.Pickler):
         """With its globals in a module, and with the cells that it shares with other functions still shared."""
         if function.__code__ is _DISPATCHING_CODE:
             return _dispatching, (vars(function)["__wrapped__"], dict(vars(function)["registry"]))
-        module = _module_of(function.__globals__)
+        module = module_of(function.__globals__)
         if module and self._can_import(module.__name__):
             if user_code.is_users_module(module):
                 self.definitions.append(function)
             return copying.reduce_function(function, module)
         file = function.__code__.co_filename
-        if not module and (user_code.is_library_file(file) or not linecache.getlines(file)):
+        if not module and not user_code.is_users_file(file):
             return reduced  # A library has generated it, as namedtuple does.
         self.definitions.append(function)
-        home = _Imported(self._home_of(function.__globals__))
+        home = _Call(importlib.import_module, self._home_of(function.__globals__))
         return copying.make_function, (function.__code__, home, function.__closure__), *reduced[2:]
 
     def _copy_code(self, code: CodeType) -> tuple[Any, ...]:
         """cloudpickle would drop the name of its file."""
         if not user_code.is_library_file(code.co_filename):
             self.sources[code.co_filename] = linecache.getlines(code.co_filename)
-            self.names.update(_names_in(code))
         return marshal.loads, (marshal.dumps(code),)
 
     def _copy_wrapper(self, value: Any) -> Any:
@@ -166,7 +212,7 @@ class _Packer(cloudpickle.Pickler):
         return functools.partial(decorator, **options), (value.__wrapped__,)
 
 
-class _Scanner(_Packer):
+class _Scanner(Packer):
     """Only looks for definitions, so it copies no array, and passes over what cannot be pickled."""
 
     def __init__(self, file: Any, undo: ExitStack) -> None:
@@ -196,27 +242,26 @@ class _Nowhere:
 
 
 @dataclass
-class _Imported:
-    module: str
+class _Call:
+    """It is made when it is unpickled."""
+
+    function: Callable[[Any], Any]
+    argument: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (self.module,)
+        return self.function, (self.argument,)
 
 
-def _is_found_by_name(module: ModuleType) -> bool:
+def is_found_by_name(module: ModuleType) -> bool:
     if not user_code.is_users_module(module):
         return True
+    if module.__name__ == "__main__":
+        return False
     top = module.__name__.partition(".")[0]
     specs = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
     spec = next(filter(None, specs), None)
     places = (spec.submodule_search_locations or [str(spec.origin)]) if spec else []
     return any(str(module.__file__).startswith(place) for place in places)
-
-
-def _module_of(namespace: dict[str, Any]) -> ModuleType | None:
-    """None for the globals of exec()."""
-    module = sys.modules.get(namespace.get("__name__", ""))
-    return module if module and vars(module) is namespace else None
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -230,13 +275,29 @@ def _file_of(namespace: dict[str, Any]) -> str:
     return file if file and not user_code.is_library_file(file) else "the session"
 
 
+def _transient_in(namespace: dict[str, Any]) -> list[str]:
+    named = namespace.get("transient")
+    return [name for name in named if isinstance(name, str)] if isinstance(named, tuple | list) else []
+
+
 def _is_global(definition: Any) -> bool:
     return getattr(sys.modules.get(definition.__module__), definition.__qualname__, None) is definition
 
 
-def _global_generator(module: str) -> Any:
-    importlib.import_module(module)
-    return copying.global_generators()[module]
+def _marker(module: str, name: str, cls: type) -> Any:
+    found = getattr(importlib.import_module(module), name, None)
+    return found if type(found) is cls else object.__new__(cls)
+
+
+def _set_states(states: list[tuple[Any, Any]]) -> None:
+    for generator, state in states:
+        generators.set_state(generator, state)
+
+
+def _set_transient(by_module: dict[str, Any]) -> None:
+    for module, names in by_module.items():
+        if names:
+            vars(sys.modules[module]).setdefault("transient", names)
 
 
 def _cached(function: FunctionType, **parameters: Any) -> Any:
@@ -268,6 +329,6 @@ def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
 
 def _can_pack(value: Any) -> bool:
     with ExitStack() as undo, suppress(Exception):
-        _Packer(_Nowhere(), undo).dump(value)
+        Packer(_Nowhere(), undo).dump(value)
         return True
     return False

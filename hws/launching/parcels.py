@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import IO, Any
 
-from hws.support import user_code
+from hws.support import generators, user_code
 
 Definition = type | FunctionType
 #: A module's name, and a name within it.
@@ -26,20 +26,19 @@ Address = tuple[str, str]
 
 @dataclass(frozen=True)
 class Parcel:
-    #: Two pickles with one memo: the job; and the definitions by their addresses, with a list of those to digest.
+    #: Three pickles with one memo: what sets up the modules; the job; and the definitions by their addresses, with a
+    #: list of those to digest and the random generators.
     pickled: bytes
     #: The `__file__` of each module that is to be made.
     files: dict[str, str]
     #: The lines of cells and scripts, for tracebacks and for whatever reads a function's source.
     sources: dict[str, list[str]]
-    #: Of the globals and attributes that the functions use.
-    names: frozenset[str]
 
 
 @contextmanager
 def unpacked(parcel: Parcel) -> Iterator[Any]:
     """Gives the job. Inside, the modules of its code stand in for any others of their names."""
-    shipped = user_code.Shipped(parcel.names)
+    shipped = user_code.Shipped()
     modules = {name: ModuleType(name) for name in parcel.files}
     for name, module in modules.items():
         vars(module).update({"__file__": parcel.files[name], user_code.SHIPPED: shipped})
@@ -49,10 +48,11 @@ def unpacked(parcel: Parcel) -> Iterator[Any]:
     sys.modules.update(modules)
     try:
         unpickler = pickle.Unpickler(io.BytesIO(parcel.pickled))
+        unpickler.load()
         job = unpickler.load()
-        by_address, to_digest = unpickler.load()
+        by_address, to_digest, shipped.generators, _ = unpickler.load()
         with named(by_address):
-            shipped.digests = _digests(to_digest)
+            shipped.digests = _digests(to_digest, shipped.generators)
             yield job
     finally:
         for name in modules:
@@ -73,6 +73,11 @@ def named(definitions: Mapping[Address, Definition]) -> Iterator[None]:
         yield
 
 
+def states_of_generators() -> list[Any]:
+    """Inside `unpacked`, after the job: for the caller's own generators to go on from."""
+    return list(map(generators.get_state, vars(sys.modules["__main__"])[user_code.SHIPPED].generators))
+
+
 def load_result(file: IO[bytes], originals: Mapping[Address, Definition]) -> Any:
     """Reads what a rank has pickled. Instances of the copies become instances of the caller's own classes."""
 
@@ -83,7 +88,7 @@ def load_result(file: IO[bytes], originals: Mapping[Address, Definition]) -> Any
     return Unpickler(file).load()
 
 
-def _digests(definitions: list[Definition]) -> dict[str, str]:
+def _digests(definitions: list[Definition], copies: list[Any]) -> dict[str, str]:
     """By name. Each covers the code and the values that the definition reaches, but not its lines or comments."""
     if not definitions:
         return {}
@@ -92,4 +97,9 @@ def _digests(definitions: list[Definition]) -> dict[str, str]:
     by_name = defaultdict(list)
     for definition in definitions:
         by_name[definition.__qualname__.partition(".")[0]].append(definition)
-    return {name: Digester().digest(namesakes).hex() for name, namesakes in by_name.items()}
+    with ExitStack() as undo:
+        # One with no seed is new in each run of the script, and the checkpoint has its streams.
+        for generator in filter(generators.is_unseeded, copies):
+            undo.callback(generators.set_state, generator, generators.get_state(generator))
+            generators.seed(generator, 0)
+        return {name: Digester().digest(namesakes).hex() for name, namesakes in by_name.items()}

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from hws.launching import folder as messages
 from hws.launching import guard, launchers, packing, parcels
 from hws.launching.displays import open_display
 from hws.launching.ending import Ending
+from hws.launching.module_settings import ModuleSettings
 from hws.launching.options import Options
 from hws.launching.rank import Display
 from hws.scheduler.control import signals
@@ -42,14 +43,19 @@ _LINES_IN_MESSAGE = 12
 def run_on_new_ranks(job: Any, options: Options, ranks: int, stops: signals.StopRequests) -> Ending:
     """`job` is None if the options' file has it."""
     directory = options.choose_run_dir()
-    parcel, originals = (None, {}) if job is None else packing.pack(job, with_digests=options.checkpoints is not None)
+    # A workflow seeds its activations in its own way, and a .py file may have one.
+    is_topology = not options.file.endswith(".py") if job is None else isinstance(job, dict)
+    settings = ModuleSettings(job, options.file, with_generators=is_topology)
+    has_checkpoint = options.checkpoints is not None
+    packed = packing.pack(job, with_digests=has_checkpoint, settings=settings, with_global_generators=is_topology)
+    parcel, originals, _ = packed
     order = messages.Order(replace(options, run_dir=directory), parcel, sys.argv, secrets.export())
     with messages.private_folder(for_other_nodes=ranks > 1 and launchers.in_allocation()) as folder:
         messages.post(folder, messages.ORDER, order)
-        arguments = map(str, [folder, options.checkpoints is not None, *sys.path])
+        arguments = map(str, [folder, has_checkpoint, *sys.path])
         command = launchers.command_for(ranks, [sys.executable, "-c", _RANK_PROGRAM, *arguments])
         launcher = _Launcher(command, folder, options, stops)
-        status = launcher.follow(shares_input=_mentions_stdin(order))
+        status = launcher.follow()
         ending: Ending | None = messages.take(folder, messages.UNSENT) or messages.take(folder, messages.ENDING)
         if ending is None or (ending.status == DONE and status):
             return Ending(FAILED, directory, _unreported_failure(directory, status, launcher))
@@ -57,18 +63,9 @@ def run_on_new_ranks(job: Any, options: Options, ranks: int, stops: signals.Stop
         for rank in range(ranks):
             with suppress(FileNotFoundError), open(folder / messages.returned_by(rank), "rb") as file:
                 ending.returned += parcels.load_result(file, originals)
+        if states := messages.take(folder, messages.GENERATORS):
+            packed.move_generators_on(states)
         return ending
-
-
-def _mentions_stdin(order: messages.Order) -> bool:
-    """A launcher takes all of the standard input that it is given, so only a job that may read it gets the caller's."""
-    text = repr(order.options.params).encode()
-    if order.parcel:
-        return b"stdin" in text or b"stdin" in order.parcel.pickled
-    with suppress(OSError):
-        if os.path.isfile(order.options.file):
-            text += Path(order.options.file).read_bytes()
-    return b"stdin" in text
 
 
 class _Launcher:
@@ -79,12 +76,13 @@ class _Launcher:
         self.can_stop = bool(options.checkpoints)
         self.display: Display | None = None if options.quiet else open_display()
         self.began = time.time()
+        self.helpers = ExitStack()
         self.output_decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.errors_decoder = codecs.getincrementaldecoder("utf-8")("replace")
         #: The end of what came on standard error.
         self.last_lines: deque[str] = deque(maxlen=_LINES_IN_MESSAGE)
 
-    def follow(self, *, shares_input: bool) -> int:
+    def follow(self) -> int:
         """Starts the launcher, and gives its exit status. No rank is left, however this returns."""
         words = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self.folder), *self.command.words]
         # A session of its own keeps the terminal's Ctrl-C from reaching the ranks twice.
@@ -93,11 +91,12 @@ class _Launcher:
             subprocess.Popen(
                 words,
                 env=self.command.environment,
-                stdin=None if shares_input else subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
             ) as process,
+            self.helpers,
         ):
             try:
                 self._relay(process)
@@ -124,10 +123,19 @@ class _Launcher:
                 while passed_on < len(self.stops.received):
                     passed_on += 1
                     process.send_signal(self._signal_for(self.stops.received[:passed_on]))
+                if messages.take(self.folder, messages.WANTS_INPUT):
+                    self._pass_input_on(process)
                 if self.display and (counters := messages.take(self.folder, messages.PROGRESS)):
                     self.display.update(counters)
                 if process.poll() is not None:
                     give_up_at = min(give_up_at, time.monotonic() + _LAST_OUTPUT_SECONDS)
+
+    def _pass_input_on(self, process: subprocess.Popen[bytes]) -> None:
+        """By a process, since a thread that waits for input could not be ended with the job."""
+        assert process.stdin
+        copier = self.helpers.enter_context(subprocess.Popen(["cat"], stdout=process.stdin))
+        self.helpers.callback(copier.kill)
+        process.stdin.close()
 
     def _signal_for(self, received: list[str]) -> signal.Signals:
         """Launchers differ in what they make of SIGINT and SIGTERM, but all pass SIGUSR1 on to the ranks."""

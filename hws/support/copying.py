@@ -13,21 +13,26 @@ import sys
 from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
-from hws.support import user_code
+from hws.support import generators, user_code
 from hws.support.errors import InputError
 
 _IMMUTABLE = {str, bytes, int, float, complex, bool, type(None), range}
 #: Their objects never change, and may be large.
 _IMMUTABLE_PACKAGES = ("hws", "numba", "pyarrow", "pathlib")
+#: By id: the random generators and the closures' cells that a running job looks after by other means.
+not_copied: dict[int, Any] = {}
 
 
-def own_copy(value: Any, *, is_only_user: bool = False) -> Any:
-    """The only user of a generator may have the generator itself, which cannot be copied."""
+def own_copy(value: Any, *, is_only_user: bool = False, keeps: tuple[type, ...] = ()) -> Any:
+    """The only user of a generator may have the generator itself, which cannot be copied.
+
+    Objects of the classes `keeps` are not copied either.
+    """
     if type(value) in _IMMUTABLE:
         return value
     file = io.BytesIO()
     buffers: list[pickle.PickleBuffer] = []
-    pickler = _CopyPickler(file, buffers, is_only_user)
+    pickler = _CopyPickler(file, buffers, is_only_user, keeps)
     pickler.dump(value)
     file.seek(0)
     return _CopyUnpickler(file, pickler.shared, [bytearray(buffer.raw()) for buffer in buffers]).load()
@@ -49,7 +54,7 @@ def is_constant(value: Any) -> bool:
     if numpy and isinstance(value, numpy.ndarray):
         return not value.flags.writeable or isinstance(value, numpy.memmap)
     # A bare object is a marker, known by its identity.
-    is_marker = kind is object or any(value is generator for generator in global_generators().values())
+    is_marker = kind is object or id(value) in not_copied or generators.is_global(value)
     return is_marker or kind.__module__.partition(".")[0] in _IMMUTABLE_PACKAGES
 
 
@@ -101,12 +106,6 @@ def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
         setattr(target, name, value)
 
 
-def global_generators() -> dict[str, Any]:
-    """By module: the hidden generator behind functions such as `random.random`, if the module is loaded."""
-    loaded = (name for name in ("random", "numpy.random") if name in sys.modules)
-    return {name: sys.modules[name].shuffle.__self__ for name in loaded}
-
-
 class _Shared:
     """Stands in a pickle for an object that is not copied."""
 
@@ -119,14 +118,19 @@ def _shared_object(index: int) -> Any:
 
 
 class _CopyPickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_only_user: bool) -> None:
+    def __init__(
+        self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_only_user: bool, keeps: tuple[type, ...]
+    ) -> None:
         super().__init__(file, 5, buffer_callback=buffers.append)
         self.is_only_user = is_only_user
+        self.keeps = keeps
         self.shared: list[Any] = []
 
     def reducer_override(self, value: Any) -> Any:
         if value is _shared_object:
             return NotImplemented
+        if id(value) in not_copied or isinstance(value, self.keeps):
+            value = _Shared(value)
         if isinstance(value, CellType):
             return reduce_cell(value)
         if is_nested_function(value) and (value.__closure__ or value.__defaults__ or value.__kwdefaults__):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import CellType, ModuleType, SimpleNamespace
 from typing import IO, Any
 
-from hws.support import copying
+from hws.support import copying, generators
 
 _READ_BYTES = 1 << 18
 
@@ -109,7 +109,7 @@ class _ValueDigester:
             yield hashlib.sha256(value).digest()
         elif isinstance(value, ModuleType):
             yield value.__name__.encode()
-        elif any(value is generator for generator in copying.global_generators().values()):
+        elif generators.is_global(value) or generators.is_unseeded(value):  # Its state is new in each process.
             yield b"a global generator"
         elif reduced := copying.try_reduce(value, protocol=4):
             yield from self._pieces([list(item) if isinstance(item, Iterator) else item for item in reduced])

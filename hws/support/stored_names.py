@@ -56,7 +56,7 @@ ADDRESSES = {
     "routes.Labeled": "hws.streams.routes:Labeled",
     "routes.Local": "hws.streams.routes:Local",
     "routes.RoundRobin": "hws.streams.routes:RoundRobin",
-    "state.global_generator": "hws.scheduler.state.pickling:_global_generator",
+    "state.global_generator": "hws.scheduler.state.random_states:generator_named",
     "state.make_cell": "hws.support.copying:make_cell",
     "state.make_function": "hws.support.copying:make_function",
     "state.owner": "hws.scheduler.state.pickling:_owner",

@@ -1,6 +1,7 @@
 """Tells the user's own Python files from installed libraries and from hws."""
 
 import functools
+import linecache
 import os
 import site
 import sys
@@ -25,9 +26,9 @@ SHIPPED = "__hws_shipped__"
 class Shipped:
     """What is known of such code, in place of what its file would tell."""
 
-    def __init__(self, names: frozenset[str]) -> None:
-        #: Of the globals and attributes that its functions use.
-        self.names = names
+    def __init__(self) -> None:
+        #: The copies of the caller's random generators.
+        self.generators: list[object] = []
         #: Of its functions and classes, by their names, if the job has a checkpoint.
         self.digests: dict[str, str] = {}
 
@@ -36,6 +37,11 @@ class Shipped:
 def is_library_file(file: str) -> bool:
     """To ask about a folder, end its path with a slash."""
     return file.startswith(_LIBRARY_PREFIXES) or any(folder in file for folder in _PACKAGE_FOLDERS)
+
+
+def is_users_file(file: str) -> bool:
+    """False also for what a library has generated, such as a dataclass's `__init__`."""
+    return not is_library_file(file) and bool(linecache.getlines(file))
 
 
 def is_library_module(name: str) -> bool:

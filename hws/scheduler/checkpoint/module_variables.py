@@ -9,6 +9,7 @@ from typing import Any
 
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks, read_value
 from hws.scheduler.runtime.task import Task
+from hws.scheduler.state import pickling, random_states
 from hws.scheduler.state.tracker import Tracker, module_holders
 from hws.scheduler.state.variables import Variable
 
@@ -48,11 +49,24 @@ class ModuleVariables:
                 with members[0].guard:
                     digests, values = read_value(read_blocks(folder, Extent(*saved[~number]["extent"])))
                     self.trackers[number].restore(digests, values, {})
+                if names := [name for key, name in digests if key == random_states.HOLDER]:
+                    with pickling.referring_to(self.trackers[number].values()):
+                        loaded = pickling.load(None, values)
+                    _share_out(members, {name: loaded[random_states.HOLDER, name] for name in names})
 
 
 def number_groups(saved: list[dict[str, Any]]) -> dict[tuple[str, int], int]:
     """Instances stay in their groups on whichever ranks they now are. The numbers are negative, unlike new ones."""
     return {(name, instance): ~index for index, group in enumerate(saved) for name, instance in group["members"]}
+
+
+def _share_out(members: list[Task], states: dict[str, Any]) -> None:
+    """Up to 0.2.0 a group had the global generators in common. The likeliest user of each goes on with its stream."""
+    for name, state in states.items():
+        for number, task in enumerate(sorted(members, key=lambda task: name not in task.scope.randoms.named)):
+            with task.guard:
+                task.scope.randoms.write(name, state)
+                task.scope.randoms.branch([name] if number else [])
 
 
 def _groups(tasks: Iterable[Task]) -> dict[int, list[Task]]:

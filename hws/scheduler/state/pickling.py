@@ -16,7 +16,7 @@ from typing import Any
 
 from hws.batch_store import Archive
 from hws.errors import InputError
-from hws.scheduler.state import archived, array_views, large_containers
+from hws.scheduler.state import archived, array_views, large_containers, random_states
 from hws.scheduler.state.variables import Variable
 from hws.support import copying, stored_names, user_code
 
@@ -131,7 +131,7 @@ def _known_objects(owner: Any) -> dict[int, tuple[Any, ...]]:
     known: dict[int, tuple[Any, ...]] = {
         id(value): (_variable, (name,)) for name, value in _variables.get({}).items() if _has_identity(value)
     }
-    known |= {id(value): (_global_generator, (name,)) for name, value in copying.global_generators().items()}
+    known |= {key: (random_states.generator_named, (name,)) for key, name in random_states.names_by_id().items()}
     if owner is not None:
         given = (name for name in owner._hws_given if _has_identity(getattr(owner, name, None)))
         known |= {id(getattr(owner, name)): (getattr, (owner, name)) for name in given}
@@ -182,8 +182,3 @@ def _owner() -> Any:
 
 def _variable(name: Variable) -> Any:
     return _variables.get()[name]
-
-
-def _global_generator(module: str) -> Any:
-    __import__(module)
-    return copying.global_generators()[module]

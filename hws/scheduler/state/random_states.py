@@ -1,63 +1,176 @@
-"""The global generators of `random` and NumPy, as variables like any other of the user's."""
+"""Gives each instance a stream of its own from every random generator that it did not make itself.
 
-import ast
-import functools
+A generator stays one object, whoever holds it, and an instance's state is put into it before that instance runs.
+Instance 0 of the first filter that uses the generator goes on with its stream as it was. Any other stream is seeded
+from that one and the instance's name, so a seeded job is repeatable. Afterwards the generator is beyond what the job
+drew, so that the next job draws other numbers.
+
+Several generators in a list or a dict are meant to be shared out, so their streams stay as they are. The job is
+refused if two instances draw from the same one.
+"""
+
+from __future__ import annotations
+
+import copy
 import importlib
-import re
-import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from types import ModuleType
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from hws.support import user_code
+from hws.errors import InputError, TopologyError
+from hws.support import copying, digests, generators
 
-#: The name under which they are held.
+#: The name under which a checkpoint holds an instance's states.
 HOLDER = "the random generators"
 
-#: By module: its functions that get and set the state.
-_ACCESSORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
-_SEEDING = re.compile(r"seed|set_?state")
+
+class Source:
+    """A generator, for as long as any rank in this process uses it."""
+
+    def __init__(self, name: str, generator: Any) -> None:
+        self.name = name
+        self.generator = generator
+        self.start = generators.position(generator)
+        self.initial = self.final = generators.get_state(generator)
+        #: The stream whose state is in the generator.
+        self.current: Stream | None = None
+        self.users: set[object] = set()
+
+    def begin(self, label: object) -> None:
+        """Puts the start of a stream into the generator: with no label, that of the original."""
+        generators.set_state(self.generator, copy.deepcopy(self.initial))
+        if label is not None:
+            _branch(self.generator, label)
+
+
+@dataclass
+class Stream:
+    source: Source
+    #: What it is seeded by, or None if it is the original.
+    label: object
+    #: Its first position, once it has begun.
+    start: tuple[float, ...] | None = None
+    #: As it was when the generator last went to another stream.
+    state: Any = None
+
+
+class Draw(NamedTuple):
+    """An instance has drawn from a generator."""
+
+    name: str
+    #: Ranks that each ran the script may each have seeded it in their own way.
+    start: tuple[float, ...]
+    instance: str
+    #: Where it ended, if it had the original stream.
+    state: Any
 
 
 class RandomStates:
+    """An instance's streams. A checkpoint reads and writes their states as variables, once they are in place."""
+
+    def __init__(self, title: str, label: object) -> None:
+        self.title = title
+        self.label = label
+        self.streams: dict[str, Stream] = {}
+        #: The global generators whose modules its code uses.
+        self.named: set[str] = set()
+
+    def add(self, source: Source, *, is_original: bool = False) -> None:
+        self.streams[source.name] = Stream(source, None if is_original else self.label)
+
+    def enter(self) -> None:
+        arriving = [stream for stream in self.streams.values() if stream.source.current is not stream]
+        # All are read before any is written, since two generators may have their bits in common.
+        for stream in arriving:
+            if leaving := stream.source.current:
+                leaving.state = generators.get_state(stream.source.generator)
+        for stream in arriving:
+            stream.source.current = stream
+            if stream.start:
+                generators.set_state(stream.source.generator, stream.state)
+            else:
+                stream.source.begin(stream.label)
+                stream.start = generators.position(stream.source.generator)
+
     def read(self) -> Iterator[tuple[str, Any]]:
-        for module, (getter, _) in _ACCESSORS.items():
-            if module in sys.modules:
-                yield module, getattr(sys.modules[module], getter)()
+        """A call may just have loaded NumPy's global generator, which then has no stream yet."""
+        held = {name: stream.source.generator for name, stream in self.streams.items()}
+        loaded = generators.global_generators() if "random" in held else {}
+        return ((name, generators.get_state(generator)) for name, generator in (loaded | held).items())
 
-    def write(self, module: str, state: Any) -> None:
-        getattr(importlib.import_module(module), _ACCESSORS[module][1])(state)
+    def write(self, name: str, state: Any) -> None:
+        if name in generators.GLOBAL or name in self.streams:
+            generators.set_state(generator_named(name), state)
 
-    def reseed(self) -> None:
-        """From the system's entropy, as in a new process."""
-        for module in _ACCESSORS.keys() & sys.modules.keys():
-            sys.modules[module].seed()
+    def branch(self, names: Iterable[str] | None = None) -> None:
+        """These streams, by default all, go on with numbers that no other instance would get from the same states."""
+        for name in self.streams if names is None else self.streams.keys() & names:
+            _branch(self.streams[name].source.generator, self.label)
 
-
-def are_seeded(modules: Iterable[ModuleType], *, on_import: bool = False) -> bool:
-    """Whether the modules call something like `seed()`. If none does, one sequence of numbers is as good as another."""
-    return any(_module_seeds(module, on_import) for module in modules)
-
-
-def _module_seeds(module: ModuleType, on_import: bool) -> bool:
-    if shipped := vars(module).get(user_code.SHIPPED):  # Only its functions and classes have come to the ranks.
-        return not on_import and any(map(_SEEDING.search, shipped.names))
-    return _file_seeds(str(module.__file__), on_import)
+    def draws(self) -> Iterator[Draw]:
+        for name, stream in self.streams.items():
+            source = stream.source
+            if generators.position(source.generator) != stream.start:
+                state = generators.get_state(source.generator) if stream.label is None else None
+                yield Draw(name, source.start, self.title, state)
 
 
-@functools.cache
-def _file_seeds(file: str, on_import: bool) -> bool:
-    with suppress(OSError, ValueError, SyntaxError):  # It is compiled, or has been changed since.
-        source = Path(file).read_bytes()
-        return bool(_SEEDING.search(source.decode(errors="replace"))) and _seeds(ast.parse(source), on_import)
-    return False
+def acquire(user: object, name: str, generator: Any) -> Source:
+    if id(generator) not in _sources:
+        namesakes = sum(source.name.partition(" ")[0] == name for source in _sources.values())
+        _sources[id(generator)] = Source(f"{name} ({namesakes})" if namesakes else name, generator)
+    _sources[id(generator)].users.add(user)
+    copying.not_copied[id(generator)] = generator
+    return _sources[id(generator)]
 
 
-def _seeds(node: ast.AST, on_import: bool) -> bool:
-    if on_import and isinstance(node, ast.FunctionDef | ast.Lambda):
-        return False
-    if isinstance(node, ast.Call) and _SEEDING.search(getattr(node.func, "attr", getattr(node.func, "id", ""))):
-        return True
-    return any(_seeds(child, on_import) for child in ast.iter_child_nodes(node))
+def release(user: object) -> None:
+    for key, source in list(_sources.items()):
+        source.users.discard(user)
+        if not source.users:
+            generators.set_state(source.generator, source.final)
+            del _sources[key], copying.not_copied[key]
+
+
+def conclude(draws: Iterable[Draw]) -> None:
+    """Gets the draws of all ranks, and decides where each generator is after the job."""
+    by_source = defaultdict(list)
+    for draw in draws:
+        by_source[draw.name, draw.start].append(draw)
+    for (name, _), drawn in by_source.items():
+        if len(same := [draw.instance for draw in drawn if draw.state is not None]) > 1:
+            raise TopologyError(
+                f'{same[0]} and {same[1]} draw the same numbers from a generator in "{name.partition(" ")[0]}"; '
+                "give each of them its own, or hold each generator in a variable of its own"
+            )
+    for source in _sources.values():
+        drawn = by_source.get((source.name, source.start), [])
+        if len(drawn) == 1 and drawn[0].state is not None:
+            source.final = drawn[0].state
+        elif drawn:
+            source.begin("after the job")
+            source.final = generators.get_state(source.generator)
+
+
+def names_by_id() -> dict[int, str]:
+    loaded = {id(generator): name for name, generator in generators.global_generators().items()}
+    return loaded | {key: source.name for key, source in _sources.items()}
+
+
+def generator_named(name: str) -> Any:
+    if name in generators.GLOBAL:
+        importlib.import_module(name)
+        return generators.global_generators()[name]
+    for source in _sources.values():
+        if source.name == name:
+            return source.generator
+    raise InputError(f'the saved state holds the random generator "{name}", which the job no longer has')
+
+
+def _branch(generator: Any, label: object) -> None:
+    generators.seed(generator, int(digests.of_text(ascii((generators.position(generator), label))), 16))
+
+
+#: By the generator's id. They are for the whole process, since simulated ranks share one.
+_sources: dict[int, Source] = {}

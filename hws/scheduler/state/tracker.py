@@ -11,11 +11,12 @@ import io
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import CodeType, GeneratorType, ModuleType
+from types import GeneratorType, ModuleType
 from typing import Any
 
 from hws.errors import InputError
 from hws.scheduler.state import pickling, random_states, variables
+from hws.scheduler.state.reach import Place, Reach
 from hws.scheduler.state.variables import Holder, Variable
 from hws.support import copying, user_code
 from hws.support.digests import of_state
@@ -36,7 +37,8 @@ class Tracker:
 
     def values(self) -> dict[Variable, Any]:
         holders = self.find_holders()
-        return {name: value for name, value in variables.read(holders).items() if not _is_transient(holders, *name)}
+        found = variables.read(holders).items()
+        return {(key, name): value for (key, name), value in found if not variables.is_transient(holders[key], name)}
 
     def capture(self, outer: Mapping[Variable, Any]) -> tuple[dict[Variable, str], pickling.Saved | None]:
         """The digests of the changed variables, and their values. These may refer to `outer` variables."""
@@ -69,7 +71,7 @@ class Tracker:
         with pickling.referring_to({**outer, **values}):
             loaded = pickling.load(None, saved)
         for key, name in digests:
-            if key in holders and not _is_transient(holders, key, name):
+            if key in holders and not variables.is_transient(holders[key], name):
                 variables.write(holders[key], name, loaded[key, name])
 
     def lasting(self) -> dict[Variable, Any]:
@@ -78,14 +80,7 @@ class Tracker:
 
 
 def module_holders() -> dict[str, Holder]:
-    modules = user_code.loaded_modules()
-    generators = {random_states.HOLDER: random_states.RandomStates()} if random_states.are_seeded(modules) else {}
-    return variables.holders_in(modules) | generators
-
-
-def _is_transient(holders: dict[str, Holder], key: str, name: str) -> bool:
-    named = getattr(holders[key], "transient", ())
-    return name == "transient" or (isinstance(named, tuple | list) and name in named)
+    return variables.holders_in(user_code.loaded_modules())
 
 
 def _is_reopened(value: object) -> bool:
@@ -101,23 +96,17 @@ def _is_open_iterator(value: Any) -> bool:
 
 
 def _is_used(holder: Holder, name: str) -> bool:
-    """A global that no function names was only needed while its module was imported."""
-    if not isinstance(holder, ModuleType) or not str(holder.__file__).endswith(".py"):
+    """A global that none of its module's code uses was only needed while that was imported."""
+    if not isinstance(holder, ModuleType):
         return True
-    pending = list(compile(Path(str(holder.__file__)).read_bytes(), "", "exec").co_consts)
-    while pending:
-        if isinstance(code := pending.pop(), CodeType):
-            if name in code.co_names:
-                return True
-            pending += code.co_consts
-    return False
+    return Place(holder, name) in Reach(list(vars(holder).items())).places
 
 
 def _describe(variable: Variable) -> str:
     key, name = variable
     module, _, holder = key.partition(":")
     if key == random_states.HOLDER:
-        return f"the global generator of {name}"
+        return f'the random generator "{name}"'
     return f"{holder}.{name}" if holder else f'the global "{name}" of {Path(str(sys.modules[module].__file__)).name}'
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from hws.resumable import Resumable
@@ -28,20 +28,41 @@ def read(holders: dict[str, Holder]) -> dict[Variable, Any]:
 def write(holder: Holder, name: str, value: Any) -> None:
     if isinstance(holder, RandomStates):
         holder.write(name, value)
-    elif isinstance(holder, FunctionType) and name in holder.__code__.co_freevars:
-        assert holder.__closure__
-        holder.__closure__[holder.__code__.co_freevars.index(name)].cell_contents = value
+    elif (cell := cell_of(holder, name)) is not None:
+        cell.cell_contents = value
     else:
         setattr(holder, name, value)
 
 
-def holders_in(modules: Iterable[ModuleType]) -> dict[str, Holder]:
-    """The modules, with their classes and functions. Of a filter's or a part's class, only the methods."""
+def value_of(holder: Holder, name: str) -> Any:
+    """None if it is not set."""
+    if isinstance(holder, FunctionType):
+        return dict(_variables_of(holder)).get(name, holder.__globals__.get(name))
+    return vars(holder).get(name)
+
+
+def cell_of(holder: Holder, name: str) -> CellType | None:
+    if isinstance(holder, FunctionType) and holder.__closure__ and name in holder.__code__.co_freevars:
+        return holder.__closure__[holder.__code__.co_freevars.index(name)]
+    return None
+
+
+def is_transient(holder: Holder, name: str) -> bool:
+    named = getattr(holder, "transient", ())
+    return name == "transient" or (isinstance(named, tuple | list) and name in named)
+
+
+def holders_in(modules: Iterable[ModuleType], *, with_filters: bool = False) -> dict[str, Holder]:
+    """The modules, with their classes and functions. Of a filter's or a part's class, by default only methods."""
     found: dict[str, Holder] = {}
     for module in modules:
         found[module.__name__] = module
         found |= {name_of(holder): holder for holder in _defined_in(module, module.__name__, "")}
-    return found
+    return {key: it for key, it in found.items() if with_filters or not _is_filter_or_part(it)}
+
+
+def _is_filter_or_part(holder: Holder) -> bool:
+    return isinstance(holder, type) and issubclass(holder, Resumable)
 
 
 def name_of(holder: type | FunctionType) -> str:
@@ -59,7 +80,7 @@ def _defined_in(parent: Holder, module: str, prefix: str) -> Iterator[Holder]:
                 yield defined
             continue
         # Enums, models and the like are their metaclass's business.
-        if type(defined).__name__ in ("type", "ABCMeta") and not issubclass(defined, Resumable):
+        if type(defined).__name__ in ("type", "ABCMeta"):
             yield defined
         yield from _defined_in(defined, module, f"{defined.__qualname__}.")
 

@@ -148,7 +148,9 @@ class Attempts:
 
     def _digest_state(self) -> bytes | None:
         try:
-            pickled, buffers = pickling.capture(self._owner.filter)
+            tried: Any = self._owner.filter
+            saved = pickling.dumps(tried.state_without_draws()) if self._is_isolated else pickling.capture(tried)
+            pickled, buffers = saved
         except Exception:
             self._is_state_small = False
             return None

@@ -19,6 +19,7 @@ from hws.filter import HOOKS, Filter
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server
 from hws.scheduler.runtime.failures.snapshots import Snapshot
+from hws.scheduler.state import random_states
 from hws.scheduler.state.scopes import Scope
 from hws.support.forks import Child, ChildEnded
 from hws.topology.blame import ExplainedError
@@ -30,6 +31,8 @@ class IsolatedFilter:
 
     def __init__(self, built: Filter, policy: FailurePolicy, scope: Scope, fatal: FatalError) -> None:
         self._built = built
+        self._randoms = scope.randoms
+        self._crashes_in_a_row = 0
         self._timeout = policy.timeout
         self._fatal = fatal
         self._survives_crashes = policy.collects or policy.retries > 0
@@ -52,6 +55,11 @@ class IsolatedFilter:
         self._call("start")
         self._has_started = True
 
+    def finish(self) -> None:
+        """The rank learns how far the child has drawn from the random generators."""
+        for name, state in self._call("finish").items():
+            self._randoms.write(name, state)
+
     def on_abort(self) -> None:
         """A child that is still inside a call is not waited for."""
         if self._child.is_running and not self._is_in_call:
@@ -62,6 +70,10 @@ class IsolatedFilter:
 
     def restore_state(self, state: Snapshot) -> None:
         self._call("restore", state)
+
+    def state_without_draws(self) -> Any:
+        state, digests, _ = self.save_state()
+        return state, {name: digest for name, digest in digests.items() if name[0] != random_states.HOLDER}
 
     def close(self) -> None:
         self._child.close()
@@ -74,6 +86,8 @@ class IsolatedFilter:
                 self._bring_back()
                 self._child.send(request)
         reply = self._await_reply(self._timeout if method in INPUT_METHODS else None, self._carry_out)
+        if method in INPUT_METHODS:
+            self._crashes_in_a_row = 0
         if reply.is_state_known:
             self._snapshot, self._since_snapshot = reply.snapshot or self._snapshot, []
         elif self._survives_crashes and method not in ("start", "save"):
@@ -130,6 +144,10 @@ class IsolatedFilter:
                 reply = self._await_reply(None if is_setting_up else self._timeout, lambda *_: None)
                 if reply.error and (is_setting_up or reply.is_fatal):
                     raise _exception_for(reply)
+            self._crashes_in_a_row += 1
+            if self._crashes_in_a_row > 1:  # The cause may be the random numbers, which each child would draw again.
+                self._child.send(self._request("branch"))
+                self._await_reply(None, lambda *_: None)
             self._child.send(self._request("save"))
             self._snapshot, self._since_snapshot = self._await_reply(None, lambda *_: None).result, []
         except InputError as error:

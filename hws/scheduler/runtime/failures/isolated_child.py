@@ -16,9 +16,7 @@ from hws.filter import Filter
 from hws.scheduler.coordination import debugger
 from hws.scheduler.runtime.failures.held import Senders
 from hws.scheduler.runtime.failures.snapshots import Snapshot, Snapshots
-from hws.scheduler.state import random_states
 from hws.scheduler.state.scopes import Scope
-from hws.scheduler.state.tracker import module_holders
 from hws.support import forks
 from hws.support.errors import is_out_of_memory
 from hws.topology.blame import cause_and_place, explain
@@ -58,8 +56,6 @@ class Server:
         self._snapshots: Snapshots | None = None
         self._install_stand_ins()
         debugger.refuse_breakpoints()
-        if random_states.HOLDER not in module_holders():  # Or all children would draw the same numbers.
-            random_states.RandomStates().reseed()
         known_ports = None
         while True:
             method, arguments, ports = frames.unpack(pipe.recv_bytes())
@@ -96,6 +92,8 @@ class Server:
         began, reply = time.monotonic(), Reply()
         if method == "restore":
             snapshots.restore(*arguments)
+        elif method == "branch":
+            self._scope.randoms.branch()
         elif method == "rescale":
             self._filter.rescale([snapshots.load_state(snapshot) for snapshot in arguments[0]])
         else:
@@ -104,6 +102,9 @@ class Server:
             raise self._effects.error
         if method == "finish":
             _flush_files(self._filter)
+            if self._scope.modules:
+                self._scope.scopes.shared.check(self._scope.group)
+            reply = reply._replace(result=dict(self._scope.randoms.read()))
         if method in _LAST_METHODS or not self._keeps_snapshots or (reply.error and method not in INPUT_METHODS):
             return reply
         is_known, snapshot = snapshots.update(time.monotonic() - began if method in INPUT_METHODS else None)

@@ -1,0 +1,201 @@
+"""Takes to the ranks what a script has set in the modules that they import anew.
+
+How a module's variable began is no longer known in the script. So each is sent with a digest, and a rank takes it if
+its own import has given something else. What cannot be sent is compared, and the job is refused if it differs.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib
+import io
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from hws.errors import TopologyError
+from hws.launching import packing
+from hws.scheduler.state import variables
+from hws.scheduler.state.reach import Place, Reach
+from hws.support import digests, user_code
+
+#: A larger value is compared and not sent, since the ranks would hold it twice.
+MOST_SENT_BYTES = 64 << 20
+#: A variable that the job's code does not name may still be found by getattr(), and is sent if it is this small.
+_MOST_UNNAMED_BYTES = 1 << 20
+_SCALARS = (bool, int, float, str, type(None))
+
+
+class Setting(NamedTuple):
+    module: str
+    #: The module's name again, or that of a class or a function in it.
+    holder: str
+    name: str
+    #: None if the rank is to take the value whatever it has.
+    digest: str | None
+    is_sent: bool = True
+    value: Any = None
+
+
+class ModuleSettings:
+    """Unpickling it applies it."""
+
+    def __init__(self, job: Any, file: str, *, with_generators: bool) -> None:
+        """`job` is None if the file has it. It may then use anything in the loaded modules of its folder."""
+        folder = Path(file).resolve().parent
+        loaded = user_code.loaded_modules() if job is None else _modules_named_in(job)
+        near = [it for it in loaded if job is not None or Path(str(it.__file__)).resolve().is_relative_to(folder)]
+        reach = Reach([("job", job), *(it for module in near for it in vars(module).items() if it[0][:2] != "__")])
+        self.settings: list[Setting] = []
+        for module in _with_their_imports([*near, *reach.modules]):
+            for key, holder in variables.holders_in([module], with_filters=True).items():
+                for name, value in _members(holder).items():
+                    place = Place(holder, name)
+                    is_named = job is None or place in reach.places or callable(value)
+                    trial = _Trial(value, None if is_named else _MOST_UNNAMED_BYTES)
+                    if variables.is_transient(holder, name) or (trial.drawn_from and not with_generators):
+                        continue
+                    if trial.is_sendable:
+                        # The caller's generators must be those that the ranks draw from.
+                        digest = None if trial.drawn_from else trial.digest
+                        self.settings.append(Setting(module.__name__, key, name, digest, value=trial.value))
+                    elif is_named and (trial.is_whole or place.identity not in reach.assigned):
+                        self.settings.append(Setting(module.__name__, key, name, trial.digest, is_sent=False))
+        self.of_libraries = {module.__name__: found for module in reach.modules if (found := _options_of(module))}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _apply, (self.settings, self.of_libraries)
+
+
+def _apply(settings: list[Setting], of_libraries: Mapping[str, Mapping[str, Any]]) -> None:
+    for module_name, options in of_libraries.items():
+        with suppress(ImportError):  # A library has made it up.
+            module = importlib.import_module(module_name)
+            vars(module).update({name: options[name] for name in options.keys() & _options_of(module).keys()})
+    modules = [importlib.import_module(name) for name in dict.fromkeys(setting.module for setting in settings)]
+    holders = variables.holders_in(modules, with_filters=True)
+    own = {(key, name): value for key, holder in holders.items() for name, value in _members(holder).items()}
+    known = [setting for setting in settings if setting.holder in holders]
+    for module_name, key, name, _, is_sent, value in [it for it in known if _differs(it, own)]:
+        if not is_sent:
+            raise TopologyError(
+                f'{sys.modules[module_name].__file__}: the script has changed "{name}", which is too large to be sent '
+                "to the ranks or cannot be pickled; set it there, in a filter's start() or in a function. "
+                f'If each rank is to keep what its own import makes, write `transient = ("{name}",)` beside it'
+            )
+        variables.write(holders[key], name, value)
+
+
+def _differs(setting: Setting, own: Mapping[variables.Variable, Any]) -> bool:
+    variable = setting.holder, setting.name
+    return variable not in own or setting.digest is None or _Trial(own[variable]).digest != setting.digest
+
+
+class _Trial:
+    """Pickles a value for its size and its digest alone."""
+
+    def __init__(self, value: Any, most_bytes: int | None = None, levels: int = 3) -> None:
+        self.value = packing.unnamed_copy(value) if _may_be_a_patch(value) else value
+        self._hash, self._size, self._most_bytes = hashlib.blake2b(), 0, most_bytes
+        with ExitStack() as undo:
+            packer = _TrialPacker(self, undo)
+            try:
+                packer.dump(sorted(value) if _is_set_of_texts(value) else self.value)
+                self.is_whole, self.digest = True, self._hash.hexdigest()
+            except Exception:
+                self.is_whole, self.digest = False, "" if most_bytes else _outline(value, levels)
+        self.drawn_from = packer.generators
+        self.is_sendable = self.is_whole and self._size <= MOST_SENT_BYTES
+
+    def write(self, data: Any) -> None:
+        self._size += memoryview(data).nbytes
+        if self._most_bytes and self._size > self._most_bytes:
+            raise OverflowError
+        self._hash.update(data.raw() if hasattr(data, "raw") else data)
+
+
+class _TrialPacker(packing.Packer):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, io.IOBase) or _is_mapped(value):
+            raise TypeError("its copy would have the whole content of its file")
+        if isinstance(value, CodeType):  # What marshal writes depends on counts of references.
+            return tuple, ((value.co_filename, value.co_firstlineno, value.co_code),)
+        return super().reducer_override(value)
+
+
+def _outline(value: Any, levels: int) -> str:
+    """What can be compared of a value that cannot be pickled: of a library's object, only its class."""
+    if _is_mapped(value):
+        return repr((value.filename, value.offset, value.shape))
+    parts = dict(enumerate(value)) if isinstance(value, list | tuple) else value
+    if not (isinstance(parts, dict) or user_code.is_library_module(type(value).__module__)):
+        parts = getattr(value, "__dict__", None)
+    if levels and isinstance(parts, dict):
+        return digests.of_value({key: _Trial(it, levels=levels - 1).digest for key, it in parts.items()})
+    return f"{type(value).__qualname__} {getattr(value, 'name', '') if isinstance(value, io.IOBase) else ''}"
+
+
+def _is_set_of_texts(value: Any) -> bool:
+    """Each process has its own order for one."""
+    return type(value) in (set, frozenset) and all(type(item) is str for item in value)
+
+
+def _is_mapped(value: Any) -> bool:
+    return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].memmap)
+
+
+def _may_be_a_patch(value: Any) -> bool:
+    """A wrapper that has taken a function's name would be pickled as that name, which on a rank is the function."""
+    is_users = isinstance(value, FunctionType) and not user_code.is_library_file(value.__code__.co_filename)
+    return is_users and hasattr(value, "__wrapped__")
+
+
+def _members(holder: variables.Holder) -> dict[str, Any]:
+    """Its variables, and whatever stands in the place of a function, a class or an imported module."""
+    found = {name: value for (_, name), value in variables.read({"": holder}).items()}
+    for name, value in vars(holder).items():
+        function = getattr(value, "fget", None) if isinstance(value, property) else value
+        function = value.__func__ if isinstance(value, staticmethod | classmethod) else function
+        if isinstance(function, FunctionType):
+            home = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
+            is_original = function.__globals__.get("__name__") == home and function.__code__.co_name == name
+            is_generated = name.startswith("__") and not user_code.is_users_file(function.__code__.co_filename)
+            if not (is_original or is_generated or name == "__wrapped__"):
+                found[name] = value
+        elif isinstance(value, type | ModuleType) and not name.startswith("__"):
+            is_submodule = value.__name__ == f"{holder.__name__}.{name}"  # It may be the script alone that needs it.
+            found |= {} if is_submodule else {name: value}
+    # A topology or a compiled function is better made anew.
+    return {name: it for name, it in found.items() if type(it).__module__.partition(".")[0] not in ("hws", "numba")}
+
+
+def _with_their_imports(modules: list[ModuleType]) -> Iterator[ModuleType]:
+    """Those that are the user's, and that the ranks can import."""
+    seen = set()
+    for module in modules:
+        if module not in seen and user_code.is_users_module(module) and packing.is_found_by_name(module):
+            seen.add(module)
+            yield module
+            for value in _members(module).values():
+                is_definition = isinstance(value, type | FunctionType)
+                imported = sys.modules.get(value.__module__) if is_definition else value
+                modules += [imported] if isinstance(imported, ModuleType) else []
+
+
+def _modules_named_in(job: Any) -> list[ModuleType]:
+    """The loaded ones of those that a document's filters name as in "file.py:Name"."""
+    tables = job["filters"].values() if isinstance(job, dict) else ()
+    texts = (it for table in tables for it in (table.get("use"), *table.get("params", {}).values()))
+    sources = {it.rpartition(":")[0].removesuffix(".py").rpartition("/")[2] for it in texts if isinstance(it, str)}
+    return [module for module in user_code.loaded_modules() if module.__name__ in sources]
+
+
+def _options_of(module: ModuleType) -> dict[str, Any]:
+    """Of an installed library, only what is public, and a number or a text, is taken for a setting."""
+    package = module.__name__.partition(".")[0]
+    if package in (*sys.stdlib_module_names, "hws", "numba") or not user_code.is_library_module(module.__name__):
+        return {}
+    return {name: it for name, it in vars(module).items() if type(it) in _SCALARS and not name.startswith("_")}

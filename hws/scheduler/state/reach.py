@@ -1,0 +1,173 @@
+"""The variables, modules and random generators that some of the user's code can get at.
+
+They are found by following objects: from data to the functions and classes in it, and from a function to the globals
+that its instructions load. A variable that is looked up by a computed name is not found.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+import logging
+import sys
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from hws.scheduler.state import variables
+from hws.support import generators, user_code
+
+_CODE = (FunctionType, type, ModuleType)
+#: These lead to most of the process.
+_NOT_ENTERED = (FrameType, logging.Logger, logging.Handler)
+
+#: By a value's id: the value, and the code and the generators in it. Reaches that share one search a large table once.
+Searched = dict[int, tuple[Any, list[Any]]]
+
+
+class Place(NamedTuple):
+    """A variable of a module, a class or a function."""
+
+    holder: variables.Holder
+    name: str
+
+    @property
+    def cell(self) -> CellType | None:
+        return variables.cell_of(self.holder, self.name)
+
+    @property
+    def identity(self) -> Hashable:
+        """Closures that have a variable in common are different holders of one cell."""
+        return self if self.cell is None else id(self.cell)
+
+
+class FoundGenerator(NamedTuple):
+    generator: Any
+    #: Of the variable or the param that holds it.
+    name: str
+    #: It is one of several in a list or a dict.
+    is_in_table: bool
+
+
+class Reach:
+    def __init__(self, roots: Iterable[tuple[str, Any]], searched: Searched | None = None) -> None:
+        """`roots` are values with their names."""
+        #: Only the user's own, with their values.
+        self.places: dict[Place, Any] = {}
+        #: The identities of the places that the code may give another value.
+        self.assigned: set[Hashable] = set()
+        #: Those that it holds, and those that its functions and classes are from. Libraries count too.
+        self.modules: dict[ModuleType, None] = {}
+        self.generators: dict[int, FoundGenerator] = {}
+        self._searched = {} if searched is None else searched
+        self._followed: set[int] = set()
+        self._held_modules: list[ModuleType] = []
+        self._attributes: set[str] = set()
+        self._waiting = deque(roots)
+        while self._waiting:
+            while self._waiting:
+                self._search(*self._waiting.popleft())
+            for module in self._held_modules:  # Any of the code may be handed one.
+                for name in sorted(self._attributes & vars(module).keys()):
+                    value = vars(module)[name]
+                    if is_users(module):
+                        self._add(module, name, value)
+                    elif isinstance(value, ModuleType) and value not in self._held_modules:
+                        self._waiting.append((name, value))
+
+    def _add(self, holder: variables.Holder, name: str, value: Any) -> None:
+        if Place(holder, name) not in self.places:
+            self.places[Place(holder, name)] = value
+            if callable(value) or not user_code.is_hws_class(type(value)):  # A topology holds the code of all steps.
+                self._waiting.append((name, value))
+
+    def _search(self, name: str, value: Any) -> None:
+        if id(value) not in self._searched:
+            self._searched[id(value)] = value, _code_and_generators_in(value)
+        found = self._searched[id(value)][1]
+        held = [it for it in found if not issubclass(type(it), _CODE)]
+        is_in_table = len(held) > 1 and isinstance(value, list | tuple | dict) and not name.startswith("__")
+        for generator in held:
+            self.generators.setdefault(id(generator), FoundGenerator(generator, name, is_in_table))
+        for item in found:
+            if issubclass(type(item), _CODE) and id(item) not in self._followed:
+                self._followed.add(id(item))
+                self._follow(item)
+
+    def _follow(self, item: Any) -> None:
+        home = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
+        if isinstance(home, ModuleType):
+            self.modules[home] = None
+        if home is item:
+            self._held_modules.append(item)
+        elif isinstance(item, FunctionType):
+            self._follow_function(item)
+        elif isinstance(item, type) and not user_code.is_library_module(item.__module__):
+            held = variables.read({"": item})
+            for name, value in list(vars(item).items()):
+                if ("", name) in held:
+                    self._add(item, name, value)
+                elif hasattr(type(value), "__get__"):
+                    self._waiting.append((name, value))
+            self._waiting += [(base.__name__, base) for base in item.__bases__]
+
+    def _follow_function(self, function: FunctionType) -> None:
+        held = [(name, value) for (_, name), value in variables.read({"": function}).items()]
+        if user_code.is_library_file(function.__code__.co_filename):  # It may be a decorator's, around the user's.
+            self._waiting += [(name, value) for name, value in held if callable(value)]
+            return
+        for name, value in held:
+            self._add(function, name, value)
+        namespace, home = function.__globals__, module_of(function.__globals__)
+        for instruction in _instructions(function.__code__):
+            operation, name = instruction.opname, instruction.argval
+            if operation.endswith("_GLOBAL") and name in namespace:
+                self._add(home or function, name, namespace[name])
+            elif operation == "IMPORT_NAME":
+                self._waiting += [(name, module) for module in _imported_by(name, namespace)]
+            elif operation in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "IMPORT_FROM"):
+                self._attributes.add(name)
+            if operation in ("STORE_GLOBAL", "STORE_DEREF"):
+                self.assigned.add(Place(home if operation == "STORE_GLOBAL" else function, name).identity)
+
+
+def is_users(module: ModuleType) -> bool:
+    """A notebook's `__main__` has no file."""
+    return user_code.is_users_module(module) or module is sys.modules["__main__"]
+
+
+def module_of(namespace: dict[str, Any]) -> ModuleType | None:
+    """None for the globals of exec()."""
+    module = sys.modules.get(str(namespace.get("__name__")))
+    return module if module and vars(module) is namespace else None
+
+
+def _imported_by(name: str, namespace: dict[str, Any]) -> list[ModuleType]:
+    """What a function's import may mean, of the user's loaded modules and Python's own."""
+    names = (name, name.partition(".")[0], f"{namespace.get('__package__')}.{name}".rstrip("."))
+    loaded = (sys.modules[name] for name in names if sys.modules.get(name))
+    return [module for module in loaded if is_users(module) or name in sys.stdlib_module_names]
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _code_and_generators_in(value: Any) -> list[Any]:
+    """The garbage collector knows what any object holds, and passes over numbers and text at the speed of C."""
+    wanted, found, seen, level = (*_CODE, *generators.kinds()), [], set(), [value]
+    while level:
+        entered = []
+        for item in level:
+            if id(item) not in seen and not issubclass(kind := type(item), _NOT_ENTERED):
+                seen.add(id(item))
+                if issubclass(kind, wanted):
+                    found.append(item)
+                elif not (kind is dict and "__name__" in item and module_of(item)):  # Cython's functions hold theirs.
+                    entered.append(item)
+        level = list(filter(gc.is_tracked, gc.get_referents(*entered)))
+    return found
