@@ -20,7 +20,7 @@ class Partition(NamedTuple):
     key: int | str | Sequence[int | str] | None
     #: The answer is the same if every instance gets all of this port, and a share of the others.
     may_broadcast: bool = False
-    #: A filter downstream can merge the instances' results, so the key counts only if they go straight to a file.
+    #: A filter downstream can merge the instances' results, so the key counts only if they reach a file unmerged.
     mergeable: bool = False
     #: The key counts only if this input port of the producer is broadcast, so that its instances send the same keys.
     only_if_producer_broadcasts: str | None = None
@@ -124,7 +124,7 @@ class Filter(Resumable):
         """Sends the record as it is now. Waits while the consumers are behind."""
         try:
             send = self._hws_send[port]
-        except KeyError:
+        except (KeyError, TypeError):  # The record and the port may have changed places.
             raise self._hws_ports.unknown(port) from None
         send(record)
 

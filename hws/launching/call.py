@@ -13,10 +13,12 @@ from hws.errors import TopologyError
 from hws.launching import launchers
 from hws.launching.ending import Run
 from hws.launching.options import Options, limits_from
-from hws.launching.rank import is_in_job, print_summary, requeue_if_warned
+from hws.launching.rank import is_in_job, print_summary
+from hws.launching.requeue import requeue_if_warned
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.settings import Checkpoints
 from hws.support import secrets
+from hws.support.errors import expect_type
 from hws.topology.builder import Topology
 from hws.topology.launch import file_of_caller, loading
 
@@ -51,6 +53,11 @@ def run(
             "start a script that calls it with `python`, "
             'and in a file that jobs import, put the call under `if __name__ == "__main__":`'
         )
+    for name, table in {"params": params, "limits": limits}.items():
+        expect_type(name, table, Mapping | None, "a dict", TopologyError)
+    for name, folder in {"run_dir": run_dir, "checkpoint": checkpoint}.items():
+        expect_type(name, folder, str | os.PathLike | None, "a folder's path", TopologyError)
+    expect_type("accept_changed_code", accept_changed_code, int | None, "True or False", TopologyError)
     secrets.note_within(dict(params or {}))
     if isinstance(job, Topology):
         job.note_run()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import os
+import pickle
 import selectors
 import signal
 import subprocess
@@ -125,10 +126,15 @@ class _Launcher:
                     process.send_signal(self._signal_for(self.stops.received[:passed_on]))
                 if messages.take(self.folder, messages.WANTS_INPUT):
                     self._pass_input_on(process)
-                if self.display and (counters := messages.take(self.folder, messages.PROGRESS)):
-                    self.display.update(counters)
+                self._show_progress()
                 if process.poll() is not None:
                     give_up_at = min(give_up_at, time.monotonic() + _LAST_OUTPUT_SECONDS)
+
+    def _show_progress(self) -> None:
+        """A report that cannot be read, as when NFS has replaced the file meanwhile, is followed by another."""
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            if self.display and (counters := messages.take(self.folder, messages.PROGRESS)):
+                self.display.update(counters)
 
     def _pass_input_on(self, process: subprocess.Popen[bytes]) -> None:
         """By a process, since a thread that waits for input could not be ended with the job."""

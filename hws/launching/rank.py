@@ -1,8 +1,6 @@
 """One rank's way through a job, whoever started it: the command, `hws.run`, or a launcher of either."""
 
 import gc
-import os
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -15,7 +13,7 @@ from hws.launching.options import Options
 from hws.report.progress import log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.coordination import debugger
-from hws.scheduler.job import REFUSED, STOPPED, Job, Outcome
+from hws.scheduler.job import REFUSED, Job, Outcome
 from hws.scheduler.settings import Settings
 from hws.topology.launch import Launch, Steps
 from hws.topology.lines import add_lines
@@ -74,18 +72,6 @@ def print_summary(counters: dict[str, Any] | None, options: Options, folder: Pat
         from hws.report.summary import summarise
 
         sys.stderr.write(summarise(counters, folder))
-
-
-def requeue_if_warned(options: Options, status: int, stops: StopRequests) -> None:
-    """Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again."""
-    job = os.environ.get("SLURM_JOB_ID")
-    if (array := os.environ.get("SLURM_ARRAY_JOB_ID")) == job and "SLURM_ARRAY_TASK_ID" in os.environ:
-        job = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"  # One task has the array's own id, which means them all.
-    if job and options.requeue and status == STOPPED and stops.received[:1] == ["SIGUSR1"]:
-        try:
-            subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
-        except OSError as error:  # As in a container.
-            sys.stderr.write(f"hws: cannot requeue the job (scontrol: {error.strerror}); submit it again\n")
 
 
 @contextmanager

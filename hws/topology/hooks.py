@@ -29,6 +29,11 @@ def check_class(cls: type) -> None:
     for name in HOOKS:
         if not hasattr(found := getattr(cls, name), "__get__") and not callable(found):
             raise _taken(cls, name, "a method that it calls")
+    takes_many = cls.process_records is not Filter.process_records or cls.process_batch is not Filter.process_batch
+    for name in ("start", "generate", "finish", *(() if takes_many else ("process",))):
+        method, parameters = inspect.getattr_static(cls, name), (*inspect.signature(getattr(Filter, name)).parameters,)
+        if inspect.isfunction(method) and not hasattr(method, "__wrapped__") and not _takes(method, parameters[1:]):
+            raise InputError(f"{cls.__name__}.{name} has the wrong parameters; write {name}({', '.join(parameters)})")
     for name, parameters in PLANNING_HOOKS.items():
         if hasattr(cls, name) and not _takes(inspect.getattr_static(cls, name), parameters):
             raise _taken(cls, name, f"the method {name}({', '.join(parameters)})")

@@ -172,8 +172,7 @@ class _PartitionedInputs:
         if self.is_replicated or stream.route_class.broadcast:
             return False
         if partition.mergeable:
-            writers = [it.write for it in self.graph.out_of(self.spec.name) if it.write]
-            return any("{instance" not in str(writer.options.get("path")) for writer in writers)
+            return self._reaches_one_output([self.spec.name])
         if partition.only_if_producer_broadcasts and stream.route:
             if not stream.source or self.graph.filters[stream.source.filter].instances == 1:
                 return False
@@ -182,6 +181,19 @@ class _PartitionedInputs:
                 it.route_class.broadcast and _input_port(it) == partition.only_if_producer_broadcasts for it in feeding
             )
         return True
+
+    def _reaches_one_output(self, path: list[str]) -> bool:
+        """Whether what the last filter of `path` sends gets to one output, with no filter that could merge it."""
+        for stream in self.graph.out_of(path[-1]):
+            if stream.write and "{instance" not in str(stream.write.options.get("path")):
+                return True
+            if stream.target and stream.target.filter not in path:
+                consumer = self.graph.filters[stream.target.filter]
+                is_shared_out = not stream.route or stream.route_class.arbitrary or stream.route_class.paired
+                cannot_merge = is_shared_out and consumer.instances != 1 and not consumer.partitions
+                if cannot_merge and self._reaches_one_output([*path, consumer.name]):
+                    return True
+        return False
 
     def _wanted(self, stream: StreamSpec) -> list[Field] | None:
         return labels.fields_before_decoders(stream, self.partition(stream).key)

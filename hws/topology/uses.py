@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.support import references
+from hws.support import references, user_code
 from hws.topology import hooks, registry
 from hws.topology.blame import blame
 from hws.topology.documents import READER_HINTS
@@ -41,6 +41,10 @@ def checked(cls: type, options: dict[str, Any], where: str) -> Use:
         raise TopologyError(
             *(f'{where}.{name}: {cls.__name__} takes no "{name}"; {suggest(name, named)}' for name in unknown)
         )
+    switches = [name for name in options if name in named and named[name].annotation in (bool, "bool")]
+    for name in switches if user_code.is_hws_class(cls) else ():
+        if options[name] not in (True, False, None):  # The text "false" would count as true.
+            raise TopologyError(f"{where}: `{name}` must be true or false, not {options[name]!r:.80}")
     if missing:
         raise TopologyError(f"{where}: {cls.__name__} needs " + " and ".join(f'"{name}"' for name in missing))
     return Use(cls, options, where, references.current_folder())

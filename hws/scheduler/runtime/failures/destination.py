@@ -43,7 +43,7 @@ class Destination:
             self._folder.mkdir(exist_ok=True)
             # An earlier run may have left a file of this name.
             with self._file(self._instance).open("ab" if self._instance in self._sizes else "wb") as file:
-                file.write(f"{secrets.hide(to_json(failure))}\n".encode(errors="backslashreplace"))
+                file.write(f"{secrets.hide_in_json(to_json(failure))}\n".encode(errors="backslashreplace"))
                 self._sizes[self._instance] = file.tell()
             kept = f"; all such are in {self._folder}"
         if not kept or self._logged < _MOST_LOGGED:
