@@ -1,9 +1,11 @@
 """One look at a job's files, on one rank and before any work, and the placement that follows from it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
+from pathlib import PurePath
 from typing import Any
 
 from hws.errors import TopologyError, suggest
@@ -31,6 +33,8 @@ class FileEnd:
     patterns: tuple[str, ...] = ()
     schema: Any = None
     takes_records: bool = True
+    #: See `Sender.claimed_paths`.
+    claims: tuple[str, ...] = ()
 
 
 @dataclass
@@ -155,8 +159,8 @@ def _writer(graph: Graph, stream: StreamSpec, nodes: Sequence[int], endless: boo
     instances = _instances(graph, stream, nodes)
     writer = construct(stream.write, **names_of(graph, stream), instances=instances, endless=endless)
     with blame(stream.write.where):
-        files = [file for file in writer.files() if os.path.isfile(file) or not os.path.exists(file)]
-    return FileEnd(files, writer.gather, endless)
+        files = [it for it in writer.files() if os.path.isfile(it) or os.path.isdir(it) or not os.path.exists(it)]
+        return FileEnd(files, writer.gather, endless, claims=tuple(writer.claimed_paths()))
 
 
 def _sources(graph: Graph, found: FileScan) -> Iterator[tuple[str, bool | None]]:
@@ -179,12 +183,33 @@ def _check_files(graph: Graph, found: FileScan) -> None:
         owners |= dict.fromkeys(_identities(reader.files), f"an input ({key(where)})")
     for where, writer in found.writers.items():
         for file in writer.files:
-            if owner := next(filter(None, map(owners.get, _identities([file]))), None):
+            # A store that is there already is a part of any store around it that is read.
+            around = map(str, PurePath(os.path.realpath(file)).parents) if os.path.isdir(file) else ()
+            if owner := next(filter(None, map(owners.get, _identities([file, *around]))), None):
                 raise TopologyError(f'{where}: the output "{file}" is also {owner}')
             for watching, reader in found.readers.items():
                 if any(fnmatch(os.path.abspath(file), pattern) for pattern in reader.patterns):
                     raise TopologyError(f'{where}: the output "{file}" would be read back by {key(watching)}')
         owners |= dict.fromkeys(_identities(writer.files), f"written by {key(where)}")
+    outputs = [(f"written by {key(where)}", where, end.files) for where, end in found.writers.items()]
+    inputs = [(f"an input ({key(where)})", where, end.files) for where, end in found.readers.items()]
+    for where, writer in found.writers.items():
+        # Only a folder that is there can hold an input, and there may be very many inputs.
+        kept = [("the topology itself", "", [graph.file]), *inputs] if any(map(os.path.isdir, writer.files)) else []
+        own = {os.path.realpath(file): file for file in writer.files}
+        for owner, place_of_owner, files in [*kept, *outputs]:
+            for file in files if place_of_owner != where else ():
+                if clash := _clash(file, own, writer.claims):
+                    raise TopologyError(f'{where}: {clash} "{file}", which is {owner}; write to another place')
+
+
+def _clash(file: str, own: dict[str, str], claims: Sequence[str]) -> str | None:
+    """How a writer endangers a file that it does not name. `own` has those that it names, by their real paths."""
+    real = os.path.realpath(file)
+    for folder in map(str, (*PurePath(real).parents, *PurePath(os.path.abspath(file)).parents)):
+        if folder in own:
+            return f'the output "{own[folder]}" would replace the folder that holds'
+    return "this output would remove, or be read with," if any(re.fullmatch(it, real) for it in claims) else None
 
 
 def _check_subscriptions(graph: Graph) -> None:
