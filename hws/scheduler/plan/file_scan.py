@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from pathlib import PurePath
@@ -10,9 +10,10 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
+from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy
 from hws.scheduler.plan.placement import Placement, count_instances, place
-from hws.scheduler.plan.schemas import Schemas, find_used_columns, follow_schemas
+from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
 from hws.scheduler.plan.small_sides import find_small_sides, with_copied_sides
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
@@ -51,17 +52,24 @@ class FileScan:
     used_columns: dict[str, list[str]] = field(default_factory=dict)
     #: The names of the streams that every instance reads in full, as their files are small.
     small_sides: set[str] = field(default_factory=set)
+    #: Of the readers that were given a condition on a namesake: the others.
+    sound_tests: dict[str, list[Any]] = field(default_factory=dict)
+    typed_streams: TypedStreams = field(default_factory=dict)
 
     def refined(self, graph: Graph) -> Graph:
-        """The graph with the work left out that the files have shown to be needless."""
+        """The graph without the work that the files show to be needless, and with the stages that type records."""
 
         def narrowed(stream: StreamSpec) -> StreamSpec:
-            if not stream.read or stream.read.where not in self.used_columns:
+            found = {"used_columns": self.used_columns, "skip_unless": self.sound_tests}
+            options = {
+                name: it[stream.read.where] for name, it in found.items() if stream.read and stream.read.where in it
+            }
+            if not (stream.read and options):
                 return stream
-            options = {**stream.read.options, "used_columns": self.used_columns[stream.read.where]}
-            return replace(stream, read=replace(stream.read, options=options))
+            return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
-        return with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
+        graph = with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
+        return with_typing_stages(graph, self.typed_streams)
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -74,8 +82,12 @@ def scan_files(
     stamped: bool = False,
     earlier: FileScan | None = None,
     faults: Faults | None = None,
+    stored_counts: Mapping[str, int] | None = None,
 ) -> FileScan:
-    """What `earlier` knows of the graph stays as it is. Raises all the faults that it finds, and those given."""
+    """What `earlier` knows of the graph stays as it is. Raises all the faults that it finds, and those given.
+
+    `stored_counts` are the instances of each filter in the checkpoint that the job goes on from.
+    """
     known, found, faults = earlier or FileScan(), FileScan(), faults or Faults()
     for stream in graph.streams:
         if stream.read:
@@ -103,10 +115,13 @@ def scan_files(
         _check_subscriptions(graph)
     if earlier:
         found.used_columns, found.small_sides = earlier.used_columns, earlier.small_sides
+        found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
     elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
         _refine(graph, found, nodes, stamped)
     found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
     faults.raise_if_any()
+    if earlier is None:
+        found.typed_streams = find_typed_streams(graph, found.schemas, sources, stored_counts)
     complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared)
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
     return found
@@ -114,14 +129,18 @@ def scan_files(
 
 def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) -> None:
     """The readers that this changes plan again."""
-    schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults := Faults())
+    of_readers = {where: end.schema for where, end in found.readers.items()}
+    schemas = follow_schemas(graph, of_readers, faults := Faults())
     faults.raise_if_any()
     found.used_columns = find_used_columns(graph, schemas)
+    found.sound_tests = find_sound_tests(graph, of_readers)
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.small_sides = find_small_sides(graph, files, nodes)
     refined = found.refined(graph)
     for stream in refined.streams:
-        if stream.read and (stream.read.where in found.used_columns or stream.name in found.small_sides):
+        if stream.read and (
+            stream.read.where in found.used_columns | found.sound_tests or stream.name in found.small_sides
+        ):
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, False)
 
 
