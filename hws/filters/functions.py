@@ -83,6 +83,9 @@ class GatheringFlatMap(FlatMap):
     def start(self) -> None:
         self.texts: list[str] = []
 
+    def on_idle_in_cycle(self) -> None:
+        self._send_texts()
+
     def finish(self) -> None:
         self._send_texts()
 
