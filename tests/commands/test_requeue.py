@@ -83,5 +83,5 @@ def test_a_workflow_that_does_the_same_again_is_not_requeued(attempt):
 
 
 def test_a_topology_is_requeued_only_after_progress(attempt):
-    works = ["sends", "waits", "computes", "sends"]
+    works = ["computes", "waits", "computes", "sends"]
     assert [attempt("t.py", at, env={"WORK": work}) for at, work in enumerate(works)] == [True, False, True, True]
