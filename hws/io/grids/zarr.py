@@ -57,7 +57,9 @@ class ZarrReader(GridReader):
         return self._plan(list(found.values()), self.instances)
 
     def files(self) -> list[str]:
-        return [os.path.join(store, name) for store in super().files() for name in stores.METADATA]
+        """With the folder that is read, so that no output replaces a group or an array in it."""
+        names = (*stores.METADATA, (self.group or "").strip("/"))
+        return [os.path.join(store, name) for store in super().files() for name in names]
 
     def stamps(self) -> dict[str, str]:
         return {str(store): self._stamp(store) for store in self.planned.sources}
