@@ -10,6 +10,7 @@ import numpy as np
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 
+MARKS = ("_FillValue", "missing_value", "MissingValue")
 LIMITS = ("valid_range", "valid_min", "valid_max")
 #: Without these, a stored number would stand for another value.
 ENCODING = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_value")
@@ -30,7 +31,7 @@ class Packing:
         self._scale, self._offset = self._factor("scale_factor", 1), self._factor("add_offset", 0)
         factors = [factor for factor in (self._scale, self._offset) if factor is not None]
         self._is_scaled = bool(factors)
-        self._marks = [*self._missing("_FillValue"), *self._missing("missing_value"), *self._missing("MissingValue")]
+        self._marks = [mark for attribute in MARKS for mark in self._missing(attribute)]
         self._limits = self._valid_range()
         #: True if the attributes say that numbers may be missing.
         self.declares_missing = bool(self._marks) or self._limits != (None, None)

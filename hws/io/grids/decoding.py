@@ -17,7 +17,7 @@ import xarray as xr
 
 from hws.io.columns.records import Unfit
 from hws.io.grids import packed
-from hws.io.packing import LIMITS, Packing
+from hws.io.packing import LIMITS, MARKS, Packing
 
 
 class Decoder:
@@ -33,7 +33,9 @@ class Decoder:
         #: The units and the calendar, if the numbers are to become times.
         self._time_attrs = self._choose_time_coder(whole.variables[owner])
         self._packing = None
-        if self._options.get("mask_and_scale", True) and self._stored.dtype.kind in "iuf":
+        # The usual floats need nothing but xarray, and are spared a second pass.
+        is_usual = stored.dtype.kind == "f" and stored.attrs.keys() & {*MARKS, *LIMITS} == {"_FillValue"}
+        if self._options.get("mask_and_scale", True) and stored.dtype.kind in "iuf" and not is_usual:
             # The coordinate of a dimension may not have missing values, so a range is no reason to drop any.
             ignored = LIMITS if self._stored.dims == (name,) else ()
             attrs = {key: it for key, it in self._stored.attrs.items() if key not in ignored}

@@ -25,7 +25,7 @@ class Packing(packing.Packing):
     remedy = "raw = true gives the numbers as they are stored"
 
     def __init__(self, dataset: h5py.Dataset, stored: np.dtype) -> None:
-        attrs = {name: attribute(dataset, name) for name in (*packing.ENCODING, *packing.LIMITS, "MissingValue")}
+        attrs = {name: attribute(dataset, name) for name in (*packing.ENCODING, *packing.LIMITS, *packing.MARKS)}
         attrs = {name: [] if isinstance(it, h5py.Empty) else it for name, it in attrs.items() if it is not None}
         attrs["_Unsigned"] = text_attribute(dataset, "_Unsigned")
         super().__init__(dataset.name, attrs, stored, is_netcdf(dataset))
