@@ -170,3 +170,19 @@ def test_bounds_read_as_rows_have_the_epoch_of_their_times(files):
         xr.Dataset({"ends": (("time", "two"), [[0, 1]])}, {"time": time}).to_netcdf(f"{year}.nc")
     with pytest.raises(hws.InputError, match='"ends" has the units "days since 2010'):
         files.read("*.nc", use="hdf5", dataset="ends")
+
+
+@pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")
+@pytest.mark.parametrize("path", ["o.nc", "o.zarr"])
+def test_a_classic_file_of_profiles_with_text_and_an_empty_history(files, path):
+    with netCDF4.Dataset("a.nc", "w", format="NETCDF3_CLASSIC") as file:
+        for dim, length in {"entry": 0, "profile": 2, "four": 4}.items():
+            file.createDimension(dim, length)
+        file.createVariable("kind", "S1", "four", fill_value=b" ")[:] = list("Argo")
+        file.createVariable("float", "S1", ("profile", "four"), fill_value=b" ")[:] = [list("12  "), list("3456")]
+        file.createVariable("quality", "S1", "profile", fill_value=b" ")[:] = list("AB")
+        file.createVariable("editor", "S1", ("entry", "profile", "four"), fill_value=b" ")
+        file.createVariable("edited", "f8", ("entry", "profile")).units = "days since 1950-01-01 00:00:00 UTC"
+        file.createVariable("temp", "f4", "profile", fill_value=99999)[:] = masked(3, None)
+    found, expected = xr.load_dataset(write(path, *files.read("a.nc", 3))), xr.load_dataset("a.nc")
+    xr.testing.assert_equal(found, expected)
