@@ -68,3 +68,14 @@ def test_a_store_does_not_replace_what_the_job_needs(source, outputs):
     with pytest.raises(hws.TopologyError, match="would replace the folder that holds"):
         run(source, *outputs)
     assert os.path.isdir("study.zarr/raw/v")
+
+
+@pytest.mark.parametrize(
+    ("group", "output"), [("raw", "study.zarr/raw"), (None, "study.zarr/raw"), ("raw", "study.zarr/raw/v")]
+)
+def test_a_store_does_not_replace_a_part_of_its_input(group, output):
+    xarray = pytest.importorskip("xarray")
+    for place in None, "raw":
+        xarray.Dataset({"v": ("time", [1.0])}, {"time": [0]}).to_zarr("study.zarr", group=place, consolidated=False)
+    with pytest.raises(hws.TopologyError, match="is also an input"):
+        run({"path": "study.zarr", "group": group}, {"path": output, "use": "zarr"})
