@@ -46,9 +46,10 @@ class Memory:
     """
 
     def __init__(self, context_words: int, callback: int) -> None:
-        self.context = np.zeros(context_words, np.int64)
-        self.context[[NUMBER, ALLOWANCE]] = 1, SLACK_BYTES
-        self.address = address_of(self.context)
+        words = np.zeros(context_words, np.int64)
+        #: The words of the attributes follow the fixed ones.
+        self.context, self.state, self.address = words.data, words[FIXED_WORDS:], address_of(words)
+        self.context[NUMBER], self.context[ALLOWANCE] = 1, SLACK_BYTES
         #: Lists and Arrow arrays, whose items words refer to. None has the number 0, so that 0 refers to nothing.
         self.sources: dict[int, Any] = {}
         #: All that words point into: the blocks of the heaps, and the columns and containers that came from Python.
@@ -63,7 +64,7 @@ class Memory:
             self.context[heap + routines.GROW // 8] = callback
 
     def _add(self, table: dict[int, Any], thing: Any, size: int) -> int:
-        number = int(self.context[NUMBER])
+        number = self.context[NUMBER]
         table[number], self.context[NUMBER] = thing, number + 1
         self.context[TAKEN] += size
         self.context[PAUSE] |= self.context[TAKEN] > self._next_pause
@@ -74,7 +75,7 @@ class Memory:
     def grow(self, heap_address: int) -> None:
         """A heap that is full has put the size that it needs in place of its end."""
         heap = (heap_address - self.address) // 8
-        needed = int(self.context[heap + routines.END // 8])
+        needed = self.context[heap + routines.END // 8]
         block = np.empty(max(needed + needed // 2, _BLOCK_BYTES), np.uint8)
         self._use(heap, number := self._add(self.arrays, block, size := max(needed, _BLOCK_BYTES)))
         if heap == SCRATCH:
@@ -85,7 +86,7 @@ class Memory:
     def _use(self, heap: int, number: int) -> None:
         block, self._block_in_use[heap] = self.arrays[number], number
         # The gap keeps a text that ends just before the block from being taken for one that can grow in it.
-        self.context[heap : heap + 2] = address_of(block) + 8, address_of(block) + len(block)
+        self.context[heap], self.context[heap + 1] = address_of(block) + 8, address_of(block) + len(block)
 
     def clear_scratch(self) -> None:
         if self._scratch_blocks:
@@ -94,7 +95,7 @@ class Memory:
 
     def resume(self) -> None:
         """The code is about to run. It pauses once it has taken a little memory."""
-        self.context[PAUSE], self._next_pause = 0, int(self.context[TAKEN]) + _BLOCK_BYTES
+        self.context[PAUSE], self._next_pause = 0, self.context[TAKEN] + _BLOCK_BYTES
 
     def free(self, numbers: Iterable[int]) -> None:
         for number in numbers:
@@ -103,7 +104,7 @@ class Memory:
         self._scratch_blocks = [number for number in self._scratch_blocks if number in self.arrays]
         for heap, number in self._block_in_use.items():
             if number not in self.arrays:
-                self.context[heap : heap + 2] = 0
+                self.context[heap] = self.context[heap + 1] = 0
 
     # What comes from Python.
 

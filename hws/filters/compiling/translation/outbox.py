@@ -27,7 +27,7 @@ _SHORTEST_RUN = 100
 
 def usual_count(kind: Kind) -> int:
     """With this many records the code returns after the record in hand. With twice as many they leave at once."""
-    return _USUAL_WORDS // min(max(len(kind.paths), 4), 128)
+    return _USUAL_WORDS // min(max(sum(path[-1] != kinds.IDENTITY for path in kind.paths), 4), 128)
 
 
 def stride(kind: Kind) -> int:
@@ -71,8 +71,9 @@ class Sends:
             box.header[:], finished = (0, box.usual, 0), count if position is None else finished
             for method, value in box.contents(decoder, box.words[:, :finished]):
                 method(self.sender, value, box.port)
-            for method, value in box.contents(decoder, box.words[:, finished:count].copy()):
-                self._waiting.append((method, value, box.port))
+            if finished < count:
+                own = box.contents(decoder, box.words[:, finished:count].copy())
+                self._waiting += [(method, value, box.port) for method, value in own]
 
 
 class Outbox:

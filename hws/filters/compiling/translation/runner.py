@@ -90,8 +90,9 @@ class Runner:
             self.is_running = False
             self.look_for_signals()
             if status == FAILED:
-                self._fail(int(context[POSITION]))
-            self._tidy(of_batch)
+                self._fail(context[POSITION])
+            if context[POSITION] < count:
+                self._tidy(of_batch)
         self._end_call()
 
     def _tidy(self, first_passing: int) -> None:
@@ -184,12 +185,12 @@ class Runner:
         if self.program and Growing.changes == changes:
             self._refuse_stale_objects(encoder)
             encoder.fill_containers()
-            self.memory.context[memory.FIXED_WORDS :] = words
+            self.memory.state[:] = words
             self.is_loaded, self.memory.live_bytes = True, self.memory.settle(0, stays=True)
 
     def _state(self) -> Iterator[tuple[Kind, np.ndarray]]:
         assert self.program
-        return _columns([kind for _, kind in self.program.state], self.memory.context[memory.FIXED_WORDS :])
+        return _columns([kind for _, kind in self.program.state], self.memory.state)
 
     def _refuse_stale_objects(self, encoder: Encoder) -> None:
         """Python must not look into an object while a part of it lives in `memory`, and changes there."""
@@ -319,7 +320,7 @@ class Runner:
 
     def send_outboxes(self) -> None:
         assert self.program
-        position = int(self.memory.context[POSITION]) if self.is_running else None
+        position = self.memory.context[POSITION] if self.is_running else None
         self.sends.empty(self.program.outboxes, Decoder(self.memory), position)
 
 
