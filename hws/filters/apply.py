@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import hws
-from hws.batches import rows
+from hws.batches import as_batch, has_labels, is_frame, rows
 from hws.reducers import Function, find_function
 
 
@@ -60,7 +60,9 @@ class Apply(hws.Filter):
 
     def _apply(self, value: Any, send: Function) -> None:
         result = self.function(value, **self.arguments)
-        if result is not None:
+        if self.many and not self.batches and (is_frame(result) or has_labels(result)):
+            self.send_batch(as_batch(result))  # Iterating over a data frame gives its columns.
+        elif result is not None:
             for item in result if self.many else (result,):
                 send(item)
 
