@@ -79,7 +79,8 @@ class Translator(Statements):
         self.arrive(end)
         self._store_state()
         self._store_counts()
-        code.store(context + 8 * memory.IDENTITY, self.latest_identity.get())
+        if any(inner.family == "row" for inner in kinds.kinds_within(self.kept)):
+            code.store(context + 8 * memory.IDENTITY, self.latest_identity.get())
         code.finish([status.get()])
 
     # Attributes and globals.
@@ -173,14 +174,15 @@ class Translator(Statements):
         return calls.ask_with_keywords(self, function, arguments, keywords)
 
     def _store_counts(self) -> None:
-        for port, (cell, header, _) in self.outboxes.items():
+        for cell, header, _ in self.outboxes.values():
             self.code.store(header + 8 * outbox.COUNT, cell.get())
-            self.code.store(header + 8 * outbox.FINISHED, self.counts_before[port].get())
         self.code.store(self.context + 8 * memory.POSITION, self.position.get())
 
     def _send_outboxes(self, how: str = "send_outboxes") -> None:
         """The runner may empty them, so their counts are put where it sees them, and read back."""
         self._store_counts()
+        for port, (_, header, _) in self.outboxes.items():
+            self.code.store(header + 8 * outbox.FINISHED, self.counts_before[port].get())
         self.ask(how, [])
         for port, (cell, header, _) in self.outboxes.items():
             cell.set(count := self.code.load(header))
