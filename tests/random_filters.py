@@ -1,0 +1,207 @@
+"""Writes a random filter from a seed. Its values stay small, and many of its lines can raise.
+
+In a template, `<int>` stands for a random expression of that type, and `<block>` for indented statements.
+"""
+
+import random
+import re
+import textwrap
+
+SOURCE = """\
+import enum, math, pickle, re
+from collections import Counter, defaultdict
+import numpy as np
+import hws
+
+class Mode(enum.Enum):
+    LOW, HIGH, OFF = range(3)
+
+UNSET = object()
+
+class Helper:
+    def __init__(self):
+        self.count, self.items = 0, [4]
+
+    def bump(self, by):
+        self.count = (self.count + by) % 100
+        return self.count
+
+class Random(hws.Filter):
+    def start(self):
+        self.n, self.x, self.s, self.maybe, self.mode, self.mark = 1, 0.5, "é", None, Mode.LOW, UNSET
+        self.ints, self.texts, self.nested, self.bins = [1, 2], ["a"], [[3], []], np.zeros(4, np.int64)
+        self.table, self.counts, self.groups, self.seen = {{"a": 1}}, Counter(), defaultdict(list), set()
+        self.same, self.other, self.helper = self.ints, self.table, Helper()
+        self.rows, self.best, self.calls = [], None, 0
+
+    def process(self, port, row):
+        self.trim()
+        n, x, s, ints, last = row["n"], row["x"], row["s"], [row["n"]], {{"n": 0, "s": ""}}
+{process}
+
+    def step(self, n, ints):
+        x, s, row, last = 1.5, "ab", {{"n": n, "x": 2.0, "s": "b a", "v": [n], "o": None}}, {{"n": 1, "s": "c"}}
+{step}
+        return n
+
+    def trim(self):
+        del self.ints[6:], self.same[6:], self.texts[6:], self.nested[4:], self.rows[:-4], self.helper.items[6:]
+
+    def on_input_halt(self, port):
+        self.calls += 1
+{on_input_halt}
+
+    def on_inputs_halt(self):
+{on_inputs_halt}
+
+    def finish(self):
+        self.send(self.save_state(), "state")
+"""
+
+#: By type: the templates that end an expression, and those that go deeper.
+EXPRESSIONS = {
+    "int": (
+        ["n", "self.n", 'row["n"]', "0", "1", "2", "-3", "7", "self.helper.count", 'last["n"]', "self.calls"],
+        [
+            *("(<int> + <int>)", "(<int> - <int>)", "(<int> * <int> % 97)", "(<int> // <int>)", "(<int> % <int>)"),
+            *("(<int> & <int>)", "(<int> ^ <int> >> 1)", "abs(<int>)", "max(<int>, <int>)", "int(<float>)"),
+            *("len(<str>)", "len(<ints>)", "sum(<ints>)", "min(<ints>)", "<ints>[<int> % 3]", "<ints>.pop()"),
+            *("<table>[<str>]", "<table>.get(<str>, <int>)", "<table>.pop(<str>, <int>)", "len(<table>)"),
+            *("<table>.setdefault(<str>, <int>)", "sum(<table>.values())", "self.counts[<str>]", "int(<str>)"),
+            *("<str>.find(<str>)", "<str>.count('a')", "(<int> if <bool> else <int>)", "(<maybe> or <int>)"),
+            *("(<maybe> + 1)", "self.helper.bump(<int>)", "int(self.bins[<int>])", '<row>["n"]', "<call>"),
+            *("sum(i * <int> for i in <ints>[:] if <bool>)", "<ints>.index(<int>)", "self.mode.value"),
+        ],
+    ),
+    "float": (
+        ["x", "self.x", 'row["x"]', "0.0", "0.25", "-1.5"],
+        [
+            *("(<float> + <int>)", "(<float> * <float> % 50)", "(<int> / <int>)", "math.sqrt(<float>)", "(-<float>)"),
+            *("max(<float>, 0)", "round(<float>, 1)", "(<float> // 0.3)", "min(<float>, <int>)", "float(<int>)"),
+        ],
+    ),
+    "str": (
+        ["s", "self.s", 'row["s"]', "'a'", "'b a'", "'12'", "''", "'ñ'", 'last["s"]'],
+        [
+            *("(<str> + <str>)[:12]", "<str>[<int>:]", "<str>[<int> % 2]", "<str>.upper()", "<str>.strip('a')"),
+            *("str(<int>)", "format(<float>, '.1f')", "'-'.join(<texts>)[:12]", "<texts>[<int> % 2]", "<str>[::-1]"),
+            *("<str>.replace('a', <str>)[:12]", "self.mode.name", "('%s.' % <int>)", "max(<table>, default='z')"),
+        ],
+    ),
+    "bool": (
+        ["n > 2", "x < 1", "self.maybe is None", "self.mode is Mode.LOW", "self.mark is UNSET", "port == 'b'"],
+        [
+            *("<int> < <int>", "<int> == <float>", "<str> < <str>", "<str> in <table>", "<int> in <ints>"),
+            *("(<bool> and <bool>)", "(<bool> or <bool>)", "(not <ints>)", "<ints> is <ints>", "<ints> == <ints>"),
+            *("<row> is self.best", "<mode> == <mode>", "<int> in self.seen", "<int> <= <int> < <int>"),
+            *("any(i > <int> for i in <ints>[:])", "isinstance(<float>, int)", "<str>.startswith(<str>)"),
+            "all(i // j for i in <ints>[:] for j in <ints>[:])",
+        ],
+    ),
+    "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)"]),
+    "mode": (["self.mode", "Mode.LOW", "Mode.HIGH"], ["(<mode> if <bool> else Mode.OFF)"]),
+    "ints": (
+        ["ints", "self.ints", "self.same", 'row["v"]', "self.helper.items"],
+        [
+            *("[<int>, <int>]", "<ints>[1:]", "(<ints> + <ints>)[:6]", "sorted(<ints>)", "self.nested[<int> % 2]"),
+            *("[i + <int> for i in <ints>[:4]]", "self.groups[<str>]", "(<ints> if <bool> else <ints>)"),
+        ],
+    ),
+    "texts": (["self.texts", "s.split()"], ["<str>.split('a')", "list(<table>)", "[str(i) for i in <ints>]"]),
+    "table": (["self.table", "self.other"], ["{t: len(t) for t in <texts>}", "(<table> if <bool> else <table>)"]),
+    "row": (["last"], ["{'n': <int>, 's': <str>}", "self.rows[-1]", "(self.best or last)", "dict(last, n=<int>)"]),
+    "any": (
+        ["<int>", "<float>", "<str>", "<bool>", "<maybe>", "row"],
+        ["(<int>, <str>)", "{'a': <float>, 'b': <maybe>}", "<ints>", "<row>", "<table>", "{**row, 'z': <int>}"],
+    ),
+}
+SIMPLE = [
+    *["self.send(<any>)"] * 7,
+    *("n = <int> % 50", "x = <float> % 9", "s = <str>", "ints = <ints>", "last = <row>", "n, self.n = self.n, n"),
+    *("self.n = (self.n + <int>) % 50", "self.x = <float> % 9", "self.s = <str>", "self.maybe = <maybe>"),
+    *(
+        "self.mode = <mode>",
+        "self.mark = <int> if <bool> else UNSET",
+        "self.ints = <ints>",
+        "self.same = ints = <ints>",
+    ),
+    *("<ints>.append(<int> % 50)", "<ints>[<int>] = <int> % 50", "<ints>[0] += <int> % 3", "del <ints>[<int> : <int>]"),
+    *("<ints>.sort()", "<ints>.reverse()", "<ints>.clear()", "self.ints += <ints>[:2]", "self.nested.append(<ints>)"),
+    *("self.nested[<int> % 2] = <ints>", "self.texts.append(<str>)", "self.texts = <texts>", "self.seen.add(<int>)"),
+    *("<table>[<str>] = <int> % 50", "del <table>[<str>]", "self.other = <table>", "self.counts[<str>] += <int> % 5"),
+    *("self.bins[<int>] += <int>", "self.rows.append(<row>)", "self.best = <row>", "self.best = last = <row>"),
+    *("self.rows.append(last); self.best = last", 'row["n"] = <int> % 50', 'row["n"] += row.pop("extra", 1)'),
+    *('row["extra"] = <int> % 5', "n, s = <int> % 9, <str>", "n, _ = <ints>", "assert <bool>, <str>"),
+]
+COMPOUND = [
+    *["if <bool>:\n<block>", "if <bool>:\n<block>\nelse:\n<block>"] * 2,
+    *("for n in range(<int> % 5):\n<block>", "for n in <ints>[:3]:\n<block>", "for s in <str>.split():\n<block>"),
+    "for n, s in enumerate(<texts>[:3]):\n<block>\n    if <bool>: break\nelse:\n<block>",
+    "for s, n in list(<table>.items())[:3]:\n    if <bool>: continue\n<block>",
+    "<counter> = 0\nwhile <counter> < 3 and <bool>:\n    <counter> += 1\n<block>",
+    "try:\n<block>\nexcept (KeyError, IndexError) as error:\n    self.send(type(error).__name__)\n<block>",
+    "try:\n<block>\nexcept ValueError:\n<block>\n    raise\nexcept Exception as error:\n    self.send(repr(error))",
+    "if <bool>:\n    raise ValueError(<any>)",
+    "if <bool>:\n    return<result>",
+]
+#: What the methods that stay Python do.
+IN_HOOKS = [
+    *("self.same = self.ints", "self.ints = list(self.ints)", "self.same.append(9)", "self.nested[0] = self.same"),
+    *("self.other = self.table", "self.table = dict(self.table, b=2)", "self.helper.items = self.ints"),
+    *("if self.best: self.best['n'] += 1", "for kept in self.rows: kept['s'] = 'seen'", "self.best = None"),
+    *("self.n = 2.5 // 1 and 3", "self.x = 2", "self.mode = Mode.OFF", "self.mark = UNSET", "self.helper = Helper()"),
+    *(
+        "self.send(self.rows)",
+        "self.send(self.nested)",
+        "self.restore_state(self.save_state())",
+        "self.bins = self.bins * 2",
+    ),
+    "self.rows, self.best = pickle.loads(pickle.dumps((self.rows, self.best)))",
+]
+
+
+class Writer:
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.is_in_step = False
+
+    def source(self):
+        parts = {"process": self.block(4, 2) + self.fill("\nself.send(<any>)", 1)}
+        self.is_in_step = True
+        parts["step"] = self.block(1, 1).replace("port", "s")
+        for hook in ("on_input_halt", "on_inputs_halt"):
+            parts[hook] = "\n".join(self.rng.sample(IN_HOOKS, 3))
+        return SOURCE.format(**{name: textwrap.indent(text, " " * 8) for name, text in parts.items()})
+
+    def block(self, count, depth):
+        choices = (self.rng.choice(COMPOUND if depth and self.rng.random() < 0.45 else SIMPLE) for _ in range(count))
+        return "\n".join(self.fill(template, 2, depth) for template in choices)
+
+    def expression(self, kind, depth):
+        ends, deeper = EXPRESSIONS[kind]
+        return self.fill(self.rng.choice(deeper if depth and self.rng.random() < 0.55 else ends), max(depth - 1, 0))
+
+    def fill(self, template, depth, block_depth=0):
+        def part(match):
+            if match[1] == "block":
+                return textwrap.indent(self.block(self.rng.randint(1, 2), block_depth - 1), "    ")
+            if match[1] == "call":
+                return "n" if self.is_in_step else self.fill("self.step(<int>, <ints>)", depth)
+            fixed = {"counter": f"round{block_depth}", "result": " n" if self.is_in_step else ""}
+            return fixed[match[1]] if match[1] in fixed else self.expression(match[1], depth)
+
+        return re.sub(r"<(\w+)>", part, template)
+
+
+def records(seed, count):
+    rng = random.Random(seed)
+    return [
+        {
+            "n": rng.randrange(-2, 7),
+            "x": rng.randrange(-4, 12) / 4,
+            "s": rng.choice(["a", "b a", "12", "", "né a 日本", " 7 "]),
+            "v": [rng.randrange(5) for _ in range(rng.randrange(4))],
+            "o": rng.choice([None, 0, 3]),
+        }
+        for _ in range(count)
+    ]
