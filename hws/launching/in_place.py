@@ -15,6 +15,7 @@ from hws.channels.mpi.launcher import open_link
 from hws.launching import packing, parcels
 from hws.launching.displays import open_display
 from hws.launching.ending import Ending
+from hws.launching.module_settings import digests_for_checkpoint
 from hws.launching.options import Options
 from hws.launching.parcels import Address, Definition
 from hws.launching.rank import run_rank
@@ -66,7 +67,7 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     if not (options.checkpoints or _may_share_rank(job, ranks)):
         undo.enter_context(parcels.named(packing.unnamed_classes(job)))
         return job, {}
-    packed = packing.pack(job, with_digests=options.checkpoints is not None)
+    packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
     copy = undo.enter_context(parcels.unpacked(packed.parcel))
     undo.callback(lambda: packed.move_generators_on(parcels.states_of_generators()))
     return copy, packed.originals

@@ -6,6 +6,7 @@ its own import has given something else. What cannot be sent is compared, and th
 
 from __future__ import annotations
 
+import decimal
 import hashlib
 import importlib
 import io
@@ -67,10 +68,24 @@ class ModuleSettings:
         self.of_libraries = {module.__name__: found for module in reach.modules if (found := _options_of(module))}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _apply, (self.settings, self.of_libraries)
+        return _apply, (self.settings, self.of_libraries, decimal.getcontext())
 
 
-def _apply(settings: list[Setting], of_libraries: Mapping[str, Mapping[str, Any]]) -> None:
+def digests_for_checkpoint(job: Any) -> dict[str, str]:
+    """By name, the small variables that the job uses of the modules that the ranks import."""
+    reach, found = Reach([("job", job)]), {}
+    for key, holder in variables.holders_in(_with_their_imports(list(reach.modules)), with_filters=True).items():
+        for name, value in _members(holder).items():
+            place = Place(holder, name)
+            if place in reach.places and place.identity not in reach.assigned and not variables.is_transient(*place):
+                trial = _Trial(value, _MOST_UNNAMED_BYTES)
+                if trial.is_whole and not trial.drawn_from:
+                    found[f"{key}.{name}"] = digests.of_value(value)
+    return found
+
+
+def _apply(settings: list[Setting], of_libraries: Mapping[str, Mapping[str, Any]], context: decimal.Context) -> None:
+    decimal.setcontext(context)
     for module_name, options in of_libraries.items():
         with suppress(ImportError):  # A library has made it up.
             module = importlib.import_module(module_name)

@@ -44,8 +44,10 @@ class Packed(NamedTuple):
         _set_states(list(zip(self.generators, states, strict=True)))
 
 
-def pack(job: Any, *, with_digests: bool, settings: Any = None, with_global_generators: bool = False) -> Packed:
-    """`settings` is unpickled before the job."""
+def pack(
+    job: Any, *, digests: dict[str, str] | None = None, settings: Any = None, with_global_generators: bool = False
+) -> Packed:
+    """A job with a checkpoint has `digests` of its modules' variables. `settings` is unpickled before the job."""
     file = io.BytesIO()
     with ExitStack() as undo:
         packer = Packer(file, undo)
@@ -54,12 +56,12 @@ def pack(job: Any, *, with_digests: bool, settings: Any = None, with_global_gene
             packer.dump((settings, _Call(_set_states, [(it, generators.get_state(it)) for it in shared])))
             packer.dump(job)
             # Which settings there are depends on where the job runs, and what a checkpoint knows it by must not.
-            (alone := Packer(_Nowhere(), undo)).dump(job if with_digests else None)
+            (alone := Packer(_Nowhere(), undo)).dump(None if digests is None else job)
         except Exception as error:
             raise TopologyError(_cannot_pack(packer.definitions, error)) from None
         named, sent = packer.addresses(), [*shared, *packer.generators]
         packer.dump((named, alone.definitions, sent, _Call(_set_transient, packer.transient)))
-    return Packed(Parcel(file.getvalue(), packer.files, packer.sources), named, sent)
+    return Packed(Parcel(file.getvalue(), packer.files, packer.sources, digests or {}), named, sent)
 
 
 def unnamed_copy(function: FunctionType) -> FunctionType:

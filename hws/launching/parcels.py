@@ -33,12 +33,14 @@ class Parcel:
     files: dict[str, str]
     #: The lines of cells and scripts, for tracebacks and for whatever reads a function's source.
     sources: dict[str, list[str]]
+    #: For a checkpoint, those of the variables of the modules that are imported.
+    digests: dict[str, str]
 
 
 @contextmanager
 def unpacked(parcel: Parcel) -> Iterator[Any]:
     """Gives the job. Inside, the modules of its code stand in for any others of their names."""
-    shipped = user_code.Shipped()
+    shipped = user_code.Shipped(parcel.digests)
     modules = {name: ModuleType(name) for name in parcel.files}
     for name, module in modules.items():
         vars(module).update({"__file__": parcel.files[name], user_code.SHIPPED: shipped})

@@ -21,7 +21,7 @@ from hws.launching import folder as messages
 from hws.launching import guard, launchers, packing, parcels
 from hws.launching.displays import open_display
 from hws.launching.ending import Ending
-from hws.launching.module_settings import ModuleSettings
+from hws.launching.module_settings import ModuleSettings, digests_for_checkpoint
 from hws.launching.options import Options
 from hws.launching.rank import Display
 from hws.scheduler.control import signals
@@ -47,13 +47,13 @@ def run_on_new_ranks(job: Any, options: Options, ranks: int, stops: signals.Stop
     # A workflow seeds its activations in its own way, and a .py file may have one.
     is_topology = not options.file.endswith(".py") if job is None else isinstance(job, dict)
     settings = ModuleSettings(job, options.file, with_generators=is_topology)
-    has_checkpoint = options.checkpoints is not None
-    packed = packing.pack(job, with_digests=has_checkpoint, settings=settings, with_global_generators=is_topology)
+    digests = digests_for_checkpoint(job) if options.checkpoints else None
+    packed = packing.pack(job, digests=digests, settings=settings, with_global_generators=is_topology)
     parcel, originals, _ = packed
     order = messages.Order(replace(options, run_dir=directory), parcel, sys.argv, secrets.export())
     with messages.private_folder(for_other_nodes=ranks > 1 and launchers.in_allocation()) as folder:
         messages.post(folder, messages.ORDER, order)
-        arguments = map(str, [folder, has_checkpoint, *sys.path])
+        arguments = map(str, [folder, options.checkpoints is not None, *sys.path])
         command = launchers.command_for(ranks, [sys.executable, "-c", _RANK_PROGRAM, *arguments])
         launcher = _Launcher(command, folder, options, stops)
         status = launcher.follow()

@@ -26,7 +26,9 @@ SHIPPED = "__hws_shipped__"
 class Shipped:
     """What is known of such code, in place of what its file would tell."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: dict[str, str]) -> None:
+        #: If the job has a checkpoint, the digests of what it uses of the variables of imported modules.
+        self.settings = settings
         #: The copies of the caller's random generators.
         self.generators: list[object] = []
         #: Of its functions and classes, by their names, if the job has a checkpoint.

@@ -1,7 +1,13 @@
 """What a script has set up means the same on the ranks that it starts, or the job is refused."""
 
+import importlib
+import signal
 import subprocess
 import sys
+
+import pytest
+
+import hws
 
 ANALYSIS = """
 import dataclasses, functools, os, sqlite3, threading
@@ -47,7 +53,7 @@ def test_what_the_script_has_set_in_modules(job, script):
     script.run(
         """
         sys.path.append(os.path.abspath("site-packages"))
-        import analysis, config, functools, installed, sqlite3
+        import analysis, config, decimal, functools, installed, sqlite3
         from analysis import MISSING, look
         analysis.CUT, analysis.Model.power, analysis.Shift.by, config.LEVEL, installed.LIMIT = 7, 2, 5, 3, 9
         analysis.OPTIONS.update(scale=10, default=MISSING)
@@ -58,10 +64,12 @@ def test_what_the_script_has_set_in_modules(job, script):
         analysis.wrapped = functools.wraps(first)(lambda: first() + 1)
         assert look(MISSING) == (7, 10, 4, 2, "second", 100, 2, 5, 3, True, True)
 
-        work = lambda _: (look(MISSING), installed.limit(), analysis.PROCESS == os.getpid(), analysis.rng.random())
+        decimal.getcontext().prec = 2
+        others = lambda: (installed.limit(), str(decimal.Decimal(1) / 3), analysis.PROCESS == os.getpid())
+        work = lambda _: (look(MISSING), others(), analysis.rng.random())
         found = through(work, range(4), ranks=2)
-        assert [it[:3] for it in found] == [(look(MISSING), 9, True)] * 4
-        assert len({analysis.rng.random(), *(it[3] for it in found)}) == 5
+        assert [it[:2] for it in found] == [(look(MISSING), (9, "0.33", True))] * 4
+        assert len({analysis.rng.random(), *(it[2] for it in found)}) == 5
 
         hws.run("job.toml", ranks=2, quiet=True)
         assert open("out.jsonl").read() == "6\\n"
@@ -75,6 +83,28 @@ def test_what_the_script_has_set_in_modules(job, script):
             raise AssertionError
         """
     )
+
+
+def test_a_resume_with_another_setting_is_refused(job, monkeypatch):
+    class Stops(hws.Filter):
+        resume = "attributes"
+
+        def generate(self):
+            signal.raise_signal(signal.SIGUSR1)
+            yield hws.Wait(5)
+
+    job.write("cuts.py", "CUT = 0\ndef keep(number): return number > CUT")
+    monkeypatch.chdir(job.folder)
+    monkeypatch.syspath_prepend(job.folder)
+    cuts = importlib.import_module("cuts")
+    topology = hws.Topology("cut")
+    topology.stream(topology.filter("stops", Stops)).filter(cuts.keep).write("out.txt")
+    with pytest.raises(hws.JobError, match="stopped"):
+        hws.run(topology, ranks=1, checkpoint="saved")
+    cuts.CUT = 7
+    with pytest.raises(hws.TopologyError, match=r"cuts\.CUT .* has changed"):
+        hws.run(topology, ranks=1, checkpoint="saved")
+    del sys.modules["cuts"]
 
 
 def test_a_seeded_script_is_repeatable_and_never_draws_a_number_twice(script):

@@ -159,7 +159,7 @@ def test_what_cannot_be_sent_is_named():
         return storage.value
 
     with pytest.raises(hws.TopologyError, match=r'test_shipped_code.py:\d+: look_up uses "storage", .*start\(\)'):
-        pack({"function": look_up}, with_digests=False)
+        pack({"function": look_up})
 
 
 def test_the_manuals_page(job):

@@ -10,6 +10,7 @@ from hws.support import digests, user_code
 
 #: In place of the digest of a file that changed between its import and the first look at it.
 _UNKNOWN = "edited while the job ran"
+_SETTING = " (or what the script sets it to)"
 
 
 class LoadedCode:
@@ -48,6 +49,7 @@ class LoadedCode:
         now = {name: digest for name in then if thoroughly and (digest := _digest(self.folder / name))}
         now |= {name: digest for name, digest in _shipped().items() if thoroughly and name in then}
         new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
+        new = [name for name in new if not name.endswith(_SETTING)]  # Older checkpoints do not list them.
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
         self.digests = now | self.digests
         edited = [name for name in now if now[name] != then[name]]
@@ -57,8 +59,10 @@ class LoadedCode:
 def _shipped() -> dict[str, str]:
     """A script's or a notebook's code counts by the functions and classes that the job uses, and not by its file."""
     shipped = getattr(sys.modules["__main__"], user_code.SHIPPED, None)
-    by_name = shipped.digests if shipped else {}
-    return {f"{name} (or a value that it uses)": digest for name, digest in by_name.items()}
+    if not shipped:
+        return {}
+    code = {f"{name} (or a value that it uses)": digest for name, digest in shipped.digests.items()}
+    return code | {name + _SETTING: digest for name, digest in shipped.settings.items()}
 
 
 def _digest(path: Path) -> str | None:

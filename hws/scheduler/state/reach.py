@@ -99,7 +99,7 @@ class Reach:
         home = item if isinstance(item, ModuleType) else sys.modules.get(item.__module__)
         if isinstance(home, ModuleType):
             self.modules[home] = None
-        if home is item:
+        if isinstance(item, ModuleType):
             self._held_modules.append(item)
         elif isinstance(item, FunctionType):
             self._follow_function(item)
