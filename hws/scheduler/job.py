@@ -116,6 +116,7 @@ class Job:
             self.server = ControlServer(self.editor, mailbox)
         self.rank.adopt(wiring)
         self.monitor = Monitor(self.rank, settings, self.began, cores.share if cores else 1.0, self._checkpoint_figures)
+        self.rank.on_each_turn(self._check_shared_variables)
         if settings.checkpoints:
             self.rank.on_each_turn(self._watch_for_stop)
         if settings.owns_process:
@@ -141,7 +142,8 @@ class Job:
         return self.steps.agree(self.checkpointer.recall)
 
     def _scan_files(self, graph: Graph) -> FileScan:
-        scan = scan_files(graph, self.link.nodes, stamped=self.checkpointer is not None)
+        counts = manifest["counts"] if (manifest := self.checkpointer and self.checkpointer.manifest) else None
+        scan = scan_files(graph, self.link.nodes, stamped=self.checkpointer is not None, stored_counts=counts)
         if self.checkpointer:
             self.checkpointer.check_inputs(graph, scan)
         return scan
@@ -192,12 +194,17 @@ class Job:
     def _commit_outputs(self) -> None:
         context, tasks = self.rank.context, self.rank.tasks
         ending.cross_check(context, tasks)
+        context.scopes.conclude(context.plan, self.link)
         if self.checkpointer:
             self.link.allgather(None)  # What follows cannot be undone.
             self.checkpointer.complete(tasks)
         ending.settle_schemas(context, tasks)
         self.link.allgather(None)  # No output takes its name while any rank could still fail.
         ending.commit(tasks)
+
+    def _check_shared_variables(self, now: float) -> None:
+        with self.rank.fatal:  # This turn may be inside a filter's send().
+            self.rank.context.scopes.check_now_and_then(now)
 
     def _watch_for_stop(self, now: float) -> None:
         if self.stop_wanted():
