@@ -32,6 +32,9 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
 #: The hash of None, NaN and NaT.
 _MISSING_HASH = 0
+#: Marks a batch that may have more columns than it shows, all of them null. A function that gives no rows shows no
+#: columns, so those that it would have added to a join are known only by the keys and expressions that name them.
+OPEN = b"hws:open"
 
 #: The types whose values `comparable` and `dict_key` return as they are, so that a hot loop can skip the call.
 PLAIN = frozenset({str, int, bool, bytes, type(None), datetime.date, datetime.timedelta})
@@ -197,10 +200,17 @@ def hash_keys(keys: list[Any]) -> list[int]:
         return [(key * _INTEGER_FACTOR & _LOW_64_BITS) >> 32 if type(key) is int else hash_key(key) for key in keys]
 
 
+def is_open(batch: Any) -> bool:
+    """Whether the batch has the mark `OPEN`."""
+    return batches.is_table(batch) and OPEN in (batch.schema.metadata or ())
+
+
 def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray:
     """`hash_key` of each row's key."""
     import numpy as np
 
+    if isinstance(key, str) and is_open(batch) and key not in batch.schema.names:
+        return np.full(len(batch), _MISSING_HASH, np.uint64)
     if isinstance(key, int | str):
         return _hash_column(batches.raw_column(batch, key))
     combined = np.full(len(batch), len(key), np.uint64)

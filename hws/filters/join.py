@@ -11,7 +11,7 @@ import hws
 from hws import batches
 from hws.filters.key_types import kind_of
 from hws.filters.record_join import CHECK_EVERY, OTHER_SIDE, RecordJoin, is_missing_key, join_key
-from hws.keys import comparable
+from hws.keys import comparable, is_open
 from hws.values import Fields, listed, pick
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Join(RecordJoin):
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
-    #: True if its rows may have more columns than they show; see `tables.columns.is_open`.
+    #: True if its rows may have more columns than they show; see `hws.keys.OPEN`.
     is_open = False
     #: By side, the names of its columns as far as a producer that had no rows could tell them.
     names_told: Mapping[str, list[str]] = {}
@@ -121,7 +121,7 @@ class Join(RecordJoin):
         if columns.is_names_alone(batch):
             self.names_told = {**self.names_told, port: columns.user_columns(batch)}
             return
-        if columns.is_open(batch):
+        if is_open(batch):
             self.is_open, batch = True, columns.with_nulls_for(batch, self._quoted_key(port))
         keyed = None if self.by_record else join_rows.as_keyed_table(batch, self.keys[port], self.merge)
         form = join_rows.form_of(batch)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 import hws
 from hws.filters.tables import columns
+from hws.keys import is_open
 
 #: Records become a table when this many have gathered.
 MOST_RECORDS = 8192
@@ -49,7 +50,7 @@ class TableFilter(hws.Filter):
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
-    #: True once it has got a batch that may have more columns than it shows; see `columns.is_open`.
+    #: True once it has got a batch that may have more columns than it shows; see `hws.keys.OPEN`.
     is_open = False
     #: If its producers never had a row: the names of their columns, as far as they could tell them.
     names_told: list[str] | None = None
@@ -83,7 +84,7 @@ class TableFilter(hws.Filter):
         self.convert_records()
         if columns.is_names_alone(batch):
             self.names_told = columns.user_columns(batch)
-        elif columns.is_open(batch):
+        elif is_open(batch):
             self.is_open = True
             self._take(columns.with_nulls_for(columns.as_table(batch), self.expressions()))
         else:

@@ -13,13 +13,11 @@ import pyarrow.compute as pc
 import hws
 from hws import batches, io
 from hws.filters.tables import sql, types
+from hws.keys import OPEN, is_open
 
 _MOST_ROWS_SENT = 1 << 17
 #: If a mask keeps more than this share of the rows, copying them in runs is quicker than by their positions.
 _DENSE_SHARE = 0.9
-#: Marks a batch that may have more columns than it shows, all of them null. A function that gives no rows shows no
-#: columns, so those that it would have added to a join are known only by the expressions that name them.
-_OPEN = b"hws:open"
 
 
 def as_table(rows: Any) -> pa.Table:
@@ -47,13 +45,9 @@ def user_columns(table: pa.Table) -> list[str]:
     return [name for name in table.schema.names if not name.startswith(sql.OWN)]
 
 
-def is_open(batch: Any) -> bool:
-    return batches.is_table(batch) and _OPEN in (batch.schema.metadata or ())
-
-
 def names_alone(names: Iterable[str]) -> pa.RecordBatch:
     """What a filter sends if no instance ever got a row or a schema: the names of its columns, in an open batch."""
-    return pa.record_batch({name: pa.nulls(0) for name in list(names) or [f"{sql.OWN}none"]}, metadata={_OPEN: b""})
+    return pa.record_batch({name: pa.nulls(0) for name in list(names) or [f"{sql.OWN}none"]}, metadata={OPEN: b""})
 
 
 def is_names_alone(batch: Any) -> bool:
@@ -120,9 +114,9 @@ def gathered(pieces: Iterable[Any], size: float = math.inf) -> Iterator[pa.Table
         yield concatenate(waiting)
 
 
-def as_batches(table: pa.Table, is_open: bool = False) -> list[pa.RecordBatch]:
+def as_batches(table: pa.Table, as_open: bool = False) -> list[pa.RecordBatch]:
     """To be sent. At least one, so that a table with no rows still shows its schema."""
-    table = _as_sent(table).replace_schema_metadata({_OPEN: b""} if is_open else None)
+    table = _as_sent(table).replace_schema_metadata({OPEN: b""} if as_open else None)
     return table.to_batches(_MOST_ROWS_SENT) if len(table) else [as_batch(table)]
 
 

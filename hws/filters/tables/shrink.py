@@ -11,6 +11,7 @@ import hws
 from hws.filters.tables import columns, keys
 from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction
+from hws.keys import is_open
 from hws.values import snapshot
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ class Shrink(hws.Encoder):
     borrows = True
     spills = True
     takes_marked_batches = True
-    #: See `columns.is_open`.
+    #: See `hws.keys.OPEN`.
     is_open = False
     rows_numbered = 0
 
@@ -132,7 +133,7 @@ class Shrink(hws.Encoder):
             return
         self._convert_records()
         table = columns.as_table(batch)
-        if columns.is_open(batch):
+        if is_open(batch):
             self.is_open, table = True, columns.with_nulls_for(table, self.shrinker.reduction.expressions())
         self._add(table)
 

@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws import array_columns
@@ -45,7 +46,7 @@ def run(query: str, table: pa.Table, **others: pa.Table) -> pa.Table:
         aliases = _aliases(table.schema.names)
         for name, rows in {ROWS: table, **others}.items():
             cursor.register(name, _for_duckdb(rows, aliases))
-        return _result(cursor.sql(_with_aliases(query, aliases)), table.schema)
+        return _result(cursor.sql(_with_aliases(query, aliases)), query, table.schema)
 
 
 def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
@@ -59,7 +60,7 @@ def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.T
         _connect(temp_directory=folder, memory_limit=f"{max(memory, _LEAST_MEMORY)}B") as database,
     ):
         database.register(ROWS, rows)
-        return _result(database.sql(_with_aliases(query, aliases)), schema)
+        return _result(database.sql(_with_aliases(query, aliases)), query, schema)
 
 
 def _aliases(names: Sequence[str]) -> dict[str, str]:
@@ -91,17 +92,33 @@ def _for_duckdb(table: pa.Table, aliases: dict[str, str]) -> pa.Table:
         elif pa.types.is_decimal256(field.type) and field.type.precision <= types.MOST_SQL_DIGITS:
             narrow = table[at].cast(pa.decimal128(field.type.precision, field.type.scale))
             table = table.set_column(at, field.name, narrow)
+        elif getattr(field.type, "unit", None) in ("s", "ms") and table[at].null_count:
+            # DuckDB converts whatever lies under a null too, and that may overflow.
+            zero = pa.scalar(0, field.type)
+            table = table.set_column(at, field.name, pc.if_else(table[at].is_valid(), table[at].fill_null(zero), None))
     return table.rename_columns([aliases.get(name, name) for name in table.schema.names]) if aliases else table
 
 
-def _result(relation: Any, source: pa.Schema) -> pa.Table:
+def _result(relation: Any, query: str, source: pa.Schema) -> pa.Table:
     are_integers = [kind.id == "hugeint" for kind in relation.types]
     table = relation.to_arrow_table(_ROWS_IN_A_BATCH)
     found = [
-        column.cast(types.WIDE_INTEGER) if is_integer else array_columns.like(column, source.types)
-        for column, is_integer in zip(table.columns, are_integers, strict=True)
+        column.cast(types.WIDE_INTEGER) if is_integer else array_columns.like(column, _source_types(query, at, source))
+        for at, (column, is_integer) in enumerate(zip(table.columns, are_integers, strict=True))
     ]
     return pa.table(found, names=[re.sub(rf"{_CASE_MARK}\d+_", "", name) for name in table.schema.names])
+
+
+def _source_types(query: str, number: int, source: pa.Schema) -> Iterator[pa.DataType]:
+    """The types of the columns that this item of the query's result is computed from."""
+    tree = _parse_query(query)["statements"][0]["node"]
+    aliased = {node["alias"].lower(): node for node in nodes(tree["from_table"]) if node.get("alias")}
+    names, waiting = set(), tree["select_list"][number : number + 1]
+    while waiting:
+        found = {name.lower() for node in nodes(waiting.pop()) for name in node.get("column_names", ())}
+        waiting += [aliased[name] for name in found - names if name in aliased]
+        names |= found
+    yield from (field.type for field in source if field.name.lower() in names)
 
 
 def find_column(text: int | str, names: Sequence[str]) -> str | None:
