@@ -1,7 +1,10 @@
 """One random job: a few sources, steps that branch and meet again, and several ends, all of which are checked."""
 
+import functools
+import itertools
 import random
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -10,8 +13,12 @@ import pyarrow as pa
 
 import hws
 from hws.launching import collecting
+from hws.scheduler.job import DONE, STOPPED, Job
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.settings import Checkpoints, Settings
 from hws.support import returns
-from hws.testing import run_topology
+from hws.testing.simulation import Simulation
+from hws.topology.load import make_graph
 from random_flows import settings
 from random_flows.columns import FAMILIES, exact_values, ordinary_type
 from random_flows.sources import random_source
@@ -41,10 +48,10 @@ def check(seed, is_strict=True):
     job, made = random_job(rng)
     chosen = settings.random_settings(rng)
     ends = [made[-1], *rng.sample(made[:-1], rng.choice([0, 0, 1]))]
-    options = {"ranks": chosen["ranks"], "limits": chosen["limits"], "seed": seed}
     try:
         with settings.applied(chosen, is_strict):
-            results = [_collected(ends[0].flow, options)] if len(ends) == 1 else _written(job, ends, options)
+            is_collected = len(ends) == 1 and not chosen["resumes"]
+            results = [_collected(ends[0].flow, chosen, seed)] if is_collected else _written(job, ends, chosen, seed)
         for it, got in zip(ends, results, strict=True):
             compare(got, it)
     except Exception as error:
@@ -53,21 +60,40 @@ def check(seed, is_strict=True):
     return len(ends)
 
 
-def _collected(flow, options):
-    def run(topology, **options):
+def _collected(flow, chosen, seed):
+    def run(topology):
         returns.take()
-        run_topology(topology, **options)
+        _run(topology, chosen, seed)
         return SimpleNamespace(returned=returns.take())
 
     with mock.patch.object(collecting, "run", run):
-        return flow.collect(**options)
+        return flow.collect()
 
 
-def _written(job, ends, options):
+def _written(job, ends, chosen, seed):
     for number, it in enumerate(ends):
         it.flow.write(f"out{number}.arrow")
-    run_topology(job, **options)
+    _run(job, chosen, seed)
     return [pa.ipc.open_file(f"out{number}.arrow").read_all() for number in range(len(ends))]
+
+
+def _run(topology, chosen, seed):
+    """With `resumes`, it is stopped again and again, ever later, and goes on with another count of ranks."""
+    graph = make_graph(topology.document, {}, "random.py")
+    saving = Checkpoints(Path("saved")) if chosen["resumes"] else None
+    given = Settings(Limits(**chosen["limits"]), True, checkpoints=saving, owns_process=False)
+
+    def main(link, turns):
+        counter = itertools.count()
+        return Job(link, given, lambda: next(counter) > turns).run(lambda _: graph)
+
+    for stops in itertools.count():
+        simulation = Simulation(chosen["ranks"] if stops % 3 < 2 else 2, seed=seed + stops)
+        outcomes = simulation.run(functools.partial(main, turns=(2 + seed % 5) * 3**stops))
+        if problem := next((it for it in outcomes if it.status not in (DONE, STOPPED) and it.message), None):
+            raise hws.JobError(problem.message) from problem.error
+        if outcomes[0].status != STOPPED:
+            return
 
 
 def compare(got, it):

@@ -6,6 +6,8 @@ from unittest import mock
 
 import pyarrow as pa
 
+from hws.filters.tables import sql
+
 TABLES = "hws.filters.tables"
 NEVER = 2**62
 #: By module and name, each size at which the work takes another way, with values that small inputs reach or never do.
@@ -56,6 +58,7 @@ def random_settings(rng):
     share = rng.choice([0, 0.3, 0.7])
     return {
         "ranks": rng.choice([1, 1, 2, 2, 3, 4, 5]),
+        "resumes": rng.random() < 0.12,
         "cores": rng.choice([1, 1, 3]),
         "limits": {"memory_bytes": rng.choice([0, 0, 100_000]), "frame_bytes": rng.choice([512, 65_536])},
         "thresholds": {
@@ -68,17 +71,20 @@ def random_settings(rng):
     }
 
 
+def _set_cores(count):
+    pa.set_cpu_count(count)
+    sql._database().execute(f"set threads = {count}")
+
+
 @contextmanager
 def applied(settings, is_strict=True):
     """Without `is_strict`, a threshold that the code lacks is left out, so that earlier releases can be tried."""
-    from hws.filters.tables import sql
-
     with ExitStack() as stack:
         for (module, name), value in settings["thresholds"].items():
             stack.enter_context(mock.patch.object(importlib.import_module(module), name, value, create=not is_strict))
         for name in settings["switched_off"]:
             stack.enter_context(mock.patch(name, SHORTCUTS[name]))
-        for cores, use in (pa.cpu_count(), stack.callback), (settings["cores"], lambda function, *it: function(*it)):
-            use(pa.set_cpu_count, cores)
-            use(sql._database().execute, f"set threads = {cores}")
+        stack.enter_context(mock.patch("os.fsync"))
+        stack.callback(_set_cores, pa.cpu_count())
+        _set_cores(settings["cores"])
         yield

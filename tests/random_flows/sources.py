@@ -65,6 +65,19 @@ def parquet_folder(rng, job, stem, table):
     return _read(rng, job, stem, pa.concat_tables(found, promote_options="default"), "pyarrow")
 
 
+def function_of_files(rng, job, stem, table):
+    """The files go to whichever instance is free."""
+    Path(stem).mkdir()
+    for number, start in enumerate(range(0, len(table), 15)):
+        pq.write_table(ordinary(table[start : start + 15]), f"{stem}/{number}.parquet")
+    if not (found := [pq.read_table(path) for path in sorted(Path(stem).iterdir())]):
+        raise NotImplementedError
+    flow = job.files(f"{stem}/*.parquet").flat_map(lambda path: pq.read_table(path))
+    return Rows(
+        flow, ordinary(pa.concat_tables(found)), f"files({stem!r}).flat_map(read_table)  # {table.schema.types}"
+    )
+
+
 def by_pandas(rng, job, stem, table):
     import pandas as pd
 
@@ -126,5 +139,5 @@ def dict_items(rng, job, stem, table):
 
 STORES = [
     *(arrow_file, arrow_file, parquet_file, parquet_file, parquet_folder, by_pandas, by_polars, by_duckdb),
-    *(csv_file, json_lines, table_items, dict_items),
+    *(csv_file, json_lines, table_items, dict_items, function_of_files),
 ]

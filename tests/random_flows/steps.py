@@ -125,10 +125,16 @@ def condition(rng, it):
     return Expression(rng.choice([*forms, f"{{0}} in ({one}, {other})", f"{{0}} < {one} or {{0}} is null"]), (name,))
 
 
+def _instances(rng, it):
+    """After a sort, a step may not have other instances than the sort, unless it has one."""
+    return {"instances": rng.choice([1, 1 if ".sort(" in it.story else 2])} if rng.random() < 0.15 else {}
+
+
 def where(rng, it, others):
     test = condition(rng, it)
     passing = evaluate(it, test)[1].fill_null(False)
-    return it.then(it.flow.where(str(test)), it.table.filter(passing), f"where({str(test)!r})")
+    options = _instances(rng, it)
+    return it.then(it.flow.where(str(test), **options), it.table.filter(passing), f"where({str(test)!r}, **{options})")
 
 
 def select(rng, it, others):
@@ -214,11 +220,7 @@ def sort(rng, it, others):
 
 def _join_keys(rng, it, other):
     def family(rows, name):
-        return (
-            name not in rows.unknown and family_of(rows.table[name].type)
-            if len(rows.table) or name != "k"
-            else family_of(rows.table[name].type)
-        )
+        return (name == "k" or name not in rows.unknown) and family_of(rows.table[name].type)
 
     pairs = [(a, b) for a in it.names for b in other.names if family(it, a) and family(it, a) == family(other, b)]
     if ("k", "k") in pairs and rng.random() < 0.7:
@@ -332,8 +334,9 @@ def by_function(rng, it, others):
     name, function = rng.choice([("map", plain), ("map", ragged), ("flat_map", some)])
     given = [row | {name: row[name] and int(row[name]) for name in sums} for row in it.table.select(kept).to_pylist()]
     rows = [row for result in map(function, given) for row in (result if name == "flat_map" else [result])]
-    story = f"{it.story}\n  .{name}({getattr(function, '__name__', 'plain')})  # {cut=}"
-    return as_from_python(getattr(it.flow, name)(function), rows, story, kept, is_ordered=it.is_ordered)
+    options = _instances(rng, it)
+    story = f"{it.story}\n  .{name}({getattr(function, '__name__', 'plain')}, **{options})  # {cut=}"
+    return as_from_python(getattr(it.flow, name)(function, **options), rows, story, kept, is_ordered=it.is_ordered)
 
 
 def keep(rng, it, others):
