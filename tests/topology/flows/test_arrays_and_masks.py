@@ -1,6 +1,7 @@
 """NumPy's arrays and their masks, through table steps and into files, against what NumPy has before them."""
 
 import datetime
+import gzip
 import json
 import os
 from functools import partial
@@ -17,7 +18,7 @@ from astropy.utils.masked import Masked
 
 import hws
 from hws import batches
-from hws.io import Unfit, as_table
+from hws.io import Unfit, as_table, common_schema, conform
 from hws.launching import collecting
 from hws.testing import run_filter, run_topology
 
@@ -99,7 +100,7 @@ def test_integers_beyond_64_bits_come_back_as_integers():
 
 @pytest.mark.parametrize("number", [3, np.int32(3), np.True_])
 def test_a_number_among_dates_is_not_taken_for_days(number):
-    with pytest.raises(Unfit, match="some are .*date"):
+    with pytest.raises(Unfit, match=r"some are .*date"):
         as_table([{"n": datetime.date(2024, 1, 1)}, {"n": number}])
 
 
@@ -108,12 +109,21 @@ def test_numbers_of_two_types_keep_their_values(values):
     assert as_table([{"n": value} for value in values])["n"].to_pylist() == values
 
 
+@pytest.mark.parametrize("kind", ["i1", "u1", "i4", "i8", "u8"])
+def test_any_integer_fits_beside_decimals(kind):
+    table = pa.table({"n": np.array([np.iinfo(kind).max], kind)})
+    schema = common_schema(table.schema, pa.schema({"n": pa.decimal128(4, 2)}))
+    assert conform(table, schema).to_pylist() == table.to_pylist()
+
+
 def test_an_array_of_arrays_that_differ_in_length():
     ragged = np.array([np.arange(2, dtype="i1"), np.arange(3, dtype="i1")], object)
     [row] = batches.rows(as_table([{"z": ragged}]))
     assert row["z"].dtype == object and list(map(described, row["z"])) == list(map(described, ragged))
 
 
+#: Table steps widen float16, and SQL turns durations into intervals.
+COLUMNS = {f"z{at}": dtype for at, dtype in enumerate(DTYPES) if dtype not in ("f2", "m8[ms]")}
 STEPS = {
     "where": lambda flow, job: flow.where("k % 7 < 100"),
     "select": lambda flow, job: flow.select("*", twice="2 * k"),
@@ -121,6 +131,8 @@ STEPS = {
     "distinct": lambda flow, job: flow.distinct("k"),
     "join": lambda flow, job: flow.join(job.items(pa.table({"k": range(0, 60, 2), "n": range(30)})), "k", "left"),
     "map_batches": lambda flow, job: flow.map_batches(lambda batch: batch),
+    "whole rows": lambda flow, job: flow.distinct(),
+    "group_by": lambda flow, job: flow.group_by("k", **{name: f"first({name})" for name in ["tags", *COLUMNS]}),
 }
 
 
@@ -129,7 +141,7 @@ STEPS = {
 def test_arrays_stay_arrays_through_table_steps(step, seed, monkeypatch):
     monkeypatch.setattr(collecting, "run", partial(collecting.run, limits={"memory_bytes": 100_000 * (seed % 2)}))
     rng = np.random.default_rng([seed, list(STEPS).index(step)])
-    columns = {f"z{at}": random_arrays(rng, dtype, 40) for at, dtype in enumerate(DTYPES) if dtype != "f2"}
+    columns = {name: random_arrays(rng, dtype, 40) for name, dtype in COLUMNS.items()}
     records = [{"k": k, "tags": [k], **{name: it[k] for name, it in columns.items()}} for k in range(40)]
     job = hws.Topology()
     flow = STEPS[step](job.items(records), job).map(lambda row: (row["k"], row))
@@ -151,6 +163,14 @@ def test_the_fields_of_a_structured_batch_stay_arrays_with_their_masks():
 def test_sql_sees_an_array_as_a_list_with_nulls():
     flow = hws.Topology().items([{"z": np.ma.array([1.0, -999, 3], mask=[0, 1, 0])}])
     assert flow.select(s="list_sum(z)", n="len(z)").collect().to_pylist() == [{"s": 4, "n": 3}]
+
+
+def test_only_what_sql_computes_from_an_array_is_an_array():
+    flow = hws.Topology().items([{"k": 1, "x": 0.5, "z": np.ones(2), "tags": [0.5]}])
+    grouped = flow.group_by("k", a="list(x)", b="first(z)", c="first(tags)")
+    merged = flow.group_by("k", a="max(tags)", b="max(z)", c="any_value(tags)")
+    for step in (grouped, merged, flow.select(a="[x]", b="z[1:1]", c="tags[1:1]")):
+        assert step.map(lambda row: [type(row[name]) for name in "abc"]).collect() == [[list, np.ndarray, list]]
 
 
 def test_a_dict_of_columns_keeps_arrays_and_masks():
@@ -203,6 +223,13 @@ def test_no_writer_takes_what_is_masked_for_data(form, dtype, shape, index):
     assert {path: read_back(path) for path in paths} == dict.fromkeys(paths, batch["v"].tolist())
     if form != "rows":
         assert flow.collect()["v"].to_pylist() == batch["v"].tolist()
+
+
+def test_producers_that_gather_batches_for_one_file_keep_their_masks():
+    job = hws.Topology()
+    job.items([np.ma.array([1, 2], mask=[0, 1])] * 4).flat_map(lambda batch: batch).write("a.jsonl.gz")
+    run_topology(job, ranks=2)
+    assert gzip.decompress(Path("a.jsonl.gz").read_bytes()).split() == [b"1", b"null"] * 4
 
 
 def test_masked_times_are_nat_and_masked_text_is_refused_by_array_formats():
