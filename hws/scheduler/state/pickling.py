@@ -39,6 +39,11 @@ def loading_from(archive: Archive) -> AbstractContextManager[None]:
     return _setting(_loading_from, archive)
 
 
+def archive_in_use() -> Archive:
+    """While a snapshot is written or restored."""
+    return _saving_to.get() or _loading_from.get()
+
+
 def referring_to(variables: Mapping[Variable, Any]) -> AbstractContextManager[None]:
     """Inside, the values of these variables are saved and loaded by name."""
     return _setting(_variables, variables)
