@@ -11,7 +11,8 @@ import hashlib
 import importlib
 import io
 import sys
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 from hws.errors import TopologyError
 from hws.launching import packing
 from hws.scheduler.state import variables
-from hws.scheduler.state.reach import Place, Reach
+from hws.scheduler.state.reach import Place, Reach, is_submodule, with_their_imports
 from hws.support import digests, user_code
 
 #: A larger value is compared and not sent, since the ranks would hold it twice.
@@ -51,7 +52,7 @@ class ModuleSettings:
         near = [it for it in loaded if job is not None or Path(str(it.__file__)).resolve().is_relative_to(folder)]
         reach = Reach([("job", job), *(it for module in near for it in vars(module).items() if it[0][:2] != "__")])
         self.settings: list[Setting] = []
-        for module in _with_their_imports([*near, *reach.modules]):
+        for module in _importable([*near, *reach.modules]):
             for key, holder in variables.holders_in([module], with_filters=True).items():
                 for name, value in _members(holder).items():
                     place = Place(holder, name)
@@ -74,7 +75,7 @@ class ModuleSettings:
 def digests_for_checkpoint(job: Any) -> dict[str, str]:
     """By name, the small variables that the job uses of the modules that the ranks import."""
     reach, found = Reach([("job", job)]), {}
-    for key, holder in variables.holders_in(_with_their_imports(list(reach.modules)), with_filters=True).items():
+    for key, holder in variables.holders_in(_importable(reach.modules), with_filters=True).items():
         for name, value in _members(holder).items():
             place = Place(holder, name)
             if place in reach.places and place.identity not in reach.assigned and not variables.is_transient(*place):
@@ -134,8 +135,8 @@ class _Trial:
 
 class _TrialPacker(packing.Packer):
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, io.IOBase) or _is_mapped(value):
-            raise TypeError("its copy would have the whole content of its file")
+        if isinstance(value, io.IOBase | weakref.finalize) or hasattr(type(value), "__del__") or _is_mapped(value):
+            raise TypeError("it stands for something outside the process, such as a file")
         if isinstance(value, CodeType):  # What marshal writes depends on counts of references.
             return tuple, ((value.co_filename, value.co_firstlineno, value.co_code),)
         return super().reducer_override(value)
@@ -180,24 +181,15 @@ def _members(holder: variables.Holder) -> dict[str, Any]:
             is_generated = name.startswith("__") and not user_code.is_users_file(function.__code__.co_filename)
             if not (is_original or is_generated or name == "__wrapped__"):
                 found[name] = value
-        elif isinstance(value, type | ModuleType) and not name.startswith("__"):
-            is_submodule = value.__name__ == f"{holder.__name__}.{name}"  # It may be the script alone that needs it.
-            found |= {} if is_submodule else {name: value}
+        elif isinstance(value, type | ModuleType) and not (name.startswith("__") or is_submodule(holder, name)):
+            found[name] = value
     # A topology or a compiled function is better made anew.
-    return {name: it for name, it in found.items() if type(it).__module__.partition(".")[0] not in ("hws", "numba")}
+    return {name: it for name, it in found.items() if not f"{type(it).__module__}.".startswith(("hws.", "numba."))}
 
 
-def _with_their_imports(modules: list[ModuleType]) -> Iterator[ModuleType]:
-    """Those that are the user's, and that the ranks can import."""
-    seen = set()
-    for module in modules:
-        if module not in seen and user_code.is_users_module(module) and packing.is_found_by_name(module):
-            seen.add(module)
-            yield module
-            for value in _members(module).values():
-                is_definition = isinstance(value, type | FunctionType)
-                imported = sys.modules.get(value.__module__) if is_definition else value
-                modules += [imported] if isinstance(imported, ModuleType) else []
+def _importable(modules: Iterable[ModuleType]) -> list[ModuleType]:
+    """Any other is copied with the job."""
+    return list(filter(packing.is_found_by_name, with_their_imports(modules)))
 
 
 def _modules_named_in(job: Any) -> list[ModuleType]:

@@ -138,9 +138,9 @@ class Packer(cloudpickle.Pickler):
     def _address_of_marker(self, value: Any) -> Address | None:
         """Where a module holds it, if it is an object without state, such as `MISSING`, that is told by `is`."""
         kind = type(value)
-        if kind is not object and (kind.__bases__ != (object,) or user_code.is_library_module(kind.__module__)):
-            return None
-        is_empty = not (getattr(value, "__dict__", None) or hasattr(kind, "__slots__"))
+        is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and not getattr(value, "__dict__", None)
+        reduced = copying.try_reduce(value) if is_plain and kind.__reduce__ is object.__reduce__ else None
+        is_empty = reduced and len(reduced[1]) == 1 and all(part is None for part in reduced[2:])
         address = self._module_variables.get(id(value)) if is_empty else None
         return address if address and self._can_import(address[0]) else None
 

@@ -55,7 +55,7 @@ def is_constant(value: Any) -> bool:
         return not value.flags.writeable or isinstance(value, numpy.memmap)
     # A bare object is a marker, known by its identity.
     is_marker = kind is object or id(value) in not_copied or generators.is_global(value)
-    return is_marker or kind.__module__.partition(".")[0] in _IMMUTABLE_PACKAGES
+    return is_marker or str(kind.__module__).partition(".")[0] in _IMMUTABLE_PACKAGES
 
 
 def try_reduce(value: Any, protocol: int = 5) -> Any:

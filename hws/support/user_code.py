@@ -54,7 +54,7 @@ def is_library_module(name: str) -> bool:
 
 
 def is_hws_class(cls: type) -> bool:
-    return cls.__module__.partition(".")[0] == "hws"
+    return str(cls.__module__).partition(".")[0] == "hws"
 
 
 def is_users_module(module: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from hws.scheduler.state import random_states, variables
 from hws.scheduler.state.random_states import RandomStates, Source
-from hws.scheduler.state.reach import FoundGenerator, Reach, Searched
+from hws.scheduler.state.reach import FoundGenerator, Reach, Searched, with_their_imports
 from hws.support import generators, user_code
 
 
@@ -34,7 +34,8 @@ class GeneratorUsers:
                 random_states.acquire(self, found.name, found.generator)
             self._first_users = dict.fromkeys(_named_by(reach), name) | self._first_users
         if owns_modules:
-            self._add_generators_of(user_code.loaded_modules(), searched)
+            modules = (module for reach in reaches.values() for module in reach.modules)
+            self._add_generators_of(with_their_imports(modules), searched)
 
     def new_streams(self, reach: Reach, name: str, instance: int, *, is_added: bool) -> RandomStates:
         """An instance that a change has added may have the name of one that it replaces, so that cannot seed it."""

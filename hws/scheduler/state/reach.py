@@ -7,11 +7,13 @@ that its instructions load. A variable that is looked up by a computed name is n
 from __future__ import annotations
 
 import dis
+import functools
 import gc
 import logging
 import sys
 from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
+from itertools import chain
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -120,8 +122,7 @@ class Reach:
         for name, value in held:
             self._add(function, name, value)
         namespace, home = function.__globals__, module_of(function.__globals__)
-        for instruction in _instructions(function.__code__):
-            operation, name = instruction.opname, instruction.argval
+        for operation, name in _named_operations(function.__code__):
             if operation.endswith("_GLOBAL") and name in namespace:
                 self._add(home or function, name, namespace[name])
             elif operation == "IMPORT_NAME":
@@ -130,6 +131,23 @@ class Reach:
                 self._attributes.add(name)
             if operation in ("STORE_GLOBAL", "STORE_DEREF"):
                 self.assigned.add(Place(home if operation == "STORE_GLOBAL" else function, name).identity)
+
+
+def with_their_imports(modules: Iterable[ModuleType]) -> list[ModuleType]:
+    """Those that are the user's, but not a running script, nor the parts of a package that only it may need."""
+    loaded = set(user_code.loaded_modules())
+    found = [module for module in dict.fromkeys(modules) if module in loaded]
+    for module in found:
+        for name, value in vars(module).items():
+            imported: Any = sys.modules.get(value.__module__) if isinstance(value, type | FunctionType) else value
+            is_new = isinstance(imported, ModuleType) and imported in loaded and imported not in found
+            if is_new and not is_submodule(module, name):
+                found.append(imported)
+    return found
+
+
+def is_submodule(holder: variables.Holder, name: str) -> bool:
+    return isinstance(value := vars(holder)[name], ModuleType) and value.__name__ == f"{holder.__name__}.{name}"
 
 
 def is_users(module: ModuleType) -> bool:
@@ -150,11 +168,11 @@ def _imported_by(name: str, namespace: dict[str, Any]) -> list[ModuleType]:
     return [module for module in loaded if is_users(module) or name in sys.stdlib_module_names]
 
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+@functools.lru_cache(maxsize=4096)
+def _named_operations(code: CodeType) -> list[tuple[str, str]]:
+    found = [(it.opname, it.argval) for it in dis.get_instructions(code) if isinstance(it.argval, str)]
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return list(dict.fromkeys(chain(found, *map(_named_operations, inner))))
 
 
 def _code_and_generators_in(value: Any) -> list[Any]:
