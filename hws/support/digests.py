@@ -59,15 +59,15 @@ def of_value(value: Any, *, in_depth: bool = False) -> str:
     return _ValueDigester(in_depth).digest(value)
 
 
-def of_state(value: Any, kept: list[Any]) -> str:
+def of_state(value: Any, kept: list[Any], is_opaque: Callable[[Any], bool] = copying.is_constant) -> str:
     """Tells, at the speed of pickle, whether a value has changed in this process.
 
-    What cannot change, or cannot be looked into, counts by its id. Such objects are added to `kept`: hold on to that
+    What `is_opaque`, or cannot be looked into, counts by its id. Such objects are added to `kept`: hold on to that
     list for as long as the digest, so that their ids are not given to other objects.
     """
     digest = hashlib.blake2b(digest_size=16)
     try:
-        _StatePickler(SimpleNamespace(write=digest.update), kept).dump(value)
+        _StatePickler(SimpleNamespace(write=digest.update), kept, is_opaque).dump(value)
     except (RecursionError, pickle.PicklingError):
         return f"unknown {id(value)}"
     return digest.hexdigest()
@@ -130,9 +130,10 @@ def _bound_to(function: Any) -> list[Any]:
 class _StatePickler(pickle.Pickler):
     """Pickles anything, for a digest only."""
 
-    def __init__(self, file: Any, kept: list[Any]) -> None:
+    def __init__(self, file: Any, kept: list[Any], is_opaque: Callable[[Any], bool]) -> None:
         super().__init__(file, 5)
         self.kept = kept
+        self.is_opaque = is_opaque
 
     def reducer_override(self, value: Any) -> Any:
         if value is _stand_in:
@@ -143,7 +144,7 @@ class _StatePickler(pickle.Pickler):
             return _stand_in, (value.__qualname__,), (value.__closure__, value.__defaults__, vars(value))
         if isinstance(value, type):
             return _stand_in, (value.__module__, value.__qualname__)
-        if not copying.is_constant(value) and isinstance(reduced := copying.try_reduce(value), tuple):
+        if not self.is_opaque(value) and isinstance(reduced := copying.try_reduce(value), tuple):
             rebuild, arguments, *rest = reduced
             return _stand_in, (getattr(rebuild, "__qualname__", ""), arguments), *rest[:3]
         self.kept.append(value)

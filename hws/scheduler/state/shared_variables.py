@@ -21,6 +21,8 @@ from hws.support import copying, user_code
 from hws.support.digests import of_state
 
 _UNCHANGING = (str, bytes, Number, tuple)
+#: The modules whose objects are looked into, beside the user's own.
+_CONTAINERS = ("builtins", "collections", "itertools", "array", "queue", "types", "argparse", "numpy")
 
 
 class SharedVariables:
@@ -54,13 +56,18 @@ class SharedVariables:
     def admit(self, group: int) -> None:
         """With the group's versions in place."""
         if group not in self.initial:
-            self.initial[group] = {place: of_state(variables.value_of(*place), self.kept) for place in self.steps}
+            self.initial[group] = {
+                place: of_state(variables.value_of(*place), self.kept, _is_opaque) for place in self.steps
+            }
 
     def check(self, group: int) -> None:
         for place, digest in self.initial[group].items():
             value = variables.value_of(*place)
             is_made = place in self.made_on_first_use and not isinstance(value, _UNCHANGING)
-            if not is_made and of_state(value, []) != digest:
+            kept: list[Any] = []
+            if is_made or (now := of_state(value, kept, _is_opaque)) == digest:
+                continue
+            if of_state(value, kept, _is_opaque) == now:  # Or it pickles in a new way each time.
                 raise TopologyError(_refusal(place, self.steps[place]))
 
     def close(self) -> None:
@@ -69,15 +76,17 @@ class SharedVariables:
 
 
 def _is_watched(place: Place, value: Any) -> bool:
-    """Each instance has its own attributes of a filter's class. A library's object or metaclass may keep a cache."""
+    """Each instance has its own attributes of a filter's class. A library's metaclass may keep a cache."""
     holder = place.holder
     if variables.is_transient(*place) or isinstance(value, FunctionType):  # What a function holds has its own places.
         return False
-    if isinstance(holder, type) and (issubclass(holder, Resumable) or type(holder) not in (type, ABCMeta)):
-        return False
-    kind = type(value)
-    is_builtin = kind.__module__ in ("builtins", "itertools", "queue", "types")
-    return is_builtin or hasattr(kind, "__setitem__") or not user_code.is_library_module(kind.__module__)
+    return not isinstance(holder, type) or (type(holder) in (type, ABCMeta) and not issubclass(holder, Resumable))
+
+
+def _is_opaque(value: Any) -> bool:
+    """A library's object may change inside when it is only read, as a lazily loaded dataset does."""
+    module = str(type(value).__module__)
+    return copying.is_constant(value) or (module not in _CONTAINERS and user_code.is_library_module(module))
 
 
 def _refusal(place: Place, steps: list[str]) -> str:

@@ -34,6 +34,7 @@ def run(job, monkeypatch):
         ("last = None\ndef first(x):\n global last\n last = [x]\nsecond = lambda x: last", 'the global "last"'),
         ("import tallies\ndef first(x): tallies.count += 1\nsecond = lambda x: tallies.count", 'tallies.py: .*"count"'),
         ("class Kept: items = []\nfirst = lambda x: Kept.items.append(x)\nsecond = lambda x: Kept.items", "Kept.items"),
+        ("import numpy\nsums = numpy.zeros(4)\nfirst = second = lambda x: sums.put(x, 1) or x", 'the global "sums"'),
         ("a = b = []\nfirst = lambda x: a.append(x)\nsecond = lambda x: len(b)", 'the global "[ab]"'),
         (
             "def make(n=0):\n def add(x):\n  nonlocal n\n  n += x\n return add, lambda x: n\nfirst, second = make()",
@@ -59,6 +60,7 @@ def test_also_if_the_change_is_to_a_copy(run, keys):
         ONE_SET + "transient = ('seen',)",
         "TABLE = {'a': {'b', 'c'}}\nfirst = second = lambda x: x * len(TABLE)",
         "seen = set()\nfirst = lambda x: seen.add(x) or x\nsecond = lambda x: x or x.seen",
+        "import pandas\nBY = [pandas.DataFrame({'a': ['b']})]\nfirst = second = lambda x: x * len(BY[0].groupby('a'))",
         "same = functools.cache(lambda x: x)\nfirst = second = lambda x: same(x)",
         "net = None\ndef first(x):\n global net\n net = net or {'by': 1}\n return x * net['by']\nsecond = first",
     ],
