@@ -1,6 +1,7 @@
-"""Flows beside the same jobs wired by hand."""
+"""Flows beside the same jobs wired by hand, and what keeping their order costs."""
 
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -28,6 +29,20 @@ def q3(options: Options) -> None:
     race("TPC-H Q3 as a flow, at scale 3", [flow, tables.ours("q3", data, name="by hand")], options, np.array_equal)
 
 
+def order(options: Options) -> None:
+    text = texts.dictionary(2.5 * options.scale)
+    for output in ("upper.txt", "upper.jsonl"):
+        contenders = [
+            Contender(name, hws(HERE / f"flows/{file}.py", input=text, output=output), partial(_size, output))
+            for name, file in {"in order": "in_order", "ordered=False": "in_any_order"}.items()
+        ]
+        race(f"A map from text to one {Path(output).suffix} file, 100 MB", contenders, options)
+
+
+def _size(name: str, folder: Path) -> int:
+    return (folder / name).stat().st_size
+
+
 def measure(options: Options) -> None:
-    for part in (words, q3):
+    for part in (words, q3, order):
         part(options)

@@ -42,7 +42,7 @@ class StreamPlan:
 
     @property
     def passing(self) -> Passing | None:
-        return self.order and self.order.passing
+        return self.order.passing if self.order else None
 
     @property
     def has_places(self) -> bool:

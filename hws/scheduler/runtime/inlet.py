@@ -8,6 +8,7 @@ turn it is. Their credit goes back once there is nothing else to deliver, so tha
 """
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -18,12 +19,14 @@ from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS,
 from hws.channels.inbox import Entry, Inbox
 from hws.channels.lanes import Debts, Sequencer
 from hws.errors import InputError
-from hws.scheduler.plan.plan import StreamPlan
+from hws.io.files import urls
+from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.gathering import PIECE_BYTES
 from hws.scheduler.runtime.places import FrameOrder, Place
 from hws.scheduler.runtime.transports import Listener
+from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
@@ -60,6 +63,7 @@ class Inlet(Feed):
         self.waits_for_pieces = self.joins_pieces and stream.wide
         self.enough_bytes = min(_JOINED_BYTES, stream.lane_bytes * len(stream.producers) // 2)
         self.pieces_due_at = math.inf
+        self.spill_folder = _folder_of_output(context.plan, stream) if stream.ordered else None
         self.order = self._new_order()
         #: If it passes places on: by producer, the one that is open; and the one that the outlets were last told of.
         self.places: dict[int, Place] = {}
@@ -74,7 +78,8 @@ class Inlet(Feed):
         return Inbox(self.limits.spill_bytes, self.limits.segment_bytes)
 
     def _new_order(self) -> FrameOrder | None:
-        return FrameOrder(self.stream.has_places, self.limits.spill_bytes) if self.stream.ordered else None
+        stream = self.stream
+        return FrameOrder(stream.has_places, self.limits.spill_bytes, self.spill_folder) if stream.ordered else None
 
     def _open_lanes(self) -> None:
         stream = self.stream
@@ -89,8 +94,9 @@ class Inlet(Feed):
         """A change may end the order of an endless flow."""
         super().follow_plan(stream)
         if self.order and not stream.ordered:
-            while (frame := self.order.take(is_closed=True)) is not None:
-                self.inbox.put(frame, True, may_spill=True)
+            while self.order.waiting:
+                for frame in self.order.take(is_closed=True):
+                    self.inbox.put(frame, True, may_spill=True)
             self.order = None
 
     def reset_lanes(self) -> None:
@@ -244,10 +250,10 @@ class Inlet(Feed):
     def _take_waiting(self) -> None:
         if self.inbox.entries:  # A frame has come meanwhile.
             return
-        if (frame := self.order and self.order.take(self.is_closed)) is None:
-            self._repay_owed()
-        else:
+        for frame in self.order.take(self.is_closed) if self.order else ():
             self.inbox.put(frame, True, may_spill=False)
+        if not self.inbox.entries:
+            self._repay_owed()
 
     def _follow_place(self, kind: Kind, frame: memoryview) -> None:
         """Frames of several producers may alternate, so a place begins for the outlets only when its rows do."""
@@ -365,13 +371,11 @@ class Inlet(Feed):
 
     def save_lanes(self) -> tuple[tuple[Any, ...], int]:
         """With the number of frames that `queued` gives."""
-        count = self.inbox.count + sum(map(len, self.held_frames.values())) + (self.order.count() if self.order else 0)
-        places = self.places, self.place, self.order and self.order.save()
+        count = self.inbox.count + sum(map(len, self.held_frames.values()))
+        places = self.places, self.place, self.order and self.order.save(pickling.archive_in_use())
         return (self.open_producers, self.is_closed, self.received, *places), count
 
     def queued(self) -> Iterator[memoryview]:
-        if self.order:
-            yield from self.order.frames()
         for entries in self.held_frames.values():
             yield from (local_frames.packed(frame) for frame, _ in entries)
         yield from map(local_frames.packed, self.inbox.frames())
@@ -381,14 +385,24 @@ class Inlet(Feed):
         self.places, self.place, saved_order = places or ({}, None, None)  # 0.2.0 had none.
         if is_closed:
             self.close()
-        restored = map(memoryview, queued)
         if self.order and saved_order:
-            self.order.restore(saved_order, restored)
-        for frame in restored:
+            self.order.restore(saved_order, pickling.archive_in_use())
+        for frame in queued:
             if self.order and not saved_order:
-                self.order.keep(HEADER.unpack_from(frame)[2], frame)
+                self.order.keep(HEADER.unpack_from(frame)[2], memoryview(frame))
             else:
-                self.inbox.put(frame, True, may_spill=True)
+                self.inbox.put(memoryview(frame), True, may_spill=True)
+
+
+def _folder_of_output(plan: Plan, stream: StreamPlan) -> str | None:
+    """Beside a local output there is room for as much as the output. None is the scratch folder."""
+    files = plan.scan.writers[stream.spec.write.where].files if stream.spec.write else []
+    if not files or urls.is_url(files[0]):
+        return None
+    folder = os.path.dirname(os.path.realpath(files[0]))
+    while not os.path.isdir(folder):
+        folder = os.path.dirname(folder)
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def _payload(frame: memoryview) -> memoryview:

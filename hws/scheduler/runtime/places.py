@@ -8,16 +8,19 @@ that they have all been sent, and that `stop` comes next. Each step passes both 
 in order can go from place to place while the job runs.
 """
 
-from collections import Counter, deque
-from collections.abc import Iterator
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain
 from typing import Any
 
+from hws.batch_store import Archive
+from hws.channels import frames
 from hws.channels.lanes import OVERHEAD
 from hws.support.spill import SpillFile
 
 Place = tuple[int, ...]
+
+_ALIGNMENT = 16
 
 
 @dataclass
@@ -43,24 +46,37 @@ class Numbering:
         return (*place, self.dealt.pop(place, 0))
 
 
+@dataclass(eq=False)
+class _Block:
+    """Consecutive frames of one place."""
+
+    #: They are here, or else at an offset in the spill file.
+    frames: list[memoryview] = field(default_factory=list)
+    offset: int | None = None
+    #: Where a checkpoint has it. From then on it takes no more frames.
+    archived: Any = None
+
+
 class FrameOrder:
-    """Of an inlet: holds frames until their place has its turn, in memory and then on disk.
+    """Of an inlet: holds frames until their place has its turn, in memory and then in a file in `folder`.
 
     Without `has_places`, all that a producer sends has the place of its share, which stops where its lane ends.
     """
 
-    def __init__(self, has_places: bool, memory_bytes: int) -> None:
+    def __init__(self, has_places: bool, memory_bytes: int, folder: str | None) -> None:
         self.has_places = has_places
         self.memory_bytes = memory_bytes
+        self.folder = folder
         self.turn: Place = (0,)
         #: By producer, the last place that it has begun.
         self.places: dict[int, Place] = {}
         #: By the places whose frames have all come: the next one.
         self.stops: dict[Place, Place] = {}
-        #: By place: frames, or their offsets in the file.
-        self.waiting: dict[Place, deque[memoryview | int]] = {}
-        self.in_memory = 0
+        self.waiting: dict[Place, list[_Block]] = {}
         self.spilled_bytes = 0
+        #: The size of each block that is in memory, and their sum.
+        self._sizes: Counter[_Block] = Counter()
+        self._in_memory = 0
         self._file: SpillFile | None = None
 
     def note_marker(self, producer: int, start: Place, stop: Place | None) -> None:
@@ -79,48 +95,48 @@ class FrameOrder:
         return place > self.turn or place in self.waiting
 
     def keep(self, producer: int, frame: memoryview) -> None:
-        self._keep(self._place_of(producer), frame)
+        blocks = self.waiting.setdefault(self._place_of(producer), [])
+        if not (blocks and blocks[-1].frames and blocks[-1].archived is None):
+            blocks.append(_Block())
+        self._add(blocks[-1], [frame])
 
-    def take(self, is_closed: bool) -> memoryview | None:
-        """The next frame, if its turn has come. Once no more can come, a place that never stopped is passed over."""
+    def take(self, is_closed: bool) -> list[memoryview]:
+        """The next frames, if their turn has come. Once no more can come, a place that never stopped is passed over."""
         if is_closed and self.waiting and self.turn not in self.waiting:
             self.turn = min(self.waiting)
         if self.turn not in self.waiting:
-            return None
-        entry = self.waiting[self.turn].popleft()
-        frame = self._read(entry)
-        if not isinstance(entry, int):
-            self.in_memory -= len(frame) + OVERHEAD
+            return []
+        block = self.waiting[self.turn].pop(0)
+        taken = block.frames or _unpacked(self._packed(block))
+        self._in_memory -= self._sizes.pop(block, 0)
         if not self.waiting[self.turn]:
             del self.waiting[self.turn]
             self._advance()
         if not self.waiting:
             self.clear()
-        return frame
+        return taken
 
     def clear(self) -> None:
         self.waiting.clear()
+        self._sizes.clear()
         if self._file:
             self._file.close()
             self._file = None
 
-    # Checkpoints.
+    def save(self, archive: Archive) -> tuple[Any, ...]:
+        """Most of an output may be waiting, so each block is written once, and later snapshots only refer to it."""
+        for block in chain.from_iterable(self.waiting.values()):
+            block.archived = block.archived or archive.write(self._packed(block))
+            archive.keep(block.archived)
+        waiting = {place: [block.archived for block in blocks] for place, blocks in self.waiting.items()}
+        return self.turn, self.places, self.stops, waiting
 
-    def count(self) -> int:
-        return sum(map(len, self.waiting.values()))
-
-    def save(self) -> tuple[Any, ...]:
-        return self.turn, self.places, self.stops, {place: len(entries) for place, entries in self.waiting.items()}
-
-    def frames(self) -> Iterator[memoryview]:
-        return (self._read(entry) for entries in self.waiting.values() for entry in entries)
-
-    def restore(self, saved: tuple[Any, ...], frames: Iterator[memoryview]) -> None:
-        """Takes as many of the frames as were waiting."""
-        self.turn, self.places, self.stops, counts = saved
-        for place, count in counts.items():
-            for frame in islice(frames, count):
-                self._keep(place, frame)
+    def restore(self, saved: tuple[Any, ...], archive: Archive) -> None:
+        self.turn, self.places, self.stops, waiting = saved
+        for place, blocks in waiting.items():
+            self.waiting[place] = [_Block(archived=archived) for archived in blocks]
+            for block in self.waiting[place]:
+                self._add(block, _unpacked(archive.read(block.archived)))
 
     def _place_of(self, producer: int) -> Place:
         return self.places.get(producer, () if self.has_places else (producer,))
@@ -129,21 +145,41 @@ class FrameOrder:
         while self.turn not in self.waiting and self.turn in self.stops:
             self.turn = self.stops.pop(self.turn)
 
-    def _keep(self, place: Place, frame: memoryview) -> None:
-        entries = self.waiting.setdefault(place, deque())
-        if self.in_memory + len(frame) <= self.memory_bytes:
-            entries.append(frame)
-            self.in_memory += len(frame) + OVERHEAD
-        else:
-            self._file = self._file or SpillFile()
-            entries.append(self._file.append(frame))
-            self.spilled_bytes += len(frame)
+    def _add(self, block: _Block, added: list[memoryview]) -> None:
+        size = sum(len(frame) + OVERHEAD for frame in added)
+        block.frames += added
+        self._sizes[block] += size
+        self._in_memory += size
+        if self._in_memory > self.memory_bytes:
+            self._file = self._file or SpillFile(self.folder)
+            for full in self._sizes:
+                full.offset, full.frames = self._file.append(*_pieces(full.frames)), []
+            self.spilled_bytes += self._in_memory
+            self._sizes, self._in_memory = Counter(), 0
 
-    def _read(self, entry: memoryview | int) -> memoryview:
-        if not isinstance(entry, int):
-            return entry
+    def _packed(self, block: _Block) -> Any:
+        if block.offset is None:
+            return frames.join(_pieces(block.frames))
         assert self._file
-        return self._file.read(entry)[0]
+        return self._file.read(block.offset)[0]
+
+
+def _pieces(block: list[memoryview]) -> frames.Pieces:
+    """Each frame is padded, so that the arrays in the next one are aligned."""
+    return [piece for frame in block for piece in (frame[: _length(frame)], bytes(-_length(frame) % _ALIGNMENT))]
+
+
+def _unpacked(data: Any) -> list[memoryview]:
+    rest, found = memoryview(data), []
+    while rest:
+        length = _length(rest)
+        found.append(rest[:length])
+        rest = rest[length + -length % _ALIGNMENT :]
+    return found
+
+
+def _length(frame: memoryview) -> int:
+    return int(frames.HEADER.size + frames.HEADER.unpack_from(frame)[5])
 
 
 def _shortest(place: Place) -> Place:

@@ -18,6 +18,31 @@ words.map(length, topology.items([0])).group_by("length", n="count(*)").sort("le
 """
 
 
+PAIRS = """\
+import hws
+
+def trim(read):
+    return {**read, "sequence": read["sequence"][:9], "quality": read["quality"][:9]}
+
+topology = hws.Topology("trim")
+topology.read("1.fastq").map(trim).write("trimmed-1.fastq")
+topology.read("2.fastq").map(trim, instances=1).map(trim).write("trimmed-2.fastq")
+topology.files("*.txt").map(lambda path: path.stem).write("/dev/stdout")
+"""
+
+
+def test_paired_reads_stay_in_step(job):
+    names = [f"@read{number}" for number in range(9000)]
+    for mate in 1, 2:
+        job.write(f"{mate}.fastq", "".join(f"{name}\n{'ACGT' * 20}\n+\n{'I' * 80}\n" for name in names))
+    for number in range(20):
+        job.write(f"{number}.txt", "x" * number)
+    job.write("trim.py", PAIRS)
+    shown = job.run("trim.py", "--limit", "spill_bytes=100000", ranks=3).stdout
+    assert job.lines("trimmed-1.fastq")[::4] == job.lines("trimmed-2.fastq")[::4] == names
+    assert shown.split() == list(map(str, range(20)))
+
+
 def test_the_manual(job):
     assert run_page(job, "docs/flows.md") >= 2
 

@@ -287,6 +287,15 @@ def test_rows_wait_on_disk_unless_the_order_is_given_up(ordered, route):
     )
 
 
+def test_rows_wait_beside_their_file_and_not_in_the_scratch_folder(monkeypatch):
+    monkeypatch.setenv("SLURM_TMPDIR", "missing")
+    job = hws.Topology()
+    job.items(range(3000)).map(str).write("new/out.txt")
+    run_topology(job, ranks=3, limits={"spill_bytes": 5000, "frame_bytes": 500})
+    assert Path("new/out.txt").read_text().split() == list(map(str, range(3000)))
+    assert os.listdir("new") == ["out.txt"]
+
+
 def test_files_before_a_pipe_come_first():
     Path("a.txt").write_text("".join(f"{number}\n" for number in range(100)))
     reading, writing = os.pipe()
