@@ -21,7 +21,6 @@ from hws.topology.flows.steps import (
     Source,
     Step,
     callers_line,
-    layout_of,
     mistake,
     step_behind,
 )
@@ -227,7 +226,9 @@ class Flow:
         step.is_ordered = method == "sort"
         before = step_behind(self._source)
         if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
-            _keep_order(step, before)
+            step.is_ordered = True
+            if keys.get("instances") != 1:  # Sorted rows need not move between steps that have as many instances.
+                step.keys = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys} | keys
         return step
 
     def _append(self, step: Step) -> Flow:
@@ -248,17 +249,6 @@ def file_table(file: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], d
     table = dict(file) if isinstance(file, dict) else {"use" if isinstance(file, type) else "path": file}
     own = {key: value for key, value in options.items() if key not in STREAM_OPTIONS}
     return table | own, {key: value for key, value in options.items() if key in STREAM_OPTIONS}
-
-
-def _keep_order(step: Step, before: Step) -> None:
-    """Sorted rows stay in order from one instance to that of the same number, or if one instance gets them all."""
-    step.is_ordered = True
-    if step.keys.get("instances") == 1:
-        return
-    step.keys = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys} | step.keys
-    if layout_of(step.keys, "all") != layout_of(before.keys, "all"):
-        remedy = 'give the same to sort(), or say route="round-robin" if the order does not matter'
-        raise mistake(f"{step.method}() with other instances than the sort before it would lose the order; {remedy}")
 
 
 def _flattened(method: str, columns: Any) -> list[Any]:

@@ -56,7 +56,7 @@ class Step:
     name: str | None = None
     #: True if the class declares how its input must be split, so that the route follows from that.
     is_keyed: bool = False
-    #: True if its output is sorted: instance 0's rows, then instance 1's, and so on.
+    #: True if its output is sorted.
     is_ordered: bool = False
 
     @property

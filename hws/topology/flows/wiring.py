@@ -85,11 +85,15 @@ class _Wiring:
         return {**self.draft.document, "filters": self.filters, "streams": self.streams}
 
     def _end_keeps_order(self, end: End) -> bool:
-        return self.draft.keeps_order and "write" in end.table and end.table["write"].get("index") is None
+        return self._may_keep_order(end.source) and "write" in end.table and end.table["write"].get("index") is None
+
+    def _may_keep_order(self, source: Source) -> bool:
+        """A job cannot give up the order of a sort."""
+        return self.draft.keeps_order or bool((step := step_behind(source)) and step.is_ordered)
 
     def _keeps_order(self, step: Step, port: str) -> bool:
         """Whether the stream into the port does. A side input is seen whole, as is the input of an only instance."""
-        if not self.draft.keeps_order or step.method == "join":
+        if not self._may_keep_order(step.inputs[port]) or step.method == "join":
             return False
         if port != "in":
             return True

@@ -33,7 +33,6 @@ class Needy(hws.Filter):
         (lambda sales: sales.through(Needy, size=2), "go in params="),
         (lambda sales: sales.through("hws.filters:Topk"), 'did you mean "TopK"'),
         (lambda sales: sales.sort("sold", decending=True), 'did you mean "descending"'),
-        (lambda sales: sales.sort("sold").map(len, instances=2), "would lose the order"),
         (lambda sales: sales.group_by("shop"), "needs aggregates"),
         (lambda sales: sales.group_by(len, n="count(*)"), "map() can compute one"),
         (lambda sales: sales.join("shops.csv", on="shop"), "is no flow"),

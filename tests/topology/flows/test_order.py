@@ -245,6 +245,21 @@ def test_files_still_go_to_whichever_instance_is_free():
     assert [len(rows_in(Path(f"part-{number}.jsonl"))) for number in range(3)] == [10, 10, 10]
 
 
+def test_the_first_and_the_last_of_a_group_follow_the_order_of_files():
+    for number in range(12):
+        write_input(Path(f"{number}.jsonl"), [{"n": n} for n in range(number**2, (number + 1) ** 2)])
+    rows = hws.Topology().files("*.jsonl").flat_map(rows_in)
+    assert rows.group_by(all="list(n)").collect().to_pylist() == [{"all": list(range(144))}]
+
+
+@pytest.mark.parametrize("ordered", [True, False])
+def test_the_order_of_a_sort_outlasts_other_instances(ordered):
+    rows = hws.Topology(ordered=ordered).items(pa.table({"n": np.arange(500)[::-1]})).sort("n")
+    rows = rows.map(dict, instances=2).map(dict, instances=3)
+    assert rows.collect(ranks=4)["n"].to_pylist() == list(range(500))
+    assert rows.group_by(all="list(n)").collect(ranks=4).to_pylist() == [{"all": list(range(500))}]
+
+
 class Scattered(hws.Deliverer):
     """It does not say whether it ends."""
 
