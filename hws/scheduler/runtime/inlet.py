@@ -233,11 +233,12 @@ class Inlet(Feed):
         kind = KINDS[frame[0]]
         if kind is PLACE or self.places:
             self._follow_place(kind, frame)
+        if kind is PLACE:
+            return True
         if kind is RECORDS:
             self.take(local_frames.records_of(frame) or self._unpack(frame))
         elif kind is not BATCH:
-            if kind is not PLACE:
-                self._take_marker(kind, frame)
+            self._take_marker(kind, frame)
         elif self.joins_pieces and len(frame) < PIECE_BYTES:
             self._take_pieces(frame)
         else:

@@ -21,6 +21,8 @@ from hws.support.spill import SpillFile
 Place = tuple[int, ...]
 
 _ALIGNMENT = 16
+#: Places that follow each other are joined once there are so many more, so that their count stays bounded.
+_STOPS_BEFORE_JOINING = 256
 
 
 @dataclass
@@ -53,8 +55,12 @@ class _Block:
     #: They are here, or else at an offset in the spill file.
     frames: list[memoryview] = field(default_factory=list)
     offset: int | None = None
-    #: Where a checkpoint has it. From then on it takes no more frames.
+    #: Where a checkpoint has it.
     archived: Any = None
+
+    @property
+    def can_grow(self) -> bool:
+        return self.offset is None and self.archived is None
 
 
 class FrameOrder:
@@ -77,6 +83,7 @@ class FrameOrder:
         #: The size of each block that is in memory, and their sum.
         self._sizes: Counter[_Block] = Counter()
         self._in_memory = 0
+        self._stops_after_joining = 0
         self._file: SpillFile | None = None
 
     def note_marker(self, producer: int, start: Place, stop: Place | None) -> None:
@@ -85,6 +92,8 @@ class FrameOrder:
         else:
             self.stops[_shortest(start)] = _shortest(stop)
             self._advance()
+            if len(self.stops) > 2 * self._stops_after_joining + _STOPS_BEFORE_JOINING:
+                self._join_places()
 
     def note_end(self, producer: int) -> None:
         if not self.has_places:
@@ -96,9 +105,12 @@ class FrameOrder:
 
     def keep(self, producer: int, frame: memoryview) -> None:
         blocks = self.waiting.setdefault(self._place_of(producer), [])
-        if not (blocks and blocks[-1].frames and blocks[-1].archived is None):
+        if not (blocks and blocks[-1].can_grow):
             blocks.append(_Block())
         self._add(blocks[-1], [frame])
+        if self._in_memory > self.memory_bytes:
+            self._join_places()
+            self._spill()
 
     def take(self, is_closed: bool) -> list[memoryview]:
         """The next frames, if their turn has come. Once no more can come, a place that never stopped is passed over."""
@@ -137,6 +149,8 @@ class FrameOrder:
             self.waiting[place] = [_Block(archived=archived) for archived in blocks]
             for block in self.waiting[place]:
                 self._add(block, _unpacked(archive.read(block.archived)))
+                if self._in_memory > self.memory_bytes:
+                    self._spill()
 
     def _place_of(self, producer: int) -> Place:
         return self.places.get(producer, () if self.has_places else (producer,))
@@ -150,12 +164,29 @@ class FrameOrder:
         block.frames += added
         self._sizes[block] += size
         self._in_memory += size
-        if self._in_memory > self.memory_bytes:
-            self._file = self._file or SpillFile(self.folder)
-            for full in self._sizes:
-                full.offset, full.frames = self._file.append(*_pieces(full.frames)), []
-            self.spilled_bytes += self._in_memory
-            self._sizes, self._in_memory = Counter(), 0
+
+    def _join_places(self) -> None:
+        """A place whose frames have all come takes in the next one, if all of that one's have too."""
+        joined_to: dict[Place, Place] = {}
+        for start in sorted(self.stops):
+            while start not in joined_to and (following := self.stops[start]) in self.stops:
+                self.stops[start], joined_to[following] = self.stops.pop(following), start
+                for block in self.waiting.pop(following, ()):
+                    blocks = self.waiting.setdefault(start, [])
+                    if blocks and blocks[-1].can_grow and block.can_grow:
+                        blocks[-1].frames += block.frames
+                        self._sizes[blocks[-1]] += self._sizes.pop(block)
+                    else:
+                        blocks.append(block)
+        self.places = {producer: joined_to.get(place, place) for producer, place in self.places.items()}
+        self._stops_after_joining = len(self.stops)
+
+    def _spill(self) -> None:
+        self._file = self._file or SpillFile(self.folder)
+        for block in self._sizes:
+            block.offset, block.frames = self._file.append(*_pieces(block.frames)), []
+        self.spilled_bytes += self._in_memory
+        self._sizes, self._in_memory = Counter(), 0
 
     def _packed(self, block: _Block) -> Any:
         if block.offset is None:

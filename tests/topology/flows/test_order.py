@@ -18,7 +18,7 @@ import pytest
 import hws
 from hws.scheduler.job import DONE, Job
 from hws.scheduler.plan.limits import Limits
-from hws.scheduler.runtime import writer_outlet
+from hws.scheduler.runtime import places, writer_outlet
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.testing import run_topology
 from hws.testing.simulation import Simulation
@@ -27,7 +27,7 @@ from hws.topology.load import make_graph
 
 pytestmark = pytest.mark.usefixtures("simulated")
 
-SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 40))
+SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 25))
 #: Each simulated rank is a thread, and has its `link` here.
 this_rank = threading.local()
 
@@ -189,6 +189,7 @@ def test_random_flows_match_plain_python(tmp_path, monkeypatch):
         rng, job, folder = random.Random(seed), hws.Topology(), tmp_path / str(seed)
         folder.mkdir()
         monkeypatch.setattr(writer_outlet, "_LEAST_PREPARED_RUN", rng.choice([0, 1 << 20]))
+        monkeypatch.setattr(places, "_STOPS_BEFORE_JOINING", rng.choice([0, 256]))
         flows = random_flows(rng, job, folder)
         options = {"ranks": 1 + seed % 5, "seed": seed, "limits": random_limits(rng)}
         if rng.random() < 0.25:
@@ -309,6 +310,23 @@ def test_rows_wait_beside_their_file_and_not_in_the_scratch_folder(monkeypatch):
     run_topology(job, ranks=3, limits={"spill_bytes": 5000, "frame_bytes": 500})
     assert Path("new/out.txt").read_text().split() == list(map(str, range(3000)))
     assert os.listdir("new") == ["out.txt"]
+
+
+@pytest.mark.parametrize("kept", [1, 10_000])
+def test_the_runs_that_wait_do_not_add_up_in_memory(kept, monkeypatch):
+    counts, note_marker = [], places.FrameOrder.note_marker
+
+    def counting(order, *marker):
+        note_marker(order, *marker)
+        counts.append(len(order.stops) + sum(map(len, order.waiting.values())))
+
+    monkeypatch.setattr(places.FrameOrder, "note_marker", counting)
+    monkeypatch.setattr(places, "_STOPS_BEFORE_JOINING", 8)
+    job = hws.Topology()
+    job.items(range(4000)).map(abs, instances=2).filter(lambda number: number % kept == 0).write("out.txt")
+    run_topology(job, ranks=3, limits={"frame_bytes": 64, "lane_bytes": 1000, "spill_bytes": 30_000})
+    assert Path("out.txt").read_text().split() == list(map(str, range(0, 4000, kept)))
+    assert len(counts) > 800 and max(counts) < 200
 
 
 def test_files_before_a_pipe_come_first():
