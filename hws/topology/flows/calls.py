@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hws.filter import Filter
+from hws.support import signatures
 from hws.topology.flows.steps import callers_line, mistake
 
 #: A position after the record, or a keyword.
@@ -38,7 +38,7 @@ def checked_function(
     if not callable(function):
         raise mistake(f"{method}() takes a function, not {function!r:.80}")
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signatures.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):  # Some built-ins have none.
         return function
     try:
@@ -87,5 +87,5 @@ def _load(method: str, reference: str) -> Any:
 
 
 def _by_keyword(function: Any, arguments: Mapping[Place, Any]) -> dict[str, Any]:
-    _, *names = inspect.signature(function).parameters
+    _, *names = signatures.signature(function).parameters
     return {names[place] if isinstance(place, int) else place: value for place, value in arguments.items()}
