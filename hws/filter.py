@@ -95,7 +95,7 @@ class Filter(Resumable):
         """The cycle that this filter is in ran dry. Send into it for another round; if none does, it ends."""
 
     def on_idle_in_cycle(self) -> None:
-        """The filter is in a cycle, and has no input for now. It must send any records that it has put off."""
+        """It must send what it has put off: it is in a cycle and has no input, or a run of a flow's order ends."""
 
     def on_timer(self, tag: Any) -> None:
         """A timer of `set_timer` is due."""

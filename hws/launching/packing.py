@@ -26,7 +26,7 @@ from hws.errors import TopologyError
 from hws.launching.parcels import Address, Definition, Parcel
 from hws.scheduler.state.random_states import generator_named
 from hws.scheduler.state.reach import module_of
-from hws.support import copying, generators, user_code
+from hws.support import copying, generators, signatures, user_code
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -99,6 +99,8 @@ class Packer(cloudpickle.Pickler):
         self.global_generators = {id(generator): name for name, generator in generators.global_generators().items()}
 
     def reducer_override(self, value: Any) -> Any:
+        if recipe := signatures.reduce_annotations(value):
+            return recipe
         if isinstance(value, type | FunctionType):
             self._can_import(value.__module__)
             reduced = super().reducer_override(value)

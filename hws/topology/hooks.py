@@ -6,7 +6,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.filter import HOOKS, PLANNING_HOOKS, Filter
-from hws.support import user_code
+from hws.support import signatures, user_code
 
 #: hws calls these only if the class has written them, so an instance may have attributes of their names.
 _CALLED_IF_WRITTEN = ("generate", "process", "process_records", "process_batch", "rescale")
@@ -60,7 +60,7 @@ def answer(asked: Filter, hook: str, *arguments: Any, keys: Collection[str], is_
 def _takes(method: Any, parameters: tuple[str, ...]) -> bool:
     own = () if isinstance(method, staticmethod) else ("self",)
     try:
-        inspect.signature(getattr(method, "__func__", method)).bind(*own, *parameters)
+        signatures.signature(getattr(method, "__func__", method)).bind(*own, *parameters)
     except (TypeError, ValueError):
         return False
     return not isinstance(method, type)

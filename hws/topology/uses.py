@@ -1,10 +1,9 @@
 """From a part's name and options to a `Use`, checked against the constructor without calling it."""
 
-import inspect
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.support import references, user_code
+from hws.support import references, signatures, user_code
 from hws.topology import hooks, registry
 from hws.topology.blame import blame
 from hws.topology.documents import READER_HINTS
@@ -32,7 +31,7 @@ def checked(cls: type, options: dict[str, Any], where: str) -> Use:
     with blame(where.removesuffix(".params")):
         hooks.check_class(cls)
     init = cls.__init__  # type: ignore[misc]
-    declared = [] if init is object.__init__ else list(inspect.signature(init).parameters.values())[1:]
+    declared = [] if init is object.__init__ else list(signatures.signature(init).parameters.values())[1:]
     named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}
     takes_any = any(item.kind is item.VAR_KEYWORD for item in declared)
     unknown = [] if takes_any else [name for name in options if name not in named]

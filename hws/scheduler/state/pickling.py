@@ -18,7 +18,7 @@ from hws.batch_store import Archive
 from hws.errors import InputError
 from hws.scheduler.state import archived, array_views, large_containers, random_states
 from hws.scheduler.state.variables import Variable
-from hws.support import copying, stored_names, user_code
+from hws.support import copying, signatures, stored_names, user_code
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
 #: In a checkpoint, the pickle may be a pair: the places of its blocks in the archive, and the bytes after those.
@@ -159,6 +159,8 @@ def _dumps(
         def reducer_override(self, value: Any) -> Any:
             if id(value) in known:
                 return known[id(value)]
+            if recipe := signatures.reduce_annotations(value):
+                return recipe
             if isinstance(value, CellType):
                 return copying.reduce_cell(value)
             if copying.is_nested_function(value):
