@@ -177,9 +177,9 @@ def _members(holder: variables.Holder) -> dict[str, Any]:
         function = value.__func__ if isinstance(value, staticmethod | classmethod) else function
         if isinstance(function, FunctionType):
             home = holder.__name__ if isinstance(holder, ModuleType) else holder.__module__
-            is_original = function.__globals__.get("__name__") == home and function.__code__.co_name == name
-            is_generated = name.startswith("__") and not user_code.is_users_file(function.__code__.co_filename)
-            if not (is_original or is_generated or name == "__wrapped__"):
+            is_from_home, code = function.__globals__.get("__name__") == home, function.__code__
+            is_special = name.startswith("__") and (is_from_home or not user_code.is_users_file(code.co_filename))
+            if not (is_special or (is_from_home and code.co_name == name) or name == "__wrapped__"):
                 found[name] = value
         elif isinstance(value, type | ModuleType) and not (name.startswith("__") or is_submodule(holder, name)):
             found[name] = value

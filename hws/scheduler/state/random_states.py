@@ -53,6 +53,22 @@ class Stream:
     start: tuple[float, ...] | None = None
     #: As it was when the generator last went to another stream.
     state: Any = None
+    #: The generator's `quick_mark` when that state was put back.
+    mark: bytes | None = None
+
+    def leave(self) -> None:
+        generator = self.source.generator
+        if not (self.mark and self.mark == generators.quick_mark(generator, self.state)):
+            self.state = generators.get_state(generator)
+
+    def arrive(self) -> None:
+        generator, self.source.current = self.source.generator, self
+        if self.start:
+            generators.set_state(generator, self.state)
+            self.mark = generators.quick_mark(generator, self.state)
+        else:
+            self.source.begin(self.label)
+            self.start = generators.position(generator)
 
 
 class Draw(NamedTuple):
@@ -83,15 +99,10 @@ class RandomStates:
         arriving = [stream for stream in self.streams.values() if stream.source.current is not stream]
         # All are read before any is written, since two generators may have their bits in common.
         for stream in arriving:
-            if leaving := stream.source.current:
-                leaving.state = generators.get_state(stream.source.generator)
+            if stream.source.current:
+                stream.source.current.leave()
         for stream in arriving:
-            stream.source.current = stream
-            if stream.start:
-                generators.set_state(stream.source.generator, stream.state)
-            else:
-                stream.source.begin(stream.label)
-                stream.start = generators.position(stream.source.generator)
+            stream.arrive()
 
     def read(self) -> Iterator[tuple[str, Any]]:
         """A call may just have loaded NumPy's global generator, which then has no stream yet."""

@@ -67,6 +67,19 @@ def test_one_instance_draws_what_the_script_would(checkpoint):
     assert drawn == [(plain.random(), random.random()) for _ in range(4)]
 
 
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, np.random.standard_normal])
+def test_two_steps_take_turns_with_a_global_generator(draw):
+    def numbers(**limits):
+        random.seed(1), np.random.seed(1)
+        flow = hws.Topology().items(range(40)).map(lambda _: draw()).map(lambda first: (first, draw()))
+        return np.array(flow.collect(ranks=1, limits=limits))
+
+    drawn = numbers(frame_bytes=1, lane_bytes=1)
+    assert len(set(drawn.ravel())) == 80 and (drawn == numbers()).all()
+    random.seed(1), np.random.seed(1)
+    assert drawn[:, 0].tolist() == [draw() for _ in range(40)]
+
+
 def test_spawned_generators_differ_too():
     parent = np.random.default_rng(1)
     assert len(set(np.ravel(two_steps({"function": lambda it: [*it, parent.spawn(1)[0].random()]}, 2, 0)))) == 24
