@@ -23,8 +23,12 @@ def collect(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
 
 def result_of(job: Any, options: Mapping[str, Any], columns: list[str] | None = None) -> Any:
     """Runs a topology or a workflow whose writers hand back shares of one stream."""
-    known = inspect.signature(run).parameters.keys() - {"job"}
-    for option in options.keys() - known:
-        raise TopologyError(f'collect() has no option "{option}"; {suggest(option, known)}')
+    signature = inspect.signature(run)
+    try:
+        signature.bind(job, **options)
+    except TypeError:
+        known = signature.parameters.keys() - {"job"}
+        option = min(options.keys() - known)
+        raise TopologyError(f'collect() has no option "{option}"; {suggest(option, known)}') from None
     returned = run(job, **options).returned
     return assemble((value for value in returned if isinstance(value, Share)), columns)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fnmatch
 import glob
-import inspect
 import json
 import math
 import os
@@ -21,6 +20,7 @@ from hws.io.endless.reader import EndlessReader
 from hws.io.files import folders, sources, urls
 from hws.io.files.opening import as_input_error
 from hws.io.reading.reader import FileReader, Position
+from hws.support import signatures
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _SCAN_SECONDS = 0.1
@@ -211,7 +211,7 @@ class WatchReader(EndlessReader):
     def _reader_for(self, path: str) -> FileReader:
         name = self.format or formats.format_of(path)
         kind = formats.reader_class(name)
-        taken = inspect.signature(kind).parameters.keys() - {"path", "index", "per_node", "storage"}
+        taken = signatures.signature(kind).parameters.keys() - {"path", "index", "per_node", "storage"}
         for option in self.options.keys() - taken:
             hint = suggest(option, [*taken, "pattern", "format", "settle", "errors"])
             raise InputError(f'the format "{name}" of {path} takes no "{option}" (`format` names another); {hint}')
