@@ -2,9 +2,10 @@ PYTHON ?= python3
 # Python 3.10 from the PATH or from pyenv, or else the usual one.
 OLDEST_PYTHON ?= $(shell PYENV_VERSION=3.10 python3.10 -c 'import sys; print(sys.executable)' 2>/dev/null || echo $(PYTHON))
 RANKS ?= 4
+JOBS ?= 2000
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint test-cluster test-hdfs test-openmpi test-oldest test-x86 bench clean
+.PHONY: demo test fuzz lint test-cluster test-hdfs test-openmpi test-oldest test-x86 bench clean
 
 demo: .venv/has-mpich
 	mkdir -p demo
@@ -14,6 +15,11 @@ demo: .venv/has-mpich
 
 test: .venv/has-mpich .venv/has-test
 	$(BIN)/pytest -n 2 -q
+
+# Each half of the random flows has a core. `python -m random_flows SEED 1`, in tests/, runs one again.
+fuzz: .venv/has-mpich .venv/has-test
+	cd tests && printf '%s\n' 0 $$(($(JOBS) / 2)) | xargs -P 2 -I FIRST $(BIN)/python -m random_flows FIRST $$(($(JOBS) / 2))
+	HWS_TEST_SEEDS=$$(($(JOBS) / 20)) $(BIN)/pytest -n 2 -q tests/io/grids/test_random_grids.py tests/topology/flows/test_order.py
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

@@ -83,10 +83,10 @@ def coded_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Ar
 
 def _sort_keys(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.ChunkedArray:
     table = pa.table({f"key{number}": column for number, column in enumerate(key_columns)})
+    # 24 hours equal a day, but their sort keys differ.
+    values = [f"normalized_interval({it.name})" if pa.types.is_interval(it.type) else it.name for it in table.schema]
     orders = [f"'{'desc' if is_descending else 'asc'} nulls last'" for is_descending in descending]
-    arguments = ", ".join(
-        f"{sql.quoted(name)}, {order}" for name, order in zip(table.schema.names, orders, strict=True)
-    )
+    arguments = ", ".join(f"{value}, {order}" for value, order in zip(values, orders, strict=True))
     return sql.run(f"select create_sort_key({arguments}) from {sql.ROWS}", table)[0]
 
 
