@@ -5,7 +5,7 @@ RANKS ?= 4
 JOBS ?= 2000
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test fuzz lint test-cluster test-hdfs test-openmpi test-oldest test-x86 bench clean
+.PHONY: demo test fuzz lint test-cluster test-hdfs test-openmpi test-oldest test-newest test-x86 bench clean
 
 demo: .venv/has-mpich
 	mkdir -p demo
@@ -41,6 +41,10 @@ test-openmpi: .venv-openmpi/ready
 test-oldest: .venv-oldest/ready
 	HWS_TEST_SEEDS=1 .venv-oldest/bin/pytest -n 2 -q @tests/oldest.txt
 
+# Needs micromamba. conda-forge builds Python for an old glibc, so it also lacks functions that other builds have.
+test-newest: .venv-newest/ready
+	HWS_TEST_SEEDS=1 .venv-newest/bin/pytest -n 2 -q @tests/newest.txt
+
 # For a Debian machine that is not x86-64. The last test starts from the code that the others have cached.
 test-x86: .venv-x86/ready
 	.venv-x86/bin/python -m pytest -q \
@@ -59,7 +63,7 @@ bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
 	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
 
 clean:
-	rm -rf .venv .venv-openmpi .venv-oldest .venv-x86 .venv-bench .venv-peers demo benchmarks/data
+	rm -rf .venv .venv-openmpi .venv-oldest .venv-newest .venv-x86 .venv-bench .venv-peers demo benchmarks/data
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv
@@ -85,6 +89,12 @@ clean:
 	sed -n '/^install_requires/,/^$$/s/>=/==/p' setup.cfg >.venv-oldest/bounds.txt
 	.venv-oldest/bin/pip install --quiet --no-compile --constraint .venv-oldest/bounds.txt --editable ".[mpich]" \
 	    psutil pytest pytest-timeout pytest-xdist
+	touch $@
+
+.venv-newest/ready: setup.cfg
+	rm -rf .venv-newest
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-newest --channel conda-forge python=3.14 pip
+	.venv-newest/bin/pip install --quiet --no-compile --editable ".[mpich]" psutil pytest pytest-timeout pytest-xdist
 	touch $@
 
 .venv-x86/ready: setup.cfg tests/make_x86_python.sh

@@ -15,7 +15,7 @@ from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
 from hws.topology.flows.flow import Flow
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",

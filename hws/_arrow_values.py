@@ -7,6 +7,7 @@ it gives lists for the columns that `hws.array_columns` describes.
 
 from __future__ import annotations
 
+import copyreg
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from hws import array_columns, arrow_layouts, nanoseconds
+
+
+def make_interval(months: int, days: int, nanos: int) -> Any:
+    return pa.MonthDayNano((months, days, nanos))
+
+
+# SQL gives the difference of two times in this type, which pickle cannot find by its name.
+copyreg.pickle(pa.MonthDayNano, lambda interval: (make_interval, tuple(interval)))
 
 
 def rows(table: Any) -> list[dict[str, Any]]:

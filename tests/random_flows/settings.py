@@ -39,6 +39,7 @@ THRESHOLDS = {
         "_SENT_AT_ONCE_ROWS": [10],
         "_MOST_CANDIDATE_TABLES": [1],
     },
+    f"{TABLES}.totals_table": {"_LARGE_BYTES": [0]},
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws._crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},
@@ -67,6 +68,7 @@ def random_settings(rng):
             for name, values in names.items()
             if rng.random() < share
         },
+        "kernels": rng.random() < 0.2,
         "switched_off": [name for name in SHORTCUTS if rng.random() < 0.2],
     }
 
@@ -82,6 +84,8 @@ def applied(settings, is_strict=True):
     with ExitStack() as stack:
         for (module, name), value in settings["thresholds"].items():
             stack.enter_context(mock.patch.object(importlib.import_module(module), name, value, create=not is_strict))
+        if settings["kernels"]:
+            stack.enter_context(mock.patch.multiple(f"{TABLES}.base", _KERNEL_ROWS=1, _KERNEL_MEMORY=0))
         for name in settings["switched_off"]:
             stack.enter_context(mock.patch(name, SHORTCUTS[name]))
         stack.enter_context(mock.patch("os.fsync"))

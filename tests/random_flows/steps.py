@@ -300,7 +300,7 @@ def fits_python(kind):
     if family_of(kind) in ("timestamp", "instant", "duration", "clock"):
         return kind.unit != "ns"
     is_huge = kind == pa.uint64() or pa.types.is_decimal256(kind)
-    return not is_huge and family_of(kind) in ("number", "bool", "text", "bytes", "date", "list", "texts", "struct")
+    return not is_huge and family_of(kind) in ("number", "bool", "text", "bytes", "date", "interval", "list", "struct")
 
 
 def as_from_python(flow, rows, story, names, **changes):
@@ -321,12 +321,12 @@ def by_function(rng, it, others):
 
     def ragged(row):
         """Only some rows have a float, or the last field."""
-        number = row["id"] or 0
+        number = row.get("id") or 0
         found = {name: value for name, value in plain(row).items() if value is not None}
         return found | {"x": number + 0.5 if number == 5 else number} | ({"late": number} if number >= 6 else {})
 
     def some(row):
-        return [plain(row)] * ((row["id"] or 0) % 3) if (row["id"] or 0) >= cut else []
+        return [plain(row)] * ((row.get("id") or 0) % 3) if (row.get("id") or 0) >= cut else []
 
     if not it.is_typed:
         # Dicts lack the fields that a table has as nulls.

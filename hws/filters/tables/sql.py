@@ -113,7 +113,8 @@ def _source_types(query: str, number: int, source: pa.Schema) -> Iterator[pa.Dat
     """The types of the columns that this item of the query's result is computed from."""
     tree = _parse_query(query)["statements"][0]["node"]
     aliased = {node["alias"].lower(): node for node in nodes(tree["from_table"]) if node.get("alias")}
-    names, waiting = set(), tree["select_list"][number : number + 1]
+    names: set[str] = set()
+    waiting = tree["select_list"][number : number + 1]
     while waiting:
         found = {name.lower() for node in nodes(waiting.pop()) for name in node.get("column_names", ())}
         waiting += [aliased[name] for name in found - names if name in aliased]

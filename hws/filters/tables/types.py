@@ -79,10 +79,10 @@ def as_sql_key(column: Any) -> Any:
 
 
 def from_sql_key(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """Undoes `as_sql_key`."""
+    """Undoes `as_sql_key`, if the column has been through it."""
     if pa.types.is_null(kind):
         return pa.chunked_array([pa.nulls(len(column))])
-    if pa.types.is_decimal256(kind):
+    if pa.types.is_decimal256(kind) and column.type != kind:
         return _per_chunk(column.cast(pa.binary(32)), kind, lambda words: _with_sign_flipped(words)[:, ::-1])
     # DuckDB 1.4 gives an inner field of bare nulls a type, and Arrow has no cast that takes it away.
     return column if _holds_null_type(kind) else column.cast(kind)

@@ -61,6 +61,8 @@ def from_values(values: list[Any], hint: pa.DataType | None = None) -> pa.Array:
         return pa.nulls(len(values))
     if kinds == {int}:
         return _integers(values)
+    if kinds == {pa.MonthDayNano}:  # It is a tuple, too.
+        return pa.array(values, pa.month_day_nano_interval())
     if all(issubclass(kind, dict) for kind in kinds):
         return _structs(values, hint)
     if all(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
