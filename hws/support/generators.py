@@ -1,6 +1,7 @@
 """The random generators of `random` and NumPy, behind one set of functions that change them in place."""
 
 import ctypes
+import hashlib
 import random
 import sys
 from typing import Any
@@ -74,6 +75,11 @@ def seed(generator: Any, number: int) -> None:
         set_state(generator, kind(number).state)
     else:
         set_state(generator, get_state(type(_bits(generator))(number)))
+
+
+def branch(generator: Any, label: object) -> None:
+    """Seeds it from its own state and the label."""
+    seed(generator, int.from_bytes(hashlib.sha256(ascii((position(generator), label)).encode()).digest(), "big"))
 
 
 def position(generator: Any) -> tuple[float, ...]:

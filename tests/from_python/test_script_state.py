@@ -120,6 +120,10 @@ def test_a_seeded_script_is_repeatable_and_never_draws_a_number_twice(script):
         first = numbers(1)
         later = sum(through(lambda _: [random.random(), own.random()], range(6), ranks=2), [])
         assert len({*first, *later}) == 24 and numbers(1) == first
+
+        from hws.workflow import Workflow
+        rows = Workflow("draws", dispatch="static").sweep("runs", n=range(6)).map(lambda row: {"x": own.random()})
+        assert len(set(rows.collect(ranks=2, quiet=True)["x"].to_pylist())) == 6
         """
     )
 

@@ -102,6 +102,12 @@ class GeneratorUsers:
         own.add(source, is_original=is_first or is_in_table)
 
 
+def branch_all(reach: Reach, label: object) -> None:
+    own = (found.generator for found in _made_by_the_user(reach) if not found.is_in_table)
+    for generator in (*generators.global_generators().values(), *own):
+        generators.branch(generator, label)
+
+
 def _made_by_the_user(reach: Reach) -> list[FoundGenerator]:
     found = reach.generators.values()
     return [it for it in found if generators.has_state(it.generator) and not generators.is_global(it.generator)]

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hws.errors import InputError, TopologyError
-from hws.support import copying, digests, generators
+from hws.support import copying, generators
 
 #: The name under which a checkpoint holds an instance's states.
 HOLDER = "the random generators"
@@ -41,7 +41,7 @@ class Source:
         """Puts the start of a stream into the generator: with no label, that of the original."""
         generators.set_state(self.generator, copy.deepcopy(self.initial))
         if label is not None:
-            _branch(self.generator, label)
+            generators.branch(self.generator, label)
 
 
 @dataclass
@@ -117,7 +117,7 @@ class RandomStates:
     def branch(self, names: Iterable[str] | None = None) -> None:
         """These streams, by default all, go on with numbers that no other instance would get from the same states."""
         for name in self.streams if names is None else self.streams.keys() & names:
-            _branch(self.streams[name].source.generator, self.label)
+            generators.branch(self.streams[name].source.generator, self.label)
 
     def draws(self) -> Iterator[Draw]:
         for name, stream in self.streams.items():
@@ -177,10 +177,6 @@ def generator_named(name: str) -> Any:
         if source.name == name:
             return source.generator
     raise InputError(f'the saved state holds the random generator "{name}", which the job no longer has')
-
-
-def _branch(generator: Any, label: object) -> None:
-    generators.seed(generator, int(digests.of_text(ascii((generators.position(generator), label))), 16))
 
 
 #: By the generator's id. They are for the whole process, since simulated ranks share one.

@@ -24,7 +24,7 @@ from hws.parts import Deliverer, Sender
 from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.state import random_states
-from hws.scheduler.state.generator_users import GeneratorUsers
+from hws.scheduler.state.generator_users import GeneratorUsers, branch_all
 from hws.scheduler.state.random_states import RandomStates
 from hws.scheduler.state.reach import Reach, Searched
 from hws.scheduler.state.shared_variables import SharedVariables
@@ -101,9 +101,14 @@ class Scopes:
 
     def _survey(self, plan: Plan) -> None:
         """Every rank looks at all of the job's code, so that all agree on who uses what."""
-        if self._first_plan or plan.graph.workflow:
+        if self._first_plan:
             return
         self._first_plan = plan
+        if plan.graph.workflow:  # Its functions run inside our own filters, so here it is the ranks that differ.
+            if self.rank:
+                params = (item for spec in plan.graph.filters.values() for item in spec.use.options.items())
+                branch_all(Reach(params), self.rank)
+            return
         searched: Searched = {}
         names = [name for name in plan.order if _runs_users_code(plan, name)]
         self._reaches = {name: Reach(_code_of(plan, name), searched) for name in names}
