@@ -37,6 +37,7 @@ class ModuleVariables:
         for number, members in _groups(tasks).items():
             start = file.size
             with members[0].guard:
+                members[0].scope.scopes.shared.check(number)  # A resume begins from these values.
                 digests, saved = self.trackers[number].capture({})
             if saved:
                 file.add_value((digests, saved))
@@ -49,6 +50,7 @@ class ModuleVariables:
                 with members[0].guard:
                     digests, values = read_value(read_blocks(folder, Extent(*saved[~number]["extent"])))
                     self.trackers[number].restore(digests, values, {})
+                    members[0].scope.scopes.shared.note(number)
                 if names := [name for key, name in digests if key == random_states.HOLDER]:
                     with pickling.referring_to(self.trackers[number].values()):
                         loaded = pickling.load(None, values)

@@ -267,8 +267,8 @@ def _code_of(plan: Plan, name: str) -> Iterator[tuple[str, Any]]:
         yield use.cls.__name__, use.cls
         is_standard = user_code.is_hws_class(use.cls) and not issubclass(use.cls, Deliverer | Sender)
         for option, value in use.options.items():
-            if is_standard and option == "arguments":  # Those of a function are no table.
-                yield from ((option, it) for it in (value.values() if isinstance(value, dict) else value or ()))
+            if is_standard and option == "arguments" and isinstance(value, dict | list | tuple):  # They are no table.
+                yield from ((option, it) for it in (value.values() if isinstance(value, dict) else value))
             elif is_standard and isinstance(value, str) and re.fullmatch(r"[^\s:]+:[\w.]+", value):
                 with suppress(Exception), references.inside(use.folder):  # The class reports what is wrong with it.
                     value = references.load_reference(value)

@@ -56,9 +56,13 @@ class SharedVariables:
     def admit(self, group: int) -> None:
         """With the group's versions in place."""
         if group not in self.initial:
-            self.initial[group] = {
-                place: of_state(variables.value_of(*place), self.kept, _is_opaque) for place in self.steps
-            }
+            self.note(group)
+
+    def note(self, group: int) -> None:
+        """The variables must stay as they are now."""
+        self.initial[group] = {
+            place: of_state(variables.value_of(*place), self.kept, _is_opaque) for place in self.steps
+        }
 
     def check(self, group: int) -> None:
         for place, digest in self.initial[group].items():
