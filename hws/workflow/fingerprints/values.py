@@ -36,8 +36,8 @@ _LOOKS_UP_NAMES = {"getattr", "globals", "vars", "eval", "exec"}
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
 #: Since Python 3.14 a class computes its annotations when they are first asked for, and keeps them under these names.
 _LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
-#: Stands for the version of hws, so that a function that calls `current()` keeps its results after an upgrade.
-_WORKFLOW_INTERFACE = "0.1.0"
+#: Stands for the version of hws, so that code which uses hws keeps its results and its checkpoints after an upgrade.
+_INTERFACE = "0.1.0"
 #: The module that keys give for each public name. These are stored text, and stay as they are when code moves.
 _MODULES_IN_KEYS = {
     "Activation": "hws.workflow.activation",
@@ -162,8 +162,10 @@ class Digester:
 
     def _library(self, module_name: str, name: str) -> None:
         version = vars(sys.modules[module_name.partition(".")[0]]).get("__version__", "")
+        if module_name.partition(".")[0] == "hws":
+            version = _INTERFACE
         if f"{module_name}.".startswith("hws.workflow."):
-            module, version = _MODULES_IN_KEYS.get(name.partition(".")[0], "hws.workflow"), _WORKFLOW_INTERFACE
+            module = _MODULES_IN_KEYS.get(name.partition(".")[0], "hws.workflow")
         elif module_name.startswith("hws."):  # Only the first level below hws is public.
             module = ".".join(module_name.split(".")[:2])
         else:
