@@ -8,8 +8,8 @@ import re
 import textwrap
 
 SOURCE = """\
-import enum, math, pickle, re
-from collections import Counter, defaultdict
+import datetime, enum, json, math, pickle, random, re
+from collections import Counter, defaultdict, deque
 import numpy as np
 import hws
 
@@ -17,6 +17,7 @@ class Mode(enum.Enum):
     LOW, HIGH, OFF = range(3)
 
 UNSET = object()
+WORD, DAY = re.compile("([a-z]+) ?(.)?"), datetime.date(2020, 2, 27)
 
 class Helper:
     def __init__(self):
@@ -33,6 +34,7 @@ class Random(hws.Filter):
         self.table, self.counts, self.groups, self.seen = {{"a": 1}}, Counter(), defaultdict(list), set()
         self.same, self.other, self.helper = self.ints, self.table, Helper()
         self.rows, self.best, self.calls = [], None, 0
+        self.rng, self.recent, self.hash = random.Random(1), deque([1], 3), 2**63 + 5
 
     def process(self, port, row):
         self.trim()
@@ -71,6 +73,8 @@ EXPRESSIONS = {
             *("<str>.find(<str>)", "<str>.count('a')", "(<int> if <bool> else <int>)", "(<maybe> or <int>)"),
             *("(<maybe> + 1)", "self.helper.bump(<int>)", "int(self.bins[<int>])", '<row>["n"]', "<call>"),
             *("sum(i * <int> for i in <ints>[:] if <bool>)", "<ints>.index(<int>)", "self.mode.value"),
+            *("self.rng.randrange(9)", "self.recent[<int> % 2]", "len(self.recent)", "sum(self.recent)"),
+            *("(DAY + datetime.timedelta(<int>)).day", "self.rng.choice(<ints>)", "(self.hash >> 5) % 7"),
         ],
     ),
     "float": (
@@ -78,6 +82,7 @@ EXPRESSIONS = {
         [
             *("(<float> + <int>)", "(<float> * <float> % 50)", "(<int> / <int>)", "math.sqrt(<float>)", "(-<float>)"),
             *("max(<float>, 0)", "round(<float>, 1)", "(<float> // 0.3)", "min(<float>, <int>)", "float(<int>)"),
+            "self.rng.random()",
         ],
     ),
     "str": (
@@ -86,6 +91,7 @@ EXPRESSIONS = {
             *("(<str> + <str>)[:12]", "<str>[<int>:]", "<str>[<int> % 2]", "<str>.upper()", "<str>.strip('a')"),
             *("str(<int>)", "format(<float>, '.1f')", "'-'.join(<texts>)[:12]", "<texts>[<int> % 2]", "<str>[::-1]"),
             *("<str>.replace('a', <str>)[:12]", "self.mode.name", "('%s.' % <int>)", "max(<table>, default='z')"),
+            *("WORD.sub('a', <str>)", "WORD.match(<str>).group(1)", "json.dumps(<ints>)[:9]"),
         ],
     ),
     "bool": (
@@ -98,7 +104,7 @@ EXPRESSIONS = {
             "all(i // j for i in <ints>[:] for j in <ints>[:])",
         ],
     ),
-    "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)"]),
+    "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)", "json.loads(json.dumps(<maybe>))"]),
     "mode": (["self.mode", "Mode.LOW", "Mode.HIGH"], ["(<mode> if <bool> else Mode.OFF)"]),
     "ints": (
         ["ints", "self.ints", "self.same", 'row["v"]', "self.helper.items"],
@@ -132,6 +138,7 @@ SIMPLE = [
     *("self.bins[<int>] += <int>", "self.rows.append(<row>)", "self.best = <row>", "self.best = last = <row>"),
     *("self.rows.append(last); self.best = last", 'row["n"] = <int> % 50', 'row["n"] += row.pop("extra", 1)'),
     *('row["extra"] = <int> % 5', "n, s = <int> % 9, <str>", "n, _ = <ints>", "assert <bool>, <str>"),
+    *("self.recent.append(<int> % 50)", "self.hash = ((self.hash ^ len(<str>)) * 0x100000001B3) % 2**64"),
 ]
 COMPOUND = [
     *["if <bool>:\n<block>", "if <bool>:\n<block>\nelse:\n<block>"] * 2,

@@ -27,7 +27,7 @@ def main(words: list[str]) -> int:
     arguments = parser.parse_args(words)
     nodes = [rank * min(arguments.nodes, arguments.ranks) // arguments.ranks for rank in range(arguments.ranks)]
     try:
-        plan = _plan(Launch(arguments.file, dict(arguments.set), arguments.ranks), nodes)
+        plan, notes = _plan(Launch(arguments.file, dict(arguments.set), arguments.ranks), nodes)
     except TopologyError as error:
         count = f"{len(error.args)} faults:\n" if len(error.args) > 1 else ""
         raise TopologyError(count + add_lines(str(error), arguments.file)) from None
@@ -35,7 +35,7 @@ def main(words: list[str]) -> int:
     for name in plan.order:
         ranks = plan.ranks[name]
         instances = "instance 0 on rank" if len(ranks) == 1 else f"instances 0-{len(ranks) - 1} on ranks"
-        print(f"  {name}: {instances} {_as_ranges(ranks)}")
+        print(f"  {name}: {instances} {_as_ranges(ranks)}{notes.get(name, '')}")
     for stream in plan.streams:
         print(f"  {stream.spec.name}: {_how_carried(plan, stream)}")
     if plan.graph.workflow:
@@ -43,26 +43,30 @@ def main(words: list[str]) -> int:
     return 0
 
 
-def _plan(launch: Launch, nodes: list[int]) -> Plan:
+def _plan(launch: Launch, nodes: list[int]) -> tuple[Plan, dict[str, str]]:
     empty, faults = Graph("", launch.file), Faults()
     fragment = Fragment(launch.file, load_document(launch, Steps()), launch.overrides)
     graph = extend(empty, inspect_files(empty, fragment), faults)
-    _try_constructors(graph, faults)
+    notes = _try_constructors(graph, faults)
     with faults:
         found = scan_files(graph, nodes, faults=faults)
     faults.raise_if_any()
-    return Plan(graph, found, nodes, Limits())
+    return Plan(graph, found, nodes, Limits()), notes
 
 
-def _try_constructors(graph: Graph, faults: Faults) -> None:
-    logs = Logs(None, 0, quiet=True)
+def _try_constructors(graph: Graph, faults: Faults) -> dict[str, str]:
+    """Gives a note on each compiled filter that needs the interpreter."""
+    logs, notes = Logs(None, 0, quiet=True), {}
     for name, spec in graph.filters.items():
         with faults:
-            construct(spec.use, name=name, **graph.ports_of(name), log=logs.for_instance(name, 0))
+            made = construct(spec.use, name=name, **graph.ports_of(name), log=logs.for_instance(name, 0))
+            if getattr(made, "_hws_compiled", False) and (note := made._hws_check()):
+                notes[name] = f"; {note}"
     for stream in graph.streams:
         for use in (*stream.encoders, *stream.codecs, *stream.decoders, *filter(None, [stream.route])):
             with faults:
                 construct(use, stream=stream.name)
+    return notes
 
 
 def _how_carried(plan: Plan, stream: StreamPlan) -> str:

@@ -24,8 +24,8 @@ class CompiledKeep(KeepingSchema):
     def __init__(self, function: Function, arguments: dict[str, Any]) -> None:
         self.test = _Verdicts(function, arguments)
 
-    def _hws_check(self) -> None:
-        self.test._hws_check()  # type: ignore[attr-defined]
+    def _hws_check(self) -> str:
+        return self.test._hws_check()  # type: ignore[attr-defined]
 
     def process_records(self, port: str, records: list[Any]) -> None:
         self.has_had_input = True

@@ -16,7 +16,7 @@ from hws.commands import check
 from hws.testing import run_filter
 
 SOURCE = """\
-import collections, json, math, re
+import collections, heapq, math
 import numpy as np
 import hws
 
@@ -63,6 +63,8 @@ def failure(file, records):
         ("a, b = record", (1, 2), (1, 2, 3)),
         ("assert record, f'bad {record}'", 1, 0),
         ("if not record:\n    raise KeyError('no', record)", 1, 0),
+        ("try:\n    1 / record\nexcept ArithmeticError:\n    raise", 1, 0),
+        ("self.queue.append(1)\nself.send(self.queue[record])", 0, 5),
         ("if not record:\n    self.send(self.absent)", 1, 0),
         ("if not record:\n    self.send(1, 'nowhere')", 1, 0),
     ],
@@ -84,6 +86,8 @@ def test_the_error_is_that_of_the_plain_filter(body, good, bad, tmp_path):
         ("record**record", 10**9),
         ("int(record)", "9" * 19),
         ("round(record)", 1e300),
+        ("(record * record + 0.5) % 8", 2**40),
+        ("record * 3", 2**64 - 1),
     ],
 )
 def test_an_integer_never_wraps_and_no_handler_hides_that(expression, record, tmp_path):
@@ -95,14 +99,15 @@ def test_an_integer_never_wraps_and_no_handler_hides_that(expression, record, tm
 @pytest.mark.parametrize(
     ("body", "reason", "is_seen_early"),
     [
-        ("self.send(json.loads(record['s']))", "loads() does not compile; do it in start(), or in a plain", True),
-        ("self.send(np.zeros(3))", "make arrays in start()", True),
+        ("self.send(vars())", "vars() does not compile here; do it in start(), or in a plain", True),
         ("with open('f') as file: pass", "`with` does not compile", True),
         ("self.again(record)", "calls itself", True),
-        ("self.send(record['at'].year)", "the attribute year of datetime does not compile", True),
-        ("self.send(record['s'].splitlines())", "splitlines() of str does not compile", True),
         ("other = record; other['s'] = 1; self.send(record)", "make a new one", True),
-        ("self.queue.append(record['s'])", "deque.append() does not compile", False),
+        ("self.queue.append([record['s']])", "this changes or keeps a list that compiled code holds", False),
+        ("heapq.heappush([record['s']], '')", "this changes or keeps a list that compiled code holds", False),
+        ("self.queue.append(record); self.last = record", "this changes or keeps a dict", False),
+        ("self.queue.append(self)", "this Mine is partly compiled", False),
+        ("self.queue.append(self.table)", "append() does not compile for this dict", False),
         ("self.send(self.bins * 2)", "write a loop over the array's items", False),
     ],
 )
@@ -120,6 +125,15 @@ def test_refusals(body, reason, is_seen_early, tmp_path):
             check.main([str(tmp_path / "job.toml")])
     else:
         assert check.main([str(tmp_path / "job.toml")]) == 0
+
+
+def test_check_names_the_lines_that_the_interpreter_does(tmp_path, capsys):
+    write(tmp_path, "self.send(record)\nself.send(collections.deque(record))")
+    (tmp_path / "in.txt").write_text("a\n")
+    streams = f'{{ read = "{tmp_path}/in.txt", to = "f" }}, {{ from = "f", write = "{tmp_path}/out.txt" }}'
+    (tmp_path / "job.toml").write_text(f'filters.f.use = "mine.py:Mine"\nstreams = [{streams}]')
+    assert check.main([str(tmp_path / "job.toml")]) == 0
+    assert f"the interpreter does a part of mine.py:{FIRST_LINE + 1}\n" in capsys.readouterr().out
 
 
 def test_a_huge_unsigned_number_is_not_taken_for_a_negative_one(tmp_path):

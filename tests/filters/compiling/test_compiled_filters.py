@@ -3,10 +3,13 @@
 import bisect
 import datetime
 import decimal
+import json
 import math
 import os
 import random
-from collections import Counter, defaultdict, namedtuple
+import re
+import statistics
+from collections import Counter, defaultdict, deque, namedtuple
 
 import numpy as np
 import pyarrow as pa
@@ -430,6 +433,59 @@ class PassesOn(Reporting):
         self.send(float(row["price"]), "out")
         if row["place"]["zip"] > 90:
             self.send(row)
+
+
+@case(rich)
+class Times(Reporting):
+    def start(self):
+        self.previous, self.spent, self.by_time, self.by_hour = None, 0, {}, Counter()
+
+    def process(self, port, row):
+        if (at := row["at"]) is None:
+            return
+        if self.previous is not None and at - self.previous > datetime.timedelta(hours=2):
+            self.send({"gap": (at - self.previous).total_seconds() / 60, "day": at.date(), "text": f"{at:%H}"})
+        self.previous = at
+        self.spent += row["price"] * 2
+        self.by_time[at] = self.by_time.get(at, 0) + 1
+        self.by_hour[at.hour] += row["price"] > 5
+
+
+@case(lines)
+class Libraries(hws.Filter):
+    def start(self):
+        self.rng, self.window, self.pattern = random.Random(3), deque(maxlen=3), re.compile(r"(\w+)\s(\d+)?")
+        self.counts, self.rows = {("the", None): 0}, deque(maxlen=2)
+
+    def process(self, port, line):
+        self.window.append(self.rng.gauss(0, 1) * len(line))
+        self.rows.append({"line": line})
+        if found := self.pattern.search(line):
+            word, number = found.groups()
+            self.counts[found.groups()] = self.counts.get((word, number), 0) + 1
+            self.send({"word": word.upper(), "n": int(number or 0), "mean": sum(self.window) / len(self.window)})
+        self.send(self.window)
+        self.send((len(self.counts), self.rows[0]["line"], statistics.median([1, len(line)]), line.splitlines()))
+        try:
+            self.send(json.loads(line) + 1)
+        except json.JSONDecodeError as error:
+            self.send(error.pos)
+
+
+@case(lines)
+class Hashes(Reporting):
+    def start(self):
+        self.state, self.mask, self.seen, self.table = 2**63 + 1, 2**64 - 1, set(), np.zeros(8, np.uint64)
+
+    def process(self, port, line):
+        digest = 0xCBF29CE484222325
+        for byte in line.encode():
+            digest = ((digest ^ byte) * 0x100000001B3) & self.mask
+        self.state ^= (self.state << 13) % 2**64
+        self.state ^= self.state >> 7
+        self.seen.add(digest)
+        self.table[digest % 8] = digest
+        self.send({"digest": digest, "low": self.state & 0xFFFF, "share": self.state / 2**64, "hex": hex(digest)})
 
 
 @case(integers)

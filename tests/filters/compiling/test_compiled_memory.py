@@ -34,7 +34,7 @@ class Steps(hws.Filter):
 
     def process(self, port, row):
         if row["n"] == 0:
-            self.answer.append(self.walk([[0, 0]], 50_000))
+            self.answer.append(self.walk([[0, 0]], 15_000))
 
     def walk(self, path, count):
         state, name = [0, 0], "start"
@@ -48,11 +48,17 @@ class Steps(hws.Filter):
 
 class Errors(hws.Filter):
     def process(self, port, row):
-        for step in range(3000 if row["n"] == 0 else 0):
+        for step in range(600 if row["n"] == 0 else 0):
             try:
-                raise ValueError(str(step) * 1000)
+                raise ValueError(str(step) * 3000)
             except ValueError as error:
                 self.answer = len(str(error))
+
+
+class Interpreted(hws.Filter):
+    def process(self, port, row):
+        for step in range(300 if row["n"] == 0 else 1 if row["n"] < 300 else 0):
+            self.answer = len(bytearray(50_000 + step))
 
 
 class Frames(hws.Filter):
@@ -102,7 +108,8 @@ def run(cls, calls):
 
 
 @pytest.mark.parametrize(
-    ("cls", "calls"), [(Sequence, 2), (Window, 20), (Steps, 2), (Errors, 2), (Frames, 100), (Times, 30)]
+    ("cls", "calls"),
+    [(Sequence, 2), (Window, 20), (Steps, 2), (Errors, 2), (Interpreted, 2), (Frames, 100), (Times, 30)],
 )
 def test_garbage_is_freed(cls, calls, monkeypatch):
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 14)

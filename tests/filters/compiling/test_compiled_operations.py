@@ -49,6 +49,8 @@ TEXTS = [
 ]
 ARITHMETIC = [f"a {sign} b" for sign in ("+", "-", "*", "/", "//", "%", "<", "==", ">=")]
 BITS = [f"a {sign} b" for sign in ("&", "|", "^", ">>")]
+HASHES = [0, 5, -3, 2**63 - 1, 2**63, 0xCBF29CE484222325, 2**64 - 1]
+MASKED = ["(a * b + 1) & (2**64 - 1)", "(a << b % 70 ^ ~a) % 2**64 >> 1", "(-a * 0x9E3779B97F4A7C15 - 2**70) & 0xFF"]
 ONE_NUMBER = ["-a", "abs(a)", "int(a)", "float(a)", "round(a)", "round(a, 1)", "bool(a)", "str(a)", "a ** 2"]
 MATH = ["math.floor(a)", "math.sqrt(a)", "math.log(a)", "math.exp(a)", "math.atan2(a, b)", "math.degrees(a)"]
 UFUNCS = ["np.sqrt(a)", "np.log10(a)", "np.maximum(a, b)", "np.isnan(a)", "np.float32(a)", "np.int16(a)"]
@@ -73,6 +75,11 @@ def random_floats():
 
 CASES = {
     "ints": ([*ARITHMETIC, *BITS, *ONE_NUMBER, "~a", "a << b % 70", "a ** (b % 70 - 3)"], INTEGERS, INTEGERS),
+    "unsigned": (
+        [*ARITHMETIC[3:], *BITS, *MASKED, "b % a", "str(a)", "a == b * 1.0", "{a: 1}.get(b)"],
+        HASHES,
+        INTEGERS,
+    ),
     "floats": ([*ARITHMETIC, *ONE_NUMBER, *MATH, *UFUNCS, "abs(a) ** b"], FLOATS, FLOATS),
     "int and float": ([*ARITHMETIC, *MATH, "min(a, b)", "a & b"], [*INTEGERS, None], FLOATS),
     "uint8 and int": ([*ARITHMETIC, *BITS, "-a", "a << b", "a ** b"], of_type("u1"), INTEGERS),

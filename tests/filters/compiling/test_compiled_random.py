@@ -1,6 +1,7 @@
 """A random filter gives the same records, errors and state when it is compiled. HWS_TEST_SEEDS runs more of them."""
 
 import os
+import random
 import runpy
 
 import numpy as np
@@ -29,6 +30,8 @@ def described(value, seen):
         return type(value), [described(item, seen) for item in value]
     if type(value).__name__ == "Helper":
         return described(vars(value), seen)
+    if isinstance(value, random.Random):
+        return hash(value.getstate()[1])
     return "a sentinel" if type(value) is object else repr(sorted(value) if isinstance(value, set) else value)
 
 

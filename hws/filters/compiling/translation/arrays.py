@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from hws.filters.compiling.translation import kinds, numbers
 from hws.filters.compiling.translation.emitter import Emitter, Value, tuple_value
 from hws.filters.compiling.translation.ir import Word
@@ -69,11 +71,19 @@ def _position(emit: Emitter, array: Value, index: Value, length: Word, one: Valu
         emit.fail(functools.partial(_refuse, message))
     if kinds.is_float(one.kind) or one.family in kinds.TEXTS:
         emit.fail(get_by_python, [array, index])
+    if one.family in kinds.HELD:
+        one = emit.call(_single_index, [one], kinds.INT)
     if one.kind is kinds.BOOL or not numbers.is_integer(one.kind):
         raise Refusal(f"an index of {one.kind} selects many items of an array; use int(), or write a loop")
     position, is_inside = numbers.position_in(length, numbers.as_index(emit, one))
     emit.check(is_inside, get_by_python, [array, index])
     return emit.integer(position)
+
+
+def _single_index(index: Any) -> int:
+    if isinstance(index, bool) or not isinstance(index, int | np.integer):
+        raise Refusal(f"an index of {type(index).__name__} does not select one item of an array; use int()")
+    return int(index)
 
 
 def _refuse(message: str) -> None:

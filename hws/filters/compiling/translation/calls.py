@@ -15,7 +15,16 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.translation import comparing, containers, kinds, numbers, operators, prelude, text
+from hws.filters.compiling.translation import (
+    comparing,
+    containers,
+    interpreter,
+    kinds,
+    numbers,
+    operators,
+    prelude,
+    text,
+)
 from hws.filters.compiling.translation.containers import List, Table
 from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Emitter, Label, Value, tuple_value
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
@@ -47,12 +56,8 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
         numeric = numbers.call_math
     elif isinstance(function, type) and issubclass(function, np.number | np.bool_) and len(arguments) == 1:
         numeric = _to_numpy
-    if numeric is None:
+    if numeric is None or (keywords and numeric is numbers.call_math):
         return None
-    if function is math.isclose and keywords:
-        names = list(keywords)
-        by_position = lambda a, b, *rest: math.isclose(a, b, **dict(zip(names, rest, strict=True)))  # noqa: E731
-        return emit.each([*arguments, *keywords.values()], lambda *values: emit.call(by_position, values, BOOL))
     if keywords:
         raise Refusal(f"{function.__name__}() compiles only with plain arguments; leave out `{next(iter(keywords))}`")
     return emit.each(arguments, functools.partial(_on_numbers, emit, numeric, function))
@@ -70,7 +75,7 @@ def _on_numbers(emit: Emitter, numeric: Function, function: Any, *values: Value)
     if any(value.family not in kinds.NUMBERS for value in values):
         if numeric is _to_numpy and values[0].family in ("none", *kinds.TEXTS):
             return emit.ask(function, values, kinds.NUMPY[np.dtype(function)])
-        emit.unsupported(function, values, f"{function.__name__}()")
+        return emit.interpret(function, values, f"{function.__name__}()")
     return numeric(emit, function, *values)
 
 
@@ -107,17 +112,15 @@ def _to_number(emit: Emitter, cls: type, value: Value) -> Value:
         return emit.constant(float(value.constant))
     if value.family in kinds.TEXTS:
         return text.parse(emit, cls, value)
-    if value.family in ("object", "static") and hasattr(value.kind.detail, "__float__"):
-        return emit.ask(cls, [value], kinds.PLAIN[cls])
     if value.family not in kinds.NUMBERS:
-        emit.unsupported(cls, [value], f"{cls.__name__}()")
+        return emit.interpret(cls, [value], f"{cls.__name__}()", FLOAT if cls is float else None)
     return numbers.to_int(emit, int, value) if cls is int else Value(FLOAT, [numbers.as_float(emit.code, value)])
 
 
 def _round(emit: Emitter, number: Value, ndigits: Value = NOTHING) -> Value:
     def one(number: Value, digits: Value) -> Value:
         if number.family not in kinds.NUMBERS:
-            emit.unsupported(round, [number, digits], "round()")
+            return emit.interpret(round, [number, digits], "round()")
         if digits.kind is NONE:
             return numbers.to_int(emit, round, number)
         if number.family == "numpy" and number.kind.detail == np.float64 and digits.constant in range(1, 16):
@@ -126,7 +129,7 @@ def _round(emit: Emitter, number: Value, ndigits: Value = NOTHING) -> Value:
             whole = code.call_c("llvm.rint.f64", code.floating("fmul", number.word, scale))
             rounded = Value(number.kind, [code.floating("fdiv", whole, scale)])
             return emit.usually(numbers.is_finite(whole), rounded, round, [number, digits])
-        return emit.call(round, [number, digits], INT if number.kind is BOOL else number.kind)
+        return emit.call(round, [number, digits], INT if number.family in ("bool", "int") else number.kind)
 
     return emit.each([number, ndigits], one)
 
@@ -140,7 +143,7 @@ def _pow(emit: Emitter, base: Value, exp: Value, mod: Value | None = None) -> Va
 def _ord(emit: Emitter, value: Value, /) -> Value:
     def one(value: Value) -> Value:
         if value.family not in kinds.TEXTS:
-            emit.unsupported(ord, [value], "ord()")
+            return emit.interpret(ord, [value], "ord()", INT)
         is_constant = value.constant is not MISSING and len(value.constant) == 1
         return emit.constant(ord(value.constant)) if is_constant else text.code_point(emit, value)
 
@@ -148,8 +151,8 @@ def _ord(emit: Emitter, value: Value, /) -> Value:
 
 
 def _type(emit: Emitter, value: Value) -> Value:
-    if value.kind.label == kinds.ERROR.label:
-        return emit.ask(type, [value], kinds.CLASS)
+    if value.kind is kinds.ANY:
+        return emit.leave_to_interpreter(type, [value])
     return emit.constant(class_of(value.kind))
 
 
@@ -158,8 +161,8 @@ def _isinstance(emit: Emitter, value: Value, classes: Value, /) -> Value:
         raise Refusal("isinstance() needs classes that are the same for all records")
 
     def one(value: Value) -> Value:
-        if value.kind.label == kinds.ERROR.label:
-            return emit.ask(lambda error: isinstance(error, known), [value], BOOL)
+        if value.kind is kinds.ANY:
+            return emit.call(isinstance, [value, emit.constant(known)], BOOL)
         return emit.boolean(issubclass(class_of(value.kind), known))
 
     return emit.each([value], one)
@@ -235,6 +238,8 @@ def _list(emit: Emitter, items: Value | None = None, /) -> Value:
 
 def _tuple(emit: Emitter, items: Value | None = None, /) -> Value:
     def one(items: Value) -> Value:
+        if items.family in (*kinds.HELD, "list") and interpreter.can_pass(items.kind):
+            return emit.leave_to_interpreter(tuple, [items])
         if items.family not in ("tuple", "void"):
             raise Refusal("the length of a tuple must be known when it is compiled; write its items out, as in (a, b)")
         return tuple_value(items.items)
@@ -280,15 +285,36 @@ def _print(emit: Emitter, *values: Value, **keywords: Value) -> Value:
     return ask_with_keywords(emit, print, list(values), keywords)
 
 
-def ask_with_keywords(
-    emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value], result: Kind | None = None
-) -> Value:
-    count, names = len(values), list(keywords)
-
+def _with_keywords(function: Function, count: int, names: list[str]) -> Function:
     def call(*given: Any) -> Any:
         return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
 
-    return emit.ask(call, [*values, *keywords.values()], result)
+    return call if names else function
+
+
+def ask_with_keywords(emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value]) -> Value:
+    return emit.ask(_with_keywords(function, len(values), list(keywords)), [*values, *keywords.values()])
+
+
+def call_by_interpreter(
+    emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value], what: str
+) -> Value:
+    """`function` is not shown to the runner's checks, so an object that it works on must be among the values."""
+    called, given = _with_keywords(function, len(values), list(keywords)), [*values, *keywords.values()]
+    for value in given:
+        if kinds.UNKNOWN in kinds.kinds_within([value.kind]):
+            emit.given.append((NONE, emit.trace()))
+            return UNKNOWN
+        if not interpreter.can_pass(value.kind):
+            remedy = "write a loop over the array's items, or call a @kernel" if value.kind.has("array") else ""
+            raise Refusal(f"{what} does not compile for this {value.kind}; {remedy or interpreter.REMEDY}")
+    # A simulation may be one long record, at whose end it is too late to learn what its numbers are.
+    is_random = given and "random" in type(getattr(given[0].constant, "__self__", None)).__module__
+    return emit.leave_to_interpreter(called, given, guess=[INT, FLOAT] if is_random else [])
+
+
+def call_first(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
 
 
 def _clip(emit: Emitter, value: Value, low: Value, high: Value, /) -> Value:
@@ -401,7 +427,7 @@ _METHODS_IN_PRELUDE: dict[tuple[str, str], Any] = {
     ("tuple", "count"): prelude.list_count,
     ("tuple", "index"): prelude.list_index,
 }
-_METHODS_OF_NUMBERS = {(INT, "bit_length"): INT, (INT, "bit_count"): INT, (FLOAT, "is_integer"): BOOL}
+_METHODS_OF_NUMBERS = {("int", "bit_length"): INT, ("int", "bit_count"): INT, ("float", "is_integer"): BOOL}
 
 
 def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Outcome:
@@ -428,12 +454,18 @@ def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], 
         raise Refusal(operators.CHANGED_ROW)
     if family in kinds.TEXTS and (found := _call_text_method(emit, owner, name, arguments, keywords)):
         return found
-    if (owner.kind, name) in _METHODS_OF_NUMBERS:
-        return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[owner.kind, name])
+    if (family, name) in _METHODS_OF_NUMBERS:
+        return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[family, name])
     if (family, name) == ("numpy", "item"):
         is_int = numbers.is_integer(owner.kind)
         return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)
+    if family == "object" or (family in (*kinds.NUMBERS, *kinds.TEXTS) and hasattr(class_of(owner.kind), name)):
+        return call_by_interpreter(emit, _method(name), [owner, *arguments], keywords, f"{name}()")
     return emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
+
+
+def _method(name: str) -> Function:
+    return lambda owner, /, *arguments, **keywords: getattr(owner, name)(*arguments, **keywords)
 
 
 def _get_field(emit: Emitter, row: Value, key: Value, default: Value = NOTHING, /) -> Value:
@@ -463,17 +495,12 @@ def _call_text_method(
         return _list(emit, bind(split, name, emit, owner, *arguments, **keywords))
     if name == "rsplit" and (arguments or [keywords.get("sep", NOTHING)])[0].kind is owner.kind:
         return prelude.text_rsplit  # type: ignore[return-value]
-    if keywords:
-        results = {"format": STR, "decode": STR, "encode": kinds.BYTES}
-        method = getattr(class_of(owner.kind), name, None)
-        return (
-            ask_with_keywords(emit, method, [owner, *arguments], keywords, results[name])
-            if method and name in results
-            else None
-        )
-
-    def one(*values: Value) -> Value:
-        found = text.call_method(emit, name, owner, values)
-        return found or emit.unsupported(lambda it, *rest: getattr(it, name)(*rest), [owner, *values], f"{name}()")
-
-    return emit.each(arguments, one)
+    if keywords or not hasattr(class_of(owner.kind), name):
+        return None
+    return emit.each(
+        arguments,
+        lambda *values: (
+            text.call_method(emit, name, owner, values)
+            or call_by_interpreter(emit, _method(name), [owner, *values], {}, f"{name}()")
+        ),
+    )

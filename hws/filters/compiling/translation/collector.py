@@ -14,7 +14,8 @@ import numpy as np
 from hws.filters.compiling.translation import kinds, memory, routines
 from hws.filters.compiling.translation.decoding import Decoder, parts_of
 from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.memory import ROW_BITS, Memory, address_of, gather, scatter
+from hws.filters.compiling.translation.memory import Memory, address_of, gather, scatter
+from hws.filters.compiling.translation.routines import ROW_BITS
 
 #: Values of these families have words that point or refer to something.
 POINTING = (*kinds.TEXTS, *kinds.CONTAINERS, "object", "array", "void", "row")
@@ -94,7 +95,7 @@ class _Mover:
         old = references[moving].tolist()
         if new := [reference for reference in dict.fromkeys(old) if reference not in self.references]:
             objects = Decoder(self.heap).objects(np.array(new))
-            objects = [it.copy() if isinstance(it, np.void) else it for it in objects]
+            objects = memory.Results(it.copy() if isinstance(it, np.void) else it for it in objects)
             self.references.update(zip(new, self.heap.refer_to(objects).tolist(), strict=True))
         references[moving] = list(map(self.references.__getitem__, old))
         return references

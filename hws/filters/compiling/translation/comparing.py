@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 import operator
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from hws.filters.compiling.translation import kinds, numbers, routines, text
 from hws.filters.compiling.translation.emitter import Emitter, Value
 from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.ir import Word
+from hws.filters.compiling.translation.ir import Word, bits_of
 from hws.filters.compiling.translation.kinds import BOOL, Refusal
+from hws.filters.compiling.translation.machine import callable_routine
+from hws.filters.compiling.translation.memory import address_of
 
+_SCATTERING = 0x9E3779B97F4A7C15
 _EQUALITIES = (operator.eq, operator.ne)
 
 
@@ -29,9 +37,10 @@ def truth(emit: Emitter, value: Value) -> Word:
             return size_of(emit, value).ne(0)
         if value.family in ("tuple", "row"):
             return bool(value.items)
-        if value.family == "object" and not any(hasattr(value.kind.detail, it) for it in ("__bool__", "__len__")):
+        is_of_known_class = value.family == "object" and value.kind is not kinds.ANY
+        if is_of_known_class and not any(hasattr(value.kind.detail, it) for it in ("__bool__", "__len__")):
             return True
-        return emit.unsupported(bool, [value], "the truth")
+        return emit.interpret(bool, [value], "the truth", BOOL).word
 
     found = emit.each([value], lambda alternative: emit.boolean(one(alternative)))
     return emit.undecided() if found.kind is kinds.UNKNOWN else found.word
@@ -59,11 +68,7 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
     values, families = [left, right], {left.family, right.family}
     for value in values:
         kinds.refuse_view(value.kind)
-        if families == {"static"}:
-            emit.show(value.kind)
-    if function in _EQUALITIES and kinds.CLASS in (left.kind, right.kind):
-        return emit.ask(function, values, BOOL)
-    if function in _EQUALITIES and left.constant is not MISSING and right.constant is not MISSING:
+    if function in _EQUALITIES and all(it.constant is not MISSING and _is_fixed(it) for it in values):
         return emit.constant(function(left.constant, right.constant))
     if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
         return numbers.compare(emit, function, left, right)
@@ -73,13 +78,17 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
         return emit.boolean(function(emit.code.call(routines.compare_text, *left.words[:2], *right.words[:2]), 0))
     if families == {"tuple"}:
         return _compare_tuples(emit, function, left, right)
-    others = {it.family for it in values if it.family != "static" or type(it.constant).__eq__ is not object.__eq__}
-    is_plain = not others & {"array", "void", "object", "static", "lazy"} or families == {"none", "object"}
+    others = {it.family for it in values if it.family != "static" or not _is_fixed(it)}
+    is_plain = not others & {"array", "void", "object", "static", "lazy"}
     if function in _EQUALITIES and is_plain and len(families) == 2 and families != {"row", "dict"}:
         return emit.boolean(function is operator.ne)
     if is_plain and families <= {"row", *kinds.CONTAINERS}:
         return emit.ask(function, values, BOOL)
-    return emit.unsupported(function, values, "a comparison")
+    return emit.interpret(function, values, "a comparison")
+
+
+def _is_fixed(value: Value) -> bool:
+    return value.family != "static" or type(value.constant).__eq__ is object.__eq__
 
 
 def _is_plain_member(constant: Any) -> bool:
@@ -104,6 +113,10 @@ def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, ri
 def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
     def one(left: Value, right: Value) -> Value:
         families = {left.family, right.family}
+        if kinds.ANY in (left.kind, right.kind) and families <= {"none", "bool", *kinds.HELD}:
+            return emit.call(operator.is_, [left, right], BOOL)
+        if kinds.ANY in (left.kind, right.kind):
+            raise Refusal("`is` compiles for what the interpreter gives only with None or an object; compare with ==")
         if "none" in families or families == {"static"}:
             return emit.boolean(left.constant is right.constant)
         classes = [kinds.class_of(it.kind) for it in (left, right)]
@@ -111,7 +124,7 @@ def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
             if not (issubclass(*classes) or issubclass(*classes[::-1])):
                 return emit.boolean(0)
             is_one = left.word.eq(right.word) if families == {"object"} else emit.code.word(0)
-            return emit.choose(is_one, lambda: emit.boolean(1), lambda: emit.ask(operator.is_, [left, right], BOOL))
+            return emit.choose(is_one, lambda: emit.boolean(1), lambda: emit.call(operator.is_, [left, right], BOOL))
         if classes[0] is not classes[1] or families == {"row", "dict"}:
             return emit.boolean(0)
         if len(families) == 1 and left.family in ("bool", "row", *kinds.CONTAINERS):
@@ -128,7 +141,7 @@ def hash_of(emit: Emitter, value: Value) -> Word:
     def one(value: Value) -> Word:
         if _is_plain_member(value.constant):
             return one(emit.constant(value.constant.value))
-        if isinstance(value.constant, enum.Enum) and type(value.constant).__eq__ is object.__eq__:
+        if isinstance(value.constant, enum.Enum) and _is_fixed(value):
             return code.call(routines.mix, 0, value.kind.tag)
         if value.family in kinds.TEXTS:
             return code.call(routines.hash_text, *value.words[:2])
@@ -138,9 +151,7 @@ def hash_of(emit: Emitter, value: Value) -> Word:
                 mixed = code.call(routines.mix, mixed, hash_of(emit, item))
             return mixed
         if value.family not in kinds.NUMBERS:
-            if numbers.is_big(value):
-                emit.fail(operator.index, [value])
-            emit.unsupported(hash, [value], "a key")
+            return emit.interpret(_hash_by_python, [value], "a key", kinds.INT).word
         word = value.word
         if kinds.is_float(value.kind):
             whole = code.to_integer(word)
@@ -148,3 +159,23 @@ def hash_of(emit: Emitter, value: Value) -> Word:
         return code.call(routines.mix, 0, word)
 
     return emit.each([value], lambda alternative: emit.integer(one(alternative))).word
+
+
+def _hash_by_python(value: Any) -> int:
+    """The same hash, of an object that may equal a plain value."""
+    mix = callable_routine(routines.mix)
+    if isinstance(value, str | bytes):
+        data = np.frombuffer(value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value, np.uint8)
+        return callable_routine(routines.hash_text)(address_of(data), len(data), 0, 0)
+    if value is None or isinstance(value, tuple):
+        return functools.reduce(
+            lambda mixed, item: mix(mixed, _hash_by_python(item), 0, 0), value or (), len(value or ())
+        )
+    if isinstance(value, int | np.integer) and kinds.kind_of_scalar(int(value)):
+        return mix(0, int(value), 0, 0)
+    if isinstance(value, float | Decimal | Fraction | np.floating | np.bool_):
+        is_whole = math.isfinite(value) and value == int(value) and kinds.kind_of_scalar(int(value)) is kinds.INT
+        return mix(0, int(value) if is_whole else bits_of(float(value)), 0, 0)
+    if isinstance(value, enum.Enum):
+        return mix(0, kinds.static(value).tag, 0, 0)
+    return hash(value) * _SCATTERING % 2**63

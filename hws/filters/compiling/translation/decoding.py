@@ -16,7 +16,8 @@ from hws import batches
 from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.memory import ROW_BITS, Memory, address_of, gather
+from hws.filters.compiling.translation.memory import Memory, address_of, gather
+from hws.filters.compiling.translation.routines import ROW_BITS
 
 _SEPARATOR = np.zeros(1, np.uint8)
 
@@ -94,7 +95,11 @@ class Decoder:
         found = [None] * len(references)
         order = np.argsort(numbers := references >> ROW_BITS, kind="stable")
         for where in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if found else ():
-            source, rows = self.memory.sources[numbers[where[0]]], references[where] & (2**ROW_BITS - 1)
+            number = int(numbers[where[0]])
+            source, rows = (
+                self.memory.lists.get(number, self.memory.sources[number]),
+                references[where] & (2**ROW_BITS - 1),
+            )
             is_arrow = hasattr(source, "null_count")
             items = batches.values(source.take(rows)) if is_arrow else map(source.__getitem__, rows.tolist())
             for position, item in zip(where.tolist(), items, strict=True):

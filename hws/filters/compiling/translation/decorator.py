@@ -53,16 +53,20 @@ def process_batch(self: Any, port: str, batch: Any) -> None:
     _runner_of(self).run(port, len(batch), lambda encoder, known: encoder.batch(batch, known))
 
 
-def check(self: Any) -> None:
-    """Refuses what cannot be compiled whatever the records are. It is called once the filter is built."""
-    output_schema(self, {})
+def check(self: Any) -> str:
+    """Refuses what cannot be compiled whatever the records are, and names any lines that need the interpreter."""
+    return _try(self, {})
 
 
 def output_schema(self: Any, schemas: Mapping[str, Any]) -> None:
     """Refuses what cannot be compiled for records of these schemas. It cannot tell what the filter will send."""
+    _try(self, schemas)
+
+
+def _try(self: Any, schemas: Mapping[str, Any]) -> str:
     from hws.filters.compiling.translation.program import try_translating
 
-    try_translating(self.process, {port: schemas.get(port) for port in getattr(self, "inputs", ["in"])})
+    return try_translating(self.process, {port: schemas.get(port) for port in getattr(self, "inputs", ["in"])})
 
 
 def _runner_of(self: Any) -> Runner:

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import collector, kinds, memory, routines
+from hws.filters.compiling.translation import collector, interpreter, kinds, memory, routines
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
 from hws.filters.compiling.translation.ir import Code, Operand, Word, bits_of
 from hws.filters.compiling.translation.kinds import (
     BOOL,
     BYTES,
-    FLOAT,
     INT,
     NONE,
     STR,
@@ -169,8 +167,11 @@ class Emitter:
         self.kept: list[Kind] = []
         #: Objects that the code needs the addresses of, and such addresses. It is passed a table of them.
         self.addresses: list[Any] = []
+        self.alive: list[Any] = []
         #: The kinds of what Python is given to look at, and where.
         self.shown: list[tuple[Kind, Sequence[tuple[FunctionType, Any]]]] = []
+        #: Likewise for what the interpreter works on. It has a place even if it takes no such thing.
+        self.given: list[tuple[Kind, Sequence[tuple[FunctionType, Any]]]] = []
         #: Containers that the open statements have taken, which may be in no variable and no attribute any more.
         self.in_hand: list[Value] = []
         #: Those that were taken on every way to here, so that the code here has their words.
@@ -194,6 +195,9 @@ class Emitter:
             data = value if kind is BYTES else value.encode("utf-8", "surrogatepass")
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
         return Value(kind, [word(bits_of(float(value)) if kinds.is_float(kind) else int(value))], (), value)
+
+    def of_words(self, kind: Kind, words: Sequence[Word]) -> Value:
+        return assemble(kind, words)
 
     def integer(self, word: Operand) -> Value:
         word = self.code.word(word)
@@ -235,9 +239,10 @@ class Emitter:
         self.takings.append(None)
         return self.context + 8 * (memory.LASTING if is_lasting else memory.SCRATCH)
 
-    def address(self, thing: Any) -> Word:
+    def address(self, thing: Any, *, is_object: bool = False) -> Word:
         """That of a Python object; or an int itself. Neither may be in the code, which other processes load too."""
-        self.addresses.append(thing)
+        self.addresses.append(id(thing) if is_object else thing)
+        self.alive.append(thing)
         return self.code.load(self.code.parameters[3] + 8 * (len(self.addresses) - 1))
 
     def keep(self, value: Value) -> Value:
@@ -468,7 +473,7 @@ class Emitter:
         if any(value.kind.has("lazy") for value in values):
             raise Refusal("this can only be looped over; write a loop, or put it in list()")
         for value in values:
-            if result is not kinds.UNBOUND and function is not operator.is_:
+            if result is not kinds.UNBOUND:
                 self.show(value.kind)
         if result and result.has(*collector.POINTING):
             self.takings.append(None)
@@ -498,47 +503,45 @@ class Emitter:
         return self.choose(condition, lambda: usual, lambda: self.call(function, values, usual.kind), is_likely=True)
 
     def call(self, function: Callable[..., Any], values: Sequence[Value], result: Kind) -> Value:
-        """Calls a built-in that changes nothing: straight through Python's C API if it can, at about 100 ns."""
-        plain = (BOOL, INT, FLOAT, STR, BYTES)
-        if result not in plain or not all(value.kind in plain for value in values):
+        """Calls a function that changes nothing, and whose result is of a known kind: in about 100 ns if it can."""
+        if result not in kinds.PLAIN.values() or not all(interpreter.can_pass(value.kind) for value in values):
             return self.ask(function, values, result)
-        code, failed, end = self.code, self.label(), self.label()
-        arguments = code.call_c("PyTuple_New", len(values))
-        for number, value in enumerate(values):
-            code.call_c("PyTuple_SetItem", arguments, number, self._boxed(value))
-        self.branch(code.call(routines.succeeded), boxed := self.label(), unboxable := self.label(), True)
-        self.arrive(unboxable)
-        code.call_c("Py_DecRef", arguments)
-        self.jump(failed)
-        self.arrive(boxed)
-        answer = code.call_c("PyObject_CallObject", self.address(function), arguments)
-        code.call_c("Py_DecRef", arguments)
-        self.require(code.call(routines.succeeded), failed, True)
-        # A result of another class, such as the complex root of a negative number, is refused by `ask`.
-        is_expected = code.load(answer + (object.__basicsize__ - 8)).eq(self.address(type(kinds.sample(result))))
-        value = self.choose(is_expected, lambda: self._unboxed(answer, result), lambda: self._blank(result), True)
-        code.call_c("Py_DecRef", answer)
-        self.require(code.call(routines.succeeded) & is_expected, failed, True)
-        self.jump(end, value)
-        self.arrive(failed)
-        self.jump(end, self.ask(function, values, result))
-        return self.arrive(end)
+        for value in values if function is not operator.is_ else ():
+            self.show(value.kind)
+        # What else it gives, such as the complex root of a negative number, is refused by `ask`.
+        answer = interpreter.call(self, function, values, [result])
+        return self.each([answer], lambda it: self.ask(lambda same: same, [it], result) if it.kind is kinds.ANY else it)
 
-    def _blank(self, kind: Kind) -> Value:
-        return assemble(kind, [self.code.word(0)] * kind.width)
+    def interpret(
+        self, function: Callable[..., Any], values: Sequence[Value], what: str, result: Kind | None = None
+    ) -> Value:
+        """An operation that does not compile. It is left to the interpreter if an operand is only held here."""
+        is_held = any(value.family in kinds.HELD for value in values)
+        if is_held and kinds.UNKNOWN in kinds.kinds_within(value.kind for value in values):
+            return self.of_words(result, [self.undecided()] * result.width) if result else UNKNOWN
+        if not is_held or not all(interpreter.can_pass(value.kind) for value in values):
+            self.unsupported(function, values, what)
+        return self.leave_to_interpreter(function, values, result)
 
-    def _boxed(self, value: Value) -> Word:
-        if value.kind is STR:
-            return self.code.call_c("PyUnicode_DecodeUTF8", *value.words[:2], 0)
-        makers = {BOOL: "PyBool_FromLong", INT: "PyLong_FromLongLong", FLOAT: "PyFloat_FromDouble"}
-        return self.code.call_c(makers.get(value.kind, "PyBytes_FromStringAndSize"), *value.words[:2])
-
-    def _unboxed(self, answer: Word, kind: Kind) -> Value:
-        code = self.code
-        if kind.family not in kinds.TEXTS:
-            return Value(kind, [code.call_c("PyFloat_AsDouble" if kind is FLOAT else "PyLong_AsLongLong", answer)])
-        address, size = code.call(routines.take_text, self.heap(), answer, kind is BYTES)
-        return Value(kind, [address, size, code.call(routines.is_ascii, address, size)])
+    def leave_to_interpreter(
+        self,
+        function: Callable[..., Any],
+        values: Sequence[Value],
+        result: Kind | None = None,
+        guess: Sequence[Kind] = (),
+    ) -> Value:
+        """It must be able to pass all the values."""
+        self.given += [(kind, self.trace()) for kind in (NONE, *(value.kind for value in values))]
+        self.knowledge.give_away(None)
+        for kind in kinds.kinds_within(value.kind for value in values):
+            if kind.family == "row":
+                self.stored.append(kind)
+            if kind.family == "static":
+                self.knowledge.give_away(getattr(kind.detail, "__self__", kind.detail))
+        function = interpreter.guarded(self, function, values)
+        return (
+            self.call(function, values, result) if result else interpreter.call_and_learn(self, function, values, guess)
+        )
 
     def unsupported(self, function: Callable[..., Any], values: Sequence[Value], what: str) -> NoReturn:
         """If Python would raise for values of these kinds, so does the code, should it get here. Else it is refused."""
@@ -556,12 +559,8 @@ class Emitter:
         remedy = "do it in a plain filter before or after this one"
         if "array" in families:
             remedy = "write a loop over the array's items, or call a @kernel"
-        elif any(isinstance(value.constant, defaultdict) for value in values):
-            remedy = (
-                "its factory must be int, float, str, list, set, dict, or a lambda of a literal; use tuples as keys"
-            )
-        elif families & {"object", "static"}:
-            remedy = "compiled code works on numbers, text, tuples, arrays, lists, sets and dicts, so use one of those"
+        elif families & set(kinds.HELD):
+            remedy = interpreter.REMEDY
         raise Refusal(f"{what} of {' and '.join(str(value.kind) for value in values)} does not compile; {remedy}")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from hws import batches
 from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.kinds import TAG, Contents, Kind, Path
-from hws.filters.compiling.translation.memory import FIXED_WORDS, Memory, address_of, flag_ascii
+from hws.filters.compiling.translation.memory import FIXED_WORDS, Memory, Results, address_of, flag_ascii
 
 #: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
 Columns = dict[Path, Any]
@@ -71,9 +71,10 @@ class Encoder:
         """The ids of dicts that were encoded in both ways. The row would miss a change to the table."""
         return self._rows.keys() & self._containers.keys()
 
-    def changed_containers(self) -> set[int]:
-        changed = {kind for kind in {kind for kind, _ in self._containers.values()} if "changed" in kind.contents.marks}
-        return {key for key, (kind, _) in self._containers.items() if kind in changed}
+    def containers(self, *marks: str) -> set[int]:
+        """The ids of the rows and containers, or of the containers with these marks."""
+        marked = {kind for kind in {kind for kind, _ in self._containers.values()} if kind.contents.marks >= set(marks)}
+        return {key for key, (kind, _) in self._containers.items() if kind in marked}.union(() if marks else self._rows)
 
     # Python values.
 
@@ -114,6 +115,8 @@ class Encoder:
             return _scalars(kind, _words(np.array(values)))
         if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
             return self._grouped(values, id, lambda alike: _scalars(kinds.static(alike[0])))
+        if not self.dicts_are_rows and _came_from_interpreter(first, known):
+            return _scalars(kinds.ANY, self.memory.refer_to(Results(values)))
         if self._depth > _DEEPEST:
             return self._objects(values, cls)
         if is_plain_tuple(cls):
@@ -138,8 +141,12 @@ class Encoder:
         try:
             return _scalars(kinds.INT, np.fromiter(values, np.int64, len(values)))
         except OverflowError:
-            fits = kinds.kind_of_scalar
-            return self._grouped(values, fits, lambda it: self._integers(it) if fits(it[0]) else self._objects(it, int))
+            return self._grouped(values, kinds.kind_of_scalar, self._large_integers)
+
+    def _large_integers(self, values: Sequence[int]) -> Encoded:
+        if (kind := kinds.kind_of_scalar(values[0])) is None:
+            return self._objects(values, int)
+        return _scalars(kind, np.array(values, kind.detail).view(np.int64))
 
     def _texts(self, values: Sequence[Any]) -> Encoded:
         kind, data = kinds.PLAIN[type(values[0])], values[0][:0].join(values)
@@ -255,7 +262,7 @@ class Encoder:
 
     def _plain_numbers(self, array: np.ndarray) -> Encoded:
         if array.dtype.kind == "u" and array.itemsize == 8 and array.max() > kinds.LARGEST:
-            return self._integers(array.tolist())
+            return _scalars(kinds.UNSIGNED, _words(array))
         return _scalars({"b": kinds.BOOL, "f": kinds.FLOAT}.get(array.dtype.kind, kinds.INT), _words(array))
 
     def _array_items(self, array: np.ndarray) -> Encoded:
@@ -379,6 +386,17 @@ def _compound(blank: Kind, fields: list[Encoded]) -> Encoded:
 
 def _alternative(known: Kind | None, like: Kind) -> Kind | None:
     return next((kind for kind in known.alternatives if kind.label == like.label), None) if known else None
+
+
+def _came_from_interpreter(value: Any, known: Kind | None) -> bool:
+    """Such a list or dict may be part of another object, and so must stay where it is."""
+    if known is None or kinds.ANY not in known.alternatives:
+        return False
+    return not any(
+        it.family not in kinds.HELD and kinds.class_of(it) is type(value)
+        for it in known.alternatives
+        if it is not kinds.UNBOUND
+    )
 
 
 def _known_items(known: Kind | None, blank: Kind) -> Sequence[Kind | None]:

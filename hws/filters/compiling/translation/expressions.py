@@ -12,7 +12,17 @@ from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from hws.filters.compiling.translation import arrays, calls, comparing, containers, kinds, operators, sources, text
+from hws.filters.compiling.translation import (
+    arrays,
+    calls,
+    comparing,
+    containers,
+    kinds,
+    numbers,
+    operators,
+    sources,
+    text,
+)
 from hws.filters.compiling.translation.containers import List, Table, raise_error
 from hws.filters.compiling.translation.emitter import (
     NOTHING,
@@ -25,6 +35,7 @@ from hws.filters.compiling.translation.emitter import (
     Value,
     tuple_value,
 )
+from hws.filters.compiling.translation.encoding import MISSING
 from hws.filters.compiling.translation.kinds import Kind, Refusal
 from hws.filters.compiling.translation.text import Step
 
@@ -52,6 +63,7 @@ _COMPARISONS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_WITHOUT_EFFECTS = (ast.Constant, ast.Name, ast.BinOp, ast.operator, ast.Load)
 _CONVERSIONS: dict[int, Any] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -144,12 +156,13 @@ class Expressions(Emitter):
             if name == "__dict__":
                 raise Refusal("`__dict__` does not compile; name each attribute, or use getattr()")
             in_class = None if isinstance(holder, type | ModuleType) else getattr(type(holder), name, None)
+            is_given_away = id(holder) in self.knowledge.given_away and not isinstance(holder, type | ModuleType)
+            if is_given_away and not callable(in_class) and sources.is_of_library(type(holder)):
+                return self.leave_to_interpreter(operator.attrgetter(name), [owner])
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})
             fail = raise_error(AttributeError, f"{type(holder).__name__!r} object has no attribute {name!r}")
             return self.bound(self.read_place(holder, name), fail)
-        if owner.kind is kinds.CLASS and name in ("__name__", "__qualname__", "__module__"):
-            return self.ask(operator.attrgetter(name), [owner], kinds.STR)
         if owner.family == "tuple" and name in getattr(owner.kind.detail, "_fields", ()):
             return owner.items[owner.kind.detail._fields.index(name)]
         if owner.family == "array" and (found := arrays.attribute(self, owner, name)):
@@ -157,7 +170,7 @@ class Expressions(Emitter):
         if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(kinds.class_of(owner.kind), name):
             self.bound_containers.append(owner)
             return local_function(lambda arguments, keywords: self.call_method(owner, name, arguments, keywords))
-        return self.unsupported(operator.attrgetter(name), [owner], f"the attribute {name}")
+        return self.interpret(operator.attrgetter(name), [owner], f"the attribute {name}")
 
     def call_method(self, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         found = calls.call_method(self, owner, name, arguments, keywords)
@@ -247,6 +260,10 @@ class Expressions(Emitter):
                 return operators.get_item(self, *self.pair(whole, index))
             case ast.Slice(lower, upper, step):
                 return tuple_value([self.evaluate(it) if it else NOTHING for it in (lower, upper, step)], arrays.Slice)
+            case ast.BinOp(ast.BinOp() | ast.UnaryOp() as left, ast.BitAnd() | ast.Mod(), _) if mask := self._mask(
+                node
+            ):
+                return self._masked(node, left, mask)
             case ast.BinOp(left, binary, right):
                 return operators.binary(self, BINARY[type(binary)], *self.pair(left, right))
             case ast.UnaryOp(ast.Not(), operand):
@@ -290,6 +307,48 @@ class Expressions(Emitter):
             case ast.Lambda():
                 return self.nested_function(sources.as_definition(node))
         raise Refusal(f"`{ast.unparse(node)}` does not compile; use a plain loop, and send or append each result")
+
+    def _mask(self, node: ast.BinOp) -> int | None:
+        """Of `... & 0xFFFF` or `... % 2**16`, if it is a constant of up to 64 bits."""
+        match node.right:
+            case ast.Attribute(ast.Name() as named, name):
+                owner = self.peek(named)
+                is_fixed = owner.family == "static" and not isinstance(getattr(type(owner.constant), name, 0), property)
+            case right:
+                is_fixed = all(isinstance(it, _WITHOUT_EFFECTS) for it in ast.walk(right)) and all(
+                    self.variables.get(self.key_of(it.id), NOTHING).constant is not MISSING
+                    for it in ast.walk(right)
+                    if isinstance(it, ast.Name)
+                )
+        if not is_fixed or (found := self.peek(node.right)).family not in ("int", "static"):
+            return None
+        if type(number := found.place.get() if found.place else found.constant) is not int:
+            return None
+        if isinstance(node.op, ast.Mod):
+            number = number - 1 if number > 0 and number.bit_count() == 1 else 0
+        return number if 0 < number < 2**64 and self.constant_of(found) is not MISSING else None
+
+    def _masked(self, node: ast.BinOp, left: ast.expr, mask: int) -> Value:
+        def one(value: Value) -> Value:
+            if value.kind.detail is numbers.Wrapped:
+                return numbers.masked(value.items[0].word & mask, [mask])
+            return operators.binary(self, BINARY[type(node.op)], value, self.peek(node.right))
+
+        return self.each([self._wrapping(left)], one)
+
+    def _wrapping(self, node: ast.expr) -> Value:
+        """The low 64 bits of a result depend only on those of the operands, so under a mask ints may wrap."""
+        match node:
+            case ast.BinOp(left, binary, right) if BINARY[type(binary)] in numbers.WRAPPING:
+                function = BINARY[type(binary)]
+                first = self._wrapping(left)
+                values = [first, self.peek(right) if function is operator.lshift else self._wrapping(right)]
+            case ast.UnaryOp(ast.Invert() | ast.USub() as unary, operand):
+                function, values = _UNARY[type(unary)], [self._wrapping(operand)]
+            case _:
+                return self.peek(node)
+        with self.at(node):
+            return self.each(values, functools.partial(operators.wrapping, self, function))
 
     def spread(self, nodes: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value] | None = None) -> list[Value]:
         values = []

@@ -22,18 +22,25 @@ C_FUNCTIONS = {
     "PyBytes_FromStringAndSize": "www",
     "PyBytes_Size": "ww",
     "PyErr_Clear": "n",
+    "PyErr_Fetch": "nwww",
+    "PyErr_NormalizeException": "nwww",
     "PyErr_Occurred": "w",
     "PyFloat_AsDouble": "dw",
     "PyFloat_FromDouble": "wd",
+    "PyList_Append": "iww",
     "PyLong_AsLongLong": "ww",
     "PyLong_FromLongLong": "ww",
+    "PyLong_FromUnsignedLongLong": "ww",
     "PyOS_string_to_double": "dwww",
     "PyObject_CallObject": "www",
+    "PyObject_GetItem": "www",
+    "PySequence_GetItem": "www",
     "PyTuple_New": "ww",
     "PyTuple_SetItem": "iwww",
     "PyUnicode_AsUTF8String": "ww",
     "PyUnicode_DecodeUTF8": "wwww",
     "Py_DecRef": "nw",
+    "Py_IncRef": "nw",
 }
 _TYPES = {"w": "i64", "i": "i32", "d": "double", "f": "float", "n": "void"}
 
@@ -87,6 +94,7 @@ class Word:
     shift_unsigned = _arithmetic("lshr")
     quotient = _arithmetic("sdiv")
     remainder = _arithmetic("srem")
+    unsigned_quotient = _arithmetic("udiv")
     __lt__ = _comparison("slt", operator.lt)
     __le__ = _comparison("sle", operator.le)
     __gt__ = _comparison("sgt", operator.gt)

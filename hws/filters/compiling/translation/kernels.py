@@ -23,6 +23,7 @@ def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:
     from numba import types
     from numba.core.errors import NumbaError
 
+    values = tuple(emit.integer(numbers.as_index(emit, it)) if it.kind is kinds.UNSIGNED else it for it in values)
     if any(value.kind is kinds.NONE for value in values) and not _compiles(kernel, values):
         emit.fail(kernel, values)
     try:

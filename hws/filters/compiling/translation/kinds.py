@@ -90,6 +90,8 @@ class Kind:
 NONE = Kind("none", "None")
 BOOL = Kind("bool", "bool")
 INT = Kind("int", "int")
+#: An int from 0 to 2**64 - 1, such as a hash.
+UNSIGNED = Kind("int", "int:unsigned", (), np.dtype(np.uint64))
 FLOAT = Kind("float", "float")
 STR = Kind("str", "str")
 BYTES = Kind("bytes", "bytes")
@@ -101,6 +103,8 @@ UNKNOWN = Kind("unknown", "unknown")
 PLAIN: dict[type, Kind] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR, bytes: BYTES}
 _DTYPES = map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 NUMPY = {dtype: Kind("numpy", f"numpy.{dtype}", (), dtype) for dtype in _DTYPES}
+#: Compiled code only holds these, and the interpreter works on them.
+HELD = ("object", "static")
 NUMBERS = ("bool", "int", "float", "numpy")
 TEXTS = ("str", "bytes")
 CONTAINERS = ("list", "dict", "set")
@@ -139,8 +143,8 @@ def object_of(cls: type) -> Kind:
     return Kind("object", f"{cls.__name__}:object of {cls.__module__}", (), cls)
 
 
-#: Of a caught exception, and of its class. Only Python can tell more about them.
-ERROR, CLASS = object_of(BaseException), object_of(type)
+#: Of what the interpreter gives, and of a caught exception. It may be of any class, even a plain one.
+ANY = Kind("object", "object:any", (), object)
 
 
 def static(value: Any) -> Kind:
@@ -294,11 +298,17 @@ def sample(kind: Kind) -> Any:
 def kind_of_scalar(value: Any) -> Kind | None:
     if isinstance(value, np.generic):
         return NUMPY.get(value.dtype)
-    return None if type(value) is int and not SMALLEST <= value <= LARGEST else PLAIN.get(type(value))
+    if type(value) is int and not SMALLEST <= value <= LARGEST:
+        return UNSIGNED if 0 <= value < 2**64 else None
+    return PLAIN.get(type(value))
+
+
+def is_unsigned_word(kind: Kind) -> bool:
+    return kind is UNSIGNED or kind is NUMPY[np.dtype(np.uint64)]
 
 
 def class_of(kind: Kind) -> type:
-    """Of a caught exception it is only `BaseException`."""
+    """Of `ANY` it is only `object`."""
     if kind.family in ("object", "tuple"):
         refuse_view(kind)
         return kind.detail

@@ -79,6 +79,27 @@ class Knowledge:
         self.loops: dict[Hashable, dict[tuple[Hashable, str], Growing]] = defaultdict(dict)
         #: For each expression that makes a list, a dict or a set.
         self.made: dict[Hashable, Contents] = {}
+        #: For each call of the interpreter, the plain kinds that it has given.
+        self.results: dict[Hashable, list[kinds.Kind]] = {}
+        self.has_new_results = False
+        #: The labels of the rows that attributes or containers hold.
+        self.kept_rows: set[str] = set()
+        #: The ids of the objects that the interpreter works on, and may change.
+        self.given_away: set[int] = set()
+
+    def note_result(self, results: list[kinds.Kind], result: Any) -> None:
+        if (kind := kinds.PLAIN[type(result)]) not in results:
+            results.append(kind)
+            self.has_new_results = True
+
+    @property
+    def uses_interpreter(self) -> bool:
+        return bool(self.given_away)
+
+    def give_away(self, held: Any) -> None:
+        if id(held) not in self.given_away:
+            self.given_away.add(id(held))
+            Growing.changes += 1
 
     def place(self, holder: Any, name: str) -> Place:
         return self.places.setdefault((id(holder), name), Place(holder, name))

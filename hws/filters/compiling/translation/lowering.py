@@ -56,6 +56,7 @@ _INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     "store8": functools.partial(Code.store, bits=8),
     "store32": functools.partial(Code.store, bits=32),
     "call_back": lambda code, address, request: code.call_address(address, "ww", request),
+    "stack": lambda code, words: code.buffer([], words.known),
     "divide": lambda code, left, right: code.floating("fdiv", code.to_float(left), code.to_float(right)),
     "product_fits": lambda code, left, right: code.checked("mul", left, right)[1],
     "folded_product": _folded_product,

@@ -44,7 +44,7 @@ def load(module: Module, source: Path, name: str) -> Callable[[str], Callable[..
 @functools.cache
 def callable_routine(routine: Callable[..., int]) -> Callable[..., int]:
     code = Code(Module(), "run", 4)
-    code.finish([code.call(routine, *code.parameters)])
+    code.finish([code.call(routine, *code.parameters[: routine.__code__.co_argcount])])
     return load(code.module, Path(routines.__file__), routine.__name__)("run")
 
 

@@ -13,8 +13,10 @@ from typing import Any
 
 import numpy as np
 
+from hws import batches
 from hws.filters.compiling.translation import routines
 from hws.filters.compiling.translation.machine import callable_routine
+from hws.filters.compiling.translation.routines import ROW_BITS
 
 # The first words of the context, which is the block that every call of compiled code gets.
 POSITION = 0  # The record at which the code returned.
@@ -23,7 +25,8 @@ IDENTITY = 2  # The serial number of the latest row, which counts down.
 NUMBER = 3  # That of the next thing that `Memory` holds.
 TAKEN = 4  # The bytes that have been taken so far, freed or not.
 ALLOWANCE = 5  # The bytes that a loop may take before it has its garbage collected.
-SCRATCH = 6  # The heap of what lives until the records sent so far have left.
+RESULTS = 6  # What the interpreter has given.
+SCRATCH = RESULTS + routines.RESULTS_WORDS  # The heap of what lives until the records sent so far have left.
 LASTING = SCRATCH + routines.HEAP_WORDS  # The heap of what attributes lead to.
 CALLBACK = SCRATCH + routines.GROW // 8
 FIXED_WORDS = LASTING + routines.HEAP_WORDS
@@ -31,11 +34,25 @@ FIXED_WORDS = LASTING + routines.HEAP_WORDS
 _BLOCK_BYTES = 4 << 20
 #: Garbage is collected when there may be this much of it, and as much as there is live data.
 SLACK_BYTES = 32 << 20
-#: A reference to a Python object is the number of its source, and then its place there in this many bits.
-ROW_BITS = 32
 #: What a small thing is counted as: about an exception with its traceback.
 _OVERHEAD_BYTES = 1500
 _SAMPLES, _MOST_SAMPLED_PARTS = 8, 1000
+_MOST_RESULTS = 4096
+
+
+class Results(list[Any]):
+    """A source whose objects may be of any classes."""
+
+
+class _Lists(dict[int, Any]):
+    """The sources that the code has taken an object from. An Arrow array is converted whole, which is far quicker."""
+
+    def __init__(self, sources: dict[int, Any]) -> None:
+        self.sources = sources
+
+    def __missing__(self, number: int) -> Any:
+        source = self.sources[number]
+        return self.setdefault(number, batches.values(source) if hasattr(source, "null_count") else source)
 
 
 class Memory:
@@ -55,6 +72,10 @@ class Memory:
         #: All that words point into: the blocks of the heaps, and the columns and containers that came from Python.
         self.arrays: dict[int, np.ndarray] = {}
         self.passing: list[int] = []
+        self.lists = _Lists(self.sources)
+        self.context[RESULTS + routines.LISTS // 8] = id(self.lists)
+        #: The number of the source that takes what the interpreter gives, and how many the next one will take.
+        self._results, self._room_for_results = 0, 1
         #: All that is neither passing nor scratch, and how much of it was live when that was last known.
         self.lasting_bytes = self.live_bytes = 0
         self._scratch_blocks: list[int] = []
@@ -101,6 +122,9 @@ class Memory:
         for number in numbers:
             self.sources.pop(number, None)
             self.arrays.pop(number, None)
+            self.lists.pop(number, None)
+        if self._results not in self.sources:
+            self._end_results()
         self._scratch_blocks = [number for number in self._scratch_blocks if number in self.arrays]
         for heap, number in self._block_in_use.items():
             if number not in self.arrays:
@@ -116,6 +140,21 @@ class Memory:
         self.passing.append(number := self._add(self.sources, source, _OVERHEAD_BYTES))
         return np.arange(len(source)) + (number << ROW_BITS)
 
+    def begin_results(self) -> None:
+        """The size of what the interpreter gives is known only from samples, so a list of large objects is short."""
+        if full := self.sources.get(self._results):
+            self.context[TAKEN] += (size := _estimate_bytes(full))
+            self._room_for_results = min(_BLOCK_BYTES * len(full) // size + 1, 2 * len(full), _MOST_RESULTS)
+        self._results = self._add(self.sources, results := Results(), _OVERHEAD_BYTES)
+        self.passing.append(self._results)
+        first = self._results << ROW_BITS
+        for number, word in enumerate((id(results), first, first + self._room_for_results), RESULTS):
+            self.context[number] = word
+
+    def _end_results(self) -> None:
+        self._results = self.context[RESULTS + routines.NEXT_RESULT // 8] = 0
+        self.context[RESULTS + routines.END_OF_RESULTS // 8] = 0
+
     def new_identities(self, count: int) -> np.ndarray:
         self.context[IDENTITY] -= count
         return np.arange(count) + self.context[IDENTITY]
@@ -126,7 +165,10 @@ class Memory:
         if not stays:
             self.free(numbers)
             return 0
-        held = [table[number] for table in (self.sources, self.arrays) for number in numbers if number in table]
+        self._end_results()
+        held = [
+            table[number] for table in (self.sources, self.lists, self.arrays) for number in numbers if number in table
+        ]
         size = sum(map(_estimate_bytes, held)) + _OVERHEAD_BYTES * len(held)
         self.lasting_bytes += size
         return size
@@ -138,14 +180,17 @@ class Memory:
 def _estimate_bytes(source: Any) -> int:
     if not isinstance(source, list | tuple):
         return int(source.nbytes)
-    if not source or type(source[0]) in (list, dict, set, frozenset, Counter, defaultdict):
+    if not source:
+        return 0
+    cls = None if type(source) is Results else type(source[0])
+    if cls in (list, dict, set, frozenset, Counter, defaultdict):
         return 64 * len(source)  # Their items are counted where they are laid out.
-    if isinstance(source[0], np.ndarray):
+    if cls is np.ndarray:
         return sum(array.nbytes + _OVERHEAD_BYTES for array in source)
     samples = source[:: len(source) // _SAMPLES + 1]
     parts = (part for sample in samples for part in itertools.islice(objects_within([sample]), _MOST_SAMPLED_PARTS))
     sizes = (part.nbytes if isinstance(part, np.ndarray) else sys.getsizeof(part) for part in parts)
-    return sum(sizes) * len(source) // len(samples)
+    return sum(sizes) * len(source) // len(samples) + 8 * len(source)
 
 
 def objects_within(roots: Iterable[Any]) -> Iterator[Any]:

@@ -14,7 +14,18 @@ import numpy as np
 from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.emitter import Emitter, Value
 from hws.filters.compiling.translation.ir import Code, Word, bits_of
-from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, LARGEST, SMALLEST, Kind, Refusal, is_float
+from hws.filters.compiling.translation.kinds import (
+    BOOL,
+    FLOAT,
+    INT,
+    LARGEST,
+    SMALLEST,
+    UNSIGNED,
+    Kind,
+    Refusal,
+    is_float,
+    is_unsigned_word,
+)
 
 Function = Callable[..., Any]
 
@@ -34,23 +45,26 @@ _ONE, _INFINITY = bits_of(1.0), bits_of(math.inf)
 _EXACT = 2**53
 
 
+WRAPPING = (*_PLAIN, *_BITWISE, operator.lshift)
+
+
+class Wrapped(tuple):  # type: ignore[type-arg]
+    """The class of a pair that stands for an int under a mask: its low 64 bits, and whether they are all of it."""
+
+
 def is_big(value: Value) -> bool:
     """It is an int of more than 64 bits, which only Python can work on."""
     return value.family in ("static", "object") and (value.kind.detail is int or type(value.constant) is int)
 
 
 def is_integer(kind: Kind) -> bool:
-    return kind in (BOOL, INT) or (kind.family == "numpy" and kind.detail.kind in "iu")
-
-
-def _is_unsigned_word(kind: Kind) -> bool:
-    return kind.family == "numpy" and kind.detail == np.uint64
+    return kind in (BOOL, INT, UNSIGNED) or (kind.family == "numpy" and kind.detail.kind in "iu")
 
 
 def as_float(code: Code, value: Value) -> Word:
     if is_float(value.kind):
         return value.word
-    return code.to_float(value.word, not _is_unsigned_word(value.kind))
+    return code.to_float(value.word, not is_unsigned_word(value.kind))
 
 
 def is_nan(code: Code, bits: Word) -> Word:
@@ -84,11 +98,13 @@ def _result_kind(emit: Emitter, function: Function, values: list[Value]) -> Kind
 def binary(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
     if is_big(left) or is_big(right):
         stand_ins = [emit.constant(1) if is_big(value) else value for value in (left, right)]
-        return emit.ask(_bounded(function), [left, right], _result_kind(emit, function, stand_ins))
+        return emit.call(_bounded(function), [left, right], _result_kind(emit, function, stand_ins))
     if "numpy" in (left.family, right.family):
         return _of_numpy(emit, function, left, right)
     if FLOAT in (left.kind, right.kind):
         return _of_floats(emit, function, left, right)
+    if UNSIGNED in (left.kind, right.kind):
+        return _of_unsigned(emit, function, left, right)
     return _of_integers(emit, function, left, right)
 
 
@@ -127,6 +143,36 @@ def _of_integers(emit: Emitter, function: Function, left: Value, right: Value) -
         emit.fail(function, values)
     emit.check(fits, _bounded(function), values)
     return emit.integer(result)
+
+
+def _of_unsigned(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
+    code, a, b, values = emit.code, left.word, right.word, [left, right]
+    if function is operator.and_:
+        return masked(a & b, [value.constant for value in values])
+    a_is_natural, b_is_natural = (code.word(1) if it.kind is UNSIGNED else it.word >= 0 for it in values)
+    if function in _BITWISE:
+        usual, is_usual = Value(UNSIGNED, [function(a, b)]), a_is_natural & b_is_natural
+    elif function is operator.rshift and left.kind is UNSIGNED:
+        usual, is_usual = Value(INT if b.known else UNSIGNED, [a.shift_unsigned(b & 63)]), b.below(64)
+    elif function in (operator.floordiv, operator.mod):
+        is_usual = a_is_natural & b_is_natural & b.ne(0)
+        quotient = a.unsigned_quotient(is_usual.pick(b, 1))
+        is_remainder = function is operator.mod
+        usual = Value(
+            right.kind if is_remainder and right.kind is INT else UNSIGNED,
+            [a - quotient * b if is_remainder else quotient],
+        )
+    else:
+        fits = (a >= 0 if left.kind is UNSIGNED else code.word(1)) & (b >= 0 if right.kind is UNSIGNED else 1)
+        as_signed = functools.partial(_of_integers, emit, function, emit.integer(a), emit.integer(b))
+        kind = FLOAT if function is operator.truediv else INT
+        return emit.choose(fits, as_signed, lambda: emit.call(_bounded(function), values, kind))
+    return emit.choose(is_usual, lambda: usual, lambda: emit.call(function, values, INT), is_likely=True)
+
+
+def masked(word: Word, masks: list[Any]) -> Value:
+    """The result of `&` with an int that is not negative."""
+    return Value(INT if any(type(mask) is int and 0 <= mask <= LARGEST for mask in masks) else UNSIGNED, [word])
 
 
 def _divide(function: Function, a: Word, b: Word) -> Word:
@@ -230,18 +276,18 @@ def narrow(code: Code, word: Word, dtype: np.dtype) -> Word:
 def convert(code: Code, value: Value, dtype: np.dtype) -> tuple[Word, Word]:
     """The number as this type, and whether it is within the type's range. If it is not, NumPy must decide."""
     fits = code.word(1)
-    if value.kind is kinds.NUMPY[dtype]:
+    if value.kind is kinds.NUMPY[dtype] or (value.kind is UNSIGNED and dtype == np.uint64):
         return value.word, fits
     if dtype.kind == "b":
         return truth(code, value), fits
     if dtype.kind == "f":
         if dtype.itemsize == 4 and not is_float(value.kind):
-            fits = _is_exact(value.word)  # Others would be rounded twice.
+            fits = _is_exact(value.word) & (value.word >= 0 if value.kind is UNSIGNED else 1)  # Or it is rounded twice.
         return narrow(code, as_float(code, value), dtype), fits
     word = value.word
     if is_float(value.kind):
         word, fits = _truncate(code, word)
-    if _is_unsigned_word(value.kind) or dtype == np.uint64:
+    if is_unsigned_word(value.kind) or dtype == np.uint64:
         fits &= word >= 0
     return word, fits & narrow(code, word, dtype).eq(word) if dtype.itemsize < 8 else fits
 
@@ -252,6 +298,8 @@ def _truncate(code: Code, bits: Word) -> tuple[Word, Word]:
 
 def unary(emit: Emitter, function: Function, value: Value) -> Value:
     """`-`, `+`, `~` and `abs`."""
+    if value.kind is UNSIGNED:
+        return value if function in (abs, operator.pos) else emit.call(function, [value], INT)
     code, word, kind = emit.code, value.word, _result_kind(emit, function, [value])
     if function is operator.pos or (function is abs and kind.family == "numpy" and kind.detail.kind in "ub"):
         return Value(kind, [word])
@@ -275,14 +323,14 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
     has_numpy = "numpy" in (left.family, right.family)
     kind = kinds.NUMPY[np.dtype(bool)] if has_numpy else BOOL
     if is_big(left) or is_big(right):
-        return emit.ask(function, values, kind)
+        return emit.call(function, values, kind)
     if not is_float(left.kind) and not is_float(right.kind):
         on_words = getattr(Word, name if name in ("eq", "ne") else f"__{name}__")
         a, b = left.word, right.word
-        if not any(_is_unsigned_word(value.kind) for value in values):
+        if not any(is_unsigned_word(value.kind) for value in values):
             return Value(kind, [on_words(a, b)])
         # Each is a sign, and then 64 bits without one.
-        a_sign, b_sign = (code.word(0) if _is_unsigned_word(it.kind) else it.word >> 63 for it in values)
+        a_sign, b_sign = (code.word(0) if is_unsigned_word(it.kind) else it.word >> 63 for it in values)
         return Value(kind, [a_sign.eq(b_sign).pick(on_words(a ^ SMALLEST, b ^ SMALLEST), on_words(a_sign, b_sign))])
     dtype = _result_kind(emit, operator.add, values).detail if has_numpy else np.dtype(float)
     (a, a_fits), (b, b_fits) = (convert(code, value, dtype) for value in values)
@@ -290,6 +338,8 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
     for value in values:
         if value.kind is INT and not has_numpy and (value.word.known is None or abs(value.word.known) > _EXACT):
             is_sure = _is_exact(value.word) | a.ne(b)  # Python compares the integer itself, and not its float.
+        elif value.kind is UNSIGNED and not has_numpy:
+            is_sure = a.ne(b)
     return emit.usually(is_sure, result, function, values)
 
 
@@ -298,7 +348,9 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
 
 def to_int(emit: Emitter, function: Function, value: Value) -> Value:
     """`int`, `round`, or `floor`, `ceil` or `trunc` of `math`."""
-    word, fits = value.word, value.word >= 0 if _is_unsigned_word(value.kind) else emit.code.word(1)
+    if value.kind is UNSIGNED or (is_unsigned_word(value.kind) and function is int):
+        return Value(UNSIGNED, value.words)
+    word, fits = value.word, value.word >= 0 if is_unsigned_word(value.kind) else emit.code.word(1)
     if _result_kind(emit, function, [value]) is not INT:
         raise Refusal(f"this version of NumPy does not give an int here; convert the {value.kind} with float() first")
     if is_float(value.kind):
@@ -334,8 +386,8 @@ def call_math(emit: Emitter, function: Function, *values: Value) -> Value:
         is_usual = is_finite(result) | (is_nan(code, floats[0]) if len(values) == 1 else 0)
         return emit.usually(is_usual, Value(FLOAT, [result]), function, values)
     if name in ("modf", "frexp"):
-        return emit.ask(function, values, kinds.tuple_of([FLOAT, FLOAT if name == "modf" else INT]))
-    values = tuple(it if it.family != "numpy" or _is_unsigned_word(it.kind) else to_python(it) for it in values)
+        return emit.leave_to_interpreter(function, values)
+    values = tuple(it if it.family != "numpy" or is_unsigned_word(it.kind) else to_python(it) for it in values)
     results = {"isclose": BOOL, **dict.fromkeys(("gcd", "lcm", "isqrt", "comb", "perm", "factorial"), INT)}
     return emit.call(function, values, results.get(name, FLOAT))
 
@@ -423,10 +475,10 @@ def as_index(emit: Emitter, value: Value, function: Function = operator.index, *
 
     def one(value: Value) -> Value:
         if not is_integer(value.kind):
-            if is_big(value):
-                emit.fail(operator.index, [value])
+            if value.family in kinds.HELD:
+                return emit.call(operator.index, [value], INT)
             emit.unsupported(function, [*others, value], "an index")
-        if _is_unsigned_word(value.kind):
+        if is_unsigned_word(value.kind):
             emit.check(value.word >= 0, operator.index, [value])
         return emit.integer(value.word)
 
@@ -438,9 +490,14 @@ def slice_words(emit: Emitter, length: Word, bounds: Value) -> tuple[Word, Word,
     """The first index, the count and the step, of a tuple of start, stop and step."""
 
     def word_of(bound: Value, default: Word | int) -> Word:
-        return emit.each(
-            [bound], lambda it: emit.integer(default if it.kind is kinds.NONE else as_index(emit, it, _slice_list))
-        ).word
+        def one(bound: Value) -> Value:
+            if bound.kind is kinds.ANY:
+                return emit.call(
+                    lambda it, usual: usual if it is None else operator.index(it), [bound, emit.integer(default)], INT
+                )
+            return emit.integer(default if bound.kind is kinds.NONE else as_index(emit, bound, _slice_list))
+
+        return emit.each([bound], one).word
 
     step = word_of(bounds.items[2], 1)
     emit.check(step.ne(0), lambda: [][::0])

@@ -21,6 +21,7 @@ Function = Callable[..., Any]
 
 #: Constants are worked out at once only below this, since a power or a shift could take all memory.
 _LARGEST_FOLDED = 1024
+_END = object()
 
 
 def binary(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
@@ -53,16 +54,14 @@ def _binary(emit: Emitter, function: Function, left: Value, right: Value) -> Val
     if function is operator.or_ and all(isinstance(it.constant, type | UnionType | None) for it in values):
         return emit.constant(left.constant | right.constant)
     if function is operator.mod and left.family in kinds.TEXTS:
-        if right.family == "tuple":
-            return emit.call(lambda form, *items: form % items, [left, *right.items], left.kind)
         return emit.call(function, values, left.kind)
     if function is operator.mul:
         for repeated, count in (values, values[::-1]):
             if numbers.is_integer(count.kind) and repeated.family in kinds.TEXTS:
                 return emit.call(function, values, repeated.kind)
-            if count.kind in (kinds.INT, kinds.BOOL) and repeated.family == "list":
-                return _repeat(emit, repeated, count.word)
-    return emit.unsupported(function, values, f"the operator {function.__name__.strip('_')}")
+            if count.family in ("int", "bool", "object") and repeated.family == "list":
+                return _repeat(emit, repeated, numbers.as_index(emit, count))
+    return emit.interpret(function, values, f"the operator {function.__name__.strip('_')}")
 
 
 def _repeat(emit: Emitter, items: Value, count: Word) -> Value:
@@ -75,13 +74,55 @@ def unary(emit: Emitter, function: Function, value: Value) -> Value:
     def one(value: Value) -> Value:
         if type(value.constant) in (int, float) and not (function is operator.invert and value.kind is kinds.FLOAT):
             return emit.constant(function(value.constant))
-        if numbers.is_big(value):
-            return emit.ask(function, [value], kinds.INT)
         if value.family not in kinds.NUMBERS:
-            emit.unsupported(function, [value], f"the operator {function.__name__}")
+            return emit.interpret(function, [value], f"the operator {function.__name__}")
         return numbers.unary(emit, function, value)
 
     return emit.each([value], one)
+
+
+def wrapping(emit: Emitter, function: Function, *values: Value) -> Value:
+    """An operator under a mask. Its result is `Wrapped` if its operands are Python's ints."""
+    code = emit.code
+
+    def low_bits(value: Value) -> tuple[Word, Word] | None:
+        if value.kind.detail is numbers.Wrapped:
+            return value.items[0].word, value.items[1].word
+        if type(value.constant) is int and value.kind is not kinds.INT:
+            return code.word(value.constant), code.word(0)
+        return (
+            (value.word, value.word >= 0 if value.kind is kinds.UNSIGNED else code.word(1))
+            if value.family == "int"
+            else None
+        )
+
+    def whole(value: Value) -> Value:
+        if value.kind.detail is not numbers.Wrapped:
+            return value
+        if not any(it.kind is kinds.ANY for it in values):
+            emit.check(value.items[1].word, lambda: 2**64)
+        return value.items[0]
+
+    pairs = [pair for value in values if (pair := low_bits(value))]
+    is_shift = function is operator.lshift
+    if (
+        len(pairs) < len(values)
+        or all(it.constant is not MISSING for it in values)
+        or (is_shift and values[1].kind is not kinds.INT)
+    ):
+        return (binary if len(values) == 2 else unary)(emit, function, *map(whole, values))
+    (a, fits), (b, b_fits) = pairs[0], pairs[-1]
+    if is_shift:
+        emit.check(b >= 0, lambda count: 1 << count, [values[1]])
+        word = b.below(64).pick(a << (b & 63), 0)
+        fits &= b.below(64) & (word >> (b & 63)).eq(a)
+    elif function in (operator.neg, operator.invert):
+        word, fits = (a * -1, fits & a.ne(kinds.SMALLEST)) if function is operator.neg else (a ^ -1, fits)
+    elif function in (operator.add, operator.sub, operator.mul):
+        word, fits = function(a, b), fits & b_fits & code.checked(function.__name__, a, b)[1]
+    else:
+        word, fits = function(a, b), fits & b_fits
+    return tuple_value([emit.integer(word), emit.boolean(fits)], numbers.Wrapped)
 
 
 def fields_of(row: Value) -> dict[str, Value]:
@@ -96,7 +137,9 @@ def length(emit: Emitter, value: Value) -> Value:
             return comparing.size_of(emit, value)
         if value.family in ("tuple", "row", "void"):
             return len(value.items)
-        return arrays.shape_of(value)[0] if value.family == "array" else emit.unsupported(len, [value], "len()")
+        if value.family == "array":
+            return arrays.shape_of(value)[0]
+        return emit.interpret(len, [value], "len()", kinds.INT).word
 
     return emit.each([value], lambda alternative: emit.integer(one(alternative)))
 
@@ -133,7 +176,9 @@ def _get_item(emit: Emitter, whole: Value, index: Value) -> Value:
         position, is_inside = numbers.position_in(emit.code.word(len(whole.items)), word)
         emit.check(is_inside, operator.getitem, [whole, index])
         return select(emit, whole.items, position)
-    return emit.unsupported(arrays.get_by_python, [whole, index], "indexing")
+    return emit.interpret(
+        arrays.get_by_python if index.kind.has("tuple") else operator.getitem, [whole, index], "indexing"
+    )
 
 
 def field(emit: Emitter, row: Value, name: Value, absent: Callable[[], Value]) -> Value:
@@ -163,7 +208,7 @@ def set_item(emit: Emitter, whole: Value, index: Value, item: Value) -> None:
         elif whole.family == "row":
             raise Refusal(CHANGED_ROW)
         else:
-            emit.unsupported(arrays.set_by_python, [whole, index, item], "assigning to an item")
+            _change(emit, arrays.set_by_python, [whole, index, item], "assigning to an item")
 
     if item.kind is not kinds.UNKNOWN:
         emit.each([whole, index], one)
@@ -178,9 +223,15 @@ def delete_item(emit: Emitter, whole: Value, index: Value) -> None:
         elif whole.family in ("list", "dict") and not arrays.is_slice(index):
             containers.wrap(emit, whole).delete_item(index)
         else:
-            emit.unsupported(lambda it, at: operator.delitem(it, arrays.as_python_index(at)), [whole, index], "`del`")
+            _change(emit, lambda it, at: operator.delitem(it, arrays.as_python_index(at)), [whole, index], "`del`")
 
     emit.each([whole, index], one)
+
+
+def _change(emit: Emitter, function: Function, values: list[Value], what: str) -> None:
+    if values[0].family not in kinds.HELD:
+        emit.unsupported(function, values, what)
+    emit.each(values, lambda *alternatives: emit.interpret(function, alternatives, what, kinds.NONE))
 
 
 CHANGED_ROW = (
@@ -200,7 +251,7 @@ def contains(emit: Emitter, whole: Value, sought: Value) -> Value:
             tests = [functools.partial(comparing.holds, emit, operator.eq, item, sought) for item in items]
             return emit.first([(test, lambda: emit.boolean(1)) for test in tests], lambda: emit.boolean(0))
         if whole.family not in ("list", "lazy") and not (whole.family == "array" and whole.kind.detail[1] == 1):
-            emit.unsupported(operator.contains, [whole, sought], "`in`")
+            return emit.interpret(operator.contains, [whole, sought], "`in`", kinds.BOOL)
         found = emit.label()
 
         def look(item: Value) -> None:
@@ -245,9 +296,7 @@ def steps(emit: Emitter, value: Value) -> Step:
             )
 
         # Each of these keeps its place in cells alone, so its start need not dominate its steps.
-        if all(
-            it.family in ("list", "tuple", "row", "array", *kinds.TEXTS, *kinds.NUMBERS, "none") for it in value.items
-        ):
+        if not any(it.family in ("dict", "set", "void", "lazy") for it in value.items):
             emit.each([value], begin)
             return step
         return steps(emit, single(emit, value, iter, "a loop"))
@@ -270,7 +319,20 @@ def steps(emit: Emitter, value: Value) -> Step:
         return counting(
             emit, emit.code.word(len(found)), lambda number: emit.integer(number * found.step + found.start)
         )
-    return emit.unsupported(iter, [value], "a loop")
+    if family not in kinds.HELD:
+        emit.unsupported(iter, [value], "a loop")
+    iterator = emit.code.cell(emit.leave_to_interpreter(iter, [value]).word)
+
+    def by_python(done: Label) -> Value:
+        item = emit.leave_to_interpreter(next, [Value(kinds.ANY, [iterator.get()]), end := emit.constant(_END)])
+        is_end = emit.each(
+            [item],
+            lambda it: emit.call(operator.is_, [it, end], kinds.BOOL) if it.kind is kinds.ANY else emit.boolean(0),
+        )
+        emit.require(is_end.word.eq(0), done)
+        return item
+
+    return by_python
 
 
 def single(emit: Emitter, value: Value, function: Function, what: str) -> Value:
@@ -315,6 +377,9 @@ def unpack(emit: Emitter, value: Value, before: int, after: int | None) -> Seque
             return tuple_value(value.items)
         if value.family in ("none", *kinds.NUMBERS) or (value.family == "tuple" and after is None):
             emit.fail(_unpacker(before, after), [value])
+        if value.family in kinds.HELD and after is None:
+            whole = emit.leave_to_interpreter(_unpacker(before, after), [value])
+            return tuple_value([get_item(emit, whole, emit.constant(number)) for number in range(count)])
         if value.family not in ("list", "array", "tuple"):
             value = collect(emit, steps(emit, value))
         size = length(emit, value).word
@@ -332,5 +397,6 @@ def unpack(emit: Emitter, value: Value, before: int, after: int | None) -> Seque
 @functools.cache
 def _unpacker(before: int, after: int | None) -> Function:
     """A function that unpacks in the same way, and so raises in Python's own words."""
-    targets = ["_"] * before + ([] if after is None else ["*_"] + ["_"] * after)
-    return eval(f"lambda value: [None for [{', '.join(targets)}] in [value]]")
+    names = [f"item{number}" for number in range(before)]
+    targets = names + ([] if after is None else ["*_"] + ["_"] * after)
+    return eval(f"lambda value: [[{', '.join(names)}] for [{', '.join(targets)}] in [value]][0]")

@@ -13,7 +13,8 @@ from hws.filters.compiling.translation import kinds, routines
 from hws.filters.compiling.translation.decoding import Decoder, numbers_of, parts_of
 from hws.filters.compiling.translation.kinds import Kind
 from hws.filters.compiling.translation.machine import callable_routine
-from hws.filters.compiling.translation.memory import ROW_BITS, address_of
+from hws.filters.compiling.translation.memory import address_of
+from hws.filters.compiling.translation.routines import ROW_BITS
 from hws.values import snapshot
 
 # An outbox's header: the count of its records, the count at which the code must ask what to do, and how many of them
@@ -154,7 +155,9 @@ def _column(decoder: Decoder, kind: Kind, words: np.ndarray) -> tuple[Any, bool]
     if kind is kinds.NONE:
         return pa.nulls(count), False
     if kind.family in kinds.NUMBERS:
-        numbers = numbers_of(kind, words[0])
+        if kind is kinds.UNSIGNED and (words[0] < 0).any():
+            return None  # Arrow would not infer a type for the plain filter's ints either.
+        numbers = numbers_of(kinds.INT if kind is kinds.UNSIGNED else kind, words[0])
         data = np.packbits(numbers, bitorder="little") if numbers.dtype == bool else numbers
         array = pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), count, [validity, pa.py_buffer(data)])
         return array, kind.family == "numpy"

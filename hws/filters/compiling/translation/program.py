@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import datetime
+import decimal
 import dis
+import enum
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
@@ -23,6 +26,7 @@ from hws.filters.compiling.translation.memory import Memory
 from hws.filters.compiling.translation.statements import Statements
 
 _MOST_PASSES = 60
+_IMMUTABLE = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
 #: What the function of a port returns.
 DONE, FAILED = 0, 1
 
@@ -212,7 +216,9 @@ class Translator(Statements):
         return self.first(list(map(case, names)), send_singly)
 
     def _send_to(self, port: str, send_singly: Callable[[], Value], record: Value) -> Value:
-        if record.kind.has("array", *kinds.CONTAINERS):  # It may be changed before a batch would leave.
+        held = [kinds.class_of(it) for it in kinds.kinds_within([record.kind]) if it.family in kinds.HELD]
+        may_change = self.knowledge.uses_interpreter and not all(issubclass(cls, _IMMUTABLE) for cls in held)
+        if may_change or record.kind.has("array", *kinds.CONTAINERS):  # It must leave as it is now.
             return send_singly()
         self.show(record.kind)
         kind = self.knowledge.outputs[port].widen(record.kind)
@@ -238,8 +244,14 @@ class Program:
         self.is_trial = is_trial
         self.operations: list[Operation] = []
         module, translators = self._translate()
+        #: The files and lines of which the interpreter does a part.
+        self.interpreted = sorted({sources.place_of(trace) for it in translators for _, trace in it.given})
         if is_trial:
             return
+        knowledge.has_new_results = False
+        stored = kinds.kinds_within(kind for it in translators for kind in it.kept)
+        knowledge.kept_rows |= {kind.label for kind in stored if kind.family == "row"}
+        self._alive = [it.alive for it in translators]
         self.state = [(place, place.kind) for place in knowledge.state() if place.kind]
         self.context_words = memory.FIXED_WORDS + sum(len(kind.paths) for _, kind in self.state)
         self.outboxes = [outbox.Outbox(port, sent.kind) for port, sent in knowledge.outputs.items() if sent.kind]
@@ -250,14 +262,9 @@ class Program:
         self.keeps_input = any(
             kind.has("object", "void", "array", *kinds.CONTAINERS) for it in translators for kind in it.kept
         )
-        #: The objects that Python is given to look at, and where.
-        self.shown = [
-            (inner, trace)
-            for it in translators
-            for kind, trace in it.shown
-            for inner in kinds.kinds_within([kind])
-            if inner.family in ("static", "object")
-        ]
+        #: The objects that Python looks at, and those that it works on, each with a place where it does.
+        self.shown = _objects_within(pair for it in translators for pair in it.shown)
+        self.given = _objects_within(pair for it in translators for pair in it.given)
         function = process.__func__
         find = machine.load(module, Path(_users_file(self.operations, function)), type(process.__self__).__name__)
         own = [address for box in self.outboxes for address in box.addresses()]
@@ -290,12 +297,18 @@ class Program:
         return f"{code.co_filename}:{code.co_firstlineno}: @hws.compiled cannot compile {code.co_name}(): {reason}"
 
 
-def try_translating(process: MethodType, schemas: dict[str, Any]) -> None:
-    """Before the job. A port's schema is None if it is not known."""
+def _objects_within(pairs: Iterable[tuple[Kind, sources.Trace]]) -> dict[Kind, sources.Trace]:
+    found = [(inner, trace) for kind, trace in pairs for inner in kinds.kinds_within([kind])]
+    return {kind: trace for kind, trace in reversed(found) if kind.family in kinds.HELD}
+
+
+def try_translating(process: MethodType, schemas: dict[str, Any]) -> str:
+    """Before the job. A port's schema is None if it is not known. Names the interpreter's lines, if any show yet."""
     knowledge = Knowledge()
     for port, schema in schemas.items():
         knowledge.inputs[port].widen(kind_of_schema(schema))
-    Program(process, knowledge, is_trial=True)
+    places = Program(process, knowledge, is_trial=True).interpreted
+    return sources.describe_interpreted(places) if places else ""
 
 
 def _fresh(record: Value) -> Value:

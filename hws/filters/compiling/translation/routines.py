@@ -14,6 +14,13 @@ machine: Any = None
 TOP, END, GROW = 0, 8, 16
 HEAP_WORDS = 3
 
+# The offsets in the header of the objects that the interpreter has given: the list that takes the next one, its
+# reference, the reference at which a new list is needed, and the lists of all sources by number. A heap follows.
+RESULT_LIST, NEXT_RESULT, END_OF_RESULTS, LISTS = 0, 8, 16, 24
+RESULTS_WORDS = 4
+#: A reference to a Python object is the number of its source, and then its place there in this many bits.
+ROW_BITS = 32
+
 # The offsets in a container's header. `ORIGIN` refers to the Python object that it stands for, or is 0. In a dict or a
 # set, `COUNT` includes deleted entries, whose hash is 0, and `LIVE` does not. `INDEX` is 0 until it is first searched.
 ENTRIES, COUNT, CAPACITY, ORIGIN, INDEX, MASK, LIVE = 0, 8, 16, 24, 32, 40, 48
@@ -404,6 +411,42 @@ def succeeded() -> int:
         machine.PyErr_Clear()
         return 0
     return 1
+
+
+def call_object(function: int, arguments: int) -> int:
+    answer = 0 if machine.PyErr_Occurred() else machine.PyObject_CallObject(function, arguments)
+    machine.Py_DecRef(arguments)
+    return answer
+
+
+def take_error() -> int:
+    parts = machine.stack(3)
+    machine.PyErr_Fetch(parts, parts + 8, parts + 16)
+    machine.PyErr_NormalizeException(parts, parts + 8, parts + 16)
+    machine.Py_DecRef(machine.load(parts))
+    machine.Py_DecRef(machine.load(parts + 16))
+    return machine.load(parts + 8)
+
+
+def hold(results: int, pointer: int) -> int:
+    """Takes the object over, and gives a reference to it."""
+    while machine.load(results + NEXT_RESULT) == machine.load(results + END_OF_RESULTS):
+        machine.call_back(machine.load(results + 8 * RESULTS_WORDS + GROW), 0)
+    machine.PyList_Append(machine.load(results + RESULT_LIST), pointer)
+    machine.Py_DecRef(pointer)
+    machine.store(results + NEXT_RESULT, machine.load(results + NEXT_RESULT) + 1)
+    return machine.load(results + NEXT_RESULT) - 1
+
+
+def fetch(results: int, reference: int) -> int:
+    if machine.PyErr_Occurred():
+        return 0
+    number = machine.PyLong_FromLongLong(reference >> ROW_BITS)
+    source = machine.PyObject_GetItem(machine.load(results + LISTS), number)
+    machine.Py_DecRef(number)
+    pointer = source and machine.PySequence_GetItem(source, reference & ((1 << ROW_BITS) - 1))
+    machine.Py_DecRef(source)
+    return pointer
 
 
 def take_text(heap: int, text: int, is_bytes: int) -> tuple[int, int]:

@@ -7,11 +7,13 @@ object are out of date. They are written back before any other method runs, and 
 from __future__ import annotations
 
 import ctypes
+import enum
 import functools
 import itertools
 import os
 import reprlib
 import sys
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from types import MethodType
 from typing import Any
@@ -55,8 +57,11 @@ class Runner:
         self.interruption: BaseException | None = None
         #: The exception on its way, the operation that raised it, and whether the plain filter would raise it too.
         self.failure: tuple[BaseException, Operation | None, bool] | None = None
+        #: The latest that `except` clauses have seen. One that is raised again is reported where it arose.
+        self._caught: deque[tuple[BaseException, Operation | None, bool]] = deque(maxlen=8)
         self._tables: dict[str, np.ndarray] = {}
-        self._shares_state = False
+        self._shares_state = self._changes_globals = False
+        self._told: set[tuple[str, int]] = set()
         self._wrap_methods()
 
     def _wrap_methods(self) -> None:
@@ -75,15 +80,18 @@ class Runner:
     # Running.
 
     def run(self, port: str, count: int, encode: Callable[[Encoder, Kind | None], Encoded]) -> None:
-        if not count:
-            return
-        columns = self._prepare(port, encode)
+        position, self.is_halted = 0, False
+        while position < count and not self.is_halted:
+            position = self._run_from(position, port, count, self._prepare(port, encode))
+
+    def _run_from(self, position: int, port: str, count: int, columns: Columns) -> int:
+        """Gives the position at which it stopped. That is early if there is more to compile for."""
         assert self.program
         program, context, kind = self.program, self.memory.context, self.knowledge.inputs[port].kind
         assert kind
         layout, of_batch = self._lay_out([columns.get(path, 0) for path in kind.paths]), len(self.memory.passing)
-        function, context[POSITION], self.is_halted = program.functions[port][0], 0, False
-        while context[POSITION] < count and not self.is_halted:
+        function, context[POSITION] = program.functions[port][0], position
+        while True:
             self.memory.resume()
             self.failure, self.is_running = None, True
             status = function(self.memory.address, layout, count, address_of(self._tables[port]))
@@ -91,9 +99,10 @@ class Runner:
             self.look_for_signals()
             if status == FAILED:
                 self._fail(context[POSITION])
-            if context[POSITION] < count:
-                self._tidy(of_batch)
-        self._end_call()
+            if context[POSITION] == count or self.is_halted or self.knowledge.has_new_results:
+                self._end_call()
+                return context[POSITION]
+            self._tidy(of_batch)
 
     def _tidy(self, first_passing: int) -> None:
         assert self.program
@@ -116,7 +125,8 @@ class Runner:
         self.sends.drop(position)
         self._end_call()
         error.batch_row = position  # type: ignore[attr-defined]
-        sources.raise_at(error, operation.trace)
+        first = next((earlier for caught, earlier, _ in self._caught if caught is error), None) or operation
+        sources.raise_at(error, first.trace)
 
     def _lay_out(self, columns: list[Any]) -> int:
         constants = np.array([0 if isinstance(column, np.ndarray) else column for column in columns], np.int64)
@@ -146,7 +156,7 @@ class Runner:
                 known.widen(kind)
             except kinds.Refusal as refusal:
                 raise InputError(f'@hws.compiled cannot take the records of the port "{port}": {refusal}') from None
-            if self.program and Growing.changes == changes:
+            if self.program and Growing.changes == changes and not self.knowledge.has_new_results:
                 encoder.fill_containers()
                 return columns
             self.write_back()
@@ -155,6 +165,9 @@ class Runner:
     def _compile(self) -> None:
         self.program = None
         self.program = program = Program(self.process, self.knowledge)
+        if (new := [it for it in program.interpreted if it not in self._told]) and hasattr(self.filter, "log"):
+            self._told.update(new)
+            self.filter.log.info("%s", sources.describe_interpreted(new))
         self._tables = {
             port: np.array([it if type(it) is int else id(it) for it in addresses], np.int64)
             for port, (_, addresses) in program.functions.items()
@@ -166,7 +179,8 @@ class Runner:
         ]
         # A generator, or whoever else knows a global, may look at any time.
         has_generator = type(self.filter).generate is not Filter.generate
-        self._shares_state = has_generator or any(place.is_shared for place in changed)
+        self._changes_globals = any(place.is_shared for place in changed)
+        self._shares_state = has_generator or self._changes_globals
 
     def _load(self) -> None:
         """Learns the attributes' kinds, and moves them to `memory` if the code is for those."""
@@ -193,18 +207,27 @@ class Runner:
         return _columns([kind for _, kind in self.program.state], self.memory.state)
 
     def _refuse_stale_objects(self, encoder: Encoder) -> None:
-        """Python must not look into an object while a part of it lives in `memory`, and changes there."""
+        """Python must not look at what changes in `memory`, nor work on anything that is there or in the code."""
         assert self.program
-        if not self.program.shown:
+        if not (self.program.shown or self.program.given):
             return
-        stale = encoder.changed_containers() | {id(it.holder) for it in self.knowledge.state() if it.is_assigned}
-        for kind, trace in dict(self.program.shown[::-1]).items() if stale else ():
-            alike = (
-                source for source in self.memory.sources.values() if len(source) and type(source[0]) is kind.detail
-            )
+        places = self.knowledge.places.values()
+        changed = encoder.containers("changed") | {id(place.holder) for place in places if place.is_assigned}
+        self._refuse_reaching(self.program.shown, changed, "changes here")
+        read = (place for place in places if place.kind or (place.pinned and not callable(place.pinned[0])))
+        used = {id(place.holder) for place in read if not isinstance(place.holder, enum.Enum)} | encoder.containers()
+        self._refuse_reaching(self.program.given, used, "is partly compiled")
+        for kind, trace in self.program.given.items() if self._changes_globals else ():
+            if getattr(kind.detail, "__module__", None) and not sources.is_of_library(kind.detail):
+                reason = f"this {kind} could not see the globals that change here; keep them in attributes"
+                raise InputError(sources.describe_refusal(reason, trace))
+
+    def _refuse_reaching(self, objects: dict[Kind, sources.Trace], ids: set[int], problem: str) -> None:
+        for kind, trace in objects.items() if ids else ():
+            alike = (it for it in self.memory.sources.values() if _may_hold(it, kind))
             roots = [kind.detail] if kind.family == "static" else itertools.chain.from_iterable(alike)
-            if not stale.isdisjoint(map(id, memory.objects_within(roots))):
-                reason = f"this {kind} changes here, and so cannot be used whole; put its fields in a tuple or a dict"
+            if not ids.isdisjoint(map(id, memory.objects_within(roots))):
+                reason = f"this {kind} {problem}, and so cannot be used whole; put its fields in a tuple or a dict"
                 raise InputError(sources.describe_refusal(reason, trace))
 
     def write_back(self) -> None:
@@ -232,17 +255,17 @@ class Runner:
             try:
                 while True:
                     request = yield answer
-                    answer = self._grow(-request) if request < 0 else self._operate(request)
+                    answer = self._operate(request) if request > 0 else self._grow(-request)
             except GeneratorExit:
                 return
             except BaseException as error:
                 answer, self.interruption = 0, error
-                if request >= 0:
+                if request > 0:
                     self.failure = error, None, False
 
     def _grow(self, heap_address: int) -> int:
         try:
-            self.memory.grow(heap_address)
+            self.memory.grow(heap_address) if heap_address else self.memory.begin_results()
         except MemoryError:
             print(f"{type(self.filter).__name__}.process() has run out of memory", file=sys.stderr, flush=True)
             os._exit(1)
@@ -262,9 +285,13 @@ class Runner:
                 is_pythons = False
                 words = self._result_words(operation.result, result)
                 words_at(address, len(words))[:] = words
+        except kinds.Refusal as refusal:
+            self.failure = InputError(sources.describe_refusal(str(refusal), operation.trace)), None, False
+            return 0
         except BaseException as error:
             self.failure = error, operation, is_pythons and not operation.is_for_runner
             return 0
+        self.memory.context[PAUSE] |= self.knowledge.has_new_results
         return 1
 
     def _arguments(self, operation: Operation, address: int) -> list[Any]:
@@ -275,15 +302,15 @@ class Runner:
         return arguments
 
     def _result_words(self, expected: Kind, result: Any) -> list[int]:
-        if expected is kinds.CLASS:
-            return self.memory.refer_to([result]).tolist()
-        if isinstance(result, BaseException):
-            return [kinds.ERROR.tag, *self.memory.refer_to([result]).tolist()]
+        if kinds.ANY in expected.alternatives and result is not None:
+            return [kinds.ANY.tag, *self.memory.refer_to(memory.Results([result])).tolist()]
         kind, columns = Encoder(self.memory, dicts_are_rows=False).values([result], None)
         if kinds.join(expected, kind) is expected:
             return [int(np.ravel(columns.get(path, 0))[0]) for path in expected.paths]
         if type(result) is int:
-            remedy = "use floats, or NumPy's integers, which wrap, or take away @hws.compiled"
+            remedy = (
+                "mask it in the same expression, as in (a * b) & (2**64 - 1), or use floats, or take away @hws.compiled"
+            )
             raise OverflowError(f"an integer here does not fit in the 64 bits that compiled code has; {remedy}")
         raise ValueError(
             f"the result is {reprlib.repr(result)}, which compiled code cannot hold; take away @hws.compiled"
@@ -291,7 +318,10 @@ class Runner:
 
     def catch(self, classes: Any) -> BaseException | None:
         """An overflow is never caught, since the plain filter would have gone on."""
-        return self.failure[0] if self.failure and self.failure[2] and isinstance(self.failure[0], classes) else None
+        if not (self.failure and self.failure[2] and isinstance(self.failure[0], classes)):
+            return None
+        self._caught.append(self.failure)
+        return self.failure[0]
 
     def look_for_signals(self) -> None:
         """Python runs their handlers by itself, now that it has the chance."""
@@ -322,6 +352,10 @@ class Runner:
         assert self.program
         position = self.memory.context[POSITION] if self.is_running else None
         self.sends.empty(self.program.outboxes, Decoder(self.memory), position)
+
+
+def _may_hold(source: Any, kind: Kind) -> bool:
+    return kind is kinds.ANY if type(source) is memory.Results else type(source[0]) is kind.detail
 
 
 def _columns(listed: Sequence[Kind], words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:

@@ -8,6 +8,8 @@ import bisect
 import dis
 import functools
 import linecache
+import os
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
@@ -18,6 +20,8 @@ from hws.filters.compiling.translation.kinds import Refusal
 
 #: The calls that lead to a place, from the outermost: each function, and the node in it.
 Trace = Sequence[tuple[FunctionType, Any]]
+#: The modules of hws whose functions are compiled like a user's.
+_OWN = (prelude.__name__, "hws.filters.apply")
 
 
 #: Each is kept once it is found, since its file may be edited while a job runs.
@@ -112,9 +116,26 @@ def as_definition(node: ast.Lambda) -> ast.FunctionDef:
     return ast.copy_location(ast.FunctionDef("<lambda>", node.args, [body], [], None), node)  # type: ignore[call-overload]
 
 
+def is_of_library(thing: Any) -> bool:
+    """The source of these is not compiled, since a refusal deep inside them would help no one."""
+    module = getattr(thing, "__module__", None) or ""
+    package = module.partition(".")[0]
+    return module not in _OWN and (
+        package in sys.stdlib_module_names or package in ("hws", "numpy", "scipy", "pandas", "pyarrow")
+    )
+
+
 def _of_user(trace: Trace) -> Trace:
-    own = (prelude.__name__, "hws.filters.apply")
-    return [(function, node) for function, node in trace if function.__module__ not in own] or trace
+    return [(function, node) for function, node in trace if function.__module__ not in _OWN] or trace
+
+
+def place_of(trace: Trace) -> tuple[str, int]:
+    function, node = _of_user(trace)[-1]
+    return function.__code__.co_filename, node.lineno
+
+
+def describe_interpreted(places: Sequence[tuple[str, int]]) -> str:
+    return "the interpreter does a part of " + ", ".join(f"{os.path.basename(file)}:{line}" for file, line in places)
 
 
 def describe_refusal(reason: str, trace: Trace) -> str:

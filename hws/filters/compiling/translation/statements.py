@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import builtins
+import dataclasses
+import enum
 import functools
 import importlib
 import inspect
@@ -16,7 +18,7 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from hws.filters.compiling.translation import calls, comparing, kernels, kinds, operators, prelude, sources
+from hws.filters.compiling.translation import calls, comparing, kernels, kinds, numbers, operators, prelude, sources
 from hws.filters.compiling.translation.containers import new, raise_error
 from hws.filters.compiling.translation.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, tuple_value
 from hws.filters.compiling.translation.encoding import MISSING
@@ -34,12 +36,8 @@ _NOT_COMPILED = {
     ast.Nonlocal: "`nonlocal` does not compile; return the value, or keep it in an attribute",
     ast.ClassDef: "a class cannot be defined here; move it out of the method",
 }
-_REMEDIES = {
-    "numpy": "make arrays in start(), and loop over their items here, or call a @kernel",
-    "collections": "use a list, a dict or an array, as in `window.append(x)` and `window.pop(0)`",
-    "re": "use the methods of str, or match in a plain filter before this one",
-    "random": "draw the numbers in a plain filter before this one, or fill an array with them in start()",
-}
+#: These look at the caller's variables or at addresses, or change an attribute that compiled code may hold.
+_NOT_FOR_INTERPRETER = (vars, locals, globals, dir, eval, exec, super, id, setattr, delattr, breakpoint)
 
 
 class Statements(Expressions):
@@ -281,6 +279,9 @@ class Statements(Expressions):
                 if old.family == "array" and _keeps_type(function, old, other):
                     apply = local_function(lambda values, _: operators.binary(self, function, *values))
                     return self.inline(prelude.array_update, [old, other, apply], {})  # type: ignore[arg-type]
+                if old.family in kinds.HELD and not numbers.is_big(old):
+                    in_place = getattr(operator, f"i{function.__name__.strip('_')}")
+                    return self.interpret(in_place, [old, other], "this operator")
                 if old.family in ("row", *kinds.CONTAINERS):
                     raise Refusal(f"this operator does not compile for {old.kind}; assign a new one, or write a loop")
                 return operators.binary(self, function, old, other)
@@ -402,7 +403,7 @@ class Statements(Expressions):
             self.arrive(caught)
             for clause in node.handlers:
                 classes = self.peek(clause.type) if clause.type else self.constant(BaseException)
-                error = self.ask("catch", [classes], kinds.join(kinds.NONE, kinds.ERROR))
+                error = self.ask("catch", [classes], kinds.join(kinds.NONE, kinds.ANY))
                 is_caught = self.undecided() if error.kind is kinds.UNKNOWN else error.word.ne(kinds.NONE.tag)
                 self.branch(is_caught, handled := self.label(), following := self.label())
                 with self.maybe():
@@ -526,6 +527,8 @@ class Statements(Expressions):
         def one(function: Value) -> Value:
             if function.kind.label == "function":
                 return function.kind.detail(arguments, keywords)
+            if function.family == "object":
+                return calls.call_by_interpreter(self, calls.call_first, [function, *arguments], keywords, "this call")
             if function.family != "static":
                 self.unsupported(lambda it: it(), [function], "a call")
             return self._call(function.constant, arguments, keywords)
@@ -555,17 +558,21 @@ class Statements(Expressions):
         if isinstance(function, functools.partial):
             fixed = {name: self.read_place(function.keywords, name) for name in function.keywords}
             return self._call(function.func, [*map(self.constant, function.args), *arguments], fixed | keywords)
-        if isinstance(function, MethodType) and not _is_of_library(function.__func__):
+        if isinstance(function, MethodType) and not sources.is_of_library(function.__func__):
             return self._call(function.__func__, [self.constant(owner), *arguments], keywords)
-        if isinstance(function, FunctionType) and not _is_of_library(function):
+        if isinstance(function, FunctionType) and not sources.is_of_library(function):
             return self.inline(function, arguments, keywords)
         if isinstance(
             call := inspect.getattr_static(type(function), "__call__", None), FunctionType
-        ) and not _is_of_library(call):
+        ) and not sources.is_of_library(call):
             return self.inline(call, [self.constant(function), *arguments], keywords)
-        module = (getattr(function, "__module__", None) or type(owner).__module__).lstrip("_").partition(".")[0]
-        remedy = _REMEDIES.get(module, "do it in start(), or in a plain filter before or after this one")
-        raise Refusal(f"{getattr(function, '__qualname__', type(function).__name__)}() does not compile; {remedy}")
+        name = f"{getattr(function, '__qualname__', type(function).__name__)}()"
+        functions = [function, *(it.constant for it in (*arguments, *keywords.values()) if it.family == "static")]
+        if any(function is it for it in _NOT_FOR_INTERPRETER) or not all(map(_runs_no_code_of_users, functions)):
+            raise Refusal(
+                f"{name} does not compile here; do it in start(), or in a plain filter before or after this one"
+            )
+        return calls.call_by_interpreter(self, calls.call_first, [self.constant(function), *arguments], keywords, name)
 
     def _look_up(self, function: Any, owner: Value, name: Value, default: Value | None = None) -> Value:
         if type(known := self.constant_of(name)) is not str:
@@ -663,13 +670,12 @@ def _keeps_type(function: Callable[..., Any], array: Value, other: Value) -> boo
     return dtype == array.kind.detail[0] or dtype.kind == array.kind.detail[0].kind == "f"
 
 
-def _is_of_library(function: Any) -> bool:
-    """The source of these is not compiled, since a refusal deep inside them would help no one."""
-    package = (getattr(function, "__module__", None) or "").partition(".")[0]
-    is_own = function.__module__ in (prelude.__name__, "hws.filters.apply")
-    return not is_own and (
-        package in sys.stdlib_module_names or package in ("hws", "numpy", "scipy", "pandas", "pyarrow")
-    )
+def _runs_no_code_of_users(function: Any) -> bool:
+    """The interpreter would run such code with the attributes and globals as they were before the records came."""
+    if isinstance(function, type) and not sources.is_of_library(function):
+        is_plain = dataclasses.is_dataclass(function) and not hasattr(function, "__post_init__")
+        return is_plain or issubclass(function, enum.Enum)
+    return not isinstance(function, FunctionType) or sources.is_of_library(function)
 
 
 def _raise(error: Any) -> None:

@@ -138,7 +138,7 @@ def contains(emit: Emitter, text: Value, sought: Value) -> Word:
         emit.check(sought.word.below(256), operator.contains, [text, sought])
         return emit.code.call_c("memchr", text.word, sought.word, text.words[1]).ne(0)
     if sought.kind is not text.kind:
-        emit.unsupported(operator.contains, [text, sought], "`in`")
+        return emit.interpret(operator.contains, [text, sought], "`in`", BOOL).word
     return offset_of(emit, text, sought) >= 0
 
 

@@ -1,0 +1,179 @@
+"""The way out: the interpreter does one call or operation, through its C API, and the loop around it stays compiled.
+
+The result is of the kind `ANY`, a reference to whatever Python object it is, and each use of that is another such call.
+That is right but slow. So when a call gives a plain value, such as a float, the runner is told. It compiles again after
+the record in hand, and that call then gives `ANY` or a float, which the code goes on with at full speed.
+
+The interpreter gets copies of lists and records, so a call that changes one, or keeps one that is still in use, is
+refused when it happens.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hws.filters.compiling.translation import kinds, memory, routines
+from hws.filters.compiling.translation.ir import Operand, Word
+from hws.filters.compiling.translation.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
+
+if TYPE_CHECKING:
+    from hws.filters.compiling.translation.emitter import Emitter, Value
+
+Function = Callable[..., Any]
+
+REMEDY = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
+#: Where an object of Python's has the address of its class.
+_CLASS_OFFSET = object.__basicsize__ - 8
+
+
+def can_pass(kind: Kind, *, is_item: bool = False) -> bool:
+    if kind.family in ("list", "row"):
+        items = kind.items if kind.family == "row" else filter(None, [kind.contents.items.kind])
+        return not is_item and all(can_pass(item, is_item=True) for item in items)
+    if kind.family in ("tuple", "union"):
+        is_inner = is_item or kind.family == "tuple"
+        return kind.detail is not kinds.View and all(can_pass(item, is_item=is_inner) for item in kind.items)
+    return kind.family in ("none", "static", "object", *kinds.NUMBERS, *kinds.TEXTS)
+
+
+def call(emit: Emitter, function: Function, values: Sequence[Value], expected: Sequence[Kind]) -> Value:
+    """Its result is of one of the expected kinds, which are plain, or else `ANY`."""
+    code, context = emit.code, emit.context
+    answer = _call(emit, function, [_box(emit, value) for value in values])
+
+    def held(pointer: Word) -> Value:
+        return emit.of_words(ANY, [code.call(routines.hold, context + 8 * memory.RESULTS, pointer)])
+
+    emit.choose(answer.ne(0), lambda: None, lambda: emit.fail(_raise, [held(code.call(routines.take_error))]), True)
+    cls, end = code.load(answer + _CLASS_OFFSET), emit.label()
+    for kind in expected:
+        other = emit.label()
+        emit.require(cls.eq(emit.address(kinds.class_of(kind))), other, is_likely=True)
+        value = emit.of_words(kind, _unbox(emit, answer, kind))
+        if kind in (INT, STR):  # It may have over 64 bits, or a lone surrogate.
+            emit.require(code.call(routines.succeeded), other, is_likely=True)
+        code.call_c("Py_DecRef", answer)
+        emit.jump(end, value)
+        emit.arrive(other)
+    emit.takings.append(None)
+    emit.jump(end, held(answer))
+    return emit.arrive(end)
+
+
+def call_and_learn(emit: Emitter, function: Function, values: Sequence[Value], guess: Sequence[Kind] = ()) -> Value:
+    operands = (value.constant if type(value.constant) is int else value.kind.label for value in values)
+    results = emit.knowledge.results.setdefault(
+        (emit.site(), getattr(function, "__name__", ""), *operands), list(guess)
+    )
+    unseen = [cls for cls, kind in kinds.PLAIN.items() if kind not in results]
+
+    def learn(value: Value) -> Value:
+        if value.kind is ANY:
+            code = emit.code
+            cls = code.load((pointer := _box(emit, value)) + _CLASS_OFFSET)
+            code.call_c("Py_DecRef", pointer)
+            is_old = functools.reduce(Word.__and__, (cls.ne(emit.address(it)) for it in unseen), code.word(1))
+            note = functools.partial(emit.knowledge.note_result, results)
+            emit.choose(is_old, lambda: None, lambda: emit.ask(note, [value]), is_likely=True)
+        return value
+
+    return emit.each([call(emit, function, values, results)], learn)
+
+
+def guarded(emit: Emitter, function: Function, values: Sequence[Value]) -> Function:
+    """The same function, but it refuses to change the copy of a list or a record, or to keep it."""
+    copies = [
+        (number, kind)
+        for number, it in enumerate(values)
+        for kind in it.kind.alternatives
+        if kind.family in ("list", "row")
+    ]
+    kept = emit.knowledge.kept_rows
+
+    def guard(*given: Any) -> Any:
+        before = [(_identities(given[number]), sys.getrefcount(given[number])) for number, _ in copies]
+        result = function(*given)
+        for (number, kind), (items, count) in zip(copies, before, strict=True):
+            is_kept = type(given[number]) is kinds.class_of(kind) and sys.getrefcount(given[number]) > count
+            if items != _identities(given[number]) or (is_kept and (kind.family == "list" or kind.label in kept)):
+                raise Refusal(f"this changes or keeps a {kind} that compiled code holds; pass it a tuple")
+        return result
+
+    return guard if copies else function
+
+
+def _identities(container: Any) -> list[int]:
+    if type(container) is dict:
+        return [*map(id, container), *map(id, container.values())]
+    return list(map(id, container)) if type(container) is list else []
+
+
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+# Values as Python's objects. Each pointer is a reference of its own, or 0 if an exception has been set.
+
+
+def _call(emit: Emitter, function: Function, pointers: Sequence[Operand]) -> Word:
+    return emit.code.call(routines.call_object, emit.address(function), _tuple(emit, pointers))
+
+
+def _tuple(emit: Emitter, pointers: Sequence[Operand]) -> Word:
+    made = emit.code.call_c("PyTuple_New", len(pointers))
+    for number, pointer in enumerate(pointers):
+        emit.code.call_c("PyTuple_SetItem", made, number, pointer)
+    return made
+
+
+def _box(emit: Emitter, value: Value) -> Word:
+    return emit.each([value], lambda alternative: emit.integer(_box_one(emit, alternative))).word
+
+
+def _box_one(emit: Emitter, value: Value) -> Word:
+    code, kind = emit.code, value.kind
+    if kind.family in ("none", "static") or type(value.constant) in kinds.PLAIN:
+        code.call_c("Py_IncRef", pointer := emit.address(value.constant, is_object=True))
+        return pointer
+    if kind.family == "object":
+        return code.call(routines.fetch, emit.context + 8 * memory.RESULTS, value.word)
+    if kind is STR:
+        return code.call_c("PyUnicode_DecodeUTF8", *value.words[:2], code.data(b"surrogatepass\0"))
+    if kind is BYTES:
+        return code.call_c("PyBytes_FromStringAndSize", *value.words[:2])
+    if kind.family in kinds.NUMBERS:
+        of_integer = "PyLong_FromUnsignedLongLong" if kinds.is_unsigned_word(kind) else "PyLong_FromLongLong"
+        maker = "PyFloat_FromDouble" if kinds.is_float(kind) else "PyBool_FromLong" if kind is BOOL else of_integer
+        pointer = code.call_c(maker, value.word)
+        return _call(emit, kind.detail.type, [pointer]) if kind.family == "numpy" else pointer
+    if kind.family == "list":
+        return _box_list(emit, value)
+    items = _tuple(emit, [_box(emit, item) for item in value.items])
+    if kind.family == "row":
+        return _call(emit, lambda fields: dict(zip(kind.detail, fields, strict=True)), [items])
+    return items if kind.detail is tuple else _call(emit, kind.detail._make, [items])
+
+
+def _box_list(emit: Emitter, value: Value) -> Word:
+    code, item = emit.code, value.kind.contents.items.kind or NONE
+    count, number, done = code.load(value.word + routines.COUNT), code.cell(0), emit.label()
+    made = code.call_c("PyTuple_New", count)
+    with emit.loop("box"):
+        emit.require((at := number.get()) < count, done)
+        entry = code.load(value.word + routines.ENTRIES) + at * (8 * len(item.paths))
+        code.call_c("PyTuple_SetItem", made, at, _box(emit, emit.load(item, entry)))
+        number.set(at + 1)
+    emit.arrive(done)
+    return _call(emit, list, [made])
+
+
+def _unbox(emit: Emitter, pointer: Word, kind: Kind) -> list[Word]:
+    code = emit.code
+    if kind.family not in kinds.TEXTS:
+        reader = "PyFloat_AsDouble" if kind is FLOAT else "PyLong_AsLongLong"
+        return [] if kind is NONE else [code.call_c(reader, pointer)]
+    address, size = code.call(routines.take_text, emit.heap(), pointer, kind is BYTES)
+    return [address, size, code.call(routines.is_ascii, address, size)]
