@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import hws
@@ -27,6 +28,8 @@ class Apply(hws.Filter):
         batches: bool = False,
     ) -> None:
         self.function = find_function(function, built_in={})
+        if not isinstance(arguments, Mapping | None):
+            raise hws.InputError(f"arguments must be a table of keywords, not {arguments!r:.80}")
         self.arguments = dict(arguments or {})
         self.many = many
         self.batches = batches
