@@ -456,6 +456,7 @@ class Libraries(hws.Filter):
     def start(self):
         self.rng, self.window, self.pattern = random.Random(3), deque(maxlen=3), re.compile(r"(\w+)\s(\d+)?")
         self.counts, self.rows = {("the", None): 0}, deque(maxlen=2)
+        self.by_length = defaultdict(deque)
 
     def process(self, port, line):
         self.window.append(self.rng.gauss(0, 1) * len(line))
@@ -464,7 +465,8 @@ class Libraries(hws.Filter):
             word, number = found.groups()
             self.counts[found.groups()] = self.counts.get((word, number), 0) + 1
             self.send({"word": word.upper(), "n": int(number or 0), "mean": sum(self.window) / len(self.window)})
-        self.send(self.window)
+        self.by_length[len(line) % 3].append(line)
+        self.send((self.window, len(self.by_length.get(0, ""))))
         self.send((len(self.counts), self.rows[0]["line"], statistics.median([1, len(line)]), line.splitlines()))
         try:
             self.send(json.loads(line) + 1)

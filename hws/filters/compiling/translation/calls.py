@@ -26,7 +26,15 @@ from hws.filters.compiling.translation import (
     text,
 )
 from hws.filters.compiling.translation.containers import List, Table
-from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Emitter, Label, Value, tuple_value
+from hws.filters.compiling.translation.emitter import (
+    NOTHING,
+    UNKNOWN,
+    WHAT_PYTHON_TAKES,
+    Emitter,
+    Label,
+    Value,
+    tuple_value,
+)
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
 from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal, class_of
 from hws.filters.compiling.translation.operators import counting, fields_of, lazy, steps
@@ -307,7 +315,7 @@ def call_by_interpreter(
             return UNKNOWN
         if not interpreter.can_pass(value.kind):
             remedy = "write a loop over the array's items, or call a @kernel" if value.kind.has("array") else ""
-            raise Refusal(f"{what} does not compile for this {value.kind}; {remedy or interpreter.REMEDY}")
+            raise Refusal(f"{what} does not compile for this {value.kind}; {remedy or WHAT_PYTHON_TAKES}")
     # A simulation may be one long record, at whose end it is too late to learn what its numbers are.
     is_random = given and "random" in type(getattr(given[0].constant, "__self__", None)).__module__
     return emit.leave_to_interpreter(called, given, guess=[INT, FLOAT] if is_random else [])

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import collector, interpreter, kinds, memory, routines
+from hws.filters.compiling.translation import collector, kinds, memory, routines
 from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
 from hws.filters.compiling.translation.ir import Code, Operand, Word, bits_of
 from hws.filters.compiling.translation.kinds import (
@@ -27,6 +26,7 @@ from hws.filters.compiling.translation.kinds import (
 )
 from hws.filters.compiling.translation.knowledge import Knowledge, Place
 
+WHAT_PYTHON_TAKES = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
 #: A loop that may be endless looks for signals after this many rounds.
 _ROUNDS_BETWEEN_SIGNALS = 1 << 17
 
@@ -195,9 +195,6 @@ class Emitter:
             data = value if kind is BYTES else value.encode("utf-8", "surrogatepass")
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
         return Value(kind, [word(bits_of(float(value)) if kinds.is_float(kind) else int(value))], (), value)
-
-    def of_words(self, kind: Kind, words: Sequence[Word]) -> Value:
-        return assemble(kind, words)
 
     def integer(self, word: Operand) -> Value:
         word = self.code.word(word)
@@ -502,26 +499,15 @@ class Emitter:
         """`usual` if the condition holds, and otherwise whatever Python makes of the call."""
         return self.choose(condition, lambda: usual, lambda: self.call(function, values, usual.kind), is_likely=True)
 
+    # These are written in `interpreter`.
+
     def call(self, function: Callable[..., Any], values: Sequence[Value], result: Kind) -> Value:
-        """Calls a function that changes nothing, and whose result is of a known kind: in about 100 ns if it can."""
-        if result not in kinds.PLAIN.values() or not all(interpreter.can_pass(value.kind) for value in values):
-            return self.ask(function, values, result)
-        for value in values if function is not operator.is_ else ():
-            self.show(value.kind)
-        # What else it gives, such as the complex root of a negative number, is refused by `ask`.
-        answer = interpreter.call(self, function, values, [result])
-        return self.each([answer], lambda it: self.ask(lambda same: same, [it], result) if it.kind is kinds.ANY else it)
+        raise NotImplementedError
 
     def interpret(
         self, function: Callable[..., Any], values: Sequence[Value], what: str, result: Kind | None = None
     ) -> Value:
-        """An operation that does not compile. It is left to the interpreter if an operand is only held here."""
-        is_held = any(value.family in kinds.HELD for value in values)
-        if is_held and kinds.UNKNOWN in kinds.kinds_within(value.kind for value in values):
-            return self.of_words(result, [self.undecided()] * result.width) if result else UNKNOWN
-        if not is_held or not all(interpreter.can_pass(value.kind) for value in values):
-            self.unsupported(function, values, what)
-        return self.leave_to_interpreter(function, values, result)
+        raise NotImplementedError
 
     def leave_to_interpreter(
         self,
@@ -530,18 +516,7 @@ class Emitter:
         result: Kind | None = None,
         guess: Sequence[Kind] = (),
     ) -> Value:
-        """It must be able to pass all the values."""
-        self.given += [(kind, self.trace()) for kind in (NONE, *(value.kind for value in values))]
-        self.knowledge.give_away(None)
-        for kind in kinds.kinds_within(value.kind for value in values):
-            if kind.family == "row":
-                self.stored.append(kind)
-            if kind.family == "static":
-                self.knowledge.give_away(getattr(kind.detail, "__self__", kind.detail))
-        function = interpreter.guarded(self, function, values)
-        return (
-            self.call(function, values, result) if result else interpreter.call_and_learn(self, function, values, guess)
-        )
+        raise NotImplementedError
 
     def unsupported(self, function: Callable[..., Any], values: Sequence[Value], what: str) -> NoReturn:
         """If Python would raise for values of these kinds, so does the code, should it get here. Else it is refused."""
@@ -560,7 +535,7 @@ class Emitter:
         if "array" in families:
             remedy = "write a loop over the array's items, or call a @kernel"
         elif families & set(kinds.HELD):
-            remedy = interpreter.REMEDY
+            remedy = WHAT_PYTHON_TAKES
         raise Refusal(f"{what} of {' and '.join(str(value.kind) for value in values)} does not compile; {remedy}")
 
 

@@ -28,7 +28,6 @@ from hws.filters.compiling.translation.emitter import (
     NOTHING,
     UNBOUND,
     UNKNOWN,
-    Emitter,
     Frame,
     Label,
     Unreachable,
@@ -36,6 +35,7 @@ from hws.filters.compiling.translation.emitter import (
     tuple_value,
 )
 from hws.filters.compiling.translation.encoding import MISSING
+from hws.filters.compiling.translation.interpreter import Interpreting
 from hws.filters.compiling.translation.kinds import Kind, Refusal
 from hws.filters.compiling.translation.text import Step
 
@@ -67,7 +67,7 @@ _WITHOUT_EFFECTS = (ast.Constant, ast.Name, ast.BinOp, ast.operator, ast.Load)
 _CONVERSIONS: dict[int, Any] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
-class Expressions(Emitter):
+class Expressions(Interpreting):
     """A record's dict is a value here, and an object in Python. So it may be changed only while one variable owns it.
 
     The variable "owns NAME" says so. Any use of the name that could leave a second reference ends that.
@@ -157,7 +157,9 @@ class Expressions(Emitter):
                 raise Refusal("`__dict__` does not compile; name each attribute, or use getattr()")
             in_class = None if isinstance(holder, type | ModuleType) else getattr(type(holder), name, None)
             is_given_away = id(holder) in self.knowledge.given_away and not isinstance(holder, type | ModuleType)
-            if is_given_away and not callable(in_class) and sources.is_of_library(type(holder)):
+            if isinstance(holder, dict) or (
+                is_given_away and not callable(in_class) and sources.is_of_library(type(holder))
+            ):
                 return self.leave_to_interpreter(operator.attrgetter(name), [owner])
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})

@@ -10,21 +10,25 @@ refused when it happens.
 
 from __future__ import annotations
 
+import datetime
+import decimal
+import enum
 import functools
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 from hws.filters.compiling.translation import kinds, memory, routines
+from hws.filters.compiling.translation.emitter import UNKNOWN, Emitter, Value, assemble, tuple_value
 from hws.filters.compiling.translation.ir import Operand, Word
 from hws.filters.compiling.translation.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
-
-if TYPE_CHECKING:
-    from hws.filters.compiling.translation.emitter import Emitter, Value
+from hws.values import snapshot
 
 Function = Callable[..., Any]
 
-REMEDY = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
+_NEVER_CHANGED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
 #: Where an object of Python's has the address of its class.
 _CLASS_OFFSET = object.__basicsize__ - 8
 
@@ -39,20 +43,79 @@ def can_pass(kind: Kind, *, is_item: bool = False) -> bool:
     return kind.family in ("none", "static", "object", *kinds.NUMBERS, *kinds.TEXTS)
 
 
-def call(emit: Emitter, function: Function, values: Sequence[Value], expected: Sequence[Kind]) -> Value:
+class Interpreting(Emitter):
+    def call(self, function: Function, values: Sequence[Value], result: Kind) -> Value:
+        """Calls a function that changes nothing, and whose result is of a known kind: in about 100 ns if it can."""
+        if result not in kinds.PLAIN.values() or not all(can_pass(value.kind) for value in values):
+            return self.ask(function, values, result)
+        for value in values if function is not operator.is_ else ():
+            self.show(value.kind)
+        # What else it gives, such as the complex root of a negative number, is refused by `ask`.
+        answer = _call_for(self, function, values, [result])
+        return self.each([answer], lambda it: self.ask(lambda same: same, [it], result) if it.kind is kinds.ANY else it)
+
+    def interpret(self, function: Function, values: Sequence[Value], what: str, result: Kind | None = None) -> Value:
+        """An operation that does not compile. It is left to the interpreter if an operand is only held here."""
+        is_held = any(value.family in kinds.HELD for value in values)
+        if is_held and kinds.UNKNOWN in kinds.kinds_within(value.kind for value in values):
+            return assemble(result, [self.undecided()] * result.width) if result else UNKNOWN
+        if not is_held or not all(can_pass(value.kind) for value in values):
+            self.unsupported(function, values, what)
+        return self.leave_to_interpreter(function, values, result)
+
+    def leave_to_interpreter(
+        self,
+        function: Function,
+        values: Sequence[Value],
+        result: Kind | None = None,
+        guess: Sequence[Kind] = (),
+    ) -> Value:
+        """It must be able to pass all the values."""
+        self.given += [(kind, self.trace()) for kind in (NONE, *(value.kind for value in values))]
+        self.knowledge.give_away(None)
+        for kind in kinds.kinds_within(value.kind for value in values):
+            if kind.family == "row":
+                self.stored.append(kind)
+            if kind.family == "static":
+                self.knowledge.give_away(getattr(kind.detail, "__self__", kind.detail))
+        function = _guarded(self, function, values)
+        return self.call(function, values, result) if result else _call_and_learn(self, function, values, guess)
+
+    def copy_held(self, value: Value) -> Value:
+        """The same value, with copies of the objects that the interpreter could change before it is sent."""
+
+        def one(value: Value) -> Value:
+            if value.family in kinds.HELD:
+                is_fixed = issubclass(kinds.class_of(value.kind), _NEVER_CHANGED)
+                return value if is_fixed else _call_for(self, _copy, [value], [])
+            items = list(map(self.copy_held, value.items))
+            if value.family == "row":
+                return self.row(dict(zip(value.kind.detail, items, strict=True)))
+            return tuple_value(items, value.kind.detail) if value.family == "tuple" else value
+
+        return self.each([value], one) if value.kind.has(*kinds.HELD) else value
+
+
+def _copy(value: Any) -> Any:
+    with suppress(Exception):  # An encoder may be meant to convert it.
+        return value if isinstance(value, _NEVER_CHANGED) else snapshot(value)
+    return value
+
+
+def _call_for(emit: Emitter, function: Function, values: Sequence[Value], expected: Sequence[Kind]) -> Value:
     """Its result is of one of the expected kinds, which are plain, or else `ANY`."""
     code, context = emit.code, emit.context
     answer = _call(emit, function, [_box(emit, value) for value in values])
 
     def held(pointer: Word) -> Value:
-        return emit.of_words(ANY, [code.call(routines.hold, context + 8 * memory.RESULTS, pointer)])
+        return assemble(ANY, [code.call(routines.hold, context + 8 * memory.RESULTS, pointer)])
 
     emit.choose(answer.ne(0), lambda: None, lambda: emit.fail(_raise, [held(code.call(routines.take_error))]), True)
     cls, end = code.load(answer + _CLASS_OFFSET), emit.label()
     for kind in expected:
         other = emit.label()
         emit.require(cls.eq(emit.address(kinds.class_of(kind))), other, is_likely=True)
-        value = emit.of_words(kind, _unbox(emit, answer, kind))
+        value = assemble(kind, _unbox(emit, answer, kind))
         if kind in (INT, STR):  # It may have over 64 bits, or a lone surrogate.
             emit.require(code.call(routines.succeeded), other, is_likely=True)
         code.call_c("Py_DecRef", answer)
@@ -63,7 +126,7 @@ def call(emit: Emitter, function: Function, values: Sequence[Value], expected: S
     return emit.arrive(end)
 
 
-def call_and_learn(emit: Emitter, function: Function, values: Sequence[Value], guess: Sequence[Kind] = ()) -> Value:
+def _call_and_learn(emit: Emitter, function: Function, values: Sequence[Value], guess: Sequence[Kind] = ()) -> Value:
     operands = (value.constant if type(value.constant) is int else value.kind.label for value in values)
     results = emit.knowledge.results.setdefault(
         (emit.site(), getattr(function, "__name__", ""), *operands), list(guess)
@@ -80,10 +143,10 @@ def call_and_learn(emit: Emitter, function: Function, values: Sequence[Value], g
             emit.choose(is_old, lambda: None, lambda: emit.ask(note, [value]), is_likely=True)
         return value
 
-    return emit.each([call(emit, function, values, results)], learn)
+    return emit.each([_call_for(emit, function, values, results)], learn)
 
 
-def guarded(emit: Emitter, function: Function, values: Sequence[Value]) -> Function:
+def _guarded(emit: Emitter, function: Function, values: Sequence[Value]) -> Function:
     """The same function, but it refuses to change the copy of a list or a record, or to keep it."""
     copies = [
         (number, kind)

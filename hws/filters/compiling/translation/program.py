@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import datetime
-import decimal
 import dis
-import enum
 import functools
 import inspect
 import operator
@@ -26,7 +23,6 @@ from hws.filters.compiling.translation.memory import Memory
 from hws.filters.compiling.translation.statements import Statements
 
 _MOST_PASSES = 60
-_IMMUTABLE = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
 #: What the function of a port returns.
 DONE, FAILED = 0, 1
 
@@ -216,11 +212,10 @@ class Translator(Statements):
         return self.first(list(map(case, names)), send_singly)
 
     def _send_to(self, port: str, send_singly: Callable[[], Value], record: Value) -> Value:
-        held = [kinds.class_of(it) for it in kinds.kinds_within([record.kind]) if it.family in kinds.HELD]
-        may_change = self.knowledge.uses_interpreter and not all(issubclass(cls, _IMMUTABLE) for cls in held)
-        if may_change or record.kind.has("array", *kinds.CONTAINERS):  # It must leave as it is now.
+        if record.kind.has("array", *kinds.CONTAINERS):  # It may be changed before a batch would leave.
             return send_singly()
         self.show(record.kind)
+        record = self.copy_held(record) if self.knowledge.uses_interpreter else record
         kind = self.knowledge.outputs[port].widen(record.kind)
         if port not in self.outboxes:
             return NOTHING  # The next pass has it.
