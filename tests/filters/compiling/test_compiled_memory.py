@@ -76,44 +76,40 @@ class Times(hws.Filter):
         self.answer = {}
 
     def process(self, port, row):
-        if row["n"] % 1000 == 0:
+        if row["n"] % 2000 == 0:
             self.answer[row["n"]] = row["at"]
 
 
-def run(cls, calls):
-    """The answer, and the most memory that was taken after the first call, which compiles."""
-    filter_ = cls()
-    filter_.start()
-    tracemalloc.start()
-    try:
-        for number in range(calls):
-            if number == 1:
-                tracemalloc.reset_peak()
-                before = tracemalloc.get_traced_memory()[0]
-            numbers = np.arange(2000) + 2000 * max(number - 1, 0) if number else np.array([1])
-            batch = pa.record_batch({"n": numbers, "at": numbers.astype("datetime64[s]")})
-            records = [np.full(20_000, number * 1.0)] if issubclass(cls, Frames) else None
-            if not hasattr(cls, "_hws_compiled"):
-                tracemalloc.stop()
-                for record in records or batch.to_pylist():
-                    filter_.process("in", record)
-            elif records:
-                filter_.process_records("in", records)
-            else:
-                filter_.process_batch("in", batch)
-        peak = tracemalloc.get_traced_memory()[1] - before
-    finally:
-        tracemalloc.stop()
-    return filter_.save_state()["answer"], peak
+def feed(filter_, numbers):
+    batch = pa.record_batch({"n": numbers, "at": numbers.astype("datetime64[s]")})
+    frames = [np.full(20_000, float(numbers[0]))] if isinstance(filter_, Frames) else None
+    if not hasattr(filter_, "_hws_compiled"):
+        for record in frames or hws.batches.rows(batch):
+            filter_.process("in", record)
+    elif frames:
+        filter_.process_records("in", frames)
+    else:
+        filter_.process_batch("in", batch)
 
 
 @pytest.mark.parametrize(
     ("cls", "calls"),
-    [(Sequence, 2), (Window, 20), (Steps, 2), (Errors, 2), (Interpreted, 2), (Frames, 100), (Times, 30)],
+    [(Sequence, 1), (Window, 20), (Steps, 1), (Errors, 1), (Interpreted, 1), (Frames, 50), (Times, 120)],
 )
 def test_garbage_is_freed(cls, calls, monkeypatch):
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 14)
     monkeypatch.setattr(memory, "SLACK_BYTES", 1 << 18)
-    answer, peak = run(hws.compiled(type(cls.__name__, (cls,), {})), calls)
-    assert answer == run(cls, calls)[0]
+    plain, fast = cls(), hws.compiled(type(cls.__name__, (cls,), {}))()
+    for filter_ in (plain, fast):
+        filter_.start()
+        feed(filter_, np.array([1, 2]))  # It compiles here.
+        if filter_ is fast:
+            tracemalloc.start()
+        try:
+            for call in range(calls):
+                feed(filter_, np.arange(2000) + 2000 * call)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert fast.save_state()["answer"] == plain.answer
     assert peak < 3_000_000

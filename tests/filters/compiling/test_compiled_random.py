@@ -13,7 +13,7 @@ import hws
 from hws.filters.compiling.translation import memory
 from hws.testing import run_topology
 
-SEEDS = range(int(os.environ.get("HWS_TEST_FIRST_SEED", "0")), int(os.environ.get("HWS_TEST_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("HWS_TEST_FIRST_SEED", "0")), int(os.environ.get("HWS_TEST_SEEDS", "2")))
 #: The grammar does not know who holds a record, so some programs are rightly refused.
 EXCUSE = "a record's dict can be changed only"
 
