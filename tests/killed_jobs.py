@@ -16,10 +16,10 @@ import pytest
 PRELUDE = """
 import time
 import hws
-from hws.io.writing import array_writer, ordering, table_writer, writer
+from hws.io.writing import array_writer, grouping, ordering, table_writer
 
 array_writer.ArrayWriter.held_bytes = table_writer.TableWriter.group_bytes = 100_000
-writer.FileWriter.grouping_bytes = ordering.RowOrder.held_bytes = 200_000
+grouping.RowGroups.held_bytes = ordering.RowOrder.held_bytes = 200_000
 topology = hws.Topology("killed")
 
 def slowly(record):

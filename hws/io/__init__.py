@@ -1,6 +1,7 @@
 """Files as streams with one end: readers are deliverers, and writers are senders. `formats` names them all.
 
-The names here are public, for a reader that builds on the standard ones. Each is imported when it is first used.
+The names here are public, for a new format or a reader that builds on the standard ones. Each is imported when
+it is first used.
 """
 
 import importlib
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
     from hws.io.files.sources import path_name
     from hws.io.formats import FORMATS, format_of, reader_class
     from hws.io.reading.reader import FileReader, Position
+    from hws.io.writing.writer import FileWriter
 
 __all__ = [
     "FORMATS",
     "FileReader",
+    "FileWriter",
     "Position",
     "Unfit",
     "as_table",
@@ -36,6 +39,7 @@ _MODULES = {
     "conform": "hws.io.columns.tables",
     "FORMATS": "hws.io.formats",
     "FileReader": "hws.io.reading.reader",
+    "FileWriter": "hws.io.writing.writer",
     "Position": "hws.io.reading.reader",
     "format_of": "hws.io.formats",
     "path_name": "hws.io.files.sources",

@@ -122,6 +122,7 @@ def _grouped(blocks: TextBlocks, size: int) -> Iterator[list[list[str]]]:
 class LineWriter(TextWriter):
     """Writes a string as a line, and a row of any kind as its items with tabs between."""
 
+    progress_names = ()
     #: The keys of the first dict. Only the values of a dict are written, so all must have these keys.
     _keys: dict[Any, None] | None = None
 

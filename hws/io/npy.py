@@ -7,9 +7,9 @@ import math
 import shutil
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -92,7 +92,7 @@ def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) ->
 class NpyWriter(ArrayWriter):
     """Rows with columns make a structured array, unless `index` leaves only one."""
 
-    progress_names = (*ArrayWriter.progress_names, "_row", "_count")
+    progress_names: ClassVar[Sequence[str]] = ("_row", "_count")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -96,6 +96,8 @@ class NpzReader(npy.NpyReader):
 class NpzWriter(npy.NpyWriter):
     """An array for each column, or the one array `data`. They are one .npy file until their length is known."""
 
+    progress_names = ()
+
     def close(self) -> None:
         super().close()
         path = self.output.seekable_path()

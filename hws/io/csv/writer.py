@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from hws import batches
 from hws.io import options
@@ -38,7 +38,7 @@ class CsvWriter(TextWriter):
     usual_delimiter = ","
     has_schema = prepares = True
     part_extension = ".csv"
-    progress_names = (*TextWriter.progress_names, "_names_if_empty", "_has_reported_marks", "_marked_value")
+    progress_names: ClassVar[Sequence[str]] = ("_names_if_empty", "_has_reported_marks", "_marked_value")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -216,7 +216,7 @@ class TsvWriter(CsvWriter):
 
     usual_delimiter = "\t"
     part_extension = ".tsv"
-    progress_names = (*CsvWriter.progress_names, "_is_plain")
+    progress_names = ("_is_plain",)
     _is_plain = False
 
     def can_prepare(self, rows: Any) -> bool:

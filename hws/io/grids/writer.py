@@ -8,18 +8,17 @@ from __future__ import annotations
 import glob
 import os
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import xarray as xr
 
-from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import sources, urls
 from hws.io.grids.mosaic import JoinedVariable, Mosaic
 from hws.io.grids.spool import Contents, Spool
+from hws.io.writing.output import reporting
 from hws.parts import Sender
 from hws.support import staging
 from hws.support.spill import scratch_folder
@@ -80,7 +79,7 @@ class GridWriter(Sender):
             staging.sweep(os.path.dirname(self._prefix))
 
     def send(self, record: Any) -> None:
-        with self._reporting():
+        with reporting(self.path):
             if isinstance(record, xr.DataArray):
                 if record.name is None:
                     raise Unfit("a DataArray needs a name to be written; give it one with `rename`")
@@ -92,28 +91,28 @@ class GridWriter(Sender):
             self.spool.add(record)
 
     def save_state(self) -> Contents:
-        with self._reporting():
+        with reporting(self.path):
             if not self.spool.contents.folder.endswith(_KEPT):
                 self.spool.move_to(f"{self._prefix}{os.urandom(6).hex()}{_KEPT}")
             self.spool.sync()
         return self.spool.contents
 
     def restore_state(self, state: Contents) -> None:
-        with self._reporting():
+        with reporting(self.path):
             self._spool = Spool.reopen(state, self.codec)
 
     def written_schema(self) -> Contents:
-        with self._reporting():
+        with reporting(self.path):
             return self.spool.contents
 
     def settle(self, schemas: Sequence[Contents]) -> None:
         spools = sorted(schemas, key=lambda spool: spool.instance)
-        with self._reporting():
+        with reporting(self.path):
             self.build(Mosaic(spools, self.codec, self.gaps == "allow"), spools[0].folder)
 
     def commit(self) -> None:
         if self.instance == 0:
-            with self._reporting():
+            with reporting(self.path):
                 self.publish()
         self._remove_spool_unless_kept()
 
@@ -129,15 +128,6 @@ class GridWriter(Sender):
     def _remove_spool_unless_kept(self) -> None:
         if self._spool and not self._spool.contents.folder.endswith(_KEPT):
             shutil.rmtree(self._spool.contents.folder, ignore_errors=True)
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Unfit as error:
-            raise InputError(f"{self.path}: {error}") from None
-        except OSError as error:
-            raise InputError(f"{self.path}: cannot be written: {error.strerror or error}") from None
 
 
 def chunked_variables(mosaic: Mosaic, kinds: str) -> list[JoinedVariable]:

@@ -28,7 +28,7 @@ class Hdf5Writer(ArrayWriter):
     dataset: str = "data"
     name: str | int | None = None
 
-    progress_names = (*ArrayWriter.progress_names, "_is_begun", "_is_table", "_names")
+    progress_names = ("_is_begun", "_is_table", "_names")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -21,6 +21,7 @@ class IpcWriter(TableWriter):
     stream_format: bool | None = None
 
     compressions = ("none", "lz4", "zstd")
+    progress_names = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,6 +12,7 @@ from hws.io.writing.text_writer import TextWriter
 
 class JsonlWriter(TextWriter):
     prepares = True
+    progress_names = ()
     part_extension = ".jsonl"
 
     def write(self, rows: Any) -> None:

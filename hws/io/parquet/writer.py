@@ -12,18 +12,18 @@ import pyarrow.parquet as pq
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
 from hws.io.parquet import joining, partition_types
-from hws.io.writing.prepared import PreparedRows
+from hws.io.writing.prepared import PreparedRows, PreparingFormat
 from hws.io.writing.table_writer import TableWriter
 
 
 @dataclass(eq=False, kw_only=True)
-class ParquetWriter(TableWriter):
+class ParquetWriter(TableWriter, PreparingFormat):
     compression: str = "snappy"
 
     compressions = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
     #: Fewer bytes of rows are left to the writer, which can join them with others.
     least_prepared_bytes = 1 << 19
-    prepares = True
+    progress_names = ()
     part_extension = ".parquet"
 
     def __post_init__(self) -> None:

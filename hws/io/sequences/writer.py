@@ -13,6 +13,7 @@ from hws.io.writing.text_writer import TextWriter
 class SequenceWriter(TextWriter):
     fields: ClassVar[tuple[str, ...]]
     template: ClassVar[str]
+    progress_names = ()
 
     def write(self, rows: Any) -> None:
         rows = rows if isinstance(rows, list) else batches.rows(rows)
@@ -32,10 +33,12 @@ class SequenceWriter(TextWriter):
 
 
 class FastaWriter(SequenceWriter):
+    progress_names = ()
     fields = ("name", "sequence")
     template = ">{}\n{}"
 
 
 class FastqWriter(SequenceWriter):
+    progress_names = ()
     fields = ("name", "sequence", "quality")
     template = "@{}\n{}\n+\n{}"

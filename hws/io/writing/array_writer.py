@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class ArrayWriter(FileWriter):
 
     held_bytes = 1 << 20
     has_schema = True
-    progress_names = (*FileWriter.progress_names, "_held", "_held_bytes", "_empty", "_has_rows", "_schema")
+    progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_empty", "_has_rows", "_schema")
 
     def __post_init__(self) -> None:
         super().__post_init__()

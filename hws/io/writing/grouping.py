@@ -41,12 +41,11 @@ class Group:
 
 
 class RowGroups:
-    def __init__(
-        self, names: Sequence[str], columns: Sequence[str] | None, memory_bytes: int, new_spill: Callable[[], Spill]
-    ) -> None:
+    held_bytes = 32 << 20
+
+    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, new_spill: Callable[[], Spill]) -> None:
         """`names` are the columns to group by, which the groups' rows lack. `columns` is the writer's option."""
-        self._names, self._columns = list(names), columns
-        self._memory_bytes, self._new_spill = memory_bytes, new_spill
+        self._names, self._columns, self._new_spill = list(names), columns, new_spill
         self._groups: dict[Key, Group] = {}
         self._unsorted: list[Any] = []
         self._unsorted_bytes = 0
@@ -62,7 +61,7 @@ class RowGroups:
             self._check_names(table.schema.names)
             self._unsorted_bytes += table.nbytes + 500 * table.num_columns
             self._unsorted.append(table)
-        if self._unsorted_bytes >= self._memory_bytes:
+        if self._unsorted_bytes >= self.held_bytes:
             self._spill = self._spill or self._new_spill()
             for group, chunk in self._sorted():
                 group.offsets.append(self._spill.append_value(chunk))

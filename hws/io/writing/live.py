@@ -9,49 +9,25 @@ from __future__ import annotations
 import os
 import pickle
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.files import compression, urls
 from hws.io.writing import fingerprints
 from hws.io.writing.fingerprints import Fingerprint
+from hws.io.writing.format import WriterFormat
 from hws.io.writing.growing import GrowingOutput
 from hws.io.writing.output import Output, notify
 from hws.io.writing.series import EARLIER, FileSeries
+from hws.io.writing.strategy import OutputStrategy
 from hws.io.writing.timer import Timer
 
 _USUAL_ROLL_SECONDS = 60
 #: How often a compressed text file gets a new member. Smaller members would hardly be compressed.
 _MEMBER_SECONDS = 1.0
-
-
-class OneFileWriter(Protocol):
-    """What a live output needs of the writer of one of its files. `FileWriter` describes the members."""
-
-    written: int
-
-    def begin(self, output: Output) -> None: ...
-    def send_batch(self, batch: Any) -> None: ...
-    def finish(self) -> None: ...
-    def written_schema(self) -> Any: ...
-    def settle(self, schemas: Sequence[Any]) -> None: ...
-    def commit(self) -> None: ...
-    def discard(self) -> None: ...
-    def format_state(self) -> Any: ...
-    def restore_format_state(self, state: Any) -> None: ...
-
-
-class LiveOptions(NamedTuple):
-    path: str
-    storage: urls.Storage
-    is_text: bool
-    roll_bytes: int | None
-    roll_seconds: float | None
-    instance: int
-    instances: int
 
 
 class LivePosition(NamedTuple):
@@ -71,8 +47,7 @@ class LivePosition(NamedTuple):
 
 @dataclass
 class _CurrentFile:
-    writer: OneFileWriter
-    output: Output
+    writer: WriterFormat
     #: Its size before compression. For formats other than text, the size of its records in memory.
     plain_bytes: int = 0
     #: The rows that it got in this run.
@@ -81,16 +56,15 @@ class _CurrentFile:
     ends_at: float | None = None
 
 
-class LiveOutput:
-    def __init__(self, options: LiveOptions, writer_for: Callable[[str], OneFileWriter]) -> None:
-        """`writer_for` makes the writer of the file at a path."""
-        self._options, self._writer_for = options, writer_for
-        self._grows_in_place = options.is_text and not urls.is_url(options.path)
-        self._is_compressed = compression.is_compressed(options.path)
-        self._roll_bytes, self._roll_seconds = options.roll_bytes, options.roll_seconds
-        if not (self._roll_bytes or self._roll_seconds) and ("{part}" in options.path or not self._grows_in_place):
+class LiveOutput(OutputStrategy):
+    def __init__(self, writer: WriterFormat) -> None:
+        super().__init__(writer)
+        self._grows_in_place = writer.is_text and not urls.is_url(writer.path)
+        self._is_compressed = compression.is_compressed(writer.path)
+        self._roll_bytes, self._roll_seconds = writer.roll_bytes, writer.roll_seconds
+        if not (self._roll_bytes or self._roll_seconds) and ("{part}" in writer.path or not self._grows_in_place):
             self._roll_seconds = _USUAL_ROLL_SECONDS
-        self._series = self._series_of(options.instance)
+        self._series = self._series_of(writer.instance)
         self._timer = Timer(self._on_due)
         #: The number of the current file, or of the next if none is open.
         self._number = 0
@@ -98,28 +72,30 @@ class LiveOutput:
         self._ended: dict[int, Fingerprint] = {}
         self._shown_at = 0.0
         #: The columns of the last file that had rows.
-        self.schema: Any = None
+        self._schema: Any = None
+        self._has_had_rows = False
 
     def files(self) -> list[str]:
         """The files that all instances write first, and those that they will move away."""
-        count = self._options.instances if self._is_per_instance else 1
+        count = self._writer.instances if self._is_per_instance else 1
         current = [self._series_of(instance) for instance in range(count)]
         for series in current:
             series.output(0).check()
         all_series = [*current, *self._stale_series()]
         return [series.output(number).path for series in all_series for number in {0, *series.numbers()}]
 
-    def start(self, resuming: bool) -> None:
+    def start(self) -> None:
         if self._roll_seconds or self._is_compressed:
             self._timer.start()
-        if resuming:
+        if self._writer.resuming:
             return
         _set_aside(self._series)
         self._set_aside_stale_series()
         if self._grows_in_place:
             self._begin()
 
-    def write(self, rows: Any) -> None:
+    def send_batch(self, rows: Any) -> None:
+        self._has_had_rows |= len(rows) > 0
         with self._timer.locked():
             self._roll_if_due()
             done = 0
@@ -136,7 +112,15 @@ class LiveOutput:
         with self._timer.locked():
             self._show()
 
-    def finish(self, schemas: Sequence[Any]) -> None:
+    def finish(self) -> None:
+        self.awaits_schemas = self._writer.has_schema and bool(self._writer.upstream) and not self._has_had_rows
+        if not self.awaits_schemas:
+            self.settle([])
+
+    def written_schema(self) -> Any:
+        return self._schema
+
+    def settle(self, schemas: Sequence[Any]) -> None:
         """A file without rows takes the `schemas` of the other instances."""
         with self._timer.locked():
             if not (self._file or self._number):
@@ -147,20 +131,21 @@ class LiveOutput:
     def discard(self) -> None:
         self._timer.stop()
         if self._file:
-            self._file.writer.discard()
+            with suppress(OSError):
+                self._file.writer.discard()
         self._file = None
 
-    def save(self) -> LivePosition:
+    def save_state(self) -> LivePosition:
         with self._timer.locked():
             file = self._file
-            if not (file and isinstance(file.output, GrowingOutput)):
+            if not (file and isinstance(file.writer.output, GrowingOutput)):
                 self._end()
                 return LivePosition(self._number, fingerprints=dict(self._ended))
-            size = file.output.sync()
-            so_far = {**self._ended, self._number: _fingerprint_of(file.output)}
+            size = file.writer.output.sync()
+            so_far = {**self._ended, self._number: _fingerprint_of(file.writer.output)}
             return LivePosition(self._number, size, file.plain_bytes, file.writer.format_state(), so_far)
 
-    def restore(self, saved: LivePosition) -> None:
+    def restore_state(self, saved: LivePosition) -> None:
         self._number = saved.number
         output, present = self._series.output(saved.number), self._series.numbers()
         known = saved.fingerprints or {}
@@ -203,21 +188,21 @@ class LiveOutput:
 
     @property
     def _is_per_instance(self) -> bool:
-        return "{instance}" in self._options.path
+        return "{instance}" in self._writer.path
 
     def _series_of(self, instance: int) -> FileSeries:
-        path = self._options.path.replace("{instance}", str(instance))
-        return FileSeries(path, self._options.storage, bool(self._roll_bytes or self._roll_seconds))
+        path = self._writer.path.replace("{instance}", str(instance))
+        return FileSeries(path, self._writer.storage, bool(self._roll_bytes or self._roll_seconds))
 
     def _stale_series(self) -> Iterable[FileSeries]:
         """What an earlier run with more instances has left."""
-        instance = self._options.instances
+        instance = self._writer.instances
         while self._is_per_instance and (series := self._series_of(instance)).numbers():
             yield series
             instance += 1
 
     def _set_aside_stale_series(self) -> None:
-        if self._options.instance == 0:
+        if self._writer.instance == 0:
             for series in list(self._stale_series()):
                 _set_aside(series)
 
@@ -226,8 +211,8 @@ class LiveOutput:
         output = self._series.output(self._number)
         if self._grows_in_place:
             output = GrowingOutput(output.path, checksum)
-        self._file = file = _CurrentFile(self._writer_for(output.path), output)
-        file.writer.begin(output)
+        self._file = file = _CurrentFile(self._writer_of(output))
+        file.writer.start()
         return file
 
     def _schedule_end(self, file: _CurrentFile) -> None:
@@ -239,7 +224,7 @@ class LiveOutput:
         before = file.writer.written
         file.writer.send_batch(rows)
         file.rows += len(rows)
-        if self._options.is_text:
+        if self._writer.is_text:
             file.plain_bytes += file.writer.written - before
         elif self._roll_bytes:
             file.plain_bytes += len(pickle.dumps(rows)) if isinstance(rows, list) else rows.nbytes
@@ -249,11 +234,11 @@ class LiveOutput:
             return
         file.writer.finish()
         if (schema := file.writer.written_schema()) is not None:
-            self.schema = schema
+            self._schema = schema
         file.writer.settle(schemas)
         file.writer.commit()
         with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.
-            self._ended[self._number] = _fingerprint_of(file.output)
+            self._ended[self._number] = _fingerprint_of(file.writer.output)
         self._file = None
         self._number += 1
 
@@ -265,7 +250,7 @@ class LiveOutput:
             self._end()
 
     def _show(self) -> None:
-        output = self._file and self._file.output
+        output = self._file and self._file.writer.output
         if not isinstance(output, GrowingOutput):
             return
         if self._is_compressed and time.monotonic() < self._shown_at + _MEMBER_SECONDS:

@@ -6,10 +6,12 @@ import os
 import shutil
 import sys
 import tempfile
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Protocol
 
 from hws.errors import InputError
+from hws.io.columns.records import Unfit
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
 from hws.support import secrets, staging
@@ -22,6 +24,17 @@ _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
 def notify(message: str) -> None:
     """Tells the user something about an output that is no error."""
     print(secrets.hide(f"hws: {message}"), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def reporting(path: str) -> Iterator[None]:
+    """Turns what goes wrong in writing into an error that names the output."""
+    try:
+        yield
+    except Unfit as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
 
 
 def names_in_folder(folder: str, storage: urls.Storage) -> list[str]:
@@ -57,6 +70,7 @@ class Output:
         #: A hidden file for a format that must seek, where the output cannot. `close` copies it over.
         self._draft: str | None = None
         self._files = ExitStack()
+        self.is_closed = False
 
     def __str__(self) -> str:
         return secrets.public_url(self.path)
@@ -159,6 +173,7 @@ class Output:
         return self._draft
 
     def close(self) -> None:
+        self.is_closed = True
         if self._draft:
             with open(self._draft, "rb") as draft:
                 shutil.copyfileobj(draft, self.open())

@@ -11,43 +11,23 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import folders, hive, urls
 from hws.io.writing.commit_lock import CommitLock
-from hws.io.writing.output import Output, Spill
+from hws.io.writing.format import WriterFormat
+from hws.io.writing.output import Output
+from hws.io.writing.strategy import OutputStrategy
 from hws.support import staging
 
 _PARTITION = r"/[^/]*=[^/]*"
 _LONGEST_NAME = 255
 _COMMIT_TRIES = 100
-
-
-class PartWriter(Protocol):
-    def note_partition(self, values: Mapping[str, Any]) -> None: ...
-    def begin(self, output: Output) -> None: ...
-    def send_batch(self, batch: Any) -> None: ...
-    def finish(self) -> None: ...
-    def written_schema(self) -> Any: ...
-    def settle(self, schemas: Sequence[Any]) -> None: ...
-    def commit(self) -> None: ...
-    def discard(self) -> None: ...
-
-
-class PartitionOptions(NamedTuple):
-    path: str
-    storage: urls.Storage
-    partition_by: Sequence[str]
-    columns: Sequence[str] | None
-    extension: str
-    instance: int
-    instances: int
-    memory_bytes: int
 
 
 class PartitionFacts(NamedTuple):
@@ -80,21 +60,24 @@ class _PartOutput(Output):
         super().commit()
 
 
-class PartitionedOutput:
-    def __init__(
-        self, options: PartitionOptions, writer_for: Callable[[str, Sequence[str] | None], PartWriter]
-    ) -> None:
-        """`writer_for` makes the writer of a path, with these `columns`."""
-        self._options, self._writer_for = options, writer_for
-        self._root = options.path.rstrip("/") or "/"
-        self._is_remote = urls.is_url(options.path)
-        self._parts: dict[str, PartWriter] = {}
+class PartitionedOutput(OutputStrategy):
+    gains_from_instances = True
+
+    def __init__(self, writer: WriterFormat) -> None:
+        super().__init__(writer)
+        assert writer.partition_by and writer.part_extension
+        self.can_go_on_in_place = self._progress_names() is not None
+        self._names, self._extension = writer.partition_by, writer.part_extension
+        self._columns: Sequence[str] | None = getattr(writer, "columns", None)
+        self._root = writer.path.rstrip("/") or "/"
+        self._is_remote = urls.is_url(writer.path)
+        self._parts: dict[str, WriterFormat] = {}
         self._earlier: list[str] = []
         self._empty_batch: Any = None
         self._groups: Any = None
         self._waiting_folder = ""
-        self._lock = CommitLock(self._root, options.storage)
-        extensions = "parquet|pq" if options.extension == ".parquet" else options.extension[1:]
+        self._lock = CommitLock(self._root, writer.storage)
+        extensions = "parquet|pq" if self._extension == ".parquet" else self._extension[1:]
         #: Matches the paths below the root that a reader would take for a part of the table.
         self._table_files = rf"(?s:{_PARTITION}/.*|/{hive.OWN_PART.pattern}|/.*\.(?i:{extensions})(\.\w+)?)"
 
@@ -102,66 +85,68 @@ class PartitionedOutput:
         """Those that the commit will replace or remove. Refuses what would otherwise fail only after the work."""
         if not self._is_remote and os.path.exists(self._root) and not os.path.isdir(self._root):
             raise InputError(f"{self._root}: is a file, but `partition_by` writes a folder")
-        Output(self._path_in([]), self._options.storage).check()
+        Output(self._path_in([]), self._writer.storage).check()
         return list(dict.fromkeys([self._path_in([]), *self._find_earlier()]))
 
     def claimed_paths(self) -> list[str]:
         return [re.escape(os.path.realpath(self._root)) + self._table_files]
 
-    def start(self, new_spill: Callable[[str], Spill]) -> None:
+    def start(self) -> None:
         from hws.io.writing.grouping import RowGroups
 
-        options, folder = self._options, None
+        folder = None
         if not self._is_remote:
             folder = os.path.realpath(self._root)
             while not os.path.isdir(folder):
                 folder = os.path.dirname(folder)
-            if options.instance == 0:  # An earlier run may have come before the output's folder was there.
+            if self._writer.instance == 0:  # An earlier run may have come before the output's folder was there.
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
         self._waiting_folder = staging.new_folder(folder)
         self._groups = RowGroups(
-            options.partition_by, options.columns, options.memory_bytes, partial(new_spill, self._waiting_folder)
+            self._names, self._columns, partial(self._writer.output.new_spill, self._waiting_folder)
         )
 
-    def write(self, rows: Any) -> None:
+    def send_batch(self, rows: Any) -> None:
         if len(rows):
             self._groups.add(rows)
         else:
             self._empty_batch = rows
 
-    def progress(self) -> dict[str, Any]:
+    def save_state(self) -> dict[str, Any]:
         return {"groups": self._groups.progress(), "empty_batch": self._empty_batch}
 
-    def restore_progress(self, progress: dict[str, Any]) -> None:
-        self._groups.restore_progress(progress["groups"])
-        self._empty_batch = progress["empty_batch"]
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self._groups.restore_progress(state["groups"])
+        self._empty_batch = state["empty_batch"]
 
     def finish(self) -> None:
-        names = self._options.partition_by
-        columns = [name for name in self._options.columns or () if name not in names] or None
+        columns = [name for name in self._columns or () if name not in self._names] or None
         for key, values, chunks in self._groups.take():
-            partition = list(map(hive.folder_name, names, key))
+            partition = list(map(hive.folder_name, self._names, key))
             if len(longest := max(partition, key=len)) > _LONGEST_NAME:
                 raise Unfit(f"the folder name {longest[:60]}... is over {_LONGEST_NAME} bytes; see `partition_by`")
             self._write_part(self._path_in(partition), columns, values, chunks)
+        self.awaits_schemas = bool(self._writer.upstream)
+        if not self.awaits_schemas:  # It is not in a job, so it is the only instance.
+            self.settle([self.written_schema()])
 
     def written_schema(self) -> PartitionFacts:
         schemas: list[Any] = []
         for part in self._parts.values():
             if (schema := part.written_schema()) is not None and schema not in schemas:
                 schemas.append(schema)
-        if self._options.instance == 0 and self._options.instances > 1:  # The others need its list to commit.
+        if self._writer.instance == 0 and self._writer.instances > 1:  # The others need its list to commit.
             self._take_folder()
         return PartitionFacts(schemas if self._parts else None, self._earlier)
 
     def settle(self, everyone: Sequence[PartitionFacts]) -> None:
         self._earlier = [path for facts in everyone for path in facts.earlier]
-        if self._options.instance > 0:
+        if self._writer.instance > 0:
             self._lock.join()
         elif all(facts.schemas is None for facts in everyone):
             empty = [] if self._empty_batch is None else [self._empty_batch]
-            self._write_part(self._path_in([]), self._options.columns, {}, iter(empty))  # It keeps the columns.
+            self._write_part(self._path_in([]), self._columns, {}, iter(empty))  # It keeps the columns.
         schemas = [schema for facts in everyone for schema in facts.schemas or ()]
         for part in self._parts.values():
             part.settle(schemas)
@@ -173,33 +158,37 @@ class PartitionedOutput:
             part.commit()
         for path in self._earlier:
             number = int(hive.OWN_PART.findall(path)[-1])
-            if number % self._options.instances == self._options.instance and path not in self._parts:
+            if number % self._writer.instances == self._writer.instance and path not in self._parts:
                 self._remove(path)
         self._lock.release()
         shutil.rmtree(self._waiting_folder, ignore_errors=True)
 
     def discard(self) -> None:
-        if self._groups:
-            self._groups.close()
-            for part in self._parts.values():
-                part.discard()
-            shutil.rmtree(self._waiting_folder, ignore_errors=True)
-        self._lock.release()
+        with suppress(OSError, RuntimeError):
+            if self._groups:
+                self._groups.close()
+                for part in self._parts.values():
+                    part.discard()
+                shutil.rmtree(self._waiting_folder, ignore_errors=True)
+            self._lock.release()
 
     def _take_folder(self) -> None:
         self._lock.acquire()
         self._earlier = self._find_earlier()
 
     def _path_in(self, partition: list[str]) -> str:
-        return "/".join([self._root, *partition, f"hws-part-{self._options.instance}{self._options.extension}"])
+        return "/".join([self._root, *partition, f"hws-part-{self._writer.instance}{self._extension}"])
 
     def _write_part(
         self, path: str, columns: Sequence[str] | None, values: Mapping[str, Any], chunks: Iterator[Any]
     ) -> None:
-        part = self._parts[path] = self._writer_for(path, columns)
+        options = {"columns": columns} if hasattr(self._writer, "columns") else {}
+        output = _PartOutput(path, self._writer.storage, self._waiting_folder)
+        part = self._parts[path] = self._writer_of(output, **options)
+        part.upstream = self._writer.hints  # So it waits for the schemas of the other parts, outside a job too.
         if values:
             part.note_partition(values)
-        part.begin(_PartOutput(path, self._options.storage, self._waiting_folder))
+        part.start()
         for chunk in chunks:
             part.send_batch(chunk)
         part.finish()
@@ -220,7 +209,7 @@ class PartitionedOutput:
     def _files_inside(self) -> Iterator[str]:
         """Their paths below the root, each with a slash first."""
         if self._is_remote:
-            with urls.file_system(self._root, self._options.storage) as (system, root):
+            with urls.file_system(self._root, self._writer.storage) as (system, root):
                 system.invalidate_cache()
                 found = system.find(root, detail=True)
             # Some tools mark a folder in a bucket by an empty object of its name.
@@ -234,7 +223,7 @@ class PartitionedOutput:
     def _remove(self, path: str) -> None:
         """With the local folders that this leaves empty. The `rmdir` of some remote clients removes full ones too."""
         with suppress(FileNotFoundError):
-            Output(path, self._options.storage).remove()
+            Output(path, self._writer.storage).remove()
         with suppress(OSError):
             while not self._is_remote and (path := os.path.dirname(path)) != self._root:
                 os.rmdir(path)

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+
+from hws.io.columns.records import refuse_dataset
+from hws.io.writing.format import WriterFormat
+from hws.io.writing.output import reporting
 
 
 @dataclass
@@ -28,3 +33,31 @@ class PreparedRows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreparedRows, (self.rows, pickle.PickleBuffer(self.data), self.details, self.schema)
+
+
+class PreparingFormat(WriterFormat):
+    """A second base class, for a format whose producers can do most of the work."""
+
+    progress_names: ClassVar[Sequence[str]] = ()
+    #: False if this writer's options rule it out.
+    prepares = True
+    #: How many bytes of rows are best prepared at a time.
+    prepared_bytes = 0
+
+    def can_prepare(self, rows: Any) -> bool:
+        """Whether rows of this kind are worth gathering for `prepare`."""
+        return True
+
+    def prepare(self, rows: Any) -> PreparedRows | None:
+        """On a producer's rank, in a writer that is never opened. None sends the rows as they are."""
+        raise NotImplementedError
+
+    def write_prepared(self, prepared: PreparedRows) -> None:
+        """Must leave the file as `write` would have with the same rows."""
+        raise NotImplementedError
+
+    def prepared(self, rows: Any) -> PreparedRows | None:
+        with reporting(self.output.path):
+            if isinstance(rows, list) and rows:
+                refuse_dataset(rows[0])
+            return self.prepare(rows) if len(rows) and self.can_prepare(rows) else None

@@ -39,7 +39,7 @@ class TableWriter(FileWriter):
     compressions: ClassVar[tuple[str, ...]] = ("none",)
     group_bytes = 16 << 20
     has_schema = changes_types = True
-    progress_names = (*FileWriter.progress_names, "_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
+    progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -96,7 +96,7 @@ class TableWriter(FileWriter):
     def part_schema(self) -> PartSchemas | None:
         if not self._writer:
             return None
-        if self.is_unsettled:  # Other ranks may have seen schemas that this one has not.
+        if not self.output.is_closed:  # Other ranks may have seen schemas that this one has not.
             self._change_types(self.wanted_types(self._writer.schema), lambda values, kind: narrowed(values, kind).type)
         return PartSchemas(self._writer.schema, self._unhinted)
 

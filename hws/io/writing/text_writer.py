@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import codecs
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
-from hws.io.writing.prepared import PreparedRows
+from hws.io.writing.prepared import PreparedRows, PreparingFormat
 from hws.io.writing.writer import FileWriter
 
 #: Less text than this would compress badly alone.
@@ -19,10 +19,12 @@ _LEAST_MEMBER_BYTES = 1 << 17
 
 
 @dataclass(eq=False, kw_only=True)
-class TextWriter(FileWriter):
+class TextWriter(FileWriter, PreparingFormat):
     encoding: str = "utf-8"
 
     is_text = True
+    prepares = False
+    progress_names: ClassVar[Sequence[str]] = ()
     #: A shorter batch is formatted row by row, which is quicker than starting Arrow's kernels.
     least_batch_rows = 64
 

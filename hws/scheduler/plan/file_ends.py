@@ -68,7 +68,7 @@ def can_share_copy(stream: StreamSpec) -> bool:
     if not issubclass(stream.read.cls, FileReader) or stream.read.options.get("per_node"):
         return False
     with suppress(TopologyError):  # The scan of the writer reports it.
-        return issubclass(stream.write.cls, FileWriter) and construct(stream.write).gains_from_instances
+        return issubclass(stream.write.cls, FileWriter) and construct(stream.write).strategy.gains_from_instances
     return False
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from hws import batches
 from hws.channels import frames
 from hws.io.writing.hints import Hints, schema_of
+from hws.io.writing.prepared import PreparingFormat
 from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
@@ -30,13 +31,13 @@ def outlet_to_writer(context: Context, owner: Owner, stream: StreamPlan) -> Outl
     scanned = context.plan.scan.writers[spec.write.where]
     if scanned.single and issubclass(spec.write.cls, FileWriter) and not spec.decoders and len(stream.producers) > 1:
         writer = construct(spec.write, **stream.names, instances=len(stream.producers), endless=scanned.endless)
-        if writer.takes_prepared:
+        if writer.strategy.takes_prepared:
             return PreparingOutlet(context, owner, stream, writer)
     return Outlet(context, owner, stream)
 
 
 class PreparingOutlet(Outlet):
-    def __init__(self, context: Context, owner: Owner, stream: StreamPlan, writer: FileWriter) -> None:
+    def __init__(self, context: Context, owner: Owner, stream: StreamPlan, writer: PreparingFormat) -> None:
         """`writer` is never started."""
         super().__init__(context, owner, stream)
         self._context, self._writer = context, writer

@@ -9,7 +9,7 @@ import pytest
 
 import hws
 from hws.io.parquet.writer import ParquetWriter
-from hws.io.writing.writer import FileWriter
+from hws.io.writing.prepared import PreparingFormat
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings
@@ -21,13 +21,13 @@ from hws.topology.load import make_graph
 @pytest.fixture(autouse=True)
 def prepared_rows(monkeypatch):
     """How many rows have been prepared."""
-    counts, prepared = [], FileWriter.prepared
+    counts, prepared = [], PreparingFormat.prepared
 
     def counted(self, rows):
         counts.append(len((found := prepared(self, rows)) or ()))
         return found
 
-    monkeypatch.setattr(FileWriter, "prepared", counted)
+    monkeypatch.setattr(PreparingFormat, "prepared", counted)
     monkeypatch.setattr(ParquetWriter, "least_prepared_bytes", 0)
     monkeypatch.setattr(ParquetWriter, "group_bytes", 5000)
     return counts

@@ -13,6 +13,7 @@ import pytest
 
 import hws
 from hws.io.writing import commit_lock
+from hws.io.writing.grouping import RowGroups
 from hws.io.writing.hints import Hints
 from hws.testing import run_topology
 
@@ -71,9 +72,10 @@ def test_a_new_run_replaces_the_parts_of_the_last_and_nothing_else(files):
     assert listed() == sorted(["out", "out/day=1", str(own), "out/day=3", "out/old", "out/old/day=1", *theirs])
 
 
-def test_nothing_shows_before_the_commit_and_many_partitions_spill(files):
+def test_nothing_shows_before_the_commit_and_many_partitions_spill(files, monkeypatch):
+    monkeypatch.setattr(RowGroups, "held_bytes", 3000)
     rows = [{"n": n, "key": n % 150} for n in range(900)]
-    writer = files.writer("out", use="parquet", partition_by="key", limits={"grouping_bytes": 3000})
+    writer = files.writer("out", use="parquet", partition_by="key")
     writer.start()
     for start in range(0, 900, 100):
         some = rows[start : start + 100]

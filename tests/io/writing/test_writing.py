@@ -23,7 +23,7 @@ def test_a_failed_run_leaves_the_earlier_output_and_nothing_else(files, name, st
     writer = files.writer(name)
     for step in [writer.start, lambda: writer.send({"a": 1}), writer.finish][:steps]:
         step()
-        assert Path(writer.staged).name.startswith(".") and Path(writer.staged).exists()
+        assert Path(writer.output.staged).name.startswith(".") and Path(writer.output.staged).exists()
     writer.discard()
     assert os.listdir() == [name] and Path(name).read_text() == "earlier"
 

@@ -3,6 +3,7 @@
 import io
 import os
 import random
+import re
 import signal
 
 import duckdb
@@ -11,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from launching import ROOT
 
 import hws
 from hws.io.files import compression
 from hws.io.parquet.writer import ParquetWriter
 from hws.io.writing.array_writer import ArrayWriter
+from hws.io.writing.grouping import RowGroups
 from hws.io.writing.kept import appended, base, paged
 from hws.io.writing.ordering import RowOrder
 from hws.io.writing.table_writer import TableWriter
-from hws.io.writing.writer import FileWriter
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
@@ -68,7 +70,7 @@ def small_sizes(monkeypatch):
     monkeypatch.setattr(paged, "_HELD_PAGES", 4)
     monkeypatch.setattr(RowOrder, "held_bytes", 4000)
     monkeypatch.setattr(RowOrder, "page_bytes", 1500)
-    monkeypatch.setattr(FileWriter, "grouping_bytes", 8000)
+    monkeypatch.setattr(RowGroups, "held_bytes", 8000)
     monkeypatch.setattr(ArrayWriter, "held_bytes", 3000)
     monkeypatch.setattr(TableWriter, "group_bytes", 5000)
     monkeypatch.setattr(ParquetWriter, "least_prepared_bytes", 0)
@@ -151,6 +153,71 @@ def test_a_broken_run_gives_the_output_of_an_unbroken_one(tmp_path, name, instan
     assert run(broken, folder, rng.randint(1, 3)) == (DONE, "")
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
     assert not list(folder.iterdir())
+
+
+OTHER_WRITERS = """
+class Unlisted(Writer):
+    pass
+
+class BelowUnlisted(Unlisted):
+    progress_names = ()
+
+class CountFirst(Writer):
+    progress_names = ()
+
+    def open(self):
+        self.file, self.count = self.output.open_anew(), 0
+        self.output.write_head(self.file, bytes(8))
+
+    def close(self):
+        super().close()
+        self.output.write_head(self.file, NAME)
+        self.file.close()
+
+class ByPath(Writer):
+    progress_names = ()
+
+    def open(self):
+        self.output.seekable_path()
+"""
+
+
+@pytest.fixture
+def samples(tmp_path):
+    """The file of the format in the manual."""
+    (code,) = re.findall(r"^# samples.py\n(.*?)^```", (ROOT / "docs/streams.md").read_text("utf-8"), re.S | re.M)
+    assert len(code.splitlines()) < 40
+    (tmp_path / "samples.py").write_text(code + OTHER_WRITERS)
+    return tmp_path / "samples.py"
+
+
+@pytest.mark.parametrize(
+    ("writer", "name", "is_in_place"),
+    [
+        ("Writer", "a.bin", True),
+        ("Writer", "a.bin.gz", True),
+        ("CountFirst", "a.bin", True),
+        ("Unlisted", "a.bin", False),
+        ("BelowUnlisted", "a.bin", False),
+    ],
+)
+def test_a_users_format_goes_on_in_place_if_it_lists_its_state(tmp_path, samples, writer, name, is_in_place):
+    path, folder = str(tmp_path / name), tmp_path / "checkpoint"
+    graph = graph_of({"use": f"{samples}:{writer}", "path": path})
+    for end, status in (({"stop": 20}, STOPPED), ({"fail": 40}, FAILED)):
+        assert run(graph, folder, 2, **end)[0] == status
+        assert bool(list(folder.glob("*-partial-*"))) == is_in_place != bool(list(folder.glob("*-output-*")))
+    assert run(graph, folder) == (DONE, "") and not list(folder.iterdir())
+    back = {"read": {"use": f"{samples}:Reader", "path": path}, "write": str(tmp_path / "back.csv")}
+    assert run(make_graph({"streams": [back]}, {}, "back.toml"), None, 3) == (DONE, "")
+    values = [step + 0.5 * (step > STEPS // 2) for step in range(1, STEPS + 1) for _ in range(20)]
+    assert (tmp_path / "back.csv").read_text().split() == ["value", *map(str, values)]
+
+
+def test_a_format_that_writes_by_path_is_told_not_to_list_its_state(tmp_path, samples):
+    graph = graph_of({"use": f"{samples}:ByPath", "path": str(tmp_path / "a.bin")})
+    status, message = run(graph, tmp_path / "checkpoint")
+    assert status != DONE and "a.bin" in message and "remove `progress_names`" in message
 
 
 @pytest.fixture

@@ -60,6 +60,10 @@ class KeptFile:
             yield self._file
 
     def _take_over(self, name: str) -> None:
+        if self._file:  # The format's `open` has begun another.
+            self._file.close()
+            self.remove_if_hidden()
+            self._file, self.is_hidden = None, False
         self.path = earlier = self._keeper.folder / name
         with writing(earlier):
             if earlier.stat().st_nlink > 1:  # A kill came at the very end, and this may be the finished output too.

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hws.io.columns.records import Unfit
 from hws.io.files import compression
 from hws.io.writing.kept.appended import AppendedFile, Mark
 from hws.io.writing.kept.base import Keeper
@@ -55,6 +56,8 @@ class KeptOutput(Output):
 
     def seekable_path(self) -> str:
         """Only for reading, once the file is closed."""
+        if not self._file.closed:
+            raise Unfit("its format writes the file by its path, and so cannot go on in place; remove `progress_names`")
         return str(self._file.path)
 
     def files_in_use(self) -> list[str]:
@@ -72,6 +75,8 @@ class KeptOutput(Output):
 
     def go_on(self, file_mark: tuple[Any, ...] | None, spill_mark: tuple[Any, ...] | None) -> None:
         if file_mark:
+            if self._archive:  # The file has what the format's `open` wrote already, so `go_on` drops it.
+                self._archive.end_member()
             self._file.go_on(file_mark)
         if spill_mark:
             self._spill.file.go_on(spill_mark)

@@ -113,6 +113,7 @@ class PagedFile(base.KeptFile):
     def go_on(self, stored_mark: tuple[Any, ...]) -> None:
         mark = PagesMark(*stored_mark)
         self._take_over(mark.name)
+        self._held.clear()
         self._size, self._page_bytes, self._checksums = mark.size, mark.page_bytes, mark.checksums[:]
         self._is_resumed = True
         log = _UndoLog(self._keeper.folder / mark.undo_log, len(self._checksums))

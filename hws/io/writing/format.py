@@ -1,0 +1,77 @@
+"""What a file format gives in order to be written: the bytes of one file, and nothing about where or when it shows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
+
+from hws.io.files import urls
+from hws.io.writing.hints import Hints
+from hws.io.writing.output import Output
+from hws.parts import Sender, UpstreamHints
+
+
+@dataclass(eq=False)
+class WriterFormat(Sender):
+    """The options and the hooks of a `FileWriter`. Most formats need only `open`, `write` and `close`."""
+
+    path: str
+    _: KW_ONLY
+    index: str | int | None = None
+    storage: urls.Storage = None
+    #: Whether the output shows as it is written. By default it does if the stream is endless or the files roll.
+    live: bool | None = None
+    roll_bytes: int | None = None
+    roll_seconds: float | None = None
+    partition_by: str | Sequence[str] | None = None
+
+    #: The file to write. Whoever wants another kind of file sets it before `start()`.
+    output: Output = field(init=False, repr=False)
+    #: The attributes that this class changes while it writes. A format goes on in place after a resume
+    #: only if each of its classes has such a list, be it empty.
+    progress_names: ClassVar[Sequence[str]] = ("written",)
+    #: The extension of the files in partitions. None if the format cannot be partitioned.
+    part_extension: ClassVar[str | None] = None
+    #: True if the file can be read while it grows. Then `written` counts its bytes, before compression.
+    is_text = False
+    written = 0
+
+    def open(self) -> None:
+        """Begins the file, by a method of `output`. It is called again on a resume."""
+
+    def write(self, rows: Any) -> None:
+        """Takes a list of records that is not empty, or a batch."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """Ends the file."""
+
+    def abandon(self) -> None:
+        """Lets go of the file, in whatever state it is."""
+
+    def format_state(self) -> Any:
+        """What a resume needs that is no plain attribute. A live text file keeps this alone."""
+
+    def restore_format_state(self, state: Any) -> None:
+        """Is called after `open`."""
+
+    # The rest is for formats with columns, whose parts must agree on them.
+
+    #: True if even a file without rows has columns.
+    has_schema = False
+    #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
+    changes_types = False
+
+    def part_schema(self) -> Any:
+        """The columns of the closed file, in any form that can be pickled. None if it has no rows."""
+
+    def match_parts(self, schemas: Sequence[Any]) -> None:
+        """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
+
+    def note_partition(self, values: Mapping[str, Any]) -> None:
+        """Before `open`: the values that the file's folders name."""
+
+    def hints(self) -> UpstreamHints:
+        """For the format to call."""
+        return self.upstream() if self.upstream else Hints()
