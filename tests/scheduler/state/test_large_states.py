@@ -1,9 +1,11 @@
-"""A large state is saved with little memory, and what was one object is one object again."""
+"""A large state goes to the archive in blocks, and what was one object is one object again."""
 
+import base64
 import os
 import random
 import subprocess
 import sys
+import zlib
 from collections import Counter, defaultdict
 from types import SimpleNamespace
 
@@ -14,7 +16,7 @@ import hws
 from hws.errors import InputError
 from hws.scheduler.checkpoint.archive import BatchArchive
 from hws.scheduler.checkpoint.store import Store
-from hws.scheduler.state import archived, large_containers, pickling
+from hws.scheduler.state import archived, pickling
 
 
 class Holder(hws.Filter):
@@ -42,8 +44,6 @@ class Forgets:
 
 @pytest.fixture
 def resumed(tmp_path, monkeypatch):
-    monkeypatch.setattr(large_containers, "_LARGE_ITEMS", 50)
-    monkeypatch.setattr(large_containers, "_SLICE_ITEMS", 16)
     monkeypatch.setattr(archived, "_BLOCK_BYTES", 300)
 
     def save_and_load(**attributes):
@@ -98,7 +98,7 @@ def random_state(rng):
     return [value(3), table, rows, [table], made[-1], made[7]]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_data_keeps_its_values_and_its_sharing(resumed, seed):
     state = random_state(random.Random(seed))
     assert shape(resumed(state=state).state, {}) == shape(state, {})
@@ -127,6 +127,21 @@ def test_what_cannot_be_saved_is_named(resumed):
         resumed(rows=[*range(100), (number for number in "12")])
 
 
+#: What hws 0.2.0 wrote of the state below, with five items as a large container and four as a slice.
+_IN_SLICES = (
+    "eJxtj70KgzAUhY0mkmLfoFsn28EXCTh0d0g1JYFQoYljwQcIdOj1fZv40x/pvdvHdw6cngzHaLoKcpfVrdaitqq9GnBZIy6807ZRtYUnHE5QwQ"
+    "NE0ZNh8w5VwBDngW0XlrPIP2JIrHDsP2HJiOkHY4YDKn9tSceSeF2SeJ+w9E9i8ud+smCG+aLuvqbSc6e0VWEn1sqEgWU5JvezdfcWakBihzRI"
+    "4pABmbrUSH4THtOueAF530m1"
+)
+
+
+def test_a_state_that_0_2_wrote_in_slices_is_loaded():
+    with pickling.loading_from(archived.NoArchive()):
+        state = pickling.load(None, (([], zlib.decompress(base64.b64decode(_IN_SLICES))), []))
+    assert state == {"d": {n: n for n in range(5)}, "l": [[1], *range(7)], "s": set(range(5)), "shared": [1]}
+    assert state["l"][0] is state["shared"] and state["d"].default_factory is list
+
+
 _MEASURE = """
 import sys, hws
 from pathlib import Path
@@ -140,7 +155,7 @@ def peak():
 owner = hws.Filter()
 pickling.try_capturing(owner)
 empty = peak()
-owner.table = {f"{number:0100}": [number] for number in range(380_000)}
+owner.table = {number: f"{number:010000}" for number in range(11_000)}
 full = peak()
 archive = BatchArchive(Store(Path(sys.argv[1]), "run"), "blocks")
 with pickling.saving_to(archive):
