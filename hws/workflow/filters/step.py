@@ -37,7 +37,6 @@ class Step:
         self.activity = activity
         self.params = run.params
         self.here = run.here
-        self.has_checkpoint = bool(run.launch.checkpoint)
         self.bus = bus
         self.on_finish, self.on_error = bus.handlers["on_finish"], bus.handlers["on_error"]
         self.tally = tally
@@ -47,7 +46,7 @@ class Step:
         #: The first attempts that `run_ahead` has begun, for the next calls of `activate`.
         self.ahead: deque[Activation] = deque()
         self.runner = run.definition.programs[activity.name].runner(self)
-        self.cache = run.reuse.cache_for(activity, self.runner, log) if run.reuse else None
+        self.cache = run.reuse.cache_for(activity, log) if run.reuse else None
 
     @cached_property
     def folder(self) -> str:

@@ -1,4 +1,7 @@
-"""Tells whether a function's own state has changed, as when it has put what it read in a cache."""
+"""Tells whether a function's own state may have changed, as when it has put what it read in a cache.
+
+It is asked after every call that reads a file. So what is too large to look at so often counts as changed.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,6 @@ from typing import Any
 from hws.support import user_code
 from hws.workflow.fingerprints.values import Digester, content_of
 
-#: Of a larger container only the length is compared.
 _MOST_ITEMS = 200
 _LARGEST_ARRAY_BYTES = 1 << 16
 
@@ -23,9 +25,9 @@ class FunctionState(Digester):
         super().__init__()
         #: Each getter gives the objects that something holds now.
         self.getters: list[Callable[[], list[Any]]] = []
+        self.is_changed = False
         self.digest(function)
         self.first = self._snapshot()
-        self.is_changed = False
         self.parts, self.strings = [], set()
 
     def has_changed(self) -> bool:
@@ -43,7 +45,11 @@ class FunctionState(Digester):
         return [item for getter in self.getters for item in getter()]
 
     def _compound(self, value: Any, kind: type) -> None:
-        if isinstance(value, dict | list | set | deque | tuple):
+        if isinstance(value, tuple):
+            self._all("", value)
+        elif isinstance(value, dict | list | set | deque) and len(value) > _MOST_ITEMS:
+            self.is_changed = True
+        elif isinstance(value, dict | list | set | deque):
             self.getters.append(functools.partial(_items, value))
             self._all("", _items(value))
         else:
@@ -70,11 +76,11 @@ class FunctionState(Digester):
             self._all("", [kind, *getter()])
         elif kind.__name__ == "ndarray" and value.nbytes <= _LARGEST_ARRAY_BYTES:
             self.getters.append(lambda: [hash(value.tobytes())])
+        elif kind.__hash__ is None:  # Such as a large array or a data frame, which can be filled in place.
+            self.is_changed = True
 
 
 def _items(container: Any) -> list[Any]:
-    if len(container) > _MOST_ITEMS:
-        return [len(container)]
     return [len(container), *(container.values() if isinstance(container, dict) else container)]
 
 

@@ -50,7 +50,6 @@ class ActivityContext(Protocol):
     bus: EventBus
     #: The folder of the workflow's file.
     here: Path
-    has_checkpoint: bool
 
     @property
     def folder(self) -> str:

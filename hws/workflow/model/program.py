@@ -49,10 +49,6 @@ class Runner:
     def run_ahead(self, activations: Sequence[Activation]) -> None:
         """May do the work of some of these now, and set their times. `call` follows for each, in order."""
 
-    def has_changed_state(self) -> bool:
-        """Whether a call has changed the variables of an interpreter that it keeps. Only known with a checkpoint."""
-        return False
-
     def close(self) -> None:
         """Ends any process that it has kept."""
 

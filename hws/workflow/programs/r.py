@@ -62,7 +62,7 @@ class RRunner(Runner):
         rows, timeout = activation.rows, self.activity.timeout
         place = folder.prepare(activation, rows)
         self.interpreter = interpreter = self.interpreter or RInterpreter(
-            self.script, self.function, self.context.folder, watches_state=self.context.has_checkpoint
+            self.script, self.function, self.context.folder
         )
         classes = [_r_class(name, rows) for name in exchange.columns_of(rows)]
         try:
@@ -76,9 +76,6 @@ class RRunner(Runner):
         if texts is None:
             raise folder.failure(f"{self.function}() failed", place)
         return folder.outcome(self.activity, activation, rows, texts)
-
-    def has_changed_state(self) -> bool:
-        return bool(self.interpreter and self.interpreter.has_changed_state)
 
     def close(self) -> None:
         if self.interpreter:

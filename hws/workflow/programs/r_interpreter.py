@@ -20,8 +20,7 @@ from hws.support import children, secrets
 _LOOK_SECONDS = 0.2
 
 #: A request is a line each for the seed, the columns' classes and the folder.
-#: The reply is whether a call has changed the script's variables, and then
-#: "error", or "ok" and the positions of the columns that hold text.
+#: The reply is "error", or "ok" and the positions of the columns that hold text.
 _SERVER = r"""
 local({
   words <- commandArgs(trailingOnly = TRUE)
@@ -29,23 +28,6 @@ local({
   replies <- file(words[4], "w", raw = TRUE)
   source(words[1], chdir = TRUE)
   program <- get(words[2], envir = globalenv(), mode = "function")
-
-  # All that the script's variables hold, through environments and closures. Of a large environment, only its length.
-  contents <- function(value, seen) {
-    if (is.function(value)) return(list(value, contents(environment(value), seen)))
-    if (is.list(value) && length(unclass(value)) <= 200) return(lapply(unclass(value), contents, seen))
-    if (!is.environment(value)) return(value)
-    is_package <- nzchar(environmentName(value)) && !identical(value, globalenv())
-    if (is_package || any(vapply(seen$all, identical, TRUE, value))) return(NULL)
-    seen$all <- c(seen$all, list(value))
-    held <- setdiff(ls(value, all.names = TRUE), c(".Random.seed", "..."))
-    if (length(held) > 1000) return(length(held))
-    own <- sapply(held, function(name) contents(try(get(name, value), TRUE), seen), simplify = FALSE)
-    list(own, contents(parent.env(value), seen))
-  }
-  state <- function() tryCatch(contents(globalenv(), new.env()), error = function(error) new.env())
-  is_unchanged <- words[5] == "True"
-  if (is_unchanged) first_state <- state()
 
   exact <- function(values) {
     if (!is.double(values) || is.object(values)) return(values)
@@ -83,8 +65,7 @@ local({
     sink(type = "message")
     sink()
     lapply(logs, close)
-    is_unchanged <- is_unchanged && identical(state(), first_state)
-    writeLines(paste(!is_unchanged, reply), replies)
+    writeLines(reply, replies)
     flush(replies)
   }
 })
@@ -92,21 +73,21 @@ local({
 
 
 class RInterpreter:
-    def __init__(self, script: str, function: str, parent_folder: str, *, watches_state: bool) -> None:
+    def __init__(self, script: str, function: str, parent_folder: str) -> None:
         group_killer = children.group_killer()
         self.mark = children.new_mark()
         home = f"{parent_folder}/R-{self.mark}"
         os.mkdir(home)
         Path(home, "serve.R").write_text(_SERVER)
         self.log = f"{home}/log.txt"
-        self.has_loaded = self.has_changed_state = False
+        self.has_loaded = False
         (its_requests, requests), (replies, its_replies) = os.pipe(), os.pipe()
         self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
         self.replies = open(replies, "rb")  # noqa: SIM115
         pipes = f"/dev/fd/{its_requests}", f"/dev/fd/{its_replies}"
         with open(self.log, "ab") as log, open(its_requests, "rb"), open(its_replies, "wb"):
             self.process = subprocess.Popen(
-                ["Rscript", "serve.R", script, function, *pipes, str(watches_state)],
+                ["Rscript", "serve.R", script, function, *pipes],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -135,8 +116,7 @@ class RInterpreter:
         if not self.has_loaded:  # Now, since a rank that is killed never comes to `end`.
             self.has_loaded = True
             self._clean_log()
-        has_changed, status, *texts = reply.split()
-        self.has_changed_state = has_changed == b"TRUE"
+        status, *texts = reply.split()
         return list(map(int, texts)) if status == b"ok" else None
 
     def end(self) -> int:

@@ -4,6 +4,9 @@ The key covers what is known before the call: the program and the tuple. What sh
 kept with the result as its needs: the paths that it used or that were named to it, the environment, the params,
 the seed, and the files that the result names.
 
+A process may keep what one call has read for later calls. So a call also depends on all of the user's files that its
+process has read, less those that a tuple named. Only a function that shows that it has kept nothing is spared that.
+
 A call that hws could not watch has only the needs that its tuple and its result give, and holds only within its
 submission.
 """
@@ -28,9 +31,10 @@ from hws.workflow.model.activation import Activation
 from hws.workflow.model.activity import Activity
 from hws.workflow.model.definition import Definition
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint, Runner
+from hws.workflow.model.program import Outcome, ProgramFingerprint
 from hws.workflow.programs.function import PythonFunction
-from hws.workflow.reuse import abilities, earlier_reads, environment, needs, store, tracer, watching
+from hws.workflow.reuse import abilities, environment, needs, store, tracer, watching
+from hws.workflow.reuse.chains import Chain, ChainCheck
 from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, Reads
 from hws.workflow.reuse.path_kinds import PathKinds
 from hws.workflow.reuse.submission import Submission
@@ -66,25 +70,26 @@ class RankReuse:
         self.produced = f"{store.work_folder(checkpoint)}/"
         self.path_kinds = PathKinds(here, launch, definition.saved_paths())
         self.store = store.ResultStore(checkpoint, segments, submission.command)
-        self.earlier = earlier_reads.RankReads(self.store)
-        self.chains_that_hold = earlier_reads.ChainCheck(self.store)
-        self.chains_without_launcher = earlier_reads.ChainCheck(self.store)
+        #: What the rank's Python functions have read, of installed software and of the user's files.
+        self.installed = Chain(self.store, is_steady=True)
+        self.kept = Chain(self.store)
+        self.chains_that_hold = ChainCheck(self.store)
+        self.chains_without_launcher = ChainCheck(self.store)
 
-    def cache_for(self, activity: Activity, runner: Runner, log: Logger) -> ResultCache:
-        return ResultCache(self, activity, runner, log)
+    def cache_for(self, activity: Activity, log: Logger) -> ResultCache:
+        return ResultCache(self, activity, log)
 
 
 class ResultCache:
     """Finds and keeps the results of one activity on one rank."""
 
-    def __init__(self, shared: RankReuse, activity: Activity, runner: Runner, log: Logger) -> None:
+    def __init__(self, shared: RankReuse, activity: Activity, log: Logger) -> None:
         runnable = shared.programs[activity.name]
         self.shared = shared
         self.store = shared.store
         self.params = shared.params
         self.produced = shared.produced
         self.name = activity.name
-        self.runner = runner
         self.log = log
         self.program = program = shared.fingerprints[activity.name]
         self.own_file = shared.workflow_file
@@ -102,8 +107,15 @@ class ResultCache:
         self.asks_for_homes = abilities.asks_for_working_directory(program)
         self.is_in_rank = program.is_function and not activity.is_isolated
         self.is_process_kept = program.is_function or runnable.keeps_process(activity)
+        self.installed = shared.installed if program.is_function else Chain(self.store, is_steady=True)
+        self.kept = shared.kept if program.is_function else Chain(self.store)
         self.state = FunctionState(runnable.function) if isinstance(runnable, PythonFunction) else None
-        self.earlier = earlier_reads.ActivityReads(shared.earlier, program, is_process_kept=self.is_process_kept)
+        #: Whether a call may have kept a file's content. Nothing shows that of R, or of a library.
+        self.may_have_kept = self.is_process_kept and bool(
+            not self.state or program.remembers or program.code or abilities.caching_libraries(program)
+        )
+        #: The key of `kept` when the state was last looked at. Another activity may fill the same cache.
+        self.looked_at = ""
         #: Why hws has missed something that the latest call read, or that its process may have kept.
         self.unseen: str | None = None
         self.has_warned = False
@@ -133,7 +145,7 @@ class ResultCache:
             outcome = call(activation)
         finally:  # Even a call that fails may have filled a cache.
             reads = self._reads(watcher, activation)
-            remembered = self.earlier.note(reads, activation, given, self._has_state_changed)
+            remembered = self._read_by_process(reads, given)
         products = self._products(outcome, given, before)
         if self.unseen:
             wanted = self._named_inputs({path: before[path] for path in given}, reads) | products
@@ -169,8 +181,16 @@ class ResultCache:
     def _unwatched(self) -> UnwatchedResults:
         return UnwatchedResults(self.program, self.path_kinds, self.shared.segments, self.covered | {self.own_file})
 
-    def _has_state_changed(self) -> bool:
-        return self.state.has_changed() if self.state else self.runner.has_changed_state()
+    def _read_by_process(self, reads: Reads, given: set[str]) -> Needs:
+        """Adds a call's reads to those of its process, and returns the needs on these. Its tuple names `given`."""
+        self.installed.add(reads.installed)
+        unnamed = {need: value for need, value in reads.own.items() if need[1] not in given}
+        if self.state and not self.may_have_kept and (unnamed or self.looked_at != self.kept.key):
+            self.may_have_kept, self.looked_at = self.state.has_changed(), self.kept.key
+        if self.may_have_kept:
+            self.kept.add(unnamed)
+        chains = [self.installed, self.kept] if self.may_have_kept else [self.installed]
+        return {(SHARED, chain.key): True for chain in chains if chain.key}
 
     def _key(self, activation: Activation) -> tuple[bytes, set[str]]:
         digester = Digester(self.produced)
@@ -209,7 +229,7 @@ class ResultCache:
             path in strings or path in self.program.strings or path.startswith(self.path_kinds.work)
             for _, path in wanted
         )
-        return not is_spelled_out or self.earlier.has_own_files or self.asks_for_homes
+        return not is_spelled_out or (self.may_have_kept and bool(self.kept.key)) or self.asks_for_homes
 
     def _named_inputs(self, before: dict[str, files.Stamp | None], reads: Reads) -> Needs:
         """Named files count even if unread, as a program may hand a name to a server. One that changed is an output."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import stat
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -51,8 +50,6 @@ class Reads:
     own: Needs = field(default_factory=dict)
     #: Needs on installed software.
     installed: Needs = field(default_factory=dict)
-    #: How often each path was opened for reading.
-    openings: Counter[str] = field(default_factory=Counter)
     #: Files that it wrote and did not read first.
     outputs: set[str] = field(default_factory=set)
     #: Why the call may have read more than this, if so.
@@ -129,7 +126,6 @@ class _Interpretation:
             self.tested[need] = self.tested.get(need) or status  # A call may wait for a file to appear.
         elif not self._is_output(real):
             self.opened.setdefault(path, status)
-            self.reads.openings[path] += 1
             if use == tracer.UPDATE:
                 self.written.add(path)
 

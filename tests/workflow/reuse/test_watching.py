@@ -40,6 +40,8 @@ def define(flow, body):
 READERS = """
         import ctypes
         from concurrent.futures import ThreadPoolExecutor
+        from hws.workflow.reuse import abilities
+        abilities._KEEP_NO_FILES |= {"ctypes"}  # Or one call's read would count for all, and hide a missed one.
         def path_of(row):
             return f"{FOLDER}/run{row['n']}.txt"
         def compiled(row):
@@ -223,7 +225,7 @@ def test_what_an_earlier_call_has_kept_counts(flow):
     define(
         flow,
         """
-        import early, functools, h5py, linecache
+        import early, functools, h5py, linecache, numpy
         KEPT, VERSION = {"version": 1}, 1
         def in_dict(row):
             if "k" not in KEPT:
@@ -247,6 +249,13 @@ def test_what_an_earlier_call_has_kept_counts(flow):
         def own_file(row):
             with h5py.File(f"run{row['n']}.h5") as file:
                 return {"v": int(file["x"][()])}
+        SLOTS, GRID = dict.fromkeys(range(999)), numpy.zeros(99_999, int)
+        def in_large_dict(row):
+            SLOTS[7] = SLOTS[7] or int(Path(f"slot{VERSION}.txt").read_text())
+            return {"v": SLOTS[7]}
+        def in_large_array(row):
+            GRID[7] = GRID[7] or int(Path(f"cell{VERSION}.txt").read_text())
+            return {"v": int(GRID[7])}
         programs = {
             "in_dict": in_dict,
             "same_dict": lambda row: in_dict(row),
@@ -256,6 +265,8 @@ def test_what_an_earlier_call_has_kept_counts(flow):
             "imports_again": imports_again,
             "in_library": lambda row: {"v": int(linecache.getline(f"table{VERSION}.txt", 1))},
             "own_file": own_file,
+            "in_large_dict": in_large_dict,
+            "in_large_array": in_large_array,
         }""",
     )
 
@@ -263,11 +274,15 @@ def test_what_an_earlier_call_has_kept_counts(flow):
         with h5py.File(flow.folder / f"run{n}.h5", "w") as file:
             file["x"] = value
 
-    flow.write("table1.txt", "1")
+    for name in ("table1.txt", "slot1.txt", "cell1.txt"):
+        flow.write(name, "1")
     write_run(1, 2), write_run(2, 2)
     names = ran(flow)
     write_run(1, 5)
     assert ran(flow) == {"own_file": 1}
+    flow.write("slot1.txt", "5"), flow.write("cell1.txt", "5")
+    flow.resume()
+    assert values(flow, "in_large_dict") == values(flow, "in_large_array") == [5, 5]
     flow.write("table1.txt", "5")
     assert "own_file" not in ran(flow)
     assert {name: values(flow, name) for name in names} == {name: [5, 5] for name in names} | {"own_file": [5, 2]}
@@ -292,19 +307,23 @@ def test_r_depends_on_what_its_script_loaded_and_on_each_call_s_file(flow):
 
 
 @pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
-def test_r_is_asked_whether_it_has_kept_something(flow):
+def test_r_depends_on_earlier_files_unless_a_tuple_names_them(flow):
     start = "home <- getwd()\nread <- function(n) as.numeric(readLines(paste0(home, '/run', n, '.txt')))\n"
-    flow.write("plain.R", start + "f <- function(rows) { note <- 'no <<- here'; list(v = read(rows$n)) }")
+    flow.write("named.R", "f <- function(rows) list(v = as.numeric(readLines(rows$path)))")
     flow.write(
         "sums.R",
         start + "f <- local({ own <- environment(); total <- 0\n"
         "function(rows) { own$total <- total + read(rows$n); list(v = total) } })",
     )
-    define(flow, '\n        programs = {name: RFunction(f"{name}.R", "f") for name in ("plain", "sums")}')
+    flow.define("""
+        rows = workflow.relation("rows", rows=[{"n": n, "path": os.path.abspath(f"run{n}.txt")} for n in (1, 2)])
+        rows.map(RFunction("named.R", "f"), name="named").save("named.jsonl")
+        workflow.sweep("numbers", n=[1, 2]).map(RFunction("sums.R", "f"), name="sums").save("sums.jsonl")
+    """)
     flow.write("run1.txt", "1\n"), flow.write("run2.txt", "2\n")
     flow.resume()
     flow.write("run1.txt", "5\n")
-    assert ran(flow) == {"plain": 1, "sums": 2}
+    assert ran(flow) == {"named": 1, "sums": 2}
     assert values(flow, "sums") == [5, 7]
 
 
