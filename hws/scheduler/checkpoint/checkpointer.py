@@ -139,7 +139,7 @@ class Checkpointer:
         if writer.resume == "attributes":
             self.journals.pop(key, None)
             return writer
-        if isinstance(writer, FileWriter) and writer.can_go_on_in_place:
+        if isinstance(writer, FileWriter) and writer.strategy.can_go_on_in_place:
             self.journals[key] = InPlace(writer, self.store)
         else:
             self.journals[key] = Journaled(writer, self.store)

@@ -1,4 +1,4 @@
-"""Lets a built-in writer go on in place: a snapshot keeps how far its file has come, and not its rows."""
+"""Lets a format's writer go on in place: a snapshot keeps how far its file has come, and not its rows."""
 
 from typing import Any
 
@@ -15,13 +15,13 @@ class InPlace(Sender):
     def __init__(self, writer: FileWriter, store: Store) -> None:
         self.writer = writer
         self.store = store
-        self.output = KeptOutput(writer.output, store)
+        self.output = writer.output = KeptOutput(writer.output, store)
         self._marks = Marks(None, None)
         #: The state just before the writer finished. A resume goes back to there, and finishes again.
         self._last_state: dict[str, Any] | None = None
 
     def start(self) -> None:
-        self.writer.begin(self.output)
+        self.writer.start()
 
     def send_records(self, records: list[Any]) -> None:
         self.writer.send_records(records)
@@ -49,10 +49,10 @@ class InPlace(Sender):
         return state
 
     def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
-        if isinstance(state, list):  # Version 1 kept a journal for every writer.
+        if isinstance(state, list):  # A journal: of version 1, or from before the format had `progress_names`.
             replay(self.store, state, self.writer)
             return
-        self.writer.restore_progress(state["progress"])
+        self.writer.restore_state(state["progress"])
         self.output.go_on(*state["marks"])
 
     def extents(self) -> list[Extent]:
@@ -65,6 +65,6 @@ class InPlace(Sender):
         return [mark for mark in self._marks if isinstance(mark, Mark)]
 
     def _sync(self) -> dict[str, Any]:
-        progress = self.writer.progress()
+        progress = self.writer.save_state()
         self._marks = self.output.sync()
         return {"marks": [mark and tuple(mark) for mark in self._marks], "progress": progress}
