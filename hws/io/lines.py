@@ -13,14 +13,14 @@ from hws.errors import InputError
 from hws.io import options
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.columns.records import Unfit, is_structured_row, whole_text
-from hws.io.files.opening import Source
-from hws.io.line_groups import cuts_between_groups, end_of_groups
+from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader, end_of_lines, end_of_words
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
 
 _KEEP_KEYS = 'to keep the keys, write .jsonl or .tsv, or set use = "jsonl"'
+_BLOCK_BYTES = 1 << 20
 
 
 @dataclass(eq=False, kw_only=True)
@@ -54,7 +54,7 @@ class LineReader(TextReader):
         if self.whole_files:
             return []
         cuts = self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
-        return cuts_between_groups(self.lines_per_record, source, cuts) if self.lines_per_record else cuts
+        return _cuts_between_groups(self.lines_per_record, source, cuts) if self.lines_per_record else cuts
 
     def read(self, piece: Piece) -> Iterator[Any]:
         if self.blocks:
@@ -86,7 +86,7 @@ class LineReader(TextReader):
 
     def _blocks(self, piece: Piece) -> TextBlocks:
         if self.lines_per_record:
-            return self.text_blocks(piece, self.item_bytes, partial(end_of_groups, self.lines_per_record))
+            return self.text_blocks(piece, self.item_bytes, partial(_end_of_groups, self.lines_per_record))
         return self.text_blocks(piece, self.item_bytes, end_of_words if self.blocks == "words" else end_of_lines)
 
     def _records(self, piece: Piece) -> Iterator[list[Any]]:
@@ -169,3 +169,24 @@ def _line(value: Any) -> str:
     if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
         return "\t".join(map(_line, value))
     return bytes_as_text(value) if isinstance(value, bytes) else whole_text(value)
+
+
+def _end_of_groups(size: int, data: bytearray) -> int:
+    """How much of some text, which begins with a group of `size` lines, is whole groups."""
+    end = len(data)
+    for _ in range(data.count(b"\n") % size + 1):
+        end = data.rfind(b"\n", 0, end)
+    return end + 1
+
+
+def _cuts_between_groups(size: int, source: Source, line_starts: list[int]) -> list[int]:
+    """Moves each start of a line on to the start of a group. Only counting from the file's start can tell."""
+    cuts, lines = [], 0
+    with source.open() as file, as_input_error(source):
+        for start in line_starts:
+            while file.tell() < start and (data := file.read(min(_BLOCK_BYTES, start - file.tell()))):
+                lines += data.count(b"\n")
+            while lines % size and (data := file.readline(_BLOCK_BYTES)):
+                lines += data.endswith(b"\n")
+            cuts.append(file.tell())
+    return cuts

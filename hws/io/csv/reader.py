@@ -20,10 +20,9 @@ from hws.io.csv.chunks import ChunkSplitter, CsvChunk, CsvFileLayout, EndsInside
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.rows import LONGEST_ROW, Syntax
-from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted
+from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted, stray_error
 from hws.io.csv.totals import TOTALS, as_numbers, holds_sums
 from hws.io.csv.types import Conversion
-from hws.io.csv.undecided import UndecidedColumn, stays_undecided
 from hws.io.files.opening import Source
 from hws.io.reading import skipping
 from hws.io.reading.selection import TableReader, named_types
@@ -107,7 +106,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
         for chunk, bad_rows in self._judged_chunks(piece):
-            undecided = {name: known for name, known in undecided.items() if stays_undecided(name, known, chunk)}
+            undecided = {name: known for name, known in undecided.items() if _stays_undecided(name, known, chunk)}
             batch = self._converted(chunk, bad_rows)
             for number, (name, at) in enumerate(self._file(piece.source).positions.items()):
                 if isinstance(at, str) and self.layout.folders[piece.source.path][at] is None:
@@ -291,3 +290,34 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
 class TsvReader(CsvReader):
     usual_delimiter = "\t"
+
+
+class UndecidedColumn(NamedTuple):
+    """A column that is text only for want of a number in the sample. It is watched in case numbers come later."""
+
+    typing: Typing
+    #: Its different values in the sample, and where the first of them is.
+    words: list[str]
+    place: str
+
+
+def _stays_undecided(name: str, known: UndecidedColumn, chunk: CsvChunk) -> bool:
+    """Whether the chunk too leaves the column's type undecided. Numbers or dates in it are an error."""
+    sample = Sample({name: chunk.texts[name].unique()}, chunk.place, known.typing)
+    values = sample.values(name)
+    if len(values) <= len(known.words) and set(values.to_pylist()) <= set(known.words):
+        return True
+    text, commas, _ = known.typing
+    sample = Sample({name: chunk.texts[name]}, chunk.place, known.typing)
+    if known.words:
+        values = pa.concat_arrays([pa.array(known.words), sample.values(name)])
+        if stray := strays.find_stray(values, text, commas):
+            raise stray_error(known.place, name, stray)
+    elif (kind := sample.conversion(name).type) != pa.string():
+        raise InputError(
+            f'{sample.place_of(name, values[0])}: column "{name}" has no value at the start of the input, and '
+            f'{values[0].as_py()!r:.80} here; name its type, as in types = {{ "{name}" = "{kind}" }}'
+        )
+    else:
+        sample.refuse_stray(name)
+    return strays.may_be_strays(values)

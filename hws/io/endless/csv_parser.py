@@ -8,11 +8,19 @@ from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.csv.body import Body
-from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
+from hws.io.csv.dialect import (
+    Dialect,
+    column_names,
+    dialect_so_far,
+    end_of_comments,
+    find_dialect,
+    goes_on,
+    stray_delimiter,
+    whole_rows,
+)
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.rows import Malformed
 from hws.io.csv.sample import USUAL_MISSING, Typing
-from hws.io.endless import csv_top
 from hws.io.endless.csv_table import GrowingTable, NumberedRow
 from hws.io.endless.parsers import LineParser, OnFault
 from hws.io.reading import selection
@@ -128,7 +136,7 @@ class CsvParser(LineParser):
             lines = [lines[bisect_right(ends, start)] for start in found.starts.tolist()]
         rows, width = [], len(self.table.names)
         for line, *cells in zip(lines, *(column.to_pylist() for column in table.columns), strict=True):
-            if width == 1 and (mark := csv_top.stray_delimiter(line.text, self.dialect, self.wishes)):
+            if width == 1 and (mark := stray_delimiter(line.text, self.dialect, self.wishes)):
                 problem = f"the row has {mark!r}, but the table began with one column; see `delimiter` and `skip`"
             elif extra := next(filter(str.strip, cells[width:]), None):
                 problem = f"{extra!r:.80} is in a column with no name"
@@ -144,15 +152,15 @@ class CsvParser(LineParser):
     def _find_top(self, lines: list[Line], is_last: bool) -> int | None:
         """How many of the lines stand above the rows. None if that cannot be told yet."""
         everything = _joined(lines)
-        text = csv_top.whole_rows(everything, self.wishes)
+        text = whole_rows(everything, self.wishes)
         is_long = len(text) - end_of_comments(text) > _LONGEST_TOP or len(lines) > _LONGEST_TOP
         is_due = is_last or is_long or len(everything) - len(text) > self.longest
         if self.dialect:
-            goes_on = csv_top.goes_on(text, self.dialect)
-            if goes_on is not False:
-                return 0 if goes_on or is_due else None
+            is_same_table = goes_on(text, self.dialect)
+            if is_same_table is not False:
+                return 0 if is_same_table or is_due else None
         if not is_due:
-            dialect = csv_top.dialect_so_far(text, self.wishes, self.origin)
+            dialect = dialect_so_far(text, self.wishes, self.origin)
         elif not (dialect := find_dialect(text or everything, self.wishes, self.origin)).names:
             if not is_last:
                 raise InputError(f"{self.origin}: no table begins in the first {len(lines)} lines")

@@ -17,7 +17,7 @@ import h5py
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
 from hws.io.files.opening import Source
-from hws.io.hdf5.packing import differing_attribute
+from hws.io.hdf5.attributes import differing_attribute
 from hws.io.hdf5.plugins import check_compression
 
 #: HDF5's cache for each dataset. Chunks that it cannot keep for long enough are read whole: see chunks.py.

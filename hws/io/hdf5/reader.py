@@ -16,10 +16,10 @@ from hws.io.columns.records import Unfit
 from hws.io.files import sources
 from hws.io.files.opening import Source, as_input_error
 from hws.io.hdf5 import chunks, pandas_frames
+from hws.io.hdf5.attributes import differing_unit, units_of
 from hws.io.hdf5.chunks import RowCursor
 from hws.io.hdf5.columns import named_items, top_level_items
 from hws.io.hdf5.files import Hdf5Input
-from hws.io.hdf5.units import differing_unit, units_of
 from hws.io.hdf5.values import Column, column_of
 from hws.io.reading.array_reader import ArrayLayout, ArrayReader
 from hws.io.reading.shares import Piece

@@ -12,8 +12,7 @@ import numpy as np
 
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.hdf5.attributes import is_netcdf
-from hws.io.hdf5.packing import Packing
+from hws.io.hdf5.attributes import Packing, is_netcdf
 
 
 class Column(NamedTuple):

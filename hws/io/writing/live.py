@@ -6,11 +6,16 @@ every checkpoint, and a resume removes those that came later.
 
 from __future__ import annotations
 
+import itertools
 import os
 import pickle
+import posixpath
+import re
+import threading
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,15 +24,16 @@ from hws.io.files import compression, urls
 from hws.io.writing import fingerprints
 from hws.io.writing.fingerprints import Fingerprint
 from hws.io.writing.format import WriterFormat
-from hws.io.writing.growing import GrowingOutput
-from hws.io.writing.output import Output, notify
-from hws.io.writing.series import EARLIER, FileSeries
+from hws.io.writing.output import Output, names_in_folder, notify
 from hws.io.writing.strategy import OutputStrategy
-from hws.io.writing.timer import Timer
 
 _USUAL_ROLL_SECONDS = 60
 #: How often a compressed text file gets a new member. Smaller members would hardly be compressed.
 _MEMBER_SECONDS = 1.0
+#: The folder beside the output for the files of earlier runs. It is hidden,
+#: so that whoever reads the folder gets this run's files alone.
+EARLIER = ".earlier"
+_HELD_BYTES = 1 << 20
 
 
 class LivePosition(NamedTuple):
@@ -279,3 +285,171 @@ def _fingerprint_of(output: Output) -> Fingerprint:
 def _set_aside(series: FileSeries) -> None:
     if folder := series.set_aside():
         notify(f"the earlier {series.path} is kept in {folder}")
+
+
+class FileSeries:
+    """The names of a live output's files, and what becomes of those that an earlier run left.
+
+    `{part}` is a file's number. Without it the first file is the path itself, and later ones sort after it.
+    """
+
+    def __init__(self, path: str, storage: urls.Storage, rolls: bool) -> None:
+        self.path, self.storage, self.rolls = path, storage, rolls
+        self.folder = os.path.dirname(path)
+        self.is_numbered = "{part}" in path
+        if self.is_numbered:
+            self.before, _, self.after = path.partition("{part}")
+        else:
+            end = len(path) - len("".join(compression.extensions(path)))
+            self.before, self.after = f"{path[:end]}_", path[end:]
+
+    def output(self, number: int) -> Output:
+        path = f"{self.before}{number:05}{self.after}" if number or self.is_numbered else self.path
+        return Output(path, self.storage)
+
+    def numbers(self) -> list[int]:
+        """The numbers of the files that are there."""
+        pattern = re.compile(
+            rf"{re.escape(self.before.rpartition('/')[2])}(\d{{5}}|[1-9]\d{{5,}}){re.escape(self.after)}"
+        )
+        names = names_in_folder(self.folder, self.storage) if self.rolls else []
+        found = {int(match[1]) for name in names if (match := pattern.fullmatch(name))}
+        return sorted(number for number in found | {0} if self.output(number).exists())
+
+    def set_aside(self) -> str | None:
+        """Moves all files out of the way, and says where to."""
+        outputs = [self.output(number) for number in self.numbers()]
+        moved = [output for output in outputs if output.is_remote or os.path.getsize(output.target)]
+        for output in outputs:
+            if output in moved:
+                self._move(output)
+            else:
+                os.remove(output.target)
+        return posixpath.join(os.path.dirname(moved[0].target), EARLIER) if moved else None
+
+    def set_aside_as(self, number: int) -> list[Output]:
+        """The files of this number that `set_aside` has moved, in any run."""
+        folder, name = posixpath.split(self.output(number).target)
+        places = (f"{folder}/{EARLIER}/{run}/{name}" for run in names_in_folder(f"{folder}/{EARLIER}", self.storage))
+        return [output for place in places if (output := Output(place, self.storage)).exists()]
+
+    def _move(self, output: Output) -> None:
+        folder, name = posixpath.split(output.target)
+        stamp = time.strftime("%Y%m%d-%H%M%S")
+        places = (
+            Output(f"{folder}/{EARLIER}/{stamp}{'+' * count}/{name}", self.storage) for count in itertools.count()
+        )
+        place = next(place for place in places if not place.exists())
+        if output.is_remote:
+            with urls.file_system(output.path, self.storage) as (system, path):
+                new_path = posixpath.dirname(path) + place.path.removeprefix(folder)
+                urls.make_folder_for(system, new_path)
+                system.mv(path, new_path)
+        else:
+            os.makedirs(os.path.dirname(place.path), exist_ok=True)
+            os.rename(output.target, place.path)
+
+
+class GrowingOutput(Output):
+    """A text file that is written in place. It grows by whole lines, or by whole members of an archive."""
+
+    def __init__(self, path: str, checksum: int = 0) -> None:
+        super().__init__(path, None)
+        #: The CRC-32 of all that the file holds.
+        self.checksum = checksum
+        self._held = bytearray()
+
+    def stage(self) -> None:
+        os.makedirs(os.path.dirname(self.target), exist_ok=True)
+
+    def open(self) -> Any:
+        self._file = self._files.enter_context(open(self.target, "ab"))  # noqa: SIM115
+        return self
+
+    def write(self, data: bytes) -> None:
+        self._held += data
+        if len(self._held) >= _HELD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._held:
+            self._append()
+
+    def sync(self) -> int:
+        """Makes all durable, and returns the file's size."""
+        self.flush()
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        if not self.sync():
+            self._append()  # An empty archive has one member.
+        self._files.close()
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.flush()
+        super().discard()
+
+    def _append(self) -> None:
+        data, self._held = bytes(self._held), bytearray()
+        if compression.is_compressed(self.path):
+            data = compression.compressed(data, self.path)
+        self._file.write(data)
+        self._file.flush()
+        self.checksum = zlib.crc32(data, self.checksum)
+
+
+class Timer:
+    """No call comes to an idle writer, so a thread does what falls due meanwhile.
+
+    It calls `on_due` with the lock held. Whoever shares state with `on_due` works inside `locked()`.
+    """
+
+    def __init__(self, on_due: Callable[[], None]) -> None:
+        self._on_due = on_due
+        self._lock = threading.Lock()
+        self._changed = threading.Event()
+        self._due_at: float | None = None
+        self._is_stopped = False
+        self._failure: Exception | None = None
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def stop(self) -> None:
+        """Once this returns, `on_due` is not running and is not called again. Call it outside `locked()`."""
+        with self._lock:
+            self._is_stopped = True
+            self._changed.set()
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps `on_due` from running. If it has failed, this raises its error."""
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            yield
+
+    def call_at(self, moment: float) -> None:
+        """Of several moments of `time.monotonic()`, only the earliest is kept."""
+        if self._due_at is None or moment < self._due_at:
+            self._due_at = moment
+            self._changed.set()
+
+    def _run(self) -> None:
+        pause = None
+        while True:
+            self._changed.wait(pause)
+            with self._lock:
+                self._changed.clear()
+                if self._is_stopped:
+                    return
+                if self._due_at is not None and time.monotonic() >= self._due_at:
+                    self._due_at = None
+                    try:
+                        self._on_due()
+                    except Exception as error:
+                        self._failure = error
+                        return
+                pause = None if self._due_at is None else max(0, self._due_at - time.monotonic())

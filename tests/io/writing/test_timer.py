@@ -2,7 +2,7 @@ import queue
 
 import pytest
 
-from hws.io.writing.timer import Timer
+from hws.io.writing.live import Timer
 
 
 def test_the_earliest_moment_counts_and_a_failure_reaches_the_next_caller():

@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 import os
+import pickle
 import shutil
+import struct
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from zlib_ng.zlib_ng import crc32
+
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
+from hws.io.writing.kept import base
 from hws.io.writing.kept.appended import AppendedFile, Mark
 from hws.io.writing.kept.base import Keeper
 from hws.io.writing.kept.paged import PagedFile, PagesMark
-from hws.io.writing.kept.spill import KeptSpill
 from hws.io.writing.output import Output
-from hws.support import secrets
+from hws.support import secrets, stored_names
+
+#: Before each pickle: its length, and its CRC-32.
+_PREFIX = struct.Struct("<QI")
 
 
 class Marks(NamedTuple):
@@ -121,3 +128,30 @@ def _link(kept: Path, staged: str) -> bool:
     finally:
         with suppress(OSError):
             os.chmod(staged, wanted.st_mode)
+
+
+class KeptSpill:
+    """Takes the rows that wait for their turn under `index` and `partition_by`, in the place of a `SpillFile`."""
+
+    def __init__(self, file: AppendedFile) -> None:
+        self.file = file
+
+    def append_value(self, value: Any) -> int:
+        offset, data = self.file.tell(), pickle.dumps(value, 5)
+        self.file.write(_PREFIX.pack(len(data), crc32(data)))
+        self.file.write(data)
+        return offset
+
+    def read_value(self, offset: int) -> Any:
+        length, checksum = _PREFIX.unpack(self.file.read_at(offset, _PREFIX.size))
+        data = self.file.read_at(offset + _PREFIX.size, length)
+        if not data or crc32(data) != checksum:
+            raise base.damaged(self.file.path)
+        return stored_names.loads(data)
+
+    def clear(self) -> None:
+        """The last snapshot may still need what is there."""
+
+    def close(self) -> None:
+        self.file.abandon()
+        self.file.remove_if_hidden()
