@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.filters.compiling.translation import memory
+from hws.filters.compiling.translation import collector, memory
 
 
 class Sequence(hws.Filter):
@@ -113,3 +113,24 @@ def test_garbage_is_freed(cls, calls, monkeypatch):
             tracemalloc.stop()
     assert fast.save_state()["answer"] == plain.answer
     assert peak < 3_000_000
+
+
+@hws.compiled
+class Grows(hws.Filter):
+    def start(self):
+        self.table, self.items = {}, []
+
+    def process(self, port, row):
+        self.table[row["n"]] = 1
+        self.items.append(row["n"])
+
+
+def test_state_that_only_grows_is_moved_only_as_it_doubles(monkeypatch):
+    monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
+    monkeypatch.setattr(memory, "SLACK_BYTES", 1 << 10)
+    collections, collect = [], collector.collect
+    monkeypatch.setattr(collector, "collect", lambda *given: collections.append(collect(*given)))
+    (filter_ := Grows()).start()
+    feed(filter_, np.arange(5000))
+    assert filter_.save_state() == {"table": dict.fromkeys(range(5000), 1), "items": list(range(5000))}
+    assert 2 < len(collections) < 15

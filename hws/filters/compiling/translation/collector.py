@@ -61,10 +61,9 @@ class _Mover:
     def _is_doomed(self, addresses: np.ndarray) -> np.ndarray:
         return addresses < self.ends[np.searchsorted(self.starts, addresses, "right") - 1]
 
-    def _copy(self, addresses: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The copy of all these pieces, and the new address of each."""
-        data = gather(addresses, sizes)
-        return data, self.heap.keep(data) + sizes.cumsum() - sizes
+    def _copy(self, addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Gives the new address of each piece."""
+        return self.heap.keep(gather(addresses, sizes)) + sizes.cumsum() - sizes
 
     def move(self, kind: Kind, words: np.ndarray, where: np.ndarray | slice = slice(None)) -> None:
         """`where` selects the values that are of this kind."""
@@ -86,7 +85,7 @@ class _Mover:
         moving, addresses = self._is_doomed(addresses), addresses.copy()
         starts, which = np.unique(addresses[moving], return_inverse=True)
         np.maximum.at(longest := np.zeros(len(starts), np.int64), which, sizes[moving])
-        addresses[moving] = self._copy(starts, longest)[1][which]
+        addresses[moving] = self._copy(starts, longest)[which]
         return addresses
 
     def _objects(self, references: np.ndarray) -> np.ndarray:
@@ -104,7 +103,7 @@ class _Mover:
         listed = addresses.tolist()
         if old := [address for address in dict.fromkeys(listed) if address not in self.headers]:
             moving = self._is_doomed(new := np.array(old))
-            new[moving] = self._copy(new[moving], np.full(moving.sum(), 8 * routines.HEADER_WORDS))[1]
+            new[moving] = self._copy(new[moving], np.full(moving.sum(), 8 * routines.HEADER_WORDS))
             self.headers.update(zip(old, new.tolist(), strict=True))
             self.waiting.append((kind, new))
         return list(map(self.headers.__getitem__, listed))
@@ -115,16 +114,19 @@ class _Mover:
 
     def _entries(self, kind: Kind, addresses: np.ndarray) -> None:
         """A table keeps its deleted entries, since its index and a loop over it go by their places."""
-        headers = gather(addresses, np.full(len(addresses), 8 * routines.HEADER_WORDS))
-        headers = headers.view(np.int64).reshape(len(addresses), -1)
+        header_sizes = np.full(len(addresses), 8 * routines.HEADER_WORDS)
+        headers = gather(addresses, header_sizes).view(np.int64).reshape(len(addresses), -1)
         (key_kind, item_kind), width = kind.contents.compiled, kind.contents.entry_words(kind.contents.compiled)
         counts, has_index = headers[:, _COUNT], headers[:, _INDEX] != 0
-        data, headers[:, _ENTRIES] = self._copy(headers[:, _ENTRIES], 8 * width * counts)
-        headers[:, _CAPACITY] = counts
+        data = gather(headers[:, _ENTRIES], sizes := 8 * width * counts)
+        # Each keeps room to grow. Growing at once would make as much garbage as calls for the next collection.
+        headers[:, _CAPACITY] = np.minimum(headers[:, _CAPACITY], 2 * counts + 8)
+        rooms = 8 * width * headers[:, _CAPACITY]
+        headers[:, _ENTRIES] = self.heap.keep(np.empty(int(rooms.sum()), np.uint8)) + rooms.cumsum() - rooms
         headers[:, _ORIGIN] = self._objects(headers[:, _ORIGIN])
         index_sizes = 8 * (headers[has_index, _MASK] + 1)
-        headers[has_index, _INDEX] = self._copy(headers[has_index, _INDEX], index_sizes)[1]
-        scatter(addresses, headers)
+        headers[has_index, _INDEX] = self._copy(headers[has_index, _INDEX], index_sizes)
+        scatter(addresses, header_sizes, headers)
         words = data.view(np.int64).reshape(int(counts.sum()), width).T
         if kind.family == "list":
             self.move(item_kind, words)
@@ -132,6 +134,7 @@ class _Mover:
             in_use, first_of_item = np.flatnonzero(words[0]), 1 + len(key_kind.paths)
             self.move(key_kind, words[1:first_of_item], in_use)
             self.move(item_kind, words[first_of_item:], in_use)
+        scatter(headers[:, _ENTRIES], sizes, data)
 
 
 def _span(array: np.ndarray) -> tuple[int, int]:

@@ -219,9 +219,9 @@ def gather(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return data
 
 
-def scatter(addresses: np.ndarray, rows: np.ndarray) -> None:
-    addresses, rows = np.ascontiguousarray(addresses), np.ascontiguousarray(rows)
-    callable_routine(routines.scatter)(address_of(addresses), rows[:1].nbytes, len(rows), address_of(rows))
+def scatter(addresses: np.ndarray, sizes: np.ndarray, data: np.ndarray) -> None:
+    addresses, sizes = np.ascontiguousarray(addresses), np.ascontiguousarray(sizes)
+    callable_routine(routines.scatter)(address_of(addresses), address_of(sizes), len(sizes), address_of(data))
 
 
 def flag_ascii(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:

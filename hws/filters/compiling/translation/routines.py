@@ -78,10 +78,12 @@ def gather(addresses: int, sizes: int, count: int, target: int) -> int:
     return 0
 
 
-def scatter(addresses: int, size: int, count: int, source: int) -> int:
-    """Copies pieces of one size, which lie one after the other, to these addresses."""
+def scatter(addresses: int, sizes: int, count: int, source: int) -> int:
+    """The reverse."""
     for number in range(count):
-        copy(machine.load(addresses + 8 * number), source + number * size, size)
+        size = machine.load(sizes + 8 * number)
+        copy(machine.load(addresses + 8 * number), source, size)
+        source += size
     return 0
 
 
