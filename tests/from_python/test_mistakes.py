@@ -6,13 +6,14 @@ import os
 import pytest
 
 import hws
-from hws.filters import Histogram, TopK
+from hws.filters import Apply, Histogram, TopK
 from hws.launching import folder
 from hws.testing import run_topology
 from hws.workflow import Program, Workflow
 
 MISTAKES = [
     ("smallest", lambda rows: rows.through(TopK, params={"k": 1, "smallest": "false"})),
+    ("arguments", lambda rows: rows.through(Apply, params={"function": str, "arguments": 3})),
     ("range", lambda rows: rows.through(Histogram, params={"bins": 2, "range": 3})),
     ("field", lambda rows: rows.through(Histogram, params={"bins": [0, 1], "field": ["n"]})),
     ("pattern", lambda rows: rows.map(str, encoders=[{"use": "regex", "pattern": 3}])),
