@@ -8,6 +8,7 @@ import inspect
 import itertools
 import math
 import operator
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from types import FunctionType
@@ -40,6 +41,12 @@ from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR,
 from hws.filters.compiling.translation.operators import counting, fields_of, lazy, steps
 from hws.filters.compiling.translation.text import Step
 
+signature_of = inspect.signature
+if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
+    from annotationlib import Format
+
+    signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
+
 Function = Callable[..., Any]
 #: What a call comes to: its value, or a function of `prelude` to call with the same arguments.
 Outcome = Value | FunctionType
@@ -54,7 +61,7 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
     if function in _FUNCTIONS:
         return bind(_FUNCTIONS[function], function.__name__, emit, *arguments, **keywords)
     if isinstance(function, type) and is_plain_tuple(function) and function is not tuple:
-        given = inspect.signature(function).bind(*arguments, **keywords)
+        given = signature_of(function).bind(*arguments, **keywords)
         given.apply_defaults()
         return tuple_value([it if isinstance(it, Value) else emit.constant(it) for it in given.args], function)
     numeric: Function | None = None
@@ -73,7 +80,7 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
 
 def bind(implementation: Function, name: str, /, *arguments: Any, **keywords: Value) -> Any:
     try:
-        inspect.signature(implementation).bind(*arguments, **keywords)
+        signature_of(implementation).bind(*arguments, **keywords)
     except TypeError as error:
         raise Refusal(f"{name}() does not compile with these arguments ({error}); use its plain form") from None
     return implementation(*arguments, **keywords) or NOTHING

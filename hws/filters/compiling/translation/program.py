@@ -167,7 +167,7 @@ class Translator(Statements):
         sender, method = self.filter, getattr(Filter, name)
 
         def send(*given: Any, **named: Any) -> None:
-            given = inspect.signature(method).bind(sender, *given, **named).args[1:] if named else given
+            given = calls.signature_of(method).bind(sender, *given, **named).args[1:] if named else given
             sender._hws_runner.sends.add(method, *given)
 
         function = send if name.startswith("send") else MethodType(method, sender)

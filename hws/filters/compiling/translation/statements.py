@@ -641,7 +641,7 @@ def _bind(
     emit: Expressions, function: Any, arguments: list[Value], keywords: dict[str, Value]
 ) -> dict[str, Value] | None:
     """By parameter. None if it is not yet known what some arguments are."""
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = calls.signature_of(function, follow_wrapped=False)
     try:
         bound = signature.bind(*arguments, **keywords)
     except TypeError as error:
