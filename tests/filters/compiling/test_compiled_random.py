@@ -10,7 +10,7 @@ import pytest
 from random_filters import Writer, records
 
 import hws
-from hws.filters.compiling.translation import memory
+from hws.filters.compiling.translation import decoding, memory
 from hws.testing import run_topology
 
 SEEDS = range(int(os.environ.get("HWS_TEST_FIRST_SEED", "0")), int(os.environ.get("HWS_TEST_SEEDS", "2")))
@@ -63,6 +63,7 @@ def eager_collector(monkeypatch):
 
     monkeypatch.setattr(memory.Memory, "free", overwrite_and_free)
     monkeypatch.setattr(memory.Memory, "has_much_garbage", lambda self: True)
+    monkeypatch.setattr(decoding, "_ENTRIES_AT_ONCE", 3)
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 64)
     monkeypatch.setattr(memory, "SLACK_BYTES", -(2**40))
 

@@ -6,7 +6,7 @@ import ctypes
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -20,6 +20,7 @@ from hws.filters.compiling.translation.memory import Memory, address_of, gather
 from hws.filters.compiling.translation.routines import ROW_BITS
 
 _SEPARATOR = np.zeros(1, np.uint8)
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 def parts_of(kind: Kind, words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
@@ -122,16 +123,27 @@ class Decoder:
         self._containers.update(zip(addresses, containers, strict=True))
         if origins.all() and not any("changed" in inner.marks for inner in kinds.contents_within([kind])):
             return
-        (key_kind, item_kind), width = contents.compiled, contents.entry_words(contents.compiled)
-        entries = gather(headers[routines.ENTRIES // 8], 8 * width * counts).view(np.int64)
-        words = entries.reshape(int(counts.sum()), width).T
-        if kind.family != "list":
-            words, counts = words[1:, words[0] != 0], headers[routines.LIVE // 8]
-        keys, items = self.values(key_kind, words[: len(key_kind.paths)]), words[len(key_kind.paths) :]
-        values = self.values(item_kind, items)
-        all_entries = iter({"list": values, "set": keys}.get(kind.family) or zip(keys, values, strict=True))
-        for container, count in zip(containers, counts.tolist(), strict=True):
-            _replace(container, itertools.islice(all_entries, count))
+        all_entries = itertools.chain.from_iterable(self._entries(kind, headers[routines.ENTRIES // 8], counts))
+        sizes = counts if kind.family == "list" else headers[routines.LIVE // 8]
+        for container, size in zip(containers, sizes.tolist(), strict=True):
+            _replace(container, itertools.islice(all_entries, size))
+
+    def _entries(self, kind: Kind, addresses: np.ndarray, counts: np.ndarray) -> Iterator[Iterable[Any]]:
+        """Those of all these containers, a part at a time, so that a large one takes little besides its copy."""
+        (key_kind, item_kind), width = kind.contents.compiled, kind.contents.entry_words(kind.contents.compiled)
+        ends = counts.cumsum()
+        for first in range(0, int(ends[-1]), _ENTRIES_AT_ONCE):
+            bounds = first, first + _ENTRIES_AT_ONCE
+            some = slice(*np.searchsorted(ends, bounds) + np.array([0, 1]))
+            start, stop = (np.clip(bound - ends[some] + counts[some], 0, counts[some]) for bound in bounds)
+            entries = gather(addresses[some] + 8 * width * start, 8 * width * (stop - start))
+            words = entries.view(np.int64).reshape(int((stop - start).sum()), width).T
+            if kind.family == "list":
+                yield self.values(item_kind, words)
+                continue
+            words = words[1:, words[0] != 0]
+            keys, items = self.values(key_kind, words[: len(key_kind.paths)]), words[len(key_kind.paths) :]
+            yield keys if kind.family == "set" else zip(keys, self.values(item_kind, items), strict=True)
 
 
 def _replace(container: Any, entries: Iterator[Any]) -> None:
