@@ -99,20 +99,6 @@ class FileWriter(WriterFormat):
     def discard(self) -> None:
         self.strategy.discard()
 
-    @property
-    def can_go_on_in_place(self) -> bool:
-        return self.strategy.can_go_on_in_place
-
-    def begin(self, output: Output) -> None:
-        self.output = output
-        self.start()
-
-    def progress(self) -> Any:
-        return self.save_state()
-
-    def restore_progress(self, progress: Any) -> None:
-        self.restore_state(progress)
-
     def _check_partition_options(self) -> None:
         self.partition_by = [self.partition_by] if isinstance(self.partition_by, str) else self.partition_by
         options.expect_names(self, "partition_by")
