@@ -6,7 +6,7 @@ import io
 import pickle
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -85,7 +85,9 @@ def _load(job: Any, undo: ExitStack, launch: Launch, steps: Steps) -> Graph:
     holders = {variables.name_of(cls): cls for cls in _users_classes(graph)}
     if launch.checkpoint and not graph.workflow:  # A resume in this process must find the globals as they began.
         holders |= variables.holders_in(user_code.loaded_modules())
-    undo.enter_context(_variables_restored(holders))
+    # The job gets copies of the values, but random generators go on from where it leaves them.
+    copies = own_copy(variables.read(holders), is_only_user=True, keeps=generators.kinds())
+    undo.callback(variables.replace, holders, variables.replace(holders, copies))
     return graph
 
 
@@ -95,22 +97,6 @@ def _users_classes(graph: Graph) -> set[type]:
     items = (item for value in values for item in (value if isinstance(value, tuple) else [value]))
     classes = {base for item in items if isinstance(item, Use) for base in item.cls.__mro__}
     return {cls for cls in classes if not user_code.is_library_module(cls.__module__)}
-
-
-@contextmanager
-def _variables_restored(holders: dict[str, variables.Holder]) -> Iterator[None]:
-    """Inside, the variables have copies of their values. Random generators go on from where the job leaves them."""
-    before = variables.read(holders)
-    for (key, name), value in own_copy(before, is_only_user=True, keeps=generators.kinds()).items():
-        variables.write(holders[key], name, value)
-    try:
-        yield
-    finally:
-        for key, name in variables.read(holders).keys() - before.keys():
-            with suppress(AttributeError):  # It is a cell.
-                delattr(holders[key], name)
-        for (key, name), value in before.items():
-            variables.write(holders[key], name, value)
 
 
 @contextmanager

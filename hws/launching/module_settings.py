@@ -12,7 +12,7 @@ import importlib
 import io
 import sys
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -53,19 +53,17 @@ class ModuleSettings:
         reach = Reach([("job", job), *(it for module in near for it in vars(module).items() if it[0][:2] != "__")])
         self.settings: list[Setting] = []
         for module in _importable([*near, *reach.modules]):
-            for key, holder in variables.holders_in([module], with_filters=True).items():
-                for name, value in _members(holder).items():
-                    place = Place(holder, name)
-                    is_named = job is None or place in reach.places or callable(value)
-                    trial = _Trial(value, None if is_named else _MOST_UNNAMED_BYTES)
-                    if variables.is_transient(holder, name) or (trial.drawn_from and not with_generators):
-                        continue
-                    if trial.is_sendable:
-                        # The caller's generators must be those that the ranks draw from.
-                        digest = None if trial.drawn_from else trial.digest
-                        self.settings.append(Setting(module.__name__, key, name, digest, value=trial.value))
-                    elif is_named and (trial.is_whole or place.identity not in reach.assigned):
-                        self.settings.append(Setting(module.__name__, key, name, trial.digest, is_sent=False))
+            for key, place, value in _variables_in([module]):
+                is_named = job is None or place in reach.places or callable(value)
+                trial = _Trial(value, None if is_named else _MOST_UNNAMED_BYTES)
+                if variables.is_transient(*place) or (trial.drawn_from and not with_generators):
+                    continue
+                if trial.is_sendable:
+                    # The caller's generators must be those that the ranks draw from.
+                    digest = None if trial.drawn_from else trial.digest
+                    self.settings.append(Setting(module.__name__, key, place.name, digest, value=trial.value))
+                elif is_named and (trial.is_whole or place.identity not in reach.assigned):
+                    self.settings.append(Setting(module.__name__, key, place.name, trial.digest, is_sent=False))
         self.of_libraries = {module.__name__: found for module in reach.modules if (found := _options_of(module))}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,13 +73,11 @@ class ModuleSettings:
 def digests_for_checkpoint(job: Any) -> dict[str, str]:
     """By name, the small variables that the job uses of the modules that the ranks import."""
     reach, found = Reach([("job", job)]), {}
-    for key, holder in variables.holders_in(_importable(reach.modules), with_filters=True).items():
-        for name, value in _members(holder).items():
-            place = Place(holder, name)
-            if place in reach.places and place.identity not in reach.assigned and not variables.is_transient(*place):
-                trial = _Trial(value, _MOST_UNNAMED_BYTES)
-                if trial.is_whole and not trial.drawn_from:
-                    found[f"{key}.{name}"] = digests.of_value(value)
+    for key, place, value in _variables_in(_importable(reach.modules)):
+        if place in reach.places and place.identity not in reach.assigned and not variables.is_transient(*place):
+            trial = _Trial(value, _MOST_UNNAMED_BYTES)
+            if trial.is_whole and not trial.drawn_from:
+                found[f"{key}.{place.name}"] = digests.of_value(value)
     return found
 
 
@@ -93,7 +89,7 @@ def _apply(settings: list[Setting], of_libraries: Mapping[str, Mapping[str, Any]
             vars(module).update({name: options[name] for name in options.keys() & _options_of(module).keys()})
     modules = [importlib.import_module(name) for name in dict.fromkeys(setting.module for setting in settings)]
     holders = variables.holders_in(modules, with_filters=True)
-    own = {(key, name): value for key, holder in holders.items() for name, value in _members(holder).items()}
+    own = {(key, name): value for key, (_, name), value in _variables_in(modules)}
     known = [setting for setting in settings if setting.holder in holders]
     for module_name, key, name, _, is_sent, value in [it for it in known if _differs(it, own)]:
         if not is_sent:
@@ -167,6 +163,12 @@ def _may_be_a_patch(value: Any) -> bool:
     """A wrapper that has taken a function's name would be pickled as that name, which on a rank is the function."""
     is_users = isinstance(value, FunctionType) and not user_code.is_library_file(value.__code__.co_filename)
     return is_users and hasattr(value, "__wrapped__")
+
+
+def _variables_in(modules: list[ModuleType]) -> Iterator[tuple[str, Place, Any]]:
+    """Each with its holder's name and its value."""
+    for key, holder in variables.holders_in(modules, with_filters=True).items():
+        yield from ((key, Place(holder, name), value) for name, value in _members(holder).items())
 
 
 def _members(holder: variables.Holder) -> dict[str, Any]:

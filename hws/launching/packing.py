@@ -14,9 +14,7 @@ import marshal
 import pickle
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -24,9 +22,11 @@ import cloudpickle
 
 from hws.errors import TopologyError
 from hws.launching.parcels import Address, Definition, Parcel
-from hws.scheduler.state.random_states import generator_named
-from hws.scheduler.state.reach import module_of
+from hws.scheduler.state import random_states
+from hws.scheduler.state.variables import transient_names
 from hws.support import copying, generators, signatures, user_code
+from hws.support.copying import Reduced
+from hws.support.user_code import is_global, module_of
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -53,14 +53,14 @@ def pack(
         packer = Packer(file, undo)
         shared = list(generators.global_generators().values()) if with_global_generators else []
         try:
-            packer.dump((settings, _Call(_set_states, [(it, generators.get_state(it)) for it in shared])))
+            packer.dump((settings, Reduced(_set_states, [(it, generators.get_state(it)) for it in shared])))
             packer.dump(job)
             # Which settings there are depends on where the job runs, and what a checkpoint knows it by must not.
             (alone := Packer(_Nowhere(), undo)).dump(None if digests is None else job)
         except Exception as error:
             raise TopologyError(_cannot_pack(packer.definitions, error)) from None
         named, sent = packer.addresses(), [*shared, *packer.generators]
-        packer.dump((named, alone.definitions, sent, _Call(_set_transient, packer.transient)))
+        packer.dump((named, alone.definitions, sent, Reduced(_set_transient, packer.transient)))
     return Packed(Parcel(file.getvalue(), packer.files, packer.sources, digests or {}), named, sent)
 
 
@@ -77,7 +77,7 @@ def unnamed_classes(job: Any) -> dict[Address, Definition]:
         scanner = _Scanner(_Nowhere(), undo)
         with suppress(Exception):  # Nothing needs to be sent, so whatever is in the way can stay unseen.
             scanner.dump(job)
-        return {address: cls for address, cls in scanner.addresses().items() if not _is_global(cls)}
+        return {address: cls for address, cls in scanner.addresses().items() if not is_global(cls)}
 
 
 class Packer(cloudpickle.Pickler):
@@ -91,12 +91,12 @@ class Packer(cloudpickle.Pickler):
         self.is_importable = {"__main__": False}
         self.sources: dict[str, list[str]] = {}
         #: By module that is to be made, the globals that it says are no part of the job's state.
-        self.transient = {"__main__": _transient_in(main)}
+        self.transient = {"__main__": transient_names(main.get("transient"))}
         #: The user's functions and classes that were copied, in the order in which they were met.
         self.definitions: list[Definition] = []
         #: The random generators that were copied.
         self.generators: list[Any] = []
-        self.global_generators = {id(generator): name for name, generator in generators.global_generators().items()}
+        self.global_generators = random_states.names_by_id()
 
     def reducer_override(self, value: Any) -> Any:
         if recipe := signatures.reduce_annotations(value):
@@ -114,7 +114,7 @@ class Packer(cloudpickle.Pickler):
         if value is sys.modules["__main__"]:
             return importlib.import_module, ("__main__",)
         if id(value) in self.global_generators:
-            return generator_named, (self.global_generators[id(value)],)
+            return random_states.generator_named, (self.global_generators[id(value)],)
         if generators.has_state(value):
             self.generators.append(value)
         if address := self._address_of_marker(value):
@@ -125,9 +125,9 @@ class Packer(cloudpickle.Pickler):
 
     def addresses(self) -> dict[Address, Definition]:
         """Every class needs one for its instances to be pickled, also a local one or that of an earlier cell."""
-        named = {(it.__module__, it.__qualname__): it for it in self.definitions if _is_global(it)}
+        named = {(it.__module__, it.__qualname__): it for it in self.definitions if is_global(it)}
         for cls in self.definitions:
-            if isinstance(cls, type) and not _is_global(cls):
+            if isinstance(cls, type) and not is_global(cls):
                 module, name = self._module_for(cls), cls.__name__
                 while (module, name) in named or hasattr(sys.modules[module], name):
                     name += "_"
@@ -169,7 +169,7 @@ class Packer(cloudpickle.Pickler):
         if id(namespace) not in self.homes:
             name = namespace["__name__"] if module_of(namespace) else f"__main_{len(self.homes)}__"
             self.homes[id(namespace)], self.files[name] = name, _file_of(namespace)
-            self.transient[name] = _transient_in(namespace)
+            self.transient[name] = transient_names(namespace.get("transient"))
         return self.homes[id(namespace)]
 
     def _copy_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -191,7 +191,7 @@ class Packer(cloudpickle.Pickler):
         if not module and not user_code.is_users_file(file):
             return reduced  # A library has generated it, as namedtuple does.
         self.definitions.append(function)
-        home = _Call(importlib.import_module, self._home_of(function.__globals__))
+        home = Reduced(importlib.import_module, self._home_of(function.__globals__))
         return copying.make_function, (function.__code__, home, function.__closure__), *reduced[2:]
 
     def _copy_code(self, code: CodeType) -> tuple[Any, ...]:
@@ -211,7 +211,7 @@ class Packer(cloudpickle.Pickler):
             decorator, options = compiling.kernel, value.options
         else:
             return NotImplemented
-        if self._can_import(value.__module__) and _is_global(value):
+        if self._can_import(value.__module__) and is_global(value):
             return getattr, (sys.modules[value.__module__], value.__qualname__)
         return functools.partial(decorator, **options), (value.__wrapped__,)
 
@@ -245,17 +245,6 @@ class _Nowhere:
         pass
 
 
-@dataclass
-class _Call:
-    """It is made when it is unpickled."""
-
-    function: Callable[[Any], Any]
-    argument: Any
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.function, (self.argument,)
-
-
 def is_found_by_name(module: ModuleType) -> bool:
     if not user_code.is_users_module(module):
         return True
@@ -268,24 +257,10 @@ def is_found_by_name(module: ModuleType) -> bool:
     return any(str(module.__file__).startswith(place) for place in places)
 
 
-def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*inner)
-
-
 def _file_of(namespace: dict[str, Any]) -> str:
     """Whatever is shipped counts as the user's, even if a library's program has started the caller."""
     file = namespace.get("__file__")
     return file if file and not user_code.is_library_file(file) else "the session"
-
-
-def _transient_in(namespace: dict[str, Any]) -> list[str]:
-    named = namespace.get("transient")
-    return [name for name in named if isinstance(name, str)] if isinstance(named, tuple | list) else []
-
-
-def _is_global(definition: Any) -> bool:
-    return getattr(sys.modules.get(definition.__module__), definition.__qualname__, None) is definition
 
 
 def _marker(module: str, name: str, cls: type) -> Any:
@@ -321,11 +296,8 @@ def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
     for function in reversed(definitions):
         if isinstance(function, FunctionType):
             code = function.__code__
-            values = {name: function.__globals__.get(name) for name in sorted(_names_in(code))}
-            for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-                with suppress(ValueError):  # The cell is empty.
-                    values[name] = cell.cell_contents
-            for name, value in values.items():
+            values = {name: function.__globals__.get(name) for name in sorted(user_code.names_in(code))}
+            for name, value in (values | user_code.enclosed_by(function)).items():
                 if not isinstance(value, type | FunctionType) and not _can_pack(value):
                     return f'{code.co_filename}:{code.co_firstlineno}: {code.co_name} uses "{name}", which {problem}'
     return f"the job holds a value that {problem}"

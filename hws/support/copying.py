@@ -10,6 +10,7 @@ import copyreg
 import io
 import pickle
 import sys
+from collections.abc import Callable
 from types import CellType, FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -104,6 +105,16 @@ def make_cell() -> CellType:
 def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         setattr(target, name, value)
+
+
+class Reduced:
+    """Is pickled as the call of a function, so it loads as what that returns."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.reduction = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reduction
 
 
 class _Shared:

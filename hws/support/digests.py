@@ -3,16 +3,16 @@
 Checkpoints, the workflow store and provenance keep these digests, so what a function here returns must never change.
 """
 
+import functools
 import hashlib
 import os
 import pickle
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from types import CellType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, ModuleType, SimpleNamespace
 from typing import IO, Any
 
-from hws.support import copying, generators
+from hws.support import copying, generators, user_code
 
 _READ_BYTES = 1 << 18
 
@@ -66,11 +66,18 @@ def of_state(value: Any, kept: list[Any], is_opaque: Callable[[Any], bool] = cop
     list for as long as the digest, so that their ids are not given to other objects.
     """
     digest = hashlib.blake2b(digest_size=16)
+    pickler = _StatePickler(SimpleNamespace(write=digest.update), kept, is_opaque)
     try:
-        _StatePickler(SimpleNamespace(write=digest.update), kept, is_opaque).dump(value)
+        pickler.dump(value)
     except (RecursionError, pickle.PicklingError):
         return f"unknown {id(value)}"
-    return digest.hexdigest()
+    # Lambdas differ by their code alone. That comes last, since the digests that hws 0.2 stored end before it.
+    return digest.hexdigest() + (of_text("".join(map(_of_code, pickler.codes))) if pickler.codes else "")
+
+
+@functools.lru_cache(maxsize=1024)
+def _of_code(code: CodeType) -> str:
+    return of_value([(inner.co_code, inner.co_names, inner.co_consts) for inner in user_code.with_inner_code(code)])
 
 
 class _ValueDigester:
@@ -120,10 +127,7 @@ class _ValueDigester:
 def _bound_to(function: Any) -> list[Any]:
     found = [getattr(function, "__self__", None)]
     if copying.is_nested_function(function):
-        found += [function.__defaults__, function.__kwdefaults__]
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # The cell is empty.
-                found.append(cell.cell_contents)
+        found += [function.__defaults__, function.__kwdefaults__, *user_code.enclosed_by(function).values()]
     return found
 
 
@@ -133,6 +137,7 @@ class _StatePickler(pickle.Pickler):
     def __init__(self, file: Any, kept: list[Any], is_opaque: Callable[[Any], bool]) -> None:
         super().__init__(file, 5)
         self.kept = kept
+        self.codes: list[CodeType] = []
         self.is_opaque = is_opaque
 
     def reducer_override(self, value: Any) -> Any:
@@ -141,6 +146,7 @@ class _StatePickler(pickle.Pickler):
         if isinstance(value, CellType):
             return _stand_in, (), copying.reduce_cell(value)[2:3]
         if copying.is_nested_function(value):
+            self.codes.append(value.__code__)
             return _stand_in, (value.__qualname__,), (value.__closure__, value.__defaults__, vars(value))
         if isinstance(value, type):
             return _stand_in, (value.__module__, value.__qualname__)

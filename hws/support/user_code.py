@@ -1,4 +1,4 @@
-"""Tells the user's own Python files from installed libraries and from hws."""
+"""Tells the user's own Python code from that of installed libraries and of hws, and reads what it refers to."""
 
 import functools
 import linecache
@@ -6,7 +6,9 @@ import os
 import site
 import sys
 import sysconfig
-from types import FunctionType, ModuleType
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 HWS_FOLDER = os.path.dirname(os.path.dirname(__file__))
 #: Where hws, Python's own modules and this interpreter's packages are.
@@ -64,15 +66,44 @@ def is_users_module(module: object) -> bool:
     return isinstance(file, str) and not is_library_file(file)
 
 
+def module_of(namespace: dict[str, Any]) -> ModuleType | None:
+    """None for the globals of exec()."""
+    module = sys.modules.get(str(namespace.get("__name__")))
+    return module if module and vars(module) is namespace else None
+
+
+def is_global(definition: Any) -> bool:
+    """Whether its name finds a class or a function in its module."""
+    return getattr(sys.modules.get(definition.__module__), "__dict__", {}).get(definition.__qualname__) is definition
+
+
 def is_shipped_definition(value: object) -> bool:
     """Whether it is a class or a function that its name finds in a shipped module."""
-    if not isinstance(value, type | FunctionType):
-        return False
-    members = getattr(sys.modules.get(value.__module__), "__dict__", {})
-    return SHIPPED in members and members.get(value.__qualname__) is value
+    return (
+        isinstance(value, type | FunctionType) and is_global(value) and SHIPPED in vars(sys.modules[value.__module__])
+    )
 
 
 def loaded_modules() -> list[ModuleType]:
     """The user's, each once. `__main__` is what started the job, unless it was shipped."""
     found = {id(module): module for module in list(sys.modules.values()) if is_users_module(module)}
     return [module for module in found.values() if module is not sys.modules["__main__"] or SHIPPED in vars(module)]
+
+
+def with_inner_code(code: CodeType) -> list[CodeType]:
+    """It, and that of the functions, classes and comprehensions within it."""
+    return [code, *(inner for it in code.co_consts if isinstance(it, CodeType) for inner in with_inner_code(it))]
+
+
+def names_in(code: CodeType) -> set[str]:
+    """Of globals and of attributes."""
+    return {name for inner in with_inner_code(code) for name in inner.co_names}
+
+
+def enclosed_by(function: FunctionType) -> dict[str, Any]:
+    """The variables of its closure that are set."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found

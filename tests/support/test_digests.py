@@ -33,3 +33,8 @@ def test_a_state_may_hold_what_cannot_be_pickled():
     state["seen"].append(1)
     assert digests.of_state(state, []) != before
     assert state["lock"] in kept
+
+
+def test_a_state_has_changed_if_it_holds_another_lambda():
+    steps = [lambda n: n + 1, lambda n: n + 2, lambda n: n - 1]
+    assert len({digests.of_state({"step": step}, []) for step in steps}) == 3

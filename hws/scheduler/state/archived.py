@@ -34,6 +34,9 @@ class PickleSink:
             self.held, rest = bytearray(), rest[room:]
         self.held += rest
 
+    def getvalue(self) -> tuple[list[Any], bytearray]:
+        return self.places, self.held
+
 
 class PickleSource(io.RawIOBase):
     def __init__(self, blocks: Iterable[Any]) -> None:

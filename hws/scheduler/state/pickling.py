@@ -6,7 +6,6 @@ attribute that is also a global.
 
 import io
 import pickle
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -122,7 +121,7 @@ def dumps(state: Any, owner: Any = None, archive: Archive | None = None) -> Save
     known = _known_objects(owner)
     if type(state) is dict and _variables.get({}):
         # The pickler is not asked about lists, dicts and sets, so those that are variables are found here.
-        state = {name: _Known(known[id(value)]) if id(value) in known else value for name, value in state.items()}
+        state = {name: _by_name(value, known) for name, value in state.items()}
     arrays: list[Any] = []
     saved = _dumps(state, known, arrays.append, archive)
     if views := array_views.reductions(arrays, _variables.get({}).values()):
@@ -141,12 +140,11 @@ def fails(value: Any, owner: Any = None) -> bool:
     return False
 
 
-class _Known:
-    def __init__(self, reduction: tuple[Any, ...]) -> None:
-        self.reduction = reduction
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.reduction
+def _by_name(value: Any, known: dict[int, tuple[Any, ...]]) -> Any:
+    if id(value) not in known:
+        return value
+    function, arguments = known[id(value)]
+    return copying.Reduced(function, *arguments)
 
 
 def _known_objects(owner: Any) -> dict[int, tuple[Any, ...]]:
@@ -181,10 +179,8 @@ def _dumps(
                 return recipe
             if isinstance(value, CellType):
                 return copying.reduce_cell(value)
-            if copying.is_nested_function(value):
-                home = sys.modules.get(value.__globals__.get("__name__"))
-                if home and vars(home) is value.__globals__:
-                    return copying.reduce_function(value, home)
+            if copying.is_nested_function(value) and (home := user_code.module_of(value.__globals__)):
+                return copying.reduce_function(value, home)
             if user_code.is_shipped_definition(value):  # cloudpickle would copy it, for being of `__main__`.
                 return NotImplemented
             if array_views.as_plain_array(value) is not None:
@@ -192,11 +188,7 @@ def _dumps(
             return super().reducer_override(value)
 
     buffers: list[pickle.PickleBuffer] = []
-    if archive:
-        sink = archived.PickleSink(archive)
-        Pickler(sink, 5, buffer_callback=buffers.append).dump(state)
-        return (sink.places, sink.held), buffers
-    file = io.BytesIO()
+    file = archived.PickleSink(archive) if archive else io.BytesIO()
     Pickler(file, 5, buffer_callback=buffers.append).dump(state)
     return file.getvalue(), buffers
 

@@ -13,7 +13,6 @@ import logging
 import sys
 from collections import deque
 from collections.abc import Hashable, Iterable
-from itertools import chain
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -121,7 +120,7 @@ class Reach:
             return
         for name, value in held:
             self._add(function, name, value)
-        namespace, home = function.__globals__, module_of(function.__globals__)
+        namespace, home = function.__globals__, user_code.module_of(function.__globals__)
         for operation, name in _named_operations(function.__code__):
             if operation.endswith("_GLOBAL") and name in namespace:
                 self._add(home or function, name, namespace[name])
@@ -155,12 +154,6 @@ def is_users(module: ModuleType) -> bool:
     return user_code.is_users_module(module) or module is sys.modules["__main__"]
 
 
-def module_of(namespace: dict[str, Any]) -> ModuleType | None:
-    """None for the globals of exec()."""
-    module = sys.modules.get(str(namespace.get("__name__")))
-    return module if module and vars(module) is namespace else None
-
-
 def _imported_by(name: str, namespace: dict[str, Any]) -> list[ModuleType]:
     """What a function's import may mean, of the user's loaded modules and Python's own."""
     names = (name, name.partition(".")[0], f"{namespace.get('__package__')}.{name}".rstrip("."))
@@ -170,9 +163,8 @@ def _imported_by(name: str, namespace: dict[str, Any]) -> list[ModuleType]:
 
 @functools.lru_cache(maxsize=4096)
 def _named_operations(code: CodeType) -> list[tuple[str, str]]:
-    found = [(it.opname, it.argval) for it in dis.get_instructions(code) if isinstance(it.argval, str)]
-    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return list(dict.fromkeys(chain(found, *map(_named_operations, inner))))
+    steps = (step for inner in user_code.with_inner_code(code) for step in dis.get_instructions(inner))
+    return list(dict.fromkeys((step.opname, step.argval) for step in steps if isinstance(step.argval, str)))
 
 
 def _code_and_generators_in(value: Any) -> list[Any]:
@@ -185,7 +177,7 @@ def _code_and_generators_in(value: Any) -> list[Any]:
                 seen.add(id(item))
                 if issubclass(kind, wanted):
                     found.append(item)
-                elif not (kind is dict and "__name__" in item and module_of(item)):  # Cython's functions hold theirs.
-                    entered.append(item)
+                elif not (kind is dict and "__name__" in item and user_code.module_of(item)):
+                    entered.append(item)  # But not a module's globals, which Cython's functions hold.
         level = list(filter(gc.is_tracked, gc.get_referents(*entered)))
     return found

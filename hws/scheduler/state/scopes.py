@@ -28,7 +28,7 @@ from hws.scheduler.state.generator_users import GeneratorUsers, branch_all
 from hws.scheduler.state.random_states import RandomStates
 from hws.scheduler.state.reach import Reach, Searched
 from hws.scheduler.state.shared_variables import SharedVariables
-from hws.scheduler.state.variables import Holder, Variable, holders_in, name_of, read, write
+from hws.scheduler.state.variables import Holder, Variable, holders_in, name_of, read, replace
 from hws.support import references, user_code
 from hws.support.copying import own_copy
 from hws.topology.model import Use
@@ -152,15 +152,8 @@ class Versions:
         if user == self.current:
             return
         arriving = self.waiting.pop(user) if user in self.waiting else own_copy(self.initial)
-        leaving = self.waiting[self.current] = read(self.holders)
+        self.waiting[self.current] = replace(self.holders, arriving)
         self.current = user
-        for key, name in leaving.keys() - arriving.keys():
-            with suppress(AttributeError):  # It is a cell.
-                delattr(self.holders[key], name)
-        for (key, name), value in arriving.items():
-            # Setting a class's attribute makes Python forget what it has learnt about the class.
-            if leaving.get((key, name), leaving) is not value:
-                write(self.holders[key], name, value)
 
 
 class Scope:

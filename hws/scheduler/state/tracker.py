@@ -66,7 +66,7 @@ class Tracker:
             importlib.import_module(module)
         holders, values = self.find_holders(), self.values()
         # A replayed generator has made them again, and may still hold these very objects.
-        if all(name in values and of_state(values[name], []) == digest for name, digest in digests.items()):
+        if all(name in values and of_state(values[name], []).startswith(digest) for name, digest in digests.items()):
             return
         with pickling.referring_to({**outer, **values}):
             loaded = pickling.load(None, saved)

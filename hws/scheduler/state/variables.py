@@ -34,6 +34,19 @@ def write(holder: Holder, name: str, value: Any) -> None:
         setattr(holder, name, value)
 
 
+def replace(holders: dict[str, Holder], values: dict[Variable, Any]) -> dict[Variable, Any]:
+    """Makes these the holders' only variables. Returns those that they had."""
+    before = read(holders)
+    for key, name in before.keys() - values.keys():
+        with suppress(AttributeError):  # It is a cell.
+            delattr(holders[key], name)
+    for (key, name), value in values.items():
+        # Setting a class's attribute makes Python forget what it has learnt about the class.
+        if before.get((key, name), before) is not value:
+            write(holders[key], name, value)
+    return before
+
+
 def value_of(holder: Holder, name: str) -> Any:
     """None if it is not set."""
     if isinstance(holder, FunctionType):
@@ -48,8 +61,12 @@ def cell_of(holder: Holder, name: str) -> CellType | None:
 
 
 def is_transient(holder: Holder, name: str) -> bool:
-    named = getattr(holder, "transient", ())
-    return name == "transient" or (isinstance(named, tuple | list) and name in named)
+    return name == "transient" or name in transient_names(getattr(holder, "transient", ()))
+
+
+def transient_names(declared: object) -> list[str]:
+    """A script may well use the name `transient` for something else."""
+    return [name for name in declared if isinstance(name, str)] if isinstance(declared, tuple | list) else []
 
 
 def holders_in(modules: Iterable[ModuleType], *, with_filters: bool = False) -> dict[str, Holder]:
@@ -95,9 +112,7 @@ def _variables_of(holder: Holder) -> Iterator[tuple[str, Any]]:
         return
     if isinstance(holder, FunctionType):
         yield from ((name, value) for name in _DEFAULTS if (value := getattr(holder, name)))
-        for name, cell in zip(holder.__code__.co_freevars, holder.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The cell is empty.
-                yield name, cell.cell_contents
+        yield from user_code.enclosed_by(holder).items()
     is_class = isinstance(holder, type)
     for name, value in vars(holder).items():
         if (name.startswith("__") and name.endswith("__")) or name in _INTERNAL:

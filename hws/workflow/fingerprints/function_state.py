@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hws.support import user_code
-from hws.workflow.fingerprints.values import Digester, content_of
+from hws.workflow.fingerprints.values import Digester, cells_of
 
 _MOST_ITEMS = 200
 _LARGEST_ARRAY_BYTES = 1 << 16
@@ -54,8 +54,7 @@ class FunctionState(Digester):
             self._all("", _items(value))
         else:
             if isinstance(value, types.FunctionType):
-                cells = value.__closure__ or ()
-                self.getters.append(lambda: list(map(content_of, cells)))
+                self.getters.append(functools.partial(cells_of, value))
             elif isinstance(value, type) and not user_code.is_library_module(value.__module__):
                 self.getters.append(lambda: list(vars(value).values()))
             elif hasattr(kind, "cache_info"):

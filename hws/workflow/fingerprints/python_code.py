@@ -12,14 +12,10 @@ from hws.support import user_code
 from hws.workflow.fingerprints import scripts
 
 
-def names_in(code: CodeType) -> set[str]:
-    """Of globals and of attributes."""
-    return {name for inner in _nested(code) for name in inner.co_names}
-
-
 def imported_packages(code: CodeType, package: str) -> set[str]:
     """The top-level names of what the code imports when it is called."""
-    steps = [step for inner in _nested(code) for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
+    codes = user_code.with_inner_code(code)
+    steps = [step for inner in codes for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
     # The number of leading dots is loaded two steps before an import.
     names = (
         package if steps[at - 2].argval else step.argval
@@ -43,7 +39,3 @@ def loaded_from(paths: list[str]) -> list[ModuleType]:
     wanted = set(paths)
     modules = sorted(sys.modules.items()) if wanted else []
     return [module for _, module in modules if getattr(module, "__dict__", {}).get("__file__") in wanted]
-
-
-def _nested(code: CodeType) -> list[CodeType]:
-    return [code, *(inner for value in code.co_consts if isinstance(value, CodeType) for inner in _nested(value))]

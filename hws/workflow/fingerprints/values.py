@@ -206,13 +206,13 @@ class Digester:
         self._all("names", [{name: members[name] for name in used}])
 
     def _function(self, function: types.FunctionType) -> None:
-        cells = [content_of(cell) for cell in function.__closure__ or ()]
+        cells = cells_of(function)
         if user_code.is_library_file(function.__code__.co_filename):
             self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
             self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float, bool)])
             self.walk(vars(function).get("registry"))  # Of functools.singledispatch.
             return
-        names = {"", *python_code.names_in(function.__code__)}
+        names = {"", *user_code.names_in(function.__code__)}
         self.names |= names
         self.found.remembers |= any(map(_could_be_cache, [*cells, *(function.__defaults__ or ())]))
         self._all(
@@ -301,11 +301,9 @@ def _is_cache_link(thing: Any) -> bool:
     return type(first).__name__ == "_lru_list_elem"
 
 
-def content_of(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return None
+def cells_of(function: types.FunctionType) -> list[Any]:
+    """What each holds, or None."""
+    return list(map(user_code.enclosed_by(function).get, function.__code__.co_freevars))
 
 
 def _could_be_cache(value: Any) -> bool:
