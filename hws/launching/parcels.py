@@ -18,6 +18,7 @@ from types import FunctionType, ModuleType
 from typing import IO, Any
 
 from hws.support import generators, user_code
+from hws.support.content_digests import ContentDigester
 
 Definition = type | FunctionType
 #: A module's name, and a name within it.
@@ -92,10 +93,6 @@ def load_result(file: IO[bytes], originals: Mapping[Address, Definition]) -> Any
 
 def _digests(definitions: list[Definition], copies: list[Any]) -> dict[str, str]:
     """By name. Each covers the code and the values that the definition reaches, but not its lines or comments."""
-    if not definitions:
-        return {}
-    from hws.workflow.fingerprints.values import Digester
-
     by_name = defaultdict(list)
     for definition in definitions:
         by_name[definition.__qualname__.partition(".")[0]].append(definition)
@@ -104,4 +101,4 @@ def _digests(definitions: list[Definition], copies: list[Any]) -> dict[str, str]
         for generator in filter(generators.is_unseeded, copies):
             undo.callback(generators.set_state, generator, generators.get_state(generator))
             generators.seed(generator, 0)
-        return {name: Digester().digest(namesakes).hex() for name, namesakes in by_name.items()}
+        return {name: ContentDigester().digest(namesakes).hex() for name, namesakes in by_name.items()}

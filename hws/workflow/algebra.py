@@ -17,12 +17,13 @@ from hws.errors import TopologyError, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
 from hws.support import references, secrets
+from hws.support.content_digests import HasStandIn
 from hws.support.errors import expect_type
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, file_of_caller, loading
 from hws.topology.params import resolve
 from hws.workflow import compiler
-from hws.workflow.fingerprints.values import Digester, HasStandIn
+from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model import events
 from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
 from hws.workflow.model.definition import Definition, Save, SourceRelation

@@ -93,3 +93,11 @@ def test_a_workflow_reuses_only_what_unchanged_code_has_made(script):
     )
     assert [run.count("computed") for run in done.stdout.split("run\n")[1:]] == [2, 0, 2, 2, 0]
     assert 'the param "count" was read while the workflow was built' in done.stdout
+
+
+def test_a_checkpoint_of_a_topology_does_not_start_a_workflow_s_tracer(script):
+    script.run("""
+    import sys
+    flow = hws.Topology().items([1]).map(lambda _: "hws.workflow" in sys.modules)
+    assert flow.collect(ranks=2, checkpoint="saved") == [False]
+    """)

@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from hws.support import user_code
-from hws.workflow.fingerprints.values import Digester, cells_of
+from hws.support.content_digests import cells_of
+from hws.workflow.fingerprints.values import Digester
 
 _MOST_ITEMS = 200
 _LARGEST_ARRAY_BYTES = 1 << 16

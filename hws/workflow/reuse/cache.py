@@ -196,8 +196,8 @@ class ResultCache:
         digester = Digester(self.produced)
         digester.parts += [self.prefix.hex(), *(files.digest(path) or "" for path in self.code)]
         key = digester.digest(loads(activation.packed))
-        if self.program.opaque or digester.found.opaque:  # Nothing shows whether a later submission has the same.
-            place = repr(activation.place) if digester.found.opaque else ""
+        if self.program.opaque or digester.opaque:  # Nothing shows whether a later submission has the same.
+            place = repr(activation.place) if digester.opaque else ""
             key = digests.of_bytes(key + f"{self.shared.submission} {place}".encode())
         return key, digester.strings
 
