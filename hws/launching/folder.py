@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import pickle
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,9 +58,8 @@ def private_folder(*, for_other_nodes: bool) -> Iterator[Path]:
 
 
 def post(folder: Path, name: str, value: Any) -> None:
-    with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+    with staging.written_whole(folder / name) as file:
         pickle.dump(value, file, 5)
-    os.replace(file.name, folder / name)
 
 
 def take(folder: Path, name: str) -> Any:

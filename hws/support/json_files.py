@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.support import secrets
+from hws.support.staging import written_whole
 
 _MOST_SEARCHED = 10_000
 _MOST_SHOWN = 200
@@ -14,14 +15,12 @@ _MOST_SHOWN = 200
 
 def write_json(path: Path, value: Any) -> None:
     """Readers never see half of it."""
-    partial = path.with_name(f".{path.name}.partial")
     data = json.dumps(value, indent=1, default=as_text).encode() + b"\n"
-    with open(partial, "wb") as file:
+    with written_whole(path) as file:
         # ext4 waits for the disk when a file with no blocks yet replaces another.
         with suppress(AttributeError, OSError):
             os.posix_fallocate(file.fileno(), 0, len(data))
         file.write(data)
-    partial.replace(path)
 
 
 def as_text(value: Any) -> str:

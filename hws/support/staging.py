@@ -8,8 +8,9 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from hws.support import exit_cleanup, owners
 from hws.support.spill import scratch_folder
@@ -56,6 +57,25 @@ def temporary_folder() -> Iterator[str]:
         yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def written_whole(
+    path: str | os.PathLike[str], *, ending: str = ".tmp", opener: Callable[[str, int], int] | None = None
+) -> Iterator[BinaryIO]:
+    """A file that takes the path's place once it is closed, so that no reader sees half of it.
+
+    Several processes may write one path at once. A kill leaves the draft, which its folder's owner knows by `ending`.
+    """
+    draft = os.path.join(os.path.dirname(path), f".hws.{os.urandom(6).hex()}{ending}")
+    try:
+        with open(draft, "xb", opener=opener) as file:
+            yield file
+        os.replace(draft, path)
+    except BaseException:
+        with suppress(OSError):
+            os.remove(draft)
+        raise
 
 
 def sweep(folder: str | None) -> None:

@@ -16,6 +16,7 @@ from zlib import crc32
 from hws.errors import InputError
 from hws.io.writing.kept.base import writing
 from hws.scheduler.checkpoint.blocks import open_new
+from hws.support.staging import written_whole
 
 VERSION = 2
 SUFFIX = ".hws-blocks"
@@ -103,12 +104,10 @@ class Store:
                 (self.folder / name).unlink(missing_ok=True)
 
     def _replace(self, name: str, text: str) -> None:
-        partial = self.folder / self.file_name(name)
-        with open(partial, "w", encoding="utf-8", opener=open_new) as file:
-            file.write(text)
+        with written_whole(self.folder / name, ending=SUFFIX, opener=open_new) as file:
+            file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(self.folder / name)
         self._sync_folder()
 
     def _sync_folder(self) -> None:

@@ -16,6 +16,7 @@ from hws.scheduler.control.mailbox import FOLDER
 from hws.scheduler.coordination.voter import list_waits
 from hws.scheduler.runtime.rank import Rank
 from hws.support import secrets
+from hws.support.staging import written_whole
 from hws.topology.blame import users_frames
 
 STACKS_REQUEST = f"{FOLDER}/stacks"
@@ -87,6 +88,5 @@ class Watchdog:
         if token != self.answered:
             self.answered = token
             stack = "".join(traceback.format_stack(sys._current_frames()[self.watched]))
-            partial = request / f".{self.link.rank}"
-            partial.write_text(secrets.hide_in_code("\n".join([*self.rank.describe_waits(), stack])), encoding="utf-8")
-            partial.rename(request / f"{self.link.rank}.stack")
+            with written_whole(request / f"{self.link.rank}.stack") as file:
+                file.write(secrets.hide_in_code("\n".join([*self.rank.describe_waits(), stack])).encode())

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from hws.support.json_files import write_json
 
 VERSION = 1
 
@@ -57,6 +58,4 @@ def update(path: Path, tallies: History) -> None:
     activities = {name: tally.figures() for name, tally in known.items()}
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{os.urandom(8).hex()}")  # Runs may end at the same time.
-        draft.write_text(json.dumps({"version": VERSION, "activities": activities}, indent=1))
-        draft.replace(path)
+        write_json(path, {"version": VERSION, "activities": activities})

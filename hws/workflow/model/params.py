@@ -12,6 +12,7 @@ from typing import Any
 
 from hws.errors import suggest
 from hws.support import exit_cleanup, secrets
+from hws.support.staging import written_whole
 
 _REFRESH_SECONDS = 0.005
 
@@ -55,9 +56,8 @@ class ParamChanges:
             self.has_published = True
             exit_cleanup.remove_at_exit(os.fspath(self.folder))
         self.folder.mkdir(parents=True, exist_ok=True)
-        draft = self.folder / f"{os.urandom(8).hex()}.draft"
-        draft.write_bytes(pickle.dumps((name, value)))
-        draft.replace(self.folder / f"{list(self.params).index(name)}.param")
+        with written_whole(self.folder / f"{list(self.params).index(name)}.param") as file:
+            pickle.dump((name, value), file)
 
     def refresh(self) -> None:
         if time.monotonic() - self.refreshed_at >= _REFRESH_SECONDS:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.support import secrets
+from hws.support.staging import written_whole
 from hws.workflow.model.activation import Activation
 from hws.workflow.programs.folder import OWN_FILES
 from hws.workflow.provenance.secret_literals import clean_arguments, clean_source
@@ -92,9 +93,8 @@ def holds_secret(path: str, *, in_urls: bool = True) -> bool:
 
 def _clean_file(path: str) -> None:
     if not os.path.islink(path) and holds_secret(path):
-        with open(f"{path}.partial", "wb") as clean:
+        with written_whole(path) as clean:
             clean.writelines(map(_hidden, _blocks(path)))
-        os.replace(clean.name, path)
 
 
 def _hidden(block: bytes) -> bytes:

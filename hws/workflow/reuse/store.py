@@ -21,6 +21,7 @@ from typing import Any, BinaryIO
 from hws.errors import InputError
 from hws.support import digests, secrets
 from hws.support.json_files import write_json
+from hws.support.staging import written_whole
 from hws.workflow.fingerprints import files
 from hws.workflow.model import history
 from hws.workflow.reuse import index
@@ -100,15 +101,13 @@ def write_index(folder: Path, segments: list[str]) -> None:
     if not segments:
         return
     path = _index_path(folder, segments)
-    draft = path.with_name(f"{os.urandom(6).hex()}.index")
     with suppress(OSError):  # It only saves time.
         for earlier in path.parent.glob("*.index"):
             earlier.unlink(missing_ok=True)
-        with open(draft, "xb") as file:
+        with written_whole(path, ending=".index") as file:
+            if secrets.are_known():
+                _make_private(Path(file.name))
             file.write(_index_of(segments))
-        if secrets.are_known():
-            _make_private(draft)
-        draft.replace(path)
 
 
 class ResultStore:
