@@ -2,11 +2,22 @@
 
 import html
 import sys
-from typing import Any
+from typing import Any, Protocol
 
-from hws.launching.rank import Display
 from hws.report.pace import START, Snapshot, describe_pace, take_snapshot
 from hws.report.progress import Progress
+
+
+class Display(Protocol):
+    """Where rank 0 shows progress and its log."""
+
+    is_live: bool
+
+    def update(self, counters: dict[str, Any]) -> None: ...
+
+    def log(self, line: str) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def open_display() -> Display:

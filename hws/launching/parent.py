@@ -19,11 +19,10 @@ from typing import Any
 
 from hws.launching import folder as messages
 from hws.launching import guard, launchers, packing, parcels
-from hws.launching.displays import open_display
+from hws.launching.displays import Display, open_display
 from hws.launching.ending import Ending
 from hws.launching.module_settings import ModuleSettings, digests_for_checkpoint
 from hws.launching.options import Options
-from hws.launching.rank import Display
 from hws.scheduler.control import signals
 from hws.scheduler.job import DONE, FAILED
 from hws.support import secrets

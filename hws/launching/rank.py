@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from hws.channels.link import Link
+from hws.launching.displays import Display
 from hws.launching.options import Options
 from hws.report.progress import log_over_live_line
 from hws.scheduler.control.signals import StopRequests
@@ -26,18 +27,6 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 Loader = Callable[[Launch, Steps], Graph]
 
 _running: list[Options] = []
-
-
-class Display(Protocol):
-    """Where rank 0 shows progress and its log."""
-
-    is_live: bool
-
-    def update(self, counters: dict[str, Any]) -> None: ...
-
-    def log(self, line: str) -> None: ...
-
-    def close(self) -> None: ...
 
 
 def run_rank(

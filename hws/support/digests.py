@@ -1,4 +1,4 @@
-"""Digests of content: of bytes, of files and of Python values.
+"""Digests of bytes, of files and of Python values. Here code counts by its name; `content_digests` looks into it.
 
 Checkpoints, the workflow store and provenance keep these digests, so what a function here returns must never change.
 """
