@@ -19,7 +19,7 @@ from hws.report.progress import Progress
 from hws.scheduler.control import signals
 from hws.scheduler.settings import Checkpoints
 
-_MEMORY_HELP = "a rank's whole budget, such as 400MB (default: its share of what Slurm or the cgroup allows)"
+_MEMORY_HELP = "a rank's whole budget, such as 400MB (default: its share of what the job may use of its node)"
 
 
 def main(words: list[str]) -> int:

@@ -67,6 +67,8 @@ class Join(RecordJoin):
         """Merged rows have the columns of all of a side's dicts; see `tables.typing_stages`."""
         return self.merge and not self.by_record
 
+    sends_tables = takes_tables
+
     @property
     def keeps_misfits(self) -> bool:
         """Dicts that hold what no column can are joined as they are."""

@@ -15,6 +15,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from hws.support.staging import written_whole
+
 #: A claim that has not grown for this many seconds belongs to a process that died.
 ABANDONED_AFTER_SECONDS = 4.0
 _HEARTBEAT_SECONDS = 0.2
@@ -45,14 +47,11 @@ class KernelFile:
 
     def write(self, payload: bytes) -> None:
         for folder in self._folders():
-            draft = folder / f"{self.name}.{os.urandom(8).hex()}"
-            try:
+            with contextlib.suppress(OSError):
                 folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(self._checksum(payload) + payload)
-                draft.replace(folder / self.name)
+                with written_whole(folder / self.name) as file:
+                    file.write(self._checksum(payload) + payload)
                 return
-            except OSError:
-                _remove(draft)
 
     @contextlib.contextmanager
     def turn(self) -> Iterator[None]:

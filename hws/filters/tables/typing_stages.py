@@ -18,6 +18,7 @@ import pyarrow as pa
 import hws
 from hws import batches
 from hws.filters.tables import base, columns
+from hws.values import weigh
 
 #: No other value makes a column of these wider.
 _FINAL_TYPES = (pa.string(), pa.float64())
@@ -39,6 +40,7 @@ class Convert(_Stage):
 
     def start(self) -> None:
         self.records: list[Any] = []
+        self.nbytes = 0
         #: Has every field that the records have had.
         self.schema: pa.Schema | None = None
         #: The first batch that came, without its rows.
@@ -47,7 +49,9 @@ class Convert(_Stage):
 
     def process_records(self, port: str, records: list[Any]) -> None:
         self.records += records
-        if len(self.records) >= base.MOST_RECORDS:
+        # A record may hold an image. The first of those that came together stands for all.
+        self.nbytes += len(records) * weigh(records[0])
+        if len(self.records) >= base.MOST_RECORDS or self.nbytes >= base.GATHERED_BYTES:
             self._convert()
 
     def process_batch(self, port: str, batch: Any) -> None:
@@ -68,7 +72,7 @@ class Convert(_Stage):
         self.send((self.instance, self.schema, self.first_batch, self.has_misfits), "schema")
 
     def _convert(self) -> None:
-        records, self.records = self.records, []
+        records, self.records, self.nbytes = self.records, [], 0
         if not records:
             return
         self.has_misfits |= self.keeps_misfits and set(map(type, records)) != {dict}

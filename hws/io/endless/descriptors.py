@@ -20,6 +20,7 @@ from hws.errors import InputError
 from hws.io import options
 from hws.io.endless.parsers import LineParser
 from hws.io.endless.reader import EndlessTextReader
+from hws.support.json_files import write_json
 
 MOST_CLIENTS = 512
 
@@ -174,10 +175,9 @@ class SocketReader(DescriptorReader):
         """All of a job's sockets are on its first rank, so nobody else writes this file."""
         if not self.run_dir:
             return
-        path, partial = self.run_dir / "sockets.json", self.run_dir / ".sockets.json.partial"
+        path = self.run_dir / "sockets.json"
         known = {
             **(json.loads(path.read_text()) if path.exists() else {}),
             self.stream.removesuffix(" (file)"): address,
         }
-        partial.write_text(json.dumps({stream: found for stream, found in known.items() if found}, indent=1) + "\n")
-        partial.replace(path)
+        write_json(path, {stream: found for stream, found in known.items() if found})

@@ -37,9 +37,8 @@ def find_typed_streams(
         first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.target.filter))
         if not _says(graph, consumer, "takes_tables"):
             continue
-        # A filter that takes tables sends tables too.
         has_types = stream.target.name in schemas.get(consumer.name, ()) or (
-            stream.source and _says(graph, first, "takes_tables")
+            stream.source and _says(graph, first, "sends_tables")
         )
         if has_types and not (stream.source and first.origin and _says(graph, consumer, "needs_order")):
             continue

@@ -8,7 +8,7 @@ from hws.errors import TopologyError, suggest
 
 @dataclass(frozen=True)
 class Limits:
-    #: All that a rank may use, as `--memory` gives it. With 0 it is what Slurm or the cgroup allows, if they limit it.
+    #: All that a rank may use, as `--memory` gives it. With 0 it is the rank's share of its node.
     memory_bytes: int = field(default=0, kw_only=True)
     #: Small records are gathered into frames of about this size.
     frame_bytes: int = 64 << 10

@@ -101,6 +101,9 @@ def test_dicts_have_the_columns_and_types_of_them_all(through, topology, rows):
     flow = through(topology.items([{"x": 5}, {"x": 5}, {"x": 5}, {"x": 7.5, "late": 1}]))
     assert rows(flow.group_by({"half": "x // 2"}, n="count(*)").sort("half")) == [(2.5, 3), (3.75, 1)]
     assert rows(flow.where("late is null").select("*")) == [(5, None)] * 3
+    assert rows(
+        flow.map_batches(lambda batch: {"kind": [str(batch["x"].type)], "n": [batch.num_columns]}).distinct()
+    ) == [("double", 2)]
     other = topology.items([{"x": 5, "late": "right"}])
     assert flow.join(other, "x").collect().to_pylist() == [{"x": 5, "late": None, "late_right": "right"}] * 3
     with pytest.raises(hws.JobError, match="lat"):
