@@ -13,7 +13,9 @@ demo: .venv/has-mpich
 	cd demo && $(BIN)/mpiexec -n $(RANKS) $(BIN)/python -m hws ../examples/knn/topology.toml
 	@echo "The results are demo/counts.tsv and demo/labels.h5."
 
+# Hundreds of launches would each compile hws anew where Python is told to write no bytecode.
 test: .venv/has-mpich .venv/has-test
+	$(BIN)/python -m compileall -q hws
 	$(BIN)/pytest -n 2 -q
 
 # Each half of the random flows has a core. `python -m random_flows SEED 1`, in tests/, runs one again.

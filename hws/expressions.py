@@ -99,7 +99,7 @@ def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
     query = copy.deepcopy(tree)
     _selected(query)[:] = operands
     # Whoever runs the condition reports its errors.
-    with suppress(duckdb.Error), _database().cursor() as cursor:
+    with suppress(duckdb.Error), database().cursor() as cursor:
         [(sql,)] = cursor.execute("select json_deserialize_sql(?::json)", [json.dumps(query)]).fetchall()
         relation = cursor.sql(sql)
         # Values of several types would be cast to a common one before they are compared.
@@ -116,7 +116,7 @@ def _is_constant(node: dict[str, Any]) -> bool:
 
 
 def _tree(expression: str) -> Any:
-    with _database().cursor() as cursor:
+    with database().cursor() as cursor:
         [(text,)] = cursor.execute("select json_serialize_sql(?::varchar)", [f"select {expression}"]).fetchall()
     return json.loads(text)
 
@@ -125,7 +125,7 @@ def _selected(tree: Any) -> list[Any]:
     return tree["statements"][0]["node"]["select_list"]
 
 
-def connect(database: str = ":memory:", **settings: Any) -> Any:
+def connect(path: str = ":memory:", **settings: Any) -> Any:
     """A DuckDB connection that takes nothing from the size of the node, or from Slurm's variables."""
     import duckdb
 
@@ -134,10 +134,13 @@ def connect(database: str = ":memory:", **settings: Any) -> Any:
     if int(duckdb.__version__.partition(".")[0]) >= 2:
         config["async_threads"] = 0  # By default there are four for each core of the node.
     # DuckDB would bind its threads to the node's first cores, in every rank.
-    return duckdb.connect(database, config=config | {"pin_threads": "off"} | settings)
+    return duckdb.connect(path, config=config | {"pin_threads": "off"} | settings)
 
 
-_database = functools.cache(connect)
+@functools.cache
+def database() -> Any:
+    """The one that a process shares, since each takes 20 ms to open. It never spills."""
+    return connect(temp_directory="")
 
 
 def nodes(value: Any) -> Iterator[dict[str, Any]]:

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import hws
-from hws import array_columns
+from hws import array_columns, expressions
 from hws.errors import suggest
 from hws.expressions import connect, nodes, quoted
 from hws.filters.tables import types
@@ -57,7 +57,7 @@ def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.T
     with (
         tempfile.TemporaryDirectory(prefix=".hws-", dir=hws.scratch_folder()) as folder,
         _reporting(),
-        _connect(temp_directory=folder, memory_limit=f"{max(memory, _LEAST_MEMORY)}B") as database,
+        _prepared(connect(temp_directory=folder, memory_limit=f"{max(memory, _LEAST_MEMORY)}B")) as database,
     ):
         database.register(ROWS, rows)
         return _result(database.sql(_with_aliases(query, aliases)), query, schema)
@@ -245,11 +245,11 @@ def _convert(function: str, text: str) -> str:
 
 @functools.cache
 def _database() -> Any:
-    return _connect(temp_directory="")
+    return _prepared(expressions.database())
 
 
-def _connect(**settings: str) -> Any:
-    database = connect(threads=pa.cpu_count(), **settings)
+def _prepared(database: Any) -> Any:
+    database.execute(f"set threads = {pa.cpu_count()}").fetchall()
     # The nodes of a cluster may be set to different zones.
     database.execute("set global TimeZone = 'UTC'").fetchall()
     # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.
