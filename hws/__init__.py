@@ -41,7 +41,7 @@ __all__ = [
 
 #: By name, the module to load on first use. These lie in higher layers.
 _LAZY = {
-    "compiled": "hws.filters.compiling.translation.decorator",
+    "compiled": "hws.translator.decorator",
     "run": "hws.launching.call",
     "Run": "hws.launching.ending",
 }

@@ -19,6 +19,7 @@ LAYERS = [
     "hws.topology",
     "hws",
     "hws.scheduler",
+    "hws.translator",
     "hws.filters",
     "hws.workflow",
     "hws.report",

@@ -36,7 +36,7 @@ class Apply(hws.Filter):
         if getattr(self.function, "_hws_compiled", False):
             if batches:
                 raise hws.InputError("a function with @hws.compiled takes one record at a time; leave out `batches`")
-            from hws.filters.compiling.translation.decorator import compile_instance
+            from hws.translator import compile_instance
 
             compile_instance(self, self._process_compiled)
 

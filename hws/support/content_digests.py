@@ -133,6 +133,8 @@ class ContentDigester:
             version = _INTERFACE
         if f"{module_name}.".startswith("hws.workflow."):
             module = _MODULES_IN_KEYS.get(name.partition(".")[0], "hws.workflow")
+        elif module_name.startswith("hws.translator."):  # Stored digests of compiled filters have its first place.
+            module = "hws.filters"
         elif module_name.startswith("hws."):  # Only the first level below hws is public.
             module = ".".join(module_name.split(".")[:2])
         else:

@@ -19,6 +19,7 @@ _CALL_GIVEN_FUNCTIONS = ("filters/functions.py", "filters/apply.py", "workflow/p
 _ACTIVITIES = {
     "io/writing/": "writing",
     "io/reading/": "reading",
+    "translator/": "compiling",
     "filters/compiling/": "compiling",
     "filters/": "running a standard filter",
     "streams/": "routing records",

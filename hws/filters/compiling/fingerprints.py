@@ -29,6 +29,12 @@ def functions_reached(value: Any) -> list[Any]:
     return list(seen.values())
 
 
+def errors_reached(value: Any) -> list[type]:
+    """The classes of exceptions that those functions name."""
+    named = (it for function in functions_reached(value) for it in _references(inspect.unwrap(function)))
+    return [it for it in named if isinstance(it, type) and issubclass(it, BaseException)]
+
+
 def _inputs(value: Any, seen: dict[FunctionType, Any]) -> Iterator[bytes]:
     """All that numba bakes into compiled code for a value: for a function, also what it refers to."""
     function = inspect.unwrap(value) if callable(value) else value

@@ -16,8 +16,8 @@ from typing import Any
 from hws.filters.compiling import machine_code
 from hws.filters.compiling.argument_kinds import UnknownKind, kinds_of
 from hws.filters.compiling.fingerprints import fingerprint, functions_reached
-from hws.filters.compiling.kernel_files import KernelFile
 from hws.filters.compiling.machine_code import MachineCode
+from hws.kernel_files import KernelFile
 
 #: numba picks the code for a call a microsecond or two sooner. After this many calls, that is worth its import.
 _CALLS_WORTH_NUMBA = 200_000
@@ -162,7 +162,7 @@ class Kernel:
             from hws.filters.compiling.numba_cache import machine_code_of
 
             results = [result for result in self.dispatcher.overloads.values() if result.entry_point is entry_point]
-            code = machine_code_of(results[0]) if results else None
+            code = machine_code_of(results[0], self) if results else None
         except Exception as error:
             _warn_uncached(type(error).__name__)
             code = None

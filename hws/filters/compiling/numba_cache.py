@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,8 +19,9 @@ import numpy as np
 from numba.core import caching, compiler, environment, serialize, sigutils
 from numba.core.runtime import rtsys
 
-from hws.filters.compiling.kernel_files import KernelFile
+from hws.filters.compiling.fingerprints import errors_reached
 from hws.filters.compiling.machine_code import UNPICKLE_SOURCE, MachineCode
+from hws.kernel_files import KernelFile
 
 
 class Stamped(Protocol):
@@ -65,7 +66,7 @@ class KernelCache(caching.NullCache):
         return result
 
     def save_overload(self, signature: Any, result: Any) -> None:
-        if _belongs_to_this_process(result) or not self.kernel.is_true_to_stamp():
+        if _belongs_to_this_process(result, self.kernel) or not self.kernel.is_true_to_stamp():
             return
         module = result.library._final_module
         declared = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
@@ -87,10 +88,10 @@ class KernelCache(caching.NullCache):
         return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
 
 
-def machine_code_of(result: Any) -> MachineCode | None:
+def machine_code_of(result: Any, kernel: Stamped) -> MachineCode | None:
     """What it takes to run a compiled signature without numba, if that can be done."""
     library, description = result.library, result.fndesc
-    needs_numba = result.objectmode or result.reload_init or _belongs_to_this_process(result)
+    needs_numba = result.objectmode or result.reload_init or _belongs_to_this_process(result, kernel)
     if needs_numba or any(isinstance(kind, numba.types.Literal) for kind in result.signature.args):
         return None
     defined = [value.name for value in library._final_module.global_variables if not value.is_declaration]
@@ -106,13 +107,31 @@ def machine_code_of(result: Any) -> MachineCode | None:
     )
 
 
-def _belongs_to_this_process(result: Any) -> bool:
+def _belongs_to_this_process(result: Any, kernel: Stamped) -> bool:
     """Whether the code holds addresses, or a copy of a class that cannot be imported, such as an error in `__main__`.
 
     Another process would unpickle the copy as a class of its own, which no `except` there names.
     """
-    library = result.library
-    return result.lifted or library.has_dynamic_globals or b"_make_skeleton_" in library._get_compiled_object()
+    classes = [*errors_reached(kernel), *_classes_within(result.signature.return_type)]
+    return result.lifted or result.library.has_dynamic_globals or not all(map(_can_be_imported, classes))
+
+
+def _classes_within(kind: Any) -> Iterator[type]:
+    """Those of the named tuples and enums in a type of numba's."""
+    if cls := getattr(kind, "instance_class", None):
+        yield cls
+    for inner in kind if isinstance(kind, numba.types.BaseTuple) else ():
+        yield from _classes_within(inner)
+    for name in ("type", "item_type", "key_type", "value_type", "dtype"):
+        if isinstance(inner := getattr(kind, name, None), numba.types.Type):
+            yield from _classes_within(inner)
+
+
+def _can_be_imported(cls: type) -> bool:
+    found: Any = None if cls.__module__ == "__main__" else sys.modules.get(cls.__module__)
+    for name in cls.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is cls
 
 
 class _KernelPickler(serialize.NumbaPickler):

@@ -9,13 +9,13 @@ from contextlib import suppress
 from types import UnionType
 from typing import Any
 
-from hws.filters.compiling.translation import arrays, comparing, containers, kinds, numbers, text
-from hws.filters.compiling.translation.containers import List, Table
-from hws.filters.compiling.translation.emitter import UNKNOWN, Emitter, Label, Value, tuple_value
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.ir import Word
-from hws.filters.compiling.translation.kinds import Kind, Refusal
-from hws.filters.compiling.translation.text import Step
+from hws.translator import arrays, comparing, containers, kinds, numbers, text
+from hws.translator.containers import List, Table
+from hws.translator.emitter import UNKNOWN, Emitter, Label, Value, tuple_value
+from hws.translator.encoding import MISSING
+from hws.translator.ir import Word
+from hws.translator.kinds import Kind, Refusal
+from hws.translator.text import Step
 
 Function = Callable[..., Any]
 

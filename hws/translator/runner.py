@@ -21,14 +21,14 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, InputError
-from hws.filters.compiling.translation import collector, kinds, memory, outbox, sources
-from hws.filters.compiling.translation.decoding import Decoder, parts_of
-from hws.filters.compiling.translation.emitter import Operation
-from hws.filters.compiling.translation.encoding import MISSING, Columns, Encoded, Encoder
-from hws.filters.compiling.translation.kinds import Growing, Kind
-from hws.filters.compiling.translation.knowledge import Knowledge
-from hws.filters.compiling.translation.memory import PAUSE, POSITION, Memory, address_of, words_at
-from hws.filters.compiling.translation.program import FAILED, Program
+from hws.translator import collector, kinds, memory, outbox, sources
+from hws.translator.decoding import Decoder, parts_of
+from hws.translator.emitter import Operation
+from hws.translator.encoding import MISSING, Columns, Encoded, Encoder
+from hws.translator.kinds import Growing, Kind
+from hws.translator.knowledge import Knowledge
+from hws.translator.memory import PAUSE, POSITION, Memory, address_of, words_at
+from hws.translator.program import FAILED, Program
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
 #: A reference has room for no higher number of a source, so the state then moves to a new `Memory`.

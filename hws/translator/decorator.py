@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hws import Filter
 
 if TYPE_CHECKING:
-    from hws.filters.compiling.translation.runner import Runner
+    from hws.translator.runner import Runner
 
 Target = TypeVar("Target")
 
@@ -64,14 +64,14 @@ def output_schema(self: Any, schemas: Mapping[str, Any]) -> None:
 
 
 def _try(self: Any, schemas: Mapping[str, Any]) -> str:
-    from hws.filters.compiling.translation.program import try_translating
+    from hws.translator.program import try_translating
 
     return try_translating(self.process, {port: schemas.get(port) for port in getattr(self, "inputs", ["in"])})
 
 
 def _runner_of(self: Any) -> Runner:
     if "_hws_runner" not in vars(self):
-        from hws.filters.compiling.translation.runner import Runner
+        from hws.translator.runner import Runner
 
         object.__setattr__(self, "_hws_runner", Runner(self.process))
     return self._hws_runner

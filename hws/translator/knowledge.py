@@ -8,9 +8,9 @@ from contextlib import suppress
 from types import CellType, ModuleType
 from typing import Any
 
-from hws.filters.compiling.translation import kinds
-from hws.filters.compiling.translation.encoding import MISSING, is_container, is_plain_array, is_plain_tuple
-from hws.filters.compiling.translation.kinds import Contents, Growing
+from hws.translator import kinds
+from hws.translator.encoding import MISSING, is_container, is_plain_array, is_plain_tuple
+from hws.translator.kinds import Contents, Growing
 
 
 class Place(Growing):

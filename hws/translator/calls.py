@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.translation import (
+from hws.translator import (
     comparing,
     containers,
     interpreter,
@@ -26,8 +26,8 @@ from hws.filters.compiling.translation import (
     prelude,
     text,
 )
-from hws.filters.compiling.translation.containers import List, Table
-from hws.filters.compiling.translation.emitter import (
+from hws.translator.containers import List, Table
+from hws.translator.emitter import (
     NOTHING,
     UNKNOWN,
     WHAT_PYTHON_TAKES,
@@ -36,10 +36,10 @@ from hws.filters.compiling.translation.emitter import (
     Value,
     tuple_value,
 )
-from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
-from hws.filters.compiling.translation.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal, class_of
-from hws.filters.compiling.translation.operators import counting, fields_of, lazy, steps
-from hws.filters.compiling.translation.text import Step
+from hws.translator.encoding import MISSING, is_plain_tuple
+from hws.translator.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal, class_of
+from hws.translator.operators import counting, fields_of, lazy, steps
+from hws.translator.text import Step
 
 signature_of = inspect.signature
 if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.

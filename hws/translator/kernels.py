@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.functions import Kernel
-from hws.filters.compiling.translation import kinds, numbers
-from hws.filters.compiling.translation.emitter import Emitter, Value, tuple_value
-from hws.filters.compiling.translation.ir import Word
-from hws.filters.compiling.translation.kinds import Kind, Refusal
+from hws.translator import kinds, numbers
+from hws.translator.emitter import Emitter, Value, tuple_value
+from hws.translator.ir import Word
+from hws.translator.kinds import Kind, Refusal
 
 
 def is_kernel(function: Any) -> bool:
-    return isinstance(function, Kernel) or (
-        type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
-    )
+    return type(function).__module__.startswith(("numba.", "hws.")) and hasattr(function, "py_func")
 
 
 def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:

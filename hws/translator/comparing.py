@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.translation import kinds, numbers, routines, text
-from hws.filters.compiling.translation.emitter import Emitter, Value
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.ir import Word, bits_of
-from hws.filters.compiling.translation.kinds import BOOL, Refusal
-from hws.filters.compiling.translation.machine import callable_routine
-from hws.filters.compiling.translation.memory import address_of
+from hws.translator import kinds, numbers, routines, text
+from hws.translator.emitter import Emitter, Value
+from hws.translator.encoding import MISSING
+from hws.translator.ir import Word, bits_of
+from hws.translator.kinds import BOOL, Refusal
+from hws.translator.machine import callable_routine
+from hws.translator.memory import address_of
 
 _SCATTERING = 0x9E3779B97F4A7C15
 _EQUALITIES = (operator.eq, operator.ne)

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import collector, comparing, kinds, numbers, routines
-from hws.filters.compiling.translation.emitter import NOTHING, Emitter, Label, Value, flatten, tuple_value
-from hws.filters.compiling.translation.ir import Word
-from hws.filters.compiling.translation.kinds import Contents, Growing, Refusal
-from hws.filters.compiling.translation.routines import COUNT, ENTRIES, INDEX, LIVE, MASK
-from hws.filters.compiling.translation.text import Step
+from hws.translator import collector, comparing, kinds, numbers, routines
+from hws.translator.emitter import NOTHING, Emitter, Label, Value, flatten, tuple_value
+from hws.translator.ir import Word
+from hws.translator.kinds import Contents, Growing, Refusal
+from hws.translator.routines import COUNT, ENTRIES, INDEX, LIVE, MASK
+from hws.translator.text import Step
 
 #: Every hash has this bit, since that of a deleted entry is 0.
 _IN_USE = 1 << 31

@@ -12,7 +12,7 @@ from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from hws.filters.compiling.translation import (
+from hws.translator import (
     arrays,
     calls,
     comparing,
@@ -23,8 +23,8 @@ from hws.filters.compiling.translation import (
     sources,
     text,
 )
-from hws.filters.compiling.translation.containers import List, Table, raise_error
-from hws.filters.compiling.translation.emitter import (
+from hws.translator.containers import List, Table, raise_error
+from hws.translator.emitter import (
     NOTHING,
     UNBOUND,
     UNKNOWN,
@@ -34,10 +34,10 @@ from hws.filters.compiling.translation.emitter import (
     Value,
     tuple_value,
 )
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.interpreter import Interpreting
-from hws.filters.compiling.translation.kinds import Kind, Refusal
-from hws.filters.compiling.translation.text import Step
+from hws.translator.encoding import MISSING
+from hws.translator.interpreter import Interpreting
+from hws.translator.kinds import Kind, Refusal
+from hws.translator.text import Step
 
 BINARY: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

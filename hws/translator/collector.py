@@ -11,11 +11,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from hws.filters.compiling.translation import kinds, memory, routines
-from hws.filters.compiling.translation.decoding import Decoder, parts_of
-from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.memory import Memory, address_of, gather, scatter
-from hws.filters.compiling.translation.routines import ROW_BITS
+from hws.translator import kinds, memory, routines
+from hws.translator.decoding import Decoder, parts_of
+from hws.translator.kinds import Kind
+from hws.translator.memory import Memory, address_of, gather, scatter
+from hws.translator.routines import ROW_BITS
 
 #: Values of these families have words that point or refer to something.
 POINTING = (*kinds.TEXTS, *kinds.CONTAINERS, "object", "array", "void", "row")

@@ -20,10 +20,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hws.filters.compiling.translation import kinds, memory, routines
-from hws.filters.compiling.translation.emitter import UNKNOWN, Emitter, Value, assemble, tuple_value
-from hws.filters.compiling.translation.ir import Operand, Word
-from hws.filters.compiling.translation.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
+from hws.translator import kinds, memory, routines
+from hws.translator.emitter import UNKNOWN, Emitter, Value, assemble, tuple_value
+from hws.translator.ir import Operand, Word
+from hws.translator.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
 from hws.values import snapshot
 
 Function = Callable[..., Any]

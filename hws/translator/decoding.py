@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from hws import batches
-from hws.filters.compiling.translation import kinds, routines
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.memory import Memory, address_of, gather
-from hws.filters.compiling.translation.routines import ROW_BITS
+from hws.translator import kinds, routines
+from hws.translator.encoding import MISSING
+from hws.translator.kinds import Kind
+from hws.translator.memory import Memory, address_of, gather
+from hws.translator.routines import ROW_BITS
 
 _SEPARATOR = np.zeros(1, np.uint8)
 _ENTRIES_AT_ONCE = 1 << 16

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.translation import kinds, routines
-from hws.filters.compiling.translation.emitter import Emitter, Value
-from hws.filters.compiling.translation.ir import Code, Word, bits_of
-from hws.filters.compiling.translation.kinds import (
+from hws.translator import kinds, routines
+from hws.translator.emitter import Emitter, Value
+from hws.translator.ir import Code, Word, bits_of
+from hws.translator.kinds import (
     BOOL,
     FLOAT,
     INT,

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from hws import batches
-from hws.filters.compiling.translation import kinds, routines
-from hws.filters.compiling.translation.kinds import TAG, Contents, Kind, Path
-from hws.filters.compiling.translation.memory import FIXED_WORDS, Memory, Results, address_of, flag_ascii
+from hws.translator import kinds, routines
+from hws.translator.kinds import TAG, Contents, Kind, Path
+from hws.translator.memory import FIXED_WORDS, Memory, Results, address_of, flag_ascii
 
 #: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
 Columns = dict[Path, Any]

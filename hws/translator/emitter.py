@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from types import FunctionType
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import collector, kinds, memory, routines
-from hws.filters.compiling.translation.encoding import MISSING, is_plain_tuple
-from hws.filters.compiling.translation.ir import Code, Operand, Word, bits_of
-from hws.filters.compiling.translation.kinds import (
+from hws.translator import collector, kinds, memory, routines
+from hws.translator.encoding import MISSING, is_plain_tuple
+from hws.translator.ir import Code, Operand, Word, bits_of
+from hws.translator.kinds import (
     BOOL,
     BYTES,
     INT,
@@ -24,7 +24,7 @@ from hws.filters.compiling.translation.kinds import (
     Path,
     Refusal,
 )
-from hws.filters.compiling.translation.knowledge import Knowledge, Place
+from hws.translator.knowledge import Knowledge, Place
 
 WHAT_PYTHON_TAKES = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
 #: A loop that may be endless looks for signals after this many rounds.

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hws.filters.compiling.translation import kinds, numbers
-from hws.filters.compiling.translation.emitter import Emitter, Value, tuple_value
-from hws.filters.compiling.translation.ir import Word
-from hws.filters.compiling.translation.kinds import Refusal
+from hws.translator import kinds, numbers
+from hws.translator.emitter import Emitter, Value, tuple_value
+from hws.translator.ir import Word
+from hws.translator.kinds import Refusal
 
 
 class Slice(tuple):  # type: ignore[type-arg]

@@ -12,8 +12,8 @@ import pytest
 
 import hws
 from hws.filters import Apply
-from hws.filters.compiling.translation import machine, outbox
 from hws.testing import run_filter, run_topology
+from hws.translator import machine, outbox
 
 
 def fast(cls):

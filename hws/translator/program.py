@@ -12,15 +12,15 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from hws import Filter, InputError
-from hws.filters.compiling.translation import calls, comparing, kinds, machine, memory, outbox, sources
-from hws.filters.compiling.translation.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
-from hws.filters.compiling.translation.encoding import MISSING, Encoder, kind_of_schema
-from hws.filters.compiling.translation.ir import Cell, Code, Module, Word
-from hws.filters.compiling.translation.kinds import Growing, Kind, Refusal
-from hws.filters.compiling.translation.kinds import Path as WordPath
-from hws.filters.compiling.translation.knowledge import Knowledge, Place
-from hws.filters.compiling.translation.memory import Memory
-from hws.filters.compiling.translation.statements import Statements
+from hws.translator import calls, comparing, kinds, machine, memory, outbox, sources
+from hws.translator.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
+from hws.translator.encoding import MISSING, Encoder, kind_of_schema
+from hws.translator.ir import Cell, Code, Module, Word
+from hws.translator.kinds import Growing, Kind, Refusal
+from hws.translator.kinds import Path as WordPath
+from hws.translator.knowledge import Knowledge, Place
+from hws.translator.memory import Memory
+from hws.translator.statements import Statements
 
 _MOST_PASSES = 60
 #: What the function of a port returns.

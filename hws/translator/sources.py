@@ -15,8 +15,8 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
-from hws.filters.compiling.translation import prelude
-from hws.filters.compiling.translation.kinds import Refusal
+from hws.translator import prelude
+from hws.translator.kinds import Refusal
 
 #: The calls that lead to a place, from the outermost: each function, and the node in it.
 Trace = Sequence[tuple[FunctionType, Any]]

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from hws import batches
-from hws.filters.compiling.translation import routines
-from hws.filters.compiling.translation.machine import callable_routine
-from hws.filters.compiling.translation.routines import ROW_BITS
+from hws.translator import routines
+from hws.translator.machine import callable_routine
+from hws.translator.routines import ROW_BITS
 
 # The first words of the context, which is the block that every call of compiled code gets.
 POSITION = 0  # The record at which the code returned.

@@ -18,12 +18,12 @@ from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from hws.filters.compiling.translation import calls, comparing, kernels, kinds, numbers, operators, prelude, sources
-from hws.filters.compiling.translation.containers import new, raise_error
-from hws.filters.compiling.translation.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, tuple_value
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.expressions import BINARY, Expressions, assigned_names, local_function
-from hws.filters.compiling.translation.kinds import Refusal
+from hws.translator import calls, comparing, kernels, kinds, numbers, operators, prelude, sources
+from hws.translator.containers import new, raise_error
+from hws.translator.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, tuple_value
+from hws.translator.encoding import MISSING
+from hws.translator.expressions import BINARY, Expressions, assigned_names, local_function
+from hws.translator.kinds import Refusal
 
 _DEEPEST_CALLS = 24
 #: A loop over a tuple of up to this many items is written out, so that each item keeps its type, or stays a constant.

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.filters.compiling.translation import collector, memory
+from hws.translator import collector, memory
 
 
 class Sequence(hws.Filter):

@@ -10,11 +10,11 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from hws.filters.compiling.translation import kinds, numbers, routines
-from hws.filters.compiling.translation.emitter import NOTHING, Emitter, Label, Value, tuple_value
-from hws.filters.compiling.translation.encoding import MISSING
-from hws.filters.compiling.translation.ir import Operand, Word
-from hws.filters.compiling.translation.kinds import BOOL, BYTES, FLOAT, INT, NONE, STR, Kind
+from hws.translator import kinds, numbers, routines
+from hws.translator.emitter import NOTHING, Emitter, Label, Value, tuple_value
+from hws.translator.encoding import MISSING
+from hws.translator.ir import Operand, Word
+from hws.translator.kinds import BOOL, BYTES, FLOAT, INT, NONE, STR, Kind
 
 #: Gives the next item, or jumps to the label if there is none.
 Step = Callable[[Label], Value]

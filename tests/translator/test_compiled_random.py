@@ -10,8 +10,8 @@ import pytest
 from random_filters import Writer, records
 
 import hws
-from hws.filters.compiling.translation import decoding, memory
 from hws.testing import run_topology
+from hws.translator import decoding, memory
 
 SEEDS = range(int(os.environ.get("HWS_TEST_FIRST_SEED", "0")), int(os.environ.get("HWS_TEST_SEEDS", "2")))
 #: The grammar does not know who holds a record, so some programs are rightly refused.

@@ -16,10 +16,10 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from hws.filters.compiling.kernel_files import KernelFile
-from hws.filters.compiling.translation import routines
-from hws.filters.compiling.translation.ir import C_FUNCTIONS, Code, Module
-from hws.filters.compiling.translation.lowering import add_routines
+from hws.kernel_files import KernelFile
+from hws.translator import routines
+from hws.translator.ir import C_FUNCTIONS, Code, Module
+from hws.translator.lowering import add_routines
 
 #: Every function takes four words. It keeps the interpreter's lock, since it may use Python's C API.
 _FUNCTION = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)

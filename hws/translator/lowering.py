@@ -9,8 +9,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from hws.filters.compiling.translation import routines
-from hws.filters.compiling.translation.ir import Cell, Code, Module, Word, count_results
+from hws.translator import routines
+from hws.translator.ir import Cell, Code, Module, Word, count_results
 
 _OPERATORS: dict[type, Callable[..., Word]] = {
     ast.Add: operator.add,

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, batches
-from hws.filters.compiling.translation import kinds, routines
-from hws.filters.compiling.translation.decoding import Decoder, numbers_of, parts_of
-from hws.filters.compiling.translation.kinds import Kind
-from hws.filters.compiling.translation.machine import callable_routine
-from hws.filters.compiling.translation.memory import address_of
-from hws.filters.compiling.translation.routines import ROW_BITS
+from hws.translator import kinds, routines
+from hws.translator.decoding import Decoder, numbers_of, parts_of
+from hws.translator.kinds import Kind
+from hws.translator.machine import callable_routine
+from hws.translator.memory import address_of
+from hws.translator.routines import ROW_BITS
 from hws.values import snapshot
 
 # An outbox's header: the count of its records, the count at which the code must ask what to do, and how many of them
