@@ -12,6 +12,7 @@ import numpy  # noqa: F401 (its thread pool must be there)
 import pyarrow
 import pytest
 import threadpoolctl
+from launching import wait
 
 import hws
 from hws.launching import launchers
@@ -148,3 +149,17 @@ def test_pdb_stops_in_the_users_frame(monkeypatch, capsys):
     with pytest.raises(hws.JobError):
         hws.run(alone(Divide), ranks=4, pdb=True)
     assert "1042" in capsys.readouterr().out
+
+
+def test_the_callers_modules_keep_their_own_objects(job):
+    job.write("noted.py", "SEEN = []\ndef note(number): SEEN.append(number)")
+    job.write(
+        "main.py",
+        """
+        import hws, noted
+        original = noted.SEEN
+        hws.Topology().items(range(4)).map(noted.note, instances=2).collect(ranks=1, quiet=True)
+        print(noted.SEEN is original)
+        """,
+    )
+    assert wait(job.start_words([sys.executable, "main.py"])).stdout == "True\n"

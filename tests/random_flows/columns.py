@@ -88,6 +88,10 @@ FAMILIES = {
 _VALUES = {kind: value for family in FAMILIES.values() for kind, value in family.items()}
 
 
+#: What most tables are made of. Jobs on these alone get further where a rare type is at fault.
+COMMON_KINDS = [pa.int32(), pa.int64(), pa.float64()]
+
+
 def random_kind(rng, family=None):
     family = family or rng.choice([*FAMILIES, *["number"] * 5, "text", "text"])
     return rng.choice(list(FAMILIES[family]))
@@ -97,7 +101,7 @@ def random_column(rng, kind, rows):
     different, nulls = rng.choice([3, 12, 150]), rng.choice([0, 0, 0.1, 0.1, 0.9])
     hot = rng.choice([0, 0, 0.8])
     numbers = [1 if rng.random() < hot else rng.randrange(different) for _ in range(rows)]
-    if rng.random() < 0.3:  # Row groups can then be told apart by their statistics.
+    if rng.random() < 0.4:  # Row groups can then be told apart by their statistics.
         numbers.sort()
     values = [None if rng.random() < nulls else _VALUES[kind](n) for n in numbers]
     if pa.types.is_dictionary(kind):

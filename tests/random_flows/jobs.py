@@ -22,23 +22,30 @@ from hws.topology.load import make_graph
 from random_flows import settings
 from random_flows.columns import FAMILIES, exact_values, ordinary_type
 from random_flows.sources import random_source
-from random_flows.steps import STEPS
+from random_flows.steps import FOLLOWERS, STEPS
 
 
 def random_job(rng):
     """The topology, and its flows from the sources on."""
-    job, family = hws.Topology("random"), rng.choice([*FAMILIES, *["number"] * 8, "text", "text", "instant"])
+    job, family = (
+        hws.Topology("random"),
+        rng.choice([*FAMILIES, *["number"] * 8, "text", "text", "instant", *[None] * 12]),
+    )
     made = [random_source(rng, job, f"source{number}", family) for number in range(2)]
-    wanted = len(made) + rng.randint(1, 4)
+    wanted = len(made) + rng.choice([1, 2, 2, 3, 3, 4])
+    make = None
     for _ in range(20):
         before = made[-1] if rng.random() < 0.8 else rng.choice(made)
         # A later step would depend on a type that the job may choose.
         if len(made) < wanted and not before.loosely_typed:
+            make = FOLLOWERS[make] if make in FOLLOWERS and rng.random() < 0.65 else rng.choice(STEPS)
             try:
-                step = rng.choice(STEPS)(rng, before, [it for it in made if not it.loosely_typed])
-            except (duckdb.Error, pa.ArrowInvalid):  # The expression, or the key's values, fit no type.
+                step = make(rng, before, [it for it in made if not it.loosely_typed])
+            except (duckdb.Error, pa.ArrowException):  # The expression, or the key's values, fit no type.
                 continue
-            made += filter(None, [step])
+            # Results with no rows show little, so most are thrown away.
+            if step and (len(step.table) or step.unknown or rng.random() < 0.25):
+                made.append(step)
     return job, made
 
 

@@ -9,7 +9,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from random_flows.columns import ordinary, random_column, random_kind
+from random_flows.columns import COMMON_KINDS, ordinary, random_column, random_kind
 from random_flows.steps import Rows, as_from_python, database, fits_python
 
 #: Some differ only in case, and one needs quotes.
@@ -17,11 +17,16 @@ NAMES = ["a", "b", "t", "T", "unit price"]
 
 
 def random_source(rng, job, stem, family):
-    """Its column "k" is of the family, so that it can be joined with the job's other sources."""
-    store = rng.choice(STORES)
-    count = rng.choice([0, 1, 7, 40, 40, 120, 120])
+    """Its column "k" is of the family, so that it can be joined with the job's other sources.
+
+    With no family it has only the most common types, mostly in Parquet.
+    """
+    store = rng.choice(STORES if family or rng.random() < 0.3 else [parquet_file])
+    count = rng.choice([0, 1, 7, 7, 40, 40, 40, 40, 120, 120, 120, 120])
     kinds = {"k": random_kind(rng, family), **{name: random_kind(rng) for name in rng.sample(NAMES, 2)}}
     kinds["n"] = rng.choice([pa.int8(), pa.int32(), pa.uint16(), pa.float32(), pa.decimal64(12, 2)])
+    if not family:
+        kinds = {name: rng.choice(COMMON_KINDS) for name in kinds}
     table = pa.table({name: random_column(rng, kind, count) for name, kind in kinds.items()})
     table = table.append_column("id", pa.array(rng.sample(range(count), count), pa.int64()))
     try:
@@ -35,10 +40,16 @@ def random_source(rng, job, stem, family):
 def _read(rng, job, path, table, tool):
     """`table` is what pyarrow finds in the file."""
     options = {}
-    if rng.random() < 0.25:
+    if rng.random() < 0.45:
         options["columns"] = [name for name in table.schema.names if name in ("k", "id") or rng.random() < 0.5]
-    table = ordinary(table.select(options.get("columns", table.schema.names)))
-    return Rows(job.read(path, **options), table, f"read({path!r}, **{options})  # by {tool}: {table.schema.types}")
+    unread = set(table.schema.names) - set(options.get("columns", table.schema.names))
+    table = ordinary(table.drop_columns(list(unread)))
+    return Rows(
+        job.read(path, **options),
+        table,
+        f"read({path!r}, **{options})  # by {tool}: {table.schema.types}",
+        unread=unread,
+    )
 
 
 def arrow_file(rng, job, stem, table):
@@ -48,7 +59,7 @@ def arrow_file(rng, job, stem, table):
 
 
 def parquet_file(rng, job, stem, table):
-    pq.write_table(table, path := f"{stem}.parquet", row_group_size=rng.choice([5, 25, 1000]))
+    pq.write_table(table, path := f"{stem}.parquet", row_group_size=rng.choice([3, 5, 25, 1000]))
     return _read(rng, job, path, pq.read_table(path), "pyarrow")
 
 

@@ -30,6 +30,8 @@ class Rows:
     sums: frozenset = frozenset()
     #: The columns of a function that gave no rows. They are all null, and the job may not know of them.
     unknown: frozenset = frozenset()
+    #: The columns that its file has, and that `columns` leaves out.
+    unread: frozenset = frozenset()
     #: The columns whose type the job may choose.
     loosely_typed: frozenset = field(default_factory=frozenset)
 
@@ -103,11 +105,11 @@ _FORMULAS = {
 
 
 def _pick(rng, it, choices):
-    """A column, and one of the choices for its family. Sums are the likeliest to go wrong."""
+    """A column, and one of the choices for its family. Sums, and namesakes of what was not read, are the likeliest to go wrong."""
     names = it.of_family(*choices)
     if not names:
         return None, None
-    name = rng.choice([*names, *(name for name in names * 3 if name in it.sums)])
+    name = rng.choice([*names, *(name for name in names * 8 if name in it.sums | it.unread)])
     return name, choices[family_of(it.table[name].type)]
 
 
@@ -162,8 +164,10 @@ def _aggregate(rng, it):
     name = rng.choice([name for name in it.names if name not in it.unknown] or it.names)
     templates = ["count({0})", "count(distinct {0})", "min({0})", "max({0})"]
     if it.is_ordered:
-        templates += ["first({0} ORDERED)", "last({0} ORDERED)", "list({0} ORDERED)"]
-    if (numbers := it.of_family("number")) and rng.random() < 0.6:
+        templates += ["first({0} ORDERED)", "last({0} ORDERED)", "list({0} ORDERED)"] * 2
+    if it.is_ordered and "id" in it.names and rng.random() < 0.3:
+        name, templates = "id", templates[-3:]
+    elif (numbers := it.of_family("number")) and rng.random() < 0.6:
         name = rng.choice([*numbers, *(["n"] * 3 if "n" in numbers else [])])
         templates = ["sum({0})"] * 3 + ["avg({0})", "median({0})", "sum({0} // 2)", "count(*) filter (where {0} > 1)"]
     return Expression(rng.choice([*templates, "count(*)"]), (name,))
@@ -231,6 +235,7 @@ def _join_keys(rng, it, other):
 def join(rng, it, others):
     """A null or NaN key matches nothing."""
     other, how = rng.choice(others), rng.choice(["inner", "inner", "left", "left", "right", "outer"])
+    it, other = (it, other) if rng.random() < (0.2 if it.unknown else 0.6) else (other, it)
     if not (pairs := _join_keys(rng, it, other)):
         return None
     on, right_on = map(list, zip(*pairs, strict=True))
@@ -314,7 +319,7 @@ def by_function(rng, it, others):
     kept = [it.name for it in it.table.schema if fits_python(it.type)]
     if it.unknown or "id" not in kept or not pa.types.is_integer(it.table["id"].type):
         return None
-    sums, cut = list(it.sums & set(kept)), rng.choice([0, 3, 30, 1000])
+    sums, cut = list(it.sums & set(kept)), rng.choice([0, 3, 30, 1000, 1000])
 
     def plain(row):
         return {name: row[name] for name in kept} | {name: row[name] and row[name] & 255 for name in sums}
@@ -328,15 +333,31 @@ def by_function(rng, it, others):
     def some(row):
         return [plain(row)] * ((row.get("id") or 0) % 3) if (row.get("id") or 0) >= cut else []
 
+    def flagged(row):
+        return [{"k": row.get("k"), "flag": True}] if (row.get("id") or 0) >= cut else []
+
     if not it.is_typed:
         # Dicts lack the fields that a table has as nulls.
         plain = functools.partial(lambda inner, row: inner(dict.fromkeys(kept) | row), plain)
-    name, function = rng.choice([("map", plain), ("map", ragged), ("flat_map", some)])
+    name, function = rng.choice(
+        [
+            ("map", plain),
+            ("map", ragged),
+            ("flat_map", some),
+            *[("flat_map", flagged)] * 2 * ("k" in kept and "k" not in sums),
+        ]
+    )
     given = [row | {name: row[name] and int(row[name]) for name in sums} for row in it.table.select(kept).to_pylist()]
     rows = [row for result in map(function, given) for row in (result if name == "flat_map" else [result])]
     options = _instances(rng, it)
     story = f"{it.story}\n  .{name}({getattr(function, '__name__', 'plain')}, **{options})  # {cut=}"
-    return as_from_python(getattr(it.flow, name)(function, **options), rows, story, kept, is_ordered=it.is_ordered)
+    return as_from_python(
+        getattr(it.flow, name)(function, **options),
+        rows,
+        story,
+        ["k", "flag"] if function is flagged else kept,
+        is_ordered=it.is_ordered,
+    )
 
 
 def keep(rng, it, others):
@@ -354,3 +375,5 @@ def map_batches(rng, it, others):
 
 STEPS = [where, where, select, select, group_by, group_by, distinct, sort, sort, join, join, join]
 STEPS += [by_function, by_function, keep, map_batches]
+#: The step that most depends on what each of these leaves behind.
+FOLLOWERS = {join: where, group_by: where, sort: group_by, by_function: join}

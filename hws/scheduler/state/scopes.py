@@ -96,6 +96,8 @@ class Scopes:
             sys.meta_path.remove(self._finder)
         for scope in self.scopes:
             scope.close()
+        if self.modules:
+            self.modules.close()
         self.shared.close()
         self.generators.close()
 
@@ -218,6 +220,11 @@ class ModuleVersions:
         self.group = group
         for versions in self.versions:
             versions.switch_to(group)
+
+    def close(self) -> None:
+        """A process that goes on after its job has the original objects in its modules again."""
+        for versions in self.versions:
+            versions.switch_to(versions.first)
 
     def add(self, modules: list[ModuleType]) -> None:
         if modules := [module for module in modules if module not in self.known]:
