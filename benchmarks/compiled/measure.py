@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.compiled import inputs
+from benchmarks.compiled.everyday import measure as everyday
 from benchmarks.harness import CORES, HERE, ROOT, Contender, Options, cold_start, hws, race
 from benchmarks.wordcount import measure as wordcount
 from benchmarks.wordcount import texts
@@ -76,6 +77,15 @@ def kmers(options: Options) -> None:
     race("21-mers of a million reads", [ours, Contender("Jellyfish", command, _jellyfish_spectrum, once=True)], options)
 
 
+def memory(options: Options) -> None:
+    def contender(rows: int, how: str) -> Contender:
+        command = [sys.executable, str(HERE / "compiled/window.py"), str(int(rows * options.scale)), how]
+        return Contender(how, command, lambda folder: (folder / "answer.txt").read_text(), once=True)
+
+    for rows in (20_000_000, 200_000_000):
+        race(f"1,000 live keys of {rows:,}", [contender(rows, how) for how in ("compiled", "plain")], options)
+
+
 def measure(options: Options) -> None:
-    for part in (trigger, chain, words, kmers):
+    for part in (trigger, chain, words, kmers, memory, everyday.measure):
         part(options)

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 import json
 from collections import defaultdict
 from datetime import timedelta

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
 import math
 from collections import defaultdict, deque
 from datetime import timedelta
