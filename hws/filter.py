@@ -57,6 +57,8 @@ class Filter(Resumable):
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_ports: Any
     _hws_task: Any
+    #: Of a compiled filter: names the lines that have been left to the interpreter.
+    _hws_interpreted: str = ""
 
     @property
     def partitioned_by(self) -> Mapping[str, Any]:

@@ -3,9 +3,12 @@
 In a template, `<int>` stands for a random expression of that type, and `<block>` for indented statements.
 """
 
+import datetime
 import random
 import re
 import textwrap
+
+import hws
 
 SOURCE = """\
 import datetime, enum, json, math, pickle, random, re
@@ -35,6 +38,7 @@ class Random(hws.Filter):
         self.same, self.other, self.helper = self.ints, self.table, Helper()
         self.rows, self.best, self.calls = [], None, 0
         self.rng, self.recent, self.hash = random.Random(1), deque([1], 3), 2**63 + 5
+        self.when, self.span = datetime.datetime(1969, 12, 31, 23), datetime.timedelta(hours=-5)
 
     def process(self, port, row):
         self.trim()
@@ -42,19 +46,15 @@ class Random(hws.Filter):
 {process}
 
     def step(self, n, ints):
-        x, s, row, last = 1.5, "ab", {{"n": n, "x": 2.0, "s": "b a", "v": [n], "o": None}}, {{"n": 1, "s": "c"}}
+        x, s, last = 1.5, "ab", {{"n": 1, "s": "c"}}
+        row = {{"n": n, "x": 2.0, "s": "b a", "v": [n], "o": None, "at": self.when}}
 {step}
         return n
 
     def trim(self):
         del self.ints[6:], self.same[6:], self.texts[6:], self.nested[4:], self.rows[:-4], self.helper.items[6:]
 
-    def on_input_halt(self, port):
-        self.calls += 1
-{on_input_halt}
-
-    def on_inputs_halt(self):
-{on_inputs_halt}
+{hooks}
 
     def finish(self):
         self.send(self.save_state(), "state")
@@ -75,6 +75,7 @@ EXPRESSIONS = {
             *("sum(i * <int> for i in <ints>[:] if <bool>)", "<ints>.index(<int>)", "self.mode.value"),
             *("self.rng.randrange(9)", "self.recent[<int> % 2]", "len(self.recent)", "sum(self.recent)"),
             *("(DAY + datetime.timedelta(<int>)).day", "self.rng.choice(<ints>)", "(self.hash >> 5) % 7"),
+            *("<time>.hour", "<time>.weekday()", "<span>.days % 9", "<time>.day"),
         ],
     ),
     "float": (
@@ -82,7 +83,7 @@ EXPRESSIONS = {
         [
             *("(<float> + <int>)", "(<float> * <float> % 50)", "(<int> / <int>)", "math.sqrt(<float>)", "(-<float>)"),
             *("max(<float>, 0)", "round(<float>, 1)", "(<float> // 0.3)", "min(<float>, <int>)", "float(<int>)"),
-            "self.rng.random()",
+            *("self.rng.random()", "<span>.total_seconds() % 50"),
         ],
     ),
     "str": (
@@ -101,10 +102,12 @@ EXPRESSIONS = {
             *("(<bool> and <bool>)", "(<bool> or <bool>)", "(not <ints>)", "<ints> is <ints>", "<ints> == <ints>"),
             *("<row> is self.best", "<mode> == <mode>", "<int> in self.seen", "<int> <= <int> < <int>"),
             *("any(i > <int> for i in <ints>[:])", "isinstance(<float>, int)", "<str>.startswith(<str>)"),
-            "all(i // j for i in <ints>[:] for j in <ints>[:])",
+            *("all(i // j for i in <ints>[:] for j in <ints>[:])", "<time> < <time>", "<span> == <span>"),
         ],
     ),
     "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)", "json.loads(json.dumps(<maybe>))"]),
+    "time": (["self.when", 'row["at"]'], ["(<time> + <span>)", "max(<time>, <time>)"]),
+    "span": (["self.span", "datetime.timedelta(1.5)"], ["(<time> - <time>)", "datetime.timedelta(hours=<int> % 50)"]),
     "mode": (["self.mode", "Mode.LOW", "Mode.HIGH"], ["(<mode> if <bool> else Mode.OFF)"]),
     "ints": (
         ["ints", "self.ints", "self.same", 'row["v"]', "self.helper.items"],
@@ -117,7 +120,7 @@ EXPRESSIONS = {
     "table": (["self.table", "self.other"], ["{t: len(t) for t in <texts>}", "(<table> if <bool> else <table>)"]),
     "row": (["last"], ["{'n': <int>, 's': <str>}", "self.rows[-1]", "(self.best or last)", "dict(last, n=<int>)"]),
     "any": (
-        ["<int>", "<float>", "<str>", "<bool>", "<maybe>", "row"],
+        ["<int>", "<float>", "<str>", "<bool>", "<maybe>", "<time>", "row"],
         ["(<int>, <str>)", "{'a': <float>, 'b': <maybe>}", "<ints>", "<row>", "<table>", "{**row, 'z': <int>}"],
     ),
 }
@@ -139,6 +142,8 @@ SIMPLE = [
     *("self.rows.append(last); self.best = last", 'row["n"] = <int> % 50', 'row["n"] += row.pop("extra", 1)'),
     *('row["extra"] = <int> % 5', "n, s = <int> % 9, <str>", "n, _ = <ints>", "assert <bool>, <str>"),
     *("self.recent.append(<int> % 50)", "self.hash = ((self.hash ^ len(<str>)) * 0x100000001B3) % 2**64"),
+    *("self.when = <time>", "self.span = <span>"),
+    "out = {}\n" + "".join(f"if <bool>: out['{key}'] = <float>\n" for key in "abcd") + "self.send(out)",
 ]
 COMPOUND = [
     *["if <bool>:\n<block>", "if <bool>:\n<block>\nelse:\n<block>"] * 2,
@@ -151,6 +156,8 @@ COMPOUND = [
     "if <bool>:\n    raise ValueError(<any>)",
     "if <bool>:\n    return<result>",
 ]
+#: Every hook of `hws.Filter` that sees the attributes, but for those that `SOURCE` has.
+HOOKS = [name for name in dir(hws.Filter) if name.startswith(("on_", "cross_check", "rescale"))]
 #: What the methods that stay Python do.
 IN_HOOKS = [
     *("self.same = self.ints", "self.ints = list(self.ints)", "self.same.append(9)", "self.nested[0] = self.same"),
@@ -176,9 +183,11 @@ class Writer:
         parts = {"process": self.block(4, 2) + self.fill("\nself.send(<any>)", 1)}
         self.is_in_step = True
         parts["step"] = self.block(1, 1).replace("port", "s")
-        for hook in ("on_input_halt", "on_inputs_halt"):
-            parts[hook] = "\n".join(self.rng.sample(IN_HOOKS, 3))
-        return SOURCE.format(**{name: textwrap.indent(text, " " * 8) for name, text in parts.items()})
+        bodies = {}
+        for name in HOOKS:
+            bodies[name] = textwrap.indent("\n".join(["self.calls += 1", *self.rng.sample(IN_HOOKS, 3)]), " " * 8)
+        hooks = "\n\n".join(f"    def {name}(self, *given):\n{body}" for name, body in bodies.items())
+        return SOURCE.format(hooks=hooks, **{name: textwrap.indent(text, " " * 8) for name, text in parts.items()})
 
     def block(self, count, depth):
         choices = (self.rng.choice(COMPOUND if depth and self.rng.random() < 0.45 else SIMPLE) for _ in range(count))
@@ -208,6 +217,7 @@ def records(seed, count):
             "x": rng.randrange(-4, 12) / 4,
             "s": rng.choice(["a", "b a", "12", "", "né a 日本", " 7 "]),
             "v": [rng.randrange(5) for _ in range(rng.randrange(4))],
+            "at": datetime.datetime(1970, 1, 1) + datetime.timedelta(minutes=rng.randrange(-3000, 3000)),
             "o": rng.choice([None, 0, 3]),
         }
         for _ in range(count)

@@ -27,6 +27,10 @@ class CompiledKeep(KeepingSchema):
     def _hws_check(self) -> str:
         return self.test._hws_check()  # type: ignore[attr-defined]
 
+    @property
+    def _hws_interpreted(self) -> str:  # type: ignore[override]
+        return self.test._hws_interpreted
+
     def process_records(self, port: str, records: list[Any]) -> None:
         self.has_had_input = True
         try:

@@ -80,6 +80,9 @@ def _compiling_findings(run: Run, slowest: Usage) -> Iterator[str]:
             "Its process() is plain Python, called for each of many records. If it computes with numbers and text, "
             "@hws.compiled on the class turns it into a loop in machine code."
         )
+    for usage in run.usages.values():
+        if lines := max((instance.get("interpreted", "") for instance in usage.instances), key=len):
+            yield f"“{usage.name}” is compiled, but {lines}."
 
 
 def _core_findings(ranks: list[dict[str, Any]]) -> Iterator[str]:

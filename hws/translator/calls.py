@@ -11,6 +11,7 @@ import operator
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -25,6 +26,7 @@ from hws.translator import (
     operators,
     prelude,
     text,
+    times,
 )
 from hws.translator.containers import List, Table
 from hws.translator.emitter import (
@@ -64,6 +66,10 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
         given = signature_of(function).bind(*arguments, **keywords)
         given.apply_defaults()
         return tuple_value([it if isinstance(it, Value) else emit.constant(it) for it in given.args], function)
+    if function in kinds.TIMES and all(type(it.constant) in (int, float) for it in (*arguments, *keywords.values())):
+        with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
+            named = {name: it.constant for name, it in keywords.items()}
+            return emit.constant(function(*(it.constant for it in arguments), **named))
     numeric: Function | None = None
     if isinstance(function, np.ufunc):
         numeric = numbers.call_ufunc
@@ -264,6 +270,8 @@ def _tuple(emit: Emitter, items: Value | None = None, /) -> Value:
 
 def _dict(emit: Emitter, row: Value | None = None, /, **fields: Value) -> Value:
     def one(row: Value) -> Value:
+        if row.family in kinds.HELD:
+            return call_by_interpreter(emit, dict, [row], fields, "dict()")
         if row.family != "row":
             raise Refusal(f"dict() copies a record, and not {row.kind}; write a comprehension")
         return emit.row(fields_of(row) | fields)
@@ -471,6 +479,8 @@ def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], 
         return found
     if (family, name) in _METHODS_OF_NUMBERS:
         return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[family, name])
+    if owner.kind.is_time and not (arguments or keywords) and (found := times.call_method(emit, owner, name)):
+        return found
     if (family, name) == ("numpy", "item"):
         is_int = numbers.is_integer(owner.kind)
         return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from hws.translator import kinds, numbers, routines, text
+from hws.translator import kinds, numbers, routines, text, times
 from hws.translator.emitter import Emitter, Value
 from hws.translator.encoding import MISSING
 from hws.translator.ir import Word, bits_of
@@ -72,6 +72,8 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
         return emit.constant(function(left.constant, right.constant))
     if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
         return numbers.compare(emit, function, left, right)
+    if times.are_alike(left, right):
+        return numbers.compare(emit, function, emit.integer(left.word), emit.integer(right.word))
     if left.family == right.family and left.family in kinds.TEXTS:
         if function in _EQUALITIES:
             return emit.boolean(text.are_equal(emit, left, right) ^ (function is operator.ne))
@@ -113,6 +115,9 @@ def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, ri
 def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
     def one(left: Value, right: Value) -> Value:
         families = {left.family, right.family}
+        for time, other in ((left, right), (right, left)):
+            if time.kind.is_time and (other.kind is kinds.ANY or kinds.class_of(other.kind) is time.kind.detail):
+                raise Refusal("whether two times are one object is not known here; compare with ==")
         if kinds.ANY in (left.kind, right.kind) and families <= {"none", "bool", *kinds.HELD}:
             return emit.call(operator.is_, [left, right], BOOL)
         if kinds.ANY in (left.kind, right.kind):

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -66,13 +67,15 @@ class Decoder:
         if family in kinds.NUMBERS:
             numbers = numbers_of(kind, words[0])
             return list(numbers) if family == "numpy" else numbers.tolist()
+        if kind.is_time:
+            return [kind.zero + duration for duration in words[0].astype("m8[us]").tolist()]
         if family in kinds.TEXTS:
             return _texts(kind, words)
         if family in ("tuple", "row"):
             fields = [self.values(*part) for part in parts_of(kind, words)]
             rows = zip(*fields, strict=True) if fields else [()] * count
             if family == "row":
-                return self._identified(words[0], [dict(zip(kind.detail, row, strict=True)) for row in rows])
+                return self._identified(words[0], _maker_of_dicts(kind.detail)(rows))
             return list(rows if kind.detail is tuple else map(kind.detail._make, rows))
         if family == "union":
             found = [None] * count
@@ -121,7 +124,7 @@ class Decoder:
         arguments = [contents.factory] if contents.cls is defaultdict else []
         containers = [next(known) if origin else contents.cls(*arguments) for origin in origins.tolist()]
         self._containers.update(zip(addresses, containers, strict=True))
-        if origins.all() and not any("changed" in inner.marks for inner in kinds.contents_within([kind])):
+        if origins.all() and not kinds.is_changed(kind):
             return
         all_entries = itertools.chain.from_iterable(self._entries(kind, headers[routines.ENTRIES // 8], counts))
         sizes = counts if kind.family == "list" else headers[routines.LIVE // 8]
@@ -144,6 +147,14 @@ class Decoder:
             words = words[1:, words[0] != 0]
             keys, items = self.values(key_kind, words[: len(key_kind.paths)]), words[len(key_kind.paths) :]
             yield keys if kind.family == "set" else zip(keys, self.values(item_kind, items), strict=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _maker_of_dicts(names: tuple[str, ...]) -> Callable[[Iterable[Any]], list[Any]]:
+    """A display makes a dict several times quicker than `dict(zip(...))`."""
+    fields = [f"field{number}" for number in range(len(names))]
+    display = ", ".join(f"{name!r}: {field}" for name, field in zip(names, fields, strict=True))
+    return eval(f"lambda rows: [{{{display}}} for [{', '.join(fields)}] in rows]")
 
 
 def _replace(container: Any, entries: Iterator[Any]) -> None:

@@ -194,6 +194,8 @@ class Emitter:
         if kind in (STR, BYTES):
             data = value if kind is BYTES else value.encode("utf-8", "surrogatepass")
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
+        if kind.is_time:
+            return Value(kind, [word((value - kind.zero) // kinds.MICROSECOND)], (), value)
         return Value(kind, [word(bits_of(float(value)) if kinds.is_float(kind) else int(value))], (), value)
 
     def integer(self, word: Operand) -> Value:

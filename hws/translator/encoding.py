@@ -20,8 +20,6 @@ from hws.translator.memory import FIXED_WORDS, Memory, Results, address_of, flag
 Columns = dict[Path, Any]
 Encoded = tuple[Kind, Columns]
 
-#: A field whose dicts have more sets of keys than this can only be passed on.
-_MOST_NESTED_SHAPES = 8
 _DEEPEST = 6
 #: Each member of an enumeration up to this size is a kind of its own, so comparing it takes no call of Python.
 _MOST_MEMBERS = 16
@@ -56,6 +54,7 @@ class Encoder:
         self.dicts_are_rows = dicts_are_rows
         #: The kind and the header of each container, by id, so that one object stays one.
         self._containers: dict[int, tuple[Kind, int]] = {}
+        self._originals: list[tuple[Kind, list[Any]]] = []
         self._unfilled: list[Callable[[], None]] = []
         #: The reference of each dict of an attribute that was taken for a row, by id, and the ids that must not be.
         self._rows: dict[int, int] = {}
@@ -75,6 +74,10 @@ class Encoder:
         """The ids of the rows and containers, or of the containers with these marks."""
         marked = {kind for kind in {kind for kind, _ in self._containers.values()} if kind.contents.marks >= set(marks)}
         return {key for key, (kind, _) in self._containers.items() if kind in marked}.union(() if marks else self._rows)
+
+    def only_read(self) -> list[Any]:
+        """The containers that compiled code does not change, nor anything within them."""
+        return [container for kind, alike in self._originals if not kinds.is_changed(kind) for container in alike]
 
     # Python values.
 
@@ -111,6 +114,8 @@ class Encoder:
             return self._texts(values)
         if cls is int:
             return self._integers(values)
+        if cls in kinds.TIMES:
+            return self._grouped(values, kinds.kind_of_scalar, self._times)
         if kind := kinds.kind_of_scalar(first):
             return _scalars(kind, _words(np.array(values)))
         if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
@@ -122,8 +127,8 @@ class Encoder:
         if is_plain_tuple(cls):
             return self._grouped(values, len, lambda alike: self._tuples(alike, known))
         if cls is dict and (self.dicts_are_rows or (known and known.has("row"))):
-            if self.dicts_are_rows and self._depth > 1 and len(set(map(tuple, values))) > _MOST_NESTED_SHAPES:
-                return self._objects(values, cls)
+            if self.dicts_are_rows and _have_many_shapes(values, known):
+                return _scalars(kinds.ANY, self.memory.refer_to(Results(values)))
             shape: Any = (lambda it: (*it, id(it) in self.never_rows)) if self.never_rows else tuple
             return self._grouped(values, shape, lambda alike: self._dicts(alike, known))
         if cls is defaultdict:
@@ -147,6 +152,11 @@ class Encoder:
         if (kind := kinds.kind_of_scalar(values[0])) is None:
             return self._objects(values, int)
         return _scalars(kind, np.array(values, kind.detail).view(np.int64))
+
+    def _times(self, values: Sequence[Any]) -> Encoded:
+        if (kind := kinds.kind_of_scalar(values[0])) is None:
+            return self._objects(values, type(values[0]))
+        return _scalars(kind, np.array([(value - kind.zero) // kinds.MICROSECOND for value in values], np.int64))
 
     def _texts(self, values: Sequence[Any]) -> Encoded:
         kind, data = kinds.PLAIN[type(values[0])], values[0][:0].join(values)
@@ -198,6 +208,7 @@ class Encoder:
         kind = _container_kind(type(first), getattr(first, "default_factory", None), known)
         new = list({id(value): value for value in values if id(value) not in self._containers}.values())
         if new:
+            self._originals.append((kind, new))
             headers = self._new_headers(len(new))
             headers[:, routines.ORIGIN // 8] = self.memory.refer_to(new)
             for value, address in zip(new, _row_addresses(headers).tolist(), strict=True):
@@ -327,7 +338,26 @@ class Encoder:
             )
             return _scalars(kind, _row_addresses(headers))
         present = column.drop_null() if column.null_count else column
-        return self._objects(column, type(batches.values(present[:1])[0]))
+        first = batches.values(present[:1])[0]
+        return (type(first) in kinds.TIMES and _time_column(column, first)) or self._objects(column, type(first))
+
+
+def _time_column(column: Any, first: Any) -> Encoded | None:
+    """None unless every value is a count of microseconds."""
+    import pyarrow as pa
+
+    if (kind := kinds.kind_of_scalar(first)) is None or not pa.types.is_temporal(column.type):
+        return None
+    zone = getattr(column.type, "tz", None)
+    try:
+        if pa.types.is_date(column.type):
+            column = column.cast(pa.date32())
+        exact = column.cast(pa.duration("us") if kind is kinds.DURATION else pa.timestamp("us", zone))
+    except pa.ArrowInvalid:
+        return None
+    words = _as_numbers(exact.view(pa.int64()).fill_null(0))
+    least, most = kinds.time_bounds(kind)
+    return _scalars(kind, words) if least <= words.min() and words.max() <= most else None
 
 
 def kind_of_schema(schema: Any) -> Kind:
@@ -386,6 +416,11 @@ def _compound(blank: Kind, fields: list[Encoded]) -> Encoded:
 
 def _alternative(known: Kind | None, like: Kind) -> Kind | None:
     return next((kind for kind in known.alternatives if kind.label == like.label), None) if known else None
+
+
+def _have_many_shapes(dicts: Sequence[Any], known: Kind | None) -> bool:
+    had_many = known is not None and kinds.ANY in known.alternatives
+    return had_many or len(kinds.shapes_of(known).union(map(tuple, dicts))) > kinds.MOST_SHAPES
 
 
 def _came_from_interpreter(value: Any, known: Kind | None) -> bool:

@@ -22,6 +22,7 @@ from hws.translator import (
     operators,
     sources,
     text,
+    times,
 )
 from hws.translator.containers import List, Table, raise_error
 from hws.translator.emitter import (
@@ -35,7 +36,7 @@ from hws.translator.emitter import (
     tuple_value,
 )
 from hws.translator.encoding import MISSING
-from hws.translator.interpreter import Interpreting
+from hws.translator.interpreter import Interpreting, can_pass
 from hws.translator.kinds import Kind, Refusal
 from hws.translator.text import Step
 
@@ -114,8 +115,24 @@ class Expressions(Interpreting):
 
     def bind(self, name: str, value: Value) -> None:
         key = self.key_of(name)
+        if value.is_fresh and self._is_for_interpreter(key, value):
+            value = self.each([value], lambda it: self.hand_over(it) if it.family == "row" else it)
         owned = {(key[0], f"owns {key[1]}"): self.boolean(value.is_fresh)} if value.kind.has("row") else {}
         self.variables = self.variables | {key: replace(value, is_fresh=False) if value.is_fresh else value} | owned
+
+    def _is_for_interpreter(self, key: tuple[Any, str], record: Value) -> bool:
+        """A record of many shapes becomes a dict of Python's. No other variable holds it yet, so that does not show."""
+        if key in self.knowledge.nesting or not record.kind.has("row") or not can_pass(record.kind):
+            return False
+        if key not in self.knowledge.many_shapes and len(kinds.shapes_of(record.kind)) > kinds.MOST_SHAPES:
+            self.knowledge.note(self.knowledge.many_shapes, key)
+            raise Refusal("this record has many shapes")  # The next pass knows that from its beginning.
+        return key in self.knowledge.many_shapes
+
+    def note_nesting(self, node: ast.expr, items: Sequence[Value]) -> None:
+        """The interpreter's dict cannot keep what compiled code holds."""
+        if isinstance(node, ast.Name) and not all(can_pass(item.kind, is_item=True) for item in items):
+            self.knowledge.note(self.knowledge.nesting, self.key_of(node.id))
 
     def owns(self, name: str) -> bool:
         key = self.key_of(name)
@@ -167,6 +184,8 @@ class Expressions(Interpreting):
             return self.bound(self.read_place(holder, name), fail)
         if owner.family == "tuple" and name in getattr(owner.kind.detail, "_fields", ()):
             return owner.items[owner.kind.detail._fields.index(name)]
+        if owner.kind.is_time and (found := times.attribute(self, owner, name)):
+            return found
         if owner.family == "array" and (found := arrays.attribute(self, owner, name)):
             return found
         if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(kinds.class_of(owner.kind), name):
@@ -443,6 +462,9 @@ class Expressions(Interpreting):
 
         def build(*spread: Value) -> Value:
             fields, rows = {}, iter(spread)
+            if any(row.family in kinds.HELD for row in spread):
+                pieces = [self.row({self.constant_of(key): item}) if key else next(rows) for key, item in parts]
+                return self.interpret(_merged, pieces, "`**`")
             for key, item in parts:
                 if key is not None:
                     fields[self.constant_of(key)] = item
@@ -591,6 +613,10 @@ class Expressions(Interpreting):
 def local_function(call: Callable[[list[Value], dict[str, Value]], Value]) -> Value:
     """A lambda, an inner `def` or a bound method, which exists only while the code is translated."""
     return Value(Kind("lazy", "function", (), call))
+
+
+def _merged(*mappings: Any) -> dict[Any, Any]:
+    return functools.reduce(lambda first, second: {**first, **second}, mappings, {})
 
 
 def numbers_are_signed(kind: Kind) -> bool:

@@ -24,7 +24,7 @@ from hws.translator import kinds, memory, routines
 from hws.translator.emitter import UNKNOWN, Emitter, Value, assemble, tuple_value
 from hws.translator.ir import Operand, Word
 from hws.translator.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
-from hws.values import snapshot
+from hws.values import IMMUTABLE, snapshot
 
 Function = Callable[..., Any]
 
@@ -71,6 +71,11 @@ class Interpreting(Emitter):
         guess: Sequence[Kind] = (),
     ) -> Value:
         """It must be able to pass all the values."""
+        self._note_given(values)
+        function = _guarded(self, function, values)
+        return self.call(function, values, result) if result else _call_and_learn(self, function, values, guess)
+
+    def _note_given(self, values: Sequence[Value]) -> None:
         self.given += [(kind, self.trace()) for kind in (NONE, *(value.kind for value in values))]
         self.knowledge.give_away(None)
         for kind in kinds.kinds_within(value.kind for value in values):
@@ -78,8 +83,11 @@ class Interpreting(Emitter):
                 self.stored.append(kind)
             if kind.family == "static":
                 self.knowledge.give_away(getattr(kind.detail, "__self__", kind.detail))
-        function = _guarded(self, function, values)
-        return self.call(function, values, result) if result else _call_and_learn(self, function, values, guess)
+
+    def hand_over(self, row: Value) -> Value:
+        """A record that nothing else holds, as a dict of Python's."""
+        self._note_given([row])
+        return _call_for(self, lambda same: same, [row], [])
 
     def copy_held(self, value: Value) -> Value:
         """The same value, with copies of the objects that the interpreter could change before it is sent."""
@@ -97,6 +105,8 @@ class Interpreting(Emitter):
 
 
 def _copy(value: Any) -> Any:
+    if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
     with suppress(Exception):  # An encoder may be meant to convert it.
         return value if isinstance(value, _NEVER_CHANGED) else snapshot(value)
     return value
@@ -201,6 +211,9 @@ def _box_one(emit: Emitter, value: Value) -> Word:
     if kind.family in ("none", "static") or type(value.constant) in kinds.PLAIN:
         code.call_c("Py_IncRef", pointer := emit.address(value.constant, is_object=True))
         return pointer
+    if kind.is_time:
+        duration = _call(emit, kinds.MICROSECOND.__mul__, [code.call_c("PyLong_FromLongLong", value.word)])
+        return _call(emit, kind.zero.__add__, [duration])
     if kind.family == "object":
         return code.call(routines.fetch, emit.context + 8 * memory.RESULTS, value.word)
     if kind is STR:

@@ -243,15 +243,6 @@ class Code:
         self.write(f"ret {self.result_type} {value}")
 
     @contextmanager
-    def rarely(self, condition: Word) -> Iterator[None]:
-        inside, after = self.label(), self.label()
-        self.branch(condition.eq(0), after, inside, is_likely=True)
-        self.start(inside)
-        yield
-        self.jump(after)
-        self.start(after)
-
-    @contextmanager
     def counting(self, count: Word) -> Iterator[Word]:
         test, inside, after = self.label(), self.label(), self.label()
         counter = self.cell(0)

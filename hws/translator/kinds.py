@@ -10,6 +10,7 @@ import enum
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta, tzinfo
 from functools import cached_property
 from types import BuiltinMethodType, MethodType
 from typing import Any
@@ -28,6 +29,8 @@ SMALLEST, LARGEST = -(2**63), 2**63 - 1
 IDENTITY = "identity"
 _WIDTHS = {"str": 3, "bytes": 3, "none": 0, "tuple": 0, "static": 0, "lazy": 0, "unknown": 0, "unbound": 0}
 _MOST_ALTERNATIVES = 64
+#: Code is written for each set of keys that a record may have. Dicts with more sets are left to the interpreter.
+MOST_SHAPES = 8
 _DEEPEST = 12
 
 
@@ -47,6 +50,12 @@ class Kind:
     items: tuple[Kind, ...] = ()
     #: A dtype, a row's names, a container's `Contents`, an object's class, or a static value itself.
     detail: Any = None
+    #: An object of a kind that has this is no reference, but a count of microseconds from this time or duration.
+    zero: Any = None
+
+    @property
+    def is_time(self) -> bool:
+        return self.zero is not None
 
     @cached_property
     def tag(self) -> int:
@@ -107,6 +116,7 @@ NUMPY = {dtype: Kind("numpy", f"numpy.{dtype}", (), dtype) for dtype in _DTYPES}
 HELD = ("object", "static")
 NUMBERS = ("bool", "int", "float", "numpy")
 TEXTS = ("str", "bytes")
+TIMES = (datetime, date, timedelta)
 CONTAINERS = ("list", "dict", "set")
 
 
@@ -147,6 +157,33 @@ def object_of(cls: type) -> Kind:
 ANY = Kind("object", "object:any", (), object)
 
 
+MICROSECOND = timedelta(microseconds=1)
+DURATION = Kind("object", "timedelta:microseconds", (), timedelta, timedelta(0))
+_TIMES: dict[tuple[type, str], Kind] = {(timedelta, "None"): DURATION}
+
+
+def time_of(cls: type, zone: tzinfo | None = None) -> Kind:
+    if (key := (cls, repr(zone))) not in _TIMES:
+        zero = datetime(1970, 1, 1, tzinfo=zone) if cls is datetime else date(1970, 1, 1)
+        _TIMES[key] = Kind("object", f"{cls.__name__}:microseconds in {zone!r}", (), cls, zero)
+    return _TIMES[key]
+
+
+def time_bounds(kind: Kind) -> tuple[int, int]:
+    if kind is DURATION:
+        return -LARGEST, LARGEST  # NumPy takes the smallest int for NaT.
+    zero = time_of(kind.detail).zero
+    return (kind.detail.min - zero) // MICROSECOND, (kind.detail.max - zero) // MICROSECOND
+
+
+def _kind_of_time(value: Any) -> Kind | None:
+    """The clock of a zone other than UTC may jump, so its times are only held."""
+    if type(value) is datetime:
+        is_steady = not value.fold and (value.tzinfo is None or value.tzinfo.utcoffset(None) == DURATION.zero)
+        return time_of(datetime, value.tzinfo) if is_steady else None
+    return time_of(date) if type(value) is date else DURATION if abs(value // MICROSECOND) <= LARGEST else None
+
+
 def static(value: Any) -> Kind:
     """One certain object, such as a module or a function."""
     name = getattr(value, "__qualname__", value if isinstance(value, int) else "")
@@ -172,7 +209,7 @@ def is_same(first: Any, second: Any) -> bool:
         return first is second
     if isinstance(first, MethodType | BuiltinMethodType):
         return bool(first == second)
-    return isinstance(first, int | float | str | bytes | np.number) and repr(first) == repr(second)
+    return isinstance(first, int | float | str | bytes | np.number | date | timedelta) and repr(first) == repr(second)
 
 
 def join(old: Kind | None, new: Kind) -> Kind:
@@ -266,6 +303,15 @@ def contents_within(kinds: Iterable[Kind | None]) -> Iterator[Contents]:
     return (kind.contents for kind in kinds_within(kinds) if kind.family in CONTAINERS)
 
 
+def shapes_of(kind: Kind | None) -> set[tuple[str, ...]]:
+    return {it.detail for it in kind.alternatives if it.family == "row"} if kind else set()
+
+
+def is_changed(kind: Kind) -> bool:
+    """Whether compiled code changes a container that a value of this kind can lead to."""
+    return any("changed" in contents.marks for contents in contents_within([kind]))
+
+
 def kinds_within(kinds: Iterable[Kind | None]) -> Iterator[Kind]:
     waiting, seen = list(kinds), set()
     while waiting:
@@ -300,7 +346,7 @@ def kind_of_scalar(value: Any) -> Kind | None:
         return NUMPY.get(value.dtype)
     if type(value) is int and not SMALLEST <= value <= LARGEST:
         return UNSIGNED if 0 <= value < 2**64 else None
-    return PLAIN.get(type(value))
+    return _kind_of_time(value) if type(value) in TIMES else PLAIN.get(type(value))
 
 
 def is_unsigned_word(kind: Kind) -> bool:

@@ -22,6 +22,8 @@ class Place(Growing):
         self.holder = holder
         self.name = name
         self.is_assigned = False
+        #: Other code has changed it before. Compiling for each of its values would be slow.
+        self.varies = False
         #: The value that is compiled into the code, if any is, and its keys, which `**` compiles in.
         self.pinned: list[Any] = []
 
@@ -55,7 +57,7 @@ class Place(Growing):
         if self.is_assigned or value is MISSING or is_container(value) or is_plain_array(value):
             return False
         if is_plain_tuple(type(value)) or (kinds.kind_of_scalar(value) and type(value) not in (bool, type(None))):
-            return self.is_shared and _is_immutable(value)
+            return self.is_shared and not self.varies and _is_immutable(value)
         return True
 
 
@@ -70,8 +72,11 @@ def _is_immutable(value: Any) -> bool:
 
 
 class Knowledge:
-    def __init__(self) -> None:
+    def __init__(self, outdated: Knowledge | None = None) -> None:
         self.places: dict[tuple[int, str], Place] = {}
+        for old in outdated.places.values() if outdated else ():
+            if old.varies or old.is_outdated():
+                self.place(old.holder, old.name).varies = True
         #: By port, the kinds of the records that have come, and of those that may be sent in batches.
         self.inputs: dict[str, Growing] = defaultdict(Growing)
         self.outputs: dict[str, Growing] = defaultdict(Growing)
@@ -84,6 +89,9 @@ class Knowledge:
         self.has_new_results = False
         #: The labels of the rows that attributes or containers hold.
         self.kept_rows: set[str] = set()
+        #: The variables whose record takes many shapes, and those whose record is given a list or another record.
+        self.many_shapes: set[Hashable] = set()
+        self.nesting: set[Hashable] = set()
         #: The ids of the objects that the interpreter works on, and may change.
         self.given_away: set[int] = set()
 
@@ -97,8 +105,11 @@ class Knowledge:
         return bool(self.given_away)
 
     def give_away(self, held: Any) -> None:
-        if id(held) not in self.given_away:
-            self.given_away.add(id(held))
+        self.note(self.given_away, id(held))
+
+    def note(self, known: set[Any], member: Hashable) -> None:
+        if member not in known:
+            known.add(member)
             Growing.changes += 1
 
     def place(self, holder: Any, name: str) -> Place:

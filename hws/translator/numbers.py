@@ -130,7 +130,7 @@ def _of_integers(emit: Emitter, function: Function, left: Value, right: Value) -
     elif function in (operator.floordiv, operator.mod):
         is_usual = b.ne(0) & (b.ne(-1) if b.known is not None else b.ne(-1) | a.ne(SMALLEST))
         rare = functools.partial(emit.ask, function, values, INT)
-        return emit.choose(is_usual, lambda: emit.integer(_divide(function, a, b)), rare, is_likely=True)
+        return emit.choose(is_usual, lambda: emit.integer(divide(function, a, b)), rare, is_likely=True)
     elif function is operator.lshift:
         result = a << (b & 63)
         fits = (b.below(64) & (result >> (b & 63)).eq(a)) | (a.eq(0) & (b >= 0))
@@ -175,7 +175,7 @@ def masked(word: Word, masks: list[Any]) -> Value:
     return Value(INT if any(type(mask) is int and 0 <= mask <= LARGEST for mask in masks) else UNSIGNED, [word])
 
 
-def _divide(function: Function, a: Word, b: Word) -> Word:
+def divide(function: Function, a: Word, b: Word) -> Word:
     if b.known is not None and b.known > 0 and b.known.bit_count() == 1:
         return a & (b.known - 1) if function is operator.mod else a >> (b.known.bit_length() - 1)
     remainder = a.remainder(b)
@@ -258,7 +258,7 @@ def _of_numpy(emit: Emitter, function: Function, left: Value, right: Value) -> V
         shift = function if dtype.kind == "i" or function is operator.lshift else Word.shift_unsigned
         result, fits = narrow(code, shift(a, b & 63), dtype), fits & b.below(8 * dtype.itemsize)
     elif dtype.kind == "i":
-        result, fits = _divide(function, a, (b > 0).pick(b, 1)), fits & (b > 0)
+        result, fits = divide(function, a, (b > 0).pick(b, 1)), fits & (b > 0)
     else:
         result = _run_loop(emit, _UFUNCS[function], [a, b], [dtype] * 3)
     return emit.usually(fits, Value(kind, [result]), function, values)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import UnionType
 from typing import Any
 
-from hws.translator import arrays, comparing, containers, kinds, numbers, text
+from hws.translator import arrays, comparing, containers, kinds, numbers, text, times
 from hws.translator.containers import List, Table
 from hws.translator.emitter import UNKNOWN, Emitter, Label, Value, tuple_value
 from hws.translator.encoding import MISSING
@@ -41,6 +41,8 @@ def _binary(emit: Emitter, function: Function, left: Value, right: Value) -> Val
                 if type(folded := function(left.constant, right.constant)) is not complex:
                     return emit.constant(folded)
         return numbers.binary(emit, function, left, right)
+    if found := times.binary(emit, function, left, right):
+        return found
     if function is operator.add and len(families) == 1:
         if left.family in kinds.TEXTS:
             is_constant = left.constant is not MISSING and right.constant is not MISSING
@@ -208,7 +210,8 @@ def set_item(emit: Emitter, whole: Value, index: Value, item: Value) -> None:
         elif whole.family == "row":
             raise Refusal(CHANGED_ROW)
         else:
-            _change(emit, arrays.set_by_python, [whole, index, item], "assigning to an item")
+            assign = arrays.set_by_python if index.kind.has("tuple") else operator.setitem
+            _change(emit, assign, [whole, index, item], "assigning to an item")
 
     if item.kind is not kinds.UNKNOWN:
         emit.each([whole, index], one)

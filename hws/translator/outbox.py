@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -95,10 +96,16 @@ class Outbox:
         changes = (np.flatnonzero(_changes_shape(self.kind, words, is_field=False)) + 1).tolist()
         is_ragged = len(changes) > count // _SHORTEST_RUN + 1
         for start, end in itertools.pairwise([0, count] if is_ragged else [0, *changes, count]):
-            if is_ragged or (batch := _batch(decoder, self.kind, words[:, start:end])) is None:
+            if not is_ragged and (batch := _batch(decoder, self.kind, words[:, start:end])) is not None:
+                yield Filter.send_batch, batch
+            elif any(it.family in (*kinds.HELD, "void") and not it.is_time for it in kinds.kinds_within([self.kind])):
                 yield from zip(itertools.repeat(Filter.send), decoder.values(self.kind, words[:, start:end]))
             else:
-                yield Filter.send_batch, batch
+                yield _send_copies, decoder.values(self.kind, words[:, start:end])
+
+
+def _send_copies(sender: Filter, records: list[Any], port: str) -> None:
+    sender._hws_ports.send_copies(records, port)
 
 
 def _changes_shape(kind: Kind, words: np.ndarray, *, is_field: bool) -> Any:
@@ -164,6 +171,8 @@ def _column(decoder: Decoder, kind: Kind, words: np.ndarray) -> tuple[Any, bool]
     array = None
     if kind.family in kinds.TEXTS:
         array = _texts(kind, words, is_valid, validity)
+    elif kind.is_time:
+        array = _times(kind, words[0], validity)
     elif kind.family == "object":
         array = _taken(decoder, words[0], is_valid)
     return None if array is None else (array, False)
@@ -187,8 +196,21 @@ def _texts(kind: Kind, words: np.ndarray, is_valid: np.ndarray | None, validity:
     return pa.Array.from_buffers(pa.string() if kind is kinds.STR else pa.binary(), len(sizes), buffers)
 
 
+def _times(kind: Kind, words: np.ndarray, validity: Any) -> Any:
+    import pyarrow as pa
+
+    if kind is kinds.DURATION:
+        arrow = pa.duration("us")
+    else:
+        arrow = pa.timestamp("us", "UTC" if getattr(kind.zero, "tzinfo", None) else None)
+    array = pa.Array.from_buffers(arrow, len(words), [validity, pa.py_buffer(words.copy())])
+    array = array.cast(pa.date32()) if kind.detail is datetime.date else array
+    # Arrow gives back only one of the several objects that stand for UTC.
+    return array if kinds.kind_of_scalar(array.drop_null()[0].as_py()) is kind else None
+
+
 def _taken(decoder: Decoder, references: np.ndarray, is_valid: np.ndarray | None) -> Any:
-    """Values such as times, if all come from one column of the input."""
+    """Values such as decimals, if all come from one column of the input."""
     import pyarrow as pa
 
     numbers = (references if is_valid is None else references[is_valid]) >> ROW_BITS

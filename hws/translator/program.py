@@ -280,12 +280,12 @@ class Program:
                     contents.mark("lasting")
             except Refusal as refusal:
                 if Growing.changes == changes and not (self.is_trial and refusal.__cause__):
-                    raise InputError(self._describe(str(refusal), refusal.trace)) from refusal.__cause__
+                    raise InputError(self.describe(str(refusal), refusal.trace)) from refusal.__cause__
             if Growing.changes == changes:
                 return module, translators
-        raise InputError(self._describe("its values take ever new types; keep each variable to a few", []))
+        raise InputError(self.describe("its values take ever new types; keep each variable to a few", []))
 
-    def _describe(self, reason: str, trace: sources.Trace) -> str:
+    def describe(self, reason: str, trace: sources.Trace) -> str:
         if trace:
             return sources.describe_refusal(reason, trace)
         code = self.process.__func__.__code__

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, InputError
-from hws.translator import collector, kinds, memory, outbox, sources
+from hws.translator import collector, kinds, memory, outbox, sources, watching
 from hws.translator.decoding import Decoder, parts_of
 from hws.translator.emitter import Operation
 from hws.translator.encoding import MISSING, Columns, Encoded, Encoder
@@ -43,6 +43,7 @@ class Runner:
     def __init__(self, process: MethodType) -> None:
         self.process = process
         self.filter: Any = process.__self__
+        self._globals = process.__func__.__globals__
         self.knowledge = Knowledge()
         self.program: Program | None = None
         self.sends = outbox.Sends(self.filter)
@@ -51,6 +52,7 @@ class Runner:
         self.memory = self._new_memory()
         #: The attributes are in `memory`.
         self.is_loaded = False
+        self._watch = watching.Watch(None, [], [])
         self.is_running = False
         self.is_halted = False
         #: What the handler of a signal raised at a moment when the code could not be told.
@@ -71,7 +73,8 @@ class Runner:
             wrapped: Any = functools.partial(self._call_method, plain := getattr(self.filter, name))
             wrapped._hws_plain = plain  # For `process` to call.
             object.__setattr__(self.filter, name, wrapped)
-        object.__setattr__(self.filter, "_hws_given", self.filter._hws_given | {"_hws_runner", "_hws_given", *names})
+        names |= {"_hws_runner", "_hws_given", "_hws_interpreted"}
+        object.__setattr__(self.filter, "_hws_given", self.filter._hws_given | names)
 
     def _call_method(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         self.write_back()
@@ -81,6 +84,8 @@ class Runner:
 
     def run(self, port: str, count: int, encode: Callable[[Encoder, Kind | None], Encoded]) -> None:
         position, self.is_halted = 0, False
+        if self.is_loaded and self._watch.is_outdated():
+            self.write_back()
         while position < count and not self.is_halted:
             position = self._run_from(position, port, count, self._prepare(port, encode))
 
@@ -145,7 +150,7 @@ class Runner:
 
     def _prepare(self, port: str, encode: Callable[[Encoder, Kind | None], Encoded]) -> Columns:
         if not self.is_loaded and any(place.is_outdated() for place in self.knowledge.places.values()):
-            self.knowledge, self.program = Knowledge(), None
+            self.knowledge, self.program = Knowledge(self.knowledge), None
         while True:
             changes, known = Growing.changes, self.knowledge.inputs[port]
             if not self.is_loaded:
@@ -153,6 +158,8 @@ class Runner:
             encoder = Encoder(self.memory, dicts_are_rows=True)
             try:
                 kind, columns = encode(encoder, known.kind)
+                if known.kind and kinds.ANY in set(kind.alternatives) - set(known.kind.alternatives):
+                    known.kind = None  # From now on all its dicts are the interpreter's, so the code has one form.
                 known.widen(kind)
             except kinds.Refusal as refusal:
                 raise InputError(f'@hws.compiled cannot take the records of the port "{port}": {refusal}') from None
@@ -165,18 +172,16 @@ class Runner:
     def _compile(self) -> None:
         self.program = None
         self.program = program = Program(self.process, self.knowledge)
-        if (new := [it for it in program.interpreted if it not in self._told]) and hasattr(self.filter, "log"):
+        if new := [it for it in program.interpreted if it not in self._told]:
             self._told.update(new)
-            self.filter.log.info("%s", sources.describe_interpreted(new))
+            object.__setattr__(self.filter, "_hws_interpreted", sources.describe_interpreted(sorted(self._told)))
+            if hasattr(self.filter, "log"):
+                self.filter.log.info("%s", sources.describe_interpreted(new))
         self._tables = {
             port: np.array([it if type(it) is int else id(it) for it in addresses], np.int64)
             for port, (_, addresses) in program.functions.items()
         }
-        changed = [
-            place
-            for place, kind in program.state
-            if place.is_assigned or any("changed" in contents.marks for contents in kinds.contents_within([kind]))
-        ]
+        changed = [place for place, kind in program.state if place.is_assigned or kinds.is_changed(kind)]
         # A generator, or whoever else knows a global, may look at any time.
         has_generator = type(self.filter).generate is not Filter.generate
         self._changes_globals = any(place.is_shared for place in changed)
@@ -200,6 +205,10 @@ class Runner:
             self._refuse_stale_objects(encoder)
             encoder.fill_containers()
             self.memory.state[:] = words
+            self._watch = watching.Watch(self.filter, self.knowledge.places.values(), only_read := encoder.only_read())
+            # An attribute may be another name for a global.
+            named = encoder.containers().intersection(map(id, self._globals.values()))
+            self._shares_state |= bool(named and named.difference(map(id, only_read)))
             self.is_loaded, self.memory.live_bytes = True, self.memory.settle(0, stays=True)
 
     def _state(self) -> Iterator[tuple[Kind, np.ndarray]]:
@@ -234,13 +243,16 @@ class Runner:
         if not self.is_loaded or self.is_running:
             return
         assert self.program
-        self.is_loaded = False
+        self.is_loaded, has_missed_a_change = False, self._watch.has_missed_a_change()
         decoder = Decoder(self.memory, keeps_identity=True)
         for (place, _), (kind, words) in zip(self.program.state, self._state(), strict=True):
             [value] = decoder.values(kind, words)
             if place.is_assigned and value is not MISSING:
                 setattr(place.holder, place.name, value)
         self.memory = self._new_memory()
+        if has_missed_a_change:
+            reason = "other code has changed a large dict, list or set that it reads; send it the changes by a stream"
+            raise InputError(self.program.describe(reason, []))
 
     # What compiled code asks for.
 

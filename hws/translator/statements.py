@@ -211,6 +211,8 @@ class Statements(Expressions):
         key = self.key_of(node.id)
 
         def one(row: Value) -> Value:
+            if row.kind is kinds.ANY:  # Some records are the interpreter's, so all must be.
+                self.knowledge.note(self.knowledge.many_shapes, key)
             if row.family != "row":
                 self.unsupported(lambda it: operator.setitem(it, "", None), [row], "assigning to an item")
             change(fields := operators.fields_of(row))
@@ -240,6 +242,7 @@ class Statements(Expressions):
         return key
 
     def _set_item(self, node: ast.expr, whole: Value, index: Value, item: Value) -> None:
+        self.note_nesting(node, [item])
         if index.kind is kinds.UNKNOWN or item.kind is kinds.UNKNOWN:
             if isinstance(node, ast.Name) and self.key_of(node.id) in self.variables:
                 self.bind(node.id, UNKNOWN)
@@ -279,7 +282,7 @@ class Statements(Expressions):
                 if old.family == "array" and _keeps_type(function, old, other):
                     apply = local_function(lambda values, _: operators.binary(self, function, *values))
                     return self.inline(prelude.array_update, [old, other, apply], {})  # type: ignore[arg-type]
-                if old.family in kinds.HELD and not numbers.is_big(old):
+                if old.family in kinds.HELD and not (numbers.is_big(old) or old.kind.is_time):
                     in_place = getattr(operator, f"i{function.__name__.strip('_')}")
                     return self.interpret(in_place, [old, other], "this operator")
                 if old.family in ("row", *kinds.CONTAINERS):
@@ -495,6 +498,9 @@ class Statements(Expressions):
     def _call_changing_row(
         self, node: ast.Attribute, owner: Value, arguments: list[Value], keywords: dict[str, Value]
     ) -> Value | None:
+        if node.attr in ("setdefault", "update"):
+            fields = [field for it in arguments for field in (it.items if it.family == "row" else [it])]
+            self.note_nesting(node.value, [*fields, *keywords.values()])
         if not any(alternative.family == "row" for alternative in owner.alternatives):
             return None
         if node.attr == "pop" and len(arguments) in (1, 2):

@@ -1,10 +1,12 @@
 """Each operation, on the values at its edges, gives Python's own result or Python's own error."""
 
+import datetime
 import itertools
 import math
 import os
 import random
 import runpy
+import zoneinfo
 
 import numpy as np
 import pytest
@@ -60,6 +62,12 @@ ON_TEXTS = [
     *("int(a)", "float(a)", "len(a.split())", "a.strip()", "a.upper()", "a.isspace()", "ord(a)"),
 ]
 INDEXED = ["a[b]", "a[b:]", "a[:b]", "a[b::-1]", "a[::b]", "len(a.split('a', b))", "a.split()[b]", "(a, 1)[b]"]
+CLOCKS = [datetime.datetime.min, datetime.datetime.max, datetime.datetime(1969, 12, 31, 23, 59, 58, 7)]
+CLOCKS += [datetime.datetime(2024, 3, 31, 1, tzinfo=it) for it in (datetime.timezone.utc, zoneinfo.ZoneInfo("CET"))]
+DAYS = [datetime.date.min, datetime.date(2024, 2, 29)]
+SPANS = [datetime.timedelta(*it) for it in ((0,), (-1, 5, 1), (0, 7200), (3_000_000, 0, 1))]
+FIELDS = "(a.hour, a.minute, a.second, a.microsecond, a.date())", "a.weekday()"
+OF_SPANS = "(b.days, b.seconds, b.microseconds, b.total_seconds())", "b + a", "b - b"
 
 
 def of_type(dtype):
@@ -87,6 +95,10 @@ CASES = {
     "float32 and float": ([*ARITHMETIC, *UFUNCS, "a ** b"], of_type("f4"), FLOATS),
     "squares": (["a ** 2", "float(f'{a:.6f}')", "a // b"], random_floats(), [0.37]),
     "texts": (ON_TEXTS, TEXTS, TEXTS),
+    "times": (["a - b", "a < b", *FIELDS], CLOCKS[:3], CLOCKS[:3]),
+    "zones": (["a - b", "a == b"], CLOCKS[3:4], CLOCKS[2:]),
+    "durations": (["a + b", "a - b", *OF_SPANS], CLOCKS[:3], SPANS),
+    "dates": (["a + b", "a - b", "a.weekday()", "a - a"], DAYS, SPANS),
     "indexes": (INDEXED, TEXTS, [0, 1, 2, 4, -1, -2, -5, 99]),
 }
 if int(os.environ.get("HWS_TEST_SEEDS", "1")) > 1:

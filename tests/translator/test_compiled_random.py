@@ -3,11 +3,13 @@
 import os
 import random
 import runpy
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
-from random_filters import Writer, records
+from random_filters import HOOKS, Writer, records
 
 import hws
 from hws.testing import run_topology
@@ -37,6 +39,8 @@ def described(value, seen):
 
 def outcome(cls, seed):
     class Described(cls):
+        cross_check, cross_check_facts = hws.Filter.cross_check, hws.Filter.cross_check_facts
+
         def finish(self):
             self.send(repr(described(self.save_state(), {})), "state")
 
@@ -50,8 +54,7 @@ def outcome(cls, seed):
     return list(map(repr, found["f.out"])), failures, found["f.state"]
 
 
-@pytest.fixture
-def eager_collector(monkeypatch):
+def collect_eagerly(monkeypatch):
     """Garbage is collected at every chance, and what is freed is overwritten, so that a stale address shows."""
     free = memory.Memory.free
 
@@ -68,18 +71,57 @@ def eager_collector(monkeypatch):
     monkeypatch.setattr(memory, "SLACK_BYTES", -(2**40))
 
 
+def states_and_memory(cls, seed):
+    """The state that each hook sees after a batch, and the most bytes held over many batches with no hook between."""
+    filter_, rows, states, most = cls(), records(seed, 20), [], 0
+    filter_._hws_send = {"out": id}
+    filter_._hws_ports = SimpleNamespace(send_batch=lambda *_: None, send_copies=lambda *_: None)
+    filter_.start()
+    names = [name for name in vars(filter_) if not name.startswith("_hws")]
+
+    def feed(rows):
+        batch = pa.RecordBatch.from_pylist(rows)
+        while batch:
+            try:
+                if hasattr(cls, "_hws_compiled"):
+                    filter_.process_batch("a", batch)
+                    return
+                filter_.process("a", hws.batches.rows(batch[:1])[0])
+                batch = batch[1:]
+            except hws.InputError:
+                raise
+            except Exception as error:
+                batch = batch[getattr(error, "batch_row", 0) + 1 :]
+
+    for hook in HOOKS:
+        feed(rows[:5])
+        getattr(filter_, hook)()
+        states.append(repr(described({name: getattr(filter_, name) for name in names}, {})))
+    for _ in range(25):
+        feed(rows)
+        is_compiled = hasattr(cls, "_hws_compiled")
+        held = filter_._hws_runner.memory.arrays.values() if is_compiled else [getattr(filter_, it) for it in names]
+        most = max(most, sum(getattr(it, "nbytes", None) or sys.getsizeof(it) for it in memory.objects_within(held)))
+    return states, most
+
+
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_filter(seed, tmp_path, request):
-    if seed % 3:
-        request.getfixturevalue("eager_collector")
+def test_a_random_filter(seed, tmp_path, monkeypatch):
     (file := tmp_path / "random_filter.py").write_text(Writer(seed).source())
     plain = runpy.run_path(str(file))["Random"]
-    expected = outcome(plain, seed)
+    fast = hws.compiled(type("Random", (plain,), {}))
+    monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
+    monkeypatch.setattr(memory, "SLACK_BYTES", 1 << 14)
     try:
-        found = outcome(hws.compiled(plain), seed)
-    except (hws.JobError, hws.TopologyError) as error:
+        (states, held), (plain_states, plain_held) = (states_and_memory(cls, seed) for cls in (fast, plain))
+        if seed % 3:
+            collect_eagerly(monkeypatch)
+        found = outcome(fast, seed)
+    except (hws.JobError, hws.TopologyError, hws.InputError) as error:
         if EXCUSE not in str(error):
             raise
         pytest.skip("it changes a record that is held twice")
-    for got, want in zip(found, expected, strict=True):
+    for got, want in zip(found, outcome(plain, seed), strict=True):
         assert got == want
+    assert states == plain_states
+    assert held < 2 * plain_held + 4 * (1 << 14)

@@ -120,7 +120,7 @@ def _classes_within(kind: Any) -> Iterator[type]:
     """Those of the named tuples and enums in a type of numba's."""
     if cls := getattr(kind, "instance_class", None):
         yield cls
-    for inner in kind if isinstance(kind, numba.types.BaseTuple) else ():
+    for inner in getattr(kind, "types", ()):
         yield from _classes_within(inner)
     for name in ("type", "item_type", "key_type", "value_type", "dtype"):
         if isinstance(inner := getattr(kind, name, None), numba.types.Type):

@@ -89,6 +89,7 @@ def _instance(task: Task, rank: int) -> dict[str, Any]:
         "records_out": sum(outlet.counts["records"] for outlet in task.outlets),
         **task.stopwatch.read(halted=has_halted),
         "halted": has_halted,
+        **({"interpreted": lines} if (lines := task.filter._hws_interpreted) else {}),
         **(task.attempts.tally.counts() if task.attempts else {}),
     }
 

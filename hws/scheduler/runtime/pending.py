@@ -73,6 +73,15 @@ class Pending:
             self.on_full()
         return None
 
+    def add_copies(self, records: list[Any]) -> None:
+        """Small records that nothing else refers to. Each counts as their mean size."""
+        size, start = frames.pack(records)[1] // len(records) + 8, 0
+        while some := records[start : start + max(self.room, 0) // size + 1]:
+            self.records += some
+            self.room, start = self.room - size * len(some), start + len(some)
+            if self.room < 0:
+                self.on_full()
+
     def take(self) -> tuple[list[Any], int]:
         """The records, and about how many bytes they are."""
         taken = self.records, self.limit - self.room

@@ -40,6 +40,15 @@ class Ports:
             for outlet in outlets:
                 outlet.encoders.take_batch(piece)
 
+    def send_copies(self, records: list[Any], port: str) -> None:
+        """Like `send` of each, for records that are given away."""
+        outlets = self._outlets_of(port)
+        if len(outlets) == 1 and not outlets[0].encoders.stages:
+            outlets[0].pending.add_copies(records)
+        else:
+            for record in records:
+                self.senders[port](record)
+
     def send_watermark(self, time: Any, port: str) -> None:
         for outlet in self._outlets_of(port):
             outlet.send_watermark(time)

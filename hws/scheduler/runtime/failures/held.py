@@ -70,6 +70,10 @@ class HeldSends:
         else:
             self._ports.senders[port](record)
 
+    def send_copies(self, records: list[Any], port: str) -> None:
+        for record in records:
+            self.send(record, port)
+
     def send_batch(self, batch: Any, port: str) -> None:
         self._check(port)
         if self._is_holding:
