@@ -176,7 +176,11 @@ def _marked_values(field: Any, column: Any) -> list[Any]:
     found = values(column)
     if not (holds_numpy(field) or holds_integers(field)):
         return found
-    make = field.type.to_pandas_dtype() if holds_numpy(field) else int
+    import numpy as np
+
+    # Older Arrow needs pandas for `to_pandas_dtype`. To NumPy, Arrow's name "float" would mean 64 bits.
+    name = {"float": "float32", "halffloat": "float16"}.get(str(field.type), str(field.type))
+    make = np.dtype(name).type if holds_numpy(field) else int
     return [None if value is None else make(value) for value in found]
 
 

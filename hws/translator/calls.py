@@ -381,6 +381,9 @@ _FUNCTIONS: dict[Any, Function] = {
     prelude.zero_of_sum: lambda emit, array: emit.each(
         [array], lambda it: emit.constant(np.zeros(1, it.kind.detail[0]).sum())
     ),
+    prelude.sum_by_numpy: lambda emit, array: emit.each(
+        [array], lambda it: emit.ask(np.sum, [it], kinds.kind_of_scalar(kinds.sample(it.kind).sum()))
+    ),
     abs: lambda emit, value, /: operators.unary(emit, abs, value),
     bool: lambda emit, value=NOTHING, /: emit.boolean(comparing.truth(emit, value)),
     chr: lambda emit, value, /: emit.each([value], functools.partial(text.character, emit)),

@@ -12,6 +12,8 @@ import numpy as np
 _COMPENSATES = sys.version_info >= (3, 12)
 _ABSENT = object()
 _LONGEST_BLOCK = 128
+#: Some versions of NumPy sum a longer array in parts, and some do not.
+_NUMPY_BUFFER = np.getbufsize()
 _EMPTY = "arg is an empty sequence" if sys.version_info < (3, 12) else "iterable argument is empty"
 
 
@@ -212,6 +214,10 @@ def zero_of_sum(array: Any) -> Any:
     """The translator's own: 0, in the type that NumPy sums this array in."""
 
 
+def sum_by_numpy(array: Any) -> Any:
+    """The translator's own: a call of NumPy."""
+
+
 def searchsorted(array: Any, sought: Any, /, side: str = "left") -> Any:
     """NaN is the largest number, and a plain float is a float64."""
     array, sought = flat(array), np.float64(sought) if type(sought) is float else sought
@@ -229,6 +235,8 @@ def array_sum(array: Any, /) -> Any:
     array = flat(array)
     if len(array) <= _LONGEST_BLOCK:
         return zero_of_sum(array) + _sum_of_block(array)
+    if len(array) > _NUMPY_BUFFER:
+        return sum_by_numpy(array)
     waiting = [(0, len(array))]
     sums: list[Any] = []
     while waiting:

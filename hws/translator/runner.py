@@ -333,7 +333,7 @@ class Runner:
         if not (self.failure and self.failure[2] and isinstance(self.failure[0], classes)):
             return None
         self._caught.append(self.failure)
-        return self.failure[0]
+        return self.failure[0].with_traceback(None)  # Its frames, which are ours, refer back to it.
 
     def look_for_signals(self) -> None:
         """Python runs their handlers by itself, now that it has the chance."""

@@ -9,6 +9,7 @@ import textwrap
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import numpy as np
 import pytest
 
 import hws
@@ -53,7 +54,7 @@ def failure(file, records):
     [
         ("self.send(self.half(record))", 1, 0),
         ("self.bins[record] += 1", -4, 4),
-        ("self.bins[0] = record", 255, 256),
+        ("self.bins[0] = record", 255, 256 if np.__version__ >= "2" else "x"),
         ("self.send(self.table[record])", "a", "b"),
         ("self.send(int(record))", "1", "1.5"),
         ("self.send(record['x'] + 1)", {"x": 1}, {"x": None}),
