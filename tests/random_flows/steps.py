@@ -105,7 +105,7 @@ _FORMULAS = {
 
 
 def _pick(rng, it, choices):
-    """A column, and one of the choices for its family. Sums, and namesakes of what was not read, are the likeliest to go wrong."""
+    """A column, and the choices for its family. Sums, and namesakes of unread columns, most often go wrong."""
     names = it.of_family(*choices)
     if not names:
         return None, None

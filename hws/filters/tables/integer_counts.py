@@ -68,7 +68,7 @@ class IntegerCounts:
         keys, counts = np.empty(self.count + 1, np.int64), np.empty(self.count + 1, np.int64)
         _list(self.slots, keys, counts)
         (field,) = self.key_schema
-        typed = keys[:-1].astype(field.type.to_pandas_dtype(), copy=False)
+        typed = keys[:-1].astype(str(field.type), copy=False)
         return pa.table({field.name: typed, total_name(0): counts[:-1]})
 
     def _add_gathered(self) -> None:
