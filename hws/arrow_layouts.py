@@ -103,3 +103,19 @@ def _cast_or(column: Any, kind: pa.DataType, otherwise: Any) -> Any:
         return column.cast(kind)
     except pa.ArrowNotImplementedError:
         return otherwise
+
+
+def empty_table(schema: pa.Schema) -> pa.Table:
+    """The schema's own method of this name fails for unions, tensors and dictionaries of views."""
+    return pa.table([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def measurable(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Arrow crashes on the `nbytes` of a union that was stored with no values, but not on that of a copy."""
+    return pa.concat_batches([batch]) if any(map(_has_union, batch.schema.types)) else batch
+
+
+def _has_union(kind: pa.DataType) -> bool:
+    return bool(kind.num_fields) and (
+        pa.types.is_union(kind) or any(_has_union(kind.field(at).type) for at in range(kind.num_fields))
+    )

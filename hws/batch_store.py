@@ -186,4 +186,6 @@ def _decode(data: Any) -> list[Any]:
         return [_decode(it)[0] if isinstance(it, bytes) else it for it in pickle.loads(data)]
     import pyarrow as pa
 
-    return [pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch()]
+    from hws.arrow_layouts import measurable
+
+    return [measurable(pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch())]

@@ -128,5 +128,7 @@ def _reduce_table(table: Any) -> tuple[Any, ...]:
 def _read_table(data: Any, whole: bool) -> Any:
     import pyarrow as pa
 
+    from hws.arrow_layouts import measurable
+
     reader = pa.ipc.open_stream(pa.py_buffer(data))
-    return reader.read_all() if whole else reader.read_next_batch()
+    return reader.read_all() if whole else measurable(reader.read_next_batch())

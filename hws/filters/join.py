@@ -84,9 +84,10 @@ class Join(RecordJoin):
     def output_schema(self, schemas: Mapping[str, Any]) -> Any:
         if not (self.merge and len(schemas) == 2):
             return None
+        from hws.arrow_layouts import empty_table
         from hws.filters.tables import columns, join_rows
 
-        empty = {side: columns.as_schema(schema).empty_table() for side, schema in schemas.items()}
+        empty = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
         names = {side: join_rows.key_names(table, self.keys[side]) for side, table in empty.items()}
         return columns.sent_schema(
             join_rows.merged(empty["left"], empty["right"], {}, names, self.kept_unmatched).schema
@@ -171,7 +172,9 @@ class Join(RecordJoin):
 
     def finish(self) -> None:
         if self.merge and self.tables and len(self.tables.schemas) == 2 and not self.has_sent:
-            self._send([(self.tables.schemas["left"].empty_table(), self.tables.schemas["right"].empty_table())])
+            from hws.arrow_layouts import empty_table
+
+            self._send([(empty_table(self.tables.schemas["left"]), empty_table(self.tables.schemas["right"]))])
 
     def rescale(self, states: list[Any]) -> None:
         """Old instances may have gone different ways. Their keys differ, so no pair is made of two of them."""
@@ -225,10 +228,11 @@ class Join(RecordJoin):
 
     def _take_schema(self, port: str) -> None:
         """For a side that has brought no batch."""
+        from hws.arrow_layouts import empty_table
         from hws.filters.tables import columns
 
         if port in self.input_schemas:
-            self.process_batch(port, columns.as_batch(columns.as_schema(self.input_schemas[port]).empty_table()))
+            self.process_batch(port, columns.as_batch(empty_table(columns.as_schema(self.input_schemas[port]))))
         elif (self.needs_columns or port in self.names_told) and all(type(it) is str for it in listed(self.keys[port])):
             self.is_open, names = True, list(map(str, listed(self.keys[port])))
             table = columns.as_table(columns.names_alone([*self.names_told.get(port, ()), *names]))

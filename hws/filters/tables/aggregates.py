@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.expressions import BY_ORDER, nodes
 from hws.filters.tables import keys, sql, types
 
@@ -46,7 +47,7 @@ class Decomposition:
     def fits(self, schema: pa.Schema) -> bool:
         """False if some aggregate needs all of a group's rows at once, as a median does, or a mean of times."""
         try:
-            values = {f"value{at}": column for at, column in enumerate(self.arguments_of(schema.empty_table()))}
+            values = {f"value{at}": column for at, column in enumerate(self.arguments_of(empty_table(schema)))}
             items = ", ".join(["one", *self.total_items(), *self.distinct_items()])
             totals = sql.run(f"select {items} from {sql.ROWS} group by all", pa.table({**values, "one": pa.nulls(0)}))
             # Such an aggregate is still in its formula. There it finds no column, or is at odds with the key.

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import columns
 from hws.keys import is_open
 
@@ -94,7 +95,7 @@ class TableFilter(hws.Filter):
     def finish(self) -> None:
         self.convert_records()
         if self.schema is None and "in" in self.input_schemas:
-            self._take(columns.as_schema(self.input_schemas["in"]).empty_table())
+            self._take(empty_table(columns.as_schema(self.input_schemas["in"])))
         self.finish_tables()
         has_nothing = self.schema is None and not self.has_sent and self.names_told is not None
         if has_nothing and (names := list(self.output_names(self.names_told or ()))):

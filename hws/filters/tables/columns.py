@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 import hws
 from hws import batches, io
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import sql, types
 from hws.keys import OPEN, is_open
 
@@ -68,7 +69,7 @@ def with_nulls_for(table: pa.Table, expressions: Iterable[int | str]) -> pa.Tabl
 def as_schema(described: Any) -> pa.Schema:
     """The schema that `as_table` gives to the rows of an Arrow schema or a NumPy dtype."""
     if isinstance(described, pa.Schema):
-        return as_table(described.empty_table()).schema
+        return as_table(empty_table(described)).schema
     import numpy as np
 
     return as_table(np.empty(0, described)).schema
@@ -122,13 +123,13 @@ def as_batches(table: pa.Table, as_open: bool = False) -> list[pa.RecordBatch]:
 
 def as_batch(table: pa.Table) -> pa.RecordBatch:
     """To be sent."""
-    table = _as_sent(table)
+    table = _as_sent(table if len(table) else empty_table(table.schema))
     found = [it.chunk(0) if it.num_chunks == 1 else it.combine_chunks() for it in table.columns]
     return pa.record_batch(found, schema=table.schema)
 
 
 def sent_schema(schema: pa.Schema) -> pa.Schema:
-    return _as_sent(schema.empty_table()).schema
+    return _as_sent(empty_table(schema)).schema
 
 
 def _as_sent(table: pa.Table) -> pa.Table:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql
 from hws.filters.tables.base import TableFilter
 from hws.filters.tables.groups import Groups
@@ -42,7 +43,7 @@ class _Grouping(TableFilter):
         return {"encoder": {"use": Shrink, "reduction": self.reduction}, "route": keys.ByTableKey}
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
-        empty = self.reduction.prepare(columns.as_schema(schemas["in"]).empty_table())
+        empty = self.reduction.prepare(empty_table(columns.as_schema(schemas["in"])))
         return columns.sent_schema(self.reduction.result(empty, None).schema)
 
     def expressions(self) -> Iterable[int | str]:

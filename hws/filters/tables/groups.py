@@ -8,6 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, pieces
 from hws.filters.tables.base import new_store, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction, is_partial
@@ -38,7 +39,7 @@ class Groups:
     def take_over(self, old: Groups, key: keys.Key, owner: hws.Filter) -> None:
         """In a rescale. `key` has the form that the stream is labeled by."""
         for partition, rows in old._held().items():
-            self._hold(old.schemas[partition].empty_table())
+            self._hold(empty_table(old.schemas[partition]))
             for table in rows.tables(working_bytes(self.memory)):
                 self._hold(keys.owned(table, key, owner))
 
@@ -75,7 +76,7 @@ class Groups:
     def _as_one(self, piece: Piece) -> pa.Table:
         """Where some rows have become totals, the others must too."""
         tables = {
-            partition: columns.concatenate([self.schemas[partition].empty_table(), *rows.tables()])
+            partition: columns.concatenate([empty_table(self.schemas[partition]), *rows.tables()])
             for partition, rows in piece.items()
         }
         if len(tables) > 1:

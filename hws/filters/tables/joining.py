@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.record_join import OTHER_SIDE
 from hws.filters.tables import columns, keys, pieces, sql
 from hws.filters.tables.base import new_store, working_bytes
@@ -101,7 +102,7 @@ class TableJoin:
         """In a rescale. No key was at two old instances, so their rounds need not be told apart."""
         self.round, self.has_matched = 1, self.has_matched or old.has_matched
         for side, names in old.key_names.items():
-            self._hold(side, old.schemas[side].empty_table(), names, 0)
+            self._hold(side, empty_table(old.schemas[side]), names, 0)
             for table in old.held(side):
                 hashes = keys.hashes_by_value(table, names[0] if isinstance(key[side], int | str) else names)
                 table = table.filter(hashes % owner.instances == owner.instance)
@@ -132,7 +133,7 @@ class TableJoin:
             side = self.indexed_side
             assert side
             tables = self._tables(side, pieces.Rows(self.store, side), math.inf)
-            self._indexed = self._with_index(side, next(tables, self.schemas[side].empty_table()))
+            self._indexed = self._with_index(side, next(tables, empty_table(self.schemas[side])))
         return self._indexed
 
     def _with_index(self, side: str, table: pa.Table) -> tuple[pa.Table, Index]:

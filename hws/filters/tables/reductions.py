@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.expressions import depends_on_order
 from hws.filters.tables import columns, keys, sql, types
 from hws.filters.tables.aggregates import Decomposition, in_order, narrowed_sums, total_name
@@ -169,9 +170,9 @@ class Aggregation:
 
     def result_within(self, memory: int, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
         """As `result`, for tables that do not fit in memory together."""
-        query, empty = self._final_query(schema.empty_table())
+        query, empty = self._final_query(empty_table(schema))
         rows = (self._final_query(columns.conform(table, schema))[1] for table in tables)
-        return self._named(schema.empty_table(), sql.run_within(memory, query, empty.schema, rows))
+        return self._named(empty_table(schema), sql.run_within(memory, query, empty.schema, rows))
 
     def _merged_by_kernel(self, table: pa.Table) -> pa.Table | None:
         """Partial totals as one row for each key, if they are plain numbers."""
@@ -238,7 +239,7 @@ def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], sc
             raise hws.InputError(f'"{text}" has many values in a group; use an aggregate, such as any_value({text})')
         with sql.blaming(text, [name for name in schema.names if not name.startswith(sql.OWN)]):
             used = sql.used_columns([text], schema.names)
-            table = schema.empty_table().select(used).append_column(f"{sql.OWN}one", pa.nulls(0))
+            table = empty_table(schema).select(used).append_column(f"{sql.OWN}one", pa.nulls(0))
             grouped = [sql.quoted(name) for name in (*key_names, f"{sql.OWN}one") if name in table.schema.names]
             result = sql.run(_direct_query([text], [], grouped if key_names else [], False), table)
         if result.num_columns > 1:
@@ -258,7 +259,7 @@ def _needs_order(aggregates: tuple[str, ...]) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _argument_types(parts: Decomposition, schema: pa.Schema) -> list[pa.DataType]:
-    return [column.type for column in parts.arguments_of(schema.empty_table())]
+    return [column.type for column in parts.arguments_of(empty_table(schema))]
 
 
 _decomposition = functools.lru_cache(maxsize=64)(Decomposition)

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import base, sql
 from hws.filters.tables.base import TableFilter, working_bytes
 from hws.filters.tables.columns import as_schema, concatenate, filtered, sent_schema, taken
@@ -45,7 +46,7 @@ class Select(TableFilter):
         self.has_timer = False
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
-        return sent_schema(self._selected(as_schema(schemas["in"]).empty_table()).schema)
+        return sent_schema(self._selected(empty_table(as_schema(schemas["in"]))).schema)
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         names = as_schema(schemas["in"]).names

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys
 from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction
@@ -89,7 +90,7 @@ class Shrinker:
             self.running = reduction.new_counts(key_table) or running_totals.RunningTotals(
                 reduction.parts.totals, key_table, arguments
             )
-            self.running_source = table.schema.empty_table()
+            self.running_source = empty_table(table.schema)
             if not self.running.add(key_table, arguments):
                 self.running = None
                 return False

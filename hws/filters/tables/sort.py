@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import hws
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, ordering, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.filters.tables.keys import Key
@@ -88,7 +89,7 @@ class Sample(_SortStage):
     answers_at_end = True
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
-        table = columns.as_schema(schemas["in"]).empty_table()
+        table = empty_table(columns.as_schema(schemas["in"]))
         self.sort_bytes(table)
         return columns.sent_schema(keys.with_keys(table, self.key)[0].schema)
 
@@ -175,11 +176,11 @@ class Spread(_SortStage):
             return
         self.samples.sort(key=itemgetter(0))
         schema = columns.common_schema(map(itemgetter(1), self.samples))
-        names = keys.with_keys(schema.empty_table(), self.key)[1]
+        names = keys.with_keys(empty_table(schema), self.key)[1]
         bounds = self._bounds(schema, names)
         count = len(bounds) + 1
         places = (((2 * np.arange(count, dtype=np.uint64) + 1) << 31) // count).astype(np.uint32)
-        self.send_table(schema.append(_PLACE_FIELD).empty_table())
+        self.send_table(empty_table(schema.append(_PLACE_FIELD)))
         for partition in self.store.partitions():
             (table,) = columns.gathered(self.store.read(partition))
             self.store.drop(partition)
@@ -270,8 +271,8 @@ class Sort(_SortStage):
     def finish_tables(self) -> None:
         if self.schema is None:
             return
-        names = columns.user_columns(self.schema.empty_table())
-        self.send_table(self.schema.empty_table().select(names))
+        names = columns.user_columns(empty_table(self.schema))
+        self.send_table(empty_table(self.schema).select(names))
         left = self.limit
         for place in sorted(self.store.partitions()):
             if left == 0:

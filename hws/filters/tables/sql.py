@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 
 import hws
 from hws import array_columns, expressions
+from hws.arrow_layouts import empty_table
 from hws.errors import suggest
 from hws.expressions import connect, nodes, quoted
 from hws.filters.tables import types
@@ -53,7 +54,7 @@ def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.T
     """For more rows than fit in memory. DuckDB takes them as they come, and spills what it can."""
     aliases = _aliases(schema.names)
     batches = (batch for table in tables for batch in _for_duckdb(table, aliases).to_batches())
-    rows = pa.RecordBatchReader.from_batches(_for_duckdb(schema.empty_table(), aliases).schema, batches)
+    rows = pa.RecordBatchReader.from_batches(_for_duckdb(empty_table(schema), aliases).schema, batches)
     with (
         tempfile.TemporaryDirectory(prefix=".hws-", dir=hws.scratch_folder()) as folder,
         _reporting(),
@@ -193,7 +194,7 @@ def try_out(text: str, schema: pa.Schema) -> pa.Table:
     """Evaluates the expression over no rows."""
     with blaming(text, schema.names):
         # DuckDB refuses a table with a column of a type that it lacks, even if the query has no use for it.
-        table = schema.empty_table().select(used_columns([text], schema.names))
+        table = empty_table(schema).select(used_columns([text], schema.names))
         if not table.num_columns or parse(embedded(text, schema.names))["class"] == "STAR":
             table = pa.table({name: pa.nulls(0) for name in schema.names})
         return run(f"select {embedded(text, schema.names)} from {ROWS}", table)

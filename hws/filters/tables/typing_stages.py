@@ -17,6 +17,7 @@ import pyarrow as pa
 
 import hws
 from hws import batches
+from hws.arrow_layouts import empty_table
 from hws.filters.tables import base, columns
 from hws.values import weigh
 
@@ -140,7 +141,7 @@ class Conform(_Stage):
                 raise
             schema = None
         if schema is not None:
-            self.send_batch(columns.as_batch(schema.empty_table()))
+            self.send_batch(columns.as_batch(empty_table(schema)))
         elif not (found or any(misfits)):
             # An instance that got nothing learns the columns too, or that no instance has any.
             self.send_batch(next((it for it in first_batches if it is not None), columns.names_alone([])))

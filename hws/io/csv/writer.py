@@ -17,6 +17,9 @@ from hws.io.csv import formulas
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
 
+#: The header has every field of the first dicts, so many of them.
+_HEADER_ROWS = 2000
+
 
 class PreparedCsv(NamedTuple):
     """What a producer took the file to be, judging by its own rows alone."""
@@ -38,7 +41,12 @@ class CsvWriter(TextWriter):
     usual_delimiter = ","
     has_schema = prepares = True
     part_extension = ".csv"
-    progress_names: ClassVar[Sequence[str]] = ("_names_if_empty", "_has_reported_marks", "_marked_value")
+    progress_names: ClassVar[Sequence[str]] = (
+        "_names_if_empty",
+        "_has_reported_marks",
+        "_marked_value",
+        "_first_dicts",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,8 +60,36 @@ class CsvWriter(TextWriter):
         self._names_if_empty = self.columns
         self._has_reported_marks = False
         self._marked_value: str | None = None
+        #: They wait for the header, which would otherwise depend on how the rows were shared out.
+        self._first_dicts: list[Any] = []
+        self._dicts_sent_as_they_are = 0
+
+    def can_prepare(self, rows: Any) -> bool:
+        """A producer's first dicts may be among those that make the header."""
+        if self._dicts_sent_as_they_are < _HEADER_ROWS and self._may_add_fields(rows):
+            self._dicts_sent_as_they_are += len(rows)
+            return False
+        return True
 
     def write(self, rows: Any) -> None:
+        may_wait = self._names is None and not (self.is_read_while_written or self.output.is_direct)
+        if may_wait and self._may_add_fields(rows):
+            self._first_dicts += rows
+            if len(self._first_dicts) >= _HEADER_ROWS:
+                self._write_first_dicts()
+        else:
+            self._write_first_dicts()
+            self._write_now(rows)
+
+    def _may_add_fields(self, rows: Any) -> bool:
+        return not self.columns and isinstance(rows, list) and set(map(type, rows)) == {dict}
+
+    def _write_first_dicts(self) -> None:
+        if rows := self._first_dicts:
+            self._first_dicts = []
+            self._write_now(rows)
+
+    def _write_now(self, rows: Any) -> None:
         columns = records.columns_of(rows, self._names or self.columns)
         is_named = bool(self.columns) or records.has_names(rows)
         if not len(rows):
@@ -72,6 +108,7 @@ class CsvWriter(TextWriter):
         return PreparedCsv(self._names, is_named, self._has_header, self._marked_value)
 
     def admit(self, details: PreparedCsv, text: Callable[[], bytes]) -> bool:
+        self._write_first_dicts()
         self._begin_table(details.names, details.is_named)
         if (details.names, details.has_header) != (self._names, self._has_header):
             self.write(self._parsed(text(), details))
@@ -81,6 +118,7 @@ class CsvWriter(TextWriter):
         return True
 
     def close(self) -> None:
+        self._write_first_dicts()
         if self._names is None and self._names_if_empty and self.header is not False:
             self._write_rows([self._cells(list(self._names_if_empty))])
             self._report_marks()
@@ -221,14 +259,16 @@ class TsvWriter(CsvWriter):
 
     def can_prepare(self, rows: Any) -> bool:
         """Plain lines could not be parsed again, should the file turn out to have other columns."""
-        return not self._are_plain(rows)
+        return not self._are_plain(rows) and super().can_prepare(rows)
 
     def admit(self, details: PreparedCsv, text: Callable[[], bytes]) -> bool:
         self._is_plain = False
         return super().admit(details, text)
 
     def write(self, rows: Any) -> None:
-        self._is_plain = self._are_plain(rows)
+        if is_plain := self._are_plain(rows):
+            self._write_first_dicts()
+        self._is_plain = is_plain
         if self._is_plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
             self.write_lines(rows)
         else:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from hws import arrow_layouts
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
 from hws.io.reading.typed_reader import (
@@ -92,8 +93,7 @@ class IpcReader(TypedReader):
             with _reporting(piece.source):
                 batch = stored.select(list(dict.fromkeys(spelling.values())))
                 batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
-                # Arrow crashes on the `nbytes` of a union that was stored with no values, but not on that of a copy.
-                size = (pa.concat_batches([batch]) if any(map(_has_union, batch.schema.types)) else batch).nbytes
+                size = arrow_layouts.measurable(batch).nbytes
                 step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, size))
                 for start in range(0, len(batch), step):
                     # Copied, so that no batch depends on a mapping of a file that may change.
@@ -118,10 +118,6 @@ def _batches(source: Source, numbers: range) -> Iterator[pa.RecordBatch]:
             yield from itertools.islice(pa.ipc.open_stream(file, options=settings), numbers.start, numbers.stop)
         else:
             yield from map(pa.ipc.open_file(file, options=settings).get_batch, numbers)
-
-
-def _has_union(kind: pa.DataType) -> bool:
-    return pa.types.is_union(kind) or any(_has_union(kind.field(at).type) for at in range(kind.num_fields))
 
 
 def _count_batches(file: Any) -> int:

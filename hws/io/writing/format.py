@@ -36,6 +36,8 @@ class WriterFormat(Sender):
     #: True if the file can be read while it grows. Then `written` counts its bytes, before compression.
     is_text = False
     written = 0
+    #: True for a file of a live output, which must hold no rows back.
+    is_read_while_written = False
 
     def open(self) -> None:
         """Begins the file, by a method of `output`. It is called again on a resume."""

@@ -218,6 +218,7 @@ class LiveOutput(OutputStrategy):
         if self._grows_in_place:
             output = GrowingOutput(output.path, checksum)
         self._file = file = _CurrentFile(self._writer_of(output))
+        file.writer.is_read_while_written = True
         file.writer.start()
         return file
 

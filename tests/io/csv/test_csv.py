@@ -300,7 +300,9 @@ def test_dates_that_the_sample_left_open_are_not_guessed(files):
 
 def test_a_late_key_is_not_dropped(files):
     with pytest.raises(InputError, match=r'out.csv: a row has "b".*`columns`'):
-        files.write("out.csv", [{"a": 1}], [{"a": 1, "b": 2}])
+        files.write("out.csv", [{"a": 1}] * 2000, [{"a": 1, "b": 2}])
+    path = files.write("out.csv", [{"a": 1}] * 1999, [{"a": 1, "b": 2}])
+    assert Path(path).read_text() == "a,b\n" + "1,\n" * 1999 + "1,2\n"
 
 
 def test_tsv_without_names_is_plain_lines(files):

@@ -78,7 +78,8 @@ class WithParity(Counting):
 @pytest.mark.parametrize(
     ("source", "target"), [("a.parquet", "b.csv.gz"), ("a.csv", "b.parquet"), ("a.jsonl", "b.tsv")]
 )
-def test_all_ranks_convert_a_file_and_keep_its_order(files, prepared_rows, source, target):
+def test_all_ranks_convert_a_file_and_keep_its_order(files, prepared_rows, source, target, monkeypatch):
+    monkeypatch.setattr("hws.io.csv.writer._HEADER_ROWS", 0)
     table = pa.table({"n": range(3000), "town": pa.array(["a", "=b", "c\nd"] * 1000).dictionary_encode()})
     files.write(source, table)
     Path("copy.toml").write_text(f'streams = [{{ read = "{source}", write = "{target}" }}]')

@@ -121,6 +121,23 @@ def test_dicts_of_a_filter_that_is_wired_by_hand_are_typed_alike(topology):
     assert sorted(row["half"] for row in result.outputs["half"]) == [2.5, 2.5, 3.75]
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_dicts_give_one_header_on_any_ranks(ranks, topology, tmp_path):
+    topology.items([{"k": 1}, {"k": 2}, {"k": 3, "x": -9}]).map(dict).write("out.csv")
+    run_topology(topology, ranks=ranks)
+    assert (tmp_path / "out.csv").read_text() == "k,x\n1,\n2,\n3,-9\n"
+
+
+def test_unions_and_tensors_pass_table_steps(topology, rows):
+    union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
+    tensor = pa.ExtensionArray.from_storage(
+        pa.fixed_shape_tensor(pa.int8(), [1]), pa.array([[7], [8]], pa.list_(pa.int8(), 1))
+    )
+    flow = topology.items(pa.table({"k": [2, 1], "union": union, "tensor": tensor}))
+    assert rows(flow.where("k > 0").distinct("tensor").sort("k")) == [(1, "b", [8]), (2, 1, [7])]
+    assert rows(flow.group_by("union", "tensor", k="min(k)").sort("k")) == [("b", [8], 1), (1, [7], 2)]
+
+
 def test_first_last_list_and_distinct_follow_a_sort(topology, rows):
     flow = topology.items(pa.table({"t": [4, 1, 3, 0, 5, 2], "k": [0, 1, 1, 0, 1, 0]})).sort("t", descending=True)
     found = flow.group_by("k", a="first(t)", b="last(t)", c="list(t)", d="string_agg(t, '')", e="list(distinct t // 2)")
