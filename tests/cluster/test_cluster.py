@@ -149,7 +149,9 @@ def test_a_workflow_of_job_steps_goes_on_after_a_requeue_and_is_never_stale(job)
         state() { scontrol show job "$id" | grep -q "$1"; }
         echo 1 >mesh
         id=$(submit --parsable)
-        until state Restarts=1 && state JobState=PENDING || state JobState=COMPLETED || state =FAILED; done
+        until state Restarts=1 && state JobState=PENDING || state JobState=COMPLETED || state =FAILED; do
+            sleep 0.2
+        done
         sleep 2  # A node refuses a job that comes back within the second in which it was ended.
         scontrol update job="$id" StartTime=now
         until state 'JobState=\\(COMPLETED\\|FAILED\\)'; do sleep 0.2; done

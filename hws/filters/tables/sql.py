@@ -152,14 +152,15 @@ def used_columns(texts: Iterable[int | str], names: Sequence[str]) -> list[str]:
         if isinstance(text, int):
             return list(names)  # Without the others, the position would be that of another column.
         name = find_column(text, names)
-        if (found := names_in(text) if name is None else {name.lower()}) is None:
+        if (found := names_in(text) if name is None else {name}) is None:
             return list(names)
         used |= found
-    return [name for name in names if name.lower() in used]
+    inexact = {name.lower() for name in used.difference(names)}
+    return [name for name in names if name in used or name.lower() in inexact]
 
 
 def names_in(text: str) -> set[str] | None:
-    """Every name that may be a column, in lower case; or None if any may be used, as by `*`.
+    """Every name that may be a column; or None if any may be used, as by `*`.
 
     Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
     """
@@ -171,7 +172,7 @@ def names_in(text: str) -> set[str] | None:
             # `name.upper()` is parsed as a function in the schema "name".
             names += [node.get("catalog"), node.get("schema"), *node.get("qualified_name", {}).get("path", ())[:-1]]
         names += node.get("column_names", ())
-    return {name.lower() for name in names if name}
+    return set(filter(None, names))
 
 
 def columns_named(text: str) -> list[str]:
