@@ -197,7 +197,7 @@ class Aggregation:
             return self.parts.final_query(list(found), table.schema, is_merged=is_merged), rows
         texts = tuple(self.aggregates.values())
         # An aggregate's expression may use a column of the key, too.
-        grouped = [*found, *(sql.quoted(name) for name in sql.used_columns(texts, names))]
+        grouped = [*found, *(sql.quoted(name) for name in _used_columns(texts, table.schema) if name in names)]
         return _direct_query(texts, list(found), grouped, keys.ORDER in table.schema.names), rows
 
     def _beside(self, key_columns: Mapping[str, pa.ChunkedArray], table: pa.Table) -> pa.Table:

@@ -86,6 +86,7 @@ def test_a_decimal_with_no_fraction_is_still_a_decimal(topology, rows):
 def test_names_that_differ_in_case_are_two_columns(topology, rows):
     flow = topology.items(pa.table({"t": [1, 2, 3], "T": [300, 310, 290], "s": [*"abc"], "S": [*"xyz"]}))
     assert rows(flow.group_by(a="avg(T)", b="avg(t)", c="max(S.upper())")) == [(300, 2, "Z")]
+    assert rows(flow.select("T", t="t // 2").group_by("t", m="median(T)").sort("t")) == [(0, 300), (1, 300)]
     assert rows(flow.where('"T" > 295').select("* exclude (t, s)")) == [(300, "x"), (310, "y")]
     assert rows(flow.select(t="T - 273", T="t").sort('"T"', descending=True)) == [(17, 3), (37, 2), (27, 1)]
 
