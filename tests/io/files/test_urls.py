@@ -173,6 +173,7 @@ def test_a_writer_s_notice_hides_the_password_in_its_url(files, capsys, name):
     writer = files.writer(f"memory://ana:opensesame@bucket/{name}")
     writer.start()
     writer.send({"text": "=cmd()"})
+    writer.finish()
     writer.discard()
     notice = capsys.readouterr().err
     assert name in notice and "opensesame" not in notice
