@@ -126,7 +126,7 @@ def test_a_workflow_of_job_steps_goes_on_after_a_requeue_and_is_never_stale(job)
     job.write(
         "sim.sh",
         """
-        [ "${PMI_RANK:-$SLURM_PROCID}" = 0 ] || exit 0
+        [ "${PMI_RANK:-${PMIX_RANK:-$SLURM_PROCID}}" = 0 ] || exit 0
         echo "$1" >>"$SLURM_SUBMIT_DIR/calls"
         (echo x; cat "$SLURM_SUBMIT_DIR"/me?h) >output.csv
         [ "$(cat "$SLURM_SUBMIT_DIR/calls")" = srun ] || exit 0
