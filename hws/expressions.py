@@ -139,7 +139,7 @@ def connect(path: str = ":memory:", **settings: Any) -> Any:
 
 @functools.cache
 def database() -> Any:
-    """The one that a process shares, since each takes 20 ms to open. It never spills."""
+    """The connection that a process shares, since opening one takes 20 ms. It never spills."""
     return connect(temp_directory="")
 
 

@@ -48,6 +48,7 @@ class TableFilter(hws.Filter):
     prefers_batches = True
     #: Records are to come as tables, with the same types at all instances; see `typing_stages`.
     takes_tables = True
+    #: Its output has types already, so a table filter after it needs no such stages.
     sends_tables = True
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.

@@ -21,7 +21,7 @@ from hws.arrow_layouts import empty_table
 from hws.filters.tables import base, columns
 from hws.values import weigh
 
-#: No other value makes a column of these wider.
+#: A column of one of these types cannot widen, so tuples and bare values of them need not wait.
 _FINAL_TYPES = (pa.string(), pa.float64())
 
 
@@ -89,7 +89,7 @@ class Convert(_Stage):
                 self.send(record)
 
     def _pass_on(self, table: pa.Table, has_own_fields: bool) -> None:
-        """It marks what must wait as made of dicts."""
+        """A batch whose types may still widen is marked as made of dicts, which makes `Conform` hold it."""
         self.schema = columns.common_schema([self.schema or table.schema, table.schema])
         is_final = not has_own_fields and all(kind in _FINAL_TYPES for kind in table.schema.types)
         for batch in columns.as_batches(table):

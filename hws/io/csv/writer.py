@@ -17,7 +17,7 @@ from hws.io.csv import formulas
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
 
-#: The header has every field of the first dicts, so many of them.
+#: The header has every field that any of this many first dicts has.
 _HEADER_ROWS = 2000
 
 
@@ -60,7 +60,7 @@ class CsvWriter(TextWriter):
         self._names_if_empty = self.columns
         self._has_reported_marks = False
         self._marked_value: str | None = None
-        #: They wait for the header, which would otherwise depend on how the rows were shared out.
+        #: Rows that wait until the header is known, so that it does not depend on how the ranks shared them.
         self._first_dicts: list[Any] = []
         self._dicts_sent_as_they_are = 0
 
