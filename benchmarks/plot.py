@@ -1,4 +1,4 @@
-"""Draws docs/performance.svg from data/results.json. Run it with the peers' Python, which has Matplotlib."""
+"""Draws docs/reference/performance.svg from data/results.json. Run it with the peers' Python, which has Matplotlib."""
 
 import json
 from pathlib import Path
@@ -32,7 +32,7 @@ def main() -> None:
         panel.set_title(job, loc="left", fontweight="bold", fontsize=10)
         panel.spines[:].set_visible(False)
         panel.tick_params(length=0)
-    figure.savefig(HERE.parent / "docs/performance.svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(HERE.parent / "docs/reference/performance.svg", metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":

@@ -7,15 +7,20 @@ from snippets import run_page
 from hws.scheduler.plan.limits import Limits
 
 
-@pytest.mark.parametrize(
-    "page", ["tutorial", "topology", "filters", "streams", "testing", "checkpoints", "changes", "memory"]
-)
+@pytest.mark.parametrize("page", ["topology", "filters", "streams", "testing", "checkpoints", "changes", "memory"])
 def test_the_snippets_run(job, page):
-    assert run_page(job, f"docs/{page}.md") >= 2
+    assert run_page(job, f"docs/reference/{page}.md") >= 2
+
+
+@pytest.mark.parametrize(
+    "page", ["tutorial.md", *(f"guides/{it.name}" for it in sorted(ROOT.glob("docs/guides/*.md")))]
+)
+def test_the_tutorial_and_the_guides_run(job, page):
+    assert run_page(job, f"docs/{page}") >= 1
 
 
 def test_links_lead_somewhere():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
         for file, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", page.read_text("utf-8"))):
             target = page.parent / file if file else page
             assert target.exists(), (page, file)
@@ -26,6 +31,6 @@ def test_links_lead_somewhere():
 
 def test_the_limits_are_as_documented():
     documented = dict(
-        re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
+        re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/reference/architecture.md").read_text(), re.MULTILINE)
     )
     assert documented == {name: str(value) for name, value in vars(Limits()).items()}

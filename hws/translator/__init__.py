@@ -7,7 +7,7 @@ Compiled code does the usual case of each operation itself. For the rest, such a
 operands of that one operation to Python, and so gets Python's own result or Python's own error. The same way leads to
 libraries, and to objects that compiled code only holds.
 
-docs/translator.md lists the modules, and says how to add to them.
+docs/reference/translator.md lists the modules, and says how to add to them.
 """
 
 from hws.translator.decorator import compile_instance, compiled

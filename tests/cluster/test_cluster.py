@@ -166,7 +166,7 @@ def test_a_workflow_of_job_steps_goes_on_after_a_requeue_and_is_never_stale(job)
 
 
 def test_the_manuals_page(job):
-    assert run_page(job, "docs/clusters.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
+    assert run_page(job, "docs/reference/clusters.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
 
 
 def test_the_ready_scripts_and_a_wrong_launcher(job):

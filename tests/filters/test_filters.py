@@ -135,7 +135,7 @@ def test_histogram_equals_numpy_and_accounts_for_the_rest(caplog):
 
 
 def snippet(section, language):
-    page = (ROOT / "docs/library.md").read_text().partition(f"\n## {section}\n")[2]
+    page = (ROOT / "docs/reference/library.md").read_text().partition(f"\n## {section}\n")[2]
     return page.partition(f"```{language}\n")[2].partition("```")[0]
 
 

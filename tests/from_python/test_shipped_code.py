@@ -163,4 +163,4 @@ def test_what_cannot_be_sent_is_named():
 
 
 def test_the_manuals_page(job):
-    assert run_page(job, "docs/python.md") == 3
+    assert run_page(job, "docs/reference/python.md") == 3

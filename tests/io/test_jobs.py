@@ -72,7 +72,9 @@ def test_the_instances_of_a_node_share_its_own_file(job):
 
 
 def test_the_manuals_example(job):
-    table, topology, result = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/files.md").read_text("utf-8"), re.S)[:3]
+    table, topology, result = re.findall(
+        r"```\w+\n(.*?)```", (ROOT / "docs/reference/files.md").read_text("utf-8"), re.S
+    )[:3]
     job.write("stations.csv", table)
     job.run(job.write("job.toml", topology))
     assert job.lines("stations.jsonl") == result.splitlines()

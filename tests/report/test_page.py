@@ -188,7 +188,7 @@ def test_a_wrong_folder_is_explained(copy, capsys):
 
 
 def test_the_manuals_commands_run(tmp_path):
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/observing.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/reference/observing.md").read_text(), re.DOTALL)
     done = wait(start(["sh", "-ec", "".join(blocks)], tmp_path))
     assert done.returncode == 0, done.stderr
     for name in ("graph.svg", "run/report.html", "topology.schema.json"):

@@ -4,4 +4,4 @@ from snippets import run_page
 
 @pytest.mark.parametrize("page", ["workflows", "provenance"])
 def test_the_snippets_run(job, page):
-    assert run_page(job, f"docs/{page}.md") >= 7
+    assert run_page(job, f"docs/reference/{page}.md") >= 7

@@ -119,7 +119,7 @@ def test_bad_input_is_one_message_and_no_output(job, params, status, message):
 
 
 def test_the_manual_s_topology_snippet_runs(job):
-    (snippet,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/knn.md").read_text(), re.DOTALL)
+    (snippet,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/reference/knn.md").read_text(), re.DOTALL)
     head, _, _, *rest = (KNN / "topology.toml").read_text().split("[[streams]]")
     job.write("flowers.csv", "length,width,site,species\n1,1,north,iris\n9,9,south,rose\n")
     job.write("found.csv", "width,length\n8,7\n")

@@ -49,7 +49,7 @@ def rows_in(got):
 
 
 def test_the_manual(job):
-    assert run_page(job, "docs/tables.md") == 3
+    assert run_page(job, "docs/reference/tables.md") == 3
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,9 @@ def append(path, numbers):
 
 
 def test_the_manual_s_topology(job, launch):
-    topology, readings, means = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/continuous.md").read_text(), re.S)[:3]
+    topology, readings, means = re.findall(
+        r"```\w+\n(.*?)```", (ROOT / "docs/reference/continuous.md").read_text(), re.S
+    )[:3]
     running = launch(job.write("t.toml", topology), ranks=2)
     job.write("readings.jsonl", readings)
     running.until(lambda: job.lines("means.csv") == means.splitlines() and job.lines("late.jsonl"))

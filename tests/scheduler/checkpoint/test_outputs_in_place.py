@@ -185,7 +185,9 @@ class ByPath(Writer):
 @pytest.fixture
 def samples(tmp_path):
     """The file of the format in the manual."""
-    (code,) = re.findall(r"^# samples.py\n(.*?)^```", (ROOT / "docs/streams.md").read_text("utf-8"), re.S | re.M)
+    (code,) = re.findall(
+        r"^# samples.py\n(.*?)^```", (ROOT / "docs/reference/streams.md").read_text("utf-8"), re.S | re.M
+    )
     assert len(code.splitlines()) < 40
     (tmp_path / "samples.py").write_text(code + OTHER_WRITERS)
     return tmp_path / "samples.py"

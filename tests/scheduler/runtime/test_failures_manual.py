@@ -2,4 +2,4 @@ from snippets import run_page
 
 
 def test_the_snippets_run(job):
-    assert run_page(job, "docs/failures.md") >= 2
+    assert run_page(job, "docs/reference/failures.md") >= 2

@@ -44,7 +44,7 @@ def test_paired_reads_stay_in_step(job):
 
 
 def test_the_manual(job):
-    assert run_page(job, "docs/flows.md") >= 2
+    assert run_page(job, "docs/reference/flows.md") >= 2
 
 
 def test_check_graph_and_a_resume(job):
