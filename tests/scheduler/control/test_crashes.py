@@ -4,8 +4,9 @@ import signal
 import time
 from pathlib import Path
 
+import psutil
 import pytest
-from launching import is_mpich, wait, wait_for
+from launching import is_mpich, ranks_of, wait, wait_for
 
 JOB = """
 import ctypes, os, time, hws
@@ -48,6 +49,13 @@ def test_a_forked_child_may_exit_as_it_likes(job):
     assert job.lines("out.txt") == ["1", "3"]
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 #: The second never lets Python run again: it waits, with the interpreter's lock, for a mutex that it holds.
 HANGS = ["time.sleep(1000)", "[ctypes.PyDLL(None).pthread_mutex_lock(it) for it in [(ctypes.c_long * 16)()] * 2]"]
 
@@ -57,12 +65,17 @@ def test_a_second_ctrl_c_ends_a_call_that_hangs(job, call, ranks):
     job.write("job.py", JOB.format(call=call))
     process = job.start("job.py", "--checkpoint=saved", ranks=ranks)
     wait_for((job.folder / "maps").exists)
+    launched = ranks_of(process)
     for _ in range(2):
         time.sleep(0.8)
         process.send_signal(signal.SIGINT)
     done = wait(process, 30)
-    assert done.returncode not in (0, 75) and not (job.folder / "out.txt").exists()
-    assert ranks or "interrupted twice" in done.stderr
+    assert not (job.folder / "out.txt").exists()
+    if ranks:  # MPICH's mpiexec kills its ranks itself, and then exits with 0 or with 255, whatever they ran.
+        assert len(launched) == ranks
+        wait_for(lambda: all(map(has_ended, launched)))
+    else:
+        assert done.returncode not in (0, 75) and "interrupted twice" in done.stderr
 
 
 @pytest.mark.skipif(not is_mpich(), reason="it is MPICH that notices a request tested by two threads")
