@@ -2,6 +2,7 @@
 
 #: For the help text. `run` is not among them, since it needs no name.
 COMMANDS = {
+    "help": "describe a format, a filter, a method or another part",
     "check": "validate a topology and show its placement",
     "graph": "draw a topology",
     "new": "copy an example to start from",

@@ -48,10 +48,6 @@ def main(words: list[str]) -> int:
 
 def _parse(words: list[str]) -> tuple[Options, int]:
     epilog = "other commands:\n" + "\n".join(f"  hws {name:<12}{text}" for name, text in COMMANDS.items())
-    if {"-h", "--help"} & set(words):
-        from hws.report.catalogue import describe_parts
-
-        epilog += "\n\n" + describe_parts().replace("%", "%%")
     parser = Parser("", __doc__, epilog)
     parser.add_topology()
     parser.add_argument("-n", "--ranks", type=positive_int, default=1, metavar="N", help="start N ranks")

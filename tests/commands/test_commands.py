@@ -94,9 +94,8 @@ def test_run_may_be_spelt_out_and_a_wrong_command_gets_a_hint(job):
     assert 'did you mean "check"?' in job.run("chek", "t.toml", status=2).stderr
 
 
-def test_version_and_help(job):
+def test_the_version(job):
     assert job.run("--version").stdout == f"hws {hws.__version__}\n"
-    assert all(word in job.run("--help").stdout for word in ("doctor", "combine", "parquet", "--checkpoint-every"))
 
 
 SLOW = """
