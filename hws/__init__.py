@@ -9,7 +9,7 @@ from typing import Any
 from hws.batch_store import BatchStore
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
-from hws.filter import Filter, Partition
+from hws.filter import Filter, Partition, Planning
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
 from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
@@ -29,6 +29,7 @@ __all__ = [
     "InputError",
     "JobError",
     "Partition",
+    "Planning",
     "Records",
     "Route",
     "Sender",

@@ -186,6 +186,6 @@ def _decode(data: Any) -> list[Any]:
         return [_decode(it)[0] if isinstance(it, bytes) else it for it in pickle.loads(data)]
     import pyarrow as pa
 
-    from hws.arrow_layouts import measurable
+    from hws.batches.arrow_layouts import measurable
 
     return [measurable(pa.ipc.open_stream(pa.py_buffer(data)).read_next_batch())]

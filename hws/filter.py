@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws import keys
 from hws.resumable import Resumable
+from hws.support.signatures import signature
 
 if TYPE_CHECKING:
     import logging
@@ -24,6 +27,86 @@ class Partition(NamedTuple):
     mergeable: bool = False
     #: The key counts only if this input port of the producer is broadcast, so that its instances send the same keys.
     only_if_producer_broadcasts: str | None = None
+
+
+class Planning:
+    """What hws asks of a filter before any work. A filter answers with a subclass, nested in it under this name:
+
+        class Total(hws.Filter):
+            class Planning(hws.Planning):
+                takes_tables = True
+
+    So the filter's own attributes cannot collide with these names. As a short form, the four methods may stand on the
+    filter itself, where they count only if they have the parameters shown here.
+    """
+
+    #: Records are to come as tables, with the same columns and types at all instances.
+    takes_tables: Any = False
+    #: With `takes_tables`: records that fit no table come as they are, and are no error.
+    keeps_misfits: Any = False
+    #: With `takes_tables`: its answer depends on the order of a flow's rows.
+    needs_order: Any = False
+    #: Its output has the same types at all instances already.
+    sends_tables: Any = False
+    #: It sends nothing until its input has ended, so it loses nothing if that is held back.
+    answers_at_end: Any = False
+    #: It holds rows back, so each instance must get a flow's rows in their order. Read from the class.
+    takes_rows_in_order = False
+    #: Every instance must get a batch, if only an empty one, from each producer that sends any. Read from the class.
+    needs_schema = False
+
+    def __init__(self, cls: type, build: Callable[[], Any]) -> None:
+        self._cls, self._build = cls, build
+
+    @staticmethod
+    def of(cls: type | None) -> type[Planning]:
+        """The planning class of a filter's class."""
+        nested = (vars(base).get("Planning") for base in (cls or object).__mro__)
+        return next((it for it in nested if isinstance(it, type) and issubclass(it, Planning)), Planning)
+
+    @cached_property
+    def filter(self) -> Any:
+        """An instance that has its params and never starts. It is built when it is first needed."""
+        return self._build()
+
+    def stages(self) -> dict[str, Any] | None:
+        """The "filters" and "streams" to put before it; see `hws.topology.stages`."""
+        return self._ask_filter("stages")
+
+    def input_parts(self, port: str) -> dict[str, Any] | None:
+        """The "encoder" and the "route" for a keyed stream that has no route."""
+        return self._ask_filter("input_parts", port)
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
+        """That of its port "out", or None. It gets the schemas that are known, by port, and raises if they do not suit.
+
+        A schema is Arrow's or a NumPy dtype. The instances of a filter that has this find them in `input_schemas`.
+        """
+        return self._ask_filter("output_schema", schemas)
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]] | None:
+        """By port, the columns that it needs if only those `wanted` of its output are used. None stands for all."""
+        return self._ask_filter("columns_used", schemas, wanted)
+
+    def has(self, method: str) -> bool:
+        """Whether one of the four methods is written, here or on the filter."""
+        return getattr(type(self), method) is not getattr(Planning, method) or self._is_on_filter(method)
+
+    def _ask_filter(self, method: str, *arguments: Any) -> Any:
+        if not self._is_on_filter(method):
+            return None
+        return inspect.getattr_static(self._cls, method).__get__(self.filter, self._cls)(*arguments)
+
+    def _is_on_filter(self, method: str) -> bool:
+        found = inspect.getattr_static(self._cls, method, None)
+        if not isinstance(found, FunctionType | staticmethod | classmethod):
+            return False
+        parameters = [*signature(getattr(Planning, method)).parameters][isinstance(found, staticmethod) :]
+        try:
+            signature(getattr(found, "__func__", found)).bind(*parameters)
+        except TypeError:
+            return False
+        return True
 
 
 class Filter(Resumable):
@@ -167,10 +250,3 @@ class Filter(Resumable):
 _SERVICES = ("send", "send_batch", "halt", "send_watermark", "set_timer", "cancel_timer", "owns", "hold", "release")
 #: The methods that hws calls on a running filter: all but those which the filter calls itself.
 HOOKS = tuple(name for name, it in vars(Filter).items() if isinstance(it, FunctionType) and name not in _SERVICES)
-#: The methods that hws calls before any work if a class has them, on an instance that never starts. With parameters.
-PLANNING_HOOKS = {
-    "stages": (),
-    "input_parts": ("port",),
-    "output_schema": ("schemas",),
-    "columns_used": ("schemas", "wanted"),
-}

@@ -23,8 +23,6 @@ class Resumable:
     memory: Any = None
     #: True if its method for batches copes with those that `batches.as_tuples` or `as_values` has marked.
     takes_marked_batches: bool = False
-    #: True on a filter whose every instance must get a batch, if only an empty one, from each producer that sends any.
-    needs_schema: bool = False
 
     #: The attributes that hws has set, such as `instance`. They are no part of the state.
     _hws_given: frozenset[str] = frozenset()

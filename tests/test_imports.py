@@ -9,6 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from launching import ROOT
 
+#: Packages that the public modules are made of, or that stand beside them.
+PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.sql")
 #: From the bottom. "*" stands for the public modules, such as hws.keys, and "hws" for hws/__init__.py alone.
 LAYERS = [
     "hws.support",
@@ -62,7 +64,9 @@ def start_of(module, depth):
 
 def layer_of(module):
     top = start_of(module, 2)
-    assert top in LAYERS or FILES[top].name != "__init__.py", f"give the package {top} its place in LAYERS"
+    assert top in (*LAYERS, *PUBLIC_PACKAGES) or FILES[top].name != "__init__.py", (
+        f"give the package {top} its place in LAYERS"
+    )
     return top if top in LAYERS else "*"
 
 

@@ -117,7 +117,7 @@ def _dumps_with_tables(value: Any, keep_inside: Any) -> bytes:
 def _reduce_table(table: Any) -> tuple[Any, ...]:
     import pyarrow as pa
 
-    from hws.arrow_layouts import compacted
+    from hws.batches.arrow_layouts import compacted
 
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
@@ -128,7 +128,7 @@ def _reduce_table(table: Any) -> tuple[Any, ...]:
 def _read_table(data: Any, whole: bool) -> Any:
     import pyarrow as pa
 
-    from hws.arrow_layouts import measurable
+    from hws.batches.arrow_layouts import measurable
 
     reader = pa.ipc.open_stream(pa.py_buffer(data))
     return reader.read_all() if whole else measurable(reader.read_next_batch())

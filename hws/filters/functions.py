@@ -152,8 +152,8 @@ class Keep(_Calling, KeepingSchema):
 class MapBatches(_Calling):
     """Gives the function each batch that has rows. Dicts come as an Arrow batch, and other records as a list."""
 
-    #: See `tables.typing_stages`.
-    takes_tables = keeps_misfits = True
+    class Planning(hws.Planning):
+        takes_tables = keeps_misfits = True
 
     def process_records(self, port: str, records: list[Any]) -> None:
         if port != "in":

@@ -32,7 +32,6 @@ class Join(RecordJoin):
     """
 
     endless = False
-    needs_schema = True
     spills = True
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
@@ -62,17 +61,20 @@ class Join(RecordJoin):
         """An unmatched row can be merged only if the other side's columns are known, so records become tables."""
         return self.merge and bool(self.kept_unmatched)
 
-    @property
-    def takes_tables(self) -> bool:
-        """Merged rows have the columns of all of a side's dicts; see `tables.typing_stages`."""
-        return self.merge and not self.by_record
+    class Planning(hws.Planning):
+        needs_schema = True
 
-    sends_tables = takes_tables
+        @property
+        def takes_tables(self) -> bool:
+            """Merged rows have the columns of all of a side's dicts; see `tables.typing_stages`."""
+            return self.filter.merge and not self.filter.by_record
 
-    @property
-    def keeps_misfits(self) -> bool:
-        """Dicts that hold what no column can are joined as they are."""
-        return not self.needs_columns
+        sends_tables = takes_tables
+
+        @property
+        def keeps_misfits(self) -> bool:
+            """Dicts that hold what no column can are joined as they are."""
+            return not self.filter.needs_columns
 
     def input_parts(self, port: str) -> dict[str, Any]:
         if not self.needs_columns:
@@ -84,7 +86,7 @@ class Join(RecordJoin):
     def output_schema(self, schemas: Mapping[str, Any]) -> Any:
         if not (self.merge and len(schemas) == 2):
             return None
-        from hws.arrow_layouts import empty_table
+        from hws.batches.arrow_layouts import empty_table
         from hws.filters.tables import columns, join_rows
 
         empty = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
@@ -172,7 +174,7 @@ class Join(RecordJoin):
 
     def finish(self) -> None:
         if self.merge and self.tables and len(self.tables.schemas) == 2 and not self.has_sent:
-            from hws.arrow_layouts import empty_table
+            from hws.batches.arrow_layouts import empty_table
 
             self._send([(empty_table(self.tables.schemas["left"]), empty_table(self.tables.schemas["right"]))])
 
@@ -228,7 +230,7 @@ class Join(RecordJoin):
 
     def _take_schema(self, port: str) -> None:
         """For a side that has brought no batch."""
-        from hws.arrow_layouts import empty_table
+        from hws.batches.arrow_layouts import empty_table
         from hws.filters.tables import columns
 
         if port in self.input_schemas:
@@ -239,7 +241,7 @@ class Join(RecordJoin):
             self._send(self._table_join().add(port, table, names))
 
     def _quoted_key(self, port: str) -> list[str]:
-        from hws.expressions import quoted
+        from hws.sql.expressions import quoted
 
         return [quoted(field) for field in listed(self.keys[port]) if isinstance(field, str)]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 ADDRESSES = {
-    "arrow.make_interval": "hws._arrow_values:make_interval",
+    "arrow.make_interval": "hws.batches.arrow_values:make_interval",
     "batches.BatchStore": "hws.batch_store:BatchStore",
     "checkpoint.Extent": "hws.scheduler.checkpoint.blocks:Extent",
     "csv.Conversion": "hws.io.csv.types:Conversion",

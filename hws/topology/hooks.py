@@ -1,11 +1,11 @@
-"""Refuses a class that has a use of its own for a name to which hws gives a meaning, such as `stages` or `start`."""
+"""Refuses a class that has a use of its own for a name to which hws gives a meaning, such as `start`."""
 
 import inspect
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from hws.errors import InputError
-from hws.filter import HOOKS, PLANNING_HOOKS, Filter
+from hws.filter import HOOKS, Filter
 from hws.support import signatures, user_code
 
 #: hws calls these only if the class has written them, so an instance may have attributes of their names.
@@ -34,9 +34,6 @@ def check_class(cls: type) -> None:
         method, parameters = inspect.getattr_static(cls, name), (*inspect.signature(getattr(Filter, name)).parameters,)
         if inspect.isfunction(method) and not hasattr(method, "__wrapped__") and not _takes(method, parameters[1:]):
             raise InputError(f"{cls.__name__}.{name} has the wrong parameters; write {name}({', '.join(parameters)})")
-    for name, parameters in PLANNING_HOOKS.items():
-        if hasattr(cls, name) and not _takes(inspect.getattr_static(cls, name), parameters):
-            raise _taken(cls, name, f"the method {name}({', '.join(parameters)})")
 
 
 def check_instance(made: Any) -> None:
@@ -48,22 +45,12 @@ def check_instance(made: Any) -> None:
             raise _taken(type(made), name, "a method that it calls")
 
 
-def answer(asked: Filter, hook: str, *arguments: Any, keys: Collection[str], is_whole: bool = False) -> dict[str, Any]:
-    """What a planning hook gives: a dict with some of these keys, or if `is_whole` with all."""
-    method = getattr(asked, hook)
-    given = method(*arguments) if callable(method) else None
-    if not isinstance(given, dict) or given.keys() - keys or (is_whole and keys - given.keys()):
-        raise _taken(type(asked), hook, f"a method that gives a dict of {' and '.join(map(repr, keys))}")
-    return given
-
-
 def _takes(method: Any, parameters: tuple[str, ...]) -> bool:
-    own = () if isinstance(method, staticmethod) else ("self",)
     try:
-        signatures.signature(getattr(method, "__func__", method)).bind(*own, *parameters)
+        signatures.signature(method).bind("self", *parameters)
     except (TypeError, ValueError):
         return False
-    return not isinstance(method, type)
+    return True
 
 
 def _taken(cls: type, name: str, meaning: str) -> InputError:

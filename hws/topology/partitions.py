@@ -14,7 +14,7 @@ from typing import Any
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter, Partition
 from hws.streams import keyed, routes
-from hws.topology import hooks, labels, stages, uses
+from hws.topology import labels, stages, uses
 from hws.topology.blame import Faults, blame
 from hws.topology.labels import Field, Label, describe_key, fields_of
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
@@ -99,7 +99,7 @@ def _declared_partitions(graph: Graph, spec: FilterSpec) -> dict[str, Partition]
         return {}
     with blame(spec.where):
         if hasattr(declared, "__get__"):
-            declared = stages.for_asking(graph, spec).partitioned_by
+            declared = stages.planning_of(graph, spec).filter.partitioned_by
         if not isinstance(declared, Mapping):
             raise InputError('partitioned_by is a dict such as {"in": "town"}, or a property that gives one')
         partitions = {port: it if isinstance(it, Partition) else Partition(it) for port, it in declared.items()}
@@ -250,11 +250,12 @@ class _PartitionedInputs:
     def _own_parts(self, stream: StreamSpec) -> dict[str, Any]:
         """What the filter's `input_parts` adds. Decoders must get the records that were sent, and so rule that out."""
         is_whole = self.label == Label.of_whole(self.partition(stream).key)
-        if not hasattr(self.spec.use.cls, "input_parts") or stream.decoders or not is_whole:
+        if stream.decoders or not is_whole:
             return {}
         with blame(self.spec.where):
-            asked = stages.for_asking(self.graph, self.spec)
-            parts = hooks.answer(asked, "input_parts", _input_port(stream), keys=("encoder", "route"))
+            parts = stages.planning_of(self.graph, self.spec).input_parts(_input_port(stream))
+        if not isinstance(parts, dict):
+            return {}
         changes: dict[str, Any] = {}
         if "encoder" in parts:
             changes["encoders"] = (*stream.encoders, uses.part("encoder", parts["encoder"], self.spec.where))

@@ -11,7 +11,9 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from hws.topology import hooks, uses
+from hws.errors import InputError
+from hws.filter import Planning
+from hws.topology import uses
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec
@@ -28,19 +30,22 @@ def owner_of(name: str) -> str:
     return name.partition(_SEPARATOR)[0]
 
 
-def for_asking(graph: Graph, spec: FilterSpec) -> Any:
-    """An instance of the filter that is never started."""
+def planning_of(graph: Graph, spec: FilterSpec) -> Planning:
     context: dict[str, Any] = {"name": spec.name, "log": logging.getLogger(spec.name), **graph.ports_of(spec.name)}
-    return construct(spec.use, **context)
+    return Planning.of(spec.use.cls)(spec.use.cls, lambda: construct(spec.use, **context))
 
 
 def add_stages(graph: Graph, before: Graph, faults: Faults) -> Graph:
     """For the filters and the streams that are new since `before`."""
     running = {stream.name for stream in before.streams}
-    for spec in [spec for spec in graph.filters.values() if hasattr(spec.use.cls, "stages")]:
-        new = [stream for stream in graph.into(spec.name) if stream.name not in running]
+    for spec in list(graph.filters.values()):
         with faults, blame(spec.where):
-            declared = hooks.answer(for_asking(graph, spec), "stages", keys=("filters", "streams"), is_whole=True)
+            declared = planning_of(graph, spec).stages()
+            if not (isinstance(declared, dict) and "filters" in declared):  # A method of the filter's own.
+                continue
+            if declared.keys() != {"filters", "streams"}:
+                raise InputError('stages() gives a dict of "filters" and "streams"')
+            new = [stream for stream in graph.into(spec.name) if stream.name not in running]
             first = _stage_name(spec, next(iter(declared["filters"])))
             led = {it.name: _led_to(it, first) for it in new if it.target and it.target.name == "in"}
             graph = replace(graph, streams=tuple(led.get(stream.name, stream) for stream in graph.streams))

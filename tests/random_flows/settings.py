@@ -41,7 +41,7 @@ THRESHOLDS = {
     },
     f"{TABLES}.totals_table": {"_LARGE_BYTES": [0]},
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
-    "hws._crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
+    "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},
     "hws.filters.join": {"_RECORDS_AT_ONCE": [7], "_LEAST_WAIT_SECONDS": [0.0005]},
     "hws.scheduler.plan.small_sides": {"_SMALL_BYTES": [0], "_LEAST_RATIO": [1]},

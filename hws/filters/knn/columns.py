@@ -191,7 +191,7 @@ def _as_array(name: str, column: Any) -> np.ndarray:
         raise BadValue(places[0][0], f'a value in "{name}" is masked')
     if batches.is_array(column):
         return np.asarray(column)
-    from hws import arrow_layouts
+    from hws.batches import arrow_layouts
 
     column = arrow_layouts.decoded(column)
     if not hasattr(column, "value_lengths"):

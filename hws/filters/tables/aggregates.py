@@ -12,9 +12,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
-from hws.expressions import BY_ORDER, nodes
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import keys, sql, types
+from hws.sql.expressions import BY_ORDER, nodes
 
 #: For each function, the one that merges its results.
 _MERGED_BY = {

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns
 from hws.keys import is_open
 
@@ -44,12 +44,7 @@ class TableFilter(hws.Filter):
 
     inputs: tuple[str, ...] = ("in",)
     outputs: tuple[str, ...] = ("out",)
-    needs_schema = True
     prefers_batches = True
-    #: Records are to come as tables, with the same types at all instances; see `typing_stages`.
-    takes_tables = True
-    #: Its output has types already, so a table filter after it needs no such stages.
-    sends_tables = True
     takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
@@ -57,6 +52,9 @@ class TableFilter(hws.Filter):
     is_open = False
     #: If its producers never had a row: the names of their columns, as far as they could tell them.
     names_told: list[str] | None = None
+
+    class Planning(hws.Planning):
+        takes_tables = sends_tables = needs_schema = True
 
     def start(self) -> None:
         self.records: list[Any] = []

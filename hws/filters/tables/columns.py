@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 import hws
 from hws import batches, io
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import sql, types
 from hws.keys import OPEN, is_open
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql
 from hws.filters.tables.base import TableFilter
 from hws.filters.tables.groups import Groups
@@ -22,7 +22,6 @@ from hws.values import listed
 
 class _Grouping(TableFilter):
     spills = True
-    answers_at_end = True
     transient = ("reduction",)
     #: How many rows it has numbered itself, as no `Shrink` had.
     rows_numbered = 0
@@ -35,9 +34,12 @@ class _Grouping(TableFilter):
     def partitioned_by(self) -> dict[str, Any]:
         return {"in": self.reduction.key}
 
-    @property
-    def needs_order(self) -> bool:
-        return self.reduction.needs_order
+    class Planning(TableFilter.Planning):
+        answers_at_end = True
+
+        @property
+        def needs_order(self) -> bool:
+            return self.filter.reduction.needs_order
 
     def input_parts(self, port: str) -> dict[str, Any]:
         return {"encoder": {"use": Shrink, "reduction": self.reduction}, "route": keys.ByTableKey}
@@ -50,7 +52,7 @@ class _Grouping(TableFilter):
         return self.reduction.expressions()
 
     def process_table(self, table: pa.Table) -> None:
-        if self.needs_order and keys.ORDER not in table.schema.names:
+        if self.reduction.needs_order and keys.ORDER not in table.schema.names:
             table = keys.numbered(table, 0, self.rows_numbered)
             self.rows_numbered += len(table)
         self.groups.add(table)

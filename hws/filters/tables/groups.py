@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, pieces
 from hws.filters.tables.base import new_store, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction, is_partial

@@ -18,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.record_join import OTHER_SIDE
 from hws.filters.tables import columns, keys, pieces, sql
 from hws.filters.tables.base import new_store, working_bytes

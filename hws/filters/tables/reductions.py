@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
-from hws.expressions import depends_on_order
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql, types
 from hws.filters.tables.aggregates import Decomposition, in_order, narrowed_sums, total_name
 from hws.filters.tables.base import suits_kernel
 from hws.filters.tables.keys import Key
+from hws.sql.expressions import depends_on_order
 from hws.values import listed
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import base, sql
 from hws.filters.tables.base import TableFilter, working_bytes
 from hws.filters.tables.columns import as_schema, concatenate, filtered, sent_schema, taken

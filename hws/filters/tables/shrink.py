@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys
 from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import hws
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, ordering, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.filters.tables.keys import Key
@@ -86,7 +86,9 @@ class Sample(_SortStage):
 
     outputs = ("out", "sample")
     any_instance = True
-    answers_at_end = True
+
+    class Planning(TableFilter.Planning):
+        answers_at_end = True
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         table = empty_table(columns.as_schema(schemas["in"]))

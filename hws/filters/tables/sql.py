@@ -18,11 +18,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 import hws
-from hws import array_columns, expressions
-from hws.arrow_layouts import empty_table
+from hws.batches import array_columns
+from hws.batches.arrow_layouts import empty_table
 from hws.errors import suggest
-from hws.expressions import connect, nodes, quoted
 from hws.filters.tables import types
+from hws.sql import expressions
+from hws.sql.expressions import connect, nodes, quoted
 
 #: The table that a query reads.
 ROWS = "__hws_rows"

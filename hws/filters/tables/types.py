@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws import arrow_layouts, io
+from hws import io
+from hws.batches import arrow_layouts
 
 #: DuckDB's integer of 128 bits, which a sum of integers is. Arrow has none, so outside the table filters such a
 #: column is a decimal whose field has the mark of `batches.as_integers`.

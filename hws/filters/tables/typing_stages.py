@@ -17,7 +17,7 @@ import pyarrow as pa
 
 import hws
 from hws import batches
-from hws.arrow_layouts import empty_table
+from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import base, columns
 from hws.values import weigh
 
@@ -36,8 +36,10 @@ class _Stage(hws.Filter):
 class Convert(_Stage):
     inputs = ("in",)
     outputs = ("out", "schema")
-    #: Rows that were dealt out come to it in order again, the first to instance 0, since `Conform` holds them back.
-    takes_rows_in_order = True
+
+    class Planning(hws.Planning):
+        #: Rows that were dealt out come in order again, the first to instance 0, since `Conform` holds them back.
+        takes_rows_in_order = True
 
     def start(self) -> None:
         self.records: list[Any] = []

@@ -210,7 +210,7 @@ def _column(name: str, values: Any) -> np.ndarray:
 def _from_arrow(values: Any) -> np.ndarray:
     import pyarrow as pa
 
-    from hws import arrow_layouts
+    from hws.batches import arrow_layouts
 
     values = arrow_layouts.plain(values)
     if isinstance(values, pa.ChunkedArray):

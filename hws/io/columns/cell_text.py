@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws import arrow_layouts
+from hws.batches import arrow_layouts
 from hws.io.columns.json_text import to_json
 
 #: Rows are turned into text in runs of about this size, which stay in the cache and far below Arrow's 2 GiB.

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hws import array_columns, batches, nanoseconds
+from hws import batches, nanoseconds
+from hws.batches import array_columns
 from hws.io.columns import arrays, records
 
 #: A column's values must be of one sort, which is the first here that fits. Arrow would silently turn one sort into

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hws import arrow_layouts
-from hws.arrow_layouts import is_list, list_like, offsets
+from hws.batches import arrow_layouts
+from hws.batches.arrow_layouts import is_list, list_like, offsets
 
 #: A test for each sort of value. The types of one sort differ only in their width.
 _SORTS = (

@@ -126,7 +126,7 @@ def as_list(column: Any) -> list[Any]:
     if batches.is_array(column):
         is_exact = column.dtype.kind in "biuUSO" or column.dtype == float
         return batches.each_unmasked(column.tolist() if is_exact else list(column))
-    from hws import array_columns, arrow_layouts
+    from hws.batches import array_columns, arrow_layouts
 
     column = array_columns.as_lists(arrow_layouts.decoded(column))
     return batches.values(column.cast("string") if str(column.type).startswith("timestamp[ns") else column)

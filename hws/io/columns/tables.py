@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hws import arrow_layouts, batches
+from hws import batches
+from hws.batches import arrow_layouts
 from hws.io.columns import inference, records
 from hws.io.columns.narrowing import decoded, narrowed, storable
 from hws.io.columns.records import Unfit

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from hws import arrow_layouts
+from hws.batches import arrow_layouts
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
 from hws.io.reading.typed_reader import (

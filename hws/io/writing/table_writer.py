@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
-from hws import array_columns
+from hws.batches import array_columns
 from hws.io import options
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded, narrowed

@@ -11,11 +11,10 @@ from typing import Any
 
 from hws.scheduler.plan.schemas import Schemas
 from hws.streams import routes
-from hws.support import user_code
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 from hws.topology.order import find_cycles, reach, sort_filters
 from hws.topology.order_kept import is_ordered
-from hws.topology.stages import for_asking, owner_of
+from hws.topology.stages import owner_of, planning_of
 
 #: By the name of a stream: the `instances` of its stages.
 TypedStreams = dict[str, int | str]
@@ -35,15 +34,15 @@ def find_typed_streams(
         if not stream.target or stream.subscribe:
             continue
         first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.target.filter))
-        if not _says(graph, consumer, "takes_tables"):
+        if not planning_of(graph, consumer).takes_tables:
             continue
         has_types = stream.target.name in schemas.get(consumer.name, ()) or (
-            stream.source and _says(graph, first, "sends_tables")
+            stream.source and planning_of(graph, first).sends_tables
         )
-        if has_types and not (stream.source and first.origin and _says(graph, consumer, "needs_order")):
+        if has_types and not (stream.source and first.origin and planning_of(graph, consumer).needs_order):
             continue
         # A consumer that answers only at the end loses nothing by waiting.
-        may_wait = first.name not in (goes_on if _says(graph, consumer, "answers_at_end") else may_go_on)
+        may_wait = first.name not in (goes_on if planning_of(graph, consumer).answers_at_end else may_go_on)
         if may_wait and consumer.name not in cyclic and consumer.failures.is_default and _is_plain(stream):
             found[stream.name] = first.instances
     return found
@@ -63,9 +62,9 @@ def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dic
     """Adds the two filters beside the producer. The stream keeps its name, route and parts, and leaves the second."""
     first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.filters()[-1]))
     passes_order_on = bool(stream.keeps_order or (stream.source and is_ordered(graph, first.name)))
-    in_order = passes_order_on or _says(graph, consumer, "needs_order")
+    in_order = passes_order_on or planning_of(graph, consumer).needs_order
     convert, conform = (_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
-    options = {"keeps_misfits": _says(graph, consumer, "keeps_misfits")}
+    options = {"keeps_misfits": planning_of(graph, consumer).keeps_misfits}
     for name, cls in (convert, "Convert"), (conform, "ConformInOrder" if passes_order_on else "Conform"):
         stage = pkgutil.resolve_name(f"hws.filters.tables.typing_stages:{cls}")
         use = Use(stage, options, consumer.use.where)
@@ -100,12 +99,6 @@ def _stage_name(graph: Graph, stream: StreamSpec, stage: str) -> str:
     readers = [it.name for it in graph.into(stream.target.filter) if it.read and it.target == stream.target]
     origin = readers.index(stream.name) if stream.read else str(stream.source).removesuffix(".out").replace(".", "-")
     return f"{owner_of(stream.target.filter)}+{stage}-{stream.target.name}-{origin}"
-
-
-def _says(graph: Graph, spec: FilterSpec, trait: str) -> bool:
-    """Of a standard filter. A user's attribute of that name means something else."""
-    is_declared = any(trait in vars(base) and user_code.is_hws_class(base) for base in spec.use.cls.__mro__)
-    return is_declared and getattr(for_asking(graph, spec), trait)
 
 
 def _is_plain(stream: StreamSpec) -> bool:

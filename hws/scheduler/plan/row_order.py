@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
+from hws.filter import Planning
 from hws.scheduler.plan.file_scan import FileEnd
 from hws.topology.model import FilterSpec, Graph, StreamSpec
 
@@ -91,7 +92,7 @@ def _passing(stream: StreamSpec, consumer: FilterSpec, rows: _Rows, producers: i
             return Passing.MERGED
         return Passing.STRAIGHT if consumers == 1 else None
     is_straight = producers == consumers and not stream.route_class.scheduled
-    needs_shares = stream.write or getattr(consumer.use.cls, "takes_rows_in_order", False)
+    needs_shares = stream.write or Planning.of(consumer.use.cls).takes_rows_in_order
     if needs_shares and (rows.has_places or not is_straight):
         return None if rows.is_endless else Passing.SPREAD
     return Passing.STRAIGHT if is_straight else Passing.DEALT

@@ -1,9 +1,4 @@
-"""Follows the readers' schemas through the filters that can tell theirs, before any work.
-
-A filter's `output_schema(schemas)` gets the schemas that are known, by port. It raises if its options do not fit them,
-and gives that of its port "out", or None. Its `columns_used(schemas, wanted)` gives the columns that it needs of each
-port, if those that are `wanted` of its own are all that anyone looks at. None stands for all.
-"""
+"""Follows the readers' schemas through the filters that can tell theirs, before any work. See `hws.Planning`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +8,7 @@ from hws.topology.blame import Faults, blame
 from hws.topology.labels import fields_of, ignores_keys
 from hws.topology.model import Graph, StreamSpec
 from hws.topology.order import reach, sort_filters
-from hws.topology.stages import for_asking, is_stage
+from hws.topology.stages import is_stage, planning_of
 
 #: By filter and port: an Arrow schema or a NumPy dtype.
 Schemas = dict[str, dict[str, Any]]
@@ -33,7 +28,8 @@ def follow_schemas(graph: Graph, of_readers: Mapping[str, Any], faults: Faults) 
 
     for name in sort_filters(graph):
         spec = graph.filters[name]
-        if not hasattr(spec.use.cls, "output_schema"):
+        planning = planning_of(graph, spec)
+        if not planning.has("output_schema"):
             continue
         inputs[name] = {}
         for port in graph.ports_of(name)["inputs"]:
@@ -42,7 +38,7 @@ def follow_schemas(graph: Graph, of_readers: Mapping[str, Any], faults: Faults) 
                 inputs[name][port] = first
         if inputs[name]:
             with faults, blame(spec.use.where):
-                outputs[name] = for_asking(graph, spec).output_schema(inputs[name])
+                outputs[name] = planning.output_schema(inputs[name])
     return inputs
 
 
@@ -63,13 +59,13 @@ def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
 
     for name in reversed(sort_filters(graph)):
         spec = graph.filters[name]
-        if schemas.get(name) and hasattr(spec.use.cls, "columns_used"):
+        if schemas.get(name):
             wanted = [used_of(it) for it in graph.out_of(name) if it.source and it.source.name == "out"]
             # A subscriber may come later, and want any column.
             is_known = None not in wanted and not spec.carries
             union = {column for names in wanted for column in names or ()} if is_known else None
             with blame(spec.use.where):
-                used[name] = for_asking(graph, spec).columns_used(schemas[name], union)
+                used[name] = planning_of(graph, spec).columns_used(schemas[name], union) or {}
     found = {}
     for stream in graph.streams:
         if stream.read and stream.target and (names := used_of(stream)) is not None:

@@ -9,6 +9,7 @@ from hws.channels import frames, local_frames
 from hws.channels.frames import BATCH, END, HEADER, PLACE, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
 from hws.errors import InputError
+from hws.filter import Planning
 from hws.parts import Encoder
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.plan.row_order import Passing
@@ -69,7 +70,7 @@ class Outlet:
         self.leads_to_writer = plan.graph.filters[stream.target].hidden
         #: Each consumer instance is to learn the columns, even if no row is for it.
         consumer = plan.graph.filters[stream.target].use.cls
-        self.owes_schema = getattr(consumer, "needs_schema", False) and not (stream.paired or stream.on_demand)
+        self.owes_schema = Planning.of(consumer).needs_schema and not (stream.paired or stream.on_demand)
         self.counts: Counter[str] = Counter()
         #: The place of its instance's share. An only instance has all, and leaves the first number to its runs.
         self.share: Place = (owner.instance,) if len(stream.producers) > 1 else ()

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from hws.expressions import Comparison, comparisons_in, depends_on_order
+from hws.sql.expressions import Comparison, comparisons_in, depends_on_order
 from hws.support import user_code
 from hws.topology.flows.steps import End, Output, Read, Source, Step, step_behind
 

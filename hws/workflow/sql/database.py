@@ -18,9 +18,9 @@ import pyarrow as pa
 
 from hws import batches
 from hws.errors import InputError
-from hws.expressions import nodes
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
+from hws.sql.expressions import nodes
 from hws.workflow.model.shape import TableShape
 from hws.workflow.model.spool import MEMORY_BYTES, Spool, in_chunks
 from hws.workflow.model.tuples import Row

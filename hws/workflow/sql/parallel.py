@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from hws.expressions import nodes
+from hws.sql.expressions import nodes
 from hws.workflow.sql import syntax
 
 #: DuckDB gives a thread this many rows of a table at a time, so fewer gain nothing.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from hws.expressions import nodes
+from hws.sql.expressions import nodes
 
 Node = dict[str, Any]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import duckdb
 
-from hws import expressions
 from hws.errors import InputError
-from hws.expressions import nodes
+from hws.sql import expressions
+from hws.sql.expressions import nodes
 
 #: The columns that `with_origins` adds begin with this.
 ORIGIN = "hws_origin_"

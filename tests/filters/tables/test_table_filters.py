@@ -13,7 +13,8 @@ from snippets import run_page
 from table_jobs import TINY_BUDGET, as_table, in_batches, run, topology_of
 
 import hws
-from hws import _arrow_values, batches
+from hws import batches
+from hws.batches import arrow_values
 from hws.filters import Join
 from hws.scheduler.plan.file_scan import scan_files
 from hws.testing import run_filter, run_topology
@@ -212,8 +213,8 @@ def test_records_arrays_and_batches_mix():
 def test_rows_stay_in_columns(use, params, monkeypatch):
     converted = []
     for name in ("rows", "values"):
-        convert = getattr(_arrow_values, name)
-        monkeypatch.setattr(_arrow_values, name, lambda it, convert=convert: converted.append(len(it)) or convert(it))
+        convert = getattr(arrow_values, name)
+        monkeypatch.setattr(arrow_values, name, lambda it, convert=convert: converted.append(len(it)) or convert(it))
     table = in_batches(pa.table({"key": [f"k{n}" for n in range(2000)], "n": np.arange(2000) % 3}), 500)
     assert run(topology_of(use, params, dict.fromkeys(["left", "right"] if use == "Join" else ["in"], table)), 2)
     assert sum(converted) < 20

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws.expressions import comparisons_in
+from hws.sql.expressions import comparisons_in
 from hws.testing import run_topology
 
 

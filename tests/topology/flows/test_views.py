@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws import arrow_layouts, batches
+from hws import batches
+from hws.batches import arrow_layouts
 from hws.channels import frames
 from hws.testing import run_topology
 

@@ -2,7 +2,7 @@
 
 Arrow's own `to_pylist` does that for all but times and NumPy's arrays. It refuses nanoseconds, cuts them, or gives the
 types of pandas if that happens to be installed; it refuses years past 9999, which here become NumPy's datetime64; and
-it gives lists for the columns that `hws.array_columns` describes.
+it gives lists for the columns that `hws.batches.array_columns` describes.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hws import array_columns, arrow_layouts, nanoseconds
+from hws import nanoseconds
+from hws.batches import array_columns, arrow_layouts
 
 
 def make_interval(months: int, days: int, nanos: int) -> Any:

@@ -304,9 +304,9 @@ def _hash_floats(values: np.ndarray) -> np.ndarray:
 
 
 def _hash_ranges(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    from hws import _crc_columns
+    from hws.keys import crc_columns
 
-    return _crc_columns.of_ranges(data, starts, ends).astype("u8")
+    return crc_columns.of_ranges(data, starts, ends).astype("u8")
 
 
 def _hash_arrow_column(values: Any) -> np.ndarray:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hws.arrow_layouts import is_list, list_like, with_inner_types
+from hws.batches.arrow_layouts import is_list, list_like, with_inner_types
 
 #: The marks. The last is for the innermost level of arrays whose items are Python objects.
 ARRAY, MASKED, OBJECTS = "ndarray", "masked_array", "object_array"

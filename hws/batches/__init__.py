@@ -115,7 +115,7 @@ def pieces(batch: Any) -> list[Any]:
 def rows(batch: Any) -> list[Any]:
     """A table's rows are dicts, a flat array's are Python values, and any other array's are its items."""
     if not is_array(batch):
-        from hws import _arrow_values
+        from hws.batches import arrow_values
 
         if form := row_form(batch):
             columns = map(_marked_values, batch.schema, batch.columns)
@@ -123,7 +123,7 @@ def rows(batch: Any) -> list[Any]:
         if any(holds_integers(field) or (holds_numpy(field) and is_of_dicts(batch)) for field in batch.schema):
             names, columns = batch.schema.names, map(_marked_values, batch.schema, batch.columns)
             return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-        return _arrow_values.rows(batch)
+        return arrow_values.rows(batch)
     # tolist() would turn times into bare integers, and drop the names of fields.
     if batch.ndim == 1 and batch.dtype.kind not in "mMV":
         return batch.tolist()
@@ -230,9 +230,9 @@ def values(column: Any) -> list[Any]:
     """The values of an Arrow or NumPy column, as `rows` gives them."""
     if is_array(column):
         return rows(column)
-    from hws import _arrow_values
+    from hws.batches import arrow_values
 
-    return _arrow_values.values(column)
+    return arrow_values.values(column)
 
 
 def field_values(batch: Any, column: int | str) -> list[Any]:
@@ -268,7 +268,7 @@ def column(batch: Any, name: int | str) -> np.ndarray:
     found = raw_column(batch, name)
     if is_array(found):
         return found
-    from hws import arrow_layouts
+    from hws.batches import arrow_layouts
 
     return arrow_layouts.decoded(found).to_numpy(zero_copy_only=False)
 
@@ -280,7 +280,7 @@ def take(batch: Any, positions: np.ndarray) -> Any:
     try:
         return batch.take(positions)
     except NotImplementedError:
-        from hws import arrow_layouts
+        from hws.batches import arrow_layouts
 
         columns = [arrow_layouts.take(column, positions) for column in batch.columns]
     fields = [field.with_type(column.type) for field, column in zip(batch.schema, columns, strict=True)]
