@@ -25,7 +25,9 @@ def find_typed_streams(
 ) -> TypedStreams:
     """`sources` has the `endless` of each. `counts` are a checkpoint's, by filter."""
     if counts is not None:
-        return {it.name: counts[name] for it in graph.streams if (name := _stage_name(graph, it, "convert")) in counts}
+        return {
+            it.name: counts[name] for it in graph.streams if (name := typing_stage_name(graph, it, "convert")) in counts
+        }
     cyclic = {name for cycle in find_cycles(graph, sort_filters(graph)) for name in cycle}
     may_go_on = reach(graph, [name for name, endless in sources.items() if endless is not False])
     goes_on = reach(graph, [name for name, endless in sources.items() if endless])
@@ -48,11 +50,12 @@ def find_typed_streams(
     return found
 
 
-def with_typing_stages(graph: Graph, typed: TypedStreams) -> Graph:
+def with_typing_stages(graph: Graph, typed: TypedStreams, reader_counts: Mapping[str, int] = {}) -> Graph:
     filters, streams = dict(graph.filters), []
     for stream in graph.streams:
         if stream.name in typed:
-            streams += _staged(graph, stream, typed[stream.name], filters)
+            readers = reader_counts.get(stream.read.where) if stream.read and stream.route_class.keyed else None
+            streams += _staged(graph, stream, readers or typed[stream.name], filters)
         else:
             streams.append(stream)
     return replace(graph, filters=filters, streams=tuple(streams))
@@ -63,7 +66,7 @@ def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dic
     first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.filters()[-1]))
     passes_order_on = bool(stream.keeps_order or (stream.source and is_ordered(graph, first.name)))
     in_order = passes_order_on or planning_of(graph, consumer).needs_order
-    convert, conform = (_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
+    convert, conform = (typing_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
     options = {"keeps_misfits": planning_of(graph, consumer).keeps_misfits}
     for name, cls in (convert, "Convert"), (conform, "ConformInOrder" if passes_order_on else "Conform"):
         stage = pkgutil.resolve_name(f"hws.filters.tables.typing_stages:{cls}")
@@ -92,7 +95,7 @@ def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dic
     ]
 
 
-def _stage_name(graph: Graph, stream: StreamSpec, stage: str) -> str:
+def typing_stage_name(graph: Graph, stream: StreamSpec, stage: str) -> str:
     """Such as "join+convert-left-parse". It has the producer's name, or the reader's number among the port's."""
     if not stream.target:
         return ""

@@ -1,6 +1,6 @@
 """Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,10 +8,14 @@ from typing import Any
 from hws.errors import TopologyError
 from hws.filter import Filter
 from hws.parts import Sender
+from hws.scheduler.plan.agreed_types import typing_stage_name
 from hws.scheduler.plan.placement import count_instances
 from hws.streams import routes
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
+
+#: A labeled stream has no more readers than ranks, unless it has no more than this.
+_FEW_READERS = 8
 
 
 class Relay(Filter):
@@ -72,10 +76,33 @@ def can_share_copy(stream: StreamSpec) -> bool:
     return False
 
 
-def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = (), shared: Collection[str] = ()) -> Graph:
+def count_readers(graph: Graph, nodes: Sequence[int], stored: Mapping[str, int] | None) -> dict[str, int]:
+    """By place, how many instances each reader of a labeled stream has. `stored` are a checkpoint's, by filter.
+
+    Every reader sends to every consumer, so as many readers as consumers would make frames by the square of that count.
+    """
+    counts = {}
+    for stream in graph.streams:
+        if stream.read and stream.target and stream.route_class.keyed:
+            count = count_instances(graph.filters[stream.target.filter], nodes)
+            if stored is None:
+                counts[stream.read.where] = min(count, max(len(nodes), _FEW_READERS))
+            else:
+                readers = (f"reader of {stream.name}", typing_stage_name(graph, stream, "convert"))
+                counts[stream.read.where] = next((stored[name] for name in readers if name in stored), count)
+    return counts
+
+
+def add_ends(
+    graph: Graph,
+    singles: Collection[str],
+    nodes: Sequence[int] = (),
+    shared: Collection[str] = (),
+    counts: Mapping[str, int] = {},
+) -> Graph:
     """`singles` are the places of the readers and writers that are one for all instances.
 
-    `shared` are those of the readers that have no filter, and run on all ranks.
+    `shared` are those of the readers that have no filter, and run on all ranks. `counts` are of `count_readers`.
     """
     filters = dict(graph.filters)
     streams = []
@@ -93,6 +120,8 @@ def add_ends(graph: Graph, singles: Collection[str], nodes: Sequence[int] = (), 
             relay = _hidden(f"reader of {stream.name}", Relay, stream.read, consumer)
             if stream.read.where in shared:
                 relay = replace(_hidden(relay.name, OrderedRelay, stream.read, None), instances="all")
+            elif rerouted and not single and stream.read.where in counts:
+                relay = replace(relay, instances=counts[stream.read.where])
             filters[relay.name] = replace(relay, place="first") if single else relay
             read_route, route = (None, stream.route) if rerouted or single else (stream.route, paired)
             if single and route is None and getattr(stream.read.cls, "on_demand", False):

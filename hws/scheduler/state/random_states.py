@@ -11,8 +11,8 @@ refused if two instances draw from the same one.
 
 from __future__ import annotations
 
-import copy
 import importlib
+import pickle
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ class Source:
 
     def begin(self, label: object) -> None:
         """Puts the start of a stream into the generator: with no label, that of the original."""
-        generators.set_state(self.generator, copy.deepcopy(self.initial))
+        generators.set_state(self.generator, pickle.loads(pickle.dumps(self.initial)))  # A copy that is quick to make.
         if label is not None:
             generators.branch(self.generator, label)
 
