@@ -38,7 +38,9 @@ FINAL_CREDIT = Kind(5)
 BUNDLE = Kind(6)
 #: Says where the frames around it belong in the order of the input; see `scheduler/runtime/places.py`.
 PLACE = Kind(7, is_numbered=True)
-KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE, PLACE)}
+#: Flows against the stream, and says that its consumer wants nothing more, so that the producer may stop.
+ENOUGH = Kind(8)
+KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE, PLACE, ENOUGH)}
 
 #: The code of its kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
 HEADER = struct.Struct("<IIIIqq")

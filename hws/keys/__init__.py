@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime
 import decimal
 import numbers
+import os
 import struct
 import sys
 from collections.abc import Sequence
@@ -240,11 +241,13 @@ def _simplify(key: Any) -> Any:
         return _simplify_number(key)
     if (uuid := sys.modules.get("uuid")) and isinstance(key, uuid.UUID):
         return key.bytes
+    if isinstance(key, os.PathLike):
+        return os.fspath(key)
     if batches.unmasked(key) is None:
         return None
     raise InputError(
         f"the key {key!r:.80} is of type {type(key).__name__}; "
-        "keys are numbers, strings, bytes, None, dates, UUIDs, and tuples of them"
+        "keys are numbers, strings, bytes, None, dates, UUIDs, paths, and tuples of them"
     )
 
 

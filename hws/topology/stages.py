@@ -73,7 +73,8 @@ def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Gr
         source = port(table["from"], "out")
         target = port(table["to"], "in") if "to" in table else Port(spec.name, "in")
         route = uses.part("route", table["route"], spec.where)
-        streams.append(StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route))
+        after = tuple(table.get("after", ()))
+        streams.append(StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route, after=after))
     return replace(graph, filters=filters, streams=tuple(streams))
 
 

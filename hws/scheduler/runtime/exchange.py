@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from hws.channels.buffers import Buffers
 from hws.channels.bundles import Bundler
-from hws.channels.frames import BUNDLE, HEADER, KINDS, Kind, Pieces
+from hws.channels.frames import BUNDLE, ENOUGH, HEADER, KINDS, Kind, Pieces
 from hws.channels.link import Link
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import StreamPlan
@@ -26,6 +26,8 @@ class ConsumerEnd(Protocol):
 
 
 class ProducerEnd(Protocol):
+    satisfied: set[int]
+
     def on_credit(self, kind: Kind, consumer: int, microseconds: int, amount: int) -> None: ...
 
 
@@ -104,5 +106,7 @@ class Exchange:
         code, stream, producer, consumer, number, size = HEADER.unpack_from(frame)
         if KINDS[code].is_numbered:
             self.inlets[stream, consumer].accept(producer, number, frame)
+        elif KINDS[code] is ENOUGH:
+            self.outlets[stream, producer].satisfied.add(consumer)
         else:
             self.outlets[stream, producer].on_credit(KINDS[code], consumer, number, size)

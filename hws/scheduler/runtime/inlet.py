@@ -138,6 +138,13 @@ class Inlet(Feed):
                     self._repay(producer, size)
         super().finish()
 
+    def stop_producers(self) -> None:
+        stream, own = self.stream, self.owner.instance
+        with self.exchange.lock:
+            for producer in () if self.is_closed else [own] if stream.paired else range(len(stream.producers)):
+                header = HEADER.pack(frames.ENOUGH.code, stream.index, producer, own, 0, 0)
+                self.exchange.send_header(stream, stream.producers[producer], header)
+
     def release(self) -> None:
         if self.listener:
             self.listener.finish()
