@@ -9,7 +9,6 @@ from pickle import dumps
 from typing import TYPE_CHECKING
 
 from hws.errors import InputError
-from hws.scheduler.plan.cores import whole_node
 from hws.support import staging
 from hws.support.errors import is_out_of_memory
 from hws.workflow.filters.reporting import ReportingFilter
@@ -67,8 +66,7 @@ class Query(ReportingFilter):
         try:
             with (
                 staging.temporary_folder() as folder,
-                whole_node() as cores,
-                closing(QueryDatabase(folder, cores)) as database,
+                closing(QueryDatabase(folder)) as database,
                 database.limited_to(self.activity.timeout),
             ):
                 self._answer(database, results)

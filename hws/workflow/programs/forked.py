@@ -10,7 +10,7 @@ from hws.support.forks import Child, flush_output
 from hws.topology.blame import explain
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.program import Outcome, Runner
-from hws.workflow.programs import generators
+from hws.workflow.programs.generators import reseed_for_fork
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -44,7 +44,7 @@ class ForkedRunner(Runner):
             self.child = None
 
     def _serve(self, pipe: Connection) -> None:
-        generators.reseed_for_fork(pipe.recv())
+        reseed_for_fork(pipe.recv())
         while True:
             place, packed, attempt, values = pipe.recv()
             activation, outcome, error = Activation(self.context, place, packed, attempt), None, None

@@ -20,11 +20,10 @@ from hws import batches
 from hws.errors import InputError
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
-from hws.sql.expressions import nodes
 from hws.workflow.model.shape import TableShape
 from hws.workflow.model.spool import MEMORY_BYTES, Spool, in_chunks
 from hws.workflow.model.tuples import Row
-from hws.workflow.sql import parallel, passing, syntax
+from hws.workflow.sql import passing, syntax
 from hws.workflow.sql.forms import Form, forms_for
 from hws.workflow.sql.originals import Originals, ValueFile, restore
 
@@ -45,8 +44,7 @@ class _Misfit(Exception):
 
 
 class QueryDatabase:
-    def __init__(self, folder: str, cores: int = 1) -> None:
-        self.cores = cores
+    def __init__(self, folder: str) -> None:
         # With no file of its own it takes no lock, which the folder's file system may lack.
         self.connection = syntax.connect(memory_limit=MEMORY_LIMIT, temp_directory=os.path.join(folder, "spilled"))
         self.connection.execute("set TimeZone = 'UTC'; set enable_progress_bar = false; select setseed(0)").fetchall()
@@ -76,9 +74,6 @@ class QueryDatabase:
         result = self.connection.sql(query)
         names = _distinct(result.columns[: len(result.columns) - len(traced)])
         restorers = self._restorers(tree, shapes, {table: own or [_FILLER] for table, own in columns.items()}, names)
-        if self.cores > 1 and self._may_be_large(tree):
-            ready = parallel.run(self.connection, query, self.cores)
-            result = result if ready is None else ready
         return [name for name in names if not name.startswith(_FILLER)], traced, self._rows(result, names, restorers)
 
     @contextmanager
@@ -108,12 +103,6 @@ class QueryDatabase:
     def close(self) -> None:
         self.connection.close()
         self.values.close()
-
-    def _may_be_large(self, tree: dict[str, Any]) -> bool:
-        """A table function, such as `read_parquet`, may give any number of rows."""
-        [(most,)] = self.connection.execute("select max(estimated_size) from duckdb_tables()").fetchall()
-        has_function = any(node.get("type") == "TABLE_FUNCTION" for node in nodes(tree))
-        return has_function or (most or 0) > parallel.ROW_GROUP_ROWS
 
     def _load(self, table: str, shape: TableShape, carried: set[str]) -> None:
         self.has_decimals |= bool(shape.having(decimal.Decimal))
