@@ -11,6 +11,7 @@ from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter, Partition, Planning
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
+from hws.pieces import core
 from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
 from hws.topology.flows.flow import Flow
@@ -37,6 +38,7 @@ __all__ = [
     "TopologyError",
     "Transport",
     "Wait",
+    "core",
     "scratch_folder",
 ]
 

@@ -38,6 +38,8 @@ def main(words: list[str]) -> int:
         print(f"  {name}: {instances} {_as_ranges(ranks)}{notes.get(name, '')}")
     for stream in plan.streams:
         print(f"  {stream.spec.name}: {_how_carried(plan, stream)}")
+    for name, text in plan.cuts.items():
+        print(f"  {name}: {text}")
     if plan.graph.workflow:
         print("\n".join(_workflow_lines(plan.graph.workflow)))
     return 0

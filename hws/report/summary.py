@@ -22,6 +22,7 @@ def summarise(counters: dict[str, Any], run_dir: Path | None) -> str:
         ending = f"resumed and {ending}"
     ranks = len(counters["ranks"])
     lines = _workflow_lines(run_dir) or _stream_lines(counters["streams"])
+    lines += [f"{name}: {text}" for name, text in counters.get("cuts", {}).items()]
     lines += describe_failures(counters)
     if slowest := find_bottleneck(counters):
         working = f"worked {duration(slowest.longest)} ({share(slowest.longest, counters['seconds']):.0%} of the run)"

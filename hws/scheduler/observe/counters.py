@@ -64,6 +64,7 @@ def of_job(plan: Plan, ranks: Iterable[dict[str, Any]]) -> dict[str, Any]:
         "streams": {name: _stream(counts) for name, counts in totals.items()},
         "filters": {name: sorted(items, key=lambda item: item["instance"]) for name, items in filters.items()},
         "ranks": rest,
+        **({"cuts": plan.cuts} if plan.cuts else {}),
     }
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hws.parts import Route
+from hws.scheduler.plan.cuts import cuts_in, refuse_large_pieces
 from hws.scheduler.plan.file_ends import add_ends
 from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
@@ -61,6 +62,9 @@ class StreamPlan:
 
 class Plan:
     def __init__(self, graph: Graph, scan: FileScan, nodes: Sequence[int], limits: Limits) -> None:
+        refuse_large_pieces(graph, scan.readers, limits.memory_bytes)
+        #: By the name of each stream that reads arrays: how they are cut.
+        self.cuts = {stream.name: cut.text for stream, cut in cuts_in(graph, scan.readers)}
         self.graph = add_ends(scan.refined(graph), scan.singles(), nodes, scan.shared)
         self.scan = scan
         self.nodes = nodes
