@@ -1,18 +1,38 @@
-"""Writes a random filter from a seed. Its values stay small, and many of its lines can raise.
+"""Writes a random filter from a seed, and compares it with its compiled self.
 
-In a template, `<int>` stands for a random expression of that type, and `<block>` for indented statements.
+    python -m random_filters FIRST COUNT        (from this folder; prints a line for each seed)
+
+In a template, `<int>` stands for a random expression of that type, and `<block>` for indented statements. The values
+stay small, and many lines can raise.
 """
 
 import datetime
+import gc
 import random
 import re
+import runpy
+import sys
+import tempfile
 import textwrap
+import traceback
+from collections import defaultdict
+from decimal import Decimal
+from pathlib import Path
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pytest
 
 import hws
+from hws.testing import run_topology
+from hws.translator import decoding, machine, memory
 
 SOURCE = """\
 import datetime, enum, json, math, pickle, random, re
 from collections import Counter, defaultdict, deque
+from decimal import Decimal
 import numpy as np
 import hws
 
@@ -39,6 +59,7 @@ class Random(hws.Filter):
         self.rows, self.best, self.calls = [], None, 0
         self.rng, self.recent, self.hash = random.Random(1), deque([1], 3), 2**63 + 5
         self.when, self.span = datetime.datetime(1969, 12, 31, 23), datetime.timedelta(hours=-5)
+        self.owed, self.local = Decimal("1.5"), None
 
     def process(self, port, row):
         self.trim()
@@ -47,7 +68,8 @@ class Random(hws.Filter):
 
     def step(self, n, ints):
         x, s, last = 1.5, "ab", {{"n": 1, "s": "c"}}
-        row = {{"n": n, "x": 2.0, "s": "b a", "v": [n], "o": None, "at": self.when}}
+        row = {{"n": n, "x": 2.0, "s": "b a", "v": [n], "o": None, "at": self.when,
+               "d": self.owed, "z": self.local}}
 {step}
         return n
 
@@ -76,6 +98,7 @@ EXPRESSIONS = {
             *("self.rng.randrange(9)", "self.recent[<int> % 2]", "len(self.recent)", "sum(self.recent)"),
             *("(DAY + datetime.timedelta(<int>)).day", "self.rng.choice(<ints>)", "(self.hash >> 5) % 7"),
             *("<time>.hour", "<time>.weekday()", "<span>.days % 9", "<time>.day"),
+            *("<time>.month", "<time>.year % 9", "<zoned>.hour", "<zoned>.day", "<zoned>.weekday()", "int(<decimal>)"),
         ],
     ),
     "float": (
@@ -83,7 +106,7 @@ EXPRESSIONS = {
         [
             *("(<float> + <int>)", "(<float> * <float> % 50)", "(<int> / <int>)", "math.sqrt(<float>)", "(-<float>)"),
             *("max(<float>, 0)", "round(<float>, 1)", "(<float> // 0.3)", "min(<float>, <int>)", "float(<int>)"),
-            *("self.rng.random()", "<span>.total_seconds() % 50"),
+            *("self.rng.random()", "<span>.total_seconds() % 50", "float(<decimal>)"),
         ],
     ),
     "str": (
@@ -93,6 +116,7 @@ EXPRESSIONS = {
             *("str(<int>)", "format(<float>, '.1f')", "'-'.join(<texts>)[:12]", "<texts>[<int> % 2]", "<str>[::-1]"),
             *("<str>.replace('a', <str>)[:12]", "self.mode.name", "('%s.' % <int>)", "max(<table>, default='z')"),
             *("WORD.sub('a', <str>)", "WORD.match(<str>).group(1)", "json.dumps(<ints>)[:9]"),
+            *("str(<decimal>)", "<str>.rsplit('a', 1)[0]", "<str>.partition(' ')[2]", "<str>.title()"),
         ],
     ),
     "bool": (
@@ -103,11 +127,21 @@ EXPRESSIONS = {
             *("<row> is self.best", "<mode> == <mode>", "<int> in self.seen", "<int> <= <int> < <int>"),
             *("any(i > <int> for i in <ints>[:])", "isinstance(<float>, int)", "<str>.startswith(<str>)"),
             *("all(i // j for i in <ints>[:] for j in <ints>[:])", "<time> < <time>", "<span> == <span>"),
+            *("<decimal> < <decimal>", "<decimal> == <int>", "<float> >= <decimal>", "<zoned> <= <zoned>"),
+            *("<zoned> == <zoned>", "bool(<decimal>)"),
         ],
     ),
     "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)", "json.loads(json.dumps(<maybe>))"]),
     "time": (["self.when", 'row["at"]'], ["(<time> + <span>)", "max(<time>, <time>)"]),
-    "span": (["self.span", "datetime.timedelta(1.5)"], ["(<time> - <time>)", "datetime.timedelta(hours=<int> % 50)"]),
+    "zoned": (["self.local", 'row["z"]', 'row["z"]'], ["(<zoned> + <span>)", "min(<zoned>, <zoned>)"]),
+    "span": (
+        ["self.span", "datetime.timedelta(1.5)"],
+        ["(<time> - <time>)", "(<zoned> - <zoned>)", "datetime.timedelta(hours=<int> % 50)"],
+    ),
+    "decimal": (
+        ["self.owed", 'row["d"]', 'Decimal("0.125")'],
+        ["(<decimal> + <decimal>)", "(<int> - <decimal>)", "(<decimal> * <int> % 7)", "(-<decimal>)", "abs(<decimal>)"],
+    ),
     "mode": (["self.mode", "Mode.LOW", "Mode.HIGH"], ["(<mode> if <bool> else Mode.OFF)"]),
     "ints": (
         ["ints", "self.ints", "self.same", 'row["v"]', "self.helper.items"],
@@ -120,7 +154,7 @@ EXPRESSIONS = {
     "table": (["self.table", "self.other"], ["{t: len(t) for t in <texts>}", "(<table> if <bool> else <table>)"]),
     "row": (["last"], ["{'n': <int>, 's': <str>}", "self.rows[-1]", "(self.best or last)", "dict(last, n=<int>)"]),
     "any": (
-        ["<int>", "<float>", "<str>", "<bool>", "<maybe>", "<time>", "row"],
+        ["<int>", "<float>", "<str>", "<bool>", "<maybe>", "<time>", "<zoned>", "<decimal>", "row"],
         ["(<int>, <str>)", "{'a': <float>, 'b': <maybe>}", "<ints>", "<row>", "<table>", "{**row, 'z': <int>}"],
     ),
 }
@@ -142,7 +176,8 @@ SIMPLE = [
     *("self.rows.append(last); self.best = last", 'row["n"] = <int> % 50', 'row["n"] += row.pop("extra", 1)'),
     *('row["extra"] = <int> % 5', "n, s = <int> % 9, <str>", "n, _ = <ints>", "assert <bool>, <str>"),
     *("self.recent.append(<int> % 50)", "self.hash = ((self.hash ^ len(<str>)) * 0x100000001B3) % 2**64"),
-    *("self.when = <time>", "self.span = <span>"),
+    *("self.when = <time>", "self.span = <span>", "self.local = <zoned>", "self.owed = <decimal>"),
+    *("self.owed += <decimal>", "self.send(<any>, 'side')"),
     "out = {}\n" + "".join(f"if <bool>: out['{key}'] = <float>\n" for key in "abcd") + "self.send(out)",
 ]
 COMPOUND = [
@@ -187,6 +222,9 @@ class Writer:
         for name in HOOKS:
             bodies[name] = textwrap.indent("\n".join(["self.calls += 1", *self.rng.sample(IN_HOOKS, 3)]), " " * 8)
         hooks = "\n\n".join(f"    def {name}(self, *given):\n{body}" for name, body in bodies.items())
+        if self.rng.random() < 0.2:
+            steps = textwrap.indent("\n".join([*self.rng.sample(IN_HOOKS, 2), "yield self.n, self.ints"]), " " * 12)
+            hooks += f"\n\n    def generate(self):\n        for _ in range(4):\n{steps}"
         return SOURCE.format(hooks=hooks, **{name: textwrap.indent(text, " " * 8) for name, text in parts.items()})
 
     def block(self, count, depth):
@@ -209,6 +247,10 @@ class Writer:
         return re.sub(r"<(\w+)>", part, template)
 
 
+ZONE = ZoneInfo("Europe/Berlin")
+CLOCKS_GO_BACK = datetime.datetime(2023, 10, 29, 1, tzinfo=datetime.timezone.utc)
+
+
 def records(seed, count):
     rng = random.Random(seed)
     return [
@@ -219,6 +261,179 @@ def records(seed, count):
             "v": [rng.randrange(5) for _ in range(rng.randrange(4))],
             "at": datetime.datetime(1970, 1, 1) + datetime.timedelta(minutes=rng.randrange(-3000, 3000)),
             "o": rng.choice([None, 0, 3]),
+            "d": Decimal(rng.randrange(-300, 900, 25)).scaleb(-2),
+            "z": (CLOCKS_GO_BACK + datetime.timedelta(minutes=rng.randrange(-200, 200, 20))).astimezone(ZONE),
         }
         for _ in range(count)
     ]
+
+
+# Comparing.
+
+#: The grammar does not know who holds a record, so some programs are rightly refused.
+EXCUSE = "a record's dict can be changed only"
+#: One seed in so many is optimised by LLVM, as users' filters are, and one in so many also runs in a whole job.
+OPTIMISED_EVERY, IN_JOB_EVERY = 25, 100
+SLACK_BYTES = 1 << 13
+
+
+def described(value, seen):
+    """With every type, and with which lists and dicts are one object."""
+    if isinstance(value, list | dict):
+        if id(value) in seen:
+            return "the same as", seen[id(value)]
+        seen[id(value)] = len(seen)
+    if isinstance(value, dict):
+        return type(value), [(key, described(item, seen)) for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        return type(value), [described(item, seen) for item in value]
+    if type(value).__name__ == "Helper":
+        return described(vars(value), seen)
+    if isinstance(value, random.Random):
+        return hash(value.getstate()[1])
+    return "a sentinel" if type(value) is object else repr(sorted(value) if isinstance(value, set) else value)
+
+
+def collect_eagerly(monkeypatch):
+    """Garbage is collected at every chance, and what is freed is overwritten, so that a stale address shows."""
+    free = memory.Memory.free
+
+    def overwrite_and_free(self, numbers):
+        for number in (numbers := list(numbers)):
+            if (array := self.arrays.get(number)) is not None and array.flags.owndata:
+                array.view(np.uint8).fill(0x55)
+        free(self, numbers)
+
+    monkeypatch.setattr(memory.Memory, "free", overwrite_and_free)
+    monkeypatch.setattr(memory.Memory, "has_much_garbage", lambda self: True)
+    monkeypatch.setattr(decoding, "_ENTRIES_AT_ONCE", 3)
+    monkeypatch.setattr(memory, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(memory, "SLACK_BYTES", -(2**40))
+
+
+class Driver:
+    """Stands in for the engine, which takes longer to start than a filter to run. It goes on after a failure."""
+
+    def __init__(self, cls, file):
+        self.filter, self.file, self.is_compiled = cls(), str(file), hasattr(cls, "_hws_compiled")
+        self.sent, self.failures, self.states = defaultdict(list), [], []
+        self.filter._hws_send = {port: lambda it, port=port: self.keep([it], port) for port in ("out", "side", "state")}
+        self.filter._hws_ports = SimpleNamespace(
+            send_batch=lambda batch, port: self.keep(hws.batches.rows(batch), port), send_copies=self.keep
+        )
+        self.filter._hws_task = SimpleNamespace(spec=SimpleNamespace(failures=SimpleNamespace(is_default=False)))
+        self.filter._hws_given = frozenset([*vars(self.filter), "_hws_given"])
+        self.filter.start()
+        self.names = list(self.filter.save_state())
+        self.generator = iter(self.filter.generate() or ())
+
+    def keep(self, records, port):
+        self.sent[port] += [repr(described(it, {}) if port == "state" else it) for it in records]
+
+    def feed(self, port, batch, as_records=False):
+        while batch:
+            counts = {name: len(records) for name, records in self.sent.items()}
+            try:
+                if not self.is_compiled:
+                    self.filter.process(port, hws.batches.rows(batch[:1])[0])
+                elif as_records:
+                    self.filter.process_records(port, hws.batches.rows(batch))
+                else:
+                    self.filter.process_batch(port, batch)
+                batch = batch[len(batch) if self.is_compiled else 1 :]
+            except hws.InputError:
+                raise
+            except Exception as error:
+                frames = traceback.walk_tb(error.__traceback__)
+                lines = [line for frame, line in frames if frame.f_code.co_filename == self.file]
+                if not lines:
+                    raise
+                self.failures.append((repr(error), lines[-1]))
+                batch = batch[getattr(error, "batch_row", 0) + 1 :]
+                for name, records in () if self.is_compiled else self.sent.items():
+                    del records[counts.get(name, 0) :]
+        self.keep([next(self.generator, None)], "generated")
+
+    def call(self, hook):
+        getattr(self.filter, hook)()
+        self.states.append(repr(described({name: getattr(self.filter, name) for name in self.names}, {})))
+
+    def bytes_held(self):
+        if self.is_compiled:
+            return sum(array.nbytes for array in self.filter._hws_runner.memory.arrays.values())
+        return sum(map(sys.getsizeof, memory.objects_within(getattr(self.filter, name) for name in self.names)))
+
+
+def driven(cls, file, seed, count):
+    """What the filter sends and raises, the state that its hooks see, and the most bytes held with no hook between."""
+    driver, rng, most = Driver(cls, file), random.Random(seed), 0
+    batch = pa.RecordBatch.from_pylist(records(seed, count))
+    for number, hook in enumerate(rng.sample(HOOKS, 3)):
+        driver.feed("b" if number == 1 and seed % 7 == 0 else "a", batch[4 * number :][:4], as_records=number == 2)
+        driver.call(hook)
+    for start in range(12, len(batch), 8):
+        driver.feed("a", batch[start : start + 8])
+        most = max(most, driver.bytes_held())
+    driver.filter.finish()
+    return [{port: it for port, it in driver.sent.items() if it}, driver.failures, driver.states], most
+
+
+def in_job(cls, seed):
+    class Described(cls):
+        # When a generator takes its turn is the scheduler's choice.
+        cross_check, cross_check_facts = hws.Filter.cross_check, hws.Filter.cross_check_facts
+        generate = hws.Filter.generate
+
+        def finish(self):
+            self.send(repr(described(self.save_state(), {})), "state")
+
+    rows, topology = records(seed, 60), hws.Topology("random")
+    topology.filter("f", Described, on_failure="collect", max_failures=1000)
+    batches = [hws.Batch(pa.RecordBatch.from_pylist(rows[start : start + 10])) for start in range(0, 50, 10)]
+    inputs = {"f.a": batches[:3], "f.b": [*batches[3:], *rows[50:]]}
+    topology.read("b.jsonl", "f.b", after=["a"])
+    found = run_topology(topology, inputs=inputs, outputs=["f.out", "f.side", "f.failures", "f.state"]).outputs
+    failures = [(it["record"], it["error"], it["at"]) for it in found["f.failures"]]
+    return [list(map(repr, found["f.out"])), list(map(repr, found["f.side"])), failures, found["f.state"]]
+
+
+def compare(seed):
+    """Gives the pairs of what the compiled filter and the plain one did, which must be equal. None if it is refused."""
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as monkeypatch:
+        (file := Path(folder, "random_filter.py")).write_text(Writer(seed).source())
+        plain = runpy.run_path(str(file))["Random"]
+        fast = hws.compiled(type("Random", (plain,), {}))
+        monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+        monkeypatch.setattr(machine, "OPTIMISES", seed % OPTIMISED_EVERY == 1)
+        monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
+        monkeypatch.setattr(memory, "SLACK_BYTES", SLACK_BYTES)
+        if is_eager := seed % 4 == 2:
+            collect_eagerly(monkeypatch)
+        count = 16 if is_eager else 44
+        try:
+            (found, held), (expected, plain_held) = (driven(cls, file, seed, count) for cls in (fast, plain))
+            if seed % IN_JOB_EVERY == 0:
+                found, expected = found + in_job(fast, seed), expected + in_job(plain, seed)
+        except (hws.JobError, hws.TopologyError, hws.InputError) as error:
+            if EXCUSE not in str(error):
+                raise
+            return None
+        return [*zip(found, expected, strict=True), (held, min(held, 2 * plain_held + 4 * SLACK_BYTES))]
+
+
+def verdict(seed):
+    try:
+        pairs = compare(seed)
+    except Exception as error:
+        return f"FAILED {error!r}"
+    if pairs is None:
+        return "refused"
+    wrong = [number for number, (found, expected) in enumerate(pairs) if found != expected]
+    return f"FAILED in parts {wrong}" if wrong else "same"
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    gc.freeze()
+    for seed in range(first, first + count):
+        print(seed, verdict(seed), flush=True)

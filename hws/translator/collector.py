@@ -90,6 +90,8 @@ class _Mover:
 
     def _objects(self, references: np.ndarray) -> np.ndarray:
         """Each is taken out of its source, which may be a whole column."""
+        if not references.any():
+            return references
         moving, references = np.isin(references >> ROW_BITS, self.doomed), references.copy()
         old = references[moving].tolist()
         if new := [reference for reference in dict.fromkeys(old) if reference not in self.references]:

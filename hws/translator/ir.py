@@ -54,7 +54,9 @@ def _arithmetic(instruction: str, fold: Callable[[int, int], int] | None = None)
         other = self.code.word(other)
         if fold and self.known is not None and other.known is not None:
             return self.code.word(fold(self.known, other.known))
-        return self.code.compute(f"{instruction} i64 {self}, {other}")
+        if other.known == 0 and instruction == "add":
+            return self
+        return self.code.compute(f"{instruction} i64 {self.name}, {other.name}")
 
     return method
 
@@ -64,7 +66,7 @@ def _comparison(condition: str, fold: Callable[[int, int], bool]) -> Callable[[W
         other = self.code.word(other)
         if self.known is not None and other.known is not None:
             return self.code.word(fold(self.known, other.known))
-        return self.code.compute(f"zext i1 {self.code.compute(f'icmp {condition} i64 {self}, {other}')} to i64")
+        return self.code.of_flag(self.code.compute(f"icmp {condition} i64 {self.name}, {other.name}"))
 
     return method
 
@@ -158,6 +160,8 @@ class Code:
         self.lines: list[str] = []
         self._reserved: list[str] = []
         self._numbers = itertools.count()
+        #: By the name of a word that a comparison gave, the single bit that it was made from.
+        self._flags: dict[str, Word] = {}
 
     def text(self) -> str:
         return "\n".join([self.head + " {", "entry:", *self._reserved, *self.lines, "}"])
@@ -177,7 +181,13 @@ class Code:
         return Word(self, str(number), number)
 
     def flag(self, condition: Word) -> Word:
-        return self.compute(f"icmp ne i64 {condition}, 0")
+        known = self._flags.get(condition.name)
+        return self.compute(f"icmp ne i64 {condition}, 0") if known is None else known
+
+    def of_flag(self, flag: Word) -> Word:
+        word = self.compute(f"zext i1 {flag.name} to i64")
+        self._flags[word.name] = flag
+        return word
 
     # Memory.
 
@@ -313,7 +323,7 @@ class Code:
 
     def compare_floats(self, condition: str, left: Operand, right: Operand) -> Word:
         flag = self.compute(f"fcmp {condition} double {self.typed('d', left)}, {self.typed('d', right)}")
-        return self.compute(f"zext i1 {flag} to i64")
+        return self.of_flag(flag)
 
     def to_float(self, integer: Word, is_signed: bool = True, letter: str = "d") -> Word:
         return self.untyped(letter, self.compute(f"{'s' if is_signed else 'u'}itofp i64 {integer} to {_TYPES[letter]}"))

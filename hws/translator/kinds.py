@@ -89,8 +89,13 @@ class Kind:
     def contents(self) -> Contents:
         return self.detail.root()
 
+    @cached_property
+    def families(self) -> frozenset[str]:
+        """Its own, and those of its items."""
+        return frozenset([self.family]).union(*(item.families for item in self.items))
+
     def has(self, *families: str) -> bool:
-        return self.family in families or any(item.has(*families) for item in self.items)
+        return not self.families.isdisjoint(families)
 
     def __str__(self) -> str:
         return " or ".join(map(str, self.items)) if self.family == "union" else self.label.partition(":")[0]

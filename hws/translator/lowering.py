@@ -72,7 +72,16 @@ def add_routines(module: Module) -> None:
     while missing := [name for name in module.routines if name not in defined]:
         for name in missing:
             defined.add(name)
-            _Routine(module, _definitions()[name])
+            lowered = _lowered(name)
+            module.functions += lowered.functions
+            module.declarations |= lowered.declarations
+            module.routines |= lowered.routines
+
+
+@functools.cache
+def _lowered(name: str) -> Module:
+    _Routine(module := Module(), _definitions()[name])
+    return module
 
 
 @functools.cache

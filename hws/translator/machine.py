@@ -23,22 +23,30 @@ from hws.translator.lowering import add_routines
 
 #: Every function takes four words. It keeps the interpreter's lock, since it may use Python's C API.
 _FUNCTION = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)
+#: Random tests switch this off for most programs, which LLVM then compiles in a tenth of the time.
+OPTIMISES = True
 
 
 def load(module: Module, source: Path, name: str) -> Callable[[str], Callable[..., int]]:
     """Gives a function that finds the module's functions by name. The cache file lies near `source`."""
     add_routines(module)
     text = module.text()
-    variant = repr((hashlib.sha256(text.encode()).hexdigest(), _processor(), llvmlite.__version__))
-    if variant not in _engines:
-        file = KernelFile(source, name, variant, variant.encode())
+    variant = repr((hashlib.sha256(text.encode()).hexdigest(), _processor(), llvmlite.__version__, OPTIMISES))
+    file = KernelFile(source, name, variant, variant.encode())
+    if (machine_code := file.read()) is None:
         with file.turn():
             if (machine_code := file.read()) is None:
                 file.write(machine_code := _compile(text))
-        _engines[variant] = engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
-        engine.finalize_object()
-    return lambda function: _FUNCTION(_engines[variant].get_function_address(function))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+    engine.finalize_object()
+
+    def find(symbol: str) -> Callable[..., int]:
+        function: Any = _FUNCTION(engine.get_function_address(symbol))
+        function.engine = engine  # The code is unloaded with the last of its functions.
+        return function
+
+    return find
 
 
 @functools.cache
@@ -49,14 +57,17 @@ def callable_routine(routine: Callable[..., int]) -> Callable[..., int]:
 
 
 def _compile(text: str) -> bytes:
-    machine, module = _target_machine(), llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    return machine.emit_object(module)
+    # LLVM's global context would keep every constant and type until the process ends.
+    machine, module = _target_machine(), llvm.parse_assembly(text, llvm.create_context())
+    with module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        if OPTIMISES:
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_unrolling = False
+            builder = llvm.create_pass_builder(machine, options)
+            builder.getModulePassManager().run(module, builder)
+        return machine.emit_object(module)
 
 
 @functools.cache
@@ -71,8 +82,5 @@ def _processor() -> tuple[str, str, str]:
 
 def _target_machine() -> Any:
     triple, name, features = _processor()
-    return llvm.Target.from_triple(triple).create_target_machine(name, features, codemodel="jitdefault", jit=True)
-
-
-#: Each owns the memory of its functions.
-_engines: dict[str, Any] = {}
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(name, features, opt=2 * OPTIMISES, codemodel="jitdefault", jit=True)
