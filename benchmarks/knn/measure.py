@@ -135,11 +135,8 @@ def cross_match(options: Options) -> None:
 def start_up(options: Options) -> None:
     """One warm rank on the example's tiny input, with the files that it opens."""
     job, command = "Start of a rank with kernels", hws(EXAMPLE / "replicated.toml", ranks=1)
-    contenders = [Contender(name, command, labels, warm_up=True) for name in ("hws", "through numba")]
-    # Kernels go through numba wherever it has a configuration file.
-    (folder_of(job, "through numba") / ".numba_config.yaml").write_text("{}")
-    race(job, contenders, options, np.array_equal)
-    record(f"{job}: files opened", options, {it.name: _files_opened(it, folder_of(job, it.name)) for it in contenders})
+    race(job, [own := Contender("hws", command, labels, warm_up=True)], options, np.array_equal)
+    record(f"{job}: files opened", options, {own.name: _files_opened(own, folder_of(job, own.name))})
 
 
 def measure(options: Options) -> None:

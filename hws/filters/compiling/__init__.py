@@ -1,8 +1,7 @@
 """The `@kernel` decorator: `numba.njit` with a cache of compiled code that suits many ranks.
 
-A kernel is cached twice. Its machine code alone (`machine_code`) runs without numba, which takes hundreds of files
-to import. numba's own form of it (`numba_cache`) serves the calls that this cannot, and kernels that call it.
-Both rest on private names of numba's. If those change, a kernel compiles in each process, and still runs.
+A module with kernels does not import numba until one is called. The cache (`numba_cache`) rests on private names of
+numba's. If those change, a kernel compiles in each process, and still runs.
 """
 
 from hws.filters.compiling.functions import Kernel, kernel

@@ -1,7 +1,8 @@
 """Makes a numba dispatcher keep its compiled code in `KernelFile`s. All use of numba's private cache interface is here.
 
-numba's own cache fails on a damaged file or with no writable folder, lets every rank compile the same
-function, misses changes to what a function calls, and loads the whole compiler just to read an entry.
+The entries are those of numba's own cache. With `cache=True` numba would also choose their files, and then it fails
+on a damaged one or with no writable folder, lets every rank compile the same function, runs stale code once a function
+or a constant in another file has changed, and loads the whole compiler just to read an entry.
 """
 
 from __future__ import annotations
@@ -20,7 +21,6 @@ from numba.core import caching, compiler, environment, serialize, sigutils
 from numba.core.runtime import rtsys
 
 from hws.filters.compiling.fingerprints import errors_reached
-from hws.filters.compiling.machine_code import UNPICKLE_SOURCE, MachineCode
 from hws.kernel_files import KernelFile
 
 
@@ -61,9 +61,7 @@ class KernelCache(caching.NullCache):
         # register symbols, and only code that links to those needs it.
         if not all(map(llvmlite.binding.address_of_symbol, symbols)):
             context.refresh()
-        result = compiler.CompileResult._rebuild(context, *reduced)
-        _, _, (result.library._compiled_object, _) = reduced[0]  # Loading drops it, and `machine_code_of` needs it.
-        return result
+        return compiler.CompileResult._rebuild(context, *reduced)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if _belongs_to_this_process(result, self.kernel) or not self.kernel.is_true_to_stamp():
@@ -86,25 +84,6 @@ class KernelCache(caching.NullCache):
             [getattr(numba.config, name) for name in ("BOUNDSCHECK", "OPT")],
         )
         return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
-
-
-def machine_code_of(result: Any, kernel: Stamped) -> MachineCode | None:
-    """What it takes to run a compiled signature without numba, if that can be done."""
-    library, description = result.library, result.fndesc
-    needs_numba = result.objectmode or result.reload_init or _belongs_to_this_process(result, kernel)
-    if needs_numba or any(isinstance(kind, numba.types.Literal) for kind in result.signature.args):
-        return None
-    defined = [value.name for value in library._final_module.global_variables if not value.is_declaration]
-    environments = {name: found for name in defined if (found := environment.lookup_environment(name))}
-    environments = {description.env_name: result.environment, **environments}
-    unpickle = llvmlite.binding.parse_assembly(UNPICKLE_SOURCE)
-    unpickle.triple = llvmlite.binding.get_process_triple()
-    return MachineCode(
-        objects=[library.codegen._tm.emit_object(unpickle), library._get_compiled_object()],
-        wrapper=description.llvm_cpython_wrapper_name,
-        constants=serialize.dumps({name: found.consts for name, found in environments.items()}),
-        signature=serialize.dumps(result.signature.args),
-    )
 
 
 def _belongs_to_this_process(result: Any, kernel: Stamped) -> bool:

@@ -45,7 +45,7 @@ def test_one_process_compiles_and_a_change_in_another_file_is_noticed(job):
     assert sorted(map(output, processes)) == ["6 compiled", "6 loaded", "6 loaded", "6 loaded"]
     job.write("constants.py", "FACTOR = 5")
     assert output(launch(job)) == "15 compiled"
-    assert len(list((job.folder / "cache").iterdir())) == 2
+    assert len(list((job.folder / "cache").iterdir())) == 1
 
 
 def test_a_file_edited_while_it_runs_does_not_poison_the_cache(job):
@@ -123,7 +123,7 @@ def test_a_kernels_own_fault_is_not_blamed_on_the_cache(tmp_path, monkeypatch, c
     with pytest.raises(TypingError):
         compiled(None)
     assert compiled(2) == 4
-    assert len(list(tmp_path.glob("*.nbc"))) == 2
+    assert len(list(tmp_path.glob("*.nbc"))) == 1
     assert "compiles for itself" not in caplog.text
 
 

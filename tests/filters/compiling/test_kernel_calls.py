@@ -1,17 +1,13 @@
-"""Warm kernels run without numba, and give what numba gives."""
+"""Kernels give what numba gives, cold and warm."""
 
 import os
 import pickle
 import subprocess
 import sys
 
-import pytest
-
 from hws.filters import kernel
-from hws.filters.compiling import functions
 
 SERVED = """
-import sys
 from typing import NamedTuple
 import numpy as np
 from hws.filters import kernel
@@ -47,12 +43,11 @@ for factor in (-1, 0):
         print(repr(error))
 for aligned in (False, True):
     print(field(np.array([(1, 2), (3, 4)], np.dtype([("a", "u1"), ("b", "i8")], align=aligned)), "é"))
-print("numba" in sys.modules)
-print(scaled(pair=Pair(grid, 3)), len(scaled.signatures))
+print(scaled(pair=Pair(grid, 3)), len(scaled.signatures), len(scaled.stats.cache_hits))
 del kept
 """
 
-LEFT_TO_NUMBA = """
+ODD_CALLS = """
 import numba
 import numpy as np
 from hws.filters import kernel
@@ -81,7 +76,7 @@ def run(job, program, *arguments, **variables):
     return done.stdout.splitlines()
 
 
-def test_results_and_errors_arrive_without_numba(job):
+def test_results_and_errors_arrive_from_the_cache(job):
     program = "import kernels"
     job.write("kernels.py", SERVED)
     expected = [
@@ -91,13 +86,13 @@ def test_results_and_errors_arrive_without_numba(job):
         "5",
         "5",
     ]
-    assert run(job, program) == [*expected, "True", "(array([12, 12]), 0) 4"]
-    assert run(job, program) == [*expected, "False", "(array([12, 12]), 0) 4"]
+    assert run(job, program) == [*expected, "(array([12, 12]), 0) 4 0"]
+    assert run(job, program) == [*expected, "(array([12, 12]), 0) 4 4"]
 
 
-def test_other_calls_go_through_numba(job):
+def test_recursion_defaults_and_kernels_as_arguments(job):
     for variables in ({}, {}, {"NUMBA_DISABLE_JIT": "1"}):
-        assert run(job, LEFT_TO_NUMBA, **variables) == [f"120 7 9 7 {2**63} -1"]
+        assert run(job, ODD_CALLS, **variables) == [f"120 7 9 7 {2**63} -1"]
 
 
 def test_code_made_from_an_earlier_value_of_a_global_is_not_cached_for_the_later_one(job):
@@ -165,19 +160,20 @@ def test_numbas_settings_are_not_bypassed(job):
     assert [run(job, program), run(job, program, NUMBA_BOUNDSCHECK="1")] == [["2"], ["checked"]]
 
 
-def test_our_own_kernels_start_without_numba(job):
+def test_our_own_kernels_load_from_the_cache(job):
     program = """
-        import sys
         import numpy as np
+        from numba.core import event
         from hws.filters.knn.training import TrainingSet
         from hws.filters.words.tally import StringSums
 
+        event.register("numba:compile", compilations := event.RecordingListener())
         sums = StringSums()
         sums.add(["a", "b", "a"], [1, 2, 3])
         points = np.arange(40.0).reshape(-1, 1)
         found = [TrainingSet(np.arange(40), np.tile(points, d), points[:, 0] > 9, 3) for d in (2, 5)]
         print(sorted(sums.take()), [known.classify(known.points).sum().item() for known in found])
-        print("numba" in sys.modules)
+        print(bool(compilations.buffer))
     """
     usual_cache = os.environ.get("NUMBA_CACHE_DIR", "")
     run(job, program, NUMBA_CACHE_DIR=usual_cache)
@@ -188,18 +184,6 @@ def doubled(value):
     return 2 * value
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
+def test_a_kernel_can_be_pickled(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    return tmp_path
-
-
-def test_a_kernel_that_is_called_often_moves_to_numba_and_can_be_pickled(cache, monkeypatch):
-    monkeypatch.setattr(functions, "_CALLS_WORTH_NUMBA", 3)
-    kernel(doubled)(1)
-    warm = kernel(doubled)
-    assert [warm(1), warm(2)] == [2, 4]
-    assert "dispatcher" not in vars(warm)
-    assert [warm(3), warm(4)] == [6, 8]
-    assert warm.__call__ is warm.dispatcher
-    assert pickle.loads(pickle.dumps(warm))(5) == 10
+    assert pickle.loads(pickle.dumps(kernel(doubled)))(5) == 10
