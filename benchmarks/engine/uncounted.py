@@ -4,7 +4,7 @@ import sys
 
 from hws.cli import main
 from hws.scheduler.observe.monitor import Monitor
-from hws.scheduler.runtime.stopwatch import Stopwatch
+from hws.scheduler.runtime.clock import Stopwatch
 
 if __name__ == "__main__":
     Monitor._watch = lambda self, now: None  # type: ignore[method-assign]

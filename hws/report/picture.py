@@ -1,4 +1,8 @@
-"""What a drawing of a topology or a workflow shows, apart from where things go and from any notation."""
+"""What a drawing of a topology or a workflow shows, apart from where things go and from any notation.
+
+topology.json names a class as "module:Class". Our modules move between versions and our classes keep their names, so
+a built-in part is known by the name of its class.
+"""
 
 import json
 from collections.abc import Mapping
@@ -6,12 +10,16 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from hws.report.part_names import PAIRED, part_name
 from hws.report.wording import amount, duration, plural, shortened, size
 from hws.support import secrets
+from hws.topology import registry
 from hws.topology.model import Description
 
 _MAX_LINE_LENGTH = 44
+#: The name of the route that joins each instance to its own reader or writer. No topology asks for it.
+PAIRED = "paired"
+#: The routes that hws adds to a stream by itself, by class name.
+_ADDED_ROUTES = {"Paired": PAIRED, "LabeledIfSeveral": "labeled", "VerifiedLabeled": "labeled"}
 
 
 @dataclass
@@ -161,3 +169,17 @@ def _stream_notes(stream: Mapping[str, Any]) -> list[str]:
 def _volume_note(volume: Mapping[str, Any]) -> str:
     records = "1 record" if volume["records"] == 1 else f"{amount(volume['records'])} records"
     return f"{records}, {size(volume['bytes'])}" if volume["bytes"] else records
+
+
+def part_name(kind: str, part: Mapping[str, Any]) -> str:
+    """The name that a topology gives a built-in part, or the class name of any other."""
+    module, _, class_name = part["use"].rpartition(":")
+    if module.partition(".")[0] != "hws":
+        return class_name
+    if kind == "route" and class_name in _ADDED_ROUTES:
+        return _ADDED_ROUTES[class_name]
+    _, built_in = registry.KINDS[kind]
+    for name, reference in built_in.items():
+        if class_name == (reference.rpartition(":")[2] if isinstance(reference, str) else reference.__qualname__):
+            return name
+    return class_name

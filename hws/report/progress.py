@@ -1,12 +1,18 @@
-"""Progress on standard error: one live line on a terminal, and plain lines, ever rarer, anywhere else."""
+"""Progress on standard error: one live line on a terminal, and plain lines, ever rarer, anywhere else.
+
+Under mpiexec a rank's standard error is a pipe, wherever the launcher sends it, so the launcher's own is asked whether
+it is a terminal. That is also written to directly, since Open MPI forwards only finished lines. If the launcher is out
+of reach, as under srun, on another host or without /proc, there is no terminal.
+"""
 
 import os
+import stat
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO
 
 from hws.report.pace import START, Snapshot, describe_pace, take_snapshot
-from hws.report.terminal import open_terminal
 
 _FIRST_GAP_SECONDS = 2.0
 _LONGEST_GAP_SECONDS = 60.0
@@ -14,6 +20,8 @@ _BAR_COLUMNS = 20
 #: The columns kept for the text. A bar is drawn only in those that are left.
 _TEXT_COLUMNS = 72
 _ERASE_LINE = "\r\x1b[2K"
+_LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun")
+_PROXY = "hydra_pmi_proxy"
 
 
 class Progress:
@@ -121,3 +129,38 @@ def _write(stream: TextIO, text: str) -> None:
     with suppress(OSError):
         stream.write(text)
         stream.flush()
+
+
+def open_terminal() -> TextIO | None:
+    """A new stream to the terminal, which the caller closes, or None if there is no terminal."""
+    if os.environ.get("TERM") in ("dumb", "unknown"):
+        return None
+    try:
+        descriptor = os.dup(2) if os.isatty(2) else _open_launcher_stderr()
+    except OSError:
+        return None
+    if descriptor is None:
+        return None
+    if not os.isatty(descriptor):
+        os.close(descriptor)
+        return None
+    return open(descriptor, "w", errors="backslashreplace")
+
+
+def _open_launcher_stderr() -> int | None:
+    if not stat.S_ISFIFO(os.fstat(2).st_mode):
+        return None
+    process = os.getppid()
+    name, parent = _name_and_parent(process)
+    if name == _PROXY:
+        process = parent
+        name, _ = _name_and_parent(process)
+    errors = Path(f"/proc/{process}/fd/2")
+    if not (name.startswith(_LAUNCHERS) and errors.is_char_device()):
+        return None
+    return os.open(errors, os.O_WRONLY | os.O_NOCTTY)
+
+
+def _name_and_parent(process: int) -> tuple[str, int]:
+    head, _, tail = Path(f"/proc/{process}/stat").read_text(errors="replace").rpartition(")")
+    return head.partition("(")[2], int(tail.split()[1])

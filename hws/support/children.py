@@ -1,20 +1,48 @@
-"""Makes sure that no child process outlives its work or its rank.
+"""Child processes, none of which outlives its work or its rank.
 
 Each child leads a process group. A shell outside the rank's group waits for the rank's end, however that
 comes, and then kills the groups that a file still lists. Keeping the list in a file spares it any waking.
+
+A `Child` serves its parent, and its crash or hang leaves the parent unharmed. The parent forks only once, and early: a
+template, which has one thread and does nothing but fork a child when asked and report how it ended. So a child that
+replaces a crashed one is quick to start, and inherits none of the threads, locks and open outputs that the parent has
+gained since. Neither process calls MPI or runs Python's exit handlers.
 """
 
 from __future__ import annotations
 
+import ctypes
+import faulthandler
 import functools
+import gc
 import glob
 import mmap
 import os
+import random
+import select
 import signal
+import socket
 import subprocess
+import sys
 import tempfile
+import time
+import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
 
+from hws.support.errors import InputError
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
+
+_CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT)
+#: Slurm sends these to every process of a job. It is for the parent to decide what they mean.
+_STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+_LONGEST_POLL_SECONDS = 3600
+_NUMBER_BYTES = 8
+#: The numbers of glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, with the most that glibc itself raises them to.
+_MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}
 #: Marks a child's descendants, even those that leave its group.
 MARK = "HWS_CHILD"
 
@@ -80,3 +108,169 @@ def _kill_marked(entry: bytes) -> None:
         with suppress(OSError), open(path, "rb") as environment:
             if entry in environment.read():
                 os.kill(int(path.split("/")[2]), signal.SIGKILL)
+
+
+class ChildEnded(InputError):
+    """The child crashed, or was killed for taking too long."""
+
+
+class Child:
+    """`serve` runs in the child, with its end of the pipe. `title` names what runs there, as in "the function"."""
+
+    def __init__(self, title: str, serve: Callable[[Connection], None]) -> None:
+        from multiprocessing.connection import Connection  # It is slow to load.
+
+        self._title = title
+        self._mark = new_mark()
+        self._pid = 0
+        self._pipe: Connection | None = None
+        self._poller = select.poll()
+        self._connection_class = Connection
+        killer = group_killer()
+        self._control, far = socket.socketpair()
+        flush_output()
+        template = _fork(lambda: self._make_children(far, serve))
+        far.close()
+        with suppress(OSError):  # The template does the same, and either may be first.
+            os.setpgid(template, template)
+        killer.watch(template)
+        #: The process groups that are this object's to end.
+        self._groups = [template]
+        self._end_all = weakref.finalize(self, _end_all, os.getpid(), self._groups, self._mark, self._control)
+
+    @property
+    def is_running(self) -> bool:
+        return self._pipe is not None
+
+    def start(self) -> None:
+        near, far = socket.socketpair()
+        with far:
+            socket.send_fds(self._control, [b"f"], [far.fileno()])
+        self._pid = self._read_number()
+        group_killer().watch(self._pid)
+        self._groups.append(self._pid)
+        near.setblocking(True)
+        self._pipe, self._poller = self._connection_class(near.detach()), select.poll()
+        # The pipe alone would not show the child's end, if a process that it has forked still holds it.
+        for end in (self._pipe, self._control):
+            self._poller.register(end.fileno(), select.POLLIN)
+
+    def send(self, message: bytes | bytearray) -> None:
+        assert self._pipe
+        try:
+            self._pipe.send_bytes(message)
+        except ConnectionError:
+            raise self._ended() from None
+
+    def receive(self, timeout: float | None = None, since: float | None = None) -> bytes:
+        """The child's next message. The timeout counts from the `time.monotonic()` in `since`, or from now."""
+        assert self._pipe
+        deadline = (since or time.monotonic()) + timeout if timeout else float("inf")
+        while (left := deadline - time.monotonic()) > 0:
+            if ready := dict(self._poller.poll(1000 * min(left, _LONGEST_POLL_SECONDS))):
+                if self._pipe.fileno() in ready:
+                    with suppress(EOFError, OSError):
+                        return self._pipe.recv_bytes()
+                raise self._ended()
+        self._kill()
+        raise ChildEnded(f"{self._title} timed out after {timeout:g} s")
+
+    def close(self) -> None:
+        if self._pipe:
+            with suppress(OSError):
+                self._kill()
+        self._end_all()
+
+    def _ended(self) -> ChildEnded:
+        return ChildEnded(f"{self._title}'s process {ending(self._kill())}")
+
+    def _kill(self) -> int:
+        """Ends what is left of the child and of all that it started, and gives the child's status."""
+        assert self._pipe
+        group_killer().end(self._groups.pop(), self._mark)
+        self._pipe.close()
+        self._pipe = None
+        return self._read_number()
+
+    def _read_number(self) -> int:
+        data = self._control.recv(_NUMBER_BYTES, socket.MSG_WAITALL)
+        if not data:
+            raise ChildProcessError(f"the process that starts the children for {self._title} has ended")
+        return int.from_bytes(data, "little", signed=True)
+
+    def _make_children(self, control: socket.socket, serve: Callable[[Connection], None]) -> None:
+        """The template's whole life."""
+        self._control.close()
+        control.setblocking(True)
+        _reset_inherited_settings()
+        _keep_freed_memory()
+        os.environ[MARK] = self._mark
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+
+            def run(descriptor: int = descriptors[0]) -> None:
+                control.close()
+                os.set_inheritable(descriptor, False)
+                os.set_blocking(descriptor, True)
+                serve(self._connection_class(descriptor))
+
+            pid = _fork(run)
+            os.close(descriptors[0])
+            with suppress(OSError):
+                os.setpgid(pid, pid)
+            control.sendall(pid.to_bytes(_NUMBER_BYTES, "little", signed=True))
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            control.sendall(status.to_bytes(_NUMBER_BYTES, "little", signed=True))
+
+
+def flush_output() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+
+
+def flush_c_files() -> None:
+    ctypes.CDLL(None).fflush(None)
+
+
+def _fork(run: Callable[[], None]) -> int:
+    """The new process leads a group of its own."""
+    random_state = random.getstate()
+    flush_c_files()  # Or a library's exit() in the child would write their buffers a second time.
+    if not (pid := os.fork()):
+        random.setstate(random_state)  # A fork gets a new one, which would forget a seed of the user's.
+        _run_and_exit(run)
+    return pid
+
+
+def _run_and_exit(run: Callable[[], None]) -> NoReturn:
+    try:
+        os.setpgid(0, 0)
+        run()
+    finally:
+        os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
+
+
+def _reset_inherited_settings() -> None:
+    gc.freeze()  # The parent's garbage is not the child's to finalise.
+    faulthandler.disable()
+    for number in _CRASH_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, this is not passed on to programs.
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise the arrays of each call go back to the system, and the next call pays a page fault for every 4 kB."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)
+
+
+def _end_all(owner: int, groups: list[int], mark: str, control: socket.socket) -> None:
+    if os.getpid() == owner:
+        for group in reversed(groups):
+            group_killer().end(group, mark)
+        control.close()
+        with suppress(ChildProcessError):
+            os.waitpid(groups[0], 0)

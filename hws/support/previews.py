@@ -4,7 +4,7 @@ import reprlib
 from typing import Any
 
 from hws.support import secrets
-from hws.support.secret_patterns import HIDDEN
+from hws.support.secrets import HIDDEN
 
 #: Text is searched for secrets before it is cut, and this far past the cut, so that no first half of one shows.
 _LONGEST_SECRET = 8192

@@ -4,28 +4,32 @@ A fault in one filter or stream does not hide those in the others.
 """
 
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError, suggest
+from hws.filter import Filter
 from hws.io.formats import format_of, format_to_write, with_follower
-from hws.topology import failure_keys, meaning, registry, uses
+from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame
 from hws.topology.documents import KEEPS_ORDER, ORIGIN, expect, known_keys, listed, strings
-from hws.topology.model import Description, FilterSpec, Graph, Port, StreamSpec
+from hws.topology.model import Description, FailurePolicy, FilterSpec, Graph, Port, StreamSpec, Use
 
 MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
 TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
 FILTER_KEYS: tuple[str, ...] = ("use", "instances", "params", "place", "beside", "cores", "partial", "carries", "needs")
-FILTER_KEYS += failure_keys.KEYS
+FAILURE_KEYS = tuple(key.name for key in fields(FailurePolicy))
+FILTER_KEYS += FAILURE_KEYS
 _BEGINNINGS, _ENDINGS = ("from", "read", "subscribe"), ("to", "write")
 STREAM_KEYS = (*_BEGINNINGS, *_ENDINGS, "route", "key", "encoders", "decoders", "codecs", "transport", "after")
+_ON_FAILURE = ("fail", "collect")
 
 
 @dataclass(frozen=True)
@@ -158,7 +162,7 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
     carries = {port: meaning.parse_description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
     needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
     with faults:
-        settings["failures"] = failure_keys.parse_policy(table, use, where)
+        settings["failures"] = parse_policy(table, use, where)
     return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
 
 
@@ -252,3 +256,45 @@ def _format(value: Any, where: str, known: Mapping[str, str]) -> Any:
     with blame(f"{where}.path"):
         by_extension = format_to_write if where.endswith(".write") else format_of
         return by_extension(table["path"], table.get("storage"))
+
+
+def parse_policy(table: Mapping[str, Any], use: Use, where: str) -> FailurePolicy:
+    given = {
+        key: _failure_setting(key, table[key], f"{where}.{key}") for key in FAILURE_KEYS if table.get(key) is not None
+    }
+    if "timeout" in given and not given.setdefault("isolate", True):
+        raise TopologyError(f"{where}.timeout: only a child process can be stopped in a call; remove isolate = false")
+    policy = FailurePolicy(**given)
+    if policy.max_failures is not None and not policy.collects:
+        raise TopologyError(f'{where}.max_failures: the first failure ends the job, unless on_failure = "collect"')
+    is_source = use.overrides(Filter, "generate")
+    takes_input = any(use.overrides(Filter, name) for name in ("process", "process_records", "process_batch"))
+    if is_source and (policy.isolate or not (takes_input or policy.is_default)):
+        key = next(key for key in ("timeout", "isolate", *FAILURE_KEYS) if given.get(key) not in (None, 0, "fail"))
+        raise TopologyError(
+            f"{where}.{key}: {use.cls.__name__}.generate() could not go on after a failure; let it yield what is to be "
+            "done, such as paths, and do that in the process() of another filter"
+        )
+    return policy
+
+
+def _failure_setting(key: str, value: Any, where: str) -> Any:
+    if key == "max_failures":
+        return _count_or_share(value, where)
+    if key == "on_failure" and value not in _ON_FAILURE:
+        raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, _ON_FAILURE)}")
+    if key == "retries" and expect(value, int, where) < 0:
+        raise TopologyError(f"{where}: must be 0 or more, not {value}")
+    if key == "isolate" and type(value) is not bool:
+        raise TopologyError(f"{where}: must be true or false, not {value!r}")
+    if key == "timeout" and not (type(value) in (int, float) and 0 < value < math.inf):
+        raise TopologyError(f"{where}: must be a number of seconds above 0, not {value!r}")
+    return value
+
+
+def _count_or_share(value: Any, where: str) -> int | float:
+    is_percent = isinstance(value, str) and re.fullmatch(r" *\d*\.?\d+ *% *", value)
+    number = float(value.replace("%", "")) / 100 if is_percent else value
+    if (type(number) is int and number >= 0) or (type(number) is float and 0 <= number <= 1):
+        return number
+    raise TopologyError(f'{where}: must be a number of records, or a share such as 0.05 or "5%", not {value!r}')

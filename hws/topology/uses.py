@@ -4,7 +4,7 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.support import references, signatures, user_code
-from hws.topology import hooks, registry
+from hws.topology import construct, registry
 from hws.topology.blame import blame
 from hws.topology.documents import READER_HINTS
 from hws.topology.flows.hints import reader_options
@@ -29,7 +29,7 @@ def part(kind: str, value: Any, where: str) -> Use:
 
 def checked(cls: type, options: dict[str, Any], where: str) -> Use:
     with blame(where.removesuffix(".params")):
-        hooks.check_class(cls)
+        construct.check_class(cls)
     init = cls.__init__  # type: ignore[misc]
     declared = [] if init is object.__init__ else list(signatures.signature(init).parameters.values())[1:]
     named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}

@@ -10,14 +10,13 @@ from typing import Any
 
 from hws.topology.builder import Topology
 from hws.workflow.filters import rounds
-from hws.workflow.filters.collecting import RelationCollector
 from hws.workflow.filters.gathering import Barrier, ByGroup, Grouper
 from hws.workflow.filters.query import Query
-from hws.workflow.filters.recording import Closer, Recorder
-from hws.workflow.filters.saving import Saver
+from hws.workflow.filters.reporting import Closer, Recorder
+from hws.workflow.filters.saving import RelationCollector, Saver
 from hws.workflow.filters.source import Numberer
 from hws.workflow.filters.worker import Stage, Worker
-from hws.workflow.model.activity import QUERY, REDUCE, Activity, file_name
+from hws.workflow.model.definition import QUERY, REDUCE, Activity, file_name
 from hws.workflow.planning.optimiser import ON_DEMAND, TUPLE_FIRST, WorkflowFragment
 from hws.workflow.planning.plan import describe
 from hws.workflow.planning.run import WorkflowRun

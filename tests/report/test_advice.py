@@ -5,8 +5,7 @@ import json
 import pytest
 
 import hws
-from hws.report.advice import advise
-from hws.report.findings import find
+from hws.report.findings import advise, find
 from hws.report.page import render
 from hws.report.run import read_run
 from hws.scheduler.job import Job

@@ -5,11 +5,10 @@ import pytest
 from launching import ROOT
 
 from hws.report import svg
-from hws.report.advice import routes_into
+from hws.report.findings import routes_into
 from hws.report.notations import to_mermaid
 from hws.report.page import render
-from hws.report.part_names import part_name
-from hws.report.picture import Edge, Group, Node, Picture
+from hws.report.picture import Edge, Group, Node, Picture, part_name
 from hws.report.run import read_run
 from hws.report.wording import printable
 

@@ -18,14 +18,12 @@ from hws.errors import TopologyError
 from hws.io.writing.kept.appended import Mark
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
-from hws.scheduler.checkpoint import identity, instances, progress, version1
-from hws.scheduler.checkpoint.archive import BatchArchive
+from hws.scheduler.checkpoint import identity, instances, version1
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
-from hws.scheduler.checkpoint.code import LoadedCode
-from hws.scheduler.checkpoint.in_place import InPlace
-from hws.scheduler.checkpoint.journal import Journaled
-from hws.scheduler.checkpoint.module_variables import ModuleVariables, number_groups
-from hws.scheduler.checkpoint.store import Store
+from hws.scheduler.checkpoint.identity import LoadedCode
+from hws.scheduler.checkpoint.instances import ModuleVariables, number_groups
+from hws.scheduler.checkpoint.store import BatchArchive, Store
+from hws.scheduler.checkpoint.writers import InPlace, Journaled
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan
@@ -199,8 +197,8 @@ class Checkpointer:
         self.guard = Guard(rank.fatal, "--checkpoint")
         if self.manifest:
             self._restore(self.manifest)
-        self.has_advanced = any(map(progress.waits_for_input, rank.tasks))
-        self.first_positions = progress.positions(
+        self.has_advanced = any(map(instances.waits_for_input, rank.tasks))
+        self.first_positions = instances.positions(
             rank.tasks, (lambda task: read_blocks(self.store.folder, self._extents(task)[0])) if self.manifest else None
         )
         now = self.link.now()
@@ -270,7 +268,7 @@ class Checkpointer:
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
         outputs = (self.journals.get(task.key) for task in tasks)
         marks = [mark for output in outputs if isinstance(output, InPlace) for mark in output.marks_to_check()]
-        self.has_advanced = self.has_advanced or self.first_positions != progress.positions(
+        self.has_advanced = self.has_advanced or self.first_positions != instances.positions(
             tasks, lambda task: read_blocks(self.store.folder, extents[task.key][0])
         )
         return _Report(extents, groups, started, self.code.look(), marks, self.has_advanced)

@@ -13,7 +13,6 @@ from enum import Enum, auto
 from typing import Any
 
 from hws.filter import Filter
-from hws.scheduler.control import rules
 from hws.scheduler.control.editor import Editor
 from hws.scheduler.runtime.task import Phase
 from hws.scheduler.state import pickling
@@ -75,8 +74,8 @@ class Add(Change):
 class Remove(Change):
     def __init__(self, editor: Editor, name: str) -> None:
         def check() -> set[str]:
-            names = with_dependants(editor.graph, rules.running_filter(editor.graph, name).name)
-            rules.check_removal(editor.rank.plan, names)
+            names = with_dependants(editor.graph, editor.running_filter(editor.graph, name).name)
+            editor.check_removal(editor.rank.plan, names)
             return names
 
         self.editor = editor
@@ -114,8 +113,8 @@ class Remove(Change):
 class Rescale(Change):
     def __init__(self, editor: Editor, name: str, instances: str) -> None:
         def check() -> Graph:
-            spec = rules.running_filter(editor.graph, name)
-            rules.check_rescale(editor.rank, spec)
+            spec = editor.running_filter(editor.graph, name)
+            editor.check_rescale(editor.rank, spec)
             spec = replace(spec, instances=parse_instances(instances, f'the instances of "{name}"'))
             graph = replace(editor.graph, filters={**editor.graph.filters, name: spec})
             check_graph(graph, faults := Faults(), running=graph.filters)

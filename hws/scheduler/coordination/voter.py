@@ -6,11 +6,26 @@ from typing import Protocol
 from hws.channels.link import Link
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.coordination.pause import Pause, Reason
-from hws.scheduler.coordination.sources import EndlessSources
 from hws.scheduler.coordination.vote import Ballot, TerminationDetector, Verdict
 from hws.scheduler.plan.plan import Plan
 
 _MOST_LINES = 20
+
+
+class EndlessSources:
+    def __init__(self) -> None:
+        #: True once `ctl stop` has asked them to end.
+        self.must_end = False
+        #: True while the last vote found none running, on any rank.
+        self.have_ended = False
+
+    def request_end(self) -> None:
+        self.must_end = True
+
+    def note_count(self, running: int) -> bool:
+        """Takes their count from a vote. True if the last of them has just ended."""
+        had_ended, self.have_ended = self.have_ended, not running
+        return self.have_ended and not had_ended
 
 
 class Participant(Protocol):

@@ -9,7 +9,8 @@ from contextlib import suppress
 from mmap import PAGESIZE
 from typing import Any
 
-from hws.scheduler.observe import counters, failure_limits
+from hws.scheduler.observe import counters
+from hws.scheduler.runtime.failures import tally
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.settings import Settings
 from hws.support.json_files import write_json
@@ -51,10 +52,10 @@ class Monitor:
 
     def check_failures(self) -> None:
         """Collective. Once all input is through, and before any output is kept."""
-        if failure_limits.limited_filters(plan := self.rank.plan):
+        if tally.limited_filters(plan := self.rank.plan):
             ranks = self.link.gather(counters.of_rank(self.rank, self.core_share))
             if self.link.rank == 0:
-                failure_limits.check_at_end(plan, counters.of_job(plan, ranks))
+                tally.check_at_end(plan, counters.of_job(plan, ranks))
 
     def report_failure(self) -> None:
         self.link.report(self._final(), urgent=True)
@@ -81,7 +82,7 @@ class Monitor:
         if self.link.rank == 0:
             self.shown += 1
             summed = self._sum("running")
-            failure_limits.check_so_far(self.rank.plan, summed)
+            tally.check_so_far(self.rank.plan, summed)
             # Less often once the job is under way, and in a thread, since a file system may be slow.
             if (self.shown < 10 or not self.shown % 4) and not (self.storing and self.storing.is_alive()):
                 self.storing = threading.Thread(target=self._store, args=(summed,), name="hws counters", daemon=True)

@@ -11,7 +11,7 @@ from hws.filter import Filter
 from hws.parts import Sender
 from hws.scheduler.coordination.failure import FatalError, Guard
 from hws.scheduler.coordination.pause import Pause
-from hws.scheduler.coordination.sources import EndlessSources
+from hws.scheduler.coordination.voter import EndlessSources
 from hws.scheduler.plan.memory import share_of_instance
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.exchange import Exchange

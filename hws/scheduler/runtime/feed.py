@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections.abc import Callable
 from functools import partial
 from operator import length_hint
 from typing import Any, Protocol
@@ -13,8 +14,8 @@ from hws.io.writing.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime import in_hand
+from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, EndState, Owner
-from hws.scheduler.runtime.pace import Pace
 from hws.scheduler.runtime.stack import Stack
 from hws.values import snapshot
 
@@ -103,7 +104,7 @@ class Feed:
 
     def locate(self, record: Any, from_end: int) -> str | None:
         """After an error: the file and line of the record, which is at this negative index of what was last taken."""
-        from hws.scheduler.runtime.read_again import find_place
+        from hws.scheduler.runtime.in_hand import find_place
 
         return find_place(self._first_plan, self.stream, record)
 
@@ -292,3 +293,41 @@ def describe_current_record() -> str:
         if frame.f_code.co_name == "step" and frame.f_globals["__package__"] == __package__:
             break
     return ""
+
+
+class Watermark:
+    def __init__(self, on_growth: Callable[[Any], None], on_idle: Callable[[], None]) -> None:
+        self.on_growth = on_growth
+        self.on_idle = on_idle
+        self.time: Any = None
+        #: Some producer has sent a watermark. Until one does, an ended producer means nothing here.
+        self.is_in_use = False
+        self.is_idle = False
+
+    def update(self, feeds: list[Feed], was_sent: bool) -> None:
+        self.is_in_use = self.is_in_use or was_sent
+        if not self.is_in_use:
+            return
+        # A cycle's own watermark would only come back to hold it up.
+        feeds = [feed for feed in feeds if not (feed.has_ended or feed.stream.feedback)]
+        if not feeds or any(len(feed.marks) < feed.marks_expected for feed in feeds):
+            return
+        least = min((mark for feed in feeds for mark in feed.marks.values() if mark is not None), default=None)
+        # A filter whose producers have all ended is not idle: it may still send, as from finish().
+        was_idle, self.is_idle = self.is_idle, least is None and any(feed.idle_producers for feed in feeds)
+        has_grown = least is not None and (self.time is None or least > self.time)
+        if not (has_grown or (self.is_idle and not was_idle)):
+            return
+        for feed in feeds:
+            feed.decoders.flush()
+        if has_grown:
+            self.time = least
+            self.on_growth(least)
+        else:
+            self.on_idle()
+
+    def save(self) -> tuple[Any, bool, bool]:
+        return self.time, self.is_in_use, self.is_idle
+
+    def restore(self, saved: tuple[Any, bool, bool]) -> None:
+        self.time, self.is_in_use, self.is_idle = saved

@@ -8,8 +8,8 @@ from typing import Any
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, TopologyError
 from hws.filter import Filter
+from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, Owner
-from hws.scheduler.runtime.pace import Pace
 from hws.scheduler.runtime.ports import Ports
 
 _HOW_TO_RESUME = (

@@ -13,9 +13,8 @@ from typing import Any
 from hws.channels.link import Link
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.coordination.pause import Pause, State
-from hws.scheduler.coordination.sources import EndlessSources
 from hws.scheduler.coordination.vote import Ballot, Verdict
-from hws.scheduler.coordination.voter import Voter
+from hws.scheduler.coordination.voter import EndlessSources, Voter
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime.context import Context
 from hws.scheduler.runtime.demand import DemandOutlet, DemandPump

@@ -22,17 +22,15 @@ from hws.parts import Part
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.runtime.clock import Stopwatch, Timers
 from hws.scheduler.runtime.context import Context, EndState
 from hws.scheduler.runtime.failures.held import HeldSends
-from hws.scheduler.runtime.feed import Feed
+from hws.scheduler.runtime.feed import Feed, Watermark
 from hws.scheduler.runtime.generator import FilterGenerator
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.ports import Ports
-from hws.scheduler.runtime.stopwatch import Stopwatch
-from hws.scheduler.runtime.timers import Timers
 from hws.scheduler.runtime.upstream import SeenSchemas
-from hws.scheduler.runtime.watermarks import Watermark
 from hws.scheduler.state import pickling
 from hws.topology.blame import blame
 from hws.topology.check import declared_ports

@@ -6,7 +6,7 @@ attribute that is also a global.
 
 import io
 import pickle
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import chain
@@ -15,9 +15,12 @@ from typing import Any
 
 from hws.batch_store import Archive
 from hws.errors import InputError
-from hws.scheduler.state import archived, array_views, random_states
+from hws.scheduler.state import array_views, random_states
 from hws.scheduler.state.variables import Variable
 from hws.support import copying, signatures, stored_names, user_code
+
+_BLOCK_BYTES = 4 << 20
+
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
 #: In a checkpoint, the pickle may be a pair: the places of its blocks in the archive, and the bytes after those.
@@ -59,7 +62,7 @@ def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
 
 def try_capturing(owner: Any) -> None:
     """Raises what `capture` would."""
-    with saving_to(archived.NoArchive()):
+    with saving_to(NoArchive()):
         capture(owner)
 
 
@@ -68,7 +71,7 @@ def capture(owner: Any) -> Saved:
         state = owner.save_state()
     try:
         return dumps(state, owner, _saving_to.get())
-    except archived.ArchiveError:
+    except ArchiveError:
         raise
     except Exception as error:
         names = [f"self.{name}" for name in state if fails(state[name], owner)] if isinstance(state, dict) else []
@@ -89,7 +92,7 @@ def load(owner: Any, saved: Saved) -> Any:
         return stored_names.loads(pickled, buffers)
     places, rest = pickled
     blocks = (_loading_from.get().read(place) for place in places)
-    file = io.BufferedReader(archived.PickleSource(chain(blocks, [rest])))
+    file = io.BufferedReader(PickleSource(chain(blocks, [rest])))
     unpickler = stored_names.Unpickler(file, buffers=buffers)
     first = unpickler.load()
     return _load_sliced(first, unpickler) if file.peek(1) else first
@@ -134,7 +137,7 @@ def dumps(state: Any, owner: Any = None, archive: Archive | None = None) -> Save
 
 def fails(value: Any, owner: Any = None) -> bool:
     try:
-        dumps(value, owner, archived.NoArchive())
+        dumps(value, owner, NoArchive())
     except Exception:
         return True
     return False
@@ -188,7 +191,7 @@ def _dumps(
             return super().reducer_override(value)
 
     buffers: list[pickle.PickleBuffer] = []
-    file = archived.PickleSink(archive) if archive else io.BytesIO()
+    file = PickleSink(archive) if archive else io.BytesIO()
     Pickler(file, 5, buffer_callback=buffers.append).dump(state)
     return file.getvalue(), buffers
 
@@ -199,3 +202,58 @@ def _owner() -> Any:
 
 def _variable(name: Variable) -> Any:
     return _variables.get()[name]
+
+
+class ArchiveError(InputError):
+    """The archive cannot be written, which is no fault of the state."""
+
+
+class PickleSink:
+    """One that stays within a block is not written at all, and is left in `held`."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        self.held = bytearray()
+        self.places: list[Any] = []
+
+    def write(self, data: Any) -> None:
+        rest = memoryview(data).cast("B")
+        while len(self.held) + len(rest) > _BLOCK_BYTES:
+            room = _BLOCK_BYTES - len(self.held)
+            self.held += rest[:room]
+            try:
+                self.places.append(self.archive.write(self.held))
+            except InputError as error:
+                raise ArchiveError(*error.args) from None
+            self.held, rest = bytearray(), rest[room:]
+        self.held += rest
+
+    def getvalue(self) -> tuple[list[Any], bytearray]:
+        return self.places, self.held
+
+
+class PickleSource(io.RawIOBase):
+    def __init__(self, blocks: Iterable[Any]) -> None:
+        self._blocks = iter(blocks)
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._blocks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+class NoArchive:
+    """Drops what it is given."""
+
+    memory: int | None = None
+
+    def write(self, data: Any) -> None: ...
+
+    def keep(self, place: Any) -> None: ...
+
+    def read(self, place: Any) -> None: ...

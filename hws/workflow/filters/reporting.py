@@ -1,14 +1,16 @@
-"""The base of the filters that emit events and send reports to the recorder."""
+"""How reports reach the journal: the base of the filters that emit events, the recorder, and the end of the job."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from pickle import dumps
+from pickle import dumps, loads
 
 from hws.filter import Filter
+from hws.parts import Sender
 from hws.workflow.model import events
 from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.programs.function import PythonFunction
+from hws.workflow.provenance.journal import Journal
 from hws.workflow.provenance.redaction import FolderCleaner
 from hws.workflow.provenance.reporter import Reporter
 
@@ -40,3 +42,29 @@ class ReportingFilter(Filter):
     def announce(self, stored: events.StoredTuple) -> None:
         for handler in self.on_store:
             handler(stored)
+
+
+class Recorder(Filter):
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+
+    def start(self) -> None:
+        self.journal.open()
+
+    def process(self, port: str, record: bytes) -> None:
+        self.journal.take(loads(record))
+
+
+class Closer(Sender):
+    """Gets no records. Only a writer is told how the whole job has ended."""
+
+    gather = True
+
+    def __init__(self, journal: Journal) -> None:
+        self.journal = journal
+
+    def commit(self) -> None:
+        self.journal.committed()
+
+    def discard(self) -> None:
+        self.journal.abort()

@@ -1,4 +1,4 @@
-"""Writes a relation in the order of its places, with one of the engine's writers."""
+"""The ends of a relation, in the order of its places: one of the engine's writers, or the caller of the run."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from typing import Any
 from hws.errors import suggest
 from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
+from hws.io.writing.hints import Hints
 from hws.parts import Sender
-from hws.support import signatures
+from hws.support import returns, signatures
+from hws.topology.flows.results import Share
 from hws.topology.registry import find_class
 from hws.workflow.model.definition import Save
-from hws.workflow.model.shape import TableShape
-from hws.workflow.model.spool import Record
+from hws.workflow.model.spool import Record, TableShape
 from hws.workflow.planning.run import WorkflowRun
 from hws.workflow.provenance.journal import Journal
 
@@ -63,3 +64,24 @@ def _format(path: str) -> str:
         formats = '.csv, .tsv, .jsonl, .parquet, .h5, .npy or .txt, or name a format, as in use="csv"'
         raise ValueError(f"{path}: hws writes no {extension} files; save as {formats}")
     return format_to_write(path)
+
+
+class RelationCollector(Sender):
+    gather = True
+
+    def __init__(self, run: WorkflowRun, journal: Journal, save: Save) -> None:
+        self.run = run
+        self.journal = journal
+        self.relation = save.relation
+        self.spool = run.spool(save.relation)
+
+    def send_records(self, records: list[Record]) -> None:
+        self.spool.add(records)
+
+    def finish(self) -> None:
+        shape = TableShape(self.spool, self.run.known_columns(self.relation))
+        returns.hand_back(Share(0, list(shape.chunks(as_table=True)), Hints(columns=shape.columns)))
+        self.spool.clear()
+
+    def commit(self) -> None:
+        self.journal.committed()

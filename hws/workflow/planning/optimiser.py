@@ -1,15 +1,17 @@
-"""Cuts a workflow into fragments and chooses how each runs. No choice changes a relation."""
+"""Cuts a workflow into fragments and chooses how each runs. No choice changes a relation.
+
+Filters move earlier in a chain where recorded costs say that it pays. A moved filter may meet tuples that the steps
+before it would have dropped. If it fails on one, the worker takes that tuple through the rest as it was written.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hws.workflow.model.activity import QUERY, SPLIT_MAP, Activity
-from hws.workflow.model.definition import Definition
+from hws.workflow.model.definition import FILTER, QUERY, SPLIT_MAP, Activity, Definition
 from hws.workflow.model.history import History
 from hws.workflow.model.spool import MEMORY_BYTES
-from hws.workflow.planning.reordering import reorder
 
 TUPLE_FIRST, ACTIVITY_FIRST = STRATEGIES = ("first-tuple-first", "first-activity-first")
 STATIC, ON_DEMAND = DISPATCHES = ("static", "on-demand")
@@ -18,6 +20,8 @@ STATIC, ON_DEMAND = DISPATCHES = ("static", "on-demand")
 _QUICK_SECONDS = 20e-6
 #: An activation under this share of a rank's work leaves the other ranks waiting for no time that matters.
 _SMALL_SHARE = 0.02
+#: Less than this is within the noise of the record.
+_LEAST_GAIN = 0.05
 
 
 @dataclass(frozen=True)
@@ -174,3 +178,38 @@ class Optimiser:
 def _time(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
     return f"{seconds * scale:,.1f} {unit}"
+
+
+def may_pass(mover: Activity, earlier: Activity) -> bool:
+    """Collected failures are a relation too, so an activity that has them must see the same tuples."""
+    if mover.operator != FILTER or mover.failures or earlier.failures:
+        return False
+    if earlier.operator == FILTER:
+        return True
+    return mover.reads is not None and earlier.writes is not None and not set(mover.reads) & set(earlier.writes)
+
+
+def expected_cost(order: Sequence[Activity], history: History) -> float:
+    """Seconds for each tuple that enters."""
+    cost, share = 0.0, 1.0
+    for activity in order:
+        cost += share * history[activity.name].cost
+        share *= history[activity.name].selectivity
+    return cost
+
+
+def reorder(chain: Sequence[Activity], history: History) -> list[Activity]:
+    """Gives each filter in turn the best of the positions that it may reach."""
+    order: list[Activity] = []
+    for activity in chain:
+        first = len(order)
+        while first and {activity.name, order[first - 1].name} <= history.keys():
+            if not may_pass(activity, order[first - 1]):
+                break
+            first -= 1
+        passed = order[first:]
+        tails = [[*passed[:at], activity, *passed[at:]] for at in range(len(passed) + 1)]
+        best = min(tails, key=lambda tail: expected_cost(tail, history)) if passed else tails[-1]
+        pays = passed and expected_cost(best, history) < (1 - _LEAST_GAIN) * expected_cost(tails[-1], history)
+        order[first:] = best if pays else tails[-1]
+    return order

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 from pickle import dumps, loads
 from typing import TYPE_CHECKING
 
 from hws.errors import InputError
-from hws.support.forks import Child, flush_output
+from hws.support import generators
+from hws.support.children import Child, flush_output
 from hws.topology.blame import explain
 from hws.workflow.model.activation import Activation, ActivityContext
 from hws.workflow.model.program import Outcome, Runner
-from hws.workflow.programs.generators import reseed_for_fork
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -56,3 +57,14 @@ class ForkedRunner(Runner):
             flush_output()
             seen = self.context.hand_over()
             pipe.send((outcome, error, activation.known_seed, activation.known_folder, seen))
+
+
+def reseed_for_fork(label: object) -> None:
+    """Seeds each generator of `random` and NumPy, in place, from its state and a label that no other fork has.
+
+    So one that the user seeded still gives the same numbers in each run.
+    """
+    gc.unfreeze()  # Or `get_objects` would leave some out.
+    kinds = generators.kinds()
+    for generator in filter(generators.has_state, [it for it in gc.get_objects() if issubclass(type(it), kinds)]):
+        generators.branch(generator, label)

@@ -25,20 +25,20 @@ from typing import Any
 from hws.support import digests
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
-from hws.workflow.fingerprints.function_state import FunctionState
-from hws.workflow.fingerprints.values import Digester
+from hws.workflow.fingerprints.values import Digester, FunctionState
 from hws.workflow.model.activation import Activation
-from hws.workflow.model.activity import Activity
-from hws.workflow.model.definition import Definition
+from hws.workflow.model.definition import Activity, Definition
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Outcome, ProgramFingerprint
 from hws.workflow.programs.function import PythonFunction
-from hws.workflow.reuse import abilities, environment, needs, store, tracer, watching
-from hws.workflow.reuse.chains import Chain, ChainCheck
+from hws.workflow.reuse import abilities, needs, store, tracer, watching
 from hws.workflow.reuse.needs import ENVIRONMENT, EXISTS, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, Reads
 from hws.workflow.reuse.path_kinds import PathKinds
 from hws.workflow.reuse.submission import Submission
 from hws.workflow.reuse.unwatched import UnwatchedResults
+
+#: Needs of a longer chain are checked once in a run, and not for each result.
+_MOST_RECHECKED = 64
 
 
 class RankReuse:
@@ -101,7 +101,7 @@ class ResultCache:
         )
         self.path_kinds = shared.path_kinds
         self.named = self._paths(program.named)
-        self.environment = environment.digest(program) + program.preloaded.hex()
+        self.environment = abilities.environment_digest(program) + program.preloaded.hex()
         self.homes_digest = digests.of_text(ascii(self.path_kinds.homes))
         self.is_transparent = abilities.is_transparent(program)
         self.asks_for_homes = abilities.asks_for_working_directory(program)
@@ -294,3 +294,45 @@ class ResultCache:
 @functools.lru_cache(maxsize=1024)
 def _is_launcher(path: str) -> bool:
     return tracer.is_launcher(path, os.path.realpath(path)) and bool(shutil.which(path))
+
+
+class Chain:
+    """A growing set of needs. Each stored link has the key of the one before it, and the needs that it adds."""
+
+    def __init__(self, results: store.ResultStore, *, is_steady: bool = False) -> None:
+        self.store = results
+        #: True if its files do not change during a run.
+        self.is_steady = is_steady
+        self.known: set[tuple[tuple[int, str], Any]] = set()
+        self.key = ""
+
+    def add(self, needs: Needs) -> None:
+        if new := {need: value for need, value in needs.items() if (need, value) not in self.known}:
+            self.known.update(new.items())
+            link = self.key, new, self.is_steady or len(self.known) > _MOST_RECHECKED
+            self.key = digests.of_text(ascii(link))
+            if bytes.fromhex(self.key) not in self.store:
+                self.store.add(bytes.fromhex(self.key), store.SHARED, link)
+
+
+class ChainCheck:
+    """Puts one question to stored chains, and remembers the answers that cannot change."""
+
+    def __init__(self, results: store.ResultStore) -> None:
+        self.store = results
+        self.verdicts: dict[str, bool] = {"": True}
+
+    def holds(self, key: str, check: Callable[[Needs], bool]) -> bool:
+        """Whether every link of the chain passes the check."""
+        links = []
+        while key not in self.verdicts:
+            if (link := next(self.store.find(bytes.fromhex(key)), None)) is None:
+                return False
+            links.append((key, link))
+            key = link[0]
+        verdict = self.verdicts[key]
+        for key, (_, wanted, is_checked_once) in reversed(links):
+            verdict = verdict and check(wanted)
+            if is_checked_once:
+                self.verdicts[key] = verdict
+        return verdict

@@ -3,6 +3,9 @@
 Each process appends to a segment of its own, one write for each result, and reads only those of earlier runs.
 So nothing is locked, and a kill can only cut off a segment's last entry, which its checksum then gives away.
 A result must come back as it was, even if it holds a secret, so where there are any only the owner may read it.
+
+The first rank makes an index of where each result lies, so that no other reads what it does not use. That file has the
+number of buckets, where each begins, and then the entries in the order of their keys.
 """
 
 from __future__ import annotations
@@ -12,9 +15,11 @@ import os
 import pickle
 import struct
 import time
+import weakref
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -24,7 +29,6 @@ from hws.support.json_files import write_json
 from hws.support.staging import written_whole
 from hws.workflow.fingerprints import files
 from hws.workflow.model import history
-from hws.workflow.reuse import index
 
 VERSION = 1
 
@@ -37,6 +41,12 @@ RESULT, SHARED = 4, 5
 #: Entries of hws 0.1, which did not watch all that a program read. A REMEMBERED one is a file that a function read
 #: and may have kept. The REMEMBERING results after it depend on it.
 _UNWATCHED, _REMEMBERING, _REMEMBERED = 1, 2, 3
+#: A key, whether hws 0.1 stored the result, the number of its segment, and its offset there.
+Entry = tuple[bytes, bool, int, int]
+
+_ENTRY = struct.Struct(">32s?IQ")
+_NUMBER, _BOUNDS = struct.Struct(">Q"), struct.Struct(">QQ")
+_ENTRIES_A_BUCKET = 4
 
 
 def prepare(folder: Path, known: history.History) -> history.History:
@@ -117,9 +127,9 @@ class ResultStore:
         self.is_private = False
         self.segments = segments
         try:
-            self.index = index.Index(_index_path(folder, segments))
+            self.index = Index(_index_path(folder, segments))
         except OSError:  # There are no segments, or the folder is read-only, or another run has replaced the index.
-            self.index = index.Index(_index_of(segments))
+            self.index = Index(_index_of(segments))
 
     def __contains__(self, key: bytes) -> bool:
         return any(not is_old for _, is_old, _, _ in self.index.find(key))
@@ -161,7 +171,7 @@ def _index_path(folder: Path, segments: list[str]) -> Path:
 
 
 def _index_of(segments: list[str]) -> bytes:
-    return index.encode(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
+    return encode_index(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
 
 
 def _headers(file: BinaryIO) -> Iterator[tuple[int, bytes, int, int, int]]:
@@ -176,7 +186,7 @@ def _headers(file: BinaryIO) -> Iterator[tuple[int, bytes, int, int, int]]:
         offset += _HEADER.size + size
 
 
-def _scan(number: int, segment: str) -> Iterator[index.Entry]:
+def _scan(number: int, segment: str) -> Iterator[Entry]:
     remembered_files_hold = True
     with open(segment, "rb") as file:
         for offset, key, kind, size, checksum in _headers(file):
@@ -197,3 +207,38 @@ def _make_private(*paths: Path) -> None:
 
 def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:
     return pickle.loads(payload) if zlib.crc32(payload, zlib.crc32(key)) == checksum else None
+
+
+def encode_index(entries: Iterable[Entry]) -> bytes:
+    packed = sorted(_ENTRY.pack(*entry) for entry in entries)
+    sizes = [0] * (1 + len(packed) // _ENTRIES_A_BUCKET)
+    for entry in packed:
+        sizes[_bucket(entry, len(sizes))] += len(entry)
+    bounds = accumulate(sizes, initial=_NUMBER.size * (len(sizes) + 2))
+    return b"".join([_NUMBER.pack(len(sizes)), *map(_NUMBER.pack, bounds), *packed])
+
+
+class Index:
+    def __init__(self, source: Path | bytes) -> None:
+        """Takes the file, or else its content."""
+        self._content = source if isinstance(source, bytes) else b""
+        if isinstance(source, Path):
+            self._descriptor = files.open_unwatched(os.fspath(source), os.O_RDONLY)
+            weakref.finalize(self, os.close, self._descriptor)
+        (self._buckets,) = _NUMBER.unpack(self._read(0, _NUMBER.size))
+
+    def find(self, key: bytes) -> list[Entry]:
+        """Oldest first."""
+        try:
+            start, stop = _BOUNDS.unpack(self._read(_NUMBER.size * (1 + _bucket(key, self._buckets)), _BOUNDS.size))
+            return [entry for entry in _ENTRY.iter_unpack(self._read(start, stop - start)) if entry[0] == key]
+        except OSError:  # A run on another node has removed the file. The result is then made again.
+            return []
+
+    def _read(self, offset: int, size: int) -> bytes:
+        return self._content[offset : offset + size] if self._content else os.pread(self._descriptor, size, offset)
+
+
+def _bucket(key: bytes, buckets: int) -> int:
+    """Keys are digests, so they spread evenly."""
+    return int.from_bytes(key[:4], "big") * buckets >> 32

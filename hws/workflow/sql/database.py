@@ -20,12 +20,10 @@ from hws import batches
 from hws.errors import InputError
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
-from hws.workflow.model.shape import TableShape
-from hws.workflow.model.spool import MEMORY_BYTES, Spool, in_chunks
+from hws.workflow.model.spool import MEMORY_BYTES, Spool, TableShape, in_chunks
 from hws.workflow.model.tuples import Row
 from hws.workflow.sql import passing, syntax
-from hws.workflow.sql.forms import Form, forms_for
-from hws.workflow.sql.originals import Originals, ValueFile, restore
+from hws.workflow.sql.originals import Form, Originals, ValueFile, forms_for, restore
 
 #: Fixed, since the order of a join's rows may depend on when it spills.
 MEMORY_LIMIT = "1GB"

@@ -14,9 +14,8 @@ import pytest
 
 import hws
 from hws.errors import InputError
-from hws.scheduler.checkpoint.archive import BatchArchive
-from hws.scheduler.checkpoint.store import Store
-from hws.scheduler.state import archived, pickling
+from hws.scheduler.checkpoint.store import BatchArchive, Store
+from hws.scheduler.state import pickling
 
 
 class Holder(hws.Filter):
@@ -44,7 +43,7 @@ class Forgets:
 
 @pytest.fixture
 def resumed(tmp_path, monkeypatch):
-    monkeypatch.setattr(archived, "_BLOCK_BYTES", 300)
+    monkeypatch.setattr(pickling, "_BLOCK_BYTES", 300)
 
     def save_and_load(**attributes):
         before, after = Holder(), Holder()
@@ -136,7 +135,7 @@ _IN_SLICES = (
 
 
 def test_a_state_that_0_2_wrote_in_slices_is_loaded():
-    with pickling.loading_from(archived.NoArchive()):
+    with pickling.loading_from(pickling.NoArchive()):
         state = pickling.load(None, (([], zlib.decompress(base64.b64decode(_IN_SLICES))), []))
     assert state == {"d": {n: n for n in range(5)}, "l": [[1], *range(7)], "s": set(range(5)), "shared": [1]}
     assert state["l"][0] is state["shared"] and state["d"].default_factory is list
@@ -145,7 +144,7 @@ def test_a_state_that_0_2_wrote_in_slices_is_loaded():
 _MEASURE = """
 import sys, hws
 from pathlib import Path
-from hws.scheduler.checkpoint.archive import BatchArchive
+from hws.scheduler.checkpoint.store import BatchArchive
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.state import pickling
 

@@ -11,7 +11,7 @@ from launching import command, wait, wait_for
 from hws.cli import main
 from hws.support import secrets
 from hws.topology.params import fill, resolve
-from hws.workflow.provenance.secret_literals import clean_source
+from hws.workflow.provenance.redaction import clean_source
 
 
 def leaks(*folders):

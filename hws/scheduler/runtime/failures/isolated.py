@@ -17,11 +17,10 @@ from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import HOOKS, Filter
 from hws.scheduler.coordination.failure import FatalError
-from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server
-from hws.scheduler.runtime.failures.snapshots import Snapshot
+from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server, Snapshot
 from hws.scheduler.state import random_states
 from hws.scheduler.state.scopes import Scope
-from hws.support.forks import Child, ChildEnded
+from hws.support.children import Child, ChildEnded
 from hws.topology.blame import ExplainedError
 from hws.topology.model import FailurePolicy
 

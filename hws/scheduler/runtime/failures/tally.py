@@ -1,10 +1,20 @@
-"""Counts the records that fail, and holds the counts against `max_failures`, which is for the whole job."""
+"""Counts the records that fail, and holds the counts against `max_failures`, which is for the whole job.
 
+A share is one of all the records that the filter gets. A job is ended sooner only if it cannot be expected to recover.
+"""
+
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hws.scheduler.coordination.failure import Failure
+from hws.scheduler.plan.plan import Plan
 from hws.topology.model import FilterSpec
+
+#: If the number of records cannot be estimated, a share is judged only from this many on.
+_FEWEST_TO_JUDGE = 1000
+#: An estimate from the bytes that have been read is rough, so there may be this many times more records.
+_ESTIMATE_MARGIN = 2
 
 
 class Tally:
@@ -45,3 +55,40 @@ class Tally:
                 f'filter "{spec.name}": {self.failures:,} of {self.records_tried:,} records failed, '
                 f"and max_failures is {shown}; the first error was {self.first_error}"
             )
+
+
+def limited_filters(plan: Plan) -> list[FilterSpec]:
+    return [spec for spec in plan.graph.filters.values() if spec.failures.max_failures is not None]
+
+
+def check_at_end(plan: Plan, counters: dict[str, Any]) -> None:
+    for spec in limited_filters(plan):
+        tally = Tally.sum_of(counters["filters"][spec.name])
+        tally.check(spec, tally.records_tried)
+
+
+def check_so_far(plan: Plan, counters: dict[str, Any]) -> None:
+    for spec in limited_filters(plan):
+        tally = Tally.sum_of(counters["filters"][spec.name])
+        have_all_reported = len(counters["ranks"]) == len(plan.nodes)
+        tally.check(spec, _most_records(plan, spec, tally, counters["input_done"]) if have_all_reported else math.inf)
+
+
+def _most_records(plan: Plan, spec: FilterSpec, tally: Tally, input_done: float | None) -> float:
+    if input_done and _gets_all_input(plan, spec):
+        return _ESTIMATE_MARGIN * tally.records_tried / input_done
+    is_hopeless = tally.failures == tally.records_tried or _has_endless_source(plan)
+    return tally.records_tried if is_hopeless and tally.records_tried >= _FEWEST_TO_JUDGE else math.inf
+
+
+def _gets_all_input(plan: Plan, spec: FilterSpec) -> bool:
+    """Whether it has one stream, straight from the job's one reader, so that its progress is that reader's."""
+    streams = plan.into[spec.name]
+    if len(streams) != 1 or len(plan.scan.readers) != 1:
+        return False
+    return bool(streams[0].spec.read or (streams[0].source and plan.graph.filters[streams[0].source].hidden))
+
+
+def _has_endless_source(plan: Plan) -> bool:
+    classes: list[Any] = [spec.use.cls for spec in plan.graph.filters.values()]
+    return any(source.endless for source in (*plan.scan.readers.values(), *classes))

@@ -1,11 +1,16 @@
-"""An instance's timers, by tag."""
+"""An instance's uses of the clock: its timers, how often to look, and where its time goes."""
 
 import heapq
 import math
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from itertools import count
+from typing import Any
 
 from hws.errors import InputError
+
+_LONGEST_STRIDE = 64
+_LAP_SECONDS = 0.0003
 
 
 class Timers:
@@ -53,3 +58,58 @@ class Timers:
         if len(self.heap) > 2 * len(self.pending) + 64:
             self.heap[:] = sorted((due, next(self.order), tag) for tag, (due, _) in self.pending.items())
         self.next_due = self.heap[0][0]
+
+
+class Pace:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
+        self.stride = 1
+
+    def lap(self, since: float) -> float:
+        """Adjusts the stride to the time that the last one took, and returns the time."""
+        now = self.clock()
+        if now - since > _LAP_SECONDS:
+            self.stride = 1 if now - since > 8 * _LAP_SECONDS else (self.stride + 1) // 2
+        elif self.stride < _LONGEST_STRIDE:
+            self.stride *= 2
+        return now
+
+
+class Stopwatch:
+    def __init__(self, clock: Callable[[], float], profiler: Any) -> None:
+        self.clock = clock
+        self.profiler = profiler
+        self.working = 0.0
+        self.blocked = 0.0
+        self.born = self.mark = clock()
+        self.blocked_since: float | None = None
+        self.last_active = self.born
+
+    def start(self) -> float:
+        if self.profiler:
+            self.profiler.enable()
+        self.mark = self.clock()
+        return self.mark
+
+    def stop(self, worked: bool) -> None:
+        if worked:
+            self.last_active = self.clock()
+            self.working += self.last_active - self.mark
+        if self.profiler:
+            self.profiler.disable()
+
+    @contextmanager
+    def blocking(self) -> Iterator[None]:
+        self.stop(True)
+        self.blocked_since = since = self.last_active
+        try:
+            yield
+        finally:
+            self.blocked_since = None
+            self.blocked += self.start() - since
+
+    def read(self, *, halted: bool) -> dict[str, float]:
+        now = self.last_active if halted else self.clock()
+        blocked = self.blocked + (0.0 if self.blocked_since is None else now - self.blocked_since)
+        spent = {"working": self.working, "blocked": blocked, "waiting": now - self.born - self.working - blocked}
+        return {f"{name}_seconds": round(max(0.0, seconds), 4) for name, seconds in spent.items()}
