@@ -54,6 +54,12 @@ class Planning:
     takes_rows_in_order = False
     #: Every instance must get a batch, if only an empty one, from each producer that sends any. Read from the class.
     needs_schema = False
+    #: Its answer depends on the order of its input, so all streams that lead to it keep theirs. Read from the class.
+    sees_order = False
+    #: Its output is all of the first port's rows, then the second's, and it says so by places. Read from the class.
+    chains_ports = False
+    #: Once it has halted, the filters that lead only to it stop too, without their `finish()`. Read from the class.
+    stops_producers = False
 
     def __init__(self, cls: type, build: Callable[[], Any]) -> None:
         self._cls, self._build = cls, build

@@ -96,6 +96,9 @@ class Feed:
     def cut_off(self) -> None:
         """Its consumer is being removed. A feed with producers ends when they do; any other must end now."""
 
+    def stop_producers(self) -> None:
+        """Tells them that nothing more of theirs is wanted here."""
+
     def reset_lanes(self) -> None:
         """The producer was rescaled."""
 

@@ -98,6 +98,8 @@ class Outlet:
         #: Lanes that were let past their window, so that a call could return for a pause.
         self.overdrawn: set[int] = set()
         self.sent = 0
+        #: The consumers that want nothing more.
+        self.satisfied: set[int] = set()
 
     # Its life.
 
@@ -154,6 +156,7 @@ class Outlet:
             "ended": self.has_ended,
             "counts": self.counts,
             "numbering": vars(self.numbering),
+            "satisfied": self.satisfied,
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
@@ -164,6 +167,7 @@ class Outlet:
         self.state = EndState.ENDED if saved["ended"] else EndState.OPEN
         self.sent, self.is_sealed, self.counts = saved["sent"], saved["sealed"], saved["counts"]
         vars(self.numbering).update(saved.get("numbering", {}))  # 0.2.0 had no places.
+        self.satisfied = saved.get("satisfied", set())
         if self.stream.passing is Passing.SPREAD and self.stream.has_places and self.numbering.place:
             self.route.nearest = self._consumers_at(self.numbering.place)
 
@@ -178,6 +182,9 @@ class Outlet:
 
     def is_empty(self) -> bool:
         return not (self.pending.records or self.gathered.batches)
+
+    def is_unwanted(self) -> bool:
+        return len(self.satisfied) == (1 if self.stream.paired else len(self.stream.consumers))
 
     def is_in_debt(self) -> bool:
         self.overdrawn = {consumer for consumer in self.overdrawn if not self.credits.has_room(consumer)}

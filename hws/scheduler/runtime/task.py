@@ -17,7 +17,7 @@ from contextlib import suppress
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from hws.filter import Filter
+from hws.filter import Filter, Planning
 from hws.parts import Part
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import Guard
@@ -350,7 +350,7 @@ class Task:
                 pickling.try_capturing(self.filter)  # What cannot be saved shows now, not at the first checkpoint.
         elif self._deferred_calls:
             self._deferred_calls.popleft()()
-        elif not self.takes_input:
+        elif not self.takes_input or self._is_unwanted():
             self._finish()
         elif self._cycle_ran_dry:
             self._cycle_ran_dry = False
@@ -376,6 +376,10 @@ class Task:
             self.filter.rescale([pickling.load(self.filter, pickling.own_buffers(saved)) for saved in states])
         for feed in feeds:
             feed.start()
+
+    def _is_unwanted(self) -> bool:
+        """Whether all that it sends would end at filters that have had enough; see `Planning.stops_producers`."""
+        return bool(self.outlets and self.outlets[0].satisfied) and all(it.is_unwanted() for it in self.outlets)
 
     def _has_run_out(self) -> bool:
         if self._phase is Phase.RETIRING:
@@ -441,13 +445,20 @@ class Task:
 
     def _finish(self) -> None:
         self._generator.close()
+        is_unwanted = self._is_unwanted()
+        if is_unwanted or Planning.of(self.spec.use.cls).stops_producers:
+            for feed in self.feeds:
+                feed.stop_producers()
         if self._phase is not Phase.RETIRING:  # A retiring filter still takes what its decoders hold.
             self.request_halt()
         for feed in self.feeds:
             if not feed.has_ended:
                 feed.finish()
         self.request_halt()
-        if not (self._is_replaced and self.spec.use.overrides(Filter, "rescale")):
+        if is_unwanted:  # Its input was cut short, which finish() could take for a fault.
+            self.is_muted = True
+            self.filter.on_abort()
+        elif not (self._is_replaced and self.spec.use.overrides(Filter, "rescale")):
             self.filter.finish()
         self._facts = [self.filter.cross_check_facts()]
         for outlet in self.outlets:
