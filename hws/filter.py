@@ -104,12 +104,12 @@ class Planning:
         return inspect.getattr_static(self._cls, method).__get__(self.filter, self._cls)(*arguments)
 
     def _is_on_filter(self, method: str) -> bool:
-        found = inspect.getattr_static(self._cls, method, None)
+        found: Any = inspect.getattr_static(self._cls, method, None)
         if not isinstance(found, FunctionType | staticmethod | classmethod):
             return False
         parameters = [*signature(getattr(Planning, method)).parameters][isinstance(found, staticmethod) :]
         try:
-            signature(getattr(found, "__func__", found)).bind(*parameters)
+            signature(found if isinstance(found, FunctionType) else found.__func__).bind(*parameters)
         except TypeError:
             return False
         return True

@@ -17,8 +17,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
-from hws.support import secret_patterns as patterns
-
 HIDDEN = "(not kept)"
 
 SECRET_NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private)[_-]?key"
@@ -48,7 +46,7 @@ def quoted_forms(secrets: Iterable[str]) -> set[str]:
     return {form for text in secrets if text.strip() and not _is_folder(text) for form in _forms(text)}
 
 
-def pattern_for(forms: set[str]) -> re.Pattern[str] | None:
+def _pattern_for(forms: set[str]) -> re.Pattern[str] | None:
     """Matches each form whole, the longest first, or else a long form that was cut short."""
     ordered = sorted(forms, key=len, reverse=True)
     starts = [_start_pattern(form) for form in ordered if len(form) > START_LENGTH and "/" not in form[:START_LENGTH]]
@@ -131,11 +129,11 @@ class _Known:
         for text, defaults in self.params.items():
             if text in self.fillings:
                 self.add(defaults, declared=defaults if text in self.declared else ())
-            elif text in whole and patterns.is_distinctive(text):
+            elif text in whole and is_distinctive(text):
                 self.add([text, *defaults])
-        forms = patterns.quoted_forms([*self.declared, *filter(patterns.is_distinctive, self.values)])
-        self.pattern = patterns.pattern_for(forms)
-        self.beginnings = {form[: patterns.START_LENGTH].encode(errors="ignore") for form in forms}
+        forms = quoted_forms([*self.declared, *filter(is_distinctive, self.values)])
+        self.pattern = _pattern_for(forms)
+        self.beginnings = {form[:START_LENGTH].encode(errors="ignore") for form in forms}
         self.is_up_to_date = True
 
 
@@ -156,7 +154,7 @@ def public_url(url: str) -> str:
     """Without `user:password@` and without its query. A local path stays as it is, and so does a wildcard `?`."""
     if "://" not in url:
         return url
-    address, _, query = (url := re.sub(patterns.USER_INFO, "", url)).partition("?")
+    address, _, query = (url := re.sub(USER_INFO, "", url)).partition("?")
     return address if "=" in query or re.search(r"(?i)\bhttps?://", address) else url
 
 
@@ -165,7 +163,7 @@ def is_secret_entry(name: object, value: Any) -> bool:
     if not isinstance(name, str) or value is None or isinstance(value, bool):
         return False
     is_count = "tokens" in name.lower() and isinstance(value, int | float | str) and str(value).isdecimal()
-    return name == "storage" or (not is_count and re.search(patterns.SECRET_NAME, name, re.IGNORECASE) is not None)
+    return name == "storage" or (not is_count and re.search(SECRET_NAME, name, re.IGNORECASE) is not None)
 
 
 def note_within(value: Any) -> None:
@@ -193,7 +191,7 @@ def note_filling(value: Any, name: object = "") -> None:
         return
     # A param that equals a small number, or a fraction, has seldom filled it.
     _known.add(fillings=(text for text in texts_in(value) if isinstance(value, str) or not _is_plain_number(text)))
-    if patterns.is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
+    if is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
         _note(value, str(name))
 
 
@@ -221,7 +219,7 @@ def may_be_in(data: bytes) -> bool:
 def hide(text: str) -> str:
     """The text without the noted secrets, and without the credentials of any URL in it."""
     if "://" in text:
-        text = re.sub(patterns.URL, patterns.hide_in_url, text)
+        text = re.sub(URL, hide_in_url, text)
     pattern = _known.pattern if _known.is_up_to_date else _pattern()
     return pattern.sub(HIDDEN, text) if pattern else text
 
@@ -229,7 +227,7 @@ def hide(text: str) -> str:
 def hide_in_code(text: str) -> str:
     """For quoted lines of TOML or Python, which may have failed before their secrets could be noted."""
     text = re.sub(r"""(\bstorage["']?\s*(?:[=:]\s*(?:\{|dict\()|\.\w+\s*=)).*""", rf"\1 {HIDDEN}", hide(text))
-    assignment = rf"""(?i)((?:{patterns.SECRET_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+"""
+    assignment = rf"""(?i)((?:{SECRET_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+"""
     return re.sub(assignment, rf"\1{HIDDEN}", text)
 
 
@@ -268,7 +266,7 @@ def _note(value: Any, name: str) -> None:
     for text in texts_in(value):
         # A header has its scheme first, and a key in PEM has many lines.
         whole = [text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text)]
-        _known.add([*whole, *text.splitlines()], declared=whole if patterns.declares_secret(name) else ())
+        _known.add([*whole, *text.splitlines()], declared=whole if declares_secret(name) else ())
         _note_urls(text)
 
 
@@ -288,18 +286,18 @@ def _is_plain_number(text: str) -> bool:
 
 
 def _note_urls(text: str) -> None:
-    for url in re.findall(patterns.URL, text) if "://" in text else ():
-        items = re.findall(patterns.QUERY_ITEM, url)
-        found = [value for name, value in items if patterns.is_credential_name(name)]
-        declared = [value for name, value in items if patterns.declares_secret(name)]
-        for user_info in re.findall(patterns.USER_INFO, url):
+    for url in re.findall(URL, text) if "://" in text else ():
+        items = re.findall(QUERY_ITEM, url)
+        found = [value for name, value in items if is_credential_name(name)]
+        declared = [value for name, value in items if declares_secret(name)]
+        for user_info in re.findall(USER_INFO, url):
             user, has_password, password = user_info[:-1].partition(":")
             _known.add(fillings=[user, unquote(user)])
             if has_password:
                 found += [user_info[:-1], password]
                 declared.append(password)
             # A person's name is in many paths, and is not searched for.
-            if len(user) >= patterns.START_LENGTH or (not has_password and text.startswith("http")):
+            if len(user) >= START_LENGTH or (not has_password and text.startswith("http")):
                 found.append(user)
         found += [unquote(one) for one in found]
         # Each file of a long list may have a signature of its own, which `hide` finds in its URL all the same.

@@ -25,17 +25,8 @@ from hws.topology.params import resolve
 from hws.workflow import compiler
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model import events
-from hws.workflow.model.definition import (
-    FILTER,
-    MAP,
-    QUERY,
-    REDUCE,
-    SPLIT_MAP,
-    Activity,
-    Definition,
-    Save,
-    SourceRelation,
-)
+from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
+from hws.workflow.model.definition import Definition, Save, SourceRelation
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Runnable
 from hws.workflow.model.tuples import Row, as_rows

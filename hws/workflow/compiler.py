@@ -16,7 +16,7 @@ from hws.workflow.filters.reporting import Closer, Recorder
 from hws.workflow.filters.saving import RelationCollector, Saver
 from hws.workflow.filters.source import Numberer
 from hws.workflow.filters.worker import Stage, Worker
-from hws.workflow.model.definition import QUERY, REDUCE, Activity, file_name
+from hws.workflow.model.activity import QUERY, REDUCE, Activity, file_name
 from hws.workflow.planning.optimiser import ON_DEMAND, TUPLE_FIRST, WorkflowFragment
 from hws.workflow.planning.plan import describe
 from hws.workflow.planning.run import WorkflowRun

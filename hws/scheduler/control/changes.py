@@ -7,20 +7,23 @@ at once. A removal lets the job run until the filter has drained. A rescale does
 have started, since what they inherit is in no checkpoint before that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 
+from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.control.editor import Editor
+from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.task import Phase
 from hws.scheduler.state import pickling
 from hws.topology.amendments import with_dependants, without, without_order
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
-from hws.topology.model import Graph
+from hws.topology.model import FilterSpec, Graph
 from hws.topology.parse import Fragment, inspect_files, parse_instances
 from hws.topology.partitions import check_keys_can_move
 
@@ -74,8 +77,8 @@ class Add(Change):
 class Remove(Change):
     def __init__(self, editor: Editor, name: str) -> None:
         def check() -> set[str]:
-            names = with_dependants(editor.graph, editor.running_filter(editor.graph, name).name)
-            editor.check_removal(editor.rank.plan, names)
+            names = with_dependants(editor.graph, _running_filter(editor.graph, name).name)
+            _check_removal(editor.rank.plan, names)
             return names
 
         self.editor = editor
@@ -113,8 +116,8 @@ class Remove(Change):
 class Rescale(Change):
     def __init__(self, editor: Editor, name: str, instances: str) -> None:
         def check() -> Graph:
-            spec = editor.running_filter(editor.graph, name)
-            editor.check_rescale(editor.rank, spec)
+            spec = _running_filter(editor.graph, name)
+            _check_rescale(editor.rank, spec)
             spec = replace(spec, instances=parse_instances(instances, f'the instances of "{name}"'))
             graph = replace(editor.graph, filters={**editor.graph.filters, name: spec})
             check_graph(graph, faults := Faults(), running=graph.filters)
@@ -165,3 +168,43 @@ class Rescale(Change):
 def build(editor: Editor, request: dict[str, Any]) -> Change:
     kinds: dict[str, Callable[..., Change]] = {"stop": Stop, "add": Add, "remove": Remove, "rescale": Rescale}
     return kinds[request["verb"]](editor, **request["arguments"])
+
+
+def _running_filter(graph: Graph, name: str) -> FilterSpec:
+    if name not in graph.filters:
+        raise TopologyError(f'the job has no filter "{name}"; {suggest(name, graph.filters)}')
+    return graph.filters[name]
+
+
+def _check_removal(plan: Plan, names: Collection[str]) -> None:
+    for stream in plan.streams:
+        if stream.cycle is not None and stream.source in names:
+            raise TopologyError(f'"{stream.source}" is part of a cycle, and cannot be removed')
+        if stream.source in names and stream.target not in names and stream.spec.after:
+            raise TopologyError(f'"{stream.spec.name}" is held by `after`, so "{stream.source}" cannot be drained')
+
+
+def _check_rescale(rank: Rank, spec: FilterSpec) -> None:
+    if problem := _rescale_problem(rank, spec):
+        raise TopologyError(f'"{spec.name}" cannot be rescaled: {problem}')
+
+
+def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:
+    plan = rank.plan
+    inputs, outputs = plan.into[spec.name], plan.out_of[spec.name]
+    if spec.generates or not inputs or any(stream.spec.read for stream in inputs):
+        return "it is a source or reads files, and its instances have shared that work out"
+    if any(stream.paired for stream in (*inputs, *outputs)):
+        return "each instance has a reader or a writer of its own"
+    if spec.name in plan.cycle_of:
+        return "it is part of a cycle"
+    if any(stream.spec.after for stream in inputs):
+        return "one of its inputs is held by `after`"
+    if not spec.use.overrides(Filter, "rescale"):
+        for stream in inputs:
+            if not stream.spec.route_class.arbitrary:
+                return f'"{stream.spec.name}" ties its state to instances, and the class has no rescale(states)'
+    neighbours = {spec.name, *(stream.source for stream in inputs)}
+    if any(task.status().phase in (Phase.HALTING, Phase.HALTED) for task in rank.tasks if task.spec.name in neighbours):
+        return "it or one of its producers has halted"
+    return None

@@ -12,7 +12,7 @@ from hws.errors import InputError, suggest
 from hws.filter import Filter
 from hws.keys import comparable, hash_key
 from hws.parts import Route
-from hws.workflow.model.definition import Activity
+from hws.workflow.model.activity import Activity
 from hws.workflow.model.spool import Record
 from hws.workflow.planning.run import WorkflowRun
 

@@ -12,7 +12,7 @@ from hws.errors import InputError
 from hws.support import staging
 from hws.support.errors import is_out_of_memory
 from hws.workflow.filters.reporting import ReportingFilter
-from hws.workflow.model.definition import Activity
+from hws.workflow.model.activity import Activity
 from hws.workflow.model.events import Parents, StoredTuple
 from hws.workflow.model.spool import Record, Spool, TableShape
 from hws.workflow.planning.run import WorkflowRun

@@ -17,7 +17,7 @@ from typing import Any
 from hws.errors import InputError, suggest
 from hws.scheduler.coordination import debugger
 from hws.workflow.model.activation import DEFERRED, DONE, FAILED, RETRY, REUSED, SKIPPED, Activation
-from hws.workflow.model.definition import FILTER, Activity, file_name
+from hws.workflow.model.activity import FILTER, Activity, file_name
 from hws.workflow.model.events import EventBus
 from hws.workflow.model.history import ActivityTally
 from hws.workflow.model.tuples import Place, Row

@@ -12,7 +12,7 @@ from hws.errors import InputError
 from hws.workflow.filters.reporting import ReportingFilter
 from hws.workflow.filters.step import Step
 from hws.workflow.model.activation import DEFERRED, FAILED, STOP, Activation
-from hws.workflow.model.definition import SPLIT_MAP, Activity
+from hws.workflow.model.activity import SPLIT_MAP, Activity
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.tuples import Place
 from hws.workflow.planning.run import WorkflowRun

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from hws.errors import InputError
 from hws.topology.blame import explain
-from hws.workflow.model.definition import REDUCE, Activity
+from hws.workflow.model.activity import REDUCE, Activity
 from hws.workflow.model.events import EventBus
 from hws.workflow.model.params import Params
 from hws.workflow.model.tuples import Place, Row, place_text

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.definition import Activity
+from hws.workflow.model.activity import Activity
 from hws.workflow.model.params import Params
 
 #: A filter's answer, or any other operator's pickled tuples.

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hws.workflow.model.definition import FILTER, QUERY, SPLIT_MAP, Activity, Definition
+from hws.workflow.model.activity import FILTER, QUERY, SPLIT_MAP, Activity
+from hws.workflow.model.definition import Definition
 from hws.workflow.model.history import History
 from hws.workflow.model.spool import MEMORY_BYTES
 

@@ -11,7 +11,8 @@ from hws.errors import InputError
 from hws.support.spill import scratch_folder
 from hws.topology.launch import Launch
 from hws.workflow.model import history
-from hws.workflow.model.definition import Activity, Definition, file_name
+from hws.workflow.model.activity import Activity, file_name
+from hws.workflow.model.definition import Definition
 from hws.workflow.model.events import Subscription
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import ProgramFingerprint, Runnable

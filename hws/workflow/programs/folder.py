@@ -9,7 +9,7 @@ from pickle import dumps
 
 from hws.errors import InputError
 from hws.workflow.model.activation import Activation
-from hws.workflow.model.definition import FILTER, SPLIT_MAP, Activity
+from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
 from hws.workflow.model.program import Outcome
 from hws.workflow.model.tuples import Row
 from hws.workflow.programs import exchange

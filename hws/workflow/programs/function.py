@@ -11,7 +11,7 @@ from typing import Any
 from hws.errors import InputError
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.definition import FILTER, SPLIT_MAP, Activity
+from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import as_rows

@@ -22,7 +22,7 @@ from hws.errors import InputError
 from hws.support import children, secrets
 from hws.workflow.fingerprints import scripts
 from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.definition import Activity
+from hws.workflow.model.activity import Activity
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
 from hws.workflow.model.tuples import Row

@@ -27,7 +27,8 @@ from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
 from hws.workflow.fingerprints.values import Digester, FunctionState
 from hws.workflow.model.activation import Activation
-from hws.workflow.model.definition import Activity, Definition
+from hws.workflow.model.activity import Activity
+from hws.workflow.model.definition import Definition
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import Outcome, ProgramFingerprint
 from hws.workflow.programs.function import PythonFunction
