@@ -11,7 +11,7 @@ from typing import Any
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
-from hws.scheduler.plan.file_ends import add_ends, can_share_copy
+from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
 from hws.scheduler.plan.small_sides import find_small_sides, with_copied_sides
@@ -55,6 +55,8 @@ class FileScan:
     #: Of the readers that were given a condition on a namesake: the others.
     sound_tests: dict[str, list[Any]] = field(default_factory=dict)
     typed_streams: TypedStreams = field(default_factory=dict)
+    #: The instances of the readers of labeled streams.
+    reader_counts: dict[str, int] = field(default_factory=dict)
 
     def refined(self, graph: Graph) -> Graph:
         """The graph without the work that the files show to be needless, and with the stages that type records."""
@@ -69,7 +71,7 @@ class FileScan:
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
         graph = with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
-        return with_typing_stages(graph, self.typed_streams)
+        return with_typing_stages(graph, self.typed_streams, self.reader_counts)
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -89,6 +91,7 @@ def scan_files(
     `stored_counts` are the instances of each filter in the checkpoint that the job goes on from.
     """
     known, found, faults = earlier or FileScan(), FileScan(), faults or Faults()
+    found.reader_counts = count_readers(graph, nodes, stored_counts) | known.reader_counts
     for stream in graph.streams:
         if stream.read:
             where = stream.read.where
@@ -97,9 +100,7 @@ def scan_files(
             if where in known.shared or (where not in known.readers and not stamped and can_share_copy(stream)):
                 found.shared.add(where)
             with faults:
-                found.readers[where] = known.readers.get(where) or _reader(
-                    graph, stream, nodes, stamped, where in found.shared
-                )
+                found.readers[where] = known.readers.get(where) or _reader(graph, stream, nodes, stamped, found)
     sources = dict(_sources(graph, found))
     endless = reach(graph, [name for name, endless in sources.items() if endless])
     for stream in graph.streams:
@@ -122,7 +123,7 @@ def scan_files(
     faults.raise_if_any()
     if earlier is None:
         found.typed_streams = find_typed_streams(graph, found.schemas, sources, stored_counts)
-    complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared)
+    complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared, found.reader_counts)
     found.placement = place(complete, sort_filters(complete), nodes, known.placement)
     return found
 
@@ -141,7 +142,7 @@ def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) 
         if stream.read and (
             stream.read.where in found.used_columns | found.sound_tests or stream.name in found.small_sides
         ):
-            found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, False)
+            found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)
 
 
 def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
@@ -159,9 +160,12 @@ def takes_records(graph: Graph, stream: StreamSpec) -> bool:
     return consumer.takes_records and not prefers_batches
 
 
-def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool, is_shared: bool) -> FileEnd:
+def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool, found: FileScan) -> FileEnd:
     assert stream.read
-    instances, whole = len(nodes) if is_shared else _instances(graph, stream, nodes), stream.route_class.broadcast
+    where, whole = stream.read.where, stream.route_class.broadcast
+    instances = (
+        len(nodes) if where in found.shared else found.reader_counts.get(where, _instances(graph, stream, nodes))
+    )
     reader = construct(stream.read, **names_of(graph, stream), takes_records=takes_records(graph, stream))
     reader.instances = 1 if whole or reader.scatter else instances
     reader.is_one_of_several = whole and instances > 1 and not reader.scatter
