@@ -39,20 +39,10 @@ def quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
-def columns_in(expression: str) -> set[str] | None:
-    """Every name that may be a column, in lower case; or None if any may be used, as by `*`, or it cannot be parsed.
-
-    Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
-    """
-    tree = _tree(expression)
-    all_nodes = list(nodes(tree))
-    if tree["error"] or any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in all_nodes):
-        return None
-    names = [name for node in all_nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]]
-    # `name.upper()` is parsed as a function in the schema "name". The keys differ between DuckDB's versions.
-    for call in (node for node in all_nodes if node.get("class") == "FUNCTION"):
-        names += [call.get("catalog"), call.get("schema"), *call.get("qualified_name", {}).get("path", ())[:-1]]
-    return {name.lower() for name in names if name}
+def has_window(expression: str) -> bool:
+    """Whether it calls a window function, outside any subquery."""
+    is_possible = "over" in expression.lower()  # Most jobs are spared the parsing.
+    return is_possible and any(node.get("class") == "WINDOW" for node in outer_nodes(_tree(expression)))
 
 
 def depends_on_order(expression: str) -> bool:
@@ -151,3 +141,10 @@ def nodes(value: Any) -> Iterator[dict[str, Any]]:
     if isinstance(value, list):
         for item in value:
             yield from nodes(item)
+
+
+def outer_nodes(value: Any) -> list[dict[str, Any]]:
+    """Without those of subqueries, whose aggregates and windows are over rows of their own."""
+    found = list(nodes(value))
+    inner = {id(it) for node in found if node.get("class") == "SUBQUERY" for it in nodes(node["subquery"])}
+    return [node for node in found if id(node) not in inner]

@@ -25,8 +25,7 @@ THRESHOLDS = {
     f"{TABLES}.joining": {"_PASSED_AT_ONCE_BYTES": [500], "_MOST_PAIRED_BYTES": [3000], "_UNMATCHED_AT_ONCE_ROWS": [9]},
     f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_PLACES_EACH": [-1], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
-    f"{TABLES}.reductions": {"_MANY_TOTALS": [1]},
-    f"{TABLES}.running_totals": {"_ROWS_AT_ONCE": [9]},
+    f"{TABLES}.reductions": {"_MANY_TOTALS": [1], "SAMPLED_ROWS": [4]},
     f"{TABLES}.shrink": {"_LEAST_BYTES": [300], "_MOST_BYTES": [600], "_POOR_RATIO": [0, 1], "_PAUSE": [1]},
     f"{TABLES}.sort": {
         "_MOST_SAMPLED_ROWS": [8],
@@ -39,7 +38,6 @@ THRESHOLDS = {
         "_SENT_AT_ONCE_ROWS": [10],
         "_MOST_CANDIDATE_TABLES": [1],
     },
-    f"{TABLES}.totals_table": {"_LARGE_BYTES": [0]},
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},

@@ -11,7 +11,7 @@ import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, pieces
 from hws.filters.tables.base import new_store, working_bytes
-from hws.filters.tables.reductions import Aggregation, Reduction, is_partial
+from hws.filters.tables.reductions import Aggregation, Reduction, count_keys, is_partial
 
 #: The partitions of the store.
 _ROWS, _TOTALS = "rows", "totals"
@@ -31,9 +31,11 @@ class Groups:
     def add(self, table: pa.Table) -> None:
         self._hold(self.reduction.prepare(table))
         if self.shrink_at <= self.held_bytes <= working_bytes(self.memory) and self._can_shrink():
-            before, shrunk = self.held_bytes, self.reduction.shrink(self._as_one(self._held()))
-            self._empty()
-            self._hold(shrunk)
+            before, held = self.held_bytes, self._as_one(self._held())
+            # Rows that would hardly shrink stay as they are, or they would be grouped twice.
+            if _TOTALS in self.schemas or 2 * count_keys(self.reduction, held) < len(held):
+                self._empty()
+                self._hold(self.reduction.shrink(held))
             self.shrink_at = max(self.shrink_at, self.held_bytes * (3 if 2 * self.held_bytes < before else 8))
 
     def take_over(self, old: Groups, key: keys.Key, owner: hws.Filter) -> None:

@@ -6,8 +6,6 @@ sorted by those bits, so that they visit it from one end to the other. Its count
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 
@@ -27,7 +25,7 @@ _EACH_ONCE = np.empty(0, np.int64)
 
 
 class IntegerCounts:
-    """It has the methods of `RunningTotals`. A slot is empty while its count is 0."""
+    """A slot is empty while its count is 0."""
 
     def __init__(self, key_schema: pa.Schema, expected: int = 0) -> None:
         self.key_schema = key_schema
@@ -42,7 +40,7 @@ class IntegerCounts:
     def nbytes(self) -> int:
         return self.slots.nbytes
 
-    def add(self, key_table: pa.Table, arguments: Sequence[pa.ChunkedArray] = ()) -> bool:
+    def add(self, key_table: pa.Table) -> bool:
         """False, with nothing added, if the key's type has changed or a key is null."""
         if key_table.schema != self.key_schema or key_table[0].null_count:
             return False

@@ -22,16 +22,21 @@ Key = int | str | Sequence[int | str]
 WHOLE_ROW = "*"
 #: A column that tells each row's place in the input, for what depends on the order of rows that were regrouped.
 ORDER = f"{sql.OWN}order"
-_ROWS_OF_A_PRODUCER = 1 << 40
+#: A column of partial totals' tables, and of no others. They begin with the key's columns.
+PARTIAL = f"{sql.OWN}partial"
+ROWS_OF_A_PRODUCER = 1 << 40
 
 
 def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
     """The table with a column for each part of the key, and their names. It adds none that it has added before."""
     if key == WHOLE_ROW:
         return table, table.schema.names
-    names = []
+    names, parts = [], list(dict.fromkeys(listed(key)))
     for number, text in enumerate(listed(key)):
         added, own = f"{sql.OWN}key{number}", columns.user_columns(table)
+        if isinstance(text, int) and PARTIAL in table.schema.names:
+            names.append(table.schema.names[parts.index(text)])
+            continue
         if added not in table.schema.names and (name := sql.find_column(text, own)) is not None:
             names.append(name)
             continue
@@ -43,7 +48,7 @@ def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
 
 def numbered(table: pa.Table, instance: int, first: int) -> pa.Table:
     """With the column `ORDER`. A stream's order is that of all of instance 0's rows, then instance 1's, and so on."""
-    return table.append_column(ORDER, [instance * _ROWS_OF_A_PRODUCER + first + np.arange(len(table))])
+    return table.append_column(ORDER, [instance * ROWS_OF_A_PRODUCER + first + np.arange(len(table))])
 
 
 def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:

@@ -6,6 +6,7 @@ Rows are `prepare`d first. From then on any share of them may be shrunk, any num
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,9 +16,9 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql, types
-from hws.filters.tables.aggregates import Decomposition, in_order, narrowed_sums, total_name
+from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_name, with_one_answer
 from hws.filters.tables.base import suits_kernel
-from hws.filters.tables.keys import Key
+from hws.filters.tables.keys import PARTIAL, Key
 from hws.sql.expressions import depends_on_order
 from hws.values import listed
 
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 #: So many are shrunk at once only where there is memory for a kernel too.
 _MANY_TOTALS = 4_000_000
-#: A column of partial totals' tables, and of no others.
-PARTIAL = f"{sql.OWN}partial"
+#: So many rows tell well enough how many keys all have.
+SAMPLED_ROWS = 32_768
 
 
 class Reduction(Protocol):
@@ -52,6 +53,16 @@ class Reduction(Protocol):
 
 def is_partial(schema: pa.Schema) -> bool:
     return PARTIAL in schema.names
+
+
+def likely_keys(rows: int, keys: int) -> float:
+    """How many keys there are in all, if so many different ones are among so many rows that were drawn at random."""
+    return keys if 2 * keys < rows else rows**2 / (2 * (rows - keys)) if keys < rows else math.inf
+
+
+def count_keys(reduction: Reduction, table: pa.Table) -> float:
+    """An estimate, from the table's first rows."""
+    return likely_keys(len(sample := table.slice(0, SAMPLED_ROWS)), len(reduction.shrink(sample)))
 
 
 class OneRowEach:
@@ -108,16 +119,13 @@ class Aggregation:
 
     def new_counts(self, key_table: pa.Table, expected: int = 0) -> IntegerCounts | None:
         """None unless it only counts rows, by one column of integers with no null."""
-        if self.parts.totals != [("count", None)] or self.parts.distinct or key_table.num_columns != 1:
+        if not self.parts.only_counts_rows or key_table.num_columns != 1:
             return None
         if not pa.types.is_integer(key_table[0].type) or key_table[0].null_count:
             return None
         from hws.filters.tables.integer_counts import IntegerCounts
 
         return IntegerCounts(key_table.schema, expected)
-
-    def argument_types(self, schema: pa.Schema) -> list[pa.DataType]:
-        return _argument_types(self.parts, schema)
 
     def prepare(self, table: pa.Table) -> pa.Table:
         if is_partial(table.schema):
@@ -138,18 +146,20 @@ class Aggregation:
             return merged
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
-        parts, source = self.parts, sql.ROWS
         if is_partial(table.schema):
-            items = parts.merge_items(table.schema)
+            query = self.parts.merging_query(list(found), table.schema)
         else:
-            items = [*parts.total_items(), *parts.distinct_items()]
-            values = [
-                f"{sql.embedded(text, table.schema.names)} as value{at}" for at, text in enumerate(parts.arguments)
-            ]
-            source = f"(select {', '.join([*found, *values]) or 1} from {sql.ROWS})"
-        grouping = "group by all" if found or parts.distinct else ""
-        query = f"select {', '.join([*found, *items])} from {source} {grouping}"
+            query = self.parts.totals_query({name: name for name in found}, sql.ROWS, table.schema.names)
         return self.as_partial(table, sql.run(query, self._beside(found, table)))
+
+    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
+        """See `fusing.Step`. The query gives partial totals."""
+        if self.needs_order or not self.can_shrink((prepared := self.prepare(empty)).schema):
+            return None
+        names, texts = keys.with_keys(prepared, self.key)[1], listed(self.key)
+        key = {name: sql.embedded(text, empty.schema.names) for name, text in zip(names, texts, strict=True)}
+        totals = self.parts.totals_query(key, source, empty.schema.names)
+        return f"select *, null as {PARTIAL} from ({totals})", self.shrink(prepared).slice(0, 0)
 
     def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
         """`totals` begins with the key's columns. These get their names and types in `source` again."""
@@ -172,22 +182,14 @@ class Aggregation:
         """As `result`, for tables that do not fit in memory together."""
         query, empty = self._final_query(empty_table(schema))
         rows = (self._final_query(columns.conform(table, schema))[1] for table in tables)
-        return self._named(empty_table(schema), sql.run_within(memory, query, empty.schema, rows))
+        return self._named(empty_table(schema), pa.concat_tables(sql.run_within(memory, query, empty.schema, rows)))
 
     def _merged_by_kernel(self, table: pa.Table) -> pa.Table | None:
-        """Partial totals as one row for each key, if they are plain numbers."""
-        if counts := self.new_counts(self.key_table(table), len(table)):
-            counts.add_counts(self.key_table(table)[0], table[total_name(0)])
-            return self.as_partial(table, counts.as_table())
-        from hws.filters.tables import running_totals
-
-        key_table, totals = self.key_table(table), self.parts.merging_totals()
-        arguments = [table[total_name(number)] for number in range(len(totals))]
-        kinds = [argument.type for argument in arguments]
-        if self.parts.distinct or not running_totals.can_keep(totals, key_table.schema.types, kinds):
+        """Partial totals as one row for each key, if they are counts by an integer."""
+        if not (counts := self.new_counts(self.key_table(table), len(table))):
             return None
-        running = running_totals.RunningTotals(totals, key_table, arguments, len(table) // 2)
-        return self.as_partial(table, running.as_table()) if running.add(key_table, arguments) else None
+        counts.add_counts(self.key_table(table)[0], table[total_name(0)])
+        return self.as_partial(table, counts.as_table())
 
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
         table, names = keys.with_keys(table, self.key)
@@ -225,7 +227,7 @@ def _key_columns(table: pa.Table, names: Sequence[str]) -> dict[str, pa.ChunkedA
 
 
 def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequence[str], has_order: bool) -> str:
-    items = [f"{in_order(text, has_order)} as result{number}" for number, text in enumerate(aggregates)]
+    items = [f"{with_one_answer(text, has_order)} as result{number}" for number, text in enumerate(aggregates)]
     return f"select {', '.join([*shown, *items])} from {sql.ROWS} group by {', '.join(grouped) or '()'}"
 
 
@@ -255,11 +257,6 @@ def _used_columns(aggregates: tuple[str, ...], schema: pa.Schema) -> list[str]:
 @functools.lru_cache(maxsize=64)
 def _needs_order(aggregates: tuple[str, ...]) -> bool:
     return any(map(depends_on_order, aggregates))
-
-
-@functools.lru_cache(maxsize=64)
-def _argument_types(parts: Decomposition, schema: pa.Schema) -> list[pa.DataType]:
-    return [column.type for column in parts.arguments_of(empty_table(schema))]
 
 
 _decomposition = functools.lru_cache(maxsize=64)(Decomposition)

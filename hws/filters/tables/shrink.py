@@ -9,21 +9,20 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import columns, keys
+from hws.filters.tables import columns, keys, reductions
 from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
-from hws.filters.tables.reductions import Aggregation, Reduction
+from hws.filters.tables.reductions import Aggregation, Reduction, count_keys, is_partial
 from hws.keys import is_open
 from hws.values import snapshot
 
 if TYPE_CHECKING:
     from hws.filters.tables.integer_counts import IntegerCounts
-    from hws.filters.tables.running_totals import RunningTotals
 
-#: Rows are shrunk once they have the first size. While that gains little, more gather, up to the second.
-_LEAST_BYTES, _MOST_BYTES = 32 << 20, 128 << 20
-#: How much is left of rows that shrink well, and of those that are not worth shrinking.
-_GOOD_RATIO, _POOR_RATIO = 0.1, 0.8
-#: After a poor result, this many times as many bytes pass as they are. The keys may then have changed.
+#: Rows are shrunk once they have the first size. While that would gain little, more gather, up to the second.
+_LEAST_BYTES, _MOST_BYTES = 8 << 20, 256 << 20
+#: How many keys there are for each row, where rows shrink well, and where they are not worth shrinking.
+_GOOD_RATIO, _POOR_RATIO = 0.05, 0.8
+#: Where they are not, this many times as many bytes pass as they are. The keys may then have changed.
 _PAUSE = 16
 
 
@@ -33,68 +32,72 @@ class Shrinker:
     def __init__(self, reduction: Reduction, memory: int | None) -> None:
         self.reduction = reduction
         self.memory = memory
+        #: Rows in the partition 0, and partial totals in 1.
         self.waiting = hws.BatchStore()
         self.waiting_bytes = 0
         self.wanted_bytes = _LEAST_BYTES
         self.bytes_to_pass = 0
         self.rows_seen = 0
-        self.running: RunningTotals | IntegerCounts | None = None
+        self.running: IntegerCounts | None = None
         #: One that `running` has had, with no rows.
         self.running_source: pa.Table | None = None
 
     def add(self, table: pa.Table) -> Iterator[pa.Table]:
         table = self.reduction.prepare(table)
         self.rows_seen += len(table)
-        if self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
+        is_large = is_partial(table.schema) and table.nbytes >= _LEAST_BYTES
+        if is_large or self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
             self.bytes_to_pass -= table.nbytes
             yield table
         elif not (yield from self._add_to_running(table)):
-            self.waiting.add(columns.copy(table))
+            self.waiting.add(columns.copy(table), int(is_partial(table.schema)))
             self.waiting_bytes += table.nbytes
             if self.waiting_bytes >= min(self.wanted_bytes, working_bytes(self.memory)):
-                yield from self._shrink_waiting()
+                yield from self._shrink_waiting(may_wait=True)
 
     def flush(self) -> Iterator[pa.Table]:
-        yield from self._shrink_waiting()
+        yield from self._shrink_waiting(may_wait=False)
         yield from self._take_running()
 
-    def _shrink_waiting(self) -> Iterator[pa.Table]:
-        if not self.waiting.partitions():
-            return
-        (table,) = columns.gathered(self.waiting.read())
-        shrunk = self.reduction.shrink(table)
-        ratio = len(shrunk) / len(table)
-        if ratio > _POOR_RATIO and self.waiting_bytes >= min(_MOST_BYTES, working_bytes(self.memory)):
-            self.bytes_to_pass = _PAUSE * self.waiting_bytes
-        elif ratio > _GOOD_RATIO:
-            self.wanted_bytes = min(8 * self.wanted_bytes, _MOST_BYTES)
-        self.waiting.drop()
+    def _shrink_waiting(self, may_wait: bool) -> Iterator[pa.Table]:
+        most = min(_MOST_BYTES, working_bytes(self.memory))
+        for partition in self.waiting.partitions():
+            (table,) = columns.gathered(self.waiting.read(partition))
+            # Partial totals come in runs that each have a key once, so their first rows tell nothing.
+            ratio = (
+                0
+                if partition or len(table) <= reductions.SAMPLED_ROWS
+                else count_keys(self.reduction, table) / len(table)
+            )
+            growth = max(1, most / self.waiting_bytes) if may_wait else 1
+            is_poor = ratio / growth > _POOR_RATIO
+            if not is_poor and ratio > _GOOD_RATIO and growth > 1:
+                self.wanted_bytes = min(int(self.waiting_bytes * ratio / _GOOD_RATIO), _MOST_BYTES)
+                return
+            self.waiting.drop(partition)
+            shrunk = table if is_poor else self.reduction.shrink(table)
+            if may_wait and len(shrunk) > _POOR_RATIO * len(table):
+                self.bytes_to_pass = _PAUSE * table.nbytes
+            yield shrunk
         self.waiting_bytes = 0
-        yield shrunk
 
     def _add_to_running(self, table: pa.Table) -> Generator[pa.Table, None, bool]:
-        """Returns whether it did."""
-        reduction = self.reduction
-        if not (isinstance(reduction, Aggregation) and suits_kernel(self.rows_seen, self.memory)):
-            return False
-        from hws.filters.tables import running_totals
+        """Counts by an integer are kept up to date, several times faster than by a query for each share of the rows.
 
-        key_table, types = reduction.key_table(table), reduction.argument_types(table.schema)
-        if reduction.parts.distinct or not running_totals.can_keep(
-            reduction.parts.totals, key_table.schema.types, types
-        ):
+        Returns whether it took the rows.
+        """
+        reduction = self.reduction
+        is_suited = isinstance(reduction, Aggregation) and suits_kernel(self.rows_seen, self.memory)
+        if not is_suited or is_partial(table.schema):
             return False
-        arguments = reduction.parts.arguments_of(table)
-        if not (self.running and self.running.add(key_table, arguments)):
+        assert isinstance(reduction, Aggregation)
+        key_table = reduction.key_table(table)
+        if not (self.running and self.running.add(key_table)):
             yield from self._take_running()
-            self.running = reduction.new_counts(key_table) or running_totals.RunningTotals(
-                reduction.parts.totals, key_table, arguments
-            )
-            self.running_source = empty_table(table.schema)
-            if not self.running.add(key_table, arguments):
-                self.running = None
+            self.running, self.running_source = reduction.new_counts(key_table), empty_table(table.schema)
+            if not (self.running and self.running.add(key_table)):
                 return False
-        if self.running.nbytes > 2 * _MOST_BYTES:
+        if self.running.nbytes > _MOST_BYTES:
             if self.running.count > _POOR_RATIO * self.running.rows:
                 self.bytes_to_pass = _PAUSE * _MOST_BYTES
             yield from self._take_running()

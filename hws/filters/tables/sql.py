@@ -44,15 +44,22 @@ Node = dict[str, Any]
 
 def run(query: str, table: pa.Table, **others: pa.Table) -> pa.Table:
     """The query finds `table` as `ROWS`, and the others by their names."""
-    with _reporting(), _database().cursor() as cursor:
-        aliases = _aliases(table.schema.names)
-        for name, rows in {ROWS: table, **others}.items():
-            cursor.register(name, _for_duckdb(rows, aliases))
-        return _result(cursor.sql(_with_aliases(query, aliases)), query, table.schema)
+    with _relation(query, {ROWS: table, **others}) as relation:
+        return _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, table.schema)
 
 
-def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.Table:
-    """For more rows than fit in memory. DuckDB takes them as they come, and spills what it can."""
+def run_on_files(query: str) -> pa.Table:
+    """For a query that scans files itself. DuckDB then tests conditions while it decodes, and skips what it can."""
+    with _reporting(), _database_for_files().cursor() as cursor:
+        relation = cursor.sql(query)
+        return _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, pa.schema([]))
+
+
+def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """For more rows than fit in memory. DuckDB takes them as they come, and spills what it can.
+
+    The result comes in pieces, at least one. The query has a database of its own, so they may be sent meanwhile.
+    """
     aliases = _aliases(schema.names)
     batches = (batch for table in tables for batch in _for_duckdb(table, aliases).to_batches())
     rows = pa.RecordBatchReader.from_batches(_for_duckdb(empty_table(schema), aliases).schema, batches)
@@ -62,7 +69,31 @@ def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.T
         _prepared(connect(temp_directory=folder, memory_limit=f"{max(memory, _LEAST_MEMORY)}B")) as database,
     ):
         database.register(ROWS, rows)
-        return _result(database.sql(_with_aliases(query, aliases)), query, schema)
+        relation = database.sql(_with_aliases(query, aliases))
+        kinds, pieces = relation.types, relation.to_arrow_reader(_ROWS_IN_A_BATCH)
+        yield _result(empty_table(pieces.schema), kinds, query, schema)
+        for piece in pieces:
+            yield _result(pa.table(piece), kinds, query, schema)
+
+
+def types_of(table: pa.Table, query: str = f"from {ROWS}") -> list[str]:
+    """DuckDB's types for the columns of the query's result."""
+    with _relation(query, {ROWS: table}) as relation:
+        return list(map(str, relation.types))
+
+
+def survives_arrow(query: str, table: pa.Table) -> bool:
+    """Whether a later query finds the same types in the result's table as it would in the query itself."""
+    return types_of(table, query) == types_of(run(query, table))
+
+
+@contextmanager
+def _relation(query: str, tables: dict[str, pa.Table]) -> Iterator[Any]:
+    with _reporting(), _database().cursor() as cursor:
+        aliases = _aliases(tables[ROWS].schema.names)
+        for name, rows in tables.items():
+            cursor.register(name, _for_duckdb(rows, aliases))
+        yield cursor.sql(_with_aliases(query, aliases))
 
 
 def _aliases(names: Sequence[str]) -> dict[str, str]:
@@ -101,9 +132,9 @@ def _for_duckdb(table: pa.Table, aliases: dict[str, str]) -> pa.Table:
     return table.rename_columns([aliases.get(name, name) for name in table.schema.names]) if aliases else table
 
 
-def _result(relation: Any, query: str, source: pa.Schema) -> pa.Table:
-    are_integers = [kind.id == "hugeint" for kind in relation.types]
-    table = relation.to_arrow_table(_ROWS_IN_A_BATCH)
+def _result(table: pa.Table, kinds: Sequence[Any], query: str, source: pa.Schema) -> pa.Table:
+    """`kinds` are DuckDB's types for the table's columns."""
+    are_integers = [kind.id == "hugeint" for kind in kinds]
     found = [
         column.cast(types.WIDE_INTEGER) if is_integer else array_columns.like(column, _source_types(query, at, source))
         for at, (column, is_integer) in enumerate(zip(table.columns, are_integers, strict=True))
@@ -137,11 +168,11 @@ def find_column(text: int | str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else next((name for name in alike if quoted(name) == text), None)
 
 
-def embedded(text: str, names: Sequence[str]) -> str:
+def embedded(text: int | str, names: Sequence[str]) -> str:
     """A column's name or an expression, as it can stand in a query."""
     if (name := find_column(text, names)) is not None:
         return quoted(name)
-    if (node := parse(text))["alias"]:
+    if (node := parse(str(text)))["alias"]:
         raise hws.InputError(f"{text!r} is neither a column's name nor one SQL expression")
     return to_sql(node)
 
@@ -188,8 +219,9 @@ def check_row_wise(text: str, schema: pa.Schema) -> None:
     """Raises unless the expression fits the columns, and its value depends on its own row alone."""
     if find_column(text, schema.names) is not None:
         return
-    if len(try_out(text, schema)) or has_node(text, "WINDOW"):
-        raise hws.InputError(f"{text!r} depends on other rows than its own; aggregate with GroupBy")
+    if (is_aggregate := len(try_out(text, schema))) or has_node(text, "WINDOW"):
+        remedy = "aggregate with GroupBy" if is_aggregate else "compute it as a column, in a Select before this step"
+        raise hws.InputError(f"{text!r} depends on other rows than its own; {remedy}")
 
 
 def try_out(text: str, schema: pa.Schema) -> pa.Table:
@@ -232,6 +264,24 @@ def to_sql(node: Node) -> str:
     return _convert("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
 
 
+def replace(node: Node, text: str | None) -> None:
+    """Puts an expression, if there is one, in the node's place in its tree."""
+    if text is not None:
+        replacement = {**parse(text), "alias": node["alias"]}
+        node.clear()
+        node.update(replacement)
+
+
+def parse_order(text: str) -> list[Node]:
+    """What follows `order by`, to be added to the orders of an aggregate or a window."""
+    return parse(f"list(1 order by {text})")["order_bys"]["orders"]
+
+
+def arguments_of(call: Node) -> list[Node]:
+    """DuckDB 2 has renamed `children`."""
+    return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
+
+
 def has_node(text: str, kind: str) -> bool:
     return any(node.get("class") == kind for node in nodes(parse(text)))
 
@@ -251,12 +301,19 @@ def _database() -> Any:
     return _prepared(expressions.database())
 
 
-def _prepared(database: Any) -> Any:
+@functools.cache
+def _database_for_files() -> Any:
+    """It keeps nothing of a file from one query to the next, and loads no extension for a path."""
+    database = connect(temp_directory="", enable_external_file_cache=False, autoload_known_extensions=False)
+    return _prepared(database, scans_arrow=False)
+
+
+def _prepared(database: Any, scans_arrow: bool = True) -> Any:
     database.execute(f"set threads = {pa.cpu_count()}").fetchall()
     # The nodes of a cluster may be set to different zones.
     database.execute("set global TimeZone = 'UTC'").fetchall()
-    # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.
-    database.execute("set global disabled_optimizers = 'filter_pushdown'").fetchall()
+    if scans_arrow:  # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.
+        database.execute("set global disabled_optimizers = 'filter_pushdown'").fetchall()
     return database
 
 

@@ -79,16 +79,19 @@ class Convert(_Stage):
         if not records:
             return
         self.has_misfits |= self.keeps_misfits and set(map(type, records)) != {dict}
-        if not self.has_misfits:
-            try:
-                self._pass_on(columns.as_table(records), has_own_fields=isinstance(records[0], dict))
-            except hws.InputError:
-                if not self.keeps_misfits:
-                    raise
-                self.has_misfits = True
-        if self.has_misfits:
-            for record in records:
-                self.send(record)
+        try:
+            table = None if self.has_misfits else columns.as_table(records)
+            if table is not None:
+                columns.common_schema([self.schema or table.schema, table.schema])
+        except hws.InputError:
+            if not self.keeps_misfits:
+                raise
+            table, self.has_misfits = None, True
+        if table is not None:
+            self._pass_on(table, has_own_fields=isinstance(records[0], dict))
+            return
+        for record in records:
+            self.send(record)
 
     def _pass_on(self, table: pa.Table, has_own_fields: bool) -> None:
         """A batch whose types may still widen is marked as made of dicts, which makes `Conform` hold it."""

@@ -10,13 +10,13 @@ import duckdb
 
 from hws.errors import InputError
 from hws.sql import expressions
-from hws.sql.expressions import nodes
+from hws.sql.expressions import nodes, quoted
 
 #: The columns that `with_origins` adds begin with this.
 ORIGIN = "hws_origin_"
 
 _SETTINGS: dict[str, Any] = {
-    # With more, the order of rows and the last digits of sums would differ from run to run. See `parallel`.
+    # With more, the order of rows and the last digits of sums would differ from run to run.
     "threads": 1,
     "python_enable_replacements": False,
 }
@@ -24,10 +24,6 @@ _SETTINGS: dict[str, Any] = {
 
 def connect(database: str = ":memory:", **settings: Any) -> Any:
     return expressions.connect(database, **_SETTINGS | settings)
-
-
-def quoted(name: str) -> str:
-    return '"{}"'.format(name.replace('"', '""'))
 
 
 def check(sql: str) -> None:
