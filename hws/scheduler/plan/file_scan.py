@@ -11,6 +11,7 @@ from typing import Any
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
+from hws.scheduler.plan.cuts import with_shuffles
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
@@ -71,7 +72,9 @@ class FileScan:
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
         graph = with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
-        return with_typing_stages(graph, self.typed_streams, self.reader_counts)
+        return with_shuffles(
+            with_typing_stages(graph, self.typed_streams, self.reader_counts), self.readers, self.shared
+        )
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
