@@ -71,6 +71,8 @@ def can_share_copy(stream: StreamSpec) -> bool:
 
     if not issubclass(stream.read.cls, FileReader) or stream.read.options.get("per_node"):
         return False
+    if getattr(stream.write.cls, "takes_any_order", False):
+        return True
     with suppress(TopologyError):  # The scan of the writer reports it.
         return issubclass(stream.write.cls, FileWriter) and construct(stream.write).strategy.gains_from_instances
     return False

@@ -7,7 +7,7 @@ from functools import partial
 from operator import length_hint
 from typing import Any, Protocol
 
-from hws import batches
+from hws import batches, pieces
 from hws.errors import InputError
 from hws.filter import Filter
 from hws.io.writing.hints import Schema, names_in, schema_of
@@ -186,7 +186,7 @@ class Feed:
 
     def take(self, records: list[Any]) -> None:
         self.record_count += len(records)
-        if self.takes_lists and not self.decoders.stages:
+        if self.takes_lists and not (self.decoders.stages or pieces.among(records)):
             try:
                 self.receiver.process_records(self.port, records)
             except BaseException as error:
@@ -214,9 +214,15 @@ class Feed:
 
     def _hand_over(self) -> None:
         owner, end = self.owner, min(len(self.current_records), self.position + self.pace.stride)
-        records = iter(self.current_records[self.position : end])
+        records = iter(stride := self.current_records[self.position : end])
         try:
-            if self.takes_each and not self.decoders.stages:
+            if pieces.among(stride):
+                for record in records:
+                    with pieces.in_hand(owner.filter, record):
+                        self.decoders.take(record)
+                    if owner.must_yield:
+                        break
+            elif self.takes_each and not self.decoders.stages:
                 process, port = self.receiver.process, self.port
                 for record in records:
                     process(port, record)

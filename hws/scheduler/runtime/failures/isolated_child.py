@@ -13,10 +13,11 @@ import pickle
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from types import CellType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hws import pieces
 from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import Filter
@@ -221,7 +222,9 @@ class Server:
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
         try:
-            result = getattr(self._filter, method)(*arguments)
+            given = arguments[1:] if method == "process" else arguments[1] if method == "process_records" else ()
+            with pieces.in_hand(self._filter, given[0]) if pieces.among(given) else nullcontext():
+                result = getattr(self._filter, method)(*arguments)
         except (Exception, SystemExit) as error:
             return Reply(error=_explained(error), batch_row=getattr(error, "batch_row", None))
         return Reply(result if method == "cross_check_facts" else None)
@@ -242,11 +245,11 @@ class _Effects:
 
     def add(self, method: str, *arguments: Any) -> None:
         try:
-            pieces, size = frames.pack(arguments)
+            packed, size = frames.pack(arguments)
         except Exception as error:
             self.error = error
             raise
-        self._waiting.append((method, frames.join(pieces)))
+        self._waiting.append((method, frames.join(packed)))
         self._bytes += size
         if self._bytes > _MESSAGE_BYTES:
             self.flush()
