@@ -21,7 +21,7 @@ from hws.translator.kinds import Refusal
 #: The calls that lead to a place, from the outermost: each function, and the node in it.
 Trace = Sequence[tuple[FunctionType, Any]]
 #: The modules of hws whose functions are compiled like a user's.
-_OWN = (prelude.__name__, "hws.filters.apply")
+_OWN = (prelude.__name__, "hws.filters.apply", "hws.filters.functions")
 
 
 #: Each is kept once it is found, since its file may be edited while a job runs.
