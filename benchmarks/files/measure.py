@@ -18,21 +18,24 @@ _DUCKDB = f"import duckdb, sys; duckdb.connect(config={{'threads': {CORES}}}).ex
 
 
 def measure(options: Options) -> None:
-    csv_to_parquet(options)
-    parquet_to_csv(options)
-    jsonl_to_parquet(options)
+    to_parquet(options)
+    to_csv(options)
+    to_jsonl(options)
 
 
-def csv_to_parquet(options: Options) -> None:
+def to_parquet(options: Options) -> None:
     _convert("CSV to Parquet", "csv", "parquet", options)
-
-
-def parquet_to_csv(options: Options) -> None:
-    _convert("Parquet to CSV", "parquet", "csv", options)
-
-
-def jsonl_to_parquet(options: Options) -> None:
     _convert("JSON Lines to Parquet", "jsonl", "parquet", options)
+
+
+def to_csv(options: Options) -> None:
+    _convert("Parquet to CSV", "parquet", "csv", options)
+    _convert("JSON Lines to CSV", "jsonl", "csv", options)
+
+
+def to_jsonl(options: Options) -> None:
+    _convert("Parquet to JSON Lines", "parquet", "jsonl", options)
+    _convert("CSV to JSON Lines", "csv", "jsonl", options)
 
 
 def _convert(job: str, source_format: str, target_format: str, options: Options) -> None:

@@ -40,9 +40,8 @@ class LineReader(TextReader):
         if self.blocks and (self.index or self.batches):
             raise ValueError("`blocks` are not rows, so they go with neither `index` nor `batches`")
         options.expect(self, bool, "true or false", "whole_files")
-        if (size := self.lines_per_record) is not None and (type(size) is not int or size < 1):
-            raise ValueError(f"`lines_per_record` must be a positive number of lines, not {size!r}")
-        if size and self.blocks == "words":
+        options.expect_count(self, "lines", "lines_per_record")
+        if self.lines_per_record and self.blocks == "words":
             raise ValueError('blocks = "words" end within lines, so they do not go with `lines_per_record`')
         self.shares_archives = not self.whole_files
         self.skips_lines = not self.lines_per_record

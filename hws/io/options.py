@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import Any
 
 from hws.errors import InputError, suggest
@@ -31,9 +31,14 @@ def expect_encoding(encoding: str) -> None:
         raise ValueError(f"`encoding` must name a text encoding, not {encoding!r}") from None
 
 
-def expect_longest_line(size: object) -> None:
-    if type(size) is not int or size < 1:
-        raise ValueError(f"`longest_line` must be a number of bytes, not {size!r}")
+def expect_count(part: object, unit: str, name: str) -> None:
+    if (count := getattr(part, name)) is not None and (type(count) is not int or count < 1):
+        raise ValueError(f"`{name}` must be a positive number of {unit}, not {count!r}")
+
+
+def expect_errors(errors: object) -> None:
+    if errors not in ("fail", "skip"):
+        raise ValueError(f'`errors` must be "fail" or "skip", not {errors!r}')
 
 
 def is_character(text: object) -> bool:
@@ -47,11 +52,11 @@ def expect_characters(delimiter: object, quote: object) -> None:
         raise ValueError(f'`quote` must be "" or one ASCII character other than the delimiter, not {quote!r}')
 
 
-def match(name: str, known: Sequence[str], place: object, what: str = "column") -> str:
+def match(name: str, known: Collection[str], place: object, what: str = "column") -> str:
     """`name` as the file spells it. Letter case counts only where it tells two names apart."""
     if name in known:
         return name
     alike = [other for other in known if other.casefold() == name.casefold()]
     if len(alike) != 1:
-        raise InputError(f'{place}: no {what} "{name}"; {suggest(name, known)}')
+        raise InputError(f'{place}: no {what} "{name}"; {suggest(name, list(known))}')
     return alike[0]

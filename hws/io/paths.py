@@ -13,17 +13,17 @@ from hws.parts import Deliverer
 
 def largest_first(path: str | Sequence[str]) -> list[Source]:
     """Files of one size keep their natural order. A large file that came last would keep all others waiting."""
-    return _by_size(_local_files(path))
+    return _by_size(_local_files(path).files)
 
 
 def _by_size(files: list[Source]) -> list[Source]:
     return sorted(files, key=lambda source: -(source.size or 0))
 
 
-def _local_files(path: str | Sequence[str]) -> list[Source]:
+def _local_files(path: str | Sequence[str]) -> sources.Listing:
     if any(map(urls.is_url, sources.entries(path))):
         raise InputError(f"{sources.path_name(path)}: `files` gives local paths, and a URL is none; download it first")
-    return sources.find(path)
+    return sources.listing(path)
 
 
 class PathReader(Deliverer):
@@ -33,19 +33,22 @@ class PathReader(Deliverer):
     on_demand = True
     endless = False
     resume = "replay"
-    planned: list[Source]
+    planned: sources.Listing
 
     def __init__(self, path: str | Sequence[str]) -> None:
         self.path = sources.entries(path)
 
-    def plan(self) -> list[Source]:
+    def plan(self) -> sources.Listing:
         return _local_files(self.path)
 
     def files(self) -> list[str]:
-        return [source.path for source in self.planned]
+        return [source.path for source in self.planned.files]
 
     def stamps(self) -> dict[str, str]:
-        return {source.path: source.stamp() for source in self.planned}
+        """hws 0.2 gave some names in another order, so the files that its checkpoint counts may not be the first."""
+        order = {f"the order of {sources.path_name(self.path)}": "with fractions"} if self.planned.in_old_order else {}
+        return {source.path: source.stamp() for source in self.planned.files} | order
 
     def generate(self) -> Iterator[Path]:
-        return (Path(source.path) for source in (self.planned if self.is_for_order else _by_size(self.planned)))
+        files = self.planned.files
+        return (Path(source.path) for source in (files if self.is_for_order else _by_size(files)))

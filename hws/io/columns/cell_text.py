@@ -14,8 +14,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws import batches
 from hws.batches import arrow_layouts
 from hws.io.columns.json_text import to_json
+from hws.io.columns.records import widening
 
 #: Rows are turned into text in runs of about this size, which stay in the cache and far below Arrow's 2 GiB.
 _RUN_BYTES = 1 << 20
@@ -29,8 +31,9 @@ _JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"
 
 def runs(batch: Any) -> Iterator[Any]:
     """A NumPy batch or an Arrow one, in slices whose columns are plain arrays."""
+    run_bytes = _RUN_BYTES * widening(len(batches.column_names(batch)))
     for part in batch.to_batches() if isinstance(batch, pa.Table) else [batch]:
-        step = max(1, len(part) // (1 + part.nbytes // _RUN_BYTES) + 1)
+        step = max(1, len(part) // (1 + part.nbytes // run_bytes) + 1)
         yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
@@ -55,7 +58,7 @@ def as_str(values: pa.Array) -> pa.Array | None:
     if pa.types.is_boolean(kind):
         return pc.if_else(values, "True", "False")
     if pa.types.is_date32(kind):
-        return _dates(values)
+        return values.cast(pa.string()) if _are_within(values.view(pa.int32()), _FIRST_DAY, _END_DAY) else None
     if pa.types.is_timestamp(kind) and kind.unit != "ns" and kind.tz in (None, "UTC", "+00:00"):
         return _timestamps(values)
     return None
@@ -152,17 +155,6 @@ def _short_decimals(numbers: np.ndarray, sizes: np.ndarray) -> pa.Array | None:
 @functools.cache
 def _fraction_texts() -> pa.Array:
     return pa.array([repr(count / _FRACTIONS)[1:] for count in range(_FRACTIONS)])
-
-
-def _dates(values: pa.Array) -> pa.Array | None:
-    days = values.view(pa.int32())
-    first, last = pc.min_max(days).as_py().values()
-    if first is not None and not (first >= _FIRST_DAY and last < _END_DAY):
-        return None
-    if first is None or last - first > len(days) // 4:
-        return values.cast(pa.string())
-    calendar = pa.array(np.arange(first, last + 1, dtype=np.int32)).view(pa.date32()).cast(pa.string())
-    return calendar.take(pc.subtract(days, first))  # Each day is spelled only once.
 
 
 def _are_within(numbers: pa.Array, first: int, end: int) -> bool:

@@ -10,10 +10,16 @@ from typing import Any
 from hws import batches
 
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
+_COLUMNS_OF_A_USUAL_TABLE, _MOST_WIDENING = 48, 16
 
 
 class Unfit(Exception):
     """A value does not go with the others, or into the format. Whoever catches it adds the file's name."""
+
+
+def widening(columns: int) -> int:
+    """How many times larger than usual the batches of so wide a table should be, to keep enough rows in each."""
+    return min(_MOST_WIDENING, 1 + columns // _COLUMNS_OF_A_USUAL_TABLE)
 
 
 def is_structured_row(value: Any) -> bool:
@@ -81,10 +87,9 @@ def columns_of(rows: Any, names: Sequence[str] | None) -> dict[str, Any]:
         raise Unfit("the rows have no columns")
     if not names:
         return columns
-    for name in columns:
-        if name not in names:
-            raise Unfit(f'a row has "{name}", but the columns are {list(names)}; list them all in `columns`')
-    return {name: columns.get(name, [None] * len(rows)) for name in names}
+    if others := columns.keys() - set(names):
+        raise Unfit(f'a row has "{min(others)}", but the columns are {list(names)}; list them all in `columns`')
+    return {name: columns[name] if name in columns else [None] * len(rows) for name in names}
 
 
 def _batch_columns(batch: Any) -> dict[str, Any]:

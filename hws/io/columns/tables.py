@@ -130,17 +130,20 @@ def covering_schema(schema: pa.Schema, parts: Sequence[Any]) -> pa.Schema:
 
     Neither of int64 and uint64 holds all that the other does, nor of nanoseconds and microseconds.
     """
-    own = dict.fromkeys(part.schema for part in parts)
-    for other in own:
+    by_name: dict[str, list[Any]] = {}
+    for other in dict.fromkeys(part.schema for part in parts):
         schema = common_schema(schema, other)
-    for number, field in enumerate(schema):
-        others = dict.fromkeys(it.field(field.name).type for it in own if field.name in it.names)
-        columns = [part[field.name] for part in parts if field.name in part.schema.names]
-        if not all(fits(values, field.type) for values in columns):
+    for part in (part for part in parts if part.schema != schema):
+        for name, values in zip(part.schema.names, part.columns, strict=True):
+            by_name.setdefault(name, []).append(values)
+    types = dict(zip(schema.names, schema.types, strict=True))
+    for name, differing in by_name.items():
+        if not all(fits(values, types[name]) for values in differing):
+            columns = [part[name] for part in parts if part.schema.get_field_index(name) >= 0]
+            others = dict.fromkeys(values.type for values in columns)
             fitting = (kind for kind in others if all(narrowed(values, kind).type == kind for values in columns))
-            widest = _WIDEST_INTEGER if all(map(pa.types.is_integer, others)) else field.type
-            schema = schema.set(number, field.with_type(next(fitting, widest)))
-    return schema
+            types[name] = next(fitting, _WIDEST_INTEGER if all(map(pa.types.is_integer, others)) else types[name])
+    return pa.schema(types)
 
 
 def join(parts: Sequence[Any]) -> pa.Table:

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
+from hws.io.columns.records import widening
 from hws.io.csv import cuts, strays
 from hws.io.csv.body import ignore
 from hws.io.csv.chunks import ChunkSplitter, CsvChunk, CsvFileLayout, EndsInsideQuotes, place_among, with_next
@@ -25,6 +26,7 @@ from hws.io.csv.totals import TOTALS, as_numbers, holds_sums
 from hws.io.csv.types import Conversion
 from hws.io.files.opening import Source
 from hws.io.reading import skipping
+from hws.io.reading.reader import unlisting
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader
@@ -45,6 +47,8 @@ class CsvLayout(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class CsvReader(CsvOptions, TableReader, TextReader):
+    """Reads a table as Arrow batches, and finds its delimiter, its header and its types."""
+
     longest_line: int = LONGEST_ROW
 
     shares_archives = skips_lines = True
@@ -101,7 +105,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return found
 
     def count(self, piece: Piece) -> int:
-        return sum(len(chunk.texts) for chunk in self._chunks(piece, self.item_bytes))
+        return sum(len(chunk.texts) for chunk in self._chunks(piece))
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
@@ -113,6 +117,9 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                     # A cell of text cannot be null, but a folder's value can.
                     batch = batch.set_column(number, name, pa.nulls(len(batch), batch[name].type))
             yield batch
+
+    def share_of_piece(self, piece: Piece, chunks: int) -> float:
+        return super().share_of_piece(piece, chunks * self._blocks(piece).size // self.item_bytes)
 
     def place_in(self, piece: Piece, row: int) -> str:
         for chunk, bad_rows in self._judged_chunks(piece):
@@ -136,11 +143,10 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
     def _judged_chunks(self, piece: Piece) -> Iterator[tuple[CsvChunk, dict[int, str]]]:
         """Each with the problems of the rows that are to be skipped."""
-        blocks = self._blocks(piece, self.item_bytes)
+        blocks = self._blocks(piece)
         for chunk, is_followed in with_next(self._chunks_of(blocks)):
             if not is_followed and blocks.has_reached_end and chunk.may_end_in_totals():
-                with self.looking_again():
-                    ends_in_totals = self._ends_in_totals(piece.source)
+                ends_in_totals = unlisting(self)._ends_in_totals(piece.source)
                 if ends_in_totals and not self.skips_errors:
                     raise InputError(f"{chunk.place(len(chunk.texts) - 1)}: {TOTALS}")
                 yield chunk, {len(chunk.texts) - 1: TOTALS} if ends_in_totals else {}
@@ -171,7 +177,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         conversions = self.layout.conversions
         sums = {name: 0.0 for name, conversion in conversions.items() if not conversion.is_named}
         rows = 0
-        for chunk, is_followed in with_next(self._chunks(Piece(source), self.item_bytes)):
+        for chunk, is_followed in with_next(self._chunks(Piece(source))):
             above = chunk.texts if is_followed else chunk.texts[:-1]
             rows += len(above)
             for name in list(sums):
@@ -221,7 +227,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         own, from_folders = {name.casefold() for name in names}, self.layout.folders[source.path]
         places: dict[str, int | str] = {name: at for at, name in enumerate(names)}
         places |= {name: name for name in from_folders if names and name.casefold() not in own}
-        names = [*names, *(name for name in places if name not in names)]
+        names = [*names, *(name for name, at in places.items() if isinstance(at, str))]
         chosen = self.select(names, source, earlier) if names else {}
         return CsvFileLayout(dialect, {name: places[spelt] for name, spelt in chosen.items()}, unnamed), names
 
@@ -236,11 +242,12 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                     types[name] = values.cast(pa.date32()).type if values.type == pa.string() else types[name]
         return types
 
-    def _blocks(self, piece: Piece, size: int) -> TextBlocks:
+    def _blocks(self, piece: Piece, size: int = 0) -> TextBlocks:
+        size = size or self.table_block_bytes(piece.source, len(self.layout.conversions))
         dialect = self._file(piece.source).dialect
         return self.text_blocks(piece, size, dialect.syntax.end_of_rows, len(dialect.top))
 
-    def _chunks(self, piece: Piece, size: int) -> Iterator[CsvChunk]:
+    def _chunks(self, piece: Piece, size: int = 0) -> Iterator[CsvChunk]:
         return self._chunks_of(self._blocks(piece, size))
 
     def _chunks_of(self, blocks: TextBlocks) -> Iterator[CsvChunk]:
@@ -249,7 +256,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         try:
             yield from splitter.chunks(partial(self.skip_row, source) if self.skips_errors else None)
         except EndsInsideQuotes as end:  # What follows the piece shows whether the file or the cut is at fault.
-            next(self._chunks(Piece(source, blocks.offset), self.item_bytes), None)
+            next(self._chunks(Piece(source, blocks.offset)), None)
             raise InputError(f"{end}: {cuts.WRONG_CUT}") from None
 
     def _types(
@@ -258,7 +265,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         chunks = []
         for source, size in self.sample_sizes(files):
             try:
-                for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
+                for chunk in self._chunks(Piece(source), min(size, (1 << 20) * widening(len(names)))):
                     chunks.append(chunk)
                     if chunk.blocks.offset + len(chunk.block) >= size:
                         break
@@ -268,9 +275,10 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             return {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}, {}
         table = pa.Table.from_batches([chunk.texts for chunk in chunks])
         texts = {name: table[name].combine_chunks() for name in names}
-        seen = {text.strip() for column in texts.values() for text in column[:_FIRST_ROWS].unique().to_pylist()}
+        first = pc.utf8_trim_whitespace(pa.chunked_array([column[:_FIRST_ROWS] for column in texts.values()]))
+        marks = first.filter(pc.is_in(first, pa.array(USUAL_MISSING))).unique().to_pylist()
         dialect = self._file(chunks[0].blocks.source).dialect
-        sample = Sample(texts, partial(place_among, chunks), Typing.of(self, dialect, given, USUAL_MISSING & seen))
+        sample = Sample(texts, partial(place_among, chunks), Typing.of(self, dialect, given, marks))
         conversions = {name: sample.conversion(name) for name in names}
         for name in names if self.skips_errors else ():
             if name not in given and conversions[name].type == pa.string() and (stray := sample.stray(name)):
@@ -289,6 +297,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
 
 
 class TsvReader(CsvReader):
+    """Reads a table with tabs between its cells, by the rules for CSV."""
+
     usual_delimiter = "\t"
 
 

@@ -33,6 +33,8 @@ class PreparedCsv(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class CsvWriter(TextWriter):
+    """Writes rows as CSV, with a header if they have names."""
+
     columns: Sequence[str] | None = None
     delimiter: str | None = None
     header: bool | None = None
@@ -40,6 +42,7 @@ class CsvWriter(TextWriter):
 
     usual_delimiter = ","
     has_schema = prepares = True
+    tabled_dicts = "flat"
     part_extension = ".csv"
     progress_names: ClassVar[Sequence[str]] = (
         "_names_if_empty",
@@ -74,7 +77,7 @@ class CsvWriter(TextWriter):
     def write(self, rows: Any) -> None:
         may_wait = self._names is None and not (self.is_read_while_written or self.output.is_direct)
         if may_wait and self._may_add_fields(rows):
-            self._first_dicts += rows
+            self._first_dicts += rows if isinstance(rows, list) else batches.rows(rows)
             if len(self._first_dicts) >= _HEADER_ROWS:
                 self._write_first_dicts()
         else:
@@ -82,7 +85,8 @@ class CsvWriter(TextWriter):
             self._write_now(rows)
 
     def _may_add_fields(self, rows: Any) -> bool:
-        return not self.columns and isinstance(rows, list) and set(map(type, rows)) == {dict}
+        are_dicts = set(map(type, rows)) == {dict} if isinstance(rows, list) else batches.is_of_dicts(rows)
+        return are_dicts and len(rows) > 0 and not self.columns
 
     def _write_first_dicts(self) -> None:
         if rows := self._first_dicts:

@@ -30,8 +30,7 @@ class EndlessReader(Deliverer):
     resume = "attributes"
 
     def __post_init__(self) -> None:
-        if self.errors not in ("fail", "skip"):
-            raise ValueError(f'`errors` must be "fail" or "skip", not {self.errors!r}')
+        options.expect_errors(self.errors)
         self._faults = 0
         self._last_input_at = time.monotonic()
 
@@ -72,7 +71,7 @@ class EndlessTextReader(CsvOptions, EndlessReader):
         options.expect_encoding(self.encoding)
         if not "a\n".encode(self.encoding).endswith(b"a\n"):
             raise ValueError(f"`encoding` must write a line end as one byte, which {self.encoding} does not")
-        options.expect_longest_line(self.longest_line)
+        options.expect_count(self, "bytes", "longest_line")
         options.expect(self, bool, "true or false", "batches")
         self.usual_delimiter = "\t" if self.format == "tsv" else ","
         self.check_csv_options()

@@ -12,8 +12,9 @@ from hws.io.files import compression
 #: How much of a file's start `check_text` wants.
 HEAD_BYTES = 8192
 
-_CONVERT = "convert it to CSV, Parquet or HDF5, or read it with a reader of your own"
-_UNPACK = "unpack it first"
+_BY_PATH = 'open such files in a function of yours, as in job.files(path).map(function), or in TOML with use = "files"'
+_SAVE = f"save it as CSV, or {_BY_PATH}"
+_UNPACK = f"unpack it first, or {_BY_PATH}"
 
 
 class _Format(NamedTuple):
@@ -21,7 +22,7 @@ class _Format(NamedTuple):
     extensions: str
     #: A pattern for the file's start.
     signature: bytes = b""
-    remedy: str = _CONVERT
+    remedy: str = _BY_PATH
     #: False if text may begin like that too. The signature then only names a file that is binary anyway.
     is_conclusive: bool = True
 
@@ -36,7 +37,7 @@ _FORMATS = [
     _Format("a NumPy array", "", rb"\x93NUMPY", 'read it with use = "npy"'),
     _Format("MATLAB data", ".mat", rb"MATLAB \d\.\d MAT-file", is_conclusive=False),
     _Format("HDF5 or netCDF-4", ".h5ad .nxs .loom", rb"(?:.{512})*\x89HDF\r\n\x1a\n", 'read it with use = "hdf5"'),
-    _Format("HDF4", ".h4 .hdf4 .he4", rb"\x0e\x03\x13\x01", "convert it to HDF5 with h4toh5"),
+    _Format("HDF4", ".h4 .hdf4 .he4", rb"\x0e\x03\x13\x01"),
     _Format("classic netCDF", "", rb"CDF[\x01\x02\x05]\0", 'read it with use = "netcdf"'),
     _Format("netCDF", ".cdf", remedy='read it with use = "netcdf"'),
     _Format("Arrow or Feather", "", rb"ARROW1\0|\xff{4}..\0\0", 'read it with use = "arrow"'),
@@ -52,9 +53,9 @@ _FORMATS = [
     _Format("a Python pickle", ".pkl .pickle .joblib", rb"\x80[\x02-\x05]"),
     _Format("R data", ".rds .rda .rdata", rb"RD[XA][23]\n[XA]\n|X\n\0\0"),
     _Format("Stata, SPSS or SAS data", ".dta .sav .sas7bdat .xpt", rb"<stata_dta>|\$FL[23]@"),
-    _Format("an Excel 97 or Word 97 file", ".xls .doc", rb"\xd0\xcf\x11\xe0", "save it as CSV or as plain text"),
-    _Format("an Excel workbook", ".xlsx .xlsm .xlsb", remedy="save the sheet as CSV"),
-    _Format("an office document", ".ods .odt .docx .pptx", remedy="save it as CSV or as plain text"),
+    _Format("an Excel 97 or Word 97 file", ".xls .doc", rb"\xd0\xcf\x11\xe0", _SAVE),
+    _Format("an Excel workbook", ".xlsx .xlsm .xlsb", remedy=_SAVE),
+    _Format("an office document", ".ods .odt .docx .pptx", remedy=_SAVE),
     _Format("a NumPy .npz archive", ".npz", remedy='read it with use = "npz"'),
     _Format("PDF", ".pdf", rb"%PDF-\d\.\d"),
     _Format("a PNG image", ".png", rb"\x89PNG\r\n"),
@@ -63,7 +64,7 @@ _FORMATS = [
     _Format("a TIFF image", ".tif .tiff", rb"II[*+]\0|MM\0[*+]"),
     _Format("an image", ".bmp .webp .jp2 .heic .dcm .nii .mrc"),
     _Format("sound or video", ".wav .flac .mp3 .ogg .mp4 .avi .mkv .mov", rb"RIFF|fLaC|OggS", is_conclusive=False),
-    _Format("seismic data", ".sac .mseed .miniseed .segy .sgy"),
+    _Format("seismic data", ".sac .mseed .miniseed .msd .seed .segy .sgy"),
     _Format("map data", ".shp .dbf .gpkg .laz"),
     _Format("a model or tensors", ".pt .pth .onnx .safetensors .tfrecord"),
     _Format("a program", ".so .exe", rb"\x7fELF"),
@@ -102,7 +103,7 @@ def check_text(name: str, head: bytes, encoding: str = "utf-8") -> None:
             raise InputError(f'{name}: the text is not {encoding}; name its `encoding`, as in encoding = "{wide}"')
     if found := found or _by_name(name):
         raise InputError(f"{name}: the file is not text: its format is {found.name}; {found.remedy}")
-    raise InputError(f"{name}: the file is not text: it holds NUL or other binary bytes; {_CONVERT}")
+    raise InputError(f"{name}: the file is not text: it holds NUL or other binary bytes; {_BY_PATH}")
 
 
 def check_not_another_format(name: str, head: bytes, expected: str) -> None:

@@ -24,6 +24,8 @@ class Listing(NamedTuple):
     #: Also the bookkeeping files and every name of a file, sorted as text. Checkpoints stamp these files, and
     #: the positions in a checkpoint of version 1 refer to them.
     everything: list[Source]
+    #: The files as hws 0.2 ordered them, with t0.5 before t0.25. Empty if that is their order today.
+    in_old_order: list[Source]
 
 
 def entries(path: Any) -> list[str]:
@@ -57,6 +59,7 @@ def find(path: str | Sequence[str], storage: urls.Storage = None) -> list[Source
 
 def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
     files: list[Source] = []
+    in_old_order: list[Source] = []
     everything: dict[str, Source] = {}
     for entry in entries(path):
         found = _sources_of(entry, storage)
@@ -69,9 +72,14 @@ def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
             table_logs.refuse_withdrawn_files(data, bookkeeping)
         if bookkeeping and not data and urls.has_wildcard(entry) and not os.path.exists(entry):
             raise InputError(f"{secrets.public_url(entry)}: no file matches, but for bookkeeping such as {found[0]}")
-        data.sort(key=lambda source: folders.natural_key(source.path))
-        files += _under_own_names(data)
-    return Listing(each_once(files), list(everything.values()))
+        data = _under_own_names(sorted(data, key=lambda source: folders.natural_key(source.path)))
+        in_old_order += data
+        if folders.have_fractions(source.path for source in data):
+            data.sort(key=lambda source: folders.natural_key(source.path, with_fractions=True))
+        files += data
+    return Listing(
+        each_once(files), list(everything.values()), [] if files == in_old_order else each_once(in_old_order)
+    )
 
 
 def each_once(files: list[Source]) -> list[Source]:

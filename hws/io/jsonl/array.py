@@ -112,6 +112,8 @@ class _Scanner:
 
 
 class JsonArrayReader(JsonlReader):
+    """Reads the items of a file that is one JSON array, as if each were a line of JSON Lines."""
+
     shares_archives = skips_lines = False
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:

@@ -7,34 +7,82 @@ line, which also finds the words for an error.
 from __future__ import annotations
 
 import re
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
-from hws.io.jsonl import json_alike
+from hws.io.columns import tables
+from hws.io.columns.cell_text import bounds_of, bytes_of
+from hws.io.columns.json_text import DEEPEST_ROW
+from hws.io.columns.records import Unfit
 
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
 #: Python reads the integer -0 as 0, and knows neither of the other two.
 _ODD_FLOAT = re.compile(rb"-0(?![.eE\d])|-NaN|Inf(?!inity)")
 
 
+class LearningParser:
+    """For lines whose columns are not planned: parses blocks with the keys and the types of the rows it was shown."""
+
+    def __init__(self) -> None:
+        self.schema: pa.Schema | None = None
+        self._can_parse = False
+
+    def learn(self, rows: list[Any]) -> None:
+        if rows and set(map(type, rows)) == {dict}:
+            with suppress(Unfit):
+                own = tables.as_table(rows).schema
+                self.schema = tables.common_schema(self.schema, own) if self.schema else own
+                self._can_parse = can_parse(self.schema, False)
+
+    def parse(self, block: bytearray, only_flat: bool = False) -> pa.Table | None:
+        """With `only_flat`, each cell is the very value of its line: not nested, and no integer made a float."""
+        if not (self.schema and self._can_parse) or (only_flat and any(it.num_fields for it in self.schema.types)):
+            return None
+        return parse(block, self.schema, False, only_flat)
+
+
 def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
     """Arrow would ignore the other keys of inner objects too."""
 
-    def is_known(kind: pa.DataType) -> bool:
-        if pa.types.is_struct(kind):
-            return not ignores_others and kind.num_fields > 0 and all(is_known(field.type) for field in kind)
-        if pa.types.is_list(kind):
-            return kind.value_type != pa.null() and is_known(kind.value_type)
+    def is_known(kind: pa.DataType, depth: int = 1) -> bool:
+        if pa.types.is_struct(kind) or pa.types.is_list(kind):
+            inner = [kind.field(number).type for number in range(kind.num_fields)]
+            is_sound = inner != [pa.null()] if pa.types.is_list(kind) else bool(inner) and not ignores_others
+            return is_sound and depth < DEEPEST_ROW and all(is_known(it, depth + 1) for it in inner)
         return kind in (pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.null())
 
     return len(schema) > 0 and all(map(is_known, schema.types))
 
 
-def parse(block: bytearray, schema: pa.Schema, ignores_others: bool) -> pa.Table | None:
-    """`ignores_others` admits keys that the schema lacks."""
-    table = json_alike.parse(block, schema, ignores_others) or _parse_any(block, schema, ignores_others)
+def _keeps_integers(table: pa.Table, block: bytearray) -> bool:
+    """Whether no line has an integer in a column of floats. A key with an escape might be that of such a column."""
+    keys = [rf"\Q{it.name}\E" for it in table.schema if it.type == pa.float64() and "\\" not in it.name]
+    with_escape = r'[^"]*\\[^"]*'
+    integer = r'"(?:' + "|".join([*keys, with_escape]) + r')"\s*:\s*-?[0-9]+\s*[,}]'
+    floats = (column.to_numpy() for column in table.columns if column.type == pa.float64())
+    if not any((numbers == np.floor(numbers)).any() for numbers in floats):
+        return True
+    try:
+        return not pc.match_substring_regex(_as_value(block), integer).true_count
+    except pa.ArrowInvalid:  # The pattern is too large.
+        return False
+
+
+def _as_value(block: bytearray) -> pa.Array:
+    bounds = pa.py_buffer(np.array([0, len(block)], np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, bounds, pa.py_buffer(block)])
+
+
+def parse(block: bytearray, schema: pa.Schema, ignores_others: bool, keeps_integers: bool = False) -> pa.Table | None:
+    """`ignores_others` admits keys that the schema lacks. With `keeps_integers`, none may become a float."""
+    table = parse_alike(block, schema, ignores_others, keeps_integers)
+    if table is None and (table := _parse_any(block, schema, ignores_others)):
+        table = None if keeps_integers and not _keeps_integers(table, block) else table
     arrays = (array for column in (table.columns if table else ()) for array in column.chunks)
     return table if all(_are_floats_sure(array, block) for array in arrays) else None
 
@@ -79,3 +127,109 @@ def _are_floats_sure(array: pa.Array, block: bytearray) -> bool:
     if (np.abs(numbers[is_finite]) >= 2**53).any() and re.search(rb"(?<![\d.])\d{16,}(?![.eE\d])", block):
         return False  # An integer may have been rounded.
     return (is_finite.all() and not np.signbit(numbers[numbers == 0]).any()) or not _ODD_FLOAT.search(block)
+
+
+# The rest parses lines that differ only in their values, as programs write them, twice as fast as Arrow does.
+#
+# The first line is the pattern: fixed text, a value, fixed text, and so on. With no escapes, the quotes of every line
+# say where its fixed texts must be. These are checked, and what lies between them is cast, a column at a time.
+
+_PAIR = rb' *"([^"\x00-\x1f]*)" *: *(?:"([^"\x00-\x1f]*)"|([-+.\w]+)) *'
+_FLAT_OBJECT = re.compile(rb"\{%s(?:,%s)*\}\r?\n" % (_PAIR, _PAIR))
+
+
+class _Field(NamedTuple):
+    key: str
+    is_quoted: bool
+
+
+def parse_alike(
+    text: bytearray, schema: pa.Schema, ignores_others: bool, keeps_integers: bool = False
+) -> pa.Table | None:
+    """None unless all lines are like the first, and all values surely fit."""
+    if b"\\" in text or not text.endswith(b"\n") or not (first := _FLAT_OBJECT.match(text)):
+        return None
+    fields, fixed = _pattern(first[0])
+    keys = [field.key for field in fields]
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    if len(set(keys)) < len(keys) or not (ignores_others or set(keys) <= kinds.keys()):
+        return None
+    if (values := _values(text, fixed)) is None:
+        return None
+    columns = {}
+    for (key, is_quoted), texts in zip(fields, values, strict=True):
+        kind = kinds.get(key, pa.string() if is_quoted else pa.float64())
+        columns[key] = (texts if kind == pa.string() else None) if is_quoted else _bare_values(texts, kind)
+        if columns[key] is None:
+            return None
+        if keeps_integers and kind == pa.float64():
+            points = np.count_nonzero(bytes_of(texts) == ord("."))
+            if points + columns[key].null_count < len(texts):
+                return None
+    rows = len(values[0])
+    return pa.table({it.name: columns[it.name] if it.name in columns else pa.nulls(rows, it.type) for it in schema})
+
+
+def _pattern(line: bytes) -> tuple[list[_Field], list[bytes]]:
+    """A line's fields, and the fixed texts before, between and after their values."""
+    fields, fixed, done = [], [], 0
+    for pair in re.finditer(_PAIR, line):
+        is_quoted = pair[2] is not None
+        start, stop = pair.span(2 if is_quoted else 3)
+        fields.append(_Field(pair[1].decode(), is_quoted))
+        fixed.append(bytes(line[done:start]))
+        done = stop
+    return fields, [*fixed, bytes(line[done:])]
+
+
+def _values(text: bytes | bytearray, fixed: list[bytes]) -> list[pa.Array] | None:
+    """Each column as it is spelled, if every line has the fixed texts, and no quote or control character besides."""
+    data, all_fixed = np.frombuffer(text, np.uint8), b"".join(fixed)
+    quotes = np.flatnonzero(data == ord('"'))
+    rows, spare = divmod(len(quotes), all_fixed.count(b'"'))
+    if spare or len(text) >= 2**31 or np.count_nonzero(data < 32) != rows * sum(byte < 32 for byte in all_fixed):
+        return None
+    quotes_by_line, width, quotes_before = quotes.reshape(rows, -1), 2 * len(fixed) - 1, 0
+    # The whole text as one array of strings, in which each line has `width` items.
+    offsets = np.full(rows * width + 1, len(text), np.int32)
+    starts = offsets[:-1].reshape(rows, width)
+    for at, part in enumerate(fixed[:-1]):
+        starts[:, 2 * at] = quotes_by_line[:, quotes_before] - part.index(b'"')
+        starts[:, 2 * at + 1] = starts[:, 2 * at] + len(part)
+        quotes_before += part.count(b'"')
+    starts[:, -1] = offsets[width::width] - len(fixed[-1])
+    if offsets[0] or (offsets[1:] < offsets[:-1]).any():
+        return None
+    for at, part in enumerate(fixed):
+        at_any_byte = np.ndarray(len(text) - len(part) + 1, f"V{len(part)}", text, strides=(1,))
+        if at_any_byte[starts[:, 2 * at]].tobytes() != part * rows:
+            return None
+    items = pa.StringArray.from_buffers(rows * width, pa.py_buffer(offsets), pa.py_buffer(text))
+    return [items.take(np.arange(at, rows * width, width)) for at in range(1, width, 2)]
+
+
+def _bare_values(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    if b"null" in bytes_of(texts).tobytes():
+        texts = pc.if_else(pc.equal(texts, "null"), pa.scalar(None, pa.string()), texts)
+    present = texts.drop_null()
+    if not len(present):
+        return pa.nulls(len(texts), kind)
+    if kind == pa.bool_():
+        return pc.equal(texts, "true") if not pc.is_in(present, pa.array(["true", "false"])).false_count else None
+    try:
+        return texts.cast(kind) if kind in (pa.int64(), pa.float64()) and _are_numbers_if_cast(present) else None
+    except pa.ArrowInvalid:
+        return None
+
+
+def _are_numbers_if_cast(texts: pa.Array) -> bool:
+    """Rules out what Arrow would cast and JSON forbids: +1, .5, 1., 1.e5, 01, 0x1, inf."""
+    data, bounds = bytes_of(texts), bounds_of(texts)
+    starts, stops = bounds[:-1] - bounds[0], bounds[1:] - bounds[0]
+    if not (starts < stops).all() or (data.take(stops - 1) - ord("0") > 9).any():
+        return False
+    starts += data.take(starts) == ord("-")
+    first = data.take(starts)
+    after_zero = data.take(starts[(first == ord("0")) & (starts + 1 < stops)] + 1)
+    is_point_alone = (data[:-1] == ord(".")) & (data[1:] - ord("0") > 9)
+    return not ((first - ord("0") > 9).any() or (after_zero != ord(".")).any() or is_point_alone.any())

@@ -6,6 +6,7 @@ import codecs
 import copy
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -27,9 +28,14 @@ _SAMPLE_BLOCK_BYTES = 1 << 18
 
 @dataclass(eq=False, kw_only=True)
 class JsonlReader(TableReader, TextReader):
+    """Reads a JSON value from each line: as records, or with `columns`, `types` or `batches` as the rows of a table."""
+
     missing: Sequence[str] | None = None
 
     shares_archives = skips_lines = True
+    #: That of the writer, if the stream leads straight to one. See `WriterFormat`.
+    tabled_dicts = None
+    _slow_blocks = 0
 
     def check_options(self) -> None:
         super().check_options()
@@ -69,14 +75,15 @@ class JsonlReader(TableReader, TextReader):
         return layout
 
     def read(self, piece: Piece) -> Iterator[Any]:
-        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        blocks = self._blocks(piece)
         parsed_types = self._types_for_arrow() if self.is_table else None
         for block in blocks:
-            if parsed_types and (table := self._parsed_by_arrow(block, parsed_types, piece.source)):
-                yield from table.to_batches()
-            elif self.is_table:
-                chunk = self._fitting(self._chunk(block, blocks))
-                yield from chunk.apply(self._conformed).to_batches()
+            if self.is_table:
+                table = parsed_types and self._parsed_by_arrow(block, parsed_types, piece.source)
+                parts = (table or self._fitting(self._chunk(block, blocks)).apply(self._conformed)).to_batches()
+                yield from parts if self.gives_batches else map(batches.rows, parts)
+            elif self._is_copied and not self._folders(piece.source):
+                yield self._copied(block, blocks)
             else:
                 values = self._parsed(blocks.lines_of(block), blocks)
                 yield self._objects(values, piece.source) if self.index or self._folders(piece.source) else values
@@ -89,11 +96,11 @@ class JsonlReader(TableReader, TextReader):
         return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
 
     def count(self, piece: Piece) -> int:
-        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        blocks = self._blocks(piece)
         return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
 
     def place_in(self, piece: Piece, row: int) -> str:
-        blocks = self.text_blocks(piece, self.item_bytes, end_of_lines)
+        blocks = self._blocks(piece)
         for block in blocks:
             if self.skips_errors:
                 chunk = self._fitting(self._chunk(block, blocks)) if self.is_table else self._chunk(block, blocks)
@@ -107,8 +114,38 @@ class JsonlReader(TableReader, TextReader):
     def take_out(self, block: bytearray, start: int, stop: int) -> None:
         skipping.blank_out(block, start, stop)
 
-    def wrap(self, rows: Any) -> Any:
-        return super().wrap(rows if self.gives_batches or isinstance(rows, list) else batches.rows(rows))
+    def _blocks(self, piece: Piece) -> TextBlocks:
+        source, columns = piece.source, len(self.layout.spelling)
+        if self._is_copied and source.size and source.local_path:
+            with suppress(Exception), source.open() as file:  # Reading the piece reports any damage.
+                columns = file.readline(self.item_bytes).count(b'":')
+        return self.text_blocks(piece, self.table_block_bytes(source, columns), end_of_lines)
+
+    @property
+    def _is_copied(self) -> bool:
+        """Whether the records go straight to a writer that does not mind if they come as tables."""
+        wants_records = self.batches is False or self.batch_rows or self.missing
+        return bool(self.tabled_dicts) and not (self.is_table or wants_records)
+
+    @cached_property
+    def _copying_parser(self) -> Any:
+        from hws.io.jsonl.json_blocks import LearningParser
+
+        return LearningParser()
+
+    def _copied(self, block: bytearray, blocks: TextBlocks) -> Any:
+        """The block's records, as one batch where that is quicker and comes to the same."""
+        parser = self._copying_parser
+        if parser.schema is None:
+            with suppress(ValueError):
+                parser.learn([from_json(block.partition(b"\n")[0].decode(), DEEPEST_ROW)])
+        if table := parser.parse(block, only_flat=self.tabled_dicts == "flat"):
+            return batches.as_dicts(table.combine_chunks().to_batches()[0])
+        records = self._parsed(blocks.lines_of(block), blocks)
+        self._slow_blocks += 1
+        if self._slow_blocks.bit_count() == 1:  # Ever more seldom, since some lines never make a table.
+            parser.learn(records)
+        return records
 
     def _folders(self, source: Source) -> dict[str, Any]:
         return self.layout.folders[source.path]
@@ -118,10 +155,10 @@ class JsonlReader(TableReader, TextReader):
 
         A block that Arrow can parse with the keys and types of the earlier rows would add nothing, and is left out.
         """
-        from hws.io.jsonl import json_blocks
+        from hws.io.jsonl.json_blocks import LearningParser
 
         sample: list[JsonlChunk] = []
-        is_whole, schema = True, None
+        is_whole, parser = True, LearningParser()
         for source, size in self.sample_sizes(files):
             blocks = self.text_blocks(Piece(source), min(size // 4 + 1, _SAMPLE_BLOCK_BYTES), end_of_lines)
             try:
@@ -130,26 +167,13 @@ class JsonlReader(TableReader, TextReader):
                         is_whole = False
                         break
                     is_first = blocks.offset <= len(codecs.BOM_UTF8)  # It shows the values of the file's folders.
-                    if is_first or not (schema and json_blocks.parse(block, schema, False)):
+                    if is_first or not parser.parse(block):
                         sample.append(self._chunk(block, copy.copy(blocks)))
-                        schema = self._schema_with(sample[-1].rows, schema) if schema or len(sample) == 1 else None
+                        if not (self.missing or self.skips_errors):
+                            parser.learn(sample[-1].rows)
             except InputError as error:
                 self.skip_rest(source, error)
         return sample, is_whole and len(self.sample_sizes(files)) == len(files)
-
-    def _schema_with(self, rows: list[dict[str, Any]], earlier: Any) -> Any:
-        """Of all the keys. None if Arrow cannot parse such rows, or if it must leave that to the rules for types."""
-        from hws.io.columns import tables
-        from hws.io.jsonl import json_blocks
-
-        if self.missing or self.skips_errors:
-            return None
-        try:
-            schema = tables.as_table(rows).schema if rows else None
-            schema = tables.common_schema(earlier, schema) if earlier and schema else earlier or schema
-        except Unfit:
-            return None
-        return schema if schema and json_blocks.can_parse(schema, False) else None
 
     def _types_for_arrow(self) -> Any:
         """The schema to parse blocks with, by the keys' own spelling, or None if they must be parsed by line."""
@@ -183,12 +207,8 @@ class JsonlReader(TableReader, TextReader):
             return None
         try:
             for key, value in self._folders(source).items():
-                if key in parsed_types.names:
-                    filled = (
-                        table[key].fill_null(pa.scalar(value).cast(table[key].type))
-                        if value is not None
-                        else table[key]
-                    )
+                if value is not None and key in parsed_types.names:
+                    filled = table[key].fill_null(pa.scalar(value).cast(table[key].type))
                     table = table.set_column(parsed_types.get_field_index(key), key, filled)
             return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
         except (Unfit, pa.ArrowException):

@@ -16,11 +16,10 @@ from hws.io.columns.records import Unfit
 from hws.io.parquet import thrift
 
 _MAGIC = b"PAR1"
-# The numbers of fields in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
-_FILE_ROWS, _FILE_GROUPS = 3, 4
-_GROUP_COLUMNS, _GROUP_OFFSET, _GROUP_ORDINAL = 1, 5, 7
-_CHUNK_OFFSET, _CHUNK_METADATA = 2, 3
-_COLUMN_OFFSETS = (9, 10, 11, 14)
+# By the numbers of fields in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
+_ROWS, _GROUPS, _GROUP = (3,), (4,), (4, thrift.EACH)
+_ORDINAL, _CHUNK = (*_GROUP, 7), (*_GROUP, 1, thrift.EACH)
+_OFFSETS = {(*_GROUP, 5), (*_CHUNK, 2), *((*_CHUNK, 3, number) for number in (9, 10, 11, 14))}
 
 _SAMPLE_ROWS = 4096
 
@@ -63,17 +62,16 @@ class JoinedFile:
         self.schema, self._compression, self._notes = schema, compression, notes
         #: That of the first piece, which stays as it is, and unparsed, unless others follow.
         self._first_footer = b""
-        self._later_groups: list[thrift.Value] = []
+        self._later_groups: list[bytes] = []
         self._later_rows = 0
         self._file = file
         self._file.write(_MAGIC)
 
     def footer_so_far(self) -> tuple[bytes, list[bytes], int]:
-        return self._first_footer, [group.content for group in self._later_groups], self._later_rows
+        return self._first_footer, self._later_groups.copy(), self._later_rows
 
     def restore_footer(self, first: bytes, groups: list[bytes], rows: int) -> None:
-        self._first_footer, self._later_rows = first, rows
-        self._later_groups = list(map(thrift.from_dump, groups))
+        self._first_footer, self._later_groups, self._later_rows = first, list(groups), rows
 
     def write_table(self, table: pa.Table) -> None:
         self.append(encode(table.replace_schema_metadata(self._notes or None), self._compression))
@@ -82,11 +80,9 @@ class JoinedFile:
         """Takes what `encode` gave for a table of this file's schema."""
         pages, footer = _split(encoded)
         if self._first_footer:
-            fields = thrift.load(footer)
-            self._later_rows += fields[_FILE_ROWS].content
-            for group in fields[_FILE_GROUPS].content:
-                _move(group.content, self._file.tell() - len(_MAGIC))
-                self._later_groups.append(thrift.packed(group.content))
+            groups, rows = _moved_groups(footer, self._file.tell() - len(_MAGIC))
+            self._later_groups += groups
+            self._later_rows += rows
         else:
             self._first_footer = footer
         self._file.write(pages)
@@ -105,12 +101,11 @@ class JoinedFile:
         self._file.close()
 
     def _merged_footer(self) -> bytes:
-        fields = thrift.load(self._first_footer)
-        for group in fields[_FILE_GROUPS].content:
-            _move(group.content, 0)
-        fields[_FILE_ROWS].content += self._later_rows
-        fields[_FILE_GROUPS].content += self._later_groups
-        return thrift.dump(fields)
+        first = self._first_footer
+        groups, rows = _moved_groups(first, 0)
+        (_, rows_start, rows_stop), (_, start, stop) = thrift.find(first, {_ROWS, _GROUPS})
+        count, listed = thrift.integer(rows + self._later_rows), thrift.list_of_structs(groups + self._later_groups)
+        return b"".join([first[:rows_start], count, first[rows_stop:start], listed, first[stop:]])
 
 
 def _split(encoded: Any) -> tuple[memoryview, bytes]:
@@ -120,12 +115,22 @@ def _split(encoded: Any) -> tuple[memoryview, bytes]:
     return data[len(_MAGIC) : start], bytes(data[start:-8])
 
 
-def _move(group: thrift.Struct, shift: int) -> None:
-    group.pop(_GROUP_ORDINAL, None)  # Only encrypted files need it.
-    offsets = [group.get(_GROUP_OFFSET)]
-    for chunk in group[_GROUP_COLUMNS].content:
-        column = chunk.content[_CHUNK_METADATA].content
-        offsets += [chunk.content.get(_CHUNK_OFFSET), *map(column.get, _COLUMN_OFFSETS)]
-    for offset in offsets:
-        if offset and offset.content:  # 0 stands for no offset.
-            offset.content += shift
+def _moved_groups(footer: bytes, shift: int) -> tuple[list[bytes], int]:
+    """The footer's row groups with their offsets moved, and its number of rows."""
+    groups, changes, rows = [], [], 0
+    for path, start, stop in thrift.find(footer, {_ROWS, _GROUP, _ORDINAL, *_OFFSETS}):
+        if path == _ROWS:
+            rows = thrift.integer_at(footer, start)
+        elif path == _ORDINAL:  # Only encrypted files need it. It is the last field, and one byte announces it.
+            changes.append((start - 1, stop, b""))
+        elif path != _GROUP:
+            offset = thrift.integer_at(footer, start)
+            changes.append((start, stop, thrift.integer(offset and offset + shift)))  # 0 stands for no offset.
+        else:
+            group, done = bytearray(), start
+            for begin, end, new in [*changes, (stop, stop, b"")]:
+                group += footer[done:begin] + new
+                done = end
+            groups.append(bytes(group))
+            changes.clear()
+    return groups, rows

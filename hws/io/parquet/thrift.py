@@ -2,101 +2,74 @@
 
 from __future__ import annotations
 
-import io
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
 
 _TRUE, _FALSE, _BYTE, _I16, _I32, _I64, _DOUBLE, _BINARY, _LIST, _SET, _MAP, _STRUCT = range(1, 13)
 
-
-@dataclass
-class Value:
-    kind: int
-    #: An int, bytes, a `Struct` or a list of values. A boolean field has none, since its kind says all.
-    content: Any
-    #: Of a list, which may be empty.
-    item_kind: int = 0
+#: The way to a value from the outermost struct: the numbers of fields, and `EACH` for the items of a list.
+Path = tuple[int, ...]
+EACH = 0
 
 
-#: The fields, by their numbers.
-Struct = dict[int, Value]
+def find(data: bytes, wanted: Collection[Path]) -> list[tuple[Path, int, int]]:
+    """Where each wanted value of a struct starts and stops. A value comes after those inside it."""
+    found = []
 
-
-def load(data: bytes) -> Struct:
-    return _read_struct(io.BytesIO(data))
-
-
-def dump(fields: Struct) -> bytes:
-    out, last = bytearray(), 0
-    for number, value in fields.items():
-        if 0 < number - last < 16:
-            out.append((number - last) << 4 | value.kind)
+    def end_of(kind: int, start: int, path: Path) -> int:
+        at = start
+        if _I16 <= kind <= _I64:
+            while data[at] >= 128:
+                at += 1
+            at += 1
+        elif kind == _STRUCT:
+            number = 0
+            while head := data[at]:
+                number, at = (number + (head >> 4), at + 1) if head >> 4 else _signed_at(data, at + 1)
+                if head & 15 > _FALSE:  # The kind of a boolean field says all.
+                    at = end_of(head & 15, at, (*path, number))
+            at += 1
+        elif kind == _BINARY:
+            at = sum(_unsigned_at(data, at))
+        elif kind in (_LIST, _SET):
+            count, at = (data[at] >> 4, at + 1) if data[at] >> 4 < 15 else _unsigned_at(data, at + 1)
+            for _ in range(count):
+                at = end_of(data[start] & 15, at, (*path, EACH))
+        elif kind == _MAP:
+            raise ValueError("a Parquet footer has no maps")
         else:
-            out += bytes([value.kind]) + _signed(number)
-        if value.kind not in (_TRUE, _FALSE):
-            out += _encoded(value)
-        last = number
-    return bytes(out) + b"\0"
+            at += 8 if kind == _DOUBLE else 1
+        if path in wanted:
+            found.append((path, start, at))
+        return at
+
+    end_of(_STRUCT, 0, ())
+    return found
 
 
-def packed(fields: Struct) -> Value:
-    """A struct as an item for a list, in the least memory."""
-    return from_dump(dump(fields))
+def integer_at(data: bytes, at: int) -> int:
+    return _signed_at(data, at)[0]
 
 
-def from_dump(data: bytes) -> Value:
-    return Value(_STRUCT, data)
+def integer(number: int) -> bytes:
+    return _unsigned(number << 1 ^ number >> 63)
 
 
-def _read_struct(file: io.BytesIO) -> Struct:
-    fields, number = {}, 0
-    while head := file.read(1)[0]:
-        step, kind = divmod(head, 16)
-        number = number + step if step else _read_signed(file)
-        fields[number] = Value(kind, None) if kind in (_TRUE, _FALSE) else _read_value(file, kind)
-    return fields
+def list_of_structs(items: list[bytes]) -> bytes:
+    head = bytes([min(len(items), 15) << 4 | _STRUCT])
+    return b"".join([head, _unsigned(len(items)) if len(items) >= 15 else b"", *items])
 
 
-def _read_value(file: io.BytesIO, kind: int) -> Value:
-    if kind in (_I16, _I32, _I64):
-        return Value(kind, _read_signed(file))
-    if kind == _STRUCT:
-        return Value(kind, _read_struct(file))
-    if kind == _BINARY:
-        return Value(kind, file.read(_read_unsigned(file)))
-    if kind in (_LIST, _SET):
-        count, item_kind = divmod(file.read(1)[0], 16)
-        count = _read_unsigned(file) if count == 15 else count
-        return Value(kind, [_read_value(file, item_kind) for _ in range(count)], item_kind)
-    if kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
-        return Value(kind, file.read(8 if kind == _DOUBLE else 1))
-    raise ValueError(f"a Parquet footer has no values of Thrift's type {kind}")
-
-
-def _read_unsigned(file: io.BytesIO) -> int:
+def _unsigned_at(data: bytes, at: int) -> tuple[int, int]:
+    """The number, and where it stops."""
     number = shift = 0
-    while (byte := file.read(1)[0]) >= 128:
-        number |= (byte - 128) << shift
-        shift += 7
-    return number | byte << shift
+    while data[at] >= 128:
+        number, shift, at = number | (data[at] - 128) << shift, shift + 7, at + 1
+    return number | data[at] << shift, at + 1
 
 
-def _read_signed(file: io.BytesIO) -> int:
-    number = _read_unsigned(file)
-    return number >> 1 ^ -(number & 1)
-
-
-def _encoded(value: Value) -> bytes:
-    content = value.content
-    if isinstance(content, int):
-        return _signed(content)
-    if isinstance(content, dict):
-        return dump(content)
-    if isinstance(content, list):
-        kind, count = value.item_kind, len(content)
-        head = bytes([count << 4 | kind]) if count < 15 else bytes([15 << 4 | kind]) + _unsigned(count)
-        return head + b"".join(map(_encoded, content))
-    return _unsigned(len(content)) + content if value.kind == _BINARY else content
+def _signed_at(data: bytes, at: int) -> tuple[int, int]:
+    number, stop = _unsigned_at(data, at)
+    return number >> 1 ^ -(number & 1), stop
 
 
 def _unsigned(number: int) -> bytes:
@@ -104,9 +77,4 @@ def _unsigned(number: int) -> bytes:
     while number >= 128:
         out.append(number & 127 | 128)
         number >>= 7
-    out.append(number)
-    return bytes(out)
-
-
-def _signed(number: int) -> bytes:
-    return _unsigned(number << 1 ^ number >> 63)
+    return bytes([*out, number])

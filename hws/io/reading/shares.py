@@ -25,6 +25,10 @@ class Piece(NamedTuple):
     #: In an archive, `start` and `stop` count stored bytes, each of which stands for about this many bytes of text.
     expansion: float = 1.0
 
+    def stored_bytes(self, extent_of: Callable[[Source], int]) -> float:
+        size = self.source.size or 0
+        return size - self.start if self.stop is None else size * (self.stop - self.start) / extent_of(self.source)
+
 
 class Share(NamedTuple):
     pieces: list[Piece]

@@ -13,6 +13,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
+from hws.io.columns.records import widening
 from hws.io.files import compression, signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading import skipping
@@ -241,13 +242,25 @@ class TextReader(FileReader):
     def check_options(self) -> None:
         super().check_options()
         options.expect_encoding(self.encoding)
-        options.expect_longest_line(self.longest_line)
+        options.expect_count(self, "bytes", "longest_line")
+
+    def table_block_bytes(self, source: Source, columns: int) -> int:
+        """Each column of a block costs some calls, so a wide table in small blocks would take quadratic time."""
+        # An old position counts small blocks, and the plan has counted an archive's rows without knowing of that.
+        if self.position.is_old or (source.compressed and self.index):
+            return self.item_bytes
+        return self.item_bytes * widening(columns)
 
     def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> TextBlocks:
         blocks = TextBlocks(piece, self.encoding, size, end_of, self.longest_line, skip)
         if self.skips_errors and self.skips_lines:
             blocks.mend = self._skip_undecodable
         return blocks
+
+    def skip_row(self, source: Source, line: int, error: str, text: bytes | bytearray | str) -> None:
+        """Lists a row that `errors = "skip"` leaves out, unless the file is only being looked at."""
+        if self.skip_list:
+            self.skip_list.add_row(source, line, error, text)
 
     def undecodable_rows(self, block: bytearray, source: Source) -> list[tuple[int, int]]:
         return skipping.undecodable_lines(block)

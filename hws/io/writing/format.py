@@ -36,6 +36,9 @@ class WriterFormat(Sender):
     #: True if the file can be read while it grows. Then `written` counts its bytes, before compression.
     is_text = False
     written = 0
+    #: Which dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
+    #: only "flat" ones whose integers stay integers. A reader that leads straight here then need not make them.
+    tabled_dicts: ClassVar[str | None] = None
     #: True for a file of a live output, which must hold no rows back.
     is_read_while_written = False
 

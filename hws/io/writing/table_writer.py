@@ -39,6 +39,7 @@ class TableWriter(FileWriter):
     compressions: ClassVar[tuple[str, ...]] = ("none",)
     group_bytes = 16 << 20
     has_schema = changes_types = True
+    tabled_dicts = "all"
     progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
 
     def __post_init__(self) -> None:
@@ -168,7 +169,7 @@ def _agreed_types(parts: Sequence[PartSchemas]) -> dict[str, pa.DataType]:
     """A hint stands only if it held in all parts."""
     agreed: dict[str, pa.DataType] = {}
     for name in dict.fromkeys(name for part in parts for name in part.stored.names):
-        having = [part for part in parts if name in part.stored.names]
+        having = [part for part in parts if part.stored.get_field_index(name) >= 0]
         kinds = [part.stored.field(name).type for part in having]
         known = [kind for kind in kinds if kind != pa.null()]
         if any(kind != known[0] for kind in known):

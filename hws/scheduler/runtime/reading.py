@@ -3,7 +3,7 @@
 from typing import Any
 
 from hws.batches import Batch, Records, Wait
-from hws.scheduler.plan.plan import StreamPlan
+from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.generator import EXHAUSTED, Generator
@@ -26,6 +26,7 @@ class ReadFeed(Feed):
             takes_records=plan.scan.readers[use.where].takes_records,
             is_for_order=any(it.spec.keeps_order for it in plan.out_of[owner.spec.name]),
             is_for_compiled=getattr(owner.filter, "_hws_compiled", False) and not stream.spec.decoders,
+            tabled_dicts=_tabled_dicts(plan, owner),
             log=context.logs.for_instance(owner.spec.name, owner.instance),
             run_dir=context.logs.run_dir,
         )
@@ -100,6 +101,15 @@ class ReadFeed(Feed):
         pickling.restore(self.reader, saved["reader"])
         self.reader.stopping = False
         super().restore(saved)
+
+
+def _tabled_dicts(plan: Plan, owner: Owner) -> str | None:
+    """See `WriterFormat`. None unless the reader's hidden filter leads straight to a writer of one plain file."""
+    stream = plan.out_of[owner.spec.name][0].spec if owner.spec.hidden else None
+    if not (stream and stream.write) or stream.encoders or stream.decoders:
+        return None
+    is_plain = not stream.write.options.keys() & {"partition_by", "index", "live", "roll_bytes", "roll_seconds"}
+    return getattr(stream.write.cls, "tabled_dicts", None) if is_plain else None
 
 
 class SubscriptionFeed(Feed):

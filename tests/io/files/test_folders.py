@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from hws import InputError
+from hws.io import Position
 from hws.io.files import folders, sources
 
 #: Position(0, 0, 0) with the three fields of version 1, with room for other numbers.
@@ -75,6 +76,32 @@ def test_numbers_in_names_go_by_value(files):
     make(*names)
     assert files.read("d", 3) == files.read("d/*/part.*") == names
     assert files.read(names[::-1]) == names[::-1]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [
+        "t0.05 t0.1 t0.2_b t0.25 t0.5 t0.75 t1.0 t1.125 t2.0 t10.0",
+        "t0 t0.25 t0.5 t1 t1.5 t10",
+        "t0.05 t0.10 t0.25 t0.50",
+        "v1.1 v1.2 v1.9 v1.10 v1.11 v2.0",
+        "2024.1.9 2024.1.11 2024.2.1 2024.11.1",
+        "a0.10 b0.25 b0.5",
+    ],
+)
+def test_digits_after_a_point_are_a_fraction_unless_they_count(files, order):
+    names = [f"d/{name}.txt" for name in order.split()]
+    make(*names)
+    assert files.read("d", 3) == names
+
+
+def test_a_checkpoint_of_0_2_goes_on_in_its_own_order(files):
+    make("d/t0.25.txt", "d/t0.5.txt", "d/t0.75.txt")
+    position = Position(1, 0, 1)
+    del position.is_old
+    (reader,) = files.readers("d")
+    reader.restore_state((pickle.loads(pickle.dumps(position)), False))
+    assert files.rows_of(reader.generate()) == ["d/t0.25.txt", "d/t0.75.txt"]
 
 
 def test_natural_order_is_that_of_the_numbers_and_otherwise_that_of_text():

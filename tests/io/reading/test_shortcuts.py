@@ -16,9 +16,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws.io import Position
+import hws.testing
+from hws.io import FileReader, Position
 from hws.io.csv.reader import CsvReader
-from hws.io.jsonl import json_alike, json_blocks
+from hws.io.jsonl import json_blocks
 
 SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
 NAN = float("nan")
@@ -135,6 +136,43 @@ def test_arrow_parses_json_as_python_does(files, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("output", "keys"), [("b.parquet", "ifslon"), ("b.csv", "ifsn"), ("b.csv", "isl")])
+def test_json_lines_are_copied_as_if_record_by_record(files, monkeypatch, output, keys, seed):
+    def outcome(ranks, **options):
+        job = hws.Topology("copy")
+        job.read("a.jsonl", **options).write(output)
+        try:
+            hws.testing.run_topology(job, ranks=ranks)
+        except hws.JobError:
+            return "refused"
+        return Path(output).read_text() if output == "b.csv" else repr([*pq.read_table(output).to_pylist()])
+
+    def line(**odd):
+        pairs = {key: JSON_VALUES[key][0] for key in keys} | odd
+        return "{" + ", ".join(f'"{key}": {value}' for key, value in pairs.items()) + "}\n"
+
+    rng, tables, parse = random.Random(seed), [], json_blocks.parse
+    monkeypatch.setattr(FileReader, "item_bytes", 300)
+    monkeypatch.setattr(json_blocks, "parse", lambda *given: tables.append(parse(*given)) or tables[-1])
+    for key in rng.sample(keys, 2):
+        odd = [line(**{key: rng.choice(JSON_VALUES[key])}), rng.choice(["{}\n", line(new="1"), '{"f": 3, "i": 2}\n'])]
+        Path("a.jsonl").write_text("".join(rng.sample([line()] * 40 + odd, 42)), "utf-8")
+        assert outcome(rng.randint(1, 3)) == outcome(1, batches=False)
+    assert any(tables)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_a_wide_table_has_larger_items_but_after_an_old_checkpoint(files, name):
+    files.write(name, [{f"c{at}": at for at in range(100)}] * 30)
+    counts = []
+    for position in (Position(), Position(is_old=True)):
+        (reader,) = files.readers(name, batches=True, limits={"item_bytes": 1500})
+        reader.position = position
+        counts.append([len(item.data) for item in reader.generate()])
+    assert sum(counts[0]) == sum(counts[1]) == 30 and 2 * len(counts[0]) <= len(counts[1])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_lines_that_are_alike_are_parsed_as_python_does(seed):
     rng, parsed = random.Random(seed), 0
     schema = pa.schema({"i": pa.int64(), "f": pa.float64(), "s": pa.string(), "b": pa.bool_()})
@@ -144,7 +182,7 @@ def test_lines_that_are_alike_are_parsed_as_python_does(seed):
         for at in rng.choices(range(len(letters)), k=rng.randrange(3)):
             letters[at] = rng.choice(["", letters[at]]) + rng.choice(["", *'"0.e+-x,: \n\t}é'])
         text = "".join(letters)
-        if table := json_alike.parse(bytearray(text.encode()), schema, True):
+        if table := json_blocks.parse_alike(bytearray(text.encode()), schema, True):
             rows = [json.loads(line) for line in text.split("\n")[:-1]]
             assert table.to_pylist() == [{key: row.get(key) for key in schema.names} for row in rows]
             parsed += 1
