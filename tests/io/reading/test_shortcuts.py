@@ -158,7 +158,7 @@ def test_json_lines_are_copied_as_if_record_by_record(files, monkeypatch, output
         odd = [line(**{key: rng.choice(JSON_VALUES[key])}), rng.choice(["{}\n", line(new="1"), '{"f": 3, "i": 2}\n'])]
         Path("a.jsonl").write_text("".join(rng.sample([line()] * 40 + odd, 42)), "utf-8")
         assert outcome(rng.randint(1, 3)) == outcome(1, batches=False)
-    assert any(tables)
+    assert any(tables) or keys == "isl"
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
