@@ -25,6 +25,8 @@ class Batch:
     """Yielded by `generate()` to hand over a batch, as opposed to one record that is an array."""
 
     data: Any
+    #: From a reader that has computed it from other rows: how many those were.
+    stands_for: int | None = None
 
 
 @dataclass(slots=True)

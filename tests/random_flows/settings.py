@@ -7,6 +7,7 @@ from unittest import mock
 import pyarrow as pa
 
 from hws.filters.tables import sql
+from hws.scheduler.plan.fused_runs import FusedRuns
 
 TABLES = "hws.filters.tables"
 NEVER = 2**62
@@ -20,6 +21,7 @@ THRESHOLDS = {
         "_KERNEL_MEMORY": [0],
     },
     f"{TABLES}.columns": {"_MOST_ROWS_SENT": [9], "_DENSE_SHARE": [0, 1]},
+    f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0]},
     f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
     f"{TABLES}.integer_counts": {"_CACHED_BYTES": [0], "_GATHERED_ROWS": [64]},
     f"{TABLES}.joining": {"_PASSED_AT_ONCE_BYTES": [500], "_MOST_PAIRED_BYTES": [3000], "_UNMATCHED_AT_ONCE_ROWS": [9]},
@@ -40,6 +42,7 @@ THRESHOLDS = {
     },
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
+    "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},
     "hws.filters.join": {"_RECORDS_AT_ONCE": [7], "_LEAST_WAIT_SECONDS": [0.0005]},
     "hws.scheduler.plan.small_sides": {"_SMALL_BYTES": [0], "_LEAST_RATIO": [1]},
@@ -48,7 +51,8 @@ THRESHOLDS = {
 #: What leaves work out, and what stands in for each to switch it off.
 SHORTCUTS = {
     "hws.topology.flows.hints.comparisons_in": lambda condition: [],
-    "hws.scheduler.plan.file_scan.find_used_columns": lambda graph, schemas: {},
+    "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
+    "hws.scheduler.plan.file_scan.find_fused_runs": lambda graph, wanted: FusedRuns(),
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
 }
 
@@ -68,12 +72,14 @@ def random_settings(rng):
         },
         "kernels": rng.random() < 0.2,
         "switched_off": [name for name in SHORTCUTS if rng.random() < 0.2],
+        "scans": rng.random() < 0.8,
     }
 
 
 def _set_cores(count):
     pa.set_cpu_count(count)
-    sql._database().execute(f"set threads = {count}")
+    for database in (sql._database(), sql._database_for_files()):
+        database.execute(f"set threads = {count}")
 
 
 @contextmanager
@@ -84,6 +90,8 @@ def applied(settings, is_strict=True):
             stack.enter_context(mock.patch.object(importlib.import_module(module), name, value, create=not is_strict))
         if settings["kernels"]:
             stack.enter_context(mock.patch.multiple(f"{TABLES}.base", _KERNEL_ROWS=1, _KERNEL_MEMORY=0))
+        if settings["scans"]:
+            stack.enter_context(mock.patch("hws.io.parquet.scanning._LEAST_ROWS", 0))
         for name in settings["switched_off"]:
             stack.enter_context(mock.patch(name, SHORTCUTS[name]))
         stack.enter_context(mock.patch("os.fsync"))

@@ -56,6 +56,9 @@ class TableFilter(hws.Filter):
     class Planning(hws.Planning):
         takes_tables = sends_tables = needs_schema = True
 
+        def query_step(self, wanted: set[str] | None) -> Any:
+            """The `fusing.Step` that an earlier filter or a reader may compute for it, if any."""
+
     def start(self) -> None:
         self.records: list[Any] = []
         #: Has every column that has come so far.

@@ -84,6 +84,10 @@ class GroupBy(_Grouping):
     keeps_columns = False
     reduction: Aggregation
 
+    class Planning(_Grouping.Planning):
+        def query_step(self, wanted: set[str] | None) -> Aggregation:
+            return self.filter.reduction
+
     def __init__(self, key: Key | Mapping[str, str] | None = None, aggregates: Mapping[str, str] | None = None) -> None:
         named = named_expressions("key", () if key is None else key, positions=True)
         if not isinstance(aggregates, Mapping | None) or not (aggregates or named):

@@ -153,13 +153,12 @@ class Aggregation:
         return self.as_partial(table, sql.run(query, self._beside(found, table)))
 
     def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
-        """See `fusing.Step`. The query gives partial totals."""
+        """See `fusing.Step`. The query gives partial totals, but for the column `PARTIAL`."""
         if self.needs_order or not self.can_shrink((prepared := self.prepare(empty)).schema):
             return None
         names, texts = keys.with_keys(prepared, self.key)[1], listed(self.key)
         key = {name: sql.embedded(text, empty.schema.names) for name, text in zip(names, texts, strict=True)}
-        totals = self.parts.totals_query(key, source, empty.schema.names)
-        return f"select *, null as {PARTIAL} from ({totals})", self.shrink(prepared).slice(0, 0)
+        return self.parts.totals_query(key, source, empty.schema.names), self.shrink(prepared).slice(0, 0)
 
     def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
         """`totals` begins with the key's columns. These get their names and types in `source` again."""

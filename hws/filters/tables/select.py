@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, sql
+from hws.filters.tables import base, fusing, sql
 from hws.filters.tables.base import TableFilter, working_bytes
-from hws.filters.tables.columns import as_schema, concatenate, filtered, sent_schema, taken
+from hws.filters.tables.columns import as_schema, as_table, concatenate, filtered, sent_schema, taken
 from hws.filters.tables.options import named_expressions
 
 #: Rows that have not reached `GATHERED_BYTES` go on at this age.
@@ -45,6 +45,12 @@ class Select(TableFilter):
         self.waiting_bytes = 0
         self.has_timer = False
 
+    class Planning(TableFilter.Planning):
+        def query_step(self, wanted: set[str] | None) -> SelectStep:
+            return SelectStep(
+                tuple(self.filter.columns), self.filter.where, None if wanted is None else frozenset(wanted)
+            )
+
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         return sent_schema(self._selected(empty_table(as_schema(schemas["in"]))).schema)
 
@@ -72,6 +78,13 @@ class Select(TableFilter):
     def process_records(self, port: str, records: list[Any]) -> None:
         super().process_records(port, records)
         self._flush_soon()
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        if fusing.is_computed(batch):
+            self._flush()
+            self.send_table(fusing.after(self.name, as_table(batch)))
+        else:
+            super().process_batch(port, batch)
 
     def process_table(self, table: pa.Table) -> None:
         if self.waiting and self.waiting[0].schema != table.schema:
@@ -112,13 +125,41 @@ class Select(TableFilter):
             self.send_table(self._selected(concatenate(waiting)))
 
     def _selected(self, table: pa.Table) -> pa.Table:
-        return _selection(tuple(self.columns), self.where, table.schema).of(table)
+        return _selection(SelectStep(tuple(self.columns), self.where), table.schema).of(table)
+
+
+class SelectStep(NamedTuple):
+    """See `fusing.Step`."""
+
+    columns: tuple[tuple[str | None, str], ...]
+    where: str | None
+    #: If they are known: the only columns of the result that any later step uses.
+    wanted: frozenset[str] | None = None
+
+    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
+        selection = _selection(self, empty.schema)
+        return (selection.query_over(source), selection.of_no_rows) if selection.can_be_fused else None
+
+
+class PlannedSelect(Select):
+    """The planner puts it in the place of a `Select` whose consumers it knows."""
+
+    transient = ("step", "run")
+
+    def __init__(self, step: SelectStep, run: fusing.FusedRun | None) -> None:
+        super().__init__(where=step.where)
+        self.columns, self.step, self.run = list(step.columns), step, run
+
+    def _selected(self, table: pa.Table) -> pa.Table:
+        result = self.run.of_table(table) if self.run and not self.is_open else None
+        return _selection(self.step, table.schema).of(table) if result is None else fusing.after(self.name, result)
 
 
 class _Selection:
     """What a `Select` does to the tables of one schema. Columns that it only passes on never enter DuckDB."""
 
-    def __init__(self, columns: Sequence[tuple[str | None, str]], where: str | None, schema: pa.Schema) -> None:
+    def __init__(self, step: SelectStep, schema: pa.Schema) -> None:
+        columns, where, wanted = step
         self.schema = schema
         #: By the output's names: the input's column, or None if it is computed.
         self.sources: dict[str, str | None] = {}
@@ -127,6 +168,9 @@ class _Selection:
         self.from_star: set[str] = set()
         for name, text in columns:
             self._add(name, text)
+        if wanted is not None:  # A computed column stays, as it may repeat rows. Rows can be counted only by a column.
+            used = {name: it for name, it in self.sources.items() if it is None or name in wanted}
+            self.sources = used or dict([*self.sources.items()][:1])
         self.condition = ""
         if where is not None:
             sql.check_row_wise(where, schema)
@@ -135,6 +179,24 @@ class _Selection:
                 sql.try_out(f"case when {sql.embedded(where, schema.names)} then 1 end", schema)
         texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
         self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
+
+    def query_over(self, source: str) -> str:
+        """With the columns that are passed on, too."""
+        values = {name: self.computed[name] if it is None else sql.quoted(it) for name, it in self.sources.items()}
+        items = ", ".join(f"{value} as {sql.quoted(name)}" for name, value in values.items())
+        return f"select {items} from {source} {self.condition}"
+
+    @functools.cached_property
+    def of_no_rows(self) -> pa.Table:
+        return self.of(empty_table(self.schema))
+
+    @functools.cached_property
+    def can_be_fused(self) -> bool:
+        """A subquery may change the order of the rows, and a collation would reach the later steps."""
+        texts = [*self.computed.values(), self.condition.removeprefix("where ") or "true"]
+        if any(sql.has_node(text, kind) for text in texts for kind in ("SUBQUERY", "COLLATE")):
+            return False
+        return not self.computed or sql.survives_arrow(self.query_over(sql.ROWS), empty_table(self.schema))
 
     def of(self, table: pa.Table) -> pa.Table:
         passed = table.select(list(dict.fromkeys(it for it in self.sources.values() if it is not None)))

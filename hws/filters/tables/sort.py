@@ -12,7 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -81,6 +81,24 @@ class _SortStage(TableFilter):
         return table.take(self.first_rows(table, limit))
 
 
+class _FirstRows(NamedTuple):
+    """See `fusing.Step`. It keeps the rows that `first_rows` would."""
+
+    key: list[int | str]
+    descending: list[bool]
+    limit: int
+
+    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table]:
+        keys.with_keys(empty, self.key)  # It refuses what no key may be.
+        names, orders = empty.schema.names, []
+        for text, is_descending in zip(self.key, self.descending, strict=True):
+            # A bare number would be taken for a column's position.
+            if sql.find_column(text, names) is not None or sql.parse(str(text))["class"] != "CONSTANT":
+                orders.append(f"{sql.embedded(text, names)} {'desc' if is_descending else 'asc'}")
+        orders += map(sql.quoted, names)
+        return f"select * from {source} order by {' nulls last, '.join(orders)} nulls last limit {self.limit}", empty
+
+
 class Sample(_SortStage):
     """Passes the rows on with their key's columns, and at the end sends a sample of those to all instances."""
 
@@ -89,6 +107,10 @@ class Sample(_SortStage):
 
     class Planning(TableFilter.Planning):
         answers_at_end = True
+
+        def query_step(self, wanted: set[str] | None) -> _FirstRows | None:
+            sample = self.filter
+            return None if sample.limit is None else _FirstRows(sample.key, sample.descending, sample.limit)
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         table = empty_table(columns.as_schema(schemas["in"]))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -195,7 +195,7 @@ class ParquetReader(TypedReader):
 
     def share_of_piece(self, piece: Piece, chunks: int) -> float:
         rows = (piece.stop or self.extent(piece.source)) - piece.start
-        return chunks * self._step(self.layout.files[piece.source.path]) / rows
+        return chunks * self.rows_in_a_batch(self.layout.files[piece.source.path]) / rows
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch | RowsLeftOut]:
         layout: ParquetFileLayout = self.layout.files[piece.source.path]
@@ -205,6 +205,7 @@ class ParquetReader(TypedReader):
             file = stack.enter_context(_opened(piece.source))
             is_far = any(name.casefold() in self.layout.far for name in layout.int96)
             coarse = stack.enter_context(_opened(piece.source, "us")) if is_far else None
+            read_group = self.reader_of_groups(piece.source, file, coarse)
             for at in range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop)):
                 group = layout.groups[at]
                 rows = range(max(0, start - bounds[at]), min(group.count, stop - bounds[at]))
@@ -212,7 +213,7 @@ class ParquetReader(TypedReader):
                 done = group.first + rows.start
                 try:
                     with as_input_error(piece.source, "cannot be read as Parquet"), unfit_as_input_error(piece.source):
-                        for batch in self._read_group(piece.source, file, coarse, group, rows):
+                        for batch in read_group(group, rows):
                             done += len(batch)
                             yield batch
                 except InputError as error:
@@ -220,11 +221,17 @@ class ParquetReader(TypedReader):
                     self.skip_rest(piece.source, InputError(f"{error} ({lost})") if self.skips_errors else error)
         yield RowsLeftOut(layout.border(stop) - done)
 
-    def _step(self, file: ParquetFileLayout) -> int:
+    def rows_in_a_batch(self, file: ParquetFileLayout) -> int:
         step = max(1, self.item_bytes // file.row_bytes)
         if self.follows_version_1 or (self.batches is False and not self.batch_rows):
             return step
         return self.batch_rows or max(step, min(_ITEMS_IN_A_BATCH * step, _MOST_BATCH_ROWS))
+
+    def reader_of_groups(
+        self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None
+    ) -> Callable[[RowRange, range], Iterator[Any]]:
+        """What gives the batches for some rows of a row group."""
+        return partial(self._read_group, source, file, coarse)
 
     def _read_group(
         self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None, group: RowRange, rows: range
@@ -233,10 +240,12 @@ class ParquetReader(TypedReader):
         layout, row = self.layout.files[source.path], 0
         implied = layout.implied.schema().names
         stored = [name for name in layout.spelling.values() if name not in implied]
-        batches = file.iter_batches(self._step(layout), [group.number], stored, use_threads=False)
+        batches = file.iter_batches(self.rows_in_a_batch(layout), [group.number], stored, use_threads=False)
         if coarse:
             far = [name for name in layout.int96 if name.casefold() in self.layout.far]
-            in_microseconds = coarse.iter_batches(self._step(layout), [group.number], stored, use_threads=False)
+            in_microseconds = coarse.iter_batches(
+                self.rows_in_a_batch(layout), [group.number], stored, use_threads=False
+            )
             batches = map(partial(int96.merged, far, source), batches, in_microseconds)
         for batch in batches:
             part = batch.slice(max(0, rows.start - row), max(0, rows.stop - max(row, rows.start)))

@@ -13,6 +13,7 @@ from hws.filter import Filter
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
 from hws.scheduler.plan.cuts import with_shuffles
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
+from hws.scheduler.plan.fused_runs import FusedRuns, find_fused_runs
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
 from hws.scheduler.plan.small_sides import find_small_sides, with_copied_sides
@@ -58,6 +59,7 @@ class FileScan:
     typed_streams: TypedStreams = field(default_factory=dict)
     #: The instances of the readers of labeled streams.
     reader_counts: dict[str, int] = field(default_factory=dict)
+    fused_runs: FusedRuns = field(default_factory=FusedRuns)
 
     def refined(self, graph: Graph) -> Graph:
         """The graph without the work that the files show to be needless, and with the stages that type records."""
@@ -72,6 +74,7 @@ class FileScan:
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
         graph = with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
+        graph = self.fused_runs.applied(graph)
         return with_shuffles(
             with_typing_stages(graph, self.typed_streams, self.reader_counts), self.readers, self.shared
         )
@@ -120,6 +123,7 @@ def scan_files(
     if earlier:
         found.used_columns, found.small_sides = earlier.used_columns, earlier.small_sides
         found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
+        found.fused_runs = earlier.fused_runs
     elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
         _refine(graph, found, nodes, stamped)
     found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
@@ -146,6 +150,10 @@ def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) 
             stream.read.where in found.used_columns | found.sound_tests or stream.name in found.small_sides
         ):
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)
+    schemas = follow_schemas(refined, {where: end.schema for where, end in found.readers.items()}, Faults())
+    wanted: dict[str, set[str] | None] = {}
+    find_used_columns(refined, schemas, wanted)
+    found.fused_runs = find_fused_runs(refined, wanted)
 
 
 def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:

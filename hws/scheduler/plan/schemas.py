@@ -42,8 +42,13 @@ def follow_schemas(graph: Graph, of_readers: Mapping[str, Any], faults: Faults) 
     return inputs
 
 
-def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
-    """By the place of each reader that has columns which nobody looks at: the others."""
+def find_used_columns(
+    graph: Graph, schemas: Schemas, of_filters: dict[str, set[str] | None] | None = None
+) -> dict[str, list[str]]:
+    """By the place of each reader that has columns which nobody looks at: the others.
+
+    `of_filters` is filled with the columns that are used of each filter's output, or None for all.
+    """
     used: dict[str, dict[str, list[str]]] = {}
 
     def used_of(stream: StreamSpec) -> list[str] | None:
@@ -64,6 +69,8 @@ def find_used_columns(graph: Graph, schemas: Schemas) -> dict[str, list[str]]:
             # A subscriber may come later, and want any column.
             is_known = None not in wanted and not spec.carries
             union = {column for names in wanted for column in names or ()} if is_known else None
+            if of_filters is not None:
+                of_filters[name] = union
             with blame(spec.use.where):
                 used[name] = planning_of(graph, spec).columns_used(schemas[name], union) or {}
     found = {}

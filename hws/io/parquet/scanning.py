@@ -1,0 +1,197 @@
+"""Lets DuckDB read row groups itself, as the source of the query for the table steps that follow.
+
+Such a reader counts its items as a plain one does: each is a batch that it would have decoded. It only delivers one
+result for a run of them. So a position means the same to both, whatever the budget, and either can go on from it.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hws.batches import Batch
+from hws.io.columns.narrowing import decoded
+from hws.io.files.opening import Source
+from hws.io.parquet import thrift
+from hws.io.parquet.reader import ParquetReader, RowRange
+from hws.io.reading.shares import Piece
+
+#: A query costs some milliseconds, in which Arrow decodes a smaller file.
+_LEAST_ROWS = 50_000
+#: The most that the rows of one query may take once decoded: if they are its result, and if it sums them up.
+_DELIVERED_BYTES, _SUMMED_BYTES = 64 << 20, 512 << 20
+#: Both libraries read these alike.
+_LOGICAL_TYPES = ("NONE", "STRING", "INT", "DECIMAL", "DATE", "TIMESTAMP")
+_CHECKSUM_FIELD = 4
+
+
+class Query(Protocol):
+    """See `hws.filters.tables.fusing.FusedRun`."""
+
+    def suits(self, schema: pa.Schema) -> bool: ...
+
+    def shrinks(self, schema: pa.Schema, scan: Callable[[int], str], rows: int, most: int) -> bool: ...
+
+    def of_scan(self, schema: pa.Schema, scan: Callable[[int], str], rows: int) -> Any: ...
+
+
+@dataclass
+class _Unread:
+    """Rows of a file that have not been decoded."""
+
+    source: Source
+    start: int
+    stop: int
+    row_bytes: int
+    #: The row after the last that the piece has of their row group.
+    end_of_group: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def as_sql(self, rows: int) -> str:
+        """The first so many. Without `can_have_nan`, DuckDB would trust statistics that leave NaN out."""
+        path = os.path.abspath(str(self.source.local_path)).replace("'", "''")
+        scan = f"read_parquet('{path}', file_row_number = true, hive_partitioning = false, can_have_nan = true)"
+        return f"{scan} where file_row_number between {self.start} and {self.start + rows - 1}"
+
+
+class _Gathered(NamedTuple):
+    rows: _Unread
+    #: The reader's position after them.
+    position: Any
+    most_bytes: float
+
+
+@dataclass(eq=False, kw_only=True)
+class ScanningReader(ParquetReader):
+    """The planner puts it in a `ParquetReader`'s place."""
+
+    query: Query
+
+    spills = True
+    #: The file of the last item, if that was a query's result.
+    _scanned = None
+
+    def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
+        delivered = self.position
+        for item, position in self._in_runs(super().read_share(pieces, first_row, skipped), pieces):
+            self._scanned = item.source if type(item) is _Unread else None
+            if type(item) is _Unread:
+                result = self.query.of_scan(self.layout.schema, item.as_sql, len(item))
+                item.source.check_unchanged()
+                if result is None:  # The query suits no more, so Arrow reads on, and finds the fault if there is one.
+                    self.position, self._scanned = delivered, None
+                    yield from super().read_share(pieces, first_row, skipped)
+                    return
+                item = Batch(result, stands_for=len(item))
+            # The plain reader may be an item ahead.
+            ahead, self.position = self.position, position
+            yield item
+            delivered, self.position = position, ahead
+
+    def place_of_record(self, number: int) -> str | None:
+        return str(self._scanned) if self._scanned else super().place_of_record(number)
+
+    def _in_runs(self, items: Iterator[Any], pieces: list[Piece]) -> Iterator[tuple[Any, Any]]:
+        """Joins neighbouring rows that are unread. Each item comes with the position after it."""
+        run: _Gathered | None = None
+        for item in items:
+            rows = item.data if type(item) is Batch and type(item.data) is _Unread else None
+            if run and rows and _may_join(run, rows):
+                row_bytes = max(run.rows.row_bytes, rows.row_bytes)
+                run = _Gathered(replace(rows, start=run.rows.start, row_bytes=row_bytes), self.position, run.most_bytes)
+                continue
+            if run:
+                yield run.rows, run.position
+            run = rows and _Gathered(rows, self.position, self._most_bytes(rows, pieces))
+            if not rows:
+                yield item, self.position
+        if run:
+            yield run.rows, run.position
+
+    def _most_bytes(self, first: _Unread, pieces: list[Piece]) -> float:
+        own = sum(self.count(piece) for piece in pieces if piece.source.path == first.source.path)
+        most = min(own, self._within_budget(_SUMMED_BYTES) // first.row_bytes)
+        shrinks = self.query.shrinks(self.layout.schema, first.as_sql, first.end_of_group - first.start, most)
+        return self._within_budget(_SUMMED_BYTES if shrinks else _DELIVERED_BYTES)
+
+    def _within_budget(self, size: int) -> int:
+        return min(size, self.memory // 2) if self.memory else size
+
+    def reader_of_groups(
+        self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None
+    ) -> Callable[[RowRange, range], Iterator[Any]]:
+        decode, leaves = super().reader_of_groups(source, file, coarse), self._leaves_to_scan(source, file)
+        step = self.rows_in_a_batch(self.layout.files[source.path])
+
+        def read(group: RowRange, rows: range) -> Iterator[Any]:
+            stored = file.metadata.row_group(group.number)
+            chunks = zip(self.layout.schema.types, map(stored.column, leaves), strict=False)
+            row_bytes = sum(_value_bytes(kind, chunk) for kind, chunk in chunks)
+            if not leaves or row_bytes * len(rows) > self._within_budget(_SUMMED_BYTES):
+                yield from decode(group, rows)
+                return
+            for start in range(rows.start - rows.start % step, rows.stop, step):
+                start, stop = max(start, rows.start), min(start + step, rows.stop)
+                yield _Unread(source, group.first + start, group.first + stop, row_bytes, group.first + rows.stop)
+
+        return read
+
+    def _leaves_to_scan(self, source: Source, file: pq.ParquetFile) -> list[int]:
+        """The numbers of the columns in a row group, or none if DuckDB might not read the file as Arrow does."""
+        layout, schema = self.layout.files[source.path], self.layout.schema
+        is_plain = not (self.index or self.batch_rows or self.skips_errors or self.batches is False or layout.int96)
+        path = source.local_path and os.path.abspath(source.local_path)
+        if not (is_plain and path and path == glob.escape(path) and "\\" not in path and layout.rows >= _LEAST_ROWS):
+            return []
+        stored = file.schema_arrow
+        leaves = {file.schema.column(at).path: at for at in range(len(file.schema))}
+        if len(set(map(str.lower, stored.names))) < len(stored) or not self.query.suits(schema):
+            return []
+        for field in schema:
+            is_stored = layout.spelling.get(field.name) == field.name and field.name in leaves
+            if not (is_stored and stored.get_field_index(field.name) >= 0):
+                return []
+            is_alike = file.schema.column(leaves[field.name]).logical_type.type in _LOGICAL_TYPES
+            if not is_alike or decoded(stored.field(field.name).type) != field.type:
+                return []
+        return [] if _has_checksums(path, file) else [leaves[name] for name in schema.names]
+
+
+def _may_join(run: _Gathered, rows: _Unread) -> bool:
+    """A row group is not cut, as its start would be decoded twice."""
+    if rows.source.path != run.rows.source.path or rows.start != run.rows.stop:
+        return False
+    size = (rows.end_of_group - run.rows.start) * max(rows.row_bytes, run.rows.row_bytes)
+    return rows.end_of_group == run.rows.end_of_group or size <= run.most_bytes
+
+
+def _value_bytes(kind: pa.DataType, chunk: Any) -> int:
+    """About. Text that a dictionary has encoded takes far more than it does in the file."""
+    if chunk.physical_type != "BYTE_ARRAY" or pa.types.is_decimal(kind):
+        return max(1, kind.bit_width // 8)
+    size = chunk.total_uncompressed_size // max(1, chunk.num_values)
+    if chunk.has_dictionary_page:
+        statistics = chunk.statistics
+        is_known = statistics is not None and statistics.has_min_max
+        dictionary_bytes = chunk.data_page_offset - chunk.dictionary_page_offset
+        size = max(size, *([len(statistics.min_raw), len(statistics.max_raw)] if is_known else [dictionary_bytes]))
+    return 8 + size
+
+
+def _has_checksums(path: str, file: pq.ParquetFile) -> bool:
+    """Only Arrow verifies them. A writer gives them to all pages or to none."""
+    chunk = next(it for it in map(file.metadata.row_group, range(file.num_row_groups)) if it.num_rows).column(0)
+    with open(path, "rb") as data:
+        data.seek(chunk.data_page_offset)
+        try:
+            return _CHECKSUM_FIELD in thrift.load(data.read(1 << 16))
+        except (ValueError, IndexError):  # The page is damaged, which is for Arrow to say.
+            return True
