@@ -142,12 +142,23 @@ class Filter(Resumable):
     ordered: bool = False
     #: True has JSON Lines read as batches, though the filter takes records too.
     prefers_batches: bool = False
+    #: True if `process_batch` copes with the batches that `batches.as_tuples` or `as_values` has marked.
+    takes_marked_batches: bool = False
+    #: By port, the schemas that are known before any work, if it has `Planning.output_schema`.
+    input_schemas: Mapping[str, Any] = {}
 
     _hws_send: dict[str, Callable[[Any], None]]
     _hws_ports: Any
     _hws_task: Any
-    #: Of a compiled filter: names the lines that have been left to the interpreter.
+    # These two and `_hws_check` are for what runs `process` in a way of its own, as `@hws.compiled` does.
+    #: It has `process_records`, is slow with one record at a time, and gives `batch_row` to each error of a record's.
+    _hws_in_bulk: Any = property(lambda self: getattr(self, "_hws_compiled", False))
+    #: For the report: which of its lines are slow after all.
     _hws_interpreted: str = ""
+
+    def _hws_check(self) -> str:
+        """Called once it is built. Raises if it could not run, and may give a note for `hws check`."""
+        return ""
 
     @property
     def partitioned_by(self) -> Mapping[str, Any]:
@@ -254,5 +265,8 @@ class Filter(Resumable):
 
 
 _SERVICES = ("send", "send_batch", "halt", "send_watermark", "set_timer", "cancel_timer", "owns", "hold", "release")
+_METHODS = [name for name, it in vars(Filter).items() if isinstance(it, FunctionType) and not name.startswith("_")]
 #: The methods that hws calls on a running filter: all but those which the filter calls itself.
-HOOKS = tuple(name for name, it in vars(Filter).items() if isinstance(it, FunctionType) and name not in _SERVICES)
+HOOKS = tuple(name for name in _METHODS if name not in _SERVICES)
+#: Those that bring it input.
+INPUT_HOOKS = tuple(name for name in HOOKS if name.startswith("process"))

@@ -37,14 +37,24 @@ class Part(Resumable):
     def finish(self) -> None:
         """Called once, last. What the part passes on here still arrives."""
 
+
+class RecordPart(Part):
+    """What encoders and decoders have in common."""
+
+    #: True if its method for batches copes with those that `batches.as_tuples` or `as_values` has marked.
+    takes_marked_batches: bool = False
+
+    def flush(self) -> None:
+        """Passes on what is held back, so that a cycle can run dry."""
+
     def hand_over(self) -> Any:
-        """When an encoder's or decoder's filter is rescaled: what the parts that replace it must know, or None."""
+        """When its filter is rescaled: what the parts that replace it must know, or None."""
 
     def take_over(self, handed: list[Any]) -> None:
         """Before `start()`: gets what each of the replaced parts handed over, if any did."""
 
 
-class Encoder(Part):
+class Encoder(RecordPart):
     """Changes, drops or merges records at the producer."""
 
     send: Callable[[Any], None]
@@ -62,11 +72,8 @@ class Encoder(Part):
         for row in batches.rows(batch):
             self.encode(row)
 
-    def flush(self) -> None:
-        """Sends what is held back, so that a cycle can run dry."""
 
-
-class Decoder(Part):
+class Decoder(RecordPart):
     """Changes, drops or splits records at the consumer."""
 
     deliver: Callable[[Any], None]
@@ -78,9 +85,6 @@ class Decoder(Part):
     def decode_batch(self, batch: Any) -> None:
         for row in batches.rows(batch):
             self.decode(row)
-
-    def flush(self) -> None:
-        """Delivers what is held back, so that a cycle can run dry."""
 
 
 class Route(Part):

@@ -21,8 +21,6 @@ class Resumable:
     #: before `__init__` on, or None if the job has no budget.
     spills: bool = False
     memory: Any = None
-    #: True if its method for batches copes with those that `batches.as_tuples` or `as_values` has marked.
-    takes_marked_batches: bool = False
 
     #: The attributes that hws has set, such as `instance`. They are no part of the state.
     _hws_given: frozenset[str] = frozenset()

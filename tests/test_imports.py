@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from launching import ROOT
 
 #: Packages that the public modules are made of, or that stand beside them.
-PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.sql")
+PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.migrations", "hws.sql")
 #: From the bottom. "*" stands for the public modules, such as hws.keys, and "hws" for hws/__init__.py alone.
 LAYERS = [
     "hws.support",

@@ -15,6 +15,8 @@ from typing import IO, Any
 from hws.support import copying, generators, user_code
 
 _READ_BYTES = 1 << 18
+#: What `of_state` gives begins with this if the value is too deep to look through.
+UNKNOWN = "unknown"
 
 
 def of_bytes(data: bytes | bytearray | memoryview) -> bytes:
@@ -70,7 +72,7 @@ def of_state(value: Any, kept: list[Any], is_opaque: Callable[[Any], bool] = cop
     try:
         pickler.dump(value)
     except (RecursionError, pickle.PicklingError):
-        return f"unknown {id(value)}"
+        return f"{UNKNOWN} {id(value)}"
     # Lambdas differ by their code alone. That comes last, since the digests that hws 0.2 stored end before it.
     return digest.hexdigest() + (of_text("".join(map(_of_code, pickler.codes))) if pickler.codes else "")
 

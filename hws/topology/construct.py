@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from hws.errors import InputError
-from hws.filter import HOOKS, Filter
+from hws.filter import HOOKS, INPUT_HOOKS, Filter
 from hws.support import references, signatures, user_code
 from hws.support.copying import own_copy
 from hws.topology.blame import blame
 from hws.topology.model import Use
 
 #: hws calls these only if the class has written them, so an instance may have attributes of their names.
-_CALLED_IF_WRITTEN = ("generate", "process", "process_records", "process_batch", "rescale")
+_CALLED_IF_WRITTEN = ("generate", *INPUT_HOOKS, "rescale")
 _NAMES = (str, Collection, type(None))
 _DECLARATIONS: dict[str, tuple[Any, str]] = {
     "inputs": (_NAMES, "the names of its input ports"),
@@ -35,7 +35,7 @@ def construct(use: Use, **context: Any) -> Any:
                 object.__setattr__(made, name, value)
         made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
         check_instance(made)
-        if getattr(made, "_hws_compiled", False):
+        if isinstance(made, Filter):
             made._hws_check()
     # A checkpoint leaves the context out, except for names that the constructor has given values of its own.
     kept = (name for name, value in context.items() if getattr(made, name, None) is value)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.filter import Filter
+from hws.filter import INPUT_HOOKS, Filter
 from hws.io.formats import format_of, format_to_write, with_follower
 from hws.topology import meaning, registry, uses
 from hws.topology import params as parameters
@@ -268,7 +268,7 @@ def parse_policy(table: Mapping[str, Any], use: Use, where: str) -> FailurePolic
     if policy.max_failures is not None and not policy.collects:
         raise TopologyError(f'{where}.max_failures: the first failure ends the job, unless on_failure = "collect"')
     is_source = use.overrides(Filter, "generate")
-    takes_input = any(use.overrides(Filter, name) for name in ("process", "process_records", "process_batch"))
+    takes_input = any(use.overrides(Filter, name) for name in INPUT_HOOKS)
     if is_source and (policy.isolate or not (takes_input or policy.is_default)):
         key = next(key for key in ("timeout", "isolate", *FAILURE_KEYS) if given.get(key) not in (None, 0, "fail"))
         raise TopologyError(

@@ -17,8 +17,9 @@ from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.io.writing.kept.appended import Mark
 from hws.io.writing.writer import FileWriter
+from hws.migrations import version1, version2
 from hws.parts import Sender
-from hws.scheduler.checkpoint import identity, instances, version1
+from hws.scheduler.checkpoint import identity, instances
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
 from hws.scheduler.checkpoint.identity import LoadedCode
 from hws.scheduler.checkpoint.instances import ModuleVariables, number_groups
@@ -74,7 +75,7 @@ class Checkpointer:
         self.link = link
         self.options = options
         self.store = store
-        self.as_written = graph = identity.as_started(graph, stored)
+        self.as_written = graph = version2.as_started(graph, stored)
         self.code = LoadedCode(graph.file)
         #: That of the checkpoint to go on from: as it is on disk, and in today's form.
         self.stored = stored
@@ -207,11 +208,10 @@ class Checkpointer:
 
     def _restore(self, manifest: Manifest) -> None:
         tasks, folder, saved = self.rank.tasks, self.store.folder, {}
-        migrate = version1.migrate_instance if self.is_version1 else None
         archive = BatchArchive(self.store, memory=self.rank.context.memory)
         for task in tasks:
             with task.guard, pickling.loading_from(archive):
-                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]), migrate)
+                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]))
         self.modules.restore(tasks, manifest["groups"], folder)
         for task in tasks:
             with task.guard, archived_in(archive), pickling.loading_from(archive):

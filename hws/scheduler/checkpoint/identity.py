@@ -9,9 +9,7 @@ import pickle
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hws.scheduler.plan.file_scan import FileScan
 from hws.support import digests, secrets, user_code
@@ -38,13 +36,6 @@ def of_topology(graph: Graph, *, in_depth: bool = False) -> dict[str, str]:
         keys = {key: value for key, value in written.items() if key not in ("name", "where", "transport")}
         values |= {f"streams[{index}] ({key})": value for key, value in keys.items() if not _is_unset(value)}
     return {fact: digests.of_value(value, in_depth=in_depth) for fact, value in values.items()}
-
-
-def as_started(graph: Graph, manifest: Mapping[str, Any] | None) -> Graph:
-    """The flows of 0.2.0 kept no order. A job that it started goes on so, since its queued rows have no places."""
-    if not manifest or any(fact.endswith("(keeps_order)") for fact in manifest["topology"]):
-        return graph
-    return replace(graph, streams=tuple(replace(stream, keeps_order=None) for stream in graph.streams))
 
 
 def of_inputs(scan: FileScan) -> dict[str, str]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
+from hws.migrations import version2
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks, read_value
 from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.reading import ReadFeed
@@ -37,12 +38,9 @@ def save(task: Task, file: BlockWriter, classes: Tracker, of_modules: dict[Varia
             file.add(frame)
 
 
-def begin_restoring(
-    task: Task, blocks: Iterator[bytearray], migrate: Callable[[dict[str, Any]], dict[str, Any]] | None
-) -> dict[str, Any]:
+def begin_restoring(task: Task, blocks: Iterator[bytearray]) -> dict[str, Any]:
     """Fills its queues and starts it. That may set variables of its module, which are therefore restored next."""
-    saved = read_value(blocks)
-    saved = migrate(saved) if migrate else saved
+    saved = version2.with_later_keys(read_value(blocks))
     for name, (lanes, count) in saved["lanes"].items():
         _inlets(task)[name].restore_lanes(lanes, islice(blocks, count))
     if saved["state"]:

@@ -205,6 +205,6 @@ def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:
             if not stream.spec.route_class.arbitrary:
                 return f'"{stream.spec.name}" ties its state to instances, and the class has no rescale(states)'
     neighbours = {spec.name, *(stream.source for stream in inputs)}
-    if any(task.status().phase in (Phase.HALTING, Phase.HALTED) for task in rank.tasks if task.spec.name in neighbours):
+    if any(not task.takes_input for task in rank.tasks if task.spec.name in neighbours):
         return "it or one of its producers has halted"
     return None

@@ -84,14 +84,16 @@ class Stopwatch:
         self.born = self.mark = clock()
         self.blocked_since: float | None = None
         self.last_active = self.born
+        self.is_running = False
 
     def start(self) -> float:
         if self.profiler:
             self.profiler.enable()
-        self.mark = self.clock()
+        self.mark, self.is_running = self.clock(), True
         return self.mark
 
     def stop(self, worked: bool) -> None:
+        self.is_running = False
         if worked:
             self.last_active = self.clock()
             self.working += self.last_active - self.mark

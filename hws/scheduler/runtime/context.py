@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 from hws.channels.link import Link
 from hws.filter import Filter
@@ -19,7 +19,8 @@ from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.profiles import Profiles
 from hws.scheduler.runtime.upstream import SeenSchemas
-from hws.scheduler.state.scopes import Scopes
+from hws.scheduler.state.scopes import Scope, Scopes
+from hws.topology.blame import blame
 from hws.topology.model import FilterSpec
 
 #: A filter's name and an instance's number.
@@ -53,6 +54,20 @@ class Context:
         """For each filter or part that spills."""
         return share_of_instance(self.plan, self.link.rank)
 
+    def enter_new_scope(self, name: str, instance: int) -> Scope:
+        """Puts in place the variables that are to be this instance's own."""
+        with blame(self.plan.graph.filters[name].where):
+            scope = self.scopes.new_scope(self.plan, name, instance, is_resumed=(name, instance) in self.resuming)
+            scope.enter()
+        return scope
+
+    def names_for(self, name: str, instance: int) -> dict[str, Any]:
+        """The attributes that an instance of the filter has before its `__init__` runs."""
+        names = {"name": name, "instance": instance, "instances": len(self.plan.ranks[name]), "memory": self.memory}
+        schemas = self.plan.scan.schemas
+        names |= {"input_schemas": schemas[name]} if name in schemas else {}
+        return names | {"log": self.logs.for_instance(name, instance)}
+
 
 class EndState(Enum):
     """Of a feed or an outlet."""
@@ -68,6 +83,7 @@ class Owner(Protocol):
     spec: FilterSpec
     instance: int
     filter: Filter
+    scope: Scope
     lane_guard: Guard
     #: The producer instances that the filter takes no frames from for now.
     held_producers: set[int]

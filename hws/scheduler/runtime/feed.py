@@ -49,7 +49,7 @@ class Feed:
         self.names = {**stream.names, "instance": owner.instance, "instances": len(stream.consumers)}
         use = owner.spec.use
         self.takes_each = use.overrides(Filter, "process")
-        self.takes_lists = use.overrides(Filter, "process_records") or getattr(owner.filter, "_hws_compiled", False)
+        self.takes_lists = use.overrides(Filter, "process_records") or owner.filter._hws_in_bulk
         self.takes_batches = use.overrides(Filter, "process_batch")
         exits = (self._to_filter, self._batch_to_filter)
         self.decoders = Stack(
@@ -58,7 +58,7 @@ class Feed:
         #: The records being handed over, and how many of them have been.
         self.current_records: list[Any] = []
         self.position = 0
-        #: While a stride is decoded for a compiled filter, which is slow with single records: what has come out.
+        #: While a stride is decoded for a filter that is slow with single records: what has come out.
         self._decoded: list[Any] | None = None
         self.pace = Pace(context.link.now)
         #: A port that its `after` names is still open.
@@ -229,7 +229,7 @@ class Feed:
                     if owner.must_yield:
                         break
             else:
-                self._decoded = [] if getattr(owner.filter, "_hws_compiled", False) else None
+                self._decoded = [] if owner.filter._hws_in_bulk else None
                 for record in records:
                     self.decoders.take(record)
                     if owner.must_yield:

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from hws import batches
 from hws.channels import frames, local_frames
 from hws.channels.frames import BATCH, END, HEADER, PLACE, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
@@ -67,7 +66,6 @@ class Outlet:
         self.is_detached = False
         #: Other instances will take over its lanes, so its end is not the stream's.
         self.is_replaced = False
-        self.leads_to_writer = plan.graph.filters[stream.target].hidden
         #: Each consumer instance is to learn the columns, even if no row is for it.
         consumer = plan.graph.filters[stream.target].use.cls
         self.owes_schema = Planning.of(consumer).needs_schema and not (stream.paired or stream.on_demand)
@@ -166,8 +164,8 @@ class Outlet:
         self.gathered.restore(saved["gathered"])
         self.state = EndState.ENDED if saved["ended"] else EndState.OPEN
         self.sent, self.is_sealed, self.counts = saved["sent"], saved["sealed"], saved["counts"]
-        vars(self.numbering).update(saved.get("numbering", {}))  # 0.2.0 had no places.
-        self.satisfied = saved.get("satisfied", set())
+        vars(self.numbering).update(saved["numbering"])
+        self.satisfied = saved["satisfied"]
         if self.stream.passing is Passing.SPREAD and self.stream.has_places and self.numbering.place:
             self.route.nearest = self._consumers_at(self.numbering.place)
 
@@ -196,7 +194,7 @@ class Outlet:
     # Sending.
 
     def send_watermark(self, time: Any) -> None:
-        if not (self.leads_to_writer or (self.stream.feedback and self.is_sealed)):
+        if not (self.stream.feedback and self.is_sealed):
             self.encoders.flush()
             self.flush()
             self._send_marker(*frames.pack(time))
@@ -280,10 +278,7 @@ class Outlet:
             self.owes_schema, empty = False, batch[:0]
             with self.fatal:
                 self._send_shares(BATCH, [(consumer, empty) for consumer in self._consumers()], None, None)
-        if self.leads_to_writer and (batches.row_form(batch) or batches.has_numpy_float32(batch)):
-            for record in batches.rows(batch):
-                self.pending.add(record)
-        elif self.gathers_batches and len(self.stream.consumers) > 1 and self.gathered.is_small(batch):
+        if self.gathers_batches and len(self.stream.consumers) > 1 and self.gathered.is_small(batch):
             if self.pending.records:
                 self.flush()
             if self.gathered.add(batch):

@@ -1,11 +1,12 @@
 """One instance of a filter with the ends of its streams, and its life from `start()` to `finish()`.
 
-    NEW --> RUNNING --request_halt()--> HALTING --> HALTED
-               |                           ^
-               +--retire()--> RETIRING ----+
+    NEW --> RUNNING --------------------------> HALTED
+               |                                  ^
+               +--retire()--> RETIRING -----------+
 
-A running task also halts when its inputs and its generator have run out. A retiring one is being replaced by a
-rescale: it halts once its queues are empty, and leaves its streams open. Only the task changes its phase.
+A task halts once `request_halt()` has turned `takes_input` off, or when its inputs and its generator have run out. A
+retiring one is being replaced by a rescale: it halts once its queues are empty, and leaves its streams open. Only the
+task changes its phase.
 """
 
 from __future__ import annotations
@@ -15,16 +16,14 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws.filter import Filter, Planning
-from hws.parts import Part
-from hws.scheduler.coordination import debugger
+from hws.parts import RecordPart
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.clock import Stopwatch, Timers
 from hws.scheduler.runtime.context import Context, EndState
-from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.feed import Feed, Watermark
 from hws.scheduler.runtime.generator import FilterGenerator
 from hws.scheduler.runtime.outlet import Outlet
@@ -32,21 +31,19 @@ from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.ports import Ports
 from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.state import pickling
-from hws.topology.blame import blame
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
 from hws.topology.model import FAILURES
 
 if TYPE_CHECKING:
     from hws.scheduler.runtime.failures.attempts import Attempts
-    from hws.scheduler.runtime.failures.isolated import IsolatedFilter
+    from hws.scheduler.runtime.failures.held import HeldSends
 
 
 class Phase(Enum):
     NEW = auto()
     RUNNING = auto()
     RETIRING = auto()
-    HALTING = auto()
     HALTED = auto()
 
 
@@ -64,7 +61,7 @@ class Status(NamedTuple):
 
 
 class Task:
-    """It is built bare; `attach` gives it its streams, at the start or later."""
+    """A task has no streams until `attach`, which a change of the topology calls again."""
 
     def __init__(self, context: Context, name: str, instance: int) -> None:
         plan = context.plan
@@ -75,9 +72,7 @@ class Task:
         self.cycle: int | None = None
         origin = f" ({spec.origin})" if spec.origin else ""
         self.title = spec.where if spec.hidden else f'filter "{name}"{origin}, instance {instance}'
-        with blame(spec.where):
-            self.scope = context.scopes.new_scope(plan, name, instance, is_resumed=self.key in context.resuming)
-            self.scope.enter()
+        self.scope = context.enter_new_scope(name, instance)
         #: Around every call of the user's code. The other is for its lanes, which another thread may be serving.
         self.guard = Guard(context.fatal, self.title, self.scope.enter)
         self.lane_guard = Guard(context.fatal, self.title)
@@ -90,14 +85,11 @@ class Task:
         self.is_suspended = False
         self.held_producers: set[int] = set()
 
-        self._is_replaced = False
-        self._is_in_call = False
         #: While it is blocked: the stream, and the consumer instance if it waits for a certain one.
         self._blocked_on: tuple[StreamPlan, int | None] | None = None
         #: It has run since its streams were last flushed with nothing else to do.
         self._needs_flush = False
-        self._cycle_ran_dry = False
-        #: What a change of the topology has left for it to do before any more input.
+        #: What the vote or a change of the topology has left for it to do before any more input.
         self._deferred_calls: deque[Callable[[], None]] = deque()
         #: The saved states of the instances that it replaces.
         self._inherited: list[pickling.Saved] | None = None
@@ -117,33 +109,20 @@ class Task:
         self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
         if spec.failures.collects:
             self.ports.declare([FAILURES])
-        outputs = self.ports if spec.failures.is_default else HeldSends(self.ports, context.fatal)
-        self.filter: Filter = construct(
-            spec.use,
-            name=name,
-            instance=instance,
-            instances=len(plan.ranks[name]),
-            **self._own_ports(),
-            log=context.logs.for_instance(name, instance),
-            memory=context.memory,
-            **({"input_schemas": plan.scan.schemas[name]} if name in plan.scan.schemas else {}),
-            _hws_send=outputs.senders,
-            _hws_ports=outputs,
-            _hws_task=self,
-        )
-        self._isolated: IsolatedFilter | None = None
         #: Stands before the filter, if that has any of the keys for records that fail.
-        self.attempts = self._prepare_for_failures(outputs) if isinstance(outputs, HeldSends) else None
+        self.attempts: Attempts | None = None
+        if spec.failures.is_default:
+            self.filter = self._build_filter(self.ports)
+        else:
+            from hws.scheduler.runtime.failures import attempts  # Most jobs are spared loading it.
+
+            self.attempts = attempts.Attempts(context, self, self.ports, self._build_filter)
+            self.filter = self.attempts.filter
         self._generator = FilterGenerator(context, self, self.ports)
 
-    def _prepare_for_failures(self, held: HeldSends) -> Attempts:
-        from hws.scheduler.runtime.failures.attempts import Attempts  # Most jobs are spared loading these.
-        from hws.scheduler.runtime.failures.isolated import IsolatedFilter
-
-        if self.spec.failures.isolate and not debugger.is_enabled():
-            self._isolated = IsolatedFilter(self.filter, self.spec.failures, self.scope, self.context.fatal)
-            self.filter = cast(Filter, self._isolated)
-        return Attempts(self.context, self, self.ports, held)
+    def _build_filter(self, outputs: Ports | HeldSends) -> Filter:
+        names = self.context.names_for(*self.key) | self._own_ports()
+        return construct(self.spec.use, **names, _hws_send=outputs.senders, _hws_ports=outputs, _hws_task=self)
 
     def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
         """These become its streams."""
@@ -183,15 +162,11 @@ class Task:
 
     def request_halt(self) -> None:
         self.takes_input, self.must_yield = False, True
-        if self._phase in (Phase.RUNNING, Phase.RETIRING):
-            self._phase = Phase.HALTING
 
     def retire(self) -> None:
-        self._is_replaced = True
         for outlet in self.outlets:
             outlet.leave_lanes_open()
-        if self._phase is Phase.RUNNING:
-            self._phase = Phase.RETIRING
+        self._deferred_calls.append(self._begin_retiring)  # It may not have started yet.
 
     def inherit(self, states: list[pickling.Saved]) -> None:
         """Before it starts: its filter's `rescale` is to get these."""
@@ -208,7 +183,8 @@ class Task:
         self.must_yield = True
 
     def note_dry_cycle(self) -> None:
-        self._cycle_ran_dry = True
+        if self.takes_input:
+            self._deferred_calls.append(self._on_cycle_dry)
 
     def detach(self, outlet: Outlet) -> None:
         """The outlet's consumer is being removed."""
@@ -236,7 +212,7 @@ class Task:
         return Status(
             phase=self._phase,
             is_done=has_halted and not self._deferred_calls and all(outlet.has_ended for outlet in self.outlets),
-            is_in_call=self._is_in_call,
+            is_in_call=self._is_in_call(),
             is_blocked=self._blocked_on is not None,
             waits_for_clock=self.wakes_at() != math.inf,
             may_go_on_forever=not has_halted and self._may_go_on_forever(),
@@ -260,7 +236,7 @@ class Task:
             stream, consumer = blocked_on
             who = "any instance" if consumer is None else f"instance {consumer} (rank {stream.consumers[consumer]})"
             return f'{self.title} waits for {who} of "{stream.target}" to take from "{stream.spec.name}"'
-        if self._is_in_call:
+        if self._is_in_call():
             return f"{self.title} is inside a call"
         awaited = [_describe_feed(feed) for feed in self.feeds if not feed.has_ended]
         return f"{self.title} waits for " + (f"input on {', '.join(awaited)}" if awaited else "its turn")
@@ -275,6 +251,9 @@ class Task:
     def cross_check_facts(self) -> Any:
         return self._facts[0] if self._facts else self.filter.cross_check_facts()
 
+    def _is_in_call(self) -> bool:
+        return self.stopwatch.is_running or self._blocked_on is not None
+
     def _may_go_on_forever(self) -> bool:
         may_have_timers = self._phase is Phase.NEW or bool(self.timers.pending)
         has_only_timers = may_have_timers and not self.feeds and not self._generator.exists
@@ -285,7 +264,7 @@ class Task:
             return False
         if self._phase is Phase.HALTED:
             return True
-        is_active = self._phase is Phase.NEW or self._is_in_call or self._needs_flush or self._cycle_ran_dry
+        is_active = self._phase is Phase.NEW or self._is_in_call() or self._needs_flush or self._deferred_calls
         if is_active or not self._generator.is_exhausted:
             return False
         live = [feed for feed in self.feeds if not (feed.is_waiting_for_port or feed.has_ended)]
@@ -328,7 +307,7 @@ class Task:
             if outlet.overdrawn and outlet.is_in_debt():
                 return False
         began = self.stopwatch.start()
-        self._is_in_call, self.must_yield = True, False
+        self.must_yield = False
         with self.guard:
             has_worked = self._work(began)
             if has_worked or self._needs_flush:
@@ -339,7 +318,6 @@ class Task:
                     if self._needs_flush:
                         self._flush(now, is_idle=not has_worked)
                     has_worked = True
-        self._is_in_call = False
         self.stopwatch.stop(has_worked)
         return has_worked
 
@@ -352,9 +330,6 @@ class Task:
             self._deferred_calls.popleft()()
         elif not self.takes_input or self._is_unwanted():
             self._finish()
-        elif self._cycle_ran_dry:
-            self._cycle_ran_dry = False
-            self.filter.on_cycle_dry()
         else:
             has_fired = now >= self.timers.next_due and self._fire_timers(now)
             if self._take_input(now + self._limits.slice_seconds) or has_fired or self._end_one_feed():
@@ -365,8 +340,7 @@ class Task:
         return True
 
     def _start(self, feeds: list[Feed], outlets: list[Outlet], *, with_filter: bool = True) -> None:
-        # It may have been asked to halt or to retire before it started.
-        self._phase = Phase.HALTING if not self.takes_input else Phase.RETIRING if self._is_replaced else Phase.RUNNING
+        self._phase = Phase.RUNNING
         for outlet in outlets:
             outlet.start()
         if with_filter:
@@ -376,6 +350,13 @@ class Task:
             self.filter.rescale([pickling.load(self.filter, pickling.own_buffers(saved)) for saved in states])
         for feed in feeds:
             feed.start()
+
+    def _begin_retiring(self) -> None:
+        self._phase = Phase.RETIRING
+
+    def _on_cycle_dry(self) -> None:
+        if self.takes_input:
+            self.filter.on_cycle_dry()
 
     def _is_unwanted(self) -> bool:
         """Whether all that it sends would end at filters that have had enough; see `Planning.stops_producers`."""
@@ -458,7 +439,7 @@ class Task:
         if is_unwanted:  # Its input was cut short, which finish() could take for a fault.
             self.is_muted = True
             self.filter.on_abort()
-        elif not (self._is_replaced and self.spec.use.overrides(Filter, "rescale")):
+        elif not (self._phase is Phase.RETIRING and self.spec.use.overrides(Filter, "rescale")):
             self.filter.finish()
         self._facts = [self.filter.cross_check_facts()]
         for outlet in self.outlets:
@@ -493,8 +474,8 @@ class Task:
 
     def end_child(self) -> None:
         """Its filter gets no more calls."""
-        if self._isolated:
-            self._isolated.close()
+        if self.attempts:
+            self.attempts.close()
 
     # Checkpoints.
 
@@ -506,7 +487,7 @@ class Task:
                 "halting": not self.takes_input,
                 "halted": self._phase is Phase.HALTED,
                 "unsettled": self._needs_flush,
-                "cycle_ran_dry": self._cycle_ran_dry,
+                "cycle_ran_dry": self._on_cycle_dry in self._deferred_calls,
                 "held": self.held_producers,
             },
             "ports": list(self.ports.outlets),
@@ -544,16 +525,17 @@ class Task:
         for outlet in self.outlets:
             if outlet.stream.spec.name in saved["outlets"]:
                 outlet.restore(saved["outlets"][outlet.stream.spec.name])
-        if self.attempts and saved.get("failures"):
+        if self.attempts and saved["failures"]:
             self.attempts.restore(saved["failures"])
         self.timers.restore(saved["timers"])
         self._watermark.restore(saved["watermark"])
         flags = saved["flags"]
-        self._phase = Phase.HALTED if flags["halted"] else Phase.HALTING if flags["halting"] else Phase.RUNNING
+        self._phase = Phase.HALTED if flags["halted"] else Phase.RUNNING
         self.takes_input, self.is_muted, self._facts = not flags["halting"], False, saved["facts"]
-        self._needs_flush, self._cycle_ran_dry = flags["unsettled"], flags["cycle_ran_dry"]
-        self.held_producers = flags["held"]
-        self.ports.schemas |= saved.get("sent_schemas", {})  # Version 1 kept none.
+        self._needs_flush, self.held_producers = flags["unsettled"], flags["held"]
+        if flags["cycle_ran_dry"]:
+            self.note_dry_cycle()
+        self.ports.schemas |= saved["sent_schemas"]
         self.attach(self.context, self.feeds, self.outlets)
 
     def _filter_matters(self) -> bool:
@@ -561,7 +543,7 @@ class Task:
         return self._phase is not Phase.HALTED
 
 
-def parts_of(feeds: list[Feed], outlets: list[Outlet]) -> Iterator[tuple[tuple[str, str, int], Part]]:
+def parts_of(feeds: list[Feed], outlets: list[Outlet]) -> Iterator[tuple[tuple[str, str, int], RecordPart]]:
     """An instance's decoders and encoders, each with a name for its place that all instances share."""
     stacks = [("decoder", feed.stream, feed.decoders) for feed in feeds]
     stacks += [("encoder", outlet.stream, outlet.encoders) for outlet in outlets]

@@ -1,7 +1,7 @@
-"""The producer's end of a stream into one file. It formats the rows here, so that all instances share that work.
+"""The producer's end of a stream to a writer.
 
-Rows are gathered until they make a good row group or a good member of an archive. What the format cannot prepare
-travels as it is.
+Rows for one file are formatted here, so that all instances share that work. They are gathered until they make a good
+row group or a good member of an archive. What the format cannot prepare travels as it is.
 """
 
 from typing import Any
@@ -33,10 +33,22 @@ def outlet_to_writer(context: Context, owner: Owner, stream: StreamPlan) -> Outl
         writer = construct(spec.write, **stream.names, instances=len(stream.producers), endless=scanned.endless)
         if writer.strategy.takes_prepared:
             return PreparingOutlet(context, owner, stream, writer)
-    return Outlet(context, owner, stream)
+    return WriterOutlet(context, owner, stream)
 
 
-class PreparingOutlet(Outlet):
+class WriterOutlet(Outlet):
+    def send_watermark(self, time: Any) -> None:
+        """A writer has no use for one."""
+
+    def _send_batch(self, batch: Any) -> None:
+        if batches.row_form(batch) or batches.has_numpy_float32(batch):
+            for record in batches.rows(batch):
+                self.pending.add(record)
+        else:
+            super()._send_batch(batch)
+
+
+class PreparingOutlet(WriterOutlet):
     def __init__(self, context: Context, owner: Owner, stream: StreamPlan, writer: PreparingFormat) -> None:
         """`writer` is never started."""
         super().__init__(context, owner, stream)
@@ -58,7 +70,7 @@ class PreparingOutlet(Outlet):
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        if "unprepared" in saved:  # Version 1 gathered nothing.
+        if saved["unprepared"]:
             packed, self._unprepared_bytes = saved["unprepared"]
             self._unprepared = frames.unpack(packed)
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from hws.batch_store import Archive
 from hws.errors import InputError
+from hws.migrations import version2
 from hws.scheduler.state import array_views, random_states
 from hws.scheduler.state.variables import Variable
 from hws.support import copying, signatures, stored_names, user_code
@@ -95,23 +96,7 @@ def load(owner: Any, saved: Saved) -> Any:
     file = io.BufferedReader(PickleSource(chain(blocks, [rest])))
     unpickler = stored_names.Unpickler(file, buffers=buffers)
     first = unpickler.load()
-    return _load_sliced(first, unpickler) if file.peek(1) else first
-
-
-def _load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
-    """hws 0.2 wrote several pickles with one memo: the state's large containers, empty; the objects that these share
-    with others; the items of each, in slices; the factories of the defaultdicts among them; and then the state."""
-    unpickler.load()
-    for container in containers:
-        for items in iter(unpickler.load, None):
-            if isinstance(container, dict):
-                dict.update(container, zip(items[::2], items[1::2], strict=True))
-            else:
-                (container.extend if isinstance(container, list) else container.update)(items)
-    for container, factory in zip(containers, unpickler.load(), strict=True):
-        if factory is not None:
-            container.default_factory = factory
-    return unpickler.load()
+    return version2.load_sliced(first, unpickler) if file.peek(1) else first
 
 
 def own_buffers(saved: Saved) -> Saved:

@@ -18,6 +18,7 @@ from typing import Any
 from hws import batches
 from hws.filter import Filter
 from hws.io.columns.json_text import to_json
+from hws.scheduler.coordination import debugger
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.failures.held import HeldSends, copy_of
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
@@ -41,23 +42,26 @@ Files = dict[int, tuple[str, int]]
 
 
 class Attempts:
-    def __init__(self, context: Context, owner: Owner, ports: Ports, held: HeldSends) -> None:
+    def __init__(self, context: Context, owner: Owner, ports: Ports, build: Callable[[HeldSends], Filter]) -> None:
+        """`build` makes the filter, which is to send to what it is given."""
         self.tally = Tally()
         self._owner = owner
         self._policy = owner.spec.failures
         self._fatal = context.fatal
-        self.held = held
+        self.held = HeldSends(ports, context.fatal)
+        self.filter: Any = build(self.held)
+        self._is_isolated = self._policy.isolate and not debugger.is_enabled()
+        if self._is_isolated:
+            self.filter = IsolatedFilter(self.filter, self._policy, owner.scope, context.fatal)
         self._destination = Destination(context, owner.spec.name, owner.instance, ports)
         self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
-        self._is_isolated = isinstance(owner.filter, IsolatedFilter)
-        self._is_compiled = getattr(owner.filter, "_hws_compiled", False)
         #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
         self._state: bytes | None = None
         self._is_state_small = True
 
     def process(self, port: str, record: Any) -> None:
         self.tally.records_tried += 1
-        call = self._process_as_list if self._takes_lists else self._owner.filter.process
+        call = self._process_as_list if self._takes_lists else self.filter.process
         if error := self._try(call, port, record, self._policy.retries):
             self._give_up(port, [record], error)
 
@@ -71,6 +75,10 @@ class Attempts:
         left = [(0, len(batch))]
         while left and self._owner.takes_input:
             left += reversed(self._process_rows(port, batch, *left.pop()))
+
+    def close(self) -> None:
+        if self._is_isolated:
+            self.filter.close()
 
     def save(self) -> dict[str, Any]:
         return {"counts": self.tally.counts(), "files": self._destination.save()}
@@ -86,11 +94,11 @@ class Attempts:
         self._destination.take_over(saved["files"])
 
     def _process_as_list(self, port: str, record: Any) -> None:
-        self._owner.filter.process_records(port, [record])
+        self.filter.process_records(port, [record])
 
     def _process_rows(self, port: str, batch: Any, start: int, stop: int) -> list[tuple[int, int]]:
         """Returns the ranges of these rows that are still to be processed."""
-        call, rows = self._owner.filter.process_batch, batch[start:stop]
+        call, rows = self.filter.process_batch, batch[start:stop]
         if self._policy.collects and self._is_state_small and len(rows) > 1:
             self._state = self._digest_state()
         error = self._try(call, port, rows, self._policy.retries)
@@ -111,20 +119,20 @@ class Attempts:
         for _ in range(self._policy.retries):
             if error:
                 self.tally.retries += 1
-                error = self._try(self._owner.filter.process_batch, port, alone, 0)
+                error = self._try(self.filter.process_batch, port, alone, 0)
         if error:
             error.batch_row = row  # type: ignore[attr-defined]
             self._give_up(port, batches.rows(alone), error)
 
     def _try(self, call: Callable[[str, Any], None], port: str, value: Any, retries: int) -> BaseException | None:
         """The error of the last attempt, unless one succeeded. Each gets a copy, which it is free to change."""
-        held, is_batch = self.held, call == self._owner.filter.process_batch
+        held, is_batch = self.held, call == self.filter.process_batch
         while True:
             held.hold()
             try:
                 call(port, value if self._is_isolated or batches.is_table(value) else copy_of(value))
             except (Exception, SystemExit) as error:
-                if self._fatal.error or isinstance(error, BdbQuit) or self._is_refusal_to_compile(error):
+                if self._fatal.error or isinstance(error, BdbQuit) or self._is_no_fault_of_a_record(error):
                     raise
                 if is_batch and row_at_fault(error, len(value)) is not None:
                     held.release()
@@ -150,9 +158,8 @@ class Attempts:
             self._destination.put({"record": record, **details})
         tally.check(spec, math.inf)
 
-    def _is_refusal_to_compile(self, error: BaseException) -> bool:
-        """A compiled filter names the row of every error that a row has caused."""
-        return self._is_compiled and not (hasattr(error, "batch_row") or isinstance(error, ChildEnded))
+    def _is_no_fault_of_a_record(self, error: BaseException) -> bool:
+        return self.filter._hws_in_bulk and not (hasattr(error, "batch_row") or isinstance(error, ChildEnded))
 
     def _has_left_no_trace(self, error: BaseException) -> bool:
         """A child that has ended is replaced by one with the state from before the call."""
@@ -160,8 +167,11 @@ class Attempts:
 
     def _digest_state(self) -> bytes | None:
         try:
-            tried: Any = self._owner.filter
-            saved = pickling.dumps(tried.state_without_draws()) if self._is_isolated else pickling.capture(tried)
+            saved = (
+                pickling.dumps(self.filter.state_without_draws())
+                if self._is_isolated
+                else pickling.capture(self.filter)
+            )
             pickled, buffers = saved
         except Exception:
             self._is_state_small = False

@@ -15,9 +15,9 @@ from typing import Any
 
 from hws.channels import frames
 from hws.errors import InputError
-from hws.filter import HOOKS, Filter
+from hws.filter import HOOKS, INPUT_HOOKS, Filter
 from hws.scheduler.coordination.failure import FatalError
-from hws.scheduler.runtime.failures.isolated_child import INPUT_METHODS, Reply, Server, Snapshot
+from hws.scheduler.runtime.failures.isolated_child import Reply, Server, Snapshot
 from hws.scheduler.state import random_states
 from hws.scheduler.state.scopes import Scope
 from hws.support.children import Child, ChildEnded
@@ -84,8 +84,8 @@ class IsolatedFilter:
             with self._fatal:
                 self._bring_back()
                 self._child.send(request)
-        reply = self._await_reply(self._timeout if method in INPUT_METHODS else None, self._carry_out)
-        if method in INPUT_METHODS:
+        reply = self._await_reply(self._timeout if method in INPUT_HOOKS else None, self._carry_out)
+        if method in INPUT_HOOKS:
             self._crashes_in_a_row = 0
         if reply.is_state_known:
             self._snapshot, self._since_snapshot = reply.snapshot or self._snapshot, []

@@ -14,27 +14,26 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
-from types import CellType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws import pieces
 from hws.channels import frames
 from hws.errors import InputError
-from hws.filter import Filter
+from hws.filter import INPUT_HOOKS, Filter
 from hws.scheduler.coordination import debugger
 from hws.scheduler.runtime.failures.held import Senders
 from hws.scheduler.state import pickling
 from hws.scheduler.state.scopes import Scope
 from hws.scheduler.state.tracker import Tracker, module_holders
 from hws.scheduler.state.variables import Holder, Variable
-from hws.support import children, copying
+from hws.support import children, digests
 from hws.support.errors import is_out_of_memory
 from hws.topology.blame import cause_and_place, explain
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
 
-INPUT_METHODS = ("process", "process_records", "process_batch")
 #: No crash is survived after these, and `finish()` may leave what cannot be pickled.
 _LAST_METHODS = ("finish", "on_abort", "cross_check_facts", "cross_check")
 #: The effects of a call go to the rank whenever they have come to this size.
@@ -58,11 +57,13 @@ class Snapshots:
         self._module_count = 0
         self._tracker = Tracker(self._find_holders)
         self._lasting: dict[Variable, Any] = {}
-        #: The variables' part of the last snapshot, and their plain pickle from that time.
+        #: The variables' part of the last snapshot, and their digest from that time.
         self._variables: tuple[dict[Variable, str], pickling.Saved | None] = ({}, None)
-        self._variables_pickled: bytes | None = None
-        #: The plain pickles of the state and the variables, from when `update` last gave a snapshot.
-        self._updated_at: tuple[bytes | None, bytes | None] = (None, None)
+        self._variables_digest: str | None = None
+        #: The digests of the state and the variables, from when `update` last gave a snapshot.
+        self._updated_at: tuple[str | None, str | None] = (None, None)
+        #: The objects that the latest digests know by their ids, which must not be given to others.
+        self._kept: list[Any] = []
         self._cost = self._work = 0.0
 
     def update(self, seconds: float | None) -> tuple[bool, Snapshot | None]:
@@ -74,33 +75,34 @@ class Snapshots:
         if seconds is not None and self._cost > _QUICK_SECONDS and self._work < _WORK_PER_SNAPSHOT * self._cost:
             return False, None
         began = time.thread_time()
-        pickles = _try_pickle(self._filter.save_state()), self._pickle_variables()
-        snapshot = self._take(pickles[1]) if None in pickles or pickles != self._updated_at else None
+        _earlier, self._kept = self._kept, []
+        now = self._digest(self._filter.save_state()), self._digest(self._tracker.values())
+        snapshot = self._take(now[1]) if None in now or now != self._updated_at else None
         # The snapshot after `start()` also pays for imports.
         self._cost, self._work = 0.0 if seconds is None else time.thread_time() - began, 0.0
-        self._updated_at = pickles
+        self._updated_at = now
         return True, snapshot
 
     def take(self) -> Snapshot:
-        return self._take(self._pickle_variables())
+        return self._take(self._digest(self._tracker.values()))
 
     def restore(self, snapshot: Snapshot) -> None:
-        _, digests, values = snapshot
+        _, changed, values = snapshot
         if values:
-            self._tracker.restore(digests, pickling.own_buffers(values), {})
+            self._tracker.restore(changed, pickling.own_buffers(values), {})
         self._filter.restore_state(self.load_state(snapshot))
-        self._updated_at, self._variables_pickled = (None, None), None
+        self._updated_at, self._variables_digest = (None, None), None
 
     def load_state(self, snapshot: Snapshot) -> Any:
         with pickling.referring_to(self._tracker.lasting()):
             return pickling.load(self._filter, pickling.own_buffers(snapshot[0]))
 
-    def _take(self, variables_pickled: bytes | None) -> Snapshot:
+    def _take(self, variables_digest: str | None) -> Snapshot:
         try:
-            if variables_pickled is None or variables_pickled != self._variables_pickled:
-                digests, values = self._tracker.capture({})
-                self._variables = digests, values and pickling.own_buffers(values)
-                self._variables_pickled, self._lasting = variables_pickled, self._tracker.lasting()
+            if variables_digest is None or variables_digest != self._variables_digest:
+                changed, values = self._tracker.capture({})
+                self._variables = changed, values and pickling.own_buffers(values)
+                self._variables_digest, self._lasting = variables_digest, self._tracker.lasting()
             with pickling.referring_to(self._lasting):
                 return pickling.own_buffers(pickling.capture(self._filter)), *self._variables
         except InputError as error:
@@ -113,32 +115,10 @@ class Snapshots:
             self._holders, self._module_count = module_holders() | self._scope.class_holders(), len(sys.modules)
         return self._holders
 
-    def _pickle_variables(self) -> bytes | None:
-        values = self._tracker.values()
-        return _try_pickle(values) or _try_pickle(
-            {name: it for name, it in values.items() if not copying.is_resource(it)}
-        )
-
-
-class _ComparingPickler(pickle.Pickler):
-    """Its pickles are only compared, so a lambda, a closure or a local class can go by its identity."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, FunctionType) and "<" in value.__qualname__:
-            held = value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)
-            return int, (id(value),), held  # As its state, since it may hold itself.
-        if isinstance(value, CellType):
-            return int, (id(value),), (value.cell_contents,)
-        is_local_class = isinstance(value, type) and "<" in value.__qualname__
-        return (int, (id(value),)) if is_local_class or isinstance(value, ModuleType) else NotImplemented
-
-
-def _try_pickle(value: Any) -> bytes | None:
-    file = io.BytesIO()
-    with suppress(Exception):
-        _ComparingPickler(file, 5).dump(value)
-        return file.getvalue()
-    return None
+    def _digest(self, value: Any) -> str | None:
+        """None if it cannot be told whether the value has changed."""
+        digest = digests.of_state(value, self._kept, lambda it: isinstance(it, FunctionType | ModuleType))
+        return None if digest.startswith(digests.UNKNOWN) else digest
 
 
 class Reply(NamedTuple):
@@ -215,9 +195,9 @@ class Server:
             if self._scope.modules:
                 self._scope.scopes.shared.check(self._scope.group)
             reply = reply._replace(result=dict(self._scope.randoms.read()))
-        if method in _LAST_METHODS or not self._keeps_snapshots or (reply.error and method not in INPUT_METHODS):
+        if method in _LAST_METHODS or not self._keeps_snapshots or (reply.error and method not in INPUT_HOOKS):
             return reply
-        is_known, snapshot = snapshots.update(time.monotonic() - began if method in INPUT_METHODS else None)
+        is_known, snapshot = snapshots.update(time.monotonic() - began if method in INPUT_HOOKS else None)
         return reply._replace(is_state_known=is_known, snapshot=snapshot)
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Reply:

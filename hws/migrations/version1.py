@@ -4,9 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.scheduler.plan.file_scan import FileScan
 from hws.support import secrets
-from hws.topology.model import Graph
 
 _CODE = "the code in "
 
@@ -82,15 +80,8 @@ def migrate_inputs(stored: dict[str, str], stamps: dict[str, str]) -> dict[str, 
     return linked | {f'the input "{secrets.public_url(file)}"': stamp for file, stamp in files.items()}
 
 
-def migrate_instance(saved: dict[str, Any]) -> dict[str, Any]:
-    if state := saved["state"]:
-        feeds = {name: {"idle_producers": set(), "schema": None, **feed} for name, feed in state["feeds"].items()}
-        outlets = {name: {**outlet, "gathered": []} for name, outlet in state["outlets"].items()}
-        state = {**state, "feeds": feeds, "outlets": outlets, "facts": []}
-    return {**saved, "state": state, "classes": ({}, None)}
-
-
-def check_can_go_on(manifest: dict[str, Any], graph: Graph, scan: FileScan) -> None:
+def check_can_go_on(manifest: dict[str, Any], graph: Any, scan: Any) -> None:
+    """Refuses what version 1 had begun in a way that cannot be right. It gets the job's `Graph` and `FileScan`."""
     started = [name for name, _ in manifest["started"]]
     for stream in graph.streams:
         if not stream.read:

@@ -1,0 +1,41 @@
+"""What hws 0.2 wrote otherwise than today, under the same format version."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+
+def as_started(graph: Any, manifest: Mapping[str, Any] | None) -> Any:
+    """The flows of 0.2.0 kept no order. A job that it started goes on so, since its queued rows have no places."""
+    if not manifest or any(fact.endswith("(keeps_order)") for fact in manifest["topology"]):
+        return graph
+    return replace(graph, streams=tuple(replace(stream, keeps_order=None) for stream in graph.streams))
+
+
+def with_later_keys(saved: dict[str, Any]) -> dict[str, Any]:
+    """One instance's part of a checkpoint of any version, with the keys that have been added since."""
+    if state := saved["state"]:
+        feeds = {name: {"idle_producers": set(), "schema": None, **it} for name, it in state["feeds"].items()}
+        outlets = {
+            name: {"gathered": [], "numbering": {}, "satisfied": set(), "unprepared": None, **it}
+            for name, it in state["outlets"].items()
+        }
+        state = {"facts": [], "failures": None, "sent_schemas": {}, **state, "feeds": feeds, "outlets": outlets}
+    return {"classes": ({}, None), **saved, "state": state}
+
+
+def load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
+    """hws 0.2 wrote several pickles with one memo: the state's large containers, empty; the objects that these share
+    with others; the items of each, in slices; the factories of the defaultdicts among them; and then the state."""
+    unpickler.load()
+    for container in containers:
+        for items in iter(unpickler.load, None):
+            if isinstance(container, dict):
+                dict.update(container, zip(items[::2], items[1::2], strict=True))
+            else:
+                (container.extend if isinstance(container, list) else container.update)(items)
+    for container, factory in zip(containers, unpickler.load(), strict=True):
+        if factory is not None:
+            container.default_factory = factory
+    return unpickler.load()
