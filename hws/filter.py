@@ -94,6 +94,10 @@ class Planning:
         """By port, the columns that it needs if only those `wanted` of its output are used. None stands for all."""
         return self._ask_filter("columns_used", schemas, wanted)
 
+    def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
+        """By port, SQL conditions without which a row makes no difference, if only output that has `met` these does."""
+        return {}
+
     def has(self, method: str) -> bool:
         """Whether one of the four methods is written, here or on the filter."""
         return getattr(type(self), method) is not getattr(Planning, method) or self._is_on_filter(method)
