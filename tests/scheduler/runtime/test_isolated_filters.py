@@ -11,7 +11,7 @@ import pytest
 from launching import wait, wait_for
 
 import hws
-from hws.filter import HOOKS
+from hws.filter import HOOKS, INPUT_HOOKS
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.job import DONE, Job
 from hws.scheduler.runtime.failures import isolated_child
@@ -147,7 +147,7 @@ def test_every_hook_runs_in_the_child(hook):
     class Call(hws.Filter):
         def process(self, port, record):
             with pytest.raises(hws.InputError, match=r"process \d+") as raised:
-                getattr(isolated, hook)(*[[]] * (hook == "rescale"))
+                getattr(isolated, hook)(*[[]] * (hook in ("rescale", *INPUT_HOOKS)))
             self.send(f"process {os.getpid()}" in str(raised.value))
 
         def start(self):
