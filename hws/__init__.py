@@ -45,6 +45,8 @@ __all__ = [
 #: By name, the module to load on first use. These lie in higher layers.
 _LAZY = {
     "compiled": "hws.translator.decorator",
+    "pool": "hws.launching.pools",
+    "Pool": "hws.launching.pools",
     "run": "hws.launching.call",
     "Run": "hws.launching.ending",
 }
