@@ -1,6 +1,9 @@
 """NetCDF and Zarr, whose records are xarray Datasets. xarray opens and decodes; hws shares, orders and resumes.
 
-reader.py   cuts a file into records
+reader.py   cuts each file into records, or joins the files
+cutting.py  cuts a joined array as `whole`, `tiles` and `overlap` ask
+shuffle.py  moves the parts of the new pieces together, within an instance or among all
+plain.py    shows a bare array to the reader as a Dataset
 groups.py   holds a file's groups in one Dataset, and takes them apart again
 decoding.py from a variable's stored numbers to its values
 packed.py   decodes packed integers quickly

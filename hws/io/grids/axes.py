@@ -1,8 +1,15 @@
-"""Joins the pieces' coordinates along one dimension into the output's, and finds the steps that none of them has."""
+"""Joins the pieces along one dimension: it finds where each one's steps go, and the steps that none of them has.
+
+Pieces that were cut from one file go back in the order that they had there, whatever their coordinate is like. The
+files, and any piece whose place is not known, are then put in order by their coordinates.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,34 +18,70 @@ import xarray as xr
 from hws.io.columns.records import Unfit
 from hws.io.grids import times
 from hws.io.grids.spool import Axis
+from hws.pieces import Span
 
 #: How much the steps of an even coordinate may differ. Those between months differ by a tenth.
 _EVEN = 0.15
 
 
-class JoinedAxis:
-    """Coordinates that all pieces share stay in their order. Any others are sorted, downwards if the pieces' are."""
+class _Run(NamedTuple):
+    """Steps whose order is known: those of one file, or of a piece that knows no place."""
 
-    def __init__(self, axes: Sequence[Axis]) -> None:
-        first, *others = axes
-        self.name, self.labels, self.length = first.name, first.labels, first.length
-        own = {axis: axis.labels for axis in axes if axis.labels is not None}
-        if len({(part.dtype, type(part[0])) for part in own.values() if len(part)}) > 1:
-            converted = times.in_one_type(self.name, list(map(np.asarray, own.values())))
-            own = {
-                axis: xr.IndexVariable(self.name, part).to_index() for axis, part in zip(own, converted, strict=True)
-            }
-        if own:
-            self.labels = _joined(self.name, list(own.values()))
+    length: int
+    labels: pd.Index | None
+    #: Where the steps of each piece's axis are in the run.
+    positions: dict[Axis, np.ndarray]
+    is_file: bool
+
+
+class JoinedAxis:
+    def __init__(self, axes: Sequence[Axis], contents_of: Callable[[Axis], Hashable]) -> None:
+        """With no coordinate, files follow each other if `contents_of` is equal for them, and else lie side by side."""
+        self.name = axes[0].name
+        runs = _runs(axes, _in_one_type(self.name, {it: it.labels for it in axes if it.labels is not None}))
+        labelled = [run for run in runs if run.labels is not None]
+        self.labels = None
+        if labelled:
+            self.labels, placed = _joined(self.name, labelled)
             self.length = len(self.labels)
+            places = [next(placed) if run.labels is not None else np.arange(run.length) for run in runs]
+            lengths = {run.length for run in runs if run.labels is None}
+        else:
+            ends: Counter[Hashable] = Counter()
+            places = []
+            for number, run in enumerate(runs):
+                contents = frozenset(map(contents_of, run.positions)) if run.is_file else number
+                places.append(ends[contents] + np.arange(run.length))
+                ends[contents] += run.length
+            lengths = set(ends.values())
+            self.length = max(lengths)
+        if lengths - {self.length}:
+            raise Unfit(
+                f'pieces differ in their length along "{self.name}", and no coordinate says where they go; '
+                "give them one with `assign_coords`"
+            )
         #: Where each step of a piece's axis goes.
-        self.positions = {axis: self._positions(axis, own.get(axis)) for axis in (first, *others)}
+        self.positions = {
+            axis: place[steps] for run, place in zip(runs, places, strict=True) for axis, steps in run.positions.items()
+        }
 
     def describe(self, position: int) -> str:
         return f"{self.name} = {position if self.labels is None else self.labels[position]}"
 
-    def refuse_gaps(self) -> None:
-        """A gap is a long step from one piece to another, in a coordinate whose other steps are even."""
+    def refuse_gaps(self, spans: Sequence[Span | None]) -> None:
+        """`spans` are those of all pieces, empty ones too. If they make up the input, any hole in it is real.
+
+        Otherwise a gap is a long step from one piece to another, in a coordinate whose other steps are even.
+        """
+        known = [span for span in spans if span]
+        if len(known) == len(spans):
+            if not (missing := _first_missing(known)):
+                return
+            if self.labels is None and len(self.positions) > 1:
+                raise Unfit(
+                    f'there is a gap: no piece has {missing} along "{self.name}", which has no coordinate to show it; '
+                    'send what is missing, or write with gaps = "allow"'
+                )
         if self.labels is None or self.length < 3 or (steps := _steps(self.labels)) is None:
             return
         is_within = np.zeros(len(steps), bool)
@@ -53,21 +96,64 @@ class JoinedAxis:
                 'send what is missing, or write with gaps = "allow"'
             )
 
-    def _positions(self, axis: Axis, labels: pd.Index | None) -> np.ndarray:
-        if labels is None and axis.length != self.length:
-            raise Unfit(
-                f'pieces differ in their length along "{self.name}", and no coordinate says where they go; '
-                "give them one with `assign_coords`, or read with numbered = true"
-            )
-        if labels is None or labels.equals(self.labels):
-            return np.arange(self.length)
-        assert self.labels is not None
-        return self.labels.get_indexer(labels)
+
+def _in_one_type(name: str, labels: dict[Axis, pd.Index]) -> dict[Axis, pd.Index]:
+    if len({(part.dtype, type(part[0])) for part in labels.values() if len(part)}) < 2:
+        return labels
+    converted = times.in_one_type(name, list(map(np.asarray, labels.values())))
+    return {axis: xr.IndexVariable(name, part).to_index() for axis, part in zip(labels, converted, strict=True)}
 
 
-def _joined(name: str, parts: list[pd.Index]) -> pd.Index:
+def _runs(axes: Sequence[Axis], labels: dict[Axis, pd.Index]) -> list[_Run]:
+    """In the order of the files."""
+    by_file = defaultdict(list)
+    for axis in axes:
+        by_file[axis.span.file if axis.span else (-1, "")].append(axis)
+    runs = []
+    for _, own in sorted(by_file.items()):
+        spans = {axis: axis.span for axis in own if axis.span}
+        join = _labelled_run if labels.keys() >= spans.keys() else _bare_run
+        if spans and (run := join(spans, labels)):
+            runs.append(run)
+        else:
+            runs += [_Run(it.length, labels.get(it), {it: np.arange(it.length)}, is_file=False) for it in own]
+    return runs
+
+
+def _labelled_run(spans: dict[Axis, Span], labels: dict[Axis, pd.Index]) -> _Run | None:
+    """None if a function has sorted the steps or made new ones, so that their places in the input count no longer."""
+    if any(span.steps is None or (np.diff(span.steps) <= 0).any() for span in spans.values()):
+        return None
+    steps = np.concatenate([span.steps for span in spans.values()])
+    _, firsts, places = np.unique(steps, return_index=True, return_inverse=True)
+    first, *others = (labels[axis] for axis in spans)
+    given = first.append(others) if others else first
+    joined = given[firsts]
+    if not joined[places].equals(given) or (joined.has_duplicates and any(it.is_relabelled for it in spans.values())):
+        return None
+    ends = np.cumsum([axis.length for axis in spans])
+    return _Run(len(joined), joined, dict(zip(spans, np.split(places, ends[:-1]), strict=True)), is_file=True)
+
+
+def _bare_run(spans: dict[Axis, Span], labels: dict[Axis, pd.Index]) -> _Run | None:
+    """The pieces follow each other, however many steps a function has left them."""
+    lengths = dict(sorted((span.own.start, axis.length) for axis, span in spans.items()))
+    if labels.keys() & spans.keys() or any(lengths[span.own.start] != axis.length for axis, span in spans.items()):
+        return None
+    starts = dict(zip(lengths, itertools.accumulate(lengths.values(), initial=0), strict=False))
+    positions = {axis: starts[span.own.start] + np.arange(axis.length) for axis, span in spans.items()}
+    return _Run(sum(lengths.values()), None, positions, is_file=True)
+
+
+def _joined(name: str, runs: list[_Run]) -> tuple[pd.Index, Iterator[np.ndarray]]:
+    """The coordinate, and where each run goes in it."""
+    parts: list[pd.Index] = [run.labels for run in runs]
     if all(part.equals(parts[0]) for part in parts):
-        return parts[0]
+        return parts[0], (np.arange(len(part)) for part in parts)
+    _refuse_near_misses(name, runs)
+    are_files = all(run.is_file for run in runs)
+    if are_files and any(part.hasnans or part.has_duplicates for part in parts):
+        return _end_to_end(parts)
     for part in parts:
         if part.hasnans:
             raise Unfit(f'a piece has a missing value in its coordinate "{name}", which names no place')
@@ -75,10 +161,56 @@ def _joined(name: str, parts: list[pd.Index]) -> pd.Index:
             raise Unfit(f"there is an overlap: a piece has {name} = {part[part.duplicated()][0]} twice")
     longer = [part for part in parts if len(part) > 1]
     descends = bool(longer) and all(part.is_monotonic_decreasing for part in longer)
-    try:
-        return parts[0].append(parts[1:]).unique().sort_values(ascending=not descends)
-    except TypeError as error:
-        raise Unfit(f'the pieces\' values of "{name}" cannot be put in order: {error}') from None
+    labels = parts[0].append(parts[1:]).unique()
+    if descends or not are_files or all(part.is_monotonic_increasing for part in longer):
+        try:
+            labels = labels.sort_values(ascending=not descends)
+        except TypeError as error:
+            raise Unfit(f'the pieces\' values of "{name}" cannot be put in order: {error}') from None
+    return labels, map(labels.get_indexer, parts)
+
+
+def _end_to_end(parts: list[pd.Index]) -> tuple[pd.Index, Iterator[np.ndarray]]:
+    """For files whose labels name no places, as with several observations at one time. Equal ones lie side by side."""
+    keys = [pd.util.hash_pandas_object(part).values.tobytes() for part in parts]
+    distinct = list(dict(zip(keys, parts, strict=True)).items())
+    if all(part.is_monotonic_increasing for part in parts):
+        distinct.sort(key=lambda pair: pair[1][0])
+    order, (first, *others) = zip(*distinct, strict=True)
+    starts = dict(zip(order, itertools.accumulate(map(len, [first, *others]), initial=0), strict=False))
+    return first.append(others), (starts[key] + np.arange(len(part)) for key, part in zip(keys, parts, strict=True))
+
+
+def _refuse_near_misses(name: str, runs: list[_Run]) -> None:
+    """Grids that are meant to be the same would be interleaved, and leave every variable full of gaps."""
+    one = np.asarray(runs[0].labels)
+    if one.dtype.kind != "f" or len(one) < 2:
+        return
+    for run in runs:
+        other = np.asarray(run.labels)
+        is_like = other.dtype.kind == "f" and other.shape == one.shape
+        if is_like and 0 < (difference := abs(one - other)).max() < abs(np.diff(one)).min() / 100:
+            at, files = difference.argmax(), [next(iter(it.positions)).file for it in (runs[0], run)]
+            raise Unfit(
+                f'the grids differ only in the last digits of "{name}": {files[0] or "one piece"} has '
+                f"{float(one[at])!r} where {files[1] or 'another'} has {float(other[at])!r}; "
+                f'round "{name}" in a function, with `assign_coords`'
+            )
+
+
+def _first_missing(spans: Sequence[Span]) -> str | None:
+    """Names what the pieces lack of the files that they come from, or of those between."""
+    by_file = defaultdict(set)
+    for span in spans:
+        by_file[span.file, span.total].add((span.own.start, span.own.stop))
+    for ((_, file), total), owned in sorted(by_file.items()):
+        reached = 0
+        for start, stop in (*sorted(owned), (total, total)):
+            if start > reached:
+                return f"step {reached} of {file or 'the input'}"
+            reached = max(reached, stop)
+    files = sorted(file for file, _ in by_file)
+    return next((f"the file after {one[1]}" for one, other in itertools.pairwise(files) if other[0] > one[0] + 1), None)
 
 
 def _steps(labels: pd.Index) -> np.ndarray | None:

@@ -41,8 +41,8 @@ class Decoder:
             attrs = {key: it for key, it in self._stored.attrs.items() if key not in ignored}
             self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf)
 
-    def read(self, split: str | None, steps: slice) -> xr.Variable:
-        part = self._stored[tuple(steps if dim == split else slice(None) for dim in self._stored.dims)].compute()
+    def read(self, steps: Mapping[Any, slice]) -> xr.Variable:
+        part = self._stored[tuple(steps.get(dim, slice(None)) for dim in self._stored.dims)].compute()
         if self._table is None:
             return self._decode(part)
         return xr.Variable(

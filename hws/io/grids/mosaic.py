@@ -1,6 +1,7 @@
 """Puts the pieces of all instances together: it checks that they cover each variable once, and gives its chunks.
 
-Every instance builds the same mosaic from the same spools, so they can share the chunks out without a word.
+Every instance builds the same mosaic from the same spools, so they can share the chunks out without a word. The files
+of a reader are joined in the same way, each as a piece.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,13 +22,10 @@ from hws.io.columns.records import Unfit
 from hws.io.grids import groups, times
 from hws.io.grids.axes import JoinedAxis
 from hws.io.grids.groups import group_of, leaf
-from hws.io.grids.spool import LEAST_CHUNK_BYTES, Axis, Contents, Piece, Slabs, Tile, are_equal, slab_ranges
+from hws.io.grids.spool import LEAST_CHUNK_BYTES, Axis, Contents, Piece, Slabs, Tile, slab_ranges
 from hws.io.packing import ENCODING
 
 _CHUNK_BYTES = 1 << 20
-
-#: A chunk's number along each dimension.
-ChunkIndex = tuple[int, ...]
 
 
 class PlacedSlab(NamedTuple):
@@ -38,10 +36,16 @@ class PlacedSlab(NamedTuple):
     positions: tuple[np.ndarray, ...]
 
 
-class JoinedVariable:
-    """One variable of the output, whose values are still in the slabs."""
+class Block(NamedTuple):
+    region: tuple[slice, ...]
+    #: Those that have a part of it.
+    slabs: list[PlacedSlab]
 
-    def __init__(self, tiles: list[Tile], axes: dict[str, JoinedAxis], slabs: Slabs) -> None:
+
+class JoinedVariable:
+    """One variable of the whole, without its values."""
+
+    def __init__(self, tiles: list[Tile], axes: dict[str, JoinedAxis]) -> None:
         first = tiles[0]
         if all(tile.values is not None and tile.dtype.kind in "MO" for tile in tiles):
             converted = times.in_one_type(first.name, [np.asarray(tile.values) for tile in tiles])
@@ -51,69 +55,63 @@ class JoinedVariable:
         self.name, self.attrs, self.is_coordinate = first.name, dict(first.attrs), first.is_coordinate
         self.dims = first.dims
         self.shape = tuple(axes[dim].length for dim in self.dims)
-        self._tiles, self._axes, self._slabs = tiles, [axes[dim] for dim in self.dims], slabs
-        # Neighbouring chunks often draw on the same slabs.
-        self._read = functools.lru_cache(16)(slabs.read)
+        self.tiles, self._axes = tiles, [axes[dim] for dim in self.dims]
         self._check_tiles_agree()
         self.dtype = np.result_type(*{tile.dtype for tile in tiles})
         self._check_coverage()
 
-    @functools.cached_property
     def chunk_shape(self) -> tuple[int, ...]:
         """That of the largest slab, grown if that is small."""
-        shape = list(max((tuple(map(len, slab.positions)) for slab in self._placed), key=math.prod))
-        if math.prod(shape) * self.dtype.itemsize < LEAST_CHUNK_BYTES:
-            for dim in reversed(range(len(shape))):
-                factor = max(1, _CHUNK_BYTES // (math.prod(shape) * self.dtype.itemsize))
-                shape[dim] = min(self.shape[dim], shape[dim] * factor)
-        return tuple(shape)
+        shape = max((tuple(map(len, slab.positions)) for slab in self._placed), key=math.prod)
+        is_small = math.prod(shape) * self.dtype.itemsize < LEAST_CHUNK_BYTES
+        return grown(shape, self.shape, _CHUNK_BYTES // self.dtype.itemsize) if is_small else shape
 
-    def chunks(self) -> list[tuple[ChunkIndex, list[PlacedSlab]]]:
-        """Each chunk, in order, with the slabs that have a part of it."""
+    def blocks(self, shape: Sequence[int]) -> list[Block]:
+        """The variable cut into blocks of this shape, in order."""
         found = defaultdict(list)
         for slab in self._placed:
-            numbers = (
-                np.unique(at // size).tolist() for at, size in zip(slab.positions, self.chunk_shape, strict=True)
-            )
+            numbers = (np.unique(at // size).tolist() for at, size in zip(slab.positions, shape, strict=True))
             for index in itertools.product(*numbers):
                 found[index].append(slab)
-        return sorted(found.items())
 
-    def region(self, index: ChunkIndex) -> tuple[slice, ...]:
-        sizes = zip(index, self.chunk_shape, self.shape, strict=True)
-        return tuple(slice(number * size, min((number + 1) * size, length)) for number, size, length in sizes)
+        def region(index: tuple[int, ...]) -> tuple[slice, ...]:
+            sizes = zip(index, shape, self.shape, strict=True)
+            return tuple(slice(number * size, min((number + 1) * size, length)) for number, size, length in sizes)
 
-    def ready_file(self, index: ChunkIndex, slabs: list[PlacedSlab]) -> str | None:
-        """The slab's file, if one slab is just this chunk."""
-        tile, part, positions = slabs[0]
-        if tile.values is not None or tile.dtype != self.dtype or self._order(tile) != sorted(self._order(tile)):
+        return [Block(region(index), slabs) for index, slabs in sorted(found.items())]
+
+    def ready_file(self, block: Block, chunk_shape: Sequence[int], slabs: Slabs) -> str | None:
+        """The slab's file, if one slab is just the chunk that the block is."""
+        tile, part, positions = block.slabs[0]
+        if tile.values is not None or tile.is_raw or tile.dtype != self.dtype or tile.dims != self.dims:
             return None
-        for at, number, size in zip(positions, index, self.chunk_shape, strict=True):
-            if not np.array_equal(at, np.arange(number * size, (number + 1) * size)):
+        for at, steps, size in zip(positions, block.region, chunk_shape, strict=True):
+            if not np.array_equal(at, np.arange(steps.start, steps.start + size)):
                 return None
-        return self._slabs.path(tile.instance, tile.slabs[part])
+        return slabs.path(tile.instance, tile.slabs[part])
 
-    def values(self, region: tuple[slice, ...], slabs: list[PlacedSlab]) -> np.ndarray:
+    def values(self, block: Block, slabs: Slabs) -> np.ndarray:
+        region = block.region
         result = np.empty([part.stop - part.start for part in region], self.dtype)
-        for tile, number, positions in slabs:
+        for tile, number, positions in block.slabs:
             inside = [
                 np.flatnonzero((at >= it.start) & (at < it.stop)) for at, it in zip(positions, region, strict=True)
             ]
             places = [at[steps] - part.start for at, steps, part in zip(positions, inside, region, strict=True)]
-            part = self._read(tile, number).transpose(self._order(tile))[_indexer(inside)]
-            result[_indexer(places)] = (
+            part = slabs.read_again(tile, number).transpose(self._order(tile))[indexer(list(map(as_slice, inside)))]
+            result[indexer(list(map(as_slice, places)))] = (
                 self._as_floats(part) if tile.dtype.kind + self.dtype.kind in ("if", "uf") else part
             )
         return result
 
-    def whole(self) -> xr.Variable:
-        values = self.values(tuple(slice(0, length) for length in self.shape), self._placed if all(self.shape) else [])
-        return xr.Variable(self.dims, values, self.attrs)
+    def whole(self, slabs: Slabs) -> xr.Variable:
+        block = Block(tuple(slice(0, length) for length in self.shape), self._placed if all(self.shape) else [])
+        return xr.Variable(self.dims, self.values(block, slabs), self.attrs)
 
     @functools.cached_property
     def _placed(self) -> list[PlacedSlab]:
         placed = []
-        for tile in self._tiles:
+        for tile in self.tiles:
             for part, steps in enumerate(slab_ranges(tile)):
                 positions = (
                     joined.positions[tile.axes[dim]][steps if dim == 0 else slice(None)]
@@ -133,19 +131,21 @@ class JoinedVariable:
         return list(range(len(self.dims)) if tile.dims == self.dims else map(tile.dims.index, self.dims))
 
     def _check_tiles_agree(self) -> None:
-        for tile in self._tiles:
+        for tile in self.tiles:
             if sorted(tile.dims) != sorted(self.dims) or len(set(self._order(tile))) < len(self.dims):
                 raise Unfit(f'"{self.name}" has the dimensions {self.dims} in one piece, and {tile.dims} in another')
-            if len({"number" if it.dtype.kind in "biufc" else it.dtype.kind for it in (tile, self._tiles[0])}) > 1:
-                kinds = f"{self._tiles[0].dtype} in one piece, and {tile.dtype} in another"
+            both = {it.dtype.kind for it in (tile, self.tiles[0])}
+            # Times that are still in their files get one type when they are read.
+            if len(both) > 1 and not (both <= set("biufc") or (both == set("MO") and tile.values is None)):
+                kinds = f"{self.tiles[0].dtype} in one piece, and {tile.dtype} in another"
                 raise Unfit(f'"{self.name}" is {kinds}; give them one type with `astype`')
-        _check_meaning(self.name, [tile.attrs for tile in self._tiles])
+        _check_meaning(self.name, [tile.attrs for tile in self.tiles])
 
     def _check_coverage(self) -> None:
         """Steps that the same tiles have are counted as one, so the count is as small as the tiles are few."""
         if not (self.dims and all(self.shape)):
             return
-        by_tile = [[tile.axes[dim] for dim in self._order(tile)] for tile in self._tiles]
+        by_tile = [[tile.axes[dim] for dim in self._order(tile)] for tile in self.tiles]
         classes = [
             _step_classes(joined, own) for joined, own in zip(self._axes, zip(*by_tile, strict=True), strict=True)
         ]
@@ -164,38 +164,56 @@ class JoinedVariable:
 
 
 class Mosaic:
-    def __init__(self, spools: Sequence[Contents], codec: Any, allows_gaps: bool) -> None:
-        self.slabs = Slabs({spool.instance: spool.folder for spool in spools}, codec)
-        given = [piece for spool in spools for piece in spool.pieces]
+    def __init__(self, spools: Sequence[Contents], are_equal: Callable[[Any, Any], bool]) -> None:
+        """`are_equal` compares the values of two tiles."""
+        self._given = given = [piece for spool in spools for piece in spool.pieces]
         filled = {axis.name for piece in given for axis in piece.axes if axis.length}
         pieces = [_without_empty_axes(piece, filled) for piece in given]
         #: What a selection has left empty. These may bring nothing new, and give attributes only if no other does.
         self._emptied = {
             new for new, old in zip(pieces, given, strict=True) if new is not old or _has_empty_coordinate(new)
         }
-        by_name: dict[str, dict[Axis, None]] = defaultdict(dict)
-        for axis in (axis for piece in pieces for axis in piece.axes):
-            by_name[axis.name][axis] = None
-        self.axes = {name: JoinedAxis(list(axes)) for name, axes in by_name.items()}
+        self.axes = self._joined_axes(pieces)
+        self.unlimited = frozenset(dim for piece in pieces for dim in piece.unlimited if dim in self.axes)
         # The first piece gives the attributes, so which that is must not depend on the order of arrival.
         pieces.sort(key=self._rank)
         self.attrs = {name: value for piece in reversed(pieces) for name, value in piece.attrs.items()}
-        self._axis_attrs = self._first_axis_attrs(spools, pieces)
-        self.variables = [JoinedVariable(tiles, self.axes, self.slabs) for tiles in self._distinct_tiles(pieces)]
-        for joined in () if allows_gaps else self.axes.values():
-            joined.refuse_gaps()
+        self.axis_attrs = self._first_axis_attrs(spools, pieces)
+        self.variables = [JoinedVariable(tiles, self.axes) for tiles in self._distinct_tiles(pieces, are_equal)]
+
+    def prepare_for_writing(self, allows_gaps: bool) -> None:
+        for name, joined in () if allows_gaps else self.axes.items():
+            joined.refuse_gaps([axis.span for piece in self._given for axis in piece.axes if axis.name == name])
         self._check_groups()
         self._name_coordinates()
 
-    def groups(self, left_out: Sequence[JoinedVariable]) -> dict[str, xr.Dataset]:
+    def groups(self, left_out: Collection[JoinedVariable], slabs: Slabs) -> dict[str, xr.Dataset]:
         """By path, and in memory: the coordinates of the dimensions, the attributes and all other variables."""
         coordinates = {
-            name: (name, np.asarray(self.axes[name].labels), attrs) for name, attrs in self._axis_attrs.items()
+            name: (name, np.asarray(self.axes[name].labels), attrs) for name, attrs in self.axis_attrs.items()
         }
-        variables = {variable.name: variable.whole() for variable in self.variables if variable not in left_out}
+        variables = {variable.name: variable.whole(slabs) for variable in self.variables if variable not in left_out}
         dataset = xr.Dataset(variables, coordinates, self.attrs)
         times.share_units(dataset)
         return groups.separated(dataset, (group_of(variable.name) for variable in left_out))
+
+    def _joined_axes(self, pieces: list[Piece]) -> dict[str, JoinedAxis]:
+        """Those with coordinates come first, since they tell whether two files have the same variables and places."""
+        tiles_with: dict[str, dict[Axis, list[Tile]]] = defaultdict(dict)
+        for piece in pieces:
+            for axis in piece.axes:
+                tiles_with[axis.name].setdefault(axis, []).extend(it for it in piece.tiles if axis in it.axes)
+        joined: dict[str, JoinedAxis] = {}
+
+        def contents_of(axis: Axis) -> Hashable:
+            return frozenset(
+                (tile.name, *(joined[it.name].positions[it].tobytes() for it in tile.axes if it.labels is not None))
+                for tile in tiles_with[axis.name][axis]
+            )
+
+        for name in sorted(tiles_with, key=lambda name: all(axis.labels is None for axis in tiles_with[name])):
+            joined[name] = JoinedAxis(list(tiles_with[name]), contents_of)
+        return {name: joined[name] for name in tiles_with}
 
     def _rank(self, piece: Piece) -> tuple[bool, list[tuple[str, int]], list[str]]:
         corner = sorted((it.name, int(self.axes[it.name].positions[it].min())) for it in piece.axes if it.length)
@@ -210,11 +228,11 @@ class Mosaic:
             _check_meaning(name, attrs)
         return {name: next(filter(None, attrs), {}) for name, attrs in by_name.items()}
 
-    def _distinct_tiles(self, pieces: list[Piece]) -> Iterator[list[Tile]]:
+    def _distinct_tiles(self, pieces: list[Piece], are_equal: Callable[[Any, Any], bool]) -> Iterator[list[Tile]]:
         """Each variable's tiles. What many pieces carry along unchanged, such as a land mask, counts once."""
         found: dict[str, dict[Any, Tile]] = defaultdict(dict)
         place_of = functools.cache(lambda axis: (axis.name, self.axes[axis.name].positions[axis].tobytes()))
-        same = functools.cache(lambda one, other: are_equal(*map(self.slabs.read_whole, (one, other))))
+        same = functools.cache(are_equal)
         for piece in pieces:
             repeats = []
             for tile in piece.tiles:
@@ -224,21 +242,24 @@ class Mosaic:
                 elif earlier is tile or same(earlier, tile):
                     repeats.append(tile)
                 else:
-                    raise self._overlap(tile)
+                    raise self._overlap(tile, piece)
             if repeats and len(repeats) == len(piece.tiles) and piece not in self._emptied:
-                raise self._overlap(max(repeats, key=lambda tile: (all(tile.shape), len(tile.axes))))
+                raise self._overlap(max(repeats, key=lambda tile: (all(tile.shape), len(tile.axes))), piece)
         return (list(tiles.values()) for tiles in found.values())
 
-    def _overlap(self, tile: Tile) -> Unfit:
+    def _overlap(self, tile: Tile, piece: Piece) -> Unfit:
         joined = [(self.axes[axis.name], axis) for axis in tile.axes]
         corner = ", ".join(whole.describe(whole.positions[axis][0]) for whole, axis in joined if axis.length)
-        bare = [axis.name for axis in tile.axes if axis.labels is None]
-        remedy = "add a dimension with `expand_dims`"
-        if bare:
-            remedy = f'give "{bare[0]}" a coordinate (with `assign_coords`, or by reading with numbered = true)'
+        bare = [axis.name for axis in tile.axes if axis.labels is None and not axis.span]
+        remedy = "add a dimension with `expand_dims` to tell them apart"
+        if piece.dropped:
+            dim = min(piece.dropped)
+            remedy = f'if the function needs all of "{dim}", of which it has seen only parts, read with whole = "{dim}"'
+        elif bare:
+            remedy = f'give "{bare[0]}" a coordinate with `assign_coords` to tell them apart'
         return Unfit(
             f'there is an overlap: several pieces have "{tile.name}"{corner and " at "}{corner}; '
-            f"send each place once, or {remedy} to tell them apart"
+            f"send each place once, or {remedy}"
         )
 
     def _check_groups(self) -> None:
@@ -275,7 +296,8 @@ def _without_empty_axes(piece: Piece, filled: set[str]) -> Piece:
     if not empty:
         return piece
     tiles = [tile for tile in piece.tiles if empty.isdisjoint(tile.axes)]
-    return Piece(piece.attrs, tuple(axis for axis in piece.axes if any(axis in tile.axes for tile in tiles)), tiles)
+    axes = tuple(axis for axis in piece.axes if any(axis in tile.axes for tile in tiles))
+    return dataclasses.replace(piece, axes=axes, tiles=tiles)
 
 
 def _has_empty_coordinate(piece: Piece) -> bool:
@@ -302,8 +324,21 @@ def _step_classes(joined: JoinedAxis, axes: Sequence[Axis]) -> np.ndarray:
     return np.unique(classes, return_inverse=True)[1]
 
 
-def _indexer(steps: list[np.ndarray]) -> tuple[Any, ...]:
-    """Slices if they will do, since they are much the faster."""
-    if all((np.diff(at) == 1).all() for at in steps):
-        return tuple(slice(at[0], at[-1] + 1) for at in steps)
-    return np.ix_(*steps)
+def grown(chunk: Sequence[int], shape: Sequence[int], most: int) -> tuple[int, ...]:
+    """The shape of as many whole chunks as have about `most` values, taken along the last dimensions first."""
+    block = list(map(min, chunk, shape))
+    for dim in reversed(range(len(block))):
+        block[dim] = min(shape[dim], block[dim] * max(1, most // math.prod(block)))
+    return tuple(block)
+
+
+def as_slice(steps: np.ndarray) -> Any:
+    """A slice if one will do, since it is much the faster."""
+    return slice(int(steps[0]), int(steps[-1]) + 1) if (np.diff(steps) == 1).all() else steps
+
+
+def indexer(steps: Sequence[Any]) -> tuple[Any, ...]:
+    """From a slice or an array for each dimension. It selects an array even if there is no dimension."""
+    if all(type(it) is slice for it in steps):
+        return (*steps, ...)
+    return np.ix_(*(np.arange(it.start, it.stop) if type(it) is slice else it for it in steps))

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 import numpy as np
 import xarray as xr
 
 from hws.errors import InputError
-from hws.io.files import signatures, urls
+from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import classic
 from hws.io.grids.groups import group_of, leaf
 from hws.io.grids.mosaic import JoinedVariable, Mosaic
 from hws.io.grids.netcdf_library import netCDF4
 from hws.io.grids.reader import GridReader
-from hws.io.grids.writer import GridWriter, chunked_variables
+from hws.io.grids.spool import Slabs
+from hws.io.grids.writer import GridWriter
 from hws.io.reading.reader import ReadPlan
 from hws.io.writing.output import Output
-from hws.support import staging
 
 
 class NetcdfReader(GridReader):
@@ -40,10 +39,7 @@ class NetcdfReader(GridReader):
 
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
-        with ExitStack() as stack:
-            if not (source.local_path and source.seekable):
-                source = source.copied_to(stack.enter_context(staging.temporary_folder()))
-            file = stack.enter_context(_opened(source))
+        with self.local(source) as source, _opened(source) as file:
             if (source.size or 0) < (size := classic.least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
             paths = [""] if only_top else _group_paths(file)
@@ -67,11 +63,12 @@ def _opened(source: Source) -> netCDF4.Dataset:
             raise
 
 
-@dataclass(eq=False, kw_only=True)
 class NetcdfWriter(GridWriter):
     """One file cannot be written by several, so the first instance copies all pieces into it."""
 
-    storage: urls.Storage = None
+    compressions: ClassVar = {"none": (0, 0), "gzip": (1, 9)} | (
+        {"zstd": (1, 22)} if netCDF4.__has_zstandard_support__ else {}
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -81,22 +78,46 @@ class NetcdfWriter(GridWriter):
         self._output.check()
         return [self.path]
 
-    def build(self, mosaic: Mosaic, folder: str) -> None:
+    def build(self, mosaic: Mosaic, slabs: Slabs, folder: str) -> None:
         if self.instance:
             return
         self._output.stage()
-        path, chunked = self._output.seekable_path(), chunked_variables(mosaic, "biuf")
+        path, chunked = self._output.seekable_path(), self.chunk_shapes(mosaic, "biuf")
         with as_input_error(self.path, "cannot be written"):
-            parts = mosaic.groups(left_out=chunked)
+            parts = mosaic.groups(chunked, slabs)
+            # An unlimited dimension gets its length from the first variable that is written along it.
+            grown_here = {dim for variable in chunked for dim in variable.dims}
+            left_to_xarray = {
+                dim for dim in mosaic.unlimited - grown_here if leaf(dim) in parts.get(group_of(dim), xr.Dataset()).dims
+            }
             with netCDF4.Dataset(path, "w") as file:
                 for name, axis in mosaic.axes.items():
-                    (file.createGroup(group_of(name)) if "/" in name else file).createDimension(leaf(name), axis.length)
+                    if name not in left_to_xarray:
+                        length = None if name in mosaic.unlimited & grown_here else axis.length
+                        (file.createGroup(group_of(name)) if "/" in name else file).createDimension(leaf(name), length)
+                for variable, chunk_shape in chunked.items():
+                    stored = self._define(variable, chunk_shape, file)
+                    for block in self.blocks(variable, chunk_shape):
+                        stored[block.region] = variable.values(block, slabs)
             for group, dataset in parts.items():
-                dataset.to_netcdf(path, mode="a", group=group or None, engine="netcdf4")
-            with netCDF4.Dataset(path, "a") as file:
-                for variable in chunked:
-                    _write(variable, _define(variable, file))
+                unlimited = [leaf(dim) for dim in left_to_xarray if group_of(dim) == group]
+                dataset.to_netcdf(path, mode="a", group=group or None, engine="netcdf4", unlimited_dims=unlimited)
         self._output.close()
+
+    def _define(self, variable: JoinedVariable, chunk_shape: tuple[int, ...], file: netCDF4.Dataset) -> Any:
+        attrs, dtype = dict(variable.attrs), variable.dtype
+        if dtype.kind == "b":  # As xarray stores them.
+            attrs["dtype"], dtype = "bool", np.dtype(np.int8)
+        elif dtype == np.float16:
+            dtype = np.dtype(np.float32)
+        options: dict[str, Any] = {"fill_value": attrs.pop("_FillValue", np.nan if dtype.kind == "f" else None)}
+        if self.compression != "none":
+            options |= {"compression": "zlib" if self.compression == "gzip" else "zstd", "complevel": self.level}
+        dims = tuple(map(leaf, variable.dims))
+        stored = file.createVariable(variable.name, dtype.str[1:], dims, chunksizes=chunk_shape, **options)
+        stored.setncatts(attrs)
+        stored.set_auto_maskandscale(False)
+        return stored
 
     def publish(self) -> None:
         self._output.commit()
@@ -104,24 +125,3 @@ class NetcdfWriter(GridWriter):
     def discard(self) -> None:
         self._output.discard()
         super().discard()
-
-
-def _define(variable: JoinedVariable, file: netCDF4.Dataset) -> Any:
-    attrs, dtype = dict(variable.attrs), variable.dtype
-    if dtype.kind == "b":  # As xarray stores them.
-        attrs["dtype"], dtype = "bool", np.dtype(np.int8)
-    elif dtype == np.float16:
-        dtype = np.dtype(np.float32)
-    fill = attrs.pop("_FillValue", np.nan if dtype.kind == "f" else None)
-    stored = file.createVariable(
-        variable.name, dtype.str[1:], tuple(map(leaf, variable.dims)), fill_value=fill, chunksizes=variable.chunk_shape
-    )
-    stored.setncatts(attrs)
-    stored.set_auto_maskandscale(False)
-    return stored
-
-
-def _write(variable: JoinedVariable, stored: Any) -> None:
-    for index, slabs in variable.chunks():
-        region = variable.region(index)
-        stored[region] = variable.values(region, slabs)

@@ -1,41 +1,63 @@
-"""Cuts files into xarray Datasets along one dimension.
+"""Cuts files into xarray Datasets. Where the cuts lie depends on the files and the options, and not on the ranks.
 
-Where a file is cut depends on the file and the options alone, so a function sees the same records on any ranks.
-Files are shared out by their sizes, so that no rank has to open them all before the work. An instance that has
-a part of a file's bytes reads the same part of its records.
+By default each file is cut by itself, along one dimension. Files are then shared out by their sizes, so that no rank
+has to open them all before the work: an instance that has a part of a file's bytes reads the same part of its records.
+
+With `whole`, `tiles` or `overlap`, the plan joins the files into one array, and cutting.py cuts that.
 """
 
 from __future__ import annotations
 
 import copy
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from hws import pieces
 from hws.errors import InputError, suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source, as_input_error
-from hws.io.grids import groups
+from hws.io.grids import cutting, groups, shuffle
+from hws.io.grids.cutting import Grid, Options, Outline, Portion, StoredTile
 from hws.io.grids.decoding import Decoder
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
+from hws.pieces import Cut, Place, Span
+from hws.support import staging
 
 #: The options of xarray that turn numbers into values. They are applied to each record.
 _DECODING = ("mask_and_scale", "decode_times", "decode_timedelta", "use_cftime")
+
+
+@dataclass(kw_only=True)
+class _FilesApart(Cut):
+    #: By path: each file's number and, if `numbered`, that of its first step.
+    files: dict[str, tuple[int, int]]
+
+
+@dataclass(kw_only=True)
+class _FilesJoined(Cut):
+    files: list[Source]
+    grid: Grid
+    portions: list[Portion]
 
 
 @dataclass(eq=False, kw_only=True)
 class GridReader(FileReader):
     """A format says how to `open` a file."""
 
-    #: The dimension to cut along. By default, the first of the largest variable.
+    whole: str | Sequence[str] | None = None
+    tiles: Mapping[str, int] | None = None
+    overlap: Mapping[str, int] | None = None
+    #: The dimension to cut each file along, or to join files along. By default, the first of the largest variable.
     split: str | None = None
     variables: str | Sequence[str] | None = None
     #: The only group to read. By default, all.
@@ -52,6 +74,8 @@ class GridReader(FileReader):
     concat_characters: bool = True
     decode_coords: bool | str = True
     drop_variables: str | Sequence[str] | None = None
+    #: Set by hws, when it has put `shuffle.Assemble` after the reader.
+    sends_fragments: bool = field(default=False, repr=False)
 
     item_bytes = 32 << 20
     #: Chunks are cut apart, and so unpacked more than once, only if a record of whole ones would be larger.
@@ -60,6 +84,8 @@ class GridReader(FileReader):
     is_netcdf = False
     #: True after a checkpoint of 0.2.0, which counts records that begin anew with each piece, and have no groups.
     _cuts_by_piece = False
+    #: With joined files: how many of its pieces or portions it has sent, and how many it has.
+    _sent = _count = 0
 
     def check_options(self) -> None:
         super().check_options()
@@ -75,6 +101,9 @@ class GridReader(FileReader):
             options.expect_names(self, name)
         if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
             raise ValueError(f"`steps` must be a positive whole number, not {self.steps!r}")
+        self.cutting = Options.checked(self.whole, self.tiles, self.overlap)
+        if self.cutting.dims() and (self.steps or self.per_node):
+            raise ValueError("`whole`, `tiles` and `overlap` go with neither `steps` nor `per_node`")
         if self.index or self.batches or self.batch_rows:
             raise ValueError(
                 "the records are xarray Datasets and not rows, so they take no `index`, `batches` or `batch_rows`; "
@@ -85,41 +114,180 @@ class GridReader(FileReader):
         """`group` and those below it, by their paths from there, with no values loaded or decoded."""
         raise NotImplementedError
 
+    def is_plain(self, source: Source) -> bool:
+        """Whether the file is one array with no coordinates, whose pieces are DataArrays."""
+        return False
+
+    @contextmanager
+    def local(self, source: Source) -> Iterator[Source]:
+        """The file, or a copy of it that a library can open by name."""
+        with ExitStack() as stack:
+            is_usable = source.local_path and source.seekable
+            yield source if is_usable else source.copied_to(stack.enter_context(staging.temporary_folder()))
+
     def save_state(self) -> Any:
-        return super().save_state() if self._cuts_by_piece else {"place": super().save_state()}
+        return super().save_state() if self._cuts_by_piece else {"place": super().save_state(), "sent": self._sent}
 
     def restore_state(self, state: Any) -> None:
         self._cuts_by_piece = not isinstance(state, dict)
+        self._sent = 0 if self._cuts_by_piece else state.get("sent", 0)
         super().restore_state(state if self._cuts_by_piece else state["place"])
 
     def needs_copy(self, source: Source) -> bool:
         return False
 
-    def describe(self, files: list[Source]) -> dict[str, int] | None:
-        """If `numbered`, each file's first number. Else one file is tried, so that a wrong name shows at once."""
-        if self.numbered:
-            firsts = itertools.accumulate(map(self._length, files), initial=0)
-            return dict(zip((source.path for source in files), firsts, strict=False))
-        if files[0].local_path and files[0].seekable:
-            self._length(files[0])
-        return None
+    def describe(self, files: list[Source]) -> Cut:
+        """Of files that stay apart, one is tried, so that a wrong name shows at once."""
+        if self.cutting.dims() or self.is_plain(files[0]):
+            return self._join(files)
+        firsts = itertools.accumulate(map(self._length, files), initial=0) if self.numbered else itertools.repeat(0)
+        numbers = {source.path: place for source, place in zip(files, enumerate(firsts), strict=False)}
+        text = f"{len(files):,} files, each by itself" if len(files) > 1 else "1 file"
+        if not (files[0].local_path and files[0].seekable):
+            return _FilesApart(
+                f"{text}; a function may see only a part of {self.split or 'one dimension'}", files=numbers
+            )
+        with self._opened(files[0]) as whole:
+            chosen, split = self._choose(whole, files[0])
+            records = self._own_ranges(chosen, split, Piece(files[0]))
+        steps = max(it.stop - it.start for it in records)
+        text += f", in records of up to {steps:,} steps of {split}" if len(records) > 1 else ", uncut"
+        text += cutting.seen_in_part([split] if split and len(files) * len(records) > 1 else [])
+        nbytes = sum(
+            it.nbytes * steps // (it.sizes[split] or 1) for it in chosen.variables.values() if split in it.dims
+        )
+        is_forced = nbytes > self.most_item_bytes
+        return _FilesApart(text, nbytes * is_forced, "cut it smaller with `tiles`", files=numbers)
+
+    def generate(self) -> Iterator[Any]:
+        yield from super().generate()  # With joined files it only lists those that are skipped.
+        if not isinstance(joined := self.layout, _FilesJoined):
+            return
+        with self._reading(joined.files) as read:
+            if self.sends_fragments:
+                yield self.instance, joined.grid
+                count = len(joined.portions)
+                own = joined.portions[
+                    count * self.instance // self.instances : count * (self.instance + 1) // self.instances
+                ]
+                items = (shuffle.messages(joined.grid, it, read(it), self.instances) for it in own[self._sent :])
+                self._count = len(own)
+            else:
+                numbers = joined.grid.numbers_of(self.instance, self.instances)
+                items = shuffle.without_exchange(joined.grid, joined.portions, numbers[self._sent :], read)
+                self._count = len(numbers)
+            for item in items:
+                self._sent += 1
+                yield item
+                del item  # Or it would stay in memory while the next is made.
+
+    def progress(self) -> tuple[float, float] | None:
+        if not isinstance(joined := self.planned and self.planned.layout, _FilesJoined):
+            return super().progress()
+        share = sum(source.size or 0 for source in joined.files) / self.instances
+        return share * self._sent / max(1, self._count), share
 
     def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
+        if isinstance(self.layout, _FilesJoined):
+            return
+        number, first = self.layout.files[piece.source.path]
         with self._opened(piece.source) as whole:
             chosen, split = self._choose(whole, piece.source)
-            decoding = {name: getattr(self, name) for name in _DECODING}
-            bounded = {groups.bounds_of(whole, str(name)): str(name) for name in whole.variables}
-            decoders = {
-                name: Decoder(name, chosen.variables[name], whole, bounded.get(name, name), decoding, self.is_netcdf)
-                for name in map(str, chosen.variables)
-            }
+            decoders = self._decoders(chosen, whole)
             for steps in self._own_ranges(chosen, split, piece):
-                variables = {name: decoder.read(split, steps) for name, decoder in decoders.items()}
+                variables = {name: decoder.read({split: steps}) for name, decoder in decoders.items()}
                 record = xr.Dataset(variables, attrs=copy.deepcopy(chosen.attrs)).set_coords(list(chosen.coords))
                 record.encoding = {**whole.encoding, "source": str(piece.source)}
                 if self.numbered and split is not None:
-                    record.coords[split] = self.layout[piece.source.path] + np.arange(steps.start, steps.stop)
-                yield [record]
+                    record.coords[split] = first + np.arange(steps.start, steps.stop)
+                own, total = range(steps.start, steps.stop), chosen.sizes.get(split, 0)
+                yield [pieces.placed(record, _place(record, (number, str(piece.source)), split, own, total))]
+
+    def _decoders(self, chosen: xr.Dataset, whole: xr.Dataset) -> dict[str, Decoder]:
+        decoding = {name: getattr(self, name) for name in _DECODING}
+        bounded = {groups.bounds_of(whole, str(name)): str(name) for name in whole.variables}
+        return {
+            name: Decoder(name, chosen.variables[name], whole, bounded.get(name, name), decoding, self.is_netcdf)
+            for name in map(str, chosen.variables)
+        }
+
+    def _join(self, files: list[Source]) -> _FilesJoined:
+        """Reads the coordinates of all files, and the values of what several of them have for the same place."""
+        outline = Outline(0)
+        for number, source in enumerate(files):
+            if source.is_pipe:
+                raise InputError(f"{source}: a pipe can be read only once, and cutting it needs a look ahead; save it")
+            with self._opened(source) as whole:
+                described, split = self._without_values(whole, source)
+                total = described.sizes.get(split, 0)
+                outline.add(described, _place(described, (number, str(source)), split, range(total), total))
+        if self.is_plain(files[0]):
+            outline.is_plain, outline.array_name = True, list(described.data_vars)
+        with self._reading(files) as read:
+
+            def digest(tile: StoredTile) -> list[str]:
+                tile = dataclasses.replace(tile, chunks={})  # Files may have the same values in other chunks.
+                regions = cutting.regions(tile, tile.axes)
+                return [cutting.digest_of(read(Portion(tile, tile.dims, region, ()))) for region in regions]
+
+            try:
+                mosaic = cutting.joined([outline], digest)
+            except Unfit as error:
+                cause = str(error).partition("; ")[0].replace("piece", "file")
+                raise InputError(
+                    f"{self.path}: the files make no one array: {cause}; leave out what differs with `variables` or "
+                    "`drop_variables`, name the dimension to join along with `split`, or mend each file in a function "
+                    "and then `rechunk`"
+                ) from None
+        numbered = list(mosaic.axes) if outline.is_plain else [split] if self.numbered and split else []
+        steps = {split: self.steps} if self.steps else self.cutting.tiles
+        try:
+            grid = Grid(mosaic, outline, self.cutting._replace(tiles=steps), numbered)
+        except Unfit as error:
+            raise InputError(f"{files[0]}: {error}") from None
+        return _FilesJoined(**vars(grid.cut), files=files, grid=grid, portions=cutting.portions(mosaic))
+
+    def _without_values(self, whole: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
+        """The file as it would be decoded, with its coordinates. Its other variables take no memory."""
+        chosen = self._wanted(whole, source)
+        named = filter(None, [self.split, *self.cutting.dims()])
+        scalars = [dim for dim in dict.fromkeys(named) if dim in chosen.coords and not chosen[dim].ndim]
+        variables = {}
+        for name, decoder in self._decoders(chosen, whole).items():
+            stored = chosen.variables[name]
+            if stored.dims in ((name,), ()):
+                variables[name] = decoder.read({})
+            else:
+                one = decoder.read(dict.fromkeys(stored.dims, slice(0)))
+                values = np.broadcast_to(np.zeros((), one.dtype), stored.shape)
+                variables[name] = xr.Variable(stored.dims, values, one.attrs, one.encoding, fastpath=True)
+        described = xr.Dataset(variables, attrs=chosen.attrs).set_coords(list(chosen.coords)).expand_dims(scalars)
+        described.encoding = whole.encoding
+        return described, self._choose(described, source)[1]
+
+    @contextmanager
+    def _reading(self, files: list[Source]) -> Iterator[Callable[[Portion], np.ndarray]]:
+        """Gives a function that reads a portion. The last file stays open, since the next portion is often in it."""
+        decoders: dict[int, dict[str, Decoder]] = {}
+
+        def read(portion: Portion) -> np.ndarray:
+            source, tile = files[portion.tile.origin], portion.tile
+            if tile.origin not in decoders:
+                opened.close()
+                decoders.clear()
+                whole = opened.enter_context(self._opened(source))
+                decoders[tile.origin] = self._decoders(self._wanted(whole, source), whole)
+            try:
+                with as_input_error(source):
+                    return portion.select(decoders[tile.origin][tile.name].read)
+            finally:
+                if source.local_path:
+                    source.check_unchanged()
+
+        with ExitStack() as outer:
+            opened = ExitStack()
+            outer.callback(opened.close)  # Apart, so that no error of the caller's is taken for the file's.
+            yield read
 
     @contextmanager
     def _opened(self, source: Source) -> Iterator[xr.Dataset]:
@@ -144,12 +312,15 @@ class GridReader(FileReader):
                 raise InputError(f'{source}: "{split}" has a coordinate, which `numbered` would replace')
             return chosen.sizes.get(split, 0)
 
-    def _choose(self, whole: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
-        """The wanted variables, and the dimension to cut them along, if they have any."""
+    def _wanted(self, whole: xr.Dataset, source: Source) -> xr.Dataset:
         if not whole.variables:
             raise InputError(f"{source}: it has no variables here; if they are in a group, name it with `group`")
         known = list(map(str, whole.variables))
-        chosen = whole[[options.match(name, known, source, "variable") for name in self.variables or known]]
+        return whole[[options.match(name, known, source, "variable") for name in self.variables or known]]
+
+    def _choose(self, whole: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
+        """The wanted variables, and the dimension to cut them along, if they have any."""
+        chosen = self._wanted(whole, source)
         # A cut along both sides of a square, such as a matrix of covariances, would lose what lies off its diagonal.
         repeated = {dim for it in chosen.variables.values() for dim in it.dims if it.dims.count(dim) > 1}
         if self.split is None:
@@ -190,6 +361,11 @@ class GridReader(FileReader):
             return cut(chunks.start * chunk, min(length, chunks.stop * chunk))
         records = [slice(0, length)] if length <= wanted else cut(0, length)
         return records[share_of(len(records))]
+
+
+def _place(record: xr.Dataset, file: tuple[int, str], split: str | None, own: range, total: int) -> Place:
+    spans = {split: Span(file, total, own, np.arange(own.start, own.stop), record.indexes.get(split))} if split else {}
+    return Place(spans, frozenset(record.encoding.get("unlimited_dims", ())))
 
 
 def _chunk_length(whole: xr.Dataset, split: str, most: int) -> int:

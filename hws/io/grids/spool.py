@@ -1,11 +1,13 @@
 """Keeps the Datasets that one writer gets. Their places in the output are known only when all have come.
 
 Coordinates and attributes stay in memory. Values go to a hidden folder beside the output, as slabs that are already
-packed as the output's chunks will be, so that a slab which lands exactly on a chunk is never written again.
+packed as the output's chunks will be, so that a slab which lands exactly on a chunk is never written again. If the
+output is to have chunks of another shape, the values are kept as they are, so that any part of them can be read.
 """
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 import os
@@ -19,8 +21,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hws import pieces
 from hws.io.columns.records import Unfit
 from hws.io.packing import LIMITS
+from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
 LEAST_CHUNK_BYTES = 128 << 10
@@ -32,12 +36,16 @@ _REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures", "formul
 
 @dataclass(eq=False)
 class Axis:
-    """A dimension of a piece. Pieces with equal coordinates share one object."""
+    """A dimension of a piece. Pieces with equal coordinates and places share one object."""
 
     name: str
     length: int
     #: None if the dimension has no coordinate.
     labels: pd.Index | None
+    #: None if the input was not cut along it, or if the piece has lost its place.
+    span: Span | None = None
+    #: For messages: the first file that had it, if that is known.
+    file: str = ""
 
 
 @dataclass(eq=False)
@@ -55,6 +63,8 @@ class Tile:
     slab_steps: int = 1
     #: In place of slabs, for a few values and for those that are no numbers.
     values: np.ndarray | None = None
+    #: Its one slab is not packed.
+    is_raw: bool = False
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -71,6 +81,9 @@ class Piece:
     axes: tuple[Axis, ...]
     #: A variable that came again with the same coordinates and values, as a land mask does, is the same object.
     tiles: list[Tile]
+    #: As in its `Place`.
+    unlimited: frozenset[str] = frozenset()
+    dropped: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -91,6 +104,7 @@ class Slabs:
     def __init__(self, folders: dict[int, str], codec: Any) -> None:
         """`folders` are by instance. `codec` is one of numcodecs, or None."""
         self.folders, self.codec = folders, codec
+        self._read_cached = functools.lru_cache(16)(self.read)
 
     def path(self, instance: int, number: int) -> str:
         return os.path.join(self.folders[instance], str(number))
@@ -108,30 +122,87 @@ class Slabs:
     def read(self, tile: Tile, part: int) -> np.ndarray:
         if tile.values is not None:
             return tile.values
+        if tile.is_raw:
+            return np.memmap(self.path(tile.instance, tile.slabs[part]), tile.dtype, "r", shape=tile.shape)
         data = np.fromfile(self.path(tile.instance, tile.slabs[part]), np.uint8)
         return np.frombuffer(self.codec.decode(data) if self.codec else data, tile.dtype).reshape(-1, *tile.shape[1:])
+
+    def read_again(self, tile: Tile, part: int) -> np.ndarray:
+        """Neighbouring chunks often draw on the same slabs. No map is kept, as its pages would count as memory."""
+        return (self.read if tile.is_raw else self._read_cached)(tile, part)
 
     def read_whole(self, tile: Tile) -> xr.Variable:
         parts = [self.read(tile, part) for part in range(len(tile.slabs))]
         return xr.Variable(tile.dims, np.concatenate(parts) if parts else tile.values)
 
+    def are_equal(self, one: Tile, other: Tile) -> bool:
+        return are_equal(self.read_whole(one), self.read_whole(other))
 
-class Spool:
-    def __init__(self, contents: Contents, codec: Any) -> None:
+
+def as_dataset(record: Any, name: str | None = None) -> tuple[xr.Dataset, Place | None]:
+    """A piece's own part, and the place of that. `name` is for a DataArray that has none."""
+    record = pieces.without_overlap(record, pieces.place_of(record))
+    place = pieces.place_of(record)
+    if isinstance(record, xr.Dataset):
+        return record, place
+    if record.name is None and not (name := name or ("data" if place and place.is_plain else None)):
+        raise Unfit("a DataArray needs a name to be written; give it one with `rename`")
+    return record.to_dataset(name=name if record.name is None else record.name), place
+
+
+class Catalogue:
+    """Notes what pieces have. A subclass says what becomes of their values."""
+
+    def __init__(self, contents: Contents) -> None:
         self.contents = contents
-        self._slabs = Slabs({contents.instance: contents.folder}, codec)
-        self._synced = contents.slab_count
         self._axes = {_identity(axis): axis for piece in contents.pieces for axis in piece.axes}
-        self._tiles = {(tile.name, tile.axes): tile for piece in contents.pieces for tile in piece.tiles}
         self._attrs: dict[bytes, dict[str, Any]] = {}
 
-    @classmethod
-    def create(cls, instance: int, folder: str, codec: Any) -> Spool:
-        os.makedirs(folder)
-        return cls(Contents(instance, folder), codec)
+    def add(self, dataset: xr.Dataset, place: Place | None) -> None:
+        place = place or Place(unlimited=frozenset(dataset.encoding.get("unlimited_dims", ())))
+        axes = {name: self._axis(dataset, name, place) for name in dataset.dims}
+        tiles = [
+            self._tile(str(name), tuple(axes[dim] for dim in variable.dims), variable, name in dataset.coords)
+            for name, variable in dataset.variables.items()
+            if variable.dims != (name,)
+        ]
+        piece = Piece(self._shared(dataset.attrs), tuple(axes.values()), tiles, place.unlimited, place.dropped)
+        self.contents.pieces.append(piece)
+
+    def _axis(self, dataset: xr.Dataset, name: Any, place: Place) -> Axis:
+        coordinate = dataset.variables.get(name)
+        labels = coordinate.to_index() if coordinate is not None and coordinate.dims == (name,) else None
+        if isinstance(labels, pd.MultiIndex):
+            raise Unfit(f'the dimension "{name}" is stacked, which no file can hold; unstack it first')
+        file = next((span.file[1] for span in place.spans.values()), "")
+        axis = Axis(str(name), dataset.sizes[name], labels, place.spans.get(name), file)
+        axis = self._axes.setdefault(_identity(axis), axis)
+        if coordinate is not None:
+            self.contents.axis_attrs.setdefault(axis, self._shared(_attributes(coordinate)))
+        return axis
+
+    def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
+        raise NotImplementedError
+
+    def _shared(self, attrs: dict[Any, Any]) -> dict[str, Any]:
+        """Most pieces have the same attributes, which are kept once."""
+        return self._attrs.setdefault(pickle.dumps(attrs), dict(attrs))
+
+
+class Spool(Catalogue):
+    def __init__(self, contents: Contents, codec: Any, is_raw: bool) -> None:
+        super().__init__(contents)
+        self._slabs, self._is_raw = Slabs({contents.instance: contents.folder}, codec), is_raw
+        self._synced = contents.slab_count
+        self._tiles = {(tile.name, tile.axes): tile for piece in contents.pieces for tile in piece.tiles}
 
     @classmethod
-    def reopen(cls, contents: Contents, codec: Any) -> Spool:
+    def create(cls, instance: int, folder: str, codec: Any, is_raw: bool) -> Spool:
+        os.makedirs(folder)
+        return cls(Contents(instance, folder), codec, is_raw)
+
+    @classmethod
+    def reopen(cls, contents: Contents, codec: Any, is_raw: bool) -> Spool:
         """Removes what was written after the checkpoint."""
         found = set(os.listdir(contents.folder)) if os.path.isdir(contents.folder) else set()
         kept = set(map(str, range(contents.slab_count)))
@@ -140,37 +211,17 @@ class Spool:
         os.makedirs(contents.folder, exist_ok=True)
         for path in (os.path.join(contents.folder, name) for name in found - kept):
             (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
-        return cls(contents, codec)
+        return cls(contents, codec, is_raw)
 
     def move_to(self, folder: str) -> None:
         os.rename(self.contents.folder, folder)
         self.contents.folder = self._slabs.folders[self.contents.instance] = folder
-
-    def add(self, dataset: xr.Dataset) -> None:
-        axes = {name: self._axis(dataset, name) for name in dataset.dims}
-        tiles = [
-            self._tile(str(name), tuple(axes[dim] for dim in variable.dims), variable, name in dataset.coords)
-            for name, variable in dataset.variables.items()
-            if variable.dims != (name,)
-        ]
-        self.contents.pieces.append(Piece(self._shared(dataset.attrs), tuple(axes.values()), tiles))
 
     def sync(self) -> None:
         numbers = range(self._synced, self.contents.slab_count)
         for path in [*(self._slabs.path(self.contents.instance, number) for number in numbers), self.contents.folder]:
             sync(path)
         self._synced = self.contents.slab_count
-
-    def _axis(self, dataset: xr.Dataset, name: Any) -> Axis:
-        coordinate = dataset.variables.get(name)
-        labels = coordinate.to_index() if coordinate is not None and coordinate.dims == (name,) else None
-        if isinstance(labels, pd.MultiIndex):
-            raise Unfit(f'the dimension "{name}" is stacked, which no file can hold; unstack it first')
-        axis = Axis(str(name), dataset.sizes[name], labels)
-        axis = self._axes.setdefault(_identity(axis), axis)
-        if coordinate is not None:
-            self.contents.axis_attrs.setdefault(axis, self._shared(_attributes(coordinate)))
-        return axis
 
     def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
         variable = _with_blanks(variable)
@@ -191,17 +242,18 @@ class Spool:
         return tile
 
     def _write(self, tile: Tile, values: np.ndarray) -> None:
-        step_bytes = values.nbytes // len(values)
-        tile.slab_steps = 1 if step_bytes >= LEAST_CHUNK_BYTES else min(len(values), _SLAB_BYTES // step_bytes)
-        first = self.contents.slab_count
+        step_bytes, first = values.nbytes // len(values), self.contents.slab_count
+        steps = 1 if step_bytes >= LEAST_CHUNK_BYTES else min(len(values), _SLAB_BYTES // step_bytes)
+        tile.is_raw, tile.slab_steps = self._is_raw, len(values) if self._is_raw else steps
         tile.slabs = range(first, first + math.ceil(len(values) / tile.slab_steps))
-        for number, steps in zip(tile.slabs, slab_ranges(tile), strict=True):
-            self._slabs.write(self._slabs.path(tile.instance, number), values[steps])
+        for number, part in zip(tile.slabs, slab_ranges(tile), strict=True):
+            path = self._slabs.path(tile.instance, number)
+            if tile.is_raw:
+                with open(path, "xb") as file:
+                    file.write(np.ascontiguousarray(values).data)
+            else:
+                self._slabs.write(path, values[part])
         self.contents.slab_count = tile.slabs.stop
-
-    def _shared(self, attrs: dict[Any, Any]) -> dict[str, Any]:
-        """Most pieces have the same attributes, which are kept once."""
-        return self._attrs.setdefault(pickle.dumps(attrs), dict(attrs))
 
 
 def _attributes(variable: xr.Variable) -> dict[str, Any]:
@@ -247,4 +299,6 @@ def sync(path: str) -> None:
 def _identity(axis: Axis) -> tuple[str, int, bytes]:
     labels = None if axis.labels is None else np.asarray(axis.labels)
     content = labels if labels is None else (labels.dtype.str, labels.tolist() if labels.dtype == object else labels)
-    return axis.name, axis.length, hashlib.sha256(pickle.dumps(content)).digest()
+    span = axis.span
+    place = span and (span.file, span.own, None if span.steps is None else span.steps.tobytes())
+    return axis.name, axis.length, hashlib.sha256(pickle.dumps((content, place))).digest()

@@ -6,18 +6,20 @@ A checkpoint keeps a spool's contents and not its values, which stay where they 
 from __future__ import annotations
 
 import glob
+import math
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-import xarray as xr
-
+from hws import pieces
+from hws.errors import suggest
 from hws.io.columns.records import Unfit
 from hws.io.files import sources, urls
-from hws.io.grids.mosaic import JoinedVariable, Mosaic
-from hws.io.grids.spool import Contents, Spool
+from hws.io.grids.cutting import is_count
+from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic, grown
+from hws.io.grids.spool import Contents, Slabs, Spool, as_dataset
 from hws.io.writing.output import reporting
 from hws.parts import Sender
 from hws.support import staging
@@ -25,6 +27,10 @@ from hws.support.spill import scratch_folder
 
 #: Ends the name of a spool's folder once a checkpoint refers to it. Until then it goes when the process does.
 _KEPT = ".pieces"
+#: A chunk has all of the dimensions that `chunks` does not name, as far as this allows.
+_MOST_CHUNK_BYTES = 16 << 20
+#: Chunks that run across the pieces are put together many at a time, so that each piece is visited seldom.
+BLOCK_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
@@ -35,7 +41,15 @@ class GridWriter(Sender):
     _: KW_ONLY
     #: "allow" lets an evenly spaced coordinate skip values between pieces.
     gaps: str = "refuse"
+    #: The steps of a chunk by dimension, or in the order of the dimensions. -1 is all.
+    chunks: Mapping[str, int] | Sequence[int] | None = None
+    #: One of `compressions`, by default the first, and its level.
+    compression: str | None = None
+    compression_level: int | None = None
+    storage: urls.Storage = None
 
+    #: Each with its default level and its highest.
+    compressions: ClassVar[dict[str, tuple[int, int]]]
     resume = "attributes"
     takes_any_order = True
     #: What packs the slabs: a codec of numcodecs, or None.
@@ -51,6 +65,7 @@ class GridWriter(Sender):
             raise ValueError(f'`gaps` must be "refuse" or "allow", not {self.gaps!r}')
         if self.endless:
             raise ValueError("pieces get their places when all have come, and this stream has no end")
+        self._check_chunks_and_compression()
         is_remote = urls.is_url(self.path)
         self.target = self.path if is_remote else os.path.realpath(self.path)
         # The temporary folder may be a node's own.
@@ -59,7 +74,23 @@ class GridWriter(Sender):
         self._prefix = os.path.join(beside, f".{os.path.basename(self.target)[:200]}.")
         self._spool: Spool | None = None
 
-    def build(self, mosaic: Mosaic, folder: str) -> None:
+    def _check_chunks_and_compression(self) -> None:
+        steps = list(self.chunks.values()) if isinstance(self.chunks, Mapping) else self.chunks or ()
+        if not (isinstance(steps, list | tuple) and all(is_count(n, -1) and n for n in steps)):
+            raise ValueError(
+                f'`chunks` must give numbers of steps, or -1 for all, as in {{"time": -1}}, not {self.chunks!r}'
+            )
+        name = next(iter(self.compressions)) if self.compression is None else self.compression or "none"
+        self.compression = name = "gzip" if name == "zlib" else name
+        if not (isinstance(name, str) and name in self.compressions):
+            raise ValueError(f"`compression` must be one of {', '.join(self.compressions)}, not {name!r}")
+        default, most = self.compressions[name]
+        self.level = default if self.compression_level is None else self.compression_level
+        if not (is_count(self.level, min(1, most)) and self.level <= most):
+            allowed = f"from 1 to {most}" if most else "left out"
+            raise ValueError(f'`compression_level` must be {allowed} with "{name}", not {self.level!r}')
+
+    def build(self, mosaic: Mosaic, slabs: Slabs, folder: str) -> None:
         """Called on every instance. `folder` is the first one's, and is removed after `publish`."""
         raise NotImplementedError
 
@@ -67,11 +98,43 @@ class GridWriter(Sender):
         """Called on the first instance, when all have built."""
         raise NotImplementedError
 
+    def chunk_shapes(self, mosaic: Mosaic, kinds: str) -> dict[JoinedVariable, tuple[int, ...]]:
+        """For the arrays of these NumPy kinds, which need no encoding by xarray and are written a chunk at a time."""
+        arrays = [it for it in mosaic.variables if it.dims and all(it.shape) and it.dtype.kind in kinds]
+        if not self.chunks:
+            return {it: it.chunk_shape() for it in arrays}
+        if isinstance(self.chunks, Mapping):
+            named = dict(self.chunks)
+        elif not (
+            named := next(
+                (dict(zip(it.dims, self.chunks, strict=True)) for it in arrays if len(it.dims) == len(self.chunks)), {}
+            )
+        ):
+            raise Unfit(f"`chunks` has {len(self.chunks)} numbers, and no variable has so many dimensions")
+        for dim in named.keys() - mosaic.axes.keys() if mosaic.axes else ():
+            raise Unfit(f'`chunks` names "{dim}", which is no dimension; {suggest(dim, mosaic.axes)}')
+        shapes = {}
+        for it in arrays:
+            least = [
+                size if named.get(dim) == -1 else int(named.get(dim, 1))
+                for dim, size in zip(it.dims, it.shape, strict=True)
+            ]
+            most = [
+                min(n, size) if dim in named else size for dim, n, size in zip(it.dims, least, it.shape, strict=True)
+            ]
+            shapes[it] = grown(least, most, _MOST_CHUNK_BYTES // it.dtype.itemsize)
+        return shapes
+
+    def blocks(self, variable: JoinedVariable, chunk_shape: tuple[int, ...]) -> list[Block]:
+        """Each is one chunk or several."""
+        most = min(BLOCK_BYTES // variable.dtype.itemsize, math.prod(variable.shape) // (4 * self.instances))
+        return variable.blocks(grown(chunk_shape, variable.shape, most) if self.chunks else chunk_shape)
+
     @property
     def spool(self) -> Spool:
         if self._spool is None:
             folder = staging.new_path(os.path.dirname(self._prefix), os.path.basename(self.target))
-            self._spool = Spool.create(self.instance, folder, self.codec)
+            self._spool = Spool.create(self.instance, folder, self.codec, bool(self.chunks))
         return self._spool
 
     def start(self) -> None:
@@ -80,15 +143,11 @@ class GridWriter(Sender):
 
     def send(self, record: Any) -> None:
         with reporting(self.path):
-            if isinstance(record, xr.DataArray):
-                if record.name is None:
-                    raise Unfit("a DataArray needs a name to be written; give it one with `rename`")
-                record = record.to_dataset()
-            if not isinstance(record, xr.Dataset):
+            if not pieces.is_piece(record):
                 raise Unfit(
                     f"it takes xarray Datasets and DataArrays, not {record!r:.80}; write rows as .parquet or .h5"
                 )
-            self.spool.add(record)
+            self.spool.add(*as_dataset(record))
 
     def save_state(self) -> Contents:
         with reporting(self.path):
@@ -99,7 +158,7 @@ class GridWriter(Sender):
 
     def restore_state(self, state: Contents) -> None:
         with reporting(self.path):
-            self._spool = Spool.reopen(state, self.codec)
+            self._spool = Spool.reopen(state, self.codec, bool(self.chunks))
 
     def written_schema(self) -> Contents:
         with reporting(self.path):
@@ -108,7 +167,10 @@ class GridWriter(Sender):
     def settle(self, schemas: Sequence[Contents]) -> None:
         spools = sorted(schemas, key=lambda spool: spool.instance)
         with reporting(self.path):
-            self.build(Mosaic(spools, self.codec, self.gaps == "allow"), spools[0].folder)
+            slabs = Slabs({spool.instance: spool.folder for spool in spools}, self.codec)
+            mosaic = Mosaic(spools, slabs.are_equal)
+            mosaic.prepare_for_writing(allows_gaps=self.gaps == "allow")
+            self.build(mosaic, slabs, spools[0].folder)
 
     def commit(self) -> None:
         if self.instance == 0:
@@ -128,8 +190,3 @@ class GridWriter(Sender):
     def _remove_spool_unless_kept(self) -> None:
         if self._spool and not self._spool.contents.folder.endswith(_KEPT):
             shutil.rmtree(self._spool.contents.folder, ignore_errors=True)
-
-
-def chunked_variables(mosaic: Mosaic, kinds: str) -> list[JoinedVariable]:
-    """The arrays of these NumPy kinds, which need no encoding by xarray and so are written a chunk at a time."""
-    return [it for it in mosaic.variables if it.dims and all(it.shape) and it.dtype.kind in kinds]

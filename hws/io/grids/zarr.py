@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numcodecs
 import numpy as np
@@ -20,23 +21,21 @@ from hws.io.files import sources, urls
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import stores
 from hws.io.grids.groups import group_of, leaf
-from hws.io.grids.mosaic import ChunkIndex, JoinedVariable, Mosaic, PlacedSlab
-from hws.io.grids.reader import GridReader
-from hws.io.grids.spool import sync
-from hws.io.grids.writer import GridWriter, chunked_variables
+from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
+from hws.io.grids.plain import PyramidReader
+from hws.io.grids.spool import Slabs, sync
+from hws.io.grids.writer import GridWriter
 from hws.io.reading.reader import ReadPlan
-from hws.io.writing.output import Output
+from hws.io.writing.output import Output, names_in_folder
 from hws.support import digests
 
 #: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.
 _FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)
-#: Twice as quick as Zstandard at level 1, for files about a tenth larger. Every reader of Zarr knows it.
-_BLOSC: dict[str, Any] = {"cname": "lz4", "clevel": 5}
 #: Stands for the size of a store whose values are all in groups. A size serves only to share out the records.
 _GROUPS_BYTES = 1 << 20
 
 
-class ZarrReader(GridReader):
+class ZarrReader(PyramidReader):
     """A whole store is one `Source`, whose size is that of its values."""
 
     def check_options(self) -> None:
@@ -68,8 +67,40 @@ class ZarrReader(GridReader):
         files = sources.listing(store.path, self.storage).everything
         return digests.of_value([(str(file), file.stamp()) for file in files])
 
+    def is_plain(self, source: Source) -> bool:
+        with as_input_error(source, "cannot be read as Zarr"):
+            return self._plain_array(source) is not None
+
+    def _plain_array(self, source: Source) -> dict[str, xr.Dataset] | None:
+        """The array that the path names, or a level of the OME-Zarr image that it names."""
+
+        def opened(path: str) -> Any:
+            with _quietly():
+                return zarr.open(path, mode="r", **({"storage_options": self.storage} if self.storage else {}))
+
+        path = "/".join(filter(None, [source.path.rstrip("/"), (self.group or "").strip("/")]))
+        array = opened(path)
+        if image := _ome_image(array):
+            array = array[self.of_level(image["datasets"])["path"]]
+        if not isinstance(array, zarr.Array):
+            return None
+        attrs = dict(array.attrs)
+        dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(
+            getattr(array, "metadata", None), "dimension_names", None
+        )
+        if not (dims or image):
+            with suppress(Exception):  # What lies above a bare array may be anything.
+                image = _ome_image(opened(os.path.dirname(path)))
+        axes = [axis["name"] if isinstance(axis, dict) else axis for axis in (image or {}).get("axes", ())]
+        if isinstance(attrs.get("_FillValue"), str):  # xarray's own encoding of a NaN, in version 3.
+            del attrs["_FillValue"]
+        return self.as_groups(array, dims or axes, attrs)
+
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
+        if plain := self._plain_array(source):
+            yield plain
+            return
         # `open_groups` ignores decode_cf=False.
         decoders = ("mask_and_scale", "decode_times", "decode_timedelta", "concat_characters", "decode_coords")
         options: dict[str, Any] = {"engine": "zarr", "storage_options": self.storage, **dict.fromkeys(decoders, False)}
@@ -82,77 +113,128 @@ class ZarrReader(GridReader):
             yield {path: stack.enter_context(group) for path, group in opened.items()}
 
 
+def _ome_image(node: Any) -> dict[str, Any] | None:
+    """What a group of OME-Zarr says of its axes and its levels."""
+    attrs = node.attrs.get("ome", node.attrs) if isinstance(node, zarr.Group) else {}
+    images = attrs.get("multiscales") if hasattr(attrs, "get") else None
+    return images[0] if isinstance(images, list) and images and "datasets" in images[0] else None
+
+
 @dataclass(eq=False, kw_only=True)
 class ZarrWriter(GridWriter):
     """xarray writes the metadata and the coordinates, and every instance puts a share of the chunks beside them."""
 
     zarr_format: int = max(_FORMATS)
 
-    codec = numcodecs.Blosc(**_BLOSC, shuffle=numcodecs.Blosc.SHUFFLE)
+    #: LZ4, within Blosc, is twice as quick as Zstandard at level 1, for files about a tenth larger.
+    compressions: ClassVar = {"lz4": (5, 9), "zstd": (1, 22), "gzip": (1, 9), "none": (0, 0)}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.zarr_format not in _FORMATS:
             known = " or ".join(map(str, _FORMATS))
             raise ValueError(f"`zarr_format` must be {known} with zarr {zarr.__version__}, not {self.zarr_format!r}")
-        if urls.is_url(self.path):
-            raise ValueError("a Zarr store is written to a folder, not to a URL; upload it when the job is done")
+        if self.compression == "lz4":
+            self.codec = numcodecs.Blosc("lz4", self.level, numcodecs.Blosc.SHUFFLE)
+        elif self.compression != "none":
+            self.codec = (numcodecs.Zstd if self.compression == "zstd" else numcodecs.GZip)(self.level)
 
     def files(self) -> list[str]:
+        Output(f"{self.target}.new", self.storage).check()
         self._check_target()
-        Output(f"{self.target}.new", None).check()
         return [self.path, *(os.path.join(self.path, name) for name in stores.METADATA)]
 
-    def build(self, mosaic: Mosaic, folder: str) -> None:
+    def build(self, mosaic: Mosaic, slabs: Slabs, folder: str) -> None:
         self._staged = os.path.join(folder, "store")
-        chunked = chunked_variables(mosaic, "biufc")
+        chunked = self.chunk_shapes(mosaic, "biufc")
         written = []
-        for variable in chunked:
-            chunks = variable.chunks()
-            start, stop = (len(chunks) * at // self.instances for at in (self.instance, self.instance + 1))
-            written += [self._put_chunk(mosaic, variable, index, slabs) for index, slabs in chunks[start:stop]]
+        for variable, chunk_shape in chunked.items():
+            os.makedirs(os.path.join(self._staged, variable.name), exist_ok=True)
+            blocks = self.blocks(variable, chunk_shape)
+            start, stop = (len(blocks) * at // self.instances for at in (self.instance, self.instance + 1))
+            for block in blocks[start:stop]:
+                written += self._put_chunks(variable, chunk_shape, block, slabs)
         if self.instance == 0:
             # Apart from the chunks, which the other instances are adding meanwhile.
             described = os.path.join(folder, "metadata")
             with as_input_error(self.path, "cannot be written"), _quietly():
-                self._write_metadata(mosaic, chunked, described)
+                self._write_metadata(mosaic.groups(chunked, slabs), chunked, described)
             shutil.copytree(described, self._staged, copy_function=_copy_durably, dirs_exist_ok=True)
         for path in written:
             sync(path)
 
     def publish(self) -> None:
         self._check_target()
+        if urls.is_url(self.target):
+            self._upload()
+            return
         if os.path.exists(self.target):  # A folder cannot replace another in one step.
             shutil.copymode(self.target, self._staged)
             os.rename(self.target, f"{self._staged}.old")
         os.rename(self._staged, self.target)
 
+    def _upload(self) -> None:
+        """A bucket cannot rename. So an earlier store first loses its arrays, and the new one's are declared last.
+
+        A reader never finds a mixture, and the mark of a group stays, so that a job which is run again may replace it.
+        """
+        names = [
+            os.path.relpath(os.path.join(at, it), self._staged) for at, _, its in os.walk(self._staged) for it in its
+        ]
+        describing = [name for name in names if os.path.basename(name) == "zarr.json" or "/." in f"/{name}"]
+        with urls.file_system(self.target, self.storage) as (system, root):
+            old = [os.path.relpath(path, root) for path in system.find(root)]
+            mark = f"{root}/.zgroup"
+            urls.make_folder_for(system, mark)
+            system.pipe_file(mark, b'{"zarr_format": 2}')
+            is_metadata = (*stores.METADATA, ".zmetadata")
+            for turn in (True, False):
+                if paths := [
+                    f"{root}/{it}" for it in old if it != ".zgroup" and (os.path.basename(it) in is_metadata) == turn
+                ]:
+                    system.rm(paths)
+            for turn in (sorted(set(names) - set(describing)), describing):
+                if turn:
+                    system.put([os.path.join(self._staged, it) for it in turn], [f"{root}/{it}" for it in turn])
+            if ".zgroup" not in names:
+                system.rm_file(mark)
+
     def _check_target(self) -> None:
-        is_empty_folder = os.path.isdir(self.target) and not os.listdir(self.target)
-        if os.path.exists(self.target) and not (stores.is_store(self.target) or is_empty_folder):
+        names = names_in_folder(self.target, self.storage)
+        if (names or os.path.isfile(self.target)) and set(names).isdisjoint(stores.METADATA):
             raise InputError(f"{self.path}: it is no Zarr store, so it is not replaced; remove it, or name another")
 
-    def _put_chunk(self, mosaic: Mosaic, variable: JoinedVariable, index: ChunkIndex, slabs: list[PlacedSlab]) -> str:
-        numbers = list(map(str, index))
-        key = ".".join(numbers if self.zarr_format == 2 else ["c", *numbers])
-        path = os.path.join(self._staged, variable.name, key)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        if ready := variable.ready_file(index, slabs):
-            try:
-                os.link(ready, path)  # The slab stays, since a checkpoint may refer to it.
-            except OSError:
-                shutil.copyfile(ready, path)
-        else:
-            values = variable.values(variable.region(index), slabs)
-            # A chunk at the edge is stored at full size.
-            padding = [(0, full - own) for full, own in zip(variable.chunk_shape, values.shape, strict=True)]
-            mosaic.slabs.write(path, np.pad(values, padding))
-        return path
+    def _put_chunks(
+        self, variable: JoinedVariable, shape: tuple[int, ...], block: Block, slabs: Slabs
+    ) -> Iterator[str]:
+        ready = variable.ready_file(block, shape, slabs)
+        values = np.empty(0) if ready else variable.values(block, slabs)
+        for corner in itertools.product(
+            *(range(it.start, it.stop, n) for it, n in zip(block.region, shape, strict=True))
+        ):
+            numbers = [str(at // n) for at, n in zip(corner, shape, strict=True)]
+            path = os.path.join(
+                self._staged, variable.name, ".".join(numbers if self.zarr_format == 2 else ["c", *numbers])
+            )
+            if ready:
+                try:
+                    os.link(ready, path)  # The slab stays, since a checkpoint may refer to it.
+                except OSError:
+                    shutil.copyfile(ready, path)
+            else:
+                starts = [at - it.start for at, it in zip(corner, block.region, strict=True)]
+                chunk = values[tuple(slice(at, at + n) for at, n in zip(starts, shape, strict=True))]
+                if chunk.shape != shape:  # A chunk at the edge is stored at full size.
+                    chunk = np.pad(chunk, [(0, full - own) for full, own in zip(shape, chunk.shape, strict=True)])
+                slabs.write(path, chunk)
+            yield path
 
-    def _write_metadata(self, mosaic: Mosaic, chunked: list[JoinedVariable], folder: str) -> None:
+    def _write_metadata(
+        self, groups: dict[str, xr.Dataset], chunked: dict[JoinedVariable, tuple[int, ...]], folder: str
+    ) -> None:
         """xarray describes the chunked variables while they are empty, and they then get their shapes."""
         options: dict[str, Any] = {"zarr_format": self.zarr_format, "consolidated": False}
-        for group, dataset in mosaic.groups(left_out=chunked).items():
+        for group, dataset in groups.items():
             for text in (it for it in dataset.variables.values() if it.dtype.kind in "SO" and self.zarr_format == 3):
                 text.attrs.pop("_FillValue", None)  # xarray has none for text in this version.
             own = {leaf(it.name): it for it in chunked if group_of(it.name) == group}
@@ -160,7 +242,7 @@ class ZarrWriter(GridWriter):
                 name: (tuple(map(leaf, it.dims)), np.empty([0] * len(it.dims), it.dtype), it.attrs)
                 for name, it in own.items()
             }
-            encoding = {name: {"chunks": it.chunk_shape, **self._chunk_encoding()} for name, it in own.items()}
+            encoding = {name: {"chunks": chunked[it], **self._chunk_encoding()} for name, it in own.items()}
             xr.Dataset(empty).to_zarr(folder, group=group or None, mode="a", encoding=encoding, **options)
             for variable in own.values():
                 zarr.open_array(folder, path=variable.name, mode="r+").resize(variable.shape)
@@ -170,12 +252,17 @@ class ZarrWriter(GridWriter):
     def _chunk_encoding(self) -> dict[str, Any]:
         """Says how the slabs are packed and named, whatever zarr's own defaults are."""
         if self.zarr_format == 2:
-            return {"compressors": [self.codec]} if 3 in _FORMATS else {"compressor": self.codec}
-        from zarr.codecs import BloscCodec, BytesCodec
+            return {"compressors": self.codec and [self.codec]} if 3 in _FORMATS else {"compressor": self.codec}
+        from zarr.codecs import BloscCodec, BytesCodec, GzipCodec, ZstdCodec
 
+        codec: Any = None
+        if self.compression == "lz4":
+            codec = BloscCodec(cname="lz4", clevel=self.level, shuffle="shuffle")
+        elif self.codec:
+            codec = (ZstdCodec if self.compression == "zstd" else GzipCodec)(level=self.level)
         return {
             "serializer": BytesCodec(endian="little"),
-            "compressors": [BloscCodec(**_BLOSC, shuffle="shuffle")],
+            "compressors": codec and [codec],
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         }
 

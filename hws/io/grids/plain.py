@@ -1,0 +1,142 @@
+"""Arrays that are no Datasets: .npy, a dataset of HDF5, TIFF, and for zarr.py a bare array or a level of OME-Zarr.
+
+Each is shown to the reader as a Dataset of one variable, whose values the format's own library reads when asked.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.core import indexing  # As xarray's guide to new backends has it.
+
+from hws.errors import suggest
+from hws.io import options
+from hws.io.columns.records import Unfit
+from hws.io.files.opening import Source
+from hws.io.grids.reader import GridReader
+
+
+class _Lazy(xr.backends.BackendArray):
+    def __init__(self, array: Any, read: Callable[[tuple[Any, ...]], Any]) -> None:
+        self.shape, self.dtype, self._read = array.shape, np.dtype(array.dtype), read
+
+    def __getitem__(self, key: Any) -> Any:
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, lambda key: np.asarray(self._read(key)))
+
+
+@dataclass(eq=False, kw_only=True)
+class PlainReader(GridReader):
+    #: The names of the dimensions. By default the file's, or else the last of t, z, y and x.
+    dims: Sequence[str] | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        options.expect_names(self, "dims")
+
+    def is_plain(self, source: Source) -> bool:
+        return True
+
+    def as_groups(
+        self, array: Any, dims: Sequence[Any] = (), attrs: Mapping[str, Any] = {}, read: Any = None, name: str = "data"
+    ) -> dict[str, xr.Dataset]:
+        """`dims` are the names that the file has, which count if it has one for each dimension."""
+        count = len(array.shape)
+        if np.dtype(array.dtype).kind not in "biufcmM":
+            raise Unfit(f"an array of {array.dtype} cannot be cut into pieces; read it as rows")
+        if self.dims and len(self.dims) != count:
+            raise Unfit(f"`dims` has {len(self.dims)} names, and the array has the shape {array.shape}")
+        if self.dims or len(set(filter(None, dims))) != count:
+            numbered = [f"dim_{number}" for number in range(count)]  # As xarray names them.
+            is_numbered = count > 4 or not {self.split, *self.cutting.dims()}.isdisjoint(numbered)
+            dims = self.dims or (numbered if is_numbered else "tzyx"[4 - count :])
+        chunks = dict(zip(dims, getattr(array, "chunks", None) or (), strict=False))
+        values = indexing.LazilyIndexedArray(_Lazy(array, read or array.__getitem__))
+        return {"": xr.Dataset({name: xr.Variable(tuple(dims), values, attrs, {"preferred_chunks": chunks})})}
+
+
+class NpyArrayReader(PlainReader):
+    @contextmanager
+    def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
+        from hws.io.npy import read_header
+
+        with self.local(source) as source:
+            with source.open() as file:
+                shape, by_columns, dtype, start = read_header(file, source)
+
+            def mapped() -> Any:
+                """Anew for each portion, since the pages that a map has touched count as the rank's memory."""
+                return np.memmap(str(source.local_path), dtype, "r", start, shape, "F" if by_columns else "C")
+
+            yield self.as_groups(mapped(), read=lambda key: np.array(mapped()[key], order="C"))
+
+
+@dataclass(eq=False, kw_only=True)
+class Hdf5ArrayReader(PlainReader):
+    #: By default, the only one that the file has.
+    dataset: str | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        options.expect(self, str, "a name", "dataset")
+
+    @contextmanager
+    def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
+        import h5py
+
+        from hws.io.hdf5.files import Hdf5Input
+
+        with self.local(source) as source, Hdf5Input(source, raw=False) as file:
+            file.open()
+            if not isinstance(array := self.dataset and file.get(self.dataset), h5py.Dataset):
+                names: list[str] = []
+                file.root.visititems(lambda name, it: names.append(name) if isinstance(it, h5py.Dataset) else None)
+                if self.dataset:
+                    raise Unfit(f'no dataset "{self.dataset}"; {suggest(self.dataset, names)}')
+                if len(names) != 1:
+                    raise Unfit(f"name the array to cut with `dataset`; it has {', '.join(names) or 'none'}")
+                array = file.get(names[0])
+            file.check(array)
+            dims = [it.label or (it[0].name.rpartition("/")[2] if len(it) else None) for it in array.dims]
+            attrs = {
+                key: it.decode(errors="replace") if isinstance(it, bytes) else it for key, it in array.attrs.items()
+            }
+            plain = {
+                key: it[0] if np.shape(it) == (1,) else it
+                for key, it in attrs.items()
+                if np.asarray(it).dtype.kind in "iufU" and np.ndim(it) < 2 and not key.startswith("_Netcdf4")
+            }
+            yield self.as_groups(array, dims, plain, name=array.name.rpartition("/")[2])
+
+
+@dataclass(eq=False, kw_only=True)
+class PyramidReader(PlainReader):
+    #: Of an image that is stored in several resolutions. 0 is the finest.
+    level: int = 0
+
+    def of_level(self, levels: Sequence[Any]) -> Any:
+        if type(self.level) is not int or not 0 <= self.level < len(levels):
+            raise Unfit(f"`level` must be from 0 to {len(levels) - 1} here, not {self.level!r}")
+        return levels[self.level]
+
+
+class TiffReader(PyramidReader):
+    """The first series of images in the file."""
+
+    @contextmanager
+    def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
+        import tifffile
+        import zarr
+
+        with ExitStack() as stack:
+            file = stack.enter_context(tifffile.TiffFile(str(stack.enter_context(self.local(source)).local_path)))
+            series = file.series[0]
+            axes = self.of_level(series.levels).axes.lower()
+            array = zarr.open(stack.enter_context(series.aszarr(level=self.level)), mode="r")
+            # "q" and "i" are tifffile's letters for a dimension of unknown meaning.
+            yield self.as_groups(array, axes if "z" in axes else axes.replace("q", "z", 1).replace("i", "z", 1))

@@ -1,0 +1,265 @@
+"""Brings each fragment to the instance that makes its piece, where it waits until the piece's turn.
+
+    a reader ---------------------> Assemble         where the wanted cut runs across the stored chunks
+    pieces --> Describe --> Split --> Rechunk        in the middle of a flow
+
+A portion makes one message for each instance, however many pieces it touches. In the middle of a flow, no step's place
+is known before the last piece has come, so `Split` holds the pieces until it has every instance's outline of them.
+Both send from `generate`, so that a checkpoint can be taken between any two portions or pieces.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xarray as xr
+
+from hws import pieces
+from hws.batch_store import BatchStore
+from hws.batches import Records, Wait
+from hws.errors import InputError
+from hws.filter import Filter, Planning
+from hws.io.columns.records import Unfit
+from hws.io.grids import cutting
+from hws.io.grids.cutting import Cell, Fragment, Grid, Options, Outline, Portion, StoredTile
+from hws.io.grids.mosaic import indexer
+from hws.io.grids.spool import as_dataset
+from hws.parts import Route
+from hws.streams.routes import Paired
+
+#: What an instance holds beyond this goes to disk, whatever the budget. The system's cache of files makes that cheap.
+HELD_BYTES = 64 << 20
+#: A variable of this size may be one that several pieces carry along, even if it has all of the dimensions of the cut.
+_SMALL_BYTES = 1 << 16
+_POLL_SECONDS = 0.01
+
+
+class Held:
+    """Pickles by key, in a store that spills and is part of a checkpoint."""
+
+    def __init__(self, memory: int | None = None) -> None:
+        self.store = BatchStore(min(HELD_BYTES, memory // 2 if memory else HELD_BYTES))
+
+    def add(self, key: Any, pickled: Any) -> None:
+        ends = pa.py_buffer(np.array([0, len(pickled)], np.int64))
+        column = pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(pickled)])
+        self.store.add(pa.record_batch([column], ["pickled"]), key)
+
+    def read(self, key: Any) -> Iterator[Any]:
+        return (pickle.loads(it.as_buffer()) for batch in self.store.read(key) for it in batch[0])
+
+    def drop_used(self, grid: Grid, number: int, own: range) -> None:
+        """The cells of a piece that no later one of `own` has."""
+        for cell in grid.cells(number):
+            if not any(number < it < own.stop for it in grid.numbers_with(cell)):
+                self.store.drop(cell)
+
+
+def messages(grid: Grid, portion: Portion, values: np.ndarray, instances: int) -> Records:
+    """For each instance that needs some of the portion: its number, and the fragments with their cells."""
+    bundles = defaultdict(list)
+    for cell, inside, places in grid.fragments(portion):
+        fragment = np.frombuffer(cutting.packed(values, inside, places), np.uint8)  # An array travels with one copy.
+        for owner in {number * instances // grid.count for number in grid.numbers_with(cell)}:
+            bundles[owner].append((cell, fragment))
+    return Records(list(bundles.items()))
+
+
+def without_exchange(grid: Grid, portions: Sequence[Portion], own: range, read: Any) -> Iterator[Any]:
+    """The pieces of these numbers. Each portion is `read` when the first of them needs it, and only then."""
+
+    def needed(portion: Portion) -> Iterator[tuple[list[int], Cell, Any, Any]]:
+        for cell, inside, places in grid.fragments(portion):
+            if numbers := [it for it in grid.numbers_with(cell) if it in own]:
+                yield numbers, cell, inside, places
+
+    first_needed_by = defaultdict(list)
+    for portion in portions:
+        if found := list(needed(portion)):
+            first = min(numbers[0] for numbers, *_ in found)
+            first_needed_by[first].append(_narrowed(portion, [inside for _, _, inside, _ in found]))
+    held = Held()
+    for number in own:
+        at_hand: dict[Cell, list[Fragment]] = defaultdict(list)
+        for portion in first_needed_by.pop(number, ()):
+            values = read(portion)
+            for numbers, cell, inside, places in needed(portion):
+                if numbers == [number] and values.nbytes <= 4 * (part := values[indexer(inside)]).nbytes:
+                    at_hand[cell].append((places, part))  # A view, which keeps all of the portion in memory.
+                else:
+                    held.add(cell, cutting.packed(values, inside, places))
+        values = part = None
+        yield grid.piece(number, lambda cell, at_hand=at_hand: [*at_hand.pop(cell, ()), *held.read(cell)])  # type: ignore[misc]
+        held.drop_used(grid, number, own)
+
+
+def _narrowed(portion: Portion, selections: list[Any]) -> Portion:
+    """The least box around the selections."""
+    region = []
+    for whole, chosen in zip(portion.region, zip(*selections, strict=True), strict=True):
+        ends = [(it.start, it.stop) if isinstance(it, slice) else (it.min(), it.max() + 1) for it in chosen]
+        region.append(slice(whole.start + min(it[0] for it in ends), whole.start + max(it[1] for it in ends)))
+    return portion._replace(region=tuple(region))
+
+
+class ToOwner(Route):
+    def pick(self, record: Any) -> int:
+        return int(record[0])
+
+
+class _Holding(Filter):
+    """Holds what comes, and sends when its input has ended."""
+
+    spills = True
+    endless = False
+    resume = "attributes"
+
+    def start(self) -> None:
+        self.held = Held(self.memory)
+        self.has_all = False
+        #: How many of its portions or pieces it has sent.
+        self.sent = 0
+
+    def on_inputs_halt(self) -> None:
+        self.has_all = True
+
+    def generate(self) -> Iterator[Any]:
+        while not self.has_all:
+            yield Wait(_POLL_SECONDS)
+        try:
+            yield from self.results()
+        except Unfit as error:
+            raise InputError(str(error)) from None
+
+    def results(self) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class Assemble(_Holding):
+    """Gets the grid and the fragments of its pieces, and sends those in order."""
+
+    inputs = ("in",)
+    outputs = ("out",)
+    ordered = True
+    grid: Grid | None = None
+
+    def process(self, port: str, record: tuple[int, Any]) -> None:
+        if isinstance(record[1], Grid):
+            self.grid = record[1]
+        else:
+            for cell, fragment in record[1]:
+                self.held.add(cell, fragment)
+
+    def results(self) -> Iterator[Any]:
+        if grid := self.grid:
+            if self.held.store.spilled_bytes:  # The pieces need the room.
+                self.held.store.spill()
+            own = grid.numbers_of(self.instance, self.instances)
+            for number in own[self.sent :]:
+                made = [grid.piece(number, self.held.read)]
+                self.held.drop_used(grid, number, own)
+                self.sent += 1
+                yield made.pop()
+
+
+class Describe(Filter):
+    """Passes on the values of each piece, and at the end sends an outline of all to every instance."""
+
+    outputs = ("out", "outline")
+    any_instance = True
+
+    def start(self) -> None:
+        self.outline = Outline(self.instance)
+
+    def process(self, port: str, record: Any) -> None:
+        if not pieces.is_piece(record):
+            raise InputError(f"rechunk takes xarray Datasets and DataArrays, not {record!r:.80}")
+        outline = self.outline
+        try:
+            dataset, place = as_dataset(record, "values")
+            outline.add(dataset, place)
+        except Unfit as error:
+            raise InputError(str(error)) from None
+        outline.array_name = [record.name] if isinstance(record, xr.DataArray) else []
+        outline.is_plain = bool(place and place.is_plain)
+        tiles: list[Any] = outline.contents.pieces[-1].tiles
+        for tile in tiles:
+            values, tile.chunks = dataset.variables[tile.name].values, {}
+            is_unique = place and place.spans and not place.dropped and place.spans.keys() <= set(tile.dims)
+            if values.nbytes <= _SMALL_BYTES or not is_unique:
+                tile.digest = cutting.digest_of(values)
+            self.send(((tile.origin, tile.name), np.frombuffer(pickle.dumps(values, 5), np.uint8)))
+
+    def finish(self) -> None:
+        self.send(self.outline, "outline")
+
+
+class Split(_Holding):
+    """Holds the values, and when it knows the whole array, sends their fragments."""
+
+    inputs = ("in", "outline")
+
+    def __init__(self, options: Sequence[Any]) -> None:
+        self.options = Options(*options)
+        self.outlines: list[Outline] = []
+
+    def process(self, port: str, record: Any) -> None:
+        if port == "in":
+            self.held.add(*record)
+        else:
+            self.outlines.append(record)
+
+    def results(self) -> Iterator[Any]:
+        outlines = sorted((it for it in self.outlines if it.contents.pieces), key=lambda it: it.contents.instance)
+        if not outlines:
+            return
+        mosaic = cutting.joined(outlines, lambda tile: tile.digest or tile)
+        if sum(not it.is_coordinate for it in mosaic.variables) != 1:
+            outlines[0].array_name = []
+        grid = Grid(mosaic, outlines[0], self.options)
+        grid.cut.check_fits(self._hws_task.context.plan.limits.memory_bytes)
+        if not self.instance:
+            self.log.info("%s", grid.cut.text)
+        yield self.instance, grid
+        tile: StoredTile | None = None
+        for portion in [it for it in cutting.portions(mosaic) if it.tile.instance == self.instance][self.sent :]:
+            if portion.tile is not tile:
+                tile = portion.tile
+                (whole,) = self.held.read((tile.origin, tile.name))
+            values = (
+                portion.select(xr.Variable(tile.dims, whole).isel)
+                if tile.dims != portion.dims
+                else whole[(*portion.region, ...)]
+            )
+            self.sent += 1
+            yield messages(grid, portion, values, self.instances)
+        self.held = Held()
+
+
+class Rechunk(Assemble):
+    """Joins xarray pieces into one array, and cuts that anew. The options are those of the readers of arrays."""
+
+    class Planning(Planning):
+        def stages(self) -> dict[str, Any]:
+            split = {"use": Split, "params": {"options": list(self.filter.options)}}
+            return {
+                "filters": {"describe": {"use": Describe}, "split": split},
+                "streams": [
+                    {"from": "describe", "to": "split", "route": {"use": Paired}},
+                    {"from": "describe.outline", "to": "split.outline", "route": "broadcast"},
+                    {"from": "split", "route": {"use": ToOwner}},
+                ],
+            }
+
+    def __init__(
+        self,
+        whole: str | Sequence[str] | None = None,
+        tiles: Mapping[str, int] | None = None,
+        overlap: Mapping[str, int] | None = None,
+    ) -> None:
+        self.options = Options.checked(whole, tiles, overlap)
