@@ -143,6 +143,13 @@ def owned(table: pa.Table, key: Key, owner: hws.Filter) -> pa.Table:
     return table.filter(hashes_of(table, key) % owner.instances == owner.instance)
 
 
+class SameInstance(hws.Route):
+    paired = True
+
+    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
+        return [(self.instance, batch)]
+
+
 class ByTableKey(hws.Route):
     """As the labeled route, for tables whose key may be an expression, a nested column or the whole row."""
 

@@ -12,10 +12,12 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, fusing, sql
+from hws.filters.tables import base, fusing, keys, sql, window_functions
 from hws.filters.tables.base import TableFilter, working_bytes
-from hws.filters.tables.columns import as_schema, as_table, concatenate, filtered, sent_schema, taken
+from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, filtered, sent_schema, taken
 from hws.filters.tables.options import named_expressions
+from hws.filters.tables.window_functions import Windows
+from hws.sql.expressions import has_window
 
 #: Rows that have not reached `GATHERED_BYTES` go on at this age.
 _GATHERED_SECONDS = 0.05
@@ -25,7 +27,8 @@ _POSITION = f"{sql.OWN}position"
 class Select(TableFilter):
     """`columns` is a list of expressions, or a table of them by their new names. "*" stands for all columns.
 
-    `where` sees the input's columns. Rows keep their order.
+    `where` sees the input's columns. Rows keep their order. A column may call window functions, which see the rows that
+    `where` has kept.
     """
 
     any_instance = True
@@ -41,6 +44,10 @@ class Select(TableFilter):
         if not isinstance(where, str | None):
             raise hws.InputError(f'where is an SQL condition such as "sold > 0", not {where!r:.80}')
         self.where = where
+        #: Its own columns and condition, if stages before it are to compute some of those.
+        self.for_stages = None
+        if (windows := Windows.of(self.columns)).calls:
+            self.for_stages, self.columns, self.where = (self.columns, where), windows.columns, None
         self.waiting: list[pa.Table] = []
         self.waiting_bytes = 0
         self.has_timer = False
@@ -50,6 +57,9 @@ class Select(TableFilter):
             return SelectStep(
                 tuple(self.filter.columns), self.filter.where, None if wanted is None else frozenset(wanted)
             )
+
+    def stages(self) -> dict[str, Any] | None:
+        return self.for_stages and window_functions.stages(Number, *self.for_stages)
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         return sent_schema(self._selected(empty_table(as_schema(schemas["in"]))).schema)
@@ -67,7 +77,7 @@ class Select(TableFilter):
         found: list[str] = []
         for name, text in self.columns:
             if text == "*":
-                found += names
+                found += [it for it in names if not it.startswith(sql.OWN)]
             elif name or text.isidentifier():
                 found.append(name or text)
             else:
@@ -155,6 +165,47 @@ class PlannedSelect(Select):
         return _selection(self.step, table.schema).of(table) if result is None else fusing.after(self.name, result)
 
 
+class Number(Select):
+    """The first stage for window functions. It applies the `where`, and numbers the rows that are left."""
+
+    outputs = None  # type: ignore[assignment]
+    transient = ("calls",)
+
+    class Planning(Select.Planning):
+        answers_at_end = sees_order = takes_rows_in_order = True
+
+    def __init__(self, given: window_functions.Columns, where: str | None) -> None:
+        super().__init__(where=where)
+        self.given, self.calls = given, Windows.of(given).calls
+        self.rows_numbered = 0
+
+    def expressions(self) -> Iterable[int | str]:
+        return [*super().expressions(), *(text for _, text in self.given)]
+
+    def send_table(self, table: pa.Table) -> None:
+        super().send_table(table)
+        numbered = keys.numbered(table, self.instance, self.rows_numbered)
+        self.rows_numbered += len(table)
+        for number, (key, calls) in enumerate(self.calls.items() if len(table) else ()):
+            needed = numbered.select(window_functions.needed_by(calls, numbered.schema.names))
+            for batch in as_batches(keys.with_keys(needed, key)[0]):
+                self.send_batch(batch, f"window{number}")
+
+    def _selected(self, table: pa.Table) -> pa.Table:
+        _check_windows(tuple(text for _, text in self.given), tuple(self.calls), table.schema)
+        return super()._selected(table)
+
+
+@functools.lru_cache(maxsize=64)
+def _check_windows(texts: tuple[str, ...], partitions: tuple[tuple[str, ...], ...], schema: pa.Schema) -> None:
+    """Here a mistake can still be shown in the user's own words."""
+    for text in filter(has_window, texts):
+        if len(sql.try_out(sql.to_sql(node) if (node := sql.parse(text))["alias"] else text, schema)):
+            raise hws.InputError(f"{text!r} has an aggregate outside a window; aggregate with GroupBy first")
+    for key in partitions:
+        keys.with_keys(empty_table(schema), key)
+
+
 class _Selection:
     """What a `Select` does to the tables of one schema. Columns that it only passes on never enter DuckDB."""
 
@@ -239,7 +290,7 @@ class _Selection:
         if node.get("replace_list") or node.get("rename_list"):
             raise hws.InputError(f'in {text!r}: list "*", and then the new column under the name that it is to have')
         names = self.schema.names if text == "*" else sql.try_out(text, self.schema).schema.names
-        for name in (name for name in names if name not in self.sources):
+        for name in (it for it in names if it not in self.sources and not it.startswith(window_functions.VALUE)):
             self.sources[name] = name
             self.from_star.add(name)
 

@@ -230,13 +230,6 @@ class Spread(_SortStage):
         return sample.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
 
 
-class SameInstance(hws.Route):
-    paired = True
-
-    def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
-        return [(self.instance, batch)]
-
-
 class ByPlace(hws.Route):
     """Gives each consumer an equal run of places. The rows of a batch are in the order of their places."""
 
@@ -267,7 +260,7 @@ class Sort(_SortStage):
         return {
             "filters": {"sample": {"use": Sample, "params": params}, "spread": {"use": Spread, "params": params}},
             "streams": [
-                {"from": "sample", "to": "spread", "route": {"use": SameInstance}},
+                {"from": "sample", "to": "spread", "route": {"use": keys.SameInstance}},
                 {"from": "sample.sample", "to": "spread.sample", "route": "broadcast"},
                 # Only one instance can count the rows up to a limit.
                 {"from": "spread", "route": {"use": ByPlace, "to_first": self.limit is not None}},

@@ -53,7 +53,7 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None]) -> Fuse
         while stream and stream.target and steps.get(name := stream.target.filter) and name not in selects:
             if not _carries_any_columns(stream):
                 break
-            if graph.filters[name].use.cls is not select:
+            if not issubclass(graph.filters[name].use.cls, select):
                 last = steps[name]
                 break
             selects, stream = {**selects, name: steps[name]}, _only_stream(graph, name)
