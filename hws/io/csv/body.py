@@ -8,20 +8,19 @@ from __future__ import annotations
 import codecs
 import re
 from collections.abc import Callable, Iterator
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from hws.io.csv.dialect import Dialect, cell_kind, is_like_comment
 from hws.io.csv.rows import Malformed, Rows, line_ends
+from hws.io.reading import skipping
 
 #: A callback for a broken row. If it returns, the row is left out.
 Reject = Callable[[Malformed], None]
-
-
-def _refuse(fault: Malformed) -> NoReturn:
-    raise fault
+#: The same for several, each with its range in the block.
+RejectRows = Callable[[list[tuple[int, int, Malformed]]], None]
 
 
 def ignore(fault: Malformed) -> None:
@@ -49,12 +48,24 @@ class Body:
         if self.syntax.comment:
             self._suspect_bytes[1] = True
 
-    def columns(self, block: bytearray, wanted: list[int]) -> pa.Table:
-        """The wanted columns of the rows of data, as text. Raises Malformed."""
-        table = self.columns_if_clean(block, wanted)
-        return self.columns_of(block, self.rows(block), wanted) if table is None else table
+    def columns(self, block: bytearray, wanted: list[int], unnamed: list[int], reject: RejectRows) -> pa.Table:
+        """The wanted columns of the rows of data, as text. The `unnamed` among them must be empty.
 
-    def columns_if_clean(self, block: bytearray, wanted: list[int]) -> pa.Table | None:
+        Broken rows go to `reject`. If that returns, they become blank lines of the block.
+        """
+        while True:
+            faults: list[Malformed] = []
+            if (table := self._columns_if_clean(block, wanted)) is None:
+                starts, stops, _ = self.rows(block, faults.append)
+                ranges = zip(starts.tolist(), stops.tolist(), strict=True)
+                table = self.syntax.columns(bytearray().join(block[at:stop] for at, stop in ranges), self.width, wanted)
+            if not (faults := faults or self._values_without_names(table, unnamed, block)):
+                return table
+            reject(broken := list(self._ranges_to_skip(block, faults)))
+            for start, stop, _ in broken:
+                skipping.blank_out(block, start, stop)
+
+    def _columns_if_clean(self, block: bytearray, wanted: list[int]) -> pa.Table | None:
         """The quick way. None if any row but an empty line may have to be left out, or is broken."""
         edges, ends = self.syntax.quotes(block).edges, line_ends(block)
         if self._suspect_lines(block, ends) or (len(edges) and any(self.syntax.quote_faults(block, edges))):
@@ -65,11 +76,14 @@ class Body:
             return None
         return None if len(table) < len(ends) and any(self._joined_rows(block, edges, ends)) else table
 
-    def columns_of(self, block: bytearray, rows: Rows, wanted: list[int]) -> pa.Table:
-        ranges = zip(rows.starts.tolist(), rows.stops.tolist(), strict=True)
-        return self.syntax.columns(bytearray().join(block[start:stop] for start, stop in ranges), self.width, wanted)
+    def _values_without_names(self, table: pa.Table, unnamed: list[int], block: bytearray) -> list[Malformed]:
+        for column in (table[str(at)].combine_chunks() for at in unnamed):
+            if rows := pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(column), "")).to_pylist():
+                starts = self.rows(block, ignore).starts
+                return [Malformed(starts[at], f"{column[at].as_py()!r:.80} is in a column with no name") for at in rows]
+        return []
 
-    def rows(self, block: bytearray, reject: Reject = _refuse) -> Rows:
+    def rows(self, block: bytearray, reject: Reject) -> Rows:
         """The rows of data."""
         rows, edges, ends = self.syntax.rows(block), self.syntax.quotes(block).edges, line_ends(block)
         faults: dict[int, Malformed] = {}
@@ -86,7 +100,7 @@ class Body:
                 reject(Malformed(rows.starts[at], self._problem(row, rows.widths[at])))
         return Rows(*(numbers[is_kept] for numbers in rows))
 
-    def ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[tuple[int, int, Malformed]]:
+    def _ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[tuple[int, int, Malformed]]:
         """The rows of the faults, which are in order. A bad quote may join sound lines to its own, so such a row is cut
         after the fault's line, and is the last: what follows it must be split into rows again.
         """

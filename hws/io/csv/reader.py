@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import copy
 import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,16 +17,14 @@ import pyarrow.compute as pc
 
 from hws.errors import InputError
 from hws.io.columns.records import widening
-from hws.io.csv import cuts, strays
-from hws.io.csv.body import ignore
-from hws.io.csv.chunks import ChunkSplitter, CsvChunk, CsvFileLayout, EndsInsideQuotes, place_among, with_next
+from hws.io.csv import formulas
+from hws.io.csv.body import Body, ignore
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
-from hws.io.csv.rows import LONGEST_ROW, Syntax
-from hws.io.csv.sample import UNITS, USUAL_MISSING, Sample, Typing, converted, stray_error
-from hws.io.csv.totals import TOTALS, as_numbers, holds_sums
+from hws.io.csv.rows import LONGEST_ROW, Malformed, Syntax
+from hws.io.csv.sample import TOTALS, UNITS, USUAL_MISSING, Sample, Sums, Typing, Words, is_called_totals
 from hws.io.csv.types import Conversion
-from hws.io.files.opening import Source
+from hws.io.files.opening import Source, as_input_error
 from hws.io.reading import skipping
 from hws.io.reading.reader import unlisting
 from hws.io.reading.selection import TableReader, named_types
@@ -40,9 +40,11 @@ _FIRST_ROWS = 1000
 class CsvLayout(NamedTuple):
     files: dict[str, CsvFileLayout]
     conversions: dict[str, Conversion]
-    undecided: dict[str, UndecidedColumn]
+    #: The columns that are text only for want of a number in the sample.
+    undecided: dict[str, Words]
     #: For each file, the values that its folders name.
     folders: dict[str, dict[str, Any]]
+    typing: Any = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -72,7 +74,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             if first_bad_byte < len(last.dialect.top) or (first_bad_byte == 0 and self.header is None):
                 raise InputError(f"{source}: the header is not valid {self.encoding}; see the `encoding` option")
             self.layout.files[source.path] = last
-        return CsvLayout(self.layout.files, *self._types(files, names, given), self.layout.folders)
+        return self._with_types(files, names, given)
 
     def planned_schema(self) -> pa.Schema | None:
         if not (self.planned.layout and self.planned.layout.conversions):
@@ -87,7 +89,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             return [cut for cut in super().cut(source, wanted) if cut > len(self._file(source).dialect.top) + 3]
         if self.extent(source) <= 4 * self.item_bytes or self.follows_version_1 or self.skips_errors:
             return self._cuts_by_walking(source, wanted)
-        found = cuts.near(wanted, source, self._file(source).dialect, self.item_bytes)
+        found = _cuts_near(wanted, source, self._file(source).dialect, self.item_bytes)
         return found or self._cuts_by_walking(source, wanted)
 
     def _cuts_by_walking(self, source: Source, wanted: list[int]) -> list[int]:
@@ -110,7 +112,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
         for chunk, bad_rows in self._judged_chunks(piece):
-            undecided = {name: known for name, known in undecided.items() if _stays_undecided(name, known, chunk)}
+            undecided = self._sample_of(chunk).still_undecided(undecided) if undecided else {}
             batch = self._converted(chunk, bad_rows)
             for number, (name, at) in enumerate(self._file(piece.source).positions.items()):
                 if isinstance(at, str) and self.layout.folders[piece.source.path][at] is None:
@@ -144,7 +146,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def _judged_chunks(self, piece: Piece) -> Iterator[tuple[CsvChunk, dict[int, str]]]:
         """Each with the problems of the rows that are to be skipped."""
         blocks = self._blocks(piece)
-        for chunk, is_followed in with_next(self._chunks_of(blocks)):
+        for chunk, is_followed in _with_next(self._chunks_of(blocks)):
             if not is_followed and blocks.has_reached_end and chunk.may_end_in_totals():
                 ends_in_totals = unlisting(self)._ends_in_totals(piece.source)
                 if ends_in_totals and not self.skips_errors:
@@ -157,8 +159,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         """Adds to `bad_rows` the rows that it skips."""
         conversions, texts = self.layout.conversions, chunk.texts
         if not self.skips_errors:
-            columns = {name: converted(name, how, texts[name], chunk.place) for name, how in conversions.items()}
-            return pa.record_batch(columns)
+            sample = self._sample_of(chunk)
+            return pa.record_batch({name: sample.converted(name, how) for name, how in conversions.items()})
         if not bad_rows:
             with suppress(ValueError):
                 return pa.record_batch({name: how(texts[name]) for name, how in conversions.items()})
@@ -172,20 +174,20 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         texts = texts.filter(pa.array([row not in bad_rows for row in range(len(texts))]))
         return pa.record_batch({name: how(texts[name]) for name, how in conversions.items()})
 
+    def _sample_of(self, chunk: CsvChunk) -> Sample:
+        return Sample(
+            dict(zip(chunk.texts.schema.names, chunk.texts.columns, strict=True)), chunk.place, self.layout.typing
+        )
+
     def _ends_in_totals(self, source: Source) -> bool:
         """A last row of totals would count everything twice. It takes a pass over the file to be sure of one."""
-        conversions = self.layout.conversions
-        sums = {name: 0.0 for name, conversion in conversions.items() if not conversion.is_named}
-        rows = 0
-        for chunk, is_followed in with_next(self._chunks(Piece(source))):
+        conversions, sums = self.layout.conversions, Sums()
+        for chunk, is_followed in _with_next(self._chunks(Piece(source))):
             above = chunk.texts if is_followed else chunk.texts[:-1]
-            rows += len(above)
-            for name in list(sums):
-                try:
-                    sums[name] += pc.sum(as_numbers(conversions[name])(above[name])).as_py() or 0
-                except ValueError:
-                    del sums[name]
-        return holds_sums(chunk.texts[-1:].to_pylist()[0], sums, rows, conversions)
+            sums.add(
+                pa.record_batch({name: how(above[name]) for name, how in conversions.items() if how.fits(above[name])})
+            )
+        return sums.are_in(chunk.texts[-1:].to_pylist()[0], conversions)
 
     def _file(self, source: Source) -> CsvFileLayout:
         return self.layout.files[source.path]
@@ -251,17 +253,35 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return self._chunks_of(self._blocks(piece, size))
 
     def _chunks_of(self, blocks: TextBlocks) -> Iterator[CsvChunk]:
-        source = blocks.source
-        splitter = ChunkSplitter(self._file(source), self.layout.folders[source.path], blocks)
-        try:
-            yield from splitter.chunks(partial(self.skip_row, source) if self.skips_errors else None)
-        except EndsInsideQuotes as end:  # What follows the piece shows whether the file or the cut is at fault.
-            next(self._chunks(Piece(source, blocks.offset)), None)
-            raise InputError(f"{end}: {cuts.WRONG_CUT}") from None
+        file, folders = self._file(blocks.source), self.layout.folders[blocks.source.path]
+        body = Body(file.dialect)
+        wanted = [*(at for at in file.positions.values() if isinstance(at, int)), *file.unnamed] or [0]
+        for block in blocks:
+            table = body.columns(block, wanted, file.unnamed, partial(self._reject, block, blocks))
+            if len(table):
+                texts = {
+                    name: _one_array(table[str(at)])
+                    if isinstance(at, int)
+                    else _repeated(folders[at], file, len(table))
+                    for name, at in file.positions.items()
+                }
+                yield CsvChunk(pa.record_batch(texts), block, copy.copy(blocks), body)  # The original moves on.
 
-    def _types(
-        self, files: list[Source], names: list[str], given: dict[str, Any]
-    ) -> tuple[dict[str, Conversion], dict[str, UndecidedColumn]]:
+    def _reject(self, block: bytearray, blocks: TextBlocks, broken: list[tuple[int, int, Malformed]]) -> None:
+        source = blocks.source
+        if self.skips_errors:
+            for (start, stop, fault), line in zip(
+                broken, blocks.lines_at(block, [it[0] for it in broken]), strict=True
+            ):
+                self.skip_row(source, line, str(fault), block[start:stop])
+            return
+        fault = broken[0][2]
+        is_at_cut = blocks.offset + len(block) == blocks.piece.stop != source.size
+        if is_in_quotes := is_at_cut and len(self._file(source).dialect.syntax.quotes(block).edges) % 2:
+            next(self._chunks(Piece(source, blocks.offset)), None)  # This raises if the file is at fault, not the cut.
+        raise InputError(f"{blocks.place(block[: fault.offset])}: {_WRONG_CUT if is_in_quotes else fault}")
+
+    def _with_types(self, files: list[Source], names: list[str], given: dict[str, Any]) -> CsvLayout:
         chunks = []
         for source, size in self.sample_sizes(files):
             try:
@@ -272,28 +292,22 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             except InputError as error:
                 self.skip_rest(source, error)
         if not chunks:  # Should rows come after all, text changes none of them.
-            return {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}, {}
+            texts = {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
+            return self.layout._replace(conversions=texts)
         table = pa.Table.from_batches([chunk.texts for chunk in chunks])
         texts = {name: table[name].combine_chunks() for name in names}
         first = pc.utf8_trim_whitespace(pa.chunked_array([column[:_FIRST_ROWS] for column in texts.values()]))
         marks = first.filter(pc.is_in(first, pa.array(USUAL_MISSING))).unique().to_pylist()
         dialect = self._file(chunks[0].blocks.source).dialect
-        sample = Sample(texts, partial(place_among, chunks), Typing.of(self, dialect, given, marks))
+        sample = Sample(texts, partial(_place_among, chunks), Typing.of(self, dialect, given, marks))
         conversions = {name: sample.conversion(name) for name in names}
         for name in names if self.skips_errors else ():
-            if name not in given and conversions[name].type == pa.string() and (stray := sample.stray(name)):
+            if conversions[name].is_guessed_text and (stray := sample.stray(name)):
                 conversions[name] = stray.conversion
         if not self.skips_errors and sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
-        undecided = {}
-        for name in names:
-            if name not in given and conversions[name].type == pa.string():
-                sample.refuse_stray(name)
-                if strays.may_be_strays(values := sample.values(name)):
-                    words = values.unique()[:100].to_pylist()
-                    place = sample.place_of(name, words[0]) if words else ""
-                    undecided[name] = UndecidedColumn(sample.typing, words, place)
-        return conversions, undecided
+        undecided = sample.still_undecided({name: ([], "") for name in names if conversions[name].is_guessed_text})
+        return self.layout._replace(conversions=conversions, undecided=undecided, typing=sample.typing)
 
 
 class TsvReader(CsvReader):
@@ -302,32 +316,97 @@ class TsvReader(CsvReader):
     usual_delimiter = "\t"
 
 
-class UndecidedColumn(NamedTuple):
-    """A column that is text only for want of a number in the sample. It is watched in case numbers come later."""
+class CsvFileLayout(NamedTuple):
+    dialect: Dialect
+    #: The position of each column that is read, or its name in the file's folders.
+    positions: dict[str, int | str]
+    #: The positions of columns that are there only because every row ends in a delimiter.
+    unnamed: list[int]
 
-    typing: Typing
-    #: Its different values in the sample, and where the first of them is.
-    words: list[str]
-    place: str
+
+class CsvChunk(NamedTuple):
+    """A block's cells as text, and the means to say where a row of them came from."""
+
+    texts: pa.RecordBatch
+    block: bytearray
+    blocks: TextBlocks
+    body: Body
+
+    def place(self, row: int) -> str:
+        return self.blocks.place(self.block[: self.body.rows(self.block, ignore).starts[row]])
+
+    def may_end_in_totals(self) -> bool:
+        """By its last line that is not blank, in columns that are not read too."""
+        text = self.block.rstrip(f" \t\r\n{self.body.syntax.delimiter}".encode())
+        line = text[max(text.rfind(b"\n"), text.rfind(b"\r")) + 1 :]
+        has_label = b"total" in line.lower() or b"sum" in line.lower()  # Spares most files a call of Arrow.
+        return has_label and is_called_totals(self.body.syntax.cells([line])[0])
 
 
-def _stays_undecided(name: str, known: UndecidedColumn, chunk: CsvChunk) -> bool:
-    """Whether the chunk too leaves the column's type undecided. Numbers or dates in it are an error."""
-    sample = Sample({name: chunk.texts[name].unique()}, chunk.place, known.typing)
-    values = sample.values(name)
-    if len(values) <= len(known.words) and set(values.to_pylist()) <= set(known.words):
-        return True
-    text, commas, _ = known.typing
-    sample = Sample({name: chunk.texts[name]}, chunk.place, known.typing)
-    if known.words:
-        values = pa.concat_arrays([pa.array(known.words), sample.values(name)])
-        if stray := strays.find_stray(values, text, commas):
-            raise stray_error(known.place, name, stray)
-    elif (kind := sample.conversion(name).type) != pa.string():
-        raise InputError(
-            f'{sample.place_of(name, values[0])}: column "{name}" has no value at the start of the input, and '
-            f'{values[0].as_py()!r:.80} here; name its type, as in types = {{ "{name}" = "{kind}" }}'
-        )
-    else:
-        sample.refuse_stray(name)
-    return strays.may_be_strays(values)
+def _with_next(chunks: Iterator[CsvChunk]) -> Iterator[tuple[CsvChunk, bool]]:
+    """Each, and whether anything follows it. An error that follows it comes after it."""
+    following = next(chunks, None)
+    while chunk := following:
+        try:
+            following = next(chunks, None)
+        except InputError:
+            yield chunk, True
+            raise
+        yield chunk, following is not None
+
+
+def _place_among(chunks: list[CsvChunk], row: int) -> str:
+    for chunk in chunks:
+        if row < len(chunk.texts):
+            break
+        row -= len(chunk.texts)
+    return chunk.place(row)
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def _repeated(value: Any, file: CsvFileLayout, count: int) -> pa.Array:
+    """A folder's value, as the file would hold it."""
+    text = "" if value is None else str(value)
+    return pa.repeat(formulas.marked(text) if file.dialect.has_marks else text, count)
+
+
+# Finds the start of a row in the middle of a file, without a walk from the top to learn what is inside quotes.
+#
+# A cut is checked all the same: the piece before it must end outside quotes, or the job fails.
+
+#: How much of a file is looked at to find all its cuts, and at least for each.
+_ALL_WINDOWS_BYTES, _LEAST_WINDOW_BYTES = 16 << 20, 1 << 16
+
+_WRONG_CUT = (
+    "a quoted value holds very many lines that each look like a row; "
+    """set quote = '"' if it is one value, or quote = "" if quotes mean nothing here"""
+)
+
+
+def _cuts_near(wanted: list[int], source: Source, dialect: Dialect, most_bytes: int) -> list[int] | None:
+    """None if the bytes at some offset, of which it reads `most_bytes` at most, do not show where a row begins."""
+    found, size = [], min(most_bytes, max(_ALL_WINDOWS_BYTES // len(wanted), _LEAST_WINDOW_BYTES))
+    with source.open() as file, as_input_error(source):
+        for offset in (min(offset, (source.size or 0) - size) for offset in wanted):
+            if offset > len(codecs.BOM_UTF8) + len(dialect.top):
+                file.seek(offset)
+                if (start := _row_start(file.read(size), dialect.syntax)) is None:
+                    return None
+                found.append(offset + start)
+    return sorted(found)
+
+
+def _row_start(window: bytes, syntax: Syntax) -> int | None:
+    if syntax.quote.encode() in window:
+        quote, delimiter = re.escape(syntax.quote), re.escape(syntax.delimiter)
+        # Had this line begun inside quotes, its first single quote would close them, and so end the cell.
+        plain = rf"[^{quote}\n]*"
+        found = re.search(rf"\n{plain}(?:{quote}{quote}{plain})*{quote}[^{quote}{delimiter} \r\n]".encode(), window)
+        return found.start() + 1 if found else None
+    start, stop = window.find(b"\n") + 1, window.rfind(b"\n") + 1
+    lines, delimiters = window.count(b"\n", start, stop), window.count(syntax.delimiter.encode(), start, stop)
+    are_like_rows = lines > 1 and syntax.width > 1 and delimiters == lines * (syntax.width - 1)
+    return start if are_like_rows and syntax.doubts_quotes else None

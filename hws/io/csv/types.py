@@ -62,6 +62,10 @@ class Conversion:
     #: Another spelling that gave the same dates so far, as both do for 01/01/2024.
     rival_dates: str | None = None
 
+    @property
+    def is_guessed_text(self) -> bool:
+        return self.type == pa.string() and not self.is_named
+
     def __call__(self, texts: pa.Array) -> pa.Array:
         """Raises ValueError if any value does not fit."""
         if self.type in (pa.string(), pa.large_string(), pa.binary()):
@@ -98,11 +102,7 @@ class Conversion:
         return True
 
     def first_misfit(self, texts: pa.Array) -> int:
-        low, high = 0, len(texts)
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if self.fits(texts[low:middle]) else (low, middle)
-        return low
+        return next(misfits(lambda start, stop: self.fits(texts[start:stop]), 0, len(texts)), 0)
 
     def _are_bare_numerals(self, texts: pa.Array) -> bool:
         """Whether every value begins with a digit or a minus and ends in a digit, so that none is padded or missing."""

@@ -1,188 +1,139 @@
-"""Endless CSV, from lines to rows of cells. Lines are held only until the top of the table is known."""
+"""Endless CSV: holds lines until they show the top of a table, and then until they are whole rows for `io.csv`."""
 
 from __future__ import annotations
 
-import itertools
-from bisect import bisect_right
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 from hws.errors import InputError
-from hws.io.csv.body import Body
-from hws.io.csv.dialect import (
-    Dialect,
-    column_names,
-    dialect_so_far,
-    end_of_comments,
-    find_dialect,
-    goes_on,
-    stray_delimiter,
-    whole_rows,
-)
+from hws.io.csv import dialect as dialects
+from hws.io.csv.body import Body, ignore
+from hws.io.csv.growing import GrowingTable
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.rows import Malformed
-from hws.io.csv.sample import USUAL_MISSING, Typing
-from hws.io.endless.csv_table import GrowingTable, NumberedRow
+from hws.io.csv.sample import USUAL_MISSING, Sample, Typing
 from hws.io.endless.parsers import LineParser, OnFault
-from hws.io.reading import selection
+from hws.io.reading import selection, skipping
 
 _LONGEST_TOP = 1 << 18
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
 
 
 class CsvParser(LineParser):
     """Gives dicts. Without a header no row can be read, so its faults are never skipped."""
 
-    _body: Body | None = None
-    #: Whether the input ended without a line end.
-    _is_cut_off = False
-
     def __init__(self, origin: str, encoding: str, longest: int, options: CsvOptions, types: selection.Types) -> None:
         super().__init__(origin, encoding, longest)
-        #: The user's options. Checkpoints hold them under this name.
-        self.wishes = options
-        self.types = types
-        self.dialect: Dialect | None = None
+        self.options, self.types = options, types
+        self.dialect: dialects.Dialect | None = None
         self.table: GrowingTable | None = None
-        #: The lines of this file while its top is not known. Then None.
-        self.held: list[Line] | None = []
-        #: The lines so far of a row with a line end inside quotes.
-        self.open_row: Line | None = None
+        #: Whole lines that are not used yet, as UTF-8, and the number of the last. A line that was skipped is blank.
+        self.waiting, self.last_line = bytearray(), 0
+        self.is_below_top = False
 
-    def convert(self, line: str) -> Line:
-        return Line(self.lines, line)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "wishes" in state:  # Up to hws 0.2, the lines were held one by one.
+            old = {name: vars(self).pop(name, None) for name in ("wishes", "held", "open_row", "_body")}
+            lines = old["held"] or filter(None, [old["open_row"]])
+            self.waiting, self.last_line = bytearray("".join(f"{text}\n" for _, text in lines), "utf-8"), self.lines
+            self.options, self.is_below_top = old["wishes"], old["held"] is None
+
+    def convert(self, line: str) -> None:
+        self.waiting += b"\n" * (self.lines - self.last_line - 1) + f"{line}\n".encode()
+        self.last_line = self.lines
 
     def records(self, block: bytearray, fault: OnFault) -> list[Any]:
-        return self._take(super().records(block, fault), fault, is_last=False)
+        before = len(self.waiting)
+        super().records(block, fault)
+        has_news = self.options.comment == "" or self.waiting[dialects.end_of_comments(self.waiting, before) :].strip()
+        may_have_rows = self.is_below_top or has_news or self.waiting.count(b"\n") > _LONGEST_TOP
+        return self._take(fault, is_last=False) if may_have_rows else []
 
     def end(self, fault: OnFault) -> list[Any]:
-        self._is_cut_off = bool(self.rest)
-        records = super().end(fault) + self._take([], fault, is_last=True)
+        is_cut_off = bool(self.rest)
+        records = super().end(fault) + self._take(fault, is_last=True, is_cut_off=is_cut_off)
         if self.table:
             self.table.finish()
         return records
 
     def unfinished(self) -> bytes:
-        return (self.open_row.text.encode() if self.open_row else b"") + super().unfinished()
+        return (bytes(self.waiting) if self.is_below_top else b"") + super().unfinished()
 
     def held_lines(self) -> int:
-        return sum(bool(line.text.strip()) for line in self.held or ())
+        return 0 if self.is_below_top else len(list(filter(bytearray.strip, self.waiting.splitlines())))
 
     def successor(self, *, keeps_rest: bool) -> LineParser:
         parser = super().successor(keeps_rest=keeps_rest)
         assert isinstance(parser, CsvParser)
-        if not keeps_rest:
-            parser.open_row = None
-        if not parser.unfinished():
-            parser.held = parser.held or []
+        if self.is_below_top and not keeps_rest:
+            parser.waiting.clear()
+        parser.last_line, parser.is_below_top = 0, self.is_below_top and bool(parser.unfinished())
         return parser
 
-    def _take(self, lines: list[Line], fault: OnFault, is_last: bool) -> list[Any]:
-        if self.held is not None:
-            self.held += lines
-            may_show_top = is_last or any(line.text.strip() and not self._is_comment(line) for line in lines)
-            may_show_top = may_show_top or len(self.held) > _LONGEST_TOP
-            if not may_show_top or (top := self._find_top(self.held, is_last)) is None:
-                return []
-            lines, self.held = self.held[top:], None
-        assert self.table
-        return self.table.records(self._rows(lines, fault, is_last), fault)
-
-    def _rows(self, lines: list[Line], fault: OnFault, is_last: bool) -> list[NumberedRow]:
-        """The rows of data that end in these lines."""
+    def _take(self, fault: OnFault, is_last: bool, is_cut_off: bool = False) -> list[Any]:
+        if not (self.is_below_top or self._pass_top(is_last)):
+            return []
         assert self.dialect
-        if self.open_row:
-            number, text = self.open_row
-            lines, self.open_row = [*map(Line, itertools.count(number), text.split("\n")), *lines], None
-        rows = []
-        while lines:
-            block = _joined(lines)
-            end = len(block) if is_last else self.dialect.syntax.end_of_rows(block)
-            if block[end - 1 : end] == b"\r":  # Only whole lines are held.
-                end = block.rfind(b"\n", 0, end) + 1
-            count = block.count(b"\n", 0, end)
-            if is_last and self._is_cut_off:  # The last line end is not the input's own.
-                end -= 1
-            if count:
-                rows += self._split(block[:end], lines[:count], fault)
-            lines = lines[count:]
-            if len(block) - end <= self.longest:
-                break
-            problem = f"a quote is not closed within {self.longest} bytes; see the options `quote` and `longest_line`"
-            fault(f"{self.origin}, line {lines.pop(0).number}: {problem}")
-        if lines:
-            self.open_row = Line(lines[0].number, "\n".join(line.text for line in lines))
-        return rows
+        records, waiting = [], self.waiting
+        while True:
+            end = len(waiting) if is_last else waiting.rfind(b"\n", 0, self.dialect.syntax.end_of_rows(waiting)) + 1
+            line, block = self.last_line + 1 - waiting.count(b"\n"), waiting[:end]
+            del waiting[:end]
+            if block:  # The last line end of an input that was cut off is not its own.
+                records += self._records_of(block[:-1] if is_cut_off else block, line, fault)
+            if len(waiting) <= self.longest:
+                return records
+            line += block.count(b"\n")
+            del waiting[: waiting.index(b"\n") + 1]
+            remedy = "see the options `quote` and `longest_line`"
+            fault(f"{self.origin}, line {line}: a quote is not closed within {self.longest} bytes; {remedy}")
 
-    def _split(self, block: bytearray, lines: list[Line], fault: OnFault) -> list[NumberedRow]:
-        """`block` is the bytes of `lines`, which are whole rows."""
+    def _records_of(self, block: bytearray, first_line: int, fault: OnFault) -> list[Any]:
         assert self.dialect and self.table
-        body = self._body = self._body or Body(self.dialect)
-        wanted = list(range(body.width))
-        table = body.columns_if_clean(block, wanted)
-        if table is None or len(table) != len(lines) or block.count(b"\r") != block.count(b"\r\n"):
-            ends = list(itertools.accumulate(len(text) + 1 for text in block.split(b"\n")))
+        body, names = Body(self.dialect), self.table.names
 
-            def reject(error: Malformed) -> None:
-                fault(f"{self.origin}, line {lines[bisect_right(ends, error.offset)].number}: {error}")
+        def place(offset: int) -> str:
+            return f"{self.origin}, line " + str(first_line + block.count(b"\n", 0, offset))
 
-            if body.has_header(block):
-                self.table.restart_sums()  # Its writer was started again.
-            found = body.rows(block, reject)
-            table = body.columns_of(block, found, wanted)
-            lines = [lines[bisect_right(ends, start)] for start in found.starts.tolist()]
-        rows, width = [], len(self.table.names)
-        for line, *cells in zip(lines, *(column.to_pylist() for column in table.columns), strict=True):
-            if width == 1 and (mark := stray_delimiter(line.text, self.dialect, self.wishes)):
-                problem = f"the row has {mark!r}, but the table began with one column; see `delimiter` and `skip`"
-            elif extra := next(filter(str.strip, cells[width:]), None):
-                problem = f"{extra!r:.80} is in a column with no name"
-            else:
-                rows.append(NumberedRow(line.number, cells[:width]))
-                continue
-            fault(f"{self.origin}, line {line.number}: {problem}")
-        return rows
+        def reject(rows: list[tuple[int, int, Malformed]]) -> None:
+            for _, _, problem in rows:
+                fault(f"{place(problem.offset)}: {problem}")
 
-    def _is_comment(self, line: Line) -> bool:
-        return self.wishes.comment != "" and end_of_comments(_joined([line])) > 0
+        for start, stop in body.syntax.filled_rows(block) if body.width == 1 else ():
+            if mark := dialects.stray_delimiter(block[start:stop].decode(), self.dialect, self.options):
+                fault(f"{place(start)}: the row has {mark!r}, but the table began with one column; see `delimiter`")
+                skipping.blank_out(block, start, stop)
+        if body.has_header(block):
+            self.table.restart_sums()  # Its writer was started again.
+        table = body.columns(block, list(range(body.width)), list(range(len(names), body.width)), reject)
+        texts = {name: column.combine_chunks() for name, column in zip(names, table.columns, strict=False)}
+        starts = functools.cache(lambda: body.rows(block, ignore).starts)
+        return self.table.records(Sample(texts, lambda row: place(starts()[row]), self.table.typing), fault)
 
-    def _find_top(self, lines: list[Line], is_last: bool) -> int | None:
-        """How many of the lines stand above the rows. None if that cannot be told yet."""
-        everything = _joined(lines)
-        text = whole_rows(everything, self.wishes)
-        is_long = len(text) - end_of_comments(text) > _LONGEST_TOP or len(lines) > _LONGEST_TOP
-        is_due = is_last or is_long or len(everything) - len(text) > self.longest
-        if self.dialect:
-            is_same_table = goes_on(text, self.dialect)
-            if is_same_table is not False:
-                return 0 if is_same_table or is_due else None
-        if not is_due:
-            dialect = dialect_so_far(text, self.wishes, self.origin)
-        elif not (dialect := find_dialect(text or everything, self.wishes, self.origin)).names:
-            if not is_last:
-                raise InputError(f"{self.origin}: no table begins in the first {len(lines)} lines")
-            return None
-        if dialect is None:
-            return None
+    def _pass_top(self, is_last: bool) -> bool:
+        """Drops what stands above the rows. False if that cannot be told yet."""
+        text, lines = dialects.whole_rows(self.waiting, self.options), self.waiting.count(b"\n")
+        is_long = len(text) - dialects.end_of_comments(text) > _LONGEST_TOP or lines > _LONGEST_TOP
+        is_due = is_last or is_long or len(self.waiting) - len(text) > self.longest
+        if self.dialect and (is_same_table := dialects.goes_on(text, self.dialect)) is not False:
+            self.is_below_top = bool(is_same_table or is_due)
+            return self.is_below_top
+        find = dialects.find_dialect if is_due else dialects.dialect_so_far
+        if not (
+            (dialect := find(text or self.waiting if is_due else text, self.options, self.origin)) and dialect.names
+        ):
+            if is_due and not is_last:
+                raise InputError(f"{self.origin}: no table begins in the first {lines} lines")
+            return False
         if dialect.top.endswith(b"\r"):
             raise InputError(f"{self.origin}: its lines end at CR alone, and those of an endless source need LF")
-        self._begin_table(dialect, text)
-        return dialect.top.count(b"\n")
-
-    def _begin_table(self, dialect: Dialect, text: bytearray) -> None:
-        names = column_names(dialect, text)
+        names = dialects.column_names(dialect, text)
         selection.refuse_repeated_names(names, names, self.origin)
         if self.table and len({name.casefold() for name in names}) == len(names):
             spelling = {name.casefold(): name for name in self.table.names}
             names = [spelling.get(name.casefold(), name) for name in names]
         given = selection.named_types(self.types, dict(zip(names, names, strict=True)), names, self.origin)
-        typing = Typing.of(self.wishes, dialect, given, USUAL_MISSING)
-        self.dialect, self.table = dialect, GrowingTable(self.origin, names, typing, self.table)
-        self._body = None
-
-
-def _joined(lines: list[Line]) -> bytearray:
-    return bytearray("".join(f"{line.text}\n" for line in lines), "utf-8")
+        self.table = GrowingTable(names, Typing.of(self.options, dialect, given, USUAL_MISSING), self.table)
+        self.dialect, self.is_below_top = dialect, True
+        del self.waiting[: len(dialect.top)]
+        return True

@@ -9,7 +9,7 @@ from typing import Any
 
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
 from hws.io.files import signatures
-from hws.io.jsonl.rows import StrayWords
+from hws.io.jsonl.reader import StrayWords
 from hws.io.reading.text import too_long
 
 #: A callback that gets what is wrong with a line. If it returns, the line is skipped.

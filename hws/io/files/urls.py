@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import importlib.util
 import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from hws.errors import InputError
-from hws.io.files import folders, hdfs
+from hws.io.files import folders
 from hws.io.files.versions import RemoteVersion
-from hws.support import secrets
+from hws.support import secrets, staging
 
 if TYPE_CHECKING:
     from hws.io.files.web import WebFile
@@ -45,8 +46,8 @@ def file_system(url: str, storage: Storage) -> Iterator[tuple[Any, str]]:
     import fsspec
 
     try:
-        if hdfs.is_hdfs(url):
-            hdfs.check(url)
+        if is_hdfs(url):
+            _check_hdfs(url)
         yield fsspec.core.url_to_fs(url, **(storage or {}))
     except InputError:
         raise
@@ -102,8 +103,8 @@ def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storag
     if is_web(url):
         return _web_file(url, storage).open(version, seekable=size is not None)
     with file_system(url, storage) as (system, path):
-        if hdfs.is_hdfs(url):
-            return io.BufferedReader(hdfs.RawFile(system.open(path, "rb"), size or 0), _BLOCK_BYTES)
+        if is_hdfs(url):
+            return io.BufferedReader(_HdfsFile(system.open(path, "rb"), size or 0), _BLOCK_BYTES)
         return system.open(path, "rb", block_size=0 if size is None else _BLOCK_BYTES)
 
 
@@ -115,8 +116,8 @@ def make_folder_for(system: Any, path: str) -> None:
 def upload(local_path: str, url: str, storage: Storage) -> None:
     with file_system(url, storage) as (system, path):
         make_folder_for(system, path)
-        if hdfs.is_hdfs(url):
-            hdfs.replace(system, local_path, path)
+        if is_hdfs(url):
+            _replace_on_hdfs(system, local_path, path)
         else:
             system.put_file(local_path, path)
 
@@ -127,3 +128,63 @@ def _web_file(url: str, storage: Storage, *, has_answered: bool = True) -> WebFi
     except ModuleNotFoundError as error:
         raise InputError(f"{secrets.public_url(url)}: {error}; install hws[http]") from None
     return WebFile(url, storage, has_answered=has_answered)
+
+
+# What HDFS needs beyond fsspec's usual calls. The client is hdfs-native, or else pyarrow's.
+
+
+def is_hdfs(url: str) -> bool:
+    return url.startswith(("hdfs://", "viewfs://"))
+
+
+def _check_hdfs(url: str) -> None:
+    if "?" in url or "#" in url:
+        raise ValueError('the HDFS client would end the name at "?" or "#"; use "*" in a glob, or rename the file')
+    # pyarrow's client needs Hadoop's jars on the class path.
+    if not (importlib.util.find_spec("hdfs_native") or {"CLASSPATH", "HADOOP_HOME"} & os.environ.keys()):
+        raise ValueError("there is no HDFS client; install hws[hdfs]")
+
+
+def _replace_on_hdfs(system: Any, local_path: str, path: str) -> None:
+    """A file on HDFS shows while it is written, unlike an object in a bucket. So it gets its name when it is whole."""
+    hidden = os.path.join(os.path.dirname(path), staging.new_name("hws"))
+    try:
+        system.put_file(local_path, hidden)
+        system.mv(hidden, path, overwrite=True)
+    except BaseException:
+        with suppress(Exception):
+            system.rm_file(hidden)
+        raise
+
+
+class _HdfsFile(io.RawIOBase):
+    """The files of hdfs-native have no `readinto`, and their `seek` returns nothing and may not pass the end."""
+
+    def __init__(self, file: Any, size: int) -> None:
+        self._file, self._size, self._position = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("the file is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        if self._position >= self._size:
+            return 0
+        self._file.seek(self._position)
+        data = self._file.read(min(len(buffer), self._size - self._position))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

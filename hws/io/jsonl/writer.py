@@ -11,6 +11,8 @@ from hws.io.writing.text_writer import TextWriter
 
 
 class JsonlWriter(TextWriter):
+    """Writes each record as JSON, on a line of its own."""
+
     prepares = True
     progress_names = ()
     part_extension = ".jsonl"

@@ -18,6 +18,8 @@ from hws.io.writing.table_writer import TableWriter
 
 @dataclass(eq=False, kw_only=True)
 class ParquetWriter(TableWriter, PreparingFormat):
+    """Writes rows as one Parquet file, in types that are wide enough for all of them."""
+
     compression: str = "snappy"
 
     compressions = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")

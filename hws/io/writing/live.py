@@ -21,11 +21,48 @@ from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.files import compression, urls
-from hws.io.writing import fingerprints
-from hws.io.writing.fingerprints import Fingerprint
 from hws.io.writing.format import WriterFormat
 from hws.io.writing.output import Output, names_in_folder, notify
 from hws.io.writing.strategy import OutputStrategy
+from hws.support import digests
+
+
+class Fingerprint(NamedTuple):
+    """What a checkpoint keeps of each file, to know on a resume that no other run has rewritten it."""
+
+    size: int | None
+    #: The time of the last change, or a server's ETag. While it stays the same, the file need not be read.
+    mark: str
+    #: The CRC-32 of the first `size` bytes of a local file.
+    checksum: int | None = None
+
+    def is_untouched(self, output: Output) -> bool:
+        return _look_at(output) == (self.size, self.mark)
+
+    def is_start_of(self, output: Output) -> bool:
+        return self.is_untouched(output) or (
+            self.checksum is not None and self.checksum == digests.checksum_of_start(output.target, self.size or 0)
+        )
+
+    def is_all_of(self, output: Output) -> bool:
+        return _look_at(output)[0] == self.size and self.is_start_of(output)
+
+
+def _fingerprint_of(output: Output) -> Fingerprint:
+    """Reads a local file, unless its writer knows the checksum."""
+    size, mark = _look_at(output)
+    if isinstance(output, GrowingOutput):
+        return Fingerprint(size, mark, output.checksum)
+    return Fingerprint(size, mark, None if output.is_remote else digests.checksum_of_start(output.target, size or 0))
+
+
+def _look_at(output: Output) -> tuple[int | None, str]:
+    if output.is_remote:
+        size, marks = urls.version_now(output.path, output.storage)
+        return size, marks.get("ETag") or repr(marks)
+    status = os.stat(output.target)
+    return status.st_size, str(status.st_mtime_ns)
+
 
 _USUAL_ROLL_SECONDS = 60
 #: How often a compressed text file gets a new member. Smaller members would hardly be compressed.
@@ -168,7 +205,7 @@ class LiveOutput(OutputStrategy):
         checksum = 0
         if saved.size:
             os.truncate(output.target, saved.size)
-            checksum = (known.get(saved.number) or fingerprints.take(output)).checksum or 0
+            checksum = (known.get(saved.number) or _fingerprint_of(output)).checksum or 0
         with self._timer.locked():
             file = self._begin(checksum)
             file.writer.restore_format_state(saved.memory)
@@ -277,10 +314,6 @@ def _rows_that_fit(file: _CurrentFile, roll_bytes: int) -> int:
     """Half of what the rows so far suggest, so that the file ends about one row past its size."""
     room = roll_bytes - file.plain_bytes
     return max(1, min(file.rows, room * file.rows // (2 * file.plain_bytes + 1)))
-
-
-def _fingerprint_of(output: Output) -> Fingerprint:
-    return fingerprints.take(output, output.checksum if isinstance(output, GrowingOutput) else None)
 
 
 def _set_aside(series: FileSeries) -> None:

@@ -25,10 +25,11 @@ class ReadFeed(Feed):
             planned=plan.scan.readers[use.where].planned,
             takes_records=plan.scan.readers[use.where].takes_records,
             is_for_order=any(it.spec.keeps_order for it in plan.out_of[owner.spec.name]),
-            is_for_compiled=getattr(owner.filter, "_hws_compiled", False) and not stream.spec.decoders,
+            is_for_compiled=owner.filter._hws_in_bulk and not stream.spec.decoders,
             tabled_dicts=_tabled_dicts(plan, owner),
             log=context.logs.for_instance(owner.spec.name, owner.instance),
             run_dir=context.logs.run_dir,
+            memory=context.memory,
         )
         self.generator = Generator(context, self.reader, stream.spec.where)
         #: How many records the reader's last item had, or 0 if it came before a resume.
@@ -58,6 +59,8 @@ class ReadFeed(Feed):
             return False
         elif type(item) is Batch:
             self.item_length = len(item.data)
+            if item.stands_for is not None:
+                self.record_count += item.stands_for - len(item.data)
             self.take_batch(item.data)
         else:
             records = item.items if type(item) is Records else [item]

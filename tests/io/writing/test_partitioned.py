@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws.io.writing import commit_lock
+from hws.io.writing import partitioned
 from hws.io.writing.grouping import RowGroups
 from hws.io.writing.hints import Hints
 from hws.testing import run_topology
@@ -152,7 +152,7 @@ def settle(writers):
 @pytest.mark.parametrize("later_instances", [1, 2])
 def test_of_two_jobs_the_later_waits_and_wins_whole(files, monkeypatch, tmp_path, scheme, later_instances):
     path, is_waiting = f"{scheme}{tmp_path}/out", threading.Event()
-    monkeypatch.setattr(commit_lock, "notify", lambda message: is_waiting.set())
+    monkeypatch.setattr(partitioned, "notify", lambda message: is_waiting.set())
     first, later = finished_writers(files, path, "a", 3), finished_writers(files, path, "b", later_instances)
 
     def conclude_later():
@@ -173,7 +173,7 @@ def test_of_two_jobs_the_later_waits_and_wins_whole(files, monkeypatch, tmp_path
 
 
 def test_only_a_job_that_may_be_alive_keeps_the_folder(files, monkeypatch):
-    monkeypatch.setattr(commit_lock, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(partitioned, "PATIENCE_SECONDS", 0)
     settle(finished_writers(files, "out", "a", 2))
     with pytest.raises(hws.InputError, match=r"out/.hws-commit.*another job is writing"):
         settle(finished_writers(files, "out", "b", 2))

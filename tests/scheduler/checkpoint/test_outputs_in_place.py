@@ -17,9 +17,9 @@ from launching import ROOT
 import hws
 from hws.io.files import compression
 from hws.io.parquet.writer import ParquetWriter
+from hws.io.writing import in_checkpoint
 from hws.io.writing.array_writer import ArrayWriter
 from hws.io.writing.grouping import RowGroups
-from hws.io.writing.kept import appended, base, paged
 from hws.io.writing.ordering import RowOrder
 from hws.io.writing.table_writer import TableWriter
 from hws.scheduler.checkpoint.store import Store
@@ -65,9 +65,9 @@ class Rows(hws.Filter):
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(appended, "_BUFFER_BYTES", 300)
-    monkeypatch.setattr(paged, "_PAGE_BYTES", 512)
-    monkeypatch.setattr(paged, "_HELD_PAGES", 4)
+    monkeypatch.setattr(in_checkpoint, "_BUFFER_BYTES", 300)
+    monkeypatch.setattr(in_checkpoint, "_PAGE_BYTES", 512)
+    monkeypatch.setattr(in_checkpoint, "_HELD_PAGES", 4)
     monkeypatch.setattr(RowOrder, "held_bytes", 4000)
     monkeypatch.setattr(RowOrder, "page_bytes", 1500)
     monkeypatch.setattr(RowGroups, "held_bytes", 8000)
@@ -253,7 +253,7 @@ def test_a_missing_or_damaged_file_is_refused(stopped, damage):
 
 
 def test_damage_before_the_tail_is_found_before_the_output_takes_its_name(monkeypatch, request):
-    monkeypatch.setattr(base, "TAIL_BYTES", 500)
+    monkeypatch.setattr(in_checkpoint, "TAIL_BYTES", 500)
     graph, folder, partial, output = request.getfixturevalue("stopped")
     partial.write_bytes(b"?" + partial.read_bytes()[1:])
     status, message = run(graph, folder)
@@ -303,7 +303,7 @@ def test_a_grid_is_built_again_after_a_kill_between_its_commit_and_the_end(tmp_p
 def test_a_run_that_has_lost_the_checkpoint_writes_no_more(tmp_path):
     first = Store(tmp_path, "first")
     first.claim(None)
-    file = appended.AppendedFile(first, str)
+    file = in_checkpoint.AppendedFile(first, str)
     file.write(b"x" * 400)
     (tmp_path / "claim.hws").write_text("second")
     with pytest.raises(hws.errors.InputError, match="taken over"):
@@ -329,7 +329,7 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
                 file.write(memoryview(data))
                 model[offset : offset + len(data)] = data
 
-    file = paged.PagedFile(store, str)
+    file = in_checkpoint.PagedFile(store, str)
     for _ in range(4):
         marks = []
         for _ in range(2):
@@ -340,7 +340,7 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
         mark, model = rng.choice(marks)
         with open(tmp_path / mark.undo_log, "ab") as log:  # As a crash in the middle of an entry leaves it.
             log.write(bytes(rng.randrange(600)))
-        file = paged.PagedFile(store, str)
+        file = in_checkpoint.PagedFile(store, str)
         file.go_on(tuple(mark))
         found = bytearray(file.seek(0, os.SEEK_END))
         file.seek(0)
@@ -352,7 +352,7 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
 
 @pytest.mark.parametrize("writer", [{"path": "a.h5"}, {"path": "parts.csv", "partition_by": "kind"}])
 def test_damage_to_pages_or_to_waiting_rows_is_found(tmp_path, monkeypatch, writer):
-    monkeypatch.setattr(base, "TAIL_BYTES", 500)
+    monkeypatch.setattr(in_checkpoint, "TAIL_BYTES", 500)
     output, folder = tmp_path / writer["path"], tmp_path / "checkpoint"
     graph = graph_of({**writer, "path": str(output)})
     assert run(graph, folder, stop=30)[0] == STOPPED

@@ -1,1 +1,0 @@
-"""Arrow's own format, also known as Feather: files, and streams."""

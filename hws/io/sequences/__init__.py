@@ -1,1 +1,0 @@
-"""FASTQ and FASTA, as Arrow batches that are cut straight out of the text."""
