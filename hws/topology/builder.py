@@ -27,7 +27,7 @@ class Topology:
     @property
     def document(self) -> dict[str, Any]:
         """The topology as plain data. With flows it is made anew each time."""
-        if not self._draft.sources:
+        if not self._draft.has_flows:
             return self._draft.document
         from hws.topology.flows.wiring import whole_document
 
@@ -40,7 +40,7 @@ class Topology:
     def filter(self, name: str, use: type | str, **keys: Any) -> str:
         """Adds a filter, and returns its name."""
         expect_type("name", name, str, "text")
-        if name in self._draft.document["filters"] or name in self._draft.named_steps():
+        if name in self._draft.document["filters"] or name in self._draft.named:
             raise ValueError(f'there already is a filter "{name}"')
         self._draft.document["filters"][name] = {"use": use, **keys}
         return name
@@ -56,9 +56,9 @@ class Topology:
             if keys or not isinstance(source, str):
                 raise mistake('stream() needs `to`, unless it is given only a port, as in stream("split.rejects")')
             name, _, port = source.partition(".")
-            return Flow(self._draft, Output(self._draft.named_steps().get(name, name), port or "out"))
+            return Flow(self._draft, Output(self._draft.named.get(name, name), port or "out"))
         if isinstance(source, Flow):
-            self._draft.ends.append(End(callers_line(), source_of(source, self._draft), {"to": to, **keys}))
+            self._draft.add_end(End(callers_line(), source_of(source, self._draft), {"to": to, **keys}))
         else:
             self._draft.document["streams"].append({"from": source, "to": to, **keys})
         return None

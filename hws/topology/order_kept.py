@@ -1,6 +1,31 @@
-"""Which filters send their rows in one order: all of instance 0's, then all of instance 1's, and so on."""
+"""Which filters send their rows in one order, all of instance 0's and then instance 1's, and which need that."""
 
-from hws.topology.model import Graph
+from collections.abc import Collection
+from dataclasses import replace
+
+from hws.filter import Planning
+from hws.topology.model import Graph, StreamSpec
+
+
+def with_orders_kept(graph: Graph, running: Collection[str]) -> Graph:
+    """Has the new streams that lead to a filter which `sees_order` keep their order, back to where it begins."""
+    waiting = [name for name, spec in graph.filters.items() if Planning.of(spec.use.cls).sees_order]
+    kept: set[str] = set()
+    while waiting:
+        for stream in graph.into(waiting.pop()):
+            if stream.name not in kept and stream.name not in running and _can_keep_order(stream):
+                kept.add(stream.name)
+                producer = stream.source and graph.filters[stream.source.filter]
+                if producer and not (producer.partitions or getattr(producer.use.cls, "ordered", False)):
+                    waiting.append(producer.name)
+    streams = (replace(stream, keeps_order=True) if stream.name in kept else stream for stream in graph.streams)
+    return replace(graph, streams=tuple(streams))
+
+
+def _can_keep_order(stream: StreamSpec) -> bool:
+    """An order chooses each record's consumer, so the route must leave that free, or take all to one."""
+    route = stream.route_class
+    return route.arbitrary or route.paired or route.scheduled or (route.keyed and stream.key == [])
 
 
 def is_ordered(graph: Graph, name: str) -> bool:

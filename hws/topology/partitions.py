@@ -19,7 +19,7 @@ from hws.topology.blame import Faults, blame
 from hws.topology.labels import Field, Label, describe_key, fields_of
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
 from hws.topology.order import sort_filters
-from hws.topology.order_kept import is_ordered
+from hws.topology.order_kept import is_ordered, with_orders_kept
 from hws.values import checked_fields, listed
 
 _PARTIAL_REMEDY = "set partial = true on the filter if each instance is meant to answer for its own records"
@@ -39,7 +39,7 @@ def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
         if spec.partitions:
             completed |= _PartitionedInputs(graph, spec).completed(running)
     graph = replace(graph, streams=tuple(completed.get(stream.name, stream) for stream in graph.streams))
-    return _with_free_routes(graph, running)
+    return with_orders_kept(_with_free_routes(graph, running), running)
 
 
 def check_routes(graph: Graph, spec: FilterSpec, faults: Faults) -> None:

@@ -13,7 +13,7 @@ from hws.support.references import load_reference
 #: For each kind, its base class and its built-in names. Its entry point group is "hws.<kind>s".
 KINDS: dict[str, tuple[type, Mapping[str, Any]]] = {
     "filter": (Filter, {}),
-    "encoder": (Encoder, {"combine": "hws.filters.combine:Combine", **encoders.ENCODERS}),
+    "encoder": (Encoder, {"combine": "hws.filters.totals:Combine", **encoders.ENCODERS}),
     "decoder": (Decoder, encoders.DECODERS),
     "route": (Route, routes.ROUTES),
     "codec": (Codec, {"lz4": "hws.streams.codecs:Lz4", "zstd": "hws.streams.codecs:Zstd"}),

@@ -1,7 +1,9 @@
 """Adds the filters that a filter's `stages()` asks to have before it, such as those that sample a sort's keys.
 
 `stages()` gives `filters` and `streams`, as in a topology. The filter's input goes to the first of these filters, and
-a stream with no `to` leads to the filter itself. The stage "sample" of the filter "order" is named "order+sample",
+a stream with no `to` leads to the filter itself, and ".counts" is another port of that.
+
+The stage "sample" of the filter "order" is named "order+sample",
 which no user's filter can be, and has the filter's instances and ranks.
 """
 
@@ -79,4 +81,4 @@ def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Gr
 
 
 def _stage_name(spec: FilterSpec, stage: str) -> str:
-    return f"{spec.name}{_SEPARATOR}{stage}"
+    return f"{spec.name}{_SEPARATOR}{stage}" if stage else spec.name

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.filters import combine as module
-from hws.filters.combine import Combine
+from hws.filters import totals as module
+from hws.filters.totals import Combine
 
 
 def combined(records, **options):

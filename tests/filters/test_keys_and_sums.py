@@ -14,7 +14,7 @@ import pytest
 
 import hws
 from hws.filters import CountWindow, Join, ReduceByKey, SumByKey, TopK, TumblingWindow
-from hws.filters.combine import Combine
+from hws.filters.totals import Combine
 from hws.testing import run_filter, run_part, run_topology
 
 NEW_YORK = ZoneInfo("America/New_York")

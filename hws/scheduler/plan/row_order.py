@@ -67,6 +67,13 @@ def _rows_of(
     spec, shares = graph.filters[name], count if count > 1 else 0
     if getattr(spec.use.cls, "ordered", False):
         return _Rows(False, False, shares)
+    if Planning.of(spec.use.cls).chains_ports:
+        ports = graph.ports_of(name)["inputs"]
+        # The second port's turn would never come if the first had no end.
+        is_finite = all(it.endless is False for it in readers.values()) and not any(
+            getattr(it.use.cls, "endless", None) for it in graph.filters.values()
+        )
+        return _Rows(True, False, len(ports) * count) if is_finite else None
     inputs = [it for it in graph.into(name) if not (it.keeps_order and it.route_class.broadcast)]  # Not side inputs.
     if len(inputs) != 1 or getattr(spec.use.cls, "endless", None):
         return None
@@ -87,8 +94,8 @@ def _rows_of(
 def _passing(stream: StreamSpec, consumer: FilterSpec, rows: _Rows, producers: int, consumers: int) -> Passing | None:
     if stream.write and getattr(stream.write.cls, "takes_any_order", False):
         return None
-    if consumers == 1 or stream.route_class.broadcast:
-        if producers > 1:
+    if consumers == 1 or stream.route_class.broadcast or (stream.route_class.keyed and stream.key == []):
+        if producers > 1 or rows.has_places:
             return Passing.MERGED
         return Passing.STRAIGHT if consumers == 1 else None
     is_straight = producers == consumers and not stream.route_class.scheduled

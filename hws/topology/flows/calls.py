@@ -18,12 +18,13 @@ FILTERS = {
     "flat_map": "hws.filters.functions:FlatMap",
     "filter": "hws.filters.functions:Keep",
     "map_batches": "hws.filters.functions:MapBatches",
+    "map_groups": "hws.filters:MapGroups",
 }
 #: For a function with `@hws.compiled`: the filters that run it through `Apply`, with their params.
 _COMPILING_FILTERS = {
-    "map": ("hws.filters.apply:CompiledMap", {}),
+    "map": ("hws.filters.functions:CompiledMap", {}),
     "flat_map": ("hws.filters:Apply", {"many": True}),
-    "filter": ("hws.filters.compiled_keep:CompiledKeep", {}),
+    "filter": ("hws.filters.functions:CompiledKeep", {}),
 }
 
 
@@ -37,6 +38,8 @@ def checked_function(
         raise mistake(f"{method}() takes a function; for a filter, write through({function.__name__})")
     if not callable(function):
         raise mistake(f"{method}() takes a function, not {function!r:.80}")
+    if method == "map_batches" and isinstance(function, type):  # The filter finds out what takes the arguments.
+        return function
     try:
         signature = signatures.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):  # Some built-ins have none.
@@ -50,6 +53,22 @@ def checked_function(
     except TypeError as error:
         raise mistake(f"{method}() calls its function with a record first, and it takes {signature}: {error}") from None
     return function
+
+
+def check_merges_two(function: Any) -> None:
+    """For `reduce`. The filter checks a function that is given by its name."""
+    if isinstance(function, str):
+        return
+    if not callable(function):
+        raise mistake(f"reduce() takes a function of two values, not {function!r:.80}")
+    try:
+        signature = signatures.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind("total", "value")
+    except TypeError:
+        raise mistake(f"reduce() calls its function with two values, and it takes {signature}") from None
 
 
 def filter_for(

@@ -1,4 +1,4 @@
-"""The methods of a flow. Each checks its arguments and notes one step; only `collect` runs anything."""
+"""The methods of a flow. Each checks its arguments and notes one step; only those under "Ends" run anything."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from hws.errors import suggest
 from hws.filter import Filter
 from hws.support.errors import expect_type
-from hws.topology.flows import calls
+from hws.topology.flows import calls, hints, running
 from hws.topology.flows.steps import (
     STREAM_OPTIONS,
     Draft,
@@ -20,6 +20,7 @@ from hws.topology.flows.steps import (
     Output,
     Source,
     Step,
+    caches_behind,
     callers_line,
     mistake,
     step_behind,
@@ -28,17 +29,17 @@ from hws.topology.flows.steps import (
 Column = str | int
 Columns = Column | Sequence[Column]
 Path = str | os.PathLike[str]
+#: A column, several, or a function of the record.
+Selector = Columns | Callable[[Any], Any]
 #: A path or several, a reader's or writer's class, or a whole `read` or `write` table.
 File = Path | Sequence[Path] | type | dict[str, Any]
 
 #: The keys of a filter's table that a step takes as keywords.
-_FILTER_OPTIONS = (
-    *("instances", "place", "beside", "cores", "partial", "carries", "needs"),
-    *("on_failure", "retries", "max_failures", "isolate", "timeout"),
-)
+_FAILURE_OPTIONS = ("on_failure", "retries", "max_failures", "isolate", "timeout")
+_FILTER_OPTIONS = ("instances", "place", "beside", "cores", "partial", "carries", "needs", *_FAILURE_OPTIONS)
 _OPTIONS = ("name", *_FILTER_OPTIONS, *STREAM_OPTIONS)
 #: The methods that hand on their input in the order that it came.
-_KEEP_ORDER = (*calls.FILTERS, "where", "select", "through")
+_KEEP_ORDER = ("map", "flat_map", "filter", "map_batches", "where", "select", "through", "cache")
 
 
 class Flow:
@@ -48,15 +49,20 @@ class Flow:
     """
 
     def __init__(self, draft: Draft, source: Source) -> None:
-        draft.sources.append(source)
+        draft.note_flow(source)
         self._draft = draft
         self._source = source
+        #: A cache is freed once no flow holds it.
+        self._holds = [step.params["cache"].hold() for step in caches_behind(source)]
 
     def __repr__(self) -> str:
         if not isinstance(self._source, Output):
             return f"<flow of what is read at {self._source.origin}>"
         step = self._source.filter
         return f"<flow from {step}>" if isinstance(step, str) else f"<flow from {step.stem} at {step.origin}>"
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        return running.describe(self._draft, self._source, repr(self))
 
     def __iter__(self) -> Any:
         raise mistake("a flow has no records until it runs; call collect() to get them")
@@ -79,8 +85,80 @@ class Flow:
         return self._call("filter", function, arguments, options)
 
     def map_batches(self, function: Callable[..., Any] | str, /, *arguments: Any, **options: Any) -> Flow:
-        """The function gets many rows at a time, and returns a batch, a dict of columns or a list."""
-        return self._call("map_batches", function, arguments, options)
+        """The function gets many rows at a time, never none, and returns a batch, a dict of columns or a list.
+
+        With `rows=64` it gets 64, or fewer where an instance's share ends. A class with `__call__` is built once for
+        each instance, with the further arguments if its constructor takes them, and then called.
+        """
+        own = {"rows": options.pop("rows")} if "rows" in options and not isinstance(options["rows"], Flow) else {}
+        return self._call("map_batches", function, arguments, options, own)
+
+    def map_groups(
+        self,
+        function: Callable[..., Any] | str,
+        /,
+        key: Selector | None,
+        *arguments: Any,
+        order_by: Selector | None = None,
+        **options: Any,
+    ) -> Flow:
+        """All that the function returns or yields for each group of records with equal keys, as in `flat_map`.
+
+        A group is a table or a list, as from `collect`. It is in the order of `order_by`, and then of the input.
+        `key` and `order_by` are columns, or functions of a record. With `key=None`, all records are one group.
+        """
+        return self._call("map_groups", function, arguments, options, {"key": key, "order_by": order_by})
+
+    def reduce(
+        self,
+        function: Callable[[Any, Any], Any] | str,
+        /,
+        key: Selector | None = None,
+        value: Selector | None = None,
+        **options: Any,
+    ) -> Flow:
+        """One record: all of them merged in their order by an associative function of two, or "sum", "min" or "max".
+
+        With `key` it is `(key, total)` for each key. With `value` it merges that in place of the whole record.
+        Both are columns, or functions of a record. Of no records there is no total.
+        """
+        calls.check_merges_two(function)
+        params = {"function": function, "key": key, "value": value}
+        return self._add_whole("reduce", "hws.filters:Reduce", params, options)
+
+    # Any records.
+
+    def union(self, *others: Flow, **options: Any) -> Flow:
+        """This flow's records, and then those of each other. Columns go by name, and one that is missing is null."""
+        _refuse_failure_options("union", options)
+        step = self._step("union", "hws.filters:Union", {}, options)
+        step.inputs |= {f"in-{number}": source_of(it, self._draft) for number, it in enumerate(others, 2)}
+        step.stream_keys = dict.fromkeys(step.inputs, step.stream_keys["in"])
+        return self._append(step)
+
+    def limit(self, count: int, /, **options: Any) -> Flow:
+        """The first `count` records. Once it has them, the steps that lead only here stop, and so does the reading."""
+        return self._add_whole("limit", "hws.filters:Limit", {"count": count}, options | {"instances": 1})
+
+    def sample(self, fraction: float, seed: int = 0, **options: Any) -> Flow:
+        """Each record with the chance `fraction`, in their order. One `seed` picks the same records on any ranks."""
+        use = "hws.filters:SampleInOrder" if hints.has_order(self._source) else "hws.filters:Sample"
+        return self._add_whole("sample", use, {"fraction": fraction, "seed": seed}, options)
+
+    def value_counts(self, column: str = "value", **options: Any) -> Flow:
+        """A row for each distinct value, with the columns `column` and "count". Of rows it counts that column."""
+        return self._add_whole("value_counts", "hws.filters:ValueCounts", {"column": column}, options)
+
+    def cache(self) -> Flow:
+        """The same records, which the open pool computes at their first use and then keeps on its ranks."""
+        step = self._step("cache", "hws.launching.caches:CachePoint", {}, {"instances": "all"})
+        step.params["cache"] = pkgutil.resolve_name("hws.launching.pools:new_cache")(self._draft, Output(step))
+        return self._append(step)
+
+    def uncache(self) -> None:
+        """Frees the caches that this flow reads. Their next use computes them again."""
+        for step in caches_behind(self._source):
+            step.params["cache"].free()
 
     # Tables.
 
@@ -181,22 +259,52 @@ class Flow:
     def write(self, writer: File, /, **options: Any) -> Flow:
         """Writes to a path or a `Sender` class when the topology runs. Returns this same flow."""
         table, stream_keys = file_table(writer, options)
-        self._draft.add_write(End(callers_line(), self._source, {"write": table, **stream_keys}))
+        self._draft.add_end(End(callers_line(), self._source, {"write": table, **stream_keys}))
         return self
 
     def collect(self, **options: Any) -> Any:
         """Runs what this flow needs, with the options of `hws.run`. Gives a pyarrow.Table of rows, or else a list."""
-        if step := step_behind(self._source):
-            self._draft.only_if_needed.add(step)
-        return pkgutil.resolve_name("hws.launching.collecting:collect")(self._draft, self._source, options)
+        return running.collect(self._draft, self._source, options, "collect")
 
-    def _call(self, method: str, function: Any, positional: Sequence[Any], keywords: dict[str, Any]) -> Flow:
+    def head(self, count: int = 5, /, **options: Any) -> Any:
+        """What `collect` would begin with. It stops reading once it has that."""
+        return running.collect(self._draft, self.limit(count)._source, options, "head")
+
+    def count(self, **options: Any) -> int:
+        """Runs what this flow needs, with the options of `hws.run`, and gives the number of its records."""
+        counts = self._add("count", "hws.filters.functions:Count", {}, {}, is_keyed=True)
+        return sum(running.collect(self._draft, counts._source, options, "count"))
+
+    @property
+    def schema(self) -> Any:
+        """The `pyarrow.Schema` of its rows. If a function made them, the flow has to run to tell."""
+        return running.schema(self._draft, self._source)
+
+    def run(self, **options: Any) -> Any:
+        """Runs what this flow writes and nothing else, with the options of `hws.run`.
+
+        If some of its writes have run before and others are new, it runs only the new ones.
+        """
+        return running.run(self._draft, self._source, options)
+
+    def _call(
+        self,
+        method: str,
+        function: Any,
+        positional: Sequence[Any],
+        keywords: dict[str, Any],
+        own: Mapping[str, Any] | None = None,
+    ) -> Flow:
+        """`own` are further params of the method's filter."""
         options = {key: it for key, it in keywords.items() if key in _OPTIONS and not isinstance(it, Flow)}
         named = {key: it for key, it in keywords.items() if key not in options}
         given: dict[int | str, Any] = dict([*enumerate(positional), *named.items()])
         sides = {key: source_of(value, self._draft) for key, value in given.items() if isinstance(value, Flow)}
-        function = calls.checked_function(method, function, positional, named, options.keys())
-        step = self._step(method, *calls.filter_for(method, function, given, sides.keys()), options)
+        function = calls.checked_function(
+            method, function, positional, named, {*options, *(own or {}).keys() & {"rows"}}
+        )
+        use, params = calls.filter_for(method, function, given, sides.keys())
+        step = self._step(method, use, {**params, **(own or {})}, options, is_keyed=method == "map_groups")
         step.inputs |= {calls.side_port(key): source for key, source in sides.items()}
         if re.fullmatch(r"\w+", title := getattr(function, "__name__", "")):
             step.stem = title
@@ -204,6 +312,14 @@ class Flow:
 
     def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any], **traits: bool) -> Flow:
         return self._append(self._step(method, use, params, options, **traits))
+
+    def _add_whole(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any]) -> Flow:
+        """For a filter that answers for the whole input, and sees to its own routes."""
+        _refuse_failure_options(method, options)
+        step = self._step(method, use, params, options, is_keyed=True)
+        before = step_behind(self._source)
+        step.is_ordered = method in ("limit", "sample") and bool(before and before.is_ordered)
+        return self._append(step)
 
     def _step(
         self, method: str, use: Any, params: dict[str, Any], options: dict[str, Any], is_keyed: bool = False
@@ -218,8 +334,7 @@ class Flow:
             stream_keys.setdefault("route", "labeled")
         name = options.get("name")
         expect_type("name", name, str | None, "text", mistake)
-        namesake = self._draft.named_steps().get(name or "")
-        if name in self._draft.document["filters"] or (namesake and namesake not in self._draft.already_run):
+        if name and self._draft.is_taken(name):
             raise mistake(f'there already is a filter "{name}"')
         step = Step(method, callers_line(), method, use, params, {"in": self._source}, keys, {"in": stream_keys}, name)
         step.is_keyed = is_keyed
@@ -227,13 +342,19 @@ class Flow:
         before = step_behind(self._source)
         if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
             step.is_ordered = True
-            if keys.get("instances") != 1:  # Sorted rows need not move between steps that have as many instances.
+            # Sorted rows need not move between steps that have as many instances.
+            if keys.get("instances") != 1 and before.method != "limit":
                 step.keys = {key: before.keys[key] for key in ("instances", "cores") if key in before.keys} | keys
         return step
 
     def _append(self, step: Step) -> Flow:
         self._draft.add_step(step)
         return Flow(self._draft, Output(step))
+
+
+def _refuse_failure_options(method: str, options: Mapping[str, Any]) -> None:
+    for option in options.keys() & _FAILURE_OPTIONS:
+        raise mistake(f'{method}() has no option "{option}"; give it to the step before, whose records may fail')
 
 
 def source_of(flow: Any, draft: Draft) -> Source:

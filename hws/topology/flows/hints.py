@@ -17,6 +17,8 @@ Way = list[dict[str, Any]]
 
 _BLOCKING_METHODS = ("group_by", "sort", "distinct")
 _TABLE_METHODS = ("where", "select", "join", *_BLOCKING_METHODS)
+#: Their records are some of those of their input, as they were.
+_CHOOSING_METHODS = ("filter", "limit", "sample", "cache")
 
 
 def are_paths(source: Source) -> bool:
@@ -42,7 +44,7 @@ def is_only_summed_up(step: Step, consumers: Consumers) -> bool:
     after = consumers.get(Output(step), ())
     # A filter with options may have streams that are wired by hand, or have its calls undone.
     is_plain = not step.name and step.keys.keys() <= {"instances"}
-    return is_plain and bool(after) and all(_takes_tables(it) and it.method in _BLOCKING_METHODS for it in after)
+    return is_plain and bool(after) and all(_gets_plainly(it, (*_BLOCKING_METHODS, "value_counts")) for it in after)
 
 
 def needs_order(step: Step) -> bool:
@@ -52,9 +54,24 @@ def needs_order(step: Step) -> bool:
     return step.method == "distinct" and "key" in step.params
 
 
+def has_order(source: Source) -> bool:
+    """Whether its records have one order on any ranks."""
+    if isinstance(source, Read):  # A reader of the user's may share its input out in any way.
+        use = source.reader.get("use")
+        is_standard = user_code.is_hws_class(use) if isinstance(use, type) else ":" not in str(use)
+        return is_standard and not source.stream_keys.keys() & {"route", "key"}
+    step = step_behind(source)
+    if not step or step.is_ordered or step.method == "limit":
+        return bool(step)
+    is_regrouped = step.is_keyed and step.use != "hws.filters:SampleInOrder"
+    if is_regrouped or any("route" in keys for keys in step.stream_keys.values()):
+        return False
+    return all(has_order(it) for port, it in step.inputs.items() if port not in step.sides)
+
+
 def for_reader(read: Read, consumers: Consumers) -> dict[str, Any]:
     """Plain data for `reader_options`, since the format and the params are not known until the topology is loaded."""
-    if read.stream_keys or not all(map(_takes_tables, consumers[read])):
+    if read.stream_keys or not _ends_in_tables(read, consumers):
         return {}
     return {"ways": _ways(read, consumers)}
 
@@ -71,13 +88,22 @@ def reader_options(reader: type, hints: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _unfiltered(source: Source) -> Source:
-    while (step := step_behind(source)) and step.method == "filter":
+    while (step := step_behind(source)) and step.method in _CHOOSING_METHODS:
         source = step.source
     return source
 
 
-def _takes_tables(consumer: Step | End) -> TypeGuard[Step]:
-    if not isinstance(consumer, Step) or consumer.method not in _TABLE_METHODS:
+def _ends_in_tables(source: Source, consumers: Consumers) -> bool:
+    return all(
+        _gets_plainly(it, _TABLE_METHODS)
+        or (_gets_plainly(it, ("union", "limit", "sample")) and _ends_in_tables(Output(it), consumers))
+        for it in consumers.get(source, ())
+    )
+
+
+def _gets_plainly(consumer: Step | End, methods: Sequence[str]) -> TypeGuard[Step]:
+    """Whether it is a step of one of these methods, with no parts of the user's before it."""
+    if not isinstance(consumer, Step) or consumer.method not in methods:
         return False
     return not any(keys.keys() & {"encoders", "decoders"} for keys in consumer.stream_keys.values())
 
@@ -85,7 +111,7 @@ def _takes_tables(consumer: Step | End) -> TypeGuard[Step]:
 def _ways(source: Source, consumers: Consumers) -> list[Way]:
     ways: list[Way] = []
     for step in consumers.get(source, ()):
-        if not (_takes_tables(step) and _treats_rows_apart(step, source)):
+        if not (_gets_plainly(step, _TABLE_METHODS) and _treats_rows_apart(step, source)):
             ways.append([])
             continue
         own = [step.params] if step.method in ("where", "select") else []

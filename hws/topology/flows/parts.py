@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hws import batches
+from hws.errors import InputError
 from hws.io.writing.hints import Hints
 from hws.parts import Decoder, Deliverer, Encoder, Sender
 from hws.support import returns
@@ -84,6 +85,29 @@ class Collector(Sender):
         hints = self.upstream() if self.upstream else Hints()
         returns.hand_back(Share(self.instance, self.pieces, Hints(hints.by_distance)))
         self.pieces = []
+
+
+class SchemaCollector(Collector):
+    """Hands back no more than it takes to tell the schema that `collect` would give."""
+
+    def send_records(self, records: list[Any]) -> None:
+        self.send_batch(records)
+
+    def send_batch(self, batch: Any) -> None:
+        import numpy as np
+
+        from hws.io import Unfit, as_table
+
+        hints = self.upstream() if self.upstream else Hints()
+        rows = assemble([Share(0, [batch], Hints(hints.by_distance))])
+        try:
+            table = as_table(rows) if isinstance(rows, list) else rows
+        except Unfit as error:
+            raise InputError(f"the flow has no schema, since its records are not rows: {error}") from None
+        # A row stays, since the types of a batch without any give way to the others'.
+        first = batches.take(table, np.arange(min(1, len(table))))
+        if not any(len(it) == len(first) and it.schema == first.schema for it in self.pieces):
+            self.pieces.append(first)
 
 
 class Discard(Sender):

@@ -2,17 +2,39 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from hws.errors import TopologyError
 from hws.support import user_code
 
 #: The keys of a stream's table that are not its ends.
 STREAM_OPTIONS = ("route", "key", "encoders", "decoders", "codecs", "transport", "after")
+#: Steps that run the user's code, which may be there for what it does rather than for what it gives.
+MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "map_groups", "through")
+
+_numbers = itertools.count()
+
+
+class Cell(NamedTuple):
+    """One execution of a notebook's cell."""
+
+    number: int
+    text: str
+
+
+def notebook_shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+
+
+def _current_cell() -> Cell:
+    shell = notebook_shell()
+    return Cell(shell.execution_count, shell.history_manager.input_hist_raw[-1]) if shell else Cell(0, "")
 
 
 @dataclass(eq=False)
@@ -58,6 +80,17 @@ class Step:
     is_keyed: bool = False
     #: True if its output is sorted.
     is_ordered: bool = False
+    #: Rises in the order of their making, so each comes after its inputs.
+    number: int = field(default_factory=_numbers.__next__)
+    #: The output ports that flows have been made of, each with such a number.
+    ports: dict[str, int] = field(default_factory=dict)
+    cell: Cell = field(default_factory=_current_cell)
+    has_run: bool = False
+
+    @property
+    def sides(self) -> dict[str, int | str]:
+        """The ports of its side inputs."""
+        return self.params.get("sides", {}) if self.method != "through" else {}
 
     @property
     def source(self) -> Source:
@@ -72,8 +105,10 @@ class End:
     source: Source
     #: The stream's table, less its beginning.
     table: dict[str, Any]
+    cell: Cell = field(default_factory=_current_cell)
+    has_run: bool = False
 
-    @property
+    @cached_property
     def output(self) -> str | None:
         """What tells its output from others: the path, or the line that named a writer which takes none."""
         if "write" not in self.table:
@@ -84,49 +119,71 @@ class End:
 
 @dataclass
 class Draft:
-    """All that a topology has been told."""
+    """All that a topology has been told, and that a run of all of it would need.
+
+    Other steps are known only to the flows and steps after them, so those of a `collect` go when its flow does.
+
+    A cell that is run again must replace what it made before. So a write replaces one to the same output, and a step
+    one of its name, if that has run or is of an earlier cell. A loose end replaces one from the same line, if that has
+    run or is from an earlier execution of the same text.
+    """
 
     #: What was wired by hand.
     document: dict[str, Any]
-    #: In the order of their making, so each comes after its inputs.
-    steps: list[Step] = field(default_factory=list)
     ends: list[End] = field(default_factory=list)
-    #: Steps that were made to be collected, or that later ones have replaced. They run only if something needs them.
-    only_if_needed: set[Step] = field(default_factory=set)
-    #: The source of every flow that was made.
-    sources: list[Source] = field(default_factory=list)
-    #: What was there at the last run. A notebook's cell that is run again replaces what it made the time before.
-    already_run: set[Step | End] = field(default_factory=set)
+    #: The steps that may have effects, and whose results nothing has taken.
+    loose: set[Step] = field(default_factory=set)
+    named: dict[str, Step] = field(default_factory=dict)
+    #: As `Step.ports`, for the filters that are wired by hand.
+    ports: dict[str, int] = field(default_factory=dict)
+    has_flows: bool = False
+    #: The line of the last step.
+    origin: str | None = None
     #: False if the job has given up the order of its input.
     keeps_order: bool = True
 
     def note_run(self) -> None:
-        self.already_run = {*self.steps, *self.ends}
+        for part in itertools.chain(self.loose, self.named.values(), self.ends):
+            part.has_run = True
+
+    def note_flow(self, source: Source) -> None:
+        self.has_flows = True
+        if isinstance(source, Output) and isinstance(source.filter, Step):
+            source.filter.ports.setdefault(source.port, next(_numbers))
+        elif isinstance(source, Output):
+            self.ports.setdefault(f"{source.filter}.{source.port}", next(_numbers))
+
+    def note_use(self, source: Source) -> None:
+        self.loose.discard(step_behind(source))
+
+    def is_taken(self, name: str) -> bool:
+        return name in self.document["filters"] or (name in self.named and not _may_be_replaced(self.named[name]))
 
     def add_step(self, step: Step) -> None:
-        """It replaces one that has already run, if that has its name, or has none and came from the same line."""
-        for old in self.steps:
-            if old in self.already_run and old.name == step.name and (old.name or old.origin == step.origin):
+        self.origin = step.origin
+        for source in step.inputs.values():
+            self.note_use(source)
+        if step.name:
+            if old := self.named.get(step.name):
                 old.name = None
-                self.only_if_needed.add(old)
-        self.steps.append(step)
+            self.named[step.name] = step
+            return
+        for old in [it for it in self.loose if it.origin == step.origin]:
+            if old.has_run or (old.cell.text == step.cell.text and old.cell != step.cell):
+                self.loose.remove(old)
+        if step.method in MAY_HAVE_EFFECTS:
+            self.loose.add(step)
 
-    def add_write(self, end: End) -> None:
-        """It replaces those to the same output that have already run."""
-        for old in [it for it in self.ends if it in self.already_run and it.output == end.output]:
+    def add_end(self, end: End) -> None:
+        self.note_use(end.source)
+        for old in [it for it in self.ends if end.output and it.output == end.output and _may_be_replaced(it)]:
             self.ends.remove(old)
-            if isinstance(step := producer_of(old.source), Step):
-                self.only_if_needed.add(step)
+            self.loose.discard(producer_of(old.source))  # type: ignore[arg-type]
         self.ends.append(end)
-
-    def named_steps(self) -> dict[str, Step]:
-        return {step.name: step for step in self.steps if step.name}
 
     def upstream(self, starts: Iterable[Step | str]) -> set[Step | str]:
         """These steps and names of filters, and all that lead to them."""
-        feeders: dict[Step | str, list[Step | str | None]] = {name: [step] for name, step in self.named_steps().items()}
-        for step in self.steps:
-            feeders[step] = [step.name, *map(producer_of, step.inputs.values())]
+        feeders: dict[str, list[Step | str | None]] = {name: [step] for name, step in self.named.items()}
         for end in self.ends:
             if "to" in end.table:
                 feeders.setdefault(filter_in(end.table["to"]), []).append(producer_of(end.source))
@@ -139,8 +196,15 @@ class Draft:
         while waiting:
             if (node := waiting.pop()) and node not in found:
                 found.add(node)
-                waiting += feeders.get(node, ())
+                if isinstance(node, str):
+                    waiting += feeders.get(node, ())
+                else:
+                    waiting += [node.name, *map(producer_of, node.inputs.values())]
         return found
+
+
+def _may_be_replaced(part: Step | End) -> bool:
+    return part.has_run or part.cell != _current_cell()
 
 
 def producer_of(source: Source) -> Step | str | None:
@@ -151,6 +215,17 @@ def step_behind(source: Source) -> Step | None:
     """The step whose results these are."""
     is_main = isinstance(source, Output) and source.port == "out"
     return producer if is_main and isinstance(producer := producer_of(source), Step) else None
+
+
+def caches_behind(source: Source) -> list[Step]:
+    """The nearest `cache` steps on each way that leads to the source."""
+    seen: set[Step] = set()
+    waiting = [source]
+    while waiting:
+        if isinstance(step := producer_of(waiting.pop()), Step) and step not in seen:
+            seen.add(step)
+            waiting += () if step.method == "cache" else step.inputs.values()
+    return [step for step in seen if step.method == "cache"]
 
 
 def layout_of(keys: dict[str, Any], instances: int | str = 1) -> tuple[Any, Any]:

@@ -13,6 +13,7 @@ from hws.topology.documents import KEEPS_ORDER, ORIGIN, READER_HINTS, listed
 from hws.topology.flows import calls, hints
 from hws.topology.flows.parts import Discard, GatherShare, JoinShares
 from hws.topology.flows.steps import (
+    MAY_HAVE_EFFECTS,
     Draft,
     End,
     Output,
@@ -25,36 +26,30 @@ from hws.topology.flows.steps import (
     step_behind,
 )
 
-#: Steps that run the user's code, which may be there for what it does rather than for what it gives.
-_MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "through")
-
 
 def whole_document(draft: Draft) -> dict[str, Any]:
     """All that is wired by hand or written, and the user's code at the loose ends of flows."""
-    sources = [*(it for step in draft.steps for it in step.inputs.values()), *(end.source for end in draft.ends)]
-    used = {*map(step_behind, sources), *draft.only_if_needed}
-    loose = [step for step in draft.steps if step.name or (step not in used and step.method in _MAY_HAVE_EFFECTS)]
     written = filter(None, (producer_of(end.source) for end in draft.ends))
-    needed = draft.upstream([*draft.document["filters"], *loose, *written])
+    needed = draft.upstream([*draft.document["filters"], *draft.named, *draft.loose, *written])
     if not (needed or draft.ends or draft.document["streams"]):
-        origin = draft.steps[-1].origin if draft.steps else draft.document["name"]
+        origin = draft.origin or draft.document["name"]
         raise TopologyError(f"{origin}: there is nothing to run; end a flow with write(), or call collect()")
     return _Wiring(draft, needed, draft.ends, draft.document["streams"]).document()
 
 
-def document_for(draft: Draft, end: End) -> dict[str, Any]:
-    """Only what leads to `end`. No other writer is in it."""
-    needed = draft.upstream(filter(None, [producer_of(end.source)]))
-    ends = [it for it in draft.ends if filter_in(it.table.get("to")) in needed and "to" in it.table]
+def document_for(draft: Draft, *own: End) -> dict[str, Any]:
+    """Only what leads to these ends. No other writer is in it."""
+    needed = draft.upstream(filter(None, (producer_of(end.source) for end in own)))
+    ends = [it for it in draft.ends if "to" in it.table and filter_in(it.table["to"]) in needed]
     streams = [it for it in draft.document["streams"] if filter_in(it.get("to")) in needed and "to" in it]
-    return _Wiring(draft, needed, [*ends, end], streams).document()
+    return _Wiring(draft, needed, [*ends, *own], streams).document()
 
 
 class _Wiring:
     def __init__(self, draft: Draft, needed: set[Step | str], ends: list[End], streams: list[dict[str, Any]]) -> None:
         self.draft = draft
         self.ends = ends
-        self.steps = [step for step in draft.steps if step in needed]
+        self.steps = sorted((it for it in needed if isinstance(it, Step)), key=lambda step: step.number)
         self.filters = {name: dict(table) for name, table in draft.document["filters"].items() if name in needed}
         self.streams = list(streams)
         self.consumers: defaultdict[Source, list[Step | End]] = defaultdict(list)
@@ -63,7 +58,7 @@ class _Wiring:
                 self.consumers[source].append(step)
         for end in ends:
             self.consumers[end.source].append(end)
-        self.taken_names = {*draft.document["filters"], *draft.named_steps()}
+        self.taken_names = {*draft.document["filters"], *draft.named}
         #: The filter of each step, and of each reader that needs one.
         self.names: dict[Step | Read, str] = {}
         #: The steps and readers whose order something will see. Others are spared what keeping it costs.
@@ -95,9 +90,9 @@ class _Wiring:
         """Whether the stream into the port does. A side input is seen whole, as is the input of an only instance."""
         if not self._may_keep_order(step.inputs[port]) or step.method == "join":
             return False
-        if port != "in":
+        if port in step.sides:
             return True
-        sees_all = step.method in _MAY_HAVE_EFFECTS and step.keys.get("instances") == 1
+        sees_all = step.method in MAY_HAVE_EFFECTS and step.keys.get("instances") == 1
         return not (step.is_keyed or "route" in step.stream_keys[port]) and (sees_all or step in self.seen_in_order)
 
     def _merges_with_next(self, step: Step) -> bool:
@@ -116,11 +111,10 @@ class _Wiring:
         table = {"use": step.use, "params": step.params, "instances": "all", **step.keys, ORIGIN: step.origin}
         if step.use == calls.FILTERS["flat_map"] and hints.is_only_summed_up(step, self.consumers):
             table["use"] = "hws.filters.functions:GatheringFlatMap"
-        sides = step.params.get("sides", {}) if step.method != "through" else {}
         for port, source in step.inputs.items():
             stream = {**self._beginning(source, step.origin), "to": f"{name}.{_input_port(step, port)}"}
             stream[KEEPS_ORDER] = self._keeps_order(first, port)
-            if port in sides:
+            if port in step.sides:
                 parts = {
                     "encoders": [GatherShare],
                     "decoders": [{"use": JoinShares, "columns": hints.named_columns(source)}],
@@ -128,8 +122,8 @@ class _Wiring:
                 self.streams.append({**stream, "route": "broadcast", **parts})
                 continue
             stream |= step.stream_keys.get(port, {})
-            if sides:
-                stream["after"] = [*listed(stream.get("after", [])), *sides]
+            if step.sides and not step.is_keyed:  # The stages of `map_groups` wait for them.
+                stream["after"] = [*listed(stream.get("after", [])), *step.sides]
             if "route" not in stream and not step.is_keyed:
                 self._choose_route(stream, table, source, keeps_order=step.is_ordered)
             self.streams.append(stream)
@@ -166,7 +160,7 @@ class _Wiring:
         if others or read.stream_keys:
             return True
         if isinstance(consumer, Step):
-            return read is not consumer.source and consumer.method != "join"  # A side input.
+            return any(consumer.inputs[port] is read for port in consumer.sides)
         # Straight to one file, the rows keep their order.
         return "write" in consumer.table and "{instance}" in str(consumer.table["write"].get("path", "{instance}"))
 
@@ -188,10 +182,10 @@ class _Wiring:
     def _discard_the_rest(self) -> None:
         """A filter may not send to a port that has no stream, unless it declares the port."""
         ports = [_with_port(stream["from"]) for stream in self.draft.document["streams"] if "from" in stream]
-        for source in self.draft.sources:
-            if isinstance(source, Output) and (isinstance(source.filter, str) or source.filter.method == "through"):
-                name = source.filter if isinstance(source.filter, str) else self.names.get(source.filter)
-                ports.append(f"{name or ''}.{source.port}")
+        made = dict(self.draft.ports)
+        for step in (it for it in self.steps if it.method == "through"):
+            made |= {f"{self.names[step]}.{port}": number for port, number in step.ports.items()}
+        ports += sorted(made, key=made.__getitem__)
         connected = {_with_port(stream["from"]) for stream in self.streams if "from" in stream}
         for port in dict.fromkeys(ports):
             table = self.filters.get(filter_in(port))
