@@ -5,6 +5,7 @@ from typing import Any
 
 _MODULES = {
     "Apply": "functions",
+    "AsOfJoin": "join",
     "Compare": "knn",
     "CountWindow": "windows.counted",
     "CountWords": "words.filters",

@@ -56,7 +56,8 @@ def check_keys_can_move(graph: Graph, spec: FilterSpec) -> None:
     if not spec.partitions or spec.partial:
         return
     inputs, refusal = _PartitionedInputs(graph, spec), f'"{spec.name}" cannot be rescaled'
-    if inputs.is_replicated and any(fields_of(it.key) for it in spec.partitions.values()):
+    has_key = any(fields_of(it.key) for it in spec.partitions.values())
+    if inputs.is_replicated and (has_key or stages.planning_of(graph, spec).takes_tables):
         raise TopologyError(f'{refusal}: its port "{inputs.copied_port}" is broadcast, so its state is not by key')
     for stream in inputs.keyed:
         if not spec.use.overrides(Filter, "rescale"):

@@ -191,22 +191,39 @@ class Flow:
     def join(
         self,
         other: Flow,
-        on: Columns,
+        on: Columns | None = None,
         how: str = "inner",
         *,
         right_on: Columns | None = None,
+        where: str | None = None,
         broadcast: bool = False,
         **options: Any,
     ) -> Flow:
-        """Each row merged with each of `other` that has its key. `broadcast` gives all of `other` to every rank."""
-        expect_type("broadcast", broadcast, int | None, "True or False", mistake)
-        params = {"key": _key("join", [on]), "how": how, "merge": True}
-        if right_on is not None:
-            params["right_key"] = _key("join", [right_on])
-        step = self._step("join", "hws.filters:Join", params, options, is_keyed=True)
-        step.inputs = {"left": self._source, "right": source_of(other, self._draft)}
-        step.stream_keys = {"left": step.stream_keys["in"], "right": {"route": "broadcast"} if broadcast else {}}
-        return self._append(step)
+        """Each row merged with each of `other` that has its key `on`, and with which it meets the SQL of `where`.
+
+        `how` may be "left", "right", "outer", "semi", "anti" or "cross". `broadcast` gives `other` to every rank.
+        """
+        if on is None and where is None and how != "cross":
+            raise mistake('join() needs a key, as in on="shop", or a condition in where=; or write how="cross"')
+        keys = {name: _key("join", [it]) for name, it in (("key", on), ("right_key", right_on)) if it is not None}
+        params = {**keys, "how": how, "merge": True, **({} if where is None else {"where": where})}
+        return self._join("join", "hws.filters:Join", other, params, broadcast, options)
+
+    def join_asof(
+        self,
+        other: Flow,
+        on: str,
+        by: Columns | None = None,
+        *,
+        right_on: str | None = None,
+        right_by: Columns | None = None,
+        broadcast: bool = False,
+        **options: Any,
+    ) -> Flow:
+        """Each row merged with the latest of `other` at or before its time `on` that has its key `by`, or nulls."""
+        keys = {name: _key("join_asof", [it]) for name, it in (("by", by), ("right_by", right_by)) if it is not None}
+        params = {"on": on, **keys, **({} if right_on is None else {"right_on": right_on})}
+        return self._join("join_asof", "hws.filters:AsOfJoin", other, params, broadcast, options)
 
     def sort(self, *key: Columns, descending: bool | Sequence[bool] = False, limit: Any = None, **options: Any) -> Flow:
         """The rows in order, or the first `limit` of them. `descending` is for all of the key, or a list."""
@@ -300,14 +317,23 @@ class Flow:
         named = {key: it for key, it in keywords.items() if key not in options}
         given: dict[int | str, Any] = dict([*enumerate(positional), *named.items()])
         sides = {key: source_of(value, self._draft) for key, value in given.items() if isinstance(value, Flow)}
-        function = calls.checked_function(
-            method, function, positional, named, {*options, *(own or {}).keys() & {"rows"}}
-        )
+        taken = options.keys() | ({"rows"} & (own or {}).keys())
+        function = calls.checked_function(method, function, positional, named, taken)
         use, params = calls.filter_for(method, function, given, sides.keys())
         step = self._step(method, use, {**params, **(own or {})}, options, is_keyed=method == "map_groups")
         step.inputs |= {calls.side_port(key): source for key, source in sides.items()}
         if re.fullmatch(r"\w+", title := getattr(function, "__name__", "")):
             step.stem = title
+        return self._append(step)
+
+    def _join(
+        self, method: str, use: str, other: Flow, params: dict[str, Any], broadcast: bool, options: dict[str, Any]
+    ) -> Flow:
+        expect_type("broadcast", broadcast, int | None, "True or False", mistake)
+        step = self._step(method, use, params, options, is_keyed=True)
+        step.method = "join"  # All joins are wired alike.
+        step.inputs = {"left": self._source, "right": source_of(other, self._draft)}
+        step.stream_keys = {"left": step.stream_keys["in"], "right": {"route": "broadcast"} if broadcast else {}}
         return self._append(step)
 
     def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any], **traits: bool) -> Flow:

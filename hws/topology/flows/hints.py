@@ -124,7 +124,7 @@ def _treats_rows_apart(step: Step, source: Source) -> bool:
     """Whether leaving a row of the source out only takes away results that have its values."""
     if step.method == "join":
         # A name that both sides have is the left side's, and a reader ignores a name that it does not have.
-        return step.params["how"] in ("inner", "left") and source != step.inputs["right"]
+        return step.params.get("how") not in ("right", "outer") and source != step.inputs["right"]
     return step.method in ("where", "select") or (step.method == "sort" and "limit" not in step.params)
 
 
