@@ -244,7 +244,7 @@ class Grid:
             if len(starts := chunks.file_starts(dim)) * options.overlap.get(dim, 0) < self.sizes[dim]:
                 borders[dim] = [*starts, self.sizes[dim]]
         lengths = {
-            dim: min(options.tiles.get(dim, size), max(np.diff(borders[dim]))) for dim, size in self.sizes.items()
+            dim: min(options.tiles.get(dim, size), int(max(np.diff(borders[dim])))) for dim, size in self.sizes.items()
         }
         if not options.tiles or self._nbytes(lengths, self.variables.values()) > MOST_PIECE_BYTES:
             # Whole series are cut from whole chunks if cuts along further dimensions allow it.
@@ -311,7 +311,7 @@ class _StoredChunks:
         for positions, chunk in self._files[dim].values():
             chunk_of[positions] = positions[np.arange(len(positions)) // chunk * chunk]
         lengths = np.bincount(chunk_of)
-        return sum(lengths[np.unique(chunk_of[own.start : own.stop])].sum() for own, _ in bands) / len(chunk_of)
+        return sum(int(lengths[np.unique(chunk_of[own.start : own.stop])].sum()) for own, _ in bands) / len(chunk_of)
 
 
 def joined(outlines: Sequence[Outline], digest: Callable[[Any], object]) -> Mosaic:

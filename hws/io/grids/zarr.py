@@ -25,7 +25,7 @@ from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
 from hws.io.grids.plain import PyramidReader
 from hws.io.grids.spool import Slabs, sync
 from hws.io.grids.writer import GridWriter
-from hws.io.reading.reader import ReadPlan
+from hws.io.reading.reader import Planner, ReadPlan
 from hws.io.writing.output import Output, names_in_folder
 from hws.support import digests
 
@@ -53,7 +53,7 @@ class ZarrReader(PyramidReader):
                 with as_input_error(source, "cannot be read as Zarr"), self.open(source, only_top=True) as opened:
                     size = opened[""].nbytes or _GROUPS_BYTES
                 found[path if urls.is_url(path) else os.path.realpath(path)] = source._replace(size=size + 1)
-        return self._plan(list(found.values()), self.instances)
+        return Planner(self, self.instances).of_files(list(found.values()))
 
     def files(self) -> list[str]:
         """With the folder that is read, so that no output replaces a group or an array in it."""
