@@ -92,3 +92,9 @@ class Link:
 
     def close(self) -> None:
         """Collective. The orderly end."""
+
+    def abandon(self, sound: "Link") -> None:
+        """Collective. The end after a failure, for ranks that go on. They agree by another link, which is `sound`."""
+
+    def free_windows(self) -> None:
+        """Collective. Frees the shared memory of links that have ended, unless some record still lies in it."""

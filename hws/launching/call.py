@@ -10,20 +10,24 @@ from typing import TYPE_CHECKING, Any
 
 from hws.channels.mpi.launcher import find_launcher, has_its_ranks
 from hws.errors import TopologyError
-from hws.launching import launchers
+from hws.launching import launchers, pools
 from hws.launching.ending import Run
+from hws.launching.in_place import run_here
 from hws.launching.options import Options, limits_from
-from hws.launching.rank import is_in_job, print_summary
+from hws.launching.rank import print_summary
 from hws.launching.requeue import requeue_if_warned
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.settings import Checkpoints
 from hws.support import secrets
 from hws.support.errors import expect_type
 from hws.topology.builder import Topology
-from hws.topology.launch import file_of_caller, loading
+from hws.topology.launch import file_of_caller
 
 if TYPE_CHECKING:
     from hws.workflow import Workflow
+
+#: In a pool, a shorter job prints no summary, since a loop may run thousands.
+_SUMMARY_SECONDS = 2.0
 
 
 def run(
@@ -44,15 +48,10 @@ def run(
 ) -> Run:
     """Runs a topology, a workflow, or a TOML or .py file that has one. The keywords are the command's options.
 
-    By default there is a rank for each core. One rank runs in this process, and under a launcher the job runs on the
-    ranks that are there. Raises `TopologyError` before any work, or `JobError` if the job fails.
+    By default there is a rank for each core. One rank runs in this process. In an open pool, and under a launcher,
+    the job runs on the ranks that are there. Raises `TopologyError` before any work, or `JobError` if the job fails.
     """
-    if is_in_job() or loading.get():
-        raise TopologyError(
-            "hws.run or collect() was called while a job was loaded or running; "
-            "start a script that calls it with `python`, "
-            'and in a file that jobs import, put the call under `if __name__ == "__main__":`'
-        )
+    pools.refuse_in_job("hws.run or collect()")
     for name, table in {"params": params, "limits": limits}.items():
         expect_type(name, table, Mapping | None, "a dict", TopologyError)
     for name, folder in {"run_dir": run_dir, "checkpoint": checkpoint}.items():
@@ -79,24 +78,24 @@ def run(
 
 
 def _run(job: Any, options: Options, ranks: int | None) -> Run:
-    if ranks is not None and (isinstance(ranks, bool) or not hasattr(ranks, "__index__") or ranks < 1):
-        raise TopologyError(f"hws.run: ranks must be a whole number above 0, not {ranks!r}")
+    pools.check_ranks("hws.run", ranks)
     launcher, is_launched, stops = find_launcher(), has_its_ranks(), StopRequests()
     if options.pdb and is_launched:
         raise TopologyError("hws.run: pdb=True needs a terminal and one process; start the script without a launcher")
     if options.pdb and _may_watch_process(job, options):
         raise TopologyError("hws.run: pdb=True needs this process, and a workflow with a checkpoint needs a new one")
-    ranks = 1 if options.pdb else ranks or launchers.default_ranks()
-    if is_launched or (ranks == 1 and not _may_watch_process(job, options)):
-        from hws.launching.in_place import run_here
-
-        ending = run_here(job, options, stops, joins_launcher=is_launched)
+    pool = None if options.pdb else pools.current()
+    if pool:
+        ending = pool.run(job, options, stops, needs_new_process=_may_watch_process(job, options))
     else:
-        from hws.launching.parent import run_on_new_ranks
-
-        ending = run_on_new_ranks(job, options, int(ranks), stops)
+        ranks = 1 if options.pdb else int(ranks or launchers.default_ranks())
+        if is_launched or (ranks == 1 and not _may_watch_process(job, options)):
+            ending = run_here(job, options, stops, joins_launcher=is_launched)
+        else:
+            ending = pools.run_alone(job, options, stops, ranks)
     if launcher is None or launcher.rank == 0:
-        print_summary(ending.counters, options, ending.directory)
+        if not pool or (ending.counters and ending.counters["seconds"] >= _SUMMARY_SECONDS and not pool.quiet):
+            print_summary(ending.counters, options, ending.directory)
         requeue_if_warned(options, ending.status, stops)
     return ending.as_run(stops.received)
 

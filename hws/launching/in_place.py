@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,13 +18,12 @@ from hws.launching.ending import Ending
 from hws.launching.module_settings import digests_for_checkpoint
 from hws.launching.options import Options
 from hws.launching.parcels import Address, Definition
-from hws.launching.rank import run_rank
+from hws.launching.rank import process_restored, run_rank
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
-from hws.scheduler.job import DONE, FAILED, REFUSED
-from hws.scheduler.plan.cores import pools_restored
+from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED
 from hws.scheduler.state import variables
-from hws.support import exit_cleanup, generators, references, returns, user_code
+from hws.support import exit_cleanup, generators, returns, user_code
 from hws.support.copying import own_copy
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
@@ -35,15 +34,13 @@ _FAILURE_SECONDS = 3.0
 
 
 def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_launcher: bool) -> Ending:
-    """`job` is None if the options' file has it."""
+    """`job` is None if the options' file has it. It may have been packed already."""
     try:
         with ExitStack() as undo:
             undo.enter_context(signals.on_stop_signals(stops.note if options.checkpoints else stops.interrupt))
-            undo.enter_context(pools_restored())
-            undo.enter_context(_imports_restored())
-            undo.callback(returns.take)
-            if not joins_launcher:  # Or else MPI still needs some of the files.
-                undo.callback(exit_cleanup.finish)
+            undo.enter_context(process_restored())
+            # MPI still needs some of the files.
+            undo.callback(exit_cleanup.end_job if joins_launcher else exit_cleanup.finish)
             # The job closes its own link, or leaves it in the middle of anything.
             link, afterwards = (open_link(), open_link()) if joins_launcher else (Link(), Link())
             job, originals = _prepare(job, options, link.size, undo)
@@ -51,7 +48,12 @@ def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_l
             ending = Ending.of(outcome, directory)
             if ending.status == DONE:
                 ending.returned = returns.take()
-            return _share(ending, afterwards, originals) if link.size > 1 or originals else ending
+            if link.size > 1 or originals:
+                ending = _share(ending, afterwards, originals)
+            if ending.status not in (DONE, STOPPED):
+                link.abandon(afterwards)
+            afterwards.close()
+            return ending
     except Failure as interruption:  # It came before the job, or after it.
         return Ending(FAILED, options.choose_run_dir(), str(interruption))
 
@@ -64,10 +66,13 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     """
     if job is None:
         return None, {}
-    if not (options.checkpoints or _may_share_rank(job, ranks)):
+    if isinstance(job, packing.Packed):
+        packed = job
+    elif options.checkpoints or _may_share_rank(job, ranks):
+        packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
+    else:
         undo.enter_context(parcels.named(packing.unnamed_classes(job)))
         return job, {}
-    packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
     copy = undo.enter_context(parcels.unpacked(packed.parcel))
     undo.callback(lambda: packed.move_generators_on(parcels.states_of_generators()))
     return copy, packed.originals
@@ -99,24 +104,6 @@ def _users_classes(graph: Graph) -> set[type]:
     return {cls for cls in classes if not user_code.is_library_module(cls.__module__)}
 
 
-@contextmanager
-def _imports_restored() -> Iterator[None]:
-    """The next job loads the user's files anew, as they are by then, and with their globals as they begin."""
-    path, folder, before = sys.path.copy(), references.current_folder(), set(sys.modules)
-    try:
-        yield
-    finally:
-        references.look_in(folder)
-        sys.path[:] = path
-        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
-        files = {name: str(module.__file__) for name, module in new.items() if user_code.is_users_module(module)}
-        # Compiled modules cannot be loaded twice, so their packages stay.
-        staying = before | {name.partition(".")[0] for name, file in files.items() if not file.endswith(".py")}
-        for name in files:
-            if name.partition(".")[0] not in staying:
-                del sys.modules[name]
-
-
 def _share(own: Ending, link: Link, originals: Mapping[Address, Definition]) -> Ending:
     """Collective. Every rank gets the same ending, with what all have handed back as the caller's own classes."""
     timeout = _FAILURE_SECONDS if own.status in (FAILED, REFUSED) else None
@@ -131,7 +118,6 @@ def _share(own: Ending, link: Link, originals: Mapping[Address, Definition]) -> 
             sys.stderr.write(f"hws: {own.message}\n")
         link.abort(own.status, elected=own.message is not None)
         raise
-    link.close()
     ending = next((ending for ending, _ in everyone if ending.message), everyone[0][0]).arrived(originals)
     if ending.status == DONE:
         ending.returned = [value for _, data in everyone for value in parcels.load_result(io.BytesIO(data), originals)]

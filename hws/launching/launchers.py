@@ -7,8 +7,9 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hws.channels.mpi.launcher import find_mpiexec
 from hws.channels.mpi.library import srun_plugin, srun_settings
@@ -27,6 +28,8 @@ _FOR_OPEN_MPI = {
 }
 #: Given these, mpiexec would start its ranks by srun.
 _OF_ALLOCATION = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+_OF_CALLERS_JOB = r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|SLURMD_"
+_OF_STREAMS = ("input", "output", "error", "label", "pty", "i", "o", "e", "l")
 _LIBRARY_PROGRAM = r"""
 import json, os, re, sys
 sys.path[:] = sys.argv[1:]
@@ -59,7 +62,11 @@ def default_ranks() -> int:
     return _tasks_asked_for() or _allocated_cores() or allowed_cores()
 
 
-def command_for(ranks: int, program: list[str]) -> Command:
+def command_for(ranks: int | None, program: list[str], slurm: Mapping[str, Any] | None = None) -> Command:
+    """With `slurm`, which has srun's options, the command asks for nodes of its own, and gives them back as it ends."""
+    if slurm is not None:
+        return _asking_for_nodes(ranks, program, slurm)
+    ranks = ranks or default_ranks()
     if ranks == 1:
         return Command(program, dict(os.environ))
     if in_allocation():
@@ -93,6 +100,31 @@ def _library() -> _Library:
         problem = done.stderr.rpartition("Error: ")[2].partition("\n")[0] or "MPI cannot be loaded"
         raise TopologyError(f"{problem}, or run on one rank")
     return _Library(*json.loads(done.stdout.splitlines()[-1]))
+
+
+def _asking_for_nodes(ranks: int | None, program: list[str], slurm: Mapping[str, Any]) -> Command:
+    options = {"job-name": "hws", "export": "ALL", "kill-on-bad-exit": True, **({"ntasks": ranks} if ranks else {})}
+    for key, value in slurm.items():
+        name = str(key).lstrip("-").replace("_", "-")
+        if not re.fullmatch(r"[A-Za-z][A-Za-z-]*", name) or not isinstance(value, str | int | float | None):
+            raise TopologyError(f'hws.pool: slurm takes srun\'s options, as in {{"nodes": 4}}, not {key!r}: {value!r}')
+        if name in _OF_STREAMS:
+            raise TopologyError(f'hws.pool: slurm cannot have "{name}", since what the ranks print goes to the caller')
+        if ranks and name in ("ntasks", "n") and str(value) != str(ranks):
+            raise TopologyError(f'hws.pool: ranks={ranks} and "{name}": {value} disagree; leave one out')
+        options[name] = value
+    if not shutil.which("srun"):
+        raise TopologyError("hws.pool: slurm= needs srun, and there is none on PATH; leave it out for ranks here")
+    options.setdefault("mpi", os.environ.get("SLURM_MPI_TYPE") or srun_plugin(_library().vendor))
+    words = ["srun"]
+    for name, value in options.items():
+        flag, joiner = (f"-{name}", "") if len(name) == 1 else (f"--{name}", "=")
+        if value is not None and value is not False:
+            words.append(flag if value is True else f"{flag}{joiner}{value}")
+    environment = _without_step(dict(os.environ))
+    if "SLURM_JOB_ID" in environment:  # As on a hub, whose notebooks are jobs. srun would stay within that job.
+        environment = {name: it for name, it in environment.items() if not re.match(_OF_CALLERS_JOB, name)}
+    return Command([*words, *program], environment | srun_settings(_library().vendor))
 
 
 def _srun(ranks: int) -> list[str]:

@@ -24,6 +24,8 @@ class Options:
     profile: bool = False
     limits: Limits = field(default_factory=Limits)
     pdb: bool = False
+    #: See `Settings.cached_bytes`.
+    cached_bytes: int = 0
 
     def choose_run_dir(self) -> Path:
         return choose(self.run_dir, self.file.strip("<>"))

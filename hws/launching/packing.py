@@ -15,6 +15,7 @@ import pickle
 import sys
 import threading
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -39,6 +40,10 @@ class Packed(NamedTuple):
     originals: dict[Address, Definition]
     #: The caller's random generators, in the order of their copies.
     generators: list[Any]
+
+    def with_current_generators(self) -> Packed:
+        """Or else two jobs that were packed one after the other would draw the same numbers."""
+        return self._replace(parcel=replace(self.parcel, later_states=list(map(generators.get_state, self.generators))))
 
     def move_generators_on(self, states: list[Any]) -> None:
         _set_states(list(zip(self.generators, states, strict=True)))

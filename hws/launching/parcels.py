@@ -36,6 +36,8 @@ class Parcel:
     sources: dict[str, list[str]]
     #: For a checkpoint, those of the variables of the modules that are imported.
     digests: dict[str, str]
+    #: For a job that runs some time after it was packed: the states that the random generators have by then.
+    later_states: list[Any] | None = None
 
 
 @contextmanager
@@ -54,6 +56,8 @@ def unpacked(parcel: Parcel) -> Iterator[Any]:
         unpickler.load()
         job = unpickler.load()
         by_address, to_digest, shipped.generators, _ = unpickler.load()
+        for generator, state in zip(shipped.generators, parcel.later_states or (), strict=False):
+            generators.set_state(generator, state)
         with named(by_address):
             shipped.digests = _digests(to_digest, shipped.generators)
             yield job

@@ -1,22 +1,27 @@
-"""Runs a job on ranks that it starts, and passes on what they print, their progress, and the caller's signals."""
+"""The caller's side of ranks that it starts: it gives them jobs, and passes on what they print, and its own signals."""
 
 from __future__ import annotations
 
 import codecs
 import io
+import math
 import os
 import pickle
 import selectors
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 from collections import deque
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hws.errors import TopologyError
 from hws.launching import folder as messages
 from hws.launching import guard, launchers, packing, parcels
 from hws.launching.displays import Display, open_display
@@ -30,149 +35,271 @@ from hws.support import secrets
 #: The caller's path comes first, since that may be how it has found hws.
 _RANK_PROGRAM = """\
 import sys
-folder, has_checkpoint, *sys.path[:] = sys.argv[1:]
+folder, host, *sys.path[:] = sys.argv[1:]
 import pathlib, hws.launching.child
-sys.exit(hws.launching.child.main(pathlib.Path(folder), has_checkpoint == "True"))
+sys.exit(hws.launching.child.main(pathlib.Path(folder), host))
 """
-_LOOK_SECONDS = 0.1
-#: How long output is still awaited after the launcher's end. A process that a filter started may keep the pipes.
+_LOOK_SECONDS, _START_LOOK_SECONDS = 0.1, 0.01
+#: How long output is still awaited after a job's or the launcher's end. A process that a filter started may keep it.
 _LAST_OUTPUT_SECONDS = 1.0
+#: How long the ranks get to leave a job that has failed or was interrupted, or to end. Then they are killed.
+LEAVING_SECONDS = 5.0
 _LINES_IN_MESSAGE = 12
+_STOPPING = b"hws: stopping once the calls in progress return; a second interrupt ends the job now\n"
 
 
-def run_on_new_ranks(job: Any, options: Options, ranks: int, stops: signals.StopRequests) -> Ending:
+def pack_for_ranks(job: Any, options: Options) -> packing.Packed:
     """`job` is None if the options' file has it."""
-    directory = options.choose_run_dir()
     # A workflow seeds its activations in its own way, and a .py file may have one.
     is_topology = not options.file.endswith(".py") if job is None else isinstance(job, dict)
     settings = ModuleSettings(job, options.file, with_generators=is_topology)
     digests = digests_for_checkpoint(job) if options.checkpoints else None
-    packed = packing.pack(job, digests=digests, settings=settings, with_global_generators=is_topology)
-    parcel, originals, _ = packed
-    order = messages.Order(replace(options, run_dir=directory), parcel, sys.argv, secrets.export())
-    with messages.private_folder(for_other_nodes=ranks > 1 and launchers.in_allocation()) as folder:
-        messages.post(folder, messages.ORDER, order)
-        arguments = map(str, [folder, options.checkpoints is not None, *sys.path])
-        command = launchers.command_for(ranks, [sys.executable, "-c", _RANK_PROGRAM, *arguments])
-        launcher = _Launcher(command, folder, options, stops)
-        status = launcher.follow()
-        ending: Ending | None = messages.take(folder, messages.UNSENT) or messages.take(folder, messages.ENDING)
-        if ending is None or (ending.status == DONE and status):
-            return Ending(FAILED, directory, _unreported_failure(directory, status, launcher))
-        ending = ending.arrived(originals)
-        for rank in range(ranks):
-            with suppress(FileNotFoundError), open(folder / messages.returned_by(rank), "rb") as file:
-                ending.returned += parcels.load_result(file, originals)
-        if states := messages.take(folder, messages.GENERATORS):
+    return packing.pack(job, digests=digests, settings=settings, with_global_generators=is_topology)
+
+
+class Ranks:
+    """A launcher and its ranks. None of them is left once it is closed, or once the caller has died."""
+
+    def __init__(self, count: int | None, slurm: Mapping[str, Any] | None = None) -> None:
+        """`slurm` has srun's options, for nodes of their own."""
+        self.folder = messages.new_folder(
+            for_other_nodes=slurm is not None or (count != 1 and launchers.in_allocation())
+        )
+        with ExitStack() as undo:
+            undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            program = [sys.executable, "-c", _RANK_PROGRAM, str(self.folder), socket.gethostname(), *map(str, sys.path)]
+            command = launchers.command_for(count, program, slurm)
+            guarded = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self.folder), *command.words]
+            pipes: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            # A session of its own keeps the terminal's Ctrl-C from reaching the ranks.
+            self._process = undo.enter_context(
+                subprocess.Popen(guarded, env=command.environment, start_new_session=True, **pipes)
+            )
+            self._pipes = undo.enter_context(selectors.DefaultSelector())
+            self._undo = undo.pop_all()
+        self._launcher = Path(command.words[0]).name
+        self._environment = dict(os.environ)
+        marker = messages.end_of_output(self.folder)
+        self._outputs = _Output(marker, self._show_output), _Output(marker, self._show_errors)
+        for pipe, output in zip((self._process.stdout, self._process.stderr), self._outputs, strict=True):
+            self._pipes.register(pipe, selectors.EVENT_READ, output)  # type: ignore[arg-type]
+        self._output_decoder, self._errors_decoder = (codecs.getincrementaldecoder("utf-8")("replace") for _ in "12")
+        #: The end of what came on standard error.
+        self._last_lines: deque[str] = deque(maxlen=_LINES_IN_MESSAGE)
+        self._display: Display | None = None
+        self._orders = 0
+        #: None until they have started.
+        self.started: messages.Started | None = None
+        #: False if they had ended before they could begin the last job.
+        self.has_begun_job = False
+
+    def wait_for_start(self) -> messages.Started:
+        """Shows what srun says of the queue meanwhile."""
+        while not (started := self._look_for_start()):
+            if not self.are_alive():
+                self._relay_the_rest()
+                refusal: Ending | None = messages.take(self.folder, messages.ENDING)
+                raise TopologyError(refusal.message if refusal else self._describe_end("the ranks could not start"))
+            self._relay(_START_LOOK_SECONDS)
+        return started
+
+    def are_alive(self) -> bool:
+        return self._process.poll() is None and self.folder.is_dir()
+
+    def free(self, keys: list[int]) -> None:
+        with suppress(OSError):  # They have ended, and their caches with them.
+            self._order(messages.Order(keys))
+
+    def run(self, packed: packing.Packed, options: Options, stops: signals.StopRequests, *, is_last: bool) -> Ending:
+        """After it, the ranks are either ready for another job, or have all ended."""
+        options = replace(options, run_dir=(directory := options.choose_run_dir()))
+        changed = {name: os.environ.get(name) for name, _ in os.environ.items() ^ self._environment.items()}
+        process = sys.argv, sys.path, os.getcwd(), changed, secrets.export()
+        began, self._display = time.time(), None if options.quiet else open_display()
+        self._last_lines.clear()
+        try:
+            with signals.on_stop_signals(stops.received.append):
+                order = self._order(messages.Order([], messages.Assignment(options, packed.parcel, *process), is_last))
+                is_over = self._follow(stops, can_save=bool(options.checkpoints), is_last=is_last)
+        except BaseException:
+            self.close(at_once=True)
+            raise
+        finally:
+            if self._display:
+                self._display.close()
+            self._display = None
+        names = set(messages.names_in(self.folder)) if self.folder.is_dir() else set()
+        self.has_begun_job = order not in names
+        ending: Ending | None = messages.read(self.folder, messages.UNSENT) or messages.read(
+            self.folder, messages.ENDING
+        )
+        try:
+            if ending is None or (ending.status == DONE and not is_over):
+                return Ending(FAILED, directory, self._unreported_failure(directory, began))
+            return self._with_results(ending.arrived(packed.originals), packed, names)
+        finally:
+            for name in names:
+                if not name.startswith((messages.WAKE, ".")):
+                    (self.folder / name).unlink(missing_ok=True)
+
+    def close(self, *, at_once: bool = False) -> None:
+        with self._undo, suppress(OSError):
+            try:
+                if self.are_alive() and self.started and not at_once:
+                    self._order(messages.Order([], is_last=True))
+                    deadline = time.monotonic() + LEAVING_SECONDS
+                    while self._pipes.get_map() and time.monotonic() < deadline:
+                        self._relay(_LOOK_SECONDS)
+                    with suppress(subprocess.TimeoutExpired):
+                        self._process.wait(_LAST_OUTPUT_SECONDS)
+            finally:
+                self._process.send_signal(signal.SIGHUP)
+
+    def _look_for_start(self) -> messages.Started | None:
+        if not self.started and messages.STARTED in messages.names_in(self.folder):
+            self.started = messages.take(self.folder, messages.STARTED)
+        return self.started
+
+    def _order(self, order: messages.Order) -> str:
+        messages.post(self.folder, name := messages.order_numbered(self._orders), order)
+        self._orders += 1
+        messages.wake(self.folder)
+        return name
+
+    def _follow(self, stops: signals.StopRequests, *, can_save: bool, is_last: bool) -> bool:
+        """Returns whether the job came to its end with all of its ranks, be it done or not."""
+        passed_on, kill_at, over_at = 0, math.inf, math.inf
+        with ExitStack() as helpers:
+            while self._process.poll() is None:
+                self._relay(_LOOK_SECONDS)
+                names, now = self._look_at_folder(helpers), time.monotonic()
+                if messages.OVER in names and self.started:
+                    over_at = min(over_at, now)
+                    if (
+                        min(it.ends for it in self._outputs) >= self.started.ranks
+                        or now > over_at + _LAST_OUTPUT_SECONDS
+                    ):
+                        for output in self._outputs:
+                            output.finish()
+                        return True
+                    continue
+                while passed_on < len(stops.received):
+                    passed_on += 1
+                    if not self._pass_on(stops.received[:passed_on], can_save=can_save, is_last=is_last):
+                        kill_at = -math.inf
+                if messages.END in names:
+                    kill_at = min(kill_at, now + LEAVING_SECONDS)
+                if now > kill_at:
+                    self._process.send_signal(signal.SIGHUP)
+            self._relay_the_rest()
+        return is_last and self._process.returncode == 0
+
+    def _pass_on(self, received: list[str], *, can_save: bool, is_last: bool) -> bool:
+        """Tells the ranks of the last of these signals. False if they are to be killed instead."""
+        if can_save and received.count("SIGINT") < 2:
+            if received[-1] == "SIGINT":
+                self._show_errors(_STOPPING)
+            messages.post(self.folder, messages.SAVE)
+        elif is_last or received.count("SIGINT") > 1 + can_save:
+            return False
+        else:
+            messages.post(self.folder, messages.END)
+        return True
+
+    def _look_at_folder(self, helpers: ExitStack) -> list[str]:
+        names = []
+        # A report that cannot be read, as when NFS has replaced the file meanwhile, is followed by another.
+        with suppress(OSError, EOFError, pickle.UnpicklingError):
+            names = messages.names_in(self.folder)
+            if messages.WANTS_INPUT in names and messages.take(self.folder, messages.WANTS_INPUT):
+                # By a process, since a thread that waits for input could not be ended with the job.
+                assert self._process.stdin
+                copier = helpers.enter_context(subprocess.Popen(["cat"], stdout=self._process.stdin))
+                helpers.callback(copier.kill)
+                self._process.stdin.close()
+            if self._display and (counters := messages.take(self.folder, messages.PROGRESS)):
+                self._display.update(counters)
+        return names
+
+    def _with_results(self, ending: Ending, packed: packing.Packed, names: set[str]) -> Ending:
+        started = self._look_for_start()
+        for name in map(messages.returned_by, range(started.ranks if started else 0)):
+            if name in names:
+                with messages.opened(self.folder, name) as file:
+                    ending.returned += parcels.load_result(file, packed.originals)
+        if states := messages.read(self.folder, messages.GENERATORS):
             packed.move_generators_on(states)
         return ending
 
+    def _relay(self, seconds: float) -> None:
+        """Waits at most so long for output."""
+        if not self._pipes.get_map():
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(seconds)
+            return
+        for ready, _ in self._pipes.select(seconds):
+            if data := os.read(ready.fd, 1 << 16):
+                ready.data.take(data)
+            else:
+                ready.data.finish()
+                self._pipes.unregister(ready.fileobj)
 
-class _Launcher:
-    def __init__(self, command: launchers.Command, folder: Path, options: Options, stops: signals.StopRequests) -> None:
-        self.command = command
-        self.folder = folder
-        self.stops = stops
-        self.can_stop = bool(options.checkpoints)
-        self.display: Display | None = None if options.quiet else open_display()
-        self.began = time.time()
-        self.helpers = ExitStack()
-        self.output_decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        self.errors_decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        #: The end of what came on standard error.
-        self.last_lines: deque[str] = deque(maxlen=_LINES_IN_MESSAGE)
-
-    def follow(self) -> int:
-        """Starts the launcher, and gives its exit status. No rank is left, however this returns."""
-        words = [sys.executable, "-I", "-S", guard.__file__, str(os.getpid()), str(self.folder), *self.command.words]
-        # A session of its own keeps the terminal's Ctrl-C from reaching the ranks twice.
-        with (
-            signals.on_stop_signals(self.stops.received.append),
-            subprocess.Popen(
-                words,
-                env=self.command.environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
-            ) as process,
-            self.helpers,
-        ):
-            try:
-                self._relay(process)
-            except BaseException:
-                process.send_signal(signal.SIGHUP)
-                raise
-            finally:
-                if self.display:
-                    self.display.close()
-        return process.returncode
-
-    def _relay(self, process: subprocess.Popen[bytes]) -> None:
-        assert process.stdout and process.stderr
-        passed_on, give_up_at = 0, float("inf")
-        with selectors.DefaultSelector() as pipes:
-            pipes.register(process.stdout, selectors.EVENT_READ, self._show_output)
-            pipes.register(process.stderr, selectors.EVENT_READ, self._show_errors)
-            while pipes.get_map() and time.monotonic() < give_up_at:
-                for ready, _ in pipes.select(_LOOK_SECONDS):
-                    if data := os.read(ready.fd, 1 << 16):
-                        ready.data(data)
-                    else:
-                        pipes.unregister(ready.fileobj)
-                while passed_on < len(self.stops.received):
-                    passed_on += 1
-                    process.send_signal(self._signal_for(self.stops.received[:passed_on]))
-                if messages.take(self.folder, messages.WANTS_INPUT):
-                    self._pass_input_on(process)
-                self._show_progress()
-                if process.poll() is not None:
-                    give_up_at = min(give_up_at, time.monotonic() + _LAST_OUTPUT_SECONDS)
-
-    def _show_progress(self) -> None:
-        """A report that cannot be read, as when NFS has replaced the file meanwhile, is followed by another."""
-        with suppress(OSError, EOFError, pickle.UnpicklingError):
-            if self.display and (counters := messages.take(self.folder, messages.PROGRESS)):
-                self.display.update(counters)
-
-    def _pass_input_on(self, process: subprocess.Popen[bytes]) -> None:
-        """By a process, since a thread that waits for input could not be ended with the job."""
-        assert process.stdin
-        copier = self.helpers.enter_context(subprocess.Popen(["cat"], stdout=process.stdin))
-        self.helpers.callback(copier.kill)
-        process.stdin.close()
-
-    def _signal_for(self, received: list[str]) -> signal.Signals:
-        """Launchers differ in what they make of SIGINT and SIGTERM, but all pass SIGUSR1 on to the ranks."""
-        if not self.can_stop or received.count("SIGINT") > 1:
-            return signal.SIGHUP
-        if received[-1] == "SIGINT":
-            self._show_errors(b"hws: stopping once the calls in progress return; a second interrupt ends the job now\n")
-        return signal.SIGUSR1
+    def _relay_the_rest(self) -> None:
+        deadline = time.monotonic() + _LAST_OUTPUT_SECONDS
+        while self._pipes.get_map() and time.monotonic() < deadline:
+            self._relay(_LOOK_SECONDS)
 
     def _show_output(self, data: bytes) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):  # A job may write bytes that are no text.
             sys.stdout.flush()
             sys.stdout.buffer.write(data)
         else:
-            sys.stdout.write(self.output_decoder.decode(data))
+            sys.stdout.write(self._output_decoder.decode(data))
         sys.stdout.flush()
 
     def _show_errors(self, data: bytes) -> None:
-        text = self.errors_decoder.decode(data)
-        self.last_lines += text.splitlines()
-        if self.display and self.display.is_live and text.endswith("\n"):
-            self.display.log(text)
+        text = self._errors_decoder.decode(data)
+        self._last_lines += text.splitlines()
+        if self._display and self._display.is_live and text.endswith("\n"):
+            self._display.log(text)
         else:
             sys.stderr.write(text)
             sys.stderr.flush()
 
+    def _unreported_failure(self, directory: Path, began: float) -> str:
+        """A rank that crashes leaves its message in the run directory, and one that is killed leaves none."""
+        with suppress(OSError):
+            if (directory / "error.txt").stat().st_mtime >= began:
+                return (directory / "error.txt").read_text(encoding="utf-8").strip()
+        if self._process.returncode is None:
+            return "the job was interrupted"
+        return self._describe_end("a rank was killed, perhaps for lack of memory, or could not start")
 
-def _unreported_failure(directory: Path, status: int, launcher: _Launcher) -> str:
-    """A rank that crashes leaves its message in the run directory, and one that is killed leaves none."""
-    with suppress(OSError):
-        if (directory / "error.txt").stat().st_mtime >= launcher.began:
-            return (directory / "error.txt").read_text(encoding="utf-8").strip()
-    said = "".join(f"\n  {line}" for line in launcher.last_lines if line.strip("-= "))
-    cause = "a rank was killed, perhaps for lack of memory, or could not start"
-    return secrets.hide(f"{Path(launcher.command.words[0]).name} ended with status {status}: {cause}{said}")
+    def _describe_end(self, cause: str) -> str:
+        said = "".join(f"\n  {line}" for line in self._last_lines if line.strip("-= "))
+        return secrets.hide(f"{self._launcher} ended with status {self._process.returncode}: {cause}{said}")
+
+
+class _Output:
+    """Standard output or error of the ranks, less the markers by which they say that a job's is complete."""
+
+    def __init__(self, marker: bytes, show: Callable[[bytes], None]) -> None:
+        self._marker = marker
+        self._show = show
+        #: What may be the beginning of a marker.
+        self._held = b""
+        #: The markers of this job so far.
+        self.ends = 0
+
+    def take(self, data: bytes) -> None:
+        parts = (self._held + data).split(self._marker)
+        self.ends += len(parts) - 1
+        before, first, rest = parts[-1].rpartition(self._marker[:1])
+        parts[-1], self._held = (before, first + rest) if self._marker.startswith(first + rest) else (parts[-1], b"")
+        if any(parts):
+            self._show(b"".join(parts))
+
+    def finish(self) -> None:
+        if self._held:
+            self._show(self._held)
+        self._held, self.ends = b"", 0

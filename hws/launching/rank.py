@@ -15,7 +15,9 @@ from hws.report.progress import log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.coordination import debugger
 from hws.scheduler.job import REFUSED, Job, Outcome
+from hws.scheduler.plan.cores import pools_restored
 from hws.scheduler.settings import Settings
+from hws.support import references, returns, user_code
 from hws.topology.launch import Launch, Steps
 from hws.topology.lines import add_lines
 from hws.topology.load import load_graph
@@ -39,6 +41,7 @@ def run_rank(
     checkpoints = options.checkpoints
     launch = Launch(options.file, options.params, link.size, folder, checkpoints.folder if checkpoints else None)
     settings = Settings(options.limits, options.quiet, folder, checkpoints, options.profile)
+    settings = replace(settings, cached_bytes=options.cached_bytes)
     if display:
         settings = replace(settings, on_progress=display.update, on_log=display.log)
     elif is_live:
@@ -61,6 +64,34 @@ def print_summary(counters: dict[str, Any] | None, options: Options, folder: Pat
         from hws.report.summary import summarise
 
         sys.stderr.write(summarise(counters, folder))
+
+
+@contextmanager
+def process_restored() -> Iterator[None]:
+    """Undoes what a job does to a process that goes on after it."""
+    with pools_restored(), _imports_restored():
+        try:
+            yield
+        finally:
+            returns.take()
+
+
+@contextmanager
+def _imports_restored() -> Iterator[None]:
+    """The next job loads the user's files anew, as they are by then, and with their globals as they begin."""
+    path, folder, before = sys.path.copy(), references.current_folder(), set(sys.modules)
+    try:
+        yield
+    finally:
+        references.look_in(folder)
+        sys.path[:] = path
+        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
+        files = {name: str(module.__file__) for name, module in new.items() if user_code.is_users_module(module)}
+        # Compiled modules cannot be loaded twice, so their packages stay.
+        staying = before | {name.partition(".")[0] for name, file in files.items() if not file.endswith(".py")}
+        for name in files:
+            if name.partition(".")[0] not in staying:
+                del sys.modules[name]
 
 
 @contextmanager

@@ -128,6 +128,8 @@ class Job:
             limits = replace(limits, memory_bytes=memory.default_budget(self.link))
         if self.settings.owns_process:
             memory.choose_allocator(limits.memory_bytes)
+        if limits.memory_bytes:
+            limits = replace(limits, memory_bytes=max(1, limits.memory_bytes - self.settings.cached_bytes))
         return memory.fit_queues(limits)
 
     def _recall(self, graph: Graph) -> tuple[Graph, Amendments]:

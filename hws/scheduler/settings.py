@@ -25,5 +25,7 @@ class Settings:
     #: Get the counters about once a second on rank 0, and this rank's log lines.
     on_progress: Callable[[dict[str, Any]], None] = lambda counters: None
     on_log: Callable[[str], None] | None = None
+    #: The most that a rank's caches take of its memory budget.
+    cached_bytes: int = 0
     #: False leaves the process's thread pools as they are.
     owns_process: bool = True

@@ -15,12 +15,22 @@ import time
 REPEAT_SECONDS = 0.5
 #: How long this process gets to end by itself after the second.
 _GRACE_SECONDS = 4.0
+#: Those that `end_job` removes.
+_paths_of_job: list[bytes] = []
 
 
-def remove_at_exit(path: str) -> None:
+def remove_at_exit(path: str, *, outlasts_job: bool = False) -> None:
     """The file or folder must have a name that nobody else will ever use."""
-    with open(_pipes()[0], "wb", closefd=False) as pipe:
-        pipe.write(os.fsencode(os.path.abspath(path)) + b"\0")
+    _tell(b"+", encoded := os.fsencode(os.path.abspath(path)))
+    if not outlasts_job:
+        _paths_of_job.append(encoded)
+
+
+def end_job() -> None:
+    """Removes the job's files now, for a process that goes on to other jobs."""
+    while _paths_of_job:
+        _remove(path := _paths_of_job.pop())
+        _tell(b"-", path)
 
 
 def signal_pipe() -> int:
@@ -29,7 +39,8 @@ def signal_pipe() -> int:
 
 
 def finish() -> None:
-    """Removes the files now, for a process that goes on after its job."""
+    """Removes all the files now, and ends the small process."""
+    _paths_of_job.clear()
     if _pipes.cache_info().currsize:
         import contextlib
         import subprocess
@@ -39,6 +50,11 @@ def finish() -> None:
         _pipes.cache_clear()
         with contextlib.suppress(subprocess.TimeoutExpired):  # A fork of this process may still have the pipe.
             _started[-1].wait(1)  # type: ignore[attr-defined]
+
+
+def _tell(sign: bytes, path: bytes) -> None:
+    with open(_pipes()[0], "wb", closefd=False) as pipe:
+        pipe.write(sign + path + b"\0")
 
 
 @functools.cache
@@ -67,14 +83,20 @@ _started: list[object] = []
 def _serve(signals: int, parent: int) -> None:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    paths = bytearray()
+    paths: dict[bytes, None] = {}
+    unfinished = b""
     first_interrupt = kill_at = None
     while True:
         ready = select.select([0, signals], [], [], kill_at and max(0, kill_at - time.monotonic()))[0]
         if 0 in ready:
             if not (more := os.read(0, 1 << 16)):
                 break
-            paths += more
+            *entries, unfinished = (unfinished + more).split(b"\0")
+            for entry in entries:
+                if entry.startswith(b"+"):
+                    paths[entry[1:]] = None
+                else:
+                    paths.pop(entry[1:], None)
         elif not ready:
             kill_at = None
             if os.getppid() == parent:
@@ -84,7 +106,7 @@ def _serve(signals: int, parent: int) -> None:
             first_interrupt = first_interrupt or time.monotonic()
             if time.monotonic() - first_interrupt > REPEAT_SECONDS:
                 kill_at = kill_at or time.monotonic() + _GRACE_SECONDS
-    for path in bytes(paths).split(b"\0")[:-1]:
+    for path in paths:
         _remove(path)
 
 

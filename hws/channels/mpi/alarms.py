@@ -41,7 +41,7 @@ class Alarms:
         lowest = array("q", [rank if failed else size])
         try:
             Collectives(self.aside, self._hear).wait(
-                self.aside.Iallreduce(MPI.IN_PLACE, lowest, MPI.MIN), ELECTION_SECONDS
+                self.aside.Iallreduce(MPI.IN_PLACE, lowest, MPI.MIN), ELECTION_SECONDS, buffers=lowest
             )
         except TimeoutError:
             return min(self.failed_ranks, default=size) == rank

@@ -32,19 +32,24 @@ class Collectives:
         wanted = everywhere or self.comm.rank == 0
         ends = list(accumulate(sizes))
         joined = bytearray(ends[-1] if wanted else 0)
-        self.wait((self.comm.Iallgatherv if everywhere else self.comm.Igatherv)(data, [joined, list(sizes)]))
+        start = self.comm.Iallgatherv if everywhere else self.comm.Igatherv
+        self.wait(start(data, [joined, list(sizes)]), buffers=(data, joined))
         return [pickle.loads(joined[end - size : end]) for size, end in zip(sizes, ends, strict=True) if wanted]
 
-    def wait(self, request: MPI.Request, timeout: float | None = None) -> None:
+    def wait(self, request: MPI.Request, timeout: float | None = None, *, buffers: object = None) -> None:
+        """mpi4py's requests for sums and for Iallgatherv do not keep their `buffers` alive."""
         began = time.monotonic()
-        while not request.Test():
-            self.check()
-            waited = time.monotonic() - began
-            if timeout is not None and waited > timeout:
-                _abandoned.append(request)
-                raise TimeoutError
-            time.sleep(min(_LONGEST_SLEEP, waited / 8))
+        try:
+            while not request.Test():
+                self.check()
+                waited = time.monotonic() - began
+                if timeout is not None and waited > timeout:
+                    raise TimeoutError
+                time.sleep(min(_LONGEST_SLEEP, waited / 8))
+        except BaseException:
+            abandoned.append((request, buffers))
+            raise
 
 
-#: MPI may still write to the buffers that these hold.
-_abandoned: list[MPI.Request] = []
+#: Requests that nobody waits for any more, and their buffers, which MPI may still use.
+abandoned: list[object] = []

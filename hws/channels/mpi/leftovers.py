@@ -18,4 +18,4 @@ def remove_at_exit(node: MPI.Intracomm) -> None:
     with suppress(OSError), open("/proc/self/maps", "rb") as maps:
         own = {found[0] for line in maps if (found := _OF_MPI.search(line))}
     for path in set().union(*node.gather(own) or ()):
-        exit_cleanup.remove_at_exit(path.decode())
+        exit_cleanup.remove_at_exit(path.decode(), outlasts_job=True)

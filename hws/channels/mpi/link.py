@@ -27,7 +27,7 @@ from hws.channels.buffers import Buffers
 from hws.channels.frames import Pieces
 from hws.channels.link import Alarm, Link
 from hws.channels.mpi import alarms, leftovers
-from hws.channels.mpi.collectives import Collectives
+from hws.channels.mpi.collectives import Collectives, abandoned
 from hws.channels.mpi.reports import Reports
 from hws.channels.shm import window
 
@@ -53,6 +53,18 @@ def _locked(method: Method) -> Method:
     return cast(Method, call)
 
 
+@functools.cache
+def _node() -> MPI.Intracomm:
+    """Collective the first time. All links share it, so only calls that block may use it."""
+    node = MPI.Intracomm(MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED))
+    leftovers.remove_at_exit(node)
+    return node
+
+
+#: Those of the links that have ended, until they are freed. All ranks of a node have the same.
+_closed_windows: list[window.Window] = []
+
+
 class MpiLink(Link):
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -61,12 +73,11 @@ class MpiLink(Link):
         #: For reports and the election, which must get through whatever state the other is in.
         self.aside = self.comm.Dup()
         self.rank, self.size = self.comm.rank, self.comm.size
-        self.node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
+        self.node = _node()
         self.neighbours = self.node.group.Translate_ranks(None, self.comm.group)
         self.on_node = {rank: index for index, rank in enumerate(self.neighbours)}
         # A filter may call MPI itself meanwhile, and takes no lock of ours.
         self.threads_allowed = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-        leftovers.remove_at_exit(self.node)
         self.block = MPI.BYTE.Create_contiguous(_BLOCK).Commit()
         self.moved_at = 0.0
         self.buffers = Buffers()
@@ -74,6 +85,7 @@ class MpiLink(Link):
         self.window: window.Window | None = None
         self.has_shared_memory = False
         self.reporting = Reports(self.aside)
+        self.summing, self.sums = MPI.Request(), array("q")
         self.sending: list[tuple[MPI.Request, int]] = []
         self.receiving: list[tuple[MPI.Request, Any]] = []
         self.alarms = alarms.Alarms(self.comm, self.aside)
@@ -191,11 +203,6 @@ class MpiLink(Link):
         return self.collectives.collect(value, everywhere=True, timeout=timeout)
 
     @_locked
-    def gather_on_node(self, value: Any) -> dict[int, Any]:
-        values = Collectives(self.node, self.alarms.check).collect(value, everywhere=True)
-        return dict(zip(self.neighbours, values, strict=True))
-
-    @_locked
     def report(self, value: Any, *, urgent: bool = False) -> None:
         if self.rank == 0:
             super().report(value)
@@ -228,16 +235,36 @@ class MpiLink(Link):
     def close(self) -> None:
         for request, _ in self.sending:
             self.collectives.wait(request)
-        if self.window:
-            self.window.release_expired()
-        leased, sent = zip(
-            *self.allgather((bool(self.window and self.window.leases), self.reporting.sent)), strict=True
-        )
-        self.reporting.drain(sum(sent), self.collectives)
-        if self.window:
-            self.window.close(free=not any(leased))
-        for handle in (self.block, self.node, self.aside, self.comm):
+        self.reporting.drain(sum(self.allgather(self.reporting.sent)), self.collectives)
+        self._close_window()
+        self.free_windows()
+        for handle in (self.block, self.aside, self.comm):
             handle.Free()
+
+    @_locked
+    def abandon(self, sound: Link) -> None:
+        """The communicators are never freed: MPI would give their numbers to new ones, with what is left in them."""
+        while any(sound.allgather(bool(self.sending or self.receiving))):
+            if self.comm:  # Or else this rank had closed the link when another failed.
+                self.alarms.failed_ranks.clear()
+                with suppress(Alarm):
+                    self.receive()
+        self._close_window()
+        abandoned.append((self.summing, self.sums, self.alarms, self.reporting))
+
+    @_locked
+    def free_windows(self) -> None:
+        in_use = self.gather_on_node([it.is_in_use() for it in _closed_windows]).values()
+        for closed, *uses in list(zip(_closed_windows, *in_use, strict=True)):
+            if not any(uses):
+                _closed_windows.remove(closed)
+                closed.free()
+
+    def _close_window(self) -> None:
+        if self.window:
+            self.window.close()
+            _closed_windows.append(self.window)
+            self.window = None
 
     def _post(self, buffer: Any, peer: int, tag: int, size: int) -> None:
         request = self.comm.Isend(buffer, peer, tag)

@@ -83,9 +83,14 @@ class Window:
             self.window.Sync()
             self.parts[owner][offset] = 0
 
-    def close(self, *, free: bool) -> None:
-        """Collective. A window that any rank still has views of stays mapped until the process ends."""
+    def close(self) -> None:
+        """It stays mapped, since records may still lie in it."""
         self.window.Unlock_all()
-        if free:
-            self.own.release()
-            self.window.Free()
+
+    def is_in_use(self) -> bool:
+        return any(watcher() is not None for watcher, _, _ in self.leases.values())
+
+    def free(self) -> None:
+        """Collective, once it is in use on no rank."""
+        self.own.release()
+        self.window.Free()

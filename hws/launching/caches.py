@@ -1,0 +1,300 @@
+"""`Flow.cache`: records that a pool computes once, and keeps on the ranks that made them.
+
+In a flow, a cache is a step that passes its records on, and outside a pool that is all that it is. A pool first runs
+a job that ends in that step and a `_Writer`. In later jobs it puts a `_Reader` before the step, in place of all that
+led there. The step has an instance on each rank, so each reads the share that it wrote, and the order is kept.
+"""
+
+from __future__ import annotations
+
+import io
+import itertools
+import os
+import pickle
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from hws import batches
+from hws.channels import frames
+from hws.errors import TopologyError
+from hws.filters.functions import Pass
+from hws.io.writing.hints import schema_of
+from hws.launching.packing import Packed
+from hws.launching.parcels import Address, Definition, load_result
+from hws.parts import Deliverer, Sender
+from hws.support import returns
+from hws.support.spill import SpillFile
+from hws.topology.construct import construct
+from hws.topology.documents import KEEPS_ORDER, ORIGIN
+from hws.topology.flows import wiring
+from hws.topology.flows.parts import Discard, Given, Items
+from hws.topology.flows.steps import Draft, End, Source, callers_line, filter_in
+from hws.topology.load import make_graph
+
+Document = dict[str, Any]
+
+_POINT = "hws.launching.caches:CachePoint"
+_keys = itertools.count()
+
+
+# The caller's side.
+
+
+class Cache:
+    """How to compute the records, with the functions and values as they were when `cache` was called."""
+
+    def __init__(
+        self, draft: Draft, source: Source, pack: Callable[[Document], Packed], on_free: Callable[[int], None]
+    ) -> None:
+        self.key, self.origin = next(_keys), callers_line()
+        end = End(self.origin, source, {"write": {"use": _Writer, "cache": self.key}})
+        whole = wiring.document_for(draft, end)
+        readers = [it["read"] for it in whole["streams"] if "read" in it]
+        if any(isinstance(it, dict) and it.get("per_node") for it in readers):
+            raise TopologyError(f"{self.origin}: cache() cannot tell when files that are read `per_node` change")
+        #: All the readers that lead to it, also by way of other caches.
+        self.inputs = {
+            "params": dict(whole["params"]),
+            "readers": [it for it in readers if not (isinstance(it, dict) and it.get("use") is Items)],
+        }
+        document, self.parents = reading_caches(whole)
+        self.packed = pack(document)
+        #: Those of the caller's that its records may refer to. Jobs that read it take them along.
+        self.definitions = {address: it for address, it in self.packed.originals.items() if isinstance(it, type)}
+        self._on_free = on_free
+        self._hold: Callable[[], Hold | None] = lambda: None
+
+    def __repr__(self) -> str:
+        return "<cache>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It stays with the caller."""
+        return type(None), ()
+
+    def hold(self) -> Hold:
+        """The records are freed once nothing refers to what this gives."""
+        if (hold := self._hold()) is None:
+            hold = Hold([it for parent in self.parents if (it := parent._hold())])
+            self._hold = weakref.ref(hold)
+            weakref.finalize(hold, self._on_free, self.key).atexit = False
+        return hold
+
+    def free(self) -> None:
+        self._on_free(self.key)
+
+    def note_computed(self, shares: Sequence[Summary]) -> None:
+        self.hold().parents.clear()
+        used = {address for share in shares for address in share.addresses}
+        self.definitions = {address: it for address, it in self.packed.originals.items() if address in used}
+
+    def version(self, params: Mapping[str, Any], file: str) -> object:
+        """Differs from an earlier one if a param or a file has changed, or if that cannot be told."""
+        streams = [{"read": reader, "write": Discard} for reader in self.inputs["readers"]]
+        try:
+            graph = make_graph({"params": self.inputs["params"], "streams": streams}, params, file) if streams else None
+            stamps = [_stamps(construct(it.read)) for it in (graph.streams if graph else ()) if it.read]
+        except Exception:  # The job that computes it again says what is wrong.
+            return os.urandom(16)
+        given = {name: repr(value) for name, value in params.items() if value != self.inputs["params"].get(name)}
+        return given, stamps
+
+
+@dataclass(eq=False)
+class Hold:
+    #: Until a cache is computed, it holds those that it is computed from.
+    parents: list[Hold]
+
+
+def _stamps(reader: Deliverer) -> object:
+    """For most formats a listing is enough, and that opens no file."""
+    from hws.io.files import sources
+    from hws.io.reading.array_reader import ArrayReader
+    from hws.io.reading.reader import FileReader
+
+    def of_local(path: str) -> object:
+        """Unlike a checkpoint's stamp, it tells of a file that was replaced by one of its size and time."""
+        return ((status := os.stat(path)).st_ino, status.st_ctime_ns) if os.path.isfile(path) else None
+
+    if isinstance(reader, FileReader) and not isinstance(reader, ArrayReader):  # Arrays may be linked from other files.
+        files = sources.listing(reader.path, reader.storage).everything
+        stamps = {it.path: it.stamp() for it in files if not it.is_pipe}
+    elif type(reader).files is Deliverer.files and type(reader).stamps is Deliverer.stamps:
+        return None
+    else:
+        reader.planned = reader.plan()
+        stamps = reader.stamps()
+    return [(path, stamp, of_local(path)) for path, stamp in stamps.items()]
+
+
+def caches_in(document: Document) -> dict[str, Cache]:
+    """By the names of their filters."""
+    points = {name: table for name, table in document["filters"].items() if table.get("use") == _POINT}
+    return {name: cache for name, table in points.items() if (cache := table["params"].get("cache"))}
+
+
+def reading_caches(document: Document) -> tuple[Document, list[Cache]]:
+    """The document with its caches read and not computed, and the caches that it then reads."""
+    if not (caches := caches_in(document)):
+        return document, []
+    streams = []
+    for stream in document["streams"]:
+        if cache := caches.get(filter_in(stream.get("to"))):
+            reader = {"use": _Reader, "cache": cache.key, "definitions": Given(cache.definitions)}
+            stream = {"read": reader, **{key: stream[key] for key in ("to", ORIGIN, KEEPS_ORDER) if key in stream}}
+        streams.append(stream)
+    written = {filter_in(it["from"]) for it in streams if "from" in it and it.get("write", Discard) is not Discard}
+    needed = written | (document["filters"].keys() - _leading_to(caches, document["streams"]))
+    needed |= _leading_to(needed, streams)
+    kept = [
+        it for it in streams if filter_in(it.get("to") or it.get("from")) in needed or not it.keys() & {"to", "from"}
+    ]
+    # A filter that is still needed may have had a port whose only stream led to a cache.
+    ports = {it["from"] for it in document["streams"] if filter_in(it.get("from")) in needed and "from" in it}
+    kept += [{"from": port, "write": Discard} for port in sorted(ports - {it.get("from") for it in kept})]
+    filters = {
+        name: {key: value for key, value in table.items() if key != "beside" or value in needed}
+        for name, table in document["filters"].items()
+        if name in needed
+    }
+    return {**document, "filters": filters, "streams": kept}, [it for name, it in caches.items() if name in needed]
+
+
+def _leading_to(names: Iterable[str], streams: list[dict[str, Any]]) -> set[str]:
+    """The filters from which streams lead to any of these."""
+    producers: dict[str, list[str]] = {}
+    for stream in streams:
+        if "from" in stream and "to" in stream:
+            producers.setdefault(filter_in(stream["to"]), []).append(filter_in(stream["from"]))
+    found: set[str] = set()
+    waiting = list(names)
+    while waiting:
+        new = set(producers.get(waiting.pop(), ())) - found
+        found |= new
+        waiting += new
+    return found
+
+
+# A rank's side.
+
+
+class Summary(NamedTuple):
+    """Of one rank's share."""
+
+    records: int
+    bytes_in_memory: int
+    bytes_on_disk: int
+    #: Of the classes and functions that its records refer to.
+    addresses: set[Address]
+
+
+@dataclass
+class _Share:
+    #: Each is a batch or a pickled list of records, in memory or at an offset in the file. True marks the first kind.
+    pieces: list[tuple[bool, bytes | bytearray | int]] = field(default_factory=list)
+    file: SpillFile | None = None
+    #: That of all ranks' batches, if they have one and the same.
+    schema: Any = None
+
+
+#: By the keys of their caches.
+_shares: dict[int, _Share] = {}
+
+
+def forget(keys: Iterable[int]) -> None:
+    for key in keys:
+        if (share := _shares.pop(key, None)) and share.file:
+            share.file.close()
+
+
+class CachePoint(Pass):
+    """Sending copies a batch, so no later step can change those that the reader gives it."""
+
+    def __init__(self, cache: Cache | None = None) -> None:
+        pass
+
+
+class _Writer(Sender):
+    """Keeps records as pickles, since the classes of the user's that they are made of go with the job."""
+
+    undoable = spills = True
+
+    def __init__(self, cache: int) -> None:
+        self.key, self.share = cache, _Share()
+        self.records = self.bytes_in_memory = 0
+        self.addresses: set[Address] = set()
+        #: Those of its pieces. None stands for any that has no columns.
+        self.schemas: list[Any] = []
+
+    def send_records(self, records: list[Any]) -> None:
+        self._keep(False, self._pickled(batches.Records(records)), len(records), None)
+
+    def send_batch(self, batch: Any) -> None:
+        schema = schema_of(batch) if batches.column_names(batch) and not batches.row_form(batch) else None
+        if batches.is_array(batch) and batch.dtype.hasobject:
+            self._keep(False, self._pickled(batches.Batch(batch)), len(batch), schema)
+        else:
+            self._keep(True, frames.join(frames.pack(batch)[0]), len(batch), schema)
+
+    def written_schema(self) -> Any:
+        return self.schemas
+
+    def settle(self, schemas: Sequence[Any]) -> None:
+        first, *others = [schema for of_rank in schemas for schema in of_rank] or [None]
+        self.share.schema = first if all(_are_same(first, other) for other in others) else None
+
+    def commit(self) -> None:
+        forget([self.key])
+        _shares[self.key] = self.share
+        on_disk = self.share.file.size if self.share.file else 0
+        returns.hand_back(Summary(self.records, self.bytes_in_memory, on_disk, self.addresses))
+
+    def _keep(self, is_batch: bool, data: bytes | bytearray, count: int, schema: Any) -> None:
+        self.records += count
+        if not any(_are_same(schema, known) for known in self.schemas[:2]):
+            self.schemas = [*self.schemas[:1], schema]
+        # The other half of the budget is for the jobs that follow.
+        if self.memory is None or self.bytes_in_memory + len(data) <= self.memory // 2:
+            self.bytes_in_memory += len(data)
+            self.share.pieces.append((is_batch, data))
+        else:
+            self.share.file = self.share.file or SpillFile()
+            self.share.pieces.append((is_batch, self.share.file.append(data)))
+
+    def _pickled(self, item: Any) -> bytes:
+        _NotingPickler(file := io.BytesIO(), self.addresses).dump(item)
+        return file.getvalue()
+
+
+class _NotingPickler(pickle.Pickler):
+    def __init__(self, file: io.BytesIO, addresses: set[Address]) -> None:
+        super().__init__(file, 5)
+        self.addresses = addresses
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            self.addresses.add((value.__module__, value.__qualname__))
+        return NotImplemented
+
+
+def _are_same(schema: Any, other: Any) -> bool:
+    return type(schema) is type(other) and schema == other
+
+
+class _Reader(Deliverer):
+    endless = False
+
+    def __init__(self, cache: int, definitions: Given) -> None:
+        self.key = cache
+        self.definitions: dict[Address, Definition] = definitions.data
+
+    def planned_schema(self) -> Any:
+        return _shares[self.key].schema
+
+    def generate(self) -> Iterator[Any]:
+        share = _shares[self.key]
+        for is_batch, kept in share.pieces:
+            data = share.file.read(kept)[0] if isinstance(kept, int) and share.file else kept
+            yield batches.Batch(frames.unpack(data)) if is_batch else load_result(io.BytesIO(data), self.definitions)
