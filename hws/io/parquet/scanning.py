@@ -28,7 +28,8 @@ _LEAST_ROWS = 50_000
 _DELIVERED_BYTES, _SUMMED_BYTES = 64 << 20, 512 << 20
 #: Both libraries read these alike.
 _LOGICAL_TYPES = ("NONE", "STRING", "INT", "DECIMAL", "DATE", "TIMESTAMP")
-_CHECKSUM_FIELD = 4
+#: Its place in the header of a page.
+_CHECKSUM = (4,)
 
 
 class Query(Protocol):
@@ -192,6 +193,6 @@ def _has_checksums(path: str, file: pq.ParquetFile) -> bool:
     with open(path, "rb") as data:
         data.seek(chunk.data_page_offset)
         try:
-            return _CHECKSUM_FIELD in thrift.load(data.read(1 << 16))
+            return bool(thrift.find(data.read(1 << 16), [_CHECKSUM]))
         except (ValueError, IndexError):  # The page is damaged, which is for Arrow to say.
             return True
