@@ -112,6 +112,10 @@ class Hdf5Writer(ArrayWriter):
             except Unfit as error:
                 raise Unfit(f'dataset "{column}": {error}') from None
 
+    def change_types(self, types: dict[str, np.dtype]) -> None:
+        for column, dtype in types.items():
+            self._widened(self._names[column if self._is_table else self.dataset], dtype)
+
     def close(self) -> None:
         if self.name is None:
             super().close()

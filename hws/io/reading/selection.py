@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,7 +79,8 @@ class TableReader(FileReader):
             # Rows can be counted only if they have a column.
             names = [name for name in names if name.lower() in used] or names[:1]
         wanted = self.columns or earlier or names
-        chosen = {name: options.match(name, names, file) for name in wanted}
+        known = dict.fromkeys(names)
+        chosen = {name: options.match(name, known, file) for name in wanted}
         if not self.columns and (extra := set(names) - set(chosen.values())):
             raise InputError(
                 f'{file}: the files before it have no column "{min(extra)}"; choose the common ones with `columns`'
@@ -88,8 +90,9 @@ class TableReader(FileReader):
 
 
 def refuse_repeated_names(chosen: Iterable[str], names: Sequence[str], file: object) -> None:
+    counts = Counter(names)
     for name in chosen:
-        if names.count(name) > 1:
+        if counts[name] > 1:
             raise InputError(f'{file}: more than one column is named "{name}"')
 
 
@@ -104,7 +107,8 @@ def named_types(types: Types, chosen: Mapping[str, str], names: Sequence[str], f
     """The Arrow types that the user gave to the chosen columns."""
     if isinstance(types, str):
         return dict.fromkeys(chosen, _type_named(types))
-    given = {options.match(name, names, file): kind for name, kind in (types or {}).items()}
+    known = dict.fromkeys(names)
+    given = {options.match(name, known, file): kind for name, kind in (types or {}).items()}
     return {name: _type_named(given[spelt]) for name, spelt in chosen.items() if spelt in given}
 
 

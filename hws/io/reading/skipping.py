@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +25,6 @@ class SkipList:
         self.rows = self.files = 0
         self._first = ""
         self._size = 0
-        self._is_muted = False
         if self.path:
             self.path.unlink(missing_ok=True)
 
@@ -35,26 +33,15 @@ class SkipList:
         return self.rows + self.files
 
     def add_row(self, file: object, line: int, error: str, text: bytes | bytearray | str) -> None:
-        if not self._is_muted:
-            self.rows += 1
-            text = text if isinstance(text, str) else text.decode(errors="backslashreplace")
-            self._add(f"{file}, line {line}: {error}", file=str(file), line=line, error=error, text=text.rstrip("\r\n"))
+        self.rows += 1
+        text = text if isinstance(text, str) else text.decode(errors="backslashreplace")
+        self._add(f"{file}, line {line}: {error}", file=str(file), line=line, error=error, text=text.rstrip("\r\n"))
 
     def add_file(self, file: object, error: str) -> None:
         """A whole file, or what is left of a part of it."""
-        if not self._is_muted:
-            self.files += 1
-            line = re.match(rf"{re.escape(str(file))}, line (\d+)", error)
-            self._add(error, file=str(file), line=line and int(line[1]), error=secrets.hide(error), text=None)
-
-    @contextmanager
-    def muted(self) -> Iterator[None]:
-        """For a second look at rows that are listed already."""
-        was_muted, self._is_muted = self._is_muted, True
-        try:
-            yield
-        finally:
-            self._is_muted = was_muted
+        self.files += 1
+        line = re.match(rf"{re.escape(str(file))}, line (\d+)", error)
+        self._add(error, file=str(file), line=line and int(line[1]), error=secrets.hide(error), text=None)
 
     def report(self) -> None:
         if self.count:

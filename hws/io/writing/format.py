@@ -39,6 +39,8 @@ class WriterFormat(Sender):
     #: Which dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
     #: only "flat" ones whose integers stay integers. A reader that leads straight here then need not make them.
     tabled_dicts: ClassVar[str | None] = None
+    #: True if the output shows as it is written.
+    is_live = False
     #: True for a file of a live output, which must hold no rows back.
     is_read_while_written = False
 
@@ -67,6 +69,8 @@ class WriterFormat(Sender):
     has_schema = False
     #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
     changes_types = False
+    #: True if they need the file open for that. `close` then comes after them.
+    closes_last = False
 
     def part_schema(self) -> Any:
         """The columns of the closed file, in any form that can be pickled. None if it has no rows."""

@@ -133,7 +133,7 @@ class PlainOutput(OutputStrategy):
         writer = self._writer
         if self._order:
             self._order.finish()
-        if self._has_had_rows:
+        if self._has_had_rows and not writer.closes_last:
             writer.close()
         may_change = writer.changes_types if self._has_had_rows else writer.has_schema
         self.awaits_schemas = may_change and bool(writer.upstream) and not writer.output.is_direct
@@ -148,7 +148,7 @@ class PlainOutput(OutputStrategy):
             self._writer.match_parts(schemas)
         elif self._writer.has_schema and not self._has_had_batch:
             self._take_upstream_columns()
-        if not self._has_had_rows:
+        if self._writer.closes_last or not self._has_had_rows:
             self._writer.close()
         self._writer.output.close()
 

@@ -36,7 +36,7 @@ class FileWriter(WriterFormat):
             raise ValueError('`index` puts the rows of all instances in one file; take "{instance}" out of `path`')
         self.output = Output(self.path.replace("{instance}", str(self.instance)), self.storage)
         self.undoable = is_partitioned or not self.output.is_direct
-        is_live = self._check_live_options()
+        self.is_live = is_live = self._check_live_options()
         self.resume = "attributes" if is_live else None
         if is_live and not self.output.is_direct:  # A device shows everything at once anyway.
             self.strategy: OutputStrategy = LiveOutput(self)
