@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from zlib_ng.zlib_ng import crc32
 
 from hws.errors import InputError
-from hws.io.writing.kept.base import writing
+from hws.io.writing.in_checkpoint import writing
 from hws.support import secrets, stored_names
 
 _PREFIX = struct.Struct("<QI")

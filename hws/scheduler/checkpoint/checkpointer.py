@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
-from hws.io.writing.kept.appended import Mark
+from hws.io.writing.in_checkpoint import Mark
 from hws.io.writing.writer import FileWriter
 from hws.migrations import version1, version2
 from hws.parts import Sender

@@ -14,7 +14,7 @@ from typing import Any
 from zlib import crc32
 
 from hws.errors import InputError
-from hws.io.writing.kept.base import writing
+from hws.io.writing.in_checkpoint import writing
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, open_new, read_blocks
 from hws.support.staging import written_whole
 

@@ -11,8 +11,7 @@ import lz4.frame
 
 from hws.channels import frames
 from hws.errors import InputError
-from hws.io.writing.kept.appended import Mark
-from hws.io.writing.kept.output import KeptOutput, Marks
+from hws.io.writing.in_checkpoint import KeptOutput, Mark, Marks
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
