@@ -19,6 +19,7 @@ _MODULES = {
     "Merge": "knn",
     "Neighbours": "knn",
     "Points": "knn",
+    "Rechunk": "..io.grids.shuffle",
     "Reduce": "reduce",
     "ReduceByKey": "totals",
     "Sample": "sample",
@@ -42,7 +43,8 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    module = _MODULES[name]
+    return getattr(importlib.import_module(module if module.startswith("..") else f".{module}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -76,7 +76,8 @@ def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Gr
         target = port(table["to"], "in") if "to" in table else Port(spec.name, "in")
         route = uses.part("route", table["route"], spec.where)
         after = tuple(table.get("after", ()))
-        streams.append(StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route, after=after))
+        stream = StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route, after=after)
+        streams.append(replace(stream, keeps_order=table.get("keeps_order")))
     return replace(graph, filters=filters, streams=tuple(streams))
 
 

@@ -240,6 +240,23 @@ class Flow:
         params = {"key": _key("distinct", columns)} if columns else {}
         return self._add("distinct", "hws.filters:Distinct", params, options, is_keyed=True)
 
+    # Arrays.
+
+    def rechunk(
+        self,
+        *,
+        whole: str | Sequence[str] | None = None,
+        tiles: Mapping[str, int] | None = None,
+        overlap: Mapping[str, int] | None = None,
+        **options: Any,
+    ) -> Flow:
+        """Joins xarray pieces into one array, and cuts that anew, as `read` does with the same options."""
+        params = {"whole": whole, "tiles": tiles, "overlap": overlap}
+        given = {name: value for name, value in params.items() if value is not None}
+        step = self._step("rechunk", "hws.filters:Rechunk", given, options)
+        step.is_ordered = True
+        return self._append(step)
+
     # Any filter.
 
     def through(self, use: type | str, /, params: Mapping[str, Any] | None = None, **options: Any) -> Flow:

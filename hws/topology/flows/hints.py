@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from hws.sql.expressions import Comparison, comparisons_in, depends_on_order
+from hws.sql.expressions import Comparison, comparisons_in, depends_on_order, has_window
 from hws.support import user_code
 from hws.topology.flows.steps import End, Output, Read, Source, Step, step_behind
 
@@ -125,7 +125,10 @@ def _treats_rows_apart(step: Step, source: Source) -> bool:
     if step.method == "join":
         # A name that both sides have is the left side's, and a reader ignores a name that it does not have.
         return step.params.get("how") not in ("right", "outer") and source != step.inputs["right"]
-    return step.method in ("where", "select") or (step.method == "sort" and "limit" not in step.params)
+    if step.method == "select":
+        columns = step.params["columns"]
+        return not any(has_window(str(text)) for text in (columns.values() if isinstance(columns, dict) else columns))
+    return step.method == "where" or (step.method == "sort" and "limit" not in step.params)
 
 
 def _required(way: Way) -> list[Comparison]:
