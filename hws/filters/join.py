@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import hws
 from hws import batches
 from hws.filters.key_types import kind_of
-from hws.filters.record_join import CHECK_EVERY, OTHER_SIDE, RecordJoin, is_missing_key, join_key
+from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key, join_key
 from hws.keys import comparable, is_open
-from hws.values import Fields, listed, pick
+from hws.values import Fields, checked_fields, listed, pick
 
 if TYPE_CHECKING:
     from hws.filters.tables.joining import TableJoin
@@ -29,6 +29,8 @@ class Join(RecordJoin):
 
     A side is kept only while more may come on the other, so hold the larger one back with `after`.
     As in SQL, None matches nothing, and `how` says whose unmatched records are sent with None.
+    "semi" and "anti" send the left rows that have a partner, or have none. "cross" has no key.
+    `where` is an SQL condition that a pair must meet too. It and "cross" imply `merge`.
     """
 
     endless = False
@@ -42,9 +44,23 @@ class Join(RecordJoin):
     names_told: Mapping[str, list[str]] = {}
 
     def __init__(
-        self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
+        self,
+        key: Fields | None = None,
+        right_key: Fields | None = None,
+        how: str = "inner",
+        merge: bool = False,
+        where: str | None = None,
     ) -> None:
-        super().__init__(key, right_key, how, merge)
+        if not isinstance(where, str | None):
+            raise hws.InputError(f'where is an SQL condition such as "t between start and stop", not {where!r:.80}')
+        may_lack_key = how == "cross" or where is not None
+        is_merged = merge or may_lack_key or how in FILTERING
+        super().__init__(0 if key is None and not may_lack_key else key, right_key, how, is_merged)
+        self.where = where
+        if where is not None:
+            from hws.filters.tables import sql
+
+            sql.parse(where)
         #: True once it has got a record, or a batch that it cannot keep as a table. A subclass may want every row.
         self.by_record = type(self).process is not Join.process and not self.needs_columns
         self.tables: TableJoin | None = None
@@ -58,8 +74,8 @@ class Join(RecordJoin):
 
     @property
     def needs_columns(self) -> bool:
-        """An unmatched row can be merged only if the other side's columns are known, so records become tables."""
-        return self.merge and bool(self.kept_unmatched)
+        """Records become tables for SQL, and where an unmatched row is merged with the other side's columns."""
+        return self.where is not None or (self.merge and bool(self.kept_unmatched) and self.how not in FILTERING)
 
     class Planning(hws.Planning):
         needs_schema = True
@@ -69,12 +85,20 @@ class Join(RecordJoin):
             """Merged rows have the columns of all of a side's dicts; see `tables.typing_stages`."""
             return self.filter.merge and not self.filter.by_record
 
-        sends_tables = takes_tables
+        @property
+        def sends_tables(self) -> bool:
+            """Any other join goes by record once it gets one that fits no table."""
+            return self.filter.needs_columns
 
         @property
         def keeps_misfits(self) -> bool:
             """Dicts that hold what no column can are joined as they are."""
             return not self.filter.needs_columns
+
+        def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
+            from hws.filters.tables import join_conditions
+
+            return join_conditions.before_join(self.filter, schemas, met) if self.takes_tables else {}
 
     def input_parts(self, port: str) -> dict[str, Any]:
         if not self.needs_columns:
@@ -87,30 +111,30 @@ class Join(RecordJoin):
         if not (self.merge and len(schemas) == 2):
             return None
         from hws.batches.arrow_layouts import empty_table
-        from hws.filters.tables import columns, join_rows
+        from hws.filters.tables import columns, join_conditions, join_rows
 
         empty = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
         names = {side: join_rows.key_names(table, self.keys[side]) for side, table in empty.items()}
-        return columns.sent_schema(
-            join_rows.merged(empty["left"], empty["right"], {}, names, self.kept_unmatched).schema
-        )
+        if self.where is not None:
+            join_conditions.on_sides(self.where, (empty["left"].schema, empty["right"].schema), tuple(names["right"]))
+        return columns.sent_schema(self._merged_rows(empty["left"], empty["right"], {}, names).schema)
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         key_names = [field for key in self.keys.values() for field in listed(key) if isinstance(field, str)]
-        if (
-            not (self.merge and len(schemas) == 2)
-            or wanted is None
-            or len(key_names) < 2 * len(listed(self.keys["left"]))
-        ):
+        if not (self.merge and len(schemas) == 2) or len(key_names) < 2 * len(listed(self.keys["left"])):
             return {}
-        from hws.filters.tables import columns
+        from hws.filters.tables import columns, sql
 
-        # A name with "_right" stays what it is only while the columns that made it so are there.
-        stems = {_stem(name) for name in wanted} | set(key_names)
-        return {
-            side: [it for it in columns.as_schema(schema).names if it in stems or _stem(it) in stems]
-            for side, schema in schemas.items()
-        }
+        if (tested := sql.names_in(self.where) if self.where else set()) is None:
+            return {}
+        used = {}
+        for side, schema in schemas.items():
+            sent = set() if side == "right" and self.how in FILTERING else wanted
+            if sent is not None:
+                # A name with "_right" stays what it is only while the columns that made it so are there.
+                stems = {_stem(name) for name in (*sent, *tested, *key_names)}
+                used[side] = [it for it in columns.as_schema(schema).names if _stem(it) in stems]
+        return used
 
     def process(self, port: str, record: Any) -> None:
         if not self.by_record:
@@ -127,7 +151,7 @@ class Join(RecordJoin):
             self.names_told = {**self.names_told, port: columns.user_columns(batch)}
             return
         if is_open(batch):
-            self.is_open, batch = True, columns.with_nulls_for(batch, self._quoted_key(port))
+            self.is_open, batch = True, columns.with_nulls_for(batch, self._named_columns(port))
         keyed = None if self.by_record else join_rows.as_keyed_table(batch, self.keys[port], self.merge)
         form = join_rows.form_of(batch)
         if keyed is None and self.needs_columns:
@@ -138,8 +162,9 @@ class Join(RecordJoin):
             return
         if not self.matched_any:
             self._note_kinds(port, *keyed)
-        self._send(self._table_join().add(port, *keyed))
-        self._await_round()
+        self._add(port, *keyed)
+        if len(batch):
+            self._await_round()
 
     def on_timer(self, tag: Any) -> None:
         self._convert_records()
@@ -225,7 +250,7 @@ class Join(RecordJoin):
     def _table_join(self) -> TableJoin:
         from hws.filters.tables.joining import TableJoin
 
-        self.tables = self.tables or TableJoin(self.kept_unmatched, self.merge, self.memory)
+        self.tables = self.tables or TableJoin(self.how, self.kept_unmatched, self.where, self.merge, self.memory)
         return self.tables
 
     def _take_schema(self, port: str) -> None:
@@ -238,9 +263,13 @@ class Join(RecordJoin):
         elif (self.needs_columns or port in self.names_told) and all(type(it) is str for it in listed(self.keys[port])):
             self.is_open, names = True, list(map(str, listed(self.keys[port])))
             table = columns.as_table(columns.names_alone([*self.names_told.get(port, ()), *names]))
-            self._send(self._table_join().add(port, table, names))
+            self._add(port, columns.with_nulls_for(table, self._named_columns(port)), names)
 
-    def _quoted_key(self, port: str) -> list[str]:
+    def _add(self, side: str, table: Any, key_names: list[str]) -> None:
+        self._send(self._table_join().add(side, table, key_names))
+
+    def _named_columns(self, port: str) -> list[str]:
+        """Those that an open side must have, as expressions."""
         from hws.sql.expressions import quoted
 
         return [quoted(field) for field in listed(self.keys[port]) if isinstance(field, str)]
@@ -271,10 +300,12 @@ class Join(RecordJoin):
                         self._send_unmatched(side, record)
                     else:
                         self.held[side].setdefault(key, []).append(record)
-        if self.kept_unmatched:
+        if tables.indexed_side and tables.is_matched is not None:
+            self.matched.update(compress(keys[tables.indexed_side], tables.is_matched))
+        if self.how in FILTERING:
+            self.held["left"] = {key: rows for key, rows in self.held["left"].items() if key not in self.matched}
+        elif self.kept_unmatched:
             self.matched |= self.held["left"].keys() & self.held["right"].keys()
-            if tables.indexed_side and tables.is_matched is not None:
-                self.matched.update(compress(keys[tables.indexed_side], tables.is_matched))
         for port in OTHER_SIDE.keys() - self.open_ports:
             self._release(OTHER_SIDE[port])
 
@@ -283,12 +314,12 @@ class Join(RecordJoin):
         from hws.filters.tables import join_rows
 
         self.without_partner += len(table)
-        if parts := join_rows.first_key(table, key_names):
+        if key_names and (parts := join_rows.first_key(table, key_names)):
             key = comparable(parts[0] if isinstance(self.keys[side], int | str) else parts)
             self.examples[side].setdefault(kind_of(key), key)
 
     def _send(self, found: Iterable[tuple[Any, Any]]) -> None:
-        from hws.filters.tables import columns, join_rows
+        from hws.filters.tables import columns
 
         tables = self.tables
         assert tables
@@ -296,12 +327,16 @@ class Join(RecordJoin):
             self.has_sent = True
             if self.merge:
                 names: Any = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
-                rows = join_rows.merged(left, right, tables.schemas, names, self.kept_unmatched)
-                for batch in columns.as_batches(rows, self.is_open):
+                for batch in columns.as_batches(self._merged_rows(left, right, tables.schemas, names), self.is_open):
                     self.send_batch(batch)
             else:
                 self._send_records(left, right)
         self.matched_any |= tables.has_matched
+
+    def _merged_rows(self, left: Any, right: Any, schemas: Mapping[str, Any], key_names: Mapping[str, Any]) -> Any:
+        from hws.filters.tables import join_rows
+
+        return left if self.how in FILTERING else join_rows.merged(left, right, schemas, key_names, self.kept_unmatched)
 
     def _send_records(self, left: Any, right: Any) -> None:
         from hws.filters.tables import join_rows
@@ -315,5 +350,75 @@ class Join(RecordJoin):
                 self._send_pair(side, pick(record, self.keys[side]), record, partner)
 
 
+class AsOfJoin(Join):
+    """Merges each left row with the latest right row at or before its time `on` that has its key `by`, or with nulls.
+
+    Of several such rows, that is the greatest, as their columns compare from the first to the last.
+    """
+
+    def __init__(
+        self, on: str, by: Fields | None = None, right_on: str | None = None, right_by: Fields | None = None
+    ) -> None:
+        self.times = {"left": on, "right": on if right_on is None else right_on}
+        if not all(isinstance(name, str) for name in self.times.values()):
+            raise hws.InputError('on and right_on each name one column of times; the keys to match go in "by"')
+        fields = [None if it is None else checked_fields(name, it) for name, it in (("by", by), ("right_by", right_by))]
+        if right_by is not None and (by is None or len(listed(by)) != len(listed(right_by))):
+            raise hws.InputError("by and right_by must have as many columns as each other")
+        super().__init__(*fields, "left", where="true")
+        self.where = None
+
+    @property
+    def needs_columns(self) -> bool:
+        return True
+
+    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
+        from hws.batches.arrow_layouts import empty_table
+        from hws.filters.tables import columns, matching
+
+        tables = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
+        times = {side: batches.raw_column(table, self.times[side]) for side, table in tables.items()}
+        if len(times) == 2:
+            matching.ordered_alike(**times)
+        return super().output_schema(schemas)
+
+    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
+        from hws.filters.tables import columns
+
+        used = super().columns_used(schemas, wanted if wanted is None else {*wanted, *self.times.values()})
+        if "right" in used:
+            # Any column before one that is seen may settle a tie.
+            names = columns.as_schema(schemas["right"]).names
+            used["right"] = names[: names.index(used["right"][-1]) + 1]
+        return used
+
+    def on_watermark(self, time: Any) -> None:
+        """It must not overtake the left rows that wait for the right side's end."""
+        if self.tables and self.tables.indexed_side:
+            super().on_watermark(time)
+
+    def _table_join(self) -> TableJoin:
+        from hws.filters.tables.joining import AsOfTables
+
+        if self.tables is None:
+            self.tables = AsOfTables(self.how, self.kept_unmatched, None, self.merge, self.memory)
+            self.tables.times = self.times
+        return self.tables
+
+    def _add(self, side: str, table: Any, key_names: list[str]) -> None:
+        batches.raw_column(table, self.times[side])  # Raises if there is none.
+        super()._add(side, table, key_names)
+
+    def _named_columns(self, port: str) -> list[str]:
+        from hws.sql.expressions import quoted
+
+        return [*super()._named_columns(port), quoted(self.times[port])]
+
+    def _merged_rows(self, left: Any, right: Any, schemas: Mapping[str, Any], key_names: Mapping[str, Any]) -> Any:
+        """The right side's time stays if it has a name of its own."""
+        shared = [self.times["right"]] if self.times["left"] == self.times["right"] else []
+        return super()._merged_rows(left, right, schemas, {**key_names, "right": [*key_names["right"], *shared]})
+
+
 def _stem(name: str) -> str:
-    return re.sub(r"(_right)+$", "", name)
+    return re.sub(r"(_right)+$", "", name.lower())

@@ -11,7 +11,14 @@ from hws.filters.key_types import Kind, check_kinds, kind_of
 from hws.keys import NAN, PLAIN, comparable, equal_float
 from hws.values import Fields, checked_fields, is_missing, listed, pick
 
-_KEPT_UNMATCHED = {"inner": (), "left": ("left",), "right": ("right",), "outer": ("left", "right")}
+_KEPT_UNMATCHED = {
+    **dict.fromkeys(["inner", "cross", "semi"], ()),
+    **dict.fromkeys(["left", "anti"], ("left",)),
+    "right": ("right",),
+    "outer": ("left", "right"),
+}
+#: The joins that only choose among the left rows.
+FILTERING = ("semi", "anti")
 OTHER_SIDE = {"left": "right", "right": "left"}
 #: A long or endless job compares the types of its keys after this many records, and not only at its end.
 CHECK_EVERY = 100_000
@@ -23,20 +30,18 @@ class RecordJoin(hws.Filter):
     inputs = ("left", "right")
     outputs = ("out",)
 
-    def __init__(
-        self, key: Fields = 0, right_key: Fields | None = None, how: str = "inner", merge: bool = False
-    ) -> None:
+    def __init__(self, key: Fields | None, right_key: Fields | None, how: str, merge: bool) -> None:
+        """With no `key`, each record meets all of the other side."""
         if str(how) not in _KEPT_UNMATCHED:
             raise hws.InputError(f'unknown join "{how}"; {suggest(how, _KEPT_UNMATCHED)}')
-        self.keys = {
-            "left": checked_fields("key", key),
-            "right": checked_fields("right_key", key if right_key is None else right_key),
-        }
-        if len(listed(self.keys["left"])) != len(listed(self.keys["right"])):
+        if how == "cross" and (key, right_key) != (None, None):
+            raise hws.InputError('a cross join has no key; leave that out, or write how = "inner"')
+        left = [] if key is None else checked_fields("key", key)
+        right = left if right_key is None else checked_fields("right_key", right_key)
+        if len(listed(left)) != len(listed(right)):
             raise hws.InputError("key and right_key must have as many fields as each other")
-        if isinstance(key, int | str) != isinstance(self.keys["right"], int | str):
-            (field,) = listed(self.keys["right"])
-            self.keys["right"] = field if isinstance(key, int | str) else [field]
+        self.keys = {"left": left, "right": listed(right)[0] if isinstance(left, int | str) else listed(right)}
+        self.how = how
         self.kept_unmatched = _KEPT_UNMATCHED[how]
         self.merge = merge
         #: By side and key: the records that wait for partners.
@@ -52,10 +57,10 @@ class RecordJoin(hws.Filter):
 
     @property
     def partitioned_by(self) -> dict[str, Any]:
-        # A side whose unmatched records are sent cannot be copied: each instance would send those it did not match.
-        return {
-            side: hws.Partition(key, may_broadcast=side not in self.kept_unmatched) for side, key in self.keys.items()
-        }
+        # A side whose records are sent alone cannot be copied: each instance would decide that by its own share.
+        alone = ("left",) if self.how in FILTERING else self.kept_unmatched
+        # With no key, the first port that can be is broadcast.
+        return {side: hws.Partition(self.keys[side], may_broadcast=side not in alone) for side in ("right", "left")}
 
     def process(self, port: str, record: Any) -> None:
         given = pick(record, self.keys[port])
@@ -69,6 +74,13 @@ class RecordJoin(hws.Filter):
             raise hws.InputError(f"{given!r:.80} cannot be a key, since it is or holds a list or a dict") from None
         if not self.matched_any:
             self._note_kind(port, key, bool(partners))
+        if self.how in FILTERING:
+            settled = self.held["left"].pop(key, ()) if port == "right" else [record] if partners else ()
+            for left in settled if self.how == "semi" else ():
+                self.send(left)
+            if port == "left" and partners:
+                return
+            partners = ()
         for partner in partners:
             self._send_pair(port, given, record, partner)
         if partners and self.kept_unmatched:
@@ -134,7 +146,10 @@ class RecordJoin(hws.Filter):
 
     def _send_pair(self, side: str, key: Any, record: Any, partner: Any) -> None:
         left, right = (record, partner) if side == "left" else (partner, record)
-        self.send(self._merged(left, right) if self.merge else (key, left, right))
+        if self.how in FILTERING:
+            self.send(left)
+        else:
+            self.send(self._merged(left, right) if self.merge else (key, left, right))
 
     def _merged(self, left: Any, right: Any) -> dict[str, Any]:
         if not (isinstance(left, dict) and isinstance(right, dict)):

@@ -12,6 +12,7 @@ import hws
 from hws import batches
 from hws.filters.tables import columns, sql, types
 from hws.filters.tables.base import MOST_RECORDS
+from hws.filters.tables.join_conditions import merged_names
 from hws.filters.tables.joining import without_rounds
 from hws.values import Fields, listed, snapshot
 
@@ -71,17 +72,6 @@ def records_of(table: pa.Table, form: tuple[Any, ...] | None) -> list[Any]:
     return batches.rows(marks[form[1]](batch) if form and form[1] in marks else batch)
 
 
-def _merged_names(left: Sequence[str], right: Sequence[str], right_key: Sequence[str]) -> dict[str, str]:
-    """For each column that the right side adds, its name in the merged rows."""
-    taken, names = set(left), {}
-    for name in (name for name in right if name not in right_key):
-        names[name] = name
-        while names[name] in taken:
-            names[name] += "_right"
-        taken.add(names[name])
-    return names
-
-
 def merged(
     left_rows: pa.Table | None,
     right_rows: pa.Table | None,
@@ -95,7 +85,7 @@ def merged(
     if "right" in kept_unmatched and right:
         for name, right_name in zip(key_names["left"], key_names["right"], strict=True):
             left[name] = _merged_key(name, left.get(name, pa.nulls(count)), right[right_name], left_rows is None)
-    names = _merged_names(list(left), list(right), key_names["right"])
+    names = merged_names(list(left), list(right), key_names["right"])
     return pa.table(left | {new: right[old] for old, new in names.items()})
 
 

@@ -1,164 +1,169 @@
-"""Finds the pairs of rows with equal keys. As for records, keys are equal by value, and null and NaN equal nothing."""
+"""Has DuckDB find the rows of two tables that belong together.
+
+It sees only the keys and what a condition names, and answers with positions, so all other columns keep their types.
+As for records, keys are equal by value, and null and NaN equal nothing. The queries run as they are written here,
+with the hash table on their second table, since DuckDB cannot tell the sizes of Arrow's tables.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 import hws
-from hws.filters.tables import columns, sql, types
-from hws.filters.tables.base import suits_kernel
+from hws.filters.record_join import OTHER_SIDE
+from hws.filters.tables import columns, join_conditions, keys, sql, types
 from hws.keys import equal_float
-
-if TYPE_CHECKING:
-    from hws.filters.tables.integer_index import IntegerIndex
+from hws.sql.expressions import connect
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
-#: Integers are looked up by their value if that takes no more than this many places for each.
-_MOST_PLACES_EACH = 8
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
+_MOST_PLACES_EACH = 0
 _UNITS = ("s", "ms", "us", "ns")
 
+#: Both are by side.
+Tables = Mapping[str, pa.Table]
+KeyNames = Mapping[str, Sequence[str]]
+Pairs = Iterator[dict[str, np.ndarray]]
 
-class Index:
-    """The keys of one side of a join."""
 
-    def __init__(self, key_columns: Sequence[pa.ChunkedArray], memory: int | None) -> None:
-        self.columns, self.memory = list(map(types.storage, key_columns)), memory
-        self.count = len(key_columns[0])
-        #: For dense integers: the least, and by distance from it a row that has the key. Its last place has none.
-        self.least = 0
-        self.by_value: np.ndarray | None = None
-        #: A row for each key. It is the same row however the key is looked up.
-        self.representatives: np.ndarray | None = None
-        #: For other integers, once so many keys have been seen that a kernel is worth loading.
-        self.by_hash: IntegerIndex | None = None
-        self.keys_seen = self.count
-        #: The rows in the order of their representatives, and where each one's begin. None if no key repeats.
-        self.groups: tuple[np.ndarray, np.ndarray] | None = None
-        distinct = self._index_by_value()
-        if distinct is None:
-            distinct = len(self._representatives())
-        if distinct < self.count:
-            own = self._find(key_columns)
-            present = np.flatnonzero(own >= 0)
-            starts = np.append(0, np.cumsum(np.bincount(own[present], minlength=self.count)))
-            self.groups = present[np.argsort(own[present], kind="stable")], starts
+def pairs(tables: Tables, key_names: KeyNames, where: str | None) -> Pairs:
+    """By side, the positions of the rows that have equal keys and meet the condition."""
+    if seen := _as_seen(tables, key_names, where):
+        views, condition = seen
+        small, large = sorted(views, key=lambda side: len(views[side]))
+        query = f"select left_row, right_row from {large}_rows join {small}_rows on {condition}"
+        for left, right in _answer(query, views):
+            yield {"left": left, "right": right}
 
-    @property
-    def is_kept_between_lookups(self) -> bool:
-        """False if each lookup costs as much as making the index did."""
-        return self.by_value is not None or self.by_hash is not None
 
-    def pairs(self, key_columns: Sequence[pa.ChunkedArray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Positions among these keys, in ascending order, and the positions of their partners in the index."""
-        found = self._find(key_columns)
-        for start in range(0, len(found), _PAIRS_AT_ONCE):
-            rows = start + np.flatnonzero(found[start : start + _PAIRS_AT_ONCE] >= 0)
-            if self.groups is not None:
-                yield from _expanded(rows, found[rows], *self.groups)
-            elif len(rows):
-                yield rows, found[rows]
+def with_partner(tables: Tables, key_names: KeyNames, where: str | None) -> np.ndarray:
+    """Whether each left row has one. No pairs are made, so this is quick however often a key repeats."""
+    found = np.zeros(len(tables["left"]), bool)
+    if seen := _as_seen(tables, key_names, where):
+        views, condition = seen
+        if key_names["left"] and len(views["right"]) > len(views["left"]):  # Then only its partners are hashed.
+            query = f"select right_row from right_rows semi join left_rows on {condition}"
+            views["right"] = taken(views["right"], _positions(query, views))
+        found[_positions(f"select left_row from left_rows semi join right_rows on {condition}", views)] = True
+    return found
 
-    def _index_by_value(self) -> int | None:
-        """The number of different keys, if they are dense integers."""
-        if len(self.columns) > 1 or not _fits_int64(self.columns[0].type):
+
+def latest_pairs(tables: Tables, key_names: KeyNames, times: Mapping[str, str]) -> Pairs:
+    """Each left row with the right row of its key that is the latest at or before its time."""
+    if seen := _as_seen(tables, key_names, None):
+        views, condition = seen
+        for side, column in zip(OTHER_SIDE, ordered_alike(*(tables[it][times[it]] for it in OTHER_SIDE)), strict=True):
+            views[side] = views[side].append_column(f"{side}_time", column)
+        if len(losers := _losers_of_ties(views["right"], tables["right"])):
+            views["right"] = views["right"].filter(np.isin(views["right"]["right_row"], losers, invert=True))
+        joined = f"left_rows asof join right_rows on {condition} and left_time >= right_time"
+        for left, right in _answer(f"select left_row, right_row from {joined}", views):
+            yield {"left": left, "right": right}
+
+
+def last_times(table: pa.Table, key_names: Sequence[str], time: str) -> pa.Table:
+    """A row of each key that has the key's greatest time."""
+    view = {f"key{at}": types.as_sql_key(table[name]) for at, name in enumerate(key_names)}
+    query = f"select arg_max(place, moment) from right_rows where moment is not null group by ({', '.join(view)})"
+    view |= {"moment": ordered_alike(table[time], table[time])[0], "place": np.arange(len(table))}
+    return taken(table, _positions(f"{query} having count(*) > 0", {"right": pa.table(view)}))
+
+
+def _losers_of_ties(view: pa.Table, table: pa.Table) -> np.ndarray:
+    """Of the rows with one key and time, all but the greatest whole row. That does not depend on how they came."""
+    group = ", ".join(name for name in view.schema.names if name != "right_row")
+    tied = f"select {group} from right_rows group by all having count(*) > 1"
+    rows = _positions(f"select right_row from right_rows semi join ({tied}) using ({group})", {"right": view})
+    if not len(rows):
+        return rows
+    whole = table.select(columns.user_columns(table)).take(rows)
+    ranked = view.take(rows).append_column("whole", keys.sort_bytes(whole.columns, [False] * whole.num_columns))
+    query = f"select right_row from right_rows qualify row_number() over (partition by {group} order by whole desc) > 1"
+    return _positions(query, {"right": ranked})
+
+
+def ordered_alike(left: pa.ChunkedArray, right: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    """The two sides' times in one type, with a null for each NaN."""
+    sides = [types.storage(left), types.storage(right)]
+    if any(pa.types.is_timestamp(it.type) and not it.type.tz for it in sides):
+        sides = [it.cast(pa.timestamp("ms")) if pa.types.is_date(it.type) else it for it in sides]
+    families = {_family(it.type) for it in sides if not pa.types.is_null(it.type)}
+    if len(families) > 1 or "nested" in families:
+        problem = f"the times cannot be compared: {left.type} on the left, and {right.type} on the right"
+        raise hws.InputError(f"{problem}; convert them to one type of times or numbers in a select before the join")
+    if any(pa.types.is_floating(it.type) for it in sides):
+        floats = [(it.cast(pa.string()) if pa.types.is_decimal(it.type) else it).cast("f8", safe=False) for it in sides]
+        return [pc.if_else(pc.is_nan(it), None, it) for it in floats]
+    tables = [pa.table({"time": it}) for it in sides]
+    schema = columns.common_schema(it.schema for it in tables)
+    return [types.as_sql_key(columns.conform(it, schema)[0]) for it in tables]
+
+
+def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """The positions ascend. Arrow would join the table's chunks first, which copies all of it."""
+    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] != rows[:-1]).all():
+        return table.slice(rows[0], len(rows))
+    parts, start = [], 0
+    for batch in table.to_batches():
+        low, high = np.searchsorted(rows, [start, start + len(batch)])
+        parts += [pc.take(batch, rows[low:high] - start, boundscheck=False)] if low < high else []
+        start += len(batch)
+    return pa.Table.from_batches(parts, table.schema).combine_chunks()
+
+
+def _as_seen(tables: Tables, key_names: KeyNames, where: str | None) -> tuple[dict[str, pa.Table], str] | None:
+    """What DuckDB is to see of each side, and the condition on those columns. None if no rows can match."""
+    if not all(map(len, tables.values())):
+        return None
+    views: dict[str, dict[str, Any]] = {side: {} for side in OTHER_SIDE}
+    tests = []
+    for at, names in enumerate(zip(key_names["left"], key_names["right"], strict=True)):
+        alike = _comparable(*(types.storage(tables[side][name]) for side, name in zip(OTHER_SIDE, names, strict=True)))
+        if alike is None:
             return None
-        (column,) = self.columns
-        least, greatest = pc.min_max(column).as_py().values()
-        if least is None or greatest - least > _MOST_PLACES_EACH * self.count or self.count >= 2**31:
-            return None
-        self.least, self.by_value = least, np.full(greatest - least + 2, -1, np.int32)
-        self.by_value[self._places(column)] = np.arange(self.count, dtype=np.int32)
-        self.by_value[-1] = -1
-        return int(np.count_nonzero(self.by_value >= 0))
-
-    def _places(self, column: pa.ChunkedArray) -> np.ndarray:
-        assert self.by_value is not None
-        values = _as_int64(column)
-        # A key below the least wraps round, to beyond the greatest.
-        places = np.minimum((values - self.least).view(np.uint64), len(self.by_value) - 1).view(np.int64)
-        if column.null_count:
-            places[column.is_null().to_numpy()] = -1
-        return places
-
-    def _representatives(self) -> np.ndarray:
-        if self.representatives is None and self.by_value is not None:
-            self.representatives = self.by_value[self.by_value >= 0]
-        if self.representatives is None:
-            table = _numbered(list(map(types.as_sql_key, self.columns)))
-            query = f"select min(position) from {sql.ROWS} group by {', '.join(table.schema.names[:-1])}"
-            self.representatives = sql.run(query, table)[0].to_numpy()
-        return self.representatives
-
-    def _find(self, key_columns: Sequence[pa.ChunkedArray]) -> np.ndarray:
-        """For each key, the row that represents it, or -1."""
-        key_columns = list(map(types.storage, key_columns))
-        if self.by_value is not None and _fits_int64(key_columns[0].type):
-            return self.by_value.take(self._places(key_columns[0]))
-        self.keys_seen += len(key_columns[0])
-        are_integers = len(key_columns) == 1 and _fits_int64(key_columns[0].type) and _fits_int64(self.columns[0].type)
-        if are_integers and suits_kernel(self.keys_seen, self.memory):
-            return self._find_by_hash(key_columns[0])
-        found = np.full(len(key_columns[0]), -1)
-        pairs = list(map(_comparable, self.columns, key_columns))
-        if None in pairs or not self.count:
-            return found
-        own, others = (_numbered(list(map(types.as_sql_key, side))) for side in zip(*pairs, strict=True))
-        if len(self._representatives()) < self.count:
-            own = own.take(self._representatives())
-        using = ", ".join(own.schema.names[:-1])
-        query = f"select others.position, own.position as partner from {sql.ROWS} others join own using ({using})"
-        rows, partners = sql.run(query, others, own=own).columns
-        found[rows.to_numpy()] = partners.to_numpy()
-        return found
-
-    def _find_by_hash(self, column: pa.ChunkedArray) -> np.ndarray:
-        if self.by_hash is None:
-            from hws.filters.tables.integer_index import IntegerIndex
-
-            rows = self._representatives()
-            rows = rows[self.columns[0].is_valid().to_numpy()[rows]]
-            self.by_hash = IntegerIndex(_as_int64(self.columns[0])[rows], rows)
-        found = self.by_hash.find(_as_int64(column))
-        if column.null_count:
-            found[column.is_null().to_numpy()] = -1
-        return found
+        views["left"][f"left_key{at}"], views["right"][f"right_key{at}"] = map(types.as_sql_key, alike)
+        tests.append(f"left_key{at} = right_key{at}")
+    if where:
+        schemas = tuple(tables[side].select(columns.user_columns(tables[side])).schema for side in OTHER_SIDE)
+        condition, used = join_conditions.on_sides(where, schemas, tuple(key_names["right"]))
+        tests.append(f"({condition})")
+        for alias, (side, name) in used.items():
+            views[side][alias] = tables[side][name]
+    numbered = {side: pa.table({**views[side], f"{side}_row": np.arange(len(tables[side]))}) for side in views}
+    return numbered, " and ".join(tests or ["true"])
 
 
-def _as_int64(column: pa.ChunkedArray) -> np.ndarray:
-    """With 0 for a null."""
-    return (column.fill_null(0) if column.null_count else column).to_numpy().astype(np.int64, copy=False)
+def _positions(query: str, views: Tables) -> np.ndarray:
+    """Those of a query of one column, in ascending order."""
+    return np.sort(np.concatenate([np.empty(0, int), *(rows for (rows,) in _answer(query, views))]), kind="stable")
 
 
-def _expanded(
-    rows: np.ndarray, representatives: np.ndarray, members: np.ndarray, starts: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each row with every member of its representative's group."""
-    firsts = starts[representatives]
-    counts = starts[representatives + 1] - firsts
-    ends = np.cumsum(counts)
-    begins = ends - counts
-    for low in range(0, int(counts.sum()), _PAIRS_AT_ONCE):
-        high = min(low + _PAIRS_AT_ONCE, ends[-1])
-        owners = np.arange(np.searchsorted(ends, low, "right"), np.searchsorted(begins, high))
-        owners = np.repeat(owners, np.minimum(ends[owners], high) - np.maximum(begins[owners], low))
-        yield rows[owners], members[firsts[owners] + np.arange(low, high) - begins[owners]]
+def _answer(query: str, views: Tables) -> Iterator[list[np.ndarray]]:
+    """The cursor is the query's own, so other filters can use DuckDB while a lot is being sent."""
+    with sql._reporting(), _database().cursor() as cursor:
+        cursor.execute("set asof_loop_join_threshold = 0")  # It would take any table of Arrow's for a tiny one.
+        for side, view in views.items():
+            cursor.register(f"{side}_rows", sql._for_duckdb(view, {}))
+        relation = cursor.sql(query)
+        # DuckDB 1.4 has only the second name.
+        for batch in (getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader)(_PAIRS_AT_ONCE):
+            yield [column.to_numpy() for column in batch.columns]
 
 
-def _numbered(key_columns: Sequence[pa.ChunkedArray]) -> pa.Table:
-    named = {f"key{number}": column for number, column in enumerate(key_columns)}
-    return pa.table({**named, "position": np.arange(len(key_columns[0]))})
-
-
-def _fits_int64(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) and kind != pa.uint64()
+@functools.cache
+def _database() -> Any:
+    database = sql._prepared(connect(temp_directory=""))
+    unwanted = "filter_pushdown, join_filter_pushdown, join_order, build_side_probe_side"
+    database.execute(f"set global disabled_optimizers = '{unwanted}'")
+    return database
 
 
 def _comparable(one: pa.ChunkedArray, other: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray] | None:

@@ -1,0 +1,231 @@
+"""The stages that choose, while a job runs, how the rows of a join's sides reach its instances.
+
+    side -> Measure -> Spread -> Join
+               `-> Choose -^
+
+`Measure` tells the one instance of `Choose` how much has come, and `Spread` holds the rows where they are until that
+has chosen. A side that has ended is copied to all instances once that costs the busiest rank less than sending both
+sides by key would. The other side then stays where it is, and need not be held any longer. So the more ranks there are,
+the smaller a copied side must be. Rows that already lie where their key belongs cost nothing.
+
+Otherwise both sides go by key when both have ended. But the rows of a key that would crowd one instance stay where they
+are, and their partners are copied.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+import hws
+from hws import batches, keys
+from hws.filters.record_join import OTHER_SIDE
+from hws.filters.tables.base import working_bytes
+from hws.values import Fields, listed, weigh
+
+#: A side's size is told each time that it has grown by this factor.
+_GROWTH = 1.5
+_SAMPLED_ROWS = 2048
+#: An instance tells of so many keys at most, if each is in its sample so often.
+_MOST_FREQUENT_KEYS, _LEAST_REPEATS = 64, 4
+#: A key is hot if its rows are more than this part of an instance's fair share.
+_HOT_SHARE = 0.5
+#: What a copied byte costs, beside one that is sent by key.
+_COPYING_COST = 1.0
+_SENT_AT_ONCE_BYTES = 8 << 20
+#: The ports of `Spread`.
+BY_KEY, STAYS, COPIED = "out", "stays", "copied"
+
+
+def _hashes(rows: Any, key: Fields) -> np.ndarray:
+    """Those of a labeled stream, for a list of records or a batch."""
+    found = keys.hash_keys(keys.keys_of(rows, key)) if isinstance(rows, list) else keys.hash_columns(rows, key)
+    return np.asarray(found, np.uint32)
+
+
+def _taken(rows: Any, positions: np.ndarray) -> Any:
+    return [rows[at] for at in positions] if isinstance(rows, list) else batches.take(rows, positions)
+
+
+class Measure(hws.Filter):
+    """Passes on the `columns` that the join uses, or all."""
+
+    inputs = ("in",)
+    outputs = ("out", "size")
+    takes_marked_batches = True
+
+    def __init__(self, side: str, key: Fields, columns: Sequence[str] | None) -> None:
+        self.side, self.key, self.columns = side, key, columns
+        self.nbytes = self.told_bytes = 0
+        #: The hashes of some keys, and each row's chance to be among them.
+        self.sample = np.empty(0, np.uint32)
+        self.chance = 1.0
+        self.generator = np.random.default_rng(0)
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        self._note(records, len(records) * weigh(records[0]))
+        for record in records:
+            self.send(record)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        if self.columns and batches.is_table(batch):
+            batch = batch.select([name for name in batch.schema.names if name in self.columns])
+        self._note(batch, batch.nbytes)
+        self.send_batch(batch)
+
+    def finish(self) -> None:
+        self._tell(has_ended=True)
+
+    def _note(self, rows: Any, nbytes: int) -> None:
+        self.nbytes += nbytes
+        if listed(self.key) and (count := min(self.generator.binomial(len(rows), self.chance), len(rows))):
+            while count > _SAMPLED_ROWS or len(self.sample) > _SAMPLED_ROWS:
+                self.sample = self.sample[self.generator.random(len(self.sample)) < 0.5]
+                self.chance, count = self.chance / 2, self.generator.binomial(count, 0.5)
+            chosen = _taken(rows, self.generator.choice(len(rows), count, replace=False))
+            self.sample = np.append(self.sample, _hashes(chosen, self.key))
+        if self.nbytes > _GROWTH * self.told_bytes:
+            self._tell(has_ended=False)
+
+    def _tell(self, has_ended: bool) -> None:
+        self.told_bytes, each = self.nbytes, self.nbytes / max(1, len(self.sample))
+        staying = each * np.count_nonzero(self.sample % self.instances == self.instance)
+        counts = Counter(self.sample.tolist() if has_ended else ()).most_common(_MOST_FREQUENT_KEYS)
+        frequent = {hashed: each * count for hashed, count in counts if count >= _LEAST_REPEATS}
+        self.send((self.side, self.instance, has_ended, self.nbytes, self.nbytes - staying, frequent), "size")
+
+
+class Choose(hws.Filter):
+    """Sends, by side, the port of `Spread` for its rows, and the other ports by the hashes of hot keys."""
+
+    inputs = ("in",)
+    outputs = ("out",)
+
+    def __init__(self, count: int, copyable: Sequence[str], has_key: bool) -> None:
+        self.count, self.copyable, self.has_key = count, copyable, has_key
+        #: By side, of each instance: its bytes, and those of them that belong to other instances by their keys.
+        self.sizes = {side: np.zeros(count) for side in OTHER_SIDE}
+        self.moving = {side: np.zeros(count) for side in OTHER_SIDE}
+        self.ended: Counter[str] = Counter()
+        #: By side and hash: the bytes of the rows.
+        self.frequent: dict[str, Counter[int]] = {side: Counter() for side in OTHER_SIDE}
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        for side, instance, has_ended, nbytes, moving, frequent in records:
+            self.sizes[side][instance], self.moving[side][instance] = nbytes, moving
+            self.ended[side] += has_ended
+            self.frequent[side].update(frequent)
+        ended = [side for side in OTHER_SIDE if self.ended[side] == self.count]
+        smallest = sorted(set(ended) & set(self.copyable), key=lambda side: (self.sizes[side].sum(), side))
+        if copied := next((side for side in smallest if self._is_worth_copying(side, len(ended) == 2)), None):
+            self._choose({copied: (COPIED, {}), OTHER_SIDE[copied]: (STAYS, {})})
+        elif len(ended) == 2:
+            self._choose({side: (BY_KEY, ports) for side, ports in self._hot_keys().items()})
+
+    def on_watermark(self, time: Any) -> None:
+        pass
+
+    def _is_worth_copying(self, side: str, is_final: bool) -> bool:
+        own = self.sizes[side]
+        if not self.has_key:
+            return is_final or own.sum() <= self.sizes[OTHER_SIDE[side]].sum()
+        # Each instance gets all of the side, and sends its own share to all others.
+        cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1))
+        return own.sum() <= 2 * working_bytes(self.memory) and cost < sum(self.moving.values()).max()
+
+    def _hot_keys(self) -> dict[str, dict[int, str]]:
+        ports: dict[str, dict[int, str]] = {side: {} for side in OTHER_SIDE}
+        most = _HOT_SHARE * sum(self.sizes.values()).sum() / self.count
+        for copied in self.copyable:
+            crowded = OTHER_SIDE[copied]
+            for hashed, nbytes in self.frequent[crowded].items():
+                if nbytes > most and nbytes >= self.frequent[copied][hashed]:
+                    ports[crowded][hashed], ports[copied][hashed] = STAYS, COPIED
+        return ports
+
+    def _choose(self, choice: Mapping[str, Any]) -> None:
+        self.send(choice)
+        self.halt()
+
+
+class Spread(hws.Filter):
+    """It sends copies only as it halts, from when on the join cannot be rescaled."""
+
+    inputs = ("in", "choice")
+    outputs = (BY_KEY, STAYS, COPIED)
+    takes_marked_batches = True
+
+    def __init__(self, side: str, key: Fields) -> None:
+        self.side, self.key = side, key
+        self.port: str | None = None
+        self.hot_ports: dict[int, str] = {}
+
+    def start(self) -> None:
+        # It has no share of the budget of its own: what it holds, the join does not hold yet.
+        self.store = hws.BatchStore(None if self.memory is None else int(working_bytes(self.memory)))
+        #: The store's partitions have this number, and say whether they hold pickled records.
+        self.number = 0
+
+    def process_records(self, port: str, records: list[Any]) -> None:
+        if port == "choice":
+            self.port, self.hot_ports = records[0][self.side]
+            if self.port == STAYS:
+                self._send_held()
+        elif self.port == STAYS:
+            self._send(records)
+        else:
+            self._hold(pa.record_batch({"records": pa.array([pickle.dumps(records)], pa.large_binary())}), True)
+
+    def process_batch(self, port: str, batch: Any) -> None:
+        if self.port == STAYS or not len(batch):  # Every instance is shown a stream's first batch, for its columns.
+            self._send_to(STAYS, batch)
+        else:
+            self._hold(batch, False)
+
+    def on_watermark(self, time: Any) -> None:
+        if self.port == STAYS:
+            super().on_watermark(time)
+
+    def finish(self) -> None:
+        self._send_held()
+
+    def _hold(self, batch: Any, is_pickled: bool) -> None:
+        self.store.add(batch, partition := (self.number, is_pickled))
+        self.number += self.store.nbytes(partition) >= min(_SENT_AT_ONCE_BYTES, working_bytes(self.memory))
+
+    def _send_held(self) -> None:
+        for partition in self.store.partitions():
+            held = list(self.store.read(partition))
+            self.store.drop(partition)
+            if partition[1]:
+                held = [pickle.loads(data) for batch in held for data in batch[0].to_pylist()]
+            elif self.port == COPIED:
+                held = batches.join(held)
+            for rows in held:
+                self._send(rows)
+
+    def _send(self, rows: Any) -> None:
+        assert self.port
+        if self.hot_ports:
+            hashes = _hashes(rows, self.key)
+            for port in set(self.hot_ports.values()):
+                is_hot = np.isin(hashes, [hashed for hashed, own in self.hot_ports.items() if own == port])
+                if is_hot.any():
+                    self._send_to(port, _taken(rows, np.flatnonzero(is_hot)))
+            rows = _taken(rows, np.flatnonzero(~np.isin(hashes, list(self.hot_ports))))
+        self._send_to(self.port, rows)
+
+    def _send_to(self, port: str, rows: Any) -> None:
+        if isinstance(rows, list):
+            for record in rows:
+                self.send(record, port)
+            return
+        # With no key, a row is much work, so each instance gets some.
+        size = -(-len(rows) // self.instances) if port == STAYS and not listed(self.key) else len(rows)
+        for start in range(0, len(rows), size) if size else [0]:
+            self.send_batch(rows[start : start + size], port)
