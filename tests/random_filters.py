@@ -59,7 +59,7 @@ class Random(hws.Filter):
         self.rows, self.best, self.calls = [], None, 0
         self.rng, self.recent, self.hash = random.Random(1), deque([1], 3), 2**63 + 5
         self.when, self.span = datetime.datetime(1969, 12, 31, 23), datetime.timedelta(hours=-5)
-        self.owed, self.local = Decimal("1.5"), None
+        self.owed, self.local, self.draws = Decimal("1.5"), None, np.random.default_rng(1)
 
     def process(self, port, row):
         self.trim()
@@ -74,7 +74,7 @@ class Random(hws.Filter):
         return n
 
     def trim(self):
-        del self.ints[6:], self.same[6:], self.texts[6:], self.nested[4:], self.rows[:-4], self.helper.items[6:]
+        {trim}
 
 {hooks}
 
@@ -95,7 +95,13 @@ EXPRESSIONS = {
             *("<str>.find(<str>)", "<str>.count('a')", "(<int> if <bool> else <int>)", "(<maybe> or <int>)"),
             *("(<maybe> + 1)", "self.helper.bump(<int>)", "int(self.bins[<int>])", '<row>["n"]', "<call>"),
             *("sum(i * <int> for i in <ints>[:] if <bool>)", "<ints>.index(<int>)", "self.mode.value"),
-            *("self.rng.randrange(9)", "self.recent[<int> % 2]", "len(self.recent)", "sum(self.recent)"),
+            *(
+                "self.rng.randrange(9)",
+                "int(self.draws.integers(5) * <int>)",
+                "self.recent[<int> % 2]",
+                "len(self.recent)",
+                "sum(self.recent)",
+            ),
             *("(DAY + datetime.timedelta(<int>)).day", "self.rng.choice(<ints>)", "(self.hash >> 5) % 7"),
             *("<time>.hour", "<time>.weekday()", "<span>.days % 9", "<time>.day"),
             *("<time>.month", "<time>.year % 9", "<zoned>.hour", "<zoned>.day", "<zoned>.weekday()", "int(<decimal>)"),
@@ -191,6 +197,7 @@ COMPOUND = [
     "if <bool>:\n    raise ValueError(<any>)",
     "if <bool>:\n    return<result>",
 ]
+TRIMMED = [f"self.{it}" for it in ("ints[6:]", "same[6:]", "texts[6:]", "nested[4:]", "rows[:-4]", "helper.items[6:]")]
 #: Every hook of `hws.Filter` that sees the attributes, but for those that `SOURCE` has.
 HOOKS = [name for name in dir(hws.Filter) if name.startswith(("on_", "cross_check", "rescale"))]
 #: What the methods that stay Python do.
@@ -225,7 +232,11 @@ class Writer:
         if self.rng.random() < 0.2:
             steps = textwrap.indent("\n".join([*self.rng.sample(IN_HOOKS, 2), "yield self.n, self.ints"]), " " * 12)
             hooks += f"\n\n    def generate(self):\n        for _ in range(4):\n{steps}"
-        return SOURCE.format(hooks=hooks, **{name: textwrap.indent(text, " " * 8) for name, text in parts.items()})
+        used = [it for it in TRIMMED if it.partition("[")[0] in "".join(parts.values())]
+        trim = f"del {', '.join(used)}" if used else "pass"
+        return SOURCE.format(
+            hooks=hooks, trim=trim, **{name: textwrap.indent(text, " " * 8) for name, text in parts.items()}
+        )
 
     def block(self, count, depth):
         choices = (self.rng.choice(COMPOUND if depth and self.rng.random() < 0.45 else SIMPLE) for _ in range(count))
@@ -289,6 +300,8 @@ def described(value, seen):
         return type(value), [described(item, seen) for item in value]
     if type(value).__name__ == "Helper":
         return described(vars(value), seen)
+    if isinstance(value, np.random.Generator):
+        return value.bit_generator.state["state"]
     if isinstance(value, random.Random):
         return hash(value.getstate()[1])
     return "a sentinel" if type(value) is object else repr(sorted(value) if isinstance(value, set) else value)

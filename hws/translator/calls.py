@@ -12,6 +12,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from decimal import Decimal
 from types import FunctionType
 from typing import Any
 
@@ -20,6 +21,7 @@ import numpy as np
 from hws.translator import (
     comparing,
     containers,
+    decimals,
     interpreter,
     kinds,
     numbers,
@@ -66,7 +68,8 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
         given = signature_of(function).bind(*arguments, **keywords)
         given.apply_defaults()
         return tuple_value([it if isinstance(it, Value) else emit.constant(it) for it in given.args], function)
-    if function in kinds.TIMES and all(type(it.constant) in (int, float) for it in (*arguments, *keywords.values())):
+    plain = (int, str) if function is Decimal else (int, float) if function in kinds.TIMES else ()
+    if plain and all(type(it.constant) in plain for it in (*arguments, *keywords.values())):
         with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
             named = {name: it.constant for name, it in keywords.items()}
             return emit.constant(function(*(it.constant for it in arguments), **named))
@@ -133,6 +136,8 @@ def _to_number(emit: Emitter, cls: type, value: Value) -> Value:
         return emit.constant(float(value.constant))
     if value.family in kinds.TEXTS:
         return text.parse(emit, cls, value)
+    if value.kind is kinds.DECIMAL and cls is float:
+        return decimals.to_float(emit, value)
     if value.family not in kinds.NUMBERS:
         return emit.interpret(cls, [value], f"{cls.__name__}()", FLOAT if cls is float else None)
     return numbers.to_int(emit, int, value) if cls is int else Value(FLOAT, [numbers.as_float(emit.code, value)])
@@ -296,7 +301,7 @@ def _counter(emit: Emitter, items: Value | None = None, /) -> Value:
 
 def _defaultdict(emit: Emitter, factory: Value, /) -> Value:
     if kinds.describe_factory(factory.constant) is None:
-        raise Refusal("a defaultdict that is made here takes int, float, str, list, set or dict")
+        raise Refusal("a defaultdict that is made here takes int, float, Decimal, str, list, set or dict")
     return containers.new(emit, defaultdict, factory.constant)
 
 
@@ -334,10 +339,6 @@ def call_by_interpreter(
     # A simulation may be one long record, at whose end it is too late to learn what its numbers are.
     is_random = given and "random" in type(getattr(given[0].constant, "__self__", None)).__module__
     return emit.leave_to_interpreter(called, given, guess=[INT, FLOAT] if is_random else [])
-
-
-def call_first(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
-    return function(*arguments, **keywords)
 
 
 def _clip(emit: Emitter, value: Value, low: Value, high: Value, /) -> Value:
@@ -482,18 +483,14 @@ def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], 
         return found
     if (family, name) in _METHODS_OF_NUMBERS:
         return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[family, name])
-    if owner.kind.is_time and not (arguments or keywords) and (found := times.call_method(emit, owner, name)):
+    if not (arguments or keywords) and (found := times.call_method(emit, owner, name)):
         return found
     if (family, name) == ("numpy", "item"):
         is_int = numbers.is_integer(owner.kind)
         return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)
     if family == "object" or (family in (*kinds.NUMBERS, *kinds.TEXTS) and hasattr(class_of(owner.kind), name)):
-        return call_by_interpreter(emit, _method(name), [owner, *arguments], keywords, f"{name}()")
+        return call_by_interpreter(emit, interpreter.Method(name), [owner, *arguments], keywords, f"{name}()")
     return emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
-
-
-def _method(name: str) -> Function:
-    return lambda owner, /, *arguments, **keywords: getattr(owner, name)(*arguments, **keywords)
 
 
 def _get_field(emit: Emitter, row: Value, key: Value, default: Value = NOTHING, /) -> Value:
@@ -529,6 +526,6 @@ def _call_text_method(
         arguments,
         lambda *values: (
             text.call_method(emit, name, owner, values)
-            or call_by_interpreter(emit, _method(name), [owner, *values], {}, f"{name}()")
+            or call_by_interpreter(emit, interpreter.Method(name), [owner, *values], {}, f"{name}()")
         ),
     )

@@ -73,7 +73,7 @@ class _Mover:
             words[0, where] = self._texts(words[0, where], words[1, where])
         elif kind.family in kinds.CONTAINERS:
             words[0, where] = self._containers(kind, words[0, where])
-        elif kind.family in POINTING and not kind.is_time:
+        elif kind.family in POINTING and not kind.is_inline:
             words[0, where] = self._objects(words[0, where])
         for item, inner in parts_of(kind, words):
             if kind.family != "union":

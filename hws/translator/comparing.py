@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from hws.translator import kinds, numbers, routines, text, times
+from hws.translator import decimals, kinds, numbers, routines, text, times
 from hws.translator.emitter import Emitter, Value
 from hws.translator.encoding import MISSING
 from hws.translator.ir import Word, bits_of
 from hws.translator.kinds import BOOL, Refusal
 from hws.translator.machine import callable_routine
-from hws.translator.memory import address_of
+from hws.translator.memory import address_of, objects_within
 
 _SCATTERING = 0x9E3779B97F4A7C15
 _EQUALITIES = (operator.eq, operator.ne)
@@ -35,6 +35,8 @@ def truth(emit: Emitter, value: Value) -> Word:
             return value.words[1].ne(0)
         if value.family in kinds.CONTAINERS:
             return size_of(emit, value).ne(0)
+        if value.kind is kinds.DECIMAL:
+            return (value.word >> kinds.PLACES_BITS).ne(0)
         if value.family in ("tuple", "row"):
             return bool(value.items)
         is_of_known_class = value.family == "object" and value.kind is not kinds.ANY
@@ -72,20 +74,23 @@ def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Va
         return emit.constant(function(left.constant, right.constant))
     if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
         return numbers.compare(emit, function, left, right)
-    if times.are_alike(left, right):
-        return numbers.compare(emit, function, emit.integer(left.word), emit.integer(right.word))
+    if found := times.compare(emit, function, left, right) or decimals.compare(emit, function, left, right):
+        return found
     if left.family == right.family and left.family in kinds.TEXTS:
         if function in _EQUALITIES:
             return emit.boolean(text.are_equal(emit, left, right) ^ (function is operator.ne))
         return emit.boolean(function(emit.code.call(routines.compare_text, *left.words[:2], *right.words[:2]), 0))
-    if families == {"tuple"}:
+    if families == {"tuple"} or (
+        function in _EQUALITIES and left.family == "row" and left.kind.label == right.kind.label
+    ):
         return _compare_tuples(emit, function, left, right)
     others = {it.family for it in values if it.family != "static" or not _is_fixed(it)}
     is_plain = not others & {"array", "void", "object", "static", "lazy"}
     if function in _EQUALITIES and is_plain and len(families) == 2 and families != {"row", "dict"}:
         return emit.boolean(function is operator.ne)
     if is_plain and families <= {"row", *kinds.CONTAINERS}:
-        return emit.ask(function, values, BOOL)
+        has_floats = all(any(map(kinds.is_float, kinds.kinds_within([it.kind]))) for it in values)
+        return emit.ask(functools.partial(_compare_copies, function) if has_floats else function, values, BOOL)
     return emit.interpret(function, values, "a comparison")
 
 
@@ -106,18 +111,48 @@ def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, ri
                 else compare(emit, function, first, second)
             )
 
-        return lambda: holds(emit, operator.eq, first, second).eq(0), decide
+        return lambda: is_same_item(emit, first, second).eq(0), decide
 
     by_length = function(len(left.items), len(right.items))
     return emit.first(list(map(case, left.items, right.items)), lambda: emit.boolean(by_length))
 
 
+def is_same_item(emit: Emitter, left: Value, right: Value) -> Word:
+    """As a container finds: they are equal, or one object. That differs from `==` only for NaN."""
+
+    def one(left: Value, right: Value) -> Value:
+        if left.kind is right.kind and kinds.is_float(left.kind):
+            words = left.word, right.word
+            is_old = [word.name in emit.read or word.known is not None for word in words]
+            is_new_and_old = any(word.name in emit.brought and is_old[1 - at] for at, word in enumerate(words))
+            may_be_one = emit.may_share_nan.get() if is_new_and_old else 1
+            emit.check(
+                (numbers.is_nan(emit.code, left.word) & left.word.eq(right.word) & may_be_one).eq(0), _refuse_nan
+            )
+        return compare(emit, operator.eq, left, right)
+
+    return truth(emit, emit.each([left, right], one))
+
+
+def _compare_copies(function: Callable[..., Any], left: Any, right: Any) -> Any:
+    def has_nan(container: Any) -> bool:
+        return any(isinstance(it, float | np.floating) and math.isnan(it) for it in objects_within([container]))
+
+    if left is not right and has_nan(left) and has_nan(right):
+        _refuse_nan()
+    return function(left, right)
+
+
+def _refuse_nan() -> None:
+    raise Refusal("in a container a NaN equals only the same object, which is not known here; put None in its place")
+
+
 def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
     def one(left: Value, right: Value) -> Value:
         families = {left.family, right.family}
-        for time, other in ((left, right), (right, left)):
-            if time.kind.is_time and (other.kind is kinds.ANY or kinds.class_of(other.kind) is time.kind.detail):
-                raise Refusal("whether two times are one object is not known here; compare with ==")
+        for own, other in ((left, right), (right, left)):
+            if own.kind.is_inline and (other.kind is kinds.ANY or kinds.class_of(other.kind) is own.kind.detail):
+                raise Refusal("whether two times or decimals are one object is not known here; compare with ==")
         if kinds.ANY in (left.kind, right.kind) and families <= {"none", "bool", *kinds.HELD}:
             return emit.call(operator.is_, [left, right], BOOL)
         if kinds.ANY in (left.kind, right.kind):

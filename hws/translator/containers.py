@@ -64,7 +64,7 @@ class Container:
     def _read(self, growing: Growing, address: Word) -> Value:
         if growing.kind is None:  # Nothing is ever put in, so this is never reached.
             self.emit.leave(self.emit.handler)
-        return self.emit.take_in_hand(self.emit.load(growing.kind, address))
+        return self.emit.note_read(self.emit.load(growing.kind, address))
 
     def _words(self, growing: Growing, value: Value) -> list[Word]:
         if value.kind.has("lazy"):
@@ -73,7 +73,7 @@ class Container:
         self._note_change()
         if value.kind.has(*collector.POINTING):
             self.emit.takings.append(self.contents)
-        self.emit.stored.append(kind := growing.widen(value.kind))
+        self.emit.note_stored(value, kind := growing.widen(value.kind))
         return flatten(self.emit.keep(value) if "lasting" in self.contents.marks else value, kind, self.code)
 
     def clear(self) -> None:
@@ -177,7 +177,7 @@ class Table(Container):
             emit.require((held ^ hashed).below(routines.ENTRY_NUMBER + 1), again)
             entry.set(address := self.entry((held & routines.ENTRY_NUMBER) - 1))
             emit.require(code.load(address).eq(hashed), again, is_likely=True)
-            emit.require(comparing.holds(emit, operator.eq, self._key_at(address), key), again, is_likely=True)
+            emit.require(comparing.is_same_item(emit, self._key_at(address), key), again, is_likely=True)
             emit.leave(is_found)
         return emit.meet((is_found, lambda: found(entry.get())), (is_absent, lambda: absent(hashed)))
 

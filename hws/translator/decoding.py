@@ -69,6 +69,8 @@ class Decoder:
             return list(numbers) if family == "numpy" else numbers.tolist()
         if kind.is_time:
             return [kind.zero + duration for duration in words[0].astype("m8[us]").tolist()]
+        if kind is kinds.DECIMAL:
+            return list(map(kinds.unpack_decimal, words[0].tolist()))
         if family in kinds.TEXTS:
             return _texts(kind, words)
         if family in ("tuple", "row"):

@@ -135,6 +135,13 @@ def assemble(kind: Kind, words: Sequence[Word] | Iterator[Word]) -> Value:
     return Value(kind, own, [assemble(item, words) for item in kind.items], constant)
 
 
+def _parts(value: Value) -> Iterator[Value]:
+    """It, and its items and alternatives at any depth."""
+    yield value
+    for item in value.items:
+        yield from _parts(item)
+
+
 def _held(items: Sequence[Value]) -> list[Value]:
     return [replace(item, is_fresh=False) if item.is_fresh else item for item in items]
 
@@ -181,6 +188,12 @@ class Emitter:
         #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
         self.takings: list[Contents | None] = []
         self.latest_identity = code.cell(code.load(self.context + 8 * memory.IDENTITY))
+        #: Python takes a NaN in a container for equal to the same object, and floats have no identity here. But one
+        #: that a batch has just brought is not one that is read from an attribute or a container, unless this cell is
+        #: set. These are the names of the words of each.
+        self.brought: set[str] = set()
+        self.read: set[str] = set()
+        self.may_share_nan = code.cell(0)
         self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
     # Values.
@@ -196,6 +209,8 @@ class Emitter:
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
         if kind.is_time:
             return Value(kind, [word((value - kind.zero) // kinds.MICROSECOND)], (), value)
+        if kind is kinds.DECIMAL:
+            return Value(kind, [word(kinds.pack_decimal(value) or 0)], (), value)
         return Value(kind, [word(bits_of(float(value)) if kinds.is_float(kind) else int(value))], (), value)
 
     def integer(self, word: Operand) -> Value:
@@ -248,13 +263,37 @@ class Emitter:
         """The same value, with its text where it outlives the batch."""
         kinds.refuse_view(value.kind)
         self.kept.append(value.kind)
+        self.keep_results(value)
+        return self._keep_texts(value)
+
+    def keep_results(self, value: Value) -> None:
+        """What the interpreter has given so far then outlives the record, if the value refers to any of it."""
+        code, header = self.code, self.context + 8 * memory.RESULTS
+        for part in _parts(value):
+            if part.kind is kinds.ANY:
+                ends = (code.load(header + offset) for offset in (routines.NEXT_RESULT, routines.END_OF_KEPT))
+                code.store(header + routines.END_OF_KEPT, part.word.ne(0).pick(*ends))
+
+    def note_stored(self, value: Value, kind: Kind) -> None:
+        """It is put in an attribute or a container, of this kind."""
+        self.stored.append(kind)
+        for part in _parts(value):
+            if kinds.is_float(part.kind):
+                self.may_share_nan.set(self.may_share_nan.get() | self.code.compare_floats("uno", part.word, part.word))
+
+    def note_read(self, value: Value) -> Value:
+        """It comes from an attribute or a container."""
+        self.read.update(part.word.name for part in _parts(value) if kinds.is_float(part.kind))
+        return self.take_in_hand(value)
+
+    def _keep_texts(self, value: Value) -> Value:
         if value.constant is not MISSING or not value.kind.has(*kinds.TEXTS):
             return value
         return self.each([value], self._keep_one)
 
     def _keep_one(self, value: Value) -> Value:
         if value.family not in kinds.TEXTS:
-            return Value(value.kind, value.words, [self.keep(item) for item in value.items])
+            return Value(value.kind, value.words, [self._keep_texts(item) for item in value.items])
         return Value(
             value.kind, [self.code.call(routines.duplicate, self.heap(True), *value.words[:2]), *value.words[1:]]
         )

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import enum
+import functools
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from datetime import datetime, tzinfo
+from decimal import Decimal
 from operator import itemgetter
 from typing import Any
 
@@ -21,6 +24,7 @@ Columns = dict[Path, Any]
 Encoded = tuple[Kind, Columns]
 
 _DEEPEST = 6
+_DAY = 86_400 * 10**6
 #: Each member of an enumeration up to this size is a kind of its own, so comparing it takes no call of Python.
 _MOST_MEMBERS = 16
 
@@ -60,6 +64,8 @@ class Encoder:
         self._rows: dict[int, int] = {}
         self.never_rows: set[int] = set()
         self._depth = 0
+        #: It was given Python's objects, of which one may be in several records.
+        self.has_objects = False
 
     def fill_containers(self) -> None:
         """Called last, once the kinds of all their items are known."""
@@ -82,7 +88,7 @@ class Encoder:
     # Python values.
 
     def values(self, values: Sequence[Any], known: Kind | None) -> Encoded:
-        self._depth += 1
+        self._depth, self.has_objects = self._depth + 1, True
         try:
             return self._grouped(values, type, lambda alike: self._of_one_class(alike, known))
         finally:
@@ -116,6 +122,8 @@ class Encoder:
             return self._integers(values)
         if cls in kinds.TIMES:
             return self._grouped(values, kinds.kind_of_scalar, self._times)
+        if cls is Decimal:
+            return self._decimals(values)
         if kind := kinds.kind_of_scalar(first):
             return _scalars(kind, _words(np.array(values)))
         if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
@@ -154,9 +162,16 @@ class Encoder:
         return _scalars(kind, np.array(values, kind.detail).view(np.int64))
 
     def _times(self, values: Sequence[Any]) -> Encoded:
-        if (kind := kinds.kind_of_scalar(values[0])) is None:
-            return self._objects(values, type(values[0]))
-        return _scalars(kind, np.array([(value - kind.zero) // kinds.MICROSECOND for value in values], np.int64))
+        if kind := kinds.kind_of_scalar(values[0]):
+            return _scalars(kind, np.array([(value - kind.zero) // kinds.MICROSECOND for value in values], np.int64))
+        if type(values[0]) is datetime and None not in (moments := list(map(kinds.moment_of, values))):
+            return _scalars(kinds.ZONED, self.memory.refer_to(values), *np.array(moments, np.int64).T)
+        return self._objects(values, type(values[0]))
+
+    def _decimals(self, values: Sequence[Decimal]) -> Encoded:
+        if None in (words := list(map(kinds.pack_decimal, values))):
+            return self._objects(values, Decimal)
+        return _scalars(kinds.DECIMAL, np.array(words, np.int64))
 
     def _texts(self, values: Sequence[Any]) -> Encoded:
         kind, data = kinds.PLAIN[type(values[0])], values[0][:0].join(values)
@@ -339,25 +354,58 @@ class Encoder:
             return _scalars(kind, _row_addresses(headers))
         present = column.drop_null() if column.null_count else column
         first = batches.values(present[:1])[0]
-        return (type(first) in kinds.TIMES and _time_column(column, first)) or self._objects(column, type(first))
+        if is_a.is_decimal(arrow) and (packed := _packed_decimals(column)) is not None:
+            return _scalars(kinds.DECIMAL, packed)
+        if type(first) in kinds.TIMES and is_a.is_temporal(arrow) and (words := _microseconds(column)) is not None:
+            if kind := kinds.kind_of_scalar(first):
+                return _scalars(kind, words)
+            if type(first) is datetime and (zone := kinds.number_of_zone(first.tzinfo)) is not None:
+                return _scalars(kinds.ZONED, self.memory.refer_to(column), zone, words, _clocks(words, first.tzinfo))
+        return self._objects(column, type(first))
 
 
-def _time_column(column: Any, first: Any) -> Encoded | None:
-    """None unless every value is a count of microseconds."""
+def _microseconds(column: Any) -> np.ndarray | None:
+    """None unless every value is a whole number of them, and well within what Python's classes can hold."""
     import pyarrow as pa
 
-    if (kind := kinds.kind_of_scalar(first)) is None or not pa.types.is_temporal(column.type):
-        return None
-    zone = getattr(column.type, "tz", None)
+    is_duration, zone = pa.types.is_duration(column.type), getattr(column.type, "tz", None)
     try:
         if pa.types.is_date(column.type):
             column = column.cast(pa.date32())
-        exact = column.cast(pa.duration("us") if kind is kinds.DURATION else pa.timestamp("us", zone))
+        exact = column.cast(pa.duration("us") if is_duration else pa.timestamp("us", zone))
     except pa.ArrowInvalid:
         return None
     words = _as_numbers(exact.view(pa.int64()).fill_null(0))
-    least, most = kinds.time_bounds(kind)
-    return _scalars(kind, words) if least <= words.min() and words.max() <= most else None
+    least, most = kinds.time_bounds(kinds.DURATION if is_duration else kinds.time_of(datetime))
+    margin = 2 * _DAY if zone else 0
+    return words if least + margin <= words.min() and words.max() <= most - margin else None
+
+
+def _clocks(instants: np.ndarray, zone: Any) -> np.ndarray:
+    """Python's own rules for the zone are asked for each day, and for each time on a day when its clock jumps."""
+    days, which = np.unique(instants // _DAY * _DAY, return_inverse=True)
+    before, after = (np.array([_offset(zone, it) for it in ends.tolist()]) for ends in (days, days + _DAY))
+    offsets, on_jumps = before[which], (before != after)[which]
+    offsets[on_jumps] = [_offset(zone, it) for it in (instants[on_jumps] // 10**6 * 10**6).tolist()]
+    return instants + offsets
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _offset(zone: tzinfo, instant: int) -> int:
+    return (kinds.EPOCH + instant * kinds.MICROSECOND).astimezone(zone).utcoffset() // kinds.MICROSECOND  # type: ignore[operator]
+
+
+def _packed_decimals(column: Any) -> np.ndarray | None:
+    import pyarrow as pa
+
+    if not 0 <= (places := column.type.scale) <= kinds.MOST_PLACES:
+        return None
+    try:
+        narrow = column.cast(pa.decimal128(kinds.DECIMAL_DIGITS, places))
+    except pa.ArrowInvalid:
+        return None
+    digits = np.frombuffer(narrow.buffers()[1], np.int64, 2 * (narrow.offset + len(narrow)))[2 * narrow.offset :: 2]
+    return digits << kinds.PLACES_BITS | places
 
 
 def kind_of_schema(schema: Any) -> Kind:

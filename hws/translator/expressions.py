@@ -184,7 +184,7 @@ class Expressions(Interpreting):
             return self.bound(self.read_place(holder, name), fail)
         if owner.family == "tuple" and name in getattr(owner.kind.detail, "_fields", ()):
             return owner.items[owner.kind.detail._fields.index(name)]
-        if owner.kind.is_time and (found := times.attribute(self, owner, name)):
+        if found := times.attribute(self, owner, name):
             return found
         if owner.family == "array" and (found := arrays.attribute(self, owner, name)):
             return found

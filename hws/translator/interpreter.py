@@ -20,17 +20,35 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from hws.translator import kinds, memory, routines
 from hws.translator.emitter import UNKNOWN, Emitter, Value, assemble, tuple_value
 from hws.translator.ir import Operand, Word
-from hws.translator.kinds import ANY, BOOL, BYTES, FLOAT, INT, NONE, STR, Kind, Refusal
+from hws.translator.kinds import ANY, BOOL, BYTES, INT, NONE, STR, Kind, Refusal
 from hws.values import IMMUTABLE, snapshot
 
 Function = Callable[..., Any]
 
 _NEVER_CHANGED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 #: Where an object of Python's has the address of its class.
 _CLASS_OFFSET = object.__basicsize__ - 8
+
+
+def call_first(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    """Where it can, compiled code does what this and `Method` do by itself, which spares a frame of Python's."""
+    return function(*arguments, **keywords)
+
+
+class Method:
+    """Calls the method of this name of its first argument."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = sys.intern(name)
+
+    def __call__(self, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(owner, self.__name__)(*arguments, **keywords)
 
 
 def can_pass(kind: Kind, *, is_item: bool = False) -> bool:
@@ -46,6 +64,11 @@ def can_pass(kind: Kind, *, is_item: bool = False) -> bool:
 class Interpreting(Emitter):
     def call(self, function: Function, values: Sequence[Value], result: Kind) -> Value:
         """Calls a function that changes nothing, and whose result is of a known kind: in about 100 ns if it can."""
+        if function is operator.is_ and all(it.kind is ANY or it.family in ("none", "static") for it in values):
+            first, second = (_box(self, value) for value in values)
+            for pointer in (first, second):
+                self.code.call_c("Py_DecRef", pointer)
+            return self.boolean(first.eq(second))
         if result not in kinds.PLAIN.values() or not all(can_pass(value.kind) for value in values):
             return self.ask(function, values, result)
         for value in values if function is not operator.is_ else ():
@@ -56,7 +79,8 @@ class Interpreting(Emitter):
 
     def interpret(self, function: Function, values: Sequence[Value], what: str, result: Kind | None = None) -> Value:
         """An operation that does not compile. It is left to the interpreter if an operand is only held here."""
-        is_held = any(value.family in kinds.HELD for value in values)
+        # A number of NumPy's may have come from the interpreter, which could do this as long as it was only held.
+        is_held = any(value.family in (*kinds.HELD, "numpy") for value in values)
         if is_held and kinds.UNKNOWN in kinds.kinds_within(value.kind for value in values):
             return assemble(result, [self.undecided()] * result.width) if result else UNKNOWN
         if not is_held or not all(can_pass(value.kind) for value in values):
@@ -72,6 +96,7 @@ class Interpreting(Emitter):
     ) -> Value:
         """It must be able to pass all the values."""
         self._note_given(values)
+        guess = [BOOL] if function in _COMPARISONS else guess  # Each result that is learnt costs a compilation.
         function = _guarded(self, function, values)
         return self.call(function, values, result) if result else _call_and_learn(self, function, values, guess)
 
@@ -112,8 +137,10 @@ def _copy(value: Any) -> Any:
     return value
 
 
-def _call_for(emit: Emitter, function: Function, values: Sequence[Value], expected: Sequence[Kind]) -> Value:
-    """Its result is of one of the expected kinds, which are plain, or else `ANY`."""
+def _call_for(
+    emit: Emitter, function: Function, values: Sequence[Value], expected: list[Kind], *, learns: bool = False
+) -> Value:
+    """Its result is of one of the expected kinds, or else `ANY`. If it `learns`, the next code expects more."""
     code, context = emit.code, emit.context
     answer = _call(emit, function, [_box(emit, value) for value in values])
 
@@ -132,7 +159,13 @@ def _call_for(emit: Emitter, function: Function, values: Sequence[Value], expect
         emit.jump(end, value)
         emit.arrive(other)
     emit.takings.append(None)
-    emit.jump(end, held(answer))
+    value = held(answer)
+    if learns:
+        unseen = [it for it, kind in kinds.LEARNT.items() if kind not in expected]
+        is_old = functools.reduce(Word.__and__, (cls.ne(emit.address(it)) for it in unseen), code.word(1))
+        note = functools.partial(emit.knowledge.note_result, expected)
+        emit.choose(is_old, lambda: None, lambda: emit.ask(note, [value]), is_likely=True)
+    emit.jump(end, value)
     return emit.arrive(end)
 
 
@@ -141,19 +174,7 @@ def _call_and_learn(emit: Emitter, function: Function, values: Sequence[Value], 
     results = emit.knowledge.results.setdefault(
         (emit.site(), getattr(function, "__name__", ""), *operands), list(guess)
     )
-    unseen = [cls for cls, kind in kinds.PLAIN.items() if kind not in results]
-
-    def learn(value: Value) -> Value:
-        if value.kind is ANY:
-            code = emit.code
-            cls = code.load((pointer := _box(emit, value)) + _CLASS_OFFSET)
-            code.call_c("Py_DecRef", pointer)
-            is_old = functools.reduce(Word.__and__, (cls.ne(emit.address(it)) for it in unseen), code.word(1))
-            note = functools.partial(emit.knowledge.note_result, results)
-            emit.choose(is_old, lambda: None, lambda: emit.ask(note, [value]), is_likely=True)
-        return value
-
-    return emit.each([_call_for(emit, function, values, results)], learn)
+    return _call_for(emit, function, values, results, learns=True)
 
 
 def _guarded(emit: Emitter, function: Function, values: Sequence[Value]) -> Function:
@@ -192,6 +213,11 @@ def _raise(error: BaseException) -> None:
 
 
 def _call(emit: Emitter, function: Function, pointers: Sequence[Operand]) -> Word:
+    if function is call_first or isinstance(function, Method):
+        callee, *pointers = pointers
+        if isinstance(function, Method):
+            callee = emit.code.call(routines.attribute_of_taken, callee, emit.address(function.__name__))
+        return emit.code.call(routines.call_taken, callee, _tuple(emit, pointers))
     return emit.code.call(routines.call_object, emit.address(function), _tuple(emit, pointers))
 
 
@@ -208,12 +234,14 @@ def _box(emit: Emitter, value: Value) -> Word:
 
 def _box_one(emit: Emitter, value: Value) -> Word:
     code, kind = emit.code, value.kind
-    if kind.family in ("none", "static") or type(value.constant) in kinds.PLAIN:
+    if kind.family in ("none", "static") or type(value.constant) in (*kinds.PLAIN, *kinds.TIMES, decimal.Decimal):
         code.call_c("Py_IncRef", pointer := emit.address(value.constant, is_object=True))
         return pointer
     if kind.is_time:
         duration = _call(emit, kinds.MICROSECOND.__mul__, [code.call_c("PyLong_FromLongLong", value.word)])
         return _call(emit, kind.zero.__add__, [duration])
+    if kind is kinds.DECIMAL:
+        return _call(emit, kinds.unpack_decimal, [code.call_c("PyLong_FromLongLong", value.word)])
     if kind.family == "object":
         return code.call(routines.fetch, emit.context + 8 * memory.RESULTS, value.word)
     if kind is STR:
@@ -249,7 +277,8 @@ def _box_list(emit: Emitter, value: Value) -> Word:
 def _unbox(emit: Emitter, pointer: Word, kind: Kind) -> list[Word]:
     code = emit.code
     if kind.family not in kinds.TEXTS:
-        reader = "PyFloat_AsDouble" if kind is FLOAT else "PyLong_AsLongLong"
+        is_truth = kinds.class_of(kind) in (bool, np.bool_)
+        reader = "PyFloat_AsDouble" if kinds.is_float(kind) else "PyObject_IsTrue" if is_truth else "PyLong_AsLongLong"
         return [] if kind is NONE else [code.call_c(reader, pointer)]
     address, size = code.call(routines.take_text, emit.heap(), pointer, kind is BYTES)
     return [address, size, code.call(routines.is_ascii, address, size)]

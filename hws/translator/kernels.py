@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from hws.translator import kinds, numbers
 from hws.translator.emitter import Emitter, Value, tuple_value
 from hws.translator.ir import Word
 from hws.translator.kinds import Kind, Refusal
+
+_RETURNED_NONE = -2
 
 
 def is_kernel(function: Any) -> bool:
@@ -31,35 +35,37 @@ def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:
         raise Refusal(
             f"numba cannot compile the kernel for ({listed}): {lines[0]}; try it alone on such values"
         ) from None
-    code = emit.code
     returned: Any = entry.signature.return_type
-    parts = (
-        list(entry.signature.return_type)
-        if isinstance(returned, types.BaseTuple)
-        else []
-        if returned == types.none
-        else [returned]
-    )
-    dtypes = [np.dtype(part.name) if isinstance(part, types.Number | types.Boolean) else None for part in parts]
-    if not all(dtype in kinds.NUMPY for dtype in dtypes if dtype is not None) or any(it is None for it in dtypes):
+    is_tuple = isinstance(returned, types.BaseTuple)
+    parts = list(returned) if is_tuple else [] if returned == types.none else [returned]
+    if not all(isinstance(it, types.Number | types.Boolean) and np.dtype(it.name) in kinds.NUMPY for it in parts):
         raise Refusal(
             f"the kernel gives {returned}; have it give numbers or nothing, and fill an array that it is passed"
         )
 
     # numba's convention: the address of the result, that of an exception, and then the arguments' members.
-    result = code.buffer([], len(parts) + 1)
+    code, result = emit.code, emit.code.buffer([], len(parts) + 1)
     typed = [f"i64 {result}", f"i64 {code.buffer([0])}", *(member for it in values for member in _members(emit, it))]
-    address = emit.address(entry.library.get_pointer_to_function(entry.fndesc.llvm_func_name))
-    callee = code.compute(f"inttoptr i64 {address} to i32 ({', '.join(member.split()[0] for member in typed)})*")
+    parameters = [member.split()[0] for member in typed]
+    layout = np.dtype([(str(number), it.name) for number, it in enumerate(parts)], align=True)
+    if (address := _address_of_code(kernel, entry, parameters)) is None:
+        plain = [{"f": kinds.FLOAT, "b": kinds.BOOL}.get(np.dtype(it.name).kind, kinds.INT) for it in parts]
+        return emit.ask(kernel, values, kinds.tuple_of(plain) if is_tuple else plain[0] if plain else None)
+    callee = code.compute(f"inttoptr i64 {emit.address(address)} to i32 ({', '.join(parameters)})*")
     status = code.untyped("i", code.compute(f"call i32 {callee}({', '.join(typed)})"))
     emit.check(status.eq(0) | status.eq(_RETURNED_NONE), lambda *given: kernel(*map(_copied, given)), values)
-
-    layout = np.dtype([(str(number), dtype) for number, dtype in enumerate(dtypes)], align=True)
     items = [_result(emit, result + layout.fields[name][1], layout[name]) for name in layout.names or ()]  # type: ignore[index]
-    return tuple_value(items) if isinstance(returned, types.BaseTuple) else items[0] if items else emit.constant(None)
+    return tuple_value(items) if is_tuple else items[0] if items else emit.constant(None)
 
 
-_RETURNED_NONE = -2
+def _address_of_code(kernel: Any, entry: Any, parameters: list[str]) -> int | None:
+    """None if this release of numba declares other parameters, or keeps its code elsewhere. Python then calls it."""
+    with suppress(Exception):
+        declared = kernel.targetctx.call_conv.get_function_type(entry.signature.return_type, entry.signature.args)
+        listed = ["i64" if isinstance(it, ir.PointerType) else str(it) for it in (declared.return_type, *declared.args)]
+        if listed == ["i32", *parameters]:
+            return entry.library.get_pointer_to_function(entry.fndesc.llvm_func_name) or None
+    return None
 
 
 def _copied(value: Any) -> Any:
@@ -69,9 +75,12 @@ def _copied(value: Any) -> Any:
 
 def _compile(kernel: Any, values: tuple[Value, ...]) -> Any:
     signature = tuple(_numba_type(value.kind) for value in values)
-    if not getattr(kernel, "_can_compile", True):  # It was given its signatures.
-        raise Refusal("a kernel with listed signatures cannot be called from here; leave them out")
-    kernel.compile(signature)
+    try:
+        kernel.compile(signature)
+    except RuntimeError as error:
+        if "compilation disabled" not in str(error):
+            raise
+        raise Refusal("a kernel with listed signatures cannot be called from here; leave them out") from None
     return kernel.overloads[signature]
 
 

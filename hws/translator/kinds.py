@@ -7,13 +7,17 @@ attribute that starts as an int and becomes a float, need no conversion, and kee
 from __future__ import annotations
 
 import enum
+import hashlib
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta, tzinfo
-from functools import cached_property
+from datetime import date, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal
+from functools import cache, cached_property
 from types import BuiltinMethodType, MethodType
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -57,6 +61,11 @@ class Kind:
     def is_time(self) -> bool:
         return self.zero is not None
 
+    @property
+    def is_inline(self) -> bool:
+        """It is an object whose word is no reference, but its value."""
+        return self.is_time or self is DECIMAL
+
     @cached_property
     def tag(self) -> int:
         return zlib.crc32(self.label.encode("utf-8", "surrogatepass"))
@@ -64,7 +73,9 @@ class Kind:
     @cached_property
     def width(self) -> int:
         """How many words it has besides those of its items. An array has its owner, address, shape and strides."""
-        return 2 + 2 * self.detail[1] if self.family == "array" else _WIDTHS.get(self.family, 1)
+        if self.family == "array":
+            return 2 + 2 * self.detail[1]
+        return 4 if self is ZONED else _WIDTHS.get(self.family, 1)
 
     @cached_property
     def paths(self) -> tuple[Path, ...]:
@@ -117,6 +128,8 @@ UNKNOWN = Kind("unknown", "unknown")
 PLAIN: dict[type, Kind] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR, bytes: BYTES}
 _DTYPES = map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 NUMPY = {dtype: Kind("numpy", f"numpy.{dtype}", (), dtype) for dtype in _DTYPES}
+#: What the interpreter gives is compiled for if it is of one of these classes.
+LEARNT = PLAIN | {cls: NUMPY[np.dtype(cls)] for cls in (np.bool_, np.int64, np.float64)}
 #: Compiled code only holds these, and the interpreter works on them.
 HELD = ("object", "static")
 NUMBERS = ("bool", "int", "float", "numpy")
@@ -164,6 +177,9 @@ ANY = Kind("object", "object:any", (), object)
 
 MICROSECOND = timedelta(microseconds=1)
 DURATION = Kind("object", "timedelta:microseconds", (), timedelta, timedelta(0))
+#: A time in a zone other than UTC. After its reference come the words of `moment_of`.
+ZONED = Kind("object", "datetime:zoned", (), datetime)
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _TIMES: dict[tuple[type, str], Kind] = {(timedelta, "None"): DURATION}
 
 
@@ -182,11 +198,57 @@ def time_bounds(kind: Kind) -> tuple[int, int]:
 
 
 def _kind_of_time(value: Any) -> Kind | None:
-    """The clock of a zone other than UTC may jump, so its times are only held."""
+    """The clock of a zone other than UTC may jump, so its times need more than a word."""
     if type(value) is datetime:
         is_steady = not value.fold and (value.tzinfo is None or value.tzinfo.utcoffset(None) == DURATION.zero)
         return time_of(datetime, value.tzinfo) if is_steady else None
     return time_of(date) if type(value) is date else DURATION if abs(value // MICROSECOND) <= LARGEST else None
+
+
+def moment_of(time: datetime) -> tuple[int, int, int] | None:
+    """The number of its zone, and the microseconds since 1970 in UTC and on that zone's clock."""
+    if (number := number_of_zone(time.tzinfo)) is None:
+        return None
+    instant = (time - EPOCH) // MICROSECOND
+    return number, instant, instant + time.utcoffset() // MICROSECOND  # type: ignore[operator]
+
+
+def number_of_zone(zone: tzinfo | None) -> int | None:
+    """Python goes by the clock for two times that have one object as their zone, and such zones have one number.
+
+    It is 0 for a zone whose clock never jumps, where that makes no difference, and None for an unknown kind of zone.
+    """
+    if type(zone) not in (timezone, ZoneInfo):
+        return None
+    return 0 if type(zone) is timezone or zone.utcoffset(None) is not None else _number_of_named_zone(zone)  # type: ignore[union-attr]
+
+
+@cache
+def _number_of_named_zone(zone: ZoneInfo) -> int | None:
+    with suppress(LookupError, TypeError, ValueError):  # It may have come from a file, with any key or none.
+        if zone is ZoneInfo(zone.key):
+            return 1 + int.from_bytes(hashlib.sha256(zone.key.encode()).digest()[:7], "little")
+    return None
+
+
+#: A decimal of up to so many digits, with so many places after the point at most.
+DECIMAL = Kind("object", "Decimal:packed", (), Decimal)
+DECIMAL_DIGITS, MOST_PLACES, PLACES_BITS = 17, 18, 5
+
+
+def pack_decimal(value: Decimal) -> int | None:
+    """Its digits as an int, followed by the bits of its count of places. None if it is no `DECIMAL`."""
+    is_negative, digits, exponent = value.as_tuple()
+    if isinstance(exponent, str) or not -MOST_PLACES <= exponent <= 0 or len(digits) > DECIMAL_DIGITS:
+        return None
+    numerator, denominator = value.as_integer_ratio()
+    return (
+        None if is_negative and not numerator else numerator * 10**-exponent // denominator << PLACES_BITS | -exponent
+    )
+
+
+def unpack_decimal(word: int) -> Decimal:
+    return Decimal(f"{word >> PLACES_BITS}E-{word % 2**PLACES_BITS}")
 
 
 def static(value: Any) -> Kind:
@@ -205,7 +267,7 @@ def describe_factory(factory: Any) -> str | None:
     """What a defaultdict's factory makes, if that is always the same: it is a plain class, or gives a literal."""
     code = getattr(factory, "__code__", None)
     is_literal = code is not None and not (code.co_names or code.co_freevars or code.co_argcount)
-    return repr(factory()) if is_literal or factory in (int, float, bool, str, list, set, dict) else None
+    return repr(factory()) if is_literal or factory in (int, float, bool, str, list, set, dict, Decimal) else None
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -214,7 +276,8 @@ def is_same(first: Any, second: Any) -> bool:
         return first is second
     if isinstance(first, MethodType | BuiltinMethodType):
         return bool(first == second)
-    return isinstance(first, int | float | str | bytes | np.number | date | timedelta) and repr(first) == repr(second)
+    is_value = isinstance(first, int | float | str | bytes | np.number | date | timedelta | Decimal)
+    return is_value and repr(first) == repr(second)
 
 
 def join(old: Kind | None, new: Kind) -> Kind:
@@ -351,6 +414,8 @@ def kind_of_scalar(value: Any) -> Kind | None:
         return NUMPY.get(value.dtype)
     if type(value) is int and not SMALLEST <= value <= LARGEST:
         return UNSIGNED if 0 <= value < 2**64 else None
+    if type(value) is Decimal:
+        return None if pack_decimal(value) is None else DECIMAL
     return _kind_of_time(value) if type(value) in TIMES else PLAIN.get(type(value))
 
 

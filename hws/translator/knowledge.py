@@ -96,7 +96,7 @@ class Knowledge:
         self.given_away: set[int] = set()
 
     def note_result(self, results: list[kinds.Kind], result: Any) -> None:
-        if (kind := kinds.PLAIN[type(result)]) not in results:
+        if (kind := kinds.LEARNT[type(result)]) not in results:
             results.append(kind)
             self.has_new_results = True
 

@@ -25,7 +25,9 @@ IDENTITY = 2  # The serial number of the latest row, which counts down.
 NUMBER = 3  # That of the next thing that `Memory` holds.
 TAKEN = 4  # The bytes that have been taken so far, freed or not.
 ALLOWANCE = 5  # The bytes that a loop may take before it has its garbage collected.
-RESULTS = 6  # What the interpreter has given.
+USUAL_DECIMALS = 6  # Not 0 if Python's decimal context leaves short decimals exact.
+SHARED_FLOATS = 7  # Not 0 if a float of the input may be the same object as an earlier one.
+RESULTS = 8  # What the interpreter has given.
 SCRATCH = RESULTS + routines.RESULTS_WORDS  # The heap of what lives until the records sent so far have left.
 LASTING = SCRATCH + routines.HEAP_WORDS  # The heap of what attributes lead to.
 CALLBACK = SCRATCH + routines.GROW // 8
@@ -148,12 +150,13 @@ class Memory:
         self._results = self._add(self.sources, results := Results(), _OVERHEAD_BYTES)
         self.passing.append(self._results)
         first = self._results << ROW_BITS
-        for number, word in enumerate((id(results), first, first + self._room_for_results), RESULTS):
+        for number, word in enumerate((id(results), first, first + self._room_for_results, first), RESULTS):
             self.context[number] = word
 
     def _end_results(self) -> None:
-        self._results = self.context[RESULTS + routines.NEXT_RESULT // 8] = 0
-        self.context[RESULTS + routines.END_OF_RESULTS // 8] = 0
+        self._results = 0
+        for offset in (routines.NEXT_RESULT, routines.END_OF_RESULTS, routines.END_OF_KEPT):
+            self.context[RESULTS + offset // 8] = 0
 
     def new_identities(self, count: int) -> np.ndarray:
         self.context[IDENTITY] -= count

@@ -75,7 +75,7 @@ def is_finite(bits: Word) -> Word:
     return (bits & LARGEST) < _INFINITY
 
 
-def _is_exact(word: Word) -> Word:
+def is_exact(word: Word) -> Word:
     return (word + _EXACT).below(2 * _EXACT + 1)
 
 
@@ -126,7 +126,7 @@ def _of_integers(emit: Emitter, function: Function, left: Value, right: Value) -
         result, fits = code.checked(_PLAIN[function], a, b)
     elif function is operator.truediv:
         quotient = Value(FLOAT, [code.floating("fdiv", code.to_float(a), code.to_float(b))])
-        return emit.usually(b.ne(0) & _is_exact(a) & _is_exact(b), quotient, function, values)
+        return emit.usually(b.ne(0) & is_exact(a) & is_exact(b), quotient, function, values)
     elif function in (operator.floordiv, operator.mod):
         is_usual = b.ne(0) & (b.ne(-1) if b.known is not None else b.ne(-1) | a.ne(SMALLEST))
         rare = functools.partial(emit.ask, function, values, INT)
@@ -282,7 +282,7 @@ def convert(code: Code, value: Value, dtype: np.dtype) -> tuple[Word, Word]:
         return truth(code, value), fits
     if dtype.kind == "f":
         if dtype.itemsize == 4 and not is_float(value.kind):
-            fits = _is_exact(value.word) & (value.word >= 0 if value.kind is UNSIGNED else 1)  # Or it is rounded twice.
+            fits = is_exact(value.word) & (value.word >= 0 if value.kind is UNSIGNED else 1)  # Or it is rounded twice.
         return narrow(code, as_float(code, value), dtype), fits
     word = value.word
     if is_float(value.kind):
@@ -337,7 +337,7 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
     result, is_sure = Value(kind, [code.compare_floats(_FLOAT_CONDITIONS[name], a, b)]), a_fits & b_fits
     for value in values:
         if value.kind is INT and not has_numpy and (value.word.known is None or abs(value.word.known) > _EXACT):
-            is_sure = _is_exact(value.word) | a.ne(b)  # Python compares the integer itself, and not its float.
+            is_sure = is_exact(value.word) | a.ne(b)  # Python compares the integer itself, and not its float.
         elif value.kind is UNSIGNED and not has_numpy:
             is_sure = a.ne(b)
     return emit.usually(is_sure, result, function, values)
@@ -357,7 +357,7 @@ def to_int(emit: Emitter, function: Function, value: Value) -> Value:
         rounding = {round: "rint", math.floor: "floor", math.ceil: "ceil"}.get(function)
         word, fits = _truncate(emit.code, emit.code.call_c(f"llvm.{rounding}.f64", word) if rounding else word)
     elif value.family == "numpy" and function in (math.floor, math.ceil):
-        fits &= _is_exact(word)  # These go by way of a float.
+        fits &= is_exact(word)  # These go by way of a float.
     return emit.usually(fits, Value(INT, [word]), function, [value])
 
 
@@ -418,7 +418,7 @@ def call_ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
     elif ufunc in (np.isnan, np.isinf, np.isfinite):
         result = _classify(code, ufunc.__name__, as_float(code, values[0]))
     else:
-        result = _run_loop(emit, ufunc, list(words), list(dtypes), raises=ufunc is np.power, values=list(values))
+        result = _run_loop(emit, ufunc, list(words), list(dtypes))
     return emit.usually(functools.reduce(operator.and_, fits), Value(kind, [result]), ufunc, values)
 
 
@@ -430,18 +430,19 @@ class _Ufunc(ctypes.Structure):
         *((name, ctypes.c_int) for name in ("nin", "nout", "nargs", "identity")),
         ("functions", ctypes.POINTER(ctypes.c_void_p)),
         ("data", ctypes.POINTER(ctypes.c_void_p)),
+        ("ntypes", ctypes.c_int),
     )
 
 
-def _run_loop(
-    emit: Emitter, ufunc: np.ufunc, words: list[Word], dtypes: list[np.dtype], raises: bool = False, values: Any = ()
-) -> Word:
+def _run_loop(emit: Emitter, ufunc: np.ufunc, words: list[Word], dtypes: list[np.dtype]) -> Word:
     """Runs NumPy's own inner loop on one item, since its functions round otherwise than C's on some processors."""
     code, fields = emit.code, _Ufunc.from_address(id(ufunc))
     signature = "".join(dtype.char for dtype in dtypes[:-1]) + "->" + dtypes[-1].char
     number = ufunc.types.index(signature) if signature in ufunc.types else None
-    if number is None or not fields.functions or not fields.functions[number]:
-        raise Refusal(f"{ufunc.__name__} has no loop for these types; use a function of `math`")
+    values = [Value(kinds.NUMPY[dtype], [word]) for word, dtype in zip(words, dtypes, strict=False)]
+    has_known_fields = all(getattr(fields, name) == getattr(ufunc, name) for name in ("nin", "nout", "nargs", "ntypes"))
+    if number is None or not has_known_fields or not fields.functions or not fields.functions[number]:
+        return emit.ask(ufunc, values, kinds.NUMPY[dtypes[-1]]).word
     # Apart, so that NumPy sees no overlap, and takes the same way as for arrays.
     items = code.buffer([], 32 * len(dtypes))
     addresses = [items + 256 * position for position in range(len(dtypes))]
@@ -452,7 +453,7 @@ def _run_loop(
     code.call_address(
         emit.address(fields.functions[number]), "nwwww", code.buffer(addresses), code.buffer([1]), steps, data
     )
-    if raises:
+    if ufunc is np.power:  # Its loop for integers raises at a negative exponent.
         emit.check(code.call(routines.succeeded), ufunc, values)
     return load_item(code, addresses[-1], dtypes[-1])
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from types import UnionType
 from typing import Any
 
-from hws.translator import arrays, comparing, containers, kinds, numbers, text, times
+from hws.translator import arrays, comparing, containers, decimals, kinds, numbers, text, times
 from hws.translator.containers import List, Table
 from hws.translator.emitter import UNKNOWN, Emitter, Label, Value, tuple_value
 from hws.translator.encoding import MISSING
@@ -41,7 +41,7 @@ def _binary(emit: Emitter, function: Function, left: Value, right: Value) -> Val
                 if type(folded := function(left.constant, right.constant)) is not complex:
                     return emit.constant(folded)
         return numbers.binary(emit, function, left, right)
-    if found := times.binary(emit, function, left, right):
+    if found := times.binary(emit, function, left, right) or decimals.binary(emit, function, left, right):
         return found
     if function is operator.add and len(families) == 1:
         if left.family in kinds.TEXTS:
@@ -76,6 +76,8 @@ def unary(emit: Emitter, function: Function, value: Value) -> Value:
     def one(value: Value) -> Value:
         if type(value.constant) in (int, float) and not (function is operator.invert and value.kind is kinds.FLOAT):
             return emit.constant(function(value.constant))
+        if value.kind is kinds.DECIMAL and function in (abs, operator.neg):
+            return decimals.unary(emit, function, value)
         if value.family not in kinds.NUMBERS:
             return emit.interpret(function, [value], f"the operator {function.__name__}")
         return numbers.unary(emit, function, value)
@@ -251,14 +253,19 @@ def contains(emit: Emitter, whole: Value, sought: Value) -> Value:
             return Table(emit, whole).contains(sought)
         if whole.family in ("row", "tuple"):
             items = whole.items if whole.family == "tuple" else list(map(emit.constant, whole.kind.detail))
-            tests = [functools.partial(comparing.holds, emit, operator.eq, item, sought) for item in items]
+            tests = [functools.partial(comparing.is_same_item, emit, item, sought) for item in items]
             return emit.first([(test, lambda: emit.boolean(1)) for test in tests], lambda: emit.boolean(0))
         if whole.family not in ("list", "lazy") and not (whole.family == "array" and whole.kind.detail[1] == 1):
             return emit.interpret(operator.contains, [whole, sought], "`in`", kinds.BOOL)
         found = emit.label()
 
         def look(item: Value) -> None:
-            emit.choose(comparing.holds(emit, operator.eq, item, sought), lambda: emit.leave(found, emit.boolean(1)))
+            is_found = (
+                comparing.holds(emit, operator.eq, item, sought)
+                if whole.family == "array"
+                else comparing.is_same_item(emit, item, sought)
+            )
+            emit.choose(is_found, lambda: emit.leave(found, emit.boolean(1)))
 
         run_loop(emit, steps(emit, whole), look, "in")
         emit.jump(found, emit.boolean(0))
@@ -402,4 +409,5 @@ def _unpacker(before: int, after: int | None) -> Function:
     """A function that unpacks in the same way, and so raises in Python's own words."""
     names = [f"item{number}" for number in range(before)]
     targets = names + ([] if after is None else ["*_"] + ["_"] * after)
-    return eval(f"lambda value: [[{', '.join(names)}] for [{', '.join(targets)}] in [value]][0]")
+    exec(f"def unpack(value): [{', '.join(targets)}] = value; return [{', '.join(names)}]", scope := {})  # type: ignore[var-annotated]
+    return scope["unpack"]

@@ -98,7 +98,7 @@ class Outbox:
         for start, end in itertools.pairwise([0, count] if is_ragged else [0, *changes, count]):
             if not is_ragged and (batch := _batch(decoder, self.kind, words[:, start:end])) is not None:
                 yield Filter.send_batch, batch
-            elif any(it.family in (*kinds.HELD, "void") and not it.is_time for it in kinds.kinds_within([self.kind])):
+            elif any(it.family in (*kinds.HELD, "void") and not it.is_inline for it in kinds.kinds_within([self.kind])):
                 yield from zip(itertools.repeat(Filter.send), decoder.values(self.kind, words[:, start:end]))
             else:
                 yield _send_copies, decoder.values(self.kind, words[:, start:end])
@@ -173,8 +173,12 @@ def _column(decoder: Decoder, kind: Kind, words: np.ndarray) -> tuple[Any, bool]
         array = _texts(kind, words, is_valid, validity)
     elif kind.is_time:
         array = _times(kind, words[0], validity)
+    elif kind is kinds.DECIMAL:
+        array = _decimals(words[0], is_valid, validity)
     elif kind.family == "object":
         array = _taken(decoder, words[0], is_valid)
+        if kind is kinds.ZONED and array is not None:
+            array = array.cast(pa.timestamp("us", array.type.tz))
     return None if array is None else (array, False)
 
 
@@ -209,8 +213,20 @@ def _times(kind: Kind, words: np.ndarray, validity: Any) -> Any:
     return array if kinds.kind_of_scalar(array.drop_null()[0].as_py()) is kind else None
 
 
+def _decimals(words: np.ndarray, is_valid: np.ndarray | None, validity: Any) -> Any:
+    """Of the type that Arrow would infer for the plain filter's, if all have as many places."""
+    import pyarrow as pa
+
+    present, digits = words if is_valid is None else words[is_valid], words >> kinds.PLACES_BITS
+    if np.ptp(present % 2**kinds.PLACES_BITS):
+        return None
+    widest = kinds.unpack_decimal(int(present[abs(present >> kinds.PLACES_BITS).argmax()]))
+    data = pa.py_buffer(np.stack([digits, digits >> 63], axis=1))
+    return pa.Array.from_buffers(pa.scalar(widest).type, len(words), [validity, data])
+
+
 def _taken(decoder: Decoder, references: np.ndarray, is_valid: np.ndarray | None) -> Any:
-    """Values such as decimals, if all come from one column of the input."""
+    """Values such as times in a zone, if all come from one column of the input."""
     import pyarrow as pa
 
     numbers = (references if is_valid is None else references[is_valid]) >> ROW_BITS

@@ -114,12 +114,12 @@ def list_reverse(items: Any, /) -> None:
 
 
 def list_count(items: Any, sought: Any, /) -> int:
-    return sum(1 for item in items if item == sought)
+    return sum(1 for item in items if sought in (item,))
 
 
 def list_index(items: Any, sought: Any, /) -> int:
     for at, item in enumerate(items):
-        if item == sought:
+        if sought in (item,):
             return at
     raise ValueError("tuple.index(x): x not in tuple" if isinstance(items, tuple) else f"{sought!r} is not in list")
 

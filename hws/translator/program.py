@@ -12,7 +12,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from hws import Filter, InputError
-from hws.translator import calls, comparing, kinds, machine, memory, outbox, sources
+from hws.translator import calls, comparing, kinds, machine, memory, outbox, routines, sources
 from hws.translator.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
 from hws.translator.encoding import MISSING, Encoder, kind_of_schema
 from hws.translator.ir import Cell, Code, Module, Word
@@ -64,9 +64,13 @@ class Translator(Statements):
             for port, cell in self.counts_before.items():
                 cell.set(self.outboxes[port][0].get())
             fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
+            self.brought.update(field.name for field in fields)
+            self.may_share_nan.set(code.load(context + 8 * memory.SHARED_FLOATS))
             pairs = zip(kind.paths, fields, strict=True)
             record = assemble(kind, [self.new_identity() if path[-1] == kinds.IDENTITY else it for path, it in pairs])
             self.call_value(self.constant(self.process), [self.constant(self.port), _fresh(record)], {})
+            if self.knowledge.uses_interpreter:
+                code.call(routines.release, context + 8 * memory.RESULTS)
             position.set(row + 1)
             self.require(code.load(context + 8 * memory.PAUSE).eq(0), end, is_likely=True)
 
@@ -128,7 +132,7 @@ class Translator(Statements):
             return self.constant(place.pin())
         kind = self._learn(place)
         value = assemble(kind, [self._cell(place, path).get() for path in kind.paths])
-        return self.take_in_hand(Value(value.kind, value.words, value.items, value.constant, place))
+        return self.note_read(Value(value.kind, value.words, value.items, value.constant, place))
 
     def write_place(self, holder: Any, name: str, value: Value) -> None:
         if value.kind.has("lazy"):
@@ -140,7 +144,7 @@ class Translator(Statements):
         if self.is_trial:
             return
         self._learn(place)
-        self.stored.append(kind := place.widen(value.kind))
+        self.note_stored(value, kind := place.widen(value.kind))
         for path, word in zip(kind.paths, flatten(self.keep(value), kind, self.code), strict=True):
             self._cell(place, path).set(word)
 
@@ -216,6 +220,7 @@ class Translator(Statements):
             return send_singly()
         self.show(record.kind)
         record = self.copy_held(record) if self.knowledge.uses_interpreter else record
+        self.keep_results(record)
         kind = self.knowledge.outputs[port].widen(record.kind)
         if port not in self.outboxes:
             return NOTHING  # The next pass has it.

@@ -15,11 +15,13 @@ TOP, END, GROW = 0, 8, 16
 HEAP_WORDS = 3
 
 # The offsets in the header of the objects that the interpreter has given: the list that takes the next one, its
-# reference, the reference at which a new list is needed, and the lists of all sources by number. A heap follows.
-RESULT_LIST, NEXT_RESULT, END_OF_RESULTS, LISTS = 0, 8, 16, 24
-RESULTS_WORDS = 4
+# reference, the reference at which a new list is needed, the one from which on none outlives the record in hand, and
+# the lists of all sources by number. A heap follows.
+RESULT_LIST, NEXT_RESULT, END_OF_RESULTS, END_OF_KEPT, LISTS = 0, 8, 16, 24, 32
+RESULTS_WORDS = 5
 #: A reference to a Python object is the number of its source, and then its place there in this many bits.
 ROW_BITS = 32
+_ROW_MASK = 2**ROW_BITS - 1
 
 # The offsets in a container's header. `ORIGIN` refers to the Python object that it stands for, or is 0. In a dict or a
 # set, `COUNT` includes deleted entries, whose hash is 0, and `LIVE` does not. `INDEX` is 0 until it is first searched.
@@ -32,6 +34,7 @@ _HIGH_BITS = 0x8080808080808080
 _SEED, _MULTIPLIER = 0x2D358DCCAA6C78A5, 0x9E3779B97F4A7C15
 #: Bit n is set if the character n is a space: to bytes, and to str.
 _BYTE_SPACES, _TEXT_SPACES = 0x100003E00, 0x1F0003E00
+_DAYS_FROM_MARCH_OF_YEAR_0, _DAYS_IN_400_YEARS, _DAYS_IN_4_YEARS, _DAYS_IN_5_MONTHS = 719_468, 146_097, 1461, 153
 
 
 # Memory.
@@ -356,8 +359,8 @@ def parse_integer(text: int, size: int) -> tuple[int, int]:
     return 1, -number if machine.load8(text) == 45 else number
 
 
-def parse_float(text: int, size: int, spare: int) -> tuple[int, int]:
-    """`spare` has room for 64 bytes. Up to 15 digits and their power of ten are exact, and so is one division."""
+def parse_float(text: int, size: int) -> tuple[int, int]:
+    """Up to 15 digits and their power of ten are exact, and so is one division."""
     at, number, digits, scale = _sign_size(text, size), 0, 0, 0
     while at < size and digits < 16:
         digit = machine.load8(text + at) - 48
@@ -370,11 +373,7 @@ def parse_float(text: int, size: int, spare: int) -> tuple[int, int]:
         at += 1
     if at == size and digits and digits < 16:
         return 1, machine.divide(number, scale or 1) | (machine.load8(text) == 45) << 63
-    if not size or size > 63 or machine.memchr(text, 0, size):
-        return 0, 0
-    machine.store8(copy(spare, text, size) + size, 0)
-    number = machine.PyOS_string_to_double(spare, 0, 0)
-    return succeeded(), number
+    return 0, 0
 
 
 def power(base: int, exponent: int) -> tuple[int, int]:
@@ -389,6 +388,18 @@ def power(base: int, exponent: int) -> tuple[int, int]:
             return 0, 0
         base *= base
     return 1, result
+
+
+def calendar(days: int) -> tuple[int, int, int]:
+    """The year, month and day, so many days after 1969. Years are counted from March, so that a leap day is last."""
+    days += _DAYS_FROM_MARCH_OF_YEAR_0
+    centuries = (4 * days + 3) // _DAYS_IN_400_YEARS
+    days -= centuries * _DAYS_IN_400_YEARS // 4
+    years = (4 * days + 3) // _DAYS_IN_4_YEARS
+    days -= years * _DAYS_IN_4_YEARS // 4
+    months = (5 * days + 2) // _DAYS_IN_5_MONTHS
+    day = days - (months * _DAYS_IN_5_MONTHS + 2) // 5 + 1
+    return 100 * centuries + years + (months >= 10), (months + 2) % 12 + 1, day
 
 
 def clamp_slice(length: int, start: int, stop: int, step: int) -> tuple[int, int]:
@@ -421,6 +432,19 @@ def call_object(function: int, arguments: int) -> int:
     return answer
 
 
+def call_taken(function: int, arguments: int) -> int:
+    """The same, but it takes over the reference to the function."""
+    answer = call_object(function, arguments)
+    machine.Py_DecRef(function)
+    return answer
+
+
+def attribute_of_taken(owner: int, name: int) -> int:
+    found = 0 if machine.PyErr_Occurred() else machine.PyObject_GetAttr(owner, name)
+    machine.Py_DecRef(owner)
+    return found
+
+
 def take_error() -> int:
     parts = machine.stack(3)
     machine.PyErr_Fetch(parts, parts + 8, parts + 16)
@@ -440,26 +464,37 @@ def hold(results: int, pointer: int) -> int:
     return machine.load(results + NEXT_RESULT) - 1
 
 
+def release(results: int) -> int:
+    """Lets go of what the interpreter has given for a record that has ended, as the plain filter would."""
+    kept, end = machine.load(results + END_OF_KEPT), machine.load(results + NEXT_RESULT)
+    if kept != end:
+        machine.PyList_SetSlice(machine.load(results + RESULT_LIST), kept & _ROW_MASK, end & _ROW_MASK, 0)
+        machine.store(results + NEXT_RESULT, kept)
+    return 0
+
+
 def fetch(results: int, reference: int) -> int:
+    if reference >> ROW_BITS == machine.load(results + NEXT_RESULT) >> ROW_BITS:
+        pointer = machine.PyList_GetItem(machine.load(results + RESULT_LIST), reference & _ROW_MASK)
+        machine.Py_IncRef(pointer)
+        return pointer
     if machine.PyErr_Occurred():
         return 0
     number = machine.PyLong_FromLongLong(reference >> ROW_BITS)
     source = machine.PyObject_GetItem(machine.load(results + LISTS), number)
     machine.Py_DecRef(number)
-    pointer = source and machine.PySequence_GetItem(source, reference & ((1 << ROW_BITS) - 1))
+    pointer = source and machine.PySequence_GetItem(source, reference & _ROW_MASK)
     machine.Py_DecRef(source)
     return pointer
 
 
 def take_text(heap: int, text: int, is_bytes: int) -> tuple[int, int]:
-    data = text if is_bytes else machine.PyUnicode_AsUTF8String(text)
+    size = machine.stack(1)
+    machine.store(size, machine.PyBytes_Size(text) if is_bytes else 0)
+    data = machine.PyBytes_AsString(text) if is_bytes else machine.PyUnicode_AsUTF8AndSize(text, size)
     if not data:
         return 0, 0
-    size = machine.PyBytes_Size(data)
-    address = duplicate(heap, machine.PyBytes_AsString(data), size)
-    if not is_bytes:
-        machine.Py_DecRef(data)
-    return address, size
+    return duplicate(heap, data, machine.load(size)), machine.load(size)
 
 
 # Lists and hash tables.

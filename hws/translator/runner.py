@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, InputError
-from hws.translator import collector, kinds, memory, outbox, sources, watching
+from hws.translator import collector, decimals, kinds, memory, outbox, sources, watching
 from hws.translator.decoding import Decoder, parts_of
 from hws.translator.emitter import Operation
 from hws.translator.encoding import MISSING, Columns, Encoded, Encoder
@@ -165,6 +165,8 @@ class Runner:
                 raise InputError(f'@hws.compiled cannot take the records of the port "{port}": {refusal}') from None
             if self.program and Growing.changes == changes and not self.knowledge.has_new_results:
                 encoder.fill_containers()
+                self.memory.context[memory.SHARED_FLOATS] = encoder.has_objects
+                self.memory.context[memory.USUAL_DECIMALS] = decimals.is_context_usual()
                 return columns
             self.write_back()
             self._compile()

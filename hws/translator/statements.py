@@ -23,6 +23,7 @@ from hws.translator.containers import new, raise_error
 from hws.translator.emitter import NOTHING, UNBOUND, UNKNOWN, Frame, Value, tuple_value
 from hws.translator.encoding import MISSING
 from hws.translator.expressions import BINARY, Expressions, assigned_names, local_function
+from hws.translator.interpreter import call_first
 from hws.translator.kinds import Refusal
 
 _DEEPEST_CALLS = 24
@@ -282,7 +283,7 @@ class Statements(Expressions):
                 if old.family == "array" and _keeps_type(function, old, other):
                     apply = local_function(lambda values, _: operators.binary(self, function, *values))
                     return self.inline(prelude.array_update, [old, other, apply], {})  # type: ignore[arg-type]
-                if old.family in kinds.HELD and not (numbers.is_big(old) or old.kind.is_time):
+                if old.family in kinds.HELD and not (numbers.is_big(old) or old.kind.is_inline):
                     in_place = getattr(operator, f"i{function.__name__.strip('_')}")
                     return self.interpret(in_place, [old, other], "this operator")
                 if old.family in ("row", *kinds.CONTAINERS):
@@ -534,7 +535,7 @@ class Statements(Expressions):
             if function.kind.label == "function":
                 return function.kind.detail(arguments, keywords)
             if function.family == "object":
-                return calls.call_by_interpreter(self, calls.call_first, [function, *arguments], keywords, "this call")
+                return calls.call_by_interpreter(self, call_first, [function, *arguments], keywords, "this call")
             if function.family != "static":
                 self.unsupported(lambda it: it(), [function], "a call")
             return self._call(function.constant, arguments, keywords)
@@ -578,7 +579,7 @@ class Statements(Expressions):
             raise Refusal(
                 f"{name} does not compile here; do it in start(), or in a plain filter before or after this one"
             )
-        return calls.call_by_interpreter(self, calls.call_first, [self.constant(function), *arguments], keywords, name)
+        return calls.call_by_interpreter(self, call_first, [self.constant(function), *arguments], keywords, name)
 
     def _look_up(self, function: Any, owner: Value, name: Value, default: Value | None = None) -> Value:
         if type(known := self.constant_of(name)) is not str:

@@ -158,10 +158,7 @@ def character(emit: Emitter, number: Value) -> Value:
 def parse(emit: Emitter, function: type, text: Value) -> Value:
     """`int` or `float`."""
     code, bare = emit.code, _strip(emit, "strip", Value(BYTES, text.words), NOTHING)
-    if function is int:
-        is_usual, word = code.call(routines.parse_integer, *bare.words[:2])
-    else:
-        is_usual, word = code.call(routines.parse_float, *bare.words[:2], code.buffer([], 8))
+    is_usual, word = code.call(routines.parse_integer if function is int else routines.parse_float, *bare.words[:2])
     return emit.usually(is_usual, Value(INT if function is int else FLOAT, [word]), function, [text])
 
 

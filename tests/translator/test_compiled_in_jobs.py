@@ -181,10 +181,7 @@ def test_cached_code_is_used_unless_anything_has_changed(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     compiled, compile_ = [], machine._compile
     monkeypatch.setattr(machine, "_compile", lambda text: compiled.append(text) or compile_(text))
-    kept = []
     for factor, count in ((2, 1), (2, 1), (3, 2)):
-        kept.append(engines := {})
-        monkeypatch.setattr(machine, "_engines", engines)
         monkeypatch.setitem(globals(), "FACTOR", factor)
         assert run_filter(fast(Scales), [5]) == [5 * factor]
         assert len(compiled) == count

@@ -1,6 +1,7 @@
 """Each operation, on the values at its edges, gives Python's own result or Python's own error."""
 
 import datetime
+import decimal
 import itertools
 import math
 import os
@@ -66,7 +67,20 @@ CLOCKS = [datetime.datetime.min, datetime.datetime.max, datetime.datetime(1969, 
 CLOCKS += [datetime.datetime(2024, 3, 31, 1, tzinfo=it) for it in (datetime.timezone.utc, zoneinfo.ZoneInfo("CET"))]
 DAYS = [datetime.date.min, datetime.date(2024, 2, 29)]
 SPANS = [datetime.timedelta(*it) for it in ((0,), (-1, 5, 1), (0, 7200), (3_000_000, 0, 1))]
-FIELDS = "(a.hour, a.minute, a.second, a.microsecond, a.date())", "a.weekday()"
+FIELDS = (
+    "(a.hour, a.minute, a.second, a.microsecond, a.date())",
+    "(a.year, a.month, a.day, a.weekday(), a.isoweekday())",
+)
+BERLIN, PARIS = map(zoneinfo.ZoneInfo, ("Europe/Berlin", "Europe/Paris"))
+ZONES = [BERLIN, PARIS, datetime.timezone.utc, datetime.timezone(datetime.timedelta(hours=2))]
+#: Around the hour that the first two repeat.
+ZONED = [
+    datetime.datetime(2023, 10, 29, hour, 30, fold=fold, tzinfo=zone)
+    for hour, fold, zone in itertools.product((0, 2, 3), (0, 1), ZONES)
+]
+DECIMALS = ["0", "0.00", "-0.0", "1.5", "-1.50", "1E+2", "0.1", "99999999999999999", "1E-18", "1E-19", "NaN", "-Inf"]
+DECIMALS = [decimal.Decimal(it) for it in (*DECIMALS, "-9007199254740993", "0.3333333333333333333333333333")]
+OF_DECIMALS = ["a + b", "b - a", "a * b", "a < b", "b <= a", "a == b", "a / b"]
 OF_SPANS = "(b.days, b.seconds, b.microseconds, b.total_seconds())", "b + a", "b - b"
 
 
@@ -96,7 +110,10 @@ CASES = {
     "squares": (["a ** 2", "float(f'{a:.6f}')", "a // b"], random_floats(), [0.37]),
     "texts": (ON_TEXTS, TEXTS, TEXTS),
     "times": (["a - b", "a < b", *FIELDS], CLOCKS[:3], CLOCKS[:3]),
-    "zones": (["a - b", "a == b"], CLOCKS[3:4], CLOCKS[2:]),
+    "zones": (["a - b", "a == b", "a < b", *FIELDS], ZONED, [*ZONED, CLOCKS[2]]),
+    "calendar": (["(a.year, a.month, a.day)"], [datetime.date.fromordinal(it) for it in range(1, 3_652_060, 367)], [0]),
+    "decimals": ([*OF_DECIMALS, "(-a, abs(a), bool(a))", "float(a)", "{a: 1}.get(b)"], DECIMALS[:10], DECIMALS),
+    "decimals and others": (OF_DECIMALS, DECIMALS, [0, -3, 2**63 - 1, 0.1, 1.5, math.nan]),
     "durations": (["a + b", "a - b", *OF_SPANS], CLOCKS[:3], SPANS),
     "dates": (["a + b", "a - b", "a.weekday()", "a - a"], DAYS, SPANS),
     "indexes": (INDEXED, TEXTS, [0, 1, 2, 4, -1, -2, -5, 99]),

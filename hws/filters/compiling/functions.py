@@ -69,7 +69,9 @@ class Kernel:
     @property
     def _numba_type_(self) -> Any:
         """numba asks any global or argument for this, which lets kernels call kernels."""
-        return self.dispatcher._numba_type_
+        import numba
+
+        return numba.typeof(self.dispatcher)
 
     def stamp(self) -> bytes:
         """A digest of what code compiled now would depend on."""

@@ -1,0 +1,134 @@
+"""Decimals, times in a zone and NaN, as columns bring them."""
+
+import datetime
+import decimal
+import math
+from collections import Counter, defaultdict
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import hws
+from hws.testing import run_filter
+from hws.translator import machine, memory
+
+CUTOFF = datetime.datetime(2023, 10, 29, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
+
+
+@pytest.fixture(autouse=True)
+def _unoptimised(monkeypatch):
+    monkeypatch.setattr(machine, "OPTIMISES", False)
+
+
+def batch_of(values, kind=None):
+    return hws.Batch(pa.record_batch({"x": pa.array([None, *values], kind)})[1:])
+
+
+def fast(cls):
+    return hws.compiled(type(cls.__name__, (cls,), {}))
+
+
+def assert_same(cls, *batches):
+    assert list(map(repr, run_filter(fast(cls), batches))) == list(map(repr, run_filter(cls, batches)))
+
+
+class Calendar(hws.Filter):
+    previous = CUTOFF
+
+    def process(self, port, row):
+        if (at := row["x"]) is not None:
+            fields = at.year, at.month, at.day, at.hour, at.minute, at.second, at.weekday()
+            self.send((at, *fields, at - self.previous, at < CUTOFF, at == CUTOFF))
+            self.previous = at
+
+
+class Balance(hws.Filter):
+    def start(self):
+        self.owed = defaultdict(Decimal)
+
+    def process(self, port, row):
+        if row["x"] is not None and row["x"] > -9.99:
+            self.owed[row["x"] > 0] += 3 * row["x"] - Decimal("0.5")
+        self.send({"x": row["x"], "owed": self.owed[True]})
+
+
+def test_zones_on_both_sides_of_their_jumps():
+    """One zone jumps by half an hour, one has skipped a day, and the rules of all go on after their tables end."""
+    around_jumps = [*range(1_698_530_400, 1_698_550_000, 1800), *range(1_325_230_000, 1_325_250_000, 3600)]
+    seconds = [*around_jumps, *np.random.default_rng(0).integers(-4 * 10**9, 8 * 10**9, 200).tolist(), None]
+    zones = "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Apia", "-03:30", "UTC"
+    assert_same(Calendar, *(batch_of(seconds, pa.timestamp("s", zone)) for zone in zones))
+
+
+def test_decimals_of_every_width():
+    some = [Decimal(it) for it in ("1.25", "-0.05", "0", "-9.99", "-12")]
+    kinds = pa.decimal128(15, 2), pa.decimal256(50, 4), pa.decimal128(38, 18), pa.decimal128(38, 20)
+    large = batch_of([Decimal(10**17 - 1), Decimal(10**16)], pa.decimal128(17, 0))
+    assert_same(Balance, *(batch_of([*some, None], kind) for kind in kinds), large)
+
+
+@pytest.mark.parametrize("setting", [{"prec": 3}, {"rounding": decimal.ROUND_FLOOR}])
+def test_the_context_of_decimals_counts(setting):
+    class InContext(Balance):
+        def start(self):
+            self.outer = decimal.getcontext()
+            decimal.setcontext(decimal.Context(**setting))
+            super().start()
+
+        def process(self, port, row):
+            self.send((row["x"] - row["x"], row["x"] + 1000))
+
+        def finish(self):
+            decimal.setcontext(self.outer)
+
+    assert_same(InContext, batch_of([Decimal("1.25")]))
+
+
+def test_usual_zones_and_decimals_never_become_objects(monkeypatch):
+    class Both(hws.Filter):
+        def process(self, port, row):
+            self.send({"late": row["at"] > CUTOFF, "day": row["at"].day, "net": row["price"] * 2 - 1, "at": row["at"]})
+
+    at = pa.array([0, 2 * 10**9], pa.timestamp("s", "America/Lima"))
+    if not isinstance(at[0].as_py().tzinfo, ZoneInfo):
+        pytest.skip("this pyarrow gives the zones of pytz, which the interpreter works on")
+    monkeypatch.setattr(memory._Lists, "__missing__", None)
+    assert_same(Both, hws.Batch(pa.record_batch({"at": at, "price": [Decimal("0.25"), Decimal("7.10")]})))
+
+
+def test_each_nan_of_a_column_is_an_object_of_its_own():
+    class Repeats(hws.Filter):
+        def start(self):
+            self.counts, self.previous = Counter(), {"x": 0.0}
+
+        def process(self, port, row):
+            self.send((row == self.previous, row["x"] in (math.nan, 1.0), len(self.counts)))
+            self.counts[row["x"]] += 1
+            self.previous = row
+
+    assert_same(Repeats, batch_of([1.0, 1.0, math.nan, math.nan, math.nan]))
+
+
+class FindsItsKey(hws.Filter):
+    def process(self, port, row):
+        self.send(row["x"] in {row["x"]: 1})
+
+
+class FindsItsItem(hws.Filter):
+    def process(self, port, row):
+        self.send([row["x"]].count(row["x"]))
+
+
+class ComparesLists(hws.Filter):
+    def process(self, port, row):
+        self.send([row["x"]] == [row["x"]])
+
+
+@pytest.mark.parametrize("cls", [FindsItsKey, FindsItsItem, ComparesLists])
+def test_two_nans_that_may_be_one_object_are_refused(cls):
+    assert_same(cls, batch_of([1.0, math.inf]))
+    with pytest.raises(hws.JobError, match=r"test_compiled_columns.py:\d+: .* a NaN equals only the same object"):
+        run_filter(fast(cls), [batch_of([math.nan])])
