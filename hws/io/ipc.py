@@ -72,11 +72,6 @@ class IpcReader(TypedReader):
         }
         return IpcLayout(layouts, schema)
 
-    def planned_schema(self) -> pa.Schema | None:
-        if not (layout := self.planned.layout):
-            return None
-        return layout.schema.append(pa.field(self.index, pa.int64())) if self.index else layout.schema
-
     def columns_new_since_0_2(self) -> set[str]:
         files = self.planned.layout.files.values() if self.planned.layout else ()
         return {name for file in files for name in file.implied.schema().names}

@@ -46,6 +46,10 @@ class CsvLayout(NamedTuple):
     folders: dict[str, dict[str, Any]]
     typing: Any = None
 
+    @property
+    def schema(self) -> pa.Schema | None:
+        return pa.schema({name: how.type for name, how in self.conversions.items()}) if self.conversions else None
+
 
 @dataclass(eq=False, kw_only=True)
 class CsvReader(CsvOptions, TableReader, TextReader):
@@ -75,12 +79,6 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 raise InputError(f"{source}: the header is not valid {self.encoding}; see the `encoding` option")
             self.layout.files[source.path] = last
         return self._with_types(files, names, given)
-
-    def planned_schema(self) -> pa.Schema | None:
-        if not (self.planned.layout and self.planned.layout.conversions):
-            return None
-        types = {name: conversion.type for name, conversion in self.planned.layout.conversions.items()}
-        return pa.schema(types | ({self.index: pa.int64()} if self.index else {}))
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
         if not codecs.lookup(self.encoding).name.startswith("utf-8"):

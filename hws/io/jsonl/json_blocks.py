@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from hws.io.columns import tables
-from hws.io.columns.cell_text import bounds_of, bytes_of
+from hws.io.columns.cell_text import as_str, bounds_of, bytes_of
 from hws.io.columns.json_text import DEEPEST_ROW
 from hws.io.columns.records import Unfit
 
@@ -39,11 +39,11 @@ class LearningParser:
                 self.schema = tables.common_schema(self.schema, own) if self.schema else own
                 self._can_parse = can_parse(self.schema, False)
 
-    def parse(self, block: bytearray, only_flat: bool = False) -> pa.Table | None:
-        """With `only_flat`, each cell is the very value of its line: not nested, and no integer made a float."""
-        if not (self.schema and self._can_parse) or (only_flat and any(it.num_fields for it in self.schema.types)):
+    def parse(self, block: bytearray, as_cells: bool = False) -> pa.Table | None:
+        """With `as_cells`, no column is nested, and `str` of each value is what it is for the line's own."""
+        if not (self.schema and self._can_parse) or (as_cells and any(it.num_fields for it in self.schema.types)):
             return None
-        return parse(block, self.schema, False, only_flat)
+        return parse(block, self.schema, False, as_cells)
 
 
 def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
@@ -79,7 +79,7 @@ def _as_value(block: bytearray) -> pa.Array:
 
 
 def parse(block: bytearray, schema: pa.Schema, ignores_others: bool, keeps_integers: bool = False) -> pa.Table | None:
-    """`ignores_others` admits keys that the schema lacks. With `keeps_integers`, none may become a float."""
+    """`ignores_others` admits keys that the schema lacks. With `keeps_integers`, none becomes a float."""
     table = parse_alike(block, schema, ignores_others, keeps_integers)
     if table is None and (table := _parse_any(block, schema, ignores_others)):
         table = None if keeps_integers and not _keeps_integers(table, block) else table
@@ -164,8 +164,9 @@ def parse_alike(
             return None
         if keeps_integers and kind == pa.float64():
             points = np.count_nonzero(bytes_of(texts) == ord("."))
-            if points + columns[key].null_count < len(texts):
-                return None
+            if points + columns[key].null_count < len(texts):  # No type of number holds both 1 and 2.0, so text must.
+                integers = pc.replace_substring_regex(texts, "^-0$", "0")
+                columns[key] = pc.if_else(pc.match_substring_regex(texts, "^-?[0-9]+$"), integers, as_str(columns[key]))
     rows = len(values[0])
     return pa.table({it.name: columns[it.name] if it.name in columns else pa.nulls(rows, it.type) for it in schema})
 

@@ -19,6 +19,7 @@ from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
 from hws.io.reading import skipping
+from hws.io.reading.reader import unlisting
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
 from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
@@ -206,18 +207,8 @@ class JsonlReader(TableReader, TextReader):
                 table = parsed_types and self._parsed_by_arrow(block, parsed_types, piece.source)
                 parts = (table or self._fitting(self._chunk(block, blocks)).apply(self._conformed)).to_batches()
                 yield from parts if self.gives_batches else map(batches.rows, parts)
-            elif self._is_copied and not self._folders(piece.source):
-                yield self._copied(block, blocks)
             else:
-                values = self._parsed(blocks.lines_of(block), blocks)
-                yield self._objects(values, piece.source) if self.index or self._folders(piece.source) else values
-
-    def planned_schema(self) -> Any:
-        if not self.planned.layout or (schema := self.planned.layout.schema) is None:
-            return None
-        import pyarrow as pa
-
-        return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
+                yield self._copied(block, blocks) if self._is_copied else self._records(block, blocks)
 
     def count(self, piece: Piece) -> int:
         blocks = self._blocks(piece)
@@ -257,19 +248,35 @@ class JsonlReader(TableReader, TextReader):
 
         return LearningParser()
 
+    def _records(self, block: bytearray, blocks: TextBlocks) -> list[Any]:
+        values = self._parsed(blocks.lines_of(block), blocks)
+        return self._objects(values, blocks.source) if self.index or self._folders(blocks.source) else values
+
     def _copied(self, block: bytearray, blocks: TextBlocks) -> Any:
         """The block's records, as one batch where that is quicker and comes to the same."""
         parser = self._copying_parser
         if parser.schema is None:
-            with suppress(ValueError):
-                parser.learn([from_json(block.partition(b"\n")[0].decode(), DEEPEST_ROW)])
-        if table := parser.parse(block, only_flat=self.tabled_dicts == "flat"):
+            with suppress(InputError):
+                parser.learn(unlisting(self)._records(block.partition(b"\n")[0], blocks))
+        table = parser.parse(block, as_cells=self.tabled_dicts == "flat")
+        if table and (table := self._with_folders(table, blocks.source)):
             return batches.as_dicts(table.combine_chunks().to_batches()[0])
-        records = self._parsed(blocks.lines_of(block), blocks)
+        records = self._records(block, blocks)
         self._slow_blocks += 1
         if self._slow_blocks.bit_count() == 1:  # Ever more seldom, since some lines never make a table.
             parser.learn(records)
         return records
+
+    def _with_folders(self, table: Any, source: Source) -> Any:
+        """With the folders' values where the lines have none. None if one is not of its column's type."""
+        import pyarrow as pa
+
+        for key, value in self._folders(source).items():
+            if value is not None and (at := table.schema.get_field_index(key)) >= 0:
+                if pa.scalar(value).type != table[at].type:
+                    return None
+                table = table.set_column(at, key, table[at].fill_null(value))
+        return table
 
     def _folders(self, source: Source) -> dict[str, Any]:
         return self.layout.folders[source.path]
@@ -322,21 +329,15 @@ class JsonlReader(TableReader, TextReader):
         return set(map(str.lower, self.used_columns)) <= set(map(str.lower, self.layout.spelling))
 
     def _parsed_by_arrow(self, block: bytearray, parsed_types: Any, source: Source) -> Any:
-        import pyarrow as pa
 
         from hws.io.columns import tables
         from hws.io.jsonl import json_blocks
 
-        if (table := json_blocks.parse(block, parsed_types, self._ignores_other_keys)) is None:
-            return None
-        try:
-            for key, value in self._folders(source).items():
-                if value is not None and key in parsed_types.names:
-                    filled = table[key].fill_null(pa.scalar(value).cast(table[key].type))
-                    table = table.set_column(parsed_types.get_field_index(key), key, filled)
-            return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
-        except (Unfit, pa.ArrowException):
-            return None
+        table = json_blocks.parse(block, parsed_types, self._ignores_other_keys)
+        if table and (table := self._with_folders(table, source)):
+            with suppress(Unfit):
+                return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
+        return None
 
     def _chunk(self, block: bytearray, blocks: TextBlocks) -> JsonlChunk:
         lines = blocks.lines_of(block)

@@ -44,6 +44,14 @@ class TableReader(FileReader):
         options.expect(self, list | tuple, "a list of names", "used_columns")
         check_types(self.types)
 
+    def planned_schema(self) -> Any:
+        """For a format whose layout has the `schema` of its batches, or None there."""
+        if not self.planned.layout or (schema := self.planned.layout.schema) is None:
+            return None
+        import pyarrow as pa
+
+        return schema.append(pa.field(self.index, pa.int64())) if self.index else schema
+
     def sample_sizes(self, files: list[Source]) -> list[tuple[Source, int]]:
         """How much to take from the start of which files."""
         sizes, left = [], self.sample_bytes
