@@ -322,6 +322,10 @@ class Deliverer(Part):
         self.halted = True
 
 
+class BuiltInReader(Deliverer):
+    """What hws tells its own readers besides, so that they can give their records in the form that suits."""
+
+
 class Transport:
     """A pair that carries a stream's frames. Its options in the topology go to both constructors."""
 

@@ -1,6 +1,5 @@
 """The random generators of `random` and NumPy, behind one set of functions that change them in place."""
 
-import ctypes
 import hashlib
 import random
 import sys
@@ -10,8 +9,6 @@ from typing import Any
 GLOBAL = ("random", "numpy.random")
 #: NumPy takes 128 bits from the system if it is given no seed.
 _LEAST_ENTROPY = 1 << 96
-#: A Mersenne Twister's 624 words, and its position among them.
-_TWISTER_BYTES = 4 * 625
 
 
 def kinds() -> tuple[type, ...]:
@@ -47,15 +44,6 @@ def get_state(generator: Any) -> Any:
     if state["bit_generator"] == "MT19937":
         state["state"]["key"] = state["state"]["key"].tolist()  # That is set twenty times as fast as an array.
     return state
-
-
-def quick_mark(generator: Any, state: Any) -> bytes | None:
-    """For NumPy's global generator, whose state is slow to get: bytes that change as soon as it leaves `state`."""
-    numpy = sys.modules.get("numpy.random")
-    if not numpy or generator is not numpy.shuffle.__self__ or state["has_gauss"]:
-        return None
-    bits = numpy.get_bit_generator()
-    return ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES) if type(bits) is numpy.MT19937 else None
 
 
 def set_state(generator: Any, state: Any) -> None:

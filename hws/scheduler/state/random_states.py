@@ -53,19 +53,14 @@ class Stream:
     start: tuple[float, ...] | None = None
     #: As it was when the generator last went to another stream.
     state: Any = None
-    #: The generator's `quick_mark` when that state was put back.
-    mark: bytes | None = None
 
     def leave(self) -> None:
-        generator = self.source.generator
-        if not (self.mark and self.mark == generators.quick_mark(generator, self.state)):
-            self.state = generators.get_state(generator)
+        self.state = generators.get_state(self.source.generator)
 
     def arrive(self) -> None:
         generator, self.source.current = self.source.generator, self
         if self.start:
             generators.set_state(generator, self.state)
-            self.mark = generators.quick_mark(generator, self.state)
         else:
             self.source.begin(self.label)
             self.start = generators.position(generator)

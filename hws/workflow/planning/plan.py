@@ -75,7 +75,7 @@ def make_plan(definition: Definition, settings: WorkflowSettings, launch: Launch
         plan.submission = submission.begin(launch)
         plan.segments = store.list_segments(checkpoint)
         store.write_index(checkpoint, plan.segments)
-        from hws.workflow.reuse.limits import fingerprint_all  # A run with no checkpoint loads none of that.
+        from hws.workflow.reuse.cache import fingerprint_all  # A run with no checkpoint loads none of that.
 
         plan.fingerprints, reuse_reasons = fingerprint_all(definition, settings.here, settings.params, launch)
         reasons += reuse_reasons

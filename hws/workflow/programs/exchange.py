@@ -1,6 +1,8 @@
 """input.csv and output.csv. A value that a program copies from one to the other comes back as it was.
 
 The engine's CSV reader would cost more than a small program's whole run, and could not know the input.
+
+Numbers are read as C's printf, Fortran, NumPy, R or Python writes them.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ import csv
 import datetime
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -19,12 +22,23 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError
 from hws.workflow.model.tuples import Row, Schema
-from hws.workflow.programs import numerals
 
 INPUT, OUTPUT = "input.csv", "output.csv"
 
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _TRUTH = {"true": True, "false": False}
+#: 007 is a code, and no number.
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
+#: With no point it has one digit before its exponent, or a sign in it, since 12e34 is more likely a hash.
+_FLOAT = re.compile(
+    r"[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)([eEdDqQ][-+]?[0-9]+)?|[0-9][eE][0-9]{1,3}|(0|[1-9][0-9]*)[eEdD][-+][0-9]+)"
+)
+#: Fortran leaves out the letter before an exponent of three digits.
+_LETTERLESS = re.compile(r"([-+]?[0-9]?\.[0-9]+)([-+][1-3][0-9][0-9])")
+_HEXADECIMAL = re.compile(r"[-+]?0[xX][0-9a-fA-F](\.[0-9a-fA-F]*)?[pP][-+][0-9]{1,4}")
+_NOT_FINITE = re.compile(r"([-+]?(inf|Inf|INF|infinity|Infinity|INFINITY|nan|NaN|NAN))(\(\w*\))?")
+_NUMPY_REPR = re.compile(r"np\.(?:u?int|float)[0-9]+\((.*)\)")
+_EXPONENT_LETTERS = str.maketrans("dDqQ", "eeee")
 
 
 def text_of(value: Any) -> str:
@@ -146,7 +160,7 @@ class _OutputColumn:
     def _refuse_overflow(self, cells: set[str]) -> None:
         """Fortran fills a field with stars if the number does not fit."""
         has_stars = any(set(cell.strip()) == {"*"} for cell in cells)
-        if has_stars and (self.kind in (int, float) or any(numerals.parse(cell.strip()) is not None for cell in cells)):
+        if has_stars and (self.kind in (int, float) or any(parse_number(cell.strip()) is not None for cell in cells)):
             remedy = f'widen the program\'s format, or for text declare columns={{"{self.name}": str, ...}}'
             raise InputError(f'{OUTPUT}: "{self.name}" has stars in place of a number; {remedy}')
 
@@ -156,7 +170,7 @@ class _OutputColumn:
             return kind.fromisoformat(text)
         if kind in (list, dict):
             return json.loads(text)
-        if isinstance(number := numerals.parse(text), int):
+        if isinstance(number := parse_number(text), int):
             if kind is not float:
                 return number
             return -0.0 if text == "-0" else float(number)
@@ -177,3 +191,25 @@ class _OutputColumn:
         if cell.startswith("/"):
             return Path(cell) if self.kind and issubclass(self.kind, Path) else cell
         return Path(path) if cell.strip("./") and os.path.exists(path) and not os.path.islink(path) else cell
+
+
+def parse_number(text: str) -> int | float | None:
+    """None unless the whole text is a number that Python can hold."""
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        number = float(text.translate(_EXPONENT_LETTERS))
+    elif found := _LETTERLESS.fullmatch(text):
+        number = float(f"{found[1]}e{found[2]}")
+    elif found := _NOT_FINITE.fullmatch(text):
+        return float(found[1])
+    elif found := _NUMPY_REPR.fullmatch(text):
+        return parse_number(found[1])
+    elif _HEXADECIMAL.fullmatch(text):
+        try:
+            return float.fromhex(text)
+        except OverflowError:
+            return None
+    else:
+        return None
+    return number if math.isfinite(number) else None

@@ -15,8 +15,7 @@ from functools import cached_property
 from hws.workflow.fingerprints import files
 from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.reuse import abilities
-from hws.workflow.reuse.needs import FILE, Needs
-from hws.workflow.reuse.path_kinds import PathKinds
+from hws.workflow.reuse.needs import FILE, Needs, PathKinds
 
 #: The files of a copy get their times one after another.
 _COPY_NANOSECONDS = 2 * 10**9

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from hws.errors import InputError
-from hws.workflow.programs import exchange, numerals
+from hws.workflow.programs import exchange
 
 
 def read(tmp_path, text, **types):
@@ -43,7 +43,7 @@ def test_other_spellings():
     expected = {"+1.5": 1.5, ".5": 0.5, "5.": 5.0, "+3": 3, "1e5": 1e5, "1.5d3": 1500.0, "-.5+101": -0.5e101}
     expected |= {"Inf": math.inf, "0x1.8p+1": 3.0, "np.float64(2.5)": 2.5, "np.int64(2)": 2}
     expected |= dict.fromkeys(["nan", "-nan", "NaN", "NAN", "-nan(ind)"], math.nan)
-    assert repr({text: numerals.parse(text) for text in expected}) == repr(expected)
+    assert repr({text: exchange.parse_number(text) for text in expected}) == repr(expected)
 
 
 @pytest.mark.parametrize(

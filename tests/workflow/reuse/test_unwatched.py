@@ -7,7 +7,7 @@ import pytest
 from hws.topology.launch import Launch
 from hws.workflow import Program
 from hws.workflow.model.params import Params
-from hws.workflow.reuse.path_kinds import PathKinds
+from hws.workflow.reuse.needs import PathKinds
 from hws.workflow.reuse.unwatched import UnwatchedResults
 
 READS = 'cat "$(dirname "$0")/run$1.dat" > output.csv'

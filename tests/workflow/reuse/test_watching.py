@@ -208,11 +208,11 @@ def test_a_call_that_runs_a_launcher_is_not_reused(flow, first_prelude):
 
 def test_a_refused_filter_leaves_the_process_its_privileges():
     code = """if True:
-        from hws.workflow.reuse import seccomp, watching
+        from hws.workflow.reuse import watching
         def flag():
             return [line for line in open("/proc/self/status") if line.startswith("NoNewPrivs")]
         before = flag()
-        seccomp._FLAGS |= 1 << 30  # No kernel knows it, as an old one does not know ours.
+        watching._FLAGS |= 1 << 30  # No kernel knows it, as an old one does not know ours.
         assert watching.watcher().obstacle == "that needs Linux 5.8"
         assert flag() == before
     """
