@@ -28,6 +28,7 @@ READERS = {
     "fasta": "hws.io.sequences:FastaReader",
     "netcdf": "hws.io.grids.netcdf:NetcdfReader",
     "zarr": "hws.io.grids.zarr:ZarrReader",
+    "tiff": "hws.io.grids.plain:TiffReader",
     "files": "hws.io.paths:PathReader",
     "follow": "hws.io.endless.follow:FollowReader",
     "watch": "hws.io.endless.watch:WatchReader",
@@ -72,6 +73,7 @@ _EXTENSIONS = {
     ".nc4": "netcdf",
     ".netcdf": "netcdf",
     ".zarr": "zarr",
+    **dict.fromkeys((".tif", ".tiff"), "tiff"),
     ".npy": "npy",
     ".npz": "npz",
     **dict.fromkeys((".fastq", ".fq"), "fastq"),
@@ -80,7 +82,13 @@ _EXTENSIONS = {
 
 
 #: For the formats that need an extra: its name, and the modules of it that they import.
-_EXTRAS = {"netcdf": ("xarray", ("xarray", "netCDF4")), "zarr": ("xarray", ("xarray", "zarr"))}
+_EXTRAS = {
+    "netcdf": ("xarray", ("xarray", "netCDF4")),
+    "zarr": ("xarray", ("xarray", "zarr")),
+    "tiff": ("tiff", ("xarray", "zarr", "tifffile")),
+}
+#: With `whole`, `tiles` or `overlap`, these formats give pieces of one array instead of rows.
+_ARRAY_READERS = {"npy": "hws.io.grids.plain:NpyArrayReader", "hdf5": "hws.io.grids.plain:Hdf5ArrayReader"}
 #: The options that only the HDF5 reader has. With one of them, a netCDF-4 file is read as the HDF5 that it is.
 _HDF5_OPTIONS = {"dataset", "datasets", "raw"}
 
@@ -105,6 +113,10 @@ def with_follower(read: dict[str, Any]) -> dict[str, Any]:
     options = dict(read)
     if options["use"] == "netcdf" and options.keys() & _HDF5_OPTIONS:
         options["use"] = "hdf5"
+    if options["use"] in _ARRAY_READERS and options.keys() & {"whole", "tiles", "overlap"}:
+        if not importlib.util.find_spec("xarray"):
+            raise InputError('`whole`, `tiles` and `overlap` need xarray: pip install "hws[xarray]"')
+        return options | {"use": _ARRAY_READERS[options["use"]]}
     if not isinstance(follows := options.pop("follow", False), bool):
         raise InputError(f"`follow` must be true or false, not {follows!r}")
     return {"format": read["use"], **options, "use": "follow"} if follows and read["use"] != "follow" else options
@@ -122,7 +134,7 @@ def format_of(path: str | Sequence[str], storage: dict[str, Any] | None = None) 
 def format_to_write(path: str | Sequence[str], storage: dict[str, Any] | None = None) -> str:
     """As `format_of`, but nothing is written under the name of another binary format."""
     entry = sources.entries(path)[0]
-    if name := _by_extension(entry, "hws.writers"):
+    if (name := _by_extension(entry, "hws.writers")) and (name in WRITERS or name not in READERS):
         return name
     signatures.check_name_to_write(urls.without_query(entry))
     return name if (name := format_of(path, storage)) in WRITERS else "lines"

@@ -61,7 +61,7 @@ _FORMATS = [
     _Format("a PNG image", ".png", rb"\x89PNG\r\n"),
     _Format("a JPEG image", ".jpg .jpeg", rb"\xff\xd8\xff"),
     _Format("a GIF image", ".gif", rb"GIF8[79]a", is_conclusive=False),
-    _Format("a TIFF image", ".tif .tiff", rb"II[*+]\0|MM\0[*+]"),
+    _Format("a TIFF image", ".tif .tiff", rb"II[*+]\0|MM\0[*+]", f'read it with use = "tiff", or {_BY_PATH}'),
     _Format("an image", ".bmp .webp .jp2 .heic .dcm .nii .mrc"),
     _Format("sound or video", ".wav .flac .mp3 .ogg .mp4 .avi .mkv .mov", rb"RIFF|fLaC|OggS", is_conclusive=False),
     _Format("seismic data", ".sac .mseed .miniseed .msd .seed .segy .sgy"),

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hws import batches
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
 from hws.io.parquet import joining, partition_types
@@ -57,12 +58,15 @@ class ParquetWriter(TableWriter, PreparingFormat):
     def prepare(self, rows: Any) -> PreparedRows | None:
         if rows.nbytes < self.least_prepared_bytes:
             return None
+        self._has_records |= batches.is_of_dicts(rows)
         table = tables.as_table(rows, self.columns)
+        table = batches.as_dicts(table) if self._has_records else table
         stored = tables.narrow(table, self.wanted_types(table.schema))
         return PreparedRows(len(table), joining.encode(stored, self.compression), (stored.schema, table.schema))
 
     def write_prepared(self, prepared: PreparedRows) -> None:
         stored, unhinted = prepared.details
+        self._has_records |= batches.is_of_dicts(pa.Table.from_batches([], unhinted))
         if self._held:
             self._write_group()
         self._writer = self._writer or self.begin_file(stored)

@@ -13,6 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from hws import batches
 from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
@@ -52,9 +53,10 @@ class ArrayWriter(FileWriter):
 
     def write(self, rows: Any) -> None:
         columns = self.as_columns(rows)
+        are_records = isinstance(rows, list) or batches.is_of_dicts(rows)
         if len(rows):
-            self._note_extremes(columns if isinstance(rows, list) else {})
-        if isinstance(rows, list):
+            self._note_extremes(columns if are_records else {})
+        if are_records:
             columns = self._narrowed(columns)
         array = arrays.structured(columns) if isinstance(columns, dict) else columns
         if not len(array):

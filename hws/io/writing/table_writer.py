@@ -15,6 +15,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from hws import batches
 from hws.batches import array_columns
 from hws.io import options
 from hws.io.columns import tables
@@ -73,7 +74,7 @@ class TableWriter(FileWriter):
 
     def write(self, rows: Any) -> None:
         is_list = isinstance(rows, list)
-        self._has_records |= is_list
+        self._has_records |= is_list or batches.is_of_dicts(rows)
         table = tables.as_table(rows, self.columns, self.hints().types if is_list else None)
         table = pa.table(list(map(array_columns.as_lists, table.columns)), names=table.schema.names)
         if not len(table):

@@ -66,6 +66,12 @@ def test_a_binary_format_is_named(name, data, message, encoding):
         check_text(name, data, encoding)
 
 
+@pytest.mark.parametrize(("name", "data"), [("a.root", b"root\0\0"), ("a.mseed", b"000001D \0\0"), ("a.xyz", b"\0\1")])
+def test_a_format_without_a_reader_is_pointed_to_files(name, data):
+    with pytest.raises(InputError, match=r"job\.files\(path\)\.map"):
+        check_text(name, data)
+
+
 def test_a_database_is_named(tmp_path):
     database = sqlite3.connect(tmp_path / "a.db")
     database.execute("create table t (n)")
