@@ -39,6 +39,11 @@ class UpstreamHints:
             return [announced]
         return [schema for name, schema in self._seen if name == stream.spec.name]
 
+    def _inherited(self, stream: StreamPlan) -> Hints:
+        """A reader of what an earlier job has kept gives, as its plan, the hints that the writer there had."""
+        planned = self._plan.scan.readers[stream.spec.read.where].planned if stream.spec.read else None
+        return planned if isinstance(planned, Hints) else Hints()
+
     def _before(self, stream: StreamPlan) -> list[StreamPlan]:
         """The streams whose columns may have come through to this one."""
         plan, port = self._plan, stream.spec.source
@@ -51,6 +56,7 @@ class UpstreamHints:
         found, streams, visited = [], [last], {last.index}
         while streams:
             found.append([schema for stream in streams for schema in self._schemas(stream)])
+            found += [list(schemas) for stream in streams for schemas in self._inherited(stream).by_distance]
             further = {it.index: it for stream in streams for it in self._before(stream) if it.index not in visited}
             visited.update(further)
             streams = list(further.values())
@@ -63,6 +69,7 @@ class UpstreamHints:
         choices: list[Any] = [names_in(schema) for schema in self._schemas(stream)] or [
             self._columns(earlier, visited | {stream.index}) for earlier in self._before(stream)
         ]
+        choices = choices or [self._inherited(stream).columns]
         if not (choices and choices[0] and all(choice == choices[0] for choice in choices)):
             return None
         names = choices[0]

@@ -31,6 +31,7 @@ class WriterTask(Task):
             endless=context.plan.scan.writers[stream.spec.write.where].endless,
             resuming=self.key in context.resuming,
             upstream=self._find_hints,
+            memory=context.memory,
         )
         self._sender = context.journal(self.key, self._writer) if context.journal else self._writer
         self.filter.connect(self._sender)
