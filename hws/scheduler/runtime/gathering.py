@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from hws import batches
-from hws.channels import frames
+from hws.scheduler.runtime.pending import copy_of
 
 #: What a consumer's piece should weigh.
 PIECE_BYTES = 128 << 10
@@ -24,9 +24,7 @@ class GatheredBatches:
 
     def add(self, batch: Any) -> bool:
         """Keeps a copy, since even an Arrow batch may lie on an array that its sender reuses. True once it is full."""
-        self.batches.append(
-            batch.copy() if batches.is_array(batch) else frames.unpack(frames.join(frames.pack(batch)[0]))
-        )
+        self.batches.append(copy_of(batch))
         self.nbytes += batch.nbytes + 1024  # A batch costs something even with no rows.
         return self.nbytes >= self.wanted_bytes
 

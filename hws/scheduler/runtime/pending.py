@@ -8,8 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hws import nanoseconds
+from hws import batches, nanoseconds
 from hws.channels import frames
+from hws.values import IMMUTABLE, snapshot
 
 #: Immutable types whose values are small.
 _FIXED = {int, float, bool, complex, type(None), datetime.date, datetime.datetime, datetime.timedelta}
@@ -115,6 +116,17 @@ class Pending:
         self.room -= size
         if self.room < 0:
             self.on_full()
+
+
+def copy_of(value: Any) -> Any:
+    """The value as it is now. One that cannot be pickled is left alone, since an encoder may be meant to convert it."""
+    if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
+    try:
+        # Arrow's own pickle of a slice holds the whole table.
+        return frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
+    except Exception:
+        return value
 
 
 def _frozen_size(items: Any, depth: int = 0) -> int:

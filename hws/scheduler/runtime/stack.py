@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hws import batches
-from hws.channels import frames
 from hws.parts import Decoder, Encoder, Part
+from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use
-from hws.values import snapshot
 
 Take = Callable[[Any], None]
 
@@ -75,15 +74,7 @@ def _unmarking(take: Take, take_batch: Take) -> Take:
 
 def _copying(take: Take) -> Take:
     """The filter may reuse what it sent, and may have sent it to other streams too."""
-
-    def take_copy(value: Any) -> None:
-        try:
-            copy = frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
-        except Exception:  # It may be the encoder's very job to make it picklable.
-            copy = value
-        take(copy)
-
-    return take_copy
+    return lambda value: take(copy_of(value))
 
 
 class _Stage:

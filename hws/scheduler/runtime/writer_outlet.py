@@ -14,6 +14,7 @@ from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.outlet import Outlet, Payload
+from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.upstream import UpstreamHints
 from hws.topology.construct import construct
@@ -103,7 +104,8 @@ class PreparingOutlet(WriterOutlet):
             self._unprepared.append(rows)
             self._send_gathered()
         else:
-            self._unprepared.append(_own_copy(rows))
+            # A batch still belongs to the filter that sent it, and even Arrow's may be a view of an array that changes.
+            self._unprepared.append(rows if isinstance(rows, list) else copy_of(rows))
 
     def _send_gathered(self, may_prepare: bool = True) -> None:
         if not self._unprepared:
@@ -129,17 +131,6 @@ def _form(rows: Any) -> tuple[Any, ...]:
     if isinstance(rows, list):
         return (list,)
     return (type(rows), rows.dtype, rows.shape[1:]) if batches.is_array(rows) else (type(rows), rows.schema)
-
-
-def _own_copy(rows: Any) -> Any:
-    """A batch still belongs to the filter that sent it, and even Arrow's may be a view of an array that changes."""
-    if isinstance(rows, list):
-        return rows
-    if batches.is_array(rows):
-        return frames.unpack(frames.join(frames.pack(rows)[0])) if rows.dtype.hasobject else rows.copy()
-    import pyarrow as pa
-
-    return pa.RecordBatch.from_arrays([pa.concat_arrays([column]) for column in rows.columns], schema=rows.schema)
 
 
 def _joined(parts: list[Any]) -> Any:

@@ -20,10 +20,11 @@ from hws.filter import Filter
 from hws.io.columns.json_text import to_json
 from hws.scheduler.coordination import debugger
 from hws.scheduler.runtime.context import Context, Owner
-from hws.scheduler.runtime.failures.held import HeldSends, copy_of
+from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.runtime.failures.tally import Tally
 from hws.scheduler.runtime.in_hand import row_at_fault
+from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.runtime.ports import Ports
 from hws.scheduler.state import pickling
 from hws.support import secrets

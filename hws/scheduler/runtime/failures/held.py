@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from hws import batches
-from hws.channels import frames
 from hws.errors import InputError
 from hws.scheduler.coordination.failure import FatalError
+from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.runtime.ports import Ports
 from hws.support.spill import SpillFile
-from hws.values import IMMUTABLE, snapshot
+from hws.values import IMMUTABLE
 
 #: Past either of these, what one call has sent waits on disk.
 _MOST_SENDS = 100_000
@@ -116,17 +116,6 @@ class HeldSends:
 
     def _reset(self) -> None:
         self._is_holding, self._sends, self._bytes, self._file, self._offsets = False, [], 0, None, []
-
-
-def copy_of(value: Any) -> Any:
-    """The value as it is now. One that cannot be pickled is left alone, since an encoder may be meant to convert it."""
-    if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
-        return value.copy()
-    try:
-        # Arrow's own pickle of a slice holds the whole table.
-        return frames.unpack(frames.join(frames.pack(value)[0])) if batches.is_table(value) else snapshot(value)
-    except Exception:
-        return value
 
 
 def _size_of(value: Any) -> int:
