@@ -1,4 +1,4 @@
-"""The climatology and the FITS campaign, against answers that are worked out from the files' bytes."""
+"""The climatology, the image and the FITS campaign, against answers that are worked out from the files' bytes."""
 
 import csv
 import json
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from launching import EXAMPLES
+from scipy import ndimage
 from scipy.io import netcdf_file
 
 import hws.io.grids.netcdf_library  # noqa: F401 (before xarray loads netCDF4, which would disturb later tests of h5py)
@@ -31,6 +32,18 @@ def test_climatology(tmp_path, monkeypatch):
     np.testing.assert_allclose(found.sst, sst - means[months], atol=1e-4)
     np.testing.assert_allclose(xr.load_dataset("means.zarr").sst, means, atol=1e-4)
     assert (found.time.values == days).all() and found.lat.attrs == {"units": "degrees_north"}
+
+
+def test_image(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_topology(EXAMPLES / "image/topology.py", ranks=3)
+    smooth = ndimage.gaussian_filter(np.load(EXAMPLES / "image/data/sky.npy"), 2, output=np.float32)
+    np.testing.assert_array_equal(xr.load_dataset("smooth.zarr")["data"], smooth)
+    labels, count = ndimage.label(smooth > 150)
+    boxes, sizes = ndimage.find_objects(labels), np.bincount(labels.ravel())[1:]
+    found = np.loadtxt("objects.csv", delimiter=",", skiprows=1)[:, :3].tolist()
+    assert sorted(found) == sorted([y.start, x.start, size] for (y, x), size in zip(boxes, sizes, strict=True))
+    assert count > 10
 
 
 def test_frames(job):

@@ -31,8 +31,9 @@ from hws.io.grids.spool import Axis, Catalogue, Contents, Tile
 from hws.pieces import Cut, Place, Span
 from hws.support import digests
 
-#: About the size of a piece, where the options leave that open. Tiles have all of the other dimensions up to the most.
-PIECE_BYTES, MOST_PIECE_BYTES = 32 << 20, 128 << 20
+#: About the size of a piece, where the options leave that open. A rolling mean takes ten times as much memory. Tiles
+#: have all of the other dimensions up to the most.
+PIECE_BYTES, MOST_PIECE_BYTES = 24 << 20, 128 << 20
 PORTION_BYTES = 16 << 20
 #: If reading each piece by itself would unpack the input more often than this, the instances exchange fragments.
 MOST_UNPACKINGS = 1.5
@@ -249,12 +250,15 @@ class Grid:
         if not options.tiles or self._nbytes(lengths, self.variables.values()) > MOST_PIECE_BYTES:
             # Whole series are cut from whole chunks if cuts along further dimensions allow it.
             for keeps_chunks, dim in itertools.product([True, False] if options.whole else [False], free):
-                along = self._nbytes(lengths, [it for it in self.variables.values() if dim in it.dims])
-                if along > PIECE_BYTES:
-                    fit, chunk = max(1, PIECE_BYTES * lengths[dim] // along), chunks.length(dim)
+                more, chunk = 2 * options.overlap.get(dim, 0), chunks.length(dim)
+                step_bytes = self._nbytes(lengths | {dim: 1}, [it for it in self.variables.values() if dim in it.dims])
+                if step_bytes * min(lengths[dim] + more, self.sizes[dim]) > PIECE_BYTES:
+                    fit = max(1, more, PIECE_BYTES // step_bytes - more)
                     if chunk <= fit or (keeps_chunks and chunk < lengths[dim]):
                         fit = max(chunk, fit // chunk * chunk)
-                    lengths[dim] = min(lengths[dim], max(fit, 2 * options.overlap.get(dim, 0)))
+                    if fit < lengths[dim] and chunk == 1:  # Files that must be cut anyway would leave short ends.
+                        borders[dim] = [0, self.sizes[dim]]
+                    lengths[dim] = min(lengths[dim], fit)
         bands = {}
         for dim, size in self.sizes.items():
             more = options.overlap.get(dim, 0)

@@ -43,6 +43,9 @@ class NetcdfReader(GridReader):
             if (source.size or 0) < (size := classic.least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
             paths = [""] if only_top else _group_paths(file)
+            if self.cutting.dims() and file.data_model.startswith("NETCDF4"):  # No chunk will be asked for twice.
+                for variable in (it for it in file.variables.values() if it.ndim > 1):
+                    variable.set_var_chunk_cache(0)
             stores = {path: xr.backends.NetCDF4DataStore(file, path or self.group) for path in paths}
             yield {
                 path: xr.open_dataset(it, engine="store", cache=False, decode_cf=False) for path, it in stores.items()

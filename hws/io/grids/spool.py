@@ -243,7 +243,9 @@ class Spool(Catalogue):
 
     def _write(self, tile: Tile, values: np.ndarray) -> None:
         step_bytes, first = values.nbytes // len(values), self.contents.slab_count
-        steps = 1 if step_bytes >= LEAST_CHUNK_BYTES else min(len(values), _SLAB_BYTES // step_bytes)
+        begins_at_0 = not tile.axes[0].span and any(axis.span for axis in tile.axes)
+        is_by_step = step_bytes >= LEAST_CHUNK_BYTES and not begins_at_0
+        steps = 1 if is_by_step else max(1, min(len(values), _SLAB_BYTES // step_bytes))
         tile.is_raw, tile.slab_steps = self._is_raw, len(values) if self._is_raw else steps
         tile.slabs = range(first, first + math.ceil(len(values) / tile.slab_steps))
         for number, part in zip(tile.slabs, slab_ranges(tile), strict=True):
