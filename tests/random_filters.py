@@ -27,7 +27,7 @@ import pytest
 
 import hws
 from hws.testing import run_topology
-from hws.translator import decoding, machine, memory
+from hws.translator import decoding, machine, memory, prelude
 
 SOURCE = """\
 import datetime, enum, json, math, pickle, random, re
@@ -183,7 +183,7 @@ SIMPLE = [
     *('row["extra"] = <int> % 5', "n, s = <int> % 9, <str>", "n, _ = <ints>", "assert <bool>, <str>"),
     *("self.recent.append(<int> % 50)", "self.hash = ((self.hash ^ len(<str>)) * 0x100000001B3) % 2**64"),
     *("self.when = <time>", "self.span = <span>", "self.local = <zoned>", "self.owed = <decimal>"),
-    *("self.owed += <decimal>", "self.send(<any>, 'side')"),
+    *("self.owed += <decimal>", "self.bins[1:] += self.bins[<int> % 2 :][:3]", "self.send(<any>, 'side')"),
     "out = {}\n" + "".join(f"if <bool>: out['{key}'] = <float>\n" for key in "abcd") + "self.send(out)",
 ]
 COMPOUND = [
@@ -420,6 +420,7 @@ def compare(seed):
         monkeypatch.setattr(machine, "OPTIMISES", seed % OPTIMISED_EVERY == 1)
         monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
         monkeypatch.setattr(memory, "SLACK_BYTES", SLACK_BYTES)
+        monkeypatch.setattr(prelude, "LONGEST_INSERTION_SORT", 2)
         if is_eager := seed % 4 == 2:
             collect_eagerly(monkeypatch)
         count = 16 if is_eager else 44

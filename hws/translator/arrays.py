@@ -96,6 +96,21 @@ def get_item(emit: Emitter, array: Value, index: Value) -> Value:
     return part if dimensions else Value(kinds.NUMPY[dtype], [numbers.load_item(emit.code, part.words[1], dtype)])
 
 
+def item_at(emit: Emitter, array: Value, position: Word) -> Value:
+    """The position is known to be inside."""
+    dtype, dimensions, _ = array.kind.detail
+    if dimensions > 1:
+        return get_item(emit, array, emit.integer(position))
+    return Value(kinds.NUMPY[dtype], [numbers.load_item(emit.code, array.words[1] + position * array.words[3], dtype)])
+
+
+def are_apart(first: Value, second: Value) -> Word:
+    """Whether two flat arrays are equally long, and surely share no memory."""
+    (_, a, length, a_stride), (_, b, other_length, b_stride) = first.words, second.words
+    is_forward = (a_stride > 0) & (b_stride > 0)
+    return length.eq(other_length) & is_forward & ((a + length * a_stride <= b) | (b + length * b_stride <= a))
+
+
 def set_item(emit: Emitter, array: Value, index: Value, item: Value) -> None:
     dtype, _, is_writable = array.kind.detail
     if not is_writable:

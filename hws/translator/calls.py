@@ -379,6 +379,7 @@ def _round_by_numpy(emit: Emitter, value: Value, /, decimals: Value | None = Non
 
 _FUNCTIONS: dict[Any, Function] = {
     prelude.flat: _flat,
+    prelude.order_by_python: _by_python(prelude.order_by_python, kinds.BYTES),
     prelude.zero_of_sum: lambda emit, array: emit.each(
         [array], lambda it: emit.constant(np.zeros(1, it.kind.detail[0]).sum())
     ),

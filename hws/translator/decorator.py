@@ -30,7 +30,7 @@ def compiled(target: Target) -> Target:
                 problem = f"@hws.compiled makes {method.__name__}() from process()"
                 raise TypeError(f"{problem}; take away that of {found.__name__}, or the decorator")
             setattr(found, method.__name__, method)
-        found.takes_marked_batches = True
+        found.takes_marked_batches = found._hws_in_bulk = True
         found._hws_check = check
         found.output_schema = getattr(found, "output_schema", output_schema)
     found._hws_compiled = True
@@ -41,7 +41,7 @@ def compile_instance(instance: Any, process: Callable[..., None]) -> None:
     """Compiles this method as one instance's `process`, for a filter that decides so when it is built."""
     methods: dict[str, Any] = {"process_records": process_records, "process_batch": process_batch, "_hws_check": check}
     added: dict[str, Any] = {name: MethodType(method, instance) for name, method in methods.items()}
-    added |= {"process": process, "takes_marked_batches": True, "_hws_compiled": True}
+    added |= {"process": process, "takes_marked_batches": True, "_hws_in_bulk": True, "_hws_compiled": True}
     vars(instance).update(added, transient=(*instance.transient, *added, "transient"))
 
 

@@ -22,6 +22,9 @@ Function = Callable[..., Any]
 #: Constants are worked out at once only below this, since a power or a shift could take all memory.
 _LARGEST_FOLDED = 1024
 _END = object()
+_ON_ITEMS = (operator.add, operator.sub, operator.mul, operator.truediv)
+#: NumPy updates a longer array sooner.
+LONGEST_UPDATED = 1 << 14
 
 
 def binary(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
@@ -127,6 +130,34 @@ def wrapping(emit: Emitter, function: Function, *values: Value) -> Value:
     else:
         word, fits = function(a, b), fits & b_fits
     return tuple_value([emit.integer(word), emit.boolean(fits)], numbers.Wrapped)
+
+
+def in_place(function: Function) -> Function:
+    return getattr(operator, f"i{function.__name__.strip('_')}")
+
+
+def update_array(emit: Emitter, function: Function, array: Value, other: Value) -> Value:
+    """`+=` and its like, with an array or a number. NumPy does all but the usual case of short, flat arrays."""
+    (dtype, _, is_writable), values = array.kind.detail, [array, other]
+    by_numpy = functools.partial(emit.ask, in_place(function), values)
+    is_flat = all(it.family != "array" or it.kind.detail[1] == 1 for it in values)
+    if function in _ON_ITEMS and is_flat and is_writable and dtype.kind != "b":
+        result = function(kinds.sample(array.kind), kinds.sample(other.kind)).dtype
+        if result == dtype or result.kind == dtype.kind == "f":
+
+            def update(at: Value) -> None:
+                items = (arrays.item_at(emit, it, at.word) if it.family == "array" else it for it in values)
+                word = binary(emit, function, *items).word
+                numbers.store_item(emit.code, array.words[1] + at.word * array.words[3], word, dtype)
+
+            count = arrays.shape_of(array)[0]
+            is_usual = (count <= LONGEST_UPDATED) & (arrays.are_apart(array, other) if other.family == "array" else 1)
+            emit.choose(
+                is_usual, lambda: run_loop(emit, counting(emit, count, emit.integer), update, "update"), by_numpy
+            )
+            return array
+    by_numpy()
+    return array
 
 
 def fields_of(row: Value) -> dict[str, Value]:
@@ -318,7 +349,7 @@ def steps(emit: Emitter, value: Value) -> Step:
     if family in kinds.CONTAINERS:
         return containers.wrap(emit, value).steps()
     if family == "array":
-        return counting(emit, arrays.shape_of(value)[0], lambda at: arrays.get_item(emit, value, emit.integer(at)))
+        return counting(emit, arrays.shape_of(value)[0], functools.partial(arrays.item_at, emit, value))
     if family in ("tuple", "row", "void"):
         items = list(map(emit.constant, value.kind.detail)) if family == "row" else value.items
         return counting(emit, emit.code.word(len(items)), lambda position: select(emit, items, position))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 import sys
 from typing import Any
 
@@ -11,6 +12,8 @@ import numpy as np
 #: Since Python 3.12, `sum` keeps the rounding errors of floats and adds them at the end.
 _COMPENSATES = sys.version_info >= (3, 12)
 _ABSENT = object()
+#: Python sorts a longer list sooner.
+LONGEST_INSERTION_SORT = 24
 _LONGEST_BLOCK = 128
 #: Some versions of NumPy sum a longer array in parts, and some do not.
 _NUMPY_BUFFER = np.getbufsize()
@@ -83,29 +86,30 @@ def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
 
 
 def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
-    """A stable merge sort. It gives Python's order wherever there is only one, so it refuses NaN."""
-    keys = [item if key is None else key(item) for item in items]
+    """It gives Python's order wherever there is only one, so it refuses NaN."""
+    keys = items if key is None else [key(item) for item in items]
     for measure in keys:
         if measure != measure:
             raise ValueError("compiled code cannot sort NaN, whose place is an accident of Python; leave it out first")
-    count, width = len(items), 1
-    order, merged = list(range(count)), list(range(count))
-    while width < count:
-        for start in range(0, count, 2 * width):
-            middle, end = min(start + width, count), min(start + 2 * width, count)
-            left, right = start, middle
-            for at in range(start, end):
-                if left < middle and right < end:
-                    first, second = keys[order[left]], keys[order[right]]
-                    takes_right = bool(first < second if reverse else second < first)
-                else:
-                    takes_right = right < end
-                merged[at] = order[right if takes_right else left]
-                left, right = left + (not takes_right), right + takes_right
-        order, merged, width = merged, order, 2 * width
-    before = list(items)
-    for at in range(count):
-        items[at] = before[order[at]]
+    if len(items) > LONGEST_INSERTION_SORT:
+        order, before = order_by_python(keys, reverse), list(items)
+        for at in range(len(items)):
+            items[at] = before[
+                order[4 * at] | order[4 * at + 1] << 8 | order[4 * at + 2] << 16 | order[4 * at + 3] << 24
+            ]
+        return
+    for end in range(1, len(items)):
+        place, item, measure = end, items[end], keys[end]
+        while place and (keys[place - 1] < measure if reverse else measure < keys[place - 1]):
+            place -= 1
+        for at in range(end, place, -1):
+            items[at], keys[at] = items[at - 1], keys[at - 1]
+        items[place], keys[place] = item, measure
+
+
+def order_by_python(keys: Any, reverse: bool) -> bytes:
+    """The interpreter runs this. It gives the places of the keys in their order, each as four bytes."""
+    return struct.pack(f"<{len(keys)}I", *sorted(range(len(keys)), key=keys.__getitem__, reverse=reverse))
 
 
 def list_reverse(items: Any, /) -> None:
@@ -276,12 +280,12 @@ def array_mean(array: Any, /) -> Any:
 def _place_of_extreme(array: Any, is_max: bool, problem: str) -> Any:
     if not len(array):
         raise ValueError(problem)
-    best = 0
-    for at in range(len(array)):
-        if array[at] != array[at]:
-            return np.int64(at)
-        if array[at] > array[best] if is_max else array[at] < array[best]:
-            best = at
+    best, record = 0, array[0]
+    for at, item in enumerate(array):
+        if not (item <= record if is_max else item >= record):
+            if item != item:
+                return np.int64(at)
+            best, record = at, item
     return np.int64(best)
 
 
@@ -301,15 +305,3 @@ def array_min(array: Any, /) -> Any:
 def array_max(array: Any, /) -> Any:
     problem = "zero-size array to reduction operation maximum which has no identity"
     return array[_place_of_extreme(flat(array), True, problem)]
-
-
-def array_update(array: Any, other: Any, function: Any, /) -> Any:
-    """`+=` and its like. The other array is read first, as it may overlap this one."""
-    array = flat(array)
-    others = list(flat(other)) if isinstance(other, np.ndarray) else [other]
-    if len(others) not in (1, len(array)):
-        shapes = f"({len(array)},) ({len(others)},) ({len(array)},) "
-        raise ValueError(f"operands could not be broadcast together with shapes {shapes}")
-    for at in range(len(array)):
-        array[at] = function(array[at], others[at if len(others) > 1 else 0])
-    return array

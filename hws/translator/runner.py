@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from hws import Filter, InputError
+from hws.filter import HOOKS, INPUT_HOOKS
 from hws.translator import collector, decimals, kinds, memory, outbox, sources, watching
 from hws.translator.decoding import Decoder, parts_of
 from hws.translator.emitter import Operation
@@ -36,7 +37,7 @@ _HIGHEST_NUMBER = 1 << 30
 
 #: The engine calls these, and they see the attributes. The others do so only if the class has its own.
 _ALWAYS_WRAPPED = ("finish", "on_abort", "save_state", "restore_state")
-_WRAPPED_IF_OWN = [name for name in dir(Filter) if name.startswith(("on_", "cross_check", "rescale"))]
+_WRAPPED_IF_OWN = [name for name in HOOKS if name not in (*INPUT_HOOKS, "start", "generate")]
 
 
 class Runner:

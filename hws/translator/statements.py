@@ -280,12 +280,10 @@ class Statements(Expressions):
             def one(old: Value, other: Value) -> Value:
                 if old.family == "list" and function is operator.add:
                     return operators.extend(self, old, other)
-                if old.family == "array" and _keeps_type(function, old, other):
-                    apply = local_function(lambda values, _: operators.binary(self, function, *values))
-                    return self.inline(prelude.array_update, [old, other, apply], {})  # type: ignore[arg-type]
+                if old.family == "array" and other.family in ("array", *kinds.NUMBERS):
+                    return operators.update_array(self, function, old, other)
                 if old.family in kinds.HELD and not (numbers.is_big(old) or old.kind.is_inline):
-                    in_place = getattr(operator, f"i{function.__name__.strip('_')}")
-                    return self.interpret(in_place, [old, other], "this operator")
+                    return self.interpret(operators.in_place(function), [old, other], "this operator")
                 if old.family in ("row", *kinds.CONTAINERS):
                     raise Refusal(f"this operator does not compile for {old.kind}; assign a new one, or write a loop")
                 return operators.binary(self, function, old, other)
@@ -665,16 +663,6 @@ def _bind(
         else:
             given[name] = emit.constant(parameter.default) if value is MISSING else value
     return given
-
-
-def _keeps_type(function: Callable[..., Any], array: Value, other: Value) -> bool:
-    """Whether an operator in place gives the array's own type, or at least floats for floats."""
-    if function not in (operator.add, operator.sub, operator.mul, operator.truediv):
-        return False
-    if other.family not in ("array", *kinds.NUMBERS) or array.kind.detail[0].kind == "b":
-        return False
-    dtype = function(kinds.sample(array.kind), kinds.sample(other.kind)).dtype
-    return dtype == array.kind.detail[0] or dtype.kind == array.kind.detail[0].kind == "f"
 
 
 def _runs_no_code_of_users(function: Any) -> bool:

@@ -491,6 +491,24 @@ class Hashes(Reporting):
 
 
 @case(integers)
+class SortsAndUpdates(Reporting):
+    """On both sides of the lengths from which on Python sorts and NumPy updates."""
+
+    def start(self):
+        self.pairs, self.short, self.long, self.grid = [], np.arange(6.0), np.ones(20_000, "i2"), np.ones((2, 6))
+
+    def process(self, port, number):
+        self.pairs.append((number % 5, str(number)))
+        del self.pairs[: len(self.pairs) // 40 * 40]
+        self.send((sorted(self.pairs, key=lambda pair: pair[0], reverse=number > 0), sorted(self.pairs)))
+        self.short[1:] -= self.short[:-1]
+        self.short[:3] += self.short[3:]
+        self.short %= 7
+        self.long *= number
+        self.grid += self.short
+
+
+@case(integers)
 class Inherits(Totals):
     def process(self, port, number):
         def shifted(value):
