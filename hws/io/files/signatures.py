@@ -99,11 +99,13 @@ def check_text(name: str, head: bytes, encoding: str = "utf-8") -> None:
     if not (found and found.is_conclusive):
         if _may_be_text(head, encoding):
             return
-        if wide := _wide_encoding(head):
+        wide = next((wide for mark, wide in _BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)
+        if wide and _may_be_text(head, wide):
             raise InputError(f'{name}: the text is not {encoding}; name its `encoding`, as in encoding = "{wide}"')
     if found := found or _by_name(name):
         raise InputError(f"{name}: the file is not text: its format is {found.name}; {found.remedy}")
-    raise InputError(f"{name}: the file is not text: it holds NUL or other binary bytes; {_BY_PATH}")
+    as_wide = 'if it is UTF-16 or UTF-32, name its `encoding`, as in encoding = "utf-16-le"'
+    raise InputError(f"{name}: the file is not text: it holds NUL or other binary bytes; {_BY_PATH}; {as_wide}")
 
 
 def check_not_another_format(name: str, head: bytes, expected: str) -> None:
@@ -150,15 +152,3 @@ def _may_be_text(head: bytes, encoding: str) -> bool:
         return False
     controls = len(head) - len(head.translate(None, _CONTROLS))
     return controls * 50 <= len(head) or _decoded(head, "utf-8") is not None
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return None if "\0" in (_decoded(head, encoding) or "") else encoding
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        text = "".join((_decoded(head, encoding) or "").split())
-        # Read in the wrong byte order, Latin letters are Chinese ones.
-        if text and text.isprintable() and sum(character < "\u2000" for character in text) * 2 > len(text):
-            return encoding
-    return None

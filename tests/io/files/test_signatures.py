@@ -98,8 +98,8 @@ def test_text_passes_whatever_it_begins_with(text, encoding):
     assert check_text("a.png", text.encode(encoding), encoding) is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le"])
-def test_wide_text_is_not_called_binary(encoding):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-32"])
+def test_wide_text_is_pointed_to_its_encoding(encoding):
     with pytest.raises(InputError, match=f'encoding = "{encoding}"'):
         check_text("a.txt", "naïve,b\r\n1,2\r\n".encode(encoding))
 

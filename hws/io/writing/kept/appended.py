@@ -1,1 +1,0 @@
-from hws.io.writing.in_checkpoint import Mark  # noqa: F401

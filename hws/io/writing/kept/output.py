@@ -1,1 +1,0 @@
-from hws.io.writing.in_checkpoint import KeptOutput, Marks  # noqa: F401
