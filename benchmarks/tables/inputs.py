@@ -52,6 +52,36 @@ def sales_and_shops(sales: int, shops: int) -> Path:
     return _write(folder / "sales.parquet", sales, sales_rows)
 
 
+def h2o_groups(count: int) -> Path:
+    """As h2oai's G1 with K = 100: keys with 100 values, and keys with one value for each 100 rows."""
+    many = max(1, count // 100)
+    few_names, many_names = (
+        pa.array([f"id{n + 1:0{width}}" for n in range(size)]) for size, width in ((100, 3), (many, 10))
+    )
+
+    def rows(random: np.random.Generator, start: int, size: int) -> dict[str, object]:
+        texts = {"id1": few_names, "id2": few_names, "id3": many_names}
+        numbers = {"id4": 100, "id5": 100, "id6": many, "v1": 5, "v2": 15}
+        return {
+            **{name: names.take(random.integers(0, len(names), size)) for name, names in texts.items()},
+            **{name: random.integers(1, most + 1, size, np.int32) for name, most in numbers.items()},
+            "v3": (100 * random.random(size)).round(6),
+        }
+
+    return _write(DATA / f"h2o-groups-{count}" / "rows.parquet", count, rows)
+
+
+def bus_stops(count: int) -> Path:
+    """A bus for each 1,000 rows. The times all differ, and are in no order."""
+    times = np.random.default_rng(1).permutation(count)
+
+    def rows(random: np.random.Generator, start: int, size: int) -> dict[str, object]:
+        buses = random.integers(0, max(1, count // 1000), size)
+        return {"bus": buses, "t": times[start : start + size], "delay": random.random(size)}
+
+    return _write(DATA / f"stops-{count}" / "rows.parquet", count, rows)
+
+
 def tpch(scale: float) -> Path:
     """DuckDB writes the files again, since Dask cannot work on the string views that the generator's ask for."""
     folder, tables = DATA / f"tpch-{scale:g}", ("customer", "orders", "lineitem")

@@ -1,5 +1,8 @@
 """Grouping, joining and sorting, from Parquet to Parquet, beside DuckDB and Dask."""
 
+import json
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,6 +73,33 @@ def tpch(options: Options) -> None:
         compare(f"TPC-H {query.upper()} at scale 3", query, inputs.tpch(3 * options.scale), options)
 
 
+def live(title: str, job: str, data: Path, options: Options) -> None:
+    """Each engine is started once, and that is not timed. Dask is so slow that one run says enough."""
+    found = {}
+    for engine in ("hws", "DuckDB", "Polars", "Dask"):
+        python, repeats = sys.executable if engine == "hws" else PEER_PYTHON, 1 if engine == "Dask" else options.repeats
+        command = [python, HERE / "tables/live.py", engine, job, data / "rows.parquet", str(repeats)]
+        found[engine] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=1800).stdout)
+        for name, (_, answer) in found[engine].items():
+            if not np.allclose(answer, found["hws"][name][1], 1e-9, 0):
+                raise AssertionError(f"{title}, {name}: {engine} and hws disagree")
+    seconds = {engine: {name: round(it[0], 3) for name, it in own.items()} for engine, own in found.items()}
+    record(title, options, {engine: {"seconds": round(sum(own.values()), 3), **own} for engine, own in seconds.items()})
+
+
+def h2o_groups(options: Options) -> None:
+    live(
+        "The ten group-bys of h2o at 10M rows, in a pool",
+        "groups",
+        inputs.h2o_groups(int(10e6 * options.scale)),
+        options,
+    )
+
+
+def lag(options: Options) -> None:
+    live("lag by key over 12M rows, in a pool", "lag", inputs.bus_stops(int(12e6 * options.scale)), options)
+
+
 def beyond_memory(options: Options) -> None:
     """Each rank's share of the rows is five times its budget. Nearly every row is a group of its own."""
     data = inputs.wide_rows(int(5 * CORES * _BUDGET_MB * 1e6 * options.scale / inputs.WIDE_ROW_BYTES))
@@ -99,7 +129,7 @@ def growth(options: Options) -> None:
 
 
 def measure(options: Options) -> None:
-    for part in (many_keys, few_keys, join, sort, tpch, beyond_memory, growth):
+    for part in (many_keys, few_keys, join, sort, tpch, h2o_groups, lag, beyond_memory, growth):
         part(options)
 
 

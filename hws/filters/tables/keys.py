@@ -131,7 +131,7 @@ def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
 def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Each part that has rows, with those rows."""
     counts = np.bincount(parts)
-    if np.count_nonzero(counts) > 1:
+    if (parts[1:] < parts[:-1]).any():
         table = grouped(table, parts)
     table, ends = table.combine_chunks(), np.cumsum(counts)
     for part in np.flatnonzero(counts).tolist():

@@ -305,6 +305,8 @@ class _Selection:
 def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
     if (positions[1:] <= positions[:-1]).any():  # `unnest` repeats rows.
         return taken(table, positions)
+    if len(positions) == len(table):
+        return table
     mask = np.zeros(len(table), bool)
     mask[positions] = True
     return filtered(table, pa.chunked_array([mask]))

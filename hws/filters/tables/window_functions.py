@@ -25,6 +25,7 @@ from hws.sql.expressions import BY_ORDER, has_window, outer_nodes
 
 #: With a number after it, the column that has a window function's values.
 VALUE = f"{sql.OWN}window"
+_POSITION = f"{sql.OWN}position"
 #: The values of so many rows are put in order at once.
 _BLOCK_ROWS = 1 << 17
 #: These give equal rows one value, whatever their order.
@@ -102,8 +103,15 @@ def needed_by(calls: Mapping[str, str], names: Sequence[str]) -> list[str]:
     return sql.used_columns([*calls.values(), keys.ORDER], names)
 
 
-def _query(calls: Mapping[str, str]) -> str:
-    return f"select {', '.join(f'{call} as {name}' for name, call in calls.items())}, {keys.ORDER} from {sql.ROWS}"
+def _query(calls: Mapping[str, str], last: str = keys.ORDER) -> str:
+    return f"select {', '.join(f'{call} as {name}' for name, call in calls.items())}, {last} from {sql.ROWS}"
+
+
+def _in_order(table: pa.Table, places: np.ndarray) -> pa.Table:
+    """`places` has the number that each row is to have, from 0 on."""
+    positions = np.empty(len(table), np.int64)
+    positions[places] = np.arange(len(table))
+    return columns.taken(table, positions)
 
 
 class ByPartition(keys.ByTableKey):
@@ -145,7 +153,11 @@ class Window(TableFilter):
         """Rows that are still too many are those of a few partitions."""
         size, schema = working_bytes(self.memory), self.held_schema
         if rows.nbytes <= 2 * size:
-            return [sql.run(_query(self.calls), columns.conform(next(rows.tables()), schema))]
+            table = columns.conform(next(rows.tables()), schema)
+            values = sql.run(_query(self.calls, _POSITION), table.append_column(_POSITION, [np.arange(len(table))]))
+            # In the order in which their rows came, they fall into long runs for each instance and block.
+            values = _in_order(values.select(list(self.calls)), values[_POSITION].to_numpy())
+            return [values.append_column(keys.ORDER, table[keys.ORDER])]
         tables = (columns.conform(table, schema) for table in rows.tables(size))
         return sql.run_within(self.memory // 2, _query(self.calls), schema, tables)
 
@@ -213,9 +225,8 @@ class Attach(TableFilter):
             found = {}
             for calls in self.calls:
                 (table,) = columns.gathered(self.store.read((next(iter(calls)), block)))
-                positions = np.empty(len(table), np.int64)
-                positions[_rows_of(table) - first] = np.arange(len(table))
-                found |= {name: columns.taken(table[name], positions) for name in calls}
+                values = _in_order(table.select(list(calls)), _rows_of(table) - first)
+                found |= dict(zip(calls, values.columns, strict=True))
             yield pa.table(found)
 
     def _with_no_values(self, schema: pa.Schema) -> pa.Table:
@@ -230,4 +241,4 @@ class Attach(TableFilter):
 
 def _rows_of(values: pa.Table) -> np.ndarray:
     """The numbers of their rows at the instance that has those."""
-    return values[keys.ORDER].to_numpy() % keys.ROWS_OF_A_PRODUCER
+    return values[keys.ORDER].to_numpy() & keys.ROWS_OF_A_PRODUCER - 1
