@@ -24,11 +24,30 @@ THRESHOLDS = {
     f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0]},
     f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
     f"{TABLES}.integer_counts": {"_CACHED_BYTES": [0], "_GATHERED_ROWS": [64]},
-    f"{TABLES}.joining": {"_PASSED_AT_ONCE_BYTES": [500], "_MOST_PAIRED_BYTES": [3000], "_UNMATCHED_AT_ONCE_ROWS": [9]},
-    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_PLACES_EACH": [-1], "_FLOAT_DIGITS": [0]},
+    f"{TABLES}.join_exchange": {
+        "_SAMPLED_ROWS": [8],
+        "_LEAST_REPEATS": [1],
+        "_HOT_SHARE": [0, 0.05],
+        "_COPYING_COST": [0, NEVER, NEVER],
+        "_SENT_AT_ONCE_BYTES": [500],
+    },
+    f"{TABLES}.joining": {
+        "_PASSED_AT_ONCE_BYTES": [500],
+        "_LOOKUPS_EACH": [0],
+        "_MOST_PAIRED_BYTES": [3000],
+        "_UNMATCHED_AT_ONCE_ROWS": [9],
+        "_SAMPLED_IN_A_SPAN": [4],
+    },
+    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
     f"{TABLES}.reductions": {"_MANY_TOTALS": [1], "SAMPLED_ROWS": [4]},
-    f"{TABLES}.shrink": {"_LEAST_BYTES": [300], "_MOST_BYTES": [600], "_POOR_RATIO": [0, 1], "_PAUSE": [1]},
+    f"{TABLES}.shrink": {
+        "_LEAST_BYTES": [300],
+        "_MOST_BYTES": [600],
+        "_GOOD_RATIO": [0, 1],
+        "_POOR_RATIO": [0, 1],
+        "_PAUSE": [1],
+    },
     f"{TABLES}.sort": {
         "_MOST_SAMPLED_ROWS": [8],
         "_MOST_SAMPLED_BYTES": [200],
@@ -43,9 +62,12 @@ THRESHOLDS = {
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000]},
+    f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9]},
+    "hws.filters.functions": {"_TEXTS_AT_ONCE": [5]},
+    "hws.filters.regrouping": {"_LEAST_PART_BYTES": [1500], "_JOINED_BYTES": [500], "_PARTS_OF_A_CUT": [3]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},
     "hws.filters.join": {"_RECORDS_AT_ONCE": [7], "_LEAST_WAIT_SECONDS": [0.0005]},
-    "hws.scheduler.plan.small_sides": {"_SMALL_BYTES": [0], "_LEAST_RATIO": [1]},
+    "hws.scheduler.plan.joins": {"_SMALL_BYTES": [0], "_LEAST_RATIO": [1]},
     "hws.topology.flows.parts": {"_ITEMS_AT_ONCE": [7], "_ROWS_AT_ONCE": [9]},
 }
 #: What leaves work out, and what stands in for each to switch it off.
@@ -53,6 +75,7 @@ SHORTCUTS = {
     "hws.topology.flows.hints.comparisons_in": lambda condition: [],
     "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
     "hws.scheduler.plan.file_scan.find_fused_runs": lambda graph, wanted: FusedRuns(),
+    "hws.scheduler.plan.joins._find_conditions": lambda graph, schemas, order: {},
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
 }
 

@@ -54,7 +54,7 @@ class TableFilter(hws.Filter):
     names_told: list[str] | None = None
 
     class Planning(hws.Planning):
-        takes_tables = sends_tables = needs_schema = True
+        takes_tables = sends_tables = needs_schema = gives_batches_away = True
 
         def query_step(self, wanted: set[str] | None) -> Any:
             """The `fusing.Step` that an earlier filter or a reader may compute for it, if any."""

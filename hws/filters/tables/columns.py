@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -66,10 +67,16 @@ def with_nulls_for(table: pa.Table, expressions: Iterable[int | str]) -> pa.Tabl
     return table
 
 
+@functools.lru_cache(maxsize=256)
+def _as_plain(schema: pa.Schema, serialized: bytes) -> pa.Schema:
+    """Schemas are equal whatever their marks of integers and of arrays, so the cache goes by their bytes too."""
+    return as_table(empty_table(schema)).schema
+
+
 def as_schema(described: Any) -> pa.Schema:
     """The schema that `as_table` gives to the rows of an Arrow schema or a NumPy dtype."""
     if isinstance(described, pa.Schema):
-        return as_table(empty_table(described)).schema
+        return _as_plain(described, described.serialize().to_pybytes())
     import numpy as np
 
     return as_table(np.empty(0, described)).schema

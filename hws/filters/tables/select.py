@@ -12,7 +12,7 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, fusing, keys, sql, window_functions
+from hws.filters.tables import base, fusing, join_conditions, keys, sql, window_functions
 from hws.filters.tables.base import TableFilter, working_bytes
 from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, filtered, sent_schema, taken
 from hws.filters.tables.options import named_expressions
@@ -57,6 +57,15 @@ class Select(TableFilter):
             return SelectStep(
                 tuple(self.filter.columns), self.filter.where, None if wanted is None else frozenset(wanted)
             )
+
+        def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
+            select, schema = self.filter, as_schema(schemas["in"])
+            if type(select) is not Select or select.for_stages:
+                return {}
+            sources = _selection(SelectStep(tuple(select.columns), select.where), schema).sources
+            passed = {name: source for name, source in sources.items() if source}
+            own = join_conditions.implied(filter(None, [select.where]), schema.names, {it: it for it in schema.names})
+            return {"in": own + join_conditions.implied(met, list(sources), passed)}
 
     def stages(self) -> dict[str, Any] | None:
         return self.for_stages and window_functions.stages(Number, *self.for_stages)

@@ -10,7 +10,7 @@ import json
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -41,11 +41,23 @@ _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers
 
 Node = dict[str, Any]
 
+_MOST_EMPTY_RESULTS = 128
+_empty_results: dict[Any, pa.Table] = {}
+
 
 def run(query: str, table: pa.Table, **others: pa.Table) -> pa.Table:
     """The query finds `table` as `ROWS`, and the others by their names."""
+    # Planning asks the same of empty tables again and again, and so does each job of a loop.
+    key = None if len(table) or others else (query, table.schema.serialize().to_pybytes())
+    if key in _empty_results:
+        return _empty_results[key]
     with _relation(query, {ROWS: table, **others}) as relation:
-        return _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, table.schema)
+        result = _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, table.schema)
+    if key and not len(result):
+        if len(_empty_results) >= _MOST_EMPTY_RESULTS:
+            _empty_results.clear()
+        _empty_results[key] = result
+    return result
 
 
 def run_on_files(query: str) -> pa.Table:
@@ -53,6 +65,18 @@ def run_on_files(query: str) -> pa.Table:
     with _reporting(), _database_for_files().cursor() as cursor:
         relation = cursor.sql(query)
         return _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, pa.schema([]))
+
+
+def run_as_written(query: str, tables: Mapping[str, pa.Table], rows: int) -> Iterator[pa.RecordBatch]:
+    """For joins, whose hash table is then on their second table. DuckDB cannot tell the sizes of Arrow's tables.
+
+    The result comes in lots of so many `rows`. The query has a cursor of its own, so they may be sent meanwhile.
+    """
+    with _reporting(), _database_for_joins().cursor() as cursor:
+        cursor.execute("set asof_loop_join_threshold = 0")
+        for name, table in tables.items():
+            cursor.register(name, _for_duckdb(table, {}))
+        yield from cursor.sql(query).to_arrow_reader(rows)
 
 
 def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -306,6 +330,14 @@ def _database_for_files() -> Any:
     """It keeps nothing of a file from one query to the next, and loads no extension for a path."""
     database = connect(temp_directory="", enable_external_file_cache=False, autoload_known_extensions=False)
     return _prepared(database, scans_arrow=False)
+
+
+@functools.cache
+def _database_for_joins() -> Any:
+    database = _prepared(connect(temp_directory=""))
+    unwanted = "filter_pushdown, join_filter_pushdown, join_order, build_side_probe_side"
+    database.execute(f"set global disabled_optimizers = '{unwanted}'").fetchall()
+    return database
 
 
 def _prepared(database: Any, scans_arrow: bool = True) -> Any:

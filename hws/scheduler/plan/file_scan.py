@@ -14,9 +14,9 @@ from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, wi
 from hws.scheduler.plan.cuts import with_shuffles
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.fused_runs import FusedRuns, find_fused_runs
+from hws.scheduler.plan.joins import JoinStages, find_join_stages
 from hws.scheduler.plan.placement import Placement, count_instances, place
 from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
-from hws.scheduler.plan.small_sides import find_small_sides, with_copied_sides
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import Graph, StreamSpec
@@ -52,8 +52,7 @@ class FileScan:
     schemas: Schemas = field(default_factory=dict)
     #: Of the readers that can leave some columns unread.
     used_columns: dict[str, list[str]] = field(default_factory=dict)
-    #: The names of the streams that every instance reads in full, as their files are small.
-    small_sides: set[str] = field(default_factory=set)
+    joins: JoinStages = field(default_factory=JoinStages)
     #: Of the readers that were given a condition on a namesake: the others.
     sound_tests: dict[str, list[Any]] = field(default_factory=dict)
     typed_streams: TypedStreams = field(default_factory=dict)
@@ -62,8 +61,11 @@ class FileScan:
     fused_runs: FusedRuns = field(default_factory=FusedRuns)
 
     def refined(self, graph: Graph) -> Graph:
-        """The graph without the work that the files show to be needless, and with the stages that type records."""
+        """The graph without the work that the files show to be needless, and with the planner's own stages."""
+        graph = with_typing_stages(self.with_less_work(graph), self.typed_streams, self.reader_counts)
+        return with_shuffles(self.joins.with_exchanges(graph), self.readers, self.shared)
 
+    def with_less_work(self, graph: Graph) -> Graph:
         def narrowed(stream: StreamSpec) -> StreamSpec:
             found = {"used_columns": self.used_columns, "skip_unless": self.sound_tests}
             options = {
@@ -73,11 +75,8 @@ class FileScan:
                 return stream
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
-        graph = with_copied_sides(replace(graph, streams=tuple(map(narrowed, graph.streams))), self.small_sides)
-        graph = self.fused_runs.applied(graph)
-        return with_shuffles(
-            with_typing_stages(graph, self.typed_streams, self.reader_counts), self.readers, self.shared
-        )
+        graph = self.joins.rerouted(replace(graph, streams=tuple(map(narrowed, graph.streams))))
+        return self.fused_runs.applied(self.joins.with_conditions(graph))
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -121,11 +120,11 @@ def scan_files(
     if earlier is None and not any(sources.values()):
         _check_subscriptions(graph)
     if earlier:
-        found.used_columns, found.small_sides = earlier.used_columns, earlier.small_sides
+        found.used_columns, found.joins = earlier.used_columns, earlier.joins
         found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
         found.fused_runs = earlier.fused_runs
     elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
-        _refine(graph, found, nodes, stamped)
+        _refine(graph, found, nodes, stamped, stored_counts)
     found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
     faults.raise_if_any()
     if earlier is None:
@@ -135,7 +134,9 @@ def scan_files(
     return found
 
 
-def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) -> None:
+def _refine(
+    graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool, stored_counts: Mapping[str, int] | None
+) -> None:
     """The readers that this changes plan again."""
     of_readers = {where: end.schema for where, end in found.readers.items()}
     schemas = follow_schemas(graph, of_readers, faults := Faults())
@@ -143,17 +144,18 @@ def _refine(graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool) 
     found.used_columns = find_used_columns(graph, schemas)
     found.sound_tests = find_sound_tests(graph, of_readers)
     files = {where: end.files for where, end in found.readers.items() if not end.single}
-    found.small_sides = find_small_sides(graph, files, nodes)
+    found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
+    before = {stream.read.where: (stream.read.options, stream.route) for stream in graph.streams if stream.read}
     refined = found.refined(graph)
     for stream in refined.streams:
-        if stream.read and (
-            stream.read.where in found.used_columns | found.sound_tests or stream.name in found.small_sides
-        ):
+        if stream.read and (stream.read.options, stream.route) != before[stream.read.where]:
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)
+    refined = found.with_less_work(graph)
     schemas = follow_schemas(refined, {where: end.schema for where, end in found.readers.items()}, Faults())
     wanted: dict[str, set[str] | None] = {}
     find_used_columns(refined, schemas, wanted)
     found.fused_runs = find_fused_runs(refined, wanted)
+    found.joins.note_used_columns(refined, schemas, wanted)
 
 
 def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
@@ -174,9 +176,8 @@ def takes_records(graph: Graph, stream: StreamSpec) -> bool:
 def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: bool, found: FileScan) -> FileEnd:
     assert stream.read
     where, whole = stream.read.where, stream.route_class.broadcast
-    instances = (
-        len(nodes) if where in found.shared else found.reader_counts.get(where, _instances(graph, stream, nodes))
-    )
+    counts = found.reader_counts if stream.route_class.keyed else {}
+    instances = len(nodes) if where in found.shared else counts.get(where, _instances(graph, stream, nodes))
     reader = construct(stream.read, **names_of(graph, stream), takes_records=takes_records(graph, stream))
     reader.instances = 1 if whole or reader.scatter else instances
     reader.is_one_of_several = whole and instances > 1 and not reader.scatter

@@ -152,9 +152,7 @@ def test_nan_is_above_all_numbers_in_a_condition(seed, tmp_path):
         assert sorted(as_table(got)["row"].to_pylist()) == [0, 1]
 
 
-def test_a_join_on_sparse_integers_by_the_kernel(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_KERNEL_ROWS", 50)
-    monkeypatch.setattr(base, "_KERNEL_MEMORY", 0)
+def test_a_join_on_sparse_integers(seed, tmp_path):
     rng = seeded(seed, "sparse")
     keys = [None, 0, -(2**63), 2**63 - 1, *(rng.randrange(-(2**62), 2**62) for _ in range(rng.choice([2, 500])))]
     left, right = (
