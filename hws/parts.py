@@ -281,8 +281,6 @@ class Deliverer(Part):
     on_node: tuple[int, int] = (0, 1)
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
     address: Any = None
-    #: In a transport: every rank of the job is on one host.
-    one_host: bool = True
     #: True once `halt()` was called.
     halted: bool = False
 

@@ -149,7 +149,8 @@ class _StatePickler(pickle.Pickler):
             return _stand_in, (), copying.reduce_cell(value)[2:3]
         if copying.is_nested_function(value):
             self.codes.append(value.__code__)
-            return _stand_in, (value.__qualname__,), (value.__closure__, value.__defaults__, vars(value))
+            held = value.__closure__, value.__defaults__, vars(value) | (value.__kwdefaults__ or {})
+            return _stand_in, (value.__qualname__,), held
         if isinstance(value, type):
             return _stand_in, (value.__module__, value.__qualname__)
         if not self.is_opaque(value) and isinstance(reduced := copying.try_reduce(value), tuple):

@@ -8,7 +8,8 @@ import pytest
 from launching import ENVIRONMENT, EXAMPLES
 
 import hws
-from hws.channels.tcp import Tcp, wire
+from hws.channels import tcp
+from hws.channels.tcp import Tcp
 from hws.support.references import load_reference
 from hws.testing import TransportSuite
 
@@ -87,10 +88,10 @@ def test_tcp_listens_on_loopback_and_hears_only_those_with_the_secret():
     thread.start()
     payload = pickle.dumps("from another job")
     with socket.create_connection((host, port), 10) as silent, socket.create_connection((host, port), 10) as other:
-        challenge = wire.read_exactly(other, wire.CHALLENGE_BYTES)
-        other.sendall(wire.answer(b"another secret", challenge) + wire.LENGTH.pack(len(payload)) + payload)
+        challenge = tcp.read_exactly(other, tcp.CHALLENGE_BYTES)
+        other.sendall(tcp.answer(b"another secret", challenge) + tcp.LENGTH.pack(len(payload)) + payload)
         with pytest.raises(ConnectionError):
-            wire.read_exactly(other, 1)
+            tcp.read_exactly(other, 1)
         silent.sendall(b"half")
         sender = Tcp.sender()
         sender.address = deliverer.address
