@@ -210,22 +210,41 @@ class GatheringFlatMap(FlatMap):
     def finish(self) -> None:
         self._send_texts()
 
-    def _send_all(self, results: Any) -> None:
-        if type(results) is list and (not results or type(results[0]) is str):
+    def process(self, port: str, record: Any) -> None:
+        if port != "in":
+            self._take_side(port, record)
+        elif type(results := self.call(record)) is list and (not results or type(results[0]) is str):
             self.texts += results
             if len(self.texts) >= _TEXTS_AT_ONCE:
                 self._send_texts()
         else:
-            super()._send_all(results)
+            self._send_texts()
+            self._send_all(results)
 
     def _send_texts(self) -> None:
-        import pyarrow as pa
-
         texts, self.texts = self.texts, []
-        if set(map(type, texts)) == {str}:
-            self.send_batch(batches.as_values(pa.record_batch({"column0": pa.array(texts, pa.string())})))
+        batch = _as_column(texts) if texts else None
+        if batch is None:
+            self._send_all(texts)
         else:
-            super()._send_all(texts)
+            self.send_batch(batch)
+
+
+def _as_column(texts: list[Any]) -> Any:
+    """None unless all are strings that Arrow can hold. `pyarrow.array` is no faster, and it would load pandas."""
+    import numpy as np
+    import pyarrow as pa
+
+    try:
+        data = "\0".join(texts).encode() + b"\0"
+    except (TypeError, UnicodeError):
+        return None
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == 0)
+    if len(ends) != len(texts) or len(data) >= 2**31:
+        return None
+    offsets = np.append(0, ends - np.arange(len(ends))).astype(np.int32)
+    column = pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(data.translate(None, b"\0")))
+    return batches.as_values(pa.RecordBatch.from_arrays([column], ["column0"]))
 
 
 class KeepingSchema(hws.Filter):

@@ -532,7 +532,9 @@ class CountEach(_Combining, hws.Filter):
         elif batches.is_array(batch):
             self.process_records(port, batches.field_values(batch, self.column))
         else:
+            import numpy as np
             import pyarrow as pa
 
+            ones = pa.Array.from_buffers(pa.int64(), len(batch), [None, pa.py_buffer(np.ones(len(batch), np.int64))])
             values = batches.raw_column(batch, 0 if form else self.column)
-            self.encode_batch(pa.record_batch({"value": values, "count": pa.repeat(1, len(values))}))
+            self.encode_batch(pa.RecordBatch.from_arrays([values, ones], ["value", "count"]))
