@@ -250,8 +250,6 @@ def _as_column(texts: list[Any]) -> Any:
 class KeepingSchema(hws.Filter):
     """Its rows have the schema of its input, and it shows that by an empty batch if it gets nothing."""
 
-    #: By port, the schemas that are known before any work. hws sets it.
-    input_schemas: Mapping[str, Any] = {}
     has_had_input = False
 
     def output_schema(self, schemas: Mapping[str, Any]) -> Any:
@@ -259,7 +257,7 @@ class KeepingSchema(hws.Filter):
 
     def finish(self) -> None:
         if not self.has_had_input and getattr(schema := self.input_schemas.get("in"), "names", None):
-            self.send_batch(_empty_batch(schema))
+            self.send_batch(empty_batch(schema))
 
 
 class Keep(_Calling, KeepingSchema):
@@ -498,7 +496,7 @@ class Count(hws.Filter):
         self.send(self.count)
 
 
-def _empty_batch(schema: Any) -> Any:
+def empty_batch(schema: Any) -> Any:
     """Of an Arrow schema or a NumPy dtype."""
     import numpy as np
     import pyarrow as pa

@@ -7,10 +7,10 @@ from typing import Any
 
 import hws
 from hws import batches
-from hws.filters.functions import KeepingSchema
+from hws.filters.functions import empty_batch
 
 
-class Union(KeepingSchema):
+class Union(hws.Filter):
     """Sends all that comes to any of its ports. Rows go together by the names of their columns.
 
     Nothing waits here. Each port's share has a place in the order, and whoever needs that order goes by the places.
@@ -48,6 +48,8 @@ class Union(KeepingSchema):
         self.schema = self.output_schema(self.input_schemas)
         #: The port whose place is open.
         self.port: str | None = None
+        if self.schema is not None and self.schema.names:  # No row may come to show the columns.
+            self.process_batch(self.inputs[0], empty_batch(self.schema))
 
     def process(self, port: str, record: Any) -> None:
         self._begin(port)
@@ -69,7 +71,6 @@ class Union(KeepingSchema):
                 table = conform(batch, self.schema)
             except Unfit as error:
                 raise _not_one_table(error) from None
-            self.has_had_input = bool(len(table))  # A table with no rows has no batch to show its columns.
             self.send_batch(table)
 
     def on_input_halt(self, port: str) -> None:
@@ -77,7 +78,6 @@ class Union(KeepingSchema):
         self._hws_task.pass_place((self._place_of(port),), (self._place_of(port) + 1,))
 
     def _begin(self, port: str) -> None:
-        self.has_had_input = True
         if port != self.port:
             self.port = port
             self._hws_task.pass_place((self._place_of(port),), None)

@@ -4,6 +4,7 @@ A step returns None if it does not suit the rows.
 """
 
 import functools
+import operator
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +12,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+import hws
+from hws.testing import run_filter
 from random_flows.columns import NAN, exact_values, family_of
 
 MOST_ROWS = 1500
@@ -232,26 +235,90 @@ def _join_keys(rng, it, other):
     return [rng.choice(pairs)] if pairs else []
 
 
-def join(rng, it, others):
-    """A null or NaN key matches nothing."""
-    other, how = rng.choice(others), rng.choice(["inner", "inner", "left", "left", "right", "outer"])
-    it, other = (it, other) if rng.random() < (0.2 if it.unknown else 0.6) else (other, it)
-    if not (pairs := _join_keys(rng, it, other)):
-        return None
-    on, right_on = map(list, zip(*pairs, strict=True))
-    partners = defaultdict(list)
-    for row, value in enumerate(other.keys(right_on)):
+def _partners(it, on, other, right_on):
+    """For each row, those of the other that have its key. A null or NaN key matches nothing."""
+    by_key = defaultdict(list)
+    for row, value in enumerate(other.keys(right_on)[: len(other.table)]):
         if None not in value and NAN not in value:
-            partners[value].append(row)
-    rows = [
-        (row, partner)
-        for row, value in enumerate(it.keys(on))
-        for partner in partners.get(value, [None] if how in ("left", "outer") else [])
-    ]
+            by_key[value].append(row)
+    return [by_key.get(value, []) for value in it.keys(on)[: len(it.table)]]
+
+
+def join(rng, it, others):
+    other = rng.choice(others)
+    how = rng.choice(["inner", "inner", "left", "left", "right", "outer", "semi", "anti", "cross"])
+    it, other = (it, other) if rng.random() < (0.2 if it.unknown else 0.6) else (other, it)
+    has_ids = all("id" in side.of_family("number") for side in (it, other))
+    options = (
+        {"where": "id % 4 < id_right % 3"} if has_ids and "id_right" not in it.names and rng.random() < 0.3 else {}
+    )
+    has_key = how != "cross" and (not options or rng.random() < 0.7)
+    pairs = _join_keys(rng, it, other) if has_key else []
+    if (has_key and not pairs) or (options and "id" in dict(pairs).values()):
+        return None
+    on, right_on = [name for name, _ in pairs], [name for _, name in pairs]
+    partners = _partners(it, on, other, right_on)
+    if options:
+        own, theirs = (
+            evaluate(side, Expression(f"{{0}} % {n}", ("id",)))[1].to_pylist() for side, n in ((it, 4), (other, 3))
+        )
+        if any(value != value for value in (*own, *theirs)):
+            return None
+        partners = [
+            [at for at in found if None not in (value, theirs[at]) and value < theirs[at]]
+            for value, found in zip(own, partners, strict=True)
+        ]
+    options |= {"right_on": right_on or None, "broadcast": how not in ("right", "outer") and rng.random() < 0.3}
+    call = f"join(({other.story}\n  ), {on}, {how!r}, **{options})"
+
+    def flow():
+        return it.flow.join(other.flow, on or None, how, **options)
+
+    if how in ("semi", "anti"):
+        table = it.table.filter(pa.array([bool(found) == (how == "semi") for found in partners], pa.bool_()))
+        return it.then(flow(), table, call, is_ordered=False)
+    rows = [(row, at) for row, found in enumerate(partners) for at in found or [None] * (how in ("left", "outer"))]
     if how in ("right", "outer"):
         rows += [(None, row) for row in sorted(set(range(len(other.table))) - {partner for _, partner in rows})]
-    if len(rows) > MOST_ROWS:
+    return _merged(it, other, rows, pairs, how, flow, call) if len(rows) <= MOST_ROWS else None
+
+
+def join_asof(rng, it, others):
+    """Of the latest rows, the greatest is the partner."""
+    other = rng.choice(others)
+    times = [
+        (one, two)
+        for family in ("number", "date", "timestamp", "instant", "duration", "text")
+        for one in it.of_family(family)
+        for two in other.of_family(family)
+        if family != "number" or it.table[one].type == other.table[two].type
+    ]
+    if not times or other.unknown:
         return None
+    on, right_on = rng.choice(times)
+    pairs = _join_keys(rng, it, other) if rng.random() < 0.6 else []
+    by, right_by = [name for name, _ in pairs], [name for _, name in pairs]
+    own, theirs = exact_values(it.table[on]), exact_values(other.table[right_on])
+    whole = [[(value is None, value) for value in row] for row in other.keys(other.names)]
+    rows = []
+    for row, found in enumerate(_partners(it, by, other, right_by)):
+        earlier = [at for at in found if not {None, NAN} & {own[row], theirs[at]} and theirs[at] <= own[row]]
+        latest = max(map(theirs.__getitem__, earlier), default=None)
+        tied = [at for at in earlier if theirs[at] == latest]
+        if len(tied) > 1 and not other.is_typed:  # Dicts do not tell the order of their columns.
+            return None
+        rows.append((row, max(tied, key=whole.__getitem__, default=None)))
+    options = {"right_on": right_on, "right_by": right_by or None}
+    call = f"join_asof(({other.story}\n  ), {on!r}, {by}, **{options})"
+    left_out = [*pairs, *[(on, on)] * (on == right_on)]
+    return _merged(
+        it, other, rows, left_out, "left", lambda: it.flow.join_asof(other.flow, on, by or None, **options), call
+    )
+
+
+def _merged(it, other, rows, pairs, how, flow, call):
+    """`rows` has the positions of each pair, and `pairs` the names of the columns that appear once."""
+    right_on = [name for _, name in pairs]
     left, right = (
         side.table.take(pa.array([row[at] for row in rows], pa.int64())) for at, side in enumerate((it, other))
     )
@@ -274,11 +341,8 @@ def join(rng, it, others):
         sums |= {new} if name in other.sums else set()
         unknown |= {new} if name in other.unknown else set()
         loose |= {new} if name in other.loosely_typed else set()
-    broadcast = how in ("inner", "left") and rng.random() < 0.3
-    flow = it.flow.join(other.flow, on, how, right_on=right_on, broadcast=broadcast)
-    call = f"join(({other.story}\n  ), {on}, {how!r}, {right_on=}, {broadcast=})"
     changes = {"sums": sums, "unknown": unknown, "loosely_typed": loose, "is_typed": it.is_typed and other.is_typed}
-    return it.then(flow, pa.table(columns), call, is_ordered=False, **changes)
+    return it.then(flow(), pa.table(columns), call, is_ordered=False, **changes)
 
 
 def _merged_key(left, right, takes_right):
@@ -370,10 +434,84 @@ def keep(rng, it, others):
 def map_batches(rng, it, others):
     if not (it.is_typed and len(it.table)):
         return None
-    return it.then(it.flow.map_batches(lambda batch: batch), it.table, "map_batches(same)")
+    rows = rng.choice([None, 1, 16])
+    flow = it.flow.map_batches(
+        lambda batch: batch if 0 < len(batch) <= (rows or len(batch)) else "wrong size", rows=rows
+    )
+    return it.then(flow, it.table, f"map_batches(same, {rows=})")
 
 
-STEPS = [where, where, select, select, group_by, group_by, distinct, sort, sort, join, join, join]
-STEPS += [by_function, by_function, keep, map_batches]
+def limit(rng, it, others):
+    """Some rows may be all that tell a column's type."""
+    count = rng.choice([0, 1, 7, 40, 10_000])
+    if not (it.is_ordered and it.is_typed):
+        return None
+    return it.then(it.flow.limit(count), it.table.slice(0, count), f"limit({count})")
+
+
+def sample(rng, it, others):
+    """The answer is what one instance picks of one batch."""
+    params = {"fraction": rng.choice([0.3, 0.8]), "seed": rng.randrange(9)}
+    if not (it.is_typed and len(it.table)) or it.sums or not all(map(fits_python, it.table.schema.types)):
+        return None
+    flow = it.flow.sample(**params)
+    use = flow._source.filter.use
+    if use.endswith("InOrder") != it.is_ordered:
+        return None
+    if it.is_ordered:
+        table = it.table.take(np.array(run_filter(use, range(len(it.table)), params), int))
+    else:
+        rows = run_filter(use, map(hws.Batch, it.table.to_batches()), params)
+        table = pa.Table.from_pylist(rows, it.table.schema)
+    return it.then(flow, table, f"sample(**{params})")
+
+
+def union(rng, it, others):
+    other = rng.choice([it, *others])
+    shared = set(it.names) & set(other.names)
+    has_same_types = all(it.table[name].type == other.table[name].type for name in shared)
+    if not (has_same_types and it.is_typed and other.is_typed) or (it.sums ^ other.sums) & shared:
+        return None
+    table = pa.concat_tables([it.table, other.table], promote_options="default")
+    changes = {"is_ordered": it.is_ordered and other.is_ordered, "sums": it.sums | other.sums}
+    return it.then(it.flow.union(other.flow), table, f"union(({other.story}\n  ))", **changes)
+
+
+def _by_plain_key(rng, it):
+    """A column, and by each of its values the `id` of each row that has it."""
+    names = [name for name in it.of_family("text", "date", "bool", "bytes") if fits_python(it.table[name].type)]
+    names += [name for name in it.of_family("number") if pa.types.is_signed_integer(it.table[name].type)]
+    if not (names and it.is_typed) or "id" not in names or "id" in it.sums:
+        return None, {}
+    name, groups = rng.choice(names), defaultdict(list)
+    for key, number in zip(it.table[name].to_pylist(), it.table["id"].to_pylist(), strict=True):
+        groups[key].append(number)
+    return name, groups
+
+
+def _spelt(key, numbers, is_ordered):
+    texts = list(map(str, numbers))
+    return {"key": str(key), "ids": " ".join(texts if is_ordered else sorted(texts)), "id": len(texts)}
+
+
+def by_groups(rng, it, others):
+    name, groups = _by_plain_key(rng, it)
+    if not groups:
+        return None
+    is_ordered, verb = it.is_ordered, rng.choice(["map_groups", "reduce", "value_counts"])
+    if verb == "map_groups":
+        flow = it.flow.map_groups(lambda it: [_spelt(it[name][0].as_py(), it["id"].to_pylist(), is_ordered)], name)
+    elif verb == "reduce":
+        totals = it.flow.reduce(operator.add, key=name, value=lambda row: [row["id"]])
+        flow = totals.map(lambda pair: _spelt(*pair, is_ordered))
+    else:
+        flow = it.flow.value_counts(name).map(lambda row: _spelt(row[name], [0] * row["count"], is_ordered))
+        groups = {key: [0] * len(numbers) for key, numbers in groups.items()}
+    rows = [_spelt(*pair, is_ordered) for pair in groups.items()]
+    return as_from_python(flow, rows, f"{it.story}\n  .{verb}(key={name!r})", None, is_ordered=False)
+
+
+STEPS = [where, where, select, select, group_by, group_by, distinct, sort, sort, join, join, join, join, join_asof]
+STEPS += [by_function, by_function, keep, map_batches, limit, sample, union, union, by_groups, by_groups]
 #: The step that most depends on what each of these leaves behind.
 FOLLOWERS = {join: where, group_by: where, sort: group_by, by_function: join}

@@ -49,6 +49,8 @@ class Items(Deliverer):
         return None
 
     def planned_schema(self) -> Any:
+        if batches.is_array(self.items):
+            return self.items.dtype if self.items.ndim == 1 and self.items.dtype.names else None
         return self.items.schema if batches.is_table(self.items) else None
 
     def generate(self) -> Iterator[Any]:

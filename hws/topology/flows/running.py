@@ -5,10 +5,11 @@ from __future__ import annotations
 import html
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from hws import batches
-from hws.errors import TopologyError
+from hws.errors import InputError, TopologyError
 from hws.topology.flows import hints, wiring
 from hws.topology.flows.parts import Collector, Discard, SchemaCollector
 from hws.topology.flows.results import Share, assemble
@@ -17,6 +18,7 @@ from hws.topology.flows.steps import (
     Draft,
     End,
     Output,
+    Read,
     Source,
     Step,
     callers_line,
@@ -66,13 +68,27 @@ def planned_schema(draft: Draft, source: Source) -> Any:
     last = Step("schema", origin, name, "hws.filters.functions:Pass", {}, {"in": source}, stream_keys={"in": {}})
     document = wiring.document_for(draft, End(origin, Output(last), {"write": {"use": Discard}}))
     found = pkgutil.resolve_name(f"{_LAUNCHING}:planned_schema")(document, name)
-    if found is None or hasattr(found, "types"):
-        return None if found is None else found.remove_metadata()
+    if found is None and not _are_lines(source):
+        return None
     import numpy as np
+    import pyarrow as pa
 
     from hws.io import as_table
 
-    return as_table(np.empty(0, found)).schema
+    if found is None:
+        return pa.schema({"line": pa.string()})
+    return found.remove_metadata() if isinstance(found, pa.Schema) else as_table(np.empty(0, found)).schema
+
+
+def _are_lines(source: Source) -> bool:
+    """They are strings to `collect`, and the column "line" to a table step."""
+    if not isinstance(source, Read) or source.reader.keys() - {"path", "use", "encoding", "errors"}:
+        return False
+    from hws.io import format_of
+
+    with suppress(InputError):
+        return (source.reader.get("use") or format_of(source.reader["path"])) == "lines"
+    return False
 
 
 def schema(draft: Draft, source: Source) -> Any:

@@ -124,8 +124,8 @@ class Draft:
     Other steps are known only to the flows and steps after them, so those of a `collect` go when its flow does.
 
     A cell that is run again must replace what it made before. So a write replaces one to the same output, and a step
-    one of its name, if that has run or is of an earlier cell. A loose end replaces one from the same line, if that has
-    run or is from an earlier execution of the same text.
+    one of its name, if that has run or is of an earlier cell. A loose end gives way to a step from its line if it has
+    run, and to any step from a later execution of its cell.
     """
 
     #: What was wired by hand.
@@ -168,9 +168,8 @@ class Draft:
                 old.name = None
             self.named[step.name] = step
             return
-        for old in [it for it in self.loose if it.origin == step.origin]:
-            if old.has_run or (old.cell.text == step.cell.text and old.cell != step.cell):
-                self.loose.remove(old)
+        self.loose -= {it for it in self.loose if it.has_run and it.origin == step.origin}
+        self.loose -= {it for it in self.loose if it.cell.text == step.cell.text and it.cell != step.cell}
         if step.method in MAY_HAVE_EFFECTS:
             self.loose.add(step)
 

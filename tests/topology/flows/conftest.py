@@ -16,7 +16,7 @@ def in_own_folder(tmp_path, monkeypatch):
 def simulated(monkeypatch):
     """Has `collect` run on simulated ranks: three, unless it is given `ranks`."""
 
-    def run(topology, ranks=3, params=None, seed=0, limits=None):
+    def run(topology, ranks=3, params=None, seed=0, limits=None, quiet=True):
         returns.take()
         run_topology(topology, params, ranks=ranks, seed=seed, limits=limits)
         return SimpleNamespace(returned=returns.take())
