@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hws import Deliverer, InputError
+from hws import InputError
 from hws.errors import suggest
 from hws.filters.knn.columns import (
     LABEL_NAMES,
@@ -21,6 +21,7 @@ from hws.filters.knn.columns import (
 )
 from hws.filters.knn.records import Block, is_great_circle
 from hws.io import FORMATS, FileReader, Position, format_of, path_name, reader_class
+from hws.parts import BuiltInReader
 
 #: The column in which the file reader numbers the rows.
 _ROW = "_hws_row"
@@ -35,7 +36,7 @@ class _ReaderPlan(NamedTuple):
     planned: Any
 
 
-class Points(Deliverer):
+class Points(BuiltInReader):
     """Reads samples or, if `labeled`, training points. Unknown options go to the format's own reader.
 
     `label` and `columns` name the label and the coordinates where the usual names do not. With
