@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from benchmarks.compiled import inputs
-from benchmarks.compiled.everyday import measure as everyday
+from benchmarks.compiled.everyday import measure as thirty
 from benchmarks.harness import CORES, HERE, ROOT, Contender, Options, cold_start, hws, race
 from benchmarks.wordcount import measure as wordcount
 from benchmarks.wordcount import texts
@@ -79,13 +79,17 @@ def kmers(options: Options) -> None:
 
 def memory(options: Options) -> None:
     def contender(rows: int, how: str) -> Contender:
-        command = [sys.executable, str(HERE / "compiled/window.py"), str(int(rows * options.scale)), how]
+        command = [sys.executable, str(HERE / "compiled/window.py"), str(rows), how]
         return Contender(how, command, lambda folder: (folder / "answer.txt").read_text(), once=True)
 
-    for rows in (20_000_000, 200_000_000):
+    for rows in (int(5_000_000 * options.scale), int(50_000_000 * options.scale)):
         race(f"1,000 live keys of {rows:,}", [contender(rows, how) for how in ("compiled", "plain")], options)
 
 
+def everyday(options: Options) -> None:
+    thirty.measure(options)
+
+
 def measure(options: Options) -> None:
-    for part in (trigger, chain, words, kmers, memory, everyday.measure):
+    for part in (trigger, chain, words, kmers, memory, everyday):
         part(options)

@@ -73,6 +73,9 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
         with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
             named = {name: it.constant for name, it in keywords.items()}
             return emit.constant(function(*(it.constant for it in arguments), **named))
+    if function in (itertools.combinations, itertools.permutations, itertools.product):  # They take all items at once.
+        arguments = [_list(emit, it) if it.kind.label == "iterator" else it for it in arguments]
+        return call_by_interpreter(emit, function, arguments, keywords, f"{function.__name__}()")
     numeric: Function | None = None
     if isinstance(function, np.ufunc):
         numeric = numbers.call_ufunc
