@@ -9,10 +9,11 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws.testing import run_filter
+from hws.testing import run_filter, run_topology
 from hws.translator import machine, memory
 
 CUTOFF = datetime.datetime(2023, 10, 29, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
@@ -132,3 +133,27 @@ def test_two_nans_that_may_be_one_object_are_refused(cls):
     assert_same(cls, batch_of([1.0, math.inf]))
     with pytest.raises(hws.JobError, match=r"test_compiled_columns.py:\d+: .* a NaN equals only the same object"):
         run_filter(fast(cls), [batch_of([math.nan])])
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "npy"])
+def test_a_written_column_has_the_type_that_the_plain_filter_gives_it(suffix, tmp_path):
+    columns = {"small": pa.array([1, 2], pa.int8()), "ratio": pa.array([0.5, 2], pa.float32())}
+    if suffix == "parquet":
+        columns["price"] = pa.array([Decimal("1.50"), Decimal("12.25")], pa.decimal128(15, 2))
+        columns["at"] = pa.array([0, 1000], pa.timestamp("ms", "Europe/Berlin"))
+    pq.write_table(pa.table(columns), tmp_path / "in.parquet")
+
+    class Copies(hws.Filter):
+        def process(self, port, row):
+            self.send({**row, "copy": row.get("price", 1), "again": row.get("at", 1)})
+
+    written = []
+    for cls in Copies, fast(Copies):
+        topology, file = hws.Topology("types"), tmp_path / f"{len(written)}.{suffix}"
+        topology.filter("f", cls)
+        topology.read(str(tmp_path / "in.parquet"), "f")
+        topology.write("f", str(file))
+        run_topology(topology)
+        written.append(repr(pq.read_table(file) if suffix == "parquet" else np.load(file)))
+    assert written[0] == written[1]
+    assert ("int8" if suffix == "parquet" else "i1") in written[0]
