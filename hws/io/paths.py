@@ -8,7 +8,7 @@ from pathlib import Path
 from hws.errors import InputError
 from hws.io.files import sources, urls
 from hws.io.files.opening import Source
-from hws.parts import Deliverer
+from hws.parts import BuiltInReader
 
 
 def largest_first(path: str | Sequence[str]) -> list[Source]:
@@ -26,7 +26,7 @@ def _local_files(path: str | Sequence[str]) -> sources.Listing:
     return sources.listing(path)
 
 
-class PathReader(Deliverer):
+class PathReader(BuiltInReader):
     """Yields each file once, as a `pathlib.Path`: the largest first, unless a flow is to keep their order."""
 
     scatter = True

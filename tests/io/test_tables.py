@@ -50,7 +50,7 @@ def test_a_late_json_misfit_is_located(files, late):
 
 def test_a_json_misfit_in_the_sample_is_located(files):
     save_json({"a": 1.5}, {"a": 2}, {"a": "n/a"}, {"a": 3})
-    with pytest.raises(InputError, match=r'a.jsonl, line 3: .*"a".*some are str'):
+    with pytest.raises(InputError, match=r'a.jsonl, line 3: .*"a".*of type string'):
         files.readers("a.jsonl", batches=True)
 
 

@@ -54,13 +54,16 @@ class GrowingTable:
                 start, self.sums_since_totals = at + 1, Sums()
         records += self._fitting(sample.part(start, len(rows)), fault)
         # Stray words that came before the numbers were delivered as text, so it is too late to skip their rows.
-        new = {name: ([], "") for name, how in self.conversions.items() if how.is_guessed_text and name not in settled}
-        self.undecided = sample.part(units, len(rows)).still_undecided({**self.undecided, **new}, may_grow=True)
+        new = [name for name, how in self.conversions.items() if how.is_guessed_text and name not in settled]
+        undecided = {**self.undecided, **{name: ([], "") for name in new}}
+        self.undecided = sample.part(units, len(rows)).still_undecided(undecided, may_grow=True)
         return records
 
     def finish(self) -> None:
         for name, (words, place) in self.undecided.items():
-            Sample({name: pa.array(words, pa.string())}, lambda _, at=place: at, self.typing).refuse_stray(name)
+            Sample({name: pa.array(words, pa.string())}, ([place] * len(words)).__getitem__, self.typing).refuse_stray(
+                name
+            )
 
     def _count_units(self, sample: Sample, rows: list[Any], fault: Callable[[str], None]) -> int:
         if self.first_rows is None or not rows:

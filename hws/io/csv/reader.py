@@ -290,8 +290,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             except InputError as error:
                 self.skip_rest(source, error)
         if not chunks:  # Should rows come after all, text changes none of them.
-            texts = {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
-            return self.layout._replace(conversions=texts)
+            conversions = {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
+            return self.layout._replace(conversions=conversions)
         table = pa.Table.from_batches([chunk.texts for chunk in chunks])
         texts = {name: table[name].combine_chunks() for name in names}
         first = pc.utf8_trim_whitespace(pa.chunked_array([column[:_FIRST_ROWS] for column in texts.values()]))

@@ -13,7 +13,7 @@ from hws.io.columns.records import Unfit
 from hws.io.csv.options import CsvOptions
 from hws.io.endless.parsers import JsonlParser, LineParser
 from hws.io.reading import selection
-from hws.parts import Deliverer
+from hws.parts import BuiltInReader
 
 _SHORTEST_WAIT = 0.0005
 _LONGEST_WAIT = 0.05
@@ -22,7 +22,7 @@ _FORMATS = ("lines", "jsonl", "csv", "tsv")
 
 
 @dataclass(eq=False, kw_only=True)
-class EndlessReader(Deliverer):
+class EndlessReader(BuiltInReader):
     errors: str = "fail"
 
     endless = True

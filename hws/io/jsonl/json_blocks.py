@@ -159,14 +159,15 @@ def parse_alike(
     columns = {}
     for (key, is_quoted), texts in zip(fields, values, strict=True):
         kind = kinds.get(key, pa.string() if is_quoted else pa.float64())
-        columns[key] = (texts if kind == pa.string() else None) if is_quoted else _bare_values(texts, kind)
-        if columns[key] is None:
+        column = (texts if kind == pa.string() else None) if is_quoted else _bare_values(texts, kind)
+        if column is None:
             return None
         if keeps_integers and kind == pa.float64():
             points = np.count_nonzero(bytes_of(texts) == ord("."))
-            if points + columns[key].null_count < len(texts):  # No type of number holds both 1 and 2.0, so text must.
+            if points + column.null_count < len(texts):  # No type of number holds both 1 and 2.0, so text must.
                 integers = pc.replace_substring_regex(texts, "^-0$", "0")
-                columns[key] = pc.if_else(pc.match_substring_regex(texts, "^-?[0-9]+$"), integers, as_str(columns[key]))
+                column = pc.if_else(pc.match_substring_regex(texts, "^-?[0-9]+$"), integers, as_str(column))
+        columns[key] = column
     rows = len(values[0])
     return pa.table({it.name: columns[it.name] if it.name in columns else pa.nulls(rows, it.type) for it in schema})
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import codecs
 import copy
+import itertools
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from hws import batches
@@ -49,24 +50,28 @@ class JsonlChunk(NamedTuple):
     def place(self, row: int) -> str:
         return self.blocks.place(later=self.line_numbers()[row])
 
-    def apply(self, convert: Callable[[list[dict[str, Any]]], Any]) -> Any:
-        """If the rows do not fit, the error names the first row at which they stop fitting."""
-        try:
-            return convert(self.rows)
-        except Unfit as error:
-            problem = error
-        low, high = 0, len(self.rows)
-        while high - low > 1:
-            middle = (low + high) // 2
-            try:
-                convert(self.rows[:middle])
-                low = middle
-            except Unfit as error:
-                high, problem = middle, error
-        raise InputError(
-            f"{self.place(low)}: {problem}, in {self.rows[low]!r:.80}; give the column a type in `types`, "
-            "list a word for no value in `missing`, leave the column out with `columns`, or read records"
+    def refuse(self, row: int, problem: Unfit) -> InputError:
+        named = [(key, value) for key, value in self.rows[row].items() if f'"{key}"' in str(problem)]
+        shown = f'{named[0][1]!r:.80} is in column "{named[0][0]}"' if named else f"the row is {self.rows[row]!r:.80}"
+        return InputError(
+            f"{self.place(row)}: {shown}, and {problem}; list a word for no value in `missing`, give the column a type "
+            "in `types`, leave it out with `columns`, or read records"
         )
+
+
+def _misfits(rows: list[Any], take: Callable[[list[Any]], object]) -> Iterator[tuple[int, Unfit]]:
+    """Gives the rows to `take` in order, as many at a time as fit. Yields those that do not even alone, and why."""
+    problems = []
+
+    def fits(start: int, stop: int) -> bool:
+        try:
+            take(rows[start:stop])
+        except Unfit as error:
+            problems[:] = [error]
+            return False
+        return True
+
+    return ((row, problems[0]) for row in skipping.misfits(fits, 0, len(rows)))
 
 
 class StrayWords:
@@ -92,35 +97,6 @@ class StrayWords:
         return None
 
 
-def refuse_stray_words(sample: list[JsonlChunk], keys: list[str]) -> None:
-    strays = StrayWords()
-    for chunk in sample:
-        for number, row in enumerate(chunk.rows):
-            if problem := strays.problem({key: row.get(key) for key in keys}, partial(chunk.place, number)):
-                raise InputError(f"{problem}, or give the column a type in `types`") from None
-
-
-def layout_of_most(layout: JsonlLayout, sample: list[JsonlChunk]) -> JsonlLayout | None:
-    """With the types that at least half of the rows fit, if there are such."""
-    rows = [row for chunk in sample for row in chunk.rows]
-    # The first rows to fit set the types, so rows whose values are of the usual kinds go first.
-    kinds = [tuple(type(row.get(key)) is str for key in layout.spelling.values()) for row in rows]
-    counts = Counter(kinds)
-    rows = [rows[at] for at in sorted(range(len(rows)), key=lambda at: -counts[kinds[at]])]
-    layout = layout._replace(schema=table_of([], layout).schema)
-
-    def fits(start: int, stop: int) -> bool:
-        nonlocal layout
-        try:
-            layout = layout._replace(schema=widened(layout, rows[start:stop]))
-        except Unfit:
-            return False
-        return True
-
-    unfit = sum(1 for _ in skipping.misfits(fits, 0, len(rows)))
-    return layout if 2 * unfit <= len(rows) else None
-
-
 def table_of(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:
     import pyarrow as pa
 
@@ -136,12 +112,6 @@ def table_of(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:
         columns[name] = tables.as_column(name, values)
     table = pa.table(columns)
     return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
-
-
-def widened(layout: JsonlLayout, rows: list[dict[str, Any]]) -> Any:
-    from hws.io.columns import tables
-
-    return tables.common_schema(layout.schema, table_of(rows, layout).schema)
 
 
 def _as_text(value: Any, wanted: Any) -> str:
@@ -178,8 +148,6 @@ class JsonlReader(TableReader, TextReader):
         self.layout = JsonlLayout(None, {}, {}, self.folder_values(files))
         if not self.is_table:
             return self.layout
-        import pyarrow as pa
-
         sample, is_whole = self._sample(files)
         names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
         if not is_whole or not names:  # A key may first come after the sample.
@@ -188,16 +156,34 @@ class JsonlReader(TableReader, TextReader):
             names += [name for name in asked if name.casefold() not in known]
         spelling = self.select(names, files[0])
         given = named_types(self.types, spelling, names, files[0])
-        layout = self.layout._replace(schema=pa.schema([]), spelling=spelling, given=given)
-        try:
-            for chunk in sample:
-                layout = layout._replace(schema=chunk.apply(partial(widened, layout)))
-        except InputError:
-            if self.skips_errors and (of_most := layout_of_most(layout, sample)):
-                return of_most
-            refuse_stray_words(sample, [key for name, key in spelling.items() if name not in layout.given])
-            raise
-        return layout
+        layout = self.layout._replace(spelling=spelling, given=given)
+        return layout._replace(schema=self._schema_of(sample, layout))
+
+    def _schema_of(self, sample: list[JsonlChunk], layout: JsonlLayout) -> Any:
+        """With `errors = "skip"`, that of the rows that fit together, if at least half of them do."""
+        from hws.io.columns import tables
+
+        places = [(chunk, at) for chunk in sample for at in range(len(chunk.rows))]
+        schema = table_of([], layout).schema
+
+        def widen(some: list[tuple[JsonlChunk, int]]) -> None:
+            nonlocal schema
+            schema = tables.common_schema(schema, table_of([chunk.rows[at] for chunk, at in some], layout).schema)
+
+        with suppress(Unfit):
+            widen(places)
+            return schema
+        # The first rows to fit set the types, so those go first that have their text in the usual columns.
+        kinds = [
+            tuple(type(chunk.rows[at].get(key)) is str for key in layout.spelling.values()) for chunk, at in places
+        ]
+        counts = Counter(kinds)
+        places = [places[at] for at in sorted(range(len(places)), key=lambda at: -counts[kinds[at]])]
+        allowed = len(places) // 2 if self.skips_errors else 0
+        if len(unfit := list(itertools.islice(_misfits(places, widen), allowed + 1))) > allowed:
+            (chunk, at), problem = places[unfit[0][0]], unfit[0][1]
+            raise chunk.refuse(at, problem)
+        return schema
 
     def read(self, piece: Piece) -> Iterator[Any]:
         blocks = self._blocks(piece)
@@ -205,7 +191,7 @@ class JsonlReader(TableReader, TextReader):
         for block in blocks:
             if self.is_table:
                 table = parsed_types and self._parsed_by_arrow(block, parsed_types, piece.source)
-                parts = (table or self._fitting(self._chunk(block, blocks)).apply(self._conformed)).to_batches()
+                parts = (table or self._table(self._chunk(block, blocks))).to_batches()
                 yield from parts if self.gives_batches else map(batches.rows, parts)
             else:
                 yield self._copied(block, blocks) if self._is_copied else self._records(block, blocks)
@@ -217,10 +203,9 @@ class JsonlReader(TableReader, TextReader):
     def place_in(self, piece: Piece, row: int) -> str:
         blocks = self._blocks(piece)
         for block in blocks:
-            if self.skips_errors:
-                chunk = self._fitting(self._chunk(block, blocks)) if self.is_table else self._chunk(block, blocks)
-            else:
-                chunk = JsonlChunk([], blocks.lines_of(block), blocks)
+            chunk = self._chunk(block, blocks) if self.skips_errors else JsonlChunk([], blocks.lines_of(block), blocks)
+            if self.skips_errors and self.is_table:
+                self._table(chunk)
             if row < (count := len(chunk.line_numbers())):
                 return chunk.place(row)
             row -= count
@@ -382,27 +367,22 @@ class JsonlReader(TableReader, TextReader):
         spelt = json.loads(line, parse_float=str, parse_constant=str) if keys else {}
         return {key: spelt[key] for key in keys}
 
-    def _fitting(self, chunk: JsonlChunk) -> JsonlChunk:
-        """Without the rows that are to be skipped."""
-        if not self.skips_errors:
-            return chunk
-        problem = ""
-
-        def fits(start: int, stop: int) -> bool:
-            nonlocal problem
-            try:
-                self._conformed(chunk.rows[start:stop])
-            except Unfit as error:
-                problem = str(error)
-                return False
-            return True
-
+    def _table(self, chunk: JsonlChunk) -> Any:
+        """A line that is skipped becomes blank in the chunk."""
+        with suppress(Unfit):
+            return self._conformed(chunk.rows)
         numbers, bad = chunk.line_numbers(), set()
-        for row in skipping.misfits(fits, 0, len(chunk.rows)):
-            self.skip_row(chunk.blocks.source, chunk.blocks.line_of(numbers[row]), problem, chunk.lines[numbers[row]])
-            chunk.lines[numbers[row]] = ""
+        for row, problem in _misfits(chunk.rows, self._conformed):
+            if not self.skips_errors:
+                raise chunk.refuse(row, problem)
+            number = numbers[row]
+            self.skip_row(chunk.blocks.source, chunk.blocks.line_of(number), str(problem), chunk.lines[number])
+            chunk.lines[number] = ""
             bad.add(row)
-        return chunk._replace(rows=[row for at, row in enumerate(chunk.rows) if at not in bad])
+        try:
+            return self._conformed([row for at, row in enumerate(chunk.rows) if at not in bad])
+        except Unfit as error:  # No one row is at fault.
+            raise InputError(f"{chunk.blocks.place(later=0)} and below: {error}; see the `types` option") from None
 
     def _conformed(self, rows: list[Any]) -> Any:
         from hws.io.columns import tables

@@ -82,6 +82,16 @@ class ReaderFormat:
     def expansion(self, source: Source) -> float | None:
         """For an archive that several instances can share: see `Piece.expansion`."""
 
+    def damaged_among(self, files: list[Source]) -> list[tuple[Source, str]]:
+        """For `errors = "skip"`: those that cannot be described even alone."""
+        damaged = []
+        for source in files:
+            try:
+                self.describe([source])
+            except InputError as error:
+                damaged.append((source, str(error)))
+        return damaged
+
     # For a format to call.
 
     @property

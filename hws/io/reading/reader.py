@@ -24,7 +24,7 @@ from hws.io.reading.batching import RowsLeftOut
 from hws.io.reading.format import ReaderFormat
 from hws.io.reading.shares import Piece, Share, divide, own_shares
 from hws.io.reading.skipping import SkipList
-from hws.parts import Deliverer
+from hws.parts import BuiltInReader
 from hws.support import staging
 
 
@@ -66,7 +66,7 @@ class Position:
 
 
 @dataclass(eq=False)
-class FileReader(ReaderFormat, Deliverer):
+class FileReader(ReaderFormat, BuiltInReader):
     """A format overrides none of these methods, as a rule, but those of `ReaderFormat`."""
 
     endless = False
@@ -146,7 +146,7 @@ class FileReader(ReaderFormat, Deliverer):
         self.layout = plan.layout
         return self._cursor.progress(_pieces(own_shares(plan.shares or [], self.instance, self.instances)))
 
-    def share_like(self, outer: Deliverer) -> None:
+    def share_like(self, outer: BuiltInReader) -> None:
         """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
         self.instance, self.instances, self.on_node = outer.instance, outer.instances, outer.on_node
         self.is_one_of_several = outer.is_one_of_several
@@ -212,21 +212,11 @@ class FileReader(ReaderFormat, Deliverer):
             _refuse_counted(counted, skipped)
         return old, instance, instances, skipped
 
-    def _damaged_among(self, files: list[Source]) -> list[tuple[Source, str]]:
-        """Those that cannot be described even alone."""
-        damaged = []
-        for source in files:
-            try:
-                self.describe([source])
-            except InputError as error:
-                damaged.append((source, str(error)))
-        return damaged
-
 
 class Planner(NamedTuple):
     """Has the format describe the files, and shares them among the instances."""
 
-    reader: FileReader
+    reader: ReaderFormat
     instances: int
 
     def of_listing(self, listing: Listing) -> ReadPlan:
@@ -254,7 +244,7 @@ class Planner(NamedTuple):
         try:
             reader.layout = reader.describe(files)
         except InputError:
-            damaged = reader._damaged_among(files) if reader.skips_errors else []
+            damaged = reader.damaged_among(files) if reader.skips_errors else []
             if len(damaged) in (0, len(files)):  # What no file can meet is more likely a wrong option.
                 raise
             left_out = {source.path for source, _ in damaged}

@@ -108,11 +108,11 @@ class TypedReader(TableReader):
                     common.dictionaries[name] = kind
         return common._replace(schema=pa.schema(types))
 
-    def _damaged_among(self, files: list[Source]) -> list[tuple[Source, str]]:
+    def damaged_among(self, files: list[Source]) -> list[tuple[Source, str]]:
         """A file is not damaged for lacking a column that the options name."""
         lenient = copy.copy(self)
         lenient.columns, lenient.used_columns, lenient.types = None, self.columns or self.used_columns, None
-        return TableReader._damaged_among(lenient, files)
+        return TableReader.damaged_among(lenient, files)
 
 
 def _common_names(in_order: Sequence[pa.Schema], of_files: Sequence[pa.Schema]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from hws.io.files import urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.output import Output
-from hws.parts import Sender, UpstreamHints
+from hws.parts import Sender
 
 
 @dataclass(eq=False)
@@ -81,6 +81,6 @@ class WriterFormat(Sender):
     def note_partition(self, values: Mapping[str, Any]) -> None:
         """Before `open`: the values that the file's folders name."""
 
-    def hints(self) -> UpstreamHints:
+    def hints(self) -> Hints:
         """For the format to call."""
         return self.upstream() if self.upstream else Hints()
