@@ -461,6 +461,9 @@ class Pass(KeepingSchema):
     inputs = ("in",)
     outputs = ("out",)
 
+    class Planning(hws.Planning):
+        gives_batches_away = True
+
     def process(self, port: str, record: Any) -> None:
         self.has_had_input = True
         self.send(record)

@@ -243,10 +243,10 @@ class Inlet(Feed):
         if kind is PLACE:
             return True
         if kind is RECORDS:
-            self.take(local_frames.records_of(frame) or self._unpack(frame))
+            self.take(self._unpack(frame))
         elif kind is not BATCH:
             self._take_marker(kind, frame)
-        elif self.joins_pieces and len(frame) < PIECE_BYTES:
+        elif self.joins_pieces and HEADER.unpack_from(frame)[5] < PIECE_BYTES:
             self._take_pieces(frame)
         else:
             self.take_batch(self._unpack(frame))
@@ -297,6 +297,8 @@ class Inlet(Feed):
             return frame
 
     def _unpack(self, frame: memoryview) -> Any:
+        if (handed_over := local_frames.records_of(frame)) is not None:
+            return handed_over
         payload: Any = _payload(frame)
         for codec in self.codecs:
             payload = codec.decode(bytes(payload))
@@ -316,13 +318,13 @@ class Inlet(Feed):
 
     def _take_pieces(self, first: memoryview) -> None:
         """With the small batches that are queued behind it."""
-        pieces, size = [self._unpack(first)], len(first)
+        pieces, size = [self._unpack(first)], HEADER.unpack_from(first)[5]
         if not self._filter_takes(pieces[0]):
             self.take_batch(pieces[0])
             return
         while size < _JOINED_BYTES and (frame := self._next_frame(only=BATCH)) is not None:
             pieces.append(self._unpack(frame))
-            size += len(frame)
+            size += HEADER.unpack_from(frame)[5]
         for batch in batches.join(pieces):
             self.record_count += len(batch)
             self.note_schema(batch)
