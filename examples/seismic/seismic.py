@@ -1,7 +1,8 @@
-"""Stacked cross-correlation of waveforms. Memory depends on the window and the stations, not on duration."""
+"""Stacked cross-correlation of waveforms. One window of all stations must fit in memory, and the rest may spill."""
 
 from collections.abc import Iterator
 from itertools import combinations
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -11,8 +12,24 @@ import hws
 Pair = tuple[str, str]
 
 
+class Trace(NamedTuple):
+    """One station's samples in the window that begins at `start`, in which no station has more than `longest`."""
+
+    start: int
+    station: str
+    longest: int
+    samples: np.ndarray
+
+
+class Spectrum(NamedTuple):
+    start: int
+    station: str
+    length: int
+    values: np.ndarray
+
+
 class Windows(hws.Deliverer):
-    """Yields `{station: samples}` for this instance's windows of time. The last ones may be short."""
+    """Yields the traces of this instance's windows of time. The last ones may be short."""
 
     endless = False
     resume = "attributes"
@@ -37,12 +54,14 @@ class Windows(hws.Deliverer):
     def files(self) -> list[str]:
         return [self.path]
 
-    def generate(self) -> Iterator[dict[str, np.ndarray]]:
+    def generate(self) -> Iterator[hws.Records]:
         starts = range(0, max(self.planned.values(), default=0), self.window)
         with self._open() as file:
             for start in starts[self.instance :: self.instances][self.windows_done :]:
                 self.windows_done += 1
-                yield {name: self._read(file, name, start) for name, end in self.planned.items() if start < end}
+                found = {name: self._read(file, name, start) for name, end in self.planned.items() if start < end}
+                longest = max(map(len, found.values()))
+                yield hws.Records([Trace(start, name, longest, samples) for name, samples in found.items()])
 
     def _open(self) -> h5py.File:
         """With no lock, and not with the default driver, so that a filter can still open the file as usual."""
@@ -58,40 +77,25 @@ class Windows(hws.Deliverer):
         return samples
 
 
-class Correlate(hws.Filter):
-    """Sends `((a, b), coefficients, samples)` for lags up to ±max_lag. At a positive lag, b is behind a."""
-
-    def __init__(self, max_lag: int) -> None:
-        if max_lag < 0:
-            raise ValueError(f"max_lag must be 0 or more, not {max_lag}")
-        self.lags = np.arange(-max_lag, max_lag + 1)
-
-    def process(self, port: str, window: dict[str, np.ndarray]) -> None:
-        # Padding keeps the largest lags from wrapping round.
-        size = 1 << int(max(map(len, window.values())) + self.lags[-1]).bit_length()
-        # A flat trace has no correlation coefficient, so it is left out of this window.
-        spectra = {name: spectrum(trace, size) for name, trace in window.items() if trace.min() < trace.max()}
-        for a, b in combinations(spectra, 2):
-            coefficients = np.fft.irfft(spectra[a].conj() * spectra[b], size)[self.lags]
-            self.send(((a, b), coefficients, min(len(window[a]), len(window[b]))))
+def spectrum(trace: Trace, max_lag: int) -> Spectrum | None:
+    """A flat trace has no correlation coefficient, so it is left out of its window."""
+    if max_lag < 0:
+        raise ValueError(f"max_lag must be 0 or more, not {max_lag}")
+    if trace.samples.min() == trace.samples.max():
+        return None
+    centred = trace.samples.astype(np.float64) - trace.samples.mean(dtype=np.float64)
+    # Padding keeps the largest lags from wrapping round.
+    values = np.fft.rfft(centred / np.linalg.norm(centred), 1 << (trace.longest + max_lag).bit_length())
+    return Spectrum(trace.start, trace.station, len(centred), values)
 
 
-def spectrum(trace: np.ndarray, size: int) -> np.ndarray:
-    centred = trace.astype(np.float64) - trace.mean(dtype=np.float64)
-    return np.fft.rfft(centred / np.linalg.norm(centred), size)
+def all_pairs(window: list[Spectrum], max_lag: int) -> Iterator[tuple[Pair, np.ndarray]]:
+    """For each pair: its coefficients and then a 1, all weighted by its length. At a positive lag, b is behind a."""
+    for a, b in combinations(window, 2):
+        coefficients = np.fft.irfft(a.values.conj() * b.values)[np.arange(-max_lag, max_lag + 1)]
+        yield (a.station, b.station), min(a.length, b.length) * np.append(coefficients, 1)
 
 
-class Stack(hws.Filter):
-    """Averages each pair's windows, weighted by their length."""
-
-    def start(self) -> None:
-        self.stacks: dict[Pair, tuple[np.ndarray | float, int]] = {}
-
-    def process(self, port: str, record: tuple[Pair, np.ndarray, int]) -> None:
-        pair, coefficients, samples = record
-        total, weight = self.stacks.get(pair, (0.0, 0))
-        self.stacks[pair] = (total + samples * coefficients, weight + samples)
-
-    def finish(self) -> None:
-        for pair, (total, weight) in self.stacks.items():
-            self.send({"pair": pair, "correlation": total / weight})
+def mean(stack: tuple[Pair, np.ndarray]) -> dict[str, object]:
+    pair, total = stack
+    return {"pair": pair, "correlation": total[:-1] / total[-1]}
