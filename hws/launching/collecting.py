@@ -11,18 +11,9 @@ from hws.launching.call import run
 from hws.launching.ending import Run
 from hws.scheduler.plan.file_scan import scan_files
 from hws.topology.builder import Topology
-from hws.topology.flows import hints, wiring
-from hws.topology.flows.parts import Collector
 from hws.topology.flows.results import Share, assemble
-from hws.topology.flows.steps import Draft, End, Source, callers_line
 from hws.topology.launch import Launch, file_of_caller
 from hws.topology.load import load_graph
-
-
-def collect(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
-    needed = Topology()
-    needed.document.update(wiring.document_for(draft, End(callers_line(), source, {"write": {"use": Collector}})))
-    return result_of(needed, options, hints.named_columns(source))
 
 
 def run_part(document: Mapping[str, Any], options: Mapping[str, Any], verb: str) -> Run:
