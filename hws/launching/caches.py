@@ -21,7 +21,7 @@ from hws import batches
 from hws.channels import frames
 from hws.errors import TopologyError
 from hws.filters.functions import Pass
-from hws.io.writing.hints import schema_of
+from hws.io.writing.hints import Hints, schema_of
 from hws.launching.packing import Packed
 from hws.launching.parcels import Address, Definition, load_result
 from hws.parts import Deliverer, Sender
@@ -197,6 +197,8 @@ class _Share:
     file: SpillFile | None = None
     #: That of all ranks' batches, if they have one and the same.
     schema: Any = None
+    #: What the tables upstream said, so that rows which have become dicts still get their types back.
+    hints: Hints = field(default_factory=Hints)
 
 
 #: By the keys of their caches.
@@ -244,6 +246,8 @@ class _Writer(Sender):
     def settle(self, schemas: Sequence[Any]) -> None:
         first, *others = [schema for of_rank in schemas for schema in of_rank] or [None]
         self.share.schema = first if all(_are_same(first, other) for other in others) else None
+        hints = self.upstream() if self.upstream else Hints()
+        self.share.hints = Hints(hints.by_distance, hints.columns)
 
     def commit(self) -> None:
         forget([self.key])
@@ -289,6 +293,9 @@ class _Reader(Deliverer):
     def __init__(self, cache: int, definitions: Given) -> None:
         self.key = cache
         self.definitions: dict[Address, Definition] = definitions.data
+
+    def plan(self) -> Hints:
+        return _shares[self.key].hints
 
     def planned_schema(self) -> Any:
         return _shares[self.key].schema

@@ -100,7 +100,7 @@ class _Worker:
             caches.forget(order.freed)
             if not order.is_last:  # An only job also heeds the signals that came while it was starting.
                 self.stops = signals.StopRequests()
-            link = open_link() if order.job else Link()
+            link = type(self.link)() if order.job else Link()
             if self.link.rank == 0:  # Not before, so that the caller can tell a job that never began.
                 (self.folder / name).unlink()
             has_failed = bool(order.job) and self._run(order.job, link, order.is_last)

@@ -15,7 +15,7 @@ _MOST_SHOWN = 200
 
 def write_json(path: Path, value: Any) -> None:
     """Readers never see half of it."""
-    data = json.dumps(value, indent=1, default=as_text).encode() + b"\n"
+    data = json.dumps(value, default=as_text).encode() + b"\n"  # With an indent, it takes five times as long.
     with written_whole(path) as file:
         # ext4 waits for the disk when a file with no blocks yet replaces another.
         with suppress(AttributeError, OSError):

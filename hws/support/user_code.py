@@ -23,6 +23,8 @@ _LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in LIBRARY_FOLDERS))
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 #: Marks a module that `hws.run` has made from a script's or a notebook's code. It holds a `Shipped`.
 SHIPPED = "__hws_shipped__"
+#: By their ids. There may be thousands, and every job would look at each several times.
+_library_modules: dict[int, ModuleType] = {}
 
 
 class Shipped:
@@ -86,8 +88,14 @@ def is_shipped_definition(value: object) -> bool:
 
 def loaded_modules() -> list[ModuleType]:
     """The user's, each once. `__main__` is what started the job, unless it was shipped."""
-    found = {id(module): module for module in list(sys.modules.values()) if is_users_module(module)}
-    return [module for module in found.values() if module is not sys.modules["__main__"] or SHIPPED in vars(module)]
+    unknown = {id(module): module for module in list(sys.modules.values()) if id(module) not in _library_modules}
+    found = []
+    for key, module in unknown.items():
+        if is_users_module(module):
+            found.append(module)
+        elif isinstance(module, ModuleType) and "__file__" in vars(module):
+            _library_modules[key] = module
+    return [module for module in found if module is not sys.modules["__main__"] or SHIPPED in vars(module)]
 
 
 def with_inner_code(code: CodeType) -> list[CodeType]:
