@@ -294,6 +294,66 @@ def test_a_script_starts_its_ranks_by_srun(job):
     assert "on 3 ranks" in said and not list(job.folder.glob(".hws-run*"))
 
 
+POOL = """
+import os, signal, socket, subprocess, sys, time
+import hws
+
+def jobs():
+    return subprocess.check_output(["squeue", "--noheader", "--states=RUNNING,PENDING", "--format=%i"]).split()
+
+def wait_until(is_so):
+    deadline = time.monotonic() + 60
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+class InterruptsOnceQueued:
+    flush = sys.stderr.flush
+    def write(self, text):
+        sys.__stderr__.write(text)
+        if "queued and waiting" in text:
+            signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.stderr, own = InterruptsOnceQueued(), jobs()
+try:
+    hws.pool(slurm={"nodes": 1, "begin": "now+1hour"})
+except KeyboardInterrupt:
+    sys.stderr = sys.__stderr__
+    wait_until(lambda: jobs() == own)
+
+pool = hws.pool(slurm={"nodes": 3, "ntasks-per-node": 1, "time": "10:00"})
+hosts = hws.Topology().items(range(3)).map(lambda n: (socket.gethostname(), os.urandom(4))).cache()
+first = hosts.collect()
+print(pool.ranks, *(host for host, _ in first), len(jobs()) - len(own))
+try:
+    hosts.map(lambda it: 1 / (it != first[1])).collect()
+except hws.JobError:
+    print(hosts.collect() == first)
+try:
+    hosts.map(lambda it: it == first[2] and os.kill(os.getpid(), signal.SIGKILL)).collect()
+except hws.JobError:
+    print(hosts.count())
+
+from hws.workflow import Workflow
+rows = Workflow("where").sweep("runs", n=[1]).map(lambda row: {"jobs": len(jobs()) - len(own)})
+print(rows.collect(checkpoint="saved")["jobs"].to_pylist(), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_a_pool_asks_for_nodes_and_gives_them_back(job):
+    job.write("pool.py", POOL)
+    said = on_slurm(
+        job,
+        """
+        salloc --quiet --ntasks=1 python pool.py || true  # As a hub starts a notebook.
+        timeout 60 sh -c 'while squeue --noheader | grep -q . || ls -A | grep -q hws-run; do sleep 0.1; done'
+        """,
+    )
+    assert "3 n1 n2 n3 1\nTrue\n3\n[1]\n" in said and "queued and waiting" in said and "starts new ranks" in said
+
+
 LONGEST_VALUE = r"""
 import os
 from hws.channels.mpi import slurm_pmi

@@ -64,14 +64,18 @@ def test_arrays_stay_as_they_were_in_memory_and_on_disk(pool, memory):
 
 
 def test_a_cache_goes_with_the_last_flow_that_reads_it(pool):
+    def add_step(number):
+        Path(f"call-{os.urandom(8).hex()}").touch()
+        return number + step
+
     numbers = hws.Topology().items(range(4))
-    for step in range(3):
-        numbers = numbers.map(lambda n: Path("calls").open("a").write("x") and n + step).cache()  # noqa: B023
+    for step in range(3):  # noqa: B007 (add_step reads it)
+        numbers = numbers.map(add_step).cache()
         assert numbers.count() == 4 and len(pool.caches) == 1
-    assert Path("calls").read_text() == "x" * 12
+    assert len(list(Path().glob("call-*"))) == 12
     later = numbers.map(str)
     del numbers
-    assert later.collect() == ["3", "4", "5", "6"] and Path("calls").read_text() == "x" * 12
+    assert later.collect() == ["3", "4", "5", "6"] and len(list(Path().glob("call-*"))) == 12
     del later
     assert not pool.caches
 

@@ -78,3 +78,20 @@ def test_a_session(notebook):
     for cell, name in (("workflow", "square"), ("topology_of([], Call, function=step)", "items")):
         (shown,) = (output for output in notebook.run(cell) if output["type"] == "execute_result")
         assert name in shown["data"]["image/svg+xml"]
+
+
+def test_a_pool_outlives_an_interrupt_and_a_cell_may_run_again(notebook):
+    cell = "pool = hws.pool(ranks=2)\nkept = hws.Topology().items(range(4)).map(lambda n: os.urandom(4)).cache()"
+    notebook.printed(cell)
+    notebook.printed(cell + "\nfirst = kept.collect()")
+    assert notebook.printed("import psutil; print(len(psutil.Process().children()), len(pool.caches))") == "1 1\n"
+
+    def interrupt_once_begun(output):
+        if "begun" in output.get("text", ""):
+            notebook.manager.interrupt_kernel()
+
+    slow = "kept.map(lambda it: print('begun' * (it == first[0])) or time.sleep(600)).collect()"
+    notebook.printed("from hws.launching import parent; parent.LEAVING_SECONDS = 100")
+    (error,) = errors(notebook.run(slow, interrupt_once_begun))
+    assert error["ename"] == "KeyboardInterrupt"
+    assert notebook.printed("print(kept.collect() == first); pool.close()") == "True\n"
