@@ -48,7 +48,8 @@ def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
 
 def numbered(table: pa.Table, instance: int, first: int) -> pa.Table:
     """With the column `ORDER`. A stream's order is that of all of instance 0's rows, then instance 1's, and so on."""
-    return table.append_column(ORDER, [instance * ROWS_OF_A_PRODUCER + first + np.arange(len(table))])
+    start = instance * ROWS_OF_A_PRODUCER + first
+    return table.append_column(ORDER, [np.arange(start, start + len(table))])
 
 
 def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:

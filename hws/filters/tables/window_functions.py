@@ -19,13 +19,12 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import columns, keys, pieces, sql
+from hws.filters.tables import base, columns, keys, pieces, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.sql.expressions import BY_ORDER, has_window, outer_nodes
 
 #: With a number after it, the column that has a window function's values.
 VALUE = f"{sql.OWN}window"
-_POSITION = f"{sql.OWN}position"
 #: The values of so many rows are put in order at once.
 _BLOCK_ROWS = 1 << 17
 #: These give equal rows one value, whatever their order.
@@ -103,15 +102,8 @@ def needed_by(calls: Mapping[str, str], names: Sequence[str]) -> list[str]:
     return sql.used_columns([*calls.values(), keys.ORDER], names)
 
 
-def _query(calls: Mapping[str, str], last: str = keys.ORDER) -> str:
-    return f"select {', '.join(f'{call} as {name}' for name, call in calls.items())}, {last} from {sql.ROWS}"
-
-
-def _in_order(table: pa.Table, places: np.ndarray) -> pa.Table:
-    """`places` has the number that each row is to have, from 0 on."""
-    positions = np.empty(len(table), np.int64)
-    positions[places] = np.arange(len(table))
-    return columns.taken(table, positions)
+def _query(calls: Mapping[str, str]) -> str:
+    return f"select {', '.join(f'{call} as {name}' for name, call in calls.items())}, {keys.ORDER} from {sql.ROWS}"
 
 
 class ByPartition(keys.ByTableKey):
@@ -145,19 +137,19 @@ class Window(TableFilter):
             return
         held, hashers = {"in": pieces.Rows(self.store, 0)}, {"in": partial(keys.hashes_of, key=self.key)}
         for piece in pieces.cut(held, hashers, self.memory) if self.key else [held]:
-            for values in self._values(piece["in"]):
-                self.send_table(values)
+            for values in columns.gathered(
+                self._values(piece["in"]), min(base.GATHERED_BYTES, working_bytes(self.memory))
+            ):
+                if len(values):  # Long runs for each instance and block spare the later stages many small pieces.
+                    blocks = _rows_of(values) // _BLOCK_ROWS
+                    self.send_table(keys.grouped(values, _origins_of(values) * (blocks.max() + 1) + blocks))
         self.store.drop()
 
-    def _values(self, rows: pieces.Rows) -> Iterable[pa.Table]:
+    def _values(self, rows: pieces.Rows) -> Iterable[Any]:
         """Rows that are still too many are those of a few partitions."""
         size, schema = working_bytes(self.memory), self.held_schema
         if rows.nbytes <= 2 * size:
-            table = columns.conform(next(rows.tables()), schema)
-            values = sql.run(_query(self.calls, _POSITION), table.append_column(_POSITION, [np.arange(len(table))]))
-            # In the order in which their rows came, they fall into long runs for each instance and block.
-            values = _in_order(values.select(list(self.calls)), values[_POSITION].to_numpy())
-            return [values.append_column(keys.ORDER, table[keys.ORDER])]
+            return sql.run(_query(self.calls), columns.conform(next(rows.tables()), schema)).to_batches()
         tables = (columns.conform(table, schema) for table in rows.tables(size))
         return sql.run_within(self.memory // 2, _query(self.calls), schema, tables)
 
@@ -168,7 +160,7 @@ class ToOrigin(hws.Route):
     def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
         if self.consumers == 1 or not len(batch):
             return [(0, batch)]
-        parts = keys.split(pa.table(batch), batch[keys.ORDER].to_numpy() // keys.ROWS_OF_A_PRODUCER)
+        parts = keys.split(pa.table(batch), _origins_of(batch))
         return ((consumer, columns.as_batch(rows)) for consumer, rows in parts)
 
 
@@ -225,8 +217,9 @@ class Attach(TableFilter):
             found = {}
             for calls in self.calls:
                 (table,) = columns.gathered(self.store.read((next(iter(calls)), block)))
-                values = _in_order(table.select(list(calls)), _rows_of(table) - first)
-                found |= dict(zip(calls, values.columns, strict=True))
+                positions = np.empty(len(table), np.int64)
+                positions[_rows_of(table) - first] = np.arange(len(table))
+                found |= {name: columns.taken(table[name], positions) for name in calls}
             yield pa.table(found)
 
     def _with_no_values(self, schema: pa.Schema) -> pa.Table:
@@ -239,6 +232,11 @@ class Attach(TableFilter):
         return table
 
 
+def _origins_of(values: Any) -> np.ndarray:
+    """The instances that have their rows."""
+    return values[keys.ORDER].to_numpy() // keys.ROWS_OF_A_PRODUCER
+
+
 def _rows_of(values: pa.Table) -> np.ndarray:
-    """The numbers of their rows at the instance that has those."""
+    """The numbers of their rows there."""
     return values[keys.ORDER].to_numpy() & keys.ROWS_OF_A_PRODUCER - 1
