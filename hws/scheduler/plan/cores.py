@@ -1,10 +1,12 @@
 """Keeps each rank's thread pools within its share of the cores that it may run on."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from hws.channels.link import Link
 
@@ -49,14 +51,20 @@ def pools_restored() -> Iterator[None]:
         if sys.platform == "linux":
             undo.callback(os.sched_setaffinity, 0, usable_cores())
         if "numpy" in sys.modules:
-            import threadpoolctl
-
-            undo.enter_context(threadpoolctl.threadpool_limits(None))
+            undo.enter_context(_thread_pools(len(sys.modules)).limit(limits=None))
         if numba := sys.modules.get("numba"):
             undo.callback(numba.set_num_threads, numba.get_num_threads())
         if pyarrow := sys.modules.get("pyarrow"):
             undo.callback(pyarrow.set_cpu_count, pyarrow.cpu_count())
         yield
+
+
+@functools.lru_cache(maxsize=1)
+def _thread_pools(modules_loaded: int) -> Any:
+    """The search for them takes milliseconds, so it is made again only after an import."""
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def _restore_variables(values: dict[str, str | None]) -> None:
@@ -97,8 +105,7 @@ class Cores:
             numba.set_num_threads(min(threads.pop("NUMBA_NUM_THREADS"), numba.config.NUMBA_NUM_THREADS))
         os.environ.update({name: str(count) for name, count in threads.items()})
         if "numpy" in sys.modules:
-            import threadpoolctl
-
-            threadpoolctl.threadpool_limits(min(threads["OMP_NUM_THREADS"], threads["OPENBLAS_NUM_THREADS"]))
+            most = min(threads["OMP_NUM_THREADS"], threads["OPENBLAS_NUM_THREADS"])
+            _thread_pools(len(sys.modules)).limit(limits=most)
         if "pyarrow" in sys.modules:
             sys.modules["pyarrow"].set_cpu_count(threads["OMP_NUM_THREADS"])
