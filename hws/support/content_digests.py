@@ -29,6 +29,7 @@ _PLAIN = {int, float, bool, complex, type(None), range, type(...), datetime.date
 _STATELESS = (type(threading.Lock()), type(threading.RLock()), logging.Logger, type(os.environ))
 LOOKS_UP_NAMES = {"getattr", "globals", "vars", "eval", "exec"}
 _CLASS_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"}
+_CLASS_BOOKKEEPING |= {"_hws_in_bulk"}  # `@hws.compiled` did not yet set this when stored digests were made.
 #: Since Python 3.14 a class computes its annotations when they are first asked for, and keeps them under these names.
 _LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__", "__classdictcell__"}
 #: Stands for the version of hws, so that code which uses hws keeps its results and its checkpoints after an upgrade.

@@ -357,8 +357,8 @@ class Encoder:
         if is_a.is_decimal(arrow) and (packed := _packed_decimals(column)) is not None:
             return _scalars(kinds.DECIMAL, packed)
         if type(first) in kinds.TIMES and is_a.is_temporal(arrow) and (words := _microseconds(column)) is not None:
-            if kind := kinds.kind_of_scalar(first):
-                return _scalars(kind, words)
+            if steady := kinds.kind_of_scalar(first):
+                return _scalars(steady, words)
             if type(first) is datetime and (zone := kinds.number_of_zone(first.tzinfo)) is not None:
                 return _scalars(kinds.ZONED, self.memory.refer_to(column), zone, words, _clocks(words, first.tzinfo))
         return self._objects(column, type(first))

@@ -11,17 +11,18 @@ import linecache
 import os
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
+from hws.support.user_code import with_inner_code
 from hws.translator import prelude
 from hws.translator.kinds import Refusal
 
 #: The calls that lead to a place, from the outermost: each function, and the node in it.
 Trace = Sequence[tuple[FunctionType, Any]]
 #: The modules of hws whose functions are compiled like a user's.
-_OWN = (prelude.__name__, "hws.filters.apply", "hws.filters.functions")
+_OWN = (prelude.__name__, "hws.filters.functions")
 
 
 #: Each is kept once it is found, since its file may be edited while a job runs.
@@ -55,7 +56,7 @@ def _find_definition(function: FunctionType) -> ast.FunctionDef:
 def _is_source_of(text: str, code: CodeType) -> bool:
     codes = _codes(text, code.co_flags & __future__.annotations.compiler_flag)
     alike = [it for it in codes if (it.co_firstlineno, it.co_name) == (code.co_firstlineno, code.co_name)]
-    if any(name.startswith("@py") for inner in _within(code) for name in inner.co_names):
+    if any(name.startswith("@py") for inner in with_inner_code(code) for name in inner.co_names):
         return bool(alike)  # pytest has rewritten its asserts, so no text compiles to it.
     return any(it == code or _instructions(it) == _instructions(code) for it in alike)
 
@@ -65,16 +66,9 @@ def _codes(text: str, flags: int) -> list[CodeType]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return list(_within(compile(text, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)))
+            return with_inner_code(compile(text, "", "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True))
     except SyntaxError:
         return []
-
-
-def _within(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _within(constant)
 
 
 def _instructions(code: CodeType) -> list[tuple[str, Any]]:
