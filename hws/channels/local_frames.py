@@ -1,4 +1,4 @@
-"""Records that stay on their rank travel as the list itself, with no pickle.
+"""Records that stay on their rank travel as the list itself, with no pickle. So may a batch that nobody changes.
 
 Such a frame is only a header, whose size is an estimate, and carries the list with it. It must be `packed` before it
 goes to disk.
@@ -12,17 +12,17 @@ from hws.channels.frames import HEADER
 
 class _Header(bytearray):
     __slots__ = ("records",)
-    records: list[Any]
+    records: Any
 
 
-def make(header: bytes, records: list[Any]) -> memoryview:
+def make(header: bytes, records: Any) -> memoryview:
     """The records must be nobody else's."""
     frame = _Header(header)
     frame.records = records
     return memoryview(frame)
 
 
-def records_of(frame: memoryview) -> list[Any] | None:
+def records_of(frame: memoryview) -> Any:
     """None for an ordinary frame."""
     return frame.obj.records if type(frame.obj) is _Header else None
 

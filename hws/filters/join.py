@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import compress, repeat
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import hws
 from hws import batches
 from hws.filters.key_types import kind_of
-from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key, join_key
+from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key
 from hws.keys import comparable, is_open
 from hws.values import Fields, checked_fields, listed, pick
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 #: job which is reading files has none.
 _LEAST_WAIT_SECONDS = 0.05
 _BYTES_FOR_A_SECOND = 5e6
+#: So many times as long does a byte of pickled records take.
+_SLOWER = 50
 _RECORDS_AT_ONCE = 4096
 
 
@@ -78,7 +80,7 @@ class Join(RecordJoin):
         return self.where is not None or (self.merge and bool(self.kept_unmatched) and self.how not in FILTERING)
 
     class Planning(hws.Planning):
-        needs_schema = True
+        needs_schema = gives_batches_away = True
 
         @property
         def takes_tables(self) -> bool:
@@ -143,6 +145,8 @@ class Join(RecordJoin):
                 return
             self._go_by_record()
         RecordJoin.process(self, port, record)
+        if self.parts is not None:
+            self._await_round()
 
     def process_batch(self, port: str, batch: Any) -> None:
         from hws.filters.tables import columns, join_rows
@@ -168,15 +172,21 @@ class Join(RecordJoin):
 
     def on_timer(self, tag: Any) -> None:
         self._convert_records()
-        if self.tables is None or self.waited is None:
+        if self.waited is None or not (self.tables or self.parts):
             return
-        due = max(_LEAST_WAIT_SECONDS, self.tables.bytes_in_a_round() / _BYTES_FOR_A_SECOND)
+        nbytes = (self.tables.bytes_in_a_round() if self.tables else 0) + (
+            self.parts.nbytes() * _SLOWER if self.parts else 0
+        )
+        due = max(_LEAST_WAIT_SECONDS, nbytes / _BYTES_FOR_A_SECOND)
         if self.waited < due:
             self.set_timer(due - self.waited)
             self.waited = due
             return
         self.waited = None
-        self._send(self.tables.send_round())
+        if self.tables:
+            self._send(self.tables.send_round())
+        else:
+            self._join_parts()
         if not self.matched_any and self.without_partner >= CHECK_EVERY:
             self.cross_check([self.examples])
 
@@ -217,6 +227,8 @@ class Join(RecordJoin):
         elif self.tables:
             self._await_round()
         super().rescale(states)
+        if self.parts:
+            self._await_round()
         for state in states:
             for side, records in state["gathered"].items():
                 for record in records:
@@ -281,6 +293,9 @@ class Join(RecordJoin):
             self._send(self.tables.send_round())
         elif self.tables:
             self._go_by_record()
+        elif self.parts and self.waited is not None:
+            self.waited = None
+            self._join_parts()
 
     def _go_by_record(self) -> None:
         self.by_record = True
@@ -291,22 +306,15 @@ class Join(RecordJoin):
         tables = self.tables
         self._send(tables.send_round())
         self.tables = None
-        keys: dict[str, list[Any]] = {"left": [], "right": []}
         for side in OTHER_SIDE:
-            for table in tables.held(side):
-                for record in join_rows.records_of(table, self.forms.get(side)):
-                    keys[side].append(key := join_key(pick(record, self.keys[side])))
-                    if is_missing_key(key):
-                        self._send_unmatched(side, record)
-                    else:
-                        self.held[side].setdefault(key, []).append(record)
-        if tables.indexed_side and tables.is_matched is not None:
-            self.matched.update(compress(keys[tables.indexed_side], tables.is_matched))
-        if self.how in FILTERING:
-            self.held["left"] = {key: rows for key, rows in self.held["left"].items() if key not in self.matched}
-        elif self.kept_unmatched:
-            self.matched |= self.held["left"].keys() & self.held["right"].keys()
-        for port in OTHER_SIDE.keys() - self.open_ports:
+            flags = tables.is_matched if side == tables.indexed_side else None
+            records = (it for table in tables.held(side) for it in join_rows.records_of(table, self.forms.get(side)))
+            for record, is_matched in zip(records, repeat(False) if flags is None else flags.tolist(), strict=False):
+                if is_missing_key(key := self._key_of(side, record)):
+                    self._send_unmatched(side, record)
+                elif not (is_matched and self.how in FILTERING):
+                    self._hold(side, key, record, is_matched)
+        for port in OTHER_SIDE.keys() - self.open_ports if self.parts is None else ():
             self._release(OTHER_SIDE[port])
 
     def _note_kinds(self, side: str, table: Any, key_names: list[str]) -> None:

@@ -1,15 +1,22 @@
-"""Joins two streams of records by key. `Join` adds batches to this."""
+"""Joins two streams of records by key. `Join` adds batches to this.
+
+Once the records that wait for partners outgrow the memory, they go to disk in parts by key, and so do all that come
+later. Those are new: they have met no partner yet. Each part is then joined in turn, as if its new records came now.
+"""
 
 from __future__ import annotations
 
+import pickle
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from typing import Any
 
 import hws
 from hws.errors import suggest
 from hws.filters.key_types import Kind, check_kinds, kind_of
-from hws.keys import NAN, PLAIN, comparable, equal_float
-from hws.values import Fields, checked_fields, is_missing, listed, pick
+from hws.keys import NAN, PLAIN, comparable, equal_float, hash_key
+from hws.values import Fields, checked_fields, is_missing, listed, pick, weigh
 
 _KEPT_UNMATCHED = {
     **dict.fromkeys(["inner", "cross", "semi"], ()),
@@ -22,10 +29,13 @@ FILTERING = ("semi", "anti")
 OTHER_SIDE = {"left": "right", "right": "left"}
 #: A long or endless job compares the types of its keys after this many records, and not only at its end.
 CHECK_EVERY = 100_000
+_PARTS = 251
+#: One record is weighed for all that make up so many bytes. A dict's entry and list take some more for each.
+_WEIGHED_BYTES, _ENTRY_BYTES = 32 << 10, 200
 
 
 class RecordJoin(hws.Filter):
-    """Sends each pair as soon as both its records have come."""
+    """Sends each pair as soon as both its records have come, while it has the memory for them."""
 
     inputs = ("left", "right")
     outputs = ("out",)
@@ -54,6 +64,11 @@ class RecordJoin(hws.Filter):
         self.examples: dict[str, dict[Kind, Any]] = {"left": {}, "right": {}}
         #: How many records came before the first match.
         self.without_partner = 0
+        #: About what the records in memory weigh, and how many more may come before the next is weighed.
+        self.held_bytes = self.unweighed = 0
+        #: By part, side and whether they are new: pickled lists of records, each with whether it has had a partner.
+        self.parts: hws.BatchStore | None = None
+        self.unstored: defaultdict[tuple[int, str, bool], list[tuple[Any, bool]]] = defaultdict(list)
 
     @property
     def partitioned_by(self) -> dict[str, Any]:
@@ -68,6 +83,14 @@ class RecordJoin(hws.Filter):
         if is_missing_key(key):
             self._send_unmatched(port, record)
             return
+        if self.parts is None:
+            self._meet(port, given, key, record)
+        else:
+            self._put_in_part(port, key, record, is_new=True)
+        if self.parts is not None or OTHER_SIDE[port] in self.open_ports:
+            self._count(record)
+
+    def _meet(self, port: str, given: Any, key: Any, record: Any) -> None:
         try:
             partners = self.held[OTHER_SIDE[port]].get(key, ())
         except TypeError:
@@ -92,18 +115,26 @@ class RecordJoin(hws.Filter):
 
     def on_input_halt(self, port: str) -> None:
         self.open_ports.discard(port)
+        if self.parts is None:
+            self._release(OTHER_SIDE[port])
+        elif not self.open_ports:
+            self._join_parts()
         if not self.open_ports and self.instances == 1:
             self.cross_check([self.cross_check_facts()])
-        self._release(OTHER_SIDE[port])
 
     def rescale(self, states: list[Any]) -> None:
         for state in states:
             self.matched_any |= state["matched_any"]
-            self.matched.update(filter(self.owns, state["matched"]))
             for side, held in state["held"].items():
                 self.examples[side] |= state["examples"][side]
                 for key in filter(self.owns, held):
-                    self.held[side].setdefault(key, []).extend(held[key])
+                    for record in held[key]:
+                        self._hold(side, key, record, key in state["matched"])
+            for place in dict.fromkeys([*state["unstored"], *(state["parts"].partitions() if state["parts"] else ())]):
+                self._spill()
+                for record, is_matched in (*_stored(state["parts"], place), *state["unstored"].get(place, ())):
+                    if self.owns(key := self._key_of(place[1], record)):
+                        self._put_in_part(place[1], key, record, place[2], is_matched)
 
     def cross_check_facts(self) -> dict[str, dict[Kind, Any]] | None:
         """None if the keys are known to be comparable."""
@@ -121,9 +152,73 @@ class RecordJoin(hws.Filter):
         for side, stored in self.held.items():
             self.held[side] = {}
             for record in (record for records in stored.values() for record in records):
-                key = join_key(pick(record, self.keys[side]))
+                key = self._key_of(side, record)
                 self.held[side].setdefault(key, []).append(record)
                 self.examples[side].setdefault(kind_of(key), key)
+
+    def _key_of(self, side: str, record: Any) -> Any:
+        return join_key(pick(record, self.keys[side]))
+
+    def _hold(self, side: str, key: Any, record: Any, is_matched: bool) -> None:
+        """For a record that has met all that are held already."""
+        if self.parts is None:
+            self._keep_in_memory(side, key, record, is_matched)
+        else:
+            self._put_in_part(side, key, record, False, is_matched)
+        self._count(record)
+
+    def _keep_in_memory(self, side: str, key: Any, record: Any, is_matched: bool) -> None:
+        self.held[side].setdefault(key, []).append(record)
+        if self.kept_unmatched and (is_matched or key in self.held[OTHER_SIDE[side]]):
+            self.matched.add(key)
+
+    def _put_in_part(self, side: str, key: Any, record: Any, is_new: bool, is_matched: bool = False) -> None:
+        self.unstored[hash_key(key) % _PARTS, side, is_new].append((record, is_matched))
+
+    def _count(self, record: Any) -> None:
+        self.unweighed -= 1
+        if self.unweighed < 0 and self.memory is not None:
+            size = weigh(record) + _ENTRY_BYTES
+            self.unweighed = _WEIGHED_BYTES // size
+            self.held_bytes += size * (1 + self.unweighed)
+            if self.held_bytes > self.memory // 2:
+                self._spill()
+
+    def _spill(self) -> None:
+        self.parts = self.parts or hws.BatchStore(self.memory and self.memory // 4)
+        for side, held in self.held.items():
+            while held:
+                key, records = held.popitem()
+                for record in records:
+                    self._put_in_part(side, key, record, False, key in self.matched)
+        self.matched, self.held_bytes = set(), 0
+        while self.unstored:
+            place, entries = self.unstored.popitem()
+            self.parts.add(pickled(entries), place)
+
+    def _join_parts(self) -> None:
+        """While a side is open, the records go back to their parts afterwards."""
+        self._spill()
+        parts, open_ports = self.parts, self.open_ports
+        assert parts
+        for part in range(_PARTS):
+            if open_ports and not any(parts.rows((part, side, True)) for side in OTHER_SIDE):
+                continue
+            self.open_ports = set(OTHER_SIDE)
+            for side in OTHER_SIDE:
+                for record, is_matched in _stored(parts, (part, side, False)):
+                    self._keep_in_memory(side, self._key_of(side, record), record, is_matched)
+            # The larger side need not be held once the smaller has ended.
+            for side in sorted(OTHER_SIDE, key=lambda side: parts.nbytes((part, side, True))):
+                for record, _ in _stored(parts, (part, side, True)):
+                    self._meet(side, given := pick(record, self.keys[side]), join_key(given), record)
+                if not open_ports:
+                    self.open_ports.discard(side)
+                    self._release(OTHER_SIDE[side])
+                parts.drop((part, side, True))
+                parts.drop((part, side, False))
+            self._spill()
+        self.open_ports = open_ports
 
     def _release(self, side: str) -> None:
         """No partner can come for this side's records any more."""
@@ -161,6 +256,21 @@ class RecordJoin(hws.Filter):
                     name = f"{name}_right"
                 row[name] = value
         return row
+
+
+def pickled(records: list[Any]) -> Any:
+    """As a batch, which a store can keep."""
+    import pyarrow as pa
+
+    return pa.record_batch({"records": pa.array([pickle.dumps(records, 5)], pa.large_binary())})
+
+
+def unpickled(stored: Iterable[Any]) -> Iterator[list[Any]]:
+    return (pickle.loads(data) for batch in stored for data in batch[0].to_pylist())
+
+
+def _stored(parts: hws.BatchStore | None, place: tuple[int, str, bool]) -> Iterator[tuple[Any, bool]]:
+    return (entry for entries in unpickled(parts.read(place) if parts else ()) for entry in entries)
 
 
 def join_key(key: Any) -> Any:

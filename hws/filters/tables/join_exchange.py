@@ -14,17 +14,15 @@ are, and their partners are copied.
 
 from __future__ import annotations
 
-import pickle
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import hws
 from hws import batches, keys
-from hws.filters.record_join import OTHER_SIDE
+from hws.filters.record_join import OTHER_SIDE, pickled, unpickled
 from hws.filters.tables.base import working_bytes
 from hws.values import Fields, listed, weigh
 
@@ -52,15 +50,25 @@ def _taken(rows: Any, positions: np.ndarray) -> Any:
     return [rows[at] for at in positions] if isinstance(rows, list) else batches.take(rows, positions)
 
 
-class Measure(hws.Filter):
+class _Stage(hws.Filter):
+    takes_marked_batches = True
+
+    class Planning(hws.Planning):
+        gives_batches_away = True
+
+    def __init__(self, side: str, key: Fields) -> None:
+        self.side, self.key = side, key
+
+
+class Measure(_Stage):
     """Passes on the `columns` that the join uses, or all."""
 
     inputs = ("in",)
     outputs = ("out", "size")
-    takes_marked_batches = True
 
     def __init__(self, side: str, key: Fields, columns: Sequence[str] | None) -> None:
-        self.side, self.key, self.columns = side, key, columns
+        super().__init__(side, key)
+        self.columns = columns
         self.nbytes = self.told_bytes = 0
         #: The hashes of some keys, and each row's chance to be among them.
         self.sample = np.empty(0, np.uint32)
@@ -153,15 +161,14 @@ class Choose(hws.Filter):
         self.halt()
 
 
-class Spread(hws.Filter):
+class Spread(_Stage):
     """It sends copies only as it halts, from when on the join cannot be rescaled."""
 
     inputs = ("in", "choice")
     outputs = (BY_KEY, STAYS, COPIED)
-    takes_marked_batches = True
 
     def __init__(self, side: str, key: Fields) -> None:
-        self.side, self.key = side, key
+        super().__init__(side, key)
         self.port: str | None = None
         self.hot_ports: dict[int, str] = {}
 
@@ -179,7 +186,7 @@ class Spread(hws.Filter):
         elif self.port == STAYS:
             self._send(records)
         else:
-            self._hold(pa.record_batch({"records": pa.array([pickle.dumps(records)], pa.large_binary())}), True)
+            self._hold(pickled(records), True)
 
     def process_batch(self, port: str, batch: Any) -> None:
         if self.port == STAYS or not len(batch):  # Every instance is shown a stream's first batch, for its columns.
@@ -203,7 +210,7 @@ class Spread(hws.Filter):
             held = list(self.store.read(partition))
             self.store.drop(partition)
             if partition[1]:
-                held = [pickle.loads(data) for batch in held for data in batch[0].to_pylist()]
+                held = list(unpickled(held))
             elif self.port == COPIED:
                 held = batches.join(held)
             for rows in held:

@@ -1,13 +1,11 @@
 """Has DuckDB find the rows of two tables that belong together.
 
 It sees only the keys and what a condition names, and answers with positions, so all other columns keep their types.
-As for records, keys are equal by value, and null and NaN equal nothing. The queries run as they are written here,
-with the hash table on their second table, since DuckDB cannot tell the sizes of Arrow's tables.
+As for records, keys are equal by value, and null and NaN equal nothing.
 """
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,13 +17,11 @@ import hws
 from hws.filters.record_join import OTHER_SIDE
 from hws.filters.tables import columns, join_conditions, keys, sql, types
 from hws.keys import equal_float
-from hws.sql.expressions import connect
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
-_MOST_PLACES_EACH = 0
 _UNITS = ("s", "ms", "us", "ns")
 
 #: Both are by side.
@@ -147,23 +143,8 @@ def _positions(query: str, views: Tables) -> np.ndarray:
 
 
 def _answer(query: str, views: Tables) -> Iterator[list[np.ndarray]]:
-    """The cursor is the query's own, so other filters can use DuckDB while a lot is being sent."""
-    with sql._reporting(), _database().cursor() as cursor:
-        cursor.execute("set asof_loop_join_threshold = 0")  # It would take any table of Arrow's for a tiny one.
-        for side, view in views.items():
-            cursor.register(f"{side}_rows", sql._for_duckdb(view, {}))
-        relation = cursor.sql(query)
-        # DuckDB 1.4 has only the second name.
-        for batch in (getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader)(_PAIRS_AT_ONCE):
-            yield [column.to_numpy() for column in batch.columns]
-
-
-@functools.cache
-def _database() -> Any:
-    database = sql._prepared(connect(temp_directory=""))
-    unwanted = "filter_pushdown, join_filter_pushdown, join_order, build_side_probe_side"
-    database.execute(f"set global disabled_optimizers = '{unwanted}'")
-    return database
+    for batch in sql.run_as_written(query, {f"{side}_rows": view for side, view in views.items()}, _PAIRS_AT_ONCE):
+        yield [column.to_numpy() for column in batch.columns]
 
 
 def _comparable(one: pa.ChunkedArray, other: pa.ChunkedArray) -> tuple[pa.ChunkedArray, pa.ChunkedArray] | None:
