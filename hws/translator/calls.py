@@ -60,6 +60,8 @@ def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords
     """None for a function that is not listed here."""
     if function in (min, max) and len(arguments) > 1 and not keywords:
         return functools.reduce(functools.partial(_extreme, emit, function), arguments)
+    if function in _OF_NUMPY and arguments and not arguments[0].kind.has(*_OF_NUMPY[function], "unknown"):
+        return None  # Such as the mean of a list, or of an array that the interpreter has made.
     if function in _IN_PRELUDE:
         return _IN_PRELUDE[function]  # type: ignore[return-value]
     if function in _FUNCTIONS:
@@ -370,7 +372,7 @@ def _round_by_numpy(emit: Emitter, value: Value, /, decimals: Value | None = Non
         if value.kind is FLOAT:
             value = Value(kinds.NUMPY[np.dtype(float)], value.words)
         if value.family != "numpy" or not kinds.is_float(value.kind):
-            emit.unsupported(np.round, [value], "round()")
+            return emit.interpret(np.round, [value, decimals or emit.constant(0)], "round()")
         return (
             _round(emit, value, decimals)
             if decimals and decimals.constant != 0
@@ -432,6 +434,11 @@ _IN_PRELUDE: dict[Any, Function] = {
     bisect.bisect_left: prelude.bisect_left,
     bisect.bisect_right: prelude.bisect_right,
     **{getattr(np, name): getattr(prelude, f"array_{name}") for name in _REDUCTIONS},
+}
+#: NumPy's functions among these, with the families of the first argument that they compile for.
+_OF_NUMPY: dict[Any, tuple[str, ...]] = {
+    **{getattr(np, name): ("array",) for name in (*_REDUCTIONS, "searchsorted")},
+    **dict.fromkeys((np.clip, np.round), kinds.NUMBERS),
 }
 
 

@@ -559,8 +559,8 @@ class Emitter:
     ) -> Value:
         raise NotImplementedError
 
-    def unsupported(self, function: Callable[..., Any], values: Sequence[Value], what: str) -> NoReturn:
-        """If Python would raise for values of these kinds, so does the code, should it get here. Else it is refused."""
+    def fail_if_python_would(self, function: Callable[..., Any], values: Sequence[Value]) -> None:
+        """If Python raises for all values of these kinds, so does the code, should it get here."""
         with suppress(LookupError):
             samples = [kinds.sample(value.kind) for value in values]
             try:
@@ -569,6 +569,9 @@ class Emitter:
                 self.fail(function, values)
             except Exception:
                 pass
+
+    def unsupported(self, function: Callable[..., Any], values: Sequence[Value], what: str) -> NoReturn:
+        self.fail_if_python_would(function, values)
         for value in values:
             kinds.refuse_view(value.kind)
         families = {value.family for value in values}

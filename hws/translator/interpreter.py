@@ -78,9 +78,11 @@ class Interpreting(Emitter):
         return self.each([answer], lambda it: self.ask(lambda same: same, [it], result) if it.kind is kinds.ANY else it)
 
     def interpret(self, function: Function, values: Sequence[Value], what: str, result: Kind | None = None) -> Value:
-        """An operation that does not compile. It is left to the interpreter if an operand is only held here."""
-        # A number of NumPy's may have come from the interpreter, which could do this as long as it was only held.
-        is_held = any(value.family in (*kinds.HELD, "numpy") for value in values)
+        """An operation that does not compile. The interpreter does it for what is only held here, and for numbers."""
+        is_held = any(value.family in kinds.HELD for value in values)
+        if not is_held and any(value.family in kinds.NUMBERS for value in values):
+            self.fail_if_python_would(function, values)
+            is_held = True
         if is_held and kinds.UNKNOWN in kinds.kinds_within(value.kind for value in values):
             return assemble(result, [self.undecided()] * result.width) if result else UNKNOWN
         if not is_held or not all(can_pass(value.kind) for value in values):

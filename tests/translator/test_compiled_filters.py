@@ -3,6 +3,7 @@
 import bisect
 import datetime
 import decimal
+import itertools
 import json
 import math
 import os
@@ -506,6 +507,19 @@ class SortsAndUpdates(Reporting):
         self.short %= 7
         self.long *= number
         self.grid += self.short
+
+
+@case(integers)
+class NumPyByInterpreter(Reporting):
+    transient = ("random",)
+
+    def start(self):
+        self.random, self.bins = np.random.default_rng(0), np.zeros(4)
+
+    def process(self, port, number):
+        self.bins[drawn := self.random.integers(4)] += np.mean([number, 1])
+        self.send((drawn, drawn.real, np.round(drawn), np.max(np.array([number, 0]), axis=0)))
+        self.send(sum(first * second for first, second in itertools.combinations(range(number % 4), 2)))
 
 
 @case(integers)
