@@ -169,7 +169,9 @@ def is_piece(record: Any) -> bool:
 
 def placed(piece: Any, place: Place) -> Any:
     same = piece.copy(deep=False)
-    same.encoding = {**piece.encoding, _KEY: place}
+    # A variable that is taken out of a Dataset has its own encoding.
+    for holder in same, *(() if _is_array(same) else same.data_vars.variables.values()):
+        holder.encoding = {**holder.encoding, _KEY: place}
     return same
 
 
@@ -229,9 +231,12 @@ def _only_piece(record: Any) -> Any:
     return found[0] if len(found) == 1 else None
 
 
+def _is_array(piece: Any) -> bool:
+    return isinstance(piece, sys.modules["xarray"].DataArray)
+
+
 def _stands_for(values: Any, piece: Any) -> bool:
-    is_array = isinstance(piece, sys.modules["xarray"].DataArray)
-    return is_array and type(values) is sys.modules["numpy"].ndarray and values.shape == piece.shape
+    return _is_array(piece) and type(values) is sys.modules["numpy"].ndarray and values.shape == piece.shape
 
 
 def _labels(piece: Any, dim: str) -> Any:

@@ -121,6 +121,7 @@ def late(dataset):
 
 
 STEPS = {"copy": None, "warmed": warmed, "measured": measured, "late": late}
+CUTS = [{}, {}, {"whole": "time"}, {"overlap": {"time": 2}}, {"tiles": {"time": 3}, "overlap": {"time": 1}}]
 
 
 class GridJob:
@@ -144,6 +145,8 @@ class GridJob:
         }
         self.chunk = None if is_classic else chance.choice([None, 1, 3])
         self.options = {"split": "time", "numbered": self.time == "bare", "steps": chance.choice([None, None, 1, 2, 4])}
+        if self.step != "measured" and not self.options["steps"]:
+            self.options |= random.Random(seed).choice(CUTS)
         #: Values for the thresholds of hws, by their addresses.
         self.limits = {
             "hws.io.grids.packed.LEAST_VALUES": chance.choice([1, 1 << 20]),
@@ -299,3 +302,106 @@ def assert_same(found, expected):
             assert found[name].values.tolist() == values.tolist(), name
         else:
             np.testing.assert_allclose(found[name].values, values, rtol=1e-6, err_msg=name)
+
+
+# Jobs that cut an array anew. Their answer is what xarray gives for the whole array.
+
+#: The coordinate of the dimension "t" that the files share out, given its length.
+SERIES = {
+    "days": lambda n, chance: np.datetime64("2001-01-01", "ns") + np.arange(n) * np.timedelta64(1, "D"),
+    "with a hole": lambda n, chance: np.arange(n) + 30 * (np.arange(n) >= chance.randrange(n)),
+    "descending": lambda n, chance: np.linspace(9, -9, n),
+    "stations": lambda n, chance: np.array([f"s{number:02}" for number in (5, 9, 1, *range(10, 7 + n))], object),
+    "repeated": lambda n, chance: np.array([1, 1, *range(2, n)]),
+    "bare": None,
+}
+
+
+def _rebuilt(piece):
+    """With no coordinates, attributes or encoding, as a function that works on NumPy arrays would give it."""
+    return xr.Dataset({"a": (piece.a.dims, piece.a.values * 2)})
+
+
+#: A function, and the options that it needs.
+FUNCTIONS = {
+    "copy": (lambda d: d, {}),
+    "rebuilt": (_rebuilt, {}),
+    "core": (lambda d: hws.core(d) + 1, {"overlap": {"t": 2}}),
+    "rolling": (lambda d: d.a.rolling(t=5, center=True, min_periods=1).mean(), {"overlap": {"t": 2}}),
+    "blurred": (lambda d: _rebuilt(d.rolling(y=3, x=3, center=True).sum()), {"overlap": {"y": 1, "x": 3}}),
+    "quantiles": (lambda d: d.a.quantile([0.1, 0.9], "t"), {"whole": ["t"]}),
+    "anomaly": (lambda d: d[["a"]] - d[["a"]].mean("t"), {"whole": ["t"]}),
+    "maps": (lambda d: d.a.max(["y", "x"]).expand_dims(member=[7]), {"whole": ["y", "x"]}),
+}
+
+
+class CutJob:
+    """Writes its input into the working folder."""
+
+    def __init__(self, seed):
+        chance, values = random.Random(seed), np.random.default_rng(seed)
+        self.series, self.function = chance.choice(list(SERIES)), chance.choice(list(FUNCTIONS))
+        self.kind, self.ranks = chance.choice(["NETCDF4", "NETCDF3_CLASSIC", *STORES]), chance.randint(1, 4)
+        self.lengths = [chance.randint(3, 6), *(chance.choice([1, 2, 5]) for _ in range(chance.randint(0, 3)))]
+        sizes = {"t": sum(self.lengths), "y": chance.randint(3, 7), "x": chance.randint(3, 6)}
+        dims = chance.choice([("t", "y", "x"), ("t", "y", "x"), ("y", "x", "t")])
+        variables = {
+            "a": (dims, values.random([sizes[dim] for dim in dims]), {"units": "K"}),
+            "mask": (("y", "x"), values.integers(9, size=(sizes["y"], sizes["x"]), dtype="i4")),
+            "count": ("t", values.integers(9, size=sizes["t"], dtype="i4")),
+        }
+        self.whole = xr.Dataset(variables, {"y": values.permutation(sizes["y"]) / 2}, {"title": "random"})
+        if SERIES[self.series]:
+            self.whole.coords["t"] = SERIES[self.series](sizes["t"], chance)
+        self.chunks = [chance.choice([1, 2, 99]) for _ in dims]
+        self._write(chance)
+
+        def drawn(needed):
+            tiled = [dim for dim in sizes if dim not in needed.get("whole", ()) and chance.random() < 0.5]
+            overlap = {dim: chance.randint(0, 4) for dim in sizes if chance.random() < 0.2} | needed.get("overlap", {})
+            return {**needed, "tiles": {dim: chance.randint(2, 5) for dim in tiled}, "overlap": overlap}
+
+        #: The options of the reader, and of a `rechunk` after it if there is one.
+        self.cuts = [drawn(FUNCTIONS[self.function][1])]
+        if chance.random() < 0.35:
+            self.cuts.insert(0, chance.choice([{"steps": 2}, drawn({})]))
+        self.output = {"path": chance.choice(["out.nc", "out.zarr"]), "compression": chance.choice([None, "gzip"])}
+        if chance.random() < 0.4:
+            self.output["chunks"] = {"t" if self.function != "quantiles" else "x": chance.choice([-1, 2])}
+        self.limits = {
+            "hws.io.grids.cutting.PIECE_BYTES": chance.choice([400, 1 << 25]),
+            "hws.io.grids.cutting.MOST_PIECE_BYTES": chance.choice([400, 1 << 27]),
+            "hws.io.grids.cutting.PORTION_BYTES": chance.choice([100, 1 << 24]),
+            "hws.io.grids.cutting.MOST_UNPACKINGS": chance.choice([0, 1.5, math.inf]),
+            "hws.io.grids.shuffle.HELD_BYTES": chance.choice([500, 1 << 26]),
+            "hws.io.grids.spool._IN_MEMORY_BYTES": chance.choice([8, 1 << 10]),
+            "hws.io.grids.writer.BLOCK_BYTES": chance.choice([100, 1 << 26]),
+        }
+
+    def __repr__(self):
+        return "\n".join(f"{name} = {value}" for name, value in vars(self).items())
+
+    def topology(self):
+        topology = hws.Topology("cuts")
+        flow = topology.read("in*.zarr" if self.kind in STORES else "in*.nc", split="t", **self.cuts[0])
+        for options in self.cuts[1:]:
+            flow = flow.rechunk(**options)
+        flow.map(FUNCTIONS[self.function][0]).write(self.output)
+        return topology
+
+    def expected(self):
+        result = FUNCTIONS[self.function][0](self.whole)
+        return result if isinstance(result, xr.Dataset) else result.to_dataset()
+
+    def _write(self, chance):
+        names = list(range(len(self.lengths)))
+        if self.series in ("days", "with a hole", "descending"):  # Their coordinates say how they follow each other.
+            chance.shuffle(names)
+        for name, stop, length in zip(names, np.cumsum(self.lengths), self.lengths, strict=True):
+            part = self.whole.isel(t=slice(stop - length, stop))
+            chunks = tuple(map(min, self.chunks, part.a.shape))
+            if self.kind in STORES:
+                part.to_zarr(f"in{name}.zarr", zarr_format=int(self.kind[-1]), encoding={"a": {"chunks": chunks}})
+            else:
+                encoding = {"a": {"chunksizes": chunks}} if self.kind == "NETCDF4" else {}
+                part.to_netcdf(f"in{name}.nc", format=self.kind, encoding=encoding)

@@ -120,6 +120,12 @@ class NpyWriter(ArrayWriter):
         self._file.write(arrays.cast(rows, self._row.base).tobytes())
         self._count += len(rows)
 
+    def change_types(self, types: dict[str, np.dtype]) -> None:
+        assert self._row is not None
+        old = {name: self._row[name] for name in self._row.names} if self._row.names else {"": self._row}
+        new = {name: np.dtype((types.get(name, dtype.base), dtype.shape)) for name, dtype in old.items()}
+        self._widen(self._row, arrays.record_type(new) if self._row.names else new[""])
+
     def close(self) -> None:
         super().close()
         assert self._row is not None

@@ -34,7 +34,7 @@ from hws.support import digests
 #: About the size of a piece, where the options leave that open. A rolling mean takes ten times as much memory. Tiles
 #: have all of the other dimensions up to the most.
 PIECE_BYTES, MOST_PIECE_BYTES = 24 << 20, 128 << 20
-PORTION_BYTES = 16 << 20
+PORTION_BYTES = 32 << 20
 #: If reading each piece by itself would unpack the input more often than this, the instances exchange fragments.
 MOST_UNPACKINGS = 1.5
 
@@ -248,17 +248,19 @@ class Grid:
             dim: min(options.tiles.get(dim, size), int(max(np.diff(borders[dim])))) for dim, size in self.sizes.items()
         }
         if not options.tiles or self._nbytes(lengths, self.variables.values()) > MOST_PIECE_BYTES:
+            limit: float = PIECE_BYTES
             # Whole series are cut from whole chunks if cuts along further dimensions allow it.
             for keeps_chunks, dim in itertools.product([True, False] if options.whole else [False], free):
                 more, chunk = 2 * options.overlap.get(dim, 0), chunks.length(dim)
                 step_bytes = self._nbytes(lengths | {dim: 1}, [it for it in self.variables.values() if dim in it.dims])
-                if step_bytes * min(lengths[dim] + more, self.sizes[dim]) > PIECE_BYTES:
+                if step_bytes * min(lengths[dim] + more, self.sizes[dim]) > limit:
                     fit = max(1, more, PIECE_BYTES // step_bytes - more)
                     if chunk <= fit or (keeps_chunks and chunk < lengths[dim]):
                         fit = max(chunk, fit // chunk * chunk)
                     if fit < lengths[dim] and chunk == 1:  # Files that must be cut anyway would leave short ends.
                         borders[dim] = [0, self.sizes[dim]]
                     lengths[dim] = min(lengths[dim], fit)
+                    limit = 1.5 * PIECE_BYTES  # A little too much is no reason to cut along a further dimension.
         bands = {}
         for dim, size in self.sizes.items():
             more = options.overlap.get(dim, 0)
@@ -279,7 +281,7 @@ class Grid:
         text += ", shuffled" * (unpackings > MOST_UNPACKINGS) + seen_in_part(seen)
         # What hws has chosen is no reason to refuse a job, if the options would allow smaller pieces.
         least = {dim: n if dim in options.dims() else min(n, 1) for dim, n in lengths.items()}
-        is_asked_for = nbytes > 2 * PIECE_BYTES or self._nbytes(least, self.variables.values()) == nbytes
+        is_asked_for = nbytes > 2 * PIECE_BYTES or 2 * self._nbytes(least, self.variables.values()) > nbytes
         free = [dim for dim in self._dims if dim not in options.whole and lengths[dim] > 1]
         remedy = f'cut it smaller with `tiles`, as along "{free[0]}"' if free else "name fewer dimensions in `whole`"
         return Cut(text, nbytes if is_asked_for else 0, remedy, unpackings > MOST_UNPACKINGS)

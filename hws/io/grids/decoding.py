@@ -33,6 +33,8 @@ class Decoder:
         #: The units and the calendar, if the numbers are to become times.
         self._time_attrs = self._choose_time_coder(whole.variables[owner])
         self._packing = None
+        #: The first step and the end of some whole chunks, and their numbers.
+        self._kept: tuple[int, int, xr.Variable] | None = None
         # The usual floats need nothing but xarray, and are spared a second pass.
         is_usual = stored.dtype.kind == "f" and stored.attrs.keys() & {*MARKS, *LIMITS} == {"_FillValue"}
         if self._options.get("mask_and_scale", True) and stored.dtype.kind in "iuf" and not is_usual:
@@ -42,7 +44,22 @@ class Decoder:
             self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf)
 
     def read(self, steps: Mapping[Any, slice]) -> xr.Variable:
-        part = self._stored[tuple(steps.get(dim, slice(None)) for dim in self._stored.dims)].compute()
+        return self._values_of(_part(self._stored, steps).compute())
+
+    def read_in_turn(self, dim: Any, steps: slice, most_bytes: int) -> xr.Variable:
+        """For records that follow each other along `dim`. The chunks that one of them ends in are kept for the next."""
+        stored, length = self._stored, self._stored.sizes.get(dim, 0)
+        chunk = stored.encoding.get("preferred_chunks", {}).get(dim, 1)
+        start, stop = steps.start // chunk * chunk, min(length, -(-steps.stop // chunk) * chunk)
+        if not (self._kept and self._kept[0] <= steps.start < steps.stop <= self._kept[1]):
+            if stop <= steps.stop or stored.nbytes * (stop - start) > most_bytes * length:
+                self._kept = None
+                return self.read({dim: steps})
+            self._kept = start, stop, _part(stored, {dim: slice(start, stop)}).compute()
+        first, _, kept = self._kept
+        return self._values_of(_part(kept, {dim: slice(steps.start - first, steps.stop - first)}).copy())
+
+    def _values_of(self, part: xr.Variable) -> xr.Variable:
         if self._table is None:
             return self._decode(part)
         return xr.Variable(
@@ -102,6 +119,10 @@ class Decoder:
         attrs.pop("missing_value", None)
         attrs["_FillValue"] = mark = values[missing][0]
         return np.where(missing, mark, values)
+
+
+def _part(stored: xr.Variable, steps: Mapping[Any, slice]) -> xr.Variable:
+    return stored[tuple(steps.get(dim, slice(None)) for dim in stored.dims)]
 
 
 def _decoded(stored: xr.Variable, **options: Any) -> xr.Variable:

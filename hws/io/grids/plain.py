@@ -22,8 +22,8 @@ from hws.io.grids.reader import GridReader
 
 
 class _Lazy(xr.backends.BackendArray):
-    def __init__(self, array: Any, read: Callable[[tuple[Any, ...]], Any]) -> None:
-        self.shape, self.dtype, self._read = array.shape, np.dtype(array.dtype), read
+    def __init__(self, shape: tuple[int, ...], dtype: Any, read: Callable[[tuple[Any, ...]], Any]) -> None:
+        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
 
     def __getitem__(self, key: Any) -> Any:
         basic = indexing.IndexingSupport.BASIC
@@ -56,7 +56,12 @@ class PlainReader(GridReader):
             is_numbered = count > 4 or not {self.split, *self.cutting.dims()}.isdisjoint(numbered)
             dims = self.dims or (numbered if is_numbered else "tzyx"[4 - count :])
         chunks = dict(zip(dims, getattr(array, "chunks", None) or (), strict=False))
-        values = indexing.LazilyIndexedArray(_Lazy(array, read or array.__getitem__))
+        read = read or array.__getitem__
+        lazy = _Lazy(array.shape, array.dtype, read)
+        if self.split and self.split not in tuple(dims):  # The files are stacked.
+            dims = (self.split, *dims)
+            lazy = _Lazy((1, *array.shape), array.dtype, lambda key: np.asarray(read(key[1:]))[None][key[0]])
+        values = indexing.LazilyIndexedArray(lazy)
         return {"": xr.Dataset({name: xr.Variable(tuple(dims), values, attrs, {"preferred_chunks": chunks})})}
 
 

@@ -102,8 +102,10 @@ class GridReader(FileReader):
         if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
             raise ValueError(f"`steps` must be a positive whole number, not {self.steps!r}")
         self.cutting = Options.checked(self.whole, self.tiles, self.overlap)
-        if self.cutting.dims() and (self.steps or self.per_node):
-            raise ValueError("`whole`, `tiles` and `overlap` go with neither `steps` nor `per_node`")
+        if self.cutting.dims() and self.per_node:
+            raise ValueError("`whole`, `tiles` and `overlap` join all files, which `per_node` keeps apart")
+        if self.cutting.whole and self.steps:
+            raise ValueError("with `whole`, say how long the pieces are in `tiles`, and not in `steps`")
         if self.index or self.batches or self.batch_rows:
             raise ValueError(
                 "the records are xarray Datasets and not rows, so they take no `index`, `batches` or `batch_rows`; "
@@ -195,7 +197,9 @@ class GridReader(FileReader):
             chosen, split = self._choose(whole, piece.source)
             decoders = self._decoders(chosen, whole)
             for steps in self._own_ranges(chosen, split, piece):
-                variables = {name: decoder.read({split: steps}) for name, decoder in decoders.items()}
+                variables = {
+                    name: decoder.read_in_turn(split, steps, self.most_item_bytes) for name, decoder in decoders.items()
+                }
                 record = xr.Dataset(variables, attrs=copy.deepcopy(chosen.attrs)).set_coords(list(chosen.coords))
                 record.encoding = {**whole.encoding, "source": str(piece.source)}
                 if self.numbered and split is not None:
@@ -240,7 +244,7 @@ class GridReader(FileReader):
                     "and then `rechunk`"
                 ) from None
         numbered = list(mosaic.axes) if outline.is_plain else [split] if self.numbered and split else []
-        steps = {split: self.steps} if self.steps else self.cutting.tiles
+        steps = {**({split: self.steps} if self.steps else {}), **self.cutting.tiles}
         try:
             grid = Grid(mosaic, outline, self.cutting._replace(tiles=steps), numbered)
         except Unfit as error:

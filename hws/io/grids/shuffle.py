@@ -221,6 +221,8 @@ class Split(_Holding):
         mosaic = cutting.joined(outlines, lambda tile: tile.digest or tile)
         if sum(not it.is_coordinate for it in mosaic.variables) != 1:
             outlines[0].array_name = []
+        for other in outlines:
+            outlines[0].encodings = other.encodings | outlines[0].encodings
         grid = Grid(mosaic, outlines[0], self.options)
         grid.cut.check_fits(self._hws_task.context.plan.limits.memory_bytes)
         if not self.instance:

@@ -4,7 +4,8 @@ import os
 
 import numpy as np
 import pytest
-from random_grids import GridJob, Seen, assert_same, seen_by_netcdf4, seen_by_xarray
+import xarray as xr
+from random_grids import CutJob, GridJob, Seen, assert_same, seen_by_netcdf4, seen_by_xarray
 
 import hws
 from hws.testing import run_topology
@@ -51,3 +52,13 @@ def test_rows_have_the_same_numbers_or_are_refused_for_their_epochs(files, seed)
     rows = np.concatenate([item.data for item in files.items("in*.nc", job.ranks, use="hdf5", datasets=names)])
     expected = {name: whole[name] for name in ["step", *series]}
     assert_same({name: Seen(it.dims, rows[name].astype(float)) for name, it in expected.items()}, expected)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_any_cut_gives_what_xarray_gives_for_the_whole(files, monkeypatch, seed):
+    job = CutJob(seed)
+    print(job)
+    for address, value in job.limits.items():
+        monkeypatch.setattr(address, value)
+    run_topology(job.topology(), ranks=job.ranks, seed=seed)
+    xr.testing.assert_allclose(xr.load_dataset(job.output["path"]), job.expected())
