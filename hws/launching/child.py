@@ -104,12 +104,15 @@ class _Worker:
             if self.link.rank == 0:  # Not before, so that the caller can tell a job that never began.
                 (self.folder / name).unlink()
             has_failed = bool(order.job) and self._run(order.job, link, order.is_last)
-            if order.is_last or "SIGTERM" in self.stops.received:
+            if order.is_last or self._is_terminated():
                 return
             if order.job:
                 self._leave_job(link, has_failed)
             del order, link
             self._free_memory()
+
+    def _is_terminated(self) -> bool:
+        return "SIGTERM" in self.stops.received
 
     def _next_order(self, name: str) -> Any:
         if self.link.rank == 0:
@@ -141,6 +144,8 @@ class _Worker:
                     outcome, _ = run_rank(link, options, self.stops, lambda: _ProgressPoster(folder), load)
             except Failure as interruption:  # It came before the job, or after it.
                 outcome = Outcome(FAILED, str(interruption), must_abort=True)
+            if outcome.must_abort and self._is_terminated() and not is_last:
+                signal.raise_signal(signal.SIGTERM)  # As srun ends the others when one has died. It says why.
             directory = options.choose_run_dir()
             if outcome.status == DONE and link.rank == 0:
                 messages.post(folder, messages.GENERATORS, states_of_generators())
