@@ -286,6 +286,8 @@ EXCUSE = "a record's dict can be changed only"
 #: One seed in so many is optimised by LLVM, as users' filters are, and one in so many also runs in a whole job.
 OPTIMISED_EVERY, IN_JOB_EVERY = 25, 100
 SLACK_BYTES = 1 << 13
+#: What an array or a list takes besides its data, with its entry in a dict.
+ARRAY_BYTES = 200
 
 
 def described(value, seen):
@@ -373,7 +375,8 @@ class Driver:
 
     def bytes_held(self):
         if self.is_compiled:
-            return sum(array.nbytes for array in self.filter._hws_runner.memory.arrays.values())
+            held = self.filter._hws_runner.memory
+            return sum(it.nbytes + ARRAY_BYTES for it in held.arrays.values()) + ARRAY_BYTES * len(held.sources)
         return sum(map(sys.getsizeof, memory.objects_within(getattr(self.filter, name) for name in self.names)))
 
 
@@ -432,7 +435,7 @@ def compare(seed):
             if EXCUSE not in str(error):
                 raise
             return None
-        return [*zip(found, expected, strict=True), (held, min(held, 2 * plain_held + 4 * SLACK_BYTES))]
+        return [*zip(found, expected, strict=True), (held, min(held, 2 * plain_held + 2 * SLACK_BYTES))]
 
 
 def verdict(seed):

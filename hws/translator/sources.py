@@ -144,15 +144,15 @@ def raise_at(error: BaseException, trace: Trace) -> NoReturn:
     error.__traceback__ = None
     scope: dict[str, Any] = {"error": error}
     for function, node in reversed(_of_user(trace)):
-        code = _frame_code(function.__code__, node, "error" in scope)
+        code = _frame_code(function.__code__.co_filename, function.__code__.co_name, node, "error" in scope)
         scope = {"inner": functools.partial(exec, code, scope)}
     scope["inner"]()
     raise error
 
 
 @functools.lru_cache(maxsize=256)
-def _frame_code(code: CodeType, node: Any, raises: bool) -> CodeType:
+def _frame_code(file: str, name: str, node: Any, raises: bool) -> CodeType:
     tree = ast.parse("raise error" if raises else "inner()")
     for inner in ast.walk(tree.body[0]):
         ast.copy_location(inner, node)
-    return compile(tree, code.co_filename, "exec").replace(co_name=code.co_name)
+    return compile(tree, file, "exec").replace(co_name=name)
