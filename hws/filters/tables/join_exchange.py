@@ -8,6 +8,9 @@ has chosen. A side that has ended is copied to all instances once that costs the
 sides by key would. The other side then stays where it is, and need not be held any longer. So the more ranks there are,
 the smaller a copied side must be. Rows that already lie where their key belongs cost nothing.
 
+A small side that cannot be copied, as its unmatched rows count, sends a sieve of its keys' hashes instead. Only the
+rows of the other side that pass it travel.
+
 Otherwise both sides go by key when both have ended. But the rows of a key that would crowd one instance stay where they
 are, and their partners are copied.
 """
@@ -15,8 +18,8 @@ are, and their partners are copied.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,9 +38,23 @@ _MOST_FREQUENT_KEYS, _LEAST_REPEATS = 64, 4
 _HOT_SHARE = 0.5
 #: What a copied byte costs, beside one that is sent by key.
 _COPYING_COST = 1.0
+#: A sieve is for so many rows at most, and has at least so many places for each.
+_MOST_SIEVED_ROWS, _PLACES_EACH = 1 << 20, 8
 _SENT_AT_ONCE_BYTES = 8 << 20
 #: The ports of `Spread`.
 BY_KEY, STAYS, COPIED = "out", "stays", "copied"
+
+
+class Report(NamedTuple):
+    side: str
+    instance: int
+    has_ended: bool
+    nbytes: float
+    #: Of those, the bytes that belong to other instances by their keys.
+    moving: float
+    #: At the end: the bytes of frequent keys by their hashes, and the hashes of all rows if they were kept.
+    frequent: dict[int, float]
+    hashes: np.ndarray | None
 
 
 def _hashes(rows: Any, key: Fields) -> np.ndarray:
@@ -66,10 +83,11 @@ class Measure(_Stage):
     inputs = ("in",)
     outputs = ("out", "size")
 
-    def __init__(self, side: str, key: Fields, columns: Sequence[str] | None) -> None:
+    def __init__(self, side: str, key: Fields, columns: Sequence[str] | None, may_sieve: bool) -> None:
         super().__init__(side, key)
         self.columns = columns
-        self.nbytes = self.told_bytes = 0
+        self.nbytes = self.told_bytes = self.rows = 0
+        self.hashes: list[np.ndarray] | None = [np.empty(0, np.uint32)] if may_sieve else None
         #: The hashes of some keys, and each row's chance to be among them.
         self.sample = np.empty(0, np.uint32)
         self.chance = 1.0
@@ -90,7 +108,11 @@ class Measure(_Stage):
         self._tell(has_ended=True)
 
     def _note(self, rows: Any, nbytes: int) -> None:
-        self.nbytes += nbytes
+        self.nbytes, self.rows = self.nbytes + nbytes, self.rows + len(rows)
+        if self.rows * self.instances > min(_MOST_SIEVED_ROWS, working_bytes(self.memory) / _PLACES_EACH):
+            self.hashes = None
+        elif self.hashes is not None and len(rows):
+            self.hashes.append(_hashes(rows, self.key))
         if listed(self.key) and (count := min(self.generator.binomial(len(rows), self.chance), len(rows))):
             while count > _SAMPLED_ROWS or len(self.sample) > _SAMPLED_ROWS:
                 self.sample = self.sample[self.generator.random(len(self.sample)) < 0.5]
@@ -105,38 +127,48 @@ class Measure(_Stage):
         staying = each * np.count_nonzero(self.sample % self.instances == self.instance)
         counts = Counter(self.sample.tolist() if has_ended else ()).most_common(_MOST_FREQUENT_KEYS)
         frequent = {hashed: each * count for hashed, count in counts if count >= _LEAST_REPEATS}
-        self.send((self.side, self.instance, has_ended, self.nbytes, self.nbytes - staying, frequent), "size")
+        hashes = np.concatenate(self.hashes) if has_ended and self.hashes else None
+        report = Report(self.side, self.instance, has_ended, self.nbytes, self.nbytes - staying, frequent, hashes)
+        self.send(tuple(report), "size")
 
 
 class Choose(hws.Filter):
-    """Sends, by side, the port of `Spread` for its rows, and the other ports by the hashes of hot keys."""
+    """Sends, by side, the port of `Spread` for its rows, the other ports by the hashes of hot keys, and a sieve."""
 
     inputs = ("in",)
     outputs = ("out",)
 
     def __init__(self, count: int, copyable: Sequence[str], has_key: bool) -> None:
         self.count, self.copyable, self.has_key = count, copyable, has_key
-        #: By side, of each instance: its bytes, and those of them that belong to other instances by their keys.
+        #: By side, of each instance.
         self.sizes = {side: np.zeros(count) for side in OTHER_SIDE}
         self.moving = {side: np.zeros(count) for side in OTHER_SIDE}
         self.ended: Counter[str] = Counter()
-        #: By side and hash: the bytes of the rows.
         self.frequent: dict[str, Counter[int]] = {side: Counter() for side in OTHER_SIDE}
+        self.hashes: dict[str, list[np.ndarray]] = {side: [] for side in OTHER_SIDE}
 
     def process_records(self, port: str, records: list[Any]) -> None:
-        for side, instance, has_ended, nbytes, moving, frequent in records:
-            self.sizes[side][instance], self.moving[side][instance] = nbytes, moving
-            self.ended[side] += has_ended
-            self.frequent[side].update(frequent)
-        ended = [side for side in OTHER_SIDE if self.ended[side] == self.count]
-        smallest = sorted(set(ended) & set(self.copyable), key=lambda side: (self.sizes[side].sum(), side))
-        if copied := next((side for side in smallest if self._is_worth_copying(side, len(ended) == 2)), None):
-            self._choose({copied: (COPIED, {}), OTHER_SIDE[copied]: (STAYS, {})})
-        elif len(ended) == 2:
-            self._choose({side: (BY_KEY, ports) for side, ports in self._hot_keys().items()})
+        for it in map(Report._make, records):
+            self.sizes[it.side][it.instance], self.moving[it.side][it.instance] = it.nbytes, it.moving
+            self.ended[it.side] += it.has_ended
+            self.frequent[it.side].update(it.frequent)
+            self.hashes[it.side] += [] if it.hashes is None else [it.hashes]
+        if choice := self._choice():
+            self.send(choice)
+            self.halt()
 
     def on_watermark(self, time: Any) -> None:
         pass
+
+    def _choice(self) -> dict[str, Any] | None:
+        ended = [side for side in OTHER_SIDE if self.ended[side] == self.count]
+        for side in sorted(ended, key=lambda side: self.sizes[side].sum()):
+            if side in self.copyable and self._is_worth_copying(side, len(ended) == 2):
+                return {side: (COPIED, {}, None), OTHER_SIDE[side]: (STAYS, {}, None)}
+        for side in ended:
+            if (sieve := self._sieve(side)) is not None:
+                return {side: (BY_KEY, {}, None), OTHER_SIDE[side]: (BY_KEY, {}, sieve)}
+        return {side: (BY_KEY, ports, None) for side, ports in self._hot_keys().items()} if len(ended) == 2 else None
 
     def _is_worth_copying(self, side: str, is_final: bool) -> bool:
         own = self.sizes[side]
@@ -145,6 +177,16 @@ class Choose(hws.Filter):
         # Each instance gets all of the side, and sends its own share to all others.
         cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1))
         return own.sum() <= 2 * working_bytes(self.memory) and cost < sum(self.moving.values()).max()
+
+    def _sieve(self, side: str) -> np.ndarray | None:
+        """A bit for each remainder of a hash. None unless the other side is large enough to gain by it."""
+        places = _PLACES_EACH << sum(map(len, self.hashes[side])).bit_length()
+        cost = max(self.sizes[side].sum(), places / 8 * self.count)
+        if len(self.hashes[side]) < self.count or _COPYING_COST * cost >= self.moving[OTHER_SIDE[side]].max():
+            return None
+        sieve = np.zeros(places, bool)
+        sieve[np.concatenate(self.hashes[side]) % places] = True
+        return np.packbits(sieve)
 
     def _hot_keys(self) -> dict[str, dict[int, str]]:
         ports: dict[str, dict[int, str]] = {side: {} for side in OTHER_SIDE}
@@ -155,10 +197,6 @@ class Choose(hws.Filter):
                 if nbytes > most and nbytes >= self.frequent[copied][hashed]:
                     ports[crowded][hashed], ports[copied][hashed] = STAYS, COPIED
         return ports
-
-    def _choose(self, choice: Mapping[str, Any]) -> None:
-        self.send(choice)
-        self.halt()
 
 
 class Spread(_Stage):
@@ -171,6 +209,8 @@ class Spread(_Stage):
         super().__init__(side, key)
         self.port: str | None = None
         self.hot_ports: dict[int, str] = {}
+        self.sieve: np.ndarray | None = None
+        self.is_holding = True
 
     def start(self) -> None:
         # It has no share of the budget of its own: what it holds, the join does not hold yet.
@@ -180,22 +220,26 @@ class Spread(_Stage):
 
     def process_records(self, port: str, records: list[Any]) -> None:
         if port == "choice":
-            self.port, self.hot_ports = records[0][self.side]
-            if self.port == STAYS:
+            self.port, self.hot_ports, sieve = records[0][self.side]
+            self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
+            self.is_holding = self.port != STAYS and sieve is None
+            if not self.is_holding:
                 self._send_held()
-        elif self.port == STAYS:
+        elif not self.is_holding:
             self._send(records)
         else:
             self._hold(pickled(records), True)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        if self.port == STAYS or not len(batch):  # Every instance is shown a stream's first batch, for its columns.
-            self._send_to(STAYS, batch)
-        else:
+        if not len(batch):  # Every instance is shown a stream's first batch, for its columns.
+            self.send_batch(batch, STAYS)
+        elif self.is_holding:
             self._hold(batch, False)
+        else:
+            self._send(batch)
 
     def on_watermark(self, time: Any) -> None:
-        if self.port == STAYS:
+        if not self.is_holding:
             super().on_watermark(time)
 
     def finish(self) -> None:
@@ -218,6 +262,8 @@ class Spread(_Stage):
 
     def _send(self, rows: Any) -> None:
         assert self.port
+        if self.sieve is not None:
+            rows = _taken(rows, np.flatnonzero(self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))))
         if self.hot_ports:
             hashes = _hashes(rows, self.key)
             for port in set(self.hot_ports.values()):

@@ -133,8 +133,12 @@ def _as_seen(tables: Tables, key_names: KeyNames, where: str | None) -> tuple[di
         tests.append(f"({condition})")
         for alias, (side, name) in used.items():
             views[side][alias] = tables[side][name]
-    numbered = {side: pa.table({**views[side], f"{side}_row": np.arange(len(tables[side]))}) for side in views}
+    numbered = {side: pa.table({**views[side], f"{side}_row": _numbers(len(tables[side]))}) for side in views}
     return numbered, " and ".join(tests or ["true"])
+
+
+def _numbers(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
 
 
 def _positions(query: str, views: Tables) -> np.ndarray:

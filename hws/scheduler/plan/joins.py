@@ -1,6 +1,7 @@
 """What the planner does for joins, which are the filters with two ports that are split by one key.
 
 - Every instance reads all of a small file, so the other side's rows stay where they are.
+- The largest files are read last, so that their rows need not be held until the other sides are complete.
 - A condition that a later step has on one side's columns is also tested before the join, in a stage of its own.
 - Other joins of tables get the stages of `hws.filters.tables.join_exchange`, which go by the sides' real sizes.
 
@@ -12,6 +13,7 @@ import os
 import pkgutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from hws.scheduler.plan.placement import count_instances
@@ -34,6 +36,8 @@ class JoinStages:
 
     #: The names of the streams that every instance reads in full, as their files are small.
     small_sides: set[str] = field(default_factory=set)
+    #: The places of the readers that go on only while their rank has nothing else to do.
+    read_last: set[str] = field(default_factory=set)
     #: By join, those of its stages.
     instances: dict[str, int | str] = field(default_factory=dict)
     #: By the name of a stream into a join.
@@ -101,11 +105,10 @@ class JoinStages:
         options = {"count": count, "copyable": copyable, "has_key": has_key}
         choose = self._add_stage(filters, join, "choose", f"{_EXCHANGE}:Choose", **options)
         filters[choose] = replace(filters[choose], instances=1)
-        for side, partition in join.partitions.items():
+        for (side, partition), other in zip(join.partitions.items(), reversed(join.partitions), strict=True):
             options = {"side": side, "key": partition.key}
-            measure = self._add_stage(
-                filters, join, f"measure-{side}", f"{_EXCHANGE}:Measure", **options, columns=used.get(side)
-            )
+            own = {"columns": used.get(side), "may_sieve": has_key and copyable == [other]}
+            measure = self._add_stage(filters, join, f"measure-{side}", f"{_EXCHANGE}:Measure", **options, **own)
             spread = self._add_stage(filters, join, f"spread-{side}", f"{_EXCHANGE}:Spread", **options)
             given = (it for it in graph.into(join.name) if it.target == (join.name, side))
             streams += [replace(it, target=Port(measure, "in")) for it in given]
@@ -145,6 +148,7 @@ def find_join_stages(
     cyclic = {name for cycle in find_cycles(graph, order) for name in cycle}
     may_go_on = reach(graph, [name for name, endless in sources.items() if endless is not False])
     joins = [name for name in order if name not in cyclic and _is_plain_join(graph, graph.filters[name])]
+    found.read_last = _find_largest_inputs(graph, files, joins)
     from_joins_on = reach(graph, joins) - cyclic
     needed = _find_conditions(graph, schemas, [name for name in order if name in from_joins_on])
     for spec in map(graph.filters.__getitem__, joins):
@@ -209,11 +213,20 @@ def _is_relied_on(graph: Graph, name: str) -> bool:
     return any(graph.filters[other].partial for other in reach(graph, [name]))
 
 
-def _find_small_sides(graph: Graph, files: Mapping[str, Sequence[str]], nodes: Sequence[int]) -> set[str]:
-    def size_of(stream: StreamSpec) -> float:
-        paths = files.get(stream.read.where) if stream.read else None
-        return sum(map(os.path.getsize, paths)) if paths and all(map(os.path.isfile, paths)) else math.inf
+def _size_of(stream: StreamSpec, files: Mapping[str, Sequence[str]]) -> float:
+    paths = files.get(stream.read.where) if stream.read else None
+    return sum(map(os.path.getsize, paths)) if paths and all(map(os.path.isfile, paths)) else math.inf
 
+
+def _find_largest_inputs(graph: Graph, files: Mapping[str, Sequence[str]], joins: Sequence[str]) -> set[str]:
+    reads = [it for it in graph.streams if joins and it.read and reach(graph, it.filters()) & set(joins)]
+    sizes = {it.read.where: size for it in reads if it.read and (size := _size_of(it, files)) < math.inf}
+    largest = {where for where, size in sizes.items() if size > max(_SMALL_BYTES, max(sizes.values()) / 2)}
+    return largest if len(largest) < len(reads) else set()
+
+
+def _find_small_sides(graph: Graph, files: Mapping[str, Sequence[str]], nodes: Sequence[int]) -> set[str]:
+    size_of = partial(_size_of, files=files)
     found = set()
     for name, spec in graph.filters.items():
         streams = graph.into(name)

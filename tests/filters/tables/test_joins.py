@@ -196,6 +196,12 @@ def test_a_side_that_a_later_condition_makes_small_is_copied(small, large, monke
     assert not any("unused" in batch.schema.names for found in traffic.got.values() for batch in found)
 
 
+def test_rows_with_no_partner_in_a_small_kept_side_do_not_travel(monkeypatch):
+    traffic = Traffic(monkeypatch, np.arange(8000) * 2)
+    assert traffic.run(traffic.left.where("l % 100 = 0").join(traffic.right, "k", "left")) == 80
+    assert sum(traffic.rows("left")) == 80 and 40 <= sum(traffic.rows("right")) < 1000
+
+
 def test_a_condition_that_could_fail_stays_behind_the_join(monkeypatch):
     traffic = Traffic(monkeypatch, np.arange(8000) % 100)
     assert traffic.run(traffic.left.join(traffic.right, "k").where("r::tinyint >= 0")) == 8000
