@@ -11,8 +11,10 @@ import werkzeug
 from moto.server import DomainDispatcherApplication, ThreadedMotoServer, create_backend_app
 from werkzeug.serving import make_server
 
+import hws
 from hws import InputError
 from hws.io.formats import format_of
+from hws.testing import run_topology
 
 EXTENSIONS = ["csv", "csv.gz", "jsonl", "parquet", "h5", "npy"]
 ROWS = [{"a": n, "b": f"s{n}"} for n in range(300)]
@@ -177,3 +179,25 @@ def test_a_writer_s_notice_hides_the_password_in_its_url(files, capsys, name):
     writer.discard()
     notice = capsys.readouterr().err
     assert name in notice and "opensesame" not in notice
+
+
+@pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
+def test_a_zarr_store_in_a_bucket_is_written_replaced_and_tiled(files, storage):
+    xr = pytest.importorskip("xarray")
+
+    def write(url, dataset):
+        topology = hws.Topology("upload")
+        topology.items([dataset]).write(url, storage=storage, chunks={"x": 2})
+        run_topology(topology, ranks=2)
+
+    first, second = (xr.Dataset({name: ("x", [1.0, 2.0, 3.0])}, {"x": [7, 8, 9]}) for name in ("old", "new"))
+    for dataset in first, second:
+        write("s3://bucket/grids/a.zarr", dataset)
+    system = s3fs.S3FileSystem(**storage)
+    assert not [name for name in system.find("bucket/grids") if "old" in name]
+    xr.testing.assert_identical(
+        xr.concat(files.read("s3://bucket/grids/a.zarr", 2, storage=storage, tiles={"x": 2}), "x"), second
+    )
+    system.pipe_file("bucket/notes.zarr/chapter.tex", b"mine")
+    with pytest.raises(hws.TopologyError, match="no Zarr store, so it is not replaced"):
+        write("s3://bucket/notes.zarr", first)

@@ -102,7 +102,10 @@ class Differences(hws.Filter):
 
 @pytest.mark.parametrize("keys", [{}, {"retries": 1}])
 def test_any_filter_keeps_the_place(days, keys):
-    run(lambda flow: flow.through(Differences, **keys).map(lambda d: d.rename(time="day")).write("o.nc"), overlap={"time": 1})
+    run(
+        lambda flow: flow.through(Differences, **keys).map(lambda d: d.rename(time="day")).write("o.nc"),
+        overlap={"time": 1},
+    )
     xr.testing.assert_identical(xr.load_dataset("o.nc"), days.diff("time").rename(time="day"))
 
 
@@ -113,6 +116,16 @@ def test_own_parts_count_each_value_once(days):
 
     [total], _ = run(totals, tiles={"time": 5, "lon": 4}, overlap={"time": 2, "lon": 1})
     assert total.item() == pytest.approx(days.v.sum().item())
+
+
+def test_pieces_meet_in_groups(days):
+    def bands(flow):
+        return flow.map_groups(
+            lambda group: [xr.concat(map(hws.core, group), "time").max("time")], key=lambda d: d.lat.item(0)
+        )
+
+    run(lambda flow: bands(flow).write("o.nc"), tiles={"time": 5, "lat": 2}, overlap={"time": 1})
+    xr.testing.assert_equal(xr.load_dataset("o.nc"), days.max("time"))
 
 
 def test_a_dimension_with_no_coordinate_may_lose_steps_but_no_piece(days):
