@@ -1,11 +1,12 @@
-"""Flows beside the same jobs wired by hand, and what keeping their order costs."""
+"""Flows beside the same jobs wired by hand and beside peers, and what keeping their order costs."""
 
+import sys
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import HERE, Contender, Options, hws, race
+from benchmarks.harness import DATA, HERE, PEER_PYTHON, Contender, Options, hws, race
 from benchmarks.tables import inputs
 from benchmarks.tables import measure as tables
 from benchmarks.wordcount import measure as wordcount
@@ -19,8 +20,35 @@ def words(options: Options) -> None:
         "by hand": HERE / "flows/words.toml",
         "by hand, two filters and combine": wordcount.BY_RECORD,
     }
-    contenders = [Contender(name, hws(file, input=text), wordcount.counts) for name, file in files.items()]
+    contenders = [wordcount.ours(file, text, name=name) for name, file in files.items()]
+    contenders += wordcount.peers({"DuckDB": "duckdb_sql"}, text)
     race("Word count as a flow, 100 MB", contenders, options)
+
+
+def head(options: Options) -> None:
+    """The large input is a folder of links to the small one."""
+    small = inputs.keyed_rows(1_000_000, 1000) / "rows.parquet"
+    copies = round(10e9 * options.scale / small.stat().st_size)
+    (large := DATA / f"links-{copies}").mkdir(exist_ok=True)
+    for link in (large / f"{number}.parquet" for number in range(copies)):
+        if not link.exists():
+            link.hardlink_to(small)
+    script = [sys.executable, HERE / "flows/head.py"]
+    sizes = {f"{small.stat().st_size / 1e6:.0f} MB": small, f"{10 * options.scale:g} GB": large}
+    race("head(5) of Parquet", [Contender(name, [*script, path], _answer) for name, path in sizes.items()], options)
+
+
+def groups(options: Options) -> None:
+    rows, script = inputs.keyed_rows(int(10_000_000 * options.scale), 10_000) / "rows.parquet", HERE / "flows/groups.py"
+    contenders = [Contender("hws", [sys.executable, script, "with_hws", rows], _answer, warm_up=True)]
+    contenders += [
+        Contender(it, [PEER_PYTHON, script, f"with_{it.lower()}", rows], _answer) for it in ("Polars", "pandas")
+    ]
+    race("A NumPy function of each of 10,000 groups, 10M rows", contenders, options)
+
+
+def _answer(folder: Path) -> str:
+    return (folder / "answer.txt").read_text()
 
 
 def q3(options: Options) -> None:
@@ -44,5 +72,5 @@ def _size(name: str, folder: Path) -> int:
 
 
 def measure(options: Options) -> None:
-    for part in (words, q3, order):
+    for part in (words, head, groups, q3, order):
         part(options)

@@ -9,13 +9,13 @@ from hws.filters import regrouping
 from hws.filters.regrouping import Rows
 from hws.filters.totals import Totals
 from hws.keys import hash_keys
-from hws.reducers import Function
+from hws.reducers import REDUCERS, Function
 
 
 class Reduce(Totals, regrouping.Gather):
     """At the end it sends the total of all records, or with `key`, `(key, total)` for each key.
 
-    `function` merges two values, and must be associative. The values keep their order, so it need not be commutative.
+    `function` merges two values, and must be associative. With `in_order` it need not be commutative.
     `key` and `value` are fields or functions. Without `value`, the values are the records.
     """
 
@@ -24,12 +24,15 @@ class Reduce(Totals, regrouping.Gather):
     class Planning(hws.Planning):
         def stages(self) -> dict[str, Any]:
             own = self.filter
-            return regrouping.scatter_stage(ReduceShare, function=own.function, key=own.key, value=own.value)
+            use = ReduceShareInOrder if own.in_order else ReduceShare
+            return regrouping.scatter_stage(use, function=own.function, key=own.key, value=own.value)
 
-    def __init__(self, function: str | Function, key: Any = None, value: Any = None) -> None:
+    def __init__(self, function: str | Function, key: Any = None, value: Any = None, in_order: bool = True) -> None:
         super().__init__(function)
         self.key = regrouping.checked_selector("key", key)
         self.value = regrouping.checked_selector("value", value)
+        # To be merged in order, values that were dealt out have to travel back to their shares.
+        self.in_order = in_order and self.function not in REDUCERS.values()
 
     def finish(self) -> None:
         for key, total in self.merged_parts(self.store):
@@ -58,3 +61,8 @@ class ReduceShare(Totals, regrouping.Scatter):
 
     def finish(self) -> None:
         self.make_room()
+
+
+class ReduceShareInOrder(ReduceShare):
+    class Planning(hws.Planning):
+        sees_order = takes_rows_in_order = True

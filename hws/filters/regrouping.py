@@ -2,9 +2,9 @@
 
     input -> a Scatter -> a Gather
 
-A `Scatter` sends each instance of the `Gather` its pieces, with its own number. Its share of the input is contiguous
-and a lane keeps its order, so the `Gather` finds the input's order by that number. It holds the pieces pickled, on disk
-if need be. At the end it cuts them into parts that fit in memory, and all the records of a key are in one part.
+A `Scatter` sends each instance of the `Gather` its pieces, with its own number. If it `takes_rows_in_order`, its share
+of the input is contiguous, so the `Gather` finds the input's order by that number. It holds the pieces pickled, on
+disk if need be. At the end it cuts them into parts that fit in memory, and all the records of a key are in one part.
 
 `MapGroups` is below. `Reduce` and `Sample` work in the same way, and totals that outgrow memory are held like this too.
 """
@@ -169,9 +169,6 @@ class Scatter(hws.Filter):
     outputs = ("out",)
     any_instance = True
 
-    class Planning(hws.Planning):
-        sees_order = takes_rows_in_order = True
-
     def take(self, rows: Rows) -> None:
         raise NotImplementedError
 
@@ -245,7 +242,8 @@ class MapGroups(FlatMap):
 
 
 class ScatterByKey(Scatter):
-    class Planning(Scatter.Planning):
+    class Planning(hws.Planning):
+        sees_order = takes_rows_in_order = True
         takes_tables = keeps_misfits = answers_at_end = True
 
     def __init__(self, key: Selector | None) -> None:

@@ -22,6 +22,7 @@ from hws.topology.flows.steps import (
     Step,
     caches_behind,
     callers_line,
+    is_sorted,
     mistake,
     step_behind,
 )
@@ -123,7 +124,8 @@ class Flow:
         Both are columns, or functions of a record. Of no records there is no total.
         """
         calls.check_merges_two(function)
-        params = {"function": function, "key": key, "value": value}
+        in_order = self._draft.keeps_order or is_sorted(self._source)
+        params = {"function": function, "key": key, "value": value, "in_order": in_order}
         return self._add_whole("reduce", "hws.filters:Reduce", params, options)
 
     # Any records.
@@ -360,8 +362,7 @@ class Flow:
         """For a filter that answers for the whole input, and sees to its own routes."""
         _refuse_failure_options(method, options)
         step = self._step(method, use, params, options, is_keyed=True)
-        before = step_behind(self._source)
-        step.is_ordered = method in ("limit", "sample") and bool(before and before.is_ordered)
+        step.is_ordered = method in ("limit", "sample") and is_sorted(self._source)
         return self._append(step)
 
     def _step(

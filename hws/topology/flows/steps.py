@@ -216,6 +216,10 @@ def step_behind(source: Source) -> Step | None:
     return producer if is_main and isinstance(producer := producer_of(source), Step) else None
 
 
+def is_sorted(source: Source) -> bool:
+    return bool((step := step_behind(source)) and step.is_ordered)
+
+
 def caches_behind(source: Source) -> list[Step]:
     """The nearest `cache` steps on each way that leads to the source."""
     seen: set[Step] = set()

@@ -21,6 +21,7 @@ from hws.topology.flows.steps import (
     Source,
     Step,
     filter_in,
+    is_sorted,
     layout_of,
     producer_of,
     step_behind,
@@ -84,7 +85,7 @@ class _Wiring:
 
     def _may_keep_order(self, source: Source) -> bool:
         """A job cannot give up the order of a sort."""
-        return self.draft.keeps_order or bool((step := step_behind(source)) and step.is_ordered)
+        return self.draft.keeps_order or is_sorted(source)
 
     def _keeps_order(self, step: Step, port: str) -> bool:
         """Whether the stream into the port does. A side input is seen whole, as is the input of an only instance."""
