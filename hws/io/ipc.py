@@ -14,7 +14,7 @@ import pyarrow as pa
 from hws.batches import arrow_layouts
 from hws.io import options
 from hws.io.columns.narrowing import decoded
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, widening
 from hws.io.files import compression
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
@@ -87,7 +87,7 @@ class IpcReader(TypedReader):
         return f"{piece.source}: row {before + row} (counting from 0)"
 
     def share_of_piece(self, piece: Piece, chunks: int) -> float:
-        return super().share_of_piece(piece, chunks * _ITEMS_IN_A_BATCH)
+        return super().share_of_piece(piece, chunks * self._items_in_a_batch)
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         spelling = self.layout.files[piece.source.path].spelling
@@ -96,11 +96,15 @@ class IpcReader(TypedReader):
                 batch = stored.select(list(dict.fromkeys(spelling.values())))
                 batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
                 size = arrow_layouts.measurable(batch).nbytes
-                step = max(1, len(batch) * _ITEMS_IN_A_BATCH * self.item_bytes // max(1, size))
+                step = max(1, len(batch) * self._items_in_a_batch * self.item_bytes // max(1, size))
                 for start in range(0, len(batch), step):
                     # Copied, so that no batch depends on a mapping of a file that may change.
                     copied = pa.concat_batches([batch.slice(start, step)])
                     yield from as_common_batches(copied, spelling, self.layout.schema)
+
+    @property
+    def _items_in_a_batch(self) -> int:
+        return max(_ITEMS_IN_A_BATCH, 1 if self.position.is_old else widening(len(self.layout.schema)))
 
     def _stored(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         layout: IpcFileLayout = self.layout.files[piece.source.path]

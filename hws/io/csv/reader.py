@@ -110,7 +110,11 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         undecided = {} if self.skips_errors else self.layout.undecided  # No one row is at fault there.
         for chunk, bad_rows in self._judged_chunks(piece):
-            undecided = self._sample_of(chunk).still_undecided(undecided) if undecided else {}
+            if undecided:
+                sample = self._sample_of(chunk)
+                for name in (name for name, (words, _) in undecided.items() if not words):
+                    sample.refuse_late_type(name)
+                undecided = sample.still_undecided(undecided)
             batch = self._converted(chunk, bad_rows)
             for number, (name, at) in enumerate(self._file(piece.source).positions.items()):
                 if isinstance(at, str) and self.layout.folders[piece.source.path][at] is None:

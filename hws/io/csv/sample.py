@@ -239,6 +239,15 @@ class Sample:
                 f"{_hint(word)}"
             )
 
+    def refuse_late_type(self, name: str) -> None:
+        """For a column that is read as text because it had no value so far."""
+        if self.has_values(name) and (kind := self.conversion(name).type) != pa.string():
+            value = self.values(name)[0]
+            raise InputError(
+                f'{self.place_of(name, value)}: column "{name}" has no value at the start of the input, and '
+                f'{value.as_py()!r:.80} here; name its type, as in types = {{ "{name}" = "{kind}" }}'
+            )
+
     def still_undecided(self, columns: Mapping[str, Words], may_grow: bool = False) -> dict[str, Words]:
         """Of columns that are text only for want of a number so far: those that these rows leave so too.
 
@@ -252,12 +261,6 @@ class Sample:
         different = self.typing.text.present(texts.unique() if words else texts).drop_null()
         if len(different) <= len(words) and set(different.to_pylist()) <= set(words):
             return words, place
-        if not (words or may_grow) and (kind := self.conversion(name).type) != pa.string():
-            value = self.values(name)[0]
-            raise InputError(
-                f'{self.place_of(name, value)}: column "{name}" has no value at the start of the input, and '
-                f'{value.as_py()!r:.80} here; name its type, as in types = {{ "{name}" = "{kind}" }}'
-            )
         texts = pa.concat_arrays([pa.array(words, pa.string()), texts])
         both = Sample(
             {name: texts}, lambda row: place if row < len(words) else self.place(row - len(words)), self.typing

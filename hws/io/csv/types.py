@@ -6,6 +6,7 @@ The same conversion chooses a type and applies it, so a value that would have ch
 from __future__ import annotations
 
 import datetime
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -168,6 +169,8 @@ def infer_conversion(texts: pa.Array, text: Conversion, comma_may_be_decimal: bo
 
 
 def _candidates(values: pa.Array, plain: Conversion) -> Iterator[Conversion]:
+    if re.match("(?![fint])[a-z]", values[0].as_py(), re.IGNORECASE):  # No number, boolean or ISO date begins so.
+        return
     if not (cell_text.bytes_of(values) == ord(plain.decimal)).any():
         yield replace(plain, type=pa.int64())
     for kind in (pa.float64(), pa.bool_(), pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")):

@@ -149,6 +149,8 @@ def parse_alike(
     """None unless all lines are like the first, and all values surely fit."""
     if b"\\" in text or not text.endswith(b"\n") or not (first := _FLAT_OBJECT.match(text)):
         return None
+    if 4 * len(text) // first.end() < first[0].count(b'":'):  # Each column costs more than so few lines can save.
+        return None
     fields, fixed = _pattern(first[0])
     keys = [field.key for field in fields]
     kinds = dict(zip(schema.names, schema.types, strict=True))

@@ -347,7 +347,9 @@ class JsonlReader(TableReader, TextReader):
                         values[-1] |= self._exact_numbers(values[-1], line)
             except ValueError as error:
                 if not self.skips_errors:
-                    raise InputError(f"{blocks.place(later=number)}: {error}") from None
+                    is_array = line.lstrip().startswith("[") and not (values or blocks.offset > len(codecs.BOM_UTF8))
+                    hint = '; if the file is one JSON array, set use = "json"' if is_array else ""
+                    raise InputError(f"{blocks.place(later=number)}: {error}{hint}") from None
                 self.skip_row(blocks.source, blocks.line_of(number), str(error), line)
                 lines[number] = ""
         return [without_missing(value, self.missing) for value in values] if self.missing else values

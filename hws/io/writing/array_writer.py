@@ -16,7 +16,7 @@ import numpy as np
 from hws import batches
 from hws.io import options
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, widening
 from hws.io.writing.writer import FileWriter
 
 
@@ -65,7 +65,7 @@ class ArrayWriter(FileWriter):
         self._has_rows = True
         self._held.append(array)
         self._held_bytes += array.nbytes + 200 + _text_bytes(array)
-        if self._held_bytes >= self.held_bytes:
+        if self._held_bytes >= self.held_bytes * widening(len(array.dtype.names or ())):
             self._append_held()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import copy
 import datetime as dt
 import random
 import uuid
+from contextlib import nullcontext
 from decimal import Decimal
 from pathlib import Path
 
@@ -111,6 +112,28 @@ def test_columns_keep_their_types(is_sent, ranks, monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(pa, "uuid"), reason="this Arrow has no UUIDs")
+class Rows(hws.Filter):
+    def process(self, port, record):
+        self.send(record)
+
+
+@pytest.mark.parametrize(("path", "live"), [("a.npy", False), ("a.h5", False), ("a.npy", True)])
+def test_the_width_of_numbers_does_not_depend_on_the_ranks(path, live):
+    """The writer's rank sees no batch if each filter has a rank of its own."""
+    table = pa.table({"n": pa.array([1, -3], pa.int8()), "x": pa.array([0.5, 0.1], pa.float32()), "s": ["a", "b"]})
+    for ranks in (1, 3):
+        job = hws.Topology("widths")
+        job.filter("send", Send, params={"items": [table]})
+        for before, name in [("send", "first"), ("first", "second")]:
+            job.filter(name, Rows)
+            job.stream(before, name)
+        job.write("second", {"path": path, "live": live})
+        run_topology(job, ranks=ranks)
+        with h5py.File(path) if path == "a.h5" else nullcontext(np.load(path)) as found:
+            assert [found[name].dtype.itemsize for name in "nx"] == ([8, 8] if live else [1, 4])
+            assert [found[name][:].tolist() for name in "nx"] == [table[name].to_pylist() for name in "nx"]
+
+
 def test_an_extension_type_is_kept():
     table = pa.table({"id": pa.array([uuid.UUID(int=1).bytes, None], pa.uuid())})
     assert pq.read_table(run(stored(table), "out.parquet", copy.copy)) == table
