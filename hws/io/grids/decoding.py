@@ -41,7 +41,8 @@ class Decoder:
             # The coordinate of a dimension may not have missing values, so a range is no reason to drop any.
             ignored = LIMITS if self._stored.dims == (name,) else ()
             attrs = {key: it for key, it in self._stored.attrs.items() if key not in ignored}
-            self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf)
+            # A variable such as `crs` is there for its attributes, and its one number is seldom written.
+            self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf and "grid_mapping_name" not in attrs)
 
     def read(self, steps: Mapping[Any, slice]) -> xr.Variable:
         return self._values_of(_part(self._stored, steps).compute())

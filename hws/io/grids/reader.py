@@ -189,6 +189,9 @@ class GridReader(FileReader):
         share = sum(source.size or 0 for source in joined.files) / self.instances
         return share * self._sent / max(1, self._count), share
 
+    def place_of_record(self, number: int) -> str | None:
+        return str(self.path) if isinstance(self.layout, _FilesJoined) else super().place_of_record(number)
+
     def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
         if isinstance(self.layout, _FilesJoined):
             return
