@@ -9,7 +9,7 @@ import numpy as np
 
 from hws.errors import InputError
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, widening
 from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
@@ -72,7 +72,8 @@ class ArrayReader(FileReader):
     def read(self, piece: Piece) -> Iterator[np.ndarray]:
         dtype, stop = self.layout.dtype, piece.start + self.count(piece)
         row_bytes = dtype.itemsize + (100 if dtype.hasobject else 0)  # A guess at the size of a row's objects.
-        step = max(1, self.item_bytes // max(1, row_bytes))
+        item_bytes = self.item_bytes * (1 if self.position.is_old else widening(len(dtype.names)))
+        step = max(1, item_bytes // max(1, row_bytes))
         ranges = [slice(start, min(start + step, stop)) for start in range(piece.start, stop, step)]
         for columns in self.slices(piece.source, ranges):
             try:
