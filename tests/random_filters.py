@@ -27,7 +27,7 @@ import pytest
 
 import hws
 from hws.testing import run_topology
-from hws.translator import decoding, machine, memory, prelude
+from hws.translator import decoding, knowledge, machine, memory, prelude
 
 SOURCE = """\
 import datetime, enum, json, math, pickle, random, re
@@ -424,6 +424,7 @@ def compare(seed):
         monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
         monkeypatch.setattr(memory, "SLACK_BYTES", SLACK_BYTES)
         monkeypatch.setattr(prelude, "LONGEST_INSERTION_SORT", 2)
+        monkeypatch.setattr(knowledge, "RESULTS_WORTH_COMPILING", 1 if seed % 3 else 500)
         if is_eager := seed % 4 == 2:
             collect_eagerly(monkeypatch)
         count = 16 if is_eager else 44

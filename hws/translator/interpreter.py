@@ -1,8 +1,8 @@
 """The way out: the interpreter does one call or operation, through its C API, and the loop around it stays compiled.
 
 The result is of the kind `ANY`, a reference to whatever Python object it is, and each use of that is another such call.
-That is right but slow. So when a call gives a plain value, such as a float, the runner is told. It compiles again after
-the record in hand, and that call then gives `ANY` or a float, which the code goes on with at full speed.
+That is right but slow. So when a call gives a plain value, such as a float, the runner is told. It soon compiles again,
+and that call then gives `ANY` or a float, which the code goes on with at full speed.
 
 The interpreter gets copies of lists and records, so a call that changes one, or keeps one that is still in use, is
 refused when it happens.

@@ -12,6 +12,9 @@ from hws.translator import kinds
 from hws.translator.encoding import MISSING, is_container, is_plain_array, is_plain_tuple
 from hws.translator.kinds import Contents, Growing
 
+#: A compilation takes as long as thousands of unexpected results. Waiting for some lets it serve several calls.
+RESULTS_WORTH_COMPILING = 500
+
 
 class Place(Growing):
     """An attribute of any object, or a global, that compiled code uses. It has no kind if it is only a constant."""
@@ -86,7 +89,8 @@ class Knowledge:
         self.made: dict[Hashable, Contents] = {}
         #: For each call of the interpreter, the plain kinds that it has given.
         self.results: dict[Hashable, list[kinds.Kind]] = {}
-        self.has_new_results = False
+        #: How often since the code was compiled a call has given a plain kind that the code does not expect.
+        self.unexpected_results = 0
         #: The labels of the rows that attributes or containers hold.
         self.kept_rows: set[str] = set()
         #: The variables whose record takes many shapes, and those whose record is given a list or another record.
@@ -98,7 +102,11 @@ class Knowledge:
     def note_result(self, results: list[kinds.Kind], result: Any) -> None:
         if (kind := kinds.LEARNT[type(result)]) not in results:
             results.append(kind)
-            self.has_new_results = True
+        self.unexpected_results += 1
+
+    @property
+    def has_new_results(self) -> bool:
+        return self.unexpected_results >= RESULTS_WORTH_COMPILING
 
     @property
     def uses_interpreter(self) -> bool:

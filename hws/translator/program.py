@@ -248,7 +248,7 @@ class Program:
         self.interpreted = sorted({sources.place_of(trace) for it in translators for _, trace in it.given})
         if is_trial:
             return
-        knowledge.has_new_results = False
+        knowledge.unexpected_results = 0
         stored = kinds.kinds_within(kind for it in translators for kind in it.kept)
         knowledge.kept_rows |= {kind.label for kind in stored if kind.family == "row"}
         self._alive = [it.alive for it in translators]

@@ -19,6 +19,7 @@ import pytest
 import hws
 from hws.filters import kernel
 from hws.testing import run_filter
+from hws.translator import knowledge
 
 SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", "1")))
 CASES = []
@@ -533,7 +534,8 @@ class Inherits(Totals):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(("cls", "inputs", "outputs", "params"), CASES)
-def test_the_answer_is_the_same(cls, inputs, outputs, params, seed):
+def test_the_answer_is_the_same(cls, inputs, outputs, params, seed, monkeypatch):
+    monkeypatch.setattr(knowledge, "RESULTS_WORTH_COMPILING", 100)
     fast = hws.compiled(type(cls.__name__, (cls,), {}))
     expected, found = (run_filter(use, inputs(random.Random(seed)), params, outputs=outputs) for use in (cls, fast))
     for port in outputs:
