@@ -39,17 +39,53 @@ def new_store(memory: int | None) -> hws.BatchStore:
     return hws.BatchStore(None if memory is None else memory // 4)
 
 
-class TableFilter(hws.Filter):
+class TableInput:
+    """For a filter or an encoder: makes tables of the records and batches that it gets, for its `process_table`."""
+
+    records: list[Any]
+    #: Has every column that has come so far.
+    schema: pa.Schema | None = None
+    #: True once it has got a batch that may have more columns than it shows; see `hws.keys.OPEN`.
+    is_open = False
+    takes_marked_batches = True
+
+    def process_table(self, table: pa.Table) -> None:
+        raise NotImplementedError
+
+    def expressions(self) -> Iterable[int | str]:
+        """All that it evaluates on its input."""
+        return ()
+
+    def take_records(self, records: list[Any]) -> None:
+        self.records += records
+        if len(self.records) >= MOST_RECORDS:
+            self.convert_records()
+
+    def take_batch(self, batch: Any) -> None:
+        self.convert_records()
+        table = columns.as_table(batch)
+        if is_open(batch):
+            self.is_open, table = True, columns.with_nulls_for(table, self.expressions())
+        self._take(table)
+
+    def convert_records(self) -> None:
+        if self.records:
+            records, self.records = self.records, []
+            self._take(columns.as_table_like(records, self.schema))
+
+    def _take(self, table: pa.Table) -> None:
+        self.schema = table.schema
+        self.process_table(table)
+
+
+class TableFilter(TableInput, hws.Filter):
     """A subclass writes `process_table` and `finish_tables`."""
 
     inputs: tuple[str, ...] = ("in",)
     outputs: tuple[str, ...] = ("out",)
     prefers_batches = True
-    takes_marked_batches = True
     #: By port, the schemas that are known before any work. hws sets it.
     input_schemas: Mapping[str, Any] = {}
-    #: True once it has got a batch that may have more columns than it shows; see `hws.keys.OPEN`.
-    is_open = False
     #: If its producers never had a row: the names of their columns, as far as they could tell them.
     names_told: list[str] | None = None
 
@@ -60,39 +96,23 @@ class TableFilter(hws.Filter):
             """The `fusing.Step` that an earlier filter or a reader may compute for it, if any."""
 
     def start(self) -> None:
-        self.records: list[Any] = []
-        #: Has every column that has come so far.
-        self.schema: pa.Schema | None = None
-        self.has_sent = False
-
-    def process_table(self, table: pa.Table) -> None:
-        raise NotImplementedError
+        self.records, self.schema, self.has_sent = [], None, False
 
     def finish_tables(self) -> None:
         raise NotImplementedError
-
-    def expressions(self) -> Iterable[int | str]:
-        """All that it evaluates on its input."""
-        return ()
 
     def output_names(self, names: Iterable[str]) -> Iterable[str]:
         """For an input of which nothing is known but these names."""
         return names
 
     def process_records(self, port: str, records: list[Any]) -> None:
-        self.records += records
-        if len(self.records) >= MOST_RECORDS:
-            self.convert_records()
+        self.take_records(records)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        self.convert_records()
         if columns.is_names_alone(batch):
             self.names_told = columns.user_columns(batch)
-        elif is_open(batch):
-            self.is_open = True
-            self._take(columns.with_nulls_for(columns.as_table(batch), self.expressions()))
         else:
-            self._take(columns.as_table(batch))
+            self.take_batch(batch)
 
     def finish(self) -> None:
         self.convert_records()
@@ -103,17 +123,8 @@ class TableFilter(hws.Filter):
         if has_nothing and (names := list(self.output_names(self.names_told or ()))):
             self.send_batch(columns.names_alone(names))
 
-    def convert_records(self) -> None:
-        if self.records:
-            records, self.records = self.records, []
-            self._take(columns.as_table_like(records, self.schema))
-
     def send_table(self, table: pa.Table) -> None:
         if len(table) or not self.has_sent:
             self.has_sent = True
             for batch in columns.as_batches(table, self.is_open):
                 self.send_batch(batch)
-
-    def _take(self, table: pa.Table) -> None:
-        self.schema = table.schema
-        self.process_table(table)

@@ -18,8 +18,6 @@ from hws.filters.tables import sql, types
 from hws.keys import OPEN, is_open
 
 _MOST_ROWS_SENT = 1 << 17
-#: If a mask keeps more than this share of the rows, copying them in runs is quicker than by their positions.
-_DENSE_SHARE = 0.9
 
 
 def as_table(rows: Any) -> pa.Table:
@@ -99,8 +97,9 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         if table.schema == schema:
             return table
         # Arrow casts one extension type to no other type than its storage.
+        wanted = dict(zip(schema.names, schema.types, strict=True))
         for at, field in enumerate(table.schema):
-            if field.name in schema.names and field.type != schema.field(field.name).type:
+            if isinstance(field.type, pa.BaseExtensionType) and field.type != wanted.get(field.name, field.type):
                 table = table.set_column(at, field.name, types.storage(table[at]))
         return io.conform(table, schema)
 
@@ -145,16 +144,6 @@ def _as_sent(table: pa.Table) -> pa.Table:
             decimals = types.storage(table[at])
             table = table.set_column(at, batches.as_integers(field.with_type(decimals.type)), decimals)
     return table
-
-
-def filtered(table: pa.Table, mask: pa.ChunkedArray) -> pa.Table:
-    """The mask has no nulls."""
-    kept = sum(chunk.true_count for chunk in mask.chunks)
-    if kept == len(table):
-        return table
-    if kept > _DENSE_SHARE * len(table):
-        return pa.Table.from_arrays([column.filter(mask) for column in table.columns], schema=table.schema)
-    return table.filter(mask)
 
 
 def taken(table: pa.Table, positions: Any) -> pa.Table:

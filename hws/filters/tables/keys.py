@@ -63,12 +63,15 @@ def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:
 
 @functools.lru_cache(maxsize=64)
 def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str]]:
-    for text in texts:
+    names = schema.names
+    computed = [text for text in texts if sql.find_column(text, names) is None]
+    for text in () if not computed or sql.all_fit(computed, schema) else computed:
         sql.check_row_wise(text, schema)
-        if sql.find_column(text, schema.names) is None and sql.has_node(text, "COLLATE"):
+    for text in computed:
+        if sql.has_node(text, "COLLATE"):
             raise hws.InputError(f"in {text!r}: a collation does not travel with a column; use lower() or the like")
-    items = [f"{sql.embedded(text, schema.names)} as value{number}" for number, text in enumerate(texts)]
-    return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, schema.names)
+    items = [f"{sql.embedded(text, names)} as value{number}" for number, text in enumerate(texts)]
+    return f"select {', '.join(items)} from {sql.ROWS}", sql.used_columns(texts, names)
 
 
 def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Protocol
 
@@ -203,7 +204,7 @@ class Aggregation:
 
     def _beside(self, key_columns: Mapping[str, pa.ChunkedArray], table: pa.Table) -> pa.Table:
         """The key's columns, and those that the aggregates need."""
-        used = () if is_partial(table.schema) else _used_columns(tuple(self.aggregates.values()), table.schema)
+        used = set(() if is_partial(table.schema) else _used_columns(tuple(self.aggregates.values()), table.schema))
         found = {name: table[name] for name in table.schema.names if name in used or name.startswith(sql.OWN)}
         return pa.table({**key_columns, **found} or {"none": pa.nulls(len(table))})
 
@@ -216,7 +217,7 @@ class Aggregation:
             for given, text, name in zip(self.key_names, texts, names, strict=True)
         ]
         shown += self.aggregates
-        if repeated := next((name for name in shown if shown.count(name) > 1), None):
+        if repeated := next((name for name, count in Counter(shown).items() if count > 1), None):
             raise hws.InputError(f'two columns would be called "{repeated}"')
         return pa.table([*found, *result.columns[len(names) :]], names=shown)
 
@@ -233,14 +234,13 @@ def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequ
 @functools.lru_cache(maxsize=64)
 def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], schema: pa.Schema) -> list[str]:
     """The columns that the aggregates use. Raises if one does not fit the schema."""
-    for text in aggregates:
+    for text in () if sql.all_fit(aggregates, schema, key_names) else aggregates:
         if sql.has_node(text, "WINDOW"):
             raise hws.InputError(f"{text!r} depends on other groups than its own, which a GroupBy cannot see")
         if sql.find_column(text, schema.names) not in (None, *key_names):
             raise hws.InputError(f'"{text}" has many values in a group; use an aggregate, such as any_value({text})')
         with sql.blaming(text, [name for name in schema.names if not name.startswith(sql.OWN)]):
-            used = sql.used_columns([text], schema.names)
-            table = empty_table(schema).select(used).append_column(f"{sql.OWN}one", pa.nulls(0))
+            table = sql.empty_for([text], schema).append_column(f"{sql.OWN}one", pa.nulls(0))
             grouped = [sql.quoted(name) for name in (*key_names, f"{sql.OWN}one") if name in table.schema.names]
             result = sql.run(_direct_query([text], [], grouped if key_names else [], False), table)
         if result.num_columns > 1:

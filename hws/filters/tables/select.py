@@ -14,7 +14,7 @@ import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import base, fusing, join_conditions, keys, sql, window_functions
 from hws.filters.tables.base import TableFilter, working_bytes
-from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, filtered, sent_schema, taken
+from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, sent_schema, taken
 from hws.filters.tables.options import named_expressions
 from hws.filters.tables.window_functions import Windows
 from hws.sql.expressions import has_window
@@ -76,7 +76,7 @@ class Select(TableFilter):
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         names = as_schema(schemas["in"]).names
         texts = [text for _, text in self.columns if text != "*" or wanted is None]
-        passed = [name for name in names if name in (wanted or ()) and (None, "*") in self.columns]
+        passed = [name for name in names if name in (wanted or ())] if (None, "*") in self.columns else []
         return {"in": sql.used_columns([*texts, *passed, *filter(None, [self.where])], names)}
 
     def expressions(self) -> Iterable[int | str]:
@@ -226,6 +226,9 @@ class _Selection:
         #: By the output's names.
         self.computed: dict[str, str] = {}
         self.from_star: set[str] = set()
+        self.names = schema.names
+        texts = [text for _, text in columns if text != "*" and sql.find_column(text, self.names) is None]
+        self.all_fit = bool(texts) and sql.all_fit(texts, schema)
         for name, text in columns:
             self._add(name, text)
         if wanted is not None:  # A computed column stays, as it may repeat rows. Rows can be counted only by a column.
@@ -237,7 +240,6 @@ class _Selection:
             self.condition = f"where {sql.embedded(where, schema.names)}"
             with sql.blaming(where, schema.names):
                 sql.try_out(f"case when {sql.embedded(where, schema.names)} then 1 end", schema)
-        texts = [text for _, text in columns if text != "*" and sql.find_column(text, schema.names) is None]
         self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
 
     def query_over(self, source: str) -> str:
@@ -254,7 +256,7 @@ class _Selection:
     def can_be_fused(self) -> bool:
         """A subquery may change the order of the rows, and a collation would reach the later steps."""
         texts = [*self.computed.values(), self.condition.removeprefix("where ") or "true"]
-        if any(sql.has_node(text, kind) for text in texts for kind in ("SUBQUERY", "COLLATE")):
+        if any(sql.has_node(text, "SUBQUERY", "COLLATE") for text in texts):
             return False
         return not self.computed or sql.survives_arrow(self.query_over(sql.ROWS), empty_table(self.schema))
 
@@ -277,7 +279,7 @@ class _Selection:
         return sql.run(f"select {', '.join(items)} from {sql.ROWS} {self.condition}", pa.table(used))
 
     def _add(self, name: str | None, text: str) -> None:
-        names = self.schema.names
+        names = self.names
         if (source := sql.find_column(text, names)) is not None:
             self._set(name or source, source)
             return
@@ -287,11 +289,13 @@ class _Selection:
             self._add_star(text, node)
             return
         text = sql.to_sql(node) if node["alias"] else text
-        sql.check_row_wise(text, self.schema)
-        (default, *more) = sql.try_out(text, self.schema).schema.names
-        if more:
-            raise hws.InputError(f"{text!r} gives several columns; name each one")
-        name = name or node["alias"] or default
+        name = name or node["alias"]
+        if not (name and self.all_fit):
+            sql.check_row_wise(text, self.schema)
+            (default, *more) = sql.try_out(text, self.schema).schema.names
+            if more:
+                raise hws.InputError(f"{text!r} gives several columns; name each one")
+            name = name or default
         self._set(name, None)
         self.computed[name] = sql.to_sql(node)
 
@@ -312,13 +316,9 @@ class _Selection:
 
 
 def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
-    if (positions[1:] <= positions[:-1]).any():  # `unnest` repeats rows.
-        return taken(table, positions)
-    if len(positions) == len(table):
-        return table
-    mask = np.zeros(len(table), bool)
-    mask[positions] = True
-    return filtered(table, pa.chunked_array([mask]))
+    """`unnest` may repeat rows."""
+    is_all = len(positions) == len(table) and (positions[1:] > positions[:-1]).all()
+    return table if is_all else taken(table, positions)
 
 
 _selection = functools.lru_cache(maxsize=64)(_Selection)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -10,9 +10,8 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, reductions
-from hws.filters.tables.base import MOST_RECORDS, suits_kernel, working_bytes
+from hws.filters.tables.base import TableInput, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction, count_keys, is_partial
-from hws.keys import is_open
 from hws.values import snapshot
 
 if TYPE_CHECKING:
@@ -110,39 +109,31 @@ class Shrinker:
             yield self.reduction.as_partial(self.running_source, running.as_table())
 
 
-class Shrink(hws.Encoder):
+class Shrink(TableInput, hws.Encoder):
     """Sends only the columns that are needed, and where keys repeat, one row for many. That spreads a hot key, too."""
 
     borrows = True
     spills = True
-    takes_marked_batches = True
-    #: See `hws.keys.OPEN`.
-    is_open = False
     rows_numbered = 0
 
     def __init__(self, reduction: Reduction) -> None:
         self.shrinker = Shrinker(reduction, self.memory)
-        self.records: list[Any] = []
-        #: Has every field that the records have had.
-        self.record_schema: pa.Schema | None = None
+        self.records = []
+
+    def expressions(self) -> Iterable[int | str]:
+        return self.shrinker.reduction.expressions()
 
     def encode(self, record: Any) -> None:
-        self.records.append(snapshot(record))
-        if len(self.records) >= MOST_RECORDS:
-            self._convert_records()
+        self.take_records([snapshot(record)])
 
     def encode_batch(self, batch: Any) -> None:
         if columns.is_names_alone(batch):
             self.send_batch(batch)
-            return
-        self._convert_records()
-        table = columns.as_table(batch)
-        if is_open(batch):
-            self.is_open, table = True, columns.with_nulls_for(table, self.shrinker.reduction.expressions())
-        self._add(table)
+        else:
+            self.take_batch(batch)
 
     def flush(self) -> None:
-        self._convert_records()
+        self.convert_records()
         self._send(self.shrinker.flush())
 
     def finish(self) -> None:
@@ -151,14 +142,9 @@ class Shrink(hws.Encoder):
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
         self.shrinker.memory = self.memory
+        self.schema = vars(self).pop("record_schema", self.schema)  # Its name in 0.2.0.
 
-    def _convert_records(self) -> None:
-        if self.records:
-            table = columns.as_table_like(self.records, self.record_schema)
-            self.records, self.record_schema = [], table.schema
-            self._add(table)
-
-    def _add(self, table: pa.Table) -> None:
+    def process_table(self, table: pa.Table) -> None:
         if self.shrinker.reduction.needs_order:
             table = keys.numbered(table, self.instance, self.rows_numbered)
             self.rows_numbered += len(table)

@@ -185,11 +185,21 @@ def find_column(text: int | str, names: Sequence[str]) -> str | None:
         if not -len(names) <= text < len(names):
             raise hws.InputError(f"there is no column {text}: the rows have {len(names)}")
         return names[text]
-    if text in names:
+    alike = _spellings(tuple(names)).get(text.lower(), ())
+    if text in alike:
         return text
-    alike = [name for name in names if text.lower() in (name.lower(), quoted(name).lower())]
     # Letter case counts only where it tells two names apart.
     return alike[0] if len(alike) == 1 else next((name for name in alike if quoted(name) == text), None)
+
+
+@functools.lru_cache(maxsize=64)
+def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
+    """The names, by each in lower case, bare and in quotes. A table may have thousands."""
+    found: dict[str, list[str]] = {}
+    for name in names:
+        for spelling in (name, quoted(name)):
+            found.setdefault(spelling.lower(), []).append(name)
+    return found
 
 
 def embedded(text: int | str, names: Sequence[str]) -> str:
@@ -239,6 +249,22 @@ def columns_named(text: str) -> list[str]:
     return [node["column_names"][0] for node in found if {*node.get("column_names", ())[:1]} - left_out]
 
 
+def all_fit(texts: Sequence[str], schema: pa.Schema, key: Sequence[str] | None = None) -> bool:
+    """Whether each expression gives one column, with a value for each row, or for each group of a `key`.
+
+    One query tells that far sooner than many. If not, try them one by one, for a message that names the fault.
+    """
+    names, one = schema.names, f"{OWN}one"
+    try:
+        items = ", ".join([one, *(embedded(text, names) for text in texts)])
+        grouping = "" if key is None else f"group by {', '.join([one, *map(quoted, key)])}"
+        table = empty_for([*texts, *(key or ())], schema).append_column(one, pa.nulls(0))
+        result = run(f"select {items} from {ROWS} {grouping}", table)
+        return result.shape == (0, len(texts) + 1) and not any(has_node(text, "WINDOW") for text in texts)
+    except hws.InputError:
+        return False
+
+
 def check_row_wise(text: str, schema: pa.Schema) -> None:
     """Raises unless the expression fits the columns, and its value depends on its own row alone."""
     if find_column(text, schema.names) is not None:
@@ -248,11 +274,16 @@ def check_row_wise(text: str, schema: pa.Schema) -> None:
         raise hws.InputError(f"{text!r} depends on other rows than its own; {remedy}")
 
 
+def empty_for(texts: Iterable[int | str], schema: pa.Schema) -> pa.Table:
+    """With no rows, and only the columns that the expressions may need."""
+    return empty_table(pa.schema(map(schema.field, used_columns(texts, schema.names))))
+
+
 def try_out(text: str, schema: pa.Schema) -> pa.Table:
     """Evaluates the expression over no rows."""
     with blaming(text, schema.names):
         # DuckDB refuses a table with a column of a type that it lacks, even if the query has no use for it.
-        table = empty_table(schema).select(used_columns([text], schema.names))
+        table = empty_for([text], schema)
         if not table.num_columns or parse(embedded(text, schema.names))["class"] == "STAR":
             table = pa.table({name: pa.nulls(0) for name in schema.names})
         return run(f"select {embedded(text, schema.names)} from {ROWS}", table)
@@ -306,15 +337,15 @@ def arguments_of(call: Node) -> list[Node]:
     return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
 
 
-def has_node(text: str, kind: str) -> bool:
-    return any(node.get("class") == kind for node in nodes(parse(text)))
+def has_node(text: str, *kinds: str) -> bool:
+    return any(node.get("class") in kinds for node in nodes(parse(text)))
 
 
 def _parse_query(query: str) -> Node:
     return json.loads(_convert("json_serialize_sql", query))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=1 << 14)
 def _convert(function: str, text: str) -> str:
     with _reporting(), _database().cursor() as cursor:
         return cursor.execute(f"select {function}(?::varchar)", [text]).fetchall()[0][0]

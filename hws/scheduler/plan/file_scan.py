@@ -146,7 +146,7 @@ def _refine(
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
     before = {stream.read.where: (stream.read.options, stream.route) for stream in graph.streams if stream.read}
-    refined = found.refined(graph)
+    refined = replace(found, readers={}).refined(graph)  # Without the shuffles of arrays, which change no plan.
     for stream in refined.streams:
         if stream.read and (stream.read.options, stream.route) != before[stream.read.where]:
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)

@@ -29,9 +29,10 @@ MERGEABLE = [
     *("count(*)", "count(c)", "sum(i)", "sum(f)", "sum(d)", "avg(i)", "avg(d)", "min(f)", "max(i)", "min(c)", "max(d)"),
     *("sum(f * 2) / count(*)", "sum(d) filter (where i > 0)", "count(*) filter (where f > 5)", "bool_or(f > 12)"),
     *("count(distinct c)", "sum(distinct d)", "sum(i) // 7", "coalesce(max(f), 0) - min(f)"),
+    *("stddev_pop(f)", "var_samp(d) filter (where i > 0)", "round(corr(f, d), 9)", "round(covar_samp(f, row), 6)"),
+    *("arg_max(c, row)", "arg_min(d, row, 2)", "min(d, 3)", "count_if(f > 5)", "round(regr_slope(f, d), 9)"),
 ]
-WHOLE = ["median(f)", "quantile_disc(d, 0.9)", "stddev_pop(f)", "list(row order by row desc)[:3]", "arg_max(c, row)"]
-PLAIN = ["count(*)", "count(c)", "sum(i)", "sum(f)", "avg(f)", "min(f)", "max(f)", "min(i)", "max(i)", "sum(row * 2)"]
+WHOLE = ["median(f)", "quantile_disc(d, 0.9)", "mad(f)", "list(row order by row desc)[:3]", "entropy(i)"]
 
 
 @pytest.fixture(autouse=True)
@@ -58,9 +59,9 @@ def test_select(seed, tmp_path):
     assert_same(as_table(got), in_duckdb(f"select {items} from t where {where or 'true'}", t=table))
 
 
-def check_group_by(rng, choices, seed, folder):
+def check_group_by(rng, choices, seed, folder, key=None):
     table = random_table(rng)
-    key = rng.choice([{"a": "a"}, {"a": "a", "b": "b"}, {"odd": "row % 2", "b": "b"}, {"row": "row"}, {}])
+    key = key or rng.choice([{"a": "a"}, {"a": "a", "b": "b"}, {"odd": "row % 2", "b": "b"}, {"row": "row"}, {}])
     aggregates = {f"x{number}": text for number, text in enumerate(choices)}
     got = run_somehow(topology_of("GroupBy", {"key": key, "aggregates": aggregates}, {"in": table}), seed, folder)
     items = ", ".join(f"{text} as {name}" for name, text in (key | aggregates).items())
@@ -78,12 +79,11 @@ def test_aggregates_of_whole_groups(seed, tmp_path):
     check_group_by(rng, [*rng.sample(MERGEABLE, 2), *rng.sample(WHOLE, 2)], seed, tmp_path)
 
 
-def test_running_totals(seed, tmp_path, monkeypatch):
+def test_counts_by_an_integer(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "_KERNEL_ROWS", 5)
     monkeypatch.setattr(base, "_KERNEL_MEMORY", 0)
     monkeypatch.setattr(shrink, "_MOST_BYTES", 1000 if seed % 2 else 2**20)
-    rng = seeded(seed, "running")
-    check_group_by(rng, rng.sample(PLAIN, 6), seed, tmp_path)
+    check_group_by(seeded(seed, "counts"), ["count(*)"], seed, tmp_path, key={"some": "row * 7919 % 300"})
 
 
 def test_sort(seed, tmp_path):

@@ -1,0 +1,54 @@
+"""Aggregates whose partial totals merge: few rows travel, and the answer is that of all rows at once."""
+
+import pyarrow as pa
+import pytest
+from table_jobs import as_table, assert_same, in_duckdb, run, topology_of
+
+import hws
+from hws.testing import run_topology
+
+NUMBERS = range(900)
+#: The group 0 has one row, 1 has only nulls, and 2 is constant.
+ROWS = pa.table(
+    {
+        "k": [min(n, 1 + n % 4) for n in NUMBERS],
+        "x": [None if n and n % 4 == 0 else 0.1 if n % 4 == 1 else 1e6 + n * n % 17 for n in NUMBERS],
+        "y": [None if n % 11 == 5 else n * 7 % 13 for n in NUMBERS],
+    }
+)
+STATISTICS = [
+    *(f"{name}(x)" for name in ("var_samp", "var_pop", "stddev", "stddev_pop")),
+    *(f"round({name}(y, x), 7)" for name in ("covar_pop", "covar_samp", "corr", "regr_slope", "regr_r2")),
+    *("round(regr_intercept(x, y), 3)", "max(y, 2)", "count_if(y > 3)", "round(fsum(x))"),
+]
+
+
+def grouped(texts, ranks):
+    aggregates = {f"a{number}": text for number, text in enumerate(texts)}
+    return as_table(run(topology_of("GroupBy", {"key": "k", "aggregates": aggregates}, {"in": ROWS}), ranks))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_statistics_keep_their_digits_and_their_edge_cases(ranks):
+    items = ", ".join(f"{text} as a{number}" for number, text in enumerate(STATISTICS))
+    assert_same(grouped(STATISTICS, ranks), in_duckdb(f"select k, {items} from t group by k", t=ROWS))
+
+
+@pytest.mark.parametrize(("ranks", "whole"), [(1, []), (3, []), (3, ["mode(y // 7)"])])
+def test_ties_go_by_value_whether_or_not_the_rows_travel(ranks, whole):
+    got = grouped(["arg_max(y, k)", "arg_min(y, k)", "any_value(y)", *whole], ranks).sort_by("k").to_pylist()[1]
+    assert (got["a0"], got["a1"], got["a2"]) == (12, 0, 0)
+
+
+def test_only_totals_travel(tmp_path):
+    job = hws.Topology()
+    aggregates = {f"a{at}": text for at, text in enumerate([*STATISTICS, "arg_max(x, y)", "first(x)", "last(y)"])}
+    job.items(ROWS).group_by("k", **aggregates).write(tmp_path / "out.arrow")
+    streams = run_topology(job, ranks=3).counters["streams"]
+    assert streams["read -> group_by.in"]["records"] <= 3 * 5
+
+
+def test_a_key_may_be_any_position():
+    pairs = [("a", n % 3) for n in range(20)]
+    got = run(topology_of("GroupBy", {"key": 1, "aggregates": {"n": "count(*)"}}, {"in": pairs}), 2)
+    assert sorted(as_table(got)["n"].to_pylist()) == [6, 7, 7]
