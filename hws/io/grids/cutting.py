@@ -34,6 +34,7 @@ from hws.support import digests
 #: About the size of a piece, where the options leave that open. A rolling mean takes ten times as much memory. Tiles
 #: have all of the other dimensions up to the most.
 PIECE_BYTES, MOST_PIECE_BYTES = 24 << 20, 128 << 20
+#: In a shuffle, larger portions make fewer fragments. Without one, a portion has a quarter of this, to save memory.
 PORTION_BYTES = 32 << 20
 #: If reading each piece by itself would unpack the input more often than this, the instances exchange fragments.
 MOST_UNPACKINGS = 1.5
@@ -326,7 +327,7 @@ def joined(outlines: Sequence[Outline], digest: Callable[[Any], object]) -> Mosa
     return Mosaic([it.contents for it in outlines], lambda one, other: digest(one) == digest(other))
 
 
-def portions(mosaic: Mosaic) -> list[Portion]:
+def portions(mosaic: Mosaic, are_shuffled: bool) -> list[Portion]:
     """All values of the array, a file or a piece after the other."""
     found = []
     for variable in mosaic.variables:
@@ -334,14 +335,18 @@ def portions(mosaic: Mosaic) -> list[Portion]:
             assert isinstance(tile, StoredTile)
             axes = tile.axes if tile.dims == variable.dims else [tile.axes[tile.dims.index(it)] for it in variable.dims]
             positions = tuple(mosaic.axes[axis.name].positions[axis] for axis in axes)
-            found += [Portion(tile, variable.dims, region, positions) for region in regions(tile, axes)]
+            found += [Portion(tile, variable.dims, region, positions) for region in regions(tile, axes, are_shuffled)]
     return sorted(found, key=lambda portion: (portion.tile.instance, portion.tile.origin))
 
 
-def regions(tile: StoredTile, axes: Sequence[Axis]) -> Iterator[tuple[slice, ...]]:
+def regions(tile: StoredTile, axes: Sequence[Axis], are_large: bool = False) -> Iterator[tuple[slice, ...]]:
     shape = [axis.length for axis in axes]
     chunk = [it.length if tile.dims.count(it.name) > 1 else tile.chunks.get(it.name, 1) for it in axes]
-    steps = grown(chunk, shape, PORTION_BYTES // tile.dtype.itemsize) if all(shape) else [1] * len(shape)
+    steps = (
+        grown(chunk, shape, PORTION_BYTES // (1 if are_large else 4) // tile.dtype.itemsize)
+        if all(shape)
+        else [1] * len(shape)
+    )
     return itertools.product(
         *([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(shape, steps, strict=True))
     )

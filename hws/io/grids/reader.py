@@ -252,7 +252,9 @@ class GridReader(FileReader):
             grid = Grid(mosaic, outline, self.cutting._replace(tiles=steps), numbered)
         except Unfit as error:
             raise InputError(f"{files[0]}: {error}") from None
-        return _FilesJoined(**vars(grid.cut), files=files, grid=grid, portions=cutting.portions(mosaic))
+        return _FilesJoined(
+            **vars(grid.cut), files=files, grid=grid, portions=cutting.portions(mosaic, grid.cut.needs_shuffle)
+        )
 
     def _without_values(self, whole: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
         """The file as it would be decoded, with its coordinates. Its other variables take no memory."""

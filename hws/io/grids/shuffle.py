@@ -229,7 +229,7 @@ class Split(_Holding):
             self.log.info("%s", grid.cut.text)
         yield self.instance, grid
         tile: StoredTile | None = None
-        for portion in [it for it in cutting.portions(mosaic) if it.tile.instance == self.instance][self.sent :]:
+        for portion in [it for it in cutting.portions(mosaic, True) if it.tile.instance == self.instance][self.sent :]:
             if portion.tile is not tile:
                 tile = portion.tile
                 (whole,) = self.held.read((tile.origin, tile.name))
