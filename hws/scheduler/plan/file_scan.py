@@ -11,6 +11,7 @@ from typing import Any
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
+from hws.scheduler.plan.bare_keys import find_bare_keys, with_bare_keys
 from hws.scheduler.plan.cuts import with_shuffles
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.fused_runs import FusedRuns, find_fused_runs
@@ -59,6 +60,7 @@ class FileScan:
     #: The instances of the readers of labeled streams.
     reader_counts: dict[str, int] = field(default_factory=dict)
     fused_runs: FusedRuns = field(default_factory=FusedRuns)
+    bare_keys: set[str] = field(default_factory=set)
 
     def refined(self, graph: Graph) -> Graph:
         """The graph without the work that the files show to be needless, and with the planner's own stages."""
@@ -76,7 +78,7 @@ class FileScan:
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
         graph = self.joins.rerouted(replace(graph, streams=tuple(map(narrowed, graph.streams))))
-        return self.fused_runs.applied(self.joins.with_conditions(graph))
+        return self.fused_runs.applied(with_bare_keys(self.joins.with_conditions(graph), self.bare_keys))
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -122,7 +124,7 @@ def scan_files(
     if earlier:
         found.used_columns, found.joins = earlier.used_columns, earlier.joins
         found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
-        found.fused_runs = earlier.fused_runs
+        found.fused_runs, found.bare_keys = earlier.fused_runs, earlier.bare_keys
     elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
         _refine(graph, found, nodes, stamped, stored_counts)
     found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
@@ -145,6 +147,7 @@ def _refine(
     found.sound_tests = find_sound_tests(graph, of_readers)
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
+    found.bare_keys = find_bare_keys(graph) if found.joins.exchanges else set()
     before = {stream.read.where: (stream.read.options, stream.route) for stream in graph.streams if stream.read}
     refined = replace(found, readers={}).refined(graph)  # Without the shuffles of arrays, which change no plan.
     for stream in refined.streams:

@@ -52,3 +52,11 @@ def test_a_key_may_be_any_position():
     pairs = [("a", n % 3) for n in range(20)]
     got = run(topology_of("GroupBy", {"key": 1, "aggregates": {"n": "count(*)"}}, {"in": pairs}), 2)
     assert sorted(as_table(got)["n"].to_pylist()) == [6, 7, 7]
+
+
+def test_rows_that_a_join_has_split_by_the_key_stay_on_their_rank(tmp_path):
+    job, rows = hws.Topology(), pa.table({"k": range(3000), "v": range(3000)})
+    joined = job.items(rows).join(job.items(rows.take(list(range(2999, -1, -1)))), on="k", how="left")
+    joined.group_by("k", middle="median(v)").write(tmp_path / "out.arrow")
+    counts = run_topology(job, ranks=4).counters["streams"]["join.out -> group_by.in"]
+    assert counts["transports"]["shm"] == 4 * 3  # Only the empty batches that show each instance the columns.
