@@ -42,7 +42,7 @@ class CsvWriter(TextWriter):
 
     usual_delimiter = ","
     has_schema = prepares = True
-    tabled_dicts = "flat"
+    tabled_dicts = "cells"
     part_extension = ".csv"
     progress_names: ClassVar[Sequence[str]] = (
         "_names_if_empty",
@@ -180,6 +180,7 @@ class CsvWriter(TextWriter):
 
     def _column_of_cells(self, column: Any) -> Any:
         import pyarrow as pa
+        import pyarrow.compute as pc
 
         from hws.io.columns import cell_text
         from hws.io.csv import batch_text
@@ -189,6 +190,8 @@ class CsvWriter(TextWriter):
         if values is not None and values.type == pa.string():
             texts, marked_value = batch_text.marked(values) if self._marks_formulas else (values, None)
             self._marked_value = self._marked_value or marked_value
+        elif values is not None and values.type.num_fields and (texts := cell_text.as_json(values)) is not None:
+            texts = pc.if_else(values.is_valid(), texts, None)
         elif values is None or (texts := cell_text.as_str(values)) is None:
             cells = self._cells(records.as_list(column))
             texts = pa.array([cell if cell is None else str(cell) for cell in cells], pa.string())

@@ -6,6 +6,7 @@ line, which also finds the words for an error.
 
 from __future__ import annotations
 
+import json
 import re
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from hws.io.columns.json_text import DEEPEST_ROW
 from hws.io.columns.records import Unfit
 
 _LF, _CR, _OPEN, _CLOSE = b"\n\r{}"
+_SPELLINGS = {pa.string(): r'"(?:[^"\\]|\\.)*"', pa.float64(): r"-?(?:\d+[.eE][-+.\deE]*|NaN|Infinity)"}
 #: Python reads the integer -0 as 0, and knows neither of the other two.
 _ODD_FLOAT = re.compile(rb"-0(?![.eE\d])|-NaN|Inf(?!inity)")
 
@@ -40,10 +42,7 @@ class LearningParser:
                 self._can_parse = can_parse(self.schema, False)
 
     def parse(self, block: bytearray, as_cells: bool = False) -> pa.Table | None:
-        """With `as_cells`, no column is nested, and `str` of each value is what it is for the line's own."""
-        if not (self.schema and self._can_parse) or (as_cells and any(it.num_fields for it in self.schema.types)):
-            return None
-        return parse(block, self.schema, False, as_cells)
+        return parse(block, self.schema, False, as_cells) if self._can_parse else None
 
 
 def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
@@ -59,30 +58,36 @@ def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
     return len(schema) > 0 and all(map(is_known, schema.types))
 
 
-def _keeps_integers(table: pa.Table, block: bytearray) -> bool:
-    """Whether no line has an integer in a column of floats. A key with an escape might be that of such a column."""
-    keys = [rf"\Q{it.name}\E" for it in table.schema if it.type == pa.float64() and "\\" not in it.name]
-    with_escape = r'[^"]*\\[^"]*'
-    integer = r'"(?:' + "|".join([*keys, with_escape]) + r')"\s*:\s*-?[0-9]+\s*[,}]'
-    floats = (column.to_numpy() for column in table.columns if column.type == pa.float64())
-    if not any((numbers == np.floor(numbers)).any() for numbers in floats):
-        return True
-    try:
-        return not pc.match_substring_regex(_as_value(block), integer).true_count
-    except pa.ArrowInvalid:  # The pattern is too large.
-        return False
+def _is_as_spelt(block: bytearray, schema: pa.Schema) -> bool:
+    """For lines that fit the schema: whether no float is an integer there, and inner objects have all keys in order."""
 
+    def pair(field: pa.Field) -> str:
+        spellings = {json.dumps(field.name, ensure_ascii=it).encode() for it in (True, False)}
+        key = "|".join("".join(f"\\x{byte:02x}" for byte in spelling) for spelling in sorted(spellings))
+        return rf"\s*(?:{key})\s*:{value(field.type)}"
 
-def _as_value(block: bytearray) -> pa.Array:
+    def value(kind: pa.DataType) -> str:
+        if pa.types.is_struct(kind):
+            own = r"\{" + "".join(map(pair, kind)) + r"\}"
+        elif pa.types.is_list(kind):
+            own = rf"\[(?:{value(kind.value_type)})*\s*\]"
+        else:
+            own = _SPELLINGS.get(kind, r"-?\w+")
+        return rf"\s*(?:null|{own})\s*,?"
+
     bounds = pa.py_buffer(np.array([0, len(block)], np.int64))
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, bounds, pa.py_buffer(block)])
+    text = pa.Array.from_buffers(pa.large_binary(), 1, [None, bounds, pa.py_buffer(block)])
+    with suppress(pa.ArrowInvalid):  # The pattern is too large.
+        lines = r"^(?:\s*\{(?:" + "|".join(map(pair, schema)) + r")*\s*\})*\s*$"
+        return bool(pc.match_substring_regex(text, lines).true_count)
+    return False
 
 
-def parse(block: bytearray, schema: pa.Schema, ignores_others: bool, keeps_integers: bool = False) -> pa.Table | None:
-    """`ignores_others` admits keys that the schema lacks. With `keeps_integers`, none becomes a float."""
-    table = parse_alike(block, schema, ignores_others, keeps_integers)
+def parse(block: bytearray, schema: pa.Schema, ignores_others: bool, as_cells: bool = False) -> pa.Table | None:
+    """`ignores_others` admits keys that the schema lacks. With `as_cells`, each value keeps its text."""
+    table = parse_alike(block, schema, ignores_others, as_cells)
     if table is None and (table := _parse_any(block, schema, ignores_others)):
-        table = None if keeps_integers and not _keeps_integers(table, block) else table
+        table = None if as_cells and not _is_as_spelt(block, schema) else table
     arrays = (array for column in (table.columns if table else ()) for array in column.chunks)
     return table if all(_are_floats_sure(array, block) for array in arrays) else None
 
@@ -143,9 +148,7 @@ class _Field(NamedTuple):
     is_quoted: bool
 
 
-def parse_alike(
-    text: bytearray, schema: pa.Schema, ignores_others: bool, keeps_integers: bool = False
-) -> pa.Table | None:
+def parse_alike(text: bytearray, schema: pa.Schema, ignores_others: bool, as_cells: bool = False) -> pa.Table | None:
     """None unless all lines are like the first, and all values surely fit."""
     if b"\\" in text or not text.endswith(b"\n") or not (first := _FLAT_OBJECT.match(text)):
         return None
@@ -164,7 +167,7 @@ def parse_alike(
         column = (texts if kind == pa.string() else None) if is_quoted else _bare_values(texts, kind)
         if column is None:
             return None
-        if keeps_integers and kind == pa.float64():
+        if as_cells and kind == pa.float64():
             points = np.count_nonzero(bytes_of(texts) == ord("."))
             if points + column.null_count < len(texts):  # No type of number holds both 1 and 2.0, so text must.
                 integers = pc.replace_substring_regex(texts, "^-0$", "0")

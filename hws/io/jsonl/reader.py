@@ -119,6 +119,8 @@ def _as_text(value: Any, wanted: Any) -> str:
 
 
 _SAMPLE_BLOCK_BYTES = 1 << 18
+#: A copy takes its first keys and types from so many lines.
+_FIRST_LINES = 20
 
 
 @dataclass(eq=False, kw_only=True)
@@ -224,7 +226,7 @@ class JsonlReader(TableReader, TextReader):
     @property
     def _is_copied(self) -> bool:
         """Whether the records go straight to a writer that does not mind if they come as tables."""
-        wants_records = self.batches is False or self.batch_rows or self.missing
+        wants_records = self.batches is False or self.batch_rows or self.missing or self.index
         return bool(self.tabled_dicts) and not (self.is_table or wants_records)
 
     @cached_property
@@ -242,8 +244,12 @@ class JsonlReader(TableReader, TextReader):
         parser = self._copying_parser
         if parser.schema is None:
             with suppress(InputError):
-                parser.learn(unlisting(self)._records(block.partition(b"\n")[0], blocks))
-        table = parser.parse(block, as_cells=self.tabled_dicts == "flat")
+                parser.learn(
+                    unlisting(self)._records(
+                        bytearray(b"\n").join(block.split(b"\n", _FIRST_LINES)[:_FIRST_LINES]), blocks
+                    )
+                )
+        table = parser.parse(block, as_cells=self.tabled_dicts == "cells")
         if table and (table := self._with_folders(table, blocks.source)):
             return batches.as_dicts(table.combine_chunks().to_batches()[0])
         records = self._records(block, blocks)

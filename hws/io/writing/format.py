@@ -36,8 +36,8 @@ class WriterFormat(Sender):
     #: True if the file can be read while it grows. Then `written` counts its bytes, before compression.
     is_text = False
     written = 0
-    #: Which dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
-    #: only "flat" ones whose values keep their text. A reader that leads straight here need not make them.
+    #: When dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
+    #: "cells" if each value must keep its text. A reader that leads straight here then need not make them.
     tabled_dicts: ClassVar[str | None] = None
     #: True if the output shows as it is written.
     is_live = False

@@ -136,7 +136,7 @@ def test_arrow_parses_json_as_python_does(files, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("output", "keys"), [("b.parquet", "ifslon"), ("b.csv", "ifsn"), ("b.csv", "isl")])
+@pytest.mark.parametrize(("output", "keys"), [("b.parquet", "ifslon"), ("b.csv", "ifsn"), ("b.csv", "islo")])
 def test_json_lines_are_copied_as_if_record_by_record(files, monkeypatch, output, keys, seed):
     def outcome(ranks, **options):
         job = hws.Topology("copy")
@@ -158,7 +158,7 @@ def test_json_lines_are_copied_as_if_record_by_record(files, monkeypatch, output
         odd = [line(**{key: rng.choice(JSON_VALUES[key])}), rng.choice(["{}\n", line(new="1"), '{"f": 3, "i": 2}\n'])]
         Path("a.jsonl").write_text("".join(rng.sample([line()] * 40 + odd, 42)), "utf-8")
         assert outcome(rng.randint(1, 3)) == outcome(1, batches=False)
-    assert any(tables) or keys == "isl"
+    assert any(tables)
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
