@@ -301,7 +301,7 @@ class Task:
 
     def step(self, rank_is_idle: bool) -> bool:
         """Runs for a slice of time if it can. True if it did anything."""
-        if self.is_suspended or (self._phase is Phase.HALTED and not self._deferred_calls):
+        if self.is_suspended or (self._phase is Phase.HALTED and not self._deferred_calls) or self._is_waiting():
             return False
         for outlet in self.outlets:
             if outlet.overdrawn and outlet.is_in_debt():
@@ -320,6 +320,16 @@ class Task:
                     has_worked = True
         self.stopwatch.stop(has_worked)
         return has_worked
+
+    def _is_waiting(self) -> bool:
+        """Whether only a frame could give it work. Its scope is then not entered, which adds up over many instances."""
+        if self._phase is not Phase.RUNNING or self._needs_flush or self._deferred_calls or self.timers.pending:
+            return False
+        if not (self.takes_input and self._open_ports and self._generator.is_exhausted) or self._is_unwanted():
+            return False
+        return all(
+            it.has_ended or (it.stream.producers and it.is_empty() and not it.is_exhausted()) for it in self.feeds
+        )
 
     def _work(self, now: float) -> bool:
         if self._phase is Phase.NEW:
