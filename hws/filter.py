@@ -54,6 +54,8 @@ class Planning:
     takes_rows_in_order = False
     #: Every instance must get a batch, if only an empty one, from each producer that sends any. Read from the class.
     needs_schema = False
+    #: It never changes the memory of an Arrow batch that it sends, so none need be copied. Read from hws's classes.
+    gives_batches_away = False
     #: Its answer depends on the order of its input, so all streams that lead to it keep theirs. Read from the class.
     sees_order = False
     #: Its output is all of the first port's rows, then the second's, and it says so by places. Read from the class.

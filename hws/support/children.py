@@ -203,7 +203,7 @@ class Child:
         self._control.close()
         control.setblocking(True)
         _reset_inherited_settings()
-        _keep_freed_memory()
+        keep_freed_memory()
         os.environ[MARK] = self._mark
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
 
@@ -260,7 +260,7 @@ def _reset_inherited_settings() -> None:
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # It may print, though its group is not the terminal's.
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Otherwise the arrays of each call go back to the system, and the next call pays a page fault for every 4 kB."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in _MALLOC_OPTIONS.items():

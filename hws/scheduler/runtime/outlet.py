@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from hws import batches
 from hws.channels import frames, local_frames
 from hws.channels.frames import BATCH, END, HEADER, PLACE, RECORDS, WATERMARK, Kind, Pieces
 from hws.channels.lanes import Credits
@@ -20,6 +21,7 @@ from hws.scheduler.runtime.stack import Stack
 from hws.scheduler.runtime.transports import Senders
 from hws.scheduler.state import pickling
 from hws.streams import routes
+from hws.support.user_code import is_hws_class
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
@@ -28,6 +30,8 @@ Payload = tuple[Pieces, int]
 
 #: To very many consumers, frames get smaller instead.
 _MOST_PENDING = 2 << 20
+#: About what an Arrow batch takes beside its values.
+_BATCH_BYTES = 512
 
 
 class Outlet:
@@ -53,6 +57,7 @@ class Outlet:
         self.gathers_batches = self.route.keyed and stream.cycle is None
         #: Pending records are copies already. So a consumer on this rank can have them, if no other gets them too.
         self.hands_over_lists = (self.route.arbitrary or self.route.keyed) and not (self.codecs or self.senders)
+        self.hands_over_batches = _may_hand_over_batches(plan, stream)
         self.pending = Pending(self._pending_bytes(plan), self.flush, self._send_large)
         exits = (self.pending.add, self._send_batch)
         self.encoders = Stack(
@@ -69,6 +74,8 @@ class Outlet:
         #: Each consumer instance is to learn the columns, even if no row is for it.
         consumer = plan.graph.filters[stream.target].use.cls
         self.owes_schema = Planning.of(consumer).needs_schema and not (stream.paired or stream.on_demand)
+        if len(plan.scan.schemas.get(stream.target, ())) == 2:  # A join that knows both sides' columns.
+            self.owes_schema = False
         self.counts: Counter[str] = Counter()
         #: The place of its instance's share. An only instance has all, and leaves the first number to its runs.
         self.share: Place = (owner.instance,) if len(stream.producers) > 1 else ()
@@ -291,20 +298,27 @@ class Outlet:
     def _send_whole(self, kind: Kind, value: Any, packed: Payload | None) -> None:
         """The value still belongs to the user, so it must be copied before this returns."""
         if kind is BATCH:
-            self._send_shares(kind, self.route.split_batch(value), None, None)
+            is_handed_over = self.hands_over_batches and batches.is_table(value) and len(value)
+            self._send_shares(kind, self.route.split_batch(value), None, None, value if is_handed_over else None)
         else:
             assert packed
             shares = [(consumer, value) for consumer, share in self.route.split(value) for _ in share]
             self._send_shares(kind, shares, value, self._encode(*packed))
 
-    def _send_shares(self, kind: Kind, shares: Any, known: Any, payload: Payload | None) -> None:
-        """Packs a share once, however many consumers get it. `payload` is that of the share `known`."""
+    def _send_shares(self, kind: Kind, shares: Any, known: Any, payload: Payload | None, whole: Any = None) -> None:
+        """Packs a share once, however many consumers get it. `payload` is that of the share `known`.
+
+        Shares of the batch `whole` go as they are to consumers on this rank, but for slices, which keep all in memory.
+        """
         for consumer, share in shares:
-            if share is not known or payload is None:
+            is_local = whole is not None and self.stream.consumers[consumer] == self.rank
+            is_local = is_local and (share is whole or share.get_total_buffer_size() < 1.1 * share.nbytes)
+            if not is_local and (share is not known or payload is None):
                 known, payload = share, self._encode(*frames.pack(share))
             if not self.credits.has_room(consumer):
                 self._wait_for_room(consumer)
-            self._transmit(kind, consumer, *payload, len(share))
+            pieces, size = payload if payload and not is_local else (share, share.nbytes + _BATCH_BYTES)
+            self._transmit(kind, consumer, pieces, size, len(share), local=is_local)
 
     def _wait_for_room(self, consumer: int) -> None:
         self.owner.wait_for_room(self.stream, consumer, lambda: self.credits.has_room(consumer))
@@ -367,3 +381,10 @@ class Outlet:
         number = self.next_numbers[consumer]
         self.next_numbers[consumer] = number + 1
         return HEADER.pack(kind.code, self.stream.index, self.owner.instance, consumer, number, size)
+
+
+def _may_hand_over_batches(plan: Plan, stream: StreamPlan) -> bool:
+    """An Arrow batch may lie on an array that a reader or a part of the user's goes on to change."""
+    uses = plan.uses_of(stream.source)
+    is_plain = not (stream.spec.codecs or isinstance(stream.spec.transport, Use))
+    return is_plain and Planning.of(uses[0].cls).gives_batches_away and all(is_hws_class(use.cls) for use in uses)

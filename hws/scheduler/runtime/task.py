@@ -105,6 +105,9 @@ class Task:
         self._watermark = Watermark(self._on_watermark, lambda: self.ports.send_watermark_everywhere(None))
         self.outlets: list[Outlet] = []
         self.feeds: list[Feed] = []
+        #: All its input is the large side of a join, which is best read when the other sides are complete.
+        reads = {stream.spec.read and stream.spec.read.where for stream in plan.into[spec.name]}
+        self._is_read_last = bool(reads) and reads <= plan.scan.joins.read_last
         self._open_ports: list[str] = []
         self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
         if spec.failures.collects:
@@ -302,6 +305,8 @@ class Task:
     def step(self, rank_is_idle: bool) -> bool:
         """Runs for a slice of time if it can. True if it did anything."""
         if self.is_suspended or (self._phase is Phase.HALTED and not self._deferred_calls) or self._is_waiting():
+            return False
+        if self._is_read_last and not rank_is_idle and self._phase is Phase.RUNNING and not self._deferred_calls:
             return False
         for outlet in self.outlets:
             if outlet.overdrawn and outlet.is_in_debt():
