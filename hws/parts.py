@@ -13,7 +13,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from types import FunctionType
-from typing import Any, Protocol
+from typing import Any
 
 from hws import batches
 from hws.errors import InputError
@@ -174,25 +174,6 @@ class Codec(Part):
         raise NotImplementedError
 
 
-class UpstreamHints(Protocol):
-    """What the tables upstream of a writer say about its rows. A filter on the way may have changed anything."""
-
-    @property
-    def by_distance(self) -> Sequence[Sequence[Any]]:
-        """The Arrow schemas and NumPy dtypes one stream away from the writer, then those two away, and so on."""
-
-    @property
-    def columns(self) -> Sequence[str] | None:
-        """The columns that rows have if every filter only passes them on, or None if that cannot be told."""
-
-    @property
-    def types(self) -> dict[str, Any]:
-        """An Arrow type for each column's name."""
-
-    def empty_table(self, names: Sequence[str]) -> Any:
-        """An Arrow table with these columns and no rows."""
-
-
 class Sender(Part):
     """Alone, it ends a `write` stream and gets records. In a `Transport`, its records are frames of bytes."""
 
@@ -208,8 +189,8 @@ class Sender(Part):
     resuming: bool = False
     #: In a transport: the `address` of the deliverer to send to.
     address: Any = None
-    #: Of a writer: tells what the schemas that were seen on the way say about its rows.
-    upstream: Callable[[], UpstreamHints] | None = None
+    #: Of a writer: gives the `hws.io.writing.hints.Hints` of the schemas that were seen on the way.
+    upstream: Callable[[], Any] | None = None
 
     def send(self, record: Any) -> None:
         raise NotImplementedError
@@ -265,20 +246,8 @@ class Deliverer(Part):
     #: With `scatter`: its records are uneven work, so a stream that names no route takes "demand".
     on_demand: bool = False
     log: logging.Logger
-    #: The job's run directory, if it has one.
-    run_dir: Path | None = None
     #: What `plan()` returned.
     planned: Any = None
-    #: False if the consumer has only `process_batch`.
-    takes_records: bool = True
-    #: The consumer is a compiled filter, which is quicker with a marked batch than with its records.
-    is_for_compiled: bool = False
-    #: A flow will keep the order of its records.
-    is_for_order: bool = False
-    #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
-    is_one_of_several: bool = False
-    #: This instance's number among those on its node, and their count.
-    on_node: tuple[int, int] = (0, 1)
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
     address: Any = None
     #: True once `halt()` was called.
@@ -322,6 +291,19 @@ class Deliverer(Part):
 
 class BuiltInReader(Deliverer):
     """What hws tells its own readers besides, so that they can give their records in the form that suits."""
+
+    #: The job's run directory, if it has one.
+    run_dir: Path | None = None
+    #: False if the consumer has only `process_batch`.
+    takes_records: bool = True
+    #: The consumer is a compiled filter, which is quicker with a marked batch than with its records.
+    is_for_compiled: bool = False
+    #: A flow will keep the order of its records.
+    is_for_order: bool = False
+    #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
+    is_one_of_several: bool = False
+    #: This instance's number among those on its node, and their count.
+    on_node: tuple[int, int] = (0, 1)
 
 
 class Transport:

@@ -61,6 +61,11 @@ class Context:
             scope.enter()
         return scope
 
+    def is_read_last(self, name: str) -> bool:
+        """Whether the plan wants all of the filter's input read only while the rank has nothing else to do."""
+        reads = {stream.spec.read and stream.spec.read.where for stream in self.plan.into[name]}
+        return bool(reads) and reads <= self.plan.scan.joins.read_last
+
     def names_for(self, name: str, instance: int) -> dict[str, Any]:
         """The attributes that an instance of the filter has before its `__init__` runs."""
         names = {"name": name, "instance": instance, "instances": len(self.plan.ranks[name]), "memory": self.memory}

@@ -105,9 +105,7 @@ class Task:
         self._watermark = Watermark(self._on_watermark, lambda: self.ports.send_watermark_everywhere(None))
         self.outlets: list[Outlet] = []
         self.feeds: list[Feed] = []
-        #: All its input is the large side of a join, which is best read when the other sides are complete.
-        reads = {stream.spec.read and stream.spec.read.where for stream in plan.into[spec.name]}
-        self._is_read_last = bool(reads) and reads <= plan.scan.joins.read_last
+        self._is_read_last = context.is_read_last(name)
         self._open_ports: list[str] = []
         self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
         if spec.failures.collects:

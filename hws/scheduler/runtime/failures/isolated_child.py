@@ -202,7 +202,7 @@ class Server:
 
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
         try:
-            given = [arguments[-1]] if method == "process" else arguments[-1] if method == "process_records" else ()
+            given: Any = arguments[-1:] if method == "process" else arguments[-1] if method == "process_records" else ()
             with pieces.in_hand(self._filter, given[0]) if pieces.among(given) else nullcontext():
                 result = getattr(self._filter, method)(*arguments)
         except (Exception, SystemExit) as error:
