@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
+from hws.keys import PLAIN, dict_key
+from hws.reducers import Function
 from hws.support import secrets
 
 _CODE = "the code in "
@@ -95,3 +97,16 @@ def check_can_go_on(manifest: dict[str, Any], graph: Any, scan: Any) -> None:
             raise InputError(
                 f'only some instances had begun "{stream.name}", whose files now have another order; remove it'
             )
+
+
+def with_dict_keys(totals: dict[Any, Any], merge: Function) -> dict[Any, Any]:
+    """A keyed filter's state has the keys as they came. The totals of those that are equal by value are merged."""
+    if PLAIN.issuperset(map(type, totals)):
+        return totals
+    merged = type(totals)()
+    for key, total in zip(map(dict_key, totals), totals.values(), strict=True):
+        if merged.get(key) is None:
+            merged[key] = total
+        elif total is not None:
+            merged[key] = merge(merged[key], total)
+    return merged

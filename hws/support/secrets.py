@@ -19,29 +19,29 @@ from urllib.parse import quote, quote_plus, unquote
 
 HIDDEN = "(not kept)"
 
-SECRET_NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private)[_-]?key"
+_SECRET_NAME = r"token(?!i[sz])|secret|passw(?:or)?d|passphrase|credential|(?:api|access|private)[_-]?key"
 _CREDENTIAL_NAME = (
-    rf"{SECRET_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd?|sas|jwt|hmac|session|ticket|policy)\b"
+    rf"{_SECRET_NAME}|signature|key|auth(?!or(?!i))|(?<![a-z])(?:sig|pass|pwd?|sas|jwt|hmac|session|ticket|policy)\b"
 )
 #: A name such as `token_column` or `password_length` tells of a secret, or of a word of a text, and is none itself.
 _DESCRIBING_NAME = r"(?:column|field|count|length|size|limit|type|_id)s?$"
 #: A password may hold a slash, which a port followed by a path must not be taken for.
-USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#]|:)[^\s"@]+)@"""
-QUERY_ITEM = r"""(?<=[?&;])([\w.%-]+)=([^\s"'&#<>\\]*[^\s"'&#<>\\.,:;)])"""
-URL = r"""://[^\s"<>]+"""
+_USER_INFO = r"""(?<=://)(?:[^\s"/?#]+|[^\s"/?#:@\[]+:(?!\d+[/?#]|:)[^\s"@]+)@"""
+_QUERY_ITEM = r"""(?<=[?&;])([\w.%-]+)=([^\s"'&#<>\\]*[^\s"'&#<>\\.,:;)])"""
+_URL = r"""://[^\s"<>]+"""
 #: Text this long is hidden inside longer words too, and so is text of half the length that is no plain word.
 _LONG_LENGTH = 8
 #: Shorter text is hidden where no letter or digit comes before it, except in `\n` or an option such as `-p`.
 _WORD_START = r"(?:(?<![^\W_])|(?<=\\[nrt])|(?<=(?<![\w-])-[A-Za-z]))"
 #: A message may cut a value short, so this much of its start is enough to know it by.
-START_LENGTH = 12
+_START_LENGTH = 12
 #: The keys of these tables are names of columns or ports, so `token` there says nothing of the value.
 KEYED_BY_DATA = ("types", "columns", "aggregates", "carries", "needs")
 #: A param with more values than this is data, and none of them is taken for part of a secret.
 _MOST_PARTS = 200
 
 
-def quoted_forms(secrets: Iterable[str]) -> set[str]:
+def _quoted_forms(secrets: Iterable[str]) -> set[str]:
     """The texts to search for: each secret, in every way that it may be quoted."""
     return {form for text in secrets if text.strip() and not _is_folder(text) for form in _forms(text)}
 
@@ -49,32 +49,32 @@ def quoted_forms(secrets: Iterable[str]) -> set[str]:
 def _pattern_for(forms: set[str]) -> re.Pattern[str] | None:
     """Matches each form whole, the longest first, or else a long form that was cut short."""
     ordered = sorted(forms, key=len, reverse=True)
-    starts = [_start_pattern(form) for form in ordered if len(form) > START_LENGTH and "/" not in form[:START_LENGTH]]
+    starts = [_start_pattern(form) for form in ordered if len(form) > _START_LENGTH and "/" not in form[:_START_LENGTH]]
     # What is hidden already stays as it is, even if a secret is one of its words.
     return re.compile("|".join([re.escape(HIDDEN), *map(_whole_pattern, ordered), *starts])) if forms else None
 
 
-def is_credential_name(name: str) -> bool:
+def _is_credential_name(name: str) -> bool:
     return re.search(_CREDENTIAL_NAME, name, re.IGNORECASE) is not None
 
 
-def declares_secret(name: str) -> bool:
-    return is_credential_name(name) and not re.search(_DESCRIBING_NAME, name, re.IGNORECASE)
+def _declares_secret(name: str) -> bool:
+    return _is_credential_name(name) and not re.search(_DESCRIBING_NAME, name, re.IGNORECASE)
 
 
-def hide_in_url(url: re.Match[str]) -> str:
+def _hide_in_url(url: re.Match[str]) -> str:
     def item(match: re.Match[str]) -> str:
-        return f"{match[1]}=..." if is_credential_name(match[1]) else match[0]
+        return f"{match[1]}=..." if _is_credential_name(match[1]) else match[0]
 
-    return re.sub(QUERY_ITEM, item, re.sub(USER_INFO, "", url[0]))
+    return re.sub(_QUERY_ITEM, item, re.sub(_USER_INFO, "", url[0]))
 
 
-def is_distinctive(text: str) -> bool:
+def _is_distinctive(text: str) -> bool:
     """Whether text that holds it is likely to hold it as the secret."""
     if text.isdecimal():  # A round number is a size.
         return len(text) >= 6 and int(text[-12:]) % 1000 != 0 and int(text[-12:]) % 1024 != 0
     if text.isalpha():
-        return len(text) >= 6 and not re.fullmatch(SECRET_NAME, text, re.IGNORECASE)
+        return len(text) >= 6 and not re.fullmatch(_SECRET_NAME, text, re.IGNORECASE)
     return len(text.strip()) >= 4 and text != HIDDEN and not _is_folder(text)
 
 
@@ -99,7 +99,7 @@ def _whole_pattern(form: str) -> str:
 
 def _start_pattern(form: str) -> str:
     letters = "".join(sorted(set("".join(form.split()))))
-    return rf"{re.escape(form[:START_LENGTH])}[{re.escape(letters)}]*"
+    return rf"{re.escape(form[:_START_LENGTH])}[{re.escape(letters)}]*"
 
 
 class _Known:
@@ -129,11 +129,11 @@ class _Known:
         for text, defaults in self.params.items():
             if text in self.fillings:
                 self.add(defaults, declared=defaults if text in self.declared else ())
-            elif text in whole and is_distinctive(text):
+            elif text in whole and _is_distinctive(text):
                 self.add([text, *defaults])
-        forms = quoted_forms([*self.declared, *filter(is_distinctive, self.values)])
+        forms = _quoted_forms([*self.declared, *filter(_is_distinctive, self.values)])
         self.pattern = _pattern_for(forms)
-        self.beginnings = {form[:START_LENGTH].encode(errors="ignore") for form in forms}
+        self.beginnings = {form[:_START_LENGTH].encode(errors="ignore") for form in forms}
         self.is_up_to_date = True
 
 
@@ -154,7 +154,7 @@ def public_url(url: str) -> str:
     """Without `user:password@` and without its query. A local path stays as it is, and so does a wildcard `?`."""
     if "://" not in url:
         return url
-    address, _, query = (url := re.sub(USER_INFO, "", url)).partition("?")
+    address, _, query = (url := re.sub(_USER_INFO, "", url)).partition("?")
     return address if "=" in query or re.search(r"(?i)\bhttps?://", address) else url
 
 
@@ -163,7 +163,7 @@ def is_secret_entry(name: object, value: Any) -> bool:
     if not isinstance(name, str) or value is None or isinstance(value, bool):
         return False
     is_count = "tokens" in name.lower() and isinstance(value, int | float | str) and str(value).isdecimal()
-    return name == "storage" or (not is_count and re.search(SECRET_NAME, name, re.IGNORECASE) is not None)
+    return name == "storage" or (not is_count and re.search(_SECRET_NAME, name, re.IGNORECASE) is not None)
 
 
 def note_within(value: Any) -> None:
@@ -191,7 +191,7 @@ def note_filling(value: Any, name: object = "") -> None:
         return
     # A param that equals a small number, or a fraction, has seldom filled it.
     _known.add(fillings=(text for text in texts_in(value) if isinstance(value, str) or not _is_plain_number(text)))
-    if is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
+    if _is_credential_name(str(name)) or not (isinstance(value, str) and re.fullmatch("[a-z]{1,10}", value)):
         _note(value, str(name))
 
 
@@ -219,7 +219,7 @@ def may_be_in(data: bytes) -> bool:
 def hide(text: str) -> str:
     """The text without the noted secrets, and without the credentials of any URL in it."""
     if "://" in text:
-        text = re.sub(URL, hide_in_url, text)
+        text = re.sub(_URL, _hide_in_url, text)
     pattern = _known.pattern if _known.is_up_to_date else _pattern()
     return pattern.sub(HIDDEN, text) if pattern else text
 
@@ -227,7 +227,7 @@ def hide(text: str) -> str:
 def hide_in_code(text: str) -> str:
     """For quoted lines of TOML or Python, which may have failed before their secrets could be noted."""
     text = re.sub(r"""(\bstorage["']?\s*(?:[=:]\s*(?:\{|dict\()|\.\w+\s*=)).*""", rf"\1 {HIDDEN}", hide(text))
-    assignment = rf"""(?i)((?:{SECRET_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+"""
+    assignment = rf"""(?i)((?:{_SECRET_NAME})\w*["']?\s*(?:=|(?<=["']):)\s*(["']))(?:(?!\2).)+"""
     return re.sub(assignment, rf"\1{HIDDEN}", text)
 
 
@@ -266,7 +266,7 @@ def _note(value: Any, name: str) -> None:
     for text in texts_in(value):
         # A header has its scheme first, and a key in PEM has many lines.
         whole = [text, text.strip(), *re.findall(r"^(?:Bearer|Basic|[Tt]oken) +(\S+)$", text)]
-        _known.add([*whole, *text.splitlines()], declared=whole if declares_secret(name) else ())
+        _known.add([*whole, *text.splitlines()], declared=whole if _declares_secret(name) else ())
         _note_urls(text)
 
 
@@ -286,18 +286,18 @@ def _is_plain_number(text: str) -> bool:
 
 
 def _note_urls(text: str) -> None:
-    for url in re.findall(URL, text) if "://" in text else ():
-        items = re.findall(QUERY_ITEM, url)
-        found = [value for name, value in items if is_credential_name(name)]
-        declared = [value for name, value in items if declares_secret(name)]
-        for user_info in re.findall(USER_INFO, url):
+    for url in re.findall(_URL, text) if "://" in text else ():
+        items = re.findall(_QUERY_ITEM, url)
+        found = [value for name, value in items if _is_credential_name(name)]
+        declared = [value for name, value in items if _declares_secret(name)]
+        for user_info in re.findall(_USER_INFO, url):
             user, has_password, password = user_info[:-1].partition(":")
             _known.add(fillings=[user, unquote(user)])
             if has_password:
                 found += [user_info[:-1], password]
                 declared.append(password)
             # A person's name is in many paths, and is not searched for.
-            if len(user) >= START_LENGTH or (not has_password and text.startswith("http")):
+            if len(user) >= _START_LENGTH or (not has_password and text.startswith("http")):
                 found.append(user)
         found += [unquote(one) for one in found]
         # Each file of a long list may have a signature of its own, which `hide` finds in its URL all the same.

@@ -94,7 +94,7 @@ def _is_unset(value: object) -> bool:
 
 
 class LoadedCode:
-    """Files within the topology's folder are known by their paths from there, so that the folder may be moved."""
+    """The user's files that a job has loaded. They are known by their paths from the topology, which may be moved."""
 
     def __init__(self, topology: str) -> None:
         self.folder = Path(topology).resolve().parent

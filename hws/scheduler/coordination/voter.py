@@ -13,6 +13,8 @@ _MOST_LINES = 20
 
 
 class EndlessSources:
+    """What a rank knows of the job's sources that may have no end."""
+
     def __init__(self) -> None:
         #: True once `ctl stop` has asked them to end.
         self.must_end = False

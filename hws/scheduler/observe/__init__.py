@@ -1,1 +1,1 @@
-"""Logs, counters, profiles and the run directory."""
+"""Counters and the run directory."""

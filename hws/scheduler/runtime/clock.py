@@ -14,6 +14,8 @@ _LAP_SECONDS = 0.0003
 
 
 class Timers:
+    """An instance's timers, by tag."""
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         #: When each is due, and its period if it repeats.
@@ -61,6 +63,11 @@ class Timers:
 
 
 class Pace:
+    """How many records to handle between two looks at the clock.
+
+    A look costs as much as a quick record, and a slow record must not keep the rank from its other duties.
+    """
+
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self.stride = 1
@@ -76,6 +83,8 @@ class Pace:
 
 
 class Stopwatch:
+    """While an instance is blocked, others run, and their time is not its own."""
+
     def __init__(self, clock: Callable[[], float], profiler: Any) -> None:
         self.clock = clock
         self.profiler = profiler

@@ -305,6 +305,8 @@ def describe_current_record() -> str:
 
 
 class Watermark:
+    """An instance's watermark: the least that any producer of any of its inputs has promised."""
+
     def __init__(self, on_growth: Callable[[Any], None], on_idle: Callable[[], None]) -> None:
         self.on_growth = on_growth
         self.on_idle = on_idle

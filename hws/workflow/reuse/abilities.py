@@ -43,23 +43,15 @@ _TRANSPARENT = _words("""
     json logging lzma math numbers numpy operator os pathlib pickle posix posixpath pprint random re signal socket
     statistics string struct sys textwrap threading time tomllib types typing unicodedata uuid warnings zlib
 """)
-_LOOKS_FOR_FILES = _words("exists lexists isfile isdir islink is_file is_dir is_symlink access glob iglob rglob")
+LOOKS_FOR_FILES = _words("exists lexists isfile isdir islink is_file is_dir is_symlink access glob iglob rglob")
 _INSPECTS_FILES = _words("stat lstat getsize getmtime getctime readlink realpath resolve samefile")
-_READS_ENVIRONMENT = _words("environ environb getenv getenvb expandvars expanduser home")
+READS_ENVIRONMENT = _words("environ environb getenv getenvb expandvars expanduser home")
 _RUNS_OTHER_CODE = _words("""
     system popen fork posix_spawn posix_spawnp spawnl spawnlp spawnv spawnvp execv execvp eval exec __import__ modules
     ctypeslib f2py
 """)
 #: Libraries that keep nothing of a file once it is closed.
 _KEEP_NO_FILES = _words("hws numpy h5py pyarrow pandas scipy")
-
-_SCRIPT_LOOKS_FOR_FILES = re.compile(
-    r"(\[|\btest|!) +-[defrsLx] |\b(exists|is_?file|is_?dir|glob|list\.?(dir|files))\b|\b(ls|find) |[/ ]\*\.\w|/\*"
-)
-_SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
-_ASSIGNED = re.compile(r"\b(\w+)=|\bfor +(\w+) +in\b|\bread +([\w -]+)")
-_LOOKS_UP_VARIABLE = re.compile(r"\b(?:environ|getenv|ENV|ENVIRON)\b(?:\W+get\b)?\W*(\w*)")
-_GIVEN_BY_HWS = {"HWS_SEED", "PWD", "NF"}
 
 
 def is_transparent(program: ProgramFingerprint) -> bool:
@@ -68,7 +60,7 @@ def is_transparent(program: ProgramFingerprint) -> bool:
         program.is_function
         and not program.code
         and all(name.lstrip("_") in _TRANSPARENT for name in program.libraries)
-        and program.names.isdisjoint(_LOOKS_FOR_FILES | _INSPECTS_FILES | _READS_ENVIRONMENT | _RUNS_OTHER_CODE)
+        and program.names.isdisjoint(LOOKS_FOR_FILES | _INSPECTS_FILES | READS_ENVIRONMENT | _RUNS_OTHER_CODE)
     )
 
 
@@ -85,20 +77,8 @@ def loaded_caching_libraries(program: ProgramFingerprint) -> list[str]:
     return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
 
 
-def looks_for_files(program: ProgramFingerprint) -> bool:
-    return not program.names.isdisjoint(_LOOKS_FOR_FILES) or bool(_SCRIPT_LOOKS_FOR_FILES.search(program.text))
-
-
 def asks_for_working_directory(program: ProgramFingerprint) -> bool:
     return not program.names.isdisjoint({"getcwd", "cwd", "abspath", "absolute", "resolve", "realpath"})
-
-
-def names_variables(program: ProgramFingerprint) -> bool:
-    """Whether its own code plainly reads the environment."""
-    assigned = {name for found in _ASSIGNED.findall(program.text) for name in " ".join(found).split()}
-    read = set(_LOOKS_UP_VARIABLE.findall(program.text))
-    read |= {name for name in _SHELL_VARIABLE.findall(program.text) if name.isupper()} - assigned
-    return bool(read - _GIVEN_BY_HWS) or not program.names.isdisjoint(_READS_ENVIRONMENT)
 
 
 def environment_digest(program: ProgramFingerprint) -> str:

@@ -309,7 +309,7 @@ def _is_launcher(path: str) -> bool:
 
 
 class Chain:
-    """A growing set of needs. Each stored link has the key of the one before it, and the needs that it adds."""
+    """Needs that many results have, stored once. Each link has the key of the one before it, and what it adds."""
 
     def __init__(self, results: store.ResultStore, *, is_steady: bool = False) -> None:
         self.store = results

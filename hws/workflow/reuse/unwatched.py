@@ -20,6 +20,13 @@ from hws.workflow.reuse.needs import FILE, Needs, PathKinds
 #: The files of a copy get their times one after another.
 _COPY_NANOSECONDS = 2 * 10**9
 _PATH = re.compile(r"(?<![\w.$)}/])(?:\.\./|/|~/)[\w.+~@/-]+")
+_SCRIPT_LOOKS_FOR_FILES = re.compile(
+    r"(\[|\btest|!) +-[defrsLx] |\b(exists|is_?file|is_?dir|glob|list\.?(dir|files))\b|\b(ls|find) |[/ ]\*\.\w|/\*"
+)
+_SHELL_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)")
+_ASSIGNED = re.compile(r"\b(\w+)=|\bfor +(\w+) +in\b|\bread +([\w -]+)")
+_LOOKS_UP_VARIABLE = re.compile(r"\b(?:environ|getenv|ENV|ENVIRON)\b(?:\W+get\b)?\W*(\w*)")
+_GIVEN_BY_HWS = {"HWS_SEED", "PWD", "NF"}
 
 
 class UnwatchedResults:
@@ -33,7 +40,7 @@ class UnwatchedResults:
         self.covered = covered
         self.is_transparent = abilities.is_transparent(program)
         #: Nothing shows what a variable was, or that a file has been removed.
-        self.cannot_be_checked = abilities.names_variables(program) or abilities.looks_for_files(program)
+        self.cannot_be_checked = _names_variables(program) or _looks_for_files(program)
         self.ends: dict[str, tuple[int, bool]] = {}
         #: By folder, its files with their times, newest first.
         self.times: dict[str, list[tuple[int, str]] | None] = {}
@@ -122,6 +129,18 @@ class UnwatchedResults:
         path_kinds = self.path_kinds
         is_software = path_kinds.is_installed(path) or path.endswith("/.git") or os.path.exists(f"{path}/pyvenv.cfg")
         return not (is_software or path in self.covered or path_kinds.is_output(path))
+
+
+def _looks_for_files(program: ProgramFingerprint) -> bool:
+    return not program.names.isdisjoint(abilities.LOOKS_FOR_FILES) or bool(_SCRIPT_LOOKS_FOR_FILES.search(program.text))
+
+
+def _names_variables(program: ProgramFingerprint) -> bool:
+    """Whether its own code plainly reads the environment."""
+    assigned = {name for found in _ASSIGNED.findall(program.text) for name in " ".join(found).split()}
+    read = set(_LOOKS_UP_VARIABLE.findall(program.text))
+    read |= {name for name in _SHELL_VARIABLE.findall(program.text) if name.isupper()} - assigned
+    return bool(read - _GIVEN_BY_HWS) or not program.names.isdisjoint(abilities.READS_ENVIRONMENT)
 
 
 def _begin_of(segment: str) -> int:

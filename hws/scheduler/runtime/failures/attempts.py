@@ -185,6 +185,8 @@ class Attempts:
 
 
 class Destination:
+    """Failed records go to the port "failures", or if no stream leaves that, to the run directory."""
+
     def __init__(self, context: Context, name: str, instance: int, ports: Ports) -> None:
         self._name = name
         self._instance = instance
