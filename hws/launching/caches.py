@@ -33,6 +33,7 @@ from hws.topology.flows import wiring
 from hws.topology.flows.parts import Discard, Given, Items
 from hws.topology.flows.steps import Draft, End, Source, callers_line, filter_in
 from hws.topology.load import make_graph
+from hws.topology.model import Use
 
 Document = dict[str, Any]
 
@@ -56,10 +57,10 @@ class Cache:
         if any(isinstance(it, dict) and it.get("per_node") for it in readers):
             raise TopologyError(f"{self.origin}: cache() cannot tell when files that are read `per_node` change")
         #: All the readers that lead to it, also by way of other caches.
-        self.inputs = {
-            "params": dict(whole["params"]),
-            "readers": [it for it in readers if not (isinstance(it, dict) and it.get("use") is Items)],
-        }
+        self._readers = [it for it in readers if not (isinstance(it, dict) and it.get("use") is Items)]
+        self._params = dict(whole["params"])
+        #: The same readers, loaded with the params that were last given.
+        self._loaded: dict[str, list[Use]] = {}
         document, self.parents = reading_caches(whole)
         self.packed = pack(document)
         #: Those of the caller's that its records may refer to. Jobs that read it take them along.
@@ -92,14 +93,15 @@ class Cache:
 
     def version(self, params: Mapping[str, Any], file: str) -> object:
         """Differs from an earlier one if a param or a file has changed, or if that cannot be told."""
-        streams = [{"read": reader, "write": Discard} for reader in self.inputs["readers"]]
+        given = repr({name: value for name, value in params.items() if value != self._params.get(name)})
         try:
-            graph = make_graph({"params": self.inputs["params"], "streams": streams}, params, file) if streams else None
-            stamps = [_stamps(construct(it.read)) for it in (graph.streams if graph else ()) if it.read]
+            if self._readers and given not in self._loaded:
+                streams = [{"read": reader, "write": Discard} for reader in self._readers]
+                graph = make_graph({"params": self._params, "streams": streams}, params, file)
+                self._loaded = {given: [stream.read for stream in graph.streams if stream.read]}
+            return given, [_stamps(construct(use)) for use in self._loaded.get(given, ())]
         except Exception:  # The job that computes it again says what is wrong.
             return os.urandom(16)
-        given = {name: repr(value) for name, value in params.items() if value != self.inputs["params"].get(name)}
-        return given, stamps
 
 
 @dataclass(eq=False)

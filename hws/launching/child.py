@@ -100,11 +100,14 @@ class _Worker:
             caches.forget(order.freed)
             if not order.is_last:  # An only job also heeds the signals that came while it was starting.
                 self.stops = signals.StopRequests()
-            link = type(self.link)() if order.job else Link()
+            link = self.link.for_job() if order.job else Link()
             if self.link.rank == 0:  # Not before, so that the caller can tell a job that never began.
                 (self.folder / name).unlink()
             has_failed = bool(order.job) and self._run(order.job, link, order.is_last)
-            if order.is_last or self._is_terminated():
+            if self._is_terminated():
+                return
+            if order.is_last:
+                self.link.free_windows()
                 return
             if order.job:
                 self._leave_job(link, has_failed)
@@ -250,7 +253,7 @@ class _Worker:
         if len(sys.modules) != self.modules_loaded:
             self.modules_loaded = len(sys.modules)
             gc.freeze()  # Libraries stay for good, and searching them for garbage would take longer than a small job.
-        self.link.free_windows()
+        self.link.free_windows(keep_spare=True)
 
 
 def _can_be_interrupted() -> bool:

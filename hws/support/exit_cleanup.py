@@ -50,6 +50,7 @@ def finish() -> None:
         _pipes.cache_clear()
         with contextlib.suppress(subprocess.TimeoutExpired):  # A fork of this process may still have the pipe.
             _started[-1].wait(1)  # type: ignore[attr-defined]
+            _started.pop()
 
 
 def _tell(sign: bytes, path: bytes) -> None:

@@ -40,6 +40,7 @@ _DESCRIPTOR = struct.Struct("<qq")
 _MOST_PER_POLL = 256
 _POLLS_BETWEEN_SLEEPS = 64
 _SLOWEST_BYTES_A_SECOND = 100e6
+_MOST_SPARE_BYTES = 1 << 20
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -63,10 +64,13 @@ def _node() -> MPI.Intracomm:
 
 #: Those of the links that have ended, until they are freed. All ranks of a node have the same.
 _closed_windows: list[window.Window] = []
+#: One at most, which is in use on no rank.
+_spare_windows: list[window.Window] = []
 
 
 class MpiLink(Link):
-    def __init__(self) -> None:
+    def __init__(self, *, frees_window: bool = True) -> None:
+        self.frees_window = frees_window
         self.lock = threading.RLock()
         # Communicators of our own leave COMM_WORLD to the user's filters.
         self.comm = MPI.COMM_WORLD.Dup()
@@ -101,8 +105,12 @@ class MpiLink(Link):
         self.has_shared_memory = True
         size = min(self.gather_on_node(window.part_size(size, self.node.size)).values())
         if size and self.node.size > 1:
-            self.window = window.Window(self.node, size)
-            leftovers.remove_at_exit(self.node)
+            if _spare_windows and _spare_windows[0].size == size:
+                self.window = _spare_windows.pop()
+            else:
+                self.window = window.Window(self.node, size)
+                leftovers.remove_at_exit(self.node)
+            self.window.open()
 
     @_locked
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
@@ -237,7 +245,8 @@ class MpiLink(Link):
             self.collectives.wait(request)
         self.reporting.drain(sum(self.allgather(self.reporting.sent)), self.collectives)
         self._close_window()
-        self.free_windows()
+        if self.frees_window:
+            self.free_windows()
         for handle in (self.block, self.aside, self.comm):
             handle.Free()
 
@@ -253,12 +262,21 @@ class MpiLink(Link):
         abandoned.append((self.summing, self.sums, self.alarms, self.reporting))
 
     @_locked
-    def free_windows(self) -> None:
-        in_use = self.gather_on_node([it.is_in_use() for it in _closed_windows]).values()
-        for closed, *uses in list(zip(_closed_windows, *in_use, strict=True)):
-            if not any(uses):
+    def free_windows(self, *, keep_spare: bool = False) -> None:
+        _closed_windows[:0], _spare_windows[:] = _spare_windows, []
+        states = self.gather_on_node([(it.is_in_use(), it.touched) for it in _closed_windows]).values()
+        for closed, *on_ranks in reversed(list(zip(_closed_windows, *states, strict=True))):
+            is_in_use, touched = map(max, zip(*on_ranks, strict=True))
+            if not is_in_use:
                 _closed_windows.remove(closed)
-                closed.free()
+                if keep_spare and not _spare_windows and touched <= _MOST_SPARE_BYTES:
+                    _spare_windows.append(closed)
+                else:
+                    closed.free()
+
+    @_locked
+    def for_job(self) -> Link:
+        return MpiLink(frees_window=False)
 
     def _close_window(self) -> None:
         if self.window:
