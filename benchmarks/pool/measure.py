@@ -65,11 +65,13 @@ def small_group_by(options: Options) -> None:
 
 def k_means(options: Options) -> None:
     path = str(table_of("points", int(6_000_000 * options.scale)))
-    mpiexec = [PEER_BIN / "mpiexec", "-n", str(CORES)]
+    by_hand = [PEER_BIN / "mpiexec", "-n", str(CORES), PEER_PYTHON, PEERS, "k_means_mpi4py", path]
+    as_in_a_pool = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     contenders = [
         Contender("hws, a loop of collect", [sys.executable, OWN, "k_means", path], answer),
-        Contender("mpi4py", [*mpiexec, PEER_PYTHON, PEERS, "k_means_mpi4py", path], answer, one_thread),
+        Contender("mpi4py", by_hand, answer, one_thread),
+        Contender("mpi4py, malloc tuned", by_hand, answer, one_thread | as_in_a_pool),
         Contender("Dask, with persist", [PEER_PYTHON, PEERS, "k_means_dask", path], answer),
     ]
     race("k-means, 40 rounds", contenders, options, np.allclose)

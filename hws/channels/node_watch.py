@@ -17,9 +17,18 @@ _FAN_OUT = 8
 _CONNECT_SECONDS = 3
 _PROBES = 4
 
+_on_loss: list[Callable[[str], None]] = []
+
 
 def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], None]) -> None:
-    """Collective. `on_loss` gets a message, in another thread."""
+    """Collective the first time, and the watch then lasts as long as the process.
+
+    The latest `on_loss` gets a message, in another thread.
+    """
+    is_watching = bool(_on_loss)
+    _on_loss[:] = [on_loss]
+    if is_watching:
+        return
     node, host = link.nodes[link.rank], socket.gethostname()
     if len(set(link.nodes)) == 1 or len(set(link.allgather(host))) == 1:
         return
@@ -38,9 +47,7 @@ def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], Non
         expected = {port: host for some in callers for called, port, host in some if called == link.rank}
         connections |= _accept(server, expected)
     if connections:
-        threading.Thread(
-            target=_watch, args=(connections, silence_seconds, on_loss), name="hws node watch", daemon=True
-        ).start()
+        threading.Thread(target=_watch, args=(connections, silence_seconds), name="hws node watch", daemon=True).start()
 
 
 def _accept(server: socket.socket, expected: dict[int, str]) -> dict[socket.socket, str]:
@@ -56,7 +63,7 @@ def _accept(server: socket.socket, expected: dict[int, str]) -> dict[socket.sock
     return connections
 
 
-def _watch(connections: dict[socket.socket, str], silence_seconds: float, on_loss: Callable[[str], None]) -> None:
+def _watch(connections: dict[socket.socket, str], silence_seconds: float) -> None:
     interval = max(1, round(silence_seconds / (_PROBES + 1)))
     selector = selectors.DefaultSelector()
     for connection in connections:
@@ -69,7 +76,7 @@ def _watch(connections: dict[socket.socket, str], silence_seconds: float, on_los
             # A rank that ends, even by a kill, closes its connection; the launcher deals with that.
             if key.data.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.ECONNRESET):
                 silent = f"{connections[key.data]} has not answered {socket.gethostname()} for {silence_seconds:g} s"
-                on_loss(f"the network is cut, or a node is down: {silent}")
+                _on_loss[0](f"the network is cut, or a node is down: {silent}")
                 return
             selector.unregister(key.data)
             key.data.close()

@@ -12,9 +12,8 @@ from hws.commands import COMMANDS
 from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import suggest
 from hws.launching import launchers
-from hws.launching.options import Options, limits_from
-from hws.launching.rank import print_summary, run_rank
-from hws.launching.requeue import requeue_if_warned
+from hws.launching.launchers import requeue_if_warned
+from hws.launching.rank import Options, limits_from, print_summary, run_rank
 from hws.report.progress import Progress
 from hws.scheduler.control import signals
 from hws.scheduler.settings import Checkpoints

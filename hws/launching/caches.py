@@ -22,8 +22,7 @@ from hws.channels import frames
 from hws.errors import TopologyError
 from hws.filters.functions import Pass
 from hws.io.writing.hints import Hints, schema_of
-from hws.launching.packing import Packed
-from hws.launching.parcels import Address, Definition, load_result
+from hws.launching.packing import Address, Definition, Packed, load_result
 from hws.parts import Deliverer, Sender
 from hws.support import returns
 from hws.support.spill import SpillFile
@@ -63,8 +62,6 @@ class Cache:
         self._loaded: dict[str, list[Use]] = {}
         document, self.parents = reading_caches(whole)
         self.packed = pack(document)
-        #: Those of the caller's that its records may refer to. Jobs that read it take them along.
-        self.definitions = {address: it for address, it in self.packed.originals.items() if isinstance(it, type)}
         self._on_free = on_free
         self._hold: Callable[[], Hold | None] = lambda: None
 
@@ -86,10 +83,15 @@ class Cache:
     def free(self) -> None:
         self._on_free(self.key)
 
-    def note_computed(self, shares: Sequence[Summary]) -> None:
-        self.hold().parents.clear()
-        used = {address for share in shares for address in share.addresses}
-        self.definitions = {address: it for address, it in self.packed.originals.items() if address in used}
+    def reader(self, shares: Sequence[Summary] | None) -> dict[str, Any]:
+        """Its `read` table, which takes along the caller's definitions that the records refer to, or may refer to."""
+        used = {address for share in shares or () for address in share.addresses}
+        definitions = {
+            address: it
+            for address, it in self.packed.originals.items()
+            if (isinstance(it, type) if shares is None else address in used)
+        }
+        return {"use": _Reader, "cache": self.key, "definitions": Given(definitions)}
 
     def version(self, params: Mapping[str, Any], file: str) -> object:
         """Differs from an earlier one if a param or a file has changed, or if that cannot be told."""
@@ -131,20 +133,23 @@ def _stamps(reader: Deliverer) -> object:
     return [(path, stamp, of_local(path)) for path, stamp in stamps.items()]
 
 
-def caches_in(document: Document) -> dict[str, Cache]:
+def _caches_in(document: Document) -> dict[str, Cache]:
     """By the names of their filters."""
     points = {name: table for name, table in document["filters"].items() if table.get("use") == _POINT}
     return {name: cache for name, table in points.items() if (cache := table["params"].get("cache"))}
 
 
-def reading_caches(document: Document) -> tuple[Document, list[Cache]]:
-    """The document with its caches read and not computed, and the caches that it then reads."""
-    if not (caches := caches_in(document)):
+def reading_caches(document: Document, computed: Mapping[int, Sequence[Summary]] = {}) -> tuple[Document, list[Cache]]:
+    """The document with its caches read and not computed, and the caches that it then reads.
+
+    `computed` has what is known of their records, by their keys.
+    """
+    if not (caches := _caches_in(document)):
         return document, []
     streams = []
     for stream in document["streams"]:
         if cache := caches.get(filter_in(stream.get("to"))):
-            reader = {"use": _Reader, "cache": cache.key, "definitions": Given(cache.definitions)}
+            reader = cache.reader(computed.get(cache.key))
             stream = {"read": reader, **{key: stream[key] for key in ("to", ORIGIN, KEEPS_ORDER) if key in stream}}
         streams.append(stream)
     written = {filter_in(it["from"]) for it in streams if "from" in it and it.get("write", Discard) is not Discard}
@@ -161,7 +166,10 @@ def reading_caches(document: Document) -> tuple[Document, list[Cache]]:
         for name, table in document["filters"].items()
         if name in needed
     }
-    return {**document, "filters": filters, "streams": kept}, [it for name, it in caches.items() if name in needed]
+    caches = {name: cache for name, cache in caches.items() if name in needed}
+    for name, cache in caches.items():
+        filters[name]["params"] = {"has_one_type": any(it.has_one_type for it in computed.get(cache.key, ()))}
+    return {**document, "filters": filters, "streams": kept}, list(caches.values())
 
 
 def _leading_to(names: Iterable[str], streams: list[dict[str, Any]]) -> set[str]:
@@ -190,6 +198,8 @@ class Summary(NamedTuple):
     bytes_on_disk: int
     #: Of the classes and functions that its records refer to.
     addresses: set[Address]
+    #: All ranks have only batches, with the same types.
+    has_one_type: bool
 
 
 @dataclass
@@ -214,10 +224,15 @@ def forget(keys: Iterable[int]) -> None:
 
 
 class CachePoint(Pass):
-    """Sending copies a batch, so no later step can change those that the reader gives it."""
+    """Sending copies an array, so no later step can change those that the reader gives it."""
 
-    def __init__(self, cache: Cache | None = None) -> None:
-        pass
+    class Planning(Pass.Planning):
+        @property
+        def sends_tables(self) -> bool:
+            return self.filter.has_one_type
+
+    def __init__(self, cache: Cache | None = None, has_one_type: bool = False) -> None:
+        self.has_one_type = has_one_type
 
 
 class _Writer(Sender):
@@ -229,14 +244,16 @@ class _Writer(Sender):
         self.key, self.share = cache, _Share()
         self.records = self.bytes_in_memory = 0
         self.addresses: set[Address] = set()
-        #: Those of its pieces. None stands for any that has no columns.
+        #: Those of its pieces, or two if they differ. None stands for records.
         self.schemas: list[Any] = []
 
     def send_records(self, records: list[Any]) -> None:
         self._keep(False, self._pickled(batches.Records(records)), len(records), None)
 
     def send_batch(self, batch: Any) -> None:
-        schema = schema_of(batch) if batches.column_names(batch) and not batches.row_form(batch) else None
+        schema = None if batches.row_form(batch) else schema_of(batch)
+        if batches.is_array(batch) and batch.ndim > 1:
+            schema = batch.dtype, batch.shape[1:]
         if batches.is_array(batch) and batch.dtype.hasobject:
             self._keep(False, self._pickled(batches.Batch(batch)), len(batch), schema)
         else:
@@ -247,7 +264,8 @@ class _Writer(Sender):
 
     def settle(self, schemas: Sequence[Any]) -> None:
         first, *others = [schema for of_rank in schemas for schema in of_rank] or [None]
-        self.share.schema = first if all(_are_same(first, other) for other in others) else None
+        self.has_one_type = first is not None and all(_are_same(first, other) for other in others)
+        self.share.schema = first if self.has_one_type and getattr(first, "names", None) else None
         hints = self.upstream() if self.upstream else Hints()
         self.share.hints = Hints(hints.by_distance, hints.columns)
 
@@ -255,7 +273,7 @@ class _Writer(Sender):
         forget([self.key])
         _shares[self.key] = self.share
         on_disk = self.share.file.size if self.share.file else 0
-        returns.hand_back(Summary(self.records, self.bytes_in_memory, on_disk, self.addresses))
+        returns.hand_back(Summary(self.records, self.bytes_in_memory, on_disk, self.addresses, self.has_one_type))
 
     def _keep(self, is_batch: bool, data: bytes | bytearray, count: int, schema: Any) -> None:
         self.records += count

@@ -13,9 +13,8 @@ from hws.errors import TopologyError
 from hws.launching import launchers, pools
 from hws.launching.ending import Run
 from hws.launching.in_place import run_here
-from hws.launching.options import Options, limits_from
-from hws.launching.rank import print_summary
-from hws.launching.requeue import requeue_if_warned
+from hws.launching.launchers import requeue_if_warned
+from hws.launching.rank import Options, limits_from, print_summary
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.settings import Checkpoints
 from hws.support import secrets

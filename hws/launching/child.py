@@ -6,6 +6,7 @@ job touches. By that they wait for orders, and agree that all have left a job.
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import importlib
 import importlib.util
@@ -29,16 +30,18 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
+from hws.channels.node_watch import watch_nodes
 from hws.errors import InputError, TopologyError
 from hws.io.formats import reader_class
 from hws.launching import caches
 from hws.launching import folder as messages
 from hws.launching.ending import Ending
-from hws.launching.parcels import Parcel, states_of_generators, unpacked
+from hws.launching.packing import Parcel, states_of_generators, unpacked
 from hws.launching.rank import process_restored, run_rank
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, Outcome
+from hws.scheduler.plan.limits import Limits
 from hws.support import exit_cleanup, generators, returns, secrets, user_code
 from hws.topology.blame import blame
 from hws.topology.launch import Launch, Steps, while_loading
@@ -49,6 +52,7 @@ from hws.topology.model import Graph, Use
 _IDLE_SECONDS = 0.04
 #: How often a rank looks whether its job is to stop. The file system gets a hundred looks a second at most.
 _STOP_SECONDS, _MOST_LOOKS = 0.1, 100
+_KEPT_BLOCK_BYTES = 16 << 20
 _STANDARD_INPUT = ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
@@ -89,17 +93,19 @@ class _Worker:
         self.versions: dict[str, object] = {}
         self.modules_loaded = 0
         self.must_end = False
+        self.libc = ctypes.CDLL(None)
 
     def serve(self) -> None:
         if self.link.rank == 0:
             started = messages.Started(self.link.size, os.environ.get("SLURM_JOB_ID"))
             messages.post(self.folder, messages.STARTED, started)
         for number in range(sys.maxsize):
-            name = messages.order_numbered(number)
+            name = f"{messages.ORDER}{number}"
             order = self._next_order(name)
             caches.forget(order.freed)
             if not order.is_last:  # An only job also heeds the signals that came while it was starting.
                 self.stops = signals.StopRequests()
+                watch_nodes(self.link, Limits.silence_seconds, self._lose_node)
             link = self.link.for_job() if order.job else Link()
             if self.link.rank == 0:  # Not before, so that the caller can tell a job that never began.
                 (self.folder / name).unlink()
@@ -116,6 +122,10 @@ class _Worker:
 
     def _is_terminated(self) -> bool:
         return "SIGTERM" in self.stops.received
+
+    def _lose_node(self, message: str) -> None:
+        sys.stderr.write(f"hws: {message}\n")
+        os._exit(FAILED)
 
     def _next_order(self, name: str) -> Any:
         if self.link.rank == 0:
@@ -141,6 +151,10 @@ class _Worker:
             self._become_like_caller(job)
             if not is_last:
                 undo.enter_context(self._nothing_kept())
+            if not (is_last or options.limits.memory_bytes):
+                # glibc gives freed blocks back to the system until it has seen a larger one freed. A function's
+                # temporary arrays would then be paged in anew for each batch, which takes a third of its time.
+                bytes(_KEPT_BLOCK_BYTES)
             load = partial(self._load, job.parcel, undo)
             try:
                 with self._stoppable(has_checkpoint=options.checkpoints is not None):
@@ -241,6 +255,7 @@ class _Worker:
         if any(self.link.allgather(has_failed)):
             link.abandon(self.link)
         exit_cleanup.end_job()
+        watch_nodes(self.link, Limits.silence_seconds, self._lose_node)  # In place of the job's own watchdog.
         if self.link.rank == 0:
             messages.post(self.folder, messages.OVER)
         for stream, output in zip(self.streams[1:], self.outputs, strict=True):
@@ -254,6 +269,8 @@ class _Worker:
             self.modules_loaded = len(sys.modules)
             gc.freeze()  # Libraries stay for good, and searching them for garbage would take longer than a small job.
         self.link.free_windows(keep_spare=True)
+        if trim := getattr(self.libc, "malloc_trim", None):  # glibc would keep what a freed cache took.
+            trim(0)
 
 
 def _can_be_interrupted() -> bool:

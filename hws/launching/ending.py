@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import JobError, TopologyError
-from hws.launching.parcels import Address, Definition, load_result
+from hws.launching.packing import Address, Definition, load_result
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Outcome
 from hws.topology.blame import explain
 

@@ -15,11 +15,13 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hws.errors import TopologyError
-from hws.launching.options import Options
-from hws.launching.parcels import Parcel
+from hws.launching.packing import Parcel
+from hws.launching.rank import Options
 from hws.support import staging
 from hws.support.spill import scratch_folder
 
+#: From the caller, an `Order`. Its name is this and a number, from 0 on.
+ORDER = "order-"
 #: From rank 0, a `Started`.
 STARTED = "started"
 #: From rank 0, the counters so far.
@@ -63,10 +65,6 @@ class Assignment(NamedTuple):
     environment: dict[str, str | None]
     #: Those that were noted while the job was built.
     secrets: Any
-
-
-def order_numbered(number: int) -> str:
-    return f"order-{number}"
 
 
 def returned_by(rank: int) -> str:

@@ -12,13 +12,11 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
-from hws.launching import packing, parcels
-from hws.launching.displays import open_display
+from hws.launching import packing
 from hws.launching.ending import Ending
 from hws.launching.module_settings import digests_for_checkpoint
-from hws.launching.options import Options
-from hws.launching.parcels import Address, Definition
-from hws.launching.rank import process_restored, run_rank
+from hws.launching.packing import Address, Definition
+from hws.launching.rank import Options, open_display, process_restored, run_rank
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED
@@ -71,10 +69,10 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     elif options.checkpoints or _may_share_rank(job, ranks):
         packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
     else:
-        undo.enter_context(parcels.named(packing.unnamed_classes(job)))
+        undo.enter_context(packing.named(packing.unnamed_classes(job)))
         return job, {}
-    copy = undo.enter_context(parcels.unpacked(packed.parcel))
-    undo.callback(lambda: packed.move_generators_on(parcels.states_of_generators()))
+    copy = undo.enter_context(packing.unpacked(packed.parcel))
+    undo.callback(lambda: packed.move_generators_on(packing.states_of_generators()))
     return copy, packed.originals
 
 
@@ -120,5 +118,5 @@ def _share(own: Ending, link: Link, originals: Mapping[Address, Definition]) -> 
         raise
     ending = next((ending for ending, _ in everyone if ending.message), everyone[0][0]).arrived(originals)
     if ending.status == DONE:
-        ending.returned = [value for _, data in everyone for value in parcels.load_result(io.BytesIO(data), originals)]
+        ending.returned = [value for _, data in everyone for value in packing.load_result(io.BytesIO(data), originals)]
     return ending

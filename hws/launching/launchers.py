@@ -1,4 +1,6 @@
-"""The command that starts a number of ranks here: the MPI library's own mpiexec, or srun within an allocation."""
+"""The command that starts ranks: the MPI library's own mpiexec, or srun. And asking Slurm to start a job again."""
+
+from __future__ import annotations
 
 import functools
 import json
@@ -14,7 +16,11 @@ from typing import Any, NamedTuple
 from hws.channels.mpi.launcher import find_mpiexec
 from hws.channels.mpi.library import srun_plugin, srun_settings
 from hws.errors import TopologyError
+from hws.launching.rank import Options
+from hws.scheduler.control.signals import StopRequests
+from hws.scheduler.job import STOPPED
 from hws.scheduler.plan.cores import allowed_cores
+from hws.topology.launch import Launch
 
 #: The caller asked for these ranks, so Open MPI must not refuse them for being root's, or more than the cores.
 #: It must not bind them either: it would bind the ranks of two jobs to the same cores, and outside the caller's.
@@ -28,7 +34,9 @@ _FOR_OPEN_MPI = {
 }
 #: Given these, mpiexec would start its ranks by srun.
 _OF_ALLOCATION = ("SLURM_JOB_ID", "SLURM_JOBID", "SLURM_NODELIST", "SLURM_JOB_NODELIST")
+#: The variables that describe a job, as opposed to the cluster.
 _OF_CALLERS_JOB = r"SLURM_(?!CONF|JWT|CLUSTERS)|SRUN_|SLURMD_"
+#: srun's options that would send the ranks' output elsewhere, or change it.
 _OF_STREAMS = ("input", "output", "error", "label", "pty", "i", "o", "e", "l")
 _LIBRARY_PROGRAM = r"""
 import json, os, re, sys
@@ -156,3 +164,35 @@ def _without_step(environment: dict[str, str]) -> dict[str, str]:
     """srun would take the layout of the caller's tasks for that of the new ones."""
     layout = ("SLURM_NTASKS_PER_", "SLURM_CPU_BIND", "SLURM_TRES_PER_TASK", "SLURM_DISTRIBUTION", "PMI_", "PMIX_")
     return {name: value for name, value in environment.items() if not name.startswith(layout)}
+
+
+def requeue_if_warned(options: Options, status: int, stops: StopRequests) -> None:
+    """`--requeue`, after a warning of the time limit, as long as the job gets further each time.
+
+    Slurm then ends this run. If it will not, scontrol says why, and the checkpoint waits to be submitted again.
+    """
+    if not (options.checkpoints and options.requeue and status == STOPPED and stops.received[:1] == ["SIGUSR1"]):
+        return
+    has_advanced = _note_stop(options, options.checkpoints.folder)
+    if not (job := os.environ.get("SLURM_JOB_ID")):
+        return
+    if not has_advanced:
+        sys.stderr.write("hws: the job is not requeued, as it made no progress in this run; give it more time\n")
+        return
+    if os.environ.get("SLURM_ARRAY_JOB_ID") == job and "SLURM_ARRAY_TASK_ID" in os.environ:
+        job += f"_{os.environ['SLURM_ARRAY_TASK_ID']}"  # One task has the array's own id, which means them all.
+    try:
+        subprocess.run(["scontrol", "requeue", job], stdin=subprocess.DEVNULL, check=False)
+    except OSError as error:  # As in a container.
+        sys.stderr.write(f"hws: cannot requeue the job (scontrol: {error.strerror}); submit it again\n")
+
+
+def _note_stop(options: Options, folder: Path) -> bool:
+    """Returns whether the run has made progress. A workflow has no manifest, and keeps a record of its own."""
+    from hws.scheduler.checkpoint.checkpointer import open_store
+
+    if manifest := open_store(folder)[1]:
+        return manifest.get("has_advanced", True)
+    from hws.workflow.reuse import submission
+
+    return submission.note_warning(Launch(options.file, options.params, checkpoint=folder))

@@ -23,11 +23,10 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.launching import folder as messages
-from hws.launching import guard, launchers, packing, parcels
-from hws.launching.displays import Display, open_display
+from hws.launching import guard, launchers, packing
 from hws.launching.ending import Ending
 from hws.launching.module_settings import ModuleSettings, digests_for_checkpoint
-from hws.launching.options import Options
+from hws.launching.rank import Display, Options, open_display
 from hws.scheduler.control import signals
 from hws.scheduler.job import DONE, FAILED
 from hws.support import secrets
@@ -117,6 +116,8 @@ class Ranks:
         process = sys.argv, sys.path, os.getcwd(), changed, secrets.export()
         began, self._display = time.time(), None if options.quiet else open_display()
         self._last_lines.clear()
+        if not is_last:
+            self._clear_folder()  # An interrupt may have kept the job before from doing so.
         try:
             with signals.on_stop_signals(stops.received.append):
                 order = self._order(messages.Order([], messages.Assignment(options, packed.parcel, *process), is_last))
@@ -138,9 +139,7 @@ class Ranks:
                 return Ending(FAILED, directory, self._unreported_failure(directory, began))
             return self._with_results(ending.arrived(packed.originals), packed, names)
         finally:
-            for name in names:
-                if not name.startswith((messages.WAKE, ".")):
-                    (self.folder / name).unlink(missing_ok=True)
+            self._clear_folder()
 
     def close(self, *, at_once: bool = False) -> None:
         with self._undo, suppress(OSError):
@@ -155,13 +154,19 @@ class Ranks:
             finally:
                 self._process.send_signal(signal.SIGHUP)
 
+    def _clear_folder(self) -> None:
+        with suppress(FileNotFoundError):
+            for name in messages.names_in(self.folder):
+                if not name.startswith((messages.WAKE, messages.ORDER, messages.STARTED, ".")):
+                    (self.folder / name).unlink(missing_ok=True)
+
     def _look_for_start(self) -> messages.Started | None:
         if not self.started and messages.STARTED in messages.names_in(self.folder):
             self.started = messages.take(self.folder, messages.STARTED)
         return self.started
 
     def _order(self, order: messages.Order) -> str:
-        messages.post(self.folder, name := messages.order_numbered(self._orders), order)
+        messages.post(self.folder, name := f"{messages.ORDER}{self._orders}", order)
         self._orders += 1
         messages.wake(self.folder)
         return name
@@ -226,7 +231,7 @@ class Ranks:
         for name in map(messages.returned_by, range(started.ranks if started else 0)):
             if name in names:
                 with messages.opened(self.folder, name) as file:
-                    ending.returned += parcels.load_result(file, packed.originals)
+                    ending.returned += packing.load_result(file, packed.originals)
         if states := messages.read(self.folder, messages.GENERATORS):
             packed.move_generators_on(states)
         return ending

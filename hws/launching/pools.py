@@ -11,7 +11,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +22,8 @@ from hws.launching import caches, packing
 from hws.launching.caches import Cache
 from hws.launching.ending import Ending
 from hws.launching.in_place import run_here
-from hws.launching.options import Options, limits_from
 from hws.launching.parent import Ranks, pack_for_ranks
-from hws.launching.rank import is_in_job
+from hws.launching.rank import Options, is_in_job, limits_from
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
 from hws.support.errors import expect_type
@@ -40,6 +39,8 @@ MOST_FAILURES = 900
 
 #: The last one takes the jobs.
 _open: list[Pool] = []
+#: It is never closed, since that would have a rank that raises wait for the others.
+_link_of_launcher = functools.cache(open_link)
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,26 @@ class Held:
 
     #: The file and line that called `cache`.
     origin: str
-    records: int
-    bytes_in_memory: int
-    bytes_on_disk: int
-    most_on_a_rank: int = field(repr=False)
+    #: One for each rank.
+    shares: list[caches.Summary]
     #: That of its inputs when it was computed.
-    version: object = field(repr=False)
+    version: object
+
+    @property
+    def records(self) -> int:
+        return sum(it.records for it in self.shares)
+
+    @property
+    def bytes_in_memory(self) -> int:
+        return sum(it.bytes_in_memory for it in self.shares)
+
+    @property
+    def bytes_on_disk(self) -> int:
+        return sum(it.bytes_on_disk for it in self.shares)
+
+    def __repr__(self) -> str:
+        sizes = f"{self.bytes_in_memory / 1e6:,.1f} MB in memory, {self.bytes_on_disk / 1e6:,.1f} MB on disk"
+        return f"<cache at {self.origin}: {self.records:,} records, {sizes}>"
 
 
 def pool(
@@ -99,7 +114,7 @@ class Pool:
         self._directories: deque[Path] = deque()
         self._failures = 0
         #: Under a launcher every rank has a pool, and they agree by this link. There are then no `_ranks` to start.
-        self._link = open_link() if has_its_ranks() else Link()
+        self._link = _link_of_launcher() if has_its_ranks() else Link()
         self._ranks: Ranks | None = None
         #: How many ranks it has.
         self.ranks = self._link.size
@@ -111,14 +126,8 @@ class Pool:
         return [] if self._ranks and not self._ranks.are_alive() else list(self._held.values())
 
     def __repr__(self) -> str:
-        lines = (
-            f"\n  cache at {it.origin}: {it.records:,} records, {it.bytes_in_memory / 1e6:,.1f} MB in memory, "
-            f"{it.bytes_on_disk / 1e6:,.1f} MB on disk"
-            for it in self.caches
-        )
-        return (
-            f"<{'' if self in _open else 'closed '}pool of {self.ranks} rank{'s' * (self.ranks > 1)}{''.join(lines)}>"
-        )
+        title = f"<{'' if self in _open else 'closed '}pool of {self.ranks} rank{'s' * (self.ranks > 1)}>"
+        return "\n  ".join([title, *map(repr, self.caches)])
 
     def __enter__(self) -> Pool:
         if self not in _open:
@@ -141,7 +150,6 @@ class Pool:
             for key in keys:  # This process has one store, which an outer pool may use too.
                 free(key)
             caches.forget(keys)
-            self._link.close()
 
     def run(self, job: Any, options: Options, stops: StopRequests, *, needs_new_process: bool) -> Ending:
         """For `hws.run`. `job` is a document or a workflow, or None if the options' file has it."""
@@ -204,7 +212,7 @@ class Pool:
             for cache in needed:
                 if failure := self._compute(cache, options, stops):
                     return failure
-            job = caches.reading_caches(job)[0]  # Now it is known which classes their records need.
+            job = caches.reading_caches(job, {key: it.shares for key, it in self._held.copy().items()})[0]
         return self._run_job(job, options, stops)
 
     def _compute(self, wanted: Cache, options: Options, stops: StopRequests) -> Ending | None:
@@ -228,11 +236,8 @@ class Pool:
                 self._freed.append(cache.key)
                 return ending
             shares = [it for it in ending.returned if isinstance(it, caches.Summary)]
-            cache.note_computed(shares)
-            records, in_memory, on_disk, _ = zip(*shares, strict=True)
-            self._held[cache.key] = Held(
-                cache.origin, sum(records), sum(in_memory), sum(on_disk), max(in_memory), version
-            )
+            self._held[cache.key] = Held(cache.origin, shares, version)
+            cache.hold().parents.clear()
         return None
 
     def _version(self, cache: Cache, options: Options) -> object:
@@ -244,7 +249,8 @@ class Pool:
 
     def _run_job(self, job: Any, options: Options, stops: StopRequests) -> Ending:
         self._send_freed()
-        cached_bytes = max(self._link.allgather(sum(it.most_on_a_rank for it in list(self._held.values()))))
+        own = sum(max(share.bytes_in_memory for share in it.shares) for it in self._held.copy().values())
+        cached_bytes = max(self._link.allgather(own))
         options = replace(options, cached_bytes=cached_bytes)
         if self._ranks:
             packed = job if isinstance(job, packing.Packed) else pack_for_ranks(job, options)
@@ -301,8 +307,7 @@ def refuse_in_job(caller: str) -> None:
 
 @atexit.register
 def _close_all() -> None:
-    """A launcher's ranks just end, since closing would make each wait for all."""
-    while (last := current()) and not has_its_ranks():
+    while last := current():
         last.close()
 
 

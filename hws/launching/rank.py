@@ -1,22 +1,28 @@
-"""One rank's way through a job, whoever started it: the command, `hws.run`, or a launcher of either."""
+"""One rank's way through a job, from its options to its summary, whoever started it: the command, or `hws.run`."""
+
+from __future__ import annotations
 
 import gc
+import html
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from hws.channels.link import Link
-from hws.launching.displays import Display
-from hws.launching.options import Options
-from hws.report.progress import log_over_live_line
+from hws.errors import TopologyError
+from hws.report.pace import START, Snapshot, describe_pace, take_snapshot
+from hws.report.progress import Progress, log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.coordination import debugger
 from hws.scheduler.job import REFUSED, Job, Outcome
+from hws.scheduler.observe.run_dir import choose
 from hws.scheduler.plan.cores import pools_restored
-from hws.scheduler.settings import Settings
+from hws.scheduler.plan.limits import Limits, parse_limits
+from hws.scheduler.plan.memory import parse_size
+from hws.scheduler.settings import Checkpoints, Settings
 from hws.support import references, returns, user_code
 from hws.topology.launch import Launch, Steps
 from hws.topology.lines import add_lines
@@ -29,6 +35,90 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 Loader = Callable[[Launch, Steps], Graph]
 
 _running: list[Options] = []
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a job is asked to do, whether by the command's options or by the keywords of `hws.run`."""
+
+    #: The topology's file. For a job that was built in Python, it is the script's, or else <its name>.
+    file: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+    run_dir: Path | None = None
+    quiet: bool = False
+    checkpoints: Checkpoints | None = None
+    requeue: bool = False
+    profile: bool = False
+    limits: Limits = field(default_factory=Limits)
+    pdb: bool = False
+    #: See `Settings.cached_bytes`.
+    cached_bytes: int = 0
+
+    def choose_run_dir(self) -> Path:
+        return choose(self.run_dir, self.file.strip("<>"))
+
+
+def limits_from(changed: Mapping[str, Any], memory: str | int | None) -> Limits:
+    limits = parse_limits({name: str(value) for name, value in changed.items()})
+    if memory is None:
+        return limits
+    try:
+        return replace(limits, memory_bytes=parse_size(memory if isinstance(memory, str) else f"{memory}B"))
+    except ValueError as error:
+        raise TopologyError(f"--memory: {error}") from None
+
+
+class Display(Protocol):
+    """Where rank 0 shows progress and its log."""
+
+    is_live: bool
+
+    def update(self, counters: dict[str, Any]) -> None: ...
+
+    def log(self, line: str) -> None: ...
+
+    def close(self) -> None: ...
+
+
+def open_display() -> Display:
+    """A notebook's cell, or else where the command shows it."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return _CellProgress() if hasattr(shell, "kernel") else Progress()
+
+
+class _CellProgress:
+    """One output of the cell, which is replaced as the job goes on."""
+
+    is_live = False
+
+    def __init__(self) -> None:
+        self.output: Any = None
+        self.first: Snapshot | None = None
+        self.previous = START
+
+    def update(self, counters: dict[str, Any]) -> None:
+        now = take_snapshot(counters)
+        if self.first is None:
+            self.first = self.previous = now if counters["resumed"] else START
+        text = describe_pace(self.first, self.previous, now)
+        self.previous = now
+        value = "" if now.input_done is None else f' value="{now.input_done:.3f}"'
+        self._show(
+            {"text/plain": f"progress: {text}", "text/html": f"<progress{value}></progress> {html.escape(text)}"}
+        )
+
+    def log(self, line: str) -> None:
+        sys.stderr.write(line.removesuffix("\n") + "\n")
+
+    def close(self) -> None:
+        if self.output:
+            self._show({"text/plain": "", "text/html": ""})
+
+    def _show(self, forms: dict[str, str]) -> None:
+        if self.output:
+            self.output.update(forms, raw=True)
+        else:
+            self.output = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
 
 
 def run_rank(
@@ -92,6 +182,9 @@ def _imports_restored() -> Iterator[None]:
         for name in files:
             if name.partition(".")[0] not in staying:
                 del sys.modules[name]
+                package, _, member = name.rpartition(".")
+                if package in sys.modules:  # One without an __init__.py stays, and `from` would find the old module.
+                    vars(sys.modules[package]).pop(member, None)
 
 
 @contextmanager

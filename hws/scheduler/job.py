@@ -129,7 +129,9 @@ class Job:
         if self.settings.owns_process:
             memory.choose_allocator(limits.memory_bytes)
         if limits.memory_bytes:
-            limits = replace(limits, memory_bytes=max(1, limits.memory_bytes - self.settings.cached_bytes))
+            # Caches that were made under a larger budget may take more than all of this one.
+            left = max(limits.memory_bytes - self.settings.cached_bytes, limits.memory_bytes // 8, 1)
+            limits = replace(limits, memory_bytes=left)
         return memory.fit_queues(limits)
 
     def _recall(self, graph: Graph) -> tuple[Graph, Amendments]:
