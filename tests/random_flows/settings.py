@@ -45,7 +45,7 @@ THRESHOLDS = {
     f"{TABLES}.shrink": {
         "_LEAST_BYTES": [300],
         "_MOST_BYTES": [600],
-        "_GOOD_RATIO": [0, 1],
+        "_GOOD_RATIO": [0.001, 1],
         "_POOR_RATIO": [0, 1],
         "_PAUSE": [1],
     },

@@ -76,7 +76,7 @@ def run_as_written(query: str, tables: Mapping[str, pa.Table], rows: int) -> Ite
         cursor.execute("set asof_loop_join_threshold = 0")
         for name, table in tables.items():
             cursor.register(name, _for_duckdb(table, {}))
-        yield from cursor.sql(query).to_arrow_reader(rows)
+        yield from _pieces_of(cursor.sql(query), rows)
 
 
 def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -94,10 +94,21 @@ def run_within(memory: int, query: str, schema: pa.Schema, tables: Iterable[pa.T
     ):
         database.register(ROWS, rows)
         relation = database.sql(_with_aliases(query, aliases))
-        kinds, pieces = relation.types, relation.to_arrow_reader(_ROWS_IN_A_BATCH)
-        yield _result(empty_table(pieces.schema), kinds, query, schema)
-        for piece in pieces:
+        kinds = relation.types
+        for piece in _pieces_of(relation, _ROWS_IN_A_BATCH, at_least_one=True):
             yield _result(pa.table(piece), kinds, query, schema)
+
+
+def _pieces_of(relation: Any, rows: int, at_least_one: bool = False) -> Iterator[Any]:
+    import duckdb
+
+    reader = (getattr(relation, "to_arrow_reader", None) or relation.fetch_arrow_reader)(rows)  # DuckDB 1.4's name.
+    if at_least_one:
+        yield empty_table(reader.schema)
+    try:
+        yield from reader
+    except (OSError, pa.ArrowException) as error:  # Arrow's stream passes on only the text of DuckDB's errors.
+        raise (duckdb.OutOfMemoryException if "Out of Memory" in str(error) else duckdb.Error)(str(error)) from None
 
 
 def types_of(table: pa.Table, query: str = f"from {ROWS}") -> list[str]:

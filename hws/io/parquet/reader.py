@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from hws.errors import InputError
 from hws.io import options
 from hws.io.columns.narrowing import decoded
+from hws.io.columns.records import widening
 from hws.io.files import hive
 from hws.io.files.opening import Source, as_input_error
 from hws.io.parquet import int96, partition_types, statistics
@@ -32,8 +33,6 @@ from hws.io.reading.typed_reader import (
 
 #: Batches are several times `item_bytes`, since Arrow decodes them faster than anyone can handle small ones.
 _ITEMS_IN_A_BATCH = 8
-#: Each column of a batch costs some calls, so those of a very wide table are larger still.
-_COLUMNS_OF_AN_ITEM, _MOST_ITEMS_IN_A_BATCH = 32, 32
 _MOST_BATCH_ROWS = 1 << 17
 
 
@@ -227,8 +226,8 @@ class ParquetReader(TypedReader):
         step = max(1, self.item_bytes // file.row_bytes)
         if self.follows_version_1 or (self.batches is False and not self.batch_rows):
             return step
-        of_width = 0 if self.position.is_old else min(len(file.spelling) // _COLUMNS_OF_AN_ITEM, _MOST_ITEMS_IN_A_BATCH)
-        return self.batch_rows or max(step, min(max(_ITEMS_IN_A_BATCH, of_width) * step, _MOST_BATCH_ROWS))
+        items = _ITEMS_IN_A_BATCH if self.position.is_old else max(_ITEMS_IN_A_BATCH, 2 * widening(len(file.spelling)))
+        return self.batch_rows or max(step, min(items * step, _MOST_BATCH_ROWS))
 
     def reader_of_groups(
         self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None

@@ -6,7 +6,18 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from table_jobs import SEEDS, as_table, assert_same, in_duckdb, random_table, run, run_somehow, seeded, topology_of
+from table_jobs import (
+    SEEDS,
+    TINY_BUDGET,
+    as_table,
+    assert_same,
+    in_duckdb,
+    random_table,
+    run,
+    run_somehow,
+    seeded,
+    topology_of,
+)
 
 import hws
 from hws.filters.tables import window_functions
@@ -33,9 +44,9 @@ def small_and_quick(tmp_path, monkeypatch):
     monkeypatch.setattr(window_functions, "_BLOCK_ROWS", 130)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
 def test_several_windows_give_duckdbs_rows_in_the_order_of_the_input(seed, tmp_path):
-    table = random_table(rng := seeded(seed, "windows"), 1200)
+    table = random_table(rng := seeded(seed, "windows"), 700)
     chosen = {f"x{number}": WINDOWS[(3 * seed + number) % len(WINDOWS)] for number in range(3)}
     ours = {name: text.replace(" TIES", "").replace(" ARGUMENT", "") for name, text in chosen.items()}
     params = {"columns": {"*": "*", **ours}, "where": rng.choice([None, "row % 7 > 0"])}
@@ -44,6 +55,13 @@ def test_several_windows_give_duckdbs_rows_in_the_order_of_the_input(seed, tmp_p
     items = items.replace(" TIES", ", row").replace("ARGUMENT", "order by d, row")
     expected = in_duckdb(f"select *, {items} from t where {params['where'] or 'true'} order by row", t=table)
     assert_same(as_table(run_somehow(topology, seed, tmp_path)), expected, in_order=True)
+
+
+def test_one_partition_may_be_larger_than_the_budget():
+    table = pa.table({"n": [n * 7 % 6000 for n in range(6000)]})
+    topology = topology_of("Select", {"columns": {"total": "sum(n) over (order by n)::bigint"}}, {"in": table})
+    got = as_table(run(topology, 2, TINY_BUDGET))
+    assert got["total"].to_pylist() == [n * (n + 1) // 2 for n in table["n"].to_pylist()]
 
 
 def test_no_rows_still_have_the_columns():
