@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from hws.support.user_code import with_inner_code
-
 
 def fingerprint(value: Any) -> bytes:
     """Of a function, a kernel or a constant, or of a tuple of them."""
@@ -68,7 +66,7 @@ def _options(value: Any) -> dict[str, Any]:
 
 
 def _references(function: FunctionType) -> tuple[Any, ...]:
-    names = [name for code in with_inner_code(function.__code__) for name in code.co_names]
+    names = [name for code in _with_nested_code(function.__code__) for name in code.co_names]
     used = [function.__globals__[name] for name in names if name in function.__globals__]
     used += [cell.cell_contents for cell in function.__closure__ or ()]
     opened = set()
@@ -84,8 +82,15 @@ def _is_library(module: str) -> bool:
     return module.partition(".")[0] in ("numpy", "numba", "llvmlite")
 
 
+def _with_nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested_code(constant)
+
+
 def _definition(function: FunctionType) -> Iterator[bytes]:
-    for code in with_inner_code(function.__code__):
+    for code in _with_nested_code(function.__code__):
         constants = [_in_order(constant) for constant in code.co_consts if not isinstance(constant, CodeType)]
         yield code.co_code + repr((code.co_names, constants)).encode()
 
