@@ -21,8 +21,14 @@ def words(options: Options) -> None:
         "by hand, two filters and combine": wordcount.BY_RECORD,
     }
     contenders = [wordcount.ours(file, text, name=name) for name, file in files.items()]
-    contenders += wordcount.peers({"DuckDB": "duckdb_sql"}, text)
     race("Word count as a flow, 100 MB", contenders, options)
+
+
+def top_words(options: Options) -> None:
+    text, script = texts.dictionary(2.5 * options.scale), HERE / "flows/top_words.py"
+    ours = Contender("hws", [sys.executable, script, "with_hws", text], _answer, warm_up=True)
+    peer = Contender("DuckDB", [PEER_PYTHON, script, "with_duckdb", text], _answer)
+    race("The ten commonest words of 100 MB, by flat_map and value_counts", [ours, peer], options)
 
 
 def head(options: Options) -> None:
@@ -72,5 +78,5 @@ def _size(name: str, folder: Path) -> int:
 
 
 def measure(options: Options) -> None:
-    for part in (words, head, groups, q3, order):
+    for part in (words, top_words, head, groups, q3, order):
         part(options)

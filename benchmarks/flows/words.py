@@ -2,4 +2,4 @@ import hws
 
 topology = hws.Topology("words", params={"input": "*.txt"})
 words = topology.read("${input}").flat_map(str.split)
-words.value_counts("word").write("counts.tsv", use="lines")
+words.group_by({"word": 0}, n="count(*)").write("counts.tsv", use="lines")
