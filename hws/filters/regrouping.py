@@ -80,10 +80,11 @@ def taken(rows: Rows, positions: np.ndarray) -> Rows:
 
 
 def positions_by_number(numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each number that occurs, with its positions in rising order."""
-    order = np.argsort(numbers, kind="stable")
-    found, starts = np.unique(numbers[order], return_index=True)
-    return zip(found.tolist(), np.split(order, starts[1:]), strict=False)
+    """Each of these small numbers that occurs, with its positions in rising order."""
+    counts = np.bincount(numbers.astype(np.int64, copy=False))
+    order = np.argsort(numbers.astype(np.min_scalar_type(len(counts))), kind="stable")  # By radix, if they are narrow.
+    found = np.flatnonzero(counts)
+    return zip(found.tolist(), np.split(order, np.cumsum(counts[found])[:-1]), strict=False)
 
 
 def scrambled(numbers: np.ndarray, salt: int) -> np.ndarray:

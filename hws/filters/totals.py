@@ -34,6 +34,8 @@ _DICT_ENTRY_BYTES, _NUMBER_BYTES = 40, 32
 _NUMBERS = (int, float)
 #: What totals may take before a stream, where more would gain little.
 _COMBINING_BYTES = 128 << 20
+#: What the word table's compiler takes of a budget.
+_KERNEL_BYTES = 128 << 20
 # A dict of this many strings has outgrown the processor's cache, and loading a kernel for them begins to pay.
 _MANY_KEYS = 100_000
 _TALLIED_AT_ONCE = 4096
@@ -120,6 +122,7 @@ class _Combining(Totals):
     send: Callable[[Any], None]
     send_batch: Callable[[Any], None]
     takes_marked_batches = True
+    may_load_kernel = True
 
     def __init__(self, function: str | Function) -> None:
         super().__init__(function)
@@ -155,7 +158,7 @@ class _Combining(Totals):
         elif type(value) is self.plain_type and type(key) is str and key not in totals:
             totals[key] = value
             self.use_memory(getsizeof(key) + value.__sizeof__() + _DICT_ENTRY_BYTES)
-            if len(totals) == _MANY_KEYS and type(value) is int and self.tally is None:
+            if len(totals) == _MANY_KEYS and type(value) is int and self.tally is None and self.may_load_kernel:
                 self._start_tally()
         elif isinstance(record, str | bytes | dict | set | frozenset):
             raise _not_a_pair(record)
@@ -163,7 +166,8 @@ class _Combining(Totals):
             self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(batches.unmasked(value)))
 
     def encode_batch(self, batch: Any) -> None:
-        if self.function is add and len(batch) >= _TALLIED_AT_ONCE and _holds_texts_and_ints(batch):
+        is_large = len(batch) >= _TALLIED_AT_ONCE
+        if self.function is add and is_large and self.may_load_kernel and _holds_texts_and_ints(batch):
             if self.tally is None:
                 self._start_tally()
             assert self.tally
@@ -516,14 +520,22 @@ class CountEach(_Combining, hws.Filter):
     def columns_used(self, schemas: Any, wanted: set[str] | None) -> dict[str, list[str]]:
         return {"in": [self.column]} if self.column in (schemas["in"].names or ()) else {}
 
+    @property
+    def may_load_kernel(self) -> bool:  # type: ignore[override]
+        return self.memory is None or self.memory >= _KERNEL_BYTES
+
     def most_bytes(self) -> int:
         return _COMBINING_BYTES if self.memory is None else min(self.memory // 2, _COMBINING_BYTES)
 
     def process_records(self, port: str, records: list[Any]) -> None:
         if not PLAIN.issuperset(map(type, records)):
-            records = [dict_key(pick(it, self.column) if isinstance(it, dict) else it) for it in records]
+            records = [dict_key(self._value_of(record)) for record in records]
         for key, count in Counter(records).items():
             self.encode((original_key(key), count))
+
+    def _value_of(self, record: Any) -> Any:
+        is_row = isinstance(record, dict) or self.column in getattr(record, "_fields", ())
+        return pick(record, self.column) if is_row else record
 
     def process_batch(self, port: str, batch: Any) -> None:
         form = batches.row_form(batch)

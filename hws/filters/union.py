@@ -8,6 +8,7 @@ from typing import Any
 import hws
 from hws import batches
 from hws.filters.functions import empty_batch
+from hws.keys import is_open
 
 
 class Union(hws.Filter):
@@ -58,7 +59,7 @@ class Union(hws.Filter):
 
     def process_batch(self, port: str, batch: Any) -> None:
         self._begin(port)
-        if not batches.is_table(batch):
+        if not batches.is_table(batch) or is_open(batch):
             self.send_batch(batch)
         elif self.schema is None:  # As for dicts, the next table filter is to find the common columns and types.
             self.send_batch(batches.as_dicts(batch))

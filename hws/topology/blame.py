@@ -14,7 +14,10 @@ from hws.support.errors import Unstoppable, is_out_of_memory
 #: Frames that a traceback leaves out: ours, the importer's and NumPy's dispatch.
 _NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")
 #: What these call is the user's choice, even if it is a library's function, such as `int`.
-_CALL_GIVEN_FUNCTIONS = ("filters/functions.py", "workflow/programs/function.py")
+_CALL_GIVEN_FUNCTIONS = (
+    *("filters/functions.py", "filters/regrouping.py", "filters/totals.py"),
+    "workflow/programs/function.py",
+)
 #: What hws is doing while it runs the code in each of its folders. The first that fits counts.
 _ACTIVITIES = {
     "io/writing/": "writing",

@@ -157,6 +157,27 @@ def select(rng, it, others):
     return it.then(flow, table, f"select(*{given}, {name}={str(computed)!r})", sums=sums, unknown=unknown)
 
 
+#: {0} is a column, {1} the key and {2} the order. TIES stands where the order of the input decides.
+_WINDOWS_IN_ORDER = [
+    "lag({0}) over (partition by {1} order by {2} TIES)",
+    "row_number() over (partition by {1} order by {2} desc TIES)",
+    "first_value({0}) over (order by {2} TIES rows 2 preceding)",
+]
+_WINDOWS = ["rank() over (partition by {1} order by {2})", "count({0}) over (partition by {1})", "max({0}) over ()"]
+
+
+def window(rng, it, others):
+    if it.unknown or not (names := it.of_family("number", "text", "bool", "date", "timestamp", "instant")):
+        return None
+    columns, texts, sums = {name: it.table[name] for name in it.names}, {}, set(it.sums)
+    for name in rng.sample(["x", "n", "w"], rng.randint(1, 2)):
+        template = rng.choice(_WINDOWS + _WINDOWS_IN_ORDER * 2 * it.is_ordered)
+        call = Expression(template, tuple(rng.choices(names, k=3)))
+        is_sum, columns[name] = evaluate(it, replace(call, template=template.replace(" TIES", ", place")))
+        texts[name], sums = str(call).replace(" TIES", ""), sums - {name} | ({name} if is_sum else set())
+    return it.then(it.flow.select("*", **texts), pa.table(columns), f"select('*', **{texts})", sums=sums)
+
+
 def _key_columns(rng, it, least):
     names = [name for name in it.names if name not in it.unknown]
     likely = ["k"] if "k" in names and rng.random() < 0.5 else []
@@ -173,6 +194,7 @@ def _aggregate(rng, it):
     elif (numbers := it.of_family("number")) and rng.random() < 0.6:
         name = rng.choice([*numbers, *(["n"] * 3 if "n" in numbers else [])])
         templates = ["sum({0})"] * 3 + ["avg({0})", "median({0})", "sum({0} // 2)", "count(*) filter (where {0} > 1)"]
+        templates += ["max({0}, 2)", "arg_min({0}, {0})", "round(var_pop({0} % 100), 3)"]
     return Expression(rng.choice([*templates, "count(*)"]), (name,))
 
 
@@ -512,6 +534,7 @@ def by_groups(rng, it, others):
 
 
 STEPS = [where, where, select, select, group_by, group_by, distinct, sort, sort, join, join, join, join, join_asof]
+STEPS += [window, window]
 STEPS += [by_function, by_function, keep, map_batches, limit, sample, union, union, by_groups, by_groups]
 #: The step that most depends on what each of these leaves behind.
-FOLLOWERS = {join: where, group_by: where, sort: group_by, by_function: join}
+FOLLOWERS = {window: where, join: where, group_by: where, sort: group_by, by_function: join}

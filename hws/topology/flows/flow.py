@@ -134,13 +134,14 @@ class Flow:
         """This flow's records, and then those of each other. Columns go by name, and one that is missing is null."""
         _refuse_failure_options("union", options)
         step = self._step("union", "hws.filters:Union", {}, options)
-        step.inputs |= {f"in-{number}": source_of(it, self._draft) for number, it in enumerate(others, 2)}
+        sources = [part for flow in (self, *others) for part in _united(source_of(flow, self._draft))]
+        step.inputs = {f"in-{number}": source for number, source in enumerate(sources, 1)}
         step.stream_keys = dict.fromkeys(step.inputs, step.stream_keys["in"])
         return self._append(step)
 
-    def limit(self, count: int, /, **options: Any) -> Flow:
-        """The first `count` records. Once it has them, the steps that lead only here stop, and so does the reading."""
-        return self._add_whole("limit", "hws.filters:Limit", {"count": count}, options | {"instances": 1})
+    def limit(self, n: int, **options: Any) -> Flow:
+        """The first `n` records. Once it has them, the steps that lead only here stop, and so does the reading."""
+        return self._add_whole("limit", "hws.filters:Limit", {"count": n}, options | {"instances": 1})
 
     def sample(self, fraction: float, seed: int = 0, **options: Any) -> Flow:
         """Each record with the chance `fraction`, in their order. One `seed` picks the same records on any ranks."""
@@ -302,9 +303,9 @@ class Flow:
         """Runs what this flow needs, with the options of `hws.run`. Gives a pyarrow.Table of rows, or else a list."""
         return running.collect(self._draft, self._source, options, "collect")
 
-    def head(self, count: int = 5, /, **options: Any) -> Any:
-        """What `collect` would begin with. It stops reading once it has that."""
-        return running.collect(self._draft, self.limit(count)._source, options, "head")
+    def head(self, n: int = 5, **options: Any) -> Any:
+        """The first `n` records that `collect` would give. It stops reading once it has them."""
+        return running.collect(self._draft, self.limit(n)._source, options, "head")
 
     def count(self, **options: Any) -> int:
         """Runs what this flow needs, with the options of `hws.run`, and gives the number of its records."""
@@ -394,6 +395,13 @@ class Flow:
     def _append(self, step: Step) -> Flow:
         self._draft.add_step(step)
         return Flow(self._draft, Output(step))
+
+
+def _united(source: Source) -> list[Source]:
+    """A union that is built up in a loop is one filter, or its first rows would pass through all of them."""
+    step = step_behind(source)
+    is_plain = step and step.method == "union" and not (step.name or step.keys or any(step.stream_keys.values()))
+    return list(step.inputs.values()) if step and is_plain else [source]
 
 
 def _refuse_failure_options(method: str, options: Mapping[str, Any]) -> None:

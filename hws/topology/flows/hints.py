@@ -30,6 +30,8 @@ def are_paths(source: Source) -> bool:
 def named_columns(source: Source) -> list[str] | None:
     """The columns that its steps name, for a table that never had a row to show them. None if it is no table."""
     step = step_behind(_unfiltered(source))
+    if step and step.method == "value_counts":
+        return [step.params["column"], "count"]
     if not step or step.method not in _TABLE_METHODS:
         return None
     if step.method == "group_by":

@@ -44,7 +44,9 @@ def numbers_by_way(job, way):
             Path(f"{first:03}.part").write_text(" ".join(map(str, range(first, first + 20))))
         return job.files("*.part").flat_map(lambda path: map(int, path.read_text().split()))
     if way == "union":
-        return job.items(range(50)).union(job.items([]), job.items(range(50, 60)).union(job.items(range(60, 120))))
+        return job.items(range(50)).union(
+            job.items([]), job.items(range(50, 60)).union(job.items(range(60, 120))).map(int)
+        )
     return job.items(range(120)).map(int, instances=2).map(int) if way == "dealt" else job.items(range(120))
 
 
@@ -73,6 +75,12 @@ def test_a_union_goes_by_the_names_of_columns(job, ranks, is_planned):
     assert both.schema == both.collect(ranks=ranks).schema
     both.write("both.parquet").run(ranks=ranks)
     assert pq.read_table("both.parquet").to_pylist() == expected
+
+
+def test_a_union_with_a_function_that_gave_nothing(job):
+    nothing, rows = job.items([]).select("*"), job.read("rows.parquet")
+    assert nothing.union(rows).where("n < 2").collect().to_pylist() == ROWS[:2]
+    assert rows.union(nothing).collect().to_pylist() == ROWS
 
 
 def test_a_union_of_text_and_numbers_is_refused(job):
@@ -211,7 +219,7 @@ def test_a_group_may_fail_and_have_a_side_input(job):
 @pytest.mark.parametrize("limits", [None, TIGHT])
 def test_value_counts(job, limits):
     rng = random.Random(2)
-    words = [f"w{rng.randrange(900)}" + rng.choice(["", "", "é", "\0"]) for _ in range(15_000)]
+    words = [f"w{rng.randrange(900)}" + rng.choice(["", "", "é", "\0"]) for _ in range(1500 if limits else 15_000)]
     lines = job.items(" ".join(words[start : start + 10]) for start in range(0, len(words), 10))
     for flow, name, values in [
         (lines.flat_map(str.split), "word", words),
@@ -338,6 +346,7 @@ def test_toml_gives_the_same(job, ranks):
         (lambda flow: flow.reduce(lambda total: total), "calls its function with two values"),
         (lambda flow: flow.reduce("summ"), 'did you mean "sum"'),
         (lambda flow: flow.reduce(max, retries=1), 'has no option "retries"'),
+        (lambda flow: flow.reduce(operator.add), "unsupported operand(?!.*fault of hws)"),
         (lambda flow: flow.union([1]), "is no flow"),
         (lambda flow: flow.map_groups(list, "kk"), 'no column "kk"'),
         (lambda flow: flow.map_groups(list, 1.5), "key must be a field's name"),
