@@ -197,7 +197,7 @@ def in_hand(receiver: Any, record: Any) -> Iterator[None]:
     """Around a call of the filter `receiver` with the record."""
     piece = _only_piece(record)
     place = None if piece is None else place_of(piece)
-    call, senders = place and _Call(piece, place), receiver._hws_send
+    call, senders = _Call(piece, place) if place else None, receiver._hws_send
     placing = copy.copy(senders)
     if call:
         placing.update({port: partial(_send_placed, call, send) for port, send in senders.items()})
@@ -240,7 +240,8 @@ def _stands_for(values: Any, piece: Any) -> bool:
 
 
 def _labels(piece: Any, dim: str) -> Any:
-    return piece.indexes[dim] if dim in piece.xindexes else None
+    coordinate = piece.coords.variables.get(dim)
+    return coordinate.to_index() if coordinate is not None and coordinate.dims == (dim,) else None
 
 
 def _positions(chosen: Any, labels: Any) -> Any:

@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _write_months(folder: Path, count: int) -> None:
         heat = random.standard_normal((len(days), len(lat), len(lon)), np.float32)
         heat += 260 + 40 * np.cos(north) ** 2 + 10 * season * np.sin(north)
         fields = xr.Dataset({"tas": (("time", "lat", "lon"), heat, {"units": "K"})})
-        encoding = {
+        encoding: dict[str, Any] = {
             "tas": {"zlib": True, "complevel": 1, "shuffle": True, "chunksizes": (1, len(lat), len(lon))},
             "time": {"units": "days since 1970-01-01", "dtype": "int32"},
         }

@@ -9,6 +9,7 @@ lacks a dimension along which they differ. Where the cuts lie depends on the arr
 
 from __future__ import annotations
 
+import bisect
 import copy
 import functools
 import itertools
@@ -119,11 +120,6 @@ class Portion(NamedTuple):
     #: Where all steps of the tile go in the array.
     positions: tuple[np.ndarray, ...]
 
-    def select(self, read: Callable[[dict[str, slice]], xr.Variable]) -> np.ndarray:
-        part = read(dict(zip(self.dims, self.region, strict=True)))
-        # A file for each step has no dimension for them.
-        return (part if part.dims == self.dims else part.set_dims(self.dims)).values
-
 
 class Band(NamedTuple):
     """The steps of a piece along one dimension: its own, and those with the overlap."""
@@ -196,7 +192,9 @@ class Grid:
 
     def piece(self, number: int, fragments_of: Callable[[Cell], Iterable[Fragment]]) -> Any:
         bands = {dim: self.bands[dim][band] for dim, band in self._bands_of(number).items()}
-        variables = {dim: it[bands[dim].wide.start : bands[dim].wide.stop] for dim, it in self.coordinates.items()}
+        variables: dict[str, xr.Variable] = {
+            dim: it[bands[dim].wide.start : bands[dim].wide.stop] for dim, it in self.coordinates.items()
+        }
         for cell in self.cells(number):
             dims, dtype, attrs, encoding, _ = self.variables[cell[0]]
             values = _pasted(cell[0], [len(bands[dim].wide) for dim in dims], dtype, fragments_of(cell))
@@ -222,9 +220,11 @@ class Grid:
         at = positions[steps]
         if (key := (dim, at.tobytes())) not in self._crossings:
             found = self._crossings[key] = []
-            first, last = int(at.min()), int(at.max())
-            for number, (_, wide) in enumerate(self.bands[dim]):
-                if wide.start <= last and first < wide.stop and (inside := (at >= wide.start) & (at < wide.stop)).any():
+            bands = self.bands[dim]
+            first = bisect.bisect_right(bands, at.min(), key=lambda band: band.wide.stop)
+            for number in range(first, bisect.bisect_right(bands, at.max(), key=lambda band: band.wide.start)):
+                wide = bands[number].wide
+                if (inside := (at >= wide.start) & (at < wide.stop)).any():
                     found.append((number, as_slice(np.flatnonzero(inside)), as_slice(at[inside] - wide.start)))
         return self._crossings[key]
 

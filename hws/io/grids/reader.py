@@ -13,7 +13,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -165,6 +165,7 @@ class GridReader(FileReader):
         yield from super().generate()  # With joined files it only lists those that are skipped.
         if not isinstance(joined := self.layout, _FilesJoined):
             return
+        items: Iterator[Any]
         with self._reading(joined.files) as read:
             if self.sends_fragments:
                 yield self.instance, joined.grid
@@ -288,14 +289,14 @@ class GridReader(FileReader):
                 decoders[tile.origin] = self._decoders(self._wanted(whole, source), whole)
             try:
                 with as_input_error(source):
-                    return portion.select(decoders[tile.origin][tile.name].read)
+                    part = decoders[tile.origin][tile.name].read(dict(zip(portion.dims, portion.region, strict=True)))
+                # A file for each step has no dimension for them.
+                return (part if part.dims == portion.dims else part.set_dims(portion.dims)).values
             finally:
                 if source.local_path:
                     source.check_unchanged()
 
-        with ExitStack() as outer:
-            opened = ExitStack()
-            outer.callback(opened.close)  # Apart, so that no error of the caller's is taken for the file's.
+        with closing(ExitStack()) as opened:  # Only closed, so that no error of the caller's is taken for the file's.
             yield read
 
     @contextmanager

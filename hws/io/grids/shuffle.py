@@ -10,9 +10,10 @@ Both send from `generate`, so that a checkpoint can be taken between any two por
 
 from __future__ import annotations
 
+import itertools
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ class Held:
 
     def __init__(self, memory: int | None = None) -> None:
         self.store = BatchStore(min(HELD_BYTES, memory // 2 if memory else HELD_BYTES))
+        self._last_uses: dict[Cell, int] = {}
 
     def add(self, key: Any, pickled: Any) -> None:
         ends = pa.py_buffer(np.array([0, len(pickled)], np.int64))
@@ -56,8 +58,11 @@ class Held:
     def drop_used(self, grid: Grid, number: int, own: range) -> None:
         """The cells of a piece that no later one of `own` has."""
         for cell in grid.cells(number):
-            if not any(number < it < own.stop for it in grid.numbers_with(cell)):
+            if cell not in self._last_uses:
+                self._last_uses[cell] = max(it for it in grid.numbers_with(cell) if it in own)
+            if self._last_uses[cell] == number:
                 self.store.drop(cell)
+                del self._last_uses[cell]
 
 
 def messages(grid: Grid, portion: Portion, values: np.ndarray, instances: int) -> Records:
@@ -70,7 +75,9 @@ def messages(grid: Grid, portion: Portion, values: np.ndarray, instances: int) -
     return Records(list(bundles.items()))
 
 
-def without_exchange(grid: Grid, portions: Sequence[Portion], own: range, read: Any) -> Iterator[Any]:
+def without_exchange(
+    grid: Grid, portions: Sequence[Portion], own: range, read: Callable[[Portion], np.ndarray]
+) -> Iterator[Any]:
     """The pieces of these numbers. Each portion is `read` when the first of them needs it, and only then."""
 
     def needed(portion: Portion) -> Iterator[tuple[list[int], Cell, Any, Any]]:
@@ -84,17 +91,21 @@ def without_exchange(grid: Grid, portions: Sequence[Portion], own: range, read: 
             first = min(numbers[0] for numbers, *_ in found)
             first_needed_by[first].append(_narrowed(portion, [inside for _, _, inside, _ in found]))
     held = Held()
+    at_hand: dict[Cell, list[Fragment]] = defaultdict(list)
+
+    def take_apart(portion: Portion, number: int) -> None:
+        values = read(portion)
+        for numbers, cell, inside, places in needed(portion):
+            # A view keeps all of the portion in memory, so a small one is copied.
+            if numbers == [number] and values.nbytes <= 4 * (part := values[indexer(inside)]).nbytes:
+                at_hand[cell].append((places, part))
+            else:
+                held.add(cell, cutting.packed(values, inside, places))
+
     for number in own:
-        at_hand: dict[Cell, list[Fragment]] = defaultdict(list)
         for portion in first_needed_by.pop(number, ()):
-            values = read(portion)
-            for numbers, cell, inside, places in needed(portion):
-                if numbers == [number] and values.nbytes <= 4 * (part := values[indexer(inside)]).nbytes:
-                    at_hand[cell].append((places, part))  # A view, which keeps all of the portion in memory.
-                else:
-                    held.add(cell, cutting.packed(values, inside, places))
-        values = part = None
-        yield grid.piece(number, lambda cell, at_hand=at_hand: [*at_hand.pop(cell, ()), *held.read(cell)])  # type: ignore[misc]
+            take_apart(portion, number)
+        yield grid.piece(number, lambda cell: itertools.chain(at_hand.pop(cell, ()), held.read(cell)))
         held.drop_used(grid, number, own)
 
 
@@ -161,10 +172,9 @@ class Assemble(_Holding):
                 self.held.store.spill()
             own = grid.numbers_of(self.instance, self.instances)
             for number in own[self.sent :]:
-                made = [grid.piece(number, self.held.read)]
-                self.held.drop_used(grid, number, own)
                 self.sent += 1
-                yield made.pop()
+                yield grid.piece(number, self.held.read)
+                self.held.drop_used(grid, number, own)
 
 
 class Describe(Filter):
@@ -233,13 +243,9 @@ class Split(_Holding):
             if portion.tile is not tile:
                 tile = portion.tile
                 (whole,) = self.held.read((tile.origin, tile.name))
-            values = (
-                portion.select(xr.Variable(tile.dims, whole).isel)
-                if tile.dims != portion.dims
-                else whole[(*portion.region, ...)]
-            )
+            values = whole if tile.dims == portion.dims else whole.transpose(list(map(tile.dims.index, portion.dims)))
             self.sent += 1
-            yield messages(grid, portion, values, self.instances)
+            yield messages(grid, portion, values[indexer(portion.region)], self.instances)
         self.held = Held()
 
 

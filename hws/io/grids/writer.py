@@ -101,29 +101,25 @@ class GridWriter(Sender):
     def chunk_shapes(self, mosaic: Mosaic, kinds: str) -> dict[JoinedVariable, tuple[int, ...]]:
         """For the arrays of these NumPy kinds, which need no encoding by xarray and are written a chunk at a time."""
         arrays = [it for it in mosaic.variables if it.dims and all(it.shape) and it.dtype.kind in kinds]
-        if not self.chunks:
+        if not (self.chunks and arrays):
             return {it: it.chunk_shape() for it in arrays}
-        if isinstance(self.chunks, Mapping):
-            named = dict(self.chunks)
-        elif not (
-            named := next(
-                (dict(zip(it.dims, self.chunks, strict=True)) for it in arrays if len(it.dims) == len(self.chunks)), {}
+        named = self.chunks
+        if not isinstance(named, Mapping):
+            if not (dims := next((it.dims for it in arrays if len(it.dims) == len(named)), None)):
+                raise Unfit(f"`chunks` has {len(named)} numbers, and no variable has so many dimensions")
+            named = dict(zip(dims, named, strict=True))
+        if unknown := sorted(named.keys() - mosaic.axes.keys()):
+            raise Unfit(f'`chunks` names "{unknown[0]}", which is no dimension; {suggest(unknown[0], mosaic.axes)}')
+        most = {dim: axis.length for dim, axis in mosaic.axes.items()}
+        most |= {dim: min(int(steps), most[dim]) for dim, steps in named.items() if steps != -1}
+        return {
+            it: grown(
+                [most[dim] if dim in named else 1 for dim in it.dims],
+                [most[dim] for dim in it.dims],
+                _MOST_CHUNK_BYTES // it.dtype.itemsize,
             )
-        ):
-            raise Unfit(f"`chunks` has {len(self.chunks)} numbers, and no variable has so many dimensions")
-        for dim in named.keys() - mosaic.axes.keys() if mosaic.axes else ():
-            raise Unfit(f'`chunks` names "{dim}", which is no dimension; {suggest(dim, mosaic.axes)}')
-        shapes = {}
-        for it in arrays:
-            least = [
-                size if named.get(dim) == -1 else int(named.get(dim, 1))
-                for dim, size in zip(it.dims, it.shape, strict=True)
-            ]
-            most = [
-                min(n, size) if dim in named else size for dim, n, size in zip(it.dims, least, it.shape, strict=True)
-            ]
-            shapes[it] = grown(least, most, _MOST_CHUNK_BYTES // it.dtype.itemsize)
-        return shapes
+            for it in arrays
+        }
 
     def blocks(self, variable: JoinedVariable, chunk_shape: tuple[int, ...]) -> list[Block]:
         """Each is one chunk or several."""

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numcodecs
@@ -75,8 +76,9 @@ class ZarrReader(PyramidReader):
         """The array that the path names, or a level of the OME-Zarr image that it names."""
 
         def opened(path: str) -> Any:
+            options: dict[str, Any] = {"storage_options": self.storage} if self.storage else {}
             with _quietly():
-                return zarr.open(path, mode="r", **({"storage_options": self.storage} if self.storage else {}))
+                return zarr.open(path, mode="r", **options)
 
         path = "/".join(filter(None, [source.path.rstrip("/"), (self.group or "").strip("/")]))
         array = opened(path)
@@ -84,7 +86,7 @@ class ZarrReader(PyramidReader):
             array = array[self.of_level(image["datasets"])["path"]]
         if not isinstance(array, zarr.Array):
             return None
-        attrs = dict(array.attrs)
+        attrs: dict[str, Any] = dict(array.attrs)
         dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(
             getattr(array, "metadata", None), "dimension_names", None
         )
@@ -115,7 +117,7 @@ class ZarrReader(PyramidReader):
 
 def _ome_image(node: Any) -> dict[str, Any] | None:
     """What a group of OME-Zarr says of its axes and its levels."""
-    attrs = node.attrs.get("ome", node.attrs) if isinstance(node, zarr.Group) else {}
+    attrs: Any = node.attrs.get("ome", node.attrs) if isinstance(node, zarr.Group) else {}
     images = attrs.get("multiscales") if hasattr(attrs, "get") else None
     return images[0] if isinstance(images, list) and images and "datasets" in images[0] else None
 
@@ -147,7 +149,7 @@ class ZarrWriter(GridWriter):
     def build(self, mosaic: Mosaic, slabs: Slabs, folder: str) -> None:
         self._staged = os.path.join(folder, "store")
         chunked = self.chunk_shapes(mosaic, "biufc")
-        written = []
+        written: list[str] = []
         for variable, chunk_shape in chunked.items():
             os.makedirs(os.path.join(self._staged, variable.name), exist_ok=True)
             blocks = self.blocks(variable, chunk_shape)
@@ -178,25 +180,16 @@ class ZarrWriter(GridWriter):
 
         A reader never finds a mixture, and the mark of a group stays, so that a job which is run again may replace it.
         """
-        names = [
-            os.path.relpath(os.path.join(at, it), self._staged) for at, _, its in os.walk(self._staged) for it in its
-        ]
-        describing = [name for name in names if os.path.basename(name) == "zarr.json" or "/." in f"/{name}"]
+        new = [str(path.relative_to(self._staged)) for path in Path(self._staged).rglob("*") if path.is_file()]
         with urls.file_system(self.target, self.storage) as (system, root):
-            old = [os.path.relpath(path, root) for path in system.find(root)]
-            mark = f"{root}/.zgroup"
-            urls.make_folder_for(system, mark)
+            old = [name for path in system.find(root) if (name := os.path.relpath(path, root)) != ".zgroup"]
+            urls.make_folder_for(system, mark := f"{root}/.zgroup")
             system.pipe_file(mark, b'{"zarr_format": 2}')
-            is_metadata = (*stores.METADATA, ".zmetadata")
-            for turn in (True, False):
-                if paths := [
-                    f"{root}/{it}" for it in old if it != ".zgroup" and (os.path.basename(it) in is_metadata) == turn
-                ]:
-                    system.rm(paths)
-            for turn in (sorted(set(names) - set(describing)), describing):
-                if turn:
-                    system.put([os.path.join(self._staged, it) for it in turn], [f"{root}/{it}" for it in turn])
-            if ".zgroup" not in names:
+            for names in filter(None, _metadata_and_chunks(old)):
+                system.rm([f"{root}/{name}" for name in names])
+            for names in filter(None, reversed(_metadata_and_chunks(new))):
+                system.put([f"{self._staged}/{name}" for name in names], [f"{root}/{name}" for name in names])
+            if ".zgroup" not in new:
                 system.rm_file(mark)
 
     def _check_target(self) -> None:
@@ -265,6 +258,11 @@ class ZarrWriter(GridWriter):
             "compressors": codec and [codec],
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
         }
+
+
+def _metadata_and_chunks(names: list[str]) -> tuple[list[str], list[str]]:
+    metadata = [name for name in names if os.path.basename(name).startswith((".z", "zarr.json"))]
+    return metadata, sorted({*names} - {*metadata})
 
 
 def _copy_durably(source: str, target: str) -> None:

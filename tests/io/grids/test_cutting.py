@@ -133,7 +133,7 @@ def test_a_dimension_with_no_coordinate_may_lose_steps_but_no_piece(days):
     xr.testing.assert_equal(
         written(lambda d: d.coarsen(time=2).sum(), "bare.nc4", steps=4), days.drop_vars("time").coarsen(time=2).sum()
     )
-    with pytest.raises(hws.JobError, match="gap: no piece has step 0 of bare.nc4"):
+    with pytest.raises(hws.JobError, match=r"gap: no piece has step 0 of bare\.nc4"):
         run(lambda flow: flow.filter(lambda d: d.v[0, 0, 0] != days.v[0, 0, 0]).write("o.zarr"), "bare.nc4", steps=4)
 
 
