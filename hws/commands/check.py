@@ -5,6 +5,7 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import TopologyError
+from hws.filter import Filter
 from hws.report.wording import plural
 from hws.scheduler.plan.file_scan import scan_files
 from hws.scheduler.plan.limits import Limits
@@ -62,7 +63,7 @@ def _try_constructors(graph: Graph, faults: Faults) -> dict[str, str]:
     for name, spec in graph.filters.items():
         with faults:
             made = construct(spec.use, name=name, **graph.ports_of(name), log=logs.for_instance(name, 0))
-            if getattr(made, "_hws_compiled", False) and (note := made._hws_check()):
+            if isinstance(made, Filter) and (note := made._hws_check()):
                 notes[name] = f"; {note}"
     for stream in graph.streams:
         for use in (*stream.encoders, *stream.codecs, *stream.decoders, *filter(None, [stream.route])):

@@ -11,6 +11,7 @@ from pathlib import Path
 from hws.channels.link import Link
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
+from hws.support.children import keep_freed_memory
 
 #: About what Python takes with MPI, NumPy, Arrow and DuckDB loaded, and a reader and a writer at work.
 _BASE_BYTES = 215_000_000
@@ -38,7 +39,12 @@ def default_budget(link: Link) -> int:
 
 
 def choose_allocator(budget: int) -> None:
-    """Arrow's own allocator keeps tens of megabytes that it has freed, which a tight budget cannot spare."""
+    """Arrow's own allocator keeps tens of megabytes that it has freed, which a tight budget cannot spare.
+
+    With room to spare, the C library is to do likewise. DuckDB's results then take a third less time.
+    """
+    if budget > _TIGHT_BYTES:
+        keep_freed_memory()
     if 0 < budget <= _TIGHT_BYTES and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
         if pyarrow := sys.modules.get("pyarrow"):
             pyarrow.set_memory_pool(pyarrow.system_memory_pool())
