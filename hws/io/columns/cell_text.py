@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from hws import batches
 from hws.batches import arrow_layouts
+from hws.io.columns import records
 from hws.io.columns.json_text import to_json
-from hws.io.columns.records import widening
 
 #: Rows are turned into text in runs of about this size, which stay in the cache and far below Arrow's 2 GiB.
 _RUN_BYTES = 1 << 20
@@ -31,7 +31,7 @@ _JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"
 
 def runs(batch: Any) -> Iterator[Any]:
     """A NumPy batch or an Arrow one, in slices whose columns are plain arrays."""
-    run_bytes = _RUN_BYTES * widening(len(batches.column_names(batch)))
+    run_bytes = _RUN_BYTES * records.widening(len(batches.column_names(batch)))
     for part in batch.to_batches() if isinstance(batch, pa.Table) else [batch]:
         step = max(1, len(part) // (1 + part.nbytes // run_bytes) + 1)
         yield from (part[start : start + step] for start in range(0, len(part), step))
@@ -66,28 +66,42 @@ def as_str(values: pa.Array) -> pa.Array | None:
 
 def as_json(values: pa.Array) -> pa.Array | None:
     """What `to_json` gives."""
-    values = as_arrow(values)
-    kind = values.type
-    if pa.types.is_string(kind):
-        texts = _in_quotes(_escaped(values))
-    elif kind in (pa.float64(), pa.float32()):
-        texts = _floats(values, json.dumps)
-    elif pa.types.is_integer(kind) or pa.types.is_boolean(kind) or (pa.types.is_decimal(kind) and not kind.scale):
-        texts = values.cast(pa.string())
-    elif pa.types.is_struct(kind):
-        texts = _structs(values)
-    elif arrow_layouts.is_list(kind):
-        texts = _lists(values)
-    elif (texts := as_str(values)) is not None:
-        texts = _in_quotes(pc.replace_substring(texts, " ", "T") if pa.types.is_timestamp(kind) else texts)
+    texts, quote = _inner_json(values := as_arrow(values))
+    if texts is not None and quote:
+        texts = pc.binary_join_element_wise(quote, texts, quote, "")
     return texts if texts is None or not values.null_count else pc.if_else(values.is_valid(), texts, "null")
 
 
-def json_objects(names: list[str], texts: list[pa.Array], end: str = "") -> pa.Array:
-    parts: list[Any] = []
-    for name, column in zip(names, texts, strict=True):
-        parts += [f"{', ' if parts else '{'}{to_json(name)}: ", column]
-    return pc.binary_join_element_wise(*parts, "}" + end, "")
+def json_objects(columns: dict[str, Any], end: str = "", is_inner: bool = False) -> pa.Array | None:
+    """A column that Arrow cannot spell goes through Python, unless it lies inside another."""
+    parts, between = [], "{"
+    for name, column in columns.items():
+        values = as_arrow(column)
+        # Quotes that every value has are part of the text between values, which saves a copy.
+        texts, quote = (as_json(values), "") if values.null_count else _inner_json(values)
+        if texts is None and is_inner:
+            return None
+        if texts is None:
+            texts, quote = pa.array(map(to_json, records.as_list(column)), pa.string()), ""
+        parts += [f"{between}{to_json(name)}: {quote}", texts]
+        between = f"{quote}, "
+    return pc.binary_join_element_wise(*parts, between.removesuffix(", ") + "}" + end, "")
+
+
+def _inner_json(values: pa.Array) -> tuple[pa.Array | None, str]:
+    """The text of each value that is not null, and the quote that belongs around it."""
+    kind = values.type
+    if pa.types.is_string(kind):
+        return _escaped(values), '"'
+    if kind in (pa.float64(), pa.float32()):
+        return _floats(values, json.dumps), ""
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind) or (pa.types.is_decimal(kind) and not kind.scale):
+        return values.cast(pa.string()), ""
+    if pa.types.is_struct(kind) or arrow_layouts.is_list(kind):
+        return _structs(values) if pa.types.is_struct(kind) else _lists(values), ""
+    if (texts := as_str(values)) is not None and pa.types.is_timestamp(kind):
+        texts = pc.replace_substring(texts, " ", "T")
+    return texts, '"'
 
 
 def bytes_of(texts: pa.Array) -> np.ndarray:
@@ -171,10 +185,6 @@ def _timestamps(values: pa.Array) -> pa.Array | None:
     return pc.binary_join_element_wise(texts, "+00:00", "") if values.type.tz else texts
 
 
-def _in_quotes(texts: pa.Array | None) -> pa.Array | None:
-    return None if texts is None else pc.binary_join_element_wise('"', texts, '"', "")
-
-
 def _escaped(texts: pa.Array) -> pa.Array | None:
     data = bytes_of(texts)
     present = set(np.flatnonzero(np.bincount(data[(data < 32) | (data == ord('"')) | (data == ord("\\"))])).tolist())
@@ -187,10 +197,8 @@ def _escaped(texts: pa.Array) -> pa.Array | None:
 
 
 def _structs(values: pa.Array) -> pa.Array | None:
-    names, fields = [field.name for field in values.type], list(map(as_json, values.flatten()))
-    if not names or len(set(names)) < len(names) or any(field is None for field in fields):
-        return None
-    return json_objects(names, fields)
+    fields = dict(zip((field.name for field in values.type), values.flatten(), strict=True))
+    return json_objects(fields, is_inner=True) if 0 < len(fields) == values.type.num_fields else None
 
 
 def _lists(values: pa.Array) -> pa.Array | None:

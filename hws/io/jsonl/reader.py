@@ -61,7 +61,7 @@ class JsonlChunk(NamedTuple):
 
 def _misfits(rows: list[Any], take: Callable[[list[Any]], object]) -> Iterator[tuple[int, Unfit]]:
     """Gives the rows to `take` in order, as many at a time as fit. Yields those that do not even alone, and why."""
-    problems = []
+    problems: list[Unfit] = []
 
     def fits(start: int, stop: int) -> bool:
         try:

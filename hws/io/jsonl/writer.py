@@ -28,16 +28,10 @@ class JsonlWriter(TextWriter):
         self.write_lines(list(map(to_json, rows)))
 
     def _write_batch(self, batch: Any) -> None:
-        import pyarrow as pa
-
         from hws.io.columns import cell_text
 
         for run in cell_text.runs(batch):
-            columns, texts = records.columns_of(run, None), []
-            for column in columns.values():
-                spelt = cell_text.as_json(column)
-                texts.append(pa.array(map(to_json, records.as_list(column)), pa.string()) if spelt is None else spelt)
-            self.write_utf8(cell_text.bytes_of(cell_text.json_objects(list(columns), texts, "\n")))
+            self.write_utf8(cell_text.bytes_of(cell_text.json_objects(records.columns_of(run, None), "\n")))
 
 
 def _has_plain_fields(rows: Any) -> bool:
