@@ -39,7 +39,7 @@ def head(options: Options) -> None:
     for link in (large / f"{number}.parquet" for number in range(copies)):
         if not link.exists():
             link.hardlink_to(small)
-    script = [sys.executable, HERE / "flows/head.py"]
+    script: list[str | Path] = [sys.executable, HERE / "flows/head.py"]
     sizes = {f"{small.stat().st_size / 1e6:.0f} MB": small, f"{10 * options.scale:g} GB": large}
     race("head(5) of Parquet", [Contender(name, [*script, path], _answer) for name, path in sizes.items()], options)
 

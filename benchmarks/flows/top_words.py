@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 
-def with_hws(path):
+def with_hws(path: str) -> list[tuple[str, int]]:
     import hws
 
     words = hws.Topology("words").read(path).flat_map(str.split)
@@ -12,7 +12,7 @@ def with_hws(path):
     return [(row["word"], row["count"]) for row in top.to_pylist()]
 
 
-def with_duckdb(path):
+def with_duckdb(path: str) -> list[tuple[str, int]]:
     """It splits at single spaces, its fastest way, which is right for this text."""
     import duckdb
 

@@ -24,13 +24,13 @@ class _Calling(hws.Filter):
     """
 
     outputs = ("out",)
-    transient = ("call",)
+    transient: tuple[str, ...] = ("call",)
 
     def __init__(
         self, function: str | Function, arguments: Iterable[Any] = (), sides: Mapping[str, int | str] | None = None
     ) -> None:
         self.function = find_function(function, built_in={})
-        self.arguments: dict[int | str, Any] = dict(arguments)
+        self.arguments: dict[Any, Any] = dict(arguments)
         self.sides = dict(sides or {})
         self.side_values: dict[int | str, Any] = {}
         self._bind()
@@ -127,7 +127,7 @@ class Apply(_Calling):
             compile_instance(self, self._process_compiled)
 
     def _process_compiled(self, port: str, record: Any) -> None:
-        result = self.function(record, **self.arguments)  # type: ignore[misc]
+        result = self.function(record, **self.arguments)
         if result is not None:
             if self.many:
                 for item in result:
@@ -160,7 +160,7 @@ class CompiledMap(Apply):
     """For a flow's `map` of a function with `@hws.compiled`. It sends None like any other result."""
 
     def _process_compiled(self, port: str, record: Any) -> None:
-        self.send(self.function(record, **self.arguments))  # type: ignore[misc]
+        self.send(self.function(record, **self.arguments))
 
 
 class Map(_Calling):
@@ -296,13 +296,13 @@ class CompiledKeep(KeepingSchema):
     inputs = ("in",)
     outputs = ("out",)
     transient = ("test",)
-    _hws_compiled = True
+    _hws_in_bulk = True
 
     def __init__(self, function: Function, arguments: dict[str, Any]) -> None:
         self.test = _Verdicts(function, arguments)
 
     def _hws_check(self) -> str:
-        return self.test._hws_check()  # type: ignore[attr-defined]
+        return self.test._hws_check()
 
     @property
     def _hws_interpreted(self) -> str:  # type: ignore[override]
@@ -335,7 +335,7 @@ class _Verdicts(Apply):
         self._hws_ports = self
 
     def _process_compiled(self, port: str, record: Any) -> None:
-        self.send(bool(self.function(record, **self.arguments)))  # type: ignore[misc]
+        self.send(bool(self.function(record, **self.arguments)))
 
     def send_batch(self, batch: Any, port: str = "out") -> None:
         self.pieces.append(batches.column(batch, 0))
@@ -459,7 +459,7 @@ class Pass(KeepingSchema):
     """Sends what it gets, as for a reader that is used twice."""
 
     inputs = ("in",)
-    outputs = ("out",)
+    outputs: tuple[str, ...] = ("out",)
 
     class Planning(hws.Planning):
         gives_batches_away = True
@@ -490,10 +490,11 @@ class Count(hws.Filter):
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         return {"in": []}
 
-    def process_records(self, port: str, records: Any) -> None:
+    def process_records(self, port: str, records: list[Any]) -> None:
         self.count += len(records)
 
-    process_batch = process_records
+    def process_batch(self, port: str, batch: Any) -> None:
+        self.count += len(batch)
 
     def finish(self) -> None:
         self.send(self.count)

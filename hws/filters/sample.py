@@ -29,8 +29,8 @@ class _Sampling(KeepingSchema):
             raise hws.InputError(f"fraction must be from 0 to 1, not {fraction!r:.80}; for a count of rows, see limit")
         if not isinstance(seed, Integral):
             raise hws.InputError(f"seed must be a whole number, not {seed!r:.80}")
-        self.fraction = float(fraction)
-        self.salt = int(regrouping.scrambled(np.array([int(seed) % 2**64], np.uint64), 1)[0])
+        self.fraction: float = float(fraction)
+        self.salt: int = int(regrouping.scrambled(np.array([int(seed) % 2**64], np.uint64), 1)[0])
 
     def send_some(self, rows: Rows, numbers: np.ndarray) -> None:
         self.has_had_input = True
@@ -54,7 +54,8 @@ class SampleInOrder(_Sampling):
     class Planning(hws.Planning):
         def stages(self) -> dict[str, Any]:
             counts = {"from": "count.counts", "to": ".counts", "route": "broadcast"}
-            return {"filters": {"count": {"use": CountShare}}, "streams": [{"from": "count", "route": _Same}, counts]}
+            rows = {"from": "count", "route": "paired"}
+            return {"filters": {"count": {"use": CountShare}}, "streams": [rows, counts]}
 
     def start(self) -> None:
         #: Its rows wait here until all the instances before it have counted theirs.
@@ -102,15 +103,6 @@ class CountShare(Pass):
 
     def finish(self) -> None:
         self.send((self.instance, self.count), "counts")
-
-
-class _Same(hws.Route):
-    paired = True
-
-    def split(self, records: Any) -> list[tuple[int, Any]]:
-        return [(self.instance, records)]
-
-    split_batch = split
 
 
 class Sample(_Sampling, regrouping.Gather):
@@ -164,12 +156,8 @@ class ScatterByValue(regrouping.Scatter):
             self.scatter(hash_columns(pa.record_batch(coarse, rows.schema.names), range(len(coarse))), [], rows)
         else:
             with np.errstate(over="ignore"):
-                hashes = list(map(_coarse_hash, regrouping.as_records(rows)))
+                hashes = [hash_key(_coarse(record)) for record in regrouping.as_records(rows)]
             self.scatter(hashes, [], rows)
-
-
-def _coarse_hash(value: Any) -> int:
-    return hash_key(_coarse(value))
 
 
 def _coarse(value: Any) -> Any:

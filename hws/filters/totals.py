@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 
 import hws
 from hws import batches
-from hws.filters.version1 import with_dict_keys
 from hws.keys import PLAIN, dict_key, hash_key, original_key
+from hws.migrations.version1 import with_dict_keys
 from hws.reducers import Function, add, field_summand, find_function, summand
 from hws.resumable import Resumable
 from hws.values import IMMUTABLE, Fields, checked_count, checked_fields, listed, pick, snapshot, weigh
@@ -119,8 +119,8 @@ class Totals(Resumable):
 class _Combining(Totals):
     """Merges `(key, value)` pairs, and sends the totals as pairs whenever they fill its memory."""
 
-    send: Callable[[Any], None]
-    send_batch: Callable[[Any], None]
+    send: Callable[..., None]
+    send_batch: Callable[..., None]
     takes_marked_batches = True
     may_load_kernel = True
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.filter import Planning
+from hws.streams.routes import Paired
 from hws.topology import uses
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
@@ -74,7 +75,7 @@ def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Gr
     for table in declared["streams"]:
         source = port(table["from"], "out")
         target = port(table["to"], "in") if "to" in table else Port(spec.name, "in")
-        route = uses.part("route", table["route"], spec.where)
+        route = uses.part("route", Paired if table["route"] == "paired" else table["route"], spec.where)
         after = tuple(table.get("after", ()))
         stream = StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route, after=after)
         streams.append(replace(stream, keeps_order=table.get("keeps_order")))

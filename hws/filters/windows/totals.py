@@ -8,8 +8,8 @@ from operator import iadd
 from typing import Any
 
 from hws.errors import InputError
-from hws.filters.version1 import with_dict_keys
 from hws.keys import PLAIN, dict_key, keys_of
+from hws.migrations.version1 import with_dict_keys
 from hws.reducers import REDUCERS, Function, add, divide, field_summand, find_function
 from hws.values import IMMUTABLE, Fields, checked_fields, pick_each, snapshot
 

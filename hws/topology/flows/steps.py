@@ -143,7 +143,8 @@ class Draft:
     keeps_order: bool = True
 
     def note_run(self) -> None:
-        for part in itertools.chain(self.loose, self.named.values(), self.ends):
+        parts: list[Step | End] = [*self.loose, *self.named.values(), *self.ends]
+        for part in parts:
             part.has_run = True
 
     def note_flow(self, source: Source) -> None:
