@@ -155,7 +155,7 @@ def join(parts: Sequence[Any]) -> pa.Table:
     return pa.concat_tables([conform(part, schema) for part in parts]).combine_chunks()
 
 
-# Python and NumPy values as an Arrow array, in the type that they show themselves, with nothing lost.
+# The rest makes an Arrow array of Python and NumPy values, in the type that they show themselves, with nothing lost.
 #
 # Arrow's own inference does most of it. But it cuts nanoseconds, ends NumPy's strings at a NUL, turns text into bytes
 # and booleans into numbers, and knows neither maps nor much of NumPy. Values that fit no type raise TypeError.

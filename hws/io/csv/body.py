@@ -28,7 +28,7 @@ def ignore(fault: Malformed) -> None:
 
 
 class Body:
-    """Every method takes a block of whole rows."""
+    """Every method takes a block of whole rows. Checkpoints of 0.2.0 name this class by its module."""
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect, self.syntax, self.width = dialect, dialect.syntax, len(dialect.names)

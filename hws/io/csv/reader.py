@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
-from hws.io.columns.records import widening
 from hws.io.csv import formulas
 from hws.io.csv.body import Body, ignore
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
@@ -287,7 +286,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         chunks = []
         for source, size in self.sample_sizes(files):
             try:
-                for chunk in self._chunks(Piece(source), min(size, (1 << 20) * widening(len(names)))):
+                for chunk in self._chunks(Piece(source), min(size, 1 << 20)):
                     chunks.append(chunk)
                     if chunk.blocks.offset + len(chunk.block) >= size:
                         break
@@ -375,7 +374,7 @@ def _repeated(value: Any, file: CsvFileLayout, count: int) -> pa.Array:
     return pa.repeat(formulas.marked(text) if file.dialect.has_marks else text, count)
 
 
-# Finds the start of a row in the middle of a file, without a walk from the top to learn what is inside quotes.
+# The rest finds the start of a row in the middle of a file, without a walk from the top to learn what is in quotes.
 #
 # A cut is checked all the same: the piece before it must end outside quotes, or the job fails.
 

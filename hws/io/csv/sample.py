@@ -22,7 +22,7 @@ from hws.io.csv.dialect import Dialect
 from hws.io.csv.options import CsvOptions
 from hws.io.csv.types import AmbiguousColumn, Conversion, infer_conversion, with_date_format
 
-# Tells a column of numbers or dates with stray words, such as "***" or "<0.5", from a column of text.
+# `find_stray` tells a column of numbers or dates with stray words, such as "***" or "<0.5", from one of text.
 #
 # Read as text, such a column would rank 9.5 above 10.5 and equal no number. Stray words are few and repeat, whereas the
 # words of real text are many.

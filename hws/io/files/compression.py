@@ -98,9 +98,8 @@ class ArchiveWriter:
             member.close()
 
 
-# BGZF, the gzip of samtools and tabix: small members that each state their size, and an empty one that marks the end.
-#
-# Every member is a whole gzip file, so only that marker tells a complete file from one that was cut between two.
+# The rest is BGZF, the gzip of samtools and tabix: small members that each state their size, and an empty one that
+# marks the end. Every member is a whole gzip file, so only that marker tells a complete file from one that was cut.
 
 #: A block's header, but for the two bytes of its size. From byte 10 on, it announces the extra field "BC".
 _HEADER = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0"

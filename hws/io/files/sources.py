@@ -152,7 +152,7 @@ def _local_source(path: str) -> Source:
     return Source(path, status.st_size, version=LocalVersion.of(status))
 
 
-# Notices a table whose log has withdrawn files that still lie in its folder, as after an overwrite or a delete.
+# The rest notices a table whose log has withdrawn files that still lie in its folder, as after an overwrite.
 
 #: A commit of Delta Lake or of Databricks, and the folder that its names are relative to.
 _COMMIT = re.compile(r"(.*/|)(?:_delta_log/\d+\.json|_committed_\d+)")

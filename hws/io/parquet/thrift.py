@@ -46,11 +46,6 @@ def find(data: bytes, wanted: Collection[Path]) -> list[tuple[Path, int, int]]:
     return found
 
 
-def load(data: bytes) -> list[int]:
-    """The numbers of the fields that a small struct has."""
-    return [path[0] for path, _, _ in find(data, {(number,) for number in range(1, 16)})]
-
-
 def integer_at(data: bytes, at: int) -> int:
     return _signed_at(data, at)[0]
 

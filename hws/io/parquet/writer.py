@@ -80,7 +80,7 @@ class ParquetWriter(TableWriter, PreparingFormat):
             self._write_group()
 
 
-# Makes one Parquet file of row groups that were encoded apart, on any rank.
+# The rest makes one Parquet file of row groups that were encoded apart, on any rank.
 #
 # Each comes as a small file of its own. Its pages hold no offsets, so they are copied as they are. Only the footer says
 # where they lie, and the footers are merged with those offsets moved.

@@ -236,7 +236,7 @@ class AppendedFile(KeptFile):
                 os.posix_fadvise(file.fileno(), self._milestones[0][0], 0, os.POSIX_FADV_DONTNEED)
 
 
-# A file that is written at any offset, as HDF5's are, and can still go back to what it was at a snapshot.
+# A `PagedFile` is written at any offset, as HDF5's are, and can still go back to what it was at a snapshot.
 #
 # It is written in whole pages, each with a checksum. A snapshot notes the checksums, and begins an undo log. Before a
 # page is first changed after that, its old bytes are made durable in the log. A resume puts them back.

@@ -234,7 +234,7 @@ def _is_no_data(name: str) -> bool:
     return folders.is_unlisted(name) or folders.is_bookkeeping(name)
 
 
-# Lets one job at a time change the files of a folder, on file systems and stores that have no locks.
+# `CommitLock` lets one job at a time change the files of a folder, on file systems and stores that have no locks.
 #
 # A job holds the lock while any of its instances has a ticket, a hidden empty file, in the folder. The first instance
 # puts down its ticket and then looks for those of other jobs. Of two jobs that do so, at least one sees the other,
