@@ -147,7 +147,7 @@ def _reporting(source: Source) -> Iterator[None]:
         yield
 
 
-# `JoinedFile` makes one Arrow file or stream of tables that are encoded one by one, so that it can go on after a resume.
+# `JoinedFile` makes one file or stream of tables that are encoded one by one, so that it can go on after a resume.
 #
 # A stream is a schema and then messages, which hold no offsets and are copied as they are. A file is a stream between a
 # magic word and a footer, which lists where the messages lie.
