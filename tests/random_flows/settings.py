@@ -78,6 +78,7 @@ SHORTCUTS = {
     "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
     "hws.scheduler.plan.file_scan.find_fused_runs": lambda graph, wanted: FusedRuns(),
     "hws.scheduler.plan.joins._find_conditions": lambda graph, schemas, order: {},
+    "hws.scheduler.runtime.outlet._may_hand_over_batches": lambda plan, stream: False,
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
 }
 
