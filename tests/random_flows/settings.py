@@ -35,6 +35,7 @@ THRESHOLDS = {
     f"{TABLES}.joining": {
         "_PASSED_AT_ONCE_BYTES": [500],
         "_LOOKUPS_EACH": [0],
+        "_HASHED_ROW_BYTES": [0, 500],
         "_MOST_PAIRED_BYTES": [3000],
         "_UNMATCHED_AT_ONCE_ROWS": [9],
         "_SAMPLED_IN_A_SPAN": [4],
