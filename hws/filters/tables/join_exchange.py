@@ -36,8 +36,8 @@ _SAMPLED_ROWS = 2048
 _MOST_FREQUENT_KEYS, _LEAST_REPEATS = 64, 4
 #: A key is hot if its rows are more than this part of an instance's fair share.
 _HOT_SHARE = 0.5
-#: What a copied byte costs, beside one that is sent by key.
-_COPYING_COST = 1.0
+#: What a copied byte costs, beside one that is sent by key: every instance must hash it too.
+_COPYING_COST = 1.5
 #: A sieve is for so many rows at most, and has at least so many places for each.
 _MOST_SIEVED_ROWS, _PLACES_EACH = 1 << 20, 8
 _SENT_AT_ONCE_BYTES = 8 << 20

@@ -2,6 +2,9 @@
 
 It sees only the keys and what a condition names, and answers with positions, so all other columns keep their types.
 As for records, keys are equal by value, and null and NaN equal nothing.
+
+One case has a way of its own: a key of integers that lie close together and do not repeat is looked up in an array.
+DuckDB's hash table takes twice as long over a whole job once it outgrows the processor's cache.
 """
 
 from __future__ import annotations
@@ -20,6 +23,8 @@ from hws.keys import equal_float
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
+#: Such an array may have so many places for each row of the two tables.
+_MOST_PLACES_EACH = 4
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
 _UNITS = ("s", "ms", "us", "ns")
@@ -35,9 +40,36 @@ def pairs(tables: Tables, key_names: KeyNames, where: str | None) -> Pairs:
     if seen := _as_seen(tables, key_names, where):
         views, condition = seen
         small, large = sorted(views, key=lambda side: len(views[side]))
+        for own, other in ((small, large), (large, small)) if len(key_names["left"]) == 1 and not where else ():
+            if (found := _looked_up(views[own][0], views[other][0])) is not None:
+                yield from ({other: rows, own: partners} for rows, partners in found)
+                return
         query = f"select left_row, right_row from {large}_rows join {small}_rows on {condition}"
         for left, right in _answer(query, views):
             yield {"left": left, "right": right}
+
+
+def _looked_up(own: pa.ChunkedArray, others: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]] | None:
+    """Positions among the `others`, and those of their partners. None if the keys do not suit an array."""
+    if not all(pa.types.is_integer(it.type) and it.type != pa.uint64() and not it.null_count for it in (own, others)):
+        return None
+    least, greatest = pc.min_max(own).as_py().values()
+    span = greatest - least + 1
+    if not len(own) <= span <= min(_MOST_PLACES_EACH * (len(own) + len(others)), 2**31):
+        return None
+    by_key = np.full(span + 1, -1, np.int32)
+    by_key[np.subtract(own.to_numpy(), least, dtype=np.int64)] = _numbers(len(own))
+    if np.count_nonzero(by_key >= 0) < len(own):
+        return None
+
+    def lot(start: int) -> tuple[np.ndarray, np.ndarray]:
+        places = np.subtract(others.slice(start, _PAIRS_AT_ONCE).to_numpy(), least, dtype=np.int64)
+        # A key below the least wraps round to beyond the greatest, and the last place has no row.
+        partners = by_key.take(np.minimum(places.view(np.uint64), span).view(np.int64))
+        rows = np.flatnonzero(partners >= 0)
+        return rows + start, partners if len(rows) == len(partners) else partners[rows]
+
+    return (found for found in map(lot, range(0, len(others), _PAIRS_AT_ONCE)) if len(found[0]))
 
 
 def with_partner(tables: Tables, key_names: KeyNames, where: str | None) -> np.ndarray:
@@ -76,8 +108,10 @@ def last_times(table: pa.Table, key_names: Sequence[str], time: str) -> pa.Table
 def _losers_of_ties(view: pa.Table, table: pa.Table) -> np.ndarray:
     """Of the rows with one key and time, all but the greatest whole row. That does not depend on how they came."""
     group = ", ".join(name for name in view.schema.names if name != "right_row")
-    tied = f"select {group} from right_rows group by all having count(*) > 1"
-    rows = _positions(f"select right_row from right_rows semi join ({tied}) using ({group})", {"right": view})
+    lots = _answer(f"select hash({group}) from right_rows", {"right": view})
+    hashes = np.concatenate([hashes for (hashes,) in lots])
+    in_order = np.sort(hashes)
+    rows = np.flatnonzero(np.isin(hashes, in_order[1:][in_order[1:] == in_order[:-1]]))
     if not len(rows):
         return rows
     whole = table.select(columns.user_columns(table)).take(rows)
