@@ -323,5 +323,5 @@ class _Reader(Deliverer):
     def generate(self) -> Iterator[Any]:
         share = _shares[self.key]
         for is_batch, kept in share.pieces:
-            data = share.file.read(kept)[0] if isinstance(kept, int) and share.file else kept
+            data: Any = share.file.read(kept)[0] if isinstance(kept, int) and share.file else kept
             yield batches.Batch(frames.unpack(data)) if is_batch else load_result(io.BytesIO(data), self.definitions)

@@ -39,9 +39,9 @@ import pathlib, hws.launching.child
 sys.exit(hws.launching.child.main(pathlib.Path(folder), host))
 """
 _LOOK_SECONDS, _START_LOOK_SECONDS = 0.1, 0.01
-#: How long output is still awaited after a job's or the launcher's end. A process that a filter started may keep it.
+#: How long output is still awaited after the launcher's end. A process that a filter started may keep the pipes.
 _LAST_OUTPUT_SECONDS = 1.0
-#: How long the ranks get to leave a job that has failed or was interrupted, or to end. Then they are killed.
+#: How long the ranks get to leave a job that has failed or was interrupted, to get its output through, or to end.
 LEAVING_SECONDS = 5.0
 _LINES_IN_MESSAGE = 12
 _STOPPING = b"hws: stopping once the calls in progress return; a second interrupt ends the job now\n"
@@ -180,10 +180,7 @@ class Ranks:
                 names, now = self._look_at_folder(helpers), time.monotonic()
                 if messages.OVER in names and self.started:
                     over_at = min(over_at, now)
-                    if (
-                        min(it.ends for it in self._outputs) >= self.started.ranks
-                        or now > over_at + _LAST_OUTPUT_SECONDS
-                    ):
+                    if min(it.ends for it in self._outputs) >= self.started.ranks or now > over_at + LEAVING_SECONDS:
                         for output in self._outputs:
                             output.finish()
                         return True

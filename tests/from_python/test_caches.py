@@ -29,11 +29,6 @@ def pool(opened, tmp_path, monkeypatch):
     return opened
 
 
-def test_without_a_pool_it_is_refused():
-    with pytest.raises(hws.TopologyError, match=r"test_caches.py:\d+: cache\(\) .* call hws.pool\(\)"):
-        hws.Topology().items([1]).cache()
-
-
 def test_records_are_computed_once_and_cannot_be_changed(pool):
     @dataclasses.dataclass
     class Event:

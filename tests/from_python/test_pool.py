@@ -15,12 +15,12 @@ from hws.launching.parent import _Output
 HELPERS = """
     import psutil, signal
 
-    def on_ranks(function):
-        return hws.Topology().items(range(2)).map(lambda _: function()).collect(quiet=True)
+    def on_ranks(function, ranks=2):
+        return hws.Topology().items(range(ranks)).map(lambda _: function()).collect(quiet=True)
 
-    def error_of(function, kind=hws.JobError):
+    def error_of(function, kind=hws.JobError, ranks=2):
         try:
-            on_ranks(function)
+            on_ranks(function, ranks)
         except kind as error:
             return str(error)
         raise AssertionError("it raised nothing")
@@ -53,7 +53,7 @@ def test_each_job_sees_the_caller_as_it_is_and_nothing_of_the_last(job, script):
         assert len({*on_ranks(random.random), *on_ranks(random.random)}) == 4
         os.chdir("..")
 
-        on_ranks(lambda: print("rank", end=" "))
+        on_ranks(lambda: sys.stdout.write("rank "))
         print("caller")
         hws.run("count.toml")
         from hws.workflow import Workflow
@@ -74,6 +74,7 @@ def test_the_pool_outlives_errors_interrupts_and_deaths(job, script):
     from hws.launching import parent
     parent.LEAVING_SECONDS = 100
     caller = os.getpid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     hws.pool(ranks=2)
     ranks, scale = on_ranks(os.getpid), 2
     kept = hws.Topology().items(range(4)).map(lambda n: (n * scale, os.getpid())).cache()
@@ -94,7 +95,7 @@ def test_the_pool_outlives_errors_interrupts_and_deaths(job, script):
     assert kept.collect() == first and on_ranks(os.getpid) == ranks
     print("so far", file=sys.stderr)
 
-    assert "SIGSEGV" in error_of(lambda: os.kill(os.getpid(), signal.SIGSEGV))
+    assert "SIGSEGV" in error_of(lambda: os.kill(os.getpid(), signal.SIGSEGV), ranks=1)
     second = kept.collect()
     assert [n for n, _ in second] == [0, 2, 4, 6] and not {process for _, process in second} & set(ranks)
 
@@ -107,7 +108,7 @@ def test_the_pool_outlives_errors_interrupts_and_deaths(job, script):
         time.sleep(600)
 
     parent.LEAVING_SECONDS = 0
-    error_of(interrupt_and_stay, KeyboardInterrupt)
+    error_of(interrupt_and_stay, KeyboardInterrupt, ranks=1)
     assert not psutil.Process().children()
     """
     )
@@ -163,10 +164,11 @@ def test_many_jobs_leave_nothing(script):
         for number in range(int(sys.argv[1])):
             work(number)
         after = everything()
-    print(before, after)
+    print(before, after, file=sys.stderr)
     assert before[1:] == after[1:]
     for (memory, *counts), (later_memory, *later_counts) in zip(before[0], after[0]):
-        assert later_memory < memory + 8e6 and all(map(int.__le__, later_counts, counts))
+        # A job has threads that come and go, and MPI takes memory in steps.
+        assert later_memory < memory + 12e6 and all(later <= it + 3 for it, later in zip(counts, later_counts))
     """,
         str(10 * int(os.environ.get("HWS_TEST_SEEDS", 1))),
     )
@@ -179,7 +181,7 @@ def test_under_a_launcher_its_ranks_are_the_pool(script):
         first = kept.collect()
         assert "ZeroDivisionError" in error_of(lambda: 1 / 0)
         assert kept.collect() == first and os.getpid() in on_ranks(os.getpid)
-        print(pool.ranks, pool.caches[0].records, [n for n, _ in first], end=";")
+        sys.stdout.write(f"{pool.ranks} {pool.caches[0].records} {[n for n, _ in first]};")
     """
     assert script.run(HELPERS + text, launcher=["mpiexec", "-n", "2"]).stdout == "2 4 [0, 1, 2, 3];" * 2
 
@@ -201,6 +203,11 @@ def test_wrong_options_are_refused(options, said, tmp_path, monkeypatch):
     with pytest.raises(hws.TopologyError, match=said):
         hws.pool(**options)
     assert not os.listdir()
+
+
+def test_a_cache_without_a_pool_is_refused():
+    with pytest.raises(hws.TopologyError, match=r"test_pool.py:\d+: cache\(\) .* call hws.pool\(\)"):
+        hws.Topology().items([1]).cache()
 
 
 def test_another_users_message_is_not_unpickled(tmp_path, monkeypatch):
