@@ -31,12 +31,12 @@ def _write(result: Any, **encoding: Any) -> None:
     from zarr.codecs import BloscCodec
 
     blosc = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
-    result.to_zarr("out.zarr", encoding={"tas": {"compressors": [blosc], **encoding}}, safe_chunks=False)
+    result.to_zarr("out.zarr", encoding={"tas": {"compressors": [blosc], **encoding}})
 
 
 def rolling(folder: str, scheduler: str) -> None:
     days = _days(folder, scheduler)
-    _write(days.rolling(time=7, center=True).mean(), chunks=(1, *days.tas.shape[1:]))
+    _write(days.rolling(time=7, center=True).mean().chunk(lat=-1, lon=-1), chunks=(1, *days.tas.shape[1:]))
 
 
 def percentile(folder: str, scheduler: str) -> None:
