@@ -12,7 +12,9 @@ from table_jobs import Collect, as_table, assert_same, in_duckdb, run
 import hws
 from hws.filters.tables import sql
 from hws.io.parquet import scanning
+from hws.scheduler.plan.file_scan import scan_files
 from hws.testing import run_topology
+from hws.topology.load import make_graph
 
 ROWS = pa.table(
     {
@@ -107,3 +109,12 @@ def test_checksums_are_still_verified(scans):
     with pytest.raises(hws.JobError, match="CRC"):
         run_topology(job)
     assert not scans
+
+
+def test_a_step_inside_a_run_takes_no_new_consumer():
+    job = hws.Topology()
+    job.read("it's.parquet").where("x < 1", name="few").group_by(n="count(*)").write("out.csv")
+    running = scan_files(make_graph(job.document, {}, "job.py"), [0])
+    job.write("few", "more.csv")
+    with pytest.raises(hws.TopologyError, match='"few" computes only what the steps after it need'):
+        scan_files(make_graph(job.document, {}, "job.py"), [0], earlier=running)
