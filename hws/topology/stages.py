@@ -1,10 +1,9 @@
 """Adds the filters that a filter's `stages()` asks to have before it, such as those that sample a sort's keys.
 
 `stages()` gives `filters` and `streams`, as in a topology. The filter's input goes to the first of these filters, and
-a stream with no `to` leads to the filter itself, and ".counts" is another port of that.
-
-The stage "sample" of the filter "order" is named "order+sample",
-which no user's filter can be, and has the filter's instances and ranks.
+a stream with no `to` leads to the filter itself, whose other ports are written as ".counts". A stream may have `after`
+and `keeps_order`, and the route "paired". The stage "sample" of the filter "order" is named "order+sample", which no
+user's filter can be, and has the filter's instances and ranks.
 """
 
 from __future__ import annotations

@@ -117,9 +117,10 @@ def test_a_limit_stops_what_leads_only_to_it(job, ranks):
     assert (len(Path("all.txt").read_text().split()), Path("first.txt").read_text()) == (5000, "0\n1\n")
 
 
-def test_an_instance_stops_though_it_has_found_nothing(job):
+@pytest.mark.parametrize("limits", [None, {"wide_instances": 2}])
+def test_an_instance_stops_though_it_has_found_nothing(job, limits):
     found = job.items(range(10**12)).filter(lambda n: n < 3)
-    assert found.head(3, ranks=3) == [0, 1, 2]
+    assert found.head(3, ranks=3, limits=limits) == [0, 1, 2]
 
 
 @pytest.mark.parametrize("count", [0, 5, 500])
