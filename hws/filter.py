@@ -158,7 +158,7 @@ class Filter(Resumable):
     _hws_task: Any
     # These two and `_hws_check` are for what runs `process` in a way of its own, as `@hws.compiled` does.
     #: It has `process_records`, is slow with one record at a time, and gives `batch_row` to each error of a record's.
-    _hws_in_bulk: Any = property(lambda self: getattr(self, "_hws_compiled", False))
+    _hws_in_bulk: bool = False
     #: For the report: which of its lines are slow after all.
     _hws_interpreted: str = ""
 

@@ -195,7 +195,7 @@ def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:
     if spec.generates or not inputs or any(stream.spec.read for stream in inputs):
         return "it is a source or reads files, and its instances have shared that work out"
     if any(stream.paired for stream in (*inputs, *outputs)):
-        return "each instance has a reader or a writer of its own"
+        return "each instance has a reader, a writer or another step's instance of its own"
     if spec.name in plan.cycle_of:
         return "it is part of a cycle"
     if any(stream.spec.after for stream in inputs):
