@@ -8,6 +8,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import duckdb
@@ -46,7 +47,7 @@ def in_hws(path: str) -> Queries:
         return (flow.select("id6", v3="unnest(v3)") if name == "q8" else flow).collect()
 
     hws.pool(ranks=CORES, quiet=True)
-    queries: Queries = {name: lambda name=name: grouped(name) for name in GROUPS}
+    queries: Queries = {name: partial(grouped, name) for name in GROUPS}
     return queries | {"lag": lambda: rows().select("*", gap=GAP).collect()}
 
 
@@ -56,7 +57,7 @@ def in_duckdb(path: str) -> Queries:
         items = [*key, *(f"{text} as {column}" for column, text in aggregates.items())]
         texts[name] = f"select {', '.join(items)} from '{path}' group by all"
     texts["q8"] = f"select id6, unnest(v3) as v3 from ({texts['q8']})"
-    return {name: lambda text=text: database.sql(text).to_arrow_table() for name, text in texts.items()}
+    return {name: partial(lambda it: database.sql(it).to_arrow_table(), text) for name, text in texts.items()}
 
 
 def in_polars(path: str) -> Queries:
@@ -76,7 +77,7 @@ def in_polars(path: str) -> Queries:
         "q10": rows.group_by(SIX).agg(pl.sum("v3"), n=pl.len()),
         "lag": rows.with_columns(gap=column("t") - column("t").shift().over("bus", order_by="t")),
     }
-    return {name: lambda plan=plan: plan.collect(engine="streaming") for name, plan in plans.items()}
+    return {name: partial(plan.collect, engine="streaming") for name, plan in plans.items()}
 
 
 def in_dask(path: str) -> Queries:
@@ -119,7 +120,7 @@ def in_dask(path: str) -> Queries:
         ),
         "lag": lambda: by_key("bus", list(rows.columns), lambda part: gaps(part.reset_index(drop=True))),
     }
-    return {name: lambda plan=plan: plan().compute().reset_index(drop=True) for name, plan in plans.items()}
+    return {name: partial(lambda it: it().compute().reset_index(drop=True), plan) for name, plan in plans.items()}
 
 
 def digest(result: Any, key: list[str]) -> list[float]:

@@ -78,7 +78,7 @@ def live(title: str, job: str, data: Path, options: Options) -> None:
     found = {}
     for engine in ("hws", "DuckDB", "Polars", "Dask"):
         python, repeats = sys.executable if engine == "hws" else PEER_PYTHON, 1 if engine == "Dask" else options.repeats
-        command = [python, HERE / "tables/live.py", engine, job, data / "rows.parquet", str(repeats)]
+        command = [python, str(HERE / "tables/live.py"), engine, job, f"{data}/rows.parquet", str(repeats)]
         found[engine] = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=1800).stdout)
         for name, (_, answer) in found[engine].items():
             if not np.allclose(answer, found["hws"][name][1], 1e-9, 0):

@@ -40,7 +40,7 @@ THRESHOLDS = {
         "_UNMATCHED_AT_ONCE_ROWS": [9],
         "_SAMPLED_IN_A_SPAN": [4],
     },
-    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_FLOAT_DIGITS": [0]},
+    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_PLACES_EACH": [0], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
     f"{TABLES}.reductions": {"_MANY_TOTALS": [1], "SAMPLED_ROWS": [4]},
     f"{TABLES}.shrink": {
@@ -63,7 +63,7 @@ THRESHOLDS = {
     },
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
-    "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000]},
+    "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000], "_GROUP_BYTES": [5000]},
     f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9]},
     "hws.filters.functions": {"_TEXTS_AT_ONCE": [5]},
     "hws.filters.regrouping": {"_LEAST_PART_BYTES": [1500], "_JOINED_BYTES": [500], "_PARTS_OF_A_CUT": [3]},

@@ -43,8 +43,8 @@ class Step(Protocol):
 
 def is_computed(batch: Any) -> bool:
     """Whether it is the result of a query for a whole run."""
-    names = batch.schema.names if batches.is_table(batch) else ()
-    return bool(names) and (names[-1] == reductions.PARTIAL or names[-1].startswith(_DONE))
+    last = batch.schema.field(-1).name if batches.is_table(batch) and batch.num_columns else ""
+    return last == reductions.PARTIAL or last.startswith(_DONE)
 
 
 def after(name: str, computed: pa.Table) -> pa.Table:

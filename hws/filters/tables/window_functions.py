@@ -214,7 +214,7 @@ class Attach(TableFilter):
     def _blocks(self) -> Iterator[pa.Table]:
         """The values of all functions, in the order of their rows."""
         for block, first in enumerate(range(0, self.store.rows(0), _BLOCK_ROWS)):
-            found = {}
+            found: dict[str, pa.ChunkedArray] = {}
             for calls in self.calls:
                 (table,) = columns.gathered(self.store.read((next(iter(calls)), block)))
                 positions = np.empty(len(table), np.int64)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import glob
 import os
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
@@ -26,6 +27,8 @@ from hws.io.reading.shares import Piece
 _LEAST_ROWS = 50_000
 #: The most that the rows of one query may take once decoded: if they are its result, and if it sums them up.
 _DELIVERED_BYTES, _SUMMED_BYTES = 64 << 20, 512 << 20
+#: About what DuckDB's hash table takes for a group, beside its values.
+_GROUP_BYTES = 64
 #: Both libraries read these alike.
 _LOGICAL_TYPES = ("NONE", "STRING", "INT", "DECIMAL", "DATE", "TIMESTAMP")
 #: Its place in the header of a page.
@@ -67,7 +70,7 @@ class _Gathered(NamedTuple):
     rows: _Unread
     #: The reader's position after them.
     position: Any
-    most_bytes: float
+    most_bytes: int
 
 
 @dataclass(eq=False, kw_only=True)
@@ -111,17 +114,21 @@ class ScanningReader(ParquetReader):
                 continue
             if run:
                 yield run.rows, run.position
-            run = rows and _Gathered(rows, self.position, self._most_bytes(rows, pieces))
+            run = _Gathered(rows, self.position, self._most_bytes(rows, pieces)) if rows else None
             if not rows:
                 yield item, self.position
         if run:
             yield run.rows, run.position
 
-    def _most_bytes(self, first: _Unread, pieces: list[Piece]) -> float:
+    def _most_bytes(self, first: _Unread, pieces: list[Piece]) -> int:
         own = sum(self.count(piece) for piece in pieces if piece.source.path == first.source.path)
-        most = min(own, self._within_budget(_SUMMED_BYTES) // first.row_bytes)
-        shrinks = self.query.shrinks(self.layout.schema, first.as_sql, first.end_of_group - first.start, most)
-        return self._within_budget(_SUMMED_BYTES if shrinks else _DELIVERED_BYTES)
+        # At worst, each row is a group of its own.
+        most = min(
+            _SUMMED_BYTES // first.row_bytes, self._within_budget(sys.maxsize) // (first.row_bytes + _GROUP_BYTES)
+        )
+        if self.query.shrinks(self.layout.schema, first.as_sql, first.end_of_group - first.start, min(own, most)):
+            return most * first.row_bytes
+        return self._within_budget(_DELIVERED_BYTES)
 
     def _within_budget(self, size: int) -> int:
         return min(size, self.memory // 2) if self.memory else size
