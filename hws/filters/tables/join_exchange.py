@@ -18,7 +18,7 @@ are, and their partners are copied.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -200,7 +200,7 @@ class Choose(hws.Filter):
 
 
 class Spread(_Stage):
-    """It sends copies only as it halts, from when on the join cannot be rescaled."""
+    """It sends rows elsewhere only as it halts, from when on the join cannot be rescaled."""
 
     inputs = ("in", "choice")
     outputs = (BY_KEY, STAYS, COPIED)
@@ -210,7 +210,6 @@ class Spread(_Stage):
         self.port: str | None = None
         self.hot_ports: dict[int, str] = {}
         self.sieve: np.ndarray | None = None
-        self.is_holding = True
 
     def start(self) -> None:
         # It has no share of the budget of its own: what it holds, the join does not hold yet.
@@ -219,51 +218,49 @@ class Spread(_Stage):
         self.number = 0
 
     def process_records(self, port: str, records: list[Any]) -> None:
-        if port == "choice":
-            self.port, self.hot_ports, sieve = records[0][self.side]
-            self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
-            self.is_holding = self.port != STAYS and sieve is None
-            if not self.is_holding:
-                self._send_held()
-        elif not self.is_holding:
-            self._send(records)
-        else:
-            self._hold(pickled(records), True)
+        if port == "in":
+            self._take(records)
+            return
+        self.port, self.hot_ports, sieve = records[0][self.side]
+        self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
+        if self.port == STAYS or sieve is not None:
+            for rows in self._held():
+                self._take(rows)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        if not len(batch):  # Every instance is shown a stream's first batch, for its columns.
+        if len(batch):
+            self._take(batch)
+        else:  # Every instance is shown a stream's first batch, for its columns.
             self.send_batch(batch, STAYS)
-        elif self.is_holding:
-            self._hold(batch, False)
-        else:
-            self._send(batch)
 
     def on_watermark(self, time: Any) -> None:
-        if not self.is_holding:
+        if self.port == STAYS:
             super().on_watermark(time)
 
     def finish(self) -> None:
-        self._send_held()
+        for rows in self._held():
+            self._send(rows)
 
-    def _hold(self, batch: Any, is_pickled: bool) -> None:
-        self.store.add(batch, partition := (self.number, is_pickled))
+    def _take(self, rows: Any) -> None:
+        if self.port == STAYS:
+            self._send(rows)
+            return
+        if self.sieve is not None:
+            rows = _taken(rows, np.flatnonzero(self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))))
+        partition = self.number, isinstance(rows, list)
+        self.store.add(pickled(rows) if isinstance(rows, list) else rows, partition)
         self.number += self.store.nbytes(partition) >= min(_SENT_AT_ONCE_BYTES, working_bytes(self.memory))
 
-    def _send_held(self) -> None:
+    def _held(self) -> Iterator[Any]:
+        """Takes what is held now out of the store."""
+        self.number += 1
         for partition in self.store.partitions():
             held = list(self.store.read(partition))
             self.store.drop(partition)
-            if partition[1]:
-                held = list(unpickled(held))
-            elif self.port == COPIED:
-                held = batches.join(held)
-            for rows in held:
-                self._send(rows)
+            yield from unpickled(held) if partition[1] else batches.join(held) if self.port == COPIED else held
 
     def _send(self, rows: Any) -> None:
         assert self.port
-        if self.sieve is not None:
-            rows = _taken(rows, np.flatnonzero(self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))))
         if self.hot_ports:
             hashes = _hashes(rows, self.key)
             for port in set(self.hot_ports.values()):

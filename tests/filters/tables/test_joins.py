@@ -202,6 +202,18 @@ def test_rows_with_no_partner_in_a_small_kept_side_do_not_travel(monkeypatch):
     assert sum(traffic.rows("left")) == 80 and 40 <= sum(traffic.rows("right")) < 1000
 
 
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_a_cross_join_of_which_no_column_is_used(ranks):
+    pq.write_table(pa.table({"a": range(7)}), "in.parquet")
+    job = hws.Topology("count")
+    job.read("in.parquet").join(job.read("in.parquet").where("a > 1"), how="cross").group_by(n="count(*)").write(
+        "n.csv"
+    )
+    job.read("in.parquet").join(job.read("in.parquet"), how="cross").group_by(n="sum(a)").write("sum.csv")
+    run_topology(job, ranks=ranks)
+    assert [Path(name).read_text().split() for name in ("n.csv", "sum.csv")] == [["n", "35"], ["n", "147"]]
+
+
 def test_a_condition_that_could_fail_stays_behind_the_join(monkeypatch):
     traffic = Traffic(monkeypatch, np.arange(8000) % 100)
     assert traffic.run(traffic.left.join(traffic.right, "k").where("r::tinyint >= 0")) == 8000
@@ -218,4 +230,4 @@ def test_rows_that_are_split_by_the_key_stay(monkeypatch):
     totals = [flow.group_by("k", **{it: f"max({it})"}) for flow, it in ((traffic.left, "l"), (traffic.right, "r"))]
     assert traffic.run(totals[0].join(totals[1], "k")) == 8000
     sent = [counts for name, counts in traffic.counters["streams"].items() if name.startswith("join+spread")]
-    assert sum(it["records"] for it in sent) == 16_000 and not any(it.get("shm") or it.get("mpi") for it in sent)
+    assert sum(it["records"] for it in sent) == 16_000 and {way for it in sent for way in it["transports"]} == {"queue"}
