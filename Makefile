@@ -5,13 +5,17 @@ RANKS ?= 4
 JOBS ?= 2000
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test fuzz lint test-cluster test-hdfs test-openmpi test-oldest test-newest test-x86 bench clean
+.PHONY: demo docs test fuzz lint test-cluster test-hdfs test-openmpi test-oldest test-newest test-x86 bench clean
 
 demo: .venv/has-mpich
 	mkdir -p demo
 	cd demo && $(BIN)/mpiexec -n $(RANKS) $(BIN)/python -m hws ../examples/wordcount/topology.toml
 	cd demo && $(BIN)/mpiexec -n $(RANKS) $(BIN)/python -m hws ../examples/knn/topology.toml
 	@echo "The results are demo/counts.tsv and demo/labels.h5."
+
+# It fails on a broken link. `python -m http.server -d site` shows the result, with its search.
+docs: .venv/has-docs .venv/has-xarray
+	$(BIN)/mkdocs build
 
 # Hundreds of launches would each compile hws anew where Python is told to write no bytecode.
 test: .venv/has-mpich .venv/has-test
@@ -65,7 +69,7 @@ bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
 	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
 
 clean:
-	rm -rf .venv .venv-openmpi .venv-oldest .venv-newest .venv-x86 .venv-bench .venv-peers demo benchmarks/data
+	rm -rf .venv .venv-openmpi .venv-oldest .venv-newest .venv-x86 .venv-bench .venv-peers demo site benchmarks/data
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

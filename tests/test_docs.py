@@ -12,9 +12,11 @@ def test_the_snippets_run(job, page):
     assert run_page(job, f"docs/reference/{page}.md") >= 2
 
 
-@pytest.mark.parametrize(
-    "page", ["tutorial.md", *(f"guides/{it.name}" for it in sorted(ROOT.glob("docs/guides/*.md")))]
-)
+#: The guide to Slurm runs among the cluster's tests.
+GUIDES = [f"guides/{it.name}" for it in sorted(ROOT.glob("docs/guides/*.md")) if it.name != "slurm.md"]
+
+
+@pytest.mark.parametrize("page", ["tutorial.md", *GUIDES])
 def test_the_tutorial_and_the_guides_run(job, page):
     assert run_page(job, f"docs/{page}") >= 1
 
