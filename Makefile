@@ -58,7 +58,7 @@ test-x86: .venv-x86/ready
 	    "tests/filters/knn/test_kernels.py::test_scanning_is_exact[normal]" \
 	    tests/filters/words/test_words.py::test_a_wide_space_may_straddle_two_windows \
 	    tests/examples/test_compiled_wordcount.py \
-	    tests/filters/compiling/test_quick_start.py::test_our_own_kernels_start_without_numba
+	    tests/filters/compiling/test_kernel_calls.py::test_our_own_kernels_load_from_the_cache
 
 # Needs Debian's dict-gcide, jellyfish, strace and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
 bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
