@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from launching import ROOT
+from launching import ROOT, wait
 from snippets import run_page
 
 from hws.scheduler.plan.limits import Limits
@@ -36,3 +36,11 @@ def test_the_limits_are_as_documented():
         re.findall(r"^\| `(\w+)` \| ([\d.]+) \|", (ROOT / "docs/reference/architecture.md").read_text(), re.MULTILINE)
     )
     assert documented == {name: str(value) for name, value in vars(Limits()).items()}
+
+
+def test_the_readmes_jobs_run(job):
+    job.write("words.py", "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)))
+    job.write("play.txt", "to be or\nnot to be to\n")
+    done = wait(job.start_words(["python", "words.py"]))
+    assert re.search(r'"to".*"be".*\b3\b.*\b2\b', done.stdout, re.DOTALL), done.stderr
+    assert sorted(job.lines("vocabulary.tsv")) == ["be", "not", "or", "to"]
