@@ -10,7 +10,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -61,8 +61,9 @@ class JoinedVariable:
         self._check_coverage()
 
     def chunk_shape(self) -> tuple[int, ...]:
-        """That of the largest slab, grown if that is small."""
-        shape = max((tuple(map(len, slab.positions)) for slab in self._placed), key=math.prod)
+        """That of the slabs which have the most values between them, grown if that is small."""
+        counts = Counter(tuple(map(len, slab.positions)) for slab in self._placed)
+        shape = max(counts, key=lambda shape: (math.prod(shape) * counts[shape], shape))
         is_small = math.prod(shape) * self.dtype.itemsize < LEAST_CHUNK_BYTES
         return grown(shape, self.shape, _CHUNK_BYTES // self.dtype.itemsize) if is_small else shape
 

@@ -7,7 +7,6 @@ output is to have chunks of another shape, the values are kept as they are, so t
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import math
 import os
@@ -28,7 +27,8 @@ from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
 LEAST_CHUNK_BYTES = 128 << 10
-_SLAB_BYTES = 4 << 20
+_SLAB_BYTES, _MOST_SLAB_BYTES = 4 << 20, 40 << 20
+_RECENT_BYTES = 64 << 20
 _IN_MEMORY_BYTES = 1 << 10
 #: Attributes that name other variables. With decode_coords = "all", xarray moves them to the encoding.
 _REFERENCES = ("bounds", "climatology", "grid_mapping", "cell_measures", "formula_terms", "geometry")
@@ -104,7 +104,7 @@ class Slabs:
     def __init__(self, folders: dict[int, str], codec: Any) -> None:
         """`folders` are by instance. `codec` is one of numcodecs, or None."""
         self.folders, self.codec = folders, codec
-        self._read_cached = functools.lru_cache(16)(self.read)
+        self._recent: dict[tuple[Tile, int], np.ndarray] = {}
 
     def path(self, instance: int, number: int) -> str:
         return os.path.join(self.folders[instance], str(number))
@@ -129,7 +129,13 @@ class Slabs:
 
     def read_again(self, tile: Tile, part: int) -> np.ndarray:
         """Neighbouring chunks often draw on the same slabs. No map is kept, as its pages would count as memory."""
-        return (self.read if tile.is_raw else self._read_cached)(tile, part)
+        if tile.is_raw or tile.values is not None:
+            return self.read(tile, part)
+        recent, key = self._recent, (tile, part)
+        recent[key] = recent.pop(key) if key in recent else self.read(tile, part)
+        while len(recent) > 2 and (len(recent) > 16 or sum(it.nbytes for it in recent.values()) > _RECENT_BYTES):
+            del recent[next(iter(recent))]
+        return recent[key]
 
     def read_whole(self, tile: Tile) -> xr.Variable:
         parts = [self.read(tile, part) for part in range(len(tile.slabs))]
@@ -243,10 +249,11 @@ class Spool(Catalogue):
 
     def _write(self, tile: Tile, values: np.ndarray) -> None:
         step_bytes, first = values.nbytes // len(values), self.contents.slab_count
-        begins_at_0 = not tile.axes[0].span and any(axis.span for axis in tile.axes)
-        is_by_step = step_bytes >= LEAST_CHUNK_BYTES and not begins_at_0
-        steps = 1 if is_by_step else max(1, min(len(values), _SLAB_BYTES // step_bytes))
-        tile.is_raw, tile.slab_steps = self._is_raw, len(values) if self._is_raw else steps
+        steps = 1 if step_bytes >= LEAST_CHUNK_BYTES else min(len(values), _SLAB_BYTES // step_bytes)
+        # Series and tiles have one size, so each can be a chunk. Not so the parts of files that differ in length.
+        is_regular = any(axis.span for axis in tile.axes[1:]) and not (tile.axes[0].span and steps == 1)
+        is_one_slab = self._is_raw or (is_regular and values.nbytes <= _MOST_SLAB_BYTES)
+        tile.is_raw, tile.slab_steps = self._is_raw, len(values) if is_one_slab else steps
         tile.slabs = range(first, first + math.ceil(len(values) / tile.slab_steps))
         for number, part in zip(tile.slabs, slab_ranges(tile), strict=True):
             path = self._slabs.path(tile.instance, number)
