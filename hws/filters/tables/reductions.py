@@ -62,8 +62,13 @@ def likely_keys(rows: int, keys: int) -> float:
 
 
 def count_keys(reduction: Reduction, table: pa.Table) -> float:
-    """An estimate, from the table's first rows."""
-    return likely_keys(len(sample := table.slice(0, SAMPLED_ROWS)), len(reduction.shrink(sample)))
+    """An estimate, from short runs of rows all over the table. Its first rows may be one sweep through the keys."""
+    if len(table) > SAMPLED_ROWS:
+        length = math.isqrt(SAMPLED_ROWS)
+        stride, random = len(table) // length, np.random.default_rng(0)
+        starts = np.arange(length) * stride + random.integers(0, stride - length + 1, length)
+        table = pa.concat_tables([table.slice(start, length) for start in starts]).combine_chunks()
+    return likely_keys(len(table), len(reduction.shrink(table)))
 
 
 class OneRowEach:

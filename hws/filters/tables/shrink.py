@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import columns, keys, reductions
+from hws.filters.tables import base, columns, keys, reductions
 from hws.filters.tables.base import TableInput, suits_kernel, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction, count_keys, is_partial
 from hws.values import snapshot
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from hws.filters.tables.integer_counts import IntegerCounts
 
 #: Rows are shrunk once they have the first size. While that would gain little, more gather, up to the second.
-_LEAST_BYTES, _MOST_BYTES = 8 << 20, 256 << 20
+_LEAST_BYTES, _MOST_BYTES = 32 << 20, 256 << 20
 #: How many keys there are for each row, where rows shrink well, and where they are not worth shrinking.
 _GOOD_RATIO, _POOR_RATIO = 0.05, 0.8
 #: Where they are not, this many times as many bytes pass as they are. The keys may then have changed.
@@ -44,7 +44,7 @@ class Shrinker:
     def add(self, table: pa.Table) -> Iterator[pa.Table]:
         table = self.reduction.prepare(table)
         self.rows_seen += len(table)
-        is_large = is_partial(table.schema) and table.nbytes >= _LEAST_BYTES
+        is_large = is_partial(table.schema) and table.nbytes >= base.GATHERED_BYTES
         if is_large or self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
             self.bytes_to_pass -= table.nbytes
             yield table
@@ -62,7 +62,7 @@ class Shrinker:
         most = min(_MOST_BYTES, working_bytes(self.memory))
         for partition in self.waiting.partitions():
             (table,) = columns.gathered(self.waiting.read(partition))
-            # Partial totals come in runs that each have a key once, so their first rows tell nothing.
+            # Partial totals are few, or they would not have waited.
             ratio = (
                 0
                 if partition or len(table) <= reductions.SAMPLED_ROWS

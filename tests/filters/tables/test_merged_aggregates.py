@@ -1,10 +1,13 @@
 """Aggregates whose partial totals merge: few rows travel, and the answer is that of all rows at once."""
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from table_jobs import as_table, assert_same, in_duckdb, run, topology_of
 
 import hws
+from hws.filters.tables.reductions import Aggregation, is_partial
+from hws.filters.tables.shrink import Shrinker
 from hws.testing import run_topology
 
 NUMBERS = range(900)
@@ -60,3 +63,10 @@ def test_rows_that_a_join_has_split_by_the_key_stay_on_their_rank(tmp_path):
     joined.group_by("k", middle="median(v)").write(tmp_path / "out.arrow")
     counts = run_topology(job, ranks=4).counters["streams"]["join.out -> group_by.in"]
     assert counts["transports"]["shm"] == 4 * 3  # Only the empty batches that show each instance the columns.
+
+
+@pytest.mark.parametrize("keys", [50_000, 400_000])
+def test_rows_shrink_if_keys_repeat_however_far_apart(keys):
+    shrinker = Shrinker(Aggregation("k", [None], {"total": "sum(k)"}), None)
+    (sent,) = [*shrinker.add(pa.table({"k": np.arange(400_000) % keys})), *shrinker.flush()]
+    assert (len(sent), is_partial(sent.schema)) == (keys, keys < 400_000)
