@@ -1,7 +1,7 @@
 """Live ranks: the cost of a small job, a loop over cached points, and a look at the head of a large input."""
 
+import io
 import json
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -78,14 +78,25 @@ def k_means(options: Options) -> None:
     race("k-means, 40 rounds", contenders, options, np.allclose)
 
 
+def write_repeated(original: Path, times: int, path: Path) -> None:
+    """A Parquet file with so many times the rows and the size. Its footer repeats the row groups, after a hole."""
+    metadata, footer = pq.read_metadata(original), io.BytesIO()
+    for _ in range(times - 1):
+        metadata.append_row_groups(pq.read_metadata(original))
+    metadata.write_metadata_file(footer)
+    with open(path, "wb") as file:
+        size = file.write(original.read_bytes())
+        file.seek(times * size)
+        file.write(footer.getvalue().removeprefix(b"PAR1"))
+
+
 def head(options: Options) -> None:
-    """The large input is a folder of hard links to the small one."""
-    small = table_of("head", 400_000)
-    copies = max(2, int(10e9 * options.scale / small.stat().st_size))
-    (large := DATA / f"pool-head-{copies}-files").mkdir(exist_ok=True)
-    for link in (large / f"{number}.parquet" for number in range(copies)):
-        if not link.exists():
-            os.link(small, link)
+    """The large input is a hundred files of 100 MB. Links to one file would not do, since hws reads those once."""
+    group, count = table_of("head", 100_000), max(2, int(100 * options.scale))
+    write_repeated(group, 4, small := DATA / "pool-head-small.parquet")
+    (large := DATA / f"pool-head-{count}-files").mkdir(exist_ok=True)
+    for number in range(count):
+        write_repeated(group, 40, large / f"{number}.parquet")
     commands = {
         f"{size}, {way.replace('_', ' ')}": [sys.executable, OWN, f"head_{way}", path]
         for way in ("in_pool", "launched")

@@ -25,12 +25,14 @@ def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], Non
 
     The latest `on_loss` gets a message, in another thread.
     """
+    if len(set(link.nodes)) == 1:
+        return
     is_watching = bool(_on_loss)
     _on_loss[:] = [on_loss]
     if is_watching:
         return
     node, host = link.nodes[link.rank], socket.gethostname()
-    if len(set(link.nodes)) == 1 or len(set(link.allgather(host))) == 1:
+    if len(set(link.allgather(host))) == 1:
         return
     leads = link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE")
     server = None

@@ -206,11 +206,13 @@ class _Worker:
         """The user's modules are dropped, and the commonest settings of libraries put back."""
         numpy, filters = sys.modules.get("numpy"), list(warnings.filters)
         float_errors = numpy.geterr() if numpy else {"all": "warn", "under": "ignore"}
+        os.umask(umask := os.umask(0o077))
         with process_restored():
             yield
             files = (str(module.__file__) for module in user_code.loaded_modules())
             self.versions |= {file: _version_of(file) for file in files if file.endswith(".py")}
         sys.stdin, sys.stdout, sys.stderr = self.streams
+        os.umask(umask)
         linecache.clearcache()
         if len(sys.modules) == self.modules_loaded:  # Or else a library may have added filters that it needs.
             warnings.filters[:] = filters  # type: ignore[index]

@@ -173,12 +173,12 @@ class Ranks:
 
     def _follow(self, stops: signals.StopRequests, *, can_save: bool, is_last: bool) -> bool:
         """Returns whether the job came to its end with all of its ranks, be it done or not."""
-        passed_on, kill_at, over_at = 0, math.inf, math.inf
+        passed_on, kill_at, over_at, is_killed = 0, math.inf, math.inf, False
         with ExitStack() as helpers:
             while self._process.poll() is None:
                 self._relay(_LOOK_SECONDS)
                 names, now = self._look_at_folder(helpers), time.monotonic()
-                if messages.OVER in names and self.started:
+                if messages.OVER in names and self.started and not is_killed:
                     over_at = min(over_at, now)
                     if min(it.ends for it in self._outputs) >= self.started.ranks or now > over_at + LEAVING_SECONDS:
                         for output in self._outputs:
@@ -191,7 +191,7 @@ class Ranks:
                         kill_at = -math.inf
                 if messages.END in names:
                     kill_at = min(kill_at, now + LEAVING_SECONDS)
-                if now > kill_at:
+                if is_killed := now > kill_at:
                     self._process.send_signal(signal.SIGHUP)
             self._relay_the_rest()
         return is_last and self._process.returncode == 0
