@@ -11,7 +11,7 @@ import duckdb
 import polars as pl
 
 CORES = 2
-_OPERATORS = {
+_OPERATORS: dict[str, Any] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -37,10 +37,10 @@ def _parse(text: str) -> Node:
 
 
 def _constant(node: Node) -> Any:
-    tree = json.loads(duckdb.sql("select json_serialize_sql('select 1')").fetchall()[0][0])
+    tree = json.loads(duckdb.execute("select json_serialize_sql('select 1')").fetchall()[0][0])
     tree["statements"][0]["node"]["select_list"] = [node]
     text = duckdb.execute("select json_deserialize_sql(?::json)", [json.dumps(tree)]).fetchall()[0][0]
-    value = duckdb.sql(text).fetchall()[0][0]
+    value = duckdb.execute(text).fetchall()[0][0]
     return value if isinstance(value, int | str | datetime.date) else float(value)
 
 
@@ -54,6 +54,15 @@ def _listed(names: Any) -> list[Any]:
 
 
 class _Frame:
+    #: What each library does in its own way.
+    names: Any
+    column: Any
+    call: Any
+    filtered: Any
+    assigned: Any
+    grouped: Any
+    joined: Any
+
     def __init__(self, rows: Any) -> None:
         self.rows = rows
 

@@ -17,7 +17,7 @@ _ROWS_IN_A_GROUP = 1 << 17
 
 def tpch(scale: float) -> Path:
     """As the generator writes them."""
-    command = [PEER_BIN / "tpchgen-cli", "parquet", f"--scale-factor={scale}", "--output-dir"]
+    command = [str(PEER_BIN / "tpchgen-cli"), "parquet", f"--scale-factor={scale}", "--output-dir"]
     return _made(f"tpch/scale-{scale:g}", lambda folder: subprocess.run([*command, folder], check=True))
 
 

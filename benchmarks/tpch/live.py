@@ -25,9 +25,15 @@ H2O = {
     "medium, by text": ("medium", "id5", "inner"),
     "big": ("big", "id3", "inner"),
 }
+
+
+def _h2o_join(other: str, key: str, how: str, read: Any) -> Any:
+    return read("x").join(read(other), key, how)
+
+
 SUITES: dict[str, dict[Any, Callable[[Any], Any]]] = {
     "tpch": FLOWS,
-    "h2o": {name: lambda read, it=it: read("x").join(read(it[0]), *it[1:]) for name, it in H2O.items()},
+    "h2o": {name: partial(_h2o_join, *it) for name, it in H2O.items()},
     "asof": {"asof": lambda read: read("trades").join_asof(read("quotes"), on="t", by="symbol")},
 }
 SQL = {

@@ -17,7 +17,7 @@ _BUDGET_MB = 1000
 def _run(engine: str, suite: str, data: Path, repeats: int, *budget: str) -> tuple[dict[str, Any], float]:
     """By query, the seconds and the answer; and the largest process in MB."""
     folder, python = folder_of(suite, engine), sys.executable if engine == "hws" else PEER_PYTHON
-    command = [python, HERE / "tpch/live.py", engine, suite, data, str(repeats), *budget]
+    command = [python, str(HERE / "tpch/live.py"), engine, suite, str(data), str(repeats), *budget]
     timing = time_process(command, folder, {"POLARS_MAX_THREADS": str(CORES)})
     return json.loads((folder / "figures.json").read_text()), timing.largest_process_mb
 

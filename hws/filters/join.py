@@ -29,7 +29,6 @@ _RECORDS_AT_ONCE = 4096
 class Join(RecordJoin):
     """Sends `(key, left, right)` for each pair of records with equal keys, or with `merge` one row of the two.
 
-    A side is kept only while more may come on the other, so hold the larger one back with `after`.
     As in SQL, None matches nothing, and `how` says whose unmatched records are sent with None.
     "semi" and "anti" send the left rows that have a partner, or have none. "cross" has no key.
     `where` is an SQL condition that a pair must meet too. It and "cross" imply `merge`.
@@ -174,9 +173,8 @@ class Join(RecordJoin):
         self._convert_records()
         if self.waited is None or not (self.tables or self.parts):
             return
-        nbytes = (self.tables.bytes_in_a_round() if self.tables else 0) + (
-            self.parts.nbytes() * _SLOWER if self.parts else 0
-        )
+        nbytes = self.tables.bytes_in_a_round() if self.tables else 0
+        nbytes += self.parts.nbytes() * _SLOWER if self.parts else 0
         due = max(_LEAST_WAIT_SECONDS, nbytes / _BYTES_FOR_A_SECOND)
         if self.waited < due:
             self.set_timer(due - self.waited)
@@ -370,11 +368,13 @@ class AsOfJoin(Join):
         self.times = {"left": on, "right": on if right_on is None else right_on}
         if not all(isinstance(name, str) for name in self.times.values()):
             raise hws.InputError('on and right_on each name one column of times; the keys to match go in "by"')
-        fields = [None if it is None else checked_fields(name, it) for name, it in (("by", by), ("right_by", right_by))]
+        for name, fields in (("by", by), ("right_by", right_by)):
+            if fields is not None:
+                checked_fields(name, fields)
         if right_by is not None and (by is None or len(listed(by)) != len(listed(right_by))):
             raise hws.InputError("by and right_by must have as many columns as each other")
-        super().__init__(*fields, "left", where="true")
-        self.where = None
+        super().__init__(by, right_by, "cross" if by is None else "left", merge=True)
+        self.how, self.kept_unmatched = "left", ("left",)
 
     @property
     def needs_columns(self) -> bool:

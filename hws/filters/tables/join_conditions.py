@@ -75,7 +75,8 @@ def before_join(join: Any, schemas: Mapping[str, Any], met: Sequence[str]) -> di
 
     def of_side(side: str, conditions: Sequence[str], sources: Mapping[str, tuple[str, str]]) -> list[str]:
         names = {name: column for name, (own, column) in sources.items() if own == side}
-        return implied(conditions, list(sources), names | dict(as_ints if side == "right" else ()))
+        found = implied(conditions, list(sources), names | dict(as_ints if side == "right" else ()))
+        return [it for it in found if _takes_any_text(it, typed[side])]
 
     tested = _sources(typed["left"].names, typed["right"].names, key["right"])
     is_sent = {"left": True, "right": join.how not in FILTERING}
@@ -107,6 +108,21 @@ def implied(conditions: Iterable[str], names: Sequence[str], new_names: Mapping[
         with suppress(hws.InputError):  # The step that has it says what is wrong.
             found += parts(sql.parse(sql.embedded(text, names)))
     return list(dict.fromkeys(found))
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_any_text(condition: str, schema: pa.Schema) -> bool:
+    """Text that is compared with a number or a date is converted, which fails for some rows."""
+    fields = [schema.field(name) for name in sql.used_columns([condition], schema.names)]
+    if texts := {it.name: ["?"] for it in fields if it.type in (pa.string(), pa.large_string())}:
+        try:
+            sql.run(
+                f"select {condition} from {sql.ROWS}",
+                pa.table({it.name: pa.nulls(1, it.type) for it in fields} | texts),
+            )
+        except hws.InputError:
+            return False
+    return True
 
 
 def _safely_used(tree: sql.Node, names: Sequence[str]) -> set[str | None]:

@@ -176,7 +176,7 @@ class Choose(hws.Filter):
             return is_final or own.sum() <= self.sizes[OTHER_SIDE[side]].sum()
         # Each instance gets all of the side, and sends its own share to all others.
         cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1))
-        return own.sum() <= 2 * working_bytes(self.memory) and cost < sum(self.moving.values()).max()
+        return own.sum() <= 2 * working_bytes(self.memory) and cost < (self.moving["left"] + self.moving["right"]).max()
 
     def _sieve(self, side: str) -> np.ndarray | None:
         """A bit for each remainder of a hash. None unless the other side is large enough to gain by it."""
@@ -190,7 +190,7 @@ class Choose(hws.Filter):
 
     def _hot_keys(self) -> dict[str, dict[int, str]]:
         ports: dict[str, dict[int, str]] = {side: {} for side in OTHER_SIDE}
-        most = _HOT_SHARE * sum(self.sizes.values()).sum() / self.count
+        most = _HOT_SHARE * sum(map(sum, self.sizes.values())) / self.count
         for copied in self.copyable:
             crowded = OTHER_SIDE[copied]
             for hashed, nbytes in self.frequent[crowded].items():

@@ -289,7 +289,10 @@ class AsOfTables(TableJoin):
 
     def _latest(self, right: pa.Table, asked: pa.Table) -> pa.Table:
         """The right rows that the rows `asked`, with the same names for their keys and times, have as partners."""
-        names, times = (dict.fromkeys(OTHER_SIDE, it["right"]) for it in (self.key_names, self.times))
+        names, times = (
+            dict.fromkeys(OTHER_SIDE, self.key_names["right"]),
+            dict.fromkeys(OTHER_SIDE, self.times["right"]),
+        )
         found = (it["right"] for it in matching.latest_pairs({"left": asked, "right": right}, names, times))
         return matching.taken(right, np.unique(np.concatenate([np.empty(0, int), *found])))
 

@@ -214,9 +214,11 @@ def test_a_cross_join_of_which_no_column_is_used(ranks):
     assert [Path(name).read_text().split() for name in ("n.csv", "sum.csv")] == [["n", "35"], ["n", "147"]]
 
 
-def test_a_condition_that_could_fail_stays_behind_the_join(monkeypatch):
+@pytest.mark.parametrize("condition", ["r::tinyint >= 0", "text = 5"])
+def test_a_condition_that_could_fail_stays_behind_the_join(condition, monkeypatch):
     traffic = Traffic(monkeypatch, np.arange(8000) % 100)
-    assert traffic.run(traffic.left.join(traffic.right, "k").where("r::tinyint >= 0")) == 8000
+    right = traffic.right.select("*", text="if(r < 100, '5', 'five')")
+    assert traffic.run(traffic.left.join(right, "k").where(condition)) == 8000
 
 
 def test_a_hot_key_is_spread_where_no_side_is_small(monkeypatch):
