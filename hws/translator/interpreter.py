@@ -30,7 +30,7 @@ from hws.values import IMMUTABLE, snapshot
 
 Function = Callable[..., Any]
 
-_NEVER_CHANGED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
+NEVER_CHANGED = (datetime.date, datetime.time, datetime.timedelta, decimal.Decimal, enum.Enum, int)
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 #: Where an object of Python's has the address of its class.
 _CLASS_OFFSET = object.__basicsize__ - 8
@@ -121,7 +121,7 @@ class Interpreting(Emitter):
 
         def one(value: Value) -> Value:
             if value.family in kinds.HELD:
-                is_fixed = issubclass(kinds.class_of(value.kind), _NEVER_CHANGED)
+                is_fixed = issubclass(kinds.class_of(value.kind), NEVER_CHANGED)
                 return value if is_fixed else _call_for(self, _copy, [value], [])
             items = list(map(self.copy_held, value.items))
             if value.family == "row":
@@ -135,7 +135,7 @@ def _copy(value: Any) -> Any:
     if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
         return value.copy()
     with suppress(Exception):  # An encoder may be meant to convert it.
-        return value if isinstance(value, _NEVER_CHANGED) else snapshot(value)
+        return value if isinstance(value, NEVER_CHANGED) else snapshot(value)
     return value
 
 

@@ -7,7 +7,6 @@ object are out of date. They are written back before any other method runs, and 
 from __future__ import annotations
 
 import ctypes
-import enum
 import functools
 import itertools
 import os
@@ -26,6 +25,7 @@ from hws.translator import collector, decimals, kinds, memory, outbox, sources, 
 from hws.translator.decoding import Decoder, parts_of
 from hws.translator.emitter import Operation
 from hws.translator.encoding import MISSING, Columns, Encoded, Encoder
+from hws.translator.interpreter import NEVER_CHANGED
 from hws.translator.kinds import Growing, Kind
 from hws.translator.knowledge import Knowledge
 from hws.translator.memory import PAUSE, POSITION, Memory, address_of, words_at
@@ -227,7 +227,9 @@ class Runner:
         changed = encoder.containers("changed") | {id(place.holder) for place in places if place.is_assigned}
         self._refuse_reaching(self.program.shown, changed, "changes here")
         read = (place for place in places if place.kind or (place.pinned and not callable(place.pinned[0])))
-        used = {id(place.holder) for place in read if not isinstance(place.holder, enum.Enum)} | encoder.containers()
+        used = {
+            id(place.holder) for place in read if not isinstance(place.holder, NEVER_CHANGED)
+        } | encoder.containers()
         self._refuse_reaching(self.program.given, used, "is partly compiled")
         for kind, trace in self.program.given.items() if self._changes_globals else ():
             if getattr(kind.detail, "__module__", None) and not sources.is_of_library(kind.detail):

@@ -64,6 +64,14 @@ def test_zones_on_both_sides_of_their_jumps():
     assert_same(Calendar, *(batch_of(seconds, pa.timestamp("s", zone)) for zone in zones))
 
 
+def test_a_constant_time_is_used_both_by_field_and_whole():
+    class Shifts(hws.Filter):
+        def process(self, port, row):
+            self.send((CUTOFF.hour, CUTOFF + row["x"]))
+
+    assert_same(Shifts, batch_of([datetime.timedelta(hours=1)]))
+
+
 def test_decimals_of_every_width():
     some = [Decimal(it) for it in ("1.25", "-0.05", "0", "-9.99", "-12")]
     kinds = pa.decimal128(15, 2), pa.decimal256(50, 4), pa.decimal128(38, 18), pa.decimal128(38, 20)
