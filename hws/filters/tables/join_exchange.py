@@ -17,6 +17,7 @@ are, and their partners are copied.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -55,6 +56,8 @@ class Report(NamedTuple):
     #: At the end: the bytes of frequent keys by their hashes, and the hashes of all rows if they were kept.
     frequent: dict[int, float]
     hashes: np.ndarray | None
+    #: The share of the budget on its rank.
+    memory: int | None
 
 
 def _hashes(rows: Any, key: Fields) -> np.ndarray:
@@ -68,6 +71,8 @@ def _taken(rows: Any, positions: np.ndarray) -> Any:
 
 
 class _Stage(hws.Filter):
+    #: `Spread` keeps an eighth of a share in memory, and `Measure` far less.
+    spills = 1 / 8
     takes_marked_batches = True
 
     class Planning(hws.Planning):
@@ -128,7 +133,8 @@ class Measure(_Stage):
         counts = Counter(self.sample.tolist() if has_ended else ()).most_common(_MOST_FREQUENT_KEYS)
         frequent = {hashed: each * count for hashed, count in counts if count >= _LEAST_REPEATS}
         hashes = np.concatenate(self.hashes) if has_ended and self.hashes else None
-        report = Report(self.side, self.instance, has_ended, self.nbytes, self.nbytes - staying, frequent, hashes)
+        sizes = self.nbytes, self.nbytes - staying
+        report = Report(self.side, self.instance, has_ended, *sizes, frequent, hashes, self.memory)
         self.send(tuple(report), "size")
 
 
@@ -144,6 +150,8 @@ class Choose(hws.Filter):
         self.sizes = {side: np.zeros(count) for side in OTHER_SIDE}
         self.moving = {side: np.zeros(count) for side in OTHER_SIDE}
         self.ended: Counter[str] = Counter()
+        #: The largest side that every instance can keep whole.
+        self.most_copied = math.inf
         self.frequent: dict[str, Counter[int]] = {side: Counter() for side in OTHER_SIDE}
         self.hashes: dict[str, list[np.ndarray]] = {side: [] for side in OTHER_SIDE}
 
@@ -151,6 +159,7 @@ class Choose(hws.Filter):
         for it in map(Report._make, records):
             self.sizes[it.side][it.instance], self.moving[it.side][it.instance] = it.nbytes, it.moving
             self.ended[it.side] += it.has_ended
+            self.most_copied = min(self.most_copied, 2 * working_bytes(it.memory))
             self.frequent[it.side].update(it.frequent)
             self.hashes[it.side] += [] if it.hashes is None else [it.hashes]
         if choice := self._choice():
@@ -176,7 +185,7 @@ class Choose(hws.Filter):
             return is_final or own.sum() <= self.sizes[OTHER_SIDE[side]].sum()
         # Each instance gets all of the side, and sends its own share to all others.
         cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1))
-        return own.sum() <= 2 * working_bytes(self.memory) and cost < (self.moving["left"] + self.moving["right"]).max()
+        return own.sum() <= self.most_copied and cost < (self.moving["left"] + self.moving["right"]).max()
 
     def _sieve(self, side: str) -> np.ndarray | None:
         """A bit for each remainder of a hash. None unless the other side is large enough to gain by it."""
@@ -212,7 +221,6 @@ class Spread(_Stage):
         self.sieve: np.ndarray | None = None
 
     def start(self) -> None:
-        # It has no share of the budget of its own: what it holds, the join does not hold yet.
         self.store = hws.BatchStore(None if self.memory is None else int(working_bytes(self.memory)))
         #: The store's partitions have this number, and say whether they hold pickled records.
         self.number = 0

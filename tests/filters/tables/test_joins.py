@@ -16,6 +16,7 @@ import hws
 from hws import batches
 from hws.filters import join
 from hws.filters.tables import base
+from hws.filters.tables.join_exchange import Spread
 from hws.scheduler.plan import joins
 from hws.testing import run_filter, run_topology
 
@@ -179,9 +180,9 @@ class Traffic:
 
         monkeypatch.setattr(join.Join, "process_batch", noting)
 
-    def run(self, flow):
+    def run(self, flow, **limits):
         flow.group_by(n="count(*)", total="sum(l + r)").write("out.parquet")
-        self.counters = run_topology(self.job, ranks=4).counters
+        self.counters = run_topology(self.job, ranks=4, limits=limits).counters
         return pq.read_table("out.parquet")["n"][0].as_py()
 
     def rows(self, port, name="join"):
@@ -194,6 +195,13 @@ def test_a_side_that_a_later_condition_makes_small_is_copied(small, large, monke
     assert traffic.run(traffic.left.join(traffic.right, "k").select("*", x="l").where(f"{small[0]} < 50")) == 50
     assert (traffic.rows(small), traffic.rows(large)) == ([50] * 4, [2000] * 4)
     assert not any("unused" in batch.schema.names for found in traffic.got.values() for batch in found)
+
+
+def test_rows_that_wait_for_the_choice_spill(monkeypatch):
+    traffic, spilled, finish = Traffic(monkeypatch, np.arange(8000)), [], Spread.finish
+    monkeypatch.setattr(Spread, "finish", lambda it: (spilled.append(it.store.spilled_bytes), finish(it)))
+    assert traffic.run(traffic.left.join(traffic.right, "k"), memory_bytes=TINY_BUDGET) == 8000
+    assert len(spilled) == 8 and all(spilled)
 
 
 def test_rows_with_no_partner_in_a_small_kept_side_do_not_travel(monkeypatch):
