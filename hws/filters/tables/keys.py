@@ -164,5 +164,9 @@ class ByTableKey(hws.Route):
             return [(0, batch)]
         assert self.key is not None
         table = pa.table(batch)
+        try:
+            with_keys(table, self.key)
+        except hws.InputError:  # `Shrink` has failed to compute the key too. The consumer's error names the right step.
+            return [(0, batch)]
         parts = split(table, hashes_of(table, self.key) % np.uint32(self.consumers))
         return ((consumer, columns.as_batch(rows)) for consumer, rows in parts)

@@ -26,7 +26,10 @@ _PAUSE = 16
 
 
 class Shrinker:
-    """Takes a stream of tables, and gives fewer rows where keys repeat. Where they hardly do, rows pass as they are."""
+    """Takes a stream of tables, and gives fewer rows where keys repeat. Where they hardly do, rows pass as they are.
+
+    So do rows on which an expression fails. The consumer then raises the error, under its own name and line.
+    """
 
     def __init__(self, reduction: Reduction, memory: int | None) -> None:
         self.reduction = reduction
@@ -42,7 +45,11 @@ class Shrinker:
         self.running_source: pa.Table | None = None
 
     def add(self, table: pa.Table) -> Iterator[pa.Table]:
-        table = self.reduction.prepare(table)
+        try:
+            table = self.reduction.prepare(table)
+        except hws.InputError:
+            yield table
+            return
         self.rows_seen += len(table)
         is_large = is_partial(table.schema) and table.nbytes >= base.GATHERED_BYTES
         if is_large or self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
@@ -62,23 +69,29 @@ class Shrinker:
         most = min(_MOST_BYTES, working_bytes(self.memory))
         for partition in self.waiting.partitions():
             (table,) = columns.gathered(self.waiting.read(partition))
-            # Partial totals are few, or they would not have waited.
-            ratio = (
-                0
-                if partition or len(table) <= reductions.SAMPLED_ROWS
-                else count_keys(self.reduction, table) / len(table)
-            )
             growth = max(1, most / self.waiting_bytes) if may_wait else 1
-            is_poor = ratio / growth > _POOR_RATIO
-            if not is_poor and ratio > _GOOD_RATIO and growth > 1:
-                self.wanted_bytes = min(int(self.waiting_bytes * ratio / _GOOD_RATIO), _MOST_BYTES)
+            try:
+                shrunk = self._shrunk(table, growth)
+            except hws.InputError:
+                shrunk = table
+            if shrunk is None:
                 return
             self.waiting.drop(partition)
-            shrunk = table if is_poor else self.reduction.shrink(table)
             if may_wait and len(shrunk) > _POOR_RATIO * len(table):
                 self.bytes_to_pass = _PAUSE * table.nbytes
             yield shrunk
         self.waiting_bytes = 0
+
+    def _shrunk(self, table: pa.Table, growth: float) -> pa.Table | None:
+        """None if more rows should gather first. There is room for `growth` times as many."""
+        if not (is_partial(table.schema) or len(table) <= reductions.SAMPLED_ROWS):
+            ratio = count_keys(self.reduction, table) / len(table)
+            if ratio / growth > _POOR_RATIO:
+                return table
+            if ratio > _GOOD_RATIO and growth > 1:
+                self.wanted_bytes = min(int(self.waiting_bytes * ratio / _GOOD_RATIO), _MOST_BYTES)
+                return None
+        return self.reduction.shrink(table)
 
     def _add_to_running(self, table: pa.Table) -> Generator[pa.Table, None, bool]:
         """Counts by an integer are kept up to date, several times faster than by a query for each share of the rows.

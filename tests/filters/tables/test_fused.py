@@ -94,6 +94,14 @@ def test_an_error_names_the_step_that_has_it(scans):
     assert len(scans) == 1
 
 
+@pytest.mark.parametrize(("key", "total"), [("k::int", "count(*)"), ("k", "sum(k::int)")])
+def test_an_error_in_partial_totals_names_the_group_by(key, total):
+    job = hws.Topology()
+    job.read("it's.parquet").where("n > 0").group_by(key, total=total).write("out.csv")
+    with pytest.raises(hws.JobError, match=r'(?s)^filter "group_by" \(.*Could not convert'):
+        run_topology(job, ranks=2)
+
+
 def test_a_condition_guards_the_steps_after_it():
     job = hws.Topology()
     rows = job.read("it's.parquet").where("n % 1000 < 100 + 0 * x", name="small").where("n::tinyint > 97")
