@@ -19,7 +19,8 @@ class Resumable:
 
     #: True asks for a share of the rank's memory budget. `memory` is then the bytes that this instance may use, from
     #: before `__init__` on, or None if the job has no budget.
-    spills: bool = False
+    #: A fraction gets the same, but promises to use only that part of it.
+    spills: bool | float = False
     memory: Any = None
 
     #: The attributes that hws has set, such as `instance`. They are no part of the state.
