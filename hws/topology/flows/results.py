@@ -25,6 +25,8 @@ def assemble(shares: Iterable[Share], columns: Sequence[str] | None = None) -> A
     shares = sorted(shares, key=lambda share: share.instance)
     everything = [piece for share in shares for piece in share.pieces]
     pieces = [piece for piece in everything if len(piece)] or everything
+    if any(map(len, pieces)) and all(map(_are_rows, pieces)):  # One side of a union may have columns and no rows.
+        pieces = [it for it in everything if len(it) or batches.is_of_dicts(it)]
     if pieces and all(map(_are_rows, pieces)):
         with suppress(Unfit):  # The dicts hold objects that no column can.
             return _table(pieces, max((share.hints for share in shares), key=lambda it: len(it.by_distance)))
