@@ -65,7 +65,8 @@ def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dic
     """Adds the two filters beside the producer. The stream keeps its name, route and parts, and leaves the second."""
     first, consumer = (graph.filters[name] for name in (stream.filters()[0], stream.filters()[-1]))
     passes_order_on = bool(stream.keeps_order or (stream.source and is_ordered(graph, first.name)))
-    in_order = passes_order_on or planning_of(graph, consumer).needs_order
+    # A union's columns are in the order of its ports.
+    in_order = passes_order_on or planning_of(graph, consumer).needs_order or planning_of(graph, first).chains_ports
     convert, conform = (typing_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
     options = {"keeps_misfits": planning_of(graph, consumer).keeps_misfits}
     for name, cls in (convert, "Convert"), (conform, "ConformInOrder" if passes_order_on else "Conform"):
