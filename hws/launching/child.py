@@ -121,7 +121,7 @@ class _Worker:
             self._free_memory()
 
     def _is_terminated(self) -> bool:
-        return "SIGTERM" in self.stops.received
+        return "SIGTERM" in self.stops.received or signal.SIGTERM in signals.ignored
 
     def _lose_node(self, message: str) -> None:
         sys.stderr.write(f"hws: {message}\n")

@@ -13,6 +13,8 @@ from hws.scheduler.coordination.failure import Failure
 from hws.support import exit_cleanup
 
 STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+#: Those that came while a job was ending anyway. A rank that would go on to other jobs must still heed SIGTERM.
+ignored: set[int] = set()
 
 
 class StopRequests:
@@ -81,4 +83,4 @@ def ignore_stop_signals() -> None:
         return
     for number in STOP_SIGNALS:
         # Not SIG_IGN, or a further Ctrl-C could not end a cleaning up that hangs.
-        signal.signal(number, lambda *_: None)
+        signal.signal(number, lambda got, _: ignored.add(got))
