@@ -79,7 +79,8 @@ class TableWriter(FileWriter):
         table = pa.table(list(map(array_columns.as_lists, table.columns)), names=table.schema.names)
         if not len(table):
             self._empty = table
-            return
+            if not batches.is_of_dicts(rows):  # One side of a union may have columns and no rows.
+                return
         self._held.append(table)
         self._held_bytes += table.nbytes + 500 * table.num_columns
         if self._held_bytes >= self.group_bytes:
@@ -107,7 +108,7 @@ class TableWriter(FileWriter):
         if self._writer:
             self._change_types(agreed, _exactly_as)
         else:
-            self._empty = pa.table({name: pa.nulls(0, kind) for name, kind in agreed.items()})
+            self._held, self._empty = [], pa.table({name: pa.nulls(0, kind) for name, kind in agreed.items()})
 
     def wanted_types(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         """Batches have their types already, but for dictionaries, which are decoded on the way."""
