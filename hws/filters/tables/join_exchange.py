@@ -118,7 +118,7 @@ class Measure(_Stage):
             self.hashes = None
         elif self.hashes is not None and len(rows):
             self.hashes.append(_hashes(rows, self.key))
-        if listed(self.key) and (count := min(self.generator.binomial(len(rows), self.chance), len(rows))):
+        if listed(self.key) and (count := self.generator.binomial(len(rows), self.chance)):
             while count > _SAMPLED_ROWS or len(self.sample) > _SAMPLED_ROWS:
                 self.sample = self.sample[self.generator.random(len(self.sample)) < 0.5]
                 self.chance, count = self.chance / 2, self.generator.binomial(count, 0.5)
@@ -254,7 +254,10 @@ class Spread(_Stage):
             self._send(rows)
             return
         if self.sieve is not None:
-            rows = _taken(rows, np.flatnonzero(self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))))
+            hashes = _hashes(rows, self.key)
+            passes = self.sieve.take(hashes & (len(self.sieve) - 1))
+            passes[np.argmax(hashes != 0)] = True  # So that the join can tell if the keys can never be equal.
+            rows = _taken(rows, np.flatnonzero(passes))
         partition = self.number, isinstance(rows, list)
         self.store.add(pickled(rows) if isinstance(rows, list) else rows, partition)
         self.number += self.store.nbytes(partition) >= min(_SENT_AT_ONCE_BYTES, working_bytes(self.memory))

@@ -53,19 +53,25 @@ def _looked_up(own: pa.ChunkedArray, others: pa.ChunkedArray) -> Iterator[tuple[
     """Positions among the `others`, and those of their partners. None if the keys do not suit an array."""
     if not all(pa.types.is_integer(it.type) and it.type != pa.uint64() and not it.null_count for it in (own, others)):
         return None
-    least, greatest = pc.min_max(own).as_py().values()
-    span = greatest - least + 1
-    if not len(own) <= span <= min(_MOST_PLACES_EACH * (len(own) + len(others)), 2**31):
+    # Only the keys within the others' range count. If those come in order, that is a small part.
+    (low, high), (least, greatest) = (pc.min_max(it).as_py().values() for it in (own, others))
+    least, greatest = max(low, least), min(high, greatest)
+    span = max(0, greatest - least + 1)
+    if span > min(_MOST_PLACES_EACH * (len(own) + len(others)), 2**31):
         return None
-    by_key = np.full(span + 1, -1, np.int32)
-    by_key[np.subtract(own.to_numpy(), least, dtype=np.int64)] = _numbers(len(own))
-    if np.count_nonzero(by_key >= 0) < len(own):
+
+    def places_of(column: pa.ChunkedArray) -> np.ndarray:
+        """A key below the least wraps round to beyond the greatest. The last place is for all that are outside."""
+        return np.minimum(np.subtract(column.to_numpy(), least, dtype=np.int64).view(np.uint64), span).view(np.int64)
+
+    by_key, places = np.full(span + 1, -1, np.int32), places_of(own)
+    by_key[places] = _numbers(len(own))
+    by_key[span] = -1
+    if np.count_nonzero(by_key >= 0) < np.count_nonzero(places < span):
         return None
 
     def lot(start: int) -> tuple[np.ndarray, np.ndarray]:
-        places = np.subtract(others.slice(start, _PAIRS_AT_ONCE).to_numpy(), least, dtype=np.int64)
-        # A key below the least wraps round to beyond the greatest, and the last place has no row.
-        partners = by_key.take(np.minimum(places.view(np.uint64), span).view(np.int64))
+        partners = by_key.take(places_of(others.slice(start, _PAIRS_AT_ONCE)))
         rows = np.flatnonzero(partners >= 0)
         return rows + start, partners if len(rows) == len(partners) else partners[rows]
 

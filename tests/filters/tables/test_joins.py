@@ -197,6 +197,12 @@ def test_a_side_that_a_later_condition_makes_small_is_copied(small, large, monke
     assert not any("unused" in batch.schema.names for found in traffic.got.values() for batch in found)
 
 
+def test_keys_that_can_never_be_equal_are_refused_behind_a_sieve(monkeypatch):
+    traffic = Traffic(monkeypatch, np.arange(8000).astype(str))
+    with pytest.raises(hws.JobError, match="the keys can never be equal"):
+        traffic.run(traffic.left.where("l = 0").join(traffic.right, "k", "left"))
+
+
 def test_rows_that_wait_for_the_choice_spill(monkeypatch):
     traffic, spilled, finish = Traffic(monkeypatch, np.arange(8000)), [], Spread.finish
     monkeypatch.setattr(Spread, "finish", lambda it: (spilled.append(it.store.spilled_bytes), finish(it)))
