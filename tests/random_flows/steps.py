@@ -401,7 +401,13 @@ def as_from_python(flow, rows, story, names, **changes):
     return Rows(flow, table, story, is_typed=False, unknown=frozenset(() if rows else found), **changes)
 
 
+def _for_function(it):
+    """If a union's sides have columns that no plan knows, it takes a table step to give each row all of them."""
+    return replace(it, flow=it.flow.select("*")) if ".union(" in it.story and it.is_typed else it
+
+
 def by_function(rng, it, others):
+    it = _for_function(it)
     kept = [it.name for it in it.table.schema if fits_python(it.type)]
     if it.unknown or "id" not in kept or not pa.types.is_integer(it.table["id"].type):
         return None
@@ -450,7 +456,7 @@ def keep(rng, it, others):
     if "id" not in it.names or it.unknown or not it.is_typed or not pa.types.is_integer(it.table["id"].type):
         return None
     table = it.table.filter(pa.array([(number or 0) % 3 > 0 for number in it.table["id"].to_pylist()], pa.bool_()))
-    return it.then(it.flow.filter(lambda row: (row["id"] or 0) % 3), table, "filter(id % 3)")
+    return it.then(_for_function(it).flow.filter(lambda row: (row["id"] or 0) % 3), table, "filter(id % 3)")
 
 
 def map_batches(rng, it, others):
@@ -468,7 +474,7 @@ def limit(rng, it, others):
     count = rng.choice([0, 1, 7, 40, 10_000])
     if not (it.is_ordered and it.is_typed):
         return None
-    return it.then(it.flow.limit(count), it.table.slice(0, count), f"limit({count})")
+    return it.then(_for_function(it).flow.limit(count), it.table.slice(0, count), f"limit({count})")
 
 
 def sample(rng, it, others):
@@ -476,7 +482,7 @@ def sample(rng, it, others):
     params = {"fraction": rng.choice([0.3, 0.8]), "seed": rng.randrange(9)}
     if not (it.is_typed and len(it.table)) or it.sums or not all(map(fits_python, it.table.schema.types)):
         return None
-    flow = it.flow.sample(**params)
+    flow = _for_function(it).flow.sample(**params)
     use = flow._source.filter.use
     if use.endswith("InOrder") != it.is_ordered:
         return None
@@ -517,6 +523,7 @@ def _spelt(key, numbers, is_ordered):
 
 
 def by_groups(rng, it, others):
+    it = _for_function(it)
     name, groups = _by_plain_key(rng, it)
     if not groups:
         return None

@@ -77,6 +77,16 @@ def test_a_union_goes_by_the_names_of_columns(job, ranks, is_planned):
     assert pq.read_table("both.parquet").to_pylist() == expected
 
 
+@pytest.mark.parametrize("ranks", RANKS)
+def test_a_side_with_no_rows_has_its_columns_in_their_place(job, ranks):
+    rows = job.read("rows.parquet")
+    late, early = rows.where("n < 0").select(z="'x'"), rows.select("n").map_batches(lambda batch: batch)
+    for both, names in (late.union(early), ["z", "n"]), (early.sort("n").union(late), ["n", "z"]):
+        assert both.collect(ranks=ranks).schema.names == both.sort("n").collect(ranks=ranks).schema.names == names
+        both.write("both.parquet").run(ranks=ranks)
+        assert pq.read_schema("both.parquet").names == names
+
+
 def test_a_union_with_a_function_that_gave_nothing(job):
     nothing, rows = job.items([]).select("*"), job.read("rows.parquet")
     assert nothing.union(rows).where("n < 2").collect().to_pylist() == ROWS[:2]
