@@ -85,6 +85,14 @@ class Encoder:
         """The containers that compiled code does not change, nor anything within them."""
         return [container for kind, alike in self._originals if not kinds.is_changed(kind) for container in alike]
 
+    def changed(self) -> list[tuple[Kind, np.ndarray]]:
+        """The kinds and the words of the containers that compiled code may change."""
+        return [
+            (kind, np.array([[self._containers[id(container)][1] for container in alike]]))
+            for kind, alike in self._originals
+            if "changed" in kind.contents.marks
+        ]
+
     # Python values.
 
     def values(self, values: Sequence[Any], known: Kind | None) -> Encoded:

@@ -53,6 +53,8 @@ class Runner:
         self.memory = self._new_memory()
         #: The attributes are in `memory`.
         self.is_loaded = False
+        #: Python's containers that the code changes there. It may drop one that Python still holds by another name.
+        self._changed: list[tuple[Kind, np.ndarray]] = []
         self._watch = watching.Watch(None, [], [])
         self.is_running = False
         self.is_halted = False
@@ -116,7 +118,7 @@ class Runner:
         self.memory.clear_scratch()
         self.memory.settle(first_passing, stays=self.program.keeps_input)
         if self.memory.has_much_garbage():
-            collector.collect(self.memory, self._state())
+            collector.collect(self.memory, [*self._state(), *self._changed])
 
     def _end_call(self) -> None:
         self._tidy(0)
@@ -207,7 +209,7 @@ class Runner:
         if self.program and Growing.changes == changes:
             self._refuse_stale_objects(encoder)
             encoder.fill_containers()
-            self.memory.state[:] = words
+            self.memory.state[:], self._changed = words, encoder.changed()
             self._watch = watching.Watch(self.filter, self.knowledge.places.values(), only_read := encoder.only_read())
             # An attribute may be another name for a global.
             named = encoder.containers().intersection(map(id, self._globals.values()))
@@ -254,6 +256,8 @@ class Runner:
             [value] = decoder.values(kind, words)
             if place.is_assigned and value is not MISSING:
                 setattr(place.holder, place.name, value)
+        for kind, words in self._changed:
+            decoder.values(kind, words)
         self.memory = self._new_memory()
         if has_missed_a_change:
             reason = "other code has changed a large dict, list or set that it reads; send it the changes by a stream"
@@ -351,7 +355,8 @@ class Runner:
         self.look_for_signals()
         words = np.frombuffer(words_at(address, sum(len(kind.paths) for kind in operation.arguments)), np.int64)
         sent = [(box.kind, box.words[:, : box.header[outbox.COUNT]]) for box in self.program.outboxes]
-        collector.collect(self.memory, [*_columns(operation.arguments, words), *self._state(), *sent], int(words[0]))
+        roots = [*_columns(operation.arguments, words), *self._state(), *self._changed, *sent]
+        collector.collect(self.memory, roots, int(words[0]))
 
     def halt(self) -> None:
         Filter.halt(self.filter)

@@ -9,6 +9,7 @@ import pytest
 
 import hws
 from hws.testing import run_filter, run_topology
+from hws.translator import memory
 
 SOURCE = """\
 import dataclasses, enum
@@ -182,3 +183,21 @@ def test_a_signal_ends_an_endless_loop(loop, tmp_path):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("collects", [False, True])
+def test_a_list_that_is_changed_and_dropped_is_up_to_date_under_its_other_name(collects, monkeypatch):
+    class Rotates(hws.Filter):
+        def start(self):
+            self.first = self.current = []
+
+        def process(self, port, number):
+            self.current.append(f"number {number}")
+            if number % 2:
+                self.current = []
+
+        def finish(self):
+            self.send(self.first)
+
+    monkeypatch.setattr(memory.Memory, "has_much_garbage", lambda self: collects)
+    assert run_filter(hws.compiled(Rotates), [0, 1, 2, 3]) == [["number 0", "number 1"]]

@@ -111,7 +111,7 @@ CASES = {
     "texts": (ON_TEXTS, TEXTS, TEXTS),
     "times": (["a - b", "a < b", *FIELDS], CLOCKS[:3], CLOCKS[:3]),
     "zones": (["a - b", "a == b", "a < b", *FIELDS], ZONED, [*ZONED, CLOCKS[2]]),
-    "calendar": (["(a.year, a.month, a.day)"], [datetime.date.fromordinal(it) for it in range(1, 3_652_060, 1999)], [0]),
+    "calendar": (["(a.year, a.month, a.day)"], [*map(datetime.date.fromordinal, range(1, 3_652_060, 1999))], [0]),
     "decimals": ([*OF_DECIMALS, "(-a, abs(a), bool(a))", "float(a)", "{a: 1}.get(b)"], DECIMALS[:10], DECIMALS),
     "decimals and others": (OF_DECIMALS, DECIMALS, [0, -3, 2**63 - 1, 0.1, 1.5, math.nan]),
     "durations": (["a + b", "a - b", *OF_SPANS], CLOCKS[:3], SPANS),
