@@ -82,11 +82,12 @@ def joins_by_peers(options: Options) -> None:
 
 
 def many_ranks(options: Options) -> None:
-    """Each rank has the same number of rows, however many ranks there are."""
+    """Each rank has the same number of rows, however many ranks there are. The work grows with their square."""
     counts = [max(2, int(ranks * options.scale)) for ranks in (64, 1024)]
     record("Q9, simulated", options, {f"{ranks} ranks": simulated.q9(ranks) for ranks in counts})
 
 
 def measure(options: Options) -> None:
-    for part in (queries, queries_by_peers, queries_within_budget, h2o_joins, asof, joins_by_peers, many_ranks):
+    """All but `many_ranks`."""
+    for part in (queries, queries_by_peers, queries_within_budget, h2o_joins, asof, joins_by_peers):
         part(options)

@@ -1,6 +1,7 @@
 """What a rank sends for Q9 on many simulated ranks. Counts, not times."""
 
 import tempfile
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
@@ -42,7 +43,10 @@ def _share(table: str, rank: int, ranks: int) -> pa.Table:
 
 
 def q9(ranks: int) -> dict[str, int]:
-    """The most of any one rank. The tables stand for far larger ones, so only `nation` counts as a small file."""
+    """The most of any one rank: in all, and for the sides of joins. At this size, most bytes are frames' headers.
+
+    The tables stand for far larger ones, so only `nation` counts as a small file.
+    """
     with tempfile.TemporaryDirectory() as folder:
         for table in (*ROWS, "nation"):
             Path(folder, table).mkdir()
@@ -55,11 +59,16 @@ def q9(ranks: int) -> dict[str, int]:
         def main(link: SimulatedLink) -> dict[str, int]:
             sleep = link.sleep
             with mock.patch.object(link, "sleep", lambda seconds: sleep(max(seconds, _LEAST_SLEEP_SECONDS))):
-                outcome = Job(link, Settings(quiet=True, owns_process=False)).run(lambda _: graph)
-            return {**link.sent, "status": outcome.status}
+                outcome = (running := Job(link, Settings(quiet=True, owns_process=False))).run(lambda _: graph)
+            sent: Counter[str] = Counter()
+            for outlet in running.rank.outlets:
+                if "+spread-" in outlet.stream.source and outlet.port != "stays":
+                    way = "copied" if outlet.route.broadcast else "sent by key"
+                    sent.update({f"rows {way}": outlet.counts["records"], f"bytes {way}": outlet.counts["bytes"]})
+            return {**link.sent, **sent, "status": outcome.status}
 
         with mock.patch("hws.scheduler.plan.joins._SMALL_BYTES", Path(folder, "nation/00000.parquet").stat().st_size):
             results = Simulation(ranks, max(1, ranks // RANKS_PER_NODE)).run(main)
     if any(result["status"] for result in results):
         raise AssertionError(f"Q9 failed on {ranks} ranks")
-    return {name: max(result[name] for result in results) for name in ("messages", "bytes")}
+    return {name: max(result[name] for result in results) for name in results[0] if name != "status"}
