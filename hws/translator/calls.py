@@ -282,8 +282,14 @@ def _dict(emit: Emitter, row: Value | None = None, /, **fields: Value) -> Value:
     def one(row: Value) -> Value:
         if row.family in kinds.HELD:
             return call_by_interpreter(emit, dict, [row], fields, "dict()")
+        if row.family == "dict":
+            made = Table(emit, containers.new(emit, dict))
+            operators.run_loop(emit, Table(emit, row).steps("items"), lambda pair: made.set_item(*pair.items), "copy")
+            for name, item in fields.items():
+                made.set_item(emit.constant(name), item)
+            return made.value
         if row.family != "row":
-            raise Refusal(f"dict() copies a record, and not {row.kind}; write a comprehension")
+            raise Refusal(f"dict() copies a dict, and not {row.kind}; write a comprehension")
         return emit.row(fields_of(row) | fields)
 
     if row:

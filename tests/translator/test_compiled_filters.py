@@ -508,6 +508,7 @@ class SortsAndUpdates(Reporting):
         self.short %= 7
         self.long *= number
         self.grid += self.short
+        self.send(dict(Counter(str(number)), sign=number < 0))
 
 
 @case(integers)
