@@ -286,6 +286,8 @@ EXCUSE = "a record's dict can be changed only"
 #: One seed in so many is optimised by LLVM, as users' filters are, and one in so many also runs in a whole job.
 OPTIMISED_EVERY, IN_JOB_EVERY = 25, 100
 SLACK_BYTES = 1 << 13
+#: What may be held besides twice the plain state: the slack, and garbage in proportion to the count of live arrays.
+CONSTANT_BYTES = 80_000
 #: What an array or a list takes besides its data, with its entry in a dict.
 ARRAY_BYTES = 200
 
@@ -436,7 +438,7 @@ def compare(seed):
             if EXCUSE not in str(error):
                 raise
             return None
-        return [*zip(found, expected, strict=True), (held, min(held, 2 * plain_held + 2 * SLACK_BYTES))]
+        return [*zip(found, expected, strict=True), (held, min(held, 2 * plain_held + CONSTANT_BYTES))]
 
 
 def verdict(seed):
