@@ -18,7 +18,7 @@ READERS = {
     "csv": "hws.io.csv.reader:CsvReader",
     "tsv": "hws.io.csv.reader:TsvReader",
     "jsonl": "hws.io.jsonl.reader:JsonlReader",
-    "json": "hws.io.jsonl.array:JsonArrayReader",
+    "json": "hws.io.jsonl.reader:JsonArrayReader",
     "parquet": "hws.io.parquet.reader:ParquetReader",
     "arrow": "hws.io.ipc:IpcReader",
     "hdf5": "hws.io.hdf5.reader:Hdf5Reader",
