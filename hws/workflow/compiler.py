@@ -9,13 +9,12 @@ from __future__ import annotations
 from typing import Any
 
 from hws.topology.builder import Topology
-from hws.workflow.filters import rounds
 from hws.workflow.filters.gathering import Barrier, ByGroup, Grouper
 from hws.workflow.filters.query import Query
 from hws.workflow.filters.reporting import Closer, Recorder
 from hws.workflow.filters.saving import RelationCollector, Saver
 from hws.workflow.filters.source import Numberer
-from hws.workflow.filters.worker import Stage, Worker
+from hws.workflow.filters.worker import RoundWorker, Stage, Worker, may_use_rounds
 from hws.workflow.model.activity import QUERY, REDUCE, Activity, file_name
 from hws.workflow.planning.optimiser import ON_DEMAND, TUPLE_FIRST, WorkflowFragment
 from hws.workflow.planning.plan import describe
@@ -83,7 +82,7 @@ class _Compiler:
                 self.graph.stream(port, barrier)
                 port = barrier
             relation = stage.written[-1]
-            use = rounds.RoundWorker if rounds.may_use_rounds(self.run, stage) else Worker
+            use = RoundWorker if may_use_rounds(self.run, stage) else Worker
             worker = self._add(relation, use, everywhere=True, stage=stage)
             self.graph.stream(port, worker, route="demand" if fragment.dispatch == ON_DEMAND else "round-robin")
             for number, name in enumerate(stage.written):

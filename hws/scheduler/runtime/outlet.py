@@ -14,8 +14,7 @@ from hws.parts import Encoder
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.plan.row_order import Passing
 from hws.scheduler.runtime.context import Context, EndState, Owner
-from hws.scheduler.runtime.gathering import GatheredBatches
-from hws.scheduler.runtime.pending import Pending
+from hws.scheduler.runtime.gathering import GatheredBatches, Pending
 from hws.scheduler.runtime.places import Numbering, Place
 from hws.scheduler.runtime.stack import Stack
 from hws.scheduler.runtime.transports import Senders

@@ -5,7 +5,7 @@ from typing import Any
 
 from hws import batches
 from hws.parts import Decoder, Encoder, Part
-from hws.scheduler.runtime.pending import copy_of
+from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use

@@ -13,8 +13,8 @@ from hws.io.writing.prepared import PreparingFormat
 from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
+from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.outlet import Outlet, Payload
-from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.upstream import UpstreamHints
 from hws.topology.construct import construct

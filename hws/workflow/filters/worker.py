@@ -1,14 +1,21 @@
-"""Takes each tuple through a chain of activities. Its outputs and their places are those of the order as written."""
+"""Takes each tuple through a chain of activities. Its outputs and their places are those of the order as written.
+
+A `RoundWorker` takes tuples in rounds while its console program proves quick, since Python runs several times slower on
+the caches that a child leaves behind. A round makes all its folders, runs its programs, and then reads all their
+outputs. No tuple waits for a round to fill.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pickle import dumps
+from time import perf_counter
 from typing import Any
 
 from hws.channels.mpi.launcher import leave_job_environment
 from hws.errors import InputError
+from hws.support import secrets
 from hws.workflow.filters.reporting import ReportingFilter
 from hws.workflow.filters.step import Step
 from hws.workflow.model.activation import DEFERRED, FAILED, STOP, Activation
@@ -16,6 +23,13 @@ from hws.workflow.model.activity import SPLIT_MAP, Activity
 from hws.workflow.model.events import StoredTuple
 from hws.workflow.model.tuples import Place
 from hws.workflow.planning.run import WorkflowRun
+from hws.workflow.programs.console import Program
+
+#: A slower tuple gains nothing from a round, and could have gone to another rank.
+QUICK_SECONDS = 0.003
+#: More would be a little faster, but a rank keeps what it has taken even if those tuples turn out slow.
+_MOST_TUPLES = 16
+_ROUND = "round"
 
 
 @dataclass(frozen=True)
@@ -122,3 +136,45 @@ def _failure_message(activity: Activity, activation: Activation) -> str:
     which = "the group" if activity.is_blocking else "the tuple"
     attempts = f" in {activation.attempt} attempts" if activation.attempt > 1 else ""
     return f'activity "{activation.activity}" {what} {which} {activation.row!r:.500}{attempts}: {activation.details}'
+
+
+def may_use_rounds(run: WorkflowRun, stage: Stage) -> bool:
+    """Handlers, a checkpoint, secrets and the rest of a chain act between activations, and `reads` within one."""
+    first, *rest = (run.definition.activities[name] for name in stage.order)
+    is_alone = not (rest or run.subscribed or run.launch.checkpoint or secrets.are_known())
+    return is_alone and isinstance(run.definition.programs[first.name], Program) and first.reads is None
+
+
+class RoundWorker(Worker):
+    def start(self) -> None:
+        super().start()
+        self.waiting: list[Any] = []
+        self.size = 1
+
+    def process(self, port: str, record: Any) -> None:
+        self.waiting.append(record)
+        if len(self.waiting) >= self.size:
+            self._run_round()
+        elif len(self.waiting) == 1:
+            self.set_timer(0, _ROUND)
+
+    def on_timer(self, tag: Hashable) -> None:
+        if tag == _ROUND:
+            self._run_round()
+        else:
+            super().on_timer(tag)
+
+    def finish(self) -> None:
+        self._run_round()
+        super().finish()
+
+    def _run_round(self) -> None:
+        records, self.waiting = self.waiting, []
+        if not records:
+            return
+        began = perf_counter()
+        self.steps[0].run_ahead([record[:2] for record in records])
+        for record in records:
+            super().process("in", record)
+        is_quick = perf_counter() - began < QUICK_SECONDS * len(records)
+        self.size = min(2 * self.size, _MOST_TUPLES) if is_quick else 1

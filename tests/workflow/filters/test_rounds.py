@@ -4,12 +4,12 @@ import pytest
 
 import hws
 from hws.workflow import Program, Workflow
-from hws.workflow.filters import rounds
+from hws.workflow.filters import worker
 
 
 @pytest.fixture(autouse=True)
 def every_program_is_quick(monkeypatch):
-    monkeypatch.setattr(rounds, "QUICK_SECONDS", 60)
+    monkeypatch.setattr(worker, "QUICK_SECONDS", 60)
 
 
 def logged(script):
@@ -48,8 +48,8 @@ def test_a_tuple_without_its_column_fails_alone(compute):
 
 def test_groups_keep_their_members_and_activations_their_times(flow):
     flow.define("""
-        from hws.workflow.filters import rounds
-        rounds.QUICK_SECONDS = 60
+        from hws.workflow.filters import worker
+        worker.QUICK_SECONDS = 60
         workflow.sweep("s", key=range(20), n=range(2)).reduce(Program(["true"]), by=["key"])
     """)
     flow.go()

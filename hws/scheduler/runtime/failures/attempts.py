@@ -23,8 +23,8 @@ from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.failures.held import HeldSends
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.runtime.failures.tally import Tally
+from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.in_hand import row_at_fault
-from hws.scheduler.runtime.pending import copy_of
 from hws.scheduler.runtime.ports import Ports
 from hws.scheduler.state import pickling
 from hws.support import secrets

@@ -7,7 +7,7 @@ from typing import Any
 from hws import batches
 from hws.errors import InputError
 from hws.scheduler.coordination.failure import FatalError
-from hws.scheduler.runtime.pending import copy_of
+from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.ports import Ports
 from hws.support.spill import SpillFile
 from hws.values import IMMUTABLE
