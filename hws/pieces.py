@@ -136,9 +136,9 @@ def core(piece: Any) -> Any:
     """
     call = _call.get()
     if not is_piece(piece):
-        if not (call and _stands_for(piece, call.piece)):
+        if not call or (labelled := _labelled_like(piece, call.piece)) is None:
             raise InputError(f"hws.core takes a piece of an array, or an array of its shape, not {piece!r:.80}")
-        return core(call.piece.copy(data=piece)).values
+        return core(labelled).values
     place = _place_within(call, piece) if call else place_of(piece)
     if call:
         call.has_taken_core = True
@@ -211,8 +211,9 @@ def in_hand(receiver: Any, record: Any) -> Iterator[None]:
 
 
 def _send_placed(call: _Call, send: Callable[[Any], None], record: Any) -> None:
-    if call.place.is_plain and _stands_for(record, call.piece):
-        record = call.piece.copy(data=record)
+    if call.place.is_plain and type(record) is sys.modules["numpy"].ndarray:
+        forms = [call.piece, without_overlap(call.piece, call.place)] if call.has_taken_core else [call.piece]
+        record = next((it for form in forms if (it := _labelled_like(record, form)) is not None), record)
     if type(record) is tuple:
         send(tuple(placed(it, _place_within(call, it)) if is_piece(it) else it for it in record))
     else:
@@ -235,8 +236,11 @@ def _is_array(piece: Any) -> bool:
     return isinstance(piece, sys.modules["xarray"].DataArray)
 
 
-def _stands_for(values: Any, piece: Any) -> bool:
-    return _is_array(piece) and type(values) is sys.modules["numpy"].ndarray and values.shape == piece.shape
+def _labelled_like(values: Any, piece: Any) -> Any:
+    """A NumPy array as a DataArray, if the piece or one of its variables has its shape. Otherwise None."""
+    variables = [piece] if _is_array(piece) else piece.data_vars.values()
+    is_numpy = type(values) is sys.modules["numpy"].ndarray
+    return next((it.copy(deep=False, data=values) for it in variables if is_numpy and it.shape == values.shape), None)
 
 
 def _labels(piece: Any, dim: str) -> Any:

@@ -241,6 +241,11 @@ def test_plain_arrays_are_tiled(files, path):
     np.testing.assert_array_equal(found, ndimage.maximum_filter(IMAGE, 3))
 
 
+def test_a_numpy_array_of_a_tile_has_a_core(files):
+    np.save("a.npy", IMAGE)
+    np.testing.assert_array_equal(written(lambda tile: hws.core(tile.values + 1), "a.npy", **TILED)["data"], IMAGE + 1)
+
+
 def test_files_of_plain_arrays_are_stacked_along_a_new_dimension(files):
     for number in (9, 10):
         np.save(f"{number}.npy", IMAGE * number)

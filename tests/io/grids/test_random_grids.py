@@ -20,12 +20,16 @@ pytestmark = pytest.mark.filterwarnings(
 )
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_job_keeps_the_meaning_of_its_input(files, monkeypatch, seed):
-    job = GridJob(seed)
+def with_its_limits(job, monkeypatch):
     print(job)
     for address, value in job.limits.items():
         monkeypatch.setattr(address, value)
+    return job
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_job_keeps_the_meaning_of_its_input(files, monkeypatch, seed):
+    job = with_its_limits(GridJob(seed), monkeypatch)
     expected, path, has_dates = job.expected(), job.output["path"], job.time != "months"
     if job.step == "measured" and job.options["steps"]:
         run_topology(job.topology(), ranks=1)
@@ -56,9 +60,6 @@ def test_rows_have_the_same_numbers_or_are_refused_for_their_epochs(files, seed)
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_cut_gives_what_xarray_gives_for_the_whole(files, monkeypatch, seed):
-    job = CutJob(seed)
-    print(job)
-    for address, value in job.limits.items():
-        monkeypatch.setattr(address, value)
+    job = with_its_limits(CutJob(seed), monkeypatch)
     run_topology(job.topology(), ranks=job.ranks, seed=seed)
     xr.testing.assert_allclose(xr.load_dataset(job.output["path"]), job.expected())
