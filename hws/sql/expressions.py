@@ -90,8 +90,7 @@ def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
     _selected(query)[:] = operands
     # Whoever runs the condition reports its errors.
     with suppress(duckdb.Error), database().cursor() as cursor:
-        [(sql,)] = cursor.execute("select json_deserialize_sql(?::json)", [json.dumps(query)]).fetchall()
-        relation = cursor.sql(sql)
+        relation = cursor.sql(text_of(query))
         # Values of several types would be cast to a common one before they are compared.
         kinds = {kind.id for kind in relation.types}
         if len(kinds) == 1 and kinds.issubset(_EXACT_TYPES) and None not in (values := relation.fetchall()[0]):
@@ -106,9 +105,22 @@ def _is_constant(node: dict[str, Any]) -> bool:
 
 
 def _tree(expression: str) -> Any:
+    return tree_of(f"select {expression}")
+
+
+def tree_of(query: str) -> Any:
+    """A new copy of its syntax tree. The key "error" says whether it could be parsed."""
+    return json.loads(_converted("json_serialize_sql", query))
+
+
+def text_of(tree: Any) -> str:
+    return _converted("json_deserialize_sql", json.dumps(tree))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _converted(function: str, text: str) -> str:
     with database().cursor() as cursor:
-        [(text,)] = cursor.execute("select json_serialize_sql(?::varchar)", [f"select {expression}"]).fetchall()
-    return json.loads(text)
+        return cursor.execute(f"select {function}(?::varchar)", [text]).fetchall()[0][0]
 
 
 def _selected(tree: Any) -> list[Any]:

@@ -80,11 +80,6 @@ def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Arr
     is_text = pa.types.is_string(first.type) or pa.types.is_binary(first.type)
     if len(key_columns) == 1 and is_text and not (descending[0] or first.null_count):
         return first.combine_chunks().view(pa.binary())
-    return coded_bytes(key_columns, descending)
-
-
-def coded_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
-    """As `sort_bytes`, but the same for a key whichever others come with it."""
     coded = _sort_keys(list(map(types.as_sql_key, key_columns)), descending)
     # DuckDB gives a key of under eight bytes as a number.
     return (types.as_ordered_bytes(coded) if pa.types.is_integer(coded.type) else coded).combine_chunks()

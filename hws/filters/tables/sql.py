@@ -6,7 +6,6 @@ A query's result is whole before any of it is sent. A blocked send runs other fi
 from __future__ import annotations
 
 import functools
-import json
 import re
 import tempfile
 from collections import Counter
@@ -23,7 +22,7 @@ from hws.batches.arrow_layouts import empty_table
 from hws.errors import suggest
 from hws.filters.tables import types
 from hws.sql import expressions
-from hws.sql.expressions import connect, nodes, quoted
+from hws.sql.expressions import connect, nodes, quoted, text_of, tree_of
 
 #: The table that a query reads.
 ROWS = "__hws_rows"
@@ -45,13 +44,13 @@ _MOST_EMPTY_RESULTS = 128
 _empty_results: dict[Any, pa.Table] = {}
 
 
-def run(query: str, table: pa.Table, **others: pa.Table) -> pa.Table:
-    """The query finds `table` as `ROWS`, and the others by their names."""
+def run(query: str, table: pa.Table) -> pa.Table:
+    """The query finds `table` as `ROWS`."""
     # Planning asks the same of empty tables again and again, and so does each job of a loop.
-    key = None if len(table) or others else (query, table.schema.serialize().to_pybytes())
+    key = None if len(table) else (query, table.schema.serialize().to_pybytes())
     if key in _empty_results:
         return _empty_results[key]
-    with _relation(query, {ROWS: table, **others}) as relation:
+    with _relation(query, table) as relation:
         result = _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, table.schema)
     if key and not len(result):
         if len(_empty_results) >= _MOST_EMPTY_RESULTS:
@@ -113,7 +112,7 @@ def _pieces_of(relation: Any, rows: int, at_least_one: bool = False) -> Iterator
 
 def types_of(table: pa.Table, query: str = f"from {ROWS}") -> list[str]:
     """DuckDB's types for the columns of the query's result."""
-    with _relation(query, {ROWS: table}) as relation:
+    with _relation(query, table) as relation:
         return list(map(str, relation.types))
 
 
@@ -123,11 +122,10 @@ def survives_arrow(query: str, table: pa.Table) -> bool:
 
 
 @contextmanager
-def _relation(query: str, tables: dict[str, pa.Table]) -> Iterator[Any]:
+def _relation(query: str, table: pa.Table) -> Iterator[Any]:
     with _reporting(), _database().cursor() as cursor:
-        aliases = _aliases(tables[ROWS].schema.names)
-        for name, rows in tables.items():
-            cursor.register(name, _for_duckdb(rows, aliases))
+        aliases = _aliases(table.schema.names)
+        cursor.register(ROWS, _for_duckdb(table, aliases))
         yield cursor.sql(_with_aliases(query, aliases))
 
 
@@ -139,7 +137,7 @@ def _aliases(names: Sequence[str]) -> dict[str, str]:
 def _with_aliases(query: str, aliases: dict[str, str]) -> str:
     if not aliases:
         return query
-    tree = _parse_query(query)
+    tree = tree_of(query)
     for node in nodes(tree):
         # In `name.upper()`, the name is parsed as a function's schema.
         for path in (node.get("column_names"), node.get("path")):
@@ -149,7 +147,7 @@ def _with_aliases(query: str, aliases: dict[str, str]) -> str:
             node["schema"] = aliases.get(node["schema"], node["schema"])
         if node.get("class") == "STAR":
             node["exclude_list"] = [aliases.get(name, name) for name in node["exclude_list"]]
-    return _convert("json_deserialize_sql", json.dumps(tree))
+    return text_of(tree)
 
 
 def _for_duckdb(table: pa.Table, aliases: dict[str, str]) -> pa.Table:
@@ -179,7 +177,7 @@ def _result(table: pa.Table, kinds: Sequence[Any], query: str, source: pa.Schema
 
 def _source_types(query: str, number: int, source: pa.Schema) -> Iterator[pa.DataType]:
     """The types of the columns that this item of the query's result is computed from."""
-    tree = _parse_query(query)["statements"][0]["node"]
+    tree = tree_of(query)["statements"][0]["node"]
     aliased = {node["alias"].lower(): node for node in nodes(tree["from_table"]) if node.get("alias")}
     names: set[str] = set()
     waiting = tree["select_list"][number : number + 1]
@@ -313,7 +311,7 @@ def blaming(text: str, names: Sequence[str]) -> Iterator[None]:
 
 def parse(text: str) -> Node:
     """The syntax tree of exactly one expression."""
-    tree = _parse_query(f"select {text}\n")
+    tree = tree_of(f"select {text}\n")
     if tree["error"]:
         raise hws.InputError(f"{text!r} is no SQL expression: {tree['error_message']}")
     query = tree["statements"][0]["node"]
@@ -325,9 +323,10 @@ def parse(text: str) -> Node:
 
 def to_sql(node: Node) -> str:
     """Without its alias, and without any comment that its text had."""
-    tree = _parse_query("select 1")
+    tree = tree_of("select 1")
     tree["statements"][0]["node"]["select_list"] = [{**node, "alias": ""}]
-    return _convert("json_deserialize_sql", json.dumps(tree)).removeprefix("SELECT ")
+    with _reporting():
+        return text_of(tree).removeprefix("SELECT ")
 
 
 def replace(node: Node, text: str | None) -> None:
@@ -350,16 +349,6 @@ def arguments_of(call: Node) -> list[Node]:
 
 def has_node(text: str, *kinds: str) -> bool:
     return any(node.get("class") in kinds for node in nodes(parse(text)))
-
-
-def _parse_query(query: str) -> Node:
-    return json.loads(_convert("json_serialize_sql", query))
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def _convert(function: str, text: str) -> str:
-    with _reporting(), _database().cursor() as cursor:
-        return cursor.execute(f"select {function}(?::varchar)", [text]).fetchall()[0][0]
 
 
 @functools.cache
