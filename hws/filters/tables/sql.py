@@ -72,7 +72,8 @@ def run_as_written(query: str, tables: Mapping[str, pa.Table], rows: int) -> Ite
     The result comes in lots of so many `rows`. The query has a cursor of its own, so they may be sent meanwhile.
     """
     with _reporting(), _database_for_joins().cursor() as cursor:
-        cursor.execute("set asof_loop_join_threshold = 0")
+        for kind in ("asof_loop", "nested_loop", "merge"):  # It would take the tables for tiny, and try all pairs.
+            cursor.execute(f"set {kind}_join_threshold = 0")
         for name, table in tables.items():
             cursor.register(name, _for_duckdb(table, {}))
         yield from _pieces_of(cursor.sql(query), rows)
