@@ -67,7 +67,7 @@ def share_of_instance(plan: Plan, rank: int) -> int | None:
     if not limits.memory_bytes:
         return None
     free = max(limits.memory_bytes - _BASE_BYTES - _QUEUE_COPIES * limits.rank_bytes, limits.memory_bytes // 8)
-    return max(1, free // max(1, plan.spilling_on(rank)))
+    return max(1, int(free / max(1, plan.spilling_on(rank))))
 
 
 def _slurm_limits() -> Iterator[int]:

@@ -82,7 +82,7 @@ class Plan:
             self.into[stream.target].append(stream)
             self.out_of[stream.source].append(stream)
         self._instances_on: dict[tuple[int, str], list[int]] = {}
-        self._spilling_on: dict[int, int] = {}
+        self._spilling_on: dict[int, float] = {}
 
     def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
         """The consumer instances on this rank, or else on its node, or else all."""
@@ -98,11 +98,12 @@ class Plan:
             self._instances_on[rank, name] = [index for index, where in enumerate(self.ranks[name]) if where == rank]
         return self._instances_on[rank, name]
 
-    def spilling_on(self, rank: int) -> int:
-        """How many of the rank's filters and parts are of a class that says that it `spills`."""
+    def spilling_on(self, rank: int) -> float:
+        """How many shares of memory the rank's filters and parts use, by what their classes say in `spills`."""
         if rank not in self._spilling_on:
-            names = (name for name in self.order for use in self.uses_of(name) if getattr(use.cls, "spills", False))
-            self._spilling_on[rank] = sum(len(self.instances_on(rank, name)) for name in names)
+            said = ((name, getattr(use.cls, "spills", False)) for name in self.order for use in self.uses_of(name))
+            parts = ((name, it if isinstance(it, float) else bool(it)) for name, it in said)
+            self._spilling_on[rank] = sum(len(self.instances_on(rank, name)) * part for name, part in parts if part)
         return self._spilling_on[rank]
 
     def uses_of(self, name: str) -> list[Use]:
