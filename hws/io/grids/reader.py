@@ -191,7 +191,10 @@ class GridReader(FileReader):
         return share * self._sent / max(1, self._count), share
 
     def place_of_record(self, number: int) -> str | None:
-        return str(self.path) if isinstance(self.layout, _FilesJoined) else super().place_of_record(number)
+        if not isinstance(self.layout, _FilesJoined):
+            return super().place_of_record(number)
+        first, *others = self.layout.files
+        return f"{first} and the files joined to it" if others else str(first)
 
     def read(self, piece: Piece) -> Iterator[list[xr.Dataset]]:
         if isinstance(self.layout, _FilesJoined):
@@ -243,7 +246,7 @@ class GridReader(FileReader):
             except Unfit as error:
                 cause = str(error).partition("; ")[0].replace("piece", "file")
                 raise InputError(
-                    f"{self.path}: the files make no one array: {cause}; leave out what differs with `variables` or "
+                    f"{files[0]} and the rest make no one array: {cause}; leave out what differs with `variables` or "
                     "`drop_variables`, name the dimension to join along with `split`, or mend each file in a function "
                     "and then `rechunk`"
                 ) from None
