@@ -143,6 +143,8 @@ def owned(table: pa.Table, key: Key, owner: hws.Filter) -> pa.Table:
 
 
 class SameInstance(hws.Route):
+    """As the route "paired". The digest in the checkpoint of a sort has this name."""
+
     paired = True
 
     def split_batch(self, batch: Any) -> Iterable[tuple[int, Any]]:
