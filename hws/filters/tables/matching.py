@@ -4,7 +4,7 @@ It sees only the keys and what a condition names, and answers with positions, so
 As for records, keys are equal by value, and null and NaN equal nothing.
 
 One case has a way of its own: a key of integers that lie close together and do not repeat is looked up in an array.
-DuckDB's hash table takes twice as long over a whole job once it outgrows the processor's cache.
+With DuckDB's hash table, a job that joins 20 million rows to 5 million takes over half as long again.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from hws.keys import equal_float
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
-#: Such an array may have so many places for each row of the two tables.
+#: The array for integer keys may have so many places for each row of the two tables.
 _MOST_PLACES_EACH = 4
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
