@@ -60,11 +60,11 @@ def entries() -> Iterator[Entry]:
                 yield Entry(kind, name, "Shared memory on a node, or MPI.", [])
         for name in [*names, *(name for name, it in standard.items() if inspect.isclass(it) and issubclass(it, base))]:
             try:
-                cls = registry.find_class(kind, name)
+                part = registry.find_class(kind, name)
             except InputError as error:  # Its extra is not installed.
                 yield Entry(kind, name, str(error), [])
             else:
-                yield Entry(kind, name, _about(cls), _options(getattr(cls, "deliverer", cls), _as_toml))
+                yield Entry(kind, name, _about(part), _options(getattr(part, "deliverer", part), _as_toml))
 
 
 def _short(name: str) -> str:
