@@ -66,7 +66,7 @@ def small_group_by(options: Options) -> None:
 
 def k_means(options: Options) -> None:
     path = str(table_of("points", int(6_000_000 * options.scale)))
-    by_hand = [str(PEER_BIN / "mpiexec"), "-n", str(CORES), PEER_PYTHON, PEERS, "k_means_mpi4py", path]
+    by_hand = [str(PEER_BIN / "mpiexec"), "-n", str(CORES), PEER_PYTHON, str(PEERS), "k_means_mpi4py", path]
     as_in_a_pool = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
     one_thread = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     contenders = [
