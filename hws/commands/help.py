@@ -53,7 +53,12 @@ def entries() -> Iterator[Entry]:
     for name in dir(hws):
         if not name.startswith("_") and inspect.isfunction(function := getattr(hws, name)):
             yield Entry("function", f"hws.{name}", _about(function), _options(function, repr))
-    standard = {f"{filters.__name__}:{name}": getattr(filters, name) for name in filters.__all__}
+    standard = {}
+    for name in filters.__all__:
+        try:
+            standard[f"{filters.__name__}:{name}"] = getattr(filters, name)
+        except ModuleNotFoundError as error:
+            yield Entry("filter", f"{filters.__name__}:{name}", f"It needs {error.name}, which is not installed.", [])
     for kind, (base, names) in registry.KINDS.items():
         if kind == "transport":
             for name in registry.LINK_TRANSPORTS:
