@@ -6,7 +6,7 @@ import hws
 from hws.filter import HOOKS
 from hws.testing import run_filter, run_topology
 
-FLAGS = [name for name in dir(hws.Filter) if isinstance(getattr(hws.Filter, name), bool)]
+FLAGS = [name for name in dir(hws.Filter) if name[0] != "_" and isinstance(getattr(hws.Filter, name), bool)]
 NAMES = [*HOOKS, *FLAGS, "inputs", "outputs", "carries", "needs", "transient"]
 
 
