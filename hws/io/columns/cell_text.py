@@ -76,7 +76,7 @@ def json_objects(columns: dict[str, Any], end: str = "", is_inner: bool = False)
     """A column that Arrow cannot spell goes through Python, unless it lies inside another."""
     parts, between = [], "{"
     for name, column in columns.items():
-        values = as_arrow(column)
+        values: pa.Array = as_arrow(column)
         # Quotes that every value has are part of the text between values, which saves a copy.
         texts, quote = (as_json(values), "") if values.null_count else _inner_json(values)
         if texts is None and is_inner:

@@ -24,7 +24,7 @@ from hws.io.reading.batching import RowsLeftOut
 from hws.io.reading.format import ReaderFormat
 from hws.io.reading.shares import Piece, Share, divide, own_shares
 from hws.io.reading.skipping import SkipList
-from hws.parts import BuiltInReader
+from hws.parts import BuiltInReader, Deliverer
 from hws.support import staging
 
 
@@ -146,10 +146,11 @@ class FileReader(ReaderFormat, BuiltInReader):
         self.layout = plan.layout
         return self._cursor.progress(_pieces(own_shares(plan.shares or [], self.instance, self.instances)))
 
-    def share_like(self, outer: BuiltInReader) -> None:
+    def share_like(self, outer: Deliverer) -> None:
         """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
-        self.instance, self.instances, self.on_node = outer.instance, outer.instances, outer.on_node
-        self.is_one_of_several = outer.is_one_of_several
+        self.instance, self.instances = outer.instance, outer.instances
+        for name in ("on_node", "is_one_of_several"):  # A user's deliverer has these only once the job has set them.
+            setattr(self, name, getattr(outer, name, getattr(self, name)))
 
     def place_of_row(self, row: int) -> str:
         """For a message, once reading has begun: the file that holds the row of this `index`, and its number there."""
