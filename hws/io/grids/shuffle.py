@@ -271,3 +271,17 @@ class Rechunk(Assemble):
         overlap: Mapping[str, int] | None = None,
     ) -> None:
         self.options = Options.checked(whole, tiles, overlap)
+
+
+def stages(whole: Any, tiles: Any, overlap: Any) -> dict[str, Any]:
+    """Those of `hws.filters.Rechunk`."""
+    split = {"use": Split, "params": {"options": list(Options.checked(whole, tiles, overlap))}}
+    return {
+        "filters": {"describe": {"use": Describe}, "split": split, "assemble": {"use": Assemble}},
+        "streams": [
+            {"from": "describe", "to": "split", "route": "paired"},
+            {"from": "describe.outline", "to": "split.outline", "route": "broadcast"},
+            {"from": "split", "to": "assemble", "route": {"use": ToOwner}},
+            {"from": "assemble", "route": "paired"},
+        ],
+    }
