@@ -148,9 +148,8 @@ class FileReader(ReaderFormat, BuiltInReader):
 
     def share_like(self, outer: Deliverer) -> None:
         """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
-        self.instance, self.instances = outer.instance, outer.instances
-        for name in ("on_node", "is_one_of_several"):  # A user's deliverer has these only once the job has set them.
-            setattr(self, name, getattr(outer, name, getattr(self, name)))
+        self.instance, self.instances, self.on_node = outer.instance, outer.instances, outer.on_node
+        self.is_one_of_several = outer.is_one_of_several
 
     def place_of_row(self, row: int) -> str:
         """For a message, once reading has begun: the file that holds the row of this `index`, and its number there."""
