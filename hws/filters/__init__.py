@@ -19,7 +19,7 @@ _MODULES = {
     "Merge": "knn",
     "Neighbours": "knn",
     "Points": "knn",
-    "Rechunk": "..io.grids.shuffle",
+    "Rechunk": "rechunk",
     "Reduce": "reduce",
     "ReduceByKey": "totals",
     "Sample": "sample",
@@ -43,8 +43,7 @@ __all__ = list(_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = _MODULES[name]
-    return getattr(importlib.import_module(module if module.startswith("..") else f".{module}", __name__), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
