@@ -1,7 +1,7 @@
 """Brings each fragment to the instance that makes its piece, where it waits until the piece's turn.
 
-    a reader ---------------------> Assemble         where the wanted cut runs across the stored chunks
-    pieces --> Describe --> Split --> Rechunk        in the middle of a flow
+    a reader -----------------------> Assemble       where the wanted cut runs across the stored chunks
+    pieces --> Describe --> Split --> Assemble       in the middle of a flow
 
 A portion makes one message for each instance, however many pieces it touches. In the middle of a flow, no step's place
 is known before the last piece has come, so `Split` holds the pieces until it has every instance's outline of them.
@@ -13,7 +13,7 @@ from __future__ import annotations
 import itertools
 import pickle
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,13 @@ from hws import pieces
 from hws.batch_store import BatchStore
 from hws.batches import Records, Wait
 from hws.errors import InputError
-from hws.filter import Filter, Planning
+from hws.filter import Filter
 from hws.io.columns.records import Unfit
 from hws.io.grids import cutting
 from hws.io.grids.cutting import Cell, Fragment, Grid, Options, Outline, Portion, StoredTile
 from hws.io.grids.mosaic import indexer
 from hws.io.grids.spool import as_dataset
 from hws.parts import Route
-from hws.streams.routes import Paired
 
 #: What an instance holds beyond this goes to disk, whatever the budget. The system's cache of files makes that cheap.
 HELD_BYTES = 64 << 20
@@ -247,30 +246,6 @@ class Split(_Holding):
             self.sent += 1
             yield messages(grid, portion, values[indexer(portion.region)], self.instances)
         self.held = Held()
-
-
-class Rechunk(Assemble):
-    """Joins xarray pieces into one array, and cuts that anew. The options are those of the readers of arrays."""
-
-    class Planning(Planning):
-        def stages(self) -> dict[str, Any]:
-            split = {"use": Split, "params": {"options": list(self.filter.options)}}
-            return {
-                "filters": {"describe": {"use": Describe}, "split": split},
-                "streams": [
-                    {"from": "describe", "to": "split", "route": {"use": Paired}},
-                    {"from": "describe.outline", "to": "split.outline", "route": "broadcast"},
-                    {"from": "split", "route": {"use": ToOwner}},
-                ],
-            }
-
-    def __init__(
-        self,
-        whole: str | Sequence[str] | None = None,
-        tiles: Mapping[str, int] | None = None,
-        overlap: Mapping[str, int] | None = None,
-    ) -> None:
-        self.options = Options.checked(whole, tiles, overlap)
 
 
 def stages(whole: Any, tiles: Any, overlap: Any) -> dict[str, Any]:
