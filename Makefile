@@ -25,7 +25,8 @@ test: .venv/has-mpich .venv/has-test
 # Each half of the random flows has a core. `python -m random_flows SEED 1`, in tests/, runs one again.
 fuzz: .venv/has-mpich .venv/has-test
 	cd tests && printf '%s\n' 0 $$(($(JOBS) / 2)) | xargs -P 2 -I FIRST $(BIN)/python -m random_flows FIRST $$(($(JOBS) / 2))
-	HWS_TEST_SEEDS=$$(($(JOBS) / 20)) $(BIN)/pytest -n 2 -q tests/io/grids/test_random_grids.py tests/topology/flows/test_order.py
+	HWS_TEST_SEEDS=$$(($(JOBS) / 20)) $(BIN)/pytest -n 2 -q tests/io/grids/test_random_grids.py tests/topology/flows/test_order.py \
+	    tests/scheduler/test_random_graphs.py tests/scheduler/checkpoint/test_checkpoint_simulated.py
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
