@@ -13,7 +13,7 @@ from hws.scheduler.settings import Checkpoints, Settings
 from hws.testing.simulation import Simulation
 from hws.topology.load import make_graph
 
-SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 15))
+SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 40))
 COLLECTED = []
 
 
