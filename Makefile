@@ -64,7 +64,7 @@ test-x86: .venv-x86/ready
 # Needs Debian's dict-gcide, jellyfish, strace and r-base-core, and Java for Spark. ONLY="knn engine:empty" picks some.
 bench: .venv/has-mpich .venv/has-test .venv-bench/ready .venv-peers/ready
 	for group in $(or $(ONLY),$(notdir $(patsubst %/measure.py,%,$(wildcard benchmarks/*/measure.py)))); do \
-	    case $$group in science*) environment=.venv;; *) environment=.venv-bench;; esac; \
+	    case $$group in science*|arrays*) environment=.venv;; *) environment=.venv-bench;; esac; \
 	    $$environment/bin/python -m benchmarks $$group || exit; \
 	done
 	$(if $(ONLY),,.venv-peers/bin/python benchmarks/plot.py)
