@@ -165,8 +165,8 @@ def test_a_workflow_of_job_steps_goes_on_after_a_requeue_and_is_never_stale(job)
     assert (job.lines("first.csv"), job.lines("out.csv")) == (["x", "1", "1"], ["x", "22", "22"])
 
 
-def test_the_manuals_page(job):
-    assert run_page(job, "docs/reference/clusters.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
+def test_the_manuals_guide(job):
+    assert run_page(job, "docs/guides/slurm.md", ["bash", HERE / "slurm.sh"], ON_SLURM)
 
 
 def test_the_ready_scripts_and_a_wrong_launcher(job):
