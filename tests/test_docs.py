@@ -1,5 +1,7 @@
 import re
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from launching import ROOT, wait
 from snippets import run_page
@@ -39,8 +41,9 @@ def test_the_limits_are_as_documented():
 
 
 def test_the_readmes_jobs_run(job):
-    job.write("words.py", "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)))
-    job.write("play.txt", "to be or\nnot to be to\n")
-    done = wait(job.start_words(["python", "words.py"]))
-    assert re.search(r'"to".*"be".*\b3\b.*\b2\b', done.stdout, re.DOTALL), done.stderr
-    assert sorted(job.lines("vocabulary.tsv")) == ["be", "not", "or", "to"]
+    job.write("hits.py", "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)))
+    (job.folder / "hits").mkdir()
+    pq.write_table(pa.table({"channel": [7, 9, 9, 8], "energy": [60, 70, 80, 10]}), job.folder / "hits/a.parquet")
+    done = wait(job.start_words(["python", "hits.py"]))
+    assert re.findall(r"\d+", done.stdout.partition("----")[2]) == ["9", "7", "2", "1", "75", "60"], done.stderr
+    assert sorted(job.lines("channels.txt")) == ["7", "8", "9"]
