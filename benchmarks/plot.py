@@ -21,7 +21,7 @@ JOBS = (
 def main() -> None:
     results = json.loads((HERE / "data/results.json").read_text())
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "hws", "font.size": 9})
-    figure, panels = pyplot.subplots(len(JOBS) // 2, 2, figsize=(11, 6), layout="constrained")
+    figure, panels = pyplot.subplots(len(JOBS) // 2, 2, figsize=(13, 6), layout="constrained")
     for job, panel in zip(JOBS, panels.flat, strict=True):
         seconds = {name: timing["seconds"] for name, timing in results[job].items() if name != "hws, cold"}
         names = sorted(seconds, key=seconds.__getitem__, reverse=True)
