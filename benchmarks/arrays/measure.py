@@ -44,10 +44,9 @@ def rechunk(options: Options) -> None:
 def ten_times(options: Options) -> None:
     """hws alone, and once, to compare its time and its memory with those above. It needs 30 GB of disk."""
     folder = inputs.ten_times_the_fields(options.scale)
-    for job in ("rolling", "percentile", "anomaly"):
-        title = f"{JOBS[job]}, on ten times the days"
-        race(title, [Contender("hws", hws(HERE / f"{job}.py", input=folder), once=True, prepare=_empty)], options)
-        shutil.rmtree(folder_of(title, "hws"))
+    title = f"{JOBS['anomaly']}, on ten times the days"
+    race(title, [Contender("hws", hws(HERE / "anomaly.py", input=folder), once=True, prepare=_empty)], options)
+    shutil.rmtree(folder_of(title, "hws"))
 
 
 def image(options: Options) -> None:
@@ -62,9 +61,7 @@ def image(options: Options) -> None:
 def _against_dask(job: str, options: Options) -> None:
     folder = inputs.daily_fields(options.scale)
     contenders = [Contender("hws", hws(HERE / f"{job}.py", input=folder), _some_values, prepare=_empty)]
-    for scheduler in ("threads", "processes"):
-        command: list[str | Path] = [PEER_PYTHON, PEERS, job, folder, scheduler]
-        contenders.append(Contender(f"xarray with Dask's {scheduler}", command, _some_values, prepare=_empty))
+    contenders.append(Contender("xarray with Dask", [PEER_PYTHON, PEERS, job, folder], _some_values, prepare=_empty))
     race(JOBS[job], contenders, options, lambda a, b: np.allclose(a, b, atol=1e-3, equal_nan=True))
 
 

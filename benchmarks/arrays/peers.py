@@ -1,4 +1,4 @@
-"""The same jobs without hws: `python peers.py JOB INPUT [SCHEDULER]`. Each writes into the working folder.
+"""The same jobs without hws: `python peers.py JOB INPUT`. Each writes into the working folder.
 
 All write with the compressor that hws uses. Dask has a chunk for each file, and no check that the files agree.
 """
@@ -11,17 +11,12 @@ from typing import Any
 WORKERS = 2
 
 
-def _days(folder: str, scheduler: str) -> Any:
-    """Threads wait for each other in the NetCDF library, and processes must exchange what they have."""
+def _days(folder: str) -> Any:
+    """Threads wait for each other in the NetCDF library, and still beat processes, which must exchange chunks."""
     import dask
     import xarray as xr
 
-    if scheduler == "threads":
-        dask.config.set(scheduler="threads", num_workers=WORKERS)
-    else:
-        from distributed import Client
-
-        Client(n_workers=WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address=None, set_as_default=True)
+    dask.config.set(scheduler="threads", num_workers=WORKERS)
     unchecked: Any = {"data_vars": "minimal", "coords": "minimal", "compat": "override", "join": "override"}
     files = sorted(Path(folder).glob("*.nc"))
     return xr.open_mfdataset(files, chunks=-1, combine="nested", concat_dim="time", **unchecked).drop_encoding()
@@ -34,25 +29,25 @@ def _write(result: Any, **encoding: Any) -> None:
     result.to_zarr("out.zarr", encoding={"tas": {"compressors": [blosc], **encoding}})
 
 
-def rolling(folder: str, scheduler: str) -> None:
-    days = _days(folder, scheduler)
+def rolling(folder: str) -> None:
+    days = _days(folder)
     _write(days.rolling(time=7, center=True).mean().chunk(lat=-1, lon=-1), chunks=(1, *days.tas.shape[1:]))
 
 
-def percentile(folder: str, scheduler: str) -> None:
-    _write(_days(folder, scheduler).chunk(time=-1, lat=10).quantile(0.9, "time", skipna=False))
+def percentile(folder: str) -> None:
+    _write(_days(folder).chunk(time=-1, lat=10).quantile(0.9, "time", skipna=False))
 
 
-def anomaly(folder: str, scheduler: str) -> None:
+def anomaly(folder: str) -> None:
     """flox takes the means. Each file is one month, so they are subtracted block by block, which beats `groupby`."""
-    days = _days(folder, scheduler)
+    days = _days(folder)
     means = days.groupby("time.month").mean().compute()
     anomalies = days.map_blocks(lambda it: it - means.sel(month=int(it.time.dt.month[0]), drop=True), template=days)
     _write(anomalies, chunks=(1, *days.tas.shape[1:]))
 
 
-def rechunk(folder: str, scheduler: str) -> None:
-    days = _days(folder, scheduler)
+def rechunk(folder: str) -> None:
+    days = _days(folder)
     _write(days.chunk(time=-1, lat=30), chunks=(days.sizes["time"], 30, 30))
 
 

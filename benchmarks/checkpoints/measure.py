@@ -21,17 +21,8 @@ _SAMPLE_SECONDS = 0.05
 _TIMEOUT_SECONDS = 900
 
 
-def csv(options: Options) -> None:
-    _compare("table.csv", 260, options)
-
-
-def parquet(options: Options) -> None:
-    _compare("table.parquet", 290, options)
-
-
 def measure(options: Options) -> None:
-    csv(options)
-    parquet(options)
+    _compare("table.parquet", 290, options)
 
 
 def _compare(output: str, steps: int, options: Options) -> None:

@@ -1,11 +1,10 @@
-"""Endless jobs: latency, the cost of idling, memory over time, and a windowed count beside Bytewax."""
+"""Endless jobs: latency, the cost of idling, and a windowed count beside Bytewax."""
 
 import json
 import os
 import random
 import shutil
 import socket
-import statistics
 import subprocess
 import sys
 import time
@@ -17,23 +16,23 @@ from typing import TextIO
 
 import psutil
 
-from benchmarks.harness import CORES, DATA, PEER_PYTHON, ROOT, Contender, Options, folder_of, hws, race, record
+from benchmarks.harness import CORES, DATA, PEER_PYTHON, Contender, Options, folder_of, hws, race, record
 
 HERE = Path(__file__).parent
 RATE = 1000
-EVENTS = 5_000_000
+EVENTS = 2_000_000
 KEYS = 1000
 EVENTS_A_SECOND = 1000
 
 
 def measure(options: Options) -> None:
-    for measurement in (latency, idle, windows, memory):
+    for measurement in (latency, idle, windows):
         measurement(options)
 
 
 def latency(options: Options) -> None:
     """From a write outside the job to a read outside it, on one clock."""
-    count = max(100, int(30 * RATE * options.scale))
+    count = max(100, int(10 * RATE * options.scale))
     figures = {}
     with _relay("latency") as (folder, _, arrivals):
         (address,) = json.loads((folder / "run/sockets.json").read_text()).values()
@@ -50,30 +49,13 @@ def latency(options: Options) -> None:
 
 
 def idle(options: Options) -> None:
-    seconds = max(2, 30 * options.scale)
+    seconds = max(2, 10 * options.scale)
     with _relay("idle") as (_, ranks, _):
         time.sleep(3)
         before = [sum(rank.cpu_times()[:2]) for rank in ranks]
         time.sleep(seconds)
         used = [sum(rank.cpu_times()[:2]) - earlier for rank, earlier in zip(ranks, before, strict=True)]
     record("an idle job", options, {"percent_of_a_core": [round(100 * cpu / seconds, 2) for cpu in used]})
-
-
-def memory(options: Options) -> None:
-    """The trending example for ten minutes, times the scale. Each figure is a tenth of the run."""
-    folder = _fresh_folder("memory")
-    tenths = []
-    with _running(hws(ROOT / "examples/trending/topology.toml", "--run-dir", "run", rate=10_000), folder) as find_ranks:
-        ranks = find_ranks()
-        for _ in range(10):
-            samples = []
-            for _ in range(10):
-                time.sleep(6 * options.scale)
-                samples.append(sum(rank.memory_info().rss for rank in ranks) / 1e6)
-            tenths.append(round(statistics.median(samples), 1))
-    windows_seen = len((folder / "trending.jsonl").read_text().splitlines())
-    figures = {"seconds": 600 * options.scale, "total_mb": tenths, "windows": windows_seen}
-    record("memory of an endless job", options, figures)
 
 
 def windows(options: Options) -> None:

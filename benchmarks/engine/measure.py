@@ -1,4 +1,4 @@
-"""The engine alone: small records, large arrays, an empty job, and the cost of counters."""
+"""The engine alone: small records, large arrays, a chain of filters, and an empty job."""
 
 import sys
 from dataclasses import replace
@@ -47,15 +47,6 @@ def empty(options: Options) -> None:
     race("An empty job", [own, bare], replace(options, repeats=5 * options.repeats))
 
 
-def counters(options: Options) -> None:
-    counted = ours("counted", 1e7 * options.scale, producers=2, consumers=2)
-    words = list(counted.command)
-    at = words.index("-m")
-    words[at : at + 2] = [FOLDER / "uncounted.py"]
-    contenders = [counted, Contender("uncounted", words, totals)]
-    race("10 million records, counters", contenders, replace(options, repeats=2 * options.repeats + 1))
-
-
 def measure(options: Options) -> None:
-    for part in (records, arrays, chain, empty, counters):
+    for part in (records, arrays, chain, empty):
         part(options)

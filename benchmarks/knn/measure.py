@@ -1,5 +1,6 @@
 """kNN in few and many dimensions, on clustered and uniform points, in both layouts; and a cross-match."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -17,15 +18,13 @@ from benchmarks.harness import (
     ROOT,
     Contender,
     Options,
-    cold_start,
     folder_of,
     hws,
     race,
-    record,
 )
 
 EXAMPLE = ROOT / "examples/knn"
-PEERS = {"SciPy": "scipy_tree", "scikit-learn": "scikit_learn", "FAISS": "faiss_flat", "PySpark": "spark_split"}
+PEERS = {"SciPy": "scipy_tree", "scikit-learn": "scikit_learn", "FAISS": "faiss_flat"}
 
 #: Peers break ties as they come, and FAISS rounds to float32. hws itself is checked against brute force.
 _MOST_DIFFERENT = 0.0002
@@ -56,49 +55,32 @@ def ours(layout: str, data: Path, k: int, *, name: str = "hws", ranks: int = 2) 
     return Contender(name, command, labels, warm_up=True)
 
 
-def compare(
-    job: str, layout: str, data: Path, k: int, peers: list[str], options: Options, *, cold: bool = False
-) -> None:
+def compare(job: str, layout: str, data: Path, k: int, peers: list[str], options: Options) -> None:
     own = ours(layout, data, k)
     others = [
         Contender(name, [PEER_PYTHON, HERE / "knn/peers.py", PEERS[name], data, str(k)], labels) for name in peers
     ]
-    race(job, [own, *[cold_start(own)] * cold, *others], options, lambda a, b: np.mean(a != b) <= _MOST_DIFFERENT)
+    race(job, [own, *others], options, lambda a, b: np.mean(a != b) <= _MOST_DIFFERENT)
     _check_exact(labels(folder_of(job, own.name)), data, k)
 
 
 def plane(options: Options) -> None:
-    data = points(20_000, 5e6 * options.scale, 2)
-    compare("kNN, 2-D, 5 million samples", "replicated.toml", data, 50, ["SciPy", "scikit-learn"], options, cold=True)
+    for name, uniform, spread in (("classes that overlap", False, 2), ("uniform", True, 1)):
+        data = points(20_000, 5e6 * options.scale, 2, uniform=uniform, spread=spread)
+        compare(f"kNN, 2-D, 5 million samples, {name}", "replicated.toml", data, 50, ["SciPy"], options)
 
 
-def overlapping(options: Options) -> None:
-    data = points(20_000, 5e6 * options.scale, 2, spread=2)
-    compare("kNN, 2-D, 5 million samples, classes that overlap", "replicated.toml", data, 50, ["SciPy"], options)
+def wide(options: Options) -> None:
+    for dimensions, uniform in itertools.product((8, 16, 64), (True, False)):
+        data = points(100_000, 5e4 * options.scale, dimensions, uniform=uniform)
+        job = f"kNN, {dimensions}-D, {'uniform' if uniform else 'clustered'}"
+        # SciPy's tree is faster than FAISS's product only in few dimensions.
+        compare(job, "replicated.toml", data, 10, ["SciPy" if dimensions == 8 else "FAISS"], options)
 
 
 def split(options: Options) -> None:
     data = points(20_000, 5e5 * options.scale, 2)
-    compare("kNN, 2-D, 500,000 samples, split", "topology.toml", data, 50, ["PySpark", "scikit-learn"], options)
-
-
-def wide(options: Options) -> None:
-    for uniform in (True, False):
-        data = points(100_000, 5e4 * options.scale, 64, uniform=uniform)
-        job = f"kNN, 64-D, {'uniform' if uniform else 'clustered'}"
-        compare(job, "replicated.toml", data, 10, ["FAISS", "scikit-learn"], options)
-
-
-def between(options: Options) -> None:
-    data = points(20_000, 5e6 * options.scale, 2, uniform=True)
-    compare("kNN, 2-D, 5 million samples, uniform", "replicated.toml", data, 50, ["SciPy"], options)
-    for dimensions, uniform in ((8, True), (8, False), (16, True), (16, False)):
-        data = points(100_000, 5e4 * options.scale, dimensions, uniform=uniform)
-        # A tree is of no use on uniform points in 16 dimensions.
-        peers = ["FAISS"] if (dimensions, uniform) == (16, True) else ["FAISS", "SciPy"]
-        compare(
-            f"kNN, {dimensions}-D, {'uniform' if uniform else 'clustered'}", "replicated.toml", data, 10, peers, options
-        )
+    compare("kNN, 2-D, 500,000 samples, split", "topology.toml", data, 50, ["scikit-learn"], options)
 
 
 def catalogues(size: int) -> Path:
@@ -132,22 +114,9 @@ def cross_match(options: Options) -> None:
     race("Cross-match of 5 million by 5 million", [own, peer], options, lambda a, b: np.allclose(a, b, 0, 1e-12))
 
 
-def start_up(options: Options) -> None:
-    """One warm rank on the example's tiny input, with the files that it opens."""
-    job, command = "Start of a rank with kernels", hws(EXAMPLE / "replicated.toml", ranks=1)
-    race(job, [own := Contender("hws", command, labels, warm_up=True)], options, np.array_equal)
-    record(f"{job}: files opened", options, {own.name: _files_opened(own, folder_of(job, own.name))})
-
-
 def measure(options: Options) -> None:
-    for part in (plane, overlapping, split, wide, between, cross_match, start_up):
+    for part in (plane, split, wide, cross_match):
         part(options)
-
-
-def _files_opened(contender: Contender, folder: Path) -> int:
-    trace = ["strace", "--follow-forks", "--successful-only", "--trace=openat", "--output=opened.log"]
-    subprocess.run([*trace, *contender.command], cwd=folder, check=True, timeout=120)
-    return (folder / "opened.log").read_text().count("openat(")
 
 
 def _check_exact(found: np.ndarray, data: Path, k: int) -> None:

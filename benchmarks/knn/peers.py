@@ -1,9 +1,7 @@
 """kNN by a peer: `peers.py NAME FOLDER K`, into labels.h5. Samples go in blocks, which is faster than all at once."""
 
 import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
 import h5py
 import numpy as np
@@ -46,31 +44,6 @@ def faiss_flat(train: np.ndarray, labels: np.ndarray, samples: np.ndarray, k: in
     index = faiss.IndexFlatL2(train.shape[1])
     index.add(train)
     return by_blocks(samples, lambda block: vote(labels[index.search(block, k)[1]]))
-
-
-def spark_split(train: np.ndarray, labels: np.ndarray, samples: np.ndarray, k: int) -> np.ndarray:
-    """As topology.toml: each share of the training set finds its k best for every sample, and these are merged."""
-    sys.path.append(str(Path(__file__).parents[2]))
-    from benchmarks.wordcount.peers import spark_session
-
-    context = spark_session().sparkContext
-    everywhere, step = context.broadcast(samples), BLOCK // 10
-
-    def compare(share: tuple[np.ndarray, np.ndarray]) -> Iterator[tuple[int, Any]]:
-        from scipy.spatial import cKDTree
-
-        tree = cKDTree(share[0])
-        for block, first in enumerate(range(0, len(everywhere.value), step)):
-            distances, rows = tree.query(everywhere.value[first : first + step], k)
-            yield block, (distances, share[1][rows])
-
-    def merge(found: Any) -> np.ndarray:
-        distances, classes = (np.hstack(arrays) for arrays in zip(*found, strict=True))
-        return vote(np.take_along_axis(classes, np.argpartition(distances, k - 1)[:, :k], axis=1))
-
-    shares = list(zip(np.array_split(train, CORES), np.array_split(labels, CORES), strict=True))
-    voted = context.parallelize(shares, CORES).flatMap(compare).groupByKey(CORES).mapValues(merge).collectAsMap()
-    return np.concatenate([voted[block] for block in sorted(voted)])
 
 
 if __name__ == "__main__":

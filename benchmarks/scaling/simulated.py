@@ -19,17 +19,11 @@ class Keys(hws.Filter):
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def generate(self) -> Iterator[hws.Records]:
+    def generate(self) -> Iterator[hws.Batch]:
         step = min(self.count, 1000)
         for first in range(self.instance * self.count, (self.instance + 1) * self.count, step):
-            yield hws.Records([(number, "x" * 40 + str(number)) for number in range(first, first + step)])
-
-
-class KeyBatches(Keys):
-    def generate(self) -> Iterator[Any]:
-        for records in super().generate():
-            numbers, texts = zip(*records.items, strict=True)
-            yield hws.Batch(pa.record_batch({"number": numbers, "text": texts}))
+            numbers = range(first, first + step)
+            yield hws.Batch(pa.record_batch({"number": numbers, "text": ["x" * 40 + str(it) for it in numbers]}))
 
 
 class Drain(hws.Filter):
@@ -38,14 +32,11 @@ class Drain(hws.Filter):
     def process_batch(self, port: str, batch: Any) -> None:
         self.batches += 1
 
-    def process_records(self, port: str, records: list[Any]) -> None:
-        pass
 
-
-def all_to_all(ranks: int, count: int, source: type[Keys] = Keys) -> dict[str, int]:
+def all_to_all(ranks: int, count: int) -> dict[str, int]:
     """The most of any one rank."""
     topology = hws.Topology("all-to-all")
-    topology.filter("keys", source, instances="all", params={"count": count})
+    topology.filter("keys", Keys, instances="all", params={"count": count})
     topology.filter("drain", Drain, instances="all")
     topology.stream("keys", "drain", route="labeled")
     graph = make_graph(topology.document, {}, "all-to-all")

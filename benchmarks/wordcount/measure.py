@@ -35,8 +35,7 @@ def kernel(options: Options) -> None:
 
 def by_record(options: Options) -> None:
     text = texts.dictionary(5 * options.scale)
-    dask = {"Dask, frequencies": "dask_frequencies", "Dask, pairs": "dask_pairs"}
-    others = peers({**dask, "PySpark": "spark_rdd", "Bytewax": "bytewax_flow"}, text)
+    others = peers({"Dask, frequencies": "dask_frequencies"}, text)
     race("Word count by record, 200 MB", [ours(BY_RECORD, text), *others], options)
 
 
