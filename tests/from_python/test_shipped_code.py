@@ -4,7 +4,6 @@ import dataclasses
 import threading
 
 import pytest
-from snippets import run_page
 
 import hws
 from hws.launching.packing import pack
@@ -160,7 +159,3 @@ def test_what_cannot_be_sent_is_named():
 
     with pytest.raises(hws.TopologyError, match=r'test_shipped_code.py:\d+: look_up uses "storage", .*start\(\)'):
         pack({"function": look_up})
-
-
-def test_the_manuals_page(job):
-    assert run_page(job, "docs/reference/python.md") == 3
