@@ -13,8 +13,8 @@ from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.logs import Logs
 from hws.topology.blame import Faults
 from hws.topology.construct import construct
+from hws.topology.documents import add_lines
 from hws.topology.launch import Launch, Steps
-from hws.topology.lines import add_lines
 from hws.topology.load import extend, load_document
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment, inspect_files

@@ -59,10 +59,7 @@ def without(graph: Graph, names: Collection[str]) -> Graph:
 
 
 def without_order(graph: Graph, consumers: Collection[str]) -> Graph:
-    streams = (
-        replace(it, keeps_order=None) if it.target and it.target.filter in consumers else it for it in graph.streams
-    )
-    return replace(graph, streams=tuple(streams))
+    return graph.with_streams(replace(it, keeps_order=None) for name in consumers for it in graph.into(name))
 
 
 def with_dependants(graph: Graph, name: str) -> set[str]:

@@ -16,10 +16,8 @@ from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.streams import routes
 from hws.topology.blame import Faults
-from hws.topology.labels import ignores_keys
-from hws.topology.meaning import check_fields
-from hws.topology.model import FAILURES, FilterSpec, Graph, StreamSpec
-from hws.topology.partitions import check_routes
+from hws.topology.model import FAILURES, Description, FilterSpec, Graph, StreamSpec
+from hws.topology.partitions import check_routes, ignores_keys
 
 _SENDS = ("send", "send_batch", "send_watermark")
 
@@ -27,7 +25,7 @@ _SENDS = ("send", "send_batch", "send_watermark")
 def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
     """A filter that is `running` may have lost the stream to a port that it declares."""
     for stream in graph.streams:
-        for check in (_check_ports, _check_route, check_fields):
+        for check in (_check_ports, _check_route, _check_fields):
             with faults:
                 check(graph, stream)
     # After a fault the graph may lack a filter or a stream, and checks that look for one would add false faults.
@@ -37,8 +35,9 @@ def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
             _check_inputs(spec, graph.into(spec.name), all_fed=is_whole and spec.name not in running)
         if is_whole:
             check_routes(graph, spec, faults)
-            with faults:
-                _check_beside(graph, spec)
+        if is_whole and spec.beside is not None and spec.beside not in graph.filters:
+            hint = suggest(spec.beside, graph.filters)
+            faults.found.append(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
     if circle := _find_circle({name: [spec.beside] for name, spec in graph.filters.items() if spec.beside}):
         faults.found.append(f"{graph.filters[circle[0]].where}.beside: goes in a circle: {', '.join(circle)}")
 
@@ -46,9 +45,7 @@ def check_graph(graph: Graph, faults: Faults, running: Collection[str]) -> None:
 def declared_ports(cls: type, side: str) -> tuple[str, ...] | None:
     """A class's `inputs` or `outputs`, or None if it takes any."""
     ports = getattr(cls, side, None)
-    if ports is None:
-        return None
-    return (ports,) if isinstance(ports, str) else tuple(ports)
+    return None if ports is None else (ports,) if isinstance(ports, str) else tuple(ports)
 
 
 def _check_ports(graph: Graph, stream: StreamSpec) -> None:
@@ -65,7 +62,7 @@ def _check_ports(graph: Graph, stream: StreamSpec) -> None:
                 problem = f'"{port.filter}" has the port "{FAILURES}" only with on_failure = "collect"'
                 raise TopologyError(f"{stream.where}.{key}: {problem}")
         if declared is None and port.name not in ("in", "out") and not graph.workflow:
-            meant = meant_port(cls, side, port.name, graph.ports_of(port.filter)[side])
+            meant = _meant_port(cls, side, port.name, graph.ports_of(port.filter)[side])
             declared = (meant,) if meant else None
         if declared is not None and port.name not in declared:
             problem = f'"{port.filter}" has no {side[:-1]} port "{port.name}"'
@@ -92,6 +89,17 @@ def _check_route(graph: Graph, stream: StreamSpec) -> None:
             )
 
 
+def _check_fields(graph: Graph, stream: StreamSpec) -> None:
+    """Encoders and decoders may add fields, so a stream that has any is taken on trust."""
+    if not (stream.source and stream.target) or stream.encoders or stream.decoders:
+        return
+    offered = graph.filters[stream.source.filter].carries.get(stream.source.name, Description()).fields
+    for field in graph.filters[stream.target.filter].needs.get(stream.target.name, ()):
+        if offered and field not in offered:
+            problem = f'{stream.target} needs the field "{field}", which {stream.source} does not carry'
+            raise TopologyError(f"{stream.where}: {problem}; {suggest(field, offered)}")
+
+
 def _is_split_by_key(graph: Graph, stream: StreamSpec) -> bool:
     if not stream.route_class.keyed or stream.key == []:
         return False
@@ -116,12 +124,6 @@ def _check_inputs(spec: FilterSpec, streams: list[StreamSpec], *, all_fed: bool)
             raise TopologyError(f"{stream.where}.after: a port would wait for itself: {' after '.join(circle)}")
 
 
-def _check_beside(graph: Graph, spec: FilterSpec) -> None:
-    if spec.beside is not None and spec.beside not in graph.filters:
-        hint = suggest(spec.beside, graph.filters)
-        raise TopologyError(f'{spec.where}.beside: unknown filter "{spec.beside}"; {hint}')
-
-
 def _find_circle(needs: Mapping[str, Iterable[str]]) -> list[str]:
     try:
         TopologicalSorter(needs).prepare()
@@ -130,7 +132,7 @@ def _find_circle(needs: Mapping[str, Iterable[str]]) -> list[str]:
     return []
 
 
-def meant_port(cls: type, side: str, port: str, joined: Collection[str]) -> str | None:
+def _meant_port(cls: type, side: str, port: str, joined: Collection[str]) -> str | None:
     """The port that `port` seems a misspelling of, if any.
 
     `side` is "inputs" or "outputs", and `joined` are the ports there that have streams.

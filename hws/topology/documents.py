@@ -1,7 +1,10 @@
-"""Reading a TOML document, and looking at its values with messages that say where."""
+"""Reading a TOML document, looking at its values, and finding the lines that messages about them refer to."""
 
+import itertools
 import re
-from collections.abc import Collection, Mapping
+from bisect import bisect_left
+from collections.abc import Collection, Container, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,14 @@ from hws.support import secrets
 
 MAX_BYTES = 16 << 20
 
+TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
+SETTINGS = ("instances", "place", "beside", "cores", "partial")
+FAILURE_KEYS = ("on_failure", "retries", "max_failures", "isolate", "timeout")
+FILTER_KEYS = ("use", "params", *SETTINGS, "carries", "needs", *FAILURE_KEYS)
+BEGINNINGS, ENDINGS = ("from", "read", "subscribe"), ("to", "write")
+STREAM_OPTIONS = ("route", "key", "encoders", "decoders", "codecs", "transport", "after")
+STREAM_KEYS = (*BEGINNINGS, *ENDINGS, *STREAM_OPTIONS)
+
 #: A key that a flow adds to the table of a filter or a stream: the user's file and line that it stands for.
 ORIGIN = "flow origin"
 #: A key that a flow adds to a `read` table: what becomes of its rows, which can save the reader work.
@@ -19,7 +30,7 @@ READER_HINTS = "flow hints"
 #: A key that a flow adds to the table of a stream: `StreamSpec.keeps_order`.
 KEEPS_ORDER = "flow order"
 
-_TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number"}
+_TYPE_NAMES = {dict: "a table", list: "a list", str: "a string", int: "a whole number", bool: "true or false"}
 
 
 def read_text(file: str) -> str:
@@ -59,9 +70,15 @@ def known_keys(table: Mapping[str, Any], keys: Collection[str], prefix: str) -> 
 
 
 def expect(value: Any, kind: type, where: str) -> Any:
-    if not isinstance(value, kind) or isinstance(value, bool):
+    if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
         raise TopologyError(f"{where}: must be {_TYPE_NAMES[kind]}, not {value!r:.80}")
     return value
+
+
+def unused_name(name: str, used: Container[str], separator: str = "_") -> str:
+    """The name itself, or else with the first free number from 2."""
+    numbered = (f"{name}{separator}{number}" for number in itertools.count(2))
+    return next(it for it in itertools.chain([name], numbered) if it not in used)
 
 
 def listed(value: Any) -> list[Any]:
@@ -70,3 +87,37 @@ def listed(value: Any) -> list[Any]:
 
 def strings(value: Any, where: str) -> tuple[str, ...]:
     return tuple(expect(item, str, where) for item in listed(value))
+
+
+def add_lines(message: str, file: str) -> str:
+    """Turns each "FILE: key.path: ..." into "FILE:LINE: key.path: ...", by parsing ever longer beginnings."""
+    with suppress(TopologyError, tomli.TOMLDecodeError, RecursionError):
+        text = read_text(file)
+        lines, whole = text.split("\n"), tomli.loads(text)
+
+        def with_line(match: re.Match[str]) -> str:
+            path = [int(step[1:-1]) if step[0] == "[" else step for step in re.findall(r"\[\d+\]|[\w-]+", match[1])]
+            depth = _depth(whole, path)
+            line = bisect_left(range(len(lines) + 1), depth, key=lambda count: _depth(_beginning(lines, count), path))
+            return f"{file}:{line}: {match[1]}:" if depth else match[0]
+
+        return re.sub(rf"^{re.escape(file)}: ([\w.\[\]-]+):", with_line, message, flags=re.MULTILINE)
+    return message
+
+
+def _beginning(lines: list[str], count: int) -> dict[str, Any]:
+    """The first lines, and more if they end inside a value."""
+    for end in range(count, len(lines)):
+        with suppress(tomli.TOMLDecodeError):
+            return tomli.loads("\n".join([*lines[:end], ""]))
+    return tomli.loads("\n".join(lines))
+
+
+def _depth(value: Any, path: list[Any]) -> int:
+    """How many steps of the path lead somewhere in the value."""
+    for depth, step in enumerate(path):
+        steps = range(len(value)) if isinstance(value, list) else value
+        if not isinstance(value, dict | list) or step not in steps:
+            return depth
+        value = value[step]
+    return len(path)

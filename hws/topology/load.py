@@ -16,7 +16,6 @@ from hws.topology.builder import Topology
 from hws.topology.check import check_graph
 from hws.topology.documents import parse_toml, read_text
 from hws.topology.launch import Launch, Steps, while_loading
-from hws.topology.meaning import join_subscribers
 from hws.topology.model import Graph
 from hws.topology.parse import Fragment, inspect_files, parse
 from hws.topology.partitions import add_routes
@@ -40,10 +39,8 @@ def load_document(launch: Launch, steps: Steps, defined: Any = None) -> dict[str
         if not file.endswith(".py"):
             return steps.agree(lambda: toml_document(file, text))
         defined = steps.agree(lambda: _execute(launch))
-    if isinstance(defined, Topology):
-        return defined.document
-    if isinstance(defined, dict):
-        return defined
+    if isinstance(defined, Topology | dict):
+        return defined if isinstance(defined, dict) else defined.document
     plan = steps.from_first(blame(file)(lambda: defined.plan(launch)))
     return steps.agree(blame(file)(lambda: defined.compile(launch, plan).document))
 
@@ -64,7 +61,7 @@ def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Gr
     """Raises all the faults that it finds; or, given `faults`, notes them there and leaves out what has them."""
     found = Faults() if faults is None else faults
     with references.inside(fragment.here):
-        extended = join_subscribers(parse(graph, fragment, found))
+        extended = parse(graph, fragment, found)
     extended = add_routes(extended, graph, found)
     check_graph(extended, found, running=graph.filters)
     if faults is None:
@@ -79,6 +76,5 @@ def _execute(launch: Launch) -> Any:
         return module.topology
     if hasattr(getattr(module, "workflow", None), "compile"):
         return module.workflow
-    raise TopologyError(
-        f"{launch.file}: the file must set `topology = hws.Topology(...)` or `workflow = Workflow(...)`"
-    )
+    remedy = "the file must set `topology = hws.Topology(...)` or `workflow = Workflow(...)`"
+    raise TopologyError(f"{launch.file}: {remedy}")

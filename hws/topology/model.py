@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -174,6 +175,11 @@ class Graph:
         inputs = (stream.target.name for stream in self.into(name) if stream.target)
         outputs = (stream.source.name for stream in self.out_of(name) if stream.source)
         return {"inputs": tuple(dict.fromkeys(inputs)), "outputs": tuple(dict.fromkeys(outputs))}
+
+    def with_streams(self, changed: Iterable[StreamSpec]) -> Graph:
+        """These take the places of the streams of their names."""
+        by_name = {stream.name: stream for stream in changed}
+        return replace(self, streams=tuple(by_name.get(it.name, it) for it in self.streams)) if by_name else self
 
     def into(self, name: str) -> list[StreamSpec]:
         return list(self._streams_at.get(("target", name), ()))

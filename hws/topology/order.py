@@ -1,8 +1,10 @@
-"""The order of a graph's filters, and its cycles."""
+"""Orders in a graph: that of its filters, with their cycles, and that of the rows which a filter sends."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
-from hws.topology.model import Graph
+from hws.filter import Planning
+from hws.topology.model import Graph, StreamSpec
 
 
 def sort_filters(graph: Graph) -> list[str]:
@@ -61,3 +63,43 @@ def _depth_first(root: str, neighbours: Mapping[str, list[str]], seen: set[str])
             seen.add(step)
             path.append((step, iter(neighbours[step])))
     return finished
+
+
+def with_orders_kept(graph: Graph, running: Collection[str]) -> Graph:
+    """Has the new streams that lead to a filter which `sees_order` keep their order, back to where it begins."""
+    waiting = [name for name, spec in graph.filters.items() if Planning.of(spec.use.cls).sees_order]
+    kept: set[str] = set()
+    while waiting:
+        for stream in graph.into(waiting.pop()):
+            if stream.name not in kept and stream.name not in running and _can_keep_order(stream):
+                kept.add(stream.name)
+                producer = stream.source and graph.filters[stream.source.filter]
+                if producer and not (producer.partitions or getattr(producer.use.cls, "ordered", False)):
+                    waiting.append(producer.name)
+    return graph.with_streams(replace(stream, keeps_order=True) for stream in graph.streams if stream.name in kept)
+
+
+def _can_keep_order(stream: StreamSpec) -> bool:
+    """An order chooses each record's consumer, so the route must leave that free, or take all to one."""
+    route = stream.route_class
+    return route.arbitrary or route.paired or route.scheduled or (route.keyed and stream.key == [])
+
+
+def is_ordered(graph: Graph, name: str) -> bool:
+    """Whether its rows have one order: all of instance 0's, then instance 1's. Its class or its one input gives it."""
+    passed = set()
+    while not getattr(graph.filters[name].use.cls, "ordered", False):
+        passed.add(name)
+        awaited = {port for stream in graph.into(name) for port in stream.after}
+        # What every instance has in full before the rows come, such as a table to look them up in, does not count.
+        streams = [
+            it for it in graph.into(name) if not (it.route_class.broadcast and it.target and it.target.name in awaited)
+        ]
+        if len(streams) != 1 or not streams[0].source or streams[0].source.filter in passed:
+            return False
+        (stream,) = streams
+        goes_to_one = graph.filters[name].instances == 1 or (stream.route_class.keyed and stream.key == [])
+        if not (goes_to_one or stream.route_class.paired):
+            return False
+        name = stream.filters()[0]
+    return True

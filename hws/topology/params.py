@@ -12,16 +12,7 @@ from hws.errors import TopologyError, suggest
 from hws.support import secrets
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)\}")
-_TRUTH = {
-    "true": True,
-    "yes": True,
-    "on": True,
-    "1": True,
-    "false": False,
-    "no": False,
-    "off": False,
-    "0": False,
-}
+_TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 def resolve(

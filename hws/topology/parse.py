@@ -3,18 +3,17 @@
 A fault in one filter or stream does not hide those in the others.
 """
 
-import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import INPUT_HOOKS, Filter
 from hws.io.formats import format_of, format_to_write, with_follower
-from hws.topology import meaning, registry, uses
+from hws.topology import documents, registry
 from hws.topology import params as parameters
 from hws.topology.blame import Faults, blame
 from hws.topology.documents import KEEPS_ORDER, ORIGIN, expect, known_keys, listed, strings
@@ -23,13 +22,9 @@ from hws.topology.model import Description, FailurePolicy, FilterSpec, Graph, Po
 MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
-TOP_KEYS = ("name", "params", "filters", "streams", "types", "types_from")
-FILTER_KEYS: tuple[str, ...] = ("use", "instances", "params", "place", "beside", "cores", "partial", "carries", "needs")
-FAILURE_KEYS = tuple(key.name for key in fields(FailurePolicy))
-FILTER_KEYS += FAILURE_KEYS
-_BEGINNINGS, _ENDINGS = ("from", "read", "subscribe"), ("to", "write")
-STREAM_KEYS = (*_BEGINNINGS, *_ENDINGS, "route", "key", "encoders", "decoders", "codecs", "transport", "after")
-_ON_FAILURE = ("fail", "collect")
+_TYPES = {"beside": str, "cores": int, "retries": int, "partial": bool, "isolate": bool}
+_LEAST = {"cores": 1, "retries": 0}
+_CHOICES = {"place": ("pack", "spread"), "on_failure": ("fail", "collect")}
 
 
 @dataclass(frozen=True)
@@ -62,7 +57,7 @@ def inspect_files(graph: Graph, fragment: Fragment) -> Fragment:
         for key in table.keys() & {"read", "write"}:
             with ignored:
                 formats[f"{where}.{key}"] = _format(table[key], f"{where}.{key}", {})
-    return replace(fragment, formats=formats, types=meaning.read_shared_types(fragment.document, fragment.file))
+    return replace(fragment, formats=formats, types=_shared_types(fragment.document, fragment.file))
 
 
 def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
@@ -70,9 +65,9 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
     document, label = fragment.document, fragment.label
     is_python = fragment.file.endswith((".py", ">"))  # A notebook's cell has a name such as "<cell>".
     with faults:
-        known_keys(document, (*TOP_KEYS, "workflow") if is_python else TOP_KEYS, f"{label}: ")
+        known_keys(document, (*documents.TOP_KEYS, "workflow") if is_python else documents.TOP_KEYS, f"{label}: ")
     params = _params(graph, fragment)
-    types = meaning.parse_types(document, label, {**fragment.types, **graph.types})
+    types = _types(document, label, {**fragment.types, **graph.types})
     tables = expect(document.get("filters", {}), dict, f"{label}: filters")
     if len(tables) + len(graph.filters) > MAX_FILTERS:
         raise TopologyError(f"{label}: filters: there are {len(tables)}, and the limit is {MAX_FILTERS}")
@@ -91,9 +86,9 @@ def parse(graph: Graph, fragment: Fragment, faults: Faults) -> Graph:
         with faults:
             stream = _stream(table, where, names, fragment.formats, types)
             if all(name in filters for name in stream.filters()):
-                stream = replace(stream, name=_unused_name(stream.name, streams))
-                streams[stream.name] = stream
-    graph = replace(graph, filters=filters, streams=tuple(streams.values()), types=types)
+                name = documents.unused_name(stream.name, streams, " #")
+                streams[name] = replace(stream, name=name)
+    graph = replace(graph, filters=filters, streams=_with_subscribers(filters, list(streams.values())), types=types)
     if fragment.suffix:  # A change to a running job leaves its name and params alone.
         return graph
     name = parameters.fill(document.get("name", Path(label).stem), params, f"{label}: name")
@@ -119,12 +114,6 @@ def _take_origin(table: Any) -> tuple[str | None, Any]:
     return table[ORIGIN], {key: value for key, value in table.items() if key != ORIGIN}
 
 
-def _unused_name(name: str, used: Collection[str]) -> str:
-    """Further streams between the same ends get " #2", " #3" and so on."""
-    numbered = (f"{name} #{number}" for number in itertools.count(2))
-    return next(it for it in itertools.chain([name], numbered) if it not in used)
-
-
 def _params(graph: Graph, fragment: Fragment) -> dict[str, Any]:
     defaults = expect(fragment.document.get("params", {}), dict, f"{fragment.label}: params")
     overrides = {} if "workflow" in fragment.document else fragment.overrides  # A workflow has applied them.
@@ -144,10 +133,10 @@ def _stream_tables(fragment: Fragment, params: Mapping[str, Any], faults: Faults
 def _filter(name: str, table: Any, where: str, types: Mapping[str, Description], faults: Faults) -> FilterSpec:
     expect(table, dict, where)
     with faults:
-        known_keys(table, FILTER_KEYS, f"{where}.")
+        known_keys(table, documents.FILTER_KEYS, f"{where}.")
     settings: dict[str, Any] = {}
-    for key in ("instances", "place", "beside", "cores", "partial"):
-        if key in table:
+    for key in (*documents.SETTINGS, *documents.FAILURE_KEYS):
+        if key in table and (key in documents.SETTINGS or table[key] is not None):
             with faults:
                 settings[key] = _setting(key, table[key], f"{where}.{key}")
     if not re.fullmatch(r"[\w-]+", name):
@@ -156,28 +145,32 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
         raise TopologyError(f'{where}: "use" is missing; it names the class, as in "filters.py:Split"')
     with blame(f"{where}.use"):
         cls: Any = registry.find_class("filter", table["use"])
-    use = uses.checked(cls, expect(table.get("params", {}), dict, f"{where}.params"), f"{where}.params")
+    use = registry.checked(cls, expect(table.get("params", {}), dict, f"{where}.params"), f"{where}.params")
     carries = {**cls.carries, **expect(table.get("carries", {}), dict, f"{where}.carries")}
     needs = {**cls.needs, **expect(table.get("needs", {}), dict, f"{where}.needs")}
-    carries = {port: meaning.parse_description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
+    carries = {port: _description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
     needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
     with faults:
-        settings["failures"] = parse_policy(table, use, where)
+        settings["failures"] = _policy(
+            {key: settings.pop(key) for key in documents.FAILURE_KEYS if key in settings}, use, where
+        )
     return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
 
 
 def _setting(key: str, value: Any, where: str) -> Any:
     if key == "instances":
         return parse_instances(value, where)
-    if key == "partial":
-        if type(value) is not bool:
-            raise TopologyError(f"{where}: must be true or false, not {value!r}")
-        return value
-    if key == "place" and value not in ("pack", "spread"):
-        raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, ('pack', 'spread'))}")
-    if key == "cores" and expect(value, int, where) < 1:
-        raise TopologyError(f"{where}: must be 1 or more, not {value}")
-    return value if key == "cores" else expect(value, str, where)
+    if key == "max_failures":
+        return _count_or_share(value, where)
+    if key in _TYPES:
+        expect(value, _TYPES[key], where)
+    if key in _LEAST and value < _LEAST[key]:
+        raise TopologyError(f"{where}: must be {_LEAST[key]} or more, not {value}")
+    if key in _CHOICES and value not in _CHOICES[key]:
+        raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, _CHOICES[key])}")
+    if key == "timeout" and not (type(value) in (int, float) and 0 < value < math.inf):
+        raise TopologyError(f"{where}: must be a number of seconds above 0, not {value!r}")
+    return value
 
 
 def _stream(
@@ -193,30 +186,32 @@ def _stream(
         if key in ("read", "write"):
             table = {**_file_table(value), "use": _format(value, where, formats)}
             if key == "write":
-                return uses.part("writer", table, where)
+                return registry.part("writer", table, where)
             with blame(where):
                 table = with_follower(table)
-            return uses.part("reader", table, where)
+            return registry.part("reader", table, where)
         if key == "subscribe":
-            return meaning.parse_description(value, where, types)
+            return _description(value, where, types)
         if key in ("encoders", "codecs", "decoders"):
-            return tuple(uses.part(key[:-1], part, f"{where}[{index}]") for index, part in enumerate(listed(value)))
+            return tuple(registry.part(key[:-1], part, f"{where}[{index}]") for index, part in enumerate(listed(value)))
         if key == "key":
-            return _key(value, where)
+            if not (listed(value) and all(type(item) in (int, str) for item in listed(value))):
+                raise TopologyError(f"{where}: must be a position, a column's name or a list of them, not {value!r}")
+            return value
         if key == "after":
             return strings(value, where)
-        return value if key == "transport" and value in registry.LINK_TRANSPORTS else uses.part(key, value, where)
+        return value if key == "transport" and value in registry.LINK_TRANSPORTS else registry.part(key, value, where)
 
     faults = Faults()
     parsed = {"keeps_order": table.pop(KEEPS_ORDER, None)}
     with faults:
-        known_keys(table, STREAM_KEYS, f"{where}.")
-        for keys in (_BEGINNINGS, _ENDINGS):
+        known_keys(table, documents.STREAM_KEYS, f"{where}.")
+        for keys in (documents.BEGINNINGS, documents.ENDINGS):
             if len(table.keys() & keys) != 1:
                 raise TopologyError(f"{where}: a stream has exactly one of " + " and ".join(f'"{key}"' for key in keys))
         if "subscribe" in table and "write" in table:
             raise TopologyError(f"{where}.subscribe: only a filter can subscribe")
-    for key in STREAM_KEYS:
+    for key in documents.STREAM_KEYS:
         if key in table:
             with faults:
                 parsed[key] = parse_key(key, table[key], f"{where}.{key}")
@@ -233,12 +228,6 @@ def _port(text: Any, default: str, filters: Collection[str], where: str) -> Port
     if dot and not port:
         raise TopologyError(f'{where}: "{text}" has no port after the dot')
     return Port(name, port or default)
-
-
-def _key(key: Any, where: str) -> Any:
-    if not (listed(key) and all(type(item) in (int, str) for item in listed(key))):
-        raise TopologyError(f"{where}: must be a position, a column's name or a list of them, not {key!r}")
-    return key
 
 
 def _file_table(value: Any) -> dict[str, Any]:
@@ -258,10 +247,7 @@ def _format(value: Any, where: str, known: Mapping[str, str]) -> Any:
         return by_extension(table["path"], table.get("storage"))
 
 
-def parse_policy(table: Mapping[str, Any], use: Use, where: str) -> FailurePolicy:
-    given = {
-        key: _failure_setting(key, table[key], f"{where}.{key}") for key in FAILURE_KEYS if table.get(key) is not None
-    }
+def _policy(given: dict[str, Any], use: Use, where: str) -> FailurePolicy:
     if "timeout" in given and not given.setdefault("isolate", True):
         raise TopologyError(f"{where}.timeout: only a child process can be stopped in a call; remove isolate = false")
     policy = FailurePolicy(**given)
@@ -270,26 +256,14 @@ def parse_policy(table: Mapping[str, Any], use: Use, where: str) -> FailurePolic
     is_source = use.overrides(Filter, "generate")
     takes_input = any(use.overrides(Filter, name) for name in INPUT_HOOKS)
     if is_source and (policy.isolate or not (takes_input or policy.is_default)):
-        key = next(key for key in ("timeout", "isolate", *FAILURE_KEYS) if given.get(key) not in (None, 0, "fail"))
+        key = next(
+            key for key in ("timeout", "isolate", *documents.FAILURE_KEYS) if given.get(key) not in (None, 0, "fail")
+        )
         raise TopologyError(
             f"{where}.{key}: {use.cls.__name__}.generate() could not go on after a failure; let it yield what is to be "
             "done, such as paths, and do that in the process() of another filter"
         )
     return policy
-
-
-def _failure_setting(key: str, value: Any, where: str) -> Any:
-    if key == "max_failures":
-        return _count_or_share(value, where)
-    if key == "on_failure" and value not in _ON_FAILURE:
-        raise TopologyError(f"{where}: unknown value {value!r}; {suggest(value, _ON_FAILURE)}")
-    if key == "retries" and expect(value, int, where) < 0:
-        raise TopologyError(f"{where}: must be 0 or more, not {value}")
-    if key == "isolate" and type(value) is not bool:
-        raise TopologyError(f"{where}: must be true or false, not {value!r}")
-    if key == "timeout" and not (type(value) in (int, float) and 0 < value < math.inf):
-        raise TopologyError(f"{where}: must be a number of seconds above 0, not {value!r}")
-    return value
 
 
 def _count_or_share(value: Any, where: str) -> int | float:
@@ -298,3 +272,50 @@ def _count_or_share(value: Any, where: str) -> int | float:
     if (type(number) is int and number >= 0) or (type(number) is float and 0 <= number <= 1):
         return number
     raise TopologyError(f'{where}: must be a number of records, or a share such as 0.05 or "5%", not {value!r}')
+
+
+def _shared_types(document: Mapping[str, Any], file: str) -> dict[str, Description]:
+    types: dict[str, Description] = {}
+    for name in listed(document.get("types_from", [])):
+        path = str(Path(file).parent / expect(name, str, f"{file}: types_from"))
+        shared = documents.parse_toml(path, documents.read_text(path))
+        known_keys(shared, ["types"], f"{path}: ")
+        types = _types(shared, path, types)
+    return types
+
+
+def _types(document: Mapping[str, Any], file: str, known: Mapping[str, Description]) -> dict[str, Description]:
+    types = dict(known)
+    for name, table in expect(document.get("types", {}), dict, f"{file}: types").items():
+        where = f"{file}: types.{name}"
+        known_keys(expect(table, dict, where), ("fields", "tags"), f"{where}.")
+        described = _description({**table, "type": name}, where, {})
+        if types.setdefault(name, described) != described:
+            raise TopologyError(f"{where}: is already defined otherwise, as {types[name]}")
+    return types
+
+
+def _description(value: Any, where: str, types: Mapping[str, Description]) -> Description:
+    """A type that is defined brings its fields and tags."""
+    table = {"type": value} if isinstance(value, str) else expect(value, dict, where)
+    known_keys(table, ("type", "fields", "tags"), f"{where}.")
+    name = expect(table["type"], str, f"{where}.type") if "type" in table else None
+    base = types.get(name or "", Description())
+    fields, tags = (strings(table.get(key, []), f"{where}.{key}") for key in ("fields", "tags"))
+    if not (name or fields or tags):
+        raise TopologyError(f"{where}: needs a type, fields or tags")
+    return Description(name, tuple(dict.fromkeys(base.fields + fields)), tuple(dict.fromkeys(base.tags + tags)))
+
+
+def _with_subscribers(filters: Mapping[str, FilterSpec], streams: list[StreamSpec]) -> tuple[StreamSpec, ...]:
+    """Adds a stream from each matching port that the subscriber is not joined to yet, but not from itself."""
+    joined = {(stream.source, stream.target) for stream in streams}
+    offers = {Port(name, port): offer for name, spec in filters.items() for port, offer in spec.carries.items()}
+    for subscription in [stream for stream in streams if stream.subscribe]:
+        target = subscription.target
+        for port, offer in offers.items():
+            is_new = (port, target) not in joined and port.filter not in subscription.filters()
+            if is_new and offer.satisfies(subscription.subscribe):
+                joined.add((port, target))
+                streams.append(replace(subscription, name=f"{port} -> {target}", source=port, subscribe=None))
+    return tuple(streams)

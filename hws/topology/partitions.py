@@ -2,6 +2,9 @@
 
 Records of one key meet at one instance if every stream is labeled by the same parts of that key. What only the
 records can tell, such as whether a position is a named column, is left to the parts in `hws.streams.keyed`.
+
+A key is one field or a list of fields, and a field is a name or a position. No key at all means field 0. The route
+sees records before the decoders and the filter sees them after, so the two may have different terms for one field.
 """
 
 from __future__ import annotations
@@ -9,20 +12,97 @@ from __future__ import annotations
 import inspect
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter, Partition
-from hws.streams import keyed, routes
-from hws.topology import labels, stages, uses
+from hws.streams import encoders, keyed, routes
+from hws.topology import registry, stages
 from hws.topology.blame import Faults, blame
-from hws.topology.labels import Field, Label, describe_key, fields_of
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
-from hws.topology.order import sort_filters
-from hws.topology.order_kept import is_ordered, with_orders_kept
+from hws.topology.order import is_ordered, sort_filters, with_orders_kept
 from hws.values import checked_fields, listed
 
+Field = int | str
+#: The class and the options of a route that goes by the key in some way of its own.
+OwnRoute = tuple[type, dict[str, Any]]
+
 _PARTIAL_REMEDY = "set partial = true on the filter if each instance is meant to answer for its own records"
+
+
+class Label(NamedTuple):
+    """What a route goes by. Two streams agree on the instance of every key if their labels are equal."""
+
+    #: Positions in the filter's key.
+    parts: tuple[int, ...]
+    #: A list of one field is hashed otherwise than the bare field.
+    is_list: bool
+    own_route: OwnRoute | None = None
+
+    @classmethod
+    def of_whole(cls, key: Any) -> Label:
+        return cls(tuple(range(len(fields_of(key)))), _is_list(key))
+
+    def key_from(self, fields: list[Field]) -> Field | list[Field]:
+        """The `key` for a stream with this label, in which the filter's key has these fields."""
+        return [fields[part] for part in self.parts] if self.is_list else fields[self.parts[0]]
+
+
+def _is_list(key: Any) -> bool:
+    return isinstance(key, list | tuple)
+
+
+def fields_of(key: Any) -> list[Field]:
+    if key is None:
+        return [0]
+    return list(key) if _is_list(key) else [key]
+
+
+def _describe_key(key: Any) -> str:
+    names = [f'"{field}"' if isinstance(field, str) else f"field {field}" for field in fields_of(key)]
+    return f"[{', '.join(names)}]" if _is_list(key) else names[0]
+
+
+def ignores_keys(stream: StreamSpec) -> bool:
+    return stream.route_class.arbitrary or stream.route_class.broadcast
+
+
+def _is_labeled(stream: StreamSpec) -> bool:
+    """A user's route is taken at its word, if the stream says which key it goes by."""
+    return not ignores_keys(stream) and (stream.key is not None or stream.route_class.keyed)
+
+
+def _own_route(stream: StreamSpec) -> OwnRoute | None:
+    assert stream.route
+    return None if stream.route_class.keyed else (stream.route.cls, stream.route.options)
+
+
+def _has_uncertain_label(stream: StreamSpec) -> bool:
+    """Whether it is labeled by some part of the key, and only its records tell which."""
+    if not (stream.route and stream.route_class.verifies_key):
+        return False
+    return any(len(fields) > 1 for fields in stream.route.options["allowed"])
+
+
+def _decoders_may_change_keys(stream: StreamSpec) -> bool:
+    return not all(use.cls is encoders.Regex or _selected_fields(use) for use in stream.decoders)
+
+
+def _takes_filters_key(stream: StreamSpec, wanted: list[Field]) -> bool:
+    """Whether the stream names no key, and so can be given the one field that is `wanted`."""
+    return stream.key is None and len(wanted) == 1 and not _own_route(stream) and not _decoders_may_change_keys(stream)
+
+
+def _may_be_same(one: Field, other: Field) -> bool:
+    """True for a name and a position, and for positions that count from opposite ends."""
+    if isinstance(one, int) and isinstance(other, int):
+        return (one < 0) != (other < 0)
+    return type(one) is not type(other)
+
+
+def _selected_fields(decoder: Use) -> list[Field] | None:
+    fields = decoder.options.get("fields") if decoder.cls is encoders.SelectFields else None
+    return list(fields) if isinstance(fields, list | tuple) else None
 
 
 def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
@@ -34,11 +114,8 @@ def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
             filters[name] = replace(filters[name], partitions=_declared_partitions(graph, filters[name]))
     graph = replace(graph, filters=filters)
     running = {stream.name for stream in before.streams}
-    completed: dict[str, StreamSpec] = {}
-    for spec in filters.values():
-        if spec.partitions:
-            completed |= _PartitionedInputs(graph, spec).completed(running)
-    graph = replace(graph, streams=tuple(completed.get(stream.name, stream) for stream in graph.streams))
+    partitioned = (_PartitionedInputs(graph, spec) for spec in filters.values() if spec.partitions)
+    graph = graph.with_streams(it.complete(one) for it in partitioned for one in it.streams if one.name not in running)
     return with_orders_kept(_with_free_routes(graph, running), running)
 
 
@@ -63,9 +140,9 @@ def check_keys_can_move(graph: Graph, spec: FilterSpec) -> None:
         if not spec.use.overrides(Filter, "rescale"):
             raise TopologyError(f"{refusal}: its state is by key, and the class has no rescale(states)")
         key = inputs.partition(stream).key
-        has_whole_key = inputs.label == Label.of_whole(key) and not labels.has_uncertain_label(stream)
+        has_whole_key = inputs.label == Label.of_whole(key) and not _has_uncertain_label(stream)
         if spec.instances != 1 and not has_whole_key:
-            raise TopologyError(f'{refusal}: "{stream.name}" is not labeled by the whole key, {describe_key(key)}')
+            raise TopologyError(f'{refusal}: "{stream.name}" is not labeled by the whole key, {_describe_key(key)}')
 
 
 def _with_free_routes(graph: Graph, running: Collection[str]) -> Graph:
@@ -73,8 +150,7 @@ def _with_free_routes(graph: Graph, running: Collection[str]) -> Graph:
     for name in sort_filters(graph):
         if getattr(graph.filters[name].use.cls, "any_instance", False):
             unrouted = [it for it in graph.into(name) if it.source and not it.route and it.name not in running]
-            routed = {it.name: _changed(it, _free_route(graph, it)) for it in unrouted if it.key is None}
-            graph = replace(graph, streams=tuple(routed.get(stream.name, stream) for stream in graph.streams))
+            graph = graph.with_streams([_changed(it, _free_route(graph, it)) for it in unrouted if it.key is None])
     return graph
 
 
@@ -134,19 +210,15 @@ class _PartitionedInputs:
     def partition(self, stream: StreamSpec) -> Partition:
         return self.spec.partitions[_input_port(stream)]
 
-    def completed(self, running: Collection[str]) -> dict[str, StreamSpec]:
-        """By name, the streams that are not `running` yet, with their routes and safeguards filled in."""
-        return {stream.name: self._complete(stream) for stream in self.streams if stream.name not in running}
-
     def check(self, stream: StreamSpec) -> None:
         key = self.partition(stream).key
         if stream.route_class.broadcast:
             if _input_port(stream) != self.copied_port:
                 repeats = f'"broadcast" would have every instance of "{self.spec.name}" answer for the same records'
-                gain = f" to label by {describe_key(key)}" if fields_of(key) else ""
+                gain = f" to label by {_describe_key(key)}" if fields_of(key) else ""
                 raise TopologyError(f"{stream.where}.route: {repeats}; leave out the route{gain}, or {_PARTIAL_REMEDY}")
         elif stream in self.keyed and (problem := self._problem(stream)):
-            records = f"all records with the same {describe_key(key)}" if fields_of(key) else "all its records"
+            records = f"all records with the same {_describe_key(key)}" if fields_of(key) else "all its records"
             needs = f'"{self.spec.name}" has instances = {self.spec.instances!r}, and needs {records} at one of them'
             raise TopologyError(f"{stream.where}: {needs}, but {problem}, or {_PARTIAL_REMEDY}")
 
@@ -157,15 +229,15 @@ class _PartitionedInputs:
             return "the route sees only text, before it is read as JSON; read it in a filter before this one"
         if not stream.route:
             return 'the stream has no route; give it route = "labeled"'
-        if not labels.is_labeled(stream):
-            if labels.ignores_keys(stream):
+        if not _is_labeled(stream):
+            if ignores_keys(stream):
                 return f"the stream's route takes no notice of that; {leave_out}"
             return f'{stream.route.cls.__name__} may not see to that; give the stream the "key" that it goes by'
         if not all(self._candidates(stream)):
-            return f"the stream is labeled by {describe_key(stream.key)}; {leave_out}"
-        if not self._fits(stream) or (labels.has_uncertain_label(stream) and len(self.keyed) > 1):
+            return f"the stream is labeled by {_describe_key(stream.key)}; {leave_out}"
+        if not self._fits(stream) or (_has_uncertain_label(stream) and len(self.keyed) > 1):
             others = ", ".join(f'"{other.name}"' for other in self.keyed if other is not stream)
-            return f"the label {describe_key(stream.key)} differs from that of {others}; {leave_out} on all of them"
+            return f"the label {_describe_key(stream.key)} differs from that of {others}; {leave_out} on all of them"
         return None
 
     def _needs_label(self, stream: StreamSpec) -> bool:
@@ -197,34 +269,58 @@ class _PartitionedInputs:
         return False
 
     def _wanted(self, stream: StreamSpec) -> list[Field] | None:
-        return labels.fields_before_decoders(stream, self.partition(stream).key)
+        """The filter's key as the route sees it. None if it cannot be seen there."""
+        fields = fields_of(key := self.partition(stream).key)
+        for use in reversed(stream.decoders):
+            if use.cls is encoders.FromJson and fields and key is not None:
+                return None
+            if kept := _selected_fields(use):
+                fields = [kept[it] if isinstance(it, int) and -len(kept) <= it < len(kept) else it for it in fields]
+        return fields
 
     def _candidates(self, stream: StreamSpec) -> list[list[int]]:
-        return labels.candidate_parts(stream, self.partition(stream).key)
+        """For each field of the stream's key, the positions in the filter's key that it may stand for."""
+        wanted, may_change = self._wanted(stream) or [], _decoders_may_change_keys(stream)
+        if _takes_filters_key(stream, wanted):
+            return [[0]]
+
+        def parts_for(field: Field) -> list[int]:
+            if field in wanted:
+                return [wanted.index(field)]
+            return [part for part, other in enumerate(wanted) if may_change or _may_be_same(field, other)]
+
+        return [parts_for(field) for field in fields_of(stream.key)]
 
     def _common_label(self) -> Label | None:
         """The label for all streams: that of the one whose fields are least in doubt.
 
         A field that may be several parts of the filter's key is taken for the part at its own position.
         """
-        labeled = [stream for stream in self.keyed if labels.is_labeled(stream) and all(self._candidates(stream))]
+        labeled = [stream for stream in self.keyed if _is_labeled(stream) and all(self._candidates(stream))]
         if not labeled:
             return Label.of_whole(self.partition(self.keyed[0]).key) if self.keyed else None
         stream = min(labeled, key=lambda it: any(len(parts) > 1 for parts in self._candidates(it)))
         parts = tuple(at if at in parts else parts[0] for at, parts in enumerate(self._candidates(stream)))
-        return Label(parts, labels.is_list(stream.key), labels.own_route(stream))
+        return Label(parts, _is_list(stream.key), _own_route(stream))
 
     def _fits(self, stream: StreamSpec) -> bool:
+        """Whether the stream's label may be the common one."""
         assert self.label
-        return self.label.may_be_that_of(stream, self.partition(stream).key)
+        candidates = self._candidates(stream)
+        return (
+            (_is_list(stream.key), _own_route(stream)) == (self.label.is_list, self.label.own_route)
+            and len(candidates) == len(self.label.parts)
+            and all(part in possible for part, possible in zip(self.label.parts, candidates, strict=True))
+        )
 
-    def _complete(self, stream: StreamSpec) -> StreamSpec:
+    def complete(self, stream: StreamSpec) -> StreamSpec:
+        """With its route and safeguards filled in."""
         changes: dict[str, Any] = {}
         if not stream.route and stream.key is None:
             changes = self._missing_route(stream)
         if stream in self.keyed and not self.spec.partial:
             routed = replace(stream, **changes)
-            if labels.is_labeled(routed) and self._fits(routed):
+            if _is_labeled(routed) and self._fits(routed):
                 changes |= self._safeguards(routed)
         return _changed(stream, changes)
 
@@ -259,9 +355,9 @@ class _PartitionedInputs:
             return {}
         changes: dict[str, Any] = {}
         if "encoder" in parts:
-            changes["encoders"] = (*stream.encoders, uses.part("encoder", parts["encoder"], self.spec.where))
+            changes["encoders"] = (*stream.encoders, registry.part("encoder", parts["encoder"], self.spec.where))
         if "route" in parts:
-            changes["route"] = uses.part("route", parts["route"], stream.where)
+            changes["route"] = registry.part("route", parts["route"], stream.where)
         return changes
 
     def _port_to_copy(self) -> str | None:
@@ -280,12 +376,12 @@ class _PartitionedInputs:
         key, wanted = self.partition(stream).key, self._wanted(stream)
         if not stream.route_class.keyed or not wanted:
             return {}
-        if labels.decoders_may_change_keys(stream):
+        if _decoders_may_change_keys(stream):
             decoded = None if key is None and not self.label.is_list else self.label.key_from(fields_of(key))
             return {"decoders": (*stream.decoders, Use(keyed.KeyGuard, {"key": decoded}, stream.where))}
         if set(fields_of(stream.key)) <= set(wanted):
             return {}
-        if labels.takes_filters_key(stream, wanted):
+        if _takes_filters_key(stream, wanted):
             return {"key": wanted[0]}
         allowed = [wanted if len(self.keyed) == 1 else [wanted[part]] for part in self.label.parts]
         options = {"allowed": allowed, "always": self.spec.instances != 1}

@@ -15,7 +15,7 @@ from typing import Any
 from hws.errors import InputError
 from hws.filter import Planning
 from hws.streams.routes import Paired
-from hws.topology import uses
+from hws.topology import registry
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec
@@ -49,15 +49,11 @@ def add_stages(graph: Graph, before: Graph, faults: Faults) -> Graph:
                 raise InputError('stages() gives a dict of "filters" and "streams"')
             new = [stream for stream in graph.into(spec.name) if stream.name not in running]
             first = _stage_name(spec, next(iter(declared["filters"])))
-            led = {it.name: _led_to(it, first) for it in new if it.target and it.target.name == "in"}
-            graph = replace(graph, streams=tuple(led.get(stream.name, stream) for stream in graph.streams))
+            led = [replace(it, target=Port(first, "in")) for it in new if it.target == Port(spec.name, "in")]
+            graph = graph.with_streams(led)
             if first not in graph.filters and led:
                 graph = _with_stages(graph, spec, declared)
     return graph
-
-
-def _led_to(stream: StreamSpec, stage: str) -> StreamSpec:
-    return replace(stream, target=Port(stage, "in"))
 
 
 def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Graph:
@@ -67,14 +63,14 @@ def _with_stages(graph: Graph, spec: FilterSpec, declared: dict[str, Any]) -> Gr
 
     filters, streams = dict(graph.filters), list(graph.streams)
     for stage, table in declared["filters"].items():
-        name, use = _stage_name(spec, stage), uses.checked(table["use"], table.get("params", {}), spec.use.where)
+        name, use = _stage_name(spec, stage), registry.checked(table["use"], table.get("params", {}), spec.use.where)
         filters[name] = FilterSpec(
             name, use, spec.where, spec.instances, beside=spec.name, cores=spec.cores, origin=spec.origin
         )
     for table in declared["streams"]:
         source = port(table["from"], "out")
         target = port(table["to"], "in") if "to" in table else Port(spec.name, "in")
-        route = uses.part("route", Paired if table["route"] == "paired" else table["route"], spec.where)
+        route = registry.part("route", Paired if table["route"] == "paired" else table["route"], spec.where)
         after = tuple(table.get("after", ()))
         stream = StreamSpec(f"{source} -> {target}", spec.where, source, target, route=route, after=after)
         streams.append(replace(stream, keeps_order=table.get("keeps_order")))

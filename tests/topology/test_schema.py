@@ -6,7 +6,7 @@ import tomli
 from jsonschema import Draft7Validator
 from launching import EXAMPLES
 
-from hws.topology import parse, registry
+from hws.topology import documents, registry
 
 SCHEMA = json.loads(files("hws.topology").joinpath("topology.schema.json").read_text())
 DEFINITIONS = SCHEMA["definitions"]
@@ -19,9 +19,9 @@ def faults(text):
 def test_it_is_a_schema_with_the_parsers_keys_each_described():
     Draft7Validator.check_schema(SCHEMA)
     for table, keys in (
-        (SCHEMA, parse.TOP_KEYS),
-        (DEFINITIONS["filter"], parse.FILTER_KEYS),
-        (DEFINITIONS["stream"], parse.STREAM_KEYS),
+        (SCHEMA, documents.TOP_KEYS),
+        (DEFINITIONS["filter"], documents.FILTER_KEYS),
+        (DEFINITIONS["stream"], documents.STREAM_KEYS),
     ):
         assert set(table["properties"]) == set(keys)
         assert all(key["description"] for key in table["properties"].values())

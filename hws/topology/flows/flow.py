@@ -6,26 +6,18 @@ import inspect
 import os
 import pkgutil
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from hws.errors import suggest
 from hws.filter import Filter
+from hws.support import signatures
 from hws.support.errors import expect_type
-from hws.topology.flows import calls, hints, running
-from hws.topology.flows.steps import (
-    STREAM_OPTIONS,
-    Draft,
-    End,
-    Output,
-    Source,
-    Step,
-    caches_behind,
-    callers_line,
-    is_sorted,
-    mistake,
-    step_behind,
-)
+from hws.support.references import load_reference
+from hws.topology.blame import blame
+from hws.topology.documents import FAILURE_KEYS, FILTER_KEYS, STREAM_OPTIONS
+from hws.topology.flows import hints, running, steps
+from hws.topology.flows.steps import Draft, End, Output, Source, Step, callers_line, mistake
 
 Column = str | int
 Columns = Column | Sequence[Column]
@@ -36,11 +28,29 @@ Selector = Columns | Callable[[Any], Any]
 File = Path | Sequence[Path] | type | dict[str, Any]
 
 #: The keys of a filter's table that a step takes as keywords.
-_FAILURE_OPTIONS = ("on_failure", "retries", "max_failures", "isolate", "timeout")
-_FILTER_OPTIONS = ("instances", "place", "beside", "cores", "partial", "carries", "needs", *_FAILURE_OPTIONS)
+_FILTER_OPTIONS = tuple(key for key in FILTER_KEYS if key not in ("use", "params"))
 _OPTIONS = ("name", *_FILTER_OPTIONS, *STREAM_OPTIONS)
+#: The methods whose filters answer for the whole input, and so cannot let a record fail.
+_FOR_WHOLE_INPUT = ("reduce", "limit", "sample", "value_counts", "union")
+#: The methods whose filters see to their own routes.
+_REGROUP = ("group_by", "join", "join_asof", "sort", "distinct", "map_groups", "reduce", "value_counts")
+_KEYED = (*_REGROUP, "limit", "sample", "count")
 #: The methods that hand on their input in the order that it came.
 _KEEP_ORDER = ("map", "flat_map", "filter", "map_batches", "where", "select", "through", "cache")
+#: By method, the filter that calls its function.
+_FILTERS = {
+    "map": "hws.filters.functions:Map",
+    "flat_map": "hws.filters.functions:FlatMap",
+    "filter": "hws.filters.functions:Keep",
+    "map_batches": "hws.filters.functions:MapBatches",
+    "map_groups": "hws.filters:MapGroups",
+}
+#: For a function with `@hws.compiled`: the filters that run it through `Apply`, with their params.
+_COMPILING_FILTERS = {
+    "map": ("hws.filters.functions:CompiledMap", {}),
+    "flat_map": ("hws.filters:Apply", {"many": True}),
+    "filter": ("hws.filters.functions:CompiledKeep", {}),
+}
 
 
 class Flow:
@@ -54,7 +64,7 @@ class Flow:
         self._draft = draft
         self._source = source
         #: A cache is freed once no flow holds it.
-        self._holds = [step.params["cache"].hold() for step in caches_behind(source)]
+        self._holds = [step.params["cache"].hold() for step in steps.caches_behind(source)]
 
     def __repr__(self) -> str:
         if not isinstance(self._source, Output):
@@ -123,16 +133,16 @@ class Flow:
         With `key` it is `(key, total)` for each key. With `value` it merges that in place of the whole record.
         Both are columns, or functions of a record. Of no records there is no total.
         """
-        calls.check_merges_two(function)
-        in_order = self._draft.keeps_order or is_sorted(self._source)
+        if not isinstance(function, str):  # The filter checks one that is given by its name.
+            _check_call("reduce", function, ["value"], {}, ())
+        in_order = self._draft.keeps_order or steps.is_sorted(self._source)
         params = {"function": function, "key": key, "value": value, "in_order": in_order}
-        return self._add_whole("reduce", "hws.filters:Reduce", params, options)
+        return self._add("reduce", "hws.filters:Reduce", params, options)
 
     # Any records.
 
     def union(self, *others: Flow, **options: Any) -> Flow:
         """This flow's records, and then those of each other. Columns go by name, and one that is missing is null."""
-        _refuse_failure_options("union", options)
         step = self._step("union", "hws.filters:Union", {}, options)
         sources = [part for flow in (self, *others) for part in _united(source_of(flow, self._draft))]
         step.inputs = {f"in-{number}": source for number, source in enumerate(sources, 1)}
@@ -141,16 +151,16 @@ class Flow:
 
     def limit(self, n: int, **options: Any) -> Flow:
         """The first `n` records. Once it has them, the steps that lead only here stop, and so does the reading."""
-        return self._add_whole("limit", "hws.filters:Limit", {"count": n}, options | {"instances": 1})
+        return self._add("limit", "hws.filters:Limit", {"count": n}, options | {"instances": 1})
 
     def sample(self, fraction: float, seed: int = 0, **options: Any) -> Flow:
         """Each record with the chance `fraction`, in their order. One `seed` picks the same records on any ranks."""
         use = "hws.filters:SampleInOrder" if hints.has_order(self._source) else "hws.filters:Sample"
-        return self._add_whole("sample", use, {"fraction": fraction, "seed": seed}, options)
+        return self._add("sample", use, {"fraction": fraction, "seed": seed}, options)
 
     def value_counts(self, column: str = "value", **options: Any) -> Flow:
         """A row for each distinct value, with the columns `column` and "count". Of rows it counts that column."""
-        return self._add_whole("value_counts", "hws.filters:ValueCounts", {"column": column}, options)
+        return self._add("value_counts", "hws.filters:ValueCounts", {"column": column}, options)
 
     def cache(self) -> Flow:
         """The same records, which the open pool computes at their first use and then keeps on its ranks."""
@@ -160,7 +170,7 @@ class Flow:
 
     def uncache(self) -> None:
         """Frees the caches that this flow reads. Their next use computes them again."""
-        for step in caches_behind(self._source):
+        for step in steps.caches_behind(self._source):
             step.params["cache"].free()
 
     # Tables.
@@ -189,7 +199,7 @@ class Flow:
             raise mistake('group_by() needs aggregates, as in group_by("town", n="count(*)"); or see distinct()')
         _expressions("group_by", aggregates.values())
         params = {"key": _expressions("group_by", key), "aggregates": aggregates}
-        return self._add("group_by", "hws.filters:GroupBy", params, {"instances": instances}, is_keyed=True)
+        return self._add("group_by", "hws.filters:GroupBy", params, {"instances": instances})
 
     def join(
         self,
@@ -208,8 +218,8 @@ class Flow:
         """
         if on is None and where is None and how != "cross":
             raise mistake('join() needs a key, as in on="shop", or a condition in where=; or write how="cross"')
-        keys = {name: _key("join", [it]) for name, it in (("key", on), ("right_key", right_on)) if it is not None}
-        params = {**keys, "how": how, "merge": True, **({} if where is None else {"where": where})}
+        keys = {name: _key("join", [it]) for name, it in _given(key=on, right_key=right_on).items()}
+        params = {**keys, "how": how, "merge": True, **_given(where=where)}
         return self._join("join", "hws.filters:Join", other, params, broadcast, options)
 
     def join_asof(
@@ -224,24 +234,20 @@ class Flow:
         **options: Any,
     ) -> Flow:
         """Each row merged with the latest of `other` at or before its time `on` that has its key `by`, or nulls."""
-        keys = {name: _key("join_asof", [it]) for name, it in (("by", by), ("right_by", right_by)) if it is not None}
-        params = {"on": on, **keys, **({} if right_on is None else {"right_on": right_on})}
+        keys = {name: _key("join_asof", [it]) for name, it in _given(by=by, right_by=right_by).items()}
+        params = {"on": on, **keys, **_given(right_on=right_on)}
         return self._join("join_asof", "hws.filters:AsOfJoin", other, params, broadcast, options)
 
     def sort(self, *key: Columns, descending: bool | Sequence[bool] = False, limit: Any = None, **options: Any) -> Flow:
         """The rows in order, or the first `limit` of them. `descending` is for all of the key, or a list."""
-        params = {
-            "key": _key("sort", (*key, options.pop("key", ()))),
-            "descending": descending,
-            **({} if limit is None else {"limit": limit}),
-        }
-        return self._add("sort", "hws.filters:Sort", params, options, is_keyed=True)
+        params = {"key": _key("sort", (*key, options.pop("key", ()))), "descending": descending, **_given(limit=limit)}
+        return self._add("sort", "hws.filters:Sort", params, options)
 
     def distinct(self, *key: Columns, **options: Any) -> Flow:
         """One row for each value of the key, which by default is the whole row."""
         columns = _flattened("distinct", (*key, options.pop("key", ())))
         params = {"key": _key("distinct", columns)} if columns else {}
-        return self._add("distinct", "hws.filters:Distinct", params, options, is_keyed=True)
+        return self._add("distinct", "hws.filters:Distinct", params, options)
 
     # Arrays.
 
@@ -254,18 +260,13 @@ class Flow:
         **options: Any,
     ) -> Flow:
         """Joins xarray pieces into one array, and cuts that anew, as `read` does with the same options."""
-        params = {"whole": whole, "tiles": tiles, "overlap": overlap}
-        given = {name: value for name, value in params.items() if value is not None}
-        step = self._step("rechunk", "hws.filters:Rechunk", given, options)
-        step.is_ordered = True
-        return self._append(step)
+        return self._add("rechunk", "hws.filters:Rechunk", _given(whole=whole, tiles=tiles, overlap=overlap), options)
 
     # Any filter.
 
     def through(self, use: type | str, /, params: Mapping[str, Any] | None = None, **options: Any) -> Flow:
         """What a filter sends to its port "out". With `key`, records of equal keys meet at one instance."""
-        from hws.topology import registry
-        from hws.topology.blame import blame
+        from hws.topology import registry  # `import hws` is spared loading the parts.
 
         if inspect.isfunction(use):
             raise mistake("through() takes a subclass of hws.Filter; for a function, write map()")
@@ -309,7 +310,7 @@ class Flow:
 
     def count(self, **options: Any) -> int:
         """Runs what this flow needs, with the options of `hws.run`, and gives the number of its records."""
-        counts = self._add("count", "hws.filters.functions:Count", {}, {}, is_keyed=True)
+        counts = self._add("count", "hws.filters.functions:Count", {}, {})
         return sum(running.collect(self._draft, counts._source, options, "count"))
 
     @property
@@ -338,10 +339,11 @@ class Flow:
         given: dict[int | str, Any] = dict([*enumerate(positional), *named.items()])
         sides = {key: source_of(value, self._draft) for key, value in given.items() if isinstance(value, Flow)}
         taken = options.keys() | ({"rows"} & (own or {}).keys())
-        function = calls.checked_function(method, function, positional, named, taken)
-        use, params = calls.filter_for(method, function, given, sides.keys())
-        step = self._step(method, use, {**params, **(own or {})}, options, is_keyed=method == "map_groups")
-        step.inputs |= {calls.side_port(key): source for key, source in sides.items()}
+        function = _load(method, function) if isinstance(function, str) else function
+        _check_call(method, function, positional, named, taken)
+        use, params = _filter_for(method, function, given, sides.keys())
+        step = self._step(method, use, {**params, **(own or {})}, options)
+        step.inputs |= {port: sides[key] for port, key in step.sides.items()}
         if re.fullmatch(r"\w+", title := getattr(function, "__name__", "")):
             step.stem = title
         return self._append(step)
@@ -350,21 +352,14 @@ class Flow:
         self, method: str, use: str, other: Flow, params: dict[str, Any], broadcast: bool, options: dict[str, Any]
     ) -> Flow:
         expect_type("broadcast", broadcast, int | None, "True or False", mistake)
-        step = self._step(method, use, params, options, is_keyed=True)
+        step = self._step(method, use, params, options)
         step.method = "join"  # All joins are wired alike.
         step.inputs = {"left": self._source, "right": source_of(other, self._draft)}
         step.stream_keys = {"left": step.stream_keys["in"], "right": {"route": "broadcast"} if broadcast else {}}
         return self._append(step)
 
-    def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any], **traits: bool) -> Flow:
-        return self._append(self._step(method, use, params, options, **traits))
-
-    def _add_whole(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any]) -> Flow:
-        """For a filter that answers for the whole input, and sees to its own routes."""
-        _refuse_failure_options(method, options)
-        step = self._step(method, use, params, options, is_keyed=True)
-        step.is_ordered = method in ("limit", "sample") and is_sorted(self._source)
-        return self._append(step)
+    def _add(self, method: str, use: str, params: dict[str, Any], options: dict[str, Any]) -> Flow:
+        return self._append(self._step(method, use, params, options))
 
     def _step(
         self, method: str, use: Any, params: dict[str, Any], options: dict[str, Any], is_keyed: bool = False
@@ -373,6 +368,8 @@ class Flow:
             known = (*_OPTIONS, *inspect.signature(getattr(self, method)).parameters.keys() - {"options"})
             hint = "the class's own go in params={...}" if method == "through" else suggest(option, known)
             raise mistake(f'{method}() has no option "{option}"; {hint}')
+        for option in options.keys() & FAILURE_KEYS if method in _FOR_WHOLE_INPUT else ():
+            raise mistake(f'{method}() has no option "{option}"; give it to the step before, whose records may fail')
         keys = {key: value for key, value in options.items() if key in _FILTER_OPTIONS and value is not None}
         stream_keys = {key: value for key, value in options.items() if key in STREAM_OPTIONS and value is not None}
         if "key" in stream_keys:
@@ -382,9 +379,11 @@ class Flow:
         if name and self._draft.is_taken(name):
             raise mistake(f'there already is a filter "{name}"')
         step = Step(method, callers_line(), method, use, params, {"in": self._source}, keys, {"in": stream_keys}, name)
-        step.is_keyed = is_keyed
-        step.is_ordered = method == "sort"
-        before = step_behind(self._source)
+        step.is_keyed = is_keyed = is_keyed or method in _KEYED
+        step.is_ordered = method in ("sort", "rechunk") or (
+            method in ("limit", "sample") and steps.is_sorted(self._source)
+        )
+        before = steps.step_behind(self._source)
         if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
             step.is_ordered = True
             # Sorted rows need not move between steps that have as many instances.
@@ -397,16 +396,15 @@ class Flow:
         return Flow(self._draft, Output(step))
 
 
+def _given(**params: Any) -> dict[str, Any]:
+    return {name: value for name, value in params.items() if value is not None}
+
+
 def _united(source: Source) -> list[Source]:
     """A union that is built up in a loop is one filter, or its first rows would pass through all of them."""
-    step = step_behind(source)
+    step = steps.step_behind(source)
     is_plain = step and step.method == "union" and not (step.name or step.keys or any(step.stream_keys.values()))
     return list(step.inputs.values()) if step and is_plain else [source]
-
-
-def _refuse_failure_options(method: str, options: Mapping[str, Any]) -> None:
-    for option in options.keys() & _FAILURE_OPTIONS:
-        raise mistake(f'{method}() has no option "{option}"; give it to the step before, whose records may fail')
 
 
 def source_of(flow: Any, draft: Draft) -> Source:
@@ -458,3 +456,57 @@ def _with_name(column: Column) -> tuple[str, Column]:
         return f"column{column}", column
     aliased = re.fullmatch(r"(.+)\s+as\s+(\w+)", column, re.IGNORECASE | re.DOTALL)
     return (aliased[2], aliased[1]) if aliased else (column, column)
+
+
+def _check_call(
+    method: str, function: Any, positional: Sequence[Any], named: Mapping[str, Any], options: Collection[str]
+) -> None:
+    """Refuses a function that cannot take a record and these arguments."""
+    if isinstance(function, type) and issubclass(function, Filter):
+        raise mistake(f"{method}() takes a function; for a filter, write through({function.__name__})")
+    if not callable(function):
+        raise mistake(f"{method}() takes a function{' of two values' * (method == 'reduce')}, not {function!r:.80}")
+    if method == "map_batches" and isinstance(function, type):  # The filter finds out what takes the arguments.
+        return
+    try:
+        signature = signatures.signature(function, follow_wrapped=False)
+    except (TypeError, ValueError):  # Some built-ins have none.
+        return
+    try:
+        bound = signature.bind_partial("record", *positional, **named).arguments.keys()
+        for name in (signature.parameters.keys() & options) - bound - getattr(function, "keywords", {}).keys():
+            remedy = f"give the function its own with functools.partial(function, {name}=...)"
+            raise mistake(f'"{name}" is an option of {method}(), and a parameter of the function too; {remedy}')
+        signature.bind("record", *positional, **named)
+    except TypeError as error:
+        first = "two values" if method == "reduce" else "a record first"
+        raise mistake(f"{method}() calls its function with {first}, and it takes {signature}: {error}") from None
+
+
+def _filter_for(
+    method: str, function: Any, arguments: Mapping[int | str, Any], sides: Collection[int | str]
+) -> tuple[str, dict[str, Any]]:
+    """The filter and its params. Arguments are by position or keyword, and those at `sides` are flows."""
+    params: dict[str, Any] = {"function": function}
+    if getattr(function, "_hws_compiled", False):
+        if method not in _COMPILING_FILTERS or sides:
+            problem = "takes no side input; collect() that, and pass arrays" if sides else "takes one record at a time"
+            raise mistake(f"a function with @hws.compiled {problem}")
+        use, own = _COMPILING_FILTERS[method]
+        _, *names = signatures.signature(function).parameters
+        by_keyword = {names[at] if isinstance(at, int) else at: value for at, value in arguments.items()}
+        return use, {**params, **own, "arguments": by_keyword}
+    # A topology fills in "${param}" within lists and not within tuples, so only an argument that is text has it.
+    if plain := [[at, it] if isinstance(it, str) else (at, it) for at, it in arguments.items() if at not in sides]:
+        params["arguments"] = plain
+    if sides:
+        params["sides"] = {f"side-{at}": at for at in sides}
+    return _FILTERS[method], params
+
+
+def _load(method: str, reference: str) -> Any:
+    if not re.fullmatch(r"[^\s:]+:[\w.]+", reference):
+        sql_method = "where" if method == "filter" else "select"
+        raise mistake(f"{method}() takes a function; for SQL, write {sql_method}({reference!r})")
+    with blame(callers_line()):
+        return load_reference(reference)

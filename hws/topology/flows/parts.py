@@ -1,20 +1,69 @@
-"""The readers, writers and other parts that flows put on their streams."""
+"""The readers, writers and other parts that flows put on their streams, and the one value that `collect` gives."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from hws import batches
 from hws.errors import InputError
+from hws.io.columns.records import Unfit
 from hws.io.writing.hints import Hints
 from hws.parts import Decoder, Deliverer, Encoder, Sender
 from hws.support import returns
-from hws.topology.flows.results import Share, assemble
 
 _ITEMS_AT_ONCE = 1000
 _ROWS_AT_ONCE = 1 << 16
+
+
+class Share(NamedTuple):
+    """What one instance sent."""
+
+    instance: int
+    #: Batches, and lists of records.
+    pieces: list[Any]
+    hints: Hints
+
+
+def assemble(shares: Iterable[Share], columns: Sequence[str] | None = None) -> Any:
+    """All that the instances sent, in their order: a table if the records are rows, and otherwise a list.
+
+    Nothing at all is a table if `columns` or the hints give its columns.
+    """
+    shares = sorted(shares, key=lambda share: share.instance)
+    everything = [piece for share in shares for piece in share.pieces]
+    pieces = [piece for piece in everything if len(piece)] or everything
+    if any(map(len, pieces)) and all(map(_are_rows, pieces)):  # One side of a union may have columns and no rows.
+        pieces = [it for it in everything if len(it) or batches.is_of_dicts(it)]
+    if pieces and all(map(_are_rows, pieces)):
+        with suppress(Unfit):  # The dicts hold objects that no column can.
+            return _table(pieces, max((share.hints for share in shares), key=lambda it: len(it.by_distance)))
+    if not pieces:
+        for hints in [*(share.hints for share in shares), Hints(columns=columns)]:
+            if hints.columns is not None:
+                return hints.empty_table(hints.columns)
+    return [record for piece in pieces for record in (piece if isinstance(piece, list) else batches.rows(piece))]
+
+
+def _are_rows(piece: Any) -> bool:
+    if not isinstance(piece, list):
+        return bool(batches.column_names(piece))
+    return set(map(type, piece)) == {dict} and set(map(type, set().union(*piece))) == {str}
+
+
+def _table(pieces: list[Any], hints: Hints) -> Any:
+    import pyarrow as pa
+
+    from hws.io.columns import tables
+
+    if all(isinstance(piece, pa.RecordBatch) and piece.schema == pieces[0].schema for piece in pieces):
+        return pa.Table.from_batches(pieces).replace_schema_metadata()
+    if all(isinstance(piece, list) for piece in pieces):
+        rows = [row for piece in pieces for row in piece]
+        return tables.narrow(tables.as_table(rows, hints=hints.types), hints.types)
+    return tables.join([tables.as_table(piece, hints=hints.types) for piece in pieces])
 
 
 class Given:
@@ -84,9 +133,11 @@ class Collector(Sender):
         self.pieces.append(batch)
 
     def finish(self) -> None:
-        hints = self.upstream() if self.upstream else Hints()
-        returns.hand_back(Share(self.instance, self.pieces, Hints(hints.by_distance)))
+        returns.hand_back(self._share(self.pieces))
         self.pieces = []
+
+    def _share(self, pieces: list[Any]) -> Share:
+        return Share(self.instance, pieces, Hints(self.upstream().by_distance) if self.upstream else Hints())
 
 
 class SchemaCollector(Collector):
@@ -100,8 +151,7 @@ class SchemaCollector(Collector):
 
         from hws.io import Unfit, as_table
 
-        hints = self.upstream() if self.upstream else Hints()
-        rows = assemble([Share(0, [batch], Hints(hints.by_distance))])
+        rows = assemble([self._share([batch])])
         try:
             table = as_table(rows) if isinstance(rows, list) else rows
         except Unfit as error:

@@ -10,23 +10,9 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError, TopologyError
-from hws.topology.flows import hints, wiring
-from hws.topology.flows.parts import Collector, Discard, SchemaCollector
-from hws.topology.flows.results import Share, assemble
-from hws.topology.flows.steps import (
-    MAY_HAVE_EFFECTS,
-    Draft,
-    End,
-    Output,
-    Read,
-    Source,
-    Step,
-    callers_line,
-    mistake,
-    notebook_shell,
-    producer_of,
-    step_behind,
-)
+from hws.topology.flows import hints, steps, wiring
+from hws.topology.flows.parts import Collector, Discard, SchemaCollector, Share, assemble
+from hws.topology.flows.steps import Draft, End, Output, Read, Source, Step, callers_line, mistake
 
 _LAUNCHING = "hws.launching.collecting"
 _MOST_ROWS_SHOWN, _MOST_COLUMNS_SHOWN, _MOST_CHARACTERS_SHOWN = 50, 100, 80
@@ -35,7 +21,7 @@ _MOST_ROWS_SHOWN, _MOST_COLUMNS_SHOWN, _MOST_CHARACTERS_SHOWN = 50, 100, 80
 def collect(draft: Draft, source: Source, options: Mapping[str, Any], verb: str, sender: type = Collector) -> Any:
     returned = _run(draft, [End(callers_line(), source, {"write": {"use": sender}})], options, verb).returned
     result = assemble((it for it in returned if isinstance(it, Share)), hints.named_columns(source))
-    if batches.is_table(result) and (shell := notebook_shell()):
+    if batches.is_table(result) and (shell := steps.notebook_shell()):
         formatter = shell.display_formatter.formatters["text/html"]
         if type(result) not in formatter:  # Arrow's tables have no HTML of their own.
             formatter.for_type(type(result), _table_as_html)
@@ -45,8 +31,8 @@ def collect(draft: Draft, source: Source, options: Mapping[str, Any], verb: str,
 def run(draft: Draft, source: Source, options: Mapping[str, Any]) -> Any:
     """Of the flow's writes, those that have not run yet, or else all."""
     writes = [end for end in draft.ends if end.source == source and "write" in end.table]
-    step = step_behind(source)
-    if not (writes or (step and step.method in MAY_HAVE_EFFECTS)):
+    step = steps.step_behind(source)
+    if not (writes or (step and step.may_have_effects)):
         raise mistake("this flow writes nothing, so there is nothing to run; end it with write(), or call collect()")
     ends = [end for end in writes if not end.has_run] or writes
     return _run(draft, ends or [End(callers_line(), source, {"write": {"use": Discard}})], options, "run")
@@ -56,7 +42,7 @@ def _run(draft: Draft, ends: list[End], options: Mapping[str, Any], verb: str) -
     document = wiring.document_for(draft, *ends)
     for end in ends:
         draft.note_use(end.source)
-    for part in (*ends, *draft.upstream(filter(None, (producer_of(end.source) for end in ends)))):
+    for part in (*ends, *draft.upstream(ends)):
         if not isinstance(part, str):
             part.has_run = True
     return pkgutil.resolve_name(f"{_LAUNCHING}:run_part")(document, options, verb)

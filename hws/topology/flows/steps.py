@@ -13,11 +13,6 @@ from typing import Any, NamedTuple
 from hws.errors import TopologyError
 from hws.support import user_code
 
-#: The keys of a stream's table that are not its ends.
-STREAM_OPTIONS = ("route", "key", "encoders", "decoders", "codecs", "transport", "after")
-#: Steps that run the user's code, which may be there for what it does rather than for what it gives.
-MAY_HAVE_EFFECTS = ("map", "flat_map", "map_batches", "map_groups", "through")
-
 _numbers = itertools.count()
 
 
@@ -91,6 +86,11 @@ class Step:
     def sides(self) -> dict[str, int | str]:
         """The ports of its side inputs."""
         return self.params.get("sides", {}) if self.method != "through" else {}
+
+    @property
+    def may_have_effects(self) -> bool:
+        """Whether it runs the user's code, which may be there for what it does rather than for what it gives."""
+        return self.method in ("map", "flat_map", "map_batches", "map_groups", "through")
 
     @property
     def source(self) -> Source:
@@ -171,7 +171,7 @@ class Draft:
             return
         self.loose -= {it for it in self.loose if it.has_run and it.origin == step.origin}
         self.loose -= {it for it in self.loose if it.cell.text == step.cell.text and it.cell != step.cell}
-        if step.method in MAY_HAVE_EFFECTS:
+        if step.may_have_effects:
             self.loose.add(step)
 
     def add_end(self, end: End) -> None:
@@ -181,8 +181,8 @@ class Draft:
             self.loose.discard(producer_of(old.source))  # type: ignore[arg-type]
         self.ends.append(end)
 
-    def upstream(self, starts: Iterable[Step | str]) -> set[Step | str]:
-        """These steps and names of filters, and all that lead to them."""
+    def upstream(self, starts: Iterable[Step | str | End]) -> set[Step | str]:
+        """These steps and names of filters, and all that lead to them or to these ends."""
         feeders: dict[str, list[Step | str | None]] = {name: [step] for name, step in self.named.items()}
         for end in self.ends:
             if "to" in end.table:
@@ -192,7 +192,7 @@ class Draft:
             producers = self.document["filters"] if "subscribe" in stream else [filter_in(stream.get("from", ""))]
             feeders.setdefault(filter_in(stream.get("to", "")), []).extend(producers)
         found: set[Step | str] = set()
-        waiting: list[Step | str | None] = list(starts)
+        waiting = [producer_of(it.source) if isinstance(it, End) else it for it in starts]
         while waiting:
             if (node := waiting.pop()) and node not in found:
                 found.add(node)
@@ -230,11 +230,6 @@ def caches_behind(source: Source) -> list[Step]:
             seen.add(step)
             waiting += () if step.method == "cache" else step.inputs.values()
     return [step for step in seen if step.method == "cache"]
-
-
-def layout_of(keys: dict[str, Any], instances: int | str = 1) -> tuple[Any, Any]:
-    """Equal for filters that have as many instances as each other. `instances` is the default."""
-    return keys.get("instances", instances), keys.get("cores", 1)
 
 
 def filter_in(port: object) -> str:

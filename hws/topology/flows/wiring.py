@@ -2,36 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
 from hws.errors import TopologyError
 from hws.streams import routes
-from hws.topology.documents import KEEPS_ORDER, ORIGIN, READER_HINTS, listed
-from hws.topology.flows import calls, hints
+from hws.topology.documents import KEEPS_ORDER, ORIGIN, READER_HINTS, listed, unused_name
+from hws.topology.flows import hints
 from hws.topology.flows.parts import Discard, GatherShare, JoinShares
-from hws.topology.flows.steps import (
-    MAY_HAVE_EFFECTS,
-    Draft,
-    End,
-    Output,
-    Read,
-    Source,
-    Step,
-    filter_in,
-    is_sorted,
-    layout_of,
-    producer_of,
-    step_behind,
-)
+from hws.topology.flows.steps import Draft, End, Output, Read, Source, Step, filter_in, is_sorted, step_behind
 
 
 def whole_document(draft: Draft) -> dict[str, Any]:
     """All that is wired by hand or written, and the user's code at the loose ends of flows."""
-    written = filter(None, (producer_of(end.source) for end in draft.ends))
-    needed = draft.upstream([*draft.document["filters"], *draft.named, *draft.loose, *written])
+    needed = draft.upstream([*draft.document["filters"], *draft.named, *draft.loose, *draft.ends])
     if not (needed or draft.ends or draft.document["streams"]):
         origin = draft.origin or draft.document["name"]
         raise TopologyError(f"{origin}: there is nothing to run; end a flow with write(), or call collect()")
@@ -40,7 +25,7 @@ def whole_document(draft: Draft) -> dict[str, Any]:
 
 def document_for(draft: Draft, *own: End) -> dict[str, Any]:
     """Only what leads to these ends. No other writer is in it."""
-    needed = draft.upstream(filter(None, (producer_of(end.source) for end in own)))
+    needed = draft.upstream(own)
     ends = [it for it in draft.ends if "to" in it.table and filter_in(it.table["to"]) in needed]
     streams = [it for it in draft.document["streams"] if filter_in(it.get("to")) in needed and "to" in it]
     return _Wiring(draft, needed, [*ends, *own], streams).document()
@@ -93,7 +78,7 @@ class _Wiring:
             return False
         if port in step.sides:
             return True
-        sees_all = step.method in MAY_HAVE_EFFECTS and step.keys.get("instances") == 1
+        sees_all = step.may_have_effects and step.keys.get("instances") == 1
         return not (step.is_keyed or "route" in step.stream_keys[port]) and (sees_all or step in self.seen_in_order)
 
     def _merges_with_next(self, step: Step) -> bool:
@@ -110,17 +95,14 @@ class _Wiring:
             step = replace(before, stem=step.stem, origin=origin, params=before.params | step.params)
         name = self.names[original] = step.name or self._free_name(step.stem)
         table = {"use": step.use, "params": step.params, "instances": "all", **step.keys, ORIGIN: step.origin}
-        if step.use == calls.FILTERS["flat_map"] and hints.is_only_summed_up(step, self.consumers):
+        if step.use == "hws.filters.functions:FlatMap" and hints.is_only_summed_up(step, self.consumers):
             table["use"] = "hws.filters.functions:GatheringFlatMap"
         for port, source in step.inputs.items():
             stream = {**self._beginning(source, step.origin), "to": f"{name}.{_input_port(step, port)}"}
             stream[KEEPS_ORDER] = self._keeps_order(first, port)
             if port in step.sides:
-                parts = {
-                    "encoders": [GatherShare],
-                    "decoders": [{"use": JoinShares, "columns": hints.named_columns(source)}],
-                }
-                self.streams.append({**stream, "route": "broadcast", **parts})
+                decoder = {"use": JoinShares, "columns": hints.named_columns(source)}
+                self.streams.append({**stream, "route": "broadcast", "encoders": [GatherShare], "decoders": [decoder]})
                 continue
             stream |= step.stream_keys.get(port, {})
             if step.sides and not step.is_keyed:  # The stages of `map_groups` wait for them.
@@ -171,9 +153,9 @@ class _Wiring:
             stream["route"] = "demand"
         elif "from" in stream:
             producer = filter_in(stream["from"])
-            if layout_of(self.filters.get(producer, {})) != layout_of(table):
+            if _layout_of(self.filters.get(producer, {})) != _layout_of(table):
                 stream["route"] = "round-robin"
-            elif layout_of(table) == ("all", 1):
+            elif _layout_of(table) == ("all", 1):
                 stream["route"] = routes.Paired if keeps_order else "local"
             else:
                 stream["route"] = routes.Paired
@@ -195,10 +177,13 @@ class _Wiring:
                 self.streams.append({"from": port, "write": Discard})
 
     def _free_name(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        name = next(name for name in names if name not in self.taken_names)
-        self.taken_names.add(name)
+        self.taken_names.add(name := unused_name(stem, self.taken_names))
         return name
+
+
+def _layout_of(table: dict[str, Any]) -> tuple[Any, Any]:
+    """Equal for filters that have as many instances as each other."""
+    return table.get("instances", 1), table.get("cores", 1)
 
 
 def _maker_of(source: Source) -> Step | Read | str:

@@ -10,7 +10,7 @@ from hws.io.formats import format_of, format_to_write
 from hws.io.writing.hints import Hints
 from hws.parts import Sender
 from hws.support import returns, signatures
-from hws.topology.flows.results import Share
+from hws.topology.flows.parts import Share
 from hws.topology.registry import find_class
 from hws.workflow.model.definition import Save
 from hws.workflow.model.spool import Record, TableShape

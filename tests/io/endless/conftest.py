@@ -10,8 +10,7 @@ from hws import batches
 from hws.io.formats import format_of, with_follower
 from hws.topology.construct import construct
 from hws.topology.model import Use
-from hws.topology.registry import find_class
-from hws.topology.uses import part
+from hws.topology.registry import find_class, part
 
 
 class Source:
