@@ -1,7 +1,7 @@
+import ast
 import re
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import duckdb
 import pytest
 from launching import ROOT, wait
 from snippets import run_page
@@ -42,8 +42,10 @@ def test_the_limits_are_as_documented():
 
 def test_the_readmes_jobs_run(job):
     job.write("hits.py", "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)))
-    (job.folder / "hits").mkdir()
-    pq.write_table(pa.table({"channel": [7, 9, 9, 8], "energy": [60, 70, 80, 10]}), job.folder / "hits/a.parquet")
+    assert wait(job.start_words(["python", ROOT / "examples/make_hits.py"])).returncode == 0
     done = wait(job.start_words(["python", "hits.py"]))
-    assert re.findall(r"\d+", done.stdout.partition("----")[2]) == ["9", "7", "2", "1", "75", "60"], done.stderr
-    assert sorted(job.lines("channels.txt")) == ["7", "8", "9"]
+    assert done.returncode == 0, done.stderr
+    hits = duckdb.read_parquet(f"{job.folder}/hits/*").filter("energy > 50")
+    found = [(row["channel"], row["n"]) for row in ast.literal_eval(done.stdout)]
+    assert found == hits.aggregate("channel, count(*) as n").order("n desc").limit(10).fetchall()
+    assert sorted(map(int, job.lines("channels.txt"))) == list(range(16))
