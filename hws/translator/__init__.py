@@ -11,5 +11,6 @@ docs/reference/translator.md lists the modules, and says how to add to them.
 """
 
 from hws.translator.decorator import compile_instance, compiled
+from hws.translator.kernel_files import KernelFile
 
-__all__ = ["compile_instance", "compiled"]
+__all__ = ["KernelFile", "compile_instance", "compiled"]

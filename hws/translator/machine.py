@@ -16,9 +16,9 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from hws.kernel_files import KernelFile
 from hws.translator import routines
 from hws.translator.ir import C_FUNCTIONS, Code, Module
+from hws.translator.kernel_files import KernelFile
 from hws.translator.lowering import add_routines
 
 #: Every function takes four words. It keeps the interpreter's lock, since it may use Python's C API.

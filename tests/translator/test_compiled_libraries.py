@@ -63,20 +63,15 @@ def test_a_ufunc_is_called_by_python_if_its_fields_have_moved(monkeypatch):
     assert calls_of_python(Cosines, monkeypatch) == 8
 
 
-@pytest.mark.parametrize(("owner", "name"), [(base.BaseContext, "make_tuple"), (registry, "cpu_target")])
+@pytest.mark.parametrize(("owner", "name"), [(base.BaseContext, "make_array"), (registry, "cpu_target")])
 def test_an_intrinsic_names_the_release_that_it_does_not_work_with(owner, name, monkeypatch, tmp_path):
-    @intrinsic
-    def twice(typing, number):
-        import numba
-
-        def emit(context, builder, signature, arguments):
-            return context.make_tuple(builder, signature.return_type, [*arguments] * 2)
-
-        return numba.types.UniTuple(number, 2)(number), emit
+    @intrinsic("int64")
+    def size(builder, array):
+        return builder.extract_value(array.shape, 0)
 
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
-    dispatcher = kernel(lambda number: twice(number)).dispatcher
+    dispatcher = kernel(lambda array: size(array)).dispatcher
     dispatcher.targetctx.refresh()
     monkeypatch.delattr(owner, name)
-    with pytest.raises(Exception, match=r"hws cannot compile its twice\(\) with numba .*install an earlier numba"):
-        dispatcher(1)
+    with pytest.raises(Exception, match=r"hws cannot compile its size\(\) with numba .*install an earlier numba"):
+        dispatcher(np.zeros(1))

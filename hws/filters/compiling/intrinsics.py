@@ -8,37 +8,46 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 
-def intrinsic(definition: Callable[..., Any]) -> Any:
-    """The definition runs only when a kernel is compiled, so it can import what it needs of numba."""
-    return _Intrinsic(definition)
+def intrinsic(result: str) -> Callable[[Callable[..., Any]], Any]:
+    """For a function that writes LLVM IR in place of its call by a kernel. `result` names a type of numba's.
+
+    It gets an `IRBuilder` and the arguments: any integer as an int64, and an array with its `data` and its `shape`.
+    """
+    return functools.partial(_Intrinsic, result)
 
 
 class _Intrinsic:
-    def __init__(self, definition: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, definition)
-        self._definition = definition
-
-    def __call__(self, *arguments: Any) -> Any:
-        raise NotImplementedError(f"{self._definition.__name__} can be called only from a kernel")
+    def __init__(self, result: str, write: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, write)
+        self._result, self._write = result, write
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
         """numba asks any global for this."""
+        from numba import extending, types
+
+        @self._blaming_release()
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            arguments = (
+                context.make_array(kind)(context, builder, value) if isinstance(kind, types.Array) else value
+                for kind, value in zip(signature.args, values, strict=True)
+            )
+            return self._write(builder, *arguments)
+
+        @functools.wraps(self._write)
+        def definition(_context: Any, *kinds: Any) -> Any:
+            widened = (types.int64 if isinstance(kind, types.Integer) else kind for kind in kinds)
+            return getattr(types, self._result)(*widened), emit
+
         with self._blaming_release():
-            from numba import extending
             from numba.core.registry import cpu_target
 
-            self._registered = extending.intrinsic(self._guarded())  # numba refers to it only weakly.
+            self._registered = extending.intrinsic(definition)  # numba refers to it only weakly.
             cpu_target.typing_context.refresh()
             return cpu_target.typing_context.resolve_value_type(self._registered)
 
-    def _guarded(self) -> Callable[..., Any]:
-        @functools.wraps(self._definition)
-        def definition(*arguments: Any) -> Any:
-            signature, emit = self._definition(*arguments)
-            return signature, self._blaming_release()(emit)
-
-        return definition
+    def __call__(self, *arguments: Any) -> Any:
+        raise NotImplementedError(f"{self._write.__name__} can be called only from a kernel")
 
     @contextlib.contextmanager
     def _blaming_release(self) -> Iterator[None]:
@@ -48,5 +57,5 @@ class _Intrinsic:
         try:
             yield
         except (AttributeError, ImportError, TypeError) as error:
-            problem = f"hws cannot compile its {self._definition.__name__}() with numba {numba.__version__} ({error})"
+            problem = f"hws cannot compile its {self._write.__name__}() with numba {numba.__version__} ({error})"
             raise RuntimeError(f"{problem}; install an earlier numba, or a later hws") from error

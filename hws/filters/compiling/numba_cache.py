@@ -21,7 +21,7 @@ from numba.core import caching, compiler, environment, serialize, sigutils
 from numba.core.runtime import rtsys
 
 from hws.filters.compiling.fingerprints import errors_reached
-from hws.kernel_files import KernelFile
+from hws.translator import KernelFile
 
 
 class Stamped(Protocol):

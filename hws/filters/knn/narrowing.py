@@ -11,16 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hws.filters.knn.selection import (
-    NO_ID,
-    cutoff,
-    elect,
-    entry,
-    extent,
-    inner,
-    move_to_front,
-    precedes,
-)
+from hws.filters.knn.selection import NO_ID, cutoff, elect, entry, extent, inner, move_to_front, precedes
 
 #: With more dimensions, scanning is faster. From 8 on, narrowing would also be wrong: NumPy adds in another order.
 MAX_DIMENSIONS = 3

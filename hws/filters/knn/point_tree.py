@@ -1,14 +1,10 @@
-"""Builds a k-d tree that moves its points into the order of its leaves.
-
-Each step reads memory in order, so this is several times as quick to build as `tree.KdTree`, whose leaves are laid
-out for many dimensions. That counts when there are as many training points as samples.
-"""
+"""Builds a k-d tree that moves its points into the order of its leaves, so that each step reads memory in order."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from hws.filters.knn.selection import entry, inner, widen
+from hws.filters.knn.selection import entry, extent, inner
 
 #: The columns of `PointTree.nodes`. A node's children are CHILD and CHILD + 1; a leaf has CHILD 0.
 START, STOP, CHILD, AXIS = range(4)
@@ -16,6 +12,8 @@ START, STOP, CHILD, AXIS = range(4)
 FEW_DIMENSIONS = 4
 #: A cut that leaves less than this share on one side is made again, at a point picked by chance.
 _LEAST_SHARE = 16
+#: So many points stay in the cache while one axis after the other is read.
+_CACHED_POINTS = 64
 
 
 class PointTree(NamedTuple):
@@ -86,13 +84,15 @@ def _above(cut: float, low: float) -> float:
 @inner
 def _enclose(points: np.ndarray, axes: Any, box: np.ndarray) -> int:
     """Fits the box to the points, and returns its widest axis."""
+    for axis in range(len(axes)):
+        box[0, axis] = box[1, axis] = points[0, axis]
+    for first in range(0, len(points), _CACHED_POINTS):
+        for axis in range(len(axes)):
+            low, high = extent(points[first : first + _CACHED_POINTS, axis])
+            box[0, axis], box[1, axis] = min(box[0, axis], low), max(box[1, axis], high)
     widest = 0
     for axis in range(len(axes)):
-        low = high = points[0, axis]
-        for at in range(len(points)):
-            low, high = widen(low, high, points[at, axis])
-        box[0, axis], box[1, axis] = low, high
-        if high - low > box[1, widest] - box[0, widest]:
+        if box[1, axis] - box[0, axis] > box[1, widest] - box[0, widest]:
             widest = axis
     return widest
 

@@ -4,8 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hws.errors import InputError
-
 
 class Block(NamedTuple):
     """Some training points or samples."""
@@ -59,13 +57,6 @@ class Pairs(NamedTuple):
     places: np.ndarray
     rows: np.ndarray
     keys: np.ndarray
-
-
-def check_training_size(size: int, k: int, source: str) -> None:
-    if size == 0:
-        raise InputError(f"{source}: the training set is empty")
-    if size < k:
-        raise InputError(f"{source}: k = {k} is more than the number of training points, {size}")
 
 
 def is_great_circle(metric: str) -> bool:

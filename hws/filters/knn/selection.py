@@ -4,7 +4,6 @@ Neighbours are ordered by (distance, id), so no two are equal. No kernel allocat
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -93,31 +92,24 @@ def replace_worst(keys: np.ndarray, ids: np.ndarray, key: float, id_: int) -> No
     keys[at], ids[at] = key, id_
 
 
-@intrinsic
-def widen(_context: Any, low: Any, high: Any, value: Any) -> Any:
-    """`min(low, value), max(high, value)`, none of them NaN. LLVM vectorises no loop over numba's own."""
-    from numba import types
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        *ends, new = arguments
-        kind = ir.FunctionType(new.type, [new.type, new.type])
-        picks = [builder.module.declare_intrinsic(f"llvm.{name}num", [new.type], kind) for name in ("min", "max")]
-        ends = [builder.call(pick, [end, new], fastmath=("nnan", "nsz")) for pick, end in zip(picks, ends, strict=True)]
-        return context.make_tuple(builder, signature.return_type, ends)
-
-    return types.UniTuple(value, 2)(low, high, value), emit
+@intrinsic("float64")
+def _least(builder: ir.IRBuilder, first: ir.Value, second: ir.Value) -> ir.Value:
+    """Of two that are not NaN. LLVM vectorises no loop over numba's own `min`."""
+    kind = ir.FunctionType(first.type, [first.type, first.type])
+    minimum = builder.module.declare_intrinsic("llvm.minnum", [first.type], kind)
+    return builder.call(minimum, [first, second], fastmath=("nnan", "nsz"))
 
 
 @inner
 def extent(values: np.ndarray) -> tuple[float, float]:
     low = high = values[0]
     for at in range(len(values)):
-        low, high = widen(low, high, values[at])
+        low, high = _least(low, values[at]), -_least(-high, -values[at])
     return low, high
 
 
 @inner
-def count_up_to(keys: np.ndarray, limit: float) -> int:
+def _count_up_to(keys: np.ndarray, limit: float) -> int:
     count = 0
     for at in range(len(keys)):
         count += keys[at] <= limit
@@ -141,7 +133,7 @@ def cutoff(
         limit = low + (high - low) * ((wanted - below + 0.5) / (through - below + 1))
         if not low <= limit < high:
             break
-        count = count_up_to(keys, limit)
+        count = _count_up_to(keys, limit)
         if count == wanted:
             return limit, NO_ID
         if count < wanted:

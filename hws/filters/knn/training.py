@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hws.filters.knn import narrowing, scanning, selection, tree
+from hws.filters.knn import narrowing, scanning, selection
 
 #: How many neighbours a search may hold at a time.
 NEIGHBOURS = 1 << 22
@@ -20,7 +20,7 @@ class TrainingSet:
         # Text of a fixed width travels as a buffer.
         self.classes = np.array(classes.tolist()) if classes.dtype.hasobject else classes
         self.k = min(k, len(rows))
-        self._tree: tree.KdTree | None = None
+        self._tree: scanning.KdTree | None = None
 
     def nearest(self, samples: np.ndarray) -> np.ndarray:
         """For each sample, the indices of its k nearest points."""
@@ -41,6 +41,15 @@ class TrainingSet:
         selection.measure(self.points, samples, nearest, np.empty(selection.SUM_DEPTH), distances)
         return distances
 
+    def describe(self, samples: np.ndarray, nearest: np.ndarray, most_classes: int) -> tuple[np.ndarray, ...]:
+        """The neighbours' distances, rows and codes, and the classes: only those in use, if there are many."""
+        indices = nearest.astype(np.intp)
+        codes, classes = self.codes.take(indices), self.classes
+        if len(classes) > most_classes:
+            used, places = np.unique(codes, return_inverse=True)
+            codes, classes = places.astype(np.uint32).reshape(nearest.shape), classes[used]
+        return self.distances(samples, nearest), self.rows.take(indices), codes, classes
+
     def _narrow(self, samples: np.ndarray, codes: np.ndarray | None, out: np.ndarray) -> list[np.ndarray]:
         """Narrows for as long as that beats scanning. Returns the samples that are left, in parts."""
         if self.points.shape[1] <= narrowing.MAX_DIMENSIONS:
@@ -54,7 +63,7 @@ class TrainingSet:
     def _scan(self, samples: np.ndarray) -> np.ndarray:
         if self._tree is None:
             # A leaf's product must outweigh the test of its box, and a sample's own leaf should hold k points.
-            self._tree = tree.build(self.points, max(min(32 * self.points.shape[1], 2048), 4 * self.k))
+            self._tree = scanning.build(self.points, max(min(32 * self.points.shape[1], 2048), 4 * self.k))
         return scanning.search(self._tree, samples, self.k)
 
 

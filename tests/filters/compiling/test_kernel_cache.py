@@ -8,10 +8,10 @@ import time
 import pytest
 from numba.core.errors import TypingError
 
-from hws import kernel_files
 from hws.filters import compiling
 from hws.filters.compiling import functions
-from hws.kernel_files import KernelFile
+from hws.translator import kernel_files
+from hws.translator.kernel_files import KernelFile
 
 PROGRAM = """
 import numpy as np

@@ -5,7 +5,7 @@ import numba
 import numpy as np
 import pytest
 
-from hws.filters.knn import narrowing, scanning, selection, tiles, tree
+from hws.filters.knn import narrowing, scanning, selection
 from hws.filters.knn.training import TrainingSet
 
 KINDS = {
@@ -57,9 +57,9 @@ def test_narrowing_is_exact(kind, brute):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_scanning_is_exact(kind, brute, monkeypatch):
-    monkeypatch.setattr(scanning, "_GROUP_SIZE", 6 * tiles.ROWS)
+    monkeypatch.setattr(scanning, "_GROUP_SIZE", 6 * scanning.ROWS)
     for random, train, samples, k in cases(kind, [1, 2, 5, 8, 19, 64, 150], 25):
-        nearest = scanning.search(tree.build(train, int(random.choice([1, 5, 40, 1000]))), samples, k)
+        nearest = scanning.search(scanning.build(train, int(random.choice([1, 5, 40, 1000]))), samples, k)
         assert np.array_equal(np.sort(nearest), np.sort(brute.nearest(train, samples, k)))
 
 
@@ -91,9 +91,9 @@ def test_only_the_first_k_copies_of_a_point_are_kept():
 
 
 def test_a_tree_stays_shallow_when_halving_its_box_takes_off_one_point():
-    built = tree.build(2.0 ** np.arange(-1000, 1000)[:, None], 8)
+    built = scanning.build(2.0 ** np.arange(-1000, 1000)[:, None], 8)
     depths = np.zeros(len(built.nodes), int)
-    for node, child in enumerate(built.nodes[:, tree.CHILD]):
+    for node, child in enumerate(built.nodes[:, scanning.CHILD]):
         if child:
             depths[child : child + 2] = depths[node] + 1
     assert depths.max() < 50
@@ -112,20 +112,20 @@ def test_the_nearest_are_kept_whatever_the_ties():
 
 
 def compiled_screen(monkeypatch, panels):
-    monkeypatch.setattr(tiles, "PANELS", panels)
-    return numba.njit("b1(f4[:, ::1], f4[::1], f4[:, :, ::1], u4[::1])")(lambda a, b, c, d: tiles.screen(a, b, c, d))
+    monkeypatch.setattr(scanning, "PANELS", panels)
+    return numba.njit("b1(f4[:, ::1], f4[::1], f4[:, :, ::1], u4[::1])")(lambda a, b, c, d: scanning.screen(a, b, c, d))
 
 
 @pytest.mark.parametrize("width", [1, 2])
 def test_a_tile_of_either_width_reports_who_is_close(width, monkeypatch):
     screen, random = compiled_screen(monkeypatch, width), np.random.default_rng(0)
     for count in 1, 2, 3:
-        samples = random.integers(-9, 9, (tiles.ROWS, 5)).astype("f4")
-        panels = random.integers(-9, 9, (count, 6, tiles.LANES)).astype("f4")
+        samples = random.integers(-9, 9, (scanning.ROWS, 5)).astype("f4")
+        panels = random.integers(-9, 9, (count, 6, scanning.LANES)).astype("f4")
         products = np.hstack([panel[-1] + samples @ panel[:-1] for panel in panels[[0, min(1, count - 1)][:width]]])
-        limits, masks = np.sort(products)[:, 7].copy(), np.zeros(tiles.ROWS, np.uint32)
+        limits, masks = np.sort(products)[:, 7].copy(), np.zeros(scanning.ROWS, np.uint32)
         assert screen(samples, limits, panels, masks)
-        assert np.array_equal(masks[:, None] >> np.arange(width * tiles.LANES) & 1, products <= limits[:, None])
+        assert np.array_equal(masks[:, None] >> np.arange(width * scanning.LANES) & 1, products <= limits[:, None])
         assert not screen(samples, products.min(axis=1) - 1, panels, masks)
 
 
