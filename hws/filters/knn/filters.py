@@ -173,11 +173,11 @@ class Neighbours(Search):
             raise ValueError('`unit` goes with metric = "great_circle"; other distances are in the points\' own units')
         if isinstance(radius, bool) or not isinstance(radius, Real) or not float(radius) >= 0:
             raise ValueError(f"radius must be a number from 0 up, not {radius!r}")
-        self.radius = float(radius)
+        self.radius: float = float(radius)
         #: None if only the radius limits the neighbours.
-        self.k = _checked_k(k, least=0) or (1 if self.radius == math.inf else None)
+        self.k: int | None = _checked_k(k, least=0) or (1 if self.radius == math.inf else None)
         #: The units of distance in a radian, or 0 if there is no sphere.
-        self.per_radian = _UNITS[unit] if is_great_circle(metric) else 0.0
+        self.per_radian: float = _UNITS[unit] if is_great_circle(metric) else 0.0
 
     def process(self, port: str, block: Block) -> None:
         if self.per_radian and isinstance(block, Block) and len(block.rows):

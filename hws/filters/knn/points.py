@@ -39,7 +39,7 @@ Columns = dict[str, Any]
 class BadPoints(Exception):
     """The columns of a batch do not describe points, or its row `at` is wrong."""
 
-    def __init__(self, problem: str, at: int | None = None) -> None:
+    def __init__(self, problem: str, at: int | np.integer | None = None) -> None:
         self.problem, self.at = problem, at
 
 
