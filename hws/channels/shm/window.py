@@ -15,8 +15,8 @@ from typing import Any
 
 from mpi4py import MPI
 
+from hws.channels.buffers import ALIGNMENT, Slots, anchor_type
 from hws.channels.frames import Pieces, copy_into
-from hws.channels.slots import ALIGNMENT, Slots, anchor_at
 
 _SMALLEST_PART = 64 << 10
 _PAGE = 4096
@@ -65,7 +65,7 @@ class Window:
         if start + size > self.touched:
             # Pages are only taken when touched, and others may have filled /dev/shm since the start.
             if (free := free_bytes()) is not None and free < self.headroom:
-                self.slots.give_back(offset)
+                self.slots.used = [slot for slot in self.slots.used if slot[0] != offset]
                 return None
             self.touched = start + size
         self.window.Sync()
@@ -77,7 +77,7 @@ class Window:
     def lease(self, owner: int, offset: int, size: int) -> memoryview:
         """The frame in another rank's slot. Every view made from it keeps `anchor`, and so the lease, alive."""
         self.window.Sync()
-        anchor = anchor_at(self.parts[owner].address + offset + ALIGNMENT, size)
+        anchor = anchor_type(size.bit_length()).from_address(self.parts[owner].address + offset + ALIGNMENT)
         watcher = weakref.ref(anchor, self.expired.append)
         self.leases[id(watcher)] = (watcher, owner, offset)
         return memoryview(anchor).cast("B")[:size]
