@@ -100,6 +100,9 @@ class Planning:
         """By port, SQL conditions without which a row makes no difference, if only output that has `met` these does."""
         return {}
 
+    def query_step(self, wanted: set[str] | None) -> Any:
+        """The `fusing.Step` that an earlier filter or a reader may compute for it, if any. For hws's own filters."""
+
     def has(self, method: str) -> bool:
         """Whether one of the four methods is written, here or on the filter."""
         return getattr(type(self), method) is not getattr(Planning, method) or self._is_on_filter(method)

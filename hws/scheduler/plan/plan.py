@@ -12,8 +12,7 @@ from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.row_order import Passing, StreamOrder, find_orders
 from hws.topology.model import Graph, StreamSpec, Use
-from hws.topology.order import find_cycles, sort_filters
-from hws.topology.order_kept import is_ordered
+from hws.topology.order import find_cycles, is_ordered, sort_filters
 
 
 @dataclass(frozen=True)
