@@ -62,6 +62,13 @@ def wait_for(condition, timeout=60):
         time.sleep(0.02)
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def ranks_of(launcher):
     """The launcher's ranks that have started, in their order."""
     found = {}

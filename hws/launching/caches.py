@@ -10,7 +10,6 @@ from __future__ import annotations
 import io
 import itertools
 import os
-import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,9 +21,10 @@ from hws.channels import frames
 from hws.errors import TopologyError
 from hws.filters.functions import Pass
 from hws.io.writing.hints import Hints, schema_of
-from hws.launching.packing import Address, Definition, Packed, load_result
+from hws.launching.packing import Definitions, Packed
 from hws.parts import Deliverer, Sender
-from hws.support import returns
+from hws.support import copying, returns
+from hws.support.copying import Address
 from hws.support.spill import SpillFile
 from hws.topology.construct import construct
 from hws.topology.documents import KEEPS_ORDER, ORIGIN
@@ -288,19 +288,13 @@ class _Writer(Sender):
             self.share.pieces.append((is_batch, self.share.file.append(data)))
 
     def _pickled(self, item: Any) -> bytes:
-        _NotingPickler(file := io.BytesIO(), self.addresses).dump(item)
+        def note(value: Any) -> Any:
+            if isinstance(value, type | FunctionType):
+                self.addresses.add((value.__module__, value.__qualname__))
+            return NotImplemented
+
+        copying.Pickler((file := io.BytesIO()).write, note).dump(item)
         return file.getvalue()
-
-
-class _NotingPickler(pickle.Pickler):
-    def __init__(self, file: io.BytesIO, addresses: set[Address]) -> None:
-        super().__init__(file, 5)
-        self.addresses = addresses
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | FunctionType):
-            self.addresses.add((value.__module__, value.__qualname__))
-        return NotImplemented
 
 
 def _are_same(schema: Any, other: Any) -> bool:
@@ -312,7 +306,7 @@ class _Reader(Deliverer):
 
     def __init__(self, cache: int, definitions: Given) -> None:
         self.key = cache
-        self.definitions: dict[Address, Definition] = definitions.data
+        self.definitions: Definitions = definitions.data
 
     def plan(self) -> Hints:
         return _shares[self.key].hints
@@ -324,4 +318,4 @@ class _Reader(Deliverer):
         share = _shares[self.key]
         for is_batch, kept in share.pieces:
             data: Any = share.file.read(kept)[0] if isinstance(kept, int) and share.file else kept
-            yield batches.Batch(frames.unpack(data)) if is_batch else load_result(io.BytesIO(data), self.definitions)
+            yield batches.Batch(frames.unpack(data)) if is_batch else copying.load(io.BytesIO(data), self.definitions)

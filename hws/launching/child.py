@@ -11,6 +11,7 @@ import gc
 import importlib
 import importlib.util
 import io
+import itertools
 import linecache
 import os
 import select
@@ -24,7 +25,6 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,13 +36,14 @@ from hws.io.formats import reader_class
 from hws.launching import caches
 from hws.launching import folder as messages
 from hws.launching.ending import Ending
-from hws.launching.packing import Parcel, states_of_generators, unpacked
-from hws.launching.rank import process_restored, run_rank
+from hws.launching.folder import Assignment, Folder, Order
+from hws.launching.packing import unpacked
+from hws.launching.rank import Display, process_restored, run_rank
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
-from hws.scheduler.job import DONE, FAILED, REFUSED, Outcome
+from hws.scheduler.job import FAILED, REFUSED, Outcome
 from hws.scheduler.plan.limits import Limits
-from hws.support import exit_cleanup, generators, returns, secrets, user_code
+from hws.support import exit_cleanup, generators, secrets, staging, user_code
 from hws.topology.blame import blame
 from hws.topology.launch import Launch, Steps, while_loading
 from hws.topology.load import load_graph
@@ -52,71 +53,75 @@ from hws.topology.model import Graph, Use
 _IDLE_SECONDS = 0.04
 #: How often a rank looks whether its job is to stop. The file system gets a hundred looks a second at most.
 _STOP_SECONDS, _MOST_LOOKS = 0.1, 100
-_KEPT_BLOCK_BYTES = 16 << 20
 _STANDARD_INPUT = ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
-def main(folder: Path, callers_host: str) -> int:
+def main(path: str, callers_host: str) -> None:
+    """The caller has each job's status from the folder. Launchers make a noise about any other than 0."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # It is a pipe, but somebody is watching.
         sys.stdout.reconfigure(line_buffering=True)
+    folder = Folder(Path(path))
     try:
         _Worker(folder, callers_host).serve()
     except TopologyError as error:
         if str(error):
-            messages.post(folder, messages.ENDING, Ending(REFUSED, folder, str(error)))
-        return REFUSED
+            _post(folder, 0, Ending(REFUSED, folder.path, str(error)))
+        sys.exit(REFUSED)
     finally:
         gc.freeze()  # Or the interpreter would search all of numba for garbage on its way out.
-    # The caller has each job's status from the folder. Launchers make a noise about any other than 0.
-    return 0
+
+
+def _post(folder: Folder, rank: int, ending: Ending) -> None:
+    with staging.written_whole(folder.path / f"{messages.ENDING}{rank}") as file:
+        ending.write(file)
 
 
 class _Worker:
-    def __init__(self, folder: Path, callers_host: str) -> None:
+    def __init__(self, folder: Folder, callers_host: str) -> None:
         self.folder = folder
         self.stops = signals.StopRequests()
         for number in (signal.SIGUSR1, signal.SIGINT):
             signal.signal(number, lambda got, _: self.stops.received.append(signal.Signals(got).name))
         self.link = open_link()
-        if not folder.is_dir():
-            raise SystemExit(f"hws: {socket.gethostname()} cannot see {folder.parent}; work in a shared directory")
+        if not folder.path.is_dir():
+            sys.exit(f"hws: {socket.gethostname()} cannot see {folder.path.parent}; work in a shared directory")
         self.wake_pipe = select.poll()
         if socket.gethostname() == callers_host:
             with suppress(OSError):  # Not every file system has named pipes.
-                os.mkfifo(path := folder / f"{messages.WAKE}{self.link.rank}")
+                os.mkfifo(path := folder.path / f"{messages.WAKE}{self.link.rank}")
                 self.wake_pipe.register(os.open(path, os.O_RDWR), select.POLLIN)
         self.standard_input = _StandardInput(folder, self.link.rank)
         self.streams = sys.stdin, sys.stdout, sys.stderr
         self.outputs = os.dup(1), os.dup(2)
         self.environment = dict(os.environ)
         #: Of the user's files that jobs have imported.
-        self.versions: dict[str, object] = {}
+        self.versions: dict[str, int] = {}
         self.modules_loaded = 0
-        self.must_end = False
-        self.libc = ctypes.CDLL(None)
+        self.trim_heap = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: None)
 
     def serve(self) -> None:
         if self.link.rank == 0:
-            started = messages.Started(self.link.size, os.environ.get("SLURM_JOB_ID"))
-            messages.post(self.folder, messages.STARTED, started)
-        for number in range(sys.maxsize):
-            name = f"{messages.ORDER}{number}"
-            order = self._next_order(name)
+            self.folder.post(messages.STARTED, (self.link.size, os.environ.get("SLURM_JOB_ID")))
+        for number in itertools.count():
+            order = self._next_order(name := f"{messages.ORDER}{number}")
             caches.forget(order.freed)
-            if not order.is_last:  # An only job also heeds the signals that came while it was starting.
+            if number:  # The first job also heeds the signals that came while the ranks were starting.
                 self.stops = signals.StopRequests()
-                watch_nodes(self.link, Limits.silence_seconds, self._lose_node)
             link = self.link.for_job() if order.job else Link()
             if self.link.rank == 0:  # Not before, so that the caller can tell a job that never began.
-                (self.folder / name).unlink()
-            has_failed = bool(order.job) and self._run(order.job, link, order.is_last)
+                self.folder.remove(name)
+            if order.job:
+                with ExitStack() as undo:
+                    self._become_like_caller(order.job)
+                    if not order.is_last:
+                        undo.enter_context(self._nothing_kept())
+                    has_failed = self._run(order.job, link, undo)
+                self._leave_job(link, has_failed)
             if self._is_terminated():
                 return
             if order.is_last:
                 self.link.free_windows()
                 return
-            if order.job:
-                self._leave_job(link, has_failed)
             del order, link
             self._free_memory()
 
@@ -127,12 +132,12 @@ class _Worker:
         sys.stderr.write(f"hws: {message}\n")
         os._exit(FAILED)
 
-    def _next_order(self, name: str) -> Any:
+    def _next_order(self, name: str) -> Order:
         if self.link.rank == 0:
-            self._wait_until(lambda: name in messages.names_in(self.folder))
+            self._wait_until(lambda: name in self.folder.names())
         self.link.start_sum([0])  # It is complete once rank 0 has joined it.
         self._wait_until(lambda: self.link.poll_sum() is not None)
-        return self.link.broadcast(messages.read(self.folder, name) if self.link.rank == 0 else None)
+        return self.link.broadcast(self.folder.read(name) if self.link.rank == 0 else None)
 
     def _wait_until(self, is_so: Callable[[], bool]) -> None:
         since = time.monotonic()
@@ -144,52 +149,39 @@ class _Worker:
                 os.read(pipe, 1 << 10)
                 since = time.monotonic()
 
-    def _run(self, job: messages.Assignment, link: Link, is_last: bool) -> bool:
+    def _run(self, job: Assignment, link: Link, undo: ExitStack) -> bool:
         """Returns whether the job has left its link in disorder."""
-        folder, options = self.folder, job.options
-        with ExitStack() as undo:
-            self._become_like_caller(job)
-            if not is_last:
-                undo.enter_context(self._nothing_kept())
-            if not (is_last or options.limits.memory_bytes):
-                # glibc gives freed blocks back to the system until it has seen a larger one freed. A function's
-                # temporary arrays would then be paged in anew for each batch, which takes a third of its time.
-                bytes(_KEPT_BLOCK_BYTES)
-            load = partial(self._load, job.parcel, undo)
-            try:
-                with self._stoppable(has_checkpoint=options.checkpoints is not None):
-                    outcome, _ = run_rank(link, options, self.stops, lambda: _ProgressPoster(folder), load)
-            except Failure as interruption:  # It came before the job, or after it.
-                outcome = Outcome(FAILED, str(interruption), must_abort=True)
-            if outcome.must_abort and self._is_terminated() and not is_last:
-                signal.raise_signal(signal.SIGTERM)  # As srun ends the others when one has died. It says why.
-            directory = options.choose_run_dir()
-            if outcome.status == DONE and link.rank == 0:
-                messages.post(folder, messages.GENERATORS, states_of_generators())
-            if outcome.status == DONE and (returned := returns.take()):
-                try:
-                    messages.post(folder, messages.returned_by(link.rank), returned)
-                except Exception as error:
-                    messages.post(folder, messages.UNSENT, Ending.of_unsent_results(error, directory))
-            if outcome.message or outcome.counters:
-                messages.post(folder, messages.ENDING, Ending.of(outcome, directory).portable())
-            if outcome.must_abort and is_last:
-                link.abort(outcome.status, elected=outcome.message is not None)
-            elif outcome.must_abort and (outcome.message or link.rank == 0):
-                messages.post(folder, messages.END)  # Other ranks may be deep in a call.
-            return outcome.must_abort
+        options = job.options
+        its_generators: list[Any] = []
 
-    def _load(self, parcel: Parcel, undo: ExitStack, launch: Launch, steps: Steps) -> Graph:
-        def unpack() -> Any:
+        def unpack(launch: Launch) -> Any:
             with blame(launch.file), while_loading(launch):
-                return undo.enter_context(unpacked(parcel))
+                defined, its_generators[:] = undo.enter_context(unpacked(job.parcel))
+                return defined
 
-        graph = load_graph(launch, steps, steps.agree(unpack))
-        if any(_reads_standard_input(stream.read) for stream in graph.streams if stream.read):
-            self.standard_input.fileno()
-        return graph
+        def load(launch: Launch, steps: Steps) -> Graph:
+            graph = load_graph(launch, steps, steps.agree(lambda: unpack(launch)))
+            if any(_reads_standard_input(stream.read) for stream in graph.streams if stream.read):
+                self.standard_input.fileno()
+            return graph
 
-    def _become_like_caller(self, job: messages.Assignment) -> None:
+        try:
+            with self._stoppable(has_checkpoint=options.checkpoints is not None):
+                outcome, _ = run_rank(link, options, self.stops, lambda: _ProgressPoster(self.folder), load)
+        except Failure as interruption:  # It came before the job, or after it.
+            outcome = Outcome(FAILED, str(interruption), must_abort=True)
+        if outcome.must_abort and self._is_terminated():
+            signal.raise_signal(signal.SIGTERM)  # As srun ends the others when one has died. It says why.
+        ending = Ending.of(outcome, options.choose_run_dir())
+        if ending.counters:
+            ending.generators = generators.get_states(its_generators)
+        if ending.message or ending.counters or ending.returned:
+            _post(self.folder, link.rank, ending)
+        if outcome.must_abort and (outcome.message or link.rank == 0):
+            self.folder.post(messages.END)  # Other ranks may be deep in a call.
+        return outcome.must_abort
+
+    def _become_like_caller(self, job: Assignment) -> None:
         sys.argv, sys.path[:] = job.arguments, job.path
         with suppress(OSError):  # As srun goes on where a node lacks the directory.
             os.chdir(job.working_directory)
@@ -197,8 +189,8 @@ class _Worker:
         secrets.adopt(job.secrets)
         importlib.invalidate_caches()
         for file, version in self.versions.items():
-            if _version_of(file) != version:  # Python would miss an edit of the same size within the same second.
-                with suppress(OSError):
+            with suppress(OSError):  # Python would miss an edit of the same size within the same second.
+                if os.stat(file).st_ctime_ns != version:
                     os.remove(importlib.util.cache_from_source(file))
 
     @contextmanager
@@ -209,8 +201,9 @@ class _Worker:
         os.umask(umask := os.umask(0o077))
         with process_restored():
             yield
-            files = (str(module.__file__) for module in user_code.loaded_modules())
-            self.versions |= {file: _version_of(file) for file in files if file.endswith(".py")}
+            for file in {str(module.__file__) for module in user_code.loaded_modules()}:
+                with suppress(OSError):
+                    self.versions[file] = os.stat(file).st_ctime_ns
         sys.stdin, sys.stdout, sys.stderr = self.streams
         os.umask(umask)
         linecache.clearcache()
@@ -224,11 +217,10 @@ class _Worker:
     @contextmanager
     def _stoppable(self, *, has_checkpoint: bool) -> Iterator[None]:
         """Inside, signals stop the job, and so do the messages for that, which a thread looks for."""
-        is_over, main_thread = threading.Event(), threading.get_ident()
-        self.must_end = False
+        is_over, must_end, main_thread = threading.Event(), threading.Event(), threading.get_ident()
 
         def react(name: str) -> None:
-            if not self.must_end:
+            if not must_end.is_set():
                 (self.stops.note if has_checkpoint else self.stops.interrupt)(name)
             elif _can_be_interrupted():
                 self.stops.interrupt(name)
@@ -236,9 +228,8 @@ class _Worker:
         def look() -> None:
             while not is_over.wait(max(_STOP_SECONDS, self.link.size / _MOST_LOOKS)):
                 with suppress(OSError):
-                    names = messages.names_in(self.folder)
-                    if messages.END in names:
-                        self.must_end = True
+                    if messages.END in (names := self.folder.names()):
+                        must_end.set()
                         signal.pthread_kill(main_thread, signal.SIGUSR1)
                     elif messages.SAVE in names and not self.stops.received:
                         self.stops.note("SIGUSR1")
@@ -259,11 +250,11 @@ class _Worker:
         exit_cleanup.end_job()
         watch_nodes(self.link, Limits.silence_seconds, self._lose_node)  # In place of the job's own watchdog.
         if self.link.rank == 0:
-            messages.post(self.folder, messages.OVER)
+            self.folder.post(messages.OVER)
         for stream, output in zip(self.streams[1:], self.outputs, strict=True):
             with suppress(ValueError):  # The job has closed it.
                 stream.flush()
-            os.write(output, messages.end_of_output(self.folder))
+            os.write(output, self.folder.end_of_output)
 
     def _free_memory(self) -> None:
         gc.collect()
@@ -271,8 +262,7 @@ class _Worker:
             self.modules_loaded = len(sys.modules)
             gc.freeze()  # Libraries stay for good, and searching them for garbage would take longer than a small job.
         self.link.free_windows(keep_spare=True)
-        if trim := getattr(self.libc, "malloc_trim", None):  # glibc would keep what a freed cache took.
-            trim(0)
+        self.trim_heap(0)  # glibc would keep what a freed cache took.
 
 
 def _can_be_interrupted() -> bool:
@@ -298,12 +288,6 @@ def _set_environment(wanted: Mapping[str, str | None]) -> None:
             time.tzset()
 
 
-def _version_of(file: str) -> object:
-    with suppress(OSError):
-        return os.stat(file).st_ctime_ns
-    return None
-
-
 def _reads_standard_input(reader: Use) -> bool:
     given = reader.options.get("path")
     paths = [path for path in (given if isinstance(given, list | tuple) else [given]) if isinstance(path, str | Path)]
@@ -317,7 +301,7 @@ class _StandardInput(io.RawIOBase):
     code reads `sys.stdin`. Until then, a program that the rank starts finds an empty input.
     """
 
-    def __init__(self, folder: Path, rank: int) -> None:
+    def __init__(self, folder: Folder, rank: int) -> None:
         self._folder = folder
         self._rank = rank
         self._from_launcher: int | None = os.dup(0)
@@ -330,7 +314,7 @@ class _StandardInput(io.RawIOBase):
 
     def fileno(self) -> int:
         if self._rank == 0 and self._from_launcher is not None:
-            messages.post(self._folder, messages.WANTS_INPUT)
+            self._folder.post(messages.WANTS_INPUT)
             os.dup2(self._from_launcher, 0)
             self._from_launcher = None
         return 0
@@ -341,21 +325,12 @@ class _StandardInput(io.RawIOBase):
         return os.readv(self.fileno(), [buffer])
 
 
-class _ProgressPoster:
+class _ProgressPoster(Display):
     """The caller shows the progress, since it has the terminal or the notebook."""
 
-    is_live = False
-
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
     def update(self, counters: dict[str, Any]) -> None:
         with suppress(OSError):
-            messages.post(self.folder, messages.PROGRESS, counters)
-
-    def log(self, line: str) -> None:
-        with suppress(OSError):
-            sys.stderr.write(line.removesuffix("\n") + "\n")
-
-    def close(self) -> None:
-        pass
+            self.folder.post(messages.PROGRESS, counters)

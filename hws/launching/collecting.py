@@ -11,7 +11,7 @@ from hws.launching.call import run
 from hws.launching.ending import Run
 from hws.scheduler.plan.file_scan import scan_files
 from hws.topology.builder import Topology
-from hws.topology.flows.results import Share, assemble
+from hws.topology.flows.parts import Share, assemble
 from hws.topology.launch import Launch, file_of_caller
 from hws.topology.load import load_graph
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 import io
 import pickle
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from hws.errors import JobError, TopologyError
-from hws.launching.packing import Address, Definition, load_result
+from hws.launching.packing import Definitions
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Outcome
+from hws.support import copying, returns
 from hws.topology.blame import explain
 
 
@@ -38,25 +39,32 @@ class Ending:
     cause: Any = None
     record: Any = None
     returned: list[Any] = field(default_factory=list)
+    #: The states that the caller's random generators are to go on from.
+    generators: list[Any] = field(default_factory=list)
 
     @staticmethod
     def of(outcome: Outcome, directory: Path) -> Ending:
+        """On one rank."""
         cause, record = getattr(outcome.error, "__cause__", None), getattr(outcome.error, "record", None)
-        return Ending(outcome.status, directory, outcome.message, outcome.counters, cause, record)
+        return Ending(outcome.status, directory, outcome.message, outcome.counters, cause, record, returns.take())
+
+    def write(self, file: IO[bytes]) -> None:
+        """For another process. Not every exception or record pickles, and the message has what matters."""
+        returned = self.returned if self.status == DONE else []
+        try:
+            pickle.dump(replace(self, cause=_dumps(self.cause), record=_dumps(self.record), returned=returned), file, 5)
+        except Exception as error:
+            file.truncate(file.seek(0))
+            message = f"the job's results cannot be sent to its caller: {explain(error, brief=True)}"
+            Ending(FAILED, self.directory, message).write(file)
 
     @staticmethod
-    def of_unsent_results(error: Exception, directory: Path) -> Ending:
-        return Ending(
-            FAILED, directory, f"the job's results cannot be sent to its caller: {explain(error, brief=True)}"
-        )
-
-    def portable(self) -> Ending:
-        """For another process, and without the results. Not every object pickles, and the message has what matters."""
-        return replace(self, cause=_try_dumps(self.cause), record=_try_dumps(self.record), returned=[])
-
-    def arrived(self, originals: Mapping[Address, Definition]) -> Ending:
-        """Undoes `portable`."""
-        return replace(self, cause=_try_loads(self.cause, originals), record=_try_loads(self.record, originals))
+    def of_all(files: Iterable[IO[bytes]], originals: Definitions) -> Ending:
+        """From what the ranks have written, in their order. Instances of copied classes become the caller's own."""
+        endings = [copying.load(file, originals) for file in files]
+        first = next((ending for ending in endings if ending.message), endings[0])
+        cause, record = _loads(first.cause, originals), _loads(first.record, originals)
+        return replace(first, cause=cause, record=record, returned=[it for ending in endings for it in ending.returned])
 
     def as_run(self, signals: list[str]) -> Run:
         """Raises unless the job is done. An interrupt or a SIGTERM first has its usual effect on the caller."""
@@ -72,13 +80,13 @@ class Ending:
         raise JobError(self.message or "", self.record) from self.cause
 
 
-def _try_dumps(value: Any) -> bytes:
+def _dumps(value: Any) -> bytes:
     with suppress(Exception):
         return pickle.dumps(value, 5)
     return b""
 
 
-def _try_loads(pickled: bytes | None, originals: Mapping[Address, Definition]) -> Any:
+def _loads(pickled: bytes, originals: Definitions) -> Any:
     with suppress(Exception):  # As for an exception whose constructor takes more than its message.
-        return load_result(io.BytesIO(pickled or b""), originals)
+        return copying.load(io.BytesIO(pickled), originals)
     return None

@@ -9,38 +9,26 @@ from __future__ import annotations
 
 import os
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from hws.errors import TopologyError
 from hws.launching.packing import Parcel
 from hws.launching.rank import Options
 from hws.support import staging
-from hws.support.spill import scratch_folder
 
 #: From the caller, an `Order`. Its name is this and a number, from 0 on.
 ORDER = "order-"
-#: From rank 0, a `Started`.
-STARTED = "started"
-#: From rank 0, the counters so far.
-PROGRESS = "progress"
-#: From rank 0, that it needs standard input; and once it is done, the states of the caller's generators.
-WANTS_INPUT, GENERATORS = "wants-input", "generators"
-#: An `Ending` from the rank that speaks for the job, and one from any rank that cannot send its results.
-ENDING, UNSENT = "ending", "unsent"
+#: From rank 0: how many ranks have started, with their Slurm job; the counters so far; that it needs standard input.
+STARTED, PROGRESS, WANTS_INPUT = "started", "progress", "wants-input"
+#: From each rank that has something to say, an `Ending`. Its name is this and the rank's number.
+ENDING = "ending-"
 #: To all ranks: that the job is to stop with a checkpoint, or to end at once. The caller takes these away again.
 SAVE, END = "save", "end"
 #: From rank 0, that every rank has left the job and posted what it has.
 OVER = "over"
 #: A named pipe's name is this and a rank's number.
 WAKE = "wake-"
-
-
-class Started(NamedTuple):
-    ranks: int
-    slurm_job: str | None
 
 
 class Order(NamedTuple):
@@ -67,59 +55,35 @@ class Assignment(NamedTuple):
     secrets: Any
 
 
-def returned_by(rank: int) -> str:
-    return f"returned-{rank}"
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        #: What each rank prints after a job, so that the caller knows when the launcher has passed on all before it.
+        self.end_of_output = b"\x1e%s\n" % os.fsencode(path.name[-16:])
 
+    def post(self, name: str, value: Any = True) -> None:
+        with staging.written_whole(self.path / name) as file:
+            pickle.dump(value, file, 5)
 
-def end_of_output(folder: Path) -> bytes:
-    """What each rank prints after a job, so that the caller knows when the launcher has passed on all before it."""
-    return b"\x1e%s\n" % os.fsencode(folder.name[-16:])
+    def names(self, start: str = "") -> list[str]:
+        """Listing makes NFS look again, where asking for one name may be answered from its cache."""
+        with suppress(FileNotFoundError):
+            return [name for name in os.listdir(self.path) if name.startswith(start)]
+        return []
 
-
-def new_folder(*, for_other_nodes: bool) -> Path:
-    """Other nodes see the working directory, but not this one's temporary folder."""
-    try:
-        staging.sweep(parent := os.getcwd() if for_other_nodes else scratch_folder())
-        os.mkdir(folder := os.path.join(parent, staging.new_name("hws-run")), 0o700)
-    except OSError as error:
-        raise TopologyError(f"cannot make {error.filename} for the job's ranks: {error.strerror}") from None
-    return Path(folder).absolute()
-
-
-def post(folder: Path, name: str, value: Any = True) -> None:
-    with staging.written_whole(folder / name) as file:
-        pickle.dump(value, file, 5)
-
-
-def names_in(folder: Path) -> list[str]:
-    """Listing makes NFS look again, where asking for one name may be answered from its cache."""
-    return os.listdir(folder)
-
-
-@contextmanager
-def opened(folder: Path, name: str) -> Iterator[IO[bytes]]:
-    with open(folder / name, "rb") as file:
+    def open(self, name: str) -> IO[bytes]:
+        file = open(self.path / name, "rb")  # noqa: SIM115
         # Whoever may write to the folder's parent can put another folder in its place.
         if os.fstat(file.fileno()).st_uid != os.geteuid():
-            raise PermissionError(f"{folder / name} belongs to another user")
-        yield file
+            file.close()
+            raise PermissionError(f"{self.path / name} belongs to another user")
+        return file
 
+    def read(self, name: str) -> Any:
+        """None if there is no such message."""
+        with suppress(FileNotFoundError), self.open(name) as file:
+            return pickle.load(file)
+        return None
 
-def read(folder: Path, name: str) -> Any:
-    """None if there is no such message."""
-    with suppress(FileNotFoundError), opened(folder, name) as file:
-        return pickle.load(file)
-    return None
-
-
-def take(folder: Path, name: str) -> Any:
-    if (value := read(folder, name)) is not None:
-        os.unlink(folder / name)
-    return value
-
-
-def wake(folder: Path) -> None:
-    for name in names_in(folder):
-        if name.startswith(WAKE):
-            with suppress(OSError), open(os.open(folder / name, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
-                pipe.write(b"!")
+    def remove(self, name: str) -> None:
+        (self.path / name).unlink(missing_ok=True)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import io
-import pickle
 import sys
-from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -15,13 +13,13 @@ from hws.channels.mpi.launcher import open_link
 from hws.launching import packing
 from hws.launching.ending import Ending
 from hws.launching.module_settings import digests_for_checkpoint
-from hws.launching.packing import Address, Definition
+from hws.launching.packing import Definitions
 from hws.launching.rank import Options, open_display, process_restored, run_rank
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED
 from hws.scheduler.state import variables
-from hws.support import exit_cleanup, generators, returns, user_code
+from hws.support import exit_cleanup, generators, user_code
 from hws.support.copying import own_copy
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
@@ -42,10 +40,7 @@ def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_l
             # The job closes its own link, or leaves it in the middle of anything.
             link, afterwards = (open_link(), open_link()) if joins_launcher else (Link(), Link())
             job, originals = _prepare(job, options, link.size, undo)
-            outcome, directory = run_rank(link, options, stops, open_display, partial(_load, job, undo))
-            ending = Ending.of(outcome, directory)
-            if ending.status == DONE:
-                ending.returned = returns.take()
+            ending = Ending.of(*run_rank(link, options, stops, open_display, partial(_load, job, undo)))
             if link.size > 1 or originals:
                 ending = _share(ending, afterwards, originals)
             if ending.status not in (DONE, STOPPED):
@@ -56,23 +51,21 @@ def run_here(job: Any, options: Options, stops: signals.StopRequests, *, joins_l
         return Ending(FAILED, options.choose_run_dir(), str(interruption))
 
 
-def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[Any, dict[Address, Definition]]:
+def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[Any, Definitions]:
     """The job to run, and if that is a copy, the caller's definitions by the addresses of theirs.
 
     A checkpoint saves the globals of the job's code, and instances that share a rank each get their own. Both need
     a copy, which has only the globals that the job uses.
     """
-    if job is None:
-        return None, {}
     if isinstance(job, packing.Packed):
         packed = job
-    elif options.checkpoints or _may_share_rank(job, ranks):
+    elif job is not None and (options.checkpoints or _may_share_rank(job, ranks)):
         packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
     else:
         undo.enter_context(packing.named(packing.unnamed_classes(job)))
         return job, {}
-    copy = undo.enter_context(packing.unpacked(packed.parcel))
-    undo.callback(lambda: packed.move_generators_on(packing.states_of_generators()))
+    copy, its_generators = undo.enter_context(packing.unpacked(packed.parcel))
+    undo.callback(lambda: generators.set_states(packed.generators, generators.get_states(its_generators)))
     return copy, packed.originals
 
 
@@ -102,21 +95,14 @@ def _users_classes(graph: Graph) -> set[type]:
     return {cls for cls in classes if not user_code.is_library_module(cls.__module__)}
 
 
-def _share(own: Ending, link: Link, originals: Mapping[Address, Definition]) -> Ending:
-    """Collective. Every rank gets the same ending, with what all have handed back as the caller's own classes."""
-    timeout = _FAILURE_SECONDS if own.status in (FAILED, REFUSED) else None
+def _share(own: Ending, link: Link, originals: Definitions) -> Ending:
+    """Collective. Every rank gets the same ending."""
+    own.write(file := io.BytesIO())
     try:
-        returned = pickle.dumps(own.returned, 5)
-    except Exception as error:
-        own, returned = Ending.of_unsent_results(error, own.directory), b""
-    try:
-        everyone = link.allgather((own.portable(), returned), timeout)
+        everyone = link.allgather(file.getvalue(), _FAILURE_SECONDS if own.status in (FAILED, REFUSED) else None)
     except TimeoutError:
         if own.message:
             sys.stderr.write(f"hws: {own.message}\n")
         link.abort(own.status, elected=own.message is not None)
         raise
-    ending = next((ending for ending, _ in everyone if ending.message), everyone[0][0]).arrived(originals)
-    if ending.status == DONE:
-        ending.returned = [value for _, data in everyone for value in packing.load_result(io.BytesIO(data), originals)]
-    return ending
+    return Ending.of_all(map(io.BytesIO, everyone), originals)

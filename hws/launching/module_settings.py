@@ -13,7 +13,7 @@ import io
 import sys
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -21,8 +21,8 @@ from typing import Any, NamedTuple
 from hws.errors import TopologyError
 from hws.launching import packing
 from hws.scheduler.state import variables
-from hws.scheduler.state.reach import Place, Reach, is_submodule, with_their_imports
-from hws.support import digests, user_code
+from hws.scheduler.state.variables import Place, Reach, is_submodule, with_their_imports
+from hws.support import copying, digests, user_code
 
 #: A larger value is compared and not sent, since the ranks would hold it twice.
 MOST_SENT_BYTES = 64 << 20
@@ -32,8 +32,7 @@ _SCALARS = (bool, int, float, str, type(None))
 
 
 class Setting(NamedTuple):
-    module: str
-    #: The module's name again, or that of a class or a function in it.
+    #: A module's name. That of a class or a function in it may follow, after a colon.
     holder: str
     name: str
     #: None if the rank is to take the value whatever it has.
@@ -42,32 +41,34 @@ class Setting(NamedTuple):
     value: Any = None
 
 
-class ModuleSettings:
-    """Unpickling it applies it."""
+def pack_for_ranks(job: Any, file: str, *, has_checkpoint: bool) -> packing.Packed:
+    """`job` is None if the file has it."""
+    # A workflow seeds its activations in its own way, and a .py file may have one.
+    is_topology = not file.endswith(".py") if job is None else isinstance(job, dict)
+    settings, digests = _settings(job, file, is_topology), digests_for_checkpoint(job) if has_checkpoint else None
+    return packing.pack(job, digests=digests, settings=settings, with_global_generators=is_topology)
 
-    def __init__(self, job: Any, file: str, *, with_generators: bool) -> None:
-        """`job` is None if the file has it. It may then use anything in the loaded modules of its folder."""
+
+def _settings(job: Any, file: str, with_generators: bool) -> copying.Reduced:
+    """Unpickling applies them. A job that is in a file may use anything in the loaded modules of its folder."""
+    if job is None:
         folder = Path(file).resolve().parent
-        loaded = user_code.loaded_modules() if job is None else _modules_named_in(job)
-        near = [it for it in loaded if job is not None or Path(str(it.__file__)).resolve().is_relative_to(folder)]
-        reach = Reach([("job", job), *(it for module in near for it in vars(module).items() if it[0][:2] != "__")])
-        self.settings: list[Setting] = []
-        for module in _importable([*near, *reach.modules]):
-            for key, place, value in _variables_in([module]):
-                is_named = job is None or place in reach.places or callable(value)
-                trial = _Trial(value, None if is_named else _MOST_UNNAMED_BYTES)
-                if variables.is_transient(*place) or (trial.drawn_from and not with_generators):
-                    continue
-                if trial.is_sendable:
-                    # The caller's generators must be those that the ranks draw from.
-                    digest = None if trial.drawn_from else trial.digest
-                    self.settings.append(Setting(module.__name__, key, place.name, digest, value=trial.value))
-                elif is_named and (trial.is_whole or place.identity not in reach.assigned):
-                    self.settings.append(Setting(module.__name__, key, place.name, trial.digest, is_sent=False))
-        self.of_libraries = {module.__name__: found for module in reach.modules if (found := _options_of(module))}
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _apply, (self.settings, self.of_libraries, decimal.getcontext())
+        near = [it for it in user_code.loaded_modules() if Path(str(it.__file__)).resolve().is_relative_to(folder)]
+    else:
+        near = _modules_named_in(job)
+    reach = Reach([("job", job), *(it for module in near for it in vars(module).items() if it[0][:2] != "__")])
+    settings = []
+    for key, place, value in _variables_in(_importable([*near, *reach.modules])):
+        is_named = job is None or place in reach.places or callable(value)
+        trial = _Trial(value, None if is_named else _MOST_UNNAMED_BYTES)
+        if variables.is_transient(*place) or (trial.drawn_from and not with_generators):
+            continue
+        if trial.is_sendable:  # The caller's generators must be those that the ranks draw from.
+            settings.append(Setting(key, place.name, None if trial.drawn_from else trial.digest, value=trial.value))
+        elif is_named and (trial.is_whole or place.identity not in reach.assigned):
+            settings.append(Setting(key, place.name, trial.digest, is_sent=False))
+    of_libraries = {module.__name__: found for module in reach.modules if (found := _options_of(module))}
+    return copying.Reduced(_apply, (settings, of_libraries, decimal.getcontext()))
 
 
 def digests_for_checkpoint(job: Any) -> dict[str, str]:
@@ -87,21 +88,20 @@ def _apply(settings: list[Setting], of_libraries: Mapping[str, Mapping[str, Any]
         with suppress(ImportError):  # A library has made it up.
             module = importlib.import_module(module_name)
             vars(module).update({name: options[name] for name in options.keys() & _options_of(module).keys()})
-    modules = [importlib.import_module(name) for name in dict.fromkeys(setting.module for setting in settings)]
-    holders = variables.holders_in(modules, with_filters=True)
-    own = {(key, name): value for key, (_, name), value in _variables_in(modules)}
-    known = [setting for setting in settings if setting.holder in holders]
-    for module_name, key, name, _, is_sent, value in [it for it in known if _differs(it, own)]:
+    modules = {it.holder: importlib.import_module(it.holder.partition(":")[0]) for it in settings}
+    holders = variables.holders_in(set(modules.values()), with_filters=True)
+    own = {(key, name): value for key, holder in holders.items() for name, value in _members(holder).items()}
+    for key, name, _, is_sent, value in [it for it in settings if it.holder in holders and _differs(it, own)]:
         if not is_sent:
             raise TopologyError(
-                f'{sys.modules[module_name].__file__}: the script has changed "{name}", which is too large to be sent '
+                f'{modules[key].__file__}: the script has changed "{name}", which is too large to be sent '
                 "to the ranks or cannot be pickled; set it there, in a filter's start() or in a function. "
                 f'If each rank is to keep what its own import makes, write `transient = ("{name}",)` beside it'
             )
         variables.write(holders[key], name, value)
 
 
-def _differs(setting: Setting, own: Mapping[variables.Variable, Any]) -> bool:
+def _differs(setting: Setting, own: variables.Values) -> bool:
     variable = setting.holder, setting.name
     return variable not in own or setting.digest is None or _Trial(own[variable]).digest != setting.digest
 
@@ -110,32 +110,32 @@ class _Trial:
     """Pickles a value for its size and its digest alone."""
 
     def __init__(self, value: Any, most_bytes: int | None = None, levels: int = 3) -> None:
-        self.value = packing.unnamed_copy(value) if _may_be_a_patch(value) else value
+        self.value = _unnamed(value)
         self._hash, self._size, self._most_bytes = hashlib.blake2b(), 0, most_bytes
-        with ExitStack() as undo:
-            packer = _TrialPacker(self, undo)
-            try:
-                packer.dump(sorted(value) if _is_set_of_texts(value) else self.value)
-                self.is_whole, self.digest = True, self._hash.hexdigest()
-            except Exception:
-                self.is_whole, self.digest = False, "" if most_bytes else _outline(value, levels)
+        packer = packing.Packer(self._write, _comparably)
+        # Each process has its own order for a set of texts.
+        is_set_of_texts = type(value) in (set, frozenset) and all(type(item) is str for item in value)
+        try:
+            packer.dump(sorted(value) if is_set_of_texts else self.value)
+            self.is_whole, self.digest = True, self._hash.hexdigest()
+        except Exception:
+            self.is_whole, self.digest = False, "" if most_bytes else _outline(value, levels)
         self.drawn_from = packer.generators
         self.is_sendable = self.is_whole and self._size <= MOST_SENT_BYTES
 
-    def write(self, data: Any) -> None:
+    def _write(self, data: Any) -> None:
         self._size += memoryview(data).nbytes
         if self._most_bytes and self._size > self._most_bytes:
             raise OverflowError
         self._hash.update(data.raw() if hasattr(data, "raw") else data)
 
 
-class _TrialPacker(packing.Packer):
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, io.IOBase | weakref.finalize) or hasattr(type(value), "__del__") or _is_mapped(value):
-            raise TypeError("it stands for something outside the process, such as a file")
-        if isinstance(value, CodeType):  # What marshal writes depends on counts of references.
-            return tuple, ((value.co_filename, value.co_firstlineno, value.co_code),)
-        return super().reducer_override(value)
+def _comparably(value: Any) -> Any:
+    if isinstance(value, io.IOBase | weakref.finalize) or hasattr(type(value), "__del__") or _is_mapped(value):
+        raise TypeError("it stands for something outside the process, such as a file")
+    if isinstance(value, CodeType):  # What marshal writes depends on counts of references.
+        return tuple, ((value.co_filename, value.co_firstlineno, value.co_code),)
+    return None
 
 
 def _outline(value: Any, levels: int) -> str:
@@ -150,19 +150,17 @@ def _outline(value: Any, levels: int) -> str:
     return f"{type(value).__qualname__} {getattr(value, 'name', '') if isinstance(value, io.IOBase) else ''}"
 
 
-def _is_set_of_texts(value: Any) -> bool:
-    """Each process has its own order for one."""
-    return type(value) in (set, frozenset) and all(type(item) is str for item in value)
-
-
 def _is_mapped(value: Any) -> bool:
     return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].memmap)
 
 
-def _may_be_a_patch(value: Any) -> bool:
+def _unnamed(value: Any) -> Any:
     """A wrapper that has taken a function's name would be pickled as that name, which on a rank is the function."""
     is_users = isinstance(value, FunctionType) and not user_code.is_library_file(value.__code__.co_filename)
-    return is_users and hasattr(value, "__wrapped__")
+    if is_users and hasattr(value, "__wrapped__"):
+        make, arguments, attributes, *_ = copying.reduce_function(value, value)
+        copying.set_attributes(value := make(*arguments), attributes)
+    return value
 
 
 def _variables_in(modules: list[ModuleType]) -> Iterator[tuple[str, Place, Any]]:
@@ -173,7 +171,7 @@ def _variables_in(modules: list[ModuleType]) -> Iterator[tuple[str, Place, Any]]
 
 def _members(holder: variables.Holder) -> dict[str, Any]:
     """Its variables, and whatever stands in the place of a function, a class or an imported module."""
-    found = {name: value for (_, name), value in variables.read({"": holder}).items()}
+    found = variables.held_by(holder)
     for name, value in vars(holder).items():
         function = getattr(value, "fget", None) if isinstance(value, property) else value
         function = value.__func__ if isinstance(value, staticmethod | classmethod) else function

@@ -16,35 +16,31 @@ import pickle
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from types import CellType, CodeType, FunctionType, ModuleType
-from typing import IO, Any, NamedTuple
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from hws.errors import TopologyError
 from hws.scheduler.state import random_states
 from hws.scheduler.state.variables import transient_names
-from hws.support import copying, generators, signatures, user_code
-from hws.support.content_digests import ContentDigester
-from hws.support.copying import Reduced
+from hws.support import copying, generators, user_code
+from hws.support.copying import Address, Reduced
+from hws.support.digests import ContentDigester, is_library_wrapper
 from hws.support.user_code import is_global, module_of
 
 Definition = type | FunctionType
-#: A module's name, and a name within it.
-Address = tuple[str, str]
+Definitions = Mapping[Address, Definition]
 
 _NEW_LOCKS = {type(threading.Lock()): threading.Lock, type(threading.RLock()): threading.RLock}
 _CACHED_FUNCTION = type(functools.cache(len))
 _DISPATCHING_CODE = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
-@dataclass(frozen=True)
-class Parcel:
-    #: Three pickles with one memo: what sets up the modules; the job; and the definitions by their addresses, with a
-    #: list of those to digest and the random generators.
+class Parcel(NamedTuple):
+    #: Three pickles with one memo: what sets up the modules; the job; and what was met in it.
     pickled: bytes
     #: The `__file__` of each module that is to be made.
     files: dict[str, str]
@@ -56,30 +52,57 @@ class Parcel:
     later_states: list[Any] | None = None
 
 
-# The side that runs the job.
+class Packed(NamedTuple):
+    parcel: Parcel
+    #: The caller's own objects, by the addresses of their copies.
+    originals: Definitions
+    #: The caller's random generators, in the order of their copies.
+    generators: list[Any]
+
+    def with_current_generators(self) -> Packed:
+        """Or else two jobs that were packed one after the other would draw the same numbers."""
+        return self._replace(parcel=self.parcel._replace(later_states=generators.get_states(self.generators)))
+
+
+def pack(
+    job: Any, *, digests: dict[str, str] | None = None, settings: Any = None, with_global_generators: bool = False
+) -> Packed:
+    """A job with a checkpoint has `digests` of its modules' variables. `settings` is unpickled before the job."""
+    packer, for_checkpoint = Packer((file := io.BytesIO()).write), Packer()
+    shared = list(generators.global_generators().values()) if with_global_generators else []
+    try:
+        packer.dump((settings, Reduced(generators.set_states, (shared, generators.get_states(shared)))))
+        packer.dump(job)
+        if digests is not None:  # The settings depend on where the job runs, and what a checkpoint knows must not.
+            for_checkpoint.dump(job)
+    except Exception as error:
+        raise TopologyError(_cannot_pack(packer.definitions, error)) from None
+    originals, sent = packer.addresses("__main__"), [*shared, *packer.generators]
+    packer.dump((originals, for_checkpoint.definitions, sent, packer.transient))
+    return Packed(Parcel(file.getvalue(), packer.files, packer.sources, digests or {}), originals, sent)
 
 
 @contextmanager
-def unpacked(parcel: Parcel) -> Iterator[Any]:
-    """Gives the job. Inside, the modules of its code stand in for any others of their names."""
-    shipped = user_code.Shipped(parcel.digests)
+def unpacked(parcel: Parcel) -> Iterator[tuple[Any, list[Any]]]:
+    """Gives the job and its random generators. Inside, the modules of its code stand in for others of their names."""
+    digests: dict[str, str] = {}
     modules = {name: ModuleType(name) for name in parcel.files}
     for name, module in modules.items():
-        vars(module).update({"__file__": parcel.files[name], user_code.SHIPPED: shipped})
+        vars(module).update({"__file__": parcel.files[name], user_code.SHIPPED: (digests, parcel.digests)})
     for file, lines in parcel.sources.items():
         linecache.cache.setdefault(file, (sum(map(len, lines)), None, lines, file))
     displaced = {name: sys.modules[name] for name in modules if name in sys.modules}
     sys.modules.update(modules)
     try:
         unpickler = pickle.Unpickler(io.BytesIO(parcel.pickled))
-        unpickler.load()
-        job = unpickler.load()
-        by_address, to_digest, shipped.generators, _ = unpickler.load()
-        for generator, state in zip(shipped.generators, parcel.later_states or (), strict=False):
-            generators.set_state(generator, state)
-        with named(by_address):
-            shipped.digests = _digests(to_digest, shipped.generators)
-            yield job
+        _, job, (definitions, to_digest, copies, transient) = (unpickler.load() for _ in range(3))
+        for name in filter(transient.get, modules):
+            vars(modules[name]).setdefault("transient", transient[name])
+        if parcel.later_states:
+            generators.set_states(copies, parcel.later_states)
+        with named(definitions):
+            digests |= _digests(to_digest, copies)
+            yield job, copies
     finally:
         for name in modules:
             del sys.modules[name]
@@ -87,7 +110,7 @@ def unpacked(parcel: Parcel) -> Iterator[Any]:
 
 
 @contextmanager
-def named(definitions: Mapping[Address, Definition]) -> Iterator[None]:
+def named(definitions: Definitions) -> Iterator[None]:
     """Inside, pickle finds each definition at its address."""
     with ExitStack() as undo:
         for (module, name), definition in definitions.items():
@@ -99,151 +122,107 @@ def named(definitions: Mapping[Address, Definition]) -> Iterator[None]:
         yield
 
 
-def states_of_generators() -> list[Any]:
-    """Inside `unpacked`, after the job: for the caller's own generators to go on from."""
-    return list(map(generators.get_state, vars(sys.modules["__main__"])[user_code.SHIPPED].generators))
-
-
-def load_result(file: IO[bytes], originals: Mapping[Address, Definition]) -> Any:
-    """Reads what a rank has pickled. Instances of the copies become instances of the caller's own classes."""
-
-    class Unpickler(pickle.Unpickler):
-        def find_class(self, module: str, name: str) -> Any:
-            return originals[module, name] if (module, name) in originals else super().find_class(module, name)
-
-    return Unpickler(file).load()
-
-
 def _digests(definitions: list[Definition], copies: list[Any]) -> dict[str, str]:
     """By name. Each covers the code and the values that the definition reaches, but not its lines or comments."""
     by_name = defaultdict(list)
     for definition in definitions:
         by_name[definition.__qualname__.partition(".")[0]].append(definition)
-    with ExitStack() as undo:
-        # One with no seed is new in each run of the script, and the checkpoint has its streams.
-        for generator in filter(generators.is_unseeded, copies):
-            undo.callback(generators.set_state, generator, generators.get_state(generator))
-            generators.seed(generator, 0)
-        return {name: ContentDigester().digest(namesakes).hex() for name, namesakes in by_name.items()}
+    # One with no seed is new in each run of the script, and the checkpoint has its streams.
+    states = generators.get_states(unseeded := list(filter(generators.is_unseeded, copies)))
+    for generator in unseeded:
+        generators.seed(generator, 0)
+    digests = {name: ContentDigester().digest(namesakes).hex() for name, namesakes in by_name.items()}
+    generators.set_states(unseeded, states)
+    return digests
 
 
-# The caller's side.
+def unnamed_classes(job: Any) -> Definitions:
+    """For a job that is not shipped: its classes that pickle cannot find, each with an address that is free."""
+    packer = Packer(policy=_without_data, buffer_callback=lambda buffer: False)
+    with suppress(Exception):  # Nothing needs to be sent, so whatever is in the way can stay unseen.
+        packer.dump(job)
+    return {address: cls for address, cls in packer.addresses().items() if not is_global(cls)}
 
 
-class Packed(NamedTuple):
-    parcel: Parcel
-    #: The caller's own objects, by the addresses of their copies.
-    originals: dict[Address, Definition]
-    #: The caller's random generators, in the order of their copies.
-    generators: list[Any]
-
-    def with_current_generators(self) -> Packed:
-        """Or else two jobs that were packed one after the other would draw the same numbers."""
-        return self._replace(parcel=replace(self.parcel, later_states=list(map(generators.get_state, self.generators))))
-
-    def move_generators_on(self, states: list[Any]) -> None:
-        _set_states(list(zip(self.generators, states, strict=True)))
+def _without_data(value: Any) -> Any:
+    """Passes over what cannot be pickled, and over tables and mapped arrays, which may be huge and hold no code."""
+    if isinstance(value, ModuleType | io.IOBase):
+        return tuple, ()
+    is_code = isinstance(value, type | FunctionType | functools.cached_property) or is_library_wrapper(value)
+    if is_code or type(value) in Packer.dispatch_table or user_code.is_hws_class(type(value)):
+        return None
+    is_data = user_code.is_library_module(type(value).__module__) and copying.is_constant(value)
+    return recipe if not is_data and isinstance(recipe := copying.try_reduce(value), tuple) else (tuple, ())
 
 
-def pack(
-    job: Any, *, digests: dict[str, str] | None = None, settings: Any = None, with_global_generators: bool = False
-) -> Packed:
-    """A job with a checkpoint has `digests` of its modules' variables. `settings` is unpickled before the job."""
-    file = io.BytesIO()
-    with ExitStack() as undo:
-        packer = Packer(file, undo)
-        shared = list(generators.global_generators().values()) if with_global_generators else []
-        try:
-            packer.dump((settings, Reduced(_set_states, [(it, generators.get_state(it)) for it in shared])))
-            packer.dump(job)
-            # Which settings there are depends on where the job runs, and what a checkpoint knows it by must not.
-            (alone := Packer(_Nowhere(), undo)).dump(None if digests is None else job)
-        except Exception as error:
-            raise TopologyError(_cannot_pack(packer.definitions, error)) from None
-        named, sent = packer.addresses(), [*shared, *packer.generators]
-        packer.dump((named, alone.definitions, sent, Reduced(_set_transient, packer.transient)))
-    return Packed(Parcel(file.getvalue(), packer.files, packer.sources, digests or {}), named, sent)
+class Packer(copying.Pickler):
+    """By default it writes nowhere, and only notes what it meets."""
 
-
-def unnamed_copy(function: FunctionType) -> FunctionType:
-    """Its name does not lead to it, so it is pickled with its code."""
-    make, arguments, attributes, *_ = copying.reduce_function(function, function)
-    copying.set_attributes(copy := make(*arguments), attributes)
-    return copy
-
-
-def unnamed_classes(job: Any) -> dict[Address, Definition]:
-    """The job's classes that pickle cannot find, such as local ones, each with an address that is free."""
-    with ExitStack() as undo:
-        scanner = _Scanner(_Nowhere(), undo)
-        with suppress(Exception):  # Nothing needs to be sent, so whatever is in the way can stay unseen.
-            scanner.dump(job)
-        return {address: cls for address, cls in scanner.addresses().items() if not is_global(cls)}
-
-
-class Packer(cloudpickle.Pickler):
-    def __init__(self, file: Any, undo: ExitStack, **options: Any) -> None:
-        super().__init__(file, 5, **options)
-        self.undo = undo
-        main = vars(sys.modules["__main__"])
-        #: The `__file__` of each module that is to be made, and that module's name by the id of its globals here.
-        self.files = {"__main__": _file_of(main)}
-        self.homes = {id(main): "__main__"}
-        self.is_importable = {"__main__": False}
+    def __init__(
+        self,
+        write: Callable[[Any], object] = lambda data: None,
+        policy: Callable[[Any], Any] = lambda value: None,
+        **options: Any,
+    ) -> None:
+        super().__init__(write, policy, **options)
+        #: By module that is to be made: its `__file__`, and the globals that it says are no part of the job's state.
+        self.files: dict[str, str] = {}
+        self.transient: dict[str, list[str]] = {}
         self.sources: dict[str, list[str]] = {}
-        #: By module that is to be made, the globals that it says are no part of the job's state.
-        self.transient = {"__main__": transient_names(main.get("transient"))}
         #: The user's functions and classes that were copied, in the order in which they were met.
         self.definitions: list[Definition] = []
         #: The random generators that were copied.
         self.generators: list[Any] = []
-        self.global_generators = random_states.names_by_id()
+        self._global_generators = random_states.names_by_id()
+        #: The name of each module that is to be made, by the id of its globals here.
+        self._homes: dict[int, str] = {}
+        self._home_of(vars(sys.modules["__main__"]), "__main__")
 
-    def reducer_override(self, value: Any) -> Any:
-        if recipe := signatures.reduce_annotations(value):
-            return recipe
+    def dump(self, value: Any) -> None:
+        self._is_importable = {"__main__": False}
+        with ExitStack() as self._undo:
+            super().dump(value)
+
+    def usual_recipe(self, value: Any) -> Any:
         if isinstance(value, type | FunctionType):
             self._can_import(value.__module__)
-            reduced = super().reducer_override(value)
-            if reduced is NotImplemented or len(reduced) < 3:  # It goes by its name.
-                return reduced
-            return self._copy_class(value, reduced) if isinstance(value, type) else self._copy_function(value, reduced)
-        if isinstance(value, CodeType):
-            return self._copy_code(value)
-        if isinstance(value, CellType):
-            return copying.reduce_cell(value)
+            recipe = super().usual_recipe(value)
+            if recipe is NotImplemented or len(recipe) < 3:  # It goes by its name.
+                return recipe
+            return self._copy_class(value, recipe) if isinstance(value, type) else self._copy_function(value, recipe)
+        if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
+            if not user_code.is_library_file(value.co_filename):
+                self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)
         if value is sys.modules["__main__"]:
             return importlib.import_module, ("__main__",)
-        if id(value) in self.global_generators:
-            return random_states.generator_named, (self.global_generators[id(value)],)
+        if id(value) in self._global_generators:
+            return random_states.generator_named, (self._global_generators[id(value)],)
         if generators.has_state(value):
             self.generators.append(value)
         if address := self._address_of_marker(value):
             return _marker, (*address, type(value))
         if type(value) in _NEW_LOCKS:
             return _NEW_LOCKS[type(value)], ()
-        return self._copy_wrapper(value)
+        return self._copy_wrapper(value) or super().usual_recipe(value)
 
-    def addresses(self) -> dict[Address, Definition]:
-        """Every class needs one for its instances to be pickled, also a local one or that of an earlier cell."""
+    def addresses(self, home: str | None = None) -> Definitions:
+        """A local class, or that of an earlier cell, needs one too: in the module `home`, or else in its own."""
         named = {(it.__module__, it.__qualname__): it for it in self.definitions if is_global(it)}
         for cls in self.definitions:
             if isinstance(cls, type) and not is_global(cls):
-                module, name = self._module_for(cls), cls.__name__
+                module, name = home or (cls.__module__ if cls.__module__ in sys.modules else "__main__"), cls.__name__
                 while (module, name) in named or hasattr(sys.modules[module], name):
                     name += "_"
                 named[module, name] = cls
         return named
 
-    def _module_for(self, cls: type) -> str:
-        return "__main__"
-
     def _address_of_marker(self, value: Any) -> Address | None:
         """Where a module holds it, if it is an object without state, such as `MISSING`, that is told by `is`."""
         kind = type(value)
         is_plain = kind.__reduce_ex__ is object.__reduce_ex__ and not getattr(value, "__dict__", None)
-        reduced = copying.try_reduce(value) if is_plain and kind.__reduce__ is object.__reduce__ else None
-        is_empty = reduced and len(reduced[1]) == 1 and all(part is None for part in reduced[2:])
+        recipe = copying.try_reduce(value) if is_plain and kind.__reduce__ is object.__reduce__ else None
+        is_empty = recipe and len(recipe[1]) == 1 and all(part is None for part in recipe[2:])
         address = self._module_variables.get(id(value)) if is_empty else None
         return address if address and self._can_import(address[0]) else None
 
@@ -257,29 +236,31 @@ class Packer(cloudpickle.Pickler):
         module = sys.modules.get(name or "")
         if name is None or module is None:
             return False
-        if name not in self.is_importable:
-            self.is_importable[name] = is_found_by_name(module)
-            if not self.is_importable[name]:
+        if name not in self._is_importable:
+            self._is_importable[name] = is_found_by_name(module)
+            if not self._is_importable[name]:
                 self._home_of(vars(module))
                 if name not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
-                    self.undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        return self.is_importable[name]
+                    self._undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        return self._is_importable[name]
 
-    def _home_of(self, namespace: dict[str, Any]) -> str:
-        if id(namespace) not in self.homes:
-            name = namespace["__name__"] if module_of(namespace) else f"__main_{len(self.homes)}__"
-            self.homes[id(namespace)], self.files[name] = name, _file_of(namespace)
+    def _home_of(self, namespace: dict[str, Any], name: str = "") -> str:
+        if id(namespace) not in self._homes:
+            name = name or (namespace["__name__"] if module_of(namespace) else f"__main_{len(self._homes)}__")
+            self._homes[id(namespace)], file = name, namespace.get("__file__")
+            # Whatever is shipped counts as the user's, even if a library's program has started the caller.
+            self.files[name] = file if file and not user_code.is_library_file(file) else "the session"
             self.transient[name] = transient_names(namespace.get("transient"))
-        return self.homes[id(namespace)]
+        return self._homes[id(namespace)]
 
-    def _copy_class(self, cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _copy_class(self, cls: type, recipe: tuple[Any, ...]) -> tuple[Any, ...]:
         """Without cloudpickle's id for the class, by which a copy in this process would overwrite the original."""
         self.definitions.append(cls)
-        make, (*arguments, _, extra), *rest = reduced
+        make, (*arguments, _, extra), *rest = recipe
         return make, (*arguments, None, extra), *rest
 
-    def _copy_function(self, function: FunctionType, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    def _copy_function(self, function: FunctionType, recipe: tuple[Any, ...]) -> tuple[Any, ...]:
         """With its globals in a module, and with the cells that it shares with other functions still shared."""
         if function.__code__ is _DISPATCHING_CODE:
             return _dispatching, (vars(function)["__wrapped__"], dict(vars(function)["registry"]))
@@ -290,16 +271,10 @@ class Packer(cloudpickle.Pickler):
             return copying.reduce_function(function, module)
         file = function.__code__.co_filename
         if not module and not user_code.is_users_file(file):
-            return reduced  # A library has generated it, as namedtuple does.
+            return recipe  # A library has generated it, as namedtuple does.
         self.definitions.append(function)
-        home = Reduced(importlib.import_module, self._home_of(function.__globals__))
-        return copying.make_function, (function.__code__, home, function.__closure__), *reduced[2:]
-
-    def _copy_code(self, code: CodeType) -> tuple[Any, ...]:
-        """cloudpickle would drop the name of its file."""
-        if not user_code.is_library_file(code.co_filename):
-            self.sources[code.co_filename] = linecache.getlines(code.co_filename)
-        return marshal.loads, (marshal.dumps(code),)
+        home = Reduced(importlib.import_module, (self._home_of(function.__globals__),))
+        return copying.make_function, (function.__code__, home, function.__closure__), *recipe[2:]
 
     def _copy_wrapper(self, value: Any) -> Any:
         """A decorator's object that would pickle as a name, or not at all, is made again around its function."""
@@ -311,39 +286,10 @@ class Packer(cloudpickle.Pickler):
         elif compiling and type(value) is compiling.Kernel:
             decorator, options = compiling.kernel, value.options
         else:
-            return NotImplemented
+            return None
         if self._can_import(value.__module__) and is_global(value):
             return getattr, (sys.modules[value.__module__], value.__qualname__)
         return functools.partial(decorator, **options), (value.__wrapped__,)
-
-
-class _Scanner(Packer):
-    """Only looks for definitions, so it copies no array, and passes over what cannot be pickled."""
-
-    def __init__(self, file: Any, undo: ExitStack) -> None:
-        super().__init__(file, undo, buffer_callback=lambda buffer: False)
-
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if reduced is not NotImplemented or isinstance(value, type | FunctionType):
-            return reduced
-        if isinstance(value, ModuleType | io.IOBase):
-            return tuple, ()
-        if type(value) in self.dispatch_table:
-            return NotImplemented
-        if user_code.is_library_module(type(value).__module__) and copying.is_constant(value):
-            # Our own objects may hold the user's functions. Tables and mapped arrays do not, and may be huge.
-            return NotImplemented if user_code.is_hws_class(type(value)) else (tuple, ())
-        reduced = copying.try_reduce(value)
-        return reduced if isinstance(reduced, tuple) else (tuple, ())
-
-    def _module_for(self, cls: type) -> str:
-        return cls.__module__ if cls.__module__ in sys.modules else "__main__"
-
-
-class _Nowhere:
-    def write(self, data: bytes | pickle.PickleBuffer) -> None:
-        pass
 
 
 def is_found_by_name(module: ModuleType) -> bool:
@@ -358,26 +304,9 @@ def is_found_by_name(module: ModuleType) -> bool:
     return any(str(module.__file__).startswith(place) for place in places)
 
 
-def _file_of(namespace: dict[str, Any]) -> str:
-    """Whatever is shipped counts as the user's, even if a library's program has started the caller."""
-    file = namespace.get("__file__")
-    return file if file and not user_code.is_library_file(file) else "the session"
-
-
 def _marker(module: str, name: str, cls: type) -> Any:
     found = getattr(importlib.import_module(module), name, None)
     return found if type(found) is cls else object.__new__(cls)
-
-
-def _set_states(states: list[tuple[Any, Any]]) -> None:
-    for generator, state in states:
-        generators.set_state(generator, state)
-
-
-def _set_transient(by_module: dict[str, Any]) -> None:
-    for module, names in by_module.items():
-        if names:
-            vars(sys.modules[module]).setdefault("transient", names)
 
 
 def _cached(function: FunctionType, **parameters: Any) -> Any:
@@ -405,7 +334,7 @@ def _cannot_pack(definitions: list[Definition], error: Exception) -> str:
 
 
 def _can_pack(value: Any) -> bool:
-    with ExitStack() as undo, suppress(Exception):
-        Packer(_Nowhere(), undo).dump(value)
+    with suppress(Exception):
+        Packer().dump(value)
         return True
     return False

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,8 @@ from hws.launching import caches, packing
 from hws.launching.caches import Cache
 from hws.launching.ending import Ending
 from hws.launching.in_place import run_here
-from hws.launching.parent import Ranks, pack_for_ranks
+from hws.launching.module_settings import pack_for_ranks
+from hws.launching.parent import Ranks
 from hws.launching.rank import Options, is_in_job, limits_from
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
@@ -49,22 +50,13 @@ class Held:
 
     #: The file and line that called `cache`.
     origin: str
+    records: int
+    bytes_in_memory: int
+    bytes_on_disk: int
     #: One for each rank.
     shares: list[caches.Summary]
     #: That of its inputs when it was computed.
     version: object
-
-    @property
-    def records(self) -> int:
-        return sum(it.records for it in self.shares)
-
-    @property
-    def bytes_in_memory(self) -> int:
-        return sum(it.bytes_in_memory for it in self.shares)
-
-    @property
-    def bytes_on_disk(self) -> int:
-        return sum(it.bytes_on_disk for it in self.shares)
 
     def __repr__(self) -> str:
         sizes = f"{self.bytes_in_memory / 1e6:,.1f} MB in memory, {self.bytes_on_disk / 1e6:,.1f} MB on disk"
@@ -185,11 +177,11 @@ class Pool:
     def _start(self) -> None:
         ranks = Ranks(self._count, self._slurm)
         try:
-            self.ranks = ranks.wait_for_start().ranks
+            ranks.wait_for_start()
         except BaseException:
             ranks.close(at_once=True)
             raise
-        self._ranks, self._failures = ranks, 0
+        self._ranks, self.ranks, self._failures = ranks, ranks.count, 0
 
     def _restart_if_lost(self) -> None:
         if self._ranks and (not self._ranks.are_alive() or self._failures >= MOST_FAILURES):
@@ -202,9 +194,9 @@ class Pool:
 
     def _run_with_caches(self, job: Any, options: Options, stops: StopRequests, needs_new_process: bool) -> Ending:
         self._restart_if_lost()
-        if needs_new_process and self._ranks and self._ranks.started:
+        if needs_new_process and self._ranks:
             # Beside the pool's ranks, in the allocation that they have.
-            slurm = self._slurm and {**self._slurm, "jobid": self._ranks.started.slurm_job, "overlap": True}
+            slurm = self._slurm and {**self._slurm, "jobid": self._ranks.slurm_job, "overlap": True}
             return run_alone(job, options, stops, self.ranks, slurm)
         if isinstance(job, dict) and not options.checkpoints:  # A job that resumes may have no pool, or another.
             needed = caches.reading_caches(job)[1]
@@ -236,7 +228,8 @@ class Pool:
                 self._freed.append(cache.key)
                 return ending
             shares = [it for it in ending.returned if isinstance(it, caches.Summary)]
-            self._held[cache.key] = Held(cache.origin, shares, version)
+            records, in_memory, on_disk = map(sum, zip(*(share[:3] for share in shares), strict=True))
+            self._held[cache.key] = Held(cache.origin, records, in_memory, on_disk, shares, version)
             cache.hold().parents.clear()
         return None
 
@@ -253,8 +246,7 @@ class Pool:
         cached_bytes = max(self._link.allgather(own))
         options = replace(options, cached_bytes=cached_bytes)
         if self._ranks:
-            packed = job if isinstance(job, packing.Packed) else pack_for_ranks(job, options)
-            ending = self._ranks.run(packed, options, stops, is_last=False)
+            ending = self._ranks.run(job if isinstance(job, packing.Packed) else _pack(job, options), options, stops)
         else:
             ending = run_here(job, options, stops, joins_launcher=True)
         self._failures += ending.status != DONE
@@ -270,13 +262,14 @@ class Pool:
 def run_alone(
     job: Any, options: Options, stops: StopRequests, count: int, slurm: Mapping[str, Any] | None = None
 ) -> Ending:
-    """On ranks for which it is the first job and the last."""
-    packed = pack_for_ranks(job, options)
-    ranks = Ranks(count, slurm)
-    try:
+    """A pool of one job."""
+    packed = _pack(job, options)
+    with closing(Ranks(count, slurm)) as ranks:
         return ranks.run(packed, options, stops, is_last=True)
-    finally:
-        ranks.close(at_once=True)
+
+
+def _pack(job: Any, options: Options) -> packing.Packed:
+    return pack_for_ranks(job, options.file, has_checkpoint=options.checkpoints is not None)
 
 
 def new_cache(draft: Draft, source: Source) -> Cache:
@@ -284,7 +277,7 @@ def new_cache(draft: Draft, source: Source) -> Cache:
     if not current():
         raise mistake("cache() keeps records on the ranks of a pool, and none is open; call hws.pool() first")
     options = Options(file_of_caller(draft.document["name"]))
-    return Cache(draft, source, packing.pack if has_its_ranks() else lambda job: pack_for_ranks(job, options), free)
+    return Cache(draft, source, packing.pack if has_its_ranks() else lambda job: _pack(job, options), free)
 
 
 def free(key: int) -> None:

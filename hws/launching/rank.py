@@ -6,10 +6,10 @@ import gc
 import html
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from hws.channels.link import Link
 from hws.errors import TopologyError
@@ -24,8 +24,8 @@ from hws.scheduler.plan.limits import Limits, parse_limits
 from hws.scheduler.plan.memory import parse_size
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.support import references, returns, user_code
+from hws.topology.documents import add_lines
 from hws.topology.launch import Launch, Steps
-from hws.topology.lines import add_lines
 from hws.topology.load import load_graph
 from hws.topology.model import Graph
 
@@ -33,6 +33,7 @@ from hws.topology.model import Graph
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 Loader = Callable[[Launch, Steps], Graph]
+Opener = Callable[[], "Display | Progress"]
 
 _running: list[Options] = []
 
@@ -68,28 +69,28 @@ def limits_from(changed: Mapping[str, Any], memory: str | int | None) -> Limits:
         raise TopologyError(f"--memory: {error}") from None
 
 
-class Display(Protocol):
-    """Where rank 0 shows progress and its log."""
+class Display:
+    """Where rank 0 shows progress and its log, other than the terminal's `Progress`."""
 
-    is_live: bool
+    is_live = False
 
     def update(self, counters: dict[str, Any]) -> None: ...
 
-    def log(self, line: str) -> None: ...
+    def log(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line.removesuffix("\n") + "\n")
 
     def close(self) -> None: ...
 
 
-def open_display() -> Display:
+def open_display() -> Display | Progress:
     """A notebook's cell, or else where the command shows it."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return _CellProgress() if hasattr(shell, "kernel") else Progress()
 
 
-class _CellProgress:
+class _CellProgress(Display):
     """One output of the cell, which is replaced as the job goes on."""
-
-    is_live = False
 
     def __init__(self) -> None:
         self.output: Any = None
@@ -103,18 +104,14 @@ class _CellProgress:
         text = describe_pace(self.first, self.previous, now)
         self.previous = now
         value = "" if now.input_done is None else f' value="{now.input_done:.3f}"'
-        self._show(
-            {"text/plain": f"progress: {text}", "text/html": f"<progress{value}></progress> {html.escape(text)}"}
-        )
-
-    def log(self, line: str) -> None:
-        sys.stderr.write(line.removesuffix("\n") + "\n")
+        self._show(f"progress: {text}", f"<progress{value}></progress> {html.escape(text)}")
 
     def close(self) -> None:
         if self.output:
-            self._show({"text/plain": "", "text/html": ""})
+            self._show("", "")
 
-    def _show(self, forms: dict[str, str]) -> None:
+    def _show(self, plain: str, as_html: str) -> None:
+        forms = {"text/plain": plain, "text/html": as_html}
         if self.output:
             self.output.update(forms, raw=True)
         else:
@@ -122,7 +119,7 @@ class _CellProgress:
 
 
 def run_rank(
-    link: Link, options: Options, stops: StopRequests, open_display: Callable[[], Display], load: Loader = load_graph
+    link: Link, options: Options, stops: StopRequests, open_display: Opener, load: Loader = load_graph
 ) -> tuple[Outcome, Path]:
     """Collective. Gives the run directory too. The caller reports the outcome, and aborts if that asks for it."""
     stops.speaks = link.rank == 0
@@ -158,21 +155,13 @@ def print_summary(counters: dict[str, Any] | None, options: Options, folder: Pat
 
 @contextmanager
 def process_restored() -> Iterator[None]:
-    """Undoes what a job does to a process that goes on after it."""
-    with pools_restored(), _imports_restored():
-        try:
-            yield
-        finally:
-            returns.take()
-
-
-@contextmanager
-def _imports_restored() -> Iterator[None]:
-    """The next job loads the user's files anew, as they are by then, and with their globals as they begin."""
+    """Undoes what a job does to a process that goes on. The next job loads the user's files anew."""
     path, folder, before = sys.path.copy(), references.current_folder(), set(sys.modules)
     try:
-        yield
+        with pools_restored():
+            yield
     finally:
+        returns.take()
         references.look_in(folder)
         sys.path[:] = path
         new = {name: sys.modules[name] for name in sys.modules.keys() - before}

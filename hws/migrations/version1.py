@@ -1,4 +1,4 @@
-"""The migration of checkpoints from format version 1."""
+"""The migration of checkpoints from format version 1. Those of later versions pass unchanged."""
 
 from pathlib import Path
 from typing import Any
@@ -6,61 +6,20 @@ from typing import Any
 from hws.errors import InputError
 from hws.keys import PLAIN, dict_key
 from hws.reducers import Function
-from hws.support import secrets
+from hws.support import secrets, stored_names
 
 _CODE = "the code in "
 
-#: Where each of the `stored_names` was.
-_NAMES = {
-    "hws.channels.endless.csv_parser:CsvParser": "csv.CsvParser",
-    "hws.channels.endless.csv_parser:Line": "csv.Line",
-    "hws.channels.endless.csv_table:Sums": "csv.Sums",
-    "hws.channels.endless.csv_table:Table": "csv.Table",
-    "hws.channels.endless.csv_table:Row": "csv.Row",
-    "hws.channels.endless.parsers:Parser": "endless.Parser",
-    "hws.channels.endless.parsers:JsonlParser": "endless.JsonlParser",
-    "hws.channels.endless.rotation:Place": "endless.Place",
-    "hws.channels.endless.rotation:Rotation": "endless.Rotation",
-    "hws.channels.endless.watch:Stamp": "endless.Stamp",
-    "hws.channels.files.csv_dialect:Dialect": "csv.Dialect",
-    "hws.channels.files.csv_options:CsvOptions": "csv.CsvOptions",
-    "hws.channels.files.csv_rows:Syntax": "csv.Syntax",
-    "hws.channels.files.csv_sample:Typing": "csv.Typing",
-    "hws.channels.files.csv_types:Conversion": "csv.Conversion",
-    "hws.channels.files.live:Progress": "files.Progress",
-    "hws.channels.files.reader:Position": "files.Position",
-    "hws.channels.frames:_read_table": "frames.read_table",
-    "hws.channels.reducers:add": "reducers.add",
-    "hws.channels.reducers:smaller": "reducers.smaller",
-    "hws.channels.reducers:larger": "reducers.larger",
-    "hws.channels.routes:RoundRobin": "routes.RoundRobin",
-    "hws.channels.routes:Local": "routes.Local",
-    "hws.channels.routes:Broadcast": "routes.Broadcast",
-    "hws.channels.routes:Labeled": "routes.Labeled",
-    "hws.filters.knn.records:Block": "knn.Block",
-    "hws.filters.knn.records:Nearest": "knn.Nearest",
-    "hws.filters.knn.records:Winners": "knn.Winners",
-    "hws.filters.knn.training:TrainingSet": "knn.TrainingSet",
-    "hws.filters.knn.tree:Tree": "knn.Tree",
-    "hws.filters.windows.clock:Times": "windows.Times",
-    "hws.filters.windows.counted:Run": "windows.Run",
-    "hws.filters.windows.grid:Grid": "windows.Grid",
-    "hws.filters.windows.totals:Aggregate": "windows.Aggregate",
-    "hws.filters.windows.totals:Keys": "windows.Keys",
-    "hws.filters.windows.totals:_add_pairs": "windows.add_pairs",
-    "hws.filters.words.table:WordTable": "words.WordTable",
-    "hws.filters.words.tally:Tally": "words.Tally",
-    "hws.scheduler.checkpoint.blocks:Extent": "checkpoint.Extent",
-    "hws.scheduler.state:_owner": "state.owner",
-}
-
 
 def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
-    """What version 1 did not record is taken to be unchanged. Its "code" and "inputs" need the steps below too."""
+    """What version 1 did not record is taken to be unchanged. The entries `code` and `inputs` have their own steps."""
+    if manifest["version"] > 1:
+        return manifest
     facts = manifest["topology"]
     return {
         **manifest,
-        "names": _NAMES,
+        # It kept no list of addresses, but each class then had the last part of its lasting name.
+        "names": {name.partition(".")[2]: name for name in stored_names.ADDRESSES},
         "topology": {fact: digest for fact, digest in facts.items() if not fact.startswith(_CODE)},
         "code": {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)},
         "topology_in_depth": {},
@@ -69,16 +28,20 @@ def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def migrate_code(stored: dict[str, str], loaded: dict[str, str]) -> dict[str, str]:
+def code(manifest: dict[str, Any], loaded: dict[str, str]) -> dict[str, str]:
     """Version 1 knew only the files of the job's classes, and those by their base names."""
-    edited = {name: digest for name, digest in stored.items() if digest not in loaded.values()}
+    if manifest["version"] > 1:
+        return manifest["code"]
+    edited = {name: digest for name, digest in manifest["code"].items() if digest not in loaded.values()}
     return {path: edited.get(Path(path).name, digest) for path, digest in loaded.items()}
 
 
-def migrate_inputs(stored: dict[str, str], stamps: dict[str, str]) -> dict[str, str]:
+def inputs(manifest: dict[str, Any], stamps: dict[str, str]) -> dict[str, str]:
     """Version 1 kept a URL's credentials in its name, and did not stamp the files that an HDF5 file links to."""
+    if manifest["version"] > 1:
+        return manifest["inputs"]
     linked = {fact: stamp for fact, stamp in stamps.items() if stamp.startswith("linked, ")}
-    files = {fact.removeprefix('the input "')[:-1]: stamp for fact, stamp in stored.items()}
+    files = {fact.removeprefix('the input "')[:-1]: stamp for fact, stamp in manifest["inputs"].items()}
     return linked | {f'the input "{secrets.public_url(file)}"': stamp for file, stamp in files.items()}
 
 
@@ -86,7 +49,7 @@ def check_can_go_on(manifest: dict[str, Any], graph: Any, scan: Any) -> None:
     """Refuses what version 1 had begun in a way that cannot be right. It gets the job's `Graph` and `FileScan`."""
     started = [name for name, _ in manifest["started"]]
     for stream in graph.streams:
-        if not stream.read:
+        if not stream.read or manifest["version"] > 1:
             continue
         # A stream that is routed has had a hidden filter to read for it.
         name = next((it for it in (f"reader of {stream.name}", *stream.filters()) if it in manifest["counts"]), "")

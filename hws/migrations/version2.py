@@ -25,6 +25,15 @@ def with_later_keys(saved: dict[str, Any]) -> dict[str, Any]:
     return {"classes": ({}, None), **saved, "state": state}
 
 
+def share_out_generators(variables: Mapping[tuple[str, str], Any], holder: str, tasks: list[Any]) -> None:
+    """A group of tasks had the global generators in common. The likeliest user of each goes on with its stream."""
+    for name in (name for key, name in variables if key == holder):
+        for number, task in enumerate(sorted(tasks, key=lambda task: name not in task.scope.randoms.named)):
+            with task.guard:
+                task.scope.randoms.write(name, variables[holder, name])
+                task.scope.randoms.branch([name] if number else [])
+
+
 def load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
     """hws 0.2 wrote several pickles with one memo: the state's large containers, empty; the objects that these share
     with others; the items of each, in slices; the factories of the defaultdicts among them; and then the state."""

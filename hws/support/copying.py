@@ -1,7 +1,7 @@
-"""Gives an instance its own copy of a param or a variable, as it would have on a rank of its own.
+"""The one pickler of the user's values and closures, and copies made with it.
 
-Values are copied by pickling. What stands for something outside the process's memory, such as a lock or a
-connection, is not copied, and neither is what cannot change.
+A policy tells the pickler what it is for. `own_copy` has the one to copy a value, and `digests.of_state` the one to
+compare it. The one to save it is in `scheduler.state.pickling`, and the one to ship it in `launching.packing`.
 """
 
 from __future__ import annotations
@@ -10,12 +10,17 @@ import copyreg
 import io
 import pickle
 import sys
-from collections.abc import Callable
-from types import CellType, FunctionType, GeneratorType, ModuleType
-from typing import Any
+from collections.abc import Callable, Mapping
+from types import CellType, FunctionType, GeneratorType, ModuleType, SimpleNamespace
+from typing import IO, Any
 
-from hws.support import generators, user_code
+import cloudpickle
+
+from hws.support import generators, signatures, user_code
 from hws.support.errors import InputError
+
+#: A module's name, and a name within it.
+Address = tuple[str, str]
 
 _IMMUTABLE = {str, bytes, int, float, complex, bool, type(None), range}
 #: Their objects never change, and may be large.
@@ -24,19 +29,82 @@ _IMMUTABLE_PACKAGES = ("hws", "numba", "pyarrow", "pathlib")
 not_copied: dict[int, Any] = {}
 
 
-def own_copy(value: Any, *, is_only_user: bool = False, keeps: tuple[type, ...] = ()) -> Any:
-    """The only user of a generator may have the generator itself, which cannot be copied.
+class Pickler(cloudpickle.Pickler):
+    """`write` gets the pickle in pieces. `policy` is asked about all but numbers, texts and built-in containers.
 
-    Objects of the classes `keeps` are not copied either.
+    It answers with a recipe as of `__reduce__`, with NotImplemented for the way of plain pickle, or with None for the
+    `usual_recipe`, which copies the code that no name leads to. Closures that share a variable still do afterwards.
+    """
+
+    def __init__(self, write: Callable[[Any], object], policy: Callable[[Any], Any], **options: Any) -> None:
+        super().__init__(SimpleNamespace(write=write), 5, **options)
+        self.policy = policy
+
+    def reducer_override(self, value: Any) -> Any:
+        recipe = self.policy(value)
+        return self.usual_recipe(value) if recipe is None else recipe
+
+    def usual_recipe(self, value: Any) -> Any:
+        if isinstance(value, CellType):
+            return reduce_cell(value)
+        return signatures.reduce_annotations(value) or super().reducer_override(value)
+
+
+def load(file: IO[bytes], substitutes: Mapping[Address, Any], **options: Any) -> Any:
+    """Unpickles, with the substitutes in place of the classes and functions at their addresses."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return substitutes[module, name] if (module, name) in substitutes else super().find_class(module, name)
+
+    return Unpickler(file, **options).load()
+
+
+class Reduced:
+    """Is pickled as the call of a function, so it loads as what that returns."""
+
+    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.recipe = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.recipe
+
+
+def own_copy(value: Any, *, is_only_user: bool = False, keeps: tuple[type, ...] = ()) -> Any:
+    """A copy of a param or a variable for one instance, such as it would have on a rank of its own.
+
+    What stands for something outside the process's memory, such as a lock or a connection, is not copied. Neither is
+    what cannot change, nor an object of the classes `keeps`. Only its only user may have a running generator.
     """
     if type(value) in _IMMUTABLE:
         return value
-    file = io.BytesIO()
-    buffers: list[pickle.PickleBuffer] = []
-    pickler = _CopyPickler(file, buffers, is_only_user, keeps)
-    pickler.dump(value)
+    file, buffers, shared = io.BytesIO(), list[pickle.PickleBuffer](), []
+
+    def share(part: Any) -> tuple[Any, ...]:
+        shared.append(part)
+        return _shared_object, (len(shared) - 1,)
+
+    def policy(part: Any) -> Any:
+        if id(part) in not_copied or isinstance(part, keeps):
+            return share(part)
+        if part is _shared_object or isinstance(part, Reduced | CellType):
+            return None
+        if is_nested_function(part) and (part.__closure__ or part.__defaults__ or part.__kwdefaults__):
+            return reduce_function(part, Reduced(*share(part)))
+        if isinstance(part, GeneratorType) and part.gi_frame and not is_only_user:
+            raise InputError(f"several instances cannot share the generator {part.__qualname__}; make it a list")
+        # The copy of an object with a `__del__` would close the same handle.
+        recipe = None if is_constant(part) or hasattr(type(part), "__del__") else try_reduce(part)
+        return recipe if isinstance(recipe, tuple) else share(part)
+
+    Pickler(file.write, policy, buffer_callback=buffers.append).dump(value)
     file.seek(0)
-    return _CopyUnpickler(file, pickler.shared, [bytearray(buffer.raw()) for buffer in buffers]).load()
+    substitutes = {(__name__, _shared_object.__name__): shared.__getitem__}
+    return load(file, substitutes, buffers=[bytearray(buffer.raw()) for buffer in buffers])
+
+
+def _shared_object(index: int) -> Any:
+    """Only its name is pickled, and `own_copy` loads a look-up of the shared objects in its place."""
 
 
 def is_resource(value: object) -> bool:
@@ -105,64 +173,3 @@ def make_cell() -> CellType:
 def set_attributes(target: Any, attributes: dict[str, Any]) -> None:
     for name, value in attributes.items():
         setattr(target, name, value)
-
-
-class Reduced:
-    """Is pickled as the call of a function, so it loads as what that returns."""
-
-    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self.reduction = function, arguments
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.reduction
-
-
-class _Shared:
-    """Stands in a pickle for an object that is not copied."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _shared_object(index: int) -> Any:
-    """Only its name is pickled, and `_CopyUnpickler` resolves that name to a look-up of the shared objects."""
-
-
-class _CopyPickler(pickle.Pickler):
-    def __init__(
-        self, file: io.BytesIO, buffers: list[pickle.PickleBuffer], is_only_user: bool, keeps: tuple[type, ...]
-    ) -> None:
-        super().__init__(file, 5, buffer_callback=buffers.append)
-        self.is_only_user = is_only_user
-        self.keeps = keeps
-        self.shared: list[Any] = []
-
-    def reducer_override(self, value: Any) -> Any:
-        if value is _shared_object:
-            return NotImplemented
-        if id(value) in not_copied or isinstance(value, self.keeps):
-            value = _Shared(value)
-        if isinstance(value, CellType):
-            return reduce_cell(value)
-        if is_nested_function(value) and (value.__closure__ or value.__defaults__ or value.__kwdefaults__):
-            return reduce_function(value, _Shared(value))
-        if isinstance(value, GeneratorType) and value.gi_frame and not self.is_only_user:
-            raise InputError(f"several instances cannot share the generator {value.__qualname__}; make it a list")
-        if isinstance(value, _Shared):
-            value = value.value
-        elif not (is_constant(value) or hasattr(type(value), "__del__")):  # Its copy would close the same handle.
-            reduced = try_reduce(value)
-            if isinstance(reduced, tuple):
-                return reduced
-        self.shared.append(value)
-        return _shared_object, (len(self.shared) - 1,)
-
-
-class _CopyUnpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, shared: list[Any], buffers: list[bytearray]) -> None:
-        super().__init__(file, buffers=buffers)
-        self.shared = shared
-
-    def find_class(self, module: str, name: str) -> Any:
-        """Every other class and function is among the shared objects."""
-        return self.shared.__getitem__ if name == _shared_object.__name__ else super().find_class(module, name)

@@ -55,6 +55,15 @@ def set_state(generator: Any, state: Any) -> None:
         _bits(generator).__setstate__(state)
 
 
+def get_states(generators: list[Any]) -> list[Any]:
+    return list(map(get_state, generators))
+
+
+def set_states(generators: list[Any], states: list[Any]) -> None:
+    for generator, state in zip(generators, states, strict=True):
+        set_state(generator, state)
+
+
 def seed(generator: Any, number: int) -> None:
     if isinstance(generator, random.Random):
         generator.seed(number)

@@ -5,15 +5,18 @@ it was written, and is read with the addresses of today. To move or rename one, 
 are part of the format too. A lasting name is never changed, removed or used again.
 """
 
+import functools
 import io
 import pickle
+import pkgutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 ADDRESSES = {
     "arrow.make_interval": "hws.batches.arrow_values:make_interval",
     "batches.BatchStore": "hws.batch_store:BatchStore",
-    "checkpoint.Extent": "hws.scheduler.checkpoint.blocks:Extent",
+    "checkpoint.Extent": "hws.scheduler.checkpoint.store:Extent",
     "csv.Conversion": "hws.io.csv.types:Conversion",
     "csv.CsvOptions": "hws.io.csv.options:CsvOptions",
     "csv.CsvParser": "hws.io.endless.csv_parser:CsvParser",
@@ -42,12 +45,12 @@ ADDRESSES = {
     "grids.Tile": "hws.io.grids.spool:Tile",
     "keys.KeyWithOriginal": "hws.keys:KeyWithOriginal",
     "knn.Block": "hws.filters.knn.records:Block",
-    "knn.Catalogue": "hws.filters.knn.catalogue:Catalogue",
+    "knn.Catalogue": "hws.filters.knn.walking:Catalogue",
     "knn.Nearest": "hws.filters.knn.records:Nearest",
     "knn.Pairs": "hws.filters.knn.records:Pairs",
     "knn.PointTree": "hws.filters.knn.point_tree:PointTree",
     "knn.TrainingSet": "hws.filters.knn.training:TrainingSet",
-    "knn.Tree": "hws.filters.knn.tree:KdTree",
+    "knn.Tree": "hws.filters.knn.scanning:KdTree",
     "knn.Winners": "hws.filters.knn.records:Winners",
     "nanoseconds.extend": "hws.nanoseconds:extend",
     "reducers.add": "hws.reducers:add",
@@ -63,7 +66,7 @@ ADDRESSES = {
     "state.owner": "hws.scheduler.state.pickling:_owner",
     "state.set_attributes": "hws.support.copying:set_attributes",
     "state.variable": "hws.scheduler.state.pickling:_variable",
-    "state.view_of": "hws.scheduler.state.array_views:view_of",
+    "state.view_of": "hws.scheduler.state.pickling:view_of",
     "tables.Aggregation": "hws.filters.tables.reductions:Aggregation",
     "tables.Groups": "hws.filters.tables.groups:Groups",
     "tables.IntegerCounts": "hws.filters.tables.integer_counts:IntegerCounts",
@@ -74,8 +77,8 @@ ADDRESSES = {
     "tables.TableJoin": "hws.filters.tables.joining:TableJoin",
     "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",
     "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
-    "windows.Grid": "hws.filters.windows.grid:Grid",
-    "windows.Jumps": "hws.filters.windows.jumps:Jumps",
+    "windows.Grid": "hws.filters.windows.timed:Grid",
+    "windows.Jumps": "hws.filters.windows.watermarks:Jumps",
     "windows.Keys": "hws.filters.windows.totals:KeyPicker",
     "windows.Run": "hws.filters.windows.counted:OpenWindow",
     "windows.Times": "hws.filters.windows.times:TimeField",
@@ -84,7 +87,7 @@ ADDRESSES = {
     "words.WordTable": "hws.filters.words.table:WordTable",
 }
 
-#: From an address in the checkpoint that this process goes on from, to today's.
+#: From an address in the checkpoint that this process goes on from, or from a name with no module, to today's address.
 _moved: dict[str, str] = {}
 
 
@@ -106,5 +109,14 @@ def loads(data: Any, buffers: Iterable[Any] = ()) -> Any:
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         outer, dot, inner = name.partition(".")
-        module, outer = _moved.get(f"{module}:{outer}", f"{module}:{outer}").split(":")
-        return super().find_class(module, outer + dot + inner)
+        address = _moved.get(f"{module}:{outer}", f"{module}:{outer}")
+        if module.startswith("hws.") and outer.lstrip("_") in _moved and not _exists(address):
+            address = _moved[outer.lstrip("_")]
+        return super().find_class(*f"{address}{dot}{inner}".split(":"))
+
+
+@functools.cache
+def _exists(address: str) -> bool:
+    with suppress(ImportError, AttributeError):
+        return bool(pkgutil.resolve_name(address))
+    return False

@@ -21,22 +21,11 @@ LIBRARY_FOLDERS = (
 _LIBRARY_PREFIXES = ("<frozen", *(f"{folder}/" for folder in LIBRARY_FOLDERS))
 #: A cluster's modules put each library in a folder of this name, wherever that may be.
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
-#: Marks a module that `hws.run` has made from a script's or a notebook's code. It holds a `Shipped`.
+#: Marks a module that `hws.run` has made from a script's or a notebook's code. If the job has a checkpoint,
+#: it holds the digests by name of that code's definitions, and of the variables that it uses of imported modules.
 SHIPPED = "__hws_shipped__"
 #: By their ids. There may be thousands, and every job would look at each several times.
 _library_modules: dict[int, ModuleType] = {}
-
-
-class Shipped:
-    """What is known of such code, in place of what its file would tell."""
-
-    def __init__(self, settings: dict[str, str]) -> None:
-        #: If the job has a checkpoint, the digests of what it uses of the variables of imported modules.
-        self.settings = settings
-        #: The copies of the caller's random generators.
-        self.generators: list[object] = []
-        #: Of its functions and classes, by their names, if the job has a checkpoint.
-        self.digests: dict[str, str] = {}
 
 
 @functools.cache

@@ -1,11 +1,10 @@
 """Failures, interrupts and deaths."""
 
 import signal
-from pathlib import Path
 
 import psutil
 import pytest
-from launching import wait, wait_for
+from launching import has_ended, wait, wait_for
 
 FAILING = """
     class Odd(Exception):
@@ -69,10 +68,3 @@ def test_no_rank_outlives_an_interrupt_or_the_caller(job, script, number):
     caller.send_signal(number)
     assert wait(caller).stdout == ("interrupted\n" if number == signal.SIGINT else "")
     wait_for(lambda: all(map(has_ended, family)) and not folder.exists())
-
-
-def has_ended(process):
-    try:
-        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
-    except OSError:
-        return True

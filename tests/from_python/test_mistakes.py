@@ -42,20 +42,20 @@ def test_a_wrong_argument_is_refused_by_name(named, mistake):
 
 
 def test_a_job_outlives_progress_and_logs_that_fail(tmp_path, monkeypatch):
-    take, looks = folder.take, []
+    read, looks = folder.Folder.read, []
 
     def stale_progress(where, name):
         if name == folder.PROGRESS:
             looks.append(name)
             raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
-        return take(where, name)
+        return read(where, name)
 
     class Logs(hws.Filter):
         def process(self, port, record):
             self.log.warning("got %s", record)
             self.send(record)
 
-    monkeypatch.setattr(folder, "take", stale_progress)
+    monkeypatch.setattr(folder.Folder, "read", stale_progress)
     (tmp_path / "counters.json").mkdir()
     (tmp_path / "logs").touch()
     assert sorted(hws.Topology().items([1, 2]).through(Logs).collect(ranks=2, run_dir=tmp_path)) == [1, 2]

@@ -5,10 +5,10 @@ import signal
 
 import psutil
 import pytest
-from launching import wait, wait_for
+from launching import has_ended, wait, wait_for
 
 import hws
-from hws.launching import folder
+from hws.launching.folder import Folder
 from hws.launching.parent import _Output
 
 #: `on_ranks` calls a function once on each of two ranks.
@@ -130,13 +130,6 @@ def test_idle_ranks_end_with_their_caller(job, script):
     wait_for(lambda: all(map(has_ended, family)) and not private.exists())
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 def test_many_jobs_leave_nothing(script):
     script.run(
         HELPERS
@@ -211,12 +204,13 @@ def test_a_cache_without_a_pool_is_refused():
 
 
 def test_another_users_message_is_not_unpickled(tmp_path, monkeypatch):
-    folder.post(tmp_path, "order")
-    assert folder.read(tmp_path, "order") is True
+    folder = Folder(tmp_path)
+    folder.post("order")
+    assert folder.read("order") is True
     other = os.geteuid() + 1
     monkeypatch.setattr(os, "geteuid", lambda: other)
     with pytest.raises(PermissionError, match="another user"):
-        folder.read(tmp_path, "order")
+        folder.read("order")
 
 
 @pytest.mark.parametrize("size", range(1, 12))

@@ -2,13 +2,18 @@
 
 The vote brings every rank to rest between two calls with nothing in flight. Each then writes its instances, and
 rank 0 commits. Queues are saved, not drained, so a backlog does not delay a snapshot.
+
+An instance's part has its state, and then each frame that was queued for it. The variables of the user's modules are
+no one instance's, and are saved for each group of instances that has them in common.
 """
 
 import math
 import os
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +24,8 @@ from hws.io.writing.in_checkpoint import Mark
 from hws.io.writing.writer import FileWriter
 from hws.migrations import version1, version2
 from hws.parts import Sender
-from hws.scheduler.checkpoint import identity, instances
-from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
-from hws.scheduler.checkpoint.identity import LoadedCode
-from hws.scheduler.checkpoint.instances import ModuleVariables, number_groups
-from hws.scheduler.checkpoint.store import BatchArchive, Store
+from hws.scheduler.checkpoint import identity
+from hws.scheduler.checkpoint.store import BatchArchive, BlockWriter, Extent, Store, read_blocks, read_value
 from hws.scheduler.checkpoint.writers import InPlace, Journaled
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
@@ -31,13 +33,16 @@ from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.plan.placement import count_instances
 from hws.scheduler.runtime import ending
 from hws.scheduler.runtime.context import InstanceKey
+from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.rank import Rank
+from hws.scheduler.runtime.reading import ReadFeed
 from hws.scheduler.runtime.task import Phase, Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
-from hws.scheduler.state import pickling
-from hws.scheduler.state.tracker import Tracker
-from hws.support import stored_names
+from hws.scheduler.state import pickling, random_states
+from hws.scheduler.state.tracker import Tracker, module_holders
+from hws.scheduler.state.variables import Variable
+from hws.support import digests, stored_names
 from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
 from hws.topology.model import Graph
@@ -76,17 +81,16 @@ class Checkpointer:
         self.options = options
         self.store = store
         self.as_written = graph = version2.as_started(graph, stored)
-        self.code = LoadedCode(graph.file)
+        self.code = identity.LoadedCode(graph.file)
         #: That of the checkpoint to go on from: as it is on disk, and in today's form.
-        self.stored = stored
-        self.is_version1 = stored is not None and stored["version"] == 1
-        self.manifest = version1.migrate(stored) if stored and self.is_version1 else stored
+        self.stored, self.manifest = stored, stored and version1.migrate(stored)
         #: The manifest's entries that identify the job. Only rank 0 has them.
         self.facts: dict[str, dict[str, str]] = {}
         if link.rank == 0:
             self.facts["topology"] = identity.of_topology(graph)
             self.facts["topology_in_depth"] = identity.of_topology(graph, in_depth=True)
-        self.modules = ModuleVariables()
+        #: The variables of each group's modules, and those of each instance's classes.
+        self.modules: dict[int, Tracker] = {}
         self.classes: dict[Task, Tracker] = {}
         self.journals: dict[InstanceKey, Journaled | InPlace] = {}
         #: Tasks that are done for good, and that the last snapshot may still have.
@@ -116,22 +120,21 @@ class Checkpointer:
 
     def check_inputs(self, graph: Graph, scan: FileScan) -> None:
         """On rank 0."""
-        stamps, plans = identity.of_inputs(scan), identity.of_plans(graph, scan)
-        self.facts["plans"] = plans
-        if not self.manifest:
-            return
-        then = self.manifest["inputs"]
-        if self.is_version1:
-            then = version1.migrate_inputs(then, stamps)
+        self.facts["plans"] = identity.of_plans(graph, scan)
+        if self.manifest:
             with blame(str(self.store.folder)):
                 version1.check_can_go_on(self.manifest, graph, scan)
-        self._refuse(identity.changes(then, stamps) + identity.changes_among(self.manifest["plans"], plans))
+            stamps = identity.of_inputs(scan)
+            changed = identity.changes(version1.inputs(self.manifest, stamps), stamps)
+            self._refuse(changed + identity.changes_among(self.manifest["plans"], self.facts["plans"]))
 
     def started_instances(self) -> set[InstanceKey]:
         return {(name, instance) for name, instance in self.manifest["started"]} if self.manifest else set()
 
     def saved_groups(self) -> dict[InstanceKey, int]:
-        return number_groups(self.manifest["groups"]) if self.manifest else {}
+        """Instances stay in their groups on whichever ranks they now are. The numbers are negative, unlike new ones."""
+        groups = enumerate(self.manifest["groups"] if self.manifest else ())
+        return {(name, instance): ~index for index, group in groups for name, instance in group["members"]}
 
     def journal(self, key: InstanceKey, writer: Sender) -> Sender:
         """What is to stand before a writer, unless that keeps its own state."""
@@ -149,7 +152,8 @@ class Checkpointer:
         for task in wiring.new_tasks:
             with blame(task.spec.where):
                 task.scope.enter()
-                self.modules.admit(task)
+                if task.scope.modules and task.scope.group not in self.modules:
+                    self.modules[task.scope.group] = Tracker(module_holders)
                 self.classes[task] = Tracker(task.scope.class_holders)
         self.code.note_loading()
 
@@ -166,9 +170,7 @@ class Checkpointer:
                     Mark(*mark).check(self.store.folder)
                 elif extent.stop:
                     deque(read_blocks(self.store.folder, extent), 0)
-        then = self.manifest["code"]
-        if self.is_version1:
-            then = version1.migrate_code(then, self.code.look())
+        then = version1.code(self.manifest, self.code.look())
         # A rank may have loaded files of its own, but only rank 0 reads all that the earlier run had.
         changed = self.code.changes_since(then, thoroughly=self.link.rank == 0)
         if self.link.rank == 0 and not changed:
@@ -198,35 +200,64 @@ class Checkpointer:
         self.guard = Guard(rank.fatal, "--checkpoint")
         if self.manifest:
             self._restore(self.manifest)
-        self.has_advanced = any(map(instances.waits_for_input, rank.tasks))
-        self.first_positions = instances.positions(
-            rank.tasks, (lambda task: read_blocks(self.store.folder, self._extents(task)[0])) if self.manifest else None
-        )
+        self.has_advanced = any(map(_waits_for_input, rank.tasks))
+        self.first_positions = list(map(_position, rank.tasks))
         now = self.link.now()
         self.due_at, self.trial_at = now + self.options.every, now + _TRIAL_SECONDS
         rank.on_each_turn(self._watch_clock)
 
     def _restore(self, manifest: Manifest) -> None:
-        tasks, folder, saved = self.rank.tasks, self.store.folder, {}
+        """Instances start first, since that may set variables which the checkpoint has later values of."""
         archive = BatchArchive(self.store, memory=self.rank.context.memory)
-        for task in tasks:
+        saved = {}
+        for task in self.rank.tasks:
             with task.guard, pickling.loading_from(archive):
-                saved[task] = instances.begin_restoring(task, read_blocks(folder, self._extents(task)[0]))
-        self.modules.restore(tasks, manifest["groups"], folder)
-        for task in tasks:
+                blocks = read_blocks(self.store.folder, self._extents(task)[0])
+                saved[task] = version2.with_later_keys(read_value(blocks))
+                for name, (lanes, count) in saved[task]["lanes"].items():
+                    _inlets(task)[name].restore_lanes(lanes, islice(blocks, count))
+                if saved[task]["state"]:
+                    task.replay(saved[task]["state"])
+        for group, members in self._groups().items():
+            if group < 0:
+                with members[0].guard:
+                    blocks = read_blocks(self.store.folder, Extent(*manifest["groups"][~group]["extent"]))
+                    changed, values = read_value(blocks)
+                    loaded = self.modules[group].restore(changed, values, {})
+                    members[0].scope.scopes.shared.note(group)
+                version2.share_out_generators(loaded, random_states.HOLDER, members)
+        for task in self.rank.tasks:
             with task.guard, archived_in(archive), pickling.loading_from(archive):
-                instances.finish_restoring(task, saved.pop(task), self.classes[task], self.modules.lasting(task))
+                own, of_modules = saved.pop(task), self._module_variables(task)
+                changed, values = own["classes"]
+                if values:
+                    self.classes[task].restore(changed, values, of_modules)
+                if own["state"]:
+                    with pickling.referring_to(of_modules | self.classes[task].lasting()):
+                        task.restore(own["state"])
         self.rank.voter.restore_cycles(manifest["cycles"])
+
+    def _groups(self) -> dict[int, list[Task]]:
+        groups = defaultdict(list)
+        for task in self.rank.tasks:
+            if task.scope.modules:
+                groups[task.scope.group].append(task)
+        return groups
+
+    def _module_variables(self, task: Task) -> dict[Variable, Any]:
+        return self.modules[task.scope.group].lasting() if task.scope.modules else {}
 
     def _watch_clock(self, now: float) -> None:
         if now >= self.due_at:
             self.rank.pause.request(Reason.CHECKPOINT)
         if now >= self.trial_at:
             self.trial_at = math.inf
-            self.modules.try_saving(self.rank.tasks)
+            for group, members in self._groups().items():
+                with members[0].guard:
+                    self.modules[group].capture({})
             for task in self.rank.tasks:
                 with task.guard:
-                    self.classes[task].capture(self.modules.lasting(task))
+                    self.classes[task].capture(self._module_variables(task))
 
     def snapshot(self, amendments: Amendments) -> None:
         """Collective, at rest."""
@@ -243,35 +274,50 @@ class Checkpointer:
         self.due_at = now + max(self.options.every, now - began)
 
     def _write_own(self) -> _Report:
-        tasks, extents = self.rank.tasks, {}
+        tasks, name = self.rank.tasks, f"{self.taken}-{self.link.rank}"
         self.classes = {task: self.classes[task] for task in tasks}  # A change may have removed some.
         if not tasks:
             return _Report({}, [], [], self.code.look(), [], False)
-        file = BlockWriter(self.store.folder, self.store.file_name(f"state-{self.taken}-{self.link.rank}"))
-        archive = BatchArchive(self.store, f"batches-{self.taken}-{self.link.rank}")
+        file = BlockWriter(self.store.folder, self.store.file_name(f"state-{name}"))
         try:
-            for task in tasks:
-                start = file.size
-                with task.guard, archived_in(archive), pickling.saving_to(archive):
-                    instances.save(task, file, self.classes[task], self.modules.lasting(task))
-                    journals = self.journals[task.key].extents() if task.key in self.journals else []
-                extents[task.key] = [file.since(start), *journals, *archive.take_kept()]
-            groups = self.modules.save(tasks, file)
-            file.sync()
-            archive.sync()
+            with closing(file), closing(BatchArchive(self.store, f"batches-{name}")) as archive:
+                extents = {task.key: self._write_instance(task, file, archive) for task in tasks}
+                groups = self._write_groups(file)
+                file.sync()
         except BaseException:
             file.path.unlink(missing_ok=True)
             raise
-        finally:
-            file.close()
-            archive.close()
         started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
         outputs = (self.journals.get(task.key) for task in tasks)
         marks = [mark for output in outputs if isinstance(output, InPlace) for mark in output.marks_to_check()]
-        self.has_advanced = self.has_advanced or self.first_positions != instances.positions(
-            tasks, lambda task: read_blocks(self.store.folder, extents[task.key][0])
-        )
+        self.has_advanced = self.has_advanced or self.first_positions != list(map(_position, tasks))
         return _Report(extents, groups, started, self.code.look(), marks, self.has_advanced)
+
+    def _write_instance(self, task: Task, file: BlockWriter, archive: BatchArchive) -> list[Extent]:
+        start, inlets = file.size, _inlets(task)
+        with task.guard, archived_in(archive), pickling.saving_to(archive):
+            lanes = {name: inlet.save_lanes() for name, inlet in inlets.items()}
+            of_classes = self.classes[task].capture(of_modules := self._module_variables(task))
+            with pickling.referring_to(of_modules | self.classes[task].lasting()):
+                file.add_value({"lanes": lanes, "state": task.save(), "classes": of_classes})
+            for inlet in inlets.values():
+                for frame in inlet.queued():
+                    file.add(frame)
+            journals = self.journals[task.key].extents() if task.key in self.journals else []
+        return [file.since(start), *journals, *archive.take_kept()]
+
+    def _write_groups(self, file: BlockWriter) -> list[dict[str, Any]]:
+        """What the manifest is to say of each group that has changed any variable."""
+        written = []
+        for group, members in self._groups().items():
+            with members[0].guard:
+                members[0].scope.scopes.shared.check(group)  # A resume begins from these values.
+                changed, values = self.modules[group].capture({})
+            if values:
+                start = file.size
+                file.add_value((changed, values))
+                written.append({"members": [task.key for task in members], "extent": file.since(start)})
+        return written
 
     def _new_manifest(self, reports: list[_Report], amendments: Amendments) -> Manifest:
         plan = self.rank.plan
@@ -314,3 +360,24 @@ class Checkpointer:
     def _clean_up(self) -> None:
         ending.clean_up(self.completed)
         self.completed = []
+
+
+def _inlets(task: Task) -> dict[str, Inlet]:
+    return {feed.stream.spec.name: feed for feed in task.feeds if isinstance(feed, Inlet)}
+
+
+def _waits_for_input(task: Task) -> bool:
+    """Whether it has a source with no end, whose job does all that it can even if nothing comes."""
+    return bool(task.filter.endless) or any(feed.reader.endless for feed in task.feeds if isinstance(feed, ReadFeed))
+
+
+def _position(task: Task) -> object:
+    """Differs from an earlier one of the same run if the instance has made progress."""
+    shares, phase = [feed.progress() for feed in task.feeds if isinstance(feed, ReadFeed)], task.status().phase
+    # A source may compute for long and send nothing, as a simulation does.
+    is_computing = not task.feeds and task.filter.resume == "attributes" and phase is Phase.RUNNING
+    with task.guard:
+        state = is_computing and digests.of_state(task.filter.save_state(), [])
+    received = sum(feed.count_handed_over() for feed in task.feeds)
+    sent = sum(outlet.counts["records"] + outlet.count_unsent() for outlet in task.outlets)
+    return received, sent, sum(share[0] for share in shares if share), phase is Phase.HALTED, state

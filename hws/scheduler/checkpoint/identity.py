@@ -79,9 +79,7 @@ def changes(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
 
 def changes_among(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     """Only of the facts that both have."""
-    return changes(
-        {fact: then[fact] for fact in then if fact in now}, {fact: now[fact] for fact in then if fact in now}
-    )
+    return changes({**now, **then}, {**then, **now})
 
 
 def list_some(changed: list[str]) -> str:
@@ -138,11 +136,9 @@ class LoadedCode:
 
 def _shipped() -> dict[str, str]:
     """A script's or a notebook's code counts by the functions and classes that the job uses, and not by its file."""
-    shipped = getattr(sys.modules["__main__"], user_code.SHIPPED, None)
-    if not shipped:
-        return {}
-    code = {f"{name} (or a value that it uses)": digest for name, digest in shipped.digests.items()}
-    return code | {name + _SETTING: digest for name, digest in shipped.settings.items()}
+    definitions, settings = getattr(sys.modules["__main__"], user_code.SHIPPED, ({}, {}))
+    code = {f"{name} (or a value that it uses)": digest for name, digest in definitions.items()}
+    return code | {name + _SETTING: digest for name, digest in settings.items()}
 
 
 def _digest(path: Path) -> str | None:

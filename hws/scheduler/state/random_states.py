@@ -12,17 +12,25 @@ refused if two instances draw from the same one.
 from __future__ import annotations
 
 import importlib
+import os
 import pickle
+import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from hws.errors import InputError, TopologyError
-from hws.support import copying, generators
+from hws.scheduler.state import variables
+from hws.scheduler.state.variables import FoundGenerator, Reach, Searched
+from hws.support import copying, generators, user_code
 
 #: The name under which a checkpoint holds an instance's states.
 HOLDER = "the random generators"
+#: By the generator's id. They are for the whole process, since simulated ranks share one.
+_sources: dict[int, Source] = {}
 
 
 class Source:
@@ -54,17 +62,6 @@ class Stream:
     #: As it was when the generator last went to another stream.
     state: Any = None
 
-    def leave(self) -> None:
-        self.state = generators.get_state(self.source.generator)
-
-    def arrive(self) -> None:
-        generator, self.source.current = self.source.generator, self
-        if self.start:
-            generators.set_state(generator, self.state)
-        else:
-            self.source.begin(self.label)
-            self.start = generators.position(generator)
-
 
 class Draw(NamedTuple):
     """An instance has drawn from a generator."""
@@ -87,23 +84,25 @@ class RandomStates:
         #: The global generators whose modules its code uses.
         self.named: set[str] = set()
 
-    def add(self, source: Source, *, is_original: bool = False) -> None:
-        self.streams[source.name] = Stream(source, None if is_original else self.label)
-
     def enter(self) -> None:
         arriving = [stream for stream in self.streams.values() if stream.source.current is not stream]
         # All are read before any is written, since two generators may have their bits in common.
         for stream in arriving:
             if stream.source.current:
-                stream.source.current.leave()
+                stream.source.current.state = generators.get_state(stream.source.generator)
         for stream in arriving:
-            stream.arrive()
+            stream.source.current = stream
+            if stream.start:
+                generators.set_state(stream.source.generator, stream.state)
+            else:
+                stream.source.begin(stream.label)
+                stream.start = generators.position(stream.source.generator)
 
-    def read(self) -> Iterator[tuple[str, Any]]:
+    def read(self) -> dict[str, Any]:
         """A call may just have loaded NumPy's global generator, which then has no stream yet."""
         held = {name: stream.source.generator for name, stream in self.streams.items()}
         loaded = generators.global_generators() if "random" in held else {}
-        return ((name, generators.get_state(generator)) for name, generator in (loaded | held).items())
+        return {name: generators.get_state(generator) for name, generator in (loaded | held).items()}
 
     def write(self, name: str, state: Any) -> None:
         if name in generators.GLOBAL or name in self.streams:
@@ -122,21 +121,121 @@ class RandomStates:
                 yield Draw(name, source.start, self.title, state)
 
 
-def acquire(user: object, name: str, generator: Any) -> Source:
-    if id(generator) not in _sources:
-        namesakes = sum(source.name.partition(" ")[0] == name for source in _sources.values())
-        _sources[id(generator)] = Source(f"{name} ({namesakes})" if namesakes else name, generator)
-    _sources[id(generator)].users.add(user)
-    copying.not_copied[id(generator)] = generator
-    return _sources[id(generator)]
+class GeneratorUsers:
+    """Decides which instances of a rank get a stream of which generator, and which has the original."""
+
+    def __init__(self, reaches: Mapping[str, Reach], searched: Searched, *, owns_modules: bool) -> None:
+        """`reaches` has every filter of the job that runs the user's code, in order, so that all ranks decide alike."""
+        #: By the generator's id, the filter whose instance 0 has the original stream. By default it is the first.
+        self._first_users: dict[int, str] = {}
+        self._first_filter = next(iter(reaches), "")
+        #: By the generator's id, those of which every instance has a stream, since any may use them.
+        self._common: dict[int, Source] = {}
+        #: Each instance's streams, with its filter's name if it may have originals.
+        self._instances: dict[RandomStates, str | None] = {}
+        self._current: RandomStates | None = None
+        self._lacks_numpy = owns_modules and "numpy.random" not in sys.modules
+        for module, generator in generators.global_generators().items() if owns_modules else ():
+            self._add_common(module, generator)
+        for name, reach in reaches.items():
+            for found in _made_by_the_user(reach):
+                self._acquire(found.name, found.generator)
+            self._first_users = dict.fromkeys(_named_by(reach), name) | self._first_users
+        if owns_modules:
+            modules = (module for reach in reaches.values() for module in reach.modules)
+            self._add_generators_of(variables.with_their_imports(modules), searched)
+
+    def new_streams(self, reach: Reach, name: str, instance: int, *, is_added: bool) -> RandomStates:
+        """An instance that a change has added may have the name of one that it replaces, so that cannot seed it."""
+        own = RandomStates(f'instance {instance} of "{name}"', os.urandom(16) if is_added else (name, instance))
+        own.named = {self._common[key].name for key in _named_by(reach) & self._common.keys()}
+        self._instances[own] = name if instance == 0 and not is_added else None
+        for source in self._common.values():
+            self._give(own, source)
+        for found in _made_by_the_user(reach):
+            self._give(own, self._acquire(found.name, found.generator), is_in_table=found.is_in_table)
+        return own
+
+    def switch_to(self, own: RandomStates) -> None:
+        self._notice_numpy()
+        self._current = own
+        own.enter()
+
+    @contextmanager
+    def importing(self, module: ModuleType) -> Iterator[None]:
+        """Around a call's import of one of the user's modules, which may seed generators alike on every rank."""
+        before = _global_positions()
+        yield
+        self._notice_numpy()
+        self._add_generators_of([module])
+        if own := self._current:
+            seeded = (name for name, position in _global_positions().items() if position != before.get(name))
+            own.branch(name for name in seeded if name in own.streams and own.streams[name].label)
+            own.enter()
+
+    def close(self) -> None:
+        for key, source in list(_sources.items()):
+            source.users.discard(self)
+            if not source.users:
+                generators.set_state(source.generator, source.final)
+                del _sources[key], copying.not_copied[key]
+
+    def _acquire(self, name: str, generator: Any) -> Source:
+        if id(generator) not in _sources:
+            namesakes = sum(source.name.partition(" ")[0] == name for source in _sources.values())
+            _sources[id(generator)] = Source(f"{name} ({namesakes})" if namesakes else name, generator)
+            copying.not_copied[id(generator)] = generator
+        _sources[id(generator)].users.add(self)
+        return _sources[id(generator)]
+
+    def _notice_numpy(self) -> None:
+        """If a call has loaded NumPy's global generator, the instance that made the call keeps it as it is."""
+        if self._lacks_numpy and self._current and hasattr(sys.modules.get("numpy.random"), "shuffle"):
+            self._lacks_numpy = False
+            source = self._add_common("numpy.random", generators.global_generators()["numpy.random"])
+            for own in self._instances:
+                own.streams[source.name].label = os.urandom(16)
+            source.current = self._current.streams[source.name]
+            source.current.start = source.start
+
+    def _add_generators_of(self, modules: list[ModuleType], searched: Searched | None = None) -> None:
+        """Those that no filter names. One may still get at them, as by getattr() or a later import."""
+        held = variables.read(variables.holders_in(modules)).items()
+        roots = [(".".join(variable), value) for variable, value in held if not user_code.is_hws_class(type(value))]
+        for found in _made_by_the_user(Reach(roots, searched)):
+            if not (found.is_in_table or id(found.generator) in self._first_users.keys() | self._common.keys()):
+                self._add_common(found.name, found.generator)
+
+    def _add_common(self, name: str, generator: Any) -> Source:
+        source = self._common[id(generator)] = self._acquire(name, generator)
+        for own in self._instances:
+            self._give(own, source)
+        return source
+
+    def _give(self, own: RandomStates, source: Source, *, is_in_table: bool = False) -> None:
+        is_first = self._instances[own] == self._first_users.get(id(source.generator), self._first_filter)
+        own.streams[source.name] = Stream(source, None if is_first or is_in_table else own.label)
 
 
-def release(user: object) -> None:
-    for key, source in list(_sources.items()):
-        source.users.discard(user)
-        if not source.users:
-            generators.set_state(source.generator, source.final)
-            del _sources[key], copying.not_copied[key]
+def branch_all(reach: Reach, label: object) -> None:
+    own = (found.generator for found in _made_by_the_user(reach) if not found.is_in_table)
+    for generator in (*generators.global_generators().values(), *own):
+        generators.branch(generator, label)
+
+
+def _global_positions() -> dict[str, tuple[float, ...]]:
+    return {name: generators.position(it) for name, it in generators.global_generators().items()}
+
+
+def _made_by_the_user(reach: Reach) -> list[FoundGenerator]:
+    found = reach.generators.values()
+    return [it for it in found if generators.has_state(it.generator) and not generators.is_global(it.generator)]
+
+
+def _named_by(reach: Reach) -> set[int]:
+    """The ids of the generators that it holds, and of the global ones whose modules it uses."""
+    loaded = generators.global_generators().items()
+    return {*reach.generators, *(id(generator) for module, generator in loaded if sys.modules[module] in reach.modules)}
 
 
 def conclude(draws: Iterable[Draw]) -> None:
@@ -172,7 +271,3 @@ def generator_named(name: str) -> Any:
         if source.name == name:
             return source.generator
     raise InputError(f'the saved state holds the random generator "{name}", which the job no longer has')
-
-
-#: By the generator's id. They are for the whole process, since simulated ranks share one.
-_sources: dict[int, Source] = {}

@@ -11,8 +11,8 @@ from __future__ import annotations
 import math
 import re
 import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import chain
 from time import perf_counter
@@ -24,11 +24,9 @@ from hws.parts import Deliverer, Sender
 from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.state import random_states
-from hws.scheduler.state.generator_users import GeneratorUsers, branch_all
-from hws.scheduler.state.random_states import RandomStates
-from hws.scheduler.state.reach import Reach, Searched
-from hws.scheduler.state.shared_variables import SharedVariables
-from hws.scheduler.state.variables import Holder, Variable, holders_in, name_of, read, replace
+from hws.scheduler.state.random_states import GeneratorUsers, RandomStates
+from hws.scheduler.state.tracker import SharedVariables
+from hws.scheduler.state.variables import Holder, Reach, Searched, Variable, holders_in, name_of, read, replace
 from hws.support import references, user_code
 from hws.support.copying import own_copy
 from hws.topology.model import Use
@@ -36,6 +34,8 @@ from hws.topology.stages import owner_of
 
 #: Shared variables are looked at this often, or less if that would take more than this part of the time.
 _CHECK_SECONDS, _CHECK_SHARE = 1.0, 0.01
+#: For the whole process, since simulated ranks share one.
+_class_versions: dict[type, Versions] = {}
 
 
 class Scopes:
@@ -44,34 +44,46 @@ class Scopes:
     def __init__(self, rank: int, owns_modules: bool, saved_groups: Mapping[tuple[str, int], int]) -> None:
         """A job that does not have the process to itself does not own its modules, and leaves them alone."""
         self.rank = rank
-        self.modules = ModuleVersions() if owns_modules else None
+        self.owns_modules = owns_modules
         self.saved_groups = saved_groups
         self.scopes: list[Scope] = []
-        #: The last plan that was asked about, and whether it has several saved groups on this rank.
-        self._several_groups: tuple[Plan, bool] | None = None
-        #: What each filter of the job's first plan can get at, if it runs the user's code.
-        self._reaches: dict[str, Reach] = {}
-        self._first_plan: Plan | None = None
         self.shared = SharedVariables({})
-        self._check_at = -math.inf
         self.generators = GeneratorUsers({}, {}, owns_modules=False)
-        self._finder = _ImportWatcher(self._importing)
+        self._first_plan: Plan | None = None
+        #: What each filter of that plan can get at, if it runs the user's code.
+        self._reaches: dict[str, Reach] = {}
+        self._check_at = -math.inf
+        #: Until there is a second group, the modules are left alone.
+        self._has_groups = False
+        self._modules: dict[ModuleType, Versions] = {}
+        self._modules_loaded = self._group = 0
 
     def new_scope(self, plan: Plan, name: str, instance: int, *, is_resumed: bool) -> Scope:
         self._survey(plan)
         neighbours = plan.instances_on(self.rank, name)
+        group = (self.saved_groups.get((name, instance)) if is_resumed else None) or neighbours.index(instance)
         runs_users_code = _runs_users_code(plan, name)
-        modules = self.modules if runs_users_code else None
-        if modules and (len(neighbours) > 1 or (not modules.is_needed and self._has_several_saved_groups(plan))):
-            modules.is_needed = True
-        saved_group = self.saved_groups.get((name, instance)) if is_resumed else None
-        self.scopes.append(scope := Scope(self, modules, saved_group or neighbours.index(instance)))
+        scope = Scope(self, self.owns_modules and runs_users_code, group)
+        is_added = plan is not self._first_plan
+        joins_resumed = is_added and any(other.group < 0 for other in self.scopes)
+        self._has_groups |= scope.modules and (len(neighbours) > 1 or joins_resumed)
+        self.scopes.append(scope)
         scope.add_classes(use.cls for use in plan.uses_of(name))
         if runs_users_code and not plan.graph.workflow:
-            is_added = plan is not self._first_plan
             reach = Reach(_code_of(plan, name)) if is_added else self._reaches[name]
             scope.randoms = self.generators.new_streams(reach, name, instance, is_added=is_added)
         return scope
+
+    def switch_modules(self, group: int) -> None:
+        if self._has_groups:
+            if len(sys.modules) != self._modules_loaded:
+                self._modules_loaded = len(sys.modules)
+                self._add_modules(user_code.loaded_modules())
+            self._group = group
+            for versions in self._modules.values():
+                versions.switch_to(group)
+        if group not in self.shared.initial:
+            self.shared.note(group)
 
     def check_now_and_then(self, now: float) -> None:
         """So that a long job is not refused only at its end."""
@@ -92,14 +104,31 @@ class Scopes:
             random_states.conclude(link.broadcast(list(chain.from_iterable(link.gather(draws)))))
 
     def close(self) -> None:
-        if self._finder in sys.meta_path:
-            sys.meta_path.remove(self._finder)
-        for scope in self.scopes:
-            scope.close()
-        if self.modules:
-            self.modules.close()
+        """A process that goes on after its job has the original objects in its classes and modules again."""
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        for cls, versions in list(_class_versions.items()):
+            versions.scopes.difference_update(self.scopes)
+            if not versions.scopes:
+                _class_versions.pop(cls).switch_to(versions.first)
+        for versions in self._modules.values():
+            versions.switch_to(versions.first)
         self.shared.close()
         self.generators.close()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """For `sys.meta_path`: shows a module that a call imports, before the call can change it."""
+        spec, scopes = PathFinder.find_spec(name, path, target), self
+
+        class Loader(SourceFileLoader):
+            def exec_module(self, module: ModuleType) -> None:
+                with scopes.generators.importing(module):
+                    super().exec_module(module)
+                scopes._add_modules([module])
+
+        if spec and type(spec.loader) is SourceFileLoader and not user_code.is_library_file(spec.loader.path):
+            spec.loader = Loader(name, spec.loader.path)
+        return spec
 
     def _survey(self, plan: Plan) -> None:
         """Every rank looks at all of the job's code, so that all agree on who uses what."""
@@ -109,35 +138,28 @@ class Scopes:
         if plan.graph.workflow:  # Its functions run inside our own filters, so here it is the ranks that differ.
             if self.rank:
                 params = (item for spec in plan.graph.filters.values() for item in spec.use.options.items())
-                branch_all(Reach(params), self.rank)
+                random_states.branch_all(Reach(params), self.rank)
             return
         searched: Searched = {}
         names = [name for name in plan.order if _runs_users_code(plan, name)]
         self._reaches = {name: Reach(_code_of(plan, name), searched) for name in names}
-        self.generators = GeneratorUsers(self._reaches, searched, owns_modules=bool(self.modules))
-        if self.modules:
+        self.generators = GeneratorUsers(self._reaches, searched, owns_modules=self.owns_modules)
+        if self.owns_modules:
+            own = ((name, instance) for name in names for instance in plan.instances_on(self.rank, name))
+            self._has_groups = len(set(map(self.saved_groups.get, own))) > 1
             self.shared = SharedVariables({owner_of(name): reach for name, reach in self._reaches.items()})
-            sys.meta_path.insert(sys.meta_path.index(PathFinder), self._finder)
+            sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
-    @contextmanager
-    def _importing(self, module: ModuleType) -> Iterator[None]:
-        with self.generators.importing(module):
-            yield
-        if self.modules and self.modules.is_needed:
-            self.modules.add([module])
+    def _add_modules(self, modules: list[ModuleType]) -> None:
+        if self._has_groups and (new := [module for module in modules if module not in self._modules]):
+            # They are copied together, so that an object which two of them hold stays one.
+            self._modules |= dict.fromkeys(new, Versions(holders_in(new), self._group))
 
     def _check_variables(self) -> None:
         if self.shared.steps:
             for group, scope in {scope.group: scope for scope in self.scopes if scope.modules}.items():
                 scope.enter()
                 self.shared.check(group)
-
-    def _has_several_saved_groups(self, plan: Plan) -> bool:
-        if not (self._several_groups and self._several_groups[0] is plan):
-            names = [name for name in plan.order if _runs_users_code(plan, name)] if self.saved_groups else []
-            own = [(name, instance) for name in names for instance in plan.instances_on(self.rank, name)]
-            self._several_groups = plan, len(set(map(self.saved_groups.get, own))) > 1
-        return self._several_groups[1]
 
 
 class Versions:
@@ -149,6 +171,8 @@ class Versions:
         self.initial = own_copy(read(holders), is_only_user=True)
         #: All but the current version, which is in the holders.
         self.waiting: dict[Hashable, dict[Variable, Any]] = {}
+        #: For a class, the scopes that use it.
+        self.scopes: set[Scope] = set()
 
     def switch_to(self, user: Hashable) -> None:
         if user == self.current:
@@ -161,21 +185,21 @@ class Versions:
 class Scope:
     """The versions that are one instance's."""
 
-    def __init__(self, scopes: Scopes, modules: ModuleVersions | None, group: int) -> None:
+    def __init__(self, scopes: Scopes, modules: bool, group: int) -> None:
         self.scopes = scopes
         self.randoms = RandomStates("", None)
         #: How many instances of its filter come before it on the rank. Those of one group share their modules.
         self.group = group
+        #: Whether it has a version of the modules at all.
         self.modules = modules
         self.classes: list[Versions] = []
 
     def add_classes(self, classes: Iterable[type]) -> None:
         for cls in dict.fromkeys(base for used in classes for base in used.__mro__ if _has_variables(base)):
             if cls not in _class_versions:
-                _class_versions[cls] = Versions({name_of(cls): cls}, self), set()
-            versions, users = _class_versions[cls]
-            if self not in users:
-                users.add(self)
+                _class_versions[cls] = Versions({name_of(cls): cls}, self)
+            if self not in (versions := _class_versions[cls]).scopes:
+                versions.scopes.add(self)
                 self.classes.append(versions)
 
     def class_holders(self) -> dict[str, Holder]:
@@ -187,68 +211,9 @@ class Scope:
         for versions in self.classes:
             versions.switch_to(self)
         if self.modules:
-            self.modules.switch_to(self.group)
-            self.scopes.shared.admit(self.group)
+            self.scopes.switch_modules(self.group)
         if self.randoms.streams:
             self.scopes.generators.switch_to(self.randoms)
-
-    def close(self) -> None:
-        """The last user of a class leaves the original objects in it."""
-        for cls, (versions, users) in list(_class_versions.items()):
-            users.discard(self)
-            if not users:
-                versions.switch_to(versions.first)
-                del _class_versions[cls]
-
-
-class ModuleVersions:
-    """The user's modules, in one version for each group. Until a second group comes, they are left alone."""
-
-    def __init__(self) -> None:
-        self.is_needed = False
-        self.known: set[ModuleType] = set()
-        self.module_count = 0
-        self.versions: list[Versions] = []
-        self.group = 0
-
-    def switch_to(self, group: int) -> None:
-        if not self.is_needed:
-            return
-        if len(sys.modules) != self.module_count:
-            self.module_count = len(sys.modules)
-            self.add(user_code.loaded_modules())
-        self.group = group
-        for versions in self.versions:
-            versions.switch_to(group)
-
-    def close(self) -> None:
-        """A process that goes on after its job has the original objects in its modules again."""
-        for versions in self.versions:
-            versions.switch_to(versions.first)
-
-    def add(self, modules: list[ModuleType]) -> None:
-        if modules := [module for module in modules if module not in self.known]:
-            self.known.update(modules)
-            self.versions.append(Versions(holders_in(modules), self.group))
-
-
-class _ImportWatcher:
-    """Shows a module that a call imports before the call can change it."""
-
-    def __init__(self, importing: Callable[[ModuleType], AbstractContextManager[None]]) -> None:
-        self.importing = importing
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec, importing = PathFinder.find_spec(name, path, target), self.importing
-
-        class Loader(SourceFileLoader):
-            def exec_module(self, module: ModuleType) -> None:
-                with importing(module):
-                    super().exec_module(module)
-
-        if spec and type(spec.loader) is SourceFileLoader and not user_code.is_library_file(spec.loader.path):
-            spec.loader = Loader(name, spec.loader.path)
-        return spec
 
 
 def _runs_users_code(plan: Plan, name: str) -> bool:
@@ -281,7 +246,3 @@ def _has_variables(cls: type) -> bool:
     if user_code.is_hws_class(cls):
         return False
     return issubclass(cls, Resumable) or user_code.is_users_module(sys.modules.get(cls.__module__))
-
-
-#: For the whole process, since simulated ranks share one. With each class's versions are the scopes that use it.
-_class_versions: dict[type, tuple[Versions, set[Scope]]] = {}

@@ -1,8 +1,4 @@
-"""Digests a workflow's functions and tuples, and notes on the way what else their results may depend on.
-
-`FunctionState` visits the same values to tell whether a function has changed any, as when it caches what it has read.
-It is asked after every call that reads a file, so what is too large to look at so often counts as changed.
-"""
+"""Digests a workflow's functions and tuples, and notes on the way what else their results may depend on."""
 
 from __future__ import annotations
 
@@ -14,15 +10,14 @@ import itertools
 import os
 import re
 import sys
-import types
 from collections import deque
-from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from hws.support import user_code
-from hws.support.content_digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
+from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
 from hws.workflow.fingerprints import files, scripts
 from hws.workflow.model.params import Params
 from hws.workflow.model.program import ProgramFingerprint
@@ -123,79 +118,45 @@ def _could_be_cache(value: Any) -> bool:
     return value is None or (isinstance(value, dict | list | set) and not value)
 
 
-class FunctionState(Digester):
-    """Visits the values that a fingerprint would, and keeps a getter for each that can change."""
+class FunctionState:
+    """Tells whether a function has changed any value that it uses, as when it caches what it has read."""
 
     def __init__(self, function: Any) -> None:
-        super().__init__()
-        #: Each getter gives the objects that something holds now.
-        self.getters: list[Callable[[], list[Any]]] = []
-        self.is_changed = False
-        self.digest(function)
-        self.first = self._snapshot()
-        self.parts, self.strings = [], set()
+        self.function = function
+        self.first = self._digest()
+        self.is_changed = self.first is None
 
     def has_changed(self) -> bool:
         """Stays true even if the state changes back."""
-        if not self.is_changed:
-            now = self._snapshot()
-            self.is_changed = len(now) != len(self.first) or not all(map(_is_same, now, self.first))
+        self.is_changed = self.is_changed or self._digest() != self.first
         return self.is_changed
 
     def note_change(self) -> None:
         """It has changed in a fork of this process."""
         self.is_changed = True
 
-    def _snapshot(self) -> list[Any]:
-        return [item for getter in self.getters for item in getter()]
+    def _digest(self) -> bytes | None:
+        with suppress(OverflowError):
+            return _SmallValues().digest(self.function)
+        return None
+
+
+class _SmallValues(ContentDigester):
+    """Runs after every call that reads a file, so it raises OverflowError for what is too large to look at so often."""
 
     def _compound(self, value: Any, kind: type) -> None:
-        if isinstance(value, tuple):
-            self._all("", value)
-        elif isinstance(value, dict | list | set | deque) and len(value) > _MOST_ITEMS:
-            self.is_changed = True
-        elif isinstance(value, dict | list | set | deque):
-            self.getters.append(functools.partial(_items, value))
-            self._all("", _items(value))
-        else:
-            if isinstance(value, types.FunctionType):
-                self.getters.append(functools.partial(cells_of, value))
-            elif isinstance(value, type) and not user_code.is_library_module(value.__module__):
-                self.getters.append(lambda: list(vars(value).values()))
-            elif hasattr(kind, "cache_info"):
-                self.getters.append(lambda: [value.cache_info().currsize])
+        if isinstance(value, dict | list | set | deque) and len(value) > _MOST_ITEMS:
+            raise OverflowError
+        if not isinstance(value, CodeType | Params):
             super()._compound(value, kind)
 
-    def _members(self, members: dict[str, Any], names: set[str]) -> None:
-        watched = sorted(names)  # Also those that are not yet defined.
-        self.getters.append(lambda: list(map(members.get, watched)))
-        super()._members(members, names)
-
     def _as_pickled(self, value: Any, kind: type) -> None:
-        getter = functools.partial(_attributes, value)
-        self.getters.append(getter)
-        if isinstance(value, functools.partial):
-            self._all("", [value.func, value.args, value.keywords])
-        elif isinstance(value, types.SimpleNamespace) or not user_code.is_library_module(kind.__module__):
-            self._all("", [kind, *getter()])
-        elif kind.__name__ == "ndarray" and value.nbytes <= _LARGEST_ARRAY_BYTES:
-            self.getters.append(lambda: [hash(value.tobytes())])
+        is_small_array = kind.__name__ == "ndarray" and value.nbytes <= _LARGEST_ARRAY_BYTES
+        is_holder = isinstance(value, dict | deque | tuple | functools.partial | SimpleNamespace)
+        if is_small_array or is_holder or not user_code.is_library_module(kind.__module__):
+            super()._as_pickled(value, kind)
         elif kind.__hash__ is None:  # Such as a large array or a data frame, which can be filled in place.
-            self.is_changed = True
-
-
-def _items(container: Any) -> list[Any]:
-    return [len(container), *(container.values() if isinstance(container, dict) else container)]
-
-
-def _attributes(value: Any) -> list[Any]:
-    slots = [slot for cls in type(value).__mro__ if "__slots__" in vars(cls) for slot in vars(cls).items()]
-    filled = [getattr(value, name, None) for name, slot in slots if isinstance(slot, types.MemberDescriptorType)]
-    return [*getattr(value, "__dict__", {}).values(), *filled]
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    return first is second or (type(first) is int is type(second) and first == second)
+            raise OverflowError
 
 
 def imported_packages(code: CodeType, package: str) -> set[str]:

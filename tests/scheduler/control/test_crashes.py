@@ -4,9 +4,8 @@ import signal
 import time
 from pathlib import Path
 
-import psutil
 import pytest
-from launching import is_mpich, ranks_of, wait, wait_for
+from launching import has_ended, is_mpich, ranks_of, wait, wait_for
 
 JOB = """
 import ctypes, os, time, hws
@@ -47,13 +46,6 @@ def test_a_forked_child_may_exit_as_it_likes(job):
     job.write("job.py", JOB.format(call="yield os.waitpid(os.fork() or os._exit(3), 0)[1] >> 8"))
     job.run("job.py")
     assert job.lines("out.txt") == ["1", "3"]
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 #: The second never lets Python run again: it waits, with the interpreter's lock, for a mutex that it holds.

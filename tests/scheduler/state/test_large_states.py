@@ -52,7 +52,6 @@ def resumed(tmp_path, monkeypatch):
         try:
             with pickling.saving_to(archive):
                 saved = pickling.own_buffers(pickling.capture(before))
-            archive.sync()
         finally:
             archive.close()
         with pickling.loading_from(archive):
@@ -135,8 +134,7 @@ _IN_SLICES = (
 
 
 def test_a_state_that_0_2_wrote_in_slices_is_loaded():
-    with pickling.loading_from(pickling.NoArchive()):
-        state = pickling.load(None, (([], zlib.decompress(base64.b64decode(_IN_SLICES))), []))
+    state = pickling.load(None, (([], zlib.decompress(base64.b64decode(_IN_SLICES))), []))
     assert state == {"d": {n: n for n in range(5)}, "l": [[1], *range(7)], "s": set(range(5)), "shared": [1]}
     assert state["l"][0] is state["shared"] and state["d"].default_factory is list
 
@@ -159,7 +157,7 @@ full = peak()
 archive = BatchArchive(Store(Path(sys.argv[1]), "run"), "blocks")
 with pickling.saving_to(archive):
     saved = pickling.capture(owner)
-archive.sync()
+archive.close()
 print(full - empty, peak() - full)
 with pickling.loading_from(archive):
     assert pickling.load(owner, saved)["table"] == owner.table
