@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -147,7 +147,7 @@ def _reporting(source: Source) -> Iterator[None]:
         yield
 
 
-# `JoinedFile` makes one file or stream of tables that are encoded one by one, so that it can go on after a resume.
+# The writer makes one file or stream of tables that are encoded one by one, so that it can go on after a resume.
 #
 # A stream is a schema and then messages, which hold no offsets and are copied as they are. A file is a stream between a
 # magic word and a footer, which lists where the messages lie.
@@ -162,88 +162,10 @@ _BLOCK = struct.Struct("<qi4xq")
 _FOOTER_FIELDS = {"dictionary": 2, "record batch": 3}
 
 
-class JoinedFile:
-    def __init__(self, file: BinaryIO, schema: pa.Schema, codec: str, is_stream: bool) -> None:
-        self.schema, self._file, self._is_stream = schema, file, is_stream
-        self._options = pa.ipc.IpcWriteOptions(compression=None if codec == "none" else codec, use_threads=False)
-        self._blocks = {kind: bytearray() for kind in _FOOTER_FIELDS}
-        #: The messages that came before the first batch.
-        self._dictionaries: set[bytes] = set()
-
-    def footer_so_far(self) -> tuple[dict[str, bytearray], set[bytes]]:
-        return {kind: blocks.copy() for kind, blocks in self._blocks.items()}, self._dictionaries.copy()
-
-    def restore_footer(self, blocks: dict[str, bytearray], dictionaries: set[bytes]) -> None:
-        self._blocks, self._dictionaries = blocks, dictionaries
-
-    def write_table(self, table: pa.Table) -> None:
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, self.schema, options=self._options) as writer:
-            writer.write_table(table, _BATCH_ROWS)
-        for kind, message, body_size in _messages(sink.getvalue()):
-            if kind == "schema":
-                if not self._file.tell():
-                    self._file.write((b"" if self._is_stream else _MAGIC + b"\0\0") + message)
-            elif self._is_stream:
-                self._file.write(message)
-            elif kind == "record batch" or self._is_new_dictionary(bytes(message)):
-                self._blocks[kind] += _BLOCK.pack(self._file.tell(), len(message) - body_size, body_size)
-                self._file.write(message)
-
-    def abandon(self) -> None:
-        self._file.close()
-
-    def close(self) -> None:
-        if self._file.closed:
-            return
-        with self._file:
-            if not self._file.tell():
-                self.write_table(pa.Table.from_batches([], self.schema))
-            self._file.write(_END_OF_STREAM)
-            if not self._is_stream:
-                footer = self._footer()
-                self._file.write(footer + struct.pack("<i", len(footer)) + _MAGIC)
-
-    def _is_new_dictionary(self, message: bytes) -> bool:
-        if message in self._dictionaries:
-            return False
-        if self._blocks["record batch"]:
-            raise Unfit(
-                "a dictionary inside a nested column changes, and an Arrow file holds only one for each; "
-                "see the `stream_format` option"
-            )
-        self._dictionaries.add(message)
-        return True
-
-    def _footer(self) -> bytearray:
-        """That of a file without batches, with the lists of blocks added. It is a FlatBuffer."""
-        sink = pa.BufferOutputStream()
-        pa.ipc.new_file(sink, self.schema, options=self._options).close()
-        empty = sink.getvalue().to_pybytes().removesuffix(_MAGIC)
-        footer = bytearray(empty[-4 - int.from_bytes(empty[-4:], "little") : -4])
-        (table,) = struct.unpack_from("<I", footer)
-        vtable = table - struct.unpack_from("<i", footer, table)[0]
-        for kind, number in _FOOTER_FIELDS.items():
-            pointer = table + struct.unpack_from("<H", footer, vtable + 4 + 2 * number)[0]
-            footer += bytes((4 - len(footer)) % 8)  # The blocks, after their count, begin on a multiple of 8.
-            struct.pack_into("<I", footer, pointer, len(footer) - pointer)
-            footer += struct.pack("<I", len(self._blocks[kind]) // _BLOCK.size) + self._blocks[kind]
-        return footer
-
-
-def _messages(stream: pa.Buffer) -> Iterator[tuple[str, memoryview, int]]:
-    """Each one's kind, its bytes, and how many of them are its body."""
-    source, start = pa.BufferReader(stream), 0
-    for message in pa.ipc.MessageReader.open_stream(source):
-        yield message.type, memoryview(stream)[start : source.tell()], len(message.body or b"")
-        start = source.tell()
-
-
 @dataclass(eq=False, kw_only=True)
 class IpcWriter(TableWriter):
     """Writes rows as an Arrow file (Feather 2), or as an Arrow stream."""
 
-    compression: str = "none"
     #: By default only a name that ends in .arrows gets a stream.
     stream_format: bool | None = None
 
@@ -255,19 +177,65 @@ class IpcWriter(TableWriter):
         options.expect(self, bool, "true or false", "stream_format")
         is_named_so = compression.extensions(self.path)[0] == ".arrows"
         self._is_stream = is_named_so if self.stream_format is None else self.stream_format
+        codec = None if self.compression == "none" else self.compression
+        self._options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
 
-    def begin_file(self, schema: pa.Schema) -> JoinedFile:
-        return JoinedFile(self.output.open_anew(), schema, self.compression, self._is_stream)
+    def append_table(self, table: pa.Table) -> None:
+        """It notes the blocks of each kind of message, and the dictionaries that came before the first batch."""
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self._schema, options=self._options) as writer:
+            writer.write_table(table, _BATCH_ROWS)
+        (_, schema, _), *messages = _messages(sink.getvalue())
+        if self._appended is None:
+            self._file.write((b"" if self._is_stream else _MAGIC + b"\0\0") + schema)
+            self._appended = {kind: bytearray() for kind in _FOOTER_FIELDS}, set()
+        blocks, dictionaries = self._appended
+        for kind, message, body_size in messages:
+            if kind == "dictionary" and not self._is_stream:
+                if bytes(message) in dictionaries:
+                    continue
+                if blocks["record batch"]:
+                    raise Unfit(
+                        "a dictionary inside a nested column changes, and an Arrow file holds only one for each; "
+                        "see the `stream_format` option"
+                    )
+                dictionaries.add(bytes(message))
+            blocks[kind] += _BLOCK.pack(self._file.tell(), len(message) - body_size, body_size)
+            self._file.write(message)
 
-    def groups_in(self, source: str, schema: pa.Schema) -> Iterator[pa.Table]:
-        with pa.OSFile(source) as file:
-            if self._is_stream:
-                batches = pa.ipc.open_stream(file)
-            else:
-                reader = pa.ipc.open_file(file)
-                batches = map(reader.get_batch, range(reader.num_record_batches))
-            yield from (pa.table(batch.select(schema.names)) for batch in batches)
+    def footer(self) -> bytes:
+        """That of a file without batches, with the lists of blocks added. It is a FlatBuffer."""
+        if self._is_stream:
+            return _END_OF_STREAM
+        sink = pa.BufferOutputStream()
+        pa.ipc.new_file(sink, self._schema, options=self._options).close()
+        empty = sink.getvalue().to_pybytes().removesuffix(_MAGIC)
+        footer = bytearray(empty[-4 - int.from_bytes(empty[-4:], "little") : -4])
+        (table,) = struct.unpack_from("<I", footer)
+        vtable = table - struct.unpack_from("<i", footer, table)[0]
+        for kind, blocks in self._appended[0].items():
+            pointer = table + struct.unpack_from("<H", footer, vtable + 4 + 2 * _FOOTER_FIELDS[kind])[0]
+            footer += bytes((4 - len(footer)) % 8)  # The blocks, after their count, begin on a multiple of 8.
+            struct.pack_into("<I", footer, pointer, len(footer) - pointer)
+            footer += struct.pack("<I", len(blocks) // _BLOCK.size) + blocks
+        return _END_OF_STREAM + footer + struct.pack("<i", len(footer)) + _MAGIC
+
+    def groups_in(self, file: pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
+        if self._is_stream:
+            batches = pa.ipc.open_stream(file)
+        else:
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        return (pa.table(batch.select(schema.names)) for batch in batches)
 
     def wanted_types(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         """A file has one dictionary for a column, and its values are not known until the end."""
         return {name: decoded(kind) for name, kind in super().wanted_types(schema).items()}
+
+
+def _messages(stream: pa.Buffer) -> Iterator[tuple[str, memoryview, int]]:
+    """Each one's kind, its bytes, and how many of them are its body."""
+    source, start = pa.BufferReader(stream), 0
+    for message in pa.ipc.MessageReader.open_stream(source):
+        yield message.type, memoryview(stream)[start : source.tell()], len(message.body or b"")
+        start = source.tell()

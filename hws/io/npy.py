@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import io
 import math
-import shutil
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -20,8 +17,7 @@ from hws.io.columns.records import Unfit
 from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.array_reader import ArrayReader
-from hws.io.writing.array_writer import ArrayWriter
-from hws.support.spill import scratch_folder
+from hws.io.writing.array_writer import PLAIN, ArrayWriter
 
 _HEADER_BYTES = 1 << 20
 
@@ -94,66 +90,55 @@ class NpyWriter(ArrayWriter):
 
     progress_names: ClassVar[Sequence[str]] = ("_row", "_count")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._closing = ExitStack()
-
     def open(self) -> None:
-        self._file = self._closing.enter_context(self.output.open_anew())
+        self._file = self.output.open_anew()
         self._row: np.dtype | None = None
         self._count = 0
 
-    def as_columns(self, rows: Any) -> arrays.Columns | np.ndarray:
-        columns = super().as_columns(rows)
-        if isinstance(columns, dict) and len(columns) == 1 and self.index is not None:
-            return next(iter(columns.values()))
-        return columns
+    def as_array(self, rows: Any) -> np.ndarray:
+        array = super().as_array(rows)
+        names = array.dtype.names or ()
+        return array[names[0]] if len(names) == 1 and self.index is not None else array
 
     def append(self, rows: np.ndarray) -> None:
         rows = _with_fixed_text(rows)
         own = np.dtype((rows.dtype, rows.shape[1:]))
         if self._row is None:
             self._row = own
-            self.output.write_head(self._file, _header(own, 0))
+            self._file.write(_header(own, 0))
         elif (common := arrays.common_type(self._row, own)) != self._row:
-            self._widen(self._row, common)
+            self._rewrite(self._row, common)
         self._file.write(arrays.cast(rows, self._row.base).tobytes())
         self._count += len(rows)
 
     def change_types(self, types: dict[str, np.dtype]) -> None:
         assert self._row is not None
-        old = {name: self._row[name] for name in self._row.names} if self._row.names else {"": self._row}
+        old = {name: self._row[name] for name in self._row.names} if self._row.names else {PLAIN: self._row}
         new = {name: np.dtype((types.get(name, dtype.base), dtype.shape)) for name, dtype in old.items()}
-        self._widen(self._row, arrays.record_type(new) if self._row.names else new[""])
+        self._rewrite(self._row, arrays.record_type(new) if self._row.names else new[PLAIN])
 
     def close(self) -> None:
         super().close()
         assert self._row is not None
-        self.output.write_head(self._file, _header(self._row, self._count))
-        self._closing.close()
+        self._file.seek(0)
+        self._file.write(_header(self._row, self._count))
+        self._file.close()
 
-    def abandon(self) -> None:
-        self._closing.close()
-
-    def _widen(self, narrow: np.dtype, wide: np.dtype) -> None:
-        with tempfile.TemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as copy:
-            self._closing.close()
-            with open(self.output.seekable_path(), "rb") as earlier:
-                earlier.seek(len(_header(narrow, 0)))
-                shutil.copyfileobj(earlier, copy)
-            copy.seek(0)
-            self._file = self._closing.enter_context(self.output.open_anew())
-            self.output.write_head(self._file, _header(wide, 0))
-            while data := copy.read(narrow.itemsize * (1 + self.held_bytes // max(1, wide.itemsize))):
-                self._file.write(arrays.cast(np.frombuffer(data, narrow.base), wide.base).tobytes())
-        self._row = wide
+    def _rewrite(self, old: np.dtype, new: np.dtype) -> None:
+        self._file.close()
+        with open(self.output.seekable_path(), "rb") as earlier:
+            earlier.seek(len(_header(old, 0)))
+            self._file, self._row = self.output.open_anew(), new
+            self._file.write(_header(new, 0))
+            while data := earlier.read(old.itemsize * (1 + self.held_bytes // max(1, new.itemsize))):
+                self._file.write(arrays.cast(np.frombuffer(data, old.base), new.base).tobytes())
 
 
 def _with_fixed_text(rows: np.ndarray) -> np.ndarray:
     if rows.dtype.names:
         if "" in rows.dtype.names and rows.dtype[""].shape:
             raise Unfit("NumPy takes a column of arrays that has no name for padding; give it a name")
-        return arrays.structured({name: _with_fixed_text(rows[name]) for name in rows.dtype.names}, rows.ndim)
+        return arrays.with_fields(rows, _with_fixed_text)
     if arrays.ragged_item(rows.dtype) is not None:
         raise Unfit("arrays that differ in length do not fit in one array; write HDF5, Parquet or JSON Lines")
     if rows.dtype.kind == "O" and any(text.endswith("\0") for text in rows.flat):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import io
-import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +16,6 @@ from hws.errors import InputError
 from hws.io import npy, options
 from hws.io.columns import arrays
 from hws.io.files.opening import Source, as_input_error
-from hws.support.spill import scratch_folder
 
 
 @dataclass(frozen=True)
@@ -100,12 +97,8 @@ class NpzWriter(npy.NpyWriter):
 
     def close(self) -> None:
         super().close()
-        path = self.output.seekable_path()
-        with tempfile.TemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as packed:
-            with zipfile.ZipFile(packed, "w") as archive:
-                for name, column in arrays.fields(np.load(path, mmap_mode="r"), "data").items():
-                    with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                        npy_format.write_array(member, column, allow_pickle=False)
-            packed.seek(0)
-            with self.output.open_anew() as file:
-                shutil.copyfileobj(packed, file)
+        columns = arrays.fields(np.load(self.output.seekable_path(), mmap_mode="r"), "data")
+        with zipfile.ZipFile(self.output.open_anew(), "w") as archive:
+            for name, column in columns.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    npy_format.write_array(member, column, allow_pickle=False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,6 +45,17 @@ def structured(columns: Columns, ndim: int = 1) -> np.ndarray:
     for name, values in columns.items():
         array[name] = values
     return array
+
+
+def with_fields(array: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    return structured({name: change(array[name]) for name in array.dtype.names or ()}, array.ndim)
+
+
+def with_item_types(dtype: np.dtype, change: Callable[[np.dtype], np.dtype]) -> np.dtype:
+    """With `change` applied to each type in it that has neither fields nor a shape."""
+    if dtype.names:
+        return record_type({name: with_item_types(dtype[name], change) for name in dtype.names})
+    return row_type(with_item_types(dtype.base, change), dtype.shape) if dtype.shape else change(dtype)
 
 
 def common_type(first: np.dtype, second: np.dtype) -> np.dtype:
@@ -118,7 +129,7 @@ def _without_mask(array: Any) -> np.ndarray:
         return np.asarray(array)
     data, is_missing = np.asarray(array), np.ma.getmaskarray(array)
     if data.dtype.names:
-        return structured({name: _without_mask(array[name]) for name in data.dtype.names}, data.ndim)
+        return with_fields(array, _without_mask)
     if not is_missing.any():
         return data
     if data.dtype.kind not in "biufcmM":
@@ -185,13 +196,13 @@ def _in_utc(time: Any) -> Any:
     return time.astimezone(datetime.timezone.utc).replace(tzinfo=None) if getattr(time, "tzinfo", None) else time
 
 
-def as_columns(rows: Any, names: Sequence[str] | None) -> Columns | np.ndarray:
-    """Columns if the rows have any, or else one plain array. Tuples of numbers are rows of a plain array."""
+def from_rows(rows: Any, names: Sequence[str] | None) -> np.ndarray:
+    """A structured array if the rows have columns, or else a plain one. Tuples of numbers are rows of a plain array."""
     if not names and not records.has_names(rows) and not batches.is_table(rows):
         is_tuple = isinstance(rows, list) and isinstance(rows[0], tuple)
         if not is_tuple or all(isinstance(item, _NUMBERS) for item in rows[0]):
             return _column("", rows)
-    return {name: _column(name, values) for name, values in records.columns_of(rows, names).items()}
+    return structured({name: _column(name, values) for name, values in records.columns_of(rows, names).items()})
 
 
 def _column(name: str, values: Any) -> np.ndarray:

@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws.io.columns import cell_text, records
 from hws.io.columns.cell_text import bounds_of, bytes_of, may_begin_with
-from hws.io.csv import formulas
 
 #: A formula begins with a mark, a sign or white space. The last four bytes begin Unicode's other spaces.
 _FORMULA_STARTS = b"'-+=@" + bytes(range(33)) + b"\xc2\xe1\xe2\xe3"
 
 
-def marked(texts: pa.Array) -> tuple[pa.Array, str | None]:
-    """The cells, and the first value that got a mark."""
-    is_suspect = may_begin_with(texts, _FORMULA_STARTS)
-    if not is_suspect.any():
-        return texts, None
-    suspects = texts.filter(is_suspect).dictionary_encode()
-    values = suspects.dictionary.to_pylist()
-    cells = list(map(formulas.marked, values))
-    if cells == values:
-        return texts, None
-    example = next(value for value, cell in zip(values, cells, strict=True) if cell != value)
-    return pc.replace_with_mask(texts, pa.array(is_suspect), pa.array(cells).take(suspects.indices)), example
+def cells(column: Any, delimiter: str, one_by_one: Callable[[list[Any]], list[Any]]) -> pa.Array:
+    """`one_by_one` makes cells of Python's values: of those that Arrow cannot spell, and of what may be formulas."""
+    values = cell_text.as_arrow(column)
+    if values is not None and values.type == pa.string():
+        texts = values
+        if (is_suspect := may_begin_with(texts, _FORMULA_STARTS)).any():
+            suspects = texts.filter(is_suspect).dictionary_encode()
+            marked = pa.array(one_by_one(suspects.dictionary.to_pylist()), pa.string())
+            if marked != suspects.dictionary:
+                texts = pc.replace_with_mask(texts, pa.array(is_suspect), marked.take(suspects.indices))
+    elif values is not None and values.type.num_fields and (texts := cell_text.as_json(values)) is not None:
+        texts = pc.if_else(values.is_valid(), texts, None)
+    elif values is None or (texts := cell_text.as_str(values)) is None:
+        texts = pa.array([it if it is None else str(it) for it in one_by_one(records.as_list(column))], pa.string())
+    elif delimiter in ",;|\t":  # No number or time holds one of these.
+        return texts
+    return _quoted(texts, delimiter)
 
 
-def quoted(texts: pa.Array, delimiter: str) -> pa.Array:
+def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
     data, specials = bytes_of(texts).tobytes(), f'"\r\n{delimiter}'
     if not any(ord(special) in data for special in specials):
         return texts

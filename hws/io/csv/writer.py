@@ -36,7 +36,7 @@ class CsvWriter(TextWriter):
     """Writes rows as CSV, with a header if they have names."""
 
     columns: Sequence[str] | None = None
-    delimiter: str | None = None
+    delimiter: str = ""
     header: bool | None = None
     spreadsheet: bool | None = None
 
@@ -44,12 +44,7 @@ class CsvWriter(TextWriter):
     has_schema = prepares = True
     tabled_dicts = "cells"
     part_extension = ".csv"
-    progress_names: ClassVar[Sequence[str]] = (
-        "_names_if_empty",
-        "_has_reported_marks",
-        "_marked_value",
-        "_first_dicts",
-    )
+    progress_names: ClassVar[Sequence[str]] = ("_names_if_empty", "_marked_value", "_first_dicts")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -61,7 +56,8 @@ class CsvWriter(TextWriter):
         self._has_header = True
         #: The header for a file that gets no rows.
         self._names_if_empty = self.columns
-        self._has_reported_marks = False
+        #: Programs other than hws read a formula's mark as a part of the text, so the user is told of the first.
+        self._reports_marks = self.spreadsheet is None
         self._marked_value: str | None = None
         #: Rows that wait until the header is known, so that it does not depend on how the ranks shared them.
         self._first_dicts: list[Any] = []
@@ -75,7 +71,7 @@ class CsvWriter(TextWriter):
         return True
 
     def write(self, rows: Any) -> None:
-        may_wait = self._names is None and not (self.is_read_while_written or self.output.is_direct)
+        may_wait = self._names is None and not (self.is_live or self.output.is_direct)
         if may_wait and self._may_add_fields(rows):
             self._first_dicts += rows if isinstance(rows, list) else batches.rows(rows)
             if len(self._first_dicts) >= _HEADER_ROWS:
@@ -96,18 +92,17 @@ class CsvWriter(TextWriter):
     def _write_now(self, rows: Any) -> None:
         columns = records.columns_of(rows, self._names or self.columns)
         is_named = bool(self.columns) or records.has_names(rows)
-        if not len(rows):
+        if len(rows):
+            self._begin_table(list(columns), is_named)
+            self._write_body(rows, columns)
+        else:
             self._names_if_empty = list(columns) if is_named else None
-            return
-        self._begin_table(list(columns), is_named)
-        self._write_body(rows, columns)
-        self._report_marks()
 
     def write_alone(self, rows: Any) -> PreparedCsv:
         columns = records.columns_of(rows, self.columns)
         is_named = bool(self.columns) or records.has_names(rows)
         self._names, self._has_header = list(columns), is_named if self.header is None else self.header
-        self.written = 1  # The header comes before these rows.
+        self._reports_marks = False
         self._write_body(rows, columns)
         return PreparedCsv(self._names, is_named, self._has_header, self._marked_value)
 
@@ -117,17 +112,15 @@ class CsvWriter(TextWriter):
         if (details.names, details.has_header) != (self._names, self._has_header):
             self.write(self._parsed(text(), details))
             return False
-        self._marked_value = self._marked_value or details.marked_value
-        self._report_marks()
+        self._note_marked(details.marked_value)
         return True
 
     def close(self) -> None:
-        self._write_first_dicts()
-        if self._names is None and self._names_if_empty and self.header is not False:
-            self._write_rows([self._cells(list(self._names_if_empty))])
-            self._report_marks()
+        if self._names_if_empty:
+            self._begin_table(list(self._names_if_empty), is_named=True)
 
     def part_schema(self) -> list[str] | None:
+        self._write_first_dicts()
         return self._names if self._has_header else None
 
     def match_parts(self, schemas: Sequence[list[str]]) -> None:
@@ -147,63 +140,30 @@ class CsvWriter(TextWriter):
     @property
     def _header_line(self) -> str | None:
         """The line that a reader would take for the header again."""
-        assert self.delimiter is not None
-        return self.delimiter.join(self._names or ()) if self._has_header and self.written else None
+        return self.delimiter.join(self._names or ()) if self._has_header else None
 
     def _begin_table(self, names: list[str], is_named: bool) -> None:
         if self._names is None:
-            self._names = names
-            self._has_header = is_named if self.header is None else self.header
+            self._names, self._has_header = names, is_named if self.header is None else self.header
             if self._has_header:
-                self._write_rows([self._cells(names)])
+                self.write_lines(self._lines([self._cells(names)], header=None))
 
     def _write_body(self, rows: Any, columns: dict[str, Any]) -> None:
-        if len(rows) >= self.least_batch_rows and self._suits_arrow(rows):
-            self._write_batch(rows)
-        else:
-            self._write_rows(zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True))
-
-    def _suits_arrow(self, rows: Any) -> bool:
-        """NumPy's strings and objects may hold text that is no valid UTF-8."""
-        if not batches.is_array(rows):
-            return batches.is_table(rows)
-        return all(rows.dtype[name].kind in "biuf" for name in rows.dtype.names or ()) and rows.dtype.kind in "biufV"
-
-    def _write_batch(self, batch: Any) -> None:
+        if len(rows) < self.least_batch_rows or not (batches.is_table(rows) or _has_only_numbers(rows)):
+            self.write_lines(self._lines(self._rows_of_cells(columns), self._header_line))
+            return
         from hws.io.columns import cell_text
         from hws.io.csv import batch_text
 
-        assert self.delimiter is not None
-        for run in cell_text.runs(batch):
-            cells = list(map(self._column_of_cells, records.columns_of(run, self._names).values()))
+        for run in cell_text.runs(rows):
+            columns = records.columns_of(run, self._names)
+            cells = [batch_text.cells(column, self.delimiter, self._cells) for column in columns.values()]
             self.write_utf8(batch_text.lines(cells, self.delimiter, self._header_line))
-
-    def _column_of_cells(self, column: Any) -> Any:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        from hws.io.columns import cell_text
-        from hws.io.csv import batch_text
-
-        assert self.delimiter is not None
-        values = cell_text.as_arrow(column)
-        if values is not None and values.type == pa.string():
-            texts, marked_value = batch_text.marked(values) if self._marks_formulas else (values, None)
-            self._marked_value = self._marked_value or marked_value
-        elif values is not None and values.type.num_fields and (texts := cell_text.as_json(values)) is not None:
-            texts = pc.if_else(values.is_valid(), texts, None)
-        elif values is None or (texts := cell_text.as_str(values)) is None:
-            cells = self._cells(records.as_list(column))
-            texts = pa.array([cell if cell is None else str(cell) for cell in cells], pa.string())
-        elif self.delimiter in ",;|\t":  # No number or time holds one of these.
-            return texts
-        return batch_text.quoted(texts, self.delimiter)
 
     def _parsed(self, text: bytes, details: PreparedCsv) -> list[Any]:
         """The rows again, as text, for a file that has other columns than their producer took it to have."""
         from hws.io.csv.rows import Syntax
 
-        assert self.delimiter is not None
         width = len(details.names)
         table = Syntax(self.delimiter, '"').columns(bytearray(b"\n" + text), width, list(range(width)))
         columns = [column.to_pylist() for column in table.columns]
@@ -211,6 +171,9 @@ class CsvWriter(TextWriter):
             columns = [list(map(formulas.unmarked, column)) for column in columns]
         rows = list(zip(*columns, strict=True))
         return [dict(zip(details.names, row, strict=True)) for row in rows] if details.is_named else rows
+
+    def _rows_of_cells(self, columns: dict[str, Any]) -> Iterable[Sequence[Any]]:
+        return zip(*(self._cells(records.as_list(values)) for values in columns.values()), strict=True)
 
     def _cells(self, values: list[Any]) -> list[Any]:
         kinds = set(map(type, values))
@@ -222,37 +185,30 @@ class CsvWriter(TextWriter):
             return values
         cells = [formulas.marked(value) if isinstance(value, str) else value for value in values]
         if self._marked_value is None and cells != values:
-            self._marked_value = next(value for value, cell in zip(values, cells, strict=True) if cell is not value)
+            self._note_marked(next(value for value, cell in zip(values, cells, strict=True) if cell is not value))
         return cells
 
-    def _report_marks(self) -> None:
-        """Programs other than hws read the mark as a part of the text."""
-        if self._marked_value is None or self.spreadsheet is not None or self._has_reported_marks:
-            return
-        self._has_reported_marks = True
-        notify(
-            f"{self.output}: text such as {self._marked_value!r:.40} has an apostrophe before it, so that no "
-            "spreadsheet runs it as a formula; spreadsheet = false writes it as it is"
-        )
+    def _note_marked(self, value: str | None) -> None:
+        if value and not self._marked_value and self._reports_marks:
+            notify(
+                f"{self.output}: text such as {value!r:.40} has an apostrophe before it, so that no "
+                "spreadsheet runs it as a formula; spreadsheet = false writes it as it is"
+            )
+        self._marked_value = self._marked_value or value
 
-    def _write_rows(self, rows: Iterable[Sequence[Any]]) -> None:
-        self.write_lines(self._lines(rows))
-
-    def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
-        assert self.delimiter is not None
+    def _lines(self, rows: Iterable[Sequence[Any]], header: str | None) -> list[str]:
+        """Without a quote, readers would take some rows for a blank one, a comment or the `header` again."""
         lines: list[str] = []
         # Only with CRLF as the line end does every Python quote a value that holds a CR.
         csv.writer(SimpleNamespace(write=lines.append), delimiter=self.delimiter).writerows(rows)
-        blank = f" \t\r\n{self.delimiter}"
-        header = None if self._header_line is None else self._header_line + "\r\n"
+        blank, header = f" \t\r\n{self.delimiter}", header and header + "\r\n"
         return [
             line[:-2] if line.strip(blank) and line[0] != "#" and line != header else self._quoted(line[:-2])
             for line in lines
         ]
 
     def _quoted(self, line: str) -> str:
-        """Without a quote, readers would take a row for a blank one, a comment or the header again."""
-        first, delimiter, rest = line.partition(self.delimiter or "")
+        first, delimiter, rest = line.partition(self.delimiter)
         return line if first.startswith('"') else f'"{first}"{delimiter}{rest}'
 
 
@@ -261,41 +217,38 @@ class TsvWriter(CsvWriter):
 
     usual_delimiter = "\t"
     part_extension = ".tsv"
-    progress_names = ("_is_plain",)
-    _is_plain = False
+    progress_names = ()
 
     def can_prepare(self, rows: Any) -> bool:
         """Plain lines could not be parsed again, should the file turn out to have other columns."""
         return not self._are_plain(rows) and super().can_prepare(rows)
 
-    def admit(self, details: PreparedCsv, text: Callable[[], bytes]) -> bool:
-        self._is_plain = False
-        return super().admit(details, text)
-
-    def write(self, rows: Any) -> None:
-        if is_plain := self._are_plain(rows):
-            self._write_first_dicts()
-        self._is_plain = is_plain
-        if self._is_plain and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
-            self.write_lines(rows)
-        else:
-            super().write(rows)
-
     def _are_plain(self, rows: Any) -> bool:
         return not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))
 
-    def _suits_arrow(self, rows: Any) -> bool:
-        return not self._is_plain and super()._suits_arrow(rows)
+    def _write_now(self, rows: Any) -> None:
+        if self._are_plain(rows) and isinstance(rows, list) and set(map(type, rows)) == {str} and not self.spreadsheet:
+            self.write_lines(rows)
+        else:
+            super()._write_now(rows)
 
-    def _lines(self, rows: Iterable[Sequence[Any]]) -> list[str]:
-        if not self._is_plain:
-            return super()._lines(rows)
+    def _write_body(self, rows: Any, columns: dict[str, Any]) -> None:
+        if not self._are_plain(rows):
+            super()._write_body(rows, columns)
+            return
         lines = []
-        for row in rows:
+        for row in self._rows_of_cells(columns):
             line = "\t".join(["" if value is None else str(value) for value in row])
             is_safe = line.count("\t") == len(row) - 1 and "\n" not in line and "\r" not in line and line.strip()
-            lines += [line] if is_safe else super()._lines([row])
-        return lines
+            lines += [line] if is_safe else self._lines([row], self._header_line)
+        self.write_lines(lines)
+
+
+def _has_only_numbers(rows: Any) -> bool:
+    """Whether Arrow can spell it. NumPy's strings and objects may hold text that is no valid UTF-8."""
+    if not batches.is_array(rows):
+        return False
+    return all(rows.dtype[name].kind in "biuf" for name in rows.dtype.names or ()) and rows.dtype.kind in "biufV"
 
 
 def _cell(value: Any) -> Any:

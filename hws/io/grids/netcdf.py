@@ -84,7 +84,6 @@ class NetcdfWriter(GridWriter):
     def build(self, mosaic: Mosaic, slabs: Slabs, folder: str) -> None:
         if self.instance:
             return
-        self._output.stage()
         path, chunked = self._output.seekable_path(), self.chunk_shapes(mosaic, "biuf")
         with as_input_error(self.path, "cannot be written"):
             parts = mosaic.groups(chunked, slabs)

@@ -23,6 +23,7 @@ import xarray as xr
 from hws import pieces
 from hws.io.columns.records import Unfit
 from hws.io.packing import LIMITS
+from hws.io.writing.output import sync
 from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
@@ -295,14 +296,6 @@ def slab_ranges(tile: Tile) -> Iterator[slice]:
         yield slice(None)
     for part in range(len(tile.slabs)):
         yield slice(part * tile.slab_steps, (part + 1) * tile.slab_steps)
-
-
-def sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _identity(axis: Axis) -> tuple[str, int, bytes]:

@@ -24,10 +24,10 @@ from hws.io.grids import stores
 from hws.io.grids.groups import group_of, leaf
 from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
 from hws.io.grids.plain import PyramidReader
-from hws.io.grids.spool import Slabs, sync
+from hws.io.grids.spool import Slabs
 from hws.io.grids.writer import GridWriter
 from hws.io.reading.reader import Planner, ReadPlan
-from hws.io.writing.output import Output, names_in_folder
+from hws.io.writing.output import Output, names_in_folder, sync
 from hws.support import digests
 
 #: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.

@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 import os
 import weakref
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from hws import batches
 from hws.errors import InputError
 from hws.io import options
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, named
 from hws.io.hdf5.names import dataset_names, mark_with_column
 from hws.io.writing.array_writer import ArrayWriter
 from hws.io.writing.ordering import take_column
@@ -38,19 +39,23 @@ class Hdf5Writer(ArrayWriter):
         options.expect(self, str | int, "a column's name or position", "name")
         if self.name is not None and self.index is not None:
             raise ValueError("give `name` or `index`, not both")
-        self._closing = ExitStack()
         self._open_file: Any = None
         self._is_begun = self._is_table = False
         #: The dataset of each column.
         self._names: dict[str, str] = {}
 
     def open(self) -> None:
-        self._disk = GuardedFile(self._closing.enter_context(closing(self.output.open_random_access())))
+        self._disk = GuardedFile(self.output.open_anew(buffering=0))
 
     def format_state(self) -> None:
         """The state is all in the file, once HDF5 has closed that."""
-        self._close_file()
+        self.abandon()
         self._disk.check()
+
+    def abandon(self) -> None:
+        if self._open_file is not None:
+            self._open_file = None
+            self._close_file()
 
     @property
     def _file(self) -> Any:
@@ -61,55 +66,41 @@ class Hdf5Writer(ArrayWriter):
             self._open_file = h5py.File(self._disk, "r+" if self._is_begun else "w", track_order=True)
             self._is_begun = True
             # At exit too: left open, the file would call into a Python that has ended.
-            self._closer = weakref.finalize(self, self._open_file.close)
+            self._close_file = weakref.finalize(self, self._open_file.close)
         return self._open_file
-
-    def _close_file(self) -> None:
-        if self._open_file is not None:
-            self._open_file = None
-            self._closer()
 
     def write(self, rows: Any) -> None:
         if self.name is None:
             super().write(rows)
             return
-        for key, record in zip(*self._named(rows), strict=True):
+        keys, records = take_column(rows, self.name)
+        if batches.is_array(records):
+            records = list(map(named, arrays.from_rows(records, None)))
+        for key, record in zip(keys, records if isinstance(records, list) else batches.rows(records), strict=True):
             parts = key if isinstance(key, tuple | list) else [key]
             path = "/".join(part.decode() if isinstance(part, bytes) else str(part) for part in parts)
             if isinstance(record, dict) and len(record) == 1:
                 (record,) = record.values()
-            columns = arrays.as_columns([record], self.columns)
-            if not isinstance(columns, dict):
-                self._create(path, columns[0, ...])
-                continue
-            for column, name in dataset_names(columns).items():
-                mark_with_column(self._create(f"{path}/{name}", columns[column][0, ...]), column)
-
-    def _named(self, rows: Any) -> tuple[Any, list[Any]]:
-        assert self.name is not None
-        keys, rest = take_column(rows, self.name)
-        if isinstance(rest, list):
-            return keys, rest
-        if batches.is_table(rest):
-            return keys, batches.rows(rest)
-        columns = arrays.as_columns(rest, None)
-        assert isinstance(columns, dict)
-        return keys, [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+            row = arrays.from_rows([record], self.columns)
+            if not row.dtype.names:
+                self._create(path, row[0, ...])
+            for column, name in dataset_names(row.dtype.names or ()).items():
+                mark_with_column(self._create(f"{path}/{name}", row[column][0, ...]), column)
 
     def append(self, rows: np.ndarray) -> None:
         columns = arrays.fields(rows, self.dataset)
-        if self._names and set(columns) != set(self._names):
-            raise Unfit(f"rows with the columns {list(columns)} do not go with those with {list(self._names)}")
         if not self._names:
-            self._names = dataset_names(columns) if rows.dtype.names else {self.dataset: self.dataset}
+            self._is_table = bool(rows.dtype.names)
+            self._names = dataset_names(columns) if self._is_table else {self.dataset: self.dataset}
             for column, name in self._names.items():
                 self._create(name, columns[column], growing=True)
-            self._is_table = bool(rows.dtype.names)
             return
+        if set(columns) != set(self._names):
+            raise Unfit(f"rows with the columns {list(columns)} do not go with those with {list(self._names)}")
         for column, name in self._names.items():
             try:
                 self._extend(name, _storable(columns[column]))
-            except Unfit as error:
+            except (Unfit, ValueError) as error:
                 raise Unfit(f'dataset "{column}": {error}') from None
 
     def change_types(self, types: dict[str, np.dtype]) -> None:
@@ -119,31 +110,17 @@ class Hdf5Writer(ArrayWriter):
     def close(self) -> None:
         if self.name is None:
             super().close()
-        if self._is_table:
-            self._name_columns()
-        self._file.flush()  # Makes the file, if no record has.
-        self._close_file()
-        self._disk.check()
-        self._closing.close()
-
-    def abandon(self) -> None:
-        self._close_file()
-        self._closing.close()
-
-    def _name_columns(self) -> None:
-        """A column that was widened has moved to the end."""
-        is_in_order = list(self._file) == list(self._names.values())
-        for column, name in self._names.items():
-            dataset = self._file[name]
-            mark_with_column(dataset, column)
-            if not is_in_order:
+        is_in_order = list(self._file) == list(self._names.values())  # This makes the file, if no record has.
+        for column, name in self._names.items() if self._is_table else ():
+            mark_with_column(dataset := self._file[name], column)
+            if not is_in_order:  # A column that was widened has moved to the end.
                 del self._file[name]
                 self._file[name] = dataset
+        self.format_state()
 
     def _create(self, name: str, values: np.ndarray, growing: bool = False) -> Any:
-        values = _storable(values)
-        layout = {}
-        if growing and len(values) and all(values.shape):
+        values, layout = _storable(values), {}
+        if growing and all(values.shape):
             rows = min(len(values), max(1, _CHUNK_BYTES // values[:1].nbytes))
             chunks = (rows, *values.shape[1:]) if values[:1].nbytes <= 64 * _CHUNK_BYTES else True
             layout = {"maxshape": (None, *values.shape[1:]), "chunks": chunks}
@@ -164,45 +141,38 @@ class Hdf5Writer(ArrayWriter):
         dtype = arrays.common_type(stored, arrays.row_type(values.dtype, values.shape[1:])).base
         if dtype != dataset.dtype:
             dataset = self._widened(name, dtype)
-        start = len(dataset)
-        dataset.resize(start + len(values), axis=0)
-        try:
-            _put(dataset, start, arrays.cast(values, dtype))
-        except ValueError as error:
-            raise Unfit(str(error)) from None
-        self._disk.check()
+        dataset.resize(len(dataset) + len(values), axis=0)
+        self._put(dataset, len(dataset) - len(values), arrays.cast(values, dtype))
 
     def _widened(self, name: str, dtype: np.dtype) -> Any:
         old = self._file[name]
         del self._file[name]  # It lives on while it is open.
         new = self._file.create_dataset(name, old.shape, _stored_type(dtype), maxshape=old.maxshape, chunks=old.chunks)
         for start in range(0, len(old), old.chunks[0]):
-            _put(new, start, arrays.cast(old[start : start + old.chunks[0]], dtype))
-            self._disk.check()
+            self._put(new, start, arrays.cast(old[start : start + old.chunks[0]], dtype))
         return new
 
-
-def _put(dataset: Any, start: int, values: np.ndarray) -> None:
-    """With plain assignment, h5py would stack variable-length arrays that happen to be equally long."""
-    if values.size:
-        rows = slice(start, start + len(values)) if values.ndim else None
-        dataset.write_direct(np.asarray(values, dataset.dtype, order="C"), dest_sel=rows)
+    def _put(self, dataset: Any, start: int, values: np.ndarray) -> None:
+        """With plain assignment, h5py would stack variable-length arrays that happen to be equally long."""
+        if values.size:
+            rows = slice(start, start + len(values))
+            dataset.write_direct(np.asarray(values, dataset.dtype, order="C"), dest_sel=rows)
+        self._disk.check()
 
 
 def _stored_type(dtype: np.dtype) -> np.dtype:
     import h5py
 
-    if dtype.names:
-        return arrays.record_type({name: _stored_type(dtype[name]) for name in dtype.names})
-    if dtype.shape:
-        return arrays.row_type(_stored_type(dtype.base), dtype.shape)
-    return h5py.string_dtype() if dtype.kind == "O" and arrays.ragged_item(dtype) is None else dtype
+    def stored(item: np.dtype) -> np.dtype:
+        return h5py.string_dtype() if item.kind == "O" and arrays.ragged_item(item) is None else item
+
+    return arrays.with_item_types(dtype, stored)
 
 
 def _storable(values: np.ndarray) -> np.ndarray:
     """HDF5 has no type for times, so they become ISO 8601 text."""
     if values.dtype.names:
-        return arrays.structured({name: _storable(values[name]) for name in values.dtype.names}, values.ndim)
+        return arrays.with_fields(values, _storable)
     if values.dtype.kind == "M":
         values = np.asarray(np.datetime_as_string(values))
     return values.astype(object) if values.dtype.kind == "U" else values
@@ -224,28 +194,21 @@ class GuardedFile(io.RawIOBase):
         if self._failure:
             raise self._failure
 
-    def tell(self) -> int:
-        return self._file.tell()
-
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self._file.seek(offset, whence)
 
     def write(self, data: Any) -> int:
-        start, whole = self._file.tell(), memoryview(data).cast("B")
-        done = 0
-        try:
+        start, whole, done = self._file.tell(), memoryview(data).cast("B"), 0
+        with self._keeping_failure():
             while not self._failure and done < len(whole):
                 done += self._file.write(whole[done:])
-        except (OSError, InputError) as error:
-            self._fail(error)
         if self._failure:
             self._unwritten.append((start, bytes(whole)))
             self._file.seek(start + len(whole))
         return len(whole)
 
     def readinto(self, buffer: Any) -> int:
-        start, whole = self._file.tell(), memoryview(buffer).cast("B")
-        done = 0
+        start, whole, done = self._file.tell(), memoryview(buffer).cast("B"), 0
         while done < len(whole) and (count := self._file.readinto(whole[done:])):
             done += count
         whole[done:] = bytes(len(whole) - done)
@@ -256,13 +219,15 @@ class GuardedFile(io.RawIOBase):
         return len(whole)
 
     def truncate(self, size: int | None = None) -> int:
-        try:
-            return self._file.truncate(size)
-        except (OSError, InputError) as error:
-            self._fail(error)
-            return size or 0
+        with self._keeping_failure():
+            self._file.truncate(size)
+        return size or 0
 
-    def _fail(self, error: Exception) -> None:
-        # The frames of its traceback, and of the error behind it, would keep HDF5's buffer.
-        error.__context__ = None
-        self._failure = self._failure or error.with_traceback(None)
+    @contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, InputError) as error:
+            # The frames of its traceback, and of the error behind it, would keep HDF5's buffer.
+            error.__context__ = None
+            self._failure = self._failure or error.with_traceback(None)

@@ -1,10 +1,14 @@
-"""Writes Parquet. Producers may encode row groups of their batches, which are then only appended."""
+"""Writes Parquet, of row groups that were encoded apart. Producers may do that for their batches, on any rank.
+
+Each group comes as a small file of its own. Its pages hold no offsets, so they are copied as they are. Only the footer
+says where they lie, and the footers are merged with those offsets moved.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,6 +20,14 @@ from hws.io.columns.records import Unfit
 from hws.io.parquet import partition_types, thrift
 from hws.io.writing.prepared import PreparedRows, PreparingFormat
 from hws.io.writing.table_writer import TableWriter
+
+_MAGIC = b"PAR1"
+# By the numbers of fields in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
+_ROWS, _GROUPS, _GROUP = (3,), (4,), (4, thrift.EACH)
+_ORDINAL, _CHUNK = (*_GROUP, 7), (*_GROUP, 1, thrift.EACH)
+_OFFSETS = {(*_GROUP, 5), (*_CHUNK, 2), *((*_CHUNK, 3, number) for number in (9, 10, 11, 14))}
+
+_SAMPLE_ROWS = 4096
 
 
 @dataclass(eq=False, kw_only=True)
@@ -35,13 +47,36 @@ class ParquetWriter(TableWriter, PreparingFormat):
         self.prepared_bytes = self.group_bytes
         self._metadata: dict[bytes, bytes] = {}
 
-    def begin_file(self, schema: pa.Schema) -> JoinedFile:
-        return JoinedFile(self.output.open_anew(), schema, self.compression, self._metadata)
+    def append_table(self, table: pa.Table) -> None:
+        self._append(_encode(table.replace_schema_metadata(self._metadata or None), self.compression))
 
-    def groups_in(self, source: str | pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
-        with pq.ParquetFile(source) as file:
-            for group in range(file.num_row_groups):  # Parquet stores some types as others.
-                yield tables.conform(file.read_row_group(group, schema.names, use_threads=False), schema)
+    def _append(self, encoded: Any) -> None:
+        """It notes the first footer, which stays unparsed unless others follow, and the later groups and rows."""
+        data = memoryview(encoded)
+        start = len(data) - 8 - int.from_bytes(bytes(data[-8:-4]), "little")
+        pages, footer = data[len(_MAGIC) : start], bytes(data[start:-8])
+        if self._appended is None:
+            self._file.write(_MAGIC)
+            self._appended = footer, [], 0
+        else:
+            first, groups, rows = self._appended
+            new_groups, new_rows = _moved_groups(footer, self._file.tell() - len(_MAGIC))
+            self._appended = first, groups + new_groups, rows + new_rows
+        self._file.write(pages)
+
+    def footer(self) -> bytes:
+        footer, later_groups, later_rows = self._appended
+        if later_groups:
+            groups, rows = _moved_groups(footer, 0)
+            (_, rows_start, rows_stop), (_, start, stop) = thrift.find(footer, {_ROWS, _GROUPS})
+            count, listed = thrift.integer(rows + later_rows), thrift.list_of_structs(groups + later_groups)
+            footer = b"".join([footer[:rows_start], count, footer[rows_stop:start], listed, footer[stop:]])
+        return footer + len(footer).to_bytes(4, "little") + _MAGIC
+
+    def groups_in(self, file: pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
+        with pq.ParquetFile(file) as stored:
+            for group in range(stored.num_row_groups):  # Parquet stores some types as others.
+                yield tables.conform(stored.read_row_group(group, schema.names, use_threads=False), schema)
 
     def note_partition(self, values: Mapping[str, Any]) -> None:
         """Each is a Python value or an Arrow scalar."""
@@ -68,30 +103,16 @@ class ParquetWriter(TableWriter, PreparingFormat):
     def write_prepared(self, prepared: PreparedRows) -> None:
         stored, unhinted = prepared.details
         self._has_records |= batches.is_of_dicts(pa.Table.from_batches([], unhinted))
-        if self._held:
-            self._write_group()
-        self._writer = self._writer or self.begin_file(stored)
-        if stored == self._writer.schema:
+        self._write_held()
+        if not self._file:
+            self._begin_file(stored)
+        if stored == self._schema:
             self._unhinted = tables.common_schema(self._unhinted, unhinted)
-            self._writer.append(prepared.data)
+            self._append(prepared.data)
             return
         for group in self.groups_in(pa.BufferReader(prepared.data), unhinted):
             self._held.append(group)
-            self._write_group()
-
-
-# The rest makes one Parquet file of row groups that were encoded apart, on any rank.
-#
-# Each comes as a small file of its own. Its pages hold no offsets, so they are copied as they are. Only the footer says
-# where they lie, and the footers are merged with those offsets moved.
-
-_MAGIC = b"PAR1"
-# By the numbers of fields in parquet.thrift: of FileMetaData, RowGroup, ColumnChunk and ColumnMetaData.
-_ROWS, _GROUPS, _GROUP = (3,), (4,), (4, thrift.EACH)
-_ORDINAL, _CHUNK = (*_GROUP, 7), (*_GROUP, 1, thrift.EACH)
-_OFFSETS = {(*_GROUP, 5), (*_CHUNK, 2), *((*_CHUNK, 3, number) for number in (9, 10, 11, 14))}
-
-_SAMPLE_ROWS = 4096
+            self._write_held()
 
 
 def _encode(table: pa.Table, compression: str) -> pa.Buffer:
@@ -109,14 +130,11 @@ def _encode(table: pa.Table, compression: str) -> pa.Buffer:
 
 def _dictionary_columns(table: pa.Table) -> list[str] | bool:
     """Arrow would fill a dictionary even for values that never repeat, which is slow and saves nothing."""
-    if len(table) < 2 * _SAMPLE_ROWS or any(kind.num_fields or _is_extension(kind) for kind in table.schema.types):
+    is_nested = any(kind.num_fields or isinstance(kind, pa.BaseExtensionType) for kind in table.schema.types)
+    if len(table) < 2 * _SAMPLE_ROWS or is_nested:
         return True
     sample = table.slice(len(table) // 2, _SAMPLE_ROWS)
     return [name for name, values in zip(sample.schema.names, sample.columns, strict=True) if _repeats(values)]
-
-
-def _is_extension(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.BaseExtensionType)
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
@@ -124,65 +142,6 @@ def _repeats(values: pa.ChunkedArray) -> bool:
         return len(values.unique()) <= 0.95 * len(values)
     except pa.ArrowNotImplementedError:
         return True
-
-
-class JoinedFile:
-    def __init__(self, file: BinaryIO, schema: pa.Schema, compression: str, notes: Mapping[bytes, bytes]) -> None:
-        """`notes` are stored as the schema's metadata, if the first rows come by `write_table`."""
-        self.schema, self._compression, self._notes = schema, compression, notes
-        #: That of the first piece, which stays as it is, and unparsed, unless others follow.
-        self._first_footer = b""
-        self._later_groups: list[bytes] = []
-        self._later_rows = 0
-        self._file = file
-        self._file.write(_MAGIC)
-
-    def footer_so_far(self) -> tuple[bytes, list[bytes], int]:
-        return self._first_footer, self._later_groups.copy(), self._later_rows
-
-    def restore_footer(self, first: bytes, groups: list[bytes], rows: int) -> None:
-        self._first_footer, self._later_groups, self._later_rows = first, list(groups), rows
-
-    def write_table(self, table: pa.Table) -> None:
-        self.append(_encode(table.replace_schema_metadata(self._notes or None), self._compression))
-
-    def append(self, encoded: Any) -> None:
-        """Takes what `_encode` gave for a table of this file's schema."""
-        pages, footer = _split(encoded)
-        if self._first_footer:
-            groups, rows = _moved_groups(footer, self._file.tell() - len(_MAGIC))
-            self._later_groups += groups
-            self._later_rows += rows
-        else:
-            self._first_footer = footer
-        self._file.write(pages)
-
-    def close(self) -> None:
-        if self._file.closed:
-            return
-        with self._file:
-            if not self._first_footer:
-                self.write_table(pa.Table.from_batches([], self.schema))
-            footer = self._merged_footer() if self._later_groups else self._first_footer
-            self._file.write(footer + len(footer).to_bytes(4, "little") + _MAGIC)
-        self._first_footer, self._later_groups = b"", []
-
-    def abandon(self) -> None:
-        self._file.close()
-
-    def _merged_footer(self) -> bytes:
-        first = self._first_footer
-        groups, rows = _moved_groups(first, 0)
-        (_, rows_start, rows_stop), (_, start, stop) = thrift.find(first, {_ROWS, _GROUPS})
-        count, listed = thrift.integer(rows + self._later_rows), thrift.list_of_structs(groups + self._later_groups)
-        return b"".join([first[:rows_start], count, first[rows_stop:start], listed, first[stop:]])
-
-
-def _split(encoded: Any) -> tuple[memoryview, bytes]:
-    """A file's pages and its footer."""
-    data = memoryview(encoded)
-    start = len(data) - 8 - int.from_bytes(bytes(data[-8:-4]), "little")
-    return data[len(_MAGIC) : start], bytes(data[start:-8])
 
 
 def _moved_groups(footer: bytes, shift: int) -> tuple[list[bytes], int]:

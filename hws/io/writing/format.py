@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
+from hws import batches
+from hws.io.columns.records import refuse_dataset
 from hws.io.files import urls
 from hws.io.writing.hints import Hints
 from hws.io.writing.output import Output
@@ -33,16 +35,14 @@ class WriterFormat(Sender):
     progress_names: ClassVar[Sequence[str]] = ("written",)
     #: The extension of the files in partitions. None if the format cannot be partitioned.
     part_extension: ClassVar[str | None] = None
-    #: True if the file can be read while it grows. Then `written` counts its bytes, before compression.
+    #: True if the file can be read while it grows. The format then counts its bytes in `written`, before compression.
     is_text = False
     written = 0
     #: When dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
     #: "cells" if each value must keep its text. A reader that leads straight here then need not make them.
     tabled_dicts: ClassVar[str | None] = None
-    #: True if the output shows as it is written.
+    #: True if the output shows as it is written, so that no rows may be held back.
     is_live = False
-    #: True for a file of a live output, which must hold no rows back.
-    is_read_while_written = False
 
     def open(self) -> None:
         """Begins the file, by a method of `output`. It is called again on a resume."""
@@ -63,20 +63,18 @@ class WriterFormat(Sender):
     def restore_format_state(self, state: Any) -> None:
         """Is called after `open`."""
 
-    # The rest is for formats with columns, whose parts must agree on them.
+    # The rest is for formats with columns, whose parts must agree on them before they are closed.
 
     #: True if even a file without rows has columns.
     has_schema = False
-    #: True if `part_schema` and `match_parts` may change a file that has rows, after `close`.
+    #: True if `part_schema` and `match_parts` may change a file that has rows.
     changes_types = False
-    #: True if they need the file open for that. `close` then comes after them.
-    closes_last = False
 
     def part_schema(self) -> Any:
-        """The columns of the closed file, in any form that can be pickled. None if it has no rows."""
+        """After the last of some rows, and again once all hints are known: the columns, in a form for pickle."""
 
     def match_parts(self, schemas: Sequence[Any]) -> None:
-        """Takes on the `part_schema` of the parts that have rows. If this one has none, `close` follows."""
+        """Takes on the `part_schema` of the parts that have rows."""
 
     def note_partition(self, values: Mapping[str, Any]) -> None:
         """Before `open`: the values that the file's folders name."""
@@ -84,3 +82,10 @@ class WriterFormat(Sender):
     def hints(self) -> Hints:
         """For the format to call."""
         return self.upstream() if self.upstream else Hints()
+
+
+def checked_rows(writer: WriterFormat, rows: Any) -> Any:
+    """As the format is to get them. Text spells NumPy's float32 otherwise than one of a column, so it gets records."""
+    if isinstance(rows, list) and rows:
+        refuse_dataset(rows[0])
+    return batches.rows(rows) if writer.is_text and len(rows) and batches.has_numpy_float32(rows) else rows

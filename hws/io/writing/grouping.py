@@ -19,7 +19,6 @@ from hws import batches
 from hws.errors import suggest
 from hws.io.columns import records, tables
 from hws.io.columns.records import Unfit
-from hws.io.writing.output import Spill
 
 #: The text of each value, or None for a null.
 Key = tuple[str | None, ...]
@@ -43,13 +42,13 @@ class Group:
 class RowGroups:
     held_bytes = 32 << 20
 
-    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, new_spill: Callable[[], Spill]) -> None:
+    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, new_spill: Callable[[], Any]) -> None:
         """`names` are the columns to group by, which the groups' rows lack. `columns` is the writer's option."""
         self._names, self._columns, self._new_spill = list(names), columns, new_spill
         self._groups: dict[Key, Group] = {}
         self._unsorted: list[Any] = []
         self._unsorted_bytes = 0
-        self._spill: Spill | None = None
+        self._spill: Any = None
 
     def add(self, rows: Any) -> None:
         if isinstance(rows, list):

@@ -17,7 +17,7 @@ from hws import batches
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, named
-from hws.io.writing.output import Output, Spill
+from hws.io.writing.output import Output
 
 #: Rows, as a list or a batch, with their positions.
 Run = tuple[np.ndarray, Any]
@@ -37,7 +37,7 @@ class RowOrder:
         self._page_rows = 0
         self._offsets: defaultdict[int, list[int]] = defaultdict(list)
         self._counts: Counter[int] = Counter()
-        self._spill: Spill | None = None
+        self._spill: Any = None
 
     def add(self, rows: Any) -> None:
         values, rest = take_column(rows, self.column)
@@ -81,14 +81,14 @@ class RowOrder:
         for page, (offsets, count) in progress["pages"].items():
             self._offsets[page], self._counts[page] = offsets, count
         if self._page_rows:
-            self._spill = self.output.new_spill(self.output.scratch_folder)
+            self._spill = self.output.new_spill()
 
     def _spill_held(self) -> None:
         positions, rows = _sorted(self._held)
         if positions[0] < self.written:
             raise self._repeated(positions[0])
         if self._spill is None:
-            self._spill = self.output.new_spill(self.output.scratch_folder)
+            self._spill = self.output.new_spill()
             self._page_rows = max(1, len(positions) * self.page_bytes // self._held_bytes)
         self._held, self._held_bytes = [], 0
         if not self._offsets:
@@ -101,7 +101,6 @@ class RowOrder:
             self._offsets[page].append(self._spill.append_value(run))
 
     def _load(self, page: int) -> Run:
-        assert self._spill is not None
         runs = [self._spill.read_value(offset) for offset in self._offsets.pop(page)]
         del self._counts[page]
         return _sorted(runs)

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
@@ -47,15 +47,17 @@ def names_in_folder(folder: str, storage: urls.Storage) -> list[str]:
     return []
 
 
-class Spill(Protocol):
-    def append_value(self, value: Any) -> int: ...
-    def read_value(self, offset: int) -> Any: ...
-    def clear(self) -> None: ...
-    def close(self) -> None: ...
+def sync(path: str | os.PathLike[str]) -> None:
+    """Makes a file's bytes durable, or a folder's names."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Output:
-    """Give it bytes through `open()`, or a whole file at `seekable_path()`, and then `close()` it."""
+    """Give it bytes through `open()`, or a whole file by `open_anew()` or `seekable_path()`, and then `close()` it."""
 
     def __init__(self, path: str, storage: urls.Storage) -> None:
         self.path, self.storage = path, storage
@@ -65,20 +67,15 @@ class Output:
             sources.is_device(path) or (os.path.exists(path) and not os.path.isfile(path))
         )
         self.target = path if self.is_remote else os.path.realpath(path)
-        #: The hidden file that becomes the target.
-        self.staged: str | None = None
-        #: A hidden file for a format that must seek, where the output cannot. `close` copies it over.
-        self._draft: str | None = None
-        self._files = ExitStack()
-        self.is_closed = False
+        #: Beside the output there is room for as much as the output. None is `hws.scratch_folder()`.
+        self.scratch_folder = None if self.is_remote or self.is_direct else os.path.dirname(self.target)
+        self._hidden_files: list[str] = []
+        #: Two of those: the one that becomes the target, and the one of a format that seeks, before compression.
+        self._staged = self._draft = ""
+        self._open_files = ExitStack()
 
     def __str__(self) -> str:
         return secrets.public_url(self.path)
-
-    @property
-    def scratch_folder(self) -> str | None:
-        """Beside the output there is room for as much as the output. None is `hws.scratch_folder()`."""
-        return None if self.is_remote or self.is_direct else os.path.dirname(self.target)
 
     def check(self) -> None:
         """Refuses what would otherwise fail only after the work."""
@@ -131,78 +128,72 @@ class Output:
         with urls.file_system(self.path, self.storage) as (system, path):
             system.rm_file(path)
 
-    def stage(self) -> None:
-        if self.is_direct:
-            return
-        self.staged = self._hidden_file()
-        if not self.is_remote and os.path.exists(self.target):
-            shutil.copymode(self.target, self.staged)
+    def make_folder(self) -> None:
+        if self.scratch_folder:
+            os.makedirs(self.scratch_folder, exist_ok=True)
 
     def open(self) -> Any:
-        if self.staged:
-            file = self._files.enter_context(open(self.staged, "wb"))  # noqa: SIM115
-        else:
+        """A file to append to, which is compressed if the name says so."""
+        target: int | str
+        if self.is_direct:
             target = os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path
-            file = self._files.enter_context(open(target, "ab"))  # noqa: SIM115
+        else:
+            target = self._staged = self._hidden_file()
+        file = self._open_files.enter_context(open(target, "ab"))  # noqa: SIM115
         if compression.is_compressed(self.path):
-            return self._files.enter_context(closing(compression.ArchiveWriter(file, self.path)))
+            return self._open_files.enter_context(closing(compression.ArchiveWriter(file, self.path)))
         return file
 
-    def open_anew(self) -> Any:
-        """The file at `seekable_path()`, empty. The caller closes it."""
-        return open(self.seekable_path(), "wb")
-
-    def open_random_access(self) -> Any:
-        """The same with no buffer, to be written and read at any offset."""
-        return open(self.seekable_path(), "w+b", buffering=0)
-
-    def new_spill(self, folder: str | None) -> Spill:
-        """For rows that cannot be written yet. An output has one at most."""
-        return SpillFile(folder)
-
-    def write_head(self, file: Any, head: bytes) -> None:
-        """Begins a file from `open_anew` with these bytes, or puts them in the place of as many that it began with."""
-        file.seek(0)
-        file.write(head)
-        file.seek(0, os.SEEK_END)
+    def open_anew(self, buffering: int = -1) -> Any:
+        """An empty file, to be written and read at any offset. Who has opened the one before it can still read that."""
+        self._open_files.close()
+        self._remove_hidden_files()
+        self._draft = self._hidden_file()
+        return self._open_files.enter_context(open(self._draft, "w+b", buffering))
 
     def seekable_path(self) -> str:
-        if self.staged and not compression.is_compressed(self.path):
-            return self.staged
         self._draft = self._draft or self._hidden_file()
         return self._draft
 
+    def new_spill(self) -> Any:
+        """A `SpillFile` for rows that cannot be written yet. An output has one at most."""
+        return SpillFile(self.scratch_folder)
+
     def close(self) -> None:
-        self.is_closed = True
-        if self._draft:
-            with open(self._draft, "rb") as draft:
-                shutil.copyfileobj(draft, self.open())
-            os.remove(self._draft)
-            self._draft = None
-        self._files.close()
-        if self.staged and not self.is_remote:
-            with open(self.staged, "rb+") as file:  # Or a crash could keep the rename and lose the bytes.
-                os.fsync(file.fileno())
+        self._open_files.close()
+        if not (self._staged or self.is_direct):
+            self._draft = self._draft or self._hidden_file()
+        if self._draft and (self.is_direct or compression.is_compressed(self.path)):
+            with self._open_files, open(self._draft, "rb") as draft:
+                shutil.copyfileobj(draft, Output.open(self))
+        self._staged = self._staged or ("" if self.is_direct else self._draft)
+        self._remove_hidden_files(but=self._staged)
+        if self._staged and not self.is_remote:
+            sync(self._staged)  # Or a crash could keep the rename and lose the bytes.
 
     def commit(self) -> None:
-        if self.staged and self.is_remote:
-            urls.upload(self.staged, self.path, self.storage)
-            os.remove(self.staged)
-        elif self.staged:
-            os.replace(self.staged, self.target)
-        self.staged = None
+        if self._staged and self.is_remote:
+            urls.upload(self._staged, self.path, self.storage)
+            os.remove(self._staged)
+        elif self._staged:
+            os.replace(self._staged, self.target)
+        self._staged = self._draft = ""
 
     def discard(self) -> None:
         with suppress(OSError):
-            self._files.close()
-        for path in filter(None, (self.staged, self._draft)):
-            with suppress(FileNotFoundError):
-                os.remove(path)
-        self.staged = self._draft = None
+            self._open_files.close()
+        self._remove_hidden_files()
 
     def _hidden_file(self) -> str:
-        if folder := self.scratch_folder:
-            os.makedirs(folder, exist_ok=True)
-        path = staging.new_path(folder, os.path.basename(self.target))
+        folder = self.scratch_folder
+        self._hidden_files.append(path := staging.new_path(folder, os.path.basename(self.target)))
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o666 if folder else 0o600))
+        if folder and os.path.exists(self.target):
+            shutil.copymode(self.target, path)
         return path
+
+    def _remove_hidden_files(self, but: str = "") -> None:
+        for path in set(self._hidden_files) - {but}:
+            self._hidden_files.remove(path)
+            with suppress(FileNotFoundError):
+                os.remove(path)

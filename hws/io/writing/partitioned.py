@@ -15,7 +15,6 @@ import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from hws.errors import InputError
@@ -38,27 +37,6 @@ class PartitionFacts(NamedTuple):
     schemas: list[Any] | None
     #: From instance 0: the files that an earlier run has left.
     earlier: list[str]
-
-
-class _PartOutput(Output):
-    """It waits in a folder of the writer's, so that its own is made only by the commit."""
-
-    def __init__(self, path: str, storage: urls.Storage, waiting_folder: str) -> None:
-        super().__init__(path, storage)
-        self._waiting_folder = waiting_folder
-
-    @property
-    def scratch_folder(self) -> str:
-        return self._waiting_folder
-
-    def commit(self) -> None:
-        for _ in range(0 if self.is_remote else _COMMIT_TRIES):
-            # Another instance may remove the folder in between, as one that an earlier run has left empty.
-            with suppress(FileNotFoundError, FileExistsError):
-                os.makedirs(os.path.dirname(self.target), exist_ok=True)
-                super().commit()
-                return
-        super().commit()
 
 
 class PartitionedOutput(OutputStrategy):
@@ -103,10 +81,8 @@ class PartitionedOutput(OutputStrategy):
             if self._writer.instance == 0:  # An earlier run may have come before the output's folder was there.
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
-        self._waiting_folder = staging.new_folder(folder)
-        self._groups = RowGroups(
-            self._names, self._columns, partial(self._writer.output.new_spill, self._waiting_folder)
-        )
+        self._waiting_folder = self._writer.output.scratch_folder = staging.new_folder(folder)
+        self._groups = RowGroups(self._names, self._columns, self._writer.output.new_spill)
 
     def send_batch(self, rows: Any) -> None:
         if len(rows):
@@ -156,7 +132,7 @@ class PartitionedOutput(OutputStrategy):
         if not self._lock.is_held:
             self._take_folder()
         for part in self._parts.values():
-            part.commit()
+            _commit(part.output)
         for path in self._earlier:
             number = int(hive.OWN_PART.findall(path)[-1])
             if number % self._writer.instances == self._writer.instance and path not in self._parts:
@@ -184,7 +160,8 @@ class PartitionedOutput(OutputStrategy):
         self, path: str, columns: Sequence[str] | None, values: Mapping[str, Any], chunks: Iterator[Any]
     ) -> None:
         options = {"columns": columns} if hasattr(self._writer, "columns") else {}
-        output = _PartOutput(path, self._writer.storage, self._waiting_folder)
+        output = Output(path, self._writer.storage)
+        output.scratch_folder = self._waiting_folder  # Its own folder is made only by the commit.
         part = self._parts[path] = self._writer_of(output, **options)
         part.upstream = self._writer.hints  # So it waits for the schemas of the other parts, outside a job too.
         if values:
@@ -230,6 +207,16 @@ class PartitionedOutput(OutputStrategy):
                 os.rmdir(path)
 
 
+def _commit(output: Output) -> None:
+    for _ in range(0 if output.is_remote else _COMMIT_TRIES):
+        # Another instance may remove the folder in between, as one that an earlier run has left empty.
+        with suppress(FileNotFoundError, FileExistsError):
+            os.makedirs(os.path.dirname(output.target), exist_ok=True)
+            output.commit()
+            return
+    output.commit()
+
+
 def _is_no_data(name: str) -> bool:
     return folders.is_unlisted(name) or folders.is_bookkeeping(name)
 
@@ -269,7 +256,8 @@ class CommitLock:
         """For the other instances, once the first has acquired the lock."""
         if not self._ticket.is_remote:
             exit_cleanup.remove_at_exit(self._ticket.path)
-        self._ticket.stage()
+        self._ticket.make_folder()
+        self._ticket.close()
         self._ticket.commit()
         self.is_held = True
 

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from hws.io.columns.records import refuse_dataset
-from hws.io.writing.format import WriterFormat
+from hws.io.writing.format import WriterFormat, checked_rows
 from hws.io.writing.output import reporting
 
 
@@ -39,7 +38,7 @@ class PreparingFormat(WriterFormat):
     """A second base class, for a format whose producers can do most of the work."""
 
     progress_names: ClassVar[Sequence[str]] = ()
-    #: False if this writer's options rule it out.
+    #: False if this writer's options rule it out. It is read when the writer is built.
     prepares = True
     #: How many bytes of rows are best prepared at a time.
     prepared_bytes = 0
@@ -58,6 +57,4 @@ class PreparingFormat(WriterFormat):
 
     def prepared(self, rows: Any) -> PreparedRows | None:
         with reporting(self.output.path):
-            if isinstance(rows, list) and rows:
-                refuse_dataset(rows[0])
-            return self.prepare(rows) if len(rows) and self.can_prepare(rows) else None
+            return self.prepare(checked_rows(self, rows)) if len(rows) and self.can_prepare(rows) else None

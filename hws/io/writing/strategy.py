@@ -32,25 +32,19 @@ class OutputStrategy(Sender):
     can_go_on_in_place = False
     #: Set by `finish` if the other instances' parts may still change the columns. Otherwise it settles by itself.
     awaits_schemas = False
+    #: Whether the producers may format their rows themselves.
+    takes_prepared = False
+    #: Whether more producers write the same output sooner.
+    gains_from_instances = False
 
     def __init__(self, writer: WriterFormat) -> None:
         self._writer = writer
-
-    @property
-    def takes_prepared(self) -> bool:
-        """Whether the producers may format their rows themselves."""
-        return False
-
-    @property
-    def gains_from_instances(self) -> bool:
-        """Whether more producers write the same output sooner."""
-        return self.takes_prepared
 
     def _writer_of(self, output: Output, **options: Any) -> WriterFormat:
         """A writer of the same format, for this one file."""
         plain: dict[str, Any] = {"live": False, "roll_bytes": None, "roll_seconds": None, "partition_by": None}
         writer = dataclasses.replace(self._writer, path=output.path, **plain, **options)
-        writer.output, writer.upstream = output, self._writer.upstream
+        writer.output, writer.upstream, writer.is_live = output, self._writer.upstream, self._writer.is_live
         return writer
 
     def _progress_names(self) -> list[str] | None:
@@ -66,13 +60,10 @@ class PlainOutput(OutputStrategy):
         super().__init__(writer)
         self._order: RowOrder | None = None
         self._has_had_rows = self._has_had_batch = False
+        self._schema: Any = None
         self.can_go_on_in_place = writer.undoable and self._progress_names() is not None
-
-    @property
-    def takes_prepared(self) -> bool:
-        writer = self._writer
-        prepares = isinstance(writer, PreparingFormat) and writer.prepares
-        return prepares and writer.gather and writer.index is None and writer.undoable
+        if isinstance(writer, PreparingFormat) and writer.gather and writer.undoable and writer.index is None:
+            self.takes_prepared = self.gains_from_instances = writer.prepares
 
     def files(self) -> list[str]:
         parts = [self._part(number) for number in range(1 if self._writer.gather else self._writer.instances)]
@@ -90,7 +81,7 @@ class PlainOutput(OutputStrategy):
         writer = self._writer
         if writer.instance == 0 or "{instance}" in os.path.dirname(writer.path):
             staging.sweep(writer.output.scratch_folder)
-        writer.output.stage()
+        writer.output.make_folder()
         writer.open()
         if writer.index is not None:
             from hws.io.writing.ordering import RowOrder
@@ -133,26 +124,26 @@ class PlainOutput(OutputStrategy):
         writer = self._writer
         if self._order:
             self._order.finish()
-        if self._has_had_rows and not writer.closes_last:
-            writer.close()
+        self._schema = writer.part_schema() if self._has_had_rows else None
         may_change = writer.changes_types if self._has_had_rows else writer.has_schema
         self.awaits_schemas = may_change and bool(writer.upstream) and not writer.output.is_direct
         if not self.awaits_schemas:
             self.settle([])
 
     def written_schema(self) -> Any:
-        return self._writer.part_schema()
+        return self._writer.part_schema() if self.awaits_schemas and self._has_had_rows else self._schema
 
     def settle(self, schemas: Sequence[Any]) -> None:
         if schemas:
             self._writer.match_parts(schemas)
         elif self._writer.has_schema and not self._has_had_batch:
             self._take_upstream_columns()
-        if self._writer.closes_last or not self._has_had_rows:
-            self._writer.close()
+        self._writer.close()
         self._writer.output.close()
 
     def commit(self) -> None:
+        if self.awaits_schemas:
+            self.settle([])
         self._writer.output.commit()
         if self._writer.instance == 0:
             for part in reversed(self._stale_parts()):  # What a crash leaves is still consecutive.

@@ -1,12 +1,11 @@
-"""What Parquet and Arrow files share: they have one schema, and are written a group of rows at a time.
+"""What Parquet and Arrow files share: they have one schema, are written a group of rows at a time, and end in a footer.
 
 If later rows need wider types, the file so far is written again.
 """
 
 from __future__ import annotations
 
-import shutil
-import tempfile
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded, narrowed
 from hws.io.columns.records import Unfit
 from hws.io.writing.writer import FileWriter
-from hws.support.spill import scratch_folder
 
 
 class PartSchemas(NamedTuple):
@@ -48,7 +46,11 @@ class TableWriter(FileWriter):
         options.expect_names(self, "columns")
         if self.compression not in (known := self.compressions):
             raise ValueError(f"`compression` must be one of {', '.join(known)}, not {self.compression!r}")
-        self._writer: Any = None
+        #: The file, once there are rows, and its schema.
+        self._file: Any = None
+        self._schema = pa.schema([])
+        #: What `append_table` has noted for `footer`. None before its first call.
+        self._appended: Any = None
         self._held: list[pa.Table] = []
         self._held_bytes = 0
         self._has_records = False
@@ -56,21 +58,24 @@ class TableWriter(FileWriter):
         # Some readers refuse a file without any column.
         self._empty = pa.table({name: pa.nulls(0) for name in self.columns or ["column0"]})
 
-    def begin_file(self, schema: pa.Schema) -> Any:
-        """A `JoinedFile` of the format, on `output.open_anew()`. It may be closed more than once."""
+    def append_table(self, table: pa.Table) -> None:
+        """It has the file's schema, and rows unless the file gets none."""
         raise NotImplementedError
 
-    def groups_in(self, source: str, schema: pa.Schema) -> Iterator[pa.Table]:
-        """These columns of a closed file, in the types that they were written with."""
+    def footer(self) -> bytes:
+        raise NotImplementedError
+
+    def groups_in(self, file: pa.NativeFile, schema: pa.Schema) -> Iterator[pa.Table]:
+        """These columns of a whole file, in the types that they were written with."""
         raise NotImplementedError
 
     def format_state(self) -> Any:
-        return self._writer and (self._writer.schema, self._writer.footer_so_far())
+        return self._file and (self._schema, copy.deepcopy(self._appended))
 
     def restore_format_state(self, state: Any) -> None:
         if state:
-            self._writer = self.begin_file(state[0])
-            self._writer.restore_footer(*state[1])
+            self._begin_file(state[0])
+            self._appended = state[1]
 
     def write(self, rows: Any) -> None:
         is_list = isinstance(rows, list)
@@ -84,87 +89,93 @@ class TableWriter(FileWriter):
         self._held.append(table)
         self._held_bytes += table.nbytes + 500 * table.num_columns
         if self._held_bytes >= self.group_bytes:
-            self._write_group()
+            self._write_held()
 
-    def close(self) -> None:
-        if self._held:
-            self._write_group()
-        empty = tables.narrow(self._empty, self.wanted_types(self._empty.schema))
-        (self._writer or self.begin_file(empty.schema)).close()
-
-    def abandon(self) -> None:
-        if self._writer:
-            self._writer.abandon()
-
-    def part_schema(self) -> PartSchemas | None:
-        if not self._writer:
-            return None
-        if not self.output.is_closed:  # Other ranks may have seen schemas that this one has not.
-            self._change_types(self.wanted_types(self._writer.schema), lambda values, kind: narrowed(values, kind).type)
-        return PartSchemas(self._writer.schema, self._unhinted)
+    def part_schema(self) -> PartSchemas:
+        self._write_held()
+        self._end_file()
+        self._change_types(self.wanted_types(self._schema), lambda values, kind: narrowed(values, kind).type)
+        return PartSchemas(self._schema, self._unhinted)
 
     def match_parts(self, schemas: Sequence[PartSchemas]) -> None:
         agreed = _agreed_types(schemas)
-        if self._writer:
+        if self._file:
             self._change_types(agreed, _exactly_as)
         else:
             self._held, self._empty = [], pa.table({name: pa.nulls(0, kind) for name, kind in agreed.items()})
+
+    def close(self) -> None:
+        self._write_held()
+        if not self._file:
+            self._begin_file(tables.narrow(self._empty, self.wanted_types(self._empty.schema)).schema)
+        self._end_file()
 
     def wanted_types(self, schema: pa.Schema) -> dict[str, pa.DataType]:
         """Batches have their types already, but for dictionaries, which are decoded on the way."""
         hints = self.hints().types
         if self._has_records:
             return {name: kind for name, kind in hints.items() if name != "column0" or len(schema) == 1}
-        return {field.name: hints[field.name] for field in schema if _is_coded(hints.get(field.name), field.type)}
+        coded = {name: kind for name, kind in hints.items() if pa.types.is_dictionary(kind)}
+        return {it.name: coded[it.name] for it in schema if it.name in coded and decoded(coded[it.name]) == it.type}
 
-    def _write_group(self) -> None:
+    def _begin_file(self, schema: pa.Schema) -> None:
+        self._file, self._schema, self._appended = self.output.open_anew(), schema, None
+
+    def _end_file(self) -> None:
+        if not self._file.closed:
+            if self._appended is None:
+                self.append_table(pa.Table.from_batches([], self._schema))
+            self._file.write(self.footer())
+            self._file.close()
+            self._appended = None
+
+    def _write_held(self) -> None:
+        if not self._held:
+            return
         table = tables.join(self._held)
         self._held, self._held_bytes = [], 0
         self._unhinted = tables.common_schema(self._unhinted, table.schema)
         wanted = self.wanted_types(table.schema)
-        if self._writer and self._has_records:  # A column that has outgrown its hint stays as it is.
-            wanted |= {field.name: field.type for field in self._writer.schema if field.type != pa.null()}
+        if self._has_records:  # A column that has outgrown its hint stays as it is.
+            wanted |= {field.name: field.type for field in self._schema if field.type != pa.null()}
         table = tables.narrow(table, wanted)
-        self._writer = self._writer or self.begin_file(table.schema)
+        if not self._file:
+            self._begin_file(table.schema)
         # Where the group does not fit the file, the values decide. A hint such as decimal(38, 2) has no room to grow.
-        types = {field.name: field.type for field in self._writer.schema}
+        types = {field.name: field.type for field in self._schema}
         for field in table.schema:
             if types.get(field.name) not in (field.type, pa.null(), None):
                 types[field.name] = self._unhinted.field(field.name).type
-        schema = tables.covering_schema(pa.schema(types), [table])
-        if schema != self._writer.schema:
-            self._rewrite(schema)
-        self._writer.write_table(tables.conform(table, schema))
+        self._rewrite(tables.covering_schema(pa.schema(types), [table]))
+        self.append_table(tables.conform(table, self._schema))
 
     def _change_types(self, wanted: dict[str, pa.DataType], outcome: Callable[[Any, pa.DataType], pa.DataType]) -> None:
-        """Of the closed file. `outcome` says which type a row group's values can take, and all groups must agree."""
-        assert self._writer
-        schema = self._writer.schema
+        """Of the ended file. `outcome` says which type a row group's values can take, and all groups must agree."""
+        schema = self._schema
         for number, field in enumerate(schema):
             if wanted.get(field.name, field.type) == field.type:
                 continue
             found = []
-            for group in self.groups_in(self.output.seekable_path(), pa.schema([field])):
-                found.append(outcome(group[0], wanted[field.name]))
-                if found[-1] == field.type or found[-1] != found[0]:
-                    break
-            else:
-                schema = schema.set(number, field.with_type(found[0]))
-        if schema != self._writer.schema:
-            self._rewrite(schema)
-            self._writer.close()
+            with pa.OSFile(self.output.seekable_path()) as file:
+                for group in self.groups_in(file, pa.schema([field])):
+                    found.append(outcome(group[0], wanted[field.name]))
+                    if found[-1] == field.type or found[-1] != found[0]:
+                        break
+                else:
+                    schema = schema.set(number, field.with_type(found[0]))
+        self._rewrite(schema)
+        self._end_file()
 
     def _rewrite(self, schema: pa.Schema) -> None:
-        """A file has one schema, so what it holds is written again."""
-        assert self._writer
-        earlier = self._writer.schema
-        self._writer.close()
-        with tempfile.NamedTemporaryFile(dir=self.output.scratch_folder or scratch_folder(), prefix=".hws-") as copy:
-            shutil.copyfile(self.output.seekable_path(), copy.name)
-            self._writer = self.begin_file(schema)
+        """A file has one schema, so for another, what it holds is written again."""
+        if schema == (earlier := self._schema):
+            return
+        self._end_file()
+        with pa.OSFile(self.output.seekable_path()) as file:
+            self._begin_file(schema)
             types = dict(zip(schema.names, schema.types, strict=True))
-            for group in self.groups_in(copy.name, earlier):
-                self._writer.write_table(tables.conform(tables.narrow(group, types), schema))
+            for group in self.groups_in(file, earlier):
+                self.append_table(tables.conform(tables.narrow(group, types), schema))
 
 
 def _agreed_types(parts: Sequence[PartSchemas]) -> dict[str, pa.DataType]:
@@ -189,7 +200,3 @@ def _exactly_as(values: Any, kind: pa.DataType) -> pa.DataType:
         if tables.common_type("", values.type, kind) == kind and tables.fits(values, kind):
             return kind
     return own
-
-
-def _is_coded(hint: pa.DataType | None, kind: pa.DataType) -> bool:
-    return hint is not None and pa.types.is_dictionary(hint) and decoded(hint) == kind

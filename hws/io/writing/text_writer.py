@@ -29,12 +29,11 @@ class TextWriter(FileWriter, PreparingFormat):
     least_batch_rows = 64
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         options.expect_encoding(self.encoding)
         self._is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
-        self._is_compressed = compression.is_compressed(self.path)
         self.prepares = self.prepares and self._is_utf8
-        self.prepared_bytes = 1 << 20 if self._is_compressed else 0
+        super().__post_init__()
+        self.prepared_bytes = 1 << 20 if compression.is_compressed(self.path) else 0
 
     def open(self) -> None:
         self._file = self.output.open()
@@ -58,10 +57,9 @@ class TextWriter(FileWriter, PreparingFormat):
         self._file, self._encoder = io.BytesIO(), codecs.getincrementalencoder(self.encoding)()
         details = self.write_alone(rows)
         data = self._file.getvalue()
-        is_member = self._is_compressed and len(data) >= _LEAST_MEMBER_BYTES
-        return PreparedRows(
-            len(rows), compression.compressed(data, self.path) if is_member else data, (details, is_member)
-        )
+        if is_member := len(data) >= _LEAST_MEMBER_BYTES and compression.is_compressed(self.path):
+            data = compression.compressed(data, self.path)
+        return PreparedRows(len(rows), data, (details, is_member))
 
     def write_prepared(self, prepared: PreparedRows) -> None:
         details, is_member = prepared.details

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hws.io import options
-from hws.io.columns.records import refuse_dataset
 from hws.io.files import sources
-from hws.io.writing.format import WriterFormat
+from hws.io.writing.format import WriterFormat, checked_rows
 from hws.io.writing.live import LiveOutput
 from hws.io.writing.output import Output, reporting
 from hws.io.writing.partitioned import PartitionedOutput
 from hws.io.writing.strategy import OutputStrategy, PlainOutput
+
+
+def _left_to_strategy(name: str) -> Callable[..., Any]:
+    def method(self: Any, *arguments: Any) -> Any:
+        with reporting(self.output.path):
+            return getattr(self.strategy, name)(*arguments)
+
+    return method
 
 
 @dataclass(eq=False)
@@ -43,18 +50,19 @@ class FileWriter(WriterFormat):
         else:
             self.strategy = PartitionedOutput(self) if is_partitioned else PlainOutput(self)
 
-    def files(self) -> Iterable[str]:
-        return self.strategy.files()
-
-    def claimed_paths(self) -> Iterable[str]:
-        return self.strategy.claimed_paths()
-
-    def start(self) -> None:
-        with reporting(self.output.path):
-            self.strategy.start()
+    files = _left_to_strategy("files")
+    claimed_paths = _left_to_strategy("claimed_paths")
+    start = _left_to_strategy("start")
+    flush = _left_to_strategy("flush")
+    save_state = _left_to_strategy("save_state")
+    restore_state = _left_to_strategy("restore_state")
+    finish = _left_to_strategy("finish")
+    written_schema = _left_to_strategy("written_schema")
+    commit = _left_to_strategy("commit")
+    discard = _left_to_strategy("discard")
 
     def send(self, record: Any) -> None:
-        self.send_records([record])
+        self.send_batch([record])
 
     def send_records(self, records: list[Any]) -> None:
         if records:
@@ -62,42 +70,13 @@ class FileWriter(WriterFormat):
 
     def send_batch(self, batch: Any) -> None:
         with reporting(self.output.path):
-            if isinstance(batch, list) and batch:
-                refuse_dataset(batch[0])
-            self.strategy.send_batch(batch)
-
-    def flush(self) -> None:
-        with reporting(self.output.path):
-            self.strategy.flush()
-
-    def save_state(self) -> Any:
-        with reporting(self.output.path):
-            return self.strategy.save_state()
-
-    def restore_state(self, state: Any) -> None:
-        with reporting(self.output.path):
-            self.strategy.restore_state(state)
-
-    def finish(self) -> None:
-        with reporting(self.output.path):
-            self.strategy.finish()
-
-    def written_schema(self) -> Any:
-        with reporting(self.output.path):
-            return self.strategy.written_schema()
+            self.strategy.send_batch(checked_rows(self, batch))
 
     def settle(self, schemas: Sequence[Any]) -> None:
         if self.strategy.awaits_schemas:
             self.strategy.awaits_schemas = False
             with reporting(self.output.path):
                 self.strategy.settle(schemas)
-
-    def commit(self) -> None:
-        with reporting(self.output.path):
-            self.strategy.commit()
-
-    def discard(self) -> None:
-        self.strategy.discard()
 
     def _check_partition_options(self) -> None:
         self.partition_by = [self.partition_by] if isinstance(self.partition_by, str) else self.partition_by

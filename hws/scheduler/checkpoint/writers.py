@@ -11,7 +11,7 @@ import lz4.frame
 
 from hws.channels import frames
 from hws.errors import InputError
-from hws.io.writing.in_checkpoint import KeptOutput, Mark, Marks
+from hws.io.writing.in_checkpoint import KeptOutput, Mark
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
@@ -19,74 +19,6 @@ from hws.scheduler.checkpoint.store import Store
 
 #: In the names of journals. Those of version 1 are named otherwise, and are not compressed.
 _COMPRESSED = "-lz4-"
-
-
-class InPlace(Sender):
-    def __init__(self, writer: FileWriter, store: Store) -> None:
-        self.writer = writer
-        self.store = store
-        self.output = writer.output = KeptOutput(writer.output, store)
-        self._marks = Marks(None, None)
-        #: The state just before the writer finished. A resume goes back to there, and finishes again.
-        self._last_state: dict[str, Any] | None = None
-
-    def start(self) -> None:
-        self.writer.start()
-
-    def send_records(self, records: list[Any]) -> None:
-        self.writer.send_records(records)
-
-    def send_batch(self, batch: Any) -> None:
-        self.writer.send_batch(batch)
-
-    def finish(self) -> None:
-        self._last_state = self._sync()
-        self.writer.finish()
-
-    def complete(self) -> None:
-        """It has written all already."""
-
-    def commit(self) -> None:
-        self.writer.commit()
-
-    def discard(self) -> None:
-        self.output.abandon()
-        self.writer.discard()
-
-    def save_state(self) -> dict[str, Any]:
-        state = self._last_state or self._sync()
-        self.output.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
-        return state
-
-    def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
-        if isinstance(state, list):  # A journal: of version 1, or from before the format had `progress_names`.
-            replay(self.store, state, self.writer)
-            return
-        self.writer.restore_state(state["progress"])
-        self.output.go_on(*state["marks"])
-
-    def extents(self) -> list[Extent]:
-        """They hold no blocks, and only name the files that must stay: those of the marks, and any begun since."""
-        names = {name for mark in self._marks if mark for name in mark.files()}.union(self.output.files_in_use())
-        return [Extent(name, 0, 0) for name in sorted(names)]
-
-    def marks_to_check(self) -> list[Mark]:
-        """Before a resume claims the folder. A file with an undo log can be checked only after that."""
-        return [mark for mark in self._marks if isinstance(mark, Mark)]
-
-    def _sync(self) -> dict[str, Any]:
-        progress = self.writer.save_state()
-        self._marks = self.output.sync()
-        return {"marks": [mark and tuple(mark) for mark in self._marks], "progress": progress}
-
-
-def replay(store: Store, extents: list[Extent], writer: Sender) -> None:
-    for extent in extents:
-        for block in read_blocks(store.folder, extent):
-            if _COMPRESSED in extent.file:
-                block = lz4.frame.decompress(block, return_bytearray=True)
-            is_batch, rows = frames.unpack(block)
-            (writer.send_batch if is_batch else writer.send_records)(rows)
 
 
 class Journaled(Sender):
@@ -98,12 +30,11 @@ class Journaled(Sender):
     def __init__(self, writer: Sender, store: Store) -> None:
         self.writer = writer
         self.store = store
-        self.writes_now = writer.undoable
-        self.earlier: list[Extent] = []
-        self.file: BlockWriter | None = None
+        self._earlier: list[Extent] = []
+        self._file: BlockWriter | None = None
 
     def start(self) -> None:
-        if self.writes_now:
+        if self.writer.undoable:
             self.writer.start()
 
     def send_records(self, records: list[Any]) -> None:
@@ -113,17 +44,17 @@ class Journaled(Sender):
         self._take(True, batch)
 
     def flush(self) -> None:
-        if self.writes_now:
+        if self.writer.undoable:
             self.writer.flush()
 
     def finish(self) -> None:
-        if self.writes_now:
+        if self.writer.undoable:
             self.writer.finish()
 
     def complete(self) -> None:
-        if not self.writes_now:
+        if not self.writer.undoable:
             self.writer.start()
-            replay(self.store, self.extents(), self.writer)
+            self._replay(self.extents())
             self.writer.finish()
 
     def commit(self) -> None:
@@ -134,29 +65,86 @@ class Journaled(Sender):
         self._close()
         self.writer.discard()
 
-    def save_state(self) -> list[Extent]:
+    def save_state(self) -> Any:
         return self.extents()
 
     def extents(self) -> list[Extent]:
-        if self.file:
-            self.file.sync()
-        return self.earlier + ([self.file.since(0)] if self.file else [])
+        if self._file:
+            self._file.sync()
+        return self._earlier + ([self._file.since(0)] if self._file else [])
 
-    def restore_state(self, state: list[Extent]) -> None:
+    def restore_state(self, state: Any) -> None:
         if not isinstance(state, list):
             raise InputError("the checkpoint has a part of a file for this output, which is no longer a file")
-        self.earlier = state
-        if self.writes_now:
-            replay(self.store, state, self.writer)
+        self._earlier = state
+        if self.writer.undoable:
+            self._replay(state)
 
     def _take(self, is_batch: bool, rows: Any) -> None:
-        if not self.file:
+        if not self._file:
             name = self.store.file_name(f"output{_COMPRESSED}{os.urandom(6).hex()}")
-            self.file = BlockWriter(self.store.folder, name)
-        self.file.add(lz4.frame.compress(frames.join(frames.pack((is_batch, rows))[0])))
-        if self.writes_now:
-            (self.writer.send_batch if is_batch else self.writer.send_records)(rows)
+            self._file = BlockWriter(self.store.folder, name)
+        self._file.add(lz4.frame.compress(frames.join(frames.pack((is_batch, rows))[0])))
+        if self.writer.undoable:
+            self._pass_on(is_batch, rows)
+
+    def _pass_on(self, is_batch: bool, rows: Any) -> None:
+        (self.writer.send_batch if is_batch else self.writer.send_records)(rows)
+
+    def _replay(self, extents: list[Extent]) -> None:
+        for extent in extents:
+            for block in read_blocks(self.store.folder, extent):
+                if _COMPRESSED in extent.file:
+                    block = lz4.frame.decompress(block, return_bytearray=True)
+                self._pass_on(*frames.unpack(block))
 
     def _close(self) -> None:
-        if self.file:
-            self.file.close()
+        if self._file:
+            self._file.close()
+
+
+class InPlace(Journaled):
+    """It adds to no journal, but may be given one: of version 1, or from before the format had `progress_names`."""
+
+    def __init__(self, writer: FileWriter, store: Store) -> None:
+        super().__init__(writer, store)
+        self._output = writer.output = KeptOutput(writer.output, store)
+        self._marks: list[Mark] = []
+        #: The state just before the writer finished. A resume goes back to there, and finishes again.
+        self._last_state: dict[str, Any] | None = None
+
+    def finish(self) -> None:
+        self._last_state = self._sync()
+        self.writer.finish()
+
+    def save_state(self) -> dict[str, Any]:
+        state = self._last_state or self._sync()
+        self._output.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
+        return state
+
+    def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
+        if isinstance(state, list):
+            self._replay(state)
+        else:
+            self.writer.restore_state(state["progress"])
+            self._output.go_on(*state["marks"])
+
+    def extents(self) -> list[Extent]:
+        """They hold no blocks, and only name the files that must stay: those of the marks, and any begun since."""
+        names = {name for mark in self._marks for name in (mark.name, mark.undo_log)}
+        return [Extent(name, 0, 0) for name in sorted(names.union(self._output.files_in_use()))]
+
+    def marks_to_check(self) -> list[Mark]:
+        """Before a resume claims the folder."""
+        return [mark.tail() for mark in self._marks]
+
+    def _take(self, is_batch: bool, rows: Any) -> None:
+        self._pass_on(is_batch, rows)
+
+    def _close(self) -> None:
+        self._output.abandon()
+
+    def _sync(self) -> dict[str, Any]:
+        progress, marks = self.writer.save_state(), self._output.sync()
+        self._marks = list(filter(None, marks))
+        return {"marks": [mark and tuple(mark) for mark in marks], "progress": progress}

@@ -42,7 +42,7 @@ class WriterOutlet(Outlet):
         """A writer has no use for one."""
 
     def _send_batch(self, batch: Any) -> None:
-        if batches.row_form(batch) or batches.has_numpy_float32(batch):
+        if batches.row_form(batch):
             for record in batches.rows(batch):
                 self.pending.add(record)
         else:
@@ -97,7 +97,7 @@ class PreparingOutlet(WriterOutlet):
     def _gather(self, rows: Any, size: int) -> None:
         if self.owner.is_muted:
             return
-        if self._unprepared and _form(rows) != _form(self._unprepared[0]):
+        if self._unprepared and not _are_alike(rows, self._unprepared[0]):
             self._send_gathered()
         self._unprepared_bytes += size
         if self._unprepared_bytes >= self._enough_bytes or not self._writer.can_prepare(rows):
@@ -126,11 +126,13 @@ class PreparingOutlet(WriterOutlet):
         return self._hints.find(self._context.plan, [*self._context.seen_schemas(), *own])
 
 
-def _form(rows: Any) -> tuple[Any, ...]:
-    """What rows must have in common to be joined."""
-    if isinstance(rows, list):
-        return (list,)
-    return (type(rows), rows.dtype, rows.shape[1:]) if batches.is_array(rows) else (type(rows), rows.schema)
+def _are_alike(one: Any, other: Any) -> bool:
+    """Whether they can be joined."""
+    if type(one) is not type(other) or isinstance(one, list):
+        return type(one) is type(other)
+    if batches.is_array(one):
+        return (one.dtype, one.shape[1:]) == (other.dtype, other.shape[1:])
+    return one.schema.equals(other.schema, check_metadata=True)
 
 
 def _joined(parts: list[Any]) -> Any:

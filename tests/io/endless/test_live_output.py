@@ -41,6 +41,16 @@ def test_an_archive_is_valid_while_it_grows(live):
     wait_for(lambda: gzip.decompress(Path("out.txt.gz").read_bytes()) == b"a\nb\n", 10)
 
 
+def test_a_failure_while_nothing_comes_reaches_the_next_caller(live, monkeypatch):
+    writer, tried = live("out.npy", roll_seconds=0.01), []
+    monkeypatch.setattr(os, "replace", lambda *_: tried.append(1) or os.close(-1))
+    with pytest.raises(InputError, match=r"out.npy: cannot be written"):
+        writer.send(1)
+        wait_for(lambda: tried, 10)
+        writer.flush()
+    writer.discard()
+
+
 def test_files_roll_by_size_each_with_its_header(live, source):
     writer = live("out.csv", roll_bytes=200)
     writer.send_records(rows(0, 300))

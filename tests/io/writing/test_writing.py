@@ -23,7 +23,7 @@ def test_a_failed_run_leaves_the_earlier_output_and_nothing_else(files, name, st
     writer = files.writer(name)
     for step in [writer.start, lambda: writer.send({"a": 1}), writer.finish][:steps]:
         step()
-        assert Path(writer.output.staged).name.startswith(".") and Path(writer.output.staged).exists()
+        assert [it for it in os.listdir() if not it.startswith(".")] == [name]
     writer.discard()
     assert os.listdir() == [name] and Path(name).read_text() == "earlier"
 

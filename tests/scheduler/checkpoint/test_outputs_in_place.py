@@ -65,7 +65,6 @@ class Rows(hws.Filter):
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(in_checkpoint, "_BUFFER_BYTES", 300)
     monkeypatch.setattr(in_checkpoint, "_PAGE_BYTES", 512)
     monkeypatch.setattr(in_checkpoint, "_HELD_PAGES", 4)
     monkeypatch.setattr(RowOrder, "held_bytes", 4000)
@@ -167,12 +166,12 @@ class CountFirst(Writer):
 
     def open(self):
         self.file, self.count = self.output.open_anew(), 0
-        self.output.write_head(self.file, bytes(8))
+        self.file.write(bytes(8))
 
     def close(self):
         super().close()
-        self.output.write_head(self.file, NAME)
-        self.file.close()
+        self.file.seek(0)
+        self.file.write(NAME)
 
 class ByPath(Writer):
     progress_names = ()
@@ -303,13 +302,14 @@ def test_a_grid_is_built_again_after_a_kill_between_its_commit_and_the_end(tmp_p
 def test_a_run_that_has_lost_the_checkpoint_writes_no_more(tmp_path):
     first = Store(tmp_path, "first")
     first.claim(None)
-    file = in_checkpoint.AppendedFile(first, str)
-    file.write(b"x" * 400)
+    file = in_checkpoint.KeptFile(first, str)
+    file.write(b"x" * 512)
+    file.sync()
     (tmp_path / "claim.hws").write_text("second")
     with pytest.raises(hws.errors.InputError, match="taken over"):
-        file.write(b"y" * 400)
+        file.write(b"y" * 4000)
     file.abandon()
-    assert file.path.read_bytes() == b"x" * 400
+    assert file.path.read_bytes() == b"x" * 512
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -329,7 +329,7 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
                 file.write(memoryview(data))
                 model[offset : offset + len(data)] = data
 
-    file = in_checkpoint.PagedFile(store, str)
+    file = in_checkpoint.KeptFile(store, str)
     for _ in range(4):
         marks = []
         for _ in range(2):
@@ -340,7 +340,8 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
         mark, model = rng.choice(marks)
         with open(tmp_path / mark.undo_log, "ab") as log:  # As a crash in the middle of an entry leaves it.
             log.write(bytes(rng.randrange(600)))
-        file = in_checkpoint.PagedFile(store, str)
+        file = in_checkpoint.KeptFile(store, str)
+        mark.tail().check(tmp_path)
         file.go_on(tuple(mark))
         found = bytearray(file.seek(0, os.SEEK_END))
         file.seek(0)
