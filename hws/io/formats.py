@@ -13,73 +13,34 @@ from hws.errors import InputError
 from hws.io.files import compression, signatures, sources, urls
 from hws.io.grids import stores
 
-READERS = {
-    "lines": "hws.io.lines:LineReader",
-    "csv": "hws.io.csv.reader:CsvReader",
-    "tsv": "hws.io.csv.reader:TsvReader",
-    "jsonl": "hws.io.jsonl.reader:JsonlReader",
-    "json": "hws.io.jsonl.reader:JsonArrayReader",
-    "parquet": "hws.io.parquet.reader:ParquetReader",
-    "arrow": "hws.io.ipc:IpcReader",
-    "hdf5": "hws.io.hdf5.reader:Hdf5Reader",
-    "npy": "hws.io.npy:NpyReader",
-    "npz": "hws.io.npz:NpzReader",
-    "fastq": "hws.io.sequences:FastqReader",
-    "fasta": "hws.io.sequences:FastaReader",
-    "netcdf": "hws.io.grids.netcdf:NetcdfReader",
-    "zarr": "hws.io.grids.zarr:ZarrReader",
-    "tiff": "hws.io.grids.plain:TiffReader",
+#: For each format of files: its reader, its writer if it has one, and its extensions.
+_FORMATS = {
+    "lines": ("hws.io.lines:LineReader", "hws.io.lines:LineWriter", ".txt"),
+    "csv": ("hws.io.csv.reader:CsvReader", "hws.io.csv.writer:CsvWriter", ".csv"),
+    "tsv": ("hws.io.csv.reader:TsvReader", "hws.io.csv.writer:TsvWriter", ".tsv .tab"),
+    "jsonl": ("hws.io.jsonl.reader:JsonlReader", "hws.io.jsonl.writer:JsonlWriter", ".jsonl .ndjson"),
+    "json": ("hws.io.jsonl.reader:JsonArrayReader", "", ""),
+    "parquet": ("hws.io.parquet.reader:ParquetReader", "hws.io.parquet.writer:ParquetWriter", ".parquet .pq"),
+    "arrow": ("hws.io.ipc:IpcReader", "hws.io.ipc:IpcWriter", ".arrow .arrows .feather .ipc"),
+    "hdf5": ("hws.io.hdf5.reader:Hdf5Reader", "hws.io.hdf5.writer:Hdf5Writer", ".h5 .hdf5 .hdf .he5"),
+    "npy": ("hws.io.npy:NpyReader", "hws.io.npy:NpyWriter", ".npy"),
+    "npz": ("hws.io.npz:NpzReader", "hws.io.npz:NpzWriter", ".npz"),
+    "fastq": ("hws.io.sequences:FastqReader", "hws.io.sequences:FastqWriter", ".fastq .fq"),
+    "fasta": ("hws.io.sequences:FastaReader", "hws.io.sequences:FastaWriter", ".fasta .fa .fna .faa .ffn .frn .fas"),
+    "netcdf": ("hws.io.grids.netcdf:NetcdfReader", "hws.io.grids.netcdf:NetcdfWriter", ".nc .nc4 .netcdf"),
+    "zarr": ("hws.io.grids.zarr:ZarrReader", "hws.io.grids.zarr:ZarrWriter", ".zarr"),
+    "tiff": ("hws.io.grids.plain:TiffReader", "", ".tif .tiff"),
+}
+FORMATS = tuple(_FORMATS)
+READERS = {name: reader for name, (reader, _, _) in _FORMATS.items()} | {
     "files": "hws.io.paths:PathReader",
     "follow": "hws.io.endless.follow:FollowReader",
     "watch": "hws.io.endless.watch:WatchReader",
     "stdin": "hws.io.endless.descriptors:StdinReader",
     "socket": "hws.io.endless.descriptors:SocketReader",
 }
-
-WRITERS = {
-    "lines": "hws.io.lines:LineWriter",
-    "csv": "hws.io.csv.writer:CsvWriter",
-    "tsv": "hws.io.csv.writer:TsvWriter",
-    "jsonl": "hws.io.jsonl.writer:JsonlWriter",
-    "parquet": "hws.io.parquet.writer:ParquetWriter",
-    "arrow": "hws.io.ipc:IpcWriter",
-    "hdf5": "hws.io.hdf5.writer:Hdf5Writer",
-    "npy": "hws.io.npy:NpyWriter",
-    "npz": "hws.io.npz:NpzWriter",
-    "fastq": "hws.io.sequences:FastqWriter",
-    "fasta": "hws.io.sequences:FastaWriter",
-    "netcdf": "hws.io.grids.netcdf:NetcdfWriter",
-    "zarr": "hws.io.grids.zarr:ZarrWriter",
-}
-
-#: The formats of files. The other readers give paths, or are endless sources.
-FORMATS = tuple(name for name in READERS if name not in ("files", "follow", "watch", "stdin", "socket"))
-
-_EXTENSIONS = {
-    ".txt": "lines",
-    ".csv": "csv",
-    ".tsv": "tsv",
-    ".tab": "tsv",
-    ".jsonl": "jsonl",
-    ".ndjson": "jsonl",
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "arrow"),
-    ".h5": "hdf5",
-    ".hdf5": "hdf5",
-    ".hdf": "hdf5",
-    ".he5": "hdf5",
-    ".nc": "netcdf",
-    ".nc4": "netcdf",
-    ".netcdf": "netcdf",
-    ".zarr": "zarr",
-    **dict.fromkeys((".tif", ".tiff"), "tiff"),
-    ".npy": "npy",
-    ".npz": "npz",
-    **dict.fromkeys((".fastq", ".fq"), "fastq"),
-    **dict.fromkeys((".fasta", ".fa", ".fna", ".faa", ".ffn", ".frn", ".fas"), "fasta"),
-}
-
+WRITERS = {name: writer for name, (_, writer, _) in _FORMATS.items() if writer}
+_EXTENSIONS = {extension: name for name, (_, _, several) in _FORMATS.items() for extension in several.split()}
 
 #: For the formats that need an extra: its name, and the modules of it that they import.
 _EXTRAS = {

@@ -15,7 +15,7 @@ from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.columns.records import Unfit, is_structured_row, whole_text
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import TextBlocks, TextReader, end_of_lines, end_of_words
+from hws.io.reading.text import Block, TextBlocks, TextReader, end_of_lines
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
 
@@ -43,79 +43,104 @@ class LineReader(TextReader):
         options.expect_count(self, "lines", "lines_per_record")
         if self.lines_per_record and self.blocks == "words":
             raise ValueError('blocks = "words" end within lines, so they do not go with `lines_per_record`')
-        self.shares_archives = not self.whole_files
+        self.cut_after = b"" if self.whole_files else rb"\s" if self.blocks == "words" else rb"\n"
         self.skips_lines = not self.lines_per_record
 
     def needs_copy(self, source: Source) -> bool:
         return False
 
     def cut(self, source: Source, wanted: list[int]) -> list[int]:
-        if self.whole_files:
-            return []
-        cuts = self.cut_after(rb"\s" if self.blocks == "words" else rb"\n", source, wanted)
+        cuts = super().cut(source, wanted)
         return _cuts_between_groups(self.lines_per_record, source, cuts) if self.lines_per_record else cuts
 
     def read(self, piece: Piece) -> Iterator[Any]:
-        if self.blocks:
-            import numpy as np
-
-            return (np.frombuffer(block, np.uint8) for block in self._blocks(piece))
         column = "lines" if self.lines_per_record else "line"
-        if self.gives_batches:
-            import pyarrow as pa
+        is_marked = self.is_for_compiled and self.batches is None and not (self.lines_per_record or self.batch_rows)
+        for block in self._blocks(piece):
+            if self.blocks:
+                import numpy as np
 
-            return (pa.record_batch({column: records}) for records in self._records(piece))
-        if self.index:
-            return ([{column: record} for record in records] for records in self._records(piece))
-        if self.is_for_compiled and self.batches is None and not (self.lines_per_record or self.batch_rows):
-            return _as_marked_batches(self._blocks(piece))
-        return self._records(piece)
+                yield np.frombuffer(block.data, np.uint8)
+            elif self.gives_batches:
+                import pyarrow as pa
+
+                yield from (pa.record_batch({column: records}) for records in self._records(block))
+            elif self.index:
+                yield from ([{column: record} for record in records] for records in self._records(block))
+            elif is_marked and block.data.endswith(b"\n") and len(block.data) < 2**31:
+                yield _as_marked_batch(block.data)
+            else:
+                yield from self._records(block)
 
     def count(self, piece: Piece) -> int:
-        return sum(map(len, self._records(piece)))
+        return sum(len(records) for block in self._blocks(piece) for records in self._records(block))
 
     def place_in(self, piece: Piece, row: int) -> str:
-        if self.blocks or self.skips_errors:  # Rows are then not the file's lines.
-            return str(piece.source)
-        blocks = self._blocks(piece)
-        return next((blocks.place(later=row * (self.lines_per_record or 1)) for _ in blocks), str(piece.source))
+        """With `blocks` or skipped errors, rows are not the file's lines."""
+        first = None if self.blocks or self.skips_errors else next(iter(self._blocks(piece)), None)
+        return first.place(row * (self.lines_per_record or 1)) if first else str(piece.source)
 
     def wrap(self, rows: Any) -> Any:
         return rows if self.blocks else super().wrap(rows)
 
+    def leave_out_undecodable(self, block: Block, ranges: list[tuple[int, int]]) -> None:
+        """A blank line would be a record."""
+        super().leave_out_undecodable(block, ranges)
+        for start, stop in reversed(ranges):
+            del block.data[start : block.data.find(b"\n", stop) + 1 or None]
+
     def _blocks(self, piece: Piece) -> TextBlocks:
         if self.lines_per_record:
-            return self.text_blocks(piece, self.item_bytes, partial(_end_of_groups, self.lines_per_record))
-        return self.text_blocks(piece, self.item_bytes, end_of_words if self.blocks == "words" else end_of_lines)
+            return TextBlocks(self, piece, self.item_bytes, partial(_end_of_groups, self.lines_per_record))
+        return TextBlocks(self, piece, self.item_bytes, _end_of_words if self.blocks == "words" else end_of_lines)
 
-    def _records(self, piece: Piece) -> Iterator[list[Any]]:
-        blocks = self._blocks(piece)
-        return _grouped(blocks, self.lines_per_record) if self.lines_per_record else blocks.lines()
+    def _records(self, block: Block) -> Iterator[list[Any]]:
+        """One list, which comes before the error for a last group that is not whole."""
+        lines, size = block.lines(), self.lines_per_record
+        whole = len(lines) - len(lines) % (size or 1)
+        yield [lines[at : at + size] for at in range(0, whole, size)] if size else lines
+        if size and any(map(str.strip, lines[whole:])):  # Blank lines at the file's end are no record.
+            problem = f"the last record has {len(lines) - whole} of the {size} lines of `lines_per_record`"
+            raise InputError(f"{block.place(whole)}: {problem}; the file is cut short, or has a stray line")
 
 
-def _as_marked_batches(blocks: TextBlocks) -> Iterator[Any]:
+def _as_marked_batch(data: bytearray) -> Any:
     import numpy as np
     import pyarrow as pa
 
-    for block in filter(None, blocks):
-        if not block.endswith(b"\n") or len(block) >= 2**31:
-            yield blocks.lines_of(block)
-            continue
-        text = block.replace(b"\r\n", b"\n") if b"\r" in block else block
-        feeds = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
-        offsets = np.append(0, feeds - np.arange(len(feeds))).astype(np.int32)
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(text.replace(b"\n", b""))]
-        lines = pa.Array.from_buffers(pa.string(), len(feeds), buffers)
-        yield batches.as_values(pa.RecordBatch.from_arrays([lines], ["line"]))
+    text = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    feeds = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    offsets = np.append(0, feeds - np.arange(len(feeds))).astype(np.int32)
+    lines = pa.StringArray.from_buffers(len(feeds), pa.py_buffer(offsets), pa.py_buffer(text.replace(b"\n", b"")))
+    return batches.as_values(pa.RecordBatch.from_arrays([lines], ["line"]))
 
 
-def _grouped(blocks: TextBlocks, size: int) -> Iterator[list[list[str]]]:
-    for lines in blocks.lines():
-        whole = len(lines) // size * size
-        yield [lines[at : at + size] for at in range(0, whole, size)]
-        if any(map(str.strip, lines[whole:])):  # Blank lines at the file's end are no record.
-            problem = f"the last record has {len(lines) - whole} of the {size} lines of `lines_per_record`"
-            raise InputError(f"{blocks.place(later=whole)}: {problem}; the file is cut short, or has a stray line")
+def _end_of_words(data: bytearray) -> int:
+    end = 0
+    for space in b" \n\t\r\v\f":
+        end = max(end, data.rfind(space, end) + 1)
+    return end
+
+
+def _end_of_groups(size: int, data: bytearray) -> int:
+    """How much of some text, which begins with a group of `size` lines, is whole groups."""
+    end = len(data)
+    for _ in range(data.count(b"\n") % size + 1):
+        end = data.rfind(b"\n", 0, end)
+    return end + 1
+
+
+def _cuts_between_groups(size: int, source: Source, line_starts: list[int]) -> list[int]:
+    """Moves each start of a line on to the start of a group. Only counting from the file's start can tell."""
+    cuts, lines = [], 0
+    with source.open() as file, as_input_error(source):
+        for start in line_starts:
+            while file.tell() < start and (data := file.read(min(_BLOCK_BYTES, start - file.tell()))):
+                lines += data.count(b"\n")
+            while lines % size and (data := file.readline(_BLOCK_BYTES)):
+                lines += data.endswith(b"\n")
+            cuts.append(file.tell())
+    return cuts
 
 
 class LineWriter(TextWriter):
@@ -168,24 +193,3 @@ def _line(value: Any) -> str:
     if isinstance(value, tuple | list) or is_structured_row(value) or (batches.is_array(value) and value.ndim):
         return "\t".join(map(_line, value))
     return bytes_as_text(value) if isinstance(value, bytes) else whole_text(value)
-
-
-def _end_of_groups(size: int, data: bytearray) -> int:
-    """How much of some text, which begins with a group of `size` lines, is whole groups."""
-    end = len(data)
-    for _ in range(data.count(b"\n") % size + 1):
-        end = data.rfind(b"\n", 0, end)
-    return end + 1
-
-
-def _cuts_between_groups(size: int, source: Source, line_starts: list[int]) -> list[int]:
-    """Moves each start of a line on to the start of a group. Only counting from the file's start can tell."""
-    cuts, lines = [], 0
-    with source.open() as file, as_input_error(source):
-        for start in line_starts:
-            while file.tell() < start and (data := file.read(min(_BLOCK_BYTES, start - file.tell()))):
-                lines += data.count(b"\n")
-            while lines % size and (data := file.readline(_BLOCK_BYTES)):
-                lines += data.endswith(b"\n")
-            cuts.append(file.tell())
-    return cuts

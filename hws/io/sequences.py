@@ -7,7 +7,6 @@ two below it and such a line between.
 
 from __future__ import annotations
 
-import codecs
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,12 +19,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws import batches
-from hws.errors import InputError, suggest
+from hws.errors import suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source, as_input_error
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
+from hws.io.reading.text import Block, Places, TextBlocks, TextReader, end_of_lines
 from hws.io.writing.text_writer import TextWriter
 
 _LF, _SPACE = b"\n "
@@ -52,9 +51,6 @@ class LineTable:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def text_of(self, lines: range) -> bytes | bytearray:
-        return self.text[self.starts[lines[0]] : self.ends[lines[-1]]]
-
     def have(self, byte: int) -> np.ndarray:
         """For each line, whether the byte is in it."""
         found = np.zeros(len(self), bool)
@@ -80,7 +76,7 @@ class LineTable:
 
 
 def _strings(offsets: np.ndarray, data: pa.Buffer) -> pa.Array:
-    return pa.Array.from_buffers(pa.string(), len(offsets) - 1, [None, pa.py_buffer(offsets), data])
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), data)
 
 
 #: Gets the lines of a broken record, and what is wrong with it. If it returns, the record is left out.
@@ -102,7 +98,6 @@ class SequenceReader(TextReader):
     columns: Sequence[str] | None = None
 
     all_columns: ClassVar[tuple[str, ...]]
-    shares_archives = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -135,34 +130,23 @@ class SequenceReader(TextReader):
         for _, lines, records in self._parsed(piece):
             yield pa.RecordBatch.from_arrays([self.column(name, lines, records) for name in names], names=names)
 
-    def count(self, piece: Piece) -> int:
-        return sum(len(records.name) for _, _, records in self._parsed(piece))
+    def places(self, piece: Piece) -> Iterator[Places]:
+        return (block.places(records.name) for block, _, records in self._parsed(piece))
 
-    def place_in(self, piece: Piece, row: int) -> str:
-        for blocks, _, records in self._parsed(piece):
-            if row < len(records.name):
-                return blocks.place(later=int(records.name[row]))
-            row -= len(records.name)
-        return str(piece.source)
-
-    def _parsed(self, piece: Piece) -> Iterator[tuple[TextBlocks, LineTable, RecordLines]]:
-        blocks = self.text_blocks(piece, self.item_bytes, self.end_of_records)
-        for block in blocks:
+    def _parsed(self, piece: Piece) -> Iterator[tuple[Block, LineTable, RecordLines]]:
+        for block in TextBlocks(self, piece, self.item_bytes, self.end_of_records):
             # A lone CR ends lines only in a file that has no LF at all.
-            if blocks.offset <= len(codecs.BOM_UTF8) and b"\n" not in block:
-                block = block.replace(b"\r", b"\n")
-            lines = LineTable(block if block.endswith(b"\n") else block + b"\n")
-            yield blocks, lines, self.find_records(lines, partial(self._on_broken, blocks, lines))
+            data = block.data.replace(b"\r", b"\n") if block.is_first and b"\n" not in block.data else block.data
+            lines = LineTable(data if data.endswith(b"\n") else data + b"\n")
+            yield block, lines, self.find_records(lines, partial(self._on_broken, block, lines))
 
-    def _on_broken(self, blocks: TextBlocks, lines: LineTable, broken: range, problem: str) -> None:
-        if not self.skips_errors:
-            remedy = 'mend the file, or leave such records out with errors = "skip"'
-            raise InputError(f"{blocks.place(later=broken.start)}: {problem}; {remedy}")
-        self.skip_row(blocks.source, blocks.line() + broken.start, problem, lines.text_of(broken))
+    def _on_broken(self, block: Block, lines: LineTable, broken: range, problem: str) -> None:
+        text = lines.text[lines.starts[broken[0]] : lines.ends[broken[-1]]]
+        remedy = '; mend the file, or leave such records out with errors = "skip"'
+        self.reject(block, broken.start, problem, text, remedy)
 
 
 _NAME, _COMMENT = b">;"
-_SEARCH_BYTES = 1 << 16
 #: An Arrow string holds less than 2 GiB.
 _LONGEST_RECORD = (2 << 30) - 16
 
@@ -175,26 +159,12 @@ class FastaReader(SequenceReader):
     longest_line: int = _LONGEST_RECORD
 
     all_columns = ("name", "sequence")
+    cut_after = rb"\n(?=>)"
 
     def check_options(self) -> None:
         super().check_options()
         if self.longest_line > _LONGEST_RECORD:
             raise ValueError('a FASTA record may have 2 GiB at most; read longer ones with use = "lines"')
-
-    def cut(self, source: Source, wanted: list[int]) -> list[int]:
-        cuts = [0]
-        with source.open() as file, as_input_error(source):
-            for start in super().cut(source, wanted):
-                if start <= cuts[-1]:
-                    continue
-                file.seek(start - 1)
-                data = file.read(_SEARCH_BYTES)
-                while b"\n>" not in data and (more := file.read(_SEARCH_BYTES)):
-                    data = data[-1:] + more
-                if b"\n>" not in data:
-                    break
-                cuts.append(file.tell() - len(data) + data.index(b"\n>") + 1)
-        return cuts
 
     def end_of_records(self, data: bytearray) -> int:
         return data.rfind(b"\n>") + 1

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,23 +17,49 @@ import pyarrow.compute as pc
 
 from hws.io.csv.dialect import Dialect, cell_kind, is_like_comment
 from hws.io.csv.rows import Malformed, Rows, line_ends
-from hws.io.reading import skipping
-
-#: A callback for a broken row. If it returns, the row is left out.
-Reject = Callable[[Malformed], None]
-#: The same for several, each with its range in the block.
-RejectRows = Callable[[list[tuple[int, int, Malformed]]], None]
+from hws.io.reading.text import BadRow, Block
 
 
-def ignore(fault: Malformed) -> None:
-    """A `Reject` that leaves broken rows out."""
+@dataclass
+class Chunk:
+    """The cells of a block's rows of data, as text."""
+
+    texts: dict[str, pa.Array]
+    count: int
+    block: Block
+    body: Body
+
+    @cached_property
+    def _rows(self) -> Rows:
+        return self.body.rows(self.block.data)[0]
+
+    def place(self, row: int) -> str:
+        return self.block.place_at(self._rows.starts[row])
+
+    def without(self, problems: Mapping[int, str]) -> Chunk:
+        """Rejects the rows of these numbers."""
+        starts, stops, _ = self._rows
+        bad = [BadRow(starts[row], stops[row], problems[row], starts[row]) for row in sorted(problems)]
+        self.body.leave_out(self.block, bad)
+        return self.body.chunk(self.block)
 
 
 class Body:
     """Every method takes a block of whole rows. Checkpoints of 0.2.0 name this class by its module."""
 
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        columns: Mapping[str, int | pa.Scalar],
+        named: int,
+        reject: Callable[[Block, list[BadRow]], None],
+    ) -> None:
+        """`columns` has the position of each, or its one value. A row's cells after the first `named` must be empty.
+
+        `reject` gets the broken rows. If it returns, they are left out.
+        """
         self.dialect, self.syntax, self.width = dialect, dialect.syntax, len(dialect.names)
+        self._columns, self._unnamed, self._reject = columns, range(named, self.width), reject
         # In one column of text, the column's name may well be a value too.
         can_repeat = dialect.has_header and (self.width > 1 or dialect.number_columns)
         self._header = dialect.top.splitlines()[-1] if can_repeat else None
@@ -48,22 +76,27 @@ class Body:
         if self.syntax.comment:
             self._suspect_bytes[1] = True
 
-    def columns(self, block: bytearray, wanted: list[int], unnamed: list[int], reject: RejectRows) -> pa.Table:
-        """The wanted columns of the rows of data, as text. The `unnamed` among them must be empty.
-
-        Broken rows go to `reject`. If that returns, they become blank lines of the block.
-        """
+    def chunk(self, block: Block) -> Chunk:
+        wanted = [*(at for at in self._columns.values() if isinstance(at, int)), *self._unnamed] or [0]
         while True:
-            faults: list[Malformed] = []
-            if (table := self._columns_if_clean(block, wanted)) is None:
-                starts, stops, _ = self.rows(block, faults.append)
+            data, faults = block.data, list[Malformed]()
+            if (table := self._columns_if_clean(data, wanted)) is None:
+                (starts, stops, _), faults = self.rows(data)
                 ranges = zip(starts.tolist(), stops.tolist(), strict=True)
-                table = self.syntax.columns(bytearray().join(block[at:stop] for at, stop in ranges), self.width, wanted)
-            if not (faults := faults or self._values_without_names(table, unnamed, block)):
-                return table
-            reject(broken := list(self._ranges_to_skip(block, faults)))
-            for start, stop, _ in broken:
-                skipping.blank_out(block, start, stop)
+                table = self.syntax.columns(bytearray().join(data[at:stop] for at, stop in ranges), self.width, wanted)
+            if not (faults := faults or self._values_without_names(table, data)):
+                break
+            self.leave_out(block, list(self._ranges_to_skip(data, faults)))
+        texts = {
+            name: _one_array(table[str(at)]) if isinstance(at, int) else pa.repeat(at, len(table))
+            for name, at in self._columns.items()
+        }
+        return Chunk(texts, len(table), block, self)
+
+    def leave_out(self, block: Block, rows: list[BadRow]) -> None:
+        self._reject(block, rows)
+        for row in rows:
+            block.blank_out(row.start, row.stop)
 
     def _columns_if_clean(self, block: bytearray, wanted: list[int]) -> pa.Table | None:
         """The quick way. None if any row but an empty line may have to be left out, or is broken."""
@@ -76,15 +109,15 @@ class Body:
             return None
         return None if len(table) < len(ends) and any(self._joined_rows(block, edges, ends)) else table
 
-    def _values_without_names(self, table: pa.Table, unnamed: list[int], block: bytearray) -> list[Malformed]:
-        for column in (table[str(at)].combine_chunks() for at in unnamed):
+    def _values_without_names(self, table: pa.Table, block: bytearray) -> list[Malformed]:
+        for column in (table[str(at)].combine_chunks() for at in self._unnamed):
             if rows := pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(column), "")).to_pylist():
-                starts = self.rows(block, ignore).starts
+                starts = self.rows(block)[0].starts
                 return [Malformed(starts[at], f"{column[at].as_py()!r:.80} is in a column with no name") for at in rows]
         return []
 
-    def rows(self, block: bytearray, reject: Reject) -> Rows:
-        """The rows of data."""
+    def rows(self, block: bytearray) -> tuple[Rows, list[Malformed]]:
+        """The rows of data, and the fault of each broken one."""
         rows, edges, ends = self.syntax.rows(block), self.syntax.quotes(block).edges, line_ends(block)
         faults: dict[int, Malformed] = {}
         for fault in [*self.syntax.quote_faults(block, edges), *self._joined_rows(block, edges, ends)]:
@@ -94,26 +127,22 @@ class Body:
         is_kept[list(faults)] = False
         for at in np.flatnonzero(~is_kept).tolist():
             row = block[rows.starts[at] : rows.stops[at]]
-            if at in faults:
-                reject(faults[at])
-            elif not self._is_left_out(row, rows.widths[at]):
-                reject(Malformed(rows.starts[at], self._problem(row, rows.widths[at])))
-        return Rows(*(numbers[is_kept] for numbers in rows))
+            if at not in faults and not self._is_left_out(row, rows.widths[at]):
+                faults[at] = Malformed(rows.starts[at], self._problem(row, rows.widths[at]))
+        return Rows(*(numbers[is_kept] for numbers in rows)), [faults[at] for at in sorted(faults)]
 
-    def _ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[tuple[int, int, Malformed]]:
+    def _ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[BadRow]:
         """The rows of the faults, which are in order. A bad quote may join sound lines to its own, so such a row is cut
         after the fault's line, and is the last: what follows it must be split into rows again.
         """
         starts, stops, _ = self.syntax.rows(block)
         bad_quotes = {fault.offset for fault in self.syntax.quote_faults(block, self.syntax.quotes(block).edges)}
-        for fault in faults:
-            row = stops.searchsorted(fault.offset, "right")
-            start, stop = int(starts[row]), int(stops[row])
-            line = block[fault.offset : stop].splitlines(keepends=True)[0]
-            if fault.offset in bad_quotes and fault.offset + len(line) < stop:
-                yield start, int(fault.offset) + len(line), fault
+        for at, problem in faults:
+            row = stops.searchsorted(at, "right")
+            end = at + len(block[at : stops[row]].splitlines(keepends=True)[0]) if at in bad_quotes else stops[row]
+            yield BadRow(starts[row], end, problem, at)
+            if end < stops[row]:
                 return
-            yield start, stop, fault
 
     def has_header(self, block: bytearray) -> bool:
         return bool(self._header and self._header in block) and any(map(self._is_header, block.splitlines()))
@@ -184,3 +213,7 @@ class Body:
         rows = [line.decode().split(self.syntax.delimiter) for line in lines]
         kinds = [{cell_kind(row[at].strip()) for at in numbers} for row in rows]
         return all("number" in found for found in (kinds[0], kinds[-1])) and not any("text" in found for found in kinds)
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

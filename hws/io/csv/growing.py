@@ -14,6 +14,7 @@ import pyarrow as pa
 from hws.errors import InputError
 from hws.io.csv.sample import MOST_ROWS_OF_UNITS, TOTALS, UNITS, Sample, Sums, Typing, Words, is_called_totals
 from hws.io.csv.types import Conversion
+from hws.io.reading.skipping import misfits
 
 
 class NumberedRow(NamedTuple):
@@ -61,9 +62,8 @@ class GrowingTable:
 
     def finish(self) -> None:
         for name, (words, place) in self.undecided.items():
-            Sample({name: pa.array(words, pa.string())}, ([place] * len(words)).__getitem__, self.typing).refuse_stray(
-                name
-            )
+            places = [place] * len(words)
+            Sample({name: pa.array(words, pa.string())}, places.__getitem__, self.typing).refuse_stray(name)
 
     def _count_units(self, sample: Sample, rows: list[Any], fault: Callable[[str], None]) -> int:
         if self.first_rows is None or not rows:
@@ -81,19 +81,19 @@ class GrowingTable:
         return units
 
     def _fitting(self, sample: Sample, fault: Callable[[str], None]) -> list[dict[str, Any]]:
-        """Halves the rows until each misfit stands alone."""
-        try:
-            columns = {name: self._column(sample, name) for name in self.names} if sample.rows else {}
-        except InputError as error:
-            if half := sample.rows // 2:
-                return self._fitting(sample.part(0, half), fault) + self._fitting(sample.part(half, sample.rows), fault)
+        records = []
+
+        def take(start: int, stop: int) -> None:
+            found = {name: self._column(sample.part(start, stop), name) for name in self.names}
+            self.conversions |= {name: conversion for name, (conversion, _) in found.items() if conversion}
+            columns = {name: values for name, (_, values) in found.items()}
+            self.sums.add(columns)
+            self.sums_since_totals.add(columns)
+            records.extend(pa.record_batch(columns).to_pylist())
+
+        for _, error in misfits(take, 0, sample.rows, InputError):
             fault(str(error))
-            return []
-        self.conversions |= {name: conversion for name, (conversion, _) in columns.items() if conversion}
-        batch = pa.record_batch({name: values for name, (_, values) in columns.items()})
-        self.sums.add(batch)
-        self.sums_since_totals.add(batch)
-        return batch.to_pylist()
+        return records
 
     def _column(self, sample: Sample, name: str) -> tuple[Conversion | None, pa.Array]:
         """The conversion, if these rows settle it, and the values."""
@@ -104,9 +104,9 @@ class GrowingTable:
                 if conversion.type != pa.int64() or (conversion := sample.conversion(name)).type != pa.float64():
                     raise
         elif name in self.typing.given or sample.has_values(name):
-            conversion = sample.conversion(name)
-            if conversion.is_guessed_text and (stray := sample.stray(name)):
-                conversion = self.conversions[name] = stray.conversion  # The words are then bad lines.
+            conversion = sample.conversion(name, allows_strays=True)
+            if not conversion.is_named and not conversion.fits(sample.texts[name]):
+                self.conversions[name] = conversion  # The stray words are then bad lines.
         else:
             return None, pa.nulls(sample.rows)
         # These values may be spelt too plainly to tell how later ones are.

@@ -24,10 +24,9 @@ _SPACE, _LF, _CR = b" \n\r"
 _REST_OF_LINE = re.compile(rb"[^\r\n]*")
 
 
-class Malformed(Exception):
-    def __init__(self, offset: int, problem: str) -> None:
-        super().__init__(problem)
-        self.offset = offset
+class Malformed(NamedTuple):
+    offset: int
+    problem: str
 
 
 class Quotes(NamedTuple):
@@ -121,20 +120,14 @@ class Syntax:
 
     def cells(self, rows: list[bytearray]) -> list[list[str]]:
         """The trimmed cells of rows of any widths, for judging a table."""
-        if not rows:
-            return []
-        syntax, bare = replace(self, comment=""), Syntax(self.delimiter, self.quote)
-        data = syntax._normalized(bytearray().join(row.rstrip(b"\r\n") + b"\n" for row in rows))
-        if len(bare.quotes(data).edges) % 2:
-            data += f"{self.quote}\n".encode()
-        starts, stops, widths = (numbers.tolist() for numbers in bare.rows(data))
-        widest, delimiter = max(widths) + 1, self.delimiter.encode()
-        evened = bytearray(b"\n").join(
-            data[start : stop - 1] + delimiter * (widest - width)
-            for start, stop, width in zip(starts, stops, widths, strict=True)
-        )
-        columns = [column.to_pylist() for column in bare.columns(evened, widest, list(range(widest))).columns]
-        return [[column[row].strip() for column in columns[:width]] for row, width in enumerate(widths)]
+        bare, quote = Syntax(self.delimiter, self.quote), self.quote
+        data = replace(self, comment="")._normalized(bytearray().join(row.rstrip(b"\r\n") + b"\n" for row in rows))
+        mark, edge = re.escape(self.delimiter), re.escape(quote)
+        quoted = f"(?:{edge}([^{edge}]*(?:{edge}{edge}[^{edge}]*)*){edge}?)?" if quote else "()"
+        find_cells = re.compile(f"{mark}{quoted}([^{mark}]*)").findall
+        starts, stops, _ = bare.rows(data)
+        found = (find_cells(self.delimiter + data[at:stop].decode()) for at, stop in zip(starts, stops, strict=True))
+        return [[(inner.replace(2 * quote, quote) + rest).strip() for inner, rest in row] for row in found]
 
     def quotes(self, data: bytearray, is_whole: bool = True) -> Quotes:
         if not self._has_quotes(data):

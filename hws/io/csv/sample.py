@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -109,7 +109,7 @@ def _impossible_date(values: pa.Array, text: Conversion) -> Stray | None:
     for value in values.unique()[:20]:
         with suppress(AmbiguousColumn):
             if (conversion := infer_conversion(pa.array([value]), text, False)).type == pa.date32():
-                return Stray(values[conversion.first_misfit(values)].as_py(), conversion)
+                return Stray(values[next(conversion.misfits(values), 0)].as_py(), conversion)
     return None
 
 
@@ -128,9 +128,9 @@ class Sums:
         self.by_column: dict[str, float] = defaultdict(float)
         self.rows = 0
 
-    def add(self, batch: pa.RecordBatch) -> None:
-        self.rows += len(batch)
-        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+    def add(self, columns: Mapping[str, pa.Array]) -> None:
+        self.rows += len(next(iter(columns.values()), ()))
+        for name, values in columns.items():
             if values.type in (pa.int64(), pa.float64()):
                 self.by_column[name] += pc.sum(values.cast(pa.float64(), safe=False)).as_py() or 0
 
@@ -188,27 +188,43 @@ class Sample:
         texts = {name: column[start:stop] for name, column in self.texts.items()}
         return Sample(texts, lambda row: self.place(start + row), self.typing)
 
-    def conversion(self, name: str) -> Conversion:
+    def conversion(self, name: str, allows_strays: bool = False) -> Conversion:
+        """With `allows_strays`, a column is typed as if it had no stray words, which are then misfits."""
         texts, (text, commas, given) = self.texts[name], self.typing
-        try:
+        with self._naming_ambiguity(name):
             if name not in given:
-                return infer_conversion(texts, text, commas)
+                found = infer_conversion(texts, text, commas)
+                stray = allows_strays and found.is_guessed_text and find_stray(self.values(name), text, commas)
+                return stray.conversion if stray else found
             named = replace(text, type=given[name], is_named=True)
             plain = replace(named, dates=None)
             if plain.fits(texts):
                 return plain
             if pa.types.is_temporal(named.type):
-                return with_date_format(text.present(texts).drop_null(), named) or named
+                return with_date_format(self.values(name), named) or named
             return replace(plain, decimal=",") if commas and replace(plain, decimal=",").fits(texts) else plain
-        except AmbiguousColumn as ambiguity:
-            raise self._ambiguity_error(name, ambiguity) from None
+
+    def batch(self, conversions: Mapping[str, Conversion]) -> pa.RecordBatch:
+        return pa.record_batch({name: self.converted(name, how) for name, how in conversions.items()})
+
+    def misfits(self, conversions: Mapping[str, Conversion]) -> dict[int, str]:
+        """The rows that do not convert, and why. Bad values repeat, so each is tried only once."""
+        problems: dict[int, str] = {}
+        for name, how in conversions.items():
+            texts, values = self.texts[name], self.texts[name].unique()
+            bad = values.take(pa.array(how.misfits(values), pa.int64()))
+            for row in pc.indices_nonzero(pc.is_in(texts, bad)).to_pylist():
+                problems.setdefault(
+                    row, f'{texts[row].as_py()!r:.80} does not fit column "{name}", which is {how.type}'
+                )
+        return problems
 
     def converted(self, name: str, conversion: Conversion) -> pa.Array:
         texts, place = self.texts[name], self.place
         try:
             return conversion(texts)
         except ValueError:
-            row = conversion.first_misfit(texts)
+            row = next(conversion.misfits(texts), 0)
         spellings = (conversion.dates, conversion.rival_dates) if conversion.rival_dates else ()
         if any(replace(conversion, dates=it, rival_dates=None).fits(texts[row : row + 1]) for it in spellings):
             raise InputError(
@@ -223,15 +239,11 @@ class Sample:
             f"or list the value in `missing`{_hint(texts[row].as_py())}"
         )
 
-    def stray(self, name: str, is_whole: bool = True) -> Stray | None:
-        """For a column that `conversion` takes for text. `is_whole` is False if the sample may grow."""
-        try:
-            return find_stray(self.values(name), self.typing.text, self.typing.comma_may_be_decimal, is_whole)
-        except AmbiguousColumn as ambiguity:
-            raise self._ambiguity_error(name, ambiguity) from None
-
     def refuse_stray(self, name: str, is_whole: bool = True) -> None:
-        if stray := self.stray(name, is_whole):
+        """For a column that `conversion` takes for text. `is_whole` is False if the sample may grow."""
+        with self._naming_ambiguity(name):
+            stray = find_stray(self.values(name), self.typing.text, self.typing.comma_may_be_decimal, is_whole)
+        if stray:
             word, kind = stray.word, "dates" if pa.types.is_temporal(stray.conversion.type) else "numbers"
             raise InputError(
                 f'{self.place_of(name, word)}: {word!r:.80} stands among {kind} in column "{name}"; list it in '
@@ -278,9 +290,13 @@ class Sample:
     def place_of(self, name: str, value: str | pa.Scalar) -> str:
         return self.place(pc.index(pc.utf8_trim_whitespace(self.texts[name]), value).as_py())
 
-    def _ambiguity_error(self, name: str, ambiguity: AmbiguousColumn) -> InputError:
-        remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
-        return InputError(f'{self.place_of(name, ambiguity.value)}: in column "{name}", {ambiguity}; {remedy}')
+    @contextmanager
+    def _naming_ambiguity(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except AmbiguousColumn as error:
+            remedy = f'to keep it as text, set types = {{ "{name}" = "string" }}'
+            raise InputError(f'{self.place_of(name, error.value)}: in column "{name}", {error}; {remedy}') from None
 
     def rows_of_units(self) -> int:
         """How many rows of units there are at the top. They would turn columns of numbers into text."""
@@ -301,7 +317,7 @@ class Sample:
 
     def _is_like_unit(self, name: str) -> bool:
         """One word above one column of numbers may be a code, unless it is in brackets or alone in its row."""
-        first = {other: texts[0].as_py().strip() for other, texts in self.texts.items()}
+        first = {other: (texts[0].as_py() or "").strip() for other, texts in self.texts.items()}
         return bool(_BRACKETED.fullmatch(first.pop(name)) or (first and not any(first.values())))
 
     def _is_typed(self, texts: pa.Array) -> bool:

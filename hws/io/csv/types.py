@@ -26,17 +26,7 @@ _OTHER_NUMBER = (
     r"|[-+−]?[0-9][0-9. ]*,[0-9]+|\([0-9][0-9.,]*\)|[0-9][0-9.,]*-|−[0-9][0-9.eE+−-]*|[-－]?[０-９][０-９.．]*"
     r"|#[A-Z/0]+[!?])$"
 )
-_DAYS = [
-    "%Y/%m/%d",
-    "%d/%m/%Y",
-    "%m/%d/%Y",
-    "%d.%m.%Y",
-    "%d-%m-%Y",
-    "%m-%d-%Y",
-    "%d %b %Y",
-    "%d-%b-%Y",
-    "%b %d, %Y",
-]
+_DAYS = ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y"]
 _TIMES = ["", " %H:%M", " %H:%M:%S"]
 
 
@@ -88,37 +78,24 @@ class Conversion:
         return times
 
     def present(self, texts: pa.Array) -> pa.Array:
-        if self._are_bare_numerals(texts):
-            return texts
         values = pc.utf8_trim_whitespace(texts)
         absent = pc.is_in(values, pa.array(self.missing, pa.string()))
         return pc.if_else(absent, pa.scalar(None, pa.string()), values) if absent.true_count else values
 
+    def check(self, texts: pa.Array) -> None:
+        self(texts[:50])  # Arrow takes long to fail on many values.
+        if len(texts) > 50:
+            self(texts)
+
     def fits(self, texts: pa.Array) -> bool:
         try:
-            self(texts[:50])  # Arrow takes long to fail on many values.
-            self(texts)
+            self.check(texts)
         except ValueError:
             return False
         return True
 
-    def first_misfit(self, texts: pa.Array) -> int:
-        return next(misfits(lambda start, stop: self.fits(texts[start:stop]), 0, len(texts)), 0)
-
-    def _are_bare_numerals(self, texts: pa.Array) -> bool:
-        """Whether every value begins with a digit or a minus and ends in a digit, so that none is padded or missing."""
-        if any(mark[-1:].isdigit() and mark[0] in "-0123456789" for mark in self.missing) or not len(texts):
-            return False
-        data, bounds = cell_text.bytes_of(texts), cell_text.bounds_of(texts)
-        if not (bounds[1:] > bounds[:-1]).all():
-            return False
-        first, last = data.take(bounds[:-1] - bounds[0]), data.take(bounds[1:] - (bounds[0] + 1))
-        return bool(((last - ord("0") < 10) & ((first - ord("0") < 10) | (first == ord("-")))).all())
-
-    def misfit_rows(self, texts: pa.Array) -> list[int]:
-        values = texts.unique()
-        bad = pa.array(misfits(lambda start, stop: self.fits(values[start:stop]), 0, len(values)), pa.int64())
-        return pc.indices_nonzero(pc.is_in(texts, values.take(bad))).to_pylist()
+    def misfits(self, texts: pa.Array) -> Iterator[int]:
+        return (row for row, _ in misfits(lambda at, stop: self.check(texts[at:stop]), 0, len(texts), ValueError))
 
     def _numbers(self, values: pa.Array) -> pa.Array:
         if self.thousands:
@@ -189,10 +166,8 @@ def with_date_format(values: pa.Array, base: Conversion) -> Conversion | None:
         if (candidate := replace(base, type=base.type if base.is_named else kind, dates=spelling)).fits(values):
             fitting.append(candidate)
     if len(fitting) > 1 and not fitting[0](values).equals(fitting[1](values)):
-        first, second = (f'dates = "{candidate.dates}"' for candidate in fitting[:2])
-        raise AmbiguousColumn(
-            f"{values[0].as_py()!r} may begin with the day or the month; set {first} or {second}", values[0]
-        )
+        remedy = f'set dates = "{fitting[0].dates}" or dates = "{fitting[1].dates}"'
+        raise AmbiguousColumn(f"{values[0].as_py()!r} may begin with the day or the month; {remedy}", values[0])
     if len(fitting) > 1:
         return replace(fitting[0], rival_dates=fitting[1].dates)
     return fitting[0] if fitting else None
@@ -203,20 +178,13 @@ def _refuse_other_numbers(values: pa.Array, number: Conversion) -> None:
     is_other = pc.match_substring_regex(values, _OTHER_NUMBER)
     if is_other.true_count and number.fits(values.filter(pc.invert(is_other))):
         value = max(values.filter(is_other)[:1000], key=lambda value: len(value.as_py()))
-        raise AmbiguousColumn(
-            f"{value.as_py()!r} is not a plain number; mend it, or see the options `decimal`, `thousands` "
-            "and `missing`",
-            value,
-        )
+        remedy = "mend it, or see the options `decimal`, `thousands` and `missing`"
+        raise AmbiguousColumn(f"{value.as_py()!r} is not a plain number; {remedy}", value)
 
 
 def _may_be_codes(values: pa.Array) -> bool:
     """A look at the first bytes of each value, which is several times faster than the pattern."""
-    _, offsets, data = values.buffers()
-    if not data:
-        return False
-    bounds = np.frombuffer(offsets, np.int32)[values.offset : values.offset + len(values) + 1]
-    text = np.frombuffer(data, np.uint8)
+    bounds, text = cell_text.bounds_of(values), np.frombuffer(values.buffers()[2] or b" ", np.uint8)
     starts = bounds[:-1]
     first = text.take(starts, mode="clip")
     starts = starts + (first == ord("-"))

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from hws.errors import InputError
 from hws.io.csv import dialect as dialects
-from hws.io.csv.body import Body, ignore
+from hws.io.csv.body import Body
 from hws.io.csv.growing import GrowingTable
 from hws.io.csv.options import CsvOptions
-from hws.io.csv.rows import Malformed
 from hws.io.csv.sample import USUAL_MISSING, Sample, Typing
 from hws.io.endless.parsers import LineParser, OnFault
-from hws.io.reading import selection, skipping
+from hws.io.reading import selection
+from hws.io.reading.text import BadRow, Block
+from hws.migrations import read_positions
 
 _LONGEST_TOP = 1 << 18
 
@@ -31,12 +31,7 @@ class CsvParser(LineParser):
         self.is_below_top = False
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "wishes" in state:  # Up to hws 0.2, the lines were held one by one.
-            old = {name: vars(self).pop(name, None) for name in ("wishes", "held", "open_row", "_body")}
-            lines = old["held"] or filter(None, [old["open_row"]])
-            self.waiting, self.last_line = bytearray("".join(f"{text}\n" for _, text in lines), "utf-8"), self.lines
-            self.options, self.is_below_top = old["wishes"], old["held"] is None
+        vars(self).update(read_positions.csv_parser_state(state))
 
     def convert(self, line: str) -> None:
         self.waiting += b"\n" * (self.lines - self.last_line - 1) + f"{line}\n".encode()
@@ -80,7 +75,9 @@ class CsvParser(LineParser):
             line, block = self.last_line + 1 - waiting.count(b"\n"), waiting[:end]
             del waiting[:end]
             if block:  # The last line end of an input that was cut off is not its own.
-                records += self._records_of(block[:-1] if is_cut_off else block, line, fault)
+                records += self._records_of(
+                    Block(block[:-1] if is_cut_off else block, self.origin, line.__add__), fault
+                )
             if len(waiting) <= self.longest:
                 return records
             line += block.count(b"\n")
@@ -88,27 +85,23 @@ class CsvParser(LineParser):
             remedy = "see the options `quote` and `longest_line`"
             fault(f"{self.origin}, line {line}: a quote is not closed within {self.longest} bytes; {remedy}")
 
-    def _records_of(self, block: bytearray, first_line: int, fault: OnFault) -> list[Any]:
+    def _records_of(self, block: Block, fault: OnFault) -> list[Any]:
         assert self.dialect and self.table
-        body, names = Body(self.dialect), self.table.names
 
-        def place(offset: int) -> str:
-            return f"{self.origin}, line " + str(first_line + block.count(b"\n", 0, offset))
+        def reject(block: Block, rows: list[BadRow]) -> None:
+            for row in rows:
+                fault(f"{block.place_at(row.at)}: {row.problem}")
 
-        def reject(rows: list[tuple[int, int, Malformed]]) -> None:
-            for _, _, problem in rows:
-                fault(f"{place(problem.offset)}: {problem}")
-
-        for start, stop in body.syntax.filled_rows(block) if body.width == 1 else ():
-            if mark := dialects.stray_delimiter(block[start:stop].decode(), self.dialect, self.options):
-                fault(f"{place(start)}: the row has {mark!r}, but the table began with one column; see `delimiter`")
-                skipping.blank_out(block, start, stop)
-        if body.has_header(block):
+        names, data = self.table.names, block.data
+        body = Body(self.dialect, {name: at for at, name in enumerate(names)}, len(names), reject)
+        for start, stop in body.syntax.filled_rows(data) if body.width == 1 else ():
+            if mark := dialects.stray_delimiter(data[start:stop].decode(), self.dialect, self.options):
+                problem = f"the row has {mark!r}, but the table began with one column; see `delimiter`"
+                body.leave_out(block, [BadRow(start, stop, problem, start)])
+        if body.has_header(data):
             self.table.restart_sums()  # Its writer was started again.
-        table = body.columns(block, list(range(body.width)), list(range(len(names), body.width)), reject)
-        texts = {name: column.combine_chunks() for name, column in zip(names, table.columns, strict=False)}
-        starts = functools.cache(lambda: body.rows(block, ignore).starts)
-        return self.table.records(Sample(texts, lambda row: place(starts()[row]), self.table.typing), fault)
+        chunk = body.chunk(block)
+        return self.table.records(Sample(chunk.texts, chunk.place, self.table.typing), fault)
 
     def _pass_top(self, is_last: bool) -> bool:
         """Drops what stands above the rows. False if that cannot be told yet."""
@@ -119,9 +112,8 @@ class CsvParser(LineParser):
             self.is_below_top = bool(is_same_table or is_due)
             return self.is_below_top
         find = dialects.find_dialect if is_due else dialects.dialect_so_far
-        if not (
-            (dialect := find(text or self.waiting if is_due else text, self.options, self.origin)) and dialect.names
-        ):
+        dialect = find(text or self.waiting if is_due else text, self.options, self.origin)
+        if not (dialect and dialect.names):
             if is_due and not is_last:
                 raise InputError(f"{self.origin}: no table begins in the first {lines} lines")
             return False

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import os
+import re
 import struct
 import sys
 import zlib
@@ -106,6 +107,8 @@ _HEADER = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x06\0BC\x02\0"
 #: So much text fits a block of 64 KiB even if it does not compress.
 _TEXT_BYTES = 0xFF00
 END_MARKER = _HEADER + b"\x1b\0\x03\0" + bytes(8)
+_ANY_HEADER = re.compile(re.escape(_HEADER[:4]) + b".{6}" + re.escape(_HEADER[10:]) + b"(..)", re.DOTALL)
+_NO_MARKER = "it is truncated: the BGZF end marker is missing; get the file again, or let bgzip finish"
 
 
 class BlockWriter:
@@ -139,36 +142,14 @@ class MarkerCheck:
     """Passes on the bytes of any gzip file, and raises at its end if that is a BGZF block other than the marker."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self._begin()
-
-    def _begin(self) -> None:
-        self._unread = b""
-        #: False from the first member that is no block, since nothing says where the next one begins.
-        self._is_in_blocks = True
-        self._lacks_marker = False
-
-    def seekable(self) -> bool:
-        return self._file.seekable()
-
-    def seek(self, offset: int) -> int:
-        """gzip only ever goes back to the start."""
-        self._begin()
-        return self._file.seek(offset)
+        self._file, self.seek, self.seekable = file, file.seek, file.seekable
+        #: Enough of the last bytes to hold a block.
+        self._tail = bytearray()
 
     def read(self, size: int) -> bytes:
-        if self._is_in_blocks and not self._unread:
-            self._unread = self._next_block()
-        data, self._unread = self._unread[:size], self._unread[size:]
-        # gzip takes a short answer for the file's end where it reads the first two bytes of a member.
-        return data if self._is_in_blocks else data + self._file.read(size - len(data))
-
-    def _next_block(self) -> bytes:
-        block = self._file.read(len(_HEADER) + 2)
-        if not block and self._lacks_marker:
-            raise EOFError("it is truncated: the BGZF end marker is missing; get the file again, or let bgzip finish")
-        self._is_in_blocks = block[:4] == _HEADER[:4] and block[10:-2] == _HEADER[10:]
-        if self._is_in_blocks:
-            block += self._file.read(max(0, int.from_bytes(block[-2:], "little") + 1 - len(block)))
-            self._lacks_marker = block != END_MARKER
-        return block
+        self._tail += (data := self._file.read(size))
+        del self._tail[: -(1 << 16)]
+        for header in () if data or not size or self._tail.endswith(END_MARKER) else _ANY_HEADER.finditer(self._tail):
+            if header.start() + int.from_bytes(header[1], "little") + 1 == len(self._tail):
+                raise EOFError(_NO_MARKER)
+        return data

@@ -1,13 +1,17 @@
-"""What the files of a folder or a glob mean, wherever they lie: which are data, and in what order they are read."""
+"""The files of a folder or a glob: which there are, which of them are data, and in what order they are read."""
 
 from __future__ import annotations
 
+import glob
+import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+from hws.errors import InputError
 
 #: What Spark and Dask leave beside the parts of a table. These are not even listed.
-MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
+_MARKERS = ("_SUCCESS", "_metadata", "_common_metadata")
 
 # Only known names: `_year=2024` is a Hive partition, and `_a.csv` is someone's data.
 _WORK_FOLDER = re.compile(
@@ -20,7 +24,7 @@ _DECIMAL = re.compile(r"(?<![0-9])(?<![0-9]\.)[0-9]+\.([0-9]+)(?![0-9]|\.[0-9])"
 
 
 def is_unlisted(name: str) -> bool:
-    return name.startswith(".") or name in MARKERS
+    return name.startswith(".") or name in _MARKERS
 
 
 def is_bookkeeping(name: str) -> bool:
@@ -57,6 +61,52 @@ def have_fractions(paths: Iterable[str]) -> bool:
     return bool(found) and not any(lengths[before] > 1 and re.fullmatch("[1-9].*0", it) for before, it in found)
 
 
-def partition_of(path: str) -> tuple[str, ...]:
-    """The folders such as year=2024 that the file lies in."""
-    return tuple(folder for folder in path.split("/")[:-1] if "=" in folder)
+# The rest lists local names. Links are followed, except those that lead back up.
+
+
+def matching(entry: str, is_glob: bool) -> Iterator[str]:
+    matches = [entry]
+    if not os.path.exists(entry):
+        folder = os.path.dirname(entry)
+        while folder and not os.path.isdir(folder):
+            folder = os.path.dirname(folder)
+        found = _glob(folder, entry[len(folder) :].lstrip("/").split("/")) if is_glob else ()
+        if not (matches := [match for match in found if os.path.basename(match) not in _MARKERS]):
+            raise InputError(f"{entry}: {'no file matches' if is_glob else 'no such file or folder'}")
+    for match in matches:
+        yield from (file for _, files in _walk(match) for file in files) if os.path.isdir(match) else [match]
+
+
+def matching_folders(pattern: str) -> Iterator[str]:
+    steps = os.path.normpath(pattern).lstrip("/").split("/")
+    # The extra step makes a last `**` give the folders that it walks, instead of their files.
+    matches = _glob("/" if os.path.isabs(pattern) else "", [*steps, "."])
+    return map(os.path.normpath, matches)
+
+
+def _glob(folder: str, pattern: list[str]) -> Iterator[str]:
+    """The standard library's `**` goes round a circle of links until the path is too long."""
+    if "**" not in pattern:
+        yield from glob.glob(os.path.join(glob.escape(folder), *pattern))
+        return
+    before, after = pattern[: pattern.index("**")], pattern[pattern.index("**") + 1 :]
+    for top in filter(os.path.isdir, _glob(folder, before)) if before else [folder]:
+        for below, files in _walk(top):
+            yield from _glob(below, after) if any(after) else files
+
+
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[tuple[str, list[str]]]:
+    """Each folder with its files. The empty name is the working folder."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    try:
+        children = [child for child in os.scandir(folder or ".") if not is_unlisted(child.name)]
+        is_folder = {os.path.join(folder, child.name): child.is_dir() for child in children}
+    except OSError as error:
+        if above and any(map(is_bookkeeping, folder.split("/"))):
+            return
+        raise InputError(f"{folder}: cannot be read: {error.strerror}") from None
+    yield folder, [path for path in is_folder if not is_folder[path]]
+    for path in filter(is_folder.get, is_folder):
+        yield from _walk(path, (*above, real))

@@ -36,7 +36,7 @@ def texts_of(files: Sequence[Source], path: Any) -> dict[str, dict[str, str | No
     above = _folders_above(files, path)
     found: dict[str, dict[str, Any]] = {}
     for source in files:
-        pairs = (folder.split("=", 1) for folder in folders.partition_of(source.path) if folder not in above)
+        pairs = (folder.split("=", 1) for folder in source.partition if folder not in above)
         found[source.path] = {unquote(name): text for name, text in pairs}
     is_own = any(OWN_PART.fullmatch(os.path.basename(source.path)) for source in files)
     for name in set().union(*found.values()):

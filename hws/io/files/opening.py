@@ -43,6 +43,22 @@ class Source(NamedTuple):
     def is_pipe(self) -> bool:
         return self.size is None and not urls.is_url(self.path)
 
+    @property
+    def identity(self) -> object:
+        """What is the same for all names of one file. Some file systems give no inodes, or use one twice."""
+        if isinstance(version := self.version, LocalVersion) and version.inode:
+            return version.device, version.inode, version.size, version.modified_ns
+        return self.absolute_path
+
+    @property
+    def absolute_path(self) -> str:
+        return self.path if urls.is_url(self.path) else os.path.abspath(self.path)
+
+    @property
+    def partition(self) -> tuple[str, ...]:
+        """The folders such as year=2024 that the file lies in."""
+        return tuple(folder for folder in self.path.split("/")[:-1] if "=" in folder)
+
     def stamp(self) -> str:
         """Changes when the file does."""
         if self.is_pipe:
@@ -51,7 +67,8 @@ class Source(NamedTuple):
             return f"{self.size} bytes at {self.version.modified_ns}"
         assert self.version
         if not self.version.marks:
-            return f"sha256 {self._digest()}"
+            with self.open() as file, as_input_error(self):
+                return f"sha256 {digests.of_stream(file)}"
         known: dict[str, Any] = self.version.marks
         if not urls.is_web(self.path):
             with urls.file_system(self.path, self.storage) as (system, path):
@@ -60,10 +77,6 @@ class Source(NamedTuple):
         usual = [known.get(name) for name in ("ETag", "etag", "LastModified", "mtime")]
         stamp = repr([self.size, *map(str, usual)])
         return stamp if any(usual) else f"{stamp} {self.version.size} {self.version.marks}"
-
-    def _digest(self) -> str:
-        with self.open() as file, as_input_error(self):
-            return digests.of_stream(file)
 
     def check_unchanged(self) -> None:
         if isinstance(self.version, LocalVersion):
@@ -91,7 +104,7 @@ class Source(NamedTuple):
         with ExitStack() as stack:
             if self.local_path is None:
                 assert isinstance(self.version, RemoteVersion)
-                file = stack.enter_context(urls.open_url(self.path, self.size, self.version, self.storage))
+                file = stack.enter_context(urls.opened(self.path, self.size, self.version, self.storage))
             else:
                 with as_input_error(self):  # Standard input may be a socket, which cannot be opened by name.
                     target = os.dup(0) if self.local_path == "/dev/stdin" else self.local_path
@@ -115,11 +128,15 @@ def as_input_error(place: object, problem: str = "cannot be read") -> Iterator[N
     """Reports a library's failure on a file. Archives, formats and file systems share no base error."""
     try:
         yield
-    except (InputError, MemoryError):
+    except MemoryError:
         raise
     except Exception as error:
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-        raise InputError(f"{place}: {problem}: {cause}") from None
+        raise input_error(error, place, problem) from None
+
+
+def input_error(error: Exception, place: object, problem: str) -> InputError:
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return error if isinstance(error, InputError) else InputError(f"{place}: {problem}: {cause}")
 
 
 def this_process() -> tuple[str, int]:

@@ -7,14 +7,14 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from hws.errors import InputError
-from hws.io.files import folders, local_names, urls
+from hws.io.files import folders, urls
 from hws.io.files.opening import Source, as_input_error, this_process
 from hws.io.files.versions import LocalVersion
 from hws.support import secrets
@@ -67,71 +67,51 @@ def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
     everything: dict[str, Source] = {}
     for entry in entries(path):
         found = _sources_of(entry, storage)
-        everything |= {_absolute(source.path): source for source in found}
-        data: list[Source] = []
-        bookkeeping: list[Source] = []
-        for source in found:
-            (data if folders.is_data(source.path, entry) else bookkeeping).append(source)
-        if bookkeeping:
-            refuse_withdrawn_files(data, bookkeeping)
-        if bookkeeping and not data and urls.has_wildcard(entry) and not os.path.exists(entry):
-            raise InputError(f"{secrets.public_url(entry)}: no file matches, but for bookkeeping such as {found[0]}")
+        everything |= {source.absolute_path: source for source in found}
+        data = [source for source in found if folders.is_data(source.path, entry)]
+        if len(data) < len(found):
+            _refuse_withdrawn_files(data, found)
+            if not data and urls.has_wildcard(entry) and not os.path.exists(entry):
+                raise InputError(f"{path_name(entry)}: no file matches, but for bookkeeping such as {found[0]}")
         data = _under_own_names(sorted(data, key=lambda source: folders.natural_key(source.path)))
         in_old_order += data
         if folders.have_fractions(source.path for source in data):
             data.sort(key=lambda source: folders.natural_key(source.path, with_fractions=True))
         files += data
-    return Listing(
-        each_once(files), list(everything.values()), [] if files == in_old_order else each_once(in_old_order)
-    )
+    in_old_order = [] if files == in_old_order else _each_once(in_old_order)
+    return Listing(_each_once(files), list(everything.values()), in_old_order)
 
 
-def each_once(files: list[Source]) -> list[Source]:
+def _each_once(files: list[Source]) -> list[Source]:
     """Each file under the first of its names. One that is linked into two partitions has rows in both."""
     partitions: dict[object, set[tuple[str, ...]]] = {}
     kept = []
     for source in files:
-        seen, partition = partitions.setdefault(identity(source), set()), folders.partition_of(source.path)
-        if not _has_partition(seen, partition):
+        seen, own = partitions.setdefault(source.identity, set()), source.partition[::-1]
+        # From the innermost folder, since a relative path may leave out some that another name of the file has.
+        if not any(known[: len(own)] == own[: len(known)] for known in seen):
             kept.append(source)
-        seen.add(partition)
+        seen.add(own)
     return kept
-
-
-def _has_partition(seen: set[tuple[str, ...]], partition: tuple[str, ...]) -> bool:
-    """A relative path may leave out folders that another name of the file has."""
-    return any(all(one == other for one, other in zip(known[::-1], partition[::-1], strict=False)) for known in seen)
-
-
-def identity(source: Source) -> object:
-    """What is the same for all names of one file. Some file systems give no inodes, or use one twice."""
-    if isinstance(version := source.version, LocalVersion) and version.inode:
-        return version.device, version.inode, version.size, version.modified_ns
-    return _absolute(source.path)
 
 
 def _under_own_names(files: list[Source]) -> list[Source]:
     """Leaves out symbolic links to files that are there too, whose own names give their place and partition."""
-    counts = Counter(map(identity, files))
-    repeated = [source for source in files if counts[identity(source)] > 1]
-    links = {source.path: _count_links(source.path) for source in repeated}
-    kept = {source.path for source in each_once(sorted(repeated, key=lambda source: links[source.path]))}
-    return [source for source in files if source.path in kept or source.path not in links]
+    counts = Counter(source.identity for source in files)
 
+    def links(source: Source) -> int:
+        path = Path(source.path)
+        return sum(step.is_symlink() for step in (path, *path.parents)) if counts[source.identity] > 1 else 0
 
-def _count_links(path: str) -> int:
-    return sum(step.is_symlink() for step in (Path(path), *Path(path).parents))
-
-
-def _absolute(path: str) -> str:
-    return path if urls.is_url(path) else os.path.abspath(path)
+    kept = {source.path for source in _each_once(sorted(files, key=links))}
+    return [source for source in files if source.path in kept]
 
 
 def _sources_of(entry: str, storage: urls.Storage) -> list[Source]:
     if urls.is_url(entry):
         return [Source(url, size, storage, version=version) for url, size, version in urls.find(entry, storage)]
     found = []
-    for name in sorted(set(local_names.matching(entry))):
+    for name in sorted(set(folders.matching(entry, urls.has_wildcard(entry)))):
         try:
             found.append(_local_source(name))
         except InputError:
@@ -160,9 +140,10 @@ _SUMMARY = re.compile(r"(.*/|)_delta_log/\d+\.checkpoint\..*")
 _REMEDY = "list the table's current files in `path`, or export it as plain Parquet"
 
 
-def refuse_withdrawn_files(data: Iterable[Source], bookkeeping: list[Source]) -> None:
-    present, logs = {source.path: source for source in data}, {source.path for source in bookkeeping}
-    for log in bookkeeping:
+def _refuse_withdrawn_files(data: list[Source], found: list[Source]) -> None:
+    present = {source.path: source for source in data}
+    logs = {source.path: source for source in found if source.path not in present}
+    for log in logs.values():
         if (summary := _SUMMARY.fullmatch(log.path)) and f"{summary[1]}_delta_log/{0:020}.json" not in logs:
             raise InputError(f"{log}: this Delta table's early commits are gone, so some files may be old; {_REMEDY}")
         if commit := _COMMIT.fullmatch(log.path):

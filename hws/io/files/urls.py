@@ -6,8 +6,9 @@ import importlib.util
 import io
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hws.errors import InputError
@@ -99,13 +100,45 @@ def version_now(url: str, storage: Storage) -> RemoteVersion:
         return RemoteVersion.of(system.info(path))
 
 
-def open_url(url: str, size: int | None, version: RemoteVersion, storage: Storage) -> Any:
-    if is_web(url):
-        return _web_file(url, storage).open(version, seekable=size is not None)
-    with file_system(url, storage) as (system, path):
-        if is_hdfs(url):
-            return io.BufferedReader(_HdfsFile(system.open(path, "rb"), size or 0), _BLOCK_BYTES)
-        return system.open(path, "rb", block_size=0 if size is None else _BLOCK_BYTES)
+@contextmanager
+def opened(url: str, size: int | None, version: RemoteVersion, storage: Storage) -> Iterator[Any]:
+    with ExitStack() as stack:
+        if is_web(url):
+            web = _web_file(url, storage)
+            file = web.stream(version) if size is None else _Ranges(size, partial(web.fetch, version))
+        else:
+            with file_system(url, storage) as (system, path):
+                options = {} if is_hdfs(url) else {"block_size": 0 if size is None else _BLOCK_BYTES}
+                file = system.open(path, "rb", **options)
+        if is_hdfs(url):  # The files of hdfs-native have no `readinto`, and cannot seek past their end.
+            file = _Ranges(size or 0, partial(_read_range, stack.enter_context(closing(file))))
+        yield stack.enter_context(io.BufferedReader(file, _BLOCK_BYTES) if isinstance(file, _Ranges) else file)
+
+
+class _Ranges(io.RawIOBase):
+    """A file that fetches the ranges that are read."""
+
+    def __init__(self, size: int, fetch: Callable[[range], bytes]) -> None:
+        self._size, self._fetch, self._position = size, fetch, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError("the file is too short")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: Any) -> int:
+        part = range(self._position, min(self._position + len(buffer), self._size))
+        data = self._fetch(part) if part else b""
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def make_folder_for(system: Any, path: str) -> None:
@@ -157,34 +190,6 @@ def _replace_on_hdfs(system: Any, local_path: str, path: str) -> None:
         raise
 
 
-class _HdfsFile(io.RawIOBase):
-    """The files of hdfs-native have no `readinto`, and their `seek` returns nothing and may not pass the end."""
-
-    def __init__(self, file: Any, size: int) -> None:
-        self._file, self._size, self._position = file, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError("the file is too short")
-        self._position = position
-        return position
-
-    def readinto(self, buffer: Any) -> int:
-        if self._position >= self._size:
-            return 0
-        self._file.seek(self._position)
-        data = self._file.read(min(len(buffer), self._size - self._position))
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
+def _read_range(file: Any, part: range) -> bytes:
+    file.seek(part.start)
+    return file.read(len(part))

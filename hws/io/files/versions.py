@@ -10,17 +10,8 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 
 #: What fsspec's file systems call a version or the time of the last change.
-_MARKS = (
-    "ETag",
-    "etag",
-    "generation",
-    "LastModified",
-    "last_modified",
-    "mtime",
-    "modificationTime",
-    "modification_time",
-    "modify",
-)
+_VERSIONS = ("ETag", "etag", "generation")
+_MARKS = (*_VERSIONS, "LastModified", "last_modified", "mtime", "modificationTime", "modification_time", "modify")
 
 
 class LocalVersion(NamedTuple):
@@ -38,26 +29,18 @@ class LocalVersion(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> LocalVersion:
-        return cls(
-            status.st_size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-            status.st_dev,
-            status.st_ino,
-            (status.st_mode, status.st_uid, status.st_gid, status.st_nlink),
-            os.uname().nodename,
-            time.time_ns(),
-        )
+        stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        attributes = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
+        return cls(*stamp, status.st_dev, status.st_ino, attributes, os.uname().nodename, time.time_ns())
 
     def holds_for(self, path: str) -> bool:
         """Whether the file at `path` is still of this version."""
         try:
-            status = os.stat(path)
+            now = LocalVersion.of(os.stat(path))
         except FileNotFoundError:  # A file that is open stays whole when it loses its name.
             return True
-        if (status.st_size, status.st_mtime_ns, status.st_ctime_ns) == self[:3] and status.st_ino == self.inode:
+        if (now[:3], now.inode) == (self[:3], self.inode):
             return True
-        now = LocalVersion.of(status)
         if now.size != self.size:
             return False
         if now.seen_on != self.seen_on:

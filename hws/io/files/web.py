@@ -7,12 +7,14 @@ they neither retry nor show the headers of what they read.
 from __future__ import annotations
 
 import asyncio
+import functools
 import io
 import re
+import sys
 import time
 import zlib
-from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
@@ -20,7 +22,6 @@ from urllib.parse import quote, urlsplit
 import aiohttp
 import fsspec
 from fsspec.asyn import sync
-from fsspec.spec import AbstractBufferedFile
 from yarl import URL
 
 from hws.errors import InputError
@@ -36,6 +37,7 @@ PAUSE_SECONDS: tuple[float, ...] = (0.1, 0.4, 1, 2, 4, 8)
 _PAUSES_FOR_FIRST_CONTACT = 2
 _LONGEST_RETRY_AFTER_SECONDS = 120
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
+_TRANSIENT_ERRORS = (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError, asyncio.TimeoutError)
 _BLOCK_BYTES = 4 << 20
 #: A stream may take any time, as long as it moves.
 _TIMEOUT = aiohttp.ClientTimeout(sock_connect=30, sock_read=300)
@@ -60,31 +62,70 @@ class WebFile:
             **options.get("client_kwargs", {}),
         }
         self._system = fsspec.filesystem("http", **{**options, "client_kwargs": session})
-        self.loop = self._system.loop
         self._faults = 0
         #: True once the server has answered any request.
         self._has_answered = has_answered
 
     def version(self) -> RemoteVersion:
         try:
-            with closing(self.request("HEAD")) as answer:
+            with self._answer("HEAD") as answer:
                 if (version := _version_of(answer)).size is not None:
                     return version
         except _TransientError as fault:
-            self.pause_after(fault)
+            self._pause_after(fault)
         except InputError:  # A signed address may allow only GET.
             pass
-        with closing(self.retried(lambda: self.request("GET"))) as answer:
-            return _version_of(answer)
+        return _version_of(self._first_answer())
 
     def sends_ranges(self) -> bool:
-        with closing(self.retried(lambda: self.request("GET", range(1, 2)))) as answer:
-            return answer.status == 206
+        return self._first_answer(range(1, 2)).status == 206
 
-    def open(self, version: RemoteVersion, seekable: bool) -> Any:
-        return _SeekableFile(self, version) if seekable else io.BufferedReader(_ResponseBody(self, version))
+    def fetch(self, version: RemoteVersion, part: range) -> bytes:
+        return b"".join(self._body(version, part))
 
-    def request(self, method: str, part: range | None = None) -> _Response:
+    def stream(self, version: RemoteVersion) -> io.BufferedReader:
+        return io.BufferedReader(_Stream(self._body(version)))
+
+    def _first_answer(self, part: range | None = None) -> aiohttp.ClientResponse:
+        """Without its body."""
+        while True:
+            try:
+                with self._answer("GET", part) as answer:
+                    self._faults = 0
+                    return answer
+            except _TransientError as fault:
+                self._pause_after(fault)
+
+    def _body(self, version: RemoteVersion, part: range | None = None) -> Generator[bytes]:
+        """A part of the file, or all of it. After a cut connection it goes on where it was."""
+        count = checksum = 0
+        while True:
+            try:
+                with self._answer("GET", part and part[count:]) as answer:
+                    if not version.agrees_with(_version_of(answer)):
+                        raise versions.changed(self.name)
+                    # Even if a range was asked for, a cache on the way may send the whole file.
+                    before = 0 if answer.status == 206 else (part.start if part else 0) + count
+                    again = functools.reduce(lambda crc, data: zlib.crc32(data, crc), self._data(answer, before), 0)
+                    if not part and again != checksum:
+                        raise versions.changed(self.name)
+                    for data in self._data(answer, len(part) - count if part else sys.maxsize):
+                        count, self._faults = count + len(data), 0
+                        checksum = 0 if part else zlib.crc32(data, checksum)
+                        yield data
+                if count >= (len(part) if part else version.size or 0):
+                    return
+                raise _TransientError("the answer ends too soon")
+            except _TransientError as fault:
+                self._pause_after(fault)
+
+    def _data(self, answer: aiohttp.ClientResponse, most: int) -> Iterator[bytes]:
+        while most and (data := self._run(answer.content.read, min(most, _BLOCK_BYTES))):
+            most -= len(data)
+            yield data
+
+    @contextmanager
+    def _answer(self, method: str, part: range | None = None) -> Iterator[aiohttp.ClientResponse]:
         options = dict(self._system.kwargs)
         headers = {"Accept-Encoding": "identity", **options.pop("headers", {})}
         if part:
@@ -94,43 +135,29 @@ class WebFile:
             session = await self._system.set_session()
             return await session.request(method, _as_given(self._url), headers=headers, **options)
 
-        answer = _Response(self, self.run(send))
-        self._has_answered = True
-        if answer.status < 300:
-            return answer
-        answer.close()
-        reason = f"the server answers {answer.status} {answer.reason}"
-        if answer.status in _TRANSIENT_STATUSES:
-            raise _TransientError(reason, _seconds_to_wait(answer.headers.get("Retry-After", "")))
-        if answer.status == 416:  # The range is past its end.
-            raise versions.changed(self.name)
-        raise InputError(f"{self.name}: {reason}")
+        answer, self._has_answered = self._run(send), True
+        try:
+            reason = f"the server answers {answer.status} {answer.reason}"
+            if answer.status in _TRANSIENT_STATUSES:
+                raise _TransientError(reason, _seconds_to_wait(answer.headers.get("Retry-After", "")))
+            if answer.status >= 300:  # 416 says that the range is past the file's end.
+                raise versions.changed(self.name) if answer.status == 416 else InputError(f"{self.name}: {reason}")
+            yield answer
+        finally:
+            self._system.loop.call_soon_threadsafe(answer.release)
 
-    def run(self, call: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    def _run(self, call: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Runs a coroutine function in the session's thread."""
         try:
-            return sync(self.loop, call, *arguments)
+            return sync(self._system.loop, call, *arguments)
         except Exception as error:  # `storage` may hold anything, so there is no common base.
             reason = re.sub(r"\w+://[^\s'\"]+", lambda url: secrets.public_url(url[0]), str(error))
             reason = reason or type(error).__name__
-            is_transient = isinstance(
-                error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError | asyncio.TimeoutError
-            )
-            if is_transient and not isinstance(error, aiohttp.ClientSSLError):
+            if isinstance(error, _TRANSIENT_ERRORS) and not isinstance(error, aiohttp.ClientSSLError):
                 raise _TransientError(reason) from None
             raise InputError(f"{self.name}: {reason}") from None
 
-    def retried(self, attempt: Callable[[], T]) -> T:
-        while True:
-            try:
-                result = attempt()
-            except _TransientError as fault:
-                self.pause_after(fault)
-            else:
-                self._faults = 0
-                return result
-
-    def pause_after(self, fault: _TransientError) -> None:
+    def _pause_after(self, fault: _TransientError) -> None:
         if fault.retry_after > _LONGEST_RETRY_AFTER_SECONDS:
             raise InputError(f"{self.name}: {fault}, and asks to try again in {fault.retry_after:.0f} s") from None
         if self._faults == (len(PAUSE_SECONDS) if self._has_answered else _PAUSES_FOR_FIRST_CONTACT):
@@ -139,91 +166,22 @@ class WebFile:
         self._faults += 1
 
 
-class _Response:
-    """An aiohttp response, for use outside its thread."""
-
-    def __init__(self, file: WebFile, response: aiohttp.ClientResponse) -> None:
-        self._file, self._response = file, response
-        self.status, self.reason, self.headers = response.status, response.reason, response.headers
-
-    def read(self, most: int) -> bytes:
-        return self._file.run(self._response.content.read, most)
-
-    def close(self) -> None:
-        self._file.loop.call_soon_threadsafe(self._response.release)
-
-
-class _ResponseBody(io.RawIOBase):
-    """A part of the file, or all of it. After a cut connection it goes on where it was."""
-
-    def __init__(self, file: WebFile, version: RemoteVersion, part: range | None = None) -> None:
-        self._file, self._version, self._part = file, version, part
-        self._answer: _Response | None = None
-        #: The number and the CRC-32 of the bytes that were delivered.
-        self._count = self._checksum = 0
+class _Stream(io.RawIOBase):
+    def __init__(self, body: Generator[bytes]) -> None:
+        self._body, self._unread = body, memoryview(b"")
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self.read(len(buffer))
+        self._unread = self._unread or memoryview(next(self._body, b""))
+        data, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
         buffer[: len(data)] = data
         return len(data)
 
-    def read(self, size: int = -1) -> bytes:
-        if size < 0:
-            return b"".join(iter(lambda: self.read(_BLOCK_BYTES), b""))
-        if self._part:
-            size = min(size, len(self._part) - self._count)
-        data = self._file.retried(lambda: self._next(size)) if size else b""
-        self._count += len(data)
-        if not self._part:
-            self._checksum = zlib.crc32(data, self._checksum)
-        return data
-
     def close(self) -> None:
-        self._close_response()
+        self._body.close()
         super().close()
-
-    def _next(self, most: int) -> bytes:
-        try:
-            data = (self._answer or self._request_rest()).read(most)
-            if not data and self._count < (len(self._part) if self._part else self._version.size or 0):
-                raise _TransientError("the answer ends too soon")
-        except _TransientError:
-            self._close_response()
-            raise
-        return data
-
-    def _request_rest(self) -> _Response:
-        rest = self._part and self._part[self._count :]
-        self._answer = answer = self._file.request("GET", rest)
-        if not self._version.agrees_with(_version_of(answer)):
-            raise versions.changed(self._file.name)
-        if rest and answer.status != 206:  # A cache on the way may send the whole file.
-            _checksum_of(answer, rest.start)
-        elif not rest and _checksum_of(answer, self._count) != self._checksum:
-            raise versions.changed(self._file.name)
-        return answer
-
-    def _close_response(self) -> None:
-        if self._answer:
-            self._answer.close()
-        self._answer = None
-
-
-class _SeekableFile(AbstractBufferedFile):
-    """Fetches the ranges that are read."""
-
-    def __init__(self, file: WebFile, version: RemoteVersion) -> None:
-        self._file, self._version = file, version
-        super().__init__(None, file.name, block_size=_BLOCK_BYTES, cache_type="bytes", size=version.size)
-
-    def _fetch_range(self, start: int, end: int) -> bytes:
-        if not (part := range(start, min(end, self.size))):
-            return b""
-        with _ResponseBody(self._file, self._version, part) as body:
-            return body.read()
 
 
 def _as_given(url: str) -> URL:
@@ -234,15 +192,7 @@ def _as_given(url: str) -> URL:
     return URL(f"{URL(origin)}{rest}", encoded=True)
 
 
-def _checksum_of(answer: _Response, count: int) -> int:
-    """Reads past the next `count` bytes."""
-    checksum = 0
-    while count and (data := answer.read(min(count, _BLOCK_BYTES))):
-        checksum, count = zlib.crc32(data, checksum), count - len(data)
-    return checksum
-
-
-def _version_of(answer: _Response) -> RemoteVersion:
+def _version_of(answer: aiohttp.ClientResponse) -> RemoteVersion:
     headers = answer.headers
     size = headers.get("Content-Range" if answer.status == 206 else "Content-Length", "").rpartition("/")[2]
     has_size = size.isdecimal() and headers.get("Content-Encoding", "") in ("", "identity")

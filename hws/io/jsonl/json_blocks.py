@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Container, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,12 +28,21 @@ _SPELLINGS = {pa.string(): r'"(?:[^"\\]|\\.)*"', pa.float64(): r"-?(?:\d+[.eE][-
 _ODD_FLOAT = re.compile(rb"-0(?![.eE\d])|-NaN|Inf(?!inity)")
 
 
-class LearningParser:
-    """For lines whose columns are not planned: parses blocks with the keys and the types of the rows it was shown."""
+class BlockParser:
+    """Parses blocks with the keys and the types of a plan, or of the rows that it was shown."""
 
-    def __init__(self) -> None:
-        self.schema: pa.Schema | None = None
-        self._can_parse = False
+    schema: pa.Schema | None = None
+    _can_parse = _ignores_others = False
+
+    def plan(self, schema: pa.Schema, keys: Mapping[str, str], given: Container[str], ignores_others: bool) -> None:
+        """The types of the `given` columns are the user's. `ignores_others` admits keys that the schema lacks."""
+        types = {}
+        for name, kind in zip(schema.names, schema.types, strict=True):
+            if name in given and kind not in (pa.float64(), pa.bool_()):
+                kind = pa.int64() if pa.types.is_integer(kind) else pa.string()
+            types[keys[name]] = kind
+        self.schema, self._ignores_others = pa.schema(types), ignores_others
+        self._can_parse = can_parse(self.schema, ignores_others)
 
     def learn(self, rows: list[Any]) -> None:
         if rows and set(map(type, rows)) == {dict}:
@@ -41,8 +51,16 @@ class LearningParser:
                 self.schema = tables.common_schema(self.schema, own) if self.schema else own
                 self._can_parse = can_parse(self.schema, False)
 
-    def parse(self, block: bytearray, as_cells: bool = False) -> pa.Table | None:
-        return parse(block, self.schema, False, as_cells) if self._can_parse else None
+    def parse(self, block: bytearray, defaults: Mapping[str, Any] = {}, as_cells: bool = False) -> pa.Table | None:
+        """`defaults` stand where the lines have no value. With `as_cells`, each value keeps its text."""
+        if not (self._can_parse and (table := parse(block, self.schema, self._ignores_others, as_cells))):
+            return None
+        for key, value in defaults.items():
+            if value is not None and (at := table.schema.get_field_index(key)) >= 0:
+                if pa.scalar(value).type != table[at].type:
+                    return None
+                table = table.set_column(at, key, table[at].fill_null(value))
+        return table
 
 
 def can_parse(schema: pa.Schema, ignores_others: bool) -> bool:
@@ -84,7 +102,6 @@ def _is_as_spelt(block: bytearray, schema: pa.Schema) -> bool:
 
 
 def parse(block: bytearray, schema: pa.Schema, ignores_others: bool, as_cells: bool = False) -> pa.Table | None:
-    """`ignores_others` admits keys that the schema lacks. With `as_cells`, each value keeps its text."""
     table = parse_alike(block, schema, ignores_others, as_cells)
     if table is None and (table := _parse_any(block, schema, ignores_others)):
         table = None if as_cells and not _is_as_spelt(block, schema) else table
@@ -143,26 +160,27 @@ _PAIR = rb' *"([^"\x00-\x1f]*)" *: *(?:"([^"\x00-\x1f]*)"|([-+.\w]+)) *'
 _FLAT_OBJECT = re.compile(rb"\{%s(?:,%s)*\}\r?\n" % (_PAIR, _PAIR))
 
 
-class _Field(NamedTuple):
-    key: str
-    is_quoted: bool
-
-
 def parse_alike(text: bytearray, schema: pa.Schema, ignores_others: bool, as_cells: bool = False) -> pa.Table | None:
     """None unless all lines are like the first, and all values surely fit."""
     if b"\\" in text or not text.endswith(b"\n") or not (first := _FLAT_OBJECT.match(text)):
         return None
     if 4 * len(text) // first.end() < first[0].count(b'":'):  # Each column costs more than so few lines can save.
         return None
-    fields, fixed = _pattern(first[0])
-    keys = [field.key for field in fields]
+    pairs = list(re.finditer(_PAIR, line := bytes(first[0])))
+    keys, borders = (
+        [pair[1].decode() for pair in pairs],
+        [0, *(at for it in pairs for at in it.span(it.lastindex or 0))],
+    )
+    # The fixed texts before, between and after the values.
+    fixed = [line[start:stop] for start, stop in zip(borders[::2], [*borders[1::2], None], strict=True)]
     kinds = dict(zip(schema.names, schema.types, strict=True))
     if len(set(keys)) < len(keys) or not (ignores_others or set(keys) <= kinds.keys()):
         return None
     if (values := _values(text, fixed)) is None:
         return None
     columns = {}
-    for (key, is_quoted), texts in zip(fields, values, strict=True):
+    for key, pair, texts in zip(keys, pairs, values, strict=True):
+        is_quoted = pair[2] is not None
         kind = kinds.get(key, pa.string() if is_quoted else pa.float64())
         column = (texts if kind == pa.string() else None) if is_quoted else _bare_values(texts, kind)
         if column is None:
@@ -175,18 +193,6 @@ def parse_alike(text: bytearray, schema: pa.Schema, ignores_others: bool, as_cel
         columns[key] = column
     rows = len(values[0])
     return pa.table({it.name: columns[it.name] if it.name in columns else pa.nulls(rows, it.type) for it in schema})
-
-
-def _pattern(line: bytes) -> tuple[list[_Field], list[bytes]]:
-    """A line's fields, and the fixed texts before, between and after their values."""
-    fields, fixed, done = [], [], 0
-    for pair in re.finditer(_PAIR, line):
-        is_quoted = pair[2] is not None
-        start, stop = pair.span(2 if is_quoted else 3)
-        fields.append(_Field(pair[1].decode(), is_quoted))
-        fixed.append(bytes(line[done:start]))
-        done = stop
-    return fields, [*fixed, bytes(line[done:])]
 
 
 def _values(text: bytes | bytearray, fixed: list[bytes]) -> list[pa.Array] | None:

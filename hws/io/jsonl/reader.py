@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
-import copy
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,11 +18,15 @@ from hws.io import options
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
-from hws.io.reading import skipping
 from hws.io.reading.reader import unlisting
 from hws.io.reading.selection import TableReader, named_types
 from hws.io.reading.shares import Piece
-from hws.io.reading.text import TextBlocks, TextReader, end_of_lines
+from hws.io.reading.skipping import misfits
+from hws.io.reading.text import Block, Places, TextBlocks, TextReader, end_of_lines, too_long
+
+_SAMPLE_BLOCK_BYTES = 1 << 18
+#: A copy takes its first keys and types from so many lines.
+_FIRST_LINES = 20
 
 
 class JsonlLayout(NamedTuple):
@@ -37,42 +39,39 @@ class JsonlLayout(NamedTuple):
     #: For each file, the values that its folders name.
     folders: dict[str, dict[str, Any]]
 
+    def table_of(self, rows: list[dict[str, Any]]) -> Any:
+        import pyarrow as pa
+
+        from hws.io.columns import tables
+
+        columns = {}
+        for name, key in self.spelling.items():
+            values = [row.get(key) for row in rows]
+            if name in self.given:  # By way of text, so that 1 and "1" may share a column.
+                values = [it if isinstance(it, str | None) else _as_text(it, self.given[name]) for it in values]
+            columns[name] = tables.as_column(name, values)
+        table = pa.table(columns)
+        return tables.conform(table, pa.schema({name: self.given.get(name, table[name].type) for name in columns}))
+
+
+def _as_text(value: Any, wanted: Any) -> str:
+    return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
+
 
 class JsonlChunk(NamedTuple):
-    """A block's rows, and where they came from."""
+    """A block's values, and for each the number of its line there."""
 
-    rows: list[dict[str, Any]]
-    lines: list[str]
-    blocks: TextBlocks
+    rows: list[Any]
+    numbers: list[int]
+    block: Block
 
-    def line_numbers(self) -> list[int]:
-        return [number for number, line in enumerate(self.lines) if line.strip()]
-
-    def place(self, row: int) -> str:
-        return self.blocks.place(later=self.line_numbers()[row])
-
-    def refuse(self, row: int, problem: Unfit) -> InputError:
+    def refusal(self, row: int, problem: Unfit) -> InputError:
         named = [(key, value) for key, value in self.rows[row].items() if f'"{key}"' in str(problem)]
         shown = f'{named[0][1]!r:.80} is in column "{named[0][0]}"' if named else f"the row is {self.rows[row]!r:.80}"
         return InputError(
-            f"{self.place(row)}: {shown}, and {problem}; list a word for no value in `missing`, give the column a type "
-            "in `types`, leave it out with `columns`, or read records"
+            f"{self.block.place(self.numbers[row])}: {shown}, and {problem}; list a word for no value in `missing`, "
+            "give the column a type in `types`, leave it out with `columns`, or read records"
         )
-
-
-def _misfits(rows: list[Any], take: Callable[[list[Any]], object]) -> Iterator[tuple[int, Unfit]]:
-    """Gives the rows to `take` in order, as many at a time as fit. Yields those that do not even alone, and why."""
-    problems: list[Unfit] = []
-
-    def fits(start: int, stop: int) -> bool:
-        try:
-            take(rows[start:stop])
-        except Unfit as error:
-            problems[:] = [error]
-            return False
-        return True
-
-    return ((row, problems[0]) for row in skipping.misfits(fits, 0, len(rows)))
 
 
 class StrayWords:
@@ -98,40 +97,14 @@ class StrayWords:
         return None
 
 
-def table_of(rows: list[dict[str, Any]], layout: JsonlLayout) -> Any:
-    import pyarrow as pa
-
-    from hws.io.columns import tables
-
-    columns = {}
-    for name, key in layout.spelling.items():
-        values = [row.get(key) for row in rows]
-        if name in layout.given:  # By way of text, so that 1 and "1" may share a column.
-            values = [
-                value if isinstance(value, str | None) else _as_text(value, layout.given[name]) for value in values
-            ]
-        columns[name] = tables.as_column(name, values)
-    table = pa.table(columns)
-    return tables.conform(table, pa.schema({name: layout.given.get(name, table[name].type) for name in columns}))
-
-
-def _as_text(value: Any, wanted: Any) -> str:
-    return to_json(int(value) if "int" in str(wanted) and isinstance(value, float) and value.is_integer() else value)
-
-
-_SAMPLE_BLOCK_BYTES = 1 << 18
-#: A copy takes its first keys and types from so many lines.
-_FIRST_LINES = 20
-
-
 @dataclass(eq=False, kw_only=True)
 class JsonlReader(TableReader, TextReader):
     """Reads a JSON value from each line: as records, or with `columns`, `types` or `batches` as the rows of a table."""
 
     missing: Sequence[str] | None = None
 
-    shares_archives = skips_lines = True
-    #: That of the writer, if the stream leads straight to one. See `WriterFormat`.
+    skips_lines = True
+    #: That of the writer, if the stream leads straight to one.
     tabled_dicts = None
     _slow_blocks = 0
 
@@ -141,257 +114,154 @@ class JsonlReader(TableReader, TextReader):
             options.expect_names(self, "missing")
 
     @property
-    def is_table(self) -> bool:
+    def _is_table(self) -> bool:
         return bool(self.gives_batches or self.columns or self.types)
-
-    def needs_copy(self, source: Source) -> bool:
-        return self.is_table and source.size is None
-
-    def describe(self, files: list[Source]) -> JsonlLayout:
-        self.layout = JsonlLayout(None, {}, {}, self.folder_values(files))
-        if not self.is_table:
-            return self.layout
-        sample, is_whole = self._sample(files)
-        names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
-        if not is_whole or not names:  # A key may first come after the sample.
-            known = {name.casefold() for name in names}
-            asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
-            names += [name for name in asked if name.casefold() not in known]
-        spelling = self.select(names, files[0])
-        given = named_types(self.types, spelling, names, files[0])
-        layout = self.layout._replace(spelling=spelling, given=given)
-        return layout._replace(schema=self._schema_of(sample, layout))
-
-    def _schema_of(self, sample: list[JsonlChunk], layout: JsonlLayout) -> Any:
-        """With `errors = "skip"`, that of the rows that fit together, if at least half of them do."""
-        from hws.io.columns import tables
-
-        places = [(chunk, at) for chunk in sample for at in range(len(chunk.rows))]
-        schema = table_of([], layout).schema
-
-        def widen(some: list[tuple[JsonlChunk, int]]) -> None:
-            nonlocal schema
-            schema = tables.common_schema(schema, table_of([chunk.rows[at] for chunk, at in some], layout).schema)
-
-        with suppress(Unfit):
-            widen(places)
-            return schema
-        # The first rows to fit set the types, so those go first that have their text in the usual columns.
-        kinds = [
-            tuple(type(chunk.rows[at].get(key)) is str for key in layout.spelling.values()) for chunk, at in places
-        ]
-        counts = Counter(kinds)
-        places = [places[at] for at in sorted(range(len(places)), key=lambda at: -counts[kinds[at]])]
-        allowed = len(places) // 2 if self.skips_errors else 0
-        if len(unfit := list(itertools.islice(_misfits(places, widen), allowed + 1))) > allowed:
-            (chunk, at), problem = places[unfit[0][0]], unfit[0][1]
-            raise chunk.refuse(at, problem)
-        return schema
-
-    def read(self, piece: Piece) -> Iterator[Any]:
-        blocks = self._blocks(piece)
-        parsed_types = self._types_for_arrow() if self.is_table else None
-        for block in blocks:
-            if self.is_table:
-                table = parsed_types and self._parsed_by_arrow(block, parsed_types, piece.source)
-                parts = (table or self._table(self._chunk(block, blocks))).to_batches()
-                yield from parts if self.gives_batches else map(batches.rows, parts)
-            else:
-                yield self._copied(block, blocks) if self._is_copied else self._records(block, blocks)
-
-    def count(self, piece: Piece) -> int:
-        blocks = self._blocks(piece)
-        return sum(bool(line.strip()) for lines in blocks.lines() for line in lines)
-
-    def place_in(self, piece: Piece, row: int) -> str:
-        blocks = self._blocks(piece)
-        for block in blocks:
-            chunk = self._chunk(block, blocks) if self.skips_errors else JsonlChunk([], blocks.lines_of(block), blocks)
-            if self.skips_errors and self.is_table:
-                self._table(chunk)
-            if row < (count := len(chunk.line_numbers())):
-                return chunk.place(row)
-            row -= count
-        return str(piece.source)
-
-    def take_out(self, block: bytearray, start: int, stop: int) -> None:
-        skipping.blank_out(block, start, stop)
-
-    def _blocks(self, piece: Piece) -> TextBlocks:
-        source, columns = piece.source, len(self.layout.spelling)
-        if self._is_copied and source.size and source.local_path:
-            with suppress(Exception), source.open() as file:  # Reading the piece reports any damage.
-                columns = file.readline(self.item_bytes).count(b'":')
-        return self.text_blocks(piece, self.table_block_bytes(source, columns), end_of_lines)
 
     @property
     def _is_copied(self) -> bool:
         """Whether the records go straight to a writer that does not mind if they come as tables."""
         wants_records = self.batches is False or self.batch_rows or self.missing or self.index
-        return bool(self.tabled_dicts) and not (self.is_table or wants_records)
+        return bool(self.tabled_dicts) and not (self._is_table or wants_records)
 
-    @cached_property
-    def _copying_parser(self) -> Any:
-        from hws.io.jsonl.json_blocks import LearningParser
+    def needs_copy(self, source: Source) -> bool:
+        return self._is_table and source.size is None
 
-        return LearningParser()
-
-    def _records(self, block: bytearray, blocks: TextBlocks) -> list[Any]:
-        values = self._parsed(blocks.lines_of(block), blocks)
-        return self._objects(values, blocks.source) if self.index or self._folders(blocks.source) else values
-
-    def _copied(self, block: bytearray, blocks: TextBlocks) -> Any:
-        """The block's records, as one batch where that is quicker and comes to the same."""
-        parser = self._copying_parser
-        if parser.schema is None:
-            with suppress(InputError):
-                parser.learn(
-                    unlisting(self)._records(
-                        bytearray(b"\n").join(block.split(b"\n", _FIRST_LINES)[:_FIRST_LINES]), blocks
-                    )
-                )
-        table = parser.parse(block, as_cells=self.tabled_dicts == "cells")
-        if table and (table := self._with_folders(table, blocks.source)):
-            return batches.as_dicts(table.combine_chunks().to_batches()[0])
-        records = self._records(block, blocks)
-        self._slow_blocks += 1
-        if self._slow_blocks.bit_count() == 1:  # Ever more seldom, since some lines never make a table.
-            parser.learn(records)
-        return records
-
-    def _with_folders(self, table: Any, source: Source) -> Any:
-        """With the folders' values where the lines have none. None if one is not of its column's type."""
-        import pyarrow as pa
-
-        for key, value in self._folders(source).items():
-            if value is not None and (at := table.schema.get_field_index(key)) >= 0:
-                if pa.scalar(value).type != table[at].type:
-                    return None
-                table = table.set_column(at, key, table[at].fill_null(value))
-        return table
-
-    def _folders(self, source: Source) -> dict[str, Any]:
-        return self.layout.folders[source.path]
+    def describe(self, files: list[Source]) -> JsonlLayout:
+        self.layout = JsonlLayout(None, {}, {}, self.folder_values(files))
+        if not self._is_table:
+            return self.layout
+        sample, is_whole = self._sample(files)
+        names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
+        names = names if is_whole and names else self.with_asked_for(names)
+        spelling = self.select(names, files[0])
+        layout = self.layout._replace(spelling=spelling, given=named_types(self.types, spelling, names, files[0]))
+        return layout._replace(schema=self._schema_of(sample, layout))
 
     def _sample(self, files: list[Source]) -> tuple[list[JsonlChunk], bool]:
         """Rows from the start of each file, and whether they are all the rows.
 
         A block that Arrow can parse with the keys and types of the earlier rows would add nothing, and is left out.
         """
-        from hws.io.jsonl.json_blocks import LearningParser
-
-        sample: list[JsonlChunk] = []
-        is_whole, parser = True, LearningParser()
-        for source, size in self.sample_sizes(files):
-            blocks = self.text_blocks(Piece(source), min(size // 4 + 1, _SAMPLE_BLOCK_BYTES), end_of_lines)
+        sample, sizes, parser = [], self.sample_sizes(files), _new_parser()
+        is_whole = len(sizes) == len(files)
+        for source, size in sizes:
             try:
-                for block in blocks:
-                    if blocks.offset >= size:
+                for block in self._blocks(Piece(source), min(size // 4 + 1, _SAMPLE_BLOCK_BYTES)):
+                    if block.offset >= size:
                         is_whole = False
                         break
-                    is_first = blocks.offset <= len(codecs.BOM_UTF8)  # It shows the values of the file's folders.
-                    if is_first or not parser.parse(block):
-                        sample.append(self._chunk(block, copy.copy(blocks)))
+                    if block.is_first or not parser.parse(block.data):  # The first shows its folders' values.
+                        sample.append(self._parsed(block))
                         if not (self.missing or self.skips_errors):
                             parser.learn(sample[-1].rows)
             except InputError as error:
                 self.skip_rest(source, error)
-        return sample, is_whole and len(self.sample_sizes(files)) == len(files)
+        return sample, is_whole
 
-    def _types_for_arrow(self) -> Any:
-        """The schema to parse blocks with, by the keys' own spelling, or None if they must be parsed by line."""
-        import pyarrow as pa
-
-        from hws.io.jsonl import json_blocks
-
-        types = {}
-        for field in self.layout.schema:
-            kind = field.type
-            if field.name in self.layout.given and kind not in (pa.float64(), pa.bool_()):
-                kind = pa.int64() if pa.types.is_integer(kind) else pa.string()
-            types[self.layout.spelling[field.name]] = kind
-        schema = pa.schema(types)
-        return schema if not self.missing and json_blocks.can_parse(schema, self._ignores_other_keys) else None
-
-    @property
-    def _ignores_other_keys(self) -> bool:
-        """With `used_columns`, only if it has found all its columns: a key that first comes late is an error."""
-        if self.columns or self.used_columns is None:
-            return bool(self.columns)
-        return set(map(str.lower, self.used_columns)) <= set(map(str.lower, self.layout.spelling))
-
-    def _parsed_by_arrow(self, block: bytearray, parsed_types: Any, source: Source) -> Any:
-
+    def _schema_of(self, sample: list[JsonlChunk], layout: JsonlLayout) -> Any:
+        """With `errors = "skip"`, that of the rows that fit together, if at least half of them do."""
         from hws.io.columns import tables
-        from hws.io.jsonl import json_blocks
 
-        table = json_blocks.parse(block, parsed_types, self._ignores_other_keys)
-        if table and (table := self._with_folders(table, source)):
-            with suppress(Unfit):
-                return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
-        return None
+        rows = [(row, chunk, at) for chunk in sample for at, row in enumerate(chunk.rows)]
+        schema = layout.table_of([]).schema
 
-    def _chunk(self, block: bytearray, blocks: TextBlocks) -> JsonlChunk:
-        lines = blocks.lines_of(block)
-        return JsonlChunk(self._objects(self._parsed(lines, blocks), blocks.source), lines, blocks)
+        def widen(start: int, stop: int) -> None:
+            nonlocal schema
+            schema = tables.common_schema(schema, layout.table_of([row for row, _, _ in rows[start:stop]]).schema)
 
-    def _objects(self, values: list[Any], source: Source) -> list[dict[str, Any]]:
-        rows = [value if isinstance(value, dict) else {"value": value} for value in values]
-        for key, value in self._folders(source).items():
-            for row in rows:
-                if row.get(key) is None:
-                    row[key] = value
-        return rows
+        def texts_in(row: dict[str, Any]) -> tuple[bool, ...]:
+            return tuple(type(row.get(key)) is str for key in layout.spelling.values())
 
-    def _parsed(self, lines: list[str], blocks: TextBlocks) -> list[Any]:
-        """A line that is skipped becomes blank in `lines`."""
-        values, deepest = [], DEEPEST_ROW if self.is_table else DEEPEST_RECORD
-        for number, line in enumerate(lines):
+        with suppress(Unfit):
+            widen(0, len(rows))
+            return schema
+        # The first rows to fit set the types, so those go first that have their text in the usual columns.
+        counts = Counter(texts_in(row) for row, _, _ in rows)
+        rows.sort(key=lambda it: -counts[texts_in(it[0])])
+        allowed = len(rows) // 2 if self.skips_errors else 0
+        if len(unfit := list(itertools.islice(misfits(widen, 0, len(rows), Unfit), allowed + 1))) > allowed:
+            (_, chunk, at), problem = rows[unfit[0][0]], unfit[0][1]
+            raise chunk.refusal(at, problem)
+        return schema
+
+    def read(self, piece: Piece) -> Iterator[Any]:
+        for block in self._blocks(piece):
+            if self._is_table:
+                parts = (self._parsed_by_arrow(block) or self._table(self._parsed(block))).to_batches()
+                yield from parts if self.gives_batches else map(batches.rows, parts)
+            else:
+                yield self._copied(block) if self._is_copied else self._parsed(block).rows
+
+    def places(self, piece: Piece) -> Iterator[Places]:
+        for block in self._blocks(piece):
+            if not self.skips_errors:
+                yield block.places([number for number, line in enumerate(block.lines()) if line.strip()])
+                continue
+            chunk = self._parsed(block)
+            if self._is_table:
+                self._table(chunk)
+            yield block.places(chunk.numbers)
+
+    def _blocks(self, piece: Piece, size: int = 0) -> Iterable[Block]:
+        return TextBlocks(self, piece, size or self._block_bytes(piece.source), end_of_lines)
+
+    def _block_bytes(self, source: Source) -> int:
+        columns = len(self.layout.spelling)
+        if self._is_copied and source.size and source.local_path:
+            with suppress(Exception), source.open() as file:  # Reading the piece reports any damage.
+                columns = file.readline(self.item_bytes).count(b'":')
+        return self.table_block_bytes(source, columns)
+
+    def _parsed(self, block: Block) -> JsonlChunk:
+        """Line by line. The values are objects if they are to be rows, or to get more keys."""
+        values, numbers, is_table = [], [], self._is_table
+        deepest, has_decimals = DEEPEST_ROW if is_table else DEEPEST_RECORD, "decimal" in str(self.types).lower()
+        for number, line in enumerate(block.lines()):
             try:
                 if line.strip():
-                    values.append(from_json(line, deepest))
-                    if self._is_decimal_key and type(values[-1]) is dict:
-                        values[-1] |= self._exact_numbers(values[-1], line)
+                    value = from_json(line, deepest)
+                    values.append(self._with_exact_decimals(value, line) if has_decimals else value)
+                    numbers.append(number)
             except ValueError as error:
-                if not self.skips_errors:
-                    is_array = line.lstrip().startswith("[") and not (values or blocks.offset > len(codecs.BOM_UTF8))
-                    hint = '; if the file is one JSON array, set use = "json"' if is_array else ""
-                    raise InputError(f"{blocks.place(later=number)}: {error}{hint}") from None
-                self.skip_row(blocks.source, blocks.line_of(number), str(error), line)
-                lines[number] = ""
-        return [without_missing(value, self.missing) for value in values] if self.missing else values
+                is_array = line.lstrip().startswith("[") and block.is_first and not values
+                hint = '; if the file is one JSON array, set use = "json"' if is_array else ""
+                self.reject(block, number, str(error), line, hint)
+        if self.missing:
+            values = [without_missing(value, self.missing) for value in values]
+        if (folders := self.layout.folders[block.origin.path]) or is_table or self.index:
+            values = [value if isinstance(value, dict) else {"value": value} for value in values]
+        for key, value in folders.items():
+            for row in (row for row in values if row.get(key) is None):
+                row[key] = value
+        return JsonlChunk(values, numbers, block)
 
-    @cached_property
-    def _is_decimal_key(self) -> Callable[[str], bool] | None:
-        """None if `types` makes no key a decimal."""
-        if isinstance(self.types, str):
-            return (lambda key: True) if self.types.lower().startswith("decimal") else None
-        names = {name.casefold() for name, kind in (self.types or {}).items() if kind.lower().startswith("decimal")}
-        return (lambda key: key.casefold() in names) if names else None
-
-    def _exact_numbers(self, row: dict[str, Any], line: str) -> dict[str, str]:
-        """The decimals as the line spells them, since a float holds only 15 digits for sure."""
-        assert self._is_decimal_key
-        keys = [key for key, value in row.items() if type(value) is float and self._is_decimal_key(key)]
+    def _with_exact_decimals(self, row: Any, line: str) -> Any:
+        """Those that `types` makes decimals, as the line spells them, since a float holds only 15 digits for sure."""
+        if type(row) is not dict:
+            return row
+        types = dict.fromkeys(row, self.types) if isinstance(self.types, str) else self.types or {}
+        names = {name.casefold() for name, kind in types.items() if kind.lower().startswith("decimal")}
+        keys = [key for key, value in row.items() if type(value) is float and key.casefold() in names]
         spelt = json.loads(line, parse_float=str, parse_constant=str) if keys else {}
-        return {key: spelt[key] for key in keys}
+        return row | {key: spelt[key] for key in keys}
 
     def _table(self, chunk: JsonlChunk) -> Any:
-        """A line that is skipped becomes blank in the chunk."""
+        """The rows that are skipped leave the chunk."""
+        rows, numbers, block = chunk
         with suppress(Unfit):
-            return self._conformed(chunk.rows)
-        numbers, bad = chunk.line_numbers(), set()
-        for row, problem in _misfits(chunk.rows, self._conformed):
+            return self._conformed(rows)
+        bad, lines = [], block.lines()
+        for row, problem in misfits(lambda start, stop: self._conformed(rows[start:stop]), 0, len(rows), Unfit):
             if not self.skips_errors:
-                raise chunk.refuse(row, problem)
-            number = numbers[row]
-            self.skip_row(chunk.blocks.source, chunk.blocks.line_of(number), str(problem), chunk.lines[number])
-            chunk.lines[number] = ""
-            bad.add(row)
+                raise chunk.refusal(row, problem)
+            self.reject(block, numbers[row], str(problem), lines[numbers[row]])
+            bad.append(row)
+        for row in reversed(bad):
+            del rows[row], numbers[row]
         try:
-            return self._conformed([row for at, row in enumerate(chunk.rows) if at not in bad])
+            return self._conformed(rows)
         except Unfit as error:  # No one row is at fault.
-            raise InputError(f"{chunk.blocks.place(later=0)} and below: {error}; see the `types` option") from None
+            raise InputError(f"{block.place(0)} and below: {error}; see the `types` option") from None
 
     def _conformed(self, rows: list[Any]) -> Any:
         from hws.io.columns import tables
@@ -402,47 +272,81 @@ class JsonlReader(TableReader, TextReader):
             new = {key for key in new if key.lower() in map(str.lower, self.used_columns)}
         if new:
             raise Unfit(f'the key "{min(new)}" is new, and the columns were set by earlier rows')
-        table = table_of(rows, self.layout)
+        table = self.layout.table_of(rows)
         for field, needed in zip(schema, tables.common_schema(schema, table.schema), strict=True):
             if needed.type != field.type:
                 raise Unfit(f'column "{field.name}" needs {needed.type} here, but earlier rows made it {field.type}')
         return tables.conform(table, schema)
 
+    # The rest parses whole blocks at once, where that comes to the same.
+
+    @cached_property
+    def _parser(self) -> Any:
+        parser, (schema, spelling, given, _) = _new_parser(), self.layout
+        if schema is not None and not self.missing:
+            # With `used_columns`, a key that first comes late is an error, unless all those columns have been found.
+            has_all = {name.lower() for name in self.used_columns or ()} <= set(map(str.lower, spelling))
+            parser.plan(schema, spelling, given, bool(self.columns) or (self.used_columns is not None and has_all))
+        return parser
+
+    def _parsed_by_arrow(self, block: Block) -> Any:
+        from hws.io.columns import tables
+
+        if table := self._parser.parse(block.data, self.layout.folders[block.origin.path]):
+            with suppress(Unfit):
+                return tables.conform(table.rename_columns(self.layout.schema.names), self.layout.schema)
+        return None
+
+    def _copied(self, block: Block) -> Any:
+        """The block's records, as one batch if they make one."""
+        if self._parser.schema is None:
+            first_lines = bytearray(b"\n").join(block.data.split(b"\n", _FIRST_LINES)[:_FIRST_LINES])
+            with suppress(InputError):
+                self._parser.learn(unlisting(self)._parsed(replace(block, data=first_lines)).rows)
+        if table := self._parser.parse(
+            block.data, self.layout.folders[block.origin.path], self.tabled_dicts == "cells"
+        ):
+            return batches.as_dicts(table.combine_chunks().to_batches()[0])
+        records = self._parsed(block).rows
+        self._slow_blocks += 1
+        if self._slow_blocks.bit_count() == 1:  # Ever more seldom, since some lines never make a table.
+            self._parser.learn(records)
+        return records
+
+
+def _new_parser() -> Any:
+    from hws.io.jsonl.json_blocks import BlockParser  # Loads Arrow.
+
+    return BlockParser()
+
 
 # The rest reads a file that is one JSON array. Its items become lines of JSON Lines, a block at a time.
 
-_SPACE = re.compile(r"[ \t\r\n]*")
+_TOKEN = re.compile(r"[^ \t\r\n]")
 #: A syntax error this near to the end of a block may be a word or an escape that the next block completes.
 _LONGEST_TOKEN = 12
+_NO_ARRAY = 'the file is not one JSON array; if it has a value on each line, set use = "jsonl"'
+_decode = json.JSONDecoder().raw_decode
 
 
-class ArrayItems(TextBlocks):
-    """Gives blocks of JSON Lines, with a line for each item of the array, wherever the file has its line ends."""
+class JsonArrayReader(JsonlReader):
+    """Reads the items of a file that is one JSON array, as if each were a line of JSON Lines."""
 
-    #: The file's line on which each item of the current block begins.
-    _item_lines: Sequence[int] = ()
+    cut_after = b""
+    skips_lines = False
 
-    def __iter__(self) -> Iterator[bytearray]:
-        scanner = _Scanner(self.longest)
-        for text in itertools.chain(map(codecs.decode, super().__iter__()), [None]):
-            items, problem = [], None
-            try:
-                for item in scanner.take(text):
-                    items.append(item)
-            except ValueError as error:
-                problem = error
-            if items:
-                self._item_lines, texts = zip(*items, strict=True)
-                yield bytearray("".join(text.replace("\n", " ") + "\n" for text in texts).encode())
+    def _blocks(self, piece: Piece, size: int = 0) -> Iterator[Block]:
+        blocks = TextBlocks(self, piece, size or self._block_bytes(piece.source), _end_of_characters)
+        scanner, offset, is_first = _Scanner(self.longest_line), 0, True
+        for block in itertools.chain(blocks, [None]):
+            offset = block.offset if block else offset
+            texts, lines, problem = scanner.take(block.data.decode() if block else None)
+            if texts:
+                data = bytearray("".join(text.replace("\n", " ") + "\n" for text in texts).encode())
+                yield Block(data, piece.source, lines.__getitem__, offset, is_first)
+                is_first = False
             if problem:
-                raise InputError(f"{self.source}, line {scanner.line}: {problem}")
-
-    def line_of(self, number: int) -> int:
-        return self._item_lines[number]
-
-    def place(self, before: bytes | bytearray = b"", later: int | None = None) -> str:
-        """`later` is the number of an item."""
-        return super().place(before) if later is None else f"{self.source}, line {self.line_of(later)}"
+                raise InputError(f"{piece.source}, {problem}")
 
 
 class _Scanner:
@@ -451,72 +355,53 @@ class _Scanner:
     def __init__(self, longest: int) -> None:
         self._longest = longest
         #: What has come and is not used yet, and the line on which that begins.
-        self.rest, self.line = "", 1
+        self._rest, self._line = "", 1
         #: The last of "[", "," and "]" that was passed, or "item".
         self._passed = ""
         #: An unfinished item is tried again only when its text has doubled, which keeps a long one linear.
         self._wanted = 0
-        self._decode = json.JSONDecoder().raw_decode
 
-    def take(self, block: str | None) -> Iterator[tuple[int, str]]:
-        """The line and the text of each item that is now whole. None follows the last block.
-
-        Raises ValueError, with `line` at the fault.
-        """
-        self.rest += block or ""
-        if block is not None and len(self.rest) < self._wanted:
-            return
-        text, at = self.rest, 0
-        while True:
-            start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
-            self.line, at = self.line + text.count("\n", at, start), start
-            if at == len(text):
-                break
-            if self._passed == "," or (self._passed == "[" and text[at] != "]"):
-                if (end := self._end_of_item(text, at, is_last=block is None)) is None:
-                    break
-                yield self.line, text[at:end]
-                self.line, at, self._passed = self.line + text.count("\n", at, end), end, "item"
-            else:
-                self._pass_mark(text[at])
-                at += 1
-        self.rest = text[at:]
-        self._wanted = 2 * len(self.rest)
-        if block is None and self._passed not in ("", "]"):
-            raise ValueError("the file ends before its JSON array does")
-        if len(self.rest) > self._longest:
-            raise ValueError(f"the item is longer than {self._longest} bytes; see the `longest_line` option")
-
-    def _pass_mark(self, mark: str) -> None:
-        if self._passed == "item" and mark not in ",]":
-            raise ValueError(f'"," or "]" must follow an item of the JSON array, not {mark!r}')
-        if self._passed == "]" or (not self._passed and mark != "["):
-            raise ValueError('the file is not one JSON array; if it has a value on each line, set use = "jsonl"')
-        self._passed = mark
-
-    def _end_of_item(self, text: str, at: int, is_last: bool) -> int | None:
+    def take(self, block: str | None) -> tuple[list[str], list[int], str | None]:
+        """The items that are now whole, the lines where they begin, and any fault after them. None ends the text."""
+        text = self._rest = self._rest + (block or "")
+        texts, lines, at, line, counted = list[str](), list[int](), 0, self._line, 0
+        if block is not None and len(text) < self._wanted:
+            return texts, lines, None
         try:
-            end = self._decode(text, at)[1]
-        except RecursionError:
-            raise ValueError("the JSON is nested too deep") from None
+            while (at := token.start() if (token := _TOKEN.search(text, at)) else len(text)) < len(text):
+                if self._passed == "," or (self._passed == "[" and text[at] != "]"):
+                    if not (end := _end_of_item(text, at, is_last=block is None)):
+                        break
+                    line, counted = line + text.count("\n", counted, at), at
+                    texts.append(text[at:end])
+                    lines.append(line)
+                    at, self._passed = end, "item"
+                elif self._passed == "]" or text[at] not in {"": "[", "[": "]", "item": ",]"}[self._passed]:
+                    after_item = f'"," or "]" must follow an item of the JSON array, not {text[at]!r}'
+                    raise json.JSONDecodeError(after_item if self._passed == "item" else _NO_ARRAY, text, at)
+                else:
+                    at, self._passed = at + 1, text[at]
+            if block is None and self._passed not in ("", "]"):
+                raise json.JSONDecodeError("the file ends before its JSON array does", text, at)
+            if len(text) - at > self._longest:
+                raise json.JSONDecodeError(too_long(self._longest, "item"), text, at)
         except json.JSONDecodeError as error:
-            if not is_last and (error.pos + _LONGEST_TOKEN > len(text) or error.msg.startswith("Unterminated")):
-                return None
-            self.line += text.count("\n", at, error.pos)
-            raise ValueError(f"the JSON is not valid at {text[error.pos : error.pos + 40]!r}: {error.msg}") from None
-        return end if is_last or end + _LONGEST_TOKEN <= len(text) else None  # A number may go on.
+            return texts, lines, f"line {self._line + error.lineno - 1}: {error.msg}"
+        self._rest, self._line, self._wanted = text[at:], line + text.count("\n", counted, at), 2 * (len(text) - at)
+        return texts, lines, None
 
 
-class JsonArrayReader(JsonlReader):
-    """Reads the items of a file that is one JSON array, as if each were a line of JSON Lines."""
-
-    shares_archives = skips_lines = False
-
-    def cut(self, source: Source, wanted: list[int]) -> list[int]:
-        return []
-
-    def text_blocks(self, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0) -> Any:
-        return ArrayItems(piece, self.encoding, size, _end_of_characters, self.longest_line)
+def _end_of_item(text: str, at: int, is_last: bool) -> int | None:
+    try:
+        end = _decode(text, at)[1]
+    except RecursionError:
+        raise json.JSONDecodeError("the JSON is nested too deep", text, at) from None
+    except json.JSONDecodeError as error:
+        if not is_last and (error.pos + _LONGEST_TOKEN > len(text) or error.msg.startswith("Unterminated")):
+            return None
+        error.msg = f"the JSON is not valid at {text[error.pos : error.pos + 40]!r}: {error.msg}"
+        raise
+    return end if is_last or end + _LONGEST_TOKEN <= len(text) else None  # A number may go on.
 
 
 def _end_of_characters(data: bytearray) -> int:

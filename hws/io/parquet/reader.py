@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -19,8 +19,9 @@ from hws.io.columns.narrowing import decoded
 from hws.io.columns.records import widening
 from hws.io.files import hive
 from hws.io.files.opening import Source, as_input_error
+from hws.io.files.versions import LocalVersion
 from hws.io.parquet import int96, partition_types, statistics
-from hws.io.reading.batching import RowsLeftOut
+from hws.io.reading.reader import RowsLeftOut
 from hws.io.reading.shares import Piece
 from hws.io.reading.typed_reader import (
     FileColumns,
@@ -34,6 +35,7 @@ from hws.io.reading.typed_reader import (
 #: Batches are several times `item_bytes`, since Arrow decodes them faster than anyone can handle small ones.
 _ITEMS_IN_A_BATCH = 8
 _MOST_BATCH_ROWS = 1 << 17
+_SETTLED_NS = 3 * 10**9
 
 
 @dataclass(frozen=True)
@@ -81,8 +83,6 @@ class ParquetLayout(NamedTuple):
 class ParquetReader(TypedReader):
     #: Comparisons such as ["sold", ">", 0]. A row group in which no row can pass them all is left out.
     skip_unless: Sequence[Sequence[Any]] | None = None
-
-    was_planned_differently = True
 
     def check_options(self) -> None:
         super().check_options()
@@ -142,7 +142,7 @@ class ParquetReader(TypedReader):
 
     def _wanted_rows(self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar]) -> list[RowRange]:
         """The row groups that `skip_unless` leaves. The statistics say nothing of a column that `types` converts."""
-        converted = {name.casefold() for name in self.typed_names}
+        converted = {name.casefold() for name in self.types or ()}
         tests = []
         for comparison in statistics.comparisons_in(self.skip_unless or ()):
             with suppress(InputError):
@@ -175,7 +175,7 @@ class ParquetReader(TypedReader):
         bounds = self.layout.files[source.path].bounds
         if len(bounds) <= 2 * len(wanted) + 1:
             return wanted
-        if self.follows_version_1:
+        if self.position.in_text_order:
             return [bounds[bisect_left(bounds, row)] for row in wanted]
         return [self._cut_near(bounds, row, bounds[-1] // (len(wanted) + 1)) for row in wanted]
 
@@ -224,7 +224,7 @@ class ParquetReader(TypedReader):
 
     def rows_in_a_batch(self, file: ParquetFileLayout) -> int:
         step = max(1, self.item_bytes // file.row_bytes)
-        if self.follows_version_1 or (self.batches is False and not self.batch_rows):
+        if self.position.in_text_order or (self.batches is False and not self.batch_rows):
             return step
         items = _ITEMS_IN_A_BATCH if self.position.is_old else max(_ITEMS_IN_A_BATCH, 2 * widening(len(file.spelling)))
         return self.batch_rows or max(step, min(items * step, _MOST_BATCH_ROWS))
@@ -261,10 +261,16 @@ class ParquetReader(TypedReader):
 def _opened(source: Source, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
     with ExitStack() as stack, as_input_error(source, "cannot be read as Parquet"):
         file = stack.enter_context(pa.OSFile(source.local_path) if source.local_path else source.open())
-        yield pq.ParquetFile(
-            file,
-            buffer_size=1 << 18,
-            pre_buffer=False,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit=int96_unit,
-        )
+        version, footer = source.version, None
+        # File times are coarse, so a file that has just been written may change again and keep them.
+        if isinstance(version, LocalVersion) and version.seen_ns - version.changed_ns > _SETTLED_NS:
+            footer = _footer(source.absolute_path, source.identity, version.changed_ns)
+        settings = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
+        yield pq.ParquetFile(file, metadata=footer, coerce_int96_timestamp_unit=int96_unit, **settings)
+
+
+@lru_cache(maxsize=16)
+def _footer(path: str, *version: object) -> pq.FileMetaData:
+    """A large one takes over 10 ms to parse, and a job opens each file several times."""
+    with pa.OSFile(path) as file:
+        return pq.read_metadata(file)

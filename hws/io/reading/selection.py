@@ -65,7 +65,7 @@ class TableReader(FileReader):
     def folder_values(self, files: list[Source]) -> dict[str, dict[str, Any]]:
         """The columns that each file's folders name, as in year=2024. Version 1 had none but in Parquet."""
         values = hive.values_of(files, self.path)
-        names = () if self.follows_version_1 else dict.fromkeys(name for own in values.values() for name in own)
+        names = () if self.position.in_text_order else dict.fromkeys(name for own in values.values() for name in own)
         return {path: {name: own.get(name) for name in names} for path, own in values.items()}
 
     def stamps(self) -> dict[str, str]:
@@ -79,6 +79,12 @@ class TableReader(FileReader):
         files, as_one_path = self.planned.sources, "/".join(sources.entries(self.path))
         now, before = (set().union(*hive.texts_of(files, path).values()) for path in (self.path, as_one_path))
         return now - before
+
+    def with_asked_for(self, names: list[str]) -> list[str]:
+        """For an input that may not have shown all its columns: with those that `columns` and `types` name."""
+        known = {name.casefold() for name in names}
+        asked = dict.fromkeys([*(self.columns or ()), *(self.types if isinstance(self.types, Mapping) else ())])
+        return [*names, *(name for name in asked if name.casefold() not in known)]
 
     def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
         """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""

@@ -77,7 +77,3 @@ def _archive_cuts(before: int, extent: int, total: int, instances: int) -> list[
     numbers = range(before * instances // total + 1, (before + extent) * instances // total + 1)
     borders = [border for n in numbers if 0 < (border := total * n // instances - before) < extent]
     return borders[len(borders) // MOST_ARCHIVE_PIECES :: len(borders) // MOST_ARCHIVE_PIECES + 1]
-
-
-def own_shares(shares: list[Share], instance: int, instances: int) -> list[Share]:
-    return [share for number, share in enumerate(shares) if number * instances // len(shares) == instance]

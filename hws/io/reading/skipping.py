@@ -7,13 +7,12 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hws.io.writing.output import notify
 from hws.support import digests, secrets
 
-#: Finds the start of each line that is not ASCII, and its end.
-_WIDE_LINE = re.compile(rb"(?<![^\r\n])[\x00-\x09\x0b\x0c\x0e-\x7f]*[\x80-\xff][^\r\n]*")
+E = TypeVar("E", bound=Exception)
 
 
 class SkipList:
@@ -60,27 +59,14 @@ class SkipList:
                 self._size += file.write(f"{json.dumps(entry)}\n".encode())
 
 
-def undecodable_lines(block: bytearray) -> list[tuple[int, int]]:
-    """The ranges of the lines that are not UTF-8, without their endings."""
-    found = []
-    for line in _WIDE_LINE.finditer(block):
-        try:
-            line[0].decode()
-        except UnicodeDecodeError:
-            found.append(line.span())
-    return found
-
-
-def blank_out(block: bytearray, start: int, stop: int) -> None:
-    """Makes blank lines of a range, so that all else keeps its offset and its line number."""
-    block[start:stop] = re.sub(rb"[^\r\n]", b" ", block[start:stop])
-
-
-def misfits(fits: Callable[[int, int], bool], start: int, stop: int) -> Iterator[int]:
-    """The positions that do not fit, in order. `fits` tries a range of them."""
-    if start < stop and not fits(start, stop):
+def misfits(take: Callable[[int, int], object], start: int, stop: int, kind: type[E]) -> Iterator[tuple[int, E]]:
+    """Gives ranges to `take` in order, and halves any for which it raises `kind`. Yields the rows that fail alone."""
+    try:
+        if start < stop:
+            take(start, stop)
+    except kind as error:
         if stop - start == 1:
-            yield start
+            yield start, error
         else:
-            yield from misfits(fits, start, (start + stop) // 2)
-            yield from misfits(fits, (start + stop) // 2, stop)
+            yield from misfits(take, start, (start + stop) // 2, kind)
+            yield from misfits(take, (start + stop) // 2, stop, kind)

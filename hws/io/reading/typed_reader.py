@@ -72,11 +72,6 @@ class TypedReader(TableReader):
     def needs_copy(self, source: Source) -> bool:
         return not source.seekable
 
-    @property
-    def typed_names(self) -> list[str]:
-        """The columns that `types` names."""
-        return list(self.types) if isinstance(self.types, Mapping) else []
-
     def common_columns(self, files: Sequence[FileColumns]) -> CommonColumns:
         with_rows = [file for file in files if file.has_rows]
         without_rows = [file for file in files if not file.has_rows and file.stored != _NO_COLUMNS]
@@ -85,10 +80,7 @@ class TypedReader(TableReader):
         own = [pa.schema([*file.stored, *more]) for file, more in zip(ordered, implied, strict=True)]
         common_name = _common_names([*(file.stored for file in ordered), *implied], own)
         names, first = list(dict.fromkeys(common_name.values())), ordered[0].source
-        if not with_rows:  # An empty input may not know its columns.
-            known = {name.casefold() for name in names}
-            asked = dict.fromkeys([*(self.columns or ()), *self.typed_names])
-            names += [name for name in asked if name.casefold() not in known]
+        names = names if with_rows else self.with_asked_for(names)
         chosen = self.select(names, first)
         given = named_types(self.types, chosen, names, first)
         common = CommonColumns(pa.schema([]), {file.source.path: {} for file in files}, {}, given)
@@ -108,11 +100,11 @@ class TypedReader(TableReader):
                     common.dictionaries[name] = kind
         return common._replace(schema=pa.schema(types))
 
-    def damaged_among(self, files: list[Source]) -> list[tuple[Source, str]]:
+    def check_file(self, source: Source) -> None:
         """A file is not damaged for lacking a column that the options name."""
         lenient = copy.copy(self)
         lenient.columns, lenient.used_columns, lenient.types = None, self.columns or self.used_columns, None
-        return TableReader.damaged_among(lenient, files)
+        lenient.describe([source])
 
 
 def _common_names(in_order: Sequence[pa.Schema], of_files: Sequence[pa.Schema]) -> dict[str, str]:
