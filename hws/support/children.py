@@ -22,6 +22,7 @@ import random
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from hws.support.errors import InputError
 
@@ -40,7 +41,7 @@ _CRASH_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, s
 #: Slurm sends these to every process of a job. It is for the parent to decide what they mean.
 _STOP_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 _LONGEST_POLL_SECONDS = 3600
-_NUMBER_BYTES = 8
+_NUMBER = struct.Struct("q")
 #: The numbers of glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, with the most that glibc itself raises them to.
 _MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}
 #: Marks a child's descendants, even those that leave its group.
@@ -96,11 +97,9 @@ def new_mark() -> str:
 
 def ending(status: int) -> str:
     """Words for a status as `subprocess` gives it."""
-    return (
-        f"ended with status {status}"
-        if status >= 0
-        else f"was killed by signal {-status} ({signal.strsignal(-status)})"
-    )
+    if status >= 0:
+        return f"ended with status {status}"
+    return f"was killed by signal {-status} ({signal.strsignal(-status)})"
 
 
 def _kill_marked(entry: bytes) -> None:
@@ -122,18 +121,13 @@ class Child:
 
         self._title = title
         self._mark = new_mark()
-        self._pid = 0
+        self._connect = Connection
         self._pipe: Connection | None = None
-        self._poller = select.poll()
-        self._connection_class = Connection
         killer = group_killer()
-        self._control, far = socket.socketpair()
+        self._control, far = _socket_pair()
         flush_output()
-        template = _fork(lambda: self._make_children(far, serve))
-        far.close()
-        with suppress(OSError):  # The template does the same, and either may be first.
-            os.setpgid(template, template)
-        killer.watch(template)
+        with far:
+            killer.watch(template := _fork(lambda: self._make_children(far, serve)))
         #: The process groups that are this object's to end.
         self._groups = [template]
         self._end_all = weakref.finalize(self, _end_all, os.getpid(), self._groups, self._mark, self._control)
@@ -143,14 +137,12 @@ class Child:
         return self._pipe is not None
 
     def start(self) -> None:
-        near, far = socket.socketpair()
+        near, far = _socket_pair()
         with far:
             socket.send_fds(self._control, [b"f"], [far.fileno()])
-        self._pid = self._read_number()
-        group_killer().watch(self._pid)
-        self._groups.append(self._pid)
-        near.setblocking(True)
-        self._pipe, self._poller = self._connection_class(near.detach()), select.poll()
+        self._groups.append(self._read_number())
+        group_killer().watch(self._groups[-1])
+        self._pipe, self._poller = self._connect(near.detach()), select.poll()
         # The pipe alone would not show the child's end, if a process that it has forked still holds it.
         for end in (self._pipe, self._control):
             self._poller.register(end.fileno(), select.POLLIN)
@@ -193,33 +185,35 @@ class Child:
         return self._read_number()
 
     def _read_number(self) -> int:
-        data = self._control.recv(_NUMBER_BYTES, socket.MSG_WAITALL)
-        if not data:
+        if not (data := self._control.recv(_NUMBER.size, socket.MSG_WAITALL)):
             raise ChildProcessError(f"the process that starts the children for {self._title} has ended")
-        return int.from_bytes(data, "little", signed=True)
+        return _NUMBER.unpack(data)[0]
 
     def _make_children(self, control: socket.socket, serve: Callable[[Connection], None]) -> None:
         """The template's whole life."""
+
+        def run() -> None:
+            control.close()
+            os.set_inheritable(pipe.fileno(), False)
+            serve(pipe)
+
         self._control.close()
-        control.setblocking(True)
         _reset_inherited_settings()
         keep_freed_memory()
         os.environ[MARK] = self._mark
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            with self._connect(descriptors[0]) as pipe:
+                pid = _fork(run)
+            control.sendall(_NUMBER.pack(pid))
+            control.sendall(_NUMBER.pack(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
 
-            def run(descriptor: int = descriptors[0]) -> None:
-                control.close()
-                os.set_inheritable(descriptor, False)
-                os.set_blocking(descriptor, True)
-                serve(self._connection_class(descriptor))
 
-            pid = _fork(run)
-            os.close(descriptors[0])
-            with suppress(OSError):
-                os.setpgid(pid, pid)
-            control.sendall(pid.to_bytes(_NUMBER_BYTES, "little", signed=True))
-            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-            control.sendall(status.to_bytes(_NUMBER_BYTES, "little", signed=True))
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    """They block, whatever default timeout the user's code has set."""
+    near, far = socket.socketpair()
+    near.setblocking(True)
+    far.setblocking(True)
+    return near, far
 
 
 def flush_output() -> None:
@@ -236,17 +230,15 @@ def _fork(run: Callable[[], None]) -> int:
     random_state = random.getstate()
     flush_c_files()  # Or a library's exit() in the child would write their buffers a second time.
     if not (pid := os.fork()):
-        random.setstate(random_state)  # A fork gets a new one, which would forget a seed of the user's.
-        _run_and_exit(run)
+        try:
+            random.setstate(random_state)  # A fork gets a new one, which would forget a seed of the user's.
+            os.setpgid(0, 0)
+            run()
+        finally:
+            os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
+    with suppress(OSError):  # Either process may be first.
+        os.setpgid(pid, pid)
     return pid
-
-
-def _run_and_exit(run: Callable[[], None]) -> NoReturn:
-    try:
-        os.setpgid(0, 0)
-        run()
-    finally:
-        os._exit(1)  # It must never return into the rank's loop, or finalise MPI.
 
 
 def _reset_inherited_settings() -> None:

@@ -182,7 +182,6 @@ class ContentDigester:
     user's own code. Comments and line numbers do not count. An installed library counts by name and version.
     """
 
-    is_library_file = staticmethod(user_code.is_library_file)
     is_library_module = staticmethod(user_code.is_library_module)
 
     def __init__(self) -> None:
@@ -302,9 +301,12 @@ class ContentDigester:
     def _variables(self, variables: dict[str, Any]) -> None:
         self._all("names", [variables])
 
+    def _is_library_function(self, function: types.FunctionType) -> bool:
+        return user_code.is_library_file(function.__code__.co_filename)
+
     def _function(self, function: types.FunctionType) -> None:
         cells = cells_of(function)
-        if self.is_library_file(function.__code__.co_filename):
+        if self._is_library_function(function):
             self._library(function.__globals__.get("__name__", "builtins"), function.__qualname__)
             self._all("wrapper", [cell for cell in cells if callable(cell) or type(cell) in (str, int, float, bool)])
             self.walk(vars(function).get("registry"))  # Of functools.singledispatch.

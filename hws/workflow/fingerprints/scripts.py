@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hws.support import digests
-from hws.workflow.model.program import ProgramFingerprint
+from hws.workflow.fingerprints import ProgramFingerprint
 
 _EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")
 _INTERPRETER = re.compile(r"(ba|da|z|k|c|tc|fi)?sh|python[\d.]*|R|Rscript|perl|ruby|node|julia")

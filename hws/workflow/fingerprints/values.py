@@ -18,9 +18,8 @@ from typing import Any
 
 from hws.support import user_code
 from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
-from hws.workflow.fingerprints import files, scripts
+from hws.workflow.fingerprints import ProgramFingerprint, files, scripts
 from hws.workflow.model.params import Params
-from hws.workflow.model.program import ProgramFingerprint
 
 _MOST_STRINGS = 100_000
 _MOST_ITEMS = 200
@@ -84,7 +83,7 @@ class Digester(ContentDigester):
 
     def _function(self, function: FunctionType) -> None:
         super()._function(function)
-        if not user_code.is_library_file(function.__code__.co_filename):
+        if not self._is_library_function(function):
             self.found.remembers |= any(map(_could_be_cache, [*cells_of(function), *(function.__defaults__ or ())]))
             imported = imported_packages(function.__code__, function.__globals__.get("__package__") or "")
             self.found.libraries |= imported
