@@ -5,11 +5,13 @@ import csv
 import os
 import sqlite3
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import InputError, TopologyError
-from hws.workflow.provenance import database, lineage, redaction
+from hws.migrations import version1_workflows
+from hws.workflow.provenance import crate, database, lineage, prov_json, redaction
 
 _ACTIONS = """actions:
   (none)          what each activity has done
@@ -43,10 +45,11 @@ def main(words: list[str]) -> int:
     if arguments.action == "crate" and not arguments.output:
         parser.error("crate needs -o FOLDER")
     try:
-        is_export = arguments.action in ("prov", "crate")
-        with database.reading(arguments.run_dir, as_copy=is_export) as connection:
-            if is_export:
-                redaction.clean_older_record(connection)
+        with database.reading(arguments.run_dir, as_copy=arguments.action in ("why", "prov", "crate")) as connection:
+            if arguments.action in ("prov", "crate"):
+                version1_workflows.clean_record(connection, redaction)
+            if arguments.action in ("why", "prov"):
+                connection.executescript(lineage.INDEXES)
             _act(connection, arguments)
     except BrokenPipeError:  # As under `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -66,16 +69,9 @@ def _act(connection: sqlite3.Connection, arguments: argparse.Namespace) -> None:
         for line in lineage.LineageTree(connection, arguments.limit).lines(keys):
             print(line)
     elif arguments.action == "prov":
-        from hws.workflow.provenance import prov_json
-
-        if arguments.output:
-            with open(arguments.output, "w", encoding="utf-8") as file:
-                prov_json.export(connection, file)
-        else:
-            prov_json.export(connection, sys.stdout)
+        with open(arguments.output, "w", encoding="utf-8") if arguments.output else nullcontext(sys.stdout) as file:
+            prov_json.export(connection, file)
     elif arguments.action == "crate":
-        from hws.workflow.provenance import crate
-
         for path, reason in crate.export(connection, arguments.output, arguments.license).items():
             sys.stderr.write(f"hws: {path} is not in the crate: {reason}\n")
     else:

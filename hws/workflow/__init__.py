@@ -2,21 +2,20 @@
 
 Each layer imports only those before it:
 
-    model         tuples, activities, activations, and what every kind of program provides
-    sql           one query in DuckDB
-    fingerprints  digests of values, code and files
-    programs      Python functions, console programs and R functions
-    reuse         the store of results, and whether one of them still holds
-    planning      the fragments and how each runs
-    provenance    the record of a run
-    filters       what a plan runs as
-    compiler.py   from a plan to a topology of those filters
-    algebra.py    what users write
+    params, fingerprints  the params, and digests of values, code and files
+    model                 the definition, a run, and its activations
+    spool, sql            a whole relation, and one query over such in DuckDB
+    programs              Python functions, console programs and R functions
+    history, optimiser    recorded costs, and the fragments that follow from them
+    reuse                 the store of results, and whether one of them still holds
+    provenance            the record of a run
+    filters, compiler     the topology that a workflow runs as
+    algebra               what users write
 """
 
 from hws.topology.launch import loading
 from hws.workflow.algebra import Relation, Workflow
-from hws.workflow.model.activation import Activation, current
+from hws.workflow.model import Activation, current
 from hws.workflow.programs.console import Program
 from hws.workflow.programs.r import RFunction
 

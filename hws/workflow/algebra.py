@@ -16,33 +16,28 @@ from typing import Any
 from hws.errors import TopologyError, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
-from hws.support import references, secrets
+from hws.support import secrets
 from hws.support.content_digests import HasStandIn
 from hws.support.errors import expect_type
 from hws.topology.builder import Topology
+from hws.topology.documents import unused_name
 from hws.topology.launch import Launch, file_of_caller, loading
 from hws.topology.params import resolve
-from hws.workflow import compiler
+from hws.workflow import compiler, model
 from hws.workflow.fingerprints.values import Digester
-from hws.workflow.model import events
-from hws.workflow.model.activity import FILTER, MAP, QUERY, REDUCE, SPLIT_MAP, Activity
-from hws.workflow.model.definition import Definition, Save, SourceRelation
-from hws.workflow.model.params import Params
-from hws.workflow.model.program import Runnable
-from hws.workflow.model.tuples import Row, as_rows
-from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES, Choices
-from hws.workflow.planning.plan import WorkflowPlan, WorkflowSettings, make_plan
-from hws.workflow.planning.run import WorkflowRun
+from hws.workflow.model import Activity, Definition, Row, Runnable, Save, SourceRelation, WorkflowPlan, WorkflowRun
+from hws.workflow.optimiser import DISPATCHES, STRATEGIES
+from hws.workflow.params import Params
 from hws.workflow.programs.function import PythonFunction
-from hws.workflow.provenance import database
 
 Names = str | Sequence[str]
+Handler = Callable[..., object]
 Work = Callable[[Any], Any] | Runnable
 
 _COMMON_OPTIONS = ("name", "timeout", "retries")
 
 
-class Workflow(HasStandIn):
+class Workflow(Definition, HasStandIn):
     """`strategy` and `dispatch` overrule the optimiser. `history` is the folder that it learns in, or None."""
 
     def __init__(
@@ -59,20 +54,11 @@ class Workflow(HasStandIn):
         expect_type("params", params, Mapping | None, "a dict")
         expect_type("history", history or None, str | os.PathLike | None, "a folder's path, or None")
         launch = loading.get() or Launch(file_of_caller(name))
-        #: The folder of the workflow's file.
         self.here = Path(launch.file).absolute().parent
         self._defaults = dict(params or {})
-        self.params = Params(self._resolve(launch.overrides, launch.file))
-        self.seed = seed
-        self.provenance = provenance
-        self.history = history
-        self.choices = Choices(_one_of("strategy", strategy, STRATEGIES), _one_of("dispatch", dispatch, DISPATCHES))
-        self.definition = Definition(name)
-        self.subscribed: list[events.Subscription] = []
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
+        values = Params(self._resolve(launch.overrides, launch.file))
+        choices = _one_of("strategy", strategy, STRATEGIES), _one_of("dispatch", dispatch, DISPATCHES)
+        super().__init__(name, self.here, values, seed, provenance, history, *choices)
 
     def relation(
         self, name: str, path: Any = None, *, rows: Iterable[Row] | None = None, files: Names = (), **options: Any
@@ -88,16 +74,15 @@ class Workflow(HasStandIn):
             return self._add(SourceRelation(name, description, reader={"path": paths, **options}, files=_names(files)))
         if isinstance(rows, int | float):
             raise ValueError(f'the relation "{name}": rows must be dicts, a table or a data frame, not {rows!r}')
-        listed = list(as_rows(rows))
+        listed = list(model.as_rows(rows))
         for number, row in enumerate(listed):
             if not isinstance(row, dict):
                 raise ValueError(f'the relation "{name}": rows[{number}] must be a dict, not {row!r:.80}')
         columns = list(_names(options.pop("columns", ())))
         if options:
             raise ValueError(f'the relation "{name}" has rows=, so it takes no {next(iter(options))}=')
-        return self._add(
-            SourceRelation(name, "rows given in the workflow", lambda: listed, None, columns, _names(files))
-        )
+        description = "rows given in the workflow"
+        return self._add(SourceRelation(name, description, lambda: listed, columns=columns, files=_names(files)))
 
     def files(self, name: str, pattern: Any) -> Relation:
         """A tuple for each file of a folder, a glob or a list of them, the largest first. Its column is `path`."""
@@ -123,34 +108,34 @@ class Workflow(HasStandIn):
 
     def query(self, sql: str, /, **tables: Any) -> Relation:
         """One SELECT of DuckDB over the relations that the keywords name. It takes `name`, `timeout` and `retries`."""
-        options = {
-            key: tables.pop(key) for key in _COMMON_OPTIONS if key in tables and not isinstance(tables[key], Relation)
-        }
+        options = {key: it for key, it in tables.items() if key in _COMMON_OPTIONS and not isinstance(it, Relation)}
+        tables = {table: relation for table, relation in tables.items() if table not in options}
         expect_type("sql", sql, str, "a SELECT, as text")
         for table, relation in tables.items():
             if not (isinstance(relation, Relation) and relation.workflow is self):
                 raise ValueError(f"{table}= must be a relation of this workflow, not {relation!r:.80}")
         secrets.note_within(sql)
         names = {table: relation.name for table, relation in tables.items()}
-        name, inputs = options.get("name") or self.free_name("query"), tuple(dict.fromkeys(names.values()))
-        return self.add_activity(
-            Activity(name, QUERY, inputs, 1, sql=sql, tables=names, **_timeout_and_retries(options))
-        )
+        inputs = tuple(dict.fromkeys(names.values()))
+        return _add_activity(self, "query", options, operator=model.QUERY, inputs=inputs, sql=sql, tables=names)
 
-    def on(self, event: str) -> Callable[[events.Handler], events.Handler]:
+    def on(self, event: str) -> Callable[[Handler], Handler]:
         """A decorator that makes a function the handler of an event, such as "error" or "on_error"."""
-        event = f"on_{event.removeprefix('on_')}"
-        _one_of("event", event, events.EVENTS)
+        _one_of("event", event := f"on_{event.removeprefix('on_')}", model.EVENTS)
 
-        def subscribe(handler: events.Handler) -> events.Handler:
-            self.subscribed.append((event, handler))
+        def subscribe(handler: Handler) -> Handler:
+            self.handlers.setdefault(event, []).append(handler)
             return handler
 
         return subscribe
 
     def subscribe(self, handler: object, domain: str | None = None) -> None:
         """Sends events to the object's methods of their names."""
-        self.subscribed += events.subscriptions(handler, domain)
+        events = model.DOMAINS.get(_one_of("domain", domain, list(model.DOMAINS)) or "", model.EVENTS)
+        if not (handled := [event for event in events if hasattr(handler, event)]):
+            raise ValueError(f"a handler needs at least one of the methods {', '.join(events)}")
+        for event in handled:
+            self.on(event)(getattr(handler, event))
 
     @contextmanager
     def overridden(self, overrides: Mapping[str, Any]) -> Iterator[None]:
@@ -166,7 +151,7 @@ class Workflow(HasStandIn):
                     f'{self.name}: the param "{name}" was read while the workflow was built, so it cannot be changed '
                     "now; build the workflow with the new value, or run it from a file"
                 )
-        self.params.begin_call(values)
+        self.params.data, self.params.read = values, set()
         try:
             yield
         finally:
@@ -174,54 +159,26 @@ class Workflow(HasStandIn):
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows the workflow as its picture."""
-        return references.load_reference("hws.launching.pictures:to_svg")(self)
+        return pkgutil.resolve_name("hws.launching.pictures:to_svg")(self)
 
     def plan(self, launch: Launch) -> WorkflowPlan:
-        plan = make_plan(self.definition, self._settings(), launch)
-        if launch.run_dir:
-            database.clear(launch.run_dir)
-        return plan
+        return compiler.make_plan(self, launch)
 
     def compile(self, launch: Launch, plan: WorkflowPlan) -> Topology:
-        return compiler.compile_workflow(WorkflowRun(self.definition, self._settings(), launch, plan))
+        return compiler.Compiler(WorkflowRun(self, launch, plan)).topology()
 
     def stand_in(self) -> Params:
         """All that a function's result can depend on, if it refers to its workflow."""
         return self.params
 
-    def free_name(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        return next(name for name in names if name not in self.definition.depths)
-
-    def add_activity(self, activity: Activity, program: Runnable | None = None) -> Relation:
-        self._claim(activity.name, activity.depth)
-        if activity.failures:
-            self._claim(activity.failures, self.definition.depths[activity.inputs[0]])
-        self.definition.activities[activity.name] = activity
-        if program:
-            self.definition.programs[activity.name] = program
-        return Relation(self, activity.name)
-
     def _resolve(self, overrides: Mapping[str, Any], file: str) -> dict[str, Any]:
         values = resolve(self._defaults, overrides, {"here": str(self.here)}, file)
         return {key: values[key] for key in self._defaults}
 
-    def _settings(self) -> WorkflowSettings:
-        return WorkflowSettings(
-            self.here, self.params, self.seed, self.provenance, self.history, self.choices, self.subscribed
-        )
-
     def _add(self, source: SourceRelation) -> Relation:
-        self._claim(source.name, 1)
-        self.definition.sources[source.name] = source
+        _claim(self, source.name, 1)
+        self.sources[source.name] = source
         return Relation(self, source.name)
-
-    def _claim(self, name: str, depth: int) -> None:
-        if not (isinstance(name, str) and name):
-            raise ValueError(f"a relation's name must be text, not {name!r:.80}")
-        if name in self.definition.depths:
-            raise ValueError(f'there already is a relation "{name}"')
-        self.definition.depths[name] = depth
 
 
 class Relation(HasStandIn):
@@ -229,7 +186,6 @@ class Relation(HasStandIn):
 
     def __init__(self, workflow: Workflow, name: str) -> None:
         self.workflow = workflow
-        self._definition = workflow.definition
         self.name = name
 
     def __repr__(self) -> str:
@@ -237,42 +193,47 @@ class Relation(HasStandIn):
 
     def map(self, program: Work, *, writes: Names | None = None, **options: Any) -> Relation:
         """One tuple for each. `writes` promises that all other columns pass unchanged."""
-        return self._apply(MAP, program, options, writes=None if writes is None else _names(writes))
+        return self._apply(model.MAP, program, options, writes=None if writes is None else _names(writes))
 
     def split_map(self, program: Work, *, writes: Names | None = None, **options: Any) -> Relation:
         """Any number of tuples for each."""
-        return self._apply(SPLIT_MAP, program, options, writes=None if writes is None else _names(writes))
+        return self._apply(model.SPLIT_MAP, program, options, writes=None if writes is None else _names(writes))
 
     def filter(self, program: Work, *, reads: Names | None = None, **options: Any) -> Relation:
         """The tuples that the program accepts. With `reads` it is shown only those columns."""
-        return self._apply(FILTER, program, options, reads=None if reads is None else _names(reads))
+        return self._apply(model.FILTER, program, options, reads=None if reads is None else _names(reads))
 
     def reduce(self, program: Work, by: Names | None = (), **options: Any) -> Relation:
         """One tuple for each group of tuples that agree in the columns `by`."""
-        return self._apply(REDUCE, program, options, by=_names(by or ()))
+        return self._apply(model.REDUCE, program, options, by=_names(by or ()))
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Relation:
         """Writes the relation in the format of the path's extension. Options go to the writer."""
         expect_type("path", path, str | os.PathLike, "a file's path")
         secrets.note_within([path, options])
-        self._definition.saves.append(Save(self.name, os.fspath(path), options))
+        self.workflow.saves.append(Save(self.name, os.fspath(path), options))
         return self
 
     def collect(self, **options: Any) -> Any:
         """Runs what the relation needs, with the options of `hws.run`, and gives its tuples as a pyarrow.Table."""
-        needed = copy.copy(self.workflow)
-        needed.definition = self._definition.to_collect(self.name)
-        return pkgutil.resolve_name("hws.launching.collecting:result_of")(needed, options)
+        part, needed = copy.copy(self.workflow), {self.name}
+        for activity in reversed(part.activities.values()):
+            if needed & {activity.name, activity.failures}:
+                needed |= {activity.name, activity.failures or activity.name, *activity.inputs}
+        for table in ("sources", "activities", "stored", "depths"):
+            setattr(part, table, {name: value for name, value in getattr(part, table).items() if name in needed})
+        part.saves = [Save(self.name, None, {})]
+        return pkgutil.resolve_name("hws.launching.collecting:result_of")(part, options)
 
     def store(self, where: str | None = None) -> Relation:
         """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""
-        self._definition.stored[self.name] = _one_of("place", where, ("memory", "disk"))
+        self.workflow.stored[self.name] = _one_of("place", where, ("memory", "disk"))
         return self
 
     @property
     def failures(self) -> Relation:
         """The tuples on which the activity failed, each with one more column, `error`."""
-        activity = self._definition.activities.get(self.name)
+        activity = self.workflow.activities.get(self.name)
         if not (activity and activity.failures):
             raise ValueError(f'"{self.name}" collects no failures; give its operator on_failure="collect"')
         return Relation(self.workflow, activity.failures)
@@ -281,38 +242,50 @@ class Relation(HasStandIn):
         return self.name
 
     def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:
-        known = [*_COMMON_OPTIONS, "on_failure", "isolate"]
-        if operator != FILTER:
-            known.append("columns")
+        known = (*_COMMON_OPTIONS, "on_failure", "isolate", *["columns"] * (operator != model.FILTER), *declared)
         for option in options:
-            _one_of("option", option, (*known, *declared))
+            _one_of("option", option, known)
         program = work if isinstance(work, Runnable) else PythonFunction(work)
         secrets.note_within(str(program))  # A command may have a URL.
         stem = re.sub(r"\W+", "_", program.name).strip("_") or operator.lower()
-        name = options.get("name") or self.workflow.free_name(stem)
-        if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":
-            declared["failures"] = f"{name}_failures"
-        if type(isolate := options.get("isolate", False)) is not bool:
-            raise ValueError(f"isolate must be True or False, not {isolate!r}")
-        declared["isolate"] = isolate
-        if (columns := options.get("columns")) is not None:
-            declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
-        depth = self._definition.depths[self.name] + (1 if operator == SPLIT_MAP else 0)
-        activity = Activity(name, operator, (self.name,), depth, **_timeout_and_retries(options), **declared)
-        return self.workflow.add_activity(activity, program)
+        declared |= {"operator": operator, "inputs": (self.name,), "program": program}
+        return _add_activity(self.workflow, stem, options, **declared)
 
 
-def _differ(first: Any, second: Any) -> bool:
-    return Digester().digest(first) != Digester().digest(second)
-
-
-def _timeout_and_retries(options: Mapping[str, Any]) -> dict[str, Any]:
-    timeout, retries = options.get("timeout"), options.get("retries", 0)
+def _add_activity(workflow: Workflow, stem: str, options: Mapping[str, Any], **declared: Any) -> Relation:
+    """`options` are the user's, and are checked here. The activity is named after `stem` unless they name it."""
+    name = options.get("name") or unused_name(stem, workflow.depths)
+    timeout, retries, isolate = options.get("timeout"), options.get("retries", 0), options.get("isolate", False)
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     if not (isinstance(retries, int) and retries >= 0):
         raise ValueError(f"retries must be a whole number of 0 or more, not {retries!r}")
-    return {"timeout": None if timeout == math.inf else timeout, "retries": retries}
+    if type(isolate) is not bool:
+        raise ValueError(f"isolate must be True or False, not {isolate!r}")
+    if _one_of("on_failure", options.get("on_failure"), ("fail", "collect")) == "collect":
+        declared["failures"] = f"{name}_failures"
+    if (columns := options.get("columns")) is not None:
+        declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
+    timeout = None if timeout == math.inf else timeout
+    activity = Activity(name, timeout=timeout, retries=retries, isolate=isolate, **declared)
+    depth = 1 if activity.operator == model.QUERY else workflow.depths[activity.inputs[0]]
+    _claim(workflow, name, depth + (activity.operator == model.SPLIT_MAP))
+    if activity.failures:
+        _claim(workflow, activity.failures, depth)
+    workflow.activities[name] = activity
+    return Relation(workflow, name)
+
+
+def _claim(workflow: Workflow, name: str, depth: int) -> None:
+    if not (isinstance(name, str) and name):
+        raise ValueError(f"a relation's name must be text, not {name!r:.80}")
+    if name in workflow.depths:
+        raise ValueError(f'there already is a relation "{name}"')
+    workflow.depths[name] = depth
+
+
+def _differ(first: Any, second: Any) -> bool:
+    return Digester().digest(first) != Digester().digest(second)
 
 
 def _names(names: Names) -> tuple[str, ...]:

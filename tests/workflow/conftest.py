@@ -53,7 +53,7 @@ def compute(tmp_path, monkeypatch):
 
     def compute(*relations, ranks=1, seed=0):
         workflow = relations[0].workflow
-        saves = list(workflow.definition.saves)
+        saves = list(workflow.saves)
         for number, relation in enumerate(relations):
             relation.save(f"result-{number}.jsonl")
         launch = Launch("workflow.py", ranks=ranks)
@@ -61,7 +61,7 @@ def compute(tmp_path, monkeypatch):
         topology = workflow.compile(launch, compute.plan)
         del topology.document["workflow"]  # Only a .py file may have it.
         run_topology(topology, ranks=ranks, seed=seed)
-        workflow.definition.saves = saves
+        workflow.saves = saves
         results = [Flow(tmp_path).rows(f"result-{number}.jsonl") for number in range(len(relations))]
         return results if len(results) > 1 else results[0]
 

@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
-from hws.workflow import Workflow, current
-from hws.workflow.planning import run as run_module
+from hws.workflow import Workflow, current, spool
 from hws.workflow.sql import database
 
 
@@ -111,7 +110,7 @@ def test_rows_come_from_tables_lines_and_lists_of_files(compute):
 
 
 def test_relations_larger_than_memory_wait_on_disk(compute, monkeypatch):
-    monkeypatch.setattr(run_module, "MEMORY_BYTES", 2000)
+    monkeypatch.setattr(spool, "MEMORY_BYTES", 2000)
     numbers = Workflow("test").sweep("numbers", n=range(500)).map(lambda row: {**row, "key": row["n"] % 3})
     groups = numbers.reduce(lambda rows: {"all": [row["n"] for row in rows]}, by=["key"])
     copy = numbers.workflow.query("select n from numbers", numbers=numbers)

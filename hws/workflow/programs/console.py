@@ -1,11 +1,12 @@
 """Any console program or script as an activity's program. Each activation is one process.
 
-`subprocess` spends a fifth as long on each as a small program runs, so `ProcessLauncher` uses `posix_spawn` directly.
+`subprocess` spends a fifth as long on each as a small program runs, so the runner uses `posix_spawn` directly.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -13,20 +14,18 @@ import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from time import time
+from time import monotonic, time
 from typing import Any
 
-from hws.errors import InputError
+from hws.errors import InputError, suggest
 from hws.support import children
 from hws.support.errors import expect_type
 from hws.workflow.fingerprints import scripts
-from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
-from hws.workflow.model.tuples import Row
-from hws.workflow.programs import arguments, folder
+from hws.workflow.model import Activation, Activity, Outcome, Row, Runnable, Runner, WorkflowRun
+from hws.workflow.model.program import ProgramFingerprint
+from hws.workflow.params import Params
+from hws.workflow.programs import exchange
 
 _INTERPRETERS = {".py": sys.executable, ".r": "Rscript", ".sh": "sh"}
 #: After this long, the results so far go on before more programs start.
@@ -34,10 +33,13 @@ _AHEAD_SECONDS = 0.05
 _NEW_LOG = os.O_WRONLY | os.O_CREAT | os.O_APPEND
 _STREAMS = [
     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-    (os.POSIX_SPAWN_OPEN, 1, folder.STDOUT, _NEW_LOG, 0o666),
-    (os.POSIX_SPAWN_OPEN, 2, folder.STDERR, _NEW_LOG, 0o666),
+    (os.POSIX_SPAWN_OPEN, 1, exchange.STDOUT, _NEW_LOG, 0o666),
+    (os.POSIX_SPAWN_OPEN, 2, exchange.STDERR, _NEW_LOG, 0o666),
 ]
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d]\w*\})\}|(?<!\$)\{([^{}]+)\}")
+#: The options after which shells and interpreters expect code.
+_CODE_OPTION = re.compile(r"-[a-z]*[ce]")
 
 
 class Program(Runnable):
@@ -57,10 +59,10 @@ class Program(Runnable):
     def command(self, here: Path) -> list[str]:
         """With the executable and the files that it names as full paths."""
         first, *rest = self.words
-        rest = [arguments.anchored(word, here) for word in rest]
+        rest = [_anchored(word, here) for word in rest]
         if "{" in first:
             return [first, *rest]
-        path = ("/" not in first and shutil.which(first)) or arguments.locate(first, here)
+        path = ("/" not in first and shutil.which(first)) or locate(first, here)
         if not (path and os.path.isfile(path)):
             hint = "; give the command as a list of words, since no shell splits it" if " " in first else ""
             raise InputError(f'there is no program "{first}" on the PATH, in {here} or in the working directory{hint}')
@@ -83,77 +85,30 @@ class Program(Runnable):
 
     def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         used = [params.data[name] for name in params if any(f"{{{name}}}" in word for word in self.words)]
-        named = [arguments.anchored(value, here) for value in used if isinstance(value, str)]
+        named = [_anchored(value, here) for value in used if isinstance(value, str)]
         return scripts.fingerprint(self.words, [*self.command(here), *named], self.scripts(here))
 
-    def runner(self, context: ActivityContext) -> Runner:
-        return ConsoleRunner(self.command(context.here), context)
-
-
-@dataclass(slots=True)
-class _Call:
-    """An activation whose folder is ready."""
-
-    rows: list[Row]
-    words: list[str]
-    folder: str
-    seed: int
-    has_run: bool = False
-    problem: str | None = None
+    def runner(self, run: WorkflowRun, activity: Activity) -> Runner:
+        return ConsoleRunner(self.command(run.definition.here), run, activity)
 
 
 class ConsoleRunner(Runner):
-    def __init__(self, command: list[str], context: ActivityContext) -> None:
-        self.template = arguments.Template(command)
-        self.activity = context.activity
-        self.params = context.params
-        self.here = context.here
-        self.launcher = ProcessLauncher(self.activity.timeout)
-        self.ahead: dict[Activation, _Call] = {}
-
-    def run_ahead(self, activations: Sequence[Activation]) -> None:
-        with suppress(InputError, OSError):  # `call` will meet the same error, and report it.
-            for activation in activations:
-                self.ahead[activation] = self._prepare(activation)
-            now = time()
-            deadline = now + _AHEAD_SECONDS
-            for activation, call in self.ahead.items():
-                started = now
-                call.problem, call.has_run = self.launcher.run(call.words, call.folder, call.seed), True
-                now = time()
-                activation.note_early_run(started, now - started)
-                if call.problem or now > deadline:
-                    break
-
-    def call(self, activation: Activation) -> Outcome:
-        call = self.ahead.pop(activation, None) or self._prepare(activation)
-        problem = call.problem if call.has_run else self.launcher.run(call.words, call.folder, call.seed)
-        if problem:
-            raise folder.failure(f"{shlex.join(call.words):.300} {problem}", call.folder)
-        return folder.outcome(self.activity, activation, call.rows)
-
-    def close(self) -> None:
-        self.launcher.close()
-
-    def _prepare(self, activation: Activation) -> _Call:
-        rows = activation.rows
-        words = self.template.fill(lambda name: self._value(name, rows, activation), rows[0])
-        return _Call(rows, words, folder.prepare(activation, rows), activation.seed)
-
-    def _value(self, name: str, rows: list[Row], activation: Activation) -> Any:
-        if name not in rows[0]:
-            value = activation.seed if name == "seed" and name not in self.params else self.params[name]
-            return arguments.anchored(value, self.here) if isinstance(value, str) else value
-        value = rows[0][name]
-        if name not in self.activity.by and any(row.get(name) != value for row in rows[1:]):
-            raise InputError(f"{{{name}}} differs within the group; add it to by=, or read it from input.csv")
-        leads_up = isinstance(value, str) and value.startswith("../") and os.path.exists(value)
-        return os.path.abspath(value) if leads_up else value  # No link in the folder can stand for it.
-
-
-class ProcessLauncher:
-    def __init__(self, timeout: float | None) -> None:
-        self.timeout = timeout
+    def __init__(self, words: list[str], run: WorkflowRun, activity: Activity) -> None:
+        self.words = words
+        self.activity = activity
+        self.params, self.here = run.definition.params, run.definition.here
+        #: For each word with a placeholder: text, escaped braces, a name, text again, and so on.
+        self.pieces = {at: _PLACEHOLDER.split(word) for at, word in enumerate(words) if _PLACEHOLDER.search(word)}
+        #: The positions of words that an interpreter will read as code.
+        self.code = {
+            at
+            for at in range(2, len(words))
+            if _CODE_OPTION.fullmatch(words[at - 1])
+            and scripts.is_interpreter(next((word for word in words[at - 1 :: -1] if not word.startswith("-")), ""))
+        }
+        #: From `run_ahead`: the tuples and commands of the prepared activations, and how those that ran went.
+        self.ready: dict[Activation, tuple[list[Row], list[str]]] = {}
+        self.problems: dict[Activation, str | None] = {}
         self.mark = children.new_mark()
         self.environment = {**os.environb, children.MARK.encode(): self.mark.encode()}
         self.group_killer = children.group_killer()
@@ -164,51 +119,95 @@ class ProcessLauncher:
             with suppress(OSError):
                 os.set_inheritable(descriptor, descriptor < 3)
 
-    def run(self, words: list[str], place: str, seed: int) -> str | None:
-        """Returns what went wrong, if anything."""
-        pid, status = self._spawn(words, place, seed), None
-        try:
-            self.group_killer.watch(pid)
-            status = self._wait(pid)
-        finally:
-            self.group_killer.end(pid, self.mark if status is None else None)
-        if status is None:
-            return f"timed out after {self.timeout:g} s"
-        return children.ending(status) if status else None
+    def run_ahead(self, activations: Sequence[Activation]) -> None:
+        with suppress(InputError, OSError):  # `call` will meet the same error, and report it.
+            for activation in activations:
+                self.ready[activation] = self._prepare(activation)
+            deadline = (now := time()) + _AHEAD_SECONDS
+            for activation, (_, words) in self.ready.items():
+                problem = self.problems[activation] = self._run(words, activation)
+                activation.started, now = now, time()
+                activation.seconds = now - activation.started
+                if problem or now > deadline:
+                    break
+
+    def call(self, activation: Activation) -> Outcome:
+        rows, words = self.ready.pop(activation) if activation in self.ready else self._prepare(activation)
+        if problem := self.problems.pop(activation) if activation in self.problems else self._run(words, activation):
+            raise exchange.failure(f"{shlex.join(words):.300} {problem}", activation.make_folder())
+        return exchange.outcome(self.activity, activation, rows)
 
     def close(self) -> None:
         os.close(self.home)
 
-    def _spawn(self, words: list[str], place: str, seed: int) -> int:
-        self.environment[b"PWD"], self.environment[b"HWS_SEED"] = os.fsencode(place), b"%d" % seed
+    def _prepare(self, activation: Activation) -> tuple[list[Row], list[str]]:
+        """Makes the folder, and fills in the command. A word stays one word."""
+        rows, words = activation.rows, list(self.words)
+        for at, pieces in self.pieces.items():
+            words[at] = pieces[0]
+            for index in range(1, len(pieces), 3):
+                escaped, name, text = pieces[index : index + 3]
+                words[at] += (escaped or self._text(at, name, rows, activation)) + text
+        exchange.prepare(activation, rows)
+        activation.seed  # noqa: B018 (it is computed now, before a child has emptied the processor's caches)
+        return rows, words
+
+    def _text(self, at: int, name: str, rows: list[Row], activation: Activation) -> str:
+        """What `{name}` stands for in the word at this position."""
+        if name in rows[0]:
+            value = rows[0][name]
+            if name not in self.activity.by and any(row.get(name) != value for row in rows[1:]):
+                raise InputError(f"{{{name}}} differs within the group; add it to by=, or read it from input.csv")
+            if isinstance(value, str) and value.startswith("../") and os.path.exists(value):
+                value = os.path.abspath(value)  # No link in the folder can stand for it.
+        elif name in self.params or name == "seed":
+            value = self.params.get(name, activation.seed)
+            value = _anchored(value, self.here) if isinstance(value, str) else value
+        elif not name.isidentifier() or at in self.code or re.search(r"\s", self.words[at]):
+            return f"{{{name}}}"
+        else:
+            problem = f"{{{name}}} names no column (for the braces themselves, double them)"
+            raise InputError(f"{problem}; {suggest(name, rows[0])}")
+        text = exchange.text_of(value)
+        if at in self.code and text and shlex.quote(text) != text:
+            raise InputError(f"{{{name}}} would put {text!r:.80} into code; pass it as an argument of its own")
+        return text
+
+    def _run(self, words: list[str], activation: Activation) -> str | None:
+        """Returns what went wrong, if anything."""
+        folder, status = activation.make_folder(), None
+        self.environment[b"PWD"], self.environment[b"HWS_SEED"] = os.fsencode(folder), b"%d" % activation.seed
         try:
-            os.chdir(place)  # posix_spawn takes no folder. The engine's other threads use no relative paths.
-            return os.posix_spawnp(
+            os.chdir(folder)  # posix_spawn takes no folder. The engine's other threads use no relative paths.
+            pid = os.posix_spawnp(
                 words[0], words, self.environment, file_actions=_STREAMS, setsigdef=_IGNORED_BY_PYTHON, **self.own_group
             )
         except (OSError, ValueError) as error:
             raise InputError(f"{words[0]} cannot be started: {getattr(error, 'strerror', error)}") from None
         finally:
             os.fchdir(self.home)
-
-    def _wait(self, pid: int) -> int | None:
-        """None if its time ran out."""
-        if self.timeout is None:
-            return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        has_timed_out = threading.Event()
-
-        def cut_short() -> None:
-            has_timed_out.set()
-            children.kill_group(pid)
-
-        timer = threading.Timer(self.timeout, cut_short)
-        timer.daemon = True  # A stop signal may come at any line, and the rank's end must not wait for the timer.
         try:
-            timer.start()
-            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            self.group_killer.watch(pid)
+            status = _wait(pid, self.activity.timeout)
         finally:
-            timer.cancel()
-        return None if status and has_timed_out.is_set() else status
+            self.group_killer.end(pid, self.mark if status is None else None)
+        if status is None:
+            return f"timed out after {self.activity.timeout:g} s"
+        return children.ending(status) if status else None
+
+
+def _wait(pid: int, timeout: float | None) -> int | None:
+    """Its status, or None if its time ran out."""
+    if timeout is None:
+        return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    deadline, timer = monotonic() + timeout, threading.Timer(timeout, children.kill_group, [pid])
+    timer.daemon = True  # A stop signal may come at any line, and the rank's end must not wait for the timer.
+    try:
+        timer.start()
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    finally:
+        timer.cancel()
+    return None if status and monotonic() >= deadline else status
 
 
 def _has_terminal() -> bool:
@@ -217,3 +216,18 @@ def _has_terminal() -> bool:
     except OSError:
         return False
     return True
+
+
+def locate(word: str, here: Path) -> str | None:
+    """What a relative path means beside the workflow's file, or else in the working directory."""
+    found = (os.path.abspath(os.path.join(folder, word)) for folder in (here, ""))
+    return next(filter(os.path.exists, found), None) if word else None
+
+
+def _anchored(word: str, here: Path) -> str:
+    """A program starts in an empty folder, so a word that names an existing file becomes its full path."""
+    option, equals, value = word.partition("=") if word.startswith("-") else ("", "", word)
+    looks_like_path = value.strip("./") and ("." in value or "/" in value) and not os.path.isabs(value)
+    if looks_like_path and os.path.normpath(value) not in (exchange.INPUT, exchange.OUTPUT):
+        return f"{option}{equals}{locate(value, here) or value}"
+    return word

@@ -1,8 +1,8 @@
-"""input.csv and output.csv. A value that a program copies from one to the other comes back as it was.
+"""An activation's folder, as a program in another process finds it and leaves it. No two attempts share one.
 
-The engine's CSV reader would cost more than a small program's whole run, and could not know the input.
-
-Numbers are read as C's printf, Fortran, NumPy, R or Python writes them.
+A value that a program copies from input.csv to output.csv comes back as it was. The engine's CSV reader could not know
+the input, and would cost more than a small program's whole run. Numbers are read as C's printf, Fortran, NumPy, R or
+Python writes them.
 """
 
 from __future__ import annotations
@@ -15,16 +15,19 @@ import math
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from pickle import dumps
 from typing import Any
 
 from hws import batches
 from hws.errors import InputError
-from hws.workflow.model.tuples import Row, Schema
+from hws.workflow.model import FILTER, SPLIT_MAP, Activation, Activity, Outcome, Row, Schema
 
-INPUT, OUTPUT = "input.csv", "output.csv"
+INPUT, OUTPUT, STDOUT, STDERR = OWN_FILES = "input.csv", "output.csv", "stdout.txt", "stderr.txt"
 
+_LAST_BYTES, _LAST_LINES = 2000, 12
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _TRUTH = {"true": True, "false": False}
 #: 007 is a code, and no number.
@@ -41,6 +44,72 @@ _NUMPY_REPR = re.compile(r"np\.(?:u?int|float)[0-9]+\((.*)\)")
 _EXPONENT_LETTERS = str.maketrans("dDqQ", "eeee")
 
 
+def prepare(activation: Activation, rows: Sequence[Row]) -> str:
+    folder, names = activation.make_folder(), columns_of(rows)
+    lines = [_line(names), *(_line([row.get(name) for name in names]) for row in rows)]
+    data = memoryview("".join(lines).encode(errors="surrogateescape"))
+    file = os.open(f"{folder}/{INPUT}", os.O_WRONLY | os.O_CREAT, 0o666)
+    try:
+        while data:
+            data = data[os.write(file, data) :]
+    finally:
+        os.close(file)
+    for text in {value for row in rows for value in row.values() if type(value) is str}:
+        # A bare word is more likely a value than the folder of that name.
+        if os.path.exists(text) if "/" in text else "." in text and os.path.isfile(text):
+            _link(folder, os.path.normpath(text))
+    return folder
+
+
+def outcome(
+    activity: Activity, activation: Activation, rows: Sequence[Row], texts: Sequence[int] | None = None
+) -> Outcome:
+    """`texts` are the positions of the columns of text, if the program can tell."""
+    operator, folder = activity.operator, activation.make_folder()
+    try:
+        outputs = read_output(folder, rows, activity.columns or {}, texts)
+    except InputError as error:
+        raise failure(str(error), folder) from None
+    if operator == FILTER:
+        return outputs is None or (bool(outputs) and not _is_false_answer(outputs[0], rows[0]))
+    if outputs is None:
+        outputs = [activation.row]
+    if len(outputs) != 1 and operator != SPLIT_MAP:
+        raise failure(f"{OUTPUT} has {len(outputs)} rows below its header, and a {operator} gives one", folder)
+    return list(map(dumps, outputs))
+
+
+def failure(problem: str, folder: str, *other_logs: str) -> InputError:
+    """With the end of what the program printed."""
+    logs = (f"{folder}/{STDERR}", *other_logs, f"{folder}/{STDOUT}")
+    if words := next(filter(None, map(_tail, logs)), ""):
+        problem += f"; its last words:{words}"
+    return InputError(f"{problem}\n  its folder is {folder}")
+
+
+def _link(folder: str, path: str) -> None:
+    """Makes a relative path in a tuple mean to the program what it means to the workflow."""
+    if path.partition("/")[0] not in ("", ".", "..", *OWN_FILES):
+        with suppress(FileExistsError):
+            os.makedirs(os.path.dirname(f"{folder}/{path}"), exist_ok=True)
+            os.symlink(os.path.abspath(path), f"{folder}/{path}")
+
+
+def _is_false_answer(output: Row, given: Row) -> bool:
+    """One new column with a false value is an answer, not a tuple."""
+    return len(output) == 1 and output.keys() != given.keys() and next(iter(output.values())) in (False, None)
+
+
+def _tail(path: str) -> str:
+    try:
+        with open(path, "rb") as log:
+            log.seek(max(0, log.seek(0, 2) - _LAST_BYTES))
+            lines = log.read().decode(errors="replace").strip().splitlines()
+    except FileNotFoundError:
+        return ""
+    return "".join(f"\n    {line}" for line in lines[-_LAST_LINES:])
+
+
 def text_of(value: Any) -> str:
     if type(value) is str:
         return value
@@ -55,18 +124,6 @@ def text_of(value: Any) -> str:
 
 def columns_of(rows: Sequence[Row]) -> list[str]:
     return list({name: None for row in rows for name in row})
-
-
-def write_input(folder: str, rows: Sequence[Row]) -> None:
-    names = columns_of(rows)
-    lines = [_line(names), *(_line([row.get(name) for name in names]) for row in rows)]
-    data = memoryview("".join(lines).encode(errors="surrogateescape"))
-    file = os.open(f"{folder}/{INPUT}", os.O_WRONLY | os.O_CREAT, 0o666)
-    try:
-        while data:
-            data = data[os.write(file, data) :]
-    finally:
-        os.close(file)
 
 
 def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequence[int] | None) -> list[Row] | None:
@@ -86,9 +143,8 @@ def read_output(folder: str, given: Sequence[Row], types: Schema, texts: Sequenc
             kind = types.get(name) or next((type(value) for value in inputs if value is not None), None)
             if texts is not None and not types.get(name) and (at in texts) != (kind is str):
                 kind = str if at in texts else None
-            columns[name] = _OutputColumn(name, kind, bool(types.get(name)), folder).values(
-                [line[at] for line in lines], inputs, missing
-            )
+            column = _OutputColumn(name, kind, bool(types.get(name)), folder)
+            columns[name] = column.values([line[at] for line in lines], inputs, missing)
     return [{name: values[at] for name, values in columns.items()} for at in range(len(lines))]
 
 

@@ -1,4 +1,4 @@
-"""A Python function as a program. It runs in the rank's own process, unless it is isolated."""
+"""A Python function as a program."""
 
 from __future__ import annotations
 
@@ -9,12 +9,11 @@ from pickle import PicklingError, dumps, loads
 from typing import Any
 
 from hws.errors import InputError
+from hws.workflow import model
 from hws.workflow.fingerprints.values import Digester
-from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.activity import FILTER, SPLIT_MAP, Activity
-from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
-from hws.workflow.model.tuples import as_rows
+from hws.workflow.model import Activation, Activity, Outcome, Runnable, Runner, WorkflowRun
+from hws.workflow.model.program import ProgramFingerprint
+from hws.workflow.params import Params
 
 
 class PythonFunction(Runnable):
@@ -40,20 +39,14 @@ class PythonFunction(Runnable):
     def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         return Digester().fingerprint(self.function, here)
 
-    def runner(self, context: ActivityContext) -> Runner:
-        activity = context.activity
-        direct = DirectRunner(self.function, activity.operator)
-        if not activity.is_isolated:
-            return direct
-        from hws.workflow.programs.forked import ForkedRunner  # Most workflows are spared loading it.
-
-        return ForkedRunner(direct, context)
+    def runner(self, run: WorkflowRun, activity: Activity) -> Runner:
+        return FunctionRunner(self.function, activity.operator)
 
 
-class DirectRunner(Runner):
+class FunctionRunner(Runner):
     def __init__(self, function: Callable[[Any], Any], operator: str) -> None:
         self.function = function
-        converters: dict[str, Callable[[Any], Outcome]] = {FILTER: bool, SPLIT_MAP: _many}
+        converters: dict[str, Callable[[Any], Outcome]] = {model.FILTER: bool, model.SPLIT_MAP: _many}
         self.convert = converters.get(operator, _one)
 
     def call(self, activation: Activation) -> Outcome:
@@ -76,7 +69,7 @@ def _one(row: Any) -> list[bytes]:
 
 
 def _many(rows: Any) -> list[bytes]:
-    rows = [rows] if isinstance(rows, Mapping) else as_rows(rows)
+    rows = [rows] if isinstance(rows, Mapping) else model.as_rows(rows)
     if not isinstance(rows, Iterable):
         raise InputError(f"the function must return a list of dicts, or yield them, but it gave {rows!r:.80}")
     return [_one(row)[0] for row in rows]

@@ -13,7 +13,6 @@ import select
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,11 @@ from typing import Any
 from hws.errors import InputError
 from hws.support import children, secrets
 from hws.workflow.fingerprints import scripts
-from hws.workflow.model.activation import Activation, ActivityContext
-from hws.workflow.model.activity import Activity
-from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint, Runnable, Runner
-from hws.workflow.model.tuples import Row
-from hws.workflow.programs import arguments, exchange, folder
+from hws.workflow.model import Activation, Activity, Outcome, Row, Runnable, Runner, WorkflowRun
+from hws.workflow.model.program import ProgramFingerprint
+from hws.workflow.params import Params
+from hws.workflow.programs import exchange
+from hws.workflow.programs.console import locate
 
 #: R's children inherit its pipes, so its end may not show there.
 _LOOK_SECONDS = 0.2
@@ -101,7 +99,7 @@ class RFunction(Runnable):
             raise InputError(f'there is no script "{self.script}" in {here} or in the working directory')
 
     def scripts(self, here: Path) -> list[str]:
-        return list(filter(None, [arguments.locate(self.script, here)]))
+        return list(filter(None, [locate(self.script, here)]))
 
     def keeps_process(self, activity: Activity) -> bool:
         return True
@@ -109,41 +107,78 @@ class RFunction(Runnable):
     def fingerprint(self, here: Path, params: Params) -> ProgramFingerprint:
         return scripts.fingerprint([self.script, self.name], [], self.scripts(here))
 
-    def runner(self, context: ActivityContext) -> Runner:
-        return RRunner(self.scripts(context.here)[0], self.name, context)
+    def runner(self, run: WorkflowRun, activity: Activity) -> Runner:
+        return RRunner(self.scripts(run.definition.here)[0], self.name, run, activity)
 
 
 class RRunner(Runner):
-    def __init__(self, script: str, function: str, context: ActivityContext) -> None:
-        self.script = script
-        self.function = function
-        self.context = context
-        self.activity = context.activity
-        self.interpreter: RInterpreter | None = None
+    def __init__(self, script: str, function: str, run: WorkflowRun, activity: Activity) -> None:
+        self.script, self.function = script, function
+        self.run, self.activity = run, activity
+        self.process: subprocess.Popen[bytes] | None = None
 
     def call(self, activation: Activation) -> Outcome:
-        rows, timeout = activation.rows, self.activity.timeout
-        place = folder.prepare(activation, rows)
-        self.interpreter = interpreter = self.interpreter or RInterpreter(
-            self.script, self.function, self.context.folder
-        )
-        classes = [_r_class(name, rows) for name in exchange.columns_of(rows)]
-        try:
-            texts = interpreter.call(place, classes, activation.seed, timeout)
-        except TimeoutError:
+        rows, timeout = activation.rows, self.activity.timeout or math.inf
+        folder = exchange.prepare(activation, rows)
+        is_first, process = not self.process, self.process or self._start()
+        classes = " ".join(_r_class(name, rows) for name in exchange.columns_of(rows))
+        with suppress(BrokenPipeError):  # The missing reply will show that R has ended.
+            self.requests.write(os.fsencode(f"{activation.seed}\n{classes}\n{folder}\n"))
+        deadline = time.monotonic() + timeout
+        while not (is_ready := select.select([self.replies], [], [], min(_LOOK_SECONDS, timeout))[0]):
+            if process.poll() is not None:
+                break
+            if time.monotonic() >= deadline:
+                self.close()
+                raise exchange.failure(f"{self.function}() timed out after {timeout:g} s", folder)
+        if not (is_ready and (reply := self.replies.readline().split())):
+            with suppress(subprocess.TimeoutExpired):  # For its own status, and not that of the kill.
+                process.wait(1)
             self.close()
-            raise folder.failure(f"{self.function}() timed out after {timeout:g} s", place) from None
-        except EOFError:
-            self.interpreter = None
-            raise folder.failure(f"R {children.ending(interpreter.end())}", place, interpreter.log) from None
-        if texts is None:
-            raise folder.failure(f"{self.function}() failed", place)
-        return folder.outcome(self.activity, activation, rows, texts)
+            raise exchange.failure(f"R {children.ending(process.returncode)}", folder, str(self.log))
+        if is_first:  # Now, since a rank that is killed never comes to `close`.
+            self._clean_log()
+        if reply[0] != b"ok":
+            raise exchange.failure(f"{self.function}() failed", folder)
+        return exchange.outcome(self.activity, activation, rows, list(map(int, reply[1:])))
 
     def close(self) -> None:
-        if self.interpreter:
-            self.interpreter.end()
-            self.interpreter = None
+        """Kills R with all that it has started."""
+        if process := self.process:
+            self.process = None
+            children.group_killer().end(process.pid, self.mark)
+            self._clean_log()
+            with self.requests, self.replies:
+                process.wait()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        group_killer, self.mark = children.group_killer(), children.new_mark()
+        (home := Path(self.run.folder_of(self.activity.name), f"R-{self.mark}")).mkdir()
+        (home / "serve.R").write_text(_SERVER)
+        self.log = home / "log.txt"
+        (its_requests, requests), (replies, its_replies) = os.pipe(), os.pipe()
+        self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
+        self.replies = open(replies, "rb")  # noqa: SIM115
+        with open(self.log, "ab") as log, open(its_requests, "rb"), open(its_replies, "wb"):
+            self.process = subprocess.Popen(
+                ["Rscript", "serve.R", self.script, self.function, f"/dev/fd/{its_requests}", f"/dev/fd/{its_replies}"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[its_requests, its_replies],
+                cwd=home,
+                # It ends by a kill, so it cannot remove its temporary folder.
+                env={**os.environ, children.MARK: self.mark, "TMPDIR": str(home)},
+                start_new_session=True,
+            )
+        group_killer.watch(self.process.pid)
+        return self.process
+
+    def _clean_log(self) -> None:
+        """The script may have printed a secret while it was loaded. In place, since R still appends to the file."""
+        text = self.log.read_text(encoding="utf-8", errors="surrogateescape")
+        if (clean := secrets.hide(text)) != text:
+            self.log.write_text(clean, encoding="utf-8", errors="surrogateescape")
 
 
 def _r_class(name: str, rows: list[Row]) -> str:
@@ -157,65 +192,3 @@ def _class_of(value: Any) -> str:
     if isinstance(value, numbers.Real):  # R has no exact type for a larger integer.
         return "character" if isinstance(value, numbers.Integral) and abs(int(value)) > 2**53 else "numeric"
     return "Date" if type(value) is datetime.date else "character"
-
-
-class RInterpreter:
-    def __init__(self, script: str, function: str, parent_folder: str) -> None:
-        group_killer = children.group_killer()
-        self.mark = children.new_mark()
-        home = f"{parent_folder}/R-{self.mark}"
-        os.mkdir(home)
-        Path(home, "serve.R").write_text(_SERVER)
-        self.log = f"{home}/log.txt"
-        self.has_loaded = False
-        (its_requests, requests), (replies, its_replies) = os.pipe(), os.pipe()
-        self.requests = open(requests, "wb", buffering=0)  # noqa: SIM115
-        self.replies = open(replies, "rb")  # noqa: SIM115
-        pipes = f"/dev/fd/{its_requests}", f"/dev/fd/{its_replies}"
-        with open(self.log, "ab") as log, open(its_requests, "rb"), open(its_replies, "wb"):
-            self.process = subprocess.Popen(
-                ["Rscript", "serve.R", script, function, *pipes],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[its_requests, its_replies],
-                cwd=home,
-                # It ends by a kill, so it cannot remove its temporary folder.
-                env={**os.environ, children.MARK: self.mark, "TMPDIR": home},
-                start_new_session=True,
-            )
-        group_killer.watch(self.process.pid)
-
-    def call(self, folder: str, classes: Sequence[str], seed: int, timeout: float | None) -> list[int] | None:
-        """The positions of the output's columns of text, or None after an R error. Raises EOFError if R has ended."""
-        with suppress(BrokenPipeError):  # The missing reply will show that R has ended.
-            self.requests.write(os.fsencode(f"{seed}\n{' '.join(classes)}\n{folder}\n"))
-        deadline = time.monotonic() + (timeout or math.inf)
-        while not select.select([self.replies], [], [], min(_LOOK_SECONDS, timeout or math.inf))[0]:
-            if self.process.poll() is not None:
-                raise EOFError
-            if time.monotonic() >= deadline:
-                raise TimeoutError
-        if not (reply := self.replies.readline()):
-            with suppress(subprocess.TimeoutExpired):  # For its own status, and not that of the kill.
-                self.process.wait(1)
-            raise EOFError
-        if not self.has_loaded:  # Now, since a rank that is killed never comes to `end`.
-            self.has_loaded = True
-            self._clean_log()
-        status, *texts = reply.split()
-        return list(map(int, texts)) if status == b"ok" else None
-
-    def end(self) -> int:
-        """Kills it with all that it has started, and returns its status."""
-        children.group_killer().end(self.process.pid, self.mark)
-        self._clean_log()
-        with self.requests, self.replies:
-            return self.process.wait()
-
-    def _clean_log(self) -> None:
-        """The script may have printed a secret while it was loaded. In place, since R still appends to the file."""
-        log = Path(self.log)
-        text = log.read_text(encoding="utf-8", errors="surrogateescape")
-        if (clean := secrets.hide(text)) != text:
-            log.write_text(clean, encoding="utf-8", errors="surrogateescape")

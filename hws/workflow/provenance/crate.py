@@ -43,8 +43,7 @@ def export(connection: sqlite3.Connection, folder: Path, license: str) -> dict[s
     folder.mkdir(parents=True, exist_ok=True)
     crate = _Crate(connection, folder)
     document = {"@context": _CONTEXT, "@graph": crate.graph(license)}
-    with open(folder / METADATA, "w", encoding="utf-8") as file:
-        json.dump(document, file, indent=1)
+    (folder / METADATA).write_text(json.dumps(document, indent=1))
     return crate.left_out
 
 
@@ -150,26 +149,22 @@ class _Crate:
         path = file["path"]
         if path in self.parts:
             return self.parts[path]
-        facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] else {}
         redacted = self.connection.execute("select text from redacted where path = ?", [path]).fetchone()
         is_unchanged = os.path.isfile(path) and files.sha256(path) == file["sha256"]
         has_secret = redacted or (is_unchanged and redaction.holds_secret(path))
-        if redacted and redacted["text"]:
-            copy, facts = self._place_for(path, below), {}
-            (self.folder / copy).write_text(redacted["text"], encoding="utf-8")
-            identity = quote(str(copy))
-        elif is_unchanged and not has_secret:
-            copy = self._place_for(path, below)
-            shutil.copyfile(path, self.folder / copy)
+        text = redacted and redacted["text"]
+        if text or (is_unchanged and not has_secret):
+            copy = Path(below, os.path.basename(path))
+            copy = Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
+            (self.folder / copy).parent.mkdir(parents=True, exist_ok=True)
+            if text:
+                (self.folder / copy).write_text(text, encoding="utf-8")
+            else:
+                shutil.copyfile(path, self.folder / copy)
             identity = quote(str(copy))
         else:
             self.left_out[path] = "it holds a secret" if has_secret else "it is remote, gone, or changed since the run"
             identity = Path(path).as_uri() if os.path.isabs(path) else path
+        facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] and not text else {}
         self.parts[path] = self._add(identity, "File", name=os.path.basename(path), **facts)
         return self.parts[path]
-
-    def _place_for(self, path: str, below: str) -> Path:
-        copy = Path(below, os.path.basename(path))
-        copy = Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
-        (self.folder / copy).parent.mkdir(parents=True, exist_ok=True)
-        return copy

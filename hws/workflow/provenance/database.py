@@ -11,7 +11,7 @@ import json
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from typing import Any
 from hws.errors import InputError
 from hws.support.spill import scratch_folder
 
-FILE = "provenance.sqlite"
+FILE, SUMMARY = "provenance.sqlite", "workflow.json"
 VERSION = 1
 #: Holds the last reports of the filters of a run that ended early, which may not have reached the recorder.
 UNSENT = "unsent"
@@ -54,12 +54,9 @@ Tables = Mapping[str, Sequence[Sequence[Any]]]
 class RecordWriter:
     def __init__(self, run_dir: Path) -> None:
         path = run_dir / FILE
-        is_new = not path.exists()
         # Where there are locks, they let other programs read the file too.
         self.connection = sqlite3.connect(path, check_same_thread=False) if _has_locks(run_dir) else open_alone(path)
-        self.connection.executescript("pragma synchronous = off; pragma journal_mode = wal;")
-        if is_new:
-            self.connection.executescript(f"begin; {_SCHEMA}")
+        self.connection.executescript(f"pragma synchronous = off; pragma journal_mode = wal; begin; {_SCHEMA}")
         self.log_pages = _LEAST_LOG_PAGES
 
     def insert(self, tables: Tables) -> None:
@@ -70,9 +67,9 @@ class RecordWriter:
             self.log_pages = pages // 4
             self.connection.execute(f"pragma wal_autocheckpoint = {self.log_pages}").fetchall()
 
-    def close(self, status: str, ended: float | None) -> None:
+    def close(self, status: str, ended: float) -> None:
         with self.connection:
-            self.connection.execute("update run set status = ?, ended = coalesce(?, ended)", (status, ended))
+            self.connection.execute("update run set status = ?, ended = ?", (status, ended))
         self.connection.execute("pragma busy_timeout = 0")
         with suppress(sqlite3.OperationalError):  # A reader is connected. The file is whole in either mode.
             self.connection.execute("pragma journal_mode = delete")
@@ -88,7 +85,7 @@ def open_alone(path: Path) -> sqlite3.Connection:
 
 def clear(run_dir: Path) -> None:
     """Removes the record of an earlier run in the same directory."""
-    for old in (*run_dir.glob(f"{FILE}*"), *run_dir.glob(f"{UNSENT}/*.json"), *run_dir.glob("workflow.json")):
+    for old in (*run_dir.glob(f"{FILE}*"), *run_dir.glob(f"{UNSENT}/*.json"), *run_dir.glob(SUMMARY)):
         old.unlink()
 
 
@@ -98,14 +95,12 @@ def reading(run_dir: Path, *, as_copy: bool = False) -> Iterator[sqlite3.Connect
     path = run_dir / FILE if run_dir.is_dir() else run_dir
     if not path.is_file():
         raise InputError(f"there is no {path}; name the run directory of a workflow")
-    with suppress(OSError, sqlite3.Error):  # It may be someone else's run, which can only be read.
-        _complete(run_dir)
     with ExitStack() as stack:
         try:
-            if as_copy or _log_header(path) is not None or _unsent(run_dir):
+            if as_copy or _log_header(path) is not None or unsent(run_dir):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hws-", dir=scratch_folder())))
                 connection = stack.enter_context(closing(open_alone(_copy(path, folder))))
-                _add_unsent(connection, _unsent(run_dir))
+                _add_unsent(connection, unsent(run_dir))
             else:
                 uri = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
                 connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
@@ -118,27 +113,12 @@ def reading(run_dir: Path, *, as_copy: bool = False) -> Iterator[sqlite3.Connect
         yield connection
 
 
-def take_unsent(run_dir: Path, accept: Callable[[Any], None]) -> None:
-    for path in _unsent(run_dir):
-        for report in json.loads(path.read_bytes()):
-            accept(report)
-        path.unlink()
-
-
-def _unsent(run_dir: Path) -> list[Path]:
+def unsent(run_dir: Path) -> list[Path]:
     return sorted((run_dir / UNSENT).glob("*.json"))
 
 
-def _complete(run_dir: Path) -> None:
-    """Adds the reports that came too late for the recorder. Without locks, each reader adds them to its copy."""
-    if (paths := _unsent(run_dir)) and _has_locks(run_dir):
-        with closing(sqlite3.connect(run_dir / FILE)) as connection:
-            _add_unsent(connection, paths)
-        for path in paths:
-            path.unlink()
-
-
 def _add_unsent(connection: sqlite3.Connection, paths: Sequence[Path]) -> None:
+    """The reports that came too late for the recorder."""
     for path in paths:
         with suppress(FileNotFoundError):  # The recorder has just taken it.
             seen = dict(connection.execute("select id, reports from reporters"))
@@ -191,7 +171,3 @@ def _log_header(path: Path) -> bytes | None:
             return log.read(_LOG_HEADER_BYTES)
     except FileNotFoundError:
         return None
-
-
-def place_order(place: str) -> list[int]:
-    return list(map(int, place.split(".")))

@@ -1,20 +1,35 @@
-"""Answers "where did this come from?" as an indented tree. It never changes the record."""
+"""Answers "where did this come from?" as an indented tree. It reads a copy of the record that has `INDEXES`."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 
 from hws.errors import InputError, suggest
-from hws.workflow.provenance.database import place_order
 
 #: A stored tuple: its relation and its place.
 Key = tuple[str, str]
 
-#: The file has no indexes, as they would slow the run. These copies live only as long as the connection.
-_INDEXED = {"tuples": "relation", "lineage": "relation", "activations": "activity", "files": "owner"}
+#: The file has no indexes, as they would slow the run. `last` has the last attempt on each tuple, since SQLite takes
+#: the other columns from the row with the maximum.
+INDEXES = """
+pragma temp_store = file;
+create index tuples_by_place on tuples (relation, place);
+create index parents_by_place on more_parents (relation, place);
+create index files_by_place on files (owner, place);
+create temp table last as select activations.rowid as number, *, max(started)
+    from activations left join reporters on reporter = id group by activity, place;
+create index temp.last_by_place on last (activity, place);
+"""
+
+
+def makers(connection: sqlite3.Connection, activity: str, place: str) -> Iterator[sqlite3.Row]:
+    """The activations that a tuple at this place has come through. A SplitMap may have lengthened the place since."""
+    for prefix in (None, *itertools.accumulate(place.split("."), "{}.{}".format)):
+        yield from connection.execute("select * from last where activity = ? and place is ?", [activity, prefix])
 
 
 def find(connection: sqlite3.Connection, what: str, row: int | None, where: Mapping[str, str]) -> list[Key]:
@@ -30,8 +45,7 @@ def find(connection: sqlite3.Connection, what: str, row: int | None, where: Mapp
         outputs = [os.path.basename(file["path"]) for file in files if file["role"] == "output"]
         raise InputError(f'the run has no output or stored relation "{what}"; {suggest(what, outputs + relations)}')
     relation = what if what in relations else matches[0]["owner"]
-    tuples = connection.execute("select place, value from tuples where relation = ?", [relation]).fetchall()
-    tuples.sort(key=lambda found: place_order(found["place"]))
+    tuples = _tuples_of(connection, relation)
     if row is not None and row > len(tuples):
         raise InputError(f"{what} has {len(tuples):,} rows, so no row {row}")
     chosen = [found for found in (tuples[row - 1 : row] if row else tuples) if _matches(found["value"], where)]
@@ -52,9 +66,6 @@ class LineageTree:
         self.connection = connection
         self.limit = limit
         self.shown: set[Key] = set()
-        for table, column in _INDEXED.items():
-            connection.execute(f"create temp table indexed_{table} as select * from {table}")
-            connection.execute(f"create index temp.by_{table} on indexed_{table} ({column}, place)")
 
     def lines(self, keys: Sequence[Key], indent: str = "") -> Iterator[str]:
         for key in keys[: self.limit]:
@@ -67,56 +78,39 @@ class LineageTree:
             yield f"{indent}... and {len(keys) - self.limit:,} more; --limit shows them"
 
     def _tuple(self, key: Key, indent: str) -> Iterator[str]:
-        values = self._all("select value from indexed_tuples where relation = ? and place = ?", *key)
+        values = self._all("select value from tuples where relation = ? and place = ?", *key)
         yield f"{indent}{key[0]}[{key[1]}] {values[0]['value'] if values else '(not recorded yet)'}"
         indent += "  "
-        for file in self._all("select * from indexed_files where owner = ? and place = ?", *key):
+        for file in self._all("select * from files where owner = ? and place = ?", *key):
             yield f"{indent}holds {_file(file)}"
         (relation,) = self._all("select * from relations where name = ?", key[0])
         if relation["source"]:
-            inputs = self._all(
-                "select * from indexed_files where owner = ? and place is null and role = 'input'", key[0]
-            )
-            origins = list(map(_file, inputs[: self.limit])) or [relation["source"]]
-            if len(inputs) > self.limit:
-                origins.append("...")
+            inputs = self._all("select * from files where owner = ? and place is null and role = 'input'", key[0])
+            origins = [*map(_file, inputs[: self.limit]), *["..."] * (len(inputs) > self.limit)] or [relation["source"]]
             yield f"{indent}row {int(key[1]) + 1} of {', '.join(origins)}"
         else:
             yield from (f"{indent}{line}" for line in self._activations(relation["fragment"], key[1]))
-            yield from self.lines(self._parents(key), indent)
+            yield from self.lines(list(self._parents(key)), indent)
 
     def _activations(self, fragment: str, place: str) -> Iterator[str]:
-        query = """select * from indexed_activations left join reporters on reporter = id
-                   where activity = ? and place is ? order by attempt desc, started desc limit 1"""
         for activity in self._all("select * from activities where fragment = ? order by rowid desc", fragment):
-            for found in (
-                row for prefix in (None, *prefixes(place)) for row in self._all(query, activity["name"], prefix)
-            ):
+            for found in makers(self.connection, activity["name"], place):
                 facts = f"{found['status']} on {found['host']} in {found['seconds']:.3g} s"
                 folder = f", in {found['folder']}" if found["folder"] else ""
                 yield f"by {activity['operator']} {' '.join(activity['program'].split())}: {facts}{folder}"
 
-    def _parents(self, key: Key) -> list[Key]:
-        parents = []
-        query = "select parent_relation, parent_place from indexed_lineage where relation = ? and place = ?"
-        for relation, place in self._all(query, *key):
-            if place is None:
-                places = [
-                    row["place"] for row in self._all("select place from indexed_tuples where relation = ?", relation)
-                ]
-                parents += [(relation, one) for one in sorted(places, key=place_order)]
-            else:
-                parents.append((relation, place))
-        return parents
+    def _parents(self, key: Key) -> Iterator[Key]:
+        for _, _, relation, place in self._all("select * from lineage where relation = ? and place = ?", *key):
+            places = [row["place"] for row in _tuples_of(self.connection, relation)] if place is None else [place]
+            yield from ((relation, one) for one in places)
 
     def _all(self, query: str, *values: object) -> list[sqlite3.Row]:
         return self.connection.execute(query, values).fetchall()
 
 
-def prefixes(place: str) -> list[str]:
-    """The places of the tuples that one at this place may have come from within its fragment."""
-    parts = place.split(".")
-    return [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
+def _tuples_of(connection: sqlite3.Connection, relation: str) -> list[sqlite3.Row]:
+    found = connection.execute("select place, value from tuples where relation = ?", [relation])
+    return sorted(found, key=lambda row: list(map(int, row["place"].split("."))))
 
 
 def _file(file: sqlite3.Row) -> str:

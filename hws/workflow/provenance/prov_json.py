@@ -8,62 +8,74 @@ PROV-JSON has one section for each kind of record. Each is written as the databa
 
 from __future__ import annotations
 
-import datetime
 import itertools
 import json
 import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
+from datetime import datetime, timezone
 from typing import Any, TextIO
 from urllib.parse import quote
 
-from hws.workflow.provenance.lineage import prefixes
+from hws.workflow.provenance import lineage
 
 #: An identifier and its attributes.
 Element = tuple[str, dict[str, Any]]
 
-#: The attributes that hold the members of each kind of relation.
-_ROLES = {
-    "wasAssociatedWith": ("prov:activity", "prov:agent", "prov:plan"),
-    "hadMember": ("prov:collection", "prov:entity"),
-    "wasDerivedFrom": ("prov:generatedEntity", "prov:usedEntity"),
-    "wasGeneratedBy": ("prov:entity", "prov:activity"),
-    "used": ("prov:activity", "prov:entity"),
-    "wasInformedBy": ("prov:informed", "prov:informant"),
-}
-#: The last attempt on each tuple. SQLite takes the other columns from the row with the maximum.
-_LAST_ATTEMPTS = """
-pragma temp_store = file;
-create temp table last as select activity, place, rowid as number, max(started) from activations group by 1, 2;
-create index temp.by_place on last (activity, place);
+#: `consumed` has each last attempt with a relation that it consumed, and whether that is of its own fragment.
+_VIEWS = """
+create temp view named_files as select name('file', path, sha256) as file, * from files;
+create temp view consumed as
+    select name('activation', number) as activation, input.value as source, place,
+           exists (select 1 from activities where name = input.value and fragment = own.fragment) as is_within
+    from activities as own, json_each(own.inputs) as input join last on activity = own.name;
 """
-
-
-def moment(seconds: float | None) -> datetime.datetime | None:
-    return None if seconds is None else datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc)
+#: For each kind of relation with the roles of its members, the query that gives them.
+_RELATIONS = {
+    ("wasAssociatedWith", "activity", "agent", "plan"): """
+        select 'run:run', 'run:engine', 'run:workflow'
+        union all select name('activation', rowid), 'run:engine', name('activity', activity) from activations""",
+    ("hadMember", "collection", "entity"): """
+        select stored(relation), stored(relation, place) from tuples
+        union all select stored(owner, place), file from named_files where role = 'value' """,
+    ("wasDerivedFrom", "generatedEntity", "usedEntity"): """
+        select distinct stored(relation, place), stored(parent_relation, parent_place) from lineage
+        union all select file, stored(owner) from named_files where role = 'output'
+        union all select stored(owner), file from named_files where role = 'input' """,
+    ("wasGeneratedBy", "entity", "activity"): """
+        select file, 'run:run' from named_files where role = 'output'
+        union all select stored(relation, place), maker(relation, place) from tuples""",
+    ("used", "activity", "entity"): """
+        select distinct 'run:run', file from named_files where role in ('workflow', 'program', 'input')
+        union all select activation, stored(source, place) from consumed where not is_within
+        union all select name('activation', number), stored(parent_relation, parent_place) from more_parents
+            join activities on name = relation and operator = 'Reduce'
+            join last on activity = relation and last.place = more_parents.place""",
+    ("wasInformedBy", "informed", "informant"): "select activation, maker(source, place) from consumed where is_within",
+}
 
 
 def export(connection: sqlite3.Connection, file: TextIO) -> None:
-    graph = _Graph(connection)
-    namespace = uuid.uuid5(uuid.NAMESPACE_URL, str(tuple(graph.run))).urn
+    """`connection` is to a copy that has the indexes of `lineage`."""
+
+    def maker(activity: str, place: str) -> str | None:
+        found = list(lineage.makers(connection, activity, place))
+        return _name("activation", found[-1]["number"]) if found else None
+
+    for name, function in {"name": _name, "stored": _stored, "maker": maker}.items():
+        connection.create_function(name, -1, function)  # type: ignore[arg-type]
+    connection.executescript(_VIEWS)
+    run = connection.execute("select * from run").fetchone()
+    namespace = uuid.uuid5(uuid.NAMESPACE_URL, str(tuple(run))).urn
     file.write('{\n "prefix": ' + json.dumps({"hws": "urn:hws:", "run": f"{namespace}#"}))
-    version = json.loads(graph.run["environment"])["packages"]["hws"]
-    engine = {"prov:type": _qualified("prov:SoftwareAgent"), "prov:label": f"hws {version}"}
-    _write_section(file, "agent", [("run:engine", engine)])
-    _write_section(file, "entity", graph.entities())
-    _write_section(file, "activity", graph.activities())
-    relations = {
-        "wasAssociatedWith": graph.associations(),
-        "hadMember": graph.memberships(),
-        "wasDerivedFrom": graph.derivations(),
-        "wasGeneratedBy": graph.generations(),
-        "used": graph.usages(),
-        "wasInformedBy": graph.communications(),
-    }
+    version = json.loads(run["environment"])["packages"]["hws"]
+    _write_section(file, "agent", [("run:engine", _of_type("SoftwareAgent") | {"prov:label": f"hws {version}"})])
+    _write_section(file, "entity", _entities(connection, run))
+    _write_section(file, "activity", _activities(connection, run))
     numbers = itertools.count(1)
-    for kind, members in relations.items():
-        elements = ((f"_:id{next(numbers)}", dict(zip(_ROLES[kind], one, strict=True))) for one in members)
-        _write_section(file, kind, elements)
+    for (kind, *roles), query in _RELATIONS.items():
+        keys, rows = [f"prov:{role}" for role in roles], filter(all, connection.execute(query))
+        _write_section(file, kind, ((f"_:id{next(numbers)}", dict(zip(keys, row, strict=True))) for row in rows))
     file.write("\n}\n")
 
 
@@ -77,110 +89,38 @@ def _write_section(file: TextIO, kind: str, elements: Iterable[Element]) -> None
         file.write("\n }")
 
 
-class _Graph:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self.rows = connection.execute
-        self.run = self.rows("select * from run").fetchone()
-        self.plans = {row["name"]: row for row in self.rows("select * from activities")}
-        connection.executescript(_LAST_ATTEMPTS)
+def _entities(connection: sqlite3.Connection, run: sqlite3.Row) -> Iterator[Element]:
+    rows = connection.execute
+    yield "run:workflow", _of_type("Plan") | {"prov:label": run["name"], "hws:params": run["params"]}
+    for (name,) in rows("select name from relations"):
+        yield _stored(name), _of_type("Collection") | {"prov:label": name}
+    for relation, place, value in rows("select relation, place, value from tuples"):
+        yield _stored(relation, place), {"prov:value": value}
+    for file, path, sha256, size in rows("select file, path, sha256, max(bytes) from named_files group by 1"):
+        yield file, {"prov:location": path, "hws:sha256": sha256, "hws:bytes": _whole(size)}
+    for name, operator, program in rows("select name, operator, program from activities"):
+        yield _name("activity", name), _of_type("Plan") | {"hws:operator": operator, "hws:program": program}
 
-    def entities(self) -> Iterator[Element]:
-        plan = _qualified("prov:Plan")
-        yield "run:workflow", {"prov:type": plan, "prov:label": self.run["name"], "hws:params": self.run["params"]}
-        for (name,) in self.rows("select name from relations"):
-            yield _stored(name, None), {"prov:type": _qualified("prov:Collection"), "prov:label": name}
-        for relation, place, value in self.rows("select relation, place, value from tuples"):
-            yield _stored(relation, place), {"prov:value": value}
-        for path, sha256, size in self.rows("select path, sha256, max(bytes) from files group by 1, 2"):
-            yield _name("file", path, sha256), {"prov:location": path, "hws:sha256": sha256, "hws:bytes": _whole(size)}
-        for name, activity in self.plans.items():
-            facts = {"prov:type": plan, "hws:operator": activity["operator"], "hws:program": activity["program"]}
-            yield _name("activity", name), facts
 
-    def activities(self) -> Iterator[Element]:
-        yield "run:run", {**_period(self.run["started"], self.run["ended"]), "hws:status": self.run["status"]}
-        for row in self.rows("select activations.rowid, * from activations left join reporters on reporter = id"):
-            facts = _period(row["started"], row["started"] + row["seconds"])
-            facts |= {f"hws:{key}": row[key] for key in ("status", "host", "error")}
-            facts |= {"hws:attempt": _whole(row["attempt"]), "prov:label": row["activity"]}
-            yield _name("activation", row["rowid"]), facts
-
-    def associations(self) -> Iterator[tuple[str, ...]]:
-        yield "run:run", "run:engine", "run:workflow"
-        for number, activity in self.rows("select rowid, activity from activations"):
-            yield _name("activation", number), "run:engine", _name("activity", activity)
-
-    def memberships(self) -> Iterator[tuple[str, ...]]:
-        for relation, place in self.rows("select relation, place from tuples"):
-            yield _stored(relation, None), _stored(relation, place)
-        for file, owner, place in self._files("value"):
-            yield _stored(owner, place), file
-
-    def derivations(self) -> Iterator[tuple[str, ...]]:
-        for relation, place, parent, its_place in self.rows("select distinct * from lineage"):
-            yield _stored(relation, place), _stored(parent, its_place)
-        for file, owner, _ in self._files("output"):
-            yield file, _stored(owner, None)
-        for file, owner, _ in self._files("input"):
-            yield _stored(owner, None), file
-
-    def generations(self) -> Iterator[tuple[str, ...]]:
-        for file, _, _ in self._files("output"):
-            yield file, "run:run"
-        for relation, place in self.rows("select relation, place from tuples"):
-            if relation in self.plans and (maker := self._maker(relation, place)):
-                yield _stored(relation, place), maker
-
-    def usages(self) -> Iterator[tuple[str, ...]]:
-        used = "select distinct path, sha256 from files where role in ('workflow', 'program', 'input')"
-        for path, sha256 in self.rows(used):
-            yield "run:run", _name("file", path, sha256)
-        for activation, source, place in self._inputs(within_fragment=False):
-            yield activation, _stored(source, place)
-        members = """select number, parent_relation, parent_place from more_parents
-                     join activities on name = relation and operator = 'Reduce'
-                     join last on activity = relation and last.place = more_parents.place"""
-        for number, parent, its_place in self.rows(members):
-            yield _name("activation", number), _stored(parent, its_place)
-
-    def communications(self) -> Iterator[tuple[str, ...]]:
-        for activation, source, place in self._inputs(within_fragment=True):
-            if place and (earlier := self._maker(source, place)):
-                yield activation, earlier
-
-    def _files(self, role: str) -> Iterator[tuple[str, str, str | None]]:
-        for path, sha256, owner, place in self.rows(
-            "select path, sha256, owner, place from files where role = ?", [role]
-        ):
-            yield _name("file", path, sha256), owner, place
-
-    def _inputs(self, *, within_fragment: bool) -> Iterator[tuple[str, str, str | None]]:
-        """Each last attempt, with a relation that it consumed and the place there."""
-        for name, activity in self.plans.items():
-            for source in json.loads(activity["inputs"]):
-                is_within = source in self.plans and self.plans[source]["fragment"] == activity["fragment"]
-                if is_within == within_fragment:
-                    for number, place in self.rows("select number, place from last where activity = ?", [name]):
-                        yield _name("activation", number), source, place
-
-    def _maker(self, activity: str, place: str) -> str | None:
-        """The activation that the tuple at this place came from."""
-        for prefix in (None, *prefixes(place)):
-            for (number,) in self.rows("select number from last where activity = ? and place is ?", [activity, prefix]):
-                return _name("activation", number)
-        return None
+def _activities(connection: sqlite3.Connection, run: sqlite3.Row) -> Iterator[Element]:
+    yield "run:run", _period(run["started"], run["ended"]) | {"hws:status": run["status"]}
+    for row in connection.execute("select activations.rowid, * from activations left join reporters on reporter = id"):
+        facts = _period(row["started"], row["started"] + row["seconds"])
+        facts |= {f"hws:{key}": row[key] for key in ("status", "host", "error")}
+        facts |= {"hws:attempt": _whole(row["attempt"]), "prov:label": row["activity"]}
+        yield _name("activation", row["rowid"]), facts
 
 
 def _name(kind: str, *parts: object) -> str:
     return "/".join([f"run:{kind}", *(quote(str(part), safe="") for part in parts if part is not None)])
 
 
-def _stored(relation: str, place: str | None) -> str:
-    return _name("relation", relation) if place is None else _name("tuple", relation, place)
+def _stored(relation: str, place: str | None = None) -> str:
+    return _name("relation" if place is None else "tuple", relation, place)
 
 
-def _qualified(name: str) -> dict[str, str]:
-    return {"$": name, "type": "xsd:QName"}
+def _of_type(name: str) -> dict[str, Any]:
+    return {"prov:type": {"$": f"prov:{name}", "type": "xsd:QName"}}
 
 
 def _whole(number: int | None) -> dict[str, str] | None:
@@ -188,5 +128,5 @@ def _whole(number: int | None) -> dict[str, str] | None:
 
 
 def _period(started: float, ended: float | None) -> dict[str, Any]:
-    times = {"prov:startTime": moment(started), "prov:endTime": moment(ended)}
-    return {key: time and time.isoformat() for key, time in times.items()}
+    times = {"prov:startTime": started, "prov:endTime": ended}
+    return {key: datetime.fromtimestamp(it, timezone.utc).isoformat() for key, it in times.items() if it is not None}

@@ -45,13 +45,15 @@ _TRANSPARENT = _words("""
 """)
 LOOKS_FOR_FILES = _words("exists lexists isfile isdir islink is_file is_dir is_symlink access glob iglob rglob")
 _INSPECTS_FILES = _words("stat lstat getsize getmtime getctime readlink realpath resolve samefile")
+ASKS_FOR_FOLDER = _words("getcwd cwd abspath absolute resolve realpath")
 READS_ENVIRONMENT = _words("environ environb getenv getenvb expandvars expanduser home")
 _RUNS_OTHER_CODE = _words("""
     system popen fork posix_spawn posix_spawnp spawnl spawnlp spawnv spawnvp execv execvp eval exec __import__ modules
     ctypeslib f2py
 """)
 #: Libraries that keep nothing of a file once it is closed.
-_KEEP_NO_FILES = _words("hws numpy h5py pyarrow pandas scipy")
+_KEEP_NO_FILES = sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"}
+_KEEP_NO_FILES |= _words("hws numpy h5py pyarrow pandas scipy")
 
 
 def is_transparent(program: ProgramFingerprint) -> bool:
@@ -66,19 +68,13 @@ def is_transparent(program: ProgramFingerprint) -> bool:
 
 def caching_libraries(program: ProgramFingerprint) -> set[str]:
     """The libraries that could keep a file's content from one call to the next, where hws cannot see it."""
-    return (
-        program.libraries - _KEEP_NO_FILES - (sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"})
-    )
+    return program.libraries - _KEEP_NO_FILES
 
 
 def loaded_caching_libraries(program: ProgramFingerprint) -> list[str]:
     """The caching libraries already loaded, less the user's own Python modules, whose values can be compared."""
     loaded = {name: sys.modules[name] for name in caching_libraries(program) if name in sys.modules}
     return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
-
-
-def asks_for_working_directory(program: ProgramFingerprint) -> bool:
-    return not program.names.isdisjoint({"getcwd", "cwd", "abspath", "absolute", "resolve", "realpath"})
 
 
 def environment_digest(program: ProgramFingerprint) -> str:

@@ -16,112 +16,91 @@ from __future__ import annotations
 import functools
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from logging import Logger
-from pathlib import Path
 from pickle import loads
 from typing import Any
 
+from hws.migrations.version1_workflows import UnwatchedResults
 from hws.support import digests
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
 from hws.workflow.fingerprints.values import Digester, FunctionState
-from hws.workflow.model.activation import Activation
-from hws.workflow.model.activity import Activity
-from hws.workflow.model.definition import Definition
-from hws.workflow.model.params import Params
-from hws.workflow.model.program import Outcome, ProgramFingerprint
+from hws.workflow.history import History
+from hws.workflow.model import Activation, Activity, Definition, Outcome, WorkflowPlan, WorkflowRun
+from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.programs.function import PythonFunction
-from hws.workflow.reuse import abilities, needs, store, tracer, watching
-from hws.workflow.reuse.needs import (
-    ENVIRONMENT,
-    EXISTS,
-    FILE,
-    PARAM,
-    PLACE,
-    SEED,
-    SHARED,
-    SUBMISSION,
-    Needs,
-    PathKinds,
-    Reads,
-)
-from hws.workflow.reuse.submission import Submission
-from hws.workflow.reuse.unwatched import UnwatchedResults
+from hws.workflow.reuse import abilities, needs, store, submission, tracer, watching
+from hws.workflow.reuse.needs import ENVIRONMENT, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, PathKinds, Reads
 
 #: Needs of a longer chain are checked once in a run, and not for each result.
 _MOST_RECHECKED = 64
 
 
+def plan_reuse(definition: Definition, launch: Launch, plan: WorkflowPlan, costs: History) -> History:
+    """On the first rank: prepares the store and completes the plan. Returns the costs to order filters by."""
+    assert launch.checkpoint
+    checkpoint = launch.checkpoint.absolute()
+    at_loading = Reads(watching.end_loading(), PathKinds(definition, launch), None, {os.path.abspath(launch.file)})
+    loaded = [path for kind, path in at_loading.own if kind == FILE and not path.endswith(".py")]
+    # In another order, filters would meet tuples that the checkpoint has no answer for.
+    ordering = store.prepare(checkpoint, costs)
+    plan.reasons.append("filters keep the order that they had when the checkpoint was begun")
+    plan.work = checkpoint / "work"  # A stored result may name the files of its activation.
+    plan.submission, plan.segments = submission.begin(launch), store.list_segments(checkpoint)
+    store.write_index(checkpoint, plan.segments)
+    has_old_results = any(map(store.is_unwatched, plan.segments))
+    for name, program in definition.programs.items():
+        found = plan.fingerprints[name] = program.fingerprint(definition.here, definition.params)
+        plan.reasons += [f"{name} {limit}" for limit in _limits(found, has_old_results)]
+        if loaded and (libraries := abilities.loaded_caching_libraries(found)):
+            found.named += loaded
+            plan.reasons.append(f"{name} depends on the files read while loading, which {libraries[0]} may have kept")
+    return ordering
+
+
 class RankReuse:
     """What the result caches of one rank's activities share."""
 
-    def __init__(
-        self,
-        definition: Definition,
-        here: Path,
-        params: Params,
-        launch: Launch,
-        fingerprints: Mapping[str, ProgramFingerprint],
-        segments: list[str],
-        reasons: list[str],
-        submission: Submission,
-    ) -> None:
-        """The last four are the plan's."""
-        assert launch.checkpoint
+    def __init__(self, run: WorkflowRun) -> None:
         watching.end_loading()
-        checkpoint = launch.checkpoint.absolute()
-        self.programs = definition.programs
-        self.params = params
-        self.fingerprints = fingerprints
-        self.segments = segments
-        self.reasons = reasons
-        self.submission = submission.token
-        self.workflow_file = os.path.abspath(launch.file)
-        #: Every file that an activation makes has a path that begins with this.
-        self.produced = f"{store.work_folder(checkpoint)}/"
-        self.path_kinds = PathKinds(here, launch, definition.saved_paths())
-        self.store = store.ResultStore(checkpoint, segments, submission.command)
+        self.path_kinds = PathKinds(run.definition, run.launch)
+        self.store = store.ResultStore(run.plan.work.parent, run.plan.segments, run.plan.submission.command)
         #: What the rank's Python functions have read, of installed software and of the user's files.
-        self.installed = Chain(self.store, is_steady=True)
-        self.kept = Chain(self.store)
-        self.chains_that_hold = ChainCheck(self.store)
-        self.chains_without_launcher = ChainCheck(self.store)
-
-    def cache_for(self, activity: Activity, log: Logger) -> ResultCache:
-        return ResultCache(self, activity, log)
+        self.chains = Chain(self.store, is_steady=True), Chain(self.store)
+        #: Whether a chain holds, if that cannot change: by its key, and whether the result is of hws 0.2.
+        self.verdicts: dict[tuple[str, bool], bool] = {}
 
 
 class ResultCache:
     """Finds and keeps the results of one activity on one rank."""
 
-    def __init__(self, shared: RankReuse, activity: Activity, log: Logger) -> None:
-        runnable = shared.programs[activity.name]
-        self.shared = shared
-        self.store = shared.store
-        self.params = shared.params
-        self.produced = shared.produced
-        self.name = activity.name
-        self.log = log
-        self.program = program = shared.fingerprints[activity.name]
-        self.own_file = shared.workflow_file
+    def __init__(self, run: WorkflowRun, activity: Activity, log: Logger) -> None:
+        assert activity.program
+        run.reuse = run.reuse or RankReuse(run)
+        shared: RankReuse = run.reuse
+        self.run, self.name, self.log = run, activity.name, log
+        self.store, self.path_kinds, self.verdicts = shared.store, shared.path_kinds, shared.verdicts
+        self.params = run.definition.params
+        self.program = program = run.plan.fingerprints[activity.name]
+        self.own_file = os.path.abspath(run.launch.file)
         self.code = [path for path in program.code if path != self.own_file]
         #: The files that count through the key.
         self.covered = {*self.code, self.own_file} if program.is_function else set(self.code)
-        self.prefix = Digester().digest(
-            (program.digest, activity.operator, activity.by, activity.writes, activity.columns)
-        )
-        self.path_kinds = shared.path_kinds
+        declared = program.digest, activity.operator, activity.by, activity.writes, activity.columns
+        self.prefix = Digester().digest(declared).hex()
         self.named = self._paths(program.named)
-        self.environment = abilities.environment_digest(program) + program.preloaded.hex()
-        self.homes_digest = digests.of_text(ascii(self.path_kinds.homes))
+        #: The values of the needs that are the same for every call.
+        self.fixed = {
+            ENVIRONMENT: abilities.environment_digest(program) + program.preloaded.hex(),
+            PLACE: digests.of_text(ascii(self.path_kinds.homes)),
+        }
         self.is_transparent = abilities.is_transparent(program)
-        self.asks_for_homes = abilities.asks_for_working_directory(program)
         self.is_in_rank = program.is_function and not activity.is_isolated
-        self.is_process_kept = program.is_function or runnable.keeps_process(activity)
-        self.installed = shared.installed if program.is_function else Chain(self.store, is_steady=True)
-        self.kept = shared.kept if program.is_function else Chain(self.store)
-        self.state = FunctionState(runnable.function) if isinstance(runnable, PythonFunction) else None
+        self.is_process_kept = program.is_function or activity.program.keeps_process(activity)
+        own_chains = Chain(self.store, is_steady=True), Chain(self.store)
+        self.installed, self.kept = shared.chains if program.is_function else own_chains
+        self.state = FunctionState(activity.program.function) if isinstance(activity.program, PythonFunction) else None
         #: Whether a call may have kept a file's content. Nothing shows that of R, or of a library.
         self.may_have_kept = self.is_process_kept and bool(
             not self.state or program.remembers or program.code or abilities.caching_libraries(program)
@@ -136,11 +115,20 @@ class ResultCache:
 
     def recall(self, activation: Activation) -> Outcome | None:
         key, strings = self._key(activation)
-        for wanted, outcome in self.store.find(key):
-            if self._may_reuse(wanted, activation):
-                return outcome
-        for segment, (wanted, outcome) in self.store.find_unwatched(key):
-            if self._all_hold(wanted, activation) and self._unwatched.holds(segment, wanted, strings):
+        for (wanted, outcome), old_segment in self.store.find(key):
+            if old_segment:
+                holds = self._all_hold(wanted, activation) and self._holds_unwatched(old_segment, wanted, strings)
+            elif (SUBMISSION, "") not in wanted:  # hws 0.2 took a call for watched even if it had run a launcher.
+                holds = not any(map(_is_launcher, self.code)) and self._all_hold(wanted, activation, is_version2=True)
+            else:
+                token, was_watched = wanted.pop((SUBMISSION, ""))
+                is_own = token == self.run.plan.submission.token
+                if (
+                    is_own and "SLURM_JOB_ID" in os.environ
+                ):  # Other nodes, and the batch script, may set other variables.
+                    wanted.pop((ENVIRONMENT, ""), None)
+                holds = (is_own or was_watched) and self._all_hold(wanted, activation)
+            if holds:
                 return outcome
         return None
 
@@ -150,13 +138,12 @@ class ResultCache:
         given, params, watcher = self._paths(strings), self.params, watching.watcher()
         before = {path: files.stamp(path) for path in (*given, *self.named)}
         self.entry = None
-        params.begin_call()
-        params.note_read(self.program.params)
+        params.read = set(self.program.params)
         watcher.begin(self.is_in_rank)
         try:
             outcome = call(activation)
         finally:  # Even a call that fails may have filled a cache.
-            reads = self._reads(watcher, activation)
+            reads = self._reads(activation)
             remembered = self._read_by_process(reads, given)
         products = self._products(outcome, given, before)
         if self.unseen:
@@ -164,12 +151,12 @@ class ResultCache:
         else:
             wanted = self._named_inputs(before, reads) | reads.own | products
             if self._depends_on_homes(wanted, strings):
-                wanted[PLACE, ""] = self.homes_digest
-            wanted |= {(ENVIRONMENT, ""): self.environment, **remembered}
+                wanted[PLACE, ""] = self.fixed[PLACE]
+            wanted |= {(ENVIRONMENT, ""): self.fixed[ENVIRONMENT], **remembered}
         wanted |= {(PARAM, name): self._value_now(PARAM, name, activation) for name in params.read}
         if activation.known_seed is not None:
             wanted[SEED, ""] = activation.seed
-        wanted[SUBMISSION, ""] = self.shared.submission, not self.unseen
+        wanted[SUBMISSION, ""] = self.run.plan.submission.token, not self.unseen
         self.entry = key, wanted, outcome
         return outcome
 
@@ -178,20 +165,34 @@ class ResultCache:
             key, wanted, outcome = self.entry
             self.store.add(key, store.RESULT, (wanted, outcome), ascii((self.name, activation.place)))
 
-    def hand_over(self) -> tuple[bool, list[watching.PathUse]]:
-        """In a fork, after a call: what the rank must `take_over`."""
+    def hand_over(self) -> tuple[set[str], bool, list[watching.PathUse]]:
+        """In a fork, after a call: what the rank must `take_over` to know what the result depends on."""
         assert self.state
-        return self.state.has_changed(), watching.watcher().hand_over()
+        records, watching.watcher().records = watching.watcher().records, []
+        return self.params.read, self.state.has_changed(), records
 
-    def take_over(self, has_state_changed: bool, records: list[watching.PathUse]) -> None:
-        assert self.state
-        if has_state_changed:
+    def take_over(self, params_read: set[str], has_state_changed: bool, records: list[watching.PathUse]) -> None:
+        self.params.read |= params_read
+        watching.watcher().records += records
+        if self.state and has_state_changed:
             self.state.note_change()
-        watching.watcher().take_over(records)
+
+    def _holds_unwatched(self, segment: str, wanted: Needs, strings: set[str]) -> bool:
+        """hws 0.1 saw all that a transparent function read, but not whether a path was relative to a copied project."""
+        checked, kinds = {path for kind, path in wanted if kind == FILE}, self.path_kinds
+        if self.is_transparent and all(path.startswith((*kinds.homes, kinds.work)) for path in checked):
+            return True
+        may_look = self.program.names & (abilities.LOOKS_FOR_FILES | abilities.READS_ENVIRONMENT)
+        return not may_look and self._unwatched.holds(segment, checked, strings)
 
     @functools.cached_property
     def _unwatched(self) -> UnwatchedResults:
-        return UnwatchedResults(self.program, self.path_kinds, self.shared.segments, self.covered | {self.own_file})
+        def is_input(path: str) -> bool:
+            is_covered = path in self.covered or path == self.own_file or f"{path}/".startswith(kinds.work)
+            return not (is_covered or kinds.is_ignored(path) or kinds.is_installed(path) or kinds.is_output(path))
+
+        kinds = self.path_kinds
+        return UnwatchedResults(self.program, kinds.homes, is_input, self.run.plan.segments)
 
     def _read_by_process(self, reads: Reads, given: set[str]) -> Needs:
         """Adds a call's reads to those of its process, and returns the needs on these. Its tuple names `given`."""
@@ -205,34 +206,31 @@ class ResultCache:
         return {(SHARED, chain.key): True for chain in chains if chain.key}
 
     def _key(self, activation: Activation) -> tuple[bytes, set[str]]:
-        digester = Digester(self.produced)
-        digester.parts += [self.prefix.hex(), *(files.digest(path) or "" for path in self.code)]
+        digester = self.run.digester()
+        digester.parts += [self.prefix, *(files.digest(path) or "" for path in self.code)]
         key = digester.digest(loads(activation.packed))
         if self.program.opaque or digester.opaque:  # Nothing shows whether a later submission has the same.
             place = repr(activation.place) if digester.opaque else ""
-            key = digests.of_bytes(key + f"{self.shared.submission} {place}".encode())
+            key = digests.of_bytes(key + f"{self.run.plan.submission.token} {place}".encode())
         return key, digester.strings
 
     def _paths(self, strings: Iterable[str]) -> set[str]:
         """The texts as paths, less the workflow itself and the folders that hold the whole run."""
         paths = {os.path.normpath(os.path.join(self.path_kinds.cwd, text)) for text in strings}
-        return {path for path in paths if path != self.own_file and not self._surrounds(path)}
+        paths = {path for path in paths if not self.path_kinds.work.startswith(f"{path}/")}
+        return {path for path in paths if path != self.own_file and not self.path_kinds.surrounds(path)}
 
-    def _surrounds(self, path: str) -> bool:
-        return self.path_kinds.surrounds(path) or self.produced.startswith(f"{path}/")
-
-    def _reads(self, watcher: watching.Watcher, activation: Activation) -> Reads:
-        records = watcher.end()
-        reads = needs.interpret(records, self.path_kinds, activation.known_folder, self.covered)
+    def _reads(self, activation: Activation) -> Reads:
+        watcher = watching.watcher()
+        reads = Reads(watcher.end(), self.path_kinds, activation.known_folder, self.covered)
         if watcher.obstacle and not self.is_transparent:
-            self.unseen = watching.why_unseen(watcher.obstacle)
+            self.unseen = watcher.obstacle
         elif reads.unseen or not self.is_process_kept:
             self.unseen = reads.unseen
-        if self.unseen and not (
-            self.has_warned or f"{self.name} is never reused: {self.unseen}" in self.shared.reasons
-        ):
+        if self.unseen and not self.has_warned:
             self.has_warned = True
-            self.log.warning('activity "%s" will run again next time: %s', self.name, self.unseen)
+            if f"{self.name} is never reused: {self.unseen}" not in self.run.plan.reasons:
+                self.log.warning('activity "%s" will run again next time: %s', self.name, self.unseen)
         return reads
 
     def _depends_on_homes(self, wanted: Needs, strings: set[str]) -> bool:
@@ -241,16 +239,14 @@ class ResultCache:
             path in strings or path in self.program.strings or path.startswith(self.path_kinds.work)
             for _, path in wanted
         )
-        return not is_spelled_out or (self.may_have_kept and bool(self.kept.key)) or self.asks_for_homes
+        has_kept = self.may_have_kept and bool(self.kept.key)
+        return not is_spelled_out or has_kept or not self.program.names.isdisjoint(abilities.ASKS_FOR_FOLDER)
 
     def _named_inputs(self, before: dict[str, files.Stamp | None], reads: Reads) -> Needs:
         """Named files count even if unread, as a program may hand a name to a server. One that changed is an output."""
         steady = (path for path, stamp in before.items() if stamp and stamp == files.stamp(path))
-        return {
-            (FILE, path): files.digest(path)
-            for path in steady
-            if not (path in reads.outputs or self.path_kinds.is_own(path))
-        }
+        inputs = (path for path in steady if not (path in reads.outputs or self.path_kinds.is_own(path)))
+        return {(FILE, path): files.digest(path) for path in inputs}
 
     def _products(self, outcome: Outcome, given: set[str], before: dict[str, files.Stamp | None]) -> Needs:
         """A result that names a file holds only while the file does."""
@@ -262,45 +258,42 @@ class ResultCache:
             if now and path not in given:
                 wanted[FILE, path] = files.digest(path)
             elif now and not (then and then[0] < now[0]):  # One that only grew is a log.
-                wanted[EXISTS, path] = True
+                wanted[needs.EXISTS, path] = True
         return wanted
 
-    def _may_reuse(self, wanted: Needs, activation: Activation) -> bool:
-        if (SUBMISSION, "") not in wanted:  # hws 0.2 took a call for watched even if it had run a launcher.
-            has_launcher = any(map(_is_launcher, self.code)) or not self._lacks_launcher(wanted)
-            return not has_launcher and self._all_hold(wanted, activation)
-        submission, was_watched = wanted.pop((SUBMISSION, ""))
-        is_own = submission == self.shared.submission
-        if is_own and "SLURM_JOB_ID" in os.environ:  # Other nodes, and the batch script, may give other variables.
-            wanted.pop((ENVIRONMENT, ""), None)
-        return (is_own or was_watched) and self._all_hold(wanted, activation)
+    def _all_hold(self, wanted: Needs, activation: Activation, is_version2: bool = False) -> bool:
+        for (kind, name), value in wanted.items():
+            if kind == SHARED:
+                holds = self._chain_holds(name, activation, is_version2)
+            elif is_version2 and kind in (FILE, needs.STATUS) and value and _is_launcher(name):
+                holds = False
+            else:
+                is_missing_again = kind == needs.CREATED and not files.stamp(name)
+                holds = is_missing_again or self._value_now(kind, name, activation) == value
+            if not holds:
+                return False
+        return True
 
-    def _lacks_launcher(self, wanted: Needs) -> bool:
-        return all(
-            self.shared.chains_without_launcher.holds(name, self._lacks_launcher)
-            if kind == SHARED
-            else not (kind in (FILE, needs.STATUS) and value and _is_launcher(name))
-            for (kind, name), value in wanted.items()
-        )
-
-    def _all_hold(self, wanted: Needs, activation: Activation) -> bool:
-        return all(
-            self._value_now(kind, name, activation) == value or (kind == needs.CREATED and not files.stamp(name))
-            for (kind, name), value in wanted.items()
-        )
+    def _chain_holds(self, key: str, activation: Activation, is_version2: bool) -> bool:
+        links = []
+        while key and (key, is_version2) not in self.verdicts:
+            if not (link := next(self.store.find(bytes.fromhex(key)), [None])[0]):
+                return False
+            links.append((key, link))
+            key = link[0]
+        verdict = self.verdicts.get((key, is_version2), True)
+        for key, (_, wanted, is_checked_once) in reversed(links):
+            verdict = verdict and self._all_hold(wanted, activation, is_version2)
+            if is_checked_once:
+                self.verdicts[key, is_version2] = verdict
+        return verdict
 
     def _value_now(self, kind: int, name: str, activation: Activation) -> Any:
-        if kind == ENVIRONMENT:
-            return self.environment
-        if kind == PLACE:
-            return self.homes_digest
         if kind == PARAM:
-            return name in self.params and Digester(self.produced).digest(self.params.data[name])
+            return name in self.params and self.run.digester().digest(self.params.data[name])
         if kind == SEED:
             return activation.seed
-        if kind == SHARED:
-            return self.shared.chains_that_hold.holds(name, lambda wanted: self._all_hold(wanted, activation))
-        return needs.of_path(kind, name, self.path_kinds)
+        return self.fixed[kind] if kind in self.fixed else needs.of_path(kind, name, self.path_kinds)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -327,53 +320,12 @@ class Chain:
                 self.store.add(bytes.fromhex(self.key), store.SHARED, link)
 
 
-class ChainCheck:
-    """Puts one question to stored chains, and remembers the answers that cannot change."""
-
-    def __init__(self, results: store.ResultStore) -> None:
-        self.store = results
-        self.verdicts: dict[str, bool] = {"": True}
-
-    def holds(self, key: str, check: Callable[[Needs], bool]) -> bool:
-        """Whether every link of the chain passes the check."""
-        links = []
-        while key not in self.verdicts:
-            if (link := next(self.store.find(bytes.fromhex(key)), None)) is None:
-                return False
-            links.append((key, link))
-            key = link[0]
-        verdict = self.verdicts[key]
-        for key, (_, wanted, is_checked_once) in reversed(links):
-            verdict = verdict and check(wanted)
-            if is_checked_once:
-                self.verdicts[key] = verdict
-        return verdict
-
-
-def fingerprint_all(
-    definition: Definition, here: Path, params: Params, launch: Launch
-) -> tuple[dict[str, ProgramFingerprint], list[str]]:
-    assert launch.checkpoint
-    path_kinds = PathKinds(here, launch, definition.saved_paths())
-    at_loading = needs.interpret(watching.end_loading(), path_kinds, None, {os.path.abspath(launch.file)})
-    loaded = [path for kind, path in at_loading.own if kind == needs.FILE and not path.endswith(".py")]
-    has_old_results = any(map(store.is_unwatched, store.list_segments(launch.checkpoint)))
-    fingerprints, reasons = {}, []
-    for name, program in definition.programs.items():
-        fingerprints[name] = found = program.fingerprint(here, params)
-        reasons += [f"{name} {limit}" for limit in _limits(found, has_old_results)]
-        if loaded and (libraries := abilities.loaded_caching_libraries(found)):
-            found.named += loaded
-            reasons.append(f"{name} depends on the files read while loading, which {libraries[0]} may have kept")
-    return fingerprints, reasons
-
-
 def _limits(program: ProgramFingerprint, has_old_results: bool) -> Iterator[str]:
     if program.opaque:
         yield f"is never reused: it refers to {program.opaque[0]}"
     elif not abilities.is_transparent(program):
         if obstacle := watching.watcher().obstacle:
-            yield f"is never reused: {watching.why_unseen(obstacle)}"
+            yield f"is never reused: {obstacle}"
         else:
             yield "runs again if the environment changes, as hws cannot see which variables it reads"
         if has_old_results:

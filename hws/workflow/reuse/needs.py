@@ -10,14 +10,13 @@ import re
 import stat
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from hws.support import digests, user_code
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
-from hws.workflow.reuse import store, tracer
+from hws.workflow.model import Definition
+from hws.workflow.reuse import tracer
 from hws.workflow.reuse.tracer import Status
 from hws.workflow.reuse.watching import PathUse
 
@@ -44,17 +43,16 @@ _CHANGED = "changed while it was read"
 
 
 class PathKinds:
-    def __init__(self, here: Path, launch: Launch, saves: Iterable[str]) -> None:
+    def __init__(self, definition: Definition, launch: Launch) -> None:
         assert launch.checkpoint
         self.cwd = os.getcwd()
-        self.here = os.path.abspath(here)
         #: The folders that a relative path may start from.
-        self.homes = (f"{self.cwd.rstrip('/')}/", f"{self.here.rstrip('/')}/")
-        self.work = os.path.abspath(store.work_folder(launch.checkpoint)) + "/"
+        self.homes = (f"{self.cwd.rstrip('/')}/", f"{os.path.abspath(definition.here).rstrip('/')}/")
+        self.work = f"{os.path.abspath(launch.checkpoint)}/work/"
         folders = [os.path.abspath(folder) for folder in (launch.checkpoint, launch.run_dir) if folder]
         # A run directory may be the user's own folder too.
         self.own = tuple(f"{folder}/" for folder in _with_real(folders) if not self.surrounds(folder))
-        self.saves = _with_real(map(os.path.abspath, saves))
+        self.saves = _with_real(os.path.abspath(save.path) for save in definition.saves if save.path)
         self.outputs = self.saves | _with_real(folders)
         #: Slurm may give each job its own temporary folder.
         self.temporary = os.path.abspath(os.environ.get("TMPDIR", "/tmp")) + "/"
@@ -88,12 +86,12 @@ class PathKinds:
         leads_to_output = any(output.startswith(f"{path}/") for output in self.outputs)
         return leads_to_output and all(self.is_output(f"{path}/{name}") for name in os.listdir(path))
 
-    def inputs_among(self, folder: str, names: Iterable[str]) -> list[str]:
-        """The names in a folder, less those that a run of hws adds."""
+    def digest_names(self, folder: str, names: Iterable[str]) -> str:
+        """Of the names in a folder, less those that a run of hws adds."""
         folder = folder.rstrip("/")
         if self.surrounds(folder) or any(output.startswith(f"{folder}/") for output in self.outputs):
-            return sorted(name for name in names if not self.is_output(f"{folder}/{name}"))
-        return sorted(name for name in names if not _LEFT_BY_JOBS.fullmatch(name))
+            names = (name for name in names if not self.is_output(f"{folder}/{name}"))
+        return digests.of_text(repr(sorted(name for name in names if not _LEFT_BY_JOBS.fullmatch(name))))
 
 
 def _is_run_dir(path: str) -> bool:
@@ -114,43 +112,28 @@ def of_path(kind: int, path: str, path_kinds: PathKinds) -> Any:
         return files.listing(path)
     if kind == NAMES:
         try:
-            return _names(path, os.listdir(path), path_kinds)
+            return path_kinds.digest_names(path, os.listdir(path))
         except OSError:
             return None
     status = tracer.status_of(path, files.UNWATCHED)
     return bool(status and status.kind) if kind == EXISTS else _of_status(kind, status)
 
 
-@dataclass
 class Reads:
     """What one call took from the file system."""
 
-    #: Needs on the user's files.
-    own: Needs = field(default_factory=dict)
-    #: Needs on installed software.
-    installed: Needs = field(default_factory=dict)
-    #: Files that it wrote and did not read first.
-    outputs: set[str] = field(default_factory=set)
-    #: Why the call may have read more than this, if so.
-    unseen: str | None = None
-
-
-_NOTHING = Reads()
-
-
-def interpret(records: list[PathUse], path_kinds: PathKinds, folder: str | None, covered: set[str]) -> Reads:
-    """`folder` is the activation's own, and `covered` are files that count in another way."""
-    return _Interpretation(records, path_kinds, folder, covered).reads if records else _NOTHING
-
-
-class _Interpretation:
-    def __init__(
-        self, records: Iterable[PathUse], path_kinds: PathKinds, folder: str | None, covered: set[str]
-    ) -> None:
+    def __init__(self, records: list[PathUse], path_kinds: PathKinds, folder: str | None, covered: set[str]) -> None:
+        """`folder` is the activation's own, and `covered` are files that count in another way."""
         self.path_kinds = path_kinds
-        self.folders = (f"{folder}/", f"{os.path.realpath(folder)}/") if folder else ()
+        self.folders = (f"{folder}/", f"{os.path.realpath(folder)}/") if folder and records else ()
         self.covered = covered
-        self.reads = Reads()
+        #: Needs on the user's files, and on installed software.
+        self.own: Needs = {}
+        self.installed: Needs = {}
+        #: Files that it wrote and did not read first.
+        self.outputs: set[str] = set()
+        #: Why the call may have read more than this, if so.
+        self.unseen: str | None = None
         #: The paths that were read, and those that were tested, each with its status when it was first found.
         self.opened: dict[str, Status | None] = {}
         self.tested: dict[tuple[int, str], Status | None] = {}
@@ -164,7 +147,7 @@ class _Interpretation:
         self.listed: dict[str, list[str]] = {}
         for use, path, detail in records:
             if use == tracer.UNSEEN:
-                self.reads.unseen = path
+                self.unseen = path
             elif use == tracer.LIST:
                 self.listed.setdefault(path, detail)
             else:
@@ -175,13 +158,13 @@ class _Interpretation:
         self._add_tests()
         for path, names in self.listed.items():
             if self._counts(path) and not f"{path}/".startswith(path_kinds.libraries):
-                self._add(NAMES, path, _names(path, names, path_kinds))
+                self._add(NAMES, path, path_kinds.digest_names(path, names))
 
     def _note(self, use: int, path: str, real: str, status: Status | None) -> None:
         if use == tracer.MAKE_FOLDER:
             # Only scratch counts as an output with all that is in it. Users may put inputs into any other folder.
             is_scratch = f"{os.path.dirname(path)}/" == self.path_kinds.temporary or not files.stamp(path)
-            (self.reads.outputs if is_scratch else self.made_folders).add(path)
+            (self.outputs if is_scratch else self.made_folders).add(path)
             return
         if use != tracer.WRITE and not status and not self._is_output(path):
             self.missed.add(path)
@@ -193,7 +176,7 @@ class _Interpretation:
             self.appended.setdefault(path, 0)
         if use == tracer.WRITE or (use in (tracer.UPDATE, tracer.APPEND) and not status):
             self.written |= {path, real}
-            self.reads.outputs |= {path, real} - self.opened.keys()
+            self.outputs |= {path, real} - self.opened.keys()
             return
         if f"{path}/".startswith(self.folders) or self._is_output(path):
             path, status = real, status and status._replace(link=None)  # A link of its own may lead to an input.
@@ -216,10 +199,10 @@ class _Interpretation:
                 self.read_back |= {path} & self.missed
                 self.opened.setdefault(path, measured)
             elif path not in self.opened:
-                self.reads.outputs.add(path)
+                self.outputs.add(path)
 
     def _add_created(self) -> None:
-        for path in self.read_back & self.reads.outputs:
+        for path in self.read_back & self.outputs:
             if not (f"{path}/".startswith(self.folders) or self.path_kinds.is_ignored(path)):
                 self._add(CREATED, path, files.digest(path))
 
@@ -228,7 +211,7 @@ class _Interpretation:
             if not (before and before.kind == stat.S_IFREG):
                 self.tested.setdefault((KIND, path), before)
                 if before and before.kind == stat.S_IFIFO and self._counts(path):
-                    self.reads.unseen = f"it read the pipe {path}"
+                    self.unseen = f"it read the pipe {path}"
             elif self._counts(path) and self.path_kinds.is_installed(path):
                 self._add(STATUS, path, _of_status(STATUS, before))
             elif self._counts(path):
@@ -255,10 +238,8 @@ class _Interpretation:
     def _is_made_by_runs(self, path: str, status: Status | None) -> bool:
         """Whether it is a saved file, a folder of outputs, or a folder that every run has."""
         if status and status.kind == stat.S_IFDIR:
-            path_kinds = self.path_kinds
-            return (
-                path_kinds.surrounds(path) or path_kinds.temporary.startswith(f"{path}/") or path_kinds.is_output(path)
-            )
+            kinds = self.path_kinds
+            return kinds.surrounds(path) or kinds.temporary.startswith(f"{path}/") or kinds.is_output(path)
         return path in self.path_kinds.saves
 
     def _add_missed(self, path: str, status: Status | None) -> None:
@@ -270,7 +251,7 @@ class _Interpretation:
                     self._add(KIND, outside, of_path(KIND, outside, self.path_kinds))
 
     def _add(self, kind: int, path: str, value: Any) -> None:
-        (self.reads.installed if self.path_kinds.is_installed(path) else self.reads.own)[kind, path] = value
+        (self.installed if self.path_kinds.is_installed(path) else self.own)[kind, path] = value
 
     def _counts(self, path: str) -> bool:
         is_its_own = f"{path}/".startswith(self.folders) or self._is_output(path)
@@ -278,8 +259,8 @@ class _Interpretation:
 
     def _is_output(self, path: str) -> bool:
         """Whether the call wrote it, or made a scratch folder that holds it."""
-        while path and self.reads.outputs:
-            if path in self.reads.outputs:
+        while path and self.outputs:
+            if path in self.outputs:
                 return True
             path = path.rpartition("/")[0]
         return False
@@ -289,7 +270,3 @@ def _of_status(kind: int, status: Status | None) -> tuple[Any, ...] | None:
     if status is None:
         return None
     return status[:4] if kind == STATUS and status.kind == stat.S_IFREG else status[:2]
-
-
-def _names(folder: str, names: Iterable[str], path_kinds: PathKinds) -> str:
-    return digests.of_text(repr(path_kinds.inputs_among(folder, names)))

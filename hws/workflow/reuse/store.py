@@ -17,8 +17,9 @@ import struct
 import time
 import weakref
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,8 +28,8 @@ from hws.errors import InputError
 from hws.support import digests, secrets
 from hws.support.json_files import write_json
 from hws.support.staging import written_whole
+from hws.workflow import history
 from hws.workflow.fingerprints import files
-from hws.workflow.model import history
 
 VERSION = 1
 
@@ -56,11 +57,9 @@ def prepare(folder: Path, known: history.History) -> history.History:
         if not marker.exists():
             marker.parent.mkdir(parents=True, exist_ok=True)
             history.update(costs, known)
-            write_record(marker, {"version": VERSION})
-            if secrets.are_known():
-                _make_private(costs)
-        if secrets.are_known():  # The folder covers older segments, whose times of change must stay as they are.
-            _make_private(marker.parent)
+            write_json(marker, {"version": VERSION})
+            protect(marker, costs)
+        protect(marker.parent)  # The folder covers older segments, whose times of change must stay as they are.
         version = json.loads(marker.read_bytes())["version"]
     except OSError as error:
         raise InputError(f"cannot use the checkpoint folder {folder}: {error.strerror}") from None
@@ -69,17 +68,6 @@ def prepare(folder: Path, known: history.History) -> history.History:
     if version != VERSION:
         raise InputError(f"the checkpoint in {folder} is of version {version}, not {VERSION}; choose another folder")
     return history.read(costs)
-
-
-def write_record(path: Path, value: Any) -> None:
-    write_json(path, value)
-    if secrets.are_known():
-        _make_private(path)
-
-
-def work_folder(folder: Path) -> Path:
-    """Where activations have their folders, since a stored result may name their files."""
-    return folder / "work"
 
 
 def list_segments(folder: Path) -> list[str]:
@@ -115,8 +103,7 @@ def write_index(folder: Path, segments: list[str]) -> None:
         for earlier in path.parent.glob("*.index"):
             earlier.unlink(missing_ok=True)
         with written_whole(path, ending=".index") as file:
-            if secrets.are_known():
-                _make_private(Path(file.name))
+            protect(Path(file.name))
             file.write(_index_of(segments))
 
 
@@ -127,20 +114,25 @@ class ResultStore:
         self.is_private = False
         self.segments = segments
         try:
-            self.index = Index(_index_path(folder, segments))
+            index = files.open_unwatched(os.fspath(_index_path(folder, segments)), os.O_RDONLY)
+            weakref.finalize(self, os.close, index)
+            self.read_index: Callable[[int, int], bytes] = partial(os.pread, index)
         except OSError:  # There are no segments, or the folder is read-only, or another run has replaced the index.
-            self.index = Index(_index_of(segments))
+            content = _index_of(segments)
+            self.read_index = lambda size, offset: content[offset : offset + size]
+        (self.buckets,) = _NUMBER.unpack(self.read_index(_NUMBER.size, 0))
 
     def __contains__(self, key: bytes) -> bool:
-        return any(not is_old for _, is_old, _, _ in self.index.find(key))
+        return bool(self._entries(key))
 
-    def find(self, key: bytes) -> Iterator[Any]:
-        """Newest first. There are several if the files that they needed differed."""
-        return (value for _, value in self._read(key, unwatched=False))
-
-    def find_unwatched(self, key: bytes) -> Iterator[tuple[str, Any]]:
-        """The same for results of hws 0.1, each with its segment."""
-        return self._read(key, unwatched=True)
+    def find(self, key: bytes) -> Iterator[tuple[Any, str | None]]:
+        """Newest first, as there are several if the files that they needed differed. One of hws 0.1 has its segment."""
+        for _, is_old, number, offset in reversed(self._entries(key)):
+            with open(self.segments[number], "rb", opener=files.open_unwatched) as file:
+                file.seek(offset)
+                _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+                if (value := _unpack(key, file.read(size), checksum)) is not None:
+                    yield value, self.segments[number] if is_old else None
 
     def add(self, key: bytes, kind: int, value: Any, label: str = "") -> None:
         payload = pickle.dumps(value) + digests.of_bytes(label.encode())[:_LABEL_BYTES]
@@ -150,28 +142,22 @@ class ResultStore:
                 self.descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
             if not self.is_private and secrets.are_known():  # A handler may set a secret param at any time.
                 self.is_private = True
-                _make_private(self.path.parent, self.path)
+                protect(self.path.parent, self.path)
             while entry:
                 entry = entry[os.write(self.descriptor, entry) :]
         except OSError as error:
             raise InputError(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
 
-    def _read(self, key: bytes, *, unwatched: bool) -> Iterator[tuple[str, Any]]:
-        for _, is_old, number, offset in reversed(self.index.find(key)):
-            if is_old == unwatched:
-                with open(self.segments[number], "rb", opener=files.open_unwatched) as file:
-                    file.seek(offset)
-                    _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                    if (value := _unpack(key, file.read(size), checksum)) is not None:
-                        yield self.segments[number], value
+    def _entries(self, key: bytes) -> list[Entry]:
+        try:
+            start, stop = _BOUNDS.unpack(self.read_index(_BOUNDS.size, _NUMBER.size * (1 + _bucket(key, self.buckets))))
+            return [entry for entry in _ENTRY.iter_unpack(self.read_index(stop - start, start)) if entry[0] == key]
+        except OSError:  # A run on another node has removed the file. The result is then made again.
+            return []
 
 
 def _index_path(folder: Path, segments: list[str]) -> Path:
     return folder / "results" / f"{digests.of_text(ascii(list(map(os.path.basename, segments))))}.index"
-
-
-def _index_of(segments: list[str]) -> bytes:
-    return encode_index(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
 
 
 def _headers(file: BinaryIO) -> Iterator[tuple[int, bytes, int, int, int]]:
@@ -199,8 +185,9 @@ def _scan(number: int, segment: str) -> Iterator[Entry]:
                 yield key, True, number, offset
 
 
-def _make_private(*paths: Path) -> None:
-    for path in paths:
+def protect(*paths: Path) -> None:
+    """If there are secrets, only the owner may read these."""
+    for path in paths if secrets.are_known() else ():
         with suppress(OSError):  # It is someone else's, or the file system has no modes.
             path.chmod(path.stat().st_mode & 0o700)
 
@@ -209,34 +196,13 @@ def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:
     return pickle.loads(payload) if zlib.crc32(payload, zlib.crc32(key)) == checksum else None
 
 
-def encode_index(entries: Iterable[Entry]) -> bytes:
-    packed = sorted(_ENTRY.pack(*entry) for entry in entries)
+def _index_of(segments: list[str]) -> bytes:
+    packed = sorted(_ENTRY.pack(*entry) for number, segment in enumerate(segments) for entry in _scan(number, segment))
     sizes = [0] * (1 + len(packed) // _ENTRIES_A_BUCKET)
     for entry in packed:
         sizes[_bucket(entry, len(sizes))] += len(entry)
     bounds = accumulate(sizes, initial=_NUMBER.size * (len(sizes) + 2))
     return b"".join([_NUMBER.pack(len(sizes)), *map(_NUMBER.pack, bounds), *packed])
-
-
-class Index:
-    def __init__(self, source: Path | bytes) -> None:
-        """Takes the file, or else its content."""
-        self._content = source if isinstance(source, bytes) else b""
-        if isinstance(source, Path):
-            self._descriptor = files.open_unwatched(os.fspath(source), os.O_RDONLY)
-            weakref.finalize(self, os.close, self._descriptor)
-        (self._buckets,) = _NUMBER.unpack(self._read(0, _NUMBER.size))
-
-    def find(self, key: bytes) -> list[Entry]:
-        """Oldest first."""
-        try:
-            start, stop = _BOUNDS.unpack(self._read(_NUMBER.size * (1 + _bucket(key, self._buckets)), _BOUNDS.size))
-            return [entry for entry in _ENTRY.iter_unpack(self._read(start, stop - start)) if entry[0] == key]
-        except OSError:  # A run on another node has removed the file. The result is then made again.
-            return []
-
-    def _read(self, offset: int, size: int) -> bytes:
-        return self._content[offset : offset + size] if self._content else os.pread(self._descriptor, size, offset)
 
 
 def _bucket(key: bytes, buckets: int) -> int:

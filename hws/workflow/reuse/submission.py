@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from hws.support.json_files import write_json
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.reuse import store
@@ -63,7 +64,8 @@ def _read(launch: Launch) -> Submission:
 
 def _write(launch: Launch, submission: Submission) -> None:
     with suppress(OSError):  # Results can be reused from a folder that is read-only.
-        store.write_record(_path(launch, submission.command), asdict(submission))
+        write_json(path := _path(launch, submission.command), asdict(submission))
+        store.protect(path)
 
 
 def _path(launch: Launch, command: str) -> Path:

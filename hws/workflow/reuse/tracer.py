@@ -1,6 +1,6 @@
 """The process that logs every use of a path by a rank, its threads and all that they start.
 
-The kernel stops each system call in CALLS (see seccomp.py) until this process lets it go on, so the log is
+The kernel stops each system call in CALLS (see watching.py) until this process lets it go on, so the log is
 complete when an activation returns. It cannot be a thread of the rank, as the caller may hold the GIL. It
 lives until the last process under the filter has ended, since without it their calls would fail.
 

@@ -51,33 +51,17 @@ _AT_EMPTY_PATH = 0x1000
 Instruction = tuple[int, int, int, int]
 
 
-class Watcher:
-    #: Why it sees only what Python code opens and lists, if so.
-    obstacle: str | None = None
-
-    def begin(self, is_in_rank: bool) -> None:
-        """`is_in_rank` if the user's code is about to run on this thread."""
-        raise NotImplementedError
-
-    def end(self) -> list[PathUse]:
-        raise NotImplementedError
-
-    def hand_over(self) -> list[PathUse]:
-        """In a fork: what it has seen, which the rank must `take_over`."""
-        return []
-
-    def take_over(self, records: list[PathUse]) -> None:
-        """In the rank: counts what a fork has seen."""
-
-
 @functools.cache
-def watcher() -> Watcher:
-    if obstacle := filter_obstacle():
-        return AuditWatcher(obstacle)
+def watcher() -> KernelWatcher | AuditWatcher:
+    if os.environ.get("HWS_WATCH") == "0":
+        return AuditWatcher("HWS_WATCH is 0")
+    if sys.platform != "linux" or os.uname().machine not in _SECCOMP or sys.maxsize < 2**32:
+        return AuditWatcher("that needs Linux on x86-64 or ARM64")
     try:
         return KernelWatcher()
     except OSError as error:
-        return AuditWatcher(_explain(error))
+        known = {errno.EINVAL: "that needs Linux 5.8", errno.EBUSY: "another program is already watching this one"}
+        return AuditWatcher(known.get(error.errno or 0, f"the system refuses it ({error.strerror or error})"))
 
 
 def end_loading() -> list[PathUse]:
@@ -85,12 +69,12 @@ def end_loading() -> list[PathUse]:
     return watcher().end() if watcher.cache_info().currsize else []
 
 
-def why_unseen(obstacle: str) -> str:
-    return f"hws cannot watch what it reads here, as {obstacle}"
+class KernelWatcher:
+    obstacle = None
 
-
-class KernelWatcher(Watcher):
     def __init__(self) -> None:
+        #: Stays empty, as the tracer follows a fork by itself.
+        self.records: list[PathUse] = []
         self.log = memory_files.create("hws-paths")
         os.ftruncate(self.log, tracer.HEADER_BYTES)
         self.header = memoryview(mmap.mmap(self.log, tracer.HEADER_BYTES)).cast("Q")
@@ -109,7 +93,10 @@ class KernelWatcher(Watcher):
         try:
             if not near.recv(16):
                 raise OSError("the tracer did not start")
-            install_filter(near)
+            # A thread must give up gaining privileges before it may ask for a filter, and cannot undo that. So a new
+            # thread asks. The kernel passes its restriction on to the other threads only together with the filter.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(_install_and_send, near).result()
         except OSError:
             near.close()
             raise
@@ -121,6 +108,7 @@ class KernelWatcher(Watcher):
         sys.addaudithook(_mark_imports)
 
     def begin(self, is_in_rank: bool) -> None:
+        """`is_in_rank` if the user's code is about to run on this thread."""
         self.header[tracer.ACTIVATION] += 1
         self.header[tracer.MAIN_COUNTS] = is_in_rank
 
@@ -140,9 +128,11 @@ class KernelWatcher(Watcher):
         return records
 
 
-class AuditWatcher(Watcher):
-    def __init__(self, obstacle: str) -> None:
-        self.obstacle = obstacle
+class AuditWatcher:
+    """Sees only what Python code opens and lists. A fork must hand its `records` to the rank."""
+
+    def __init__(self, cause: str) -> None:
+        self.obstacle = f"hws cannot watch what it reads here, as {cause}"
         self.records: list[PathUse] = []
         self.is_on = False
         sys.addaudithook(self._on_event)
@@ -151,15 +141,8 @@ class AuditWatcher(Watcher):
         self.records, self.is_on = [], True
 
     def end(self) -> list[PathUse]:
-        self.is_on = False
-        return self.hand_over()
-
-    def hand_over(self) -> list[PathUse]:
-        records, self.records = self.records, []
+        records, self.records, self.is_on = self.records, [], False
         return records
-
-    def take_over(self, records: list[PathUse]) -> None:
-        self.records += records
 
     def _on_event(self, event: str, facts: tuple[Any, ...]) -> None:
         if not self.is_on or event not in ("open", "os.rename", *_LISTINGS) or isinstance(facts[0], int):
@@ -202,31 +185,8 @@ def _read_for_tracer(channel: socket.socket, reader: tracer.MemoryReader) -> Non
             channel.send(request + content)
 
 
-def filter_obstacle() -> str | None:
-    """Why it is no use trying to install_filter a filter, if so."""
-    if os.environ.get("HWS_WATCH") == "0":
-        return "HWS_WATCH is 0"
-    if sys.platform != "linux" or os.uname().machine not in _SECCOMP or sys.maxsize < 2**32:
-        return "that needs Linux on x86-64 or ARM64"
-    return None
-
-
-def _explain(error: OSError) -> str:
-    known = {errno.EINVAL: "that needs Linux 5.8", errno.EBUSY: "another program is already watching this one"}
-    return known.get(error.errno or 0, f"the system refuses it ({error.strerror or error})")
-
-
-def install_filter(server: socket.socket) -> None:
-    """Sends the listener to the process that is to serve it.
-
-    A thread must give up gaining privileges before it may ask for a filter, and cannot undo that. So a new thread
-    asks. The kernel passes its restriction on to the other threads only together with the filter.
-    """
-    with ThreadPoolExecutor(1) as thread:
-        thread.submit(_install_and_send, server).result()
-
-
 def _install_and_send(server: socket.socket) -> None:
+    """Sends the listener to the process that is to serve it."""
     program = _program(os.uname().machine)
     try:
         listener = _install(program, _FLAGS | _ALL_THREADS | _WAIT_KILLABLE)

@@ -1,7 +1,7 @@
 import random
 from pickle import dumps
 
-from hws.workflow.model.spool import Spool
+from hws.workflow.spool import Spool
 
 
 def test_a_spool_sorts_across_its_runs():

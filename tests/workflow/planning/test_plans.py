@@ -5,10 +5,9 @@ import random
 import pytest
 
 from hws.topology.launch import Launch
-from hws.workflow import Workflow
-from hws.workflow.model import history
-from hws.workflow.model.history import ActivityTally
-from hws.workflow.planning.optimiser import DISPATCHES, STRATEGIES
+from hws.workflow import Workflow, history
+from hws.workflow.history import ActivityTally
+from hws.workflow.optimiser import DISPATCHES, STRATEGIES
 
 #: Each is an operator, a function and its options. "divides" fails on the tuples that "nonzero" drops.
 STEPS = [
@@ -41,7 +40,7 @@ def evaluate(operator, function, rows):
 
 def invent_history(workflow, chance):
     tallies = {}
-    for name in workflow.definition.activities:
+    for name in workflow.activities:
         count, cost = chance.choice([3, 5000]), 10 ** chance.uniform(-7, 0)
         kept, size = int(count * chance.random()), chance.choice([10, 10**9])
         tallies[name] = ActivityTally(count, 0, 0, count * cost, count, kept, size, cost)

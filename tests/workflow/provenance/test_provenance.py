@@ -14,7 +14,7 @@ from launching import wait, wait_for
 from prov.model import ProvActivity, ProvDerivation, ProvDocument
 
 from hws.cli import main
-from hws.workflow.provenance import database, prov_json
+from hws.workflow.provenance import database, lineage, prov_json
 
 BODY = """
     def split(row):
@@ -213,6 +213,7 @@ def test_the_prov_export_holds_nothing_for_each_activation(ran):
         rows = [("split", *row[1:]) for row in activations(10, 3000)["activations"]]
         with connection:
             connection.executemany("insert into activations values (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        connection.executescript(lineage.INDEXES)
         tracemalloc.start()
         prov_json.export(connection, file)
         peak = tracemalloc.get_traced_memory()[1]

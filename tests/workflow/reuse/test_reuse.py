@@ -181,7 +181,7 @@ def test_a_segment_cut_or_damaged_anywhere_gives_no_wrong_result(tmp_path):
         for damaged in (whole[:at], whole[:at] + bytes(200), flipped):
             writer.path.write_bytes(damaged)
             reader = store.ResultStore(tmp_path, store.list_segments(tmp_path))
-            found = [list(reader.find(key)) for key in keys]
+            found = [[value for value, _ in reader.find(key)] for key in keys]
             assert all(values in ([], [key[0]]) for key, values in zip(keys, found, strict=True))
             assert all(found[: at * 3 // len(whole)])
 

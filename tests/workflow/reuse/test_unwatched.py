@@ -4,11 +4,9 @@ import time
 
 import pytest
 
-from hws.topology.launch import Launch
+from hws.migrations.version1_workflows import UnwatchedResults
 from hws.workflow import Program
-from hws.workflow.model.params import Params
-from hws.workflow.reuse.needs import PathKinds
-from hws.workflow.reuse.unwatched import UnwatchedResults
+from hws.workflow.params import Params
 
 READS = 'cat "$(dirname "$0")/run$1.dat" > output.csv'
 
@@ -23,15 +21,15 @@ def holds(folder, script, change, is_copy):
     while changed.stat().st_ctime_ns <= segment.stat().st_ctime_ns:  # The clock of files ticks coarsely.
         changed.touch()
     program = Program(["job.sh"]).fingerprint(folder, Params({}))
-    path_kinds = PathKinds(folder, Launch("workflow.py", checkpoint=folder / "store"), [str(folder / "out.csv")])
-    return UnwatchedResults(program, path_kinds, [str(segment)], set(program.code)).holds(str(segment), {}, set())
+    homes, others = (f"{folder}/",), {*program.code, str(folder / "store"), str(folder / "out.csv")}
+    results = UnwatchedResults(program, homes, lambda path: path not in others, [str(segment)])
+    return results.holds(str(segment), set(), set())
 
 
 @pytest.mark.parametrize(
     ("script", "change", "is_copy", "expected"),
     [
         (READS, "out.csv", False, True),
-        (READS, "slurm-7.out", False, True),
         (READS, "run1.dat", False, False),
         (READS, "out.csv", True, False),
         ("N=2; echo $N $HWS_SEED > output.csv", "notes.txt", True, True),

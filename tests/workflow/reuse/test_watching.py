@@ -184,9 +184,9 @@ LAUNCHING = """
         }"""
 #: hws 0.2 knew no launchers and no submissions.
 AS_VERSION_2 = """
-        from hws.workflow.reuse import cache, needs
-        def reads(self, watcher, activation):
-            return needs.interpret(watcher.end(), self.path_kinds, activation.known_folder, self.covered)
+        from hws.workflow.reuse import cache, needs, watching
+        def reads(self, activation):
+            return needs.Reads(watching.watcher().end(), self.path_kinds, activation.known_folder, self.covered)
         def keep(self, activation, keep=cache.ResultCache.keep):
             del self.entry[1][needs.SUBMISSION, ""]
             keep(self, activation)
@@ -213,7 +213,7 @@ def test_a_refused_filter_leaves_the_process_its_privileges():
             return [line for line in open("/proc/self/status") if line.startswith("NoNewPrivs")]
         before = flag()
         watching._FLAGS |= 1 << 30  # No kernel knows it, as an old one does not know ours.
-        assert watching.watcher().obstacle == "that needs Linux 5.8"
+        assert watching.watcher().obstacle.endswith("that needs Linux 5.8")
         assert flag() == before
     """
     assert subprocess.run([sys.executable, "-c", code], timeout=60).returncode == 0

@@ -19,7 +19,7 @@ import pytest
 from hws import batches, nanoseconds
 from hws.errors import InputError
 from hws.workflow import Workflow
-from hws.workflow.model.spool import TableShape
+from hws.workflow.spool import TableShape
 from hws.workflow.sql import database
 
 

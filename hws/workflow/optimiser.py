@@ -7,12 +7,11 @@ before it would have dropped. If it fails on one, the worker takes that tuple th
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from hws.workflow.model.activity import FILTER, QUERY, SPLIT_MAP, Activity
-from hws.workflow.model.definition import Definition
-from hws.workflow.model.history import History
-from hws.workflow.model.spool import MEMORY_BYTES
+from hws.workflow.history import History
+from hws.workflow.model import FILTER, QUERY, SPLIT_MAP, Activity, Definition, WorkflowFragment
+from hws.workflow.spool import MEMORY_BYTES
 
 TUPLE_FIRST, ACTIVITY_FIRST = STRATEGIES = ("first-tuple-first", "first-activity-first")
 STATIC, ON_DEMAND = DISPATCHES = ("static", "on-demand")
@@ -25,35 +24,10 @@ _SMALL_SHARE = 0.02
 _LEAST_GAIN = 0.05
 
 
-@dataclass(frozen=True)
-class Choices:
-    """What the user has decided."""
-
-    strategy: str | None = None
-    dispatch: str | None = None
-
-
-@dataclass
-class WorkflowFragment:
-    """Its output is the relation of the last activity as written, which also names it."""
-
-    written: list[str]
-    order: list[str]
-    strategy: str = TUPLE_FIRST
-    dispatch: str = ON_DEMAND
-    stored: str = "memory"
-    reasons: list[str] = field(default_factory=list)
-
-    @property
-    def output(self) -> str:
-        return self.written[-1]
-
-
 @dataclass
 class Optimiser:
     definition: Definition
     ranks: int
-    choices: Choices
     history: History
     #: The record that filters are ordered by.
     ordering: History
@@ -68,12 +42,15 @@ class Optimiser:
             if first.name not in taken:
                 chain = [first]
                 while not (ending := self._ending(chain[-1])):
-                    chain += self.definition.consumers(chain[-1].name)
+                    chain += self._consumers(chain[-1].name)
                 taken |= {activity.name for activity in chain}
                 yield chain, ending
 
+    def _consumers(self, relation: str) -> list[Activity]:
+        return [activity for activity in self.definition.activities.values() if relation in activity.inputs]
+
     def _ending(self, activity: Activity) -> str | None:
-        name, consumers = activity.name, self.definition.consumers(activity.name)
+        name, consumers = activity.name, self._consumers(activity.name)
         if activity.is_blocking:
             return f"a {activity.operator} needs all of its input before it begins"
         if any(save.relation == name for save in self.definition.saves):
@@ -85,7 +62,7 @@ class Optimiser:
         return f"ends at {name}, as {consumers[0].name} needs all of it" if consumers[0].is_blocking else None
 
     def _cut(self, chain: list[Activity], ending: str) -> Iterator[WorkflowFragment]:
-        order = chain if self.choices.strategy == ACTIVITY_FIRST else reorder(chain, self.ordering)
+        order = chain if self.definition.strategy == ACTIVITY_FIRST else _reorder(chain, self.ordering)
         start = 0
         for stop in range(1, len(chain) + 1):
             if {activity.name for activity in chain[:stop]} != {activity.name for activity in order[:stop]}:
@@ -107,35 +84,27 @@ class Optimiser:
         tally = self.history[split.name]
         is_cheap = work <= _QUICK_SECONDS * tally.tuples_out / self.ranks
         is_spread = tally.tuples_in * _SMALL_SHARE >= self.ranks
-        return (
-            None if is_cheap or is_spread else f"{reason}: its {tally.tuples_in:,} inputs led to {_time(work)} of work"
-        )
+        reason += f": its {tally.tuples_in:,} inputs led to {_time(work)} of work"
+        return None if is_cheap or is_spread else reason
 
     def _fragment(self, written: list[Activity], order: list[Activity], ending: str) -> WorkflowFragment:
-        fragment = WorkflowFragment([activity.name for activity in written], [activity.name for activity in order])
-        fragment.reasons = [ending, *self._moves(fragment)]
-        fragment.strategy, why_strategy = self._strategy(written, fragment.order != fragment.written)
-        fragment.dispatch, why_dispatch = self._dispatch(order)
-        fragment.stored, why_stored = self._storage(fragment.output)
-        fragment.reasons += filter(None, (why_strategy, why_dispatch, why_stored))
-        return fragment
-
-    def _moves(self, fragment: WorkflowFragment) -> Iterator[str]:
-        for at, name in enumerate(fragment.order):
-            passed = [
-                other for other in fragment.order[at:] if other in fragment.written[: fragment.written.index(name)]
-            ]
-            if passed:
+        names, moved = [activity.name for activity in written], [activity.name for activity in order]
+        reasons = [ending]
+        for at, name in enumerate(moved):
+            if passed := [other for other in moved[at:] if names.index(other) < names.index(name)]:
                 tally = self.ordering[name]
                 record = f"it kept {tally.selectivity:.1%} of its tuples, at {_time(tally.cost)} each"
-                yield f"{name} moves before {', '.join(passed)}: {record}"
+                reasons.append(f"{name} moves before {', '.join(passed)}: {record}")
+        choices = self._strategy(written, moved != names), self._dispatch(order), self._storage(names[-1])
+        reasons += [why for _, why in choices if why]
+        return WorkflowFragment(names, moved, reasons, *(choice for choice, _ in choices))
 
     def _strategy(self, activities: list[Activity], has_moves: bool) -> tuple[str, str | None]:
         if activities[0].is_blocking:
             return ACTIVITY_FIRST, None
-        if self.choices.strategy:
-            return self.choices.strategy, f"{self.choices.strategy}, as the workflow asks"
-        resident = [one for one in activities if self.definition.programs[one.name].keeps_process(one)]
+        if self.definition.strategy:
+            return self.definition.strategy, f"{self.definition.strategy}, as the workflow asks"
+        resident = [one for one in activities if one.program and one.program.keeps_process(one)]
         if len(resident) > 1 and not has_moves and all(self._is_fine_grained([one]) for one in activities):
             return ACTIVITY_FIRST, f"one activity at a time, so that a rank keeps 1 interpreter and not {len(resident)}"
         if len(activities) == 1:
@@ -145,8 +114,8 @@ class Optimiser:
     def _dispatch(self, order: list[Activity]) -> tuple[str, str | None]:
         if order[0].operator == QUERY:
             return STATIC, None
-        if self.choices.dispatch:
-            return self.choices.dispatch, f"{self.choices.dispatch}, as the workflow asks"
+        if self.definition.dispatch:
+            return self.definition.dispatch, f"{self.definition.dispatch}, as the workflow asks"
         if self.ranks == 1:
             return STATIC, "static, as there is one rank"
         if not self._knows(order):
@@ -181,7 +150,7 @@ def _time(seconds: float) -> str:
     return f"{seconds * scale:,.1f} {unit}"
 
 
-def may_pass(mover: Activity, earlier: Activity) -> bool:
+def _may_pass(mover: Activity, earlier: Activity) -> bool:
     """Collected failures are a relation too, so an activity that has them must see the same tuples."""
     if mover.operator != FILTER or mover.failures or earlier.failures:
         return False
@@ -190,7 +159,7 @@ def may_pass(mover: Activity, earlier: Activity) -> bool:
     return mover.reads is not None and earlier.writes is not None and not set(mover.reads) & set(earlier.writes)
 
 
-def expected_cost(order: Sequence[Activity], history: History) -> float:
+def _expected_cost(order: Sequence[Activity], history: History) -> float:
     """Seconds for each tuple that enters."""
     cost, share = 0.0, 1.0
     for activity in order:
@@ -199,18 +168,18 @@ def expected_cost(order: Sequence[Activity], history: History) -> float:
     return cost
 
 
-def reorder(chain: Sequence[Activity], history: History) -> list[Activity]:
+def _reorder(chain: Sequence[Activity], history: History) -> list[Activity]:
     """Gives each filter in turn the best of the positions that it may reach."""
     order: list[Activity] = []
     for activity in chain:
         first = len(order)
         while first and {activity.name, order[first - 1].name} <= history.keys():
-            if not may_pass(activity, order[first - 1]):
+            if not _may_pass(activity, order[first - 1]):
                 break
             first -= 1
         passed = order[first:]
         tails = [[*passed[:at], activity, *passed[at:]] for at in range(len(passed) + 1)]
-        best = min(tails, key=lambda tail: expected_cost(tail, history)) if passed else tails[-1]
-        pays = passed and expected_cost(best, history) < (1 - _LEAST_GAIN) * expected_cost(tails[-1], history)
+        best = min(tails, key=lambda tail: _expected_cost(tail, history)) if passed else tails[-1]
+        pays = passed and _expected_cost(best, history) < (1 - _LEAST_GAIN) * _expected_cost(tails[-1], history)
         order[first:] = best if pays else tails[-1]
     return order

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from hws.support.json_files import write_json
@@ -33,11 +33,8 @@ class ActivityTally:
         """Outputs for each input."""
         return self.tuples_out / self.tuples_in
 
-    def figures(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in self.__slots__}
-
     def add(self, other: ActivityTally) -> None:
-        for name, value in other.figures().items():
+        for name, value in asdict(other).items():
             setattr(self, name, max(self.longest, value) if name == "longest" else getattr(self, name) + value)
 
 
@@ -55,7 +52,7 @@ def read(path: Path) -> History:
 def update(path: Path, tallies: History) -> None:
     """An activity that was not called keeps its older record."""
     known = read(path) | {name: tally for name, tally in tallies.items() if tally.activations and tally.tuples_in}
-    activities = {name: tally.figures() for name, tally in known.items()}
+    activities = {name: asdict(tally) for name, tally in known.items()}
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         write_json(path, {"version": VERSION, "activities": activities})

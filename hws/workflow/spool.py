@@ -11,7 +11,7 @@ from pickle import loads
 from typing import Any
 
 from hws.support.spill import SpillFile
-from hws.workflow.model.tuples import Row
+from hws.workflow.model import Row, WorkflowRun
 
 #: A relation of more than this waits for its consumers on disk.
 MEMORY_BYTES = 64 << 20
@@ -60,6 +60,12 @@ class Spool:
         assert self.file
         for offset in offsets:
             yield from self.file.read_value(offset)
+
+
+def spool_for(run: WorkflowRun, relation: str) -> Spool:
+    """Where the relation waits for a consumer that needs all of it."""
+    stored = run.definition.stored | {fragment.output: fragment.stored for fragment in run.plan.fragments}
+    return Spool(MEMORY_BYTES // 16 if stored.get(relation) == "disk" else MEMORY_BYTES)
 
 
 def in_chunks(records: Iterable[Record], size: int = 4 << 20) -> Iterator[list[Record]]:

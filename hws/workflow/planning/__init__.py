@@ -1,1 +1,0 @@
-"""Decides how a workflow will run, and holds that for the filters of each process."""
