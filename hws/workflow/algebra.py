@@ -17,7 +17,6 @@ from hws.errors import TopologyError, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
 from hws.support import secrets
-from hws.support.content_digests import HasStandIn
 from hws.support.errors import expect_type
 from hws.topology.builder import Topology
 from hws.topology.documents import unused_name
@@ -37,7 +36,7 @@ Work = Callable[[Any], Any] | Runnable
 _COMMON_OPTIONS = ("name", "timeout", "retries")
 
 
-class Workflow(Definition, HasStandIn):
+class Workflow(Definition):
     """`strategy` and `dispatch` overrule the optimiser. `history` is the folder that it learns in, or None."""
 
     def __init__(
@@ -167,7 +166,7 @@ class Workflow(Definition, HasStandIn):
     def compile(self, launch: Launch, plan: WorkflowPlan) -> Topology:
         return compiler.Compiler(WorkflowRun(self, launch, plan)).topology()
 
-    def stand_in(self) -> Params:
+    def _digested_as(self) -> Params:
         """All that a function's result can depend on, if it refers to its workflow."""
         return self.params
 
@@ -181,7 +180,7 @@ class Workflow(Definition, HasStandIn):
         return Relation(self, source.name)
 
 
-class Relation(HasStandIn):
+class Relation:
     """Every operator takes `name`, `timeout`, `retries`, `on_failure` and `isolate`. All but `filter`: `columns`."""
 
     def __init__(self, workflow: Workflow, name: str) -> None:
@@ -238,7 +237,7 @@ class Relation(HasStandIn):
             raise ValueError(f'"{self.name}" collects no failures; give its operator on_failure="collect"')
         return Relation(self.workflow, activity.failures)
 
-    def stand_in(self) -> str:
+    def _digested_as(self) -> str:
         return self.name
 
     def _apply(self, operator: str, work: Work, options: dict[str, Any], **declared: Any) -> Relation:

@@ -1,3 +1,0 @@
-from hws.topology.flows.parts import Share, assemble
-
-__all__ = ["Share", "assemble"]
