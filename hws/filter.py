@@ -267,10 +267,10 @@ class Filter(Resumable):
 
         A hold gives way if the job would otherwise stand still.
         """
-        self._hws_task.hold(producer)
+        self._hws_task.hold(producer, True)
 
     def release(self, producer: int) -> None:
-        self._hws_task.release(producer)
+        self._hws_task.hold(producer, False)
 
 
 _SERVICES = ("send", "send_batch", "halt", "send_watermark", "set_timer", "cancel_timer", "owns", "hold", "release")

@@ -7,11 +7,11 @@ import ctypes
 import functools
 import mmap
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from hws.channels.frames import Pieces, copy_into
+from hws.channels.frames import copy_into
 
 ALIGNMENT = 64
 #: Consumers may keep what they got, and every slot in use is looked at for each new one.
@@ -73,7 +73,7 @@ class Buffers:
         anchor.block = self.block  # A consumer may keep its view for longer than the job lasts.
         return memoryview(anchor).cast("B")[:size]
 
-    def join(self, pieces: Pieces, size: int) -> memoryview:
+    def join(self, pieces: Sequence[Any], size: int) -> memoryview:
         if not _SMALLEST <= size <= _BLOCK_BYTES:
             return memoryview(bytearray().join(pieces))
         buffer = self.take(size)

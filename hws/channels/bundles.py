@@ -9,12 +9,11 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 
-from hws.channels.frames import BUNDLE, HEADER, Pieces
+from hws.channels.frames import ALIGNMENT, BUNDLE, HEADER, Frame, Pieces
 from hws.channels.link import Link
 
 #: The rank that a frame is for, and its size. Padding keeps each frame's arrays aligned.
 _LABEL = struct.Struct("<qq")
-_ALIGNMENT = 16
 
 
 class Bundler:
@@ -36,7 +35,7 @@ class Bundler:
         if hop not in self.open:
             self.open[hop] = (self.link.now(), bytearray())
         bundle = self.open[hop][1]
-        for piece in (_LABEL.pack(rank, size), *pieces, bytes(-size % _ALIGNMENT)):
+        for piece in (_LABEL.pack(rank, size), *pieces, bytes(-size % ALIGNMENT)):
             bundle += piece
         if len(bundle) >= self.most_bytes:
             self._send(hop)
@@ -48,11 +47,11 @@ class Bundler:
 
     def unwrap(self, bundle: memoryview) -> Iterator[memoryview]:
         """The frames for this rank. The others go on their way."""
-        position, end = HEADER.size, HEADER.size + HEADER.unpack_from(bundle)[5]
+        position, end = HEADER.size, HEADER.size + Frame.read(bundle).size
         while position < end:
             rank, size = _LABEL.unpack_from(bundle, position)
             frame = bundle[position + _LABEL.size : position + _LABEL.size + size]
-            position += _LABEL.size + size + -size % _ALIGNMENT
+            position += _LABEL.size + size + -size % ALIGNMENT
             if rank == self.link.rank:
                 yield memoryview(bytearray(frame))  # Or it would keep the whole bundle in memory.
             else:
@@ -65,6 +64,4 @@ class Bundler:
 
     def _send(self, hop: int) -> None:
         _, bundle = self.open.pop(hop)
-        self.link.send(
-            hop, [HEADER.pack(BUNDLE.code, 0, 0, 0, 0, len(bundle)), bundle], HEADER.size + len(bundle), True
-        )
+        self.link.send(hop, Frame(BUNDLE, 0, 0, 0, 0, len(bundle), [bundle]).pieces(), HEADER.size + len(bundle), True)

@@ -1,4 +1,4 @@
-"""The bytes that travel between instances: a header, then a pickle whose large buffers stay outside it.
+"""What travels between instances. As bytes, it is a header and then a pickle whose large buffers stay outside it.
 
 An outgoing frame is a list of pieces that may alias the sender's arrays. Whoever carries it copies the pieces
 once, before `send()` returns. An incoming frame is one buffer that belongs to its consumer alone.
@@ -11,46 +11,63 @@ import io
 import pickle
 import struct
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from hws.support import stored_names
 
-
-@dataclass(frozen=True, slots=True)
-class Kind:
-    #: A frame's first byte. Checkpoints hold frames, so it never changes.
-    code: int
-    #: It flows with the stream, and has a number within its lane.
-    is_numbered: bool = False
-    #: It holds records or rows, and counts against the lane's window.
-    takes_credit: bool = False
-
-
-RECORDS = Kind(0, is_numbered=True, takes_credit=True)
-BATCH = Kind(1, is_numbered=True, takes_credit=True)
-WATERMARK = Kind(2, is_numbered=True)
-END = Kind(3, is_numbered=True)
-#: Credit flows against the stream. It is final if its consumer has halted.
-CREDIT = Kind(4)
-FINAL_CREDIT = Kind(5)
-#: Holds other frames, on their way from node to node.
-BUNDLE = Kind(6)
-#: Says where the frames around it belong in the order of the input; see `scheduler/runtime/places.py`.
-PLACE = Kind(7, is_numbered=True)
-#: Flows against the stream, and says that its consumer wants nothing more, so that the producer may stop.
-ENOUGH = Kind(8)
-KINDS = {kind.code: kind for kind in (RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE, PLACE, ENOUGH)}
-
-#: The code of its kind, stream, producer instance, consumer instance, number in the lane, size of the payload.
+#: A frame's kind is its first byte. Checkpoints hold frames, so these never change.
+Kind = int
+RECORDS, BATCH, WATERMARK, END, CREDIT, FINAL_CREDIT, BUNDLE, PLACE, ENOUGH = range(9)
+#: These count against their lane's window.
+WITH_ROWS = (RECORDS, BATCH)
+#: These go from a consumer to a producer. Credit is final if the consumer has halted. ENOUGH asks for no more.
+BACKWARD = (CREDIT, FINAL_CREDIT, ENOUGH)
+#: What a frame costs beyond its payload, so that tiny frames are bounded too.
+OVERHEAD = 256
+#: The first six fields of a `Frame`.
 HEADER = struct.Struct("<IIIIqq")
+#: Of the arrays in a payload, and so of frames that follow each other in one buffer.
+ALIGNMENT = 16
 
 Pieces = list[Any]
 
 _PREFIX = struct.Struct("<qq")
-_ALIGNMENT = 16
-_PADDING = [bytes(count) for count in range(_ALIGNMENT)]
+_PADDING = [bytes(count) for count in range(ALIGNMENT)]
 _SMALLEST_BUFFER = 2048
+
+
+@dataclass(slots=True)
+class Frame:
+    kind: Kind
+    stream: int
+    producer: int
+    consumer: int
+    #: Its number in its lane. Credit has here the bytes that it returns, or on demand the microseconds that they took.
+    number: int
+    #: Of the payload. For `rows` it is an estimate.
+    size: int = 0
+    payload: Sequence[Any] = ()
+    #: In place of a payload: a list or a batch that stays on its rank, and that nobody else changes.
+    rows: Any = None
+    #: At the consumer: the credit that is still to go back for it.
+    debt: int = 0
+
+    @staticmethod
+    def read(data: memoryview) -> Frame:
+        """The frame that the bytes begin with."""
+        frame = Frame(*HEADER.unpack_from(data))
+        frame.payload = [data[HEADER.size : HEADER.size + frame.size]]
+        return frame
+
+    def value(self) -> Any:
+        return unpack(self.payload[0]) if self.rows is None else self.rows
+
+    def pieces(self) -> Pieces:
+        """With its header, as `read` takes it."""
+        payload, size = (self.payload, self.size) if self.rows is None else pack(self.rows)
+        return [HEADER.pack(self.kind, self.stream, self.producer, self.consumer, self.number, size), *payload]
 
 
 def pack(value: Any) -> tuple[Pieces, int]:
@@ -71,7 +88,7 @@ def pack(value: Any) -> tuple[Pieces, int]:
     pieces: Pieces = [struct.pack(f"<qq{count}q", count, len(pickled), *map(len, buffers)), pickled]
     size = len(pieces[0]) + len(pickled)
     for buffer in buffers:
-        padding = _PADDING[-size % _ALIGNMENT]
+        padding = _PADDING[-size % ALIGNMENT]
         pieces += (padding, buffer)
         size += len(padding) + len(buffer)
     return pieces, size
@@ -89,17 +106,17 @@ def unpack(payload: bytes | bytearray | memoryview) -> Any:
         view = memoryview(bytearray(view))
     pickled, buffers = view[start:end], []
     for length in struct.unpack_from(f"<{count}q", view, _PREFIX.size):
-        start = end + -end % _ALIGNMENT
+        start = end + -end % ALIGNMENT
         end = start + length
         buffers.append(view[start:end])
     return stored_names.loads(pickled, buffers)
 
 
-def join(pieces: Pieces) -> bytearray:
+def join(pieces: Sequence[Any]) -> bytearray:
     return bytearray().join(pieces)
 
 
-def copy_into(buffer: memoryview, start: int, pieces: Pieces) -> None:
+def copy_into(buffer: memoryview, start: int, pieces: Sequence[Any]) -> None:
     for piece in pieces:
         buffer[start : start + len(piece)] = piece
         start += len(piece)

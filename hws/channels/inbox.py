@@ -3,11 +3,22 @@
 from collections import deque
 from collections.abc import Iterator
 
-from hws.channels.lanes import OVERHEAD
+from hws.channels import frames
+from hws.channels.frames import OVERHEAD, Frame
 from hws.support.spill import SpillFile
 
-#: A frame, and whether its producer already has the credit for it.
-Entry = tuple[memoryview, bool]
+
+class _Segment(SpillFile):
+    """A run of frames on disk. Each has its debt after it, so that its arrays stay aligned."""
+
+    #: Of the first frame that has not been taken.
+    position = 0
+
+    def frame_at(self, position: int) -> tuple[Frame, int]:
+        block, position = self.read(position)
+        frame = Frame.read(block)
+        frame.debt = int.from_bytes(block[-8:], "little")
+        return frame, position
 
 
 class Inbox:
@@ -15,73 +26,52 @@ class Inbox:
         """Past `memory_bytes`, frames that may spill go to files of about `segment_bytes`."""
         self.memory_bytes = memory_bytes
         self.segment_bytes = segment_bytes
-        self.entries: deque[Entry | _Segment] = deque()
-        self.count = 0
-        self.in_memory = 0
-        self.segments = 0
-        self.spilled_bytes = 0
+        self.entries: deque[Frame | _Segment] = deque()
+        self.count = self.in_memory = self.segments = self.spilled_bytes = 0
 
-    def put(self, frame: memoryview, paid: bool, *, may_spill: bool) -> None:
+    def put(self, frame: Frame, *, may_spill: bool) -> None:
         self.count += 1
+        if may_spill and frame.rows is not None:  # Only a payload's size is known.
+            (payload, frame.size), frame.rows = frames.pack(frame.rows), None
+            frame.payload = [frames.join(payload)]
         # Once it spills it keeps spilling until the files are read, or they would be many and short.
         if not (may_spill and (self.segments or self.in_memory > self.memory_bytes)):
-            self.entries.append((frame, paid))
-            self.in_memory += len(frame) + OVERHEAD
+            self.entries.append(frame)
+            self.in_memory += frame.size + OVERHEAD
             return
         last = self.entries[-1] if self.entries else None
-        if not isinstance(last, _Segment) or last.file.size > self.segment_bytes:
-            last = _Segment()
-            self.entries.append(last)
+        if not isinstance(last, _Segment) or last.size > self.segment_bytes:
+            self.entries.append(last := _Segment())
             self.segments += 1
-        last.append(frame, paid)
-        self.spilled_bytes += len(frame)
+        last.append(*frame.pieces(), frame.debt.to_bytes(8, "little"))
+        self.spilled_bytes += frames.HEADER.size + frame.size
 
-    def begins_with(self, code: int) -> bool:
-        """Whether the first frame is in memory, and of that kind."""
-        return bool(self.entries) and isinstance(first := self.entries[0], tuple) and first[0][0] == code
+    def put_back(self, taken: list[Frame]) -> None:
+        self.count += len(taken)
+        self.entries.extendleft(reversed(taken))
+        self.in_memory += sum(frame.size + OVERHEAD for frame in taken)
 
-    def put_back(self, entries: list[Entry]) -> None:
-        self.count += len(entries)
-        self.entries.extendleft(reversed(entries))
-        self.in_memory += sum(len(frame) + OVERHEAD for frame, _ in entries)
-
-    def pop(self) -> Entry:
+    def pop(self) -> Frame:
         self.count -= 1
-        first = self.entries[0]
-        if not isinstance(first, _Segment):
-            self.entries.popleft()
-            self.in_memory -= len(first[0]) + OVERHEAD
+        first = self.entries.popleft()
+        if isinstance(first, Frame):
+            self.in_memory -= first.size + OVERHEAD
             return first
-        entry, first.position = first.read(first.position)
-        if first.position == first.file.size:
-            first.file.close()
-            self.entries.popleft()
+        frame, first.position = first.frame_at(first.position)
+        if first.position < first.size:
+            self.entries.appendleft(first)
+        else:
+            first.close()
             self.segments -= 1
-        return entry
+        return frame
 
-    def frames(self) -> Iterator[memoryview]:
+    def __iter__(self) -> Iterator[Frame]:
         """All that is queued, leaving it so."""
         for entry in self.entries:
-            if not isinstance(entry, _Segment):
-                yield entry[0]
+            if isinstance(entry, Frame):
+                yield entry
                 continue
             position = entry.position
-            while position < entry.file.size:
-                (frame, _), position = entry.read(position)
+            while position < entry.size:
+                frame, position = entry.frame_at(position)
                 yield frame
-
-
-class _Segment:
-    """A run of frames on disk."""
-
-    def __init__(self) -> None:
-        self.file = SpillFile()
-        #: Of the first frame that has not been taken.
-        self.position = 0
-
-    def append(self, frame: memoryview, paid: bool) -> None:
-        self.file.append(frame, bytes([paid]))  # The flag goes last, so that the frame's arrays stay aligned.
-
-    def read(self, position: int) -> tuple[Entry, int]:
-        block, position = self.file.read(position)
-        return (block[:-1], bool(block[-1])), position

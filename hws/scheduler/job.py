@@ -7,6 +7,7 @@ After that a failing rank alarms the others, all discard their outputs, and one 
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
 from hws.scheduler.control import signals
+from hws.scheduler.control.changes import Editor
 from hws.scheduler.control.crashes import reporting_crashes
-from hws.scheduler.control.editor import Editor
 from hws.scheduler.control.mailbox import Mailbox
 from hws.scheduler.control.server import ControlServer
 from hws.scheduler.control.watchdog import Watchdog
@@ -32,9 +33,7 @@ from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import ending
-from hws.scheduler.runtime.feed import describe_current_record
 from hws.scheduler.runtime.logs import Logs
-from hws.scheduler.runtime.profiles import Profiles
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Settings
@@ -109,24 +108,21 @@ class Job:
         wiring = steps.agree(self._wire)
         if self.checkpointer:
             steps.from_first(self.checkpointer.claim)
-        self.editor = Editor(self.rank, graph, amendments, self.checkpointer, self._show_change)
+        self.editor = Editor(self.rank, graph, amendments, self.checkpointer)
         if folder := settings.run_dir:
             mailbox = Mailbox(folder)
             steps.from_first(lambda: run_dir.create(folder, plan, mailbox.open))
-            self.server = ControlServer(self.editor, mailbox)
+            self.server = ControlServer(self.editor, mailbox, self._show_change)
         self.rank.adopt(wiring)
-        self.monitor = Monitor(self.rank, settings, self.began, cores.share if cores else 1.0, self._checkpoint_figures)
-        self.rank.on_each_turn(self._check_shared_variables)
-        if settings.checkpoints:
-            self.rank.on_each_turn(self._watch_for_stop)
+        self.monitor = Monitor(self.rank, settings, self.began, cores.share if cores else 1.0, self.checkpointer)
+        self.rank.on_each_turn(self._on_turn)
         if settings.owns_process:
             self.cleanup.enter_context(Watchdog(self.rank))
 
     def _limits(self) -> Limits:
         limits = self.settings.limits
-        if self.settings.owns_process and not limits.memory_bytes:
-            limits = replace(limits, memory_bytes=memory.default_budget(self.link))
         if self.settings.owns_process:
+            limits = replace(limits, memory_bytes=limits.memory_bytes or memory.default_budget(self.link))
             memory.choose_allocator(limits.memory_bytes)
         if limits.memory_bytes:
             # Caches that were made under a larger budget may take more than all of this one.
@@ -161,7 +157,9 @@ class Job:
         self.cleanup.callback(scopes.close)
         options: dict[str, Any] = {}
         if settings.profile and settings.run_dir:
-            options["profiles"] = Profiles(settings.run_dir / "profiles")
+            import cProfile
+
+            options["profilers"] = defaultdict(cProfile.Profile)
         if checkpointer:
             options |= {"journal": checkpointer.journal, "resuming": checkpointer.started_instances()}
         return Rank(self.link, plan, logs, scopes, **options)
@@ -184,9 +182,9 @@ class Job:
             self._commit_outputs()
         else:
             ending.abort(rank.tasks)
-        counters = self.monitor.conclude("done" if is_done else "stopped")
-        if profiles := rank.context.profiles:
-            profiles.write(self.link)
+        counters = self.monitor.publish("done" if is_done else "stopped")
+        if self.settings.profile and self.settings.run_dir:
+            self.monitor.write_profiles(self.settings.run_dir / "profiles")
         if is_done and self.checkpointer:
             self.checkpointer.clear()
         elif is_done:
@@ -206,12 +204,10 @@ class Job:
         self.link.allgather(None)  # No output takes its name while any rank could still fail.
         ending.commit(tasks)
 
-    def _check_shared_variables(self, now: float) -> None:
+    def _on_turn(self, now: float) -> None:
         with self.rank.fatal:  # This turn may be inside a filter's send().
             self.rank.context.scopes.check_now_and_then(now)
-
-    def _watch_for_stop(self, now: float) -> None:
-        if self.stop_wanted():
+        if self.settings.checkpoints and self.stop_wanted():
             self.rank.pause.request(Reason.STOP)
 
     def _at_rest(self, stop: bool) -> bool:
@@ -231,14 +227,7 @@ class Job:
         if self.link.rank == 0:
             with suppress(OSError):
                 run_dir.write_topology(self.settings.run_dir, self.rank.plan)
-        self.monitor.refresh()
-
-    def _checkpoint_figures(self) -> dict[str, Any]:
-        checkpointer = self.checkpointer
-        return {
-            "checkpoints": checkpointer.taken if checkpointer else 0,
-            "resumed": bool(checkpointer and checkpointer.manifest),
-        }
+        self.monitor.publish("running")
 
     def _fail(self, error: BaseException) -> Outcome:
         if self.settings.owns_process:
@@ -256,12 +245,12 @@ class Job:
 
     def _crash(self, cause: str) -> None:
         """This process cannot be trusted with more than the message, so there is no election."""
-        statuses = [(task, task.status()) for task in self.rank.tasks] if self.monitor else []
-        running = (task.title for task, status in statuses if status.is_in_call and not status.is_blocked)
-        message = secrets.hide_in_code(f"{next(running, f'rank {self.link.rank}')}: {cause}")
+        task = next((it for it in self.rank.tasks if it.stopwatch.is_running), None) if self.monitor else None
+        message = secrets.hide_in_code(f"{task.title if task else f'rank {self.link.rank}'}: {cause}")
         with suppress(Exception):
-            if record := describe_current_record():
-                message += f'{record}\n  With isolate = true and on_failure = "collect", a crash costs only its record.'
+            for in_hand in filter(None, (feed.describe_in_hand(None) for feed in (task.feeds if task else ()))):
+                remedy = 'With isolate = true and on_failure = "collect", a crash costs only its record.'
+                message += f"{in_hand.text}\n  {remedy}"
         sys.stderr.write(f"hws: {message}\n")
         sys.stderr.flush()
         self._record_failure(message)
@@ -271,7 +260,7 @@ class Job:
         """In the run directory. Only the rank that speaks for the job has a message."""
         if not (self.monitor and self.server and self.settings.run_dir):
             return
-        self.monitor.conclude_failure()
+        self.monitor.publish_failure()
         if message:
             with suppress(OSError):
                 (self.settings.run_dir / "error.txt").write_text(message + "\n", encoding="utf-8")

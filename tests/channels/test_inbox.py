@@ -8,7 +8,12 @@ import psutil
 import pytest
 
 import hws
+from hws.channels.frames import RECORDS, Frame
 from hws.channels.inbox import Inbox
+
+
+def frame_of(data, debt=0):
+    return Frame(RECORDS, 0, 1, 2, 3, len(data), [data], debt=debt)
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +30,8 @@ def test_it_is_a_queue(tmp_path):
         for _ in range(200):
             step = rng.random()
             if step < 0.5:
-                model.append((rng.randbytes(rng.choice([0, 1, 100, 700])), rng.random() < 0.5))
-                inbox.put(memoryview(model[-1][0]), model[-1][1], may_spill=rng.random() < 0.8)
+                model.append(frame_of(rng.randbytes(rng.choice([0, 1, 100, 700])), rng.choice([0, 999])))
+                inbox.put(model[-1], may_spill=rng.random() < 0.8)
             elif step < 0.85 and model:
                 taken.append(inbox.pop())
                 assert taken[-1] == model.popleft(), seed
@@ -35,7 +40,7 @@ def test_it_is_a_queue(tmp_path):
                 model.extendleft(reversed(taken[-3:]))
                 taken = []
             else:
-                assert list(inbox.frames()) == [frame for frame, _ in model], seed
+                assert list(inbox) == list(model), seed
             assert inbox.count == len(model)
         assert not list(tmp_path.iterdir()), "a file with a name could be left behind"
         assert [inbox.pop() for _ in model] == list(model), seed
@@ -49,27 +54,27 @@ def test_a_long_queue_takes_little_memory_and_returns_to_it():
     tracemalloc.start()
     try:
         for _ in range(500):
-            inbox.put(memoryview(bytes(10_000)), True, may_spill=True)
+            inbox.put(frame_of(bytes(10_000)), may_spill=True)
         assert tracemalloc.get_traced_memory()[0] < 250_000
     finally:
         tracemalloc.stop()
-    frames = [inbox.pop()[0] for _ in range(500)]
-    assert not frames[-1].readonly, "consumers may change what they get"
+    frames = [inbox.pop() for _ in range(500)]
+    assert not frames[-1].payload[0].readonly, "consumers may change what they get"
     spilled = inbox.spilled_bytes
-    inbox.put(frames[0], True, may_spill=True)
+    inbox.put(frames[0], may_spill=True)
     assert inbox.spilled_bytes == spilled > 4_900_000
 
 
 def test_frames_that_hold_their_producer_back_stay_in_memory():
     inbox = Inbox(1, 10**6)
     for _ in range(10):
-        inbox.put(memoryview(bytes(100)), False, may_spill=False)
+        inbox.put(frame_of(bytes(100), debt=356), may_spill=False)
     assert inbox.spilled_bytes == 0
 
 
 def test_no_place_to_spill(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_TMPDIR", str(tmp_path / "missing"))
     inbox = Inbox(1, 10**6)
-    inbox.put(memoryview(b"in memory"), True, may_spill=True)
+    inbox.put(frame_of(b"in memory"), may_spill=True)
     with pytest.raises(hws.InputError, match=r"cannot spill to .*missing"):
-        inbox.put(memoryview(b"on disk"), True, may_spill=True)
+        inbox.put(frame_of(b"on disk"), may_spill=True)

@@ -1,25 +1,25 @@
-"""The changes that `ctl` asks for. Each is built, and takes its steps, while all ranks are at rest.
+"""Owns a running job's graph, and makes the changes that `ctl` asks for.
 
-    BUILT --> DRAINING --> STARTING --> DONE
-
-Every rank builds what a change needs before any applies it, so a bad one leaves the job as it was. An addition is done
-at once. A removal lets the job run until the filter has drained. A rescale does too, and then until the new instances
-have started, since what they inherit is in no checkpoint before that.
+A change is a generator, whose steps all ranks take together while the job is at rest. The first builds what the change
+needs before any of it is applied, so a bad one is refused and leaves the job as it was. Between two steps the job runs,
+until the function that was yielded counts 0 on all ranks.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from enum import Enum, auto
 from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.scheduler.control.editor import Editor
+from hws.scheduler.coordination.agreement import Agreement
+from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.plan import Plan
+from hws.scheduler.runtime import ending
 from hws.scheduler.runtime.rank import Rank
-from hws.scheduler.runtime.task import Phase
-from hws.scheduler.state import pickling
-from hws.topology.amendments import with_dependants, without, without_order
+from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.wiring import Wiring
+from hws.topology.amendments import Amendments, with_dependants, without, without_order
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph
 from hws.topology.load import extend, toml_document
@@ -27,153 +27,137 @@ from hws.topology.model import FilterSpec, Graph
 from hws.topology.parse import Fragment, inspect_files, parse_instances
 from hws.topology.partitions import check_keys_can_move
 
-
-class Stage(Enum):
-    BUILT = auto()
-    DRAINING = auto()
-    STARTING = auto()
-    DONE = auto()
+Change = Iterator[Callable[[], int]]
 
 
-class Change:
-    """The constructor and `advance` are collective. The constructor raises `Refusal` on every rank if it is bad."""
+class Editor:
+    def __init__(self, rank: Rank, graph: Graph, amendments: Amendments, checkpointer: Any) -> None:
+        """`checkpointer` is a `Checkpointer` or None. A job without checkpoints never loads that module."""
+        self.rank = rank
+        self.graph = graph
+        self.amendments = amendments
+        self.checkpointer = checkpointer
+        self.steps = Agreement(rank.link, is_patient=True)
 
-    stage = Stage.BUILT
+    def stop(self) -> Change:
+        self.rank.context.sources.must_end = True
+        yield from ()
 
-    def advance(self) -> None:
-        """Takes the next step, once `count_left` is 0 on all ranks."""
-        raise NotImplementedError
-
-    def count_left(self) -> int:
-        """What the stage still waits for on this rank."""
-        return 0
-
-
-class Stop(Change):
-    def __init__(self, editor: Editor) -> None:
-        self.sources = editor.rank.context.sources
-
-    def advance(self) -> None:
-        self.sources.request_end()
-        self.stage = Stage.DONE
-
-
-class Add(Change):
-    def __init__(self, editor: Editor, file: str, text: str, overrides: dict[str, str]) -> None:
+    def add(self, file: str, text: str, overrides: dict[str, str]) -> Change:
         def read() -> Fragment:
-            suffix = f" (change {editor.amendments.count + 1})"
-            return inspect_files(editor.graph, Fragment(file, toml_document(file, text), overrides, suffix))
+            suffix = f" (change {self.amendments.count + 1})"
+            return inspect_files(self.graph, Fragment(file, toml_document(file, text), overrides, suffix))
 
-        self.editor = editor
-        self.fragment = editor.steps.from_first(read)
-        self.graph = editor.steps.agree(lambda: extend(editor.graph, self.fragment))
-        self.wiring = editor.wire(self.graph)
+        fragment = self.steps.from_first(read)
+        graph = self.steps.agree(lambda: extend(self.graph, fragment))
+        self.rank.adopt(self._wire(graph))
+        self.graph, self.amendments = graph, self.amendments.adding(fragment)
+        yield from ()
 
-    def advance(self) -> None:
-        self.editor.apply(self.graph, self.wiring, self.editor.amendments.adding(self.fragment))
-        self.stage = Stage.DONE
-
-
-class Remove(Change):
-    def __init__(self, editor: Editor, name: str) -> None:
+    def remove(self, name: str) -> Change:
         def check() -> set[str]:
-            names = with_dependants(editor.graph, _running_filter(editor.graph, name).name)
-            _check_removal(editor.rank.plan, names)
+            names = with_dependants(self.graph, self._running_filter(name).name)
+            _check_removal(self.rank.plan, names)
             return names
 
-        self.editor = editor
-        self.names = editor.steps.agree(check)
-        self.graph = without(editor.graph, self.names)
-        self.wiring = editor.wire(self.graph)
-        tasks, staying = editor.rank.tasks, {stream.spec.name for stream in self.wiring.context.plan.streams}
-        self.tasks = [task for task in tasks if task not in self.wiring.ends]
-        self.feeds = [feed for task in tasks for feed in task.feeds if feed.stream.spec.name not in staying]
-        self.outlets = [(task, it) for task in tasks for it in task.outlets if it.stream.spec.name not in staying]
+        names = self.steps.agree(check)
+        wiring = self._wire(graph := without(self.graph, names))
+        tasks = [task for task in self.rank.tasks if task not in wiring.ends]
+        ends = [end for task in self.rank.tasks for end in task.ends if end.name not in wiring.context.plan.by_name]
+        for task in self.rank.tasks:
+            task.drain(ends, is_removed=task in tasks)
+        yield lambda: sum(not task.has_halted for task in tasks) + sum(not end.has_ended for end in ends)
+        # They are done for good, so their outputs take their names.
+        if self.checkpointer:
+            self.checkpointer.complete(tasks)
+        ending.settle_schemas(self.rank.context, tasks)
+        ending.commit(tasks)
+        self.rank.adopt(wiring)
+        self.graph, self.amendments = graph, self.amendments.removing(names)
 
-    def advance(self) -> None:
-        if self.stage is Stage.BUILT:
-            self._begin_draining()
-            self.stage = Stage.DRAINING
-        else:
-            self.editor.conclude(self.tasks)
-            self.editor.apply(self.graph, self.wiring, self.editor.amendments.removing(self.names))
-            self.stage = Stage.DONE
-
-    def count_left(self) -> int:
-        tasks = sum(task.status().phase is not Phase.HALTED for task in self.tasks)
-        return tasks + sum(not it.has_ended for it in self.feeds) + sum(not it.has_ended for _, it in self.outlets)
-
-    def _begin_draining(self) -> None:
-        for task, outlet in self.outlets:
-            if task not in self.tasks:
-                task.detach(outlet)
-        for feed in self.feeds:
-            feed.cut_off()
-        for task in self.tasks:
-            task.run_out()
-
-
-class Rescale(Change):
-    def __init__(self, editor: Editor, name: str, instances: str) -> None:
+    def rescale(self, name: str, instances: str) -> Change:
         def check() -> Graph:
-            spec = _running_filter(editor.graph, name)
-            _check_rescale(editor.rank, spec)
+            if problem := _rescale_problem(self.rank, spec := self._running_filter(name)):
+                raise TopologyError(f'"{name}" cannot be rescaled: {problem}')
             spec = replace(spec, instances=parse_instances(instances, f'the instances of "{name}"'))
-            graph = replace(editor.graph, filters={**editor.graph.filters, name: spec})
+            graph = replace(self.graph, filters={**self.graph.filters, name: spec})
             check_graph(graph, faults := Faults(), running=graph.filters)
             faults.raise_if_any()
             check_keys_can_move(graph, spec)
             return without_order(graph, [name])
 
-        self.editor = editor
-        self.name = name
-        self.graph = editor.steps.agree(check)
-        self.wiring = editor.wire(self.graph, replacing=name)
-        self.producers = [task for task in editor.rank.tasks if any(it.stream.target == name for it in task.outlets)]
-
-    def advance(self) -> None:
-        if self.stage is Stage.BUILT:
-            for task in self.producers:
-                task.suspend()
-            for task in self.wiring.replaced:
-                task.retire()
-            self.stage = Stage.DRAINING
-        elif self.stage is Stage.DRAINING:
-            if self.graph.filters[self.name].use.overrides(Filter, "rescale"):
-                self._hand_over_states()
-            for task in self.producers:
-                task.resume()
-            self.editor.apply(self.graph, self.wiring, self.editor.amendments.rescaling(self.name))
-            self.stage = Stage.STARTING
-        else:
-            self.stage = Stage.DONE
-
-    def count_left(self) -> int:
-        if self.stage is Stage.DRAINING:
-            return sum(not task.status().is_done for task in self.wiring.replaced)
-        return sum(task.status().phase is Phase.NEW for task in self.wiring.new_tasks)
-
-    def _hand_over_states(self) -> None:
+        wiring = self._wire(graph := self.steps.agree(check), replacing=name)
+        old, new = ([task for task in tasks if task.spec.name == name] for tasks in (self.rank.tasks, wiring.new_tasks))
+        for task in self.rank.tasks:
+            task.is_suspended = any(outlet.stream.target == name for outlet in task.outlets)
+        for task in old:
+            task.retire()
+        yield lambda: sum(not task.is_done() for task in old)
         own = {}
-        for task in self.wiring.replaced:
+        for task in old:
             with task.guard:
-                own[task.instance] = pickling.own_buffers(pickling.capture(task.filter))
-        everyone = {
-            instance: saved for some in self.editor.rank.link.allgather(own) for instance, saved in some.items()
-        }
-        for task in self.wiring.new_tasks:
-            task.inherit([everyone[instance] for instance in sorted(everyone)])
+                own[task.instance] = task.hand_over()
+            task.close()
+        handed = {instance: it for some in self.rank.link.allgather(own) for instance, it in some.items()}
+        for task in self.rank.tasks:
+            task.is_suspended = False
+        self.rank.adopt(wiring)
+        self.graph, self.amendments = graph, self.amendments.rescaling(name)
+        for task in new:
+            with task.guard:
+                task.take_over([handed[instance] for instance in sorted(handed)])
+        # What they inherit is in no checkpoint until they have started.
+        yield lambda: sum(not task.has_started for task in wiring.new_tasks)
+
+    def _running_filter(self, name: str) -> FilterSpec:
+        if name not in self.graph.filters:
+            raise TopologyError(f'the job has no filter "{name}"; {suggest(name, self.graph.filters)}')
+        return self.graph.filters[name]
+
+    def _wire(self, graph: Graph, replacing: str | None = None) -> Wiring:
+        """Builds what the graph needs, and touches nothing that runs."""
+        old = self.rank.plan
+
+        def scan() -> FileScan:
+            kept = {name: ranks for name, ranks in old.ranks.items() if name != replacing}
+            earlier = replace(old.scan, placement=replace(old.scan.placement, ranks=kept))
+            return scan_files(graph, old.nodes, stamped=self.checkpointer is not None, earlier=earlier)
+
+        def build() -> Wiring:
+            plan = Plan(graph, found, old.nodes, old.limits)
+            _check_change(old, plan, self.rank.tasks)
+            wiring = Wiring(replace(self.rank.context, plan=plan, resuming=()), self.rank.tasks, replacing=replacing)
+            undo.callback(wiring.abandon)
+            if self.checkpointer:
+                self.checkpointer.admit(wiring)
+            return wiring
+
+        found = self.steps.from_first(scan)
+        with ExitStack() as undo:
+            wiring = self.steps.agree(build)
+            undo.pop_all()
+        return wiring
 
 
-def build(editor: Editor, request: dict[str, Any]) -> Change:
-    kinds: dict[str, Callable[..., Change]] = {"stop": Stop, "add": Add, "remove": Remove, "rescale": Rescale}
-    return kinds[request["verb"]](editor, **request["arguments"])
-
-
-def _running_filter(graph: Graph, name: str) -> FilterSpec:
-    if name not in graph.filters:
-        raise TopologyError(f'the job has no filter "{name}"; {suggest(name, graph.filters)}')
-    return graph.filters[name]
+def _check_change(old: Plan, new: Plan, tasks: Sequence[Task]) -> None:
+    # The vote's count of a cycle, and its filters' order, hold only while it stays as it is.
+    before, after = (
+        {it.spec.name: (it.feedback, plan.cycles[it.cycle]) for it in plan.streams if it.cycle is not None}
+        for plan in (old, new)
+    )
+    for name, (_, cycle) in (before | after).items():
+        if cycle & old.graph.filters.keys() & new.graph.filters.keys() and before.get(name) != after.get(name):
+            raise TopologyError(f'the change would make or alter a cycle of running filters, at "{name}"')
+    # An endless flow gives its order up for a change. Half of a finite output in order would only mislead.
+    for name, stream in old.by_name.items():
+        if stream.order and not stream.order.is_endless and name in new.by_name and not new.by_name[name].order:
+            remedy = "start the job with hws.Topology(..., ordered=False)"
+            raise TopologyError(f'the change would lose the order of "{name}"; {remedy}')
+    for task in tasks:
+        for spec in (stream.spec for stream in new.into.get(task.spec.name, ())):
+            assert spec.target
+            if all(feed.name != spec.name for feed in task.feeds) and not task.can_be_fed(spec.target.name):
+                raise TopologyError(f"{spec.where}: {spec.target} has already halted")
 
 
 def _check_removal(plan: Plan, names: Collection[str]) -> None:
@@ -182,11 +166,6 @@ def _check_removal(plan: Plan, names: Collection[str]) -> None:
             raise TopologyError(f'"{stream.source}" is part of a cycle, and cannot be removed')
         if stream.source in names and stream.target not in names and stream.spec.after:
             raise TopologyError(f'"{stream.spec.name}" is held by `after`, so "{stream.source}" cannot be drained')
-
-
-def _check_rescale(rank: Rank, spec: FilterSpec) -> None:
-    if problem := _rescale_problem(rank, spec):
-        raise TopologyError(f'"{spec.name}" cannot be rescaled: {problem}')
 
 
 def _rescale_problem(rank: Rank, spec: FilterSpec) -> str | None:

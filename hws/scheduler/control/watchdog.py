@@ -61,7 +61,7 @@ class Watchdog:
             now = self.link.now()
             if now - self.rank.turned_at > _TICK_SECONDS:
                 for task in self.rank.tasks:
-                    task.request_yield()
+                    task.must_yield = True
             if now - looked_at >= self.period:
                 looked_at = now
                 with suppress(OSError, RuntimeError, KeyError):  # The rank changed what was being read.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from types import TracebackType
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hws.channels.link import Alarm
@@ -40,12 +40,12 @@ class FatalError:
         self.error: BaseException | None = None
         self.in_hand: InHand | None = None
 
-    def note_in_hand(self, error: BaseException, describe: Callable[[], InHand | None]) -> None:
+    def note_in_hand(self, error: BaseException, describe: Callable[[BaseException], InHand | None]) -> None:
         """For an error that leaves a filter's call. One that was noted on its way there concerns other records."""
         if self.error is None and isinstance(error, Exception | SystemExit):
             self.error = error
             with suppress(Exception):  # The filter's error is the one to report.
-                self.in_hand = describe()
+                self.in_hand = describe(error)
 
     def note(self, error: BaseException) -> None:
         self.error = self.error or error
@@ -64,24 +64,23 @@ class FatalError:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        if error is not None:
-            self.note(error)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.error = self.error or error
 
 
+@dataclass(slots=True)
 class Guard:
     """Names the culprit of whatever is raised inside, and raises again what was swallowed there."""
 
-    def __init__(self, fatal: FatalError, title: str, on_enter: Callable[[], None] | None = None) -> None:
-        self.fatal = fatal
-        self.title = title
-        self.on_enter = on_enter
+    fatal: FatalError
+    title: str
+    on_enter: Callable[[], None] | None = None
 
     def __enter__(self) -> None:
         if self.on_enter:
             self.on_enter()
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if error is not None:
             self.fatal.note(error)
         if self.fatal.error is not None:

@@ -7,7 +7,9 @@ counts only grow, so nothing moved between the two, and equal counts mean that n
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
 
 from hws.scheduler.plan.plan import StreamPlan
 
@@ -48,19 +50,13 @@ class Ballot:
         return cls(**lists, cycle_active=[0] * cycles)  # type: ignore[arg-type]
 
     def flatten(self) -> list[int]:
-        values = (getattr(self, name) for name in _FIELDS)
-        return [number for value in values for number in (value if isinstance(value, list) else [value])]
+        return [number for value in vars(self).values() for number in (value if isinstance(value, list) else [value])]
 
     def with_sums(self, sums: Sequence[int]) -> Ballot:
         """The tally of ballots of this one's shape."""
-        tally, numbers = Ballot(), iter(sums)
-        for name in _FIELDS:
-            own = getattr(self, name)
-            setattr(tally, name, [next(numbers) for _ in own] if isinstance(own, list) else next(numbers))
-        return tally
-
-
-_FIELDS = [item.name for item in fields(Ballot)]
+        numbers, own = iter(sums), vars(self).values()
+        shaped: Any = [list(islice(numbers, len(it))) if isinstance(it, list) else next(numbers) for it in own]
+        return Ballot(*shaped)
 
 
 @dataclass

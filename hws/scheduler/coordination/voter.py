@@ -15,19 +15,10 @@ _MOST_LINES = 20
 class EndlessSources:
     """What a rank knows of the job's sources that may have no end."""
 
-    def __init__(self) -> None:
-        #: True once `ctl stop` has asked them to end.
-        self.must_end = False
-        #: True while the last vote found none running, on any rank.
-        self.have_ended = False
-
-    def request_end(self) -> None:
-        self.must_end = True
-
-    def note_count(self, running: int) -> bool:
-        """Takes their count from a vote. True if the last of them has just ended."""
-        had_ended, self.have_ended = self.have_ended, not running
-        return self.have_ended and not had_ended
+    #: True once `ctl stop` has asked them to end.
+    must_end = False
+    #: True while the last vote found none running, on any rank.
+    have_ended = False
 
 
 class Participant(Protocol):
@@ -110,7 +101,7 @@ class Voter:
         # Before the counts are read, since another thread may take in a frame meanwhile.
         ballot.working, self.has_worked = int(self.has_worked), False
         ballot.pausing = ballot.paused = int(self.pause.is_on)
-        ballot.stopping = int(Reason.STOP in self.pause.reasons)
+        ballot.stopping = int(self.pause.wants_stop)
         if self.pause.count_change_left:
             ballot.changing = self.pause.count_change_left()
             ballot.running += 1
@@ -123,7 +114,8 @@ class Voter:
         self.is_over = verdict.over
         if tally.pausing:
             self.pause.request(Reason.OTHER_RANK)
-        subscriptions_close = self.sources.note_count(tally.sources)
+        subscriptions_close = not (tally.sources or self.sources.have_ended)
+        self.sources.have_ended = not tally.sources
         if not subscriptions_close:
             self._watch_for_standstill(verdict, now)
         if verdict.at_rest:

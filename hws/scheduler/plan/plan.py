@@ -75,13 +75,12 @@ class Plan:
         self.cycle_of = {name: index for index, cycle in enumerate(self.cycles) for name in cycle}
         self._orders = find_orders(self.graph, self.order, self.ranks, scan.readers)
         self.streams = [self._stream(index, spec) for index, spec in enumerate(self.graph.streams)]
+        self.by_name = {stream.spec.name: stream for stream in self.streams}
         self.into: dict[str, list[StreamPlan]] = {name: [] for name in self.order}
         self.out_of: dict[str, list[StreamPlan]] = {name: [] for name in ("", *self.order)}
         for stream in self.streams:
             self.into[stream.target].append(stream)
             self.out_of[stream.source].append(stream)
-        self._instances_on: dict[tuple[int, str], list[int]] = {}
-        self._spilling_on: dict[int, float] = {}
 
     def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
         """The consumer instances on this rank, or else on its node, or else all."""
@@ -93,17 +92,12 @@ class Plan:
         )
 
     def instances_on(self, rank: int, name: str) -> list[int]:
-        if (rank, name) not in self._instances_on:
-            self._instances_on[rank, name] = [index for index, where in enumerate(self.ranks[name]) if where == rank]
-        return self._instances_on[rank, name]
+        return [index for index, where in enumerate(self.ranks[name]) if where == rank]
 
     def spilling_on(self, rank: int) -> float:
         """How many shares of memory the rank's filters and parts use, by what their classes say in `spills`."""
-        if rank not in self._spilling_on:
-            said = ((name, getattr(use.cls, "spills", False)) for name in self.order for use in self.uses_of(name))
-            parts = ((name, it if isinstance(it, float) else bool(it)) for name, it in said)
-            self._spilling_on[rank] = sum(len(self.instances_on(rank, name)) * part for name, part in parts if part)
-        return self._spilling_on[rank]
+        said = ((name, getattr(use.cls, "spills", False)) for name in self.order for use in self.uses_of(name))
+        return sum(self.ranks[name].count(rank) * (it if isinstance(it, float) else 1) for name, it in said if it)
 
     def uses_of(self, name: str) -> list[Use]:
         """The filter, and the parts that run with its instances and may have state."""

@@ -33,9 +33,6 @@ class Timers:
     def cancel(self, tag: Hashable) -> None:
         self.pending.pop(tag, None)
 
-    def cancel_all(self) -> None:
-        self.pending.clear()
-
     def take_due(self, now: float) -> Iterator[Hashable]:
         """A repeating timer keeps its phase, and skips the beats that it missed."""
         while self.heap and self.heap[0][0] <= now:

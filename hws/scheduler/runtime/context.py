@@ -1,10 +1,10 @@
-"""What a rank gives to the instances and stream ends that it builds, and what an end knows of its instance."""
+"""What a rank gives to its instances, and what an instance shares with the ends of its streams."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 from hws.channels.link import Link
 from hws.filter import Filter
@@ -14,14 +14,13 @@ from hws.scheduler.coordination.pause import Pause
 from hws.scheduler.coordination.voter import EndlessSources
 from hws.scheduler.plan.memory import share_of_instance
 from hws.scheduler.plan.plan import Plan, StreamPlan
-from hws.scheduler.runtime.exchange import Exchange
+from hws.scheduler.runtime.clock import Stopwatch
+from hws.scheduler.runtime.exchange import EndKey, Exchange
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.places import Place
-from hws.scheduler.runtime.profiles import Profiles
 from hws.scheduler.runtime.upstream import SeenSchemas
-from hws.scheduler.state.scopes import Scope, Scopes
+from hws.scheduler.state.scopes import Scopes
 from hws.topology.blame import blame
-from hws.topology.model import FilterSpec
 
 #: A filter's name and an instance's number.
 InstanceKey = tuple[str, int]
@@ -43,7 +42,8 @@ class Context:
     turn_until: Callable[[str, Callable[[], bool]], None]
     #: The schemas of the batches that the rank has seen so far.
     seen_schemas: Callable[[], SeenSchemas]
-    profiles: Profiles | None = None
+    #: For `--profile`: each filter's `cProfile.Profile`.
+    profilers: Mapping[str, Any] | None = None
     #: In a job with checkpoints: gives what is to stand before a writer.
     journal: Callable[[InstanceKey, Sender], Sender] | None = None
     #: The instances that go on from a checkpoint.
@@ -54,55 +54,93 @@ class Context:
         """For each filter or part that spills."""
         return share_of_instance(self.plan, self.link.rank)
 
-    def enter_new_scope(self, name: str, instance: int) -> Scope:
-        """Puts in place the variables that are to be this instance's own."""
-        with blame(self.plan.graph.filters[name].where):
-            scope = self.scopes.new_scope(self.plan, name, instance, is_resumed=(name, instance) in self.resuming)
-            scope.enter()
-        return scope
-
     def is_read_last(self, name: str) -> bool:
         """Whether the plan wants all of the filter's input read only while the rank has nothing else to do."""
         reads = {stream.spec.read and stream.spec.read.where for stream in self.plan.into[name]}
         return bool(reads) and reads <= self.plan.scan.joins.read_last
 
-    def names_for(self, name: str, instance: int) -> dict[str, Any]:
-        """The attributes that an instance of the filter has before its `__init__` runs."""
-        names = {"name": name, "instance": instance, "instances": len(self.plan.ranks[name]), "memory": self.memory}
-        schemas = self.plan.scan.schemas
-        names |= {"input_schemas": schemas[name]} if name in schemas else {}
-        return names | {"log": self.logs.for_instance(name, instance)}
+
+class Owner:
+    """The part of a `Task` that the ends of its streams use."""
+
+    filter: Filter
+
+    def __init__(self, context: Context, name: str, instance: int) -> None:
+        self.context = context
+        self.spec = spec = context.plan.graph.filters[name]
+        self.instance = instance
+        self.key = (name, instance)
+        origin = f" ({spec.origin})" if spec.origin else ""
+        self.title = spec.where if spec.hidden else f'filter "{name}"{origin}, instance {instance}'
+        with blame(spec.where):
+            #: The variables that are this instance's own.
+            self.scope = context.scopes.new_scope(context.plan, name, instance, is_resumed=self.key in context.resuming)
+            self.scope.enter()
+        #: Around every call of the user's code. The other is for its lanes, which another thread may be serving.
+        self.guard = Guard(context.fatal, self.title, self.scope.enter)
+        self.lane_guard = Guard(context.fatal, self.title)
+        self.stopwatch = Stopwatch(context.link.now, None if context.profilers is None else context.profilers[name])
+        #: False once the filter is halting.
+        self.takes_input = True
+        #: It is to end its stride after the record in hand: it is halting, or its records have suddenly turned slow.
+        self.must_yield = False
+        #: What it sends is dropped, as while it is brought back to where a checkpoint left it.
+        self.is_muted = False
+        #: It must not send, while its consumer is rescaled.
+        self.is_suspended = False
+        #: The loop passes it by. A frame for it turns this off, and so does each round of the vote.
+        self.is_asleep = False
+        #: The producer instances that the filter takes no frames from for now.
+        self.held_producers: set[int] = set()
+        #: While it is blocked: the stream, and the consumer instance if it waits for a certain one.
+        self.blocked_on: tuple[StreamPlan, int | None] | None = None
+
+    def wait_for_room(self, stream: StreamPlan, consumer: int | None, has_room: Callable[[], bool]) -> None:
+        """Returns when the lane has room; or sooner for a pause, which waits for this call to return."""
+        self.blocked_on = (stream, consumer)
+        try:
+            with self.stopwatch.blocking():
+                self.context.turn_until(self.spec.name, has_room)
+        finally:
+            self.blocked_on = None
+            self.scope.enter()
+
+    def update_watermark(self, *, was_sent: bool = False) -> None:
+        raise NotImplementedError
+
+    def pass_place(self, start: Place, stop: Place | None) -> None:
+        raise NotImplementedError
 
 
 class EndState(Enum):
-    """Of a feed or an outlet."""
-
     NEW = auto()
     OPEN = auto()
     ENDED = auto()
 
 
-class Owner(Protocol):
-    """A task, as the ends of its streams see it. They only read its attributes."""
+class End:
+    """One instance's end of a stream: a feed or an outlet."""
 
-    spec: FilterSpec
-    instance: int
-    filter: Filter
-    scope: Scope
-    lane_guard: Guard
-    #: The producer instances that the filter takes no frames from for now.
-    held_producers: set[int]
-    #: False once the filter is halting.
-    takes_input: bool
-    #: It is to end its stride after the record in hand: it is halting, or its records have suddenly turned slow.
-    must_yield: bool
-    #: What it sends is dropped, as while it is brought back to where a checkpoint left it.
-    is_muted: bool
-    #: It must not send, while its consumer is rescaled.
-    is_suspended: bool
+    def __init__(self, owner: Owner, stream: StreamPlan, instances: int) -> None:
+        self.owner = owner
+        self.stream = stream
+        self.name = stream.spec.name
+        self.state = EndState.NEW
+        self.fatal, self.exchange, self.clock = owner.context.fatal, owner.context.exchange, owner.context.link.now
+        #: What its parts are told.
+        self.names = {**stream.names, "instance": owner.instance, "instances": instances}
 
-    def wait_for_room(self, stream: StreamPlan, consumer: int | None, has_room: Callable[[], bool]) -> None: ...
+    @property
+    def has_ended(self) -> bool:
+        return self.state is EndState.ENDED
 
-    def update_watermark(self, *, was_sent: bool = False) -> None: ...
+    @property
+    def key(self) -> EndKey:
+        return self.stream.index, self.owner.instance
 
-    def pass_place(self, start: Place, stop: Place | None) -> None: ...
+    def release(self) -> None:
+        """It is no longer needed, whether or not it has started."""
+
+    def follow_plan(self, plan: Plan, replaced: str | None) -> None:
+        """A change has made this plan. `replaced` names a filter that has new instances in it."""
+        self.stream = plan.by_name[self.name]

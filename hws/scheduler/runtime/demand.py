@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hws.channels import frames
-from hws.channels.frames import FINAL_CREDIT, KINDS, PLACE, RECORDS, WATERMARK, Kind, Pieces
-from hws.scheduler.plan.plan import StreamPlan
+from hws.channels.frames import FINAL_CREDIT, PLACE, RECORDS, WATERMARK, WITH_ROWS, Frame, Kind
+from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.outlet import Outlet, Payload
 from hws.scheduler.runtime.places import Place
@@ -31,8 +31,8 @@ class _Work:
     count: int
     size: int
     #: Either records, which may be cut anywhere, or a payload that is whole.
-    records: deque[Any] = field(default_factory=deque)
-    payload: bytearray | None = None
+    records: deque[Any]
+    payload: bytearray | None
 
 
 @dataclass
@@ -42,23 +42,21 @@ class _Consumer:
     #: How many records it gets in a frame, and how many frames at a time.
     frame_records: int = 1
     most_frames: int = 1
-    has_halted: bool = False
 
 
 class DemandOutlet(Outlet):
     def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
         super().__init__(context, owner, stream)
-        self.pause = context.pause
         self.queue: deque[_Work] = deque()
         self.queued_bytes = 0
         #: The filter has finished, and the outlet ends when its queue is empty.
         self.is_finishing = False
 
-    def _open_lanes(self) -> None:
-        super()._open_lanes()
+    def _open_lanes(self, plan: Plan) -> None:
+        super()._open_lanes(plan)
         ranks = self.stream.consumers
         self.consumers = [_Consumer() for _ in ranks]
-        self.running_consumers = len(ranks)
+        self.halted: set[int] = set()
         order = [(self.owner.instance + step) % len(ranks) for step in range(len(ranks))]
         #: Those that may have room. The producer's own rank comes last: it has the producing to do as well.
         self.ready = deque(sorted(order, key=lambda consumer: ranks[consumer] == self.rank))
@@ -70,108 +68,91 @@ class DemandOutlet(Outlet):
     def is_empty(self) -> bool:
         return super().is_empty() and not self.queue
 
-    def is_in_debt(self) -> bool:
-        if self._has_room():
-            self.overdrawn.clear()
-        return bool(self.overdrawn)
-
-    def on_credit(self, kind: Kind, consumer: int, microseconds: int, amount: int) -> None:
-        reporter = self.consumers[consumer]
-        count = reporter.unfinished.popleft()
-        if kind is FINAL_CREDIT and not reporter.has_halted:
-            reporter.has_halted = True
-            self.running_consumers -= 1
-        fitting = count * _FRAME_MICROSECONDS // max(1, microseconds)
-        reporter.frame_records = max(1, min(fitting, 2 * max(count, reporter.frame_records // 2)))
-        reporter.most_frames = 2 if fitting else 1
-        if consumer not in self.ready:
-            self.ready.append(consumer)
-        self.dispatch()
-
     def dispatch(self) -> None:
         """Never waits, so that it can run whenever a report comes."""
         with self.exchange.lock, self.owner.lane_guard:
-            if self.pause.is_on or self.owner.is_suspended:
+            if self.owner.context.pause.is_on or self.owner.is_suspended:
                 return
             while self.queue:
-                if not self.queue[0].kind.takes_credit:
-                    marker = self.queue.popleft()
-                    self.queued_bytes -= marker.size
-                    if marker.kind is WATERMARK:
-                        super()._send_marker([marker.payload], marker.size)
-                    else:
-                        super()._send_place(*frames.unpack(marker.payload or b""))
+                work = self.queue[0]
+                if work.kind == WATERMARK:
+                    super()._send_watermark(frames.unpack(work.payload or b""))
+                elif work.kind == PLACE:
+                    super()._send_place(*frames.unpack(work.payload or b""))
                 elif (consumer := self._next_ready()) is not None:
-                    self._hand_out(consumer)
+                    self._hand_out(work, consumer)
                 else:
                     break
+                if not work.count:
+                    self.queued_bytes -= self.queue.popleft().size
             if self.is_finishing and not self.queue and not self.has_ended:
                 super()._end()
 
     def save(self) -> dict[str, Any]:
-        queue = [(work.kind.code, work.count, work.size, list(work.records), work.payload) for work in self.queue]
+        queue = [(work.kind, work.count, work.size, work.records, work.payload) for work in self.queue]
         return {**super().save(), "queue": queue, "queued_bytes": self.queued_bytes, "finishing": self.is_finishing}
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        self.queue = deque(
-            _Work(KINDS[code], count, size, deque(records), payload)
-            for code, count, size, records, payload in saved["queue"]
-        )
+        for kind, count, size, records, payload in saved["queue"]:
+            self.queue.append(_Work(kind, count, size, deque(records), payload))
         self.queued_bytes, self.is_finishing = saved["queued_bytes"], saved["finishing"]
 
+    def _on_credit(self, credit: Frame) -> None:
+        reporter = self.consumers[credit.consumer]
+        count = reporter.unfinished.popleft()
+        if credit.kind == FINAL_CREDIT:
+            self.halted.add(credit.consumer)
+        fitting = count * _FRAME_MICROSECONDS // max(1, credit.number)
+        reporter.frame_records = max(1, min(fitting, 2 * max(count, reporter.frame_records // 2)))
+        reporter.most_frames = 2 if fitting else 1
+        if credit.consumer not in self.ready:
+            self.ready.append(credit.consumer)
+        self.dispatch()
+
+    def _has_room(self, consumer: None) -> bool:
+        return self.queued_bytes <= self.window // 4
+
     def _next_ready(self) -> int | None:
-        if not self.running_consumers:  # All drop what they get, so any will do.
+        if len(self.halted) == len(self.consumers):  # All drop what they get, so any will do.
             return next((index for index, consumer in enumerate(self.consumers) if not consumer.unfinished), None)
         while self.ready:
             index = self.ready.popleft()
-            consumer = self.consumers[index]
-            if not consumer.has_halted and len(consumer.unfinished) < consumer.most_frames:
+            if index not in self.halted and len(self.consumers[index].unfinished) < self.consumers[index].most_frames:
                 self.ready.append(index)
                 return index
         return None
 
-    def _hand_out(self, index: int) -> None:
-        work, consumer = self.queue[0], self.consumers[index]
+    def _hand_out(self, work: _Work, index: int) -> None:
         if work.payload is None:
-            count = min(consumer.frame_records, work.count)
+            count = min(self.consumers[index].frame_records, work.count)
             payload = frames.pack([work.records.popleft() for _ in range(count)])
         else:
             count, payload = work.count, ([work.payload], len(work.payload))
         work.count -= count
-        if not work.count:
-            self.queued_bytes -= self.queue.popleft().size
-        consumer.unfinished.append(count)
-        self._transmit(work.kind, index, *self._encode(*payload), count)
+        self.consumers[index].unfinished.append(count)
+        self._transmit(work.kind, index, self._encode(*payload), count)
 
     def _send_records(self, records: list[Any], size: int) -> None:
-        self._enqueue(_Work(RECORDS, len(records), size, deque(records)))
+        self._enqueue(_Work(RECORDS, len(records), size, deque(records), None))
 
     def _send_whole(self, kind: Kind, value: Any, packed: Payload | None) -> None:
         pieces, size = packed or frames.pack(value)
-        self._enqueue(_Work(kind, len(value), size, payload=frames.join(pieces)))
+        self._enqueue(_Work(kind, len(value) if kind in WITH_ROWS else 0, size, deque(), frames.join(pieces)))
 
-    def _send_marker(self, pieces: Pieces, size: int) -> None:
-        self._enqueue(_Work(WATERMARK, 0, size, payload=frames.join(pieces)))
+    def _send_watermark(self, time: Any) -> None:
+        self._send_whole(WATERMARK, time, None)
 
     def _send_place(self, start: Place, stop: Place | None) -> None:
-        pieces, size = frames.pack((start, stop))
-        self._enqueue(_Work(PLACE, 0, size, payload=frames.join(pieces)))
+        self._send_whole(PLACE, (start, stop), None)
 
     def _enqueue(self, work: _Work) -> None:
-        if self.owner.is_muted:
-            return
-        if not self._has_room():
-            self.owner.wait_for_room(self.stream, None, self._has_room)
-        with self.exchange.lock:
-            if not self._has_room():
-                self.overdrawn.add(0)
-            self.queue.append(work)
-            self.queued_bytes += work.size
-            self.dispatch()
-
-    def _has_room(self) -> bool:
-        return self.queued_bytes < self.stream.lane_bytes // 4 + 1
+        if not self.owner.is_muted:
+            self._wait_for_room(None)
+            with self.exchange.lock:
+                self.queue.append(work)
+                self.queued_bytes += work.size
+                self.dispatch()
 
     def _end(self) -> None:
         self.is_finishing = True
@@ -182,36 +163,33 @@ class DemandPump:
     """The thread that takes in consumers' reports while the rank's loop does not."""
 
     def __init__(self, context: Context, seconds_since_turn: Callable[[], float], on_work: Callable[[], None]) -> None:
-        self.link = context.link
-        self.exchange = context.exchange
-        self.pause = context.pause
-        self.fatal = context.fatal
+        self.context = context
         self.seconds_since_turn = seconds_since_turn
         self.on_work = on_work
         self.outlets: list[DemandOutlet] = []
         self.is_done = threading.Event()
-        self.thread: threading.Thread | None = None
+        self.thread = threading.Thread(target=self._run, name="hws demand", daemon=True)
 
-    def serve(self, outlets: list[DemandOutlet]) -> None:
+    def serve(self, outlets: list[Outlet]) -> None:
         """At the start and after each pause, when work may be waiting and the streams may be others."""
-        self.outlets = outlets
-        for outlet in outlets:
+        self.outlets = [outlet for outlet in outlets if isinstance(outlet, DemandOutlet)]
+        for outlet in self.outlets:
             outlet.dispatch()
-        if outlets and self.link.threads_allowed and not self.thread:
+        if self.outlets and self.context.link.threads_allowed and not self.thread.ident:
             # Each MPI call gives the interpreter back to the long call, by default for 5 ms.
             sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_SECONDS))
-            self.thread = threading.Thread(target=self._run, name="hws demand", daemon=True)
             self.thread.start()
 
     def stop(self) -> None:
         self.is_done.set()
-        if self.thread:
+        if self.thread.ident:
             self.thread.join()
 
     def _run(self) -> None:
+        pause, exchange = self.context.pause, self.context.exchange
         try:
             while not self.is_done.wait(_BUSY_SECONDS if any(it.queue for it in self.outlets) else _EMPTY_SECONDS):
-                if not self.pause.is_on and self.seconds_since_turn() > _BUSY_SECONDS and self.exchange.pump():
+                if not pause.is_on and self.seconds_since_turn() > _BUSY_SECONDS and exchange.pump():
                     self.on_work()
         except BaseException as error:
-            self.fatal.note(error)
+            self.context.fatal.note(error)

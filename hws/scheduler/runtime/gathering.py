@@ -1,14 +1,11 @@
 """Gathers what a producer sends into frames, each record as it was when it was sent.
 
 `Pending.add` is the hot path of every record. Immutable records are only appended; the rest are copied first.
-
-Small batches are gathered too, so that a labeled stream does not cut them into crumbs: a batch of 2,000 rows would
-reach each of 1,000 consumers as two. The consumer's `Inlet` joins small pieces again.
 """
 
 import datetime
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from hws import batches, nanoseconds
@@ -20,8 +17,6 @@ _FIXED = {int, float, bool, complex, type(None), datetime.date, datetime.datetim
 _FIXED |= {datetime.time, nanoseconds.Datetime, nanoseconds.Time, nanoseconds.Timedelta}
 _LARGE = 16 << 10
 _DEEPEST = 4
-#: What a consumer's piece should weigh.
-PIECE_BYTES = 128 << 10
 
 
 class Pending:
@@ -94,16 +89,6 @@ class Pending:
         self.records, self.room = [], self.limit
         return taken
 
-    def refuse_to_gather(self) -> None:
-        """The next record is passed on at once."""
-        self.room = 0
-
-    def save(self) -> tuple[list[Any], int]:
-        return self.records, self.room
-
-    def restore(self, saved: tuple[list[Any], int]) -> None:
-        self.records, self.room = saved
-
     def _add_other(self, record: Any) -> None:
         kind = type(record)
         if kind is dict:
@@ -155,29 +140,3 @@ def _learn_fixed(kind: type) -> bool:
     if kind.__module__ == "numpy" and issubclass(kind, (sys.modules["numpy"].number, sys.modules["numpy"].bool_)):
         _FIXED.add(kind)
     return kind in _FIXED
-
-
-class GatheredBatches:
-    def __init__(self, consumers: int, most_bytes: int) -> None:
-        self.wanted_bytes = min(consumers * PIECE_BYTES, most_bytes)
-        self.batches: list[Any] = []
-        self.nbytes = 0
-
-    def is_small(self, batch: Any) -> bool:
-        return 2 * batch.nbytes < self.wanted_bytes
-
-    def add(self, batch: Any) -> bool:
-        """Keeps a copy, since even an Arrow batch may lie on an array that its sender reuses. True once it is full."""
-        self.batches.append(copy_of(batch))
-        self.nbytes += batch.nbytes + 1024  # A batch costs something even with no rows.
-        return self.nbytes >= self.wanted_bytes
-
-    def restore(self, saved: list[Any]) -> None:
-        self.batches, self.nbytes = saved, sum(batch.nbytes for batch in saved)
-
-    def count_rows(self) -> int:
-        return sum(map(len, self.batches))
-
-    def take(self) -> Iterator[Any]:
-        taken, self.batches, self.nbytes = self.batches, [], 0
-        return iter(batches.join(taken))

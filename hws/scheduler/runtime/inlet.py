@@ -11,21 +11,22 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 from hws import batches
-from hws.channels import frames, local_frames
-from hws.channels.frames import BATCH, CREDIT, END, FINAL_CREDIT, HEADER, KINDS, PLACE, RECORDS, WATERMARK, Kind
-from hws.channels.inbox import Entry, Inbox
-from hws.channels.lanes import Debts, Sequencer
-from hws.errors import InputError
+from hws.channels import frames
+from hws.channels.frames import BATCH, END, OVERHEAD, PLACE, RECORDS, WATERMARK, WITH_ROWS, Frame
+from hws.channels.inbox import Inbox
 from hws.io.files import urls
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
+from hws.scheduler.runtime.exchange import Listener
 from hws.scheduler.runtime.feed import Feed
-from hws.scheduler.runtime.gathering import PIECE_BYTES
+from hws.scheduler.runtime.outlet import PIECE_BYTES
 from hws.scheduler.runtime.places import FrameOrder, Place
-from hws.scheduler.runtime.transports import Listener
+from hws.scheduler.runtime.reading import find_place
 from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use
@@ -35,85 +36,72 @@ _JOINED_BYTES = 1 << 20
 _PIECES_SECONDS = 0.05
 
 
-class _FrameInProgress(NamedTuple):
-    producer: int
-    size: int
-    began: float
-
-
 class Inlet(Feed):
     def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
         super().__init__(context, owner, stream)
-        self.exchange = context.exchange
-        self.pause = context.pause
-        self.clock = context.link.now
-        self.limits = context.plan.limits
         self.codecs = [construct(use, **self.names) for use in reversed(stream.spec.codecs)]
-        self.inbox = self._new_inbox()
+        self.inbox = Inbox(context.plan.limits.spill_bytes, context.plan.limits.segment_bytes)
         #: By producer, the frames that the filter's `hold` has set aside.
-        self.held_frames: defaultdict[int, list[Entry]] = defaultdict(list)
+        self.held_frames: defaultdict[int, list[Frame]] = defaultdict(list)
+        #: The job would otherwise stand still, so one of those is to pass.
         self.must_overrule_hold = False
-        #: On demand, a frame's credit goes back when the frame is done.
-        self.in_progress: _FrameInProgress | None = None
         #: Every frame of the stream has come.
         self.is_closed = False
         #: A labeled stream has cut its batches up, so small pieces are joined again for a filter that takes batches.
         takes_whole_batches = self.takes_batches and not self.decoders.stages
         self.joins_pieces = takes_whole_batches and stream.spec.route_class.keyed and stream.cycle is None
-        self.waits_for_pieces = self.joins_pieces and stream.wide
-        self.enough_bytes = min(_JOINED_BYTES, stream.lane_bytes * len(stream.producers) // 2)
         self.pieces_due_at = math.inf
-        self.spill_folder = _folder_of_output(context.plan, stream) if stream.ordered else None
-        self.order = self._new_order()
         #: If it passes places on: by producer, the one that is open; and the one that the outlets were last told of.
         self.places: dict[int, Place] = {}
         self.place: Place | None = None
-        self._open_lanes()
+        self._open_lanes(context.plan)
         self.listener = None
         if isinstance(stream.spec.transport, Use):
-            one_host = len(set(context.plan.nodes)) == 1
-            self.listener = Listener(stream.spec.transport, {**self.names, "one_host": one_host})
+            names = {**self.names, "one_host": len(set(context.plan.nodes)) == 1}
+            self.listener = Listener(stream.spec.transport, names, owner.lane_guard)
 
-    def _new_inbox(self) -> Inbox:
-        return Inbox(self.limits.spill_bytes, self.limits.segment_bytes)
-
-    def _new_order(self) -> FrameOrder | None:
+    def _open_lanes(self, plan: Plan) -> None:
+        """A lane takes no memory until it is used."""
         stream = self.stream
-        return FrameOrder(stream.has_places, self.limits.spill_bytes, self.spill_folder) if stream.ordered else None
-
-    def _open_lanes(self) -> None:
-        stream = self.stream
-        self.sequencer: Sequencer[memoryview] = Sequencer()
-        self.debts = Debts(1 if stream.on_demand else stream.lane_bytes // 4)
         self.open_producers = self.marks_expected = 1 if stream.paired else len(stream.producers)
         self.received = 0
-        #: The producer and the size of each frame that has gone to wait in `order`, and is not paid for yet.
-        self.owed: list[tuple[int, int]] = []
+        #: By producer, the number of the frame that is next; and by both, the frames that have come before their turn.
+        self.next_numbers: defaultdict[int, int] = defaultdict(int)
+        self.early: dict[tuple[int, int], Frame] = {}
+        #: By producer, the credit that has not yet made a lump worth returning. A full lane always holds a lump.
+        self.owed: defaultdict[int, int] = defaultdict(int)
+        self.lump = 1 if stream.on_demand else stream.lane_bytes // 4
+        #: The frames that wait in `order` and are not paid for yet, without their contents.
+        self.unpaid: list[Frame] = []
+        #: On demand, a frame's credit goes back when it is done. This is the one in progress, and when it began.
+        self.in_progress: tuple[Frame, float] | None = None
+        self.order = None
+        if stream.ordered:
+            self.order = FrameOrder(stream.has_places, plan.limits.spill_bytes, _folder_of_output(plan, stream))
 
-    def follow_plan(self, stream: StreamPlan) -> None:
-        """A change may end the order of an endless flow."""
-        super().follow_plan(stream)
-        if self.order and not stream.ordered:
+    def follow_plan(self, plan: Plan, replaced: str | None) -> None:
+        super().follow_plan(plan, replaced)
+        if self.order and not self.stream.ordered:  # A change may end the order of an endless flow.
             while self.order.waiting:
                 for frame in self.order.take(is_closed=True):
-                    self.inbox.put(frame, True, may_spill=True)
+                    self.inbox.put(frame, may_spill=True)
             self.order = None
-
-    def reset_lanes(self) -> None:
-        """What the old producers left in the queue is still delivered, and owes nothing."""
-        self._put_back_held(list(self.held_frames))
-        old, self.inbox = self.inbox, self._new_inbox()
-        while old.entries:
-            frame = old.pop()[0]
-            if KINDS[frame[0]] is not WATERMARK:
-                self.inbox.put(local_frames.packed(frame), True, may_spill=True)
-        self.in_progress, self.marks, self.idle_producers = None, {}, set()
-        # An ordered filter sends only once its input has ended, and is not rescaled after that.
-        self.order = self._new_order()
-        self._open_lanes()
+        if self.stream.source == replaced:
+            # What the old producers left in the queue is still delivered, and owes nothing. No frames wait in `order`,
+            # since an ordered filter sends only once its input has ended, and is not rescaled after that.
+            self._put_back_held(list(self.held_frames))
+            old, self.inbox = self.inbox, Inbox(self.inbox.memory_bytes, self.inbox.segment_bytes)
+            while old.entries:
+                if (frame := old.pop()).kind != WATERMARK:
+                    self.inbox.put(replace(frame, debt=0), may_spill=True)
+            self.marks, self.idle_producers = {}, set()
+            self._open_lanes(plan)
 
     def stream_counts(self) -> dict[str, int]:
         return {"spilled_bytes": self.inbox.spilled_bytes + (self.order.spilled_bytes if self.order else 0)}
+
+    def locate(self, record: Any, from_end: int) -> str | None:
+        return find_place(self.owner.context.plan, self.stream, record)
 
     def start(self) -> None:
         super().start()
@@ -127,23 +115,18 @@ class Inlet(Feed):
             self.state = EndState.ENDED
             if self.order:
                 self.order.clear()
-            self._repay_owed()
-            if self.in_progress:
-                self._report_done()
+            self._repay_unpaid()
+            self._report_done()
             self._put_back_held(list(self.held_frames))
             while self.inbox.entries:
-                frame, is_paid = self.inbox.pop()
-                if not is_paid:
-                    _, _, producer, _, _, size = HEADER.unpack_from(frame)
-                    self._repay(producer, size)
+                self._repay(self.inbox.pop())
         super().finish()
 
     def stop_producers(self) -> None:
         stream, own = self.stream, self.owner.instance
         with self.exchange.lock:
             for producer in () if self.is_closed else [own] if stream.paired else range(len(stream.producers)):
-                header = HEADER.pack(frames.ENOUGH.code, stream.index, producer, own, 0, 0)
-                self.exchange.send_header(stream, stream.producers[producer], header)
+                self.exchange.send(stream, Frame(frames.ENOUGH, stream.index, producer, own, 0))
 
     def release(self) -> None:
         if self.listener:
@@ -151,53 +134,44 @@ class Inlet(Feed):
 
     # Frames coming in. These run under the exchange's lock, in either thread.
 
-    def accept(self, producer: int, number: int, frame: memoryview) -> None:
+    def accept(self, frame: Frame) -> None:
+        """Links need not keep order, so each lane's frames are put back in that of their numbers."""
+        producer = frame.producer
         with self.owner.lane_guard:
-            for due in self.sequencer.add(producer, number, frame):
-                self._enqueue(producer, due)
-                if KINDS[due[0]] is END:
-                    self.open_producers -= 1
-                else:
-                    self.received += 1
+            if frame.number < self.next_numbers[producer] or (producer, frame.number) in self.early:
+                raise RuntimeError(f"frame {frame.number} from instance {producer} came twice")
+            self.early[producer, frame.number] = frame
+            while due := self.early.pop((producer, self.next_numbers[producer]), None):
+                self.next_numbers[producer] += 1
+                self._enqueue(due)
+                self.open_producers -= due.kind == END
+                self.received += due.kind != END
                 if not self.open_producers:
                     self.close()
+        self.owner.is_asleep = False
 
-    def _enqueue(self, producer: int, frame: memoryview) -> None:
-        kind, size = KINDS[frame[0]], HEADER.unpack_from(frame)[5]
-        must_not_block = self.has_ended or self.is_waiting_for_port or self.stream.feedback
-        order = None if self.has_ended else self.order
-        if order and kind is PLACE:
-            order.note_marker(producer, *frames.unpack(_payload(frame)))
-        elif order and order.must_wait(producer):
-            order.keep(producer, local_frames.packed(frame))
-            if kind.takes_credit:
-                self.owed.append((producer, size))
+    def _enqueue(self, frame: Frame) -> None:
+        frame.debt = frame.size + OVERHEAD if frame.kind in WITH_ROWS else 0
+        must_not_block, order = self.is_waiting_for_port or self.stream.feedback, self.order
+        if self.has_ended:
+            self._repay(frame)
+            return
+        if order and frame.kind == PLACE:
+            order.note_marker(frame.producer, *frame.value())
+        elif order and order.must_wait(frame.producer):
+            order.keep(frame)
             # Shares are finite, and their producers have better things to do than wait for the consumer.
             if must_not_block or not order.has_places:
-                self._repay_owed()
+                self._repay(frame)
+            elif frame.debt:
+                self.unpaid.append(replace(frame, payload=(), rows=None))
         else:
-            # In a pause any frame may spill. Packing changes a frame's size, so its credit must go back first.
-            is_paid = must_not_block or (self.pause.is_on and local_frames.records_of(frame) is not None)
-            if is_paid and kind.takes_credit:
-                self._repay(producer, size)
-            if not self.has_ended:
-                frame = local_frames.packed(frame) if is_paid else frame
-                may_spill = is_paid or self.pause.is_on or kind is WATERMARK
-                self.inbox.put(frame, is_paid or not kind.takes_credit, may_spill=may_spill)
-        if order and kind is END:
-            order.note_end(producer)
-
-    def take_delivered(self) -> list[memoryview]:
-        """The frames that the user's transport has brought."""
-        assert self.listener
-        with self.owner.lane_guard:
-            delivered = list(self.listener.drain())
-            for frame in delivered:
-                header = HEADER.unpack_from(frame) if len(frame) >= HEADER.size else None
-                due = (self.stream.index, self.owner.instance, len(frame) - HEADER.size)
-                if header is None or (header[1], header[3], header[5]) != due:
-                    raise InputError(f'the transport of "{self.stream.spec.name}" delivered a frame not sent to it')
-            return delivered
+            if must_not_block:
+                self._repay(frame)
+            # In a pause, producers may overdraw their lanes.
+            self.inbox.put(frame, may_spill=must_not_block or self.owner.context.pause.is_on or frame.kind == WATERMARK)
+        if order and frame.kind == END and not order.has_places:
+            order.note_marker(frame.producer, (frame.producer,), (frame.producer + 1,))
 
     def close(self) -> None:
         with self.exchange.lock, self.owner.lane_guard:
@@ -208,138 +182,69 @@ class Inlet(Feed):
     # Frames going to the filter.
 
     def is_empty(self) -> bool:
-        return not (
-            self.current_records or self.inbox.entries or self.held_frames or (self.order and self.order.waiting)
-        )
+        is_queued = self.inbox.entries or self.held_frames or (self.order and self.order.waiting)
+        return not (self.current_records or is_queued)
 
     def is_exhausted(self) -> bool:
         return self.is_closed and self.is_empty()
 
-    def overrule_hold(self) -> None:
-        """The job would otherwise stand still, so one frame is to pass."""
-        if self.held_frames:
-            self.must_overrule_hold = True
+    def wakes_at(self) -> float:
+        return self.pieces_due_at if self.inbox.entries else math.inf
 
     def run(self, deadline: float) -> bool:
         has_worked = super().run(deadline)
-        if self.in_progress and not self.current_records:
+        if not self.current_records:
             self._report_done()
         return has_worked
 
     def fetch(self) -> bool:
-        if self.in_progress:
-            self._report_done()
-        if (self.order or self.owed) and not (self.inbox.entries or self.held_frames):
-            with self.exchange.lock:
-                self._take_waiting()
-        if not (self.inbox.entries or self.held_frames) or (self.waits_for_pieces and self._is_too_soon()):
+        self._report_done()
+        if self.order or self.unpaid:
+            self._take_waiting()
+        if not (self.inbox.entries or self.held_frames) or self._is_too_soon() or not (frame := self._next_frame()):
             return False
-        frame = self._next_frame()
-        if frame is None:
-            return False
-        kind = KINDS[frame[0]]
-        if kind is PLACE or self.places:
-            self._follow_place(kind, frame)
-        if kind is PLACE:
-            return True
-        if kind is RECORDS:
+        if frame.kind == PLACE or self.places:
+            self._follow_place(frame)
+        if frame.kind == RECORDS:
             self.take(self._unpack(frame))
-        elif kind is not BATCH:
-            self._take_marker(kind, frame)
-        elif self.joins_pieces and HEADER.unpack_from(frame)[5] < PIECE_BYTES:
-            self._take_pieces(frame)
-        else:
-            self.take_batch(self._unpack(frame))
+        elif frame.kind == BATCH:
+            self._take_batches(frame)
+        elif frame.kind != PLACE:
+            self._take_mark(frame)
         return True
 
-    def wakes_at(self) -> float:
-        return self.pieces_due_at if self.inbox.entries else math.inf
-
     def _take_waiting(self) -> None:
-        if self.inbox.entries:  # A frame has come meanwhile.
-            return
-        for frame in self.order.take(self.is_closed) if self.order else ():
-            self.inbox.put(frame, True, may_spill=False)
-        if not self.inbox.entries:
-            self._repay_owed()
-
-    def _follow_place(self, kind: Kind, frame: memoryview) -> None:
-        """Frames of several producers may alternate, so a place begins for the outlets only when its rows do."""
-        producer, stop = HEADER.unpack_from(frame)[2], None
-        if kind is PLACE:
-            start, stop = frames.unpack(_payload(frame))
-            if stop is None:
-                self.places[producer] = start
-                return
-            self.places.pop(producer, None)
-        elif (start := self.places.get(producer, self.place)) == self.place:
-            return
-        else:
-            self.place = start
-        self.decoders.flush()
-        self.owner.pass_place(start, stop)
-
-    def _next_frame(self, only: Kind | None = None) -> memoryview | None:
-        """Returns its credit. With `only`, a frame of another kind stays in the queue."""
         with self.exchange.lock:
-            entry = self._next_entry()
-            if entry is None:
-                return None
-            frame, is_paid = entry
-            code, _, producer, _, _, size = HEADER.unpack_from(frame)
-            if only and (code != only.code or size >= PIECE_BYTES):
-                self.inbox.put_back([entry])
-                return None
-            if not is_paid and self.stream.on_demand:
-                self.in_progress = _FrameInProgress(producer, size, self.clock())
-            elif not is_paid:
-                self._repay(producer, size)
-            return frame
-
-    def _unpack(self, frame: memoryview) -> Any:
-        if (handed_over := local_frames.records_of(frame)) is not None:
-            return handed_over
-        payload: Any = _payload(frame)
-        for codec in self.codecs:
-            payload = codec.decode(bytes(payload))
-        return frames.unpack(payload)
+            if not (self.inbox.entries or self.held_frames):
+                self.inbox.put_back(self.order.take(self.is_closed) if self.order else [])
+                if not self.inbox.entries:
+                    self._repay_unpaid()
 
     def _is_too_soon(self) -> bool:
-        """From many producers, the pieces are worth a short wait."""
-        if self.is_closed or not self.inbox.begins_with(BATCH.code) or self.inbox.in_memory >= self.enough_bytes:
-            self.pieces_due_at = math.inf
+        """From many producers, the pieces of batches are worth a short wait."""
+        if not (self.joins_pieces and self.stream.wide):
             return False
-        now = self.clock()
-        self.pieces_due_at = min(self.pieces_due_at, now + _PIECES_SECONDS)
-        if now < self.pieces_due_at:
-            return True
-        self.pieces_due_at = math.inf
-        return False
+        first, now = self.inbox.entries[0] if self.inbox.entries else None, self.clock()
+        enough = min(_JOINED_BYTES, self.stream.lane_bytes * len(self.stream.producers) // 2)
+        is_little = isinstance(first, Frame) and first.kind == BATCH and self.inbox.in_memory < enough
+        is_too_soon = is_little and not self.is_closed and now < self.pieces_due_at
+        self.pieces_due_at = min(self.pieces_due_at, now + _PIECES_SECONDS) if is_too_soon else math.inf
+        return is_too_soon
 
-    def _take_pieces(self, first: memoryview) -> None:
-        """With the small batches that are queued behind it."""
-        pieces, size = [self._unpack(first)], HEADER.unpack_from(first)[5]
-        if not self._filter_takes(pieces[0]):
-            self.take_batch(pieces[0])
-            return
-        while size < _JOINED_BYTES and (frame := self._next_frame(only=BATCH)) is not None:
-            pieces.append(self._unpack(frame))
-            size += HEADER.unpack_from(frame)[5]
-        for batch in batches.join(pieces):
-            self.record_count += len(batch)
-            self.note_schema(batch)
-            self._batch_to_filter(batch)
+    def _next_frame(self, *, only_piece: bool = False) -> Frame | None:
+        """Returns its credit. With `only_piece`, a frame that is no small batch stays in the queue."""
+        with self.exchange.lock:
+            frame = self._pop_unheld()
+            if frame and only_piece and not (frame.kind == BATCH and frame.size < PIECE_BYTES):
+                self.inbox.put_back([frame])
+                return None
+            if frame and frame.debt and self.stream.on_demand:
+                self.in_progress = replace(frame, payload=()), self.clock()
+            elif frame:
+                self._repay(frame)
+            return frame
 
-    def _take_marker(self, kind: Kind, frame: memoryview) -> None:
-        producer = HEADER.unpack_from(frame)[2]
-        self.marks[producer] = frames.unpack(_payload(frame)) if kind is WATERMARK else None
-        if kind is WATERMARK and self.marks[producer] is None:
-            self.idle_producers.add(producer)
-        else:
-            self.idle_producers.discard(producer)
-        self.owner.update_watermark(was_sent=kind is WATERMARK)
-
-    def _next_entry(self) -> Entry | None:
+    def _pop_unheld(self) -> Frame | None:
         held = self.owner.held_producers
         if self.held_frames:
             is_overruled, self.must_overrule_hold = self.must_overrule_hold, False
@@ -347,35 +252,82 @@ class Inlet(Feed):
             if is_overruled:
                 return self.inbox.pop()
         while self.inbox.entries:
-            entry = frame, is_paid = self.inbox.pop()
-            producer = HEADER.unpack_from(frame)[2]
+            frame = self.inbox.pop()
             # A paid frame slows nobody, and holding those would bring a spilled queue into memory.
-            if producer not in self.held_frames and (is_paid or producer not in held):
-                return entry
-            self.held_frames[producer].append(entry)
+            if frame.producer not in self.held_frames and not (frame.debt and frame.producer in held):
+                return frame
+            self.held_frames[frame.producer].append(frame)
         return None
 
     def _put_back_held(self, producers: list[int]) -> None:
         for producer in producers:
             self.inbox.put_back(self.held_frames.pop(producer))
 
+    def _unpack(self, frame: Frame) -> Any:
+        for codec in self.codecs:
+            frame.payload = [codec.decode(bytes(frame.payload[0]))]
+        return frame.value()
+
+    def _follow_place(self, frame: Frame) -> None:
+        """Frames of several producers may alternate, so a place begins for the outlets only when its rows do."""
+        stop = None
+        if frame.kind == PLACE:
+            start, stop = frame.value()
+            if stop is None:
+                self.places[frame.producer] = start
+                return
+            self.places.pop(frame.producer, None)
+        elif (start := self.places.get(frame.producer, self.place)) == self.place:
+            return
+        else:
+            self.place = start
+        self.decoders.flush()
+        self.owner.pass_place(start, stop)
+
+    def _take_batches(self, first: Frame) -> None:
+        """A small one is joined with those that are queued behind it."""
+        pieces, size = [self._unpack(first)], first.size
+        if not (self.joins_pieces and size < PIECE_BYTES and self._filter_takes(pieces[0])):
+            self.take_batch(pieces[0])
+            return
+        while size < _JOINED_BYTES and (frame := self._next_frame(only_piece=True)):
+            pieces.append(self._unpack(frame))
+            size += frame.size
+        for batch in batches.join(pieces):
+            self.take_batch(batch, at_once=True)
+
+    def _take_mark(self, frame: Frame) -> None:
+        """A watermark, or the end of a lane."""
+        is_watermark = frame.kind == WATERMARK
+        self.marks[frame.producer] = frame.value() if is_watermark else None
+        self.idle_producers.discard(frame.producer)
+        if is_watermark and self.marks[frame.producer] is None:
+            self.idle_producers.add(frame.producer)
+        self.owner.update_watermark(was_sent=is_watermark)
+
+    # Credit.
+
     def _report_done(self) -> None:
-        assert self.in_progress
-        done, self.in_progress = self.in_progress, None
-        with self.exchange.lock:
-            self._repay(done.producer, done.size, self.clock() - done.began)
+        if self.in_progress:
+            (frame, began), self.in_progress = self.in_progress, None
+            with self.exchange.lock:
+                self._repay(frame, self.clock() - began)
 
-    def _repay_owed(self) -> None:
-        while self.owed:
-            self._repay(*self.owed.pop())
+    def _repay_unpaid(self) -> None:
+        while self.unpaid:
+            self._repay(self.unpaid.pop())
 
-    def _repay(self, producer: int, size: int, seconds: float = 0.0) -> None:
-        if amount := self.debts.add(producer, size):
-            kind = CREDIT if self.owner.takes_input and not self.has_ended else FINAL_CREDIT
-            header = HEADER.pack(
-                kind.code, self.stream.index, producer, self.owner.instance, int(seconds * 1e6), amount
-            )
-            self.exchange.send_header(self.stream, self.stream.producers[producer], header)
+    def _repay(self, frame: Frame, seconds: float = 0.0) -> None:
+        if not frame.debt:
+            return
+        stream, producer = self.stream, frame.producer
+        self.owed[producer] += frame.debt
+        frame.debt = 0
+        if self.owed[producer] >= self.lump:
+            kind = frames.CREDIT if self.owner.takes_input and not self.has_ended else frames.FINAL_CREDIT
+            amount = self.owed.pop(producer)
+            number = int(seconds * 1e6) if stream.on_demand else amount
+            self.exchange.send(stream, Frame(kind, stream.index, producer, self.owner.instance, number))
 
     # Checkpoints. Lanes start afresh on a resume, with new numbers and credits, so restored frames owe nothing.
 
@@ -385,10 +337,8 @@ class Inlet(Feed):
         places = self.places, self.place, self.order and self.order.save(pickling.archive_in_use())
         return (self.open_producers, self.is_closed, self.received, *places), count
 
-    def queued(self) -> Iterator[memoryview]:
-        for entries in self.held_frames.values():
-            yield from (local_frames.packed(frame) for frame, _ in entries)
-        yield from map(local_frames.packed, self.inbox.frames())
+    def queued(self) -> Iterator[bytearray]:
+        return (frames.join(frame.pieces()) for frame in chain(*self.held_frames.values(), self.inbox))
 
     def restore_lanes(self, lanes: tuple[Any, ...], queued: Iterable[bytearray]) -> None:
         self.open_producers, is_closed, self.received, *places = lanes
@@ -397,11 +347,11 @@ class Inlet(Feed):
             self.close()
         if self.order and saved_order:
             self.order.restore(saved_order, pickling.archive_in_use())
-        for frame in queued:
+        for frame in (Frame.read(memoryview(data)) for data in queued):
             if self.order and not saved_order:
-                self.order.keep(HEADER.unpack_from(frame)[2], memoryview(frame))
+                self.order.keep(frame)
             else:
-                self.inbox.put(memoryview(frame), True, may_spill=True)
+                self.inbox.put(frame, may_spill=True)
 
 
 def _folder_of_output(plan: Plan, stream: StreamPlan) -> str | None:
@@ -413,7 +363,3 @@ def _folder_of_output(plan: Plan, stream: StreamPlan) -> str | None:
     while not os.path.isdir(folder):
         folder = os.path.dirname(folder)
     return folder if os.access(folder, os.W_OK) else None
-
-
-def _payload(frame: memoryview) -> memoryview:
-    return frame[HEADER.size : HEADER.size + HEADER.unpack_from(frame)[5]]

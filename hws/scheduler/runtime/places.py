@@ -8,59 +8,28 @@ that they have all been sent, and that `stop` comes next. Each step passes both 
 in order can go from place to place while the job runs.
 """
 
-from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 from hws.batch_store import Archive
-from hws.channels import frames
-from hws.channels.lanes import OVERHEAD
+from hws.channels.frames import ALIGNMENT, HEADER, OVERHEAD, Frame
 from hws.support.spill import SpillFile
 
 Place = tuple[int, ...]
 
-_ALIGNMENT = 16
 #: Places that follow each other are joined once there are so many more, so that their count stays bounded.
 _STOPS_BEFORE_JOINING = 256
 
 
-@dataclass
-class Numbering:
-    """Of an outlet that deals rows out."""
-
-    #: That of the rows being sent. None for what a filter sends between places, as from a timer.
-    place: Place | None
-    #: By place: how many of its rows have been dealt out.
-    dealt: Counter[Place] = field(default_factory=Counter)
-
-    def next_run(self, rows: int) -> tuple[Place, Place]:
-        """Its start and its stop."""
-        assert self.place is not None
-        before = self.dealt[self.place]
-        self.dealt[self.place] = after = before + max(1, rows)
-        return (*self.place, before), (*self.place, after)
-
-    def end(self, place: Place) -> Place:
-        """Returns the stop of its last run."""
-        if place == self.place:
-            self.place = None
-        return (*place, self.dealt.pop(place, 0))
-
-
 @dataclass(eq=False)
 class _Block:
-    """Consecutive frames of one place."""
+    """Consecutive frames of one place, as aligned bytes. They are here, or else at an offset in the spill file."""
 
-    #: They are here, or else at an offset in the spill file.
-    frames: list[memoryview] = field(default_factory=list)
+    data: bytearray
     offset: int | None = None
     #: Where a checkpoint has it.
     archived: Any = None
-
-    @property
-    def can_grow(self) -> bool:
-        return self.offset is None and self.archived is None
 
 
 class FrameOrder:
@@ -80,8 +49,8 @@ class FrameOrder:
         self.stops: dict[Place, Place] = {}
         self.waiting: dict[Place, list[_Block]] = {}
         self.spilled_bytes = 0
-        #: The size of each block that is in memory, and their sum.
-        self._sizes: Counter[_Block] = Counter()
+        #: The blocks that are in memory, and what they take.
+        self._unspilled: set[_Block] = set()
         self._in_memory = 0
         self._stops_after_joining = 0
         self._file: SpillFile | None = None
@@ -95,32 +64,30 @@ class FrameOrder:
             if len(self.stops) > 2 * self._stops_after_joining + _STOPS_BEFORE_JOINING:
                 self._join_places()
 
-    def note_end(self, producer: int) -> None:
-        if not self.has_places:
-            self.note_marker(producer, (producer,), (producer + 1,))
-
     def must_wait(self, producer: int) -> bool:
         place = self._place_of(producer)
         return place > self.turn or place in self.waiting
 
-    def keep(self, producer: int, frame: memoryview) -> None:
-        blocks = self.waiting.setdefault(self._place_of(producer), [])
-        if not (blocks and blocks[-1].can_grow):
-            blocks.append(_Block())
-        self._add(blocks[-1], [frame])
+    def keep(self, frame: Frame) -> None:
+        pieces = frame.pieces()
+        data = bytearray().join([*pieces, bytes(-sum(map(len, pieces)) % ALIGNMENT)])
+        self._add(self._place_of(frame.producer), _Block(data))
         if self._in_memory > self.memory_bytes:
             self._join_places()
             self._spill()
 
-    def take(self, is_closed: bool) -> list[memoryview]:
+    def take(self, is_closed: bool) -> list[Frame]:
         """The next frames, if their turn has come. Once no more can come, a place that never stopped is passed over."""
         if is_closed and self.waiting and self.turn not in self.waiting:
             self.turn = min(self.waiting)
         if self.turn not in self.waiting:
             return []
         block = self.waiting[self.turn].pop(0)
-        taken = block.frames or _unpacked(self._packed(block))
-        self._in_memory -= self._sizes.pop(block, 0)
+        rest, taken = memoryview(self._bytes_of(block)), []
+        self._forget(block)
+        while rest:
+            taken.append(frame := Frame.read(rest))
+            rest = rest[HEADER.size + frame.size + -frame.size % ALIGNMENT :]
         if not self.waiting[self.turn]:
             del self.waiting[self.turn]
             self._advance()
@@ -129,16 +96,14 @@ class FrameOrder:
         return taken
 
     def clear(self) -> None:
-        self.waiting.clear()
-        self._sizes.clear()
         if self._file:
             self._file.close()
-            self._file = None
+        self.waiting, self._unspilled, self._in_memory, self._file = {}, set(), 0, None
 
     def save(self, archive: Archive) -> tuple[Any, ...]:
         """Most of an output may be waiting, so each block is written once, and later snapshots only refer to it."""
         for block in chain.from_iterable(self.waiting.values()):
-            block.archived = block.archived or archive.write(self._packed(block))
+            block.archived = block.archived or archive.write(self._bytes_of(block))
             archive.keep(block.archived)
         waiting = {place: [block.archived for block in blocks] for place, blocks in self.waiting.items()}
         return self.turn, self.places, self.stops, waiting
@@ -146,9 +111,8 @@ class FrameOrder:
     def restore(self, saved: tuple[Any, ...], archive: Archive) -> None:
         self.turn, self.places, self.stops, waiting = saved
         for place, blocks in waiting.items():
-            self.waiting[place] = [_Block(archived=archived) for archived in blocks]
-            for block in self.waiting[place]:
-                self._add(block, _unpacked(archive.read(block.archived)))
+            for archived in blocks:
+                self._add(place, _Block(bytearray(archive.read(archived)), archived=archived))
                 if self._in_memory > self.memory_bytes:
                     self._spill()
 
@@ -159,11 +123,21 @@ class FrameOrder:
         while self.turn not in self.waiting and self.turn in self.stops:
             self.turn = self.stops.pop(self.turn)
 
-    def _add(self, block: _Block, added: list[memoryview]) -> None:
-        size = sum(len(frame) + OVERHEAD for frame in added)
-        block.frames += added
-        self._sizes[block] += size
-        self._in_memory += size
+    def _add(self, place: Place, block: _Block) -> None:
+        blocks = self.waiting.setdefault(place, [])
+        self._in_memory += len(block.data)
+        if blocks and all(it.offset is None and it.archived is None for it in (blocks[-1], block)):
+            blocks[-1].data += block.data
+        else:
+            blocks.append(block)
+            if block.offset is None:
+                self._unspilled.add(block)
+                self._in_memory += OVERHEAD
+
+    def _forget(self, block: _Block) -> None:
+        if block in self._unspilled:
+            self._unspilled.remove(block)
+            self._in_memory -= len(block.data) + OVERHEAD
 
     def _join_places(self) -> None:
         """A place whose frames have all come takes in the next one, if all of that one's have too."""
@@ -172,45 +146,20 @@ class FrameOrder:
             while start not in joined_to and (following := self.stops[start]) in self.stops:
                 self.stops[start], joined_to[following] = self.stops.pop(following), start
                 for block in self.waiting.pop(following, ()):
-                    blocks = self.waiting.setdefault(start, [])
-                    if blocks and blocks[-1].can_grow and block.can_grow:
-                        blocks[-1].frames += block.frames
-                        self._sizes[blocks[-1]] += self._sizes.pop(block)
-                    else:
-                        blocks.append(block)
+                    self._forget(block)
+                    self._add(start, block)
         self.places = {producer: joined_to.get(place, place) for producer, place in self.places.items()}
         self._stops_after_joining = len(self.stops)
 
     def _spill(self) -> None:
         self._file = self._file or SpillFile(self.folder)
-        for block in self._sizes:
-            block.offset, block.frames = self._file.append(*_pieces(block.frames)), []
+        for block in self._unspilled:
+            block.offset, block.data = self._file.append(block.data), bytearray()
         self.spilled_bytes += self._in_memory
-        self._sizes, self._in_memory = Counter(), 0
+        self._unspilled, self._in_memory = set(), 0
 
-    def _packed(self, block: _Block) -> Any:
-        if block.offset is None:
-            return frames.join(_pieces(block.frames))
-        assert self._file
-        return self._file.read(block.offset)[0]
-
-
-def _pieces(block: list[memoryview]) -> frames.Pieces:
-    """Each frame is padded, so that the arrays in the next one are aligned."""
-    return [piece for frame in block for piece in (frame[: _length(frame)], bytes(-_length(frame) % _ALIGNMENT))]
-
-
-def _unpacked(data: Any) -> list[memoryview]:
-    rest, found = memoryview(data), []
-    while rest:
-        length = _length(rest)
-        found.append(rest[:length])
-        rest = rest[length + -length % _ALIGNMENT :]
-    return found
-
-
-def _length(frame: memoryview) -> int:
-    return int(frames.HEADER.size + frames.HEADER.unpack_from(frame)[5])
+    def _bytes_of(self, block: _Block) -> Any:
+        return self._file.read(block.offset)[0] if self._file and block.offset is not None else block.data
 
 
 def _shortest(place: Place) -> Place:

@@ -12,18 +12,17 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.scheduler.coordination.failure import FatalError
-from hws.scheduler.coordination.pause import Pause, State
+from hws.scheduler.coordination.pause import Pause
 from hws.scheduler.coordination.vote import Ballot, Verdict
 from hws.scheduler.coordination.voter import EndlessSources, Voter
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime.context import Context
-from hws.scheduler.runtime.demand import DemandOutlet, DemandPump
+from hws.scheduler.runtime.demand import DemandPump
 from hws.scheduler.runtime.exchange import Exchange
-from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.outlet import Outlet
-from hws.scheduler.runtime.task import Phase, Task
+from hws.scheduler.runtime.task import Task
 from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.state.scopes import Scopes
@@ -36,7 +35,7 @@ _CALLS_PER_BLOCKED_INSTANCE = 30
 
 
 class Rank:
-    """It is built bare; a `Wiring` gives it its instances."""
+    """A rank has no instances until it adopts a `Wiring`."""
 
     def __init__(self, link: Link, plan: Plan, logs: Logs, scopes: Scopes, **options: Any) -> None:
         """`options` are the optional fields of its `Context`."""
@@ -53,7 +52,7 @@ class Rank:
         #: By stream, the counts of ends that a change has removed.
         self.past_counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.turned_at = self.worked_at = link.now()
-        self._was_idle = False
+        self._was_idle = self._has_stopped = False
         self._turn_callbacks: list[Callable[[float], None]] = []
         self._at_rest: Callable[[bool], bool] = lambda stop: stop
         self._pump = DemandPump(self.context, self.seconds_since_turn, self.voter.note_work)
@@ -66,30 +65,22 @@ class Rank:
         """Collective. The wiring's streams go live, and those that it lacks are let go."""
         for task in self.tasks:
             feeds, outlets = wiring.ends.get(task, ([], []))
-            self._drop(
-                task, [it for it in task.feeds if it not in feeds], [it for it in task.outlets if it not in outlets]
-            )
+            for end in (it for it in task.ends if it not in feeds and it not in outlets):
+                self.past_counts[end.name].update(end.stream_counts())
+                with task.guard:
+                    end.release()
         self.context, self.tasks = wiring.context, wiring.apply()
         self.inlets = [feed for task in self.tasks for feed in task.feeds if isinstance(feed, Inlet)]
         self.outlets = [outlet for task in self.tasks for outlet in task.outlets]
-        self.exchange.connect(
-            {(inlet.stream.index, inlet.owner.instance): inlet for inlet in self.inlets},
-            {(outlet.stream.index, outlet.owner.instance): outlet for outlet in self.outlets},
-        )
+        self.exchange.inlets = {it.key: it.accept for it in self.inlets}
+        self.exchange.outlets = {it.key: it.accept for it in self.outlets}
+        self.exchange.listeners = {it.key: it.listener for it in self.inlets if it.listener}
         self.voter.adopt(self.plan)
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 1000 + _CALLS_PER_BLOCKED_INSTANCE * len(self.plan.order)))
         if self.plan.uses_own_transports():
             self.exchange.share_addresses()
         if self.plan.uses_shared_memory():
             self.link.share_memory(self.plan.limits.shm_bytes)
-
-    def _drop(self, task: Task, feeds: list[Feed], outlets: list[Outlet]) -> None:
-        ends: list[Feed | Outlet] = [*feeds, *outlets]
-        for end in ends:
-            self.past_counts[end.stream.spec.name].update(end.stream_counts())
-        with task.guard:
-            for feed in feeds:
-                feed.release()
 
     def on_each_turn(self, callback: Callable[[float], None]) -> None:
         """The callback gets the time."""
@@ -103,8 +94,8 @@ class Rank:
         """
         self._at_rest = at_rest
         try:
-            self._serve_demand()
-            while not (self.voter.is_over or self.pause.state is State.STOPPED):
+            self._pump.serve(self.outlets)
+            while not (self.voter.is_over or self._has_stopped):
                 self._turn(self.tasks)
         finally:
             self._pump.stop()
@@ -124,14 +115,7 @@ class Rank:
         with self.exchange.lock:
             ballot.sent, ballot.received = self.exchange.sent, self.exchange.received
             for task in self.tasks:
-                status = task.status()
-                ballot.running += not status.is_done
-                ballot.waiting += status.waits_for_clock
-                ballot.sources += status.may_go_on_forever
-                if status.is_blocked:
-                    ballot.paused = 0
-                if task.cycle is not None:
-                    ballot.cycle_active[task.cycle] += not status.is_idle_in_cycle
+                task.fill_in(ballot)
             for outlet in self.outlets:
                 ballot.stream_ended[outlet.stream.index] += outlet.has_ended and not outlet.is_replaced
                 ballot.stream_sent[outlet.stream.index] += outlet.sent
@@ -144,27 +128,27 @@ class Rank:
             stream = inlet.stream
             if stream.index in verdict.closed or (stream.feedback and stream.cycle in verdict.ended):
                 inlet.close()
-            if verdict.stuck:
-                inlet.overrule_hold()
+            if verdict.stuck and inlet.held_frames:
+                inlet.must_overrule_hold = True
         for outlet in self.outlets:
             if outlet.stream.feedback and outlet.stream.cycle in verdict.ended:
                 outlet.seal()
         for task in self.tasks:
+            task.is_asleep = False
             if task.cycle in verdict.dry:
                 task.note_dry_cycle()
 
     def come_to_rest(self, *, stop: bool) -> None:
         with self.exchange.lock:
-            self.pause.rest(lambda: self._at_rest(stop))
-        self._serve_demand()
+            self._has_stopped = self._at_rest(stop)
+        if not self._has_stopped:
+            self.pause.end()
+            self._pump.serve(self.outlets)
 
     def describe_waits(self) -> list[str]:
-        return [task.describe_wait() for task in reversed(self.tasks) if task.status().phase is not Phase.HALTED]
+        return [task.describe_wait() for task in reversed(self.tasks) if not task.has_halted]
 
     # The loop.
-
-    def _serve_demand(self) -> None:
-        self._pump.serve([outlet for outlet in self.outlets if isinstance(outlet, DemandOutlet)])
 
     def _seen_schemas(self) -> SeenSchemas:
         return [seen for task in self.tasks for seen in task.seen_schemas()]
@@ -185,7 +169,7 @@ class Rank:
         if not self.pause.is_on:
             frozen, was_idle = self.voter.frozen_cycles, self._was_idle
             for task in tasks:
-                if task.cycle not in frozen and task.step(was_idle):
+                if not task.is_asleep and task.cycle not in frozen and task.step(was_idle):
                     has_worked = True
                     self.voter.note_work()  # At once, since a later task may block and vote from inside its call.
         if self.fatal.error:
@@ -208,7 +192,8 @@ class Rank:
     def _sleep(self, now: float, tasks: list[Task]) -> None:
         """The longer nothing has come, the less a delay matters."""
         shortest = _SHORTEST_SLEEP if self.link.spin else _SHORTEST_CROWDED_SLEEP
-        until_due = min((due for task in tasks if (due := task.wakes_at()) > now), default=math.inf) - now
+        dues = (task.wakes_at() for task in tasks if not task.is_asleep)
+        until_due = min((due for due in dues if due > now), default=math.inf) - now
         idle = now - self.worked_at
         affordable = max(shortest, min(_LONGEST_EARLY_SLEEP, idle / 8), min(_LONGEST_SLEEP, idle / 100))
         self.link.sleep(min(until_due, affordable))

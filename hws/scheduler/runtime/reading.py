@@ -1,14 +1,131 @@
-"""The feeds that have no producers: a reader, which runs only when its consumer is ready, and a subscription."""
+"""Input that has no producers: the `generate()` of a reader or a filter, and a subscription.
 
+A reader runs only when its consumer is ready.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import chain, islice
 from typing import Any
 
+from hws import batches
 from hws.batches import Batch, Records, Wait
+from hws.errors import InputError, TopologyError
+from hws.io.reading.reader import FileReader
 from hws.scheduler.plan.plan import Plan, StreamPlan
+from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.feed import Feed
-from hws.scheduler.runtime.generator import EXHAUSTED, Generator
+from hws.scheduler.runtime.outlet import Ports
 from hws.scheduler.state import pickling
 from hws.topology.construct import construct
+
+_HOW_TO_RESUME = (
+    'set `resume = "replay"` on the class if it yields the same every time, or `resume = "attributes"` if it '
+    "keeps its place in attributes that it updates before each yield"
+)
+_SEARCH_SECONDS = 2.0
+
+
+class _Exhausted:
+    """Follows the last item, so that a loop needs no other test for the end."""
+
+
+_EXHAUSTED = _Exhausted()
+_NOT_RECORDS = {Batch, Records, Wait, _Exhausted}
+
+
+class Generator:
+    """A `generate()`, and how far it has come."""
+
+    def __init__(self, context: Context, source: Any, where: str, *, exists: bool = True) -> None:
+        """`source` is the filter or the reader."""
+        if exists and context.journal and source.resume not in ("replay", "attributes"):
+            name = type(source).__name__
+            raise TopologyError(f"{where}: {name}.generate() cannot go on from a checkpoint; {_HOW_TO_RESUME}")
+        self.source = source
+        self.exists = exists
+        self.clock = context.link.now
+        self.pace = Pace(self.clock)
+        self.endless_sources = context.sources
+        #: Items so far, less the waits, which need not repeat.
+        self.taken = 0
+        self.is_exhausted = not exists
+        self.wakes_at = math.inf
+        self._iterable: Any = None
+        self._items: Iterator[Any] | None = None
+
+    def items(self) -> Iterator[Any]:
+        if self._items is None:
+            self._iterable = self.source.generate()
+            self._items = chain(() if self._iterable is None else self._iterable, [_EXHAUSTED])
+        return self._items
+
+    def may_be_endless(self) -> bool:
+        return not self.is_exhausted and self.source.endless is not False
+
+    def must_end(self) -> bool:
+        """The job was told to drain, and this is not a source that ends by itself."""
+        return self.endless_sources.must_end and self.may_be_endless()
+
+    def is_waiting(self) -> bool:
+        if self.wakes_at != math.inf and self.clock() >= self.wakes_at:
+            self.wakes_at = math.inf
+        return self.wakes_at != math.inf
+
+    def wait(self, item: Wait) -> None:
+        self.wakes_at = self.clock() + min(item.seconds, 1e9)
+
+    def close(self) -> None:
+        self.is_exhausted, self.wakes_at = True, math.inf
+        if hasattr(self._iterable, "close"):
+            self._iterable.close()
+
+    def save(self) -> tuple[int, bool]:
+        return self.taken, self.is_exhausted
+
+    def restore(self, saved: tuple[int, bool]) -> None:
+        self.taken, self.is_exhausted = saved
+        if self.taken and not self.is_exhausted and self.source.resume == "replay":
+            again = (item for item in self.items() if type(item) is not Wait)
+            if next(islice(again, self.taken - 1, None), _EXHAUSTED) is _EXHAUSTED:
+                problem = f"it had yielded {self.taken} items, and now ends sooner"
+                raise InputError(f"generate() cannot be replayed: {problem}")
+
+    def send_until(self, deadline: float, owner: Owner, ports: Ports) -> bool:
+        """For a filter's own, whose items go to its port "out". True unless it only waits."""
+        if self.must_end():
+            self.close()
+            return True
+        if self.is_waiting():
+            return False
+        pace, items, send = self.pace, self.items(), ports.senders.get("out", self.source.send)
+        before, now = self.taken, self.clock()
+        while True:
+            count = 0
+            for count, item in enumerate(islice(items, pace.stride), 1):
+                if type(item) not in _NOT_RECORDS:
+                    send(item)
+                elif type(item) is Batch:
+                    ports.send_batch(item.data, "out")
+                elif type(item) is Records:
+                    for record in item.items:
+                        self.source.send(record)
+                elif type(item) is Wait:
+                    self.taken += count - 1
+                    self.wait(item)
+                    return self.taken > before or ports.has_unsent()  # It may have called send() itself.
+                else:
+                    self.close()
+                if owner.must_yield:
+                    break
+            self.taken += count
+            now = pace.lap(now)
+            if now >= deadline or self.is_exhausted or not owner.takes_input:
+                return True
 
 
 class ReadFeed(Feed):
@@ -16,7 +133,7 @@ class ReadFeed(Feed):
         super().__init__(context, owner, stream)
         plan, use = context.plan, stream.spec.read
         assert use
-        share: dict[str, Any] = {"on_node": plan.on_node(owner.spec.name, owner.instance)}
+        share: dict[str, Any] = {"on_node": plan.on_node(*owner.key)}
         if stream.spec.route_class.broadcast:
             share = {"instance": 0, "instances": 1, "on_node": (0, 1)}
         self.reader = construct(
@@ -27,21 +144,17 @@ class ReadFeed(Feed):
             is_for_order=any(it.spec.keeps_order for it in plan.out_of[owner.spec.name]),
             is_for_compiled=owner.filter._hws_in_bulk and not stream.spec.decoders,
             tabled_dicts=_tabled_dicts(plan, owner),
-            log=context.logs.for_instance(owner.spec.name, owner.instance),
+            log=context.logs.for_instance(*owner.key),
             run_dir=context.logs.run_dir,
             memory=context.memory,
         )
         self.generator = Generator(context, self.reader, stream.spec.where)
         #: How many records the reader's last item had, or 0 if it came before a resume.
         self.item_length = 0
-        self.is_cut_off = False
 
     def start(self) -> None:
         super().start()
         self.reader.start()
-
-    def cut_off(self) -> None:
-        self.is_cut_off = True
 
     def fetch(self) -> bool:
         generator, reader = self.generator, self.reader
@@ -51,13 +164,15 @@ class ReadFeed(Feed):
         if is_stopping:
             reader.stopping = True
         # An endless reader that is told to stop still gives what it already has, until it next waits.
-        item = EXHAUSTED if reader.halted or (is_stopping and not reader.endless) else generator.take_one()
-        if item is EXHAUSTED or (is_stopping and type(item) is Wait):
+        item: Any = _EXHAUSTED if reader.halted or (is_stopping and not reader.endless) else next(generator.items())
+        if item is _EXHAUSTED or (is_stopping and type(item) is Wait):
             generator.close()
-        elif type(item) is Wait:
+            return True
+        if type(item) is Wait:
             generator.wait(item)
             return False
-        elif type(item) is Batch:
+        generator.taken += 1
+        if type(item) is Batch:
             self.item_length = len(item.data)
             if item.stands_for is not None:
                 self.record_count += item.stands_for - len(item.data)
@@ -115,21 +230,34 @@ def _tabled_dicts(plan: Plan, owner: Owner) -> str | None:
     return getattr(stream.write.cls, "tabled_dicts", None) if is_plain else None
 
 
+def find_place(plan: Plan, stream: StreamPlan, record: Any) -> str | None:
+    """Nothing travels with a record to say where it was read, so the files before the stream are searched for it."""
+    if batches.is_array(record) or not plan.graph.filters[stream.source].hidden:
+        return None
+    (read,) = plan.into[stream.source]
+    use = read.spec.read
+    if not (use and issubclass(use.cls, FileReader)):
+        return None
+    planned = plan.scan.readers[use.where].planned
+    if planned.shares is None or any(source.size is None for source in planned.sources):
+        return None  # A pipe cannot be read again, and a copy would take too long.
+    reader = construct(use, **read.names, planned=planned, log=logging.Logger(read.spec.name, logging.CRITICAL))
+    deadline, text = time.monotonic() + _SEARCH_SECONDS, repr(record)
+    reader.start()
+    with closing(reader.generate()) as items:
+        for item in items:
+            found = batches.rows(item.data) if type(item) is Batch else item.items if type(item) is Records else [item]
+            if text in (texts := list(map(repr, found))):  # By their text, since NaN is not equal to itself.
+                return f"{reader.place_of_record(texts.index(text))} (or a later record that is equal)"
+            if time.monotonic() > deadline:
+                break
+    return str(planned.sources[0]) if len(planned.sources) == 1 else None
+
+
 class SubscriptionFeed(Feed):
     """Keeps a subscribed port open for producers to come, while any source of the job may have no end."""
 
     marks_expected = 0
 
-    def __init__(self, context: Context, owner: Owner, stream: StreamPlan) -> None:
-        super().__init__(context, owner, stream)
-        self.sources = context.sources
-        self.is_cut_off = False
-
-    def cut_off(self) -> None:
-        self.is_cut_off = True
-
-    def fetch(self) -> bool:
-        return False
-
     def is_exhausted(self) -> bool:
-        return self.is_cut_off or self.sources.have_ended
+        return self.is_cut_off or self.owner.context.sources.have_ended

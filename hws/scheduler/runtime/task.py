@@ -9,35 +9,26 @@ retiring one is being replaced by a rescale: it halts once its queues are empty,
 task changes its phase.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from hws.filter import Filter, Planning
 from hws.parts import RecordPart
-from hws.scheduler.coordination.failure import Guard
-from hws.scheduler.plan.plan import StreamPlan
-from hws.scheduler.runtime.clock import Stopwatch, Timers
-from hws.scheduler.runtime.context import Context, EndState
+from hws.scheduler.coordination.vote import Ballot
+from hws.scheduler.runtime.clock import Timers
+from hws.scheduler.runtime.context import Context, End, EndState, Owner
 from hws.scheduler.runtime.feed import Feed, Watermark
-from hws.scheduler.runtime.generator import FilterGenerator
-from hws.scheduler.runtime.outlet import Outlet
+from hws.scheduler.runtime.outlet import Outlet, Ports
 from hws.scheduler.runtime.places import Place
-from hws.scheduler.runtime.ports import Ports
+from hws.scheduler.runtime.reading import Generator
 from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.state import pickling
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
-from hws.topology.model import FAILURES
-
-if TYPE_CHECKING:
-    from hws.scheduler.runtime.failures.attempts import Attempts
-    from hws.scheduler.runtime.failures.held import HeldSends
 
 
 class Phase(Enum):
@@ -47,182 +38,159 @@ class Phase(Enum):
     HALTED = auto()
 
 
-class Status(NamedTuple):
-    phase: Phase
-    #: It has halted, and its streams have sent all that they had.
-    is_done: bool
-    #: One of its calls is running, or is blocked in `send()`.
-    is_in_call: bool
-    is_blocked: bool
-    waits_for_clock: bool
-    may_go_on_forever: bool
-    #: Only a frame from within its cycle could give it work.
-    is_idle_in_cycle: bool
-
-
-class Task:
+class Task(Owner):
     """A task has no streams until `attach`, which a change of the topology calls again."""
 
     def __init__(self, context: Context, name: str, instance: int) -> None:
-        plan = context.plan
-        self.context = context
-        self.spec = spec = plan.graph.filters[name]
-        self.instance = instance
-        self.key = (name, instance)
+        super().__init__(context, name, instance)
         self.cycle: int | None = None
-        origin = f" ({spec.origin})" if spec.origin else ""
-        self.title = spec.where if spec.hidden else f'filter "{name}"{origin}, instance {instance}'
-        self.scope = context.enter_new_scope(name, instance)
-        #: Around every call of the user's code. The other is for its lanes, which another thread may be serving.
-        self.guard = Guard(context.fatal, self.title, self.scope.enter)
-        self.lane_guard = Guard(context.fatal, self.title)
-
+        self.feeds: list[Feed] = []
+        self.outlets: list[Outlet] = []
+        self.ports = Ports((*(declared_ports(self.spec.use.cls, "outputs") or ()), *self.spec.carries))
+        self.timers = Timers(context.link.now)
         self._phase = Phase.NEW
-        # These five are described in `Owner`.
-        self.takes_input = True
-        self.must_yield = False
-        self.is_muted = False
-        self.is_suspended = False
-        self.held_producers: set[int] = set()
-
-        #: While it is blocked: the stream, and the consumer instance if it waits for a certain one.
-        self._blocked_on: tuple[StreamPlan, int | None] | None = None
         #: It has run since its streams were last flushed with nothing else to do.
         self._needs_flush = False
+        self._flushed_at = 0.0
         #: What the vote or a change of the topology has left for it to do before any more input.
         self._deferred_calls: deque[Callable[[], None]] = deque()
         #: The saved states of the instances that it replaces.
-        self._inherited: list[pickling.Saved] | None = None
+        self._inherited: list[pickling.Saved] = []
         #: For `cross_check`, kept from when it halted.
         self._facts: list[Any] = []
         self._next_input = 0
-        self._flushed_at = 0.0
-        self._clock = context.link.now
-        self._limits = plan.limits
-
-        self.stopwatch = Stopwatch(self._clock, context.profiles and context.profiles.by_filter[name])
-        self.timers = Timers(self._clock)
-        self._watermark = Watermark(self._on_watermark, lambda: self.ports.send_watermark_everywhere(None))
-        self.outlets: list[Outlet] = []
-        self.feeds: list[Feed] = []
+        self._watermark = Watermark()
         self._is_read_last = context.is_read_last(name)
         self._open_ports: list[str] = []
-        self.ports = Ports((*(declared_ports(spec.use.cls, "outputs") or ()), *spec.carries))
-        if spec.failures.collects:
-            self.ports.declare([FAILURES])
-        #: Stands before the filter, if that has any of the keys for records that fail.
-        self.attempts: Attempts | None = None
-        if spec.failures.is_default:
-            self.filter = self._build_filter(self.ports)
-        else:
-            from hws.scheduler.runtime.failures import attempts  # Most jobs are spared loading it.
+        self.filter = self._build_filter(self.ports)
+        generates = self.spec.use.overrides(Filter, "generate")
+        self._generator = Generator(context, self.filter, self.spec.where, exists=generates)
 
-            self.attempts = attempts.Attempts(context, self, self.ports, self._build_filter)
-            self.filter = self.attempts.filter
-        self._generator = FilterGenerator(context, self, self.ports)
+    def _build_filter(self, ports: Ports) -> Filter:
+        context, name, schemas = self.context, self.spec.name, self.context.plan.scan.schemas
+        return construct(
+            self.spec.use,
+            name=name,
+            instance=self.instance,
+            instances=len(context.plan.ranks[name]),
+            memory=context.memory,
+            log=context.logs.for_instance(*self.key),
+            **({"input_schemas": schemas[name]} if name in schemas else {}),
+            **self._port_names(),
+            _hws_send=ports.senders,
+            _hws_ports=ports,
+            _hws_task=self,
+        )
 
-    def _build_filter(self, outputs: Ports | HeldSends) -> Filter:
-        names = self.context.names_for(*self.key) | self._own_ports()
-        return construct(self.spec.use, **names, _hws_send=outputs.senders, _hws_ports=outputs, _hws_task=self)
+    def _port_names(self) -> dict[str, tuple[str, ...]]:
+        """The filter's `inputs` and `outputs`."""
+        return self.context.plan.graph.ports_of(self.spec.name)
 
     def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
-        """These become its streams."""
+        """These become its streams. New ones start before the instance goes on, and end at once if it has halted."""
         plan, name = context.plan, self.spec.name
         self.context, self.spec, self.cycle = context, plan.graph.filters[name], plan.cycle_of.get(name)
         self.scope.add_classes(use.cls for use in plan.uses_of(name))
         self.feeds, self.outlets = feeds, outlets
         self.ports.connect(outlets)
-        if self.attempts:
-            self.attempts.held.senders.add_ports(self.ports.outlets)
-            for feed in feeds:
-                feed.hand_over_singly(self.attempts)
         self._note_open_ports()
         if self._phase is not Phase.NEW:
-            self._start_new_ends_later()
-        for side, ports in self._own_ports().items():
+            new = [end for end in self.ends if end.state is EndState.NEW and end.start not in self._deferred_calls]
+            self._deferred_calls += [end.start for end in new]
+            self._deferred_calls += [end.finish for end in new if self.has_halted and isinstance(end, Outlet)]
+        for side, ports in self._port_names().items():
             if side in self.filter._hws_given and hasattr(self.filter, side):
                 with suppress(AttributeError):  # The class has made it a property.
                     setattr(self.filter, side, ports)
 
-    def _own_ports(self) -> dict[str, tuple[str, ...]]:
-        """The filter's `inputs` and `outputs`. The port of its failures is not for it to send to."""
-        ports = self.context.plan.graph.ports_of(self.spec.name)
-        if self.spec.failures.collects:
-            ports["outputs"] = tuple(port for port in ports["outputs"] if port != FAILURES)
-        return ports
-
-    def _start_new_ends_later(self) -> None:
-        """They start before the instance goes on, and end at once if it has halted."""
-        ends: list[Outlet | Feed] = [*self.outlets, *self.feeds]
-        new = [end for end in ends if end.state is EndState.NEW and end.start not in self._deferred_calls]
-        self._deferred_calls += [end.start for end in new]
-        if self._phase is Phase.HALTED:
-            self._deferred_calls += [end.finish for end in new if isinstance(end, Outlet)]
-
-    # What others may ask of it.
+    # What its filter, the vote and a change may ask of it.
 
     def request_halt(self) -> None:
         self.takes_input, self.must_yield = False, True
 
-    def retire(self) -> None:
-        for outlet in self.outlets:
-            outlet.leave_lanes_open()
-        self._deferred_calls.append(self._begin_retiring)  # It may not have started yet.
-
-    def inherit(self, states: list[pickling.Saved]) -> None:
-        """Before it starts: its filter's `rescale` is to get these."""
-        self._inherited = states
-
-    def suspend(self) -> None:
-        self.is_suspended = True
-
-    def resume(self) -> None:
-        self.is_suspended = False
-
-    def request_yield(self) -> None:
-        """From another thread: its stride is taking too long."""
-        self.must_yield = True
+    def hold(self, producer: int, is_held: bool) -> None:
+        (self.held_producers.add if is_held else self.held_producers.discard)(producer)
 
     def note_dry_cycle(self) -> None:
         if self.takes_input:
             self._deferred_calls.append(self._on_cycle_dry)
 
-    def detach(self, outlet: Outlet) -> None:
-        """The outlet's consumer is being removed."""
-        if self._phase is not Phase.HALTED:
-            outlet.detach()
+    def drain(self, ends: Collection[End], *, is_removed: bool) -> None:
+        """These ends of streams are being removed. If the task is too, it ends with its inputs, even as a source."""
+        for feed in self.feeds:
+            feed.is_cut_off = feed in ends
+        if is_removed:
+            self._deferred_calls.append(self._generator.close)
+            if not self.feeds:
+                self._deferred_calls.append(self.timers.pending.clear)
+        elif not self.has_halted:
+            for outlet in (it for it in self.outlets if it in ends):
+                outlet.is_detached = True
+                self._deferred_calls.append(outlet.finish)
             self.ports.connect(self.outlets)
-            self._deferred_calls.append(outlet.finish)
 
-    def run_out(self) -> None:
-        """It is being removed, so it ends with its inputs, even if it is a source."""
-        self._deferred_calls.append(self._generator.close)
-        if not self.feeds:
-            self._deferred_calls.append(self.timers.cancel_all)
+    def retire(self) -> None:
+        for outlet in self.outlets:
+            outlet.is_replaced = True
+        self._deferred_calls.append(self._begin_retiring)  # It may not have started yet.
 
-    def hold(self, producer: int) -> None:
-        self.held_producers.add(producer)
+    def hand_over(self) -> dict[Any, Any]:
+        """Once it has retired: what the instances that replace it must know."""
+        handed: dict[Any, Any] = {place: part.hand_over() for place, part in self._parts().items()}
+        if self.spec.use.overrides(Filter, "rescale"):
+            handed["state"] = pickling.own_buffers(pickling.capture(self.filter))
+        return handed
 
-    def release(self, producer: int) -> None:
-        self.held_producers.discard(producer)
+    def take_over(self, handed: list[dict[Any, Any]]) -> None:
+        """Before it starts: gets that of each old instance."""
+        self._inherited = [it["state"] for it in handed if "state" in it]
+        for place, part in self._parts().items():
+            if values := [it[place] for it in handed if it.get(place) is not None]:
+                part.take_over(values)
+
+    def _parts(self) -> dict[tuple[str, str, int], RecordPart]:
+        """Its decoders and encoders, each by a name for its place that all instances share."""
+        stacks = [(it.name, it.decoders) for it in self.feeds] + [(it.name, it.encoders) for it in self.outlets]
+        return {(name, it.verb, at): it.part for name, stack in stacks for at, it in enumerate(stack.stages)}
 
     # What it tells.
 
-    def status(self) -> Status:
-        has_halted = self._phase is Phase.HALTED
-        return Status(
-            phase=self._phase,
-            is_done=has_halted and not self._deferred_calls and all(outlet.has_ended for outlet in self.outlets),
-            is_in_call=self._is_in_call(),
-            is_blocked=self._blocked_on is not None,
-            waits_for_clock=self.wakes_at() != math.inf,
-            may_go_on_forever=not has_halted and self._may_go_on_forever(),
-            is_idle_in_cycle=self.cycle is not None and self._is_idle_in_cycle(),
-        )
+    @property
+    def ends(self) -> list[Outlet | Feed]:
+        return [*self.outlets, *self.feeds]
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    def status(self) -> "Task":
+        return self
+
+    @property
+    def has_started(self) -> bool:
+        return self._phase is not Phase.NEW
+
+    @property
+    def has_halted(self) -> bool:
+        return self._phase is Phase.HALTED
+
+    def is_done(self) -> bool:
+        """It has halted, and its streams have sent all that they had."""
+        return self.has_halted and not self._deferred_calls and all(outlet.has_ended for outlet in self.outlets)
+
+    def fill_in(self, ballot: Ballot) -> None:
+        ballot.running += not self.is_done()
+        if not (self.is_asleep or self.has_halted):
+            ballot.waiting += self.wakes_at() != math.inf
+            ballot.sources += self._may_go_on_forever()
+        if self.blocked_on:
+            ballot.paused = 0
+        if self.cycle is not None:
+            ballot.cycle_active[self.cycle] += not self._is_idle_in_cycle()
 
     def wakes_at(self) -> float:
         """When a timer or a waiting source next needs it; infinity if none does."""
-        if self._phase is Phase.HALTED:
+        if self.has_halted:
             return math.inf
         return min(self.timers.next_due, self._generator.wakes_at, *(feed.wakes_at() for feed in self.feeds))
 
@@ -233,59 +201,65 @@ class Task:
         return port in self._open_ports or all(feed.port != port for feed in self.feeds)
 
     def describe_wait(self) -> str:
-        if blocked_on := self._blocked_on:
+        if blocked_on := self.blocked_on:
             stream, consumer = blocked_on
             who = "any instance" if consumer is None else f"instance {consumer} (rank {stream.consumers[consumer]})"
             return f'{self.title} waits for {who} of "{stream.target}" to take from "{stream.spec.name}"'
-        if self._is_in_call():
+        if self.stopwatch.is_running:
             return f"{self.title} is inside a call"
         awaited = [_describe_feed(feed) for feed in self.feeds if not feed.has_ended]
         return f"{self.title} waits for " + (f"input on {', '.join(awaited)}" if awaited else "its turn")
 
     def seen_schemas(self) -> SeenSchemas:
-        found = [(feed.stream.spec.name, feed.schema) for feed in self.feeds]
+        found = [(feed.name, feed.schema) for feed in self.feeds]
         # An encoder may turn batches into rows before any feed sees them.
-        encoded = [outlet for outlet in self.outlets if outlet.encoders.stages]
-        found += [(outlet.stream.spec.name, self.ports.schemas.get(outlet.port)) for outlet in encoded]
+        found += [(it.name, self.ports.schemas.get(it.port)) for it in self.outlets if it.encoders.stages]
         return [(name, schema) for name, schema in found if schema is not None]
 
     def cross_check_facts(self) -> Any:
         return self._facts[0] if self._facts else self.filter.cross_check_facts()
 
-    def _is_in_call(self) -> bool:
-        return self.stopwatch.is_running or self._blocked_on is not None
+    def counts(self) -> dict[str, Any]:
+        return {
+            "records_in": sum(feed.count_handed_over() for feed in self.feeds),
+            "records_out": sum(outlet.counts["records"] for outlet in self.outlets),
+            **self.stopwatch.read(halted=self.has_halted),
+            "halted": self.has_halted,
+            **({"interpreted": lines} if (lines := self.filter._hws_interpreted) else {}),
+        }
 
     def _may_go_on_forever(self) -> bool:
-        may_have_timers = self._phase is Phase.NEW or bool(self.timers.pending)
-        has_only_timers = may_have_timers and not self.feeds and not self._generator.exists
+        has_only_timers = (self.timers.pending or not self.has_started) and not (self.feeds or self._generator.exists)
         return has_only_timers or self._generator.may_be_endless() or any(it.may_be_endless() for it in self.feeds)
 
     def _is_idle_in_cycle(self) -> bool:
+        """Whether only a frame from within its cycle could give it work."""
         if not all(outlet.is_empty() for outlet in self.outlets if outlet.stream.cycle is not None):
             return False
-        if self._phase is Phase.HALTED:
+        if self.has_halted:
             return True
-        is_active = self._phase is Phase.NEW or self._is_in_call() or self._needs_flush or self._deferred_calls
-        if is_active or not self._generator.is_exhausted:
+        is_active = self.stopwatch.is_running or self.blocked_on or self._needs_flush or self._deferred_calls
+        if is_active or not (self.has_started and self._generator.is_exhausted):
             return False
         live = [feed for feed in self.feeds if not (feed.is_waiting_for_port or feed.has_ended)]
         return all(feed.stream.cycle is not None and feed.is_empty() and not feed.is_exhausted() for feed in live)
 
-    # What the ends of its streams call.
-
-    def wait_for_room(self, stream: StreamPlan, consumer: int | None, has_room: Callable[[], bool]) -> None:
-        """Returns when the lane has room; or sooner for a pause, which waits for this call to return."""
-        self._blocked_on = (stream, consumer)
-        try:
-            with self.stopwatch.blocking():
-                self.context.turn_until(self.spec.name, has_room)
-        finally:
-            self._blocked_on = None
-            self.scope.enter()
+    # What its feeds call.
 
     def update_watermark(self, *, was_sent: bool = False) -> None:
-        if self.takes_input:
-            self._watermark.update(self.feeds, was_sent)
+        old = self._watermark
+        if not (self.takes_input and (was_sent or old.is_in_use)):
+            return
+        # A cycle's own watermark would only come back to hold it up.
+        feeds = [feed for feed in self.feeds if not (feed.has_ended or feed.stream.feedback)]
+        self._watermark = new = old.following(feeds)
+        if new.time is not old.time or (new.is_idle and not old.is_idle):
+            for feed in feeds:
+                feed.decoders.flush()
+            if new.is_idle:
+                self.ports.send_watermark_everywhere(None)
+            elif self.takes_input:  # What the decoders flushed may have halted it.
+                self.filter.on_watermark(new.time)
 
     def pass_place(self, start: Place, stop: Place | None) -> None:
         """What the filter has put off belongs before the marker."""
@@ -294,29 +268,24 @@ class Task:
         for outlet in self.outlets:
             outlet.send_place(start, stop)
 
-    def _on_watermark(self, time: Any) -> None:
-        if self.takes_input:  # What the decoders flushed may have halted it.
-            self.filter.on_watermark(time)
-
     # Running.
 
     def step(self, rank_is_idle: bool) -> bool:
         """Runs for a slice of time if it can. True if it did anything."""
-        if self.is_suspended or (self._phase is Phase.HALTED and not self._deferred_calls) or self._is_waiting():
+        self.is_asleep = True  # First, since another thread may bring it a frame meanwhile.
+        if not self._deferred_calls and (self.has_halted or self._waits_for_frames()):
             return False
-        if self._is_read_last and not rank_is_idle and self._phase is Phase.RUNNING and not self._deferred_calls:
+        self.is_asleep = False
+        is_put_off = self._is_read_last and not (rank_is_idle or self._deferred_calls) and self._phase is Phase.RUNNING
+        if self.is_suspended or is_put_off or any(it.overdrawn and it.is_in_debt() for it in self.outlets):
             return False
-        for outlet in self.outlets:
-            if outlet.overdrawn and outlet.is_in_debt():
-                return False
-        began = self.stopwatch.start()
-        self.must_yield = False
+        began, self.must_yield = self.stopwatch.start(), False
         with self.guard:
             has_worked = self._work(began)
             if has_worked or self._needs_flush:
-                now = self._clock()
-                self._needs_flush = self._phase is not Phase.HALTED
-                if now - self._flushed_at >= self._limits.linger_seconds or (rank_is_idle and not has_worked):
+                now, self._needs_flush = self.stopwatch.clock(), not self.has_halted
+                is_due = now - self._flushed_at >= self.context.plan.limits.linger_seconds
+                if is_due or (rank_is_idle and not has_worked):
                     self._flushed_at = now
                     if self._needs_flush:
                         self._flush(now, is_idle=not has_worked)
@@ -324,15 +293,13 @@ class Task:
         self.stopwatch.stop(has_worked)
         return has_worked
 
-    def _is_waiting(self) -> bool:
-        """Whether only a frame could give it work. Its scope is then not entered, which adds up over many instances."""
-        if self._phase is not Phase.RUNNING or self._needs_flush or self._deferred_calls or self.timers.pending:
+    def _waits_for_frames(self) -> bool:
+        if self._phase is not Phase.RUNNING or self._needs_flush or self.timers.pending:
             return False
         if not (self.takes_input and self._open_ports and self._generator.is_exhausted) or self._is_unwanted():
             return False
-        return all(
-            it.has_ended or (it.stream.producers and it.is_empty() and not it.is_exhausted()) for it in self.feeds
-        )
+        live = (feed for feed in self.feeds if not feed.has_ended)
+        return all(feed.stream.producers and feed.is_empty() and not feed.is_exhausted() for feed in live)
 
     def _work(self, now: float) -> bool:
         if self._phase is Phase.NEW:
@@ -344,8 +311,11 @@ class Task:
         elif not self.takes_input or self._is_unwanted():
             self._finish()
         else:
-            has_fired = now >= self.timers.next_due and self._fire_timers(now)
-            if self._take_input(now + self._limits.slice_seconds) or has_fired or self._end_one_feed():
+            if is_timer_due := now >= self.timers.next_due:
+                for tag in self.timers.take_due(now):
+                    if self.takes_input:
+                        self.filter.on_timer(tag)
+            if self._take_input(now + self.context.plan.limits.slice_seconds) or is_timer_due or self._end_one_feed():
                 return True
             if not self._has_run_out():
                 return False
@@ -358,8 +328,8 @@ class Task:
             outlet.start()
         if with_filter:
             self.filter.start()
-        if self._inherited is not None:
-            states, self._inherited = self._inherited, None
+        if self._inherited:
+            states, self._inherited = self._inherited, []
             self.filter.rescale([pickling.load(self.filter, pickling.own_buffers(saved)) for saved in states])
         for feed in feeds:
             feed.start()
@@ -384,19 +354,13 @@ class Task:
             return False
         return not self._open_ports and self._generator.is_exhausted
 
-    def _fire_timers(self, now: float) -> bool:
-        for tag in self.timers.take_due(now):
-            if self.takes_input:
-                self.filter.on_timer(tag)
-        return True
-
     def _take_input(self, deadline: float) -> bool:
         """Each feed, and the filter's own generator, gets its turn."""
-        feeds = self.feeds
+        feeds, generator = self.feeds, self._generator
         for _ in range(len(feeds) + 1):
             self._next_input = index = (self._next_input + 1) % (len(feeds) + 1)
             if index == len(feeds):
-                if not self._generator.is_exhausted and self._generator.run(deadline):
+                if not generator.is_exhausted and generator.send_until(deadline, self, self.ports):
                     return True
             elif feeds[index].can_run() and feeds[index].run(deadline):
                 return True
@@ -404,37 +368,34 @@ class Task:
 
     def _end_one_feed(self) -> bool:
         """Finishes a feed that has run out, and tells the filter if that was its port's last."""
-        for feed in self.feeds:
-            if feed.can_run() and feed.is_exhausted():
-                break
-        else:
+        if not (feed := next((it for it in self.feeds if it.can_run() and it.is_exhausted()), None)):
             return False
         feed.finish()
         self._note_open_ports()
-        if feed.port not in self._open_ports:
-            if self.takes_input:
-                self.filter.on_input_halt(feed.port)
-            if self.takes_input and not self._open_ports:
-                self.filter.on_inputs_halt()
+        if self.takes_input and feed.port not in self._open_ports:
+            self.filter.on_input_halt(feed.port)
+        if self.takes_input and not self._open_ports:
+            self.filter.on_inputs_halt()
         self.update_watermark()
         return True
 
     def _note_open_ports(self) -> None:
         self._open_ports = list(dict.fromkeys(feed.port for feed in self.feeds if not feed.has_ended))
         for feed in self.feeds:
-            feed.note_open_ports(self._open_ports)
+            feed.is_waiting_for_port = any(port in self._open_ports for port in feed.stream.spec.after)
 
     def _flush(self, now: float, *, is_idle: bool) -> None:
+        """When it is idle, nothing should wait for more. A cycle runs dry only if no part holds anything back."""
         if is_idle:
             for feed in self.feeds:
-                feed.on_idle()
+                if feed.stream.cycle is not None and not feed.has_ended:
+                    feed.decoders.flush()
             if self.cycle is not None and self.takes_input:
                 self.filter.on_idle_in_cycle()
-            for outlet in self.outlets:
-                outlet.on_idle()
-        else:
-            for outlet in self.outlets:
-                outlet.flush_if_overdue(now)
+        for outlet in self.outlets:
+            if is_idle and outlet.stream.cycle is not None:
+                outlet.encoders.flush()
+            outlet.flush_if_overdue(math.inf if is_idle else now, self.context.plan.limits.linger_seconds)
         self._needs_flush = not (is_idle and self.takes_input)
 
     def _finish(self) -> None:
@@ -470,35 +431,29 @@ class Task:
 
     def commit(self) -> None:
         """The whole job is done."""
-        self.end_child()
 
     def clean_up(self) -> None:
         """After the commit, once no checkpoint has the task."""
 
     def abort(self) -> None:
         """The job has failed, or stops early."""
-        try:
-            if self._phase not in (Phase.NEW, Phase.HALTED):
-                self.is_muted = True
-                self.scope.enter()
-                self.filter.on_abort()
-        finally:
-            self.end_child()
+        if self.has_started and not self.has_halted:
+            self.is_muted = True
+            self.scope.enter()
+            self.filter.on_abort()
 
-    def end_child(self) -> None:
+    def close(self) -> None:
         """Its filter gets no more calls."""
-        if self.attempts:
-            self.attempts.close()
 
     # Checkpoints.
 
     def save(self) -> dict[str, Any] | None:
-        if self._phase is Phase.NEW:
+        if not self.has_started:
             return None
         return {
             "flags": {
                 "halting": not self.takes_input,
-                "halted": self._phase is Phase.HALTED,
+                "halted": self.has_halted,
                 "unsettled": self._needs_flush,
                 "cycle_ran_dry": self._on_cycle_dry in self._deferred_calls,
                 "held": self.held_producers,
@@ -507,42 +462,37 @@ class Task:
             "sent_schemas": self.ports.schemas,
             "filter": pickling.capture(self.filter) if self._filter_matters() else None,
             "facts": self._facts,
-            "failures": self.attempts.save() if self.attempts else None,
             "source": self._generator.save(),
             "timers": self.timers.save(),
-            "watermark": self._watermark.save(),
-            "feeds": {it.stream.spec.name: it.save() for it in self.feeds if it.state is not EndState.NEW},
-            "outlets": {it.stream.spec.name: it.save() for it in self.outlets if it.state is not EndState.NEW},
+            "watermark": tuple(self._watermark),
+            "feeds": {it.name: it.save() for it in self.feeds if it.state is not EndState.NEW},
+            "outlets": {it.name: it.save() for it in self.outlets if it.state is not EndState.NEW},
         }
 
     def replay(self, saved: dict[str, Any]) -> None:
         """The first half of a resume: starts it, with its output dropped, and brings its generators to their places."""
         # The ends that a change had just added start afterwards, when what they send counts.
-        feeds = [feed for feed in self.feeds if feed.stream.spec.name in saved["feeds"]]
-        outlets = [outlet for outlet in self.outlets if outlet.stream.spec.name in saved["outlets"]]
-        self.ports.declare(saved["ports"])
-        self.ports.connect(outlets)
+        feeds = [feed for feed in self.feeds if feed.name in saved["feeds"]]
+        outlets = [outlet for outlet in self.outlets if outlet.name in saved["outlets"]]
+        self.ports.connect(outlets, saved["ports"])
         self.is_muted = True
         self._start(feeds, outlets, with_filter=saved["filter"] is not None)
         self._generator.restore(saved["source"])
         for feed in feeds:
-            feed.replay(saved["feeds"][feed.stream.spec.name])
+            feed.replay(saved["feeds"][feed.name])
 
     def restore(self, saved: dict[str, Any]) -> None:
         """The second half: puts the state back."""
         for feed in self.feeds:
-            if feed.stream.spec.name in saved["feeds"]:
-                feed.restore(saved["feeds"][feed.stream.spec.name])
+            if feed.name in saved["feeds"]:
+                feed.restore(saved["feeds"][feed.name])
         if saved["filter"] is not None:
             pickling.restore(self.filter, saved["filter"])
         for outlet in self.outlets:
-            if outlet.stream.spec.name in saved["outlets"]:
-                outlet.restore(saved["outlets"][outlet.stream.spec.name])
-        if self.attempts and saved["failures"]:
-            self.attempts.restore(saved["failures"])
+            if outlet.name in saved["outlets"]:
+                outlet.restore(saved["outlets"][outlet.name])
         self.timers.restore(saved["timers"])
-        self._watermark.restore(saved["watermark"])
-        flags = saved["flags"]
+        flags, self._watermark = saved["flags"], Watermark(*saved["watermark"])
         self._phase = Phase.HALTED if flags["halted"] else Phase.RUNNING
         self.takes_input, self.is_muted, self._facts = not flags["halting"], False, saved["facts"]
         self._needs_flush, self.held_producers = flags["unsettled"], flags["held"]
@@ -553,18 +503,9 @@ class Task:
 
     def _filter_matters(self) -> bool:
         """Whether a resume needs the filter's state."""
-        return self._phase is not Phase.HALTED
-
-
-def parts_of(feeds: list[Feed], outlets: list[Outlet]) -> Iterator[tuple[tuple[str, str, int], RecordPart]]:
-    """An instance's decoders and encoders, each with a name for its place that all instances share."""
-    stacks = [("decoder", feed.stream, feed.decoders) for feed in feeds]
-    stacks += [("encoder", outlet.stream, outlet.encoders) for outlet in outlets]
-    for side, stream, stack in stacks:
-        for number, stage in enumerate(stack.stages):
-            yield (side, stream.spec.name, number), stage.part
+        return not self.has_halted
 
 
 def _describe_feed(feed: Feed) -> str:
-    spec = feed.stream.spec
-    return f'"{spec.name}"' + (f" (held until {', '.join(spec.after)} halts)" if feed.is_waiting_for_port else "")
+    after = ", ".join(feed.stream.spec.after)
+    return f'"{feed.name}"' + (f" (held until {after} halts)" if feed.is_waiting_for_port else "")

@@ -1,4 +1,4 @@
-"""Stands between the feeds and a filter that has `retries`, `on_failure` or `isolate`, and sees each call through.
+"""The task of a filter that has `retries`, `on_failure` or `isolate`. It stands between the feeds and the filter.
 
 What a failed call sent is dropped. What it did to the filter's attributes stays. A list is handed over one record at a
 time, so that a failure costs that record alone. A batch that fails is tried again in halves, down to the rows at fault,
@@ -11,7 +11,7 @@ import os
 import shutil
 from bdb import BdbQuit
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,14 @@ from hws import batches
 from hws.filter import Filter
 from hws.io.columns.json_text import to_json
 from hws.scheduler.coordination import debugger
-from hws.scheduler.runtime.context import Context, Owner
-from hws.scheduler.runtime.failures.held import HeldSends
+from hws.scheduler.runtime.context import Context
+from hws.scheduler.runtime.failures.held import HeldSends, RelayingPorts
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.runtime.failures.tally import Tally
+from hws.scheduler.runtime.feed import Feed, row_at_fault
 from hws.scheduler.runtime.gathering import copy_of
-from hws.scheduler.runtime.in_hand import row_at_fault
-from hws.scheduler.runtime.ports import Ports
+from hws.scheduler.runtime.outlet import Outlet, Ports
+from hws.scheduler.runtime.task import Task
 from hws.scheduler.state import pickling
 from hws.support import secrets
 from hws.support.children import ChildEnded
@@ -38,30 +39,66 @@ _SMALL_STATE_BYTES = 64 << 10
 #: An instance logs this many of the failures that it keeps in a file.
 _MOST_LOGGED = 3
 
-#: By the number of the instance that wrote it, each file and its size.
-Files = dict[int, tuple[str, int]]
 
+class AttemptingTask(Task):
+    filter: Any
 
-class Attempts:
-    def __init__(self, context: Context, owner: Owner, ports: Ports, build: Callable[[HeldSends], Filter]) -> None:
-        """`build` makes the filter, which is to send to what it is given."""
-        self.tally = Tally()
-        self._owner = owner
-        self._policy = owner.spec.failures
-        self._fatal = context.fatal
-        self.held = HeldSends(ports, context.fatal)
-        self.filter: Any = build(self.held)
+    def __init__(self, context: Context, name: str, instance: int) -> None:
+        self._policy = context.plan.graph.filters[name].failures
         self._is_isolated = self._policy.isolate and not debugger.is_enabled()
-        if self._is_isolated:
-            self.filter = IsolatedFilter(self.filter, self._policy, owner.scope, context.fatal)
-        self._destination = Destination(context, owner.spec.name, owner.instance, ports)
-        self._takes_lists = owner.spec.use.overrides(Filter, "process_records")
+        super().__init__(context, name, instance)
+        self._tally = Tally()
+        self._takes_lists = self.spec.use.overrides(Filter, "process_records")
         #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
         self._state: bytes | None = None
         self._is_state_small = True
+        self._log = context.logs.for_instance(name, instance)
+        self._logged = 0
+        #: The size of its file of failures, and of those of instances that a rescale has removed, by their numbers.
+        self._file_sizes: dict[int, int] = {}
+
+    def _build_filter(self, ports: Ports) -> Any:
+        fatal = self.context.fatal
+        ports.connect([], [FAILURES] if self._policy.collects else [])
+        self._held = HeldSends(ports, fatal)
+        self._filters_ports = RelayingPorts(self._held.add, fatal)
+        built = super()._build_filter(self._filters_ports)
+        return IsolatedFilter(built, self._policy, self.scope, fatal) if self._is_isolated else built
+
+    def _port_names(self) -> dict[str, tuple[str, ...]]:
+        """The port of its failures is not for the filter to send to."""
+        ports = super()._port_names()
+        outputs = tuple(port for port in ports["outputs"] if not (port == FAILURES and self._policy.collects))
+        return ports | {"outputs": outputs}
+
+    def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
+        super().attach(context, feeds, outlets)
+        self._filters_ports.declare(self.ports.outlets)
+        for feed in feeds:
+            feed.receiver, feed.takes_each, feed.takes_lists = self, feed.takes_each or feed.takes_lists, False
+
+    def replay(self, saved: dict[str, Any]) -> None:
+        self._filters_ports.declare(saved["ports"])
+        super().replay(saved)
+
+    def counts(self) -> dict[str, Any]:
+        return super().counts() | vars(self._tally)
+
+    def commit(self) -> None:
+        self.close()
+
+    def abort(self) -> None:
+        with closing(self):
+            super().abort()
+
+    def close(self) -> None:
+        if self._is_isolated:
+            self.filter.close()
+
+    # The calls.
 
     def process(self, port: str, record: Any) -> None:
-        self.tally.records_tried += 1
+        self._tally.records_tried += 1
         call = self._process_as_list if self._takes_lists else self.filter.process
         if error := self._try(call, port, record, self._policy.retries):
             self._give_up(port, [record], error)
@@ -71,109 +108,64 @@ class Attempts:
             self.process(port, record)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        self.tally.records_tried += len(batch)
+        self._tally.records_tried += len(batch)
         #: The rows that are left, as ranges, the next one last.
         left = [(0, len(batch))]
-        while left and self._owner.takes_input:
+        while left and self.takes_input:
             left += reversed(self._process_rows(port, batch, *left.pop()))
-
-    def close(self) -> None:
-        if self._is_isolated:
-            self.filter.close()
-
-    def save(self) -> dict[str, Any]:
-        return {"counts": self.tally.counts(), "files": self._destination.save()}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self.tally.add(saved["counts"])
-        self._destination.restore(saved["files"])
-
-    def take_over(self, saved: dict[str, Any]) -> None:
-        """In a rescale, each new instance gets what each old one has saved."""
-        if self._owner.instance == 0:
-            self.tally.add(saved["counts"])
-        self._destination.take_over(saved["files"])
 
     def _process_as_list(self, port: str, record: Any) -> None:
         self.filter.process_records(port, [record])
 
     def _process_rows(self, port: str, batch: Any, start: int, stop: int) -> list[tuple[int, int]]:
         """Returns the ranges of these rows that are still to be processed."""
-        call, rows = self.filter.process_batch, batch[start:stop]
-        if self._policy.collects and self._is_state_small and len(rows) > 1:
+        call, rows, retries = self.filter.process_batch, batch[start:stop], self._policy.retries
+        may_halve = self._policy.collects and len(rows) > 1
+        if may_halve and self._is_state_small:
             self._state = self._digest_state()
-        error = self._try(call, port, rows, self._policy.retries)
-        if error is None:
+        if (error := self._try(call, port, rows, retries)) is None:
             return []
-        if (row := row_at_fault(error, len(rows))) is not None:
-            self._settle_row(port, batch, start + row, error)
-            return [(start + row + 1, stop)] if start + row + 1 < stop else []
-        if self._policy.collects and len(rows) > 1 and self._has_left_no_trace(error):
-            middle = (start + stop) // 2
-            return [(start, middle), (middle, stop)]
+        if (row := row_at_fault(error, len(rows))) is not None:  # The filter has dealt with those before it.
+            alone = rows[row : row + 1]
+            while error and retries:
+                self._tally.retries, retries = self._tally.retries + 1, retries - 1
+                error = self._try(call, port, alone, 0)
+            if error:
+                error.batch_row = start + row  # type: ignore[attr-defined]
+                self._give_up(port, batches.rows(alone), error)
+            return [(start + row + 1, stop)] if row + 1 < len(rows) else []
+        # A child that has ended is replaced by one with the state from before the call.
+        if may_halve and (isinstance(error, ChildEnded) or (self._state and self._state == self._digest_state())):
+            return [(start, (start + stop) // 2), ((start + stop) // 2, stop)]
         self._give_up(port, batches.rows(rows) if self._policy.collects else [], error)
         return []
 
-    def _settle_row(self, port: str, batch: Any, row: int, error: BaseException | None) -> None:
-        """The filter has named the row, and has dealt with those before it."""
-        alone = batch[row : row + 1]
-        for _ in range(self._policy.retries):
-            if error:
-                self.tally.retries += 1
-                error = self._try(self.filter.process_batch, port, alone, 0)
-        if error:
-            error.batch_row = row  # type: ignore[attr-defined]
-            self._give_up(port, batches.rows(alone), error)
-
     def _try(self, call: Callable[[str, Any], None], port: str, value: Any, retries: int) -> BaseException | None:
         """The error of the last attempt, unless one succeeded. Each gets a copy, which it is free to change."""
-        held, is_batch = self.held, call == self.filter.process_batch
         while True:
-            held.hold()
+            self._held.hold()
             try:
                 call(port, value if self._is_isolated or batches.is_table(value) else copy_of(value))
             except (Exception, SystemExit) as error:
-                if self._fatal.error or isinstance(error, BdbQuit) or self._is_no_fault_of_a_record(error):
+                is_of_record = not self.filter._hws_in_bulk or hasattr(error, "batch_row")
+                is_of_record = (is_of_record or isinstance(error, ChildEnded)) and not isinstance(error, BdbQuit)
+                if self.context.fatal.error or not is_of_record:
                     raise
-                if is_batch and row_at_fault(error, len(value)) is not None:
-                    held.release()
+                names_row = call == self.filter.process_batch and row_at_fault(error, len(value)) is not None
+                self._held.release(is_kept=names_row)
+                if names_row or not retries:
                     return error
-                held.drop()
-                if not retries:
-                    return error
-                retries -= 1
-                self.tally.retries += 1
+                self._tally.retries, retries = self._tally.retries + 1, retries - 1
             else:
-                held.release()
+                self._held.release(is_kept=True)
                 return None
-
-    def _give_up(self, port: str, records: list[Any], error: BaseException) -> None:
-        if not self._policy.collects:
-            raise error
-        spec, tally = self._owner.spec, self.tally
-        cause, place = cause_and_place(error)
-        details = {"error": cause, "at": place, "filter": spec.name, "port": port, "attempts": self._policy.retries + 1}
-        tally.failures += len(records)
-        tally.first_error = tally.first_error or f"{cause:.500}" + (f" (at {place})" if place else "")
-        for record in records:
-            self._destination.put({"record": record, **details})
-        tally.check(spec, math.inf)
-
-    def _is_no_fault_of_a_record(self, error: BaseException) -> bool:
-        return self.filter._hws_in_bulk and not (hasattr(error, "batch_row") or isinstance(error, ChildEnded))
-
-    def _has_left_no_trace(self, error: BaseException) -> bool:
-        """A child that has ended is replaced by one with the state from before the call."""
-        return isinstance(error, ChildEnded) or (self._state is not None and self._state == self._digest_state())
 
     def _digest_state(self) -> bytes | None:
         try:
-            saved = (
-                pickling.dumps(self.filter.state_without_draws())
-                if self._is_isolated
-                else pickling.capture(self.filter)
-            )
-            pickled, buffers = saved
+            if self._is_isolated:
+                pickled, buffers = pickling.dumps(self.filter.state_without_draws())
+            else:
+                pickled, buffers = pickling.capture(self.filter)
         except Exception:
             self._is_state_small = False
             return None
@@ -183,62 +175,71 @@ class Attempts:
         self._is_state_small = len(pickled) + sum(map(len, pieces)) <= _SMALL_STATE_BYTES
         return digest.digest()
 
+    # Failed records go to the port "failures", or if no stream leaves that, to the run directory.
 
-class Destination:
-    """Failed records go to the port "failures", or if no stream leaves that, to the run directory."""
+    def _give_up(self, port: str, records: list[Any], error: BaseException) -> None:
+        if not self._policy.collects:
+            raise error
+        spec, tally = self.spec, self._tally
+        cause, place = cause_and_place(error)
+        details = {"error": cause, "at": place, "filter": spec.name, "port": port, "attempts": self._policy.retries + 1}
+        tally.failures += len(records)
+        tally.first_error = tally.first_error or f"{cause:.500}" + (f" (at {place})" if place else "")
+        put = self.ports.senders[FAILURES] if self.ports.outlets[FAILURES] else self._keep
+        for record in records:
+            put({"record": _writable(record), **details})
+        tally.check(spec, math.inf)
 
-    def __init__(self, context: Context, name: str, instance: int, ports: Ports) -> None:
-        self._name = name
-        self._instance = instance
-        self._instances = len(context.plan.ranks[name])
-        self._ports = ports
-        self._log = context.logs.for_instance(name, instance)
-        self._folder = context.logs.run_dir / FAILURES if context.logs.run_dir else None
-        self._logged = 0
-        #: Its own file once it has begun that, and those of instances that a rescale has removed.
-        self._sizes: dict[int, int] = {}
-
-    def put(self, failure: dict[str, Any]) -> None:
-        failure["record"] = _writable(failure["record"])
-        if self._ports.outlets[FAILURES]:
-            self._ports.senders[FAILURES](failure)
-            return
-        kept = ""
-        if self._folder:
-            self._folder.mkdir(exist_ok=True)
+    def _keep(self, failure: dict[str, Any]) -> None:
+        if path := self._file(self.instance):
+            path.parent.mkdir(exist_ok=True)
             # An earlier run may have left a file of this name.
-            with self._file(self._instance).open("ab" if self._instance in self._sizes else "wb") as file:
+            with path.open("ab" if self.instance in self._file_sizes else "wb") as file:
                 file.write(f"{secrets.hide_in_json(to_json(failure))}\n".encode(errors="backslashreplace"))
-                self._sizes[self._instance] = file.tell()
-            kept = f"; all such are in {self._folder}"
-        if not kept or self._logged < _MOST_LOGGED:
+                self._file_sizes[self.instance] = file.tell()
+        if not path or self._logged < _MOST_LOGGED:
             self._logged += 1
+            kept = f"; all such are in {path.parent}" if path else ""
             self._log.warning(f"the record {preview(failure['record'])} failed: {failure['error']}{kept}")
 
-    def save(self) -> Files:
-        return {number: (str(self._file(number)), size) for number, size in self._sizes.items()}
+    def _file(self, instance: int) -> Path | None:
+        run_dir = self.context.logs.run_dir
+        return run_dir and run_dir / FAILURES / f"{self.spec.name}-{instance}.jsonl"
 
-    def take_over(self, files: Files) -> None:
-        """From an instance that a rescale has replaced."""
-        for number, (_, size) in files.items():
-            if self._instance == (number if number < self._instances else 0):
-                self._sizes[number] = size
+    def _failures_so_far(self) -> dict[str, Any]:
+        files = {number: (str(self._file(number)), size) for number, size in self._file_sizes.items()}
+        return {"failures": {"counts": vars(self._tally), "files": files}}
 
-    def restore(self, files: Files) -> None:
+    def hand_over(self) -> dict[Any, Any]:
+        return super().hand_over() | self._failures_so_far()
+
+    def take_over(self, handed: list[dict[Any, Any]]) -> None:
+        super().take_over(handed)
+        for failures in (it["failures"] for it in handed):
+            if self.instance == 0:
+                self._tally.add(failures["counts"])
+            for number, (_, size) in failures["files"].items():
+                if self.instance == (number if number < len(self.context.plan.ranks[self.spec.name]) else 0):
+                    self._file_sizes[number] = size
+
+    def save(self) -> dict[str, Any] | None:
+        return (saved := super().save()) and saved | self._failures_so_far()
+
+    def restore(self, saved: dict[str, Any]) -> None:
         """The failures from before the checkpoint are in the directory of the run that took it."""
-        for number, (earlier, size) in files.items() if self._folder else ():
+        super().restore(saved)
+        if not (failures := saved.get("failures")):
+            return
+        self._tally.add(failures["counts"])
+        for number, (earlier, size) in failures["files"].items():
             if not os.path.exists(earlier) or os.path.getsize(earlier) < size:
                 self._log.warning(f"{earlier} is gone or cut, and lacks records that failed before the checkpoint")
-                continue
-            (file := self._file(number)).parent.mkdir(exist_ok=True)
-            with suppress(shutil.SameFileError):
-                shutil.copyfile(earlier, file)
-            os.truncate(file, size)
-            self._sizes[number] = size
-
-    def _file(self, instance: int) -> Path:
-        assert self._folder
-        return self._folder / f"{self._name}-{instance}.jsonl"
+            elif path := self._file(number):
+                path.parent.mkdir(exist_ok=True)
+                with suppress(shutil.SameFileError):
+                    shutil.copyfile(earlier, path)
+                os.truncate(path, size)
+                self._file_sizes[number] = size
 
 
 def _writable(value: Any, depth: int = 0) -> Any:

@@ -12,7 +12,6 @@ import logging
 import pickle
 import sys
 import time
-from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -22,7 +21,8 @@ from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import INPUT_HOOKS, Filter
 from hws.scheduler.coordination import debugger
-from hws.scheduler.runtime.failures.held import Senders
+from hws.scheduler.coordination.failure import FatalError
+from hws.scheduler.runtime.failures.held import RelayingPorts
 from hws.scheduler.state import pickling
 from hws.scheduler.state.scopes import Scope
 from hws.scheduler.state.tracker import Tracker, module_holders
@@ -142,38 +142,32 @@ class Server:
         self._keeps_snapshots = keeps_snapshots
 
     def serve(self, pipe: Connection) -> None:
+        served = self._filter
         self._effects = effects = _Effects(pipe)
         self._snapshots: Snapshots | None = None
-        self._install_stand_ins()
+        ports = RelayingPorts(lambda method, *given: effects.add(f"_hws_ports.{method}", *given), effects.fatal)
+        task: Any = _StandIn(effects, "_hws_task")
+        task.spec = served._hws_task.spec
+        for name, value in {"_hws_task": task, "_hws_ports": ports, "_hws_send": ports.senders}.items():
+            object.__setattr__(served, name, value)
+        if "log" in served._hws_given:
+            served.log.handlers = [_LogRelay(effects)]
         debugger.refuse_breakpoints()
         known_ports = None
         while True:
-            method, arguments, ports = frames.unpack(pipe.recv_bytes())
-            if ports != known_ports:
-                self._set_ports(*ports)
-                known_ports = ports
+            method, arguments, (sides, sendable) = frames.unpack(pipe.recv_bytes())
+            if (sides, sendable) != known_ports:
+                known_ports = sides, sendable
+                ports.declare(sendable)
+                for side, names in sides.items():
+                    with suppress(AttributeError):  # The class has made it a property.
+                        setattr(served, side, names)
             try:
                 reply = self._answer(method, arguments)
                 children.flush_output()
                 effects.flush(reply)
             except BaseException as error:
                 effects.flush(Reply(error=_explained(error), is_fatal=True))
-
-    def _install_stand_ins(self) -> None:
-        served, effects = self._filter, self._effects
-        task, ports = effects.stand_in("_hws_task"), effects.stand_in("_hws_ports")
-        task.timers, task.spec = effects.stand_in("_hws_task.timers"), served._hws_task.spec
-        self._senders = senders = Senders(lambda record, port: effects.add("_hws_ports.send", record, port))
-        for name, value in {"_hws_task": task, "_hws_ports": ports, "_hws_send": senders}.items():
-            object.__setattr__(served, name, value)
-        if "log" in served._hws_given:
-            served.log.handlers = [_LogRelay(effects)]
-
-    def _set_ports(self, sides: dict[str, tuple[str, ...]], sendable: tuple[str, ...]) -> None:
-        self._senders.add_ports(sendable)
-        for side, names in sides.items():
-            with suppress(AttributeError):  # The class has made it a property.
-                setattr(self._filter, side, names)
 
     def _answer(self, method: str, arguments: tuple[Any, ...]) -> Reply:
         snapshots = self._snapshots = self._snapshots or Snapshots(self._filter, self._scope, self._keeps_snapshots)
@@ -188,8 +182,8 @@ class Server:
             self._filter.rescale([snapshots.load_state(snapshot) for snapshot in arguments[0]])
         else:
             reply = self._call(method, arguments)
-        if self._effects.error:
-            raise self._effects.error
+        if self._effects.fatal.error:
+            raise self._effects.fatal.error
         if method == "finish":
             _flush_files(self._filter)
             if self._scope.modules:
@@ -218,17 +212,11 @@ class _Effects:
         self._waiting: list[tuple[str, bytearray]] = []
         self._bytes = 0
         #: Why something could not be passed on, even if the filter has caught it.
-        self.error: Exception | None = None
-
-    def stand_in(self, path: str) -> Any:
-        return _StandIn(lambda method, arguments: self.add(f"{path}.{method}", *arguments))
+        self.fatal = FatalError()
 
     def add(self, method: str, *arguments: Any) -> None:
-        try:
+        with self.fatal:
             packed, size = frames.pack(arguments)
-        except Exception as error:
-            self.error = error
-            raise
         self._waiting.append((method, frames.join(packed)))
         self._bytes += size
         if self._bytes > _MESSAGE_BYTES:
@@ -240,11 +228,14 @@ class _Effects:
 
 
 class _StandIn:
-    def __init__(self, on_call: Callable[[str, tuple[Any, ...]], None]) -> None:
-        self._on_call = on_call
+    def __init__(self, effects: _Effects, path: str) -> None:
+        self._effects, self._path = effects, path
 
-    def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *arguments: self._on_call(method, arguments)
+    def __getattr__(self, name: str) -> _StandIn:
+        return _StandIn(self._effects, f"{self._path}.{name}")
+
+    def __call__(self, *arguments: Any) -> None:
+        self._effects.add(self._path, *arguments)
 
 
 class _LogRelay(logging.Handler):

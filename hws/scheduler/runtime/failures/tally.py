@@ -5,6 +5,7 @@ A share is one of all the records that the filter gets. A job is ended sooner on
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from hws.scheduler.coordination.failure import Failure
@@ -17,14 +18,14 @@ _FEWEST_TO_JUDGE = 1000
 _ESTIMATE_MARGIN = 2
 
 
+@dataclass
 class Tally:
     """Of one instance, or of several together."""
 
-    def __init__(self) -> None:
-        self.records_tried = 0
-        self.failures = 0
-        self.retries = 0
-        self.first_error: str | None = None
+    records_tried: int = 0
+    failures: int = 0
+    retries: int = 0
+    first_error: str | None = None
 
     @classmethod
     def sum_of(cls, counts: Iterable[Mapping[str, Any]]) -> "Tally":
@@ -38,9 +39,6 @@ class Tally:
         self.failures += counts["failures"]
         self.retries += counts["retries"]
         self.first_error = self.first_error or counts["first_error"]
-
-    def counts(self) -> dict[str, Any]:
-        return dict(vars(self))
 
     def check(self, spec: FilterSpec, most_records: float) -> None:
         """Ends the job if too many have failed. A share is one of `most_records`, all that the filter may yet get."""
@@ -61,34 +59,20 @@ def limited_filters(plan: Plan) -> list[FilterSpec]:
     return [spec for spec in plan.graph.filters.values() if spec.failures.max_failures is not None]
 
 
-def check_at_end(plan: Plan, counters: dict[str, Any]) -> None:
+def check_job(plan: Plan, counters: dict[str, Any], *, is_done: bool) -> None:
     for spec in limited_filters(plan):
         tally = Tally.sum_of(counters["filters"][spec.name])
-        tally.check(spec, tally.records_tried)
+        tally.check(spec, tally.records_tried if is_done else _most_records(plan, spec, tally, counters))
 
 
-def check_so_far(plan: Plan, counters: dict[str, Any]) -> None:
-    for spec in limited_filters(plan):
-        tally = Tally.sum_of(counters["filters"][spec.name])
-        have_all_reported = len(counters["ranks"]) == len(plan.nodes)
-        tally.check(spec, _most_records(plan, spec, tally, counters["input_done"]) if have_all_reported else math.inf)
-
-
-def _most_records(plan: Plan, spec: FilterSpec, tally: Tally, input_done: float | None) -> float:
-    if input_done and _gets_all_input(plan, spec):
-        return _ESTIMATE_MARGIN * tally.records_tried / input_done
-    is_hopeless = tally.failures == tally.records_tried or _has_endless_source(plan)
-    return tally.records_tried if is_hopeless and tally.records_tried >= _FEWEST_TO_JUDGE else math.inf
-
-
-def _gets_all_input(plan: Plan, spec: FilterSpec) -> bool:
-    """Whether it has one stream, straight from the job's one reader, so that its progress is that reader's."""
+def _most_records(plan: Plan, spec: FilterSpec, tally: Tally, counters: dict[str, Any]) -> float:
+    if len(counters["ranks"]) < len(plan.nodes):
+        return math.inf
     streams = plan.into[spec.name]
-    if len(streams) != 1 or len(plan.scan.readers) != 1:
-        return False
-    return bool(streams[0].spec.read or (streams[0].source and plan.graph.filters[streams[0].source].hidden))
-
-
-def _has_endless_source(plan: Plan) -> bool:
-    classes: list[Any] = [spec.use.cls for spec in plan.graph.filters.values()]
-    return any(source.endless for source in (*plan.scan.readers.values(), *classes))
+    # With one stream, straight from the job's one reader, its progress is that reader's.
+    reads = [it for it in streams if it.spec.read or (it.source and plan.graph.filters[it.source].hidden)]
+    if counters["input_done"] and len(reads) == len(streams) == len(plan.scan.readers) == 1:
+        return _ESTIMATE_MARGIN * tally.records_tried / counters["input_done"]
+    sources: list[Any] = [*plan.scan.readers.values(), *(it.use.cls for it in plan.graph.filters.values())]
+    is_hopeless = tally.failures == tally.records_tried or any(source.endless for source in sources)
+    return tally.records_tried if is_hopeless and tally.records_tried >= _FEWEST_TO_JUDGE else math.inf
