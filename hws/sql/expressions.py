@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -51,18 +50,15 @@ def depends_on_order(expression: str) -> bool:
     return any(call["function_name"].lower() in BY_ORDER and not call["distinct"] for call in calls)
 
 
+@functools.lru_cache(maxsize=1024)
 def comparisons_in(condition: str) -> list[Comparison]:
     """Comparisons of a column with a constant that hold wherever the condition does, as far as it can be parsed."""
     tree = _tree(f"({condition}\n)")
     found = []
     for column, operator, operands in [] if tree["error"] else _candidates(_selected(tree)[0]):
-        if _is_column(column) and (values := _evaluate(tree, operands)):
+        if len(column.get("column_names", ())) == 1 and (values := _evaluate(operands)):
             found.append(Comparison(column["column_names"][0], operator, values if operator == "in" else values[0]))
     return found
-
-
-def _is_column(node: Any) -> bool:
-    return node["class"] == "COLUMN_REF" and len(node["column_names"]) == 1
 
 
 def _candidates(node: Any) -> Iterator[tuple[Any, str, list[Any]]]:
@@ -80,17 +76,15 @@ def _candidates(node: Any) -> Iterator[tuple[Any, str, list[Any]]]:
         yield node["children"][0], "in", node["children"][1:]
 
 
-def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
+def _evaluate(operands: list[Any]) -> list[Any] | None:
     """The values of operands that are constants."""
     import duckdb
 
-    if not all(map(_is_constant, nodes(operands))):
+    if not is_constant(operands):
         return None
-    query = copy.deepcopy(tree)
-    _selected(query)[:] = operands
     # Whoever runs the condition reports its errors.
     with suppress(duckdb.Error), database().cursor() as cursor:
-        relation = cursor.sql(text_of(query))
+        relation = cursor.sql(query_of(operands))
         # Values of several types would be cast to a common one before they are compared.
         kinds = {kind.id for kind in relation.types}
         if len(kinds) == 1 and kinds.issubset(_EXACT_TYPES) and None not in (values := relation.fetchall()[0]):
@@ -98,10 +92,33 @@ def _evaluate(tree: Any, operands: list[Any]) -> list[Any] | None:
     return None
 
 
-def _is_constant(node: dict[str, Any]) -> bool:
-    if node.get("class") == "FUNCTION":
-        return node["is_operator"] or node["function_name"] in _INTERVAL_FUNCTIONS
-    return node.get("class") in (None, "CONSTANT", "CAST", "TYPE")
+def is_constant(tree: Any) -> bool:
+    """Such as `date '2020-01-01' + interval 3 day`. Any other function might be `random`."""
+    return all(
+        node["is_operator"] or node["function_name"] in _INTERVAL_FUNCTIONS
+        if node.get("class") == "FUNCTION"
+        else node.get("class") in (None, "CONSTANT", "CAST", "TYPE")
+        for node in nodes(tree)
+    )
+
+
+def rename_columns(tree: Any, new_name: Callable[[str], str]) -> None:
+    for node in nodes(tree):
+        # In `name.upper()`, the name is parsed as a function's schema.
+        for path in (node.get("column_names"), node.get("path")):
+            if path and (len(path) > 1 or "column_names" in node):
+                path[0] = new_name(path[0])
+        if node.get("class") == "FUNCTION" and node["schema"]:
+            node["schema"] = new_name(node["schema"])
+        if node.get("class") == "STAR":
+            node["exclude_list"] = list(map(new_name, node["exclude_list"]))
+
+
+def query_of(items: list[Any]) -> str:
+    """The query that selects the expressions with these trees."""
+    tree = _tree("1")
+    _selected(tree)[:] = items
+    return text_of(tree)
 
 
 def _tree(expression: str) -> Any:
@@ -147,12 +164,13 @@ def database() -> Any:
 
 def nodes(value: Any) -> Iterator[dict[str, Any]]:
     """Of a syntax tree as DuckDB gives it in JSON: each node before those inside it."""
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from nodes(item)
+    waiting = [value]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict):
+            yield value
+            waiting += reversed(value.values())
+        elif isinstance(value, list):
+            waiting += reversed(value)
 
 
 def outer_nodes(value: Any) -> list[dict[str, Any]]:

@@ -92,9 +92,6 @@ class TableFilter(TableInput, hws.Filter):
     class Planning(hws.Planning):
         takes_tables = sends_tables = needs_schema = gives_batches_away = True
 
-        def query_step(self, wanted: set[str] | None) -> Any:
-            """The `fusing.Step` that an earlier filter or a reader may compute for it, if any."""
-
     def start(self) -> None:
         self.records, self.schema, self.has_sent = [], None, False
 

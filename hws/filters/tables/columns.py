@@ -65,7 +65,7 @@ def with_nulls_for(table: pa.Table, expressions: Iterable[int | str]) -> pa.Tabl
     return table
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=1024)
 def _as_plain(schema: pa.Schema, serialized: bytes) -> pa.Schema:
     """Schemas are equal whatever their marks of integers and of arrays, so the cache goes by their bytes too."""
     return as_table(empty_table(schema)).schema
@@ -82,8 +82,8 @@ def as_schema(described: Any) -> pa.Schema:
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Has all their columns, each in a type that is wide enough."""
-    first, *others = dict.fromkeys(schemas)
-    if not others:
+    first, *others = schemas
+    if not (others := [*dict.fromkeys(it for it in others if it != first)]):  # Comparing is far quicker than hashing.
         return first
     found = dict(zip(first.names, first.types, strict=True))
     with _refusing_misfits():

@@ -124,7 +124,7 @@ class FusedRun:
         if (schema, with_last) not in self._compiled:
             steps = [*self.selects.values(), *([self.last] if self.last and with_last else [])]
             try:
-                self._compiled[schema, with_last] = _compile(steps, columns.as_table(empty_table(schema)))
+                self._compiled[schema, with_last] = _compile(steps, empty_table(columns.as_schema(schema)))
             except hws.InputError:
                 self._compiled[schema, with_last] = None
         return self._compiled[schema, with_last]
@@ -151,12 +151,8 @@ def _is_exact(schema: pa.Schema) -> bool:
 
 
 def _scanned(schema: pa.Schema, scan: Rows, query: str, rows: int) -> pa.Table:
-    return sql.run_on_files(f"with {sql.ROWS} as (select {_as_from_arrow(schema)} from {scan(rows)}) {query}")
-
-
-@functools.lru_cache(maxsize=64)
-def _as_from_arrow(schema: pa.Schema) -> str:
-    """The file's columns, in the types that DuckDB would give them if they came in a batch."""
-    kinds = sql.types_of(columns.as_table(empty_table(schema)))
-    names = map(sql.quoted, schema.names)
-    return ", ".join(f"{name}::{kind} as {name}" for name, kind in zip(names, kinds, strict=True))
+    """The file's columns get the types that DuckDB would give them if they came in a batch."""
+    items = (
+        f"{sql.quoted(it.name)}::{sql.type_of(it.type)} as {sql.quoted(it.name)}" for it in columns.as_schema(schema)
+    )
+    return sql.run_on_files(f"with {sql.ROWS} as (select {', '.join(items)} from {scan(rows)}) {query}")

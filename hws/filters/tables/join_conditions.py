@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ import pyarrow as pa
 import hws
 from hws.filters.record_join import FILTERING, OTHER_SIDE
 from hws.filters.tables import columns, sql
-from hws.sql.expressions import nodes
+from hws.sql.expressions import is_constant, nodes, rename_columns
 from hws.values import listed
 
 #: What gives a value for any row. All else might fail on a row that the join would have dropped, so it stays behind.
@@ -41,7 +40,7 @@ def _sources(left: Sequence[str], right: Sequence[str], right_key: Sequence[str]
     return {name: ("right", name) for name in right_key} | {name: ("left", name) for name in left} | added
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def on_sides(
     where: str, schemas: tuple[pa.Schema, ...], right_key: tuple[str, ...]
 ) -> tuple[str, dict[str, tuple[str, str]]]:
@@ -49,14 +48,12 @@ def on_sides(
     by_side = dict(zip(OTHER_SIDE, schemas, strict=True))
     sources = _sources(schemas[0].names, schemas[1].names, right_key)
     merged = pa.schema({name: by_side[side].field(column).type for name, (side, column) in sources.items()})
-    sql.check_row_wise(where, merged)
-    with sql.blaming(where, merged.names):
-        sql.try_out(f"case when {sql.embedded(where, merged.names)} then 1 end", merged)
+    sql.check_condition(where, merged)
     if sql.has_node(sql.embedded(where, merged.names), "STAR"):
         raise hws.InputError(f"in {where!r}: the condition of a join must name each of its columns")
     aliases = {name: f"{sql.OWN}value{at}" for at, name in enumerate(sql.used_columns([where], merged.names))}
-    tree = _renamed(sql.parse(sql.embedded(where, merged.names)), merged.names, aliases)
-    return sql.to_sql(tree), {alias: sources[name] for name, alias in aliases.items()}
+    tree = sql.parse(sql.embedded(where, merged.names))
+    return _renamed(tree, merged.names, aliases), {alias: sources[name] for name, alias in aliases.items()}
 
 
 def before_join(join: Any, schemas: Mapping[str, Any], met: Sequence[str]) -> dict[str, list[str]]:
@@ -101,7 +98,7 @@ def implied(conditions: Iterable[str], names: Sequence[str], new_names: Mapping[
             if all(choices := [" and ".join(parts(child)) for child in node["children"]]):
                 yield f"({' or '.join(f'({choice})' for choice in choices)})"
         elif (used := _safely_used(node, names)) and used <= new_names.keys():
-            yield f"({sql.to_sql(_renamed(node, names, new_names))})"
+            yield f"({_renamed(node, names, new_names)})"
 
     found: list[str] = []
     for text in conditions:
@@ -132,27 +129,13 @@ def _safely_used(tree: sql.Node, names: Sequence[str]) -> set[str | None]:
         if node["class"] == "COLUMN_REF":
             used.add(sql.find_column(node["column_names"][0], names))
         elif node["class"] == "FUNCTION":
-            if node["schema"] or not (node["function_name"] in _SAFE_FUNCTIONS or _is_constant(node)):
+            if node["schema"] or not (node["function_name"] in _SAFE_FUNCTIONS or is_constant(node)):
                 return set()
-        elif node["class"] not in _SAFE_NODES and not (node["class"] in ("CAST", "TYPE") and _is_constant(node)):
+        elif node["class"] not in _SAFE_NODES and not is_constant(node):
             return set()
     return used
 
 
-def _is_constant(tree: sql.Node) -> bool:
-    """Such as `date '2020-01-01' + interval 3 day`. Any other function might be `random`."""
-    calls = [node for node in nodes(tree) if node.get("class") == "FUNCTION"]
-    is_arithmetic = all(it["is_operator"] or it["function_name"].startswith(("to_", "trunc")) for it in calls)
-    return is_arithmetic and not any(node.get("class") in ("COLUMN_REF", "SUBQUERY") for node in nodes(tree))
-
-
-def _renamed(tree: sql.Node, names: Sequence[str], new_names: Mapping[Any, str]) -> sql.Node:
-    tree = copy.deepcopy(tree)
-    for node in nodes(tree):
-        # In `name.upper()`, the name is parsed as a function's schema.
-        for path in (node.get("column_names"), node.get("path")):
-            if path and (len(path) > 1 or "column_names" in node):
-                path[0] = new_names.get(sql.find_column(path[0], names), path[0])
-        if node.get("class") == "FUNCTION" and node["schema"]:
-            node["schema"] = new_names.get(sql.find_column(node["schema"], names), node["schema"])
-    return tree
+def _renamed(tree: sql.Node, names: Sequence[str], new_names: Mapping[Any, str]) -> str:
+    rename_columns(tree, lambda name: new_names.get(sql.find_column(name, names), name))
+    return sql.to_sql(tree)

@@ -26,6 +26,7 @@ import numpy as np
 
 import hws
 from hws import batches, keys
+from hws.batches.arrow_layouts import plain, plain_type
 from hws.filters.record_join import OTHER_SIDE, pickled, unpickled
 from hws.filters.tables.base import working_bytes
 from hws.values import Fields, listed, weigh
@@ -106,6 +107,9 @@ class Measure(_Stage):
     def process_batch(self, port: str, batch: Any) -> None:
         if self.columns and batches.is_table(batch):
             batch = batch.select([name for name in batch.schema.names if name in self.columns])
+        for at, field in enumerate(batch.schema if batches.is_table(batch) else ()):
+            if (kind := plain_type(field.type)) != field.type:  # Arrow cannot take rows of views.
+                batch = batch.set_column(at, field.with_type(kind), plain(batch[at]))
         self._note(batch, batch.nbytes)
         self.send_batch(batch)
 
@@ -122,6 +126,8 @@ class Measure(_Stage):
             while count > _SAMPLED_ROWS or len(self.sample) > _SAMPLED_ROWS:
                 self.sample = self.sample[self.generator.random(len(self.sample)) < 0.5]
                 self.chance, count = self.chance / 2, self.generator.binomial(count, 0.5)
+            if batches.is_table(rows) and set(listed(self.key)) <= set(rows.schema.names):
+                rows = rows.select(list(set(listed(self.key))))
             chosen = _taken(rows, self.generator.choice(len(rows), count, replace=False))
             self.sample = np.append(self.sample, _hashes(chosen, self.key))
         if self.nbytes > _GROWTH * self.told_bytes:

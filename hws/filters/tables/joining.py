@@ -1,8 +1,9 @@
 """One instance's share of a join of tables.
 
 Rows are held while more may come on the other side. Once a side has ended, and if it fits in memory, it is kept whole,
-and the other side's rows only pass through. DuckDB hashes it anew for each query, so they pass in lots that are
-several times its size. Otherwise both sides are cut into pieces by key, which are joined in turn.
+and the other side's rows only pass through. They pass in lots that are several times its size, since DuckDB hashes it
+anew for each query, unless a `KeyArray` can be kept for it. Otherwise both sides are cut into pieces by key, which are
+joined in turn.
 
 A job with no end cannot wait for that, so its pairs are also sent in rounds. Each row notes the round that it came in,
 and a round sends the pairs that have a row of its own.
@@ -11,7 +12,7 @@ and a round sends the pairs that have a row of its own.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -47,6 +48,9 @@ class TableJoin:
     #: Checkpoints of 0.2.0 lack these two.
     how = "inner"
     where: str | None = None
+    #: For the indexed side, and whether it has served the last lot.
+    _array: matching.KeyArray | None = None
+    _array_suits = False
 
     def __init__(
         self, how: str, kept_unmatched: Sequence[str], where: str | None, merge: bool, memory: int | None
@@ -70,20 +74,18 @@ class TableJoin:
         self._indexed: pa.Table | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_indexed": None}
+        return {**vars(self), "_indexed": None, "_array": None, "_array_suits": False}
 
     def add(self, side: str, table: pa.Table, key_names: list[str]) -> Iterator[Pairs]:
         self._hold(side, table, key_names, self.round)
-        if self.indexed_side and self.nbytes[side] >= self._bytes_to_pass():
-            yield from self._pass_through()
+        yield from self._pass_through() if self.indexed_side and self._has_a_lot() else ()
 
     def end_side(self, side: str) -> Iterator[Pairs]:
         """The other side goes on."""
         rows = self.store.rows(side)
         if self.nbytes[side] + _HASHED_ROW_BYTES * rows <= 4 * working_bytes(self.memory) and side in self.schemas:
             self.indexed_side, self.is_matched = side, np.zeros(rows, bool)
-            if self.nbytes[OTHER_SIDE[side]] >= self._bytes_to_pass():
-                yield from self._pass_through()
+            yield from self._pass_through() if self._has_a_lot() else ()
 
     def send_round(self) -> Iterator[Pairs]:
         """All pairs that can be made so far."""
@@ -104,7 +106,7 @@ class TableJoin:
                 yield from _alone(self.indexed_side, self._index(), ~self.is_matched)
         else:
             yield from self._join_held(self.kept_unmatched)
-        self.store, self._indexed = new_store(self.memory), None
+        self.store, self._indexed, self._array = new_store(self.memory), None, None
 
     def bytes_in_a_round(self) -> int:
         """What `send_round` would have to go through."""
@@ -153,12 +155,22 @@ class TableJoin:
             self._indexed = next(tables, empty_table(self.schemas[side]))
         return self._indexed
 
-    def _bytes_to_pass(self) -> float:
+    def _has_a_lot(self) -> bool:
+        """Whether enough rows of the other side have gathered to be worth a pass."""
         assert self.indexed_side
-        side = OTHER_SIDE[self.indexed_side]
-        row_bytes = self.nbytes[side] / max(1, self.store.rows(side))
-        worthwhile = _LOOKUPS_EACH * self.store.rows(self.indexed_side) * row_bytes
-        return min(max(_PASSED_AT_ONCE_BYTES, worthwhile), working_bytes(self.memory))
+        side, size = OTHER_SIDE[self.indexed_side], working_bytes(self.memory)
+        if self.nbytes[side] < min(size, _PASSED_AT_ONCE_BYTES):
+            return False
+        share = self.store.rows(side) / max(1, self.store.rows(self.indexed_side))
+        if share >= 1 and self._array is None and self._may_keep_array():
+            self._indexed = self._index().combine_chunks()
+            self._array = matching.KeyArray(self._indexed[self.key_names[self.indexed_side][0]])
+            self._array_suits = bool(self._array.range)
+        return share >= (1 if self._array_suits else _LOOKUPS_EACH) or self.nbytes[side] >= size
+
+    def _may_keep_array(self) -> bool:
+        is_asked = self.how not in FILTERING or self.indexed_side == "right"
+        return is_asked and len(self.key_names["left"]) == 1 and not self.where
 
     def _pass_through(self) -> Iterator[Pairs]:
         assert self.indexed_side and self.is_matched is not None
@@ -215,13 +227,24 @@ class TableJoin:
             for table, is_matched in parts(side):
                 yield from _alone(side, table, ~is_matched)
 
-    def _matches(self, tables: matching.Tables) -> matching.Pairs:
+    def _matches(self, tables: matching.Tables) -> Iterable[dict[str, np.ndarray]]:
+        if self._array and self._array_suits and (own := self.indexed_side):
+            if found := self._array.pairs(own, tables[OTHER_SIDE[own]][self.key_names[OTHER_SIDE[own]][0]]):
+                return [found]
+            self._array_suits = False
         return matching.pairs(tables, self.key_names, self.where)
+
+    def _with_partner(self, tables: matching.Tables) -> np.ndarray:
+        if self._array and self._array_suits:
+            if (numbers := self._array.numbers_of(tables["left"][self.key_names["left"][0]])) is not None:
+                return numbers > 0
+            self._array_suits = False
+        return matching.with_partner(tables, self.key_names, self.where)
 
     def _pairs(self, tables: matching.Tables, flags: Mapping[str, np.ndarray]) -> Iterator[Pairs]:
         """Notes in the `flags` of each side which of its rows have a partner."""
         if self.how in FILTERING:
-            is_new = matching.with_partner(tables, self.key_names, self.where) & ~flags["left"]
+            is_new = self._with_partner(tables) & ~flags["left"]
             flags["left"][is_new] = True
             self.has_matched |= bool(is_new.any())
             yield from _alone("left", tables["left"], is_new) if self.how == "semi" else ()
@@ -232,25 +255,22 @@ class TableJoin:
         most_rows = max(1, int(min(working_bytes(self.memory), _MOST_PAIRED_BYTES) / row_bytes))
         if self.merge and "right" not in self.kept_unmatched:
             sent["right"] = sent["right"].drop_columns(list(set(self.key_names["right"])))
-        # The rows of the longer side are taken in their order, which spares joining its chunks.
-        short, long = sorted(tables, key=lambda side: len(tables[side]))
-        sent[short] = sent[short].combine_chunks()
+
+        def taken(side: str, rows: np.ndarray) -> pa.Table:
+            if (rows[1:] >= rows[:-1]).all():
+                return matching.taken(sent[side], rows)
+            sent[side] = sent[side].combine_chunks()  # Once, where Arrow would do it each time.
+            return columns.taken(sent[side], rows)
+
         for found in self._matches(tables):
-            self.has_matched = True
+            self.has_matched |= bool(len(found["left"]))
             for side in self.kept_unmatched:
                 flags[side][found[side]] = True
-            rows, partners = found[long], found[short]
             if rounds:
-                is_new = np.maximum(rounds[long][rows], rounds[short][partners]) == self.round
-                rows, partners = rows[is_new], partners[is_new]
-            if (rows[1:] < rows[:-1]).any():
-                order = np.argsort(rows, kind="stable")
-                rows, partners = rows[order], partners[order]
-            for start in range(0, len(rows), most_rows):
-                some = slice(start, start + most_rows)
-                yield Pairs(
-                    **{long: matching.taken(sent[long], rows[some]), short: columns.taken(sent[short], partners[some])}
-                )
+                is_new = np.maximum(*(rounds[side][found[side]] for side in OTHER_SIDE)) == self.round
+                found = {side: rows[is_new] for side, rows in found.items()}
+            for start in range(0, len(found["left"]), most_rows):
+                yield Pairs(*(taken(side, found[side][start : start + most_rows]) for side in OTHER_SIDE))
 
 
 class AsOfTables(TableJoin):
@@ -264,6 +284,9 @@ class AsOfTables(TableJoin):
 
     def send_round(self) -> Iterator[Pairs]:
         return super().send_round() if self.indexed_side else iter(())
+
+    def _may_keep_array(self) -> bool:
+        return False
 
     def _matches(self, tables: matching.Tables) -> matching.Pairs:
         return matching.latest_pairs(tables, self.key_names, self.times)

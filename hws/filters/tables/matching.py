@@ -3,8 +3,9 @@
 It sees only the keys and what a condition names, and answers with positions, so all other columns keep their types.
 As for records, keys are equal by value, and null and NaN equal nothing.
 
-One case has a way of its own: a key of integers that lie close together and do not repeat is looked up in an array.
-With DuckDB's hash table, a job that joins 20 million rows to 5 million takes over half as long again.
+Integer keys that lie close together have a way of their own, an array with a place for each. It gives the partners if
+a side's keys do not repeat, and otherwise spares DuckDB the rows that have none. With DuckDB's hash table alone, a job
+that joins 20 million rows to 5 million takes over half as long again.
 """
 
 from __future__ import annotations
@@ -23,8 +24,8 @@ from hws.keys import equal_float
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
-#: The array for integer keys may have so many places for each row of the two tables.
-_MOST_PLACES_EACH = 4
+#: The array for integer keys may take so many bytes for each row of the two tables.
+_MOST_BYTES_EACH = 32
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
 _UNITS = ("s", "ms", "us", "ns")
@@ -35,59 +36,99 @@ KeyNames = Mapping[str, Sequence[str]]
 Pairs = Iterator[dict[str, np.ndarray]]
 
 
+class KeyArray:
+    """Has a place for each integer in a stretch of a column's range, with the number of a row that holds it, or 0.
+
+    The stretch is made anew when other keys are asked for. If those come in order, it is a small part of the range.
+    """
+
+    def __init__(self, keys: pa.ChunkedArray) -> None:
+        self.keys = keys
+        self.range = _range_of(keys)
+        self.least = 0
+        #: The last place is for all keys outside the stretch.
+        self.numbers = np.zeros(1, np.min_scalar_type(len(keys)))
+        # Keys that repeat mostly do so side by side, which is soon seen.
+        first = keys.slice(0, _PAIRS_AT_ONCE).to_numpy() if self.range else self.numbers
+        self.has_repeats = bool((first[1:] == first[:-1]).any())
+
+    def numbers_of(self, others: pa.ChunkedArray) -> np.ndarray | None:
+        """Counting from 1. None if the keys do not suit an array."""
+        if not (self.range and (asked := _range_of(others))):
+            return None
+        (low, high), least, greatest = self.range, max(self.range[0], asked[0]), min(self.range[1], asked[1])
+        if least <= greatest and not self.least <= least <= greatest < self.least + len(self.numbers) - 1:
+            most = _MOST_BYTES_EACH * (len(self.keys) + len(others)) // self.numbers.itemsize
+            if greatest - least >= most:
+                return None
+            self.least = low if high - low < most else least
+            self._fill(min(most, high + 1 - self.least))
+        return np.concatenate([self.numbers.take(places) for places in self._places(others)])
+
+    def pairs(self, own: str, others: pa.ChunkedArray) -> dict[str, np.ndarray] | None:
+        """`own` is its side. None if a row may have several partners."""
+        if self.has_repeats or (numbers := self.numbers_of(others)) is None or self.has_repeats:
+            return None
+        rows = np.flatnonzero(numbers > 0)
+        return {OTHER_SIDE[own]: rows, own: np.subtract(numbers[rows], 1, dtype=np.int64)}
+
+    def _fill(self, span: int) -> None:
+        self.numbers, start, count = np.zeros(span + 1, self.numbers.dtype), 1, 0
+        for places in self._places(self.keys):
+            self.numbers[places] = np.arange(start, start + len(places))
+            start, count = start + len(places), count + int(np.count_nonzero(places < span))
+        self.numbers[span] = 0
+        self.has_repeats |= int(np.count_nonzero(self.numbers)) < count
+
+    def _places(self, keys: pa.ChunkedArray) -> Iterator[np.ndarray]:
+        """In lots that stay in the processor's cache. A key below the least wraps round to beyond the greatest."""
+        for lot in pa.table({"key": keys}).to_batches(_PAIRS_AT_ONCE):
+            places = np.subtract(lot[0].to_numpy(), self.least, dtype=np.int64).view(np.uint64)
+            yield np.minimum(places, len(self.numbers) - 1, out=places).view(np.int64)
+
+
+def _range_of(keys: pa.ChunkedArray) -> tuple[int, ...] | None:
+    is_suited = pa.types.is_integer(keys.type) and keys.type != pa.uint64() and len(keys) and not keys.null_count
+    return tuple(pc.min_max(keys).as_py().values()) if is_suited else None
+
+
 def pairs(tables: Tables, key_names: KeyNames, where: str | None) -> Pairs:
     """By side, the positions of the rows that have equal keys and meet the condition."""
-    if seen := _as_seen(tables, key_names, where):
-        views, condition = seen
-        small, large = sorted(views, key=lambda side: len(views[side]))
-        for own, other in ((small, large), (large, small)) if len(key_names["left"]) == 1 and not where else ():
-            if (found := _looked_up(views[own][0], views[other][0])) is not None:
-                yield from ({other: rows, own: partners} for rows, partners in found)
-                return
-        query = f"select left_row, right_row from {large}_rows join {small}_rows on {condition}"
-        for left, right in _answer(query, views):
-            yield {"left": left, "right": right}
-
-
-def _looked_up(own: pa.ChunkedArray, others: pa.ChunkedArray) -> Iterator[tuple[np.ndarray, np.ndarray]] | None:
-    """Positions among the `others`, and those of their partners. None if the keys do not suit an array."""
-    if not all(pa.types.is_integer(it.type) and it.type != pa.uint64() and not it.null_count for it in (own, others)):
-        return None
-    # Only the keys within the others' range count. If those come in order, that is a small part.
-    (low, high), (least, greatest) = (pc.min_max(it).as_py().values() for it in (own, others))
-    least, greatest = max(low, least), min(high, greatest)
-    span = max(0, greatest - least + 1)
-    if span > min(_MOST_PLACES_EACH * (len(own) + len(others)), 2**31):
-        return None
-
-    def places_of(column: pa.ChunkedArray) -> np.ndarray:
-        """A key below the least wraps round to beyond the greatest. The last place is for all that are outside."""
-        return np.minimum(np.subtract(column.to_numpy(), least, dtype=np.int64).view(np.uint64), span).view(np.int64)
-
-    by_key, places = np.full(span + 1, -1, np.int32), places_of(own)
-    by_key[places] = _numbers(len(own))
-    by_key[span] = -1
-    if np.count_nonzero(by_key >= 0) < np.count_nonzero(places < span):
-        return None
-
-    def lot(start: int) -> tuple[np.ndarray, np.ndarray]:
-        partners = by_key.take(places_of(others.slice(start, _PAIRS_AT_ONCE)))
-        rows = np.flatnonzero(partners >= 0)
-        return rows + start, partners if len(rows) == len(partners) else partners[rows]
-
-    return (found for found in map(lot, range(0, len(others), _PAIRS_AT_ONCE)) if len(found[0]))
+    if not (seen := _as_seen(tables, key_names, where)):
+        return
+    (views, condition), width = seen, len(key_names["left"])
+    for own in sorted(views, key=lambda side: len(views[side])):
+        arrays, other = [KeyArray(views[own][at]) for at in range(width)], OTHER_SIDE[own]
+        if width == 1 and not where and (found := arrays[0].pairs(own, views[other][0])):
+            yield {side: views[side][f"{side}_row"].to_numpy()[rows] for side, rows in found.items()}
+            return
+        views[other] = _narrowed(views[other], arrays)
+    small, large = sorted(views, key=lambda side: len(views[side]))
+    for left, right in _answer(f"select left_row, right_row from {large}_rows join {small}_rows on {condition}", views):
+        yield {"left": left, "right": right}
 
 
 def with_partner(tables: Tables, key_names: KeyNames, where: str | None) -> np.ndarray:
     """Whether each left row has one. No pairs are made, so this is quick however often a key repeats."""
     found = np.zeros(len(tables["left"]), bool)
     if seen := _as_seen(tables, key_names, where):
-        views, condition = seen
-        if key_names["left"] and len(views["right"]) > len(views["left"]):  # Then only its partners are hashed.
+        (views, condition), width = seen, len(key_names["left"])
+        is_bare = width == 1 and not where
+        if is_bare and (numbers := KeyArray(views["right"][0]).numbers_of(views["left"][0])) is not None:
+            return numbers > 0
+        if width and len(views["right"]) > 4 * len(views["left"]):  # Then only its partners are hashed.
             query = f"select right_row from right_rows semi join left_rows on {condition}"
             views["right"] = taken(views["right"], _positions(query, views))
         found[_positions(f"select left_row from left_rows semi join right_rows on {condition}", views)] = True
     return found
+
+
+def _narrowed(view: pa.Table, arrays: Sequence[KeyArray]) -> pa.Table:
+    """Without the rows that a part of the key shows to have no partner, if those are most."""
+    for at, array in enumerate(arrays):
+        if (numbers := array.numbers_of(view[at])) is not None and 2 * np.count_nonzero(numbers) < len(view):
+            view = taken(view, np.flatnonzero(numbers > 0))
+    return view
 
 
 def latest_pairs(tables: Tables, key_names: KeyNames, times: Mapping[str, str]) -> Pairs:
@@ -144,7 +185,7 @@ def ordered_alike(left: pa.ChunkedArray, right: pa.ChunkedArray) -> list[pa.Chun
 
 
 def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """The positions ascend. Arrow would join the table's chunks first, which copies all of it."""
+    """Arrow would join the table's chunks first, which copies all of it. These positions ascend, which spares that."""
     if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] != rows[:-1]).all():
         return table.slice(rows[0], len(rows))
     parts, start = [], 0

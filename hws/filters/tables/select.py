@@ -182,6 +182,7 @@ class Number(Select):
 
     class Planning(Select.Planning):
         answers_at_end = sees_order = takes_rows_in_order = True
+        query_step = Select.Planning.query_step
 
     def __init__(self, given: window_functions.Columns, where: str | None) -> None:
         super().__init__(where=where)
@@ -220,84 +221,95 @@ class _Selection:
 
     def __init__(self, step: SelectStep, schema: pa.Schema) -> None:
         columns, where, wanted = step
-        self.schema = schema
+        self.schema, self.names = schema, schema.names
         #: By the output's names: the input's column, or None if it is computed.
         self.sources: dict[str, str | None] = {}
-        #: By the output's names.
+        #: By the output's names, as the user wrote them.
         self.computed: dict[str, str] = {}
         self.from_star: set[str] = set()
-        self.names = schema.names
-        texts = [text for _, text in columns if text != "*" and sql.find_column(text, self.names) is None]
-        self.all_fit = bool(texts) and sql.all_fit(texts, schema)
         for name, text in columns:
             self._add(name, text)
         if wanted is not None:  # A computed column stays, as it may repeat rows. Rows can be counted only by a column.
             used = {name: it for name, it in self.sources.items() if it is None or name in wanted}
             self.sources = used or dict([*self.sources.items()][:1])
-        self.condition = ""
+        self.values = {name: sql.to_sql(sql.parse(text)) for name, text in self.computed.items()}
+        with sql.blaming(where or "", self.names):
+            self.condition = "true" if where is None else sql.embedded(where, self.names)
+        self.texts = [*self.values.values(), self.condition]
+        self.used = sql.used_columns(self.texts, self.names)
+        self.is_plain = not self.computed and where is None
+        if not (self.is_plain or self._fits()):
+            self._refuse(where)
+        self.of_no_rows = self.of(empty_table(schema))
+
+    def _fits(self) -> bool:
+        """One query tells that far sooner than one for each expression."""
+        try:
+            result = sql.run(*self._query(empty_table(self.schema)))
+        except hws.InputError:
+            return False
+        width = result.num_columns - (_POSITION in result.schema.names)
+        return (len(result), width) == (0, len(self.values)) and not any(
+            sql.has_node(it, "WINDOW") for it in self.texts
+        )
+
+    def _refuse(self, where: str | None) -> None:
+        for text in self.computed.values():
+            self._default_name(text)
         if where is not None:
-            sql.check_row_wise(where, schema)
-            self.condition = f"where {sql.embedded(where, schema.names)}"
-            with sql.blaming(where, schema.names):
-                sql.try_out(f"case when {sql.embedded(where, schema.names)} then 1 end", schema)
-        self.used = sql.used_columns([*texts, *filter(None, [where])], schema.names)
+            sql.check_condition(where, self.schema)
+
+    def _default_name(self, text: str) -> str:
+        sql.check_row_wise(text, self.schema)
+        name, *more = sql.try_out(text, self.schema).schema.names
+        if more:
+            raise hws.InputError(f"{text!r} gives several columns; name each one")
+        return name
 
     def query_over(self, source: str) -> str:
         """With the columns that are passed on, too."""
-        values = {name: self.computed[name] if it is None else sql.quoted(it) for name, it in self.sources.items()}
+        values = {name: self.values[name] if it is None else sql.quoted(it) for name, it in self.sources.items()}
         items = ", ".join(f"{value} as {sql.quoted(name)}" for name, value in values.items())
-        return f"select {items} from {source} {self.condition}"
-
-    @functools.cached_property
-    def of_no_rows(self) -> pa.Table:
-        return self.of(empty_table(self.schema))
+        return f"select {items} from {source} where {self.condition}"
 
     @functools.cached_property
     def can_be_fused(self) -> bool:
         """A subquery may change the order of the rows, and a collation would reach the later steps."""
-        texts = [*self.computed.values(), self.condition.removeprefix("where ") or "true"]
-        if any(sql.has_node(text, "SUBQUERY", "COLLATE") for text in texts):
+        if any(sql.has_node(text, "SUBQUERY", "COLLATE") for text in self.texts):
             return False
-        return not self.computed or sql.survives_arrow(self.query_over(sql.ROWS), empty_table(self.schema))
+        return not self.computed or sql.survives_arrow(*self._query(empty_table(self.schema)))
 
     def of(self, table: pa.Table) -> pa.Table:
         passed = table.select(list(dict.fromkeys(it for it in self.sources.values() if it is not None)))
         computed = {}
-        if self.computed or self.condition:
-            result = self._query(table)
+        if not self.is_plain:
+            result = sql.run(*self._query(table))
             computed = dict(zip(self.computed, result.columns, strict=False))
             if passed.num_columns:
                 passed = _at(passed, result[_POSITION].to_numpy())
         return pa.table({name: computed[name] if it is None else passed[it] for name, it in self.sources.items()})
 
-    def _query(self, table: pa.Table) -> pa.Table:
-        items = [f"{text} as {sql.OWN}value{at}" for at, text in enumerate(self.computed.values())]
+    def _query(self, table: pa.Table) -> tuple[str, pa.Table]:
+        items = [f"{text} as {sql.OWN}value{at}" for at, text in enumerate(self.values.values())]
         used = {name: table[name] for name in self.used}
         if not used or len(self.computed) < len(self.sources):
             used[_POSITION] = np.arange(len(table))
             items.append(_POSITION)
-        return sql.run(f"select {', '.join(items)} from {sql.ROWS} {self.condition}", pa.table(used))
+        return f"select {', '.join(items)} from {sql.ROWS} where {self.condition}", pa.table(used)
 
     def _add(self, name: str | None, text: str) -> None:
-        names = self.names
-        if (source := sql.find_column(text, names)) is not None:
+        if (source := sql.find_column(text, self.names)) is not None:
             self._set(name or source, source)
             return
-        with sql.blaming(text, names):
+        with sql.blaming(text, self.names):
             node = sql.parse(text)
         if node["class"] == "STAR":
             self._add_star(text, node)
             return
         text = sql.to_sql(node) if node["alias"] else text
-        name = name or node["alias"]
-        if not (name and self.all_fit):
-            sql.check_row_wise(text, self.schema)
-            (default, *more) = sql.try_out(text, self.schema).schema.names
-            if more:
-                raise hws.InputError(f"{text!r} gives several columns; name each one")
-            name = name or default
+        name = name or node["alias"] or self._default_name(text)
         self._set(name, None)
-        self.computed[name] = sql.to_sql(node)
+        self.computed[name] = text
 
     def _add_star(self, text: str, node: sql.Node) -> None:
         if node.get("replace_list") or node.get("rename_list"):
@@ -321,4 +333,4 @@ def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
     return table if is_all else taken(table, positions)
 
 
-_selection = functools.lru_cache(maxsize=64)(_Selection)
+_selection = functools.lru_cache(maxsize=512)(_Selection)

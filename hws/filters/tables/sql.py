@@ -22,7 +22,7 @@ from hws.batches.arrow_layouts import empty_table
 from hws.errors import suggest
 from hws.filters.tables import types
 from hws.sql import expressions
-from hws.sql.expressions import connect, nodes, quoted, text_of, tree_of
+from hws.sql.expressions import connect, nodes, query_of, quoted, rename_columns, text_of, tree_of
 
 #: The table that a query reads.
 ROWS = "__hws_rows"
@@ -40,23 +40,32 @@ _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers
 
 Node = dict[str, Any]
 
-_MOST_EMPTY_RESULTS = 128
-_empty_results: dict[Any, pa.Table] = {}
+#: Planning asks the same of empty tables again and again, and so does each job of a loop.
+_empty_results: dict[tuple[str, bytes], tuple[pa.Table, list[Any]]] = {}
+_MOST_EMPTY_RESULTS = 4096
 
 
 def run(query: str, table: pa.Table) -> pa.Table:
     """The query finds `table` as `ROWS`."""
-    # Planning asks the same of empty tables again and again, and so does each job of a loop.
+    return _run(query, table)[0]
+
+
+def _run(query: str, table: pa.Table) -> tuple[pa.Table, list[Any]]:
+    """With DuckDB's types for the result's columns."""
     key = None if len(table) else (query, table.schema.serialize().to_pybytes())
-    if key in _empty_results:
-        return _empty_results[key]
-    with _relation(query, table) as relation:
+    if key and (known := _empty_results.get(key)):
+        return known
+    with _reporting(), _database().cursor() as cursor:
+        aliases = _aliases(table.schema.names)
+        cursor.register(ROWS, _for_duckdb(table, aliases))
+        relation = cursor.sql(_with_aliases(query, aliases))
         result = _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, table.schema)
+        found = result, relation.types
     if key and not len(result):
         if len(_empty_results) >= _MOST_EMPTY_RESULTS:
             _empty_results.clear()
-        _empty_results[key] = result
-    return result
+        _empty_results[key] = found
+    return found
 
 
 def run_on_files(query: str) -> pa.Table:
@@ -72,8 +81,8 @@ def run_as_written(query: str, tables: Mapping[str, pa.Table], rows: int) -> Ite
     The result comes in lots of so many `rows`. The query has a cursor of its own, so they may be sent meanwhile.
     """
     with _reporting(), _database_for_joins().cursor() as cursor:
-        for kind in ("asof_loop", "nested_loop", "merge"):  # It would take the tables for tiny, and try all pairs.
-            cursor.execute(f"set {kind}_join_threshold = 0")
+        # It would take the tables for tiny, and try all pairs.
+        cursor.execute(";".join(f"set {kind}_join_threshold = 0" for kind in ("asof_loop", "nested_loop", "merge")))
         for name, table in tables.items():
             cursor.register(name, _for_duckdb(table, {}))
         yield from _pieces_of(cursor.sql(query), rows)
@@ -111,23 +120,17 @@ def _pieces_of(relation: Any, rows: int, at_least_one: bool = False) -> Iterator
         raise (duckdb.OutOfMemoryException if "Out of Memory" in str(error) else duckdb.Error)(str(error)) from None
 
 
-def types_of(table: pa.Table, query: str = f"from {ROWS}") -> list[str]:
-    """DuckDB's types for the columns of the query's result."""
-    with _relation(query, table) as relation:
-        return list(map(str, relation.types))
+@functools.lru_cache(maxsize=256)
+def type_of(kind: pa.DataType) -> str:
+    """DuckDB's type for a column of this one."""
+    with _reporting(), _database().cursor() as cursor:
+        return str(cursor.from_arrow(_for_duckdb(pa.table({"value": pa.nulls(0, kind)}), {})).types[0])
 
 
 def survives_arrow(query: str, table: pa.Table) -> bool:
     """Whether a later query finds the same types in the result's table as it would in the query itself."""
-    return types_of(table, query) == types_of(run(query, table))
-
-
-@contextmanager
-def _relation(query: str, table: pa.Table) -> Iterator[Any]:
-    with _reporting(), _database().cursor() as cursor:
-        aliases = _aliases(table.schema.names)
-        cursor.register(ROWS, _for_duckdb(table, aliases))
-        yield cursor.sql(_with_aliases(query, aliases))
+    result, kinds = _run(query, table)
+    return list(map(str, kinds)) == list(map(type_of, result.schema.types))
 
 
 def _aliases(names: Sequence[str]) -> dict[str, str]:
@@ -138,16 +141,7 @@ def _aliases(names: Sequence[str]) -> dict[str, str]:
 def _with_aliases(query: str, aliases: dict[str, str]) -> str:
     if not aliases:
         return query
-    tree = tree_of(query)
-    for node in nodes(tree):
-        # In `name.upper()`, the name is parsed as a function's schema.
-        for path in (node.get("column_names"), node.get("path")):
-            if path and (len(path) > 1 or "column_names" in node):
-                path[0] = aliases.get(path[0], path[0])
-        if node.get("class") == "FUNCTION":
-            node["schema"] = aliases.get(node["schema"], node["schema"])
-        if node.get("class") == "STAR":
-            node["exclude_list"] = [aliases.get(name, name) for name in node["exclude_list"]]
+    rename_columns(tree := tree_of(query), lambda name: aliases.get(name, name))
     return text_of(tree)
 
 
@@ -202,7 +196,7 @@ def find_column(text: int | str, names: Sequence[str]) -> str | None:
     return alike[0] if len(alike) == 1 else next((name for name in alike if quoted(name) == text), None)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=256)
 def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
     """The names, by each in lower case, bare and in quotes. A table may have thousands."""
     found: dict[str, list[str]] = {}
@@ -214,9 +208,12 @@ def _spellings(names: tuple[str, ...]) -> dict[str, list[str]]:
 
 def embedded(text: int | str, names: Sequence[str]) -> str:
     """A column's name or an expression, as it can stand in a query."""
-    if (name := find_column(text, names)) is not None:
-        return quoted(name)
-    if (node := parse(str(text)))["alias"]:
+    return _as_written_by_duckdb(text) if (name := find_column(text, names)) is None else quoted(name)
+
+
+@functools.lru_cache(maxsize=4096)
+def _as_written_by_duckdb(text: str) -> str:
+    if (node := parse(text))["alias"]:
         raise hws.InputError(f"{text!r} is neither a column's name nor one SQL expression")
     return to_sql(node)
 
@@ -241,7 +238,7 @@ def names_in(text: str) -> set[str] | None:
     Syntax alone cannot tell a column from a struct's field or a lambda's parameter, so those are there too.
     """
     names = []
-    for node in nodes(parse(text)):
+    for node in _nodes_in(text):
         if node.get("class") in ("STAR", "POSITIONAL_REFERENCE"):
             return None
         if node.get("class") == "FUNCTION":
@@ -253,7 +250,7 @@ def names_in(text: str) -> set[str] | None:
 
 def columns_named(text: str) -> list[str]:
     """The names in it that can only be columns, as it spells them."""
-    found = list(nodes(parse(text)))
+    found = _nodes_in(text)
     parameters = [it for node in found if node.get("class") == "LAMBDA" for it in nodes(node["lhs"])]
     left_out = {name for node in parameters for name in node.get("column_names", ())}
     return [node["column_names"][0] for node in found if {*node.get("column_names", ())[:1]} - left_out]
@@ -282,6 +279,12 @@ def check_row_wise(text: str, schema: pa.Schema) -> None:
     if (is_aggregate := len(try_out(text, schema))) or has_node(text, "WINDOW"):
         remedy = "aggregate with GroupBy" if is_aggregate else "compute it as a column, in a Select before this step"
         raise hws.InputError(f"{text!r} depends on other rows than its own; {remedy}")
+
+
+def check_condition(text: str, schema: pa.Schema) -> None:
+    check_row_wise(text, schema)
+    with blaming(text, schema.names):
+        try_out(f"case when {embedded(text, schema.names)} then 1 end", schema)
 
 
 def empty_for(texts: Iterable[int | str], schema: pa.Schema) -> pa.Table:
@@ -324,10 +327,8 @@ def parse(text: str) -> Node:
 
 def to_sql(node: Node) -> str:
     """Without its alias, and without any comment that its text had."""
-    tree = tree_of("select 1")
-    tree["statements"][0]["node"]["select_list"] = [{**node, "alias": ""}]
     with _reporting():
-        return text_of(tree).removeprefix("SELECT ")
+        return query_of([{**node, "alias": ""}]).removeprefix("SELECT ")
 
 
 def replace(node: Node, text: str | None) -> None:
@@ -349,7 +350,13 @@ def arguments_of(call: Node) -> list[Node]:
 
 
 def has_node(text: str, *kinds: str) -> bool:
-    return any(node.get("class") in kinds for node in nodes(parse(text)))
+    return any(node.get("class") in kinds for node in _nodes_in(text))
+
+
+@functools.lru_cache(maxsize=1024)
+def _nodes_in(text: str) -> list[Node]:
+    """Not to be changed."""
+    return [node for node in nodes(parse(text)) if "class" in node or "column_names" in node]
 
 
 @functools.cache

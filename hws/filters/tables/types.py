@@ -20,6 +20,8 @@ MOST_SQL_DIGITS, _MOST_DIGITS = 38, 76
 
 def plain(column: Any) -> Any:
     """Without the layouts and types that DuckDB or Arrow's own kernels lack, at any depth."""
+    if pa.types.is_primitive(column.type) and not pa.types.is_float16(column.type):  # Most are, in every batch.
+        return column
     column = arrow_layouts.decoded(column)
     return column if (kind := _plain_type(column.type)) == column.type else column.cast(kind)
 

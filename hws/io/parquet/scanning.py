@@ -82,6 +82,8 @@ class ScanningReader(ParquetReader):
     spills = True
     #: The file of the last item, if that was a query's result.
     _scanned = None
+    #: The size of the last query's result, beside that of its rows.
+    _share_left = 1.0
 
     def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
         delivered = self.position
@@ -94,6 +96,7 @@ class ScanningReader(ParquetReader):
                     self.position, self._scanned = delivered, None
                     yield from super().read_share(pieces, first_row, skipped)
                     return
+                self._share_left = (1 + result.nbytes) / (len(item) * item.row_bytes)
                 item = Batch(result, stands_for=len(item))
             # The plain reader may be an item ahead.
             ahead, self.position = self.position, position
@@ -128,7 +131,8 @@ class ScanningReader(ParquetReader):
         )
         if self.query.shrinks(self.layout.schema, first.as_sql, first.end_of_group - first.start, min(own, most)):
             return most * first.row_bytes
-        return self._within_budget(_DELIVERED_BYTES)
+        # DuckDB parses the file's footer twice for each query, so a condition that leaves little gets more rows.
+        return self._within_budget(min(_SUMMED_BYTES, int(_DELIVERED_BYTES / min(1, self._share_left))))
 
     def _within_budget(self, size: int) -> int:
         return min(size, self.memory // 2) if self.memory else size

@@ -7,20 +7,15 @@ from __future__ import annotations
 
 import datetime
 import decimal
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pyarrow as pa
 
 from hws.io.columns.narrowing import decoded
+from hws.sql.expressions import Comparison
 
 _OPERATORS = ("=", "==", "!=", "<", "<=", ">", ">=", "in")
-
-
-class Comparison(NamedTuple):
-    column: str
-    operator: str
-    value: Any
 
 
 def comparisons_in(option: Any) -> list[Comparison]:
@@ -37,23 +32,18 @@ def comparisons_in(option: Any) -> list[Comparison]:
 
 
 def value_may_pass(comparison: Comparison, value: pa.Scalar) -> bool:
-    return value.is_valid and _range_may_pass(comparison, value.type, value, value)
+    return value.is_valid and _range_may_pass(comparison, value.type, lambda: (value.as_py(), value.as_py()))
 
 
 def group_may_pass(comparison: Comparison, kind: pa.DataType, chunk: Any, rows: int) -> bool:
     """`chunk` is the metadata of the column in the row group."""
-    statistics, kind = chunk.statistics, decoded(kind)
-    if statistics is None:
+    if (statistics := chunk.statistics) is None:
         return True
     if statistics.has_null_count and statistics.null_count == rows:
         return False
     if not statistics.has_min_max or chunk.physical_type == "INT96":
         return True
-    try:
-        least, greatest = pa.scalar(statistics.min, kind), pa.scalar(statistics.max, kind)
-    except (pa.ArrowException, ValueError, OverflowError, TypeError):
-        return True
-    return _range_may_pass(comparison, kind, least, greatest)
+    return _range_may_pass(comparison, decoded(kind), lambda: (statistics.min, statistics.max))
 
 
 def leaf_numbers(file: Any) -> Mapping[str, int]:
@@ -61,23 +51,23 @@ def leaf_numbers(file: Any) -> Mapping[str, int]:
     return {path[0]: at for at, path in enumerate(file.reader.column_paths) if len(path) == 1}
 
 
-def _range_may_pass(comparison: Comparison, kind: pa.DataType, least: pa.Scalar, greatest: pa.Scalar) -> bool:
+def _range_may_pass(comparison: Comparison, kind: pa.DataType, ends: Callable[[], tuple[Any, Any]]) -> bool:
     _, operator, given = comparison
-    values: Sequence[Any] = [_comparable(value, kind) for value in (given if operator == "in" else [given])]
+    values = [_comparable(value, kind) for value in (given if operator == "in" else [given])]
     if None in values:
         return True
     try:
-        low, high = least.as_py(), greatest.as_py()
-    except (ValueError, OverflowError):
+        low, high = ends()
+        # Statistics leave NaN out, so any group of floats may hold one.
+        if pa.types.is_floating(kind) and (operator in (">", ">=", "!=") or low != low or high != high):
+            return True
+        if operator in ("=", "==", "in"):
+            return any(low <= value <= high for value in values)
+        (value,) = values
+        passes = {"!=": not low == value == high, "<": low < value, "<=": low <= value, ">": high > value}
+        return passes.get(operator, high >= value)
+    except (pa.ArrowException, ValueError, OverflowError, TypeError):  # Python cannot hold or compare the ends.
         return True
-    # Statistics leave NaN out, so any group of floats may hold one.
-    if pa.types.is_floating(kind) and (operator in (">", ">=", "!=") or low != low or high != high):
-        return True
-    if operator in ("=", "==", "in"):
-        return any(low <= value <= high for value in values)
-    (value,) = values
-    passes = {"!=": not low == value == high, "<": low < value, "<=": low <= value, ">": high > value}
-    return passes.get(operator, high >= value)
 
 
 def _comparable(value: Any, kind: pa.DataType) -> Any:

@@ -125,10 +125,11 @@ def scan_files(
         found.used_columns, found.joins = earlier.used_columns, earlier.joins
         found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
         found.fused_runs, found.bare_keys = earlier.fused_runs, earlier.bare_keys
-    elif not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
+    if earlier is None and not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
         _refine(graph, found, nodes, stamped, stored_counts)
-    found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
-    faults.raise_if_any()
+    else:
+        found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
+        faults.raise_if_any()
     if earlier is None:
         found.typed_streams = find_typed_streams(graph, found.schemas, sources, stored_counts)
     complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared, found.reader_counts)
@@ -155,6 +156,7 @@ def _refine(
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)
     refined = found.with_less_work(graph)
     schemas = follow_schemas(refined, {where: end.schema for where, end in found.readers.items()}, Faults())
+    found.schemas = {name: schemas[name] for name in graph.filters if name in schemas}
     wanted: dict[str, set[str] | None] = {}
     find_used_columns(refined, schemas, wanted)
     found.fused_runs = find_fused_runs(refined, wanted)

@@ -19,9 +19,9 @@ from typing import Any
 from hws.scheduler.plan.placement import count_instances
 from hws.scheduler.plan.schemas import Schemas
 from hws.streams import routes
-from hws.topology.labels import fields_of
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 from hws.topology.order import find_cycles, reach, sort_filters
+from hws.topology.partitions import fields_of
 from hws.topology.stages import planning_of
 
 _EXCHANGE = "hws.filters.tables.join_exchange"

@@ -5,9 +5,9 @@ from typing import Any
 
 from hws.io.writing.hints import names_in
 from hws.topology.blame import Faults, blame
-from hws.topology.labels import fields_of, ignores_keys
 from hws.topology.model import Graph, StreamSpec
 from hws.topology.order import reach, sort_filters
+from hws.topology.partitions import fields_of, ignores_keys
 from hws.topology.stages import is_stage, planning_of
 
 #: By filter and port: an Arrow schema or a NumPy dtype.
