@@ -1,10 +1,12 @@
-"""What the commands' argument parsers share."""
+"""What the commands share: parsing their arguments, and writing to `--output`."""
 
 import argparse
 from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 from hws.channels.mpi.launcher import said_once
+from hws.errors import TopologyError
 
 
 class Parser(argparse.ArgumentParser):
@@ -41,6 +43,15 @@ def positive_float(text: str) -> float:
         if float(text) > 0:
             return float(text)
     raise argparse.ArgumentTypeError(f'"{text}" is not a number above 0')
+
+
+def save(path: Path, text: str) -> None:
+    """Writes a picture or a page where the user asked for it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise TopologyError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _pair(text: str) -> tuple[str, str]:

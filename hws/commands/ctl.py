@@ -6,7 +6,6 @@ import os
 import shutil
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,26 +59,18 @@ def _parser() -> Parser:
     }
     changes["add"].add_topology()
     for verb in ("remove", "rescale"):
-        changes[verb].add_argument("filter", metavar="FILTER")
+        changes[verb].add_argument("name", metavar="FILTER")
     changes["rescale"].add_argument("instances", metavar="INSTANCES")
     for change in changes.values():
         change.add_argument("--timeout", type=positive_float, default=120.0, metavar="SECONDS", help="default: 120")
     return parser
 
 
-def _change_details(arguments: argparse.Namespace) -> dict[str, Any]:
-    if arguments.verb == "add":
-        file = os.path.abspath(arguments.file)
-        return {"file": file, "text": read_text(arguments.file), "overrides": dict(arguments.set)}
-    if arguments.verb == "remove":
-        return {"name": arguments.filter}
-    if arguments.verb == "rescale":
-        return {"name": arguments.filter, "instances": arguments.instances}
-    return {}
-
-
 def _change(arguments: argparse.Namespace) -> int:
-    details = _change_details(arguments)
+    details = {key: value for key, value in vars(arguments).items() if key in ("name", "instances")}
+    if arguments.verb == "add":
+        file = arguments.file
+        details = {"file": os.path.abspath(file), "text": read_text(file), "overrides": dict(arguments.set)}
     mailbox, deadline = Mailbox(arguments.run_dir), time.monotonic() + arguments.timeout
     try:
         if problem := mailbox.ask({"verb": arguments.verb, "arguments": details}, arguments.timeout):
@@ -126,9 +117,7 @@ def _state(run_dir: Path, run: Run) -> str:
 
 def _status(run_dir: Path, run: Run) -> dict[str, Any]:
     topology, counters = run.topology, run.counters or {"filters": {}, "streams": {}}
-    last_written = run_dir.stat()
-    with suppress(OSError):
-        last_written = (run_dir / "counters.json").stat()
+    last_written = (run_dir / "counters.json" if run.counters else run_dir).stat()
     return {
         "name": topology["name"],
         "status": _state(run_dir, run),

@@ -3,12 +3,10 @@
 import sys
 from pathlib import Path
 
-from hws.commands.arguments import Parser, positive_int
+from hws.commands.arguments import Parser, positive_int, save
 from hws.errors import TopologyError
-from hws.launching.pictures import picture_of
-from hws.report.notations import to_dot, to_mermaid
-from hws.report.saving import save
-from hws.report.svg import to_svg
+from hws.report.drawing import to_dot, to_mermaid, to_svg
+from hws.report.picture import picture_of
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
 

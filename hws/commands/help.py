@@ -4,6 +4,7 @@ import inspect
 import json
 import textwrap
 from collections.abc import Iterator
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import hws
@@ -13,6 +14,7 @@ from hws.errors import InputError, TopologyError, suggest
 from hws.topology import registry
 
 _WIDTH = 100
+_INTERNAL = ("document", "note_run")
 
 
 class Entry(NamedTuple):
@@ -37,7 +39,9 @@ def main(words: list[str]) -> int:
         return 0
     found = [entry for entry in known if _short(entry.name).lower() == _short(name).lower()]
     if not found:
-        raise TopologyError(f'no part or method is called "{name}"; {suggest(name, {_short(it.name) for it in known})}')
+        hint = suggest(name, {_short(it.name) for it in known})
+        hint = hint if hint.startswith("did you mean") else "`hws help` lists them"
+        raise TopologyError(f'no part or method is called "{name}"; {hint}')
     print("\n\n".join(map(_describe, found)))
     return 0
 
@@ -46,10 +50,9 @@ def entries() -> Iterator[Entry]:
     """Imports every part."""
     for cls in (hws.Topology, hws.Flow, hws.Filter):
         for name, member in vars(cls).items():
-            if not name.startswith("_") and isinstance(member, property):
-                yield Entry(f"{cls.__name__} method", name, _about(member), [])
-            elif not name.startswith("_") and inspect.isfunction(member):
-                yield Entry(f"{cls.__name__} method", name, _about(member), _options(member, repr))
+            if not (name.startswith("_") or name in _INTERNAL) and isinstance(member, property | FunctionType):
+                options = _options(member, repr) if callable(member) else []
+                yield Entry(f"{cls.__name__} method", name, _about(member), options)
     for name in dir(hws):
         if not name.startswith("_") and inspect.isfunction(function := getattr(hws, name)):
             yield Entry("function", f"hws.{name}", _about(function), _options(function, repr))

@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from hws.commands.arguments import Parser
+from hws.commands.arguments import Parser, save
 from hws.report.page import render
 from hws.report.run import read_run
-from hws.report.saving import save
 
 
 def main(words: list[str]) -> int:

@@ -14,7 +14,7 @@ from hws.errors import suggest
 from hws.launching import launchers
 from hws.launching.launchers import requeue_if_warned
 from hws.launching.rank import Options, limits_from, print_summary, run_rank
-from hws.report.progress import Progress
+from hws.report.progress import open_display
 from hws.scheduler.control import signals
 from hws.scheduler.settings import Checkpoints
 
@@ -33,7 +33,7 @@ def main(words: list[str]) -> int:
         link = open_link()
         if link.rank == 0:
             stack.enter_context(signals.ending_at_second_interrupt())
-        outcome, folder = run_rank(link, options, stops, Progress)
+        outcome, folder = run_rank(link, options, stops, open_display)
         if outcome.message:
             sys.stderr.write(f"hws: {outcome.message}\n")
         if outcome.must_abort:

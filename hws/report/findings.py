@@ -12,7 +12,7 @@ from typing import Any
 from hws.filter import Filter
 from hws.report.picture import PAIRED, part_name
 from hws.report.run import Run
-from hws.report.usage import Usage, find_bottleneck, share
+from hws.report.summary import Usage, find_bottleneck, share
 from hws.report.wording import duration, plural, size
 from hws.scheduler.plan.placement import place
 from hws.topology.model import FilterSpec, Graph, Use

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from hws.report.usage import share, usages_of
+from hws.report.summary import share, usages_of
 from hws.report.wording import amount, duration, printable, size
 
 

@@ -10,12 +10,18 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
-from hws.report.wording import amount, duration, plural, shortened, size
+from hws.report.wording import amount, duration, plural, size
+from hws.scheduler.observe import run_dir
+from hws.scheduler.plan.file_ends import add_ends
+from hws.scheduler.plan.file_scan import FileScan
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.plan.placement import place
+from hws.scheduler.plan.plan import Plan
 from hws.support import secrets
 from hws.topology import registry
-from hws.topology.model import Description
+from hws.topology.model import Description, Graph
+from hws.topology.order import sort_filters
 
-_MAX_LINE_LENGTH = 44
 #: The name of the route that joins each instance to its own reader or writer. No topology asks for it.
 PAIRED = "paired"
 #: The routes that hws adds to a stream by itself, by class name.
@@ -57,12 +63,6 @@ class Picture:
     nodes: dict[str, Node] = field(default_factory=dict)
     edges: list[Edge] = field(default_factory=list)
     groups: list[Group] = field(default_factory=list)
-
-
-def lines_of(item: Node | Edge | Group) -> list[str]:
-    """The text to draw: short, and printable."""
-    lines = item.notes if isinstance(item, Edge) else [item.title, *item.notes]
-    return [shortened(line, _MAX_LINE_LENGTH) for line in lines]
 
 
 def of_topology(
@@ -183,3 +183,13 @@ def part_name(kind: str, part: Mapping[str, Any]) -> str:
         if class_name == (reference.rpartition(":")[2] if isinstance(reference, str) else reference.__qualname__):
             return name
     return class_name
+
+
+def picture_of(graph: Graph) -> Picture:
+    """A topology is planned for one rank and without a look at the data, which need not exist yet."""
+    if graph.workflow:
+        return of_workflow(secrets.hide(graph.name), graph.workflow)
+    complete = add_ends(graph, set())
+    plan = Plan(graph, FileScan(placement=place(complete, sort_filters(complete), [0])), [0], Limits())
+    instances = {name: spec.instances for name, spec in complete.filters.items()}
+    return of_topology(run_dir.describe(plan), instances)

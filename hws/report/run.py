@@ -9,19 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
-from hws.report.usage import Usage, usages_of
+from hws.report.summary import Usage, usages_of
 
 VERSION = 1
 _STALE_TRIES, _STALE_SECONDS = 20, 0.05
-_NO_TOPOLOGY: dict[str, Any] = {
-    "name": "job",
-    "file": "",
-    "params": {},
-    "workflow": None,
-    "nodes": [],
-    "filters": {},
-    "streams": [],
-}
+#: Stands in for that of a job which failed before it began.
+_NO_TOPOLOGY: dict[str, Any] = {"name": "job", "file": "", "workflow": None, "nodes": [], "filters": {}, "streams": []}
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""A script that turns DOT on its standard input into SVG on its standard output. `hws.report.svg` starts it."""
+"""A script that turns DOT on its standard input into SVG on its standard output. `hws.report.drawing` starts it."""
 
 import sys
 

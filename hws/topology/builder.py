@@ -99,4 +99,4 @@ class Topology:
 
     def _repr_svg_(self) -> str | None:
         """The picture, for a notebook."""
-        return pkgutil.resolve_name("hws.launching.pictures:to_svg")(self)
+        return pkgutil.resolve_name("hws.report.drawing:job_as_svg")(self)

@@ -158,7 +158,7 @@ class Workflow(Definition):
 
     def _repr_svg_(self) -> str | None:
         """A notebook shows the workflow as its picture."""
-        return pkgutil.resolve_name("hws.launching.pictures:to_svg")(self)
+        return pkgutil.resolve_name("hws.report.drawing:job_as_svg")(self)
 
     def plan(self, launch: Launch) -> WorkflowPlan:
         return compiler.make_plan(self, launch)

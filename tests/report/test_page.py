@@ -9,7 +9,7 @@ import pytest
 from launching import ROOT, Job, start, wait
 
 from hws.cli import main
-from hws.report import charts
+from hws.report import page as charts
 
 HOSTILE = """</title></svg></pre><script>document.title = 1</script><img src=x.png onerror="x"> {{ 7*7 }} &lt;"""
 FILTERS = """

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import pytest
 from launching import ROOT
 
-from hws.report import svg
+from hws.report import drawing
+from hws.report.drawing import to_mermaid
 from hws.report.findings import routes_into
-from hws.report.notations import to_mermaid
 from hws.report.page import render
 from hws.report.picture import Edge, Group, Node, Picture, part_name
 from hws.report.run import read_run
@@ -37,14 +37,14 @@ def stored_run(tmp_path):
 
 @pytest.mark.parametrize("text", [ODD, r"\G\E\T\H\L\n\l\\N" + "\\", "&lt; &#65; &amp;amp; ]]> -->", "é日本😀\0\ud800'"])
 def test_names_stay_text_in_svg(text):
-    drawn = svg.to_svg(picture_with(text))
+    drawn = drawing.to_svg(picture_with(text))
     assert texts(drawn).count(printable(text)) == 4
     assert [title.text for title in ElementTree.fromstring(drawn).iterfind(".//{*}title")].count(printable(text)) == 2
 
 
 @pytest.mark.parametrize("text", ["", "  "])
 def test_blank_text_is_drawn_blank(text):
-    assert [line for line in texts(svg.to_svg(picture_with(text))) if line.strip()] == ["frame", "plain"]
+    assert [line for line in texts(drawing.to_svg(picture_with(text))) if line.strip()] == ["frame", "plain"]
 
 
 def test_names_stay_text_in_mermaid():
@@ -54,15 +54,15 @@ def test_names_stay_text_in_mermaid():
 
 
 def test_loops_and_parallel_edges_are_all_drawn():
-    drawn = ElementTree.fromstring(svg.to_svg(numbered(2, [(0, 1), (0, 1), (1, 1), (1, 0)])))
+    drawn = ElementTree.fromstring(drawing.to_svg(numbered(2, [(0, 1), (0, 1), (1, 1), (1, 0)])))
     assert len(drawn.findall(".//*[@class='edge']")) == 4
 
 
 def test_a_thousand_filters_are_drawn_unless_their_streams_are_too_long():
     chain = [(number, number + 1) for number in range(999)]
-    assert set(texts(svg.to_svg(numbered(1000, chain)))) >= {f"f{number}" for number in range(1000)}
-    with pytest.raises(svg.DrawingError, match="1,000 boxes and 1,998 arrows are too many"):
-        svg.to_svg(numbered(1000, chain + [(0, number) for number in range(1, 1000)]))
+    assert set(texts(drawing.to_svg(numbered(1000, chain)))) >= {f"f{number}" for number in range(1000)}
+    with pytest.raises(drawing.DrawingError, match="1,000 boxes and 1,998 arrows are too many"):
+        drawing.to_svg(numbered(1000, chain + [(0, number) for number in range(1, 1000)]))
 
 
 def test_a_report_is_written_where_graphviz_cannot_load(stored_run, tmp_path, monkeypatch):

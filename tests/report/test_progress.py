@@ -127,7 +127,7 @@ def test_redirected_under_a_launcher_the_lines_are_plain(job, slow):
 def test_what_others_print_is_never_erased_or_run_into(job):
     script = f"""
 import hws.report.progress as progress
-display = progress.Progress()
+display = progress.open_display()
 display.update({counters(1, 0.1, working=(1, 0))})
 print("mine", flush=True)
 display.update({counters(2, 0.2)})

@@ -22,8 +22,8 @@ from hws.errors import InputError
 from hws.scheduler.coordination import debugger
 from hws.support import digests, exit_cleanup
 from hws.topology.launch import Launch
+from hws.workflow.fingerprints import ProgramFingerprint
 from hws.workflow.fingerprints.values import Digester
-from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.params import ParamChanges, Params
 
 Row = dict[str, Any]

@@ -21,9 +21,8 @@ from typing import Any
 from hws.errors import InputError, suggest
 from hws.support import children
 from hws.support.errors import expect_type
-from hws.workflow.fingerprints import scripts
+from hws.workflow.fingerprints import ProgramFingerprint, scripts
 from hws.workflow.model import Activation, Activity, Outcome, Row, Runnable, Runner, WorkflowRun
-from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.params import Params
 from hws.workflow.programs import exchange
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.workflow import model
+from hws.workflow.fingerprints import ProgramFingerprint
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.model import Activation, Activity, Outcome, Runnable, Runner, WorkflowRun
-from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.params import Params
 
 

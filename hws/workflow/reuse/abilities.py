@@ -11,7 +11,7 @@ import sys
 
 from hws.channels.mpi.launcher import JOB_PREFIXES
 from hws.support import digests
-from hws.workflow.model.program import ProgramFingerprint
+from hws.workflow.fingerprints import ProgramFingerprint
 
 #: Variables that tell of the job, the node or the login, and not of the work. `*` stands for any text.
 _INCIDENTAL = """

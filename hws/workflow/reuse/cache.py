@@ -24,11 +24,10 @@ from typing import Any
 from hws.migrations.version1_workflows import UnwatchedResults
 from hws.support import digests
 from hws.topology.launch import Launch
-from hws.workflow.fingerprints import files
+from hws.workflow.fingerprints import ProgramFingerprint, files
 from hws.workflow.fingerprints.values import Digester, FunctionState
 from hws.workflow.history import History
 from hws.workflow.model import Activation, Activity, Definition, Outcome, WorkflowPlan, WorkflowRun
-from hws.workflow.model.program import ProgramFingerprint
 from hws.workflow.programs.function import PythonFunction
 from hws.workflow.reuse import abilities, needs, store, submission, tracer, watching
 from hws.workflow.reuse.needs import ENVIRONMENT, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, PathKinds, Reads
