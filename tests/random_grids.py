@@ -149,7 +149,7 @@ class GridJob:
             self.options |= random.Random(seed).choice(CUTS)
         #: Values for the thresholds of hws, by their addresses.
         self.limits = {
-            "hws.io.grids.packed.LEAST_VALUES": chance.choice([1, 1 << 20]),
+            "hws.io.grids.decoding.LEAST_TABLED_VALUES": chance.choice([1, 1 << 20]),
             "hws.io.grids.spool._IN_MEMORY_BYTES": chance.choice([8, 1 << 10]),
             "hws.io.grids.spool.LEAST_CHUNK_BYTES": (chunk_bytes := chance.choice([8, 1 << 17])),
             "hws.io.grids.mosaic.LEAST_CHUNK_BYTES": chunk_bytes,

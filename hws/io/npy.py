@@ -6,7 +6,8 @@ import io
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, NamedTuple
+from contextlib import contextmanager
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -16,58 +17,70 @@ from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.array_reader import ArrayReader
+from hws.io.reading.array_reader import ArrayLayout, ArrayReader
 from hws.io.writing.array_writer import PLAIN, ArrayWriter
 
 _HEADER_BYTES = 1 << 20
 
 
-class Header(NamedTuple):
-    shape: tuple[int, ...]
-    by_columns: bool
-    dtype: np.dtype
-    data_offset: int
+class StoredArray:
+    """The array of an open .npy file. `name` is for messages."""
+
+    def __init__(self, file: Any, name: str, size: int | None) -> None:
+        with as_input_error(name, "cannot be read as a .npy file"):
+            if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
+                signatures.check_not_another_format(name, head, "a NumPy array")
+            file.seek(0)
+            major, _ = npy_format.read_magic(file)
+            read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+            header = read(_as_version_2(file) if major == 3 else file, max_header_size=_HEADER_BYTES)
+        self.file, self.start = file, file.tell()
+        self.shape, self.by_columns, self.dtype = header[0] or (1,), *header[1:]
+        if self.dtype.hasobject:
+            raise InputError(f"{name}: it holds pickled objects, which could run code; save numbers or strings")
+        if size != (needed := self.start + math.prod(self.shape) * self.dtype.itemsize):
+            cause = "is truncated" if needed > (size or 0) else "holds more than one array"
+            raise InputError(f"{name}: the file {cause}: it has {size} bytes, and its header says {needed}")
+
+    def rows(self, rows: slice) -> np.ndarray:
+        (length, *row_shape), count = self.shape, rows.stop - rows.start
+        width = math.prod(row_shape)
+        if not self.by_columns:
+            return self._items(rows.start * width, count * width).reshape(count, *row_shape)
+        columns = np.array([self._items(column * length + rows.start, count) for column in range(width)], self.dtype)
+        return np.ascontiguousarray(columns.reshape(*row_shape[::-1], count).T)
+
+    def _items(self, first: int, count: int) -> np.ndarray:
+        data = np.empty(count * self.dtype.itemsize, np.uint8)
+        self.file.seek(self.start + first * self.dtype.itemsize)
+        if self.file.readinto(data) != len(data):
+            raise EOFError("the file became shorter while it was read")
+        return data.view(self.dtype)
 
 
 class NpyReader(ArrayReader):
-    def needs_copy(self, source: Source) -> bool:
-        return not source.seekable
+    """Reads the rows of .npy files, as NumPy batches."""
 
-    def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        with source.open() as file:
-            shape, _, dtype, _ = read_header(file, source)
-        return shape[0], np.dtype([("values", dtype.newbyteorder("="), shape[1:])])
+    @contextmanager
+    def stored_arrays(self, source: Source) -> Iterator[dict[str, StoredArray]]:
+        with source.open() as file, as_input_error(source):
+            yield {"values": StoredArray(file, str(source), source.size)}
+
+    def describe(self, files: list[Source]) -> ArrayLayout:
+        return ArrayLayout.of(map(self._inspect, files))
+
+    def _inspect(self, source: Source) -> tuple[Source, int, np.dtype]:
+        with self.stored_arrays(source) as stored:
+            lengths = {name: array.shape[0] for name, array in stored.items()}
+        if len(set(lengths.values())) > 1:
+            raise InputError(f"{source}: its arrays differ in length, {lengths}; choose with `dataset` or `datasets`")
+        fields = [(name, it.dtype.newbyteorder("="), it.shape[1:]) for name, it in stored.items()]
+        return source, min(lengths.values()), np.dtype(fields)
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
-        with source.open() as file, as_input_error(source):
-            (length, *row_shape), by_columns, dtype, start = read_header(file, source)
-            width = math.prod(row_shape)
+        with self.stored_arrays(source) as stored:
             for rows in ranges:
-                count = rows.stop - rows.start
-                if by_columns:
-                    offsets = [start + (column * length + rows.start) * dtype.itemsize for column in range(width)]
-                    columns = np.array([_read_at(file, offset, (count,), dtype) for offset in offsets], dtype)
-                    values = np.ascontiguousarray(columns.reshape(*row_shape[::-1], count).T)
-                else:
-                    values = _read_at(file, start + rows.start * width * dtype.itemsize, (count, *row_shape), dtype)
-                yield {"values": values}
-
-
-def read_header(file: Any, source: Source) -> Header:
-    with as_input_error(source, "cannot be read as a .npy file"):
-        if not (head := file.read(signatures.HEAD_BYTES)).startswith(npy_format.MAGIC_PREFIX):
-            signatures.check_not_another_format(str(source), head, "a NumPy array")
-        file.seek(0)
-        major, _ = npy_format.read_magic(file)
-        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-        shape, by_columns, dtype = read(_as_version_2(file) if major == 3 else file, max_header_size=_HEADER_BYTES)
-    if dtype.hasobject:
-        raise InputError(f"{source}: it holds pickled objects, which could run code; save numbers or strings")
-    size = file.tell() + math.prod(shape) * dtype.itemsize
-    if source.size != size:
-        cause = "is truncated" if size > (source.size or 0) else "holds more than one array"
-        raise InputError(f"{source}: the file {cause}: it has {source.size} bytes, and its header says {size}")
-    return Header(shape or (1,), by_columns, dtype, file.tell())
+                yield {name: array.rows(rows) for name, array in stored.items()}
 
 
 def _as_version_2(file: Any) -> io.BytesIO:
@@ -75,14 +88,6 @@ def _as_version_2(file: Any) -> io.BytesIO:
     size = int.from_bytes(file.read(4), "little")
     header = file.read(min(size, _HEADER_BYTES)).decode().encode("latin-1", "backslashreplace")
     return io.BytesIO(len(header).to_bytes(4, "little") + header)
-
-
-def _read_at(file: Any, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    data = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)
-    file.seek(offset)
-    if file.readinto(data) != len(data):
-        raise EOFError("the file became shorter while it was read")
-    return data.view(dtype).reshape(shape)
 
 
 class NpyWriter(ArrayWriter):

@@ -19,11 +19,9 @@ ENCODING = ("scale_factor", "add_offset", "_Unsigned", "_FillValue", "missing_va
 class Packing:
     """What a variable's attributes say of its numbers. A missing number becomes NaN."""
 
-    #: Ends a refusal.
-    remedy = "mask_and_scale = false gives the numbers as they are stored"
-
-    def __init__(self, name: str, attrs: Mapping[str, Any], stored: np.dtype, is_netcdf: bool) -> None:
-        self._name, self._attrs = name, attrs
+    def __init__(self, name: str, attrs: Mapping[str, Any], stored: np.dtype, is_netcdf: bool, as_stored: str) -> None:
+        """`as_stored` is the option that gives the numbers as they are stored, for the end of a refusal."""
+        self._name, self._attrs, self._remedy = name, attrs, f"{as_stored} gives the numbers as they are stored"
         is_unsigned = str(attrs.get("_Unsigned")).lower()
         kind = {"true": "u", "false": "i"}.get(is_unsigned, stored.kind) if stored.kind in "iu" else "f"
         #: Numbers that are `_stored` stand for those with the same bits in `_packed`.
@@ -57,7 +55,7 @@ class Packing:
             try:
                 values = arrays.cast(np.where(missing, 0, values).astype(values.dtype), np.dtype(float))
             except Unfit as error:
-                raise Unfit(f'"{self._name}" has missing values: {error}; {self.remedy}') from None
+                raise Unfit(f'"{self._name}" has missing values: {error}; {self._remedy}') from None
         values[missing] = np.nan
         return values
 
@@ -104,7 +102,7 @@ class Packing:
         numbers = self._numbers(name)
         if len(numbers) != 1 or not np.isfinite(numbers[0]):
             shown = f"{self._attrs[name]!s:.60}"
-            raise Unfit(f'the {name} of "{self._name}" is {shown}, which is not one number; {self.remedy}')
+            raise Unfit(f'the {name} of "{self._name}" is {shown}, which is not one number; {self._remedy}')
         return None if numbers[0] == neutral else numbers[0]
 
     def _as_packed(self, numbers: np.ndarray) -> np.ndarray:
@@ -135,7 +133,7 @@ class Packing:
         else:
             low, high = (next(iter(self._as_packed(self._numbers(name))), None) for name in ("valid_min", "valid_max"))
         if low is not None and high is not None and low > high:
-            raise Unfit(f'the valid range of "{self._name}", {low} to {high}, is empty; {self.remedy}')
+            raise Unfit(f'the valid range of "{self._name}", {low} to {high}, is empty; {self._remedy}')
         return low, high
 
     def _unwritten(self) -> list[Any]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import datetime
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,21 @@ def with_item_types(dtype: np.dtype, change: Callable[[np.dtype], np.dtype]) -> 
     if dtype.names:
         return record_type({name: with_item_types(dtype[name], change) for name in dtype.names})
     return row_type(with_item_types(dtype.base, change), dtype.shape) if dtype.shape else change(dtype)
+
+
+def grown(chunk: Sequence[int], shape: Sequence[int], most: int) -> tuple[int, ...]:
+    """The shape of as many whole chunks as have about `most` values, taken along the last dimensions first."""
+    shape = [max(1, size) for size in shape]
+    block = [max(1, length) for length in map(min, chunk, shape)]
+    for dim in reversed(range(len(block))):
+        block[dim] = min(shape[dim], block[dim] * max(1, most // math.prod(block)))
+    return tuple(block)
+
+
+def boxes(shape: Sequence[int], lengths: Sequence[int]) -> Iterator[tuple[slice, ...]]:
+    """An array of this shape, cut into boxes of these lengths, in order."""
+    axes = zip(shape, lengths, strict=True)
+    return itertools.product(*([slice(at, min(at + n, size)) for at in range(0, size, n)] for size, n in axes))
 
 
 def common_type(first: np.dtype, second: np.dtype) -> np.dtype:

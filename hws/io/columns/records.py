@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from hws import batches
+from hws.errors import InputError
 
 _PLAIN_TYPES = {str, int, float, bool, type(None)}
 _COLUMNS_OF_A_USUAL_TABLE, _MOST_WIDENING = 48, 16
@@ -15,6 +17,14 @@ _COLUMNS_OF_A_USUAL_TABLE, _MOST_WIDENING = 48, 16
 
 class Unfit(Exception):
     """A value does not go with the others, or into the format. Whoever catches it adds the file's name."""
+
+
+@contextmanager
+def unfit_in(place: object) -> Iterator[None]:
+    try:
+        yield
+    except Unfit as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def widening(columns: int) -> int:

@@ -9,19 +9,21 @@ from __future__ import annotations
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.grids import times
 from hws.io.grids.spool import Axis
 from hws.pieces import Span
 
 #: How much the steps of an even coordinate may differ. Those between months differ by a tenth.
 _EVEN = 0.15
+#: In the years that datetime64[ns] can hold, these have its dates.
+_GREGORIAN = {"standard", "proleptic_gregorian"}
 
 
 class _Run(NamedTuple):
@@ -38,7 +40,7 @@ class JoinedAxis:
     def __init__(self, axes: Sequence[Axis], contents_of: Callable[[Axis], Hashable]) -> None:
         """With no coordinate, files follow each other if `contents_of` is equal for them, and else lie side by side."""
         self.name = axes[0].name
-        runs = _runs(axes, _in_one_type(self.name, {it: it.labels for it in axes if it.labels is not None}))
+        runs = _runs(axes, _labels_in_one_type(self.name, {it: it.labels for it in axes if it.labels is not None}))
         labelled = [run for run in runs if run.labels is not None]
         self.labels = None
         if labelled:
@@ -97,10 +99,10 @@ class JoinedAxis:
             )
 
 
-def _in_one_type(name: str, labels: dict[Axis, pd.Index]) -> dict[Axis, pd.Index]:
+def _labels_in_one_type(name: str, labels: dict[Axis, pd.Index]) -> dict[Axis, pd.Index]:
     if len({(part.dtype, type(part[0])) for part in labels.values() if len(part)}) < 2:
         return labels
-    converted = times.in_one_type(name, list(map(np.asarray, labels.values())))
+    converted = in_one_type(name, list(map(np.asarray, labels.values())))
     return {axis: xr.IndexVariable(name, part).to_index() for axis, part in zip(labels, converted, strict=True)}
 
 
@@ -221,3 +223,33 @@ def _steps(labels: pd.Index) -> np.ndarray | None:
     if values.dtype.kind in "mM" or hasattr(values[0], "calendar"):
         return abs(np.diff(values).astype("timedelta64[us]" if values.dtype == object else "timedelta64").astype(float))
     return None
+
+
+def in_one_type(name: str, parts: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Only times change. xarray gives cftime's objects where datetime64 cannot hold the dates, as after 2262."""
+    samples = {part.flat[0].calendar: part.flat[0] for part in parts if part.size and hasattr(part.flat[0], "calendar")}
+    types = {part.dtype for part in parts if part.dtype.kind == "M"}
+    if len(samples) + len(types) < 2:
+        return list(parts)
+    if samples and not samples.keys() <= _GREGORIAN:
+        one, other, *_ = *sorted(samples), "standard"
+        raise Unfit(
+            f'"{name}" has the calendar "{one}" in one piece, and "{other}" in another; '
+            "give them one with `convert_calendar`"
+        )
+    if not samples:
+        return [arrays.cast(part, np.result_type(*types)) if part.dtype in types else part for part in parts]
+    return [_as_cftime(name, part, samples[min(samples)]) for part in parts]
+
+
+def _as_cftime(name: str, times: np.ndarray, sample: Any) -> np.ndarray:
+    if times.dtype.kind not in "MO":
+        return times
+    if pd.isnull(times).any():
+        raise Unfit(f'"{name}" has missing times, and dates that only cftime holds; read with decode_times = false')
+    if times.dtype.kind == "O":
+        converted = [it if it.calendar == sample.calendar else it.change_calendar(sample.calendar) for it in times.flat]
+    else:
+        dates = pd.DatetimeIndex(times.ravel()).round("us").to_pydatetime()  # As cftime rounds when it decodes.
+        converted = [type(sample)(*date.timetuple()[:6], date.microsecond) for date in dates]
+    return np.array(converted, object).reshape(times.shape)

@@ -16,7 +16,7 @@ import itertools
 import math
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +26,7 @@ from hws import pieces
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.grids import times
-from hws.io.grids.mosaic import Mosaic, as_slice, grown, indexer
+from hws.io.grids.mosaic import Fragment, Mosaic, Portion, Steps, crossing, indexer, pasted
 from hws.io.grids.spool import Axis, Catalogue, Contents, Tile
 from hws.pieces import Cut, Place, Span
 from hws.support import digests
@@ -42,10 +41,6 @@ MOST_UNPACKINGS = 1.5
 
 #: A variable's name, and the number of its band along each of its dimensions.
 Cell = tuple[str, tuple[int, ...]]
-#: For each dimension, a slice or an array of steps.
-Steps = tuple[Any, ...]
-#: Where it goes in its cell, and its values.
-Fragment = tuple[Steps, np.ndarray]
 
 
 class Options(NamedTuple):
@@ -74,19 +69,8 @@ def is_count(value: Any, least: int) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
 
 
-@dataclass(eq=False)
-class StoredTile(Tile):
-    """One variable of a file, or of a piece that is being held, without its values."""
-
-    #: The number of the file or the piece, among those of its instance.
-    origin: int = 0
-    #: By dimension. Empty if the values are not stored in chunks.
-    chunks: Any = None
-    digest: str | None = None
-
-
 class Outline(Catalogue):
-    """Describes files or pieces, so that they can be joined before any value is moved."""
+    """A catalogue with all else that new pieces must have as the old ones had it."""
 
     def __init__(self, instance: int) -> None:
         super().__init__(Contents(instance, ""))
@@ -100,25 +84,9 @@ class Outline(Catalogue):
             self.encodings.setdefault(str(name), pieces.without_place(variable.encoding))
         super().add(dataset, place)
 
-    def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
-        tile = StoredTile(
-            name, axes, variable.dtype, is_coordinate, self._shared(variable.attrs), self.contents.instance
-        )
-        tile.origin, tile.chunks = len(self.contents.pieces), variable.encoding.get("preferred_chunks") or {}
-        return tile
-
 
 def digest_of(values: np.ndarray) -> str:
     return digests.of_value(values.tolist() if values.dtype == object else np.ascontiguousarray(values).tobytes())
-
-
-class Portion(NamedTuple):
-    tile: StoredTile
-    #: The variable's dimensions, which the tile may have in another order. The rest is by these.
-    dims: tuple[str, ...]
-    region: tuple[slice, ...]
-    #: Where all steps of the tile go in the array.
-    positions: tuple[np.ndarray, ...]
 
 
 class Band(NamedTuple):
@@ -181,7 +149,7 @@ class Grid:
 
     def fragments(self, portion: Portion) -> Iterator[tuple[Cell, Steps, Steps]]:
         """Each cell that the portion touches, with the steps that they share: as the portion has them, and the cell."""
-        along = map(self._bands_crossed, portion.dims, portion.positions, portion.region)
+        along = map(self._bands_crossed, portion.dims, portion.steps())
         for crossed in itertools.product(*along):
             bands, inside, places = zip(*crossed, strict=True) if crossed else ((), (), ())
             yield (portion.tile.name, bands), inside, places
@@ -197,18 +165,15 @@ class Grid:
         }
         for cell in self.cells(number):
             dims, dtype, attrs, encoding, _ = self.variables[cell[0]]
-            values = _pasted(cell[0], [len(bands[dim].wide) for dim in dims], dtype, fragments_of(cell))
+            values = pasted(cell[0], [len(bands[dim].wide) for dim in dims], dtype, fragments_of(cell))
             variables[cell[0]] = xr.Variable(dims, values, copy.deepcopy(attrs), encoding)
         piece = xr.Dataset(variables, attrs=copy.deepcopy(self.attrs))
         piece = piece.set_coords([name for name, it in self.variables.items() if it.is_coordinate])
         piece.encoding["unlimited_dims"] = set(self.place.unlimited)
-        spans = {
-            dim: Span(
-                (0, ""), self.sizes[dim], own, np.arange(wide.start, wide.stop), piece.indexes.get(dim), own != wide
-            )
-            for dim, (own, wide) in bands.items()
-            if dim in self.cut_dims
-        }
+        spans = {}
+        for dim in self.cut_dims:
+            (own, wide), labels = bands[dim], piece.indexes.get(dim)
+            spans[dim] = Span((0, ""), self.sizes[dim], own, np.arange(wide.start, wide.stop), labels, own != wide)
         record = piece[next(iter(piece.data_vars))].rename(*self.array_name) if self.array_name else piece
         return pieces.placed(record, replace(self.place, spans=spans))
 
@@ -216,16 +181,13 @@ class Grid:
         bands = map(int, np.unravel_index(number, self._shape)) if self._shape else ()
         return dict.fromkeys(self.sizes, 0) | dict(zip(self.cut_dims, bands, strict=True))
 
-    def _bands_crossed(self, dim: str, positions: np.ndarray, steps: slice) -> list[tuple[int, Any, Any]]:
-        at = positions[steps]
+    def _bands_crossed(self, dim: str, at: np.ndarray) -> list[tuple[int, Any, Any]]:
         if (key := (dim, at.tobytes())) not in self._crossings:
-            found = self._crossings[key] = []
             bands = self.bands[dim]
             first = bisect.bisect_right(bands, at.min(), key=lambda band: band.wide.stop)
-            for number in range(first, bisect.bisect_right(bands, at.max(), key=lambda band: band.wide.start)):
-                wide = bands[number].wide
-                if (inside := (at >= wide.start) & (at < wide.stop)).any():
-                    found.append((number, as_slice(np.flatnonzero(inside)), as_slice(at[inside] - wide.start)))
+            numbers = range(first, bisect.bisect_right(bands, at.max(), key=lambda band: band.wide.start))
+            crossed = ((number, *crossing(at, bands[number].wide)) for number in numbers)
+            self._crossings[key] = [it for it in crossed if len(at[it[1]])]
         return self._crossings[key]
 
     def _nbytes(self, lengths: Mapping[str, int], variables: Iterable[_Described]) -> int:
@@ -329,45 +291,16 @@ def joined(outlines: Sequence[Outline], digest: Callable[[Any], object]) -> Mosa
 
 def portions(mosaic: Mosaic, are_shuffled: bool) -> list[Portion]:
     """All values of the array, a file or a piece after the other."""
-    found = []
-    for variable in mosaic.variables:
-        for tile in variable.tiles:
-            assert isinstance(tile, StoredTile)
-            axes = tile.axes if tile.dims == variable.dims else [tile.axes[tile.dims.index(it)] for it in variable.dims]
-            positions = tuple(mosaic.axes[axis.name].positions[axis] for axis in axes)
-            found += [Portion(tile, variable.dims, region, positions) for region in regions(tile, axes, are_shuffled)]
+    tiles = [(variable, tile) for variable in mosaic.variables for tile in variable.tiles]
+    found = [it for variable, tile in tiles for it in variable.portions(tile, portion_shape(tile, are_shuffled))]
     return sorted(found, key=lambda portion: (portion.tile.instance, portion.tile.origin))
 
 
-def regions(tile: StoredTile, axes: Sequence[Axis], are_large: bool = False) -> Iterator[tuple[slice, ...]]:
-    shape = [axis.length for axis in axes]
-    chunk = [it.length if tile.dims.count(it.name) > 1 else tile.chunks.get(it.name, 1) for it in axes]
-    steps = (
-        grown(chunk, shape, PORTION_BYTES // (1 if are_large else 4) // tile.dtype.itemsize)
-        if all(shape)
-        else [1] * len(shape)
-    )
-    return itertools.product(
-        *([slice(at, at + n) for at in range(0, size, n)] for size, n in zip(shape, steps, strict=True))
-    )
+def portion_shape(tile: Tile, is_shuffled: bool = False) -> tuple[int, ...]:
+    chunk = [it.length if tile.dims.count(it.name) > 1 else tile.chunks.get(it.name, 1) for it in tile.axes]
+    return arrays.grown(chunk, tile.shape, PORTION_BYTES // (1 if is_shuffled else 4) // tile.dtype.itemsize)
 
 
 def packed(values: np.ndarray, inside: Steps, places: Steps) -> bytes:
     """A fragment, as it travels and as it is stored."""
     return pickle.dumps((places, np.require(values[indexer(inside)], requirements="C")), 5)
-
-
-def _pasted(name: str, shape: list[int], dtype: np.dtype, fragments: Iterable[Fragment]) -> np.ndarray:
-    """The type is the array's, unless a fragment needs another, as integers do where one of them is missing."""
-    if dtype.kind in "MO":
-        listed = list(fragments)
-        parts = times.in_one_type(name, [values for _, values in listed])
-        fragments = zip((places for places, _ in listed), parts, strict=True)
-        dtype = parts[0].dtype if parts else dtype
-    result = np.empty(shape, dtype)
-    for places, values in fragments:
-        if values.dtype != result.dtype:
-            result = result.astype(np.result_type(result.dtype, values.dtype), copy=False)
-            values = arrays.cast(values, result.dtype)
-        result[indexer(places)] = values
-    return result

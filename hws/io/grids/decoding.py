@@ -15,9 +15,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.grids import packed
 from hws.io.packing import LIMITS, MARKS, Packing
+
+#: A smaller variable would not repay a table of its values.
+LEAST_TABLED_VALUES = 1 << 20
+#: `take` first widens its indices to 8 bytes, and so many of those stay in the processor's cache.
+_LOOKUP_BLOCK = 1 << 15
 
 
 class Decoder:
@@ -30,6 +35,7 @@ class Decoder:
         self._name, self._stored = name, stored
         own = {key: it.get(name, it.get(owner)) if isinstance(it, Mapping) else it for key, it in options.items()}
         self._options = {key: value for key, value in own.items() if value is not None}
+        self._options |= {"concat_characters": False, "decode_coords": False}
         #: The units and the calendar, if the numbers are to become times.
         self._time_attrs = self._choose_time_coder(whole.variables[owner])
         self._packing = None
@@ -40,9 +46,10 @@ class Decoder:
         if self._options.get("mask_and_scale", True) and stored.dtype.kind in "iuf" and not is_usual:
             # The coordinate of a dimension may not have missing values, so a range is no reason to drop any.
             ignored = LIMITS if self._stored.dims == (name,) else ()
-            attrs = {key: it for key, it in self._stored.attrs.items() if key not in ignored}
+            attrs = {key: it for key, it in stored.attrs.items() if key not in ignored}
             # A variable such as `crs` is there for its attributes, and its one number is seldom written.
-            self._packing = Packing(name, attrs, self._stored.dtype, is_netcdf and "grid_mapping_name" not in attrs)
+            has_mark = is_netcdf and "grid_mapping_name" not in attrs
+            self._packing = Packing(name, attrs, stored.dtype, has_mark, "mask_and_scale = false")
 
     def read(self, steps: Mapping[Any, slice]) -> xr.Variable:
         return self._values_of(_part(self._stored, steps).compute())
@@ -61,15 +68,24 @@ class Decoder:
         return self._values_of(_part(kept, {dim: slice(steps.start - first, steps.stop - first)}).copy())
 
     def _values_of(self, part: xr.Variable) -> xr.Variable:
-        if self._table is None:
+        if (table := self._table) is None:
             return self._decode(part)
-        return xr.Variable(
-            part.dims, packed.unpack(part.values, self._table.values), self._table.attrs, self._table.encoding
-        )
+        bits = np.ascontiguousarray(part.values, part.dtype.newbyteorder("=")).view(f"u{part.dtype.itemsize}").ravel()
+        values = np.empty(bits.size, table.dtype)
+        for (block,) in arrays.boxes(bits.shape, [_LOOKUP_BLOCK]):
+            table.values.take(bits[block], out=values[block], mode="wrap")
+        return xr.Variable(part.dims, values.reshape(part.shape), table.attrs, table.encoding)
 
     @functools.cached_property
     def _table(self) -> xr.Variable | None:
-        return packed.table_for(self._stored, self._decode) if self._packing and not self._time_attrs else None
+        """For packed integers of one or two bytes, the value of each by its bits. That is three times as quick."""
+        stored, width = self._stored, self._stored.dtype.itemsize
+        is_packed = self._packing and stored.attrs.keys() & {"scale_factor", "add_offset", "_FillValue"}
+        is_worth_it = stored.dtype.kind in "iu" and width <= 2 and stored.size >= LEAST_TABLED_VALUES
+        if not (is_packed and is_worth_it) or self._time_attrs:
+            return None
+        integers = np.arange(256**width, dtype=f"u{width}").view(stored.dtype.str[1:])
+        return self._decode(xr.Variable("bits", integers, stored.attrs, stored.encoding))
 
     def _choose_time_coder(self, owner: xr.Variable) -> dict[str, Any]:
         """By default, units that name no dates leave the numbers as they are."""
@@ -96,7 +112,8 @@ class Decoder:
             if self._packing.may_be_missing and (missing := self._packing.is_missing(values)).any():
                 values = self._filled(values, missing, attrs)
         try:
-            decoded = _decoded(xr.Variable(part.dims, values, attrs, encoding), **self._options)
+            dataset = xr.Dataset({"": xr.Variable(part.dims, values, attrs, encoding)})
+            decoded = xr.decode_cf(dataset, **self._options).variables[""].load()
         except (ValueError, OverflowError) as error:
             raise Unfit(f'"{self._name}" cannot be decoded: {error}') from None
         # cftime has no missing date, and xarray gives the epoch in its place.
@@ -111,11 +128,8 @@ class Decoder:
         """Integers with no fill value get one, and so become floats, only in a record where one is missing."""
         if values.dtype.kind == "f":
             return np.where(missing, values.dtype.type(np.nan), values)
-        if (
-            self._packing
-            and values.itemsize == 8
-            and not (self._time_attrs or attrs.keys() & {"_FillValue", "missing_value"})
-        ):
+        has_fill_value = attrs.keys() & {"_FillValue", "missing_value"}
+        if self._packing and values.itemsize == 8 and not (self._time_attrs or has_fill_value):
             self._packing.decode(values)  # Refuses integers that a float would round.
         attrs.pop("missing_value", None)
         attrs["_FillValue"] = mark = values[missing][0]
@@ -124,11 +138,6 @@ class Decoder:
 
 def _part(stored: xr.Variable, steps: Mapping[Any, slice]) -> xr.Variable:
     return stored[tuple(steps.get(dim, slice(None)) for dim in stored.dims)]
-
-
-def _decoded(stored: xr.Variable, **options: Any) -> xr.Variable:
-    dataset = xr.decode_cf(xr.Dataset({"": stored}), concat_characters=False, decode_coords=False, **options)
-    return dataset.variables[""].load()
 
 
 def _type_of_times(stored: xr.Variable) -> str | None:

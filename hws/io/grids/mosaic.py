@@ -11,7 +11,7 @@ import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,27 +19,43 @@ import xarray as xr
 
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.io.grids import groups, times
-from hws.io.grids.axes import JoinedAxis
+from hws.io.grids import groups
+from hws.io.grids.axes import JoinedAxis, in_one_type
 from hws.io.grids.groups import group_of, leaf
-from hws.io.grids.spool import LEAST_CHUNK_BYTES, Axis, Contents, Piece, Slabs, Tile, slab_ranges
+from hws.io.grids.spool import LEAST_CHUNK_BYTES, Axis, Contents, Piece, Slabs, Tile
 from hws.io.packing import ENCODING
 
 _CHUNK_BYTES = 1 << 20
 
+#: For each dimension, a slice or an array of steps.
+Steps = tuple[Any, ...]
+#: Some values of a box, after where they go in it.
+Fragment = tuple[Steps, np.ndarray]
 
-class PlacedSlab(NamedTuple):
+
+class Portion(NamedTuple):
+    """A box of a tile."""
+
     tile: Tile
-    #: Its number in the tile.
-    part: int
-    #: For each dimension, where its steps go.
+    #: The variable's dimensions, which the tile may have in another order. The rest is by these.
+    dims: tuple[str, ...]
+    region: tuple[slice, ...]
+    #: Where all steps of the tile go in the array.
     positions: tuple[np.ndarray, ...]
+
+    def steps(self) -> list[np.ndarray]:
+        """Where its own steps go."""
+        return [at[part] for at, part in zip(self.positions, self.region, strict=True)]
+
+    def in_order(self, values: np.ndarray) -> np.ndarray:
+        """Values of the tile, with their dimensions in the variable's order."""
+        return values if self.tile.dims == self.dims else values.transpose(list(map(self.tile.dims.index, self.dims)))
 
 
 class Block(NamedTuple):
     region: tuple[slice, ...]
-    #: Those that have a part of it.
-    slabs: list[PlacedSlab]
+    #: The slabs that have a part of it, each with its number in its tile.
+    slabs: list[tuple[Portion, int]]
 
 
 class JoinedVariable:
@@ -47,11 +63,6 @@ class JoinedVariable:
 
     def __init__(self, tiles: list[Tile], axes: dict[str, JoinedAxis]) -> None:
         first = tiles[0]
-        if all(tile.values is not None and tile.dtype.kind in "MO" for tile in tiles):
-            converted = times.in_one_type(first.name, [np.asarray(tile.values) for tile in tiles])
-            tiles = [
-                dataclasses.replace(tile, values=it, dtype=it.dtype) for tile, it in zip(tiles, converted, strict=True)
-            ]
         self.name, self.attrs, self.is_coordinate = first.name, dict(first.attrs), first.is_coordinate
         self.dims = first.dims
         self.shape = tuple(axes[dim].length for dim in self.dims)
@@ -60,72 +71,60 @@ class JoinedVariable:
         self.dtype = np.result_type(*{tile.dtype for tile in tiles})
         self._check_coverage()
 
+    def portions(self, tile: Tile, lengths: Sequence[int]) -> Iterator[Portion]:
+        """The tile in boxes of these lengths, by its own dimensions."""
+        order = self._order(tile)
+        positions = tuple(joined.positions[tile.axes[dim]] for joined, dim in zip(self._axes, order, strict=True))
+        for box in arrays.boxes(tile.shape, lengths) if all(tile.shape) else ():
+            yield Portion(tile, self.dims, tuple(box[dim] for dim in order), positions)
+
     def chunk_shape(self) -> tuple[int, ...]:
         """That of the slabs which have the most values between them, grown if that is small."""
-        counts = Counter(tuple(map(len, slab.positions)) for slab in self._placed)
+        counts = Counter(tuple(map(len, slab.steps())) for slab, _ in self._slabs)
         shape = max(counts, key=lambda shape: (math.prod(shape) * counts[shape], shape))
         is_small = math.prod(shape) * self.dtype.itemsize < LEAST_CHUNK_BYTES
-        return grown(shape, self.shape, _CHUNK_BYTES // self.dtype.itemsize) if is_small else shape
+        return arrays.grown(shape, self.shape, _CHUNK_BYTES // self.dtype.itemsize) if is_small else shape
 
     def blocks(self, shape: Sequence[int]) -> list[Block]:
         """The variable cut into blocks of this shape, in order."""
         found = defaultdict(list)
-        for slab in self._placed:
-            numbers = (np.unique(at // size).tolist() for at, size in zip(slab.positions, shape, strict=True))
-            for index in itertools.product(*numbers):
-                found[index].append(slab)
-
-        def region(index: tuple[int, ...]) -> tuple[slice, ...]:
-            sizes = zip(index, shape, self.shape, strict=True)
-            return tuple(slice(number * size, min((number + 1) * size, length)) for number, size, length in sizes)
-
-        return [Block(region(index), slabs) for index, slabs in sorted(found.items())]
+        for slab, number in self._slabs:
+            starts = (np.unique(at - at % size).tolist() for at, size in zip(slab.steps(), shape, strict=True))
+            for corner in itertools.product(*starts):
+                found[corner].append((slab, number))
+        return [Block(box, found[tuple(it.start for it in box)]) for box in arrays.boxes(self.shape, shape)]
 
     def ready_file(self, block: Block, chunk_shape: Sequence[int], slabs: Slabs) -> str | None:
         """The slab's file, if one slab is just the chunk that the block is."""
-        tile, part, positions = block.slabs[0]
-        if tile.values is not None or tile.is_raw or tile.dtype != self.dtype or tile.dims != self.dims:
+        slab, number = block.slabs[0]
+        if (tile := slab.tile).values is not None or tile.is_raw or (tile.dtype, tile.dims) != (self.dtype, self.dims):
             return None
-        for at, steps, size in zip(positions, block.region, chunk_shape, strict=True):
+        for at, steps, size in zip(slab.steps(), block.region, chunk_shape, strict=True):
             if not np.array_equal(at, np.arange(steps.start, steps.start + size)):
                 return None
-        return slabs.path(tile.instance, tile.slabs[part])
+        return slabs.path(tile.instance, tile.slabs[number])
 
     def values(self, block: Block, slabs: Slabs) -> np.ndarray:
-        region = block.region
-        result = np.empty([part.stop - part.start for part in region], self.dtype)
-        for tile, number, positions in block.slabs:
-            inside = [
-                np.flatnonzero((at >= it.start) & (at < it.stop)) for at, it in zip(positions, region, strict=True)
-            ]
-            places = [at[steps] - part.start for at, steps, part in zip(positions, inside, region, strict=True)]
-            part = slabs.read_again(tile, number).transpose(self._order(tile))[indexer(list(map(as_slice, inside)))]
-            result[indexer(list(map(as_slice, places)))] = (
-                self._as_floats(part) if tile.dtype.kind + self.dtype.kind in ("if", "uf") else part
-            )
-        return result
+        def fragment(slab: Portion, number: int) -> Fragment:
+            crossed = list(map(crossing, slab.steps(), block.region))
+            values = slab.in_order(slabs.read_again(slab.tile, number))
+            return tuple(places for _, places in crossed), values[indexer([inside for inside, _ in crossed])]
+
+        shape = [steps.stop - steps.start for steps in block.region]
+        return pasted(self.name, shape, self.dtype, itertools.starmap(fragment, block.slabs))
 
     def whole(self, slabs: Slabs) -> xr.Variable:
-        block = Block(tuple(slice(0, length) for length in self.shape), self._placed if all(self.shape) else [])
+        block = Block(tuple(slice(0, length) for length in self.shape), self._slabs)
         return xr.Variable(self.dims, self.values(block, slabs), self.attrs)
 
     @functools.cached_property
-    def _placed(self) -> list[PlacedSlab]:
-        placed = []
+    def _slabs(self) -> list[tuple[Portion, int]]:
+        """Values in memory are one slab."""
+        found = []
         for tile in self.tiles:
-            for part, steps in enumerate(slab_ranges(tile)):
-                positions = (
-                    joined.positions[tile.axes[dim]][steps if dim == 0 else slice(None)]
-                    for joined, dim in zip(self._axes, self._order(tile), strict=True)
-                )
-                placed.append(PlacedSlab(tile, part, tuple(positions)))
-        return placed
-
-    def _as_floats(self, integers: np.ndarray) -> np.ndarray:
-        try:
-            return arrays.cast(np.asarray(integers), self.dtype)
-        except Unfit as error:
-            raise Unfit(f'"{self.name}" has several types: {error}; give the pieces one with `astype`') from None
+            lengths = (tile.slab_steps, *tile.shape[1:]) if tile.slabs else tile.shape
+            found += [(slab, number) for number, slab in enumerate(self.portions(tile, lengths))]
+        return found
 
     def _order(self, tile: Tile) -> list[int]:
         """For each of the variable's dimensions, its number in the tile."""
@@ -136,8 +135,8 @@ class JoinedVariable:
             if sorted(tile.dims) != sorted(self.dims) or len(set(self._order(tile))) < len(self.dims):
                 raise Unfit(f'"{self.name}" has the dimensions {self.dims} in one piece, and {tile.dims} in another')
             both = {it.dtype.kind for it in (tile, self.tiles[0])}
-            # Times that are still in their files get one type when they are read.
-            if len(both) > 1 and not (both <= set("biufc") or (both == set("MO") and tile.values is None)):
+            # Objects may be cftime's dates, which `pasted` can tell.
+            if len(both) > 1 and not (both <= set("biufc") or both == set("MO")):
                 kinds = f"{self.tiles[0].dtype} in one piece, and {tile.dtype} in another"
                 raise Unfit(f'"{self.name}" is {kinds}; give them one type with `astype`')
         _check_meaning(self.name, [tile.attrs for tile in self.tiles])
@@ -147,17 +146,12 @@ class JoinedVariable:
         if not (self.dims and all(self.shape)):
             return
         by_tile = [[tile.axes[dim] for dim in self._order(tile)] for tile in self.tiles]
-        classes = [
-            _step_classes(joined, own) for joined, own in zip(self._axes, zip(*by_tile, strict=True), strict=True)
-        ]
+        classes = list(map(_step_classes, self._axes, zip(*by_tile, strict=True)))
         counts = np.zeros([each.max() + 1 for each in classes], np.int32)
         for axes in by_tile:
             own = zip(classes, self._axes, axes, strict=True)
             counts[np.ix_(*(np.unique(each[joined.positions[axis]]) for each, joined, axis in own))] += 1
-        for is_wrong, problem in (
-            (counts > 1, "an overlap: several pieces have"),
-            (counts == 0, "a gap: no piece has"),
-        ):
+        for is_wrong, problem in (counts > 1, "an overlap: several pieces have"), (counts == 0, "a gap: no piece has"):
             if is_wrong.any():
                 cell = zip(self._axes, classes, np.argwhere(is_wrong)[0], strict=True)
                 place = ", ".join(joined.describe(int((each == at).argmax())) for joined, each, at in cell)
@@ -190,12 +184,10 @@ class Mosaic:
 
     def groups(self, left_out: Collection[JoinedVariable], slabs: Slabs) -> dict[str, xr.Dataset]:
         """By path, and in memory: the coordinates of the dimensions, the attributes and all other variables."""
-        coordinates = {
-            name: (name, np.asarray(self.axes[name].labels), attrs) for name, attrs in self.axis_attrs.items()
-        }
+        coordinates = {dim: (dim, np.asarray(self.axes[dim].labels), attrs) for dim, attrs in self.axis_attrs.items()}
         variables = {variable.name: variable.whole(slabs) for variable in self.variables if variable not in left_out}
         dataset = xr.Dataset(variables, coordinates, self.attrs)
-        times.share_units(dataset)
+        _share_units(dataset)
         return groups.separated(dataset, (group_of(variable.name) for variable in left_out))
 
     def _joined_axes(self, pieces: list[Piece]) -> dict[str, JoinedAxis]:
@@ -267,13 +259,10 @@ class Mosaic:
         """In a file, a variable finds a dimension by its last name, in its own group or in the nearest above."""
         for variable in self.variables:
             for dim in variable.dims:
-                if (
-                    next((it for it in groups.seen_from(group_of(variable.name), leaf(dim)) if it in self.axes), None)
-                    != dim
-                ):
-                    raise Unfit(
-                        f'the group of "{variable.name}" cannot refer to the dimension "{dim}"; `rename` one of them'
-                    )
+                seen = groups.seen_from(group_of(variable.name), leaf(dim))
+                if next((it for it in seen if it in self.axes), None) != dim:
+                    problem = f'the group of "{variable.name}" cannot refer to the dimension "{dim}"'
+                    raise Unfit(f"{problem}; `rename` one of them")
 
     def _name_coordinates(self) -> None:
         """A file marks a coordinate that is no dimension's by an attribute of the variables that it describes."""
@@ -325,17 +314,41 @@ def _step_classes(joined: JoinedAxis, axes: Sequence[Axis]) -> np.ndarray:
     return np.unique(classes, return_inverse=True)[1]
 
 
-def grown(chunk: Sequence[int], shape: Sequence[int], most: int) -> tuple[int, ...]:
-    """The shape of as many whole chunks as have about `most` values, taken along the last dimensions first."""
-    block = list(map(min, chunk, shape))
-    for dim in reversed(range(len(block))):
-        block[dim] = min(shape[dim], block[dim] * max(1, most // math.prod(block)))
-    return tuple(block)
+def _share_units(dataset: xr.Dataset) -> None:
+    """The CF conventions want times and their bounds in one unit, which must be fine enough for both."""
+    for name, times in dataset.variables.items():
+        bounds = dataset.variables.get(groups.bounds_of(dataset, str(name)))
+        if bounds is not None and times.dtype.kind in "MO":
+            both = np.concatenate(in_one_type(str(name), [times.values.ravel(), bounds.values.ravel()]))
+            if units := xr.coders.CFDatetimeCoder().encode(xr.Variable("time", both)).attrs.get("units"):
+                times.encoding["units"] = bounds.encoding["units"] = units
 
 
-def as_slice(steps: np.ndarray) -> Any:
-    """A slice if one will do, since it is much the faster."""
-    return slice(int(steps[0]), int(steps[-1]) + 1) if (np.diff(steps) == 1).all() else steps
+def pasted(name: str, shape: list[int], dtype: np.dtype, fragments: Iterable[Fragment]) -> np.ndarray:
+    """The type is the array's, unless a fragment needs another, as integers do where one of them is missing."""
+    if dtype.kind in "MO" and (fragments := list(fragments)):
+        parts = in_one_type(name, [values for _, values in fragments])
+        if len({part.dtype.kind for part in parts}) > 1:
+            raise Unfit(f'"{name}" has times in one piece, and objects in another; give them one type with `astype`')
+        dtype, fragments = parts[0].dtype, zip([places for places, _ in fragments], parts, strict=True)
+    result = np.empty(shape, dtype)
+    for places, values in fragments:
+        result = result.astype(np.result_type(result.dtype, values.dtype), copy=False)
+        try:
+            result[indexer(places)] = arrays.cast(values, result.dtype)
+        except Unfit as error:
+            raise Unfit(f'"{name}" has several types: {error}; give the pieces one with `astype`') from None
+    return result
+
+
+def crossing(positions: np.ndarray, steps: range | slice) -> tuple[Any, Any]:
+    """Which of the positions lie among the steps, and where. Each is a slice if one will do, which is much faster."""
+    inside = np.flatnonzero((positions >= steps.start) & (positions < steps.stop))
+    return _as_slice(inside), _as_slice(positions[inside] - steps.start)
+
+
+def _as_slice(steps: np.ndarray) -> Any:
+    return slice(int(steps[0]), int(steps[-1]) + 1) if len(steps) and (np.diff(steps) == 1).all() else steps
 
 
 def indexer(steps: Sequence[Any]) -> tuple[Any, ...]:

@@ -12,7 +12,6 @@ import xarray as xr
 from hws.errors import InputError
 from hws.io.files import signatures
 from hws.io.files.opening import Source, as_input_error
-from hws.io.grids import classic
 from hws.io.grids.groups import group_of, leaf
 from hws.io.grids.mosaic import JoinedVariable, Mosaic
 from hws.io.grids.netcdf_library import netCDF4
@@ -22,8 +21,15 @@ from hws.io.grids.writer import GridWriter
 from hws.io.reading.reader import ReadPlan
 from hws.io.writing.output import Output
 
+#: The bytes of a count and of an offset in the header of a classic file.
+_WIDTHS = {"NETCDF3_CLASSIC": (4, 4), "NETCDF3_64BIT_OFFSET": (4, 8), "NETCDF3_64BIT_DATA": (8, 8)}
+#: The bytes of the file's signature, of the tag before a list, and of the code of a type.
+_TAG = 4
+
 
 class NetcdfReader(GridReader):
+    """Reads NetCDF files, classic or netCDF-4, as pieces that are xarray Datasets."""
+
     is_netcdf = True
 
     def plan(self) -> ReadPlan:
@@ -40,7 +46,7 @@ class NetcdfReader(GridReader):
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
         with self.local(source) as source, _opened(source) as file:
-            if (source.size or 0) < (size := classic.least_size(file)):
+            if (source.size or 0) < (size := _least_size(file)):
                 raise InputError(f"{source}: the file is truncated: it has {source.size} bytes, and needs {size}")
             paths = [""] if only_top else _group_paths(file)
             if self.cutting.dims() and file.data_model.startswith("NETCDF4"):  # No chunk will be asked for twice.
@@ -56,6 +62,28 @@ def _group_paths(group: netCDF4.Dataset) -> list[str]:
     return [group.path.lstrip("/"), *(path for child in group.groups.values() for path in _group_paths(child))]
 
 
+def _least_size(file: Any) -> int:
+    """Of a classic file's header and values. The library reads what a truncated one lacks as zeros, silently."""
+    if file.data_model not in _WIDTHS:
+        return 0
+    count, offset = _WIDTHS[file.data_model]
+
+    def counted(value: Any) -> int:
+        size = len(value.encode("ascii", "replace")) if isinstance(value, str) else np.asarray(value).nbytes
+        return count + size + -size % 4
+
+    def attributes(owner: Any) -> int:
+        return _TAG + count + sum(counted(name) + _TAG + counted(owner.getncattr(name)) for name in owner.ncattrs())
+
+    size = _TAG + count + attributes(file)
+    size += _TAG + count + sum(counted(name) + count for name in file.dimensions)
+    size += _TAG + count
+    for name, variable in file.variables.items():
+        size += counted(name) + count * (1 + variable.ndim) + attributes(variable) + _TAG + count + offset
+        size += int(variable.size) * variable.dtype.itemsize
+    return size
+
+
 def _opened(source: Source) -> netCDF4.Dataset:
     with as_input_error(source, "cannot be read as NetCDF"):
         try:
@@ -67,11 +95,11 @@ def _opened(source: Source) -> netCDF4.Dataset:
 
 
 class NetcdfWriter(GridWriter):
-    """One file cannot be written by several, so the first instance copies all pieces into it."""
+    """Joins xarray pieces into one netCDF-4 file. Several cannot write that, so the first instance copies them all."""
 
-    compressions: ClassVar = {"none": (0, 0), "gzip": (1, 9)} | (
-        {"zstd": (1, 22)} if netCDF4.__has_zstandard_support__ else {}
-    )
+    compressions: ClassVar = {"none": (0, 0), "gzip": (1, 9)}
+    if netCDF4.__has_zstandard_support__:
+        compressions["zstd"] = (1, 22)
 
     def __post_init__(self) -> None:
         super().__post_init__()

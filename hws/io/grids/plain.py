@@ -19,6 +19,7 @@ from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
 from hws.io.grids.reader import GridReader
+from hws.io.npy import StoredArray
 
 
 class _Lazy(xr.backends.BackendArray):
@@ -66,23 +67,26 @@ class PlainReader(GridReader):
 
 
 class NpyArrayReader(PlainReader):
+    """Cuts the arrays of .npy files into pieces that are xarray DataArrays."""
+
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
-        from hws.io.npy import read_header
+        with self.local(source) as source, source.open() as file:
+            stored = StoredArray(file, str(source), source.size)
 
-        with self.local(source) as source:
-            with source.open() as file:
-                shape, by_columns, dtype, start = read_header(file, source)
+            def read(key: tuple[Any, ...]) -> np.ndarray:
+                """It is mapped anew each time, since the pages that a map has touched count as the rank's memory."""
+                order: Any = "F" if stored.by_columns else "C"
+                mapped = np.memmap(str(source.local_path), stored.dtype, "r", stored.start, stored.shape, order)
+                return np.array(mapped[key], order="C")
 
-            def mapped() -> Any:
-                """Anew for each portion, since the pages that a map has touched count as the rank's memory."""
-                return np.memmap(str(source.local_path), dtype, "r", start, shape, "F" if by_columns else "C")
-
-            yield self.as_groups(mapped(), read=lambda key: np.array(mapped()[key], order="C"))
+            yield self.as_groups(stored, read=read)
 
 
 @dataclass(eq=False, kw_only=True)
 class Hdf5ArrayReader(PlainReader):
+    """Cuts a dataset of HDF5 files into pieces that are xarray DataArrays."""
+
     #: By default, the only one that the file has.
     dataset: str | None = None
 
@@ -95,9 +99,9 @@ class Hdf5ArrayReader(PlainReader):
         import h5py
 
         from hws.io.hdf5.files import Hdf5Input
+        from hws.io.hdf5.values import text_attribute
 
         with self.local(source) as source, Hdf5Input(source, raw=False) as file:
-            file.open()
             if not isinstance(array := self.dataset and file.get(self.dataset), h5py.Dataset):
                 names: list[str] = []
                 file.root.visititems(lambda name, it: names.append(name) if isinstance(it, h5py.Dataset) else None)
@@ -108,9 +112,7 @@ class Hdf5ArrayReader(PlainReader):
                 array = file.get(names[0])
             file.check(array)
             dims = [it.label or (it[0].name.rpartition("/")[2] if len(it) else None) for it in array.dims]
-            attrs = {
-                key: it.decode(errors="replace") if isinstance(it, bytes) else it for key, it in array.attrs.items()
-            }
+            attrs = {key: text_attribute(array, key) or it for key, it in array.attrs.items()}
             plain = {
                 key: it[0] if np.shape(it) == (1,) else it
                 for key, it in attrs.items()
@@ -131,7 +133,7 @@ class PyramidReader(PlainReader):
 
 
 class TiffReader(PyramidReader):
-    """The first series of images in the file."""
+    """Cuts the first series of images in TIFF files into pieces that are xarray DataArrays."""
 
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:

@@ -9,12 +9,11 @@ With `whole`, `tiles` or `overlap`, the plan joins the files into one array, and
 from __future__ import annotations
 
 import copy
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +22,14 @@ import xarray as xr
 from hws import pieces
 from hws.errors import InputError, suggest
 from hws.io import options
-from hws.io.columns.records import Unfit
+from hws.io.columns import arrays
+from hws.io.columns.records import Unfit, unfit_in
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import cutting, groups, shuffle
-from hws.io.grids.cutting import Grid, Options, Outline, Portion, StoredTile
+from hws.io.grids.cutting import Grid, Options, Outline
 from hws.io.grids.decoding import Decoder
+from hws.io.grids.mosaic import Portion
+from hws.io.grids.spool import Tile
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
 from hws.pieces import Cut, Place, Span
@@ -99,8 +101,7 @@ class GridReader(FileReader):
             if isinstance(getattr(self, name), str):
                 setattr(self, name, [getattr(self, name)])
             options.expect_names(self, name)
-        if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
-            raise ValueError(f"`steps` must be a positive whole number, not {self.steps!r}")
+        options.expect_count(self, "steps", "steps")
         self.cutting = Options.checked(self.whole, self.tiles, self.overlap)
         if self.cutting.dims() and self.per_node:
             raise ValueError("`whole`, `tiles` and `overlap` join all files, which `per_node` keeps apart")
@@ -146,18 +147,15 @@ class GridReader(FileReader):
         numbers = {source.path: place for source, place in zip(files, enumerate(firsts), strict=False)}
         text = f"{len(files):,} files, each by itself" if len(files) > 1 else "1 file"
         if not (files[0].local_path and files[0].seekable):
-            return _FilesApart(
-                f"{text}; a function may see only a part of {self.split or 'one dimension'}", files=numbers
-            )
+            text += f"; a function may see only a part of {self.split or 'one dimension'}"
+            return _FilesApart(text, files=numbers)
         with self._opened(files[0]) as whole:
             chosen, split = self._choose(whole, files[0])
             records = self._own_ranges(chosen, split, Piece(files[0]))
         steps = max(it.stop - it.start for it in records)
         text += f", in records of up to {steps:,} steps of {split}" if len(records) > 1 else ", uncut"
         text += cutting.seen_in_part([split] if split and len(files) * len(records) > 1 else [])
-        nbytes = sum(
-            it.nbytes * steps // (it.sizes[split] or 1) for it in chosen.variables.values() if split in it.dims
-        )
+        nbytes = steps * _step_bytes(chosen, split)
         is_forced = nbytes > self.most_item_bytes
         return _FilesApart(text, nbytes * is_forced, "cut it smaller with `tiles`", files=numbers)
 
@@ -169,10 +167,8 @@ class GridReader(FileReader):
         with self._reading(joined.files) as read:
             if self.sends_fragments:
                 yield self.instance, joined.grid
-                count = len(joined.portions)
-                own = joined.portions[
-                    count * self.instance // self.instances : count * (self.instance + 1) // self.instances
-                ]
+                start, stop = (len(joined.portions) * at // self.instances for at in (self.instance, self.instance + 1))
+                own = joined.portions[start:stop]
                 items = (shuffle.messages(joined.grid, it, read(it), self.instances) for it in own[self._sent :])
                 self._count = len(own)
             else:
@@ -236,10 +232,10 @@ class GridReader(FileReader):
             outline.is_plain, outline.array_name = True, list(described.data_vars)
         with self._reading(files) as read:
 
-            def digest(tile: StoredTile) -> list[str]:
-                tile = dataclasses.replace(tile, chunks={})  # Files may have the same values in other chunks.
-                regions = cutting.regions(tile, tile.axes)
-                return [cutting.digest_of(read(Portion(tile, tile.dims, region, ()))) for region in regions]
+            def digest(tile: Tile) -> list[str]:
+                """Not by its chunks, since files may have the same values in other ones."""
+                boxes = arrays.boxes(tile.shape, cutting.portion_shape(replace(tile, chunks={})))
+                return [cutting.digest_of(read(Portion(tile, tile.dims, box, ()))) for box in boxes]
 
             try:
                 mosaic = cutting.joined([outline], digest)
@@ -252,13 +248,10 @@ class GridReader(FileReader):
                 ) from None
         numbered = list(mosaic.axes) if outline.is_plain else [split] if self.numbered and split else []
         steps = {**({split: self.steps} if self.steps else {}), **self.cutting.tiles}
-        try:
+        with unfit_in(files[0]):
             grid = Grid(mosaic, outline, self.cutting._replace(tiles=steps), numbered)
-        except Unfit as error:
-            raise InputError(f"{files[0]}: {error}") from None
-        return _FilesJoined(
-            **vars(grid.cut), files=files, grid=grid, portions=cutting.portions(mosaic, grid.cut.needs_shuffle)
-        )
+        portions = cutting.portions(mosaic, grid.cut.needs_shuffle)
+        return _FilesJoined(**vars(grid.cut), files=files, grid=grid, portions=portions)
 
     def _without_values(self, whole: xr.Dataset, source: Source) -> tuple[xr.Dataset, Any]:
         """The file as it would be decoded, with its coordinates. Its other variables take no memory."""
@@ -313,10 +306,8 @@ class GridReader(FileReader):
                 path: xr.decode_cf(group, mask_and_scale=False, decode_times=False, decode_timedelta=False, **structure)
                 for path, group in stored.items()
             }
-            try:
+            with unfit_in(source):
                 yield groups.flattened(parts).drop_vars(self.drop_variables or (), errors="ignore")
-            except Unfit as error:
-                raise InputError(f"{source}: {error}") from None
 
     def _length(self, source: Source) -> int:
         with self._opened(source) as whole:
@@ -354,9 +345,7 @@ class GridReader(FileReader):
             return [] if piece.start else [slice(0, 0)]
         if self.mask_and_scale:  # A record's size is that of its values. Decoding takes attributes from its input.
             whole = xr.decode_cf(whole.copy(), concat_characters=False, decode_times=self._cuts_by_piece)
-        step_bytes = max(1, sum(it.nbytes for it in whole.variables.values() if split in it.dims) // length)
-        if self.numbered:
-            step_bytes += 8
+        step_bytes = max(1, _step_bytes(whole, split)) + 8 * self.numbered
         most = max(1, self.most_item_bytes // step_bytes)
         chunk = _chunk_length(whole, split, most)
         wanted = self.steps or min(most, max(chunk, self.item_bytes // step_bytes))
@@ -379,6 +368,10 @@ class GridReader(FileReader):
 def _place(record: xr.Dataset, file: tuple[int, str], split: str | None, own: range, total: int) -> Place:
     spans = {split: Span(file, total, own, np.arange(own.start, own.stop), record.indexes.get(split))} if split else {}
     return Place(spans, frozenset(record.encoding.get("unlimited_dims", ())))
+
+
+def _step_bytes(whole: xr.Dataset, split: str | None) -> int:
+    return sum(it.nbytes for it in whole.variables.values() if split in it.dims) // (whole.sizes.get(split) or 1)
 
 
 def _chunk_length(whole: xr.Dataset, split: str, most: int) -> int:

@@ -25,11 +25,11 @@ from hws.batch_store import BatchStore
 from hws.batches import Records, Wait
 from hws.errors import InputError
 from hws.filter import Filter
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import unfit_in
 from hws.io.grids import cutting
-from hws.io.grids.cutting import Cell, Fragment, Grid, Options, Outline, Portion, StoredTile
-from hws.io.grids.mosaic import indexer
-from hws.io.grids.spool import as_dataset
+from hws.io.grids.cutting import Cell, Grid, Options, Outline
+from hws.io.grids.mosaic import Fragment, Portion, indexer
+from hws.io.grids.spool import Tile, as_dataset, warn_of_unknown
 from hws.parts import Route
 
 #: What an instance holds beyond this goes to disk, whatever the budget. The system's cache of files makes that cheap.
@@ -141,10 +141,8 @@ class _Holding(Filter):
     def generate(self) -> Iterator[Any]:
         while not self.has_all:
             yield Wait(_POLL_SECONDS)
-        try:
+        with unfit_in("rechunk"):
             yield from self.results()
-        except Unfit as error:
-            raise InputError(str(error)) from None
 
     def results(self) -> Iterator[Any]:
         raise NotImplementedError
@@ -182,22 +180,22 @@ class Describe(Filter):
     outputs = ("out", "outline")
     any_instance = True
 
-    def start(self) -> None:
+    def __init__(self, dims: Sequence[str]) -> None:
+        self.dims = dims
         self.outline = Outline(self.instance)
 
     def process(self, port: str, record: Any) -> None:
         if not pieces.is_piece(record):
             raise InputError(f"rechunk takes xarray Datasets and DataArrays, not {record!r:.80}")
         outline = self.outline
-        try:
+        with unfit_in("rechunk"):
             dataset, place = as_dataset(record, "values")
             outline.add(dataset, place)
-        except Unfit as error:
-            raise InputError(str(error)) from None
+        if len(outline.contents.pieces) == 1 and not self.instance:
+            warn_of_unknown("rechunk", self.dims, dataset)
         outline.array_name = [record.name] if isinstance(record, xr.DataArray) else []
         outline.is_plain = bool(place and place.is_plain)
-        tiles: list[Any] = outline.contents.pieces[-1].tiles
-        for tile in tiles:
+        for tile in outline.contents.pieces[-1].tiles:
             values, tile.chunks = dataset.variables[tile.name].values, {}
             is_unique = place and place.spans and not place.dropped and place.spans.keys() <= set(tile.dims)
             if values.nbytes <= _SMALL_BYTES or not is_unique:
@@ -237,22 +235,23 @@ class Split(_Holding):
         if not self.instance:
             self.log.info("%s", grid.cut.text)
         yield self.instance, grid
-        tile: StoredTile | None = None
+        tile: Tile | None = None
         for portion in [it for it in cutting.portions(mosaic, True) if it.tile.instance == self.instance][self.sent :]:
             if portion.tile is not tile:
                 tile = portion.tile
                 (whole,) = self.held.read((tile.origin, tile.name))
-            values = whole if tile.dims == portion.dims else whole.transpose(list(map(tile.dims.index, portion.dims)))
             self.sent += 1
-            yield messages(grid, portion, values[indexer(portion.region)], self.instances)
+            yield messages(grid, portion, portion.in_order(whole)[indexer(portion.region)], self.instances)
         self.held = Held()
 
 
 def stages(whole: Any, tiles: Any, overlap: Any) -> dict[str, Any]:
     """Those of `hws.filters.Rechunk`."""
-    split = {"use": Split, "params": {"options": list(Options.checked(whole, tiles, overlap))}}
+    options = Options.checked(whole, tiles, overlap)
+    describe = {"use": Describe, "params": {"dims": options.dims()}}
+    split = {"use": Split, "params": {"options": list(options)}}
     return {
-        "filters": {"describe": {"use": Describe}, "split": split, "assemble": {"use": Assemble}},
+        "filters": {"describe": describe, "split": split, "assemble": {"use": Assemble}},
         "streams": [
             {"from": "describe", "to": "split", "route": "paired"},
             {"from": "describe.outline", "to": "split.outline", "route": "broadcast"},

@@ -12,7 +12,7 @@ import math
 import os
 import pickle
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,9 +21,10 @@ import pandas as pd
 import xarray as xr
 
 from hws import pieces
+from hws.errors import suggest
 from hws.io.columns.records import Unfit
 from hws.io.packing import LIMITS
-from hws.io.writing.output import sync
+from hws.io.writing.output import names_in_folder, notify, sync
 from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
@@ -66,6 +67,11 @@ class Tile:
     values: np.ndarray | None = None
     #: Its one slab is not packed.
     is_raw: bool = False
+    #: For a tile that is to be cut anew, whose values stay in their file or piece: the number of that among those of
+    #: its instance, the length of its stored chunks by dimension, and a digest if it may come again.
+    origin: int = 0
+    chunks: Any = None
+    digest: str | None = None
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -110,14 +116,14 @@ class Slabs:
     def path(self, instance: int, number: int) -> str:
         return os.path.join(self.folders[instance], str(number))
 
-    def write(self, path: str, values: np.ndarray) -> None:
-        data = np.ascontiguousarray(values)
-        if data.nbytes > getattr(self.codec, "max_buffer_size", math.inf):
+    def write(self, path: str, values: np.ndarray, is_raw: bool = False) -> None:
+        data, codec = np.ascontiguousarray(values), None if is_raw else self.codec
+        if data.nbytes > getattr(codec, "max_buffer_size", math.inf):
             raise Unfit(f"a chunk of the shape {data.shape} is too large to compress; send smaller pieces")
         with open(path, "xb") as file:
-            file.write(self.codec.encode(data) if self.codec else data.data)
+            file.write(codec.encode(data) if codec else data.data)
             file.flush()
-            if hasattr(os, "posix_fadvise"):  # Starts the writing to disk, so that the sync at the end is short.
+            if hasattr(os, "posix_fadvise") and not is_raw:  # Starts the writing to disk, so that a sync is short.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def read(self, tile: Tile, part: int) -> np.ndarray:
@@ -142,8 +148,9 @@ class Slabs:
         parts = [self.read(tile, part) for part in range(len(tile.slabs))]
         return xr.Variable(tile.dims, np.concatenate(parts) if parts else tile.values)
 
-    def are_equal(self, one: Tile, other: Tile) -> bool:
-        return are_equal(self.read_whole(one), self.read_whole(other))
+    def has_values(self, tile: Tile, values: xr.Variable) -> bool:
+        own = self.read_whole(tile)
+        return own.equals(values) if own.dims == values.dims else own.broadcast_equals(values)
 
 
 def as_dataset(record: Any, name: str | None = None) -> tuple[xr.Dataset, Place | None]:
@@ -157,8 +164,15 @@ def as_dataset(record: Any, name: str | None = None) -> tuple[xr.Dataset, Place 
     return record.to_dataset(name=name if record.name is None else record.name), place
 
 
+def warn_of_unknown(place: str, dims: Iterable[str], piece: xr.Dataset) -> None:
+    """For the dimensions that an option names. A later piece may bring one, so only at the end is it an error."""
+    for dim in sorted(set(dims).difference(piece.dims)):
+        hint = suggest(dim, list(map(str, piece.dims)))
+        notify(f'{place}: the first piece has no dimension "{dim}", and the job fails at its end if none has; {hint}')
+
+
 class Catalogue:
-    """Notes what pieces have. A subclass says what becomes of their values."""
+    """Notes what files or pieces have, so that they can be joined before any value is moved."""
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
@@ -189,7 +203,9 @@ class Catalogue:
         return axis
 
     def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
-        raise NotImplementedError
+        tile = Tile(name, axes, variable.dtype, is_coordinate, self._shared(variable.attrs), self.contents.instance)
+        tile.origin, tile.chunks = len(self.contents.pieces), variable.encoding.get("preferred_chunks") or {}
+        return tile
 
     def _shared(self, attrs: dict[Any, Any]) -> dict[str, Any]:
         """Most pieces have the same attributes, which are kept once."""
@@ -197,28 +213,20 @@ class Catalogue:
 
 
 class Spool(Catalogue):
+    """A catalogue that keeps the values too."""
+
     def __init__(self, contents: Contents, codec: Any, is_raw: bool) -> None:
+        """If `contents` are a checkpoint's, what was written after that is removed."""
         super().__init__(contents)
         self._slabs, self._is_raw = Slabs({contents.instance: contents.folder}, codec), is_raw
         self._synced = contents.slab_count
         self._tiles = {(tile.name, tile.axes): tile for piece in contents.pieces for tile in piece.tiles}
-
-    @classmethod
-    def create(cls, instance: int, folder: str, codec: Any, is_raw: bool) -> Spool:
-        os.makedirs(folder)
-        return cls(Contents(instance, folder), codec, is_raw)
-
-    @classmethod
-    def reopen(cls, contents: Contents, codec: Any, is_raw: bool) -> Spool:
-        """Removes what was written after the checkpoint."""
-        found = set(os.listdir(contents.folder)) if os.path.isdir(contents.folder) else set()
-        kept = set(map(str, range(contents.slab_count)))
+        found, kept = set(names_in_folder(contents.folder, None)), set(map(str, range(contents.slab_count)))
         if not kept <= found:
             raise Unfit(f"its pieces so far are gone from {contents.folder}; remove the checkpoint to start again")
         os.makedirs(contents.folder, exist_ok=True)
         for path in (os.path.join(contents.folder, name) for name in found - kept):
             (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
-        return cls(contents, codec, is_raw)
 
     def move_to(self, folder: str) -> None:
         os.rename(self.contents.folder, folder)
@@ -233,19 +241,17 @@ class Spool(Catalogue):
     def _tile(self, name: str, axes: tuple[Axis, ...], variable: xr.Variable, is_coordinate: bool) -> Tile:
         variable = _with_blanks(variable)
         earlier = self._tiles.get((name, axes))
-        if earlier and are_equal(self._slabs.read_whole(earlier), variable):
+        if earlier and self._slabs.has_values(earlier, variable):
             return earlier
         values = variable.values
         # Zarr 3 has no standard for text of a fixed width.
         values = values.astype(object if values.dtype.kind in "UT" else values.dtype.newbyteorder("<"), copy=False)
-        tile = Tile(
-            name, axes, values.dtype, is_coordinate, self._shared(_attributes(variable)), self.contents.instance
-        )
+        attrs = self._shared(_attributes(variable))
+        tile = self._tiles[name, axes] = Tile(name, axes, values.dtype, is_coordinate, attrs, self.contents.instance)
         if values.nbytes <= _IN_MEMORY_BYTES or values.dtype.kind not in "biufc":
             tile.values = values.copy()
         else:
             self._write(tile, values)
-        self._tiles[name, axes] = tile
         return tile
 
     def _write(self, tile: Tile, values: np.ndarray) -> None:
@@ -256,13 +262,9 @@ class Spool(Catalogue):
         is_one_slab = self._is_raw or (is_regular and values.nbytes <= _MOST_SLAB_BYTES)
         tile.is_raw, tile.slab_steps = self._is_raw, len(values) if is_one_slab else steps
         tile.slabs = range(first, first + math.ceil(len(values) / tile.slab_steps))
-        for number, part in zip(tile.slabs, slab_ranges(tile), strict=True):
+        for number, start in zip(tile.slabs, range(0, len(values), tile.slab_steps), strict=True):
             path = self._slabs.path(tile.instance, number)
-            if tile.is_raw:
-                with open(path, "xb") as file:
-                    file.write(np.ascontiguousarray(values).data)
-            else:
-                self._slabs.write(path, values[part])
+            self._slabs.write(path, values[start : start + tile.slab_steps], tile.is_raw)
         self.contents.slab_count = tile.slabs.stop
 
 
@@ -281,21 +283,8 @@ def _with_blanks(variable: xr.Variable) -> xr.Variable:
     if variable.dtype != object or not isinstance(fill, bytes | str):
         return variable
     texts = np.where(pd.isnull(variable.values), fill, variable.values)
-    return xr.Variable(
-        variable.dims, texts.astype(bytes if isinstance(fill, bytes) else object), variable.attrs | {"_FillValue": fill}
-    )
-
-
-def are_equal(one: xr.Variable, other: xr.Variable) -> bool:
-    return one.equals(other) if one.dims == other.dims else one.broadcast_equals(other)
-
-
-def slab_ranges(tile: Tile) -> Iterator[slice]:
-    """The steps along the first axis that each of the tile's slabs has. Values in memory are one slab."""
-    if tile.values is not None:
-        yield slice(None)
-    for part in range(len(tile.slabs)):
-        yield slice(part * tile.slab_steps, (part + 1) * tile.slab_steps)
+    texts = texts.astype(bytes if isinstance(fill, bytes) else object)
+    return xr.Variable(variable.dims, texts, variable.attrs | {"_FillValue": fill})
 
 
 def _identity(axis: Axis) -> tuple[str, int, bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 
-from hws.io.files import folders, local_names, urls
+from hws.io.files import folders, urls
 
 #: One of these lies at the top of a store, in version 3 or 2 of the format.
 METADATA = ("zarr.json", ".zgroup", ".zarray")
@@ -20,5 +20,5 @@ def matching(entry: str) -> list[str]:
     if urls.is_url(entry) or is_store(entry):
         return [entry]
     pattern = os.path.join(glob.escape(entry), "*", "") if os.path.isdir(entry) else entry
-    found = {os.path.normpath(path) for path in local_names.matching_folders(pattern) if is_store(path)}
+    found = {os.path.normpath(path) for path in folders.matching_folders(pattern) if is_store(path)}
     return sorted((path for path in found if os.path.dirname(path) not in found), key=folders.natural_key)

@@ -15,11 +15,12 @@ from typing import Any, ClassVar
 
 from hws import pieces
 from hws.errors import suggest
+from hws.io.columns.arrays import grown
 from hws.io.columns.records import Unfit
 from hws.io.files import sources, urls
 from hws.io.grids.cutting import is_count
-from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic, grown
-from hws.io.grids.spool import Contents, Slabs, Spool, as_dataset
+from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
+from hws.io.grids.spool import Contents, Slabs, Spool, as_dataset, warn_of_unknown
 from hws.io.writing.output import reporting
 from hws.parts import Sender
 from hws.support import staging
@@ -77,8 +78,9 @@ class GridWriter(Sender):
     def _check_chunks_and_compression(self) -> None:
         steps = list(self.chunks.values()) if isinstance(self.chunks, Mapping) else self.chunks or ()
         if not (isinstance(steps, list | tuple) and all(is_count(n, -1) and n for n in steps)):
+            example = '{"time": -1}'
             raise ValueError(
-                f'`chunks` must give numbers of steps, or -1 for all, as in {{"time": -1}}, not {self.chunks!r}'
+                f"`chunks` must give numbers of steps, or -1 for all, as in {example}, not {self.chunks!r}"
             )
         name = next(iter(self.compressions)) if self.compression is None else self.compression or "none"
         self.compression = name = "gzip" if name == "zlib" else name
@@ -112,14 +114,11 @@ class GridWriter(Sender):
             raise Unfit(f'`chunks` names "{unknown[0]}", which is no dimension; {suggest(unknown[0], mosaic.axes)}')
         most = {dim: axis.length for dim, axis in mosaic.axes.items()}
         most |= {dim: min(int(steps), most[dim]) for dim, steps in named.items() if steps != -1}
-        return {
-            it: grown(
-                [most[dim] if dim in named else 1 for dim in it.dims],
-                [most[dim] for dim in it.dims],
-                _MOST_CHUNK_BYTES // it.dtype.itemsize,
-            )
-            for it in arrays
-        }
+        shapes = {}
+        for it in arrays:
+            least = [most[dim] if dim in named else 1 for dim in it.dims]
+            shapes[it] = grown(least, [most[dim] for dim in it.dims], _MOST_CHUNK_BYTES // it.dtype.itemsize)
+        return shapes
 
     def blocks(self, variable: JoinedVariable, chunk_shape: tuple[int, ...]) -> list[Block]:
         """Each is one chunk or several."""
@@ -130,7 +129,7 @@ class GridWriter(Sender):
     def spool(self) -> Spool:
         if self._spool is None:
             folder = staging.new_path(os.path.dirname(self._prefix), os.path.basename(self.target))
-            self._spool = Spool.create(self.instance, folder, self.codec, bool(self.chunks))
+            self._spool = Spool(Contents(self.instance, folder), self.codec, bool(self.chunks))
         return self._spool
 
     def start(self) -> None:
@@ -143,7 +142,10 @@ class GridWriter(Sender):
                 raise Unfit(
                     f"it takes xarray Datasets and DataArrays, not {record!r:.80}; write rows as .parquet or .h5"
                 )
-            self.spool.add(*as_dataset(record))
+            dataset, place = as_dataset(record)
+            if isinstance(self.chunks, Mapping) and not (self.instance or self.spool.contents.pieces):
+                warn_of_unknown(f"{self.path}: `chunks`", self.chunks, dataset)
+            self.spool.add(dataset, place)
 
     def save_state(self) -> Contents:
         with reporting(self.path):
@@ -154,7 +156,7 @@ class GridWriter(Sender):
 
     def restore_state(self, state: Contents) -> None:
         with reporting(self.path):
-            self._spool = Spool.reopen(state, self.codec, bool(self.chunks))
+            self._spool = Spool(state, self.codec, bool(self.chunks))
 
     def written_schema(self) -> Contents:
         with reporting(self.path):
@@ -164,7 +166,7 @@ class GridWriter(Sender):
         spools = sorted(schemas, key=lambda spool: spool.instance)
         with reporting(self.path):
             slabs = Slabs({spool.instance: spool.folder for spool in spools}, self.codec)
-            mosaic = Mosaic(spools, slabs.are_equal)
+            mosaic = Mosaic(spools, lambda one, other: slabs.has_values(one, slabs.read_whole(other)))
             mosaic.prepare_for_writing(allows_gaps=self.gaps == "allow")
             self.build(mosaic, slabs, spools[0].folder)
 

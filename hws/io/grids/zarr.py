@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ import xarray as xr
 import zarr
 
 from hws.errors import InputError
+from hws.io.columns.arrays import boxes
 from hws.io.files import sources, urls
 from hws.io.files.opening import Source, as_input_error
 from hws.io.grids import stores
@@ -37,7 +37,7 @@ _GROUPS_BYTES = 1 << 20
 
 
 class ZarrReader(PyramidReader):
-    """A whole store is one `Source`, whose size is that of its values."""
+    """Reads Zarr stores as pieces that are xarray objects."""
 
     def check_options(self) -> None:
         super().check_options()
@@ -45,6 +45,7 @@ class ZarrReader(PyramidReader):
             raise ValueError("`per_node` goes with files, and a Zarr store is a folder")
 
     def plan(self) -> ReadPlan:
+        """A whole store is one `Source`, whose size is that of its values."""
         found = {}
         for entry in sources.entries(self.path):
             if not (paths := stores.matching(entry)):
@@ -87,9 +88,8 @@ class ZarrReader(PyramidReader):
         if not isinstance(array, zarr.Array):
             return None
         attrs: dict[str, Any] = dict(array.attrs)
-        dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(
-            getattr(array, "metadata", None), "dimension_names", None
-        )
+        metadata = getattr(array, "metadata", None)
+        dims = attrs.pop("_ARRAY_DIMENSIONS", None) or getattr(metadata, "dimension_names", None)
         if not (dims or image):
             with suppress(Exception):  # What lies above a bare array may be anything.
                 image = _ome_image(opened(os.path.dirname(path)))
@@ -124,7 +124,7 @@ def _ome_image(node: Any) -> dict[str, Any] | None:
 
 @dataclass(eq=False, kw_only=True)
 class ZarrWriter(GridWriter):
-    """xarray writes the metadata and the coordinates, and every instance puts a share of the chunks beside them."""
+    """Joins xarray pieces into one Zarr store. xarray writes the metadata, and every instance a share of the chunks."""
 
     zarr_format: int = max(_FORMATS)
 
@@ -197,29 +197,24 @@ class ZarrWriter(GridWriter):
         if (names or os.path.isfile(self.target)) and set(names).isdisjoint(stores.METADATA):
             raise InputError(f"{self.path}: it is no Zarr store, so it is not replaced; remove it, or name another")
 
-    def _put_chunks(
-        self, variable: JoinedVariable, shape: tuple[int, ...], block: Block, slabs: Slabs
-    ) -> Iterator[str]:
-        ready = variable.ready_file(block, shape, slabs)
-        values = np.empty(0) if ready else variable.values(block, slabs)
-        for corner in itertools.product(
-            *(range(it.start, it.stop, n) for it, n in zip(block.region, shape, strict=True))
-        ):
-            numbers = [str(at // n) for at, n in zip(corner, shape, strict=True)]
-            path = os.path.join(
-                self._staged, variable.name, ".".join(numbers if self.zarr_format == 2 else ["c", *numbers])
-            )
-            if ready:
-                try:
-                    os.link(ready, path)  # The slab stays, since a checkpoint may refer to it.
-                except OSError:
-                    shutil.copyfile(ready, path)
-            else:
-                starts = [at - it.start for at, it in zip(corner, block.region, strict=True)]
-                chunk = values[tuple(slice(at, at + n) for at, n in zip(starts, shape, strict=True))]
-                if chunk.shape != shape:  # A chunk at the edge is stored at full size.
-                    chunk = np.pad(chunk, [(0, full - own) for full, own in zip(shape, chunk.shape, strict=True)])
-                slabs.write(path, chunk)
+    def _put_chunks(self, variable: JoinedVariable, shape: Sequence[int], block: Block, slabs: Slabs) -> Iterator[str]:
+        def path_of(box: Sequence[slice]) -> str:
+            numbers = [str((it.start + at.start) // n) for it, at, n in zip(block.region, box, shape, strict=True)]
+            name = ".".join(numbers if self.zarr_format == 2 else ["c", *numbers])
+            return os.path.join(self._staged, variable.name, name)
+
+        if ready := variable.ready_file(block, shape, slabs):
+            try:
+                os.link(ready, path := path_of([slice(0, n) for n in shape]))  # A checkpoint may need the slab.
+            except OSError:
+                shutil.copyfile(ready, path)
+            yield path
+            return
+        values = variable.values(block, slabs)
+        for box in boxes(values.shape, shape):
+            if (chunk := values[box]).shape != shape:  # A chunk at the edge is stored at full size.
+                chunk = np.pad(chunk, [(0, full - own) for full, own in zip(shape, chunk.shape, strict=True)])
+            slabs.write(path := path_of(box), chunk)
             yield path
 
     def _write_metadata(

@@ -6,16 +6,14 @@ in memory or, if it is too large for that, in a temporary file.
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Generator, Iterator
-from contextlib import closing
 from typing import Any
 
 import h5py
 import numpy as np
 
 from hws.errors import InputError
+from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.support.spill import SpillFile
 
@@ -29,34 +27,34 @@ class RowCursor:
     """Give `read` consecutive slices that end at `stop` or before. Others are right too, but slow."""
 
     def __init__(self, dataset: Any, chunks: tuple[int, ...] | None, stop: int, memory: int) -> None:
-        self._dataset, self._stop, self._memory = dataset, stop, memory
-        self._chunks = chunks or ()
+        self._dataset, self._chunks, self._stop, self._memory = dataset, chunks or (1,), stop, memory
         self._row_bytes = math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
-        self._is_direct = not chunks or chunks[0] == 1 or chunks[0] * self._row_bytes <= SMALL_BAND_BYTES
         self._has_bits = not dataset.dtype.hasobject and dataset.id.get_type().detect_class(h5py.h5t.BITFIELD)
-        #: Rows that are unpacked and not yet given out, and the number of the first.
-        self._kept, self._first = np.empty(0), -1
-        self._later = self._blocks(stop)
+        #: A block of rows that are unpacked, and the number of the first.
+        self._block, self._first = np.empty(0), 0
+        #: By its first row, each block that waits in the file: the place and the offset of each of its tiles.
+        self._spilled: dict[int, list[tuple[Any, int]]] = {}
+        self._spill: SpillFile | None = None
 
     def read(self, rows: slice) -> np.ndarray:
-        if self._is_direct:
+        if self._chunks[0] == 1 or self._chunks[0] * self._row_bytes <= SMALL_BAND_BYTES:
             return self._read(rows)
-        if rows.start != self._first:
-            self.close()
-            self._first, self._later = rows.start, self._blocks(rows.start)
-        values = np.empty((rows.stop - rows.start, *self._dataset.shape[1:]), self._dataset.dtype)
-        while self._first < rows.stop:
-            if not len(self._kept):
-                self._kept = np.empty(0)  # An empty view would keep the last block alive beside the next.
-                self._kept = next(self._later)
-            count, filled = min(len(self._kept), rows.stop - self._first), self._first - rows.start
-            values[filled : filled + count] = self._kept[:count]
-            self._kept, self._first = self._kept[count:], self._first + count
+        values, start = self._new_rows(rows.stop - rows.start), rows.start
+        while start < rows.stop:
+            if not self._first <= start < self._first + len(self._block):
+                self._block = np.empty(0)  # Or it would stay in memory beside the next.
+                self._block, self._first = self._block_at(start), start
+            stop = min(rows.stop, self._first + len(self._block))
+            values[start - rows.start : stop - rows.start] = self._block[start - self._first : stop - self._first]
+            start = stop
         return values
 
     def close(self) -> None:
-        self._later.close()
-        self._kept = np.empty(0)
+        if self._spill:
+            self._spill.close()
+
+    def _new_rows(self, count: int) -> np.ndarray:
+        return np.empty((count, *self._dataset.shape[1:]), self._dataset.dtype)
 
     def _read(self, *box: slice) -> np.ndarray:
         if not self._has_bits:
@@ -70,57 +68,37 @@ class RowCursor:
         self._dataset.id.read(h5py.h5s.create_simple(shape), selection, values, self._dataset.id.get_type())
         return values
 
-    def _blocks(self, start: int) -> Generator[np.ndarray, None, None]:
+    def _block_at(self, start: int) -> np.ndarray:
         band, fitting = self._chunks[0], max(1, self._memory // self._row_bytes)
-        is_one_chunk = all(map(int.__ge__, self._chunks[1:], self._dataset.shape[1:]))
-        while start < self._stop:
-            stop = min(self._stop, start - start % band + band)
-            # HDF5 holds a whole chunk to unpack it, so a temporary file would not save memory then.
-            if stop - start <= fitting or is_one_chunk:
-                yield self._read(slice(start, stop))
-            elif self._dataset.dtype.hasobject:  # The chunks hold only the addresses of the values.
-                stop = start + fitting
-                yield self._read(slice(start, stop))
-            else:
-                yield from self._through_file(start, stop, fitting)
-            start = stop
+        stop = min(self._stop, start - start % band + band)
+        if start not in self._spilled:
+            # HDF5 holds a whole chunk to unpack it, so a temporary file would not save memory if the band is one.
+            if stop - start <= fitting or all(map(int.__ge__, self._chunks[1:], self._dataset.shape[1:])):
+                return self._read(slice(start, stop))
+            if self._dataset.dtype.hasobject:  # The chunks hold only the addresses of the values.
+                return self._read(slice(start, start + fitting))
+            self._spill_band(start, stop, fitting)
+        assert self._spill
+        block = self._new_rows(min(fitting, stop - start))
+        for tile, offset in self._spilled.pop(start):
+            block[(slice(None), *tile)] = self._spill.read_value(offset)
+        return block
 
-    def _through_file(self, start: int, stop: int, step: int) -> Iterator[np.ndarray]:
-        """The band is spilled tile by tile, in runs of `step` rows. A block of rows then takes a run from each tile."""
-        tiles, dtype = self._tiles(stop - start), self._dataset.dtype
+    def _spill_band(self, start: int, stop: int, step: int) -> None:
+        """It is cut along its other axes, into tiles of whole chunks that fit in memory, and those into `step` rows."""
+        shape = self._dataset.shape[1:]
+        lengths = arrays.grown(self._chunks[1:], shape, self._memory // (stop - start) // self._dataset.dtype.itemsize)
+        self.close()
+        self._spilled = {first: [] for first in range(start, stop, step)}
         try:
-            with closing(SpillFile()) as spill:
-                offsets = [_spill_runs(spill, self._read(slice(start, stop), *tile), step) for tile in tiles]
-                for first in range(start, stop, step):
-                    block = np.empty((min(step, stop - first), *self._dataset.shape[1:]), dtype)
-                    for number, tile in enumerate(tiles):
-                        part = block[(slice(None), *tile)]
-                        data, offsets[number] = spill.read(offsets[number])
-                        part[...] = np.frombuffer(data, dtype.base).reshape(part.shape)
-                    yield block
-                    del block, part
+            self._spill = SpillFile()
+            for tile in arrays.boxes(shape, lengths):
+                values = self._read(slice(start, stop), *tile)
+                for first, tiles in self._spilled.items():
+                    tiles.append((tile, self._spill.append_value(values[first - start : first - start + step])))
+                del values
         except InputError as error:
             raise Unfit(
                 f'the chunks of "{self._dataset.name}" span so many rows that '
                 f"{(stop - start) * self._row_bytes >> 20} MiB must wait on disk: {error}"
             ) from None
-
-    def _tiles(self, rows: int) -> list[tuple[slice, ...]]:
-        """Cuts a band, along its other axes, into boxes of whole chunks that each fit in memory."""
-        lengths, shape = self._dataset.shape[1:], list(self._chunks[1:])
-        for axis in reversed(range(len(shape))):
-            room = self._memory // (rows * math.prod(shape) * self._dataset.dtype.itemsize)
-            shape[axis] = min(lengths[axis], shape[axis] * max(1, room))
-        axes = [
-            [slice(first, first + step) for first in range(0, length, step)]
-            for length, step in zip(lengths, shape, strict=True)
-        ]
-        return list(itertools.product(*axes))
-
-
-def _spill_runs(spill: SpillFile, values: np.ndarray, step: int) -> int:
-    """Writes each `step` rows as one block, and returns the offset of the first."""
-    offset = spill.size
-    for first in range(0, len(values), step):
-        spill.append(values[first : first + step].reshape(-1).view(np.uint8).data)
-    return offset

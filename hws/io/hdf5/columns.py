@@ -11,9 +11,9 @@ import h5py
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.hdf5 import pandas_frames
-from hws.io.hdf5.attributes import is_netcdf, scales_of, text_attribute
 from hws.io.hdf5.files import Hdf5Input
 from hws.io.hdf5.names import marked_column_name
+from hws.io.hdf5.values import is_netcdf, scales_of, text_attribute
 
 #: What netCDF-4 puts before the name of a variable if an unrelated dimension has that name too.
 _NOT_A_COORDINATE = "_nc4_non_coord_"

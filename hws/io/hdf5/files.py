@@ -5,6 +5,7 @@ HDF5 itself reads a missing source of a virtual dataset as fill values, and a sh
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import os
 import re
@@ -17,14 +18,25 @@ import h5py
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
 from hws.io.files.opening import Source
-from hws.io.hdf5.attributes import differing_attribute
-from hws.io.hdf5.plugins import check_compression
+from hws.io.hdf5.values import differing_attribute
 
 #: HDF5's cache for each dataset. Chunks that it cannot keep for long enough are read whole: see chunks.py.
 _CHUNK_CACHE_BYTES = 8 << 20
 #: HDF5's own limit on a chain of links, which also ends circles.
 _MOST_LINKS = 16
 _SPARE_DESCRIPTORS = 128
+_BLOSC = 32001
+_COMPRESSIONS = {
+    4: "SZIP",
+    305: "LZO",
+    307: "bzip2",
+    _BLOSC: "Blosc",
+    32004: "LZ4",
+    32008: "Bitshuffle",
+    32013: "ZFP",
+    32015: "Zstandard",
+    32026: "Blosc2",
+}
 
 
 def open_file(target: Any) -> h5py.File:
@@ -40,20 +52,17 @@ def open_file(target: Any) -> h5py.File:
 class Hdf5Input(ExitStack):
     """Raises `Unfit` for what is wrong in the file."""
 
-    root: h5py.File
-
     def __init__(self, source: Source, raw: bool) -> None:
         super().__init__()
         self.source, self._raw = source, raw
-        #: The other files that the datasets so far have needed.
+        #: For the datasets that were checked: the other files that they need, and the shapes of their chunks.
         self.linked: set[str] = set()
-
-    def open(self) -> None:
+        self.chunk_shapes: dict[h5py.Dataset, tuple[int, ...] | None] = {}
         try:
-            self.root = self.enter_context(open_file(self.source.local_path or self.enter_context(self.source.open())))
+            self.root = self.enter_context(open_file(source.local_path or self.enter_context(source.open())))
         except OSError:
-            with self.source.open() as file:
-                signatures.check_not_another_format(str(self.source), file.read(signatures.HEAD_BYTES), "HDF5")
+            with self, source.open() as file:
+                signatures.check_not_another_format(str(source), file.read(signatures.HEAD_BYTES), "HDF5")
                 open_file(file).close()  # It fails too, and says why, which the stdio driver forgets.
             raise
 
@@ -63,7 +72,7 @@ class Hdf5Input(ExitStack):
 
     def check(self, dataset: h5py.Dataset, depth: int = _MOST_LINKS) -> tuple[int, ...] | None:
         """Returns the shape of the chunks that hold the data, if any do."""
-        check_compression(dataset)
+        _check_compression(dataset)
         self._check_raw_files(dataset)
         if not dataset.is_virtual:
             return dataset.chunks
@@ -229,3 +238,28 @@ def _allow_open_files(count: int, dataset: h5py.Dataset) -> None:
             f'the virtual dataset "{dataset.name}" needs {count} files open at once; '
             f"raise `ulimit -n` to {wanted}, or read the source files themselves"
         ) from None
+
+
+def _check_compression(dataset: h5py.Dataset) -> None:
+    """Loads the plugins that it needs, or says which one is missing."""
+    creation = dataset.id.get_create_plist()
+    for number in range(creation.get_nfilters()):
+        code, _, settings, own_name = creation.get_filter(number)
+        problem = _filter_problem(code, settings)
+        # A writer that lacked an optional filter has skipped it, and so has one whose chunk it did not shrink.
+        if problem and dataset.id.chunk_iter(lambda chunk, bit=1 << number: not chunk.filter_mask & bit or None):
+            name = _COMPRESSIONS.get(code) or own_name.decode(errors="replace") or "an unknown method"
+            raise Unfit(f'"{dataset.name}" is compressed with {name} (HDF5 filter {code}), {problem}')
+
+
+def _filter_problem(code: int, settings: tuple[int, ...]) -> str | None:
+    if not h5py.h5z.filter_avail(code):
+        try:
+            importlib.import_module("hdf5plugin")  # It registers its filters.
+        except ImportError:
+            return "which h5py lacks; `pip install hdf5plugin`, or set HDF5_PLUGIN_PATH to a folder with its plugin"
+    if not h5py.h5z.filter_avail(code):
+        return "which h5py and hdf5plugin lack; set HDF5_PLUGIN_PATH to a folder with its plugin, or save it with gzip"
+    if code == _BLOSC and len(settings) < 4:  # The plugin would crash.
+        return "but lacks the filter's settings; save it again with hdf5plugin installed"
+    return None

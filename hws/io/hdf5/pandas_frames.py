@@ -13,8 +13,7 @@ import h5py
 import numpy as np
 
 from hws.io.columns.records import Unfit
-from hws.io.hdf5.attributes import text_attribute
-from hws.io.hdf5.values import Column, with_text
+from hws.io.hdf5.values import Column, text_attribute, with_text
 
 NamedColumns = list[tuple[str, Column]]
 
@@ -73,10 +72,8 @@ def _of_fixed(group: h5py.Group) -> NamedColumns:
         raise _unreadable(group, "pickled text or objects")
 
     def column(name: str, number: int | None = None) -> Column:
-        dataset = group[name]
-        return _column(
-            group, dataset, text_attribute(dataset, "value_type") or text_attribute(dataset, "kind"), None, number
-        )
+        kind = text_attribute(group[name], "value_type") or text_attribute(group[name], "kind")
+        return _column(group, group[name], kind, "", number)
 
     def own_name(item: Any, default: str) -> str:
         name = text_attribute(item, "name")
@@ -101,9 +98,7 @@ def _of_fixed(group: h5py.Group) -> NamedColumns:
     return [first, *sorted(columns, key=lambda column: order[column[0]])]
 
 
-def _column(
-    group: h5py.Group, dataset: h5py.Dataset, kind: str, field: str | None, number: int | None = None
-) -> Column:
+def _column(group: h5py.Group, dataset: h5py.Dataset, kind: str, field: str, number: int | None = None) -> Column:
     """The item `number` of a block, which is the `field` of a table or a whole dataset. `kind` is pandas' type."""
     if kind in ("date", "object") or text_attribute(dataset, "index_class") == "period":
         raise _unreadable(group, "dates, periods or objects")
@@ -131,7 +126,7 @@ def _column(
     return Column(dataset, decode(np.empty((0, *dataset.shape[1:]), dataset.dtype)).dtype, decode)
 
 
-def _categories(group: h5py.Group, field: str | None) -> np.ndarray:
+def _categories(group: h5py.Group, field: str) -> np.ndarray:
     """The last stands for a missing value, whose code is -1."""
     if f"meta/{field}/meta" not in group:
         return np.array([None])

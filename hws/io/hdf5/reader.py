@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hws.errors import InputError
 from hws.io import options
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit
+from hws.io.columns.records import Unfit, unfit_in
 from hws.io.files import sources
 from hws.io.files.opening import Source, as_input_error
 from hws.io.hdf5 import chunks, pandas_frames
-from hws.io.hdf5.attributes import differing_unit, units_of
-from hws.io.hdf5.chunks import RowCursor
 from hws.io.hdf5.columns import named_items, top_level_items
 from hws.io.hdf5.files import Hdf5Input
-from hws.io.hdf5.values import Column, column_of
+from hws.io.hdf5.values import Column, column_of, differing_unit, units_of
 from hws.io.reading.array_reader import ArrayLayout, ArrayReader
 from hws.io.reading.shares import Piece
 
-
-class Contents(NamedTuple):
-    columns: dict[str, Column]
-    #: The shape of the chunks of each dataset. Several columns may be parts of one dataset.
-    chunk_shapes: dict[Any, tuple[int, ...] | None]
-    #: The other files that hold some of the data.
-    linked: set[str]
-    #: True if some top-level arrays are no columns.
-    is_selection: bool
+_UNREADABLE = "cannot be read as HDF5"
 
 
 @dataclass(eq=False, kw_only=True)
@@ -50,28 +39,20 @@ class Hdf5Reader(ArrayReader):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        #: Where this instance's rows end in each file.
-        self._stops: dict[str, int] = {}
-        # A file stays open from one piece to the next, since a chunk may hold rows of both.
-        self._open: tuple[Source, Contents] | None = None
-        self._cursors: dict[Any, RowCursor] = {}
-        self._closing = ExitStack()
-
-    def check_options(self) -> None:
-        super().check_options()
         options.expect(self, str, "a name; for several, use `datasets`", "dataset")
         options.expect(self, bool, "true or false", "raw")
         options.expect_names(self, "datasets")
         options.expect_encoding(self.encoding)
         if self.dataset and self.datasets:
             raise ValueError("give `dataset` or `datasets`, not both")
+        #: Where this instance's rows end in each file.
+        self._stops: dict[str, int] = {}
+        #: The last file stays open, since a chunk may hold rows of the next piece too.
+        self._open: dict[str, tuple[dict[str, Column], dict[Any, chunks.RowCursor]]] = {}
+        self._closing = ExitStack()
 
-    def needs_copy(self, source: Source) -> bool:
-        return not source.seekable
-
-    def is_plain(self) -> bool:
-        dtype = self.layout.dtype
-        return not self.datasets and len(dtype) == 1 and (not self.index or bool(dtype[0].names))
+    def is_plain(self, dtype: np.dtype) -> bool:
+        return not self.datasets and len(dtype.names or ()) == 1 and (not self.index or bool(dtype[0].names))
 
     def files(self) -> list[str]:
         return list(dict.fromkeys([*super().files(), *map(str, self._linked_sources())]))
@@ -79,51 +60,32 @@ class Hdf5Reader(ArrayReader):
     def stamps(self) -> dict[str, str]:
         stamps = super().stamps()
         # A checkpoint that was taken among the stored numbers must not go on among the values.
-        for name in stamps.keys() & self._planned_layout().decoded:
+        for name in stamps.keys() & getattr(self.planned.layout, "decoded", ()):
             stamps[name] += ", decoded"
         return {str(source): f"linked, {source.stamp()}" for source in self._linked_sources()} | stamps
 
     def _linked_sources(self) -> list[Source]:
-        return [source for several in self._planned_layout().linked.values() for source in several]
-
-    def _planned_layout(self) -> ArrayLayout:
-        return self.planned.layout or ArrayLayout({}, np.dtype([]))
+        return [source for several in getattr(self.planned.layout, "linked", {}).values() for source in several]
 
     def describe(self, files: list[Source]) -> ArrayLayout:
-        # `inspect` updates these four, file by file.
-        self._units: dict[str, tuple[Source, dict[str, str]]] = {}
-        self._linked: dict[str, list[Source]] = {}
-        self._decoded: list[str] = []
+        found, linked, decoded = [], {}, []
+        units: dict[str, tuple[Source, dict[str, str]]] = {}
         self._scan_left = self.scan_bytes
-        layout = super().describe(files)
-        return layout._replace(linked=self._linked, decoded=tuple(self._decoded))
-
-    def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        with Hdf5Input(source, self.raw) as file, _reporting(source):
-            columns, _, linked, is_selection = self._contents(file)
-            lengths = {name: len(column.dataset) for name, column in columns.items()}
-            if len(set(lengths.values())) > 1:
-                listed = ", ".join(f'"{name}" has {length}' for name, length in lengths.items())
-                raise Unfit(f"the datasets differ in their number of rows: {listed}; choose some with `datasets`")
-            if not self.raw and any(lengths.values()):
-                self._check_units(source, columns)
-            types = {name: self._type_of(column) for name, column in columns.items()}
-            if is_selection or any(_is_decoded(column, types[name]) for name, column in columns.items()):
-                self._decoded.append(str(source))
-            if linked:
-                self._linked[source.path] = sources.find(sorted(linked))
-            return max(lengths.values(), default=0), arrays.record_type(types)
-
-    def _check_units(self, source: Source, columns: dict[str, Column]) -> None:
-        for name, column in columns.items():
-            if units := units_of(column.dataset):
-                first, known = self._units.setdefault(name, (source, units))
-                if key := differing_unit(units, known):
-                    raise Unfit(
-                        f'"{name}" has the {key} "{units[key]}", and in {first} "{known[key]}", so their numbers '
-                        'cannot share a column; read with use = "netcdf" and no `datasets`, which decodes times and '
-                        "keeps units, and take the rows with `to_dataframe`; raw = true gives the stored numbers"
-                    )
+        for source in files:
+            with as_input_error(source, _UNREADABLE), unfit_in(source), Hdf5Input(source, self.raw) as file:
+                columns, is_selection = self._columns(file)
+                lengths = {name: len(column.dataset) for name, column in columns.items()}
+                if len(set(lengths.values())) > 1:
+                    listed = ", ".join(f'"{name}" has {length}' for name, length in lengths.items())
+                    raise Unfit(f"the datasets differ in their number of rows: {listed}; choose some with `datasets`")
+                if not self.raw and any(lengths.values()):
+                    _check_units(source, columns, units)
+                types = {name: self._type_of(column) for name, column in columns.items()}
+                if is_selection or any(_is_decoded(column, types[name]) for name, column in columns.items()):
+                    decoded.append(str(source))
+                linked[source.path] = sources.find(sorted(file.linked)) if file.linked else []
+                found.append((source, max(lengths.values(), default=0), arrays.record_type(types)))
+        return ArrayLayout.of(found)._replace(linked=linked, decoded=decoded)
 
     def _type_of(self, column: Column) -> np.dtype:
         """A missing integer is NaN, so its column needs a floating-point type."""
@@ -135,33 +97,30 @@ class Hdf5Reader(ArrayReader):
             return np.dtype((decode(dataset[:]).dtype, dtype.shape))
         return np.dtype((float, dtype.shape)) if packing.declares_missing else dtype
 
-    def _contents(self, file: Hdf5Input) -> Contents:
-        file.open()
-        if names := self.datasets or ([self.dataset] if self.dataset else None):
-            items, is_selection = named_items(file, names), False
-        else:
-            items, is_selection = top_level_items(file)
+    def _columns(self, file: Hdf5Input) -> tuple[dict[str, Column], bool]:
+        """Also, whether some top-level arrays are no columns. Several columns may be parts of one dataset."""
+        names = self.datasets or ([self.dataset] if self.dataset else None)
+        items, is_selection = (named_items(file, names), False) if names else top_level_items(file)
         if frames := list(filter(pandas_frames.is_frame, items.values())):
             columns = pandas_frames.columns_of(frames[0])
         else:
             columns = {name: column_of(dataset, self.encoding, self.raw) for name, dataset in items.items()}
-        datasets = dict.fromkeys(column.dataset for column in columns.values())
-        return Contents(columns, {dataset: file.check(dataset) for dataset in datasets}, file.linked, is_selection)
+        for dataset in dict.fromkeys(column.dataset for column in columns.values()):
+            file.chunk_shapes[dataset] = file.check(dataset)
+        return columns, is_selection
 
-    def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
+    def read_share(self, pieces: list[Piece], *others: Any) -> Iterator[Any]:
         self._stops = {piece.source.path: piece.start + self.count(piece) for piece in pieces}
-        try:
-            yield from super().read_share(pieces, first_row, skipped)
-        finally:
-            self._close()
+        with self._closing:
+            yield from super().read_share(pieces, *others)
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
-        with _reporting(source):
-            columns = self._opened(source).columns
+        with as_input_error(source, _UNREADABLE), unfit_in(source):
+            columns, cursors = self._open.get(source.path) or self._open_anew(source)
             for rows in ranges:
-                stored = {dataset: cursor.read(rows) for dataset, cursor in self._cursors.items()}
+                stored = {dataset: cursor.read(rows) for dataset, cursor in cursors.items()}
                 yield {name: self._values(name, column, stored[column.dataset]) for name, column in columns.items()}
-        for linked in self.layout.linked.get(source.path, ()):
+        for linked in self.layout.linked[source.path]:
             linked.check_unchanged()
 
     def _values(self, name: str, column: Column, stored: np.ndarray) -> np.ndarray:
@@ -173,33 +132,31 @@ class Hdf5Reader(ArrayReader):
             )
         return values
 
-    def _opened(self, source: Source) -> Contents:
-        if not self._open or self._open[0] != source:
-            self._close()
-            contents = self._contents(self._closing.enter_context(Hdf5Input(source, self.raw)))
-            stop = self._stops.get(source.path, self.extent(source))
-            memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, contents.chunk_shapes.values())))
-            for dataset, shape in contents.chunk_shapes.items():
-                self._cursors[dataset] = RowCursor(dataset, shape, stop, memory)
-                self._closing.callback(self._cursors[dataset].close)
-            self._open = source, contents
-        return self._open[1]
-
-    def _close(self) -> None:
-        self._open, self._cursors = None, {}
+    def _open_anew(self, source: Source) -> tuple[dict[str, Column], dict[Any, chunks.RowCursor]]:
         self._closing.close()
+        self._closing.callback(self._open.clear)
+        columns, _ = self._columns(file := self._closing.enter_context(Hdf5Input(source, self.raw)))
+        stop = self._stops.get(source.path, self.extent(source))
+        memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, file.chunk_shapes.values())))
+        cursors = {it: chunks.RowCursor(it, shape, stop, memory) for it, shape in file.chunk_shapes.items()}
+        for cursor in cursors.values():
+            self._closing.callback(cursor.close)
+        return self._open.setdefault(source.path, (columns, cursors))
+
+
+def _check_units(source: Source, columns: dict[str, Column], seen: dict[str, tuple[Source, dict[str, str]]]) -> None:
+    for name, column in columns.items():
+        if units := units_of(column.dataset):
+            first, known = seen.setdefault(name, (source, units))
+            if key := differing_unit(units, known):
+                raise Unfit(
+                    f'"{name}" has the {key} "{units[key]}", and in {first} "{known[key]}", so their numbers '
+                    'cannot share a column; read with use = "netcdf" and no `datasets`, which decodes times and '
+                    "keeps units, and take the rows with `to_dataframe`; raw = true gives the stored numbers"
+                )
 
 
 def _is_decoded(column: Column, dtype: np.dtype) -> bool:
     if (packing := column.packing) is None:
         return False
     return packing.is_packed or dtype != column.dtype or (packing.declares_missing and dtype.base.kind == "f")
-
-
-@contextmanager
-def _reporting(source: Source) -> Iterator[None]:
-    with as_input_error(source, "cannot be read as HDF5"):
-        try:
-            yield
-        except Unfit as error:
-            raise InputError(f"{source}: {error}") from None

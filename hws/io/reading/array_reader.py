@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hws.errors import InputError
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit, widening
+from hws.io.columns.records import Unfit, unfit_in, widening
 from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
@@ -23,38 +23,40 @@ class ArrayLayout(NamedTuple):
     #: For a file's path, the other files that hold some of its data.
     linked: Mapping[str, list[Source]] = {}
     #: The files whose rows are not just what they store.
-    decoded: tuple[str, ...] = ()
+    decoded: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, files: Iterable[tuple[Source, int, np.dtype]]) -> ArrayLayout:
+        """Each comes with its row count and the type of its rows."""
+        rows, dtype, first = {}, None, None
+        for source, count, own in files:
+            rows[source.path] = count
+            if count:
+                try:
+                    dtype, first = own if dtype is None else arrays.common_type(dtype, own), first or source
+                except Unfit as error:
+                    raise InputError(f"{source}: its rows differ from those of {first}: {error}") from None
+        return cls(rows, own if dtype is None else dtype)
 
 
 class ArrayReader(FileReader):
-    def inspect(self, source: Source) -> tuple[int, np.dtype]:
-        """The file's row count, and the type of its rows."""
-        raise NotImplementedError
+    """Its `describe` gives an `ArrayLayout`."""
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
         raise NotImplementedError
 
-    def is_plain(self) -> bool:
+    def is_plain(self, dtype: np.dtype) -> bool:
         """Whether batches are the one array as it is, instead of having a field for each array."""
         return True
 
-    def describe(self, files: list[Source]) -> ArrayLayout:
-        rows, dtype, first = {}, None, None
-        for source in files:
-            rows[source.path], own = self.inspect(source)
-            if rows[source.path]:
-                try:
-                    dtype = own if dtype is None else arrays.common_type(dtype, own)
-                except Unfit as error:
-                    raise InputError(f"{source}: its rows differ from those of {first}: {error}") from None
-                first = first or source
-        return ArrayLayout(rows, own if dtype is None else dtype)
+    def needs_copy(self, source: Source) -> bool:
+        return not source.seekable
 
     def planned_schema(self) -> np.dtype | None:
         if not self.planned.layout:
             return None
         dtype = self.planned.layout.dtype
-        dtype = dtype[0] if self.is_plain() else dtype
+        dtype = dtype[0] if self.is_plain(dtype) else dtype
         if not self.index:
             return None if dtype.shape else dtype
         fields = {name: dtype[name] for name in dtype.names} if dtype.names else {"values": dtype}
@@ -76,8 +78,6 @@ class ArrayReader(FileReader):
         step = max(1, item_bytes // max(1, row_bytes))
         ranges = [slice(start, min(start + step, stop)) for start in range(piece.start, stop, step)]
         for columns in self.slices(piece.source, ranges):
-            try:
+            with unfit_in(piece.source):
                 columns = {name: arrays.cast(columns[name], dtype[name].base) for name in dtype.names}
-            except Unfit as error:
-                raise InputError(f"{piece.source}: {error}") from None
-            yield columns[dtype.names[0]] if self.is_plain() else arrays.structured(columns)
+            yield columns[dtype.names[0]] if self.is_plain(dtype) else arrays.structured(columns)

@@ -14,8 +14,7 @@ from hws.errors import InputError
 from hws.io.writing.in_checkpoint import KeptOutput, Mark
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
-from hws.scheduler.checkpoint.blocks import BlockWriter, Extent, read_blocks
-from hws.scheduler.checkpoint.store import Store
+from hws.scheduler.checkpoint.store import BlockWriter, Extent, Store, read_blocks
 
 #: In the names of journals. Those of version 1 are named otherwise, and are not compressed.
 _COMPRESSED = "-lz4-"

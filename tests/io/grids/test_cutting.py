@@ -14,7 +14,7 @@ from scipy import ndimage
 
 import hws
 from hws.commands import check
-from hws.io.grids import cutting
+from hws.io.grids import cutting, shuffle
 from hws.io.grids.decoding import Decoder
 from hws.io.grids.netcdf_library import netCDF4
 from hws.report.summary import summarise
@@ -263,3 +263,11 @@ def test_tiles_may_give_tables(files):
     rows, _ = run(lambda flow: flow.flat_map(peaks), "a.npy", **TILED)
     expected = np.argwhere(ndimage.maximum_filter(IMAGE, 3) == IMAGE).tolist()
     assert sorted([row["y"], row["x"]] for row in rows) == expected
+
+
+def test_an_unknown_dimension_is_told_of_with_the_first_piece(files, capsys):
+    files.writer("o.zarr", chunks={"tiem": -1}).send(xr.Dataset({"v": ("time", [1, 2])}))
+    describe = shuffle.Describe(["tiem"])
+    describe.send = lambda record: None
+    describe.process("in", xr.Dataset({"v": ("time", [1, 2])}))
+    assert capsys.readouterr().err.count('no dimension "tiem"') == 2

@@ -12,7 +12,7 @@ import zarr
 
 import hws
 from hws.io.formats import format_of
-from hws.io.grids import packed
+from hws.io.grids import decoding
 from hws.io.reading.reader import Position
 from hws.testing import run_topology
 
@@ -61,7 +61,7 @@ def test_pieces_make_up_what_xarray_reads(files, sea, kind):
     ],
 )
 def test_packed_values_are_those_of_xarray_to_the_bit(files, monkeypatch, kind, dtype, attrs):
-    monkeypatch.setattr(packed, "LEAST_VALUES", 1)
+    monkeypatch.setattr(decoding, "LEAST_TABLED_VALUES", 1)
     integers = np.arange(1 << 16).astype(dtype).reshape(-1, 64)
     xr.Dataset({"x": (("time", "cell"), integers, attrs)}).to_netcdf("a.nc", format=kind)
     found, expected = joined(files.read("a.nc", 2, steps=512)), xr.load_dataset("a.nc")
