@@ -43,7 +43,7 @@ from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import FAILED, REFUSED, Outcome
 from hws.scheduler.plan.limits import Limits
-from hws.support import exit_cleanup, generators, secrets, staging, user_code
+from hws.support import children, exit_cleanup, generators, secrets, staging, user_code
 from hws.topology.blame import blame
 from hws.topology.launch import Launch, Steps, while_loading
 from hws.topology.load import load_graph
@@ -172,6 +172,8 @@ class _Worker:
             outcome = Outcome(FAILED, str(interruption), must_abort=True)
         if outcome.must_abort and self._is_terminated():
             signal.raise_signal(signal.SIGTERM)  # As srun ends the others when one has died. It says why.
+        if not outcome.must_abort:
+            children.flush_open_files()
         ending = Ending.of(outcome, options.choose_run_dir())
         if ending.counters:
             ending.generators = generators.get_states(its_generators)

@@ -50,7 +50,8 @@ class Ranks:
     def __init__(self, count: int | None, slurm: Mapping[str, Any] | None = None) -> None:
         """`slurm` has srun's options, for nodes of their own."""
         # Other nodes see the working directory, but not this one's temporary folder.
-        path = _new_folder(is_shared=slurm is not None or (count != 1 and launchers.in_allocation()))
+        self._is_shared = slurm is not None or (count != 1 and launchers.in_allocation())
+        path = _new_folder(is_shared=self._is_shared)
         with ExitStack() as undo:
             undo.callback(shutil.rmtree, path, ignore_errors=True)
             program = [sys.executable, "-c", _RANK_PROGRAM, path, socket.gethostname(), *map(str, sys.path)]
@@ -204,7 +205,9 @@ class Ranks:
                 with self._folder.open(name) as file:
                     yield file
 
-        return Ending.of_all(files(), originals) if (names := self._folder.names(messages.ENDING)) else None
+        names = self._folder.names(messages.ENDING)
+        # NFS would keep a mapped file in the user's directory, and lose it if another node removed that.
+        return Ending.of_all(files(), originals, may_map=not self._is_shared) if names else None
 
     def _clear_folder(self) -> None:
         for name in self._folder.names():

@@ -16,6 +16,7 @@ import faulthandler
 import functools
 import gc
 import glob
+import io
 import mmap
 import os
 import random
@@ -219,6 +220,16 @@ def _socket_pair() -> tuple[socket.socket, socket.socket]:
 def flush_output() -> None:
     sys.stdout.flush()
     sys.stderr.flush()
+
+
+def flush_open_files() -> None:
+    """Those that the user's code has left open, where Python's own cleaning up would come too late, or never."""
+    things = gc.get_objects()
+    kinds = {kind for kind in set(map(type, things)) if issubclass(kind, io.IOBase)}
+    for file in [thing for thing in things if type(thing) in kinds]:
+        with suppress(Exception):
+            file.flush()
+    flush_c_files()
 
 
 def flush_c_files() -> None:

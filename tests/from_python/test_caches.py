@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
+from hws.launching import ending
+from hws.support import returns
 
 SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 1))
 
@@ -120,3 +122,29 @@ def test_caches_change_no_answer(pool, seed):
         plain, cached = step(plain, plain_source), step(cached, cached_source)
         cached = cached.cache() if rng.random() < 0.6 else cached
     assert cached.collect() == plain.collect()
+
+
+@pytest.mark.parametrize("least_mapped", [1, 1 << 30])
+def test_large_results_outlast_the_ranks_files_and_may_be_changed(pool, monkeypatch, least_mapped):
+    monkeypatch.setattr(ending, "LEAST_MAPPED_BYTES", least_mapped)
+    arrays = hws.Topology().items(range(4)).map(lambda n: {"a": np.full((7, 9999), n).T}).map(lambda it: [it]).collect()
+    table = hws.Topology().items(pa.table({"n": range(99_999)})).collect()
+    arrays[1][0]["a"] += 4
+    assert [it["a"].sum() / (7 * 9999) for [it] in arrays] == [0, 5, 2, 3]
+    assert table["n"].to_pylist() == list(range(99_999))
+
+
+def test_a_result_that_cannot_be_sent_fails_the_job(pool):
+    with pytest.raises(hws.JobError, match="cannot be sent to its caller"):
+        hws.Topology().items(range(4)).map(lambda n: returns.hand_back(lambda: n) if n else n).collect()
+
+
+def test_a_file_that_a_job_leaves_open_has_its_lines_when_the_call_returns(pool):
+    files = {}
+
+    def note(number):
+        files["note"] = note  # A cycle, so that no count of references closes the file.
+        files.setdefault(number, open("log.txt", "a")).write(f"{number}\n")  # noqa: SIM115
+
+    hws.Topology().items(range(4)).map(note).collect()
+    assert sorted(Path("log.txt").read_text().split()) == list("0123")
