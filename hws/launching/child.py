@@ -38,7 +38,8 @@ from hws.launching import folder as messages
 from hws.launching.ending import Ending
 from hws.launching.folder import Assignment, Folder, Order
 from hws.launching.packing import unpacked
-from hws.launching.rank import Display, process_restored, run_rank
+from hws.launching.rank import process_restored, run_rank
+from hws.report.progress import Progress
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import FAILED, REFUSED, Outcome
@@ -327,7 +328,7 @@ class _StandardInput(io.RawIOBase):
         return os.readv(self.fileno(), [buffer])
 
 
-class _ProgressPoster(Display):
+class _ProgressPoster(Progress):
     """The caller shows the progress, since it has the terminal or the notebook."""
 
     def __init__(self, folder: Folder) -> None:

@@ -21,8 +21,7 @@ from hws.topology.blame import explain
 
 #: So much of a rank's arrays and tables is used where it lies in its file. Each mapping holds a descriptor.
 LEAST_MAPPED_BYTES = 32 << 20
-#: A smaller buffer stays inside the pickle.
-_SMALL = 64 << 10
+_LEAST_SEPARATE_BYTES = 64 << 10
 _ALIGNMENT = 64
 
 
@@ -60,10 +59,16 @@ class Ending:
     def write(self, file: IO[bytes]) -> None:
         """For another process: a pickle, then its large buffers, their bounds, and the count of those."""
         buffers, bounds = list[pickle.PickleBuffer](), array("q")
+
+        def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+            if not (is_small := buffer.raw().nbytes < _LEAST_SEPARATE_BYTES):
+                buffers.append(buffer)
+            return is_small
+
         # Not every exception or record pickles, and the message has what matters.
         portable = replace(self, cause=_dumps(self.cause), record=_dumps(self.record))
         try:
-            pickle.dump(portable, file, 5, buffer_callback=lambda it: it.raw().nbytes < _SMALL or buffers.append(it))
+            pickle.dump(portable, file, 5, buffer_callback=stays_inside)
         except Exception as error:
             file.truncate(file.seek(0))
             message = f"the job's results cannot be sent to its caller: {explain(error, brief=True)}"

@@ -14,7 +14,8 @@ from hws.launching import packing
 from hws.launching.ending import Ending
 from hws.launching.module_settings import digests_for_checkpoint
 from hws.launching.packing import Definitions
-from hws.launching.rank import Options, open_display, process_restored, run_rank
+from hws.launching.rank import Options, process_restored, run_rank
+from hws.report.progress import open_display
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED

@@ -27,7 +27,8 @@ from hws.launching import guard, launchers
 from hws.launching.ending import Ending
 from hws.launching.folder import Assignment, Folder, Order
 from hws.launching.packing import Definitions, Packed
-from hws.launching.rank import Options, open_display
+from hws.launching.rank import Options
+from hws.report.progress import Progress, open_display
 from hws.scheduler.control import signals
 from hws.scheduler.job import DONE, FAILED
 from hws.support import generators, secrets, staging
@@ -72,7 +73,7 @@ class Ranks:
         self._output_decoder, self._errors_decoder = (codecs.getincrementaldecoder("utf-8")("replace") for _ in "12")
         #: The end of what came on standard error.
         self._last_lines: deque[str] = deque(maxlen=_LINES_IN_MESSAGE)
-        self._display: Any = None
+        self._display: Progress | None = None
         self._orders = 0
         #: Both are known once they have started.
         self.count, self.slurm_job = 0, None

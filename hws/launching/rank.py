@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import gc
-import html
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from hws.channels.link import Link
 from hws.errors import TopologyError
-from hws.report.pace import START, Snapshot, describe_pace, take_snapshot
 from hws.report.progress import Progress, log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.coordination import debugger
@@ -33,7 +31,6 @@ from hws.topology.model import Graph
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 Loader = Callable[[Launch, Steps], Graph]
-Opener = Callable[[], "Display | Progress"]
 
 _running: list[Options] = []
 
@@ -69,57 +66,8 @@ def limits_from(changed: Mapping[str, Any], memory: str | int | None) -> Limits:
         raise TopologyError(f"--memory: {error}") from None
 
 
-class Display:
-    """Where rank 0 shows progress and its log, other than the terminal's `Progress`."""
-
-    is_live = False
-
-    def update(self, counters: dict[str, Any]) -> None: ...
-
-    def log(self, line: str) -> None:
-        with suppress(OSError):
-            sys.stderr.write(line.removesuffix("\n") + "\n")
-
-    def close(self) -> None: ...
-
-
-def open_display() -> Display | Progress:
-    """A notebook's cell, or else where the command shows it."""
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return _CellProgress() if hasattr(shell, "kernel") else Progress()
-
-
-class _CellProgress(Display):
-    """One output of the cell, which is replaced as the job goes on."""
-
-    def __init__(self) -> None:
-        self.output: Any = None
-        self.first: Snapshot | None = None
-        self.previous = START
-
-    def update(self, counters: dict[str, Any]) -> None:
-        now = take_snapshot(counters)
-        if self.first is None:
-            self.first = self.previous = now if counters["resumed"] else START
-        text = describe_pace(self.first, self.previous, now)
-        self.previous = now
-        value = "" if now.input_done is None else f' value="{now.input_done:.3f}"'
-        self._show(f"progress: {text}", f"<progress{value}></progress> {html.escape(text)}")
-
-    def close(self) -> None:
-        if self.output:
-            self._show("", "")
-
-    def _show(self, plain: str, as_html: str) -> None:
-        forms = {"text/plain": plain, "text/html": as_html}
-        if self.output:
-            self.output.update(forms, raw=True)
-        else:
-            self.output = sys.modules["IPython.display"].display(forms, raw=True, display_id=True)
-
-
 def run_rank(
-    link: Link, options: Options, stops: StopRequests, open_display: Opener, load: Loader = load_graph
+    link: Link, options: Options, stops: StopRequests, open_display: Callable[[], Progress], load: Loader = load_graph
 ) -> tuple[Outcome, Path]:
     """Collective. Gives the run directory too. The caller reports the outcome, and aborts if that asks for it."""
     stops.speaks = link.rank == 0

@@ -21,7 +21,7 @@ def with_later_keys(saved: dict[str, Any]) -> dict[str, Any]:
             name: {"gathered": [], "numbering": {}, "satisfied": set(), "unprepared": None, **it}
             for name, it in state["outlets"].items()
         }
-        state = {"facts": [], "failures": None, "sent_schemas": {}, **state, "feeds": feeds, "outlets": outlets}
+        state = {"facts": [], "sent_schemas": {}, **state, "feeds": feeds, "outlets": outlets}
     return {"classes": ({}, None), **saved, "state": state}
 
 

@@ -36,7 +36,7 @@ from hws.scheduler.runtime.context import InstanceKey
 from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
-from hws.scheduler.runtime.task import Phase, Task
+from hws.scheduler.runtime.task import Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
 from hws.scheduler.state import pickling, random_states
@@ -287,7 +287,7 @@ class Checkpointer:
         except BaseException:
             file.path.unlink(missing_ok=True)
             raise
-        started = [task.key for task in tasks if task.status().phase is not Phase.NEW]
+        started = [task.key for task in tasks if task.has_started]
         outputs = (self.journals.get(task.key) for task in tasks)
         marks = [mark for output in outputs if isinstance(output, InPlace) for mark in output.marks_to_check()]
         self.has_advanced = self.has_advanced or self.first_positions != list(map(_position, tasks))
@@ -373,11 +373,11 @@ def _waits_for_input(task: Task) -> bool:
 
 def _position(task: Task) -> object:
     """Differs from an earlier one of the same run if the instance has made progress."""
-    shares, phase = [feed.progress() for feed in task.feeds if isinstance(feed, ReadFeed)], task.status().phase
+    shares = [feed.progress() for feed in task.feeds if isinstance(feed, ReadFeed)]
     # A source may compute for long and send nothing, as a simulation does.
-    is_computing = not task.feeds and task.filter.resume == "attributes" and phase is Phase.RUNNING
+    is_computing = not task.feeds and task.filter.resume == "attributes" and task.has_started and not task.has_halted
     with task.guard:
         state = is_computing and digests.of_state(task.filter.save_state(), [])
     received = sum(feed.count_handed_over() for feed in task.feeds)
     sent = sum(outlet.counts["records"] + outlet.count_unsent() for outlet in task.outlets)
-    return received, sent, sum(share[0] for share in shares if share), phase is Phase.HALTED, state
+    return received, sent, sum(share[0] for share in shares if share), task.has_halted, state

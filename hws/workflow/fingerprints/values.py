@@ -19,7 +19,7 @@ from typing import Any
 from hws.support import user_code
 from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
 from hws.workflow.fingerprints import ProgramFingerprint, files, scripts
-from hws.workflow.model.params import Params
+from hws.workflow.params import Params
 
 _MOST_STRINGS = 100_000
 _MOST_ITEMS = 200
