@@ -37,6 +37,16 @@ def runs(batch: Any) -> Iterator[Any]:
         yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
+def text(value: str | None) -> pa.Scalar:
+    """For a kernel. To infer the type by itself, pyarrow would each time look for libraries that may be missing."""
+    return pa.scalar(value, pa.string())
+
+
+def joined(*parts: Any) -> pa.Array:
+    """Each is a column, or one text for all rows."""
+    return pc.binary_join_element_wise(*(text(it) if isinstance(it, str) else it for it in parts), text(""))
+
+
 def as_arrow(column: Any) -> pa.Array | None:
     """With all kinds of text as `string`."""
     if isinstance(column, np.ndarray):
@@ -56,7 +66,7 @@ def as_str(values: pa.Array) -> pa.Array | None:
     if kind in (pa.float64(), pa.float32()):
         return _floats(values, repr)
     if pa.types.is_boolean(kind):
-        return pc.if_else(values, "True", "False")
+        return pc.if_else(values, text("True"), text("False"))
     if pa.types.is_date32(kind):
         return values.cast(pa.string()) if _are_within(values.view(pa.int32()), _FIRST_DAY, _END_DAY) else None
     if pa.types.is_timestamp(kind) and kind.unit != "ns" and kind.tz in (None, "UTC", "+00:00"):
@@ -68,8 +78,8 @@ def as_json(values: pa.Array) -> pa.Array | None:
     """What `to_json` gives."""
     texts, quote = _inner_json(values := as_arrow(values))
     if texts is not None and quote:
-        texts = pc.binary_join_element_wise(quote, texts, quote, "")
-    return texts if texts is None or not values.null_count else pc.if_else(values.is_valid(), texts, "null")
+        texts = joined(quote, texts, quote)
+    return texts if texts is None or not values.null_count else pc.if_else(values.is_valid(), texts, text("null"))
 
 
 def json_objects(columns: dict[str, Any], end: str = "", is_inner: bool = False) -> pa.Array | None:
@@ -85,7 +95,7 @@ def json_objects(columns: dict[str, Any], end: str = "", is_inner: bool = False)
             texts, quote = pa.array(map(to_json, records.as_list(column)), pa.string()), ""
         parts += [f"{between}{to_json(name)}: {quote}", texts]
         between = f"{quote}, "
-    return pc.binary_join_element_wise(*parts, between.removesuffix(", ") + "}" + end, "")
+    return joined(*parts, between.removesuffix(", ") + "}" + end)
 
 
 def _inner_json(values: pa.Array) -> tuple[pa.Array | None, str]:
@@ -132,7 +142,7 @@ def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
     numbers = (values.fill_null(0.5) if values.null_count else values).to_numpy()
     sizes = np.abs(numbers)
     if (short := _short_decimals(numbers, sizes)) is not None:
-        return pc.if_else(values.is_valid(), short, pa.scalar(None, pa.string())) if values.null_count else short
+        return pc.if_else(values.is_valid(), short, text(None)) if values.null_count else short
     texts = values.cast(pa.string())
     with np.errstate(invalid="ignore"):
         is_whole = (numbers == np.floor(numbers)) & (sizes < 1e16)
@@ -140,7 +150,7 @@ def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
     if is_whole.any():
         is_odd |= (sizes == 0) & np.signbit(numbers)
         wholes = pa.array(numbers[is_whole].astype(np.int64)).cast(pa.string())
-        texts = pc.replace_with_mask(texts, pa.array(is_whole), pc.binary_join_element_wise(wholes, ".0", ""))
+        texts = pc.replace_with_mask(texts, pa.array(is_whole), joined(wholes, ".0"))
     if is_odd.any():
         spelt = pa.array(map(spell, numbers[is_odd].tolist()), pa.string())
         texts = pc.replace_with_mask(texts, pa.array(is_odd), spelt)
@@ -162,8 +172,8 @@ def _short_decimals(numbers: np.ndarray, sizes: np.ndarray) -> pa.Array | None:
     wholes = counts // _FRACTIONS
     parts = [pa.array(wholes).cast(pa.string()), _fraction_texts().take(counts - wholes * _FRACTIONS)]
     if (is_negative := np.signbit(numbers)).any():
-        parts.insert(0, pa.array(["", "-"]).take(is_negative.view(np.uint8)))
-    return pc.binary_join_element_wise(*parts, "")
+        parts.insert(0, pa.array(["", "-"], pa.string()).take(is_negative.view(np.uint8)))
+    return joined(*parts)
 
 
 @functools.cache
@@ -182,7 +192,7 @@ def _timestamps(values: pa.Array) -> pa.Array | None:
         return None
     texts = ticks.view(pa.timestamp(values.type.unit)).cast(pa.timestamp("us")).cast(pa.string())
     texts = pc.replace_substring(texts, ".000000", "")
-    return pc.binary_join_element_wise(texts, "+00:00", "") if values.type.tz else texts
+    return joined(texts, "+00:00") if values.type.tz else texts
 
 
 def _escaped(texts: pa.Array) -> pa.Array | None:
@@ -204,6 +214,5 @@ def _structs(values: pa.Array) -> pa.Array | None:
 def _lists(values: pa.Array) -> pa.Array | None:
     if (items := as_json(values.flatten())) is None:
         return None
-    ends = np.cumsum(values.value_lengths().fill_null(0).to_numpy())
-    lists = pa.ListArray.from_arrays(pa.array(np.append(0, ends), pa.int32()), items)
-    return pc.binary_join_element_wise("[", pc.binary_join(lists, ", "), "]", "")
+    lists = pa.ListArray.from_arrays(arrow_layouts.offsets(values), items)
+    return joined("[", pc.binary_join(lists, text(", ")), "]")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.io.columns import cell_text, records
-from hws.io.columns.cell_text import bounds_of, bytes_of, may_begin_with
+from hws.io.columns.cell_text import bounds_of, bytes_of, may_begin_with, text
 
 #: A formula begins with a mark, a sign or white space. The last four bytes begin Unicode's other spaces.
 _FORMULA_STARTS = b"'-+=@" + bytes(range(33)) + b"\xc2\xe1\xe2\xe3"
@@ -42,13 +42,13 @@ def _quoted(texts: pa.Array, delimiter: str) -> pa.Array:
         return texts
     doubled = pc.replace_substring(texts, '"', '""') if b'"' in data else texts
     needs_quotes = pc.match_substring_regex(texts, _any_of(specials))
-    return pc.if_else(needs_quotes, pc.binary_join_element_wise('"', doubled, '"', ""), texts)
+    return pc.if_else(needs_quotes, cell_text.joined('"', doubled, '"'), texts)
 
 
 def lines(cells: list[pa.Array], delimiter: str, header: str | None) -> np.ndarray:
     """The bytes of the rows. One that would look blank, like a comment or like `header` gets a quote."""
     # The last delimiter keeps a place for the line's end.
-    rows = pc.binary_join_element_wise(*cells, "", delimiter, null_handling="replace")
+    rows = pc.binary_join_element_wise(*cells, text(""), text(delimiter), null_handling="replace")
     is_suspect = may_begin_with(rows, f"# \t{delimiter}".encode() + (header or "").encode()[:1])
     if is_suspect.any():
         suspects = rows.filter(is_suspect)

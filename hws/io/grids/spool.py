@@ -24,7 +24,7 @@ from hws import pieces
 from hws.errors import suggest
 from hws.io.columns.records import Unfit
 from hws.io.packing import LIMITS
-from hws.io.writing.output import names_in_folder, notify, sync
+from hws.io.writing.output import names_in_folder, notify, start_sync, sync
 from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
@@ -123,8 +123,8 @@ class Slabs:
         with open(path, "xb") as file:
             file.write(codec.encode(data) if codec else data.data)
             file.flush()
-            if hasattr(os, "posix_fadvise") and not is_raw:  # Starts the writing to disk, so that a sync is short.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            if not is_raw:
+                start_sync(file)
 
     def read(self, tile: Tile, part: int) -> np.ndarray:
         if tile.values is not None:

@@ -45,7 +45,7 @@ class Hdf5Writer(ArrayWriter):
         self._names: dict[str, str] = {}
 
     def open(self) -> None:
-        self._disk = GuardedFile(self.output.open_anew(buffering=0))
+        self._disk = GuardedFile(self.output.open_anew(is_buffered=False))
 
     def format_state(self) -> None:
         """The state is all in the file, once HDF5 has closed that."""

@@ -7,8 +7,8 @@ import decimal
 import itertools
 import pickle
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from hws import batches
 from hws.errors import suggest
 from hws.io.columns import records, tables
 from hws.io.columns.records import Unfit
+from hws.io.writing.output import Output
 
 #: The text of each value, or None for a null.
 Key = tuple[str | None, ...]
@@ -26,29 +27,16 @@ Key = tuple[str | None, ...]
 _SPELLABLE = (str, int, float, decimal.Decimal, datetime.date, datetime.time, uuid.UUID, np.number, np.datetime64)
 
 
-@dataclass
-class Group:
-    #: The values that its rows had, as a dict or as a table of one row.
-    row: Any
-    #: Where its earlier rows are in the spill file, and its latest ones.
-    offsets: list[int] = field(default_factory=list)
-    latest: list[Any] = field(default_factory=list)
-
-    def values(self) -> dict[str, Any]:
-        """As Python's, or as Arrow scalars."""
-        return self.row if isinstance(self.row, dict) else {name: self.row[name][0] for name in self.row.schema.names}
-
-
 class RowGroups:
     held_bytes = 32 << 20
 
-    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, new_spill: Callable[[], Any]) -> None:
+    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, output: Output) -> None:
         """`names` are the columns to group by, which the groups' rows lack. `columns` is the writer's option."""
-        self._names, self._columns, self._new_spill = list(names), columns, new_spill
-        self._groups: dict[Key, Group] = {}
+        self._names, self._columns, self._output = list(names), columns, output
+        #: The values that each one's rows had, as a dict or a table of one row, and where they are in the spill.
+        self._groups: dict[Key, tuple[Any, list[int]]] = {}
         self._unsorted: list[Any] = []
         self._unsorted_bytes = 0
-        self._spill: Any = None
 
     def add(self, rows: Any) -> None:
         if isinstance(rows, list):
@@ -61,32 +49,26 @@ class RowGroups:
             self._unsorted_bytes += table.nbytes + 500 * table.num_columns
             self._unsorted.append(table)
         if self._unsorted_bytes >= self.held_bytes:
-            self._spill = self._spill or self._new_spill()
-            for group, chunk in self._sorted():
-                group.offsets.append(self._spill.append_value(chunk))
+            for key, chunk in self._sorted():
+                self._groups[key][1].append(self._output.spill.append_value(chunk))
 
     def take(self) -> Iterator[tuple[Key, dict[str, Any], Iterator[Any]]]:
-        """Each group's key, its values, and its rows in their order, as lists and tables."""
-        for group, chunk in self._sorted():
-            group.latest.append(chunk)
-        for key in list(self._groups):
-            group = self._groups.pop(key)
-            earlier = map(self._spill.read_value, group.offsets) if self._spill else ()
-            yield key, group.values(), itertools.chain(earlier, group.latest)
-        self.close()
-
-    def close(self) -> None:
-        if self._spill:
-            self._spill.close()
+        """Each group's key, its values as Python's or as Arrow scalars, and its rows in order, as lists and tables."""
+        latest = defaultdict(list)
+        for key, chunk in self._sorted():
+            latest[key].append(chunk)
+        for key, (row, offsets) in self._groups.items():
+            earlier = (self._output.spill.read_value(offset) for offset in offsets)
+            values = row if isinstance(row, dict) else {name: row[name][0] for name in self._names}
+            yield key, values, itertools.chain(earlier, latest.pop(key, ()))
+        self._output.close_spill()
 
     def progress(self) -> dict[str, Any]:
-        groups = {key: (group.row, group.offsets.copy()) for key, group in self._groups.items()}
+        groups = {key: (row, offsets.copy()) for key, (row, offsets) in self._groups.items()}
         return {"groups": groups, "unsorted": (self._unsorted.copy(), self._unsorted_bytes)}
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
-        self._groups = {key: Group(row, offsets) for key, (row, offsets) in progress["groups"].items()}
-        self._unsorted, self._unsorted_bytes = progress["unsorted"]
-        self._spill = self._new_spill() if self._groups else None
+        self._groups, (self._unsorted, self._unsorted_bytes) = progress["groups"], progress["unsorted"]
 
     def _as_dicts(self, rows: list[Any]) -> list[dict[str, Any]]:
         if not self._columns and set(map(type, rows)) == {dict}:
@@ -101,7 +83,7 @@ class RowGroups:
         if len(present) == len(self._names):
             raise Unfit("`partition_by` takes all the columns, and leaves none for the files")
 
-    def _sorted(self) -> Iterator[tuple[Group, Any]]:
+    def _sorted(self) -> Iterator[tuple[Key, Any]]:
         unsorted, self._unsorted, self._unsorted_bytes = self._unsorted, [], 0
         for schema, alike in itertools.groupby(unsorted, lambda rows: getattr(rows, "schema", None)):
             if schema is None:
@@ -109,7 +91,7 @@ class RowGroups:
             else:
                 yield from self._split_table(pa.concat_tables(alike).combine_chunks())
 
-    def _split_records(self, rows: Iterator[dict[str, Any]]) -> Iterator[tuple[Group, Any]]:
+    def _split_records(self, rows: Iterator[dict[str, Any]]) -> Iterator[tuple[Key, Any]]:
         shares: dict[Key, list[Any]] = {}
         for row in rows:
             rest = {name: value for name, value in row.items() if name not in self._names}
@@ -117,11 +99,11 @@ class RowGroups:
                 self._check_names(list(row))
             key = tuple(_text(name, row[name]) for name in self._names)
             if key not in self._groups:
-                self._groups[key] = Group({name: row[name] for name in self._names})
+                self._groups[key] = {name: row[name] for name in self._names}, []
             shares.setdefault(key, []).append(rest)
-        return ((self._groups[key], share) for key, share in shares.items())
+        yield from shares.items()
 
-    def _split_table(self, table: pa.Table) -> Iterator[tuple[Group, Any]]:
+    def _split_table(self, table: pa.Table) -> Iterator[tuple[Key, Any]]:
         codes = np.zeros(len(table), np.int64)
         for name in self._names:
             if table[name].type.num_fields:
@@ -133,8 +115,8 @@ class RowGroups:
             first = table.select(self._names).slice(rows[0], 1)
             key = tuple(_text(name, records.as_list(first[name])[0]) for name in self._names)
             if key not in self._groups:  # By `take`, since a slice would keep the whole table alive.
-                self._groups[key] = Group(batches.take(first, np.array([0])))
-            yield self._groups[key], batches.take(rest, rows)
+                self._groups[key] = batches.take(first, np.array([0])), []
+            yield key, batches.take(rest, rows)
 
 
 def _codes(values: pa.Array) -> np.ndarray:

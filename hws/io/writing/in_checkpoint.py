@@ -26,7 +26,7 @@ from zlib_ng.zlib_ng import crc32
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
-from hws.io.writing.output import Output, sync
+from hws.io.writing.output import Output, start_sync, sync
 from hws.support import secrets, stored_names
 
 #: A resume checks at least this much of a file's end. The rest is checked once, when the file is closed.
@@ -282,8 +282,8 @@ class KeptFile:
             file.truncate(self.size)
             if is_durable:
                 os.fsync(file.fileno())
-            elif hasattr(os, "posix_fadvise"):  # Starts the writing to disk, so that a snapshot hardly waits for it.
-                os.posix_fadvise(file.fileno(), before * self._page_bytes, 0, os.POSIX_FADV_DONTNEED)
+            else:
+                start_sync(file, before * self._page_bytes)
         self._held.clear()
 
     def _save_old_pages(self, log: _UndoLog) -> None:
@@ -342,7 +342,7 @@ class KeptOutput(Output):
             self._archive = compression.ArchiveWriter(self._file, self.path)  # type: ignore[arg-type]
         return self._archive or self._file
 
-    def open_anew(self, buffering: int = -1) -> KeptFile:
+    def open_anew(self, is_buffered: bool = True) -> KeptFile:
         """The file before stays as it is, since the last snapshot may need it."""
         self._file.abandon()
         self._file = KeptFile(self._checkpoint, self._hidden_file)
@@ -353,9 +353,6 @@ class KeptOutput(Output):
         if not self._file.closed:
             raise Unfit("its format writes the file by its path, and so cannot go on in place; remove `progress_names`")
         return str(self._file.path)
-
-    def new_spill(self) -> KeptSpill:
-        return self._spill
 
     def files_in_use(self) -> list[str]:
         return [file.path.name for file in (self._file, self._spill) if file.path]

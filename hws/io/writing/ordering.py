@@ -5,9 +5,9 @@ Rows wait on disk, grouped into pages of consecutive positions. A full page goes
 
 from __future__ import annotations
 
+import copy
 import itertools
 import pickle
-from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,92 +30,75 @@ class RowOrder:
     page_bytes = 2 << 20
 
     def __init__(self, column: str | int, write: Callable[[Any], None], output: Output) -> None:
-        self.column, self.write, self.output = column, write, output
-        self.written = 0
+        self._column, self._write, self._output = column, write, output
+        self._written = self._held_bytes = 0
         self._held: list[Run] = []
-        self._held_bytes = 0
+        #: It is chosen when the first rows go to disk.
         self._page_rows = 0
-        self._offsets: defaultdict[int, list[int]] = defaultdict(list)
-        self._counts: Counter[int] = Counter()
-        self._spill: Any = None
+        #: For each page, the offsets of its runs in the spill, and its number of rows.
+        self._pages: dict[int, tuple[list[int], int]] = {}
 
     def add(self, rows: Any) -> None:
-        values, rest = take_column(rows, self.column)
+        values, rest = take_column(rows, self._column)
         if not len(rows):
-            self.write(rest)
+            self._write(rest)
             return
         positions = np.asarray(values)
         if positions.dtype.kind not in "iu" or positions.ndim != 1 or positions.min() < 0:
-            raise Unfit(f"the index column {self.column!r} must hold whole numbers from 0 up")
+            raise Unfit(f"the index column {self._column!r} must hold whole numbers from 0 up")
         self._held.append((positions.astype(np.int64), rest))
         self._held_bytes += positions.nbytes + _size(rest)
         if self._held_bytes >= self.held_bytes:
             self._spill_held()
-            while self._counts[page := self.written // self._page_rows] >= self._page_rows:
-                self._write_run(self._load(page))
+            while self._pages.get(page := self._written // self._page_rows, ([], 0))[1] >= self._page_rows:
+                self._write_page(page)
 
     def finish(self) -> None:
-        if self._held and self._spill is None:
-            self._write_run(_sorted(self._held))
-        elif self._held:
+        if self._held and self._pages:
             self._spill_held()
-        for page in sorted(self._offsets):
-            self._write_run(self._load(page))
-        self.close()
-
-    def close(self) -> None:
-        if self._spill:
-            self._spill.close()
+        elif self._held:
+            self._write_runs(self._held)
+        for page in sorted(self._pages):
+            self._write_page(page)
+        self._output.close_spill()
 
     def progress(self) -> dict[str, Any]:
-        return {
-            "written": self.written,
-            "held": (self._held.copy(), self._held_bytes),
-            "page_rows": self._page_rows,
-            "pages": {page: (offsets.copy(), self._counts[page]) for page, offsets in self._offsets.items()},
-        }
+        held, pages = (self._held.copy(), self._held_bytes), copy.deepcopy(self._pages)
+        return {"written": self._written, "held": held, "page_rows": self._page_rows, "pages": pages}
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
-        self.written, self._page_rows = progress["written"], progress["page_rows"]
+        self._written, self._page_rows, self._pages = progress["written"], progress["page_rows"], progress["pages"]
         self._held, self._held_bytes = progress["held"]
-        for page, (offsets, count) in progress["pages"].items():
-            self._offsets[page], self._counts[page] = offsets, count
-        if self._page_rows:
-            self._spill = self.output.new_spill()
 
     def _spill_held(self) -> None:
-        positions, rows = _sorted(self._held)
-        if positions[0] < self.written:
-            raise self._repeated(positions[0])
-        if self._spill is None:
-            self._spill = self.output.new_spill()
-            self._page_rows = max(1, len(positions) * self.page_bytes // self._held_bytes)
+        (positions, rows), spill = self._sorted(self._held), self._output.spill
+        self._page_rows = self._page_rows or max(1, len(positions) * self.page_bytes // self._held_bytes)
         self._held, self._held_bytes = [], 0
-        if not self._offsets:
-            self._spill.clear()
+        if not self._pages:
+            spill.clear()
         pages, starts = np.unique(positions // self._page_rows, return_index=True)
         for page, (start, stop) in zip(pages.tolist(), itertools.pairwise([*starts, len(rows)]), strict=True):
-            self._counts[page] += stop - start
+            offsets, count = self._pages.get(page, ([], 0))
             # A slice of an Arrow batch would be pickled with all of its parent.
-            run = positions[start:stop], _take(rows, np.arange(start, stop))
-            self._offsets[page].append(self._spill.append_value(run))
+            offsets.append(spill.append_value((positions[start:stop], _take(rows, np.arange(start, stop)))))
+            self._pages[page] = offsets, count + stop - start
 
-    def _load(self, page: int) -> Run:
-        runs = [self._spill.read_value(offset) for offset in self._offsets.pop(page)]
-        del self._counts[page]
-        return _sorted(runs)
+    def _write_page(self, page: int) -> None:
+        self._write_runs(list(map(self._output.spill.read_value, self._pages.pop(page)[0])))
 
-    def _write_run(self, run: Run) -> None:
-        positions, rows = run
-        if (repeats := np.flatnonzero(np.diff(positions) == 0)).size:
-            raise self._repeated(positions[repeats[0]])
-        if (gaps := np.flatnonzero(positions != self.written + np.arange(len(positions)))).size:
-            raise Unfit(f"no row came with the index {self.written + gaps[0]}, though later ones did")
-        self.write(rows)
-        self.written += len(positions)
+    def _write_runs(self, runs: Sequence[Run]) -> None:
+        positions, rows = self._sorted(runs)
+        if (gaps := np.flatnonzero(positions != self._written + np.arange(len(positions)))).size:
+            raise Unfit(f"no row came with the index {self._written + gaps[0]}, though later ones did")
+        self._write(rows)
+        self._written += len(positions)
 
-    def _repeated(self, position: int) -> Unfit:
-        return Unfit(f"more than one row came with the index {position}")
+    def _sorted(self, runs: Sequence[Run]) -> Run:
+        positions = np.concatenate([positions for positions, _ in runs])
+        positions = positions[order := np.argsort(positions, kind="stable")]
+        if (repeats := positions[np.diff(positions, prepend=self._written - 1) <= 0]).size:
+            raise Unfit(f"more than one row came with the index {repeats[0]}")
+        return positions, _take(_joined([rows for _, rows in runs]), order)
 
 
 def take_column(rows: Any, column: str | int) -> tuple[Any, Any]:
@@ -162,12 +145,6 @@ def _size(rows: Any) -> int:
 
 def _take(rows: Any, order: np.ndarray) -> Any:
     return [rows[at] for at in order.tolist()] if isinstance(rows, list) else batches.take(rows, order)
-
-
-def _sorted(runs: Sequence[Run]) -> Run:
-    positions = np.concatenate([positions for positions, _ in runs])
-    order = np.argsort(positions, kind="stable")
-    return positions[order], _take(_joined([rows for _, rows in runs]), order)
 
 
 def _joined(parts: list[Any]) -> Any:

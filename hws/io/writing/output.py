@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import shutil
 import sys
@@ -19,6 +20,7 @@ from hws.support.spill import SpillFile
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+_EARLY_BYTES = 32 << 20
 
 
 def notify(message: str) -> None:
@@ -56,6 +58,22 @@ def sync(path: str | os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
+def start_sync(file: Any, offset: int = 0) -> None:
+    """Starts the writing to disk of all from `offset` on, so that a later `sync` hardly waits."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
+
+
+class _EarlySyncedFile(io.FileIO):
+    _started = 0
+
+    def write(self, data: Any) -> int:
+        if (position := self.tell()) - self._started >= _EARLY_BYTES:
+            start_sync(self, self._started)
+            self._started = position
+        return super().write(data)
+
+
 class Output:
     """Give it bytes through `open()`, or a whole file by `open_anew()` or `seekable_path()`, and then `close()` it."""
 
@@ -73,6 +91,7 @@ class Output:
         #: Two of those: the one that becomes the target, and the one of a format that seeks, before compression.
         self._staged = self._draft = ""
         self._open_files = ExitStack()
+        self._spill: Any = None
 
     def __str__(self) -> str:
         return secrets.public_url(self.path)
@@ -134,30 +153,37 @@ class Output:
 
     def open(self) -> Any:
         """A file to append to, which is compressed if the name says so."""
-        target: int | str
         if self.is_direct:
-            target = os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path
+            raw = io.FileIO(os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path, "a")
         else:
-            target = self._staged = self._hidden_file()
-        file = self._open_files.enter_context(open(target, "ab"))  # noqa: SIM115
+            self._staged = self._hidden_file()
+            raw = _EarlySyncedFile(self._staged, "w")
+        file = self._open_files.enter_context(io.BufferedWriter(raw))
         if compression.is_compressed(self.path):
             return self._open_files.enter_context(closing(compression.ArchiveWriter(file, self.path)))
         return file
 
-    def open_anew(self, buffering: int = -1) -> Any:
+    def open_anew(self, is_buffered: bool = True) -> Any:
         """An empty file, to be written and read at any offset. Who has opened the one before it can still read that."""
         self._open_files.close()
         self._remove_hidden_files()
         self._draft = self._hidden_file()
-        return self._open_files.enter_context(open(self._draft, "w+b", buffering))
+        raw = _EarlySyncedFile(self._draft, "r+")
+        return self._open_files.enter_context(io.BufferedRandom(raw) if is_buffered else raw)
 
     def seekable_path(self) -> str:
         self._draft = self._draft or self._hidden_file()
         return self._draft
 
-    def new_spill(self) -> Any:
-        """A `SpillFile` for rows that cannot be written yet. An output has one at most."""
-        return SpillFile(self.scratch_folder)
+    @property
+    def spill(self) -> Any:
+        """A `SpillFile` for rows that cannot be written yet."""
+        self._spill = self._spill or SpillFile(self.scratch_folder)
+        return self._spill
+
+    def close_spill(self) -> None:
+        if self._spill:
+            self._spill.close()
 
     def close(self) -> None:
         self._open_files.close()
@@ -180,6 +206,7 @@ class Output:
         self._staged = self._draft = ""
 
     def discard(self) -> None:
+        self.close_spill()
         with suppress(OSError):
             self._open_files.close()
         self._remove_hidden_files()

@@ -28,6 +28,8 @@ from hws.support import exit_cleanup, owners, staging
 _PARTITION = r"/[^/]*=[^/]*"
 _LONGEST_NAME = 255
 _COMMIT_TRIES = 100
+_LABEL = "hws-commit"
+PATIENCE_SECONDS = 600.0
 
 
 class PartitionFacts(NamedTuple):
@@ -82,7 +84,7 @@ class PartitionedOutput(OutputStrategy):
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
         self._waiting_folder = self._writer.output.scratch_folder = staging.new_folder(folder)
-        self._groups = RowGroups(self._names, self._columns, self._writer.output.new_spill)
+        self._groups = RowGroups(self._names, self._columns, self._writer.output)
 
     def send_batch(self, rows: Any) -> None:
         if len(rows):
@@ -137,17 +139,14 @@ class PartitionedOutput(OutputStrategy):
             number = int(hive.OWN_PART.findall(path)[-1])
             if number % self._writer.instances == self._writer.instance and path not in self._parts:
                 self._remove(path)
-        self._lock.release()
-        shutil.rmtree(self._waiting_folder, ignore_errors=True)
+        self.discard()  # Nothing is left but the lock and the waiting folder.
 
     def discard(self) -> None:
-        with suppress(OSError, RuntimeError):
-            if self._groups:
-                self._groups.close()
-                for part in self._parts.values():
-                    part.discard()
-                shutil.rmtree(self._waiting_folder, ignore_errors=True)
-            self._lock.release()
+        self._lock.release()
+        self._writer.output.close_spill()
+        for part in self._parts.values():
+            part.discard()
+        shutil.rmtree(self._waiting_folder, ignore_errors=True)
 
     def _take_folder(self) -> None:
         self._lock.acquire()
@@ -221,17 +220,14 @@ def _is_no_data(name: str) -> bool:
     return folders.is_unlisted(name) or folders.is_bookkeeping(name)
 
 
-# `CommitLock` lets one job at a time change the files of a folder, on file systems and stores that have no locks.
-#
-# A job holds the lock while any of its instances has a ticket, a hidden empty file, in the folder. The first instance
-# puts down its ticket and then looks for those of other jobs. Of two jobs that do so, at least one sees the other,
-# takes its ticket back and tries again later. The other instances add theirs only while the first one's is there.
-
-_LABEL = "hws-commit"
-PATIENCE_SECONDS = 600.0
-
-
 class CommitLock:
+    """Lets one job at a time change the files of a folder, on file systems and stores that have no locks.
+
+    A job holds it while any of its instances has a ticket, a hidden empty file, in the folder. The first instance puts
+    down its ticket and then looks for those of other jobs. Of two jobs that do so, at least one sees the other, takes
+    its ticket back and tries again later. The other instances add theirs only while the first one's is there.
+    """
+
     def __init__(self, folder: str, storage: urls.Storage) -> None:
         self._folder, self._storage = folder, storage
         self._name = staging.new_name(_LABEL)

@@ -151,8 +151,6 @@ class PlainOutput(OutputStrategy):
 
     def discard(self) -> None:
         with suppress(OSError, RuntimeError):
-            if self._order:
-                self._order.close()
             self._writer.abandon()
         self._writer.output.discard()
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hws import InputError, batches
+from hws.io.writing import output
 from hws.io.writing.ordering import RowOrder
 
 TINY = {"item_bytes": 300, "held_bytes": 1}
@@ -224,7 +225,7 @@ def test_booleans_are_read_as_pytables_writes_them(files):
 @pytest.mark.parametrize("name", [None, 0])
 def test_a_full_disk_is_an_error_at_any_stage(files, monkeypatch, name):
     chunks = [[(f"n{n}", "text" * 50, n + 0.5 * (n > 5))] for n in range(4, 8)]
-    write, writes = os.pwrite, []
+    write, writes = output._EarlySyncedFile.write, []
 
     def limited(*arguments):
         writes.append(1)
@@ -232,9 +233,10 @@ def test_a_full_disk_is_an_error_at_any_stage(files, monkeypatch, name):
             raise OSError(errno.ENOSPC, "No space left on device")
         return write(*arguments)
 
-    monkeypatch.setattr(os, "pwrite", limited)
+    monkeypatch.setattr(output._EarlySyncedFile, "write", limited)
     allowed = 10**6
     os.remove(files.write("out.h5", *chunks, name=name, limits=TINY))
+    assert writes
     for allowed in range(len(writes)):  # noqa: B007
         writes.clear()
         with pytest.raises(InputError, match=r"out.h5: cannot be written: No space"):
