@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -197,9 +196,13 @@ def row_form(batch: Any) -> str | None:
 
 def join(batches: Sequence[Any]) -> list[Any]:
     """The same rows in the same order, with neighbours of one schema as one batch."""
+    runs: list[list[Any]] = []
+    for batch in batches:
+        if not (runs and _can_join(runs[-1][0], batch)):
+            runs.append([])
+        runs[-1].append(batch)
     joined = []
-    for _, group in itertools.groupby(batches, _Shape):
-        alike = list(group)
+    for alike in runs:
         if len(alike) == 1:
             joined += alike
         elif is_array(alike[0]):
@@ -213,19 +216,12 @@ def join(batches: Sequence[Any]) -> list[Any]:
     return joined
 
 
-class _Shape:
-    """Equal for batches that can be joined. A subclass of array, such as a masked one, has more than its rows."""
-
-    def __init__(self, batch: Any) -> None:
-        self.batch = batch
-
-    def __eq__(self, other: Any) -> bool:
-        own, theirs = self.batch, other.batch
-        if type(own) is not type(theirs):
-            return False
-        if is_array(own):
-            return type(own).__name__ == "ndarray" and (own.dtype, own.shape[1:]) == (theirs.dtype, theirs.shape[1:])
-        return own.schema.equals(theirs.schema, check_metadata=True)
+def _can_join(one: Any, other: Any) -> bool:
+    if type(one) is not type(other):
+        return False
+    if is_array(one):  # A subclass of array, such as a masked one, has more than its rows.
+        return type(one).__name__ == "ndarray" and (one.dtype, one.shape[1:]) == (other.dtype, other.shape[1:])
+    return one.schema.equals(other.schema, check_metadata=True)
 
 
 def values(column: Any) -> list[Any]:

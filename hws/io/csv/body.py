@@ -25,23 +25,29 @@ class Chunk:
     """The cells of a block's rows of data, as text."""
 
     texts: dict[str, pa.Array]
-    count: int
     block: Block
     body: Body
 
+    @property
+    def count(self) -> int:
+        return len(next(iter(self.texts.values()), ()))
+
     @cached_property
-    def _rows(self) -> Rows:
+    def rows(self) -> Rows:
         return self.body.rows(self.block.data)[0]
 
     def place(self, row: int) -> str:
-        return self.block.place_at(self._rows.starts[row])
+        return self.block.place_at(self.rows.starts[row])
 
-    def without(self, problems: Mapping[int, str]) -> Chunk:
+    def leave_out(self, problems: Mapping[int, str]) -> None:
         """Rejects the rows of these numbers."""
-        starts, stops, _ = self._rows
-        bad = [BadRow(starts[row], stops[row], problems[row], starts[row]) for row in sorted(problems)]
-        self.body.leave_out(self.block, bad)
-        return self.body.chunk(self.block)
+        starts, stops, _ = self.rows
+        self.body.reject(
+            self.block, [BadRow(starts[it], stops[it], problems[it], starts[it]) for it in sorted(problems)]
+        )
+        kept = np.delete(np.arange(len(starts)), list(problems))
+        self.texts = {name: texts.take(kept) for name, texts in self.texts.items()}
+        self.rows = Rows(*(numbers[kept] for numbers in self.rows))
 
 
 class Body:
@@ -59,7 +65,7 @@ class Body:
         `reject` gets the broken rows. If it returns, they are left out.
         """
         self.dialect, self.syntax, self.width = dialect, dialect.syntax, len(dialect.names)
-        self._columns, self._unnamed, self._reject = columns, range(named, self.width), reject
+        self._columns, self._unnamed, self.reject = columns, range(named, self.width), reject
         # In one column of text, the column's name may well be a value too.
         can_repeat = dialect.has_header and (self.width > 1 or dialect.number_columns)
         self._header = dialect.top.splitlines()[-1] if can_repeat else None
@@ -77,24 +83,31 @@ class Body:
             self._suspect_bytes[1] = True
 
     def chunk(self, block: Block) -> Chunk:
-        wanted = [*(at for at in self._columns.values() if isinstance(at, int)), *self._unnamed] or [0]
-        while True:
-            data, faults = block.data, list[Malformed]()
-            if (table := self._columns_if_clean(data, wanted)) is None:
-                (starts, stops, _), faults = self.rows(data)
+        data, wanted = (
+            block.data,
+            [*(at for at in self._columns.values() if isinstance(at, int)), *self._unnamed] or [0],
+        )
+        while (table := self._columns_if_clean(data, wanted)) is None:
+            (starts, stops, _), broken = self.rows(data)
+            if not broken:
                 ranges = zip(starts.tolist(), stops.tolist(), strict=True)
                 table = self.syntax.columns(bytearray().join(data[at:stop] for at, stop in ranges), self.width, wanted)
-            if not (faults := faults or self._values_without_names(table, data)):
                 break
-            self.leave_out(block, list(self._ranges_to_skip(data, faults)))
+            self.leave_out(block, broken)
         texts = {
             name: _one_array(table[str(at)]) if isinstance(at, int) else pa.repeat(at, len(table))
             for name, at in self._columns.items()
         }
-        return Chunk(texts, len(table), block, self)
+        chunk, problems = Chunk(texts, block, self), dict[int, str]()
+        for column in (table[str(at)] for at in self._unnamed):
+            for row in np.flatnonzero(pc.utf8_length(pc.utf8_trim_whitespace(column))).tolist():
+                problems.setdefault(row, f"{column[row].as_py()!r:.80} is in a column with no name")
+        if problems:
+            chunk.leave_out(problems)
+        return chunk
 
     def leave_out(self, block: Block, rows: list[BadRow]) -> None:
-        self._reject(block, rows)
+        self.reject(block, rows)
         for row in rows:
             block.blank_out(row.start, row.stop)
 
@@ -109,40 +122,32 @@ class Body:
             return None
         return None if len(table) < len(ends) and any(self._joined_rows(block, edges, ends)) else table
 
-    def _values_without_names(self, table: pa.Table, block: bytearray) -> list[Malformed]:
-        for column in (table[str(at)].combine_chunks() for at in self._unnamed):
-            if rows := pc.indices_nonzero(pc.not_equal(pc.utf8_trim_whitespace(column), "")).to_pylist():
-                starts = self.rows(block)[0].starts
-                return [Malformed(starts[at], f"{column[at].as_py()!r:.80} is in a column with no name") for at in rows]
-        return []
+    def rows(self, block: bytearray) -> tuple[Rows, list[BadRow]]:
+        """The rows of data, and the broken ones.
 
-    def rows(self, block: bytearray) -> tuple[Rows, list[Malformed]]:
-        """The rows of data, and the fault of each broken one."""
+        A bad quote may join sound lines to its own, so such a row is cut after the fault's line, and is the last of
+        the broken ones: what follows it must be split into rows again.
+        """
         rows, edges, ends = self.syntax.rows(block), self.syntax.quotes(block).edges, line_ends(block)
+        bad_quotes = list(self.syntax.quote_faults(block, edges))
         faults: dict[int, Malformed] = {}
-        for fault in [*self.syntax.quote_faults(block, edges), *self._joined_rows(block, edges, ends)]:
+        for fault in [*bad_quotes, *self._joined_rows(block, edges, ends)]:
             faults.setdefault(int(np.searchsorted(rows.stops, fault.offset, "right")), fault)
         is_empty = np.isin(np.frombuffer(block, np.uint8)[rows.starts], list(b"\r\n"))
         is_kept = (rows.widths == self.width) & ~is_empty & ~np.isin(rows.starts, self._suspect_lines(block, ends))
         is_kept[list(faults)] = False
-        for at in np.flatnonzero(~is_kept).tolist():
-            row = block[rows.starts[at] : rows.stops[at]]
-            if at not in faults and not self._is_left_out(row, rows.widths[at]):
-                faults[at] = Malformed(rows.starts[at], self._problem(row, rows.widths[at]))
-        return Rows(*(numbers[is_kept] for numbers in rows)), [faults[at] for at in sorted(faults)]
-
-    def _ranges_to_skip(self, block: bytearray, faults: list[Malformed]) -> Iterator[BadRow]:
-        """The rows of the faults, which are in order. A bad quote may join sound lines to its own, so such a row is cut
-        after the fault's line, and is the last: what follows it must be split into rows again.
-        """
-        starts, stops, _ = self.syntax.rows(block)
-        bad_quotes = {fault.offset for fault in self.syntax.quote_faults(block, self.syntax.quotes(block).edges)}
-        for at, problem in faults:
-            row = stops.searchsorted(at, "right")
-            end = at + len(block[at : stops[row]].splitlines(keepends=True)[0]) if at in bad_quotes else stops[row]
-            yield BadRow(starts[row], end, problem, at)
-            if end < stops[row]:
-                return
+        broken, of_quotes = [], set(bad_quotes)
+        for row in np.flatnonzero(~is_kept).tolist():
+            start, stop, width = (int(numbers[row]) for numbers in rows)
+            if row in faults:
+                at, problem = faults[row]
+                end = at + len(block[at:stop].splitlines(keepends=True)[0]) if faults[row] in of_quotes else stop
+                broken.append(BadRow(start, end, problem, at))
+                if end < stop:
+                    break
+            elif not self._is_left_out(block[start:stop], width):
+                broken.append(BadRow(start, stop, self._problem(block[start:stop], width), start))
+        return Rows(*(numbers[is_kept] for numbers in rows)), broken
 
     def has_header(self, block: bytearray) -> bool:
         return bool(self._header and self._header in block) and any(map(self._is_header, block.splitlines()))

@@ -219,7 +219,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         blocks = self._blocks(piece)
         for chunk, is_followed in _with_next(self._chunks(blocks)):
             if not is_followed and blocks.has_reached_end and unlisting(self)._ends_in_totals(chunk):
-                chunk = chunk.without({chunk.count - 1: TOTALS})
+                chunk.leave_out({chunk.count - 1: TOTALS})
             sample = Sample(chunk.texts, chunk.place, typing)
             if undecided and not self.skips_errors:  # No one row is at fault there.
                 for name in (name for name, (words, _) in undecided.items() if not words):
@@ -230,7 +230,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             except InputError:
                 if not self.skips_errors:
                     raise
-                chunk = chunk.without(sample.misfits(conversions))
+                chunk.leave_out(sample.misfits(conversions))
                 batch = Sample(chunk.texts, chunk.place, typing).batch(conversions)
             yield chunk, batch
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -134,13 +133,15 @@ class Syntax:
             return Quotes(np.empty(0, np.int64), [])
         text = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(text == ord(self.quote))
-        openers, comments = quotes[::2], self._comments_with_quotes(data)
+        openers = quotes[::2]
         before = text.take(openers[int(openers[0] == 0) :] - 1)
-        is_regular = not comments and bool(self._are_edges(before).all())
+        has_comment = self.comment != "" and ord(self.comment or "#") in data
+        in_comment = has_comment and re.search(self._comment_line + re.escape(self.quote.encode()), data)
+        is_regular = not in_comment and bool(self._are_edges(before).all())
         if is_regular and self._allows_strays:
             is_long = len(quotes) % 2 or (quotes[1::2] - openers).max() > _STRAY_QUOTE_BYTES
             is_regular = not (bool(is_long) or any(self.quote_faults(data, quotes)))
-        return Quotes(quotes, []) if is_regular else self._walk_quotes(data, comments, is_whole)
+        return Quotes(quotes, []) if is_regular else self._walk_quotes(data, quotes, is_whole)
 
     def quote_faults(self, data: bytearray, edges: np.ndarray) -> Iterator[Malformed]:
         """Arrow would take either fault for part of a value, and join rows without a word."""
@@ -161,37 +162,32 @@ class Syntax:
     def _has_quotes(self, data: bytearray) -> bool:
         return bool(self.quote) and ord(self.quote) in data
 
-    def _comments_with_quotes(self, data: bytearray) -> list[range]:
-        if self.comment == "" or ord(self.comment or "#") not in data:
-            return []
-        lines = _lines_matching(self.comment_pattern + rb"[^\r\n]*", data)
-        return [line for line in lines if data.find(ord(self.quote), line.start, line.stop) >= 0]
+    @property
+    def _comment_line(self) -> bytes:
+        """A pattern that begins with one fixed byte is searched for much faster, so this one looks back."""
+        return self.comment_pattern + rb"(?<![^\r\n][\s\S])[^\r\n]*"
 
-    def _walk_quotes(self, data: bytearray, comments: list[range], is_whole: bool) -> Quotes:
-        """The slow way, for data in which some quotes are mere characters, as in: 5" disk."""
-        quote, later_comments = ord(self.quote), comments[::-1]
-        edges: list[int] = []
-        strays, at = [], 0
-        while (at := data.find(quote, at)) >= 0:
-            while later_comments and (
-                later_comments[-1].stop <= at or (edges and later_comments[-1].start < edges[-1])
-            ):
-                later_comments.pop()
-            if self._starts_cell(data, at) and not (later_comments and at in later_comments[-1]):
-                value = _edges_of_value(data, at)
+    def _walk_quotes(self, data: bytearray, quotes: np.ndarray, is_whole: bool) -> Quotes:
+        """The slow way, for data in which some of the `quotes` are mere characters, as in: 5" disk."""
+        quote = re.escape(self.quote.encode())
+        marks = re.compile(quote + b"|" + self._comment_line if self.comment != "" else quote)
+        quoted = re.compile(b"%s[^%s]*(?:%s%s[^%s]*)*(%s)?" % ((quote,) * 6))
+        borders, strays, at = list[int](), [], 0
+        while mark := marks.search(data, at):
+            at = mark.end()
+            if (value := quoted.match(data, mark.start())) and self._starts_cell(data, value.start()):
                 if self._allows_strays and self._is_stray(data, value, is_whole):
-                    strays.append(at)
+                    strays.append(value.start())
                 else:
-                    edges += value
-                    at = value[-1]
-            at += 1
-        return Quotes(np.array(edges, np.int64), strays)
+                    borders += value.span()
+                    at = value.end()
+        return Quotes(quotes[np.searchsorted(borders, quotes, "right") % 2 == 1], strays)
 
-    def _is_stray(self, data: bytearray, edges: list[int], is_whole: bool) -> bool:
+    def _is_stray(self, data: bytearray, value: re.Match[bytes], is_whole: bool) -> bool:
         """Whether the value is badly quoted, while its line is a whole row if the quote means nothing."""
-        opener, is_closed = edges[0], len(edges) % 2 == 0
-        is_long = (edges[-1] if is_closed else len(data)) - opener > _STRAY_QUOTE_BYTES
-        is_bad = not self._ends_cell(data, edges[-1] + 1) if is_closed else is_whole
+        opener, is_closed = value.start(), bool(value[1])
+        is_long = value.end() - is_closed - opener > _STRAY_QUOTE_BYTES
+        is_bad = not self._ends_cell(data, value.end()) if is_closed else is_whole
         if not (is_bad or is_long):
             return False
         start = _after_last_break(data, opener)
@@ -251,27 +247,8 @@ def line_ends(data: bytearray) -> np.ndarray:
     return np.flatnonzero(is_end) + 1
 
 
-def _lines_matching(pattern: bytes, data: bytearray) -> list[range]:
-    """The matches that begin a line, in order."""
-    # A pattern that begins with one fixed byte is searched for much faster.
-    breaks = [b"\n", b"\r"] if _CR in data else [b"\n"]
-    later = (re.finditer(mark + b"(" + pattern + b")", data) for mark in breaks)
-    matches = itertools.chain([re.match(b"(" + pattern + b")", data)], *later)
-    return [range(*span) for span in sorted(found.span(1) for found in matches if found)]
-
-
 def _outside(places: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return places[np.searchsorted(edges, places) % 2 == 0] if len(edges) else places
-
-
-def _edges_of_value(data: bytearray, opener: int) -> list[int]:
-    """An odd number of them if the value is not closed."""
-    edges = [opener]
-    while (at := data.find(data[opener], edges[-1] + 1)) >= 0:
-        if data[at + 1 : at + 2] != data[at : at + 1]:
-            return [*edges, at]
-        edges += [at, at + 1]
-    return edges
 
 
 def _end_of_line(data: bytearray, at: int) -> int:

@@ -78,7 +78,15 @@ class Conversion:
         return times
 
     def present(self, texts: pa.Array) -> pa.Array:
-        values = pc.utf8_trim_whitespace(texts)
+        """Trimmed, and with nulls. The range of the bytes shows for most numbers that there is nothing to do."""
+        data = cell_text.bytes_of(texts)
+        low, high = chr(data.min(initial=255)), chr(data.max(initial=0))
+        values = texts if low > " " and high.isascii() else pc.utf8_trim_whitespace(texts)
+        may_have_marks = not high.isascii() or any(
+            mark and low <= min(mark) <= max(mark) <= high for mark in self.missing
+        )
+        if not may_have_marks and np.diff(cell_text.bounds_of(values)).all():
+            return values
         absent = pc.is_in(values, pa.array(self.missing, pa.string()))
         return pc.if_else(absent, pa.scalar(None, pa.string()), values) if absent.true_count else values
 

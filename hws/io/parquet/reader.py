@@ -90,9 +90,12 @@ class ParquetReader(TypedReader):
             statistics.comparisons_in(self.skip_unless)
 
     def describe(self, files: list[Source]) -> ParquetLayout:
-        layout = self._layout(files, frozenset())
-        far = self._far_columns([source for source in files if layout.files[source.path].int96], layout)
-        return self._layout(files, far) if far else layout
+        layout, far = self._layout(files, frozenset()), set[str]()
+        for source in (source for source in files if layout.files[source.path].int96):
+            with _opened(source, "us") as file:
+                names = [name for name in layout.files[source.path].int96 if name.casefold() not in far]
+                far |= {name.casefold() for name in names if int96.is_far(file, name)}
+        return self._layout(files, frozenset(far)) if far else layout
 
     def _layout(self, files: list[Source], far: frozenset[str]) -> ParquetLayout:
         columns, contents = [], []
@@ -131,14 +134,6 @@ class ParquetReader(TypedReader):
     def columns_new_since_0_2(self) -> set[str]:
         files = self.planned.layout.files.values() if self.planned.layout else ()
         return super().columns_new_since_0_2().union(*(file.implied.ranges for file in files))
-
-    def _far_columns(self, files: list[Source], layout: ParquetLayout) -> frozenset[str]:
-        far: set[str] = set()
-        for source in files:
-            with _opened(source, "us") as file:
-                names = [name for name in layout.files[source.path].int96 if name.casefold() not in far]
-                far |= {name.casefold() for name in names if int96.is_far(file, name)}
-        return frozenset(far)
 
     def _wanted_rows(self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar]) -> list[RowRange]:
         """The row groups that `skip_unless` leaves. The statistics say nothing of a column that `types` converts."""
@@ -242,13 +237,13 @@ class ParquetReader(TypedReader):
         layout, row = self.layout.files[source.path], 0
         implied = layout.implied.schema().names
         stored = [name for name in layout.spelling.values() if name not in implied]
-        batches = file.iter_batches(self.rows_in_a_batch(layout), [group.number], stored, use_threads=False)
+        batches, *in_microseconds = (
+            it.iter_batches(self.rows_in_a_batch(layout), [group.number], stored, use_threads=False)
+            for it in filter(None, (file, coarse))
+        )
         if coarse:
             far = [name for name in layout.int96 if name.casefold() in self.layout.far]
-            in_microseconds = coarse.iter_batches(
-                self.rows_in_a_batch(layout), [group.number], stored, use_threads=False
-            )
-            batches = map(partial(int96.merged, far, source), batches, in_microseconds)
+            batches = map(partial(int96.merged, far, source), batches, *in_microseconds)
         for batch in batches:
             part = batch.slice(max(0, rows.start - row), max(0, rows.stop - max(row, rows.start)))
             part = layout.implied.added_to(part, group.first + max(row, rows.start))

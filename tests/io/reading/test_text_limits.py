@@ -124,3 +124,11 @@ def test_lines_never_lose_keys_silently(files, capsys):
     assert capsys.readouterr().err.count("['A', 'C']") == 1
     with pytest.raises(InputError, match=r"a.txt: a dict has the keys \['G'\].*jsonl"):
         files.write("a.txt", [{"A": 1}], [{"G": 1}])
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("a.csv", "utf-8"), ("a.csv", "cp1252"), ("a.csv.gz", "utf-8")])
+def test_lines_that_end_at_cr_are_counted(files, name, encoding):
+    data = b"a,b\r" + b"1,2\r" * 50 + b"3\r"
+    Path(name).write_bytes(gzip.compress(data) if name.endswith("gz") else data)
+    with pytest.raises(InputError, match=f"{name}, line 52: the row has 1 values"):
+        files.read(name, encoding=encoding, limits={"item_bytes": 30, "sample_bytes": 30})

@@ -143,3 +143,10 @@ def test_checkpoints_note_only_the_columns_that_are_new(files, extension):
 
     assert noted(["t/year=1"]) == ["t/year=1, column year"]
     assert noted("t") == noted(["t"]) == noted(["t/year=1"], columns=["v"]) == []
+
+
+def test_a_footer_that_was_kept_is_not_used_for_another_file_of_the_name(files, monkeypatch):
+    monkeypatch.setattr("hws.io.parquet.reader._SETTLED_NS", -(10**18))
+    for name, rows in {"x": 3, "y": 50}.items():
+        save("a.parquet", pa.table({name: range(rows)}))
+        assert files.read("a.parquet", 2) == [{name: n} for n in range(rows)]
