@@ -24,6 +24,8 @@ class Link:
     backlog = 0
     #: How long to keep polling before the first sleep. Zero when ranks outnumber cores.
     spin = 0.0
+    #: The most records between two looks at `now()`.
+    longest_stride = 256
     #: Another thread may use the link, one at a time, and there are other ranks for it to serve.
     threads_allowed = False
 

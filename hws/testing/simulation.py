@@ -76,6 +76,8 @@ class _Collective:
 
 
 class SimulatedLink(Link):
+    longest_stride = 64  # Its clock moves only when it is looked at.
+
     def __init__(self, simulation: Simulation, rank: int) -> None:
         self.simulation = simulation
         self.rank, self.size, self.nodes = rank, len(simulation.nodes), simulation.nodes

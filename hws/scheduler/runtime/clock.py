@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
+from hws.channels.link import Link
 from hws.errors import InputError
 
-_LONGEST_STRIDE = 64
 _LAP_SECONDS = 0.0003
 
 
@@ -65,8 +65,8 @@ class Pace:
     A look costs as much as a quick record, and a slow record must not keep the rank from its other duties.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.clock = clock
+    def __init__(self, link: Link) -> None:
+        self.clock, self.longest_stride = link.now, link.longest_stride
         self.stride = 1
 
     def lap(self, since: float) -> float:
@@ -74,7 +74,7 @@ class Pace:
         now = self.clock()
         if now - since > _LAP_SECONDS:
             self.stride = 1 if now - since > 8 * _LAP_SECONDS else (self.stride + 1) // 2
-        elif self.stride < _LONGEST_STRIDE:
+        elif self.stride < self.longest_stride:
             self.stride *= 2
         return now
 

@@ -49,7 +49,7 @@ class Feed(End):
         self._stride: Iterator[Any] | None = None
         #: While a stride is decoded for a filter that is slow with single records: what has come out.
         self._decoded: list[Any] | None = None
-        self.pace = Pace(self.clock)
+        self.pace = Pace(context.link)
         #: A port that its `after` names is still open.
         self.is_waiting_for_port = bool(stream.spec.after)
         self.record_count = 0

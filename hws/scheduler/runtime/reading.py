@@ -14,7 +14,6 @@ from typing import Any
 from hws import batches
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, TopologyError
-from hws.io.reading.reader import FileReader
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, Owner
@@ -49,7 +48,7 @@ class Generator:
         self.source = source
         self.exists = exists
         self.clock = context.link.now
-        self.pace = Pace(self.clock)
+        self.pace = Pace(context.link)
         self.endless_sources = context.sources
         #: Items so far, less the waits, which need not repeat.
         self.taken = 0
@@ -232,6 +231,8 @@ def _tabled_dicts(plan: Plan, owner: Owner) -> str | None:
 
 def find_place(plan: Plan, stream: StreamPlan, record: Any) -> str | None:
     """Nothing travels with a record to say where it was read, so the files before the stream are searched for it."""
+    from hws.io.reading.reader import FileReader
+
     if batches.is_array(record) or not plan.graph.filters[stream.source].hidden:
         return None
     (read,) = plan.into[stream.source]
