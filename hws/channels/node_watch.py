@@ -1,11 +1,10 @@
 """Notices a node that can no longer be reached, which MPI over TCP would wait for without end.
 
-The first ranks of the nodes form a tree of TCP connections that carry no data. The kernel probes them, so a rank
-that is merely inside a long call is never taken for lost. Where a firewall forbids them, there is no such watch.
+The first ranks of the nodes form a ring of TCP connections that carry no data, so any cut parts one on each side. The
+kernel probes them, so a rank inside a long call is never taken for lost. Where a firewall forbids them, there is no
+such watch.
 """
 
-import errno
-import selectors
 import socket
 import threading
 from collections.abc import Callable
@@ -13,11 +12,12 @@ from contextlib import suppress
 
 from hws.channels.link import Link
 
-_FAN_OUT = 8
 _CONNECT_SECONDS = 3
 _PROBES = 4
 
 _on_loss: list[Callable[[str], None]] = []
+#: The far ends, which only have to stay open.
+_accepted: list[socket.socket] = []
 
 
 def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], None]) -> None:
@@ -25,60 +25,39 @@ def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], Non
 
     The latest `on_loss` gets a message, in another thread.
     """
-    if len(set(link.nodes)) == 1:
+    host, node, nodes = socket.gethostname(), link.nodes[link.rank], len(set(link.nodes))
+    if nodes == 1:
         return
-    is_watching = bool(_on_loss)
-    _on_loss[:] = [on_loss]
-    if is_watching:
+    is_watching, _on_loss[:] = bool(_on_loss), [on_loss]
+    if is_watching or len(set(link.allgather(host))) == 1:
         return
-    node, host = link.nodes[link.rank], socket.gethostname()
-    if len(set(link.allgather(host))) == 1:
-        return
-    leads = link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE")
     server = None
-    with suppress(OSError):
-        server = socket.create_server(("", 0)) if leads else None
-    addresses = link.allgather(server and (host, server.getsockname()[1]))
-    parent = link.nodes.index((node - 1) // _FAN_OUT) if server and node else None
-    connections: dict[socket.socket, str] = {}
-    if parent is not None and addresses[parent]:
+    if link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE"):
         with suppress(OSError):
-            connections[socket.create_connection(addresses[parent], _CONNECT_SECONDS)] = addresses[parent][0]
-    callers = link.allgather([(parent, connection.getsockname()[1], host) for connection in connections])
+            server = socket.create_server(("", 0))
+    address = link.allgather(server and (host, server.getsockname()[1]))[link.nodes.index((node - 1) % nodes)]
+    if server and address:
+        with suppress(OSError):
+            arguments = socket.create_connection(address, _CONNECT_SECONDS), address[0], silence_seconds
+            threading.Thread(target=_watch, args=arguments, name="hws node watch", daemon=True).start()
+    link.allgather(None)
     if server:
-        expected = {port: host for some in callers for called, port, host in some if called == link.rank}
-        connections |= _accept(server, expected)
-    if connections:
-        threading.Thread(target=_watch, args=(connections, silence_seconds), name="hws node watch", daemon=True).start()
+        with server, suppress(OSError):  # Until none is left.
+            server.settimeout(0.01)
+            while True:
+                _accepted.append(server.accept()[0])
 
 
-def _accept(server: socket.socket, expected: dict[int, str]) -> dict[socket.socket, str]:
-    connections: dict[socket.socket, str] = {}
-    with server, suppress(OSError):
-        server.settimeout(_CONNECT_SECONDS)
-        while expected:
-            connection, (_, port) = server.accept()
-            if port in expected:
-                connections[connection] = expected.pop(port)
-            else:
-                connection.close()
-    return connections
-
-
-def _watch(connections: dict[socket.socket, str], silence_seconds: float) -> None:
+def _watch(connection: socket.socket, host: str, silence_seconds: float) -> None:
     interval = max(1, round(silence_seconds / (_PROBES + 1)))
-    selector = selectors.DefaultSelector()
-    for connection in connections:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in (("IDLE", interval), ("INTVL", interval), ("CNT", _PROBES)):
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_KEEP{option}"), value)
-        selector.register(connection, selectors.EVENT_READ, connection)
-    while selector.get_map():
-        for key, _ in selector.select():
-            # A rank that ends, even by a kill, closes its connection; the launcher deals with that.
-            if key.data.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.ECONNRESET):
-                silent = f"{connections[key.data]} has not answered {socket.gethostname()} for {silence_seconds:g} s"
-                _on_loss[0](f"the network is cut, or a node is down: {silent}")
-                return
-            selector.unregister(key.data)
-            key.data.close()
+    connection.settimeout(None)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in (("IDLE", interval), ("INTVL", interval), ("CNT", _PROBES)):
+        connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, f"TCP_KEEP{option}"), value)
+    try:
+        # A rank that ends, even by a kill, closes its connection; the launcher deals with that.
+        with connection, suppress(ConnectionResetError):
+            connection.recv(1)
+    except OSError:
+        silent = f"{host} has not answered {socket.gethostname()} for {silence_seconds:g} s"
+        _on_loss[0](f"the network is cut, or a node is down: {silent}")

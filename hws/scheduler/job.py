@@ -16,10 +16,9 @@ from typing import TYPE_CHECKING, Any
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
 from hws.scheduler.control import signals
-from hws.scheduler.control.changes import Editor
+from hws.scheduler.control.changes import ControlServer, Editor
 from hws.scheduler.control.crashes import reporting_crashes
 from hws.scheduler.control.mailbox import Mailbox
-from hws.scheduler.control.server import ControlServer
 from hws.scheduler.control.watchdog import Watchdog
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.agreement import Agreement, Refusal

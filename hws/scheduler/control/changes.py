@@ -1,4 +1,4 @@
-"""Owns a running job's graph, and makes the changes that `ctl` asks for.
+"""Makes the changes to a running job that `ctl` asks for.
 
 A change is a generator, whose steps all ranks take together while the job is at rest. The first builds what the change
 needs before any of it is applied, so a bad one is refused and leaves the job as it was. Between two steps the job runs,
@@ -12,7 +12,9 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
-from hws.scheduler.coordination.agreement import Agreement
+from hws.scheduler.control.mailbox import Mailbox
+from hws.scheduler.coordination.agreement import Agreement, Refusal
+from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan, scan_files
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.runtime import ending
@@ -29,8 +31,73 @@ from hws.topology.partitions import check_keys_can_move
 
 Change = Iterator[Callable[[], int]]
 
+_POLL_SECONDS = 0.1
+
+
+class ControlServer:
+    """Takes requests from the mailbox on rank 0, one at a time, and sees each through on all ranks."""
+
+    def __init__(self, editor: "Editor", mailbox: Mailbox, on_new_plan: Callable[[], None]) -> None:
+        self.editor = editor
+        self.mailbox = mailbox
+        self.on_new_plan = on_new_plan
+        self.link, self.pause, self.voter = editor.rank.link, editor.rank.pause, editor.rank.voter
+        #: On rank 0: the name and the body of the request that has not been answered, and why it was refused.
+        self.request: tuple[str, dict[str, Any]] | None = None
+        self.problem: str | None = None
+        #: The change that is half done, and the round of the vote in which it took its last step.
+        self.change: Change | None = None
+        self.advanced_in_round = 0
+        self.poll_at = 0.0
+        editor.rank.on_each_turn(self._watch)
+
+    def at_rest(self, *, is_stopping: bool) -> None:
+        """Collective. Begins the request that rank 0 has taken, or goes on with the change that is half done."""
+        if self.change:
+            if not self.voter.tally.changing:
+                self._advance(self.change)
+        elif body := self.link.broadcast(self.request and self.request[1]):
+            try:
+                if is_stopping:
+                    raise Refusal("the job is stopping")
+                if self.editor.graph.workflow:
+                    raise Refusal("a workflow cannot be changed or drained while it runs")
+                self._advance(getattr(self.editor, body["verb"])(**body["arguments"]))
+            except Refusal as refusal:
+                self.problem = str(refusal)
+
+    def answer(self) -> None:
+        """After an `at_rest` that has left no change half done, and after the checkpoint that makes it last."""
+        if self.request:
+            self.mailbox.answer(self.request[0], self.problem)
+        self.request = self.problem = None
+
+    def close(self, *, is_done: bool) -> None:
+        """A job that is done has drained whatever it was draining."""
+        if is_done and self.request and (self.change or self.request[1]["verb"] == "stop"):
+            self.answer()
+        self.mailbox.close()
+
+    def _advance(self, change: Change) -> None:
+        self.advanced_in_round, plan = self.voter.rounds, self.editor.rank.plan
+        self.pause.count_change_left = next(change, None)
+        self.change = change if self.pause.count_change_left else None
+        if self.editor.rank.plan is not plan:
+            self.on_new_plan()
+
+    def _watch(self, now: float) -> None:
+        if self.change:
+            if self.voter.rounds > self.advanced_in_round and not self.voter.tally.changing:
+                self.pause.request(Reason.CHANGE)
+        elif self.link.rank == 0 and now >= self.poll_at and not self.request:
+            self.poll_at, self.request = now + _POLL_SECONDS, self.mailbox.take()
+            if self.request:
+                self.pause.request(Reason.CHANGE)
+
 
 class Editor:
+    """Owns the graph, and has a method for each kind of change."""
+
     def __init__(self, rank: Rank, graph: Graph, amendments: Amendments, checkpointer: Any) -> None:
         """`checkpointer` is a `Checkpointer` or None. A job without checkpoints never loads that module."""
         self.rank = rank

@@ -37,29 +37,17 @@ class OrderedRelay(Relay):
 class Sink(Filter):
     """Hands a stream's records to its writer."""
 
-    #: The writer, or what stands before it in a job with checkpoints.
-    sender: Sender
-
     def connect(self, sender: Sender) -> None:
+        """That is the writer, or what stands before it in a job with checkpoints. Its life and state are the sink's."""
         self.sender = sender
-
-    def start(self) -> None:
-        self.sender.start()
+        for hook in ("start", "finish", "save_state", "restore_state"):
+            setattr(self, hook, getattr(sender, hook))
 
     def process_records(self, port: str, records: list[Any]) -> None:
         self.sender.send_records(records)
 
     def process_batch(self, port: str, batch: Any) -> None:
         self.sender.send_batch(batch)
-
-    def finish(self) -> None:
-        self.sender.finish()
-
-    def save_state(self) -> Any:
-        return self.sender.save_state()
-
-    def restore_state(self, state: Any) -> None:
-        self.sender.restore_state(state)
 
 
 def can_share_copy(stream: StreamSpec) -> bool:
@@ -142,8 +130,6 @@ def add_ends(
 
 def _hidden(name: str, cls: type, file: Use, neighbour: FilterSpec | None) -> FilterSpec:
     spec = FilterSpec(name, Use(cls, {}, file.where), file.where, hidden=True)
-    return (
-        replace(spec, instances=neighbour.instances, cores=neighbour.cores, beside=neighbour.name)
-        if neighbour
-        else spec
-    )
+    if neighbour is None:
+        return spec
+    return replace(spec, instances=neighbour.instances, cores=neighbour.cores, beside=neighbour.name)

@@ -34,8 +34,7 @@ def parse_size(text: str) -> int:
 def default_budget(link: Link) -> int:
     """Collective. The least share of any rank in its node's memory, or in what Slurm or its cgroup allows of that."""
     allowed = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_slurm_limits(), *_cgroup_limits()])
-    shares = link.gather(allowed // link.nodes.count(link.nodes[link.rank]))
-    return link.broadcast(min(shares, default=0))
+    return min(link.allgather(allowed // link.nodes.count(link.nodes[link.rank])))
 
 
 def choose_allocator(budget: int) -> None:

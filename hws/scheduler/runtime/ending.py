@@ -1,7 +1,6 @@
 """The last calls of tasks that are done for good, or that the job gives up."""
 
 import pickle
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
@@ -18,17 +17,14 @@ def cross_check(context: Context, tasks: Sequence[Task]) -> None:
     names = {name for name, spec in context.plan.graph.filters.items() if spec.use.overrides(Filter, "cross_check")}
     if not names:
         return
-    checking, own = [task for task in tasks if task.spec.name in names], []
+    checking, own = [task for task in tasks if task.spec.name in names], {}
     for task in checking:
         with task.guard:
-            own.append((task.key, task.cross_check_facts()))
-    facts: defaultdict[str, dict[int, Any]] = defaultdict(dict)
-    for (name, instance), found in chain.from_iterable(context.link.allgather(own)):
-        facts[name][instance] = found
-    for task in checking:
-        if task.instance == 0:
-            with task.guard:
-                task.filter.cross_check([found for _, found in sorted(facts[task.spec.name].items())])
+            own[task.key] = task.cross_check_facts()
+    facts = {key: found for some in context.link.allgather(own) for key, found in some.items()}
+    for task in (it for it in checking if it.instance == 0):
+        with task.guard:
+            task.filter.cross_check([facts[key] for key in sorted(facts) if key[0] == task.spec.name])
 
 
 def settle_schemas(context: Context, tasks: Sequence[Task]) -> None:

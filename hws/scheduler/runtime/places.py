@@ -13,7 +13,7 @@ from itertools import chain
 from typing import Any
 
 from hws.batch_store import Archive
-from hws.channels.frames import ALIGNMENT, HEADER, OVERHEAD, Frame
+from hws.channels.frames import ALIGNMENT, HEADER, OVERHEAD, Frame, Pieces, join
 from hws.support.spill import SpillFile
 
 Place = tuple[int, ...]
@@ -26,7 +26,8 @@ _STOPS_BEFORE_JOINING = 256
 class _Block:
     """Consecutive frames of one place, as aligned bytes. They are here, or else at an offset in the spill file."""
 
-    data: bytearray
+    pieces: Pieces
+    size: int
     offset: int | None = None
     #: Where a checkpoint has it.
     archived: Any = None
@@ -70,8 +71,8 @@ class FrameOrder:
 
     def keep(self, frame: Frame) -> None:
         pieces = frame.pieces()
-        data = bytearray().join([*pieces, bytes(-sum(map(len, pieces)) % ALIGNMENT)])
-        self._add(self._place_of(frame.producer), _Block(data))
+        size = sum(map(len, pieces))
+        self._add(self._place_of(frame.producer), _Block([*pieces, bytes(-size % ALIGNMENT)], size + OVERHEAD))
         if self._in_memory > self.memory_bytes:
             self._join_places()
             self._spill()
@@ -112,7 +113,7 @@ class FrameOrder:
         self.turn, self.places, self.stops, waiting = saved
         for place, blocks in waiting.items():
             for archived in blocks:
-                self._add(place, _Block(bytearray(archive.read(archived)), archived=archived))
+                self._add(place, _Block([data := archive.read(archived)], len(data), archived=archived))
                 if self._in_memory > self.memory_bytes:
                     self._spill()
 
@@ -125,19 +126,18 @@ class FrameOrder:
 
     def _add(self, place: Place, block: _Block) -> None:
         blocks = self.waiting.setdefault(place, [])
-        self._in_memory += len(block.data)
+        self._in_memory += block.size
         if blocks and all(it.offset is None and it.archived is None for it in (blocks[-1], block)):
-            blocks[-1].data += block.data
+            blocks[-1].pieces += block.pieces
+            blocks[-1].size += block.size
         else:
             blocks.append(block)
             if block.offset is None:
                 self._unspilled.add(block)
-                self._in_memory += OVERHEAD
 
     def _forget(self, block: _Block) -> None:
-        if block in self._unspilled:
-            self._unspilled.remove(block)
-            self._in_memory -= len(block.data) + OVERHEAD
+        self._unspilled.discard(block)
+        self._in_memory -= block.size
 
     def _join_places(self) -> None:
         """A place whose frames have all come takes in the next one, if all of that one's have too."""
@@ -154,12 +154,12 @@ class FrameOrder:
     def _spill(self) -> None:
         self._file = self._file or SpillFile(self.folder)
         for block in self._unspilled:
-            block.offset, block.data = self._file.append(block.data), bytearray()
+            block.offset, block.pieces, block.size = self._file.append(*block.pieces), [], 0
         self.spilled_bytes += self._in_memory
         self._unspilled, self._in_memory = set(), 0
 
     def _bytes_of(self, block: _Block) -> Any:
-        return self._file.read(block.offset)[0] if self._file and block.offset is not None else block.data
+        return self._file.read(block.offset)[0] if self._file and block.offset is not None else join(block.pieces)
 
 
 def _shortest(place: Place) -> Place:

@@ -160,13 +160,6 @@ class Task(Owner):
         return [*self.outlets, *self.feeds]
 
     @property
-    def phase(self) -> Phase:
-        return self._phase
-
-    def status(self) -> "Task":
-        return self
-
-    @property
     def has_started(self) -> bool:
         return self._phase is not Phase.NEW
 

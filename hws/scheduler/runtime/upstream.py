@@ -3,8 +3,6 @@
 While the job runs, a rank knows only the batches that it has seen itself. At the end the ranks pool what they saw.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

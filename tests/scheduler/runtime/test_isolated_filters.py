@@ -14,7 +14,7 @@ import hws
 from hws.filter import HOOKS, INPUT_HOOKS
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.job import DONE, Job
-from hws.scheduler.runtime.failures import isolated_child
+from hws.scheduler.runtime.failures import isolated as isolation
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.settings import Checkpoints, Settings
 from hws.testing import run_filter, run_topology
@@ -68,7 +68,7 @@ def run(use, records, **keys):
 @pytest.mark.parametrize("is_state_large", [False, True])
 def test_a_crash_undoes_its_own_call_alone(is_state_large, monkeypatch):
     if is_state_large:
-        monkeypatch.setattr(isolated_child, "_QUICK_SECONDS", 0)
+        monkeypatch.setattr(isolation, "_QUICK_SECONDS", 0)
     good, failures = run(Sums, range(20))
     total = sum(range(20)) - 3 - 11  # An exception leaves the attributes as they are, as it does without isolation.
     assert good == ["started", *(number for number in range(20) if number not in (3, 11, 12)), (total, total, total)]
