@@ -39,6 +39,7 @@ _PART_SHARE = 16
 _LEAST_PART_BYTES = 256 << 10
 _JOINED_BYTES = 8 << 20
 _PARTS_OF_A_CUT = 32
+_SORTED_AT_ONCE_ROWS = 1 << 17
 
 
 def checked_selector(option: str, given: Any) -> Selector | None:
@@ -272,8 +273,27 @@ class GatherGroups(Gather):
             if pieces := list(part):
                 rows, keys = _as_one([rows for _, _, rows in pieces]), [key for _, keys, _ in pieces for key in keys]
                 del pieces
-                for _, positions in positions_by_number(_numbered(keys) if keys else self._key_numbers(rows)):
-                    self.send(_as_collected(self._in_order(taken(rows, positions))))
+                for group in self._groups(rows, _numbered(keys) if keys else self._key_numbers(rows)):
+                    self.send(_as_collected(group))
+
+    def _groups(self, rows: Rows, numbers: np.ndarray) -> Iterator[Rows]:
+        """A table is sorted a few of its groups at a time, which then fit in the processor's cache."""
+        fields = [] if self.order_by is None or callable(self.order_by) else listed(self.order_by)
+        is_sortable = not (isinstance(rows, list) or callable(self.order_by))
+        if not is_sortable or any(batches.raw_column(rows, field).type.num_fields for field in fields):
+            yield from (self._in_order(taken(rows, positions)) for _, positions in positions_by_number(numbers))
+            return
+        from hws.filters.tables import ordering, types
+
+        sizes = np.bincount(numbers)
+        lots = ((np.cumsum(sizes) - sizes) // _SORTED_AT_ONCE_ROWS)[numbers]
+        for _, positions in positions_by_number(lots):
+            lot, own = taken(rows, positions), numbers[positions]
+            found = [own, *(types.plain(batches.raw_column(lot, field)) for field in fields)]
+            lot, start = taken(lot, ordering.sorting_order(found, [False] * len(found))), 0
+            for size in sizes[own.min() : own.max() + 1].tolist():
+                yield lot.slice(start, size)
+                start += size
 
     def _key_numbers(self, rows: Rows) -> np.ndarray:
         """Equal for the rows of one key."""
@@ -287,13 +307,6 @@ class GatherGroups(Gather):
     def _in_order(self, group: Rows) -> Rows:
         if self.order_by is None:
             return group
-        if not (isinstance(group, list) or callable(self.order_by)):
-            import pyarrow as pa
-            import pyarrow.compute as pc
-
-            columns = {str(at): batches.raw_column(group, field) for at, field in enumerate(listed(self.order_by))}
-            with suppress(pa.ArrowNotImplementedError, pa.ArrowTypeError):  # Python can compare more types.
-                return taken(group, pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
         values = list(map(_missing_last, selected_keys(group, self.order_by)))
         try:
             return taken(group, np.array(sorted(range(len(values)), key=values.__getitem__)))

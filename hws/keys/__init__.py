@@ -31,6 +31,8 @@ _LOW_64_BITS = (1 << 64) - 1
 _TUPLE_FACTOR = 0x01000193
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MICROSECOND = datetime.timedelta(microseconds=1)
+#: A float holds every whole number of so many digits.
+_FLOAT_DIGITS = 15
 #: The hash of None, NaN and NaT.
 _MISSING_HASH = 0
 #: Marks a batch that may have more columns than it shows, all of them null. A function that gives no rows shows no
@@ -340,6 +342,10 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
         if values.null_count:
             hashes[values.is_null().to_numpy(zero_copy_only=False)] = _MISSING_HASH
         return hashes
+    if len(values) and types.is_decimal128(kind) and 0 <= kind.scale <= kind.precision <= _FLOAT_DIGITS:
+        # Both numbers are exact as floats, so their quotient is the float that `_simplify_number` gives.
+        unscaled = np.frombuffer(values.buffers()[1], np.int64, 2 * len(values), 16 * values.offset)[::2]
+        return _hash_floats(np.where(values.is_valid().to_numpy(zero_copy_only=False), unscaled / 10**kind.scale, 0))
     if types.is_decimal(kind) or types.is_time(kind):
         is_narrow = types.is_decimal(kind) and kind.bit_width < 128  # Arrow cannot encode those.
         encoded = (values.cast(pa.decimal128(38, kind.scale)) if is_narrow else values).dictionary_encode()

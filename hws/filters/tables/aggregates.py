@@ -69,6 +69,8 @@ class Total(NamedTuple):
     made_by: str
     #: An aggregate over such totals, which it has as {0}.
     merged_by: str
+    #: If it is no more than its function of one argument: the name of that.
+    argument: str | None = None
 
 
 class Decomposition:
@@ -82,10 +84,6 @@ class Decomposition:
         #: An aggregate in a subquery is not one of the group.
         self._has_subquery = False
         self._formulas = [self._formula(text) for text in aggregates]
-
-    @property
-    def only_counts_rows(self) -> bool:
-        return [total.made_by for total in self.totals] == ["count(*)"] and not self.distinct
 
     def fits(self, schema: pa.Schema) -> bool:
         """False if some aggregate needs all of a group's rows at once, as a median does, or a mean of times."""
@@ -123,19 +121,19 @@ class Decomposition:
 
     def final_query(self, key_names: Sequence[str], schema: pa.Schema, *, is_merged: bool = False) -> str:
         """Over partial totals. With `is_merged`, each key is known to have just one row."""
-        items = ", ".join([*key_names, *self._merged(schema), *self._calls])
-        merged = f"(select {items} from {sql.ROWS} group by {', '.join(key_names) or '()'})"
+        items = ", ".join([*key_names, *self._merged(schema, is_merged), *self._calls])
+        grouping = "" if is_merged else f"group by {', '.join(key_names) or '()'}"
         formulas = [f"{formula} as result{number}" for number, formula in enumerate(self._formulas)]
-        return f"select {', '.join([*key_names, *formulas])} from {sql.ROWS if is_merged else merged}"
+        return f"select {', '.join([*key_names, *formulas])} from (select {items} from {sql.ROWS} {grouping})"
 
-    def _merged(self, schema: pa.Schema) -> list[str]:
+    def _merged(self, schema: pa.Schema, is_merged: bool = False) -> list[str]:
         """Each total, in the type that DuckDB gives its aggregate."""
         items = []
         for number, total in enumerate(self.totals):
             name = total_name(number)
             is_wide = total.function == "sum" and schema.field(name).type in (types.WIDE_INTEGER, pa.int64())
             cast = "::bigint" if total.function == "count" else "::hugeint" if is_wide else ""
-            items.append(f"{total.merged_by.format(name)}{cast} as {name}")
+            items.append(f"{name if is_merged else total.merged_by.format(name)}{cast} as {name}")
         return items
 
     def _formula(self, text: str) -> str:
@@ -189,8 +187,9 @@ class Decomposition:
         return formula.format(*(self._named(it) if f"{{{at}}}" in formula else "" for at, it in enumerate(totals)))
 
     def _total(self, function: str, text: str | None) -> str:
-        made_by = f"{_settled(function)}({'*' if text is None else self._value(text)})"
-        return self._named(Total(function, made_by, f"{_MERGED_BY[function]}({{0}})"))
+        value = None if text is None else self._value(text)
+        made_by = f"{_settled(function)}({value or '*'})"
+        return self._named(Total(function, made_by, f"{_MERGED_BY[function]}({{0}})", value))
 
     def _named(self, total: Total) -> str:
         return total_name(_place_in(self.totals, total))

@@ -33,9 +33,9 @@ class Groups:
         if self.shrink_at <= self.held_bytes <= working_bytes(self.memory) and self._can_shrink():
             before, held = self.held_bytes, self._as_one(self._held())
             # Rows that would hardly shrink stay as they are, or they would be grouped twice.
-            if _TOTALS in self.schemas or 2 * count_keys(self.reduction, held) < len(held):
+            if 2 * count_keys(self.reduction, held) < len(held):
                 self._empty()
-                self._hold(self.reduction.shrink(held))
+                self._hold(self.reduction.shrink(held, self.memory))
             self.shrink_at = max(self.shrink_at, self.held_bytes * (3 if 2 * self.held_bytes < before else 8))
 
     def take_over(self, old: Groups, key: keys.Key, owner: hws.Filter) -> None:

@@ -24,16 +24,17 @@ WHOLE_ROW = "*"
 ORDER = f"{sql.OWN}order"
 #: A column of partial totals' tables, and of no others. They begin with the key's columns.
 PARTIAL = f"{sql.OWN}partial"
-ROWS_OF_A_PRODUCER = 1 << 40
+#: A place has the number of its producer above these bits.
+ROW_BITS = 40
 
 
-def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
+def with_keys(table: pa.Table, key: Key, role: str = "key") -> tuple[pa.Table, list[str]]:
     """The table with a column for each part of the key, and their names. It adds none that it has added before."""
     if key == WHOLE_ROW:
         return table, table.schema.names
     names, parts = [], list(dict.fromkeys(listed(key)))
     for number, text in enumerate(listed(key)):
-        added, own = f"{sql.OWN}key{number}", columns.user_columns(table)
+        added, own = f"{sql.OWN}{role}{number}", columns.user_columns(table)
         if isinstance(text, int) and PARTIAL in table.schema.names:
             names.append(table.schema.names[parts.index(text)])
             continue
@@ -48,7 +49,7 @@ def with_keys(table: pa.Table, key: Key) -> tuple[pa.Table, list[str]]:
 
 def numbered(table: pa.Table, instance: int, first: int) -> pa.Table:
     """With the column `ORDER`. A stream's order is that of all of instance 0's rows, then instance 1's, and so on."""
-    start = instance * ROWS_OF_A_PRODUCER + first
+    start = (instance << ROW_BITS) + first
     return table.append_column(ORDER, [np.arange(start, start + len(table))])
 
 
@@ -61,7 +62,7 @@ def evaluate(texts: Sequence[str], table: pa.Table) -> list[pa.ChunkedArray]:
     return result.columns
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str]]:
     names = schema.names
     computed = [text for text in texts if sql.find_column(text, names) is None]
@@ -124,15 +125,15 @@ def _hashable(column: pa.ChunkedArray) -> Any:
 
 def grouped(table: pa.Table, parts: np.ndarray) -> pa.Table:
     """The rows in the order of their parts, which are small numbers. NumPy sorts narrow integers by radix."""
+    if (parts[1:] >= parts[:-1]).all():
+        return table
     return columns.taken(table, np.argsort(parts.astype(np.min_scalar_type(parts.max())), kind="stable"))
 
 
 def split(table: pa.Table, parts: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Each part that has rows, with those rows."""
     counts = np.bincount(parts)
-    if (parts[1:] < parts[:-1]).any():
-        table = grouped(table, parts)
-    table, ends = table.combine_chunks(), np.cumsum(counts)
+    table, ends = grouped(table, parts).combine_chunks(), np.cumsum(counts)
     for part in np.flatnonzero(counts).tolist():
         yield part, table.slice(ends[part] - counts[part], counts[part])
 

@@ -1,33 +1,129 @@
-"""Sorts rows by their keys' bytes, and finds the range that each falls in.
+"""Sorts rows as DuckDB does, with nulls last, and finds the range that each falls in.
 
-Numbers compare far faster than bytes do, so the first eight bytes in which the keys differ decide wherever they can.
+Plain numbers sort many times faster than keys of several columns or of bytes do. So as much of each key as fits is
+packed into one number, which decides wherever it can.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hws.filters.tables import keys
+
 #: By a count of bytes, the mask that keeps so many at the front of a number.
 _FRONT_MASKS = np.array([(1 << 64) - (1 << 64 - 8 * count) for count in range(9)], np.uint64)
 
 
-def sorting_order(keys: pa.Array) -> np.ndarray:
-    """The positions of the keys, least first. Equal keys keep their order."""
-    if len(keys) < 2:
-        return np.arange(len(keys))
+def sorting_order(key_columns: Sequence[Any], descending: Sequence[bool] = (False,)) -> np.ndarray:
+    """The positions of the rows, in the order of their keys. Equal keys keep their order."""
+    count = len(key_columns[0])
+    if count < 2:
+        return np.arange(count)
+    found = [_comparable(pa.array(it) if isinstance(it, np.ndarray) else it) for it in key_columns]
     # Sorting numbers is faster than finding their order, so each carries its position in its last bits.
-    bits = np.uint64(len(keys).bit_length())
-    packed = _fronts(keys) >> bits << bits | np.arange(len(keys), dtype=np.uint64)
+    packed, last_bits = np.zeros(count, np.uint64), count.bit_length()
+    room, is_decided = 64 - last_bits, True
+    for numbers, is_whole in _as_numbers(found, descending):
+        bits = int(numbers.max()).bit_length()
+        kept = min(bits, room)
+        room -= kept
+        if kept:
+            numbers >>= np.uint64(bits - kept)
+            numbers <<= np.uint64(room + last_bits)
+            packed |= numbers
+        if not (is_decided := is_whole and kept == bits):
+            break
+    packed |= np.arange(count, dtype=np.uint64)
     packed.sort()
-    fronts = packed >> bits
-    order = (packed - (fronts << bits)).view(np.int64)
-    same = fronts[1:] == fronts[:-1]
-    if same.any():
-        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-        order[tied] = order[tied][pc.sort_indices(keys.take(order[tied])).to_numpy()]
+    order = packed.view(np.int64) & (1 << last_bits) - 1
+    if not is_decided:
+        packed >>= np.uint64(last_bits)
+        _settle_ties(order, packed, pa.table(found, list(map(str, range(len(found))))), descending)
     return order
+
+
+def _settle_ties(order: np.ndarray, fronts: np.ndarray, table: pa.Table, descending: Sequence[bool]) -> None:
+    """Sorts each run of equal `fronts` in which the keys differ."""
+    same = fronts[1:] == fronts[:-1]
+    if not same.any():
+        return
+    tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    rows, continues = table.take(order[tied]), same[tied[:-1]]
+    differs = np.zeros(len(continues), bool)
+    for column in rows.columns:
+        either = pc.xor(column[1:].is_null(), column[:-1].is_null())
+        differs |= pc.coalesce(pc.not_equal(column[1:], column[:-1]), either).to_numpy()
+    runs = np.cumsum(np.append(False, ~continues))
+    is_unsettled = (np.bincount(runs[1:][differs & continues], minlength=runs[-1] + 1) > 0)[runs]
+    directions = [(str(at), "descending" if it else "ascending") for at, it in enumerate(descending)]
+    tied = tied[is_unsettled]
+    order[tied] = order[tied][pc.sort_indices(rows.filter(is_unsettled), directions).to_numpy()]
+
+
+def group_numbers(key_columns: Sequence[Any]) -> np.ndarray:
+    """Small numbers, which are equal for the rows of one key."""
+    numbers, *others = (_coded(_comparable(column)).indices.to_numpy() for column in key_columns)
+    for other in others:
+        numbers = _coded(pa.array(numbers.astype(np.int64) << 32 | other)).indices.to_numpy()
+    return numbers
+
+
+def _coded(column: pa.Array) -> pa.DictionaryArray:
+    return column.dictionary_encode(null_encoding="encode")
+
+
+def is_plain(kind: pa.DataType) -> bool:
+    """Whether such a column is sorted without DuckDB."""
+    tests = (pa.types.is_integer, pa.types.is_timestamp, pa.types.is_date, pa.types.is_duration)
+    return kind in (pa.float32(), pa.float64(), pa.string(), pa.binary()) or any(test(kind) for test in tests)
+
+
+def _comparable(column: Any) -> pa.Array:
+    """As integers or bytes, which Arrow compares as DuckDB does the values."""
+    if not is_plain(kind := column.type):
+        coded = keys.sort_bytes(pa.table({"key": column}).columns, [False])
+        return pc.if_else(_whole(column.is_valid()), coded, None) if column.null_count else coded
+    column = _whole(column)
+    if kind in (pa.string(), pa.binary()):
+        return column.view(pa.binary())
+    if not pa.types.is_floating(kind):
+        return column if pa.types.is_integer(kind) else column.view(f"int{kind.bit_width}")
+    values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    # NaN is above all numbers, and the two zeros are equal.
+    bits = np.minimum(values.view(np.int64) & 2**63 - 1, np.array(np.inf).view(np.int64) + 1)
+    mask = column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
+    return pa.array(np.where(values < 0, -bits, bits), mask=mask)
+
+
+def _whole(column: Any) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column
+
+
+def _as_numbers(found: list[pa.Array], descending: Sequence[bool]) -> Iterator[tuple[np.ndarray, bool]]:
+    """New arrays of numbers from 0 up, which sort as the keys do. False marks one with only their fronts."""
+    for at, (column, is_descending) in enumerate(zip(found, descending, strict=True)):
+        if column.null_count == len(column):
+            continue
+        if column.null_count:
+            yield column.is_null().to_numpy(zero_copy_only=False).astype(np.uint64), True
+            column = column.fill_null(pc.min(column))
+        is_whole = column.type != pa.binary() or at + 1 < len(found)
+        if column.type != pa.binary():
+            values = column.to_numpy()
+        elif is_whole:  # Text before another key has few values, as a rule.
+            coded = _coded(column)
+            values = np.argsort(sorting_order([coded.dictionary]))[coded.indices.to_numpy()]
+        else:
+            values = _fronts(column)
+        ends = (values.max(), values) if is_descending else (values, values.min())
+        yield np.subtract(*ends, dtype=np.uint64, casting="unsafe"), is_whole
 
 
 def ranges_of(bounds_and_keys: pa.Array, bound_count: int, spreads_ties: bool) -> np.ndarray:
@@ -36,16 +132,16 @@ def ranges_of(bounds_and_keys: pa.Array, bound_count: int, spreads_ties: bool) -
     A key that equals some bounds may lie in any range that they touch. With `spreads_ties` its rows are dealt to
     those in turn, which is what spreads a hot key.
     """
-    bounds, keys = bounds_and_keys[:bound_count], bounds_and_keys[bound_count:]
-    if not (len(keys) and len(bounds)):
-        return np.zeros(len(keys), np.int64)
+    bounds, rows = bounds_and_keys[:bound_count], bounds_and_keys[bound_count:]
+    if not (len(rows) and len(bounds)):
+        return np.zeros(len(rows), np.int64)
     fronts = _fronts(bounds_and_keys)
     bound_fronts, key_fronts = fronts[: len(bounds)], fronts[len(bounds) :]
     ranges = np.searchsorted(bound_fronts, key_fronts)
     tied = np.flatnonzero(bound_fronts.take(ranges, mode="clip") == key_fronts)
     if len(tied):
-        coded = pa.concat_arrays([bounds, keys.take(tied)]).dictionary_encode()
-        ranks = np.argsort(sorting_order(coded.dictionary))[coded.indices.to_numpy()]
+        coded = pa.concat_arrays([bounds, rows.take(tied)]).dictionary_encode()
+        ranks = np.argsort(sorting_order([coded.dictionary]))[coded.indices.to_numpy()]
         first, last = (np.searchsorted(ranks[: len(bounds)], ranks[len(bounds) :], side) for side in ("left", "right"))
         # Rows that repeat with a period would otherwise all get the same turn.
         turns = tied.astype(np.uint32) * np.uint32(0x9E3779B1)
@@ -53,13 +149,13 @@ def ranges_of(bounds_and_keys: pa.Array, bound_count: int, spreads_ties: bool) -
     return ranges
 
 
-def _fronts(keys: pa.Array) -> np.ndarray:
+def _fronts(rows: pa.Array) -> np.ndarray:
     """Of each key, as a number: the eight bytes after those that all have in common."""
-    least, greatest = pc.min_max(keys).as_py().values()
+    least, greatest = pc.min_max(rows).as_py().values()
     pairs = enumerate(zip(least, greatest, strict=False))
     common = next((at for at, (one, other) in pairs if one != other), len(least))
-    _, offset_buffer, data = keys.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(keys) + 1, 4 * keys.offset)
+    _, offset_buffer, data = rows.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(rows) + 1, 4 * rows.offset)
     padded = np.concatenate([np.frombuffer(data or b"", np.uint8), np.zeros(8, np.uint8)])
     from_each_byte = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
     starts = offsets[:-1] + common

@@ -18,18 +18,18 @@ import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql, types
 from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_name, with_one_answer
-from hws.filters.tables.base import suits_kernel
 from hws.filters.tables.keys import PARTIAL, Key
 from hws.sql.expressions import depends_on_order
 from hws.values import listed
 
 if TYPE_CHECKING:
-    from hws.filters.tables.integer_counts import IntegerCounts
+    from hws.filters.tables.hash_totals import HashTotals, Total
 
-#: So many are shrunk at once only where there is memory for a kernel too.
-_MANY_TOTALS = 4_000_000
+#: `HashTotals` is worth loading for so many rows with so many keys. Compiling it, once, takes much of this memory.
+_KERNEL_ROWS, _KERNEL_KEYS, _KERNEL_MEMORY = 2_500_000, 250_000, 512 << 20
 #: So many rows tell well enough how many keys all have.
 SAMPLED_ROWS = 32_768
+_RUN_ROWS = 32
 
 
 class Reduction(Protocol):
@@ -46,7 +46,8 @@ class Reduction(Protocol):
 
     def can_shrink(self, schema: pa.Schema) -> bool: ...
 
-    def shrink(self, table: pa.Table) -> pa.Table: ...
+    def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
+        """With enough `memory` it may load a kernel."""
 
     def result(self, table: pa.Table, memory: int | None) -> pa.Table:
         """The table has all that there is of its keys."""
@@ -64,9 +65,10 @@ def likely_keys(rows: int, keys: int) -> float:
 def count_keys(reduction: Reduction, table: pa.Table) -> float:
     """An estimate, from short runs of rows all over the table. Its first rows may be one sweep through the keys."""
     if len(table) > SAMPLED_ROWS:
-        length = math.isqrt(SAMPLED_ROWS)
-        stride, random = len(table) // length, np.random.default_rng(0)
-        starts = np.arange(length) * stride + random.integers(0, stride - length + 1, length)
+        length = min(_RUN_ROWS, SAMPLED_ROWS)
+        count, random = SAMPLED_ROWS // length, np.random.default_rng(0)
+        stride = len(table) // count
+        starts = np.arange(count) * stride + random.integers(0, stride - length + 1, count)
         table = pa.concat_tables([table.slice(start, length) for start in starts]).combine_chunks()
     return likely_keys(len(table), len(reduction.shrink(table)))
 
@@ -89,7 +91,7 @@ class OneRowEach:
     def can_shrink(self, schema: pa.Schema) -> bool:
         return True
 
-    def shrink(self, table: pa.Table) -> pa.Table:
+    def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
         places, first = {"position": np.arange(len(table))}, "min(position)"
@@ -120,18 +122,39 @@ class Aggregation:
     def expressions(self) -> list[int | str]:
         return [*listed(self.key), *self.aggregates.values()]
 
-    def key_table(self, table: pa.Table) -> pa.Table:
-        return pa.table({str(at): table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])})
+    def is_quicker_alone(self, table: pa.Table, key_count: float, rows: int, memory: int | None = None) -> bool:
+        """Whether `HashTotals` would beat a query, for so many rows or totals like these."""
+        is_large = rows >= _KERNEL_ROWS and key_count >= _KERNEL_KEYS and (memory is None or memory >= _KERNEL_MEMORY)
+        if not is_large or self.parts.distinct:
+            return False
+        from hws.filters.tables.hash_totals import can_keep
 
-    def new_counts(self, key_table: pa.Table, expected: int = 0) -> IntegerCounts | None:
-        """None unless it only counts rows, by one column of integers with no null."""
-        if not self.parts.only_counts_rows or key_table.num_columns != 1:
-            return None
-        if not pa.types.is_integer(key_table[0].type) or key_table[0].null_count:
-            return None
-        from hws.filters.tables.integer_counts import IntegerCounts
+        table = self.prepare(table)
+        return can_keep(self.for_kernel(table), *self._kernel_columns(table))
 
-        return IntegerCounts(key_table.schema, expected)
+    def new_kernel(self, first: pa.Table, key_count: float, rows: int, memory: int | None) -> HashTotals | None:
+        """If one suits so many rows that are like the `first`. It takes tables that are `for_kernel`."""
+        if not self.is_quicker_alone(first, key_count, rows, memory):
+            return None
+        from hws.filters.tables.hash_totals import HashTotals
+
+        return HashTotals(self.for_kernel(first), *self._kernel_columns(first), int(min(key_count, rows)))
+
+    def for_kernel(self, table: pa.Table) -> pa.Table:
+        """The key's columns, and what is to be totalled."""
+        found = {f"key{at}": table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])}
+        if is_partial(table.schema):
+            return pa.table(found | {name: table[name] for name in map(total_name, range(len(self.parts.totals)))})
+        table, names = keys.with_keys(table, self.parts.arguments, "value")
+        return pa.table(found | {f"value{at}": table[name] for at, name in enumerate(names)})
+
+    def _kernel_columns(self, table: pa.Table) -> tuple[list[str], list[Total]]:
+        totals: list[Total] = []
+        for number, total in enumerate(self.parts.totals):
+            merging = "rows" if total.made_by == "count(*)" else total.merged_by.removesuffix("({0})")
+            is_merged = is_partial(table.schema)
+            totals.append((merging, total_name(number)) if is_merged else (total.function, total.argument))
+        return [f"key{at}" for at in range(len(listed(self.key)))], totals
 
     def prepare(self, table: pa.Table) -> pa.Table:
         if is_partial(table.schema):
@@ -146,9 +169,8 @@ class Aggregation:
     def can_shrink(self, schema: pa.Schema) -> bool:
         return is_partial(schema) or _fits(self.parts, schema)
 
-    def shrink(self, table: pa.Table) -> pa.Table:
-        is_large = is_partial(table.schema) and len(table) >= _MANY_TOTALS
-        if is_large and (merged := self._merged_by_kernel(table)) is not None:
+    def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
+        if is_partial(table.schema) and (merged := self._merged_by_kernel(table, memory)) is not None:
             return merged
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
@@ -177,9 +199,7 @@ class Aggregation:
         return pa.table({**found, PARTIAL: pa.nulls(len(totals))})
 
     def result(self, table: pa.Table, memory: int | None) -> pa.Table:
-        merged = (
-            self._merged_by_kernel(table) if is_partial(table.schema) and suits_kernel(len(table), memory) else None
-        )
+        merged = self._merged_by_kernel(table, memory) if is_partial(table.schema) else None
         query, rows = self._final_query(table) if merged is None else self._final_query(merged, is_merged=True)
         return self._named(table, sql.run(query, rows))
 
@@ -189,12 +209,10 @@ class Aggregation:
         rows = (self._final_query(columns.conform(table, schema))[1] for table in tables)
         return self._named(empty_table(schema), pa.concat_tables(sql.run_within(memory, query, empty.schema, rows)))
 
-    def _merged_by_kernel(self, table: pa.Table) -> pa.Table | None:
-        """Partial totals as one row for each key, if they are counts by an integer."""
-        if not (counts := self.new_counts(self.key_table(table), len(table))):
-            return None
-        counts.add_counts(self.key_table(table)[0], table[total_name(0)])
-        return self.as_partial(table, counts.as_table())
+    def _merged_by_kernel(self, table: pa.Table, memory: int | None) -> pa.Table | None:
+        """Partial totals as one row for each key."""
+        kernel = self.new_kernel(table, len(table), len(table), memory)
+        return self.as_partial(table, kernel.as_table()) if kernel and kernel.add(self.for_kernel(table)) else None
 
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
         table, names = keys.with_keys(table, self.key)
@@ -236,7 +254,7 @@ def _direct_query(aggregates: Sequence[str], shown: Sequence[str], grouped: Sequ
     return f"select {', '.join([*shown, *items])} from {sql.ROWS} group by {', '.join(grouped) or '()'}"
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], schema: pa.Schema) -> list[str]:
     """The columns that the aggregates use. Raises if one does not fit the schema."""
     for text in () if sql.all_fit(aggregates, schema, key_names) else aggregates:
@@ -253,15 +271,15 @@ def _checked_columns(aggregates: tuple[str, ...], key_names: tuple[str, ...], sc
     return _used_columns(aggregates, schema)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _used_columns(aggregates: tuple[str, ...], schema: pa.Schema) -> list[str]:
     return sql.used_columns(aggregates, schema.names)
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=1024)
 def _needs_order(aggregates: tuple[str, ...]) -> bool:
     return any(map(depends_on_order, aggregates))
 
 
-_decomposition = functools.lru_cache(maxsize=64)(Decomposition)
-_fits = functools.lru_cache(maxsize=64)(Decomposition.fits)
+_decomposition = functools.lru_cache(maxsize=1024)(Decomposition)
+_fits = functools.lru_cache(maxsize=1024)(Decomposition.fits)

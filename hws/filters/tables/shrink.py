@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, columns, keys, reductions
-from hws.filters.tables.base import TableInput, suits_kernel, working_bytes
+from hws.filters.tables import columns, keys, reductions
+from hws.filters.tables.base import TableInput, working_bytes
 from hws.filters.tables.reductions import Aggregation, Reduction, count_keys, is_partial
 from hws.values import snapshot
 
 if TYPE_CHECKING:
-    from hws.filters.tables.integer_counts import IntegerCounts
+    from hws.filters.tables.hash_totals import HashTotals
 
 #: Rows are shrunk once they have the first size. While that would gain little, more gather, up to the second.
 _LEAST_BYTES, _MOST_BYTES = 32 << 20, 256 << 20
@@ -39,8 +39,8 @@ class Shrinker:
         self.waiting_bytes = 0
         self.wanted_bytes = _LEAST_BYTES
         self.bytes_to_pass = 0
-        self.rows_seen = 0
-        self.running: IntegerCounts | None = None
+        #: With many keys: takes the rows in place of `waiting`.
+        self.running: HashTotals | None = None
         #: One that `running` has had, with no rows.
         self.running_source: pa.Table | None = None
 
@@ -50,12 +50,13 @@ class Shrinker:
         except hws.InputError:
             yield table
             return
-        self.rows_seen += len(table)
-        is_large = is_partial(table.schema) and table.nbytes >= base.GATHERED_BYTES
+        is_large = is_partial(table.schema) and len(table) > reductions.SAMPLED_ROWS
         if is_large or self.bytes_to_pass > 0 or not (len(table) and self.reduction.can_shrink(table.schema)):
             self.bytes_to_pass -= table.nbytes
             yield table
-        elif not (yield from self._add_to_running(table)):
+        elif is_partial(table.schema) or not self._add_to_running(table):
+            if not is_partial(table.schema):
+                yield from self._take_running()
             self.waiting.add(columns.copy(table), int(is_partial(table.schema)))
             self.waiting_bytes += table.nbytes
             if self.waiting_bytes >= min(self.wanted_bytes, working_bytes(self.memory)):
@@ -79,41 +80,36 @@ class Shrinker:
             self.waiting.drop(partition)
             if may_wait and len(shrunk) > _POOR_RATIO * len(table):
                 self.bytes_to_pass = _PAUSE * table.nbytes
-            yield shrunk
+            if len(shrunk):
+                yield shrunk
         self.waiting_bytes = 0
 
     def _shrunk(self, table: pa.Table, growth: float) -> pa.Table | None:
         """None if more rows should gather first. There is room for `growth` times as many."""
-        if not (is_partial(table.schema) or len(table) <= reductions.SAMPLED_ROWS):
-            ratio = count_keys(self.reduction, table) / len(table)
-            if ratio / growth > _POOR_RATIO:
+        if len(table) > reductions.SAMPLED_ROWS:
+            key_count = count_keys(self.reduction, table)
+            if (ratio := key_count / len(table)) / growth > _POOR_RATIO:
                 return table
+            if not (self.running or is_partial(table.schema)) and isinstance(self.reduction, Aggregation):
+                self.running = self.reduction.new_kernel(table, key_count, len(table), self.memory)
+                self.running_source = empty_table(table.schema)
+                if self._add_to_running(table):
+                    return self.running_source
             if ratio > _GOOD_RATIO and growth > 1:
-                self.wanted_bytes = min(int(self.waiting_bytes * ratio / _GOOD_RATIO), _MOST_BYTES)
+                self.wanted_bytes = min(2 * self.waiting_bytes, _MOST_BYTES)
                 return None
-        return self.reduction.shrink(table)
+        is_shrunk = is_partial(table.schema) and table[0].num_chunks == 1
+        return table if is_shrunk else self.reduction.shrink(table)
 
-    def _add_to_running(self, table: pa.Table) -> Generator[pa.Table, None, bool]:
-        """Counts by an integer are kept up to date, several times faster than by a query for each share of the rows.
-
-        Returns whether it took the rows.
-        """
-        reduction = self.reduction
-        is_suited = isinstance(reduction, Aggregation) and suits_kernel(self.rows_seen, self.memory)
-        if not is_suited or is_partial(table.schema):
+    def _add_to_running(self, table: pa.Table) -> bool:
+        """Returns whether it took the rows."""
+        if not self.running or self.running.nbytes > min(2 * _MOST_BYTES, working_bytes(self.memory)):
             return False
-        assert isinstance(reduction, Aggregation)
-        key_table = reduction.key_table(table)
-        if not (self.running and self.running.add(key_table)):
-            yield from self._take_running()
-            self.running, self.running_source = reduction.new_counts(key_table), empty_table(table.schema)
-            if not (self.running and self.running.add(key_table)):
-                return False
-        if self.running.nbytes > _MOST_BYTES:
-            if self.running.count > _POOR_RATIO * self.running.rows:
-                self.bytes_to_pass = _PAUSE * _MOST_BYTES
-            yield from self._take_running()
-        return True
+        assert isinstance(self.reduction, Aggregation)
+        try:
+            return self.running.add(self.reduction.for_kernel(table))
+        except hws.InputError:
+            return False
 
     def _take_running(self) -> Iterator[pa.Table]:
         if self.running:

@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 import hws
 from hws.batches.arrow_layouts import empty_table
@@ -62,19 +61,21 @@ class _SortStage(TableFilter):
     def expressions(self) -> Iterable[int | str]:
         return self.key
 
-    def sort_bytes(self, table: pa.Table) -> pa.Array:
+    def key_columns(self, table: pa.Table) -> list[pa.ChunkedArray]:
         table, names = keys.with_keys(table, self.key)
-        return keys.sort_bytes([table[name] for name in names], self.descending)
+        return [table[name] for name in names]
 
     def first_rows(self, table: pa.Table, limit: int | None) -> np.ndarray:
         """Their positions, in order. Among rows of one key that a limit cuts through, the least whole rows stay."""
-        sort_bytes = self.sort_bytes(table)
-        order = ordering.sorting_order(sort_bytes)
-        if limit and limit < len(order) and sort_bytes[order[limit - 1]] == sort_bytes[order[limit]]:
-            places = np.flatnonzero(pc.equal(sort_bytes, sort_bytes[order[limit]]).take(order))
-            tied = table.select(columns.user_columns(table)).take(order[places])
-            whole_rows = keys.sort_bytes(tied.columns, [False] * tied.num_columns)
-            order[places] = order[places][ordering.sorting_order(whole_rows)]
+        found = self.key_columns(table)
+        order = ordering.sorting_order(found, self.descending)
+        if limit and limit < len(order):
+            last, following = ordering.group_numbers([it.take(order[limit - 1 : limit + 1]) for it in found])
+            if last == following:
+                numbers = ordering.group_numbers(found)[order]
+                places = np.flatnonzero(numbers == numbers[limit])
+                tied = table.select(columns.user_columns(table)).take(order[places])
+                order[places] = order[places][ordering.sorting_order(tied.columns, [False] * tied.num_columns)]
         return order[:limit]
 
     def in_order(self, table: pa.Table, limit: int | None) -> pa.Table:
@@ -114,7 +115,7 @@ class Sample(_SortStage):
 
     def output_schema(self, schemas: Mapping[str, Any]) -> pa.Schema:
         table = empty_table(columns.as_schema(schemas["in"]))
-        self.sort_bytes(table)
+        keys.sort_bytes(self.key_columns(table), self.descending)  # It refuses a type that has no order.
         return columns.sent_schema(keys.with_keys(table, self.key)[0].schema)
 
     def start(self) -> None:
@@ -222,7 +223,7 @@ class Spread(_SortStage):
         sample = pa.concat_tables([columns.conform(it, typed) for it in samples])
         if not len(sample):
             return sample
-        order = ordering.sorting_order(keys.sort_bytes([sample[name] for name in names], self.descending))
+        order = ordering.sorting_order([sample[name] for name in names], self.descending)
         weights = [it[_ROW_BYTES].to_numpy() / chance for it, chance in zip(samples, chances, strict=True)]
         ends = np.cumsum(np.concatenate(weights)[order])
         size = min(max(_RANGE_BYTES, ends[-1] / _MANY_RANGES), _LARGEST_RANGE_BYTES, *range_limits)

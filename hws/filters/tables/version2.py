@@ -1,7 +1,8 @@
-"""Reads the hash table of totals that a checkpoint of 0.2.0 may hold in a `Shrinker`. Pickle sets all attributes."""
+"""Reads the hash tables of totals that a checkpoint of 0.2.0 may hold in a `Shrinker`. Pickle sets all attributes."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,8 @@ class RunningTotals:
     #: Those of the key's columns, and then of the arguments.
     types: list[pa.DataType]
     counts_nulls: bool
-
-    def add(self, key_table: pa.Table) -> bool:
-        return False
+    #: It takes no more rows.
+    nbytes = sys.maxsize
 
     def as_table(self) -> pa.Table:
         slots = self.table.slots.reshape(-1, self.table.width)
@@ -45,3 +45,18 @@ class RunningTotals:
                 column = column if function == "sum" else column.cast(kind)
             table = table.append_column(total_name(number), column)
         return table
+
+
+class IntegerCounts:
+    key_schema: pa.Schema
+    #: Pairs of a key and its count, which is 0 in an empty slot.
+    slots: np.ndarray
+    #: The first `gathered_rows` are keys that have not been counted yet.
+    gathered: np.ndarray
+    gathered_rows: int
+    nbytes = sys.maxsize
+
+    def as_table(self) -> pa.Table:
+        keys = np.append(self.slots[::2], self.gathered[: self.gathered_rows])
+        counts = np.append(self.slots[1::2], np.ones(self.gathered_rows, np.int64))
+        return pa.table({"key": keys.astype(str(self.key_schema[0].type)), total_name(0): counts}).filter(counts != 0)

@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, columns, keys, pieces, sql
+from hws.filters.tables import base, columns, keys, ordering, pieces, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.sql.expressions import BY_ORDER, has_window, outer_nodes
 
@@ -27,6 +28,8 @@ from hws.sql.expressions import BY_ORDER, has_window, outer_nodes
 VALUE = f"{sql.OWN}window"
 #: The values of so many rows are put in order at once.
 _BLOCK_ROWS = 1 << 17
+#: With fewer rows, one query is quicker than the several of `_shifted`.
+_LEAST_SHIFTED_ROWS = 100_000
 #: These give equal rows one value, whatever their order.
 _RANKS = ("rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "fill")
 #: These go by a row's position in its partition, and ignore the frame.
@@ -148,10 +151,80 @@ class Window(TableFilter):
     def _values(self, rows: pieces.Rows) -> Iterable[Any]:
         """Rows that are still too many are those of a few partitions."""
         size, schema = working_bytes(self.memory), self.held_schema
-        if rows.nbytes <= 2 * size:
-            return sql.run(_query(self.calls), columns.conform(next(rows.tables()), schema)).to_batches()
-        tables = (columns.conform(table, schema) for table in rows.tables(size))
-        return sql.run_within(self.memory // 2, _query(self.calls), schema, tables)
+        if rows.nbytes > 2 * size:
+            tables = (columns.conform(table, schema) for table in rows.tables(size))
+            return sql.run_within(self.memory // 2, _query(self.calls), schema, tables)
+        table = columns.conform(next(rows.tables()), schema)
+        shifts = [_Shift.of(call) for call in self.calls.values()] if len(table) >= _LEAST_SHIFTED_ROWS else []
+        if not shifts or None in shifts:
+            return sql.run(_query(self.calls), table).to_batches()
+        values = pa.table(_shifted(table, self.key, list(filter(None, shifts))), [*self.calls, keys.ORDER])
+        return columns.conform(values, sql.run(_query(self.calls), empty_table(schema)).schema).to_batches(_BLOCK_ROWS)
+
+
+class _Shift(NamedTuple):
+    """`lag`, `lead` or `row_number`. These need only the order of the rows, which NumPy finds sooner than DuckDB."""
+
+    #: None for `row_number`.
+    value: str | None
+    offset: int
+    #: Each an expression, and whether it descends.
+    order: tuple[tuple[str, bool], ...]
+
+    @classmethod
+    def of(cls, call: str) -> _Shift | None:
+        node = sql.parse(call)
+        function, orders = node["function_name"].lower(), node["orders"][:-1]  # The last is the place in the input.
+        given = [*sql.arguments_of(node), node.get("offset_expr"), node.get("default_expr")]
+        value, offset, *default = [sql.to_sql(it) for it in given if it] + ["", "1"][sum(map(bool, given)) :]
+        if (
+            function not in ("lag", "lead", "row_number")
+            or any([default, not offset.isdigit() or len(offset) > 9, node["ignore_nulls"], node["arg_orders"]])
+            or any(it["expression"]["class"] != "COLUMN_REF" for it in orders)
+            or sql.has_node(call, "COLLATE", "SUBQUERY")
+        ):
+            return None
+        order = []
+        for item in orders:
+            text = sql.to_sql(item["expression"])
+            order += [(f"({text} is not null)::tinyint", False)] if "FIRST" in item["null_order"] else []
+            order.append((text, "DESC" in item["type"]))
+        return cls(value or None, int(offset) * (-1 if function == "lag" else 1), tuple(order))
+
+
+def _shifted(table: pa.Table, key: list[str], shifts: list[_Shift]) -> list[Any]:
+    """The values of each function, and then the rows' places."""
+    # A sort keeps tied rows in their order, which must be that of the input.
+    table = pa.Table.from_batches(sorted(filter(len, table.to_batches()), key=lambda it: it[keys.ORDER][0].as_py()))
+    if pc.any(pc.less(table[keys.ORDER][1:], table[keys.ORDER][:-1])).as_py():
+        table = columns.taken(table, np.argsort(table[keys.ORDER].to_numpy()))
+    partitions = ordering.group_numbers(_columns_for(key, table)) if key else np.zeros(len(table), np.int32)
+    sizes = np.bincount(partitions)
+    # For the rows once they are sorted: how many of their partition come before each.
+    before = np.arange(len(table)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    found, orders = [], {}
+    for value, offset, by in shifts:
+        if by not in orders:
+            order_columns = [partitions, *_columns_for([text for text, _ in by], table)]
+            orders[by] = ordering.sorting_order(order_columns, [False, *(descends for _, descends in by)])
+        order = orders[by]
+        by_row: np.ndarray = np.empty(len(table), np.int32 if len(table) < 2**31 else np.int64)
+        if value is None:
+            by_row[order] = before + 1
+            found.append(by_row)
+            continue
+        sources = np.roll(order.astype(by_row.dtype), -offset)
+        sources[before < -offset if offset < 0 else np.repeat(sizes, sizes) - before <= offset] = -1
+        by_row[order] = sources
+        found.append(columns.taken(_columns_for([value], table)[0], pa.array(by_row, mask=by_row < 0)))
+    return [*found, table[keys.ORDER]]
+
+
+def _columns_for(texts: list[str], table: pa.Table) -> list[pa.ChunkedArray]:
+    """As DuckDB has them. It gives some types back changed."""
+    found = [table[name] for text in texts if (name := sql.find_column(text, table.schema.names)) is not None]
+    is_kept = all(ordering.is_plain(it.type) and getattr(it.type, "unit", "us") == "us" for it in found)
+    return found if is_kept and len(found) == len(texts) else keys.evaluate(texts, table)
 
 
 class ToOrigin(hws.Route):
@@ -234,9 +307,9 @@ class Attach(TableFilter):
 
 def _origins_of(values: Any) -> np.ndarray:
     """The instances that have their rows."""
-    return values[keys.ORDER].to_numpy() // keys.ROWS_OF_A_PRODUCER
+    return values[keys.ORDER].to_numpy() >> keys.ROW_BITS
 
 
 def _rows_of(values: pa.Table) -> np.ndarray:
     """The numbers of their rows there."""
-    return values[keys.ORDER].to_numpy() & keys.ROWS_OF_A_PRODUCER - 1
+    return values[keys.ORDER].to_numpy() & (1 << keys.ROW_BITS) - 1

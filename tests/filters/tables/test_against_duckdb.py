@@ -1,6 +1,7 @@
 """Each table filter gives what DuckDB does, over random schemas, rank counts, budgets and resumes."""
 
 import io
+import math
 import os
 import pickle
 
@@ -20,7 +21,7 @@ from table_jobs import (
 )
 
 from hws import batches
-from hws.filters.tables import base, shrink
+from hws.filters.tables import hash_totals, reductions, shrink
 from hws.support import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
@@ -79,11 +80,18 @@ def test_aggregates_of_whole_groups(seed, tmp_path):
     check_group_by(rng, [*rng.sample(MERGEABLE, 2), *rng.sample(WHOLE, 2)], seed, tmp_path)
 
 
-def test_counts_by_an_integer(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(base, "_KERNEL_ROWS", 5)
-    monkeypatch.setattr(base, "_KERNEL_MEMORY", 0)
-    monkeypatch.setattr(shrink, "_MOST_BYTES", 1000 if seed % 2 else 2**20)
-    check_group_by(seeded(seed, "counts"), ["count(*)"], seed, tmp_path, key={"some": "row * 7919 % 300"})
+def test_totals_in_hash_tables(seed, tmp_path, monkeypatch):
+    for name in ("_KERNEL_ROWS", "_KERNEL_KEYS", "_KERNEL_MEMORY"):
+        monkeypatch.setattr(reductions, name, 0)
+    monkeypatch.setattr(reductions, "SAMPLED_ROWS", 16)
+    monkeypatch.setattr(shrink, "_POOR_RATIO", math.inf)
+    monkeypatch.setattr(shrink, "_LEAST_BYTES", 1000)
+    monkeypatch.setattr(hash_totals, "_BUCKETS", 3)
+    monkeypatch.setattr(hash_totals, "_BUCKET_WORDS", 100)
+    rng = seeded(seed, "counts")
+    key = [{"some": "row * 7919 % 300"}, {"i": "i", "text": "repeat('é', nullif(row // 150, 7))"}][seed % 2]
+    totals = ["count(*)", "count(c)", "sum(i)", "avg(f)", "min(f)", "max(f)", "min(i)", "max(row)"]
+    check_group_by(rng, rng.sample(totals, 4), seed, tmp_path, key=key)
 
 
 def test_sort(seed, tmp_path):

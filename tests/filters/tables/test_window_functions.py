@@ -42,6 +42,7 @@ def small_and_quick(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(window_functions, "_BLOCK_ROWS", 130)
+    monkeypatch.setattr(window_functions, "_LEAST_SHIFTED_ROWS", 0)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS // 2))
@@ -55,6 +56,21 @@ def test_several_windows_give_duckdbs_rows_in_the_order_of_the_input(seed, tmp_p
     items = items.replace(" TIES", ", row").replace("ARGUMENT", "order by d, row")
     expected = in_duckdb(f"select *, {items} from t where {params['where'] or 'true'} order by row", t=table)
     assert_same(as_table(run_somehow(topology, seed, tmp_path)), expected, in_order=True)
+
+
+@pytest.mark.parametrize("seed", range(SEEDS // 2))
+def test_functions_of_position_alone(seed):
+    table = random_table(rng := seeded(seed, "shifts"), 300)
+    partition = rng.choice(["partition by a", "partition by b, row % 2", ""])
+    calls = ["lag(c)", "lead(i + 0.5, 3)", "lag(f, 0)", "lead(d, 400)", "row_number()"]
+    orders = ["f desc nulls first", "c, i desc", "d nulls first, b desc", "i"]
+    chosen = {
+        f"x{at}": f"{call} over ({partition} order by {rng.choice(orders)} TIES)" for at, call in enumerate(calls)
+    }
+    ours = {name: text.replace(" TIES", "") for name, text in chosen.items()}
+    items = ", ".join(f"{text.replace(' TIES', ', row')} as {name}" for name, text in chosen.items())
+    got = as_table(run(topology_of("Select", {"columns": ours}, {"in": table}), 1 + seed % 3))
+    assert_same(got, in_duckdb(f"select {items} from t order by row", t=table), in_order=True)
 
 
 def test_one_partition_may_be_larger_than_the_budget():

@@ -14,7 +14,6 @@ from random_flows import settings
 
 import hws
 from hws.filters import tables
-from hws.filters.tables import base
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.usefixtures("simulated")
@@ -41,8 +40,7 @@ def topology():
         (pa.list_(pa.int8()), [[1], [1, 0]]),
     ],
 )
-def test_a_key_of_any_type_sorts_groups_and_joins(kind, values, topology, rows, monkeypatch):
-    monkeypatch.setattr(base, "_KERNEL_ROWS", 1)
+def test_a_key_of_any_type_sorts_groups_and_joins(kind, values, topology, rows):
     low, high = values
     stored = [getattr(value, "bytes", value) for value in (high, low, high)]
     flow = topology.items(pa.table({"k": pa.array(stored, kind), "n": [1, 2, 4]}))

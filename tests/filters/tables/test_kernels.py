@@ -1,0 +1,58 @@
+"""The sort and the hash tables that stand in for DuckDB, on the values where they could differ from it."""
+
+import math
+
+import pyarrow as pa
+import pytest
+from table_jobs import KINDS, SEEDS, assert_same, in_duckdb, random_column, seeded
+
+from hws.filters.tables import columns, ordering
+from hws.filters.tables.hash_totals import HashTotals
+
+EDGES = {
+    pa.float64(): [math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 0.1, 0.1 + 2**-56, -0.1, 5e-324, None],
+    pa.int64(): [-(2**63), 2**63 - 1, -1, 0, 1, 2, None],
+    pa.uint64(): [0, 1, 2**63, 2**64 - 1],
+    pa.int8(): [-128, 127, 0],
+    pa.string(): ["", "\0", "a", "a\0", "abcdefg", "abcdefgh", "abcdefghi", "abcdefghj", "é" * 9, None],
+}
+
+
+def edges(rng, kind, rows=300):
+    return pa.chunked_array([pa.array(rng.choices(EDGES[kind], k=rows // 2 + 3), kind)[3:] for _ in range(2)])
+
+
+@pytest.mark.parametrize("seed", range(5 * SEEDS))
+def test_rows_sort_as_in_duckdb_and_ties_keep_their_order(seed):
+    rng = seeded(seed, "ordering")
+    found = [edges(rng, rng.choice(list(EDGES))) for _ in range(rng.randint(1, 3))]
+    if seed % 2:
+        found[rng.randrange(len(found))] = random_column(rng, rng.choice(list(KINDS)), 300, 9)
+    table = columns.as_table(pa.table({f"k{at}": column for at, column in enumerate(found)}))
+    descending = [rng.random() < 0.5 for _ in found]
+    order = ", ".join(f"k{at} {'desc' if it else 'asc'}" for at, it in enumerate(descending))
+    expected = in_duckdb(f"select row from t order by {order}, row", t=table.append_column("row", [range(300)]))
+    assert ordering.sorting_order(table.columns, descending).tolist() == expected["row"].to_pylist()
+
+
+@pytest.mark.parametrize("key", [[pa.string()], [pa.int64(), pa.string(), pa.uint64()], [pa.int8(), pa.int64()]])
+def test_hash_totals_are_duckdbs(key):
+    rng, names = seeded(0, "totals"), [f"k{at}" for at in range(len(key))]
+    kinds = dict(zip(names, key, strict=True)) | {"f": pa.float64(), "i": pa.int64(), "n": pa.int8()}
+    table = pa.table({name: edges(rng, kind) for name, kind in kinds.items()})
+    totals = [("count", None), ("count", "f"), ("sum", "n"), *((it, name) for it in ("min", "max") for name in "fi")]
+    kept = HashTotals(table, names, totals, 0)
+    assert kept.add(table[:100]) and kept.add(table[100:])
+    items = ", ".join(f"{function}({name or '*'})" for function, name in totals).replace("sum(n)", "sum(n)::bigint")
+    expected = in_duckdb(f"select {', '.join(names)}, {items} from t group by all", t=table)
+    assert_same(kept.as_table().rename_columns(expected.schema.names), expected)
+
+
+@pytest.mark.parametrize(
+    "later", [{"k": ["a longer key"]}, {"n": pa.nulls(1, pa.int64())}, {"n": [2**62]}, {"n": [0.5]}]
+)
+def test_hash_totals_refuse_what_they_cannot_hold(later):
+    first = {"k": ["a"], "n": [2**62]}
+    kept = HashTotals(pa.table(first), ["k"], [("sum", "n")], 0)
+    assert kept.add(pa.table(first)) and not kept.add(pa.table({"k": ["a"], "n": [1]} | later))
+    assert kept.as_table().columns[1].to_pylist() == [2**62]
