@@ -142,15 +142,18 @@ class KeptFile:
         return self._position
 
     def write(self, data: Any) -> int:
+        whole_pages = {}
         for number, within, part in self._parts(data):
             self.size = max(self.size, self._position + len(part))
-            if self.closed:  # Compressors and HDF5 write their ends even when they are given up.
-                continue
-            if number not in self._held:
-                if len(self._held) >= _HELD_PAGES:
-                    self._write_held()
-                self._held[number] = self._checked_page(number)
-            memoryview(self._held[number])[within : within + len(part)] = part
+            if len(part) == self._page_bytes and number not in self._held:  # It needs no copy.
+                whole_pages[number] = part
+            elif not self.closed:  # Compressors and HDF5 write their ends even when they are given up.
+                self._held[number] = self._held.get(number) or self._checked_page(number)
+                memoryview(self._held[number])[within : within + len(part)] = part
+        if whole_pages and not self.closed:
+            self._write_pages(whole_pages)
+        if len(self._held) > _HELD_PAGES and not self.closed:
+            self._write_pages(self._held)
         return memoryview(data).nbytes
 
     def readinto(self, buffer: Any) -> int:
@@ -162,10 +165,12 @@ class KeptFile:
         return len(buffer)
 
     def truncate(self, size: int) -> int:
-        """What is cut off becomes zeros, so that the undo logs get it."""
+        """What is cut off first becomes zeros on disk, so that the undo logs get it."""
         position, self._position = self._position, size
         while self._position < self.size:
             self.write(bytes(min(self._page_bytes, self.size - self._position)))
+        if size < self.size and not self.closed:
+            self._write_pages(self._held)
         self.size, self._position = size, position
         return size
 
@@ -176,7 +181,7 @@ class KeptFile:
         """None if nothing has been written."""
         if not self.size:
             return None
-        self._write_held(is_durable=True)
+        self._write_pages(self._held, is_durable=True)
         if self._is_hidden:  # No snapshot of this run will count.
             return None
         assert self.path
@@ -213,7 +218,7 @@ class KeptFile:
     def close(self) -> None:
         if self.closed:
             return
-        self._write_held(is_durable=True)
+        self._write_pages(self._held, is_durable=True)
         for number in range(len(self._checksums) if self._is_resumed else 0):
             self._checked_page(number)
         self.abandon()
@@ -269,14 +274,15 @@ class KeptFile:
             raise damaged(self.path)
         return page
 
-    def _write_held(self, is_durable: bool = False) -> None:
+    def _write_pages(self, pages: dict[int, Any], is_durable: bool = False) -> None:
+        """It takes them out of `pages`."""
         with self._changing() as file:
             for log in self._logs:
-                self._save_old_pages(log)
+                self._save_old_pages(log, pages)
             before = len(self._checksums)
-            if (added := max([(self.size - 1) // self._page_bytes, *self._held]) + 1 - before) > 0:
+            if (added := max([(self.size - 1) // self._page_bytes, *pages]) + 1 - before) > 0:
                 self._checksums.extend([crc32(bytes(self._page_bytes))] * added)
-            for number, page in sorted(self._held.items()):
+            for number, page in sorted(pages.items()):
                 self._put(file, number, page)
                 self._checksums[number] = crc32(page)
             file.truncate(self.size)
@@ -284,10 +290,10 @@ class KeptFile:
                 os.fsync(file.fileno())
             else:
                 start_sync(file, before * self._page_bytes)
-        self._held.clear()
+        pages.clear()
 
-    def _save_old_pages(self, log: _UndoLog) -> None:
-        if numbers := [number for number in self._held if number < log.pages and number not in log.saved]:
+    def _save_old_pages(self, log: _UndoLog, pages: dict[int, Any]) -> None:
+        if numbers := [number for number in pages if number < log.pages and number not in log.saved]:
             if not log.saved:
                 self._checkpoint.create_output().replace(log.path)
                 sync(log.path.parent)
@@ -297,7 +303,7 @@ class KeptFile:
             sync(log.path)
             log.saved.update(numbers)
 
-    def _put(self, file: io.FileIO, number: int, page: bytes | bytearray) -> None:
+    def _put(self, file: io.FileIO, number: int, page: Any) -> None:
         file.seek(number * self._page_bytes)
         rest = memoryview(page)
         while rest:
