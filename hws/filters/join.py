@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import weakref
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -354,6 +355,42 @@ class Join(RecordJoin):
             others = repeat(None) if partners is None else join_rows.records_of(partners[some], self.forms["right"])
             for record, partner in zip(records, others, strict=False):
                 self._send_pair(side, pick(record, self.keys[side]), record, partner)
+
+
+class PartnerKeys:
+    """By this a join tells a reader on its rank which keys the other side has, so that the reader leaves the rest out.
+
+    That is true of the whole job, and rows that come all the same do no harm, so no checkpoint needs it.
+    """
+
+    #: A table of the other side's keys, once that side has ended. They count only if each instance has got all.
+    keys: Any = None
+    are_all = False
+
+
+_partner_keys: weakref.WeakValueDictionary[str, PartnerKeys] = weakref.WeakValueDictionary()
+
+
+def partner_keys(token: str) -> PartnerKeys:
+    """The same object for all in this process that the planner has given the token."""
+    return _partner_keys.setdefault(token, PartnerKeys())
+
+
+class PlannedJoin(Join):
+    """The planner puts it in the place of a `Join` whose `side` is scanned from large files."""
+
+    transient = ("side", "partners")
+
+    def __init__(self, side: str, token: str, is_copied: bool, options: Mapping[str, Any]) -> None:
+        super().__init__(**options)
+        self.side, self.partners = side, partner_keys(token)
+        self.partners.are_all |= is_copied
+
+    def on_input_halt(self, port: str) -> None:
+        super().on_input_halt(port)
+        if self.open_ports == {self.side} and self.tables and self.tables.indexed_side:
+            self.partners.keys = self.tables.indexed_keys(listed(self.keys[self.side]))
+            self.partners.are_all |= self.instances == 1
 
 
 class AsOfJoin(Join):

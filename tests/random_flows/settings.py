@@ -21,7 +21,7 @@ THRESHOLDS = {
         "_KERNEL_MEMORY": [0],
     },
     f"{TABLES}.columns": {"_MOST_ROWS_SENT": [9]},
-    f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0]},
+    f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0], "_ROWS_FOR_A_KEY": [0, 0, NEVER]},
     f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
     f"{TABLES}.integer_counts": {"_CACHED_BYTES": [0], "_GATHERED_ROWS": [64]},
     f"{TABLES}.join_exchange": {
@@ -77,7 +77,7 @@ THRESHOLDS = {
 SHORTCUTS = {
     "hws.topology.flows.hints.comparisons_in": lambda condition: [],
     "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
-    "hws.scheduler.plan.file_scan.find_fused_runs": lambda graph, wanted: FusedRuns(),
+    "hws.scheduler.plan.file_scan.find_fused_runs": lambda *_: FusedRuns(),
     "hws.scheduler.plan.joins._find_conditions": lambda graph, schemas, order: {},
     "hws.scheduler.runtime.outlet._may_hand_over_batches": lambda plan, stream: False,
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,

@@ -6,12 +6,15 @@ The filters of a run all stay in the job, and `scheduler/plan/fused_runs.py` giv
 steps. It marks each result with a column, so that those pass it on as it is. Rows without the mark go through the
 steps one by one. That is the way for all that a query would not compute exactly, and for rows on which the query has
 failed, so that the error comes from the user's own step.
+
+A reader's run may also end at a join. Once that knows the other side's keys, the query leaves out the rows of all other
+keys, and most of a large file need never become batches.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -19,6 +22,7 @@ import pyarrow as pa
 import hws
 from hws import batches
 from hws.batches.arrow_layouts import empty_table
+from hws.filters.join import partner_keys
 from hws.filters.tables import columns, reductions, sql, types
 
 #: With a filter's name after it, a column that says that all steps up to that filter's have been computed.
@@ -27,10 +31,14 @@ _DONE = f"{sql.OWN}done_"
 _MOST_LEFT = 0.7
 #: That is judged again after so many queries.
 _JUDGED_EVERY = 16
+#: A query hashes a join's keys anew, which pays only if it scans so many rows for each.
+_ROWS_FOR_A_KEY = 4
+_KEYS = f"{sql.OWN}keys"
 _EXACT_TYPES = (
     *(pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal128, pa.types.is_date32),
     *(pa.types.is_string, pa.types.is_large_string, pa.types.is_binary, pa.types.is_large_binary),
 )
+_KEY_TYPES = (pa.types.is_integer, pa.types.is_date32, pa.types.is_string)
 
 #: SQL for so many of the first rows.
 Rows = Callable[[int], str]
@@ -55,11 +63,13 @@ def after(name: str, computed: pa.Table) -> pa.Table:
 class FusedRun:
     """Each instance has one of its own. It keeps nothing that a checkpoint needs."""
 
-    def __init__(self, selects: dict[str, Step], last: Step | None) -> None:
+    def __init__(self, selects: dict[str, Step], last: Step | None, token: str | None) -> None:
         #: By their filters' names.
         self.selects = selects
         #: One that gives fewer rows, which stand for those that it got.
         self.last = last
+        #: Of the `PartnerKeys` of the join that it ends at, while these may leave much out.
+        self.token = token
         self.has_failed = False
         self._shrinks = False
         self._queries_until_judged = 0
@@ -81,6 +91,10 @@ class FusedRun:
     def suits(self, schema: pa.Schema) -> bool:
         return not self.has_failed and self._query(schema, with_last=not self.selects) is not None
 
+    def has_work(self, schema: pa.Schema, rows: int) -> bool:
+        """Whether a query of so many rows would do more than read them."""
+        return bool(self.selects or self.last or self._partner_keys(schema, rows))
+
     def shrinks(self, schema: pa.Schema, scan: Rows, rows: int, most: int) -> bool:
         """Whether the result for the `most` rows would be far smaller than they are. `scan` has the first `rows`."""
         self._judge(schema, functools.partial(_scanned, schema, scan), rows, most)
@@ -88,10 +102,26 @@ class FusedRun:
 
     def of_scan(self, schema: pa.Schema, scan: Rows, rows: int) -> Any:
         """As `of_table`, but ready to be delivered."""
-        result = self._result(schema, functools.partial(_scanned, schema, scan), rows)
+        keys = self._partner_keys(schema, rows)
+        result = self._result(schema, functools.partial(_scanned, schema, scan, keys=keys), rows)
         if result is None:
             return None
+        if keys and len(result) > _MOST_LEFT * rows:
+            self.token = None
         return pa.Table.from_batches(columns.as_batches(result)) if len(result) else columns.as_batch(result)
+
+    def _partner_keys(self, schema: pa.Schema, rows: int) -> dict[str, pa.ChunkedArray]:
+        """The parts of the key that SQL compares just as the join does."""
+        known = partner_keys(self.token) if self.token else None
+        if not (known and known.are_all and known.keys is not None and _ROWS_FOR_A_KEY * len(known.keys) <= rows):
+            return {}
+        compiled = self._query(schema, False)
+        kinds = {field.name: field.type for field in compiled[1]} if compiled else {}
+        return {
+            name: column
+            for name, column in zip(known.keys.schema.names, known.keys.columns, strict=True)
+            if name in kinds and any(test(kinds[name]) and test(column.type) for test in _KEY_TYPES)
+        }
 
     def _judge(self, schema: pa.Schema, run: Callable[[str, int], pa.Table], rows: int, most: int) -> None:
         self._queries_until_judged -= 1
@@ -150,9 +180,12 @@ def _is_exact(schema: pa.Schema) -> bool:
     return len(set(map(str.lower, schema.names))) == len(schema) and all(map(is_exact, schema.types))
 
 
-def _scanned(schema: pa.Schema, scan: Rows, query: str, rows: int) -> pa.Table:
+def _scanned(schema: pa.Schema, scan: Rows, query: str, rows: int, keys: Mapping[str, Any] = {}) -> pa.Table:
     """The file's columns get the types that DuckDB would give them if they came in a batch."""
     items = (
         f"{sql.quoted(it.name)}::{sql.type_of(it.type)} as {sql.quoted(it.name)}" for it in columns.as_schema(schema)
     )
-    return sql.run_on_files(f"with {sql.ROWS} as (select {', '.join(items)} from {scan(rows)}) {query}")
+    if keys:
+        query = f"from ({query}) semi join {_KEYS} using ({', '.join(map(sql.quoted, keys))})"
+    query = f"with {sql.ROWS} as (select {', '.join(items)} from {scan(rows)}) {query}"
+    return sql.run_on_files(query, {_KEYS: pa.table(keys)} if keys else {})

@@ -27,6 +27,7 @@ import numpy as np
 import hws
 from hws import batches, keys
 from hws.batches.arrow_layouts import plain, plain_type
+from hws.filters.join import partner_keys
 from hws.filters.record_join import OTHER_SIDE, pickled, unpickled
 from hws.filters.tables.base import working_bytes
 from hws.values import Fields, listed, weigh
@@ -219,9 +220,11 @@ class Spread(_Stage):
 
     inputs = ("in", "choice")
     outputs = (BY_KEY, STAYS, COPIED)
+    transient = ("partners",)
 
-    def __init__(self, side: str, key: Fields) -> None:
+    def __init__(self, side: str, key: Fields, token: str) -> None:
         super().__init__(side, key)
+        self.partners = partner_keys(token)
         self.port: str | None = None
         self.hot_ports: dict[int, str] = {}
         self.sieve: np.ndarray | None = None
@@ -236,6 +239,7 @@ class Spread(_Stage):
             self._take(records)
             return
         self.port, self.hot_ports, sieve = records[0][self.side]
+        self.partners.are_all |= self.port == STAYS
         self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
         if self.port == STAYS or sieve is not None:
             for rows in self._held():

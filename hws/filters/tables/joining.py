@@ -114,6 +114,12 @@ class TableJoin:
             return 8 * self.store.rows(self.indexed_side) + self.nbytes[OTHER_SIDE[self.indexed_side]]
         return sum(self.nbytes.values())
 
+    def indexed_keys(self, names: Sequence[int | str]) -> pa.Table:
+        """Those parts of the key that have names on the other side, under these."""
+        assert self.indexed_side
+        parts = zip(names, self.key_names[self.indexed_side], strict=True)
+        return pa.table({name: self._index()[own] for name, own in parts if isinstance(name, str)})
+
     def held(self, side: str) -> Iterator[pa.Table]:
         return self._tables(side, pieces.Rows(self.store, side), min(working_bytes(self.memory), _PASSED_AT_ONCE_BYTES))
 

@@ -68,9 +68,11 @@ def _run(query: str, table: pa.Table) -> tuple[pa.Table, list[Any]]:
     return found
 
 
-def run_on_files(query: str) -> pa.Table:
+def run_on_files(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
     """For a query that scans files itself. DuckDB then tests conditions while it decodes, and skips what it can."""
     with _reporting(), _database_for_files().cursor() as cursor:
+        for name, table in tables.items():
+            cursor.register(name, table)
         relation = cursor.sql(query)
         return _result(relation.to_arrow_table(_ROWS_IN_A_BATCH), relation.types, query, pa.schema([]))
 

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -33,16 +33,6 @@ _GROUP_BYTES = 64
 _LOGICAL_TYPES = ("NONE", "STRING", "INT", "DECIMAL", "DATE", "TIMESTAMP")
 #: Its place in the header of a page.
 _CHECKSUM = (4,)
-
-
-class Query(Protocol):
-    """See `hws.filters.tables.fusing.FusedRun`."""
-
-    def suits(self, schema: pa.Schema) -> bool: ...
-
-    def shrinks(self, schema: pa.Schema, scan: Callable[[int], str], rows: int, most: int) -> bool: ...
-
-    def of_scan(self, schema: pa.Schema, scan: Callable[[int], str], rows: int) -> Any: ...
 
 
 @dataclass
@@ -77,7 +67,8 @@ class _Gathered(NamedTuple):
 class ScanningReader(ParquetReader):
     """The planner puts it in a `ParquetReader`'s place."""
 
-    query: Query
+    #: A `hws.filters.tables.fusing.FusedRun`.
+    query: Any
 
     spills = True
     #: The file of the last item, if that was a query's result.
@@ -147,7 +138,10 @@ class ScanningReader(ParquetReader):
             stored = file.metadata.row_group(group.number)
             chunks = zip(self.layout.schema.types, map(stored.column, leaves), strict=False)
             row_bytes = sum(_value_bytes(kind, chunk) for kind, chunk in chunks)
-            if not leaves or row_bytes * len(rows) > self._within_budget(_SUMMED_BYTES):
+            fits = leaves and row_bytes * len(rows) <= self._within_budget(_SUMMED_BYTES)
+            if not (
+                fits and self.query.has_work(self.layout.schema, self._within_budget(_DELIVERED_BYTES) // row_bytes)
+            ):
                 yield from decode(group, rows)
                 return
             for start in range(rows.start - rows.start % step, rows.stop, step):

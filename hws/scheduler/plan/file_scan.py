@@ -159,7 +159,7 @@ def _refine(
     found.schemas = {name: schemas[name] for name in graph.filters if name in schemas}
     wanted: dict[str, set[str] | None] = {}
     find_used_columns(refined, schemas, wanted)
-    found.fused_runs = find_fused_runs(refined, wanted)
+    found.fused_runs = find_fused_runs(refined, wanted, found.joins)
     found.joins.note_used_columns(refined, schemas, wanted)
 
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hws.errors import TopologyError
+from hws.scheduler.plan.joins import JoinStages
 from hws.streams import routes
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
 from hws.topology.stages import planning_of
 
 #: By name, so that other jobs load no Arrow.
 _RUN, _SELECT = "hws.filters.tables.fusing:FusedRun", "hws.filters.tables.select"
+_PLANNED_JOIN = "hws.filters.join:PlannedJoin"
 _SCANNING_READERS = {"hws.io.parquet.reader": "hws.io.parquet.scanning:ScanningReader"}
 
 
@@ -36,33 +38,39 @@ class FusedRuns:
         return replace(graph.with_streams(reads), filters=filters)
 
 
-def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None]) -> FusedRuns:
+def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: JoinStages) -> FusedRuns:
     """`wanted` has, by filter, the columns of its output that are used."""
     found = FusedRuns()
     specs = filter(_may_be_fused, graph.filters.values())
     steps = {spec.name: planning_of(graph, spec).query_step(wanted.get(spec.name)) for spec in specs}
-    if not steps:
+    if not (steps or joins.read_last):
         return found
     select, planned = (pkgutil.resolve_name(f"{_SELECT}:{name}") for name in ("Select", "PlannedSelect"))
 
     def fix_consumers(name: str) -> None:
         found.consumers[name] = {stream.name for stream in graph.out_of(name)}
 
-    def run_from(streams: list[StreamSpec], selects: dict[str, Any]) -> Any:
+    def run_from(streams: list[StreamSpec], selects: dict[str, Any], is_read_last: bool = False) -> Any:
         """None if it would be no longer than `selects`."""
-        before, last = len(selects), None
-        while len(streams) == 1 and _carries_any_columns(streams[0]):
-            if not (step := steps.get(name := streams[0].filters()[-1])) or name in selects:
+        before, last, token = len(selects), None, None
+        while len(streams) == 1 and (target := streams[0].target) and _carries_any_columns(streams[0]):
+            use, step = graph.filters[name := target.filter].use, steps.get(name)
+            if is_read_last and target in joins.narrowable and name not in found.filters:
+                token = joins.token(target)
+                options = {"side": target.name, "token": token, "is_copied": joins.narrowable[target]}
+                planned_join = pkgutil.resolve_name(_PLANNED_JOIN)
+                found.filters[name] = replace(use, cls=planned_join, options={**options, "options": use.options})
+            if not step or name in selects:
                 break
-            if not issubclass(graph.filters[name].use.cls, select):
+            if not issubclass(use.cls, select):
                 last = step
                 break
             selects, streams = {**selects, name: step}, graph.out_of(name)
-        if not last and len(selects) == before:
+        if not (last or token) and len(selects) == before:
             return None
-        for name in [*selects][: None if last else -1]:
+        for name in [*selects][: None if last or token else -1]:
             fix_consumers(name)
-        return pkgutil.resolve_name(_RUN)(selects, last)
+        return pkgutil.resolve_name(_RUN)(selects, last, token)
 
     for name, step in steps.items():
         if (use := graph.filters[name].use).cls is select:
@@ -71,7 +79,9 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None]) -> Fuse
                 found.filters[name] = replace(use, cls=planned, options={"step": step, "run": run})
                 fix_consumers(name)
     for stream in graph.streams:
-        if (read := stream.read) and read.cls.__module__ in _SCANNING_READERS and (run := run_from([stream], {})):
+        if not ((read := stream.read) and read.cls.__module__ in _SCANNING_READERS):
+            continue
+        if run := run_from([stream], {}, read.where in joins.read_last):
             scanning = pkgutil.resolve_name(_SCANNING_READERS[read.cls.__module__])
             found.readers[read.where] = replace(read, cls=scanning, options={**read.options, "query": run})
     return found
@@ -84,7 +94,7 @@ def _may_be_fused(spec: FilterSpec) -> bool:
 
 
 def _carries_any_columns(stream: StreamSpec) -> bool:
-    """Whether it leads to a filter, and nothing that the user has put on it looks at the rows."""
+    """Whether nothing that the user has put on it looks at the rows."""
     written = stream.as_written()
     is_standard = written.route_class.__module__ == routes.__name__ and not written.route_class.keyed
-    return bool(stream.target) and is_standard and written.key is None and not (written.encoders or written.decoders)
+    return is_standard and written.key is None and not (written.encoders or written.decoders)

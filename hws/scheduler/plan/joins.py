@@ -11,6 +11,7 @@ A job that goes on from a checkpoint has the stages that it began with.
 import math
 import os
 import pkgutil
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -44,6 +45,14 @@ class JoinStages:
     conditions: dict[str, str] = field(default_factory=dict)
     #: By join: how many instances its exchange has, and the columns that it uses of each port, where that is known.
     exchanges: dict[str, tuple[int, dict[str, list[str]]]] = field(default_factory=dict)
+    #: Tells this job's joins from those of others in a process.
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+    #: The ports of joins whose rows count only if they have a partner, and whether the other port is broadcast.
+    narrowable: dict[Port, bool] = field(default_factory=dict)
+
+    def token(self, port: Port) -> str:
+        """See `hws.filters.join.PartnerKeys`."""
+        return f"{self.job} {port}"
 
     def rerouted(self, graph: Graph) -> Graph:
         """Without the routes by key that small sides and exchanges make needless."""
@@ -108,8 +117,9 @@ class JoinStages:
         for (side, partition), other in zip(join.partitions.items(), reversed(join.partitions), strict=True):
             options = {"side": side, "key": partition.key}
             own = {"columns": used.get(side), "may_sieve": has_key and copyable == [other]}
+            token = self.token(Port(join.name, side))
             measure = self._add_stage(filters, join, f"measure-{side}", f"{_EXCHANGE}:Measure", **options, **own)
-            spread = self._add_stage(filters, join, f"spread-{side}", f"{_EXCHANGE}:Spread", **options)
+            spread = self._add_stage(filters, join, f"spread-{side}", f"{_EXCHANGE}:Spread", **options, token=token)
             given = (it for it in graph.into(join.name) if it.target == (join.name, side))
             streams += [replace(it, target=Port(measure, "in")) for it in given]
             stays = routes.Local if has_key and self.instances[join.name] == "all" else routes.RoundRobin
@@ -168,6 +178,11 @@ def find_join_stages(
             began_with = next((stored_counts[name] for name in own if name in stored_counts), count)
             if began_with != count:  # The join has been rescaled.
                 found.instances[spec.name] = count = began_with
+        for side in ("left", "right") if spec.use.cls is pkgutil.resolve_name("hws.filters:Join") else ():
+            if side not in planning_of(graph, spec).filter.kept_unmatched:
+                others = (it for it in streams if it.target != (spec.name, side))
+                is_copied = all(it.name in found.small_sides or it.route_class.broadcast for it in others)
+                found.narrowable[Port(spec.name, side)] = is_copied
         found.conditions |= {name: " and ".join(needed[name]) for name in titles}
         if has_exchange:
             found.exchanges[spec.name] = count, {}

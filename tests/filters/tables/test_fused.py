@@ -33,7 +33,7 @@ def scans(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(scanning, "_LEAST_ROWS", 0)
-    monkeypatch.setattr(sql, "run_on_files", lambda query: found.append(query) or run_on_files(query))
+    monkeypatch.setattr(sql, "run_on_files", lambda query, keys: found.append(query) or run_on_files(query, keys))
     pq.write_table(ROWS, "it's.parquet", row_group_size=50)
     return found
 
@@ -126,3 +126,17 @@ def test_a_step_inside_a_run_takes_no_new_consumer():
     job.write("few", "more.csv")
     with pytest.raises(hws.TopologyError, match='"few" computes only what the steps after it need'):
         scan_files(make_graph(job.document, {}, "job.py"), [0], earlier=running)
+
+
+@pytest.mark.parametrize("how", ["inner", "semi", "left", "right"])
+def test_a_scan_leaves_out_the_rows_that_a_join_has_no_partner_for(how, scans, monkeypatch):
+    monkeypatch.setattr("hws.scheduler.plan.joins._SMALL_BYTES", 0)
+    monkeypatch.setattr(scanning, "_DELIVERED_BYTES", 2000)
+    few = pa.table({"m": pa.array([3, 3, None, 590, 700], pa.int16())})
+    pq.write_table(many := pa.table({"n": [n % 600 for n in range(30_000)]}), "many.parquet", row_group_size=200)
+    pq.write_table(few, "few.parquet")
+    job = hws.Topology()
+    rows = job.read("many.parquet").join(job.read("few.parquet").where("m is distinct from 0"), "n", how, right_on="m")
+    got = collected(job, rows.group_by(count="count(*)"), ranks=3)
+    assert_same(got, in_duckdb(f"select count(*) as count from many {how} join few on n = m", many=many, few=few))
+    assert any("semi join" in query for query in scans) == (how in ("inner", "semi"))
