@@ -22,6 +22,11 @@ from hws.io.files import compression, sources, urls
 from hws.io.files.opening import Source, as_input_error
 
 _MARK_BYTES = 1024
+#: How long a renamed file is still read, for a writer that has not noticed yet.
+_RENAMED_FILE_SECONDS = 60
+_LISTING_SECONDS = 1
+#: An archive may be half made.
+_UNREADABLE = (OSError, InputError, EOFError)
 _NUMBERS = r"\d[\d._:T-]*"
 
 
@@ -53,7 +58,11 @@ class FoundFile(NamedTuple):
 
     def holds(self, place: Place) -> bool:
         """Whether it has the bytes that were read up to that place."""
-        return self.head.startswith(place.head) and _peek(self.path, place.offset, len(place.tail)) == place.tail
+        if self.head.startswith(place.head):
+            with suppress(*_UNREADABLE), Source(self.path, 0).open() as file:
+                file.seek(place.offset - len(place.tail))
+                return file.read(len(place.tail)) == place.tail
+        return False
 
     def was(self, place: Place) -> bool:
         """Whether it is the file of that place, perhaps renamed or compressed since."""
@@ -62,19 +71,12 @@ class FoundFile(NamedTuple):
 
 def look_at(path: str) -> FoundFile | None:
     """None if there is no such file, or nothing in it."""
-    with suppress(OSError, InputError, EOFError):  # An archive may be half made.
+    with suppress(*_UNREADABLE):
         if os.path.isfile(path):
             with Source(path, 0).open() as file:
                 status = os.stat(path)
                 if head := file.read(_MARK_BYTES):
                     return FoundFile(path, status.st_ino, status.st_mtime_ns, head)
-    return None
-
-
-def _peek(path: str, end: int, count: int) -> bytes | None:
-    with suppress(OSError, InputError, EOFError), Source(path, 0).open() as file:
-        file.seek(end - count)
-        return file.read(count)
     return None
 
 
@@ -143,11 +145,6 @@ def _inode(path: str) -> int | None:
         return os.stat(path).st_ino
     except OSError:
         return None
-
-
-#: How long a renamed file is still read, for a writer that has not noticed yet.
-_RENAMED_FILE_SECONDS = 60
-_LISTING_SECONDS = 1
 
 
 @dataclass(eq=False)

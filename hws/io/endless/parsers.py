@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -73,11 +74,8 @@ class LineParser:
     def records(self, block: bytearray, fault: OnFault) -> list[Any]:
         """The records of whole lines, the last of them without its end."""
         if type(self) is LineParser and self.lines and len(block) <= self.longest:
-            try:
+            with suppress(UnicodeError):  # The slow way says which line it was.
                 lines = (block + b"\n").decode(self.encoding).replace("\r\n", "\n").split("\n")[:-1]
-            except UnicodeError:
-                pass  # The slow way says which line it was.
-            else:
                 self.lines += len(lines)
                 return lines
         records = []

@@ -35,7 +35,8 @@ from hws.io.reading.typed_reader import (
 #: Batches are several times `item_bytes`, since Arrow decodes them faster than anyone can handle small ones.
 _ITEMS_IN_A_BATCH = 8
 _MOST_BATCH_ROWS = 1 << 17
-_SETTLED_NS = 3 * 10**9
+#: Footers are kept for files of this size and age. File times are coarse, so a new file may change and keep them.
+_KEPT_FROM_BYTES, _KEPT_FROM_NS = 8 << 20, 3 * 10**9
 
 
 @dataclass(frozen=True)
@@ -257,9 +258,9 @@ def _opened(source: Source, int96_unit: str = "ns") -> Iterator[pq.ParquetFile]:
     with ExitStack() as stack, as_input_error(source, "cannot be read as Parquet"):
         file = stack.enter_context(pa.OSFile(source.local_path) if source.local_path else source.open())
         version, footer = source.version, None
-        # File times are coarse, so a file that has just been written may change again and keep them.
-        if isinstance(version, LocalVersion) and version.seen_ns - version.changed_ns > _SETTLED_NS:
-            footer = _footer(source.absolute_path, source.identity, version.changed_ns)
+        if isinstance(version, LocalVersion) and version.size >= _KEPT_FROM_BYTES:
+            is_settled = version.seen_ns - version.changed_ns > _KEPT_FROM_NS
+            footer = _footer(source.absolute_path, source.identity, version.changed_ns) if is_settled else None
         settings = {"buffer_size": 1 << 18, "pre_buffer": False, "page_checksum_verification": True}
         yield pq.ParquetFile(file, metadata=footer, coerce_int96_timestamp_unit=int96_unit, **settings)
 

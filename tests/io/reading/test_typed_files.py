@@ -146,7 +146,8 @@ def test_checkpoints_note_only_the_columns_that_are_new(files, extension):
 
 
 def test_a_footer_that_was_kept_is_not_used_for_another_file_of_the_name(files, monkeypatch):
-    monkeypatch.setattr("hws.io.parquet.reader._SETTLED_NS", -(10**18))
+    monkeypatch.setattr("hws.io.parquet.reader._KEPT_FROM_NS", -(10**18))
+    monkeypatch.setattr("hws.io.parquet.reader._KEPT_FROM_BYTES", 0)
     for name, rows in {"x": 3, "y": 50}.items():
         save("a.parquet", pa.table({name: range(rows)}))
         assert files.read("a.parquet", 2) == [{name: n} for n in range(rows)]
