@@ -12,7 +12,6 @@ from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
 from hws.launching import packing
 from hws.launching.ending import Ending
-from hws.launching.module_settings import digests_for_checkpoint
 from hws.launching.packing import Definitions
 from hws.launching.rank import Options, process_restored, run_rank
 from hws.report.progress import open_display
@@ -61,7 +60,7 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     if isinstance(job, packing.Packed):
         packed = job
     elif job is not None and (options.checkpoints or _may_share_rank(job, ranks)):
-        packed = packing.pack(job, digests=digests_for_checkpoint(job) if options.checkpoints else None)
+        packed = packing.pack(job, has_checkpoint=options.checkpoints is not None)
     else:
         undo.enter_context(packing.named(packing.unnamed_classes(job)))
         return job, {}

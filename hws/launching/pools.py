@@ -22,9 +22,8 @@ from hws.launching import caches, packing
 from hws.launching.caches import Cache
 from hws.launching.ending import Ending
 from hws.launching.in_place import run_here
-from hws.launching.module_settings import pack_for_ranks
-from hws.launching.parent import Ranks
 from hws.launching.rank import Options, is_in_job, limits_from
+from hws.launching.started_ranks import Ranks
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
 from hws.support.errors import expect_type
@@ -269,7 +268,7 @@ def run_alone(
 
 
 def _pack(job: Any, options: Options) -> packing.Packed:
-    return pack_for_ranks(job, options.file, has_checkpoint=options.checkpoints is not None)
+    return packing.pack(job, options.file, has_checkpoint=options.checkpoints is not None)
 
 
 def new_cache(draft: Draft, source: Source) -> Cache:

@@ -21,7 +21,7 @@ from hws.scheduler.plan.cores import pools_restored
 from hws.scheduler.plan.limits import Limits, parse_limits
 from hws.scheduler.plan.memory import parse_size
 from hws.scheduler.settings import Checkpoints, Settings
-from hws.support import references, returns, user_code
+from hws.support import children, references, returns, user_code
 from hws.topology.documents import add_lines
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
@@ -82,7 +82,10 @@ def run_rank(
     elif is_live:
         settings = replace(settings, on_log=log_over_live_line)
     with _in_job(options), debugger.enabled() if options.pdb else nullcontext():
-        outcome = Job(link, settings, lambda: bool(stops.received)).run(lambda steps: load(launch, steps))
+        job = Job(link, settings, lambda: bool(stops.received))
+        outcome = job.run(lambda steps: load(launch, steps))
+        if not outcome.must_abort:
+            children.flush_open_files()  # While `job` still holds them.
     if display:
         display.close()
     if outcome.message and outcome.status == REFUSED:

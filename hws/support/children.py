@@ -48,6 +48,7 @@ _MALLOC_OPTIONS = {-1: 64 << 20, -3: 32 << 20}
 #: Marks a child's descendants, even those that leave its group.
 MARK = "HWS_CHILD"
 
+_BUFFERED_FILES = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _LIST_BYTES = 1 << 16
 _KILL_AT_END = "trap '' HUP INT TERM USR1 USR2; read _; read groups <&1; kill -s KILL -- $groups 2>/dev/null"
 
@@ -223,13 +224,15 @@ def flush_output() -> None:
 
 
 def flush_open_files() -> None:
-    """Those that the user's code has left open, where Python's own cleaning up would come too late, or never."""
-    things = gc.get_objects()
-    kinds = {kind for kind in set(map(type, things)) if issubclass(kind, io.IOBase)}
-    for file in [thing for thing in things if type(thing) in kinds]:
-        with suppress(Exception):
-            file.flush()
-    flush_c_files()
+    """Python loses the buffer of a file that is left open in a cycle of references, as in a filter's attribute."""
+    paths = []
+    for link in set(glob.glob("/proc/self/fd/*")) - {f"/proc/self/fd/{number}" for number in range(3)}:
+        with suppress(OSError):
+            paths.append(os.readlink(link))
+    if any(not path.startswith("/dev/") and os.path.isfile(path) for path in paths):  # The search is slow.
+        for file in [thing for thing in gc.get_objects() if type(thing) in _BUFFERED_FILES]:
+            with suppress(Exception):
+                file.flush()
 
 
 def flush_c_files() -> None:

@@ -137,14 +137,3 @@ def test_large_results_outlast_the_ranks_files_and_may_be_changed(pool, monkeypa
 def test_a_result_that_cannot_be_sent_fails_the_job(pool):
     with pytest.raises(hws.JobError, match="cannot be sent to its caller"):
         hws.Topology().items(range(4)).map(lambda n: returns.hand_back(lambda: n) if n else n).collect()
-
-
-def test_a_file_that_a_job_leaves_open_has_its_lines_when_the_call_returns(pool):
-    files = {}
-
-    def note(number):
-        files["note"] = note  # A cycle, so that no count of references closes the file.
-        files.setdefault(number, open("log.txt", "a")).write(f"{number}\n")  # noqa: SIM115
-
-    hws.Topology().items(range(4)).map(note).collect()
-    assert sorted(Path("log.txt").read_text().split()) == list("0123")

@@ -68,3 +68,16 @@ def test_no_rank_outlives_an_interrupt_or_the_caller(job, script, number):
     caller.send_signal(number)
     assert wait(caller).stdout == ("interrupted\n" if number == signal.SIGINT else "")
     wait_for(lambda: all(map(has_ended, family)) and not folder.exists())
+
+
+def test_a_file_that_a_filter_leaves_open_has_its_lines(script):
+    script.run("""
+    class Notes(hws.Filter):
+        def process(self, port, number):
+            self.file = getattr(self, "file", None) or open("log.txt", "a")
+            self.file.write(f"{number}\\n")
+
+    for ranks in (1, 2):
+        hws.run(topology_of(range(4), Notes), ranks=ranks)
+    assert sorted(open("log.txt").read().split()) == list("00112233")
+    """)

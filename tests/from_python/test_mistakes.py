@@ -7,7 +7,7 @@ import pytest
 
 import hws
 from hws.filters import Apply, Histogram, TopK
-from hws.launching import folder
+from hws.launching.started_ranks import PROGRESS, Folder
 from hws.testing import run_topology
 from hws.workflow import Program, Workflow
 
@@ -42,10 +42,10 @@ def test_a_wrong_argument_is_refused_by_name(named, mistake):
 
 
 def test_a_job_outlives_progress_and_logs_that_fail(tmp_path, monkeypatch):
-    read, looks = folder.Folder.read, []
+    read, looks = Folder.read, []
 
     def stale_progress(where, name):
-        if name == folder.PROGRESS:
+        if name == PROGRESS:
             looks.append(name)
             raise OSError(errno.ESTALE, os.strerror(errno.ESTALE))
         return read(where, name)
@@ -55,7 +55,7 @@ def test_a_job_outlives_progress_and_logs_that_fail(tmp_path, monkeypatch):
             self.log.warning("got %s", record)
             self.send(record)
 
-    monkeypatch.setattr(folder.Folder, "read", stale_progress)
+    monkeypatch.setattr(Folder, "read", stale_progress)
     (tmp_path / "counters.json").mkdir()
     (tmp_path / "logs").touch()
     assert sorted(hws.Topology().items([1, 2]).through(Logs).collect(ranks=2, run_dir=tmp_path)) == [1, 2]

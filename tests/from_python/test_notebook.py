@@ -91,7 +91,7 @@ def test_a_pool_outlives_an_interrupt_and_a_cell_may_run_again(notebook):
             notebook.manager.interrupt_kernel()
 
     slow = "kept.map(lambda it: print('begun' * (it == first[0])) or time.sleep(600)).collect()"
-    notebook.printed("from hws.launching import parent; parent.LEAVING_SECONDS = 100")
+    notebook.printed("from hws.launching import started_ranks; started_ranks.LEAVING_SECONDS = 100")
     (error,) = errors(notebook.run(slow, interrupt_once_begun))
     assert error["ename"] == "KeyboardInterrupt"
     assert notebook.printed("print(kept.collect() == first); pool.close()") == "True\n"

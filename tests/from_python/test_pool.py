@@ -8,8 +8,7 @@ import pytest
 from launching import has_ended, wait, wait_for
 
 import hws
-from hws.launching.folder import Folder
-from hws.launching.parent import _Output
+from hws.launching.started_ranks import Folder, _Output
 
 #: `on_ranks` calls a function once on each of two ranks.
 HELPERS = """
@@ -71,8 +70,8 @@ def test_the_pool_outlives_errors_interrupts_and_deaths(job, script):
     done = script.run(
         HELPERS
         + """
-    from hws.launching import parent
-    parent.LEAVING_SECONDS = 100
+    from hws.launching import started_ranks
+    started_ranks.LEAVING_SECONDS = 100
     caller = os.getpid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     hws.pool(ranks=2)
@@ -107,7 +106,7 @@ def test_the_pool_outlives_errors_interrupts_and_deaths(job, script):
         os.kill(caller, signal.SIGINT)
         time.sleep(600)
 
-    parent.LEAVING_SECONDS = 0
+    started_ranks.LEAVING_SECONDS = 0
     error_of(interrupt_and_stay, KeyboardInterrupt, ranks=1)
     assert not psutil.Process().children()
     """

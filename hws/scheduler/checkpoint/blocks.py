@@ -1,5 +1,0 @@
-"""Until the writers import these from `store`."""
-
-from hws.scheduler.checkpoint.store import BlockWriter, Extent, read_blocks
-
-__all__ = ["BlockWriter", "Extent", "read_blocks"]
