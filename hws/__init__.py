@@ -10,8 +10,8 @@ from hws.batch_store import BatchStore
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, JobError, TopologyError
 from hws.filter import Filter, Partition, Planning
+from hws.io.grids.pieces import core
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
-from hws.pieces import core
 from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
 from hws.topology.flows.flow import Flow

@@ -14,7 +14,9 @@ from hws.io import options
 from hws.io.columns import records
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.csv import formulas
+from hws.io.writing.format import ColumnFormat
 from hws.io.writing.output import notify
+from hws.io.writing.prepared import PreparedRows
 from hws.io.writing.text_writer import TextWriter
 
 #: The header has every field that any of this many first dicts has.
@@ -32,7 +34,7 @@ class PreparedCsv(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class CsvWriter(TextWriter):
+class CsvWriter(TextWriter, ColumnFormat):
     """Writes rows as CSV, with a header if they have names."""
 
     columns: Sequence[str] | None = None
@@ -41,7 +43,7 @@ class CsvWriter(TextWriter):
     spreadsheet: bool | None = None
 
     usual_delimiter = ","
-    has_schema = prepares = True
+    prepares = True
     tabled_dicts = "cells"
     part_extension = ".csv"
     progress_names: ClassVar[Sequence[str]] = ("_names_if_empty", "_marked_value", "_first_dicts")
@@ -63,12 +65,12 @@ class CsvWriter(TextWriter):
         self._first_dicts: list[Any] = []
         self._dicts_sent_as_they_are = 0
 
-    def can_prepare(self, rows: Any) -> bool:
+    def prepare(self, rows: Any) -> PreparedRows | None:
         """A producer's first dicts may be among those that make the header."""
         if self._dicts_sent_as_they_are < _HEADER_ROWS and self._may_add_fields(rows):
             self._dicts_sent_as_they_are += len(rows)
-            return False
-        return True
+            return None
+        return super().prepare(rows)
 
     def write(self, rows: Any) -> None:
         may_wait = self._names is None and not (self.is_live or self.output.is_direct)
@@ -221,7 +223,7 @@ class TsvWriter(CsvWriter):
 
     def can_prepare(self, rows: Any) -> bool:
         """Plain lines could not be parsed again, should the file turn out to have other columns."""
-        return not self._are_plain(rows) and super().can_prepare(rows)
+        return not self._are_plain(rows)
 
     def _are_plain(self, rows: Any) -> bool:
         return not (self.columns or self.header or self.delimiter != "\t" or records.has_names(rows))

@@ -17,8 +17,8 @@ import xarray as xr
 
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
+from hws.io.grids.pieces import Span
 from hws.io.grids.spool import Axis
-from hws.pieces import Span
 
 #: How much the steps of an even coordinate may differ. Those between months differ by a tenth.
 _EVEN = 0.15

@@ -22,13 +22,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from hws import pieces
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
+from hws.io.grids import pieces
 from hws.io.grids.mosaic import Fragment, Mosaic, Portion, Steps, crossing, indexer, pasted
+from hws.io.grids.pieces import Cut, Place, Span
 from hws.io.grids.spool import Axis, Catalogue, Contents, Tile
-from hws.pieces import Cut, Place, Span
 from hws.support import digests
 
 #: About the size of a piece, where the options leave that open. A rolling mean takes ten times as much memory. Tiles

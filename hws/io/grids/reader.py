@@ -19,20 +19,19 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from hws import pieces
 from hws.errors import InputError, suggest
 from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, unfit_in
 from hws.io.files.opening import Source, as_input_error
-from hws.io.grids import cutting, groups, shuffle
+from hws.io.grids import cutting, groups, pieces, shuffle
 from hws.io.grids.cutting import Grid, Options, Outline
 from hws.io.grids.decoding import Decoder
 from hws.io.grids.mosaic import Portion
+from hws.io.grids.pieces import Cut, Place, Span
 from hws.io.grids.spool import Tile
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Piece
-from hws.pieces import Cut, Place, Span
 from hws.support import staging
 
 #: The options of xarray that turn numbers into values. They are applied to each record.

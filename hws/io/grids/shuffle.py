@@ -20,13 +20,12 @@ import numpy as np
 import pyarrow as pa
 import xarray as xr
 
-from hws import pieces
 from hws.batch_store import BatchStore
 from hws.batches import Records, Wait
 from hws.errors import InputError
 from hws.filter import Filter
 from hws.io.columns.records import unfit_in
-from hws.io.grids import cutting
+from hws.io.grids import cutting, pieces
 from hws.io.grids.cutting import Cell, Grid, Options, Outline
 from hws.io.grids.mosaic import Fragment, Portion, indexer
 from hws.io.grids.spool import Tile, as_dataset, warn_of_unknown

@@ -20,12 +20,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from hws import pieces
 from hws.errors import suggest
 from hws.io.columns.records import Unfit
+from hws.io.grids import pieces
+from hws.io.grids.pieces import Place, Span
 from hws.io.packing import LIMITS
 from hws.io.writing.output import names_in_folder, notify, start_sync, sync
-from hws.pieces import Place, Span
 
 #: A step along the first dimension that is this large is a slab by itself, and so fits wherever its piece begins.
 LEAST_CHUNK_BYTES = 128 << 10

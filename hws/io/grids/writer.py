@@ -13,11 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
-from hws import pieces
 from hws.errors import suggest
 from hws.io.columns.arrays import grown
 from hws.io.columns.records import Unfit
 from hws.io.files import sources, urls
+from hws.io.grids import pieces
 from hws.io.grids.cutting import is_count
 from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
 from hws.io.grids.spool import Contents, Slabs, Spool, as_dataset, warn_of_unknown

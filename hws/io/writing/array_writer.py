@@ -17,6 +17,7 @@ from hws import batches
 from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, widening
+from hws.io.writing.format import ColumnFormat
 from hws.io.writing.writer import FileWriter
 
 #: The name that the values of a plain array have among hints.
@@ -24,12 +25,12 @@ PLAIN = "column0"
 
 
 @dataclass(eq=False, kw_only=True)
-class ArrayWriter(FileWriter):
+class ArrayWriter(FileWriter, ColumnFormat):
     #: Names for the items of tuples.
     columns: Sequence[str] | None = None
 
     held_bytes = 1 << 20
-    has_schema = changes_types = True
+    changes_types = True
     progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_empty", "_schema", "_extremes")
 
     def __post_init__(self) -> None:

@@ -63,11 +63,13 @@ class WriterFormat(Sender):
     def restore_format_state(self, state: Any) -> None:
         """Is called after `open`."""
 
-    # The rest is for formats with columns, whose parts must agree on them before they are closed.
 
-    #: True if even a file without rows has columns.
-    has_schema = False
-    #: True if `part_schema` and `match_parts` may change a file that has rows.
+class ColumnFormat(WriterFormat):
+    """A second base class, for a format whose files have columns even without rows. Its parts must agree on them."""
+
+    progress_names: ClassVar[Sequence[str]] = ()
+    columns: Sequence[str] | None
+    #: True if `part_schema` and `match_parts` may change a file that has rows. It is closed only after them.
     changes_types = False
 
     def part_schema(self) -> Any:

@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.files import compression, urls
-from hws.io.writing.format import WriterFormat
+from hws.io.writing.format import ColumnFormat, WriterFormat
 from hws.io.writing.output import Output, names_in_folder, notify
 from hws.io.writing.strategy import OutputStrategy
 from hws.support import digests
@@ -140,7 +140,8 @@ class LiveOutput(OutputStrategy):
             self._show()
 
     def finish(self) -> None:
-        self.awaits_schemas = self._writer.has_schema and bool(self._writer.upstream) and not self._has_had_rows
+        has_columns = isinstance(self._writer, ColumnFormat)
+        self.awaits_schemas = has_columns and bool(self._writer.upstream) and not self._has_had_rows
         if not self.awaits_schemas:
             self.settle([])
 

@@ -13,14 +13,15 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import folders, hive, urls
-from hws.io.writing.format import WriterFormat
+from hws.io.writing.format import ColumnFormat, WriterFormat
+from hws.io.writing.hints import Hints
 from hws.io.writing.output import Output, names_in_folder, notify
 from hws.io.writing.strategy import OutputStrategy
 from hws.support import exit_cleanup, owners, staging
@@ -100,12 +101,11 @@ class PartitionedOutput(OutputStrategy):
         self._empty_batch = state["empty_batch"]
 
     def finish(self) -> None:
-        columns = [name for name in self._columns or () if name not in self._names] or None
         for key, values, chunks in self._groups.take():
             partition = list(map(hive.folder_name, self._names, key))
             if len(longest := max(partition, key=len)) > _LONGEST_NAME:
                 raise Unfit(f"the folder name {longest[:60]}... is over {_LONGEST_NAME} bytes; see `partition_by`")
-            self._write_part(self._path_in(partition), columns, values, chunks)
+            self._write_part(partition, values, chunks)
         self.awaits_schemas = bool(self._writer.upstream)
         if not self.awaits_schemas:  # It is not in a job, so it is the only instance.
             self.settle([self.written_schema()])
@@ -124,8 +124,7 @@ class PartitionedOutput(OutputStrategy):
         if self._writer.instance > 0:
             self._lock.join()
         elif all(facts.schemas is None for facts in everyone):
-            empty = [] if self._empty_batch is None else [self._empty_batch]
-            self._write_part(self._path_in([]), self._columns, {}, iter(empty))  # It keeps the columns.
+            self._write_part([], {}, [] if self._empty_batch is None else [self._empty_batch])  # It keeps the columns.
         schemas = [schema for facts in everyone for schema in facts.schemas or ()]
         for part in self._parts.values():
             part.settle(schemas)
@@ -155,15 +154,14 @@ class PartitionedOutput(OutputStrategy):
     def _path_in(self, partition: list[str]) -> str:
         return "/".join([self._root, *partition, f"hws-part-{self._writer.instance}{self._extension}"])
 
-    def _write_part(
-        self, path: str, columns: Sequence[str] | None, values: Mapping[str, Any], chunks: Iterator[Any]
-    ) -> None:
-        options = {"columns": columns} if hasattr(self._writer, "columns") else {}
-        output = Output(path, self._writer.storage)
+    def _write_part(self, partition: list[str], values: Mapping[str, Any], chunks: Iterable[Any]) -> None:
+        """`values` are those that the folders name, which the rows lack."""
+        output = Output(self._path_in(partition), self._writer.storage)
         output.scratch_folder = self._waiting_folder  # Its own folder is made only by the commit.
-        part = self._parts[path] = self._writer_of(output, **options)
-        part.upstream = self._writer.hints  # So it waits for the schemas of the other parts, outside a job too.
-        if values:
+        options = {"columns": [name for name in self._columns if name not in values] or None} if self._columns else {}
+        part = self._parts[output.path] = self._writer_of(output, **options)
+        part.upstream = self._writer.upstream or Hints  # So it waits for the other parts' schemas, outside a job too.
+        if values and isinstance(part, ColumnFormat):
             part.note_partition(values)
         part.start()
         for chunk in chunks:

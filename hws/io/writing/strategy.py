@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hws.io.columns.records import Unfit
-from hws.io.writing.format import WriterFormat
+from hws.io.writing.format import ColumnFormat, WriterFormat
 from hws.io.writing.output import Output
 from hws.io.writing.prepared import PreparedRows, PreparingFormat
 from hws.parts import Sender
@@ -124,20 +124,24 @@ class PlainOutput(OutputStrategy):
         writer = self._writer
         if self._order:
             self._order.finish()
-        self._schema = writer.part_schema() if self._has_had_rows else None
-        may_change = writer.changes_types if self._has_had_rows else writer.has_schema
-        self.awaits_schemas = may_change and bool(writer.upstream) and not writer.output.is_direct
+        if isinstance(writer, ColumnFormat):
+            self._schema = writer.part_schema() if self._has_had_rows else None
+            may_change = writer.changes_types or not self._has_had_rows
+            self.awaits_schemas = may_change and bool(writer.upstream) and not writer.output.is_direct
         if not self.awaits_schemas:
             self.settle([])
 
     def written_schema(self) -> Any:
-        return self._writer.part_schema() if self.awaits_schemas and self._has_had_rows else self._schema
+        if isinstance(self._writer, ColumnFormat) and self.awaits_schemas and self._has_had_rows:
+            return self._writer.part_schema()
+        return self._schema
 
     def settle(self, schemas: Sequence[Any]) -> None:
-        if schemas:
-            self._writer.match_parts(schemas)
-        elif self._writer.has_schema and not self._has_had_batch:
-            self._take_upstream_columns()
+        if isinstance(writer := self._writer, ColumnFormat):
+            if schemas:
+                writer.match_parts(schemas)
+            elif not self._has_had_batch:
+                _take_upstream_columns(writer)
         self._writer.close()
         self._writer.output.close()
 
@@ -154,19 +158,6 @@ class PlainOutput(OutputStrategy):
             self._writer.abandon()
         self._writer.output.discard()
 
-    def _take_upstream_columns(self) -> None:
-        hints, index = self._writer.hints(), self._writer.index
-        names = list(hints.columns or ())
-        if index is not None:
-            at = names.index(index) if index in names else index
-            if not (isinstance(at, int) and -len(names) <= at < len(names)):
-                return
-            del names[at]
-        given = getattr(self._writer, "columns", None)
-        if names or (given and hints.by_distance):
-            with suppress(Unfit):  # Had there been rows, a filter might have made them fit the format.
-                self._writer.write(hints.empty_table(given or names))
-
     def _part(self, number: int) -> Output:
         return Output(self._writer.path.replace("{instance}", str(number)), self._writer.storage)
 
@@ -174,3 +165,16 @@ class PlainOutput(OutputStrategy):
         """The parts of an earlier run with more instances, which would be taken for this run's."""
         numbers = () if self._writer.gather else itertools.count(self._writer.instances)
         return list(itertools.takewhile(Output.exists, map(self._part, numbers)))
+
+
+def _take_upstream_columns(writer: ColumnFormat) -> None:
+    hints, index = writer.hints(), writer.index
+    names = list(hints.columns or ())
+    if index is not None:
+        at = names.index(index) if index in names else index
+        if not (isinstance(at, int) and -len(names) <= at < len(names)):
+            return
+        del names[at]
+    if names or (writer.columns and hints.by_distance):
+        with suppress(Unfit):  # Had there been rows, a filter might have made them fit the format.
+            writer.write(hints.empty_table(writer.columns or names))

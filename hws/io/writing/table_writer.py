@@ -20,6 +20,7 @@ from hws.io import options
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded, narrowed
 from hws.io.columns.records import Unfit
+from hws.io.writing.format import ColumnFormat
 from hws.io.writing.writer import FileWriter
 
 
@@ -31,13 +32,13 @@ class PartSchemas(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class TableWriter(FileWriter):
+class TableWriter(FileWriter, ColumnFormat):
     columns: Sequence[str] | None = None
     compression: str = "none"
 
     compressions: ClassVar[tuple[str, ...]] = ("none",)
     group_bytes = 16 << 20
-    has_schema = changes_types = True
+    changes_types = True
     tabled_dicts = "all"
     progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_has_records", "_unhinted", "_empty")
 

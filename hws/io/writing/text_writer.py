@@ -53,7 +53,7 @@ class TextWriter(FileWriter, PreparingFormat):
         """Whether prepared text can be appended as it is. If not, this has written its rows in another way."""
         return True
 
-    def prepare(self, rows: Any) -> PreparedRows:
+    def prepare(self, rows: Any) -> PreparedRows | None:
         self._file, self._encoder = io.BytesIO(), codecs.getincrementalencoder(self.encoding)()
         details = self.write_alone(rows)
         data = self._file.getvalue()

@@ -4,6 +4,7 @@ Rows for one file are formatted here, so that all instances share that work. The
 row group or a good member of an archive. What the format cannot prepare travels as it is.
 """
 
+import itertools
 from typing import Any
 
 from hws import batches
@@ -58,7 +59,7 @@ class PreparingOutlet(WriterOutlet):
         writer.upstream = self._find_hints
         share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
         self._enough_bytes = min(writer.prepared_bytes, share)
-        #: Lists of records, or batches that are all of one schema.
+        #: Lists of records, and batches.
         self._unprepared: list[Any] = []
         self._unprepared_bytes = 0
         self._schema: Any = None
@@ -97,8 +98,6 @@ class PreparingOutlet(WriterOutlet):
     def _gather(self, rows: Any, size: int) -> None:
         if self.owner.is_muted:
             return
-        if self._unprepared and not _are_alike(rows, self._unprepared[0]):
-            self._send_gathered()
         self._unprepared_bytes += size
         if self._unprepared_bytes >= self._enough_bytes or not self._writer.can_prepare(rows):
             self._unprepared.append(rows)
@@ -108,40 +107,16 @@ class PreparingOutlet(WriterOutlet):
             self._unprepared.append(rows if isinstance(rows, list) else copy_of(rows))
 
     def _send_gathered(self, may_prepare: bool = True) -> None:
-        if not self._unprepared:
-            return
-        parts, rows = self._unprepared, _joined(self._unprepared)
-        self._unprepared, self._unprepared_bytes = [], 0
-        self._schema = None if isinstance(rows, list) else schema_of(rows)
-        if may_prepare and (prepared := self._writer.prepared(rows)):
-            prepared.schema = self._schema
-            self._send_shares(frames.BATCH, [(0, prepared)], None, None)
-        elif isinstance(rows, list):
-            self._send_shares(frames.RECORDS, [(0, rows)], None, None)
-        else:
-            self._send_shares(frames.BATCH, [(0, batch) for batch in batches.join(parts)], None, None)
+        parts, self._unprepared, self._unprepared_bytes = self._unprepared, [], 0
+        for are_records, alike in itertools.groupby(parts, lambda rows: isinstance(rows, list)):
+            for rows in [list(itertools.chain.from_iterable(alike))] if are_records else batches.join(list(alike)):
+                self._schema = None if are_records else schema_of(rows)
+                if may_prepare and (prepared := self._writer.prepared(rows)):
+                    prepared.schema = self._schema
+                    self._send_shares(frames.BATCH, [(0, prepared)], None, None)
+                else:
+                    self._send_shares(frames.RECORDS if are_records else frames.BATCH, [(0, rows)], None, None)
 
     def _find_hints(self) -> Hints:
         own = [] if self._schema is None else [(self.stream.spec.name, self._schema)]
         return self._hints.find(self._context.plan, [*self._context.seen_schemas(), *own])
-
-
-def _are_alike(one: Any, other: Any) -> bool:
-    """Whether they can be joined."""
-    if type(one) is not type(other) or isinstance(one, list):
-        return type(one) is type(other)
-    if batches.is_array(one):
-        return (one.dtype, one.shape[1:]) == (other.dtype, other.shape[1:])
-    return one.schema.equals(other.schema, check_metadata=True)
-
-
-def _joined(parts: list[Any]) -> Any:
-    if len(parts) == 1:
-        return parts[0]
-    if isinstance(parts[0], list):
-        return [record for part in parts for record in part]
-    if batches.is_array(parts[0]):
-        return batches.concatenate(parts)
-    import pyarrow as pa
-
-    return pa.Table.from_batches(parts)

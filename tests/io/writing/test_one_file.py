@@ -89,6 +89,21 @@ def test_all_ranks_convert_a_file_and_keep_its_order(files, prepared_rows, sourc
     assert len(prepared_rows) >= 3
 
 
+class LateKey(hws.Filter):
+    def generate(self):
+        for step in range(0 if self.instance else 19):
+            yield hws.Records([{"n": row} | ({"late": 1} if step == 18 else {}) for row in range(100)])
+            yield hws.Wait(0.1)
+
+
+def test_a_key_among_the_first_dicts_is_in_the_header_of_an_archive(files):
+    job = hws.Topology("late")
+    job.filter("source", LateKey, instances=2)
+    job.write("source", "a.csv.gz")
+    run_topology(job, ranks=2)
+    assert [row["late"] for row in files.read("a.csv.gz")] == [None] * 1800 + [1] * 100
+
+
 class Empty(hws.Filter):
     keeps_columns = False
 
