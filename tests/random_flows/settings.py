@@ -17,13 +17,11 @@ THRESHOLDS = {
         "MOST_RECORDS": [1, 7],
         "GATHERED_BYTES": [1, 500],
         "_LEAST_WORKING_BYTES": [1500],
-        "_KERNEL_ROWS": [1, 20, NEVER],
-        "_KERNEL_MEMORY": [0],
     },
     f"{TABLES}.columns": {"_MOST_ROWS_SENT": [9]},
     f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0], "_ROWS_FOR_A_KEY": [0, 0, NEVER]},
     f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
-    f"{TABLES}.integer_counts": {"_CACHED_BYTES": [0], "_GATHERED_ROWS": [64]},
+    f"{TABLES}.hash_totals": {"_BUCKET_WORDS": [100], "_ROWS_AT_ONCE": [7]},
     f"{TABLES}.join_exchange": {
         "_SAMPLED_ROWS": [8],
         "_MOST_SIEVED_ROWS": [30],
@@ -42,7 +40,7 @@ THRESHOLDS = {
     },
     f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
-    f"{TABLES}.reductions": {"_MANY_TOTALS": [1], "SAMPLED_ROWS": [4]},
+    f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2]},
     f"{TABLES}.shrink": {
         "_LEAST_BYTES": [300],
         "_MOST_BYTES": [600],
@@ -64,9 +62,14 @@ THRESHOLDS = {
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000], "_GROUP_BYTES": [5000]},
-    f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9]},
+    f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9], "_LEAST_SHIFTED_ROWS": [0]},
     "hws.filters.functions": {"_TEXTS_AT_ONCE": [5]},
-    "hws.filters.regrouping": {"_LEAST_PART_BYTES": [1500], "_JOINED_BYTES": [500], "_PARTS_OF_A_CUT": [3]},
+    "hws.filters.regrouping": {
+        "_LEAST_PART_BYTES": [1500],
+        "_JOINED_BYTES": [500],
+        "_PARTS_OF_A_CUT": [3],
+        "_SORTED_AT_ONCE_ROWS": [5],
+    },
     "hws.streams.routes": {"_FEW_CONSUMERS": [0]},
     "hws.batch_store": {"_BLOCK_BYTES": [200]},
     "hws.filters.join": {"_RECORDS_AT_ONCE": [7], "_LEAST_WAIT_SECONDS": [0.0005]},
@@ -116,7 +119,9 @@ def applied(settings, is_strict=True):
         for (module, name), value in settings["thresholds"].items():
             stack.enter_context(mock.patch.object(importlib.import_module(module), name, value, create=not is_strict))
         if settings["kernels"]:
-            stack.enter_context(mock.patch.multiple(f"{TABLES}.base", _KERNEL_ROWS=1, _KERNEL_MEMORY=0))
+            low = {"_KERNEL_ROWS": 1, "_KERNEL_KEYS": 0, "_KERNEL_MEMORY": 0, "SAMPLED_ROWS": 4}
+            stack.enter_context(mock.patch.multiple(f"{TABLES}.reductions", **low))
+            stack.enter_context(mock.patch(f"{TABLES}.hash_totals._BUCKETS", 3))
         if settings["scans"]:
             stack.enter_context(mock.patch("hws.io.parquet.scanning._LEAST_ROWS", 0))
         for name in settings["switched_off"]:

@@ -21,12 +21,6 @@ GATHERED_BYTES = 8 << 20
 _WORKING_SHARE = 8
 #: Below this, the cost of each query would outweigh its work.
 _LEAST_WORKING_BYTES = 16 << 10
-#: The kernels of `IntegerCounts` are worth loading for so many rows. Compiling them, once, takes much of this memory.
-_KERNEL_ROWS, _KERNEL_MEMORY = 250_000, 512 << 20
-
-
-def suits_kernel(rows: int, memory: int | None) -> bool:
-    return rows >= _KERNEL_ROWS and (memory is None or memory >= _KERNEL_MEMORY)
 
 
 def working_bytes(memory: int | None) -> float:

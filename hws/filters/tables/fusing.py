@@ -131,7 +131,11 @@ class FusedRun:
         elif self._queries_until_judged < 0:
             self._queries_until_judged, sampled = _JUDGED_EVERY, min(rows, reductions.SAMPLED_ROWS)
             try:
-                self._shrinks = reductions.likely_keys(sampled, len(run(compiled[0], sampled))) < _MOST_LEFT * most
+                key_count = reductions.likely_keys(sampled, len(run(compiled[0], sampled)))
+                self._shrinks = key_count < _MOST_LEFT * most and not (
+                    isinstance(self.last, reductions.Aggregation)
+                    and self.last.is_quicker_alone(empty_table(compiled[1]), key_count, most)
+                )
             except hws.InputError:
                 self._shrinks = False
 
