@@ -10,6 +10,7 @@ other, such as `retries = 5` under `storage`, is searched for only if it is dist
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -39,19 +40,6 @@ _START_LENGTH = 12
 KEYED_BY_DATA = ("types", "columns", "aggregates", "carries", "needs")
 #: A param with more values than this is data, and none of them is taken for part of a secret.
 _MOST_PARTS = 200
-
-
-def _quoted_forms(secrets: Iterable[str]) -> set[str]:
-    """The texts to search for: each secret, in every way that it may be quoted."""
-    return {form for text in secrets if text.strip() and not _is_folder(text) for form in _forms(text)}
-
-
-def _pattern_for(forms: set[str]) -> re.Pattern[str] | None:
-    """Matches each form whole, the longest first, or else a long form that was cut short."""
-    ordered = sorted(forms, key=len, reverse=True)
-    starts = [_start_pattern(form) for form in ordered if len(form) > _START_LENGTH and "/" not in form[:_START_LENGTH]]
-    # What is hidden already stays as it is, even if a secret is one of its words.
-    return re.compile("|".join([re.escape(HIDDEN), *map(_whole_pattern, ordered), *starts])) if forms else None
 
 
 def _is_credential_name(name: str) -> bool:
@@ -111,30 +99,29 @@ class _Known:
         self.fillings: set[str] = set()
         #: Each value of a param, which may prove to be part of a secret, and the defaults that it has replaced.
         self.params: dict[str, set[str]] = {}
-        #: False while `pattern` and `beginnings` lack something that was noted.
-        self.is_up_to_date = True
-        self.pattern: re.Pattern[str] | None = None
-        #: Whatever the pattern matches begins with one of these.
-        self.beginnings: set[bytes] = set()
 
     def add(self, values: Iterable[str] = (), fillings: Iterable[str] = (), declared: Iterable[str] = ()) -> None:
         for known, texts in ((self.values, values), (self.fillings, fillings), (self.declared, declared)):
             if new := set(texts) - known - {""}:
                 known |= new
-                self.is_up_to_date = False
+                vars(self).pop("search", None)
 
-    def update(self) -> None:
-        """Finds the params that fill secrets, and makes the pattern that finds all secrets in text."""
+    @functools.cached_property
+    def search(self) -> tuple[re.Pattern[str] | None, set[bytes]]:
+        """The pattern that finds all secrets in text, and how its matches may begin. New notes make it anew."""
         whole = "\0".join(self.values)
         for text, defaults in self.params.items():
             if text in self.fillings:
                 self.add(defaults, declared=defaults if text in self.declared else ())
             elif text in whole and _is_distinctive(text):
                 self.add([text, *defaults])
-        forms = _quoted_forms([*self.declared, *filter(_is_distinctive, self.values)])
-        self.pattern = _pattern_for(forms)
-        self.beginnings = {form[:_START_LENGTH].encode(errors="ignore") for form in forms}
-        self.is_up_to_date = True
+        texts = [*self.declared, *filter(_is_distinctive, self.values)]
+        forms = {form for text in texts if text.strip() and not _is_folder(text) for form in _forms(text)}
+        # Each form whole, the longest first, or else a long one that was cut short. What is hidden already stays.
+        ordered = sorted(forms, key=len, reverse=True)
+        starts = [_start_pattern(it) for it in ordered if len(it) > _START_LENGTH and "/" not in it[:_START_LENGTH]]
+        pattern = re.compile("|".join([re.escape(HIDDEN), *map(_whole_pattern, ordered), *starts])) if forms else None
+        return pattern, {form[:_START_LENGTH].encode(errors="ignore") for form in forms}
 
 
 _known = _Known()
@@ -203,24 +190,24 @@ def note_params(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
             replaced = set(texts_in(defaults.get(name))) - texts
             for text in texts:
                 _known.params.setdefault(text, set()).update(replaced)
-    _known.is_up_to_date = False
+    vars(_known).pop("search", None)
 
 
 def are_known() -> bool:
     """Whether any noted secret is searched for in text."""
-    return _pattern() is not None
+    return _known.search[0] is not None
 
 
 def may_be_in(data: bytes) -> bool:
     """A test for the noted secrets that is quick enough for large files. `hide` has the last word."""
-    return are_known() and any(beginning in data for beginning in _known.beginnings)
+    return any(beginning in data for beginning in _known.search[1])
 
 
 def hide(text: str) -> str:
     """The text without the noted secrets, and without the credentials of any URL in it."""
     if "://" in text:
         text = re.sub(_URL, _hide_in_url, text)
-    pattern = _known.pattern if _known.is_up_to_date else _pattern()
+    pattern, _ = _known.search
     return pattern.sub(HIDDEN, text) if pattern else text
 
 
@@ -233,13 +220,13 @@ def hide_in_code(text: str) -> str:
 
 def hide_in_json(text: str) -> str:
     """Value by value, so that it stays JSON. A column's name says nothing: `token` may well be a word of a text."""
+    return text if hide(text) == text else json.dumps(_without_secrets(json.loads(text)))
 
-    def without(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {hide(name): without(item) for name, item in value.items()}
-        return list(map(without, value)) if isinstance(value, list) else shown(value)
 
-    return text if hide(text) == text else json.dumps(without(json.loads(text)))
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {hide(name): _without_secrets(item) for name, item in value.items()}
+    return list(map(_without_secrets, value)) if isinstance(value, list) else shown(value)
 
 
 def shown(value: Any, *, as_params: bool = False) -> Any:
@@ -304,9 +291,3 @@ def _note_urls(text: str) -> None:
         if len(_known.values) < _MOST_PARTS:
             _known.add(found, declared=[*declared, *map(unquote, declared)])
         _known.add(fillings=found)
-
-
-def _pattern() -> re.Pattern[str] | None:
-    if not _known.is_up_to_date:
-        _known.update()
-    return _known.pattern

@@ -68,13 +68,6 @@ def is_global(definition: Any) -> bool:
     return getattr(sys.modules.get(definition.__module__), "__dict__", {}).get(definition.__qualname__) is definition
 
 
-def is_shipped_definition(value: object) -> bool:
-    """Whether it is a class or a function that its name finds in a shipped module."""
-    return (
-        isinstance(value, type | FunctionType) and is_global(value) and SHIPPED in vars(sys.modules[value.__module__])
-    )
-
-
 def loaded_modules() -> list[ModuleType]:
     """The user's, each once. `__main__` is what started the job, unless it was shipped."""
     unknown = {id(module): module for module in list(sys.modules.values()) if id(module) not in _library_modules}

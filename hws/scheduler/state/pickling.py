@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from itertools import chain
+from types import FunctionType
 from typing import Any
 
 from hws.batch_store import Archive
@@ -154,8 +155,9 @@ def _dumps(state: Any, known: Recipes, write_block: Callable[[Any], Any] | None)
             return copying.reduce_function(value, home)
         if _as_plain_array(value) is not None:
             arrays.append(value)
-        # cloudpickle would copy it, for being of `__main__`.
-        return NotImplemented if user_code.is_shipped_definition(value) else None
+        # cloudpickle would copy a script's definition, for being of `__main__`.
+        is_named = isinstance(value, type | FunctionType) and user_code.is_global(value)
+        return NotImplemented if is_named and user_code.SHIPPED in vars(sys.modules[value.__module__]) else None
 
     copying.Pickler(write, policy, buffer_callback=buffers.append).dump(state)
     return ((places, rest) if write_block else rest, buffers), arrays
