@@ -21,6 +21,7 @@ import sys
 import threading
 import time
 from array import array
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -106,7 +107,7 @@ class MpiLink(Link):
         self.receiving: list[tuple[MPI.Request, int, int, memoryview]] = []
         self.moved_at = 0.0
         #: By tag, the source and the bytes of each message that has come and has not been taken.
-        self.mail: dict[int, list[tuple[int, memoryview]]] = {}
+        self.mail: defaultdict[int, list[tuple[int, memoryview]]] = defaultdict(list)
 
     # Messages.
 
@@ -130,15 +131,18 @@ class MpiLink(Link):
                     break
                 unit, unit_size = (self.block, _BLOCK) if status.tag == _HUGE else (MPI.BYTE, 1)
                 buffer = self.buffers.take(status.Get_count(unit) * unit_size)
-                self.receiving.append((message.Irecv([buffer, unit]), status.tag, status.source, buffer))
-                self.moved_at = time.monotonic()
+                if (request := message.Irecv([buffer, unit])).Test():
+                    self.mail[status.tag].append((status.source, buffer))
+                else:
+                    self.receiving.append((request, status.tag, status.source, buffer))
+                    self.moved_at = time.monotonic()
             if self.sending:
                 self.sending = [sent for sent in self.sending if not sent[0].Test()]
                 self.backlog = sum(size for _, size in self.sending)
             if self.receiving:
                 for request, its_tag, source, buffer in self.receiving:
                     if request.Test():
-                        self.mail.setdefault(its_tag, []).append((source, buffer))
+                        self.mail[its_tag].append((source, buffer))
                 self.receiving = [it for it in self.receiving if it[0]]
 
     def _wait(self, is_done: Callable[[], object], tag: int = _ALARM, deadline: float = math.inf) -> None:
@@ -196,7 +200,7 @@ class MpiLink(Link):
                 return []
             if _ALARM in self.mail:
                 raise Alarm
-            arrived = [buffer for tag in (_INLINE, _HUGE) for _, buffer in self.mail.pop(tag, ())]
+            arrived = [buffer for tag in (_INLINE, _HUGE) if tag in self.mail for _, buffer in self.mail.pop(tag)]
             for source, descriptor in self.mail.pop(_SLOT, ()):
                 assert self.window
                 arrived.append(self.window.lease(self.on_node[source], *_DESCRIPTOR.unpack(descriptor)))

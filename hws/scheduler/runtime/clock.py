@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
 from itertools import count
 from typing import Any
 
@@ -96,6 +95,8 @@ class Stopwatch:
         if self.profiler:
             self.profiler.enable()
         self.mark, self.is_running = self.clock(), True
+        if self.blocked_since is not None:
+            self.blocked, self.blocked_since = self.blocked + self.mark - self.blocked_since, None
         return self.mark
 
     def stop(self, worked: bool) -> None:
@@ -106,15 +107,10 @@ class Stopwatch:
         if self.profiler:
             self.profiler.disable()
 
-    @contextmanager
-    def blocking(self) -> Iterator[None]:
+    def block(self) -> None:
+        """Until the next `start`."""
         self.stop(True)
-        self.blocked_since = since = self.last_active
-        try:
-            yield
-        finally:
-            self.blocked_since = None
-            self.blocked += self.start() - since
+        self.blocked_since = self.last_active
 
     def read(self, *, halted: bool) -> dict[str, float]:
         now = self.last_active if halted else self.clock()

@@ -98,10 +98,11 @@ class Owner:
     def wait_for_room(self, stream: StreamPlan, consumer: int | None, has_room: Callable[[], bool]) -> None:
         """Returns when the lane has room; or sooner for a pause, which waits for this call to return."""
         self.blocked_on = (stream, consumer)
+        self.stopwatch.block()
         try:
-            with self.stopwatch.blocking():
-                self.context.turn_until(self.spec.name, has_room)
+            self.context.turn_until(self.spec.name, has_room)
         finally:
+            self.stopwatch.start()
             self.blocked_on = None
             self.scope.enter()
 

@@ -194,6 +194,8 @@ class Outlet(End):
 
     def _wait_for_room(self, consumer: int | None) -> None:
         if not self._has_room(consumer):
+            self.exchange.pump()  # The credit has often come already.
+        if not self._has_room(consumer):
             self.owner.wait_for_room(self.stream, consumer, lambda: self._has_room(consumer))
             if not self._has_room(consumer):
                 self.overdrawn.add(consumer)

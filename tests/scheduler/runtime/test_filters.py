@@ -283,3 +283,20 @@ def test_run_part_takes_each_kind_of_part():
     assert run_part(Twice, [1, 2], times=2) == [2, 4]
     assert run_part(Parity, range(4)) == [[0, 2], [0, 1, 3]]
     assert run_part(Letters) == ["a", "b"]
+
+
+def test_a_busy_port_does_not_hide_the_end_of_another():
+    class Counts(hws.Filter):
+        seen = 0
+
+        def process(self, port, record):
+            self.seen += 1
+
+        def on_input_halt(self, port):
+            self.send((port, self.seen < 20_000))
+
+    topology = hws.Topology("ends")
+    topology.filter("counts", Counts)
+    inputs = {"counts.short": [1], "counts.long": range(20_000)}
+    sent = run_topology(topology, inputs=inputs, outputs=["counts"]).outputs["counts"]
+    assert sent == [("short", True), ("long", False)]
