@@ -41,6 +41,8 @@ _MOST_FREQUENT_KEYS, _LEAST_REPEATS = 64, 4
 _HOT_SHARE = 0.5
 #: What a copied byte costs, beside one that is sent by key: every instance must hash it too.
 _COPYING_COST = 1.5
+#: About what each frame of a batch takes beside its rows. With many ranks, that is most of a small side's copies.
+_FRAME_BYTES = 512
 #: A sieve is for so many rows at most, and has at least so many places for each.
 _MOST_SIEVED_ROWS, _PLACES_EACH = 1 << 20, 8
 _SENT_AT_ONCE_BYTES = 8 << 20
@@ -191,7 +193,7 @@ class Choose(hws.Filter):
         if not self.has_key:
             return is_final or own.sum() <= self.sizes[OTHER_SIDE[side]].sum()
         # Each instance gets all of the side, and sends its own share to all others.
-        cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1))
+        cost = _COPYING_COST * max(own.sum(), (own.max() + _FRAME_BYTES) * (self.count - 1))
         return own.sum() <= self.most_copied and cost < (self.moving["left"] + self.moving["right"]).max()
 
     def _sieve(self, side: str) -> np.ndarray | None:

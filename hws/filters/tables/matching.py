@@ -140,8 +140,11 @@ def latest_pairs(tables: Tables, key_names: KeyNames, times: Mapping[str, str]) 
         if len(losers := _losers_of_ties(views["right"], tables["right"])):
             views["right"] = views["right"].filter(np.isin(views["right"]["right_row"], losers, invert=True))
         joined = f"left_rows asof join right_rows on {condition} and left_time >= right_time"
+        partners = np.full(len(views["left"]), -1)
         for left, right in _answer(f"select left_row, right_row from {joined}", views):
-            yield {"left": left, "right": right}
+            partners[left] = right
+        # DuckDB gives them by key. Rows are taken far sooner in their own order, which is mostly that of their times.
+        yield {"left": (rows := np.flatnonzero(partners >= 0)), "right": partners[rows]}
 
 
 def last_times(table: pa.Table, key_names: Sequence[str], time: str) -> pa.Table:
