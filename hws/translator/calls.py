@@ -1,8 +1,13 @@
-"""The built-in functions and methods that compile. Those of `prelude` are given back, for the caller to inline."""
+"""The built-in functions and methods that compile.
+
+The function `NAME` of Python's is the method `_builtin_NAME` here, or `builtin_NAME` in `prelude`. The method `NAME` of
+a list, say, is that of `containers.List`, or `list_NAME` in `prelude`.
+"""
 
 from __future__ import annotations
 
 import bisect
+import builtins
 import functools
 import inspect
 import itertools
@@ -10,7 +15,6 @@ import math
 import operator
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
 from types import FunctionType
@@ -18,32 +22,22 @@ from typing import Any
 
 import numpy as np
 
-from hws.translator import (
-    comparing,
-    containers,
-    decimals,
-    interpreter,
-    kinds,
-    numbers,
-    operators,
-    prelude,
-    text,
-    times,
-)
-from hws.translator.containers import List, Table
+from hws.translator import comparing, containers, decimals, kinds, numbers, operators, prelude, text, times
 from hws.translator.emitter import (
     NOTHING,
-    UNKNOWN,
-    WHAT_PYTHON_TAKES,
     Emitter,
+    Function,
     Label,
+    Method,
+    Step,
     Value,
+    by_kind,
+    call_first,
+    lazy,
     tuple_value,
+    with_keywords,
 )
-from hws.translator.encoding import MISSING, is_plain_tuple
-from hws.translator.kinds import BOOL, FLOAT, INT, NONE, STR, Kind, Refusal, class_of
-from hws.translator.operators import counting, fields_of, lazy, steps
-from hws.translator.text import Step
+from hws.translator.kinds import BOOL, FLOAT, INT, MISSING, NONE, STR, Refusal, class_of
 
 signature_of = inspect.signature
 if sys.version_info >= (3, 14):  # An annotation may name what only a type checker imports.
@@ -51,498 +45,342 @@ if sys.version_info >= (3, 14):  # An annotation may name what only a type check
 
     signature_of = functools.partial(inspect.signature, annotation_format=Format.FORWARDREF)
 
-Function = Callable[..., Any]
-#: What a call comes to: its value, or a function of `prelude` to call with the same arguments.
-Outcome = Value | FunctionType
-
-
-def call_function(emit: Emitter, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Outcome | None:
-    """None for a function that is not listed here."""
-    if function in (min, max) and len(arguments) > 1 and not keywords:
-        return functools.reduce(functools.partial(_extreme, emit, function), arguments)
-    if function in _OF_NUMPY and arguments and not arguments[0].kind.has(*_OF_NUMPY[function], "unknown"):
-        return None  # Such as the mean of a list, or of an array that the interpreter has made.
-    if function in _IN_PRELUDE:
-        return _IN_PRELUDE[function]  # type: ignore[return-value]
-    if function in _FUNCTIONS:
-        return bind(_FUNCTIONS[function], function.__name__, emit, *arguments, **keywords)
-    if isinstance(function, type) and is_plain_tuple(function) and function is not tuple:
-        given = signature_of(function).bind(*arguments, **keywords)
-        given.apply_defaults()
-        return tuple_value([it if isinstance(it, Value) else emit.constant(it) for it in given.args], function)
-    plain = (int, str) if function is Decimal else (int, float) if function in kinds.TIMES else ()
-    if plain and all(type(it.constant) in plain for it in (*arguments, *keywords.values())):
-        with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
-            named = {name: it.constant for name, it in keywords.items()}
-            return emit.constant(function(*(it.constant for it in arguments), **named))
-    if function in (itertools.combinations, itertools.permutations, itertools.product):  # They take all items at once.
-        arguments = [_list(emit, it) if it.kind.label == "iterator" else it for it in arguments]
-        return call_by_interpreter(emit, function, arguments, keywords, f"{function.__name__}()")
-    numeric: Function | None = None
-    if isinstance(function, np.ufunc):
-        numeric = numbers.call_ufunc
-    elif getattr(math, getattr(function, "__name__", ""), None) is function:
-        numeric = numbers.call_math
-    elif isinstance(function, type) and issubclass(function, np.number | np.bool_) and len(arguments) == 1:
-        numeric = _to_numpy
-    if numeric is None or (keywords and numeric is numbers.call_math):
-        return None
-    if keywords:
-        raise Refusal(f"{function.__name__}() compiles only with plain arguments; leave out `{next(iter(keywords))}`")
-    return emit.each(arguments, functools.partial(_on_numbers, emit, numeric, function))
-
-
-def bind(implementation: Function, name: str, /, *arguments: Any, **keywords: Value) -> Any:
-    try:
-        signature_of(implementation).bind(*arguments, **keywords)
-    except TypeError as error:
-        raise Refusal(f"{name}() does not compile with these arguments ({error}); use its plain form") from None
-    return implementation(*arguments, **keywords) or NOTHING
-
-
-def _on_numbers(emit: Emitter, numeric: Function, function: Any, *values: Value) -> Value:
-    if any(value.family not in kinds.NUMBERS for value in values):
-        if numeric is _to_numpy and values[0].family in ("none", *kinds.TEXTS):
-            return emit.ask(function, values, kinds.NUMPY[np.dtype(function)])
-        return emit.interpret(function, values, f"{function.__name__}()")
-    return numeric(emit, function, *values)
-
-
-def _to_numpy(emit: Emitter, cls: type, value: Value) -> Value:
-    if np.dtype(cls) not in kinds.NUMPY:
-        raise Refusal(f"{cls.__name__} does not compile; use float32 or float64")
-    word, fits = numbers.convert(emit.code, value, dtype := np.dtype(cls))
-    if value.family == "numpy" and numbers.is_integer(value.kind) and dtype.kind in "iu":
-        word, fits = numbers.narrow(emit.code, word, dtype), emit.code.word(1)
-    return emit.usually(fits, Value(kinds.NUMPY[dtype], [word]), cls, [value])
-
-
-def _extreme(emit: Emitter, function: Function, best: Value, other: Value) -> Value:
-    wins = comparing.holds(emit, operator.lt if function is min else operator.gt, other, best)
-    if best.kind is other.kind and best.family in kinds.NUMBERS:
-        return Value(best.kind, [wins.pick(other.word, best.word)])
-    return emit.choose(wins, lambda: other, lambda: best)
-
-
-def _int(emit: Emitter, value: Value | None = None, /, base: Value | None = None) -> Value:
-    if value is None:
-        return emit.constant(0)
-    if base:
-        return emit.each([value, base], lambda *values: emit.call(int, values, INT))
-    return emit.each([value], functools.partial(_to_number, emit, int))
-
-
-def _float(emit: Emitter, value: Value | None = None, /) -> Value:
-    return emit.each([value], functools.partial(_to_number, emit, float)) if value else emit.constant(0.0)
-
-
-def _to_number(emit: Emitter, cls: type, value: Value) -> Value:
-    if value.constant in ("inf", "-inf", "nan") and cls is float:
-        return emit.constant(float(value.constant))
-    if value.family in kinds.TEXTS:
-        return text.parse(emit, cls, value)
-    if value.kind is kinds.DECIMAL and cls is float:
-        return decimals.to_float(emit, value)
-    if value.family not in kinds.NUMBERS:
-        return emit.interpret(cls, [value], f"{cls.__name__}()", FLOAT if cls is float else None)
-    return numbers.to_int(emit, int, value) if cls is int else Value(FLOAT, [numbers.as_float(emit.code, value)])
-
-
-def _round(emit: Emitter, number: Value, ndigits: Value = NOTHING) -> Value:
-    def one(number: Value, digits: Value) -> Value:
-        if number.family not in kinds.NUMBERS:
-            return emit.interpret(round, [number, digits], "round()")
-        if digits.kind is NONE:
-            return numbers.to_int(emit, round, number)
-        if number.family == "numpy" and number.kind.detail == np.float64 and digits.constant in range(1, 16):
-            # NumPy scales, rounds to a whole number, and scales back.
-            code, scale = emit.code, emit.constant(10.0**digits.constant).word
-            whole = code.call_c("llvm.rint.f64", code.floating("fmul", number.word, scale))
-            rounded = Value(number.kind, [code.floating("fdiv", whole, scale)])
-            return emit.usually(numbers.is_finite(whole), rounded, round, [number, digits])
-        return emit.call(round, [number, digits], INT if number.family in ("bool", "int") else number.kind)
-
-    return emit.each([number, ndigits], one)
-
-
-def _pow(emit: Emitter, base: Value, exp: Value, mod: Value | None = None) -> Value:
-    if mod is None:
-        return operators.binary(emit, operator.pow, base, exp)
-    return emit.each([base, exp, mod], lambda *values: emit.call(pow, values, INT))
-
-
-def _ord(emit: Emitter, value: Value, /) -> Value:
-    def one(value: Value) -> Value:
-        if value.family not in kinds.TEXTS:
-            return emit.interpret(ord, [value], "ord()", INT)
-        is_constant = value.constant is not MISSING and len(value.constant) == 1
-        return emit.constant(ord(value.constant)) if is_constant else text.code_point(emit, value)
-
-    return emit.each([value], one)
-
-
-def _type(emit: Emitter, value: Value) -> Value:
-    if value.kind is kinds.ANY:
-        return emit.leave_to_interpreter(type, [value])
-    return emit.constant(class_of(value.kind))
-
-
-def _isinstance(emit: Emitter, value: Value, classes: Value, /) -> Value:
-    if (known := emit.constant_of(classes)) is MISSING:
-        raise Refusal("isinstance() needs classes that are the same for all records")
-
-    def one(value: Value) -> Value:
-        if value.kind is kinds.ANY:
-            return emit.call(isinstance, [value, emit.constant(known)], BOOL)
-        return emit.boolean(issubclass(class_of(value.kind), known))
-
-    return emit.each([value], one)
-
-
-def _range(emit: Emitter, first: Value, stop: Value | None = None, step: Value | None = None, /) -> Value:
-    code = emit.code
-    start, end = (numbers.as_index(emit, it) for it in ((first, stop) if stop else (emit.constant(0), first)))
-    stride = numbers.as_index(emit, step) if step else code.word(1)
-    emit.check(stride.ne(0), lambda: range(0, 0, 0))
-
-    def begin() -> Step:
-        counter = code.cell(start)
-
-        def advance(done: Label) -> Value:
-            number = counter.get()
-            emit.require((stride > 0).pick(number < end, number > end), done)
-            following, fits = (number + 1, code.word(1)) if stride.known == 1 else code.checked("add", number, stride)
-            counter.set(fits.pick(following, end))
-            return emit.integer(number)
-
-        return advance
-
-    return lazy(begin)
-
-
-def _enumerate(emit: Emitter, iterable: Value, start: Value | None = None) -> Value:
-    return _zip(emit, _range(emit, start or emit.constant(0), emit.constant(kinds.LARGEST)), iterable)
-
-
-def _zip(emit: Emitter, *iterables: Value, strict: Value | None = None) -> Value:
-    is_strict = strict is not None and strict.constant is not False
-    if is_strict and not any(value.kind.has("lazy", "unknown") for value in iterables):
-        sizes = [operators.length(emit, value).word for value in iterables]
-    elif is_strict and not any(value.kind is kinds.UNKNOWN for value in iterables):
-        raise Refusal("zip(strict=True) compiles only for what has a length; put the others in list()")
-    else:
-        sizes = []
-
-    def begin() -> Step:
-        started = [steps(emit, iterable) for iterable in iterables]
-
-        def advance(done: Label) -> Value:
-            ended, onward = emit.label(), emit.label()
-            with emit.maybe():
-                emit.jump(onward, tuple_value([step(ended) for step in started]))
-            with emit.maybe():
-                emit.arrive(ended)
-                for size in sizes[1:]:
-                    emit.check(size.eq(sizes[0]), lambda *all_: list(zip(*all_, strict=True)), iterables)
-                emit.jump(done)
-            return emit.arrive(onward)
-
-        return advance
-
-    return lazy(begin)
-
-
-def _reversed(emit: Emitter, sequence: Value, /) -> Value:
-    if sequence.kind is kinds.UNKNOWN:
-        return UNKNOWN
-    if sequence.kind.has("lazy", "dict") or sequence.family == "row":
-        sequence = _list(emit, sequence)
-    size = operators.length(emit, sequence).word
-    return lazy(
-        lambda: counting(emit, size, lambda at: operators.get_item(emit, sequence, emit.integer(size - at - 1)))
-    )
-
-
-def _list(emit: Emitter, items: Value | None = None, /) -> Value:
-    return operators.collect(emit, steps(emit, items)) if items else containers.new(emit, list)
-
-
-def _tuple(emit: Emitter, items: Value | None = None, /) -> Value:
-    def one(items: Value) -> Value:
-        if items.family in (*kinds.HELD, "list") and interpreter.can_pass(items.kind):
-            return emit.leave_to_interpreter(tuple, [items])
-        if items.family not in ("tuple", "void"):
-            raise Refusal("the length of a tuple must be known when it is compiled; write its items out, as in (a, b)")
-        return tuple_value(items.items)
-
-    return emit.each([items], one) if items else tuple_value([])
-
-
-def _dict(emit: Emitter, row: Value | None = None, /, **fields: Value) -> Value:
-    def one(row: Value) -> Value:
-        if row.family in kinds.HELD:
-            return call_by_interpreter(emit, dict, [row], fields, "dict()")
-        if row.family == "dict":
-            made = Table(emit, containers.new(emit, dict))
-            operators.run_loop(emit, Table(emit, row).steps("items"), lambda pair: made.set_item(*pair.items), "copy")
-            for name, item in fields.items():
-                made.set_item(emit.constant(name), item)
-            return made.value
-        if row.family != "row":
-            raise Refusal(f"dict() copies a dict, and not {row.kind}; write a comprehension")
-        return emit.row(fields_of(row) | fields)
-
-    if row:
-        return emit.each([row], one)
-    return emit.row(fields) if fields else containers.new(emit, dict)
-
-
-def _counter(emit: Emitter, items: Value | None = None, /) -> Value:
-    counts = Table(emit, containers.new(emit, Counter))
-
-    def count(key: Value) -> None:
-        counts.set_item(key, operators.binary(emit, operator.add, counts.get_item(key), emit.constant(1)))
-
-    if items and items.kind.has("row", "dict"):
-        raise Refusal("Counter() of a dict does not compile; make an empty one, and call update()")
-    if items:
-        operators.run_loop(emit, steps(emit, items), lambda key: emit.each([key], count), "count", [counts.value])
-    return UNKNOWN if items and items.kind.has("unknown") else counts.value
-
-
-def _defaultdict(emit: Emitter, factory: Value, /) -> Value:
-    if kinds.describe_factory(factory.constant) is None:
-        raise Refusal("a defaultdict that is made here takes int, float, Decimal, str, list, set or dict")
-    return containers.new(emit, defaultdict, factory.constant)
-
-
-def _by_python(function: Function, result: Kind) -> Function:
-    return lambda emit, *values: emit.each(values, lambda *alternatives: emit.call(function, alternatives, result))
-
-
-def _print(emit: Emitter, *values: Value, **keywords: Value) -> Value:
-    return ask_with_keywords(emit, print, list(values), keywords)
-
-
-def _with_keywords(function: Function, count: int, names: list[str]) -> Function:
-    def call(*given: Any) -> Any:
-        return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
-
-    return call if names else function
-
-
-def ask_with_keywords(emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value]) -> Value:
-    return emit.ask(_with_keywords(function, len(values), list(keywords)), [*values, *keywords.values()])
-
-
-def call_by_interpreter(
-    emit: Emitter, function: Function, values: list[Value], keywords: dict[str, Value], what: str
-) -> Value:
-    """`function` is not shown to the runner's checks, so an object that it works on must be among the values."""
-    called, given = _with_keywords(function, len(values), list(keywords)), [*values, *keywords.values()]
-    for value in given:
-        if kinds.UNKNOWN in kinds.kinds_within([value.kind]):
-            emit.given.append((NONE, emit.trace()))
-            return UNKNOWN
-        if not interpreter.can_pass(value.kind):
-            remedy = "write a loop over the array's items, or call a @kernel" if value.kind.has("array") else ""
-            raise Refusal(f"{what} does not compile for this {value.kind}; {remedy or WHAT_PYTHON_TAKES}")
-    # A simulation may be one long record, at whose end it is too late to learn what its numbers are.
-    is_random = given and "random" in type(getattr(given[0].constant, "__self__", None)).__module__
-    return emit.leave_to_interpreter(called, given, guess=[INT, FLOAT] if is_random else [])
-
-
-def _clip(emit: Emitter, value: Value, low: Value, high: Value, /) -> Value:
-    def apply(ufunc: np.ufunc, *values: Value) -> Value:
-        return emit.each(values, functools.partial(_on_numbers, emit, numbers.call_ufunc, ufunc))
-
-    # NumPy first makes an array of a plain number, which then decides the type.
-    value = emit.each([value], lambda it: apply(np.positive, it) if it.kind in (INT, FLOAT) else it)
-    value = value if low.kind is NONE else apply(np.maximum, value, low)
-    return value if high.kind is NONE else apply(np.minimum, value, high)
-
-
-def _flat(emit: Emitter, value: Value) -> Value:
-    def one(value: Value) -> Value:
-        if value.kind is NONE:
-            emit.fail(len, [value])
-        if value.family != "array" or value.kind.detail[1] != 1:
-            raise Refusal(f"this compiles for an array of one dimension, and not for this {value.kind}; write a loop")
-        return value
-
-    return emit.each([value], one)
-
-
-def _round_by_numpy(emit: Emitter, value: Value, /, decimals: Value | None = None) -> Value:
-    def one(value: Value) -> Value:
-        if value.kind is FLOAT:
-            value = Value(kinds.NUMPY[np.dtype(float)], value.words)
-        if value.family != "numpy" or not kinds.is_float(value.kind):
-            return emit.interpret(np.round, [value, decimals or emit.constant(0)], "round()")
-        return (
-            _round(emit, value, decimals)
-            if decimals and decimals.constant != 0
-            else numbers.call_ufunc(emit, np.rint, value)
-        )
-
-    return emit.each([value], one)
-
-
-_FUNCTIONS: dict[Any, Function] = {
-    prelude.flat: _flat,
-    prelude.order_by_python: _by_python(prelude.order_by_python, kinds.BYTES),
-    prelude.zero_of_sum: lambda emit, array: emit.each(
-        [array], lambda it: emit.constant(np.zeros(1, it.kind.detail[0]).sum())
-    ),
-    prelude.sum_by_numpy: lambda emit, array: emit.each(
-        [array], lambda it: emit.ask(np.sum, [it], kinds.kind_of_scalar(kinds.sample(it.kind).sum()))
-    ),
-    abs: lambda emit, value, /: operators.unary(emit, abs, value),
-    bool: lambda emit, value=NOTHING, /: emit.boolean(comparing.truth(emit, value)),
-    chr: lambda emit, value, /: emit.each([value], functools.partial(text.character, emit)),
-    format: lambda emit, *values: emit.each(values, functools.partial(text.formatted, emit)),
-    len: operators.length,
-    str: lambda emit, value, /: emit.each([value], functools.partial(text.formatted, emit)),
-    type: lambda emit, value, /: emit.each([value], functools.partial(_type, emit)),
-    **{function: _by_python(function, STR) for function in (repr, ascii, hex, bin, oct)},
-    Counter: _counter,
-    defaultdict: _defaultdict,
-    dict: _dict,
-    enumerate: _enumerate,
-    float: _float,
-    int: _int,
-    isinstance: _isinstance,
-    list: _list,
-    np.clip: _clip,
-    np.round: _round_by_numpy,
-    ord: _ord,
-    pow: _pow,
-    print: _print,
-    range: _range,
-    reversed: _reversed,
-    round: _round,
-    tuple: _tuple,
-    zip: _zip,
-}
-_REDUCTIONS = ("sum", "mean", "min", "max", "argmin", "argmax")
-_IN_PRELUDE: dict[Any, Function] = {
-    all: prelude.all_,
-    any: prelude.any_,
-    divmod: prelude.divmod_,
-    map: prelude.map_,
-    max: prelude.max_,
-    min: prelude.min_,
-    set: prelude.set_,
-    sorted: prelude.sorted_,
-    sum: prelude.sum_,
-    itertools.pairwise: prelude.pairwise,
-    np.searchsorted: prelude.searchsorted,
-    bisect.bisect_left: prelude.bisect_left,
-    bisect.bisect_right: prelude.bisect_right,
-    **{getattr(np, name): getattr(prelude, f"array_{name}") for name in _REDUCTIONS},
-}
-#: NumPy's functions among these, with the families of the first argument that they compile for.
+_OF_ARRAYS = ("sum", "mean", "min", "max", "argmin", "argmax", "searchsorted")
+#: NumPy's functions, with the families of the first argument that they compile for. The interpreter does the others.
 _OF_NUMPY: dict[Any, tuple[str, ...]] = {
-    **{getattr(np, name): ("array",) for name in (*_REDUCTIONS, "searchsorted")},
+    **{getattr(np, name): ("array",) for name in _OF_ARRAYS},
     **dict.fromkeys((np.clip, np.round), kinds.NUMBERS),
 }
-
-
-# Methods.
-
+_OTHERS: list[Any] = [itertools.pairwise, bisect.bisect_left, bisect.bisect_right, Counter, defaultdict]
+_OTHERS += [prelude.flat, prelude.zero_of_sum, prelude.sum_by_numpy]
+#: The names that other functions than Python's own go by, here or in `prelude`.
+_NAMES: dict[Any, str] = {
+    **{getattr(np, name): f"array_{name}" for name in _OF_ARRAYS},
+    **{function: function.__name__ for function in _OTHERS},
+    np.clip: "numpy_clip",
+    np.round: "numpy_round",
+}
+#: Python's own code does these. Each changes nothing, and always gives this kind.
+_BY_PYTHON: dict[Any, kinds.Kind] = dict.fromkeys((repr, ascii, hex, bin, oct), STR)
+_BY_PYTHON[prelude.order_by_python] = kinds.BYTES
+_METHODS_OF_NUMBERS = {("int", "bit_length"): INT, ("int", "bit_count"): INT, ("float", "is_integer"): BOOL}
 _METHODS_OF_CONTAINERS = {
     "list": ("append", "pop", "clear"),
     "dict": ("get", "setdefault", "pop", "clear"),
     "set": ("add", "remove", "discard", "clear"),
 }
-_METHODS_IN_PRELUDE: dict[tuple[str, str], Any] = {
-    **{("array", name): getattr(prelude, f"array_{name}") for name in _REDUCTIONS},
-    ("array", "fill"): prelude.array_fill,
-    ("bytes", "join"): prelude.text_join,
-    ("dict", "update"): prelude.dict_update,
-    ("list", "copy"): prelude.list_copy,
-    ("list", "count"): prelude.list_count,
-    ("list", "index"): prelude.list_index,
-    ("list", "reverse"): prelude.list_reverse,
-    ("list", "sort"): prelude.list_sort,
-    ("set", "update"): prelude.set_update,
-    ("str", "join"): prelude.text_join,
-    ("str", "translate"): prelude.text_translate,
-    ("tuple", "count"): prelude.list_count,
-    ("tuple", "index"): prelude.list_index,
-}
-_METHODS_OF_NUMBERS = {("int", "bit_length"): INT, ("int", "bit_count"): INT, ("float", "is_integer"): BOOL}
 
 
-def call_method(emit: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Outcome:
-    """`owner` is of one kind. A function that is given back takes it as its first argument."""
-    family = owner.family
-    if any(value.kind is kinds.UNKNOWN for value in (*arguments, *keywords.values())):
-        if family == "list":
-            List(emit, owner).append(UNKNOWN)
-        return UNKNOWN
-    if (family, name) in _METHODS_IN_PRELUDE:
+def bind(implementation: Function, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    try:
+        bound = signature_of(implementation).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise Refusal(f"{name}() does not compile with these arguments ({error}); use its plain form") from None
+    return implementation(*bound.args, **bound.kwargs) or NOTHING
+
+
+class Calls(Emitter):
+    def call_built_in(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value | None:
+        """None for a function that is not known here."""
+        name = getattr(function, "__name__", "")
+        if not (name and getattr(type(function), "__hash__", None)):
+            return None
+        if function in (min, max) and len(arguments) > 1 and not keywords:
+            return functools.reduce(functools.partial(self._extreme, function), arguments)
+        first = arguments[0].alternatives if arguments else ()
+        if function in _OF_NUMPY and all(it.family not in _OF_NUMPY[function] for it in first):
+            return None
+        known_as = f"builtin_{name}" if getattr(builtins, name, None) is function else _NAMES.get(function)
+        if known_as and hasattr(self, f"_{known_as}"):
+            return bind(getattr(self, f"_{known_as}"), name, arguments, keywords)
+        if known_as and hasattr(prelude, known_as):
+            return self.inline(getattr(prelude, known_as), arguments, keywords)
+        if function in _BY_PYTHON and not keywords:
+            return self._by_python(function, _BY_PYTHON[function], *arguments)
+        if isinstance(function, type) and kinds.is_plain_tuple(function):
+            (given := signature_of(function).bind(*arguments, **keywords)).apply_defaults()
+            return tuple_value([it if isinstance(it, Value) else self.constant(it) for it in given.args], function)
+        plain = (int, str) if function is Decimal else (int, float) if function in kinds.TIMES else ()
+        if plain and all(type(it.constant) in plain for it in (*arguments, *keywords.values())):
+            with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
+                named = {name: it.constant for name, it in keywords.items()}
+                return self.constant(function(*(it.constant for it in arguments), **named))
+        if function in (itertools.combinations, itertools.permutations, itertools.product):  # They take all at once.
+            arguments = [self._builtin_list(it) if it.kind.label == "iterator" else it for it in arguments]
+            return self.interpret_call(call_first, [self.constant(function), *arguments], keywords, f"{name}()")
+        is_numpy_type = isinstance(function, type) and issubclass(function, np.number | np.bool_)
+        if isinstance(function, np.ufunc) or (is_numpy_type and len(arguments) == 1):
+            if keywords:
+                raise Refusal(f"{name}() compiles only with plain arguments; leave out `{next(iter(keywords))}`")
+        elif keywords or getattr(math, name, None) is not function:
+            return None
+        return numbers.call(self, function, *arguments)
+
+    @by_kind
+    def _by_python(self, function: Function, result: kinds.Kind, *values: Value) -> Value:
+        return self.call(function, values, result)
+
+    # Numbers and text.
+
+    def _extreme(self, function: Function, best: Value, other: Value) -> Value:
+        wins = comparing.holds(self, operator.lt if function is min else operator.gt, other, best)
+        if best.kind is other.kind and best.family in kinds.NUMBERS:
+            return Value(best.kind, [wins.pick(other.word, best.word)])
+        return self.choose(wins, lambda: other, lambda: best)
+
+    def _builtin_abs(self, value: Value, /) -> Value:
+        return operators.unary(self, abs, value)
+
+    def _builtin_bool(self, value: Value = NOTHING, /) -> Value:
+        return self.boolean(comparing.truth(self, value))
+
+    def _builtin_int(self, value: Value | None = None, /, base: Value | None = None) -> Value:
+        value = value or self.constant(0)
+        return self._by_python(int, INT, value, base) if base else self._to_number(int, value)
+
+    def _builtin_float(self, value: Value | None = None, /) -> Value:
+        return self._to_number(float, value) if value else self.constant(0.0)
+
+    @by_kind
+    def _to_number(self, cls: type, value: Value) -> Value:
+        if value.kind is STR and value.constant in ("inf", "-inf", "nan") and cls is float:
+            return numbers.folded(self, float(value.constant))
+        if value.family in kinds.TEXTS:
+            return text.parse(self, cls, value)
+        if value.kind is kinds.DECIMAL and cls is float:
+            return decimals.to_float(self, value)
+        if value.family not in kinds.NUMBERS:
+            return self.interpret(cls, [value], f"{cls.__name__}()", FLOAT if cls is float else None)
+        return numbers.to_int(self, int, value) if cls is int else Value(FLOAT, [numbers.as_float(self.code, value)])
+
+    @by_kind
+    def _builtin_round(self, number: Value, ndigits: Value = NOTHING) -> Value:
+        if number.family not in kinds.NUMBERS:
+            return self.interpret(round, [number, ndigits], "round()")
+        if ndigits.kind is NONE:
+            return numbers.to_int(self, round, number)
+        if number.kind is kinds.FLOAT64 and ndigits.constant in range(1, 16):
+            # NumPy scales, rounds to a whole number, and scales back.
+            code, scale = self.code, self.constant(10.0**ndigits.constant).word
+            whole = code.call_c("llvm.rint.f64", code.floating("fmul", number.word, scale))
+            rounded = Value(number.kind, [code.floating("fdiv", whole, scale)])
+            return self.usually(numbers.is_finite(whole), rounded, round, [number, ndigits])
+        return self.call(round, [number, ndigits], INT if number.family in ("bool", "int") else number.kind)
+
+    def _builtin_pow(self, base: Value, exp: Value, mod: Value | None = None) -> Value:
+        return self._by_python(pow, INT, base, exp, mod) if mod else operators.binary(self, operator.pow, base, exp)
+
+    @by_kind
+    def _builtin_ord(self, value: Value, /) -> Value:
+        is_text = value.family in kinds.TEXTS
+        return text.code_point(self, value) if is_text else self.interpret(ord, [value], "ord()", INT)
+
+    @by_kind
+    def _builtin_chr(self, number: Value, /) -> Value:
+        code, point = self.code, numbers.as_index(self, number, chr)
+        found = Value(STR, [code.data(bytes(range(128))) + point, code.word(1), code.word(1)])
+        return self.usually(point.below(128), found, chr, [self.integer(point)])
+
+    @by_kind
+    def _builtin_str(self, value: Value, /) -> Value:
+        if value.kind is INT or (value.family == "numpy" and value.kind.detail.kind == "i"):
+            return text.of_integer(self, value.word)
+        return (
+            value
+            if value.kind is STR
+            else self.constant("None")
+            if value.kind is NONE
+            else self.call(str, [value], STR)
+        )
+
+    @by_kind
+    def _builtin_format(self, value: Value, specification: Value | None = None, /) -> Value:
+        dtype = value.kind.detail if value.family == "numpy" else None
+        if not specification and (value.family in ("str", "int", "float", "none") or getattr(dtype, "kind", "") == "i"):
+            return self._builtin_str(value)
+        is_as_pythons = str(dtype) in ("float64", "int64") and specification and specification.constant
+        shown = numbers.to_python(value) if is_as_pythons else value
+        return self.call(format, [shown, specification or self.constant("")], STR)
+
+    def _builtin_print(self, *values: Value, **keywords: Value) -> Value:
+        return self.ask(*with_keywords(print, list(values), keywords))
+
+    # Classes.
+
+    @by_kind
+    def _builtin_type(self, value: Value, /) -> Value:
+        return (
+            self.leave_to_interpreter(type, [value]) if value.kind is kinds.ANY else self.constant(class_of(value.kind))
+        )
+
+    @by_kind
+    def _builtin_isinstance(self, value: Value, classes: Value, /) -> Value:
+        if (known := classes.fixed()) is MISSING:
+            raise Refusal("isinstance() needs classes that are the same for all records")
+        if value.kind is kinds.ANY:
+            return self.call(isinstance, [value, self.constant(known)], BOOL)
+        is_view = value.family == "lazy" or value.kind.detail is kinds.View
+        return self.boolean(not (is_view and known is dict) and issubclass(class_of(value.kind), known))
+
+    # Loops and containers.
+
+    def _builtin_len(self, value: Value, /) -> Value:
+        return self.integer(operators.length(self, value))
+
+    def _builtin_range(self, first: Value, stop: Value | None = None, step: Value | None = None, /) -> Value:
+        start, end = (numbers.as_index(self, it) for it in ((first, stop) if stop else (self.constant(0), first)))
+        code, stride = self.code, numbers.as_index(self, step or self.constant(1))
+        self.check(stride.ne(0), lambda: range(0, 0, 0))
+
+        def advance(counter: Any, done: Label) -> Value:
+            number = counter.get()
+            self.require((stride > 0).pick(number < end, number > end), done)
+            following, fits = (number + 1, code.word(1)) if stride.known == 1 else code.checked("add", number, stride)
+            counter.set(fits.pick(following, end))
+            return self.integer(number)
+
+        return lazy(lambda: functools.partial(advance, code.cell(start)))
+
+    def _builtin_enumerate(self, iterable: Value, start: Value | None = None) -> Value:
+        return self._builtin_zip(self._builtin_range(start or self.constant(0), self.constant(kinds.LARGEST)), iterable)
+
+    def _builtin_zip(self, *iterables: Value, strict: Value | None = None) -> Value:
+        is_strict = strict is not None and strict.constant is not False
+        if is_strict and "lazy" in [value.family for value in iterables]:
+            raise Refusal("zip(strict=True) compiles only for what has a length; put the others in list()")
+        sizes = [operators.length(self, value) for value in iterables if is_strict]
+
+        def advance(steps: list[Step], done: Label) -> Value:
+            with self.block() as found:
+                with self.block() as ended:
+                    self.leave(found, tuple_value([step(ended) for step in steps]))
+                for size in sizes[1:]:
+                    self.check(size.eq(sizes[0]), lambda *given: list(zip(*given, strict=True)), iterables)
+                self.leave(done)
+            return found.value
+
+        return lazy(lambda: functools.partial(advance, [operators.steps(self, it) for it in iterables]))
+
+    def _builtin_reversed(self, items: Value, /) -> Value:
+        if items.family == "row" or items.kind.has("lazy", "dict"):
+            items = self._builtin_list(items)
+        size = operators.length(self, items)
+        return lazy(
+            lambda: self.counting(size, lambda at: operators.get_item(self, items, self.integer(size - at - 1)))
+        )
+
+    def _builtin_list(self, items: Value | None = None, /) -> Value:
+        return operators.collect(self, operators.steps(self, items)) if items else containers.new(self, list)
+
+    @by_kind
+    def _builtin_tuple(self, items: Value | None = None, /) -> Value:
+        if items and items.family in (*kinds.HELD, "list") and kinds.can_pass(items.kind):
+            return self.leave_to_interpreter(tuple, [items])
+        if items and items.family not in ("tuple", "void"):
+            raise Refusal("the length of a tuple must be known when it is compiled; write its items out, as in (a, b)")
+        return tuple_value(items.items if items else [])
+
+    @by_kind
+    def _builtin_dict(self, row: Value | None = None, /, **fields: Value) -> Value:
+        if row is None:
+            return self.row(fields) if fields else containers.new(self, dict)
+        if row.family in kinds.HELD:
+            return self.interpret_call(dict, [row], fields, "dict()")
+        if row.family == "dict":
+            return self.inline(prelude.copy_table, [row], fields)
+        if row.family != "row":
+            raise Refusal(f"dict() copies a dict, and not {row.kind}; write a comprehension")
+        return self.row(row.fields | fields)
+
+    def _Counter(self, items: Value | None = None, /) -> Value:
+        counts = containers.new(self, Counter)
+        if items:
+            self.inline(prelude.counter_update, [counts, items], {})
+        return counts
+
+    def _defaultdict(self, factory: Value, /) -> Value:
+        if kinds.describe_factory(factory.fixed()) is None:
+            raise Refusal("a defaultdict that is made here takes int, float, Decimal, str, list, set or dict")
+        return containers.new(self, defaultdict, factory=factory.fixed())
+
+    # NumPy.
+
+    @by_kind
+    def _numpy_clip(self, value: Value, low: Value, high: Value, /) -> Value:
+        # NumPy first makes an array of a plain number, which then decides the type.
+        value = numbers.call(self, np.positive, value) if value.kind in (INT, FLOAT) else value
+        value = value if low.kind is NONE else numbers.call(self, np.maximum, value, low)
+        return value if high.kind is NONE else numbers.call(self, np.minimum, value, high)
+
+    @by_kind
+    def _numpy_round(self, value: Value, /, decimals: Value | None = None) -> Value:
+        decimals = decimals or self.constant(0)
+        if not kinds.is_float(value.kind):
+            return self.interpret(np.round, [value, decimals], "round()")
+        value = Value(kinds.FLOAT64, value.words) if value.kind is FLOAT else value
+        return numbers.call(self, np.rint, value) if decimals.constant == 0 else self._builtin_round(value, decimals)
+
+    @by_kind
+    def _flat(self, value: Value) -> Value:
+        if value.kind is NONE:
+            self.fail(len, [value])
+        if value.family != "array" or value.kind.detail[1] != 1:
+            raise Refusal(f"this compiles for an array of one dimension, and not for this {value.kind}; write a loop")
+        return value
+
+    @by_kind
+    def _zero_of_sum(self, array: Value) -> Value:
+        return self.constant(np.zeros(1, array.kind.detail[0]).sum())
+
+    @by_kind
+    def _sum_by_numpy(self, array: Value) -> Value:
+        return self.ask(np.sum, [array], self._zero_of_sum(array).kind)
+
+    # Methods.
+
+    def call_method(self, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        """`owner` is of one kind."""
+        family = owner.family
+        if name in _METHODS_OF_CONTAINERS.get(family, ()):
+            return bind(getattr(containers.wrap(self, owner), name), name, arguments, keywords)
         is_counter = family == "dict" and owner.kind.contents.cls is Counter
-        return prelude.counter_update if is_counter else _METHODS_IN_PRELUDE[family, name]  # type: ignore[return-value]
-    if name in _METHODS_OF_CONTAINERS.get(family, ()):
-        return bind(getattr(containers.wrap(emit, owner), name), name, *arguments, **keywords)
-    if (family, name) == ("list", "extend"):
-        return bind(lambda items, /: operators.extend(emit, owner, items) and None, name, *arguments, **keywords)
-    if family in ("dict", "row") and name in ("keys", "values", "items"):
-        return bind(functools.partial(_view, emit, owner, name), name, *arguments, **keywords)
-    if (family, name) == ("row", "get"):
-        return bind(functools.partial(_get_field, emit, owner), name, *arguments, **keywords)
-    if (family, name) == ("row", "copy"):
-        return emit.row(fields_of(owner))
-    if family == "row" and hasattr(dict, name):
-        raise Refusal(operators.CHANGED_ROW)
-    if family in kinds.TEXTS and (found := _call_text_method(emit, owner, name, arguments, keywords)):
-        return found
-    if (family, name) in _METHODS_OF_NUMBERS:
-        return emit.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[family, name])
-    if not (arguments or keywords) and (found := times.call_method(emit, owner, name)):
-        return found
-    if (family, name) == ("numpy", "item"):
-        is_int = numbers.is_integer(owner.kind)
-        return numbers.to_int(emit, int, owner) if is_int else numbers.to_python(owner)
-    if family == "object" or (family in (*kinds.NUMBERS, *kinds.TEXTS) and hasattr(class_of(owner.kind), name)):
-        return call_by_interpreter(emit, interpreter.Method(name), [owner, *arguments], keywords, f"{name}()")
-    return emit.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
+        if isinstance(written := getattr(prelude, f"{'counter' if is_counter else family}_{name}", None), FunctionType):
+            return self.inline(written, [owner, *arguments], keywords)
+        match family, name, arguments or list(keywords.values()):
+            case "list", "extend", [items]:
+                operators.extend(self, owner, items)
+                return NOTHING
+            case "dict", "keys" | "values" | "items", []:
+                return lazy(lambda: containers.Table(self, owner).steps(name))
+            case "row", "keys" | "values" | "items", []:
+                keys = operators.items_of(self, owner)
+                pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]
+                return tuple_value({"keys": keys, "values": owner.items, "items": pairs}[name], kinds.View)
+            case "row", "get", [key, *default]:
+                return operators.field(self, owner, key, lambda: default[0] if default else NOTHING)
+            case "row", "copy", []:
+                return self.row(owner.fields)
+            case "row", _, _ if hasattr(dict, name):
+                raise Refusal(operators.CHANGED_ROW)
+            case "str" | "bytes", "split", _:
+                return self._builtin_list(bind(self.pieces, name, [owner, *arguments], keywords))
+            case "str" | "bytes", "rsplit", _ if (arguments or [keywords.get("sep", NOTHING)])[0].kind is owner.kind:
+                return self.inline(prelude.rsplit, [owner, *arguments], keywords)
+            case "str" | "bytes", _, _ if not keywords and hasattr(class_of(owner.kind), name):
+                return text.call_method(self, name, owner, *arguments)
+            case "numpy", "item", []:
+                return numbers.to_plain(self, owner)
+            case _, _, [] if (family, name) in _METHODS_OF_NUMBERS:
+                return self.call(getattr(class_of(owner.kind), name), [owner], _METHODS_OF_NUMBERS[family, name])
+            case "object", _, [] if found := times.call_method(self, owner, name):
+                return found
+        if family in kinds.HELD or (family in (*kinds.NUMBERS, *kinds.TEXTS) and hasattr(class_of(owner.kind), name)):
+            return self.interpret_call(Method(name), [owner, *arguments], keywords, f"{name}()")
+        return self.unsupported(operator.attrgetter(name), [owner], f"the method {name}()")
 
-
-def _get_field(emit: Emitter, row: Value, key: Value, default: Value = NOTHING, /) -> Value:
-    return operators.field(emit, row, key, lambda: default)
-
-
-def _view(emit: Emitter, owner: Value, name: str) -> Value:
-    if owner.family == "dict":
-        return lazy(lambda: Table(emit, owner).steps(name))
-    keys = list(map(emit.constant, owner.kind.detail))
-    pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]
-    return tuple_value({"keys": keys, "values": owner.items, "items": pairs}[name], kinds.View)
-
-
-def split(emit: Emitter, whole: Value, sep: Value = NOTHING, maxsplit: Value | None = None) -> Value:
-    """The pieces, one at a time."""
-    most = numbers.as_index(emit, maxsplit) if maxsplit else emit.code.word(-1)
-    if sep.family == "union":
-        return emit.each([sep], lambda it: _list(emit, split(emit, whole, it, maxsplit)))
-    return UNKNOWN if sep.kind is kinds.UNKNOWN else lazy(lambda: text.pieces(emit, whole, sep, most))
-
-
-def _call_text_method(
-    emit: Emitter, owner: Value, name: str, arguments: list[Value], keywords: dict[str, Value]
-) -> Outcome | None:
-    if name == "split":
-        return _list(emit, bind(split, name, emit, owner, *arguments, **keywords))
-    if name == "rsplit" and (arguments or [keywords.get("sep", NOTHING)])[0].kind is owner.kind:
-        return prelude.text_rsplit  # type: ignore[return-value]
-    if keywords or not hasattr(class_of(owner.kind), name):
-        return None
-    return emit.each(
-        arguments,
-        lambda *values: (
-            text.call_method(emit, name, owner, values)
-            or call_by_interpreter(emit, interpreter.Method(name), [owner, *values], {}, f"{name}()")
-        ),
-    )
+    def pieces(self, whole: Value, /, sep: Value = NOTHING, maxsplit: Value | None = None) -> Value:
+        """What `split` gives, one at a time."""
+        most = numbers.as_index(self, maxsplit or self.constant(-1))
+        if sep.family == "union":
+            return self.each([sep], lambda it: self._builtin_list(self.pieces(whole, it, maxsplit)))
+        return lazy(lambda: text.pieces(self, whole, sep, most))

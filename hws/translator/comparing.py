@@ -6,91 +6,80 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from hws.translator import decimals, kinds, numbers, routines, text, times
-from hws.translator.emitter import Emitter, Value
-from hws.translator.encoding import MISSING
-from hws.translator.ir import Word, bits_of
-from hws.translator.kinds import BOOL, Refusal
+from hws.translator import decimals, kinds, memory, numbers, routines, text, times
+from hws.translator.emitter import Emitter, Function, Value, by_kind, tuple_value, word_by_kind
+from hws.translator.ir import Operand, Word, bits_of
+from hws.translator.kinds import ANY, BOOL, MISSING, Refusal
 from hws.translator.machine import callable_routine
-from hws.translator.memory import address_of, objects_within
 
 _SCATTERING = 0x9E3779B97F4A7C15
 _EQUALITIES = (operator.eq, operator.ne)
 
 
-def truth(emit: Emitter, value: Value) -> Word:
-    def one(value: Value) -> Word | bool:
-        if value.constant is not MISSING and (value.family != "static" or _never_changes(value.constant)):
-            return bool(value.constant)
-        if value.family in kinds.NUMBERS:
-            return numbers.truth(emit.code, value)
-        if value.family in kinds.TEXTS:
-            return value.words[1].ne(0)
-        if value.family in kinds.CONTAINERS:
-            return size_of(emit, value).ne(0)
-        if value.kind is kinds.DECIMAL:
-            return (value.word >> kinds.PLACES_BITS).ne(0)
-        if value.family in ("tuple", "row"):
-            return bool(value.items)
-        is_of_known_class = value.family == "object" and value.kind is not kinds.ANY
-        if is_of_known_class and not any(hasattr(value.kind.detail, it) for it in ("__bool__", "__len__")):
-            return True
-        return emit.interpret(bool, [value], "the truth", BOOL).word
-
-    found = emit.each([value], lambda alternative: emit.boolean(one(alternative)))
-    return emit.undecided() if found.kind is kinds.UNKNOWN else found.word
-
-
-def _never_changes(constant: Any) -> bool:
-    """Its truth, that is."""
-    return isinstance(constant, type | enum.Enum) or not any(hasattr(constant, it) for it in ("__bool__", "__len__"))
+@word_by_kind
+def truth(emit: Emitter, value: Value) -> Operand:
+    constant = value.constant
+    if constant is not MISSING and (value.family != "static" or isinstance(constant, type | enum.Enum)):
+        return bool(constant)
+    if value.family in kinds.NUMBERS:
+        return numbers.truth(emit.code, value)
+    if value.family in kinds.TEXTS:
+        return value.words[1].ne(0)
+    if value.family in kinds.CONTAINERS:
+        return size_of(emit, value).ne(0)
+    if value.kind is kinds.DECIMAL:
+        return (value.word >> kinds.PLACES_BITS).ne(0)
+    if value.family in ("tuple", "row"):
+        return bool(value.items)
+    is_of_known_class = value.family in kinds.HELD and value.kind is not ANY
+    if is_of_known_class and not any(hasattr(kinds.class_of(value.kind), it) for it in ("__bool__", "__len__")):
+        return True
+    return emit.interpret(bool, [value], "the truth", BOOL).word
 
 
 def size_of(emit: Emitter, container: Value) -> Word:
     return emit.code.load(container.word + (routines.COUNT if container.family == "list" else routines.LIVE))
 
 
-def holds(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Word:
+def holds(emit: Emitter, function: Function, left: Value, right: Value) -> Word:
     return truth(emit, compare(emit, function, left, right))
 
 
-def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
-    return emit.each([left, right], functools.partial(_compare, emit, function))
-
-
-def _compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
-    left, right = (emit.constant(it.constant.value) if _is_plain_member(it.constant) else it for it in (left, right))
-    values, families = [left, right], {left.family, right.family}
+@by_kind
+def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
+    left, right = values = [_as_plain(emit, left), _as_plain(emit, right)]
+    families, is_equality = {left.family, right.family}, function in _EQUALITIES
     for value in values:
         kinds.refuse_view(value.kind)
-    if function in _EQUALITIES and all(it.constant is not MISSING and _is_fixed(it) for it in values):
+    if is_equality and all(it.constant is not MISSING and _is_fixed(it) for it in values):
         return emit.constant(function(left.constant, right.constant))
     if all(value.family in kinds.NUMBERS or numbers.is_big(value) for value in values):
         return numbers.compare(emit, function, left, right)
     if found := times.compare(emit, function, left, right) or decimals.compare(emit, function, left, right):
         return found
-    if left.family == right.family and left.family in kinds.TEXTS:
-        if function in _EQUALITIES:
+    if left.kind is right.kind and left.family in kinds.TEXTS:
+        if is_equality:
             return emit.boolean(text.are_equal(emit, left, right) ^ (function is operator.ne))
         return emit.boolean(function(emit.code.call(routines.compare_text, *left.words[:2], *right.words[:2]), 0))
-    if families == {"tuple"} or (
-        function in _EQUALITIES and left.family == "row" and left.kind.label == right.kind.label
-    ):
-        return _compare_tuples(emit, function, left, right)
-    others = {it.family for it in values if it.family != "static" or not _is_fixed(it)}
-    is_plain = not others & {"array", "void", "object", "static", "lazy"}
-    if function in _EQUALITIES and is_plain and len(families) == 2 and families != {"row", "dict"}:
+    if families == {"tuple"} or (is_equality and left.family == "row" and left.kind.label == right.kind.label):
+        return emit.first(
+            zip(left.items, right.items, strict=False),
+            lambda pair: is_same_item(emit, *pair).eq(0),
+            lambda pair: emit.boolean(function is operator.ne) if is_equality else compare(emit, function, *pair),
+            lambda: emit.boolean(function(len(left.items), len(right.items))),
+        )
+    is_plain = all(it.family not in ("array", "void", "object", "lazy") and _is_fixed(it) for it in values)
+    if is_equality and is_plain and len(families) == 2 and families != {"row", "dict"}:
         return emit.boolean(function is operator.ne)
-    if is_plain and families <= {"row", *kinds.CONTAINERS}:
+    if families <= {"row", *kinds.CONTAINERS}:
         has_floats = all(any(map(kinds.is_float, kinds.kinds_within([it.kind]))) for it in values)
-        return emit.ask(functools.partial(_compare_copies, function) if has_floats else function, values, BOOL)
+        return emit.ask(memory.refusing_nans(function) if has_floats else function, values, BOOL)
     return emit.interpret(function, values, "a comparison")
 
 
@@ -98,107 +87,68 @@ def _is_fixed(value: Value) -> bool:
     return value.family != "static" or type(value.constant).__eq__ is object.__eq__
 
 
-def _is_plain_member(constant: Any) -> bool:
-    return isinstance(constant, enum.Enum) and isinstance(constant, int | str)
+def _as_plain(emit: Emitter, value: Value) -> Value:
+    """The member of an enumeration that is an int or a text too is compared and hashed as that."""
+    is_both = isinstance(value.constant, enum.Enum) and isinstance(value.constant, int | str)
+    return emit.constant(value.constant.value) if is_both else value
 
 
-def _compare_tuples(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value:
-    def case(first: Value, second: Value) -> tuple[Callable[[], Word], Callable[[], Value]]:
-        def decide() -> Value:
-            return (
-                emit.boolean(function is operator.ne)
-                if function in _EQUALITIES
-                else compare(emit, function, first, second)
-            )
-
-        return lambda: is_same_item(emit, first, second).eq(0), decide
-
-    by_length = function(len(left.items), len(right.items))
-    return emit.first(list(map(case, left.items, right.items)), lambda: emit.boolean(by_length))
-
-
+@word_by_kind
 def is_same_item(emit: Emitter, left: Value, right: Value) -> Word:
-    """As a container finds: they are equal, or one object. That differs from `==` only for NaN."""
-
-    def one(left: Value, right: Value) -> Value:
-        if left.kind is right.kind and kinds.is_float(left.kind):
-            words = left.word, right.word
-            is_old = [word.name in emit.read or word.known is not None for word in words]
-            is_new_and_old = any(word.name in emit.brought and is_old[1 - at] for at, word in enumerate(words))
-            may_be_one = emit.may_share_nan.get() if is_new_and_old else 1
-            emit.check(
-                (numbers.is_nan(emit.code, left.word) & left.word.eq(right.word) & may_be_one).eq(0), _refuse_nan
-            )
-        return compare(emit, operator.eq, left, right)
-
-    return truth(emit, emit.each([left, right], one))
+    """As a container finds: they are equal, or one object. That differs from `==` only for what holds a NaN."""
+    is_object = any(it.kind is ANY or (it.kind.detail is Decimal and not it.kind.is_inline) for it in (left, right))
+    if is_object and kinds.can_pass(left.kind, is_item=True) and kinds.can_pass(right.kind):
+        return emit.leave_to_interpreter(operator.contains, [tuple_value([left]), right], BOOL).word
+    if left.kind is right.kind and kinds.is_float(left.kind):
+        words = left.word, right.word
+        is_old = [word.name in emit.read or word.known is not None for word in words]
+        is_new_and_old = any(word.name in emit.brought and is_old[1 - at] for at, word in enumerate(words))
+        may_be_one = left.word.eq(right.word) & (emit.may_share_nan.get() if is_new_and_old else 1)
+        emit.check((emit.code.is_nan(left.word) & may_be_one).eq(0), Refusal(memory.UNKNOWN_NAN))
+    return holds(emit, operator.eq, left, right)
 
 
-def _compare_copies(function: Callable[..., Any], left: Any, right: Any) -> Any:
-    def has_nan(container: Any) -> bool:
-        return any(isinstance(it, float | np.floating) and math.isnan(it) for it in objects_within([container]))
-
-    if left is not right and has_nan(left) and has_nan(right):
-        _refuse_nan()
-    return function(left, right)
-
-
-def _refuse_nan() -> None:
-    raise Refusal("in a container a NaN equals only the same object, which is not known here; put None in its place")
-
-
+@by_kind
 def is_identical(emit: Emitter, left: Value, right: Value) -> Value:
-    def one(left: Value, right: Value) -> Value:
-        families = {left.family, right.family}
-        for own, other in ((left, right), (right, left)):
-            if own.kind.is_inline and (other.kind is kinds.ANY or kinds.class_of(other.kind) is own.kind.detail):
-                raise Refusal("whether two times or decimals are one object is not known here; compare with ==")
-        if kinds.ANY in (left.kind, right.kind) and families <= {"none", "bool", *kinds.HELD}:
-            return emit.call(operator.is_, [left, right], BOOL)
-        if kinds.ANY in (left.kind, right.kind):
-            raise Refusal("`is` compiles for what the interpreter gives only with None or an object; compare with ==")
-        if "none" in families or families == {"static"}:
-            return emit.boolean(left.constant is right.constant)
-        classes = [kinds.class_of(it.kind) for it in (left, right)]
-        if "object" in families and families <= {"object", "static"} and not any(map(numbers.is_big, (left, right))):
-            if not (issubclass(*classes) or issubclass(*classes[::-1])):
-                return emit.boolean(0)
-            is_one = left.word.eq(right.word) if families == {"object"} else emit.code.word(0)
-            return emit.choose(is_one, lambda: emit.boolean(1), lambda: emit.call(operator.is_, [left, right], BOOL))
-        if classes[0] is not classes[1] or families == {"row", "dict"}:
-            return emit.boolean(0)
-        if len(families) == 1 and left.family in ("bool", "row", *kinds.CONTAINERS):
-            return emit.boolean(left.word.eq(right.word))
-        raise Refusal(f"whether two values of {left.kind} are one object is an accident of Python; compare with ==")
-
-    return emit.each([left, right], one)
+    families, has_any = {left.family, right.family}, ANY in (left.kind, right.kind)
+    for own, other in ((left, right), (right, left)):
+        if own.kind.is_inline and (other.kind is ANY or kinds.class_of(other.kind) is own.kind.detail):
+            raise Refusal("whether two times or decimals are one object is not known here; compare with ==")
+    if has_any and not families <= {"none", "bool", *kinds.HELD}:
+        raise Refusal("`is` compiles for what the interpreter gives only with None or an object; compare with ==")
+    if has_any:
+        return emit.boolean(emit.are_one_object(left, right))
+    if "none" in families or families == {"static"}:
+        return emit.boolean(left.constant is right.constant)
+    first, second = kinds.class_of(left.kind), kinds.class_of(right.kind)
+    if families <= {*kinds.HELD} and not any(map(numbers.is_big, (left, right))):
+        are_related = issubclass(first, second) or issubclass(second, first)
+        return emit.boolean(emit.are_one_object(left, right) if are_related else 0)
+    if first is not second or families == {"row", "dict"}:
+        return emit.boolean(0)
+    if len(families) == 1 and left.family in ("bool", "row", *kinds.CONTAINERS):
+        return emit.boolean(left.word.eq(right.word))
+    raise Refusal(f"whether two values of {left.kind} are one object is an accident of Python; compare with ==")
 
 
+@word_by_kind
 def hash_of(emit: Emitter, value: Value) -> Word:
     """Equal for values that are equal, such as 1, 1.0 and True. It is not Python's own."""
-    code = emit.code
-
-    def one(value: Value) -> Word:
-        if _is_plain_member(value.constant):
-            return one(emit.constant(value.constant.value))
-        if isinstance(value.constant, enum.Enum) and _is_fixed(value):
-            return code.call(routines.mix, 0, value.kind.tag)
-        if value.family in kinds.TEXTS:
-            return code.call(routines.hash_text, *value.words[:2])
-        if value.family in ("tuple", "none"):
-            mixed = code.word(len(value.items))
-            for item in value.items:
-                mixed = code.call(routines.mix, mixed, hash_of(emit, item))
-            return mixed
-        if value.family not in kinds.NUMBERS:
-            return emit.interpret(_hash_by_python, [value], "a key", kinds.INT).word
-        word = value.word
-        if kinds.is_float(value.kind):
-            whole = code.to_integer(word)
-            word = code.compare_floats("oeq", code.to_float(whole), word).pick(whole, word)
-        return code.call(routines.mix, 0, word)
-
-    return emit.each([value], lambda alternative: emit.integer(one(alternative))).word
+    code, value = emit.code, _as_plain(emit, value)
+    if isinstance(value.constant, enum.Enum) and _is_fixed(value):
+        return code.call(routines.mix, 0, value.kind.tag)
+    if value.family in kinds.TEXTS:
+        return code.call(routines.hash_text, *value.words[:2])
+    if value.family in ("tuple", "none"):
+        hashes = (hash_of(emit, item) for item in value.items)
+        return functools.reduce(functools.partial(code.call, routines.mix), hashes, code.word(len(value.items)))
+    if value.family not in kinds.NUMBERS:
+        return emit.interpret(_hash_by_python, [value], "a key", kinds.INT).word
+    word = value.word
+    if kinds.is_float(value.kind):
+        whole = code.to_integer(word)
+        word = code.compare_floats("oeq", code.to_float(whole), word).pick(whole, word)
+    return code.call(routines.mix, 0, word)
 
 
 def _hash_by_python(value: Any) -> int:
@@ -206,16 +156,12 @@ def _hash_by_python(value: Any) -> int:
     mix = callable_routine(routines.mix)
     if isinstance(value, str | bytes):
         data = np.frombuffer(value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value, np.uint8)
-        return callable_routine(routines.hash_text)(address_of(data), len(data), 0, 0)
+        return callable_routine(routines.hash_text)(memory.address_of(data), len(data))
     if value is None or isinstance(value, tuple):
-        return functools.reduce(
-            lambda mixed, item: mix(mixed, _hash_by_python(item), 0, 0), value or (), len(value or ())
-        )
+        return functools.reduce(mix, map(_hash_by_python, value or ()), len(value or ()))
     if isinstance(value, int | np.integer) and kinds.kind_of_scalar(int(value)):
-        return mix(0, int(value), 0, 0)
+        return mix(0, int(value))
     if isinstance(value, float | Decimal | Fraction | np.floating | np.bool_):
         is_whole = math.isfinite(value) and value == int(value) and kinds.kind_of_scalar(int(value)) is kinds.INT
-        return mix(0, int(value) if is_whole else bits_of(float(value)), 0, 0)
-    if isinstance(value, enum.Enum):
-        return mix(0, kinds.static(value).tag, 0, 0)
-    return hash(value) * _SCATTERING % 2**63
+        return mix(0, int(value) if is_whole else bits_of(float(value)))
+    return mix(0, kinds.static(value).tag) if isinstance(value, enum.Enum) else hash(value) * _SCATTERING % 2**63

@@ -4,57 +4,59 @@ from __future__ import annotations
 
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Any, NoReturn
+from collections.abc import Iterable, Sequence
+from typing import Any
 
-from hws.translator import collector, comparing, kinds, numbers, routines
-from hws.translator.emitter import NOTHING, Emitter, Label, Value, flatten, tuple_value
+from hws.translator import comparing, kinds, numbers, routines
+from hws.translator.emitter import NOTHING, Emitter, Function, Label, Step, Value, tuple_value
 from hws.translator.ir import Word
 from hws.translator.kinds import Contents, Growing, Refusal
 from hws.translator.routines import COUNT, ENTRIES, INDEX, LIVE, MASK
-from hws.translator.text import Step
 
 #: Every hash has this bit, since that of a deleted entry is 0.
 _IN_USE = 1 << 31
 
 
-def new(emit: Emitter, cls: type, factory: Any = None) -> Value:
+def new(emit: Emitter, cls: type, entries: Iterable[Sequence[Value]] = (), factory: Any = None) -> Value:
+    """Each entry is an item, or a key and an item."""
     contents = emit.knowledge.made.setdefault((emit.site(), cls), Contents(cls, factory)).root()
     header = emit.code.call(routines.new_header, emit.heap("lasting" in contents.marks))
-    return emit.take_in_hand(Value(kinds.container_of(contents), [header]))
+    made = emit.take_in_hand(Value(kinds.container_of(contents), [header]))
+    for entry in entries:
+        wrap(emit, made).put(*entry)
+    return made
 
 
-def raise_error(cls: type, *arguments: Any) -> Callable[..., NoReturn]:
-    def fail(*more: Any) -> NoReturn:
-        raise cls(*arguments, *more)
+def wrap(emit: Emitter, value: Value) -> List | Table:
+    return List(emit, value) if value.family == "list" else Table(emit, value)
 
-    return fail
+
+def _literal(emit: Emitter, value: Any) -> Value:
+    """A new copy of what a defaultdict's factory makes."""
+    if type(value) not in (list, set, dict):
+        return emit.constant(value)
+    entries = value.items() if type(value) is dict else zip(value)
+    return new(emit, type(value), [[_literal(emit, part) for part in entry] for entry in entries])
 
 
 class Container:
     def __init__(self, emit: Emitter, value: Value) -> None:
-        self.emit, self.code, self.value = emit, emit.code, value
-        self.header = value.word
+        self.emit, self.code, self.value, self.header = emit, emit.code, value, value.word
 
     @property
     def contents(self) -> Contents:
         return self.value.kind.contents
 
-    @property
-    def entry_size(self) -> int:
-        return 8 * self.contents.entry_words(self.contents.layout)
-
-    @property
-    def heap(self) -> Word:
-        self.emit.takings.append(self.contents)
-        return self.emit.heap("lasting" in self.contents.marks)
-
     def field(self, offset: int) -> Word:
         return self.code.load(self.header + offset)
 
     def entry(self, number: Word) -> Word:
-        return self.field(ENTRIES) + number * self.entry_size
+        return self.field(ENTRIES) + number * self.contents.entry_size
+
+    def _grow(self, routine: Function, *arguments: Word) -> Word:
+        self.emit.takings.append(self.contents)
+        heap = self.emit.heap("lasting" in self.contents.marks)
+        return self.code.call(routine, self.header, heap, self.contents.entry_size, *arguments)
 
     def _note_change(self) -> None:
         if self.contents.cls is frozenset:
@@ -63,18 +65,14 @@ class Container:
 
     def _read(self, growing: Growing, address: Word) -> Value:
         if growing.kind is None:  # Nothing is ever put in, so this is never reached.
-            self.emit.leave(self.emit.handler)
+            self.emit.leave(self.emit.handlers[-1])
         return self.emit.note_read(self.emit.load(growing.kind, address))
 
     def _words(self, growing: Growing, value: Value) -> list[Word]:
-        if value.kind.has("lazy"):
-            raise Refusal("this can only be looped over; put it in list()")
-        kinds.refuse_view(value.kind)
         self._note_change()
-        if value.kind.has(*collector.POINTING):
+        if value.kind.has(*kinds.POINTING):
             self.emit.takings.append(self.contents)
-        self.emit.note_stored(value, kind := growing.widen(value.kind))
-        return flatten(self.emit.keep(value) if "lasting" in self.contents.marks else value, kind, self.code)
+        return self.emit.store(value, growing, "lasting" in self.contents.marks)
 
     def clear(self) -> None:
         self._note_change()
@@ -86,11 +84,9 @@ class List(Container):
     def at(self, position: Word) -> Value:
         return self._read(self.contents.items, self.entry(position))
 
-    def _position(self, index: Value, problem: str) -> Word:
+    def _position(self, index: Value, what: str) -> Word:
         word = numbers.as_index(self.emit, index, operator.getitem, self.value)
-        position, is_inside = numbers.position_in(self.field(COUNT), word)
-        self.emit.check(is_inside, raise_error(IndexError, f"{problem} index out of range"))
-        return position
+        return numbers.position_in(self.emit, self.field(COUNT), word, IndexError(f"{what} index out of range"))
 
     def get_item(self, index: Value) -> Value:
         return self.at(self._position(index, "list"))
@@ -101,41 +97,33 @@ class List(Container):
 
     def append(self, item: Value) -> None:
         words = self._words(self.contents.items, item)
-        self.code.store_all(self.code.call(routines.append, self.header, self.heap, self.entry_size), words)
+        self.code.store_all(self._grow(routines.append), words)
+
+    put = append
 
     def pop(self, index: Value | None = None) -> Value:
-        self.emit.check(self.field(COUNT) > 0, raise_error(IndexError, "pop from empty list"))
-        return self._remove(self._position(index or self.emit.constant(-1), "pop"))
+        self.emit.check(self.field(COUNT) > 0, IndexError("pop from empty list"))
+        found = self.at(position := self._position(index or self.emit.constant(-1), "pop"))
+        self._close_up(position, self.code.word(1))
+        return found
 
     def delete_item(self, index: Value) -> None:
-        self._remove(self._position(index, "list assignment"))
-
-    def delete_slice(self, bounds: Value) -> None:
-        start, count, step = numbers.slice_words(self.emit, self.field(COUNT), bounds)
+        if index.kind.detail is not slice:
+            self._close_up(self._position(index, "list assignment"), self.code.word(1))
+            return
+        start, count, step = numbers.slice_words(self.emit, self.field(COUNT), index)
         if step.known != 1:
             raise Refusal("deleting a slice with a step does not compile; make a new list of the items that stay")
         self._close_up(start, count)
 
-    def _remove(self, position: Word) -> Value:
-        found = self.at(position)
-        self._close_up(position, self.code.word(1))
-        return found
-
     def _close_up(self, start: Word, removed: Word) -> None:
         self._note_change()
-        count = self.field(COUNT) - removed
-        self.code.call_c("memmove", self.entry(start), self.entry(start + removed), (count - start) * self.entry_size)
-        self.code.store(self.header + COUNT, count)
+        self.code.store(self.header + COUNT, count := self.field(COUNT) - removed)
+        size = (count - start) * self.contents.entry_size
+        self.code.call_c("memmove", self.entry(start), self.entry(start + removed), size)
 
     def steps(self) -> Step:
-        position = self.code.cell(0)
-
-        def step(done: Label) -> Value:
-            self.emit.require((at := position.get()) < self.field(COUNT), done)
-            position.set(at + 1)
-            return self.at(at)
-
-        return step
+        return self.emit.counting(lambda: self.field(COUNT), self.at)
 
 
 class Table(Container):
@@ -150,90 +138,81 @@ class Table(Container):
     def _item_at(self, entry: Word) -> Value:
         return self._read(self.contents.items, self._item_address(entry))
 
-    def _hash(self, key: Value) -> Word:
-        return comparing.hash_of(self.emit, key) | _IN_USE
-
     def _build_index(self) -> None:
         """A table from Python has no hashes yet."""
-        emit, done, number = self.emit, self.emit.label(), self.code.cell(0)
-        with emit.loop("index"):
-            emit.require((at := number.get()) < self.field(COUNT), done)
-            self.code.store(entry := self.entry(at), self._hash(self._key_at(entry)))
-            number.set(at + 1)
-        emit.arrive(done)
-        self.code.call(routines.rebuild, self.header, self.heap, self.entry_size)
 
-    def search(
-        self, key: Value, found: Callable[[Word], Value | None], absent: Callable[[Word], Value | None]
-    ) -> Value:
+        def put_hash(number: Value) -> None:
+            entry = self.entry(number.word)
+            self.code.store(entry, comparing.hash_of(self.emit, self._key_at(entry)) | _IN_USE)
+
+        self.emit.for_each(self.emit.counting(self.field(COUNT)), put_hash, "index")
+        self._grow(routines.rebuild)
+
+    def _search(self, key: Value, found: Function, absent: Function) -> Value:
         """Writes `found(entry)` and `absent(hash)`, each in its branch."""
-        emit, code, hashed = self.emit, self.code, self._hash(key)
-        emit.choose(self.field(INDEX).ne(0), lambda: None, self._build_index, is_likely=True)
-        index, mask, slot, entry = self.field(INDEX), self.field(MASK), code.cell(hashed), code.cell(0)
-        is_found, is_absent = emit.label(), emit.label()
-        with emit.loop("search") as again:
-            slot.set((at := slot.get() & mask) + 1)
-            emit.require((held := code.load(index + at * 8)).ne(0), is_absent)
-            emit.require((held ^ hashed).below(routines.ENTRY_NUMBER + 1), again)
-            entry.set(address := self.entry((held & routines.ENTRY_NUMBER) - 1))
-            emit.require(code.load(address).eq(hashed), again, is_likely=True)
-            emit.require(comparing.is_same_item(emit, self._key_at(address), key), again, is_likely=True)
-            emit.leave(is_found)
-        return emit.meet((is_found, lambda: found(entry.get())), (is_absent, lambda: absent(hashed)))
+        emit, code, hashed = self.emit, self.code, comparing.hash_of(self.emit, key) | _IN_USE
+        emit.unless(self.field(INDEX).ne(0), self._build_index)
+        index, mask, slot = self.field(INDEX), self.field(MASK), code.cell(hashed)
+        with emit.block() as end:
+            with emit.block() as is_absent:
+                with emit.loop("search") as (again, is_found):
+                    slot.set((at := slot.get() & mask) + 1)
+                    emit.require((held := code.load(index + at * 8)).ne(0), is_absent)
+                    emit.require((held ^ hashed).below(routines.ENTRY_NUMBER + 1), again)
+                    entry = self.entry((held & routines.ENTRY_NUMBER) - 1)
+                    emit.require(code.load(entry).eq(hashed), again, is_likely=True)
+                    emit.require(comparing.is_same_item(emit, self._key_at(entry), key), again, is_likely=True)
+                    emit.leave(is_found)
+                emit.leave(end, found(entry))
+            emit.leave(end, absent(hashed))
+        return end.value
 
     def _insert(self, hashed: Word, key: Value, item: Value) -> Value:
         words = self._words(self.contents.keys, key) + self._words(self.contents.items, item)
-        self.code.store_all(
-            self.code.call(routines.add_entry, self.header, self.heap, self.entry_size, hashed) + 8, words
-        )
-        return replace(item, is_fresh=False)
+        self.code.store_all(self._grow(routines.add_entry, hashed) + 8, words)
+        return item.shared()
 
     def contains(self, key: Value) -> Value:
-        return self.search(key, lambda _: self.emit.boolean(1), lambda _: self.emit.boolean(0))
+        return self._search(key, lambda _: self.emit.boolean(1), lambda _: self.emit.boolean(0))
 
     def get(self, key: Value, default: Value = NOTHING, /) -> Value:
-        return self.search(key, self._item_at, lambda _: default)
+        return self._search(key, self._item_at, lambda _: default)
 
     def setdefault(self, key: Value, default: Value = NOTHING, /) -> Value:
-        return self.search(key, self._item_at, lambda hashed: self._insert(hashed, key, default))
+        return self._search(key, self._item_at, lambda hashed: self._insert(hashed, key, default))
 
     def get_item(self, key: Value) -> Value:
         def absent(hashed: Word) -> Value:
             if self.contents.cls is defaultdict:
-                return self._insert(hashed, key, literal(self.emit, self.contents.factory()))
-            return self.emit.constant(0) if self.contents.cls is Counter else self._missing(key)
+                return self._insert(hashed, key, _literal(self.emit, self.contents.factory()))
+            return self.emit.constant(0) if self.contents.cls is Counter else self.emit.fail(KeyError(), [key])
 
-        return self.search(key, self._item_at, absent)
+        return self._search(key, self._item_at, absent)
 
-    def _missing(self, key: Value) -> NoReturn:
-        self.emit.fail(raise_error(KeyError), [key])
-
-    def set_item(self, key: Value, item: Value) -> None:
+    def set_item(self, key: Value, item: Value = NOTHING, /) -> None:
         def overwrite(entry: Word) -> None:
             self.code.store_all(self._item_address(entry), self._words(self.contents.items, item))
 
-        self.search(key, overwrite, lambda hashed: self._insert(hashed, key, item) and None)
+        self._search(key, overwrite, lambda hashed: self._insert(hashed, key, item) and None)
 
-    def add(self, key: Value, /) -> None:
-        self.setdefault(key)
-
-    def _delete(self, entry: Word) -> Value:
-        self._note_change()
-        self.code.store(entry, 0)
-        self.code.store(self.header + LIVE, self.field(LIVE) - 1)
-        return self._item_at(entry)
+    add = put = set_item
 
     def pop(self, key: Value, default: Value | None = None, /) -> Value:
-        return self.search(key, self._delete, lambda _: default or self._missing(key))
+        def delete(entry: Word) -> Value:
+            self._note_change()
+            self.code.store(entry, 0)
+            self.code.store(self.header + LIVE, self.field(LIVE) - 1)
+            return self._item_at(entry)
 
-    def remove(self, key: Value, /) -> None:
-        self.pop(key)
+        return self._search(key, delete, lambda _: default or self.emit.fail(KeyError(), [key]))
 
     def discard(self, key: Value, /) -> None:
         self.pop(key, NOTHING)
 
-    def delete_item(self, key: Value) -> None:
+    def delete_item(self, key: Value, /) -> None:
         self.pop(key, NOTHING if self.contents.cls is Counter else None)
+
+    remove = delete_item
 
     def steps(self, view: str = "keys") -> Step:
         if self.value.family == "set":
@@ -241,35 +220,11 @@ class Table(Container):
         number, size = self.code.cell(0), self.field(LIVE)
 
         def step(done: Label) -> Value:
-            changed = raise_error(RuntimeError, "dictionary changed size during iteration")
-            self.emit.check(self.field(LIVE).eq(size), changed)
-            at = self.code.call(routines.next_entry, self.header, number.get(), self.entry_size)
+            self.emit.check(self.field(LIVE).eq(size), RuntimeError("dictionary changed size during iteration"))
+            at = self.code.call(routines.next_entry, self.header, number.get(), self.contents.entry_size)
             self.emit.require(at < self.field(COUNT), done)
             number.set(at + 1)
             key, item = self._key_at(self.entry(at)), self._item_at(self.entry(at))
             return {"keys": key, "values": item, "items": tuple_value([key, item])}[view]
 
         return step
-
-
-def wrap(emit: Emitter, value: Value) -> List | Table:
-    return List(emit, value) if value.family == "list" else Table(emit, value)
-
-
-def list_of(emit: Emitter, items: Sequence[Value]) -> Value:
-    made = List(emit, new(emit, list))
-    for item in items:
-        made.append(item)
-    return made.value
-
-
-def literal(emit: Emitter, value: Any) -> Value:
-    """A new copy of what a defaultdict's factory makes."""
-    if type(value) is list:
-        return list_of(emit, [literal(emit, item) for item in value])
-    if type(value) not in (set, dict):
-        return emit.constant(value)
-    made = Table(emit, new(emit, type(value)))
-    for key in value:
-        made.set_item(emit.constant(key), literal(emit, value[key]) if type(value) is dict else NOTHING)
-    return made.value

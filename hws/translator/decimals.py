@@ -10,15 +10,11 @@ import decimal
 import functools
 import operator
 import struct
-from collections.abc import Callable
-from typing import Any
 
 from hws.translator import kinds, memory, numbers
-from hws.translator.emitter import Emitter, Value
+from hws.translator.emitter import Emitter, Function, Value
 from hws.translator.ir import Code, Word
 from hws.translator.kinds import DECIMAL, DECIMAL_DIGITS, FLOAT, INT, MOST_PLACES, PLACES_BITS
-
-Function = Callable[..., Any]
 
 _POWERS_OF_TEN = b"".join(struct.pack("q", 10**places) for places in range(MOST_PLACES + 1))
 

@@ -13,23 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from hws import batches
 from hws.translator import kinds, routines
-from hws.translator.encoding import MISSING
-from hws.translator.kinds import Kind
-from hws.translator.memory import Memory, address_of, gather
-from hws.translator.routines import ROW_BITS
+from hws.translator.kinds import MISSING, Kind, parts_of
+from hws.translator.memory import Memory, address_of, gather, read_headers
 
 _SEPARATOR = np.zeros(1, np.uint8)
 _ENTRIES_AT_ONCE = 1 << 16
-
-
-def parts_of(kind: Kind, words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
-    """The items or the alternatives of a kind, each with its words. `words` has a row for each of the kind's paths."""
-    start = kind.width
-    for item in kind.items:
-        yield item, words[start : start + len(item.paths)]
-        start += len(item.paths)
 
 
 def numbers_of(kind: Kind, words: np.ndarray) -> np.ndarray:
@@ -78,7 +67,7 @@ class Decoder:
             rows = zip(*fields, strict=True) if fields else [()] * count
             if family == "row":
                 return self._identified(words[0], _maker_of_dicts(kind.detail)(rows))
-            return list(rows if kind.detail is tuple else map(kind.detail._make, rows))
+            return list(rows if kind.detail is tuple else map(functools.partial(kinds.make_tuple, kind.detail), rows))
         if family == "union":
             found = [None] * count
             for alternative, inner in parts_of(kind, words):
@@ -87,30 +76,15 @@ class Decoder:
                     found[position] = value
             return found
         if family == "array":
-            return list(map(_view, itertools.repeat(kind), self.objects(words[0]), words[1:].T.tolist()))
-        return self._held(kind, words[0]) if family in kinds.CONTAINERS else self.objects(words[0])
+            return list(map(_view, itertools.repeat(kind), self.memory.objects(words[0]), words[1:].T.tolist()))
+        return self._held(kind, words[0]) if family in kinds.CONTAINERS else self.memory.objects(words[0])
 
     def _identified(self, identities: np.ndarray, rows: list[Any]) -> list[Any]:
         if self._rows is None:
             return rows
         old = identities[identities > 0]
-        self._rows.update(zip(old.tolist(), self.objects(old), strict=True))
+        self._rows.update(zip(old.tolist(), self.memory.objects(old), strict=True))
         return list(map(self._rows.setdefault, identities.tolist(), rows))
-
-    def objects(self, references: np.ndarray) -> list[Any]:
-        found = [None] * len(references)
-        order = np.argsort(numbers := references >> ROW_BITS, kind="stable")
-        for where in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if found else ():
-            number = int(numbers[where[0]])
-            source, rows = (
-                self.memory.lists.get(number, self.memory.sources[number]),
-                references[where] & (2**ROW_BITS - 1),
-            )
-            is_arrow = hasattr(source, "null_count")
-            items = batches.values(source.take(rows)) if is_arrow else map(source.__getitem__, rows.tolist())
-            for position, item in zip(where.tolist(), items, strict=True):
-                found[position] = item
-        return found
 
     def _held(self, kind: Kind, addresses: np.ndarray) -> list[Any]:
         new = [address for address in dict.fromkeys(addresses.tolist()) if address not in self._containers]
@@ -119,10 +93,9 @@ class Decoder:
         return [self._containers[address] for address in addresses.tolist()]
 
     def _update(self, kind: Kind, addresses: list[int]) -> None:
-        contents, sizes = kind.contents, np.full(len(addresses), 8 * routines.HEADER_WORDS)
-        headers = gather(np.array(addresses), sizes).view(np.int64).reshape(len(addresses), -1).T
+        contents, headers = kind.contents, read_headers(np.array(addresses)).T
         origins, counts = headers[routines.ORIGIN // 8], headers[routines.COUNT // 8]
-        known = iter(self.objects(origins[origins != 0]))
+        known = iter(self.memory.objects(origins[origins != 0]))
         arguments = [contents.factory] if contents.cls is defaultdict else []
         containers = [next(known) if origin else contents.cls(*arguments) for origin in origins.tolist()]
         self._containers.update(zip(addresses, containers, strict=True))
@@ -135,14 +108,13 @@ class Decoder:
 
     def _entries(self, kind: Kind, addresses: np.ndarray, counts: np.ndarray) -> Iterator[Iterable[Any]]:
         """Those of all these containers, a part at a time, so that a large one takes little besides its copy."""
-        (key_kind, item_kind), width = kind.contents.compiled, kind.contents.entry_words(kind.contents.compiled)
-        ends = counts.cumsum()
+        (key_kind, item_kind, size), ends = kind.contents.compiled, counts.cumsum()
         for first in range(0, int(ends[-1]), _ENTRIES_AT_ONCE):
             bounds = first, first + _ENTRIES_AT_ONCE
             some = slice(*np.searchsorted(ends, bounds) + np.array([0, 1]))
             start, stop = (np.clip(bound - ends[some] + counts[some], 0, counts[some]) for bound in bounds)
-            entries = gather(addresses[some] + 8 * width * start, 8 * width * (stop - start))
-            words = entries.view(np.int64).reshape(int((stop - start).sum()), width).T
+            entries = gather(addresses[some] + size * start, size * (stop - start))
+            words = entries.view(np.int64).reshape(int((stop - start).sum()), size // 8).T
             if kind.family == "list":
                 yield self.values(item_kind, words)
                 continue

@@ -1,38 +1,57 @@
-"""Values, variables, branches and loops, and the calls back into Python: what every operation is written with."""
+"""What every operation is written with: values, variables, branches, loops, and the two ways to call Python.
+
+`ask` passes words to the runner, which decodes them. That takes little code and some microseconds, so it is for errors
+and rare cases. The other way goes through Python's C API, in about 100 ns. By it the interpreter does one call or
+operation, and the loop around it stays compiled. The result is of the kind `ANY`, a reference to whatever object it is,
+and each use of that is another such call. So when a call gives a plain value, such as a float, the runner is told. It
+soon compiles again, and that call then gives `ANY` or a float, which the code goes on with at full speed.
+
+The interpreter gets copies of lists and records, so a call that changes one, or keeps one that is still in use, is
+refused when it happens.
+"""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+import ctypes
+import functools
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from types import FunctionType
-from typing import Any, NoReturn
+from decimal import Decimal
+from types import FunctionType, ModuleType
+from typing import Any, NoReturn, ParamSpec
 
-from hws.translator import collector, kinds, memory, routines
-from hws.translator.encoding import MISSING, is_plain_tuple
+from hws.translator import kinds, memory, routines
 from hws.translator.ir import Code, Operand, Word, bits_of
-from hws.translator.kinds import (
-    BOOL,
-    BYTES,
-    INT,
-    NONE,
-    STR,
-    Contents,
-    Growing,
-    Kind,
-    Path,
-    Refusal,
-)
+from hws.translator.kinds import ANY, BOOL, BYTES, INT, MISSING, NONE, STR, Contents, Growing, Kind, Path, Refusal
 from hws.translator.knowledge import Knowledge, Place
+from hws.translator.sources import Trace
+from hws.values import IMMUTABLE, snapshot
 
-WHAT_PYTHON_TAKES = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
+Function = Callable[..., Any]
+Parameters = ParamSpec("Parameters")
+
 #: A loop that may be endless looks for signals after this many rounds.
 _ROUNDS_BETWEEN_SIGNALS = 1 << 17
+#: Where an object of Python's has the address of its class.
+_CLASS_OFFSET = object.__basicsize__ - 8
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+#: The functions and methods that compare the items of a container, which Python does by identity first.
+_SEARCHES = {
+    *(*_COMPARISONS, "contains", "getitem", "setitem", "delitem", "count", "index", "remove", "countOf", "indexOf"),
+    *("get", "pop", "setdefault", "move_to_end", "add", "discard", "frozenset", "fromkeys", "groupby", "mode"),
+}
 
 
 class Unreachable(Exception):
     """The code being written ends here: it has jumped away, or always raises."""
+
+
+class Undecided(Exception):
+    """A trial has looked at a value that is not known before the job. The expression in hand is then unknown too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +73,32 @@ class Value:
 
     @property
     def family(self) -> str:
+        if self.kind is kinds.UNKNOWN:
+            raise Undecided
         return self.kind.family
 
     @property
     def alternatives(self) -> Sequence[Value]:
-        return self.items if self.family == "union" else (self,)
+        return self.items if self.kind.family == "union" else (self,)
+
+    @property
+    def fields(self) -> dict[str, Value]:
+        return dict(zip(self.kind.detail, self.items, strict=True))
+
+    def parts(self) -> Iterator[Value]:
+        """It, and its items and alternatives at any depth."""
+        yield self
+        for item in self.items:
+            yield from item.parts()
+
+    def shared(self) -> Value:
+        return replace(self, is_fresh=False) if self.is_fresh else self
+
+    def fixed(self) -> Any:
+        """Its value, or MISSING if it can differ between records. An attribute that is used so becomes a constant."""
+        if self.kind is kinds.UNKNOWN:
+            raise Undecided
+        return self.place.pin() if self.place and not self.place.is_assigned else self.constant
 
 
 NOTHING = Value(NONE, constant=None)
@@ -73,6 +113,12 @@ class Label:
     name: str
     #: For each jump to it: the block that it leaves, the variables there, the value that it brings, and `at_hand`.
     jumps: list[tuple[str, Variables, Value, tuple[Value, ...]]] = field(default_factory=list)
+    #: What they bring, once the code has arrived.
+    value: Value = NOTHING
+
+
+#: Gives the next item of a loop, or jumps to the label if there is none.
+Step = Callable[[Label], Value]
 
 
 @dataclass
@@ -86,73 +132,69 @@ class Frame:
     returned: Label
     #: What is being translated.
     node: Any
-    #: For each open loop, where `continue` and `break` go.
-    loops: list[tuple[Label, Label]] = field(default_factory=list)
     #: The variables of the comprehensions that are open, with names that are theirs alone.
     renamed: dict[str, tuple[Hashable, str]] = field(default_factory=dict)
+    #: For each open loop, where `continue` and `break` go.
+    loops: list[tuple[Label, Label]] = field(default_factory=list)
+    #: For each open `except`, what it has caught.
+    caught: list[Value] = field(default_factory=list)
     #: The innermost statement that has begun.
     statement: Any = None
 
 
 @dataclass(frozen=True)
 class Operation:
-    """Something that compiled code asks Python to do."""
+    """Something that compiled code asks Python to do. A text in place of a function names a method of the runner."""
 
-    #: A text names a method of the runner.
-    function: Callable[..., Any] | str
+    function: Function | str
     arguments: Sequence[Kind]
     result: Kind | None
-    #: The calls that lead there, each as a function and a node of its source.
-    trace: Sequence[tuple[FunctionType, Any]]
+    trace: Trace
 
     @property
     def is_for_runner(self) -> bool:
         return isinstance(self.function, str)
 
 
-def flatten(value: Value, kind: Kind, code: Code) -> list[Word]:
-    """The value's words, laid out as a kind that holds it."""
-    if value.kind is kind and not kind.items:
-        return list(value.words)
-    found, zero = dict(_by_path(value, (), code)), code.word(0)
-    return [found.get(path, zero) for path in kind.paths]
+def by_kind(write: Callable[Parameters, Value | None]) -> Callable[Parameters, Value]:
+    """For a function of an emitter and values. It is called for each alternative of those passed by position."""
+
+    @functools.wraps(write)
+    def split(emit: Emitter, /, *arguments: Any, **keywords: Any) -> Value:
+        return emit.each(arguments, functools.partial(write, emit, **keywords))  # type: ignore[call-arg, arg-type]
+
+    return split  # type: ignore[return-value]
 
 
-def _by_path(value: Value, prefix: Path, code: Code) -> Iterator[tuple[Path, Word]]:
-    yield (*prefix, *kinds.TAG), value.word if value.family == "union" else code.word(value.kind.tag)
-    for alternative in value.alternatives:
-        tag = alternative.kind.tag
-        for path, word in zip(alternative.kind.own_paths, alternative.words, strict=True):
-            yield (*prefix, *path), word
-        for number, item in enumerate(alternative.items):
-            yield from _by_path(item, (*prefix, tag, number), code)
+def word_by_kind(write: Function) -> Callable[..., Word]:
+    """The same for a function that gives a word."""
+
+    def split(emit: Emitter, *arguments: Any) -> Word:
+        with suppress(Undecided):
+            return emit.each(arguments, lambda *given: emit.integer(write(emit, *given))).word
+        return emit.undecided()
+
+    return split
 
 
-def assemble(kind: Kind, words: Sequence[Word] | Iterator[Word]) -> Value:
+def assemble(kind: Kind, words: Iterable[Word]) -> Value:
     words = iter(words)
     own = [next(words) for _ in range(kind.width)]
     constant = kind.detail if kind.family in ("static", "none") else MISSING
     return Value(kind, own, [assemble(item, words) for item in kind.items], constant)
 
 
-def _parts(value: Value) -> Iterator[Value]:
-    """It, and its items and alternatives at any depth."""
-    yield value
-    for item in value.items:
-        yield from _parts(item)
-
-
-def _held(items: Sequence[Value]) -> list[Value]:
-    return [replace(item, is_fresh=False) if item.is_fresh else item for item in items]
-
-
 def tuple_value(items: Sequence[Value], cls: type = tuple) -> Value:
-    if any(item.kind is kinds.UNKNOWN for item in items):
+    if UNKNOWN.kind in (item.kind for item in items):
         return UNKNOWN
-    items = _held(items)
     is_constant = cls is tuple and all(item.constant is not MISSING for item in items)
     constant = tuple(item.constant for item in items) if is_constant else MISSING
-    return Value(kinds.tuple_of((item.kind for item in items), cls), (), items, constant)
+    return Value(kinds.tuple_of((item.kind for item in items), cls), (), [it.shared() for it in items], constant)
+
+
+def lazy(detail: Function, label: str = "iterator") -> Value:
+    """What exists only while the code is translated: a "function", or an "iterator" whose detail gives its `Step`."""
+    return Value(Kind("lazy", label, (), detail))
 
 
 class Emitter:
@@ -167,18 +209,18 @@ class Emitter:
         self.frames: list[Frame] = []
         #: Replaced, never changed, since jumps keep it.
         self.variables: Variables = {}
-        #: Where an exception goes.
-        self.handler = self.label()
+        #: An exception goes to the last of these.
+        self.handlers: list[Label] = []
         #: The kinds of what has been put in attributes and containers, and of what attributes may lead to.
         self.stored: list[Kind] = []
         self.kept: list[Kind] = []
-        #: Objects that the code needs the addresses of, and such addresses. It is passed a table of them.
-        self.addresses: list[Any] = []
+        #: The table of addresses that the code is passed, and the objects that must stay alive for it.
+        self.addresses: list[int] = []
         self.alive: list[Any] = []
         #: The kinds of what Python is given to look at, and where.
-        self.shown: list[tuple[Kind, Sequence[tuple[FunctionType, Any]]]] = []
+        self.shown: list[tuple[Kind, Trace]] = []
         #: Likewise for what the interpreter works on. It has a place even if it takes no such thing.
-        self.given: list[tuple[Kind, Sequence[tuple[FunctionType, Any]]]] = []
+        self.given: list[tuple[Kind, Trace]] = []
         #: Containers that the open statements have taken, which may be in no variable and no attribute any more.
         self.in_hand: list[Value] = []
         #: Those that were taken on every way to here, so that the code here has their words.
@@ -187,7 +229,7 @@ class Emitter:
         self.bound_containers: list[Value] = []
         #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
         self.takings: list[Contents | None] = []
-        self.latest_identity = code.cell(code.load(self.context + 8 * memory.IDENTITY))
+        self.latest_identity = code.cell(self.read_context(memory.IDENTITY))
         #: Python takes a NaN in a container for equal to the same object, and floats have no identity here. But one
         #: that a batch has just brought is not one that is read from an attribute or a container, unless this cell is
         #: set. These are the names of the words of each.
@@ -196,22 +238,26 @@ class Emitter:
         self.may_share_nan = code.cell(0)
         self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
+    def inline(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        raise NotImplementedError
+
+    def collect(self, values: list[Value]) -> list[Value]:
+        """Has the garbage collected, and gives these values at their new addresses."""
+        raise NotImplementedError
+
     # Values.
 
     def constant(self, value: Any) -> Value:
         word, kind = self.code.word, kinds.kind_of_scalar(value)
-        if is_plain_tuple(type(value)):
+        if kinds.is_plain_tuple(type(value)):
             return tuple_value(list(map(self.constant, value)), type(value))
         if kind is None or kind is NONE:
             return Value(kind or kinds.static(value), constant=value)
         if kind in (STR, BYTES):
             data = value if kind is BYTES else value.encode("utf-8", "surrogatepass")
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
-        if kind.is_time:
-            return Value(kind, [word((value - kind.zero) // kinds.MICROSECOND)], (), value)
-        if kind is kinds.DECIMAL:
-            return Value(kind, [word(kinds.pack_decimal(value) or 0)], (), value)
-        return Value(kind, [word(bits_of(float(value)) if kinds.is_float(kind) else int(value))], (), value)
+        number = bits_of(float(value)) if kinds.is_float(kind) else kinds.word_of(kind, value)
+        return Value(kind, [word(number)], (), value)
 
     def integer(self, word: Operand) -> Value:
         word = self.code.word(word)
@@ -222,21 +268,49 @@ class Emitter:
         return Value(BOOL, [word], (), MISSING if word.known is None else bool(word.known))
 
     def row(self, fields: dict[str, Value]) -> Value:
-        items = _held(list(fields.values()))
-        if any(item.kind is kinds.UNKNOWN for item in items):
+        if (items := tuple_value(list(fields.values()))) is UNKNOWN:
             return UNKNOWN
-        return Value(kinds.row_of(fields, (item.kind for item in items)), [self.new_identity()], items, is_fresh=True)
+        return Value(kinds.row_of(fields, items.kind.items), [self.new_identity()], items.items, is_fresh=True)
 
     def new_identity(self) -> Word:
         self.latest_identity.set(identity := self.latest_identity.get() - 1)
         return identity
 
-    def constant_of(self, value: Value) -> Any:
-        """Its value, or MISSING if it can differ between records. An attribute that is used so becomes a constant."""
-        return value.place.pin() if value.place and not value.place.is_assigned else value.constant
+    def flatten(self, value: Value, kind: Kind) -> list[Word]:
+        """The value's words, laid out as a kind that holds it."""
+        if value.kind is kind and not kind.items:
+            return list(value.words)
+        found, zero = dict(self._by_path(value, ())), self.code.word(0)
+        return [found.get(path, zero) for path in kind.paths]
+
+    def _by_path(self, value: Value, prefix: Path) -> Iterator[tuple[Path, Word]]:
+        yield (*prefix, *kinds.TAG), value.word if value.kind.family == "union" else self.code.word(value.kind.tag)
+        for alternative in value.alternatives:
+            for path, word in zip(alternative.kind.own_paths, alternative.words, strict=True):
+                yield (*prefix, *path), word
+            for number, item in enumerate(alternative.items):
+                yield from self._by_path(item, (*prefix, alternative.kind.tag, number))
+
+    # Memory.
 
     def load(self, kind: Kind, address: Word) -> Value:
         return assemble(kind, self.code.load_all(address, len(kind.paths)))
+
+    def read_context(self, number: int) -> Word:
+        return self.code.load(self.context + 8 * number)
+
+    def heap(self, is_lasting: bool = False) -> Word:
+        self.takings.append(None)
+        return self.context + 8 * (memory.LASTING if is_lasting else memory.SCRATCH)
+
+    def address(self, address: int) -> Word:
+        """It may not be in the code, which other processes load too."""
+        self.addresses.append(address)
+        return self.code.load(self.code.parameters[3] + 8 * (len(self.addresses) - 1))
+
+    def address_of(self, thing: Any) -> Word:
+        self.alive.append(thing)
+        return self.address(id(thing))
 
     def take_in_hand(self, value: Value) -> Value:
         if value.kind.has(*kinds.CONTAINERS):
@@ -249,166 +323,142 @@ class Emitter:
         del self.in_hand[count:]
         self.at_hand = tuple(value for value in self.at_hand if value in self.in_hand)
 
-    def heap(self, is_lasting: bool = False) -> Word:
-        self.takings.append(None)
-        return self.context + 8 * (memory.LASTING if is_lasting else memory.SCRATCH)
-
-    def address(self, thing: Any, *, is_object: bool = False) -> Word:
-        """That of a Python object; or an int itself. Neither may be in the code, which other processes load too."""
-        self.addresses.append(id(thing) if is_object else thing)
-        self.alive.append(thing)
-        return self.code.load(self.code.parameters[3] + 8 * (len(self.addresses) - 1))
-
-    def keep(self, value: Value) -> Value:
-        """The same value, with its text where it outlives the batch."""
+    def store(self, value: Value, growing: Growing, is_lasting: bool) -> list[Word]:
+        """Its words for an attribute or a container. If that outlives the batch, so must all that they point to."""
+        if value.kind.has("lazy"):
+            raise Refusal("a range, a generator or an inner function cannot be kept; put its items in list()")
         kinds.refuse_view(value.kind)
-        self.kept.append(value.kind)
-        self.keep_results(value)
-        return self._keep_texts(value)
+        self.stored.append(kind := growing.widen(value.kind))
+        self._note_nans(value)
+        if is_lasting:
+            self.kept.append(value.kind)
+            self.keep_results(value)
+        return self.flatten(self._with_lasting_texts(value) if is_lasting else value, kind)
+
+    def _with_lasting_texts(self, value: Value) -> Value:
+        def one(value: Value) -> Value:
+            if value.family not in kinds.TEXTS:
+                return Value(value.kind, value.words, list(map(self._with_lasting_texts, value.items)))
+            copy = self.code.call(routines.duplicate, self.heap(True), *value.words[:2])
+            return Value(value.kind, [copy, *value.words[1:]])
+
+        return self.each([value], one) if value.constant is MISSING and value.kind.has(*kinds.TEXTS) else value
 
     def keep_results(self, value: Value) -> None:
         """What the interpreter has given so far then outlives the record, if the value refers to any of it."""
         code, header = self.code, self.context + 8 * memory.RESULTS
-        for part in _parts(value):
-            if part.kind is kinds.ANY:
+        for part in value.parts():
+            if part.kind is ANY:
                 ends = (code.load(header + offset) for offset in (routines.NEXT_RESULT, routines.END_OF_KEPT))
                 code.store(header + routines.END_OF_KEPT, part.word.ne(0).pick(*ends))
 
-    def note_stored(self, value: Value, kind: Kind) -> None:
-        """It is put in an attribute or a container, of this kind."""
-        self.stored.append(kind)
-        for part in _parts(value):
+    def _note_nans(self, value: Value) -> None:
+        for part in value.parts():
             if kinds.is_float(part.kind):
-                self.may_share_nan.set(self.may_share_nan.get() | self.code.compare_floats("uno", part.word, part.word))
+                self.may_share_nan.set(self.may_share_nan.get() | self.code.is_nan(part.word))
 
     def note_read(self, value: Value) -> Value:
         """It comes from an attribute or a container."""
-        self.read.update(part.word.name for part in _parts(value) if kinds.is_float(part.kind))
+        self.read.update(part.word.name for part in value.parts() if kinds.is_float(part.kind))
         return self.take_in_hand(value)
-
-    def _keep_texts(self, value: Value) -> Value:
-        if value.constant is not MISSING or not value.kind.has(*kinds.TEXTS):
-            return value
-        return self.each([value], self._keep_one)
-
-    def _keep_one(self, value: Value) -> Value:
-        if value.family not in kinds.TEXTS:
-            return Value(value.kind, value.words, [self._keep_texts(item) for item in value.items])
-        return Value(
-            value.kind, [self.code.call(routines.duplicate, self.heap(True), *value.words[:2]), *value.words[1:]]
-        )
 
     # Branches.
 
-    def label(self) -> Label:
-        return Label(self.code.label())
-
-    def maybe(self) -> AbstractContextManager[None]:
-        """Around code that may end early. What follows it must begin at a label."""
-        return suppress(Unreachable)
-
-    def jump(self, label: Label, value: Value = NOTHING) -> None:
-        label.jumps.append((self.code.block, self.variables, value, self.at_hand))
+    def jump(self, label: Label, value: Value | None = None) -> None:
+        label.jumps.append((self.code.block, self.variables, value or NOTHING, self.at_hand))
         self.code.jump(label.name)
 
-    def leave(self, label: Label, value: Value = NOTHING) -> NoReturn:
+    def leave(self, label: Label, value: Value | None = None) -> NoReturn:
         self.jump(label, value)
         raise Unreachable
 
-    def branch(self, condition: Word, yes: Label, no: Label, is_likely: bool = False) -> None:
-        if condition.known is not None:
-            self.jump(yes if condition.known else no)
-            return
-        for label in (yes, no):
-            label.jumps.append((self.code.block, self.variables, NOTHING, self.at_hand))
-        self.code.branch(condition, yes.name, no.name, is_likely)
-
     def require(self, condition: Word, otherwise: Label, is_likely: bool = False) -> None:
-        self.branch(condition, onward := self.label(), otherwise, is_likely)
-        self.arrive(onward)
+        if condition.known == 0:
+            self.leave(otherwise)
+        if condition.known is None:
+            otherwise.jumps.append((self.code.block, self.variables, NOTHING, self.at_hand))
+            self.code.branch(condition, onward := self.code.label(), otherwise.name, is_likely)
+            self.code.start(onward)
 
-    def arrive(self, label: Label) -> Value:
-        """Goes on at the label, once all jumps to it are written. Gives the value that they bring."""
-        if not label.jumps:
+    @contextmanager
+    def block(self) -> Iterator[Label]:
+        """The code after it goes on from its end, if that is reached, and from every jump to its label."""
+        with suppress(Unreachable):
+            yield (end := Label(self.code.label()))
+            self.jump(end)
+        if not end.jumps:
             raise Unreachable
-        self.code.start(label.name)
-        blocks, states, values, hands = zip(*label.jumps, strict=True)
+        self.code.start(end.name)
+        blocks, states, values, hands = zip(*end.jumps, strict=True)
         self.at_hand = tuple(value for value in hands[0] if all(value in hand for hand in hands))
         self.variables = states[0]
         if any(state is not states[0] for state in states):
-            live = {frame.key for frame in self.frames}
-            names = dict.fromkeys(name for state in states for name in state if name[0] in live)
+            names = self.live(dict.fromkeys(name for state in states for name in state))
             self.variables = {name: self._merge(blocks, [it.get(name, UNBOUND) for it in states]) for name in names}
-        return self._merge(blocks, values)
+        end.value = self._merge(blocks, values)
+
+    def live(self, variables: dict[Any, Any]) -> Variables:
+        """Those of the functions that have not returned."""
+        scopes = {frame.key for frame in self.frames}
+        return {name: value for name, value in variables.items() if name[0] in scopes}
 
     def _merge(self, blocks: Sequence[str], values: Sequence[Value]) -> Value:
         if all(_is_same(value, values[0]) for value in values):
             return values[0]
-        kind = values[0].kind
-        for value in values:
-            kind = kinds.join(kind, value.kind)
+        kind = functools.reduce(kinds.join, (value.kind for value in values))
         if kind.family == "union" and kind.has("lazy"):
             raise Refusal("this can only be looped over where it is made; put it in the `for` itself")
         words = []
-        for sources in zip(*(flatten(value, kind, self.code) for value in values), strict=True):
+        for sources in zip(*(self.flatten(value, kind) for value in values), strict=True):
             is_one = len({source.name for source in sources}) == 1
-            words.append(sources[0] if is_one else self.code.compute(_phi(blocks, sources)))
+            words.append(sources[0] if is_one else self.code.phi(blocks, sources))
         return replace(assemble(kind, words), is_fresh=all(it.is_fresh or not it.kind.has("row") for it in values))
 
-    def meet(self, *arms: tuple[Label, Callable[[], Value | None]]) -> Value:
-        """Writes the code of each label, and goes on where they all end."""
-        end = self.label()
-        for label, write in arms:
-            with self.maybe():
-                self.arrive(label)
-                self.jump(end, write() or NOTHING)
-        return self.arrive(end)
-
-    def choose(
-        self,
-        condition: Word,
-        if_true: Callable[[], Value | None],
-        if_false: Callable[[], Value | None] = lambda: None,
-        is_likely: bool = False,
-    ) -> Value:
+    def choose(self, condition: Word, if_true: Function, if_false: Function, is_likely: bool = False) -> Value:
         if condition.known is not None:
             return (if_true if condition.known else if_false)() or NOTHING
-        self.branch(condition, yes := self.label(), no := self.label(), is_likely)
-        return self.meet((yes, if_true), (no, if_false))
+        with self.block() as end:
+            with self.block() as otherwise:
+                self.require(condition, otherwise, is_likely)
+                self.leave(end, if_true())
+            self.leave(end, if_false())
+        return end.value
 
-    def first(
-        self, cases: Sequence[tuple[Callable[[], Word], Callable[[], Value]]], last: Callable[[], Value]
-    ) -> Value:
-        """`if`, `elif` and `else`."""
-        arms = []
-        with self.maybe():
-            for test, write in cases:
-                self.branch(test(), yes := self.label(), no := self.label())
-                arms.append((yes, write))
-                self.arrive(no)
-            self.jump(rest := self.label())
-            arms.append((rest, last))
-        return self.meet(*arms)
+    def pick(self, condition: Word, if_true: Function, if_false: Function, is_likely: bool = False) -> Word:
+        """The same for words."""
+        return self.choose(condition, lambda: self.integer(if_true()), lambda: self.integer(if_false()), is_likely).word
 
-    def each(self, values: Sequence[Value], write: Callable[..., Value | None]) -> Value:
+    def unless(self, condition: Word, rare: Function) -> None:
+        self.choose(condition, lambda: None, rare, is_likely=True)
+
+    def first(self, items: Iterable[Any], test: Callable[[Any], Word], write: Function, otherwise: Function) -> Value:
+        """`write(item)` for the first item that passes the test."""
+        with self.block() as end:
+            for item in items:
+                with self.block() as following:
+                    self.require(test(item), following)
+                    self.leave(end, write(item))
+            self.leave(end, otherwise())
+        return end.value
+
+    def any_of(self, items: Iterable[Any], test: Callable[[Any], Word]) -> Value:
+        return self.first(items, test, lambda _: self.boolean(1), lambda: self.boolean(0))
+
+    def each(self, values: Sequence[Any], write: Callable[..., Value | None]) -> Value:
         """Calls `write` for every combination of the values' alternatives, each in a branch of its own."""
-        if any(value.kind is kinds.UNKNOWN for value in values):
-            return UNKNOWN
-        position = next((number for number, value in enumerate(values) if value.family == "union"), None)
-        if position is None:
+        unions = [value for value in values if isinstance(value, Value) and value.family == "union"]
+        if not unions:
             return write(*values) or NOTHING
-        union = values[position]
 
-        def arm(item: Value) -> tuple[Callable[[], Word], Callable[[], Value]]:
-            narrowed = [item if value is union else value for value in values]
-            return lambda: union.word.eq(item.kind.tag), lambda: self.each(narrowed, write)
+        def narrowed(item: Value) -> Value:
+            return self.each([item if value is unions[0] else value for value in values], write)
 
-        *cases, (_, last) = map(arm, union.items)
-        return self.first(cases, last)
+        tag, (*others, last) = unions[0].word, unions[0].items
+        return self.first(others, lambda item: tag.eq(item.kind.tag), narrowed, lambda: narrowed(last))
 
     def undecided(self) -> Word:
-        """A condition on an unknown value, so that both branches are checked."""
-        return self.code.load(self.context)
+        """A condition on an unknown value, so that a trial checks both branches."""
+        return self.read_context(memory.POSITION)
 
     # Loops.
 
@@ -417,64 +467,68 @@ class Emitter:
         return (*self.frames[-1].key, self.frames[-1].node) if self.frames else ()
 
     @contextmanager
-    def loop(self, purpose: str = "", using: Sequence[Value] | None = None) -> Iterator[Label]:
-        """Repeats what is written inside, which must jump out. Gives the label of the next round.
+    def loop(self, purpose: str = "", using: Sequence[Value] | None = None) -> Iterator[tuple[Label, Label]]:
+        """Repeats what is written inside. Gives the label of the next round, and that of the code after the loop.
 
         Which variables it changes, and to what kinds, is known only at its end. The next pass makes use of that.
         One that the user may have made long has `using`: the values besides the variables that its rounds go by.
         """
         code, before, entry = self.code, self.variables, self.code.block
         carried = self.knowledge.loops[self.port, purpose, self.site()]
-        end_round = None if using is None else self._begin_long_loop(using)
+        end_round = (lambda: None) if using is None else self._begin_long_loop(using)
         code.jump(head := code.label())
         code.start(head)
         phis = []
         for name, growing in carried.items():
             kind = growing.widen(before.get(name, UNBOUND).kind)
-            sources = flatten(before.get(name, UNBOUND), kind, code)
             phis.append((name, kind, len(code.lines)))
-            self.variables = self.variables | {
-                name: assemble(kind, [code.compute(_phi([entry], [it])) for it in sources])
-            }
-        at_head, again = self.variables, self.label()
-        with self.maybe():
-            yield again
-            self.jump(again)
-        with self.maybe():
-            self.arrive(again)
-            if end_round:
-                end_round()
-            live = {frame.key for frame in self.frames}
-            for name, value in self.variables.items():
-                if name[0] in live and not _is_same(value, at_head.get(name, UNBOUND)):
+            words = [code.phi([entry], [word]) for word in self.flatten(before.get(name, UNBOUND), kind)]
+            self.variables = self.variables | {name: assemble(kind, words)}
+        at_head = self.variables
+        with self.block() as done:
+            with self.block() as again:
+                yield again, done
+            end_round()
+            for name, value in self.live(self.variables).items():
+                if not _is_same(value, at_head.get(name, UNBOUND)):
                     carried.setdefault(name, Growing()).widen(value.kind)
             for name, kind, first_line in phis:
-                for line, word in enumerate(flatten(self.variables.get(name, UNBOUND), kind, code), first_line):
+                for line, word in enumerate(self.flatten(self.variables.get(name, UNBOUND), kind), first_line):
                     code.lines[line] += f", [{word}, %{code.block}]"
             code.jump(head)
+            raise Unreachable
+
+    def counting(self, count: Word | Callable[[], Word], item_at: Callable[[Word], Value] | None = None) -> Step:
+        """Of the items at 0, 1 and so on, or of those numbers. A count that may change is a function."""
+        counter = self.code.cell(0)
+
+        def step(done: Label) -> Value:
+            self.require((number := counter.get()) < (count() if callable(count) else count), done)
+            counter.set(number + 1)
+            return (item_at or self.integer)(number)
+
+        return step
+
+    def for_each(self, step: Step, body: Function, purpose: str, using: Sequence[Value] | None = None) -> None:
+        with self.loop(purpose, using) as (_, done):
+            body(step(done))
 
     def _begin_long_loop(self, using: Sequence[Value]) -> Callable[[], None]:
         """Gives what writes the end of a round, where signals are handled and garbage is collected."""
-        code, context, before, first_taking = self.code, self.context, self.variables, len(self.takings)
-        known = (*using, *before.values(), *self.at_hand)
-        roots = [value for value in dict.fromkeys(known) if value.kind.has(*kinds.CONTAINERS)]
+        before, first_taking = self.variables, len(self.takings)
+        roots = [
+            it for it in dict.fromkeys((*using, *before.values(), *self.at_hand)) if it.kind.has(*kinds.CONTAINERS)
+        ]
         unseen = [value.kind for value in (*self.in_hand, *self.bound_containers) if value not in roots]
-        first_number = self.integer(code.load(context + 8 * memory.NUMBER))
-
-        def next_due() -> Word:
-            return code.load(context + 8 * memory.TAKEN) + code.load(context + 8 * memory.ALLOWANCE)
-
-        due = code.cell(next_due())
+        first_number = self.integer(self.read_context(memory.NUMBER))
+        due = self.code.cell(self.read_context(memory.TAKEN) + self.read_context(memory.ALLOWANCE))
 
         def collect() -> None:
-            own = {
-                name: value
-                for name, value in self.variables.items()
-                if value is not before.get(name) and value.constant is MISSING and value.kind.has(*collector.POINTING)
-            }
+            changed = {name: value for name, value in self.variables.items() if value is not before.get(name)}
+            own = {name: it for name, it in changed.items() if it.constant is MISSING and it.kind.has(*kinds.POINTING)}
             moved = self.collect([first_number, *own.values(), *roots])[1:]
             self.variables = self.variables | dict(zip(own, moved, strict=False))
-            due.set(next_due())
+            due.set(self.read_context(memory.TAKEN) + self.read_context(memory.ALLOWANCE))
 
         def look_for_signals() -> None:
             self._rounds_left.set(_ROUNDS_BETWEEN_SIGNALS)
@@ -482,84 +536,52 @@ class Emitter:
 
         def end_round() -> None:
             takings = self.takings[first_taking:]
-            filled = {contents.root() for contents in takings if contents}
             # The collector would miss what is put in a container that only the code around the loop still holds.
-            if takings and filled.isdisjoint(kinds.contents_within(unseen)):
-                self.choose(code.load(context + 8 * memory.TAKEN) < due.get(), lambda: None, collect, is_likely=True)
+            if takings and {it.root() for it in takings if it}.isdisjoint(kinds.contents_within(unseen)):
+                self.unless(self.read_context(memory.TAKEN) < due.get(), collect)
             self._rounds_left.set(left := self._rounds_left.get() - 1)
-            self.choose(left.ne(0), lambda: None, look_for_signals, is_likely=True)
+            self.unless(left.ne(0), look_for_signals)
 
         return end_round
 
-    def collect(self, values: list[Value]) -> list[Value]:
-        """Has the garbage collected, and gives these values at their new addresses."""
-        raise NotImplementedError
+    # Calls of Python by way of the runner.
 
-    # Calls back into Python.
-
-    def trace(self) -> list[tuple[FunctionType, Any]]:
+    def trace(self) -> Trace:
         return [(frame.function, frame.node) for frame in self.frames]
 
-    def show(self, kind: Kind) -> None:
-        kinds.refuse_view(kind)
-        self.shown.append((kind, self.trace()))
-
-    def ask(self, function: Callable[..., Any] | str, values: Sequence[Value], result: Kind | None = None) -> Value:
-        """Has Python do this. It takes microseconds, so it is for errors and rare cases."""
-        if any(value.kind is kinds.UNKNOWN for value in values):
-            return UNKNOWN
-        if any(value.kind.has("lazy") for value in values):
-            raise Refusal("this can only be looped over; write a loop, or put it in list()")
+    def show(self, *values: Value) -> None:
         for value in values:
-            if result is not kinds.UNBOUND:
-                self.show(value.kind)
-        if result and result.has(*collector.POINTING):
-            self.takings.append(None)
-        buffer = self.call_back(function, values, result)
-        return self.load(result, buffer) if result else NOTHING
+            kinds.refuse_view(value.kind)
+            self.shown.append((value.kind, self.trace()))
 
-    def call_back(self, function: Callable[..., Any] | str, values: Sequence[Value], result: Kind | None) -> Word:
+    def ask(self, function: Function | str, values: Sequence[Value], result: Kind | None = None) -> Value:
+        if any(value.family == "lazy" or value.kind.has("lazy") for value in values):
+            raise Refusal("this can only be looped over; write a loop, or put it in list()")
+        if result is not kinds.UNBOUND:
+            self.show(*values)
+        if result and result.has(*kinds.POINTING):
+            self.takings.append(None)
+        return self.load(result or NONE, self.call_back(function, values, result))
+
+    def call_back(self, function: Function | str, values: Sequence[Value], result: Kind | None) -> Word:
         """Python gets the operation's number and then the values' words, whose address this gives."""
-        code = self.code
         self.operations.append(Operation(function, [value.kind for value in values], result, self.trace()))
-        words = [word for value in values for word in flatten(value, value.kind, code)]
-        buffer = code.buffer([len(self.operations) - 1, *words], 1 + len(result.paths) if result else 0)
-        callback = code.load(self.context + 8 * memory.CALLBACK)
-        self.require(code.call_address(callback, "ww", buffer), self.handler, True)
+        words = [word for value in values for word in self.flatten(value, value.kind)]
+        buffer = self.code.buffer([len(self.operations) - 1, *words], 1 + len(result.paths) if result else 0)
+        self.require(self.code.call_address(self.read_context(memory.CALLBACK), "ww", buffer), self.handlers[-1], True)
         return buffer + 8
 
-    def fail(self, function: Callable[..., Any], values: Sequence[Value] = ()) -> NoReturn:
-        """Has Python do this, which raises."""
+    def fail(self, function: Function | Exception, values: Sequence[Value] = ()) -> NoReturn:
+        """Has Python do this, which raises. In place of a function it may be an exception, to raise a new one like."""
+        if isinstance(function, Exception):
+            function = functools.partial(raise_new, type(function), *function.args)
         self.ask(function, values, kinds.UNBOUND)
-        self.leave(self.handler)
+        self.leave(self.handlers[-1])
 
-    def check(self, condition: Word, function: Callable[..., Any], values: Sequence[Value] = ()) -> None:
-        self.choose(condition, lambda: None, lambda: self.fail(function, values), is_likely=True)
+    def check(self, condition: Word, function: Function | Exception, values: Sequence[Value] = ()) -> None:
+        self.unless(condition, lambda: self.fail(function, values))
 
-    def usually(self, condition: Word, usual: Value, function: Callable[..., Any], values: Sequence[Value]) -> Value:
-        """`usual` if the condition holds, and otherwise whatever Python makes of the call."""
-        return self.choose(condition, lambda: usual, lambda: self.call(function, values, usual.kind), is_likely=True)
-
-    # These are written in `interpreter`.
-
-    def call(self, function: Callable[..., Any], values: Sequence[Value], result: Kind) -> Value:
-        raise NotImplementedError
-
-    def interpret(
-        self, function: Callable[..., Any], values: Sequence[Value], what: str, result: Kind | None = None
-    ) -> Value:
-        raise NotImplementedError
-
-    def leave_to_interpreter(
-        self,
-        function: Callable[..., Any],
-        values: Sequence[Value],
-        result: Kind | None = None,
-        guess: Sequence[Kind] = (),
-    ) -> Value:
-        raise NotImplementedError
-
-    def fail_if_python_would(self, function: Callable[..., Any], values: Sequence[Value]) -> None:
+    def _fail_if_python_would(self, function: Function, values: Sequence[Value]) -> None:
         """If Python raises for all values of these kinds, so does the code, should it get here."""
         with suppress(LookupError):
             samples = [kinds.sample(value.kind) for value in values]
@@ -570,22 +592,281 @@ class Emitter:
             except Exception:
                 pass
 
-    def unsupported(self, function: Callable[..., Any], values: Sequence[Value], what: str) -> NoReturn:
-        self.fail_if_python_would(function, values)
-        for value in values:
-            kinds.refuse_view(value.kind)
+    def unsupported(self, function: Function | None, values: Sequence[Value], what: str) -> NoReturn:
         families = {value.family for value in values}
+        if function:
+            self._fail_if_python_would(function, values)
+        self.show(*values)
         remedy = "do it in a plain filter before or after this one"
-        if "array" in families:
+        if any(value.kind.has("array") for value in values):
             remedy = "write a loop over the array's items, or call a @kernel"
-        elif families & set(kinds.HELD):
-            remedy = WHAT_PYTHON_TAKES
-        raise Refusal(f"{what} of {' and '.join(str(value.kind) for value in values)} does not compile; {remedy}")
+        elif not function or families & set(kinds.HELD):
+            remedy = "the interpreter can be given numbers, text, tuples, objects, and lists or records of those"
+        listed = " and ".join(str(value.kind) for value in values)
+        problem = f"{what} of {listed} does not compile" if function else f"{what} does not compile for this {listed}"
+        raise Refusal(f"{problem}; {remedy}")
+
+    # Calls of Python through its C API.
+
+    def usually(self, condition: Word, usual: Value, function: Function, values: Sequence[Value]) -> Value:
+        """`usual` if the condition holds, and otherwise whatever Python makes of the call."""
+        return self.choose(condition, lambda: usual, lambda: self.call(function, values, usual.kind), is_likely=True)
+
+    def call(self, function: Function, values: Sequence[Value], result: Kind) -> Value:
+        """Calls a function that changes nothing, and whose result is of a known kind."""
+        if result not in kinds.PLAIN.values() or not all(kinds.can_pass(value.kind) for value in values):
+            return self.ask(function, values, result)
+        self.show(*values)
+        return self._result_of(self._call_object(function, *map(self._box, values)), result)
+
+    def are_one_object(self, left: Value, right: Value) -> Word:
+        first, second = self._box(left), self._box(right)
+        for pointer in (first, second):
+            self.code.call_c("Py_DecRef", pointer)
+        return first.eq(second)
+
+    def interpret(self, function: Function, values: Sequence[Value], what: str, result: Kind | None = None) -> Value:
+        """An operation that does not compile. The interpreter does it for what is only held here, and for numbers."""
+        families = {value.family for value in values}
+        if families.isdisjoint((*kinds.HELD, *kinds.NUMBERS)) or not all(kinds.can_pass(it.kind) for it in values):
+            self.unsupported(function, values, what)
+        if families.isdisjoint(kinds.HELD):
+            self._fail_if_python_would(function, values)
+        return self.leave_to_interpreter(function, values, result)
+
+    def interpret_call(self, function: Function, values: list[Value], keywords: dict[str, Value], what: str) -> Value:
+        """`function` is not shown to the runner's checks, so an object that it works on must be among the values."""
+        for value in (*values, *keywords.values()):
+            if not kinds.can_pass(value.kind):
+                self.unsupported(None, [value], what)
+        return self.leave_to_interpreter(*with_keywords(function, values, keywords))
+
+    def leave_to_interpreter(self, function: Function, values: Sequence[Value], result: Kind | None = None) -> Value:
+        """It must be able to pass all the values."""
+        name = getattr(values[0].constant if function is call_first else function, "__name__", "")
+        owner, sought = getattr(values[0].constant, "__self__", sys), values[min(1, len(values) - 1)]
+        self._give(values)
+        guarded, pointers = self._guarded(function, values), list(map(self._box, values))
+        if name in _SEARCHES and sought.kind.has("float", "numpy", "list", "row", *kinds.HELD):
+            # Each NaN that is boxed is a new object. Only one that a batch has just brought is surely new in Python.
+            is_brought = kinds.is_float(sought.kind) and sought.word.name in self.brought
+            in_doubt = self.code.load(self._address_of_nan_flag()) & (self.may_share_nan.get() if is_brought else 1)
+            careful = memory.refusing_nans(
+                guarded, int(function is call_first and isinstance(owner, type | ModuleType))
+            )
+            answer = self.pick(
+                in_doubt, lambda: self._call_object(careful, *pointers), lambda: self._call_object(guarded, *pointers)
+            )
+        else:
+            answer = self._call_object(guarded, *pointers)
+        for value in values:
+            self._note_nans(value)
+        if result:
+            self.show(*values)
+            return self._result_of(answer, result)
+        # Each result that is learnt costs a compilation. And a simulation may be one long record, at whose end it is
+        # too late to learn what its random numbers are.
+        guess = [BOOL] if name in _COMPARISONS else [INT, kinds.FLOAT] if "random" in type(owner).__module__ else []
+        operands = (value.constant if type(value.constant) is int else value.kind.label for value in values)
+        return self._unboxed(answer, self.knowledge.results.setdefault((self.site(), name, *operands), guess), True)
+
+    def hand_over(self, row: Value) -> Value:
+        """A record that nothing else holds, as a dict of Python's."""
+        self._give([row])
+        return self._unboxed(self._box(row), [])
+
+    def copy_held(self, value: Value) -> Value:
+        """The same value, with copies of the objects that the interpreter could change before it is sent."""
+
+        def one(value: Value) -> Value:
+            if value.family in kinds.HELD:
+                is_fixed = issubclass(kinds.class_of(value.kind), kinds.NEVER_CHANGED)
+                return value if is_fixed else self._unboxed(self._call_object(_copy, self._box(value)), [])
+            items = list(map(self.copy_held, value.items))
+            if value.family == "row":
+                return self.row(dict(zip(value.kind.detail, items, strict=True)))
+            return tuple_value(items, value.kind.detail) if value.family == "tuple" else value
+
+        return self.each([value], one) if value.kind.has(*kinds.HELD) else value
+
+    def _give(self, values: Sequence[Value]) -> None:
+        self.given += [(kind, self.trace()) for kind in (NONE, *(value.kind for value in values))]
+        self.knowledge.note(self.knowledge.given_away, id(None))
+        for kind in kinds.kinds_within(value.kind for value in values):
+            if kind is kinds.UNKNOWN:
+                raise Undecided
+            if kind.family == "row":
+                self.stored.append(kind)
+            if kind.family == "static":
+                self.knowledge.note(self.knowledge.given_away, id(getattr(kind.detail, "__self__", kind.detail)))
+
+    def _guarded(self, function: Function, values: Sequence[Value]) -> Function:
+        """The same function, but it refuses to change the copy of a list or a record, or to keep it."""
+        numbered = [(number, kind) for number, value in enumerate(values) for kind in value.kind.alternatives]
+        copies, kept = [it for it in numbered if it[1].family in ("list", "row")], self.knowledge.kept_rows
+
+        def guard(*given: Any) -> Any:
+            before = [(_identities(given[number]), sys.getrefcount(given[number])) for number, _ in copies]
+            result = function(*given)
+            for (number, kind), (items, count) in zip(copies, before, strict=True):
+                is_kept = type(given[number]) is kinds.class_of(kind) and sys.getrefcount(given[number]) > count
+                if items != _identities(given[number]) or (is_kept and (kind.family == "list" or kind.label in kept)):
+                    raise Refusal(f"this changes or keeps a {kind} that compiled code holds; pass it a tuple")
+            return result
+
+        return guard if copies else function
+
+    # Values as Python's objects. Each pointer is a reference of its own, or 0 if an exception has been set.
+
+    def _call_object(self, function: Function, *pointers: Word) -> Word:
+        """Compiled code does by itself what `call_first` and `Method` do, which spares a frame of Python's."""
+        is_own = function is call_first or isinstance(function, Method)
+        callee, *arguments = pointers if is_own else (self._reference(function), *pointers)
+        if isinstance(function, Method):
+            callee = self.code.call(routines.attribute_of, callee, self.address_of(function.__name__))
+        return self.code.call(routines.call_object, callee, self._tuple(arguments))
+
+    def _reference(self, thing: Any) -> Word:
+        self.code.call_c("Py_IncRef", pointer := self.address_of(thing))
+        return pointer
+
+    def _tuple(self, pointers: Sequence[Word]) -> Word:
+        made = self.code.call_c("PyTuple_New", len(pointers))
+        for number, pointer in enumerate(pointers):
+            self.code.call_c("PyTuple_SetItem", made, number, pointer)
+        return made
+
+    def _address_of_nan_flag(self) -> Word:
+        return self.address(ctypes.addressof(self.knowledge.has_boxed_nan))
+
+    @word_by_kind
+    def _box(self, value: Value) -> Word:
+        code, kind = self.code, value.kind
+        if kind.family in ("none", "static") or type(value.constant) in (*kinds.PLAIN, *kinds.TIMES, Decimal):
+            return self._reference(value.constant)
+        if kind.is_inline:
+            count = code.call_c("PyLong_FromLongLong", value.word)
+            if kind is kinds.DECIMAL:
+                return self._call_object(kinds.unpack_decimal, count)
+            return self._call_object(kind.zero.__add__, self._call_object(kinds.MICROSECOND.__mul__, count))
+        if kind.family == "object":
+            return code.call(routines.fetch, self.context + 8 * memory.RESULTS, value.word)
+        if kind is STR:
+            return code.call_c("PyUnicode_DecodeUTF8", *value.words[:2], code.data(b"surrogatepass\0"))
+        if kind is BYTES:
+            return code.call_c("PyBytes_FromStringAndSize", *value.words[:2])
+        if kind.family in kinds.NUMBERS:
+            if kinds.is_float(kind):
+                code.store(flag := self._address_of_nan_flag(), code.load(flag) | code.is_nan(value.word))
+            of_integer = "PyLong_FromUnsignedLongLong" if kinds.is_unsigned_word(kind) else "PyLong_FromLongLong"
+            maker = "PyFloat_FromDouble" if kinds.is_float(kind) else "PyBool_FromLong" if kind is BOOL else of_integer
+            pointer = code.call_c(maker, value.word)
+            return self._call_object(kind.detail.type, pointer) if kind.family == "numpy" else pointer
+        if kind.family == "list":
+            item, entries = kind.contents.layout[1], code.load(value.word + routines.ENTRIES)
+            made = code.call_c("PyTuple_New", count := code.load(value.word + routines.COUNT))
+
+            def put(number: Value) -> None:
+                pointer = self._box(self.load(item, entries + number.word * (8 * len(item.paths))))
+                code.call_c("PyTuple_SetItem", made, number.word, pointer)
+
+            self.for_each(self.counting(count), put, "box")
+            return self._call_object(list, made)
+        items = self._tuple(list(map(self._box, value.items)))
+        if kind.family == "row":
+            return self._call_object(lambda fields: dict(zip(kind.detail, fields, strict=True)), items)
+        return (
+            items
+            if kind.detail is tuple
+            else self._call_object(functools.partial(kinds.make_tuple, kind.detail), items)
+        )
+
+    def _result_of(self, answer: Word, kind: Kind) -> Value:
+        """What else Python gives, such as the complex root of a negative number, is refused by `ask`."""
+        found = self._unboxed(answer, [kind])
+        return self.each([found], lambda it: self.ask(lambda same: same, [it], kind) if it.kind is ANY else it)
+
+    def _unboxed(self, answer: Word, expected: list[Kind], learns: bool = False) -> Value:
+        """It is of one of the expected kinds, or else `ANY`. If it `learns`, the next code expects more."""
+        code = self.code
+
+        def held(pointer: Word) -> Value:
+            return Value(ANY, [code.call(routines.hold, self.context + 8 * memory.RESULTS, pointer)])
+
+        self.unless(answer.ne(0), lambda: self.fail(throw, [held(code.call(routines.take_error))]))
+        cls = code.load(answer + _CLASS_OFFSET)
+        with self.block() as end:
+            for kind in expected:
+                with self.block() as other:
+                    self.require(cls.eq(self.address_of(kinds.class_of(kind))), other, is_likely=True)
+                    value = assemble(kind, self._words_of(answer, kind))
+                    if kind in (INT, STR):  # It may have over 64 bits, or a lone surrogate.
+                        self.require(code.call(routines.succeeded), other, is_likely=True)
+                    code.call_c("Py_DecRef", answer)
+                    self.leave(end, value)
+            self.takings.append(None)
+            value = held(answer)
+            if learns:
+                tests = (cls.ne(self.address_of(it)) for it, kind in kinds.LEARNT.items() if kind not in expected)
+                note = functools.partial(self.knowledge.note_result, expected)
+                self.unless(functools.reduce(operator.and_, tests, code.word(1)), lambda: self.ask(note, [value]))
+            self.leave(end, value)
+        return end.value
+
+    def _words_of(self, pointer: Word, kind: Kind) -> list[Word]:
+        if kind.family in kinds.TEXTS:
+            address, size = self.code.call(routines.take_text, self.heap(), pointer, kind is BYTES)
+            return [address, size, self.code.call(routines.is_ascii, address, size)]
+        of_whole = "PyLong_AsLongLong" if kinds.is_integer(kind) and kind is not BOOL else "PyObject_IsTrue"
+        reader = "PyFloat_AsDouble" if kinds.is_float(kind) else of_whole
+        return [] if kind is NONE else [self.code.call_c(reader, pointer)]
+
+
+def call_first(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    return function(*arguments, **keywords)
+
+
+class Method:
+    """Calls the method of this name of its first argument."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = sys.intern(name)
+
+    def __call__(self, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(owner, self.__name__)(*arguments, **keywords)
+
+
+def with_keywords(function: Function, values: list[Value], keywords: dict[str, Value]) -> tuple[Function, list[Value]]:
+    """The same call, with all its arguments by position."""
+    count, names = len(values), list(keywords)
+
+    def call(*given: Any) -> Any:
+        return function(*given[:count], **dict(zip(names, given[count:], strict=True)))
+
+    return call if names else function, [*values, *keywords.values()]
+
+
+def throw(error: Any) -> NoReturn:
+    raise error
+
+
+def raise_new(cls: Function, /, *arguments: Any, **keywords: Any) -> NoReturn:
+    raise cls(*arguments, **keywords)
+
+
+def _copy(value: Any) -> Any:
+    if type(value) is dict and IMMUTABLE.issuperset(map(type, value.values())):
+        return value.copy()
+    with suppress(Exception):  # An encoder may be meant to convert it.
+        return value if isinstance(value, kinds.NEVER_CHANGED) else snapshot(value)
+    return value
+
+
+def _identities(container: Any) -> list[int]:
+    if type(container) is dict:
+        return [*map(id, container), *map(id, container.values())]
+    return list(map(id, container)) if type(container) is list else []
 
 
 def _is_same(first: Value, second: Value) -> bool:
     return first is second or (first.constant is not MISSING and kinds.is_same(first.constant, second.constant))
-
-
-def _phi(blocks: Sequence[str], sources: Sequence[Word]) -> str:
-    return "phi i64 " + ", ".join(f"[{word}, %{block}]" for block, word in zip(blocks, sources, strict=True))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from operator import itemgetter
@@ -16,8 +17,8 @@ import numpy as np
 
 from hws import batches
 from hws.translator import kinds, routines
-from hws.translator.kinds import TAG, Contents, Kind, Path
-from hws.translator.memory import FIXED_WORDS, Memory, Results, address_of, flag_ascii
+from hws.translator.kinds import MISSING, TAG, Contents, Kind, Path, is_container, is_plain_array, is_plain_tuple
+from hws.translator.memory import FIXED_WORDS, Memory, Results, address_of
 
 #: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
 Columns = dict[Path, Any]
@@ -27,27 +28,6 @@ _DEEPEST = 6
 _DAY = 86_400 * 10**6
 #: Each member of an enumeration up to this size is a kind of its own, so comparing it takes no call of Python.
 _MOST_MEMBERS = 16
-
-
-class _Missing:
-    """The class of `MISSING`, the value of an attribute that does not exist."""
-
-
-MISSING = _Missing()
-
-
-def is_container(value: Any) -> bool:
-    if type(value) is defaultdict:
-        return kinds.describe_factory(value.default_factory) is not None
-    return type(value) in (list, dict, Counter, set, frozenset)
-
-
-def is_plain_tuple(cls: type) -> bool:
-    return cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
-
-
-def is_plain_array(value: Any) -> bool:
-    return type(value) in (np.ndarray, np.memmap) and value.ndim > 0 and value.dtype in kinds.NUMPY
 
 
 class Encoder:
@@ -127,11 +107,12 @@ class Encoder:
         if cls is str or cls is bytes:
             return self._texts(values)
         if cls is int:
-            return self._integers(values)
-        if cls in kinds.TIMES:
-            return self._grouped(values, kinds.kind_of_scalar, self._times)
-        if cls is Decimal:
-            return self._decimals(values)
+            with suppress(OverflowError):
+                return _scalars(kinds.INT, np.fromiter(values, np.int64, len(values)))
+        if cls is Decimal and None not in (words := list(map(kinds.pack_decimal, values))):
+            return _scalars(kinds.DECIMAL, np.array(words, np.int64))
+        if cls in (int, Decimal, *kinds.TIMES):
+            return self._grouped(values, kinds.kind_of_scalar, self._in_words)
         if kind := kinds.kind_of_scalar(first):
             return _scalars(kind, _words(np.array(values)))
         if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
@@ -158,28 +139,13 @@ class Encoder:
     def _objects(self, source: Any, cls: type) -> Encoded:
         return _scalars(kinds.object_of(cls), self.memory.refer_to(source))
 
-    def _integers(self, values: Sequence[int]) -> Encoded:
-        try:
-            return _scalars(kinds.INT, np.fromiter(values, np.int64, len(values)))
-        except OverflowError:
-            return self._grouped(values, kinds.kind_of_scalar, self._large_integers)
-
-    def _large_integers(self, values: Sequence[int]) -> Encoded:
-        if (kind := kinds.kind_of_scalar(values[0])) is None:
-            return self._objects(values, int)
-        return _scalars(kind, np.array(values, kind.detail).view(np.int64))
-
-    def _times(self, values: Sequence[Any]) -> Encoded:
+    def _in_words(self, values: Sequence[Any]) -> Encoded:
         if kind := kinds.kind_of_scalar(values[0]):
-            return _scalars(kind, np.array([(value - kind.zero) // kinds.MICROSECOND for value in values], np.int64))
+            words = [kinds.word_of(kind, value) for value in values]
+            return _scalars(kind, np.array(words, np.uint64 if kind is kinds.UNSIGNED else np.int64).view(np.int64))
         if type(values[0]) is datetime and None not in (moments := list(map(kinds.moment_of, values))):
             return _scalars(kinds.ZONED, self.memory.refer_to(values), *np.array(moments, np.int64).T)
         return self._objects(values, type(values[0]))
-
-    def _decimals(self, values: Sequence[Decimal]) -> Encoded:
-        if None in (words := list(map(kinds.pack_decimal, values))):
-            return self._objects(values, Decimal)
-        return _scalars(kinds.DECIMAL, np.array(words, np.int64))
 
     def _texts(self, values: Sequence[Any]) -> Encoded:
         kind, data = kinds.PLAIN[type(values[0])], values[0][:0].join(values)
@@ -193,7 +159,12 @@ class Encoder:
 
     def _text_columns(self, kind: Kind, buffer: np.ndarray, offsets: np.ndarray, is_ascii: bool) -> Encoded:
         addresses, sizes = offsets[:-1] + self.memory.keep(buffer), offsets[1:] - offsets[:-1]
-        return _scalars(kind, addresses, sizes, 1 if is_ascii else flag_ascii(addresses, sizes))
+        if is_ascii:
+            return _scalars(kind, addresses, sizes, 1)
+        largest_bytes = np.maximum.reduceat(
+            np.append(buffer[offsets[0] : offsets[-1]], np.uint8(0)), offsets - offsets[0]
+        )
+        return _scalars(kind, addresses, sizes, (largest_bytes[:-1] < 128).astype(np.int64))
 
     def _tuples(self, values: Sequence[Any], known: Kind | None) -> Encoded:
         blank = kinds.tuple_of([kinds.NONE] * len(values[0]), type(values[0]))
@@ -279,13 +250,11 @@ class Encoder:
 
     def batch(self, batch: Any, known: Kind | None) -> Encoded:
         if batches.is_array(batch):
-            if type(batch) not in (np.ndarray, np.memmap):  # Such as a masked one, whose rows may be None.
-                return self.values(batches.rows(batch), known)
-            if batch.ndim == 1 and batch.dtype.kind in "biuf" and batch.itemsize <= 8:
+            is_plain = type(batch) in (np.ndarray, np.memmap)  # The rows of a masked one may be None.
+            if is_plain and batch.ndim == 1 and batch.dtype.kind in "biuf" and batch.itemsize <= 8:
                 return self._plain_numbers(batch)
-            if batch.dtype.names or batch.ndim > 1:
-                return self._array_items(batch)
-            return self.values(batches.rows(batch), known)
+            has_parts = batch.dtype.names or batch.ndim > 1
+            return self._array_items(batch) if is_plain and has_parts else self.values(batches.rows(batch), known)
         if batches.row_form(batch) == "values":
             return self._column(batch.column(0), batch.field(0), known)
         nothing = [kinds.NONE] * batch.num_columns
@@ -297,7 +266,7 @@ class Encoder:
     def _plain_numbers(self, array: np.ndarray) -> Encoded:
         if array.dtype.kind == "u" and array.itemsize == 8 and array.max() > kinds.LARGEST:
             return _scalars(kinds.UNSIGNED, _words(array))
-        return _scalars({"b": kinds.BOOL, "f": kinds.FLOAT}.get(array.dtype.kind, kinds.INT), _words(array))
+        return _scalars(kinds.plain_kind(array.dtype), _words(array))
 
     def _array_items(self, array: np.ndarray) -> Encoded:
         """The items that indexing gives: NumPy's numbers, rows with fields, or smaller arrays."""
@@ -338,9 +307,8 @@ class Encoder:
             array = _as_numbers(column)
             return self._array_items(array) if batches.holds_numpy(field) else self._plain_numbers(array)
         if arrow in (pa.string_view(), pa.binary_view()) or is_a.is_fixed_size_binary(arrow):
-            return self._present(
-                column.cast("large_string" if arrow == pa.string_view() else "large_binary"), field, known
-            )
+            arrow = pa.large_string() if arrow == pa.string_view() else pa.large_binary()
+            column = column.cast(arrow)
         if arrow in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
             _, offsets, data = column.buffers()
             width = np.int32 if arrow in (pa.string(), pa.binary()) else np.int64
@@ -355,10 +323,8 @@ class Encoder:
         if is_a.is_list(arrow) or is_a.is_large_list(arrow) or is_a.is_fixed_size_list(arrow):
             kind, flat = _container_kind(list, None, known), column.flatten()
             items = self._column(flat, arrow.value_field, kind.contents.items.kind) if len(flat) else None
-            headers = self._new_headers(len(column))
-            self._fill_later(
-                kind, headers, column.value_lengths().fill_null(0).to_numpy().astype(np.int64), [None, items]
-            )
+            headers, counts = self._new_headers(len(column)), column.value_lengths().fill_null(0).to_numpy()
+            self._fill_later(kind, headers, counts.astype(np.int64), [None, items])
             return _scalars(kind, _row_addresses(headers))
         present = column.drop_null() if column.null_count else column
         first = batches.values(present[:1])[0]
@@ -483,11 +449,8 @@ def _came_from_interpreter(value: Any, known: Kind | None) -> bool:
     """Such a list or dict may be part of another object, and so must stay where it is."""
     if known is None or kinds.ANY not in known.alternatives:
         return False
-    return not any(
-        it.family not in kinds.HELD and kinds.class_of(it) is type(value)
-        for it in known.alternatives
-        if it is not kinds.UNBOUND
-    )
+    own = (it for it in known.alternatives if it.family not in (*kinds.HELD, "unbound"))
+    return type(value) not in map(kinds.class_of, own)
 
 
 def _known_items(known: Kind | None, blank: Kind) -> Sequence[Kind | None]:

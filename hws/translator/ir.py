@@ -5,47 +5,14 @@ from __future__ import annotations
 import itertools
 import operator
 import struct
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
-#: The functions of C and of Python's C API that code may call, with the types of the result and the parameters.
-#: Each letter is a word, an int of C, a double, a float or nothing.
-C_FUNCTIONS = {
-    "memmove": "wwww",
-    "memset": "wwiw",
-    "memchr": "wwiw",
-    "memcmp": "iwww",
-    "powf": "fff",
-    "PyBool_FromLong": "ww",
-    "PyBytes_AsString": "ww",
-    "PyBytes_FromStringAndSize": "www",
-    "PyBytes_Size": "ww",
-    "PyErr_Clear": "n",
-    "PyErr_Fetch": "nwww",
-    "PyErr_NormalizeException": "nwww",
-    "PyErr_Occurred": "w",
-    "PyFloat_AsDouble": "dw",
-    "PyFloat_FromDouble": "wd",
-    "PyList_Append": "iww",
-    "PyList_GetItem": "www",
-    "PyList_SetSlice": "iwwww",
-    "PyLong_AsLongLong": "ww",
-    "PyLong_FromLongLong": "ww",
-    "PyLong_FromUnsignedLongLong": "ww",
-    "PyObject_CallObject": "www",
-    "PyObject_GetAttr": "www",
-    "PyObject_GetItem": "www",
-    "PyObject_IsTrue": "iw",
-    "PySequence_GetItem": "www",
-    "PyTuple_New": "ww",
-    "PyTuple_SetItem": "iwww",
-    "PyUnicode_AsUTF8AndSize": "www",
-    "PyUnicode_DecodeUTF8": "wwww",
-    "Py_DecRef": "nw",
-    "Py_IncRef": "nw",
-}
-_TYPES = {"w": "i64", "i": "i32", "d": "double", "f": "float", "n": "void"}
+#: The types of the result and the parameters of C functions. Each letter is a word, an int of C, a double or a float.
+#: The others of Python's C API and of <string.h> take and give words, and the rest doubles. Nothing counts as a word.
+_SIGNATURES = {"memset": "wwiw", "memchr": "wwiw", "memcmp": "iwww", "powf": "fff"}
+_SIGNATURES |= {"PyFloat_AsDouble": "dw", "PyFloat_FromDouble": "wd", "PyObject_IsTrue": "iw"}
+_TYPES = {"w": "i64", "i": "i32", "d": "double", "f": "float"}
 
 
 def bits_of(number: float) -> int:
@@ -255,19 +222,10 @@ class Code:
                 value = self.compute(f"insertvalue {self.result_type} {value}, i64 {self.word(result)}, {number}")
         self.write(f"ret {self.result_type} {value}")
 
-    @contextmanager
-    def counting(self, count: Word) -> Iterator[Word]:
-        test, inside, after = self.label(), self.label(), self.label()
-        counter = self.cell(0)
-        self.jump(test)
-        self.start(test)
-        number = counter.get()
-        self.branch(number < count, inside, after)
-        self.start(inside)
-        yield number
-        counter.set(number + 1)
-        self.jump(test)
-        self.start(after)
+    def phi(self, blocks: Sequence[str], sources: Sequence[Word]) -> Word:
+        return self.compute(
+            "phi i64 " + ", ".join(f"[{word}, %{at}]" for at, word in zip(blocks, sources, strict=True))
+        )
 
     # Calls.
 
@@ -282,8 +240,7 @@ class Code:
         return [self.compute(f"extractvalue {_type_of_results(count)} {result}, {number}") for number in range(count)]
 
     def call_c(self, name: str, *arguments: Operand) -> Word:
-        """A function that `C_FUNCTIONS` does not list takes and gives doubles."""
-        signature = C_FUNCTIONS.get(name, "d" * (len(arguments) + 1))
+        signature = _SIGNATURES.get(name) or ("w" if name.startswith(("Py", "mem")) else "d") * (len(arguments) + 1)
         result, *parameters = (_TYPES[letter] for letter in signature)
         # LLVM would otherwise swap some for others that round differently.
         attributes = "" if name.startswith("llvm.") else "nobuiltin"
@@ -298,11 +255,7 @@ class Code:
     def _call(self, callee: str, signature: str, arguments: Sequence[Operand]) -> Word:
         pairs = zip(signature[1:], arguments, strict=True)
         listed = ", ".join(f"{_TYPES[letter]} {self.typed(letter, argument)}" for letter, argument in pairs)
-        call = f"call {_TYPES[signature[0]]} {callee}({listed})"
-        if signature[0] == "n":
-            self.write(call)
-            return self.word(0)
-        return self.untyped(signature[0], self.compute(call))
+        return self.untyped(signature[0], self.compute(f"call {_TYPES[signature[0]]} {callee}({listed})"))
 
     # Numbers.
 
@@ -320,13 +273,14 @@ class Code:
         return self.compute(f"sext i32 {value} to i64") if letter == "i" else value
 
     def floating(self, instruction: str, left: Operand, right: Operand) -> Word:
-        return self.untyped(
-            "d", self.compute(f"{instruction} double {self.typed('d', left)}, {self.typed('d', right)}")
-        )
+        result = self.compute(f"{instruction} double {self.typed('d', left)}, {self.typed('d', right)}")
+        return self.untyped("d", result)
 
     def compare_floats(self, condition: str, left: Operand, right: Operand) -> Word:
-        flag = self.compute(f"fcmp {condition} double {self.typed('d', left)}, {self.typed('d', right)}")
-        return self.of_flag(flag)
+        return self.of_flag(self.compute(f"fcmp {condition} double {self.typed('d', left)}, {self.typed('d', right)}"))
+
+    def is_nan(self, bits: Word) -> Word:
+        return self.compare_floats("uno", bits, bits)
 
     def to_float(self, integer: Word, is_signed: bool = True, letter: str = "d") -> Word:
         return self.untyped(letter, self.compute(f"{'s' if is_signed else 'u'}itofp i64 {integer} to {_TYPES[letter]}"))

@@ -9,10 +9,11 @@ from __future__ import annotations
 import enum
 import hashlib
 import zlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta, timezone, tzinfo
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from functools import cache, cached_property
 from types import BuiltinMethodType, MethodType
@@ -36,6 +37,8 @@ _MOST_ALTERNATIVES = 64
 #: Code is written for each set of keys that a record may have. Dicts with more sets are left to the interpreter.
 MOST_SHAPES = 8
 _DEEPEST = 12
+#: The value of an attribute that does not exist.
+MISSING: Any = type("Missing", (), {})()
 
 
 class Refusal(Exception):
@@ -128,6 +131,7 @@ UNKNOWN = Kind("unknown", "unknown")
 PLAIN: dict[type, Kind] = {type(None): NONE, bool: BOOL, int: INT, float: FLOAT, str: STR, bytes: BYTES}
 _DTYPES = map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 NUMPY = {dtype: Kind("numpy", f"numpy.{dtype}", (), dtype) for dtype in _DTYPES}
+FLOAT64 = NUMPY[np.dtype(float)]
 #: What the interpreter gives is compiled for if it is of one of these classes.
 LEARNT = PLAIN | {cls: NUMPY[np.dtype(cls)] for cls in (np.bool_, np.int64, np.float64)}
 #: Compiled code only holds these, and the interpreter works on them.
@@ -136,12 +140,13 @@ NUMBERS = ("bool", "int", "float", "numpy")
 TEXTS = ("str", "bytes")
 TIMES = (datetime, date, timedelta)
 CONTAINERS = ("list", "dict", "set")
+#: Values of these families have words that point or refer to something.
+POINTING = (*TEXTS, *CONTAINERS, "object", "array", "void", "row")
+NEVER_CHANGED = (date, time, timedelta, Decimal, enum.Enum, int)
 
 
-class View(tuple):  # type: ignore[type-arg]
+class View(tuple[Any, ...]):
     """The class of a tuple that stands for a row's `keys()`, `values()` or `items()`."""
-
-    _make = classmethod(lambda cls, items: cls(items))
 
 
 def refuse_view(kind: Kind) -> None:
@@ -152,8 +157,13 @@ def refuse_view(kind: Kind) -> None:
 
 
 def tuple_of(items: Iterable[Kind], cls: type = tuple) -> Kind:
+    """A slice too is one, of its start, stop and step."""
     items = tuple(items)
     return Kind("tuple", f"{cls.__qualname__}:{len(items)}", items, cls)
+
+
+def make_tuple(cls: Any, items: Iterable[Any]) -> Any:
+    return slice(*items) if cls is slice else tuple.__new__(cls, items)
 
 
 def row_of(names: Iterable[str], items: Iterable[Kind]) -> Kind:
@@ -205,12 +215,12 @@ def _kind_of_time(value: Any) -> Kind | None:
     return time_of(date) if type(value) is date else DURATION if abs(value // MICROSECOND) <= LARGEST else None
 
 
-def moment_of(time: datetime) -> tuple[int, int, int] | None:
+def moment_of(moment: datetime) -> tuple[int, int, int] | None:
     """The number of its zone, and the microseconds since 1970 in UTC and on that zone's clock."""
-    if (number := number_of_zone(time.tzinfo)) is None:
+    if (number := number_of_zone(moment.tzinfo)) is None:
         return None
-    instant = (time - EPOCH) // MICROSECOND
-    return number, instant, instant + time.utcoffset() // MICROSECOND  # type: ignore[operator]
+    instant = (moment - EPOCH) // MICROSECOND
+    return number, instant, instant + moment.utcoffset() // MICROSECOND  # type: ignore[operator]
 
 
 def number_of_zone(zone: tzinfo | None) -> int | None:
@@ -242,9 +252,8 @@ def pack_decimal(value: Decimal) -> int | None:
     if isinstance(exponent, str) or not -MOST_PLACES <= exponent <= 0 or len(digits) > DECIMAL_DIGITS:
         return None
     numerator, denominator = value.as_integer_ratio()
-    return (
-        None if is_negative and not numerator else numerator * 10**-exponent // denominator << PLACES_BITS | -exponent
-    )
+    is_negative_zero = is_negative and not numerator
+    return None if is_negative_zero else numerator * 10**-exponent // denominator << PLACES_BITS | -exponent
 
 
 def unpack_decimal(word: int) -> Decimal:
@@ -336,8 +345,8 @@ class Contents:
         self.items = Growing()
         #: "lasting" if an attribute can lead to one of them, and "changed" if compiled code changes one.
         self.marks: set[str] = set()
-        #: The kinds of the keys and the items as the latest program lays them out.
-        self.compiled: tuple[Kind, Kind] = (NONE, NONE)
+        #: The layout and the size of an entry in the latest program.
+        self.compiled: tuple[Kind, Kind, int] = (NONE, NONE, 0)
         self._merged_into: Contents | None = None
 
     def root(self) -> Contents:
@@ -362,8 +371,9 @@ class Contents:
         """An entry of a list is an item. One of a dict or a set is a hash, a key and an item."""
         return self.keys.kind or NONE, self.items.kind or NONE
 
-    def entry_words(self, layout: tuple[Kind, Kind]) -> int:
-        return (self.cls is not list) + len(layout[0].paths) + len(layout[1].paths)
+    @property
+    def entry_size(self) -> int:
+        return 8 * ((self.cls is not list) + sum(len(kind.paths) for kind in self.layout))
 
 
 def contents_within(kinds: Iterable[Kind | None]) -> Iterator[Contents]:
@@ -394,6 +404,25 @@ def kinds_within(kinds: Iterable[Kind | None]) -> Iterator[Kind]:
             waiting += [kind.contents.keys.kind, kind.contents.items.kind]
 
 
+def parts_of(kind: Kind, words: np.ndarray) -> Iterator[tuple[Kind, np.ndarray]]:
+    """The items or the alternatives of a kind, each with its words. `words` has a row for each of the kind's paths."""
+    start = kind.width
+    for item in kind.items:
+        yield item, words[start : start + len(item.paths)]
+        start += len(item.paths)
+
+
+def can_pass(kind: Kind, *, is_item: bool = False) -> bool:
+    """Whether the interpreter can be given such a value."""
+    if kind.family in ("list", "row"):
+        items = kind.items if kind.family == "row" else filter(None, [kind.contents.items.kind])
+        return not is_item and all(can_pass(item, is_item=True) for item in items)
+    if kind.family in ("tuple", "union"):
+        is_inner = is_item or kind.family == "tuple"
+        return kind.detail is not View and all(can_pass(item, is_item=is_inner) for item in kind.items)
+    return kind.family in ("none", "unknown", *HELD, *NUMBERS, *TEXTS)
+
+
 def sample(kind: Kind) -> Any:
     """A value of this kind, to ask Python or NumPy what an operation on it gives. LookupError if there is none."""
     if kind.family == "numpy":
@@ -403,7 +432,7 @@ def sample(kind: Kind) -> Any:
     if kind.family in CONTAINERS:
         return kind.contents.cls()
     if kind.family == "tuple" and kind.detail is not View:
-        return tuple.__new__(kind.detail, map(sample, kind.items))
+        return make_tuple(kind.detail, map(sample, kind.items))
     if kind.family == "union":
         return sample(next(item for item in kind.items if item is not NONE))
     return {"none": None, "bool": True, "int": 1, "float": 1.0, "str": "1", "bytes": b"1", "row": {}}[kind.family]
@@ -417,6 +446,35 @@ def kind_of_scalar(value: Any) -> Kind | None:
     if type(value) is Decimal:
         return None if pack_decimal(value) is None else DECIMAL
     return _kind_of_time(value) if type(value) in TIMES else PLAIN.get(type(value))
+
+
+def word_of(kind: Kind, value: Any) -> Any:
+    """Of an integer, a time or a decimal of this kind."""
+    return (
+        (value - kind.zero) // MICROSECOND if kind.is_time else pack_decimal(value) if kind is DECIMAL else int(value)
+    )
+
+
+def plain_kind(dtype: np.dtype) -> Kind:
+    return {"f": FLOAT, "b": BOOL}.get(dtype.kind, INT)
+
+
+def is_container(value: Any) -> bool:
+    if type(value) is defaultdict:
+        return describe_factory(value.default_factory) is not None
+    return type(value) in (list, dict, Counter, set, frozenset)
+
+
+def is_plain_tuple(cls: type) -> bool:
+    return cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+
+
+def is_plain_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap) and value.ndim > 0 and value.dtype in NUMPY
+
+
+def is_integer(kind: Kind) -> bool:
+    return kind.family in ("bool", "int") or (kind.family == "numpy" and kind.detail.kind in "iu")
 
 
 def is_unsigned_word(kind: Kind) -> bool:

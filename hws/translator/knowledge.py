@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
+import operator
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import suppress
 from types import CellType, ModuleType
 from typing import Any
 
-from hws.translator import kinds
-from hws.translator.encoding import MISSING, is_container, is_plain_array, is_plain_tuple
-from hws.translator.kinds import Contents, Growing
+from hws.translator import kinds, sources
+from hws.translator.kinds import MISSING, Contents, Growing, is_container, is_plain_array, is_plain_tuple
 
 #: A compilation takes as long as thousands of unexpected results. Waiting for some lets it serve several calls.
 RESULTS_WORTH_COMPILING = 500
+#: Containers with more entries than this, in all, take too long to look through before every batch.
+MOST_CHECKED_OFTEN = 4096
 
 
 class Place(Growing):
@@ -56,12 +60,17 @@ class Place(Growing):
 
     def is_constant(self) -> bool:
         """An instance's numbers and texts are not, so that other params need no other code."""
-        value = self.get()
-        if self.is_assigned or value is MISSING or is_container(value) or is_plain_array(value):
+        if self.is_assigned or (value := self.get()) is MISSING or not _is_immutable(value):
             return False
-        if is_plain_tuple(type(value)) or (kinds.kind_of_scalar(value) and type(value) not in (bool, type(None))):
-            return self.is_shared and not self.varies and _is_immutable(value)
-        return True
+        is_data = is_plain_tuple(type(value)) or (kinds.kind_of_scalar(value) and type(value) not in (bool, type(None)))
+        return not is_data or (self.is_shared and not self.varies)
+
+    def can_be_set_by_others(self, owner: Any) -> bool:
+        if self.is_assigned or (self.holder is owner and not self.is_shared):
+            return False
+        return not isinstance(value := self.get(), ModuleType) and not (
+            callable(value) and sources.is_of_library(value)
+        )
 
 
 def _keys_of(value: Any) -> list[Any]:
@@ -96,8 +105,10 @@ class Knowledge:
         #: The variables whose record takes many shapes, and those whose record is given a list or another record.
         self.many_shapes: set[Hashable] = set()
         self.nesting: set[Hashable] = set()
-        #: The ids of the objects that the interpreter works on, and may change.
+        #: The ids of the objects that the interpreter works on, and may change. It is empty if that does nothing.
         self.given_away: set[int] = set()
+        #: Compiled code sets this once it has made a NaN into an object.
+        self.has_boxed_nan: ctypes.c_int64 = outdated.has_boxed_nan if outdated else ctypes.c_int64()
 
     def note_result(self, results: list[kinds.Kind], result: Any) -> None:
         if (kind := kinds.LEARNT[type(result)]) not in results:
@@ -107,13 +118,6 @@ class Knowledge:
     @property
     def has_new_results(self) -> bool:
         return self.unexpected_results >= RESULTS_WORTH_COMPILING
-
-    @property
-    def uses_interpreter(self) -> bool:
-        return bool(self.given_away)
-
-    def give_away(self, held: Any) -> None:
-        self.note(self.given_away, id(held))
 
     def note(self, known: set[Any], member: Hashable) -> None:
         if member not in known:
@@ -139,3 +143,35 @@ class Knowledge:
 
     def state(self) -> list[Place]:
         return [place for place in self.places.values() if place.kind]
+
+
+class Watch:
+    """Notices when other code, such as another filter in the process, changes what compiled code only reads."""
+
+    def __init__(self, owner: Any, places: Iterable[Place], containers: list[Any]) -> None:
+        self._values = [(place, place.get()) for place in places if place.can_be_set_by_others(owner)]
+        self._containers = containers
+        self._entries = list(_entries_of(containers))
+        self._sizes = list(map(len, containers))
+        self._is_small = len(self._entries) + len(containers) <= MOST_CHECKED_OFTEN
+        self._has_skipped_a_look = False
+
+    def is_outdated(self) -> bool:
+        """Asked before each batch."""
+        if not all(kinds.is_same(value, place.get()) for place, value in self._values):
+            return True
+        self._has_skipped_a_look = not self._is_small
+        return self._is_small and self._have_containers_changed()
+
+    def has_missed_a_change(self) -> bool:
+        """Whether a batch may have been processed with a large container's earlier entries."""
+        return self._has_skipped_a_look and self._have_containers_changed()
+
+    def _have_containers_changed(self) -> bool:
+        entries = _entries_of(self._containers)
+        return list(map(len, self._containers)) != self._sizes or any(map(operator.is_not, self._entries, entries))
+
+
+def _entries_of(containers: list[Any]) -> Iterator[Any]:
+    values = (container.values() for container in containers if isinstance(container, dict))
+    return itertools.chain.from_iterable(itertools.chain(containers, values))

@@ -1,4 +1,4 @@
-"""The memory that one instance's compiled code works in. Python owns all of it."""
+"""The memory that one instance's compiled code works in, and the collector of its garbage. Python owns all of it."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ import gc
 import itertools
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from hws import batches
-from hws.translator import routines
+from hws.translator import kinds, routines
+from hws.translator.kinds import POINTING, Kind, parts_of
 from hws.translator.machine import callable_routine
 from hws.translator.routines import ROW_BITS
 
@@ -40,6 +41,10 @@ SLACK_BYTES = 32 << 20
 _OVERHEAD_BYTES = 1500
 _SAMPLES, _MOST_SAMPLED_PARTS = 8, 1000
 _MOST_RESULTS = 4096
+_ENTRIES, _COUNT, _CAPACITY, _ORIGIN, _INDEX, _MASK = (
+    getattr(routines, name) // 8 for name in ("ENTRIES", "COUNT", "CAPACITY", "ORIGIN", "INDEX", "MASK")
+)
+UNKNOWN_NAN = "in a container a NaN equals only the same object, which is not known here; put None in its place"
 
 
 class Results(list[Any]):
@@ -61,7 +66,7 @@ class Memory:
     """All that it holds is numbered in order, so a loop can tell what is newer than itself.
 
     What a batch brings is passing: it is let go after the batch, unless an attribute may lead to it. All else stays
-    until `collector` moves what is live elsewhere.
+    until `collect` moves what is live elsewhere.
     """
 
     def __init__(self, context_words: int, callback: int) -> None:
@@ -142,6 +147,17 @@ class Memory:
         self.passing.append(number := self._add(self.sources, source, _OVERHEAD_BYTES))
         return np.arange(len(source)) + (number << ROW_BITS)
 
+    def objects(self, references: np.ndarray) -> list[Any]:
+        found = [None] * len(references)
+        order = np.argsort(numbers := references >> ROW_BITS, kind="stable")
+        for where in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1) if found else ():
+            number, rows = int(numbers[where[0]]), references[where] & (2**ROW_BITS - 1)
+            is_arrow = hasattr(source := self.lists.get(number, self.sources[number]), "null_count")
+            items = batches.values(source.take(rows)) if is_arrow else map(source.__getitem__, rows.tolist())
+            for position, item in zip(where.tolist(), items, strict=True):
+                found[position] = item
+        return found
+
     def begin_results(self) -> None:
         """The size of what the interpreter gives is known only from samples, so a list of large objects is short."""
         if full := self.sources.get(self._results):
@@ -179,6 +195,117 @@ class Memory:
     def has_much_garbage(self) -> bool:
         return self.lasting_bytes > 2 * self.live_bytes + SLACK_BYTES
 
+    def collect(self, roots: Iterable[tuple[Kind, np.ndarray]], first_number: int = 0) -> None:
+        """Copies what is live to new memory, and lets the old go. The roots' columns of words are changed in place.
+
+        Between records it may move all that the attributes lead to. Within a loop it moves only what has the loop's
+        `first_number` or a later one, since the code around the loop holds addresses that it cannot be told of.
+        """
+        passing, spared = len(self.passing), set(() if first_number else self.passing)
+        doomed = [it for it in (*self.sources, *self.arrays) if it >= first_number and it not in spared]
+        mover = _Mover(self, doomed)
+        for kind, words in roots:
+            mover.move(kind, words)
+        while mover.waiting:
+            mover.move_entries(*mover.waiting.pop())
+        self.free(doomed)
+        moved = self.settle(passing, stays=True)
+        self.passing = [number for number in self.passing if number in self.sources or number in self.arrays]
+        if not first_number:
+            self.lasting_bytes = self.live_bytes = moved
+        self.context[ALLOWANCE] = SLACK_BYTES + moved
+
+
+class _Mover:
+    """The kinds say which words are addresses and references, so nothing is guessed."""
+
+    def __init__(self, heap: Memory, doomed: list[int]) -> None:
+        self.heap = heap
+        self.doomed = np.array(doomed, np.int64)
+        arrays = [heap.arrays[number] for number in doomed if number in heap.arrays]
+        spans = sorted((address_of(array), address_of(array) + array.nbytes) for array in arrays)
+        self.starts, ends = np.array([(0, 0), *spans], np.int64).T
+        self.ends = np.maximum.accumulate(ends)  # Columns of one batch may overlap.
+        #: The new address of each header, and the new reference for each old one, so that one object stays one.
+        self.headers: dict[int, int] = {}
+        self.references: dict[int, int] = {}
+        #: Containers whose entries are still to be moved.
+        self.waiting: list[tuple[Kind, np.ndarray]] = []
+
+    def _is_doomed(self, addresses: np.ndarray) -> np.ndarray:
+        return addresses < self.ends[np.searchsorted(self.starts, addresses, "right") - 1]
+
+    def _copy(self, addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Gives the new address of each piece."""
+        return self.heap.keep(gather(addresses, sizes)) + sizes.cumsum() - sizes
+
+    def move(self, kind: Kind, words: np.ndarray, where: np.ndarray | slice = slice(None)) -> None:
+        """`where` selects the values that are of this kind."""
+        if not kind.has(*POINTING) or not words[0, where].size:
+            return
+        if kind.family in kinds.TEXTS:
+            words[0, where] = self._texts(words[0, where], words[1, where])
+        elif kind.family in kinds.CONTAINERS:
+            words[0, where] = self._containers(kind, words[0, where])
+        elif kind.family in POINTING and not kind.is_inline:
+            words[0, where] = self._objects(words[0, where])
+        for item, inner in parts_of(kind, words):
+            if kind.family != "union":
+                self.move(item, inner, where)
+            elif item.has(*POINTING):
+                self.move(item, inner, np.arange(words.shape[1])[where][words[0, where] == item.tag])
+
+    def _texts(self, addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        moving, addresses = self._is_doomed(addresses), addresses.copy()
+        starts, which = np.unique(addresses[moving], return_inverse=True)
+        np.maximum.at(longest := np.zeros(len(starts), np.int64), which, sizes[moving])
+        addresses[moving] = self._copy(starts, longest)[which]
+        return addresses
+
+    def _objects(self, references: np.ndarray) -> np.ndarray:
+        """Each is taken out of its source, which may be a whole column."""
+        if not references.any():
+            return references
+        moving, references = np.isin(references >> ROW_BITS, self.doomed), references.copy()
+        old = references[moving].tolist()
+        if new := [reference for reference in dict.fromkeys(old) if reference not in self.references]:
+            objects = self.heap.objects(np.array(new))
+            objects = Results(it.copy() if isinstance(it, np.void) else it for it in objects)
+            self.references.update(zip(new, self.heap.refer_to(objects).tolist(), strict=True))
+        references[moving] = list(map(self.references.__getitem__, old))
+        return references
+
+    def _containers(self, kind: Kind, addresses: np.ndarray) -> list[int]:
+        listed = addresses.tolist()
+        if old := [address for address in dict.fromkeys(listed) if address not in self.headers]:
+            moving = self._is_doomed(new := np.array(old))
+            new[moving] = self._copy(new[moving], np.full(moving.sum(), 8 * routines.HEADER_WORDS))
+            self.headers.update(zip(old, new.tolist(), strict=True))
+            self.waiting.append((kind, new))
+        return list(map(self.headers.__getitem__, listed))
+
+    def move_entries(self, kind: Kind, addresses: np.ndarray) -> None:
+        """Only headers point to these. A table keeps its deleted ones, since its index and loops go by their places."""
+        headers, (key_kind, item_kind, entry_size) = read_headers(addresses), kind.contents.compiled
+        counts, has_index = headers[:, _COUNT], headers[:, _INDEX] != 0
+        data = gather(headers[:, _ENTRIES], sizes := entry_size * counts)
+        # Each keeps room to grow. Growing at once would make as much garbage as calls for the next collection.
+        headers[:, _CAPACITY] = np.minimum(headers[:, _CAPACITY], 2 * counts + 8)
+        rooms = entry_size * headers[:, _CAPACITY]
+        headers[:, _ENTRIES] = self.heap.keep(np.empty(int(rooms.sum()), np.uint8)) + rooms.cumsum() - rooms
+        headers[:, _ORIGIN] = self._objects(headers[:, _ORIGIN])
+        index_sizes = 8 * (headers[has_index, _MASK] + 1)
+        headers[has_index, _INDEX] = self._copy(headers[has_index, _INDEX], index_sizes)
+        _scatter(addresses, np.full(len(addresses), headers.strides[0]), headers)
+        words = data.view(np.int64).reshape(int(counts.sum()), entry_size // 8).T
+        if kind.family == "list":
+            self.move(item_kind, words)
+        elif key_kind.has(*POINTING) or item_kind.has(*POINTING):
+            in_use, first_of_item = np.flatnonzero(words[0]), 1 + len(key_kind.paths)
+            self.move(key_kind, words[1:first_of_item], in_use)
+            self.move(item_kind, words[first_of_item:], in_use)
+        _scatter(headers[:, _ENTRIES], sizes, data)
+
 
 def _estimate_bytes(source: Any) -> int:
     if not isinstance(source, list | tuple):
@@ -206,6 +333,25 @@ def objects_within(roots: Iterable[Any]) -> Iterator[Any]:
             waiting += gc.get_referents(found)
 
 
+def refusing_nans(function: Callable[..., Any], first: int = 0) -> Callable[..., Any]:
+    """For a function that searches a container, which is its argument `first`, for the next one or for repeated items.
+
+    Compiled code makes a new object for each NaN, so two that differ here may be one in the plain filter.
+    """
+
+    def nans_within(operand: Any) -> set[int]:
+        return {id(it) for it in objects_within([operand]) if isinstance(it, float | np.floating) and it != it}
+
+    def search(*given: Any) -> Any:
+        whole, sought = given[first], given[min(first + 1, len(given) - 1)]
+        is_search = not isinstance(whole, float) and (whole is not sought or len(given) == first + 1)
+        if is_search and (nans := nans_within(sought)) and (held := nans_within(whole)) and len(nans | held) > 1:
+            raise kinds.Refusal(UNKNOWN_NAN)
+        return function(*given)
+
+    return search
+
+
 def address_of(array: np.ndarray) -> int:
     return array.__array_interface__["data"][0]
 
@@ -222,12 +368,11 @@ def gather(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     return data
 
 
-def scatter(addresses: np.ndarray, sizes: np.ndarray, data: np.ndarray) -> None:
+def _scatter(addresses: np.ndarray, sizes: np.ndarray, data: np.ndarray) -> None:
     addresses, sizes = np.ascontiguousarray(addresses), np.ascontiguousarray(sizes)
     callable_routine(routines.scatter)(address_of(addresses), address_of(sizes), len(sizes), address_of(data))
 
 
-def flag_ascii(addresses: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    flags = np.empty(len(sizes), np.int64)
-    callable_routine(routines.flag_ascii)(address_of(addresses), address_of(sizes), len(sizes), address_of(flags))
-    return flags
+def read_headers(addresses: np.ndarray) -> np.ndarray:
+    sizes = np.full(len(addresses), 8 * routines.HEADER_WORDS)
+    return gather(addresses, sizes).view(np.int64).reshape(len(addresses), -1)

@@ -6,14 +6,14 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from hws.translator import kinds, routines
-from hws.translator.emitter import Emitter, Value
-from hws.translator.ir import Code, Word, bits_of
+from hws.translator.emitter import Emitter, Function, Value, by_kind, word_by_kind
+from hws.translator.ir import Code, Operand, Word, bits_of
 from hws.translator.kinds import (
     BOOL,
     FLOAT,
@@ -26,8 +26,6 @@ from hws.translator.kinds import (
     is_float,
     is_unsigned_word,
 )
-
-Function = Callable[..., Any]
 
 _PLAIN = {operator.add: "add", operator.sub: "sub", operator.mul: "mul"}
 _BITWISE = (operator.and_, operator.or_, operator.xor)
@@ -43,13 +41,7 @@ _FLOAT_CONDITIONS = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "
 _ONE, _INFINITY = bits_of(1.0), bits_of(math.inf)
 #: Every integer up to this is a float.
 _EXACT = 2**53
-
-
 WRAPPING = (*_PLAIN, *_BITWISE, operator.lshift)
-
-
-class Wrapped(tuple):  # type: ignore[type-arg]
-    """The class of a pair that stands for an int under a mask: its low 64 bits, and whether they are all of it."""
 
 
 def is_big(value: Value) -> bool:
@@ -57,18 +49,19 @@ def is_big(value: Value) -> bool:
     return value.family in ("static", "object") and (value.kind.detail is int or type(value.constant) is int)
 
 
-def is_integer(kind: Kind) -> bool:
-    return kind in (BOOL, INT, UNSIGNED) or (kind.family == "numpy" and kind.detail.kind in "iu")
+def folded(emit: Emitter, number: Any) -> Value:
+    """A result that is worked out at once. A NaN is no constant, since Python makes a new object each time."""
+    return emit.constant(number) if number == number else Value(FLOAT, emit.constant(number).words)
+
+
+def fits_signed(integer: Value) -> Word:
+    return integer.word >= 0 if is_unsigned_word(integer.kind) else integer.word.code.word(1)
 
 
 def as_float(code: Code, value: Value) -> Word:
     if is_float(value.kind):
         return value.word
     return code.to_float(value.word, not is_unsigned_word(value.kind))
-
-
-def is_nan(code: Code, bits: Word) -> Word:
-    return code.compare_floats("uno", bits, bits)
 
 
 def is_finite(bits: Word) -> Word:
@@ -157,13 +150,11 @@ def _of_unsigned(emit: Emitter, function: Function, left: Value, right: Value) -
     elif function in (operator.floordiv, operator.mod):
         is_usual = a_is_natural & b_is_natural & b.ne(0)
         quotient = a.unsigned_quotient(is_usual.pick(b, 1))
-        is_remainder = function is operator.mod
-        usual = Value(
-            right.kind if is_remainder and right.kind is INT else UNSIGNED,
-            [a - quotient * b if is_remainder else quotient],
-        )
+        usual = Value(UNSIGNED, [quotient])
+        if function is operator.mod:
+            usual = Value(INT if right.kind is INT else UNSIGNED, [a - quotient * b])
     else:
-        fits = (a >= 0 if left.kind is UNSIGNED else code.word(1)) & (b >= 0 if right.kind is UNSIGNED else 1)
+        fits = fits_signed(left) & fits_signed(right)
         as_signed = functools.partial(_of_integers, emit, function, emit.integer(a), emit.integer(b))
         kind = FLOAT if function is operator.truediv else INT
         return emit.choose(fits, as_signed, lambda: emit.call(_bounded(function), values, kind))
@@ -196,7 +187,7 @@ def _of_floats(emit: Emitter, function: Function, left: Value, right: Value) -> 
         return Value(FLOAT, [code.floating("f" + _PLAIN[function], a, b)])
     if function is operator.pow:
         result = _power(emit, a, right)
-        return emit.usually(is_finite(result) | is_nan(code, a), Value(FLOAT, [result]), function, values)
+        return emit.usually(is_finite(result) | code.is_nan(a), Value(FLOAT, [result]), function, values)
     if function not in (operator.truediv, operator.floordiv, operator.mod):
         emit.fail(function, values)
     emit.check(code.compare_floats("une", b, 0), function, values)
@@ -246,17 +237,17 @@ def _of_numpy(emit: Emitter, function: Function, left: Value, right: Value) -> V
     (a, a_fits), (b, b_fits) = (convert(code, value, dtype) for value in values)
     fits = a_fits & b_fits
     if dtype.kind == "f" and function in (*_PLAIN, operator.truediv):
-        result = narrow(code, code.floating("f" + _PLAIN.get(function, "div"), a, b), dtype)
+        result = _narrow(code, code.floating("f" + _PLAIN.get(function, "div"), a, b), dtype)
     elif dtype.kind == "f" and function is operator.pow:
         result = _power(emit, a, right) if dtype.itemsize == 8 else code.call_c("powf", a, b)
     elif function in _BITWISE or (function in _PLAIN and dtype.kind != "b"):
-        result = narrow(code, function(a, b), dtype)
+        result = _narrow(code, function(a, b), dtype)
     elif function is operator.pow:
         is_small, result = code.call(routines.power, a, b & 63)
-        result, fits = narrow(code, result, dtype), fits & is_small & b.below(64)
+        result, fits = _narrow(code, result, dtype), fits & is_small & b.below(64)
     elif function in (operator.lshift, operator.rshift):
         shift = function if dtype.kind == "i" or function is operator.lshift else Word.shift_unsigned
-        result, fits = narrow(code, shift(a, b & 63), dtype), fits & b.below(8 * dtype.itemsize)
+        result, fits = _narrow(code, shift(a, b & 63), dtype), fits & b.below(8 * dtype.itemsize)
     elif dtype.kind == "i":
         result, fits = divide(function, a, (b > 0).pick(b, 1)), fits & (b > 0)
     else:
@@ -264,7 +255,7 @@ def _of_numpy(emit: Emitter, function: Function, left: Value, right: Value) -> V
     return emit.usually(fits, Value(kind, [result]), function, values)
 
 
-def narrow(code: Code, word: Word, dtype: np.dtype) -> Word:
+def _narrow(code: Code, word: Word, dtype: np.dtype) -> Word:
     if dtype.itemsize == 8 or dtype.kind == "b":
         return word
     if dtype.kind == "f":
@@ -282,14 +273,14 @@ def convert(code: Code, value: Value, dtype: np.dtype) -> tuple[Word, Word]:
         return truth(code, value), fits
     if dtype.kind == "f":
         if dtype.itemsize == 4 and not is_float(value.kind):
-            fits = is_exact(value.word) & (value.word >= 0 if value.kind is UNSIGNED else 1)  # Or it is rounded twice.
-        return narrow(code, as_float(code, value), dtype), fits
+            fits = is_exact(value.word) & fits_signed(value)  # Or it is rounded twice.
+        return _narrow(code, as_float(code, value), dtype), fits
     word = value.word
     if is_float(value.kind):
         word, fits = _truncate(code, word)
     if is_unsigned_word(value.kind) or dtype == np.uint64:
         fits &= word >= 0
-    return word, fits & narrow(code, word, dtype).eq(word) if dtype.itemsize < 8 else fits
+    return word, fits & _narrow(code, word, dtype).eq(word) if dtype.itemsize < 8 else fits
 
 
 def _truncate(code: Code, bits: Word) -> tuple[Word, Word]:
@@ -311,7 +302,7 @@ def unary(emit: Emitter, function: Function, value: Value) -> Value:
         result = (word < 0).pick(word * -1, word) if function is abs else word * -1
         if kind is INT:
             emit.check(word.ne(SMALLEST), function, [value])
-    return Value(kind, [result if kind is INT else narrow(code, result, kind.detail)])
+    return Value(kind, [result if kind is INT else _narrow(code, result, kind.detail)])
 
 
 def truth(code: Code, value: Value) -> Word:
@@ -350,7 +341,7 @@ def to_int(emit: Emitter, function: Function, value: Value) -> Value:
     """`int`, `round`, or `floor`, `ceil` or `trunc` of `math`."""
     if value.kind is UNSIGNED or (is_unsigned_word(value.kind) and function is int):
         return Value(UNSIGNED, value.words)
-    word, fits = value.word, value.word >= 0 if is_unsigned_word(value.kind) else emit.code.word(1)
+    word, fits = value.word, fits_signed(value)
     if _result_kind(emit, function, [value]) is not INT:
         raise Refusal(f"this version of NumPy does not give an int here; convert the {value.kind} with float() first")
     if is_float(value.kind):
@@ -365,14 +356,32 @@ def to_int(emit: Emitter, function: Function, value: Value) -> Value:
 _OF_C = {
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"), 1),
     **dict.fromkeys(("atanh", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"), 1),
-    **dict.fromkeys(("atan2", "pow", "fmod"), 2),
-    "sqrt": 1,
-    "fabs": 1,
-    "copysign": 2,
+    **dict.fromkeys(("sqrt", "fabs"), 1),
+    **dict.fromkeys(("atan2", "pow", "fmod", "copysign"), 2),
 }
 
 
-def call_math(emit: Emitter, function: Function, *values: Value) -> Value:
+@by_kind
+def call(emit: Emitter, function: Any, *values: Value) -> Value:
+    """A function of `math`, a ufunc, or a type of NumPy's numbers."""
+    if all(value.family in kinds.NUMBERS for value in values):
+        write: Any = _to_numpy if isinstance(function, type) else _ufunc if isinstance(function, np.ufunc) else _math
+        return write(emit, function, *values)
+    if isinstance(function, type) and values[0].family in ("none", *kinds.TEXTS):
+        return emit.ask(function, values, kinds.NUMPY[np.dtype(function)])
+    return emit.interpret(function, values, f"{function.__name__}()")
+
+
+def _to_numpy(emit: Emitter, cls: type, value: Value) -> Value:
+    if np.dtype(cls) not in kinds.NUMPY:
+        raise Refusal(f"{cls.__name__} does not compile; use float32 or float64")
+    word, fits = convert(emit.code, value, dtype := np.dtype(cls))
+    if value.family == "numpy" and kinds.is_integer(value.kind) and dtype.kind in "iu":
+        word, fits = _narrow(emit.code, word, dtype), emit.code.word(1)
+    return emit.usually(fits, Value(kinds.NUMPY[dtype], [word]), cls, [value])
+
+
+def _math(emit: Emitter, function: Function, *values: Value) -> Value:
     code, name = emit.code, function.__name__
     if function in (math.floor, math.ceil, math.trunc) and len(values) == 1:
         return to_int(emit, function, *values)
@@ -383,7 +392,7 @@ def call_math(emit: Emitter, function: Function, *values: Value) -> Value:
         return Value(FLOAT, [code.floating("fmul", floats[0], bits_of(function(1.0)))])
     if _OF_C.get(name) == len(values):
         result = code.call_c(f"llvm.{name}.f64" if name in ("sqrt", "fabs", "copysign") else name, *floats)
-        is_usual = is_finite(result) | (is_nan(code, floats[0]) if len(values) == 1 else 0)
+        is_usual = is_finite(result) | (code.is_nan(floats[0]) if len(values) == 1 else 0)
         return emit.usually(is_usual, Value(FLOAT, [result]), function, values)
     if name in ("modf", "frexp"):
         return emit.leave_to_interpreter(function, values)
@@ -394,16 +403,21 @@ def call_math(emit: Emitter, function: Function, *values: Value) -> Value:
 
 def _classify(code: Code, name: str, bits: Word) -> Word:
     if name == "isnan":
-        return is_nan(code, bits)
+        return code.is_nan(bits)
     return is_finite(bits) if name == "isfinite" else (bits & LARGEST).eq(_INFINITY)
 
 
 def to_python(value: Value) -> Value:
     """Of any number of NumPy's but a uint64."""
-    return Value({"f": FLOAT, "b": BOOL}.get(value.kind.detail.kind, INT), value.words)
+    return Value(kinds.plain_kind(value.kind.detail), value.words)
 
 
-def call_ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
+def to_plain(emit: Emitter, value: Value) -> Value:
+    """As `item()`."""
+    return to_int(emit, int, value) if kinds.is_integer(value.kind) else to_python(value)
+
+
+def _ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
     code = emit.code
     if ufunc.nout != 1 or ufunc.nin != len(values):
         raise Refusal("only a ufunc with one result compiles, and without `out`; assign its result instead")
@@ -414,7 +428,7 @@ def call_ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
     dtypes = ufunc.resolve_dtypes((*given, None))
     words, fits = zip(*(convert(code, value, dtype) for value, dtype in zip(values, dtypes, strict=False)), strict=True)
     if ufunc is np.sqrt:
-        result = narrow(code, code.call_c("llvm.sqrt.f64", words[0]), dtypes[0])
+        result = _narrow(code, code.call_c("llvm.sqrt.f64", words[0]), dtypes[0])
     elif ufunc in (np.isnan, np.isinf, np.isfinite):
         result = _classify(code, ufunc.__name__, as_float(code, values[0]))
     else:
@@ -450,19 +464,18 @@ def _run_loop(emit: Emitter, ufunc: np.ufunc, words: list[Word], dtypes: list[np
         store_item(code, address, word, dtype)
     data = emit.address((fields.data[number] if fields.data else None) or 0)
     steps = code.buffer([dtype.itemsize for dtype in dtypes])
-    code.call_address(
-        emit.address(fields.functions[number]), "nwwww", code.buffer(addresses), code.buffer([1]), steps, data
-    )
+    loop = emit.address(fields.functions[number])
+    code.call_address(loop, "wwwww", code.buffer(addresses), code.buffer([1]), steps, data)
     if ufunc is np.power:  # Its loop for integers raises at a negative exponent.
         emit.check(code.call(routines.succeeded), ufunc, values)
-    return load_item(code, addresses[-1], dtypes[-1])
+    return load_item(code, addresses[-1], dtypes[-1]).word
 
 
-def load_item(code: Code, address: Word, dtype: np.dtype) -> Word:
+def load_item(code: Code, address: Word, dtype: np.dtype) -> Value:
     word = code.load(address, 8 * dtype.itemsize, dtype.kind == "i")
     if dtype == np.float32:
-        return code.untyped("f", code.compute(f"bitcast i32 {code.typed('i', word)} to float"))
-    return word.ne(0) if dtype.kind == "b" else word
+        word = code.untyped("f", code.compute(f"bitcast i32 {code.typed('i', word)} to float"))
+    return Value(kinds.NUMPY[dtype], [word.ne(0) if dtype.kind == "b" else word])
 
 
 def store_item(code: Code, address: Word, word: Word, dtype: np.dtype) -> None:
@@ -471,48 +484,40 @@ def store_item(code: Code, address: Word, word: Word, dtype: np.dtype) -> None:
     code.store(address, word, 8 * dtype.itemsize)
 
 
+# Indexes.
+
+
+@word_by_kind
 def as_index(emit: Emitter, value: Value, function: Function = operator.index, *others: Value) -> Word:
     """The word of what must be an integer. For anything else, `function(*others, value)` raises."""
-
-    def one(value: Value) -> Value:
-        if not is_integer(value.kind):
-            if value.family in kinds.HELD:
-                return emit.call(operator.index, [value], INT)
-            emit.unsupported(function, [*others, value], "an index")
-        if is_unsigned_word(value.kind):
-            emit.check(value.word >= 0, operator.index, [value])
-        return emit.integer(value.word)
-
-    found = emit.each([value], one)
-    return emit.undecided() if found.kind is kinds.UNKNOWN else found.word
+    if value.family in kinds.HELD:
+        return emit.call(operator.index, [value], INT).word
+    if not kinds.is_integer(value.kind):
+        emit.unsupported(function, [*others, value], "an index")
+    emit.check(fits_signed(value), operator.index, [value])
+    return value.word
 
 
 def slice_words(emit: Emitter, length: Word, bounds: Value) -> tuple[Word, Word, Word]:
-    """The first index, the count and the step, of a tuple of start, stop and step."""
-
-    def word_of(bound: Value, default: Word | int) -> Word:
-        def one(bound: Value) -> Value:
-            if bound.kind is kinds.ANY:
-                return emit.call(
-                    lambda it, usual: usual if it is None else operator.index(it), [bound, emit.integer(default)], INT
-                )
-            return emit.integer(default if bound.kind is kinds.NONE else as_index(emit, bound, _slice_list))
-
-        return emit.each([bound], one).word
-
-    step = word_of(bounds.items[2], 1)
+    """The first index, the count and the step of a slice."""
+    step = _bound(emit, bounds.items[2], 1)
     emit.check(step.ne(0), lambda: [][::0])
-    start = word_of(bounds.items[0], (step < 0).pick(LARGEST, 0))
-    stop = word_of(bounds.items[1], (step < 0).pick(SMALLEST, LARGEST))
+    start = _bound(emit, bounds.items[0], (step < 0).pick(LARGEST, 0))
+    stop = _bound(emit, bounds.items[1], (step < 0).pick(SMALLEST, LARGEST))
     first, count = emit.code.call(routines.clamp_slice, length, start, stop, step)
     return first, count, step
 
 
-def _slice_list(bound: Any) -> list[Any]:
-    return [][bound:]
+@word_by_kind
+def _bound(emit: Emitter, bound: Value, default: Operand) -> Operand:
+    if bound.kind is kinds.ANY:
+        values = [bound, emit.integer(default)]
+        return emit.call(lambda it, usual: usual if it is None else operator.index(it), values, INT).word
+    return default if bound.kind is kinds.NONE else as_index(emit, bound, lambda it: [][it:])
 
 
-def position_in(length: Word, index: Word) -> tuple[Word, Word]:
-    """Where an index points, which may count from the end, and whether that is within the length."""
+def position_in(emit: Emitter, length: Operand, index: Word, failing: Any, values: Sequence[Value] = ()) -> Word:
+    """Where an index points, which may count from the end. `failing` and `values` are as for `check`."""
     position = (index < 0).pick(index + length, index)
-    return position, position.below(length)
+    emit.check(position.below(length), failing, values)
+    return position

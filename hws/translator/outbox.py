@@ -11,8 +11,8 @@ import numpy as np
 
 from hws import Filter, batches
 from hws.translator import kinds, routines
-from hws.translator.decoding import Decoder, numbers_of, parts_of
-from hws.translator.kinds import Kind
+from hws.translator.decoding import Decoder, numbers_of
+from hws.translator.kinds import Kind, parts_of
 from hws.translator.machine import callable_routine
 from hws.translator.memory import address_of
 from hws.translator.routines import ROW_BITS
@@ -138,9 +138,9 @@ def _batch(decoder: Decoder, kind: Kind, words: np.ndarray) -> Any:
     if not columns or len(columns) < len(parts):
         return None
     names = kind.detail if kind.family == "row" else map(str, range(len(columns)))
-    fields = [pa.field(name, array.type) for name, (array, _) in zip(names, columns, strict=True)]
     fields = [
-        batches.as_numpy(field) if is_numpy else field for field, (_, is_numpy) in zip(fields, columns, strict=True)
+        batches.as_numpy(pa.field(name, array.type)) if is_numpy else pa.field(name, array.type)
+        for name, (array, is_numpy) in zip(names, columns, strict=True)
     ]
     batch = pa.RecordBatch.from_arrays([array for array, _ in columns], schema=pa.schema(fields))
     if kind.family == "row":
@@ -190,9 +190,8 @@ def _texts(kind: Kind, words: np.ndarray, is_valid: np.ndarray | None, validity:
         return None
     both = np.empty(4 * (len(sizes) + 1) + total, np.uint8)
     offsets, data = both[: len(both) - total], both[len(both) - total :]
-    is_doubtful = callable_routine(routines.gather_column)(
-        address_of(words[0]), address_of(sizes), len(sizes), address_of(both)
-    )
+    gather = callable_routine(routines.gather_column)
+    is_doubtful = gather(address_of(words[0]), address_of(sizes), len(sizes), address_of(both))
     # Python's text may hold a lone surrogate, and Arrow's may not.
     if is_doubtful and kind is kinds.STR and ((data[:-1] == 0xED) & (data[1:] >= 0xA0)).any():
         return None
@@ -203,10 +202,8 @@ def _texts(kind: Kind, words: np.ndarray, is_valid: np.ndarray | None, validity:
 def _times(kind: Kind, words: np.ndarray, validity: Any) -> Any:
     import pyarrow as pa
 
-    if kind is kinds.DURATION:
-        arrow = pa.duration("us")
-    else:
-        arrow = pa.timestamp("us", "UTC" if getattr(kind.zero, "tzinfo", None) else None)
+    zone = "UTC" if getattr(kind.zero, "tzinfo", None) else None
+    arrow = pa.duration("us") if kind is kinds.DURATION else pa.timestamp("us", zone)
     array = pa.Array.from_buffers(arrow, len(words), [validity, pa.py_buffer(words.copy())])
     array = array.cast(pa.date32()) if kind.detail is datetime.date else array
     # Arrow gives back only one of the several objects that stand for UTC.

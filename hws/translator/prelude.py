@@ -1,4 +1,7 @@
-"""Built-in functions and methods, written in the Python that compiles. They are inlined like a user's functions."""
+"""Built-in functions and methods, written in the Python that compiles. They are inlined like a user's functions.
+
+`calls` finds them by their names.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _NUMPY_BUFFER = np.getbufsize()
 _EMPTY = "arg is an empty sequence" if sys.version_info < (3, 12) else "iterable argument is empty"
 
 
-def sum_(items: Any, /, start: Any = 0) -> Any:
+def builtin_sum(items: Any, /, start: Any = 0) -> Any:
     total, lost = start, 0.0
     for item in items:
         if _COMPENSATES and type(total) is float and type(item) is float:
@@ -32,11 +35,11 @@ def sum_(items: Any, /, start: Any = 0) -> Any:
     return total + lost if _COMPENSATES and lost and math.isfinite(lost) else total
 
 
-def min_(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
+def builtin_min(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
     return _extreme(items, key, default, "min")
 
 
-def max_(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
+def builtin_max(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
     return _extreme(items, key, default, "max")
 
 
@@ -53,33 +56,33 @@ def _extreme(items: Any, key: Any, default: Any, name: str) -> Any:
     return default
 
 
-def any_(items: Any, /) -> bool:
+def builtin_any(items: Any, /) -> bool:
     for item in items:  # noqa: SIM110
         if item:
             return True
     return False
 
 
-def all_(items: Any, /) -> bool:
+def builtin_all(items: Any, /) -> bool:
     for item in items:  # noqa: SIM110
         if not item:
             return False
     return True
 
 
-def divmod_(left: Any, right: Any, /) -> Any:
+def builtin_divmod(left: Any, right: Any, /) -> Any:
     return left // right, left % right
 
 
-def set_(items: Any = (), /) -> Any:
+def builtin_set(items: Any = (), /) -> Any:
     return {item for item in items}  # noqa: C416
 
 
-def map_(function: Any, items: Any, /) -> Any:
+def builtin_map(function: Any, items: Any, /) -> Any:
     return (function(item) for item in items)
 
 
-def sorted_(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
+def builtin_sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> Any:
     made = list(items)
     list_sort(made, key=key, reverse=reverse)
     return made
@@ -94,9 +97,8 @@ def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
     if len(items) > LONGEST_INSERTION_SORT:
         order, before = order_by_python(keys, reverse), list(items)
         for at in range(len(items)):
-            items[at] = before[
-                order[4 * at] | order[4 * at + 1] << 8 | order[4 * at + 2] << 16 | order[4 * at + 3] << 24
-            ]
+            low, high = order[4 * at] | order[4 * at + 1] << 8, order[4 * at + 2] | order[4 * at + 3] << 8
+            items[at] = before[low | high << 16]
         return
     for end in range(1, len(items)):
         place, item, measure = end, items[end], keys[end]
@@ -132,6 +134,12 @@ def list_copy(items: Any, /) -> Any:
     return list(items)
 
 
+def copy_table(table: Any, /, **more: Any) -> Any:
+    made = {key: item for key, item in table.items()}  # noqa: C416
+    made.update(more)
+    return made
+
+
 def set_update(members: Any, items: Any, /) -> None:
     for item in items:
         members.add(item)
@@ -155,7 +163,7 @@ def dict_update(table: Any, items: Any, /) -> None:
             table[key] = item
 
 
-def text_join(separator: Any, items: Any, /) -> Any:
+def str_join(separator: Any, items: Any, /) -> Any:
     joined, is_first = separator[:0], True
     for item in items:
         joined = joined + item if is_first else joined + separator + item
@@ -163,7 +171,10 @@ def text_join(separator: Any, items: Any, /) -> Any:
     return joined
 
 
-def text_translate(text: str, table: Any, /) -> str:
+tuple_count, tuple_index, bytes_join = list_count, list_index, str_join
+
+
+def str_translate(text: str, table: Any, /) -> str:
     changed = ""
     for character in text:
         found = table.get(ord(character), character)
@@ -172,7 +183,7 @@ def text_translate(text: str, table: Any, /) -> str:
     return changed
 
 
-def text_rsplit(text: Any, sep: Any, maxsplit: int = -1) -> Any:
+def rsplit(text: Any, sep: Any, maxsplit: int = -1) -> Any:
     pieces: list[Any] = []
     while len(pieces) != maxsplit and (sep in text or not sep):
         text, _, last = text.rpartition(sep)
@@ -222,7 +233,7 @@ def sum_by_numpy(array: Any) -> Any:
     """The translator's own: a call of NumPy."""
 
 
-def searchsorted(array: Any, sought: Any, /, side: str = "left") -> Any:
+def array_searchsorted(array: Any, sought: Any, /, side: str = "left") -> Any:
     """NaN is the largest number, and a plain float is a float64."""
     array, sought = flat(array), np.float64(sought) if type(sought) is float else sought
     low, high = 0, len(array)

@@ -6,28 +6,30 @@ import dis
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
 
+import numpy as np
+
 from hws import Filter, InputError
 from hws.translator import calls, comparing, kinds, machine, memory, outbox, routines, sources
-from hws.translator.emitter import NOTHING, UNKNOWN, Operation, Value, assemble, flatten
-from hws.translator.encoding import MISSING, Encoder, kind_of_schema
+from hws.translator.emitter import NOTHING, UNKNOWN, Function, Operation, Value, assemble, by_kind, with_keywords
+from hws.translator.encoding import Encoder, kind_of_schema
 from hws.translator.ir import Cell, Code, Module, Word
-from hws.translator.kinds import Growing, Kind, Refusal
-from hws.translator.kinds import Path as WordPath
+from hws.translator.kinds import MISSING, Growing, Kind, Refusal
 from hws.translator.knowledge import Knowledge, Place
-from hws.translator.memory import Memory
-from hws.translator.statements import Statements
+from hws.translator.translation import Translation
 
 _MOST_PASSES = 60
 #: What the function of a port returns.
 DONE, FAILED = 0, 1
 
 
-class Translator(Statements):
+class Translator(Translation):
     """Writes `function(context, columns, count, addresses)`, which goes on from the record at the context's position.
 
     `columns` has an address and a step for each word of a record. `addresses` begins with those of the outboxes.
@@ -39,48 +41,41 @@ class Translator(Statements):
         self.filter: Any = program.process.__self__
         self.is_trial = program.is_trial
         #: The attributes live in these while the loop runs.
-        self.cells: dict[tuple[Place, WordPath], Cell] = {}
-        #: By port: the count of its outbox, and the addresses of the header and the columns.
-        self.outboxes: dict[str, tuple[Cell, Word, Word]] = {}
-        #: Their counts when the record in hand began. What a record that fails has sent is taken back.
-        self.counts_before: dict[str, Cell] = {}
-        self.position = self.code.cell(self.code.load(self.context + 8 * memory.POSITION))
+        self.cells: dict[tuple[Place, kinds.Path], Cell] = defaultdict(functools.partial(Cell, self.code))
+        #: By port: the count of its outbox, that count when the record in hand began, and the addresses of the header
+        #: and the columns. What a record that fails has sent is taken back.
+        self.outboxes: dict[str, tuple[Cell, Cell, Word, Word]] = {}
+        self.position = self.code.cell(self.read_context(memory.POSITION))
         self.state = [(place, path) for place in self.knowledge.state() for path in place.kind.paths]  # type: ignore[union-attr]
 
     def write(self) -> None:
         code, (context, columns, count, _) = self.code, self.code.parameters
         for port in self.knowledge.outputs:
             header, words = self.address(0), self.address(0)
-            self.outboxes[port] = code.cell(code.load(header)), header, words
+            self.outboxes[port] = code.cell(code.load(header)), code.cell(0), header, words
         self._load_state()
         kind = self.knowledge.inputs[self.port].kind or kinds.UNKNOWN
-        layout = code.load_all(columns, 2 * len(kind.paths))
-        position, status = self.position, code.cell(DONE)
-        self.counts_before = {port: code.cell(0) for port in self.outboxes}
-        end = self.label()
-
-        with self.loop("records"):
-            self.require((row := position.get()) < count, end)
-            for port, cell in self.counts_before.items():
-                cell.set(self.outboxes[port][0].get())
-            fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
-            self.brought.update(field.name for field in fields)
-            self.may_share_nan.set(code.load(context + 8 * memory.SHARED_FLOATS))
-            pairs = zip(kind.paths, fields, strict=True)
-            record = assemble(kind, [self.new_identity() if path[-1] == kinds.IDENTITY else it for path, it in pairs])
-            self.call_value(self.constant(self.process), [self.constant(self.port), _fresh(record)], {})
-            if self.knowledge.uses_interpreter:
-                code.call(routines.release, context + 8 * memory.RESULTS)
-            position.set(row + 1)
-            self.require(code.load(context + 8 * memory.PAUSE).eq(0), end, is_likely=True)
-
-        with self.maybe():
-            self.arrive(self.handler)
-            for port, cell in self.counts_before.items():
-                self.outboxes[port][0].set(cell.get())
+        layout, status = code.load_all(columns, 2 * len(kind.paths)), code.cell(DONE)
+        with self.block() as end:
+            with self.block() as failed, self.loop("records"):
+                self.handlers.append(failed)
+                self.require((row := self.position.get()) < count, end)
+                for sent, before, _, _ in self.outboxes.values():
+                    before.set(sent.get())
+                fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
+                self.brought.update(field.name for field in fields)
+                self.may_share_nan.set(self.read_context(memory.SHARED_FLOATS))
+                pairs = zip(kind.paths, fields, strict=True)
+                record = assemble(kind, [self.new_identity() if at[-1] == kinds.IDENTITY else it for at, it in pairs])
+                arguments = [self.constant(self.port), replace(record, is_fresh=True)]
+                self.call_value(self.constant(self.process), arguments, {})
+                if self.knowledge.given_away:
+                    code.call(routines.release, context + 8 * memory.RESULTS)
+                self.position.set(row + 1)
+                self.require(self.read_context(memory.PAUSE).eq(0), end, is_likely=True)
+            for sent, before, _, _ in self.outboxes.values():
+                sent.set(before.get())
             status.set(FAILED)
-            self.jump(end)
-        self.arrive(end)
         self._store_state()
         self._store_counts()
         if any(inner.family == "row" for inner in kinds.kinds_within(self.kept)):
@@ -89,18 +84,13 @@ class Translator(Statements):
 
     # Attributes and globals.
 
-    def _cell(self, place: Place, path: WordPath) -> Cell:
-        if (place, path) not in self.cells:
-            self.cells[place, path] = Cell(self.code)
-        return self.cells[place, path]
-
     def _load_state(self) -> None:
         for number, key in enumerate(self.state, memory.FIXED_WORDS):
-            self._cell(*key).set(self.code.load(self.context + 8 * number))
+            self.cells[key].set(self.read_context(number))
 
     def _store_state(self) -> None:
         for number, key in enumerate(self.state, memory.FIXED_WORDS):
-            self.code.store(self.context + 8 * number, self._cell(*key).get())
+            self.code.store(self.context + 8 * number, self.cells[key].get())
 
     def collect(self, values: list[Value]) -> list[Value]:
         self._store_state()
@@ -114,15 +104,16 @@ class Translator(Statements):
 
     def _learn(self, place: Place) -> Kind:
         if place.kind is None:
-            place.widen(Encoder(Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False).values([place.get()], None)[0])
+            place.widen(
+                Encoder(memory.Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False).values([place.get()], None)[0]
+            )
         assert place.kind
         return place.kind
 
     def _may_change_before_run(self, place: Place) -> bool:
         """A trial comes before `start()`, so it knows only what no method other than `__init__` sets."""
-        if place.get() is MISSING:
-            return True
-        return place.name in _names_set_later(type(self.filter)) or isinstance(place.get(), list | dict | set)
+        is_open = (value := place.get()) is MISSING or isinstance(value, list | dict | set)
+        return is_open or place.name in _names_set_later(type(self.filter))
 
     def read_place(self, holder: Any, name: str) -> Value:
         place = self.knowledge.place_to_read(holder, name)
@@ -131,22 +122,19 @@ class Translator(Statements):
         if place.is_constant():
             return self.constant(place.pin())
         kind = self._learn(place)
-        value = assemble(kind, [self._cell(place, path).get() for path in kind.paths])
-        return self.note_read(Value(value.kind, value.words, value.items, value.constant, place))
+        value = assemble(kind, [self.cells[place, path].get() for path in kind.paths])
+        return self.note_read(replace(value, place=place))
 
     def write_place(self, holder: Any, name: str, value: Value) -> None:
-        if value.kind.has("lazy"):
-            raise Refusal("a range, a generator or an inner function cannot be kept in an attribute; use a list")
         place = self.knowledge.place(holder, name)
         if not place.is_assigned:
             place.is_assigned = True
             Growing.changes += 1
-        if self.is_trial:
-            return
-        self._learn(place)
-        self.note_stored(value, kind := place.widen(value.kind))
-        for path, word in zip(kind.paths, flatten(self.keep(value), kind, self.code), strict=True):
-            self._cell(place, path).set(word)
+        if not self.is_trial:
+            self._learn(place)
+        words = self.store(value, place, is_lasting=True)
+        for path, word in zip(self._learn(place).paths, words, strict=True):
+            self.cells[place, path].set(word)
 
     # The methods of Filter.
 
@@ -157,7 +145,7 @@ class Translator(Statements):
         if getattr(Filter, name, None) is not function.__func__:
             return None
         if name == "send":
-            return calls.bind(self._send, name, *arguments, **keywords)
+            return calls.bind(self._send, name, arguments, keywords)
         if name == "halt":
             return self.ask("halt", [])
         if name == "owns":
@@ -175,60 +163,51 @@ class Translator(Statements):
             sender._hws_runner.sends.add(method, *given)
 
         function = send if name.startswith("send") else MethodType(method, sender)
-        return calls.ask_with_keywords(self, function, arguments, keywords)
+        return self.ask(*with_keywords(function, arguments, keywords))
 
     def _store_counts(self) -> None:
-        for cell, header, _ in self.outboxes.values():
-            self.code.store(header + 8 * outbox.COUNT, cell.get())
+        for sent, before, header, _ in self.outboxes.values():
+            self.code.store(header + 8 * outbox.COUNT, sent.get())
+            self.code.store(header + 8 * outbox.FINISHED, before.get())
         self.code.store(self.context + 8 * memory.POSITION, self.position.get())
 
     def _send_outboxes(self, how: str = "send_outboxes") -> None:
         """The runner may empty them, so their counts are put where it sees them, and read back."""
         self._store_counts()
-        for port, (_, header, _) in self.outboxes.items():
-            self.code.store(header + 8 * outbox.FINISHED, self.counts_before[port].get())
         self.ask(how, [])
-        for port, (cell, header, _) in self.outboxes.items():
-            cell.set(count := self.code.load(header))
-            before = self.counts_before[port]
+        for sent, before, header, _ in self.outboxes.values():
+            sent.set(count := self.code.load(header))
             before.set((count < before.get()).pick(count, before.get()))
 
     def _send(self, record: Value, port: Value | None = None) -> Value:
         port = port or self.constant("out")
         if record.kind.has("lazy"):
             raise Refusal("a range, a generator or a function cannot be sent; send each item")
-        if record.kind is kinds.UNKNOWN or port.kind is kinds.UNKNOWN or self.is_trial:
+        if self.is_trial:
             return NOTHING
-        send_singly = functools.partial(self._call_after_sending, "send", [record, port], {})
-        known = self.constant_of(port)
-        names = [name for name in self.filter._hws_send if known is MISSING or known == name]
+        names = [name for name in self.filter._hws_send if port.fixed() in (MISSING, name)]
 
-        def case(name: str) -> tuple[Callable[[], Word], Callable[[], Value]]:
-            def is_meant() -> Word:
-                return (
-                    self.code.word(1)
-                    if known == name
-                    else comparing.holds(self, operator.eq, port, self.constant(name))
-                )
+        def is_meant(name: str) -> Word:
+            is_known = port.fixed() is not MISSING
+            return self.code.word(1) if is_known else comparing.holds(self, operator.eq, port, self.constant(name))
 
-            return is_meant, lambda: self.each([record], functools.partial(self._send_to, name, send_singly))
+        singly = functools.partial(self._call_after_sending, "send", [record, port], {})
+        return self.first(names, is_meant, lambda name: self._send_to(name, singly, record), singly)
 
-        return self.first(list(map(case, names)), send_singly)
-
-    def _send_to(self, port: str, send_singly: Callable[[], Value], record: Value) -> Value:
+    @by_kind
+    def _send_to(self, port: str, send_singly: Function, record: Value) -> Value:
         if record.kind.has("array", *kinds.CONTAINERS):  # It may be changed before a batch would leave.
             return send_singly()
-        self.show(record.kind)
-        record = self.copy_held(record) if self.knowledge.uses_interpreter else record
+        self.show(record)
+        record = self.copy_held(record) if self.knowledge.given_away else record
         self.keep_results(record)
         kind = self.knowledge.outputs[port].widen(record.kind)
         if port not in self.outboxes:
             return NOTHING  # The next pass has it.
-        code, (cell, header, columns) = self.code, self.outboxes[port]
-        has_room = cell.get() < code.load(header + 8 * outbox.LIMIT)
-        self.choose(has_room, lambda: None, lambda: self._send_outboxes("make_room"), is_likely=True)
+        code, (cell, _, header, columns) = self.code, self.outboxes[port]
+        self.unless(cell.get() < code.load(header + 8 * outbox.LIMIT), lambda: self._send_outboxes("make_room"))
         count = cell.get()
-        for number, word in enumerate(flatten(record, kind, code)):
+        for number, word in enumerate(self.flatten(record, kind)):
             if kind.paths[number][-1] != kinds.IDENTITY:  # What is sent is a copy, so these stay 0.
                 code.store(columns + count * 8 + 8 * outbox.stride(kind) * number, word)
         cell.set(count + 1)
@@ -249,28 +228,27 @@ class Program:
         if is_trial:
             return
         knowledge.unexpected_results = 0
-        stored = kinds.kinds_within(kind for it in translators for kind in it.kept)
-        knowledge.kept_rows |= {kind.label for kind in stored if kind.family == "row"}
+        kept = [kind for it in translators for kind in it.kept]
+        knowledge.kept_rows |= {kind.label for kind in kinds.kinds_within(kept) if kind.family == "row"}
         self._alive = [it.alive for it in translators]
         self.state = [(place, place.kind) for place in knowledge.state() if place.kind]
         self.context_words = memory.FIXED_WORDS + sum(len(kind.paths) for _, kind in self.state)
         self.outboxes = [outbox.Outbox(port, sent.kind) for port, sent in knowledge.outputs.items() if sent.kind]
         known = [place.kind for place in (*knowledge.state(), *knowledge.inputs.values())]
         for contents in {*kinds.contents_within(known), *(made.root() for made in knowledge.made.values())}:
-            contents.compiled = contents.layout
+            contents.compiled = (*contents.layout, contents.entry_size)
         #: An attribute may refer to a part of a batch.
-        self.keeps_input = any(
-            kind.has("object", "void", "array", *kinds.CONTAINERS) for it in translators for kind in it.kept
-        )
+        self.keeps_input = any(kind.has("object", "void", "array", *kinds.CONTAINERS) for kind in kept)
         #: The objects that Python looks at, and those that it works on, each with a place where it does.
         self.shown = _objects_within(pair for it in translators for pair in it.shown)
         self.given = _objects_within(pair for it in translators for pair in it.given)
         function = process.__func__
         find = machine.load(module, Path(_users_file(self.operations, function)), type(process.__self__).__name__)
         own = [address for box in self.outboxes for address in box.addresses()]
-        #: By port: the function, and what its table of addresses is made of, which must stay alive.
+        #: By port: the function, and its table of addresses.
         self.functions = {
-            it.port: (find(f"port{number}"), own + it.addresses[len(own) :]) for number, it in enumerate(translators)
+            it.port: (find(f"port{number}", 4), np.array(own + it.addresses[len(own) :], np.int64))
+            for number, it in enumerate(translators)
         }
 
     def _translate(self) -> tuple[Module, list[Translator]]:
@@ -309,10 +287,6 @@ def try_translating(process: MethodType, schemas: dict[str, Any]) -> str:
         knowledge.inputs[port].widen(kind_of_schema(schema))
     places = Program(process, knowledge, is_trial=True).interpreted
     return sources.describe_interpreted(places) if places else ""
-
-
-def _fresh(record: Value) -> Value:
-    return Value(record.kind, record.words, record.items, record.constant, is_fresh=True)
 
 
 def _users_file(operations: list[Operation], function: Any) -> str:

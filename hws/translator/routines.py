@@ -1,7 +1,7 @@
 """The routines that compiled filters call, on text, lists and hash tables. Python never runs them.
 
-`lowering` translates them from this source. Every value is a 64-bit word that wraps, `>>` is unsigned, and nothing
-is checked. `machine.NAME(...)` is one of the instructions that `lowering` lists, or a function of C.
+`machine` translates them from this source. Every value is a 64-bit word that wraps, `>>` is unsigned, and nothing
+is checked. `machine.NAME(...)` is one of the instructions that it lists, or a function of C.
 """
 
 from __future__ import annotations
@@ -102,13 +102,6 @@ def gather_column(addresses: int, sizes: int, count: int, target: int) -> int:
     return machine.memchr(data, 0xED, size) != 0
 
 
-def flag_ascii(addresses: int, sizes: int, count: int, flags: int) -> int:
-    for number in range(count):
-        flag = is_ascii(machine.load(addresses + 8 * number), machine.load(sizes + 8 * number))
-        machine.store(flags + 8 * number, flag)
-    return 0
-
-
 # Characters.
 
 
@@ -199,17 +192,8 @@ def compare_text(left: int, left_size: int, right: int, right_size: int) -> int:
 
 
 def find(text: int, size: int, part: int, part_size: int) -> int:
-    if not part_size:
-        return 0
-    at, last = 0, size - part_size
-    while at <= last:
-        found = machine.memchr(text + at, machine.load8(part), last - at + 1)
-        if not found:
-            break
-        if same_text(found, part, part_size):
-            return found - text
-        at = found - text + 1
-    return -1
+    found = machine.memmem(text, size, part, part_size)
+    return found - text if found else -(part_size > 0)
 
 
 def find_last(text: int, size: int, part: int, part_size: int) -> int:
@@ -427,19 +411,15 @@ def succeeded() -> int:
 
 
 def call_object(function: int, arguments: int) -> int:
+    """It takes both references over."""
     answer = 0 if machine.PyErr_Occurred() else machine.PyObject_CallObject(function, arguments)
     machine.Py_DecRef(arguments)
-    return answer
-
-
-def call_taken(function: int, arguments: int) -> int:
-    """The same, but it takes over the reference to the function."""
-    answer = call_object(function, arguments)
     machine.Py_DecRef(function)
     return answer
 
 
-def attribute_of_taken(owner: int, name: int) -> int:
+def attribute_of(owner: int, name: int) -> int:
+    """It takes the owner's reference over."""
     found = 0 if machine.PyErr_Occurred() else machine.PyObject_GetAttr(owner, name)
     machine.Py_DecRef(owner)
     return found
@@ -537,7 +517,7 @@ def _enter(header: int, hashed: int, number: int) -> int:
     slot = hashed & mask
     while machine.load(index + 8 * slot):
         slot = (slot + 1) & mask
-    machine.store(index + 8 * slot, hashed & ~ENTRY_NUMBER | number + 1)
+    machine.store(index + 8 * slot, hashed >> 32 << 32 | number + 1)
     return 0
 
 

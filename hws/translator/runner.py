@@ -21,13 +21,12 @@ import numpy as np
 
 from hws import Filter, InputError
 from hws.filter import HOOKS, INPUT_HOOKS
-from hws.translator import collector, decimals, kinds, memory, outbox, sources, watching
-from hws.translator.decoding import Decoder, parts_of
+from hws.translator import decimals, kinds, memory, outbox, sources
+from hws.translator.decoding import Decoder
 from hws.translator.emitter import Operation
-from hws.translator.encoding import MISSING, Columns, Encoded, Encoder
-from hws.translator.interpreter import NEVER_CHANGED
-from hws.translator.kinds import Growing, Kind
-from hws.translator.knowledge import Knowledge
+from hws.translator.encoding import Columns, Encoded, Encoder
+from hws.translator.kinds import MISSING, NEVER_CHANGED, Growing, Kind, parts_of
+from hws.translator.knowledge import Knowledge, Watch
 from hws.translator.memory import PAUSE, POSITION, Memory, address_of, words_at
 from hws.translator.program import FAILED, Program
 
@@ -55,7 +54,7 @@ class Runner:
         self.is_loaded = False
         #: Python's containers that the code changes there. It may drop one that Python still holds by another name.
         self._changed: list[tuple[Kind, np.ndarray]] = []
-        self._watch = watching.Watch(None, [], [])
+        self._watch = Watch(None, [], [])
         self.is_running = False
         self.is_halted = False
         #: What the handler of a signal raised at a moment when the code could not be told.
@@ -64,7 +63,6 @@ class Runner:
         self.failure: tuple[BaseException, Operation | None, bool] | None = None
         #: The latest that `except` clauses have seen. One that is raised again is reported where it arose.
         self._caught: deque[tuple[BaseException, Operation | None, bool]] = deque(maxlen=8)
-        self._tables: dict[str, np.ndarray] = {}
         self._shares_state = self._changes_globals = False
         self._told: set[tuple[str, int]] = set()
         self._wrap_methods()
@@ -98,11 +96,11 @@ class Runner:
         program, context, kind = self.program, self.memory.context, self.knowledge.inputs[port].kind
         assert kind
         layout, of_batch = self._lay_out([columns.get(path, 0) for path in kind.paths]), len(self.memory.passing)
-        function, context[POSITION] = program.functions[port][0], position
+        (function, addresses), context[POSITION] = program.functions[port], position
         while True:
             self.memory.resume()
             self.failure, self.is_running = None, True
-            status = function(self.memory.address, layout, count, address_of(self._tables[port]))
+            status = function(self.memory.address, layout, count, address_of(addresses))
             self.is_running = False
             self.look_for_signals()
             if status == FAILED:
@@ -118,7 +116,7 @@ class Runner:
         self.memory.clear_scratch()
         self.memory.settle(first_passing, stays=self.program.keeps_input)
         if self.memory.has_much_garbage():
-            collector.collect(self.memory, [*self._state(), *self._changed])
+            self.memory.collect([*self._state(), *self._changed])
 
     def _end_call(self) -> None:
         self._tidy(0)
@@ -182,10 +180,6 @@ class Runner:
             object.__setattr__(self.filter, "_hws_interpreted", sources.describe_interpreted(sorted(self._told)))
             if hasattr(self.filter, "log"):
                 self.filter.log.info("%s", sources.describe_interpreted(new))
-        self._tables = {
-            port: np.array([it if type(it) is int else id(it) for it in addresses], np.int64)
-            for port, (_, addresses) in program.functions.items()
-        }
         changed = [place for place, kind in program.state if place.is_assigned or kinds.is_changed(kind)]
         # A generator, or whoever else knows a global, may look at any time.
         has_generator = type(self.filter).generate is not Filter.generate
@@ -210,7 +204,7 @@ class Runner:
             self._refuse_stale_objects(encoder)
             encoder.fill_containers()
             self.memory.state[:], self._changed = words, encoder.changed()
-            self._watch = watching.Watch(self.filter, self.knowledge.places.values(), only_read := encoder.only_read())
+            self._watch = Watch(self.filter, self.knowledge.places.values(), only_read := encoder.only_read())
             # An attribute may be another name for a global.
             named = encoder.containers().intersection(map(id, self._globals.values()))
             self._shares_state |= bool(named and named.difference(map(id, only_read)))
@@ -229,10 +223,8 @@ class Runner:
         changed = encoder.containers("changed") | {id(place.holder) for place in places if place.is_assigned}
         self._refuse_reaching(self.program.shown, changed, "changes here")
         read = (place for place in places if place.kind or (place.pinned and not callable(place.pinned[0])))
-        used = {
-            id(place.holder) for place in read if not isinstance(place.holder, NEVER_CHANGED)
-        } | encoder.containers()
-        self._refuse_reaching(self.program.given, used, "is partly compiled")
+        used = {id(place.holder) for place in read if not isinstance(place.holder, NEVER_CHANGED)}
+        self._refuse_reaching(self.program.given, used | encoder.containers(), "is partly compiled")
         for kind, trace in self.program.given.items() if self._changes_globals else ():
             if getattr(kind.detail, "__module__", None) and not sources.is_of_library(kind.detail):
                 reason = f"this {kind} could not see the globals that change here; keep them in attributes"
@@ -329,13 +321,11 @@ class Runner:
         if kinds.join(expected, kind) is expected:
             return [int(np.ravel(columns.get(path, 0))[0]) for path in expected.paths]
         if type(result) is int:
-            remedy = (
-                "mask it in the same expression, as in (a * b) & (2**64 - 1), or use floats, or take away @hws.compiled"
-            )
-            raise OverflowError(f"an integer here does not fit in the 64 bits that compiled code has; {remedy}")
-        raise ValueError(
-            f"the result is {reprlib.repr(result)}, which compiled code cannot hold; take away @hws.compiled"
-        )
+            problem = "an integer here does not fit in the 64 bits that compiled code has"
+            remedy = "mask it in the same expression, as in (a * b) & (2**64 - 1), or use floats"
+            raise OverflowError(f"{problem}; {remedy}, or take away @hws.compiled")
+        shown = reprlib.repr(result)
+        raise ValueError(f"the result is {shown}, which compiled code cannot hold; take away @hws.compiled")
 
     def catch(self, classes: Any) -> BaseException | None:
         """An overflow is never caught, since the plain filter would have gone on."""
@@ -356,7 +346,7 @@ class Runner:
         words = np.frombuffer(words_at(address, sum(len(kind.paths) for kind in operation.arguments)), np.int64)
         sent = [(box.kind, box.words[:, : box.header[outbox.COUNT]]) for box in self.program.outboxes]
         roots = [*_columns(operation.arguments, words), *self._state(), *self._changed, *sent]
-        collector.collect(self.memory, roots, int(words[0]))
+        self.memory.collect(roots, int(words[0]))
 
     def halt(self) -> None:
         Filter.halt(self.filter)

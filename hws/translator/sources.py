@@ -8,10 +8,11 @@ import bisect
 import dis
 import functools
 import linecache
+import operator
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
@@ -23,8 +24,30 @@ from hws.translator.kinds import Refusal
 Trace = Sequence[tuple[FunctionType, Any]]
 #: The modules of hws whose functions are compiled like a user's.
 _OWN = (prelude.__name__, "hws.filters.functions")
-
-
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.MatMult: operator.matmul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Invert: operator.invert,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Eq: operator.eq,
+    ast.Lt: operator.lt,
+    ast.Gt: operator.gt,
+    ast.NotEq: operator.ne,
+    ast.LtE: operator.le,
+    ast.GtE: operator.ge,
+}
 #: Each is kept once it is found, since its file may be edited while a job runs.
 _found: dict[tuple[str, CodeType], ast.FunctionDef] = {}
 

@@ -7,17 +7,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
 
 from hws.translator import kinds, numbers, routines
-from hws.translator.emitter import NOTHING, Emitter, Label, Value, tuple_value
-from hws.translator.encoding import MISSING
+from hws.translator.emitter import NOTHING, Emitter, Function, Label, Method, Step, Value, by_kind, tuple_value
 from hws.translator.ir import Operand, Word
-from hws.translator.kinds import BOOL, BYTES, FLOAT, INT, NONE, STR, Kind
-
-#: Gives the next item, or jumps to the label if there is none.
-Step = Callable[[Label], Value]
+from hws.translator.kinds import BOOL, BYTES, FLOAT, INT, MISSING, NONE, STR, Kind
 
 #: These are tests of every character, and false of an empty text.
 _CLASSES = ("isdigit", "isalpha", "isalnum", "isspace", "isdecimal", "isnumeric")
@@ -34,25 +28,20 @@ _BUILT_IN: dict[str, Kind | None] = {
 }
 
 
-def _has_byte_indexes(emit: Emitter, text: Value) -> Word:
-    return emit.code.word(1) if text.kind is BYTES else text.words[2]
-
-
 def _is_ascii(emit: Emitter, text: Value) -> Word:
-    scan = functools.partial(emit.code.call, routines.is_ascii, *text.words[:2])
-    return emit.choose(text.words[2] & (text.kind is STR), lambda: emit.boolean(1), lambda: emit.boolean(scan())).word
+    is_known = text.words[2] if text.kind is STR else emit.code.word(0)
+    return emit.pick(is_known, lambda: 1, lambda: emit.code.call(routines.is_ascii, *text.words[:2]))
 
 
 def view(text: Value, offset: Operand, size: Operand) -> Value:
     return Value(text.kind, [text.word + offset, text.word.code.word(size), text.words[2]])
 
 
-def _converted(emit: Emitter, text: Value, routine: Callable[..., int], amount: Word, start: Operand = 0) -> Word:
+def _converted(emit: Emitter, text: Value, routine: Function, amount: Word, start: Operand = 0) -> Word:
     """Bytes as characters, or characters as bytes."""
-    counted = functools.partial(emit.code.call, routine, text.word + start, amount)
-    return emit.choose(
-        _has_byte_indexes(emit, text), lambda: emit.integer(amount), lambda: emit.integer(counted()), True
-    ).word
+    if text.kind is BYTES:
+        return amount
+    return emit.pick(text.words[2], lambda: amount, lambda: emit.code.call(routine, text.word + start, amount), True)
 
 
 def length(emit: Emitter, text: Value) -> Word:
@@ -74,8 +63,8 @@ def _character_at(emit: Emitter, text: Value, offset: Word) -> Value:
 
 
 def item(emit: Emitter, text: Value, index: Value) -> Value:
-    position, is_inside = numbers.position_in(length(emit, text), numbers.as_index(emit, index, operator.getitem, text))
-    emit.check(is_inside, operator.getitem, [text, index])
+    word = numbers.as_index(emit, index, operator.getitem, text)
+    position = numbers.position_in(emit, length(emit, text), word, operator.getitem, [text, index])
     return _character_at(emit, text, _converted(emit, text, routines.skip_characters, position))
 
 
@@ -89,10 +78,8 @@ def part(emit: Emitter, text: Value, bounds: Value) -> Value:
         taken = emit.code.call(routines.take_every, emit.heap(), text.word + start, count, step)
         return Value(text.kind, [taken, count, text.words[2]])
 
-    def of_characters() -> Value:
-        return emit.ask(lambda whole, bounds: whole[slice(*bounds)], [text, bounds], STR)
-
-    return emit.choose(_is_ascii(emit, text) | (text.kind is BYTES), of_bytes, of_characters, is_likely=True)
+    has_single_bytes = emit.code.word(1) if text.kind is BYTES else _is_ascii(emit, text)
+    return emit.choose(has_single_bytes, of_bytes, lambda: emit.ask(operator.getitem, [text, bounds], STR), True)
 
 
 def characters(emit: Emitter, text: Value) -> Step:
@@ -110,10 +97,12 @@ def characters(emit: Emitter, text: Value) -> Step:
 def are_equal(emit: Emitter, left: Value, right: Value) -> Word:
     size = (left if left.constant is not MISSING else right).words[1]
     same = functools.partial(emit.code.call, routines.same_text, left.word, right.word, size)
-    return emit.choose(left.words[1].eq(right.words[1]), lambda: emit.boolean(same()), lambda: emit.boolean(0)).word
+    return emit.pick(left.words[1].eq(right.words[1]), same, lambda: 0)
 
 
 def concatenate(emit: Emitter, left: Value, right: Value) -> Value:
+    if left.constant is not MISSING and right.constant is not MISSING:
+        return emit.constant(left.constant + right.constant)
     address = emit.code.call(routines.concatenate, emit.heap(), *left.words[:2], *right.words[:2])
     return Value(left.kind, [address, left.words[1] + right.words[1], left.words[2] & right.words[2]])
 
@@ -121,20 +110,16 @@ def concatenate(emit: Emitter, left: Value, right: Value) -> Value:
 def offset_of(emit: Emitter, text: Value, sought: Value) -> Word:
     """In bytes, or -1. A character is looked up in a table if the text is a constant, as in `"ACGT".find(base)`."""
     code, whole = emit.code, text.constant
-
-    def search() -> Value:
-        return emit.integer(code.call(routines.find, *text.words[:2], *sought.words[:2]))
-
+    search = functools.partial(code.call, routines.find, *text.words[:2], *sought.words[:2])
     if whole is MISSING or len(whole) > 127 or not whole.isascii():
-        return search().word
+        return search()
     data = whole if text.kind is BYTES else whole.encode()
     table = code.data(bytes(data.find(byte) % 256 for byte in range(256)))
-    look_up = lambda: emit.integer(code.load(table + code.load(sought.word, 8), 8, is_signed=True))  # noqa: E731
-    return emit.choose(sought.words[1].eq(1), look_up, search, is_likely=True).word
+    return emit.pick(sought.words[1].eq(1), lambda: code.load(table + code.load(sought.word, 8), 8, True), search, True)
 
 
 def contains(emit: Emitter, text: Value, sought: Value) -> Word:
-    if text.kind is BYTES and numbers.is_integer(sought.kind):
+    if text.kind is BYTES and kinds.is_integer(sought.kind):
         emit.check(sought.word.below(256), operator.contains, [text, sought])
         return emit.code.call_c("memchr", text.word, sought.word, text.words[1]).ne(0)
     if sought.kind is not text.kind:
@@ -143,16 +128,11 @@ def contains(emit: Emitter, text: Value, sought: Value) -> Word:
 
 
 def code_point(emit: Emitter, text: Value) -> Value:
+    if text.constant is not MISSING and len(text.constant) == 1:
+        return emit.constant(ord(text.constant))
     emit.check(length(emit, text).eq(1), ord, [text])
-    return emit.integer(
-        emit.code.load(text.word, 8) if text.kind is BYTES else emit.code.call(routines.code_point, text.word)
-    )
-
-
-def character(emit: Emitter, number: Value) -> Value:
-    code, point = emit.code, numbers.as_index(emit, number, chr)
-    found = Value(STR, [code.data(bytes(range(128))) + point, code.word(1), code.word(1)])
-    return emit.usually(point.below(128), found, chr, [emit.integer(point)])
+    is_byte = text.kind is BYTES
+    return emit.integer(emit.code.load(text.word, 8) if is_byte else emit.code.call(routines.code_point, text.word))
 
 
 def parse(emit: Emitter, function: type, text: Value) -> Value:
@@ -162,16 +142,8 @@ def parse(emit: Emitter, function: type, text: Value) -> Value:
     return emit.usually(is_usual, Value(INT if function is int else FLOAT, [word]), function, [text])
 
 
-def formatted(emit: Emitter, value: Value, specification: Value | None = None) -> Value:
-    """`str(value)`, or `format(value, specification)`."""
-    if value.kind is STR and specification is None:
-        return value
-    if specification is not None:
-        is_double = value.family == "numpy" and value.kind.detail in ("float64", "int64") and specification.constant
-        return emit.call(format, [numbers.to_python(value) if is_double else value, specification], STR)
-    if value.kind is INT or (value.family == "numpy" and value.kind.detail.kind == "i"):
-        return Value(STR, [*emit.code.call(routines.integer_text, emit.heap(), value.word), emit.code.word(1)])
-    return emit.constant("None") if value.kind is NONE else emit.call(str, [value], STR)
+def of_integer(emit: Emitter, word: Word) -> Value:
+    return Value(STR, [*emit.code.call(routines.integer_text, emit.heap(), word), emit.code.word(1)])
 
 
 def pieces(emit: Emitter, text: Value, separator: Value, most: Word) -> Step:
@@ -202,8 +174,8 @@ def pieces(emit: Emitter, text: Value, separator: Value, most: Word) -> Step:
     if separator.kind is NONE:
         return next_word
     if separator.kind is not text.kind:
-        emit.unsupported(lambda whole, by: whole.split(by), [text, separator], "split()")
-    emit.check(separator.words[1] > 0, lambda whole, by: whole.split(by), [text, separator])
+        emit.unsupported(Method("split"), [text, separator], "split()")
+    emit.check(separator.words[1] > 0, Method("split"), [text, separator])
     return next_field
 
 
@@ -220,18 +192,15 @@ def _strip(emit: Emitter, name: str, text: Value, characters: Value) -> Value:
 def _has_affix(emit: Emitter, text: Value, affix: Value, at_start: bool) -> Word:
     size = affix.words[1]
     edge = view(text, 0 if at_start else text.words[1] - size, size)
-    return emit.choose(
-        size <= text.words[1], lambda: emit.boolean(are_equal(emit, edge, affix)), lambda: emit.boolean(0)
-    ).word
+    return emit.pick(size <= text.words[1], lambda: are_equal(emit, edge, affix), lambda: 0)
 
 
 def _search(emit: Emitter, name: str, text: Value, sought: Value, *bounds: Value) -> Value:
     """`find` and the methods that take the same bounds."""
-    code, values = emit.code, [text, sought, *bounds]
-    method = getattr(type(kinds.sample(text.kind)), name)
+    code, method, values = emit.code, Method(name), [text, sought, *bounds]
     within, first, is_usual = text, code.word(0), code.word(1)
     if bounds:
-        limits = tuple_value([*bounds, NOTHING, NOTHING][:3])
+        limits = tuple_value([*bounds, NOTHING, NOTHING][:3], slice)
         within, first = part(emit, text, limits), numbers.slice_words(emit, length(emit, text), limits)[0]
     if bounds or name == "count":
         is_usual = sought.words[1] > 0  # An empty text has rules of its own.
@@ -254,7 +223,7 @@ def _search(emit: Emitter, name: str, text: Value, sought: Value, *bounds: Value
 
 def _partition(emit: Emitter, name: str, text: Value, separator: Value) -> Value:
     size = text.words[1]
-    emit.check(separator.words[1] > 0, getattr(type(kinds.sample(text.kind)), name), [text, separator])
+    emit.check(separator.words[1] > 0, Method(name), [text, separator])
     routine = routines.find if name == "partition" else routines.find_last
     found = emit.code.call(routine, *text.words[:2], *separator.words[:2])
     start = (found >= 0).pick(found, size if name == "partition" else 0)
@@ -275,17 +244,13 @@ def _of_ascii(emit: Emitter, name: str, text: Value) -> Value:
     return emit.boolean(code.call(routines.all_within, *text.words[:2], table))
 
 
-def call_method(emit: Emitter, name: str, text: Value, arguments: Sequence[Value]) -> Value | None:
-    """None for a method that does not compile."""
-    method: Any = getattr(type(kinds.sample(text.kind)), name, None)
-    if method is None:
-        return None
+@by_kind
+def call_method(emit: Emitter, name: str, text: Value, *arguments: Value) -> Value:
     first, count = arguments[0] if arguments else NOTHING, len(arguments)
     if name in ("strip", "lstrip", "rstrip") and count < 2 and first.kind in (NONE, text.kind):
         return _strip(emit, name, text, first)
     if name in ("startswith", "endswith") and first.family == "tuple":
-        tests = [functools.partial(_test, emit, name, text, [affix, *arguments[1:]]) for affix in first.items]
-        return emit.first([(test, lambda: emit.boolean(1)) for test in tests], lambda: emit.boolean(0))
+        return emit.any_of(first.items, lambda affix: call_method(emit, name, text, affix, *arguments[1:]).word)
     if first.kind is text.kind:
         if name in ("find", "rfind", "index", "rindex", "count", "startswith", "endswith") and count <= 3:
             return _search(emit, name, text, *arguments)
@@ -297,13 +262,10 @@ def call_method(emit: Emitter, name: str, text: Value, arguments: Sequence[Value
     if name == "isascii":
         return emit.boolean(_is_ascii(emit, text))
     if name not in _BUILT_IN:
-        return None
+        return emit.interpret_call(Method(name), [text, *arguments], {}, f"{name}()")
+    method = getattr(kinds.class_of(text.kind), name)
     by_python = functools.partial(emit.call, method, [text, *arguments], _BUILT_IN[name] or text.kind)
     is_utf8 = name in ("encode", "decode") and count == 1 and first.constant in ("utf-8", "utf8", "ascii")
     if is_utf8 or (not count and name in ("lower", "upper", "encode", "decode", *_CLASSES)):
         return emit.choose(_is_ascii(emit, text), lambda: _of_ascii(emit, name, text), by_python, is_likely=True)
     return by_python()
-
-
-def _test(emit: Emitter, name: str, text: Value, arguments: list[Value]) -> Word:
-    return emit.each(arguments, lambda *alternatives: call_method(emit, name, text, alternatives)).word

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, timedelta
-from typing import Any
 
 from hws.translator import kinds, numbers, routines
-from hws.translator.emitter import Emitter, Value
+from hws.translator.emitter import Emitter, Function, Value
 from hws.translator.ir import Word
 
 _SECOND, _DAY = 10**6, 86_400 * 10**6
@@ -49,7 +48,7 @@ def _on_one_scale(emit: Emitter, left: Value, right: Value) -> tuple[Value, Valu
     return a, b, is_one_zone
 
 
-def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value | None:
+def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Value | None:
     if not (found := _on_one_scale(emit, left, right)):
         return None
     a, b, is_one_zone = found
@@ -60,7 +59,7 @@ def compare(emit: Emitter, function: Callable[..., Any], left: Value, right: Val
     return emit.usually(is_one_zone | a.word.ne(b.word), usual, function, [left, right])
 
 
-def binary(emit: Emitter, function: Callable[..., Any], left: Value, right: Value) -> Value | None:
+def binary(emit: Emitter, function: Function, left: Value, right: Value) -> Value | None:
     first, second = (right, left) if function is operator.add and left.kind is kinds.DURATION else (left, right)
     if function in (operator.add, operator.sub) and first.kind.is_time and second.kind is kinds.DURATION:
         kind, amount = first.kind, _floor(second.word, _DAY) * _DAY if first.kind.detail is date else second.word

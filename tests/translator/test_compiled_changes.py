@@ -9,7 +9,7 @@ import pytest
 
 import hws
 from hws.testing import run_filter, run_topology
-from hws.translator import kinds, watching
+from hws.translator import kinds, knowledge
 
 LIMIT, TABLE, COUNTS = 0, {}, Counter()
 
@@ -47,7 +47,7 @@ def test_a_changed_global_is_read_again(monkeypatch):
 
 
 def test_a_missed_change_of_a_large_global_is_refused(monkeypatch):
-    monkeypatch.setattr(watching, "MOST_CHECKED_OFTEN", 1)
+    monkeypatch.setattr(knowledge, "MOST_CHECKED_OFTEN", 1)
     with pytest.raises(hws.InputError, match="other code has changed a large dict"):
         seen_by(fast(Reads), monkeypatch)
 

@@ -2,8 +2,10 @@
 
 import datetime
 import decimal
+import json
 import math
-from collections import Counter, defaultdict
+import statistics
+from collections import Counter, OrderedDict, defaultdict, deque
 from decimal import Decimal
 from zoneinfo import ZoneInfo
 
@@ -136,7 +138,54 @@ class ComparesLists(hws.Filter):
         self.send([row["x"]] == [row["x"]])
 
 
-@pytest.mark.parametrize("cls", [FindsItsKey, FindsItsItem, ComparesLists])
+class Held(hws.Filter):
+    def start(self):
+        self.recent, self.order = deque(maxlen=3), OrderedDict()
+
+
+class FindsItInADeque(Held):
+    def process(self, port, row):
+        self.recent.append(row["x"])
+        self.send(row["x"] in self.recent)
+
+
+class CountsItInADeque(Held):
+    def process(self, port, row):
+        self.recent.append((row["x"], 1))
+        self.send(self.recent.count((row["x"], 1)))
+
+
+class FindsItsOrderedKey(Held):
+    def process(self, port, row):
+        self.order[row["x"]] = 1
+        self.send(self.order.get(row["x"]))
+
+
+class FindsWhatTheDequeGave(Held):
+    def process(self, port, row):
+        self.recent.append(row["x"])
+        self.send(self.recent[-1] in [row["x"]])
+
+
+class TakesTheMode(hws.Filter):
+    def process(self, port, row):
+        self.send(statistics.mode([0.5, row["x"], row["x"]]))
+
+
+def test_nans_that_the_interpreter_only_keeps_or_knows_apart_are_not_refused():
+    class Windows(Held):
+        def process(self, port, row):
+            self.send((row["x"] in self.recent, 1.0 in self.recent, (loaded := json.loads("NaN")) in [loaded]))
+            self.recent.append(row["x"])
+            self.send((sum(self.recent), self.recent[0] < 2))
+
+    assert_same(Windows, batch_of([1.0, math.nan, math.nan, 1.0, math.nan]))
+
+
+IN_OBJECTS = [FindsItInADeque, CountsItInADeque, FindsItsOrderedKey, FindsWhatTheDequeGave, TakesTheMode]
+
+
+@pytest.mark.parametrize("cls", [FindsItsKey, FindsItsItem, ComparesLists, *IN_OBJECTS])
 def test_two_nans_that_may_be_one_object_are_refused(cls):
     assert_same(cls, batch_of([1.0, math.inf]))
     with pytest.raises(hws.JobError, match=r"test_compiled_columns.py:\d+: .* a NaN equals only the same object"):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.translator import collector, memory
+from hws.translator import memory
 
 
 class Sequence(hws.Filter):
@@ -128,8 +128,8 @@ class Grows(hws.Filter):
 def test_state_that_only_grows_is_moved_only_as_it_doubles(monkeypatch):
     monkeypatch.setattr(memory, "_BLOCK_BYTES", 1 << 10)
     monkeypatch.setattr(memory, "SLACK_BYTES", 1 << 10)
-    collections, collect = [], collector.collect
-    monkeypatch.setattr(collector, "collect", lambda *given: collections.append(collect(*given)))
+    collections, collect = [], memory.Memory.collect
+    monkeypatch.setattr(memory.Memory, "collect", lambda *given: collections.append(collect(*given)))
     (filter_ := Grows()).start()
     feed(filter_, np.arange(5000))
     assert filter_.save_state() == {"table": dict.fromkeys(range(5000), 1), "items": list(range(5000))}
