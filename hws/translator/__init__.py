@@ -11,6 +11,6 @@ docs/reference/translator.md lists the modules, and says how to add to them.
 """
 
 from hws.translator.decorator import compile_instance, compiled
-from hws.translator.kernel_files import KernelFile
+from hws.translator.kernel_files import KernelFile, Stamp
 
-__all__ = ["KernelFile", "compile_instance", "compiled"]
+__all__ = ["KernelFile", "Stamp", "compile_instance", "compiled"]

@@ -7,14 +7,19 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import inspect
 import itertools
 import os
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import FunctionType
+from typing import Any
 
+from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, of_bytes
 from hws.support.staging import written_whole
 
 #: A claim that has not grown for this many seconds belongs to a process that died.
@@ -26,6 +31,54 @@ _CHECKSUM_BYTES = 32
 
 #: `active` is True while this thread has its turn to compile.
 _compiling = threading.local()
+
+
+class Stamp(ContentDigester):
+    """A digest of all that numba bakes into a kernel's code, which tells when cached code is stale."""
+
+    def __init__(self, kernel: Any) -> None:
+        super().__init__()
+        #: The kernels and the classes that it covers.
+        self.kernels: list[Any] = []
+        self.classes: list[type] = []
+        self._sources: dict[Path, None] = {}
+        digest = self.digest(kernel)
+        # The files cover overloads beside a function, and the bytecode a file edited since its import.
+        self.value = of_bytes(b"\0".join([digest, *(path.read_bytes() for path in self._sources if path.is_file())]))
+
+    @staticmethod
+    def is_library_module(name: str) -> bool:
+        """The cache file's name has the versions of these. Any other code is read, our own too."""
+        is_versioned = name.partition(".")[0] in ("numpy", "numba", "llvmlite", *sys.stdlib_module_names)
+        return is_versioned and ContentDigester.is_library_module(name)
+
+    def _is_library_function(self, function: FunctionType) -> bool:
+        return self.is_library_module(str(function.__module__))
+
+    def _function(self, function: FunctionType) -> None:
+        if not self._is_library_function(function):
+            self._sources[Path(function.__code__.co_filename)] = None
+        super()._function(function)
+
+    def _members(self, members: dict[str, Any], names: set[str]) -> None:
+        super()._members(members, names - LOOKS_UP_NAMES)  # Compiled code finds nothing by a computed name.
+
+    def _class(self, cls: type) -> None:
+        self.classes.append(cls)
+        of_tuples_and_enums = [getattr(cls, name, None) for name in ("_fields", "_field_defaults", "__members__")]
+        self.parts.append(repr((cls, of_tuples_and_enums)))
+
+    def _object(self, value: Any, kind: type) -> None:
+        if callable(value) and hasattr(value, "__wrapped__"):
+            self.kernels.append(value)
+            held = getattr(value, "__dict__", {})  # Options are those of a `Kernel`, or of a numba dispatcher.
+            self._all("kernel", [inspect.unwrap(value), held.get("options") or held.get("targetoptions")])
+        elif isinstance(value, tuple):
+            self._all("tuple", [kind, *value])
+        elif hasattr(kind, "tobytes") and hasattr(kind, "dtype"):
+            self._all(repr((value.dtype, value.shape)), [value.tobytes()])
+        else:
+            self.parts.append(repr(value))
 
 
 class KernelFile:

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any
 
-from hws.filters.compiling.fingerprints import fingerprint, functions_reached
+from hws.translator import Stamp
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -75,14 +75,14 @@ class Kernel:
 
     def stamp(self) -> bytes:
         """A digest of what code compiled now would depend on."""
-        stamp = fingerprint(self)
+        stamp = Stamp(self).value
         self._stamps.add(stamp)
         return stamp
 
     def is_true_to_stamp(self) -> bool:
         """False if a global has changed since this kernel, or one that it calls, was compiled with its value."""
-        kernels = [function for function in functions_reached(self) if isinstance(function, Kernel)]
-        return all(reached._stamps <= {fingerprint(reached)} for reached in kernels)
+        kernels = {reached for reached in Stamp(self).kernels if isinstance(reached, Kernel)}
+        return all(reached._stamps <= {Stamp(reached).value} for reached in kernels)
 
 
 def _njit(function: Callable[..., Any], options: dict[str, Any]) -> Any:

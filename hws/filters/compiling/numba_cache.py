@@ -20,8 +20,7 @@ import numpy as np
 from numba.core import caching, compiler, environment, serialize, sigutils
 from numba.core.runtime import rtsys
 
-from hws.filters.compiling.fingerprints import errors_reached
-from hws.translator import KernelFile
+from hws.translator import KernelFile, Stamp
 
 
 class Stamped(Protocol):
@@ -91,7 +90,8 @@ def _belongs_to_this_process(result: Any, kernel: Stamped) -> bool:
 
     Another process would unpickle the copy as a class of its own, which no `except` there names.
     """
-    classes = [*errors_reached(kernel), *_classes_within(result.signature.return_type)]
+    errors = (cls for cls in Stamp(kernel).classes if issubclass(cls, BaseException))
+    classes = [*errors, *_classes_within(result.signature.return_type)]
     return result.lifted or result.library.has_dynamic_globals or not all(map(_can_be_imported, classes))
 
 
