@@ -555,7 +555,7 @@ class Emitter:
             self.shown.append((value.kind, self.trace()))
 
     def ask(self, function: Function | str, values: Sequence[Value], result: Kind | None = None) -> Value:
-        if any(value.family == "lazy" or value.kind.has("lazy") for value in values):
+        if any(value.kind.has("lazy") for value in values):
             raise Refusal("this can only be looped over; write a loop, or put it in list()")
         if result is not kinds.UNBOUND:
             self.show(*values)

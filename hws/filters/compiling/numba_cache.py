@@ -55,11 +55,11 @@ class KernelCache(caching.NullCache):
         if payload is None:
             return None
         symbols, reduced = pickle.loads(payload)
-        rtsys.initialize(context)
-        # refresh() imports all of numba's implementations, which is most of a warm start. A few of them
-        # register symbols, and only code that links to those needs it.
-        if not all(map(llvmlite.binding.address_of_symbol, symbols)):
-            context.refresh()
+        # These register symbols, and only code that links to those needs them. The first compiles numba's allocator,
+        # and the second imports all of its implementations, which is most of a warm start.
+        for prepare in (rtsys.initialize, type(context).refresh):
+            if not all(map(llvmlite.binding.address_of_symbol, symbols)):
+                prepare(context)
         return compiler.CompileResult._rebuild(context, *reduced)
 
     def save_overload(self, signature: Any, result: Any) -> None:

@@ -5,10 +5,12 @@
 A record does not say that the next one will have a float where it has an integer, or one more field. So `Convert`
 makes tables of them, and at its end tells all instances of `Conform` their schema. `Conform` holds the tables until it
 has heard from all, and sends them on in the common schema. Batches have types already, and wait only behind records.
+So do tables for a `GroupBy` whose answer no later record can make wrong, since they may be far larger than its totals.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -18,8 +20,9 @@ import pyarrow as pa
 import hws
 from hws import batches
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, columns
-from hws.values import weigh
+from hws.filters.tables import base, columns, sql
+from hws.filters.tables.grouping import GroupBy
+from hws.values import listed, weigh
 
 #: A column of one of these types cannot widen, so tuples and bare values of them need not wait.
 _FINAL_TYPES = (pa.string(), pa.float64())
@@ -28,9 +31,19 @@ _FINAL_TYPES = (pa.string(), pa.float64())
 class _Stage(hws.Filter):
     takes_marked_batches = True
 
-    def __init__(self, keeps_misfits: bool) -> None:
+    def __init__(self, keeps_misfits: bool, keys: list[Any] | None = None, aggregated: Sequence[str] = ()) -> None:
         #: True if the consumer takes records too, so that those which fit no table stay records.
         self.keeps_misfits = keeps_misfits
+        #: If the consumer is a `GroupBy` to which order is nothing: its keys, and the columns that it aggregates.
+        self.keys, self.aggregated = keys, aggregated
+
+    @staticmethod
+    def options_for(consumer: hws.Planning) -> dict[str, Any]:
+        if not isinstance(consumer, GroupBy.Planning) or consumer.needs_order:
+            return {"keeps_misfits": consumer.keeps_misfits}
+        reduction = consumer.filter.reduction
+        aggregated = [name for text in reduction.aggregates.values() for name in sql.columns_named(text)]
+        return {"keeps_misfits": consumer.keeps_misfits, "keys": list(listed(reduction.key)), "aggregated": aggregated}
 
 
 class Convert(_Stage):
@@ -96,7 +109,11 @@ class Convert(_Stage):
     def _pass_on(self, table: pa.Table, has_own_fields: bool) -> None:
         """A batch whose types may still widen is marked as made of dicts, which makes `Conform` hold it."""
         self.schema = columns.common_schema([self.schema or table.schema, table.schema])
-        is_final = not has_own_fields and all(kind in _FINAL_TYPES for kind in table.schema.types)
+        types = dict(zip(table.schema.names, table.schema.types, strict=True))
+        is_final = not has_own_fields and all(kind in _FINAL_TYPES for kind in types.values())
+        if self.keys is not None:  # Integers fall into the same groups whether they become floats before or after.
+            are_keys_final = all(types.get(key) in (pa.int64(), *_FINAL_TYPES) for key in self.keys)
+            is_final |= are_keys_final and all(types.get(name) in _FINAL_TYPES for name in self.aggregated)
         for batch in columns.as_batches(table):
             self.send_batch(batch if is_final else batches.as_dicts(batch))
 

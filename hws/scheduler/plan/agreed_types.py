@@ -68,10 +68,9 @@ def _staged(graph: Graph, stream: StreamSpec, instances: int | str, filters: dic
     # A union's columns are in the order of its ports.
     in_order = passes_order_on or planning_of(graph, consumer).needs_order or planning_of(graph, first).chains_ports
     convert, conform = (typing_stage_name(graph, stream, stage) for stage in ("convert", "conform"))
-    options = {"keeps_misfits": planning_of(graph, consumer).keeps_misfits}
     for name, cls in (convert, "Convert"), (conform, "ConformInOrder" if passes_order_on else "Conform"):
         stage = pkgutil.resolve_name(f"hws.filters.tables.typing_stages:{cls}")
-        use = Use(stage, options, consumer.use.where)
+        use = Use(stage, stage.options_for(planning_of(graph, consumer)), consumer.use.where)
         filters[name] = FilterSpec(
             name, use, consumer.where, instances, beside=first.name, cores=first.cores, origin=consumer.origin
         )
