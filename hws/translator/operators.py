@@ -345,4 +345,5 @@ def _unpacker(before: int, after: int | None) -> Any:
     """A function that unpacks in the same way, and so raises in Python's own words."""
     names = [f"item{number}" for number in range(before)]
     targets = names + ([] if after is None else ["*_"] + ["_"] * after)
-    return eval(f"lambda value: [[{', '.join(names)}] for [{', '.join(targets)}] in [value]][0]")
+    exec(f"def unpack(value): [{', '.join(targets)}] = value; return [{', '.join(names)}]", scope := {})  # type: ignore[var-annotated]
+    return scope["unpack"]
