@@ -32,19 +32,23 @@ from hws.workflow.model import DONE, FAILED, Activity, Parents, Row, Save, Sourc
 from hws.workflow.provenance.journal import Journal, printable
 from hws.workflow.spool import Record, Spool, TableShape, spool_for
 
+_ROWS_AT_ONCE = 100
+
 
 class Numberer(ReportingFilter):
+    """Gives the rows of a source their places, and the form in which tuples travel."""
+
     def __init__(self, run: WorkflowRun, source: SourceRelation) -> None:
         self.run = run
         self.source = source
         self.count = 0
         run.columns.setdefault(source.name, source.columns)
 
-    def generate(self) -> Iterator[Record]:
-        for row in self.source.rows():
-            record = self._number(row)
+    def generate(self) -> Iterator[batches.Records]:
+        numbered = map(self._number, self.source.rows())
+        while records := list(itertools.islice(numbered, _ROWS_AT_ONCE)):
             if self.is_used:
-                yield record
+                yield batches.Records(records)
 
     def process(self, port: str, record: Any) -> None:
         numbered = self._number(_as_row(record))

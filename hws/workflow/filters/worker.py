@@ -108,8 +108,9 @@ class Worker(ReportingFilter):
                 self.send((its_place, result))
 
     def _store(self, relation: str, place: Place, packed: bytes) -> None:
-        origin, members = self.stage.origin, self.members or (place[: self.origin_depth],)
-        self.store(relation, place, packed, [(origin, member) for member in members])
+        origin = self.stage.origin
+        parents = [(origin, it) for it in self.members] if self.members else [(origin, place[: self.origin_depth])]
+        self.store(relation, place, packed, parents)
 
     def _settle_failure(self, activity: Activity, activation: Activation) -> None:
         if activation.status == FAILED:

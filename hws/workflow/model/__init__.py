@@ -255,9 +255,6 @@ class StoredTuple:
 class Activation:
     """One call of an activity's program: what the program may ask about it, and what handlers may do with it."""
 
-    #: The one whose Python function is running in this process.
-    running: Activation | None = None
-
     def __init__(
         self, run: WorkflowRun, spec: Activity, handlers: Handlers, place: Place, packed: bytes, attempt: int
     ) -> None:
@@ -342,11 +339,15 @@ class Activation:
             handler(self, decision, detail)
 
 
+#: The activation whose Python function is running in this process, if any.
+running: list[Activation] = []
+
+
 def current() -> Activation:
     """The activation that called this Python function."""
-    if Activation.running is None:
+    if not running:
         raise InputError("current() works only while a workflow is calling one of its functions")
-    return Activation.running
+    return running[-1]
 
 
 def place_text(place: Place) -> str:

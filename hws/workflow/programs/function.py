@@ -50,11 +50,11 @@ class FunctionRunner(Runner):
         self.convert = converters.get(operator, _one)
 
     def call(self, activation: Activation) -> Outcome:
-        Activation.running = activation
+        model.running.append(activation)
         try:
             return self.convert(self.function(loads(activation.packed)))
         finally:
-            Activation.running = None
+            model.running.pop()
 
 
 def _one(row: Any) -> list[bytes]:

@@ -37,8 +37,8 @@ def answer(connection: Any, sql: str) -> Any | None:
     if (most or 0) <= LEAST_ROWS and not any(node.get("type") == "TABLE_FUNCTION" for node in nodes(tree_of(sql))):
         return None
     # One thread needs less memory, and shows the query's own errors. The form of a plan is DuckDB's to change.
-    with suppress(duckdb.Error, KeyError):
-        if (count := cores.allowed_cores()) > 1 and (attempt := _attempt(connection, sql)):
+    with suppress(duckdb.Error, KeyError), cores.whole_node() as count:
+        if count > 1 and (attempt := _attempt(connection, sql)):
             text, keys, limit = attempt
             connection.execute(f"set threads = {min(count, _MOST_THREADS)}")
             try:

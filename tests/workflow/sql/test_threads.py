@@ -1,5 +1,7 @@
 """A query runs on several threads only where they give exactly the answer of one."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from hws.scheduler.plan import cores
@@ -10,7 +12,7 @@ from hws.workflow.sql import threads
 
 @pytest.fixture(autouse=True)
 def four_cores(monkeypatch):
-    monkeypatch.setattr(cores, "allowed_cores", lambda: 4)
+    monkeypatch.setattr(cores, "whole_node", lambda: nullcontext(4))
 
 
 @pytest.fixture(scope="module")
