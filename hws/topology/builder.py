@@ -10,7 +10,9 @@ from typing import Any, overload
 from hws import batches
 from hws.support.errors import expect_type
 from hws.topology.flows.flow import File, Flow, Path, file_table, source_of
+from hws.topology.flows.parts import Given, Items
 from hws.topology.flows.steps import Draft, End, Output, Read, callers_line, mistake
+from hws.topology.flows.wiring import whole_document
 
 
 class Topology:
@@ -27,11 +29,7 @@ class Topology:
     @property
     def document(self) -> dict[str, Any]:
         """The topology as plain data. With flows it is made anew each time."""
-        if not self._draft.has_flows:
-            return self._draft.document
-        from hws.topology.flows.wiring import whole_document
-
-        return whole_document(self._draft)
+        return whole_document(self._draft) if self._draft.has_flows else self._draft.document
 
     def note_run(self) -> None:
         """For `hws.run`. From now on, a write to the same path replaces one that the topology has."""
@@ -87,8 +85,6 @@ class Topology:
 
     def items(self, items: Iterable[Any]) -> Flow:
         """A flow of these records, which are taken now; or of the rows of a table, a data frame or an array."""
-        from hws.topology.flows.parts import Given, Items
-
         if (batch := batches.as_batch(items)) is not None:
             return self.read(Items, items=Given(batch))
         if isinstance(items, str | bytes | os.PathLike) or not isinstance(items, Iterable):

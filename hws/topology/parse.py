@@ -22,7 +22,8 @@ from hws.topology.model import Description, FailurePolicy, FilterSpec, Graph, Po
 MAX_FILTERS = 1000
 MAX_INSTANCES = 100_000
 
-_TYPES = {"beside": str, "cores": int, "retries": int, "partial": bool, "isolate": bool}
+_Types = Mapping[str, Description]
+_KINDS = {"beside": str, "cores": int, "retries": int, "partial": bool, "isolate": bool}
 _LEAST = {"cores": 1, "retries": 0}
 _CHOICES = {"place": ("pack", "spread"), "on_failure": ("fail", "collect")}
 
@@ -130,7 +131,7 @@ def _stream_tables(fragment: Fragment, params: Mapping[str, Any], faults: Faults
             yield where, filled
 
 
-def _filter(name: str, table: Any, where: str, types: Mapping[str, Description], faults: Faults) -> FilterSpec:
+def _filter(name: str, table: Any, where: str, types: _Types, faults: Faults) -> FilterSpec:
     expect(table, dict, where)
     with faults:
         known_keys(table, documents.FILTER_KEYS, f"{where}.")
@@ -151,9 +152,8 @@ def _filter(name: str, table: Any, where: str, types: Mapping[str, Description],
     carries = {port: _description(it, f"{where}.carries.{port}", types) for port, it in carries.items()}
     needs = {port: strings(fields, f"{where}.needs.{port}") for port, fields in needs.items()}
     with faults:
-        settings["failures"] = _policy(
-            {key: settings.pop(key) for key in documents.FAILURE_KEYS if key in settings}, use, where
-        )
+        failures = {key: settings.pop(key) for key in documents.FAILURE_KEYS if key in settings}
+        settings["failures"] = _policy(failures, use, where)
     return FilterSpec(name, use, where, carries=carries, needs=needs, **settings)
 
 
@@ -162,8 +162,8 @@ def _setting(key: str, value: Any, where: str) -> Any:
         return parse_instances(value, where)
     if key == "max_failures":
         return _count_or_share(value, where)
-    if key in _TYPES:
-        expect(value, _TYPES[key], where)
+    if key in _KINDS:
+        expect(value, _KINDS[key], where)
     if key in _LEAST and value < _LEAST[key]:
         raise TopologyError(f"{where}: must be {_LEAST[key]} or more, not {value}")
     if key in _CHOICES and value not in _CHOICES[key]:
@@ -173,13 +173,7 @@ def _setting(key: str, value: Any, where: str) -> Any:
     return value
 
 
-def _stream(
-    table: dict[str, Any],
-    where: str,
-    filters: Collection[str],
-    formats: Mapping[str, str],
-    types: Mapping[str, Description],
-) -> StreamSpec:
+def _stream(table: Any, where: str, filters: Collection[str], formats: Mapping[str, str], types: _Types) -> StreamSpec:
     def parse_key(key: str, value: Any, where: str) -> Any:
         if key in ("from", "to"):
             return _port(value, "out" if key == "from" else "in", filters, where)
@@ -256,9 +250,7 @@ def _policy(given: dict[str, Any], use: Use, where: str) -> FailurePolicy:
     is_source = use.overrides(Filter, "generate")
     takes_input = any(use.overrides(Filter, name) for name in INPUT_HOOKS)
     if is_source and (policy.isolate or not (takes_input or policy.is_default)):
-        key = next(
-            key for key in ("timeout", "isolate", *documents.FAILURE_KEYS) if given.get(key) not in (None, 0, "fail")
-        )
+        key = next(key for key in ("timeout", "isolate", *given) if given.get(key) not in (None, 0, "fail"))
         raise TopologyError(
             f"{where}.{key}: {use.cls.__name__}.generate() could not go on after a failure; let it yield what is to be "
             "done, such as paths, and do that in the process() of another filter"
@@ -284,7 +276,7 @@ def _shared_types(document: Mapping[str, Any], file: str) -> dict[str, Descripti
     return types
 
 
-def _types(document: Mapping[str, Any], file: str, known: Mapping[str, Description]) -> dict[str, Description]:
+def _types(document: Mapping[str, Any], file: str, known: _Types) -> dict[str, Description]:
     types = dict(known)
     for name, table in expect(document.get("types", {}), dict, f"{file}: types").items():
         where = f"{file}: types.{name}"
@@ -295,7 +287,7 @@ def _types(document: Mapping[str, Any], file: str, known: Mapping[str, Descripti
     return types
 
 
-def _description(value: Any, where: str, types: Mapping[str, Description]) -> Description:
+def _description(value: Any, where: str, types: _Types) -> Description:
     """A type that is defined brings its fields and tags."""
     table = {"type": value} if isinstance(value, str) else expect(value, dict, where)
     known_keys(table, ("type", "fields", "tags"), f"{where}.")

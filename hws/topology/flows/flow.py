@@ -7,16 +7,18 @@ import os
 import pkgutil
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from hws.errors import suggest
+from hws import batches
+from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter
 from hws.support import signatures
 from hws.support.errors import expect_type
 from hws.support.references import load_reference
 from hws.topology.blame import blame
 from hws.topology.documents import FAILURE_KEYS, FILTER_KEYS, STREAM_OPTIONS
-from hws.topology.flows import hints, running, steps
+from hws.topology.flows import hints, notebook, parts, steps, wiring
 from hws.topology.flows.steps import Draft, End, Output, Source, Step, callers_line, mistake
 
 Column = str | int
@@ -73,7 +75,12 @@ class Flow:
         return f"<flow from {step}>" if isinstance(step, str) else f"<flow from {step.stem} at {step.origin}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        return running.describe(self._draft, self._source, repr(self))
+        try:
+            schema = self._planned_schema()
+            notes = ["Its columns are not known until it runs; see head() and schema."] if schema is None else []
+        except TopologyError as error:
+            schema, notes = None, [str(error)]
+        return notebook.describe([repr(self), *notes], schema)
 
     def __iter__(self) -> Any:
         raise mistake("a flow has no records until it runs; call collect() to get them")
@@ -302,28 +309,72 @@ class Flow:
 
     def collect(self, **options: Any) -> Any:
         """Runs what this flow needs, with the options of `hws.run`. Gives a pyarrow.Table of rows, or else a list."""
-        return running.collect(self._draft, self._source, options, "collect")
+        return self._collect("collect", options)
 
     def head(self, n: int = 5, **options: Any) -> Any:
         """The first `n` records that `collect` would give. It stops reading once it has them."""
-        return running.collect(self._draft, self.limit(n)._source, options, "head")
+        return self.limit(n)._collect("head", options)
 
     def count(self, **options: Any) -> int:
         """Runs what this flow needs, with the options of `hws.run`, and gives the number of its records."""
-        counts = self._add("count", "hws.filters.functions:Count", {}, {})
-        return sum(running.collect(self._draft, counts._source, options, "count"))
+        return sum(self._add("count", "hws.filters.functions:Count", {}, {})._collect("count", options))
 
     @property
     def schema(self) -> Any:
         """The `pyarrow.Schema` of its rows. If a function made them, the flow has to run to tell."""
-        return running.schema(self._draft, self._source)
+        import pyarrow as pa
+
+        if (planned := self._planned_schema()) is not None:
+            return planned
+        result = self._collect("schema", {"quiet": True}, parts.SchemaCollector)
+        return result.schema if batches.is_table(result) else pa.schema([])
 
     def run(self, **options: Any) -> Any:
         """Runs what this flow writes and nothing else, with the options of `hws.run`.
 
         If some of its writes have run before and others are new, it runs only the new ones.
         """
-        return running.run(self._draft, self._source, options)
+        writes = [end for end in self._draft.ends if end.source == self._source and "write" in end.table]
+        if not (writes or ((step := steps.step_behind(self._source)) and step.may_have_effects)):
+            raise mistake(
+                "this flow writes nothing, so there is nothing to run; end it with write(), or call collect()"
+            )
+        ends = [end for end in writes if not end.has_run] or writes or [_end_in(parts.Discard, self._source)]
+        return self._run("run", options, ends)
+
+    def _collect(self, verb: str, options: Mapping[str, Any], sender: type = parts.Collector) -> Any:
+        returned = self._run(verb, options, [_end_in(sender, self._source)]).returned
+        result = parts.assemble(
+            (it for it in returned if isinstance(it, parts.Share)), hints.named_columns(self._source)
+        )
+        notebook.show_tables_as_html(result)
+        return result
+
+    def _run(self, verb: str, options: Mapping[str, Any], ends: list[End]) -> Any:
+        document = wiring.document_for(self._draft, *ends)
+        self._draft.note_use(self._source)
+        for part in (*ends, *self._draft.upstream(ends)):
+            if not isinstance(part, str):
+                part.has_run = True
+        return pkgutil.resolve_name("hws.launching.collecting:run_part")(document, options, verb)
+
+    def _planned_schema(self) -> Any:
+        """None if only a run could tell."""
+        import numpy as np
+        import pyarrow as pa
+
+        from hws.io import as_table, format_of
+
+        name, source = "flow-schema", self._source
+        last = Step("schema", callers_line(), name, "hws.filters.functions:Pass", {}, {"in": source}, {}, {"in": {}})
+        document = wiring.document_for(self._draft, _end_in(parts.Discard, Output(last)))
+        if (found := pkgutil.resolve_name("hws.launching.collecting:planned_schema")(document, name)) is not None:
+            return found.remove_metadata() if isinstance(found, pa.Schema) else as_table(np.empty(0, found)).schema
+        if isinstance(source, steps.Read) and source.reader.keys() <= {"path", "use", "encoding", "errors"}:
+            with suppress(InputError):  # Lines are strings to `collect`, and the column "line" to a table step.
+                if (source.reader.get("use") or format_of(source.reader["path"])) == "lines":
+                    return pa.schema({"line": pa.string()})
+        return None
 
     def _call(
         self,
@@ -380,11 +431,9 @@ class Flow:
             raise mistake(f'there already is a filter "{name}"')
         step = Step(method, callers_line(), method, use, params, {"in": self._source}, keys, {"in": stream_keys}, name)
         step.is_keyed = is_keyed = is_keyed or method in _KEYED
-        step.is_ordered = method in ("sort", "rechunk") or (
-            method in ("limit", "sample") and steps.is_sorted(self._source)
-        )
-        before = steps.step_behind(self._source)
-        if before and before.is_ordered and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
+        before, is_sorted = steps.step_behind(self._source), steps.is_sorted(self._source)
+        step.is_ordered = method in ("sort", "rechunk") or (method in ("limit", "sample") and is_sorted)
+        if before and is_sorted and method in _KEEP_ORDER and not is_keyed and "route" not in stream_keys:
             step.is_ordered = True
             # Sorted rows need not move between steps that have as many instances.
             if keys.get("instances") != 1 and before.method != "limit":
@@ -394,6 +443,10 @@ class Flow:
     def _append(self, step: Step) -> Flow:
         self._draft.add_step(step)
         return Flow(self._draft, Output(step))
+
+
+def _end_in(sender: type, source: Source) -> End:
+    return End(callers_line(), source, {"write": {"use": sender}})
 
 
 def _given(**params: Any) -> dict[str, Any]:

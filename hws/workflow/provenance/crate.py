@@ -22,7 +22,8 @@ from hws.workflow.provenance import database, redaction
 
 METADATA = "ro-crate-metadata.json"
 
-_CONTEXT = ["https://w3id.org/ro/crate/1.1/context", "https://w3id.org/ro/terms/workflow-run/context"]
+_CRATE = "https://w3id.org/ro/crate/1.1"
+_CONTEXT = [f"{_CRATE}/context", "https://w3id.org/ro/terms/workflow-run/context"]
 _WORKFLOW_CRATE = "https://w3id.org/workflowhub/workflow-ro-crate/1.0"
 _PROFILES = {
     "https://w3id.org/ro/wfrun/process/0.5": "Process Run Crate",
@@ -33,7 +34,8 @@ _LANGUAGE = "https://www.python.org/"
 _TYPES = {bool: "Boolean", int: "Integer", float: "Float"}
 _STATUSES = {"done": "CompletedActionStatus", "running": "ActiveActionStatus"}
 
-Entity = dict[str, Any]
+#: Refers to an entity.
+Link = dict[str, str]
 
 
 def export(connection: sqlite3.Connection, folder: Path, license: str) -> dict[str, str]:
@@ -41,14 +43,59 @@ def export(connection: sqlite3.Connection, folder: Path, license: str) -> dict[s
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already; name a new or empty folder")
     folder.mkdir(parents=True, exist_ok=True)
-    crate = _Crate(connection, folder)
-    document = {"@context": _CONTEXT, "@graph": crate.graph(license)}
+    run, crate = connection.execute("select * from run").fetchone(), _Crate(connection, folder)
+    add, name, script = crate.add, run["name"], os.path.basename(run["file"])
+
+    (folder / script).write_text(run["source"], encoding="utf-8")
+    version = json.loads(run["environment"])["packages"]["hws"]
+    language = add("#hws", "ComputerLanguage", name="hws workflow (Python)", url={"@id": _LANGUAGE}, version=version)
+    kinds = ["File", "SoftwareSourceCode", "ComputationalWorkflow"]
+    workflow = add(quote(script), kinds, name=name, programmingLanguage=language, encodingFormat="text/x-python")
+    crate.parts[run["file"]] = workflow
+    for file in connection.execute("select * from files where role = 'program'"):
+        if scripts.is_script(file["path"]):
+            crate.add_file(file, "")
+
+    for param, value in json.loads(run["params"]).items():
+        text = value if isinstance(value, str) else json.dumps(value)
+        given = add(f"#value/{quote(param)}", "PropertyValue", name=param, value=text)
+        crate.fill_slot("input", param, _TYPES.get(type(value), "Text"), given)
+    for file in connection.execute("select * from files where role in ('input', 'output')"):
+        crate.fill_slot(file["role"], file["owner"], "File", crate.add_file(file, f"{file['role']}s"))
+    crate.entities[workflow["@id"]] |= {role: list(slots.values()) for role, slots in crate.slots.items()}
+    action = add(
+        "#run",
+        "CreateAction",
+        name=f"Run of {name}",
+        description=f"hws ran the workflow {name}. The record of each step is in {database.FILE}.",
+        instrument=workflow,
+        object=crate.values["input"],
+        result=crate.values["output"],
+        startTime=_time(run["started"]),
+        **({"endTime": _time(run["ended"])} if run["ended"] else {}),
+        actionStatus=f"http://schema.org/{_STATUSES.get(run['status'], 'FailedActionStatus')}",
+    )
+
+    with closing(database.open_alone(folder / database.FILE)) as copy:
+        connection.backup(copy)
+        copy.execute("pragma journal_mode = delete").fetchall()
+    record = add(database.FILE, "File", name="The run's full provenance", encodingFormat="application/vnd.sqlite3")
+    root = add(
+        "./",
+        "Dataset",
+        name=f"A run of the workflow {name}",
+        description=f"The workflow {name}, with the inputs and results of one run by hws.",
+        datePublished=_time(time.time()),
+        license=license,
+        conformsTo=[add(url, "CreativeWork", name=it, version=url.rpartition("/")[2]) for url, it in _PROFILES.items()],
+        mainEntity=workflow,
+        mentions=[action],
+        hasPart=[*crate.parts.values(), record],
+    )
+    add(METADATA, "CreativeWork", about=root, conformsTo=[{"@id": _CRATE}, {"@id": _WORKFLOW_CRATE}])
+    document = {"@context": _CONTEXT, "@graph": list(reversed(crate.entities.values()))}
     (folder / METADATA).write_text(json.dumps(document, indent=1))
     return crate.left_out
-
-
-def _link(entity: Entity | str) -> Entity:
-    return {"@id": entity if isinstance(entity, str) else entity["@id"]}
 
 
 def _time(seconds: float) -> str:
@@ -60,91 +107,25 @@ class _Crate:
     def __init__(self, connection: sqlite3.Connection, folder: Path) -> None:
         self.connection = connection
         self.folder = folder
-        self.run = connection.execute("select * from run").fetchone()
-        self.entities: list[Entity] = []
-        self.parts: dict[str, Entity] = {}
+        self.entities: dict[str, dict[str, Any]] = {}
+        #: The files, by their paths in the run.
+        self.parts: dict[str, Link] = {}
         self.left_out: dict[str, str] = {}
+        #: By role: the workflow's formal parameters, and what the run had for them.
+        self.slots: dict[str, dict[str, Link]] = {"input": {}, "output": {}}
+        self.values: dict[str, list[Link]] = {"input": [], "output": []}
 
-    def graph(self, license: str) -> list[Entity]:
-        run = self.run
-        workflow = self._workflow()
-        action = self._action(workflow)
-        with closing(database.open_alone(self.folder / database.FILE)) as copy:
-            self.connection.backup(copy)
-            copy.execute("pragma journal_mode = delete").fetchall()
-        self.parts[database.FILE] = self._add(
-            database.FILE, "File", name="The run's full provenance", encodingFormat="application/vnd.sqlite3"
-        )
-        for profile, name in _PROFILES.items():
-            self._add(profile, "CreativeWork", name=name, version=profile.rpartition("/")[2])
-        root = self._add(
-            "./",
-            "Dataset",
-            name=f"A run of the workflow {run['name']}",
-            description=f"The workflow {run['name']}, with the inputs and results of one run by hws.",
-            datePublished=_time(time.time()),
-            license=license,
-            conformsTo=list(map(_link, _PROFILES)),
-            mainEntity=_link(workflow),
-            mentions=[_link(action)],
-            hasPart=list(map(_link, self.parts.values())),
-        )
-        versions = [_link("https://w3id.org/ro/crate/1.1"), _link(_WORKFLOW_CRATE)]
-        self._add(METADATA, "CreativeWork", about=_link(root), conformsTo=versions)
-        return self.entities[::-1]
+    def add(self, identity: str, kind: str | list[str], **properties: Any) -> Link:
+        self.entities[identity] = {"@id": identity, "@type": kind, **properties}
+        return {"@id": identity}
 
-    def _add(self, identity: str, kind: str | list[str], **properties: Any) -> Entity:
-        self.entities.append({"@id": identity, "@type": kind, **properties})
-        return self.entities[-1]
+    def fill_slot(self, role: str, name: str, kind: str, value: Link) -> None:
+        slot = self.add(f"#{role}/{kind}/{quote(name)}", "FormalParameter", name=name, additionalType=kind)
+        self.slots[role][slot["@id"]] = slot
+        self.entities[value["@id"]].setdefault("exampleOfWork", []).append(slot)
+        self.values[role].append(value)
 
-    def _workflow(self) -> Entity:
-        run, name = self.run, os.path.basename(self.run["file"])
-        (self.folder / name).write_text(run["source"], encoding="utf-8")
-        version = json.loads(run["environment"])["packages"]["hws"]
-        language = self._add(
-            "#hws", "ComputerLanguage", name="hws workflow (Python)", url=_link(_LANGUAGE), version=version
-        )
-        kinds = ["File", "SoftwareSourceCode", "ComputationalWorkflow"]
-        self.parts[run["file"]] = self._add(
-            quote(name), kinds, name=run["name"], programmingLanguage=_link(language), encodingFormat="text/x-python"
-        )
-        for file in self.connection.execute("select * from files where role = 'program'"):
-            if scripts.is_script(file["path"]):
-                self._file(file, "")
-        return self.parts[run["file"]]
-
-    def _action(self, workflow: Entity) -> Entity:
-        run = self.run
-        slots: dict[str, dict[str, Entity]] = {"input": {}, "output": {}}
-        values: dict[str, list[Entity]] = {"input": [], "output": []}
-
-        def fill(role: str, name: str, kind: str, value: Entity) -> None:
-            if (identity := f"#{role}/{kind}/{quote(name)}") not in slots[role]:
-                slots[role][identity] = self._add(identity, "FormalParameter", name=name, additionalType=kind)
-            value.setdefault("exampleOfWork", []).append(_link(identity))
-            values[role].append(_link(value))
-
-        for name, value in json.loads(run["params"]).items():
-            text = value if isinstance(value, str) else json.dumps(value)
-            given = self._add(f"#value/{quote(name)}", "PropertyValue", name=name, value=text)
-            fill("input", name, _TYPES.get(type(value), "Text"), given)
-        for file in self.connection.execute("select * from files where role in ('input', 'output')"):
-            fill(file["role"], file["owner"], "File", self._file(file, f"{file['role']}s"))
-        workflow |= {role: list(map(_link, slots[role])) for role in slots}
-        return self._add(
-            "#run",
-            "CreateAction",
-            name=f"Run of {run['name']}",
-            description=f"hws ran the workflow {run['name']}. The record of each step is in {database.FILE}.",
-            instrument=_link(workflow),
-            object=values["input"],
-            result=values["output"],
-            startTime=_time(run["started"]),
-            **({"endTime": _time(run["ended"])} if run["ended"] else {}),
-            actionStatus=f"http://schema.org/{_STATUSES.get(run['status'], 'FailedActionStatus')}",
-        )
-
-    def _file(self, file: sqlite3.Row, below: str) -> Entity:
+    def add_file(self, file: sqlite3.Row, below: str) -> Link:
         """A copy if it is still what the run saw, or else a reference to where it was."""
         path = file["path"]
         if path in self.parts:
@@ -166,5 +147,5 @@ class _Crate:
             self.left_out[path] = "it holds a secret" if has_secret else "it is remote, gone, or changed since the run"
             identity = Path(path).as_uri() if os.path.isabs(path) else path
         facts = {"sha256": file["sha256"], "contentSize": str(file["bytes"])} if file["sha256"] and not text else {}
-        self.parts[path] = self._add(identity, "File", name=os.path.basename(path), **facts)
+        self.parts[path] = self.add(identity, "File", name=os.path.basename(path), **facts)
         return self.parts[path]

@@ -1,3 +1,0 @@
-from hws.workflow.params import Params
-
-__all__ = ["Params"]
