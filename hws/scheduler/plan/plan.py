@@ -1,10 +1,13 @@
 """What every rank knows of the job: the whole graph, where it runs, and each stream's shape."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from hws.io.files import urls
 from hws.parts import Route
 from hws.scheduler.plan.cuts import cuts_in, refuse_large_pieces
 from hws.scheduler.plan.file_ends import add_ends
@@ -108,10 +111,27 @@ class Plan:
             uses += [*stream.spec.encoders, stream.spec.route]
         return [use for use in uses if use]
 
-    def on_node(self, name: str, instance: int) -> tuple[int, int]:
-        """An instance's number among those of its filter on its node, and their count."""
-        nodes = [self.nodes[rank] for rank in self.ranks[name]]
-        return nodes[:instance].count(nodes[instance]), nodes.count(nodes[instance])
+    def told_to_reader(self, stream: StreamPlan, instance: int) -> dict[str, Any]:
+        """What one instance of the stream's reader learns from the plan; see `BuiltInReader`."""
+        assert stream.spec.read
+        scanned, after = self.scan.readers[stream.spec.read.where], [it.spec for it in self.out_of[stream.target]]
+        nodes = [self.nodes[rank] for rank in stream.consumers]
+        return {
+            "planned": scanned.planned,
+            "takes_records": scanned.takes_records,
+            "is_for_order": any(it.keeps_order for it in after),
+            "tabled_dicts": _tabled_dicts(after[0]) if self.graph.filters[stream.target].hidden else None,
+            "on_node": (nodes[:instance].count(nodes[instance]), nodes.count(nodes[instance])),
+            **({"instance": 0, "instances": 1, "on_node": (0, 1)} if stream.spec.route_class.broadcast else {}),
+        }
+
+    def spill_folder(self, stream: StreamPlan) -> str | None:
+        """Beside a local output there is room for as much as the output. None is the scratch folder."""
+        files = self.scan.writers[stream.spec.write.where].files if stream.spec.write else []
+        if not files or urls.is_url(files[0]):
+            return None
+        folder = next(it for it in Path(os.path.realpath(files[0])).parents if os.path.isdir(it))
+        return str(folder) if os.access(folder, os.W_OK) else None
 
     def ways(self, stream: StreamPlan) -> list[str]:
         """The transports that the stream's lanes take."""
@@ -144,12 +164,8 @@ class Plan:
         route = Route if passing is Passing.SPREAD else spec.route_class  # Places choose the consumer then.
         paired, on_demand = route.paired, route.scheduled
         is_sorted = len(producers) > 1 and not paired and cycle is None and is_ordered(self.graph, source)
-        lanes = (
-            1
-            if paired
-            else max(_most_on_one_rank(producers) * len(consumers), _most_on_one_rank(consumers) * len(producers), 1)
-        )
-        share = self.limits.rank_bytes // len(self.graph.streams) // lanes
+        lanes = max(_most_on_one_rank(producers) * len(consumers), _most_on_one_rank(consumers) * len(producers), 1)
+        share = self.limits.rank_bytes // len(self.graph.streams) // (1 if paired else lanes)
         wide = self.limits.wide_instances
         everyone = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes) and not paired
         return StreamPlan(
@@ -168,6 +184,14 @@ class Plan:
             bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
         )
+
+
+def _tabled_dicts(stream: StreamSpec) -> str | None:
+    """See `WriterFormat`. None unless the stream leads straight to a writer of one plain file."""
+    if not stream.write or stream.encoders or stream.decoders:
+        return None
+    is_plain = not stream.write.options.keys() & {"partition_by", "index", "live", "roll_bytes", "roll_seconds"}
+    return getattr(stream.write.cls, "tabled_dicts", None) if is_plain else None
 
 
 def _most_on_one_rank(ranks: list[int]) -> int:

@@ -8,7 +8,6 @@ turn it is. Their credit goes back once there is nothing else to deliver, so tha
 """
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,7 +18,6 @@ from hws import batches
 from hws.channels import frames
 from hws.channels.frames import BATCH, END, OVERHEAD, PLACE, RECORDS, WATERMARK, WITH_ROWS, Frame
 from hws.channels.inbox import Inbox
-from hws.io.files import urls
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.context import Context, EndState, Owner
 from hws.scheduler.runtime.exchange import Listener
@@ -77,7 +75,7 @@ class Inlet(Feed):
         self.in_progress: tuple[Frame, float] | None = None
         self.order = None
         if stream.ordered:
-            self.order = FrameOrder(stream.has_places, plan.limits.spill_bytes, _folder_of_output(plan, stream))
+            self.order = FrameOrder(stream.has_places, plan.limits.spill_bytes, plan.spill_folder(stream))
 
     def follow_plan(self, plan: Plan, replaced: str | None) -> None:
         super().follow_plan(plan, replaced)
@@ -352,14 +350,3 @@ class Inlet(Feed):
                 self.order.keep(frame)
             else:
                 self.inbox.put(frame, may_spill=True)
-
-
-def _folder_of_output(plan: Plan, stream: StreamPlan) -> str | None:
-    """Beside a local output there is room for as much as the output. None is the scratch folder."""
-    files = plan.scan.writers[stream.spec.write.where].files if stream.spec.write else []
-    if not files or urls.is_url(files[0]):
-        return None
-    folder = os.path.dirname(os.path.realpath(files[0]))
-    while not os.path.isdir(folder):
-        folder = os.path.dirname(folder)
-    return folder if os.access(folder, os.W_OK) else None

@@ -132,17 +132,10 @@ class ReadFeed(Feed):
         super().__init__(context, owner, stream)
         plan, use = context.plan, stream.spec.read
         assert use
-        share: dict[str, Any] = {"on_node": plan.on_node(*owner.key)}
-        if stream.spec.route_class.broadcast:
-            share = {"instance": 0, "instances": 1, "on_node": (0, 1)}
         self.reader = construct(
             use,
-            **{**self.names, **share},
-            planned=plan.scan.readers[use.where].planned,
-            takes_records=plan.scan.readers[use.where].takes_records,
-            is_for_order=any(it.spec.keeps_order for it in plan.out_of[owner.spec.name]),
+            **self.names | plan.told_to_reader(stream, owner.instance),
             is_for_compiled=owner.filter._hws_in_bulk and not stream.spec.decoders,
-            tabled_dicts=_tabled_dicts(plan, owner),
             log=context.logs.for_instance(*owner.key),
             run_dir=context.logs.run_dir,
             memory=context.memory,
@@ -218,15 +211,6 @@ class ReadFeed(Feed):
         pickling.restore(self.reader, saved["reader"])
         self.reader.stopping = False
         super().restore(saved)
-
-
-def _tabled_dicts(plan: Plan, owner: Owner) -> str | None:
-    """See `WriterFormat`. None unless the reader's hidden filter leads straight to a writer of one plain file."""
-    stream = plan.out_of[owner.spec.name][0].spec if owner.spec.hidden else None
-    if not (stream and stream.write) or stream.encoders or stream.decoders:
-        return None
-    is_plain = not stream.write.options.keys() & {"partition_by", "index", "live", "roll_bytes", "roll_seconds"}
-    return getattr(stream.write.cls, "tabled_dicts", None) if is_plain else None
 
 
 def find_place(plan: Plan, stream: StreamPlan, record: Any) -> str | None:
