@@ -248,6 +248,10 @@ class Deliverer(Part):
     log: logging.Logger
     #: What `plan()` returned.
     planned: Any = None
+    #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
+    is_one_of_several: bool = False
+    #: This instance's number among those on its node, and their count.
+    on_node: tuple[int, int] = (0, 1)
     #: In a transport: where senders find this deliverer. Set it in `start()` to any picklable value.
     address: Any = None
     #: True once `halt()` was called.
@@ -300,10 +304,6 @@ class BuiltInReader(Deliverer):
     is_for_compiled: bool = False
     #: A flow will keep the order of its records.
     is_for_order: bool = False
-    #: Other instances read the same input too, as the stream's route is "broadcast". Known in `plan()`.
-    is_one_of_several: bool = False
-    #: This instance's number among those on its node, and their count.
-    on_node: tuple[int, int] = (0, 1)
 
 
 class Transport:

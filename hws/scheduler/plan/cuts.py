@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hws.pieces import Cut
+from hws.io.grids.pieces import Cut
 from hws.streams import routes
 from hws.topology.blame import blame
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use

@@ -6,9 +6,10 @@ from contextlib import suppress
 from operator import length_hint
 from typing import Any, NamedTuple
 
-from hws import batches, pieces
+from hws import batches
 from hws.errors import InputError
 from hws.filter import Filter
+from hws.io.grids import pieces
 from hws.io.writing.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.coordination.failure import InHand

@@ -21,10 +21,10 @@ from operator import attrgetter
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hws import pieces
 from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import HOOKS, INPUT_HOOKS, Filter
+from hws.io.grids import pieces
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.runtime.failures.held import RelayingPorts
