@@ -4,6 +4,7 @@ import inspect
 import json
 import textwrap
 from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -87,7 +88,9 @@ def _about(described: Any) -> str:
 
 def _options(function: Any, spell: Any) -> list[str]:
     found = []
-    for option in inspect.signature(function).parameters.values():
+    # The planner sets a dataclass's fields that it does not show.
+    hidden = {it.name for it in fields(function) if not it.repr} if is_dataclass(function) else set()
+    for option in (it for it in inspect.signature(function).parameters.values() if it.name not in hidden):
         if option.kind in (option.VAR_POSITIONAL, option.VAR_KEYWORD):
             found.append(str(option.replace(annotation=option.empty)))
         elif option.default is None:
