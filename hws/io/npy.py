@@ -1,18 +1,24 @@
-"""NumPy's .npy files, read by slices and written as they grow. Nothing is ever unpickled."""
+"""NumPy's .npy files, read by slices and written as they grow, and .npz, which is a zip archive of them.
+
+Nothing is ever unpickled.
+"""
 
 from __future__ import annotations
 
 import io
 import math
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from hws.errors import InputError
+from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.files import signatures
@@ -47,6 +53,9 @@ class StoredArray:
         width = math.prod(row_shape)
         if not self.by_columns:
             return self._items(rows.start * width, count * width).reshape(count, *row_shape)
+        if isinstance(self.file, zipfile.ZipExtFile) and row_shape:  # An archive seeks back by starting again.
+            self.file.seek(0)
+            self.file = io.BytesIO(self.file.read())
         columns = np.array([self._items(column * length + rows.start, count) for column in range(width)], self.dtype)
         return np.ascontiguousarray(columns.reshape(*row_shape[::-1], count).T)
 
@@ -159,3 +168,49 @@ def _header(row: np.dtype, count: int) -> bytes:
         np.save(buffer, np.empty((0, *row.shape), row.base), allow_pickle=False)
     before, key, after = buffer.getvalue().rpartition(b"'shape': (")
     return before + key + (str(count).encode() + after[1:]).rstrip().ljust(len(after) - 1) + b"\n"
+
+
+@dataclass(eq=False, kw_only=True)
+class NpzReader(NpyReader):
+    """Reads the arrays of .npz files as columns. `dataset` and `datasets` are as for HDF5."""
+
+    dataset: str | None = None
+    datasets: Sequence[str] | None = None
+
+    def check_options(self) -> None:
+        super().check_options()
+        options.expect(self, str, "an array's name", "dataset")
+        options.expect_names(self, "datasets")
+        if self.dataset and self.datasets:
+            raise ValueError("give `dataset` or `datasets`, not both")
+
+    def is_plain(self, dtype: np.dtype) -> bool:
+        return not self.datasets and len(dtype.names or ()) == 1
+
+    @contextmanager
+    def stored_arrays(self, source: Source) -> Iterator[dict[str, StoredArray]]:
+        with source.open() as file, as_input_error(source, "cannot be read as .npz"), ExitStack() as opened:
+            archive = opened.enter_context(zipfile.ZipFile(file))
+            found = {it.filename[:-4]: it for it in archive.infolist() if it.filename.endswith(".npy")}
+            if not found:
+                raise InputError(f"{source}: the archive holds no arrays")
+            stored = {}
+            for name in [self.dataset] if self.dataset else self.datasets or found:
+                entry = found[options.match(name, list(found), source, "array")]
+                member = opened.enter_context(archive.open(entry))
+                stored[name] = StoredArray(member, f"{source}: {entry.filename}", entry.file_size)
+            yield stored
+
+
+class NpzWriter(NpyWriter):
+    """An array for each column, or the one array `data`. They are one .npy file until their length is known."""
+
+    progress_names = ()
+
+    def close(self) -> None:
+        super().close()
+        columns = arrays.fields(np.load(self.output.seekable_path(), mmap_mode="r"), "data")
+        with zipfile.ZipFile(self.output.open_anew(), "w") as archive:
+            for name, column in columns.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    npy_format.write_array(member, column, allow_pickle=False)

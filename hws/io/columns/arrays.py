@@ -245,10 +245,9 @@ def _from_arrow(values: Any) -> np.ndarray:
     if pa.types.is_fixed_size_list(values.type) and not values.null_count:
         items = _from_arrow(values.flatten())
         return items.reshape(len(values), values.type.list_size, *items.shape[1:])
-    if values.null_count and pa.types.is_integer(values.type):
-        return as_array(batches.values(values))
     if pa.types.is_decimal(values.type) and not values.type.scale:  # Such as SQL's sum of integers.
         return as_array([None if value is None else int(value) for value in values.to_pylist()])
-    if pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type):
+    lacks_integers = values.null_count and pa.types.is_integer(values.type)
+    if lacks_integers or pa.types.is_nested(values.type) or pa.types.is_dictionary(values.type):
         return as_array(batches.values(values))
     return values.to_numpy(zero_copy_only=False)

@@ -14,9 +14,8 @@ from hws.io import options
 from hws.io.columns import records
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.csv import formulas
-from hws.io.writing.format import ColumnFormat
+from hws.io.writing.format import ColumnFormat, PreparedRows
 from hws.io.writing.output import notify
-from hws.io.writing.prepared import PreparedRows
 from hws.io.writing.text_writer import TextWriter
 
 #: The header has every field that any of this many first dicts has.

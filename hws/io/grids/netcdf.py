@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
@@ -116,14 +117,13 @@ class NetcdfWriter(GridWriter):
         with as_input_error(self.path, "cannot be written"):
             parts = mosaic.groups(chunked, slabs)
             # An unlimited dimension gets its length from the first variable that is written along it.
-            grown_here = {dim for variable in chunked for dim in variable.dims}
-            left_to_xarray = {
-                dim for dim in mosaic.unlimited - grown_here if leaf(dim) in parts.get(group_of(dim), xr.Dataset()).dims
-            }
+            growing = mosaic.unlimited & {dim for variable in chunked for dim in variable.dims}
+            with_values = {posixpath.join(group, str(dim)) for group, part in parts.items() for dim in part.dims}
+            left_to_xarray = (mosaic.unlimited - growing) & with_values
             with netCDF4.Dataset(path, "w") as file:
                 for name, axis in mosaic.axes.items():
                     if name not in left_to_xarray:
-                        length = None if name in mosaic.unlimited & grown_here else axis.length
+                        length = None if name in growing else axis.length
                         (file.createGroup(group_of(name)) if "/" in name else file).createDimension(leaf(name), length)
                 for variable, chunk_shape in chunked.items():
                     stored = self._define(variable, chunk_shape, file)

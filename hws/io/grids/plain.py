@@ -14,7 +14,6 @@ import numpy as np
 import xarray as xr
 from xarray.core import indexing  # As xarray's guide to new backends has it.
 
-from hws.errors import suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
@@ -96,20 +95,14 @@ class Hdf5ArrayReader(PlainReader):
 
     @contextmanager
     def open(self, source: Source, only_top: bool) -> Iterator[dict[str, xr.Dataset]]:
-        import h5py
-
+        from hws.io.hdf5.columns import named_items, paths_in
         from hws.io.hdf5.files import Hdf5Input
         from hws.io.hdf5.values import text_attribute
 
         with self.local(source) as source, Hdf5Input(source, raw=False) as file:
-            if not isinstance(array := self.dataset and file.get(self.dataset), h5py.Dataset):
-                names: list[str] = []
-                file.root.visititems(lambda name, it: names.append(name) if isinstance(it, h5py.Dataset) else None)
-                if self.dataset:
-                    raise Unfit(f'no dataset "{self.dataset}"; {suggest(self.dataset, names)}')
-                if len(names) != 1:
-                    raise Unfit(f"name the array to cut with `dataset`; it has {', '.join(names) or 'none'}")
-                array = file.get(names[0])
+            if len(names := [self.dataset] if self.dataset else paths_in(file.root)) != 1:
+                raise Unfit(f"name the array to cut with `dataset`; it has {', '.join(names) or 'none'}")
+            (array,) = named_items(file, names, allows_frame=False).values()
             file.check(array)
             dims = [it.label or (it[0].name.rpartition("/")[2] if len(it) else None) for it in array.dims]
             attrs = {key: text_attribute(array, key) or it for key, it in array.attrs.items()}

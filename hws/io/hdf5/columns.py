@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import h5py
@@ -19,17 +19,17 @@ from hws.io.hdf5.values import is_netcdf, scales_of, text_attribute
 _NOT_A_COORDINATE = "_nc4_non_coord_"
 
 
-def named_items(file: Hdf5Input, names: Sequence[str]) -> dict[str, Any]:
+def named_items(file: Hdf5Input, names: Sequence[str], allows_frame: bool = True) -> dict[str, Any]:
     """Datasets, or the group of one pandas frame."""
     found = {name: _find(file, name) for name in names}
     for name, item in found.items():
-        if len(found) == 1 and pandas_frames.is_frame(item):
+        if allows_frame and len(found) == 1 and pandas_frames.is_frame(item):
             break
         if not _is_array(item):
-            inside = f"; {_hint(list(_paths(item, name.rstrip('/') + '/')))}" if isinstance(item, h5py.Group) else ""
+            inside = f"; {_hint(paths_in(item, name.rstrip('/') + '/'))}" if isinstance(item, h5py.Group) else ""
             raise Unfit(f'"{name}" has no rows: it is a group or a single value{inside}')
         if _is_bare_dimension(item):
-            raise Unfit(f'"{name}" is a netCDF dimension, which has no values; {_hint(list(_paths(file.root)))}')
+            raise Unfit(f'"{name}" is a netCDF dimension, which has no values; {_hint(paths_in(file.root))}')
     return found
 
 
@@ -51,7 +51,7 @@ def top_level_items(file: Hdf5Input) -> tuple[dict[str, Any], bool]:
         if not _is_bare_dimension(item) and not (_is_soft_link(root, name) and item in own)
     }
     chosen = {_column_name(item, name): item for name, item in _along_rows(distinct).items()}
-    if not chosen and (deeper := list(_paths(root))):
+    if not chosen and (deeper := paths_in(root)):
         if len(deeper) == 1 and pandas_frames.is_frame(frame := file.get(deeper[0])):
             return {deeper[0]: frame}, False
         raise Unfit(f"no array at the top level; {_hint(deeper)}")
@@ -67,7 +67,7 @@ def _find(file: Hdf5Input, name: str) -> Any:
         return variable
     if _is_array(item):
         return item
-    paths = {_column_name(file.root[path], path): path for path in _paths(file.root)}
+    paths = {_column_name(file.root[path], path): path for path in paths_in(file.root)}
     return file.get(paths[options.match(name, list(paths), file.source, "dataset")])
 
 
@@ -89,7 +89,7 @@ def _column_name(item: Any, name: str) -> str:
     return marked_column_name(item, name)
 
 
-def _paths(group: h5py.Group, prefix: str = "") -> Iterator[str]:
+def paths_in(group: h5py.Group, prefix: str = "") -> list[str]:
     """What a user could name below `group`, the longest first. PyTables hides its indexes behind "_i_"."""
     lengths: dict[str, float] = {}
     frames: list[str] = []
@@ -105,7 +105,7 @@ def _paths(group: h5py.Group, prefix: str = "") -> Iterator[str]:
             lengths[path] = item.size
 
     group.visititems(visit)
-    return (prefix + path for path in sorted(lengths, key=lambda path: -lengths[path]))
+    return [prefix + path for path in sorted(lengths, key=lambda path: -lengths[path])]
 
 
 def _hint(paths: list[str]) -> str:

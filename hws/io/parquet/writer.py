@@ -18,7 +18,7 @@ from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded
 from hws.io.columns.records import Unfit
 from hws.io.parquet import partition_types, thrift
-from hws.io.writing.prepared import PreparedRows, PreparingFormat
+from hws.io.writing.format import PreparedRows, PreparingFormat
 from hws.io.writing.table_writer import TableWriter
 
 _MAGIC = b"PAR1"

@@ -15,9 +15,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hws.io.columns.records import Unfit
-from hws.io.writing.format import ColumnFormat, WriterFormat
+from hws.io.writing.format import ColumnFormat, PreparedRows, PreparingFormat, WriterFormat
 from hws.io.writing.output import Output
-from hws.io.writing.prepared import PreparedRows, PreparingFormat
 from hws.parts import Sender
 from hws.support import staging
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
-from hws.io.writing.prepared import PreparedRows, PreparingFormat
+from hws.io.writing.format import PreparedRows, PreparingFormat
 from hws.io.writing.writer import FileWriter
 
 #: Less text than this would compress badly alone.

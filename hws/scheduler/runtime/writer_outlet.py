@@ -9,8 +9,8 @@ from typing import Any
 
 from hws import batches
 from hws.channels import frames
+from hws.io.writing.format import PreparingFormat
 from hws.io.writing.hints import Hints, schema_of
-from hws.io.writing.prepared import PreparingFormat
 from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner

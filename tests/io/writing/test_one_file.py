@@ -9,7 +9,7 @@ import pytest
 
 import hws
 from hws.io.parquet.writer import ParquetWriter
-from hws.io.writing.prepared import PreparingFormat
+from hws.io.writing.format import PreparingFormat
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings
