@@ -12,8 +12,7 @@ from typing import Any
 from hws.scheduler.plan.schemas import Schemas
 from hws.streams import routes
 from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
-from hws.topology.order import find_cycles, reach, sort_filters
-from hws.topology.order_kept import is_ordered
+from hws.topology.order import find_cycles, is_ordered, reach, sort_filters
 from hws.topology.stages import owner_of, planning_of
 
 #: By the name of a stream: the `instances` of its stages.
