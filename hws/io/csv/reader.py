@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws.errors import InputError
-from hws.io.csv import formulas
+from hws.io.csv import BLANK, formulas
 from hws.io.csv.body import Body, Chunk
 from hws.io.csv.dialect import Dialect, column_names, end_of_comments, find_dialect
 from hws.io.csv.options import CsvOptions
@@ -91,6 +91,11 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 raise InputError(f"{source}: the header is not valid {self.encoding}; see the `encoding` option")
             self.layout.files[source.path] = last
         return self._with_types(files, names, given)
+
+    def planned_schema(self) -> Any:
+        schema = super().planned_schema()
+        is_blank = schema is not None and self.planned.layout.typing is None
+        return schema.with_metadata({BLANK: b""}) if is_blank else schema
 
     def _head(self, source: Source) -> tuple[bytearray, float]:
         """Enough whole lines to reach below whatever stands above the table, and the offset of any bad bytes."""
