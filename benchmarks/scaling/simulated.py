@@ -70,6 +70,6 @@ def all_to_all(ranks: int, count: int) -> dict[str, int]:
 
 def _buffered(rank: Rank) -> int:
     exchange = rank.exchange
-    pending = sum(outlet.pending.limit - outlet.pending.room + outlet.gathered.nbytes for outlet in rank.outlets)
+    pending = sum(outlet.pending.limit - outlet.pending.room + outlet.gathered_bytes for outlet in rank.outlets)
     bundled = sum(len(bundle) for _, bundle in exchange.bundler.open.values())
     return pending + bundled + sum(inlet.inbox.in_memory for inlet in rank.inlets)
