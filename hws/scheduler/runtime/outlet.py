@@ -72,9 +72,9 @@ class Outlet(End):
         names, exits = self.names | {"memory": context.memory}, (self.pending.add, self._send_batch)
         self.encoders = Stack(Encoder, spec.encoders, names, exits, stream.cycle is not None)
         self.flushed_at = self.clock()
-        #: Each consumer instance is to learn the columns, even if no row is for it, unless it knows those of two ports.
+        #: Each consumer instance is to learn the columns, even if no row is for it, unless the plan has told it.
         needs_schema = Planning.of(plan.graph.filters[stream.target].use.cls).needs_schema
-        is_known = len(plan.scan.schemas.get(stream.target, ())) == 2
+        is_known = spec.target and spec.target.name in plan.scan.schemas.get(stream.target, ())
         self.owes_schema = needs_schema and not (stream.paired or stream.on_demand or is_known)
         self.counts: Counter[str] = Counter()
         #: The place of its instance's share. An only instance has all, and leaves the first number to its runs.
