@@ -35,8 +35,11 @@ class TestShm(Launched):
     transport = "shm"
 
 
-class TestTcp(Launched):
-    transport = "tcp"
+@pytest.mark.parametrize("scenario", ["order", "large"])
+def test_tcp_between_processes(scenario):
+    suite = Launched()
+    suite.transport = "tcp"
+    suite.run(scenario)
 
 
 class TestTcpSimulated(TransportSuite):
