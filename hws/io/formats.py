@@ -24,7 +24,7 @@ _FORMATS = {
     "arrow": ("hws.io.ipc:IpcReader", "hws.io.ipc:IpcWriter", ".arrow .arrows .feather .ipc"),
     "hdf5": ("hws.io.hdf5.reader:Hdf5Reader", "hws.io.hdf5.writer:Hdf5Writer", ".h5 .hdf5 .hdf .he5"),
     "npy": ("hws.io.npy:NpyReader", "hws.io.npy:NpyWriter", ".npy"),
-    "npz": ("hws.io.npz:NpzReader", "hws.io.npz:NpzWriter", ".npz"),
+    "npz": ("hws.io.npy:NpzReader", "hws.io.npy:NpzWriter", ".npz"),
     "fastq": ("hws.io.sequences:FastqReader", "hws.io.sequences:FastqWriter", ".fastq .fq"),
     "fasta": ("hws.io.sequences:FastaReader", "hws.io.sequences:FastaWriter", ".fasta .fa .fna .faa .ffn .frn .fas"),
     "netcdf": ("hws.io.grids.netcdf:NetcdfReader", "hws.io.grids.netcdf:NetcdfWriter", ".nc .nc4 .netcdf"),

@@ -1,5 +1,0 @@
-"""Moved to npy.py."""
-
-from hws.io.npy import NpzReader, NpzWriter
-
-__all__ = ["NpzReader", "NpzWriter"]
