@@ -25,6 +25,8 @@ import xarray as xr
 from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
+from hws.support.stored_names import ADDRESSES
+
 NUMBERS = list(range(600))
 BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
 
@@ -32,6 +34,11 @@ each_version = pytest.mark.parametrize("version", [1, 2])
 seldom = pytest.mark.skipif("HWS_TEST_SEEDS" not in os.environ, reason="runs with HWS_TEST_SEEDS set")
 #: For jobs whose state has the same form in both versions, for the most part.
 first_version_mostly = pytest.mark.parametrize("version", [1, pytest.param(2, marks=seldom)])
+
+
+def test_no_two_lasting_names_end_alike():
+    """Version 1 is read by those ends."""
+    assert len({name.partition(".")[2] for name in ADDRESSES}) == len(ADDRESSES)
 
 
 def test_version_1(job):

@@ -2,7 +2,7 @@
 
 A pickle knows them by module, and modules move. So each checkpoint lists the address that each lasting name had when
 it was written, and is read with the addresses of today. To move or rename one, change its address here. Its attributes
-are part of the format too. A lasting name is never changed, removed or used again.
+are part of the format too. A lasting name is never changed or removed, and its last part is never used again.
 """
 
 import functools
@@ -36,12 +36,21 @@ ADDRESSES = {
     "endless.StrayWords": "hws.io.jsonl.reader:StrayWords",
     "files.Fingerprint": "hws.io.writing.live:Fingerprint",
     "files.Position": "hws.io.reading.reader:Position",
-    "files.PreparedRows": "hws.io.writing.prepared:PreparedRows",
+    "files.PreparedRows": "hws.io.writing.format:PreparedRows",
     "files.Progress": "hws.io.writing.live:LivePosition",
     "frames.read_table": "hws.channels.frames:_read_table",
     "grids.Axis": "hws.io.grids.spool:Axis",
+    "grids.Band": "hws.io.grids.cutting:Band",
     "grids.Contents": "hws.io.grids.spool:Contents",
+    "grids.Cut": "hws.io.grids.pieces:Cut",
+    "grids.CutGrid": "hws.io.grids.cutting:Grid",
+    "grids.CutOptions": "hws.io.grids.cutting:Options",
+    "grids.Described": "hws.io.grids.cutting:_Described",
+    "grids.Held": "hws.io.grids.shuffle:Held",
+    "grids.Outline": "hws.io.grids.cutting:Outline",
     "grids.Piece": "hws.io.grids.spool:Piece",
+    "grids.PiecePlace": "hws.io.grids.pieces:Place",
+    "grids.Span": "hws.io.grids.pieces:Span",
     "grids.Tile": "hws.io.grids.spool:Tile",
     "keys.KeyWithOriginal": "hws.keys:KeyWithOriginal",
     "knn.Block": "hws.filters.knn.records:Block",

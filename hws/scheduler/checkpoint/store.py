@@ -18,6 +18,7 @@ from zlib_ng.zlib_ng import crc32
 
 from hws.errors import InputError
 from hws.io.writing.in_checkpoint import writing
+from hws.io.writing.output import sync
 from hws.support import secrets, stored_names
 from hws.support.staging import written_whole
 
@@ -68,7 +69,7 @@ class Store:
     def commit(self, manifest: dict[str, Any]) -> None:
         with writing(self.folder / _MANIFEST):
             self.check_claim()
-            self._sync_folder()
+            sync(self.folder)
             stored = {"version": VERSION, "checksum": _checksum(manifest), "manifest": manifest}
             self._replace(_MANIFEST, json.dumps(stored))
             self.sweep(manifest["files"])
@@ -96,7 +97,7 @@ class Store:
                 return False
             # The manifest goes first: without it, the rest means nothing.
             (self.folder / _MANIFEST).unlink(missing_ok=True)
-            self._sync_folder()
+            sync(self.folder)
             self.sweep(())
             (self.folder / _CLAIM).unlink(missing_ok=True)
         return True
@@ -111,14 +112,7 @@ class Store:
             file.write(text.encode())
             file.flush()
             os.fsync(file.fileno())
-        self._sync_folder()
-
-    def _sync_folder(self) -> None:
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        sync(self.folder)
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
