@@ -92,9 +92,8 @@ def _stream_lines(every: dict[str, dict[str, Any]]) -> list[str]:
     for name, stream in streams.items():
         if name in largest:
             volume = plural(stream["records"], "record") + (f", {size(stream['bytes'])}" if stream["bytes"] else "")
-            lines.append(
-                f"{name}: {volume}" + (f" by {', '.join(stream['transports'])}" if stream["transports"] else "")
-            )
+            ways = f" by {', '.join(stream['transports'])}" if stream["transports"] else ""
+            lines.append(f"{name}: {volume}{ways}")
     if others := len(streams) - len(lines):
         lines.append(f"and {plural(others, 'smaller stream')}")
     return lines

@@ -3,6 +3,7 @@ import re
 import pytest
 
 import hws
+from hws.cli import main
 from hws.commands import help
 from hws.topology import registry
 
@@ -63,3 +64,10 @@ def test_a_new_part_needs_no_entry_of_its_own(monkeypatch, capsys):
 def test_help_names_the_extra_that_a_format_lacks(job):
     job.write("sitecustomize.py", "import sys\nsys.modules['xarray'] = None")
     assert "hws[xarray]" in job.run("help", "netcdf", env={"PYTHONPATH": str(job.folder)}).stdout
+
+
+def test_it_shows_nothing_that_is_not_for_users(capsys):
+    assert (main(["help"]), main(["help", "netcdf"]), main(["help", "qqq"])) == (0, 0, 2)
+    shown = capsys.readouterr()
+    assert "note_run" not in shown.out and "sends_fragments" not in shown.out
+    assert shown.err.endswith("`hws help` lists them\n")

@@ -157,6 +157,13 @@ def test_the_summary_is_short_and_cannot_command_a_terminal(tmp_path):
     ]
 
 
+def test_the_summary_has_only_the_streams_between_the_users_filters():
+    names = "read -> a.in", "read -> a.in (file)", "a.out -> sort+sample.in", "sort+sample.out -> sort.in"
+    streams = {name: {"records": 3, "bytes": 0, "transports": {}} for name in names}
+    lines = summarise(counters(2, streams=streams), None).splitlines()
+    assert lines[1:] == ["  read -> a.in: 3 records", "  a.out -> sort.in: 3 records"]
+
+
 def test_numbers_round_into_the_next_unit():
     assert [amount(n) for n in (0, 999, 999.6, 1_250_000)] == ["0", "999", "1 k", "1.25 M"]
     assert [size(n) for n in (999, 1536, 1 << 30)] == ["999 B", "1.5 KiB", "1 GiB"]

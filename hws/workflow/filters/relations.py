@@ -231,9 +231,7 @@ class Query(ReportingFilter):
             if not is_out_of_memory(error):
                 return str(error)
             # DuckDB's own advice is to change settings, which a workflow cannot.
-            remedy = (
-                "filter or reduce the relations first, or use a topology's table filters, which spill on every rank"
-            )
+            remedy = "filter or reduce the relations first, or use table filters, which spill on every rank"
             return f"it ran out of memory ({''.join(str(error).splitlines()[:1])}); {remedy}"
         return None
 

@@ -122,9 +122,7 @@ class ResultCache:
             else:
                 token, was_watched = wanted.pop((SUBMISSION, ""))
                 is_own = token == self.run.plan.submission.token
-                if (
-                    is_own and "SLURM_JOB_ID" in os.environ
-                ):  # Other nodes, and the batch script, may set other variables.
+                if is_own and "SLURM_JOB_ID" in os.environ:  # Other nodes may set other variables.
                     wanted.pop((ENVIRONMENT, ""), None)
                 holds = (is_own or was_watched) and self._all_hold(wanted, activation)
             if holds:

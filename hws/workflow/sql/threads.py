@@ -69,10 +69,12 @@ def _attempt(connection: Any, sql: str) -> tuple[str, list[str], int | None] | N
     orders = top["LOGICAL_ORDER_BY"]["orders"] if "ORDER_MODIFIER" in modifiers else []
     width = len(connection.sql(sql).columns)
     keys = [f"#{at + 1}" for order in orders if (at := order["expression"].get("index", width)) < width]
+    totals = top.get("LOGICAL_AGGREGATE_AND_GROUP_BY")
+    if not (keys or (totals and not totals["groups"])):
+        return None
     volatile = "select distinct function_name from duckdb_functions() where stability = 'VOLATILE'"
     unsteady = {name for (name,) in connection.execute(volatile).fetchall()}
-    is_steady = all(node is limit or _ignores_order(node, unsteady) for node in nodes([plan, tree]))
-    if not (is_steady and (keys or not top["LOGICAL_AGGREGATE_AND_GROUP_BY"]["groups"])):
+    if not all(node is limit or _ignores_order(node, unsteady) for node in nodes([plan, tree])):
         return None
     if limit is None:
         return sql, keys, None
