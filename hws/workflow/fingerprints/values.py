@@ -144,7 +144,7 @@ class _SmallValues(ContentDigester):
     """Runs after every call that reads a file, so it raises OverflowError for what is too large to look at so often."""
 
     def _compound(self, value: Any, kind: type) -> None:
-        if isinstance(value, dict | list | set | deque) and len(value) > _MOST_ITEMS:
+        if isinstance(value, dict | list | tuple | set | frozenset | deque) and len(value) > _MOST_ITEMS:
             raise OverflowError
         if not isinstance(value, CodeType | Params):
             super()._compound(value, kind)

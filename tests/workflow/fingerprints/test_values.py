@@ -6,7 +6,7 @@ import pytest
 
 import hws.workflow
 from hws.support import digests
-from hws.workflow.fingerprints.values import Digester
+from hws.workflow.fingerprints.values import Digester, FunctionState
 
 
 def fingerprint(source):
@@ -89,3 +89,25 @@ def test_a_public_class_keeps_its_first_digest_wherever_it_lives(monkeypatch, na
     cls = getattr(hws.workflow, name)
     monkeypatch.setattr(cls, "__module__", "hws.workflow.compiler")
     assert Digester().digest(cls).hex() == digests.of_text(f"hws.workflow.{module} 0.1.0 {name}")
+
+
+@pytest.mark.parametrize(
+    ("source", "changes"),
+    [
+        ("K = {'a': [1]}\ndef f(): return K['a']", False),
+        ("import re, numpy\nP, A = re.compile('a'), numpy.ones(3)\ndef f(): return P.match('a'), A.sum()", False),
+        ("K = {'a': [1]}\ndef f(): K['a'].append(2)", True),
+        ("def f():\n  global NEW\n  NEW = 1", True),
+        ("def f(): f.kept = 1", True),
+        ("class A: pass\ndef f(): A.kept = 1", True),
+        ("class A: __slots__ = ('kept',)\na = A()\ndef f(): a.kept = 1", True),
+        ("import collections\nK = collections.defaultdict(list)\ndef f(): return K[1]", True),
+        ("import numpy\nA = numpy.ones(3)\ndef f(): A[1] = 2", True),
+        ("import numpy\nA = numpy.ones(10**5)\ndef f(): return A", True),
+    ],
+)
+def test_a_function_s_state_has_changed_if_it_may_have_kept_something(source, changes):
+    exec(compile(source, "/users/own.py", "exec"), namespace := {"__name__": "users_own"})
+    state = FunctionState(namespace["f"])
+    namespace["f"]()
+    assert state.has_changed() == changes
