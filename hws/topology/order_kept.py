@@ -1,3 +1,0 @@
-from hws.topology.order import is_ordered
-
-__all__ = ["is_ordered"]
