@@ -8,6 +8,7 @@ from typing import Any
 import hws
 from hws import batches
 from hws.filters.functions import empty_batch
+from hws.io.csv import BLANK
 from hws.keys import is_open
 
 
@@ -26,7 +27,7 @@ class Union(hws.Filter):
     def output_schema(self, schemas: Mapping[str, Any]) -> Any:
         if schemas.keys() != set(self.inputs):
             return None
-        first, *others = (schemas[port] for port in self.inputs)
+        first, *others = _without_blank_text([schemas[port] for port in self.inputs])
         if all(type(other) is type(first) and other == first for other in others):
             return first
         if not all(hasattr(schema, "types") for schema in schemas.values()):  # NumPy's dtypes.
@@ -65,7 +66,7 @@ class Union(hws.Filter):
             self.send_batch(batches.as_dicts(batch))
         elif batch.schema == self.schema:
             self.send_batch(batch)
-        else:
+        elif len(batch):
             from hws.io import Unfit, conform
 
             try:
@@ -85,6 +86,20 @@ class Union(hws.Filter):
 
     def _place_of(self, port: str) -> int:
         return self.inputs.index(port) * self.instances + self.instance
+
+
+def _without_blank_text(schemas: list[Any]) -> list[Any]:
+    """The columns of a file that has only a header are text for want of values, so they take the other sides' types."""
+    blank = [BLANK in (getattr(schema, "metadata", None) or ()) for schema in schemas]
+    if not (any(blank) and all(hasattr(schema, "types") for schema in schemas)):
+        return schemas
+    import pyarrow as pa
+
+    known = {it.name: it for schema, is_blank in zip(schemas, blank, strict=True) if not is_blank for it in schema}
+    return [
+        pa.schema(known.get(it.name, it) if it.type == pa.string() else it for it in schema) if is_blank else schema
+        for schema, is_blank in zip(schemas, blank, strict=True)
+    ]
 
 
 def _not_one_table(error: Exception) -> hws.InputError:

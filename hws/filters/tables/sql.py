@@ -29,7 +29,7 @@ ROWS = "__hws_rows"
 #: The columns that the filters add for themselves begin with this.
 OWN = "__hws_"
 
-_ROWS_IN_A_BATCH = 65_536
+_ROWS_IN_A_BATCH = 1 << 17
 #: DuckDB cannot group at all in less.
 _LEAST_MEMORY = 64 << 20
 #: How DuckDB takes its integers of 128 bits from Arrow.

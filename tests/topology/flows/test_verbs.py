@@ -93,6 +93,14 @@ def test_a_union_with_a_function_that_gave_nothing(job):
     assert rows.union(nothing).collect().to_pylist() == ROWS
 
 
+def test_a_union_with_a_file_that_has_only_a_header(job):
+    Path("none.csv").write_text("n,note\n")
+    both = job.read("none.csv").union(job.read("rows.parquet").where("n < 2").select("n"))
+    assert both.collect().to_pylist() == [{"n": n, "note": None} for n in range(2)]
+    job.read("none.csv").write("none.parquet").run()
+    assert b"hws:blank" not in (pq.read_schema("none.parquet").metadata or ())
+
+
 def test_a_union_of_text_and_numbers_is_refused(job):
     rows = job.read("rows.parquet")
     with pytest.raises(hws.TopologyError, match=r'test_verbs.py:\d+.*column "n" has values of type int64 and of type'):
