@@ -43,6 +43,9 @@ Node = dict[str, Any]
 #: Planning asks the same of empty tables again and again, and so does each job of a loop.
 _empty_results: dict[tuple[str, bytes], tuple[pa.Table, list[Any]]] = {}
 _MOST_EMPTY_RESULTS = 4096
+#: By path, the versions of the files.
+_kept_footers: dict[str, object] = {}
+_MOST_FOOTERS = 16
 
 
 def run(query: str, table: pa.Table) -> pa.Table:
@@ -68,9 +71,19 @@ def _run(query: str, table: pa.Table) -> tuple[pa.Table, list[Any]]:
     return found
 
 
-def run_on_files(query: str, tables: Mapping[str, pa.Table]) -> pa.Table:
-    """For a query that scans files itself. DuckDB then tests conditions while it decodes, and skips what it can."""
+def run_on_file(query: str, tables: Mapping[str, pa.Table], path: str, version: object) -> pa.Table:
+    """For a query that scans a file itself. DuckDB then tests conditions while it decodes, and skips what it can.
+
+    With a `version`, DuckDB keeps the file's footer, which it would parse twice for each query.
+    """
+    # It would miss a change that leaves the file's time alone, and it forgets no footer.
+    if version and (_kept_footers.setdefault(path, version) != version or len(_kept_footers) > _MOST_FOOTERS):
+        _database_for_files.cache_clear()
+        _kept_footers.clear()
+        _kept_footers[path] = version
     with _reporting(), _database_for_files().cursor() as cursor:
+        if version:
+            cursor.execute("set session parquet_metadata_cache = true")
         for name, table in tables.items():
             cursor.register(name, table)
         relation = cursor.sql(query)
@@ -368,7 +381,7 @@ def _database() -> Any:
 
 @functools.cache
 def _database_for_files() -> Any:
-    """It keeps nothing of a file from one query to the next, and loads no extension for a path."""
+    """It keeps no bytes of a file from one query to the next, and loads no extension for a path."""
     database = connect(temp_directory="", enable_external_file_cache=False, autoload_known_extensions=False)
     return _prepared(database, scans_arrow=False)
 

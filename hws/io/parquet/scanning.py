@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from hws.batches import Batch
 from hws.io.columns.narrowing import decoded
 from hws.io.files.opening import Source
+from hws.io.files.versions import LocalVersion
 from hws.io.parquet import thrift
 from hws.io.parquet.reader import ParquetReader, RowRange
 from hws.io.reading.shares import Piece
@@ -31,12 +32,14 @@ _DELIVERED_BYTES, _SUMMED_BYTES = 64 << 20, 512 << 20
 _GROUP_BYTES = 64
 #: Both libraries read these alike.
 _LOGICAL_TYPES = ("NONE", "STRING", "INT", "DECIMAL", "DATE", "TIMESTAMP")
+#: A smaller file has too few queries to gain by keeping its footer.
+_LARGE_BYTES, _SETTLED_NS = 64 << 20, 3 * 10**9
 #: Its place in the header of a page.
 _CHECKSUM = (4,)
 
 
 @dataclass
-class _Unread:
+class Unread:
     """Rows of a file that have not been decoded."""
 
     source: Source
@@ -49,15 +52,28 @@ class _Unread:
     def __len__(self) -> int:
         return self.stop - self.start
 
+    @property
+    def path(self) -> str:
+        return os.path.abspath(str(self.source.local_path))
+
+    @property
+    def version(self) -> object:
+        """None unless the file's footer may be kept. File times are coarse, so a new file may change and keep them."""
+        seen = self.source.version
+        if not isinstance(seen, LocalVersion):
+            return None
+        is_settled = seen.seen_ns - seen.changed_ns > _SETTLED_NS
+        return (self.source.identity, seen.changed_ns) if is_settled and seen.size >= _LARGE_BYTES else None
+
     def as_sql(self, rows: int) -> str:
         """The first so many. Without `can_have_nan`, DuckDB would trust statistics that leave NaN out."""
-        path = os.path.abspath(str(self.source.local_path)).replace("'", "''")
+        path = self.path.replace("'", "''")
         scan = f"read_parquet('{path}', file_row_number = true, hive_partitioning = false, can_have_nan = true)"
         return f"{scan} where file_row_number between {self.start} and {self.start + rows - 1}"
 
 
 class _Gathered(NamedTuple):
-    rows: _Unread
+    rows: Unread
     #: The reader's position after them.
     position: Any
     most_bytes: int
@@ -79,9 +95,9 @@ class ScanningReader(ParquetReader):
     def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
         delivered = self.position
         for item, position in self._in_runs(super().read_share(pieces, first_row, skipped), pieces):
-            self._scanned = item.source if type(item) is _Unread else None
-            if type(item) is _Unread:
-                result = self.query.of_scan(self.layout.schema, item.as_sql, len(item))
+            self._scanned = item.source if type(item) is Unread else None
+            if type(item) is Unread:
+                result = self.query.of_scan(self.layout.schema, item, len(item))
                 item.source.check_unchanged()
                 if result is None:  # The query suits no more, so Arrow reads on, and finds the fault if there is one.
                     self.position, self._scanned = delivered, None
@@ -101,7 +117,7 @@ class ScanningReader(ParquetReader):
         """Joins neighbouring rows that are unread. Each item comes with the position after it."""
         run: _Gathered | None = None
         for item in items:
-            rows = item.data if type(item) is Batch and type(item.data) is _Unread else None
+            rows = item.data if type(item) is Batch and type(item.data) is Unread else None
             if run and rows and _may_join(run, rows):
                 row_bytes = max(run.rows.row_bytes, rows.row_bytes)
                 run = _Gathered(replace(rows, start=run.rows.start, row_bytes=row_bytes), self.position, run.most_bytes)
@@ -114,15 +130,15 @@ class ScanningReader(ParquetReader):
         if run:
             yield run.rows, run.position
 
-    def _most_bytes(self, first: _Unread, pieces: list[Piece]) -> int:
+    def _most_bytes(self, first: Unread, pieces: list[Piece]) -> int:
         own = sum(self.count(piece) for piece in pieces if piece.source.path == first.source.path)
         # At worst, each row is a group of its own.
         most = min(
             _SUMMED_BYTES // first.row_bytes, self._within_budget(sys.maxsize) // (first.row_bytes + _GROUP_BYTES)
         )
-        if self.query.shrinks(self.layout.schema, first.as_sql, first.end_of_group - first.start, min(own, most)):
+        if self.query.shrinks(self.layout.schema, first, first.end_of_group - first.start, min(own, most)):
             return most * first.row_bytes
-        # DuckDB parses the file's footer twice for each query, so a condition that leaves little gets more rows.
+        # Each query takes some milliseconds to begin, so a condition that leaves little gets more rows.
         return self._within_budget(min(_SUMMED_BYTES, int(_DELIVERED_BYTES / min(1, self._share_left))))
 
     def _within_budget(self, size: int) -> int:
@@ -146,7 +162,7 @@ class ScanningReader(ParquetReader):
                 return
             for start in range(rows.start - rows.start % step, rows.stop, step):
                 start, stop = max(start, rows.start), min(start + step, rows.stop)
-                yield _Unread(source, group.first + start, group.first + stop, row_bytes, group.first + rows.stop)
+                yield Unread(source, group.first + start, group.first + stop, row_bytes, group.first + rows.stop)
 
         return read
 
@@ -171,7 +187,7 @@ class ScanningReader(ParquetReader):
         return [] if _has_checksums(path, file) else [leaves[name] for name in schema.names]
 
 
-def _may_join(run: _Gathered, rows: _Unread) -> bool:
+def _may_join(run: _Gathered, rows: Unread) -> bool:
     """A row group is not cut, as its start would be decoded twice."""
     if rows.source.path != run.rows.source.path or rows.start != run.rows.stop:
         return False

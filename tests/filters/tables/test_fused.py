@@ -29,11 +29,11 @@ ROWS = pa.table(
 @pytest.fixture(autouse=True)
 def scans(tmp_path, monkeypatch):
     """The queries in which DuckDB has read a file."""
-    found, run_on_files = [], sql.run_on_files
+    found, run_on_file = [], sql.run_on_file
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(scanning, "_LEAST_ROWS", 0)
-    monkeypatch.setattr(sql, "run_on_files", lambda query, keys: found.append(query) or run_on_files(query, keys))
+    monkeypatch.setattr(sql, "run_on_file", lambda query, *more: found.append(query) or run_on_file(query, *more))
     pq.write_table(ROWS, "it's.parquet", row_group_size=50)
     return found
 
@@ -140,3 +140,13 @@ def test_a_scan_leaves_out_the_rows_that_a_join_has_no_partner_for(how, scans, m
     got = collected(job, rows.group_by(count="count(*)"), ranks=3)
     assert_same(got, in_duckdb(f"select count(*) as count from many {how} join few on n = m", many=many, few=few))
     assert any("semi join" in query for query in scans) == (how in ("inner", "semi"))
+
+
+def test_a_kept_footer_does_not_outlive_its_file(monkeypatch):
+    monkeypatch.setattr(scanning, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(scanning, "_SETTLED_NS", -1)
+    for count in 10, 500:
+        pq.write_table(ROWS[:count], "it's.parquet")
+        os.utime("it's.parquet", (0, 0))
+        job = hws.Topology()
+        assert collected(job, job.read("it's.parquet").group_by(n="max(n)"))["n"].to_pylist() == [count - 1]
