@@ -20,6 +20,7 @@ from hws.support.spill import SpillFile
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
+#: A file is sent on its way to disk each time that it has grown by this much.
 _EARLY_BYTES = 32 << 20
 
 
@@ -60,7 +61,7 @@ def sync(path: str | os.PathLike[str]) -> None:
 
 def start_sync(file: Any, offset: int = 0) -> None:
     """Starts the writing to disk of all from `offset` on, so that a later `sync` hardly waits."""
-    if hasattr(os, "posix_fadvise"):
+    with suppress(AttributeError, OSError):  # It is only advice, which not every system takes.
         os.posix_fadvise(file.fileno(), offset, 0, os.POSIX_FADV_DONTNEED)
 
 
