@@ -132,9 +132,8 @@ def update(emit: Emitter, function: Function, in_place: Function, array: Value, 
     if function in _ON_ITEMS and is_flat and is_writable and dtype.kind != "b":
         result = function(kinds.sample(array.kind), kinds.sample(other.kind)).dtype
         if result == dtype or result.kind == dtype.kind == "f":
-            is_usual = (array.words[2] <= LONGEST_UPDATED) & (
-                _are_apart(array, other) if other.family == "array" else 1
-            )
+            are_apart = _are_apart(array, other) if other.family == "array" else 1
+            is_usual = (array.words[2] <= LONGEST_UPDATED) & are_apart
 
     def update_item(at: Value) -> None:
         items = (item_at(emit, it, at.word) if it.family == "array" else it for it in values)

@@ -185,13 +185,9 @@ class Calls(Emitter):
     def _builtin_str(self, value: Value, /) -> Value:
         if value.kind is INT or (value.family == "numpy" and value.kind.detail.kind == "i"):
             return text.of_integer(self, value.word)
-        return (
-            value
-            if value.kind is STR
-            else self.constant("None")
-            if value.kind is NONE
-            else self.call(str, [value], STR)
-        )
+        if value.kind is NONE:
+            return self.constant("None")
+        return value if value.kind is STR else self.call(str, [value], STR)
 
     @by_kind
     def _builtin_format(self, value: Value, specification: Value | None = None, /) -> Value:
@@ -209,9 +205,8 @@ class Calls(Emitter):
 
     @by_kind
     def _builtin_type(self, value: Value, /) -> Value:
-        return (
-            self.leave_to_interpreter(type, [value]) if value.kind is kinds.ANY else self.constant(class_of(value.kind))
-        )
+        is_any = value.kind is kinds.ANY
+        return self.leave_to_interpreter(type, [value]) if is_any else self.constant(class_of(value.kind))
 
     @by_kind
     def _builtin_isinstance(self, value: Value, classes: Value, /) -> Value:
@@ -264,10 +259,8 @@ class Calls(Emitter):
     def _builtin_reversed(self, items: Value, /) -> Value:
         if items.family == "row" or items.kind.has("lazy", "dict"):
             items = self._builtin_list(items)
-        size = operators.length(self, items)
-        return lazy(
-            lambda: self.counting(size, lambda at: operators.get_item(self, items, self.integer(size - at - 1)))
-        )
+        size, item_at = operators.length(self, items), functools.partial(operators.get_item, self, items)
+        return lazy(lambda: self.counting(size, lambda at: item_at(self.integer(size - at - 1))))
 
     def _builtin_list(self, items: Value | None = None, /) -> Value:
         return operators.collect(self, operators.steps(self, items)) if items else containers.new(self, list)

@@ -516,9 +516,8 @@ class Emitter:
     def _begin_long_loop(self, using: Sequence[Value]) -> Callable[[], None]:
         """Gives what writes the end of a round, where signals are handled and garbage is collected."""
         before, first_taking = self.variables, len(self.takings)
-        roots = [
-            it for it in dict.fromkeys((*using, *before.values(), *self.at_hand)) if it.kind.has(*kinds.CONTAINERS)
-        ]
+        known = dict.fromkeys((*using, *before.values(), *self.at_hand))
+        roots = [value for value in known if value.kind.has(*kinds.CONTAINERS)]
         unseen = [value.kind for value in (*self.in_hand, *self.bound_containers) if value not in roots]
         first_number = self.integer(self.read_context(memory.NUMBER))
         due = self.code.cell(self.read_context(memory.TAKEN) + self.read_context(memory.ALLOWANCE))
@@ -651,12 +650,9 @@ class Emitter:
             # Each NaN that is boxed is a new object. Only one that a batch has just brought is surely new in Python.
             is_brought = kinds.is_float(sought.kind) and sought.word.name in self.brought
             in_doubt = self.code.load(self._address_of_nan_flag()) & (self.may_share_nan.get() if is_brought else 1)
-            careful = memory.refusing_nans(
-                guarded, int(function is call_first and isinstance(owner, type | ModuleType))
-            )
-            answer = self.pick(
-                in_doubt, lambda: self._call_object(careful, *pointers), lambda: self._call_object(guarded, *pointers)
-            )
+            skips_callee = function is call_first and isinstance(owner, type | ModuleType)
+            careful = functools.partial(self._call_object, memory.refusing_nans(guarded, skips_callee), *pointers)
+            answer = self.pick(in_doubt, careful, lambda: self._call_object(guarded, *pointers))
         else:
             answer = self._call_object(guarded, *pointers)
         for value in values:
@@ -775,11 +771,8 @@ class Emitter:
         items = self._tuple(list(map(self._box, value.items)))
         if kind.family == "row":
             return self._call_object(lambda fields: dict(zip(kind.detail, fields, strict=True)), items)
-        return (
-            items
-            if kind.detail is tuple
-            else self._call_object(functools.partial(kinds.make_tuple, kind.detail), items)
-        )
+        make = functools.partial(kinds.make_tuple, kind.detail)
+        return items if kind.detail is tuple else self._call_object(make, items)
 
     def _result_of(self, answer: Word, kind: Kind) -> Value:
         """What else Python gives, such as the complex root of a negative number, is refused by `ask`."""

@@ -161,10 +161,9 @@ class Encoder:
         addresses, sizes = offsets[:-1] + self.memory.keep(buffer), offsets[1:] - offsets[:-1]
         if is_ascii:
             return _scalars(kind, addresses, sizes, 1)
-        largest_bytes = np.maximum.reduceat(
-            np.append(buffer[offsets[0] : offsets[-1]], np.uint8(0)), offsets - offsets[0]
-        )
-        return _scalars(kind, addresses, sizes, (largest_bytes[:-1] < 128).astype(np.int64))
+        data = np.append(buffer[offsets[0] : offsets[-1]], np.uint8(0))  # The last offset must be within it.
+        are_ascii = np.maximum.reduceat(data, offsets - offsets[0])[:-1] < 128
+        return _scalars(kind, addresses, sizes, are_ascii.astype(np.int64))
 
     def _tuples(self, values: Sequence[Any], known: Kind | None) -> Encoded:
         blank = kinds.tuple_of([kinds.NONE] * len(values[0]), type(values[0]))

@@ -223,9 +223,8 @@ class Code:
         self.write(f"ret {self.result_type} {value}")
 
     def phi(self, blocks: Sequence[str], sources: Sequence[Word]) -> Word:
-        return self.compute(
-            "phi i64 " + ", ".join(f"[{word}, %{at}]" for at, word in zip(blocks, sources, strict=True))
-        )
+        pairs = (f"[{word}, %{block}]" for block, word in zip(blocks, sources, strict=True))
+        return self.compute(f"phi i64 {', '.join(pairs)}")
 
     # Calls.
 

@@ -450,9 +450,9 @@ def kind_of_scalar(value: Any) -> Kind | None:
 
 def word_of(kind: Kind, value: Any) -> Any:
     """Of an integer, a time or a decimal of this kind."""
-    return (
-        (value - kind.zero) // MICROSECOND if kind.is_time else pack_decimal(value) if kind is DECIMAL else int(value)
-    )
+    if kind.is_time:
+        return (value - kind.zero) // MICROSECOND
+    return pack_decimal(value) if kind is DECIMAL else int(value)
 
 
 def plain_kind(dtype: np.dtype) -> Kind:

@@ -66,11 +66,9 @@ class Place(Growing):
         return not is_data or (self.is_shared and not self.varies)
 
     def can_be_set_by_others(self, owner: Any) -> bool:
-        if self.is_assigned or (self.holder is owner and not self.is_shared):
-            return False
-        return not isinstance(value := self.get(), ModuleType) and not (
-            callable(value) and sources.is_of_library(value)
-        )
+        is_own = self.is_assigned or (self.holder is owner and not self.is_shared)
+        is_library = isinstance(value := self.get(), ModuleType) or (callable(value) and sources.is_of_library(value))
+        return not (is_own or is_library)
 
 
 def _keys_of(value: Any) -> list[Any]:

@@ -185,9 +185,8 @@ class Memory:
             self.free(numbers)
             return 0
         self._end_results()
-        held = [
-            table[number] for table in (self.sources, self.lists, self.arrays) for number in numbers if number in table
-        ]
+        tables = self.sources, self.lists, self.arrays
+        held = [table[number] for table in tables for number in numbers if number in table]
         size = sum(map(_estimate_bytes, held)) + _OVERHEAD_BYTES * len(held)
         self.lasting_bytes += size
         return size

@@ -157,9 +157,9 @@ def length(emit: Emitter, value: Value) -> Operand:
         return comparing.size_of(emit, value)
     if value.family in ("tuple", "row", "void"):
         return len(value.items)
-    return (
-        arrays.shape_of(value)[0] if value.family == "array" else emit.interpret(len, [value], "len()", kinds.INT).word
-    )
+    if value.family == "array":
+        return arrays.shape_of(value)[0]
+    return emit.interpret(len, [value], "len()", kinds.INT).word
 
 
 @by_kind
@@ -192,9 +192,8 @@ def field(emit: Emitter, row: Value, name: Value, absent: Callable[[], Value]) -
     fields = row.fields
     if (known := name.fixed()) is not MISSING:
         return fields.get(known) or absent()
-    return emit.first(
-        fields, lambda key: comparing.holds(emit, operator.eq, name, emit.constant(key)), fields.get, absent
-    )
+    is_named = functools.partial(comparing.holds, emit, operator.eq, name)
+    return emit.first(fields, lambda key: is_named(emit.constant(key)), fields.get, absent)
 
 
 def _select(emit: Emitter, items: Sequence[Value], position: Word) -> Value:
@@ -298,9 +297,7 @@ def single(emit: Emitter, value: Value, function: Function) -> Value:
     """The one alternative that is not None. For None, `function` raises."""
     found = emit.each([value], lambda it: emit.fail(function, [it]) if it.kind is kinds.NONE else it)
     if found.family == "union":
-        raise Refusal(
-            f"a loop needs a value of one type, and this may be {found.kind}; test it with isinstance() first"
-        )
+        raise Refusal(f"a loop needs one type, and this may be {found.kind}; test it with isinstance() first")
     return found
 
 

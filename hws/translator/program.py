@@ -104,16 +104,15 @@ class Translator(Translation):
 
     def _learn(self, place: Place) -> Kind:
         if place.kind is None:
-            place.widen(
-                Encoder(memory.Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False).values([place.get()], None)[0]
-            )
+            encoder = Encoder(memory.Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False)
+            place.widen(encoder.values([place.get()], None)[0])
         assert place.kind
         return place.kind
 
     def _may_change_before_run(self, place: Place) -> bool:
         """A trial comes before `start()`, so it knows only what no method other than `__init__` sets."""
         is_open = (value := place.get()) is MISSING or isinstance(value, list | dict | set)
-        return is_open or place.name in _names_set_later(type(self.filter))
+        return is_open or place.name in _names_set_later(self.filter.__class__)
 
     def read_place(self, holder: Any, name: str) -> Value:
         place = self.knowledge.place_to_read(holder, name)
@@ -295,6 +294,7 @@ def _users_file(operations: list[Operation], function: Any) -> str:
     return next((it for it in functions if not it.__module__.startswith("hws.")), function).__code__.co_filename
 
 
+@functools.lru_cache(maxsize=16)
 def _names_set_later(cls: type) -> set[str]:
     methods = [it for base in cls.__mro__ for name, it in vars(base).items() if name != "__init__"]
     codes = [it.__code__ for it in map(inspect.unwrap, filter(callable, methods)) if isinstance(it, FunctionType)]

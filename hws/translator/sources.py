@@ -24,6 +24,7 @@ from hws.translator.kinds import Refusal
 Trace = Sequence[tuple[FunctionType, Any]]
 #: The modules of hws whose functions are compiled like a user's.
 _OWN = (prelude.__name__, "hws.filters.functions")
+_LIBRARIES = ("hws", "numpy", "scipy", "pandas", "pyarrow")
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -137,9 +138,7 @@ def is_of_library(thing: Any) -> bool:
     """The source of these is not compiled, since a refusal deep inside them would help no one."""
     module = getattr(thing, "__module__", None) or ""
     package = module.partition(".")[0]
-    return module not in _OWN and (
-        package in sys.stdlib_module_names or package in ("hws", "numpy", "scipy", "pandas", "pyarrow")
-    )
+    return module not in _OWN and (package in sys.stdlib_module_names or package in _LIBRARIES)
 
 
 def _of_user(trace: Trace) -> Trace:

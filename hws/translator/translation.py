@@ -68,6 +68,7 @@ _TAKING_ALL = ("sum", "min", "max", "list", "set", "sorted", "Counter", "join", 
 _NOT_COMPILED = {
     ast.With: "`with` does not compile; open things in start(), and close them in finish()",
     ast.Try: "`finally` does not compile; put its lines after the `try`, and in each `except`",
+    ast.Raise: "a bare `raise` compiles only inside its `except`; pass the exception, and raise that",
     ast.Global: "`global` does not compile; keep the value in an attribute",
     ast.Nonlocal: "`nonlocal` does not compile; return the value, or keep it in an attribute",
     ast.ClassDef: "a class cannot be defined here; move it out of the method",
@@ -276,17 +277,13 @@ class Translation(calls.Calls):
                 if not sys.flags.optimize:
                     details = [message] if message else []
                     self._either(condition, lambda: None, lambda: self.fail(AssertionError(), self._spread(details)))
-            case ast.Raise(None):
-                if not self.frame.caught:
-                    raise Refusal(
-                        "a bare `raise` compiles only inside its `except`; pass the exception, and raise that"
-                    )
+            case ast.Raise(None) if self.frame.caught:
                 self.fail(throw, self.frame.caught[-1:])
             case ast.Raise(ast.Call(maker, arguments, keywords)):
                 values = self._spread([maker, *arguments])
                 self.ask(*with_keywords(raise_new, values, {str(it.arg): self.evaluate(it.value) for it in keywords}))
                 self.leave(self.handlers[-1])
-            case ast.Raise(error):
+            case ast.Raise(ast.expr() as error):
                 self.fail(throw, [self.peek(error)])
             case ast.Try(finalbody=[]):
                 self._try(node)
@@ -303,9 +300,8 @@ class Translation(calls.Calls):
                     imported = self.constant(__import__(module, fromlist=[alias.name]))
                     self.bind(alias.asname or alias.name, self._attribute(imported, alias.name))
             case _:
-                raise Refusal(
-                    _NOT_COMPILED.get(type(node), "this statement does not compile; move it to a plain filter")
-                )
+                general = "this statement does not compile; move it to a plain filter"
+                raise Refusal(_NOT_COMPILED.get(type(node), general))
 
     # Assignment.
 
@@ -318,10 +314,9 @@ class Translation(calls.Calls):
             return self.evaluate(node) if isinstance(target, ast.Tuple) else self._as_table(node, self.evaluate(node))
         match node:
             case ast.Dict() | ast.Call(ast.Name("dict"), [], []):
-                stores = (it for it in ast.walk(self.frame.definition) if isinstance(it, ast.Subscript))
-                keys = [
-                    it.slice for it in stores if getattr(it.value, "id", "") == target.id and type(it.ctx) is ast.Store
-                ]
+                uses = (it for it in ast.walk(self.frame.definition) if isinstance(it, ast.Subscript))
+                stores = (it for it in uses if isinstance(it.ctx, ast.Store) and isinstance(it.value, ast.Name))
+                keys = [it.slice for it in stores if ast.unparse(it.value) == target.id]
                 if any(isinstance(key, ast.Name | ast.Subscript | ast.Call) for key in keys):
                     return self._as_table(node, self.evaluate(node))
                 are_names = keys and all(isinstance(key, ast.Constant) and type(key.value) is str for key in keys)
@@ -342,9 +337,7 @@ class Translation(calls.Calls):
         match target:
             case ast.Name(name):
                 if value.kind.label == "iterator" and self.frame.function.__module__ != prelude.__name__:
-                    raise Refusal(
-                        "a range, a zip or a generator cannot be kept; put it in the `for` itself, or in list()"
-                    )
+                    raise Refusal("a range, a zip or a generator cannot be kept; put it in the `for`, or in list()")
                 self.bind(name, value)
             case ast.Tuple(targets) | ast.List(targets):
                 star = next((number for number, it in enumerate(targets) if isinstance(it, ast.Starred)), None)
@@ -619,9 +612,8 @@ class Translation(calls.Calls):
                 texts = self._spread(parts) or [self.constant("")]
                 return functools.reduce(functools.partial(operators.binary, self, operator.add), texts)
             case ast.FormattedValue(inner, conversion, specification):
-                shown = (
-                    self._call(_CONVERSIONS[conversion], [self.peek(inner)], {}) if conversion > 0 else self.peek(inner)
-                )
+                shown = self.peek(inner)
+                shown = self._call(_CONVERSIONS[conversion], [shown], {}) if conversion in _CONVERSIONS else shown
                 return self._call(format, [shown, self.peek(specification)] if specification else [shown], {})
             case ast.GeneratorExp(_, [clause]):
                 return self._generator(node, clause)
@@ -900,18 +892,16 @@ class Translation(calls.Calls):
 
     def _call(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
         function = getattr(function, "_hws_plain", function) if isinstance(function, functools.partial) else function
-        if found := self.call_engine(function, arguments, keywords) or self.call_built_in(
-            function, arguments, keywords
-        ):
-            return found
+        for write in (self.call_engine, self.call_built_in):
+            if found := write(function, arguments, keywords):
+                return found
         if isinstance(owner := getattr(function, "__self__", None), logging.Logger | logging.LoggerAdapter):
             return self.ask(*with_keywords(function, arguments, keywords))
         if function in (hasattr, getattr) and len(arguments) > 1 and arguments[0].family == "static":
             return self._look_up(function, *arguments)
         if kernels.is_kernel(function):
-            return kernels.call_kernel(
-                self, function, *self._parameters(function.py_func, arguments, keywords).values()
-            )
+            given = self._parameters(function.py_func, arguments, keywords)
+            return kernels.call_kernel(self, function, *given.values())
         if isinstance(function, functools.partial):
             fixed = {name: self.read_place(function.keywords, name) for name in function.keywords}
             return self._call(function.func, [*map(self.constant, function.args), *arguments], fixed | keywords)
@@ -924,9 +914,8 @@ class Translation(calls.Calls):
         name = f"{getattr(function, '__qualname__', type(function).__name__)}()"
         functions = [function, *(it.constant for it in (*arguments, *keywords.values()))]
         if any(function is it for it in _NOT_FOR_INTERPRETER) or any(map(_runs_code_of_user, functions)):
-            raise Refusal(
-                f"{name} does not compile here; do it in start(), or in a plain filter before or after this one"
-            )
+            remedy = "do it in start(), or in a plain filter before or after this one"
+            raise Refusal(f"{name} does not compile here; {remedy}")
         return self.interpret_call(call_first, [self.constant(function), *arguments], keywords, name)
 
     def _look_up(self, function: Any, owner: Value, name: Value, default: Value | None = None) -> Value:
@@ -968,10 +957,8 @@ class Translation(calls.Calls):
         most_open = 2 if function.__module__ == prelude.__name__ else 0  # As in `sum(sum(row) for row in rows)`.
         if len(self.frames) > _DEEPEST_CALLS or sum(it.definition is definition for it in self.frames) > most_open:
             raise Refusal(f"{definition.name}() calls itself, which does not compile; write a loop")
-        with (
-            self.block() as end,
-            _pushed(self.frames, Frame(function, self.site(), definition, end, definition, renamed)),
-        ):
+        site = self.site()
+        with self.block() as end, _pushed(self.frames, Frame(function, site, definition, end, definition, renamed)):
             for name, value in given.items():
                 self.bind(name, value)
             self.run(definition.body)

@@ -12,7 +12,7 @@ from hws.testing import run_filter, run_topology
 from hws.translator import memory
 
 SOURCE = """\
-import dataclasses, enum
+import collections, dataclasses, enum, json
 import numpy as np
 import hws
 
@@ -102,6 +102,7 @@ except LookupError: self.send("lookup")""",
     "a slice is deleted": "self.rows += [row['x'], 1, 2]\ndel self.rows[:2], self.rows[5:-1]\nself.send(self.rows)",
     "any stops early": "self.send(any(1 / (1 - b) > row['x'] - 9 for a in range(2) for b in range(2)))",
     "an object that does not change": "self.table['x'] += 1\nself.send(self.stats.total)\nself.send(str(self.all))",
+    "a dict is counted by its items": """self.send(collections.Counter(json.loads('{"a": 3}')))""",
     "a hook is called": ("self.on_input_halt(port)", "self.send(port)"),
 }
 

@@ -12,7 +12,7 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import llvmlite.binding
 import numba
@@ -23,16 +23,10 @@ from numba.core.runtime import rtsys
 from hws.translator import KernelFile, Stamp
 
 
-class Stamped(Protocol):
-    def stamp(self) -> bytes: ...
-
-    def is_true_to_stamp(self) -> bool: ...
-
-
 class KernelCache(caching.NullCache):
     """numba calls `load_overload` before it compiles a signature, and `save_overload` after."""
 
-    def __init__(self, dispatcher: Any, kernel: Stamped) -> None:
+    def __init__(self, dispatcher: Any, kernel: Any) -> None:
         self.dispatcher, self.kernel = dispatcher, kernel
         if dispatcher.py_func.__closure__:
             # Kernels from one factory share a name, and would share a file and a linker symbol too.
@@ -85,7 +79,7 @@ class KernelCache(caching.NullCache):
         return KernelFile(Path(function.__code__.co_filename), function.__name__, repr(variant), stamp)
 
 
-def _belongs_to_this_process(result: Any, kernel: Stamped) -> bool:
+def _belongs_to_this_process(result: Any, kernel: Any) -> bool:
     """Whether the code holds addresses, or a copy of a class that cannot be imported, such as an error in `__main__`.
 
     Another process would unpickle the copy as a class of its own, which no `except` there names.

@@ -193,9 +193,8 @@ def check_on_sphere(points: np.ndarray) -> None:
     if points.shape[1] != 2:
         raise BadPoints(f"great circles need a longitude and a latitude, not {points.shape[1]} coordinates; {_ADVICE}")
     for at in np.flatnonzero(abs(points[:, 1]) > 90):
-        raise BadPoints(
-            f"the latitude {points[at, 1]} is not from -90 to 90; the longitude comes first, in degrees", at
-        )
+        advice = "the longitude comes first, in degrees"
+        raise BadPoints(f"the latitude {points[at, 1]} is not from -90 to 90; {advice}", at)
 
 
 def _find(choices: Sequence[str], names: Sequence[str] | Columns) -> str | None:

@@ -107,10 +107,7 @@ class Catalogue:
         sample = resume = 0
         while sample < len(samples.points):
             found = Found(np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room))
-            if self.k:
-                sample, count = _nearest(walk, axes, sample, self.k, found)
-            else:
-                sample, resume, count = _within(walk, axes, sample, resume, found)
+            sample, resume, count = _list_pairs(walk, axes, sample, resume, self.k or 0, found)
             yield Found(*(column[:count] for column in found))
 
     def _scan(self, training: TrainingSet, samples: np.ndarray, step: int) -> Iterator[Found]:
@@ -148,89 +145,77 @@ def _largest_square(radius: float) -> float:
 
 
 @entry
-def _nearest(walk: Walk, axes: Any, first: int, k: int, found: Found) -> tuple[int, int]:
-    """Lists the k best of each sample, best first, while there is room. Returns the next sample and the pairs."""
+def _list_pairs(walk: Walk, axes: Any, first: int, resume: int, k: int, found: Found) -> tuple[int, int, int]:
+    """Lists the k best of each sample, best first, or with a k of 0 all its pairs, for as long as there is room.
+
+    It begins at the sample `first` and the tree's point `resume`. Returns those to go on from, and the number of pairs.
+    """
     count, widest_bound = 0, _bound(walk, walk.largest_key)
     for sample in range(first, len(walk.samples)):
-        if count + k > len(found.keys):
-            return sample, count
-        keys, rows = found.keys[count : count + k], found.rows[count : count + k]
-        size = _fill_heap(walk, axes, sample, widest_bound, keys, rows)
+        stop = count + k if k else len(found.keys)
+        if stop > len(found.keys):
+            return sample, 0, count
+        keys, rows = found.keys[count:stop], found.rows[count:stop]
+        size, resume = _visit(walk, axes, sample, resume, k > 0, widest_bound, keys, rows)
         for end in range(size - 1, -1, -1):
-            key, row = keys[0], rows[0]
-            replace_worst(keys[:end], rows[:end], keys[end], rows[end])
-            keys[end], rows[end], found.samples[count + end] = key, row, sample
+            found.samples[count + end] = sample
+            if k:
+                key, row = keys[0], rows[0]
+                replace_worst(keys[:end], rows[:end], keys[end], rows[end])
+                keys[end], rows[end] = key, row
         count += size
-    return len(walk.samples), count
-
-
-@entry
-def _within(walk: Walk, axes: Any, first: int, resume: int, found: Found) -> tuple[int, int, int]:
-    """Lists all pairs while there is room, from the sample `first` and the tree's point `resume` on.
-
-    Returns the sample and the point to go on from, and the number of pairs.
-    """
-    tree, stack, count, bound = walk.tree, walk.stack, 0, _bound(walk, walk.largest_key)
-    for sample in range(first, len(walk.samples)):
-        point = walk.samples[sample]
-        stack[0], depth = 0, 1
-        while depth:
-            depth -= 1
-            node = stack[depth]
-            if tree.nodes[node, STOP] <= resume or _box_distance(tree.boxes[node], point, axes) > bound:
-                continue
-            while tree.nodes[node, CHILD]:
-                left, gap = tree.nodes[node, CHILD], point[tree.nodes[node, AXIS]] - tree.cuts[node]
-                is_across = gap * gap <= bound
-                stack[depth] = left + 1
-                depth += is_across
-                node = left + ((gap > 0) & (not is_across))
-            for at in range(max(tree.nodes[node, START], resume), tree.nodes[node, STOP]):
-                squared = _squared_distance(walk, axes, at, point)
-                if squared > bound:
-                    continue
-                key = _key(walk, at, sample, squared)
-                if key <= walk.largest_key:
-                    if count == len(found.keys):
-                        return sample, at, count
-                    found.samples[count], found.rows[count], found.keys[count] = sample, walk.rows[at], key
-                    count += 1
+        if resume >= 0:
+            return sample, resume, count
         resume = 0
     return len(walk.samples), 0, count
 
 
 @inner(forceinline=True)
-def _fill_heap(walk: Walk, axes: Any, sample: int, bound: float, keys: np.ndarray, rows: np.ndarray) -> int:
-    """Returns how many pairs the heap holds. Its worst comes first."""
+def _visit(
+    walk: Walk, axes: Any, sample: int, resume: int, is_heap: bool, bound: float, keys: np.ndarray, rows: np.ndarray
+) -> tuple[int, int]:
+    """Fills a heap of the best pairs, nearer nodes first, or else a list of all pairs in the order of the tree.
+
+    Returns how many there are, and the point for which the list had no room, or -1.
+    """
     tree, stack, gaps, point = walk.tree, walk.stack, walk.gaps, walk.samples[sample]
     stack[0], gaps[0], depth, size = 0, 0.0, 1, 0
     while depth:
         depth -= 1
         node = stack[depth]
-        if gaps[depth] > bound or _box_distance(tree.boxes[node], point, axes) > bound:
+        is_passed = gaps[depth] > bound or tree.nodes[node, STOP] <= resume
+        if is_passed or _box_distance(tree.boxes[node], point, axes) > bound:
             continue
         while tree.nodes[node, CHILD]:
             left, gap = tree.nodes[node, CHILD], point[tree.nodes[node, AXIS]] - tree.cuts[node]
-            node, stack[depth], gaps[depth] = left + (gap >= 0), left + (gap < 0), gap * gap
-            depth += gap * gap <= bound
-        for at in range(tree.nodes[node, START], tree.nodes[node, STOP]):
+            is_across = gap * gap <= bound
+            goes_right = (gap >= 0) & (is_heap | (not is_across))
+            node, stack[depth], gaps[depth] = left + goes_right, left + 1 - goes_right, gap * gap
+            depth += is_across
+        for at in range(max(tree.nodes[node, START], resume), tree.nodes[node, STOP]):
             squared = _squared_distance(walk, axes, at, point)
             if squared > bound:
                 continue
-            key, row = _key(walk, at, sample, squared), walk.rows[at]
-            if size < len(keys) and key <= walk.largest_key:
-                _push(keys, rows, size, key, row)
+            key = _key(walk, at, sample, squared)
+            if key > walk.largest_key:
+                continue
+            if size < len(keys):
+                keys[size], rows[size] = key, walk.rows[at]
+                if is_heap:
+                    _sift_up(keys, rows, size)
                 size += 1
-            elif size == len(keys) and precedes(key, row, keys[0], rows[0]):
-                replace_worst(keys, rows, key, row)
-            if size == len(keys):
+            elif not is_heap:
+                return size, at
+            elif precedes(key, walk.rows[at], keys[0], rows[0]):
+                replace_worst(keys, rows, key, walk.rows[at])
+            if is_heap and size == len(keys):
                 bound = _bound(walk, keys[0])
-    return size
+    return size, -1
 
 
 @inner
-def _push(keys: np.ndarray, rows: np.ndarray, size: int, key: float, row: int) -> None:
-    at = size
+def _sift_up(keys: np.ndarray, rows: np.ndarray, at: int) -> None:
+    key, row = keys[at], rows[at]
     while at and precedes(keys[(at - 1) // 2], rows[(at - 1) // 2], key, row):
         keys[at], rows[at] = keys[(at - 1) // 2], rows[(at - 1) // 2]
         at = (at - 1) // 2
