@@ -17,12 +17,12 @@ from hws.io.columns.cell_text import bounds_of, bytes_of, may_begin_with, text
 _FORMULA_STARTS = b"'-+=@" + bytes(range(33)) + b"\xc2\xe1\xe2\xe3"
 
 
-def cells(column: Any, delimiter: str, one_by_one: Callable[[list[Any]], list[Any]]) -> pa.Array:
+def cells(column: Any, delimiter: str, marks_formulas: bool, one_by_one: Callable[[list[Any]], list[Any]]) -> pa.Array:
     """`one_by_one` makes cells of Python's values: of those that Arrow cannot spell, and of what may be formulas."""
     values = cell_text.as_arrow(column)
     if values is not None and values.type == pa.string():
         texts = values
-        if (is_suspect := may_begin_with(texts, _FORMULA_STARTS)).any():
+        if marks_formulas and (is_suspect := may_begin_with(texts, _FORMULA_STARTS)).any():
             suspects = texts.filter(is_suspect).dictionary_encode()
             marked = pa.array(one_by_one(suspects.dictionary.to_pylist()), pa.string())
             if marked != suspects.dictionary:

@@ -37,7 +37,7 @@ class CsvWriter(TextWriter, ColumnFormat):
     """Writes rows as CSV, with a header if they have names."""
 
     columns: Sequence[str] | None = None
-    delimiter: str = ""
+    delimiter: Any = None
     header: bool | None = None
     spreadsheet: bool | None = None
 
@@ -157,8 +157,8 @@ class CsvWriter(TextWriter, ColumnFormat):
         from hws.io.csv import batch_text
 
         for run in cell_text.runs(rows):
-            columns = records.columns_of(run, self._names)
-            cells = [batch_text.cells(column, self.delimiter, self._cells) for column in columns.values()]
+            values = records.columns_of(run, self._names).values()
+            cells = [batch_text.cells(it, self.delimiter, self._marks_formulas, self._cells) for it in values]
             self.write_utf8(batch_text.lines(cells, self.delimiter, self._header_line))
 
     def _parsed(self, text: bytes, details: PreparedCsv) -> list[Any]:
