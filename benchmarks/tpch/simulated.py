@@ -17,8 +17,8 @@ from hws.testing.simulation import SimulatedLink, Simulation
 from hws.topology.load import make_graph
 
 RANKS_PER_NODE = 32
-#: A rank's rows of each table, in TPC-H's proportions.
-ROWS = {"lineitem": 1200, "orders": 300, "partsupp": 160, "part": 40, "supplier": 2}
+#: A rank's rows of each table, in TPC-H's proportions. But with so few suppliers, each would be a hot key.
+ROWS = {"lineitem": 600, "orders": 150, "partsupp": 80, "part": 20, "supplier": 8}
 #: An idle rank looks at all its filters each time that it wakes, which is most of what a simulation costs.
 _LEAST_SLEEP_SECONDS = 0.005
 

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import hws
 from hws import batches
-from hws.filters.key_types import kind_of
-from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key
+from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key, kind_of
 from hws.keys import comparable, is_open
 from hws.values import Fields, checked_fields, listed, pick
 

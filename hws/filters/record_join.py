@@ -6,15 +6,16 @@ later. Those are new: they have met no partner yet. Each part is then joined in 
 
 from __future__ import annotations
 
+import datetime
+import numbers
 import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
 import hws
 from hws.errors import suggest
-from hws.filters.key_types import Kind, check_kinds, kind_of
 from hws.keys import NAN, PLAIN, comparable, equal_float, hash_key
 from hws.values import Fields, checked_fields, is_missing, listed, pick, weigh
 
@@ -32,6 +33,20 @@ CHECK_EVERY = 100_000
 _PARTS = 251
 #: One record is weighed for all that make up so many bytes. A dict's entry and list take some more for each.
 _WEIGHED_BYTES, _ENTRY_BYTES = 32 << 10, 200
+
+#: Keys of different kinds are never equal. A tuple's kind is that of each of its items.
+Kind = str | tuple["Kind", ...]
+
+_KINDS: dict[Any, str] = {
+    str: "text",
+    numbers.Number: "a number",
+    bytes: "bytes",
+    datetime.datetime: "a timestamp",
+    datetime.date: "a date",
+    datetime.time: "a time of day",
+    datetime.timedelta: "a duration",
+}
+_kind_of_type: dict[type, str] = {}
 
 
 class RecordJoin(hws.Filter):
@@ -283,3 +298,39 @@ def join_key(key: Any) -> Any:
 
 def is_missing_key(key: Any) -> bool:
     return any(map(is_missing, key)) if isinstance(key, tuple) else key is None or key is NAN
+
+
+def kind_of(key: Any) -> Kind:
+    """The kind of a key as `keys.comparable` gives it."""
+    if isinstance(key, tuple):
+        return tuple(map(kind_of, key))
+    if type(key) not in _kind_of_type:
+        _kind_of_type[type(key)] = next((kind for cls, kind in _KINDS.items() if isinstance(key, cls)), "an object")
+    kind = _kind_of_type[type(key)]
+    if isinstance(key, datetime.datetime | datetime.time):
+        return f"{kind} {'without' if key.tzinfo is None else 'with'} a zone"
+    return kind
+
+
+def check_kinds(fields: Mapping[str, Fields], examples: Mapping[str, Mapping[Kind, Any]]) -> None:
+    """Raises if the sides share no kind. Both arguments are by side: its key's fields, and a key of each kind."""
+    left, right = examples["left"], examples["right"]
+    if not left or not right or left.keys() & right.keys():
+        return
+    names = [listed(fields[side]) for side in ("left", "right")]
+    keys = [next(iter(side.values())) for side in (left, right)]
+    if len(names[0]) == 1 and not all(isinstance(key, tuple) and len(key) == 1 for key in keys):
+        keys = [(key,) for key in keys]
+    for left_name, right_name, one, other in zip(*names, *keys, strict=True):
+        if kind_of(one) != kind_of(other):
+            raise hws.InputError(
+                f"the keys can never be equal: {_described(left_name, one)} on the left, and "
+                f"{_described(right_name, other)} on the right; read both as one type with the reader's `types`, "
+                "or convert one side in a filter before the join"
+            )
+
+
+def _described(field: int | str, key: Any) -> str:
+    name = f'"{field}"' if isinstance(field, str) else f"field {field}"
+    kind = kind_of(key)
+    return f"{name} is {kind if isinstance(kind, str) else 'a tuple'} ({type(key).__name__}, such as {key!r:.80})"

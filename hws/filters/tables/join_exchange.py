@@ -35,13 +35,13 @@ from hws.values import Fields, listed, weigh
 #: A side's size is told each time that it has grown by this factor.
 _GROWTH = 1.5
 _SAMPLED_ROWS = 2048
-#: An instance tells of so many keys at most, if each is in its sample so often.
+#: So many keys may be hot at most. An instance tells of those that are in its sample so often.
 _MOST_FREQUENT_KEYS, _LEAST_REPEATS = 64, 4
 #: A key is hot if its rows are more than this part of an instance's fair share.
 _HOT_SHARE = 0.5
 #: What a copied byte costs, beside one that is sent by key: every instance must hash it too.
 _COPYING_COST = 1.5
-#: About what each frame of a batch takes beside its rows. With many ranks, that is most of a small side's copies.
+#: About what the frame of a batch takes beside its rows. With many ranks, that is most of what a small side costs.
 _FRAME_BYTES = 512
 #: A sieve is for so many rows at most, and has at least so many places for each.
 _MOST_SIEVED_ROWS, _PLACES_EACH = 1 << 20, 8
@@ -55,7 +55,7 @@ class Report(NamedTuple):
     instance: int
     has_ended: bool
     nbytes: float
-    #: Of those, the bytes that belong to other instances by their keys.
+    #: What it would send to other instances by key.
     moving: float
     #: At the end: the bytes of frequent keys by their hashes, and the hashes of all rows if they were kept.
     frequent: dict[int, float]
@@ -138,20 +138,20 @@ class Measure(_Stage):
 
     def _tell(self, has_ended: bool) -> None:
         self.told_bytes, each = self.nbytes, self.nbytes / max(1, len(self.sample))
-        staying = each * np.count_nonzero(self.sample % self.instances == self.instance)
+        moving = self.nbytes - each * np.count_nonzero(self.sample % self.instances == self.instance)
+        moving += _FRAME_BYTES * min(self.instances - 1, self.rows * moving / max(1, self.nbytes))
         counts = Counter(self.sample.tolist() if has_ended else ()).most_common(_MOST_FREQUENT_KEYS)
         frequent = {hashed: each * count for hashed, count in counts if count >= _LEAST_REPEATS}
         hashes = np.concatenate(self.hashes) if has_ended and self.hashes else None
-        sizes = self.nbytes, self.nbytes - staying
-        report = Report(self.side, self.instance, has_ended, *sizes, frequent, hashes, self.memory)
+        report = Report(self.side, self.instance, has_ended, self.nbytes, moving, frequent, hashes, self.memory)
         self.send(tuple(report), "size")
 
 
 class Choose(hws.Filter):
-    """Sends, by side, the port of `Spread` for its rows, the other ports by the hashes of hot keys, and a sieve."""
+    """Sends to each side the port of `Spread` for its rows, the other ports by the hashes of hot keys, and a sieve."""
 
     inputs = ("in",)
-    outputs = ("out",)
+    outputs = ("left", "right")
 
     def __init__(self, count: int, copyable: Sequence[str], has_key: bool) -> None:
         self.count, self.copyable, self.has_key = count, copyable, has_key
@@ -172,7 +172,8 @@ class Choose(hws.Filter):
             self.frequent[it.side].update(it.frequent)
             self.hashes[it.side] += [] if it.hashes is None else [it.hashes]
         if choice := self._choice():
-            self.send(choice)
+            for side, own in choice.items():
+                self.send(own, side)
             self.halt()
 
     def on_watermark(self, time: Any) -> None:
@@ -193,7 +194,7 @@ class Choose(hws.Filter):
         if not self.has_key:
             return is_final or own.sum() <= self.sizes[OTHER_SIDE[side]].sum()
         # Each instance gets all of the side, and sends its own share to all others.
-        cost = _COPYING_COST * max(own.sum(), (own.max() + _FRAME_BYTES) * (self.count - 1))
+        cost = _COPYING_COST * max(own.sum(), own.max() * (self.count - 1)) + _FRAME_BYTES * (self.count - 1)
         return own.sum() <= self.most_copied and cost < (self.moving["left"] + self.moving["right"]).max()
 
     def _sieve(self, side: str) -> np.ndarray | None:
@@ -211,7 +212,7 @@ class Choose(hws.Filter):
         most = _HOT_SHARE * sum(map(sum, self.sizes.values())) / self.count
         for copied in self.copyable:
             crowded = OTHER_SIDE[copied]
-            for hashed, nbytes in self.frequent[crowded].items():
+            for hashed, nbytes in self.frequent[crowded].most_common(_MOST_FREQUENT_KEYS):
                 if nbytes > most and nbytes >= self.frequent[copied][hashed]:
                     ports[crowded][hashed], ports[copied][hashed] = STAYS, COPIED
         return ports
@@ -240,7 +241,7 @@ class Spread(_Stage):
         if port == "in":
             self._take(records)
             return
-        self.port, self.hot_ports, sieve = records[0][self.side]
+        self.port, self.hot_ports, sieve = records[0]
         self.partners.are_all |= self.port == STAYS
         self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
         if self.port == STAYS or sieve is not None:

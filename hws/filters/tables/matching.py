@@ -196,7 +196,8 @@ def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
         low, high = np.searchsorted(rows, [start, start + len(batch)])
         parts += [pc.take(batch, rows[low:high] - start, boundscheck=False)] if low < high else []
         start += len(batch)
-    return pa.Table.from_batches(parts, table.schema).combine_chunks()
+    found = pa.Table.from_batches(parts, table.schema)
+    return found if len(rows) > len(parts) * _PAIRS_AT_ONCE // 4 else found.combine_chunks()
 
 
 def _as_seen(tables: Tables, key_names: KeyNames, where: str | None) -> tuple[dict[str, pa.Table], str] | None:

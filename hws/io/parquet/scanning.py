@@ -28,6 +28,9 @@ from hws.io.reading.shares import Piece
 _LEAST_ROWS = 50_000
 #: The most that the rows of one query may take once decoded: if they are its result, and if it sums them up.
 _DELIVERED_BYTES, _SUMMED_BYTES = 64 << 20, 512 << 20
+#: Each query takes milliseconds to begin, so they grow while little is left. A small first one leaves a join time to
+#: tell its keys.
+_GROWTH = 4
 #: About what DuckDB's hash table takes for a group, beside its values.
 _GROUP_BYTES = 64
 #: Both libraries read these alike.
@@ -89,8 +92,8 @@ class ScanningReader(ParquetReader):
     spills = True
     #: The file of the last item, if that was a query's result.
     _scanned = None
-    #: The size of the last query's result, beside that of its rows.
-    _share_left = 1.0
+    #: The size of the rows for the next query, by what the last has left of its own.
+    _next_bytes = None
 
     def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
         delivered = self.position
@@ -103,7 +106,7 @@ class ScanningReader(ParquetReader):
                     self.position, self._scanned = delivered, None
                     yield from super().read_share(pieces, first_row, skipped)
                     return
-                self._share_left = (1 + result.nbytes) / (len(item) * item.row_bytes)
+                self._next_bytes = len(item) * item.row_bytes * min(_GROWTH, _DELIVERED_BYTES / (1 + result.nbytes))
                 item = Batch(result, stands_for=len(item))
             # The plain reader may be an item ahead.
             ahead, self.position = self.position, position
@@ -138,8 +141,7 @@ class ScanningReader(ParquetReader):
         )
         if self.query.shrinks(self.layout.schema, first, first.end_of_group - first.start, min(own, most)):
             return most * first.row_bytes
-        # Each query takes some milliseconds to begin, so a condition that leaves little gets more rows.
-        return self._within_budget(min(_SUMMED_BYTES, int(_DELIVERED_BYTES / min(1, self._share_left))))
+        return self._within_budget(min(_SUMMED_BYTES, int(self._next_bytes or _DELIVERED_BYTES / _GROWTH)))
 
     def _within_budget(self, size: int) -> int:
         return min(size, self.memory // 2) if self.memory else size

@@ -126,7 +126,7 @@ class JoinStages:
             links: list[tuple[Port, Port, type]] = [
                 (Port(measure, "out"), Port(spread, "in"), routes.Paired),
                 (Port(measure, "size"), Port(choose, "in"), routes.RoundRobin),
-                (Port(choose, "out"), Port(spread, "choice"), routes.Broadcast),
+                (Port(choose, side), Port(spread, "choice"), routes.Broadcast),
                 (Port(spread, "stays"), Port(join.name, side), stays),
                 *[(Port(spread, "copied"), Port(join.name, side), routes.Broadcast)] * (side in copyable),
                 *[(Port(spread, "out"), Port(join.name, side), routes.Labeled)] * has_key,
