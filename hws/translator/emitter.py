@@ -21,7 +21,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from types import FunctionType, ModuleType
+from types import FunctionType, ModuleType, UnionType
 from typing import Any, NoReturn, ParamSpec
 
 from hws.translator import kinds, memory, routines
@@ -693,7 +693,8 @@ class Emitter:
                 raise Undecided
             if kind.family == "row":
                 self.stored.append(kind)
-            if kind.family == "static":
+            # A constant such as 2**70 is a new object in each pass, so its id would always be news.
+            if kind.family == "static" and not isinstance(kind.detail, (*kinds.NEVER_CHANGED, UnionType)):
                 self.knowledge.note(self.knowledge.given_away, id(getattr(kind.detail, "__self__", kind.detail)))
 
     def _guarded(self, function: Function, values: Sequence[Value]) -> Function:

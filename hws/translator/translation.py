@@ -176,6 +176,8 @@ class Translation(calls.Calls):
         function, code = self.frame.function, self.frame.function.__code__
         if self.key_of(name) in self.variables or name in (*code.co_varnames, *code.co_cellvars):
             message = f"cannot access local variable {name!r} where it is not associated with a value"
+            if sys.version_info < (3, 11):
+                message = f"local variable {name!r} referenced before assignment"
             return self._bound(self.variable(name), UnboundLocalError(message))
         if name in code.co_freevars and function.__closure__:
             found = self.read_place(function.__closure__[code.co_freevars.index(name)], "cell_contents")
