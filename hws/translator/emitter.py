@@ -24,6 +24,8 @@ from decimal import Decimal
 from types import FunctionType, ModuleType, UnionType
 from typing import Any, NoReturn, ParamSpec
 
+import numpy as np
+
 from hws.translator import kinds, memory, routines
 from hws.translator.ir import Code, Operand, Word, bits_of
 from hws.translator.kinds import ANY, BOOL, BYTES, INT, MISSING, NONE, STR, Contents, Growing, Kind, Path, Refusal
@@ -646,12 +648,14 @@ class Emitter:
         owner, sought = getattr(values[0].constant, "__self__", sys), values[min(1, len(values) - 1)]
         self._give(values)
         guarded, pointers = self._guarded(function, values), list(map(self._box, values))
-        if name in _SEARCHES and sought.kind.has("float", "numpy", "list", "row", *kinds.HELD):
+        is_search = name in _SEARCHES and function not in (operator.add, np.add)
+        if is_search and sought.kind.has("float", "numpy", "list", "row", *kinds.HELD):
             # Each NaN that is boxed is a new object. Only one that a batch has just brought is surely new in Python.
             is_brought = kinds.is_float(sought.kind) and sought.word.name in self.brought
             in_doubt = self.code.load(self._address_of_nan_flag()) & (self.may_share_nan.get() if is_brought else 1)
             skips_callee = function is call_first and isinstance(owner, type | ModuleType)
-            careful = functools.partial(self._call_object, memory.refusing_nans(guarded, skips_callee), *pointers)
+            checking = memory.refusing_nans(guarded, skips_callee, object if name in _COMPARISONS else Iterable)
+            careful = functools.partial(self._call_object, checking, *pointers)
             answer = self.pick(in_doubt, careful, lambda: self._call_object(guarded, *pointers))
         else:
             answer = self._call_object(guarded, *pointers)

@@ -332,8 +332,8 @@ def objects_within(roots: Iterable[Any]) -> Iterator[Any]:
             waiting += gc.get_referents(found)
 
 
-def refusing_nans(function: Callable[..., Any], first: int = 0) -> Callable[..., Any]:
-    """For a function that searches a container, which is its argument `first`, for the next one or for repeated items.
+def refusing_nans(function: Callable[..., Any], first: int = 0, searched: type = object) -> Callable[..., Any]:
+    """For a function that searches its argument `first`, if that is a `searched`, for the next or for repeated items.
 
     Compiled code makes a new object for each NaN, so two that differ here may be one in the plain filter.
     """
@@ -343,7 +343,8 @@ def refusing_nans(function: Callable[..., Any], first: int = 0) -> Callable[...,
 
     def search(*given: Any) -> Any:
         whole, sought = given[first], given[min(first + 1, len(given) - 1)]
-        is_search = not isinstance(whole, float) and (whole is not sought or len(given) == first + 1)
+        is_container = isinstance(getattr(whole, "__self__", whole), searched) and not isinstance(whole, float)
+        is_search = is_container and (whole is not sought or len(given) == first + 1)
         if is_search and (nans := nans_within(sought)) and (held := nans_within(whole)) and len(nans | held) > 1:
             raise kinds.Refusal(UNKNOWN_NAN)
         return function(*given)

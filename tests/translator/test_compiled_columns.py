@@ -1,5 +1,6 @@
 """Decimals, times in a zone and NaN, as columns bring them."""
 
+import dataclasses
 import datetime
 import decimal
 import json
@@ -172,12 +173,21 @@ class TakesTheMode(hws.Filter):
         self.send(statistics.mode([0.5, row["x"], row["x"]]))
 
 
+@dataclasses.dataclass
+class Vector:
+    x: float
+
+    def add(self, other):
+        return Vector(self.x + other.x)
+
+
 def test_nans_that_the_interpreter_only_keeps_or_knows_apart_are_not_refused():
     class Windows(Held):
         def process(self, port, row):
             self.send((row["x"] in self.recent, 1.0 in self.recent, (loaded := json.loads("NaN")) in [loaded]))
             self.recent.append(row["x"])
-            self.send((sum(self.recent), self.recent[0] < 2))
+            self.send((sum(self.recent), self.recent[0] < 2, Vector(row["x"]).add(Vector(row["x"])).x))
+            self.send(deque([1, 2]) + self.recent + self.recent)
 
     assert_same(Windows, batch_of([1.0, math.nan, math.nan, 1.0, math.nan]))
 
