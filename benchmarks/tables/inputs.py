@@ -1,17 +1,14 @@
 """The inputs of the table jobs, each a folder of Parquet files that is made once."""
 
-import subprocess
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.harness import DATA, PEER_BIN
+from benchmarks.harness import DATA
 
 _ROWS_AT_ONCE = 1 << 20
 _ROWS_IN_A_GROUP = 1 << 17
@@ -80,20 +77,6 @@ def bus_stops(count: int) -> Path:
         return {"bus": buses, "t": times[start : start + size], "delay": random.random(size)}
 
     return _write(DATA / f"stops-{count}" / "rows.parquet", count, rows)
-
-
-def tpch(scale: float) -> Path:
-    """DuckDB writes the files again, since Dask cannot work on the string views that the generator's ask for."""
-    folder, tables = DATA / f"tpch-{scale:g}", ("customer", "orders", "lineitem")
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=DATA) as made:
-            options = [f"--scale-factor={scale}", f"--tables={','.join(tables)}", f"--output-dir={made}"]
-            subprocess.run([PEER_BIN / "tpchgen-cli", "parquet", *options], check=True)
-            (written := Path(made, "written")).mkdir()
-            for table in tables:
-                duckdb.read_parquet(f"{made}/{table}.parquet").write_parquet(f"{written}/{table}.parquet")
-            written.rename(folder)
-    return folder
 
 
 def _letters(random: np.random.Generator, count: int, length: int) -> pa.Array:

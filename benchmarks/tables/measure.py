@@ -14,7 +14,6 @@ from benchmarks.harness import CORES, HERE, PEER_PYTHON, Contender, Options, hws
 from benchmarks.tables import inputs
 
 _BUDGET_MB = 400
-_ORDERED_JOBS = ("sort", "q1", "q3")
 
 
 def digest(job: str, folder: Path) -> np.ndarray:
@@ -28,7 +27,7 @@ def digest(job: str, folder: Path) -> np.ndarray:
     amounts = [name for name, kind in kinds.items() if kind in ("double", "decimal")]
     labels = [f"{name}::varchar" for name in kinds if name not in amounts]
     weights = [f"hash({', '.join(labels)}) % 1000"]
-    if job in _ORDERED_JOBS:  # Rows with equal keys may come in either order, so only the first column counts.
+    if job == "sort":  # Rows with equal keys may come in either order, so only the first column counts.
         weights.append(f"hash({labels[0]}, row_number() over ()) % 1000")
     weighed = rows.select(", ".join([f"({' + '.join(weights)})::bigint as weight", *amounts]))
     sums = ["count(*)", "sum(weight)", *(f"sum(weight * {name}::double)" for name in amounts)]
@@ -68,11 +67,6 @@ def sort(options: Options) -> None:
     compare("Sort of 10M rows of 50 bytes", "sort", inputs.wide_rows(int(10e6 * options.scale)), options)
 
 
-def tpch(options: Options) -> None:
-    for query in ("q1", "q3"):
-        compare(f"TPC-H {query.upper()} at scale 3", query, inputs.tpch(3 * options.scale), options)
-
-
 def live(title: str, job: str, data: Path, options: Options) -> None:
     """Each engine is started once, and that is not timed. Dask is so slow that one run says enough."""
     found = {}
@@ -109,27 +103,16 @@ def beyond_memory(options: Options) -> None:
         race(f"{title} of five times the budget, at {_BUDGET_MB} MB a rank", contenders, options, _agree)
 
 
-def growth(options: Options) -> None:
-    """At the sizes above, and at a tenth of them."""
-    makers = {
-        "group": lambda scale: inputs.keyed_rows(int(20e6 * scale), int(1e6 * scale)),
-        "join": lambda scale: inputs.sales_and_shops(int(20e6 * scale), int(5e6 * scale)),
-        "sort": lambda scale: inputs.wide_rows(int(10e6 * scale)),
-    }
-    factors = {}
-    for job, make in makers.items():
-        sizes = {"a tenth": options.scale / 10, "whole": options.scale}
-        contenders = [ours(job, make(scale), name=name) for name, scale in sizes.items()]
-        small, large = race(f"Growth of {job}", contenders, options, lambda one, other: True).values()
-        factors[job] = {
-            "seconds": round(large.seconds / small.seconds, 1),
-            "memory": round(large.total_mb / max(small.total_mb, 1), 1),
-        }
-    record("Growth at ten times the rows", options, factors)
+def many_instances(options: Options) -> None:
+    data = inputs.keyed_rows(int(1e6 * options.scale), 1000)
+    contenders = [
+        ours("labeled", data, f"--set=instances={count}", name=f"{count} instances") for count in (CORES, 300, 1000)
+    ]
+    race("A labeled read of 1M rows into many instances", contenders, options, _agree)
 
 
 def measure(options: Options) -> None:
-    for part in (many_keys, few_keys, join, sort, tpch, h2o_groups, lag, beyond_memory, growth):
+    for part in (many_keys, few_keys, join, sort, h2o_groups, lag, beyond_memory, many_instances):
         part(options)
 
 

@@ -33,6 +33,8 @@ _ROW_BYTES = f"{sql.OWN}row_bytes"
 _MOST_SAMPLED_ROWS, _MOST_SAMPLED_BYTES, _LEAST_SAMPLED_ROWS = 131_072, 8 << 20, 256
 #: Ranges of this size are sorted within the processor's cache. They get larger before they get too many.
 _RANGE_BYTES, _MANY_RANGES, _LARGEST_RANGE_BYTES = 4 << 20, 1024, 128 << 20
+#: Each piece of a table costs some time for each column, so a range has at least so much of each.
+_COLUMN_BYTES = 64 << 10
 _LEAST_RANGES_EACH = 4
 _SPREAD_AT_ONCE_BYTES = 16 << 20
 _SENT_AT_ONCE_ROWS = 65_536
@@ -193,7 +195,8 @@ class Spread(_SortStage):
     def process_table(self, table: pa.Table) -> None:
         if len(table):
             self.store.add(table, self.partition)
-        if self.store.nbytes(self.partition) >= min(_SPREAD_AT_ONCE_BYTES, working_bytes(self.memory)):
+        size = max(_SPREAD_AT_ONCE_BYTES, 4 * _COLUMN_BYTES * table.num_columns)
+        if self.store.nbytes(self.partition) >= min(size, working_bytes(self.memory)):
             self.partition += 1
 
     def finish_tables(self) -> None:
@@ -226,7 +229,8 @@ class Spread(_SortStage):
         order = ordering.sorting_order([sample[name] for name in names], self.descending)
         weights = [it[_ROW_BYTES].to_numpy() / chance for it, chance in zip(samples, chances, strict=True)]
         ends = np.cumsum(np.concatenate(weights)[order])
-        size = min(max(_RANGE_BYTES, ends[-1] / _MANY_RANGES), _LARGEST_RANGE_BYTES, *range_limits)
+        size = max(_RANGE_BYTES, ends[-1] / _MANY_RANGES, _COLUMN_BYTES * len(schema))
+        size = min(size, _LARGEST_RANGE_BYTES, *range_limits)
         count = self.instances * max(_LEAST_RANGES_EACH, math.ceil(ends[-1] / size / self.instances))
         return sample.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
 
