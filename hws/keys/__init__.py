@@ -216,9 +216,16 @@ def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray
         return np.full(len(batch), _MISSING_HASH, np.uint64)
     if isinstance(key, int | str):
         return _hash_column(batches.raw_column(batch, key))
-    combined = np.full(len(batch), len(key), np.uint64)
-    for column in key:
-        combined = _hash_integers(combined * np.uint64(_TUPLE_FACTOR) + hash_columns(batch, column))
+    return combined_hashes([hash_columns(batch, column) for column in key]) if key else np.zeros(len(batch), np.uint64)
+
+
+def combined_hashes(of_items: list[np.ndarray]) -> np.ndarray:
+    """The hashes of tuples."""
+    import numpy as np
+
+    combined = np.full(len(of_items[0]), len(of_items), np.uint64)
+    for hashes in of_items:
+        combined = _hash_integers(combined * np.uint64(_TUPLE_FACTOR) + hashes)
     return combined
 
 
@@ -266,7 +273,9 @@ def _simplify_number(key: Any) -> Any:
 def _hash_integers(values: np.ndarray) -> np.ndarray:
     import numpy as np
 
-    return values.astype(np.uint64) * np.uint64(_INTEGER_FACTOR) >> np.uint64(32)
+    hashes = np.multiply(values, np.uint64(_INTEGER_FACTOR), dtype=np.uint64, casting="unsafe")
+    hashes >>= np.uint64(32)
+    return hashes
 
 
 def _hash_column(values: Any) -> np.ndarray:

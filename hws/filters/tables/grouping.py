@@ -125,6 +125,4 @@ class Distinct(_Grouping):
         super().__init__(OneRowEach(key if isinstance(key, int | str) else texts or keys.WHOLE_ROW))
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
-        names = columns.as_schema(schemas["in"]).names
-        passed = [name for name in names if wanted is None or name in wanted]
-        return {"in": sql.used_columns([*listed(self.reduction.key), *passed], names)}
+        return keys.used_with(self.reduction.key, schemas["in"], wanted)

@@ -33,18 +33,24 @@ def with_keys(table: pa.Table, key: Key, role: str = "key") -> tuple[pa.Table, l
     if key == WHOLE_ROW:
         return table, table.schema.names
     names, parts = [], list(dict.fromkeys(listed(key)))
+    present, own = table.schema.names, columns.user_columns(table)
     for number, text in enumerate(listed(key)):
-        added, own = f"{sql.OWN}{role}{number}", columns.user_columns(table)
-        if isinstance(text, int) and PARTIAL in table.schema.names:
-            names.append(table.schema.names[parts.index(text)])
-            continue
-        if added not in table.schema.names and (name := sql.find_column(text, own)) is not None:
-            names.append(name)
-            continue
-        if added not in table.schema.names:
-            table = table.append_column(added, evaluate([str(text)], table.select(own))[0])
-        names.append(added)
+        name = f"{sql.OWN}{role}{number}"
+        if isinstance(text, int) and PARTIAL in present:
+            name = present[parts.index(text)]
+        elif name not in present and (found := sql.find_column(text, own)) is not None:
+            name = found
+        elif name not in present:
+            table = table.append_column(name, evaluate([str(text)], table.select(own))[0])
+        names.append(name)
     return table, names
+
+
+def used_with(key: Key, schema: Any, wanted: set[str] | None) -> dict[str, list[str]]:
+    """The `columns_used` of a filter that passes whole rows on."""
+    names = columns.as_schema(schema).names
+    used = set(names) if wanted is None else {*wanted, *sql.used_columns(listed(key), names)}
+    return {"in": [name for name in names if name in used]}
 
 
 def numbered(table: pa.Table, instance: int, first: int) -> pa.Table:
@@ -105,13 +111,14 @@ def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
     table, names = with_keys(table, key)
     if not names:
         return np.zeros(len(table), np.uint32)
-    hashable = columns.as_batch(pa.table({str(at): _hashable(table[name]) for at, name in enumerate(names)}))
+    hashable = (columns.as_batch(pa.table({"key": _hashable(table[name])})) for name in names)
+    parts = (keys.hash_columns(column, 0) for column in hashable)
     if key != WHOLE_ROW:
-        return keys.hash_columns(hashable, 0 if isinstance(key, int | str) else range(len(names))).astype(np.uint32)
+        return (next(parts) if isinstance(key, int | str) else keys.combined_hashes(list(parts))).astype(np.uint32)
     # A null hashes to 0, so neither the order of a record's fields matters here, nor whether it leaves out a None.
     hashes = np.zeros(len(table), np.uint64)
-    for at, name in enumerate(names):
-        hashes += keys.hash_columns(hashable, at).astype(np.uint64) * np.uint64(zlib.crc32(name.encode()) | 1)
+    for part, name in zip(parts, names, strict=True):
+        hashes += part * np.uint64(zlib.crc32(name.encode()) | 1)
     return (hashes ^ hashes >> np.uint64(32)).astype(np.uint32)
 
 

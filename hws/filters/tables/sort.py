@@ -56,9 +56,7 @@ class _SortStage(TableFilter):
         self.limit = limit
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
-        names = columns.as_schema(schemas["in"]).names
-        passed = [name for name in names if wanted is None or name in wanted]
-        return {"in": sql.used_columns([*self.key, *passed], names)}
+        return keys.used_with(self.key, schemas["in"], wanted)
 
     def expressions(self) -> Iterable[int | str]:
         return self.key
