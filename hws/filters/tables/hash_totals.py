@@ -11,6 +11,7 @@ cache, and is visited only when the bucket is full.
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections.abc import Sequence
 
@@ -22,10 +23,12 @@ from hws.filters.compiling import kernel
 from hws.filters.tables.aggregates import total_name
 from hws.filters.words.instructions import folded_product, load, prefetch, store
 
-#: With a power of two for their size, the buckets would compete for the same lines of the cache.
-_BUCKETS, _BUCKET_WORDS = 256, 16_456
+_BUCKETS = 512
+#: A bucket has about as many records as its table has keys, within these limits. With a power of two for their size,
+#: the buckets would compete for the same lines of the cache.
+_LEAST_BUCKET_WORDS, _BUCKET_WORDS = 4168, 32_840
 _MAX_LOAD = 0.6
-_ROWS_AT_ONCE = 1 << 14
+_ROWS_AT_ONCE = 1 << 15
 _MOST_WORDS = 16
 _LOOK_AHEAD = 16
 _MIX = 0x5851F42D4CFF7F2D
@@ -59,8 +62,11 @@ def can_keep(table: pa.Table, key: Sequence[str], totals: Sequence[Total]) -> bo
 class HashTotals:
     """For tables like the `first`: of its schema, with keys no longer, and with nulls only where it has any."""
 
-    def __init__(self, first: pa.Table, key: Sequence[str], totals: Sequence[Total], expected_keys: int) -> None:
-        self.schema, self.totals = first.schema, totals
+    def __init__(
+        self, first: pa.Table, key: Sequence[str], totals: Sequence[Total], keys: float, most_bytes: float | None = None
+    ) -> None:
+        """It makes room for so many `keys`. Without `most_bytes`, it is to merge one table of totals."""
+        self.schema, self.totals, self.most_bytes = first.schema, totals, most_bytes or math.inf
         self.nullable = {name for name in first.schema.names if first[name].null_count}
         #: Each column's words in a record. If it is nullable, the word after those says whether it has a value.
         self.key: dict[str, slice] = {}
@@ -74,24 +80,26 @@ class HashTotals:
         self.places = {total: at for at, total in enumerate(kept, self.first_total)}
         self.operations = np.array([_OPERATIONS[it[0], _kind(self.schema, *it)][0] for it in kept], np.int64)
         self.width = self.first_total + len(kept)
-        self.buckets = np.empty((_BUCKETS, _BUCKET_WORDS // self.width, self.width), np.int64)
+        keys = min(keys, self.most_bytes / (32 * self.width))
+        # Totals come from such tables as a rule, and so bucket by bucket.
+        wanted = int(keys * self.width / _BUCKETS) if most_bytes else 0
+        bucket_words = min(max(wanted, _LEAST_BUCKET_WORDS), _BUCKET_WORDS)
+        self.buckets = np.empty((_BUCKETS, bucket_words // self.width, self.width), np.int64)
         self.waiting_counts = np.zeros(_BUCKETS, np.int64)
-        size = int(1.1 * expected_keys / _BUCKETS / _MAX_LOAD) + 2
+        size = int(1.1 * keys / _BUCKETS / _MAX_LOAD) + 2
         self.tables = [np.zeros((size, self.width), np.int64) for _ in range(_BUCKETS)]
         self.key_counts = [0] * _BUCKETS
+        self.nbytes = self.buckets.nbytes + _BUCKETS * self.tables[0].nbytes
         #: No sum of integers is further from 0.
         self.largest_sum = 0
         #: The input may be in the order of another table's slots. With that table's hash it would crowd one end.
         self.seed = zlib.crc32(first.select(key)[:16].to_string(preview_cols=len(key)).encode())
 
-    @property
-    def nbytes(self) -> int:
-        return sum(table.nbytes for table in self.tables)
-
     def add(self, table: pa.Table) -> bool:
-        """False, with nothing added, if the table is unlike the first, or if a sum of integers might overflow."""
+        """False, with nothing added, if it is full, the table is unlike the first, or a sum might overflow."""
         if (
-            table.schema != self.schema
+            self.nbytes > self.most_bytes
+            or table.schema != self.schema
             or any(table[name].null_count and name not in self.nullable for name in table.schema.names)
             or any(_words_needed(table[name]) > words.stop - words.start for name, words in self.key.items())
         ):
@@ -104,7 +112,7 @@ class HashTotals:
         for batch in filter(len, table.to_batches(_ROWS_AT_ONCE)):
             records = self._as_records(batch)
             while len(records):
-                dealt, last = _deal(records, self.first_total, self.seed, self.buckets, self.waiting_counts)
+                dealt, last = _deal(records, self.first_total, self.buckets, self.waiting_counts)
                 records = records[dealt:]
                 if self.waiting_counts[last] == self.buckets.shape[1]:
                     self._empty_bucket(last)
@@ -116,7 +124,7 @@ class HashTotals:
         while self.tables:
             self._empty_bucket(len(self.tables) - 1)
             used.append(_used(self.tables.pop()))
-            if sum(map(len, used)) >= 4 * _ROWS_AT_ONCE or not self.tables:
+            if sum(map(len, used)) >= 2 * _ROWS_AT_ONCE or not self.tables:
                 found.append(self._from_records(np.concatenate(used)))
                 used = []
         return pa.concat_tables(found)
@@ -136,9 +144,8 @@ class HashTotals:
         return pa.table(found)
 
     def _as_records(self, batch: pa.RecordBatch) -> np.ndarray:
-        records = np.ones((len(batch), self.width), np.int64)
-        for name in (name for function, name in self.totals if function == "rows"):
-            records[:, 0] = batch[name].to_numpy()
+        records = np.empty((len(batch), self.width), np.int64)
+        records[:, 0] = next((batch[name].to_numpy() for function, name in self.totals if function == "rows"), 1)
         for name, words in self.key.items():
             _write_words(batch[name], records, words)
             if name in self.nullable:
@@ -163,6 +170,7 @@ class HashTotals:
             self.key_counts[number] += new
             if len(records):
                 self.tables[number], self.key_counts[number] = np.zeros((2 * len(table), self.width), np.int64), 0
+                self.nbytes += table.nbytes
                 self._merge(number, _used(table))
 
 
@@ -236,12 +244,12 @@ def _hash(records: np.ndarray, row: int, first_total: int, seed: int) -> int:
 
 
 @kernel(_nrt=False)
-def _deal(records: np.ndarray, first_total: int, seed: int, buckets: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
+def _deal(records: np.ndarray, first_total: int, buckets: np.ndarray, counts: np.ndarray) -> tuple[int, int]:
     """Stops when a bucket is full. Returns how many records it has dealt, and the bucket of the last."""
     _, capacity, width = buckets.shape
     number = 0
     for row in range(len(records)):
-        number = (_hash(records, row, first_total, seed) & 0xFFFFFFFF) * len(buckets) >> 32
+        number = (_hash(records, row, first_total, _MIX) & 0xFFFFFFFF) * len(buckets) >> 32
         count = load(counts, number)
         at = (number * capacity + count) * width
         prefetch(buckets, at + 16)

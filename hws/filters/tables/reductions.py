@@ -132,13 +132,17 @@ class Aggregation:
         table = self.prepare(table)
         return can_keep(self.for_kernel(table), *self._kernel_columns(table))
 
-    def new_kernel(self, first: pa.Table, key_count: float, rows: int, memory: int | None) -> HashTotals | None:
-        """If one suits so many rows that are like the `first`. It takes tables that are `for_kernel`."""
-        if not self.is_quicker_alone(first, key_count, rows, memory):
+    def new_kernel(
+        self, first: pa.Table, key_count: float, memory: int | None, most_bytes: float | None = None
+    ) -> HashTotals | None:
+        """If one suits rows that are like the `first`. It takes tables that are `for_kernel`."""
+        if not self.is_quicker_alone(first, key_count, len(first), memory):
             return None
         from hws.filters.tables.hash_totals import HashTotals
 
-        return HashTotals(self.for_kernel(first), *self._kernel_columns(first), int(min(key_count, rows)))
+        # A sample misses rare keys.
+        room = 2 * key_count if most_bytes else key_count
+        return HashTotals(self.for_kernel(first), *self._kernel_columns(first), room, most_bytes)
 
     def for_kernel(self, table: pa.Table) -> pa.Table:
         """The key's columns, and what is to be totalled."""
@@ -211,7 +215,7 @@ class Aggregation:
 
     def _merged_by_kernel(self, table: pa.Table, memory: int | None) -> pa.Table | None:
         """Partial totals as one row for each key."""
-        kernel = self.new_kernel(table, len(table), len(table), memory)
+        kernel = self.new_kernel(table, len(table), memory)
         return self.as_partial(table, kernel.as_table()) if kernel and kernel.add(self.for_kernel(table)) else None
 
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:

@@ -91,7 +91,8 @@ class Shrinker:
             if (ratio := key_count / len(table)) / growth > _POOR_RATIO:
                 return table
             if not (self.running or is_partial(table.schema)) and isinstance(self.reduction, Aggregation):
-                self.running = self.reduction.new_kernel(table, key_count, len(table), self.memory)
+                most_bytes = min(4 * _MOST_BYTES, working_bytes(self.memory))
+                self.running = self.reduction.new_kernel(table, key_count, self.memory, most_bytes)
                 self.running_source = empty_table(table.schema)
                 if self._add_to_running(table):
                     return self.running_source
@@ -103,7 +104,7 @@ class Shrinker:
 
     def _add_to_running(self, table: pa.Table) -> bool:
         """Returns whether it took the rows."""
-        if not self.running or self.running.nbytes > min(2 * _MOST_BYTES, working_bytes(self.memory)):
+        if not self.running:
             return False
         assert isinstance(self.reduction, Aggregation)
         try:

@@ -144,7 +144,8 @@ class Sample(_SortStage):
     def finish_tables(self) -> None:
         if self.best:
             self._pass_on(self.in_order(columns.concatenate(self.best), self.limit))
-        if self.sample:
+        # All instances get each sample. One with no rows is needed only to tell a schema that they do not know.
+        if self.sample and (self.has_sent or self.instance == 0 or "in" not in self.input_schemas):
             sample = columns.concatenate(self.sample)
             self.send((self.instance, self.sent_schema, sample, self.chance, working_bytes(self.memory)), "sample")
 

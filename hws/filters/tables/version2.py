@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,12 @@ class TotalsTable:
     width: int
 
 
-class RunningTotals:
+class _Full:
+    def add(self, table: pa.Table) -> bool:
+        return False
+
+
+class RunningTotals(_Full):
     table: TotalsTable
     #: The key's columns, in the order of the keys' numbers.
     keys: list[pa.Table]
@@ -27,8 +31,6 @@ class RunningTotals:
     #: Those of the key's columns, and then of the arguments.
     types: list[pa.DataType]
     counts_nulls: bool
-    #: It takes no more rows.
-    nbytes = sys.maxsize
 
     def as_table(self) -> pa.Table:
         slots = self.table.slots.reshape(-1, self.table.width)
@@ -47,14 +49,13 @@ class RunningTotals:
         return table
 
 
-class IntegerCounts:
+class IntegerCounts(_Full):
     key_schema: pa.Schema
     #: Pairs of a key and its count, which is 0 in an empty slot.
     slots: np.ndarray
     #: The first `gathered_rows` are keys that have not been counted yet.
     gathered: np.ndarray
     gathered_rows: int
-    nbytes = sys.maxsize
 
     def as_table(self) -> pa.Table:
         keys = np.append(self.slots[::2], self.gathered[: self.gathered_rows])
