@@ -87,7 +87,7 @@ class HashTotals:
         self.buckets = np.empty((_BUCKETS, bucket_words // self.width, self.width), np.int64)
         self.waiting_counts = np.zeros(_BUCKETS, np.int64)
         size = int(1.1 * keys / _BUCKETS / _MAX_LOAD) + 2
-        self.tables = [np.zeros((size, self.width), np.int64) for _ in range(_BUCKETS)]
+        self.tables = list(np.zeros((_BUCKETS, size, self.width), np.int64))  # One large array gets large pages.
         self.key_counts = [0] * _BUCKETS
         self.nbytes = self.buckets.nbytes + _BUCKETS * self.tables[0].nbytes
         #: No sum of integers is further from 0.
@@ -170,7 +170,7 @@ class HashTotals:
             self.key_counts[number] += new
             if len(records):
                 self.tables[number], self.key_counts[number] = np.zeros((2 * len(table), self.width), np.int64), 0
-                self.nbytes += table.nbytes
+                self.nbytes += table.nbytes * (1 if table.base is None else 2)
                 self._merge(number, _used(table))
 
 
