@@ -283,13 +283,13 @@ class GatherGroups(Gather):
         if not is_sortable or any(batches.raw_column(rows, field).type.num_fields for field in fields):
             yield from (self._in_order(taken(rows, positions)) for _, positions in positions_by_number(numbers))
             return
-        from hws.filters.tables import ordering, types
+        from hws.filters.tables import ordering
 
         sizes = np.bincount(numbers)
         lots = ((np.cumsum(sizes) - sizes) // _SORTED_AT_ONCE_ROWS)[numbers]
         for _, positions in positions_by_number(lots):
             lot, own = taken(rows, positions), numbers[positions]
-            found = [own, *(types.plain(batches.raw_column(lot, field)) for field in fields)]
+            found = [own, *_plain_columns(lot, fields)]
             lot, start = taken(lot, ordering.sorting_order(found, [False] * len(found))), 0
             for size in sizes[own.min() : own.max() + 1].tolist():
                 yield lot.slice(start, size)
@@ -299,10 +299,9 @@ class GatherGroups(Gather):
         """Equal for the rows of one key."""
         if isinstance(rows, list) or self.key is None or callable(self.key):
             return _numbered(selected_keys(rows, self.key))
-        numbers, *others = (_column_numbers(batches.raw_column(rows, field)) for field in listed(self.key))
-        for other in others:
-            numbers = np.unique(numbers * len(rows) + other, return_inverse=True)[1]
-        return numbers
+        from hws.filters.tables import ordering
+
+        return ordering.group_numbers(_plain_columns(rows, listed(self.key)))
 
     def _in_order(self, group: Rows) -> Rows:
         if self.order_by is None:
@@ -347,15 +346,10 @@ def _numbered(keys: list[Any]) -> np.ndarray:
     return np.array([numbers.setdefault(key, len(numbers)) for key in map(dict_key, keys)], np.int64)
 
 
-def _column_numbers(column: Any) -> np.ndarray:
-    """Arrow finds the distinct values, and Python says which of those are equal all the same, as 0.0 and -0.0 are."""
-    import pyarrow as pa
+def _plain_columns(table: Any, fields: Iterable[int | str]) -> list[Any]:
+    from hws.filters.tables import types
 
-    with suppress(pa.ArrowException):
-        if not pa.types.is_dictionary(column.type):
-            encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-            return _numbered(batches.values(encoded.dictionary))[encoded.indices.to_numpy()]
-    return _numbered(batches.values(column))
+    return [types.plain(batches.raw_column(table, field)) for field in fields]
 
 
 def _missing_last(value: Any) -> Any:

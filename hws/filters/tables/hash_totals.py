@@ -175,7 +175,8 @@ class HashTotals:
 
 
 def _used(slots: np.ndarray) -> np.ndarray:
-    return slots.compress(slots[:, 0] != 0, axis=0)
+    """It is no hash table afterwards."""
+    return slots[: _move_to_front(slots)]
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -234,6 +235,16 @@ def _cut_into_words(text: np.ndarray, bounds: np.ndarray, records: np.ndarray, s
             first, length = load(bounds, row) + 8 * (word - start), load(bounds, row + 1) - load(bounds, row)
             part = load(text, first) & load(_FIRST_BYTES, min(max(load(bounds, row + 1) - first, 0), 8))
             store(records, row * records.shape[1] + word, part | length << 56 if word == stop - 1 else part)
+
+
+@kernel(_nrt=False)
+def _move_to_front(slots: np.ndarray) -> int:
+    width, used = slots.shape[1], 0
+    for at in range(0, slots.size, width):
+        for word in range(width):
+            store(slots, used * width + word, load(slots, at + word))
+        used += load(slots, at) != 0
+    return used
 
 
 @kernel(_nrt=False)

@@ -62,7 +62,7 @@ def test_rows_that_a_join_has_split_by_the_key_stay_on_their_rank(tmp_path):
     joined = job.items(rows).join(job.items(rows.take(list(range(2999, -1, -1)))), on="k", how="left")
     joined.group_by("k", middle="median(v)").write(tmp_path / "out.arrow")
     counts = run_topology(job, ranks=4).counters["streams"]["join.out -> group_by.in"]
-    assert counts["transports"]["shm"] == 4 * 3  # Only the empty batches that show each instance the columns.
+    assert not counts["transports"].get("shm")
 
 
 @pytest.mark.parametrize("keys", [50_000, 400_000])
