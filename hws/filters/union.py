@@ -8,8 +8,10 @@ from typing import Any
 import hws
 from hws import batches
 from hws.filters.functions import empty_batch
-from hws.io.csv import BLANK
 from hws.keys import is_open
+
+#: The mark that a CSV reader gives its planned schema if its files have a header and no rows.
+_BLANK = b"hws:blank"
 
 
 class Union(hws.Filter):
@@ -90,7 +92,7 @@ class Union(hws.Filter):
 
 def _without_blank_text(schemas: list[Any]) -> list[Any]:
     """The columns of a file that has only a header are text for want of values, so they take the other sides' types."""
-    blank = [BLANK in (getattr(schema, "metadata", None) or ()) for schema in schemas]
+    blank = [_BLANK in (getattr(schema, "metadata", None) or ()) for schema in schemas]
     if not (any(blank) and all(hasattr(schema, "types") for schema in schemas)):
         return schemas
     import pyarrow as pa

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 
@@ -24,9 +24,6 @@ from hws import batches
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.join import partner_keys
 from hws.filters.tables import columns, reductions, sql, types
-
-if TYPE_CHECKING:
-    from hws.io.parquet.scanning import Unread
 
 #: With a filter's name after it, a column that says that all steps up to that filter's have been computed.
 _DONE = f"{sql.OWN}done_"
@@ -42,6 +39,10 @@ _EXACT_TYPES = (
     *(pa.types.is_string, pa.types.is_large_string, pa.types.is_binary, pa.types.is_large_binary),
 )
 _KEY_TYPES = (pa.types.is_integer, pa.types.is_date32, pa.types.is_string)
+
+
+#: Rows of a file, as `hws.io.parquet.scanning.Unread`.
+Scan = Any
 
 
 class Step(Protocol):
@@ -95,12 +96,12 @@ class FusedRun:
         """Whether a query of so many rows would do more than read them."""
         return bool(self.selects or self.last or self._partner_keys(schema, rows))
 
-    def shrinks(self, schema: pa.Schema, scan: Unread, rows: int, most: int) -> bool:
+    def shrinks(self, schema: pa.Schema, scan: Scan, rows: int, most: int) -> bool:
         """Whether the result for the `most` rows would be far smaller than they are. `scan` has the first `rows`."""
         self._judge(schema, functools.partial(_scanned, schema, scan), rows, most)
         return self._shrinks
 
-    def of_scan(self, schema: pa.Schema, scan: Unread, rows: int) -> Any:
+    def of_scan(self, schema: pa.Schema, scan: Scan, rows: int) -> Any:
         """As `of_table`, but ready to be delivered."""
         keys = self._partner_keys(schema, rows)
         result = self._result(schema, functools.partial(_scanned, schema, scan, keys=keys), rows)
@@ -184,7 +185,7 @@ def _is_exact(schema: pa.Schema) -> bool:
     return len(set(map(str.lower, schema.names))) == len(schema) and all(map(is_exact, schema.types))
 
 
-def _scanned(schema: pa.Schema, scan: Unread, query: str, rows: int, keys: Mapping[str, Any] = {}) -> pa.Table:
+def _scanned(schema: pa.Schema, scan: Scan, query: str, rows: int, keys: Mapping[str, Any] = {}) -> pa.Table:
     """The file's columns get the types that DuckDB would give them if they came in a batch."""
     items = (
         f"{sql.quoted(it.name)}::{sql.type_of(it.type)} as {sql.quoted(it.name)}" for it in columns.as_schema(schema)

@@ -141,6 +141,8 @@ def latest_pairs(tables: Tables, key_names: KeyNames, times: Mapping[str, str]) 
             views["right"] = views["right"].filter(np.isin(views["right"]["right_row"], losers, invert=True))
         joined = f"left_rows asof join right_rows on {condition} and left_time >= right_time"
         partners = np.full(len(views["left"]), -1)
+        # DuckDB 1.4 may match a null time with another.
+        views = {side: view.drop_null() if view[-1].null_count else view for side, view in views.items()}
         for left, right in _answer(f"select left_row, right_row from {joined}", views):
             partners[left] = right
         # DuckDB gives them by key. Rows are taken far sooner in their own order, which is mostly that of their times.

@@ -20,7 +20,7 @@ from hws.testing import run_topology
         ("a between -1 and 3 -- small", [("a", ">=", -1), ("a", "<=", 3)]),
         ("s in ('x', 'y')", [("s", "in", ["x", "y"])]),
         ("day < date '2024-03-01' - interval 1 day", [("day", "<", datetime.datetime(2024, 2, 29))]),
-        ("a not in (1) and not b = 1 and c not between 1 and 2 and d in (1, null)", []),
+        ("a not in (1) and not (b = 1 and e = 2) and c not between 1 and 2 and d in (1, null)", []),
         ("a = random() and b = c and d + 1 > 2 and e.f = 1 and g > current_date and h = 'x' collate nocase", []),
         ("a >", []),
     ],
