@@ -84,7 +84,7 @@ class HashTotals:
         # Totals come from such tables as a rule, and so bucket by bucket.
         wanted = int(keys * self.width / _BUCKETS) if most_bytes else 0
         bucket_words = min(max(wanted, _LEAST_BUCKET_WORDS), _BUCKET_WORDS)
-        self.buckets = np.empty((_BUCKETS, bucket_words // self.width, self.width), np.int64)
+        self.buckets = np.zeros((_BUCKETS, bucket_words // self.width, self.width), np.int64)
         self.waiting_counts = np.zeros(_BUCKETS, np.int64)
         size = int(1.1 * keys / _BUCKETS / _MAX_LOAD) + 2
         self.tables = list(np.zeros((_BUCKETS, size, self.width), np.int64))  # One large array gets large pages.

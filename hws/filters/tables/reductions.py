@@ -9,6 +9,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -129,8 +130,10 @@ class Aggregation:
             return False
         from hws.filters.tables.hash_totals import can_keep
 
-        table = self.prepare(table)
-        return can_keep(self.for_kernel(table), *self._kernel_columns(table))
+        with suppress(hws.InputError):  # An argument may make sense only inside its aggregate.
+            empty = self.prepare(empty_table(table.schema))
+            return can_keep(self.for_kernel(empty), *self._kernel_columns(empty))
+        return False
 
     def new_kernel(
         self, first: pa.Table, key_count: float, memory: int | None, most_bytes: float | None = None
@@ -138,11 +141,11 @@ class Aggregation:
         """If one suits rows that are like the `first`. It takes tables that are `for_kernel`."""
         if not self.is_quicker_alone(first, key_count, len(first), memory):
             return None
-        from hws.filters.tables.hash_totals import HashTotals
+        from hws.filters.tables.hash_totals import HashTotals, can_keep
 
-        # A sample misses rare keys.
-        room = 2 * key_count if most_bytes else key_count
-        return HashTotals(self.for_kernel(first), *self._kernel_columns(first), room, most_bytes)
+        given = (self.for_kernel(first), *self._kernel_columns(first))
+        # The keys may be too long. A sample misses rare ones, so rows get room for more.
+        return HashTotals(*given, key_count * (2 if most_bytes else 1), most_bytes) if can_keep(*given) else None
 
     def for_kernel(self, table: pa.Table) -> pa.Table:
         """The key's columns, and what is to be totalled."""

@@ -30,6 +30,8 @@ VALUE = f"{sql.OWN}window"
 _BLOCK_ROWS = 1 << 17
 #: With fewer rows, one query is quicker than the several of `_shifted`.
 _LEAST_SHIFTED_ROWS = 100_000
+#: It makes one array of each column, with offsets and positions of 32 bits.
+_MOST_SHIFTED_BYTES = 512 << 20
 #: These give equal rows one value, whatever their order.
 _RANKS = ("rank", "dense_rank", "rank_dense", "percent_rank", "cume_dist", "fill")
 #: These go by a row's position in its partition, and ignore the frame.
@@ -155,7 +157,8 @@ class Window(TableFilter):
             tables = (columns.conform(table, schema) for table in rows.tables(size))
             return sql.run_within(self.memory // 2, _query(self.calls), schema, tables)
         table = columns.conform(next(rows.tables()), schema)
-        shifts = [_Shift.of(call) for call in self.calls.values()] if len(table) >= _LEAST_SHIFTED_ROWS else []
+        suits = len(table) >= _LEAST_SHIFTED_ROWS and all(it.nbytes < _MOST_SHIFTED_BYTES for it in table.columns)
+        shifts = [_Shift.of(call) for call in self.calls.values()] if suits else []
         if not shifts or None in shifts:
             return sql.run(_query(self.calls), table).to_batches()
         values = pa.table(_shifted(table, self.key, list(filter(None, shifts))), [*self.calls, keys.ORDER])
@@ -208,12 +211,12 @@ def _shifted(table: pa.Table, key: list[str], shifts: list[_Shift]) -> list[Any]
             order_columns = [partitions, *_columns_for([text for text, _ in by], table)]
             orders[by] = ordering.sorting_order(order_columns, [False, *(descends for _, descends in by)])
         order = orders[by]
-        by_row: np.ndarray = np.empty(len(table), np.int32 if len(table) < 2**31 else np.int64)
+        by_row: np.ndarray = np.empty(len(table), np.int32)
         if value is None:
             by_row[order] = before + 1
             found.append(by_row)
             continue
-        sources = np.roll(order.astype(by_row.dtype), -offset)
+        sources = np.roll(order.astype(np.int32), -offset)
         sources[before < -offset if offset < 0 else np.repeat(sizes, sizes) - before <= offset] = -1
         by_row[order] = sources
         found.append(columns.taken(_columns_for([value], table)[0], pa.array(by_row, mask=by_row < 0)))

@@ -101,7 +101,7 @@ def test_sort(seed, tmp_path):
     params = {"key": key, "descending": descending, "limit": limit}
     got = run_somehow(topology_of("Sort", params, {"in": table}), seed, tmp_path)
     order = ", ".join(f"{text} {'desc' if down else 'asc'}" for text, down in zip(key, descending, strict=True))
-    expected = in_duckdb(f"from t order by {order} limit {len(table) if limit is None else limit}", t=table)
+    expected = in_duckdb(f"from t order by {order}", t=table)[:limit]
     assert_same(as_table(got), expected, in_order=True)
 
 
