@@ -38,7 +38,7 @@ THRESHOLDS = {
         "_UNMATCHED_AT_ONCE_ROWS": [9],
         "_SAMPLED_IN_A_SPAN": [4],
     },
-    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_FLOAT_DIGITS": [0]},
+    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_MERGED": [()], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
     f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2]},
     f"{TABLES}.shrink": {

@@ -19,13 +19,15 @@ import pyarrow.compute as pc
 
 import hws
 from hws.filters.record_join import OTHER_SIDE
-from hws.filters.tables import columns, join_conditions, keys, sql, types
+from hws.filters.tables import columns, join_conditions, keys, ordering, sql, types
 from hws.keys import equal_float
 
 #: One key may have more pairs than fit in memory, so they come in lots of this many.
 _PAIRS_AT_ONCE = 1 << 17
 #: The array for integer keys may take so many bytes for each row of the two tables.
 _MOST_BYTES_EACH = 32
+#: The types of the keys and times that an as-of join sorts by itself.
+_MERGED = (pa.types.is_integer, pa.types.is_floating, pa.types.is_date32, pa.types.is_string)
 #: A float tells apart all decimals of so many digits.
 _FLOAT_DIGITS = 15
 _UNITS = ("s", "ms", "us", "ns")
@@ -139,14 +141,29 @@ def latest_pairs(tables: Tables, key_names: KeyNames, times: Mapping[str, str]) 
             views[side] = views[side].append_column(f"{side}_time", column)
         if len(losers := _losers_of_ties(views["right"], tables["right"])):
             views["right"] = views["right"].filter(np.isin(views["right"]["right_row"], losers, invert=True))
-        joined = f"left_rows asof join right_rows on {condition} and left_time >= right_time"
         partners = np.full(len(views["left"]), -1)
-        # DuckDB 1.4 may match a null time with another.
-        views = {side: view.drop_null() if view[-1].null_count else view for side, view in views.items()}
-        for left, right in _answer(f"select left_row, right_row from {joined}", views):
+        views = {side: view.drop_null() for side, view in views.items()}  # DuckDB 1.4 may match two null times.
+        joined = f"left_rows asof join right_rows on {condition} and left_time >= right_time"
+        for left, right in _merged(views) or _answer(f"select left_row, right_row from {joined}", views):
             partners[left] = right
-        # DuckDB gives them by key. Rows are taken far sooner in their own order, which is mostly that of their times.
+        # Rows are taken far sooner in their own order, which is mostly that of their times.
         yield {"left": (rows := np.flatnonzero(partners >= 0)), "right": partners[rows]}
+
+
+def _merged(views: Tables) -> list[list[np.ndarray]] | None:
+    """Sorts both sides together by key and time, in half the time of DuckDB's join. None unless their types suit."""
+    left, right = (views[side].drop_columns([f"{side}_row"]) for side in OTHER_SIDE)
+    if left.schema.types != right.schema.types or not all(any(test(it.type) for test in _MERGED) for it in left):
+        return None
+    both = pa.concat_tables([right, left.rename_columns(right.schema.names)])
+    order = ordering.sorting_order(both.columns, [False] * both.num_columns)
+    # Of equal rows the right one comes first, so the last right row before a left one is its partner, if any is.
+    is_left, latest = order >= len(right), np.empty(len(left), int)
+    latest[order[is_left] - len(right)] = np.append(-1, order[~is_left])[np.cumsum(~is_left)[is_left]]
+    rows = np.flatnonzero(latest >= 0)
+    for own, other in zip(left.columns[:-1], right.columns, strict=False):
+        rows = rows[pc.equal(own.take(rows), other.take(latest[rows])).to_numpy()]
+    return [[views["left"]["left_row"].to_numpy()[rows], views["right"]["right_row"].to_numpy()[latest[rows]]]]
 
 
 def last_times(table: pa.Table, key_names: Sequence[str], time: str) -> pa.Table:

@@ -75,13 +75,17 @@ def test_as_of(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "_LEAST_WORKING_BYTES", 2500)
     rng, by = seeded(seed, "as of"), "k" if seed % 4 < 2 else None
     left, right = random_side(rng, "a", 60), random_side(rng, "b", 400)
+    if seed % 3 == 2:
+        monkeypatch.setattr("hws.filters.tables.matching._MERGED", ())
+    for row in [*left, *right] if seed % 4 == 1 else ():
+        row["k"] = None if row["k"] is None else str(row["k"])
     sides = {"left": pa.Table.from_pylist(left), "right": pa.Table.from_pylist(right)}
     got = run_somehow(topology_of("AsOfJoin", {"on": "a", "right_on": "b", "by": by}, sides), seed, tmp_path)
     expected = []
     for row in left:
         known = [it for it in right if None not in (it["b"], row["a"]) and it["b"] <= row["a"]]
         known = [it for it in known if not by or (it["k"] == row["k"] and it["k"] is not None)]
-        latest = max(known, key=lambda it: (it["b"], it["k"] is None, it["k"] or 0, it["bn"]), default=None)
+        latest = max(known, key=lambda it: (it["b"], it["k"] is None, int(it["k"] or 0), it["bn"]), default=None)
         expected.append((*row.values(), *[*(latest or dict.fromkeys(right[0])).values()][bool(by) :]))
     assert counted(rows_in(got)) == collections.Counter(expected)
 
