@@ -387,7 +387,9 @@ class PlannedJoin(Join):
 
     def on_input_halt(self, port: str) -> None:
         super().on_input_halt(port)
-        if self.open_ports == {self.side} and self.tables and self.tables.indexed_side:
+        if not self.open_ports:
+            self.partners.keys = None
+        elif self.open_ports == {self.side} and self.tables and self.tables.indexed_side:
             self.partners.keys = self.tables.indexed_keys(listed(self.keys[self.side]))
             self.partners.are_all |= self.instances == 1
 

@@ -236,7 +236,7 @@ class _Selection:
         with sql.blaming(where or "", self.names):
             self.condition = "true" if where is None else sql.embedded(where, self.names)
         self.texts = [*self.values.values(), self.condition]
-        self.used = sql.used_columns(self.texts, self.names)
+        self.used = sql.used_columns([*self.computed.values(), *filter(None, [where])], self.names)
         self.is_plain = not self.computed and where is None
         if not (self.is_plain or self._fits()):
             self._refuse(where)

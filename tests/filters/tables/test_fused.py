@@ -108,6 +108,12 @@ def test_a_condition_guards_the_steps_after_it():
     assert collected(job, rows.select("n"))["n"].to_pylist() == [98, 99]
 
 
+def test_an_expression_is_not_taken_for_the_column_that_it_once_named():
+    job = hws.Topology()
+    rows = job.items([{"a": 1, "b": 2, "(a + b)": 0}]).select(c="a + b")
+    assert collected(job, rows).to_pylist() == [{"c": 3}]
+
+
 def test_checksums_are_still_verified(scans):
     pq.write_table(ROWS, "sums.parquet", write_page_checksum=True, compression="none", use_dictionary=False)
     data = Path("sums.parquet").read_bytes()
