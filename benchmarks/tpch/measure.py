@@ -82,7 +82,7 @@ def joins_by_peers(options: Options) -> None:
 
 
 def many_ranks(options: Options) -> None:
-    """Each rank has the same number of rows, however many ranks there are. The work grows with their square."""
+    """Each rank has the same number of rows, however many ranks there are."""
     counts = [max(2, int(ranks * options.scale)) for ranks in (64, 1024)]
     record("Q9, simulated", options, {f"{ranks} ranks": simulated.q9(ranks) for ranks in counts})
 

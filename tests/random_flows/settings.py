@@ -25,6 +25,7 @@ THRESHOLDS = {
     f"{TABLES}.join_exchange": {
         "_SAMPLED_ROWS": [8],
         "_MOST_SIEVED_ROWS": [30],
+        "_FRAME_BYTES": [0],
         "_LEAST_REPEATS": [1],
         "_HOT_SHARE": [0, 0.05],
         "_COPYING_COST": [0, NEVER, NEVER],

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hws.errors import TopologyError
+from hws.filter import Planning
 from hws.scheduler.plan.joins import JoinStages
 from hws.streams import routes
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
@@ -89,7 +90,8 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: 
 
 def _may_be_fused(spec: FilterSpec) -> bool:
     """A subclass must see the rows, unless its own planning gives a step. So must what checks them or undoes a call."""
-    has_own_step = "query_step" in vars(vars(spec.use.cls).get("Planning", object))
+    planning = Planning.of(spec.use.cls)
+    has_own_step = vars(spec.use.cls).get("Planning") is planning and "query_step" in vars(planning)
     return has_own_step and spec.failures.is_default and not (spec.needs or spec.carries)
 
 
