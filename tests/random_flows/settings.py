@@ -41,7 +41,7 @@ THRESHOLDS = {
     },
     f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_MERGED": [()], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
-    f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2]},
+    f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2], "_KERNEL_ROWS": [1, NEVER]},
     f"{TABLES}.shrink": {
         "_LEAST_BYTES": [300],
         "_MOST_BYTES": [600],
@@ -55,6 +55,7 @@ THRESHOLDS = {
         "_LEAST_SAMPLED_ROWS": [2],
         "_RANGE_BYTES": [500],
         "_MANY_RANGES": [4],
+        "_COLUMN_BYTES": [0],
         "_LARGEST_RANGE_BYTES": [1000],
         "_SPREAD_AT_ONCE_BYTES": [500],
         "_SENT_AT_ONCE_ROWS": [10],
@@ -63,7 +64,7 @@ THRESHOLDS = {
     f"{TABLES}.sql": {"_ROWS_IN_A_BATCH": [16]},
     "hws.keys.crc_columns": {"_LONGEST": [64], "_ROWS": [7]},
     "hws.io.parquet.scanning": {"_DELIVERED_BYTES": [1, 2000], "_SUMMED_BYTES": [3000], "_GROUP_BYTES": [5000]},
-    f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9], "_LEAST_SHIFTED_ROWS": [0]},
+    f"{TABLES}.window_functions": {"_BLOCK_ROWS": [9], "_LEAST_SHIFTED_ROWS": [0], "_MOST_SHIFTED_BYTES": [500]},
     "hws.filters.functions": {"_TEXTS_AT_ONCE": [5]},
     "hws.filters.regrouping": {
         "_LEAST_PART_BYTES": [1500],
