@@ -27,6 +27,7 @@ fuzz: .venv/has-mpich .venv/has-test
 	cd tests && printf '%s\n' 0 $$(($(JOBS) / 2)) | xargs -P 2 -I FIRST $(BIN)/python -m random_flows FIRST $$(($(JOBS) / 2))
 	HWS_TEST_SEEDS=$$(($(JOBS) / 20)) $(BIN)/pytest -n 2 -q tests/io/grids/test_random_grids.py tests/topology/flows/test_order.py \
 	    tests/scheduler/test_random_graphs.py tests/scheduler/checkpoint/test_checkpoint_simulated.py
+	HWS_TEST_KILLS=$$(($(JOBS) / 200)) $(BIN)/pytest -n 2 -q tests/scheduler/checkpoint/test_random_kills.py
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

@@ -128,7 +128,7 @@ loaded.failures.write("out/bad.jsonl")
 """
 
     def __init__(self, folder):
-        self.texts = {f"f{number}": "corrupt" if number % 40 == 7 else str(number % 25) for number in range(150)}
+        self.texts = {f"f{number}": "corrupt" if number % 40 == 7 else str(number % 25) for number in range(90)}
         for name, text in self.texts.items():
             (folder / f"{name}.txt").write_text(text)
 

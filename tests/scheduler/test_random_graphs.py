@@ -8,7 +8,7 @@ import random_graphs
 
 from hws.testing import run_topology
 
-SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 40))
+SEEDS = int(os.environ.get("HWS_TEST_SEEDS", 20))
 TINY = {"frame_bytes": 64, "lane_bytes": 1, "spill_bytes": 500, "segment_bytes": 1000}
 
 

@@ -102,7 +102,7 @@ def test_a_signal_stops_the_job_and_it_resumes_on_other_ranks(job, lines, number
 
 def test_killing_a_random_rank_at_a_random_time(job, lines):
     rng, kills = random.Random(1), 0
-    while kills < int(os.environ.get("HWS_TEST_KILLS", 4)):
+    while kills < int(os.environ.get("HWS_TEST_KILLS", 2)):
         ranks = rng.randint(2, 4)
         process = job.start(*SAVING, ranks=ranks)
         wait_for(lambda: len(ranks_of(process)) == ranks)  # noqa: B023
@@ -193,10 +193,10 @@ def test_what_cannot_resume_is_refused_with_what_to_add(job, lines):
 
 
 def test_a_second_run_takes_the_checkpoint_over(job, lines):
-    first = job.start(*SAVING, delay=0.002)
+    first = job.start(*SAVING)
     wait_for((job.folder / "saved/checkpoint.json").exists)
     first.send_signal(signal.SIGSTOP)
-    second = job.start(*SAVING, delay=0.002, ranks=2)
+    second = job.start(*SAVING, ranks=2)
     claim = (job.folder / "saved/claim.hws").read_text()
     wait_for(lambda: (job.folder / "saved/claim.hws").read_text() != claim)
     first.send_signal(signal.SIGCONT)

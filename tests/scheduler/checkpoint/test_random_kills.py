@@ -12,7 +12,7 @@ import psutil
 import pytest
 from launching import ranks_of, wait, wait_for
 
-KILLS = int(os.environ.get("HWS_TEST_KILLS", 2))
+KILLS = int(os.environ.get("HWS_TEST_KILLS", 1))
 JOBS = [killed_jobs.Tables, killed_jobs.Sequences, killed_jobs.Campaign, killed_jobs.Grids]
 
 

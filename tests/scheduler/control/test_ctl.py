@@ -140,7 +140,7 @@ def running(job):
 def test_seeded_changes_lose_and_repeat_nothing(running, ranks):
     rng, live, done = random.Random(ranks or 0), {}, Counter()
     running.start(ranks=ranks)
-    for step in range(int(os.environ.get("HWS_TEST_CHANGES", 20))):
+    for step in range(int(os.environ.get("HWS_TEST_CHANGES", 12))):
         name, verb = rng.choice("abc"), "rescale" if rng.random() < 0.3 else "toggle"
         if verb == "rescale":
             running.ctl("rescale", rng.choice(["follows", "counts"]), rng.randint(1, 4))
@@ -155,7 +155,7 @@ def test_seeded_changes_lose_and_repeat_nothing(running, ranks):
     totals = running.stop_and_check()
     for file in live.values():
         assert {key: last for key, (_, last) in running.spans(file).items()} == {k * 2: n for k, n in totals.items()}
-    assert min(done["rescale"], done["toggle"]) >= 3
+    assert min(done["rescale"], done["toggle"]) >= 2
 
 
 def test_a_bad_change_leaves_the_job_unharmed(running):

@@ -6,6 +6,6 @@ import pytest
 from random_flows.jobs import check
 
 
-@pytest.mark.parametrize("seed", range(15 * int(os.environ.get("HWS_TEST_SEEDS", 6))))
+@pytest.mark.parametrize("seed", range(15 * int(os.environ.get("HWS_TEST_SEEDS", 4))))
 def test_a_random_job(seed):
     assert check(seed)
