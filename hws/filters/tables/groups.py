@@ -82,7 +82,7 @@ class Groups:
             for partition, rows in piece.items()
         }
         if len(tables) > 1:
-            tables[_ROWS] = self.reduction.shrink(tables[_ROWS])
+            tables[_ROWS] = self.reduction.shrink(tables[_ROWS], self.memory)
         return columns.concatenate(list(tables.values()))
 
     def _result_of_many(self, piece: Piece) -> pa.Table:

@@ -65,7 +65,7 @@ class HashTotals:
     def __init__(
         self, first: pa.Table, key: Sequence[str], totals: Sequence[Total], keys: float, most_bytes: float | None = None
     ) -> None:
-        """It makes room for so many `keys`. Without `most_bytes`, it is to merge one table of totals."""
+        """It makes room for so many `keys`. Without `most_bytes`, it is for the one table `first`."""
         self.schema, self.totals, self.most_bytes = first.schema, totals, most_bytes or math.inf
         self.nullable = {name for name in first.schema.names if first[name].null_count}
         #: Each column's words in a record. If it is nullable, the word after those says whether it has a value.
@@ -81,7 +81,7 @@ class HashTotals:
         self.operations = np.array([_OPERATIONS[it[0], _kind(self.schema, *it)][0] for it in kept], np.int64)
         self.width = self.first_total + len(kept)
         keys = min(keys, self.most_bytes / (32 * self.width))
-        # Totals come from such tables as a rule, and so bucket by bucket.
+        # One table is as a rule the totals of others, which come bucket by bucket.
         wanted = int(keys * self.width / _BUCKETS) if most_bytes else 0
         bucket_words = min(max(wanted, _LEAST_BUCKET_WORDS), _BUCKET_WORDS)
         self.buckets = np.zeros((_BUCKETS, bucket_words // self.width, self.width), np.int64)

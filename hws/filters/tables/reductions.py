@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from hws.filters.tables.hash_totals import HashTotals, Total
 
 #: `HashTotals` is worth loading for so many rows with so many keys. Compiling it, once, takes much of this memory.
-_KERNEL_ROWS, _KERNEL_KEYS, _KERNEL_MEMORY = 2_500_000, 250_000, 512 << 20
+_KERNEL_ROWS, _KERNEL_KEYS, _KERNEL_MEMORY = 2_500_000, 700_000, 512 << 20
 #: So many rows tell well enough how many keys all have.
 SAMPLED_ROWS = 32_768
 _RUN_ROWS = 32
@@ -123,8 +123,11 @@ class Aggregation:
     def expressions(self) -> list[int | str]:
         return [*listed(self.key), *self.aggregates.values()]
 
-    def is_quicker_alone(self, table: pa.Table, key_count: float, rows: int, memory: int | None = None) -> bool:
-        """Whether `HashTotals` would beat a query, for so many rows or totals like these."""
+    def is_quicker_alone(self, table: pa.Table, key_count: float, rows: int) -> bool:
+        """Whether `HashTotals` would beat a query that scans the rows too, and so spares their way through Arrow."""
+        return self._suits_kernel(table, key_count, rows // 2, None)
+
+    def _suits_kernel(self, table: pa.Table, key_count: float, rows: int, memory: int | None) -> bool:
         is_large = rows >= _KERNEL_ROWS and key_count >= _KERNEL_KEYS and (memory is None or memory >= _KERNEL_MEMORY)
         if not is_large or self.parts.distinct:
             return False
@@ -139,7 +142,7 @@ class Aggregation:
         self, first: pa.Table, key_count: float, memory: int | None, most_bytes: float | None = None
     ) -> HashTotals | None:
         """If one suits rows that are like the `first`. It takes tables that are `for_kernel`."""
-        if not self.is_quicker_alone(first, key_count, len(first), memory):
+        if not self._suits_kernel(first, key_count, len(first), memory):
             return None
         from hws.filters.tables.hash_totals import HashTotals, can_keep
 
@@ -177,7 +180,7 @@ class Aggregation:
         return is_partial(schema) or _fits(self.parts, schema)
 
     def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
-        if is_partial(table.schema) and (merged := self._merged_by_kernel(table, memory)) is not None:
+        if (merged := self._merged_by_kernel(table, memory)) is not None:
             return merged
         table, names = keys.with_keys(table, self.key)
         found = _key_columns(table, names)
@@ -206,7 +209,7 @@ class Aggregation:
         return pa.table({**found, PARTIAL: pa.nulls(len(totals))})
 
     def result(self, table: pa.Table, memory: int | None) -> pa.Table:
-        merged = self._merged_by_kernel(table, memory) if is_partial(table.schema) else None
+        merged = self._merged_by_kernel(table, memory)
         query, rows = self._final_query(table) if merged is None else self._final_query(merged, is_merged=True)
         return self._named(table, sql.run(query, rows))
 
@@ -217,8 +220,11 @@ class Aggregation:
         return self._named(empty_table(schema), pa.concat_tables(sql.run_within(memory, query, empty.schema, rows)))
 
     def _merged_by_kernel(self, table: pa.Table, memory: int | None) -> pa.Table | None:
-        """Partial totals as one row for each key."""
-        kernel = self.new_kernel(table, len(table), memory)
+        """Rows or partial totals, as one row of totals for each key."""
+        if memory == 0 or len(table) < _KERNEL_ROWS or not self.can_shrink(table.schema):
+            return None
+        key_count = len(table) if is_partial(table.schema) else count_keys(self, table)
+        kernel = self.new_kernel(table, key_count, memory) if key_count <= len(table) else None
         return self.as_partial(table, kernel.as_table()) if kernel and kernel.add(self.for_kernel(table)) else None
 
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
