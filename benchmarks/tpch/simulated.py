@@ -17,8 +17,9 @@ from hws.testing.simulation import SimulatedLink, Simulation
 from hws.topology.load import make_graph
 
 RANKS_PER_NODE = 32
-#: A rank's rows of each table, in TPC-H's proportions. But with so few suppliers, each would be a hot key.
-ROWS = {"lineitem": 600, "orders": 150, "partsupp": 80, "part": 20, "supplier": 8}
+#: A rank's rows of each table, in TPC-H's proportions but for the suppliers, who would each be a hot key. On many ranks
+#: each row is a frame of its own, which is what the simulation's time goes by.
+ROWS = {"lineitem": 120, "orders": 30, "partsupp": 16, "part": 4, "supplier": 4}
 #: An idle rank looks at all its filters each time that it wakes, which is most of what a simulation costs.
 _LEAST_SLEEP_SECONDS = 0.005
 

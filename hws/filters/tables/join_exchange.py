@@ -209,7 +209,8 @@ class Choose(hws.Filter):
 
     def _hot_keys(self) -> dict[str, dict[int, str]]:
         ports: dict[str, dict[int, str]] = {side: {} for side in OTHER_SIDE}
-        most = _HOT_SHARE * sum(map(sum, self.sizes.values())) / self.count
+        # Copying a key's partners takes a frame for each instance, however few they are.
+        most = max(_HOT_SHARE * sum(map(sum, self.sizes.values())) / self.count, _FRAME_BYTES * self.count)
         for copied in self.copyable:
             crowded = OTHER_SIDE[copied]
             for hashed, nbytes in self.frequent[crowded].most_common(_MOST_FREQUENT_KEYS):
