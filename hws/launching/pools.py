@@ -34,7 +34,7 @@ from hws.topology.launch import file_of_caller, loading
 KEPT_RUN_DIRECTORIES = 8
 #: A run directory that has nothing else tells only how its job went. Any other may list rows that were skipped.
 _OF_ANY_RUN = {"topology.json", "counters.json", "error.txt", "logs", "hws-control"}
-#: Each failed job uses up two of MPI's communicators, of which some libraries have only 2,048.
+#: A failed job may use up one of MPI's communicators, of which some libraries have only 2,048.
 MOST_FAILURES = 900
 
 #: The last one takes the jobs.

@@ -31,6 +31,9 @@ _FINAL_TYPES = (pa.string(), pa.float64())
 class _Stage(hws.Filter):
     takes_marked_batches = True
 
+    class Planning(hws.Planning):
+        gives_batches_away = True
+
     def __init__(self, keeps_misfits: bool, keys: list[Any] | None = None, aggregated: Sequence[str] = ()) -> None:
         #: True if the consumer takes records too, so that those which fit no table stay records.
         self.keeps_misfits = keeps_misfits
@@ -50,7 +53,7 @@ class Convert(_Stage):
     inputs = ("in",)
     outputs = ("out", "schema")
 
-    class Planning(hws.Planning):
+    class Planning(_Stage.Planning):
         #: Rows that were dealt out come in order again, the first to instance 0, since `Conform` holds them back.
         takes_rows_in_order = True
 
