@@ -42,11 +42,15 @@ class _Stage(hws.Filter):
 
     @staticmethod
     def options_for(consumer: hws.Planning) -> dict[str, Any]:
+        options = {"keeps_misfits": consumer.keeps_misfits}
         if not isinstance(consumer, GroupBy.Planning) or consumer.needs_order:
-            return {"keeps_misfits": consumer.keeps_misfits}
+            return options
         reduction = consumer.filter.reduction
-        aggregated = [name for text in reduction.aggregates.values() for name in sql.columns_named(text)]
-        return {"keeps_misfits": consumer.keeps_misfits, "keys": list(listed(reduction.key)), "aggregated": aggregated}
+        named = list(map(sql.names_in, reduction.aggregates.values()))
+        if None in named:  # Such as `columns(...)`, which may mean a column that is yet to come.
+            return options
+        aggregated = sorted(name for names in named for name in names or ())
+        return {**options, "keys": list(listed(reduction.key)), "aggregated": aggregated}
 
 
 class Convert(_Stage):

@@ -47,3 +47,16 @@ def test_a_late_record_widens_every_group(last, aggregate, is_early, ranks, monk
     kind = pa.float64() if "key" in last else pa.int64()
     assert Counter(found) == Counter((kind, key, total) for key, total in totals.items())
     assert (sum(store in held for store in stores) <= 1) is is_early
+
+
+@pytest.mark.parametrize(("aggregate", "greatest"), [("max(n.concat('x'))", "3.0x"), ("max(columns('^more'))", "text")])
+def test_rows_wait_for_columns_that_an_aggregate_names_in_other_ways(aggregate, greatest, monkeypatch):
+    monkeypatch.setattr(base, "MOST_RECORDS", 1)
+    job = hws.Topology("early")
+    job.filter("rows", Rows, instances=3, params={"last": {"key": 0, "n": 1.0, "more": "text"}})
+    job.filter("group", "hws.filters:GroupBy", params={"key": "key", "aggregates": {"total": aggregate}})
+    job.filter("types", Types)
+    job.stream("rows", "group")
+    job.stream("group", "types")
+    found = run_topology(job, outputs=["types"], ranks=3, limits={"frame_bytes": 64}).outputs["types"]
+    assert {total for _, _, total in found} - {None} == {greatest}
