@@ -21,7 +21,7 @@ _accepted: list[socket.socket] = []
 
 
 def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], None]) -> None:
-    """Collective the first time, and the watch then lasts as long as the process.
+    """Collective. Once it has begun, the watch lasts as long as the process.
 
     The latest `on_loss` gets a message, in another thread.
     """
@@ -29,7 +29,9 @@ def watch_nodes(link: Link, silence_seconds: float, on_loss: Callable[[str], Non
     if nodes == 1:
         return
     is_watching, _on_loss[:] = bool(_on_loss), [on_loss]
-    if is_watching or len(set(link.allgather(host))) == 1:
+    # A job that failed as it was set up may have brought only some ranks here.
+    hosts, are_watching = zip(*link.allgather((host, is_watching)), strict=True)
+    if all(are_watching) or len(set(hosts)) == 1:
         return
     server = None
     if link.nodes.index(node) == link.rank and hasattr(socket, "TCP_KEEPIDLE"):

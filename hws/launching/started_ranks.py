@@ -621,7 +621,7 @@ def _can_be_interrupted() -> bool:
     """Not while a link hands memory to MPI, nor in a library's import: later jobs would meet what is half done."""
     frames = [frame.f_code for frame, _ in traceback.walk_stack(None)]
     in_links = [code.co_name for code in frames if code.co_filename.startswith(f"{user_code.HWS_FOLDER}/channels/")]
-    if in_links and in_links[0] not in ("sleep", "wait"):
+    if in_links and in_links[0] not in ("sleep", "_wait"):
         return False
     return not any(code.co_name == "<module>" and user_code.is_library_file(code.co_filename) for code in frames)
 

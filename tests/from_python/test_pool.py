@@ -221,3 +221,43 @@ def test_output_may_be_cut_anywhere(size):
     assert output.ends == 2
     output.finish()
     assert b"".join(shown) == b"a\x1eb\x1ec\x1eEN"
+
+
+def test_a_pool_on_two_nodes_outlives_a_first_job_that_fails_as_it_is_set_up(script):
+    """One rank has then begun to watch the other's node, and the other has not."""
+    script.run(
+        HELPERS
+        + """
+    class FailsOnceBuilt(hws.Filter):
+        def __init__(self):
+            self.is_built = True
+        def __setattr__(self, name, value):
+            if name == "inputs" and "is_built" in vars(self) and self.instance == 1:
+                raise ValueError("too late")
+            super().__setattr__(name, value)
+        def process(self, port, record):
+            pass
+
+    with hws.pool(ranks=2):
+        try:
+            hws.run(topology_of(range(2), FailsOnceBuilt), quiet=True)
+            raise AssertionError("it raised nothing")
+        except hws.JobError as error:
+            assert "too late" in str(error)
+        assert len(set(on_ranks(os.getpid))) == 2
+    """,
+        env={"MPIR_CVAR_NUM_CLIQUES": "2"},
+    )
+
+
+def test_a_rank_that_waits_for_the_others_can_be_interrupted(script):
+    script.run(
+        """
+    from hws.channels.mpi.link import MpiLink
+    from hws.launching.started_ranks import _can_be_interrupted
+
+    answers = []
+    MpiLink()._wait(lambda: answers.append(_can_be_interrupted()) or answers)
+    assert answers == [True]
+    """
+    )
