@@ -92,8 +92,10 @@ class TableWriter(FileWriter, ColumnFormat):
         if self._held_bytes >= self.group_bytes:
             self._write_held()
 
-    def part_schema(self) -> PartSchemas:
+    def part_schema(self) -> PartSchemas | None:
         self._write_held()
+        if not self._file:  # Rows without columns make a table without rows.
+            return None
         self._end_file()
         self._change_types(self.wanted_types(self._schema), lambda values, kind: narrowed(values, kind).type)
         return PartSchemas(self._schema, self._unhinted)

@@ -101,3 +101,9 @@ def test_index_takes_a_position_in_tuples(files):
     for record, message in [((-1, "a"), "from 0 up"), ((0.5, "a"), "whole numbers"), ("a", "no column 0")]:
         with pytest.raises(InputError, match=message):
             files.write("a.txt", [record], index=0)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+def test_rows_without_columns_make_an_empty_table(files, name):
+    files.write(name, np.empty((3, 0)))
+    assert files.read(name) == []
