@@ -83,8 +83,8 @@ class NpyReader(ArrayReader):
             lengths = {name: array.shape[0] for name, array in stored.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"{source}: its arrays differ in length, {lengths}; choose with `dataset` or `datasets`")
-        fields = [(name, it.dtype.newbyteorder("="), it.shape[1:]) for name, it in stored.items()]
-        return source, min(lengths.values()), np.dtype(fields)
+        types = {name: arrays.row_type(it.dtype.newbyteorder("="), it.shape[1:]) for name, it in stored.items()}
+        return source, min(lengths.values()), arrays.record_type(types)
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
         with self.stored_arrays(source) as stored:

@@ -53,3 +53,8 @@ def test_a_damaged_archive_is_refused(files):
         Path("a.npz").write_bytes(damaged)
         with pytest.raises(hws.InputError, match=r"a\.npz"):
             files.read("a.npz", 2)
+
+
+def test_a_column_may_have_an_empty_name(files):
+    files.write("a.npz", [{"": 1, "b": 2}])
+    assert [(row[""], row["b"]) for row in files.read("a.npz")] == [(1, 2)]
