@@ -122,26 +122,42 @@ class FunctionState:
 
     def __init__(self, function: Any) -> None:
         self.function = function
-        self.first = self._digest()
+        #: What counts by its id in `first`, so that nothing else gets that id.
+        self.held: list[Any] = []
+        self.first = self._digest(self.held)
         self.is_changed = self.first is None
 
     def has_changed(self) -> bool:
         """Stays true even if the state changes back."""
-        self.is_changed = self.is_changed or self._digest() != self.first
+        self.is_changed = self.is_changed or self._digest([]) != self.first
         return self.is_changed
 
     def note_change(self) -> None:
         """It has changed in a fork of this process."""
         self.is_changed = True
 
-    def _digest(self) -> bytes | None:
+    def _digest(self, held: list[Any]) -> bytes | None:
         with suppress(OverflowError):
-            return _SmallValues().digest(self.function)
+            return _SmallValues(held).digest(self.function)
         return None
 
 
 class _SmallValues(ContentDigester):
     """Runs after every call that reads a file, so it raises OverflowError for what is too large to look at so often."""
+
+    def __init__(self, held: list[Any]) -> None:
+        super().__init__()
+        self.held = held
+
+    def walk(self, value: Any) -> None:
+        if type(value) in (str, float):  # An equal one in its place may have come from a file.
+            self._by_identity(value)
+        else:
+            super().walk(value)
+
+    def _by_identity(self, value: Any) -> None:
+        self.held.append(value)
+        self.parts.append(f"id {id(value)}")
 
     def _compound(self, value: Any, kind: type) -> None:
         if isinstance(value, dict | list | tuple | set | frozenset | deque) and len(value) > _MOST_ITEMS:
@@ -156,6 +172,8 @@ class _SmallValues(ContentDigester):
             super()._as_pickled(value, kind)
         elif kind.__hash__ is None:  # Such as a large array or a data frame, which can be filled in place.
             raise OverflowError
+        else:
+            self._by_identity(value)
 
 
 def imported_packages(code: CodeType, package: str) -> set[str]:
