@@ -1,7 +1,8 @@
 """Runs a query on the node's cores if that cannot change its answer: the rows, their order, or a last digit.
 
 Threads pass rows on in no fixed order. So the plan may hold only operators and aggregates that ignore that order, and
-the result must have one row, or an ORDER BY that leaves no tie. The last shows only in the result.
+the result must have one row, or an ORDER BY that leaves no tie. The last shows only in the result. So does a
+float of zero: 0.0 and -0.0 are equal, so a group, `min` or DISTINCT gives whichever came first.
 """
 
 from __future__ import annotations
@@ -44,10 +45,13 @@ def answer(connection: Any, sql: str) -> Any | None:
             try:
                 connection.sql(text).create(_RESULT)
                 ties = f"select 1 from {_RESULT} group by {', '.join(keys) or '()'} having count(*) > 1 limit 1"
-                has_ties = connection.execute(ties).fetchall()
+                kinds = enumerate(connection.table(_RESULT).types, 1)
+                is_zero = " or ".join(f"#{at} = 0" for at, kind in kinds if kind.id in ("float", "double"))
+                zeros = f"select 1 from {_RESULT} where {is_zero or 'false'} limit 1"
+                may_differ = connection.execute(ties).fetchall() or connection.execute(zeros).fetchall()
             finally:
                 connection.execute("set threads = 1")
-            if not has_ties:
+            if not may_differ:
                 return connection.table(_RESULT) if limit is None else connection.table(_RESULT).limit(limit)
             connection.execute(f"drop table {_RESULT}")
     return None

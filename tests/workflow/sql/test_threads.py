@@ -46,6 +46,8 @@ def test_these_use_threads(connection, sql):
         "select sum(x) from t",
         "select sum(id * 0.5::double) from t",
         "select stddev(id) from t",
+        "select round(x - 0.25) as whole, count(*) from t group by whole order by whole",
+        "select min(round(x - 0.25)) from t",
         "select word, first(id) from t group by word order by word",
         "select word, list(id) from t group by word order by word",
         "select word, count(*) from t group by word",
