@@ -230,7 +230,7 @@ class Neighbours(Search):
         step = max(1, self.record_neighbours // self.k)
         for first in range(0, len(rows), step):
             part = slice(first, first + step)
-            [pairs] = self.training.search(ordered.part(part), step * self.k) if self.training else [NO_PAIRS]
+            [pairs] = self.training.search(ordered.part(part), step * self.training.k) if self.training else [NO_PAIRS]
             self.send((_key_of(rows[part]), Pairs(*header, rows[part], *pairs)))
 
 

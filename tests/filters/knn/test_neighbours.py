@@ -69,6 +69,10 @@ def test_pairs_equal_brute_force(dimensions, brute):
         assert search(train, samples, *layout, **limits) == by_brute_force(keys, **limits)
 
 
+def test_a_huge_k_takes_no_more_memory_than_the_training_set():
+    assert search([[0], [3]], [[1]], instances=2, split="train", k=10**15) == [(0, 1.0, 0), (0, 2.0, 1)]
+
+
 def angles(train, sample):
     """In degrees, from the cross and dot products of unit vectors."""
     longitude, latitude = np.radians(np.vstack([sample, train])).T
