@@ -147,9 +147,10 @@ def set_update(members: Any, items: Any, /) -> None:
 
 def counter_update(counts: Any, items: Any, /) -> None:
     if isinstance(items, dict):
+        is_copy = not counts
         for key, count in items.items():
-            counts[key] = count + counts.get(key, 0)
-    else:
+            counts[key] = count if is_copy else count + counts.get(key, 0)
+    elif items is not None:
         for key in items:
             counts[key] = counts.get(key, 0) + 1
 

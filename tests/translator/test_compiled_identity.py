@@ -103,6 +103,7 @@ except LookupError: self.send("lookup")""",
     "any stops early": "self.send(any(1 / (1 - b) > row['x'] - 9 for a in range(2) for b in range(2)))",
     "an object that does not change": "self.table['x'] += 1\nself.send(self.stats.total)\nself.send(str(self.all))",
     "a dict is counted by its items": """self.send(collections.Counter(json.loads('{"a": 3}')))""",
+    "None adds no count": "c = collections.Counter({'a': True}); c.update(None); self.send(repr(c['a']))",
     "large constants as keys": "self.send(({2**70: 1}.get(2**70), {2**80: 2}.get(row['x'])))",
     "a hook is called": ("self.on_input_halt(port)", "self.send(port)"),
 }
