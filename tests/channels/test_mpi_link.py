@@ -1,9 +1,8 @@
 """The link's own collectives, and what is left of a link after a failure."""
 
-import subprocess
 import sys
 
-from launching import ENVIRONMENT
+from launching import wait
 
 SCRIPT = """
 from hws.channels.mpi.launcher import open_link
@@ -47,6 +46,6 @@ world.close()
 """
 
 
-def test_collectives_agree_and_a_failed_link_is_freed_empty():
-    command = ["mpiexec", "-n", "3", sys.executable, "-c", SCRIPT]
-    subprocess.run(command, env=ENVIRONMENT, stdin=subprocess.DEVNULL, check=True, timeout=15)
+def test_collectives_agree_and_a_failed_link_is_freed_empty(job):
+    done = wait(job.start_words(["mpiexec", "-n", "3", sys.executable, "-c", SCRIPT]))
+    assert done.returncode == 0, done.stderr
