@@ -308,8 +308,11 @@ class Task(Owner):
                 for tag in self.timers.take_due(now):
                     if self.takes_input:
                         self.filter.on_timer(tag)
-            # An end comes first, or a busy port would keep the filter from hearing of it.
-            if self._end_one_feed() or self._take_input(now + self.context.plan.limits.slice_seconds) or is_timer_due:
+            # An end comes first, or a busy port would keep the filter from hearing of it. A busy generator goes on,
+            # since the filter may answer the end by halting.
+            if self._generator.is_exhausted and self._end_one_feed():
+                return True
+            if self._take_input(now + self.context.plan.limits.slice_seconds) or is_timer_due or self._end_one_feed():
                 return True
             if not self._has_run_out():
                 return False

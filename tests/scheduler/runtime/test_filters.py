@@ -285,6 +285,22 @@ def test_run_part_takes_each_kind_of_part():
     assert run_part(Letters) == ["a", "b"]
 
 
+def test_a_filter_that_halts_with_its_inputs_first_sends_what_it_generates():
+    class Both(hws.Filter):
+        def generate(self):
+            yield from range(20_000)
+
+        def process(self, port, record):
+            pass
+
+        def on_inputs_halt(self):
+            self.halt()
+
+    topology = hws.Topology("both")
+    topology.filter("both", Both)
+    assert run_topology(topology, inputs={"both": [1]}, outputs=["both"]).outputs["both"] == list(range(20_000))
+
+
 def test_a_busy_port_does_not_hide_the_end_of_another():
     class Counts(hws.Filter):
         seen = 0
