@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws import keys
-from hws.support.resumable import Resumable
+from hws.resumable import Resumable
 from hws.support.signatures import signature
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError
-from hws.support.resumable import Resumable
+from hws.resumable import Resumable
 
 _PROMISES = ("keyed", "broadcast", "arbitrary", "local", "scheduled", "paired", "keyed_only_if_several", "verifies_key")
 

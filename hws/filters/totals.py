@@ -22,7 +22,7 @@ from hws import batches
 from hws.keys import PLAIN, dict_key, hash_key, original_key
 from hws.migrations.version1 import with_dict_keys
 from hws.reducers import Function, add, field_summand, find_function, summand
-from hws.support.resumable import Resumable
+from hws.resumable import Resumable
 from hws.values import IMMUTABLE, Fields, checked_count, checked_fields, listed, pick, snapshot, weigh
 
 if TYPE_CHECKING:

@@ -21,6 +21,7 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.parts import Deliverer, Sender
+from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.state import random_states
 from hws.scheduler.state.random_states import GeneratorUsers, RandomStates
@@ -28,7 +29,6 @@ from hws.scheduler.state.tracker import SharedVariables
 from hws.scheduler.state.variables import Holder, Reach, Searched, Variable, holders_in, name_of, read, replace
 from hws.support import references, user_code
 from hws.support.copying import own_copy
-from hws.support.resumable import Resumable
 from hws.topology.model import Use
 from hws.topology.stages import owner_of
 

@@ -19,11 +19,11 @@ from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 from hws.errors import InputError, TopologyError
+from hws.resumable import Resumable
 from hws.scheduler.state import pickling, random_states, variables
 from hws.scheduler.state.variables import Holder, Place, Reach, Values, Variable
 from hws.support import copying, user_code
 from hws.support.digests import of_state
-from hws.support.resumable import Resumable
 
 _UNCHANGING = (str, bytes, Number, tuple)
 #: The modules whose objects are looked into, beside the user's own.
