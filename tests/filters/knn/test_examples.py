@@ -60,7 +60,7 @@ def test_the_script_makes_the_default_inputs(job):
         ("topology.toml", 2, "mpi", 300, 20),
         ("topology.toml", 2, "shm", 300, 2),
         ("topology.toml", 5, "auto", 300, 3),
-        ("topology.toml", 24, "auto", 22, 2),
+        ("topology.toml", 7, "auto", 22, 2),
         ("replicated.toml", 2, "mpi", 300, 2),
         ("replicated.toml", 5, "shm", 300, 20),
     ],

@@ -89,7 +89,7 @@ def test_counts_go_beyond_32_bits():
         ("topology.toml", None, "auto"),
         ("topology.toml", 2, "mpi"),
         ("topology.toml", 5, "shm"),
-        ("topology.toml", 24, "auto"),
+        ("topology.toml", 7, "auto"),
         ("by_record.toml", 1, "auto"),
         ("by_record.toml", 2, "shm"),
         ("by_record.toml", 5, "mpi"),

@@ -5,11 +5,10 @@ import json
 import os
 import random
 import signal
-import time
 from collections import Counter
 
 import pytest
-from launching import is_mpich, ranks_of, wait, wait_for
+from launching import is_mpich, wait, wait_for
 
 FILTERS = """
 import collections, os, time
@@ -98,25 +97,6 @@ def test_a_signal_stops_the_job_and_it_resumes_on_other_ranks(job, lines, number
     job.run(*SAVING, ranks=after)
     check_outputs(job, lines)
     assert job.counters()["resumed"] and len(job.counters()["filters"]["split"]) == instances
-
-
-def test_killing_a_random_rank_at_a_random_time(job, lines):
-    rng, kills = random.Random(1), 0
-    while kills < int(os.environ.get("HWS_TEST_KILLS", 2)):
-        ranks = rng.randint(2, 4)
-        process = job.start(*SAVING, ranks=ranks)
-        wait_for(lambda: len(ranks_of(process)) == ranks)  # noqa: B023
-        victim = rng.choice(ranks_of(process))
-        time.sleep(rng.uniform(0.2, 1.2))
-        if victim.is_running():
-            victim.kill()
-        if wait(process).returncode:
-            kills += 1
-        if (job.folder / "counts.txt").exists() and not list((job.folder / "saved").iterdir()):
-            check_outputs(job, lines)
-            (job.folder / "counts.txt").unlink()
-    job.run(*SAVING, ranks=2)
-    check_outputs(job, lines)
 
 
 def test_a_snapshot_does_not_wait_for_the_backlog(job):

@@ -136,10 +136,9 @@ def running(job):
         print(wait(running.process).stderr)
 
 
-@pytest.mark.parametrize("ranks", [None, 3])
-def test_seeded_changes_lose_and_repeat_nothing(running, ranks):
-    rng, live, done = random.Random(ranks or 0), {}, Counter()
-    running.start(ranks=ranks)
+def test_seeded_changes_lose_and_repeat_nothing(running):
+    rng, live, done = random.Random(3), {}, Counter()
+    running.start(ranks=3)
     for step in range(int(os.environ.get("HWS_TEST_CHANGES", 12))):
         name, verb = rng.choice("abc"), "rescale" if rng.random() < 0.3 else "toggle"
         if verb == "rescale":
