@@ -62,13 +62,12 @@ def windows(options: Options) -> None:
     count = int(EVENTS * options.scale)
     events = _make_events(count)
     commands = {"hws": (hws(HERE / "windows.toml", input=events / "all.txt"), 0)}
-    for batch in (1000, 10_000, 100_000):
+    # Bytewax takes over twice as long on two processes as on one.
+    for batch in (10_000, 100_000):
         commands[f"Bytewax, one process, batches of {batch}"] = (
             [PEER_PYTHON, "-m", "bytewax.run", "peer_bytewax"],
             batch,
         )
-        cluster = [PEER_PYTHON, "-m", "bytewax.testing", "peer_bytewax", f"-p{CORES}"]
-        commands[f"Bytewax, {CORES} processes, batches of {batch}"] = cluster, batch
     contenders = [
         Contender(
             name,
