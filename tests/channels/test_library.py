@@ -19,21 +19,24 @@ library.load()
 from mpi4py import MPI
 
 def init(real=MPI.Init_thread):
-    print(os.environ["RDMAV_FORK_SAFE"], os.environ["CXI_FORK_SAFE"], end=" ")
+    seen.extend([os.environ["RDMAV_FORK_SAFE"], os.environ["CXI_FORK_SAFE"]])
     real()
     ctypes.CDLL(None).signal(signal.SIGUSR1, ctypes.c_void_p(signal.SIG_IGN))
 
+seen = []
 MPI.Init_thread = init
-signal.signal(signal.SIGUSR1, lambda *_: print("warned", end=" "))
+signal.signal(signal.SIGUSR1, lambda *_: seen.append("warned"))
 link = launcher.open_link()
 signal.raise_signal(signal.SIGUSR1)
 link.close()
+with open(f"seen-{os.getpid()}", "w") as file:
+    file.write(" ".join(seen))
 """
 
 
 def test_mpi_starts_safe_for_forks_and_leaves_the_warning_signal(tmp_path):
     done = wait(start(["mpiexec", "-n", "2", sys.executable, "-c", TAKES_SIGNAL], tmp_path))
-    assert sorted(done.stdout.split()) == ["1"] * 4 + ["warned"] * 2, done.stderr
+    assert [file.read_text() for file in tmp_path.glob("seen-*")] == ["1 1 warned"] * 2, done.stderr
 
 
 def test_a_library_is_loaded_under_another_name():
