@@ -1,10 +1,11 @@
-"""Endless jobs: latency, the cost of idling, and a windowed count beside Bytewax."""
+"""Endless jobs: latency, the cost of idling, memory over time, and a windowed count beside Bytewax."""
 
 import json
 import os
 import random
 import shutil
 import socket
+import statistics
 import subprocess
 import sys
 import time
@@ -16,7 +17,7 @@ from typing import TextIO
 
 import psutil
 
-from benchmarks.harness import CORES, DATA, PEER_PYTHON, Contender, Options, folder_of, hws, race, record
+from benchmarks.harness import CORES, DATA, PEER_PYTHON, ROOT, Contender, Options, folder_of, hws, race, record
 
 HERE = Path(__file__).parent
 RATE = 1000
@@ -26,7 +27,7 @@ EVENTS_A_SECOND = 1000
 
 
 def measure(options: Options) -> None:
-    for measurement in (latency, idle, windows):
+    for measurement in (latency, idle, windows, memory):
         measurement(options)
 
 
@@ -56,6 +57,22 @@ def idle(options: Options) -> None:
         time.sleep(seconds)
         used = [sum(rank.cpu_times()[:2]) - earlier for rank, earlier in zip(ranks, before, strict=True)]
     record("an idle job", options, {"percent_of_a_core": [round(100 * cpu / seconds, 2) for cpu in used]})
+
+
+def memory(options: Options) -> None:
+    """The trending example for five minutes. Each figure is the median of a tenth of the run, for all ranks."""
+    seconds, folder = 300 * options.scale, _fresh_folder("memory")
+    tenths = []
+    with _running(hws(ROOT / "examples/trending/topology.toml", "--run-dir", "run", rate=10_000), folder) as find_ranks:
+        ranks = find_ranks()
+        for _ in range(10):
+            samples = []
+            for _ in range(10):
+                time.sleep(seconds / 100)
+                samples.append(sum(rank.memory_info().rss for rank in ranks) / 1e6)
+            tenths.append(round(statistics.median(samples), 1))
+    windows_seen = len((folder / "trending.jsonl").read_text().splitlines())
+    record("memory of an endless job", options, {"seconds": seconds, "total_mb": tenths, "windows": windows_seen})
 
 
 def windows(options: Options) -> None:
