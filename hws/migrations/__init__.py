@@ -1,4 +1,6 @@
-"""Reading the checkpoints of earlier releases: `version1` is for hws 0.1, and `version2` for hws 0.2.
+"""All that hws knows of what its earlier releases stored: version 1 is hws 0.1, and version 2 is hws 0.2.
 
-These modules work on plain data, so that any layer may call them, and the rest of hws sees only today's form.
+The engine and the filters know only today's forms, and never import this package. It is loaded by name when an old
+checkpoint is opened. `states` brings the state of each filter and part to today's form, by the upgrades in the other
+modules, and `classes` lists the classes that only old pickles name.
 """

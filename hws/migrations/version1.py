@@ -5,6 +5,7 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.keys import PLAIN, dict_key
+from hws.migrations import classes
 from hws.reducers import Function
 from hws.support import secrets, stored_names
 
@@ -19,7 +20,7 @@ def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
     return {
         **manifest,
         # It kept no list of addresses, but each class then had the last part of its lasting name.
-        "names": {name.partition(".")[2]: name for name in stored_names.ADDRESSES},
+        "names": {name.partition(".")[2]: name for name in stored_names.ADDRESSES | classes.ADDRESSES},
         "topology": {fact: digest for fact, digest in facts.items() if not fact.startswith(_CODE)},
         "code": {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)},
         "topology_in_depth": {},

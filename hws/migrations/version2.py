@@ -1,6 +1,5 @@
 """What hws 0.2 wrote otherwise than today, under the same format version."""
 
-import pickle
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -32,19 +31,3 @@ def share_out_generators(variables: Mapping[tuple[str, str], Any], holder: str, 
             with task.guard:
                 task.scope.randoms.write(name, variables[holder, name])
                 task.scope.randoms.branch([name] if number else [])
-
-
-def load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
-    """hws 0.2 wrote several pickles with one memo: the state's large containers, empty; the objects that these share
-    with others; the items of each, in slices; the factories of the defaultdicts among them; and then the state."""
-    unpickler.load()
-    for container in containers:
-        for items in iter(unpickler.load, None):
-            if isinstance(container, dict):
-                dict.update(container, zip(items[::2], items[1::2], strict=True))
-            else:
-                (container.extend if isinstance(container, list) else container.update)(items)
-    for container, factory in zip(containers, unpickler.load(), strict=True):
-        if factory is not None:
-            container.default_factory = factory
-    return unpickler.load()

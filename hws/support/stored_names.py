@@ -2,7 +2,8 @@
 
 A pickle knows them by module, and modules move. So each checkpoint lists the address that each lasting name had when
 it was written, and is read with the addresses of today. To move or rename one, change its address here. Its attributes
-are part of the format too. A lasting name is never changed or removed, and its last part is never used again.
+are part of the format too. A name that a release has had is never changed, and its last part is never used again:
+once nothing writes it any more, it moves to `hws.migrations.classes`.
 """
 
 import functools
@@ -79,13 +80,10 @@ ADDRESSES = {
     "tables.Aggregation": "hws.filters.tables.reductions:Aggregation",
     "tables.Groups": "hws.filters.tables.groups:Groups",
     "tables.HashTotals": "hws.filters.tables.hash_totals:HashTotals",
-    "tables.IntegerCounts": "hws.filters.tables.version2:IntegerCounts",
     "tables.OneRowEach": "hws.filters.tables.reductions:OneRowEach",
     "tables.PartialSums": "hws.filters.tables.sums:PartialSums",
-    "tables.RunningTotals": "hws.filters.tables.version2:RunningTotals",
     "tables.Shrinker": "hws.filters.tables.shrink:Shrinker",
     "tables.TableJoin": "hws.filters.tables.joining:TableJoin",
-    "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",
     "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
     "windows.Grid": "hws.filters.windows.timed:Grid",
     "windows.Jumps": "hws.filters.windows.watermarks:Jumps",
@@ -108,7 +106,10 @@ def by_address() -> dict[str, str]:
 
 def follow_moves(stored: Mapping[str, str]) -> None:
     """From now on `loads` reads the pickles of the checkpoint that has this list, too."""
-    _moved.update({address: ADDRESSES[name] for address, name in stored.items() if ADDRESSES[name] != address})
+    today = ADDRESSES
+    if not ADDRESSES.keys() >= set(stored.values()):
+        today = ADDRESSES | pkgutil.resolve_name("hws.migrations.classes:ADDRESSES")
+    _moved.update({address: today[name] for address, name in stored.items() if today.get(name, address) != address})
 
 
 def loads(data: Any, buffers: Iterable[Any] = ()) -> Any:

@@ -6,6 +6,7 @@ attribute that is also a global.
 
 import io
 import pickle
+import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -16,13 +17,14 @@ from typing import Any
 
 from hws.batch_store import Archive
 from hws.errors import InputError
-from hws.migrations import version2
 from hws.scheduler.state import random_states
 from hws.scheduler.state.variables import Variable
 from hws.support import copying, stored_names, user_code
 
 _BLOCK_BYTES = 4 << 20
 _ALIGNMENT = 16
+#: Comes before each pickle. A state without it is that of an earlier release.
+_FORMAT = b"hws3"
 
 #: A pickle, and the large buffers that it refers to. These alias live arrays until they are written.
 #: In a checkpoint, the pickle may be a pair: the places of its blocks in the archive, and the bytes after those.
@@ -110,14 +112,13 @@ def restore(owner: Any, saved: Saved) -> None:
 def load(owner: Any, saved: Saved) -> Any:
     _restoring.set(owner)
     pickled, buffers = saved
-    if not isinstance(pickled, tuple):
-        return stored_names.loads(pickled, buffers)
-    places, rest = pickled
+    places, rest = pickled if isinstance(pickled, tuple) else ([], pickled)
     blocks = (_loading_from.get().read(place) for place in places)
     file = io.BufferedReader(_BlockReader(chain(blocks, [rest])))
-    unpickler = stored_names.Unpickler(file, buffers=buffers)
-    first = unpickler.load()
-    return version2.load_sliced(first, unpickler) if file.peek(1) else first
+    if not file.peek().startswith(_FORMAT):
+        return pkgutil.resolve_name("hws.migrations.states:load")(owner, file, buffers)
+    file.read(len(_FORMAT))
+    return stored_names.Unpickler(file, buffers=buffers).load()
 
 
 def own_buffers(saved: Saved) -> Saved:
@@ -139,7 +140,7 @@ def dumps(state: Any, owner: Any = None, write_block: Callable[[Any], Any] | Non
 
 def _dumps(state: Any, known: Recipes, write_block: Callable[[Any], Any] | None) -> tuple[Saved, list[Any]]:
     """Also gives the arrays that it has met."""
-    places, rest, buffers, arrays = [], bytearray(), list[pickle.PickleBuffer](), []
+    places, rest, buffers, arrays = [], bytearray(_FORMAT), list[pickle.PickleBuffer](), []
 
     def write(data: bytes) -> None:
         for start in range(0, len(data), _BLOCK_BYTES):

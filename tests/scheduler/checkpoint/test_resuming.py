@@ -41,6 +41,7 @@ def only_lasting_names(monkeypatch):
             assert not module.startswith("hws.") or f"{module}:{name}" in stored_names.by_address()
             return super().find_class(module, name)
 
+    monkeypatch.setattr(stored_names, "Unpickler", Unpickler)
     monkeypatch.setattr(
         stored_names, "loads", lambda data, buffers=(): Unpickler(io.BytesIO(data), buffers=buffers).load()
     )

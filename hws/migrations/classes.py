@@ -1,0 +1,10 @@
+"""The lasting names that only the checkpoints of earlier releases have, and what is loaded for each.
+
+`hws.support.stored_names` has those that are still written.
+"""
+
+ADDRESSES = {
+    "tables.IntegerCounts": "hws.filters.tables.version2:IntegerCounts",
+    "tables.RunningTotals": "hws.filters.tables.version2:RunningTotals",
+    "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",
+}

@@ -1,0 +1,63 @@
+"""Brings the state that an earlier release saved for a filter or a part to the form that its class has today."""
+
+import functools
+import importlib
+import pickle
+import pkgutil
+from collections.abc import Callable
+from io import BufferedReader
+from typing import Any, TypeVar
+
+import hws.migrations
+from hws.support import stored_names
+
+#: Gets the filter or the part, which has started, and its old state. Returns what `restore_state` is to get.
+Upgrade = TypeVar("Upgrade", bound=Callable[[Any, Any], Any])
+
+#: By the address of a class.
+UPGRADES: dict[str, Callable[[Any, Any], Any]] = {}
+
+
+def upgrades(*classes: str) -> Callable[[Upgrade], Upgrade]:
+    """Marks the upgrade for these classes and their subclasses, each given as in "hws.filters.top:TopK"."""
+
+    def register(upgrade: Upgrade) -> Upgrade:
+        UPGRADES.update(dict.fromkeys(classes, upgrade))
+        return upgrade
+
+    return register
+
+
+@functools.cache
+def load_upgrades() -> None:
+    for module in pkgutil.iter_modules(hws.migrations.__path__):
+        importlib.import_module(f"hws.migrations.{module.name}")
+
+
+def load(owner: Any, file: BufferedReader, buffers: list[Any]) -> Any:
+    """The state in an old pickle. It goes through the upgrade of a subclass first, as it does in `restore_state`."""
+    load_upgrades()
+    unpickler = stored_names.Unpickler(file, buffers=buffers)
+    state = unpickler.load()
+    if file.peek(1):
+        state = _load_sliced(state, unpickler)
+    for cls in type(owner).__mro__:
+        if upgrade := UPGRADES.get(f"{cls.__module__}:{cls.__qualname__}"):
+            state = upgrade(owner, state)
+    return state
+
+
+def _load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
+    """hws 0.2 wrote several pickles with one memo: the state's large containers, empty; the objects that these share
+    with others; the items of each, in slices; the factories of the defaultdicts among them; and then the state."""
+    unpickler.load()
+    for container in containers:
+        for items in iter(unpickler.load, None):
+            if isinstance(container, dict):
+                dict.update(container, zip(items[::2], items[1::2], strict=True))
+            else:
+                (container.extend if isinstance(container, list) else container.update)(items)
+    for container, factory in zip(containers, unpickler.load(), strict=True):
+        if factory is not None:
+            container.default_factory = factory
+    return unpickler.load()
