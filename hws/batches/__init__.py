@@ -17,6 +17,9 @@ _ROW_FORM = b"hws:rows"
 _OF_DICTS = b"hws:dicts"
 _NUMPY = b"hws:numpy"
 _INTEGERS = b"hws:integers"
+#: The one column, of nulls, of a table whose rows are all `{}`, since Arrow loses the rows of a table that has none.
+#: It gives way as soon as there is any other column.
+NO_FIELDS = "(no fields)"
 
 
 @dataclass(slots=True)
@@ -118,6 +121,8 @@ def rows(batch: Any) -> list[Any]:
     if not is_array(batch):
         from hws.batches import arrow_values
 
+        if has_no_fields(batch):
+            return [{} for _ in range(len(batch))]
         if form := row_form(batch):
             columns = map(_marked_values, batch.schema, batch.columns)
             return next(columns) if form == "values" else list(zip(*columns, strict=True))
@@ -129,6 +134,15 @@ def rows(batch: Any) -> list[Any]:
     if batch.ndim == 1 and batch.dtype.kind not in "mMV":
         return batch.tolist()
     return each_unmasked(list(batch)) if is_masked(batch) else list(batch)
+
+
+def has_no_fields(table: Any) -> bool:
+    return table.num_columns == 1 and table.field(0).name == NO_FIELDS
+
+
+def with_fields(columns: dict[str, Any]) -> dict[str, Any]:
+    """Columns or their types, without `NO_FIELDS` unless that is all."""
+    return {name: column for name, column in columns.items() if name != NO_FIELDS} or columns
 
 
 def as_tuples(table: Any) -> Any:

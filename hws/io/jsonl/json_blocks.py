@@ -45,7 +45,7 @@ class BlockParser:
         self._can_parse = can_parse(self.schema, ignores_others)
 
     def learn(self, rows: list[Any]) -> None:
-        if rows and set(map(type, rows)) == {dict}:
+        if any(rows) and set(map(type, rows)) == {dict}:
             with suppress(Unfit):
                 own = tables.as_table(rows).schema
                 self.schema = tables.common_schema(self.schema, own) if self.schema else own

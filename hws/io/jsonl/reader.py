@@ -133,6 +133,7 @@ class JsonlReader(TableReader, TextReader):
         sample, is_whole = self._sample(files)
         names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
         names = names if is_whole and names else self.with_asked_for(names)
+        names = names or ([batches.NO_FIELDS] if any(chunk.rows for chunk in sample) else [])
         spelling = self.select(names, files[0])
         layout = self.layout._replace(spelling=spelling, given=named_types(self.types, spelling, names, files[0]))
         return layout._replace(schema=self._schema_of(sample, layout))
