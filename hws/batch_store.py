@@ -1,15 +1,21 @@
-"""Batches that a filter keeps for later: in memory up to a limit, and on disk beyond it."""
+"""Rows that are kept for later: in memory up to a limit, and on disk beyond it.
+
+A partition is a list of blocks. Its last block may be open, which means in memory and taking more. A block that is on
+disk or in a checkpoint never changes again, so copies of a store and later snapshots can share it.
+"""
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hws import batches
+from hws.support import stored_names
 from hws.support.spill import SpillFile
 
 #: Small batches of one partition go to disk together, in blocks of about this size.
@@ -42,52 +48,64 @@ def archived_in(archive: Archive) -> Iterator[None]:
         _archive.reset(token)
 
 
-@dataclass
+@dataclass(eq=False, slots=True)
 class _Block:
+    #: Its batches or its values' pickles. None once they are at `offset` in the store's file.
+    pieces: list[Any] | None
     rows: int = 0
     nbytes: int = 0
-    #: Its batches are here, or else at an offset in the spill file.
-    in_memory: list[Any] = field(default_factory=list)
-    offset: int | None = None
-    #: Where a checkpoint has it. From then on it takes no more batches.
+    offset: int = 0
+    #: Where a checkpoint has it.
     place: Any = None
+
+    def takes(self, piece: Any) -> bool:
+        if not self.pieces or self.place is not None or self.nbytes >= _BLOCK_BYTES:
+            return False
+        return isinstance(piece, bytes) == isinstance(self.pieces[0], bytes)
 
 
 class BatchStore:
-    """Arrow or NumPy batches by partition. As an attribute of a filter, it is part of a checkpoint.
+    """Arrow or NumPy batches, or any values, by partition. As an attribute of a filter, it is part of a checkpoint.
 
-    Past `memory` bytes, all that it holds goes to a nameless file in the scratch folder. With None it never spills.
+    Past `memory` bytes, all that it holds goes to a nameless file in `folder`, by default the scratch folder. With None
+    it never spills.
     """
 
-    def __init__(self, memory: int | None = None) -> None:
+    def __init__(self, memory: int | None = None, folder: str | None = None) -> None:
         self.memory = memory
+        self.folder = folder
         #: The bytes that it has written to disk so far.
         self.spilled_bytes = 0
         self._blocks: dict[Hashable, list[_Block]] = {}
+        #: The blocks that are in memory, in the order that they came, and what they take.
+        self._unspilled: dict[_Block, None] = {}
         self._bytes_in_memory = 0
         self._file: SpillFile | None = None
 
     def add(self, batch: Any, partition: Hashable = 0) -> None:
         """An array is copied, since its owner may change it. A batch with no rows is kept too, for its schema."""
-        blocks = self._blocks.setdefault(partition, [])
+        self._blocks.setdefault(partition, [])
         for piece in batches.pieces(batch):
-            if not (blocks and blocks[-1].in_memory and blocks[-1].place is None and blocks[-1].nbytes < _BLOCK_BYTES):
-                blocks.append(_Block())
-            block, size = blocks[-1], piece.nbytes
-            block.in_memory.append(piece.copy() if batches.is_array(piece) else piece)
-            block.rows += len(piece)
-            block.nbytes += size
-            self._bytes_in_memory += size
-            if self.memory is not None and self._bytes_in_memory > self.memory:
-                self.spill()
+            self._add(piece.copy() if batches.is_array(piece) else piece, len(piece), piece.nbytes, partition)
+
+    def add_value(self, value: Any, partition: Hashable = 0, rows: int = 1) -> None:
+        """Keeps its pickle, which counts as so many `rows`."""
+        data = pickle.dumps(value, 5)
+        self._add(data, rows, len(data), partition)
 
     def read(self, partition: Hashable = 0) -> Iterator[Any]:
-        """The partition's rows in the order that they came. Small batches may have been joined."""
+        """The partition's batches and values in the order that they came. Small batches may have been joined."""
         for block in list(self._blocks.get(partition, ())):
-            if block.offset is None:
-                yield from list(block.in_memory)
-            else:
-                yield from _decode(self._encoded(block))
+            yield from map(_unpickled, self._pieces(block))
+
+    def take(self, partition: Hashable = 0) -> Iterator[Any]:
+        """As `read`, but it lets each block go at once, and in the end the partition."""
+        blocks = self._blocks.get(partition, [])
+        while blocks:
+            pieces = self._pieces(blocks[0])
+            self._forget(blocks.pop(0))
+            yield from map(_unpickled, pieces)
+        self.drop(partition)
 
     def partitions(self) -> list[Any]:
         """In the order in which they were first added to."""
@@ -102,18 +120,43 @@ class BatchStore:
         return sum(block.nbytes for block in self._blocks_of(partition))
 
     def drop(self, partition: Hashable = 0) -> None:
-        dropped = self._blocks.pop(partition, [])
-        self._bytes_in_memory -= sum(block.nbytes for block in dropped if block.offset is None)
-        if self._file and not self._blocks:
-            self._file.close()
-            self._file = None
+        for block in self._blocks.pop(partition, ()):
+            self._forget(block)
+        if not self._blocks:
+            self._file = None  # That closes it, unless a copy has it too.
 
     def spill(self) -> None:
         """Moves all to disk. Slices of one batch in several partitions free its memory only when all have gone."""
-        for block in self._blocks_of(None):
-            if block.offset is None:
-                self._put_on_disk(block, self._encoded(block))
-        self._bytes_in_memory = 0
+        for block in list(self._unspilled):
+            self._put_on_disk(block, self._encoded(block))
+            self._forget(block)
+
+    def copy(self) -> BatchStore:
+        """A store of what this one holds now. The two have it in one file."""
+        self.spill()
+        other = BatchStore(self.memory, self.folder)
+        other._blocks, other._file = {key: own.copy() for key, own in self._blocks.items()}, self._file
+        return other
+
+    def _add(self, piece: Any, rows: int, nbytes: int, partition: Hashable) -> None:
+        blocks = self._blocks.setdefault(partition, [])
+        if not (blocks and blocks[-1].takes(piece)):
+            blocks.append(_Block([]))
+        block = blocks[-1]
+        assert block.pieces is not None
+        block.pieces.append(piece)
+        block.rows += rows
+        block.nbytes += nbytes
+        self._unspilled[block] = None
+        self._bytes_in_memory += nbytes
+        if self.memory is not None and self._bytes_in_memory > self.memory:
+            self.spill()
+
+    def _forget(self, block: _Block) -> None:
+        """It no longer counts as in memory."""
+        if block in self._unspilled:
+            del self._unspilled[block]
+            self._bytes_in_memory -= block.nbytes
 
     def _blocks_of(self, partition: Hashable) -> list[_Block]:
         if partition is None:
@@ -121,13 +164,16 @@ class BatchStore:
         return self._blocks.get(partition, [])
 
     def _put_on_disk(self, block: _Block, data: Any) -> None:
-        self._file = self._file or SpillFile()
-        block.offset, block.in_memory = self._file.append(data), []
+        self._file = self._file or SpillFile(self.folder)
+        block.offset, block.pieces = self._file.append(data), None
         self.spilled_bytes += len(data)
 
+    def _pieces(self, block: _Block) -> list[Any]:
+        return _decode(self._encoded(block)) if block.pieces is None else block.pieces.copy()
+
     def _encoded(self, block: _Block) -> Any:
-        if block.offset is None:
-            return _encode(block.in_memory)
+        if block.pieces is not None:
+            return _encode(block.pieces)
         assert self._file
         return self._file.read(block.offset)[0]
 
@@ -144,34 +190,41 @@ class BatchStore:
             return block.place
 
         blocks = {key: [(it.rows, it.nbytes, stored(it)) for it in own] for key, own in self._blocks.items()}
-        return {"memory": self.memory, "blocks": blocks, "is_archived": archive is not None}
+        return {"memory": self.memory, "folder": self.folder, "blocks": blocks, "is_archived": archive is not None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         archive = _archive.get() if state["is_archived"] else None
         limits = [limit for limit in (state["memory"], archive.memory if archive else None) if limit is not None]
-        BatchStore.__init__(self, min(limits, default=None))
+        folder = state.get("folder")  # A job may resume where that is gone.
+        BatchStore.__init__(self, min(limits, default=None), folder if folder and os.path.isdir(folder) else None)
         for partition, stored in state["blocks"].items():
             self._blocks[partition] = [self._load(archive, *block) for block in stored]
 
     def _load(self, archive: Archive | None, rows: int, nbytes: int, stored: Any) -> _Block:
-        block = _Block(rows, nbytes, place=stored if archive else None)
+        block = _Block(None, rows, nbytes, place=stored if archive else None)
         data = archive.read(stored) if archive else stored
         if self.memory is not None and self._bytes_in_memory + nbytes > self.memory:
             self._put_on_disk(block, data)
         else:
-            block.in_memory = _decode(data)
+            block.pieces, self._unspilled[block] = _decode(data), None
             self._bytes_in_memory += nbytes
         return block
 
 
-_ARROW, _PICKLE = b"A", b"P"
+def _unpickled(piece: Any) -> Any:
+    return stored_names.loads(piece) if isinstance(piece, bytes) else piece
+
+
+#: The last byte of an encoded block tells its form, so that the columns before it stay aligned.
+_ARROW, _BATCHES, _VALUES = b"A", b"P", b"V"
 
 
 def _encode(pieces: list[Any]) -> Any:
-    """The last byte tells the form, so that the columns before it stay aligned."""
+    if isinstance(pieces[0], bytes):
+        return pickle.dumps(pieces, 5) + _VALUES
     joined = batches.join(pieces)
     if len(joined) > 1 or batches.is_array(joined[0]):
-        return pickle.dumps([it if batches.is_array(it) else bytes(_encode([it])) for it in joined], 5) + _PICKLE
+        return pickle.dumps([it if batches.is_array(it) else bytes(_encode([it])) for it in joined], 5) + _BATCHES
     import pyarrow as pa
 
     sink = pa.BufferOutputStream()
@@ -182,7 +235,9 @@ def _encode(pieces: list[Any]) -> Any:
 
 
 def _decode(data: Any) -> list[Any]:
-    if data[-1:] == _PICKLE:
+    if data[-1:] == _VALUES:
+        return pickle.loads(data)
+    if data[-1:] == _BATCHES:
         return [_decode(it)[0] if isinstance(it, bytes) else it for it in pickle.loads(data)]
     import pyarrow as pa
 

@@ -45,6 +45,20 @@ def test_against_lists(seed):
     assert store.rows() == sum(map(len, expected.values()))
 
 
+@pytest.mark.parametrize("memory", [None, 0, 200])
+def test_values_and_copies(memory, tmp_path):
+    store, values = hws.BatchStore(memory, str(tmp_path)), [b"raw", None, [1, {"a": 2}], *range(100)]
+    for value in values:
+        store.add_value(value, "values", rows=2)
+    store.add(np.arange(3), "values")
+    copy = store.copy()
+    store.add_value("later", "values")
+    *taken, array, last = store.take("values")
+    assert (taken, array.tolist(), last, store.partitions()) == (values, [0, 1, 2], "later", [])
+    assert copy.rows() == 2 * len(values) + 3
+    assert list(pickle.loads(pickle.dumps(copy)).read("values"))[:-1] == values
+
+
 class Numbers(hws.Filter):
     resume = "replay"
 

@@ -4,8 +4,9 @@ import os
 import pickle
 import struct
 import tempfile
+import weakref
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from hws.support.errors import InputError
 
@@ -36,6 +37,8 @@ class SpillFile:
             self._file = tempfile.TemporaryFile(dir=folder or scratch_folder(), prefix=".hws-")  # noqa: SIM115
         except OSError as error:
             raise self._cannot_write(error) from None
+        #: Gives the room on the disk back. So does dropping the last reference.
+        self.close = weakref.finalize(self, _close, self._file)
 
     def append(self, *pieces: bytes | bytearray | memoryview) -> int:
         """Writes the pieces, which must be flat bytes, as one block. Returns its offset."""
@@ -72,10 +75,6 @@ class SpillFile:
         self._file.truncate(0)
         self.size = 0
 
-    def close(self) -> None:
-        with suppress(OSError):  # After a failed write, closing tries the write again.
-            self._file.close()
-
     def _end_entry(self) -> int:
         self._file.flush()  # A full disk must show now, and not at some later read.
         offset, self.size = self.size, self._file.tell()
@@ -84,3 +83,8 @@ class SpillFile:
     def _cannot_write(self, error: OSError) -> InputError:
         remedy = "make room there" if self._own_folder else f"set {scratch_variable()} to a larger disk"
         return InputError(f"cannot spill to {self._own_folder or scratch_folder()}: {error.strerror}; {remedy}")
+
+
+def _close(file: IO[bytes]) -> None:
+    with suppress(OSError):  # After a failed write, closing tries the write again.
+        file.close()

@@ -5,12 +5,13 @@ from __future__ import annotations
 import heapq
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from operator import itemgetter
 from pathlib import PurePath
 from pickle import loads
 from typing import Any
 
-from hws.support.spill import SpillFile
+from hws.batch_store import BatchStore
 from hws.workflow.model import Row, WorkflowRun
 
 #: A relation of more than this waits for its consumers on disk.
@@ -25,41 +26,30 @@ _key = itemgetter(0)
 
 
 class Spool:
+    """Past `limit` bytes, its records go to disk as one sorted run. Reading merges the runs."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.records: list[Record] = []
         self.size = 0
-        self.file: SpillFile | None = None
-        #: For each sorted run in the file, the offsets of its chunks.
-        self.runs: list[list[int]] = []
+        self.runs = BatchStore(0)
 
     def add(self, records: list[Record]) -> None:
         self.records += records
         self.size += sum(len(record[1]) for record in records) + _RECORD_OVERHEAD * len(records)
         if self.size > self.limit:
-            self._spill()
+            run = len(self.runs.partitions())
+            for chunk in in_chunks(sorted(self.records, key=_key), self.size // _CHUNKS_PER_RUN):
+                self.runs.add_value(chunk, run)
+            self.records, self.size = [], 0
 
     def __iter__(self) -> Iterator[Record]:
         self.records.sort(key=_key)
-        return heapq.merge(*map(self._read, self.runs), self.records, key=_key) if self.runs else iter(self.records)
+        runs = [chain.from_iterable(self.runs.read(run)) for run in self.runs.partitions()]
+        return heapq.merge(*runs, self.records, key=_key) if runs else iter(self.records)
 
     def clear(self) -> None:
-        if self.file:
-            self.file.close()
-        self.records, self.size, self.file, self.runs = [], 0, None, []
-
-    def _spill(self) -> None:
-        self.file = self.file or SpillFile()
-        self.records.sort(key=_key)
-        step = len(self.records) // _CHUNKS_PER_RUN + 1
-        starts = range(0, len(self.records), step)
-        self.runs.append([self.file.append_value(self.records[start : start + step]) for start in starts])
-        self.records, self.size = [], 0
-
-    def _read(self, offsets: list[int]) -> Iterator[Record]:
-        assert self.file
-        for offset in offsets:
-            yield from self.file.read_value(offset)
+        self.records, self.size, self.runs = [], 0, BatchStore(0)
 
 
 def spool_for(run: WorkflowRun, relation: str) -> Spool:

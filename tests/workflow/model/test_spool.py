@@ -9,6 +9,6 @@ def test_a_spool_sorts_across_its_runs():
     spool, shuffled = Spool(100_000), random.Random(0).sample(records, len(records))
     for start in range(0, len(records), 70):
         spool.add(shuffled[start : start + 70])
-    assert len(spool.runs) > 3
+    assert len(spool.runs.partitions()) > 3
     assert list(spool) == list(spool) == records
     spool.clear()
