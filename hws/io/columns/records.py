@@ -93,11 +93,9 @@ def columns_of(rows: Any, names: Sequence[str] | None) -> dict[str, Any]:
             raise Unfit(f"a row has {len(items)} items, but the columns are {list(names)}")
         return dict(zip(names or [f"column{number}" for number in range(len(items))], items, strict=True))
     columns = _values(rows) if isinstance(rows, list) else _batch_columns(rows)
-    if not columns:
-        raise Unfit("the rows have no columns")
     if not names:
-        return columns
-    if others := columns.keys() - set(names):
+        return columns or {batches.NO_FIELDS: [None] * len(rows)}
+    if others := columns.keys() - {*names, batches.NO_FIELDS}:
         raise Unfit(f'a row has "{min(others)}", but the columns are {list(names)}; list them all in `columns`')
     return {name: columns[name] if name in columns else [None] * len(rows) for name in names}
 

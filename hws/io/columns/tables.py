@@ -68,7 +68,7 @@ def common_schema(first: pa.Schema, second: pa.Schema) -> pa.Schema:
     types = {field.name: field.type for field in first}
     for field in second:
         types[field.name] = common_type(field.name, types.get(field.name, field.type), field.type)
-    return pa.schema(types)
+    return pa.schema(batches.with_fields(types))
 
 
 def common_type(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
@@ -142,7 +142,7 @@ def covering_schema(schema: pa.Schema, parts: Sequence[Any]) -> pa.Schema:
             by_name.setdefault(name, []).append(values)
     types = dict(zip(schema.names, schema.types, strict=True))
     for name, differing in by_name.items():
-        if not all(fits(values, types[name]) for values in differing):
+        if name in types and not all(fits(values, types[name]) for values in differing):
             columns = [part[name] for part in parts if part.schema.get_field_index(name) >= 0]
             others = dict.fromkeys(values.type for values in columns)
             fitting = (kind for kind in others if all(narrowed(values, kind).type == kind for values in columns))

@@ -67,15 +67,15 @@ class CsvWriter(TextWriter, ColumnFormat):
     def prepare(self, rows: Any) -> PreparedRows | None:
         """A producer's first dicts may be among those that make the header."""
         if self._dicts_sent_as_they_are < _HEADER_ROWS and self._may_add_fields(rows):
-            self._dicts_sent_as_they_are += len(rows)
+            self._dicts_sent_as_they_are += len(rows) - (rows.count({}) if isinstance(rows, list) else 0)
             return None
         return super().prepare(rows)
 
     def write(self, rows: Any) -> None:
         may_wait = self._names is None and not (self.is_live or self.output.is_direct)
         if may_wait and self._may_add_fields(rows):
-            self._first_dicts += rows if isinstance(rows, list) else batches.rows(rows)
-            if len(self._first_dicts) >= _HEADER_ROWS:
+            self._first_dicts += (dicts := rows if isinstance(rows, list) else batches.rows(rows))
+            if any(dicts) and len(self._first_dicts) - self._first_dicts.count({}) >= _HEADER_ROWS:
                 self._write_first_dicts()
         else:
             self._write_first_dicts()
