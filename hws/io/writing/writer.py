@@ -61,6 +61,10 @@ class FileWriter(WriterFormat):
     commit = _left_to_strategy("commit")
     discard = _left_to_strategy("discard")
 
+    @property
+    def gains_from_instances(self) -> bool:
+        return self.strategy.gains_from_instances
+
     def send(self, record: Any) -> None:
         self.send_batch([record])
 

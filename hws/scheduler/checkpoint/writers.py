@@ -147,3 +147,8 @@ class InPlace(Journaled):
         progress, marks = self.writer.save_state(), self._output.sync()
         self._marks = list(filter(None, marks))
         return {"marks": [mark and tuple(mark) for mark in marks], "progress": progress}
+
+
+def journal_for(writer: Sender, store: Store) -> Journaled:
+    is_in_place = isinstance(writer, FileWriter) and writer.strategy.can_go_on_in_place
+    return InPlace(writer, store) if isinstance(writer, FileWriter) and is_in_place else Journaled(writer, store)
