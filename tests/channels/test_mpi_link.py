@@ -5,6 +5,8 @@ import sys
 from launching import wait
 
 SCRIPT = """
+import time
+from pathlib import Path
 from hws.channels.mpi.launcher import open_link
 world = open_link()
 from mpi4py import MPI
@@ -42,6 +44,17 @@ for round in range(6):
     link.abandon(world)
     numbers.add(next_communicator())
 assert len(numbers) == 1, numbers
+
+# One look takes all that waits. A file says when it does, since any call of MPI might take it in earlier.
+world.allgather(None)
+if world.rank == 1:
+    for _ in range(6):
+        world.send(0, [b"marker"], 6, False)
+    Path("sent").touch()
+if world.rank == 0:
+    while not Path("sent").exists():
+        time.sleep(0.001)
+    assert len(world.receive()) == 6 or MPI.get_vendor()[0] != "MPICH"
 world.close()
 """
 

@@ -127,7 +127,9 @@ class MpiLink(Link):
         with self.lock:
             status = self.status
             for _ in range(_MOST_PER_POLL):
-                if (message := self.comm.Improbe(tag=tag, status=status)) is None:
+                # MPICH takes a message in only after a probe has failed, so one failure does not show that none waits.
+                message = self.comm.Improbe(tag=tag, status=status) or self.comm.Improbe(tag=tag, status=status)
+                if message is None:
                     break
                 unit, unit_size = (self.block, _BLOCK) if status.tag == _HUGE else (MPI.BYTE, 1)
                 buffer = self.buffers.take(status.Get_count(unit) * unit_size)
