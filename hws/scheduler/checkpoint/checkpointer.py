@@ -21,12 +21,11 @@ from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.io.writing.in_checkpoint import Mark
-from hws.io.writing.writer import FileWriter
 from hws.migrations import version1, version2
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity
 from hws.scheduler.checkpoint.store import BatchArchive, BlockWriter, Extent, Store, read_blocks, read_value
-from hws.scheduler.checkpoint.writers import InPlace, Journaled
+from hws.scheduler.checkpoint.writers import InPlace, Journaled, journal_for
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
 from hws.scheduler.plan.file_scan import FileScan
@@ -141,10 +140,7 @@ class Checkpointer:
         if writer.resume == "attributes":
             self.journals.pop(key, None)
             return writer
-        if isinstance(writer, FileWriter) and writer.strategy.can_go_on_in_place:
-            self.journals[key] = InPlace(writer, self.store)
-        else:
-            self.journals[key] = Journaled(writer, self.store)
+        self.journals[key] = journal_for(writer, self.store)
         return self.journals[key]
 
     def admit(self, wiring: Wiring) -> None:

@@ -20,6 +20,7 @@ from types import ModuleType
 from typing import Any
 
 from hws.channels.link import Link
+from hws.io.writing.writer import FileWriter
 from hws.parts import Deliverer, Sender
 from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
@@ -230,7 +231,7 @@ def _code_of(plan: Plan, name: str) -> Iterator[tuple[str, Any]]:
     """The classes and the params of a filter and its parts, by name."""
     for use in filter(_may_run_users_code, plan.uses_of(name)):
         yield use.cls.__name__, use.cls
-        is_standard = user_code.is_hws_class(use.cls) and not issubclass(use.cls, Deliverer | Sender)
+        is_standard = user_code.is_hws_class(use.cls) and not issubclass(use.cls, Deliverer | Sender | FileWriter)
         for option, value in use.options.items():
             if is_standard and option == "arguments" and isinstance(value, dict | list | tuple):  # They are no table.
                 yield from ((option, it) for it in (value.values() if isinstance(value, dict) else value))
