@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 from launching import ROOT
 
 #: Packages that the public modules are made of, or that stand beside them.
-PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.migrations", "hws.sql")
+PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.sql")
 #: From the bottom. "*" stands for the public modules, such as hws.keys, and "hws" for hws/__init__.py alone.
 LAYERS = [
     "hws.support",
@@ -23,6 +23,7 @@ LAYERS = [
     "hws.scheduler",
     "hws.translator",
     "hws.filters",
+    "hws.migrations",
     "hws.workflow",
     "hws.report",
     "hws.launching",

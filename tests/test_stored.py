@@ -7,6 +7,7 @@ import io
 import json
 import operator
 import os
+import pkgutil
 import random
 import shutil
 import sqlite3
@@ -25,7 +26,8 @@ import xarray as xr
 from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
-from hws.support.stored_names import ADDRESSES
+from hws.migrations import states
+from hws.migrations.checkpoints import OldCheckpointer
 
 NUMBERS = list(range(600))
 BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
@@ -38,7 +40,16 @@ first_version_mostly = pytest.mark.parametrize("version", [1, pytest.param(2, ma
 
 def test_no_two_lasting_names_end_alike():
     """Version 1 is read by those ends."""
-    assert len({name.partition(".")[2] for name in ADDRESSES}) == len(ADDRESSES)
+    names = OldCheckpointer.addresses
+    assert len({name.partition(".")[2] for name in names}) == len(names)
+
+
+def test_every_old_name_and_upgrade_leads_somewhere():
+    states.load_upgrades()
+    assert all(map(pkgutil.resolve_name, OldCheckpointer.addresses.values()))
+    for address in states.UPGRADES:
+        found = pkgutil.resolve_name(address)
+        assert f"{found.__module__}:{found.__qualname__}" == address
 
 
 def test_version_1(job):

@@ -192,7 +192,7 @@ def _note_stop(options: Options, folder: Path) -> bool:
     from hws.scheduler.checkpoint.checkpointer import open_store
 
     if manifest := open_store(folder)[1]:
-        return manifest.get("has_advanced", True)
+        return manifest["has_advanced"]
     from hws.workflow.reuse import submission
 
     return submission.note_warning(Launch(options.file, options.params, checkpoint=folder))

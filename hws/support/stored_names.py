@@ -104,11 +104,8 @@ def by_address() -> dict[str, str]:
     return {address: name for name, address in ADDRESSES.items()}
 
 
-def follow_moves(stored: Mapping[str, str]) -> None:
+def follow_moves(stored: Mapping[str, str], today: Mapping[str, str]) -> None:
     """From now on `loads` reads the pickles of the checkpoint that has this list, too."""
-    today = ADDRESSES
-    if not ADDRESSES.keys() >= set(stored.values()):
-        today = ADDRESSES | pkgutil.resolve_name("hws.migrations.classes:ADDRESSES")
     _moved.update({address: today[name] for address, name in stored.items() if today.get(name, address) != address})
 
 

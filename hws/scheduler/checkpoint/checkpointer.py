@@ -9,8 +9,9 @@ no one instance's, and are saved for each group of instances that has them in co
 
 import math
 import os
+import pkgutil
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -21,10 +22,9 @@ from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.io.writing.in_checkpoint import Mark
-from hws.migrations import version1, version2
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity
-from hws.scheduler.checkpoint.store import BatchArchive, BlockWriter, Extent, Store, read_blocks, read_value
+from hws.scheduler.checkpoint.store import VERSION, BatchArchive, BlockWriter, Extent, Store, read_blocks, read_value
 from hws.scheduler.checkpoint.writers import InPlace, Journaled, journal_for
 from hws.scheduler.coordination.failure import Guard
 from hws.scheduler.coordination.pause import Reason
@@ -38,9 +38,9 @@ from hws.scheduler.runtime.reading import ReadFeed
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.settings import Checkpoints
-from hws.scheduler.state import pickling, random_states
+from hws.scheduler.state import pickling
 from hws.scheduler.state.tracker import Tracker, module_holders
-from hws.scheduler.state.variables import Variable
+from hws.scheduler.state.variables import Values
 from hws.support import digests, stored_names
 from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
@@ -74,15 +74,24 @@ def open_store(folder: Path) -> tuple[Store, Manifest | None]:
 class Checkpointer:
     rank: Rank
     guard: Guard
+    #: Where the classes that the checkpoint's pickles may name are today.
+    addresses = stored_names.ADDRESSES
+
+    def __new__(
+        cls, link: Link, options: Checkpoints, store: Store, stored: Manifest | None, graph: Graph
+    ) -> "Checkpointer":
+        """A subclass goes on with a job that an earlier release began."""
+        is_old = stored and stored["first_version"] < VERSION
+        return super().__new__(pkgutil.resolve_name("hws.migrations.checkpoints:OldCheckpointer") if is_old else cls)
 
     def __init__(self, link: Link, options: Checkpoints, store: Store, stored: Manifest | None, graph: Graph) -> None:
         self.link = link
         self.options = options
         self.store = store
-        self.as_written = graph = version2.as_started(graph, stored)
+        self.as_written = graph
         self.code = identity.LoadedCode(graph.file)
         #: That of the checkpoint to go on from: as it is on disk, and in today's form.
-        self.stored, self.manifest = stored, stored and version1.migrate(stored)
+        self.stored = self.manifest = stored
         #: The manifest's entries that identify the job. Only rank 0 has them.
         self.facts: dict[str, dict[str, str]] = {}
         if link.rank == 0:
@@ -106,7 +115,7 @@ class Checkpointer:
         """The graph as it was. State belongs to instances, so their counts stay whatever the ranks are now."""
         if not self.manifest:
             return self.as_written, Amendments()
-        stored_names.follow_moves(self.manifest["names"])
+        stored_names.follow_moves(self.manifest["names"], self.addresses)
         amendments = identity.decode_amendments(self.manifest["amendments"])
         if self.link.rank == 0:
             self._refuse(identity.changes(self.manifest["topology"], self.facts["topology"]))
@@ -121,10 +130,7 @@ class Checkpointer:
         """On rank 0."""
         self.facts["plans"] = identity.of_plans(graph, scan)
         if self.manifest:
-            with blame(str(self.store.folder)):
-                version1.check_can_go_on(self.manifest, graph, scan)
-            stamps = identity.of_inputs(scan)
-            changed = identity.changes(version1.inputs(self.manifest, stamps), stamps)
+            changed = identity.changes(self.manifest["inputs"], identity.of_inputs(scan))
             self._refuse(changed + identity.changes_among(self.manifest["plans"], self.facts["plans"]))
 
     def started_instances(self) -> set[InstanceKey]:
@@ -162,13 +168,12 @@ class Checkpointer:
             extents += [Extent(*group["extent"]) for group in self.manifest["groups"]]
         with blame("--checkpoint"):
             for extent in extents:
-                if mark := self.manifest.get("outputs", {}).get(extent.file):
+                if mark := self.manifest["outputs"].get(extent.file):
                     Mark(*mark).check(self.store.folder)
                 elif extent.stop:
                     deque(read_blocks(self.store.folder, extent), 0)
-        then = version1.code(self.manifest, self.code.look())
         # A rank may have loaded files of its own, but only rank 0 reads all that the earlier run had.
-        changed = self.code.changes_since(then, thoroughly=self.link.rank == 0)
+        changed = self.code.changes_since(self.manifest["code"], thoroughly=self.link.rank == 0)
         if self.link.rank == 0 and not changed:
             changed = identity.changes_among(self.manifest["topology_in_depth"], self.facts["topology_in_depth"])
         if not self.options.accept_changed_code:
@@ -209,19 +214,14 @@ class Checkpointer:
         for task in self.rank.tasks:
             with task.guard, pickling.loading_from(archive):
                 blocks = read_blocks(self.store.folder, self._extents(task)[0])
-                saved[task] = version2.with_later_keys(read_value(blocks))
+                saved[task] = self._read_instance(blocks)
                 for name, (lanes, count) in saved[task]["lanes"].items():
                     _inlets(task)[name].restore_lanes(lanes, islice(blocks, count))
                 if saved[task]["state"]:
                     task.replay(saved[task]["state"])
         for group, members in self._groups().items():
             if group < 0:
-                with members[0].guard:
-                    blocks = read_blocks(self.store.folder, Extent(*manifest["groups"][~group]["extent"]))
-                    changed, values = read_value(blocks)
-                    loaded = self.modules[group].restore(changed, values, {})
-                    members[0].scope.scopes.shared.note(group)
-                version2.share_out_generators(loaded, random_states.HOLDER, members)
+                self._restore_group(group, members)
         for task in self.rank.tasks:
             with task.guard, archived_in(archive), pickling.loading_from(archive):
                 own, of_modules = saved.pop(task), self._module_variables(task)
@@ -233,6 +233,19 @@ class Checkpointer:
                         task.restore(own["state"])
         self.rank.voter.restore_cycles(manifest["cycles"])
 
+    def _read_instance(self, blocks: Iterator[bytearray]) -> dict[str, Any]:
+        return read_value(blocks)
+
+    def _restore_group(self, group: int, members: list[Task]) -> Values:
+        """Returns the variables that it has loaded."""
+        assert self.manifest
+        with members[0].guard:
+            extent = Extent(*self.manifest["groups"][~group]["extent"])
+            changed, values = read_value(read_blocks(self.store.folder, extent))
+            loaded = self.modules[group].restore(changed, values, {})
+            members[0].scope.scopes.shared.note(group)
+        return loaded
+
     def _groups(self) -> dict[int, list[Task]]:
         groups = defaultdict(list)
         for task in self.rank.tasks:
@@ -240,7 +253,7 @@ class Checkpointer:
                 groups[task.scope.group].append(task)
         return groups
 
-    def _module_variables(self, task: Task) -> dict[Variable, Any]:
+    def _module_variables(self, task: Task) -> Values:
         return self.modules[task.scope.group].lasting() if task.scope.modules else {}
 
     def _watch_clock(self, now: float) -> None:
@@ -321,6 +334,7 @@ class Checkpointer:
         counts = {name: len(ranks) for name, ranks in plan.ranks.items()}
         return {
             **self.facts,
+            "first_version": self.manifest["first_version"] if self.manifest else VERSION,
             "inputs": identity.of_inputs(plan.scan),
             "code": {file: digest for report in reports for file, digest in report.code.items()},
             "amendments": identity.encode_amendments(amendments),

@@ -127,7 +127,7 @@ class LoadedCode:
         now = {name: digest for name in then if thoroughly and (digest := _digest(self.folder / name))}
         now |= {name: digest for name, digest in _shipped().items() if thoroughly and name in then}
         new = [name for name, digest in self.look().items() if name not in then and digest not in then.values()]
-        new = [name for name in new if not name.endswith(_SETTING)]  # Older checkpoints do not list them.
+        new = [name for name in new if not name.endswith(_SETTING)]  # The caller may have imported more by now.
         # What the earlier run had loaded has shaped the output, whether or not this one loads it again.
         self.digests = now | self.digests
         edited = [name for name in now if now[name] != then[name]]

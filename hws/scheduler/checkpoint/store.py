@@ -22,7 +22,7 @@ from hws.io.writing.output import sync
 from hws.support import secrets, stored_names
 from hws.support.staging import written_whole
 
-VERSION = 2
+VERSION = 3
 SUFFIX = ".hws-blocks"
 
 _MANIFEST = "checkpoint.json"
@@ -51,7 +51,7 @@ class Store:
             return None
         except (ValueError, LookupError, TypeError):
             raise InputError(f"{path}: the checkpoint is damaged") from None
-        return {**stored["manifest"], "version": stored["version"]}
+        return {"first_version": stored["version"], **stored["manifest"], "version": stored["version"]}
 
     def claim(self, manifest: dict[str, Any] | None) -> None:
         """`manifest` is what this run has read. Its files are all that it keeps."""

@@ -1,0 +1,113 @@
+"""Goes on with a job that an earlier release began: its manifest, and the engine's part of each instance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hws.channels.link import Link
+from hws.errors import InputError
+from hws.migrations import classes, states
+from hws.scheduler.checkpoint import identity
+from hws.scheduler.checkpoint.checkpointer import Checkpointer, Manifest
+from hws.scheduler.checkpoint.store import Store
+from hws.scheduler.plan.file_scan import FileScan
+from hws.scheduler.runtime.task import Task
+from hws.scheduler.settings import Checkpoints
+from hws.scheduler.state import random_states
+from hws.scheduler.state.variables import Values
+from hws.support import secrets, stored_names
+from hws.topology.blame import blame
+from hws.topology.model import Graph
+
+_CODE = "the code in "
+
+
+class OldCheckpointer(Checkpointer):
+    """Also for the job's later checkpoints, which carry its queued frames and its journals over as they are."""
+
+    manifest: Manifest
+    addresses = stored_names.ADDRESSES | classes.ADDRESSES
+
+    def __init__(self, link: Link, options: Checkpoints, store: Store, stored: Manifest, graph: Graph) -> None:
+        states.load_upgrades()
+        # The flows of 0.2.0 kept no order. The job goes on so, since its queued rows have no places.
+        graph = replace(graph, streams=tuple(replace(stream, keeps_order=None) for stream in graph.streams))
+        super().__init__(link, options, store, stored, graph)
+        self.version = stored["version"]
+        if self.version == 1:
+            self.manifest = self._from_version_1(stored)
+        if self.version <= 2:
+            self.manifest = {**self.manifest, "outputs": {}}  # The upgrade of each writer checks its files.
+
+    def _from_version_1(self, manifest: Manifest) -> Manifest:
+        """What it did not record is taken to be unchanged."""
+        facts = manifest["topology"]
+        return {
+            **manifest,
+            # It kept no list of addresses, but each class then had the last part of its lasting name.
+            "names": {name.partition(".")[2]: name for name in self.addresses},
+            "topology": {fact: digest for fact, digest in facts.items() if not fact.startswith(_CODE)},
+            "code": {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)},
+            "topology_in_depth": {},
+            "plans": {},
+            "groups": [],
+        }
+
+    def check_inputs(self, graph: Graph, scan: FileScan) -> None:
+        """Version 1 kept a URL's credentials in its name, and did not stamp the files that an HDF5 file links to."""
+        if self.version == 1:
+            with blame(str(self.store.folder)):
+                _refuse_what_began_wrongly(self.manifest, graph, scan)
+            inputs = {fact: stamp for fact, stamp in identity.of_inputs(scan).items() if stamp.startswith("linked, ")}
+            for fact, stamp in self.manifest["inputs"].items():
+                file = fact.removeprefix('the input "')[:-1]
+                inputs[f'the input "{secrets.public_url(file)}"'] = stamp
+            self.manifest["inputs"] = inputs
+        super().check_inputs(graph, scan)
+
+    def check_stored(self, tasks: Sequence[Task]) -> None:
+        """Version 1 knew only the files of the job's classes, and those by their base names."""
+        if self.version == 1:
+            loaded = self.code.look()
+            edited = {name: digest for name, digest in self.manifest["code"].items() if digest not in loaded.values()}
+            self.manifest["code"] = {path: edited.get(Path(path).name, digest) for path, digest in loaded.items()}
+        super().check_stored(tasks)
+
+    def _read_instance(self, blocks: Iterator[bytearray]) -> dict[str, Any]:
+        """With the keys that have been added since."""
+        saved = super()._read_instance(blocks)
+        if state := saved["state"]:
+            feeds = {name: {"idle_producers": set(), "schema": None, **it} for name, it in state["feeds"].items()}
+            outlets = {
+                name: {"gathered": [], "numbering": {}, "satisfied": set(), "unprepared": None, **it}
+                for name, it in state["outlets"].items()
+            }
+            state = {"facts": [], "sent_schemas": {}, **state, "feeds": feeds, "outlets": outlets}
+        return {"classes": ({}, None), **saved, "state": state}
+
+    def _restore_group(self, group: int, members: list[Task]) -> Values:
+        """A group had the global generators in common. The likeliest user of each goes on with its stream."""
+        loaded = super()._restore_group(group, members)
+        for name in (name for holder, name in loaded if holder == random_states.HOLDER):
+            for number, task in enumerate(sorted(members, key=lambda task: name not in task.scope.randoms.named)):
+                with task.guard:
+                    task.scope.randoms.write(name, loaded[random_states.HOLDER, name])
+                    task.scope.randoms.branch([name] if number else [])
+        return loaded
+
+
+def _refuse_what_began_wrongly(manifest: Manifest, graph: Graph, scan: FileScan) -> None:
+    started = [name for name, _ in manifest["started"]]
+    for stream in graph.streams:
+        if not stream.read:
+            continue
+        # A stream that is routed has had a hidden filter to read for it.
+        name = next((it for it in (f"reader of {stream.name}", *stream.filters()) if it in manifest["counts"]), "")
+        count = manifest["counts"].get(name, 1)
+        if stream.has_implied_route and count > 1 and name in graph.filters:
+            raise InputError(f'"{stream.name}" was not split by key, so the totals so far are partial; remove it')
+        if 0 < started.count(name) < count and len(scan.readers[stream.read.where].files) > 1:
+            raise InputError(
+                f'only some instances had begun "{stream.name}", whose files now have another order; remove it'
+            )
