@@ -2,6 +2,8 @@
 
 A column takes the first `Form` that holds all of its values. Those that the form changes are kept on disk, and the
 query gives them back where it only passes them on.
+
+It runs on one thread. Several would change the order of its rows, its sums, and which of 0.0 and -0.0 a group shows.
 """
 
 from __future__ import annotations
@@ -34,7 +36,7 @@ from hws.support import digests
 from hws.support.spill import SpillFile
 from hws.workflow.model import Row
 from hws.workflow.spool import MEMORY_BYTES, Spool, TableShape, in_chunks
-from hws.workflow.sql import syntax, threads
+from hws.workflow.sql import syntax
 
 #: Fixed, since the order of a join's rows may depend on when it spills.
 MEMORY_LIMIT = "1GB"
@@ -93,8 +95,6 @@ class QueryDatabase:
         result = self.connection.sql(query)
         names = _distinct(result.columns[: len(result.columns) - len(traced)])
         restorers = self._restorers(tree, shapes, {table: own or [_FILLER] for table, own in columns.items()}, names)
-        if (on_threads := threads.answer(self.connection, query)) is not None:
-            result = on_threads
         return [name for name in names if not name.startswith(_FILLER)], traced, self._rows(result, names, restorers)
 
     @contextmanager

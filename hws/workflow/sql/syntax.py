@@ -81,17 +81,12 @@ def with_origins(connection: Any, sql: str, columns: Mapping[str, list[str]]) ->
         return None
     added = (f"{quoted(leaf['alias'] or leaf['table_name'])}.rowid as {ORIGIN}{n}" for n, leaf in enumerate(leaves))
     query["select_list"] += tree_of(f"select {', '.join(added)}")["statements"][0]["node"]["select_list"]
-    rewritten = valid_text(connection, tree)  # There is none if it aggregates, which only binding shows.
-    return (rewritten, [tables[leaf["table_name"].lower()] for leaf in leaves]) if rewritten else None
-
-
-def valid_text(connection: Any, tree: Node) -> str | None:
-    """The query that has exactly this tree, if DuckDB can write it and finds it valid."""
     try:
         connection.sql(text := expressions.text_of(tree))
-    except duckdb.Error:
+    except duckdb.Error:  # It aggregates, which only binding shows.
         return None
-    return text if _without_locations(tree_of(text)) == _without_locations(tree) else None
+    is_faithful = _without_locations(tree_of(text)) == _without_locations(tree)  # DuckDB cannot write every tree.
+    return (text, [tables[leaf["table_name"].lower()] for leaf in leaves]) if is_faithful else None
 
 
 def _is_row_by_row(query: Node) -> bool:

@@ -146,3 +146,7 @@ def test_nanoseconds_go_from_a_file_through_a_query_to_a_file(flow):
 def test_a_table_given_as_rows_keeps_its_nanoseconds(compute):
     rows = Workflow("test").relation("t", rows=pa.table({"t": pa.array(NANOSECONDS, pa.timestamp("ns"))}))
     assert compute(rows.map(lambda row: {"n": nanoseconds.count(row["t"])})) == [{"n": n} for n in NANOSECONDS]
+
+
+def test_a_query_has_one_thread_and_so_one_answer(ask):
+    assert ask("select current_setting('threads') as v from t", t=[1]) == [1]
