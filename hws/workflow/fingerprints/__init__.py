@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+#: Among the names that a function assigns, if it may compute them or assigns a variable of a closure.
+ANY_NAME = "*"
+
 
 @dataclass
 class ProgramFingerprint:
@@ -14,8 +17,10 @@ class ProgramFingerprint:
     named: list[str] = field(default_factory=list)
     #: Params that it may read.
     params: list[str] = field(default_factory=list)
-    #: True if the program may keep what one call has read for later calls.
+    #: True if a function refers to a value that can change, in which one call may keep what it has read for later ones.
     remembers: bool = False
+    #: The globals and attributes that a function assigns.
+    assigned: set[str] = field(default_factory=set)
     #: Describes each value that it refers to whose content cannot be compared.
     opaque: list[str] = field(default_factory=list)
     is_function: bool = False

@@ -10,20 +10,18 @@ import itertools
 import os
 import re
 import sys
-from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from hws.support import user_code
 from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
-from hws.workflow.fingerprints import ProgramFingerprint, files, scripts
+from hws.workflow.fingerprints import ANY_NAME, ProgramFingerprint, files, scripts
 from hws.workflow.params import Params
 
 _MOST_STRINGS = 100_000
-_MOST_ITEMS = 200
-_LARGEST_ARRAY_BYTES = 1 << 16
+_ASSIGNS_ANY_NAME = {"setattr", "globals", "vars", "__dict__", "exec"}
 
 
 class Digester(ContentDigester):
@@ -43,6 +41,7 @@ class Digester(ContentDigester):
         found.digest = self.digest(function)
         found.is_function, found.text = True, scripts.text_of(found.code)
         found.names |= self.names
+        found.remembers |= _can_change(function)
         if loaded := [*loaded_from(found.code), *self.cached]:
             # The digest has their code, but not what they took from files while the workflow was loaded.
             values = Digester()
@@ -78,13 +77,15 @@ class Digester(ContentDigester):
             self.compiled.append(file)
 
     def _variables(self, variables: dict[str, Any]) -> None:
-        self.found.remembers |= any(map(_could_be_cache, variables.values()))
+        self.found.remembers |= any(map(_can_change, variables.values()))
         super()._variables(variables)
 
     def _function(self, function: FunctionType) -> None:
         super()._function(function)
         if not self._is_library_function(function):
-            self.found.remembers |= any(map(_could_be_cache, [*cells_of(function), *(function.__defaults__ or ())]))
+            named = vars(function) | (function.__kwdefaults__ or {})
+            self.found.remembers |= _can_change((*cells_of(function), function.__defaults__, *named.values()))
+            self.found.assigned |= _assigned_by(function.__code__)
             imported = imported_packages(function.__code__, function.__globals__.get("__package__") or "")
             self.found.libraries |= imported
             self.found.code += files_of(imported)
@@ -93,10 +94,7 @@ class Digester(ContentDigester):
         if isinstance(value, Params):
             self.params = value
             return
-        if isinstance(value, functools.cached_property):
-            self.found.remembers = True
-        elif is_library_wrapper(value) and hasattr(value, "cache_info") and not isinstance(value, MethodType):
-            self.found.remembers = True
+        if is_library_wrapper(value) and hasattr(value, "cache_info") and not isinstance(value, MethodType):
             self.cached += _cached_by(value)
         super()._object(value, kind)
 
@@ -113,67 +111,26 @@ def _is_cache_link(thing: Any) -> bool:
     return type(first).__name__ == "_lru_list_elem"
 
 
-def _could_be_cache(value: Any) -> bool:
-    return value is None or (isinstance(value, dict | list | set) and not value)
+def _can_change(value: Any) -> bool:
+    """Other than by an assignment. What a function or a module holds is asked about when the digest comes to it."""
+    if isinstance(value, functools.partial):
+        value = value.func, *value.args, *value.keywords.values()
+    if isinstance(value, tuple | frozenset):
+        return any(map(_can_change, value))
+    if isinstance(value, MethodType | BuiltinMethodType):
+        return _can_change(value.__self__)
+    if isinstance(value, Params | FunctionType | ModuleType):
+        return False
+    kind = value if isinstance(value, type) else type(value)
+    is_holder = type(value).__hash__ is None or isinstance(value, Iterator) or hasattr(kind, "cache_info")
+    return is_holder or not user_code.is_library_module(kind.__module__)
 
 
-class FunctionState:
-    """Tells whether a function has changed any value that it uses, as when it caches what it has read."""
-
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        #: What counts by its id in `first`, so that nothing else gets that id.
-        self.held: list[Any] = []
-        self.first = self._digest(self.held)
-        self.is_changed = self.first is None
-
-    def has_changed(self) -> bool:
-        """Stays true even if the state changes back."""
-        self.is_changed = self.is_changed or self._digest([]) != self.first
-        return self.is_changed
-
-    def note_change(self) -> None:
-        """It has changed in a fork of this process."""
-        self.is_changed = True
-
-    def _digest(self, held: list[Any]) -> bytes | None:
-        with suppress(OverflowError):
-            return _SmallValues(held).digest(self.function)
-        return None
-
-
-class _SmallValues(ContentDigester):
-    """Runs after every call that reads a file, so it raises OverflowError for what is too large to look at so often."""
-
-    def __init__(self, held: list[Any]) -> None:
-        super().__init__()
-        self.held = held
-
-    def walk(self, value: Any) -> None:
-        if type(value) in (str, float):  # An equal one in its place may have come from a file.
-            self._by_identity(value)
-        else:
-            super().walk(value)
-
-    def _by_identity(self, value: Any) -> None:
-        self.held.append(value)
-        self.parts.append(f"id {id(value)}")
-
-    def _compound(self, value: Any, kind: type) -> None:
-        if isinstance(value, dict | list | tuple | set | frozenset | deque) and len(value) > _MOST_ITEMS:
-            raise OverflowError
-        if not isinstance(value, CodeType | Params):
-            super()._compound(value, kind)
-
-    def _as_pickled(self, value: Any, kind: type) -> None:
-        is_small_array = kind.__name__ == "ndarray" and value.nbytes <= _LARGEST_ARRAY_BYTES
-        is_holder = isinstance(value, dict | deque | tuple | functools.partial | SimpleNamespace)
-        if is_small_array or is_holder or not user_code.is_library_module(kind.__module__):
-            super()._as_pickled(value, kind)
-        elif kind.__hash__ is None:  # Such as a large array or a data frame, which can be filled in place.
-            raise OverflowError
-        else:
-            self._by_identity(value)
+def _assigned_by(code: CodeType) -> set[str]:
+    steps = [step for inner in user_code.with_inner_code(code) for step in dis.get_instructions(inner)]
+    names = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
+    has_nonlocal = any(step.opname == "STORE_DEREF" and step.argval in code.co_freevars for step in steps)
+    return names | {ANY_NAME} if has_nonlocal or user_code.names_in(code) & _ASSIGNS_ANY_NAME else names
 
 
 def imported_packages(code: CodeType, package: str) -> set[str]:

@@ -66,14 +66,14 @@ def is_transparent(program: ProgramFingerprint) -> bool:
     )
 
 
-def caching_libraries(program: ProgramFingerprint) -> set[str]:
-    """The libraries that could keep a file's content from one call to the next, where hws cannot see it."""
-    return program.libraries - _KEEP_NO_FILES
+def may_keep_files(program: ProgramFingerprint) -> bool:
+    """Whether its process could keep a file's content from one call to the next. A script's always could."""
+    return bool(not program.is_function or program.remembers or program.code or program.libraries - _KEEP_NO_FILES)
 
 
 def loaded_caching_libraries(program: ProgramFingerprint) -> list[str]:
-    """The caching libraries already loaded, less the user's own Python modules, whose values can be compared."""
-    loaded = {name: sys.modules[name] for name in caching_libraries(program) if name in sys.modules}
+    """Those that may have kept a file already, less the user's own Python modules, whose values can be compared."""
+    loaded = {name: sys.modules[name] for name in program.libraries - _KEEP_NO_FILES if name in sys.modules}
     return sorted(name for name, module in loaded.items() if getattr(module, "__file__", None) not in program.code)
 
 

@@ -5,7 +5,7 @@ kept with the result as its needs: the paths that it used or that were named to 
 the seed, and the files that the result names.
 
 A process may keep what one call has read for later calls. So a call also depends on all of the user's files that its
-process has read, less those that a tuple named. Only a function that shows that it has kept nothing is spared that.
+process has read, less those that a tuple named. Only a function that has nowhere to keep anything is spared that.
 
 A call that hws could not watch has only the needs that its tuple and its result give, and holds only within its
 submission.
@@ -13,22 +13,19 @@ submission.
 
 from __future__ import annotations
 
-import functools
 import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from logging import Logger
 from pickle import loads
 from typing import Any
 
-from hws.migrations.version1_workflows import UnwatchedResults
+from hws.migrations import workflow_results
 from hws.support import digests
 from hws.topology.launch import Launch
-from hws.workflow.fingerprints import ProgramFingerprint, files
-from hws.workflow.fingerprints.values import Digester, FunctionState
+from hws.workflow.fingerprints import ANY_NAME, ProgramFingerprint, files
+from hws.workflow.fingerprints.values import Digester
 from hws.workflow.history import History
 from hws.workflow.model import Activation, Activity, Definition, Outcome, WorkflowPlan, WorkflowRun
-from hws.workflow.programs.function import PythonFunction
 from hws.workflow.reuse import abilities, needs, store, submission, tracer, watching
 from hws.workflow.reuse.needs import ENVIRONMENT, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, PathKinds, Reads
 
@@ -48,10 +45,13 @@ def plan_reuse(definition: Definition, launch: Launch, plan: WorkflowPlan, costs
     plan.work = checkpoint / "work"  # A stored result may name the files of its activation.
     plan.submission, plan.segments = submission.begin(launch), store.list_segments(checkpoint)
     store.write_index(checkpoint, plan.segments)
-    has_old_results = any(map(store.is_unwatched, plan.segments))
-    for name, program in definition.programs.items():
-        found = plan.fingerprints[name] = program.fingerprint(definition.here, definition.params)
-        plan.reasons += [f"{name} {limit}" for limit in _limits(found, has_old_results)]
+    plan.fingerprints = {
+        name: it.fingerprint(definition.here, definition.params) for name, it in definition.programs.items()
+    }
+    assigned = {name for found in plan.fingerprints.values() for name in found.assigned}
+    for name, found in plan.fingerprints.items():
+        found.remembers |= not assigned.isdisjoint({ANY_NAME, *found.names})
+        plan.reasons += [f"{name} {limit}" for limit in _limits(found, plan.segments)]
         if loaded and (libraries := abilities.loaded_caching_libraries(found)):
             found.named += loaded
             plan.reasons.append(f"{name} depends on the files read while loading, which {libraries[0]} may have kept")
@@ -67,8 +67,8 @@ class RankReuse:
         self.store = store.ResultStore(run.plan.work.parent, run.plan.segments, run.plan.submission.command)
         #: What the rank's Python functions have read, of installed software and of the user's files.
         self.chains = Chain(self.store, is_steady=True), Chain(self.store)
-        #: Whether a chain holds, if that cannot change: by its key, and whether the result is of hws 0.2.
-        self.verdicts: dict[tuple[str, bool], bool] = {}
+        #: Whether a chain holds, by its key, if that cannot change.
+        self.verdicts: dict[str, bool] = {}
 
 
 class ResultCache:
@@ -99,13 +99,11 @@ class ResultCache:
         self.is_process_kept = program.is_function or activity.program.keeps_process(activity)
         own_chains = Chain(self.store, is_steady=True), Chain(self.store)
         self.installed, self.kept = shared.chains if program.is_function else own_chains
-        self.state = FunctionState(activity.program.function) if isinstance(activity.program, PythonFunction) else None
-        #: Whether a call may have kept a file's content. Nothing shows that of R, or of a library.
-        self.may_have_kept = self.is_process_kept and bool(
-            not self.state or program.remembers or program.code or abilities.caching_libraries(program)
+        self.may_have_kept = self.is_process_kept and abilities.may_keep_files(program)
+        may_look = not program.names.isdisjoint(abilities.LOOKS_FOR_FILES | abilities.READS_ENVIRONMENT)
+        self.earlier = workflow_results.EarlierResults(
+            program, self.path_kinds, self.store, self.own_file, self.is_transparent, may_look, tracer.is_launcher
         )
-        #: The key of `kept` when the state was last looked at. Another activity may fill the same cache.
-        self.looked_at = ""
         #: Why hws has missed something that the latest call read, or that its process may have kept.
         self.unseen: str | None = None
         self.has_warned = False
@@ -114,18 +112,13 @@ class ResultCache:
 
     def recall(self, activation: Activation) -> Outcome | None:
         key, strings = self._key(activation)
-        for (wanted, outcome), old_segment in self.store.find(key):
-            if old_segment:
-                holds = self._all_hold(wanted, activation) and self._holds_unwatched(old_segment, wanted, strings)
-            elif (SUBMISSION, "") not in wanted:  # hws 0.2 took a call for watched even if it had run a launcher.
-                holds = not any(map(_is_launcher, self.code)) and self._all_hold(wanted, activation, is_version2=True)
-            else:
-                token, was_watched = wanted.pop((SUBMISSION, ""))
-                is_own = token == self.run.plan.submission.token
-                if is_own and "SLURM_JOB_ID" in os.environ:  # Other nodes may set other variables.
-                    wanted.pop((ENVIRONMENT, ""), None)
-                holds = (is_own or was_watched) and self._all_hold(wanted, activation)
-            if holds:
+        for (wanted, outcome), segment in self.store.find(key):
+            made_by = wanted.pop((SUBMISSION, ""), None)
+            token, was_watched = made_by or ("", self.earlier.was_watched(segment, wanted, strings))
+            is_own = token == self.run.plan.submission.token
+            if is_own and "SLURM_JOB_ID" in os.environ:  # Other nodes may set other variables.
+                wanted.pop((ENVIRONMENT, ""), None)
+            if (is_own or was_watched) and self._all_hold(wanted, activation):
                 return outcome
         return None
 
@@ -162,43 +155,20 @@ class ResultCache:
             key, wanted, outcome = self.entry
             self.store.add(key, store.RESULT, (wanted, outcome), ascii((self.name, activation.place)))
 
-    def hand_over(self) -> tuple[set[str], bool, list[watching.PathUse]]:
+    def hand_over(self) -> tuple[set[str], list[watching.PathUse]]:
         """In a fork, after a call: what the rank must `take_over` to know what the result depends on."""
-        assert self.state
         records, watching.watcher().records = watching.watcher().records, []
-        return self.params.read, self.state.has_changed(), records
+        return self.params.read, records
 
-    def take_over(self, params_read: set[str], has_state_changed: bool, records: list[watching.PathUse]) -> None:
+    def take_over(self, params_read: set[str], records: list[watching.PathUse]) -> None:
         self.params.read |= params_read
         watching.watcher().records += records
-        if self.state and has_state_changed:
-            self.state.note_change()
-
-    def _holds_unwatched(self, segment: str, wanted: Needs, strings: set[str]) -> bool:
-        """hws 0.1 saw all that a transparent function read, but not whether a path was relative to a copied project."""
-        checked, kinds = {path for kind, path in wanted if kind == FILE}, self.path_kinds
-        if self.is_transparent and all(path.startswith((*kinds.homes, kinds.work)) for path in checked):
-            return True
-        may_look = self.program.names & (abilities.LOOKS_FOR_FILES | abilities.READS_ENVIRONMENT)
-        return not may_look and self._unwatched.holds(segment, checked, strings)
-
-    @functools.cached_property
-    def _unwatched(self) -> UnwatchedResults:
-        def is_input(path: str) -> bool:
-            is_covered = path in self.covered or path == self.own_file or f"{path}/".startswith(kinds.work)
-            return not (is_covered or kinds.is_ignored(path) or kinds.is_installed(path) or kinds.is_output(path))
-
-        kinds = self.path_kinds
-        return UnwatchedResults(self.program, kinds.homes, is_input, self.run.plan.segments)
 
     def _read_by_process(self, reads: Reads, given: set[str]) -> Needs:
         """Adds a call's reads to those of its process, and returns the needs on these. Its tuple names `given`."""
         self.installed.add(reads.installed)
-        unnamed = {need: value for need, value in reads.own.items() if need[1] not in given}
-        if self.state and not self.may_have_kept and (unnamed or self.looked_at != self.kept.key):
-            self.may_have_kept, self.looked_at = self.state.has_changed(), self.kept.key
         if self.may_have_kept:
-            self.kept.add(unnamed)
+            self.kept.add({need: value for need, value in reads.own.items() if need[1] not in given})
         chains = [self.installed, self.kept] if self.may_have_kept else [self.installed]
         return {(SHARED, chain.key): True for chain in chains if chain.key}
 
@@ -258,44 +228,34 @@ class ResultCache:
                 wanted[needs.EXISTS, path] = True
         return wanted
 
-    def _all_hold(self, wanted: Needs, activation: Activation, is_version2: bool = False) -> bool:
-        for (kind, name), value in wanted.items():
-            if kind == SHARED:
-                holds = self._chain_holds(name, activation, is_version2)
-            elif is_version2 and kind in (FILE, needs.STATUS) and value and _is_launcher(name):
-                holds = False
-            else:
-                is_missing_again = kind == needs.CREATED and not files.stamp(name)
-                holds = is_missing_again or self._value_now(kind, name, activation) == value
-            if not holds:
-                return False
-        return True
+    def _all_hold(self, wanted: Needs, activation: Activation) -> bool:
+        return all(
+            self._value_now(kind, name, activation) == value or (kind == needs.CREATED and not files.stamp(name))
+            for (kind, name), value in wanted.items()
+        )
 
-    def _chain_holds(self, key: str, activation: Activation, is_version2: bool) -> bool:
+    def _chain_holds(self, key: str, activation: Activation) -> bool:
         links = []
-        while key and (key, is_version2) not in self.verdicts:
-            if not (link := next(self.store.find(bytes.fromhex(key)), [None])[0]):
+        while key and key not in self.verdicts:
+            if not (link := self.store.link(key)):
                 return False
             links.append((key, link))
             key = link[0]
-        verdict = self.verdicts.get((key, is_version2), True)
+        verdict = self.verdicts.get(key, True)
         for key, (_, wanted, is_checked_once) in reversed(links):
-            verdict = verdict and self._all_hold(wanted, activation, is_version2)
+            verdict = verdict and self._all_hold(wanted, activation)
             if is_checked_once:
-                self.verdicts[key, is_version2] = verdict
+                self.verdicts[key] = verdict
         return verdict
 
     def _value_now(self, kind: int, name: str, activation: Activation) -> Any:
+        if kind == SHARED:
+            return self._chain_holds(name, activation)
         if kind == PARAM:
             return name in self.params and self.run.digester().digest(self.params.data[name])
         if kind == SEED:
             return activation.seed
         return self.fixed[kind] if kind in self.fixed else needs.of_path(kind, name, self.path_kinds)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_launcher(path: str) -> bool:
-    return tracer.is_launcher(path, os.path.realpath(path)) and bool(shutil.which(path))
 
 
 class Chain:
@@ -313,11 +273,11 @@ class Chain:
             self.known.update(new.items())
             link = self.key, new, self.is_steady or len(self.known) > _MOST_RECHECKED
             self.key = digests.of_text(ascii(link))
-            if bytes.fromhex(self.key) not in self.store:
+            if not self.store.link(self.key):
                 self.store.add(bytes.fromhex(self.key), store.SHARED, link)
 
 
-def _limits(program: ProgramFingerprint, has_old_results: bool) -> Iterator[str]:
+def _limits(program: ProgramFingerprint, segments: list[str]) -> Iterator[str]:
     if program.opaque:
         yield f"is never reused: it refers to {program.opaque[0]}"
     elif not abilities.is_transparent(program):
@@ -325,8 +285,5 @@ def _limits(program: ProgramFingerprint, has_old_results: bool) -> Iterator[str]
             yield f"is never reused: {obstacle}"
         else:
             yield "runs again if the environment changes, as hws cannot see which variables it reads"
-        if has_old_results:
-            yield (
-                "runs again where hws 0.1 stored its result, without watching what it read, "
-                "if it names a variable, looks for files, or could have read a file that is newer"
-            )
+        if any(map(workflow_results.is_version1, segments)):
+            yield workflow_results.VERSION_1_LIMIT

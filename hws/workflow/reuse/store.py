@@ -22,9 +22,10 @@ from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from hws.errors import InputError
+from hws.migrations import workflow_results
 from hws.support import digests, secrets
 from hws.support.json_files import write_json
 from hws.support.staging import written_whole
@@ -39,15 +40,19 @@ _HEADER = struct.Struct("<32sBQI")
 _LABEL_BYTES = 8
 #: A SHARED entry holds needs that several results have.
 RESULT, SHARED = 4, 5
-#: Entries of hws 0.1, which did not watch all that a program read. A REMEMBERED one is a file that a function read
-#: and may have kept. The REMEMBERING results after it depend on it.
-_UNWATCHED, _REMEMBERING, _REMEMBERED = 1, 2, 3
-#: A key, whether hws 0.1 stored the result, the number of its segment, and its offset there.
-Entry = tuple[bytes, bool, int, int]
 
-_ENTRY = struct.Struct(">32s?IQ")
+#: Of the index: a key, the number of its segment, and its offset there.
+_ENTRY = struct.Struct(">32sIQ")
 _NUMBER, _BOUNDS = struct.Struct(">Q"), struct.Struct(">QQ")
 _ENTRIES_A_BUCKET = 4
+
+
+class _Header(NamedTuple):
+    offset: int
+    key: bytes
+    kind: int
+    size: int
+    checksum: int
 
 
 def prepare(folder: Path, known: history.History) -> history.History:
@@ -80,18 +85,11 @@ def count_results(folder: Path, command: str) -> int:
     labels = set()
     for segment in (folder / "results").glob(f"*-{command}.segment"):
         with open(segment, "rb") as file:
-            for _, _, kind, size, _ in _headers(file):
-                if kind == RESULT:
-                    file.seek(size - _LABEL_BYTES, os.SEEK_CUR)
+            for header in _headers(file):
+                if header.kind == RESULT:
+                    file.seek(header.size - _LABEL_BYTES, os.SEEK_CUR)
                     labels.add(file.read(_LABEL_BYTES))
     return len(labels)
-
-
-def is_unwatched(segment: str) -> bool:
-    """Whether hws 0.1 wrote it."""
-    with open(segment, "rb") as file:
-        header = file.read(_HEADER.size)
-    return len(header) == _HEADER.size and _HEADER.unpack(header)[1] < RESULT
 
 
 def write_index(folder: Path, segments: list[str]) -> None:
@@ -122,17 +120,16 @@ class ResultStore:
             self.read_index = lambda size, offset: content[offset : offset + size]
         (self.buckets,) = _NUMBER.unpack(self.read_index(_NUMBER.size, 0))
 
-    def __contains__(self, key: bytes) -> bool:
-        return bool(self._entries(key))
-
-    def find(self, key: bytes) -> Iterator[tuple[Any, str | None]]:
-        """Newest first, as there are several if the files that they needed differed. One of hws 0.1 has its segment."""
-        for _, is_old, number, offset in reversed(self._entries(key)):
+    def find(self, key: bytes) -> Iterator[tuple[Any, str]]:
+        """Each with its segment. Newest first, as there are several if the files that they needed differed."""
+        for number, offset in reversed(self._places(key)):
             with open(self.segments[number], "rb", opener=files.open_unwatched) as file:
-                file.seek(offset)
-                _, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-                if (value := _unpack(key, file.read(size), checksum)) is not None:
-                    yield value, self.segments[number] if is_old else None
+                if (value := _value_at(file, offset)) is not None:
+                    yield value, self.segments[number]
+
+    def link(self, key: str) -> Any:
+        """The SHARED entry that has this key in hexadecimal, or None."""
+        return next((value for value, _ in self.find(bytes.fromhex(key))), None)
 
     def add(self, key: bytes, kind: int, value: Any, label: str = "") -> None:
         payload = pickle.dumps(value) + digests.of_bytes(label.encode())[:_LABEL_BYTES]
@@ -148,41 +145,49 @@ class ResultStore:
         except OSError as error:
             raise InputError(f"cannot write the checkpoint {self.path}: {error.strerror}") from None
 
-    def _entries(self, key: bytes) -> list[Entry]:
+    def _places(self, key: bytes) -> list[tuple[int, int]]:
         try:
             start, stop = _BOUNDS.unpack(self.read_index(_BOUNDS.size, _NUMBER.size * (1 + _bucket(key, self.buckets))))
-            return [entry for entry in _ENTRY.iter_unpack(self.read_index(stop - start, start)) if entry[0] == key]
+            entries = _ENTRY.iter_unpack(self.read_index(stop - start, start))
+            return [(number, offset) for found, number, offset in entries if found == key]
         except OSError:  # A run on another node has removed the file. The result is then made again.
             return []
 
 
 def _index_path(folder: Path, segments: list[str]) -> Path:
-    return folder / "results" / f"{digests.of_text(ascii(list(map(os.path.basename, segments))))}.index"
+    return folder / "results" / f"{digests.of_text(ascii([_ENTRY.format, *map(os.path.basename, segments)]))}.index"
 
 
-def _headers(file: BinaryIO) -> Iterator[tuple[int, bytes, int, int, int]]:
-    """Of the entries that are whole, each after its offset. Meanwhile the file stands at the entry's pickle."""
+def _headers(file: BinaryIO) -> Iterator[_Header]:
+    """Of the entries that are whole. Meanwhile the file stands at the entry's pickle."""
     offset, end = 0, os.fstat(file.fileno()).st_size
     while offset + _HEADER.size <= end:
         file.seek(offset)
-        key, kind, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
-        if not _UNWATCHED <= kind <= SHARED or offset + _HEADER.size + size > end:
+        header = _Header(offset, *_HEADER.unpack(file.read(_HEADER.size)))
+        offset += _HEADER.size + header.size
+        if not 0 < header.kind <= SHARED or offset > end:
             return
-        yield offset, key, kind, size, checksum
-        offset += _HEADER.size + size
+        yield header
 
 
-def _scan(number: int, segment: str) -> Iterator[Entry]:
-    remembered_files_hold = True
+def _value_at(file: BinaryIO, offset: int) -> Any:
+    """None if the entry is damaged."""
+    file.seek(offset)
+    key, _, size, checksum = _HEADER.unpack(file.read(_HEADER.size))
+    payload = file.read(size)
+    return pickle.loads(payload) if zlib.crc32(payload, zlib.crc32(key)) == checksum else None
+
+
+def _scan(number: int, segment: str) -> list[bytes]:
+    """Its entries for the index."""
+
+    def has_changed(header: _Header) -> bool:
+        path, digest = _value_at(file, header.offset) or ("", "damaged")
+        return files.digest(path) != digest
+
     with open(segment, "rb") as file:
-        for offset, key, kind, size, checksum in _headers(file):
-            if kind in (RESULT, SHARED):
-                yield key, False, number, offset
-            elif kind == _REMEMBERED and remembered_files_hold:
-                read = _unpack(key, file.read(size), checksum)
-                remembered_files_hold = read is not None and files.digest(read[0]) == read[1]
-            elif kind == _UNWATCHED or (kind == _REMEMBERING and remembered_files_hold):
-                yield key, True, number, offset
+        headers = workflow_results.without_stale(_headers(file), has_changed)
+        return [_ENTRY.pack(header.key, number, header.offset) for header in headers]
 
 
 def protect(*paths: Path) -> None:
@@ -192,12 +197,8 @@ def protect(*paths: Path) -> None:
             path.chmod(path.stat().st_mode & 0o700)
 
 
-def _unpack(key: bytes, payload: bytes, checksum: int) -> Any:
-    return pickle.loads(payload) if zlib.crc32(payload, zlib.crc32(key)) == checksum else None
-
-
 def _index_of(segments: list[str]) -> bytes:
-    packed = sorted(_ENTRY.pack(*entry) for number, segment in enumerate(segments) for entry in _scan(number, segment))
+    packed = sorted(entry for number, segment in enumerate(segments) for entry in _scan(number, segment))
     sizes = [0] * (1 + len(packed) // _ENTRIES_A_BUCKET)
     for entry in packed:
         sizes[_bucket(entry, len(sizes))] += len(entry)

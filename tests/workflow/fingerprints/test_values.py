@@ -6,7 +6,7 @@ import pytest
 
 import hws.workflow
 from hws.support import digests
-from hws.workflow.fingerprints.values import Digester, FunctionState
+from hws.workflow.fingerprints.values import Digester
 
 
 def fingerprint(source):
@@ -92,26 +92,27 @@ def test_a_public_class_keeps_its_first_digest_wherever_it_lives(monkeypatch, na
 
 
 @pytest.mark.parametrize(
-    ("source", "changes"),
+    ("source", "may_keep"),
     [
-        ("K = {'a': [1]}\ndef f(): return K['a']", False),
-        ("import re, numpy\nP, A = re.compile('a'), numpy.ones(3)\ndef f(): return P.match('a'), A.sum()", False),
-        ("K = {'a': [1]}\ndef f(): K['a'].append(2)", True),
-        ("def f():\n  global NEW\n  NEW = 1", True),
-        ("from decimal import Decimal\nK = Decimal(0)\ndef f():\n  global K\n  K = Decimal(2)", True),
-        ("import re\nK = [re.compile('a')]\ndef f(): K[0] = re.compile('b')", True),
-        ("K = 1.5\ndef f():\n  global K\n  K = float('1.5')", True),
-        ("class A: pass\na = A()\na.x, a.y = 1.5, 'y'\ndef f(z=0.5): return a.x", False),
-        ("def f(): f.kept = 1", True),
-        ("class A: pass\ndef f(): A.kept = 1", True),
-        ("class A: __slots__ = ('kept',)\na = A()\ndef f(): a.kept = 1", True),
-        ("import collections\nK = collections.defaultdict(list)\ndef f(): return K[1]", True),
-        ("import numpy\nA = numpy.ones(3)\ndef f(): A[1] = 2", True),
-        ("import numpy\nA = numpy.ones(10**5)\ndef f(): return A", True),
+        ("K = ('a', 1.5, None)\ndef f(row, z=0.5): return K", False),
+        ("import re, pathlib\nP, D = re.compile('a'), pathlib.Path('d')\ndef f(row): return P.match('a'), D", False),
+        ("import functools\nf = functools.partial(lambda row, k: k, k='a')", False),
+        ("def f(row):\n  n = 1\n  return [lambda: n]", False),
+        ("K = {'a': [1]}\ndef f(row): K['a'].append(2)", True),
+        ("K = ([],)\ndef f(row): return K", True),
+        ("keep = [].append\ndef f(row): keep(1)", True),
+        ("import functools\nf = functools.partial(lambda row, k: k, k=[])", True),
+        ("def f(row, *, kept={}): return kept", True),
+        ("K = 1.5\ndef f(row):\n  global K\n  K = 2", True),
+        ("def make(k):\n  def f(row):\n    nonlocal k\n    k = 2\n  return f\nf = make(0)", True),
+        ("def f(row): f.kept = 1", True),
+        ("def f(row): setattr(f, 'kept', 1)", True),
+        ("class A: kept = []\ndef f(row): return A", True),
+        ("class A:\n  def go(self, row): pass\nf = A().go", True),
+        ("import functools\ng = functools.cache(len)\ndef f(row): return g(row)", True),
+        ("import numpy\nA = numpy.ones(3)\ndef f(row): A[1] = 2", True),
     ],
 )
-def test_a_function_s_state_has_changed_if_it_may_have_kept_something(source, changes):
-    exec(compile(source, "/users/own.py", "exec"), namespace := {"__name__": "users_own"})
-    state = FunctionState(namespace["f"])
-    namespace["f"]()
-    assert state.has_changed() == changes
+def test_whether_a_function_has_anywhere_to_keep_something(source, may_keep):
+    found = fingerprint(source)
+    assert bool(found.remembers or found.assigned) == may_keep

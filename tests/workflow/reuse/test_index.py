@@ -20,6 +20,5 @@ def test_a_rank_finds_results_without_scanning_the_segments(tmp_path, monkeypatc
     monkeypatch.delattr(store, "_scan")
     results = store.ResultStore(tmp_path, store.list_segments(tmp_path))
     for number in range(500):
-        newest_first = [((number, rank), None) for rank in (number // 50, number // 50 - 1) if 0 <= rank < 8]
-        assert list(results.find(key_of(number))) == newest_first
-        assert (key_of(number) in results) == bool(newest_first)
+        newest_first = [(number, rank) for rank in (number // 50, number // 50 - 1) if 0 <= rank < 8]
+        assert [value for value, _ in results.find(key_of(number))] == newest_first

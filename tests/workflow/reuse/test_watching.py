@@ -256,7 +256,13 @@ def test_what_an_earlier_call_has_kept_counts(flow):
         def in_large_array(row):
             GRID[7] = GRID[7] or int(Path(f"cell{VERSION}.txt").read_text())
             return {"v": int(GRID[7])}
+        LATEST = 0
+        def assigns(row):
+            global LATEST
+            LATEST = LATEST or int(Path(f"table{VERSION}.txt").read_text())
+            return {"v": LATEST}
         programs = {
+            "assigns": assigns,
             "in_dict": in_dict,
             "same_dict": lambda row: in_dict(row),
             "in_object_forked": Model(),
