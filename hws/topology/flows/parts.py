@@ -37,7 +37,7 @@ def assemble(shares: Iterable[Share], columns: Sequence[str] | None = None) -> A
     pieces = [piece for piece in everything if len(piece)] or everything
     if any(map(len, pieces)) and all(map(_are_rows, pieces)):  # One side of a union may have columns and no rows.
         pieces = [it for it in everything if len(it) or batches.is_of_dicts(it)]
-    if pieces and all(map(_are_rows, pieces)):
+    if all(map(_are_rows, pieces)) and any(not isinstance(it, list) or any(it) for it in pieces):  # Not only `{}`.
         with suppress(Unfit):  # The dicts hold objects that no column can.
             return _table(pieces, max((share.hints for share in shares), key=lambda it: len(it.by_distance)))
     if not pieces:
@@ -50,7 +50,7 @@ def assemble(shares: Iterable[Share], columns: Sequence[str] | None = None) -> A
 def _are_rows(piece: Any) -> bool:
     if not isinstance(piece, list):
         return bool(batches.column_names(piece))
-    return set(map(type, piece)) == {dict} and set(map(type, set().union(*piece))) == {str}
+    return set(map(type, piece)) == {dict} and set(map(type, set().union(*piece))) <= {str}
 
 
 def _table(pieces: list[Any], hints: Hints) -> Any:
