@@ -6,6 +6,8 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.filter import HOOKS, INPUT_HOOKS, Filter
+from hws.io.writing.sender import sender_for
+from hws.io.writing.writer import FileWriter
 from hws.support import references, signatures, user_code
 from hws.support.copying import own_copy
 from hws.topology.blame import blame
@@ -34,6 +36,8 @@ def construct(use: Use, **context: Any) -> Any:
             if not isinstance(getattr(use.cls, name, None), property):
                 object.__setattr__(made, name, value)
         made.__init__(**own_copy(use.options, is_only_user=context.get("instances", 1) == 1))
+        if isinstance(made, FileWriter):
+            made = sender_for(made, **context)
         check_instance(made)
         if isinstance(made, Filter):
             made._hws_check()

@@ -6,6 +6,7 @@ from typing import Any
 from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter
 from hws.io import formats
+from hws.io.writing.writer import FileWriter
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
 from hws.streams import encoders, routes
 from hws.support import references, signatures, user_code
@@ -39,7 +40,7 @@ def find_class(kind: str, use: Any) -> type:
         found = built_in.get(found) or _installed(kind, found)
     if isinstance(found, str):
         found = references.load_reference(found)
-    if not (isinstance(found, type) and issubclass(found, base)):
+    if not (isinstance(found, type) and issubclass(found, (base, FileWriter) if kind == "writer" else base)):
         raise InputError(f"{use!r} is not a subclass of hws.{base.__name__}")
     return found
 

@@ -20,6 +20,7 @@ from hws.filter import Filter
 from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
 from hws.io.writing.hints import Hints
+from hws.io.writing.sender import sender_for
 from hws.keys import comparable, hash_key
 from hws.parts import Route, Sender
 from hws.support import returns, signatures, staging
@@ -250,11 +251,11 @@ class Saver(Sender):
         if path:
             self.options = {**save.options, "path": path}
             self.format = self.options.pop("use", None) or _format(path)
-            writer_class = find_class("writer", self.format)
-            self.accepted = signatures.signature(writer_class).parameters
+            self.writer_class = find_class("writer", self.format)
+            self.accepted = signatures.signature(self.writer_class).parameters
             if option := next((name for name in self.options if name not in self.accepted), None):
                 raise ValueError(f'{path}: its writer takes no "{option}"; {suggest(option, self.accepted)}')
-            self.writer = writer_class(**self.options)
+            self.writer = sender_for(self.writer_class(**self.options))
 
     def files(self) -> Any:
         return self.writer.files()
@@ -266,7 +267,7 @@ class Saver(Sender):
         shape = TableShape(self.spool, self.run.known_columns(self.save.relation))
         if self.save.path:
             if shape.is_empty and shape.columns and "columns" in self.accepted:
-                self.writer = type(self.writer)(**{"columns": shape.columns, **self.options})
+                self.writer = sender_for(self.writer_class(**{"columns": shape.columns, **self.options}))
             self.writer.start()
             for rows in shape.chunks(as_table=self.format != "jsonl"):
                 self.writer.send_records(rows)
