@@ -89,7 +89,7 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     with _refusing_misfits():
         for field in (field for schema in others for field in schema):
             found[field.name] = types.common(field.name, found.get(field.name, field.type), field.type)
-    return pa.schema(found)
+    return pa.schema(batches.with_fields(found))
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
