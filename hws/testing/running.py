@@ -10,6 +10,7 @@ from typing import Any
 
 from hws.errors import JobError, TopologyError
 from hws.filter import Filter
+from hws.io.writing.writer import FileWriter
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender
 from hws.scheduler.job import REFUSED, Job
 from hws.scheduler.plan.file_ends import Relay
@@ -108,9 +109,9 @@ def run_part(part: type, records: Iterable[Any] = (), *, consumers: int = 2, **o
     stack = {key: [use] for base, key in stacks.items() if issubclass(part, base)}
     reader = use if issubclass(part, Deliverer) else _reader_of(records)
     topology.read(reader, "consumer", **stack)
-    if issubclass(part, Sender):
+    if is_writer := issubclass(part, Sender | FileWriter):
         topology.write("consumer", use)
-    return run_topology(topology, outputs=[] if issubclass(part, Sender) else ["consumer"]).outputs.get("consumer", [])
+    return run_topology(topology, outputs=[] if is_writer else ["consumer"]).outputs.get("consumer", [])
 
 
 def _run_route(route: dict[str, Any], records: Iterable[Any], consumers: int) -> list[list[Any]]:

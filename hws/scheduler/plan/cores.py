@@ -26,9 +26,6 @@ _SPIN_SECONDS = 0.0002
 #: The files with a cgroup's CPU quota and period, in versions 2 and 1.
 _QUOTAS = (("/sys/fs/cgroup/cpu.max",), ("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "/sys/fs/cgroup/cpu/cpu.cfs_period_us"))
 
-#: Those of all the job's ranks on this node.
-_node_cores: set[int] = set()
-
 
 def usable_cores() -> frozenset[int]:
     """Follows the binding that Slurm or mpiexec made."""
@@ -44,16 +41,6 @@ def allowed_cores() -> int:
             if quota > 0:
                 count = min(count, max(1, round(quota / period)))
     return count
-
-
-@contextmanager
-def whole_node() -> Iterator[int]:
-    """Threads that are started inside may use the cores of all the job's ranks on the node. Gives their number."""
-    with ExitStack() as undo:
-        if sys.platform == "linux":
-            undo.callback(os.sched_setaffinity, 0, usable_cores())
-            os.sched_setaffinity(0, usable_cores() | _node_cores)
-        yield allowed_cores()
 
 
 @contextmanager
@@ -96,8 +83,6 @@ class Cores:
         self.asked = {name: int(value) for name in _POOLS if (value := os.environ.get(name, "")).isdecimal()}
         #: By rank, for those on this node.
         self.bindings = link.gather_on_node(usable_cores())
-        _node_cores.clear()
-        _node_cores.update(*self.bindings.values())
         self.share = self._share(link.rank)
         link.spin = _SPIN_SECONDS if self.share >= 1 else 0.0
         self._limit(self.share)

@@ -62,7 +62,7 @@ def can_share_copy(stream: StreamSpec) -> bool:
     if getattr(stream.write.cls, "takes_any_order", False):
         return True
     with suppress(TopologyError):  # The scan of the writer reports it.
-        return issubclass(stream.write.cls, FileWriter) and construct(stream.write).strategy.gains_from_instances
+        return issubclass(stream.write.cls, FileWriter) and construct(stream.write).gains_from_instances
     return False
 
 
