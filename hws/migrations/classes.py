@@ -4,6 +4,8 @@
 """
 
 ADDRESSES = {
+    "files.Fingerprint": "hws.io.writing.live:Fingerprint",
+    "files.Progress": "hws.migrations.writing:LivePosition",
     "tables.IntegerCounts": "hws.filters.tables.version2:IntegerCounts",
     "tables.RunningTotals": "hws.filters.tables.version2:RunningTotals",
     "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",

@@ -8,14 +8,15 @@ import pytest
 import hws
 from hws import batches
 from hws.io.formats import READERS, WRITERS, format_of
+from hws.io.writing.sender import sender_for
 
 
-def build(table, path, instance=0, instances=1, use=None, limits=None, **options):
+def build(table, path, instance=0, instances=1, use=None, limits=None, upstream=None, **options):
     kind = pkgutil.resolve_name(table[use or format_of(path)])
     part = kind.__new__(kind)
     vars(part).update(instance=instance, instances=instances, **(limits or {}))
     part.__init__(path=path, **options)
-    return part
+    return part if table is READERS else sender_for(part, instance=instance, instances=instances, upstream=upstream)
 
 
 class Files:

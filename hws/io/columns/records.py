@@ -82,6 +82,11 @@ def has_names(rows: Any) -> bool:
     return isinstance(named(rows[0]), dict) if isinstance(rows, list) else bool(batches.column_names(rows))
 
 
+def names_of(rows: Any) -> list[str]:
+    """Of the columns, if they have any."""
+    return list(columns_of(rows, None)) if has_names(rows) else []
+
+
 def columns_of(rows: Any, names: Sequence[str] | None) -> dict[str, Any]:
     """Each column as a list, a NumPy array or an Arrow array.
 

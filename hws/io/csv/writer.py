@@ -36,7 +36,6 @@ class PreparedCsv(NamedTuple):
 class CsvWriter(TextWriter, ColumnFormat):
     """Writes rows as CSV, with a header if they have names."""
 
-    columns: Sequence[str] | None = None
     delimiter: Any = None
     header: bool | None = None
     spreadsheet: bool | None = None
@@ -45,11 +44,16 @@ class CsvWriter(TextWriter, ColumnFormat):
     prepares = True
     tabled_dicts = "cells"
     part_extension = ".csv"
-    progress_names: ClassVar[Sequence[str]] = ("_names_if_empty", "_marked_value", "_first_dicts")
+    progress_names: ClassVar[Sequence[str]] = (
+        "_names",
+        "_has_header",
+        "_names_if_empty",
+        "_marked_value",
+        "_first_dicts",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.expect_names(self, "columns")
         options.expect(self, bool, "true or false", "header", "spreadsheet")
         self.delimiter = self.delimiter or self.usual_delimiter
         options.expect_characters(self.delimiter, '"')
@@ -67,15 +71,15 @@ class CsvWriter(TextWriter, ColumnFormat):
     def prepare(self, rows: Any) -> PreparedRows | None:
         """A producer's first dicts may be among those that make the header."""
         if self._dicts_sent_as_they_are < _HEADER_ROWS and self._may_add_fields(rows):
-            self._dicts_sent_as_they_are += len(rows) - (rows.count({}) if isinstance(rows, list) else 0)
+            self._dicts_sent_as_they_are += len(rows)
             return None
         return super().prepare(rows)
 
     def write(self, rows: Any) -> None:
-        may_wait = self._names is None and not (self.is_live or self.output.is_direct)
+        may_wait = self._names is None and not (self.live or self.output.is_direct)
         if may_wait and self._may_add_fields(rows):
-            self._first_dicts += (dicts := rows if isinstance(rows, list) else batches.rows(rows))
-            if any(dicts) and len(self._first_dicts) - self._first_dicts.count({}) >= _HEADER_ROWS:
+            self._first_dicts += rows if isinstance(rows, list) else batches.rows(rows)
+            if len(self._first_dicts) >= _HEADER_ROWS:
                 self._write_first_dicts()
         else:
             self._write_first_dicts()
@@ -126,13 +130,6 @@ class CsvWriter(TextWriter, ColumnFormat):
 
     def match_parts(self, schemas: Sequence[list[str]]) -> None:
         self._names_if_empty = schemas[0]
-
-    def format_state(self) -> Any:
-        return super().format_state(), self._names, self._has_header
-
-    def restore_format_state(self, state: Any) -> None:
-        encoder_state, self._names, self._has_header = state
-        super().restore_format_state(encoder_state)
 
     @property
     def _marks_formulas(self) -> bool:

@@ -16,13 +16,13 @@ from typing import Any, ClassVar
 from hws.errors import suggest
 from hws.io.columns.arrays import grown
 from hws.io.columns.records import Unfit
-from hws.io.files import sources, urls
+from hws.io.files import urls
 from hws.io.grids import pieces
 from hws.io.grids.cutting import is_count
 from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
 from hws.io.grids.spool import Contents, Slabs, Spool, as_dataset, warn_of_unknown
-from hws.io.writing.output import reporting
-from hws.parts import Sender
+from hws.io.writing.output import ReportingSender
+from hws.io.writing.writer import one_path
 from hws.support import staging
 from hws.support.spill import scratch_folder
 
@@ -35,7 +35,7 @@ BLOCK_BYTES = 64 << 20
 
 
 @dataclass(eq=False)
-class GridWriter(Sender):
+class GridWriter(ReportingSender):
     """A format says how to `build` its output from a mosaic, and how to `publish` that."""
 
     path: str
@@ -57,9 +57,7 @@ class GridWriter(Sender):
     codec = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.path, list | tuple):
-            raise ValueError("a writer takes one `path`, not a list")
-        self.path = sources.entries(self.path)[0].rstrip("/")
+        self.path = one_path(self.path).rstrip("/")
         if "{instance}" in self.path or "{part}" in self.path:
             raise ValueError('all instances write one output, so `path` takes neither "{instance}" nor "{part}"')
         if self.gaps not in ("refuse", "allow"):
@@ -137,43 +135,35 @@ class GridWriter(Sender):
             staging.sweep(os.path.dirname(self._prefix))
 
     def send(self, record: Any) -> None:
-        with reporting(self.path):
-            if not pieces.is_piece(record):
-                raise Unfit(
-                    f"it takes xarray Datasets and DataArrays, not {record!r:.80}; write rows as .parquet or .h5"
-                )
-            dataset, place = as_dataset(record)
-            if isinstance(self.chunks, Mapping) and not (self.instance or self.spool.contents.pieces):
-                warn_of_unknown(f"{self.path}: `chunks`", self.chunks, dataset)
-            self.spool.add(dataset, place)
+        if not pieces.is_piece(record):
+            raise Unfit(f"it takes xarray Datasets and DataArrays, not {record!r:.80}; write rows as .parquet or .h5")
+        dataset, place = as_dataset(record)
+        if isinstance(self.chunks, Mapping) and not (self.instance or self.spool.contents.pieces):
+            warn_of_unknown(f"{self.path}: `chunks`", self.chunks, dataset)
+        self.spool.add(dataset, place)
 
     def save_state(self) -> Contents:
-        with reporting(self.path):
-            if not self.spool.contents.folder.endswith(_KEPT):
-                self.spool.move_to(f"{self._prefix}{os.urandom(6).hex()}{_KEPT}")
-            self.spool.sync()
+        if not self.spool.contents.folder.endswith(_KEPT):
+            self.spool.move_to(f"{self._prefix}{os.urandom(6).hex()}{_KEPT}")
+        self.spool.sync()
         return self.spool.contents
 
     def restore_state(self, state: Contents) -> None:
-        with reporting(self.path):
-            self._spool = Spool(state, self.codec, bool(self.chunks))
+        self._spool = Spool(state, self.codec, bool(self.chunks))
 
     def written_schema(self) -> Contents:
-        with reporting(self.path):
-            return self.spool.contents
+        return self.spool.contents
 
     def settle(self, schemas: Sequence[Contents]) -> None:
         spools = sorted(schemas, key=lambda spool: spool.instance)
-        with reporting(self.path):
-            slabs = Slabs({spool.instance: spool.folder for spool in spools}, self.codec)
-            mosaic = Mosaic(spools, lambda one, other: slabs.has_values(one, slabs.read_whole(other)))
-            mosaic.prepare_for_writing(allows_gaps=self.gaps == "allow")
-            self.build(mosaic, slabs, spools[0].folder)
+        slabs = Slabs({spool.instance: spool.folder for spool in spools}, self.codec)
+        mosaic = Mosaic(spools, lambda one, other: slabs.has_values(one, slabs.read_whole(other)))
+        mosaic.prepare_for_writing(allows_gaps=self.gaps == "allow")
+        self.build(mosaic, slabs, spools[0].folder)
 
     def commit(self) -> None:
         if self.instance == 0:
-            with reporting(self.path):
-                self.publish()
+            self.publish()
         self._remove_spool_unless_kept()
 
     def clean_up(self) -> None:

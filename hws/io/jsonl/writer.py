@@ -18,8 +18,6 @@ class JsonlWriter(TextWriter):
     part_extension = ".jsonl"
 
     def write(self, rows: Any) -> None:
-        if batches.is_table(rows) and batches.has_no_fields(rows):
-            rows = batches.rows(rows)
         if len(rows) >= self.least_batch_rows and (batches.is_table(rows) or _has_plain_fields(rows)):
             self._write_batch(rows)
             return

@@ -8,34 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from hws import batches
-from hws.io import options
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, widening
 from hws.io.writing.format import ColumnFormat
-from hws.io.writing.writer import FileWriter
 
 #: The name that the values of a plain array have among hints.
 PLAIN = "column0"
 
 
-@dataclass(eq=False, kw_only=True)
-class ArrayWriter(FileWriter, ColumnFormat):
-    #: Names for the items of tuples.
-    columns: Sequence[str] | None = None
-
+class ArrayWriter(ColumnFormat):
     held_bytes = 1 << 20
     changes_types = True
     progress_names: ClassVar[Sequence[str]] = ("_held", "_held_bytes", "_empty", "_schema", "_extremes")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.expect_names(self, "columns")
         self._held: list[np.ndarray] = []
         self._held_bytes = 0
         #: Arrays without rows: of the type for a file that gets none, and of the type of all that were appended.

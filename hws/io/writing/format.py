@@ -1,77 +1,43 @@
-"""What a file format gives in order to be written: the bytes of one file, and nothing about where or when it shows."""
+"""What hws's own formats offer beyond a `FileWriter`: columns that parts agree on, and work that producers share."""
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from hws import batches
-from hws.io.columns.records import refuse_dataset
-from hws.io.files import urls
+from hws.io import options
+from hws.io.columns import records
 from hws.io.writing.hints import Hints
-from hws.io.writing.output import Output, reporting
-from hws.parts import Sender
+from hws.io.writing.output import reporting
+from hws.io.writing.writer import FileWriter
 
 
-@dataclass(eq=False)
-class WriterFormat(Sender):
-    """The options and the hooks of a `FileWriter`. Most formats need only `open`, `write` and `close`."""
+class HintedFormat(FileWriter):
+    progress_names: ClassVar[Sequence[str]] = ()
+    #: In a job, whoever feeds the writer puts the `upstream` of a `Sender` here.
+    hints: Callable[[], Hints] = Hints
 
-    path: str
-    _: KW_ONLY
-    index: str | int | None = None
-    storage: urls.Storage = None
-    #: Whether the output shows as it is written. By default it does if the stream is endless or the files roll.
-    live: bool | None = None
-    roll_bytes: int | None = None
-    roll_seconds: float | None = None
-    partition_by: str | Sequence[str] | None = None
 
-    #: The file to write. Whoever wants another kind of file sets it before `start()`.
-    output: Output = field(init=False, repr=False)
-    #: The attributes that this class changes while it writes. A format goes on in place after a resume
-    #: only if each of its classes has such a list, be it empty.
-    progress_names: ClassVar[Sequence[str]] = ("written",)
-    #: The extension of the files in partitions. None if the format cannot be partitioned.
-    part_extension: ClassVar[str | None] = None
-    #: True if the file can be read while it grows. The format then counts its bytes in `written`, before compression.
-    is_text = False
-    written = 0
+@dataclass(eq=False, kw_only=True)
+class ColumnFormat(HintedFormat):
+    """A format whose files have columns even without rows. Its parts must agree on them."""
+
+    #: Names for the items of tuples, or all columns in order.
+    columns: Sequence[str] | None = None
+
+    progress_names: ClassVar[Sequence[str]] = ()
+    #: True if `part_schema` and `match_parts` may change a file that has rows. It is closed only after them.
+    changes_types = False
     #: When dicts make the same file if they come as one table, with nulls for the keys that they lack: "all", or
     #: "cells" if each value must keep its text. A reader that leads straight here then need not make them.
     tabled_dicts: ClassVar[str | None] = None
-    #: True if the output shows as it is written, so that no rows may be held back.
-    is_live = False
 
-    def open(self) -> None:
-        """Begins the file, by a method of `output`. It is called again on a resume."""
-
-    def write(self, rows: Any) -> None:
-        """Takes a list of records that is not empty, or a batch."""
-        raise NotImplementedError
-
-    def close(self) -> None:
-        """Ends the file."""
-
-    def abandon(self) -> None:
-        """Lets go of the file, in whatever state it is."""
-
-    def format_state(self) -> Any:
-        """What a resume needs that is no plain attribute. A live text file keeps this alone."""
-
-    def restore_format_state(self, state: Any) -> None:
-        """Is called after `open`."""
-
-
-class ColumnFormat(WriterFormat):
-    """A second base class, for a format whose files have columns even without rows. Its parts must agree on them."""
-
-    progress_names: ClassVar[Sequence[str]] = ()
-    columns: Sequence[str] | None
-    #: True if `part_schema` and `match_parts` may change a file that has rows. It is closed only after them.
-    changes_types = False
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        options.expect_names(self, "columns")
 
     def part_schema(self) -> Any:
         """After the last of some rows, and again once all hints are known: the columns, in a form for pickle."""
@@ -81,10 +47,6 @@ class ColumnFormat(WriterFormat):
 
     def note_partition(self, values: Mapping[str, Any]) -> None:
         """Before `open`: the values that the file's folders name."""
-
-    def hints(self) -> Hints:
-        """For the format to call."""
-        return self.upstream() if self.upstream else Hints()
 
 
 @dataclass
@@ -113,21 +75,23 @@ class PreparedRows:
         return PreparedRows, (self.rows, pickle.PickleBuffer(self.data), self.details, self.schema)
 
 
-class PreparingFormat(WriterFormat):
-    """A second base class, for a format whose producers can do most of the work."""
+class PreparingFormat(HintedFormat):
+    """A format whose producers can do most of the work, each in a writer of its own that is never opened."""
 
     progress_names: ClassVar[Sequence[str]] = ()
-    #: False if this writer's options rule it out. It is read when the writer is built.
+    #: False if this writer's options rule it out.
     prepares = True
     #: How many bytes of rows are best prepared at a time.
     prepared_bytes = 0
+    #: True if the file can be read while it grows. The format then counts its bytes in `written`, before compression.
+    is_text = False
 
     def can_prepare(self, rows: Any) -> bool:
         """Whether rows of this kind are worth gathering for `prepare`."""
         return True
 
     def prepare(self, rows: Any) -> PreparedRows | None:
-        """On a producer's rank, in a writer that is never opened. None sends the rows as they are."""
+        """None sends the rows as they are."""
         raise NotImplementedError
 
     def write_prepared(self, prepared: PreparedRows) -> None:
@@ -136,11 +100,19 @@ class PreparingFormat(WriterFormat):
 
     def prepared(self, rows: Any) -> PreparedRows | None:
         with reporting(self.output.path):
-            return self.prepare(checked_rows(self, rows)) if len(rows) and self.can_prepare(rows) else None
+            rows = checked_rows(self, rows)
+            return self.prepare(rows) if len(rows) and not are_empty_dicts(rows) and self.can_prepare(rows) else None
 
 
-def checked_rows(writer: WriterFormat, rows: Any) -> Any:
+def checked_rows(writer: FileWriter, rows: Any) -> Any:
     """As the format is to get them. Text spells NumPy's float32 otherwise than one of a column, so it gets records."""
     if isinstance(rows, list) and rows:
-        refuse_dataset(rows[0])
-    return batches.rows(rows) if writer.is_text and len(rows) and batches.has_numpy_float32(rows) else rows
+        records.refuse_dataset(rows[0])
+    if not (batches.is_table(rows) and len(rows)):
+        return rows
+    is_text = isinstance(writer, PreparingFormat) and writer.is_text
+    return batches.rows(rows) if batches.has_no_fields(rows) or (is_text and batches.has_numpy_float32(rows)) else rows
+
+
+def are_empty_dicts(rows: Any) -> bool:
+    return isinstance(rows, list) and all(isinstance(row, dict) and not row for row in rows)

@@ -31,7 +31,7 @@ from hws.support import secrets, stored_names
 
 #: A resume checks at least this much of a file's end. The rest is checked once, when the file is closed.
 TAIL_BYTES = 32 << 20
-_PAGE_BYTES = 256 << 10
+PAGE_BYTES = 256 << 10
 _HELD_PAGES = 16
 #: An entry of an undo log is a page's number, and then its bytes.
 _NUMBER = struct.Struct("<Q")
@@ -73,19 +73,12 @@ class Mark(NamedTuple):
     checksums: Sequence[int]
     first_page: int = 0
 
-    @property
-    def is_paged(self) -> bool:
-        """False for the marks of most files of 0.2.0, whose fields are those of `KeptFile._copy_unpaged`."""
-        return isinstance(self.undo_log, str)
-
     def tail(self) -> Mark:
         first = max(0, len(self.checksums) - TAIL_BYTES // self.page_bytes - 1)
         return self._replace(checksums=list(self.checksums[first:]), first_page=first)
 
     def check(self, folder: Path) -> None:
         """Changes nothing, since the folder may still be another run's."""
-        if not self.is_paged:
-            return
         try:
             with open(folder / self.name, "rb") as file:
                 file.seek(self.first_page * self.page_bytes)
@@ -126,7 +119,7 @@ class KeptFile:
         self.closed = self._is_hidden = self._is_resumed = False
         self._checkpoint, self._hidden_file = checkpoint, hidden_file
         self._file: io.FileIO | None = None
-        self._page_bytes = _PAGE_BYTES
+        self._page_bytes = PAGE_BYTES
         self.size = self._position = 0
         self._checksums = array("I")
         #: The pages that have changed since they were last on disk.
@@ -195,9 +188,6 @@ class KeptFile:
     def go_on(self, stored_mark: Sequence[Any]) -> None:
         """What the format's `open` has written is dropped."""
         mark, folder = Mark(*stored_mark), self._checkpoint.folder
-        if not mark.is_paged:
-            self._copy_unpaged(*stored_mark)
-            return
         self.abandon()
         self._file, self._held, self.path = None, {}, folder / mark.name
         self.closed, self._is_hidden, self._is_resumed = False, False, True
@@ -227,17 +217,6 @@ class KeptFile:
         self.closed = True
         if self._file:
             self._file.close()
-
-    def _copy_unpaged(self, name: str, size: int, checksum: int, _start: int, _checksum: int, head_size: int) -> None:
-        """Such a file was only appended to. One checksum covers all but a head, which is written again at the end."""
-        path, found, self._position = self._checkpoint.folder / name, 0, 0
-        with writing(path), open(path, "rb") as earlier:
-            self.write(earlier.read(head_size))
-            while data := earlier.read(min(self._page_bytes, size - self._position)):
-                self.write(data)
-                found = crc32(data, found)
-        if (self._position, found) != (size, checksum):
-            raise damaged(path)
 
     @contextmanager
     def _changing(self) -> Iterator[io.FileIO]:

@@ -6,6 +6,7 @@ every checkpoint, and a resume removes those that came later.
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 import os
@@ -21,9 +22,11 @@ from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io.files import compression, urls
-from hws.io.writing.format import ColumnFormat, WriterFormat
+from hws.io.writing.format import ColumnFormat
 from hws.io.writing.output import Output, names_in_folder, notify
-from hws.io.writing.strategy import OutputStrategy
+from hws.io.writing.strategy import OutputStrategy, PlainOutput
+from hws.io.writing.text_writer import TextWriter
+from hws.io.writing.writer import FileWriter
 from hws.support import digests
 
 _USUAL_ROLL_SECONDS = 60
@@ -70,33 +73,22 @@ def _look_at(output: Output) -> tuple[int | None, str]:
     return status.st_size, str(status.st_mtime_ns)
 
 
-class LivePosition(NamedTuple):
-    """What a checkpoint keeps of a live output."""
-
-    #: The number of the file that is next or half written.
-    number: int
-    #: Of a half-written file: its size on disk and before compression, and the `format_state()` of its writer.
-    size: int | None = None
-    weight: int = 0
-    memory: Any = None
-    #: The fingerprints of the files so far, by number. Version 1 kept none.
-    fingerprints: dict[int, Fingerprint] | None = None
-
-
 class LiveOutput(OutputStrategy):
-    def __init__(self, writer: WriterFormat) -> None:
-        super().__init__(writer)
-        self._grows_in_place = writer.is_text and not urls.is_url(writer.path)
+    def __init__(self, writer: FileWriter, **context: Any) -> None:
+        super().__init__(writer, **context)
+        self._grows_in_place = isinstance(writer, TextWriter) and not urls.is_url(writer.path)
         self._roll_bytes, self._roll_seconds = writer.roll_bytes, writer.roll_seconds
         if not (self._roll_bytes or self._roll_seconds) and ("{part}" in writer.path or not self._grows_in_place):
             self._roll_seconds = _USUAL_ROLL_SECONDS
         self._seconds_unshown = _MEMBER_SECONDS if compression.is_compressed(writer.path) else 0.0
-        self._series = self._series_of(writer.instance)
-        #: The writer of the current file, and the number of that file, or of the next if none is open.
-        self._file: WriterFormat | None = None
+        self.series = self._series_of(self.instance)
+        #: The current file, and its number, or that of the next if none is open.
+        self._file: PlainOutput | None = None
         self._number = 0
-        #: The rows that the current file got in this run, when `roll_seconds` ends it, and when it may next grow.
-        self._rows, self._ends_at, self._shows_at = 0, math.inf, 0.0
+        #: The rows that the current file got in this run, and their bytes in memory.
+        self._rows = self._row_bytes = 0
+        #: When `roll_seconds` ends the current file, and when it may next grow.
+        self._ends_at, self._shows_at = math.inf, 0.0
         self._ended: dict[int, Fingerprint] = {}
         #: The columns of the last file that had rows.
         self._schema: Any = None
@@ -106,55 +98,31 @@ class LiveOutput(OutputStrategy):
 
     def files(self) -> list[str]:
         """The files that all instances write first, and those that they will move away."""
-        current = list(map(self._series_of, range(1 if self._writer.gather else self._writer.instances)))
+        current = list(map(self._series_of, range(1 if self.gather else self.instances)))
         for series in current:
             series.output(0).check()
         return [it.output(number).path for it in (*current, *self._stale_series()) for number in {0, *it.numbers()}]
 
     def start(self) -> None:
-        if not self._writer.resuming:
-            self._series.set_aside()
+        if not self.resuming:
+            self.series.set_aside()
             self._set_aside_stale_series()
             if self._grows_in_place:
                 self._begin()
         if self._roll_seconds or self._seconds_unshown:
             threading.Thread(target=self._watch, daemon=True).start()
 
-    def send_batch(self, rows: Any) -> None:
-        self._has_had_rows |= len(rows) > 0
-        with self._locked():
-            self._roll_if_due()
-            done = 0
-            while done < len(rows):
-                file = self._file or self._begin()
-                self._schedule_end()
-                share = rows[done : done + self._rows_that_fit(file)] if self._roll_bytes else rows
-                file.send_batch(share)
-                done, self._rows = done + len(share), self._rows + len(share)
-                if self._roll_bytes and not file.is_text:
-                    file.written += len(pickle.dumps(share)) if isinstance(share, list) else share.nbytes
-                self._roll_if_due()
-
     def flush(self) -> None:
         with self._locked():
             self._show()
 
     def finish(self) -> None:
-        has_columns = isinstance(self._writer, ColumnFormat)
-        self.awaits_schemas = has_columns and bool(self._writer.upstream) and not self._has_had_rows
-        if not self.awaits_schemas:
-            self.settle([])
+        self._awaits_schemas = isinstance(self.writer, ColumnFormat) and bool(self.upstream) and not self._has_had_rows
+        if not self._awaits_schemas:
+            self._close([])
 
     def written_schema(self) -> Any:
         return self._schema
-
-    def settle(self, schemas: Sequence[Any]) -> None:
-        """A file without rows takes the `schemas` of the other instances."""
-        self._stopped.set()
-        with self._locked():
-            if not (self._file or self._number):
-                self._begin()
-            self._end(schemas)
 
     def discard(self) -> None:
         self._stopped.set()
@@ -163,50 +131,75 @@ class LiveOutput(OutputStrategy):
             if file:
                 file.discard()
 
-    def save_state(self) -> LivePosition:
+    def save_state(self) -> dict[str, Any]:
         with self._locked():
-            if not ((file := self._file) and isinstance(file.output, GrowingOutput)):
+            fingerprints, half_written = {}, None
+            if self._file and isinstance(output := self._file.writer.output, GrowingOutput):
+                half_written = output.sync(), self._file.save_state()
+                fingerprints[self._number] = _fingerprint_of(output)
+            else:
                 self._end()
-                return LivePosition(self._number, fingerprints=dict(self._ended))
-            size = file.output.sync()
-            so_far = {**self._ended, self._number: _fingerprint_of(file.output)}
-            return LivePosition(self._number, size, file.written, file.format_state(), so_far)
+            return {
+                "number": self._number,
+                "half_written": half_written,
+                "fingerprints": {number: tuple(it) for number, it in (self._ended | fingerprints).items()},
+                "empty_dicts": dataclasses.asdict(self._empty_dicts),
+            }
 
-    def restore_state(self, saved: LivePosition) -> None:
-        self._number = saved.number
-        output, present = self._series.output(saved.number), self._series.numbers()
-        known = saved.fingerprints or {}
-        if saved.size and (not output.exists() or os.path.getsize(output.target) < saved.size):
-            raise InputError(f"{output}: it had {saved.size} bytes at the checkpoint, and is shorter or gone")
+    def restore_state(self, state: dict[str, Any]) -> None:
+        self._number = current = state["number"]
+        vars(self._empty_dicts).update(state["empty_dicts"])
+        size, file_state = state["half_written"] or (0, None)
+        known = {number: Fingerprint(*it) for number, it in state["fingerprints"].items()}
+        output, present = self.series.output(current), self.series.numbers()
+        if size and (not output.exists() or os.path.getsize(output.target) < size):
+            raise InputError(f"{output}: it had {size} bytes at the checkpoint, and is shorter or gone")
         self._refuse_rewritten(known, set(present))
-        self._ended = {number: known[number] for number in present if number < saved.number and number in known}
+        self._ended = {number: known[number] for number in present if number < current and number in known}
         self._set_aside_stale_series()
         for number in present:
-            if number > saved.number or (number == saved.number and not saved.size):
-                self._series.output(number).remove()
-        if saved.size is None:
-            return
-        checksum = 0
-        if saved.size:
-            os.truncate(output.target, saved.size)
-            checksum = (known.get(saved.number) or _fingerprint_of(output)).checksum or 0
+            if number > current or (number == current and not size):
+                self.series.output(number).remove()
+        if file_state:
+            with self._locked():
+                self._begin(known[current].checksum or 0).restore_state(file_state)
+                if size:
+                    os.truncate(output.target, size)
+                    self._schedule_end()
+
+    def _take(self, rows: Any) -> None:
+        self._has_had_rows |= len(rows) > 0
         with self._locked():
-            file = self._begin(checksum)
-            file.restore_format_state(saved.memory)
-            file.written = saved.weight
-            if saved.size:
+            self._roll_if_due()
+            done = 0
+            while done < len(rows):
+                file = self._file or self._begin()
                 self._schedule_end()
+                share = rows[done : done + self._rows_that_fit()] if self._roll_bytes else rows
+                file.send_batch(share)
+                done, self._rows = done + len(share), self._rows + len(share)
+                if self._roll_bytes and not isinstance(self.writer, TextWriter):
+                    self._row_bytes += len(pickle.dumps(share)) if isinstance(share, list) else share.nbytes
+                self._roll_if_due()
+
+    def _close(self, schemas: Sequence[Any]) -> None:
+        """A file without rows takes the `schemas` of the other instances."""
+        self._stopped.set()
+        with self._locked():
+            if not (self._file or self._number):
+                self._begin()
+            self._end(schemas)
 
     def _refuse_rewritten(self, known: dict[int, Fingerprint], present: set[int]) -> None:
         """A file that has ended may be gone, if whoever reads the output took it and no other run did."""
         for number, fingerprint in known.items():
-            output = self._series.output(number)
+            output = self.series.output(number)
             if number == self._number:
                 is_ours = not fingerprint.size or fingerprint.is_start_of(output)
             elif number in present:
                 is_ours = _look_at(output)[0] == fingerprint.size and fingerprint.is_start_of(output)
             else:
-                is_ours = not any(map(fingerprint.is_untouched, self._series.set_aside_as(number)))
+                is_ours = not any(map(fingerprint.is_untouched, self.series.set_aside_as(number)))
             if not is_ours:
                 raise InputError(
                     f"{output}: another run or program has rewritten it since the checkpoint; put this job's files "
@@ -214,51 +207,57 @@ class LiveOutput(OutputStrategy):
                 )
 
     def _series_of(self, instance: int) -> FileSeries:
-        path = self._writer.path.replace("{instance}", str(instance))
-        return FileSeries(path, self._writer.storage, bool(self._roll_bytes or self._roll_seconds))
+        path = self.writer.path.replace("{instance}", str(instance))
+        return FileSeries(path, self.writer.storage, bool(self._roll_bytes or self._roll_seconds))
 
     def _stale_series(self) -> list[FileSeries]:
         """What an earlier run with more instances has left."""
-        instances = () if self._writer.gather else itertools.count(self._writer.instances)
+        instances = () if self.gather else itertools.count(self.instances)
         return list(itertools.takewhile(FileSeries.numbers, map(self._series_of, instances)))
 
     def _set_aside_stale_series(self) -> None:
-        for series in self._stale_series() if self._writer.instance == 0 else ():
+        for series in self._stale_series() if self.instance == 0 else ():
             series.set_aside()
 
-    def _begin(self, checksum: int = 0) -> WriterFormat:
+    def _begin(self, checksum: int = 0) -> PlainOutput:
         """`checksum` is that of what a growing file holds already."""
-        output = self._series.output(self._number)
-        self._file = self._writer_of(GrowingOutput(output.path, checksum) if self._grows_in_place else output)
+        output = self.series.output(self._number)
+        self._file = self._one_file(GrowingOutput(output.path, checksum) if self._grows_in_place else output)
+        self._file._empty_dicts = self._empty_dicts
         self._file.start()
         return self._file
 
     def _schedule_end(self) -> None:
         self._ends_at = min(self._ends_at, time.monotonic() + (self._roll_seconds or math.inf))
 
-    def _rows_that_fit(self, file: WriterFormat) -> int:
+    def _size(self) -> int:
+        """Of the current file, as `roll_bytes` counts it."""
+        writer = self._file and self._file.writer
+        return writer.written if isinstance(writer, TextWriter) else self._row_bytes
+
+    def _rows_that_fit(self) -> int:
         """Half of what the rows so far suggest, so that the file ends about one row past its size."""
-        room = (self._roll_bytes or 0) - file.written
-        return max(1, min(self._rows, room * self._rows // (2 * file.written + 1)))
+        room = (self._roll_bytes or 0) - self._size()
+        return max(1, min(self._rows, room * self._rows // (2 * self._size() + 1)))
 
     def _end(self, schemas: Sequence[Any] = ()) -> None:
         if not (file := self._file):
             return
         file.finish()
-        if (schema := file.written_schema()) is not None:
-            self._schema = schema
+        self._schema = file.written_schema() or self._schema
         file.settle(schemas)
         file.commit()
         with suppress(FileNotFoundError, InputError):  # Whoever reads the output may have taken it already.
-            self._ended[self._number] = _fingerprint_of(file.output)
-        self._file, self._number, self._rows, self._ends_at = None, self._number + 1, 0, math.inf
+            self._ended[self._number] = _fingerprint_of(file.writer.output)
+        self._file, self._number, self._ends_at = None, self._number + 1, math.inf
+        self._rows = self._row_bytes = 0
 
     def _roll_if_due(self) -> None:
-        if self._file and (self._file.written >= (self._roll_bytes or math.inf) or time.monotonic() >= self._ends_at):
+        if self._file and (self._size() >= (self._roll_bytes or math.inf) or time.monotonic() >= self._ends_at):
             self._end()
 
     def _show(self) -> None:
-        output = self._file and self._file.output
+        output = self._file and self._file.writer.output
         if isinstance(output, GrowingOutput) and time.monotonic() >= self._shows_at and output.flush():
             self._shows_at = time.monotonic() + self._seconds_unshown
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any
 
@@ -15,6 +16,7 @@ from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
+from hws.parts import Sender
 from hws.support import secrets, staging
 from hws.support.spill import SpillFile
 
@@ -38,6 +40,26 @@ def reporting(path: str) -> Iterator[None]:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+
+
+class ReportingSender(Sender):
+    """Each hook that a subclass writes runs inside `reporting`."""
+
+    path: str
+
+    def __init_subclass__(cls) -> None:
+        for name, hook in vars(cls).items():
+            if callable(hook) and hasattr(Sender, name) and not name.startswith("_"):
+                setattr(cls, name, _reported(hook))
+
+
+def _reported(hook: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(hook)
+    def method(self: ReportingSender, *arguments: Any) -> Any:
+        with reporting(self.path):
+            return hook(self, *arguments)
+
+    return method
 
 
 def names_in_folder(folder: str, storage: urls.Storage) -> list[str]:

@@ -20,10 +20,11 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import folders, hive, urls
-from hws.io.writing.format import ColumnFormat, WriterFormat
+from hws.io.writing.format import ColumnFormat
 from hws.io.writing.hints import Hints
 from hws.io.writing.output import Output, names_in_folder, notify
-from hws.io.writing.strategy import OutputStrategy
+from hws.io.writing.strategy import OutputStrategy, PlainOutput
+from hws.io.writing.writer import FileWriter
 from hws.support import exit_cleanup, owners, staging
 
 _PARTITION = r"/[^/]*=[^/]*"
@@ -45,21 +46,20 @@ class PartitionFacts(NamedTuple):
 class PartitionedOutput(OutputStrategy):
     gains_from_instances = True
 
-    def __init__(self, writer: WriterFormat) -> None:
-        super().__init__(writer)
+    def __init__(self, writer: FileWriter, **context: Any) -> None:
+        super().__init__(writer, **context)
         assert writer.partition_by and writer.part_extension
-        self.can_go_on_in_place = self._progress_names() is not None
         self._names, self._extension = writer.partition_by, writer.part_extension
-        self._columns: Sequence[str] | None = getattr(writer, "columns", None)
+        self._columns = writer.columns if isinstance(writer, ColumnFormat) else None
         self._root = writer.path.rstrip("/") or "/"
         self._is_remote = urls.is_url(writer.path)
-        self._parts: dict[str, WriterFormat] = {}
+        self._parts: dict[str, PlainOutput] = {}
         self._earlier: list[str] = []
         self._empty_batch: Any = None
         self._groups: Any = None
         self._waiting_folder = ""
         self._lock = CommitLock(self._root, writer.storage)
-        extensions = "parquet|pq" if self._extension == ".parquet" else self._extension[1:]
+        extensions = "parquet|pq" if self._extension == ".parquet" else re.escape(self._extension[1:])
         #: Matches the paths below the root that a reader would take for a part of the table.
         self._table_files = rf"(?s:{_PARTITION}/.*|/{hive.OWN_PART.pattern}|/.*\.(?i:{extensions})(\.\w+)?)"
 
@@ -67,7 +67,7 @@ class PartitionedOutput(OutputStrategy):
         """Those that the commit will replace or remove. Refuses what would otherwise fail only after the work."""
         if not self._is_remote and os.path.exists(self._root) and not os.path.isdir(self._root):
             raise InputError(f"{self._root}: is a file, but `partition_by` writes a folder")
-        Output(self._path_in([]), self._writer.storage).check()
+        Output(self._path_in([]), self.writer.storage).check()
         return list(dict.fromkeys([self._path_in([]), *self._find_earlier()]))
 
     def claimed_paths(self) -> list[str]:
@@ -81,13 +81,13 @@ class PartitionedOutput(OutputStrategy):
             folder = os.path.realpath(self._root)
             while not os.path.isdir(folder):
                 folder = os.path.dirname(folder)
-            if self._writer.instance == 0:  # An earlier run may have come before the output's folder was there.
+            if self.instance == 0:  # An earlier run may have come before the output's folder was there.
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
-        self._waiting_folder = self._writer.output.scratch_folder = staging.new_folder(folder)
-        self._groups = RowGroups(self._names, self._columns, self._writer.output)
+        self._waiting_folder = self.writer.output.scratch_folder = staging.new_folder(folder)
+        self._groups = RowGroups(self._names, self._columns, self.writer.output)
 
-    def send_batch(self, rows: Any) -> None:
+    def _take(self, rows: Any) -> None:
         if len(rows):
             self._groups.add(rows)
         else:
@@ -106,22 +106,22 @@ class PartitionedOutput(OutputStrategy):
             if len(longest := max(partition, key=len)) > _LONGEST_NAME:
                 raise Unfit(f"the folder name {longest[:60]}... is over {_LONGEST_NAME} bytes; see `partition_by`")
             self._write_part(partition, values, chunks)
-        self.awaits_schemas = bool(self._writer.upstream)
-        if not self.awaits_schemas:  # It is not in a job, so it is the only instance.
-            self.settle([self.written_schema()])
+        self._awaits_schemas = bool(self.upstream)
+        if not self._awaits_schemas:  # It is not in a job, so it is the only instance.
+            self._close([self.written_schema()])
 
     def written_schema(self) -> PartitionFacts:
         schemas: list[Any] = []
         for part in self._parts.values():
             if (schema := part.written_schema()) is not None and schema not in schemas:
                 schemas.append(schema)
-        if self._writer.instance == 0 and self._writer.instances > 1:  # The others need its list to commit.
+        if self.instance == 0 and self.instances > 1:  # The others need its list to commit.
             self._take_folder()
         return PartitionFacts(schemas if self._parts else None, self._earlier)
 
-    def settle(self, everyone: Sequence[PartitionFacts]) -> None:
+    def _close(self, everyone: Sequence[PartitionFacts]) -> None:
         self._earlier = [path for facts in everyone for path in facts.earlier]
-        if self._writer.instance > 0:
+        if self.instance > 0:
             self._lock.join()
         elif all(facts.schemas is None for facts in everyone):
             self._write_part([], {}, [] if self._empty_batch is None else [self._empty_batch])  # It keeps the columns.
@@ -133,16 +133,16 @@ class PartitionedOutput(OutputStrategy):
         if not self._lock.is_held:
             self._take_folder()
         for part in self._parts.values():
-            _commit(part.output)
+            _commit(part.writer.output)
         for path in self._earlier:
             number = int(hive.OWN_PART.findall(path)[-1])
-            if number % self._writer.instances == self._writer.instance and path not in self._parts:
+            if number % self.instances == self.instance and path not in self._parts:
                 self._remove(path)
         self.discard()  # Nothing is left but the lock and the waiting folder.
 
     def discard(self) -> None:
         self._lock.release()
-        self._writer.output.close_spill()
+        self.writer.output.close_spill()
         for part in self._parts.values():
             part.discard()
         shutil.rmtree(self._waiting_folder, ignore_errors=True)
@@ -152,17 +152,17 @@ class PartitionedOutput(OutputStrategy):
         self._earlier = self._find_earlier()
 
     def _path_in(self, partition: list[str]) -> str:
-        return "/".join([self._root, *partition, f"hws-part-{self._writer.instance}{self._extension}"])
+        return "/".join([self._root, *partition, f"hws-part-{self.instance}{self._extension}"])
 
     def _write_part(self, partition: list[str], values: Mapping[str, Any], chunks: Iterable[Any]) -> None:
         """`values` are those that the folders name, which the rows lack."""
-        output = Output(self._path_in(partition), self._writer.storage)
+        output = Output(self._path_in(partition), self.writer.storage)
         output.scratch_folder = self._waiting_folder  # Its own folder is made only by the commit.
         options = {"columns": [name for name in self._columns if name not in values] or None} if self._columns else {}
-        part = self._parts[output.path] = self._writer_of(output, **options)
-        part.upstream = self._writer.upstream or Hints  # So it waits for the other parts' schemas, outside a job too.
-        if values and isinstance(part, ColumnFormat):
-            part.note_partition(values)
+        part = self._parts[output.path] = self._one_file(output, **options)
+        part.upstream = self.upstream or Hints  # So it waits for the other parts' schemas, outside a job too.
+        if values and isinstance(part.writer, ColumnFormat):
+            part.writer.note_partition(values)
         part.start()
         for chunk in chunks:
             part.send_batch(chunk)
@@ -184,7 +184,7 @@ class PartitionedOutput(OutputStrategy):
     def _files_inside(self) -> Iterator[str]:
         """Their paths below the root, each with a slash first."""
         if self._is_remote:
-            with urls.file_system(self._root, self._writer.storage) as (system, root):
+            with urls.file_system(self._root, self.writer.storage) as (system, root):
                 system.invalidate_cache()
                 found = system.find(root, detail=True)
             # Some tools mark a folder in a bucket by an empty object of its name.
@@ -198,7 +198,7 @@ class PartitionedOutput(OutputStrategy):
     def _remove(self, path: str) -> None:
         """With the local folders that this leaves empty. The `rmdir` of some remote clients removes full ones too."""
         with suppress(FileNotFoundError):
-            Output(path, self._writer.storage).remove()
+            Output(path, self.writer.storage).remove()
         with suppress(OSError):
             while not self._is_remote and (path := os.path.dirname(path)) != self._root:
                 os.rmdir(path)

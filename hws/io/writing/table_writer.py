@@ -16,12 +16,10 @@ import pyarrow as pa
 
 from hws import batches
 from hws.batches import array_columns
-from hws.io import options
 from hws.io.columns import tables
 from hws.io.columns.narrowing import decoded, narrowed
 from hws.io.columns.records import Unfit
 from hws.io.writing.format import ColumnFormat
-from hws.io.writing.writer import FileWriter
 
 
 class PartSchemas(NamedTuple):
@@ -32,8 +30,7 @@ class PartSchemas(NamedTuple):
 
 
 @dataclass(eq=False, kw_only=True)
-class TableWriter(FileWriter, ColumnFormat):
-    columns: Sequence[str] | None = None
+class TableWriter(ColumnFormat):
     compression: str = "none"
 
     compressions: ClassVar[tuple[str, ...]] = ("none",)
@@ -44,7 +41,6 @@ class TableWriter(FileWriter, ColumnFormat):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        options.expect_names(self, "columns")
         if self.compression not in (known := self.compressions):
             raise ValueError(f"`compression` must be one of {', '.join(known)}, not {self.compression!r}")
         #: The file, once there are rows, and its schema.

@@ -12,27 +12,27 @@ from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
 from hws.io.writing.format import PreparedRows, PreparingFormat
-from hws.io.writing.writer import FileWriter
 
 #: Less text than this would compress badly alone.
 _LEAST_MEMBER_BYTES = 1 << 17
 
 
 @dataclass(eq=False, kw_only=True)
-class TextWriter(FileWriter, PreparingFormat):
+class TextWriter(PreparingFormat):
     encoding: str = "utf-8"
 
     is_text = True
     prepares = False
-    progress_names: ClassVar[Sequence[str]] = ()
+    progress_names: ClassVar[Sequence[str]] = ("written",)
     #: A shorter batch is formatted row by row, which is quicker than starting Arrow's kernels.
     least_batch_rows = 64
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect_encoding(self.encoding)
         self._is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
         self.prepares = self.prepares and self._is_utf8
-        super().__post_init__()
+        self.written = 0
         self.prepared_bytes = 1 << 20 if compression.is_compressed(self.path) else 0
 
     def open(self) -> None:

@@ -12,12 +12,9 @@ import lz4.frame
 from hws.channels import frames
 from hws.errors import InputError
 from hws.io.writing.in_checkpoint import KeptOutput, Mark
-from hws.io.writing.writer import FileWriter
+from hws.io.writing.strategy import OutputStrategy
 from hws.parts import Sender
 from hws.scheduler.checkpoint.store import BlockWriter, Extent, Store, read_blocks
-
-#: In the names of journals. Those of version 1 are named otherwise, and are not compressed.
-_COMPRESSED = "-lz4-"
 
 
 class Journaled(Sender):
@@ -79,10 +76,11 @@ class Journaled(Sender):
         if self.writer.undoable:
             self._replay(state)
 
+    def new_journal(self) -> BlockWriter:
+        return BlockWriter(self.store.folder, self.store.file_name(f"output-lz4-{os.urandom(6).hex()}"))
+
     def _take(self, is_batch: bool, rows: Any) -> None:
-        if not self._file:
-            name = self.store.file_name(f"output{_COMPRESSED}{os.urandom(6).hex()}")
-            self._file = BlockWriter(self.store.folder, name)
+        self._file = self._file or self.new_journal()
         self._file.add(lz4.frame.compress(frames.join(frames.pack((is_batch, rows))[0])))
         if self.writer.undoable:
             self._pass_on(is_batch, rows)
@@ -93,9 +91,7 @@ class Journaled(Sender):
     def _replay(self, extents: list[Extent]) -> None:
         for extent in extents:
             for block in read_blocks(self.store.folder, extent):
-                if _COMPRESSED in extent.file:
-                    block = lz4.frame.decompress(block, return_bytearray=True)
-                self._pass_on(*frames.unpack(block))
+                self._pass_on(*frames.unpack(lz4.frame.decompress(block, return_bytearray=True)))
 
     def _close(self) -> None:
         if self._file:
@@ -103,11 +99,13 @@ class Journaled(Sender):
 
 
 class InPlace(Journaled):
-    """It adds to no journal, but may be given one: of version 1, or from before the format had `progress_names`."""
+    """It adds to no journal, but is given one if the format had no `progress_names` when the job began."""
 
-    def __init__(self, writer: FileWriter, store: Store) -> None:
+    writer: OutputStrategy
+
+    def __init__(self, writer: OutputStrategy, store: Store) -> None:
         super().__init__(writer, store)
-        self._output = writer.output = KeptOutput(writer.output, store)
+        self._output = writer.writer.output = KeptOutput(writer.writer.output, store)
         self._marks: list[Mark] = []
         #: The state just before the writer finished. A resume goes back to there, and finishes again.
         self._last_state: dict[str, Any] | None = None
@@ -150,5 +148,6 @@ class InPlace(Journaled):
 
 
 def journal_for(writer: Sender, store: Store) -> Journaled:
-    is_in_place = isinstance(writer, FileWriter) and writer.strategy.can_go_on_in_place
-    return InPlace(writer, store) if isinstance(writer, FileWriter) and is_in_place else Journaled(writer, store)
+    if isinstance(writer, OutputStrategy) and writer.can_go_on_in_place:
+        return InPlace(writer, store)
+    return Journaled(writer, store)

@@ -11,7 +11,6 @@ from hws import batches
 from hws.channels import frames
 from hws.io.writing.format import PreparingFormat
 from hws.io.writing.hints import Hints, schema_of
-from hws.io.writing.writer import FileWriter
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.gathering import copy_of
@@ -30,11 +29,11 @@ _LEAST_PREPARED_RUN = 16 << 10
 def outlet_to_writer(context: Context, owner: Owner, stream: StreamPlan) -> Outlet:
     spec = stream.spec
     assert spec.write
-    scanned = context.plan.scan.writers[spec.write.where]
-    if scanned.single and issubclass(spec.write.cls, FileWriter) and not spec.decoders and len(stream.producers) > 1:
-        writer = construct(spec.write, **stream.names, instances=len(stream.producers), endless=scanned.endless)
-        if writer.strategy.takes_prepared:
-            return PreparingOutlet(context, owner, stream, writer)
+    scanned, count = context.plan.scan.writers[spec.write.where], len(stream.producers)
+    if scanned.single and issubclass(spec.write.cls, PreparingFormat) and not spec.decoders and count > 1:
+        sender = construct(spec.write, **stream.names, instances=count, endless=scanned.endless)
+        if sender.gains_from_instances:
+            return PreparingOutlet(context, owner, stream, sender.writer)
     return WriterOutlet(context, owner, stream)
 
 
@@ -56,7 +55,7 @@ class PreparingOutlet(WriterOutlet):
         super().__init__(context, owner, stream)
         self._context, self._writer = context, writer
         self._hints = UpstreamHints(stream.target)
-        writer.upstream = self._find_hints
+        writer.hints = self._find_hints
         share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
         self._enough_bytes = min(writer.prepared_bytes, share)
         #: Lists of records, and batches.

@@ -3,7 +3,6 @@
 from typing import Any
 
 from hws.io.writing.hints import Hints
-from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 from hws.scheduler.plan.file_ends import Sink
 from hws.scheduler.runtime.context import Context
@@ -68,8 +67,7 @@ class WriterTask(Task):
         self._sender.flush()
         super()._flush(now, is_idle=is_idle)
 
-    def _find_hints(self) -> Hints:
+    def _find_hints(self, only_planned: bool = False) -> Hints:
         if (seen := self._pooled_schemas) is None:
-            # What this rank has seen depends on the ranks, and a live output cannot be mended at the end.
-            seen = [] if isinstance(self._writer, FileWriter) and self._writer.is_live else self.context.seen_schemas()
+            seen = [] if only_planned else self.context.seen_schemas()
         return self._hints.find(self.context.plan, seen)

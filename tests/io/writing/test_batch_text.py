@@ -78,7 +78,7 @@ def written(files, name, *chunks, by_rows=False, **options):
 
 def prepared(files, name, chunks, **options):
     """Each by a producer of its own, as it arrives at the writer."""
-    found = [files.writer(name, **options).prepared(chunk) or chunk for chunk in chunks]
+    found = [files.writer(name, **options).writer.prepared(chunk) or chunk for chunk in chunks]
     return [frames.unpack(frames.join(frames.pack(it)[0])) for it in found]
 
 

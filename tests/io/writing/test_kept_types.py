@@ -173,8 +173,8 @@ def test_the_types_do_not_depend_on_how_rows_are_grouped(files, seed, group_byte
     rng = random.Random(seed)
     rows = rng.choices(batches.rows(TABLE), k=9) + batches.rows(TABLE)
     chunks = [rows[start : start + 1 + seed % 2] for start in range(0, len(rows), 1 + seed % 2)]
-    limits = {"group_bytes": group_bytes, "upstream": lambda: Hints([[TABLE.schema]])}
-    table = pq.read_table(files.write("out.parquet", *chunks, limits=limits))
+    context = {"limits": {"group_bytes": group_bytes}, "upstream": lambda: Hints([[TABLE.schema]])}
+    table = pq.read_table(files.write("out.parquet", *chunks, **context))
     assert table.schema == TABLE.schema and batches.rows(table) == rows
 
 

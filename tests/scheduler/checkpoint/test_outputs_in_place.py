@@ -65,7 +65,7 @@ class Rows(hws.Filter):
 @pytest.fixture(autouse=True)
 def small_sizes(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setattr(in_checkpoint, "_PAGE_BYTES", 512)
+    monkeypatch.setattr(in_checkpoint, "PAGE_BYTES", 512)
     monkeypatch.setattr(in_checkpoint, "_HELD_PAGES", 4)
     monkeypatch.setattr(RowOrder, "held_bytes", 4000)
     monkeypatch.setattr(RowOrder, "page_bytes", 1500)
