@@ -16,10 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hws import batches
+from hws.batch_store import BatchStore
 from hws.errors import suggest
 from hws.io.columns import records, tables
 from hws.io.columns.records import Unfit
-from hws.io.writing.output import Output
 
 #: The text of each value, or None for a null.
 Key = tuple[str | None, ...]
@@ -30,11 +30,12 @@ _SPELLABLE = (str, int, float, decimal.Decimal, datetime.date, datetime.time, uu
 class RowGroups:
     held_bytes = 32 << 20
 
-    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, output: Output) -> None:
+    def __init__(self, names: Sequence[str], columns: Sequence[str] | None, folder: str | None) -> None:
         """`names` are the columns to group by, which the groups' rows lack. `columns` is the writer's option."""
-        self._names, self._columns, self._output = list(names), columns, output
-        #: The values that each one's rows had, as a dict or a table of one row, and where they are in the spill.
-        self._groups: dict[Key, tuple[Any, list[int]]] = {}
+        self._names, self._columns = list(names), columns
+        #: The values that each group's rows had, as a dict or a table of one row.
+        self._values: dict[Key, Any] = {}
+        self._spilled = BatchStore(0, folder)
         self._unsorted: list[Any] = []
         self._unsorted_bytes = 0
 
@@ -50,25 +51,24 @@ class RowGroups:
             self._unsorted.append(table)
         if self._unsorted_bytes >= self.held_bytes:
             for key, chunk in self._sorted():
-                self._groups[key][1].append(self._output.spill.append_value(chunk))
+                self._spilled.add_value(chunk, key)
 
     def take(self) -> Iterator[tuple[Key, dict[str, Any], Iterator[Any]]]:
         """Each group's key, its values as Python's or as Arrow scalars, and its rows in order, as lists and tables."""
         latest = defaultdict(list)
         for key, chunk in self._sorted():
             latest[key].append(chunk)
-        for key, (row, offsets) in self._groups.items():
-            earlier = (self._output.spill.read_value(offset) for offset in offsets)
+        for key, row in self._values.items():
             values = row if isinstance(row, dict) else {name: row[name][0] for name in self._names}
-            yield key, values, itertools.chain(earlier, latest.pop(key, ()))
-        self._output.close_spill()
+            yield key, values, itertools.chain(self._spilled.take(key), latest.pop(key, ()))
 
     def progress(self) -> dict[str, Any]:
-        groups = {key: (row, offsets.copy()) for key, (row, offsets) in self._groups.items()}
-        return {"groups": groups, "unsorted": (self._unsorted.copy(), self._unsorted_bytes)}
+        unsorted = self._unsorted.copy(), self._unsorted_bytes
+        return {"values": self._values.copy(), "spilled": self._spilled.copy(), "unsorted": unsorted}
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
-        self._groups, (self._unsorted, self._unsorted_bytes) = progress["groups"], progress["unsorted"]
+        self._values, self._spilled = progress["values"], progress["spilled"]
+        self._unsorted, self._unsorted_bytes = progress["unsorted"]
 
     def _as_dicts(self, rows: list[Any]) -> list[dict[str, Any]]:
         if not self._columns and set(map(type, rows)) == {dict}:
@@ -98,8 +98,8 @@ class RowGroups:
             if not rest or len(rest) + len(self._names) != len(row):
                 self._check_names(list(row))
             key = tuple(_text(name, row[name]) for name in self._names)
-            if key not in self._groups:
-                self._groups[key] = {name: row[name] for name in self._names}, []
+            if key not in self._values:
+                self._values[key] = {name: row[name] for name in self._names}
             shares.setdefault(key, []).append(rest)
         yield from shares.items()
 
@@ -114,8 +114,8 @@ class RowGroups:
         for rows in np.split(order, np.cumsum(np.bincount(codes))[:-1]):
             first = table.select(self._names).slice(rows[0], 1)
             key = tuple(_text(name, records.as_list(first[name])[0]) for name in self._names)
-            if key not in self._groups:  # By `take`, since a slice would keep the whole table alive.
-                self._groups[key] = batches.take(first, np.array([0])), []
+            if key not in self._values:  # By `take`, since a slice would keep the whole table alive.
+                self._values[key] = batches.take(first, np.array([0]))
             yield key, batches.take(rest, rows)
 
 

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import io
 import os
-import pickle
 import shutil
 import struct
 from array import array
@@ -27,7 +26,7 @@ from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
 from hws.io.writing.output import Output, start_sync, sync
-from hws.support import secrets, stored_names
+from hws.support import secrets
 
 #: A resume checks at least this much of a file's end. The rest is checked once, when the file is closed.
 TAIL_BYTES = 32 << 20
@@ -35,8 +34,6 @@ PAGE_BYTES = 256 << 10
 _HELD_PAGES = 16
 #: An entry of an undo log is a page's number, and then its bytes.
 _NUMBER = struct.Struct("<Q")
-#: Before each pickle in a spill: its length, and its CRC-32.
-_PREFIX = struct.Struct("<QI")
 
 
 class Checkpoint(Protocol):
@@ -289,37 +286,11 @@ class KeptFile:
             rest = rest[file.write(rest) :]
 
 
-class KeptSpill(KeptFile):
-    """Takes the rows that wait for their turn under `index` and `partition_by`, in the place of a `SpillFile`."""
-
-    def append_value(self, value: Any) -> int:
-        offset, data = self.seek(0, os.SEEK_END), pickle.dumps(value, 5)
-        self.write(_PREFIX.pack(len(data), crc32(data)))
-        self.write(data)
-        return offset
-
-    def read_value(self, offset: int) -> Any:
-        self.seek(offset)
-        self.readinto(prefix := bytearray(_PREFIX.size))
-        length, checksum = _PREFIX.unpack(prefix)
-        self.readinto(data := bytearray(length if offset + length < self.size else 0))
-        if not data or crc32(data) != checksum:
-            raise damaged(self.path)
-        return stored_names.loads(data)
-
-    def clear(self) -> None:
-        """The last snapshot may still need what is there."""
-
-    def close(self) -> None:
-        self.abandon()
-
-
 class KeptOutput(Output):
     def __init__(self, output: Output, checkpoint: Checkpoint) -> None:
         super().__init__(output.path, output.storage)
         self._checkpoint = checkpoint
         self._file = KeptFile(checkpoint, self._hidden_file)
-        self._spill = KeptSpill(checkpoint, self._hidden_file)
         self._archive: compression.ArchiveWriter | None = None
 
     def open(self) -> Any:
@@ -340,26 +311,23 @@ class KeptOutput(Output):
         return str(self._file.path)
 
     def files_in_use(self) -> list[str]:
-        return [file.path.name for file in (self._file, self._spill) if file.path]
+        return [self._file.path.name] if self._file.path else []
 
     def sync(self) -> list[Mark | None]:
-        """Of the file and of the spill. None is for one that has not begun."""
+        """None is for a file that has not begun."""
         if self._archive:
             self._archive.end_member()
-        return [self._file.sync(), self._spill.sync()]
+        return [self._file.sync()]
 
     def forget_earlier_marks(self) -> None:
         """No resume will go back further than to the last `sync`."""
         self._file.forget_earlier_marks()
-        self._spill.forget_earlier_marks()
 
-    def go_on(self, file_mark: Sequence[Any] | None, spill_mark: Sequence[Any] | None) -> None:
+    def go_on(self, file_mark: Sequence[Any] | None) -> None:
         if file_mark:
             if self._archive:
                 self._archive.end_member()
             self._file.go_on(file_mark)
-        if spill_mark:
-            self._spill.go_on(spill_mark)
 
     def close(self) -> None:
         if self._archive:
@@ -373,7 +341,6 @@ class KeptOutput(Output):
     def abandon(self) -> None:
         """From now on nothing reaches the checkpoint's files."""
         self._file.abandon()
-        self._spill.abandon()
 
 
 def _link(kept: str, hidden: str) -> bool:

@@ -5,7 +5,6 @@ Rows wait on disk, grouped into pages of consecutive positions. A full page goes
 
 from __future__ import annotations
 
-import copy
 import itertools
 import pickle
 from collections.abc import Callable, Sequence
@@ -14,29 +13,29 @@ from typing import Any
 import numpy as np
 
 from hws import batches
+from hws.batch_store import BatchStore
 from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, named
-from hws.io.writing.output import Output
 
 #: Rows, as a list or a batch, with their positions.
 Run = tuple[np.ndarray, Any]
 
 
 class RowOrder:
-    """Gives the rows to `write`, without their index column. They wait in the spill of `output`."""
+    """Gives the rows to `write`, without their index column. They wait in `folder`."""
 
     held_bytes = 8 << 20
     page_bytes = 2 << 20
 
-    def __init__(self, column: str | int, write: Callable[[Any], None], output: Output) -> None:
-        self._column, self._write, self._output = column, write, output
+    def __init__(self, column: str | int, write: Callable[[Any], None], folder: str | None) -> None:
+        self._column, self._write = column, write
         self._written = self._held_bytes = 0
         self._held: list[Run] = []
         #: It is chosen when the first rows go to disk.
         self._page_rows = 0
-        #: For each page, the offsets of its runs in the spill, and its number of rows.
-        self._pages: dict[int, tuple[list[int], int]] = {}
+        #: The runs of each page.
+        self._pages = BatchStore(0, folder)
 
     def add(self, rows: Any) -> None:
         values, rest = take_column(rows, self._column)
@@ -50,41 +49,33 @@ class RowOrder:
         self._held_bytes += positions.nbytes + _size(rest)
         if self._held_bytes >= self.held_bytes:
             self._spill_held()
-            while self._pages.get(page := self._written // self._page_rows, ([], 0))[1] >= self._page_rows:
-                self._write_page(page)
+            while self._pages.rows(page := self._written // self._page_rows) >= self._page_rows:
+                self._write_runs(list(self._pages.take(page)))
 
     def finish(self) -> None:
-        if self._held and self._pages:
+        if self._held and self._pages.partitions():
             self._spill_held()
         elif self._held:
             self._write_runs(self._held)
-        for page in sorted(self._pages):
-            self._write_page(page)
-        self._output.close_spill()
+        for page in sorted(self._pages.partitions()):
+            self._write_runs(list(self._pages.take(page)))
 
     def progress(self) -> dict[str, Any]:
-        held, pages = (self._held.copy(), self._held_bytes), copy.deepcopy(self._pages)
-        return {"written": self._written, "held": held, "page_rows": self._page_rows, "pages": pages}
+        held = self._held.copy(), self._held_bytes
+        return {"written": self._written, "held": held, "page_rows": self._page_rows, "pages": self._pages.copy()}
 
     def restore_progress(self, progress: dict[str, Any]) -> None:
         self._written, self._page_rows, self._pages = progress["written"], progress["page_rows"], progress["pages"]
         self._held, self._held_bytes = progress["held"]
 
     def _spill_held(self) -> None:
-        (positions, rows), spill = self._sorted(self._held), self._output.spill
+        positions, rows = self._sorted(self._held)
         self._page_rows = self._page_rows or max(1, len(positions) * self.page_bytes // self._held_bytes)
         self._held, self._held_bytes = [], 0
-        if not self._pages:
-            spill.clear()
         pages, starts = np.unique(positions // self._page_rows, return_index=True)
         for page, (start, stop) in zip(pages.tolist(), itertools.pairwise([*starts, len(rows)]), strict=True):
-            offsets, count = self._pages.get(page, ([], 0))
             # A slice of an Arrow batch would be pickled with all of its parent.
-            offsets.append(spill.append_value((positions[start:stop], _take(rows, np.arange(start, stop)))))
-            self._pages[page] = offsets, count + stop - start
-
-    def _write_page(self, page: int) -> None:
-        self._write_runs(list(map(self._output.spill.read_value, self._pages.pop(page)[0])))
+            self._pages.add_value((positions[start:stop], _take(rows, np.arange(start, stop))), page, int(stop - start))
 
     def _write_runs(self, runs: Sequence[Run]) -> None:
         positions, rows = self._sorted(runs)

@@ -18,7 +18,6 @@ from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
 from hws.parts import Sender
 from hws.support import secrets, staging
-from hws.support.spill import SpillFile
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}
@@ -114,7 +113,6 @@ class Output:
         #: Two of those: the one that becomes the target, and the one of a format that seeks, before compression.
         self._staged = self._draft = ""
         self._open_files = ExitStack()
-        self._spill: Any = None
 
     def __str__(self) -> str:
         return secrets.public_url(self.path)
@@ -198,16 +196,6 @@ class Output:
         self._draft = self._draft or self._hidden_file()
         return self._draft
 
-    @property
-    def spill(self) -> Any:
-        """A `SpillFile` for rows that cannot be written yet."""
-        self._spill = self._spill or SpillFile(self.scratch_folder)
-        return self._spill
-
-    def close_spill(self) -> None:
-        if self._spill:
-            self._spill.close()
-
     def close(self) -> None:
         self._open_files.close()
         if not (self._staged or self.is_direct):
@@ -229,7 +217,6 @@ class Output:
         self._staged = self._draft = ""
 
     def discard(self) -> None:
-        self.close_spill()
         with suppress(OSError):
             self._open_files.close()
         self._remove_hidden_files()

@@ -84,8 +84,8 @@ class PartitionedOutput(OutputStrategy):
             if self.instance == 0:  # An earlier run may have come before the output's folder was there.
                 staging.sweep(folder)
                 staging.sweep(os.path.dirname(folder))
-        self._waiting_folder = self.writer.output.scratch_folder = staging.new_folder(folder)
-        self._groups = RowGroups(self._names, self._columns, self.writer.output)
+        self._waiting_folder = staging.new_folder(folder)
+        self._groups = RowGroups(self._names, self._columns, folder)
 
     def _take(self, rows: Any) -> None:
         if len(rows):
@@ -142,7 +142,7 @@ class PartitionedOutput(OutputStrategy):
 
     def discard(self) -> None:
         self._lock.release()
-        self.writer.output.close_spill()
+        self._groups = None
         for part in self._parts.values():
             part.discard()
         shutil.rmtree(self._waiting_folder, ignore_errors=True)

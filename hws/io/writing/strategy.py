@@ -140,7 +140,7 @@ class PlainOutput(OutputStrategy):
         if writer.index is not None:
             from hws.io.writing.ordering import RowOrder
 
-            self._order = RowOrder(writer.index, writer.write, writer.output)
+            self._order = RowOrder(writer.index, writer.write, writer.output.scratch_folder)
 
     def save_state(self) -> dict[str, Any] | None:
         """Later writing does not change it. None for a device, where a resumed job begins anew."""
