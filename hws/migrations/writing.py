@@ -1,7 +1,9 @@
 """What earlier releases kept of outputs: plain journals, files with one checksum, and the positions of live ones."""
 
 import os
+import struct
 from array import array
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple
 import lz4.frame
 from zlib_ng.zlib_ng import crc32
 
+from hws.batch_store import BatchStore
 from hws.io.csv.writer import CsvWriter
 from hws.io.lines import LineWriter
 from hws.io.writing import in_checkpoint
@@ -16,7 +19,10 @@ from hws.io.writing.format import ColumnFormat
 from hws.io.writing.writer import FileWriter
 from hws.migrations.states import upgrades
 from hws.scheduler.checkpoint.store import Extent, read_blocks
-from hws.support import digests
+from hws.support import digests, stored_names
+
+#: Before each pickle of waiting rows: its length, and its CRC-32.
+_PREFIX = struct.Struct("<QI")
 
 
 @upgrades("hws.scheduler.checkpoint.writers:Journaled")
@@ -37,9 +43,31 @@ def journal(owner: Any, state: Any) -> Any:
 def in_place(owner: Any, state: Any) -> Any:
     if isinstance(state, list):
         return state
-    marks = [_paged(owner.store.folder, *it) if it and isinstance(it[1], int) else it for it in state["marks"]]
-    writer, progress = owner.writer.writer, state["progress"]
-    return {"marks": marks, "progress": progress if writer.partition_by else _one_file(writer, **progress)}
+    (mark, spill), progress, folder = state["marks"], state["progress"], owner.store.folder
+    spilled = folder / (spill[0] if spill else "none")
+    if groups := progress.get("groups"):
+        groups["values"] = {key: row for key, (row, _) in groups["groups"].items()}
+        groups["spilled"] = _store(spilled, {key: offsets for key, (_, offsets) in groups["groups"].items()})
+    else:
+        if order := progress["order"]:
+            order["pages"] = _store(spilled, {page: at for page, (at, _) in order["pages"].items()}, are_runs=True)
+        progress = _one_file(owner.writer.writer, **progress)
+    return {"mark": _paged(folder, *mark) if mark and isinstance(mark[1], int) else mark, "progress": progress}
+
+
+def _store(path: Path, offsets: Mapping[Any, list[int]], are_runs: bool = False) -> BatchStore:
+    """The rows that waited under `index` and `partition_by` were pickles in one file, known by their offsets."""
+    store = BatchStore(0, str(path.parent))
+    for partition, offset in ((partition, offset) for partition, own in offsets.items() for offset in own):
+        with in_checkpoint.writing(path), open(path, "rb") as file:
+            file.seek(offset)
+            length, checksum = _PREFIX.unpack(file.read(_PREFIX.size).ljust(_PREFIX.size, b"\0"))
+            data = file.read(min(length, path.stat().st_size))
+        if not data or crc32(data) != checksum:
+            raise in_checkpoint.damaged(path)
+        value = stored_names.loads(data)
+        store.add_value(value, partition, len(value[0]) if are_runs else 1)
+    return store
 
 
 def _paged(folder: Path, name: str, size: int, checksum: int, _tail: int, _sum: int, head_size: int) -> tuple[Any, ...]:

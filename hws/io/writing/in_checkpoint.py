@@ -180,11 +180,12 @@ class KeptFile:
         return Mark(self.path.name, log_path.name, self.size, self._page_bytes, self._checksums[:])
 
     def forget_earlier_marks(self) -> None:
+        """No resume will go back further than to the last `sync`."""
         self._logs = self._logs[-1:]
 
-    def go_on(self, stored_mark: Sequence[Any]) -> None:
+    def go_on(self, mark: Mark) -> None:
         """What the format's `open` has written is dropped."""
-        mark, folder = Mark(*stored_mark), self._checkpoint.folder
+        folder = self._checkpoint.folder
         self.abandon()
         self._file, self._held, self.path = None, {}, folder / mark.name
         self.closed, self._is_hidden, self._is_resumed = False, False, True
@@ -290,57 +291,39 @@ class KeptOutput(Output):
     def __init__(self, output: Output, checkpoint: Checkpoint) -> None:
         super().__init__(output.path, output.storage)
         self._checkpoint = checkpoint
-        self._file = KeptFile(checkpoint, self._hidden_file)
+        self.file = KeptFile(checkpoint, self._hidden_file)
         self._archive: compression.ArchiveWriter | None = None
 
     def open(self) -> Any:
         if compression.is_compressed(self.path):
-            self._archive = compression.ArchiveWriter(self._file, self.path)  # type: ignore[arg-type]
-        return self._archive or self._file
+            self._archive = compression.ArchiveWriter(self.file, self.path)  # type: ignore[arg-type]
+        return self._archive or self.file
 
     def open_anew(self, is_buffered: bool = True) -> KeptFile:
         """The file before stays as it is, since the last snapshot may need it."""
-        self._file.abandon()
-        self._file = KeptFile(self._checkpoint, self._hidden_file)
-        return self._file
+        self.file.abandon()
+        self.file = KeptFile(self._checkpoint, self._hidden_file)
+        return self.file
 
     def seekable_path(self) -> str:
         """Only for reading, once the file is closed."""
-        if not self._file.closed:
+        if not self.file.closed:
             raise Unfit("its format writes the file by its path, and so cannot go on in place; remove `progress_names`")
-        return str(self._file.path)
+        return str(self.file.path)
 
-    def files_in_use(self) -> list[str]:
-        return [self._file.path.name] if self._file.path else []
-
-    def sync(self) -> list[Mark | None]:
-        """None is for a file that has not begun."""
+    def end_member(self) -> None:
+        """Of an archive, since a resume can go on only between two."""
         if self._archive:
             self._archive.end_member()
-        return [self._file.sync()]
-
-    def forget_earlier_marks(self) -> None:
-        """No resume will go back further than to the last `sync`."""
-        self._file.forget_earlier_marks()
-
-    def go_on(self, file_mark: Sequence[Any] | None) -> None:
-        if file_mark:
-            if self._archive:
-                self._archive.end_member()
-            self._file.go_on(file_mark)
 
     def close(self) -> None:
         if self._archive:
             self._archive.close()
-        self._file.close()
-        if not _link(self.seekable_path(), hidden := self._hidden_file()):
-            shutil.copyfile(self.seekable_path(), hidden)
-        self._staged, self._draft = (hidden, "") if self._archive else ("", hidden)
+        self.file.close()
+        self._staged, self._is_draft = self._hidden_file(), not self._archive
+        if not _link(self.seekable_path(), self._staged):
+            shutil.copyfile(self.seekable_path(), self._staged)
         super().close()
-
-    def abandon(self) -> None:
-        """From now on nothing reaches the checkpoint's files."""
-        self._file.abandon()
 
 
 def _link(kept: str, hidden: str) -> bool:

@@ -110,8 +110,8 @@ class Output:
         #: Beside the output there is room for as much as the output. None is `hws.scratch_folder()`.
         self.scratch_folder = None if self.is_remote or self.is_direct else os.path.dirname(self.target)
         self._hidden_files: list[str] = []
-        #: Two of those: the one that becomes the target, and the one of a format that seeks, before compression.
-        self._staged = self._draft = ""
+        #: The one of those that has the content. A draft is still to be compressed, or sent to the device.
+        self._staged, self._is_draft = "", True
         self._open_files = ExitStack()
 
     def __str__(self) -> str:
@@ -174,10 +174,10 @@ class Output:
 
     def open(self) -> Any:
         """A file to append to, which is compressed if the name says so."""
+        self._staged, self._is_draft = "" if self.is_direct else self._hidden_file(), False
         if self.is_direct:
             raw = io.FileIO(os.dup(_STANDARD_STREAMS[self.path]) if self.path in _STANDARD_STREAMS else self.path, "a")
         else:
-            self._staged = self._hidden_file()
             raw = _EarlySyncedFile(self._staged, "w")
         file = self._open_files.enter_context(io.BufferedWriter(raw))
         if compression.is_compressed(self.path):
@@ -188,22 +188,21 @@ class Output:
         """An empty file, to be written and read at any offset. Who has opened the one before it can still read that."""
         self._open_files.close()
         self._remove_hidden_files()
-        self._draft = self._hidden_file()
-        raw = _EarlySyncedFile(self._draft, "r+")
+        self._staged, self._is_draft = self._hidden_file(), True
+        raw = _EarlySyncedFile(self._staged, "r+")
         return self._open_files.enter_context(io.BufferedRandom(raw) if is_buffered else raw)
 
     def seekable_path(self) -> str:
-        self._draft = self._draft or self._hidden_file()
-        return self._draft
+        self._staged = self._staged or self._hidden_file()
+        return self._staged
 
     def close(self) -> None:
         self._open_files.close()
-        if not (self._staged or self.is_direct):
-            self._draft = self._draft or self._hidden_file()
-        if self._draft and (self.is_direct or compression.is_compressed(self.path)):
-            with self._open_files, open(self._draft, "rb") as draft:
-                shutil.copyfileobj(draft, Output.open(self))
-        self._staged = self._staged or ("" if self.is_direct else self._draft)
+        if self._is_draft:
+            draft = Output.seekable_path(self)
+            if self.is_direct or compression.is_compressed(self.path):
+                with self._open_files, open(draft, "rb") as file:
+                    shutil.copyfileobj(file, Output.open(self))
         self._remove_hidden_files(but=self._staged)
         if self._staged and not self.is_remote:
             sync(self._staged)  # Or a crash could keep the rename and lose the bytes.
@@ -214,7 +213,7 @@ class Output:
             os.remove(self._staged)
         elif self._staged:
             os.replace(self._staged, self.target)
-        self._staged = self._draft = ""
+        self._staged = ""
 
     def discard(self) -> None:
         with suppress(OSError):

@@ -106,7 +106,7 @@ class InPlace(Journaled):
     def __init__(self, writer: OutputStrategy, store: Store) -> None:
         super().__init__(writer, store)
         self._output = writer.writer.output = KeptOutput(writer.writer.output, store)
-        self._marks: list[Mark] = []
+        self._mark: Mark | None = None
         #: The state just before the writer finished. A resume goes back to there, and finishes again.
         self._last_state: dict[str, Any] | None = None
 
@@ -116,35 +116,40 @@ class InPlace(Journaled):
 
     def save_state(self) -> dict[str, Any]:
         state = self._last_state or self._sync()
-        self._output.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
+        self._output.file.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
         return state
 
     def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
         if isinstance(state, list):
             self._replay(state)
-        else:
-            self.writer.restore_state(state["progress"])
-            self._output.go_on(*state["marks"])
+            return
+        self.writer.restore_state(state["progress"])
+        if state["mark"]:
+            self._output.end_member()
+            self._output.file.go_on(Mark(*state["mark"]))
 
     def extents(self) -> list[Extent]:
-        """They hold no blocks, and only name the files that must stay: those of the marks, and any begun since."""
-        names = {name for mark in self._marks for name in (mark.name, mark.undo_log)}
-        return [Extent(name, 0, 0) for name in sorted(names.union(self._output.files_in_use()))]
+        """They hold no blocks, and only name the files that must stay: those of the mark, and one begun since."""
+        names = {self._mark.name, self._mark.undo_log} if self._mark else set()
+        if path := self._output.file.path:
+            names.add(path.name)
+        return [Extent(name, 0, 0) for name in sorted(names)]
 
     def marks_to_check(self) -> list[Mark]:
         """Before a resume claims the folder."""
-        return [mark.tail() for mark in self._marks]
+        return [self._mark.tail()] if self._mark else []
 
     def _take(self, is_batch: bool, rows: Any) -> None:
         self._pass_on(is_batch, rows)
 
     def _close(self) -> None:
-        self._output.abandon()
+        self._output.file.abandon()
 
     def _sync(self) -> dict[str, Any]:
-        progress, marks = self.writer.save_state(), self._output.sync()
-        self._marks = list(filter(None, marks))
-        return {"marks": [mark and tuple(mark) for mark in marks], "progress": progress}
+        progress = self.writer.save_state()
+        self._output.end_member()
+        self._mark = self._output.file.sync()
+        return {"mark": self._mark and tuple(self._mark), "progress": progress}
 
 
 def journal_for(writer: Sender, store: Store) -> Journaled:

@@ -342,7 +342,7 @@ def test_a_file_that_is_written_anywhere_goes_back_to_either_mark(tmp_path, seed
             log.write(bytes(rng.randrange(600)))
         file = in_checkpoint.KeptFile(store, str)
         mark.tail().check(tmp_path)
-        file.go_on(tuple(mark))
+        file.go_on(mark)
         found = bytearray(file.seek(0, os.SEEK_END))
         file.seek(0)
         file.readinto(memoryview(found))
