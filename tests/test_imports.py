@@ -26,6 +26,7 @@ LAYERS = [
     "hws.migrations",
     "hws.workflow",
     "hws.report",
+    "hws.shipping",
     "hws.launching",
     "hws.testing",
     "hws.commands",

@@ -21,8 +21,9 @@ from hws.channels import frames
 from hws.errors import TopologyError
 from hws.filters.functions import Pass
 from hws.io.writing.hints import Hints, schema_of
-from hws.launching.packing import Definitions, Packed
 from hws.parts import Deliverer, Sender
+from hws.shipping.packer import Definitions
+from hws.shipping.parcels import Packed
 from hws.support import copying, returns
 from hws.support.copying import Address
 from hws.support.spill import SpillFile

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from hws.errors import JobError, TopologyError
-from hws.launching.packing import Definitions
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Outcome
+from hws.shipping.packer import Definitions
 from hws.support import copying, returns
 from hws.topology.blame import explain
 

@@ -10,15 +10,15 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
-from hws.launching import packing
 from hws.launching.ending import Ending
-from hws.launching.packing import Definitions
 from hws.launching.rank import Options, process_restored, run_rank
 from hws.report.progress import open_display
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED
 from hws.scheduler.state import variables
+from hws.shipping import parcels
+from hws.shipping.packer import Definitions, unnamed_classes
 from hws.support import exit_cleanup, generators, user_code
 from hws.support.copying import own_copy
 from hws.topology.launch import Launch, Steps
@@ -57,14 +57,14 @@ def _prepare(job: Any, options: Options, ranks: int, undo: ExitStack) -> tuple[A
     A checkpoint saves the globals of the job's code, and instances that share a rank each get their own. Both need
     a copy, which has only the globals that the job uses.
     """
-    if isinstance(job, packing.Packed):
+    if isinstance(job, parcels.Packed):
         packed = job
     elif job is not None and (options.checkpoints or _may_share_rank(job, ranks)):
-        packed = packing.pack(job, has_checkpoint=options.checkpoints is not None)
+        packed = parcels.pack(job, has_checkpoint=options.checkpoints is not None)
     else:
-        undo.enter_context(packing.named(packing.unnamed_classes(job)))
+        undo.enter_context(parcels.named(unnamed_classes(job)))
         return job, {}
-    copy, its_generators = undo.enter_context(packing.unpacked(packed.parcel))
+    copy, its_generators = undo.enter_context(parcels.unpacked(packed.parcel))
     undo.callback(lambda: generators.set_states(packed.generators, generators.get_states(its_generators)))
     return copy, packed.originals
 

@@ -18,7 +18,7 @@ from typing import Any
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import has_its_ranks, open_link
 from hws.errors import TopologyError
-from hws.launching import caches, packing
+from hws.launching import caches
 from hws.launching.caches import Cache
 from hws.launching.ending import Ending
 from hws.launching.in_place import run_here
@@ -26,6 +26,7 @@ from hws.launching.rank import Options, is_in_job, limits_from
 from hws.launching.started_ranks import Ranks
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
+from hws.shipping import parcels
 from hws.support.errors import expect_type
 from hws.topology.flows.steps import Draft, Source, mistake
 from hws.topology.launch import file_of_caller, loading
@@ -245,7 +246,7 @@ class Pool:
         cached_bytes = max(self._link.allgather(own))
         options = replace(options, cached_bytes=cached_bytes)
         if self._ranks:
-            ending = self._ranks.run(job if isinstance(job, packing.Packed) else _pack(job, options), options, stops)
+            ending = self._ranks.run(job if isinstance(job, parcels.Packed) else _pack(job, options), options, stops)
         else:
             ending = run_here(job, options, stops, joins_launcher=True)
         self._failures += ending.status != DONE
@@ -267,8 +268,8 @@ def run_alone(
         return ranks.run(packed, options, stops, is_last=True)
 
 
-def _pack(job: Any, options: Options) -> packing.Packed:
-    return packing.pack(job, options.file, has_checkpoint=options.checkpoints is not None)
+def _pack(job: Any, options: Options) -> parcels.Packed:
+    return parcels.pack(job, options.file, has_checkpoint=options.checkpoints is not None)
 
 
 def new_cache(draft: Draft, source: Source) -> Cache:
@@ -276,7 +277,7 @@ def new_cache(draft: Draft, source: Source) -> Cache:
     if not current():
         raise mistake("cache() keeps records on the ranks of a pool, and none is open; call hws.pool() first")
     options = Options(file_of_caller(draft.document["name"]))
-    return Cache(draft, source, packing.pack if has_its_ranks() else lambda job: _pack(job, options), free)
+    return Cache(draft, source, parcels.pack if has_its_ranks() else lambda job: _pack(job, options), free)
 
 
 def free(key: int) -> None:

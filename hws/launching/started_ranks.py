@@ -48,13 +48,14 @@ from hws.errors import InputError, TopologyError
 from hws.io.formats import reader_class
 from hws.launching import caches, guard, launchers
 from hws.launching.ending import Ending
-from hws.launching.packing import Definitions, Packed, Parcel, unpacked
 from hws.launching.rank import Options, process_restored, run_rank
 from hws.report.progress import Progress, open_display
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, Outcome
 from hws.scheduler.plan.limits import Limits
+from hws.shipping.packer import Definitions
+from hws.shipping.parcels import Packed, Parcel, unpacked
 from hws.support import exit_cleanup, generators, secrets, staging, user_code
 from hws.support.spill import scratch_folder
 from hws.topology.blame import blame
@@ -82,6 +83,8 @@ _LOOK_SECONDS, _START_LOOK_SECONDS = 0.1, 0.01
 _LAST_OUTPUT_SECONDS = 1.0
 #: How long the ranks get to leave a job that has failed or was interrupted, to get its output through, or to end.
 LEAVING_SECONDS = 5.0
+#: How much longer a failed job with no pool waits for a rank that has missed the election, being deep in a call.
+_STRAGGLER_SECONDS = 0.1
 _LINES_IN_MESSAGE = 12
 _STOPPING = b"hws: stopping once the calls in progress return; a second interrupt ends the job now\n"
 #: The longest that an idle rank sleeps between two looks for an order.
@@ -467,8 +470,8 @@ class _Worker:
                     self._become_like_caller(order.job)
                     if not order.is_last:
                         undo.enter_context(self._nothing_kept())
-                    has_failed = self._run(order.job, link, undo)
-                self._leave_job(link, has_failed)
+                    outcome = self._run(order.job, link, undo)
+                self._leave_job(link, outcome, is_last=order.is_last)
             if self._is_terminated():
                 return
             if order.is_last:
@@ -501,8 +504,7 @@ class _Worker:
                 os.read(pipe, 1 << 10)
                 since = time.monotonic()
 
-    def _run(self, job: Assignment, link: Link, undo: ExitStack) -> bool:
-        """Returns whether the job has left its link in disorder."""
+    def _run(self, job: Assignment, link: Link, undo: ExitStack) -> Outcome:
         options = job.options
         its_generators: list[Any] = []
 
@@ -531,7 +533,7 @@ class _Worker:
             _post(self.folder, link.rank, ending)
         if outcome.must_abort and (outcome.message or link.rank == 0):
             self.folder.post(END)  # Other ranks may be deep in a call.
-        return outcome.must_abort
+        return replace(outcome, error=None)  # Its frames hold records, which may lie in the shared window.
 
     def _become_like_caller(self, job: Assignment) -> None:
         sys.argv, sys.path[:] = job.arguments, job.path
@@ -596,9 +598,14 @@ class _Worker:
                 signals.ignore_stop_signals()
                 looker.join()
 
-    def _leave_job(self, link: Link, has_failed: bool) -> None:
-        if any(self.link.allgather(has_failed)):
-            link.abandon(self.link)
+    def _leave_job(self, link: Link, outcome: Outcome, *, is_last: bool) -> None:
+        """After a failure, only ranks that are to run more jobs are worth waiting for."""
+        is_hurried = is_last and outcome.must_abort and outcome.message
+        try:
+            if any(self.link.allgather(outcome.must_abort, _STRAGGLER_SECONDS if is_hurried else None)):
+                link.abandon(self.link)
+        except TimeoutError:
+            self.link.abort(outcome.status, elected=True)
         exit_cleanup.end_job()
         watch_nodes(self.link, Limits.silence_seconds, self._lose_node)  # In place of the job's own watchdog.
         if self.link.rank == 0:

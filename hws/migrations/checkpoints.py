@@ -1,6 +1,9 @@
 """Goes on with a job that an earlier release began: its manifest, and the engine's part of each instance."""
 
-from collections.abc import Iterator, Sequence
+import functools
+import pkgutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,14 +48,28 @@ class OldCheckpointer(Checkpointer):
         facts = manifest["topology"]
         return {
             **manifest,
-            # It kept no list of addresses, but each class then had the last part of its lasting name.
-            "names": {name.partition(".")[2]: name for name in self.addresses},
+            "names": {},
             "topology": {fact: digest for fact, digest in facts.items() if not fact.startswith(_CODE)},
             "code": {fact.removeprefix(_CODE): digest for fact, digest in facts.items() if fact.startswith(_CODE)},
             "topology_in_depth": {},
             "plans": {},
             "groups": [],
         }
+
+    def _locator(self, names: dict[str, str]) -> Callable[[str], str] | None:
+        """Version 1 kept no list of addresses, but each class then had the last part of its lasting name."""
+        listed = super()._locator(names) or (lambda address: address)
+        by_last_part = {name.partition(".")[2]: address for name, address in self.addresses.items()}
+
+        @functools.cache
+        def locate(address: str) -> str:
+            if address in names:
+                return listed(address)
+            if (today := by_last_part.get(address.partition(":")[2].lstrip("_"))) and not _exists(address):
+                return today
+            return address
+
+        return locate if self.manifest["first_version"] == 1 else listed
 
     def check_inputs(self, graph: Graph, scan: FileScan) -> None:
         """Version 1 kept a URL's credentials in its name, and did not stamp the files that an HDF5 file links to."""
@@ -95,6 +112,12 @@ class OldCheckpointer(Checkpointer):
                     task.scope.randoms.write(name, loaded[random_states.HOLDER, name])
                     task.scope.randoms.branch([name] if number else [])
         return loaded
+
+
+def _exists(address: str) -> bool:
+    with suppress(ImportError, AttributeError):
+        return bool(pkgutil.resolve_name(address))
+    return False
 
 
 def _refuse_what_began_wrongly(manifest: Manifest, graph: Graph, scan: FileScan) -> None:

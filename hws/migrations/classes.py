@@ -6,6 +6,10 @@
 ADDRESSES = {
     "files.Fingerprint": "hws.io.writing.live:Fingerprint",
     "files.Progress": "hws.migrations.writing:LivePosition",
+    "routes.Broadcast": "hws.streams.routes:Broadcast",
+    "routes.Labeled": "hws.streams.routes:Labeled",
+    "routes.Local": "hws.streams.routes:Local",
+    "routes.RoundRobin": "hws.streams.routes:RoundRobin",
     "tables.IntegerCounts": "hws.filters.tables.version2:IntegerCounts",
     "tables.RunningTotals": "hws.filters.tables.version2:RunningTotals",
     "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",

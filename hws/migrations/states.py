@@ -41,7 +41,8 @@ def load(owner: Any, file: BufferedReader, buffers: list[Any]) -> Any:
     state = unpickler.load()
     if file.peek(1):
         state = _load_sliced(state, unpickler)
-    owner = owner.restore_state.__self__  # The hidden filter of a writer has the writer's own method.
+    if owner is not None:
+        owner = owner.restore_state.__self__  # The hidden filter of a writer has the writer's own method.
     for cls in type(owner).__mro__:
         if upgrade := UPGRADES.get(f"{cls.__module__}:{cls.__qualname__}"):
             state = upgrade(owner, state)

@@ -1,7 +1,7 @@
 """The one pickler of the user's values and closures, and copies made with it.
 
 A policy tells the pickler what it is for. `own_copy` has the one to copy a value, and `digests.of_state` the one to
-compare it. The one to save it is in `scheduler.state.pickling`, and the one to ship it in `launching.packing`.
+compare it. The one to save it is in `scheduler.state.pickling`, and the one to ship it in `shipping.packer`.
 """
 
 from __future__ import annotations

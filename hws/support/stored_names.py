@@ -6,12 +6,9 @@ are part of the format too. A name that a release has had is never changed, and 
 once nothing writes it any more, it moves to `hws.migrations.classes`.
 """
 
-import functools
 import io
 import pickle
-import pkgutil
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import Any
 
 ADDRESSES = {
@@ -64,10 +61,6 @@ ADDRESSES = {
     "reducers.add": "hws.reducers:add",
     "reducers.larger": "hws.reducers:larger",
     "reducers.smaller": "hws.reducers:smaller",
-    "routes.Broadcast": "hws.streams.routes:Broadcast",
-    "routes.Labeled": "hws.streams.routes:Labeled",
-    "routes.Local": "hws.streams.routes:Local",
-    "routes.RoundRobin": "hws.streams.routes:RoundRobin",
     "state.global_generator": "hws.scheduler.state.random_states:generator_named",
     "state.make_cell": "hws.support.copying:make_cell",
     "state.make_function": "hws.support.copying:make_function",
@@ -93,8 +86,8 @@ ADDRESSES = {
     "words.WordTable": "hws.filters.words.table:WordTable",
 }
 
-#: From an address in the checkpoint that this process goes on from, or from a name with no module, to today's address.
-_moved: dict[str, str] = {}
+#: Gives today's address for one in the checkpoint that this process goes on from. None if nothing has moved.
+_locate: Callable[[str], str] | None = None
 
 
 def by_address() -> dict[str, str]:
@@ -102,27 +95,19 @@ def by_address() -> dict[str, str]:
     return {address: name for name, address in ADDRESSES.items()}
 
 
-def follow_moves(stored: Mapping[str, str], today: Mapping[str, str]) -> None:
-    """From now on `loads` reads the pickles of the checkpoint that has this list, too."""
-    _moved.update({address: today[name] for address, name in stored.items() if today.get(name, address) != address})
+def follow_moves(locate: Callable[[str], str] | None) -> None:
+    global _locate
+    _locate = locate
 
 
 def loads(data: Any, buffers: Iterable[Any] = ()) -> Any:
     """For frames as well, since those of a checkpoint may wait long in a queue, or travel to another rank."""
-    return Unpickler(io.BytesIO(data), buffers=buffers).load() if _moved else pickle.loads(data, buffers=buffers)
+    return Unpickler(io.BytesIO(data), buffers=buffers).load() if _locate else pickle.loads(data, buffers=buffers)
 
 
 class Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        outer, dot, inner = name.partition(".")
-        address = _moved.get(f"{module}:{outer}", f"{module}:{outer}")
-        if module.startswith("hws.") and outer.lstrip("_") in _moved and not _exists(address):
-            address = _moved[outer.lstrip("_")]
-        return super().find_class(*f"{address}{dot}{inner}".split(":"))
-
-
-@functools.cache
-def _exists(address: str) -> bool:
-    with suppress(ImportError, AttributeError):
-        return bool(pkgutil.resolve_name(address))
-    return False
+        if _locate and module.startswith("hws."):
+            outer, dot, inner = name.partition(".")
+            module, name = f"{_locate(f'{module}:{outer}')}{dot}{inner}".split(":")
+        return super().find_class(module, name)

@@ -81,3 +81,32 @@ def test_a_file_that_a_filter_leaves_open_has_its_lines(script):
         hws.run(topology_of(range(4), Notes), ranks=ranks)
     assert sorted(open("log.txt").read().split()) == list("00112233")
     """)
+
+
+def test_a_failed_job_does_not_wait_for_a_rank_that_is_deep_in_a_call(script):
+    done = script.run("""
+    import signal
+    from hws.launching import started_ranks
+    started_ranks.LEAVING_SECONDS = 600
+
+    def fail_or_stay(stays):
+        if stays:
+            signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # As in compiled code, which no handler interrupts.
+            open("inside", "w").close()
+            time.sleep(600)
+        while not os.path.exists("inside"):
+            time.sleep(0.01)
+        raise ValueError("the cause")
+
+    class Work(hws.Filter):
+        def generate(self):
+            yield fail_or_stay(self.instance)
+
+    topology = hws.Topology("test")
+    topology.write(topology.filter("work", Work, instances="all"), "out.txt")
+    try:
+        hws.run(topology, ranks=2)
+    except hws.JobError as error:
+        print(error.__cause__)
+    """)
+    assert done.stdout == "the cause\n"

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import hws
-from hws.launching.packing import pack
+from hws.shipping.parcels import pack
 from hws.support import returns
 
 

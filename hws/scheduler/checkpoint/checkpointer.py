@@ -11,7 +11,7 @@ import math
 import os
 import pkgutil
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import islice
@@ -115,7 +115,7 @@ class Checkpointer:
         """The graph as it was. State belongs to instances, so their counts stay whatever the ranks are now."""
         if not self.manifest:
             return self.as_written, Amendments()
-        stored_names.follow_moves(self.manifest["names"], self.addresses)
+        stored_names.follow_moves(self._locator(self.manifest["names"]))
         amendments = identity.decode_amendments(self.manifest["amendments"])
         if self.link.rank == 0:
             self._refuse(identity.changes(self.manifest["topology"], self.facts["topology"]))
@@ -125,6 +125,11 @@ class Checkpointer:
             if name in filters and count != count_instances(filters[name], self.link.nodes):
                 filters[name] = replace(filters[name], instances=count)
         return replace(graph, filters=filters), amendments
+
+    def _locator(self, names: dict[str, str]) -> Callable[[str], str] | None:
+        """`names` has the lasting name for each address in the checkpoint's pickles."""
+        moved = {then: now for then, name in names.items() if (now := self.addresses.get(name, then)) != then}
+        return (lambda address: moved.get(address, address)) if moved else None
 
     def check_inputs(self, graph: Graph, scan: FileScan) -> None:
         """On rank 0."""

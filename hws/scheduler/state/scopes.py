@@ -26,7 +26,7 @@ from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
 from hws.scheduler.state import random_states
 from hws.scheduler.state.random_states import GeneratorUsers, RandomStates
-from hws.scheduler.state.tracker import SharedVariables
+from hws.scheduler.state.shared_variables import SharedVariables
 from hws.scheduler.state.variables import Holder, Reach, Searched, Variable, holders_in, name_of, read, replace
 from hws.support import references, user_code
 from hws.support.copying import own_copy
