@@ -56,7 +56,7 @@ class Random(hws.Filter):
         self.ints, self.texts, self.nested, self.bins = [1, 2], ["a"], [[3], []], np.zeros(4, np.int64)
         self.table, self.counts, self.groups, self.seen = {{"a": 1}}, Counter(), defaultdict(list), set()
         self.same, self.other, self.helper = self.ints, self.table, Helper()
-        self.rows, self.best, self.calls = [], None, 0
+        self.rows, self.best, self.calls, self.floats = [], None, 0, [math.nan]
         self.rng, self.recent, self.hash = random.Random(1), deque([1], 3), 2**63 + 5
         self.when, self.span = datetime.datetime(1969, 12, 31, 23), datetime.timedelta(hours=-5)
         self.owed, self.local, self.draws = Decimal("1.5"), None, np.random.default_rng(1)
@@ -108,7 +108,7 @@ EXPRESSIONS = {
         ],
     ),
     "float": (
-        ["x", "self.x", 'row["x"]', "0.0", "0.25", "-1.5"],
+        ["x", "self.x", 'row["x"]', "0.0", "0.25", "-1.5", "self.floats[-1]", "math.nan"],
         [
             *("(<float> + <int>)", "(<float> * <float> % 50)", "(<int> / <int>)", "math.sqrt(<float>)", "(-<float>)"),
             *("max(<float>, 0)", "round(<float>, 1)", "(<float> // 0.3)", "min(<float>, <int>)", "float(<int>)"),
@@ -134,7 +134,7 @@ EXPRESSIONS = {
             *("any(i > <int> for i in <ints>[:])", "isinstance(<float>, int)", "<str>.startswith(<str>)"),
             *("all(i // j for i in <ints>[:] for j in <ints>[:])", "<time> < <time>", "<span> == <span>"),
             *("<decimal> < <decimal>", "<decimal> == <int>", "<float> >= <decimal>", "<zoned> <= <zoned>"),
-            *("<zoned> == <zoned>", "bool(<decimal>)"),
+            *("<zoned> == <zoned>", "bool(<decimal>)", "<float> in self.floats", "(x, 1) == (<float>, 1)"),
         ],
     ),
     "maybe": (["self.maybe", 'row["o"]', "None"], ["<int>", "<table>.get(<str>)", "json.loads(json.dumps(<maybe>))"]),
@@ -184,6 +184,7 @@ SIMPLE = [
     *("self.recent.append(<int> % 50)", "self.hash = ((self.hash ^ len(<str>)) * 0x100000001B3) % 2**64"),
     *("self.when = <time>", "self.span = <span>", "self.local = <zoned>", "self.owed = <decimal>"),
     *("self.owed += <decimal>", "self.bins[1:] += self.bins[<int> % 2 :][:3]", "self.send(<any>, 'side')"),
+    *("self.floats = [*self.floats[-3:], <float>]", "self.floats[0] = self.x = x", "self.floats.sort()"),
     "out = {}\n" + "".join(f"if <bool>: out['{key}'] = <float>\n" for key in "abcd") + "self.send(out)",
 ]
 COMPOUND = [
@@ -195,6 +196,7 @@ COMPOUND = [
     "try:\n<block>\nexcept (KeyError, IndexError) as error:\n    self.send(type(error).__name__)\n<block>",
     "try:\n<block>\nexcept ValueError:\n<block>\n    raise\nexcept Exception as error:\n    self.send(repr(error))",
     "if <bool>:\n    raise ValueError(<any>)",
+    "try:\n<block>\nexcept LookupError as error:\n<block>\n    raise ValueError(<int>) from error",
     "if <bool>:\n    return<result>",
 ]
 TRIMMED = [f"self.{it}" for it in ("ints[6:]", "same[6:]", "texts[6:]", "nested[4:]", "rows[:-4]", "helper.items[6:]")]
@@ -267,7 +269,7 @@ def records(seed, count):
     return [
         {
             "n": rng.randrange(-2, 7),
-            "x": rng.randrange(-4, 12) / 4,
+            "x": rng.randrange(-4, 12) / 4 if rng.randrange(9) else float("nan"),
             "s": rng.choice(["a", "b a", "12", "", "né a 日本", " 7 "]),
             "v": [rng.randrange(5) for _ in range(rng.randrange(4))],
             "at": datetime.datetime(1970, 1, 1) + datetime.timedelta(minutes=rng.randrange(-3000, 3000)),
@@ -293,8 +295,8 @@ ARRAY_BYTES = 200
 
 
 def described(value, seen):
-    """With every type, and with which lists and dicts are one object."""
-    if isinstance(value, list | dict):
+    """With every type, and with which lists, dicts and NaNs are one object."""
+    if isinstance(value, list | dict) or (type(value) is float and value != value):
         if id(value) in seen:
             return "the same as", seen[id(value)]
         seen[id(value)] = len(seen)
@@ -365,7 +367,7 @@ class Driver:
                 lines = [line for frame, line in frames if frame.f_code.co_filename == self.file]
                 if not lines:
                     raise
-                self.failures.append((repr(error), lines[-1]))
+                self.failures.append((repr((error, error.__cause__, error.__context__)), lines[-1]))
                 batch = batch[getattr(error, "batch_row", 0) + 1 :]
                 for name, records in () if self.is_compiled else self.sent.items():
                     del records[counts.get(name, 0) :]
@@ -411,7 +413,7 @@ def in_job(cls, seed):
     inputs = {"f.a": batches[:3], "f.b": [*batches[3:], *rows[50:]]}
     topology.read("b.jsonl", "f.b", after=["a"])
     found = run_topology(topology, inputs=inputs, outputs=["f.out", "f.side", "f.failures", "f.state"]).outputs
-    failures = [(it["record"], it["error"], it["at"]) for it in found["f.failures"]]
+    failures = [(repr(it["record"]), it["error"], it["at"]) for it in found["f.failures"]]
     return [list(map(repr, found["f.out"])), list(map(repr, found["f.side"])), failures, found["f.state"]]
 
 

@@ -59,7 +59,7 @@ def _locate(emit: Emitter, array: Value, index: Value) -> Value:
 def _position(emit: Emitter, index: Value, length: Word, operands: list[Value]) -> Word:
     if index.kind is kinds.NONE:
         problem = "compiled code cannot index an array with None, which NumPy takes for a new axis"
-        emit.fail(IndexError(f"{problem}; test `is None` first"))
+        emit.fail(kinds.LimitError(f"{problem}; test `is None` first"))
     if kinds.is_float(index.kind) or index.family in kinds.TEXTS:
         emit.fail(operator.getitem, operands)
     if index.family in kinds.HELD:
@@ -77,7 +77,7 @@ def _single_index(index: Any) -> int:
 
 def _read(emit: Emitter, part: Value) -> Value:
     dtype, dimensions, _ = part.kind.detail
-    return part if dimensions else numbers.load_item(emit.code, part.words[1], dtype)
+    return part if dimensions else numbers.load_item(emit, part.words[1], dtype)
 
 
 def get_item(emit: Emitter, array: Value, index: Value) -> Value:
@@ -129,7 +129,7 @@ def update(emit: Emitter, function: Function, in_place: Function, array: Value, 
     """`+=` and its like, with an array or a number. NumPy does all but the usual case of short, flat arrays."""
     (dtype, _, is_writable), values = array.kind.detail, [array, other]
     is_flat, is_usual = all(it.family != "array" or it.kind.detail[1] == 1 for it in values), emit.code.word(0)
-    if function in _ON_ITEMS and is_flat and is_writable and dtype.kind != "b":
+    if function in _ON_ITEMS and is_flat and is_writable and dtype.kind != "b" and not emit.knowledge.is_numpy_strict:
         result = function(kinds.sample(array.kind), kinds.sample(other.kind)).dtype
         if result == dtype or result.kind == dtype.kind == "f":
             are_apart = _are_apart(array, other) if other.family == "array" else 1

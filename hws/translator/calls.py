@@ -27,12 +27,14 @@ from hws.translator.emitter import (
     NOTHING,
     Emitter,
     Function,
+    Iteration,
     Label,
     Method,
     Step,
     Value,
     by_kind,
     call_first,
+    iterator,
     lazy,
     tuple_value,
     with_keywords,
@@ -52,7 +54,9 @@ _OF_NUMPY: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys((np.clip, np.round), kinds.NUMBERS),
 }
 _OTHERS: list[Any] = [itertools.pairwise, bisect.bisect_left, bisect.bisect_right, Counter, defaultdict]
-_OTHERS += [prelude.flat, prelude.zero_of_sum, prelude.sum_by_numpy]
+_OTHERS += [prelude.flat, prelude.zero_of_sum, prelude.by_numpy, prelude.is_ordered]
+#: The interpreter does these. They take all of a generator at once, so a list can stand in for it.
+_TAKING_ALL = (itertools.combinations, itertools.permutations, itertools.product, math.fsum, math.prod)
 #: The names that other functions than Python's own go by, here or in `prelude`.
 _NAMES: dict[Any, str] = {
     **{getattr(np, name): f"array_{name}" for name in _OF_ARRAYS},
@@ -105,7 +109,7 @@ class Calls(Emitter):
             with suppress(ArithmeticError, TypeError, ValueError):  # The interpreter raises it, if the line is reached.
                 named = {name: it.constant for name, it in keywords.items()}
                 return self.constant(function(*(it.constant for it in arguments), **named))
-        if function in (itertools.combinations, itertools.permutations, itertools.product):  # They take all at once.
+        if function in _TAKING_ALL:
             arguments = [self._builtin_list(it) if it.kind.label == "iterator" else it for it in arguments]
             return self.interpret_call(call_first, [self.constant(function), *arguments], keywords, f"{name}()")
         is_numpy_type = isinstance(function, type) and issubclass(function, np.number | np.bool_)
@@ -125,7 +129,7 @@ class Calls(Emitter):
     def _extreme(self, function: Function, best: Value, other: Value) -> Value:
         wins = comparing.holds(self, operator.lt if function is min else operator.gt, other, best)
         if best.kind is other.kind and best.family in kinds.NUMBERS:
-            return Value(best.kind, [wins.pick(other.word, best.word)])
+            return Value(best.kind, list(map(wins.pick, other.words, best.words)))
         return self.choose(wins, lambda: other, lambda: best)
 
     def _builtin_abs(self, value: Value, /) -> Value:
@@ -151,7 +155,9 @@ class Calls(Emitter):
             return decimals.to_float(self, value)
         if value.family not in kinds.NUMBERS:
             return self.interpret(cls, [value], f"{cls.__name__}()", FLOAT if cls is float else None)
-        return numbers.to_int(self, int, value) if cls is int else Value(FLOAT, [numbers.as_float(self.code, value)])
+        if cls is int:
+            return numbers.to_int(self, int, value)
+        return value if value.kind is FLOAT else self.number(FLOAT, numbers.as_float(self.code, value))
 
     @by_kind
     def _builtin_round(self, number: Value, ndigits: Value = NOTHING) -> Value:
@@ -163,7 +169,7 @@ class Calls(Emitter):
             # NumPy scales, rounds to a whole number, and scales back.
             code, scale = self.code, self.constant(10.0**ndigits.constant).word
             whole = code.call_c("llvm.rint.f64", code.floating("fmul", number.word, scale))
-            rounded = Value(number.kind, [code.floating("fdiv", whole, scale)])
+            rounded = self.number(number.kind, code.floating("fdiv", whole, scale))
             return self.usually(numbers.is_finite(whole), rounded, round, [number, ndigits])
         return self.call(round, [number, ndigits], INT if number.family in ("bool", "int") else number.kind)
 
@@ -195,7 +201,7 @@ class Calls(Emitter):
         if not specification and (value.family in ("str", "int", "float", "none") or getattr(dtype, "kind", "") == "i"):
             return self._builtin_str(value)
         is_as_pythons = str(dtype) in ("float64", "int64") and specification and specification.constant
-        shown = numbers.to_python(value) if is_as_pythons else value
+        shown = numbers.to_plain(self, value) if is_as_pythons else value
         return self.call(format, [shown, specification or self.constant("")], STR)
 
     def _builtin_print(self, *values: Value, **keywords: Value) -> Value:
@@ -219,6 +225,9 @@ class Calls(Emitter):
 
     # Loops and containers.
 
+    def _is_ordered(self, value: Value) -> Value:
+        return self.boolean(comparing.is_ordered(self, value))
+
     def _builtin_len(self, value: Value, /) -> Value:
         return self.integer(operators.length(self, value))
 
@@ -234,12 +243,19 @@ class Calls(Emitter):
             counter.set(fits.pick(following, end))
             return self.integer(number)
 
-        return lazy(lambda: functools.partial(advance, code.cell(start)))
+        def contains(sought: Value) -> Value | None:
+            if sought.kind is not INT or stride.known != 1:
+                return None
+            return self.boolean((start <= sought.word) & (sought.word < end))
+
+        return lazy(Iteration(lambda: functools.partial(advance, code.cell(start)), contains))
 
     def _builtin_enumerate(self, iterable: Value, start: Value | None = None) -> Value:
         return self._builtin_zip(self._builtin_range(start or self.constant(0), self.constant(kinds.LARGEST)), iterable)
 
     def _builtin_zip(self, *iterables: Value, strict: Value | None = None) -> Value:
+        if not iterables:
+            return iterator(self.counting(self.code.word(0)))
         is_strict = strict is not None and strict.constant is not False
         if is_strict and "lazy" in [value.family for value in iterables]:
             raise Refusal("zip(strict=True) compiles only for what has a length; put the others in list()")
@@ -254,13 +270,22 @@ class Calls(Emitter):
                 self.leave(done)
             return found.value
 
-        return lazy(lambda: functools.partial(advance, [operators.steps(self, it) for it in iterables]))
+        return iterator(functools.partial(advance, [operators.steps(self, it) for it in iterables]))
 
     def _builtin_reversed(self, items: Value, /) -> Value:
-        if items.family == "row" or items.kind.has("lazy", "dict"):
+        if items.family in kinds.HELD:
+            return self.leave_to_interpreter(reversed, [items])
+        if any(it.family in ("row", "lazy", "dict", *kinds.HELD) for it in items.alternatives):
             items = self._builtin_list(items)
-        size, item_at = operators.length(self, items), functools.partial(operators.get_item, self, items)
-        return lazy(lambda: self.counting(size, lambda at: item_at(self.integer(size - at - 1))))
+        count = self.counting(size := operators.length(self, items))
+
+        def step(done: Label) -> Value:
+            position = size - count(done).word - 1
+            if items.kind.has("list"):  # It may have shrunk.
+                self.require(position < operators.length(self, items), done)
+            return operators.get_item(self, items, self.integer(position))
+
+        return iterator(step)
 
     def _builtin_list(self, items: Value | None = None, /) -> Value:
         return operators.collect(self, operators.steps(self, items)) if items else containers.new(self, list)
@@ -310,7 +335,7 @@ class Calls(Emitter):
         decimals = decimals or self.constant(0)
         if not kinds.is_float(value.kind):
             return self.interpret(np.round, [value, decimals], "round()")
-        value = Value(kinds.FLOAT64, value.words) if value.kind is FLOAT else value
+        value = self.number(kinds.FLOAT64, value.word) if value.kind is FLOAT else value
         return numbers.call(self, np.rint, value) if decimals.constant == 0 else self._builtin_round(value, decimals)
 
     @by_kind
@@ -326,8 +351,8 @@ class Calls(Emitter):
         return self.constant(np.zeros(1, array.kind.detail[0]).sum())
 
     @by_kind
-    def _sum_by_numpy(self, array: Value) -> Value:
-        return self.ask(np.sum, [array], self._zero_of_sum(array).kind)
+    def _by_numpy(self, function: Value, array: Value) -> Value:
+        return self.ask(function.constant, [array], kinds.kind_of_scalar(function.constant(kinds.sample(array.kind))))
 
     # Methods.
 
@@ -344,7 +369,10 @@ class Calls(Emitter):
                 operators.extend(self, owner, items)
                 return NOTHING
             case "dict", "keys" | "values" | "items", []:
-                return lazy(lambda: containers.Table(self, owner).steps(name))
+                table = containers.Table(self, owner)
+                return lazy(
+                    Iteration(lambda: table.steps(name), lambda it: table.contains(it) if name == "keys" else None)
+                )
             case "row", "keys" | "values" | "items", []:
                 keys = operators.items_of(self, owner)
                 pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]
@@ -376,4 +404,4 @@ class Calls(Emitter):
         most = numbers.as_index(self, maxsplit or self.constant(-1))
         if sep.family == "union":
             return self.each([sep], lambda it: self._builtin_list(self.pieces(whole, it, maxsplit)))
-        return lazy(lambda: text.pieces(self, whole, sep, most))
+        return iterator(text.pieces(self, whole, sep, most))

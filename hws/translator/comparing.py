@@ -17,6 +17,7 @@ from hws.translator.emitter import Emitter, Function, Value, by_kind, tuple_valu
 from hws.translator.ir import Operand, Word, bits_of
 from hws.translator.kinds import ANY, BOOL, MISSING, Refusal
 from hws.translator.machine import callable_routine
+from hws.translator.nans import Nans
 
 _SCATTERING = 0x9E3779B97F4A7C15
 _EQUALITIES = (operator.eq, operator.ne)
@@ -75,11 +76,11 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
             lambda: emit.boolean(function(len(left.items), len(right.items))),
         )
     is_plain = all(it.family not in ("array", "void", "object", "lazy") and _is_fixed(it) for it in values)
-    if is_equality and is_plain and len(families) == 2 and families != {"row", "dict"}:
+    is_by_item = "numpy" in families and not families.isdisjoint(("tuple", "list"))  # NumPy gives an array.
+    if is_equality and is_plain and len(families) == 2 and families != {"row", "dict"} and not is_by_item:
         return emit.boolean(function is operator.ne)
     if families <= {"row", *kinds.CONTAINERS}:
-        has_floats = all(any(map(kinds.is_float, kinds.kinds_within([it.kind]))) for it in values)
-        return emit.ask(memory.refusing_nans(function) if has_floats else function, values, BOOL)
+        return emit.ask(function, values, BOOL)
     return emit.interpret(function, values, "a comparison")
 
 
@@ -99,13 +100,20 @@ def is_same_item(emit: Emitter, left: Value, right: Value) -> Word:
     is_object = any(it.kind is ANY or (it.kind.detail is Decimal and not it.kind.is_inline) for it in (left, right))
     if is_object and kinds.can_pass(left.kind, is_item=True) and kinds.can_pass(right.kind):
         return emit.leave_to_interpreter(operator.contains, [tuple_value([left]), right], BOOL).word
+    is_equal = holds(emit, operator.eq, left, right)
     if left.kind is right.kind and kinds.is_float(left.kind):
-        words = left.word, right.word
-        is_old = [word.name in emit.read or word.known is not None for word in words]
-        is_new_and_old = any(word.name in emit.brought and is_old[1 - at] for at, word in enumerate(words))
-        may_be_one = left.word.eq(right.word) & (emit.may_share_nan.get() if is_new_and_old else 1)
-        emit.check((emit.code.is_nan(left.word) & may_be_one).eq(0), Refusal(memory.UNKNOWN_NAN))
-    return holds(emit, operator.eq, left, right)
+        return is_equal | (emit.code.is_nan(left.word) & left.words[1].eq(right.words[1]))
+    return is_equal
+
+
+@word_by_kind
+def is_ordered(emit: Emitter, value: Value) -> Operand:
+    """Whether it surely has one place among its like, so that every way to sort them gives the same order."""
+    if value.family == "tuple":
+        return functools.reduce(operator.and_, (is_ordered(emit, item) for item in value.items), emit.code.word(1))
+    if kinds.is_float(value.kind):
+        return emit.code.is_nan(value.word).eq(0)
+    return value.family in (*kinds.NUMBERS, *kinds.TEXTS) or value.kind.is_inline
 
 
 @by_kind
@@ -143,22 +151,25 @@ def hash_of(emit: Emitter, value: Value) -> Word:
         hashes = (hash_of(emit, item) for item in value.items)
         return functools.reduce(functools.partial(code.call, routines.mix), hashes, code.word(len(value.items)))
     if value.family not in kinds.NUMBERS:
-        return emit.interpret(_hash_by_python, [value], "a key", kinds.INT).word
+        return emit.interpret(functools.partial(_hash_by_python, emit.knowledge.nans), [value], "a key", kinds.INT).word
     word = value.word
     if kinds.is_float(value.kind):
         whole = code.to_integer(word)
         word = code.compare_floats("oeq", code.to_float(whole), word).pick(whole, word)
+        word = code.is_nan(value.word).pick(value.words[1], word)
     return code.call(routines.mix, 0, word)
 
 
-def _hash_by_python(value: Any) -> int:
+def _hash_by_python(nans: Nans, value: Any) -> int:
     """The same hash, of an object that may equal a plain value."""
     mix = callable_routine(routines.mix)
     if isinstance(value, str | bytes):
         data = np.frombuffer(value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value, np.uint8)
         return callable_routine(routines.hash_text)(memory.address_of(data), len(data))
     if value is None or isinstance(value, tuple):
-        return functools.reduce(mix, map(_hash_by_python, value or ()), len(value or ()))
+        return functools.reduce(mix, (_hash_by_python(nans, item) for item in value or ()), len(value or ()))
+    if kinds.is_nan(value):
+        return mix(0, nans.identity_of(value))
     if isinstance(value, int | np.integer) and kinds.kind_of_scalar(int(value)):
         return mix(0, int(value))
     if isinstance(value, float | Decimal | Fraction | np.floating | np.bool_):

@@ -66,7 +66,7 @@ class Container:
     def _read(self, growing: Growing, address: Word) -> Value:
         if growing.kind is None:  # Nothing is ever put in, so this is never reached.
             self.emit.leave(self.emit.handlers[-1])
-        return self.emit.note_read(self.emit.load(growing.kind, address))
+        return self.emit.take_in_hand(self.emit.load(growing.kind, address))
 
     def _words(self, growing: Growing, value: Value) -> list[Word]:
         self._note_change()

@@ -98,4 +98,4 @@ def compare(emit: Emitter, function: Function, left: Value, right: Value) -> Val
 def to_float(emit: Emitter, value: Value) -> Value:
     code, (digits, places) = emit.code, _parts(value)
     quotient = code.floating("fdiv", code.to_float(digits), code.to_float(_power_of_ten(code, places)))
-    return emit.usually(numbers.is_exact(digits), Value(FLOAT, [quotient]), float, [value])
+    return emit.usually(numbers.is_exact(digits), emit.number(FLOAT, quotient), float, [value])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import math
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -40,8 +41,8 @@ class Decoder:
         """One value. For numbers and text this is much quicker than a column of one."""
         if kind is kinds.INT:
             return words[0]
-        if kind is kinds.FLOAT:
-            return struct.unpack("d", struct.pack("q", words[0]))[0]
+        if kind is kinds.FLOAT and not math.isnan(number := struct.unpack("d", struct.pack("q", words[0]))[0]):
+            return number
         if kind.family in kinds.TEXTS:
             data = ctypes.string_at(words[0], words[1])
             return data if kind is kinds.BYTES else data.decode("utf-8", "surrogatepass")
@@ -55,7 +56,10 @@ class Decoder:
             return [MISSING if family == "unbound" else kind.detail] * count
         if family in kinds.NUMBERS:
             numbers = numbers_of(kind, words[0])
-            return list(numbers) if family == "numpy" else numbers.tolist()
+            listed = list(numbers) if family == "numpy" else numbers.tolist()
+            for at in np.flatnonzero(np.isnan(numbers) & (words[1] != 0)).tolist() if kinds.is_float(kind) else ():
+                listed[at] = self.memory.nans.object_for(int(words[1, at]), listed[at])
+            return listed
         if kind.is_time:
             return [kind.zero + duration for duration in words[0].astype("m8[us]").tolist()]
         if kind is kinds.DECIMAL:

@@ -13,7 +13,6 @@ refused when it happens.
 from __future__ import annotations
 
 import ast
-import ctypes
 import functools
 import operator
 import sys
@@ -21,10 +20,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from types import FunctionType, ModuleType, UnionType
-from typing import Any, NoReturn, ParamSpec
-
-import numpy as np
+from types import FunctionType, UnionType
+from typing import Any, NamedTuple, NoReturn, ParamSpec
 
 from hws.translator import kinds, memory, routines
 from hws.translator.ir import Code, Operand, Word, bits_of
@@ -41,11 +38,6 @@ _ROUNDS_BETWEEN_SIGNALS = 1 << 17
 #: Where an object of Python's has the address of its class.
 _CLASS_OFFSET = object.__basicsize__ - 8
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-#: The functions and methods that compare the items of a container, which Python does by identity first.
-_SEARCHES = {
-    *(*_COMPARISONS, "contains", "getitem", "setitem", "delitem", "count", "index", "remove", "countOf", "indexOf"),
-    *("get", "pop", "setdefault", "move_to_end", "add", "discard", "frozenset", "fromkeys", "groupby", "mode"),
-}
 
 
 class Unreachable(Exception):
@@ -194,9 +186,21 @@ def tuple_value(items: Sequence[Value], cls: type = tuple) -> Value:
     return Value(kinds.tuple_of((item.kind for item in items), cls), (), [it.shared() for it in items], constant)
 
 
-def lazy(detail: Function, label: str = "iterator") -> Value:
-    """What exists only while the code is translated: a "function", or an "iterator" whose detail gives its `Step`."""
-    return Value(Kind("lazy", label, (), detail))
+class Iteration(NamedTuple):
+    #: Writes the start of a loop.
+    start: Callable[[], Step]
+    #: Writes `in`, where that takes no loop.
+    contains: Callable[[Value], Value | None] = lambda _: None
+
+
+def lazy(detail: Function | Iteration) -> Value:
+    """What exists only while the code is translated: an inner function, or something that can only be looped over."""
+    return Value(Kind("lazy", "iterator" if isinstance(detail, Iteration) else "function", (), detail))
+
+
+def iterator(step: Step) -> Value:
+    """Unlike a range, it has begun already, so a second loop over it goes on where the first stopped."""
+    return lazy(Iteration(lambda: step))
 
 
 class Emitter:
@@ -232,12 +236,6 @@ class Emitter:
         #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
         self.takings: list[Contents | None] = []
         self.latest_identity = code.cell(self.read_context(memory.IDENTITY))
-        #: Python takes a NaN in a container for equal to the same object, and floats have no identity here. But one
-        #: that a batch has just brought is not one that is read from an attribute or a container, unless this cell is
-        #: set. These are the names of the words of each.
-        self.brought: set[str] = set()
-        self.read: set[str] = set()
-        self.may_share_nan = code.cell(0)
         self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
     def inline(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -258,8 +256,15 @@ class Emitter:
         if kind in (STR, BYTES):
             data = value if kind is BYTES else value.encode("utf-8", "surrogatepass")
             return Value(kind, [self.code.data(data), word(len(data)), word(len(data) == len(value))], (), value)
-        number = bits_of(float(value)) if kinds.is_float(kind) else kinds.word_of(kind, value)
-        return Value(kind, [word(number)], (), value)
+        if kinds.is_nan(value):  # It counts as no constant, since its identity may differ between processes.
+            self.alive.append(value)
+            return Value(kind, [word(bits_of(float(value))), self.address(self.knowledge.nans.identity_of(value))])
+        numbers = [bits_of(float(value)), 0] if kinds.is_float(kind) else [kinds.word_of(kind, value)]
+        return Value(kind, list(map(word, numbers)), (), value)
+
+    def number(self, kind: Kind, word: Word) -> Value:
+        """One that would be a new object in Python."""
+        return Value(kind, [word, self.new_identity()] if kinds.is_float(kind) else [word])
 
     def integer(self, word: Operand) -> Value:
         word = self.code.word(word)
@@ -331,7 +336,6 @@ class Emitter:
             raise Refusal("a range, a generator or an inner function cannot be kept; put its items in list()")
         kinds.refuse_view(value.kind)
         self.stored.append(kind := growing.widen(value.kind))
-        self._note_nans(value)
         if is_lasting:
             self.kept.append(value.kind)
             self.keep_results(value)
@@ -354,16 +358,6 @@ class Emitter:
                 ends = (code.load(header + offset) for offset in (routines.NEXT_RESULT, routines.END_OF_KEPT))
                 code.store(header + routines.END_OF_KEPT, part.word.ne(0).pick(*ends))
 
-    def _note_nans(self, value: Value) -> None:
-        for part in value.parts():
-            if kinds.is_float(part.kind):
-                self.may_share_nan.set(self.may_share_nan.get() | self.code.is_nan(part.word))
-
-    def note_read(self, value: Value) -> Value:
-        """It comes from an attribute or a container."""
-        self.read.update(part.word.name for part in value.parts() if kinds.is_float(part.kind))
-        return self.take_in_hand(value)
-
     # Branches.
 
     def jump(self, label: Label, value: Value | None = None) -> None:
@@ -374,12 +368,12 @@ class Emitter:
         self.jump(label, value)
         raise Unreachable
 
-    def require(self, condition: Word, otherwise: Label, is_likely: bool = False) -> None:
+    def require(self, condition: Word, otherwise: Label, is_likely: bool = False, is_random: bool = False) -> None:
         if condition.known == 0:
             self.leave(otherwise)
         if condition.known is None:
             otherwise.jumps.append((self.code.block, self.variables, NOTHING, self.at_hand))
-            self.code.branch(condition, onward := self.code.label(), otherwise.name, is_likely)
+            self.code.branch(condition, onward := self.code.label(), otherwise.name, is_likely, is_random)
             self.code.start(onward)
 
     @contextmanager
@@ -562,7 +556,14 @@ class Emitter:
             self.show(*values)
         if result and result.has(*kinds.POINTING):
             self.takings.append(None)
+        if not isinstance(function, str):
+            function, values = self._within_except(function, values)
         return self.load(result or NONE, self.call_back(function, values, result))
+
+    def _within_except(self, function: Function, values: Sequence[Value]) -> tuple[Function, Sequence[Value]]:
+        """The same call, made while what the innermost open `except` has caught is being handled."""
+        caught = [error for frame in self.frames for error in frame.caught]
+        return (functools.partial(_call_handling, function), [caught[-1], *values]) if caught else (function, values)
 
     def call_back(self, function: Function | str, values: Sequence[Value], result: Kind | None) -> Word:
         """Python gets the operation's number and then the values' words, whose address this gives."""
@@ -575,12 +576,12 @@ class Emitter:
     def fail(self, function: Function | Exception, values: Sequence[Value] = ()) -> NoReturn:
         """Has Python do this, which raises. In place of a function it may be an exception, to raise a new one like."""
         if isinstance(function, Exception):
-            function = functools.partial(raise_new, type(function), *function.args)
+            function = functools.partial(_raise_like, function)
         self.ask(function, values, kinds.UNBOUND)
         self.leave(self.handlers[-1])
 
     def check(self, condition: Word, function: Function | Exception, values: Sequence[Value] = ()) -> None:
-        self.unless(condition, lambda: self.fail(function, values))
+        self.unless(condition, lambda: self.fail(function, self._without_identities(values)))
 
     def _fail_if_python_would(self, function: Function, values: Sequence[Value]) -> None:
         """If Python raises for all values of these kinds, so does the code, should it get here."""
@@ -611,14 +612,19 @@ class Emitter:
 
     def usually(self, condition: Word, usual: Value, function: Function, values: Sequence[Value]) -> Value:
         """`usual` if the condition holds, and otherwise whatever Python makes of the call."""
-        return self.choose(condition, lambda: usual, lambda: self.call(function, values, usual.kind), is_likely=True)
+        rare = functools.partial(self.call, function, self._without_identities(values), usual.kind)
+        return self.choose(condition, lambda: usual, rare, is_likely=True)
+
+    def _without_identities(self, values: Sequence[Value]) -> list[Value]:
+        """For arithmetic, which does not look at them. LLVM can then leave them out of the usual case too."""
+        return [replace(it, words=[it.word, self.code.word(0)]) if kinds.is_float(it.kind) else it for it in values]
 
     def call(self, function: Function, values: Sequence[Value], result: Kind) -> Value:
         """Calls a function that changes nothing, and whose result is of a known kind."""
         if result not in kinds.PLAIN.values() or not all(kinds.can_pass(value.kind) for value in values):
             return self.ask(function, values, result)
         self.show(*values)
-        return self._result_of(self._call_object(function, *map(self._box, values)), result)
+        return self._result_of(self._call_python(function, values), result)
 
     def are_one_object(self, left: Value, right: Value) -> Word:
         first, second = self._box(left), self._box(right)
@@ -627,11 +633,10 @@ class Emitter:
         return first.eq(second)
 
     def interpret(self, function: Function, values: Sequence[Value], what: str, result: Kind | None = None) -> Value:
-        """An operation that does not compile. The interpreter does it for what is only held here, and for numbers."""
-        families = {value.family for value in values}
-        if families.isdisjoint((*kinds.HELD, *kinds.NUMBERS)) or not all(kinds.can_pass(it.kind) for it in values):
+        """An operation that does not compile. The interpreter does it, if it can be given the values."""
+        if not all(kinds.can_pass(value.kind) for value in values):
             self.unsupported(function, values, what)
-        if families.isdisjoint(kinds.HELD):
+        if {value.family for value in values}.isdisjoint(kinds.HELD):
             self._fail_if_python_would(function, values)
         return self.leave_to_interpreter(function, values, result)
 
@@ -644,26 +649,13 @@ class Emitter:
 
     def leave_to_interpreter(self, function: Function, values: Sequence[Value], result: Kind | None = None) -> Value:
         """It must be able to pass all the values."""
-        name = getattr(values[0].constant if function is call_first else function, "__name__", "")
-        owner, sought = getattr(values[0].constant, "__self__", sys), values[min(1, len(values) - 1)]
         self._give(values)
-        guarded, pointers = self._guarded(function, values), list(map(self._box, values))
-        is_search = name in _SEARCHES and function not in (operator.add, np.add)
-        if is_search and sought.kind.has("float", "numpy", "list", "row", *kinds.HELD):
-            # Each NaN that is boxed is a new object. Only one that a batch has just brought is surely new in Python.
-            is_brought = kinds.is_float(sought.kind) and sought.word.name in self.brought
-            in_doubt = self.code.load(self._address_of_nan_flag()) & (self.may_share_nan.get() if is_brought else 1)
-            skips_callee = function is call_first and isinstance(owner, type | ModuleType)
-            checking = memory.refusing_nans(guarded, skips_callee, object if name in _COMPARISONS else Iterable)
-            careful = functools.partial(self._call_object, checking, *pointers)
-            answer = self.pick(in_doubt, careful, lambda: self._call_object(guarded, *pointers))
-        else:
-            answer = self._call_object(guarded, *pointers)
-        for value in values:
-            self._note_nans(value)
+        answer = self._call_python(self._guarded(function, values), values)
         if result:
             self.show(*values)
             return self._result_of(answer, result)
+        name = getattr(values[0].constant if function is call_first else function, "__name__", "")
+        owner = getattr(values[0].constant, "__self__", None)
         # Each result that is learnt costs a compilation. And a simulation may be one long record, at whose end it is
         # too late to learn what its random numbers are.
         guess = [BOOL] if name in _COMPARISONS else [INT, kinds.FLOAT] if "random" in type(owner).__module__ else []
@@ -719,6 +711,10 @@ class Emitter:
 
     # Values as Python's objects. Each pointer is a reference of its own, or 0 if an exception has been set.
 
+    def _call_python(self, function: Function, values: Sequence[Value]) -> Word:
+        function, values = self._within_except(function, values)
+        return self._call_object(function, *map(self._box, values))
+
     def _call_object(self, function: Function, *pointers: Word) -> Word:
         """Compiled code does by itself what `call_first` and `Method` do, which spares a frame of Python's."""
         is_own = function is call_first or isinstance(function, Method)
@@ -737,9 +733,6 @@ class Emitter:
             self.code.call_c("PyTuple_SetItem", made, number, pointer)
         return made
 
-    def _address_of_nan_flag(self) -> Word:
-        return self.address(ctypes.addressof(self.knowledge.has_boxed_nan))
-
     @word_by_kind
     def _box(self, value: Value) -> Word:
         code, kind = self.code, value.kind
@@ -757,12 +750,7 @@ class Emitter:
         if kind is BYTES:
             return code.call_c("PyBytes_FromStringAndSize", *value.words[:2])
         if kind.family in kinds.NUMBERS:
-            if kinds.is_float(kind):
-                code.store(flag := self._address_of_nan_flag(), code.load(flag) | code.is_nan(value.word))
-            of_integer = "PyLong_FromUnsignedLongLong" if kinds.is_unsigned_word(kind) else "PyLong_FromLongLong"
-            maker = "PyFloat_FromDouble" if kinds.is_float(kind) else "PyBool_FromLong" if kind is BOOL else of_integer
-            pointer = code.call_c(maker, value.word)
-            return self._call_object(kind.detail.type, pointer) if kind.family == "numpy" else pointer
+            return self._box_number(value)
         if kind.family == "list":
             item, entries = kind.contents.layout[1], code.load(value.word + routines.ENTRIES)
             made = code.call_c("PyTuple_New", count := code.load(value.word + routines.COUNT))
@@ -779,6 +767,16 @@ class Emitter:
         make = functools.partial(kinds.make_tuple, kind.detail)
         return items if kind.detail is tuple else self._call_object(make, items)
 
+    def _box_number(self, value: Value) -> Word:
+        code, kind = self.code, value.kind
+        of_integer = "PyLong_FromUnsignedLongLong" if kinds.is_unsigned_word(kind) else "PyLong_FromLongLong"
+        maker = "PyFloat_FromDouble" if kinds.is_float(kind) else "PyBool_FromLong" if kind is BOOL else of_integer
+        pointer = code.call_c(maker, value.word)
+        pointer = self._call_object(kind.detail.type, pointer) if kind.family == "numpy" else pointer
+        if not kinds.is_float(kind):
+            return pointer
+        return code.call(routines.same_nan, self.address_of(self.knowledge.nans.object_for), pointer, *value.words)
+
     def _result_of(self, answer: Word, kind: Kind) -> Value:
         """What else Python gives, such as the complex root of a negative number, is refused by `ask`."""
         found = self._unboxed(answer, [kind])
@@ -787,11 +785,7 @@ class Emitter:
     def _unboxed(self, answer: Word, expected: list[Kind], learns: bool = False) -> Value:
         """It is of one of the expected kinds, or else `ANY`. If it `learns`, the next code expects more."""
         code = self.code
-
-        def held(pointer: Word) -> Value:
-            return Value(ANY, [code.call(routines.hold, self.context + 8 * memory.RESULTS, pointer)])
-
-        self.unless(answer.ne(0), lambda: self.fail(throw, [held(code.call(routines.take_error))]))
+        self._raise_unless(answer.ne(0))
         cls = code.load(answer + _CLASS_OFFSET)
         with self.block() as end:
             for kind in expected:
@@ -803,7 +797,7 @@ class Emitter:
                     code.call_c("Py_DecRef", answer)
                     self.leave(end, value)
             self.takings.append(None)
-            value = held(answer)
+            value = self._held(answer)
             if learns:
                 tests = (cls.ne(self.address_of(it)) for it, kind in kinds.LEARNT.items() if kind not in expected)
                 note = functools.partial(self.knowledge.note_result, expected)
@@ -811,12 +805,27 @@ class Emitter:
             self.leave(end, value)
         return end.value
 
+    def _held(self, pointer: Word) -> Value:
+        return Value(ANY, [self.code.call(routines.hold, self.context + 8 * memory.RESULTS, pointer)])
+
+    def _raise_unless(self, has_answer: Word) -> None:
+        def pass_on() -> None:
+            """It has its context already, which `fail` would replace."""
+            self.call_back(throw, [self._held(self.code.call(routines.take_error))], kinds.UNBOUND)
+            self.leave(self.handlers[-1])
+
+        self.unless(has_answer, pass_on)
+
     def _words_of(self, pointer: Word, kind: Kind) -> list[Word]:
         if kind.family in kinds.TEXTS:
             address, size = self.code.call(routines.take_text, self.heap(), pointer, kind is BYTES)
             return [address, size, self.code.call(routines.is_ascii, address, size)]
-        of_whole = "PyLong_AsLongLong" if kinds.is_integer(kind) and kind is not BOOL else "PyObject_IsTrue"
-        reader = "PyFloat_AsDouble" if kinds.is_float(kind) else of_whole
+        if kinds.is_float(kind):
+            bits, find = self.code.call_c("PyFloat_AsDouble", pointer), self.address_of(self.knowledge.nans.identity_of)
+            has_answer, identity = self.code.call(routines.identity_of, find, pointer, bits)
+            self._raise_unless(has_answer)
+            return [bits, identity]
+        reader = "PyLong_AsLongLong" if kinds.is_integer(kind) and kind is not BOOL else "PyObject_IsTrue"
         return [] if kind is NONE else [self.code.call_c(reader, pointer)]
 
 
@@ -848,8 +857,17 @@ def throw(error: Any) -> NoReturn:
     raise error
 
 
-def raise_new(cls: Function, /, *arguments: Any, **keywords: Any) -> NoReturn:
-    raise cls(*arguments, **keywords)
+def _raise_like(model: Exception, *arguments: Any) -> NoReturn:
+    raise type(model)(*model.args, *arguments)
+
+
+def _call_handling(function: Function, caught: BaseException, *arguments: Any) -> Any:
+    """An error then has the caught one as its context, and `log.exception` and `sys.exc_info` find it."""
+    try:
+        raise caught
+    except BaseException:
+        caught.__traceback__ = None  # This frame refers back to it.
+        return function(*arguments)
 
 
 def _copy(value: Any) -> Any:

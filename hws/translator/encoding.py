@@ -18,7 +18,7 @@ import numpy as np
 from hws import batches
 from hws.translator import kinds, routines
 from hws.translator.kinds import MISSING, TAG, Contents, Kind, Path, is_container, is_plain_array, is_plain_tuple
-from hws.translator.memory import FIXED_WORDS, Memory, Results, address_of
+from hws.translator.memory import Memory, Results, address_of
 
 #: A column that is the same for all values is an int, and one that is missing is all 0. Tags are always there.
 Columns = dict[Path, Any]
@@ -44,8 +44,6 @@ class Encoder:
         self._rows: dict[int, int] = {}
         self.never_rows: set[int] = set()
         self._depth = 0
-        #: It was given Python's objects, of which one may be in several records.
-        self.has_objects = False
 
     def fill_containers(self) -> None:
         """Called last, once the kinds of all their items are known."""
@@ -76,7 +74,7 @@ class Encoder:
     # Python values.
 
     def values(self, values: Sequence[Any], known: Kind | None) -> Encoded:
-        self._depth, self.has_objects = self._depth + 1, True
+        self._depth += 1
         try:
             return self._grouped(values, type, lambda alike: self._of_one_class(alike, known))
         finally:
@@ -114,7 +112,7 @@ class Encoder:
         if cls in (int, Decimal, *kinds.TIMES):
             return self._grouped(values, kinds.kind_of_scalar, self._in_words)
         if kind := kinds.kind_of_scalar(first):
-            return _scalars(kind, _words(np.array(values)))
+            return self._numbers(kind, values)
         if issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag) and len(cls) <= _MOST_MEMBERS:
             return self._grouped(values, id, lambda alike: _scalars(kinds.static(alike[0])))
         if not self.dicts_are_rows and _came_from_interpreter(first, known):
@@ -135,6 +133,14 @@ class Encoder:
         if cls is np.void and first.dtype.names:
             return self._grouped(values, lambda it: it.dtype, lambda alike: self._array_items(np.array(alike)))
         return self._held(values, known)
+
+    def _numbers(self, kind: Kind, values: Sequence[Any]) -> Encoded:
+        numbers = np.array(values)
+        if not (nans := np.flatnonzero(numbers != numbers).tolist()):
+            return _scalars(kind, _words(numbers))
+        identities = np.zeros(len(values), np.int64)
+        identities[nans] = [self.memory.nans.identity_of(values[at]) for at in nans]
+        return _scalars(kind, _words(numbers), identities)
 
     def _objects(self, source: Any, cls: type) -> Encoded:
         return _scalars(kinds.object_of(cls), self.memory.refer_to(source))
@@ -233,9 +239,10 @@ class Encoder:
             words: list[Any] = [] if kind.family == "list" else [1]
             for laid_out, part in zip(contents.layout, parts, strict=True):
                 for path in laid_out.paths:
-                    is_new_row = self.dicts_are_rows and path[-1] == kinds.IDENTITY
                     column = part[1].get(path, 0) if part else 0
-                    words.append(self.memory.new_identities(int(counts.sum())) if is_new_row else column)
+                    if self.dicts_are_rows and path[-1] == kinds.IDENTITY:
+                        column = np.where(column, column, self.memory.new_identities(int(counts.sum())))
+                    words.append(column)
             entries = np.empty((int(counts.sum()), len(words)), np.int64)
             for number, column in enumerate(words):
                 entries[:, number] = column
@@ -254,6 +261,8 @@ class Encoder:
                 return self._plain_numbers(batch)
             has_parts = batch.dtype.names or batch.ndim > 1
             return self._array_items(batch) if is_plain and has_parts else self.values(batches.rows(batch), known)
+        if any(map(batches.holds_integers, batch.schema)):
+            return self.values(batches.rows(batch), known)
         if batches.row_form(batch) == "values":
             return self._column(batch.column(0), batch.field(0), known)
         nothing = [kinds.NONE] * batch.num_columns
@@ -286,10 +295,13 @@ class Encoder:
     def _column(self, column: Any, field: Any, known: Kind | None) -> Encoded:
         import pyarrow as pa
 
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+        from hws.batches import array_columns, arrow_layouts
+
+        column = arrow_layouts.decoded(column)
         if column.null_count == len(column):
             return _scalars(kinds.NONE)
+        if array_columns.mark_of(column.type) or isinstance(column, pa.ExtensionArray | pa.UnionArray):
+            return self.values(batches.values(column), known)
         kind, columns = self._present(column, field, known)
         if column.null_count:
             bitmap = column.buffers()[0]
@@ -305,9 +317,8 @@ class Encoder:
         if is_a.is_integer(arrow) or is_a.is_floating(arrow) or is_a.is_boolean(arrow):
             array = _as_numbers(column)
             return self._array_items(array) if batches.holds_numpy(field) else self._plain_numbers(array)
-        if arrow in (pa.string_view(), pa.binary_view()) or is_a.is_fixed_size_binary(arrow):
-            arrow = pa.large_string() if arrow == pa.string_view() else pa.large_binary()
-            column = column.cast(arrow)
+        if is_a.is_fixed_size_binary(arrow):
+            column = column.cast(arrow := pa.large_binary())
         if arrow in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
             _, offsets, data = column.buffers()
             width = np.int32 if arrow in (pa.string(), pa.binary()) else np.int64
@@ -383,20 +394,22 @@ def _packed_decimals(column: Any) -> np.ndarray | None:
 
 def kind_of_schema(schema: Any) -> Kind:
     """Of the rows of an Arrow schema or a NumPy dtype, as far as it can be told without any. None may be passed."""
-    encoder = Encoder(Memory(FIXED_WORDS, 0), dicts_are_rows=True)
+    encoder = Encoder(Memory(), dicts_are_rows=True)
     if schema is None or isinstance(schema, np.dtype):
         return encoder.batch(np.zeros(1, schema), None)[0] if schema is not None and schema.names else kinds.UNKNOWN
     import pyarrow as pa
 
-    def of_field(arrow: pa.DataType) -> Kind:
-        if pa.types.is_string(arrow) or pa.types.is_large_string(arrow):
+    def of_field(field: pa.Field) -> Kind:
+        if batches.holds_integers(field):
+            return kinds.INT
+        if pa.types.is_string(arrow := field.type) or pa.types.is_large_string(arrow):
             return kinds.STR
         if pa.types.is_null(arrow) or not (pa.types.is_primitive(arrow) or pa.types.is_decimal(arrow)):
             return kinds.UNKNOWN
         zero = pa.Array.from_buffers(arrow, 1, [None, pa.py_buffer(bytes(32))])
         return encoder.values(batches.values(zero), None)[0]
 
-    return kinds.row_of(schema.names, map(of_field, schema.types))
+    return kinds.row_of(schema.names, map(of_field, schema))
 
 
 def _as_numbers(column: Any) -> np.ndarray:
@@ -424,7 +437,8 @@ def _row_addresses(array: np.ndarray) -> np.ndarray:
 
 
 def _scalars(kind: Kind, *words: Any) -> Encoded:
-    return kind, {TAG: kind.tag, **dict(zip(kind.paths, words, strict=True))}
+    """A float needs no identities unless there are NaNs that came as objects."""
+    return kind, {TAG: kind.tag, **dict(zip(kind.paths, words, strict=False))}
 
 
 def _compound(blank: Kind, fields: list[Encoded]) -> Encoded:

@@ -210,9 +210,11 @@ class Code:
     def jump(self, label: str) -> None:
         self.write(f"br label %{label}")
 
-    def branch(self, condition: Word, yes: str, no: str, is_likely: bool = False) -> None:
-        weights = ', !prof !{!"branch_weights", i32 2000, i32 1}' if is_likely else ""
-        self.write(f"br i1 {self.flag(condition)}, label %{yes}, label %{no}{weights}")
+    def branch(self, condition: Word, yes: str, no: str, is_likely: bool = False, is_random: bool = False) -> None:
+        """The user's conditions may be random, and LLVM then keeps `a and b` as one branch, which is missed less."""
+        hint = ", !unpredictable !{}" if is_random else ""
+        hint = ', !prof !{!"branch_weights", i32 2000, i32 1}' if is_likely else hint
+        self.write(f"br i1 {self.flag(condition)}, label %{yes}, label %{no}{hint}")
 
     def finish(self, results: Sequence[Operand]) -> None:
         value: Any = self.word(results[0])

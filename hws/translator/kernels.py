@@ -44,7 +44,7 @@ def call_kernel(emit: Emitter, kernel: Any, *values: Value) -> Value:
     callee = code.compute(f"inttoptr i64 {emit.address(address)} to i32 ({', '.join(parameters)})*")
     status = code.untyped("i", code.compute(f"call i32 {callee}({', '.join(typed)})"))
     emit.check(status.eq(0) | status.eq(_RETURNED_NONE), lambda *given: kernel(*map(_copied, given)), values)
-    items = [numbers.load_item(code, result + offset, dtype) for dtype, offset in layout.fields.values()]
+    items = [numbers.load_item(emit, result + offset, dtype) for dtype, offset in layout.fields.values()]
     items = [numbers.to_plain(emit, item) for item in items]
     return tuple_value(items) if is_tuple else items[0] if items else NOTHING
 

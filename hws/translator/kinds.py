@@ -15,8 +15,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from functools import cache, cached_property
-from types import BuiltinMethodType, MethodType
+from functools import cache, cached_property, lru_cache
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -30,13 +30,15 @@ SMALLEST, LARGEST = -(2**63), 2**63 - 1
 #: Text is an address, a size in bytes of UTF-8, and 1 if it is known to be ASCII. A list, a dict or a set is the
 #: address of its header. An object, or a row of a structured array, has a reference into `Memory.sources`.
 #: A row, which is a dict of known keys, has its items and a word that tells it from an equal dict: a reference if it
-#: came from an attribute, and otherwise a negative serial number. Its path ends in `IDENTITY`.
+#: came from an attribute, and otherwise a negative serial number. Its path ends in `IDENTITY`, as does that of the word
+#: which follows a float's bits: see `nans`.
 IDENTITY = "identity"
 _WIDTHS = {"str": 3, "bytes": 3, "none": 0, "tuple": 0, "static": 0, "lazy": 0, "unknown": 0, "unbound": 0}
 _MOST_ALTERNATIVES = 64
 #: Code is written for each set of keys that a record may have. Dicts with more sets are left to the interpreter.
 MOST_SHAPES = 8
 _DEEPEST = 12
+_HARMLESS_METHODS = {"__repr__", "__str__", "__getnewargs__", "__replace__", "__annotate__", "__annotate_func__"}
 #: The value of an attribute that does not exist.
 MISSING: Any = type("Missing", (), {})()
 
@@ -46,6 +48,10 @@ class Refusal(Exception):
 
     #: The calls that lead there, each as a function and a node of its source.
     trace: Sequence[tuple[Any, Any]] = ()
+
+
+class LimitError(ValueError):
+    """The plain filter would go on with this record, and compiled code cannot. So no `except` catches it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +84,7 @@ class Kind:
         """How many words it has besides those of its items. An array has its owner, address, shape and strides."""
         if self.family == "array":
             return 2 + 2 * self.detail[1]
-        return 4 if self is ZONED else _WIDTHS.get(self.family, 1)
+        return 4 if self is ZONED else 2 if is_float(self) else _WIDTHS.get(self.family, 1)
 
     @cached_property
     def paths(self) -> tuple[Path, ...]:
@@ -89,7 +95,8 @@ class Kind:
 
     @cached_property
     def own_paths(self) -> tuple[Path, ...]:
-        return ((self.tag, IDENTITY),) if self.family == "row" else tuple((self.tag, it) for it in range(self.width))
+        names = [IDENTITY] if self.family == "row" else ["bits", IDENTITY] if is_float(self) else range(self.width)
+        return tuple((self.tag, name) for name in names)
 
     @cached_property
     def depth(self) -> int:
@@ -159,7 +166,7 @@ def refuse_view(kind: Kind) -> None:
 def tuple_of(items: Iterable[Kind], cls: type = tuple) -> Kind:
     """A slice too is one, of its start, stop and step."""
     items = tuple(items)
-    return Kind("tuple", f"{cls.__qualname__}:{len(items)}", items, cls)
+    return Kind("tuple", f"{cls.__name__}:{_full_name(cls)} of {getattr(cls, '_fields', len(items))}", items, cls)
 
 
 def make_tuple(cls: Any, items: Iterable[Any]) -> Any:
@@ -178,7 +185,11 @@ def array_of(dtype: np.dtype, dimensions: int, is_writable: bool) -> Kind:
 
 def object_of(cls: type) -> Kind:
     """What compiled code can keep and send, but not look into."""
-    return Kind("object", f"{cls.__name__}:object of {cls.__module__}", (), cls)
+    return Kind("object", f"{cls.__name__}:{_full_name(cls)}", (), cls)
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 #: Of what the interpreter gives, and of a caught exception. It may be of any class, even a plain one.
@@ -286,7 +297,11 @@ def is_same(first: Any, second: Any) -> bool:
     if isinstance(first, MethodType | BuiltinMethodType):
         return bool(first == second)
     is_value = isinstance(first, int | float | str | bytes | np.number | date | timedelta | Decimal)
-    return is_value and repr(first) == repr(second)
+    return is_value and repr(first) == repr(second) and not is_nan(first)
+
+
+def is_nan(value: Any) -> bool:
+    return isinstance(value, float | np.floating) and bool(value != value)
 
 
 def join(old: Kind | None, new: Kind) -> Kind:
@@ -465,8 +480,14 @@ def is_container(value: Any) -> bool:
     return type(value) in (list, dict, Counter, set, frozenset)
 
 
+@lru_cache(maxsize=256)
 def is_plain_tuple(cls: type) -> bool:
-    return cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    """A named one is too, unless it is made, compared, added or otherwise worked on by code of its own."""
+    if not (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return cls is tuple
+    maker = next(base for base in cls.__mro__ if "__new__" in vars(base))
+    methods = {name for base in cls.__mro__ for name, it in vars(base).items() if isinstance(it, FunctionType)}
+    return "_fields" in vars(maker) and not any(name.startswith("__") for name in methods - _HARMLESS_METHODS)
 
 
 def is_plain_array(value: Any) -> bool:

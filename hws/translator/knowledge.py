@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
 import operator
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import Any
 
 from hws.translator import kinds, sources
 from hws.translator.kinds import MISSING, Contents, Growing, is_container, is_plain_array, is_plain_tuple
+from hws.translator.nans import Nans
 
 #: A compilation takes as long as thousands of unexpected results. Waiting for some lets it serve several calls.
 RESULTS_WORTH_COMPILING = 500
@@ -49,6 +49,11 @@ class Place(Growing):
         if not self.pinned or self.is_assigned:
             return False
         return not kinds.is_same(self.pinned[0], value := self.get()) or self.pinned[1] != _keys_of(value)
+
+    @property
+    def is_changed(self) -> bool:
+        """Compiled code assigns to it, or changes a container that it leads to."""
+        return self.is_assigned or (self.kind is not None and kinds.is_changed(self.kind))
 
     @property
     def is_shared(self) -> bool:
@@ -105,8 +110,9 @@ class Knowledge:
         self.nesting: set[Hashable] = set()
         #: The ids of the objects that the interpreter works on, and may change. It is empty if that does nothing.
         self.given_away: set[int] = set()
-        #: Compiled code sets this once it has made a NaN into an object.
-        self.has_boxed_nan: ctypes.c_int64 = outdated.has_boxed_nan if outdated else ctypes.c_int64()
+        self.nans: Nans = outdated.nans if outdated else Nans()
+        #: `np.seterr` has asked for more than a warning. NumPy must then do its arithmetic itself.
+        self.is_numpy_strict = False
 
     def note_result(self, results: list[kinds.Kind], result: Any) -> None:
         if (kind := kinds.LEARNT[type(result)]) not in results:
@@ -138,6 +144,11 @@ class Knowledge:
             if name in vars(cls):
                 break
         return own
+
+    def changes(self, holder: Any, function: Any) -> bool:
+        """Whether compiled code changes an attribute of the holder's that the function names."""
+        named = (self.places.get((id(holder), name)) for name in function.__code__.co_names)
+        return any(place.is_changed for place in named if place)
 
     def state(self) -> list[Place]:
         return [place for place in self.places.values() if place.kind]

@@ -7,7 +7,7 @@ import gc
 import itertools
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -17,18 +17,18 @@ from hws import batches
 from hws.translator import kinds, routines
 from hws.translator.kinds import POINTING, Kind, parts_of
 from hws.translator.machine import callable_routine
+from hws.translator.nans import Nans
 from hws.translator.routines import ROW_BITS
 
 # The first words of the context, which is the block that every call of compiled code gets.
 POSITION = 0  # The record at which the code returned.
 PAUSE = 1  # Not 0 if the code is to return after this record.
-IDENTITY = 2  # The serial number of the latest row, which counts down.
+IDENTITY = 2  # The serial number of the latest row or float, which counts down.
 NUMBER = 3  # That of the next thing that `Memory` holds.
 TAKEN = 4  # The bytes that have been taken so far, freed or not.
 ALLOWANCE = 5  # The bytes that a loop may take before it has its garbage collected.
 USUAL_DECIMALS = 6  # Not 0 if Python's decimal context leaves short decimals exact.
-SHARED_FLOATS = 7  # Not 0 if a float of the input may be the same object as an earlier one.
-RESULTS = 8  # What the interpreter has given.
+RESULTS = 7  # What the interpreter has given.
 SCRATCH = RESULTS + routines.RESULTS_WORDS  # The heap of what lives until the records sent so far have left.
 LASTING = SCRATCH + routines.HEAP_WORDS  # The heap of what attributes lead to.
 CALLBACK = SCRATCH + routines.GROW // 8
@@ -44,7 +44,6 @@ _MOST_RESULTS = 4096
 _ENTRIES, _COUNT, _CAPACITY, _ORIGIN, _INDEX, _MASK = (
     getattr(routines, name) // 8 for name in ("ENTRIES", "COUNT", "CAPACITY", "ORIGIN", "INDEX", "MASK")
 )
-UNKNOWN_NAN = "in a container a NaN equals only the same object, which is not known here; put None in its place"
 
 
 class Results(list[Any]):
@@ -69,7 +68,8 @@ class Memory:
     until `collect` moves what is live elsewhere.
     """
 
-    def __init__(self, context_words: int, callback: int) -> None:
+    def __init__(self, context_words: int = FIXED_WORDS, callback: int = 0, nans: Nans | None = None) -> None:
+        self.nans = nans or Nans()
         words = np.zeros(context_words, np.int64)
         #: The words of the attributes follow the fixed ones.
         self.context, self.state, self.address = words.data, words[FIXED_WORDS:], address_of(words)
@@ -330,26 +330,6 @@ def objects_within(roots: Iterable[Any]) -> Iterator[Any]:
             seen.add(id(found))
             yield found
             waiting += gc.get_referents(found)
-
-
-def refusing_nans(function: Callable[..., Any], first: int = 0, searched: type = object) -> Callable[..., Any]:
-    """For a function that searches its argument `first`, if that is a `searched`, for the next or for repeated items.
-
-    Compiled code makes a new object for each NaN, so two that differ here may be one in the plain filter.
-    """
-
-    def nans_within(operand: Any) -> set[int]:
-        return {id(it) for it in objects_within([operand]) if isinstance(it, float | np.floating) and it != it}
-
-    def search(*given: Any) -> Any:
-        whole, sought = given[first], given[min(first + 1, len(given) - 1)]
-        is_container = isinstance(getattr(whole, "__self__", whole), searched) and not isinstance(whole, float)
-        is_search = is_container and (whole is not sought or len(given) == first + 1)
-        if is_search and (nans := nans_within(sought)) and (held := nans_within(whole)) and len(nans | held) > 1:
-            raise kinds.Refusal(UNKNOWN_NAN)
-        return function(*given)
-
-    return search
 
 
 def address_of(array: np.ndarray) -> int:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def is_big(value: Value) -> bool:
 
 def folded(emit: Emitter, number: Any) -> Value:
     """A result that is worked out at once. A NaN is no constant, since Python makes a new object each time."""
-    return emit.constant(number) if number == number else Value(FLOAT, emit.constant(number).words)
+    return emit.constant(number) if number == number else emit.number(FLOAT, emit.code.word(bits_of(number)))
 
 
 def fits_signed(integer: Value) -> Word:
@@ -118,7 +118,7 @@ def _of_integers(emit: Emitter, function: Function, left: Value, right: Value) -
     if function in _PLAIN:
         result, fits = code.checked(_PLAIN[function], a, b)
     elif function is operator.truediv:
-        quotient = Value(FLOAT, [code.floating("fdiv", code.to_float(a), code.to_float(b))])
+        quotient = emit.number(FLOAT, code.floating("fdiv", code.to_float(a), code.to_float(b)))
         return emit.usually(b.ne(0) & is_exact(a) & is_exact(b), quotient, function, values)
     elif function in (operator.floordiv, operator.mod):
         is_usual = b.ne(0) & (b.ne(-1) if b.known is not None else b.ne(-1) | a.ne(SMALLEST))
@@ -184,33 +184,36 @@ def _of_floats(emit: Emitter, function: Function, left: Value, right: Value) -> 
     code, values = emit.code, [left, right]
     a, b = as_float(code, left), as_float(code, right)
     if function in _PLAIN:
-        return Value(FLOAT, [code.floating("f" + _PLAIN[function], a, b)])
+        return emit.number(FLOAT, code.floating("f" + _PLAIN[function], a, b))
     if function is operator.pow:
-        result = _power(emit, a, right)
-        return emit.usually(is_finite(result) | code.is_nan(a), Value(FLOAT, [result]), function, values)
+
+        def checked(result: Word) -> Word:
+            return emit.usually(is_finite(result) | code.is_nan(a), emit.number(FLOAT, result), function, values).word
+
+        return emit.number(FLOAT, _power(emit, a, right, checked))
     if function not in (operator.truediv, operator.floordiv, operator.mod):
         emit.fail(function, values)
     emit.check(code.compare_floats("une", b, 0), function, values)
     if function is operator.truediv:
-        return Value(FLOAT, [code.floating("fdiv", a, b)])
-    return Value(FLOAT, [_divide_floats(code, function, a, b)])
+        return emit.number(FLOAT, code.floating("fdiv", a, b))
+    return emit.number(FLOAT, _divide_floats(code, function, a, b))
 
 
-def _power(emit: Emitter, base: Word, exponent: Value) -> Word:
+def _power(emit: Emitter, base: Word, exponent: Value, checked: Callable[[Word], Word] = lambda it: it) -> Word:
     """C's `pow`, which is within 0.52 units of the last place, so a square differs from a product now and then."""
     code = emit.code
 
-    def by_pow() -> Value:
-        return Value(FLOAT, [code.call_c("pow", base, as_float(code, exponent))])
+    def by_pow() -> Word:
+        return checked(code.call_c("pow", base, as_float(code, exponent)))
 
     if exponent.constant != 2:
-        return by_pow().word
+        return by_pow()
     product = code.floating("fmul", base, base)
     error = code.call_c("llvm.fma.f64", base, base, product ^ SMALLEST)
     # Unless the true square is nearly halfway between two floats, `pow` can only give the nearer one.
     is_clear = code.floating("fadd", product, code.floating("fmul", error, bits_of(1.05))).eq(product)
     is_moderate = (product - bits_of(1e-30)).below(bits_of(1e30) - bits_of(1e-30))
-    return emit.choose(is_clear & is_moderate, lambda: Value(FLOAT, [product]), by_pow, is_likely=True).word
+    return emit.pick(is_clear & is_moderate, lambda: product, by_pow, is_likely=True)
 
 
 def _divide_floats(code: Code, function: Function, a: Word, b: Word) -> Word:
@@ -231,7 +234,7 @@ def _divide_floats(code: Code, function: Function, a: Word, b: Word) -> Word:
 def _of_numpy(emit: Emitter, function: Function, left: Value, right: Value) -> Value:
     code, values = emit.code, [left, right]
     kind = _result_kind(emit, function, values)
-    if kind.family != "numpy":
+    if kind.family != "numpy" or emit.knowledge.is_numpy_strict:
         return emit.ask(function, values, kind)
     dtype: np.dtype = kind.detail
     (a, a_fits), (b, b_fits) = (convert(code, value, dtype) for value in values)
@@ -252,7 +255,7 @@ def _of_numpy(emit: Emitter, function: Function, left: Value, right: Value) -> V
         result, fits = divide(function, a, (b > 0).pick(b, 1)), fits & (b > 0)
     else:
         result = _run_loop(emit, _UFUNCS[function], [a, b], [dtype] * 3)
-    return emit.usually(fits, Value(kind, [result]), function, values)
+    return emit.usually(fits, emit.number(kind, result), function, values)
 
 
 def _narrow(code: Code, word: Word, dtype: np.dtype) -> Word:
@@ -293,9 +296,9 @@ def unary(emit: Emitter, function: Function, value: Value) -> Value:
         return value if function in (abs, operator.pos) else emit.call(function, [value], INT)
     code, word, kind = emit.code, value.word, _result_kind(emit, function, [value])
     if function is operator.pos or (function is abs and kind.family == "numpy" and kind.detail.kind in "ub"):
-        return Value(kind, [word])
+        return value if kind is FLOAT else emit.number(kind, word)
     if is_float(kind):
-        return Value(kind, [word & LARGEST if function is abs else word ^ SMALLEST])
+        return emit.number(kind, word & LARGEST if function is abs else word ^ SMALLEST)
     if function is operator.invert:
         result = word ^ (1 if kind.family == "numpy" and kind.detail.kind == "b" else -1)
     else:
@@ -378,7 +381,7 @@ def _to_numpy(emit: Emitter, cls: type, value: Value) -> Value:
     word, fits = convert(emit.code, value, dtype := np.dtype(cls))
     if value.family == "numpy" and kinds.is_integer(value.kind) and dtype.kind in "iu":
         word, fits = _narrow(emit.code, word, dtype), emit.code.word(1)
-    return emit.usually(fits, Value(kinds.NUMPY[dtype], [word]), cls, [value])
+    return emit.usually(fits, emit.number(kinds.NUMPY[dtype], word), cls, [value])
 
 
 def _math(emit: Emitter, function: Function, *values: Value) -> Value:
@@ -389,14 +392,14 @@ def _math(emit: Emitter, function: Function, *values: Value) -> Value:
     if name in ("isnan", "isinf", "isfinite") and len(values) == 1:
         return emit.boolean(_classify(code, name, floats[0]))
     if name in ("radians", "degrees") and len(values) == 1:
-        return Value(FLOAT, [code.floating("fmul", floats[0], bits_of(function(1.0)))])
+        return emit.number(FLOAT, code.floating("fmul", floats[0], bits_of(function(1.0))))
     if _OF_C.get(name) == len(values):
         result = code.call_c(f"llvm.{name}.f64" if name in ("sqrt", "fabs", "copysign") else name, *floats)
         is_usual = is_finite(result) | (code.is_nan(floats[0]) if len(values) == 1 else 0)
-        return emit.usually(is_usual, Value(FLOAT, [result]), function, values)
+        return emit.usually(is_usual, emit.number(FLOAT, result), function, values)
     if name in ("modf", "frexp"):
         return emit.leave_to_interpreter(function, values)
-    values = tuple(it if it.family != "numpy" or is_unsigned_word(it.kind) else to_python(it) for it in values)
+    values = tuple(to_plain(emit, it) if it.family == "numpy" else it for it in values)
     results = {"isclose": BOOL, **dict.fromkeys(("gcd", "lcm", "isqrt", "comb", "perm", "factorial"), INT)}
     return emit.call(function, values, results.get(name, FLOAT))
 
@@ -407,14 +410,9 @@ def _classify(code: Code, name: str, bits: Word) -> Word:
     return is_finite(bits) if name == "isfinite" else (bits & LARGEST).eq(_INFINITY)
 
 
-def to_python(value: Value) -> Value:
-    """Of any number of NumPy's but a uint64."""
-    return Value(kinds.plain_kind(value.kind.detail), value.words)
-
-
 def to_plain(emit: Emitter, value: Value) -> Value:
     """As `item()`."""
-    return to_int(emit, int, value) if kinds.is_integer(value.kind) else to_python(value)
+    return emit.number(UNSIGNED if is_unsigned_word(value.kind) else kinds.plain_kind(value.kind.detail), value.word)
 
 
 def _ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
@@ -422,6 +420,8 @@ def _ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
     if ufunc.nout != 1 or ufunc.nin != len(values):
         raise Refusal("only a ufunc with one result compiles, and without `out`; assign its result instead")
     kind = _result_kind(emit, ufunc, list(values))
+    if emit.knowledge.is_numpy_strict:
+        return emit.ask(ufunc, values, kind)
     is_weak = np.result_type(np.float32(1), 1.0) == np.float32 and any(it.family == "numpy" for it in values)
     samples = [kinds.sample(value.kind) for value in values]
     given = [type(it) if is_weak and type(it) in (int, float) else np.asarray(it).dtype for it in samples]
@@ -433,7 +433,7 @@ def _ufunc(emit: Emitter, ufunc: np.ufunc, *values: Value) -> Value:
         result = _classify(code, ufunc.__name__, as_float(code, values[0]))
     else:
         result = _run_loop(emit, ufunc, list(words), list(dtypes))
-    return emit.usually(functools.reduce(operator.and_, fits), Value(kind, [result]), ufunc, values)
+    return emit.usually(functools.reduce(operator.and_, fits), emit.number(kind, result), ufunc, values)
 
 
 class _Ufunc(ctypes.Structure):
@@ -453,7 +453,7 @@ def _run_loop(emit: Emitter, ufunc: np.ufunc, words: list[Word], dtypes: list[np
     code, fields = emit.code, _Ufunc.from_address(id(ufunc))
     signature = "".join(dtype.char for dtype in dtypes[:-1]) + "->" + dtypes[-1].char
     number = ufunc.types.index(signature) if signature in ufunc.types else None
-    values = [Value(kinds.NUMPY[dtype], [word]) for word, dtype in zip(words, dtypes, strict=False)]
+    values = [emit.number(kinds.NUMPY[dtype], word) for word, dtype in zip(words, dtypes, strict=False)]
     has_known_fields = all(getattr(fields, name) == getattr(ufunc, name) for name in ("nin", "nout", "nargs", "ntypes"))
     if number is None or not has_known_fields or not fields.functions or not fields.functions[number]:
         return emit.ask(ufunc, values, kinds.NUMPY[dtypes[-1]]).word
@@ -468,14 +468,15 @@ def _run_loop(emit: Emitter, ufunc: np.ufunc, words: list[Word], dtypes: list[np
     code.call_address(loop, "wwwww", code.buffer(addresses), code.buffer([1]), steps, data)
     if ufunc is np.power:  # Its loop for integers raises at a negative exponent.
         emit.check(code.call(routines.succeeded), ufunc, values)
-    return load_item(code, addresses[-1], dtypes[-1]).word
+    return load_item(emit, addresses[-1], dtypes[-1]).word
 
 
-def load_item(code: Code, address: Word, dtype: np.dtype) -> Value:
+def load_item(emit: Emitter, address: Word, dtype: np.dtype) -> Value:
+    code = emit.code
     word = code.load(address, 8 * dtype.itemsize, dtype.kind == "i")
     if dtype == np.float32:
         word = code.untyped("f", code.compute(f"bitcast i32 {code.typed('i', word)} to float"))
-    return Value(kinds.NUMPY[dtype], [word.ne(0) if dtype.kind == "b" else word])
+    return emit.number(kinds.NUMPY[dtype], word.ne(0) if dtype.kind == "b" else word)
 
 
 def store_item(code: Code, address: Word, word: Word, dtype: np.dtype) -> None:

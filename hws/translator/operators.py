@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from types import UnionType
 from typing import Any
 
@@ -105,6 +106,19 @@ class Wrapped(tuple[int, bool]):
 
 
 @by_kind
+def wrapped(emit: Emitter, value: Value) -> Value:
+    """An operand under a mask. What the interpreter has given is `Wrapped` if it turns out to be an int."""
+    if value.kind is not kinds.ANY:
+        return value
+
+    def of_int() -> Value:
+        low = emit.call(lambda it: (it + 2**63) % 2**64 - 2**63, [value], kinds.INT)
+        return tuple_value([low, emit.call(operator.eq, [low, value], kinds.BOOL)], Wrapped)
+
+    return emit.choose(emit.call(lambda it: type(it) is int, [value], kinds.BOOL).word, of_int, lambda: value)
+
+
+@by_kind
 def wrapping(emit: Emitter, function: Function, *values: Value) -> Value:
     """An operator under a mask. Its result is `Wrapped` if its operands are Python's ints."""
     code, is_shift = emit.code, function is operator.lshift
@@ -117,7 +131,7 @@ def wrapping(emit: Emitter, function: Function, *values: Value) -> Value:
         return [code.word(value.constant), code.word(0)] if type(value.constant) is int else []
 
     def whole(value: Value) -> Value:
-        if value.kind.detail is Wrapped and not any(it.kind is kinds.ANY for it in values):
+        if value.kind.detail is Wrapped:
             emit.check(value.items[1].word, lambda: 2**64)
         return value.items[0] if value.kind.detail is Wrapped else value
 
@@ -164,6 +178,7 @@ def length(emit: Emitter, value: Value) -> Operand:
 
 @by_kind
 def get_item(emit: Emitter, whole: Value, index: Value) -> Value:
+    whole = _with_new_fields(emit, whole)
     match whole.family, index.kind.detail is slice:
         case "str" | "bytes", is_slice:
             return text.part(emit, whole, index) if is_slice else text.item(emit, whole, index)
@@ -186,6 +201,13 @@ def get_item(emit: Emitter, whole: Value, index: Value) -> Value:
             position = numbers.position_in(emit, len(whole.items), word, operator.getitem, [whole, index])
             return _select(emit, whole.items, position)
     return emit.interpret(operator.getitem, [whole, index], "indexing")
+
+
+def _with_new_fields(emit: Emitter, value: Value) -> Value:
+    """A row of a structured array makes a new object each time that a field is read."""
+    if value.family != "void":
+        return value
+    return replace(value, items=[emit.number(it.kind, it.word) if it.family == "numpy" else it for it in value.items])
 
 
 def field(emit: Emitter, row: Value, name: Value, absent: Callable[[], Value]) -> Value:
@@ -237,9 +259,11 @@ def contains(emit: Emitter, whole: Value, sought: Value) -> Value:
         return emit.any_of(items_of(emit, whole), lambda item: comparing.is_same_item(emit, item, sought))
     if whole.family not in ("list", "lazy") and not (whole.family == "array" and whole.kind.detail[1] == 1):
         return emit.interpret(operator.contains, [whole, sought], "`in`", kinds.BOOL)
+    if whole.kind.label == "iterator" and (found := whole.kind.detail.contains(sought)):
+        return found
     step, is_array = steps(emit, whole), whole.family == "array"
     with emit.block() as end:
-        with emit.loop("in") as (again, done):
+        with emit.loop("in", [sought] if whole.family == "lazy" else None) as (again, done):
             pair = step(done), sought
             is_found = comparing.holds(emit, operator.eq, *pair) if is_array else comparing.is_same_item(emit, *pair)
             emit.require(is_found, again)
@@ -253,7 +277,7 @@ def contains(emit: Emitter, whole: Value, sought: Value) -> Value:
 
 def items_of(emit: Emitter, value: Value) -> Sequence[Value]:
     """What a loop over a tuple or a record gives."""
-    return list(map(emit.constant, value.kind.detail)) if value.family == "row" else value.items
+    return list(map(emit.constant, value.kind.detail)) if value.family == "row" else _with_new_fields(emit, value).items
 
 
 def steps(emit: Emitter, value: Value) -> Step:
@@ -268,7 +292,7 @@ def steps(emit: Emitter, value: Value) -> Step:
             emit.each([value], lambda it: started.update({it: steps(emit, it)}))
             return lambda done: emit.each([value], lambda it: started.get(it, emit.leave)(done))
         case "lazy":
-            return value.kind.detail()
+            return value.kind.detail.start()
         case "str" | "bytes":
             return text.characters(emit, value)
         case "list" | "dict" | "set":

@@ -12,8 +12,10 @@ from typing import Any
 
 import numpy as np
 
-#: Since Python 3.12, `sum` keeps the rounding errors of floats and adds them at the end.
-_COMPENSATES = sys.version_info >= (3, 12)
+#: Since Python 3.12, `sum` keeps the rounding errors of floats and adds them at the end. Since 3.14 it does so for
+#: the ints that it adds to a float too.
+_COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+_NAMES_ABSENT_ITEM = sys.version_info < (3, 14)
 _ABSENT = object()
 #: Python sorts a longer list sooner.
 LONGEST_INSERTION_SORT = 24
@@ -26,7 +28,9 @@ _EMPTY = "arg is an empty sequence" if sys.version_info < (3, 12) else "iterable
 def builtin_sum(items: Any, /, start: Any = 0) -> Any:
     total, lost = start, 0.0
     for item in items:
-        if _COMPENSATES and type(total) is float and type(item) is float:
+        is_compensated = type(item) is float or (_COMPENSATES_INTS and isinstance(item, int))
+        if _COMPENSATES and type(total) is float and is_compensated:
+            item = float(item)
             rounded = total + item
             lost += (total - rounded) + item if abs(total) >= abs(item) else (item - rounded) + total
             total = rounded
@@ -89,12 +93,8 @@ def builtin_sorted(items: Any, /, *, key: Any = None, reverse: bool = False) -> 
 
 
 def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
-    """It gives Python's order wherever there is only one, so it refuses NaN."""
     keys = items if key is None else [key(item) for item in items]
-    for measure in keys:
-        if measure != measure:
-            raise ValueError("compiled code cannot sort NaN, whose place is an accident of Python; leave it out first")
-    if len(items) > LONGEST_INSERTION_SORT:
+    if len(items) > LONGEST_INSERTION_SORT or not all(is_ordered(measure) for measure in keys):
         order, before = order_by_python(keys, reverse), list(items)
         for at in range(len(items)):
             low, high = order[4 * at] | order[4 * at + 1] << 8, order[4 * at + 2] | order[4 * at + 3] << 8
@@ -107,6 +107,10 @@ def list_sort(items: Any, /, *, key: Any = None, reverse: bool = False) -> None:
         for at in range(end, place, -1):
             items[at], keys[at] = items[at - 1], keys[at - 1]
         items[place], keys[place] = item, measure
+
+
+def is_ordered(value: Any) -> Any:
+    """The translator's own: false of NaN, whose place depends on the way of sorting, and of what may hold one."""
 
 
 def order_by_python(keys: Any, reverse: bool) -> bytes:
@@ -127,7 +131,9 @@ def list_index(items: Any, sought: Any, /) -> int:
     for at, item in enumerate(items):
         if sought in (item,):
             return at
-    raise ValueError("tuple.index(x): x not in tuple" if isinstance(items, tuple) else f"{sought!r} is not in list")
+    if isinstance(items, tuple):
+        raise ValueError("tuple.index(x): x not in tuple")
+    raise ValueError(f"{sought!r} is not in list" if _NAMES_ABSENT_ITEM else "list.index(x): x not in list")
 
 
 def list_copy(items: Any, /) -> Any:
@@ -230,7 +236,7 @@ def zero_of_sum(array: Any) -> Any:
     """The translator's own: 0, in the type that NumPy sums this array in."""
 
 
-def sum_by_numpy(array: Any) -> Any:
+def by_numpy(function: Any, array: Any) -> Any:
     """The translator's own: a call of NumPy."""
 
 
@@ -252,7 +258,7 @@ def array_sum(array: Any, /) -> Any:
     if len(array) <= _LONGEST_BLOCK:
         return zero_of_sum(array) + _sum_of_block(array)
     if len(array) > _NUMPY_BUFFER:
-        return sum_by_numpy(array)
+        return by_numpy(np.sum, array)
     waiting = [(0, len(array))]
     sums: list[Any] = []
     while waiting:
@@ -285,7 +291,7 @@ def array_mean(array: Any, /) -> Any:
         return type(total)(np.float64(total) / len(array))
     # NumPy adds integers as floats, which is the same while their sums are exact.
     if sum(abs(float(item)) for item in array) > 2**53:
-        raise ValueError("compiled code cannot take the mean of such large integers; make it an array of floats")
+        return by_numpy(np.mean, array)
     return np.float64(total) / len(array)
 
 

@@ -63,11 +63,11 @@ class Translator(Translation):
                 for sent, before, _, _ in self.outboxes.values():
                     before.set(sent.get())
                 fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
-                self.brought.update(field.name for field in fields)
-                self.may_share_nan.set(self.read_context(memory.SHARED_FLOATS))
-                pairs = zip(kind.paths, fields, strict=True)
-                record = assemble(kind, [self.new_identity() if at[-1] == kinds.IDENTITY else it for at, it in pairs])
-                arguments = [self.constant(self.port), replace(record, is_fresh=True)]
+                words = [
+                    field.ne(0).pick(field, self.new_identity()) if path[-1] == kinds.IDENTITY else field
+                    for path, field in zip(kind.paths, fields, strict=True)
+                ]
+                arguments = [self.constant(self.port), replace(assemble(kind, words), is_fresh=True)]
                 self.call_value(self.constant(self.process), arguments, {})
                 if self.knowledge.given_away:
                     code.call(routines.release, context + 8 * memory.RESULTS)
@@ -78,8 +78,7 @@ class Translator(Translation):
             status.set(FAILED)
         self._store_state()
         self._store_counts()
-        if any(inner.family == "row" for inner in kinds.kinds_within(self.kept)):
-            code.store(context + 8 * memory.IDENTITY, self.latest_identity.get())
+        code.store(context + 8 * memory.IDENTITY, self.latest_identity.get())
         code.finish([status.get()])
 
     # Attributes and globals.
@@ -104,7 +103,7 @@ class Translator(Translation):
 
     def _learn(self, place: Place) -> Kind:
         if place.kind is None:
-            encoder = Encoder(memory.Memory(memory.FIXED_WORDS, 0), dicts_are_rows=False)
+            encoder = Encoder(memory.Memory(), dicts_are_rows=False)
             place.widen(encoder.values([place.get()], None)[0])
         assert place.kind
         return place.kind
@@ -122,7 +121,7 @@ class Translator(Translation):
             return self.constant(place.pin())
         kind = self._learn(place)
         value = assemble(kind, [self.cells[place, path].get() for path in kind.paths])
-        return self.note_read(replace(value, place=place))
+        return self.take_in_hand(replace(value, place=place))
 
     def write_place(self, holder: Any, name: str, value: Value) -> None:
         place = self.knowledge.place(holder, name)

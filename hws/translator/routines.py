@@ -425,6 +425,35 @@ def attribute_of(owner: int, name: int) -> int:
     return found
 
 
+def _is_nan(bits: int) -> int:
+    return bits & 0x7FFFFFFFFFFFFFFF > 0x7FF0000000000000
+
+
+def same_nan(object_for: int, number: int, bits: int, identity: int) -> int:
+    """It takes a new float over, and gives that or, for a NaN, the object that has this identity."""
+    if not _is_nan(bits):
+        return number
+    arguments = machine.PyTuple_New(2)
+    machine.PyTuple_SetItem(arguments, 0, machine.PyLong_FromLongLong(identity))
+    machine.PyTuple_SetItem(arguments, 1, number)
+    machine.Py_IncRef(object_for)
+    return call_object(object_for, arguments)
+
+
+def identity_of(find: int, number: int, bits: int) -> tuple[int, int]:
+    """Gives 0 first if an exception has been set."""
+    if not _is_nan(bits):
+        return 1, 0
+    arguments = machine.PyTuple_New(1)
+    machine.Py_IncRef(number)
+    machine.PyTuple_SetItem(arguments, 0, number)
+    machine.Py_IncRef(find)
+    answer = call_object(find, arguments)
+    identity = answer and machine.PyLong_AsLongLong(answer)
+    machine.Py_DecRef(answer)
+    return answer != 0, identity
+
+
 def take_error() -> int:
     parts = machine.stack(3)
     machine.PyErr_Fetch(parts, parts + 8, parts + 16)

@@ -14,6 +14,7 @@ import reprlib
 import sys
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import suppress
 from types import MethodType
 from typing import Any
 
@@ -49,7 +50,7 @@ class Runner:
         self.sends = outbox.Sends(self.filter)
         next(requests := self._serve())
         self._callback = _CALLBACK(requests.send)
-        self.memory = self._new_memory()
+        self.memory = Memory()
         #: The attributes are in `memory`.
         self.is_loaded = False
         #: Python's containers that the code changes there. It may drop one that Python still holds by another name.
@@ -125,14 +126,20 @@ class Runner:
 
     def _fail(self, position: int) -> None:
         assert self.failure
-        error, operation, _ = self.failure
+        error, operation, is_pythons = self.failure
         if operation is None or operation.is_for_runner:
             raise error
         self.sends.drop(position)
         self._end_call()
-        error.batch_row = position  # type: ignore[attr-defined]
-        first = next((earlier for caught, earlier, _ in self._caught if caught is error), None) or operation
-        sources.raise_at(error, first.trace)
+        # `on_failure` goes on after an error that names its record, and must not drop one that is fine in Python.
+        if is_pythons or not self.sends.may_wait:
+            error.batch_row = position  # type: ignore[attr-defined]
+        traces = {id(caught): earlier.trace for caught, earlier, _ in reversed(self._caught) if earlier}
+        for cause in (error.__cause__, error.__context__):
+            if cause and id(cause) in traces:
+                with suppress(type(cause)):
+                    sources.raise_at(cause, traces[id(cause)])
+        sources.raise_at(error, traces.get(id(error), operation.trace))
 
     def _lay_out(self, columns: list[Any]) -> int:
         constants = np.array([0 if isinstance(column, np.ndarray) else column for column in columns], np.int64)
@@ -145,15 +152,20 @@ class Runner:
 
     # Moving the attributes, and compiling for the kinds that they and the records have.
 
-    def _new_memory(self) -> Memory:
+    def _renew_memory(self) -> None:
         words = self.program.context_words if self.program else memory.FIXED_WORDS
-        return Memory(words, ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
+        latest_identity = self.memory.context[memory.IDENTITY]
+        self.memory = Memory(words, ctypes.cast(self._callback, ctypes.c_void_p).value or 0, self.knowledge.nans)
+        self.memory.context[memory.IDENTITY] = latest_identity
 
     def _prepare(self, port: str, encode: Callable[[Encoder, Kind | None], Encoded]) -> Columns:
         if not self.is_loaded and any(place.is_outdated() for place in self.knowledge.places.values()):
             self.knowledge, self.program = Knowledge(self.knowledge), None
         while True:
             changes, known = Growing.changes, self.knowledge.inputs[port]
+            if not self.knowledge.is_numpy_strict and not {"raise", "call"}.isdisjoint(np.geterr().values()):
+                self.knowledge.is_numpy_strict = True
+                Growing.changes += 1
             if not self.is_loaded:
                 self._load()
             encoder = Encoder(self.memory, dicts_are_rows=True)
@@ -166,7 +178,6 @@ class Runner:
                 raise InputError(f'@hws.compiled cannot take the records of the port "{port}": {refusal}') from None
             if self.program and Growing.changes == changes and not self.knowledge.has_new_results:
                 encoder.fill_containers()
-                self.memory.context[memory.SHARED_FLOATS] = encoder.has_objects
                 self.memory.context[memory.USUAL_DECIMALS] = decimals.is_context_usual()
                 return columns
             self.write_back()
@@ -180,10 +191,9 @@ class Runner:
             object.__setattr__(self.filter, "_hws_interpreted", sources.describe_interpreted(sorted(self._told)))
             if hasattr(self.filter, "log"):
                 self.filter.log.info("%s", sources.describe_interpreted(new))
-        changed = [place for place, kind in program.state if place.is_assigned or kinds.is_changed(kind)]
         # A generator, or whoever else knows a global, may look at any time.
         has_generator = type(self.filter).generate is not Filter.generate
-        self._changes_globals = any(place.is_shared for place in changed)
+        self._changes_globals = any(place.is_shared and place.is_changed for place, _ in program.state)
         self._shares_state = has_generator or self._changes_globals
 
     def _load(self) -> None:
@@ -191,7 +201,7 @@ class Runner:
         changes = Growing.changes
         never_rows: set[int] = set()
         while True:
-            self.memory = self._new_memory()
+            self._renew_memory()
             encoder, words = Encoder(self.memory, dicts_are_rows=False), []
             encoder.never_rows = never_rows
             for place in self.knowledge.state():
@@ -250,7 +260,7 @@ class Runner:
                 setattr(place.holder, place.name, value)
         for kind, words in self._changed:
             decoder.values(kind, words)
-        self.memory = self._new_memory()
+        self._renew_memory()
         if has_missed_a_change:
             reason = "other code has changed a large dict, list or set that it reads; send it the changes by a stream"
             raise InputError(self.program.describe(reason, []))
@@ -302,7 +312,8 @@ class Runner:
             self.failure = InputError(sources.describe_refusal(str(refusal), operation.trace)), None, False
             return 0
         except BaseException as error:
-            self.failure = error, operation, is_pythons and not operation.is_for_runner
+            is_pythons &= not (operation.is_for_runner or isinstance(error, kinds.LimitError))
+            self.failure = error, operation, is_pythons
             return 0
         self.memory.context[PAUSE] |= self.knowledge.has_new_results
         return 1
@@ -325,7 +336,7 @@ class Runner:
             remedy = "mask it in the same expression, as in (a * b) & (2**64 - 1), or use floats"
             raise OverflowError(f"{problem}; {remedy}, or take away @hws.compiled")
         shown = reprlib.repr(result)
-        raise ValueError(f"the result is {shown}, which compiled code cannot hold; take away @hws.compiled")
+        raise kinds.LimitError(f"the result is {shown}, which compiled code cannot hold; take away @hws.compiled")
 
     def catch(self, classes: Any) -> BaseException | None:
         """An overflow is never caught, since the plain filter would have gone on."""

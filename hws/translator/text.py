@@ -139,7 +139,7 @@ def parse(emit: Emitter, function: type, text: Value) -> Value:
     """`int` or `float`."""
     code, bare = emit.code, _strip(emit, "strip", Value(BYTES, text.words), NOTHING)
     is_usual, word = code.call(routines.parse_integer if function is int else routines.parse_float, *bare.words[:2])
-    return emit.usually(is_usual, Value(INT if function is int else FLOAT, [word]), function, [text])
+    return emit.usually(is_usual, emit.number(INT if function is int else FLOAT, word), function, [text])
 
 
 def of_integer(emit: Emitter, word: Word) -> Value:

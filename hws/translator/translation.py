@@ -50,8 +50,8 @@ from hws.translator.emitter import (
     Value,
     by_kind,
     call_first,
+    iterator,
     lazy,
-    raise_new,
     throw,
     tuple_value,
     with_keywords,
@@ -76,6 +76,7 @@ _NOT_COMPILED = {
 #: These look at the caller's variables or at addresses, or change an attribute that compiled code may hold.
 _NOT_FOR_INTERPRETER = (vars, locals, globals, dir, eval, exec, super, id, setattr, delattr, breakpoint)
 _WITHOUT_EFFECTS = (ast.Constant, ast.Name, ast.BinOp, ast.operator, ast.Load)
+_LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 #: The variable in which a generator that is given to `Apply` gathers its items.
 _YIELDED = "yielded items"
@@ -207,6 +208,8 @@ class Translation(calls.Calls):
                 return self.leave_to_interpreter(operator.attrgetter(name), [owner])
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})
+            if isinstance(in_class, functools.cached_property) and self.knowledge.changes(holder, in_class.func):
+                raise Refusal(f"the cached property {name} reads attributes that change here; make it a plain one")
             error = AttributeError(f"{type(holder).__name__!r} object has no attribute {name!r}")
             return self._bound(self.read_place(holder, name), error)
         if owner.family == "tuple" and name in getattr(owner.kind.detail, "_fields", ()):
@@ -215,7 +218,7 @@ class Translation(calls.Calls):
             return found
         if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(kinds.class_of(owner.kind), name):
             self.bound_containers.append(owner)
-            return lazy(functools.partial(self.call_method, owner, name), "function")
+            return lazy(functools.partial(self.call_method, owner, name))
         return self.interpret(operator.attrgetter(name), [owner], f"the attribute {name}")
 
     @by_kind
@@ -281,12 +284,8 @@ class Translation(calls.Calls):
                     self._either(condition, lambda: None, lambda: self.fail(AssertionError(), self._spread(details)))
             case ast.Raise(None) if self.frame.caught:
                 self.fail(throw, self.frame.caught[-1:])
-            case ast.Raise(ast.Call(maker, arguments, keywords)):
-                values = self._spread([maker, *arguments])
-                self.ask(*with_keywords(raise_new, values, {str(it.arg): self.evaluate(it.value) for it in keywords}))
-                self.leave(self.handlers[-1])
-            case ast.Raise(ast.expr() as error):
-                self.fail(throw, [self.peek(error)])
+            case ast.Raise(ast.expr() as error, cause):
+                self._raise(error, cause)
             case ast.Try(finalbody=[]):
                 self._try(node)
             case ast.Match(subject, cases):
@@ -429,7 +428,7 @@ class Translation(calls.Calls):
 
         def test() -> None:
             is_true = comparing.truth(self, self.peek(node))
-            self.require(is_true if wanted else is_true.eq(0), otherwise)
+            self.require(is_true if wanted else is_true.eq(0), otherwise, is_random=True)
 
         def narrowed(alternative: Value) -> None:
             self.variables = self.variables | {self.key_of(name): alternative}
@@ -516,6 +515,22 @@ class Translation(calls.Calls):
                 self.bind(name or "_ of match", subject)
                 return self.boolean(1)
         raise Refusal("only patterns of plain values compile; write it with `if`")
+
+    def _raise(self, error: ast.expr, cause: ast.expr | None) -> None:
+        """The exception is made along with raising it, since its class may be the user's and be given any values."""
+        if isinstance(error, ast.Call):
+            arguments = self._spread([error.func, *error.args])
+            make, values = with_keywords(call_first, arguments, self._keywords(error.keywords))
+        else:
+            make, values = lambda made: made, [self.peek(error)]
+
+        def throw_from(reason: Any, *given: Any) -> None:
+            raise make(*given) from reason
+
+        self.show(*values)
+        if cause:
+            self.fail(throw_from, [self.peek(cause), *values])
+        self.fail(lambda *given: throw(make(*given)), values)
 
     def _try(self, node: ast.Try) -> None:
         with self.block() as end:
@@ -655,7 +670,7 @@ class Translation(calls.Calls):
             case ast.UnaryOp(ast.Invert() | ast.USub() as unary, operand):
                 function, values = sources.OPERATORS[type(unary)], [self._wrapping(operand)]
             case _:
-                return self.peek(node)
+                return self.at(node, operators.wrapped, self, self.peek(node))
         return self.at(node, operators.wrapping, self, function, *values)
 
     def _spread(self, nodes: Sequence[ast.expr], evaluate: Function | None = None) -> list[Value]:
@@ -741,7 +756,7 @@ class Translation(calls.Calls):
                 self.leave(found, self.evaluate(node.elt))
             return found.value
 
-        return lazy(lambda: functools.partial(advance, operators.steps(self, source)))
+        return iterator(functools.partial(advance, operators.steps(self, source)))
 
     def _comprehension(self, node: Comprehension, until: bool | None = None) -> Value:
         """With `until`, it ends at the first item of that truth, and has only that."""
@@ -773,7 +788,8 @@ class Translation(calls.Calls):
         match named := (clause := node.generators[0]).iter:
             case ast.Call(ast.Attribute(ast.Name() as owner, "items" | "keys"), []):
                 named = owner
-        if not isinstance(named, ast.Name | ast.Tuple) or self.peek(named).kind.family not in ("row", "tuple"):
+        is_fixed = isinstance(named, ast.Name) and self.peek(named).kind.family in ("row", "tuple")
+        if not (is_fixed or isinstance(named, ast.Tuple)):
             return None
         items, pairs = operators.items_of(self, self.peek(clause.iter)), []
         with _pushed(self.frames, self._scope_of(node)):
@@ -811,7 +827,8 @@ class Translation(calls.Calls):
             owner = self._as_now(inner, owner)
             changed = self._call_changing_row(inner, owner, name, arguments, keywords)
             result = changed or self._call_on(owner, self._mangled(name), arguments, keywords)
-        if (result.kind.has("row") and not result.is_fresh) or any(kind.has("row") for kind in self.stored[stored:]):
+        inner = [item for it in result.alternatives for item in it.items] if result.is_fresh else [result]
+        if any(kind.has("row") for kind in (*self.stored[stored:], *(value.kind for value in inner))):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
                 self._disown(argument)
         return result
@@ -867,6 +884,7 @@ class Translation(calls.Calls):
                 return operators.get_item(self, self.peek(node), key)
             case "update", rows if all(row.family == "row" for row in rows):
                 changes = [*(row.fields for row in rows), keywords]
+                self.stored += [value.kind for value in keywords.values()]
                 self._change_row(node, owner, lambda fields: [fields.update(change) for change in changes])
                 return NOTHING
         return None
@@ -897,7 +915,8 @@ class Translation(calls.Calls):
         for write in (self.call_engine, self.call_built_in):
             if found := write(function, arguments, keywords):
                 return found
-        if isinstance(owner := getattr(function, "__self__", None), logging.Logger | logging.LoggerAdapter):
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, logging.Logger | logging.LoggerAdapter) and function.__name__ in _LOGGING:
             return self.ask(*with_keywords(function, arguments, keywords))
         if function in (hasattr, getattr) and len(arguments) > 1 and arguments[0].family == "static":
             return self._look_up(function, *arguments)
@@ -925,7 +944,8 @@ class Translation(calls.Calls):
             raise Refusal(f"{function.__name__}() needs a name that is the same for all records; use a dict")
         if function is getattr and default is None:
             return self._attribute(owner, known)
-        found = self.read_place(owner.constant, known)
+        is_property = isinstance(getattr(type(owner.constant), known, None), property)
+        found = self._attribute(owner, known) if is_property else self.read_place(owner.constant, known)
         if function is hasattr:
             return self.each([found], lambda it: self.boolean(it.kind is not kinds.UNBOUND))
         return self.each([found], lambda it: default if it.kind is kinds.UNBOUND else it)
@@ -983,7 +1003,7 @@ class Translation(calls.Calls):
             own = {name: (self.site(), name) for name in (*names, *_assigned_names(definition))}
             return self._run_function(home.function, definition, given, outer | own)
 
-        return lazy(call, "function")
+        return lazy(call)
 
 
 @contextmanager
@@ -1017,5 +1037,5 @@ def _runs_code_of_user(function: Any) -> bool:
     """The interpreter would run such code with the attributes and globals as they were before the records came."""
     if isinstance(function, type) and not sources.is_of_library(function):
         is_plain = dataclasses.is_dataclass(function) and not hasattr(function, "__post_init__")
-        return not (is_plain or issubclass(function, enum.Enum))
+        return not (is_plain or issubclass(function, enum.Enum | tuple))
     return _is_of_user(function)

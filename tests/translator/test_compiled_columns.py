@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import hws
+from hws.batches import array_columns
 from hws.testing import run_filter, run_topology
-from hws.translator import machine, memory
+from hws.translator import machine, memory, nans
 
 CUTOFF = datetime.datetime(2023, 10, 29, 2, 30, tzinfo=ZoneInfo("Europe/Berlin"))
 
@@ -181,7 +182,7 @@ class Vector:
         return Vector(self.x + other.x)
 
 
-def test_nans_that_the_interpreter_only_keeps_or_knows_apart_are_not_refused():
+def test_nans_that_pass_through_the_interpreter():
     class Windows(Held):
         def process(self, port, row):
             self.send((row["x"] in self.recent, 1.0 in self.recent, (loaded := json.loads("NaN")) in [loaded]))
@@ -196,10 +197,64 @@ IN_OBJECTS = [FindsItInADeque, CountsItInADeque, FindsItsOrderedKey, FindsWhatTh
 
 
 @pytest.mark.parametrize("cls", [FindsItsKey, FindsItsItem, ComparesLists, *IN_OBJECTS])
-def test_two_nans_that_may_be_one_object_are_refused(cls):
-    assert_same(cls, batch_of([1.0, math.inf]))
-    with pytest.raises(hws.JobError, match=r"test_compiled_columns.py:\d+: .* a NaN equals only the same object"):
-        run_filter(fast(cls), [batch_of([math.nan])])
+def test_a_nan_equals_the_same_object(cls):
+    assert_same(cls, batch_of([1.0, math.nan, math.inf, math.nan]))
+
+
+def unless_negative(x, default=math.nan):
+    return default if x < 0 else x
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_the_other_methods_see_which_nans_are_one_object(forgets, monkeypatch):
+    class Keeps(hws.Filter):
+        def start(self):
+            self.first = self.last = float("nan")
+            self.items, self.counts, self.cell = [self.first], Counter(), np.zeros(1)
+
+        def process(self, port, row):
+            self.cell[0] = x = unless_negative(row["x"])
+            item = self.cell[0]
+            made = [x, x, +x, float(x), max(x, 1.0), -x, x * 1.0, abs(x), item, item, self.cell[0], item.item()]
+            made += [float("nan"), np.nan, self.last, round(x, 1), sum([x]), json.loads("[NaN]")[0]]
+            self.items += made
+            self.counts.update(made)
+            self.last = x + 1
+            self.send((len(self.counts), [made.index(it) for it in made], sorted([*made[:6], 2.0, 1.0])))
+
+        def on_input_halt(self, port):
+            known = [math.nan, self.first, self.last, *self.items]
+            self.send(([known.index(it) for it in (*self.items, *self.counts)], list(self.counts.values())))
+
+    def run(cls):
+        records = [batch_of([math.nan, -1.0, 2.0, math.nan]), {"x": math.nan}, {"x": np.nan}, {"x": math.nan}]
+        return list(map(repr, run_filter(cls, {"a": records, "b": records})))
+
+    if forgets:
+        monkeypatch.setattr(nans, "LEAST_FORGOTTEN", -(10**9))
+    assert run(fast(Keeps)) == run(Keeps)
+
+
+def test_nans_that_python_has_dropped_are_forgotten():
+    class Window(Held):
+        def process(self, port, x):
+            self.recent.append(x)
+
+    (window := fast(Window)()).start()
+    window.process_batch("in", np.full(5000, np.nan))
+    assert len(window._hws_runner.knowledge.nans._objects) < 2 * nans.LEAST_FORGOTTEN
+
+
+def test_columns_whose_values_are_not_those_of_their_arrow_type():
+    class Doubles(hws.Filter):
+        def process(self, port, row):
+            self.send((row["x"] is not None and row["x"][0] * 2, type(row["x"]).__name__, row["n"] // 2, row["n"] + 1))
+
+    arrays = pa.array([[1.5], None, [2.5, 1]], pa.list_(pa.field(array_columns.ARRAY, pa.float32())))
+    numbers = pa.array([Decimal(-3), Decimal(5), Decimal(2**62)], pa.decimal128(38, 0))
+    schema = pa.schema([pa.field("x", arrays.type), hws.batches.as_integers(pa.field("n", numbers.type))])
+    assert_same(Doubles, hws.Batch(pa.record_batch([arrays, numbers], schema=schema)))
+    assert_same(Doubles, hws.Batch(pa.record_batch({"x": arrays, "n": [1, 2, 3]})))
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "npy"])

@@ -13,7 +13,7 @@ import pytest
 
 import hws
 from hws.commands import check
-from hws.testing import run_filter
+from hws.testing import run_filter, run_topology
 
 SOURCE = """\
 import collections, heapq, math
@@ -64,6 +64,8 @@ def failure(file, records):
         ("assert record, f'bad {record}'", 1, 0),
         ("if not record:\n    raise KeyError('no', record)", 1, 0),
         ("try:\n    1 / record\nexcept ArithmeticError:\n    raise", 1, 0),
+        ("try:\n    self.half(record)\nexcept ArithmeticError as error:\n    raise KeyError(1) from error", 1, 0),
+        ("try:\n    self.half(record)\nexcept ArithmeticError:\n    self.table['b']", 1, 0),
         ("self.queue.append(1)\nself.send(self.queue[record])", 0, 5),
         ("if not record:\n    self.send(self.absent)", 1, 0),
         ("if not record:\n    self.send(1, 'nowhere')", 1, 0),
@@ -72,6 +74,7 @@ def failure(file, records):
 def test_the_error_is_that_of_the_plain_filter(body, good, bad, tmp_path):
     plain, fast = (failure(write(tmp_path, body, line), [good, bad, good]) for line in ("", "@hws.compiled"))
     assert repr(fast.__cause__) == repr(plain.__cause__)
+    assert repr(fast.__cause__.__cause__) == repr(plain.__cause__.__cause__)
     assert fast.record == plain.record == bad
     assert re.findall(r"mine.py\W+(?:line )?(\d+)", str(fast)) == re.findall(r"mine.py\W+(?:line )?(\d+)", str(plain))
 
@@ -94,6 +97,18 @@ def test_an_integer_never_wraps_and_no_handler_hides_that(expression, record, tm
     error = failure(write(tmp_path, f"try:\n    self.send({expression})\nexcept Exception:\n    pass"), [record])
     assert f"mine.py:{FIRST_LINE + 1}: OverflowError" in str(error)
     assert error.record == record
+
+
+@pytest.mark.parametrize(
+    ("expression", "record", "reason"),
+    [("record * 4", 2**62, "64 bits"), ("record ** 0.5", -1, "cannot hold"), ("self.bins[record]", None, "new axis")],
+)
+def test_a_record_that_python_would_take_is_never_dropped(expression, record, reason, tmp_path):
+    file = write(tmp_path, f"try:\n    self.send({expression})\nexcept Exception:\n    pass")
+    topology = hws.Topology("limits")
+    topology.filter("f", runpy.run_path(str(file))["Mine"], on_failure="collect")
+    with pytest.raises(hws.JobError, match=rf"mine.py:{FIRST_LINE + 1}: .*{reason}"):
+        run_topology(topology, inputs={"f": [1, record]}, outputs=["f.out", "f.failures"])
 
 
 @pytest.mark.parametrize(

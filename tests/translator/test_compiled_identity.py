@@ -4,7 +4,9 @@ import linecache
 import runpy
 import signal
 import textwrap
+import warnings
 
+import numpy as np
 import pytest
 
 import hws
@@ -12,7 +14,7 @@ from hws.testing import run_filter, run_topology
 from hws.translator import memory
 
 SOURCE = """\
-import collections, dataclasses, enum, json
+import collections, dataclasses, enum, functools, json, logging, math, sys, typing
 import numpy as np
 import hws
 
@@ -26,6 +28,18 @@ UNSET = object()
 class Stats:
     total: int = 0
     seen: list = dataclasses.field(default_factory=list)
+
+class Vector(typing.NamedTuple):
+    x: int
+    y: int
+
+    def __add__(self, other):
+        return Vector(self.x + other.x, self.y + other.y)
+
+Pair, Other = collections.namedtuple("Pair", "a b"), collections.namedtuple("Pair", "c d")
+
+def twice(items):
+    return [sum(items), sum(items)]
 
 def scaled(x, factor=1, shift=0):
     return x * factor + shift
@@ -41,6 +55,14 @@ class Mine(hws.Filter):
         self.state, self.many, self.last, self.stats = State.IDLE, Many.M1, UNSET, Stats()
         self.rows, self.best, self.table, self.options, self.all = [], None, {{"x": 0}}, {{"factor": 2}}, [self.stats]
         self.counts = np.zeros(2, np.int64)
+
+    @property
+    def size(self):
+        return len(self.rows)
+
+    @functools.cached_property
+    def first_size(self):
+        return len(self.rows)
 
     def on_input_halt(self, port):
         {between}
@@ -106,6 +128,36 @@ except LookupError: self.send("lookup")""",
     "None adds no count": "c = collections.Counter({'a': True}); c.update(None); self.send(repr(c['a']))",
     "large constants as keys": "self.send(({2**70: 1}.get(2**70), {2**80: 2}.get(row['x'])))",
     "a hook is called": ("self.on_input_halt(port)", "self.send(port)"),
+    "an iterator is used up": """
+self.send([twice(x for x in range(4)), twice(map(abs, (1, -2))), twice(reversed([1, 2])), twice(range(4))])
+self.send([twice(self.table.values()), list(zip()), list(reversed(json.loads('{"a": 1, "b": 2}')))])""",
+    "a list shrinks in a loop backwards": """
+items = [1, 2, 3]
+for item in reversed(items): self.send(item); items.clear()""",
+    "in takes no loop": "self.send((row['x'] - 1 in range(2**62), 'x' in self.table.keys(), 5.0 in range(9)))",
+    "a tuple with its own operators": "self.send(str(Vector(row['x'], 1) + Vector(2, 3)))",
+    "two tuples of one name": "self.send(str(Pair(1, 2) if row['x'] else Other(3, 4)))",
+    "a property by its name": "self.rows.append(1)\nself.send((getattr(self, 'size', 0), hasattr(self, 'size')))",
+    "pairs are evaluated once": """
+self.rows += [1, 2, 3]
+self.send({key: item for key, item in (("a", self.rows.pop()), ("b", len(self.rows)))})""",
+    "what a logger answers": "self.send(logging.getLogger().isEnabledFor(50) and self.log.isEnabledFor(50))",
+    "math of many numbers": """
+self.send((math.fsum([0.1] * row["x"]), math.prod(x for x in (2, 3)), math.dist((row["x"], 0), (0, 1))))
+self.send((sum([0.1, 10**16, -1e16]), repr(np.float64(1) == (1, 2))))""",
+    "the interpreter's int under a mask": "self.send((row['x'] * 2**62 * 8 + json.loads('9' * 30)) % 2**64)",
+    "sorting NaN": "self.send(sorted([(3.0, 1), (math.nan, 2), (1.0, 3), (2.0, 4), (math.nan, 0), (row['x'], 5)]))",
+    "the mean of large integers": "self.counts[0] = 2**62 + row['x']\nself.send(self.counts.mean())",
+    "causes and contexts": """
+try:
+    try: self.table["absent"]
+    except KeyError as first:
+        self.send(repr(sys.exc_info()[1]))
+        if row["x"] == 5: raise ValueError(row["x"]) from first
+        if row["x"] == 7: raise TypeError from None
+        self.send(1 // row["x"] if port == "first" else json.loads("]"))
+except Exception as error:
+    self.send((repr(error), repr(error.__cause__), type(error.__context__).__name__, error.__suppress_context__))""",
 }
 
 
@@ -128,12 +180,27 @@ def test_the_answer_is_the_same(texts, tmp_path):
         ("values = row.values(); row['x'] = 9; self.send(sum(values))", "make a new one"),
         ("self.send(after(row, lambda: row.pop('x')))", "make a new one"),
         ("for value in row.values(): row['y'] = value", "during a loop over it"),
+        ("out = dict(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
+        ("out = {'a': 1}; out.update(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
+        ("self.rows.append(1); self.send(self.first_size)", "reads attributes that change here"),
         ("self.shared = 1; type(self).shared = 2; self.send(self.shared)", "assigned both"),
     ],
 )
 def test_what_would_differ_is_refused(body, reason, tmp_path):
     with pytest.raises((hws.JobError, hws.TopologyError), match=rf"mine.py:\d+: @hws.compiled cannot .*{reason}"):
         run(hws.compiled(load(tmp_path, body)))
+
+
+def test_numpy_raises_where_it_is_told_to(tmp_path):
+    body = "try: self.send(self.counts[0] / row['x'] + np.log(row['x'] - 5))\n"
+    body += "except FloatingPointError as error: self.send(str(error))"
+    cls, found = load(tmp_path, body, "np.seterr(all='raise')"), []
+    for use in (cls, hws.compiled(type("Fast", (cls,), {}))):
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            found.append(repr(run(use)))
+    assert found[0] == found[1]
+    assert "divide by zero encountered in log" in found[1]
 
 
 def test_the_source_is_that_of_the_loaded_code(tmp_path):
