@@ -13,4 +13,8 @@ ADDRESSES = {
     "tables.IntegerCounts": "hws.filters.tables.version2:IntegerCounts",
     "tables.RunningTotals": "hws.filters.tables.version2:RunningTotals",
     "tables.TotalsTable": "hws.filters.tables.version2:TotalsTable",
+    "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
+    "windows.Grid": "hws.filters.windows.timed:Grid",
+    "windows.Keys": "hws.filters.windows.totals:KeyPicker",
+    "windows.add_pairs": "hws.filters.windows.totals:_add_sums_and_counts",
 }

@@ -75,13 +75,9 @@ ADDRESSES = {
     "tables.PartialSums": "hws.filters.tables.sums:PartialSums",
     "tables.Shrinker": "hws.filters.tables.shrink:Shrinker",
     "tables.TableJoin": "hws.filters.tables.joining:TableJoin",
-    "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
-    "windows.Grid": "hws.filters.windows.timed:Grid",
     "windows.Jumps": "hws.filters.windows.watermarks:Jumps",
-    "windows.Keys": "hws.filters.windows.totals:KeyPicker",
     "windows.Run": "hws.filters.windows.counted:OpenWindow",
     "windows.Times": "hws.filters.windows.times:TimeField",
-    "windows.add_pairs": "hws.filters.windows.totals:_add_sums_and_counts",
     "words.Tally": "hws.filters.words.tally:StringSums",
     "words.WordTable": "hws.filters.words.table:WordTable",
 }

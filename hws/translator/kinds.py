@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -480,7 +480,6 @@ def is_container(value: Any) -> bool:
     return type(value) in (list, dict, Counter, set, frozenset)
 
 
-@lru_cache(maxsize=256)
 def is_plain_tuple(cls: type) -> bool:
     """A named one is too, unless it is made, compared, added or otherwise worked on by code of its own."""
     if not (issubclass(cls, tuple) and hasattr(cls, "_fields")):

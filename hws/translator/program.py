@@ -63,11 +63,11 @@ class Translator(Translation):
                 for sent, before, _, _ in self.outboxes.values():
                     before.set(sent.get())
                 fields = [code.load(start + row * step) for start, step in zip(layout[::2], layout[1::2], strict=True)]
-                words = [
+                record = [
                     field.ne(0).pick(field, self.new_identity()) if path[-1] == kinds.IDENTITY else field
                     for path, field in zip(kind.paths, fields, strict=True)
                 ]
-                arguments = [self.constant(self.port), replace(assemble(kind, words), is_fresh=True)]
+                arguments = [self.constant(self.port), replace(assemble(kind, record), is_fresh=True)]
                 self.call_value(self.constant(self.process), arguments, {})
                 if self.knowledge.given_away:
                     code.call(routines.release, context + 8 * memory.RESULTS)

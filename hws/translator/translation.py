@@ -827,8 +827,8 @@ class Translation(calls.Calls):
             owner = self._as_now(inner, owner)
             changed = self._call_changing_row(inner, owner, name, arguments, keywords)
             result = changed or self._call_on(owner, self._mangled(name), arguments, keywords)
-        inner = [item for it in result.alternatives for item in it.items] if result.is_fresh else [result]
-        if any(kind.has("row") for kind in (*self.stored[stored:], *(value.kind for value in inner))):
+        parts = [item for it in result.alternatives for item in it.items] if result.is_fresh else [result]
+        if any(kind.has("row") for kind in (*self.stored[stored:], *(value.kind for value in parts))):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
                 self._disown(argument)
         return result

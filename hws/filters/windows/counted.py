@@ -9,7 +9,7 @@ from typing import Any
 
 import hws
 from hws.filters.windows.totals import Aggregate, KeyPicker
-from hws.keys import dict_key, original_key
+from hws.keys import original_key
 from hws.reducers import Function
 from hws.values import Fields, checked_count, snapshot
 
@@ -34,6 +34,7 @@ class CountWindow(hws.Filter):
     inputs = ("in",)
     outputs = ("out",)
     keeps_columns = False
+    transient = ("keys", "aggregate")
 
     def __init__(
         self,
@@ -79,12 +80,6 @@ class CountWindow(hws.Filter):
         for key, window in self.runs.items():
             if window.is_fresh:
                 self._send(key, window)
-
-    def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        stored, self.runs = self.runs, {}
-        for key, window in stored.items():  # Version 1 has the keys as they came. If two are now equal, both are kept.
-            self.runs[key if dict_key(key) in self.runs else dict_key(key)] = window
 
     def rescale(self, states: list[dict[str, Any]]) -> None:
         for state in states:

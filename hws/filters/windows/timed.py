@@ -64,6 +64,7 @@ class SlidingWindow(hws.Filter):
     inputs = ("in",)
     outputs: tuple[str, ...] = ("out", "late")
     keeps_columns = False
+    transient = ("grid", "keys", "aggregate")
 
     def __init__(
         self,
@@ -120,10 +121,6 @@ class SlidingWindow(hws.Filter):
         self._send_closed(math.inf)
         if self.dropped:
             self.log.warning("%d late records were dropped", self.dropped)
-
-    def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        self.panes = {pane: self.aggregate.restored(totals) for pane, totals in self.panes.items()}
 
     def rescale(self, states: list[dict[str, Any]]) -> None:
         """Old instances may have closed different windows. Those that were behind catch up first."""

@@ -9,7 +9,6 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.keys import PLAIN, dict_key, keys_of
-from hws.migrations.version1 import with_dict_keys
 from hws.reducers import REDUCERS, Function, add, divide, field_summand, find_function
 from hws.values import IMMUTABLE, Fields, checked_fields, pick_each, snapshot
 
@@ -54,10 +53,6 @@ class Aggregate:
         else:
             self.value = None if self.name in ("count", "list") else 1
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.merge_two = _MERGERS.get(self.name or "", self.merge_two)  # Version 1 joined lists with `add`.
-
     def fold(self, totals: Totals, keys: list[Any], records: list[Any]) -> None:
         """Adds each record to its key's total."""
         if self.name == "count" and self.value is None:
@@ -90,10 +85,6 @@ class Aggregate:
             else:
                 self._add_to(totals, zip(part, map(snapshot, part.values()), strict=True))
         return totals
-
-    def restored(self, totals: Totals) -> Any:
-        """Totals from a checkpoint, in today's form."""
-        return with_dict_keys(totals, self.merge_two)
 
     def plus(self, total: Any, other: Any) -> Any:
         """May change `total`, and may return `other` itself."""
