@@ -28,6 +28,7 @@ from stored_jobs import unpack
 
 from hws.migrations import states
 from hws.migrations.checkpoints import OldCheckpointer
+from hws.scheduler.checkpoint.store import VERSION
 
 NUMBERS = list(range(600))
 BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
@@ -70,9 +71,26 @@ def test_provenance_of_version_1(job):
     assert 'numbers[1] {"n": 3}' in answer and "numbers[0]" not in answer
 
 
+SAVE_AND_STOP = """
+import runpy
+from hws.scheduler.runtime.rank import Rank
+Rank.run = lambda rank, at_rest: not at_rest(True)
+runpy.run_module("hws", run_name="__main__")
+"""
+
+
+def save_again(job, *arguments):
+    """Replaces the old checkpoint by one of today's, before any work is done."""
+    done = wait(job.start_words([sys.executable, "-c", SAVE_AND_STOP, *arguments, "--checkpoint=saved"]))
+    assert done.returncode == 75, done.stderr
+    assert json.loads((job.folder / "saved/checkpoint.json").read_text())["version"] == VERSION
+
+
 def resume(name, folder, version, ranks):
     """The job's source had sent half of its numbers, and must not send them again."""
     job = unpack(name, folder, version)
+    if "HWS_TEST_SEEDS" in os.environ:
+        save_again(job, f"stored_{name}.py")
     job.run(f"stored_{name}.py", "--checkpoint=saved", ranks=ranks)
     return check_resumed(job)
 
@@ -195,6 +213,8 @@ def test_kernels(tmp_path, version):
 @each_version
 def test_readers(tmp_path, version):
     job = unpack("readers", tmp_path, version)
+    if "HWS_TEST_SEEDS" in os.environ:
+        save_again(job, "stored_readers.py")
     job.run("stored_readers.py", "--checkpoint=saved", ranks=2 if version == 1 else None)
     more_columns = {
         "csv": lambda n: [n, f"{n % 100:03}"],
@@ -366,6 +386,8 @@ def each_group(column, **aggregates):
 @pytest.mark.parametrize(("name", "options", "ranks"), [("tables", [], 2), ("spilled", ["--memory=1MB"], None)])
 def test_tables(tmp_path, name, options, ranks):
     job = unpack(name, tmp_path, 2)
+    if "HWS_TEST_SEEDS" in os.environ:
+        save_again(job, "stored_tables.py", *options)
     job.run("stored_tables.py", "--checkpoint=saved", *options, ranks=ranks, timeout=300)
     check_resumed(job)
     pairs = [{"n": n, "partner": n % 7} for n in NUMBERS if n % 7 < 6]
@@ -411,6 +433,7 @@ def test_tables(tmp_path, name, options, ranks):
 
 def test_flows(tmp_path):
     job = unpack("flows", tmp_path, 2)
+    save_again(job, "stored_flows.py")
     job.run("stored_flows.py", "--checkpoint=saved", ranks=2)
     outputs = {path.name: columns_in([path]) for path in (job.folder / "out").iterdir()}
     assert len(outputs) == 21

@@ -107,11 +107,16 @@ class OldCheckpointer(Checkpointer):
         """A group had the global generators in common. The likeliest user of each goes on with its stream."""
         loaded = super()._restore_group(group, members)
         for name in (name for holder, name in loaded if holder == random_states.HOLDER):
-            for number, task in enumerate(sorted(members, key=lambda task: name not in task.scope.randoms.named)):
+            for number, task in enumerate(sorted(members, key=lambda task: not _names_generator(task, name))):
                 with task.guard:
                     task.scope.randoms.write(name, loaded[random_states.HOLDER, name])
                     task.scope.randoms.branch([name] if number else [])
         return loaded
+
+
+def _names_generator(task: Task, name: str) -> bool:
+    reach = task.scope.scopes.reaches.get(task.spec.name)
+    return reach is not None and name in map(random_states.names_by_id().get, random_states.named_by(reach))
 
 
 def _exists(address: str) -> bool:

@@ -81,8 +81,6 @@ class RandomStates:
         self.title = title
         self.label = label
         self.streams: dict[str, Stream] = {}
-        #: The global generators whose modules its code uses.
-        self.named: set[str] = set()
 
     def enter(self) -> None:
         arriving = [stream for stream in self.streams.values() if stream.source.current is not stream]
@@ -140,7 +138,7 @@ class GeneratorUsers:
         for name, reach in reaches.items():
             for found in _made_by_the_user(reach):
                 self._acquire(found.name, found.generator)
-            self._first_users = dict.fromkeys(_named_by(reach), name) | self._first_users
+            self._first_users = dict.fromkeys(named_by(reach), name) | self._first_users
         if owns_modules:
             modules = (module for reach in reaches.values() for module in reach.modules)
             self._add_generators_of(variables.with_their_imports(modules), searched)
@@ -148,7 +146,6 @@ class GeneratorUsers:
     def new_streams(self, reach: Reach, name: str, instance: int, *, is_added: bool) -> RandomStates:
         """An instance that a change has added may have the name of one that it replaces, so that cannot seed it."""
         own = RandomStates(f'instance {instance} of "{name}"', os.urandom(16) if is_added else (name, instance))
-        own.named = {self._common[key].name for key in _named_by(reach) & self._common.keys()}
         self._instances[own] = name if instance == 0 and not is_added else None
         for source in self._common.values():
             self._give(own, source)
@@ -232,7 +229,7 @@ def _made_by_the_user(reach: Reach) -> list[FoundGenerator]:
     return [it for it in found if generators.has_state(it.generator) and not generators.is_global(it.generator)]
 
 
-def _named_by(reach: Reach) -> set[int]:
+def named_by(reach: Reach) -> set[int]:
     """The ids of the generators that it holds, and of the global ones whose modules it uses."""
     loaded = generators.global_generators().items()
     return {*reach.generators, *(id(generator) for module, generator in loaded if sys.modules[module] in reach.modules)}

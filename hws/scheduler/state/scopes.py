@@ -52,7 +52,7 @@ class Scopes:
         self.generators = GeneratorUsers({}, {}, owns_modules=False)
         self._first_plan: Plan | None = None
         #: What each filter of that plan can get at, if it runs the user's code.
-        self._reaches: dict[str, Reach] = {}
+        self.reaches: dict[str, Reach] = {}
         self._check_at = -math.inf
         #: Until there is a second group, the modules are left alone.
         self._has_groups = False
@@ -71,7 +71,7 @@ class Scopes:
         self.scopes.append(scope)
         scope.add_classes(use.cls for use in plan.uses_of(name))
         if runs_users_code and not plan.graph.workflow:
-            reach = Reach(_code_of(plan, name)) if is_added else self._reaches[name]
+            reach = Reach(_code_of(plan, name)) if is_added else self.reaches[name]
             scope.randoms = self.generators.new_streams(reach, name, instance, is_added=is_added)
         return scope
 
@@ -101,7 +101,7 @@ class Scopes:
         for scope in self.scopes:
             scope.enter()
             draws += scope.randoms.draws()
-        if self._reaches:
+        if self.reaches:
             random_states.conclude(link.broadcast(list(chain.from_iterable(link.gather(draws)))))
 
     def close(self) -> None:
@@ -143,12 +143,12 @@ class Scopes:
             return
         searched: Searched = {}
         names = [name for name in plan.order if _runs_users_code(plan, name)]
-        self._reaches = {name: Reach(_code_of(plan, name), searched) for name in names}
-        self.generators = GeneratorUsers(self._reaches, searched, owns_modules=self.owns_modules)
+        self.reaches = {name: Reach(_code_of(plan, name), searched) for name in names}
+        self.generators = GeneratorUsers(self.reaches, searched, owns_modules=self.owns_modules)
         if self.owns_modules:
             own = ((name, instance) for name in names for instance in plan.instances_on(self.rank, name))
             self._has_groups = len(set(map(self.saved_groups.get, own))) > 1
-            self.shared = SharedVariables({owner_of(name): reach for name, reach in self._reaches.items()})
+            self.shared = SharedVariables({owner_of(name): reach for name, reach in self.reaches.items()})
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
 
     def _add_modules(self, modules: list[ModuleType]) -> None:
