@@ -214,16 +214,6 @@ class _Share:
     hints: Hints = field(default_factory=Hints)
 
 
-#: By the keys of their caches.
-_shares: dict[int, _Share] = {}
-
-
-def forget(keys: Iterable[int]) -> None:
-    for key in keys:
-        if (share := _shares.pop(key, None)) and share.file:
-            share.file.close()
-
-
 class CachePoint(Pass):
     """Sending copies an array, so no later step can change those that the reader gives it."""
 
@@ -271,8 +261,7 @@ class _Writer(Sender):
         self.share.hints = Hints(hints.by_distance, hints.columns)
 
     def commit(self) -> None:
-        forget([self.key])
-        _shares[self.key] = self.share
+        returns.kept[self.key] = self.share
         on_disk = self.share.file.size if self.share.file else 0
         returns.hand_back(Summary(self.records, self.bytes_in_memory, on_disk, self.addresses, self.has_one_type))
 
@@ -310,13 +299,13 @@ class _Reader(Deliverer):
         self.definitions: Definitions = definitions.data
 
     def plan(self) -> Hints:
-        return _shares[self.key].hints
+        return returns.kept[self.key].hints
 
     def planned_schema(self) -> Any:
-        return _shares[self.key].schema
+        return returns.kept[self.key].schema
 
     def generate(self) -> Iterator[Any]:
-        share = _shares[self.key]
+        share: _Share = returns.kept[self.key]
         for is_batch, kept in share.pieces:
             data: Any = share.file.read(kept)[0] if isinstance(kept, int) and share.file else kept
             yield batches.Batch(frames.unpack(data)) if is_batch else copying.load(io.BytesIO(data), self.definitions)

@@ -27,6 +27,7 @@ from hws.launching.started_ranks import Ranks
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
 from hws.shipping import parcels
+from hws.support import returns
 from hws.support.errors import expect_type
 from hws.topology.flows.steps import Draft, Source, mistake
 from hws.topology.launch import file_of_caller, loading
@@ -141,7 +142,7 @@ class Pool:
         else:
             for key in keys:  # This process has one store, which an outer pool may use too.
                 free(key)
-            caches.forget(keys)
+            returns.forget(keys)
 
     def run(self, job: Any, options: Options, stops: StopRequests, *, needs_new_process: bool) -> Ending:
         """For `hws.run`. `job` is a document or a workflow, or None if the options' file has it."""
@@ -172,7 +173,7 @@ class Pool:
 
     def _send_freed(self) -> None:
         if keys := [self._freed.popleft() for _ in range(len(self._freed))]:
-            (self._ranks.free if self._ranks else caches.forget)(keys)
+            (self._ranks.free if self._ranks else returns.forget)(keys)
 
     def _start(self) -> None:
         ranks = Ranks(self._count, self._slurm)

@@ -46,7 +46,7 @@ from hws.channels.mpi.launcher import open_link
 from hws.channels.node_watch import watch_nodes
 from hws.errors import InputError, TopologyError
 from hws.io.formats import reader_class
-from hws.launching import caches, guard, launchers
+from hws.launching import guard, launchers
 from hws.launching.ending import Ending
 from hws.launching.rank import Options, process_restored, run_rank
 from hws.report.progress import Progress, open_display
@@ -56,7 +56,7 @@ from hws.scheduler.job import DONE, FAILED, REFUSED, Outcome
 from hws.scheduler.plan.limits import Limits
 from hws.shipping.packer import Definitions
 from hws.shipping.parcels import Packed, Parcel, unpacked
-from hws.support import exit_cleanup, generators, secrets, staging, user_code
+from hws.support import exit_cleanup, generators, returns, secrets, staging, user_code
 from hws.support.spill import scratch_folder
 from hws.topology.blame import blame
 from hws.topology.launch import Launch, Steps, while_loading
@@ -459,7 +459,7 @@ class _Worker:
             self.folder.post(STARTED, (self.link.size, os.environ.get("SLURM_JOB_ID")))
         for number in itertools.count():
             order = self._next_order(name := f"{ORDER}{number}")
-            caches.forget(order.freed)
+            returns.forget(order.freed)
             if number:  # The first job also heeds the signals that came while the ranks were starting.
                 self.stops = signals.StopRequests()
             link = self.link.for_job() if order.job else Link()

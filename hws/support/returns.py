@@ -1,8 +1,11 @@
-"""How values get from the ranks of a job to the Python code that ran it, as `Run.returned`."""
+"""The values that outlast a job: for the Python code that ran it, as `Run.returned`, or on the rank for later jobs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 _values: list[Any] = []
+#: This rank's share of each cache, by its key.
+kept: dict[int, Any] = {}
 
 
 def hand_back(value: Any) -> None:
@@ -15,3 +18,8 @@ def take() -> list[Any]:
     taken = _values.copy()
     _values.clear()
     return taken
+
+
+def forget(keys: Iterable[int]) -> None:
+    for key in keys:
+        kept.pop(key, None)

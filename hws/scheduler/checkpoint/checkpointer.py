@@ -219,9 +219,10 @@ class Checkpointer:
         for task in self.rank.tasks:
             with task.guard, pickling.loading_from(archive):
                 blocks = read_blocks(self.store.folder, self._extents(task)[0])
-                saved[task] = self._read_instance(blocks)
-                for name, (lanes, count) in saved[task]["lanes"].items():
-                    _inlets(task)[name].restore_lanes(lanes, islice(blocks, count))
+                with archived_in(archive):
+                    saved[task] = self._read_instance(blocks)
+                    for name, (lanes, count) in saved[task]["lanes"].items():
+                        _inlets(task)[name].restore_lanes(lanes, islice(blocks, count))
                 if saved[task]["state"]:
                     task.replay(saved[task]["state"])
         for group, members in self._groups().items():
