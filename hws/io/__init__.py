@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from hws.io.columns.tables import as_table, common_schema, conform
     from hws.io.files.sources import path_name
     from hws.io.formats import FORMATS, format_of, reader_class
-    from hws.io.reading.reader import FileReader, Position
+    from hws.io.reading.reader import FileReader
+    from hws.io.reading.shares import Position
     from hws.io.writing.writer import FileWriter
 
 __all__ = [
@@ -40,7 +41,7 @@ _MODULES = {
     "FORMATS": "hws.io.formats",
     "FileReader": "hws.io.reading.reader",
     "FileWriter": "hws.io.writing.writer",
-    "Position": "hws.io.reading.reader",
+    "Position": "hws.io.reading.shares",
     "format_of": "hws.io.formats",
     "path_name": "hws.io.files.sources",
     "reader_class": "hws.io.formats",

@@ -14,7 +14,7 @@ from hws.io import options
 from hws.io.columns.json_text import bytes_as_text, to_json
 from hws.io.columns.records import Unfit, is_structured_row, whole_text
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.shares import Piece
+from hws.io.reading.format import Piece
 from hws.io.reading.text import Block, TextBlocks, TextReader, end_of_lines
 from hws.io.writing.output import notify
 from hws.io.writing.text_writer import TextWriter
@@ -33,12 +33,12 @@ class LineReader(TextReader):
     #: True keeps each file on one instance.
     whole_files: bool = False
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.blocks not in (True, False, "words"):
             raise ValueError(f'`blocks` must be true, false or "words", not {self.blocks!r}')
-        if self.blocks and (self.index or self.batches):
-            raise ValueError("`blocks` are not rows, so they go with neither `index` nor `batches`")
+        if self.blocks and (self.index or self.batches or self.batch_rows):
+            raise ValueError("`blocks` are not rows, so they take no `index`, `batches` or `batch_rows`")
         options.expect(self, bool, "true or false", "whole_files")
         options.expect_count(self, "lines", "lines_per_record")
         if self.lines_per_record and self.blocks == "words":
@@ -60,7 +60,7 @@ class LineReader(TextReader):
             if self.blocks:
                 import numpy as np
 
-                yield np.frombuffer(block.data, np.uint8)
+                yield [np.frombuffer(block.data, np.uint8)]
             elif self.gives_batches:
                 import pyarrow as pa
 
@@ -77,11 +77,11 @@ class LineReader(TextReader):
 
     def place_in(self, piece: Piece, row: int) -> str:
         """With `blocks` or skipped errors, rows are not the file's lines."""
-        first = None if self.blocks or self.skips_errors else next(iter(self._blocks(piece)), None)
+        first = None if self.blocks or self.skips.allowed else next(iter(self._blocks(piece)), None)
         return first.place(row * (self.lines_per_record or 1)) if first else str(piece.source)
 
-    def wrap(self, rows: Any) -> Any:
-        return rows if self.blocks else super().wrap(rows)
+    def generate(self) -> Iterator[Any]:
+        return (item.items[0] if self.blocks else item for item in super().generate())
 
     def leave_out_undecodable(self, block: Block, ranges: list[tuple[int, int]]) -> None:
         """A blank line would be a record."""
@@ -91,8 +91,8 @@ class LineReader(TextReader):
 
     def _blocks(self, piece: Piece) -> TextBlocks:
         if self.lines_per_record:
-            return TextBlocks(self, piece, self.item_bytes, partial(_end_of_groups, self.lines_per_record))
-        return TextBlocks(self, piece, self.item_bytes, _end_of_words if self.blocks == "words" else end_of_lines)
+            return TextBlocks(self, piece, partial(_end_of_groups, self.lines_per_record))
+        return TextBlocks(self, piece, _end_of_words if self.blocks == "words" else end_of_lines)
 
     def _records(self, block: Block) -> Iterator[list[Any]]:
         """One list, which comes before the error for a last group that is not whole."""
@@ -146,7 +146,7 @@ def _cuts_between_groups(size: int, source: Source, line_starts: list[int]) -> l
 class LineWriter(TextWriter):
     """Writes a string as a line, and a row of any kind as its items with tabs between."""
 
-    progress_names = ()
+    progress_names = ("_keys",)
     #: The keys of the first dict. Only the values of a dict are written, so all must have these keys.
     _keys: dict[Any, None] | None = None
 
@@ -161,14 +161,6 @@ class LineWriter(TextWriter):
             self.write_lines(list(map(template.__mod__, rows)))
         else:
             self.write_lines([_line(self._values(row) if isinstance(row, dict) else row) for row in rows])
-
-    def format_state(self) -> Any:
-        return super().format_state(), self._keys
-
-    def restore_format_state(self, state: Any) -> None:
-        # A checkpoint of version 1 has the encoder's state alone.
-        encoder_state, self._keys = state if isinstance(state, tuple) else (state, None)
-        super().restore_format_state(encoder_state)
 
     def _values(self, row: dict[Any, Any]) -> list[Any]:
         if self._keys is None:

@@ -45,9 +45,7 @@ class PathReader(BuiltInReader):
         return [source.path for source in self.planned.files]
 
     def stamps(self) -> dict[str, str]:
-        """hws 0.2 gave some names in another order, so the files that its checkpoint counts may not be the first."""
-        order = {f"the order of {sources.path_name(self.path)}": "with fractions"} if self.planned.in_old_order else {}
-        return {source.path: source.stamp() for source in self.planned.files} | order
+        return {source.path: source.stamp() for source in self.planned.files}
 
     def generate(self) -> Iterator[Path]:
         files = self.planned.files

@@ -23,7 +23,7 @@ from hws.errors import suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.shares import Piece
+from hws.io.reading.format import Piece
 from hws.io.reading.text import Block, Places, TextBlocks, TextReader, end_of_lines
 from hws.io.writing.text_writer import TextWriter
 
@@ -99,8 +99,8 @@ class SequenceReader(TextReader):
 
     all_columns: ClassVar[tuple[str, ...]]
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect_names(self, "columns")
         for name in self.columns or ():
             if name not in self.all_columns:
@@ -134,7 +134,7 @@ class SequenceReader(TextReader):
         return (block.places(records.name) for block, _, records in self._parsed(piece))
 
     def _parsed(self, piece: Piece) -> Iterator[tuple[Block, LineTable, RecordLines]]:
-        for block in TextBlocks(self, piece, self.item_bytes, self.end_of_records):
+        for block in TextBlocks(self, piece, self.end_of_records):
             # A lone CR ends lines only in a file that has no LF at all.
             data = block.data.replace(b"\r", b"\n") if block.is_first and b"\n" not in block.data else block.data
             lines = LineTable(data if data.endswith(b"\n") else data + b"\n")
@@ -161,8 +161,8 @@ class FastaReader(SequenceReader):
     all_columns = ("name", "sequence")
     cut_after = rb"\n(?=>)"
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.longest_line > _LONGEST_RECORD:
             raise ValueError('a FASTA record may have 2 GiB at most; read longer ones with use = "lines"')
 

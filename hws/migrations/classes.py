@@ -4,7 +4,11 @@
 """
 
 ADDRESSES = {
+    "csv.Line": "hws.migrations.reading:NumberedRow",
+    "csv.Row": "hws.migrations.reading:NumberedRow",
+    "endless.StrayWords": "hws.migrations.reading:StrayWords",
     "files.Fingerprint": "hws.io.writing.live:Fingerprint",
+    "files.Position": "hws.migrations.reading:CountedItems",
     "files.Progress": "hws.migrations.writing:LivePosition",
     "routes.Broadcast": "hws.streams.routes:Broadcast",
     "routes.Labeled": "hws.streams.routes:Labeled",

@@ -9,6 +9,7 @@ import hws
 from hws import batches
 from hws.io.formats import READERS, WRITERS, format_of
 from hws.io.writing.sender import sender_for
+from hws.migrations.reading import CountedItems
 
 
 def build(table, path, instance=0, instances=1, use=None, limits=None, upstream=None, **options):
@@ -27,6 +28,12 @@ class Files:
         for reader in readers:
             reader.planned = pickle.loads(plan)
         return readers
+
+    @staticmethod
+    def position_of_0_2(**fields):
+        position = CountedItems.__new__(CountedItems, 0, 0, 0)
+        vars(position).update(fields, in_text_order=False, by_version_1=False)
+        return position
 
     @staticmethod
     def rows_of(items):

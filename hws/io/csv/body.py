@@ -51,7 +51,7 @@ class Chunk:
 
 
 class Body:
-    """Every method takes a block of whole rows. Checkpoints of 0.2.0 name this class by its module."""
+    """Every method takes a block of whole rows."""
 
     def __init__(
         self,

@@ -23,7 +23,7 @@ _YEAR = re.compile(r"(1[7-9]|2[01])\d\d")
 #: Lines that are comments whatever the table below them is like: "# text", and VCF's "##key=value".
 _COMMENTS = re.compile(rb"(?:(?:# |#(?=[\r\n])|##[\w-]+[= ])[^\r\n]*[\r\n]+)*")
 _NO_VALUE = ("", "na", "n/a", "nan", "null")
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 #: As R's write.table and numpy.savetxt write by default.
 _QUOTED_NAMES = re.compile(rb'"[^"]*"( "[^"]*")+')
 _FRACTIONS = re.compile(rb"(?=.*\d\.\d) *([-+]?([\d.]+(e[-+]?\d+)?|nan|inf)( +|$)){2,}", re.IGNORECASE)
@@ -87,13 +87,13 @@ def column_names(dialect: Dialect, sample: bytearray) -> list[str]:
     """A name for each column, but for the last ones if they are there only because every row ends in a delimiter."""
     names = list(dialect.names)
     if names and not names[-1]:
-        rows = [row.cells for row in _first_rows(sample, len(dialect.top), dialect.syntax, len(sample))]
+        rows = [row.cells for row in first_rows(sample, len(dialect.top), dialect.syntax, len(sample))]
         while len(names) > 1 and not names[-1] and not any(any(row[len(names) - 1 :]) for row in rows):
             names.pop()
     return [name or f"column{number}" for number, name in enumerate(names)]
 
 
-def _first_rows(sample: bytearray, start: int, syntax: Syntax, count: int = _ROWS_SEEN) -> list[SampleRow]:
+def first_rows(sample: bytearray, start: int, syntax: Syntax, count: int = _ROWS_SEEN) -> list[SampleRow]:
     """So many rows that do not begin with "#", and those between them that may be more than comments."""
     if syntax.comment != "":
         start = end_of_comments(sample, start)
@@ -118,7 +118,7 @@ def is_like_comment(first_cell: str) -> bool:
 
 def _table_rows(sample: bytearray, start: int, syntax: Syntax, options: CsvOptions) -> list[SampleRow]:
     """The first rows, from the top of the table on, without comments."""
-    rows = _first_rows(sample, start, syntax)
+    rows = first_rows(sample, start, syntax)
     if not rows:
         return rows
     unmarked = [row for row in rows if sample[row.start] != ord("#")]
@@ -130,15 +130,15 @@ def _table_rows(sample: bytearray, start: int, syntax: Syntax, options: CsvOptio
     for number, row in enumerate(rows):
         if len(row.cells) == width and 2 * sum(map(bool, row.cells)) > width:
             # Rows are left out only on good evidence. Without it they are read, and a misfit is an error.
-            is_set_apart = row.start > rows[number - 1].stop or _has_numbers(rows[number + 1 : number + 2])
-            is_header = not _has_numbers([row]) and options.header in (None, True)
+            is_set_apart = row.start > rows[number - 1].stop or has_numbers(rows[number + 1 : number + 2])
+            is_header = not has_numbers([row]) and options.header in (None, True)
             return rows[number:] if is_set_apart and is_header and not _is_table(rows[:number], width) else rows
     return rows
 
 
 def _is_table(rows: list[SampleRow], width: int) -> bool:
     """Whether they begin like a header of their own, such as one that lacks a name for the row labels."""
-    return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not _has_numbers(rows[:1])
+    return bool(rows) and sum(map(bool, rows[0].cells)) >= max(2, width - 1) and not has_numbers(rows[:1])
 
 
 def _header_in_comment(sample: bytearray, start: int, rows: list[SampleRow], syntax: Syntax) -> SampleRow | None:
@@ -152,11 +152,11 @@ def _header_in_comment(sample: bytearray, start: int, rows: list[SampleRow], syn
     cells = syntax.cells([line[1:].lstrip(b"# \t")])[0]
     header = SampleRow(stop - len(line), stop, cells)
     is_prose = syntax.delimiter == " " or len(cells) == 1
-    if is_prose and (_has_numbers([header]) or any(re.search(r"[:= ]|\.$", cell) for cell in cells)):
+    if is_prose and (has_numbers([header]) or any(re.search(r"[:= ]|\.$", cell) for cell in cells)):
         return None
-    has_data_below = _has_numbers(rows[:1]) or any(cell.lower() == "nan" for cell in rows[0].cells)
+    has_data_below = has_numbers(rows[:1]) or any(cell.lower() == "nan" for cell in rows[0].cells)
     is_bare_list = not is_prose and b" " not in line[1:].strip()
-    has_text_below = len(rows) > 1 and not _has_numbers(rows[:2])
+    has_text_below = len(rows) > 1 and not has_numbers(rows[:2])
     is_header = has_data_below or (is_bare_list and has_text_below)
     return header if is_header and len(cells) == len(rows[0].cells) else None
 
@@ -178,10 +178,10 @@ def _has_row_names(sample: bytearray, rows: list[SampleRow], syntax: Syntax) -> 
     if syntax.delimiter != "\t" or not all(label.isdigit() or cell_kind(label) != "number" for label in labels):
         return False
     # Words above numbers are a header below a title.
-    return _has_numbers(values[:1]) or (len(header.cells) > 1 and len(below) > 1 and not _has_numbers(values))
+    return has_numbers(values[:1]) or (len(header.cells) > 1 and len(below) > 1 and not has_numbers(values))
 
 
-def _has_numbers(rows: list[SampleRow]) -> bool:
+def has_numbers(rows: list[SampleRow]) -> bool:
     return any(_NUMBER.fullmatch(cell) for row in rows for cell in row.cells)
 
 
@@ -245,7 +245,7 @@ def _find_delimiter(sample: bytearray, options: CsvOptions) -> str:
 
 
 def _marks_in(text: bytearray) -> list[str]:
-    return [mark for mark in _DELIMITERS if ord(mark) in text]
+    return [mark for mark in DELIMITERS if ord(mark) in text]
 
 
 def _has_spaces_between(lines: list[bytearray]) -> bool:
@@ -267,74 +267,3 @@ def _score(delimiter: str, text: bytearray, options: CsvOptions) -> tuple[int, b
     rest = text.partition(b"\n")[2] or text
     has_decimal_commas = delimiter == ";" and not re.search(rb"(?<!\d),(?! )|,(?![\d ])|\d,\d+,\d", rest)
     return rows, suits_quotes, rows > 0 and is_tab, rows > 0 and has_decimal_commas, width
-
-
-# The rest says when enough of an endless table has come for `find_dialect`. It never waits once a row has come
-# that could be delivered.
-
-
-def whole_rows(text: bytearray, options: CsvOptions) -> bytearray:
-    """Without a last row that may be inside quotes, whatever the delimiter turns out to be."""
-    syntaxes = [options.syntax(delimiter) for delimiter in options.delimiter or _DELIMITERS]
-    return text[: min(syntax.end_of_rows(text) for syntax in syntaxes)]
-
-
-def dialect_so_far(text: bytearray, options: CsvOptions, origin: str) -> Dialect | None:
-    """None while all that has come may be a title or a header."""
-    try:
-        dialect = find_dialect(text, options, origin)
-    except InputError:
-        if b"\n" in text.strip():
-            raise
-        return None  # One row alone may be a title.
-    rows = _first_rows(text, len(dialect.top), dialect.syntax)
-    if options.comment is None:
-        rows = [row for row in rows if not (text[row.start] == ord("#") and _may_be_comment(row, dialect))]
-    if not (rows and dialect.has_header):
-        return dialect if rows else None
-    # Two rows alike are a table, and if the header does not suit them, that is an error.
-    are_alike = len(rows) > 1 and len(rows[-1].cells) == len(rows[-2].cells)
-    return dialect if are_alike or any(_fits(row, dialect, options) for row in rows) else None
-
-
-def stray_delimiter(row: str, dialect: Dialect, options: CsvOptions) -> str | None:
-    """What seemed a table of one column may have been the title of another."""
-    if len(dialect.names) > 1 or options.delimiter or options.usual_delimiter == "\t":
-        return None
-    if options.quote_mark and row.startswith(options.quote_mark):
-        return None
-    return next((mark for mark in _DELIMITERS if mark in row and mark != dialect.syntax.delimiter), None)
-
-
-def goes_on(text: bytearray, earlier: Dialect) -> bool | None:
-    """Whether the file after a rotation has more rows of the same table, and no top. None if it is too soon."""
-    names, width = {name.casefold() for name in earlier.names if name}, len(earlier.names)
-    top = set(earlier.top.splitlines())
-    has_title = len(top) > earlier.has_header
-    if earlier.has_header and earlier.top.splitlines()[-1] in text.splitlines()[: len(top)]:
-        return False
-    for row in _first_rows(text, 0, earlier.syntax):
-        line = bytes(text[row.start : row.stop]).rstrip(b"\r\n")
-        words = {word.strip(' "#').casefold() for word in re.split(f"[{_DELIMITERS}]", line.decode())}
-        if line in top or 2 * len(words & names) > len(names):
-            return False
-        is_like_title = has_title and (line.startswith(b"#") or 2 * sum(map(bool, row.cells)) <= width)
-        if len(row.cells) == width and not is_like_title:
-            return True
-    return None
-
-
-def _may_be_comment(row: SampleRow, dialect: Dialect) -> bool:
-    is_below_names = dialect.has_header and not dialect.names[0].startswith("#")
-    return (
-        is_like_comment(row.cells[0]) or len(row.cells) != len(dialect.names) or not (is_below_names or row.cells[1:])
-    )
-
-
-def _fits(row: SampleRow, dialect: Dialect, options: CsvOptions) -> bool:
-    if len(row.cells) != len(dialect.names) or stray_delimiter(row.cells[0], dialect, options):
-        return False
-    # Words under an empty name may be the real header, below a title.
-    return _has_numbers([row]) or all(
-        name or not cell for name, cell in zip(dialect.names[1:], row.cells[1:], strict=True)
-    )

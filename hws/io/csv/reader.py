@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,9 +23,8 @@ from hws.io.csv.rows import LONGEST_ROW, Syntax
 from hws.io.csv.sample import TOTALS, UNITS, USUAL_MISSING, Sample, Sums, Typing, Words, is_called_totals
 from hws.io.csv.types import Conversion
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.reader import unlisting
+from hws.io.reading.format import Piece, unlisting
 from hws.io.reading.selection import TableReader, named_types
-from hws.io.reading.shares import Piece
 from hws.io.reading.text import BadRow, Block, Places, TextBlocks, TextReader, place_among
 
 _HEAD_BYTES = 1 << 16
@@ -63,9 +62,11 @@ class CsvReader(CsvOptions, TableReader, TextReader):
     longest_line: int = LONGEST_ROW
 
     skips_lines = True
+    #: A file of so few items is cut by a walk from its top.
+    walked_items: ClassVar[float] = 4
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self.check_csv_options()
 
     def describe(self, files: list[Source]) -> CsvLayout:
@@ -106,7 +107,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 block.blank_out(start, stop)
                 skipped.append(len(head) + start)
 
-        blocks = TextBlocks(self, Piece(source), _HEAD_BYTES, Syntax(",", "").end_of_rows)
+        blocks = TextBlocks(self, Piece(source), Syntax(",", "").end_of_rows, _HEAD_BYTES)
         blocks.mend = blocks.mend and blank_out
         try:
             for block in blocks:
@@ -117,7 +118,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 if len(head) > _LONGEST_TOP or (len(head) - end_of_comments(head) > 8 * _HEAD_BYTES and rows >= 0):
                     break
         except InputError:
-            if not (self.skips_errors and head):  # The rows before the damage can still be read.
+            if not (self.skips.allowed and head):  # The rows before the damage can still be read.
                 raise
         return head, min(skipped)
 
@@ -138,7 +139,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                     if chunk.block.offset + len(chunk.block.data) >= size:
                         break
             except InputError as error:
-                self.skip_rest(source, error)
+                self.skips.add_rest(source, error)
         if not chunks:  # Should rows come after all, text changes none of them.
             conversions = {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
             return self.layout._replace(conversions=conversions)
@@ -147,8 +148,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         marks = first.filter(pc.is_in(first, pa.array(USUAL_MISSING))).unique().to_pylist()
         typing = Typing.of(self, chunks[0].body.dialect, given, marks)
         sample = Sample(texts, lambda row: str(place_among(((it.count, it.place) for it in chunks), row)), typing)
-        conversions = {name: sample.conversion(name, allows_strays=self.skips_errors) for name in names}
-        if not self.skips_errors and sample.rows_of_units():
+        conversions = {name: sample.conversion(name, allows_strays=self.skips.allowed) for name in names}
+        if not self.skips.allowed and sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
         undecided = sample.still_undecided({name: ([], "") for name in names if conversions[name].is_guessed_text})
         return self.layout._replace(conversions=conversions, undecided=undecided, typing=typing)
@@ -159,7 +160,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             return []
         if not self.quote_mark:
             return [cut for cut in super().cut(source, wanted) if cut > len(dialect.top) + 3]
-        is_walked = self.extent(source) <= 4 * self.item_bytes or self.position.in_text_order or self.skips_errors
+        is_walked = self.extent(source) <= self.walked_items * self.item_bytes or self.skips.allowed
         found = None if is_walked else _cuts_near(wanted, source, dialect, self.item_bytes)
         return found or self._cuts_by_walking(source, wanted)
 
@@ -173,18 +174,15 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 if len(found) == len(wanted):
                     break
         except InputError as error:  # If it may be skipped, the last piece meets it again.
-            self.skip_rest(source, error)
+            self.skips.add_rest(source, error)
         return found
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         return (batch for _, batch in self._converted(piece))
 
     def places(self, piece: Piece) -> Iterator[Places]:
-        chunks = (it for it, _ in self._converted(piece)) if self.skips_errors else self._chunks(self._blocks(piece))
+        chunks = (it for it, _ in self._converted(piece)) if self.skips.allowed else self._chunks(self._blocks(piece))
         return ((chunk.count, chunk.place) for chunk in chunks)
-
-    def share_of_piece(self, piece: Piece, chunks: int) -> float:
-        return super().share_of_piece(piece, chunks * self._blocks(piece).size // self.item_bytes)
 
     def leave_out_undecodable(self, block: Block, ranges: list[tuple[int, int]]) -> None:
         """With all the lines of their rows."""
@@ -193,9 +191,10 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         super().leave_out_undecodable(block, [(int(starts[row]), int(stops[row])) for row in rows])
 
     def _blocks(self, piece: Piece, size: int = 0) -> TextBlocks:
-        size = size or self.table_block_bytes(piece.source, len(self.layout.conversions))
+        # Each column of a block costs some calls, so a wide table in small blocks would take quadratic time.
+        size = size or self.item_bytes * self.widening(len(self.layout.conversions))
         dialect = self.layout.files[piece.source.path].dialect
-        return TextBlocks(self, piece, size, dialect.syntax.end_of_rows, len(dialect.top))
+        return TextBlocks(self, piece, dialect.syntax.end_of_rows, size, len(dialect.top))
 
     def _chunks(self, blocks: TextBlocks) -> Iterator[Chunk]:
         """Those that have rows."""
@@ -208,7 +207,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return (chunk for chunk in map(body.chunk, blocks) if chunk.count)
 
     def _reject(self, piece: Piece, block: Block, rows: list[BadRow]) -> None:
-        if self.skips_errors:
+        if self.skips.allowed:
             return self.reject_ranges(block, rows)
         source, problem = piece.source, rows[0].problem
         is_at_cut = block.offset + len(block.data) == piece.stop != source.size
@@ -226,14 +225,14 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             if not is_followed and blocks.has_reached_end and unlisting(self)._ends_in_totals(chunk):
                 chunk.leave_out({chunk.count - 1: TOTALS})
             sample = Sample(chunk.texts, chunk.place, typing)
-            if undecided and not self.skips_errors:  # No one row is at fault there.
+            if undecided and not self.skips.allowed:  # No one row is at fault there.
                 for name in (name for name, (words, _) in undecided.items() if not words):
                     sample.refuse_late_type(name)
                 undecided = sample.still_undecided(undecided)
             try:
                 batch = sample.batch(conversions)
             except InputError:
-                if not self.skips_errors:
+                if not self.skips.allowed:
                     raise
                 chunk.leave_out(sample.misfits(conversions))
                 batch = Sample(chunk.texts, chunk.place, typing).batch(conversions)

@@ -18,8 +18,8 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.endless.parsers import LineParser
 from hws.io.endless.reader import EndlessTextReader
+from hws.io.reading.parsers import LineParser
 from hws.support.json_files import write_json
 
 MOST_CLIENTS = 512

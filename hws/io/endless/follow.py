@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io import formats
-from hws.io.endless.parsers import LineParser
 from hws.io.endless.reader import EndlessTextReader
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import Source, as_input_error
+from hws.io.reading.parsers import LineParser
 
 _MARK_BYTES = 1024
 #: How long a renamed file is still read, for a writer that has not noticed yet.

@@ -11,8 +11,8 @@ from hws.errors import InputError, suggest
 from hws.io import options
 from hws.io.columns.records import Unfit
 from hws.io.csv.options import CsvOptions
-from hws.io.endless.parsers import JsonlParser, LineParser
 from hws.io.reading import selection
+from hws.io.reading.parsers import JsonlParser, LineParser
 from hws.parts import BuiltInReader
 
 _SHORTEST_WAIT = 0.0005
@@ -91,7 +91,7 @@ class EndlessTextReader(CsvOptions, EndlessReader):
             return LineParser(origin, self.encoding, self.longest_line)
         if self.format == "jsonl":
             return JsonlParser(origin, self.encoding, self.longest_line, self.missing or (), self.gives_batches)
-        from hws.io.endless.csv_parser import CsvParser  # Loads Arrow.
+        from hws.io.csv.growing import CsvParser  # Loads Arrow.
 
         return CsvParser(origin, self.encoding, self.longest_line, self.csv_options(), self.types)
 

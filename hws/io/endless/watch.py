@@ -19,7 +19,8 @@ from hws.io import formats
 from hws.io.endless.reader import EndlessReader
 from hws.io.files import folders, sources, urls
 from hws.io.files.opening import as_input_error
-from hws.io.reading.reader import FileReader, Position
+from hws.io.reading.reader import FileReader
+from hws.io.reading.shares import Position
 from hws.support import signatures
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
@@ -108,8 +109,7 @@ class WatchReader(EndlessReader):
         return self._done, self._reading, self._position, self._read_list, listed_bytes
 
     def restore_state(self, state: Any) -> None:
-        self._done, self._reading, self._position, *listed = state
-        self._read_list, listed_bytes = listed or (None, 0)  # Up to hws 0.2 there was no list.
+        self._done, self._reading, self._position, self._read_list, listed_bytes = state
         if self._reading and not (os.path.exists(self._reading[0]) and _has_stamp(*self._reading)):
             raise InputError(f"{self._reading[0]}: it was half read at the checkpoint, and has changed or gone since")
         if self._read_list:

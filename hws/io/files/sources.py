@@ -25,11 +25,8 @@ class Listing(NamedTuple):
 
     #: What is read: every file once. A list keeps its order, and a folder or a glob is in natural order.
     files: list[Source]
-    #: Also the bookkeeping files and every name of a file, sorted as text. Checkpoints stamp these files, and
-    #: the positions in a checkpoint of version 1 refer to them.
+    #: What a checkpoint stamps: also the bookkeeping files and every name of a file, sorted as text.
     everything: list[Source]
-    #: The files as hws 0.2 ordered them, with t0.5 before t0.25. Empty if that is their order today.
-    in_old_order: list[Source]
 
 
 def entries(path: Any) -> list[str]:
@@ -61,9 +58,9 @@ def find(path: str | Sequence[str], storage: urls.Storage = None) -> list[Source
     return listing(path, storage).files
 
 
-def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
+def listing(path: str | Sequence[str], storage: urls.Storage = None, with_fractions: bool = True) -> Listing:
+    """Without fractions, every run of digits is a whole number, so that t0.5 comes before t0.25."""
     files: list[Source] = []
-    in_old_order: list[Source] = []
     everything: dict[str, Source] = {}
     for entry in entries(path):
         found = _sources_of(entry, storage)
@@ -74,12 +71,10 @@ def listing(path: str | Sequence[str], storage: urls.Storage = None) -> Listing:
             if not data and urls.has_wildcard(entry) and not os.path.exists(entry):
                 raise InputError(f"{path_name(entry)}: no file matches, but for bookkeeping such as {found[0]}")
         data = _under_own_names(sorted(data, key=lambda source: folders.natural_key(source.path)))
-        in_old_order += data
-        if folders.have_fractions(source.path for source in data):
+        if with_fractions and folders.have_fractions(source.path for source in data):
             data.sort(key=lambda source: folders.natural_key(source.path, with_fractions=True))
         files += data
-    in_old_order = [] if files == in_old_order else _each_once(in_old_order)
-    return Listing(_each_once(files), list(everything.values()), in_old_order)
+    return Listing(_each_once(files), list(everything.values()))
 
 
 def _each_once(files: list[Source]) -> list[Source]:

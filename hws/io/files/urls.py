@@ -112,14 +112,16 @@ def opened(url: str, size: int | None, version: RemoteVersion, storage: Storage)
                 file = system.open(path, "rb", **options)
         if is_hdfs(url):  # The files of hdfs-native have no `readinto`, and cannot seek past their end.
             file = _Ranges(size or 0, partial(_read_range, stack.enter_context(closing(file))))
-        yield stack.enter_context(io.BufferedReader(file, _BLOCK_BYTES) if isinstance(file, _Ranges) else file)
+        yield stack.enter_context(io.BufferedReader(file) if isinstance(file, _Ranges) else file)
 
 
 class _Ranges(io.RawIOBase):
-    """A file that fetches the ranges that are read."""
+    """A file that fetches the ranges that are read, a block at least. A buffer above it would pass small reads on."""
 
     def __init__(self, size: int, fetch: Callable[[range], bytes]) -> None:
         self._size, self._fetch, self._position = size, fetch, 0
+        #: The range that was last fetched, and its bytes.
+        self._held, self._data = range(0), memoryview(b"")
 
     def readable(self) -> bool:
         return True
@@ -134,8 +136,10 @@ class _Ranges(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        part = range(self._position, min(self._position + len(buffer), self._size))
-        data = self._fetch(part) if part else b""
+        if self._position not in self._held:
+            part = range(self._position, min(self._position + max(len(buffer), _BLOCK_BYTES), self._size))
+            self._held, self._data = part, memoryview(self._fetch(part) if part else b"")
+        data = self._data[self._position - self._held.start :][: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

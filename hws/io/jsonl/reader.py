@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,9 +18,8 @@ from hws.io import options
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, to_json, without_missing
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
-from hws.io.reading.reader import unlisting
+from hws.io.reading.format import Piece, unlisting
 from hws.io.reading.selection import TableReader, named_types
-from hws.io.reading.shares import Piece
 from hws.io.reading.skipping import misfits
 from hws.io.reading.text import Block, Places, TextBlocks, TextReader, end_of_lines, too_long
 
@@ -74,29 +73,6 @@ class JsonlChunk(NamedTuple):
         )
 
 
-class StrayWords:
-    """Finds text in a column of numbers, whichever of the two comes first."""
-
-    def __init__(self) -> None:
-        self._numbers: set[str] = set()
-        #: The first text of each column, and its place.
-        self._words: dict[str, tuple[str, Callable[[], str]]] = {}
-
-    def problem(self, row: dict[str, Any], place: Callable[[], str]) -> str | None:
-        """A row with a problem is not noted."""
-        words = {key: (value, place) for key, value in row.items() if type(value) is str}
-        numbers = {key for key, value in row.items() if type(value) in (int, float)}
-        for key in sorted((words.keys() & self._numbers) | (numbers & self._words.keys())):
-            word, where = words.get(key) or self._words[key]
-            return (
-                f'{where()}: {word!r:.80} is in column "{key}", of whose values some are str and some numbers; '
-                "list it in `missing` if it means no value"
-            )
-        self._numbers |= numbers
-        self._words = words | self._words
-        return None
-
-
 @dataclass(eq=False, kw_only=True)
 class JsonlReader(TableReader, TextReader):
     """Reads a JSON value from each line: as records, or with `columns`, `types` or `batches` as the rows of a table."""
@@ -108,8 +84,8 @@ class JsonlReader(TableReader, TextReader):
     tabled_dicts = None
     _slow_blocks = 0
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.missing != []:
             options.expect_names(self, "missing")
 
@@ -153,10 +129,10 @@ class JsonlReader(TableReader, TextReader):
                         break
                     if block.is_first or not parser.parse(block.data):  # The first shows its folders' values.
                         sample.append(self._parsed(block))
-                        if not (self.missing or self.skips_errors):
+                        if not (self.missing or self.skips.allowed):
                             parser.learn(sample[-1].rows)
             except InputError as error:
-                self.skip_rest(source, error)
+                self.skips.add_rest(source, error)
         return sample, is_whole
 
     def _schema_of(self, sample: list[JsonlChunk], layout: JsonlLayout) -> Any:
@@ -179,7 +155,7 @@ class JsonlReader(TableReader, TextReader):
         # The first rows to fit set the types, so those go first that have their text in the usual columns.
         counts = Counter(texts_in(row) for row, _, _ in rows)
         rows.sort(key=lambda it: -counts[texts_in(it[0])])
-        allowed = len(rows) // 2 if self.skips_errors else 0
+        allowed = len(rows) // 2 if self.skips.allowed else 0
         if len(unfit := list(itertools.islice(misfits(widen, 0, len(rows), Unfit), allowed + 1))) > allowed:
             (_, chunk, at), problem = rows[unfit[0][0]], unfit[0][1]
             raise chunk.refusal(at, problem)
@@ -195,7 +171,7 @@ class JsonlReader(TableReader, TextReader):
 
     def places(self, piece: Piece) -> Iterator[Places]:
         for block in self._blocks(piece):
-            if not self.skips_errors:
+            if not self.skips.allowed:
                 yield block.places([number for number, line in enumerate(block.lines()) if line.strip()])
                 continue
             chunk = self._parsed(block)
@@ -204,14 +180,14 @@ class JsonlReader(TableReader, TextReader):
             yield block.places(chunk.numbers)
 
     def _blocks(self, piece: Piece, size: int = 0) -> Iterable[Block]:
-        return TextBlocks(self, piece, size or self._block_bytes(piece.source), end_of_lines)
+        return TextBlocks(self, piece, end_of_lines, size or self._block_bytes(piece.source))
 
     def _block_bytes(self, source: Source) -> int:
         columns = len(self.layout.spelling)
         if self._is_copied and source.size and source.local_path:
             with suppress(Exception), source.open() as file:  # Reading the piece reports any damage.
                 columns = file.readline(self.item_bytes).count(b'":')
-        return self.table_block_bytes(source, columns)
+        return self.item_bytes * self.widening(columns)
 
     def _parsed(self, block: Block) -> JsonlChunk:
         """Line by line. The values are objects if they are to be rows, or to get more keys."""
@@ -253,7 +229,7 @@ class JsonlReader(TableReader, TextReader):
             return self._conformed(rows)
         bad, lines = [], block.lines()
         for row, problem in misfits(lambda start, stop: self._conformed(rows[start:stop]), 0, len(rows), Unfit):
-            if not self.skips_errors:
+            if not self.skips.allowed:
                 raise chunk.refusal(row, problem)
             self.reject(block, numbers[row], str(problem), lines[numbers[row]])
             bad.append(row)
@@ -337,7 +313,7 @@ class JsonArrayReader(JsonlReader):
     skips_lines = False
 
     def _blocks(self, piece: Piece, size: int = 0) -> Iterator[Block]:
-        blocks = TextBlocks(self, piece, size or self._block_bytes(piece.source), _end_of_characters)
+        blocks = TextBlocks(self, piece, _end_of_characters, size or self._block_bytes(piece.source))
         scanner, offset, is_first = _Scanner(self.longest_line), 0, True
         for block in itertools.chain(blocks, [None]):
             offset = block.offset if block else offset

@@ -16,13 +16,11 @@ import pyarrow.parquet as pq
 from hws.errors import InputError
 from hws.io import options
 from hws.io.columns.narrowing import decoded
-from hws.io.columns.records import widening
 from hws.io.files import hive
 from hws.io.files.opening import Source, as_input_error
 from hws.io.files.versions import LocalVersion
 from hws.io.parquet import int96, partition_types, statistics
-from hws.io.reading.reader import RowsLeftOut
-from hws.io.reading.shares import Piece
+from hws.io.reading.format import Piece, RowsLeftOut
 from hws.io.reading.typed_reader import (
     FileColumns,
     ImpliedColumns,
@@ -85,8 +83,8 @@ class ParquetReader(TypedReader):
     #: Comparisons such as ["sold", ">", 0]. A row group in which no row can pass them all is left out.
     skip_unless: Sequence[Sequence[Any]] | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.skip_unless is not None:
             statistics.comparisons_in(self.skip_unless)
 
@@ -117,7 +115,7 @@ class ParquetReader(TypedReader):
         for (source, stored, implied, _), (groups, rows, packed, int96_names) in zip(columns, contents, strict=True):
             spelling = spellings[source.path]
             bounds = list(itertools.accumulate([0, *(group.count for group in groups)]))
-            # By the file's own types, since checkpoints count the batches that this size gives.
+            # By the file's own types, since stored checkpoints count the batches that this size gives.
             own = {field.name: decoded(field.type) for field in (*stored, *implied.schema())}
             kinds = (given.get(field.name, own.get(spelling.get(field.name), field.type)) for field in schema)
             unpacked = sum(8 if pa.types.is_primitive(kind) else 64 for kind in kinds)
@@ -131,10 +129,6 @@ class ParquetReader(TypedReader):
             return None
         types = {field.name: layout.dictionaries.get(field.name, field.type) for field in layout.schema}
         return pa.schema(types | ({self.index: pa.int64()} if self.index else {}))
-
-    def columns_new_since_0_2(self) -> set[str]:
-        files = self.planned.layout.files.values() if self.planned.layout else ()
-        return super().columns_new_since_0_2().union(*(file.implied.ranges for file in files))
 
     def _wanted_rows(self, file: pq.ParquetFile, own: pa.Schema, partition: dict[str, pa.Scalar]) -> list[RowRange]:
         """The row groups that `skip_unless` leaves. The statistics say nothing of a column that `types` converts."""
@@ -171,8 +165,6 @@ class ParquetReader(TypedReader):
         bounds = self.layout.files[source.path].bounds
         if len(bounds) <= 2 * len(wanted) + 1:
             return wanted
-        if self.position.in_text_order:
-            return [bounds[bisect_left(bounds, row)] for row in wanted]
         return [self._cut_near(bounds, row, bounds[-1] // (len(wanted) + 1)) for row in wanted]
 
     @staticmethod
@@ -189,10 +181,6 @@ class ParquetReader(TypedReader):
 
     def place_in(self, piece: Piece, row: int) -> str:
         return f"{piece.source}: row {self.layout.files[piece.source.path].border(piece.start) + row} (counting from 0)"
-
-    def share_of_piece(self, piece: Piece, chunks: int) -> float:
-        rows = (piece.stop or self.extent(piece.source)) - piece.start
-        return chunks * self.rows_in_a_batch(self.layout.files[piece.source.path]) / rows
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch | RowsLeftOut]:
         layout: ParquetFileLayout = self.layout.files[piece.source.path]
@@ -215,14 +203,14 @@ class ParquetReader(TypedReader):
                             yield batch
                 except InputError as error:
                     lost = f"rows {done} to {group.first + rows.stop - 1} are skipped"
-                    self.skip_rest(piece.source, InputError(f"{error} ({lost})") if self.skips_errors else error)
+                    self.skips.add_rest(piece.source, InputError(f"{error} ({lost})") if self.skips.allowed else error)
         yield RowsLeftOut(layout.border(stop) - done)
 
     def rows_in_a_batch(self, file: ParquetFileLayout) -> int:
         step = max(1, self.item_bytes // file.row_bytes)
-        if self.position.in_text_order or (self.batches is False and not self.batch_rows):
+        if self.batches is False and not self.batch_rows:
             return step
-        items = _ITEMS_IN_A_BATCH if self.position.is_old else max(_ITEMS_IN_A_BATCH, 2 * widening(len(file.spelling)))
+        items = max(_ITEMS_IN_A_BATCH, 2 * self.widening(len(file.spelling)))
         return self.batch_rows or max(step, min(items * step, _MOST_BATCH_ROWS))
 
     def reader_of_groups(

@@ -11,8 +11,8 @@ from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit, unfit_in, widening
 from hws.io.files.opening import Source
+from hws.io.reading.format import Piece
 from hws.io.reading.reader import FileReader
-from hws.io.reading.shares import Piece
 
 
 class ArrayLayout(NamedTuple):
@@ -41,6 +41,8 @@ class ArrayLayout(NamedTuple):
 
 class ArrayReader(FileReader):
     """Its `describe` gives an `ArrayLayout`."""
+
+    widening = staticmethod(widening)
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
         raise NotImplementedError
@@ -74,8 +76,7 @@ class ArrayReader(FileReader):
     def read(self, piece: Piece) -> Iterator[np.ndarray]:
         dtype, stop = self.layout.dtype, piece.start + self.count(piece)
         row_bytes = dtype.itemsize + (100 if dtype.hasobject else 0)  # A guess at the size of a row's objects.
-        item_bytes = self.item_bytes * (1 if self.position.is_old else widening(len(dtype.names)))
-        step = max(1, item_bytes // max(1, row_bytes))
+        step = max(1, self.item_bytes * self.widening(len(dtype.names)) // max(1, row_bytes))
         ranges = [slice(start, min(start + step, stop)) for start in range(piece.start, stop, step)]
         for columns in self.slices(piece.source, ranges):
             with unfit_in(piece.source):

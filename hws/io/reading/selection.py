@@ -10,7 +10,8 @@ from typing import Any
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.files import hive, sources
+from hws.io.columns import records
+from hws.io.files import hive
 from hws.io.files.opening import Source
 from hws.io.reading.reader import FileReader
 
@@ -37,9 +38,10 @@ class TableReader(FileReader):
 
     #: How much of a text format's input decides the types.
     sample_bytes = 8 << 20
+    widening = staticmethod(records.widening)
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect_names(self, "columns")
         options.expect(self, list | tuple, "a list of names", "used_columns")
         check_types(self.types)
@@ -63,22 +65,10 @@ class TableReader(FileReader):
         return sizes
 
     def folder_values(self, files: list[Source]) -> dict[str, dict[str, Any]]:
-        """The columns that each file's folders name, as in year=2024. Version 1 had none but in Parquet."""
+        """The columns that each file's folders name, as in year=2024."""
         values = hive.values_of(files, self.path)
-        names = () if self.position.in_text_order else dict.fromkeys(name for own in values.values() for name in own)
+        names = dict.fromkeys(name for own in values.values() for name in own if self.position.has_folder_columns)
         return {path: {name: own.get(name) for name in names} for path, own in values.items()}
-
-    def stamps(self) -> dict[str, str]:
-        """A checkpoint of 0.2.0 must not fit a job that now reads more columns: its earlier rows would lack them."""
-        schema = self.planned_schema()
-        names = sorted(name for name in self.columns_new_since_0_2() if schema is None or name in schema.names)
-        return super().stamps() | {f"{sources.path_name(self.path)}, column {name}": "read" for name in names}
-
-    def columns_new_since_0_2(self) -> set[str]:
-        """Those of the partitions that a list names."""
-        files, as_one_path = self.planned.sources, "/".join(sources.entries(self.path))
-        now, before = (set().union(*hive.texts_of(files, path).values()) for path in (self.path, as_one_path))
-        return now - before
 
     def with_asked_for(self, names: list[str]) -> list[str]:
         """For an input that may not have shown all its columns: with those that `columns` and `types` name."""

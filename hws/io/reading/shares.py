@@ -1,13 +1,21 @@
-"""Divides files among instances. Every byte or row is in one piece, and an instance's pieces are contiguous."""
+"""Plans a read. Every byte or row of the files is in one piece, and an instance's pieces are contiguous.
+
+The same files, options and count of instances always give the same pieces, so a position among them can be stored.
+"""
 
 from __future__ import annotations
 
 import itertools
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
+from hws.errors import InputError
+from hws.io.files import sources
 from hws.io.files.opening import Source
+from hws.io.reading.format import Format, Piece, sound_chunks
+from hws.io.reading.skipping import WrongOption
 
 #: A resumed reader goes over its last piece again, so a large share is cut into several.
 PIECE_BYTES = 64 << 20
@@ -16,37 +24,114 @@ MOST_PIECES = 16
 MOST_ARCHIVE_PIECES = 16
 
 
-class Piece(NamedTuple):
-    """A range of a file in the format's unit, bytes or rows. With no `stop` it goes to the file's end."""
-
-    source: Source
-    start: int = 0
-    stop: int | None = None
-    #: In an archive, `start` and `stop` count stored bytes, each of which stands for about this many bytes of text.
-    expansion: float = 1.0
-
-    def stored_bytes(self, extent_of: Callable[[Source], int]) -> float:
-        size = self.source.size or 0
-        return size - self.start if self.stop is None else size * (self.stop - self.start) / extent_of(self.source)
-
-
 class Share(NamedTuple):
     pieces: list[Piece]
     first_row: int
 
 
-def divide(
-    files: list[Source],
-    instances: int,
-    extent_of: Callable[[Source], int],
-    cut: Callable[[Source, list[int]], list[int]],
-    expansion_of: Callable[[Source], float | None],
-) -> list[list[Piece]]:
-    """Lays the files end to end, and gives a piece to the instance in whose part its middle lies.
+class ReadPlan(NamedTuple):
+    sources: list[Source]
+    #: What the format found out: dialects, types, row counts.
+    layout: Any = None
+    #: None if the files must be copied, and so cannot be looked at before they are read.
+    shares: list[Share] | None = None
+    #: The files that `errors = "skip"` leaves out whole, each with its error.
+    damaged: Sequence[tuple[Source, str]] = ()
+    #: As in `Listing`.
+    everything: Sequence[Source] = ()
 
-    `expansion_of` gives None for an archive that is to stay whole.
-    """
-    extents = [extent_of(source) for source in files]
+    def share_of(self, instance: int, instances: int) -> Share:
+        """The plan may have been made for another number of instances."""
+        shares = self.shares or []
+        own = [share for number, share in enumerate(shares) if number * instances // len(shares) == instance]
+        return Share([piece for share in own for piece in share.pieces], own[0].first_row if own else 0)
+
+
+@dataclass
+class Position:
+    """The instance has delivered its pieces before number `piece`, and the first `delivered` rows of that one."""
+
+    piece: int = 0
+    delivered: int = 0
+    #: How many rows `index` counts in the earlier pieces.
+    rows: int = 0
+    #: The earlier pieces in which something was skipped.
+    with_skips: tuple[int, ...] = ()
+    #: About how much of the piece is read, from 0 to 1.
+    fraction: float = field(default=0, compare=False)
+
+    #: In place of the plan's share: the instance's pieces, each with its file's path for the source.
+    pieces: tuple[tuple[Any, ...], ...] | None = None
+    #: In place of the plan's layout: the paths of the files that decide the columns, in order.
+    described: tuple[str, ...] = ()
+    #: Whether folders such as year=2024 add columns.
+    has_folder_columns: bool = True
+
+    is_old = False
+
+    def for_reader(self, reader: Format) -> Position:
+        """A stored position that counts in another way is of a subclass, which converts itself here."""
+        return self
+
+
+class Planner(NamedTuple):
+    """Has the format describe the files, and shares them among the instances."""
+
+    reader: Format
+    instances: int
+
+    def of_listing(self, listing: sources.Listing) -> ReadPlan:
+        return self.of_files(listing.files)._replace(everything=listing.everything)
+
+    def of_copies(self, found: list[Source], folder: str) -> ReadPlan:
+        copies, damaged = [], []
+        for source in found:
+            try:
+                copies.append(source.copied_to(folder) if self.reader.needs_copy(source) else source)
+            except InputError as error:
+                self.reader.skips.add_rest(source, error)
+                damaged.append((source, str(error)))
+        plan = self.of_files(copies)
+        return plan._replace(damaged=[*damaged, *plan.damaged])
+
+    def of_files(self, found: list[Source]) -> ReadPlan:
+        reader, instances = self
+        files, may_skip = [source for source in found if source.size != 0], reader.skips.allowed
+        if any(map(reader.needs_copy, files)):
+            return ReadPlan(found)
+        if not files:
+            return ReadPlan(found, None, [])
+        damaged = []
+        try:
+            reader.layout = reader.describe(files)
+        except InputError:
+            damaged = list(self._damaged_among(files)) if may_skip else []
+            if len(damaged) in (0, len(files)):  # What no file can meet is more likely a wrong option.
+                raise
+            left_out = {source.path for source, _ in damaged}
+            files = [source for source in files if source.path not in left_out]
+            reader.layout = reader.describe(files)
+        if reader.index and any(source.size is None for source in files):
+            instances = 1  # A pipe's rows cannot be counted ahead.
+        shares, rows = [], 0
+        for number, pieces in enumerate(_divide(reader, files, instances), 1):
+            shares.append(Share(pieces, rows))
+            for piece in pieces if reader.index and number < instances else ():
+                rows += sum(map(len, sound_chunks(reader, piece))) if may_skip else reader.count(piece)
+        return ReadPlan(found, reader.layout, shares, damaged)
+
+    def _damaged_among(self, files: list[Source]) -> Iterator[tuple[Source, str]]:
+        for source in files:
+            try:
+                self.reader.describe([source])
+            except InputError as error:
+                if not isinstance(error, WrongOption):
+                    yield source, str(error)
+
+
+def _divide(reader: Format, files: list[Source], instances: int) -> list[list[Piece]]:
+    """Lays the files end to end, and gives a piece to the instance in whose part its middle lies."""
+    extents = list(map(reader.extent, files))
     total = sum(extents)
     size = sum(source.size or 0 for source in files)
     count = instances * min(MOST_PIECES, 1 + size // instances // PIECE_BYTES)
@@ -62,8 +147,8 @@ def divide(
         inside = marks[bisect_right(marks, before) : bisect_left(marks, before + extent)]
         cuts, expansion = [], 1.0
         if inside and source.seekable:
-            cuts = cut(source, [mark - before for mark in inside])
-        elif inside and instances > 1 and (estimate := expansion_of(source)):
+            cuts = reader.cut(source, [mark - before for mark in inside])
+        elif inside and instances > 1 and (estimate := reader.expansion(source)):
             cuts, expansion = _archive_cuts(before, extent, total, instances), estimate
         for start, stop in itertools.pairwise(sorted({0, *cuts, extent})):
             owner = (2 * before + start + stop) * instances // (2 * total)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import codecs
 import io
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from hws.errors import InputError
 from hws.io import options
-from hws.io.columns.records import widening
 from hws.io.files import compression, signatures
 from hws.io.files.opening import Source, as_input_error, input_error
+from hws.io.reading.format import Piece
 from hws.io.reading.reader import FileReader
-from hws.io.reading.shares import Piece
 
 #: Encodings in which a byte that looks like a line end, a space or a quote always is one.
 _SPLITTABLE = re.compile(r"utf-8|utf-8-sig|ascii|iso8859-\d+|cp125\d|koi8-.|mac-roman")
@@ -110,8 +111,8 @@ class TextReader(FileReader):
     #: True if `errors = "skip"` may take single lines out, which is so if every line is a record.
     skips_lines = False
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect_encoding(self.encoding)
         options.expect_count(self, "bytes", "longest_line")
 
@@ -145,7 +146,7 @@ class TextReader(FileReader):
 
     def expansion(self, source: Source) -> float | None:
         """Each instance unpacks up to the end of its own part, and parses only that part."""
-        if not (self.cut_after and source.local_path) or self.skips_errors or self.position.in_text_order:
+        if not (self.cut_after and source.local_path) or self.skips.allowed:
             return None
         with as_input_error(source), open(source.local_path, "rb") as file:
             start = file.read(_PROBE_BYTES)
@@ -163,18 +164,11 @@ class TextReader(FileReader):
         """For formats that are records by nature: the option `batches`, or else what the consumer takes."""
         return not self.takes_records if self.batches is None else self.batches
 
-    def table_block_bytes(self, source: Source, columns: int) -> int:
-        """Each column of a block costs some calls, so a wide table in small blocks would take quadratic time."""
-        # An old position counts small blocks, and the plan has counted an archive's rows without knowing of that.
-        is_small = self.position.is_old or (source.compressed and self.index)
-        return self.item_bytes * (1 if is_small else widening(columns))
-
     def reject(self, block: Block, number: int, problem: str, text: bytes | bytearray | str, remedy: str = "") -> None:
         """Raises for the block's line of this number, or lists it if `errors = "skip"` is to leave it out."""
-        if not self.skips_errors:
+        if not self.skips.allowed:
             raise InputError(f"{block.place(number)}: {problem}{remedy}")
-        if self._skip_list:
-            self._skip_list.add_row(block.origin, block.line(number), problem, text)
+        self.skips.add_row(block.origin, partial(block.line, number), problem, text)
 
     def reject_ranges(self, block: Block, rows: list[BadRow]) -> None:
         for row, number in zip(rows, block.numbers_at(row.start for row in rows), strict=True):
@@ -191,18 +185,20 @@ class TextBlocks:
     """Iterates over a piece once. `end_of` says how much of some data is whole rows: 0 if none is."""
 
     def __init__(
-        self, reader: TextReader, piece: Piece, size: int, end_of: Callable[[bytearray], int], skip: int = 0
+        self, reader: TextReader, piece: Piece, end_of: Callable[[bytearray], int], size: int = 0, skip: int = 0
     ) -> None:
-        """`skip` is how many bytes of UTF-8 to leave out at the file's start, not counting a BOM."""
+        """`size` is a block's. `skip` is how many bytes of UTF-8 to leave out at the file's start, after any BOM."""
+        size, self._joined = size or reader.item_bytes, 1
         #: Only the blocks that begin in this range are given. An archive is unpacked from its start all the same.
         self._wanted = (0.0, math.inf)
-        if piece.source.compressed:
+        if piece.source.compressed and (piece.start or piece.stop):
             self._wanted = (piece.start * piece.expansion, (piece.stop or math.inf) * piece.expansion)
-            piece = Piece(piece.source)
+            # Where the pieces meet must not depend on `size`, so larger blocks are joined from usual ones.
+            piece, size, self._joined = Piece(piece.source), reader.item_bytes, size // reader.item_bytes
         self.piece, self.size, self._end_of, self._skip = piece, size, end_of, 0 if piece.start else skip
-        self._encoding, self._longest = reader.encoding, reader.longest_line
+        self._reader, self._encoding, self._longest = reader, reader.encoding, reader.longest_line
         #: If set, it gets a block's lines that are not UTF-8, and is to change the block so that all are.
-        self.mend = reader.leave_out_undecodable if reader.skips_errors and reader.skips_lines else None
+        self.mend = reader.leave_out_undecodable if reader.skips.allowed and reader.skips_lines else None
         #: True once the file's last block has been given.
         self.has_reached_end = False
         self._is_utf8 = codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
@@ -217,6 +213,13 @@ class TextBlocks:
         self._breaks = {0: (0, 0)}
 
     def __iter__(self) -> Iterator[Block]:
+        for block in (blocks := self._blocks()):
+            for following in itertools.islice(blocks, self._joined - 1):
+                block.data += following.data
+            self._reader.reached = self._read_to
+            yield block
+
+    def _blocks(self) -> Iterator[Block]:
         with self.piece.source.open() as file:
             if self.piece.start:
                 file.seek(self.piece.start)

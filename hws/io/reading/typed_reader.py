@@ -6,7 +6,6 @@ Some columns are not stored with the rows: those that a file's folders name, and
 
 from __future__ import annotations
 
-import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from hws.io.columns.narrowing import decoded
 from hws.io.columns.records import Unfit
 from hws.io.files.opening import Source
 from hws.io.reading.selection import TableReader, named_types, refuse_repeated_names
+from hws.io.reading.skipping import WrongOption
 
 #: The schema of a file that hws wrote with no rows and no known columns.
 _NO_COLUMNS = pa.schema({"column0": pa.null()})
@@ -81,8 +81,11 @@ class TypedReader(TableReader):
         common_name = _common_names([*(file.stored for file in ordered), *implied], own)
         names, first = list(dict.fromkeys(common_name.values())), ordered[0].source
         names = names if with_rows else self.with_asked_for(names)
-        chosen = self.select(names, first)
-        given = named_types(self.types, chosen, names, first)
+        try:
+            chosen = self.select(names, first)
+            given = named_types(self.types, chosen, names, first)
+        except InputError as error:  # Another file may have the column.
+            raise WrongOption(str(error)) from None
         common = CommonColumns(pa.schema([]), {file.source.path: {} for file in files}, {}, given)
         types = dict.fromkeys(chosen, pa.null()) | given
         for file, schema in zip(ordered, own, strict=True):
@@ -99,12 +102,6 @@ class TypedReader(TableReader):
                 if pa.types.is_dictionary(kind):
                     common.dictionaries[name] = kind
         return common._replace(schema=pa.schema(types))
-
-    def check_file(self, source: Source) -> None:
-        """A file is not damaged for lacking a column that the options name."""
-        lenient = copy.copy(self)
-        lenient.columns, lenient.used_columns, lenient.types = None, self.columns or self.used_columns, None
-        lenient.describe([source])
 
 
 def _common_names(in_order: Sequence[pa.Schema], of_files: Sequence[pa.Schema]) -> dict[str, str]:

@@ -9,11 +9,8 @@ from pathlib import Path
 import pytest
 
 from hws import InputError
-from hws.io import Position
 from hws.io.files import folders, sources
-
-#: Position(0, 0, 0) with the three fields of version 1, with room for other numbers.
-STORED_POSITION = b"\x80\x02chws.io.reading.reader\nPosition\nK%cK%cK%c\x87\x81."
+from hws.migrations.reading import CountedItems
 
 
 def make(*names, text=None):
@@ -97,10 +94,8 @@ def test_digits_after_a_point_are_a_fraction_unless_they_count(files, order):
 
 def test_a_checkpoint_of_0_2_goes_on_in_its_own_order(files):
     make("d/t0.25.txt", "d/t0.5.txt", "d/t0.75.txt")
-    position = Position(1, 0, 1)
-    del position.is_old
     (reader,) = files.readers("d")
-    reader.restore_state((pickle.loads(pickle.dumps(position)), False))
+    reader.restore_state((files.position_of_0_2(piece=1, rows=1), False))
     assert files.rows_of(reader.generate()) == ["d/t0.25.txt", "d/t0.75.txt"]
 
 
@@ -117,7 +112,7 @@ def resumed(files, path, pieces_done, **options):
     """The rows that are still to come, for each instance's number of files that version 1 had read."""
     rows = []
     for reader, count in zip(files.readers(path, len(pieces_done), **options), pieces_done, strict=True):
-        reader.restore_state((pickle.loads(STORED_POSITION % (count, 0, count)), False))
+        reader.restore_state((CountedItems.__new__(CountedItems, count, 0, count), False))
         rows += files.rows_of(itertools.islice(reader.generate(), 1))
         again = files.readers(path, len(pieces_done), **options)[reader.instance]
         again.restore_state(pickle.loads(pickle.dumps(reader.save_state())))

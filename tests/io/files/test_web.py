@@ -2,6 +2,7 @@
 
 import gzip
 import http.server
+import io
 import threading
 import time
 from email.utils import formatdate
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hws import InputError
-from hws.io.files import web
+from hws.io.files import sources, web
 
 LINES = [f"line {number}" for number in range(2000)]
 TEXT = "".join(f"{line}\n" for line in LINES).encode()
@@ -65,6 +66,16 @@ def site(monkeypatch):
 def test_passing_faults_are_retried(files, site, ranges, fault):
     site.ranges, site.fault = ranges, lambda number, _: fault if number % 3 else None
     assert files.read(f"{site.url}/a.txt", 2) == LINES
+
+
+@pytest.mark.parametrize("read", [io.BufferedReader.read, lambda file: "".join(io.TextIOWrapper(file)).encode()])
+def test_small_reads_share_a_request(site, read):
+    site.body = 20 * TEXT
+    (source,) = sources.find(f"{site.url}/a.txt")
+    site.requests.clear()
+    with source.open() as file:
+        assert read(file) == site.body
+    assert len(site.requests) == 1
 
 
 def test_retries_wait_as_asked_and_end(files, site, monkeypatch):

@@ -13,7 +13,6 @@ import zarr
 import hws
 from hws.io.formats import format_of
 from hws.io.grids import decoding
-from hws.io.reading.reader import Position
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
@@ -95,7 +94,7 @@ def test_split_variables_and_group(files, sea):
 
 def test_a_checkpoint_of_0_2_0_goes_on_among_the_records_that_it_counted(files, sea):
     sea[["sst"]].to_netcdf("a.nc")
-    state = Position(piece=0, item=1), False  # The second instance had steps 45 to 64.
+    state = files.position_of_0_2(item=1), False  # The second instance had steps 45 to 64.
     for expected in ([20, 5], [5]):
         reader = files.readers("a.nc", 2, steps=20)[1]
         reader.restore_state(state)

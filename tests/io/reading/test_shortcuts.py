@@ -17,9 +17,10 @@ import pytest
 
 import hws
 import hws.testing
-from hws.io import FileReader, Position
+from hws.io import FileReader
 from hws.io.csv.reader import CsvReader
 from hws.io.jsonl import json_blocks
+from hws.migrations.reading import CountedItems
 
 SEEDS = range(int(os.environ.get("HWS_TEST_SEEDS", 3)))
 NAN = float("nan")
@@ -68,7 +69,7 @@ def test_instances_share_the_row_groups_that_are_left(files):
 def test_a_version_1_position_counts_small_parquet_items(files):
     pq.write_table(pa.table({"n": pa.array([7] * 100), "m": range(100)}), "a.parquet", use_dictionary=False)
     (reader,) = files.readers("a.parquet", limits={"item_bytes": 200})
-    reader.restore_state((Position.__new__(Position, 0, 2, 0), False))
+    reader.restore_state((CountedItems.__new__(CountedItems, 0, 2, 0), False))
     step = 200 // reader.planned.layout.files["a.parquet"].row_bytes
     assert [row["m"] for row in files.rows_of(reader.generate())] == list(range(2 * step, 100))
 
@@ -161,15 +162,14 @@ def test_json_lines_are_copied_as_if_record_by_record(files, monkeypatch, output
     assert any(tables)
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
-def test_a_wide_table_has_larger_items_but_after_an_old_checkpoint(files, name):
-    files.write(name, [{f"c{at}": at for at in range(100)}] * 30)
-    counts = []
-    for position in (Position(), Position(is_old=True)):
-        (reader,) = files.readers(name, batches=True, limits={"item_bytes": 1500})
-        reader.position = position
-        counts.append([len(item.data) for item in reader.generate()])
-    assert sum(counts[0]) == sum(counts[1]) == 30 and 2 * len(counts[0]) <= len(counts[1])
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl", "a.csv.gz"])
+def test_a_wide_table_has_larger_items_than_a_position_of_0_2_counts(files, name):
+    rows = [{f"c{at}": 1000 + n for at in range(100)} for n in range(30)]
+    first, second = files.readers(files.write(name, rows), 2, batches=True, limits={"item_bytes": 1600})
+    larger = len(next(first.generate()).data)
+    first.position = files.position_of_0_2(item=1)
+    rest = files.rows_of([*first.generate(), *second.generate()])
+    assert 1 <= len(rows) - len(rest) <= larger / 2 and rest == rows[-len(rest) :]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -135,14 +135,18 @@ def test_an_empty_batch_with_a_union_is_read(files):
 
 
 @pytest.mark.parametrize("extension", ["parquet", "csv"])
-def test_checkpoints_note_only_the_columns_that_are_new(files, extension):
+def test_a_position_of_0_2_is_refused_only_if_a_column_is_new(files, extension):
     save(f"t/year=1/a.{extension}", {"v": [1]})
 
-    def noted(path, **options):
-        return [name for name in files.readers(path, use=extension, **options)[0].stamps() if "column" in name]
+    def resume(path, **options):
+        (reader,) = files.readers(path, use=extension, **options)
+        reader.restore_state((files.position_of_0_2(), False))
+        return files.rows_of(reader.generate())
 
-    assert noted(["t/year=1"]) == ["t/year=1, column year"]
-    assert noted("t") == noted(["t"]) == noted(["t/year=1"], columns=["v"]) == []
+    with pytest.raises(hws.InputError, match='t/year=1: its rows now have the column "year"'):
+        resume(["t/year=1"])
+    assert resume("t") == resume(["t"]) == [{"v": 1, "year": 1}]
+    assert resume(["t/year=1"], columns=["v"]) == [{"v": 1}]
 
 
 def test_a_footer_that_was_kept_is_not_used_for_another_file_of_the_name(files, monkeypatch):

@@ -1,16 +1,14 @@
-"""From bytes, cut anywhere, to records. What a parser holds is bounded, and a checkpoint can hold a parser."""
+"""For endless sources: from bytes, cut anywhere, to records. A parser holds little, and a checkpoint can hold it."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from hws.io.columns.json_text import DEEPEST_RECORD, DEEPEST_ROW, from_json, without_missing
 from hws.io.files import signatures
-from hws.io.jsonl.reader import StrayWords
 from hws.io.reading.text import too_long
 
 #: A callback that gets what is wrong with a line. If it returns, the line is skipped.
@@ -99,21 +97,33 @@ class LineParser:
 
 
 class JsonlParser(LineParser):
-    # Parsers in version 1 checkpoints lack these two.
-    missing: Sequence[str] = ()
-    strays: StrayWords | None = None
+    """For batches, it also finds text in a column of numbers, whichever of the two comes first."""
 
     def __init__(self, origin: str, encoding: str, longest: int, missing: Sequence[str], for_batches: bool) -> None:
         super().__init__(origin, encoding, longest)
-        self.missing = missing
-        self.strays = StrayWords() if for_batches else None
+        self.missing, self.for_batches = missing, for_batches
+        #: The columns that have had a number, and for those that have had text, the first with its line.
+        self.numbers: set[str] = set()
+        self.words: dict[str, tuple[str, int]] = {}
 
     def convert(self, line: str) -> Any:
         if not line.strip():
             return _NOTHING
-        value = from_json(line, DEEPEST_ROW if self.strays else DEEPEST_RECORD)
+        value = from_json(line, DEEPEST_ROW if self.for_batches else DEEPEST_RECORD)
         value = without_missing(value, self.missing) if self.missing else value
-        row = value if isinstance(value, dict) else {"value": value}
-        if self.strays and (problem := self.strays.problem(row, partial(str, f"line {self.lines}"))):
-            raise ValueError(problem.removeprefix(f"line {self.lines}: "))
+        if self.for_batches:
+            self._check_kinds(value if isinstance(value, dict) else {"value": value})
         return value
+
+    def _check_kinds(self, row: dict[str, Any]) -> None:
+        words = {key: (value, self.lines) for key, value in row.items() if type(value) is str}
+        numbers = {key for key, value in row.items() if type(value) in (int, float)}
+        for key in sorted((words.keys() & self.numbers) | (numbers & self.words.keys())):
+            word, line = words.get(key) or self.words[key]
+            earlier = "" if key in words else f"line {line}: "
+            raise ValueError(
+                f'{earlier}{word!r:.80} is in column "{key}", of whose values some are str and some numbers; '
+                "list it in `missing` if it means no value"
+            )
+        self.numbers |= numbers
+        self.words = words | self.words
