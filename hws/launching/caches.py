@@ -261,8 +261,9 @@ class _Writer(Sender):
         self.share.hints = Hints(hints.by_distance, hints.columns)
 
     def commit(self) -> None:
-        returns.kept[self.key] = self.share
         on_disk = self.share.file.size if self.share.file else 0
+        returns.kept[self.key] = self.share
+        del self.share  # A job's objects may wait long for the garbage collector, and a freed cache must not.
         returns.hand_back(Summary(self.records, self.bytes_in_memory, on_disk, self.addresses, self.has_one_type))
 
     def _keep(self, is_batch: bool, data: bytes | bytearray, count: int, schema: Any) -> None:
