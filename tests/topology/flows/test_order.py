@@ -218,14 +218,16 @@ def test_the_order_outlasts_stops_and_other_ranks(tmp_path, monkeypatch):
     assert stops > SEEDS // 4
 
 
-def test_a_checkpoint_that_knows_of_no_order_goes_on_without(tmp_path):
+def test_a_checkpoint_that_knows_of_no_order_goes_on_without(tmp_path, monkeypatch):
     job = hws.Topology()
     job.items({"n": n} for n in range(300)).map(slowly).map(slowly, instances=2).write("out.jsonl")
     graph, document = make_graph(job.document, {}, "job.py"), job.document
     for stream in document["streams"]:
         del stream[KEEPS_ORDER]
     settings = Settings(Limits(64), True, None, Checkpoints(tmp_path / "saved", 0.02), owns_process=False)
-    assert run_until(0.02, make_graph(document, {}, "job.py"), settings, 3, 0) != DONE
+    with monkeypatch.context() as patch:
+        patch.setattr("hws.scheduler.checkpoint.checkpointer.VERSION", 2)  # As if hws 0.2 had begun the job.
+        assert run_until(0.02, make_graph(document, {}, "job.py"), settings, 3, 0) != DONE
     assert run_until(0.01, graph, settings, 3, 0) != DONE
     assert run_until(100, graph, settings, 3, 0) == DONE
     assert sorted(numbers_in(Path("out.jsonl"))) == list(range(2, 302))
