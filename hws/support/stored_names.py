@@ -39,7 +39,6 @@ ADDRESSES = {
     "grids.CutGrid": "hws.io.grids.cutting:Grid",
     "grids.CutOptions": "hws.io.grids.cutting:Options",
     "grids.Described": "hws.io.grids.cutting:_Described",
-    "grids.Held": "hws.io.grids.shuffle:Held",
     "grids.Outline": "hws.io.grids.cutting:Outline",
     "grids.Piece": "hws.io.grids.spool:Piece",
     "grids.PiecePlace": "hws.io.grids.pieces:Place",

@@ -5,7 +5,6 @@ A function gives None for a column that Arrow cannot spell so. Its values then g
 
 from __future__ import annotations
 
-import functools
 import json
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,8 +22,6 @@ from hws.io.columns.json_text import to_json
 _RUN_BYTES = 1 << 20
 #: The days from 1970 to the first and past the last of Python's dates.
 _FIRST_DAY, _END_DAY = -719162, 2932897
-#: Floats that are multiples of one over this are spelled by a table.
-_FRACTIONS = 1000
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
 _JSON_ESCAPES = {"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -37,7 +34,7 @@ def runs(batch: Any) -> Iterator[Any]:
         yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
-def text(value: str | None) -> pa.Scalar:
+def text(value: str) -> pa.Scalar:
     """For a kernel. To infer the type by itself, pyarrow would each time look for libraries that may be missing."""
     return pa.scalar(value, pa.string())
 
@@ -141,8 +138,6 @@ def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
     values = values.cast(pa.float64())
     numbers = (values.fill_null(0.5) if values.null_count else values).to_numpy()
     sizes = np.abs(numbers)
-    if (short := _short_decimals(numbers, sizes)) is not None:
-        return pc.if_else(values.is_valid(), short, text(None)) if values.null_count else short
     texts = values.cast(pa.string())
     with np.errstate(invalid="ignore"):
         is_whole = (numbers == np.floor(numbers)) & (sizes < 1e16)
@@ -155,30 +150,6 @@ def _floats(values: pa.Array, spell: Callable[[float], str]) -> pa.Array:
         spelt = pa.array(map(spell, numbers[is_odd].tolist()), pa.string())
         texts = pc.replace_with_mask(texts, pa.array(is_odd), spelt)
     return texts
-
-
-def _short_decimals(numbers: np.ndarray, sizes: np.ndarray) -> pa.Array | None:
-    """Prices and readings have few decimals, and integers are much quicker to spell than floats.
-
-    A decimal of up to 15 digits is the shortest text for the float that is nearest to it.
-    """
-    if not (len(sizes) and sizes.max() < 1e15 / _FRACTIONS):
-        return None
-    for some in (sizes[:100], sizes):
-        scaled = np.rint(some * _FRACTIONS)
-        if not (scaled / _FRACTIONS == some).all():
-            return None
-    counts = scaled.astype(np.int64)
-    wholes = counts // _FRACTIONS
-    parts = [pa.array(wholes).cast(pa.string()), _fraction_texts().take(counts - wholes * _FRACTIONS)]
-    if (is_negative := np.signbit(numbers)).any():
-        parts.insert(0, pa.array(["", "-"], pa.string()).take(is_negative.view(np.uint8)))
-    return joined(*parts)
-
-
-@functools.cache
-def _fraction_texts() -> pa.Array:
-    return pa.array([repr(count / _FRACTIONS)[1:] for count in range(_FRACTIONS)])
 
 
 def _are_within(numbers: pa.Array, first: int, end: int) -> bool:

@@ -14,7 +14,6 @@ import copy
 import functools
 import itertools
 import math
-import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from hws.errors import suggest
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
 from hws.io.grids import pieces
-from hws.io.grids.mosaic import Fragment, Mosaic, Portion, Steps, crossing, indexer, pasted
+from hws.io.grids.mosaic import Fragment, Mosaic, Portion, Steps, crossing, pasted
 from hws.io.grids.pieces import Cut, Place, Span
 from hws.io.grids.spool import Axis, Catalogue, Contents, Tile
 from hws.support import digests
@@ -299,8 +298,3 @@ def portions(mosaic: Mosaic, are_shuffled: bool) -> list[Portion]:
 def portion_shape(tile: Tile, is_shuffled: bool = False) -> tuple[int, ...]:
     chunk = [it.length if tile.dims.count(it.name) > 1 else tile.chunks.get(it.name, 1) for it in tile.axes]
     return arrays.grown(chunk, tile.shape, PORTION_BYTES // (1 if is_shuffled else 4) // tile.dtype.itemsize)
-
-
-def packed(values: np.ndarray, inside: Steps, places: Steps) -> bytes:
-    """A fragment, as it travels and as it is stored."""
-    return pickle.dumps((places, np.require(values[indexer(inside)], requirements="C")), 5)

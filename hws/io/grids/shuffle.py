@@ -11,13 +11,11 @@ Both send from `generate`, so that a checkpoint can be taken between any two por
 from __future__ import annotations
 
 import itertools
-import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import xarray as xr
 
 from hws.batch_store import BatchStore
@@ -38,36 +36,25 @@ _SMALL_BYTES = 1 << 16
 _POLL_SECONDS = 0.01
 
 
-class Held:
-    """Pickles by key, in a store that spills and is part of a checkpoint."""
+def _new_store(memory: int | None = None) -> BatchStore:
+    return BatchStore(min(HELD_BYTES, memory // 2 if memory else HELD_BYTES))
 
-    def __init__(self, memory: int | None = None) -> None:
-        self.store = BatchStore(min(HELD_BYTES, memory // 2 if memory else HELD_BYTES))
-        self._last_uses: dict[Cell, int] = {}
 
-    def add(self, key: Any, pickled: Any) -> None:
-        ends = pa.py_buffer(np.array([0, len(pickled)], np.int64))
-        column = pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(pickled)])
-        self.store.add(pa.record_batch([column], ["pickled"]), key)
-
-    def read(self, key: Any) -> Iterator[Any]:
-        return (pickle.loads(it.as_buffer()) for batch in self.store.read(key) for it in batch[0])
-
-    def drop_used(self, grid: Grid, number: int, own: range) -> None:
-        """The cells of a piece that no later one of `own` has."""
+def _in_turn(grid: Grid, numbers: range, held: BatchStore) -> Iterator[int]:
+    """The numbers of some pieces. After each, it drops the cells that no later one has."""
+    last_uses = {cell: number for number in numbers for cell in grid.cells(number)}
+    for number in numbers:
+        yield number
         for cell in grid.cells(number):
-            if cell not in self._last_uses:
-                self._last_uses[cell] = max(it for it in grid.numbers_with(cell) if it in own)
-            if self._last_uses[cell] == number:
-                self.store.drop(cell)
-                del self._last_uses[cell]
+            if last_uses[cell] == number:
+                held.drop(cell)
 
 
 def messages(grid: Grid, portion: Portion, values: np.ndarray, instances: int) -> Records:
     """For each instance that needs some of the portion: its number, and the fragments with their cells."""
     bundles = defaultdict(list)
     for cell, inside, places in grid.fragments(portion):
-        fragment = np.frombuffer(cutting.packed(values, inside, places), np.uint8)  # An array travels with one copy.
+        fragment = places, np.require(values[indexer(inside)], requirements="C")
         for owner in {number * instances // grid.count for number in grid.numbers_with(cell)}:
             bundles[owner].append((cell, fragment))
     return Records(list(bundles.items()))
@@ -88,23 +75,23 @@ def without_exchange(
         if found := list(needed(portion)):
             first = min(numbers[0] for numbers, *_ in found)
             first_needed_by[first].append(_narrowed(portion, [inside for _, _, inside, _ in found]))
-    held = Held()
+    held = _new_store()
     at_hand: dict[Cell, list[Fragment]] = defaultdict(list)
 
     def take_apart(portion: Portion, number: int) -> None:
         values = read(portion)
         for numbers, cell, inside, places in needed(portion):
+            part = values[indexer(inside)]
             # A view keeps all of the portion in memory, so a small one is copied.
-            if numbers == [number] and values.nbytes <= 4 * (part := values[indexer(inside)]).nbytes:
+            if numbers == [number] and values.nbytes <= 4 * part.nbytes:
                 at_hand[cell].append((places, part))
             else:
-                held.add(cell, cutting.packed(values, inside, places))
+                held.add_value((places, part), cell)
 
-    for number in own:
+    for number in _in_turn(grid, own, held):
         for portion in first_needed_by.pop(number, ()):
             take_apart(portion, number)
         yield grid.piece(number, lambda cell: itertools.chain(at_hand.pop(cell, ()), held.read(cell)))
-        held.drop_used(grid, number, own)
 
 
 def _narrowed(portion: Portion, selections: list[Any]) -> Portion:
@@ -129,7 +116,7 @@ class _Holding(Filter):
     resume = "attributes"
 
     def start(self) -> None:
-        self.held = Held(self.memory)
+        self.held = _new_store(self.memory)
         self.has_all = False
         #: How many of its portions or pieces it has sent.
         self.sent = 0
@@ -160,17 +147,16 @@ class Assemble(_Holding):
             self.grid = record[1]
         else:
             for cell, fragment in record[1]:
-                self.held.add(cell, fragment)
+                self.held.add_value(fragment, cell)
 
     def results(self) -> Iterator[Any]:
         if grid := self.grid:
-            if self.held.store.spilled_bytes:  # The pieces need the room.
-                self.held.store.spill()
+            if self.held.spilled_bytes:  # The pieces need the room.
+                self.held.spill()
             own = grid.numbers_of(self.instance, self.instances)
-            for number in own[self.sent :]:
+            for number in _in_turn(grid, own[self.sent :], self.held):
                 self.sent += 1
                 yield grid.piece(number, self.held.read)
-                self.held.drop_used(grid, number, own)
 
 
 class Describe(Filter):
@@ -199,7 +185,7 @@ class Describe(Filter):
             is_unique = place and place.spans and not place.dropped and place.spans.keys() <= set(tile.dims)
             if values.nbytes <= _SMALL_BYTES or not is_unique:
                 tile.digest = cutting.digest_of(values)
-            self.send(((tile.origin, tile.name), np.frombuffer(pickle.dumps(values, 5), np.uint8)))
+            self.send((values, (tile.origin, tile.name)))
 
     def finish(self) -> None:
         self.send(self.outline, "outline")
@@ -216,7 +202,7 @@ class Split(_Holding):
 
     def process(self, port: str, record: Any) -> None:
         if port == "in":
-            self.held.add(*record)
+            self.held.add_value(*record)
         else:
             self.outlines.append(record)
 
@@ -241,7 +227,7 @@ class Split(_Holding):
                 (whole,) = self.held.read((tile.origin, tile.name))
             self.sent += 1
             yield messages(grid, portion, portion.in_order(whole)[indexer(portion.region)], self.instances)
-        self.held = Held()
+        self.held = _new_store()
 
 
 def stages(whole: Any, tiles: Any, overlap: Any) -> dict[str, Any]:

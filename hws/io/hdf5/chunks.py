@@ -12,10 +12,10 @@ from typing import Any
 import h5py
 import numpy as np
 
+from hws.batch_store import BatchStore
 from hws.errors import InputError
 from hws.io.columns import arrays
 from hws.io.columns.records import Unfit
-from hws.support.spill import SpillFile
 
 #: The memory for the bands of all the datasets that an instance reads at once.
 MEMORY_BYTES = 128 << 20
@@ -32,9 +32,8 @@ class RowCursor:
         self._has_bits = not dataset.dtype.hasobject and dataset.id.get_type().detect_class(h5py.h5t.BITFIELD)
         #: A block of rows that are unpacked, and the number of the first.
         self._block, self._first = np.empty(0), 0
-        #: By its first row, each block that waits in the file: the place and the offset of each of its tiles.
-        self._spilled: dict[int, list[tuple[Any, int]]] = {}
-        self._spill: SpillFile | None = None
+        #: By its first row, each block that waits on disk, as its tiles and their places.
+        self._spilled = BatchStore(0)
 
     def read(self, rows: slice) -> np.ndarray:
         if self._chunks[0] == 1 or self._chunks[0] * self._row_bytes <= SMALL_BAND_BYTES:
@@ -48,10 +47,6 @@ class RowCursor:
             values[start - rows.start : stop - rows.start] = self._block[start - self._first : stop - self._first]
             start = stop
         return values
-
-    def close(self) -> None:
-        if self._spill:
-            self._spill.close()
 
     def _new_rows(self, count: int) -> np.ndarray:
         return np.empty((count, *self._dataset.shape[1:]), self._dataset.dtype)
@@ -71,31 +66,28 @@ class RowCursor:
     def _block_at(self, start: int) -> np.ndarray:
         band, fitting = self._chunks[0], max(1, self._memory // self._row_bytes)
         stop = min(self._stop, start - start % band + band)
-        if start not in self._spilled:
+        if not self._spilled.rows(start):
             # HDF5 holds a whole chunk to unpack it, so a temporary file would not save memory if the band is one.
             if stop - start <= fitting or all(map(int.__ge__, self._chunks[1:], self._dataset.shape[1:])):
                 return self._read(slice(start, stop))
             if self._dataset.dtype.hasobject:  # The chunks hold only the addresses of the values.
                 return self._read(slice(start, start + fitting))
             self._spill_band(start, stop, fitting)
-        assert self._spill
         block = self._new_rows(min(fitting, stop - start))
-        for tile, offset in self._spilled.pop(start):
-            block[(slice(None), *tile)] = self._spill.read_value(offset)
+        for tile, values in self._spilled.take(start):
+            block[(slice(None), *tile)] = values
         return block
 
     def _spill_band(self, start: int, stop: int, step: int) -> None:
         """It is cut along its other axes, into tiles of whole chunks that fit in memory, and those into `step` rows."""
         shape = self._dataset.shape[1:]
         lengths = arrays.grown(self._chunks[1:], shape, self._memory // (stop - start) // self._dataset.dtype.itemsize)
-        self.close()
-        self._spilled = {first: [] for first in range(start, stop, step)}
+        self._spilled = BatchStore(0)
         try:
-            self._spill = SpillFile()
             for tile in arrays.boxes(shape, lengths):
                 values = self._read(slice(start, stop), *tile)
-                for first, tiles in self._spilled.items():
-                    tiles.append((tile, self._spill.append_value(values[first - start : first - start + step])))
+                for first in range(start, stop, step):
+                    self._spilled.add_value((tile, values[first - start : first - start + step]), first)
                 del values
         except InputError as error:
             raise Unfit(

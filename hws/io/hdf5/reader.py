@@ -139,8 +139,6 @@ class Hdf5Reader(ArrayReader):
         stop = self._stops.get(source.path, self.extent(source))
         memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, file.chunk_shapes.values())))
         cursors = {it: chunks.RowCursor(it, shape, stop, memory) for it, shape in file.chunk_shapes.items()}
-        for cursor in cursors.values():
-            self._closing.callback(cursor.close)
         return self._open.setdefault(source.path, (columns, cursors))
 
 

@@ -47,7 +47,7 @@ class ArrayWriter(ColumnFormat):
         return arrays.from_rows(rows, self.columns)
 
     def write(self, rows: Any) -> None:
-        array = self.as_array(rows)
+        array = self.as_array(self._with_earlier_columns(rows))
         columns = arrays.fields(array, PLAIN)
         are_records = isinstance(rows, list) or batches.is_of_dicts(rows)
         if are_records and self.hints().by_distance:
@@ -80,6 +80,17 @@ class ArrayWriter(ColumnFormat):
         if self._schema is None:
             unknown = arrays.structured(dict.fromkeys(self.columns, np.empty(0))) if self.columns else np.empty(0)
             self.append(unknown if self._empty is None else self._empty)
+
+    def _with_earlier_columns(self, rows: Any) -> Any:
+        """A column that all of these dicts lack gets missing values of its own type, as it would among others."""
+        earlier = self._held[0] if self._held else self._schema
+        if earlier is None or not isinstance(rows, list) or set(map(type, rows)) != {dict}:
+            return rows
+        unset = (name for name in earlier.dtype.names or () if all(row.get(name) is None for row in rows))
+        missing = {
+            name: np.array("NaT", it)[()] if (it := earlier.dtype[name]).kind in "mM" else None for name in unset
+        }
+        return [row | missing for row in rows] if missing else rows
 
     def _note_extremes(self, columns: arrays.Columns) -> None:
         earlier, self._extremes = self._extremes, {}

@@ -173,6 +173,9 @@ class CountFirst(Writer):
         self.file.seek(0)
         self.file.write(NAME)
 
+class WithExtension(Writer):
+    progress_names, part_extension = (), ".bin"
+
 class ByPath(Writer):
     progress_names = ()
 
@@ -213,6 +216,19 @@ def test_a_users_format_goes_on_in_place_if_it_lists_its_state(tmp_path, samples
     assert run(make_graph({"streams": [back]}, {}, "back.toml"), None, 3) == (DONE, "")
     values = [step + 0.5 * (step > STEPS // 2) for step in range(1, STEPS + 1) for _ in range(20)]
     assert (tmp_path / "back.csv").read_text().split() == ["value", *map(str, values)]
+
+
+@pytest.mark.parametrize(
+    "options", [{"path": "out/a.bin", "roll_bytes": 9000}, {"path": "out", "partition_by": "kind"}]
+)
+def test_a_users_format_is_written_live_and_in_partitions(tmp_path, monkeypatch, samples, options):
+    monkeypatch.chdir(tmp_path)
+    graph, folder = graph_of({"use": f"{samples}:WithExtension", **options}), tmp_path / "checkpoint"
+    assert run(graph, folder, 2, stop=20)[0] == STOPPED and run(graph, folder) == (DONE, "")
+    written = list((tmp_path / "out").rglob("*.bin"))
+    values = np.concatenate([np.fromfile(path)[1:-1] for path in written])
+    expected = [step + 0.5 * (step > STEPS // 2) for step in range(1, STEPS + 1) for _ in range(20)]
+    assert len(written) >= 3 and sorted(values) == expected
 
 
 def test_a_format_that_writes_by_path_is_told_not_to_list_its_state(tmp_path, samples):
