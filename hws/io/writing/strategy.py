@@ -44,10 +44,6 @@ class OutputStrategy(ReportingSender):
         self._empty_dicts = EmptyDicts(is_needed=finds_columns)
 
     @property
-    def strategy(self) -> OutputStrategy:
-        return self
-
-    @property
     def can_go_on_in_place(self) -> bool:
         """Whether `save_state` and the files of the writer's `output` are all that a resume needs."""
         return self.undoable and None not in self._progress_names()
