@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hws.commands.arguments import Parser, positive_int
 from hws.errors import InputError, TopologyError
-from hws.migrations import version1_workflows
+from hws.migrations.workflows import clean_record
 from hws.workflow.provenance import crate, database, lineage, prov_json, redaction
 
 _ACTIONS = """actions:
@@ -47,7 +47,7 @@ def main(words: list[str]) -> int:
     try:
         with database.reading(arguments.run_dir, as_copy=arguments.action in ("why", "prov", "crate")) as connection:
             if arguments.action in ("prov", "crate"):
-                version1_workflows.clean_record(connection, redaction)
+                clean_record(connection, redaction)
             if arguments.action in ("why", "prov"):
                 connection.executescript(lineage.INDEXES)
             _act(connection, arguments)

@@ -19,7 +19,7 @@ from logging import Logger
 from pickle import loads
 from typing import Any
 
-from hws.migrations import workflow_results
+from hws.migrations import workflows as migrations
 from hws.support import digests
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import ANY_NAME, ProgramFingerprint, files
@@ -101,7 +101,7 @@ class ResultCache:
         self.installed, self.kept = shared.chains if program.is_function else own_chains
         self.may_have_kept = self.is_process_kept and abilities.may_keep_files(program)
         may_look = not program.names.isdisjoint(abilities.LOOKS_FOR_FILES | abilities.READS_ENVIRONMENT)
-        self.earlier = workflow_results.EarlierResults(
+        self.earlier = migrations.EarlierResults(
             program, self.path_kinds, self.store, self.own_file, self.is_transparent, may_look, tracer.is_launcher
         )
         #: Why hws has missed something that the latest call read, or that its process may have kept.
@@ -285,5 +285,5 @@ def _limits(program: ProgramFingerprint, segments: list[str]) -> Iterator[str]:
             yield f"is never reused: {obstacle}"
         else:
             yield "runs again if the environment changes, as hws cannot see which variables it reads"
-        if any(map(workflow_results.is_version1, segments)):
-            yield workflow_results.VERSION_1_LIMIT
+        if any(map(migrations.is_version1, segments)):
+            yield migrations.VERSION_1_LIMIT

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from hws.errors import InputError
-from hws.migrations import workflow_results
+from hws.migrations import workflows as migrations
 from hws.support import digests, secrets
 from hws.support.json_files import write_json
 from hws.support.staging import written_whole
@@ -186,7 +186,7 @@ def _scan(number: int, segment: str) -> list[bytes]:
         return files.digest(path) != digest
 
     with open(segment, "rb") as file:
-        headers = workflow_results.without_stale(_headers(file), has_changed)
+        headers = migrations.without_stale(_headers(file), has_changed)
         return [_ENTRY.pack(header.key, number, header.offset) for header in headers]
 
 

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from hws.migrations.version1_workflows import UnwatchedResults
+from hws.migrations.workflows import UnwatchedResults
 from hws.workflow import Program
 from hws.workflow.params import Params
 
