@@ -15,9 +15,8 @@ from hws.topology.blame import Faults
 from hws.topology.construct import construct
 from hws.topology.documents import add_lines
 from hws.topology.launch import Launch, Steps
-from hws.topology.load import extend, load_document
+from hws.topology.load import load_document, make_graph
 from hws.topology.model import Graph
-from hws.topology.parse import Fragment, inspect_files
 
 
 def main(words: list[str]) -> int:
@@ -47,9 +46,8 @@ def main(words: list[str]) -> int:
 
 
 def _plan(launch: Launch, nodes: list[int]) -> tuple[Plan, dict[str, str]]:
-    empty, faults = Graph("", launch.file), Faults()
-    fragment = Fragment(launch.file, load_document(launch, Steps()), launch.overrides)
-    graph = extend(empty, inspect_files(empty, fragment), faults)
+    faults = Faults()
+    graph = make_graph(load_document(launch, Steps()), launch.overrides, launch.file, faults)
     notes = _try_constructors(graph, faults)
     with faults:
         found = scan_files(graph, nodes, faults=faults)

@@ -5,7 +5,6 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from types import TracebackType
 
 from hws.errors import InputError, TopologyError
 from hws.support import secrets, user_code
@@ -18,19 +17,6 @@ _CALL_GIVEN_FUNCTIONS = (
     *("filters/functions.py", "filters/regrouping.py", "filters/totals.py"),
     "workflow/programs/function.py",
 )
-#: What hws is doing while it runs the code in each of its folders. The first that fits counts.
-_ACTIVITIES = {
-    "io/writing/": "writing",
-    "io/reading/": "reading",
-    "translator/": "compiling",
-    "filters/compiling/": "compiling",
-    "filters/": "running a standard filter",
-    "streams/": "routing records",
-    "channels/": "moving records",
-    "scheduler/checkpoint/": "working on the checkpoint",
-    "scheduler/plan/": "planning the job",
-    "topology/": "building the job",
-}
 
 
 class ExplainedError(InputError):
@@ -120,26 +106,22 @@ def _surprise(error: BaseException) -> str:
         return ""
     if is_out_of_memory(error) or (isinstance(error, OSError) and str(error)):
         return ""
-    ours: list[tuple[str, TracebackType]] = []
-    step = error.__traceback__
+    last, step = None, error.__traceback__
     while step:
         file = step.tb_frame.f_code.co_filename
         if file.startswith(f"{user_code.HWS_FOLDER}/"):
-            ours.append((file.removeprefix(f"{user_code.HWS_FOLDER}/"), step))
+            last = step
         elif not user_code.is_library_file(file):
-            ours.clear()  # Only what the user's code has called in its turn can be to blame.
+            last = None  # Only what the user's code has called in its turn can be to blame.
         step = step.tb_next
-    if not ours or ours[-1][0] in _CALL_GIVEN_FUNCTIONS:
+    if not last or (code := last.tb_frame.f_code).co_filename.endswith(_CALL_GIVEN_FUNCTIONS):
         return ""
-    file, last = ours[-1]
-    code = last.tb_frame.f_code
     is_raised = not last.tb_next and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     if is_raised and str(error) and not isinstance(error, AssertionError):
         return ""
-    doing = (text for it, _ in reversed(ours) for folder, text in _ACTIVITIES.items() if it.startswith(folder))
-    place = f"{code.co_name}() at hws/{file}:{last.tb_lineno}"
+    place = f"hws{code.co_filename.removeprefix(user_code.HWS_FOLDER)}:{last.tb_lineno}"
     return (
-        f"\n  hws did not expect this while {next(doing, 'running')}, in {place}."
+        f"\n  hws did not expect this in {code.co_name}() at {place}."
         " Check this step's options and input. If they are right, it may be a fault of hws; please report it."
     )
 

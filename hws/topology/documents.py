@@ -85,6 +85,11 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def file_table(value: Any) -> dict[str, Any]:
+    """A bare path, or a bare class, is short for a `read` or `write` table."""
+    return value if isinstance(value, dict) else {"use" if isinstance(value, type) else "path": value}
+
+
 def strings(value: Any, where: str) -> tuple[str, ...]:
     return tuple(expect(item, str, where) for item in listed(value))
 

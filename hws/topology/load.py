@@ -52,9 +52,11 @@ def toml_document(file: str, text: str) -> dict[str, Any]:
     return document
 
 
-def make_graph(document: Mapping[str, Any], overrides: Mapping[str, Any], file: str) -> Graph:
+def make_graph(
+    document: Mapping[str, Any], overrides: Mapping[str, Any], file: str, faults: Faults | None = None
+) -> Graph:
     empty = Graph("", file)
-    return extend(empty, inspect_files(empty, Fragment(file, document, overrides)))
+    return extend(empty, inspect_files(empty, Fragment(file, document, overrides)), faults)
 
 
 def extend(graph: Graph, fragment: Fragment, faults: Faults | None = None) -> Graph:

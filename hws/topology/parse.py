@@ -178,7 +178,7 @@ def _stream(table: Any, where: str, filters: Collection[str], formats: Mapping[s
         if key in ("from", "to"):
             return _port(value, "out" if key == "from" else "in", filters, where)
         if key in ("read", "write"):
-            table = {**_file_table(value), "use": _format(value, where, formats)}
+            table = {**documents.file_table(value), "use": _format(value, where, formats)}
             if key == "write":
                 return registry.part("writer", table, where)
             with blame(where):
@@ -224,18 +224,12 @@ def _port(text: Any, default: str, filters: Collection[str], where: str) -> Port
     return Port(name, port or default)
 
 
-def _file_table(value: Any) -> dict[str, Any]:
-    """A bare path, or a bare class, is short for a table."""
-    return value if isinstance(value, dict) else {"use" if isinstance(value, type) else "path": value}
-
-
 def _format(value: Any, where: str, known: Mapping[str, str]) -> Any:
-    table = _file_table(value)
+    table = documents.file_table(value)
     if "use" in table or where in known:
         return table.get("use") or known[where]
     if "path" not in table:
         raise TopologyError(f'{where}: "path" is missing; the keys here are {", ".join(table) or "none"}')
-    strings(table["path"], f"{where}.path")
     with blame(f"{where}.path"):
         by_extension = format_to_write if where.endswith(".write") else format_of
         return by_extension(table["path"], table.get("storage"))

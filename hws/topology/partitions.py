@@ -110,8 +110,10 @@ def add_routes(graph: Graph, before: Graph, faults: Faults) -> Graph:
     graph = stages.add_stages(graph, before, faults)
     filters = dict(graph.filters)
     for name in [name for name in filters if name not in before.filters]:
+        spec = filters[name]
+        filters[name] = replace(spec, instances=1)  # If its key cannot be had, no missing route is a further fault.
         with faults:
-            filters[name] = replace(filters[name], partitions=_declared_partitions(graph, filters[name]))
+            filters[name] = replace(spec, partitions=_declared_partitions(graph, spec))
     graph = replace(graph, filters=filters)
     running = {stream.name for stream in before.streams}
     partitioned = (_PartitionedInputs(graph, spec) for spec in filters.values() if spec.partitions)

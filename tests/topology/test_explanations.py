@@ -28,13 +28,13 @@ def library_function(statement):
 
 @pytest.mark.parametrize("method", ["describe", "read"])
 @pytest.mark.parametrize("error", ["TypeError('no len')", "ValueError()", "OSError()", "KeyError(3)", "AssertionError"])
-def test_an_unforeseen_error_names_its_class_and_what_hws_was_doing(tmp_path, monkeypatch, method, error):
+def test_an_unforeseen_error_names_its_class_and_where_hws_was(tmp_path, monkeypatch, method, error):
     monkeypatch.setattr(CsvReader, method, library_function(f"raise {error}"))
     message = message_of_copy(tmp_path)
     assert "in.csv" in message or "test_explanations.py:" in message
     assert error.partition("(")[0] in message and not message.splitlines()[0].endswith(": ")
     if error not in ("OSError()", "ValueError()"):
-        assert "hws did not expect this while reading" in message and NOTE in message
+        assert "() at hws/io/" in message and NOTE in message
 
 
 @pytest.mark.parametrize(("cause", "shown"), [("OSError()", "OSError"), ("OSError('no route')", "OSError: no route")])

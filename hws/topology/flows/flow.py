@@ -16,6 +16,7 @@ from hws.filter import Filter
 from hws.support import signatures
 from hws.support.errors import expect_type
 from hws.support.references import load_reference
+from hws.topology import documents
 from hws.topology.blame import blame
 from hws.topology.documents import FAILURE_KEYS, FILTER_KEYS, STREAM_OPTIONS
 from hws.topology.flows import hints, notebook, parts, steps, wiring
@@ -470,9 +471,8 @@ def source_of(flow: Any, draft: Draft) -> Source:
 
 def file_table(file: Any, options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """A `read` or `write` table with the options that are its own, and those that are the stream's."""
-    table = dict(file) if isinstance(file, dict) else {"use" if isinstance(file, type) else "path": file}
     own = {key: value for key, value in options.items() if key not in STREAM_OPTIONS}
-    return table | own, {key: value for key, value in options.items() if key in STREAM_OPTIONS}
+    return documents.file_table(file) | own, {key: value for key, value in options.items() if key in STREAM_OPTIONS}
 
 
 def _flattened(method: str, columns: Any) -> list[Any]:
@@ -507,8 +507,8 @@ def _expressions(method: str, columns: Any) -> Any:
 def _with_name(column: Column) -> tuple[str, Column]:
     if isinstance(column, int):
         return f"column{column}", column
-    aliased = re.fullmatch(r"(.+)\s+as\s+(\w+)", column, re.IGNORECASE | re.DOTALL)
-    return (aliased[2], aliased[1]) if aliased else (column, column)
+    aliased = re.fullmatch(r'(.+)\s+as\s+(\w+|"[^"]+")', column, re.IGNORECASE | re.DOTALL)
+    return (aliased[2].strip('"'), aliased[1]) if aliased else (column, column)
 
 
 def _check_call(

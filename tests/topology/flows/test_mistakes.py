@@ -76,3 +76,16 @@ def test_a_topology_whose_flows_lead_nowhere_is_refused():
     job.read("sales.csv").where("sold > 0")
     with pytest.raises(hws.TopologyError, match="nothing to run; end a flow with write"):
         hws.run(job, ranks=1)
+
+
+def test_a_wrong_option_of_a_filter_with_a_key_is_the_only_fault():
+    rows = hws.Topology().items([{"a": 1}])
+    with pytest.raises(hws.TopologyError) as caught:
+        rows.join(rows, on="a", how="sideways").collect()
+    assert len(caught.value.args) == 1
+
+
+def test_a_tuple_of_paths_and_a_quoted_alias_are_no_mistakes():
+    Path("a.csv").write_text("n\n1\n")
+    rows = hws.Topology().read((Path("a.csv"),)).select('n as "my n"', twice="2 * n")
+    assert rows.collect().to_pylist() == [{"my n": 1, "twice": 2}]
