@@ -11,8 +11,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
+from hws import batches, nanoseconds
 from hws.errors import TopologyError, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
@@ -78,6 +80,8 @@ class Workflow(Definition):
             if not isinstance(row, dict):
                 raise ValueError(f'the relation "{name}": rows[{number}] must be a dict, not {row!r:.80}')
         columns = list(_names(options.pop("columns", ())))
+        if not (listed or columns) and batches.is_frame(rows):
+            columns = batches.column_names(batches.as_batch(rows))
         if options:
             raise ValueError(f'the relation "{name}" has rows=, so it takes no {next(iter(options))}=')
         description = "rows given in the workflow"
@@ -265,6 +269,8 @@ def _add_activity(workflow: Workflow, stem: str, options: Mapping[str, Any], **d
         declared["failures"] = f"{name}_failures"
     if (columns := options.get("columns")) is not None:
         declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
+        for column, kind in declared["columns"].items():
+            expect_type(f'columns["{column}"]', kind, type | UnionType | None, "a class, such as int")
     timeout = None if timeout == math.inf else timeout
     activity = Activity(name, timeout=timeout, retries=retries, isolate=isolate, **declared)
     depth = 1 if activity.operator == model.QUERY else workflow.depths[activity.inputs[0]]
@@ -295,10 +301,12 @@ def _names(names: Names) -> tuple[str, ...]:
 
 
 def _values(given: Any) -> list[Any]:
+    if batches.is_array(given) and given.ndim <= 1:  # `tolist` turns times of nanoseconds into bare integers.
+        return list(map(nanoseconds.from_numpy, given.flat)) if given.dtype.kind in "mM" else given.ravel().tolist()
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         return [given]
     if isinstance(given, set | frozenset):
-        return sorted(given)
+        return sorted(given, key=lambda value: (value is None, isinstance(value, str), value))
     return given.tolist() if hasattr(given, "tolist") else list(given)
 
 

@@ -364,10 +364,12 @@ def as_rows(value: Any) -> Iterable[Any]:
     """The rows of an Arrow table or a data frame. Anything else is taken to be rows already."""
     if batches.is_table(value):
         return batches.rows(value)
-    if convert := getattr(value, "to_pylist", None) or getattr(value, "to_dicts", None):
-        return convert()
     if not batches.is_pandas(value, "DataFrame"):
-        return value
+        convert = getattr(value, "to_pylist", None) or getattr(value, "to_dicts", None)
+        return convert() if convert else value
     from hws.io.columns.frames import with_index_as_columns
 
-    return with_index_as_columns(value).to_dict("records")
+    # Not through Arrow, since a cell may hold any object. pandas has NaN or NaT for missing text and times too.
+    frame = with_index_as_columns(value)
+    are_floats = [dtype.kind in "fc" for dtype in frame.dtypes]
+    return frame.astype(object).where(frame.notna() | are_floats, None).to_dict("records")

@@ -1,6 +1,10 @@
+import datetime
+
+import numpy as np
 import pyarrow as pa
 import pytest
 
+import hws
 from hws.workflow import Workflow
 
 
@@ -25,3 +29,30 @@ def test_an_empty_relation_has_its_columns(numbers):
 def test_failures_are_collected(numbers):
     inverse = numbers.map(lambda row: {"inverse": 1 / row["n"]}, on_failure="collect")
     assert inverse.failures.collect(ranks=1, quiet=True)["n"].to_pylist() == [0]
+
+
+def test_a_frame_s_missing_text_and_times_are_none(numbers):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame({"name": ["a", None], "day": pd.to_datetime(["2020-01-01", None]), "x": [1.0, None]})
+    _, row = numbers.workflow.relation("frame", rows=frame).collect(ranks=1, quiet=True).to_pylist()
+    assert str(row) == "{'name': None, 'day': None, 'x': nan}"
+    assert numbers.workflow.relation("none", rows=frame[:0]).collect(ranks=1, quiet=True).column_names == list(frame)
+
+
+def test_a_sweep_keeps_numpy_s_times_and_takes_any_set(numbers):
+    swept = numbers.workflow.sweep("swept", day=np.array(["2020-01-02"], "M8[ns]"), x=np.array(1.5), k={None, 1})
+    expected = [{"day": datetime.datetime(2020, 1, 2), "x": 1.5, "k": k} for k in (1, None)]
+    assert swept.collect(ranks=1, quiet=True).to_pylist() == expected
+
+
+def test_columns_are_declared_by_classes_which_numpy_s_numbers_fit(numbers):
+    typed = numbers.map(lambda row: {"n": np.int8(row["n"]), "x": np.float32(1)}, columns={"n": int, "x": float})
+    assert typed.collect(ranks=1, quiet=True)["n"].to_pylist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="must be a class, such as int, not 'int'"):
+        numbers.map(dict, columns={"n": "int"})
+
+
+def test_a_failure_shows_the_tuple_and_not_its_pickle(numbers):
+    with pytest.raises(hws.JobError, match=r"on the tuple \{.n.: 0\}: .*ZeroDivisionError") as raised:
+        numbers.map(lambda row: {"inverse": 1 / row["n"]}).collect(ranks=1, quiet=True)
+    assert "in hand" not in str(raised.value)

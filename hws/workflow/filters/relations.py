@@ -24,7 +24,7 @@ from hws.io.writing.sender import sender_for
 from hws.keys import comparable, hash_key
 from hws.parts import Route, Sender
 from hws.support import returns, signatures, staging
-from hws.support.errors import is_out_of_memory
+from hws.support.errors import Unstoppable, is_out_of_memory
 from hws.topology.flows.parts import Share
 from hws.topology.registry import find_class
 from hws.workflow.filters.reporting import ReportingFilter
@@ -147,7 +147,7 @@ def _key(activity: Activity, packed: bytes) -> Hashable:
         problem = f'by= names "{missing.args[0]}", which the tuple {row!r:.200} lacks; {suggest(missing.args[0], row)}'
     except InputError as error:
         problem = f"it cannot group by {list(activity.by)}: {error}"
-    raise InputError(f'activity "{activity.name}": {problem}')
+    raise Unstoppable(f'activity "{activity.name}": {problem}')
 
 
 def _label(value: Any) -> Hashable:

@@ -16,10 +16,10 @@ from dataclasses import asdict
 from pickle import dumps, loads
 from typing import Any
 
-from hws.errors import InputError
 from hws.filter import Filter
 from hws.parts import Sender
 from hws.support import secrets
+from hws.support.errors import Unstoppable
 from hws.support.json_files import write_json
 from hws.workflow.history import ActivityTally
 from hws.workflow.model import EVENTS, Activation, Handlers, Parents, Place, Row, StoredTuple, WorkflowRun, place_text
@@ -80,10 +80,10 @@ class ReportingFilter(Filter):
             message = secrets.hide(error)
             self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": message})
 
-    def fatal(self, message: str) -> InputError:
-        """The error that ends the run. It is recorded before the other ranks hear of it."""
+    def fatal(self, message: str) -> Unstoppable:
+        """The error that ends the run, without the pickled record in hand. It is recorded before others hear of it."""
         self._save_unsent(secrets.hide(message))
-        return InputError(message)
+        return Unstoppable(message)
 
     def _record_activation(self, it: Activation) -> None:
         texts = it.error and printable(it.error), it.known_folder and printable(it.known_folder)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import numbers
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ QUICK_SECONDS = 0.003
 #: More would be a little faster, but a rank keeps what it has taken even if those tuples turn out slow.
 _MOST_TUPLES = 16
 _ROUND = "round"
+#: What counts as each of these in `columns`. NumPy's numbers do too.
+_NUMBERS: dict[type, type] = {int: numbers.Integral, float: numbers.Real}
 
 
 @dataclass(frozen=True)
@@ -272,8 +275,9 @@ class Step:
             if output.keys() != columns.keys():
                 raise InputError(f"its output has the columns {list(output)}, and columns= declares {list(columns)}")
             for name, kind in columns.items():
-                if kind and not isinstance(output[name], (int, float, type(None)) if kind is float else kind | None):
-                    raise InputError(f'its output has {output[name]!r:.80} in "{name}", which is no {kind.__name__}')
+                if kind and not isinstance(output[name], _NUMBERS.get(kind, kind) | None):
+                    title = getattr(kind, "__name__", kind)
+                    raise InputError(f'its output has {output[name]!r:.80} in "{name}", which is no {title}')
         if writes is not None:
             given = activation.row
             for name in (given.keys() | output.keys()).difference(writes):

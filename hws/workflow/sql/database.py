@@ -27,6 +27,7 @@ import duckdb
 import pyarrow as pa
 
 from hws import batches, nanoseconds
+from hws.batch_store import BatchStore
 from hws.errors import InputError
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
@@ -35,7 +36,7 @@ from hws.sql.expressions import quoted
 from hws.support import digests
 from hws.support.spill import SpillFile
 from hws.workflow.model import Row
-from hws.workflow.spool import MEMORY_BYTES, Spool, TableShape, in_chunks
+from hws.workflow.spool import MEMORY_BYTES, TableShape, in_chunks
 from hws.workflow.sql import syntax
 
 #: Fixed, since the order of a join's rows may depend on when it spills.
@@ -83,6 +84,7 @@ class QueryDatabase:
         tree = expressions.tree_of(query)
         carried = syntax.only_carried(tree, columns)
         for table, shape in shapes.items():
+            _check_names(table, shape.columns, tree)
             if shape.is_empty:
                 others = {name.lower() for other in columns.values() for name in other}
                 asked = syntax.columns_asked_of(tree, table, others)
@@ -130,7 +132,7 @@ class QueryDatabase:
         reference = Form(self._reference_to, is_exact=True)
         choices = {name: forms_for(it, reference if name in carried else None) for name, it in shape.types.items()}
         while True:
-            forms, parts = {name: left[0] for name, left in choices.items()}, Spool(MEMORY_BYTES)
+            forms, parts = {name: left[0] for name, left in choices.items()}, BatchStore(MEMORY_BYTES)
             try:
                 self._create(table, self._convert(shape, forms, parts), forms, parts)
                 break
@@ -138,18 +140,16 @@ class QueryDatabase:
                 del choices[misfit.args[0]][0]
                 if not choices[misfit.args[0]]:
                     raise InputError(f'table "{table}", column "{misfit.args[0]}": {misfit.__cause__}') from None
-            finally:
-                parts.clear()
         self.inexact |= {(table, name) for name, form in forms.items() if not form.is_exact}
 
     def _reference_to(self, value: Any) -> str:
         self.has_references = True
         return f"{_REFERENCE}{self.values.append(dumps(value))}"
 
-    def _convert(self, shape: TableShape, forms: Mapping[str, Form], parts: Spool) -> dict[str, pa.Schema]:
+    def _convert(self, shape: TableShape, forms: Mapping[str, Form], parts: BatchStore) -> dict[str, pa.Schema]:
         """Fills `parts` with the Arrow columns of each chunk, and returns a schema for each column that fits all."""
         schemas = dict.fromkeys(forms, pa.schema([]))
-        for number, chunk in enumerate(in_chunks(shape.records)):
+        for chunk in in_chunks(shape.records):
             if self.has_timed_out:
                 raise TimeoutError
             rows, part = [loads(packed) for _, packed in chunk], {}
@@ -160,10 +160,12 @@ class QueryDatabase:
                         values = [None if value is None else form.convert(value) for value in values]
                     part[name] = pa.table({name: tables.as_column(name, values)})
                     schemas[name] = tables.common_schema(schemas[name], part[name].schema)
-            parts.add([((number, len(rows)), dumps(part))])
+            parts.add_value((len(rows), part))
         return schemas
 
-    def _create(self, table: str, schemas: Mapping[str, pa.Schema], forms: Mapping[str, Form], parts: Spool) -> None:
+    def _create(
+        self, table: str, schemas: Mapping[str, pa.Schema], forms: Mapping[str, Form], parts: BatchStore
+    ) -> None:
         table = quoted(table)
         for name, schema in schemas.items():
             if not forms[name].is_exact:
@@ -176,9 +178,9 @@ class QueryDatabase:
         for name, form in zip(self.connection.sql(f"from {table}").columns, forms.values(), strict=False):
             if form.sql_type:
                 self.connection.execute(f"alter table {table} alter {quoted(name)} type {form.sql_type}")
-        for (_, size), packed in parts:
+        for size, part in parts.take():
             columns = {}
-            for name, column in loads(packed).items():
+            for name, column in part.items():
                 with _trying(name):
                     columns[name] = tables.conform(column, schemas[name])[0]
             self.connection.from_arrow(pa.table(columns or {_FILLER: pa.nulls(size)})).insert_into(table)
@@ -222,7 +224,7 @@ class QueryDatabase:
                 yield row, numbers
 
     def _columns(self, result: Any) -> Iterator[list[list[Any]]]:
-        converters = [self._converter(kind.id) for kind in result.types]
+        converters = [self._converter(kind) for kind in result.types]
         for whole in pa.RecordBatchReader.from_stream(result):
             for start in range(0, len(whole), _BATCH_ROWS):
                 if self.has_timed_out:
@@ -233,15 +235,36 @@ class QueryDatabase:
                         columns[at] = [None if value is None else convert(value) for value in columns[at]]
                 yield columns
 
-    def _converter(self, kind: str) -> Callable[[Any], Any] | None:
+    def _converter(self, kind: Any) -> Callable[[Any], Any] | None:
         """Converts to what a Python function would have computed. Arrow gives Decimal for sum(n) and for n * 1.5."""
-        if kind in ("hugeint", "uhugeint"):
+        if kind.id in ("list", "array") and (of_item := self._converter(kind.children[0][1])):
+            return lambda items: [_converted(of_item, item) for item in items]
+        if kind.id in ("struct", "tuple") and any(of_fields := [self._converter(inner) for _, inner in kind.children]):
+            return lambda fields: dict(zip(fields, map(_converted, of_fields, fields.values()), strict=True))
+        if kind.id in ("hugeint", "uhugeint"):
             return int
-        if kind in ("bignum", "varint"):
+        if kind.id in ("bignum", "varint"):
             return _big_integer
-        if kind == "decimal" and not self.has_decimals:
+        if kind.id == "decimal" and not self.has_decimals:
             return float
-        return _duration if kind == "interval" else None
+        return _duration if kind.id == "interval" else None
+
+
+def _converted(convert: Callable[[Any], Any] | None, value: Any) -> Any:
+    return value if convert is None or value is None else convert(value)
+
+
+def _check_names(table: str, columns: Sequence[Any], tree: dict[str, Any]) -> None:
+    named = {name for node in expressions.nodes(tree) for name in node.get("column_names", ())}
+    first: dict[str, str] = {}
+    for name in columns:
+        if not isinstance(name, str):
+            raise InputError(
+                f'table "{table}": SQL needs text as the name of a column, not {name!r}; rename it in a map'
+            )
+        if first.setdefault(name.lower(), name) != name and name in named:
+            problem = f'SQL ignores case, so it would take the column "{first[name.lower()]}" for "{name}"'
+            raise InputError(f'table "{table}": {problem}; rename one of them in a map')
 
 
 @contextmanager

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import hws
 from hws import batches, nanoseconds
 from hws.errors import InputError
 from hws.workflow import Workflow
@@ -110,6 +111,7 @@ def test_values_that_are_alike_to_sql_stay_apart(ask):
         ("select list_sum(v) + len(v) + v[1] as v from t", [np.array([1.0, 2.0]), (3.0,)], [6.0, 7.0]),
         ("select list_sort(v) as v from t", [np.array([1, 2]), np.array([4, 3])], [[1, 2], [3, 4]]),
         ("select v * 1 as v from t where v < 2", [1, 2.5], [1.0]),
+        ("select [{'n': sum(v), 'x': sum(v * 1.5)}, null] as v from t", [1, 2], [[{"n": 3, "x": 4.5}, None]]),
         ("select sum(v) as v from t", [2**63, 2**64, -1], [3 * 2**63 - 1]),
         ("select v from t order by v", [10**50, 9, -(10**45), 10], [-(10**45), 9, 10, 10**50]),
         ("select v from t order by v", [10, Fraction(19, 2), Decimal(2)], [Decimal(2), Fraction(19, 2), 10]),
@@ -150,3 +152,10 @@ def test_a_table_given_as_rows_keeps_its_nanoseconds(compute):
 
 def test_a_query_has_one_thread_and_so_one_answer(ask):
     assert ask("select current_setting('threads') as v from t", t=[1]) == [1]
+
+
+@pytest.mark.parametrize(("row", "message"), [({"t": 1, "T": 2}, 'take the column "t" for "T"'), ({0: 1}, "not 0")])
+def test_a_column_that_sql_cannot_name_is_refused(compute, row, message):
+    workflow = Workflow("test")
+    with pytest.raises(hws.JobError, match=message):
+        compute(workflow.query('select "T" + 1 from d', d=workflow.relation("d", rows=[row])))
