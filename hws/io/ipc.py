@@ -14,10 +14,10 @@ import pyarrow as pa
 from hws.batches import arrow_layouts
 from hws.io import options
 from hws.io.columns.narrowing import decoded
-from hws.io.columns.records import Unfit, widening
+from hws.io.columns.records import Unfit
 from hws.io.files import compression
 from hws.io.files.opening import Source, as_input_error
-from hws.io.reading.shares import Piece
+from hws.io.reading.format import Piece
 from hws.io.reading.typed_reader import (
     FileColumns,
     ImpliedColumns,
@@ -72,10 +72,6 @@ class IpcReader(TypedReader):
         }
         return IpcLayout(layouts, schema)
 
-    def columns_new_since_0_2(self) -> set[str]:
-        files = self.planned.layout.files.values() if self.planned.layout else ()
-        return {name for file in files for name in file.implied.schema().names}
-
     def extent(self, source: Source) -> int:
         return self.layout.files[source.path].batches * _PARTS
 
@@ -86,25 +82,19 @@ class IpcReader(TypedReader):
         before = self.count(Piece(piece.source, 0, piece.start)) if piece.start else 0
         return f"{piece.source}: row {before + row} (counting from 0)"
 
-    def share_of_piece(self, piece: Piece, chunks: int) -> float:
-        return super().share_of_piece(piece, chunks * self._items_in_a_batch)
-
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         spelling = self.layout.files[piece.source.path].spelling
+        chunk_bytes = max(_ITEMS_IN_A_BATCH, self.widening(len(self.layout.schema))) * self.item_bytes
         for stored in self._stored(piece):
             with _reporting(piece.source):
                 batch = stored.select(list(dict.fromkeys(spelling.values())))
                 batch.validate(full=True)  # The format has no checksums, and bad offsets would crash whoever reads on.
                 size = arrow_layouts.measurable(batch).nbytes
-                step = max(1, len(batch) * self._items_in_a_batch * self.item_bytes // max(1, size))
+                step = max(1, len(batch) * chunk_bytes // max(1, size))
                 for start in range(0, len(batch), step):
                     # Copied, so that no batch depends on a mapping of a file that may change.
                     copied = pa.concat_batches([batch.slice(start, step)])
                     yield from as_common_batches(copied, spelling, self.layout.schema)
-
-    @property
-    def _items_in_a_batch(self) -> int:
-        return max(_ITEMS_IN_A_BATCH, 1 if self.position.is_old else widening(len(self.layout.schema)))
 
     def _stored(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         layout: IpcFileLayout = self.layout.files[piece.source.path]
@@ -114,6 +104,7 @@ class IpcReader(TypedReader):
             first, last = max(0, start - number * _PARTS), min(_PARTS, stop - number * _PARTS)
             if rows := range(len(batch) * first // _PARTS, len(batch) * last // _PARTS):
                 before = layout.first_rows[number] if layout.first_rows else 0
+                self.reached = number * _PARTS + last
                 yield layout.implied.added_to(batch[rows.start : rows.stop], before + rows.start)
 
 

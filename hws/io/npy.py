@@ -177,8 +177,8 @@ class NpzReader(NpyReader):
     dataset: str | None = None
     datasets: Sequence[str] | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect(self, str, "an array's name", "dataset")
         options.expect_names(self, "datasets")
         if self.dataset and self.datasets:

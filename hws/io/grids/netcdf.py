@@ -19,7 +19,7 @@ from hws.io.grids.netcdf_library import netCDF4
 from hws.io.grids.reader import GridReader
 from hws.io.grids.spool import Slabs
 from hws.io.grids.writer import GridWriter
-from hws.io.reading.reader import ReadPlan
+from hws.io.reading.shares import ReadPlan
 from hws.io.writing.output import Output
 
 #: The bytes of a count and of an offset in the header of a classic file.
@@ -37,7 +37,7 @@ class NetcdfReader(GridReader):
         """An empty file is one whose download or writing failed, since even one with no values has a header."""
         plan = super().plan()
         empty = [(source, f"{source}: the file is empty") for source in plan.sources if source.size == 0]
-        if empty and not self.skips_errors:
+        if empty and not self.skips.allowed:
             raise InputError(f'{empty[0][1]}; replace it, or leave such files out with errors = "skip"')
         return plan._replace(damaged=[*plan.damaged, *empty])
 

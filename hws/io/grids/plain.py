@@ -35,8 +35,8 @@ class PlainReader(GridReader):
     #: The names of the dimensions. By default the file's, or else the last of t, z, y and x.
     dims: Sequence[str] | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect_names(self, "dims")
 
     def is_plain(self, source: Source) -> bool:
@@ -89,8 +89,8 @@ class Hdf5ArrayReader(PlainReader):
     #: By default, the only one that the file has.
     dataset: str | None = None
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect(self, str, "a name", "dataset")
 
     @contextmanager

@@ -30,8 +30,8 @@ from hws.io.grids.decoding import Decoder
 from hws.io.grids.mosaic import Portion
 from hws.io.grids.pieces import Cut, Place, Span
 from hws.io.grids.spool import Tile
+from hws.io.reading.format import Piece
 from hws.io.reading.reader import FileReader
-from hws.io.reading.shares import Piece
 from hws.support import staging
 
 #: The options of xarray that turn numbers into values. They are applied to each record.
@@ -88,8 +88,8 @@ class GridReader(FileReader):
     #: With joined files: how many of its pieces or portions it has sent, and how many it has.
     _sent = _count = 0
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         options.expect(self, str, "a name", "split", "group")
         options.expect(self, bool, "true or false", "numbered", "concat_characters")
         coders = tuple(getattr(xr.coders, name) for name in xr.coders.__all__)

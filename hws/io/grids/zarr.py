@@ -26,7 +26,7 @@ from hws.io.grids.mosaic import Block, JoinedVariable, Mosaic
 from hws.io.grids.plain import PyramidReader
 from hws.io.grids.spool import Slabs
 from hws.io.grids.writer import GridWriter
-from hws.io.reading.reader import Planner, ReadPlan
+from hws.io.reading.shares import Planner, ReadPlan
 from hws.io.writing.output import Output, names_in_folder, sync
 from hws.support import digests
 
@@ -39,8 +39,8 @@ _GROUPS_BYTES = 1 << 20
 class ZarrReader(PyramidReader):
     """Reads Zarr stores as pieces that are xarray objects."""
 
-    def check_options(self) -> None:
-        super().check_options()
+    def __post_init__(self) -> None:
+        super().__post_init__()
         if self.per_node:
             raise ValueError("`per_node` goes with files, and a Zarr store is a folder")
 

@@ -19,7 +19,6 @@ from hws.io.hdf5.columns import named_items, top_level_items
 from hws.io.hdf5.files import Hdf5Input
 from hws.io.hdf5.values import Column, column_of, differing_unit, units_of
 from hws.io.reading.array_reader import ArrayLayout, ArrayReader
-from hws.io.reading.shares import Piece
 
 _UNREADABLE = "cannot be read as HDF5"
 
@@ -45,8 +44,6 @@ class Hdf5Reader(ArrayReader):
         options.expect_encoding(self.encoding)
         if self.dataset and self.datasets:
             raise ValueError("give `dataset` or `datasets`, not both")
-        #: Where this instance's rows end in each file.
-        self._stops: dict[str, int] = {}
         #: The last file stays open, since a chunk may hold rows of the next piece too.
         self._open: dict[str, tuple[dict[str, Column], dict[Any, chunks.RowCursor]]] = {}
         self._closing = ExitStack()
@@ -109,10 +106,9 @@ class Hdf5Reader(ArrayReader):
             file.chunk_shapes[dataset] = file.check(dataset)
         return columns, is_selection
 
-    def read_share(self, pieces: list[Piece], *others: Any) -> Iterator[Any]:
-        self._stops = {piece.source.path: piece.start + self.count(piece) for piece in pieces}
+    def generate(self) -> Iterator[Any]:
         with self._closing:
-            yield from super().read_share(pieces, *others)
+            yield from super().generate()
 
     def slices(self, source: Source, ranges: list[slice]) -> Iterator[arrays.Columns]:
         with as_input_error(source, _UNREADABLE), unfit_in(source):
@@ -136,7 +132,8 @@ class Hdf5Reader(ArrayReader):
         self._closing.close()
         self._closing.callback(self._open.clear)
         columns, _ = self._columns(file := self._closing.enter_context(Hdf5Input(source, self.raw)))
-        stop = self._stops.get(source.path, self.extent(source))
+        stops = [piece.stop for piece in self.cursor.pieces if piece.source.path == source.path and piece.stop]
+        stop = max(stops, default=self.extent(source))
         memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, file.chunk_shapes.values())))
         cursors = {it: chunks.RowCursor(it, shape, stop, memory) for it, shape in file.chunk_shapes.items()}
         return self._open.setdefault(source.path, (columns, cursors))
