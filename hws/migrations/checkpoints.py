@@ -10,7 +10,7 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.errors import InputError
-from hws.migrations import classes, states
+from hws.migrations import classes, reading, states
 from hws.scheduler.checkpoint import identity
 from hws.scheduler.checkpoint.checkpointer import Checkpointer, Manifest
 from hws.scheduler.checkpoint.store import Store
@@ -21,6 +21,7 @@ from hws.scheduler.state import random_states
 from hws.scheduler.state.variables import Values
 from hws.support import secrets, stored_names
 from hws.topology.blame import blame
+from hws.topology.construct import construct
 from hws.topology.model import Graph
 
 _CODE = "the code in "
@@ -82,6 +83,10 @@ class OldCheckpointer(Checkpointer):
                 inputs[f'the input "{secrets.public_url(file)}"'] = stamp
             self.manifest["inputs"] = inputs
         super().check_inputs(graph, scan)
+        for use in (stream.read for stream in graph.streams if stream.read and self.version <= 2):
+            if issubclass(use.cls, reading.MAY_HAVE_OTHER_ROWS):
+                with blame(use.where):
+                    reading.refuse_other_rows(construct(use, planned=scan.readers[use.where].planned))
 
     def check_stored(self, tasks: Sequence[Task]) -> None:
         """Version 1 knew only the files of the job's classes, and those by their base names."""
