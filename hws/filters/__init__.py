@@ -5,7 +5,7 @@ from typing import Any
 
 _MODULES = {
     "Apply": "functions",
-    "AsOfJoin": "join",
+    "AsOfJoin": "tables.join_as_of",
     "Compare": "knn",
     "CountWindow": "windows.counted",
     "CountWords": "words.filters",

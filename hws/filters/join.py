@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import weakref
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 from typing import TYPE_CHECKING, Any
@@ -12,10 +11,11 @@ import hws
 from hws import batches
 from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key, kind_of
 from hws.keys import comparable, is_open
-from hws.values import Fields, checked_fields, listed, pick
+from hws.sql.expressions import quoted
+from hws.values import Fields, listed, pick
 
 if TYPE_CHECKING:
-    from hws.filters.tables.joining import TableJoin
+    from hws.filters.tables.joining import Pairs, TableJoin
 
 #: A round of pairs goes through all that is held. It waits for about twenty times as long as that takes, so that a
 #: job which is reading files has none.
@@ -37,8 +37,6 @@ class Join(RecordJoin):
     endless = False
     spills = True
     takes_marked_batches = True
-    #: By port, the schemas that are known before any work. hws sets it.
-    input_schemas: Mapping[str, Any] = {}
     #: True if its rows may have more columns than they show; see `hws.keys.OPEN`.
     is_open = False
     #: By side, the names of its columns as far as a producer that had no rows could tell them.
@@ -99,7 +97,8 @@ class Join(RecordJoin):
         def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
             from hws.filters.tables import join_conditions
 
-            return join_conditions.before_join(self.filter, schemas, met) if self.takes_tables else {}
+            join = self.filter
+            return join_conditions.before_join(join, join.where, schemas, met) if self.takes_tables else {}
 
     def input_parts(self, port: str) -> dict[str, Any]:
         if not self.needs_columns:
@@ -109,16 +108,17 @@ class Join(RecordJoin):
         return {"encoder": RecordsAsBatches}
 
     def output_schema(self, schemas: Mapping[str, Any]) -> Any:
-        if not (self.merge and len(schemas) == 2):
+        if not self.merge:
             return None
-        from hws.batches.arrow_layouts import empty_table
-        from hws.filters.tables import columns, join_conditions, join_rows
+        from hws.filters.tables import columns, join_rows
 
-        empty = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
-        names = {side: join_rows.key_names(table, self.keys[side]) for side, table in empty.items()}
-        if self.where is not None:
-            join_conditions.on_sides(self.where, (empty["left"].schema, empty["right"].schema), tuple(names["right"]))
-        return columns.sent_schema(self._merged_rows(empty["left"], empty["right"], {}, names).schema)
+        tables = self._new_tables()
+        for side, schema in schemas.items():
+            tables.hold(side, empty := columns.no_rows(schema), join_rows.key_names(empty, self.keys[side]))
+        if len(schemas) < 2:
+            return None
+        tables.check()
+        return columns.sent_schema(tables.merged().schema)
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         key_names = [field for key in self.keys.values() for field in listed(key) if isinstance(field, str)]
@@ -154,7 +154,7 @@ class Join(RecordJoin):
             self.names_told = {**self.names_told, port: columns.user_columns(batch)}
             return
         if is_open(batch):
-            self.is_open, batch = True, columns.with_nulls_for(batch, self._named_columns(port))
+            self.is_open, batch = True, columns.with_nulls_for(batch, map(quoted, self._named_columns(port)))
         keyed = None if self.by_record else join_rows.as_keyed_table(batch, self.keys[port], self.merge)
         form = join_rows.form_of(batch)
         if keyed is None and self.needs_columns:
@@ -163,9 +163,14 @@ class Join(RecordJoin):
             for record in batches.rows(batch):
                 self.process(port, record)
             return
-        if not self.matched_any:
-            self._note_kinds(port, *keyed)
-        self._add(port, *keyed)
+        table, names = keyed
+        if not self.matched_any:  # A column has one type, so its first key stands for all.
+            self.without_partner += len(table)
+            first = table[join_rows.first_with_key(table, names)]
+            for parts in zip(*(batches.values(first[name]) for name in names), strict=True):
+                key = comparable(parts[0] if isinstance(self.keys[port], int | str) else parts)
+                self.examples[port].setdefault(kind_of(key), key)
+        self._send(self._table_join().add(port, table, names))
         if len(batch):
             self._await_round()
 
@@ -206,10 +211,11 @@ class Join(RecordJoin):
         super().on_input_halt(port)
 
     def finish(self) -> None:
-        if self.merge and self.tables and len(self.tables.schemas) == 2 and not self.has_sent:
-            from hws.batches.arrow_layouts import empty_table
-
-            self._send([(empty_table(self.tables.schemas["left"]), empty_table(self.tables.schemas["right"]))])
+        if self.tables and len(self.tables.schemas) == 2:
+            if not self.is_open:
+                self.tables.check()
+            if self.merge and not self.has_sent:
+                self._send([None])
 
     def rescale(self, states: list[Any]) -> None:
         """Old instances may have gone different ways. Their keys differ, so no pair is made of two of them."""
@@ -234,7 +240,7 @@ class Join(RecordJoin):
                         self._gather(side, record)
 
     def restore_state(self, state: Any) -> None:
-        super().restore_state({"by_record": True, **state})
+        super().restore_state(state)
         if self.tables:
             self.tables.memory = self.memory
 
@@ -258,31 +264,28 @@ class Join(RecordJoin):
             self.process_batch(side, columns.as_batch(table))
 
     def _table_join(self) -> TableJoin:
+        self.tables = self.tables or self._new_tables()
+        return self.tables
+
+    def _new_tables(self) -> TableJoin:
         from hws.filters.tables.joining import TableJoin
 
-        self.tables = self.tables or TableJoin(self.how, self.kept_unmatched, self.where, self.merge, self.memory)
-        return self.tables
+        return TableJoin(self.how, self.kept_unmatched, self.where, self.merge, self.memory)
 
     def _take_schema(self, port: str) -> None:
         """For a side that has brought no batch."""
-        from hws.batches.arrow_layouts import empty_table
         from hws.filters.tables import columns
 
+        key = listed(self.keys[port])
         if port in self.input_schemas:
-            self.process_batch(port, columns.as_batch(empty_table(columns.as_schema(self.input_schemas[port]))))
-        elif (self.needs_columns or port in self.names_told) and all(type(it) is str for it in listed(self.keys[port])):
-            self.is_open, names = True, list(map(str, listed(self.keys[port])))
-            table = columns.as_table(columns.names_alone([*self.names_told.get(port, ()), *names]))
-            self._add(port, columns.with_nulls_for(table, self._named_columns(port)), names)
-
-    def _add(self, side: str, table: Any, key_names: list[str]) -> None:
-        self._send(self._table_join().add(side, table, key_names))
+            self.process_batch(port, columns.as_batch(columns.no_rows(self.input_schemas[port])))
+        elif (self.needs_columns or port in self.names_told) and all(type(it) is str for it in key):
+            self.is_open, names = True, [*self.names_told.get(port, ()), *self._named_columns(port)]
+            self._table_join().hold(port, columns.as_table(columns.names_alone(names)), list(map(str, key)))
 
     def _named_columns(self, port: str) -> list[str]:
-        """Those that an open side must have, as expressions."""
-        from hws.sql.expressions import quoted
-
-        return [quoted(field) for field in listed(self.keys[port]) if isinstance(field, str)]
+        """Those that an open side must have."""
+        return [field for field in listed(self.keys[port]) if isinstance(field, str)]
 
     def _send_at_once(self) -> None:
         """No pair may wait. Where that takes going through all that is held each time, records are faster."""
@@ -315,155 +318,32 @@ class Join(RecordJoin):
         for port in OTHER_SIDE.keys() - self.open_ports if self.parts is None else ():
             self._release(OTHER_SIDE[port])
 
-    def _note_kinds(self, side: str, table: Any, key_names: list[str]) -> None:
-        """A column has one type, so its first key stands for all."""
-        from hws.filters.tables import join_rows
-
-        self.without_partner += len(table)
-        if key_names and (parts := join_rows.first_key(table, key_names)):
-            key = comparable(parts[0] if isinstance(self.keys[side], int | str) else parts)
-            self.examples[side].setdefault(kind_of(key), key)
-
-    def _send(self, found: Iterable[tuple[Any, Any]]) -> None:
+    def _send(self, found: Iterable[Pairs | None]) -> None:
+        """None stands for the columns alone."""
         from hws.filters.tables import columns
 
         tables = self.tables
         assert tables
-        for left, right in found:
+        for pairs in found:
             self.has_sent = True
             if self.merge:
-                names: Any = {side: tables.key_names.get(side) or listed(key) for side, key in self.keys.items()}
-                for batch in columns.as_batches(self._merged_rows(left, right, tables.schemas, names), self.is_open):
+                for batch in columns.as_batches(tables.merged(pairs), self.is_open):
                     self.send_batch(batch)
-            else:
-                self._send_records(left, right)
+            elif pairs:
+                self._send_records(pairs)
         self.matched_any |= tables.has_matched
 
-    def _merged_rows(self, left: Any, right: Any, schemas: Mapping[str, Any], key_names: Mapping[str, Any]) -> Any:
+    def _send_records(self, pairs: Pairs) -> None:
         from hws.filters.tables import join_rows
 
-        return left if self.how in FILTERING else join_rows.merged(left, right, schemas, key_names, self.kept_unmatched)
-
-    def _send_records(self, left: Any, right: Any) -> None:
-        from hws.filters.tables import join_rows
-
-        side, own, partners = ("right", right, None) if left is None else ("left", left, right)
+        side, own, partners = ("right", pairs.right, None) if pairs.left is None else ("left", *pairs)
+        assert own is not None
         for start in range(0, len(own), _RECORDS_AT_ONCE):
             some = slice(start, start + _RECORDS_AT_ONCE)
             records = join_rows.records_of(own[some], self.forms[side])
             others = repeat(None) if partners is None else join_rows.records_of(partners[some], self.forms["right"])
             for record, partner in zip(records, others, strict=False):
                 self._send_pair(side, pick(record, self.keys[side]), record, partner)
-
-
-class PartnerKeys:
-    """By this a join tells a reader on its rank which keys the other side has, so that the reader leaves the rest out.
-
-    That is true of the whole job, and rows that come all the same do no harm, so no checkpoint needs it.
-    """
-
-    #: A table of the other side's keys, once that side has ended. They count only if each instance has got all.
-    keys: Any = None
-    are_all = False
-
-
-_partner_keys: weakref.WeakValueDictionary[str, PartnerKeys] = weakref.WeakValueDictionary()
-
-
-def partner_keys(token: str) -> PartnerKeys:
-    """The same object for all in this process that the planner has given the token."""
-    return _partner_keys.setdefault(token, PartnerKeys())
-
-
-class PlannedJoin(Join):
-    """The planner puts it in the place of a `Join` whose `side` is scanned from large files."""
-
-    transient = ("side", "partners")
-
-    def __init__(self, side: str, token: str, is_copied: bool, options: Mapping[str, Any]) -> None:
-        super().__init__(**options)
-        self.side, self.partners = side, partner_keys(token)
-        self.partners.are_all |= is_copied
-
-    def on_input_halt(self, port: str) -> None:
-        super().on_input_halt(port)
-        if not self.open_ports:
-            self.partners.keys = None
-        elif self.open_ports == {self.side} and self.tables and self.tables.indexed_side:
-            self.partners.keys = self.tables.indexed_keys(listed(self.keys[self.side]))
-            self.partners.are_all |= self.instances == 1
-
-
-class AsOfJoin(Join):
-    """Merges each left row with the latest right row at or before its time `on` that has its key `by`, or with nulls.
-
-    Of several such rows, that is the greatest, as their columns compare from the first to the last.
-    """
-
-    def __init__(
-        self, on: str, by: Fields | None = None, right_on: str | None = None, right_by: Fields | None = None
-    ) -> None:
-        self.times = {"left": on, "right": on if right_on is None else right_on}
-        if not all(isinstance(name, str) for name in self.times.values()):
-            raise hws.InputError('on and right_on each name one column of times; the keys to match go in "by"')
-        for name, fields in (("by", by), ("right_by", right_by)):
-            if fields is not None:
-                checked_fields(name, fields)
-        if right_by is not None and (by is None or len(listed(by)) != len(listed(right_by))):
-            raise hws.InputError("by and right_by must have as many columns as each other")
-        super().__init__(by, right_by, "cross" if by is None else "left", merge=True)
-        self.how, self.kept_unmatched = "left", ("left",)
-
-    @property
-    def needs_columns(self) -> bool:
-        return True
-
-    def output_schema(self, schemas: Mapping[str, Any]) -> Any:
-        from hws.batches.arrow_layouts import empty_table
-        from hws.filters.tables import columns, matching
-
-        tables = {side: empty_table(columns.as_schema(schema)) for side, schema in schemas.items()}
-        times = {side: batches.raw_column(table, self.times[side]) for side, table in tables.items()}
-        if len(times) == 2:
-            matching.ordered_alike(**times)
-        return super().output_schema(schemas)
-
-    def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
-        from hws.filters.tables import columns
-
-        used = super().columns_used(schemas, wanted if wanted is None else {*wanted, *self.times.values()})
-        if "right" in used:
-            # Any column before one that is seen may settle a tie.
-            names = columns.as_schema(schemas["right"]).names
-            used["right"] = names[: names.index(used["right"][-1]) + 1]
-        return used
-
-    def on_watermark(self, time: Any) -> None:
-        """It must not overtake the left rows that wait for the right side's end."""
-        if self.tables and self.tables.indexed_side:
-            super().on_watermark(time)
-
-    def _table_join(self) -> TableJoin:
-        from hws.filters.tables.joining import AsOfTables
-
-        if self.tables is None:
-            self.tables = AsOfTables(self.how, self.kept_unmatched, None, self.merge, self.memory)
-            self.tables.times = self.times
-        return self.tables
-
-    def _add(self, side: str, table: Any, key_names: list[str]) -> None:
-        batches.raw_column(table, self.times[side])  # Raises if there is none.
-        super()._add(side, table, key_names)
-
-    def _named_columns(self, port: str) -> list[str]:
-        from hws.sql.expressions import quoted
-
-        return [*super()._named_columns(port), quoted(self.times[port])]
-
-    def _merged_rows(self, left: Any, right: Any, schemas: Mapping[str, Any], key_names: Mapping[str, Any]) -> Any:
-        """The right side's time stays if it has a name of its own."""
-        shared = [self.times["right"]] if self.times["left"] == self.times["right"] else []
-        return super()._merged_rows(left, right, schemas, {**key_names, "right": [*key_names["right"], *shared]})
 
 
 def _stem(name: str) -> str:

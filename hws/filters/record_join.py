@@ -160,17 +160,6 @@ class RecordJoin(hws.Filter):
             merged = {side: {kind: key for some in facts for kind, key in some[side].items()} for side in OTHER_SIDE}
             check_kinds(self.keys, merged)
 
-    def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        # Earlier versions kept the keys in other forms, and the first noted no kinds.
-        self.matched = set(map(join_key, self.matched))
-        for side, stored in self.held.items():
-            self.held[side] = {}
-            for record in (record for records in stored.values() for record in records):
-                key = self._key_of(side, record)
-                self.held[side].setdefault(key, []).append(record)
-                self.examples[side].setdefault(kind_of(key), key)
-
     def _key_of(self, side: str, record: Any) -> Any:
         return join_key(pick(record, self.keys[side]))
 

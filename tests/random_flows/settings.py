@@ -37,9 +37,9 @@ THRESHOLDS = {
         "_HASHED_ROW_BYTES": [0, 500],
         "_MOST_PAIRED_BYTES": [3000],
         "_UNMATCHED_AT_ONCE_ROWS": [9],
-        "_SAMPLED_IN_A_SPAN": [4],
     },
-    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_MERGED": [()], "_FLOAT_DIGITS": [0]},
+    f"{TABLES}.join_as_of": {"_SAMPLED_IN_A_SPAN": [4]},
+    f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
     f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2], "_KERNEL_ROWS": [1, NEVER]},
     f"{TABLES}.shrink": {
@@ -83,7 +83,7 @@ SHORTCUTS = {
     "hws.topology.flows.hints.comparisons_in": lambda condition: [],
     "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
     "hws.scheduler.plan.file_scan.find_fused_runs": lambda *_: FusedRuns(),
-    "hws.scheduler.plan.joins._find_conditions": lambda graph, schemas, order: {},
+    "hws.scheduler.plan.joins._find_conditions": lambda *_: {},
     "hws.scheduler.runtime.outlet._may_hand_over_batches": lambda plan, stream: False,
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
 }

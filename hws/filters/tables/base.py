@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
 
 import hws
-from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns
 from hws.keys import is_open
 
@@ -78,8 +77,6 @@ class TableFilter(TableInput, hws.Filter):
     inputs: tuple[str, ...] = ("in",)
     outputs: tuple[str, ...] = ("out",)
     prefers_batches = True
-    #: By port, the schemas that are known before any work. hws sets it.
-    input_schemas: Mapping[str, Any] = {}
     #: If its producers never had a row: the names of their columns, as far as they could tell them.
     names_told: list[str] | None = None
 
@@ -108,7 +105,7 @@ class TableFilter(TableInput, hws.Filter):
     def finish(self) -> None:
         self.convert_records()
         if self.schema is None and "in" in self.input_schemas:
-            self._take(empty_table(columns.as_schema(self.input_schemas["in"])))
+            self._take(columns.no_rows(self.input_schemas["in"]))
         self.finish_tables()
         has_nothing = self.schema is None and not self.has_sent and self.names_told is not None
         if has_nothing and (names := list(self.output_names(self.names_told or ()))):

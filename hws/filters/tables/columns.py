@@ -80,6 +80,10 @@ def as_schema(described: Any) -> pa.Schema:
     return as_table(np.empty(0, described)).schema
 
 
+def no_rows(described: Any) -> pa.Table:
+    return empty_table(as_schema(described))
+
+
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Has all their columns, each in a type that is wide enough."""
     first, *others = schemas
@@ -107,6 +111,13 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 def concatenate(tables: list[pa.Table]) -> pa.Table:
     schema = common_schema(table.schema for table in tables)
     return pa.concat_tables([conform(table, schema) for table in tables])
+
+
+def in_common_type(name: str, *given: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    """An error calls them by the name."""
+    tables = [pa.table({name: column}) for column in given]
+    schema = common_schema(table.schema for table in tables)
+    return [conform(table, schema)[0] for table in tables]
 
 
 def gathered(pieces: Iterable[Any], size: float = math.inf) -> Iterator[pa.Table]:

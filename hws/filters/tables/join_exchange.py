@@ -27,9 +27,10 @@ import numpy as np
 import hws
 from hws import batches, keys
 from hws.batches.arrow_layouts import plain, plain_type
-from hws.filters.join import partner_keys
 from hws.filters.record_join import OTHER_SIDE, pickled, unpickled
 from hws.filters.tables.base import working_bytes
+from hws.filters.tables.fusing import partner_keys
+from hws.filters.tables.join_rows import first_with_key
 from hws.values import Fields, listed, weigh
 
 #: A side's size is told each time that it has grown by this factor.
@@ -267,10 +268,9 @@ class Spread(_Stage):
         if self.port == STAYS:
             self._send(rows)
             return
-        if self.sieve is not None:
-            hashes = _hashes(rows, self.key)
-            passes = self.sieve.take(hashes & (len(self.sieve) - 1))
-            passes[np.argmax(hashes != 0)] = True  # So that the join can tell if the keys can never be equal.
+        if self.sieve is not None and batches.is_table(rows) and not keys.is_open(rows):
+            passes = self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))
+            passes[first_with_key(rows, self.key)] = True  # So that the join can tell if the keys can never be equal.
             rows = _taken(rows, np.flatnonzero(passes))
         partition = self.number, isinstance(rows, list)
         self.store.add(pickled(rows) if isinstance(rows, list) else rows, partition)

@@ -11,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 import hws
+from hws import batches
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import base, fusing, join_conditions, keys, sql, window_functions
+from hws.filters.tables import base, keys, pushdown, sql, window_functions
 from hws.filters.tables.base import TableFilter, working_bytes
 from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, sent_schema, taken
 from hws.filters.tables.options import named_expressions
@@ -22,6 +23,8 @@ from hws.sql.expressions import has_window
 #: Rows that have not reached `GATHERED_BYTES` go on at this age.
 _GATHERED_SECONDS = 0.05
 _POSITION = f"{sql.OWN}position"
+#: With a filter's name after it, a column that says that `fusing` has computed all steps up to that filter's.
+DONE = f"{sql.OWN}done_"
 
 
 class Select(TableFilter):
@@ -54,18 +57,13 @@ class Select(TableFilter):
 
     class Planning(TableFilter.Planning):
         def query_step(self, wanted: set[str] | None) -> SelectStep:
-            return SelectStep(
-                tuple(self.filter.columns), self.filter.where, None if wanted is None else frozenset(wanted)
-            )
+            select = self.filter
+            return SelectStep(tuple(select.columns), select.where, None if wanted is None else frozenset(wanted))
 
         def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
-            select, schema = self.filter, as_schema(schemas["in"])
-            if type(select) is not Select or select.for_stages:
+            if type(self.filter) is not Select or self.filter.for_stages:
                 return {}
-            sources = _selection(SelectStep(tuple(select.columns), select.where), schema).sources
-            passed = {name: source for name, source in sources.items() if source}
-            own = join_conditions.implied(filter(None, [select.where]), schema.names, {it: it for it in schema.names})
-            return {"in": own + join_conditions.implied(met, list(sources), passed)}
+            return {"in": self.query_step(None).on(as_schema(schemas["in"])).conditions_needed(met)}
 
     def stages(self) -> dict[str, Any] | None:
         return self.for_stages and window_functions.stages(Number, *self.for_stages)
@@ -99,11 +97,15 @@ class Select(TableFilter):
         self._flush_soon()
 
     def process_batch(self, port: str, batch: Any) -> None:
-        if fusing.is_computed(batch):
+        last = batch.schema.field(-1).name if batches.is_table(batch) and batch.num_columns else ""
+        if last == keys.PARTIAL or last.startswith(DONE):  # The result of a query for a whole run.
             self._flush()
-            self.send_table(fusing.after(self.name, as_table(batch)))
+            self.send_table(self.without_own_mark(as_table(batch)))
         else:
             super().process_batch(port, batch)
+
+    def without_own_mark(self, computed: pa.Table) -> pa.Table:
+        return computed.drop_columns([DONE + self.name]) if computed.schema.names[-1] == DONE + self.name else computed
 
     def process_table(self, table: pa.Table) -> None:
         if self.waiting and self.waiting[0].schema != table.schema:
@@ -144,34 +146,19 @@ class Select(TableFilter):
             self.send_table(self._selected(concatenate(waiting)))
 
     def _selected(self, table: pa.Table) -> pa.Table:
-        return _selection(SelectStep(tuple(self.columns), self.where), table.schema).of(table)
+        return SelectStep(tuple(self.columns), self.where).on(table.schema).of(table)
 
 
 class SelectStep(NamedTuple):
-    """See `fusing.Step`."""
-
     columns: tuple[tuple[str | None, str], ...]
     where: str | None
     #: If they are known: the only columns of the result that any later step uses.
     wanted: frozenset[str] | None = None
+    #: The conditions that later steps test on the result.
+    met: tuple[str, ...] = ()
 
-    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
-        selection = _selection(self, empty.schema)
-        return (selection.query_over(source), selection.of_no_rows) if selection.can_be_fused else None
-
-
-class PlannedSelect(Select):
-    """The planner puts it in the place of a `Select` whose consumers it knows."""
-
-    transient = ("step", "run")
-
-    def __init__(self, step: SelectStep, run: fusing.FusedRun | None) -> None:
-        super().__init__(where=step.where)
-        self.columns, self.step, self.run = list(step.columns), step, run
-
-    def _selected(self, table: pa.Table) -> pa.Table:
-        result = self.run.of_table(table) if self.run and not self.is_open else None
-        return _selection(self.step, table.schema).of(table) if result is None else fusing.after(self.name, result)
+    def on(self, schema: pa.Schema) -> Selection:
+        return _selection(self, schema)
 
 
 class Number(Select):
@@ -216,12 +203,12 @@ def _check_windows(texts: tuple[str, ...], partitions: tuple[tuple[str, ...], ..
         keys.with_keys(empty_table(schema), key)
 
 
-class _Selection:
+class Selection:
     """What a `Select` does to the tables of one schema. Columns that it only passes on never enter DuckDB."""
 
     def __init__(self, step: SelectStep, schema: pa.Schema) -> None:
-        columns, where, wanted = step
-        self.schema, self.names = schema, schema.names
+        columns, where, wanted, met = step
+        self.schema, self.names, self.where = schema, schema.names, where
         #: By the output's names: the input's column, or None if it is computed.
         self.sources: dict[str, str | None] = {}
         #: By the output's names, as the user wrote them.
@@ -235,12 +222,32 @@ class _Selection:
         self.values = {name: sql.to_sql(sql.parse(text)) for name, text in self.computed.items()}
         with sql.blaming(where or "", self.names):
             self.condition = "true" if where is None else sql.embedded(where, self.names)
-        self.texts = [*self.values.values(), self.condition]
         self.used = sql.used_columns([*self.computed.values(), *filter(None, [where])], self.names)
         self.is_plain = not self.computed and where is None
         if not (self.is_plain or self._fits()):
-            self._refuse(where)
+            for text in self.computed.values():
+                self._default_name(text)
+            if where is not None:
+                sql.check_condition(where, schema)
         self.of_no_rows = self.of(empty_table(schema))
+        safe, others = pushdown.split(self.condition, schema)
+        self.values_can_fail = pushdown.can_fail(tuple(self.values.values()), schema)
+        self.can_fail = self.values_can_fail or bool(others)
+        early = self._implied(met) if self.can_fail else []
+        self.has_condition = bool(early) or where is not None
+        self.condition = pushdown.in_order([*early, *safe], others)
+        self.used = list(dict.fromkeys([*self.used, *sql.used_columns(early, self.names)]))
+
+    def conditions_needed(self, met: Sequence[str]) -> list[str]:
+        own = pushdown.implied(filter(None, [self.where]), self.names, {it: it for it in self.names}, self.schema)
+        return own + self._implied(met)
+
+    def _implied(self, met: Sequence[str]) -> list[str]:
+        passed = {name: source for name, source in self.sources.items() if source}
+        return pushdown.implied(met, list(self.sources), passed, self.schema)
+
+    def _has_node(self, *kinds: str) -> bool:
+        return any(sql.has_node(text, *kinds) for text in (*self.values.values(), self.condition))
 
     def _fits(self) -> bool:
         """One query tells that far sooner than one for each expression."""
@@ -249,15 +256,7 @@ class _Selection:
         except hws.InputError:
             return False
         width = result.num_columns - (_POSITION in result.schema.names)
-        return (len(result), width) == (0, len(self.values)) and not any(
-            sql.has_node(it, "WINDOW") for it in self.texts
-        )
-
-    def _refuse(self, where: str | None) -> None:
-        for text in self.computed.values():
-            self._default_name(text)
-        if where is not None:
-            sql.check_condition(where, self.schema)
+        return (len(result), width) == (0, len(self.values)) and not self._has_node("WINDOW")
 
     def _default_name(self, text: str) -> str:
         sql.check_row_wise(text, self.schema)
@@ -275,7 +274,7 @@ class _Selection:
     @functools.cached_property
     def can_be_fused(self) -> bool:
         """A subquery may change the order of the rows, and a collation would reach the later steps."""
-        if any(sql.has_node(text, "SUBQUERY", "COLLATE") for text in self.texts):
+        if self._has_node("SUBQUERY", "COLLATE"):
             return False
         return not self.computed or sql.survives_arrow(*self._query(empty_table(self.schema)))
 
@@ -333,4 +332,4 @@ def _at(table: pa.Table, positions: np.ndarray) -> pa.Table:
     return table if is_all else taken(table, positions)
 
 
-_selection = functools.lru_cache(maxsize=512)(_Selection)
+_selection = functools.lru_cache(maxsize=512)(Selection)

@@ -91,13 +91,11 @@ def run_on_file(query: str, tables: Mapping[str, pa.Table], path: str, version: 
 
 
 def run_as_written(query: str, tables: Mapping[str, pa.Table], rows: int) -> Iterator[pa.RecordBatch]:
-    """For joins, whose hash table is then on their second table. DuckDB cannot tell the sizes of Arrow's tables.
+    """For joins, whose hash table is then on their second table.
 
     The result comes in lots of so many `rows`. The query has a cursor of its own, so they may be sent meanwhile.
     """
-    with _reporting(), _database_for_joins().cursor() as cursor:
-        # It would take the tables for tiny, and try all pairs.
-        cursor.execute(";".join(f"set {kind}_join_threshold = 0" for kind in ("asof_loop", "nested_loop", "merge")))
+    with _reporting(), _database().cursor() as cursor:
         for name, table in tables.items():
             cursor.register(name, _for_duckdb(table, {}))
         yield from _pieces_of(cursor.sql(query), rows)
@@ -354,6 +352,12 @@ def replace(node: Node, text: str | None) -> None:
         node.update(replacement)
 
 
+def renamed(tree: Node, names: Sequence[str], new_names: Mapping[Any, str]) -> str:
+    """An expression on the columns `names`, with the new names of those. It changes the tree."""
+    rename_columns(tree, lambda name: new_names.get(find_column(name, names), name))
+    return to_sql(tree)
+
+
 def parse_order(text: str) -> list[Node]:
     """What follows `order by`, to be added to the orders of an aggregate or a window."""
     return parse(f"list(1 order by {text})")["order_bys"]["orders"]
@@ -386,20 +390,19 @@ def _database_for_files() -> Any:
     return _prepared(database, scans_arrow=False)
 
 
-@functools.cache
-def _database_for_joins() -> Any:
-    database = _prepared(connect(temp_directory=""))
-    unwanted = "filter_pushdown, join_filter_pushdown, join_order, build_side_probe_side"
-    database.execute(f"set global disabled_optimizers = '{unwanted}'").fetchall()
-    return database
-
-
 def _prepared(database: Any, scans_arrow: bool = True) -> Any:
-    database.execute(f"set threads = {pa.cpu_count()}").fetchall()
     # The nodes of a cluster may be set to different zones.
-    database.execute("set global TimeZone = 'UTC'").fetchall()
-    if scans_arrow:  # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers.
-        database.execute("set global disabled_optimizers = 'filter_pushdown'").fetchall()
+    settings = [f"threads = {pa.cpu_count()}", "TimeZone = 'UTC'"]
+    if scans_arrow:
+        # DuckDB 1.4 would hand comparisons to Arrow's scan, where NaN is not above all numbers. And as it takes Arrow's
+        # tables for tiny, it would swap the sides of a join at random, or try all pairs.
+        unwanted = "filter_pushdown, join_filter_pushdown, join_order, build_side_probe_side"
+        settings += [
+            f"disabled_optimizers = '{unwanted}'",
+            "nested_loop_join_threshold = 0",
+            "merge_join_threshold = 0",
+        ]
+    database.execute("; ".join(f"set global {setting}" for setting in settings)).fetchall()
     return database
 
 

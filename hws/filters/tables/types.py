@@ -70,6 +70,11 @@ def decimal_for(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     return pa.decimal128(digits, scale) if digits <= MOST_SQL_DIGITS else pa.decimal256(digits, scale)
 
 
+def as_floats(numbers: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The nearest ones, which Arrow's own cast does not always give for a decimal."""
+    return (numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers).cast("f8", safe=False)
+
+
 def as_sql_key(column: Any) -> Any:
     """In a type that DuckDB compares as the column's own values compare, and gives back unchanged.
 

@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -75,6 +75,19 @@ class Unread:
         return f"{scan} where file_row_number between {self.start} and {self.start + rows - 1}"
 
 
+class Query(Protocol):
+    """The steps after a reader. The `schema` is that of the reader's rows."""
+
+    def has_work(self, schema: pa.Schema, rows: int) -> bool:
+        """Whether a query of so many rows is possible, and would do more than read them."""
+
+    def shrinks(self, schema: pa.Schema, scan: Unread, most: int) -> bool:
+        """Whether the result for the `most` rows would be far smaller than they are. `scan` has their first."""
+
+    def of_scan(self, schema: pa.Schema, scan: Unread) -> pa.Table | pa.RecordBatch | None:
+        """The result, ready to be delivered. None if the query has failed, after which it has no work."""
+
+
 class _Gathered(NamedTuple):
     rows: Unread
     #: The reader's position after them.
@@ -86,8 +99,7 @@ class _Gathered(NamedTuple):
 class ScanningReader(ParquetReader):
     """The planner puts it in a `ParquetReader`'s place."""
 
-    #: A `hws.filters.tables.fusing.FusedRun`.
-    query: Any
+    query: Query
 
     spills = True
     #: The file of the last item, if that was a query's result.
@@ -100,7 +112,7 @@ class ScanningReader(ParquetReader):
         for item, position in self._in_runs(super().read_share(pieces, first_row, skipped), pieces):
             self._scanned = item.source if type(item) is Unread else None
             if type(item) is Unread:
-                result = self.query.of_scan(self.layout.schema, item, len(item))
+                result = self.query.of_scan(self.layout.schema, item)
                 item.source.check_unchanged()
                 if result is None:  # The query suits no more, so Arrow reads on, and finds the fault if there is one.
                     self.position, self._scanned = delivered, None
@@ -139,7 +151,7 @@ class ScanningReader(ParquetReader):
         most = min(
             _SUMMED_BYTES // first.row_bytes, self._within_budget(sys.maxsize) // (first.row_bytes + _GROUP_BYTES)
         )
-        if self.query.shrinks(self.layout.schema, first, first.end_of_group - first.start, min(own, most)):
+        if self.query.shrinks(self.layout.schema, first, min(own, most)):
             return most * first.row_bytes
         return self._within_budget(min(_SUMMED_BYTES, int(self._next_bytes or _DELIVERED_BYTES / _GROWTH)))
 
@@ -177,7 +189,7 @@ class ScanningReader(ParquetReader):
             return []
         stored = file.schema_arrow
         leaves = {file.schema.column(at).path: at for at in range(len(file.schema))}
-        if len(set(map(str.lower, stored.names))) < len(stored) or not self.query.suits(schema):
+        if len(set(map(str.lower, stored.names))) < len(stored):
             return []
         for field in schema:
             is_stored = layout.spelling.get(field.name) == field.name and field.name in leaves

@@ -16,9 +16,7 @@ from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
 from hws.topology.stages import planning_of
 
 #: By name, so that other jobs load no Arrow.
-_RUN, _SELECT = "hws.filters.tables.fusing:FusedRun", "hws.filters.tables.select"
-_PLANNED_JOIN = "hws.filters.join:PlannedJoin"
-_SCANNING_READERS = {"hws.io.parquet.reader": "hws.io.parquet.scanning:ScanningReader"}
+_FUSING = "hws.filters.tables.fusing"
 
 
 @dataclass
@@ -46,7 +44,10 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: 
     steps = {spec.name: planning_of(graph, spec).query_step(wanted.get(spec.name)) for spec in specs}
     if not (steps or joins.read_last):
         return found
-    select, planned = (pkgutil.resolve_name(f"{_SELECT}:{name}") for name in ("Select", "PlannedSelect"))
+    fusing = pkgutil.resolve_name(_FUSING)
+    for name, step in steps.items():
+        if graph.filters[name].use.cls is fusing.Select:
+            steps[name] = step._replace(met=tuple(joins.met.get(name, ())))
 
     def fix_consumers(name: str) -> None:
         found.consumers[name] = {stream.name for stream in graph.out_of(name)}
@@ -59,11 +60,10 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: 
             if is_read_last and target in joins.narrowable and name not in found.filters:
                 token = joins.token(target)
                 options = {"side": target.name, "token": token, "is_copied": joins.narrowable[target]}
-                planned_join = pkgutil.resolve_name(_PLANNED_JOIN)
-                found.filters[name] = replace(use, cls=planned_join, options={**options, "options": use.options})
+                found.filters[name] = replace(use, cls=fusing.PlannedJoin, options={**options, "options": use.options})
             if not step or name in selects:
                 break
-            if not issubclass(use.cls, select):
+            if not issubclass(use.cls, fusing.Select):
                 last = step
                 break
             selects, streams = {**selects, name: step}, graph.out_of(name)
@@ -71,19 +71,21 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: 
             return None
         for name in [*selects][: None if last or token else -1]:
             fix_consumers(name)
-        return pkgutil.resolve_name(_RUN)(selects, last, token)
+        return fusing.FusedRun(selects, last, token)
 
+    for name in joins.met:
+        fix_consumers(name)
     for name, step in steps.items():
-        if (use := graph.filters[name].use).cls is select:
+        if (use := graph.filters[name].use).cls is fusing.Select:
             run = run_from(graph.out_of(name), {name: step})
-            if run or wanted.get(name) is not None:
-                found.filters[name] = replace(use, cls=planned, options={"step": step, "run": run})
+            if run or step.met or step.wanted is not None:
+                found.filters[name] = replace(use, cls=fusing.PlannedSelect, options={"step": step, "run": run})
                 fix_consumers(name)
     for stream in graph.streams:
-        if not ((read := stream.read) and read.cls.__module__ in _SCANNING_READERS):
+        if not ((read := stream.read) and read.cls.__module__ == "hws.io.parquet.reader"):
             continue
         if run := run_from([stream], {}, read.where in joins.read_last):
-            scanning = pkgutil.resolve_name(_SCANNING_READERS[read.cls.__module__])
+            scanning = pkgutil.resolve_name("hws.io.parquet.scanning:ScanningReader")
             found.readers[read.where] = replace(read, cls=scanning, options={**read.options, "query": run})
     return found
 

@@ -43,6 +43,8 @@ class JoinStages:
     instances: dict[str, int | str] = field(default_factory=dict)
     #: By the name of a stream into a join.
     conditions: dict[str, str] = field(default_factory=dict)
+    #: By filter that may leave rows out early: the conditions that all its consumers test on its output.
+    met: dict[str, list[str]] = field(default_factory=dict)
     #: By join: how many instances its exchange has, and the columns that it uses of each port, where that is known.
     exchanges: dict[str, tuple[int, dict[str, list[str]]]] = field(default_factory=dict)
     #: Tells this job's joins from those of others in a process.
@@ -51,7 +53,7 @@ class JoinStages:
     narrowable: dict[Port, bool] = field(default_factory=dict)
 
     def token(self, port: Port) -> str:
-        """See `hws.filters.join.PartnerKeys`."""
+        """See `hws.filters.tables.fusing.PartnerKeys`."""
         return f"{self.job} {port}"
 
     def rerouted(self, graph: Graph) -> Graph:
@@ -115,7 +117,8 @@ class JoinStages:
         choose = self._add_stage(filters, join, "choose", f"{_EXCHANGE}:Choose", **options)
         filters[choose] = replace(filters[choose], instances=1)
         for (side, partition), other in zip(join.partitions.items(), reversed(join.partitions), strict=True):
-            options = {"side": side, "key": partition.key}
+            key = partition.key
+            options = {"side": side, "key": key}
             own = {"columns": used.get(side), "may_sieve": has_key and copyable == [other]}
             token = self.token(Port(join.name, side))
             measure = self._add_stage(filters, join, f"measure-{side}", f"{_EXCHANGE}:Measure", **options, **own)
@@ -132,8 +135,8 @@ class JoinStages:
                 *[(Port(spread, "out"), Port(join.name, side), routes.Labeled)] * has_key,
             ]
             for source, target, route in links:
-                use, key = Use(route, {}, join.where), partition.key if route is routes.Labeled else None
-                streams.append(StreamSpec(f"{source} -> {target}", join.where, source, target, route=use, key=key))
+                use, by = Use(route, {}, join.where), key if route is routes.Labeled else None
+                streams.append(StreamSpec(f"{source} -> {target}", join.where, source, target, route=use, key=by))
         return replace(graph, filters=filters, streams=tuple(streams))
 
 
@@ -159,8 +162,7 @@ def find_join_stages(
     may_go_on = reach(graph, [name for name, endless in sources.items() if endless is not False])
     joins = [name for name in order if name not in cyclic and _is_plain_join(graph, graph.filters[name])]
     found.read_last = _find_largest_inputs(graph, files, joins)
-    from_joins_on = reach(graph, joins) - cyclic
-    needed = _find_conditions(graph, schemas, [name for name in order if name in from_joins_on])
+    needed = _find_conditions(graph, schemas, [name for name in order if name not in cyclic], found.met)
     for spec in map(graph.filters.__getitem__, joins):
         streams = graph.into(spec.name)
         titles = {it.name: f"where-{it.target.name}" for it in streams if it.target and needed.get(it.name)}
@@ -189,22 +191,26 @@ def find_join_stages(
     return found
 
 
-def _find_conditions(graph: Graph, schemas: Schemas, order: list[str]) -> dict[str, list[str]]:
-    """By the name of a stream: what its rows must meet to count."""
+def _find_conditions(
+    graph: Graph, schemas: Schemas, order: list[str], met: dict[str, list[str]]
+) -> dict[str, list[str]]:
+    """By the name of a stream: what its rows must meet to count. It fills `met` as `JoinStages` has that."""
     needed: dict[str, list[str]] = {}
     for name in reversed(order):
-        spec, outputs = graph.filters[name], graph.out_of(name)
-        if not (schemas.get(name) and spec.failures.is_default):
+        spec, outputs = graph.filters[name], [stream.name for stream in graph.out_of(name)]
+        if not (schemas.get(name) and outputs and spec.failures.is_default):
             continue
         # A subscriber may come later, and want all rows.
-        met = needed.get(outputs[0].name, []) if len(outputs) == 1 and not spec.carries else []
-        by_port = planning_of(graph, spec).conditions_needed(schemas[name], met)
-        for port, conditions in by_port.items():
+        asked = [] if spec.carries else needed.get(outputs[0], [])
+        asked = [it for it in asked if all(it in needed.get(output, ()) for output in outputs)]
+        for port, conditions in planning_of(graph, spec).conditions_needed(schemas[name], asked).items():
             stream, *others = (it for it in graph.into(name) if it.target == (name, port))
+            met |= {name: asked} if asked and conditions else {}
             if not others and _is_plain(stream):
                 needed[stream.name] = list(dict.fromkeys(conditions))
-                if met and _is_plain_join(graph, spec):  # These need not be tested again before the next join.
-                    needed[outputs[0].name] = [it for it in needed[outputs[0].name] if it not in conditions]
+                for output in outputs if asked and _is_plain_join(graph, spec) else ():
+                    # These need not be tested again before the next join.
+                    needed[output] = [it for it in needed[output] if it not in asked or it not in conditions]
     return needed
 
 

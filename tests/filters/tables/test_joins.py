@@ -75,8 +75,6 @@ def test_as_of(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "_LEAST_WORKING_BYTES", 2500)
     rng, by = seeded(seed, "as of"), "k" if seed % 4 < 2 else None
     left, right = random_side(rng, "a", 60), random_side(rng, "b", 400)
-    if seed % 3 == 2:
-        monkeypatch.setattr("hws.filters.tables.matching._MERGED", ())
     for row in [*left, *right] if seed % 4 == 1 else ():
         row["k"] = None if row["k"] is None else str(row["k"])
     sides = {"left": pa.Table.from_pylist(left), "right": pa.Table.from_pylist(right)}
