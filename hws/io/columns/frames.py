@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def from_columns(columns: Mapping[str, Any]) -> pa.Table:
 
 def _from_pandas(frame: Any) -> pa.Table:
     frame = with_index_as_columns(frame)
-    # Arrow knows neither complex numbers nor most of what a NumPy array in a cell may be.
+    # Arrow knows neither complex numbers, nor paths, nor most of what a NumPy array in a cell may be.
     own = {at: values.to_numpy() for at, (_, values) in enumerate(frame.items()) if _is_unknown_to_arrow(values)}
     for at in own:
         frame.isetitem(at, None)
@@ -62,4 +63,4 @@ def with_index_as_columns(frame: Any) -> Any:
 
 def _is_unknown_to_arrow(values: Any) -> bool:
     kinds = set(map(type, values.to_numpy())) if values.dtype == object else ()
-    return values.dtype.kind == "c" or any(issubclass(kind, np.ndarray) for kind in kinds)
+    return values.dtype.kind == "c" or any(issubclass(kind, np.ndarray | PurePath) for kind in kinds)

@@ -83,8 +83,8 @@ class GridReader(FileReader):
     most_item_bytes = 128 << 20
     #: Whether numbers that were never written have netCDF's mark.
     is_netcdf = False
-    #: True after a checkpoint of 0.2.0, which counts records that begin anew with each piece, and have no groups.
-    _cuts_by_piece = False
+    #: In place of its own cuts, those that a checkpoint names: the steps of the records, by a piece's path and start.
+    _stored_cuts: Mapping[tuple[str, int], list[slice]] = field(default_factory=dict, init=False, repr=False)
     #: With joined files: how many of its pieces or portions it has sent, and how many it has.
     _sent = _count = 0
 
@@ -128,12 +128,11 @@ class GridReader(FileReader):
             yield source if is_usable else source.copied_to(stack.enter_context(staging.temporary_folder()))
 
     def save_state(self) -> Any:
-        return super().save_state() if self._cuts_by_piece else {"place": super().save_state(), "sent": self._sent}
+        return super().save_state(), self._sent, self.group, self._stored_cuts
 
     def restore_state(self, state: Any) -> None:
-        self._cuts_by_piece = not isinstance(state, dict)
-        self._sent = 0 if self._cuts_by_piece else state.get("sent", 0)
-        super().restore_state(state if self._cuts_by_piece else state["place"])
+        place, self._sent, self.group, self._stored_cuts = state
+        super().restore_state(place)
 
     def needs_copy(self, source: Source) -> bool:
         return False
@@ -198,7 +197,8 @@ class GridReader(FileReader):
         with self._opened(piece.source) as whole:
             chosen, split = self._choose(whole, piece.source)
             decoders = self._decoders(chosen, whole)
-            for steps in self._own_ranges(chosen, split, piece):
+            stored = self._stored_cuts.get((piece.source.path, piece.start))
+            for steps in self._own_ranges(chosen, split, piece) if stored is None else stored:
                 variables = {
                     name: decoder.read_in_turn(split, steps, self.most_item_bytes) for name, decoder in decoders.items()
                 }
@@ -298,7 +298,7 @@ class GridReader(FileReader):
     def _opened(self, source: Source) -> Iterator[xr.Dataset]:
         """With its text and its coordinates, but its numbers as they are stored."""
         names_no_group = bool(self.variables) and not any("/" in name for name in self.variables or ())
-        only_top = self.group is not None or names_no_group or self._cuts_by_piece
+        only_top = self.group is not None or names_no_group
         structure: dict[str, Any] = {"concat_characters": self.concat_characters, "decode_coords": self.decode_coords}
         with as_input_error(source), self.open(source, only_top) as stored:
             parts = {
@@ -343,25 +343,29 @@ class GridReader(FileReader):
         if split is None or not (length := whole.sizes[split]):
             return [] if piece.start else [slice(0, 0)]
         if self.mask_and_scale:  # A record's size is that of its values. Decoding takes attributes from its input.
-            whole = xr.decode_cf(whole.copy(), concat_characters=False, decode_times=self._cuts_by_piece)
-        step_bytes = max(1, _step_bytes(whole, split)) + 8 * self.numbered
+            whole = xr.decode_cf(whole.copy(), concat_characters=False, decode_times=False)
+        chunk, wanted = self._record_length(whole, split)
+        records = [slice(0, length)] if length <= wanted else cut_between_chunks(range(length), chunk, wanted)
+        return records[share_of(len(records), piece)]
+
+    def _record_length(self, decoded: xr.Dataset, split: str) -> tuple[int, int]:
+        """The steps of a chunk, and the most of a record."""
+        step_bytes = max(1, _step_bytes(decoded, split)) + 8 * self.numbered
         most = max(1, self.most_item_bytes // step_bytes)
-        chunk = _chunk_length(whole, split, most)
-        wanted = self.steps or min(most, max(chunk, self.item_bytes // step_bytes))
-        stride, size = max(chunk, wanted // chunk * chunk), piece.source.size or 1
+        chunk = _chunk_length(decoded, split, most)
+        return chunk, self.steps or min(most, max(chunk, self.item_bytes // step_bytes))
 
-        def share_of(count: int) -> slice:
-            return slice(*(round(at * count / size) for at in (piece.start, piece.stop or size)))
 
-        def cut(start: int, stop: int) -> list[slice]:
-            bands = itertools.pairwise([*range(start, stop, stride), stop])
-            return [slice(at, min(at + wanted, end)) for first, end in bands for at in range(first, end, wanted)]
+def cut_between_chunks(steps: range, chunk: int, most: int) -> list[slice]:
+    """Each part is some whole chunks, or lies within one."""
+    bands = itertools.pairwise([*steps[:: max(chunk, most // chunk * chunk)], steps.stop])
+    return [slice(at, min(at + most, end)) for first, end in bands for at in range(first, end, most)]
 
-        if self._cuts_by_piece:
-            chunks = share_of(math.ceil(length / chunk))
-            return cut(chunks.start * chunk, min(length, chunks.stop * chunk))
-        records = [slice(0, length)] if length <= wanted else cut(0, length)
-        return records[share_of(len(records))]
+
+def share_of(count: int, piece: Piece) -> slice:
+    """Of so many things in a file, as the piece has of its bytes."""
+    size = piece.source.size or 1
+    return slice(*(round(at * count / size) for at in (piece.start, piece.stop or size)))
 
 
 def _place(record: xr.Dataset, file: tuple[int, str], split: str | None, own: range, total: int) -> Place:

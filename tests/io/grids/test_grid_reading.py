@@ -13,6 +13,7 @@ import zarr
 import hws
 from hws.io.formats import format_of
 from hws.io.grids import decoding
+from hws.migrations import grids as old_grids
 from hws.testing import run_topology
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Cc]onsolidated metadata")
@@ -97,7 +98,7 @@ def test_a_checkpoint_of_0_2_0_goes_on_among_the_records_that_it_counted(files, 
     state = files.position_of_0_2(item=1), False  # The second instance had steps 45 to 64.
     for expected in ([20, 5], [5]):
         reader = files.readers("a.nc", 2, steps=20)[1]
-        reader.restore_state(state)
+        reader.restore_state(old_grids.records_by_piece(reader, state) if len(expected) > 1 else state)
         items = reader.generate()
         first = next(items)
         state = reader.save_state()
