@@ -34,3 +34,10 @@ def test_a_run_of_them_has_the_columns_of_the_others(files, monkeypatch, records
 def test_they_are_rows_even_if_they_are_all(files):
     files.write("a.jsonl", [{}] * 3)
     assert files.read("a.jsonl", batches=True) == [{}] * 3
+    assert files.read("a.jsonl", batches=True, index="n") == [{"n": 0}, {"n": 1}, {"n": 2}]
+
+
+def test_the_sample_goes_on_until_a_row_has_a_key(files):
+    paths = [files.write("a.jsonl", RUN), files.write("b.jsonl", RUN + FULL)]
+    rows = files.read(paths, 2, batches=True, limits={"sample_bytes": 1000})
+    assert rows == [{"a": None, "b": None}] * 2 * len(RUN) + FULL

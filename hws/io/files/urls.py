@@ -6,6 +6,7 @@ import importlib.util
 import io
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
@@ -103,9 +104,12 @@ def version_now(url: str, storage: Storage) -> RemoteVersion:
 @contextmanager
 def opened(url: str, size: int | None, version: RemoteVersion, storage: Storage) -> Iterator[Any]:
     with ExitStack() as stack:
-        if is_web(url):
+        if is_web(url) and size is None:
+            body = stack.enter_context(closing(_web_file(url, storage).body(version)))
+            file: Any = _Ranges(None, lambda _: next(body, b""))
+        elif is_web(url):
             web = _web_file(url, storage)
-            file = web.stream(version) if size is None else _Ranges(size, partial(web.fetch, version))
+            file = _Ranges(size, lambda part: b"".join(web.body(version, part)))
         else:
             with file_system(url, storage) as (system, path):
                 options = {} if is_hdfs(url) else {"block_size": 0 if size is None else _BLOCK_BYTES}
@@ -116,18 +120,21 @@ def opened(url: str, size: int | None, version: RemoteVersion, storage: Storage)
 
 
 class _Ranges(io.RawIOBase):
-    """A file that fetches the ranges that are read, a block at least. A buffer above it would pass small reads on."""
+    """A file that fetches the ranges that are read, a block at least. A buffer above it would pass small reads on.
 
-    def __init__(self, size: int, fetch: Callable[[range], bytes]) -> None:
-        self._size, self._fetch, self._position = size, fetch, 0
-        #: The range that was last fetched, and its bytes.
-        self._held, self._data = range(0), memoryview(b"")
+    With no size it cannot seek, and `fetch` gives whatever comes next.
+    """
+
+    def __init__(self, size: int | None, fetch: Callable[[range], bytes]) -> None:
+        self._size, self._fetch, self._position = sys.maxsize if size is None else size, fetch, 0
+        #: The bytes that were last fetched, and where they begin.
+        self._data, self._start = memoryview(b""), 0
 
     def readable(self) -> bool:
         return True
 
     def seekable(self) -> bool:
-        return True
+        return self._size != sys.maxsize
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if (position := offset + (0, self._position, self._size)[whence]) < 0:
@@ -136,10 +143,10 @@ class _Ranges(io.RawIOBase):
         return position
 
     def readinto(self, buffer: Any) -> int:
-        if self._position not in self._held:
+        if not 0 <= self._position - self._start < len(self._data):
             part = range(self._position, min(self._position + max(len(buffer), _BLOCK_BYTES), self._size))
-            self._held, self._data = part, memoryview(self._fetch(part) if part else b"")
-        data = self._data[self._position - self._held.start :][: len(buffer)]
+            self._data, self._start = memoryview(self._fetch(part) if part else b""), part.start
+        data = self._data[self._position - self._start :][: len(buffer)]
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

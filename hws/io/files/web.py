@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import functools
-import io
 import re
 import sys
 import time
@@ -80,12 +79,6 @@ class WebFile:
     def sends_ranges(self) -> bool:
         return self._first_answer(range(1, 2)).status == 206
 
-    def fetch(self, version: RemoteVersion, part: range) -> bytes:
-        return b"".join(self._body(version, part))
-
-    def stream(self, version: RemoteVersion) -> io.BufferedReader:
-        return io.BufferedReader(_Stream(self._body(version)))
-
     def _first_answer(self, part: range | None = None) -> aiohttp.ClientResponse:
         """Without its body."""
         while True:
@@ -96,7 +89,7 @@ class WebFile:
             except _TransientError as fault:
                 self._pause_after(fault)
 
-    def _body(self, version: RemoteVersion, part: range | None = None) -> Generator[bytes]:
+    def body(self, version: RemoteVersion, part: range | None = None) -> Generator[bytes]:
         """A part of the file, or all of it. After a cut connection it goes on where it was."""
         count = checksum = 0
         while True:
@@ -164,24 +157,6 @@ class WebFile:
             raise InputError(f"{self.name}: {fault} (tried {self._faults + 1} times)") from None
         time.sleep(max(fault.retry_after, PAUSE_SECONDS[self._faults]))
         self._faults += 1
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, body: Generator[bytes]) -> None:
-        self._body, self._unread = body, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._unread = self._unread or memoryview(next(self._body, b""))
-        data, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
-        buffer[: len(data)] = data
-        return len(data)
-
-    def close(self) -> None:
-        self._body.close()
-        super().close()
 
 
 def _as_given(url: str) -> URL:

@@ -109,7 +109,7 @@ class JsonlReader(TableReader, TextReader):
         sample, is_whole = self._sample(files)
         names = list(dict.fromkeys(key for chunk in sample for row in chunk.rows for key in row))
         names = names if is_whole and names else self.with_asked_for(names)
-        names = names or ([batches.NO_FIELDS] if any(chunk.rows for chunk in sample) else [])
+        names = names or ([batches.NO_FIELDS] if sample else [])
         spelling = self.select(names, files[0])
         layout = self.layout._replace(spelling=spelling, given=named_types(self.types, spelling, names, files[0]))
         return layout._replace(schema=self._schema_of(sample, layout))
@@ -118,19 +118,26 @@ class JsonlReader(TableReader, TextReader):
         """Rows from the start of each file, and whether they are all the rows.
 
         A block that Arrow can parse with the keys and types of the earlier rows would add nothing, and is left out.
+        So is one with only `{}`, and the sample does not end before a row has a key.
         """
-        sample, sizes, parser = [], self.sample_sizes(files), _new_parser()
-        is_whole = len(sizes) == len(files)
-        for source, size in sizes:
+        sample, parser, is_whole, has_keys = list[JsonlChunk](), _new_parser(), True, False
+        sizes = {source.path: size for source, size in self.sample_sizes(files)}
+        for source in files:
+            if has_keys and source.path not in sizes:
+                return sample, False
+            size = sizes.get(source.path, self.sample_bytes)
             try:
                 for block in self._blocks(Piece(source), min(size // 4 + 1, _SAMPLE_BLOCK_BYTES)):
-                    if block.offset >= size:
+                    if has_keys and block.offset >= size:
                         is_whole = False
                         break
                     if block.is_first or not parser.parse(block.data):  # The first shows its folders' values.
-                        sample.append(self._parsed(block))
+                        chunk = self._parsed(block)
+                        has_keys |= any(chunk.rows)
+                        if any(chunk.rows) or (chunk.rows and not sample):
+                            sample.append(chunk)
                         if not (self.missing or self.skips.allowed):
-                            parser.learn(sample[-1].rows)
+                            parser.learn(chunk.rows)
             except InputError as error:
                 self.skips.add_rest(source, error)
         return sample, is_whole
