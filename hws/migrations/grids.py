@@ -16,7 +16,7 @@ def records_by_piece(reader: Any, state: tuple[Any, Any]) -> tuple[Any, ...]:
     (old, node_inputs), reader.group = state, reader.group or "/"
     records, old.item = old.item, 0  # Each item was one record, so the piece need not be read to count them.
     position = replace(old.for_reader(reader), delivered=records)
-    sources, cuts = {source.path: source for source in reader.cursor.plan().sources}, {}
+    sources, cuts = {source.path: source for source in reader.piece_cursor.plan().sources}, {}
     for path, start, stop, _ in position.pieces[position.piece :]:
         with suppress(InputError):  # Reading it reports the damage, or skips it.
             cuts[path, start] = _cuts(reader, Piece(sources[path], start, stop))

@@ -51,7 +51,7 @@ class CountedItems(Position):
     def for_reader(self, reader: Format) -> Position:
         """Plans the files and reads the last piece once more, as the earlier release did, to name pieces and rows."""
         assert isinstance(reader, FileReader)
-        cursor, old = reader.cursor, _as_it_read(reader, self.in_text_order)
+        cursor, old = reader.piece_cursor, _as_it_read(reader, self.in_text_order)
         then = today = cursor.plan()
         refuse_other_rows(reader)
         counted = list(today.everything) if self.in_text_order else today.sources

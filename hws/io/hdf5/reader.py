@@ -132,7 +132,7 @@ class Hdf5Reader(ArrayReader):
         self._closing.close()
         self._closing.callback(self._open.clear)
         columns, _ = self._columns(file := self._closing.enter_context(Hdf5Input(source, self.raw)))
-        stops = [piece.stop for piece in self.cursor.pieces if piece.source.path == source.path and piece.stop]
+        stops = [piece.stop for piece in self.piece_cursor.pieces if piece.source.path == source.path and piece.stop]
         stop = max(stops, default=self.extent(source))
         memory = chunks.MEMORY_BYTES // max(1, sum(map(bool, file.chunk_shapes.values())))
         cursors = {it: chunks.RowCursor(it, shape, stop, memory) for it, shape in file.chunk_shapes.items()}

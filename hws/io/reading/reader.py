@@ -29,26 +29,17 @@ class FileReader(Format, BuiltInReader):
     position = Position()
 
     @cached_property
-    def cursor(self) -> Cursor:
+    def piece_cursor(self) -> Cursor:
         return Cursor(self)
-
-    def __post_init__(self) -> None:
-        self.check_options()
-
-    def check_options(self) -> None:
-        super().__post_init__()
 
     @property
     def skips_errors(self) -> bool:
         return self.skips.allowed
 
-    def share_of_piece(self, piece: Piece, chunks: int) -> float:
-        return 0
-
     def read_share(self, pieces: list[Piece], first_row: int, left_out: set[str]) -> Iterator[Any]:
         start = self.position
         for piece in pieces[start.piece :]:
-            start = yield from self.cursor._items_of(piece, start, first_row)
+            start = yield from self.piece_cursor._items_of(piece, start, first_row)
         self.position = start
 
     def share_like(self, outer: Deliverer) -> None:
@@ -77,10 +68,10 @@ class FileReader(Format, BuiltInReader):
         return list(map(str, self.planned.sources))
 
     def generate(self) -> Iterator[Any]:
-        return self.cursor.items()
+        return self.piece_cursor.items()
 
     def progress(self) -> tuple[float, float] | None:
-        return self.cursor.progress()
+        return self.piece_cursor.progress()
 
     def place_of_row(self, row: int) -> str:
         """For a message, once reading has begun: the file that holds the row of this `index`, and its number there."""
@@ -94,20 +85,20 @@ class FileReader(Format, BuiltInReader):
 
     def place_of_record(self, number: int) -> str | None:
         """For a message: where a record of the last item is. It may read the file again."""
-        if not self.cursor.last_item:
+        if not self.piece_cursor.last_item:
             return None
-        piece, rows_before = self.cursor.last_item
+        piece, rows_before = self.piece_cursor.last_item
         if piece.source.size is not None:
             with suppress(InputError):
                 return unlisting(self).place_in(piece, rows_before + number)
         return str(piece.source)
 
     def save_state(self) -> tuple[Position, Any]:
-        return self.position, self.cursor.node_inputs()
+        return self.position, self.piece_cursor.node_inputs()
 
     def restore_state(self, state: tuple[Position, Any]) -> None:
         position, node_inputs = state
-        if node_inputs != self.cursor.node_inputs():
+        if node_inputs != self.piece_cursor.node_inputs():
             raise InputError(
                 f"{self.path}: this instance's share of its node's files is not what it was at the checkpoint"
             )
@@ -211,7 +202,8 @@ class Cursor:
         reader, plan, at = self.reader, self.reader.planned, self.reader.position
         if reader.per_node or not plan or plan.shares is None:
             return None
-        reader.layout = reader.layout or plan.layout
+        if not self.pieces:  # Reading has not begun.
+            reader.layout = plan.layout
         pieces = self.pieces or self._share(plan, at).pieces
         if any(piece.source.size is None for piece in pieces):
             return None

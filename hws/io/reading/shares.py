@@ -67,8 +67,6 @@ class Position:
     #: Whether folders such as year=2024 add columns.
     has_folder_columns: bool = True
 
-    is_old = False
-
     def for_reader(self, reader: Format) -> Position:
         """A stored position that counts in another way is of a subclass, which converts itself here."""
         return self

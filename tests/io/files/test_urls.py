@@ -94,7 +94,7 @@ def test_s3_output_appears_only_at_commit(files, storage):
     writer.start()
     writer.send("new")
     writer.finish()
-    staged = writer.output._staged
+    staged = writer.writer.output._staged
     assert files.read("s3://bucket/parts/*.txt", storage=storage) == ["old", "old"]
     writer.commit()
     assert files.read("s3://bucket/parts/*.txt", storage=storage) == ["new"]

@@ -5,12 +5,14 @@ import copy
 import gzip
 import itertools
 import lzma
+import operator
 import os
 import pickle
 import threading
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.feather
 import pytest
 
 from hws import InputError
@@ -209,3 +211,14 @@ def test_another_node_may_have_its_own_earlier_copy(files):
     version = LocalVersion.of(os.stat("a.txt"))._replace(seen_on="another node", modified_ns=1)
     assert version.holds_for("b.txt")
     assert not version._replace(seen_ns=2).holds_for("b.txt")
+
+
+@pytest.mark.parametrize("extension", [*EXTENSIONS, "arrow"])
+def test_progress_grows_within_a_piece(files, extension):
+    rows = [{"a": n, "b": n / 2} for n in range(2000)]
+    path = files.write(f"a.{extension}", rows)
+    if extension == "arrow":
+        pyarrow.feather.write_feather(pa.Table.from_pylist(rows), path, chunksize=200)
+    reader = files.readers(path, 2, limits={"item_bytes": 100})[1]
+    parts = [operator.truediv(*reader.progress()) for _ in reader.generate()]
+    assert parts == sorted(parts) and 0 < parts[0] < 0.3 and parts[-1] == 1
