@@ -98,7 +98,7 @@ class FusedRun:
         return not self.has_failed and bool(whole or (plain and plain.select) or self._partner_keys(schema, rows))
 
     def shrinks(self, schema: pa.Schema, scan: Unread, most: int) -> bool:
-        self._judge(schema, functools.partial(_scanned, schema, scan), scan.end_of_group - scan.start, most)
+        self._judge(schema, functools.partial(_scanned, schema, scan), len(scan), most)
         return self._shrinks
 
     def of_scan(self, schema: pa.Schema, scan: Unread) -> pa.Table | pa.RecordBatch | None:

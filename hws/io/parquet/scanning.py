@@ -1,7 +1,7 @@
 """Lets DuckDB read row groups itself, as the source of the query for the table steps that follow.
 
-Such a reader counts its items as a plain one does: each is a batch that it would have decoded. It only delivers one
-result for a run of them. So a position means the same to both, whatever the budget, and either can go on from it.
+Such a reader counts its rows as a plain one does, and only delivers one result for a run of them. So a position means
+the same to both, whatever the budget, and either can go on from it.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -22,7 +22,6 @@ from hws.io.files.opening import Source
 from hws.io.files.versions import LocalVersion
 from hws.io.parquet import thrift
 from hws.io.parquet.reader import ParquetReader, RowRange
-from hws.io.reading.shares import Piece
 
 #: A query costs some milliseconds, in which Arrow decodes a smaller file.
 _LEAST_ROWS = 50_000
@@ -49,11 +48,13 @@ class Unread:
     start: int
     stop: int
     row_bytes: int
-    #: The row after the last that the piece has of their row group.
-    end_of_group: int
 
     def __len__(self) -> int:
         return self.stop - self.start
+
+    def __getitem__(self, rest: slice) -> Unread:
+        """A resume may begin within these rows."""
+        return replace(self, start=self.start + rest.start)
 
     @property
     def path(self) -> str:
@@ -88,13 +89,6 @@ class Query(Protocol):
         """The result, ready to be delivered. None if the query has failed, after which it has no work."""
 
 
-class _Gathered(NamedTuple):
-    rows: Unread
-    #: The reader's position after them.
-    position: Any
-    most_bytes: int
-
-
 @dataclass(eq=False, kw_only=True)
 class ScanningReader(ParquetReader):
     """The planner puts it in a `ParquetReader`'s place."""
@@ -107,16 +101,16 @@ class ScanningReader(ParquetReader):
     #: The size of the rows for the next query, by what the last has left of its own.
     _next_bytes = None
 
-    def read_share(self, pieces: list[Piece], first_row: int, skipped: set[str]) -> Iterator[Any]:
+    def generate(self) -> Iterator[Any]:
         delivered = self.position
-        for item, position in self._in_runs(super().read_share(pieces, first_row, skipped), pieces):
+        for item, position in self._in_runs(super().generate()):
             self._scanned = item.source if type(item) is Unread else None
             if type(item) is Unread:
                 result = self.query.of_scan(self.layout.schema, item)
                 item.source.check_unchanged()
                 if result is None:  # The query suits no more, so Arrow reads on, and finds the fault if there is one.
                     self.position, self._scanned = delivered, None
-                    yield from super().read_share(pieces, first_row, skipped)
+                    yield from super().generate()
                     return
                 self._next_bytes = len(item) * item.row_bytes * min(_GROWTH, _DELIVERED_BYTES / (1 + result.nbytes))
                 item = Batch(result, stands_for=len(item))
@@ -128,25 +122,29 @@ class ScanningReader(ParquetReader):
     def place_of_record(self, number: int) -> str | None:
         return str(self._scanned) if self._scanned else super().place_of_record(number)
 
-    def _in_runs(self, items: Iterator[Any], pieces: list[Piece]) -> Iterator[tuple[Any, Any]]:
-        """Joins neighbouring rows that are unread. Each item comes with the position after it."""
-        run: _Gathered | None = None
+    def _in_runs(self, items: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        """Joins neighbouring row groups that are unread. Each item comes with the position after it."""
+        run: Unread | None = None
+        position, most_bytes = self.position, 0
         for item in items:
             rows = item.data if type(item) is Batch and type(item.data) is Unread else None
-            if run and rows and _may_join(run, rows):
-                row_bytes = max(run.rows.row_bytes, rows.row_bytes)
-                run = _Gathered(replace(rows, start=run.rows.start, row_bytes=row_bytes), self.position, run.most_bytes)
-                continue
+            if run and rows and (rows.source.path, rows.start) == (run.source.path, run.stop):
+                longer = replace(run, stop=rows.stop, row_bytes=max(run.row_bytes, rows.row_bytes))
+                if len(longer) * longer.row_bytes <= most_bytes:
+                    run, position = longer, self.position
+                    continue
             if run:
-                yield run.rows, run.position
-            run = _Gathered(rows, self.position, self._most_bytes(rows, pieces)) if rows else None
-            if not rows:
-                yield item, self.position
+                yield run, position
+            run, position = rows, self.position
+            if run:
+                most_bytes = self._most_bytes(run)
+            else:
+                yield item, position
         if run:
-            yield run.rows, run.position
+            yield run, position
 
-    def _most_bytes(self, first: Unread, pieces: list[Piece]) -> int:
-        own = sum(self.count(piece) for piece in pieces if piece.source.path == first.source.path)
+    def _most_bytes(self, first: Unread) -> int:
+        own = sum(self.count(piece) for piece in self.cursor.pieces if piece.source.path == first.source.path)
         # At worst, each row is a group of its own.
         most = min(
             _SUMMED_BYTES // first.row_bytes, self._within_budget(sys.maxsize) // (first.row_bytes + _GROUP_BYTES)
@@ -162,29 +160,24 @@ class ScanningReader(ParquetReader):
         self, source: Source, file: pq.ParquetFile, coarse: pq.ParquetFile | None
     ) -> Callable[[RowRange, range], Iterator[Any]]:
         decode, leaves = super().reader_of_groups(source, file, coarse), self._leaves_to_scan(source, file)
-        step = self.rows_in_a_batch(self.layout.files[source.path])
 
         def read(group: RowRange, rows: range) -> Iterator[Any]:
             stored = file.metadata.row_group(group.number)
             chunks = zip(self.layout.schema.types, map(stored.column, leaves), strict=False)
             row_bytes = sum(_value_bytes(kind, chunk) for kind, chunk in chunks)
             fits = leaves and row_bytes * len(rows) <= self._within_budget(_SUMMED_BYTES)
-            if not (
-                fits and self.query.has_work(self.layout.schema, self._within_budget(_DELIVERED_BYTES) // row_bytes)
-            ):
+            if fits and self.query.has_work(self.layout.schema, self._within_budget(_DELIVERED_BYTES) // row_bytes):
+                yield Unread(source, group.first + rows.start, group.first + rows.stop, row_bytes)
+            else:
                 yield from decode(group, rows)
-                return
-            for start in range(rows.start - rows.start % step, rows.stop, step):
-                start, stop = max(start, rows.start), min(start + step, rows.stop)
-                yield Unread(source, group.first + start, group.first + stop, row_bytes, group.first + rows.stop)
 
         return read
 
     def _leaves_to_scan(self, source: Source, file: pq.ParquetFile) -> list[int]:
         """The numbers of the columns in a row group, or none if DuckDB might not read the file as Arrow does."""
         layout, schema = self.layout.files[source.path], self.layout.schema
-        is_plain = not (self.index or self.batch_rows or self.skips_errors or self.batches is False or layout.int96)
-        path = source.local_path and os.path.abspath(source.local_path)
+        is_plain = not (self.index or self.batch_rows or self.skips.allowed or self.batches is False or layout.int96)
+        path = source.local_path and not source.copy and os.path.abspath(source.local_path)
         if not (is_plain and path and path == glob.escape(path) and "\\" not in path and layout.rows >= _LEAST_ROWS):
             return []
         stored = file.schema_arrow
@@ -199,14 +192,6 @@ class ScanningReader(ParquetReader):
             if not is_alike or decoded(stored.field(field.name).type) != field.type:
                 return []
         return [] if _has_checksums(path, file) else [leaves[name] for name in schema.names]
-
-
-def _may_join(run: _Gathered, rows: Unread) -> bool:
-    """A row group is not cut, as its start would be decoded twice."""
-    if rows.source.path != run.rows.source.path or rows.start != run.rows.stop:
-        return False
-    size = (rows.end_of_group - run.rows.start) * max(rows.row_bytes, run.rows.row_bytes)
-    return rows.end_of_group == run.rows.end_of_group or size <= run.most_bytes
 
 
 def _value_bytes(kind: pa.DataType, chunk: Any) -> int:
