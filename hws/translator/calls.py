@@ -54,7 +54,7 @@ _OF_NUMPY: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys((np.clip, np.round), kinds.NUMBERS),
 }
 _OTHERS: list[Any] = [itertools.pairwise, bisect.bisect_left, bisect.bisect_right, Counter, defaultdict]
-_OTHERS += [prelude.flat, prelude.zero_of_sum, prelude.by_numpy, prelude.is_ordered]
+_OTHERS += [prelude.flat, prelude.zero_of_sum, prelude.by_numpy, prelude.is_ordered, prelude.raise_as]
 #: The interpreter does these. They take all of a generator at once, so a list can stand in for it.
 _TAKING_ALL = (itertools.combinations, itertools.permutations, itertools.product, math.fsum, math.prod)
 #: The names that other functions than Python's own go by, here or in `prelude`.
@@ -89,8 +89,10 @@ class Calls(Emitter):
         name = getattr(function, "__name__", "")
         if not (name and getattr(type(function), "__hash__", None)):
             return None
-        if function in (min, max) and len(arguments) > 1 and not keywords:
-            return functools.reduce(functools.partial(self._extreme, function), arguments)
+        if function in (min, max) and len(arguments) > 1:
+            if not keywords:
+                return functools.reduce(functools.partial(self._extreme, function), arguments)
+            arguments = [tuple_value(arguments)]
         first = arguments[0].alternatives if arguments else ()
         if function in _OF_NUMPY and all(it.family not in _OF_NUMPY[function] for it in first):
             return None
@@ -123,6 +125,9 @@ class Calls(Emitter):
     @by_kind
     def _by_python(self, function: Function, result: kinds.Kind, *values: Value) -> Value:
         return self.call(function, values, result)
+
+    def _raise_as(self, function: Value, *values: Value) -> Value:
+        self.fail(function.constant, values)
 
     # Numbers and text.
 

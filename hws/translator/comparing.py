@@ -6,6 +6,7 @@ import enum
 import functools
 import math
 import operator
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -155,8 +156,10 @@ def hash_of(emit: Emitter, value: Value) -> Word:
     word = value.word
     if kinds.is_float(value.kind):
         whole = code.to_integer(word)
-        word = code.compare_floats("oeq", code.to_float(whole), word).pick(whole, word)
+        word = (code.compare_floats("oeq", code.to_float(whole), word) & word.ne(bits_of(2.0**63))).pick(whole, word)
         word = code.is_nan(value.word).pick(value.words[1], word)
+    elif kinds.is_unsigned_word(value.kind):
+        word = (word < 0).pick(numbers.as_float(code, value), word)
     return code.call(routines.mix, 0, word)
 
 
@@ -170,9 +173,10 @@ def _hash_by_python(nans: Nans, value: Any) -> int:
         return functools.reduce(mix, (_hash_by_python(nans, item) for item in value or ()), len(value or ()))
     if kinds.is_nan(value):
         return mix(0, nans.identity_of(value))
-    if isinstance(value, int | np.integer) and kinds.kind_of_scalar(int(value)):
-        return mix(0, int(value))
-    if isinstance(value, float | Decimal | Fraction | np.floating | np.bool_):
-        is_whole = math.isfinite(value) and value == int(value) and kinds.kind_of_scalar(int(value)) is kinds.INT
-        return mix(0, int(value) if is_whole else bits_of(float(value)))
+    if isinstance(value, int | float | Decimal | Fraction | np.integer | np.floating | np.bool_):
+        with suppress(ArithmeticError, ValueError):  # It is infinite, a NaN, or too large for a float.
+            is_word = value == int(value) and kinds.SMALLEST <= int(value) <= kinds.LARGEST
+            return mix(0, int(value) if is_word else bits_of(float(value)))
+        if value in (math.inf, -math.inf):
+            return mix(0, bits_of(float(value)))
     return mix(0, kinds.static(value).tag) if isinstance(value, enum.Enum) else hash(value) * _SCATTERING % 2**63

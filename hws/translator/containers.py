@@ -217,10 +217,11 @@ class Table(Container):
     def steps(self, view: str = "keys") -> Step:
         if self.value.family == "set":
             raise Refusal("the order of a set is an accident of Python; keep a dict or a list to loop over")
-        number, size = self.code.cell(0), self.field(LIVE)
+        number, size, count = self.code.cell(0), self.field(LIVE), self.field(COUNT)
 
         def step(done: Label) -> Value:
             self.emit.check(self.field(LIVE).eq(size), RuntimeError("dictionary changed size during iteration"))
+            self.emit.check(self.field(COUNT).eq(count), Refusal("this loop changes its dict's keys; put it in list()"))
             at = self.code.call(routines.next_entry, self.header, number.get(), self.contents.entry_size)
             self.emit.require(at < self.field(COUNT), done)
             number.set(at + 1)

@@ -38,6 +38,7 @@ _ROUNDS_BETWEEN_SIGNALS = 1 << 17
 #: Where an object of Python's has the address of its class.
 _CLASS_OFFSET = object.__basicsize__ - 8
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_CHANGES_OF_DICTS = ("setitem", "delitem", "update", "setdefault", "pop", "popitem", "clear")
 
 
 class Unreachable(Exception):
@@ -236,6 +237,8 @@ class Emitter:
         #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
         self.takings: list[Contents | None] = []
         self.latest_identity = code.cell(self.read_context(memory.IDENTITY))
+        #: While the code runs: the latest copy of a record that the interpreter has kept, as a `deque` does.
+        self._latest_kept_row: list[Any] = []
         self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
     def inline(self, function: Any, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -649,8 +652,9 @@ class Emitter:
 
     def leave_to_interpreter(self, function: Function, values: Sequence[Value], result: Kind | None = None) -> Value:
         """It must be able to pass all the values."""
+        guarded = self._guarded(function, values)
         self._give(values)
-        answer = self._call_python(self._guarded(function, values), values)
+        answer = self._call_python(guarded, values)
         if result:
             self.show(*values)
             return self._result_of(answer, result)
@@ -697,17 +701,23 @@ class Emitter:
         """The same function, but it refuses to change the copy of a list or a record, or to keep it."""
         numbered = [(number, kind) for number, value in enumerate(values) for kind in value.kind.alternatives]
         copies, kept = [it for it in numbered if it[1].family in ("list", "row")], self.knowledge.kept_rows
+        latest_kept, is_change = self._latest_kept_row, getattr(function, "__name__", "") in _CHANGES_OF_DICTS
+        may_change_kept = is_change and any(kind.family == "row" for kind, _ in self.given)
 
         def guard(*given: Any) -> Any:
+            if may_change_kept and latest_kept and given[0] is latest_kept[0]:
+                raise Refusal("this changes a copy of a record that compiled code holds; change the record first")
             before = [(_identities(given[number]), sys.getrefcount(given[number])) for number, _ in copies]
             result = function(*given)
             for (number, kind), (items, count) in zip(copies, before, strict=True):
                 is_kept = type(given[number]) is kinds.class_of(kind) and sys.getrefcount(given[number]) > count
                 if items != _identities(given[number]) or (is_kept and (kind.family == "list" or kind.label in kept)):
                     raise Refusal(f"this changes or keeps a {kind} that compiled code holds; pass it a tuple")
+                if is_kept:
+                    latest_kept[:] = [given[number]]
             return result
 
-        return guard if copies else function
+        return guard if copies or may_change_kept else function
 
     # Values as Python's objects. Each pointer is a reference of its own, or 0 if an exception has been set.
 

@@ -87,7 +87,7 @@ def unary(emit: Emitter, function: Function, value: Value) -> Value:
 def update(emit: Emitter, function: Function, old: Value, other: Value) -> Value:
     """`+=` and its like."""
     in_place = getattr(operator, f"i{function.__name__.strip('_')}")
-    if old.family == "list" and function is operator.add:
+    if old.family == "list" and function is operator.add and other.family not in ("array", "numpy"):
         return extend(emit, old, other)
     if old.family == "array" and other.family in ("array", *kinds.NUMBERS):
         return arrays.update(emit, function, in_place, old, other)
@@ -333,6 +333,8 @@ def collect(emit: Emitter, step: Step) -> Value:
 
 def extend(emit: Emitter, target: Value, items: Value) -> Value:
     family = items.kind.family
+    if family == "union":
+        return emit.each([items], functools.partial(extend, emit, target))
     # A list may be the target itself, so its length is read once.
     step = emit.counting(length(emit, items), List(emit, items).at) if family == "list" else steps(emit, items)
     emit.for_each(step, List(emit, target).append, "extend", [target] if family == "lazy" else None)

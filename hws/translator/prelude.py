@@ -15,17 +15,21 @@ import numpy as np
 #: Since Python 3.12, `sum` keeps the rounding errors of floats and adds them at the end. Since 3.14 it does so for
 #: the ints that it adds to a float too.
 _COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
-_NAMES_ABSENT_ITEM = sys.version_info < (3, 14)
 _ABSENT = object()
 #: Python sorts a longer list sooner.
 LONGEST_INSERTION_SORT = 24
 _LONGEST_BLOCK = 128
 #: Some versions of NumPy sum a longer array in parts, and some do not.
 _NUMPY_BUFFER = np.getbufsize()
-_EMPTY = "arg is an empty sequence" if sys.version_info < (3, 12) else "iterable argument is empty"
+
+
+def raise_as(function: Any, *arguments: Any) -> Any:
+    """The translator's own: Python makes a call that fails, so the error is in its own words."""
 
 
 def builtin_sum(items: Any, /, start: Any = 0) -> Any:
+    if isinstance(start, str | bytes):
+        raise_as(sum, (), start)
     total, lost = start, 0.0
     for item in items:
         is_compensated = type(item) is float or (_COMPENSATES_INTS and isinstance(item, int))
@@ -40,23 +44,23 @@ def builtin_sum(items: Any, /, start: Any = 0) -> Any:
 
 
 def builtin_min(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
-    return _extreme(items, key, default, "min")
+    return _extreme(items, key, default, min)
 
 
 def builtin_max(items: Any, /, *, key: Any = None, default: Any = _ABSENT) -> Any:
-    return _extreme(items, key, default, "max")
+    return _extreme(items, key, default, max)
 
 
-def _extreme(items: Any, key: Any, default: Any, name: str) -> Any:
+def _extreme(items: Any, key: Any, default: Any, function: Any) -> Any:
     is_empty = True
     for item in items:
         measure = item if key is None else key(item)
-        if is_empty or (measure > record if name == "max" else measure < record):  # type: ignore[has-type]  # noqa: F821
+        if is_empty or (measure > record if function is max else measure < record):  # type: ignore[has-type]  # noqa: F821
             is_empty, best, record = False, item, measure  # noqa: F841
     if not is_empty:
         return best
     if default is _ABSENT:
-        raise ValueError(f"{name}() {_EMPTY}")
+        raise_as(function, ())
     return default
 
 
@@ -131,9 +135,7 @@ def list_index(items: Any, sought: Any, /) -> int:
     for at, item in enumerate(items):
         if sought in (item,):
             return at
-    if isinstance(items, tuple):
-        raise ValueError("tuple.index(x): x not in tuple")
-    raise ValueError(f"{sought!r} is not in list" if _NAMES_ABSENT_ITEM else "list.index(x): x not in list")
+    return raise_as(tuple.index, (), sought) if isinstance(items, tuple) else raise_as(list.index, [], sought)
 
 
 def list_copy(items: Any, /) -> Any:
@@ -171,10 +173,11 @@ def dict_update(table: Any, items: Any, /) -> None:
 
 
 def str_join(separator: Any, items: Any, /) -> Any:
-    joined, is_first = separator[:0], True
-    for item in items:
-        joined = joined + item if is_first else joined + separator + item
-        is_first = False
+    joined = separator[:0]
+    for at, item in enumerate(items):
+        if isinstance(separator, str) and not isinstance(item, str):
+            raise_as(str.join, separator, [""] * at + [item])
+        joined = joined + separator + item if at else joined + item
     return joined
 
 
@@ -184,10 +187,17 @@ tuple_count, tuple_index, bytes_join = list_count, list_index, str_join
 def str_translate(text: str, table: Any, /) -> str:
     changed = ""
     for character in text:
-        found = table.get(ord(character), character)
+        found = table.get(ord(character), character) if type(table) is dict else _translated(character, table)
         if found is not None:
             changed += found if isinstance(found, str) else chr(found)
     return changed
+
+
+def _translated(character: str, table: Any) -> Any:
+    try:
+        return table[ord(character)]
+    except LookupError:
+        return character
 
 
 def rsplit(text: Any, sep: Any, maxsplit: int = -1) -> Any:
@@ -205,8 +215,13 @@ def array_fill(array: Any, item: Any, /) -> None:
 
 
 def pairwise(items: Any, /) -> Any:
-    kept = list(items)
-    return zip(kept, kept[1:], strict=False)  # noqa: RUF007
+    last: list[Any] = []
+    return (_next_pair(last, item) for item in items if last or last.extend((item,)))  # type: ignore[func-returns-value]
+
+
+def _next_pair(last: list[Any], item: Any) -> Any:
+    earlier, last[0] = last[0], item
+    return earlier, item
 
 
 def bisect_left(items: Any, sought: Any, /) -> int:
@@ -242,6 +257,10 @@ def by_numpy(function: Any, array: Any) -> Any:
 
 def array_searchsorted(array: Any, sought: Any, /, side: str = "left") -> Any:
     """NaN is the largest number, and a plain float is a float64."""
+    if isinstance(sought, tuple | list):
+        flat(sought)  # Refused, since the result would be a new array.
+    if side not in ("left", "right"):
+        raise_as(np.searchsorted, array, sought, side)
     array, sought = flat(array), np.float64(sought) if type(sought) is float else sought
     low, high = 0, len(array)
     while low < high:
@@ -295,9 +314,11 @@ def array_mean(array: Any, /) -> Any:
     return np.float64(total) / len(array)
 
 
-def _place_of_extreme(array: Any, is_max: bool, problem: str) -> Any:
+def _place_of_extreme(array: Any, function: Any) -> Any:
+    array = flat(array)
     if not len(array):
-        raise ValueError(problem)
+        raise_as(function, array)
+    is_max = function is np.max or function is np.argmax
     best, record = 0, array[0]
     for at, item in enumerate(array):
         if not (item <= record if is_max else item >= record):
@@ -308,18 +329,16 @@ def _place_of_extreme(array: Any, is_max: bool, problem: str) -> Any:
 
 
 def array_argmin(array: Any, /) -> Any:
-    return _place_of_extreme(flat(array), False, "attempt to get argmin of an empty sequence")
+    return _place_of_extreme(array, np.argmin)
 
 
 def array_argmax(array: Any, /) -> Any:
-    return _place_of_extreme(flat(array), True, "attempt to get argmax of an empty sequence")
+    return _place_of_extreme(array, np.argmax)
 
 
 def array_min(array: Any, /) -> Any:
-    problem = "zero-size array to reduction operation minimum which has no identity"
-    return array[_place_of_extreme(flat(array), False, problem)]
+    return array[_place_of_extreme(array, np.min)]
 
 
 def array_max(array: Any, /) -> Any:
-    problem = "zero-size array to reduction operation maximum which has no identity"
-    return array[_place_of_extreme(flat(array), True, problem)]
+    return array[_place_of_extreme(array, np.max)]

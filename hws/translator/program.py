@@ -240,6 +240,11 @@ class Program:
         #: The objects that Python looks at, and those that it works on, each with a place where it does.
         self.shown = _objects_within(pair for it in translators for pair in it.shown)
         self.given = _objects_within(pair for it in translators for pair in it.given)
+        self.given_of_user = {
+            kind: trace
+            for kind, trace in self.given.items()
+            if getattr(kind.detail, "__module__", None) and not sources.is_of_library(kind.detail)
+        }
         function = process.__func__
         find = machine.load(module, Path(_users_file(self.operations, function)), type(process.__self__).__name__)
         own = [address for box in self.outboxes for address in box.addresses()]

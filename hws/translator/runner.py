@@ -104,6 +104,9 @@ class Runner:
             status = function(self.memory.address, layout, count, address_of(addresses))
             self.is_running = False
             self.look_for_signals()
+            if program.given_of_user and self._watch.is_outdated():
+                reason = "this object's code changes a global that compiled code reads; return the value instead"
+                raise InputError(sources.describe_refusal(reason, next(iter(program.given_of_user.values()))))
             if status == FAILED:
                 self._fail(context[POSITION])
             if context[POSITION] == count or self.is_halted or self.knowledge.has_new_results:
@@ -235,10 +238,9 @@ class Runner:
         read = (place for place in places if place.kind or (place.pinned and not callable(place.pinned[0])))
         used = {id(place.holder) for place in read if not isinstance(place.holder, NEVER_CHANGED)}
         self._refuse_reaching(self.program.given, used | encoder.containers(), "is partly compiled")
-        for kind, trace in self.program.given.items() if self._changes_globals else ():
-            if getattr(kind.detail, "__module__", None) and not sources.is_of_library(kind.detail):
-                reason = f"this {kind} could not see the globals that change here; keep them in attributes"
-                raise InputError(sources.describe_refusal(reason, trace))
+        for kind, trace in self.program.given_of_user.items() if self._changes_globals else ():
+            reason = f"this {kind} could not see the globals that change here; keep them in attributes"
+            raise InputError(sources.describe_refusal(reason, trace))
 
     def _refuse_reaching(self, objects: dict[Kind, sources.Trace], ids: set[int], problem: str) -> None:
         for kind, trace in objects.items() if ids else ():

@@ -17,6 +17,7 @@ import itertools
 import logging
 import operator
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -175,7 +176,8 @@ class Translation(calls.Calls):
 
     def _read_name(self, name: str) -> Value:
         function, code = self.frame.function, self.frame.function.__code__
-        if self.key_of(name) in self.variables or name in (*code.co_varnames, *code.co_cellvars):
+        is_local = name in (*code.co_varnames, *code.co_cellvars)
+        if self.key_of(name) in self.variables or (is_local and name not in _only_in_clauses(self.frame.definition)):
             message = f"cannot access local variable {name!r} where it is not associated with a value"
             if sys.version_info < (3, 11):
                 message = f"local variable {name!r} referenced before assignment"
@@ -204,7 +206,8 @@ class Translation(calls.Calls):
             is_instance = not isinstance(holder, type | ModuleType)
             in_class = getattr(type(holder), name, None) if is_instance else None
             is_given_away = is_instance and id(holder) in self.knowledge.given_away and not callable(in_class)
-            if isinstance(holder, dict) or (is_given_away and sources.is_of_library(type(holder))):
+            is_computed = is_instance and _has_getter_of_user(holder, name)
+            if isinstance(holder, dict) or is_computed or (is_given_away and sources.is_of_library(type(holder))):
                 return self.leave_to_interpreter(operator.attrgetter(name), [owner])
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})
@@ -226,9 +229,11 @@ class Translation(calls.Calls):
         if owner.family != "static":
             self.unsupported(lambda it: setattr(it, name, None), [owner], f"setting the attribute {name}")
         cls = type(owner.constant)
-        if isinstance(in_class := getattr(cls, name, None), property) and isinstance(in_class.fset, FunctionType):
+        in_class = inspect.getattr_static(cls, name, None)
+        has_setter = isinstance(in_class, property) or _is_of_user(getattr(type(in_class), "__set__", None))
+        if isinstance(in_class, property) and isinstance(in_class.fset, FunctionType):
             self.inline(in_class.fset, [owner, value], {})
-        elif isinstance(in_class, property) or cls.__setattr__ not in (object.__setattr__, type.__setattr__):
+        elif has_setter or cls.__setattr__ not in (object.__setattr__, type.__setattr__):
             raise Refusal(f"{cls.__name__} has its own way to set {name}; use a plain attribute")
         else:
             self.write_place(owner.constant, name, value)
@@ -697,7 +702,8 @@ class Translation(calls.Calls):
     def _compare(self, first: ast.expr, left: Value, comparisons: list[ast.cmpop], rights: list[ast.expr]) -> Value:
         comparison, node = comparisons[0], rights[0]
         is_in = isinstance(comparison, ast.In | ast.NotIn)
-        is_literal = is_in and isinstance(node, ast.List | ast.Set) and len(rights) == 1
+        is_hashable = not left.kind.has("row", "array", *kinds.CONTAINERS)
+        is_literal = is_in and isinstance(node, (ast.List, ast.Set) if is_hashable else ast.List) and len(rights) == 1
         right = tuple_value(self._spread(node.elts)) if is_literal else self.peek(node)  # type: ignore[attr-defined]
         left = self._as_now(first, left)
         if is_in:
@@ -944,6 +950,8 @@ class Translation(calls.Calls):
             raise Refusal(f"{function.__name__}() needs a name that is the same for all records; use a dict")
         if function is getattr and default is None:
             return self._attribute(owner, known)
+        if _has_getter_of_user(owner.constant, known):
+            return self.interpret_call(function, [owner, name, *filter(None, [default])], {}, f"{function.__name__}()")
         is_property = isinstance(getattr(type(owner.constant), known, None), property)
         found = self._attribute(owner, known) if is_property else self.read_place(owner.constant, known)
         if function is hasattr:
@@ -1000,7 +1008,8 @@ class Translation(calls.Calls):
             if all(frame.key != home.key for frame in self.frames):
                 raise Refusal("an inner function cannot be called once the function around it has returned")
             outer = {key[1]: key for key in self.variables if key[0] == home.key} | home.renamed
-            own = {name: (self.site(), name) for name in (*names, *_assigned_names(definition))}
+            assigned = set(_assigned_names(definition)) - _only_in_clauses(definition)
+            own = {name: (self.site(), name) for name in (*names, *assigned)}
             return self._run_function(home.function, definition, given, outer | own)
 
         return lazy(call)
@@ -1029,8 +1038,22 @@ def _assigned_names(node: ast.AST) -> Iterable[str]:
     return (it.id for it in ast.walk(node) if isinstance(it, ast.Name) and not isinstance(it.ctx, ast.Load))
 
 
+def _only_in_clauses(definition: ast.FunctionDef) -> set[str]:
+    """The names that only its comprehensions assign, and that mean something else outside them."""
+    clauses = (node for node in ast.walk(definition) if isinstance(node, ast.comprehension))
+    in_clauses = Counter(name for clause in clauses for name in _assigned_names(clause.target))
+    return set(in_clauses) - set(Counter(_assigned_names(definition)) - in_clauses)
+
+
 def _is_of_user(function: Any) -> bool:
     return isinstance(function, FunctionType) and not sources.is_of_library(function)
+
+
+def _has_getter_of_user(holder: Any, name: str) -> bool:
+    """Whether reading the attribute runs a descriptor's `__get__`, or a `__getattr__`, that the user wrote."""
+    found = inspect.getattr_static(holder, name, MISSING)
+    cls, getter = (type(holder), "__getattr__") if found is MISSING else (type(found), "__get__")
+    return _is_of_user(getattr(cls, getter, None))
 
 
 def _runs_code_of_user(function: Any) -> bool:

@@ -11,10 +11,10 @@ import pytest
 
 import hws
 from hws.testing import run_filter, run_topology
-from hws.translator import memory
+from hws.translator import machine, memory
 
 SOURCE = """\
-import collections, dataclasses, enum, functools, json, logging, math, sys, typing
+import collections, dataclasses, enum, functools, itertools, json, logging, math, sys, typing
 import numpy as np
 import hws
 
@@ -38,6 +38,20 @@ class Vector(typing.NamedTuple):
 
 Pair, Other = collections.namedtuple("Pair", "a b"), collections.namedtuple("Pair", "c d")
 
+class Options:
+    def __init__(self):
+        self.given = {{"calls": 0}}
+
+    def __getattr__(self, name):
+        return self.given[name] if name == 'calls' else object.__getattribute__(self, name)
+
+class Counter:
+    def count(self):
+        global CALLS
+        CALLS += 1
+
+CALLS = 0
+
 def twice(items):
     return [sum(items), sum(items)]
 
@@ -54,7 +68,8 @@ class Mine(hws.Filter):
     def start(self):
         self.state, self.many, self.last, self.stats = State.IDLE, Many.M1, UNSET, Stats()
         self.rows, self.best, self.table, self.options, self.all = [], None, {{"x": 0}}, {{"factor": 2}}, [self.stats]
-        self.counts = np.zeros(2, np.int64)
+        self.counts, self.numbers, self.recent = np.zeros(2, np.int64), iter(range(99)), collections.deque()
+        self.settings, self.counters = Options(), [Counter()]
 
     @property
     def size(self):
@@ -70,6 +85,11 @@ class Mine(hws.Filter):
     def process(self, port, row):
 {body}
 """
+
+
+@pytest.fixture(autouse=True)
+def _unoptimised(monkeypatch):
+    monkeypatch.setattr(machine, "OPTIMISES", False)
 
 
 def load(folder, body, between="pass"):
@@ -148,6 +168,22 @@ self.send((sum([0.1, 10**16, -1e16]), repr(np.float64(1) == (1, 2))))""",
     "the interpreter's int under a mask": "self.send((row['x'] * 2**62 * 8 + json.loads('9' * 30)) % 2**64)",
     "sorting NaN": "self.send(sorted([(3.0, 1), (math.nan, 2), (1.0, 3), (2.0, 4), (math.nan, 0), (row['x'], 5)]))",
     "the mean of large integers": "self.counts[0] = 2**62 + row['x']\nself.send(self.counts.mean())",
+    "a list may extend itself": "self.rows.extend(self.rows if row['x'] else (2,))\nself.send(self.rows)",
+    "pairs are taken one by one": "for pair in itertools.pairwise(self.numbers): self.send(pair); break",
+    "a comprehension has its own names": "f = lambda: [k for k in range(2)] + [k]\nk = 5\nself.send(f())",
+    "a table with defaults translates": "self.send('ab'.translate(collections.defaultdict(str)))",
+    "equal keys of 64 bits": "self.send(({2.0**63: 1}.get(2**63), {2**63 + 2048: 1}.get(2.0**63 + 2048)))",
+    "a computed attribute": "self.send(self.settings.calls + max(-2, row['x'], key=abs))",
+    "errors are in Python's words": """
+for at in range(6):
+    try:
+        if at == 0: "-".join(["a", row["x"]])
+        if at == 1: [1].index(row["x"])
+        if at == 2: min([0][:0])
+        if at == 3: self.counts[:0].argmax()
+        if at == 4: sum(["a"], "")
+        if at == 5: self.send([1] in {1, 2})
+    except (TypeError, ValueError) as error: self.send(repr(error))""",
     "causes and contexts": """
 try:
     try: self.table["absent"]
@@ -183,6 +219,10 @@ def test_the_answer_is_the_same(texts, tmp_path):
         ("out = dict(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
         ("out = {'a': 1}; out.update(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
         ("self.rows.append(1); self.send(self.first_size)", "reads attributes that change here"),
+        ("self.settings.given['calls'] += 1; self.send(self.settings.calls)", "this Options is partly compiled"),
+        ("self.counters[0].count(); self.send(CALLS)", "changes a global that compiled code reads"),
+        ("self.recent.append(row); self.recent[-1]['x'] = 9; self.send(row)", "changes a copy of a record"),
+        ("for key in self.table: self.table[key + 'x'] = self.table.pop(key)", "changes its dict's keys"),
         ("self.shared = 1; type(self).shared = 2; self.send(self.shared)", "assigned both"),
     ],
 )
