@@ -14,7 +14,7 @@ import numpy as np
 
 from hws import batches
 from hws.io.columns import arrays
-from hws.io.columns.records import Unfit, widening
+from hws.io.columns.records import Unfit, has_names, widening
 from hws.io.writing.format import ColumnFormat
 
 #: The name that the values of a plain array have among hints.
@@ -47,9 +47,10 @@ class ArrayWriter(ColumnFormat):
         return arrays.from_rows(rows, self.columns)
 
     def write(self, rows: Any) -> None:
-        array = self.as_array(self._with_earlier_columns(rows))
+        array, are_records = self.as_array(rows), isinstance(rows, list) or batches.is_of_dicts(rows)
+        if are_records and has_names(rows):
+            array = self._with_earlier_columns(array)
         columns = arrays.fields(array, PLAIN)
-        are_records = isinstance(rows, list) or batches.is_of_dicts(rows)
         if are_records and self.hints().by_distance:
             array = _like(array, self._narrowed(columns))
         if not len(array):
@@ -81,16 +82,16 @@ class ArrayWriter(ColumnFormat):
             unknown = arrays.structured(dict.fromkeys(self.columns, np.empty(0))) if self.columns else np.empty(0)
             self.append(unknown if self._empty is None else self._empty)
 
-    def _with_earlier_columns(self, rows: Any) -> Any:
-        """A column that all of these dicts lack gets missing values of its own type, as it would among others."""
+    def _with_earlier_columns(self, array: np.ndarray) -> np.ndarray:
+        """A column that all of some dicts lack gets missing values of its own type, as it would among others."""
         earlier = self._held[0] if self._held else self._schema
-        if earlier is None or not isinstance(rows, list) or set(map(type, rows)) != {dict}:
-            return rows
-        unset = (name for name in earlier.dtype.names or () if all(row.get(name) is None for row in rows))
-        missing = {
-            name: np.array("NaT", it)[()] if (it := earlier.dtype[name]).kind in "mM" else None for name in unset
-        }
-        return [row | missing for row in rows] if missing else rows
+        if earlier is None or not (earlier.dtype.names and array.dtype.names) or earlier.dtype == array.dtype:
+            return array
+        columns = dict.fromkeys(earlier.dtype.names, np.full(len(array), np.nan)) | arrays.fields(array, PLAIN)
+        for name in earlier.dtype.names:
+            if earlier.dtype[name].kind in "mM" and columns[name].dtype == float and np.isnan(columns[name]).all():
+                columns[name] = np.full(len(array), "NaT", earlier.dtype[name])
+        return arrays.structured(batches.with_fields(columns))
 
     def _note_extremes(self, columns: arrays.Columns) -> None:
         earlier, self._extremes = self._extremes, {}

@@ -12,11 +12,17 @@ from hws.io.writing.strategy import PlainOutput
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 
+#: A format that had one of these would take it for a hook.
+_SENDER_HOOKS = ("start", "send", "send_records", "send_batch", "finish", "commit", "discard", "save_state")
+
 
 def sender_for(writer: FileWriter | Sender, **context: Any) -> Sender:
     """What gets the stream's records. `context` has the attributes that hws gives to a `Sender`."""
     if isinstance(writer, Sender):
         return writer
+    if hook := next((name for name in _SENDER_HOOKS if callable(getattr(type(writer), name, None))), None):
+        problem = f"hws never calls {type(writer).__name__}.{hook}, since a FileWriter is no Sender"
+        raise ValueError(f"{problem}; use open(), write() and close(), or subclass hws.Sender")
     if writer.partition_by is not None:
         _check_partition_options(writer)
     elif writer.index is not None and "{instance}" in writer.path:

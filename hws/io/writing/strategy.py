@@ -74,7 +74,7 @@ class OutputStrategy(ReportingSender):
 
     def _one_file(self, output: Output, **options: Any) -> PlainOutput:
         writer = dataclasses.replace(self.writer, path=output.path, partition_by=None, **options)
-        writer.output = output
+        vars(writer).update(output=output, instance=self.instance, instances=self.instances)
         return PlainOutput(writer, upstream=self.upstream)
 
     def _progress_names(self) -> list[Sequence[str] | None]:

@@ -64,6 +64,11 @@ def test_dicts_that_lack_a_column_of_an_array_have_missing_values(files):
     assert np.array_equal(found["n"], [1, np.nan, 2, np.nan], equal_nan=True)
 
 
+def test_a_key_that_is_no_text_is_not_taken_for_missing(files):
+    files.write("a.npy", [{1: 5}], [{}], [{1: 6}], limits={"held_bytes": 1})
+    assert np.array_equal(np.load("a.npy")["1"], [5, np.nan, 6], equal_nan=True)
+
+
 class Uneven(hws.Filter):
     def generate(self):
         yield from FULL if self.instance else EMPTY

@@ -176,6 +176,10 @@ class CountFirst(Writer):
 class WithExtension(Writer):
     progress_names, part_extension = (), ".bin"
 
+class Commits(Writer):
+    def commit(self):
+        pass
+
 class ByPath(Writer):
     progress_names = ()
 
@@ -235,6 +239,11 @@ def test_a_format_that_writes_by_path_is_told_not_to_list_its_state(tmp_path, sa
     graph = graph_of({"use": f"{samples}:ByPath", "path": str(tmp_path / "a.bin")})
     status, message = run(graph, tmp_path / "checkpoint")
     assert status != DONE and "a.bin" in message and "remove `progress_names`" in message
+
+
+def test_a_format_with_a_hook_of_a_sender_is_refused(tmp_path, samples):
+    status, message = run(graph_of({"use": f"{samples}:Commits", "path": str(tmp_path / "a.bin")}), None)
+    assert status == REFUSED and "never calls Commits.commit" in message
 
 
 @pytest.fixture
