@@ -16,6 +16,7 @@ from hws.report.wording import plural
 from hws.scheduler.control.mailbox import FOLDER, Mailbox
 from hws.scheduler.control.watchdog import STACKS_REQUEST, seconds_between_looks
 from hws.support import secrets
+from hws.support.json_files import write_json
 from hws.topology.documents import read_text
 from hws.topology.model import Description
 
@@ -94,7 +95,7 @@ def _print_stacks(run_dir: Path, ranks: int) -> None:
     Mailbox(run_dir).check_access()
     folder.mkdir(exist_ok=True)
     try:
-        (folder / "request").write_text(os.urandom(8).hex())
+        write_json(folder / "request", os.urandom(8).hex())
         deadline = time.monotonic() + _STACKS_SECONDS + seconds_between_looks(ranks)
         while len(list(folder.glob("*.stack"))) < ranks and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)

@@ -79,7 +79,11 @@ class Worker(ReportingFilter):
         if len(record) == 3:  # A group also has the places of its members.
             self.members = record[2]
             self.steps[0].tally.tuples_in += len(self.members) - 1
-        self._flow(self.steps, 0, record[0], record[1])
+        try:
+            self._flow(self.steps, 0, record[0], record[1])
+        except Exception as error:  # A handler's, for one. The run's record must say that it has failed.
+            debugger.note_caught(error)
+            raise self.fatal(explain(error)) from error
 
     def finish(self) -> None:
         self._close()

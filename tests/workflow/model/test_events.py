@@ -95,3 +95,13 @@ def test_stop_ends_the_run_with_no_output(flow):
     assert not (flow.folder / "out.jsonl").exists()
     assert flow.sql("select decision, detail from decisions") == [("stop", "that is enough")]
     assert flow.sql("select count(*) from activations") == [(3,)]
+
+
+def test_a_handler_s_own_error_is_recorded_as_a_failure(flow):
+    flow.define("""
+        workflow.on("finish")(lambda activation: 1 / 0)
+        workflow.sweep("s", n=[1]).map(dict)
+    """)
+    said = flow.go(status=1).stderr
+    assert "workflow.py:6: ZeroDivisionError" in said and "in hand" not in said
+    assert flow.sql("select status from run") == [("failed",)]
