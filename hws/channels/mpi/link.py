@@ -48,7 +48,7 @@ _DESCRIPTOR = struct.Struct("<qq")
 _MOST_PER_POLL = 256
 _POLLS_BETWEEN_SLEEPS = 64
 _LONGEST_SLEEP = 0.005
-_ELECTION_SECONDS = 2.0
+_ELECTION_SECONDS, _LATE_SECONDS = 2.0, 0.1
 _SLOWEST_BYTES_A_SECOND = 100e6
 _MOST_SPARE_BYTES = 1 << 20
 #: The files of MPICH and its relatives, of Open MPI, and of the libraries below them.
@@ -284,15 +284,17 @@ class MpiLink(Link):
             self._poll(_ALARM)
         if _ALARM in self.mail:
             return False
-        self.mail[_ALARM] = [(self.rank, memoryview(b""))]
+        self.mail[_ALARM] = [(self.rank, raised_at := memoryview(pickle.dumps(time.time())))]
         for peer in set(range(self.size)) - {self.rank}:
-            self._post(b"", peer, _ALARM)
+            self._post(raised_at, peer, _ALARM)
         return True
 
     def elect(self, failed: bool) -> bool:
         """The lowest rank that failed. If some rank is deep in a call, it is the lowest that was heard of."""
+        # A rank that comes late does not wait for others that have given up on it already.
+        is_late = not failed and time.time() > pickle.loads(self.mail[_ALARM][0][1]) + _ELECTION_SECONDS
         try:
-            votes = self._collect(failed, _ELECTION, _ELECTION_SECONDS, everywhere=True)
+            votes = self._collect(failed, _ELECTION, _LATE_SECONDS if is_late else _ELECTION_SECONDS, everywhere=True)
             return failed and votes.index(True) == self.rank
         except TimeoutError:
             return failed and min(source for source, _ in self.mail[_ALARM]) == self.rank
