@@ -267,10 +267,6 @@ class Deliverer(Part):
     def planned_schema(self) -> Any:
         """The Arrow schema or NumPy dtype of its rows, if `plan()` found one. Writers downstream keep to it."""
 
-    def patterns(self) -> Iterable[str]:
-        """`fnmatch` patterns of absolute paths that it will read if they come to exist. No output may match one."""
-        return ()
-
     def stamps(self) -> dict[str, str]:
         """For each input, a text that changes when it does. A job does not resume on changed inputs."""
         found = {file: os.stat(file) for file in self.files() if os.path.exists(file)}
@@ -294,7 +290,7 @@ class Deliverer(Part):
 
 
 class BuiltInReader(Deliverer):
-    """What hws tells its own readers besides, so that they can give their records in the form that suits."""
+    """What hws tells and asks its own readers besides. They can so give their records in the form that suits."""
 
     #: The job's run directory, if it has one.
     run_dir: Path | None = None
@@ -304,6 +300,15 @@ class BuiltInReader(Deliverer):
     is_for_compiled: bool = False
     #: A flow will keep the order of its records.
     is_for_order: bool = False
+    #: That of the format of the one file that its records go straight to, if they do.
+    tabled_dicts: str | None = None
+
+    def patterns(self) -> Iterable[str]:
+        """`fnmatch` patterns of absolute paths that it will read if they come to exist. No output may match one."""
+        return ()
+
+    def place_of_record(self, number: int) -> str | None:
+        """The file and the line of this record of the last item that it yielded."""
 
 
 class Transport:

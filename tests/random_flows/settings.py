@@ -84,7 +84,7 @@ SHORTCUTS = {
     "hws.scheduler.plan.file_scan.find_used_columns": lambda *_: {},
     "hws.scheduler.plan.file_scan.find_fused_runs": lambda *_: FusedRuns(),
     "hws.scheduler.plan.joins._find_conditions": lambda *_: {},
-    "hws.scheduler.runtime.outlet._may_hand_over_batches": lambda plan, stream: False,
+    "hws.scheduler.plan.plan.Plan.gives_batches_away": lambda plan, name: False,
     "hws.topology.flows.hints.is_only_summed_up": lambda step, consumers: False,
 }
 

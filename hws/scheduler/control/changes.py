@@ -155,8 +155,8 @@ class Editor:
 
         wiring = self._wire(graph := self.steps.agree(check), replacing=name)
         old, new = ([task for task in tasks if task.spec.name == name] for tasks in (self.rank.tasks, wiring.new_tasks))
-        for task in self.rank.tasks:
-            task.is_suspended = any(outlet.stream.target == name for outlet in task.outlets)
+        for outlet in self.rank.outlets:
+            outlet.is_suspended = outlet.stream.target == name  # Until it gets lanes to the new instances.
         for task in old:
             task.retire()
         yield lambda: sum(not task.is_done() for task in old)
@@ -166,8 +166,6 @@ class Editor:
                 own[task.instance] = task.hand_over()
             task.close()
         handed = {instance: it for some in self.rank.link.allgather(own) for instance, it in some.items()}
-        for task in self.rank.tasks:
-            task.is_suspended = False
         self.rank.adopt(wiring)
         self.graph, self.amendments = graph, self.amendments.rescaling(name)
         for task in new:

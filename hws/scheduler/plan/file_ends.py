@@ -1,10 +1,14 @@
 """Gives a stream's file end a hidden filter, so that the rest of the engine sees ordinary streams."""
 
+import logging
+import time
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+from hws import batches
+from hws.batches import Batch, Records
 from hws.errors import TopologyError
 from hws.filter import Filter
 from hws.parts import Sender
@@ -16,6 +20,7 @@ from hws.topology.model import FilterSpec, Graph, Port, StreamSpec, Use
 
 #: A labeled stream has no more readers than ranks, unless it has no more than this.
 _FEW_READERS = 8
+_SEARCH_SECONDS = 2.0
 
 
 class Relay(Filter):
@@ -133,3 +138,24 @@ def _hidden(name: str, cls: type, file: Use, neighbour: FilterSpec | None) -> Fi
     if neighbour is None:
         return spec
     return replace(spec, instances=neighbour.instances, cores=neighbour.cores, beside=neighbour.name)
+
+
+def search_files(use: Use, names: Mapping[str, Any], planned: Any, record: Any) -> str | None:
+    """Nothing travels with a record to say where it was read, so the reader's files are searched for it."""
+    from hws.io.reading.reader import FileReader
+
+    if batches.is_array(record) or not issubclass(use.cls, FileReader):
+        return None
+    if planned.shares is None or any(source.size is None for source in planned.sources):
+        return None  # A pipe cannot be read again, and a copy would take too long.
+    reader = construct(use, **names, planned=planned, log=logging.Logger(names["stream"], logging.CRITICAL))
+    deadline, text = time.monotonic() + _SEARCH_SECONDS, repr(record)
+    reader.start()
+    with closing(reader.generate()) as items:
+        for item in items:
+            found = batches.rows(item.data) if type(item) is Batch else item.items if type(item) is Records else [item]
+            if text in (texts := list(map(repr, found))):  # By their text, since NaN is not equal to itself.
+                return f"{reader.place_of_record(texts.index(text))} (or a later record that is equal)"
+            if time.monotonic() > deadline:
+                break
+    return str(planned.sources[0]) if len(planned.sources) == 1 else None

@@ -10,6 +10,7 @@ from typing import Any
 
 from hws.errors import TopologyError, suggest
 from hws.filter import Filter
+from hws.parts import BuiltInReader
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
 from hws.scheduler.plan.bare_keys import find_bare_keys, with_bare_keys
 from hws.scheduler.plan.cuts import with_shuffles
@@ -17,7 +18,7 @@ from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.fused_runs import FusedRuns, find_fused_runs
 from hws.scheduler.plan.joins import JoinStages, find_join_stages
 from hws.scheduler.plan.placement import Placement, count_instances, place
-from hws.scheduler.plan.schemas import Schemas, find_sound_tests, find_used_columns, follow_schemas
+from hws.scheduler.plan.schemas import Schemas, SentSchemas, find_sound_tests, find_used_columns, follow_schemas
 from hws.topology.blame import Faults, blame
 from hws.topology.construct import construct
 from hws.topology.model import Graph, StreamSpec
@@ -51,11 +52,10 @@ class FileScan:
     #: The readers that lead straight to a writer, and run on all ranks.
     shared: set[str] = field(default_factory=set)
     schemas: Schemas = field(default_factory=dict)
-    #: Of the readers that can leave some columns unread.
-    used_columns: dict[str, list[str]] = field(default_factory=dict)
+    sent_schemas: SentSchemas = field(default_factory=dict)
+    #: By the place of a reader, those that the plan sets: the columns that it must read, and the rows that it may skip.
+    reader_options: dict[str, dict[str, Any]] = field(default_factory=dict)
     joins: JoinStages = field(default_factory=JoinStages)
-    #: Of the readers that were given a condition on a namesake: the others.
-    sound_tests: dict[str, list[Any]] = field(default_factory=dict)
     typed_streams: TypedStreams = field(default_factory=dict)
     #: The instances of the readers of labeled streams.
     reader_counts: dict[str, int] = field(default_factory=dict)
@@ -69,11 +69,7 @@ class FileScan:
 
     def with_less_work(self, graph: Graph) -> Graph:
         def narrowed(stream: StreamSpec) -> StreamSpec:
-            found = {"used_columns": self.used_columns, "skip_unless": self.sound_tests}
-            options = {
-                name: it[stream.read.where] for name, it in found.items() if stream.read and stream.read.where in it
-            }
-            if not (stream.read and options):
+            if not (stream.read and (options := self.reader_options.get(stream.read.where))):
                 return stream
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
@@ -97,7 +93,8 @@ def scan_files(
 
     `stored_counts` are the instances of each filter in the checkpoint that the job goes on from.
     """
-    known, found, faults = earlier or FileScan(), FileScan(), faults or Faults()
+    known, faults = earlier or FileScan(), faults or Faults()
+    found = replace(known, readers={}, writers={}, shared=set())
     found.reader_counts = count_readers(graph, nodes, stored_counts) | known.reader_counts
     for stream in graph.streams:
         if stream.read:
@@ -119,17 +116,11 @@ def scan_files(
     with faults:
         _check_files(graph, found)
     faults.raise_if_any()
-    if earlier is None and not any(sources.values()):
-        _check_subscriptions(graph)
-    if earlier:
-        found.used_columns, found.joins = earlier.used_columns, earlier.joins
-        found.sound_tests, found.typed_streams = earlier.sound_tests, earlier.typed_streams
-        found.fused_runs, found.bare_keys = earlier.fused_runs, earlier.bare_keys
+    found.schemas, found.sent_schemas = follow_schemas(graph, _schemas_read(found), faults)
+    faults.raise_if_any()
     if earlier is None and not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
+        _check_subscriptions(graph)
         _refine(graph, found, nodes, stamped, stored_counts)
-    else:
-        found.schemas = follow_schemas(graph, {where: end.schema for where, end in found.readers.items()}, faults)
-        faults.raise_if_any()
     if earlier is None:
         found.typed_streams = find_typed_streams(graph, found.schemas, sources, stored_counts)
     complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared, found.reader_counts)
@@ -141,11 +132,10 @@ def _refine(
     graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool, stored_counts: Mapping[str, int] | None
 ) -> None:
     """The readers that this changes plan again."""
-    of_readers = {where: end.schema for where, end in found.readers.items()}
-    schemas = follow_schemas(graph, of_readers, faults := Faults())
-    faults.raise_if_any()
-    found.used_columns = find_used_columns(graph, schemas)
-    found.sound_tests = find_sound_tests(graph, of_readers)
+    schemas = found.schemas
+    found.reader_options = {where: {"used_columns": it} for where, it in find_used_columns(graph, schemas).items()}
+    for where, tests in find_sound_tests(graph, found.sent_schemas).items():
+        found.reader_options.setdefault(where, {})["skip_unless"] = tests
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
     found.bare_keys = find_bare_keys(graph) if found.joins.exchanges else set()
@@ -155,12 +145,16 @@ def _refine(
         if stream.read and (stream.read.options, stream.route) != before[stream.read.where]:
             found.readers[stream.read.where] = _reader(refined, stream, nodes, stamped, found)
     refined = found.with_less_work(graph)
-    schemas = follow_schemas(refined, {where: end.schema for where, end in found.readers.items()}, Faults())
+    schemas, found.sent_schemas = follow_schemas(refined, _schemas_read(found), Faults())
     found.schemas = {name: schemas[name] for name in graph.filters if name in schemas}
     wanted: dict[str, set[str] | None] = {}
     find_used_columns(refined, schemas, wanted)
     found.fused_runs = find_fused_runs(refined, wanted, found.joins)
     found.joins.note_used_columns(refined, schemas, wanted)
+
+
+def _schemas_read(scan: FileScan) -> SentSchemas:
+    return {where: end.schema for where, end in scan.readers.items()}
 
 
 def names_of(graph: Graph, stream: StreamSpec) -> dict[str, Any]:
@@ -189,7 +183,7 @@ def _reader(graph: Graph, stream: StreamSpec, nodes: Sequence[int], stamped: boo
     with blame(stream.read.where):
         reader.planned = planned = reader.plan()
         stamps = reader.stamps() if stamped else {}
-        files, patterns = list(reader.files()), tuple(reader.patterns())
+        files, patterns = list(reader.files()), tuple(reader.patterns() if isinstance(reader, BuiltInReader) else ())
         schema = reader.planned_schema()
         return FileEnd(files, reader.scatter, reader.endless, planned, stamps, patterns, schema, reader.takes_records)
 

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hws.filter import Planning
 from hws.io.files import urls
+from hws.io.writing.hints import Hints, Schema
 from hws.parts import Route
 from hws.scheduler.plan.cuts import cuts_in, refuse_large_pieces
-from hws.scheduler.plan.file_ends import add_ends
+from hws.scheduler.plan.file_ends import add_ends, search_files
 from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.row_order import Passing, StreamOrder, find_orders
+from hws.scheduler.plan.schemas import Upstream
+from hws.support.user_code import is_hws_class
 from hws.topology.model import Graph, StreamSpec, Use
 from hws.topology.order import find_cycles, is_ordered, sort_filters
 
@@ -42,6 +46,8 @@ class StreamPlan:
     #: Its small frames are routed by node.
     bundled: bool
     lane_bytes: int
+    #: Each consumer instance is to get an empty batch first, since it needs the columns and the plan lacks them.
+    announces_schema: bool
 
     @property
     def passing(self) -> Passing | None:
@@ -84,6 +90,8 @@ class Plan:
         for stream in self.streams:
             self.into[stream.target].append(stream)
             self.out_of[stream.source].append(stream)
+        #: The filters that run only while their rank has nothing else to do.
+        self.run_last = {name for name in self.order if self._reads_only(name, scan.joins.read_last)}
 
     def nearest(self, stream: StreamPlan, rank: int) -> list[int]:
         """The consumer instances on this rank, or else on its node, or else all."""
@@ -111,6 +119,15 @@ class Plan:
             uses += [*stream.spec.encoders, stream.spec.route]
         return [use for use in uses if use]
 
+    def gives_batches_away(self, name: str) -> bool:
+        """An Arrow batch may lie on an array that a reader or a part of the user's goes on to change."""
+        uses = self.uses_of(name)
+        return Planning.of(uses[0].cls).gives_batches_away and all(is_hws_class(use.cls) for use in uses)
+
+    def told_to_filter(self, name: str) -> dict[str, Any]:
+        schemas = {"input_schemas": self.scan.schemas[name]} if name in self.scan.schemas else {}
+        return {"name": name, "instances": len(self.ranks[name]), **schemas}
+
     def told_to_reader(self, stream: StreamPlan, instance: int) -> dict[str, Any]:
         """What one instance of the stream's reader learns from the plan; see `BuiltInReader`."""
         assert stream.spec.read
@@ -124,6 +141,18 @@ class Plan:
             "on_node": (nodes[:instance].count(nodes[instance]), nodes.count(nodes[instance])),
             **({"instance": 0, "instances": 1, "on_node": (0, 1)} if stream.spec.route_class.broadcast else {}),
         }
+
+    def hints(self, stream: StreamPlan, seen: Sequence[tuple[str, Schema]]) -> Hints:
+        """For the stream's writer. `seen` has the names of streams, with the schemas of batches that they carried."""
+        plans = {where: end.planned for where, end in self.scan.readers.items()}
+        return Upstream(self.graph, self.scan.sent_schemas, seen, plans).hints(stream.spec)
+
+    def locate(self, stream: StreamPlan, record: Any) -> str | None:
+        """The file and the line of a record that a reader has sent on by a route."""
+        read = self.into[stream.source][0] if self.graph.filters[stream.source].hidden else None
+        if not (read and read.spec.read):
+            return None
+        return search_files(read.spec.read, read.names, self.scan.readers[read.spec.read.where].planned, record)
 
     def spill_folder(self, stream: StreamPlan) -> str | None:
         """Beside a local output there is room for as much as the output. None is the scratch folder."""
@@ -154,6 +183,9 @@ class Plan:
     def uses_own_transports(self) -> bool:
         return any(isinstance(stream.spec.transport, Use) for stream in self.streams)
 
+    def _reads_only(self, name: str, readers: set[str]) -> bool:
+        return bool(self.into[name]) and all(it.spec.read and it.spec.read.where in readers for it in self.into[name])
+
     def _stream(self, index: int, spec: StreamSpec) -> StreamPlan:
         assert spec.target
         source, target = spec.source.filter if spec.source else "", spec.target.filter
@@ -168,6 +200,8 @@ class Plan:
         share = self.limits.rank_bytes // len(self.graph.streams) // (1 if paired else lanes)
         wide = self.limits.wide_instances
         everyone = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes) and not paired
+        needs_schema = Planning.of(self.graph.filters[target].use.cls).needs_schema
+        has_schema = spec.target.name in self.scan.schemas.get(target, ())
         return StreamPlan(
             index,
             spec,
@@ -183,6 +217,7 @@ class Plan:
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
             bundled=everyone and len(set(self.nodes)) > 1 and not on_demand,
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
+            announces_schema=needs_schema and not (has_schema or paired or on_demand),
         )
 
 

@@ -1,29 +1,54 @@
 """What a rank gives to its instances, and what an instance shares with the ends of its streams."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from hws import batches
 from hws.channels.link import Link
 from hws.filter import Filter
+from hws.io.writing.hints import Hints, Schema, names_in, schema_of
 from hws.parts import Sender
 from hws.scheduler.coordination.failure import FatalError, Guard
 from hws.scheduler.coordination.pause import Pause
 from hws.scheduler.coordination.voter import EndlessSources
+from hws.scheduler.intake import Intake
 from hws.scheduler.plan.memory import share_of_instance
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.runtime.clock import Stopwatch
 from hws.scheduler.runtime.exchange import EndKey, Exchange
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.places import Place
-from hws.scheduler.runtime.upstream import SeenSchemas
-from hws.scheduler.state.scopes import Scopes
+from hws.scheduler.state.scopes import Scope, Scopes
 from hws.topology.blame import blame
 
 #: A filter's name and an instance's number.
 InstanceKey = tuple[str, int]
+
+
+class SeenSchemas:
+    """The schema of the first batch at each end of a stream, for the writers downstream.
+
+    While the job runs, a rank knows only what it has seen itself. At the end the ranks pool what they saw.
+    """
+
+    def __init__(self) -> None:
+        #: Each with the name of its stream.
+        self.pairs: list[tuple[str, Schema]] = []
+        self._hints: dict[tuple[Plan, str, bool], Hints] = {}
+
+    def add(self, stream: str, schema: Schema) -> None:
+        self.replace([*self.pairs, (stream, schema)])
+
+    def replace(self, pairs: list[tuple[str, Schema]]) -> None:
+        self.pairs, self._hints = pairs, {}
+
+    def hints(self, plan: Plan, stream: str, only_planned: bool = False) -> Hints:
+        if (key := (plan, stream, only_planned)) not in self._hints:
+            self._hints[key] = plan.hints(plan.by_name[stream], [] if only_planned else self.pairs)
+        return self._hints[key]
 
 
 @dataclass(frozen=True)
@@ -40,8 +65,7 @@ class Context:
     scopes: Scopes
     #: Keeps the rank's loop turning for the instances after the named filter, until the function says yes.
     turn_until: Callable[[str, Callable[[], bool]], None]
-    #: The schemas of the batches that the rank has seen so far.
-    seen_schemas: Callable[[], SeenSchemas]
+    seen_schemas: SeenSchemas = field(default_factory=SeenSchemas)
     #: For `--profile`: each filter's `cProfile.Profile`.
     profilers: Mapping[str, Any] | None = None
     #: In a job with checkpoints: gives what is to stand before a writer.
@@ -54,16 +78,20 @@ class Context:
         """For each filter or part that spills."""
         return share_of_instance(self.plan, self.link.rank)
 
-    def is_read_last(self, name: str) -> bool:
-        """Whether the plan wants all of the filter's input read only while the rank has nothing else to do."""
-        reads = {stream.spec.read and stream.spec.read.where for stream in self.plan.into[name]}
-        return bool(reads) and reads <= self.plan.scan.joins.read_last
+    def enter_new_scope(self, name: str, instance: int) -> Scope:
+        with blame(self.plan.graph.filters[name].where):
+            scope = self.scopes.new_scope(self.plan, name, instance, is_resumed=(name, instance) in self.resuming)
+            scope.enter()
+        return scope
 
 
 class Owner:
     """The part of a `Task` that the ends of its streams use."""
 
     filter: Filter
+    intake: Intake
+    #: What the feeds call: the filter, or something that stands before it and has its three `process` methods.
+    receiver: Any
 
     def __init__(self, context: Context, name: str, instance: int) -> None:
         self.context = context
@@ -72,10 +100,8 @@ class Owner:
         self.key = (name, instance)
         origin = f" ({spec.origin})" if spec.origin else ""
         self.title = spec.where if spec.hidden else f'filter "{name}"{origin}, instance {instance}'
-        with blame(spec.where):
-            #: The variables that are this instance's own.
-            self.scope = context.scopes.new_scope(context.plan, name, instance, is_resumed=self.key in context.resuming)
-            self.scope.enter()
+        #: The variables that are this instance's own.
+        self.scope = context.enter_new_scope(name, instance)
         #: Around every call of the user's code. The other is for its lanes, which another thread may be serving.
         self.guard = Guard(context.fatal, self.title, self.scope.enter)
         self.lane_guard = Guard(context.fatal, self.title)
@@ -86,8 +112,6 @@ class Owner:
         self.must_yield = False
         #: What it sends is dropped, as while it is brought back to where a checkpoint left it.
         self.is_muted = False
-        #: It must not send, while its consumer is rescaled.
-        self.is_suspended = False
         #: The loop passes it by. A frame for it turns this off, and so does each round of the vote.
         self.is_asleep = False
         #: The producer instances that the filter takes no frames from for now.
@@ -130,6 +154,8 @@ class End:
         self.fatal, self.exchange, self.clock = owner.context.fatal, owner.context.exchange, owner.context.link.now
         #: What its parts are told.
         self.names = {**stream.names, "instance": owner.instance, "instances": instances}
+        #: That of its first batch.
+        self.schema: Schema | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -138,6 +164,16 @@ class End:
     @property
     def key(self) -> EndKey:
         return self.stream.index, self.owner.instance
+
+    def note_batch(self, batch: Any, *, is_taken_whole: bool) -> None:
+        """A plain array that is taken whole, such as a block of text, says nothing of any row."""
+        if self.schema is None and not batches.row_form(batch) and (schema := schema_of(batch)) is not None:
+            self.note_schema(schema if names_in(schema) or not is_taken_whole else None)
+
+    def note_schema(self, schema: Schema | None) -> None:
+        self.schema = schema
+        if schema is not None:
+            self.owner.context.seen_schemas.add(self.name, schema)
 
     def release(self) -> None:
         """It is no longer needed, whether or not it has started."""

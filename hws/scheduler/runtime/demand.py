@@ -71,7 +71,7 @@ class DemandOutlet(Outlet):
     def dispatch(self) -> None:
         """Never waits, so that it can run whenever a report comes."""
         with self.exchange.lock, self.owner.lane_guard:
-            if self.owner.context.pause.is_on or self.owner.is_suspended:
+            if self.owner.context.pause.is_on or self.is_suspended:
                 return
             while self.queue:
                 work = self.queue[0]

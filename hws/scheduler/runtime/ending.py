@@ -31,10 +31,11 @@ def settle_schemas(context: Context, tasks: Sequence[Task]) -> None:
     """Collective. The writers among `tasks` learn of the schemas upstream on all ranks, and then of each other's."""
     if not context.plan.scan.writers:
         return
-    seen, written = _pool(context.link, context.seen_schemas()), []
+    context.seen_schemas.replace(_pool(context.link, context.seen_schemas.pairs))
+    written = []
     for task in tasks:
         with task.guard:
-            written.append((task.spec.name, task.written_schema(seen)))
+            written.append((task.spec.name, task.written_schema()))
     written = _pool(context.link, [(name, schema) for name, schema in written if schema is not None])
     for task in tasks:
         with task.guard:

@@ -12,9 +12,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hws.channels.buffers import Buffers
 from hws.channels.bundles import Bundler
-from hws.channels.frames import BACKWARD, BUNDLE, HEADER, Frame
+from hws.channels.frames import BACKWARD, BUNDLE, HEADER, Frame, join
 from hws.channels.link import Link
 from hws.errors import InputError
 from hws.parts import Deliverer, Sender
@@ -113,7 +112,6 @@ class Exchange:
         #: For streams with a `Transport`: the listeners on this rank, and the addresses of all.
         self.listeners: Mapping[EndKey, Listener] = {}
         self.addresses: dict[EndKey, Any] = {}
-        self.buffers = Buffers()
         #: Frames from this rank to itself.
         self.own_frames: deque[Frame] = deque()
         #: Counts of frames of every kind.
@@ -134,7 +132,7 @@ class Exchange:
             return senders.way
         if rank == link.rank:
             if frame.payload:
-                frame.payload = [self.buffers.join(frame.payload, frame.size)]
+                frame.payload = [join(frame.payload)]
             self.own_frames.append(frame)
             return "queue"
         if stream.bundled and size < self.bundler.most_bytes // 2 and link.nodes[rank] != link.nodes[link.rank]:

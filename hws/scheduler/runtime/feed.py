@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 from hws import batches
 from hws.errors import InputError
-from hws.filter import Filter
-from hws.io.grids import pieces
-from hws.io.writing.hints import Schema, names_in, schema_of
 from hws.parts import Decoder
 from hws.scheduler.coordination.failure import InHand
+from hws.scheduler.intake import around_calls, row_at_fault
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, End, EndState, Owner
@@ -34,12 +32,7 @@ class Feed(End):
         super().__init__(owner, stream, len(stream.consumers))
         assert stream.spec.target
         self.port = stream.spec.target.name
-        #: The filter, or something that stands before it and has its three `process` methods.
-        self.receiver: Any = owner.filter
-        use = owner.spec.use
-        self.takes_each = use.overrides(Filter, "process")
-        self.takes_lists = use.overrides(Filter, "process_records") or owner.filter._hws_in_bulk
-        self.takes_batches = use.overrides(Filter, "process_batch")
+        self.receiver, self.intake = owner.receiver, owner.intake
         names, exits = self.names | {"memory": context.memory}, (self._to_filter, self._batch_to_filter)
         self.decoders = Stack(Decoder, stream.spec.decoders, names, exits, stream.cycle is not None)
         #: The records being handed over one by one, and how many of them have been.
@@ -54,8 +47,6 @@ class Feed(End):
         #: A port that its `after` names is still open.
         self.is_waiting_for_port = bool(stream.spec.after)
         self.record_count = 0
-        #: That of its first batch, as a hint for the writers downstream.
-        self.schema: Schema | None = None
         #: Each producer's watermark, or None if it is idle or has ended.
         self.marks: dict[int, Any] = {}
         #: The producers whose last word was that they are idle.
@@ -134,7 +125,8 @@ class Feed(End):
     def restore(self, saved: dict[str, Any]) -> None:
         self.decoders.restore(saved["decoders"])
         self.state = EndState.ENDED if saved["finished"] else EndState.OPEN
-        self.current_records, self.record_count, self.schema = saved["hand"], saved["records"], saved["schema"]
+        self.current_records, self.record_count = saved["hand"], saved["records"]
+        self.note_schema(saved["schema"])
         self.marks, self.idle_producers = saved["marks"], saved["idle_producers"]
 
     def count_handed_over(self) -> int:
@@ -162,17 +154,15 @@ class Feed(End):
 
     def take(self, records: list[Any]) -> None:
         self.record_count += len(records)
-        if self.takes_lists and not (self.decoders.stages or pieces.among(records)):
+        if self.intake.takes_lists and not (self.decoders.stages or around_calls(self.owner.filter, records)):
             self._give(self._list_to_filter, records)
         else:
             self.current_records, self.position = records, 0
 
     def take_batch(self, batch: Any, *, at_once: bool = False) -> None:
         """Unless `at_once`, rows for a filter that takes no such batch wait in `current_records`."""
-        if self.schema is None and not batches.row_form(batch) and (schema := schema_of(batch)) is not None:
-            # A plain array that is taken whole, such as a block of text, says nothing of any row.
-            self.schema = schema if names_in(schema) or not self.takes_batches else None
-        if at_once or self.decoders.stages or self._filter_takes(batch):
+        self.note_batch(batch, is_taken_whole=self.intake.takes_batches)
+        if at_once or self.decoders.stages or self.intake.takes_whole(batch):
             self.record_count += len(batch)
             self._give(self.decoders.take_batch, batch)
         else:
@@ -187,18 +177,21 @@ class Feed(End):
         owner, stride = self.owner, self.current_records[self.position : self.position + self.pace.stride]
         self._stride = records = iter(stride)
         self.position += len(stride)
-        has_pieces = pieces.among(stride)
-        if self.takes_each and not (self.decoders.stages or has_pieces):
+        around = around_calls(owner.filter, stride)
+        if self.intake.takes_each and not (self.decoders.stages or around):
             process, port = self.receiver.process, self.port
             for record in records:
                 process(port, record)
                 if owner.must_yield:
                     break
         else:
-            self._decoded = [] if owner.filter._hws_in_bulk and not has_pieces else None
-            take = self._take_piece if has_pieces else self.decoders.take
+            self._decoded = [] if self.intake.is_in_bulk and not around else None
             for record in records:
-                take(record)
+                if around:
+                    with around(record):
+                        self.decoders.take(record)
+                else:
+                    self.decoders.take(record)
                 if owner.must_yield:
                     break
             self._hand_over_decoded()
@@ -206,10 +199,6 @@ class Feed(End):
         self.position -= length_hint(records)
         if self.position == len(self.current_records):
             self.current_records, self.position = [], 0
-
-    def _take_piece(self, record: Any) -> None:
-        with pieces.in_hand(self.owner.filter, record):
-            self.decoders.take(record)
 
     def _hand_over_decoded(self) -> None:
         if self._decoded and self.owner.takes_input:
@@ -226,30 +215,21 @@ class Feed(End):
             self._decoded.append(snapshot(record))  # The decoder may use it again.
             if len(self._decoded) >= _MOST_DECODED:
                 self._hand_over_decoded()
-        elif self.takes_lists:
+        elif self.intake.takes_lists:
             self.receiver.process_records(self.port, [record])
-        elif self.takes_each:
+        elif self.intake.takes_each:
             self.receiver.process(self.port, record)
         else:
             problem = f'"{self.name}" carries records, and the filter has only process_batch()'
             raise InputError(f"{problem}; add process(), or send batches")
 
-    def _filter_takes(self, batch: Any) -> bool:
-        return self.takes_batches and (self.owner.filter.takes_marked_batches or not batches.row_form(batch))
-
     def _batch_to_filter(self, batch: Any) -> None:
         self._hand_over_decoded()
-        if not self._filter_takes(batch):
+        if not self.intake.takes_whole(batch):
             for row in batches.rows(batch):
                 self._to_filter(row)
         elif self.owner.takes_input:
             self.receiver.process_batch(self.port, batch)
-
-
-def row_at_fault(error: BaseException | None, count: int) -> int | None:
-    """A filter that takes many rows in a call names the one that failed in the exception's `batch_row`."""
-    row = getattr(error, "batch_row", None)
-    return row.__index__() if row is not None and hasattr(row, "__index__") and 0 <= row < count else None
 
 
 class Watermark(NamedTuple):

@@ -24,8 +24,6 @@ from hws.scheduler.runtime.exchange import Listener
 from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.outlet import PIECE_BYTES
 from hws.scheduler.runtime.places import FrameOrder, Place
-from hws.scheduler.runtime.reading import find_place
-from hws.scheduler.state import pickling
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
@@ -46,7 +44,7 @@ class Inlet(Feed):
         #: Every frame of the stream has come.
         self.is_closed = False
         #: A labeled stream has cut its batches up, so small pieces are joined again for a filter that takes batches.
-        takes_whole_batches = self.takes_batches and not self.decoders.stages
+        takes_whole_batches = self.intake.takes_batches and not self.decoders.stages
         self.joins_pieces = takes_whole_batches and stream.spec.route_class.keyed and stream.cycle is None
         self.pieces_due_at = math.inf
         #: If it passes places on: by producer, the one that is open; and the one that the outlets were last told of.
@@ -96,10 +94,10 @@ class Inlet(Feed):
             self._open_lanes(plan)
 
     def stream_counts(self) -> dict[str, int]:
-        return {"spilled_bytes": self.inbox.spilled_bytes + (self.order.spilled_bytes if self.order else 0)}
+        return {"spilled_bytes": self.inbox.spilled_bytes + (self.order.store.spilled_bytes if self.order else 0)}
 
     def locate(self, record: Any, from_end: int) -> str | None:
-        return find_place(self.owner.context.plan, self.stream, record)
+        return self.owner.context.plan.locate(self.stream, record)
 
     def start(self) -> None:
         super().start()
@@ -285,7 +283,7 @@ class Inlet(Feed):
     def _take_batches(self, first: Frame) -> None:
         """A small one is joined with those that are queued behind it."""
         pieces, size = [self._unpack(first)], first.size
-        if not (self.joins_pieces and size < PIECE_BYTES and self._filter_takes(pieces[0])):
+        if not (self.joins_pieces and size < PIECE_BYTES and self.intake.takes_whole(pieces[0])):
             self.take_batch(pieces[0])
             return
         while size < _JOINED_BYTES and (frame := self._next_frame(only_piece=True)):
@@ -332,7 +330,7 @@ class Inlet(Feed):
     def save_lanes(self) -> tuple[tuple[Any, ...], int]:
         """With the number of frames that `queued` gives."""
         count = self.inbox.count + sum(map(len, self.held_frames.values()))
-        places = self.places, self.place, self.order and self.order.save(pickling.archive_in_use())
+        places = self.places, self.place, self.order and self.order.save()
         return (self.open_producers, self.is_closed, self.received, *places), count
 
     def queued(self) -> Iterator[bytearray]:
@@ -344,7 +342,7 @@ class Inlet(Feed):
         if is_closed:
             self.close()
         if self.order and saved_order:
-            self.order.restore(saved_order, pickling.archive_in_use())
+            self.order.restore(saved_order)
         for frame in (Frame.read(memoryview(data)) for data in queued):
             if self.order and not saved_order:
                 self.order.keep(frame)

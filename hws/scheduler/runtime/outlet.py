@@ -12,8 +12,6 @@ from hws import batches
 from hws.channels import frames
 from hws.channels.frames import BATCH, END, OVERHEAD, PLACE, RECORDS, WATERMARK, WITH_ROWS, Frame, Kind, Pieces
 from hws.errors import InputError, suggest
-from hws.filter import Planning
-from hws.io.writing.hints import Schema, schema_of
 from hws.parts import Encoder
 from hws.scheduler.plan.plan import Plan, StreamPlan
 from hws.scheduler.plan.row_order import Passing
@@ -24,7 +22,6 @@ from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.stack import Stack
 from hws.scheduler.state import pickling
 from hws.streams import routes
-from hws.support.user_code import is_hws_class
 from hws.topology.construct import construct
 from hws.topology.model import Use
 
@@ -64,7 +61,7 @@ class Outlet(End):
         #: Pending records are copies already. So a consumer on this rank can have them, if no other gets them too.
         is_plain = not (self.codecs or self.senders)
         self.hands_over_lists = is_plain and (self.route.arbitrary or self.route.keyed)
-        self.hands_over_batches = is_plain and _may_hand_over_batches(plan, stream)
+        self.hands_over_batches = is_plain and plan.gives_batches_away(stream.source)
         # Records that will be shared out are gathered until there is a frame's worth for each consumer.
         frame_bytes = min(plan.limits.frame_bytes, stream.lane_bytes // 2 + 1)
         shares = 1 if self.route.paired or self.route.broadcast or self.route.scheduled else len(stream.consumers)
@@ -72,10 +69,7 @@ class Outlet(End):
         names, exits = self.names | {"memory": context.memory}, (self.pending.add, self._send_batch)
         self.encoders = Stack(Encoder, spec.encoders, names, exits, stream.cycle is not None)
         self.flushed_at = self.clock()
-        #: Each consumer instance is to learn the columns, even if no row is for it, unless the plan has told it.
-        needs_schema = Planning.of(plan.graph.filters[stream.target].use.cls).needs_schema
-        is_known = spec.target and spec.target.name in plan.scan.schemas.get(stream.target, ())
-        self.owes_schema = needs_schema and not (stream.paired or stream.on_demand or is_known)
+        self.owes_schema = stream.announces_schema
         self.counts: Counter[str] = Counter()
         #: The place of its instance's share. An only instance has all, and leaves the first number to its runs.
         self.share: Place = (owner.instance,) if len(stream.producers) > 1 else ()
@@ -99,6 +93,8 @@ class Outlet(End):
         self.next_numbers: defaultdict[int, int] = defaultdict(int)
         #: Lanes that were let past their window, so that a call could return for a pause.
         self.overdrawn: set[int | None] = set()
+        #: The consumer is being rescaled.
+        self.is_suspended = False
         self.sent = 0
         #: The consumers that want nothing more.
         self.satisfied: set[int] = set()
@@ -175,9 +171,10 @@ class Outlet(End):
     def is_unwanted(self) -> bool:
         return len(self.satisfied) == (1 if self.stream.paired else len(self.stream.consumers))
 
-    def is_in_debt(self) -> bool:
-        self.overdrawn = {consumer for consumer in self.overdrawn if not self._has_room(consumer)}
-        return bool(self.overdrawn)
+    def is_holding_up(self) -> bool:
+        """Whether its instance must not run now."""
+        self.overdrawn = self.overdrawn and {consumer for consumer in self.overdrawn if not self._has_room(consumer)}
+        return self.is_suspended or bool(self.overdrawn)
 
     def accept(self, frame: Frame) -> None:
         if frame.kind == frames.ENOUGH:
@@ -374,12 +371,6 @@ class Outlet(End):
         return Frame(kind, self.stream.index, self.owner.instance, consumer, self.next_numbers[consumer] - 1, *contents)
 
 
-def _may_hand_over_batches(plan: Plan, stream: StreamPlan) -> bool:
-    """An Arrow batch may lie on an array that a reader or a part of the user's goes on to change."""
-    uses = plan.uses_of(stream.source)
-    return Planning.of(uses[0].cls).gives_batches_away and all(is_hws_class(use.cls) for use in uses)
-
-
 class Ports:
     """Each port with the streams that leave it. One that has none drops what it is sent."""
 
@@ -387,8 +378,6 @@ class Ports:
         self.outlets: dict[str, list[Outlet]] = {port: [] for port in declared}
         #: The filter holds this very dict, so that `send()` is one lookup away from a stream.
         self.senders: dict[str, Callable[[Any], None]] = {}
-        #: That of each port's first batch with named columns, as a hint for the writers downstream.
-        self.schemas: dict[str, Schema] = {}
 
     def connect(self, outlets: list[Outlet], declared: Iterable[str] = ()) -> None:
         """These become the only streams."""
@@ -402,10 +391,8 @@ class Ports:
     def send_batch(self, batch: Any, port: str) -> None:
         outlets = self._outlets_of(port)
         for piece in batches.pieces(batch):
-            is_first = port not in self.schemas and batches.column_names(piece)
-            if is_first and not (batches.row_form(piece) or batches.is_of_dicts(piece)):
-                self.schemas[port] = schema_of(piece)
             for outlet in outlets:
+                outlet.note_batch(piece, is_taken_whole=True)  # An encoder may turn it into rows before a feed sees it.
                 outlet.encoders.take_batch(piece)
 
     def send_copies(self, records: list[Any], port: str) -> None:

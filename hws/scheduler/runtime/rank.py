@@ -23,7 +23,6 @@ from hws.scheduler.runtime.inlet import Inlet
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.task import Task
-from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.runtime.wiring import Wiring
 from hws.scheduler.state.scopes import Scopes
 
@@ -44,7 +43,7 @@ class Rank:
         self.fatal = FatalError()
         self.pause = Pause()
         services = (self.exchange, self.fatal, self.pause, EndlessSources(), scopes)
-        self.context = Context(plan, link, logs, *services, self._turn_until, self._seen_schemas, **options)
+        self.context = Context(plan, link, logs, *services, self._turn_until, **options)
         self.voter = Voter(self, link, plan, self.pause, self.context.sources)
         self.tasks: list[Task] = []
         self.inlets: list[Inlet] = []
@@ -149,9 +148,6 @@ class Rank:
         return [task.describe_wait() for task in reversed(self.tasks) if not task.has_halted]
 
     # The loop.
-
-    def _seen_schemas(self) -> SeenSchemas:
-        return [seen for task in self.tasks for seen in task.seen_schemas()]
 
     def _turn_until(self, blocked: str, has_room: Callable[[], bool]) -> None:
         position = self.plan.position

@@ -3,18 +3,15 @@
 A reader runs only when its consumer is ready.
 """
 
-import logging
 import math
-import time
 from collections.abc import Iterator
-from contextlib import closing
 from itertools import chain, islice
 from typing import Any
 
-from hws import batches
 from hws.batches import Batch, Records, Wait
 from hws.errors import InputError, TopologyError
-from hws.scheduler.plan.plan import Plan, StreamPlan
+from hws.parts import BuiltInReader
+from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.feed import Feed
@@ -26,7 +23,6 @@ _HOW_TO_RESUME = (
     'set `resume = "replay"` on the class if it yields the same every time, or `resume = "attributes"` if it '
     "keeps its place in attributes that it updates before each yield"
 )
-_SEARCH_SECONDS = 2.0
 
 
 class _Exhausted:
@@ -135,7 +131,7 @@ class ReadFeed(Feed):
         self.reader = construct(
             use,
             **self.names | plan.told_to_reader(stream, owner.instance),
-            is_for_compiled=owner.filter._hws_in_bulk and not stream.spec.decoders,
+            is_for_compiled=owner.intake.is_in_bulk and not stream.spec.decoders,
             log=context.logs.for_instance(*owner.key),
             run_dir=context.logs.run_dir,
             memory=context.memory,
@@ -176,7 +172,7 @@ class ReadFeed(Feed):
         return True
 
     def locate(self, record: Any, from_end: int) -> str | None:
-        if not (self.item_length and hasattr(self.reader, "place_of_record")):
+        if not (self.item_length and isinstance(self.reader, BuiltInReader)):
             return None
         return self.reader.place_of_record(self.item_length + from_end)
 
@@ -211,32 +207,6 @@ class ReadFeed(Feed):
         pickling.restore(self.reader, saved["reader"])
         self.reader.stopping = False
         super().restore(saved)
-
-
-def find_place(plan: Plan, stream: StreamPlan, record: Any) -> str | None:
-    """Nothing travels with a record to say where it was read, so the files before the stream are searched for it."""
-    from hws.io.reading.reader import FileReader
-
-    if batches.is_array(record) or not plan.graph.filters[stream.source].hidden:
-        return None
-    (read,) = plan.into[stream.source]
-    use = read.spec.read
-    if not (use and issubclass(use.cls, FileReader)):
-        return None
-    planned = plan.scan.readers[use.where].planned
-    if planned.shares is None or any(source.size is None for source in planned.sources):
-        return None  # A pipe cannot be read again, and a copy would take too long.
-    reader = construct(use, **read.names, planned=planned, log=logging.Logger(read.spec.name, logging.CRITICAL))
-    deadline, text = time.monotonic() + _SEARCH_SECONDS, repr(record)
-    reader.start()
-    with closing(reader.generate()) as items:
-        for item in items:
-            found = batches.rows(item.data) if type(item) is Batch else item.items if type(item) is Records else [item]
-            if text in (texts := list(map(repr, found))):  # By their text, since NaN is not equal to itself.
-                return f"{reader.place_of_record(texts.index(text))} (or a later record that is equal)"
-            if time.monotonic() > deadline:
-                break
-    return str(planned.sources[0]) if len(planned.sources) == 1 else None
 
 
 class SubscriptionFeed(Feed):

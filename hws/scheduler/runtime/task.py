@@ -19,13 +19,13 @@ from typing import Any
 from hws.filter import Filter, Planning
 from hws.parts import RecordPart
 from hws.scheduler.coordination.vote import Ballot
+from hws.scheduler.intake import Intake
 from hws.scheduler.runtime.clock import Timers
 from hws.scheduler.runtime.context import Context, End, EndState, Owner
 from hws.scheduler.runtime.feed import Feed, Watermark
 from hws.scheduler.runtime.outlet import Outlet, Ports
 from hws.scheduler.runtime.places import Place
 from hws.scheduler.runtime.reading import Generator
-from hws.scheduler.runtime.upstream import SeenSchemas
 from hws.scheduler.state import pickling
 from hws.topology.check import declared_ports
 from hws.topology.construct import construct
@@ -60,22 +60,18 @@ class Task(Owner):
         self._facts: list[Any] = []
         self._next_input = 0
         self._watermark = Watermark()
-        self._is_read_last = context.is_read_last(name)
         self._open_ports: list[str] = []
-        self.filter = self._build_filter(self.ports)
-        generates = self.spec.use.overrides(Filter, "generate")
-        self._generator = Generator(context, self.filter, self.spec.where, exists=generates)
+        self.receiver = self.filter = self._build_filter(self.ports)
+        self.intake = Intake(self.filter, self.spec.use)
+        self._generator = Generator(context, self.filter, self.spec.where, exists=self.spec.generates)
 
     def _build_filter(self, ports: Ports) -> Filter:
-        context, name, schemas = self.context, self.spec.name, self.context.plan.scan.schemas
         return construct(
             self.spec.use,
-            name=name,
             instance=self.instance,
-            instances=len(context.plan.ranks[name]),
-            memory=context.memory,
-            log=context.logs.for_instance(*self.key),
-            **({"input_schemas": schemas[name]} if name in schemas else {}),
+            memory=self.context.memory,
+            log=self.context.logs.for_instance(*self.key),
+            **self.context.plan.told_to_filter(self.spec.name),
             **self._port_names(),
             _hws_send=ports.senders,
             _hws_ports=ports,
@@ -99,7 +95,7 @@ class Task(Owner):
             self._deferred_calls += [end.start for end in new]
             self._deferred_calls += [end.finish for end in new if self.has_halted and isinstance(end, Outlet)]
         for side, ports in self._port_names().items():
-            if side in self.filter._hws_given and hasattr(self.filter, side):
+            if side in self.filter._hws_given:
                 with suppress(AttributeError):  # The class has made it a property.
                     setattr(self.filter, side, ports)
 
@@ -203,12 +199,6 @@ class Task(Owner):
         awaited = [_describe_feed(feed) for feed in self.feeds if not feed.has_ended]
         return f"{self.title} waits for " + (f"input on {', '.join(awaited)}" if awaited else "its turn")
 
-    def seen_schemas(self) -> SeenSchemas:
-        found = [(feed.name, feed.schema) for feed in self.feeds]
-        # An encoder may turn batches into rows before any feed sees them.
-        found += [(it.name, self.ports.schemas.get(it.port)) for it in self.outlets if it.encoders.stages]
-        return [(name, schema) for name, schema in found if schema is not None]
-
     def cross_check_facts(self) -> Any:
         return self._facts[0] if self._facts else self.filter.cross_check_facts()
 
@@ -269,8 +259,9 @@ class Task(Owner):
         if not self._deferred_calls and (self.has_halted or self._waits_for_frames()):
             return False
         self.is_asleep = False
-        is_put_off = self._is_read_last and not (rank_is_idle or self._deferred_calls) and self._phase is Phase.RUNNING
-        if self.is_suspended or is_put_off or any(it.overdrawn and it.is_in_debt() for it in self.outlets):
+        may_wait = self._phase is Phase.RUNNING and not (rank_is_idle or self._deferred_calls)
+        is_put_off = may_wait and self.spec.name in self.context.plan.run_last
+        if is_put_off or any(outlet.is_holding_up() for outlet in self.outlets):
             return False
         began, self.must_yield = self.stopwatch.start(), False
         with self.guard:
@@ -420,8 +411,8 @@ class Task(Owner):
 
     # The end of the job. A `WriterTask` has more to do here.
 
-    def written_schema(self, seen: SeenSchemas) -> Any:
-        """Given what all ranks have seen upstream: the schema of its output, if it has one."""
+    def written_schema(self) -> Any:
+        """Once the ranks have pooled the schemas that they saw: the schema of its output, if it has one."""
 
     def settle(self, schemas: list[Any]) -> None:
         """Gets the `written_schema` of each instance of its filter."""
@@ -456,7 +447,7 @@ class Task(Owner):
                 "held": self.held_producers,
             },
             "ports": list(self.ports.outlets),
-            "sent_schemas": self.ports.schemas,
+            "sent_schemas": {it.port: it.schema for it in self.outlets if it.schema is not None},
             "filter": pickling.capture(self.filter) if self._filter_matters() else None,
             "facts": self._facts,
             "source": self._generator.save(),
@@ -488,6 +479,7 @@ class Task(Owner):
         for outlet in self.outlets:
             if outlet.name in saved["outlets"]:
                 outlet.restore(saved["outlets"][outlet.name])
+                outlet.note_schema(saved["sent_schemas"].get(outlet.port))
         self.timers.restore(saved["timers"])
         flags, self._watermark = saved["flags"], Watermark(*saved["watermark"])
         self._phase = Phase.HALTED if flags["halted"] else Phase.RUNNING
@@ -495,7 +487,6 @@ class Task(Owner):
         self._needs_flush, self.held_producers = flags["unsettled"], flags["held"]
         if flags["cycle_ran_dry"]:
             self.note_dry_cycle()
-        self.ports.schemas |= saved["sent_schemas"]
         self.attach(self.context, self.feeds, self.outlets)
 
     def _filter_matters(self) -> bool:

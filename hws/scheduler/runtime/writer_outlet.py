@@ -10,13 +10,12 @@ from typing import Any
 from hws import batches
 from hws.channels import frames
 from hws.io.writing.format import PreparingFormat
-from hws.io.writing.hints import Hints, schema_of
+from hws.io.writing.hints import schema_of
 from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.context import Context, Owner
 from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.outlet import Outlet, Payload
 from hws.scheduler.runtime.places import Place
-from hws.scheduler.runtime.upstream import UpstreamHints
 from hws.topology.construct import construct
 
 #: What all producers together gather, since the writer may get that much at once.
@@ -53,15 +52,13 @@ class PreparingOutlet(WriterOutlet):
     def __init__(self, context: Context, owner: Owner, stream: StreamPlan, writer: PreparingFormat) -> None:
         """`writer` is never started."""
         super().__init__(context, owner, stream)
-        self._context, self._writer = context, writer
-        self._hints = UpstreamHints(stream.target)
-        writer.hints = self._find_hints
+        self._writer = writer
+        writer.hints = lambda: context.seen_schemas.hints(context.plan, self.name)
         share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
         self._enough_bytes = min(writer.prepared_bytes, share)
         #: Lists of records, and batches.
         self._unprepared: list[Any] = []
         self._unprepared_bytes = 0
-        self._schema: Any = None
 
     def count_unsent(self) -> int:
         return super().count_unsent() + sum(map(len, self._unprepared))
@@ -109,13 +106,8 @@ class PreparingOutlet(WriterOutlet):
         parts, self._unprepared, self._unprepared_bytes = self._unprepared, [], 0
         for are_records, alike in itertools.groupby(parts, lambda rows: isinstance(rows, list)):
             for rows in [list(itertools.chain.from_iterable(alike))] if are_records else batches.join(list(alike)):
-                self._schema = None if are_records else schema_of(rows)
                 if may_prepare and (prepared := self._writer.prepared(rows)):
-                    prepared.schema = self._schema
-                    self._send_shares(frames.BATCH, [(0, prepared)], None, None)
+                    prepared.schema = None if are_records else schema_of(rows)
+                    self._send_shares(frames.BATCH, [(0, prepared)])
                 else:
-                    self._send_shares(frames.RECORDS if are_records else frames.BATCH, [(0, rows)], None, None)
-
-    def _find_hints(self) -> Hints:
-        own = [] if self._schema is None else [(self.stream.spec.name, self._schema)]
-        return self._hints.find(self._context.plan, [*self._context.seen_schemas(), *own])
+                    self._send_shares(frames.RECORDS if are_records else frames.BATCH, [(0, rows)])

@@ -7,7 +7,6 @@ from hws.parts import Sender
 from hws.scheduler.plan.file_ends import Sink
 from hws.scheduler.runtime.context import Context
 from hws.scheduler.runtime.task import Phase, Task
-from hws.scheduler.runtime.upstream import SeenSchemas, UpstreamHints
 from hws.topology.construct import construct
 
 
@@ -18,10 +17,8 @@ class WriterTask(Task):
         super().__init__(context, name, instance)
         (stream,) = context.plan.into[name]
         assert stream.spec.write
-        self._hints = UpstreamHints(name)
-        #: What all ranks have seen upstream, once the job is done.
-        self._pooled_schemas: SeenSchemas | None = None
-        self._is_committed = False
+        self._stream = stream.spec.name
+        self._has_pooled_schemas = self._is_committed = False
         self._writer: Sender = construct(
             stream.spec.write,
             **stream.names,
@@ -35,8 +32,8 @@ class WriterTask(Task):
         self._sender = context.journal(self.key, self._writer) if context.journal else self._writer
         self.filter.connect(self._sender)
 
-    def written_schema(self, seen: SeenSchemas) -> Any:
-        self._pooled_schemas = seen
+    def written_schema(self) -> Any:
+        self._has_pooled_schemas = True
         return self._writer.written_schema()
 
     def settle(self, schemas: list[Any]) -> None:
@@ -68,6 +65,6 @@ class WriterTask(Task):
         super()._flush(now, is_idle=is_idle)
 
     def _find_hints(self, only_planned: bool = False) -> Hints:
-        if (seen := self._pooled_schemas) is None:
-            seen = [] if only_planned else self.context.seen_schemas()
-        return self._hints.find(self.context.plan, seen)
+        """Until the ranks have pooled them, the schemas that one has seen depend on where the instances run."""
+        only_planned = only_planned and not self._has_pooled_schemas
+        return self.context.seen_schemas.hints(self.context.plan, self._stream, only_planned)

@@ -19,11 +19,12 @@ from hws import batches
 from hws.filter import Filter
 from hws.io.columns.json_text import to_json
 from hws.scheduler.coordination import debugger
+from hws.scheduler.intake import row_at_fault
 from hws.scheduler.runtime.context import Context
 from hws.scheduler.runtime.failures.held import HeldSends, RelayingPorts
 from hws.scheduler.runtime.failures.isolated import IsolatedFilter
 from hws.scheduler.runtime.failures.tally import Tally
-from hws.scheduler.runtime.feed import Feed, row_at_fault
+from hws.scheduler.runtime.feed import Feed
 from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.outlet import Outlet, Ports
 from hws.scheduler.runtime.task import Task
@@ -49,6 +50,8 @@ class AttemptingTask(Task):
         super().__init__(context, name, instance)
         self._tally = Tally()
         self._takes_lists = self.spec.use.overrides(Filter, "process_records")
+        self.receiver, intake = self, self.intake
+        intake.takes_each, intake.takes_lists = intake.takes_each or intake.takes_lists, False
         #: A digest of the filter's state from before the current batch, or from earlier if the state is large.
         self._state: bytes | None = None
         self._is_state_small = True
@@ -74,8 +77,6 @@ class AttemptingTask(Task):
     def attach(self, context: Context, feeds: list[Feed], outlets: list[Outlet]) -> None:
         super().attach(context, feeds, outlets)
         self._filters_ports.declare(self.ports.outlets)
-        for feed in feeds:
-            feed.receiver, feed.takes_each, feed.takes_lists = self, feed.takes_each or feed.takes_lists, False
 
     def replay(self, saved: dict[str, Any]) -> None:
         self._filters_ports.declare(saved["ports"])
@@ -147,9 +148,8 @@ class AttemptingTask(Task):
             try:
                 call(port, value if self._is_isolated or batches.is_table(value) else copy_of(value))
             except (Exception, SystemExit) as error:
-                is_of_record = not self.filter._hws_in_bulk or hasattr(error, "batch_row")
-                is_of_record = (is_of_record or isinstance(error, ChildEnded)) and not isinstance(error, BdbQuit)
-                if self.context.fatal.error or not is_of_record:
+                is_of_record = self.intake.is_fault_of_record(error) or isinstance(error, ChildEnded)
+                if self.context.fatal.error or isinstance(error, BdbQuit) or not is_of_record:
                     raise
                 names_row = call == self.filter.process_batch and row_at_fault(error, len(value)) is not None
                 self._held.release(is_kept=names_row)

@@ -6,11 +6,11 @@ from itertools import chain
 from typing import Any
 
 from hws import batches
+from hws.batch_store import BatchStore
 from hws.errors import InputError
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.outlet import Ports
-from hws.support.spill import SpillFile
 from hws.values import IMMUTABLE
 
 #: Past either of these, what one call has sent waits on disk.
@@ -56,8 +56,8 @@ class HeldSends:
         #: Each a method of `Ports`, a value and a port. None while it does not hold.
         self._sends: list[tuple[str, Any, str]] | None = None
         self._bytes = 0
-        self._file: SpillFile | None = None
-        self._offsets: list[int] = []
+        #: Earlier lists of them, on disk.
+        self._spilled = BatchStore(0)
 
     def hold(self) -> None:
         self._sends, self._bytes = [], 0
@@ -70,19 +70,15 @@ class HeldSends:
         self._bytes += _size_of(value)
         if len(self._sends) > _MOST_SENDS or self._bytes > _MOST_BYTES:
             with self._fatal:
-                self._file = self._file or SpillFile()
-                self._offsets.append(self._file.append_value(self._sends))
+                self._spilled.add_value(self._sends)
             self.hold()
 
     def release(self, *, is_kept: bool) -> None:
         """What is not kept is dropped."""
-        sends, offsets, file = self._sends or [], self._offsets, self._file
-        self._sends, self._offsets, self._file = None, [], None
-        if is_kept:
-            for send in chain(chain.from_iterable(map(file.read_value, offsets)) if file else (), sends):
-                self.add(*send)
-        if file:
-            file.close()
+        sends, self._sends = self._sends or [], None
+        for send in chain(chain.from_iterable(self._spilled.read()), sends) if is_kept else ():
+            self.add(*send)
+        self._spilled.drop()
 
 
 def _size_of(value: Any) -> int:

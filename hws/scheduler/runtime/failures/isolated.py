@@ -24,9 +24,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hws.channels import frames
 from hws.errors import InputError
 from hws.filter import HOOKS, INPUT_HOOKS, Filter
-from hws.io.grids import pieces
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import FatalError
+from hws.scheduler.intake import around_calls
 from hws.scheduler.runtime.failures.held import RelayingPorts
 from hws.scheduler.state import pickling, random_states
 from hws.scheduler.state.scopes import Scope
@@ -267,7 +267,7 @@ class Server:
     def _call(self, method: str, arguments: tuple[Any, ...]) -> Reply:
         try:
             given: Any = arguments[-1:] if method == "process" else arguments[-1] if method == "process_records" else ()
-            with pieces.in_hand(self._filter, given[0]) if pieces.among(given) else nullcontext():
+            with around(given[0]) if (around := around_calls(self._filter, given)) else nullcontext():
                 result = getattr(self._filter, method)(*arguments)
         except (Exception, SystemExit) as error:
             return Reply(error=_explained(error), batch_row=getattr(error, "batch_row", None))
