@@ -28,6 +28,14 @@ class Intake:
         """For the error of a call with input. Code that cannot be compiled is no record's fault."""
         return not self.is_in_bulk or hasattr(error, "batch_row")
 
+    def told_to_reader(self) -> dict[str, Any]:
+        """For one whose records come straight to the filter; see `BuiltInReader`."""
+        return {"is_for_compiled": self.is_in_bulk}
+
+    def notes(self) -> dict[str, str]:
+        """For its counters: the lines of compiled code that are slow after all."""
+        return {"interpreted": lines} if (lines := self._filter._hws_interpreted) else {}
+
 
 def around_calls(called: Filter, records: Sequence[Any]) -> Callable[[Any], AbstractContextManager[None]] | None:
     """For records that must each have a call of their own: what gives the context of that call."""

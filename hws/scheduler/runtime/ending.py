@@ -10,6 +10,7 @@ from hws.channels.link import Link
 from hws.filter import Filter
 from hws.scheduler.runtime.context import Context
 from hws.scheduler.runtime.task import Task
+from hws.scheduler.runtime.writer_task import WriterTask
 
 
 def cross_check(context: Context, tasks: Sequence[Task]) -> None:
@@ -33,13 +34,13 @@ def settle_schemas(context: Context, tasks: Sequence[Task]) -> None:
         return
     context.seen_schemas.replace(_pool(context.link, context.seen_schemas.pairs))
     written = []
-    for task in tasks:
+    for task in _writers(tasks):
         with task.guard:
             written.append((task.spec.name, task.written_schema()))
     written = _pool(context.link, [(name, schema) for name, schema in written if schema is not None])
-    for task in tasks:
+    for task in _writers(tasks):
         with task.guard:
-            task.settle([schema for name, schema in written if name == task.spec.name])
+            task.writer.settle([schema for name, schema in written if name == task.spec.name])
 
 
 def commit(tasks: Sequence[Task]) -> None:
@@ -49,15 +50,20 @@ def commit(tasks: Sequence[Task]) -> None:
 
 
 def clean_up(tasks: Sequence[Task]) -> None:
-    for task in tasks:
+    """After the commit, once no checkpoint has the tasks."""
+    for task in _writers(tasks):
         with task.guard:
-            task.clean_up()
+            task.writer.clean_up()
 
 
 def abort(tasks: Sequence[Task]) -> None:
     for task in tasks:
         with suppress(Exception):  # What led here is the thing to report.
             task.abort()
+
+
+def _writers(tasks: Sequence[Task]) -> list[WriterTask]:
+    return [task for task in tasks if isinstance(task, WriterTask)]
 
 
 def _pool(link: Link, items: list[Any]) -> list[Any]:

@@ -33,15 +33,14 @@ class Pending:
         self.room = limit
 
     def add(self, record: Any) -> None:
-        if type(record) is tuple and len(record) == 2:
-            # A key and a number is the commonest record, and is worth a way round the loop below.
-            key, value = record
-            if type(value) in _FIXED and ((type(key) is str and len(key) < 32) or type(key) in _FIXED):
-                self.records.append(record)
-                self.room = room = self.room - 24
-                return self.on_full() if room < 0 else None
         kind = type(record)
         if kind is tuple:
+            if len(record) == 2:  # A key and a number is the commonest record, and is worth a way round the loop.
+                key, value = record
+                if type(value) in _FIXED and ((type(key) is str and len(key) < 32) or type(key) in _FIXED):
+                    self.records.append(record)
+                    self.room = room = self.room - 24
+                    return self.on_full() if room < 0 else None
             room = self.room - 8
             for item in record:
                 if type(item) is str:
@@ -70,9 +69,7 @@ class Pending:
             return self._add_other(record)
         self.records.append(record)
         self.room = room
-        if room < 0:
-            self.on_full()
-        return None
+        return self.on_full() if room < 0 else None
 
     def add_copies(self, records: list[Any]) -> None:
         """Small records that nothing else refers to. Each counts as their mean size."""

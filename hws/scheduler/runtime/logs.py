@@ -55,9 +55,9 @@ class _Shown(logging.Handler):
 class _OwnLogger(logging.Logger):
     """Outside the logging module's tree, so that two jobs in one process do not share handlers."""
 
-    def setLevel(self, level: int | str) -> None:
-        super().setLevel(level)
-        self._cache.clear()  # type: ignore[attr-defined]
+    def isEnabledFor(self, level: int) -> bool:
+        """The base class keeps its answers, and forgets them at `setLevel` only for loggers in the tree."""
+        return not self.disabled and level >= self.level and level > self.manager.disable
 
 
 class _LazyFile(logging.FileHandler):

@@ -131,7 +131,7 @@ class ReadFeed(Feed):
         self.reader = construct(
             use,
             **self.names | plan.told_to_reader(stream, owner.instance),
-            is_for_compiled=owner.intake.is_in_bulk and not stream.spec.decoders,
+            **({} if stream.spec.decoders else owner.intake.told_to_reader()),
             log=context.logs.for_instance(*owner.key),
             run_dir=context.logs.run_dir,
             memory=context.memory,

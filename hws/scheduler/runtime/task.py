@@ -208,7 +208,7 @@ class Task(Owner):
             "records_out": sum(outlet.counts["records"] for outlet in self.outlets),
             **self.stopwatch.read(halted=self.has_halted),
             "halted": self.has_halted,
-            **({"interpreted": lines} if (lines := self.filter._hws_interpreted) else {}),
+            **self.intake.notes(),
         }
 
     def _may_go_on_forever(self) -> bool:
@@ -409,19 +409,11 @@ class Task(Owner):
                 outlet.finish()
         self._phase = Phase.HALTED
 
-    # The end of the job. A `WriterTask` has more to do here.
-
-    def written_schema(self) -> Any:
-        """Once the ranks have pooled the schemas that they saw: the schema of its output, if it has one."""
-
-    def settle(self, schemas: list[Any]) -> None:
-        """Gets the `written_schema` of each instance of its filter."""
+    # The end of the job.
 
     def commit(self) -> None:
         """The whole job is done."""
-
-    def clean_up(self) -> None:
-        """After the commit, once no checkpoint has the task."""
+        self.close()
 
     def abort(self) -> None:
         """The job has failed, or stops early."""

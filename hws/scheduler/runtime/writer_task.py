@@ -19,7 +19,7 @@ class WriterTask(Task):
         assert stream.spec.write
         self._stream = stream.spec.name
         self._has_pooled_schemas = self._is_committed = False
-        self._writer: Sender = construct(
+        self.writer: Sender = construct(
             stream.spec.write,
             **stream.names,
             instance=instance,
@@ -29,22 +29,17 @@ class WriterTask(Task):
             upstream=self._find_hints,
             memory=context.memory,
         )
-        self._sender = context.journal(self.key, self._writer) if context.journal else self._writer
+        self._sender = context.journal(self.key, self.writer) if context.journal else self.writer
         self.filter.connect(self._sender)
 
     def written_schema(self) -> Any:
+        """Once the ranks have pooled the schemas that they saw."""
         self._has_pooled_schemas = True
-        return self._writer.written_schema()
-
-    def settle(self, schemas: list[Any]) -> None:
-        self._writer.settle(schemas)
+        return self.writer.written_schema()
 
     def commit(self) -> None:
         self._sender.commit()
         self._is_committed = True
-
-    def clean_up(self) -> None:
-        self._writer.clean_up()
 
     def abort(self) -> None:
         if not self._is_committed:

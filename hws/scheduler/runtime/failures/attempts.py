@@ -85,9 +85,6 @@ class AttemptingTask(Task):
     def counts(self) -> dict[str, Any]:
         return super().counts() | vars(self._tally)
 
-    def commit(self) -> None:
-        self.close()
-
     def abort(self) -> None:
         with closing(self):
             super().abort()
