@@ -25,6 +25,8 @@ _INTERVAL_FUNCTIONS = ("trunc", "to_years", "to_months", "to_weeks", "to_days", 
 #: The aggregates whose result depends on the order of their rows.
 BY_ORDER = ("first", "last", "arbitrary", "list", "array_agg", "string_agg", "group_concat", "listagg")
 
+Node = dict[str, Any]
+
 
 class Comparison(NamedTuple):
     column: str
@@ -100,6 +102,11 @@ def is_constant(tree: Any) -> bool:
         else node.get("class") in (None, "CONSTANT", "CAST", "TYPE")
         for node in nodes(tree)
     )
+
+
+def arguments_of(call: Node) -> list[Node]:
+    """DuckDB 2 has renamed `children`."""
+    return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
 
 
 def rename_columns(tree: Any, new_name: Callable[[str], str]) -> None:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import keys, sql, types
-from hws.sql.expressions import BY_ORDER, nodes, outer_nodes
+from hws.sql.expressions import BY_ORDER, arguments_of, nodes, outer_nodes
 
 #: For each function whose result is a total, the one that merges such results.
 _MERGED_BY = {
@@ -147,7 +147,7 @@ class Decomposition:
 
     def _replacement(self, call: sql.Node) -> str | None:
         """What gives the call's value from totals, if it is an aggregate that can be taken apart."""
-        function, arguments = call["function_name"].lower().removesuffix("_star"), sql.arguments_of(call)
+        function, arguments = call["function_name"].lower().removesuffix("_star"), arguments_of(call)
         condition = call["filter"] and sql.to_sql(call["filter"])
         if function in (*_MERGED_BY, "avg", "mean") and len(arguments) <= 1:
             text = sql.to_sql(arguments[0]) if arguments else None
@@ -206,14 +206,14 @@ def with_one_answer(text: str, has_order: bool) -> str:
     """
     tree = sql.parse(text)
     _settle_picks(tree)
-    for call in (node for node in outer_nodes(tree) if node.get("class") == "FUNCTION" and sql.arguments_of(node)):
+    for call in (node for node in outer_nodes(tree) if node.get("class") == "FUNCTION" and arguments_of(node)):
         function, orders = call["function_name"].lower(), call["order_bys"]["orders"]
         if function == "any_value" and not orders:
             condition = call["filter"] and sql.to_sql(call["filter"])
-            sql.replace(call, f"min({_only_if(condition, sql.to_sql(sql.arguments_of(call)[0]))})")
+            sql.replace(call, f"min({_only_if(condition, sql.to_sql(arguments_of(call)[0]))})")
         elif function == "mode" or (function in BY_ORDER and call["distinct"]):
             # With DISTINCT, SQL allows an order only by the argument.
-            orders += sql.parse_order(sql.to_sql(sql.arguments_of(call)[0]))
+            orders += sql.parse_order(sql.to_sql(arguments_of(call)[0]))
         elif function in BY_ORDER and has_order:
             orders += sql.parse_order(f"{keys.ORDER} nulls first")
     return sql.to_sql(tree)
@@ -222,7 +222,7 @@ def with_one_answer(text: str, has_order: bool) -> str:
 def _settle_picks(tree: sql.Node) -> None:
     """Makes `arg_max(value, by)` the `max` of pairs, which can be merged, and where the value decides a tie."""
     for call in (node for node in outer_nodes(tree) if node.get("class") == "FUNCTION"):
-        function, arguments = call["function_name"].lower(), sql.arguments_of(call)
+        function, arguments = call["function_name"].lower(), arguments_of(call)
         if function in _PICKED_BY and len(arguments) in (2, 3) and not call["order_bys"]["orders"]:
             value, by, *count = map(sql.to_sql, arguments)
             needed = [by] if function.endswith("_null") else [by, value]

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 import hws
 from hws.filters.tables import sql
-from hws.sql.expressions import is_constant, nodes, query_of
+from hws.sql.expressions import arguments_of, is_constant, nodes, query_of
 
 _SAFE_NODES = ("COMPARISON", "CONJUNCTION", "BETWEEN", "OPERATOR", "CASE")
 #: These take any first argument, if the others are constants.
@@ -55,7 +55,7 @@ def _may_be_safe(node: sql.Node) -> bool:
     if node["class"] != "FUNCTION":
         return node["class"] in _SAFE_NODES
     name = node["function_name"] if node["schema"] in ("", "main") else None
-    return name in _ARITHMETIC or (name in _SAFE_FUNCTIONS and is_constant(sql.arguments_of(node)[1:]))
+    return name in _ARITHMETIC or (name in _SAFE_FUNCTIONS and is_constant(arguments_of(node)[1:]))
 
 
 def is_safe(condition: str, schema: pa.Schema) -> bool:

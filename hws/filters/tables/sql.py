@@ -22,7 +22,7 @@ from hws.batches.arrow_layouts import empty_table
 from hws.errors import suggest
 from hws.filters.tables import types
 from hws.sql import expressions
-from hws.sql.expressions import connect, nodes, query_of, quoted, rename_columns, text_of, tree_of
+from hws.sql.expressions import Node, connect, nodes, query_of, quoted, rename_columns, text_of, tree_of
 
 #: The table that a query reads.
 ROWS = "__hws_rows"
@@ -37,8 +37,6 @@ _HUGEINT = pa.opaque(pa.binary(16), "hugeint", "DuckDB")
 #: DuckDB takes "t" and "T" for one name, so such columns have this and a number after theirs during a query.
 _CASE_MARK = f"{OWN}case"
 _CLAUSES = ("where_clause", "group_expressions", "having", "qualify", "modifiers", "sample")
-
-Node = dict[str, Any]
 
 #: Planning asks the same of empty tables again and again, and so does each job of a loop.
 _empty_results: dict[tuple[str, bytes], tuple[pa.Table, list[Any]]] = {}
@@ -361,11 +359,6 @@ def renamed(tree: Node, names: Sequence[str], new_names: Mapping[Any, str]) -> s
 def parse_order(text: str) -> list[Node]:
     """What follows `order by`, to be added to the orders of an aggregate or a window."""
     return parse(f"list(1 order by {text})")["order_bys"]["orders"]
-
-
-def arguments_of(call: Node) -> list[Node]:
-    """DuckDB 2 has renamed `children`."""
-    return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
 
 
 def has_node(text: str, *kinds: str) -> bool:

@@ -22,7 +22,7 @@ import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import base, columns, keys, ordering, pieces, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
-from hws.sql.expressions import BY_ORDER, has_window, outer_nodes
+from hws.sql.expressions import BY_ORDER, arguments_of, has_window, outer_nodes
 
 #: With a number after it, the column that has a window function's values.
 VALUE = f"{sql.OWN}window"
@@ -83,7 +83,7 @@ def _with_ties_in_order(window: sql.Node) -> str:
     elif function in _PICKS and not window["distinct"]:
         window["arg_orders"] += [*window["orders"], *by_place]
     if window["distinct"] and function in _PICKS:
-        window["arg_orders"] += sql.parse_order(sql.to_sql(sql.arguments_of(window)[0]))
+        window["arg_orders"] += sql.parse_order(sql.to_sql(arguments_of(window)[0]))
     elif window["arg_orders"] and window["arg_orders"][-1] is not by_place[0]:
         window["arg_orders"] += by_place
     return sql.to_sql(window)
@@ -178,7 +178,7 @@ class _Shift(NamedTuple):
     def of(cls, call: str) -> _Shift | None:
         node = sql.parse(call)
         function, orders = node["function_name"].lower(), node["orders"][:-1]  # The last is the place in the input.
-        given = [*sql.arguments_of(node), node.get("offset_expr"), node.get("default_expr")]
+        given = [*arguments_of(node), node.get("offset_expr"), node.get("default_expr")]
         value, offset, *default = [sql.to_sql(it) for it in given if it] + ["", "1"][sum(map(bool, given)) :]
         if (
             function not in ("lag", "lead", "row_number")

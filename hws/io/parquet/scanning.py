@@ -144,7 +144,7 @@ class ScanningReader(ParquetReader):
             yield run, position
 
     def _most_bytes(self, first: Unread) -> int:
-        own = sum(self.count(piece) for piece in self.cursor.pieces if piece.source.path == first.source.path)
+        own = sum(self.count(piece) for piece in self.piece_cursor.pieces if piece.source.path == first.source.path)
         # At worst, each row is a group of its own.
         most = min(
             _SUMMED_BYTES // first.row_bytes, self._within_budget(sys.maxsize) // (first.row_bytes + _GROUP_BYTES)
