@@ -39,13 +39,17 @@ _archive: ContextVar[Archive | None] = ContextVar("archive", default=None)
 
 
 @contextmanager
-def archived_in(archive: Archive) -> Iterator[None]:
+def archived_in(archive: Archive | None) -> Iterator[None]:
     """Inside, a store is pickled as the places of its blocks."""
     token = _archive.set(archive)
     try:
         yield
     finally:
         _archive.reset(token)
+
+
+def archive_in_use() -> Archive | None:
+    return _archive.get()
 
 
 @dataclass(eq=False, slots=True)
@@ -100,11 +104,16 @@ class BatchStore:
 
     def take(self, partition: Hashable = 0) -> Iterator[Any]:
         """As `read`, but it lets each block go at once, and in the end the partition."""
+        for items, _ in self.take_blocks(partition):
+            yield from items
+
+    def take_blocks(self, partition: Hashable = 0) -> Iterator[tuple[Iterator[Any], int]]:
+        """As `take`, but block by block, each with its size."""
         blocks = self._blocks.get(partition, [])
         while blocks:
-            pieces = self._pieces(blocks[0])
-            self._forget(blocks.pop(0))
-            yield from map(_unpickled, pieces)
+            pieces = self._pieces(block := blocks.pop(0))
+            self._forget(block)
+            yield map(_unpickled, pieces), block.nbytes
         self.drop(partition)
 
     def partitions(self) -> list[Any]:

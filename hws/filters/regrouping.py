@@ -11,8 +11,6 @@ disk if need be. At the end it cuts them into parts that fit in memory, and all 
 
 from __future__ import annotations
 
-import io
-import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, groupby
@@ -104,26 +102,14 @@ def piece_of(hashes: Sequence[int] | np.ndarray, keys: list[Any], rows: Rows) ->
     return np.asarray(hashes, np.uint32), keys, rows
 
 
-def hold(store: hws.BatchStore, value: Any, partition: int = 0) -> None:
-    store.add(np.frombuffer(pickle.dumps(value, 5), np.uint8), partition)
-
-
-def take_held(store: hws.BatchStore, partitions: Iterable[int]) -> Iterator[tuple[Any, int]]:
-    """Each value that `hold` has put there, with its size. The store forgets them."""
-    for partition in partitions:
-        for data in store.read(partition):  # Small ones have been joined.
-            file = io.BytesIO(data)
-            while (start := file.tell()) < len(data):
-                yield pickle.load(file), file.tell() - start
-        store.drop(partition)
-
-
 def parts_of(store: hws.BatchStore, memory: int | None) -> Iterator[Iterator[Piece]]:
     """The pieces that it holds, by the numbers of their partitions. Each part must be read before the next."""
     most_bytes = None if memory is None else max(memory // _PART_SHARE, _LEAST_PART_BYTES)
 
     def cut(whole: hws.BatchStore, partitions: list[int], depth: int) -> Iterator[Iterator[Piece]]:
-        pieces = _in_larger_pieces(take_held(whole, partitions), min(most_bytes or _JOINED_BYTES, _JOINED_BYTES))
+        pieces = _in_larger_pieces(
+            chain(*map(whole.take_blocks, partitions)), min(most_bytes or _JOINED_BYTES, _JOINED_BYTES)
+        )
         # A cut that has left all in one part has most likely met a single key.
         if most_bytes is None or sum(map(whole.nbytes, partitions)) <= most_bytes or depth < 0:
             yield pieces
@@ -131,7 +117,7 @@ def parts_of(store: hws.BatchStore, memory: int | None) -> Iterator[Iterator[Pie
         parts = new_store(memory)
         for piece in pieces:
             for number, some in _split(piece, scrambled(piece[0], depth) % np.uint64(_PARTS_OF_A_CUT)):
-                hold(parts, some, number)
+                parts.add_value(some, number)
         numbers = parts.partitions()
         for number in numbers:
             yield from cut(parts, [number], depth + 1 if len(numbers) > 1 else -1)
@@ -145,10 +131,11 @@ def _split(piece: Piece, numbers: np.ndarray) -> Iterator[tuple[int, Piece]]:
         yield number, (hashes[positions], keys and taken(keys, positions), taken(rows, positions))
 
 
-def _in_larger_pieces(sized: Iterable[tuple[Piece, int]], least_bytes: int) -> Iterator[Piece]:
-    waiting, nbytes = [], 0
-    for piece, size in sized:
-        waiting.append(piece)
+def _in_larger_pieces(blocks: Iterable[tuple[Iterator[Piece], int]], least_bytes: int) -> Iterator[Piece]:
+    waiting: list[Piece] = []
+    nbytes = 0
+    for pieces, size in blocks:
+        waiting += pieces
         if (nbytes := nbytes + size) >= least_bytes:
             yield from _joined(waiting)
             waiting, nbytes = [], 0
@@ -203,7 +190,7 @@ class Gather(hws.Filter):
 
     def process(self, port: str, record: tuple[int, int, Piece]) -> None:
         _, producer, piece = record
-        hold(self.store, piece, producer)
+        self.store.add_value(piece, producer)
 
 
 def scatter_stage(use: type[Scatter], **params: Any) -> dict[str, Any]:

@@ -71,12 +71,12 @@ class SampleInOrder(_Sampling):
         self.position += sum(earlier)
         self.counts_awaited -= len(earlier)
         if not self.counts_awaited:
-            for rows, _ in regrouping.take_held(self.store, [0]):
+            for rows in self.store.take():
                 self.process_batch("in", rows)
 
     def process_batch(self, port: str, batch: Rows) -> None:
         if self.counts_awaited:
-            regrouping.hold(self.store, batch)
+            self.store.add_value(batch)
         else:
             self.send_some(batch, self.position + np.arange(len(batch)))
             self.position += len(batch)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import numbers
+from itertools import takewhile
 from operator import itemgetter
 from typing import Any
 
 import hws
 from hws import batches
 from hws.keys import PLAIN, comparable
-from hws.values import Fields, checked_count, checked_fields, is_missing, pick
+from hws.values import Fields, checked_count, checked_fields, is_missing, listed, pick
 
 #: At least this many candidates gather beyond the k best before they are sorted again.
 _LEAST_SURPLUS = 1024
@@ -53,9 +54,7 @@ class TopK(hws.Filter):
             self._prune()
 
     def process_batch(self, port: str, batch: Any) -> None:
-        from hws.filters.tables.best_rows import best_rows
-
-        for row in batches.rows(best_rows(batch, self.key, self.k, self.smallest, self.bar)):
+        for row in batches.rows(self._best_rows(batch)):
             # A copy, or one row would keep its whole batch in memory.
             self.process(port, row.copy() if hasattr(row, "dtype") else row)
 
@@ -68,11 +67,32 @@ class TopK(hws.Filter):
         if self.instance == 0:
             self.candidates = [candidate for state in states for candidate in state["candidates"]]
 
-    def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        # Version 1 has the scores as they came.
-        self.candidates = [(comparable(score), record) for score, record in self.candidates]
-        self.bar = comparable(self.bar)
+    def _best_rows(self, batch: Any) -> Any:
+        """Those that may be among the best, found as by a `Sort` with a limit. Only these need become records."""
+        import numpy as np
+
+        from hws.filters.tables import ordering
+
+        if self.key is None and not (batches.is_array(batch) or batches.row_form(batch)):
+            return batch  # Dicts have no order, which `process` will say.
+        width = len(batches.column_names(batch)) or (batch.shape[1] if batch.ndim > 1 else 1)
+        scores = [_ordered_column(batch, field) for field in (range(width) if self.key is None else listed(self.key))]
+        if any(column is None for column in scores):
+            return batch
+        is_wanted = ~np.logical_or.reduce([np.asarray(it.is_null(nan_is_null=True)) for it in scores])
+        bar = self.bar[0] if isinstance(self.bar, tuple) else self.bar
+        if type(bar) in (int, float) and abs(bar) < 2**53 and _is_number(scores[0]):
+            first = np.asarray(scores[0], np.float64)
+            is_wanted &= first <= bar if self.smallest else first >= bar
+        rows, descending = np.flatnonzero(is_wanted), [not self.smallest] * len(scores)
+        rows = rows[ordering.first_rows([it.take(rows) for it in scores], descending, self.k)]
+        if len(rows) > self.k:  # Among equal scores, the smaller record wins.
+            tied = batches.take(batch, rows)
+            whole = list(takewhile(_breaks_ties, (_ordered_column(tied, at) for at in range(width))))
+            found = [*(it.take(rows) for it in scores), *whole]
+            rows = rows[ordering.first_rows(found, descending + [False] * len(whole), self.k)]
+            rows = rows[: self.k] if len(whole) == width else rows
+        return batches.take(batch, rows)
 
     def _prune(self) -> None:
         self.candidates.sort(key=lambda candidate: _sortable(candidate[1]))
@@ -83,6 +103,34 @@ class TopK(hws.Filter):
         del self.candidates[self.k :]
         if len(self.candidates) == self.k:
             self.bar = self.candidates[-1][0]
+
+
+def _ordered_column(batch: Any, field: int | str) -> Any:
+    """As an Arrow array, if that sorts as the values do in Python."""
+    import pyarrow as pa
+
+    from hws.filters.tables.ordering import is_plain
+
+    column = batches.raw_column(batch, field)
+    if batches.is_array(column):
+        if column.ndim > 1 or column.dtype.kind not in "biufUmM" or batches.is_masked(column):
+            return None
+        try:
+            column = pa.array(column.tolist() if column.dtype.kind == "U" else column)
+        except (pa.ArrowException, UnicodeError):  # Such as for a unit of time that Arrow lacks.
+            return None
+    tests = (is_plain, pa.types.is_boolean, pa.types.is_large_string, pa.types.is_decimal128)
+    return column if any(test(column.type) for test in tests) else None
+
+
+def _is_number(column: Any) -> bool:
+    return str(column.type).startswith(("int", "uint", "float", "double"))
+
+
+def _breaks_ties(column: Any) -> bool:
+    """Whether `_sortable` puts its values in their own order."""
+    is_own = column is not None and (_is_number(column) or str(column.type) in ("bool", "string", "large_string"))
+    return is_own and not column.is_null(nan_is_null=True).true_count
 
 
 def _unranked(error: Exception) -> hws.InputError:

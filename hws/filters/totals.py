@@ -5,7 +5,8 @@
 | `Combine`, `CountEach`, `ReduceShare` | before a stream | sends its totals, which the consumer merges again |
 | `ReduceByKey`, `SumByKey`, `ValueCounts`, `Reduce` | after it | puts them on disk, and merges them at the end |
 
-Sums have two faster ways with the same results: the word table for integers by string, and DuckDB for other batches.
+Sums have two faster ways with the same results: the word table for integers by string, and for other batches the
+mechanism of `GroupBy`, through `tables/sums.py`.
 """
 
 from __future__ import annotations
@@ -20,14 +21,12 @@ from typing import TYPE_CHECKING, Any
 import hws
 from hws import batches
 from hws.keys import PLAIN, dict_key, hash_key, original_key
-from hws.migrations.version1 import with_dict_keys
 from hws.reducers import Function, add, field_summand, find_function, summand
 from hws.resumable import Resumable
 from hws.values import IMMUTABLE, Fields, checked_count, checked_fields, listed, pick, snapshot, weigh
 
 if TYPE_CHECKING:
-    from hws.filters.tables.groups import Groups
-    from hws.filters.tables.sums import PartialSums
+    from hws.filters.tables.sums import Sums
     from hws.filters.words.tally import StringSums
 
 _DICT_ENTRY_BYTES, _NUMBER_BYTES = 40, 32
@@ -56,6 +55,8 @@ class Totals(Resumable):
         self.totals: dict[Any, Any] = {}
         #: An upper bound on the size of `totals`: merged values are counted as if they were all kept.
         self.bytes_held = 0
+        #: Has the batches that can be summed by their columns.
+        self.sums: Sums | None = None
 
     def most_bytes(self) -> int | None:
         """The rest of its memory is for the dict to grow, and for its copy on the way out."""
@@ -113,7 +114,8 @@ class Totals(Resumable):
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        self.totals = with_dict_keys(self.totals, self.function)
+        if self.sums:
+            self.sums.shrinker.memory = self.memory
 
 
 class _Combining(Totals):
@@ -132,8 +134,6 @@ class _Combining(Totals):
         self.tally: StringSums | None = None
         self.keys: list[str] = []
         self.values: list[int] = []
-        #: Sums batches by their columns.
-        self.sums: PartialSums | None = None
 
     def encode(self, record: Any) -> None:
         try:
@@ -177,11 +177,9 @@ class _Combining(Totals):
             return
         width = len(batches.column_names(batch)) or (batch.shape[1] if batch.ndim == 2 else 0)
         if self.function is add and width == 2:
-            from hws.filters.tables import sums
-
-            self.sums = self.sums or sums.PartialSums(1, self.most_bytes())
-            if (table := sums.summable(batch, [0, 1])) is not None and self.sums.takes(table):
-                self._send_sums(self.sums.add(table))
+            self.sums = self.sums or _new_sums(2, self.memory, is_at_producer=True)
+            if (table := self.sums.table_of(batch, [0, 1])) is not None:
+                self._send_sums(self.sums.shrinker.add(table))
                 return
         for row in batches.rows(batch):
             self.encode(tuple(row.values()) if isinstance(row, dict) else row)
@@ -189,7 +187,7 @@ class _Combining(Totals):
     def flush(self) -> None:
         send = self.send
         if self.sums:
-            self._send_sums(self.sums.flush())
+            self._send_sums(self.sums.shrinker.flush())
         if self.tally is not None:
             has_only_columns = not self.keys and self.tally.has_only_columns
             self._tally_waiting()
@@ -219,12 +217,10 @@ class _Combining(Totals):
         else:
             super().use_memory(size)
 
-    def _send_sums(self, results: Iterable[tuple[Any, list[tuple[Any, ...]]]]) -> None:
-        for table, huge in results:
-            for batch in batches.pieces(table):
-                self.send_batch(batches.as_tuples(batch))
-            for pair in huge:
-                self.send(pair)
+    def _send_sums(self, tables: Iterable[Any]) -> None:
+        assert self.sums
+        for batch in filter(len, self.sums.as_batches(tables)):
+            self.send_batch(batches.as_tuples(batch))
 
     def _start_tally(self) -> None:
         from hws.filters.words.tally import StringSums
@@ -249,6 +245,12 @@ class _Combining(Totals):
         share = getsizeof(self.totals.get(key)) // _LARGE_TOTAL_RATIO
         if share > _SMALL_BYTES and share > weigh(value):
             self.send((original_key(key), self.totals.pop(key)))
+
+
+def _new_sums(field_count: int, memory: int | None, is_at_producer: bool) -> Sums:
+    from hws.filters.tables.sums import Sums  # It loads Arrow.
+
+    return Sums(field_count, memory, is_at_producer)
 
 
 def _holds_texts_and_ints(batch: Any) -> bool:
@@ -302,7 +304,7 @@ class ReduceByKey(Totals, hws.Filter):
             self.merge(pick(record, self.key), pick(record, self.value))
 
     def process_batch(self, port: str, batch: Any) -> None:
-        self._merge_columns([batches.field_values(batch, field) for field in (*listed(self.key), self.value)])
+        self._merge_batch(batch, [*listed(self.key), self.value])
 
     def finish(self) -> None:
         if self.spilled.partitions():
@@ -318,11 +320,8 @@ class ReduceByKey(Totals, hws.Filter):
                 self.send((key, total))
 
     def rescale(self, states: list[Any]) -> None:
-        from hws.filters import regrouping
-
         for state in states:
-            pieces = regrouping.take_held(state["spilled"], [0])
-            spilled = (pair for (_, keys, totals), _ in pieces for pair in zip(keys, totals, strict=True))
+            spilled = (pair for _, keys, totals in state["spilled"].take() for pair in zip(keys, totals, strict=True))
             for key, total in chain(spilled, state["totals"].items()):
                 if self.owns(original_key(key)):
                     self.merge(key, total)
@@ -334,14 +333,14 @@ class ReduceByKey(Totals, hws.Filter):
         from hws.filters import regrouping
 
         keys, totals = self.take_totals()
-        regrouping.hold(self.spilled, regrouping.piece_of(list(map(_any_hash, keys)), keys, totals))
+        self.spilled.add_value(regrouping.piece_of(list(map(_any_hash, keys)), keys, totals))
 
     def _names(self) -> list[Any]:
         """Of the fields that it sends."""
         return [*listed(self.key), self.value]
 
-    def _merge_columns(self, columns: Iterable[list[Any]]) -> None:
-        *keys, values = columns
+    def _merge_batch(self, batch: Any, fields: Iterable[int | str]) -> None:
+        *keys, values = (batches.field_values(batch, field) for field in fields)
         row_keys = keys[0] if isinstance(self.key, int | str) else zip(*keys, strict=True)
         for key, value in zip(row_keys, values, strict=True):
             self.merge(key, value)
@@ -359,127 +358,83 @@ class SumByKey(ReduceByKey):
 
     def __init__(self, key: Fields = 0, value: int | str = 1) -> None:
         super().__init__(add, key, value)
-        #: Has the batches whose columns can be summed, if those have the types of the first such batch.
-        self.groups: Groups | None = None
-        self.schema: Any = None
 
     def input_parts(self, port: str) -> dict[str, Any]:
         fields = [*listed(self.key), self.value]
         # No record has both names and positions, and a sum that is too large for a column must travel as one.
         return {"encoder": {"use": SumBatches, "fields": fields}} if len(set(map(type, fields))) == 1 else {}
 
-    def process_batch(self, port: str, batch: Any) -> None:
-        from hws.filters.tables import sums
-
-        table = sums.summable(batch, [*listed(self.key), self.value])
-        if table is not None and self._groups_for(table.schema):
-            assert self.groups
-            self.groups.add(table)
-        else:
-            super().process_batch(port, batch)
-
     def rescale(self, states: list[Any]) -> None:
         super().rescale(states)
-        for state in (state for state in states if state["groups"]):
-            from hws.filters.tables import keys, sums
+        for old in filter(None, (state["sums"] for state in states)):
+            from hws.filters.tables.keys import owned
 
-            names = sums.key_names(len(listed(self.key)))
-            key = names[0] if isinstance(self.key, int | str) else names
-            if self._groups_for(state["schema"]):
-                assert self.groups
-                self.groups.take_over(state["groups"], key, self)
-            else:
-                for result in state["groups"].results():
-                    self._merge_results(*sums.as_results(keys.owned(result, key, self)))
-
-    def restore_state(self, state: Any) -> None:
-        super().restore_state(state)
-        if self.groups:
-            self.groups.memory = self.memory
+            key = old.names[0] if isinstance(self.key, int | str) else old.names[:-1]
+            for batch in old.as_batches(owned(table, key, self) for table in old.results()):
+                self._merge_batch(batch, old.names)
 
     def finish(self) -> None:
-        if self.groups:
-            self._send_groups(self.groups)
-        super().finish()
-
-    def _groups_for(self, schema: Any) -> bool:
-        """Whether `groups`, which it makes if need be, takes tables of this schema."""
-        if self.groups is None:
-            from hws.filters.tables import groups, sums
-
-            self.groups, self.schema = groups.Groups(sums.reduction(len(schema) - 1), self.memory), schema
-        return schema == self.schema
-
-    def _send_groups(self, groups: Groups) -> None:
-        from hws.filters.tables import columns, sums
-
         names = self._names()
         is_named = all(isinstance(name, str) for name in names)
         # Records may have had the same keys. Nor can a batch stand for pairs whose key is a tuple.
         must_merge = bool(self.totals or self.spilled.partitions()) or not (is_named or isinstance(self.key, int | str))
-        for table, huge in map(sums.as_results, groups.results()):
-            self._merge_results(table if must_merge else table.slice(0, 0), huge)
-            if not must_merge:
-                for batch in columns.as_batches(table.rename_columns(names) if is_named else table):
-                    self.send_batch(batch if is_named else batches.as_tuples(batch))
+        for batch in self.sums.as_batches(self.sums.results()) if self.sums else ():
+            if must_merge or batches.holds_integers(batch.field(-1)):
+                super()._merge_batch(batch, range(len(names)))
+            else:
+                self.send_batch(batch.rename_columns(names) if is_named else batches.as_tuples(batch))
+        super().finish()
 
-    def _merge_results(self, table: Any, rows: list[tuple[Any, ...]]) -> None:
-        self._merge_columns(map(batches.values, table.columns))
-        for *key, total in rows:
-            self.merge(key[0] if isinstance(self.key, int | str) else tuple(key), total)
+    def _merge_batch(self, batch: Any, fields: Iterable[int | str]) -> None:
+        self.sums = self.sums or _new_sums(len(self._names()), self.memory, is_at_producer=False)
+        if (table := self.sums.table_of(batch, fields)) is None:
+            super()._merge_batch(batch, fields)
+        else:
+            self.sums.add(table)
 
 
 class SumBatches(hws.Encoder):
-    """Before a `SumByKey`: sums the batches' rows where keys repeat, and sends the fields where they were."""
+    """Before a `SumByKey`: sums the batches' rows where keys repeat, and sends the fields where that finds them."""
 
-    borrows = True
-    takes_marked_batches = True
+    borrows = takes_marked_batches = True
+    spills = 0.5
     transient = ("encode",)
 
-    def __init__(self, fields: list[int | str]) -> None:
+    def __init__(self, fields: list[Any]) -> None:
+        #: All are names, or all are positions.
         self.fields = fields
-        self.sums: PartialSums | None = None
-        #: The first batch that was summed: its columns' names, and the position of each field among them.
-        self.names: list[str] = []
-        self.positions: list[int] = []
+        self.sums: Sums | None = None
         # Records pass at no cost. There is no `send` in an encoder that is only being checked.
         vars(self)["encode"] = getattr(self, "send", None)
 
     def encode_batch(self, batch: Any) -> None:
-        from hws.filters.tables import sums
-
-        table = sums.summable(batch, self.fields)
-        names = batches.column_names(batch) or [str(at) for at in range(batch.shape[1] if batch.ndim > 1 else 1)]
-        if table is not None and self.sums is None:
-            self.sums, self.names = sums.PartialSums(len(self.fields) - 1, self.memory), names
-            self.positions = [names.index(it) if isinstance(it, str) else it % len(names) for it in self.fields]
-        is_alike = names == self.names and len(set(self.positions)) == len(self.fields)
-        if table is not None and self.sums and is_alike and self.sums.takes(table):
-            self._send(self.sums.add(table))
-        else:
+        self.sums = self.sums or _new_sums(len(self.fields), self.memory, is_at_producer=True)
+        if (table := self.sums.table_of(batch, self.fields)) is None:
             self.send_batch(batch)
+        else:
+            self._send(self.sums.shrinker.add(table))
 
     def flush(self) -> None:
         if self.sums:
-            self._send(self.sums.flush())
+            self._send(self.sums.shrinker.flush())
 
     def finish(self) -> None:
         self.flush()
 
-    def _send(self, results: Iterable[tuple[Any, list[tuple[Any, ...]]]]) -> None:
+    def _send(self, tables: Iterable[Any]) -> None:
         import pyarrow as pa
 
-        from hws.filters.tables import columns
-
-        is_named = all(isinstance(field, str) for field in self.fields)
-        for table, huge in results:
-            placed = dict(zip(self.positions, table.columns, strict=True))
-            whole = [placed.get(at, pa.nulls(len(table))) for at in range(len(self.names))]
-            for batch in columns.as_batches(pa.table(whole, names=self.names)):
-                self.send_batch(batch)
-            for row in huge:
-                values = tuple(map(dict(zip(self.positions, row, strict=True)).get, range(len(self.names))))
-                self.send(dict(zip(self.names, values, strict=True)) if is_named else values)
+        assert self.sums
+        fields = self.fields
+        sent = (
+            [*range(max(fields) + 1), *range(min(fields), 0)] if isinstance(fields[0], int) else dict.fromkeys(fields)
+        )
+        for batch in self.sums.as_batches(tables):
+            # The column after its own fills the positions that are not fields.
+            batch = batch.append_column("none", pa.nulls(len(batch)))
+            batch = batch.select([fields.index(it) if it in fields else len(fields) for it in sent])
+            schema = pa.schema(field.with_name(str(name)) for field, name in zip(batch.schema, sent, strict=True))
+            self.send_batch(pa.record_batch(batch.columns, schema=schema))
 
 
 class ValueCounts(SumByKey):

@@ -1,6 +1,7 @@
 """In every keyed filter, keys are equal by value and sums are exact."""
 
 import datetime
+import io
 import math
 import pickle
 import random
@@ -15,6 +16,7 @@ import pytest
 import hws
 from hws.filters import CountWindow, Join, ReduceByKey, SumByKey, TopK, TumblingWindow
 from hws.filters.totals import Combine
+from hws.migrations import states
 from hws.testing import run_filter, run_part, run_topology
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -164,7 +166,8 @@ def test_text_is_never_summed(summed, before, value):
 
 def test_a_state_with_keys_as_they_came_is_restored():
     total, sent = SumByKey(), []
-    total.restore_state(pickle.loads(pickle.dumps({"totals": {FIRST: 1, math.nan: 10}})))
+    old = pickle.dumps({"function": total.function, "totals": {FIRST: 1, math.nan: 10}})
+    total.restore_state(states.load(total, io.BufferedReader(io.BytesIO(old)), []))
     total.send = sent.append
     for key in (FIRST, SECOND, math.nan):
         total.process("in", (key, 100))

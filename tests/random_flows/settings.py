@@ -20,7 +20,6 @@ THRESHOLDS = {
     },
     f"{TABLES}.columns": {"_MOST_ROWS_SENT": [9]},
     f"{TABLES}.fusing": {"_MOST_LEFT": [0, NEVER], "_JUDGED_EVERY": [0], "_ROWS_FOR_A_KEY": [0, 0, NEVER]},
-    f"{TABLES}.groups": {"_FIRST_SHRINK_BYTES": [300]},
     f"{TABLES}.hash_totals": {"_BUCKET_WORDS": [100], "_ROWS_AT_ONCE": [7]},
     f"{TABLES}.join_exchange": {
         "_SAMPLED_ROWS": [8],
@@ -41,8 +40,13 @@ THRESHOLDS = {
     f"{TABLES}.join_as_of": {"_SAMPLED_IN_A_SPAN": [4]},
     f"{TABLES}.matching": {"_PAIRS_AT_ONCE": [50], "_MOST_BYTES_EACH": [0], "_FLOAT_DIGITS": [0]},
     f"{TABLES}.pieces": {"_MOST_PARTS": [2]},
-    f"{TABLES}.reductions": {"SAMPLED_ROWS": [4], "_RUN_ROWS": [2], "_KERNEL_ROWS": [1, NEVER]},
-    f"{TABLES}.shrink": {
+    f"{TABLES}.reductions": {
+        "SAMPLED_ROWS": [4],
+        "_RUN_ROWS": [2],
+        "_MOST_SQL_COLUMNS": [0],
+        "_KERNEL_ROWS": [1, NEVER],
+    },
+    f"{TABLES}.groups": {
         "_LEAST_BYTES": [300],
         "_MOST_BYTES": [600],
         "_GOOD_RATIO": [0.001, 1],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,13 +11,57 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql
-from hws.filters.tables.base import TableFilter
-from hws.filters.tables.groups import Groups
+from hws.filters.tables.base import TableFilter, TableInput
+from hws.filters.tables.groups import Groups, Shrinker
 from hws.filters.tables.keys import Key
 from hws.filters.tables.options import named_expressions
 from hws.filters.tables.reductions import Aggregation, OneRowEach, Reduction
-from hws.filters.tables.shrink import Shrink
-from hws.values import listed
+from hws.values import listed, snapshot
+
+
+class Shrink(TableInput, hws.Encoder):
+    """Sends only the columns that are needed, and where keys repeat, one row for many. That spreads a hot key, too."""
+
+    borrows = spills = True
+
+    def __init__(self, reduction: Reduction) -> None:
+        self.shrinker = Shrinker(reduction, self.memory)
+        self.records = []
+        self.rows_numbered = 0
+
+    def expressions(self) -> Iterable[int | str]:
+        return self.shrinker.reduction.expressions()
+
+    def encode(self, record: Any) -> None:
+        self.take_records([snapshot(record)])
+
+    def encode_batch(self, batch: Any) -> None:
+        if columns.is_names_alone(batch):
+            self.send_batch(batch)
+        else:
+            self.take_batch(batch)
+
+    def flush(self) -> None:
+        self.convert_records()
+        self._send(self.shrinker.flush())
+
+    def finish(self) -> None:
+        self.flush()
+
+    def restore_state(self, state: Any) -> None:
+        super().restore_state(state)
+        self.shrinker.memory = self.memory
+
+    def process_table(self, table: pa.Table) -> None:
+        if self.shrinker.reduction.needs_order:
+            table = keys.numbered(table, self.instance, self.rows_numbered)
+            self.rows_numbered += len(table)
+        self._send(self.shrinker.add(table))
+
+    def _send(self, tables: Iterator[pa.Table]) -> None:
+        for table in tables:
+            for batch in columns.as_batches(table, self.is_open):
+                self.send_batch(batch)
 
 
 class _Grouping(TableFilter):
@@ -65,13 +109,13 @@ class _Grouping(TableFilter):
 
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
-        self.groups.memory = self.memory
+        self.groups.shrinker.memory = self.memory
         if self.groups.reduction.key != self.reduction.key:  # See `scheduler/plan/bare_keys.py`.
             raise hws.InputError("its keys were shared out for joins that `hws ctl` has since changed; start anew")
 
     def finish_tables(self) -> None:
         # Aggregates with no key make a row even of no rows, which is the first instance's to send.
-        has_no_row = self.instance > 0 and not self.groups.store.rows()
+        has_no_row = self.instance > 0 and not any(rows.count for rows in self.groups.held().values())
         for result in self.groups.results():
             self.send_table(result.slice(0, 0) if has_no_row else result)
 
@@ -110,7 +154,7 @@ class GroupBy(_Grouping):
         return [*(name or text for name, text in key if isinstance(text, str)), *self.reduction.aggregates]
 
     def finish_tables(self) -> None:
-        if not (self.groups.schemas or listed(self.reduction.key) or self.instance):
+        if not (self.groups.held() or listed(self.reduction.key) or self.instance):
             # No row has come to show its columns, and a count of none is still 0.
             with suppress(hws.InputError):
                 self.process_table(columns.with_nulls_for(pa.table({"column0": pa.nulls(0)}), self.expressions()))

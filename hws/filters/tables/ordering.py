@@ -65,10 +65,22 @@ def _settle_ties(order: np.ndarray, fronts: np.ndarray, table: pa.Table, descend
     order[tied] = order[tied][pc.sort_indices(rows.filter(is_unsettled), directions).to_numpy()]
 
 
+def first_rows(key_columns: Sequence[Any], descending: Sequence[bool], count: int) -> np.ndarray:
+    """As `sorting_order`, for only the first `count` rows and all that tie with the last of them."""
+    order, stop = sorting_order(key_columns, descending), count
+    while 0 < stop < len(order):  # Ties are few as a rule, so it looks at ever more of the following rows.
+        tied = group_numbers([column.take(order[stop - 1 : 2 * stop]) for column in key_columns]) == 0
+        stop += int(tied.sum()) - 1
+        if not tied.all():
+            break
+    return order[:stop]
+
+
 def group_numbers(key_columns: Sequence[Any]) -> np.ndarray:
-    """Small numbers, which are equal for the rows of one key."""
-    numbers, *others = (_coded(_comparable(column)).indices.to_numpy() for column in key_columns)
-    for other in others:
+    """Small numbers, which are equal for the rows of one key. They count up from 0 as new keys come."""
+    each = (_coded(_comparable(column)).indices.to_numpy() for column in key_columns)
+    numbers = next(each)
+    for other in each:
         numbers = _coded(pa.array(numbers.astype(np.int64) << 32 | other)).indices.to_numpy()
     return numbers
 

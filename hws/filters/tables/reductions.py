@@ -10,14 +10,14 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import columns, keys, sql, types
+from hws.filters.tables import columns, keys, ordering, sql, types
 from hws.filters.tables.aggregates import Decomposition, narrowed_sums, total_name, with_one_answer
 from hws.filters.tables.keys import PARTIAL, Key
 from hws.sql.expressions import depends_on_order
@@ -31,27 +31,8 @@ _KERNEL_ROWS, _KERNEL_KEYS, _KERNEL_MEMORY = 2_500_000, 700_000, 512 << 20
 #: So many rows tell well enough how many keys all have.
 SAMPLED_ROWS = 32_768
 _RUN_ROWS = 32
-
-
-class Reduction(Protocol):
-    key: Key
-
-    @property
-    def needs_order(self) -> bool:
-        """Whether its rows must be `keys.numbered`."""
-
-    def expressions(self) -> list[int | str]: ...
-
-    def prepare(self, table: pa.Table) -> pa.Table:
-        """With its key's columns, and without those that are not needed."""
-
-    def can_shrink(self, schema: pa.Schema) -> bool: ...
-
-    def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
-        """With enough `memory` it may load a kernel."""
-
-    def result(self, table: pa.Table, memory: int | None) -> pa.Table:
-        """The table has all that there is of its keys."""
+#: DuckDB's time grows faster than the columns of a key, so Arrow numbers the rows of one with more.
+_MOST_SQL_COLUMNS = 32
 
 
 def is_partial(schema: pa.Schema) -> bool:
@@ -75,6 +56,8 @@ def count_keys(reduction: Reduction, table: pa.Table) -> float:
 
 
 class OneRowEach:
+    """Its methods are as those of `Aggregation`."""
+
     def __init__(self, key: Key) -> None:
         self.key = key
 
@@ -94,10 +77,12 @@ class OneRowEach:
 
     def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
         table, names = keys.with_keys(table, self.key)
-        found = _key_columns(table, names)
         places, first = {"position": np.arange(len(table))}, "min(position)"
         if keys.ORDER in table.schema.names:
             places["place"], first = table[keys.ORDER].fill_null(-1), "arg_min(position, place)"
+        found = _key_columns(table, names)
+        if len(found) > _MOST_SQL_COLUMNS and len(table) and all(it.nbytes < 2**31 for it in found.values()):
+            found = {"number": ordering.group_numbers([table[name] for name in names])}
         firsts = sql.run(f"select {first} from {sql.ROWS} group by {', '.join(found)}", pa.table(found | places))[0]
         return table if len(firsts) == len(table) else table.take(np.sort(firsts.to_numpy()))
 
@@ -118,6 +103,7 @@ class Aggregation:
 
     @property
     def needs_order(self) -> bool:
+        """Whether its rows must be `keys.numbered`."""
         return _needs_order(tuple(self.aggregates.values()))
 
     def expressions(self) -> list[int | str]:
@@ -125,48 +111,51 @@ class Aggregation:
 
     def is_quicker_alone(self, table: pa.Table, key_count: float, rows: int) -> bool:
         """Whether `HashTotals` would beat a query that scans the rows too, and so spares their way through Arrow."""
-        return self._suits_kernel(table, key_count, rows // 2, None)
-
-    def _suits_kernel(self, table: pa.Table, key_count: float, rows: int, memory: int | None) -> bool:
-        is_large = rows >= _KERNEL_ROWS and key_count >= _KERNEL_KEYS and (memory is None or memory >= _KERNEL_MEMORY)
-        if not is_large or self.parts.distinct:
-            return False
-        from hws.filters.tables.hash_totals import can_keep
-
-        with suppress(hws.InputError):  # An argument may make sense only inside its aggregate.
-            empty = self.prepare(empty_table(table.schema))
-            return can_keep(self.for_kernel(empty), *self._kernel_columns(empty))
-        return False
+        return self._kernel_input(table, key_count, rows // 2, None) is not None
 
     def new_kernel(
-        self, first: pa.Table, key_count: float, memory: int | None, most_bytes: float | None = None
+        self, first: pa.Table, key_count: float, memory: int | None, most_bytes: float = math.inf
     ) -> HashTotals | None:
-        """If one suits rows that are like the `first`. It takes tables that are `for_kernel`."""
-        if not self._suits_kernel(first, key_count, len(first), memory):
+        """If one suits rows like the `first`. It takes tables `for_kernel`. Without `most_bytes` it is for that one."""
+        if not (given := self._kernel_input(first, key_count, len(first), memory)):
             return None
-        from hws.filters.tables.hash_totals import HashTotals, can_keep
+        from hws.filters.tables.hash_totals import HashTotals
 
-        given = (self.for_kernel(first), *self._kernel_columns(first))
-        # The keys may be too long. A sample misses rare ones, so rows get room for more.
-        return HashTotals(*given, key_count * (2 if most_bytes else 1), most_bytes) if can_keep(*given) else None
+        # A sample misses rare keys.
+        return HashTotals(*given, 2 * key_count if most_bytes < math.inf else len(first), most_bytes)
 
     def for_kernel(self, table: pa.Table) -> pa.Table:
         """The key's columns, and what is to be totalled."""
-        found = {f"key{at}": table[name] for at, name in enumerate(keys.with_keys(table, self.key)[1])}
         if is_partial(table.schema):
-            return pa.table(found | {name: table[name] for name in map(total_name, range(len(self.parts.totals)))})
+            return table
+        key = {name: table[name] for name in keys.with_keys(table, self.key)[1]}
         table, names = keys.with_keys(table, self.parts.arguments, "value")
-        return pa.table(found | {f"value{at}": table[name] for at, name in enumerate(names)})
+        return pa.table(key | {f"{sql.OWN}value{at}": table[name] for at, name in enumerate(names)})
 
-    def _kernel_columns(self, table: pa.Table) -> tuple[list[str], list[Total]]:
-        totals: list[Total] = []
-        for number, total in enumerate(self.parts.totals):
+    def _kernel_input(
+        self, table: pa.Table, key_count: float, rows: int, memory: int | None
+    ) -> tuple[pa.Table, list[str], list[Total]] | None:
+        """What `HashTotals` begins with, if it is worth loading and can keep these totals."""
+        is_large = rows >= _KERNEL_ROWS and key_count >= _KERNEL_KEYS and (memory is None or memory >= _KERNEL_MEMORY)
+        if not is_large or self.parts.distinct:
+            return None
+        from hws.filters.tables.hash_totals import can_keep
+
+        totals: list[Total] = [(it.function, it.argument and sql.OWN + it.argument) for it in self.parts.totals]
+        for number, total in enumerate(self.parts.totals if is_partial(table.schema) else ()):
             merging = "rows" if total.made_by == "count(*)" else total.merged_by.removesuffix("({0})")
-            is_merged = is_partial(table.schema)
-            totals.append((merging, total_name(number)) if is_merged else (total.function, total.argument))
-        return [f"key{at}" for at in range(len(listed(self.key)))], totals
+            totals[number] = merging, total_name(number)
+        table = self.prepare(table)
+        key = list(dict.fromkeys(keys.with_keys(table, self.key)[1]))
+        with suppress(hws.InputError):  # An argument may make sense only inside its aggregate.
+            # The types tell most, and spare computing the arguments. The rows tell whether the keys are too long.
+            if can_keep(self.for_kernel(empty_table(table.schema)), key, totals):
+                table = self.for_kernel(table)
+                return (table, key, totals) if can_keep(table, key, totals) else None
+        return None
 
     def prepare(self, table: pa.Table) -> pa.Table:
+        """With its key's columns, and without those that are not needed."""
         if is_partial(table.schema):
             return table
         table, names = keys.with_keys(table, self.key)
@@ -180,6 +169,7 @@ class Aggregation:
         return is_partial(schema) or _fits(self.parts, schema)
 
     def shrink(self, table: pa.Table, memory: int | None = 0) -> pa.Table:
+        """With enough `memory` it may load a kernel."""
         if (merged := self._merged_by_kernel(table, memory)) is not None:
             return merged
         table, names = keys.with_keys(table, self.key)
@@ -188,7 +178,7 @@ class Aggregation:
             query = self.parts.merging_query(list(found), table.schema)
         else:
             query = self.parts.totals_query({name: name for name in found}, sql.ROWS, table.schema.names)
-        return self.as_partial(table, sql.run(query, self._beside(found, table)))
+        return self._as_partial(table, sql.run(query, self._beside(found, table)))
 
     def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
         """See `fusing.Step`. The query gives partial totals, but for the column `PARTIAL`."""
@@ -198,7 +188,7 @@ class Aggregation:
         key = {name: sql.embedded(text, empty.schema.names) for name, text in zip(names, texts, strict=True)}
         return self.parts.totals_query(key, source, empty.schema.names), self.shrink(prepared).slice(0, 0)
 
-    def as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
+    def _as_partial(self, source: pa.Table, totals: pa.Table) -> pa.Table:
         """`totals` begins with the key's columns. These get their names and types in `source` again."""
         names = keys.with_keys(source, self.key)[1]
         found = {name: types.from_sql_key(totals[at], source[name].type) for at, name in enumerate(names)}
@@ -209,6 +199,7 @@ class Aggregation:
         return pa.table({**found, PARTIAL: pa.nulls(len(totals))})
 
     def result(self, table: pa.Table, memory: int | None) -> pa.Table:
+        """The table has all that there is of its keys."""
         merged = self._merged_by_kernel(table, memory)
         query, rows = self._final_query(table) if merged is None else self._final_query(merged, is_merged=True)
         return self._named(table, sql.run(query, rows))
@@ -225,7 +216,7 @@ class Aggregation:
             return None
         key_count = len(table) if is_partial(table.schema) else count_keys(self, table)
         kernel = self.new_kernel(table, key_count, memory) if key_count <= len(table) else None
-        return self.as_partial(table, kernel.as_table()) if kernel and kernel.add(self.for_kernel(table)) else None
+        return kernel.finish()[0] if kernel and kernel.add(self.for_kernel(table)) else None
 
     def _final_query(self, table: pa.Table, *, is_merged: bool = False) -> tuple[str, pa.Table]:
         table, names = keys.with_keys(table, self.key)
@@ -256,6 +247,9 @@ class Aggregation:
         if repeated := next((name for name, count in Counter(shown).items() if count > 1), None):
             raise hws.InputError(f'two columns would be called "{repeated}"')
         return pa.table([*found, *result.columns[len(names) :]], names=shown)
+
+
+Reduction = Aggregation | OneRowEach
 
 
 def _key_columns(table: pa.Table, names: Sequence[str]) -> dict[str, pa.ChunkedArray]:

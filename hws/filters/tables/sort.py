@@ -68,14 +68,10 @@ class _SortStage(TableFilter):
     def first_rows(self, table: pa.Table, limit: int | None) -> np.ndarray:
         """Their positions, in order. Among rows of one key that a limit cuts through, the least whole rows stay."""
         found = self.key_columns(table)
-        order = ordering.sorting_order(found, self.descending)
-        if limit and limit < len(order):
-            last, following = ordering.group_numbers([it.take(order[limit - 1 : limit + 1]) for it in found])
-            if last == following:
-                numbers = ordering.group_numbers(found)[order]
-                places = np.flatnonzero(numbers == numbers[limit])
-                tied = table.select(columns.user_columns(table)).take(order[places])
-                order[places] = order[places][ordering.sorting_order(tied.columns, [False] * tied.num_columns)]
+        order = ordering.first_rows(found, self.descending, len(table) if limit is None else limit)
+        if limit is not None and len(order) > limit:
+            found = [it.take(order) for it in (*found, *table.select(columns.user_columns(table)).columns)]
+            order = order[ordering.sorting_order(found, self.descending + [False] * (len(found) - len(self.key)))]
         return order[:limit]
 
     def in_order(self, table: pa.Table, limit: int | None) -> pa.Table:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 
 from hws import batches
 from hws.filters.tables import columns
-from hws.filters.tables.aggregates import total_name
+from hws.filters.tables.aggregates import narrowed_sums, total_name
+from hws.filters.tables.groups import Groups
 from hws.filters.tables.reductions import Aggregation, is_partial
-from hws.filters.tables.shrink import Shrinker
 
 #: Ten billion decimals of this many digits can be summed in DuckDB's 38.
 _MOST_DIGITS = 28
@@ -24,27 +25,37 @@ _KEY_TYPES = (
 )
 
 
-def key_names(count: int) -> list[str]:
-    return [f"key{number}" for number in range(count)]
+class Sums(Groups):
+    """Of the last of so many fields, by those before it. A producer uses only its `shrinker`."""
 
+    def __init__(self, field_count: int, memory: int | None, is_at_producer: bool) -> None:
+        key = [f"key{number}" for number in range(field_count - 1)]
+        super().__init__(Aggregation(key, [None] * len(key), {"value": "sum(value)"}), memory)
+        self.names = [*key, "value"]
+        self.shrinker.is_at_producer = is_at_producer
+        #: That of its first table. Keys and values of other types would be changed by a cast to it.
+        self.schema: pa.Schema | None = None
 
-def reduction(key_count: int) -> Aggregation:
-    return Aggregation(key_names(key_count), [None] * key_count, {"value": "sum(value)"})
-
-
-def summable(batch: Any, fields: Sequence[int | str]) -> pa.Table | None:
-    """The fields, which are the key's and then the value. None if only its records can be summed exactly."""
-    found = [batches.raw_column(batch, field) for field in fields]
-    if batches.is_array(batch):
-        is_plain = all(it.ndim == 1 and it.dtype.kind in "biufSU" and it.dtype != np.longdouble for it in found)
-        if not is_plain or type(batch) is not np.ndarray:
+    def table_of(self, batch: Any, fields: Iterable[int | str]) -> pa.Table | None:
+        """None if only the batch's records can be summed exactly."""
+        found = [batches.raw_column(batch, field) for field in fields]
+        if batches.is_array(batch):
+            is_plain = all(it.ndim == 1 and it.dtype.kind in "biufSU" and it.dtype != np.longdouble for it in found)
+            if not is_plain or type(batch) is not np.ndarray:
+                return None
+            found = [columns.as_table(column)[0] for column in found]
+        *keys, values = columns.as_table(pa.table(found, names=self.names)).columns
+        if (values := _widened(values)) is None or not all(any(test(it.type) for test in _KEY_TYPES) for it in keys):
             return None
-        found = [columns.as_table(column)[0] for column in found]
-    table = columns.as_table(pa.table(found, names=[*key_names(len(fields) - 1), "value"]))
-    values = _widened(table["value"])
-    if values is None or not all(any(test(kind) for test in _KEY_TYPES) for kind in table.schema.types[:-1]):
-        return None
-    return table.set_column(len(fields) - 1, "value", values)
+        table = pa.table([*keys, values], names=self.names)
+        self.schema = self.schema or table.schema
+        return table if table.schema == self.schema else None
+
+    def as_batches(self, tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+        """For its `results`, and what its `shrinker` gives. Sums beyond 64 bits are marked `batches.as_integers`."""
+        for table in tables:
+            values = narrowed_sums(table[total_name(0) if is_partial(table.schema) else "value"])
+            yield from columns.as_batches(table.select(self.names[:-1]).append_column("value", values))
 
 
 def _widened(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
@@ -56,51 +67,6 @@ def _widened(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
         extremes = pc.min_max(values).as_py().values()
         fits = all(it is None or it.adjusted() < _MOST_DIGITS - kind.scale for it in extremes)
         return values.cast(pa.decimal128(38, kind.scale)) if fits else None
-    return _as_int64(values) if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else None
-
-
-def _as_int64(values: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    try:
-        return values.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return None
-
-
-def as_results(sums: pa.Table) -> tuple[pa.Table, list[tuple[Any, ...]]]:
-    """The rows whose sums have a type in Arrow, and as tuples those whose integers have outgrown 64 bits."""
-    *key_columns, values = sums.columns
-    if isinstance(values.type, pa.BaseExtensionType):
-        values = values.cast(values.type.storage_type)
-        sums = sums.set_column(len(key_columns), "value", values)
-    if values.type != pa.decimal128(38, 0):
-        return sums, []
-    if (narrow := _as_int64(values)) is not None:
-        return sums.set_column(len(key_columns), "value", narrow), []
-    is_huge = pc.greater_equal(pc.abs(values), pa.scalar(2**63, values.type)).fill_null(False)
-    huge = batches.rows(batches.as_tuples(columns.as_batch(sums.filter(is_huge))))
-    return as_results(sums.filter(pc.invert(is_huge)))[0], [(*row[:-1], int(row[-1])) for row in huge]
-
-
-class PartialSums:
-    """Takes batches, and gives fewer rows with the same sums, as `as_results` does."""
-
-    def __init__(self, key_count: int, memory: int | None) -> None:
-        self.shrinker = Shrinker(reduction(key_count), memory)
-        #: That of the first table. Keys and values of other types would be changed by a cast to it.
-        self.schema: pa.Schema | None = None
-
-    def takes(self, table: pa.Table) -> bool:
-        self.schema = self.schema or table.schema
-        return table.schema == self.schema
-
-    def add(self, table: pa.Table) -> Iterator[tuple[pa.Table, list[tuple[Any, ...]]]]:
-        return map(self._as_results, self.shrinker.add(table))
-
-    def flush(self) -> Iterator[tuple[pa.Table, list[tuple[Any, ...]]]]:
-        return map(self._as_results, self.shrinker.flush())
-
-    def _as_results(self, table: pa.Table) -> tuple[pa.Table, list[tuple[Any, ...]]]:
-        assert self.schema
-        if is_partial(table.schema):
-            table = table.select([*self.schema.names[:-1], total_name(0)]).rename_columns(self.schema.names)
-        return as_results(table)
+    with suppress(pa.ArrowInvalid):
+        return values.cast(pa.int64()) if pa.types.is_integer(kind) or pa.types.is_boolean(kind) else None
+    return None

@@ -21,7 +21,7 @@ from table_jobs import (
 )
 
 from hws import batches
-from hws.filters.tables import hash_totals, reductions, shrink
+from hws.filters.tables import groups, hash_totals, reductions
 from hws.support import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
@@ -84,8 +84,8 @@ def test_totals_in_hash_tables(seed, tmp_path, monkeypatch):
     for name in ("_KERNEL_ROWS", "_KERNEL_KEYS", "_KERNEL_MEMORY"):
         monkeypatch.setattr(reductions, name, 0)
     monkeypatch.setattr(reductions, "SAMPLED_ROWS", 16)
-    monkeypatch.setattr(shrink, "_POOR_RATIO", math.inf)
-    monkeypatch.setattr(shrink, "_LEAST_BYTES", 1000)
+    monkeypatch.setattr(groups, "_POOR_RATIO", math.inf)
+    monkeypatch.setattr(groups, "_LEAST_BYTES", 1000)
     monkeypatch.setattr(hash_totals, "_BUCKETS", 3)
     monkeypatch.setattr(hash_totals, "_BUCKET_WORDS", 100)
     rng = seeded(seed, "counts")

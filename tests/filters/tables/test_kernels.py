@@ -8,6 +8,7 @@ from table_jobs import KINDS, SEEDS, assert_same, in_duckdb, random_column, seed
 
 from hws.filters.tables import columns, ordering
 from hws.filters.tables.hash_totals import HashTotals
+from hws.filters.tables.keys import PARTIAL
 
 EDGES = {
     pa.float64(): [math.nan, -math.nan, math.inf, -math.inf, 0.0, -0.0, 0.1, 0.1 + 2**-56, -0.1, 5e-324, None],
@@ -41,11 +42,11 @@ def test_hash_totals_are_duckdbs(key):
     kinds = dict(zip(names, key, strict=True)) | {"f": pa.float64(), "i": pa.int64(), "n": pa.int8()}
     table = pa.table({name: edges(rng, kind) for name, kind in kinds.items()})
     totals = [("count", None), ("count", "f"), ("sum", "n"), *((it, name) for it in ("min", "max") for name in "fi")]
-    kept = HashTotals(table, names, totals, 0)
+    kept = HashTotals(table, names, totals, len(table))
     assert kept.add(table[:100]) and kept.add(table[100:])
     items = ", ".join(f"{function}({name or '*'})" for function, name in totals).replace("sum(n)", "sum(n)::bigint")
     expected = in_duckdb(f"select {', '.join(names)}, {items} from t group by all", t=table)
-    assert_same(kept.as_table().rename_columns(expected.schema.names), expected)
+    assert_same(kept.finish()[0].drop_columns(PARTIAL).rename_columns(expected.schema.names), expected)
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,6 @@ def test_hash_totals_are_duckdbs(key):
 )
 def test_hash_totals_refuse_what_they_cannot_hold(later):
     first = {"k": ["a"], "n": [2**62]}
-    kept = HashTotals(pa.table(first), ["k"], [("sum", "n")], 0)
+    kept = HashTotals(pa.table(first), ["k"], [("sum", "n")], 9)
     assert kept.add(pa.table(first)) and not kept.add(pa.table({"k": ["a"], "n": [1]} | later))
-    assert kept.as_table().columns[1].to_pylist() == [2**62]
+    assert kept.finish()[0].columns[1].to_pylist() == [2**62]

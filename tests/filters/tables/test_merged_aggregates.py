@@ -6,8 +6,8 @@ import pytest
 from table_jobs import as_table, assert_same, in_duckdb, run, topology_of
 
 import hws
+from hws.filters.tables.groups import Shrinker
 from hws.filters.tables.reductions import Aggregation, is_partial
-from hws.filters.tables.shrink import Shrinker
 from hws.testing import run_topology
 
 NUMBERS = range(900)
