@@ -7,13 +7,14 @@ packed into one number, which decides wherever it can.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hws.filters.tables import keys
+from hws.filters.tables import keys, types
 
 #: By a count of bytes, the mask that keeps so many at the front of a number.
 _FRONT_MASKS = np.array([(1 << 64) - (1 << 64 - 8 * count) for count in range(9)], np.uint64)
@@ -97,6 +98,9 @@ def is_plain(kind: pa.DataType) -> bool:
 
 def _comparable(column: Any) -> pa.Array:
     """As integers or bytes, which Arrow compares as DuckDB does the values."""
+    if pa.types.is_decimal128((plain := types.storage(column)).type):
+        with suppress(pa.ArrowInvalid):  # Its digits are too many for an integer.
+            return _whole(plain).view(pa.decimal128(38, 0)).cast(pa.int64())
     if not is_plain(kind := column.type):
         coded = keys.sort_bytes(pa.table({"key": column}).columns, [False])
         return pc.if_else(_whole(column.is_valid()), coded, None) if column.null_count else coded

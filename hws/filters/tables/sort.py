@@ -19,7 +19,7 @@ import pyarrow as pa
 
 import hws
 from hws.batches.arrow_layouts import empty_table
-from hws.filters.tables import columns, keys, ordering, sql
+from hws.filters.tables import columns, keys, ordering, pushdown, sql
 from hws.filters.tables.base import TableFilter, new_store, working_bytes
 from hws.filters.tables.keys import Key
 from hws.filters.tables.options import named_expressions
@@ -85,9 +85,11 @@ class _FirstRows(NamedTuple):
     descending: list[bool]
     limit: int
 
-    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table]:
+    def as_query(self, source: str, empty: pa.Table) -> tuple[str, pa.Table] | None:
         keys.with_keys(empty, self.key)  # It refuses what no key may be.
         names, orders = empty.schema.names, []
+        if pushdown.can_fail(tuple(sql.embedded(text, names) for text in self.key[1:]), empty.schema):
+            return None  # DuckDB would compute those parts only for the rows that the first does not rule out.
         for text, is_descending in zip(self.key, self.descending, strict=True):
             # A bare number would be taken for a column's position.
             if sql.find_column(text, names) is not None or sql.parse(str(text))["class"] != "CONSTANT":

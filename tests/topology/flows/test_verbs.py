@@ -191,8 +191,8 @@ def test_reduce_takes_any_objects(job):
 
 @pytest.mark.parametrize("use", ["SumByKey", "ReduceByKey"])
 def test_totals_of_records_spill(job, use, monkeypatch):
-    held, hold = [], regrouping.hold
-    monkeypatch.setattr(regrouping, "hold", lambda *arguments: held.append(hold(*arguments)))
+    held, add_value = [], hws.BatchStore.add_value
+    monkeypatch.setattr(hws.BatchStore, "add_value", lambda *arguments: held.append(add_value(*arguments)))
     pairs = [(f"key{n % 700}", n) for n in range(2100)]
     params = {"function": "sum"} if use == "ReduceByKey" else {}
     totals = job.items(pairs).through(f"hws.filters:{use}", params).collect(limits=TIGHT)
