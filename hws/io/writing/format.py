@@ -16,6 +16,8 @@ from hws.io.writing.writer import FileWriter
 
 
 class HintedFormat(FileWriter):
+    """A format that may ask what the tables upstream say of its rows."""
+
     progress_names: ClassVar[Sequence[str]] = ()
     #: In a job, whoever feeds the writer puts the `upstream` of a `Sender` here.
     hints: Callable[[], Hints] = Hints

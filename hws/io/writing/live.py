@@ -186,7 +186,7 @@ class LiveOutput(OutputStrategy):
         """A file without rows takes the `schemas` of the other instances."""
         self._stopped.set()
         with self._locked():
-            if not (self._file or self._number):
+            if not self._file and (self._empty_dicts.waiting or not self._number):
                 self._begin()
             self._end(schemas)
 
@@ -223,7 +223,7 @@ class LiveOutput(OutputStrategy):
         """`checksum` is that of what a growing file holds already."""
         output = self.series.output(self._number)
         self._file = self._one_file(GrowingOutput(output.path, checksum) if self._grows_in_place else output)
-        self._file._empty_dicts = self._empty_dicts
+        self._file._empty_dicts = self._empty_dicts  # All files have the same names for them.
         self._file.start()
         return self._file
 

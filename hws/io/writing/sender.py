@@ -12,7 +12,7 @@ from hws.io.writing.strategy import PlainOutput
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 
-#: A format that had one of these would take it for a hook.
+#: Whoever writes one of these on a format expects hws to call it.
 _SENDER_HOOKS = ("start", "send", "send_records", "send_batch", "finish", "commit", "discard", "save_state")
 
 

@@ -1,5 +1,7 @@
 """Data frames and Series that a function returns, or that `items` gets."""
 
+from pathlib import Path
+
 import astropy.table
 import numpy as np
 import pandas as pd
@@ -52,6 +54,10 @@ def test_cells_keep_their_arrays():
     frame = pd.DataFrame({"z": [np.ma.array([[1, 2]], mask=[[0, 1]]), None], "c": [1j, 2]})
     first, second = batches.rows(batches.as_batch(frame))
     assert first["z"].tolist() == [[1, None]] and second == {"z": None, "c": {"real": 2, "imag": 0}}
+
+
+def test_paths_in_cells_are_text():
+    assert batches.rows(batches.as_batch(pd.DataFrame({"p": [Path("a/b"), None]}))) == [{"p": "a/b"}, {"p": None}]
 
 
 @pytest.mark.parametrize(
