@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import hws
+from hws.io.paths import PathReader
+from hws.migrations.reading import refuse_other_rows
 from hws.testing import run_topology
 
 
@@ -45,3 +47,16 @@ def test_all_instances_get_files(frames):
 def test_what_names_no_local_file_is_refused(files, path, problem):
     with pytest.raises(hws.TopologyError, match=problem):
         tagged(path, 1)
+
+
+def test_a_checkpoint_of_0_2_is_refused_if_the_files_had_another_order(files):
+    def check(*names):
+        for name in names:
+            Path(name).touch()
+        reader = PathReader("t*")
+        reader.planned = reader.plan()
+        refuse_other_rows(reader)
+
+    check("t0.25", "t0.75")
+    with pytest.raises(hws.InputError, match="another order"):
+        check("t0.5")

@@ -127,3 +127,7 @@ def sound_chunks(reader: Format, piece: Piece) -> Iterator[Any]:
             raise
         reader.skips.add_rest(source, error)
     source.check_unchanged()
+
+
+def count_sound(reader: Format, piece: Piece) -> int:
+    return sum(map(len, sound_chunks(reader, piece)))

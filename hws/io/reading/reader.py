@@ -14,7 +14,7 @@ from hws import batches
 from hws.errors import InputError
 from hws.io.files import sources
 from hws.io.files.opening import Source
-from hws.io.reading.format import Format, Piece, RowsLeftOut, sound_chunks, unlisting
+from hws.io.reading.format import Format, Piece, RowsLeftOut, count_sound, sound_chunks, unlisting
 from hws.io.reading.shares import Planner, Position, ReadPlan, Share
 from hws.io.reading.skipping import SkipList
 from hws.parts import BuiltInReader, Deliverer
@@ -156,11 +156,10 @@ class Cursor:
             reader.layout, self._sizes = plan.layout, []
             self.pieces, first_row = self._share(plan, start)
             if reader.skips.allowed:
-                reader.skips = SkipList(
-                    reader.run_dir, reader.stream, reader.instance, plan.damaged if is_first else ()
-                )
+                damaged = plan.damaged if is_first else ()
+                reader.skips = SkipList(reader.run_dir, reader.stream, reader.instance, damaged)
                 for number in start.with_skips:  # After a resume, so that the list has each fault once.
-                    sum(map(len, sound_chunks(reader, self.pieces[number])))
+                    count_sound(reader, self.pieces[number])
             yield from reader.read_share(self.pieces, first_row, set())
             reader.skips.report()
             with_rows = {piece.source.path for share in plan.shares or () for piece in share.pieces}
@@ -182,8 +181,8 @@ class Cursor:
             row += len(chunk)
             if type(chunk) is RowsLeftOut or (delivered := delivered + len(chunk)) <= start.delivered:
                 continue
-            if (again := len(chunk) - (delivered - start.delivered)) > 0:
-                chunk = chunk[again:]
+            if (new := delivered - start.delivered) < len(chunk):  # The position lies within the chunk.
+                chunk = chunk[len(chunk) - new :]
             # How far into an archive it is cannot be told from what came out.
             length = piece.stop - piece.start if piece.stop and piece.source.seekable else math.inf
             fraction = (reader.reached - piece.start if reader.reached else delivered) / length

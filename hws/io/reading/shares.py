@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 from hws.io.files import sources
 from hws.io.files.opening import Source
-from hws.io.reading.format import Format, Piece, sound_chunks
+from hws.io.reading.format import Format, Piece, count_sound
 from hws.io.reading.skipping import WrongOption
 
 #: A resumed reader goes over its last piece again, so a large share is cut into several.
@@ -115,7 +115,7 @@ class Planner(NamedTuple):
         for number, pieces in enumerate(_divide(reader, files, instances), 1):
             shares.append(Share(pieces, rows))
             for piece in pieces if reader.index and number < instances else ():
-                rows += sum(map(len, sound_chunks(reader, piece))) if may_skip else reader.count(piece)
+                rows += count_sound(reader, piece) if may_skip else reader.count(piece)
         return ReadPlan(found, reader.layout, shares, damaged)
 
     def _damaged_among(self, files: list[Source]) -> Iterator[tuple[Source, str]]:
