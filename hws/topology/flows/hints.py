@@ -1,4 +1,8 @@
-"""What the steps around a source say about its records, and the work that this saves its reader."""
+"""What the steps around a source say about its records, and the work that this saves its reader.
+
+All of this goes by the steps' methods, and by no schema. What follows from it is part of the topology, which a
+checkpoint must find as it was, so the plan cannot take it over. Flows can be long, so nothing here recurses.
+"""
 
 from __future__ import annotations
 
@@ -29,16 +33,20 @@ def are_paths(source: Source) -> bool:
 
 def named_columns(source: Source) -> list[str] | None:
     """The columns that its steps name, for a table that never had a row to show them. None if it is no table."""
-    step = step_behind(_unfiltered(source))
-    if step and step.method == "value_counts":
-        return [step.params["column"], "count"]
-    if not step or step.method not in _TABLE_METHODS:
-        return None
-    if step.method == "group_by":
-        return [*map(str, step.params["key"]), *step.params["aggregates"]]
-    before = named_columns(step.source) or []
-    names = [it for name in step.params.get("columns", ["*"]) for it in (before if name == "*" else [name])]
-    return list(dict.fromkeys(names))
+    names: list[str] | None = None
+    selections = []
+    while (step := step_behind(_unfiltered(source))) and step.method in (*_TABLE_METHODS, "value_counts"):
+        if step.method == "value_counts":
+            names = [step.params["column"], "count"]
+        elif step.method == "group_by":
+            names = [*map(str, step.params["key"]), *step.params["aggregates"]]
+        if names is not None:
+            break
+        selections.append(step.params.get("columns", ["*"]))
+        source = step.source
+    for columns in reversed(selections):
+        names = list(dict.fromkeys(it for name in columns for it in (names or [] if name == "*" else [name])))
+    return names
 
 
 def is_only_summed_up(step: Step, consumers: Consumers) -> bool:
@@ -58,17 +66,22 @@ def needs_order(step: Step) -> bool:
 
 def has_order(source: Source) -> bool:
     """Whether its records have one order on any ranks."""
-    if isinstance(source, Read):  # A reader of the user's may share its input out in any way.
-        use = source.reader.get("use")
-        is_standard = user_code.is_hws_class(use) if isinstance(use, type) else ":" not in str(use)
-        return is_standard and not source.stream_keys.keys() & {"route", "key"}
-    step = step_behind(source)
-    if not step or step.is_ordered or step.method == "limit":
-        return bool(step)
-    is_regrouped = step.is_keyed and step.use != "hws.filters:SampleInOrder"
-    if is_regrouped or any("route" in keys for keys in step.stream_keys.values()):
-        return False
-    return all(has_order(it) for port, it in step.inputs.items() if port not in step.sides)
+    waiting, seen = [source], set()
+    while waiting:
+        if isinstance(source := waiting.pop(), Read):  # A reader of the user's may share its input out in any way.
+            use = source.reader.get("use")
+            is_standard = user_code.is_hws_class(use) if isinstance(use, type) else ":" not in str(use)
+            if not is_standard or source.stream_keys.keys() & {"route", "key"}:
+                return False
+        elif not (step := step_behind(source)):
+            return False
+        elif not (step in seen or step.is_ordered or step.method == "limit"):
+            is_regrouped = step.is_keyed and step.use != "hws.filters:SampleInOrder"
+            if is_regrouped or any("route" in keys for keys in step.stream_keys.values()):
+                return False
+            seen.add(step)
+            waiting += [it for port, it in step.inputs.items() if port not in step.sides]
+    return True
 
 
 def for_reader(read: Read, consumers: Consumers) -> dict[str, Any]:
@@ -95,12 +108,16 @@ def _unfiltered(source: Source) -> Source:
     return source
 
 
-def _ends_in_tables(source: Source, consumers: Consumers) -> bool:
-    return all(
-        _gets_plainly(it, _TABLE_METHODS)
-        or (_gets_plainly(it, ("union", "limit", "sample")) and _ends_in_tables(Output(it), consumers))
-        for it in consumers.get(source, ())
-    )
+def _ends_in_tables(read: Read, consumers: Consumers) -> bool:
+    waiting, seen = list(consumers.get(read, ())), set()
+    while waiting:
+        if (consumer := waiting.pop()) in seen or _gets_plainly(consumer, _TABLE_METHODS):
+            continue
+        if not _gets_plainly(consumer, ("union", "limit", "sample")):
+            return False
+        seen.add(consumer)
+        waiting += consumers.get(Output(consumer), ())
+    return True
 
 
 def _gets_plainly(consumer: Step | End, methods: Sequence[str]) -> TypeGuard[Step]:
@@ -110,15 +127,19 @@ def _gets_plainly(consumer: Step | End, methods: Sequence[str]) -> TypeGuard[Ste
     return not any(keys.keys() & {"encoders", "decoders"} for keys in consumer.stream_keys.values())
 
 
-def _ways(source: Source, consumers: Consumers) -> list[Way]:
+def _ways(read: Read, consumers: Consumers) -> list[Way]:
     ways: list[Way] = []
-    for step in consumers.get(source, ()):
-        if not (_gets_plainly(step, _TABLE_METHODS) and _treats_rows_apart(step, source)):
-            ways.append([])
-            continue
-        own = [step.params] if step.method in ("where", "select") else []
-        # Streams that are wired by hand may leave a filter that has a name.
-        ways += [own] if step.name else [own + later for later in _ways(Output(step), consumers)]
+    waiting: list[tuple[Source, Step | End, Way]] = [(read, it, []) for it in reversed(consumers.get(read, ()))]
+    while waiting:
+        source, step, way = waiting.pop()
+        later: Sequence[Step | End] = ()
+        if _gets_plainly(step, _TABLE_METHODS) and _treats_rows_apart(step, source):
+            way = [*way, step.params] if step.method in ("where", "select") else way
+            # Streams that are wired by hand may leave a filter that has a name.
+            later = () if step.name else consumers.get(Output(step), ())
+            waiting += [(Output(step), it, way) for it in reversed(later)]
+        if not later:
+            ways.append(way)
     return ways or [[]]
 
 

@@ -379,3 +379,13 @@ def test_toml_gives_the_same(job, ranks):
 def test_mistakes_name_their_line(job, make, message):
     with pytest.raises((hws.TopologyError, hws.JobError), match=rf"(?s)test_verbs.py:\d+.*{message}"):
         make(job.read("rows.parquet")).collect()
+
+
+@pytest.mark.parametrize("step", [lambda flow: flow.map(dict), lambda flow: flow.where("a > 0")])
+def test_a_flow_may_be_longer_than_pythons_stack(step):
+    job = hws.Topology()
+    flow = job.items([{"a": 1}])
+    for _ in range(1100):
+        flow = step(flow)
+    flow.sample(0.5, seed=1).write("out.csv")
+    assert "hws.filters:SampleInOrder" in [it["use"] for it in job.document["filters"].values()]
