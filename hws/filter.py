@@ -116,7 +116,7 @@ class Planning:
         found: Any = inspect.getattr_static(self._cls, method, None)
         if not isinstance(found, FunctionType | staticmethod | classmethod):
             return False
-        parameters = [*signature(getattr(Planning, method)).parameters][isinstance(found, staticmethod) :]
+        parameters = range(getattr(Planning, method).__code__.co_argcount - isinstance(found, staticmethod))
         try:
             signature(found if isinstance(found, FunctionType) else found.__func__).bind(*parameters)
         except TypeError:

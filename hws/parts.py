@@ -302,6 +302,8 @@ class BuiltInReader(Deliverer):
     is_for_order: bool = False
     #: That of the format of the one file that its records go straight to, if they do.
     tabled_dicts: str | None = None
+    #: The address of a subclass that takes a `query` for the table steps after it, and has DuckDB read the files.
+    as_scan: str | None = None
 
     def patterns(self) -> Iterable[str]:
         """`fnmatch` patterns of absolute paths that it will read if they come to exist. No output may match one."""

@@ -12,7 +12,6 @@ from hws.errors import TopologyError, suggest
 from hws.filter import Filter
 from hws.parts import BuiltInReader
 from hws.scheduler.plan.agreed_types import TypedStreams, find_typed_streams, with_typing_stages
-from hws.scheduler.plan.bare_keys import find_bare_keys, with_bare_keys
 from hws.scheduler.plan.cuts import with_shuffles
 from hws.scheduler.plan.file_ends import add_ends, can_share_copy, count_readers
 from hws.scheduler.plan.fused_runs import FusedRuns, find_fused_runs
@@ -60,7 +59,6 @@ class FileScan:
     #: The instances of the readers of labeled streams.
     reader_counts: dict[str, int] = field(default_factory=dict)
     fused_runs: FusedRuns = field(default_factory=FusedRuns)
-    bare_keys: set[str] = field(default_factory=set)
 
     def refined(self, graph: Graph) -> Graph:
         """The graph without the work that the files show to be needless, and with the planner's own stages."""
@@ -74,7 +72,7 @@ class FileScan:
             return replace(stream, read=replace(stream.read, options={**stream.read.options, **options}))
 
         graph = self.joins.rerouted(replace(graph, streams=tuple(map(narrowed, graph.streams))))
-        return self.fused_runs.applied(with_bare_keys(self.joins.with_conditions(graph), self.bare_keys))
+        return self.fused_runs.applied(self.joins.with_conditions(graph))
 
     def singles(self) -> set[str]:
         return {where for where, end in (self.readers | self.writers).items() if end.single}
@@ -138,7 +136,6 @@ def _refine(
         found.reader_options.setdefault(where, {})["skip_unless"] = tests
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
-    found.bare_keys = find_bare_keys(graph) if found.joins.exchanges else set()
     before = {stream.read.where: (stream.read.options, stream.route) for stream in graph.streams if stream.read}
     refined = replace(found, readers={}).refined(graph)  # Without the shuffles of arrays, which change no plan.
     for stream in refined.streams:

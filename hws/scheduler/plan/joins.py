@@ -117,7 +117,8 @@ class JoinStages:
         choose = self._add_stage(filters, join, "choose", f"{_EXCHANGE}:Choose", **options)
         filters[choose] = replace(filters[choose], instances=1)
         for (side, partition), other in zip(join.partitions.items(), reversed(join.partitions), strict=True):
-            key = partition.key
+            # A flow gives a `GroupBy` a list, which hashes otherwise than its one part. So no row moves between them.
+            key = fields_of(partition.key) if join.origin else partition.key
             options = {"side": side, "key": key}
             own = {"columns": used.get(side), "may_sieve": has_key and copyable == [other]}
             token = self.token(Port(join.name, side))
