@@ -217,7 +217,7 @@ class Checkpointer:
         archive = BatchArchive(self.store, memory=self.rank.context.memory)
         saved = {}
         for task in self.rank.tasks:
-            with task.guard, pickling.loading_from(archive):
+            with task.guard:
                 blocks = read_blocks(self.store.folder, self._extents(task)[0])
                 with archived_in(archive):
                     saved[task] = self._read_instance(blocks)
@@ -229,7 +229,7 @@ class Checkpointer:
             if group < 0:
                 self._restore_group(group, members)
         for task in self.rank.tasks:
-            with task.guard, archived_in(archive), pickling.loading_from(archive):
+            with task.guard, archived_in(archive):
                 own, of_modules = saved.pop(task), self._module_variables(task)
                 changed, values = own["classes"]
                 if values:
@@ -310,7 +310,7 @@ class Checkpointer:
 
     def _write_instance(self, task: Task, file: BlockWriter, archive: BatchArchive) -> list[Extent]:
         start, inlets = file.size, _inlets(task)
-        with task.guard, archived_in(archive), pickling.saving_to(archive):
+        with task.guard, archived_in(archive):
             lanes = {name: inlet.save_lanes() for name, inlet in inlets.items()}
             of_classes = self.classes[task].capture(of_modules := self._module_variables(task))
             with pickling.referring_to(of_modules | self.classes[task].lasting()):

@@ -9,13 +9,13 @@ import pickle
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
 from types import FunctionType
 from typing import Any
 
-from hws.batch_store import Archive
+from hws.batch_store import archive_in_use
 from hws.errors import InputError
 from hws.scheduler.state import random_states
 from hws.scheduler.state.variables import Variable
@@ -34,48 +34,26 @@ Recipes = dict[int, tuple[Any, ...]]
 
 _restoring: ContextVar[Any] = ContextVar("restoring")
 _variables: ContextVar[Mapping[Variable, Any]] = ContextVar("variables")
-_saving_to: ContextVar[Archive | None] = ContextVar("saving_to", default=None)
-_loading_from: ContextVar[Archive] = ContextVar("loading_from")
-
-
-def saving_to(archive: Archive | None) -> AbstractContextManager[None]:
-    """Inside, `capture` writes a large state to the archive as it goes."""
-    return _setting(_saving_to, archive)
-
-
-def loading_from(archive: Archive) -> AbstractContextManager[None]:
-    return _setting(_loading_from, archive)
-
-
-def archive_in_use() -> Archive:
-    """While a snapshot is written or restored."""
-    return _saving_to.get() or _loading_from.get()
-
-
-def referring_to(variables: Mapping[Variable, Any]) -> AbstractContextManager[None]:
-    """Inside, the values of these variables are saved and loaded by name."""
-    return _setting(_variables, variables)
 
 
 @contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
+def referring_to(variables: Mapping[Variable, Any]) -> Iterator[None]:
+    """Inside, the values of these variables are saved and loaded by name."""
+    token = _variables.set(variables)
     try:
         yield
     finally:
-        variable.reset(token)
+        _variables.reset(token)
 
 
 def try_capturing(owner: Any) -> None:
     """Raises what `capture` would."""
-    with saving_to(None):
-        _check_saving(owner.save_state(), owner)
+    _check_saving(owner.save_state(), owner)
 
 
 def capture(owner: Any) -> Saved:
-    with saving_to(None):  # What the owner captures in turn may be meant to stay in memory.
-        state = owner.save_state()
-    archive = _saving_to.get()
+    """During a snapshot, a large state goes to the checkpoint's archive as it is pickled."""
+    state, archive = owner.save_state(), archive_in_use()
     try:
         saved = dumps(state, owner, archive.write if archive else None)
     except Exception:
@@ -113,7 +91,7 @@ def load(owner: Any, saved: Saved) -> Any:
     _restoring.set(owner)
     pickled, buffers = saved
     places, rest = pickled if isinstance(pickled, tuple) else ([], pickled)
-    blocks = (_loading_from.get().read(place) for place in places)
+    blocks = map(archive.read, places) if (archive := archive_in_use()) else ()
     file = io.BufferedReader(_BlockReader(chain(blocks, [rest])))
     if not file.peek().startswith(_FORMAT):
         return pkgutil.resolve_name("hws.migrations.states:load")(owner, file, buffers)

@@ -14,6 +14,7 @@ import pytest
 
 import hws
 from hws.errors import InputError
+from hws.batch_store import archived_in
 from hws.scheduler.checkpoint.store import BatchArchive, Store
 from hws.scheduler.state import pickling
 
@@ -50,11 +51,11 @@ def resumed(tmp_path, monkeypatch):
         vars(before).update(attributes)
         archive = BatchArchive(Store(tmp_path, os.urandom(6).hex()), "blocks")
         try:
-            with pickling.saving_to(archive):
+            with archived_in(archive):
                 saved = pickling.own_buffers(pickling.capture(before))
         finally:
             archive.close()
-        with pickling.loading_from(archive):
+        with archived_in(archive):
             pickling.restore(after, saved)
         return after
 
@@ -142,8 +143,8 @@ def test_a_state_that_0_2_wrote_in_slices_is_loaded():
 _MEASURE = """
 import sys, hws
 from pathlib import Path
-from hws.scheduler.checkpoint.store import BatchArchive
-from hws.scheduler.checkpoint.store import Store
+from hws.batch_store import archived_in
+from hws.scheduler.checkpoint.store import BatchArchive, Store
 from hws.scheduler.state import pickling
 
 def peak():
@@ -155,11 +156,11 @@ empty = peak()
 owner.table = {number: f"{number:010000}" for number in range(11_000)}
 full = peak()
 archive = BatchArchive(Store(Path(sys.argv[1]), "run"), "blocks")
-with pickling.saving_to(archive):
+with archived_in(archive):
     saved = pickling.capture(owner)
 archive.close()
 print(full - empty, peak() - full)
-with pickling.loading_from(archive):
+with archived_in(archive):
     assert pickling.load(owner, saved)["table"] == owner.table
 """
 
