@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import hws
-from hws.errors import InputError
 from hws.batch_store import archived_in
+from hws.errors import InputError
 from hws.scheduler.checkpoint.store import BatchArchive, Store
 from hws.scheduler.state import pickling
 
