@@ -50,7 +50,7 @@ def plan_reuse(definition: Definition, launch: Launch, plan: WorkflowPlan, costs
     }
     assigned = {name for found in plan.fingerprints.values() for name in found.assigned}
     for name, found in plan.fingerprints.items():
-        found.remembers |= not assigned.isdisjoint({ANY_NAME, *found.names})
+        found.remembers |= not assigned.isdisjoint({ANY_NAME, *found.names, *found.strings})
         plan.reasons += [f"{name} {limit}" for limit in _limits(found, plan.segments)]
         if loaded and (libraries := abilities.loaded_caching_libraries(found)):
             found.named += loaded
