@@ -242,7 +242,7 @@ class Tracer:
             self._record(UNSEEN, "it ran a container, whose paths differ from the rank's", None)
         if path.startswith(_NO_FILES) or (use == MAKE_FOLDER and status):
             return
-        real = _real_path(path) if status else path
+        real = os.path.realpath(path) if status else path
         if use == EXECUTE:
             use = READ
             if status and is_launcher(path, real):
@@ -290,18 +290,6 @@ class Tracer:
                     return reply[REQUEST.size :]
         self.is_rank_stuck = True
         raise TimeoutError("compiled code that holds the GIL started it")
-
-
-def _real_path(path: str) -> str:
-    """Quicker than `os.path.realpath`."""
-    try:
-        descriptor = os.open(path, os.O_PATH)
-    except OSError:
-        return path
-    try:
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    finally:
-        os.close(descriptor)
 
 
 def _memory_use(process: int) -> bytes:
