@@ -65,7 +65,7 @@ class _Block:
     def takes(self, piece: Any) -> bool:
         if not self.pieces or self.place is not None or self.nbytes >= _BLOCK_BYTES:
             return False
-        return isinstance(piece, bytes) == isinstance(self.pieces[0], bytes)
+        return isinstance(piece, memoryview) == isinstance(self.pieces[0], memoryview)
 
 
 class BatchStore:
@@ -94,7 +94,7 @@ class BatchStore:
 
     def add_value(self, value: Any, partition: Hashable = 0, rows: int = 1) -> None:
         """Keeps its pickle, which counts as so many `rows`."""
-        data = pickle.dumps(value, 5)
+        data = memoryview(pickle.dumps(value, 5))
         self._add(data, rows, len(data), partition)
 
     def read(self, partition: Hashable = 0) -> Iterator[Any]:
@@ -137,7 +137,7 @@ class BatchStore:
     def spill(self) -> None:
         """Moves all to disk. Slices of one batch in several partitions free its memory only when all have gone."""
         for block in list(self._unspilled):
-            self._put_on_disk(block, self._encoded(block))
+            self._put_on_disk(block, _encode(block.pieces or []))
             self._forget(block)
 
     def copy(self) -> BatchStore:
@@ -172,17 +172,17 @@ class BatchStore:
             return [block for blocks in self._blocks.values() for block in blocks]
         return self._blocks.get(partition, [])
 
-    def _put_on_disk(self, block: _Block, data: Any) -> None:
+    def _put_on_disk(self, block: _Block, parts: list[Any]) -> None:
         self._file = self._file or SpillFile(self.folder)
-        block.offset, block.pieces = self._file.append(data), None
-        self.spilled_bytes += len(data)
+        block.offset, block.pieces = self._file.append(*parts), None
+        self.spilled_bytes += sum(map(len, parts))
 
     def _pieces(self, block: _Block) -> list[Any]:
         return _decode(self._encoded(block)) if block.pieces is None else block.pieces.copy()
 
     def _encoded(self, block: _Block) -> Any:
         if block.pieces is not None:
-            return _encode(block.pieces)
+            return b"".join(_encode(block.pieces))
         assert self._file
         return self._file.read(block.offset)[0]
 
@@ -213,7 +213,7 @@ class BatchStore:
         block = _Block(None, rows, nbytes, place=stored if archive else None)
         data = archive.read(stored) if archive else stored
         if self.memory is not None and self._bytes_in_memory + nbytes > self.memory:
-            self._put_on_disk(block, data)
+            self._put_on_disk(block, [data])
         else:
             block.pieces, self._unspilled[block] = _decode(data), None
             self._bytes_in_memory += nbytes
@@ -221,31 +221,36 @@ class BatchStore:
 
 
 def _unpickled(piece: Any) -> Any:
-    return stored_names.loads(piece) if isinstance(piece, bytes) else piece
+    return stored_names.loads(piece) if isinstance(piece, memoryview) else piece
 
 
 #: The last byte of an encoded block tells its form, so that the columns before it stay aligned.
 _ARROW, _BATCHES, _VALUES = b"A", b"P", b"V"
 
 
-def _encode(pieces: list[Any]) -> Any:
-    if isinstance(pieces[0], bytes):
-        return pickle.dumps(pieces, 5) + _VALUES
+def _encode(pieces: list[Any]) -> list[Any]:
+    """The parts of a block's bytes. Joining them would take as much memory again."""
+    if isinstance(pieces[0], memoryview):
+        return [*(part for piece in pieces for part in (len(piece).to_bytes(8, "little"), piece)), _VALUES]
     joined = batches.join(pieces)
     if len(joined) > 1 or batches.is_array(joined[0]):
-        return pickle.dumps([it if batches.is_array(it) else bytes(_encode([it])) for it in joined], 5) + _BATCHES
+        return [pickle.dumps([it if batches.is_array(it) else b"".join(_encode([it])) for it in joined], 5), _BATCHES]
     import pyarrow as pa
 
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, joined[0].schema) as writer:
         writer.write_batch(joined[0])
-    sink.write(_ARROW)
-    return memoryview(sink.getvalue()).cast("B")
+    return [memoryview(sink.getvalue()).cast("B"), _ARROW]
 
 
 def _decode(data: Any) -> list[Any]:
     if data[-1:] == _VALUES:
-        return pickle.loads(data)
+        pickles, rest = [], memoryview(data)[:-1]
+        while rest:
+            stop = 8 + int.from_bytes(rest[:8], "little")
+            pickles.append(rest[8:stop])
+            rest = rest[stop:]
+        return pickles
     if data[-1:] == _BATCHES:
         return [_decode(it)[0] if isinstance(it, bytes) else it for it in pickle.loads(data)]
     import pyarrow as pa
