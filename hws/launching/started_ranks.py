@@ -620,7 +620,7 @@ class _Worker:
         if len(sys.modules) != self.modules_loaded:
             self.modules_loaded = len(sys.modules)
             gc.freeze()  # Libraries stay for good, and searching them for garbage would take longer than a small job.
-        self.link.free_windows(keep_spare=True)
+        self.link.free_windows()
         self.trim_heap(0)  # glibc would keep what a freed cache took.
 
 
