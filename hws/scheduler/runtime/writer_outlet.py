@@ -5,6 +5,7 @@ row group or a good member of an archive. What the format cannot prepare travels
 """
 
 import itertools
+import math
 from typing import Any
 
 from hws import batches
@@ -21,6 +22,8 @@ from hws.topology.construct import construct
 #: What all producers together gather, since the writer may get that much at once.
 _GATHERED_BY_ALL = 256 << 20
 _LEAST_GATHERED = 1 << 20
+#: Rows on their way to the file are in memory several times: gathered, formatted, as a frame, and at the writer.
+_PART_OF_BUDGET = 1 / 64
 #: Rows of different places are never joined, and fewer than this would make a poor member of an archive.
 _LEAST_PREPARED_RUN = 16 << 10
 
@@ -54,7 +57,8 @@ class PreparingOutlet(WriterOutlet):
         super().__init__(context, owner, stream)
         self._writer = writer
         writer.hints = lambda: context.seen_schemas.hints(context.plan, self.name)
-        share = max(_LEAST_GATHERED, _GATHERED_BY_ALL // len(stream.producers))
+        budget = context.plan.limits.memory_bytes or math.inf
+        share = max(_LEAST_GATHERED, min(_GATHERED_BY_ALL // len(stream.producers), budget * _PART_OF_BUDGET))
         self._enough_bytes = min(writer.prepared_bytes, share)
         #: Lists of records, and batches.
         self._unprepared: list[Any] = []
