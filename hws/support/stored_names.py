@@ -8,7 +8,7 @@ once nothing writes it any more, it moves to `hws.migrations.classes`.
 
 import io
 import pickle
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 ADDRESSES = {
@@ -82,9 +82,9 @@ ADDRESSES = {
 _locate: Callable[[str], str] | None = None
 
 
-def by_address() -> dict[str, str]:
+def by_address(addresses: Mapping[str, str] = ADDRESSES) -> dict[str, str]:
     """The list for a checkpoint to keep."""
-    return {address: name for name, address in ADDRESSES.items()}
+    return {address: name for name, address in addresses.items()}
 
 
 def follow_moves(locate: Callable[[str], str] | None) -> None:

@@ -345,7 +345,7 @@ class Checkpointer:
             "code": {file: digest for report in reports for file, digest in report.code.items()},
             "amendments": identity.encode_amendments(amendments),
             # Journals and queued frames are carried over from earlier runs as they are.
-            "names": (self.manifest["names"] if self.manifest else {}) | stored_names.by_address(),
+            "names": (self.manifest["names"] if self.manifest else {}) | stored_names.by_address(self.addresses),
             "counts": counts,
             "instances": {name: [extents[name, index] for index in range(count)] for name, count in counts.items()},
             "started": [key for report in reports for key in report.started],
