@@ -8,29 +8,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hws.io.columns.frames import from_columns
-    from hws.io.columns.records import Unfit
-    from hws.io.columns.tables import as_table, common_schema, conform
-    from hws.io.files.sources import path_name
-    from hws.io.formats import FORMATS, format_of, reader_class
-    from hws.io.reading.reader import FileReader
-    from hws.io.reading.shares import Position
-    from hws.io.writing.writer import FileWriter
-
-__all__ = [
-    "FORMATS",
-    "FileReader",
-    "FileWriter",
-    "Position",
-    "Unfit",
-    "as_table",
-    "common_schema",
-    "conform",
-    "format_of",
-    "from_columns",
-    "path_name",
-    "reader_class",
-]
+    from hws.io.columns.frames import from_columns as from_columns
+    from hws.io.columns.records import Unfit as Unfit
+    from hws.io.columns.tables import as_table as as_table
+    from hws.io.columns.tables import common_schema as common_schema
+    from hws.io.columns.tables import conform as conform
+    from hws.io.files.sources import path_name as path_name
+    from hws.io.formats import FORMATS as FORMATS
+    from hws.io.formats import format_of as format_of
+    from hws.io.formats import reader_class as reader_class
+    from hws.io.reading.reader import FileReader as FileReader
+    from hws.io.reading.shares import Position as Position
+    from hws.io.writing.writer import FileWriter as FileWriter
 
 _MODULES = {
     "Unfit": "hws.io.columns.records",
@@ -46,6 +35,7 @@ _MODULES = {
     "path_name": "hws.io.files.sources",
     "reader_class": "hws.io.formats",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:

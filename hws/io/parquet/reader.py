@@ -83,6 +83,8 @@ class ParquetReader(TypedReader):
     #: Comparisons such as ["sold", ">", 0]. A row group in which no row can pass them all is left out.
     skip_unless: Sequence[Sequence[Any]] | None = None
 
+    as_scan = "hws.io.parquet.scanning:ScanningReader"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.skip_unless is not None:

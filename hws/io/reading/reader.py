@@ -16,7 +16,7 @@ from hws.io.files import sources
 from hws.io.files.opening import Source
 from hws.io.reading.format import Format, Piece, RowsLeftOut, count_sound, sound_chunks, unlisting
 from hws.io.reading.shares import Planner, Position, ReadPlan, Share
-from hws.io.reading.skipping import SkipList
+from hws.io.reading.skipping import Skips
 from hws.parts import BuiltInReader, Deliverer
 from hws.support import staging
 
@@ -31,16 +31,6 @@ class FileReader(Format, BuiltInReader):
     @cached_property
     def piece_cursor(self) -> Cursor:
         return Cursor(self)
-
-    @property
-    def skips_errors(self) -> bool:
-        return self.skips.allowed
-
-    def read_share(self, pieces: list[Piece], first_row: int, left_out: set[str]) -> Iterator[Any]:
-        start = self.position
-        for piece in pieces[start.piece :]:
-            start = yield from self.piece_cursor._items_of(piece, start, first_row)
-        self.position = start
 
     def share_like(self, outer: Deliverer) -> None:
         """For a reader inside another deliverer, before `plan()`: it reads the share of that one's instance."""
@@ -156,11 +146,15 @@ class Cursor:
             reader.layout, self._sizes = plan.layout, []
             self.pieces, first_row = self._share(plan, start)
             if reader.skips.allowed:
-                damaged = plan.damaged if is_first else ()
-                reader.skips = SkipList(reader.run_dir, reader.stream, reader.instance, damaged)
+                reader.skips = Skips(allowed=True)
+                reader.skips.begin_list(reader.run_dir, reader.stream, reader.instance)
+                for source, error in plan.damaged if is_first else ():
+                    reader.skips.add_file(source, error)
                 for number in start.with_skips:  # After a resume, so that the list has each fault once.
                     count_sound(reader, self.pieces[number])
-            yield from reader.read_share(self.pieces, first_row, set())
+            for piece in self.pieces[start.piece :]:
+                start = yield from self._items_of(piece, start, first_row)
+            reader.position = start
             reader.skips.report()
             with_rows = {piece.source.path for share in plan.shares or () for piece in share.pieces}
             for source in plan.sources if is_first else ():
