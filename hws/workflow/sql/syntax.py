@@ -11,7 +11,7 @@ import duckdb
 
 from hws.errors import InputError
 from hws.sql import expressions
-from hws.sql.expressions import nodes, quoted, tree_of
+from hws.sql.expressions import arguments_of, nodes, quoted, tree_of
 
 #: The columns that `with_origins` adds begin with this.
 ORIGIN = "hws_origin_"
@@ -233,9 +233,9 @@ class _Resolver:
         if node["class"] == "CASE":
             parts = [*(check["then_expr"] for check in node["case_checks"]), node["else_expr"]]
         elif node["type"] == "OPERATOR_COALESCE" or _CHOOSING.fullmatch(node.get("function_name", "")):
-            parts = _arguments(node)
+            parts = arguments_of(node)
         elif node["type"] in ("ARRAY_EXTRACT", "STRUCT_EXTRACT") or _PICKING.fullmatch(node.get("function_name", "")):
-            parts = _arguments(node)[:1]
+            parts = arguments_of(node)[:1]
         return tuple(origin for part in parts for origin in self._passed(part, views, scope))
 
 
@@ -301,8 +301,3 @@ def _is_plain_star(node: Node) -> bool:
 
 def _last_name(reference: Node) -> str:
     return reference["column_names"][-1].lower()
-
-
-def _arguments(call: Node) -> list[Node]:
-    """DuckDB spells them in two ways, by its version."""
-    return call.get("children") or [argument["expression"] for argument in call.get("arguments", ())]
