@@ -83,10 +83,8 @@ class EarlierResults:
         if not is_version1(segment):
             return not (self._names_launcher(needs) or self._has_launcher(self.program.code))
         # hws 0.1 saw all that a transparent function read, but not whether a path was relative to a copied project.
-        checked, places = (
-            {path for kind, path in needs if kind == _FILE},
-            (*self.path_kinds.homes, self.path_kinds.work),
-        )
+        checked = {path for kind, path in needs if kind == _FILE}
+        places = (*self.path_kinds.homes, self.path_kinds.work)
         if self.is_transparent and all(path.startswith(places) for path in checked):
             return True
         return not self.may_look and self._unwatched.holds(segment, checked, texts)
@@ -95,7 +93,8 @@ class EarlierResults:
         links = {}
         for key in (name for kind, name in needs if kind == _SHARED):
             while key and key not in self.clean and (link := self.store.link(key)):
-                links[key], key = link[1], link[0]
+                earlier, links[key], _ = link
+                key = earlier
         found = (need for some in (needs, *links.values()) for need, value in some.items() if value)
         if self._has_launcher(path for kind, path in found if kind in (_FILE, _STATUS)):
             return True
