@@ -215,7 +215,7 @@ def hash_columns(batch: Any, key: int | str | Sequence[int | str]) -> np.ndarray
     if isinstance(key, str) and is_open(batch) and key not in batch.schema.names:
         return np.full(len(batch), _MISSING_HASH, np.uint64)
     if isinstance(key, int | str):
-        return _hash_column(batches.raw_column(batch, key))
+        return hash_column(batches.raw_column(batch, key))
     return combined_hashes([hash_columns(batch, column) for column in key]) if key else np.zeros(len(batch), np.uint64)
 
 
@@ -278,7 +278,8 @@ def _hash_integers(values: np.ndarray) -> np.ndarray:
     return hashes
 
 
-def _hash_column(values: Any) -> np.ndarray:
+def hash_column(values: Any) -> np.ndarray:
+    """`hash_key` of each value in a NumPy or an Arrow column."""
     import numpy as np
 
     if not batches.is_array(values):
@@ -336,7 +337,7 @@ def _hash_arrow_column(values: Any) -> np.ndarray:
         distinct = np.append(_hash_arrow_column(values.dictionary), np.uint64(_MISSING_HASH))
         return distinct[values.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
     if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
-        return _hash_column(values.to_numpy(zero_copy_only=False))
+        return hash_column(values.to_numpy(zero_copy_only=False))
     if types.is_integer(kind) or types.is_boolean(kind):
         # NumPy would turn integers with gaps into floats, which lose digits. A missing key hashes as 0 does.
         filled = values.fill_null(pa.scalar(0).cast(kind)) if values.null_count else values

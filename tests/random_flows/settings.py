@@ -49,6 +49,7 @@ THRESHOLDS = {
     f"{TABLES}.groups": {
         "_LEAST_BYTES": [300],
         "_MOST_BYTES": [600],
+        "_COLUMN_BYTES": [0, 0, 50],
         "_GOOD_RATIO": [0.001, 1],
         "_POOR_RATIO": [0, 1],
         "_PAUSE": [1],

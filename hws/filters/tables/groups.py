@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 ROWS, TOTALS = "rows", "totals"
 #: Rows are shrunk once they have the first size. While that would gain little, more gather, up to the second.
 _LEAST_BYTES, _MOST_BYTES = 32 << 20, 256 << 20
+#: Each step takes some time for each column of a table, so tables with less than this of each are joined.
+_COLUMN_BYTES = 32 << 10
 #: How many keys there are for each row, where rows shrink well, and where they are not worth shrinking.
 _GOOD_RATIO, _POOR_RATIO = 0.05, 0.8
 #: Where they are not, this many times as many bytes pass as they are. The keys may then have changed.
@@ -61,8 +63,8 @@ class Shrinker:
             table, is_prepared = self.reduction.prepare(table), True
         # A producer's many totals are those of one query, so they have been merged.
         is_merged = self.is_at_producer and is_partial(table.schema) and len(table) > reductions.SAMPLED_ROWS
-        may_shrink = is_prepared and len(table) and not is_merged and self.bytes_to_pass <= 0
-        if not (may_shrink and self.reduction.can_shrink(table.schema)):
+        is_paused = self.bytes_to_pass > 0 and table.nbytes >= _COLUMN_BYTES * table.num_columns
+        if is_merged or is_paused or not (is_prepared and len(table) and self.reduction.can_shrink(table.schema)):
             self.bytes_to_pass -= table.nbytes
             yield table
         elif self.kernel and not is_partial(table.schema) and self._add_to_kernel(table):
@@ -71,7 +73,8 @@ class Shrinker:
         else:
             yield from () if is_partial(table.schema) else self._finish_kernel()
             self.waiting.add(columns.copy(table) if self.is_at_producer else table, _partition_of(table))
-            if self.waiting.nbytes() >= min(self.wanted_bytes, working_bytes(self.memory)):
+            wanted = max(self.wanted_bytes, 2 * _COLUMN_BYTES * table.num_columns)
+            if self.waiting.nbytes() >= min(wanted, working_bytes(self.memory)):
                 yield from self._shrink_waiting(may_wait=True)
 
     def flush(self) -> Iterator[pa.Table]:
@@ -99,7 +102,8 @@ class Shrinker:
             if may_wait and len(shrunk) > _POOR_RATIO * len(table):
                 self.bytes_to_pass = _PAUSE * table.nbytes
             if len(shrunk):
-                yield shrunk
+                is_in_slivers = shrunk.nbytes < _COLUMN_BYTES * shrunk.num_columns * shrunk[0].num_chunks
+                yield shrunk.combine_chunks() if is_in_slivers else shrunk
 
     def _shrunk(self, table: pa.Table, growth: float) -> pa.Table | None:
         """None if more rows should gather first. There is room for `growth` times as many."""

@@ -111,8 +111,7 @@ def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
     table, names = with_keys(table, key)
     if not names:
         return np.zeros(len(table), np.uint32)
-    hashable = (columns.as_batch(pa.table({"key": _hashable(table[name])})) for name in names)
-    parts = (keys.hash_columns(column, 0) for column in hashable)
+    parts = (keys.hash_column(_hashable(table[name])) for name in names)
     if key != WHOLE_ROW:
         return (next(parts) if isinstance(key, int | str) else keys.combined_hashes(list(parts))).astype(np.uint32)
     # A null hashes to 0, so neither the order of a record's fields matters here, nor whether it leaves out a None.
@@ -123,7 +122,7 @@ def hashes_of(table: pa.Table, key: Key) -> np.ndarray:
 
 
 def _hashable(column: pa.ChunkedArray) -> Any:
-    kind = column.type
+    kind, column = column.type, column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     is_coded = pa.types.is_nested(kind) or pa.types.is_interval(kind) or isinstance(kind, pa.BaseExtensionType)
     if kind == types.WIDE_INTEGER or not is_coded:
         return column

@@ -86,6 +86,7 @@ def test_totals_in_hash_tables(seed, tmp_path, monkeypatch):
     monkeypatch.setattr(reductions, "SAMPLED_ROWS", 16)
     monkeypatch.setattr(groups, "_POOR_RATIO", math.inf)
     monkeypatch.setattr(groups, "_LEAST_BYTES", 1000)
+    monkeypatch.setattr(groups, "_COLUMN_BYTES", 0)
     monkeypatch.setattr(hash_totals, "_BUCKETS", 3)
     monkeypatch.setattr(hash_totals, "_BUCKET_WORDS", 100)
     rng = seeded(seed, "counts")

@@ -6,6 +6,7 @@ import pytest
 from table_jobs import as_table, assert_same, in_duckdb, run, topology_of
 
 import hws
+from hws.filters.tables import sql
 from hws.filters.tables.groups import Shrinker
 from hws.filters.tables.reductions import Aggregation, is_partial
 from hws.testing import run_topology
@@ -70,3 +71,12 @@ def test_rows_shrink_if_keys_repeat_however_far_apart(keys):
     shrinker = Shrinker(Aggregation("k", [None], {"total": "sum(k)"}), None)
     (sent,) = [*shrinker.add(pa.table({"k": np.arange(400_000) % keys})), *shrinker.flush()]
     assert (len(sent), is_partial(sent.schema)) == (keys, keys < 400_000)
+
+
+def test_distinct_rows_of_many_columns_never_enter_a_wide_query(monkeypatch):
+    values = [[n % 7 or None for n in range(60)], [f"w{n % 3}" for n in range(60)], [np.nan, -0.0, 0.0] * 20]
+    table = pa.table({f"c{at}": values[at % 3] for at in range(90)})
+    run_query = sql.run
+    monkeypatch.setattr(sql, "run", lambda query, rows: run_query(query, rows.select(rows.schema.names[:9])))
+    got = as_table(run(topology_of("Distinct", {}, {"in": table}), 2))
+    assert_same(got, table[:21])
