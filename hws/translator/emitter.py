@@ -237,7 +237,9 @@ class Emitter:
         #: In the order of the code: where it takes memory, and the contents that it puts something in there, if any.
         self.takings: list[Contents | None] = []
         self.latest_identity = code.cell(self.read_context(memory.IDENTITY))
-        #: While the code runs: the latest copy of a record that the interpreter has kept, as a `deque` does.
+        #: The code so far gives the interpreter a copy of a record. It may keep that, as a `deque` does, and the latest
+        #: such copy is then put in the list.
+        self._has_copied_row = False
         self._latest_kept_row: list[Any] = []
         self._rounds_left = code.cell(_ROUNDS_BETWEEN_SIGNALS)
 
@@ -652,9 +654,8 @@ class Emitter:
 
     def leave_to_interpreter(self, function: Function, values: Sequence[Value], result: Kind | None = None) -> Value:
         """It must be able to pass all the values."""
-        guarded = self._guarded(function, values)
         self._give(values)
-        answer = self._call_python(guarded, values)
+        answer = self._call_python(self._guarded(function, values), values)
         if result:
             self.show(*values)
             return self._result_of(answer, result)
@@ -702,7 +703,8 @@ class Emitter:
         numbered = [(number, kind) for number, value in enumerate(values) for kind in value.kind.alternatives]
         copies, kept = [it for it in numbered if it[1].family in ("list", "row")], self.knowledge.kept_rows
         latest_kept, is_change = self._latest_kept_row, getattr(function, "__name__", "") in _CHANGES_OF_DICTS
-        may_change_kept = is_change and any(kind.family == "row" for kind, _ in self.given)
+        may_change_kept = is_change and self._has_copied_row
+        self._has_copied_row |= any(kind.family == "row" for _, kind in copies)
 
         def guard(*given: Any) -> Any:
             if may_change_kept and latest_kept and given[0] is latest_kept[0]:

@@ -241,7 +241,8 @@ class Encoder:
                 for path in laid_out.paths:
                     column = part[1].get(path, 0) if part else 0
                     if self.dicts_are_rows and path[-1] == kinds.IDENTITY:
-                        column = np.where(column, column, self.memory.new_identities(int(counts.sum())))
+                        new = self.memory.new_identities(int(counts.sum()))
+                        column = np.where(column, column, new) if isinstance(column, np.ndarray) else new
                     words.append(column)
             entries = np.empty((int(counts.sum()), len(words)), np.int64)
             for number, column in enumerate(words):

@@ -176,7 +176,7 @@ class Memory:
 
     def new_identities(self, count: int) -> np.ndarray:
         self.context[IDENTITY] -= count
-        return np.arange(count) + self.context[IDENTITY]
+        return np.arange(self.context[IDENTITY], self.context[IDENTITY] + count)
 
     def settle(self, first: int, *, stays: bool) -> int:
         """Ends the passing of those from this place in `passing` on. Gives the bytes that stay."""
