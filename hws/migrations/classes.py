@@ -10,6 +10,7 @@ ADDRESSES = {
     "files.Fingerprint": "hws.io.writing.live:Fingerprint",
     "files.Position": "hws.migrations.reading:CountedItems",
     "files.Progress": "hws.migrations.writing:LivePosition",
+    "knn.Tree": "hws.filters.knn.scanning:KdTree",
     "routes.Broadcast": "hws.streams.routes:Broadcast",
     "routes.Labeled": "hws.streams.routes:Labeled",
     "routes.Local": "hws.streams.routes:Local",

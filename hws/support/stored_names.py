@@ -51,7 +51,6 @@ ADDRESSES = {
     "knn.Pairs": "hws.filters.knn.records:Pairs",
     "knn.PointTree": "hws.filters.knn.point_tree:PointTree",
     "knn.TrainingSet": "hws.filters.knn.training:TrainingSet",
-    "knn.Tree": "hws.filters.knn.scanning:KdTree",
     "knn.Winners": "hws.filters.knn.records:Winners",
     "nanoseconds.extend": "hws.nanoseconds:extend",
     "reducers.add": "hws.reducers:add",

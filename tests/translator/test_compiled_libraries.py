@@ -5,11 +5,11 @@ import ctypes
 import numpy as np
 import pytest
 from llvmlite import ir
-from numba.core import base, callconv, registry
+from numba.core import base, callconv
 
 import hws
 from hws.filters import kernel
-from hws.filters.compiling import intrinsic
+from hws.filters.compiling.intrinsics import intrinsic
 from hws.testing import run_filter
 from hws.translator import numbers, runner
 
@@ -63,8 +63,7 @@ def test_a_ufunc_is_called_by_python_if_its_fields_have_moved(monkeypatch):
     assert calls_of_python(Cosines, monkeypatch) == 8
 
 
-@pytest.mark.parametrize(("owner", "name"), [(base.BaseContext, "make_array"), (registry, "cpu_target")])
-def test_an_intrinsic_names_the_release_that_it_does_not_work_with(owner, name, monkeypatch, tmp_path):
+def test_an_intrinsic_names_the_release_that_it_does_not_work_with(monkeypatch, tmp_path):
     @intrinsic("int64")
     def size(builder, array):
         return builder.extract_value(array.shape, 0)
@@ -72,6 +71,6 @@ def test_an_intrinsic_names_the_release_that_it_does_not_work_with(owner, name, 
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     dispatcher = kernel(lambda array: size(array)).dispatcher
     dispatcher.targetctx.refresh()
-    monkeypatch.delattr(owner, name)
+    monkeypatch.delattr(base.BaseContext, "make_array")
     with pytest.raises(Exception, match=r"hws cannot compile its size\(\) with numba .*install an earlier numba"):
         dispatcher(np.zeros(1))

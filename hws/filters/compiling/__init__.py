@@ -5,6 +5,5 @@ numba's. If those change, a kernel compiles in each process, and still runs.
 """
 
 from hws.filters.compiling.functions import Kernel, kernel
-from hws.filters.compiling.intrinsics import intrinsic
 
-__all__ = ["Kernel", "intrinsic", "kernel"]
+__all__ = ["Kernel", "kernel"]

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import binding, ir
 
-from hws.filters.compiling import intrinsic
+from hws.filters.compiling.intrinsics import intrinsic
 from hws.filters.knn import point_tree
 from hws.filters.knn.point_tree import AXIS, CHILD, START, STOP
 from hws.filters.knn.selection import NO_ID, SUM_DEPTH, distance, entry, inner, precedes, replace_worst
@@ -22,7 +22,7 @@ PANEL = 4
 #: A tile is ROWS samples by one or two panels of points. Its sums stay in registers: those of one panel fill 24 of
 #: NEON's 32, or 12 of AVX2's 16. In AVX-512 they are only 6, too few to keep two FMA units busy, so there it has two.
 ROWS = 6
-#: The points of a panel. It is the same on every processor, since checkpoints hold panels.
+#: The points of a panel. It is the same on every processor, since old checkpoints hold panels.
 LANES = 16
 PANELS = 2 if binding.get_host_cpu_features().get("avx512f") else 1
 _GROUP_SIZE = 64 * ROWS

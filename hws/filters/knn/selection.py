@@ -8,7 +8,8 @@ import functools
 import numpy as np
 from llvmlite import ir
 
-from hws.filters.compiling import intrinsic, kernel
+from hws.filters.compiling import kernel
+from hws.filters.compiling.intrinsics import intrinsic
 
 #: A kernel that Python calls. Without reference counts, a slice costs nothing and the code compiles sooner.
 entry = functools.partial(kernel, _nrt=False, error_model="numpy", fastmath=False, no_cfunc_wrapper=True)

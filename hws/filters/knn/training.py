@@ -1,5 +1,7 @@
 """The training points that one instance holds, and the choice of a search for each block of samples."""
 
+from typing import Any
+
 import numpy as np
 
 from hws.filters.knn import narrowing, scanning, selection
@@ -21,6 +23,10 @@ class TrainingSet:
         self.classes = np.array(classes.tolist()) if classes.dtype.hasobject else classes
         self.k = min(k, len(rows))
         self._tree: scanning.KdTree | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A checkpoint need not hold the tree, which the next scan builds again."""
+        return vars(self) | {"_tree": None}
 
     def nearest(self, samples: np.ndarray) -> np.ndarray:
         """For each sample, the indices of its k nearest points."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from hws.filters.compiling import intrinsic
+from hws.filters.compiling.intrinsics import intrinsic
 
 #: How many bytes `bytes_between` looks at.
 WINDOW = 64
