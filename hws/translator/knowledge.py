@@ -165,9 +165,10 @@ class Watch:
         self._is_small = len(self._entries) + len(containers) <= MOST_CHECKED_OFTEN
         self._has_skipped_a_look = False
 
-    def is_outdated(self) -> bool:
-        """Asked before each batch."""
-        if not all(kinds.is_same(value, place.get()) for place, value in self._values):
+    def is_outdated(self, *, only_globals: bool = False) -> bool:
+        """Asked before each batch. An object's attribute may be a new value at each look, and so always outdated."""
+        watched = ((place, value) for place, value in self._values if place.is_shared or not only_globals)
+        if not all(kinds.is_same(value, place.get()) for place, value in watched):
             return True
         self._has_skipped_a_look = not self._is_small
         return self._is_small and self._have_containers_changed()

@@ -104,7 +104,7 @@ class Runner:
             status = function(self.memory.address, layout, count, address_of(addresses))
             self.is_running = False
             self.look_for_signals()
-            if program.given_of_user and self._watch.is_outdated():
+            if program.given_of_user and self._watch.is_outdated(only_globals=True):
                 reason = "this object's code changes a global that compiled code reads; return the value instead"
                 raise InputError(sources.describe_refusal(reason, next(iter(program.given_of_user.values()))))
             if status == FAILED:

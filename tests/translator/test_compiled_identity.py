@@ -174,15 +174,15 @@ self.send((sum([0.1, 10**16, -1e16]), repr(np.float64(1) == (1, 2))))""",
     "a table with defaults translates": "self.send('ab'.translate(collections.defaultdict(str)))",
     "equal keys of 64 bits": "self.send(({2.0**63: 1}.get(2**63), {2**63 + 2048: 1}.get(2.0**63 + 2048)))",
     "a computed attribute": "self.send(self.settings.calls + max(-2, row['x'], key=abs))",
+    "a list is no member of a set": "try: self.send([1] in {1, 2})\nexcept TypeError: self.send('unhashable')",
     "errors are in Python's words": """
-for at in range(6):
+for at in range(5):
     try:
         if at == 0: "-".join(["a", row["x"]])
         if at == 1: [1].index(row["x"])
         if at == 2: min([0][:0])
         if at == 3: self.counts[:0].argmax()
         if at == 4: sum(["a"], "")
-        if at == 5: self.send([1] in {1, 2})
     except (TypeError, ValueError) as error: self.send(repr(error))""",
     "causes and contexts": """
 try:
