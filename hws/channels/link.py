@@ -102,8 +102,5 @@ class Link:
     def abandon(self, sound: "Link") -> None:
         """Collective. The end after a failure, for ranks that go on. They agree by another link, which is `sound`."""
 
-    def free_windows(self, *, keep_spare: bool = False) -> None:
-        """Collective. Frees the shared memory of links that have ended, unless some record still lies in it.
-
-        A spare is one that has hardly been used, and saves the next job the making of its own.
-        """
+    def free_windows(self) -> None:
+        """Collective. Frees the shared memory of links that have ended, unless some record still lies in it."""

@@ -50,14 +50,11 @@ _POLLS_BETWEEN_SLEEPS = 64
 _LONGEST_SLEEP = 0.005
 _ELECTION_SECONDS, _LATE_SECONDS = 2.0, 0.1
 _SLOWEST_BYTES_A_SECOND = 100e6
-_MOST_SPARE_BYTES = 1 << 20
 #: The files of MPICH and its relatives, of Open MPI, and of the libraries below them.
 _FILES_OF_MPI = rb"/dev/shm/(?:mpich|Intel_MPI|mv2|ib_shmem|sm_segment|vader_segment|osc_|open_mpi|ucx_|psm2?_shm)\S*$"
 
 #: Those of the links that have ended, until they are freed. All ranks of a node have the same.
 _closed_windows: list[window.Window] = []
-#: One at most, which is in use on no rank.
-_spare_windows: list[window.Window] = []
 #: Links that could not be freed. MPI may still use their buffers.
 _abandoned: list[Link] = []
 
@@ -169,12 +166,8 @@ class MpiLink(Link):
         size = min(self.gather_on_node(window.part_size(size, self.node.size)).values())
         if size and self.node.size > 1:
             with self.lock:
-                if _spare_windows and _spare_windows[0].size == size:
-                    self.window = _spare_windows.pop()
-                else:
-                    self.window = window.Window(self.node, size)
-                    _remove_files_at_exit(self.node)
-                self.window.open()
+                self.window = window.Window(self.node, size)
+                _remove_files_at_exit(self.node)
 
     def send(self, peer: int, pieces: Pieces, size: int, shared: bool) -> str:
         with self.lock:
@@ -341,17 +334,12 @@ class MpiLink(Link):
     def for_job(self) -> Link:
         return MpiLink(frees_window=False)
 
-    def free_windows(self, *, keep_spare: bool = False) -> None:
-        _closed_windows[:0], _spare_windows[:] = _spare_windows, []
-        states = self.gather_on_node([(it.is_in_use(), it.touched) for it in _closed_windows]).values()
-        for closed, *on_ranks in reversed(list(zip(_closed_windows, *states, strict=True))):
-            is_in_use, touched = map(max, zip(*on_ranks, strict=True))
-            if not is_in_use:
+    def free_windows(self) -> None:
+        uses = self.gather_on_node([it.is_in_use() for it in _closed_windows]).values()
+        for closed, *is_in_use in list(zip(_closed_windows, *uses, strict=True)):
+            if not any(is_in_use):
                 _closed_windows.remove(closed)
-                if keep_spare and not _spare_windows and touched <= _MOST_SPARE_BYTES:
-                    _spare_windows.append(closed)
-                else:
-                    closed.free()
+                closed.free()
 
     def _close_window(self) -> None:
         if self.window:

@@ -42,16 +42,11 @@ class Window:
     def __init__(self, node: MPI.Intracomm, size: int) -> None:
         self.window = MPI.Win.Allocate_shared(size, comm=node)
         self.parts: list[Any] = [self.window.Shared_query(rank)[0] for rank in range(node.size)]
-        self.own = memoryview(self.parts[node.rank])
-        self.size = size
+        self.own = own = memoryview(self.parts[node.rank])
         self.touched = 0
         self.headroom = node.size * size
-
-    def open(self) -> None:
-        """For a link. A later one may open it again, once it is in use on no rank."""
         self.window.Lock_all(MPI.MODE_NOCHECK)
-        own = self.own
-        self.slots = Slots(self.size, lambda offset: not own[offset])
+        self.slots = Slots(size, lambda offset: not own[offset])
         self.leases: dict[int, tuple[Any, int, int]] = {}
         #: Filled by weak references, which may fire at any time and in any thread.
         self.expired: deque[Any] = deque()
