@@ -51,11 +51,12 @@ class Link:
 
     def broadcast(self, value: Any) -> Any:
         """Collective. Rank 0's value."""
-        return value
+        return self.allgather(value)[0]
 
     def gather(self, value: Any) -> list[Any]:
         """Collective. Every rank's value on rank 0, and an empty list elsewhere."""
-        return [value]
+        values = self.allgather(value)
+        return [] if self.rank else values
 
     def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
         """Collective. Every rank's value. Raises TimeoutError if they do not all come in time."""

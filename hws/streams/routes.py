@@ -127,13 +127,13 @@ class Labeled(Route):
         picks = keys.hash_columns(batch, key).astype(np.uint32) % np.uint32(self.consumers)
         if self.consumers <= _FEW_CONSUMERS and batches.is_table(batch):
             shares = ((to, np.flatnonzero(picks == to)) for to in range(self.consumers))
-            return [(to, batch if len(at) == len(batch) else _taken(batch, at)) for to, at in shares if len(at)]
+            return [(to, batch if len(at) == len(batch) else batches.take(batch, at)) for to, at in shares if len(at)]
         counts = np.bincount(picks)
         if np.count_nonzero(counts) == 1:
             return [(int(picks[0]), batch)]
         # NumPy sorts narrow integers by radix.
         order = np.argsort(picks.astype(np.min_scalar_type(self.consumers)), kind="stable")
-        grouped, ends = _taken(batch, order), np.cumsum(counts)
+        grouped, ends = batches.take(batch, order), np.cumsum(counts)
         return [(int(to), grouped[ends[to] - counts[to] : ends[to]]) for to in np.flatnonzero(counts)]
 
     def _consumers_of(self, frame_keys: list[Any]) -> list[int]:
@@ -151,16 +151,6 @@ class Labeled(Route):
                 # Without `comparable`, the two instants of a repeated hour would be one entry.
                 self.cache.update(zip(map(keys.comparable, frame_keys), picks, strict=True))
         return picks
-
-
-def _taken(batch: Any, positions: Any) -> Any:
-    """Arrow would check the positions once for each column, which takes as long as the work."""
-    if batches.is_table(batch):
-        import pyarrow.compute as pc
-
-        with suppress(NotImplementedError):
-            return pc.take(batch, positions, boundscheck=False)
-    return batches.take(batch, positions)
 
 
 ROUTES = {

@@ -124,13 +124,6 @@ class SimulatedLink(Link):
         self.collective_number += 1
         return collective.result
 
-    def broadcast(self, value: Any) -> Any:
-        return self.allgather(value)[0]
-
-    def gather(self, value: Any) -> list[Any]:
-        values = self.allgather(value)
-        return [] if self.rank else values
-
     def allgather(self, value: Any, timeout: float | None = None) -> list[Any]:
         self._arrive(value, list)
         while (values := self.poll_sum()) is None:
