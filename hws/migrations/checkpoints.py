@@ -106,6 +106,8 @@ class OldCheckpointer(Checkpointer):
                 for name, it in state["outlets"].items()
             }
             state = {"facts": [], "sent_schemas": {}, **state, "feeds": feeds, "outlets": outlets}
+        for name, (lanes, count) in saved["lanes"].items():
+            saved["lanes"][name] = (*lanes, {}, None, None)[:6], count  # They had no places.
         return {"classes": ({}, None), **saved, "state": state}
 
     def _restore_group(self, group: int, members: list[Task]) -> Values:

@@ -337,8 +337,7 @@ class Inlet(Feed):
         return (frames.join(frame.pieces()) for frame in chain(*self.held_frames.values(), self.inbox))
 
     def restore_lanes(self, lanes: tuple[Any, ...], queued: Iterable[bytearray]) -> None:
-        self.open_producers, is_closed, self.received, *places = lanes
-        self.places, self.place, saved_order = places or ({}, None, None)  # 0.2.0 had none.
+        self.open_producers, is_closed, self.received, self.places, self.place, saved_order = lanes
         if is_closed:
             self.close()
         if self.order and saved_order:
