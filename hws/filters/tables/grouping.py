@@ -110,8 +110,6 @@ class _Grouping(TableFilter):
     def restore_state(self, state: Any) -> None:
         super().restore_state(state)
         self.groups.shrinker.memory = self.memory
-        if self.groups.reduction.key != self.reduction.key:  # See `scheduler/plan/bare_keys.py`.
-            raise hws.InputError("its keys were shared out for joins that `hws ctl` has since changed; start anew")
 
     def finish_tables(self) -> None:
         # Aggregates with no key make a row even of no rows, which is the first instance's to send.

@@ -83,10 +83,6 @@ def _query_for(texts: tuple[str, ...], schema: pa.Schema) -> tuple[str, list[str
 
 def sort_bytes(key_columns: Sequence[Any], descending: Sequence[bool]) -> pa.Array:
     """For each row, bytes that compare as its key does in DuckDB, with nulls last. Only those of one call compare."""
-    first = key_columns[0]
-    is_text = pa.types.is_string(first.type) or pa.types.is_binary(first.type)
-    if len(key_columns) == 1 and is_text and not (descending[0] or first.null_count):
-        return first.combine_chunks().view(pa.binary())
     coded = _sort_keys(list(map(types.as_sql_key, key_columns)), descending)
     # DuckDB gives a key of under eight bytes as a number.
     return (types.as_ordered_bytes(coded) if pa.types.is_integer(coded.type) else coded).combine_chunks()

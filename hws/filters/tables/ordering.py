@@ -1,4 +1,4 @@
-"""Sorts rows as DuckDB does, with nulls last, and finds the range that each falls in.
+"""Sorts rows as DuckDB does, with nulls last, and cuts them into ranges.
 
 Plain numbers sort many times faster than keys of several columns or of bytes do. So as much of each key as fits is
 packed into one number, which decides wherever it can.
@@ -142,27 +142,27 @@ def _as_numbers(found: list[pa.Array], descending: Sequence[bool]) -> Iterator[t
         yield np.subtract(*ends, dtype=np.uint64, casting="unsafe"), is_whole
 
 
-def ranges_of(bounds_and_keys: pa.Array, bound_count: int, spreads_ties: bool) -> np.ndarray:
-    """For each key, how many of the sorted bounds it follows.
+def in_ranges(
+    key_columns: Sequence[Any], descending: Sequence[bool], bounds: Sequence[Any], spreads_ties: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' `sorting_order`, and how many fall in each of the ranges that the sorted `bounds` part.
 
-    A key that equals some bounds may lie in any range that they touch. With `spreads_ties` its rows are dealt to
-    those in turn, which is what spreads a hot key.
+    A key that equals some bounds may lie in any range that they touch. With `spreads_ties` its rows are shared among
+    those, which is what spreads a hot key.
     """
-    bounds, rows = bounds_and_keys[:bound_count], bounds_and_keys[bound_count:]
-    if not (len(rows) and len(bounds)):
-        return np.zeros(len(rows), np.int64)
-    fronts = _fronts(bounds_and_keys)
-    bound_fronts, key_fronts = fronts[: len(bounds)], fronts[len(bounds) :]
-    ranges = np.searchsorted(bound_fronts, key_fronts)
-    tied = np.flatnonzero(bound_fronts.take(ranges, mode="clip") == key_fronts)
-    if len(tied):
-        coded = pa.concat_arrays([bounds, rows.take(tied)]).dictionary_encode()
-        ranks = np.argsort(sorting_order([coded.dictionary]))[coded.indices.to_numpy()]
-        first, last = (np.searchsorted(ranks[: len(bounds)], ranks[len(bounds) :], side) for side in ("left", "right"))
-        # Rows that repeat with a period would otherwise all get the same turn.
-        turns = tied.astype(np.uint32) * np.uint32(0x9E3779B1)
-        ranges[tied] = first + (turns * (last - first + 1) >> 32) if spreads_ties else first
-    return ranges
+    count, rows = len(bounds[0]), len(key_columns[0])
+    # Ties keep their order, so a bound's first copy comes before the rows that equal it, and its second after them.
+    pairs = zip(bounds, key_columns, strict=True)
+    found = [pa.chunked_array([*it.chunks, *own.chunks, *it.chunks], own.type) for it, own in pairs]
+    order = sorting_order(found, descending) - count
+    is_row = (order >= 0) & (order < rows)
+    copies = np.flatnonzero(~is_row)
+    rows_before = copies - np.arange(len(copies))
+    low, cuts = rows_before[order[copies] < 0], rows_before[order[copies] >= 0]
+    if spreads_ties:
+        first, stop = (np.searchsorted(low + cuts, low + cuts, side) for side in ("left", "right"))
+        cuts = low + (cuts - low) * (np.arange(count) - first + 1) // (stop - first + 1)
+    return order[is_row], np.diff(cuts, prepend=0, append=rows)
 
 
 def _fronts(rows: pa.Array) -> np.ndarray:

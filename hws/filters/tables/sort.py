@@ -210,11 +210,10 @@ class Spread(_SortStage):
             (table,) = columns.gathered(self.store.read(partition))
             self.store.drop(partition)
             table = columns.conform(table, schema)
-            bounds_and_keys = pa.concat_tables([bounds, table.select(bounds.schema.names)])
-            sort_bytes = keys.sort_bytes([bounds_and_keys[name] for name in names], self.descending)
-            ranges = ordering.ranges_of(sort_bytes, len(bounds), spreads_ties=self.limit is None)
-            rows_places = np.repeat(places, np.bincount(ranges, minlength=count))
-            self.send_table(keys.grouped(table, ranges).append_column(_PLACE_FIELD, [rows_places]))
+            order, sizes = ordering.in_ranges(
+                [table[name] for name in names], self.descending, [bounds[name] for name in names], self.limit is None
+            )
+            self.send_table(columns.taken(table, order).append_column(_PLACE_FIELD, [np.repeat(places, sizes)]))
 
     def _bounds(self, schema: pa.Schema, names: list[str]) -> pa.Table:
         """They depend on nothing but the samples, so all instances find the same, even across a resume."""

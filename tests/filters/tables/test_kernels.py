@@ -57,3 +57,20 @@ def test_hash_totals_refuse_what_they_cannot_hold(later):
     kept = HashTotals(pa.table(first), ["k"], [("sum", "n")], 9)
     assert kept.add(pa.table(first)) and not kept.add(pa.table({"k": ["a"], "n": [1]} | later))
     assert kept.finish()[0].columns[1].to_pylist() == [2**62]
+
+
+@pytest.mark.parametrize(("spreads_ties", "sizes"), [(False, [1, 92, 0, 1]), (True, [1, 31, 30, 32])])
+def test_a_hot_key_is_shared_among_the_ranges_that_it_touches(spreads_ties, sizes):
+    rows, bounds = pa.chunked_array([[9, *[5] * 91, 0, 3]]), pa.chunked_array([[1, 5, 5]])
+    order, found = ordering.in_ranges([rows], [False], [bounds], spreads_ties)
+    assert (rows.take(order).to_pylist(), found.tolist()) == (sorted(rows.to_pylist()), sizes)
+
+
+def test_a_full_hash_table_sets_its_totals_aside():
+    table = pa.table({"k": [n % 3000 for n in range(9000)]})
+    kept = HashTotals(table, ["k"], [("count", None)], 10)
+    assert kept.add(table)
+    lots = kept.finish()
+    assert len(lots) > 1
+    merged = pa.concat_tables(lots).rename_columns(["k", "n", "mark"]).group_by("k").aggregate([("n", "sum")])
+    assert merged["n_sum"].to_pylist() == [3] * 3000
