@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import datetime
 import numbers
-import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -81,7 +80,7 @@ class RecordJoin(hws.Filter):
         self.without_partner = 0
         #: About what the records in memory weigh, and how many more may come before the next is weighed.
         self.held_bytes = self.unweighed = 0
-        #: By part, side and whether they are new: pickled lists of records, each with whether it has had a partner.
+        #: By part, side and whether they are new: lists of records, each with whether it has had a partner.
         self.parts: hws.BatchStore | None = None
         self.unstored: defaultdict[tuple[int, str, bool], list[tuple[Any, bool]]] = defaultdict(list)
 
@@ -198,7 +197,7 @@ class RecordJoin(hws.Filter):
         self.matched, self.held_bytes = set(), 0
         while self.unstored:
             place, entries = self.unstored.popitem()
-            self.parts.add(pickled(entries), place)
+            self.parts.add_value(entries, place)
 
     def _join_parts(self) -> None:
         """While a side is open, the records go back to their parts afterwards."""
@@ -262,19 +261,8 @@ class RecordJoin(hws.Filter):
         return row
 
 
-def pickled(records: list[Any]) -> Any:
-    """As a batch, which a store can keep."""
-    import pyarrow as pa
-
-    return pa.record_batch({"records": pa.array([pickle.dumps(records, 5)], pa.large_binary())})
-
-
-def unpickled(stored: Iterable[Any]) -> Iterator[list[Any]]:
-    return (pickle.loads(data) for batch in stored for data in batch[0].to_pylist())
-
-
 def _stored(parts: hws.BatchStore | None, place: tuple[int, str, bool]) -> Iterator[tuple[Any, bool]]:
-    return (entry for entries in unpickled(parts.read(place) if parts else ()) for entry in entries)
+    return (entry for entries in (parts.read(place) if parts else ()) for entry in entries)
 
 
 def join_key(key: Any) -> Any:

@@ -28,7 +28,6 @@ THRESHOLDS = {
         "_LEAST_REPEATS": [1],
         "_HOT_SHARE": [0, 0.05],
         "_COPYING_COST": [0, NEVER, NEVER],
-        "_SENT_AT_ONCE_BYTES": [500],
     },
     f"{TABLES}.joining": {
         "_PASSED_AT_ONCE_BYTES": [500],

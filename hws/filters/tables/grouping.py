@@ -11,10 +11,9 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, sql
-from hws.filters.tables.base import TableFilter, TableInput
+from hws.filters.tables.base import TableFilter, TableInput, named_expressions
 from hws.filters.tables.groups import Groups, Shrinker
 from hws.filters.tables.keys import Key
-from hws.filters.tables.options import named_expressions
 from hws.filters.tables.reductions import Aggregation, OneRowEach, Reduction
 from hws.values import listed, snapshot
 

@@ -120,7 +120,7 @@ class AsOfTables(TableJoin):
             asked = pa.chunked_array([pa.repeat(pc.max(times), len(right))])
         key_names = dict.fromkeys(OTHER_SIDE, self.key_names["right"])
         partners = _latest(dict.fromkeys(OTHER_SIDE, right), key_names, [asked, times])
-        return matching.taken(right, np.unique(partners[partners >= 0]))
+        return right.take(np.unique(partners[partners >= 0]))
 
     def _spans(self, piece: Mapping[str, pieces.Rows]) -> Iterator[Mapping[str, pieces.Rows]]:
         """Both sides cut at the same times, in order, so that the right rows of each span fit in memory."""

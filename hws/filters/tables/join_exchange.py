@@ -19,7 +19,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,8 @@ import numpy as np
 import hws
 from hws import batches, keys
 from hws.batches.arrow_layouts import plain, plain_type
-from hws.filters.record_join import OTHER_SIDE, pickled, unpickled
+from hws.filters.record_join import OTHER_SIDE
+from hws.filters.regrouping import Rows, taken
 from hws.filters.tables.base import working_bytes
 from hws.filters.tables.fusing import partner_keys
 from hws.filters.tables.join_rows import first_with_key
@@ -46,7 +47,6 @@ _COPYING_COST = 1.5
 _FRAME_BYTES = 512
 #: A sieve is for so many rows at most, and has at least so many places for each.
 _MOST_SIEVED_ROWS, _PLACES_EACH = 1 << 20, 8
-_SENT_AT_ONCE_BYTES = 8 << 20
 #: The ports of `Spread`.
 BY_KEY, STAYS, COPIED = "out", "stays", "copied"
 
@@ -65,14 +65,10 @@ class Report(NamedTuple):
     memory: int | None
 
 
-def _hashes(rows: Any, key: Fields) -> np.ndarray:
-    """Those of a labeled stream, for a list of records or a batch."""
+def _hashes(rows: Rows, key: Fields) -> np.ndarray:
+    """Those of a labeled stream."""
     found = keys.hash_keys(keys.keys_of(rows, key)) if isinstance(rows, list) else keys.hash_columns(rows, key)
     return np.asarray(found, np.uint32)
-
-
-def _taken(rows: Any, positions: np.ndarray) -> Any:
-    return [rows[at] for at in positions] if isinstance(rows, list) else batches.take(rows, positions)
 
 
 class _Stage(hws.Filter):
@@ -120,7 +116,7 @@ class Measure(_Stage):
     def finish(self) -> None:
         self._tell(has_ended=True)
 
-    def _note(self, rows: Any, nbytes: int) -> None:
+    def _note(self, rows: Rows, nbytes: int) -> None:
         self.nbytes, self.rows = self.nbytes + nbytes, self.rows + len(rows)
         if self.rows * self.instances > min(_MOST_SIEVED_ROWS, working_bytes(self.memory) / _PLACES_EACH):
             self.hashes = None
@@ -132,7 +128,7 @@ class Measure(_Stage):
                 self.chance, count = self.chance / 2, self.generator.binomial(count, 0.5)
             if batches.is_table(rows) and set(listed(self.key)) <= set(rows.schema.names):
                 rows = rows.select(list(set(listed(self.key))))
-            chosen = _taken(rows, self.generator.choice(len(rows), count, replace=False))
+            chosen = taken(rows, self.generator.choice(len(rows), count, replace=False))
             self.sample = np.append(self.sample, _hashes(chosen, self.key))
         if self.nbytes > _GROWTH * self.told_bytes:
             self._tell(has_ended=False)
@@ -236,8 +232,6 @@ class Spread(_Stage):
 
     def start(self) -> None:
         self.store = hws.BatchStore(None if self.memory is None else int(working_bytes(self.memory)))
-        #: The store's partitions have this number, and say whether they hold pickled records.
-        self.number = 0
 
     def process_records(self, port: str, records: list[Any]) -> None:
         if port == "in":
@@ -247,7 +241,8 @@ class Spread(_Stage):
         self.partners.are_all |= self.port == STAYS
         self.sieve = None if sieve is None else np.unpackbits(sieve).view(bool)
         if self.port == STAYS or sieve is not None:
-            for rows in self._held():
+            held, self.store = self.store, hws.BatchStore(self.store.memory)
+            for rows in held.take():
                 self._take(rows)
 
     def process_batch(self, port: str, batch: Any) -> None:
@@ -261,41 +256,35 @@ class Spread(_Stage):
             super().on_watermark(time)
 
     def finish(self) -> None:
-        for rows in self._held():
-            self._send(rows)
+        for block, _ in self.store.take_blocks():
+            held = list(block)
+            for rows in batches.join(held) if self.port == COPIED and not isinstance(held[0], list) else held:
+                self._send(rows)
 
-    def _take(self, rows: Any) -> None:
+    def _take(self, rows: Rows) -> None:
         if self.port == STAYS:
             self._send(rows)
-            return
-        if self.sieve is not None and batches.is_table(rows) and not keys.is_open(rows):
+        elif isinstance(rows, list):
+            self.store.add_value(rows)
+        elif self.sieve is None or not batches.is_table(rows) or keys.is_open(rows):
+            self.store.add(rows)
+        else:
             passes = self.sieve.take(_hashes(rows, self.key) & (len(self.sieve) - 1))
             passes[first_with_key(rows, self.key)] = True  # So that the join can tell if the keys can never be equal.
-            rows = _taken(rows, np.flatnonzero(passes))
-        partition = self.number, isinstance(rows, list)
-        self.store.add(pickled(rows) if isinstance(rows, list) else rows, partition)
-        self.number += self.store.nbytes(partition) >= min(_SENT_AT_ONCE_BYTES, working_bytes(self.memory))
+            self.store.add(taken(rows, np.flatnonzero(passes)))
 
-    def _held(self) -> Iterator[Any]:
-        """Takes what is held now out of the store."""
-        self.number += 1
-        for partition in self.store.partitions():
-            held = list(self.store.read(partition))
-            self.store.drop(partition)
-            yield from unpickled(held) if partition[1] else batches.join(held) if self.port == COPIED else held
-
-    def _send(self, rows: Any) -> None:
+    def _send(self, rows: Rows) -> None:
         assert self.port
         if self.hot_ports:
             hashes = _hashes(rows, self.key)
             for port in set(self.hot_ports.values()):
                 is_hot = np.isin(hashes, [hashed for hashed, own in self.hot_ports.items() if own == port])
                 if is_hot.any():
-                    self._send_to(port, _taken(rows, np.flatnonzero(is_hot)))
-            rows = _taken(rows, np.flatnonzero(~np.isin(hashes, list(self.hot_ports))))
+                    self._send_to(port, taken(rows, np.flatnonzero(is_hot)))
+            rows = taken(rows, np.flatnonzero(~np.isin(hashes, list(self.hot_ports))))
         self._send_to(self.port, rows)
 
-    def _send_to(self, port: str, rows: Any) -> None:
+    def _send_to(self, port: str, rows: Rows) -> None:
         if isinstance(rows, list):
             for record in rows:
                 self.send(record, port)

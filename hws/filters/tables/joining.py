@@ -271,8 +271,8 @@ class TableJoin:
             sent["right"] = sent["right"].drop_columns(list(set(self.key_names["right"])))
 
         def taken(side: str, rows: np.ndarray) -> pa.Table:
-            if (rows[1:] >= rows[:-1]).all():
-                return matching.taken(sent[side], rows)
+            if rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+                return sent[side].slice(rows[0], len(rows))
             sent[side] = sent[side].combine_chunks()  # Once, where Arrow would do it each time.
             return columns.taken(sent[side], rows)
 

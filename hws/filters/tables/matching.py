@@ -116,26 +116,12 @@ def with_partner(tables: Tables, key_names: KeyNames, where: str | None, kept: M
         left, right = (tables[side][key_names[side][0]] for side in OTHER_SIDE)
         if (numbers := (kept.get("right") or KeyArray(right)).numbers_of(left)) is not None:
             return numbers > 0
-    found = np.zeros(len(tables["left"]), bool)
-    if seen := _as_seen(tables, key_names, where):
-        views, condition = seen
-        if key_names["left"] and len(views["right"]) > 4 * len(views["left"]):  # Then only its partners are hashed.
-            views["right"] = _having_partners("right", views, condition)
-        found[_having_partners("left", views, condition)["left_row"].to_numpy()] = True
-    return found
-
-
-def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """Arrow would join the table's chunks first, which copies all of it. These positions ascend, which spares that."""
-    if len(rows) and rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] != rows[:-1]).all():
-        return table.slice(rows[0], len(rows))
-    parts, start = [], 0
-    for batch in table.to_batches():
-        low, high = np.searchsorted(rows, [start, start + len(batch)])
-        parts += [pc.take(batch, rows[low:high] - start, boundscheck=False)] if low < high else []
-        start += len(batch)
-    found = pa.Table.from_batches(parts, table.schema)
-    return found if len(rows) > len(parts) * _PAIRS_AT_ONCE // 4 else found.combine_chunks()
+    if not (seen := _as_seen(tables, key_names, where)):
+        return np.zeros(len(tables["left"]), bool)
+    views, condition = seen
+    if key_names["left"] and len(views["right"]) > 4 * len(views["left"]):  # Then only its partners are hashed.
+        views["right"] = _with_partners("right", tables, views, condition)
+    return _has_partner("left", tables, views, condition)
 
 
 def key_views(tables: Tables, key_names: KeyNames) -> dict[str, pa.Table]:
@@ -162,7 +148,7 @@ def _as_seen(tables: Tables, key_names: KeyNames, where: str | None) -> tuple[di
         if (
             tests and others
         ):  # DuckDB would compute these for rows with no partner too, which reach it only at some sizes.
-            views = {side: _having_partners(side, views, " and ".join(tests + safe)) for side in views}
+            views = {side: _with_partners(side, tables, views, " and ".join(tests + safe)) for side in views}
         tests += safe + others
     return views, " and ".join(tests or ["true"])
 
@@ -171,12 +157,17 @@ def _numbers(count: int) -> np.ndarray:
     return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
 
 
-def _having_partners(side: str, views: Tables, condition: str) -> pa.Table:
-    lots = _answer(f"select {side}_row from {side}_rows semi join {OTHER_SIDE[side]}_rows on {condition}", views)
-    found = np.sort(np.concatenate([_numbers(0), *(rows for (rows,) in lots)]), kind="stable")
-    numbers = views[side][f"{side}_row"].to_numpy()
-    is_whole = not len(numbers) or numbers[-1] == len(numbers) - 1
-    return taken(views[side], found if is_whole else np.searchsorted(numbers, found))
+def _has_partner(side: str, tables: Tables, views: Tables, condition: str) -> np.ndarray:
+    """For each row of the side's table, of which its view may have only some."""
+    found = np.zeros(len(tables[side]), bool)
+    query = f"select {side}_row from {side}_rows semi join {OTHER_SIDE[side]}_rows on {condition}"
+    for (rows,) in _answer(query, views):
+        found[rows] = True
+    return found
+
+
+def _with_partners(side: str, tables: Tables, views: Tables, condition: str) -> pa.Table:
+    return views[side].filter(_has_partner(side, tables, views, condition)[views[side][f"{side}_row"].to_numpy()])
 
 
 def _answer(query: str, views: Tables) -> Iterator[list[np.ndarray]]:

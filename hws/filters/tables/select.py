@@ -14,9 +14,8 @@ import hws
 from hws import batches
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import base, keys, pushdown, sql, window_functions
-from hws.filters.tables.base import TableFilter, working_bytes
+from hws.filters.tables.base import TableFilter, named_expressions, working_bytes
 from hws.filters.tables.columns import as_batches, as_schema, as_table, concatenate, sent_schema, taken
-from hws.filters.tables.options import named_expressions
 from hws.filters.tables.window_functions import Windows
 from hws.sql.expressions import has_window
 

@@ -20,9 +20,8 @@ import pyarrow as pa
 import hws
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.tables import columns, keys, ordering, pushdown, sql
-from hws.filters.tables.base import TableFilter, new_store, working_bytes
+from hws.filters.tables.base import TableFilter, named_expressions, new_store, working_bytes
 from hws.filters.tables.keys import Key
-from hws.filters.tables.options import named_expressions
 
 #: Where the middle of a row's range lies among all rows, from 0 to 2**32.
 _PLACE = f"{sql.OWN}place"

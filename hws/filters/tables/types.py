@@ -53,12 +53,8 @@ def common(name: str, first: pa.DataType, second: pa.DataType) -> pa.DataType:
         is_signed = any(map(pa.types.is_signed_integer, pair))
         if WIDE_INTEGER in pair or (is_signed and pa.uint64() in pair):
             return WIDE_INTEGER
-    if all(pa.types.is_timestamp(it) and it.tz for it in pair):
-        second = pa.timestamp(second.unit, first.tz)
     if pa.null() not in pair:
         first, second = (getattr(it, "storage_type", it) for it in (first, second))
-    if any(map(pa.types.is_decimal, (first, second))) and any(map(pa.types.is_integer, (first, second))):
-        return decimal_for(first, second)  # Arrow's own choice is a digit short of what its cast needs.
     return io.common_schema(pa.schema({name: first}), pa.schema({name: second})).field(0).type
 
 

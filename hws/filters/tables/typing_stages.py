@@ -131,9 +131,7 @@ class Conform(_Stage):
     spills = True
 
     def start(self) -> None:
-        #: Its partitions are numbered, and each is dropped as soon as it has been sent.
         self.store = base.new_store(self.memory)
-        self.partition = 0
         self.reports: list[tuple[int, pa.Schema | None, Any, bool]] = []
         #: False once records or watermarks have come, which must not overtake what is held.
         self.may_hold = True
@@ -148,12 +146,10 @@ class Conform(_Stage):
             self.send(record)
 
     def process_batch(self, port: str, batch: Any) -> None:
-        if not (self.may_hold and (batches.is_of_dicts(batch) or self.store.partitions())):
+        if self.may_hold and (batches.is_of_dicts(batch) or self.store.partitions()):
+            self.store.add(batch)
+        else:
             self.send_batch(batch)
-            return
-        self.store.add(batch, self.partition)
-        if self.store.nbytes(self.partition) >= min(base.GATHERED_BYTES, base.working_bytes(self.memory)):
-            self.partition += 1
 
     def on_watermark(self, time: Any) -> None:
         self.may_hold = False
@@ -177,8 +173,8 @@ class Conform(_Stage):
         self._send_held(schema)
 
     def _send_held(self, schema: pa.Schema | None) -> None:
-        for partition in self.store.partitions():
-            for batch in batches.join(list(self.store.read(partition))):
+        for block, _ in self.store.take_blocks():
+            for batch in batches.join(list(block)):
                 if schema is not None and batches.is_of_dicts(batch):
                     self.send_batch(columns.as_batch(columns.conform(columns.as_table(batch), schema)))
                 elif self.keeps_misfits and batches.is_of_dicts(batch):
@@ -186,7 +182,6 @@ class Conform(_Stage):
                         self.send(record)
                 else:
                     self.send_batch(batch)
-            self.store.drop(partition)
 
 
 class ConformInOrder(Conform):

@@ -10,8 +10,10 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.filter import Planning
+from hws.parts import BuiltInReader
 from hws.scheduler.plan.joins import JoinStages
 from hws.streams import routes
+from hws.support import user_code
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
 from hws.topology.stages import planning_of
 
@@ -82,10 +84,11 @@ def find_fused_runs(graph: Graph, wanted: Mapping[str, set[str] | None], joins: 
                 found.filters[name] = replace(use, cls=fusing.PlannedSelect, options={"step": step, "run": run})
                 fix_consumers(name)
     for stream in graph.streams:
-        if not ((read := stream.read) and read.cls.__module__ == "hws.io.parquet.reader"):
+        # A user's subclass of a reader must see its rows.
+        if not ((read := stream.read) and issubclass(read.cls, BuiltInReader) and user_code.is_hws_class(read.cls)):
             continue
-        if run := run_from([stream], {}, read.where in joins.read_last):
-            scanning = pkgutil.resolve_name("hws.io.parquet.scanning:ScanningReader")
+        if read.cls.as_scan and (run := run_from([stream], {}, read.where in joins.read_last)):
+            scanning = pkgutil.resolve_name(read.cls.as_scan)
             found.readers[read.where] = replace(read, cls=scanning, options={**read.options, "query": run})
     return found
 
