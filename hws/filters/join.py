@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import hws
 from hws import batches
 from hws.filters.record_join import CHECK_EVERY, FILTERING, OTHER_SIDE, RecordJoin, is_missing_key, kind_of
+from hws.filters.union import is_blank
 from hws.keys import comparable, is_open
 from hws.sql.expressions import quoted
 from hws.values import Fields, listed, pick
@@ -117,7 +118,8 @@ class Join(RecordJoin):
             tables.hold(side, empty := columns.no_rows(schema), join_rows.key_names(empty, self.keys[side]))
         if len(schemas) < 2:
             return None
-        tables.check()
+        if not any(map(is_blank, schemas.values())):  # A file with only a header has no types to go by.
+            tables.check()
         return columns.sent_schema(tables.merged().schema)
 
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
@@ -212,7 +214,7 @@ class Join(RecordJoin):
 
     def finish(self) -> None:
         if self.tables and len(self.tables.schemas) == 2:
-            if not self.is_open:
+            if not (self.is_open or any(map(is_blank, self.input_schemas.values()))):
                 self.tables.check()
             if self.merge and not self.has_sent:
                 self._send([None])

@@ -90,17 +90,20 @@ class Union(hws.Filter):
         return self.inputs.index(port) * self.instances + self.instance
 
 
+def is_blank(schema: Any) -> bool:
+    return _BLANK in (getattr(schema, "metadata", None) or ())
+
+
 def _without_blank_text(schemas: list[Any]) -> list[Any]:
     """The columns of a file that has only a header are text for want of values, so they take the other sides' types."""
-    blank = [_BLANK in (getattr(schema, "metadata", None) or ()) for schema in schemas]
-    if not (any(blank) and all(hasattr(schema, "types") for schema in schemas)):
+    if not (any(map(is_blank, schemas)) and all(hasattr(schema, "types") for schema in schemas)):
         return schemas
     import pyarrow as pa
 
-    known = {it.name: it for schema, is_blank in zip(schemas, blank, strict=True) if not is_blank for it in schema}
+    known = {field.name: field for schema in schemas if not is_blank(schema) for field in schema}
     return [
-        pa.schema(known.get(it.name, it) if it.type == pa.string() else it for it in schema) if is_blank else schema
-        for schema, is_blank in zip(schemas, blank, strict=True)
+        pa.schema(known.get(it.name, it) if it.type == pa.string() else it for it in own) if is_blank(own) else own
+        for own in schemas
     ]
 
 

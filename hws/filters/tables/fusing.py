@@ -20,7 +20,7 @@ import functools
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -30,9 +30,6 @@ from hws.filters.join import Join
 from hws.filters.tables import columns, reductions, sql, types
 from hws.filters.tables.select import DONE, Select, SelectStep
 from hws.values import listed
-
-if TYPE_CHECKING:
-    from hws.io.parquet.scanning import Unread
 
 #: The last step is part of the query only if it leaves at most this share of the rows.
 _MOST_LEFT = 0.7
@@ -50,6 +47,21 @@ _KEY_TYPES = (pa.types.is_integer, pa.types.is_date32, pa.types.is_string)
 
 #: Gives a query's result for the first so many rows.
 _Runner = Callable[[str, int], pa.Table]
+
+
+class Scan(Protocol):
+    """Rows of a file that a query can read itself. `sql.run_on_file` takes the `path` and the `version`."""
+
+    @property
+    def path(self) -> str: ...
+
+    @property
+    def version(self) -> object: ...
+
+    def __len__(self) -> int: ...
+
+    def as_sql(self, rows: int) -> str:
+        """The first so many, as they can stand after `from`."""
 
 
 class Step(Protocol):
@@ -97,11 +109,11 @@ class FusedRun:
         plain, whole = self._queries(schema)
         return not self.has_failed and bool(whole or (plain and plain.select) or self._partner_keys(schema, rows))
 
-    def shrinks(self, schema: pa.Schema, scan: Unread, most: int) -> bool:
+    def shrinks(self, schema: pa.Schema, scan: Scan, most: int) -> bool:
         self._judge(schema, functools.partial(_scanned, schema, scan), len(scan), most)
         return self._shrinks
 
-    def of_scan(self, schema: pa.Schema, scan: Unread) -> pa.Table | pa.RecordBatch | None:
+    def of_scan(self, schema: pa.Schema, scan: Scan) -> pa.Table | pa.RecordBatch | None:
         keys = self._partner_keys(schema, len(scan))
         result = self._result(schema, functools.partial(_scanned, schema, scan, keys=keys), len(scan))
         if result is None:
@@ -202,7 +214,7 @@ def _is_exact(schema: pa.Schema) -> bool:
 
 
 def _scanned(
-    schema: pa.Schema, scan: Unread, query: str, rows: int, keys: Mapping[str, pa.ChunkedArray] = {}
+    schema: pa.Schema, scan: Scan, query: str, rows: int, keys: Mapping[str, pa.ChunkedArray] = {}
 ) -> pa.Table:
     """The file's columns get the types that DuckDB would give them if they came in a batch."""
     items = (

@@ -38,6 +38,7 @@ JOBS = {
     "unused": (lambda many, few: converted(many), BAD),
     "unused later": (lambda many, few: converted(many).select("k", w="v").group_by("k", n="count(*)"), BAD),
     "beyond a limit": (lambda many, few: converted(many).sort("k", limit=2).where("v > 0"), BAD),
+    "in a later part of a sort's key": (lambda many, few: many.sort("k", "s::int", limit=2), BAD),
     "before a later condition that can fail": (lambda many, few: converted(many).where("k + k < 9 and v > 0"), BAD),
     "first of two": (lambda many, few: many.where("s::int > 0 and k + k < 9"), BAD),
     "second of two": (lambda many, few: many.where("k + k < 9 and s::int > 0"), 5),

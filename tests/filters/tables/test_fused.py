@@ -134,6 +134,15 @@ def test_a_step_inside_a_run_takes_no_new_consumer():
         scan_files(make_graph(job.document, {}, "job.py"), [0], earlier=running)
 
 
+def test_a_join_that_a_later_condition_has_narrowed_takes_no_new_consumer():
+    job = hws.Topology()
+    job.read("it's.parquet").join(job.read("it's.parquet"), "n", name="pairs").where("x < 1").write("out.csv")
+    running = scan_files(make_graph(job.document, {}, "job.py"), [0])
+    job.write("pairs", "more.csv")
+    with pytest.raises(hws.TopologyError, match='"pairs" computes only what the steps after it need'):
+        scan_files(make_graph(job.document, {}, "job.py"), [0], earlier=running)
+
+
 @pytest.mark.parametrize("how", ["inner", "semi", "left", "right"])
 def test_a_scan_leaves_out_the_rows_that_a_join_has_no_partner_for(how, scans, monkeypatch):
     monkeypatch.setattr("hws.scheduler.plan.joins._SMALL_BYTES", 0)

@@ -159,6 +159,18 @@ def test_mistakes_are_refused_before_any_work(join_them, message):
         run_topology(job, ranks=2)
 
 
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_file_with_only_a_header_has_no_types_that_could_clash(is_known):
+    Path("none.csv").write_text("k,t\n")
+    pq.write_table(pa.table({"k": [1], "t": [2]}), "one.parquet")
+    job = hws.Topology()
+    one = job.read("one.parquet") if is_known else job.items([{"k": 1, "t": 2}])
+    rows = one.join_asof(job.read("none.csv"), "t", "k").join(job.read("none.csv"), "k", "anti", where="t < t_right")
+    rows.write("out.csv")
+    run_topology(job)
+    assert Path("out.csv").read_text().split() == ["k,t", "1,2"]
+
+
 def test_times_of_different_types():
     left = pa.record_batch({"t": pa.array([decimal.Decimal("0.3"), decimal.Decimal("0.2")])})
     sides = {"left": [hws.Batch(left)], "right": [hws.Batch(pa.record_batch({"t": [0.3, float("nan")], "v": [1, 2]}))]}

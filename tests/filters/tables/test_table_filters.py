@@ -109,9 +109,8 @@ def test_no_rows_are_still_one_group(rows):
 
 def test_only_the_columns_that_are_used_are_read():
     topology = chain(("Select", {"where": "shop > 0"}), ("Sort", {"key": "shop"}), ("Select", {"columns": ["order"]}))
-    assert list(scan_files(make_graph(topology.document, {}, "job.py"), [0]).used_columns.values()) == [
-        ["shop", "order"]
-    ]
+    options = scan_files(make_graph(topology.document, {}, "job.py"), [0]).reader_options
+    assert list(options.values()) == [{"used_columns": ["shop", "order"]}]
     got = output_of(topology)
     assert got.schema.names == ["order"] and got["order"][-1].as_py() == "b"
 
