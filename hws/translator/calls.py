@@ -375,9 +375,8 @@ class Calls(Emitter):
                 return NOTHING
             case "dict", "keys" | "values" | "items", []:
                 table = containers.Table(self, owner)
-                return lazy(
-                    Iteration(lambda: table.steps(name), lambda it: table.contains(it) if name == "keys" else None)
-                )
+                contains = table.contains if name == "keys" else lambda _: None
+                return lazy(Iteration(functools.partial(table.steps, name), contains))
             case "row", "keys" | "values" | "items", []:
                 keys = operators.items_of(self, owner)
                 pairs = [tuple_value(pair) for pair in zip(keys, owner.items, strict=True)]

@@ -222,6 +222,8 @@ class Translation(calls.Calls):
         if owner.family in (*kinds.CONTAINERS, *kinds.TEXTS) and hasattr(kinds.class_of(owner.kind), name):
             self.bound_containers.append(owner)
             return lazy(functools.partial(self.call_method, owner, name))
+        if owner.family == "row":  # The interpreter would give a method of its copy.
+            self.unsupported(operator.attrgetter(name), [owner], f"the attribute {name}")
         return self.interpret(operator.attrgetter(name), [owner], f"the attribute {name}")
 
     @by_kind

@@ -223,6 +223,7 @@ def test_the_answer_is_the_same(texts, tmp_path):
         ("self.counters[0].count(); self.send(CALLS)", "changes a global that compiled code reads"),
         ("self.recent.append(row); self.recent[-1]['x'] = 9; self.send(row)", "changes a copy of a record"),
         ("for key in self.table: self.table[key + 'x'] = self.table.pop(key)", "changes its dict's keys"),
+        ("take = row.pop; take('x'); self.send(row)", "the attribute pop of dict does not compile"),
         ("self.shared = 1; type(self).shared = 2; self.send(self.shared)", "assigned both"),
     ],
 )
