@@ -4,6 +4,7 @@
 """
 
 ADDRESSES = {
+    "checkpoint.Extent": "hws.scheduler.checkpoint.store:Extent",
     "csv.Line": "hws.migrations.reading:NumberedRow",
     "csv.Row": "hws.migrations.reading:NumberedRow",
     "endless.StrayWords": "hws.migrations.reading:StrayWords",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from hws.keys import comparable
+from hws.migrations.keys import with_dict_keys
 from hws.migrations.states import upgrades
-from hws.migrations.version1 import with_dict_keys
 
 State = dict[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any
 from hws.filters.windows.counted import CountWindow
 from hws.filters.windows.timed import SlidingWindow
 from hws.keys import dict_key
+from hws.migrations.keys import with_dict_keys
 from hws.migrations.states import upgrades
-from hws.migrations.version1 import with_dict_keys
 
 
 @upgrades("hws.filters.windows.timed:SlidingWindow")

@@ -162,7 +162,7 @@ def of_state(value: Any, kept: list[Any], is_opaque: Callable[[Any], bool] = cop
         copying.Pickler(digest.update, policy).dump(value)
     except (RecursionError, pickle.PicklingError):
         return f"{UNKNOWN} {id(value)}"
-    # Lambdas differ by their code alone. That comes last, since the digests that hws 0.2 stored end before it.
+    # Lambdas differ by their code alone. That comes last, since some stored digests end before it.
     return digest.hexdigest() + (of_text("".join(codes)) if codes else "")
 
 

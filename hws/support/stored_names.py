@@ -14,7 +14,6 @@ from typing import Any
 ADDRESSES = {
     "arrow.make_interval": "hws.batches.arrow_values:make_interval",
     "batches.BatchStore": "hws.batch_store:BatchStore",
-    "checkpoint.Extent": "hws.scheduler.checkpoint.store:Extent",
     "csv.Conversion": "hws.io.csv.types:Conversion",
     "csv.CsvOptions": "hws.io.csv.options:CsvOptions",
     "csv.CsvParser": "hws.io.csv.growing:CsvParser",
@@ -37,7 +36,6 @@ ADDRESSES = {
     "grids.Contents": "hws.io.grids.spool:Contents",
     "grids.Cut": "hws.io.grids.pieces:Cut",
     "grids.CutGrid": "hws.io.grids.cutting:Grid",
-    "grids.CutOptions": "hws.io.grids.cutting:Options",
     "grids.Described": "hws.io.grids.cutting:_Described",
     "grids.Outline": "hws.io.grids.cutting:Outline",
     "grids.Piece": "hws.io.grids.spool:Piece",

@@ -195,6 +195,7 @@ class Split(_Holding):
     """Holds the values, and when it knows the whole array, sends their fragments."""
 
     inputs = ("in", "outline")
+    transient = ("options",)
 
     def __init__(self, options: Sequence[Any]) -> None:
         self.options = Options(*options)

@@ -62,7 +62,7 @@ class Journaled(Sender):
         self.writer.discard()
 
     def save_state(self) -> Any:
-        return self.extents()
+        return list(map(tuple, self.extents()))
 
     def extents(self) -> list[Extent]:
         if self._file:
@@ -72,9 +72,9 @@ class Journaled(Sender):
     def restore_state(self, state: Any) -> None:
         if not isinstance(state, list):
             raise InputError("the checkpoint has a part of a file for this output, which is no longer a file")
-        self._earlier = state
+        self._earlier = list(map(Extent._make, state))
         if self.writer.undoable:
-            self._replay(state)
+            self._replay(self._earlier)
 
     def new_journal(self) -> BlockWriter:
         return BlockWriter(self.store.folder, self.store.file_name(f"output-lz4-{os.urandom(6).hex()}"))
@@ -119,9 +119,9 @@ class InPlace(Journaled):
         self._output.file.forget_earlier_marks()  # If this snapshot is not committed, the job ends and writes no more.
         return state
 
-    def restore_state(self, state: dict[str, Any] | list[Extent]) -> None:
+    def restore_state(self, state: dict[str, Any] | list[Any]) -> None:
         if isinstance(state, list):
-            self._replay(state)
+            self._replay(list(map(Extent._make, state)))
             return
         self.writer.restore_state(state["progress"])
         if state["mark"]:
