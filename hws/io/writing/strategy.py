@@ -34,7 +34,7 @@ class OutputStrategy(ReportingSender):
 
     def __init__(self, writer: FileWriter, **context: Any) -> None:
         vars(self).update(context)
-        self.writer, self.path = writer, writer.output.path
+        self.writer, self.path = self._with_context(writer), writer.output.path
         self.gather = "{instance}" not in writer.path and not writer.partition_by
         self.undoable = bool(writer.partition_by) or not writer.output.is_direct
         self.resume = "attributes" if writer.live else None
@@ -74,8 +74,14 @@ class OutputStrategy(ReportingSender):
 
     def _one_file(self, output: Output, **options: Any) -> PlainOutput:
         writer = dataclasses.replace(self.writer, path=output.path, partition_by=None, **options)
-        vars(writer).update(output=output, instance=self.instance, instances=self.instances)
-        return PlainOutput(writer, upstream=self.upstream)
+        writer.output = output
+        return PlainOutput(self._with_context(writer), upstream=self.upstream)
+
+    def _with_context(self, writer: FileWriter) -> FileWriter:
+        """A format knows what every part does."""
+        for name in ("stream", "producer", "consumer", "instance", "instances"):
+            vars(writer).setdefault(name, getattr(self, name))
+        return writer
 
     def _progress_names(self) -> list[Sequence[str] | None]:
         """Of each of the format's classes. One that has no list may have state that hws does not know of."""
