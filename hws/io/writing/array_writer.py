@@ -56,6 +56,8 @@ class ArrayWriter(ColumnFormat):
         if not len(array):
             self._empty = array
             return
+        if batches.NO_FIELDS in columns:  # An array has no nulls, so it would be read back as a column of NaN.
+            raise Unfit("the rows have no columns; name some in `columns`")
         self._note_extremes(columns if are_records else {})
         self._held.append(array)
         texts = (values.flat for values in columns.values() if values.dtype.kind == "O")
