@@ -166,7 +166,7 @@ class _Combining(Totals):
             self._merge(key if type(key) in PLAIN else dict_key(key), snapshot(batches.unmasked(value)))
 
     def encode_batch(self, batch: Any) -> None:
-        is_large = len(batch) >= _TALLIED_AT_ONCE
+        is_large = len(batch) >= (_TALLIED_AT_ONCE if self.tally is None else 1)
         if self.function is add and is_large and self.may_load_kernel and _holds_texts_and_ints(batch):
             if self.tally is None:
                 self._start_tally()
@@ -361,7 +361,6 @@ class SumByKey(ReduceByKey):
 
     def input_parts(self, port: str) -> dict[str, Any]:
         fields = [*listed(self.key), self.value]
-        # No record has both names and positions, and a sum that is too large for a column must travel as one.
         return {"encoder": {"use": SumBatches, "fields": fields}} if len(set(map(type, fields))) == 1 else {}
 
     def rescale(self, states: list[Any]) -> None:

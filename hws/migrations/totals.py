@@ -20,11 +20,9 @@ def _top_k(owner: Any, state: State) -> State:
 
 @upgrades("hws.filters.totals:Totals")
 def _totals(owner: Any, state: State) -> State:
-    from hws.filters.totals import SumByKey
-
     state["totals"] = with_dict_keys(state["totals"], state["function"])
     schema, groups = state.pop("schema", None), state.pop("groups", None)
-    if isinstance(owner, SumByKey) and groups:
+    if groups:  # Of a `SumByKey`.
         from hws.filters.tables.sums import Sums
 
         state["sums"] = sums = Sums(len(schema), owner.memory, is_at_producer=False)
