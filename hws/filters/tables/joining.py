@@ -94,10 +94,8 @@ class TableJoin:
     def end_side(self, side: str) -> Iterator[Pairs]:
         """The other side goes on."""
         rows = self.store.rows(side)
-        if (
-            self.store.nbytes(side) + _HASHED_ROW_BYTES * rows <= 4 * working_bytes(self.memory)
-            and side in self.schemas
-        ):
+        needed = self.store.nbytes(side) + _HASHED_ROW_BYTES * rows
+        if needed <= 4 * working_bytes(self.memory) and side in self.schemas:
             self.indexed_side, self.is_matched = side, np.zeros(rows, bool)
             yield from self._pass_through() if self._has_a_lot() else ()
 
@@ -271,7 +269,7 @@ class TableJoin:
             sent["right"] = sent["right"].drop_columns(list(set(self.key_names["right"])))
 
         def taken(side: str, rows: np.ndarray) -> pa.Table:
-            if rows[-1] - rows[0] == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
+            if int(rows[-1]) - int(rows[0]) == len(rows) - 1 and (rows[1:] > rows[:-1]).all():
                 return sent[side].slice(rows[0], len(rows))
             sent[side] = sent[side].combine_chunks()  # Once, where Arrow would do it each time.
             return columns.taken(sent[side], rows)

@@ -73,8 +73,8 @@ class KeyArray:
         if self.has_repeats or (numbers := self.numbers_of(others)) is None or self.has_repeats:
             self.serves = False
             return None
-        rows = np.flatnonzero(numbers > 0)
-        return {OTHER_SIDE[own]: rows, own: np.subtract(numbers[rows], 1, dtype=np.int64)}
+        rows = _numbers(len(numbers)) if numbers.all() else np.flatnonzero(numbers > 0)
+        return {OTHER_SIDE[own]: rows, own: (numbers if len(rows) == len(numbers) else numbers[rows]) - 1}
 
     def _fill(self, span: int) -> None:
         self.numbers, start, count = np.zeros(span + 1, self.numbers.dtype), 1, 0
