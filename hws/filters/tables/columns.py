@@ -61,7 +61,8 @@ def with_nulls_for(table: pa.Table, expressions: Iterable[int | str]) -> pa.Tabl
             with suppress(hws.InputError):  # Whoever evaluates it says what is wrong.
                 for name in sql.columns_named(text):
                     if sql.find_column(name, table.schema.names) is None:
-                        table = table.append_column(name, pa.nulls(len(table)))
+                        kept = table.select([]) if batches.has_no_fields(table) else table
+                        table = kept.append_column(name, pa.nulls(len(table)))
     return table
 
 

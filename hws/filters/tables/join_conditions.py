@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 import hws
+from hws.batches import NO_FIELDS
 from hws.filters.record_join import FILTERING, OTHER_SIDE, RecordJoin
 from hws.filters.tables import columns, pushdown, sql
 from hws.values import listed
@@ -28,7 +29,7 @@ class Condition(NamedTuple):
 def merged_names(left: Sequence[str], right: Sequence[str], right_key: Sequence[str]) -> dict[str, str]:
     """For each column that the right side adds, its name in the merged rows."""
     taken, names = set(left), {}
-    for name in (name for name in right if name not in right_key):
+    for name in (name for name in right if name not in (*right_key, NO_FIELDS)):
         names[name] = name
         while names[name] in taken:
             names[name] += "_right"

@@ -20,6 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 import hws
+from hws.batches import with_fields
 from hws.batches.arrow_layouts import empty_table
 from hws.filters.record_join import FILTERING, OTHER_SIDE
 from hws.filters.tables import columns, join_conditions, keys, matching, pieces, sql, types
@@ -151,7 +152,7 @@ class TableJoin:
             ):
                 left[name] = _merged_key(name, left.get(name, pa.nulls(count)), right[own], pairs.left is None)
         names = join_conditions.merged_names(list(left), list(right), self._shared_columns())
-        return pa.table(left | {new: right[old] for old, new in names.items()})
+        return pa.table(with_fields(left | {new: right[old] for old, new in names.items()}))
 
     def take_over(self, old: TableJoin, key: Mapping[str, keys.Key], owner: hws.Filter) -> None:
         """In a rescale. No key was at two old instances, so their rounds need not be told apart."""

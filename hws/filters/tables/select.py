@@ -215,6 +215,7 @@ class Selection:
         self.from_star: set[str] = set()
         for name, text in columns:
             self._add(name, text)
+        self.sources = batches.with_fields(self.sources)
         if wanted is not None:  # A computed column stays, as it may repeat rows. Rows can be counted only by a column.
             used = {name: it for name, it in self.sources.items() if it is None or name in wanted}
             self.sources = used or dict([*self.sources.items()][:1])
