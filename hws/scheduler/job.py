@@ -134,10 +134,10 @@ class Job:
         options = self.settings.checkpoints
         if not options or graph.workflow:
             return graph, Amendments()
-        from hws.scheduler.checkpoint.checkpointer import Checkpointer, open_store
+        from hws.scheduler.checkpoint.checkpointer import class_for, open_store
 
         store, manifest = self.steps.from_first(lambda: open_store(options.folder))
-        self.checkpointer = Checkpointer(self.link, options, store, manifest, graph)
+        self.checkpointer = class_for(manifest)(self.link, options, store, manifest, graph)
         return self.steps.agree(self.checkpointer.recall)
 
     def _scan_files(self, graph: Graph) -> FileScan:

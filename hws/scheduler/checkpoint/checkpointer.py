@@ -71,18 +71,17 @@ def open_store(folder: Path) -> tuple[Store, Manifest | None]:
         return store, store.read_manifest()
 
 
+def class_for(stored: Manifest | None) -> type["Checkpointer"]:
+    """A subclass goes on with a job that an earlier release began."""
+    is_old = stored and stored["first_version"] < VERSION
+    return pkgutil.resolve_name("hws.migrations.checkpoints:OldCheckpointer") if is_old else Checkpointer
+
+
 class Checkpointer:
     rank: Rank
     guard: Guard
     #: Where the classes that the checkpoint's pickles may name are today.
     addresses = stored_names.ADDRESSES
-
-    def __new__(
-        cls, link: Link, options: Checkpoints, store: Store, stored: Manifest | None, graph: Graph
-    ) -> "Checkpointer":
-        """A subclass goes on with a job that an earlier release began."""
-        is_old = stored and stored["first_version"] < VERSION
-        return super().__new__(pkgutil.resolve_name("hws.migrations.checkpoints:OldCheckpointer") if is_old else cls)
 
     def __init__(self, link: Link, options: Checkpoints, store: Store, stored: Manifest | None, graph: Graph) -> None:
         self.link = link
