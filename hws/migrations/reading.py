@@ -7,6 +7,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from hws.errors import InputError
@@ -89,6 +90,8 @@ def _as_it_read(reader: FileReader, is_version_1: bool) -> Any:
     old: Any = unlisting(reader)
     old.position = Position(has_folder_columns=not is_version_1)
     old.widening = lambda columns: 1
+    if isinstance(reader, ParquetReader):  # It decoded all rows, where a scan now takes a row group as one item.
+        old.reader_of_groups = partial(ParquetReader.reader_of_groups, old)
     if not is_version_1:
         return old
     old.expansion, old.walked_items = lambda source: None, math.inf
@@ -149,8 +152,9 @@ def _new_columns(reader: TableReader) -> set[str]:
 
 @upgrades("hws.io.endless.watch:WatchReader")
 def watched_folder(reader: object, state: tuple[Any, ...]) -> tuple[Any, ...]:
-    """There was no list of the files that are begun."""
-    return (*state, None, 0)
+    """There was no list of the files that are begun. A file that was not begun is read as any is today."""
+    done, reading, position = state
+    return done, reading, position if reading else Position(), None, 0
 
 
 class NumberedRow(NamedTuple):

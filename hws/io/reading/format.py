@@ -52,7 +52,7 @@ class Format:
     layout: Any = field(default=None, init=False, repr=False)
     #: About how much one chunk of `read` holds.
     item_bytes = 1 << 20
-    #: For the job's progress, `read` sets how far into the file it is, unless the format's unit is rows.
+    #: For the job's progress, `read` may set how far into the file it is. Or else that is guessed from its chunks.
     reached = 0
 
     def __post_init__(self) -> None:

@@ -171,7 +171,8 @@ class Cursor:
         """From `start` on. Returns the position at the next piece."""
         reader, skips_before = self.reader, self.reader.skips.count
         row = delivered = reader.reached = 0
-        for chunk in chunks_to_deliver(reader, piece):
+        counts_bytes = type(reader).extent is Format.extent and not reader.batch_rows
+        for number, chunk in enumerate(chunks_to_deliver(reader, piece), 1):
             row += len(chunk)
             if type(chunk) is RowsLeftOut or (delivered := delivered + len(chunk)) <= start.delivered:
                 continue
@@ -179,7 +180,8 @@ class Cursor:
                 chunk = chunk[len(chunk) - new :]
             # How far into an archive it is cannot be told from what came out.
             length = piece.stop - piece.start if piece.stop and piece.source.seekable else math.inf
-            fraction = (reader.reached - piece.start if reader.reached else delivered) / length
+            guess = number * reader.item_bytes if counts_bytes else delivered
+            fraction = (reader.reached - piece.start if reader.reached else guess) / length
             reader.position = replace(start, delivered=delivered, fraction=min(1, fraction))
             self.last_item = piece, row - len(chunk)
             if reader.index:

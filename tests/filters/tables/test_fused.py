@@ -12,6 +12,8 @@ from table_jobs import Collect, as_table, assert_same, in_duckdb, run
 import hws
 from hws.filters.tables import sql
 from hws.io.parquet import scanning
+from hws.io.parquet.reader import ParquetReader
+from hws.migrations.reading import CountedItems
 from hws.scheduler.plan.file_scan import scan_files
 from hws.testing import run_topology
 from hws.topology.load import make_graph
@@ -75,6 +77,18 @@ def test_a_plain_reader_and_a_scan_go_on_from_each_others_positions(monkeypatch)
     job = hws.Topology()
     got = collected(job, job.read("it's.parquet").where("n % 3 > 0").select("n"), checkpoints=Path("saved"))
     assert got["n"].to_pylist() == [n for n in range(600) if n % 3]
+
+
+def test_a_scan_goes_on_after_the_batches_that_hws_0_2_had_delivered(scans, monkeypatch):
+    monkeypatch.setattr(scanning.ScanningReader, "item_bytes", 32)
+    (plain := ParquetReader("it's.parquet")).item_bytes = 32
+    done = sum(len(item.data) for item in itertools.islice(plain.generate(), 3))
+    position = CountedItems.__new__(CountedItems, 0, 3, 0)
+    position.in_text_order = position.by_version_1 = False
+    monkeypatch.setattr(scanning.ScanningReader, "position", position)
+    job = hws.Topology()
+    got = collected(job, job.read("it's.parquet").where("n % 3 > 0"))
+    assert scans and got["n"].to_pylist() == [n for n in range(done, 600) if n % 3]
 
 
 def test_the_rows_that_were_scanned_are_counted_and_every_step_is_reported():

@@ -2,10 +2,12 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from hws import InputError, TopologyError
 from hws.io.reading.reader import FileReader
+from hws.migrations.reading import watched_folder
 
 
 def put(name, text):
@@ -91,3 +93,11 @@ def test_a_resume_needs_the_files_that_were_read_after_the_checkpoint(source, tm
         resume()
     os.rename("moved.txt", "in/renamed.txt")
     assert resume().stop() == ["after"]
+
+
+def test_a_new_file_after_a_checkpoint_of_0_2_has_all_its_columns(source, files):
+    reader = source("watch", path="in", settle=0)
+    reader.reader.restore_state(watched_folder(reader, ({}, None, files.position_of_0_2())))
+    os.mkdir("in")
+    pd.DataFrame({"x": [1, 2]}, index=pd.RangeIndex(5, 7, name="id")).to_parquet("in/a.parquet")
+    assert reader.take() == [{"id": 5, "x": 1}, {"id": 6, "x": 2}]

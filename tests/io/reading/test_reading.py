@@ -16,6 +16,7 @@ import pyarrow.feather
 import pytest
 
 from hws import InputError
+from hws.io import FileReader
 from hws.io.files.versions import LocalVersion
 from hws.io.formats import WRITERS, format_of
 from hws.io.reading import shares
@@ -222,3 +223,15 @@ def test_progress_grows_within_a_piece(files, extension):
     reader = files.readers(path, 2, limits={"item_bytes": 100})[1]
     parts = [operator.truediv(*reader.progress()) for _ in reader.generate()]
     assert parts == sorted(parts) and 0 < parts[0] < 0.3 and parts[-1] == 1
+
+
+def test_the_progress_of_a_format_that_counts_bytes(files):
+    class Blocks(FileReader):
+        item_bytes = 100
+
+        def read(self, piece):
+            return ([start] for start in range(piece.start, piece.stop, 100))
+
+    Path("a.bin").write_bytes(bytes(300))
+    reader = Blocks("a.bin")
+    assert [round(reader.progress()[0]) for _ in reader.generate()] == [100, 200, 300]
