@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-#: Among the names that a function assigns, if it may compute them or assigns a variable of a closure.
-ANY_NAME = "*"
-
 
 @dataclass
 class ProgramFingerprint:
@@ -17,9 +14,9 @@ class ProgramFingerprint:
     named: list[str] = field(default_factory=list)
     #: Params that it may read.
     params: list[str] = field(default_factory=list)
-    #: True if a function refers to a value that can change, in which one call may keep what it has read for later ones.
+    #: True if a function may keep what one call has read for later ones, where `FunctionState` would not show it.
     remembers: bool = False
-    #: The globals and attributes that a function assigns.
+    #: The globals and attributes that a function assigns, other than in a constructor.
     assigned: set[str] = field(default_factory=set)
     #: Describes each value that it refers to whose content cannot be compared.
     opaque: list[str] = field(default_factory=list)

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import dis
-import functools
 import gc
 import importlib.util
 import itertools
+import operator
 import os
 import re
 import sys
-from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from hws.support import user_code
-from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, cells_of, is_library_wrapper
-from hws.workflow.fingerprints import ANY_NAME, ProgramFingerprint, files, scripts
+from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, is_library_wrapper
+from hws.workflow.fingerprints import ProgramFingerprint, files, scripts
 from hws.workflow.params import Params
 
 _MOST_STRINGS = 100_000
-_ASSIGNS_ANY_NAME = {"setattr", "globals", "vars", "__dict__", "exec"}
+#: Larger values would take too long to compare after every call, so they count as changed.
+_MOST_STATE_BYTES = 1 << 18
+#: With these, code can keep something in a place that it does not name.
+_REACHES_ANYWHERE = {"setattr", "exec", "eval", "__import__", "modules"}
 
 
 class Digester(ContentDigester):
@@ -41,7 +44,6 @@ class Digester(ContentDigester):
         found.digest = self.digest(function)
         found.is_function, found.text = True, scripts.text_of(found.code)
         found.names |= self.names
-        found.remembers |= _can_change(function)
         if loaded := [*loaded_from(found.code), *self.cached]:
             # The digest has their code, but not what they took from files while the workflow was loaded.
             values = Digester()
@@ -76,25 +78,34 @@ class Digester(ContentDigester):
         if file.endswith(".so") and not user_code.is_library_module(module_name):
             self.compiled.append(file)
 
-    def _variables(self, variables: dict[str, Any]) -> None:
-        self.found.remembers |= any(map(_can_change, variables.values()))
-        super()._variables(variables)
+    def _module(self, module: ModuleType) -> None:
+        super()._module(module)
+        if module in self.modules and (finds_members := vars(module).get("__getattr__")):
+            self.found.remembers = True
+            self.walk(finds_members)
 
     def _function(self, function: FunctionType) -> None:
         super()._function(function)
         if not self._is_library_function(function):
-            named = vars(function) | (function.__kwdefaults__ or {})
-            self.found.remembers |= _can_change((*cells_of(function), function.__defaults__, *named.values()))
-            self.found.assigned |= _assigned_by(function.__code__)
+            self._note_assignments(function.__code__)
             imported = imported_packages(function.__code__, function.__globals__.get("__package__") or "")
             self.found.libraries |= imported
             self.found.code += files_of(imported)
+
+    def _note_assignments(self, code: CodeType) -> None:
+        """Comparing values would miss one that is assigned again as it was, or that is put on a library's module."""
+        steps = [step for inner in user_code.with_inner_code(code) for step in dis.get_instructions(inner)]
+        stores = ["STORE_GLOBAL"] if code.co_name in ("__init__", "__post_init__") else ["STORE_GLOBAL", "STORE_ATTR"]
+        self.found.assigned |= {step.argval for step in steps if step.opname in stores}
+        has_nonlocal = any(step.opname == "STORE_DEREF" and step.argval in code.co_freevars for step in steps)
+        self.found.remembers |= has_nonlocal or not _REACHES_ANYWHERE.isdisjoint(user_code.names_in(code))
 
     def _object(self, value: Any, kind: type) -> None:
         if isinstance(value, Params):
             self.params = value
             return
         if is_library_wrapper(value) and hasattr(value, "cache_info") and not isinstance(value, MethodType):
+            self.found.remembers = True
             self.cached += _cached_by(value)
         super()._object(value, kind)
 
@@ -111,26 +122,43 @@ def _is_cache_link(thing: Any) -> bool:
     return type(first).__name__ == "_lru_list_elem"
 
 
-def _can_change(value: Any) -> bool:
-    """Other than by an assignment. What a function or a module holds is asked about when the digest comes to it."""
-    if isinstance(value, functools.partial):
-        value = value.func, *value.args, *value.keywords.values()
-    if isinstance(value, tuple | frozenset):
-        return any(map(_can_change, value))
-    if isinstance(value, MethodType | BuiltinMethodType):
-        return _can_change(value.__self__)
-    if isinstance(value, Params | FunctionType | ModuleType):
-        return False
-    kind = value if isinstance(value, type) else type(value)
-    is_holder = type(value).__hash__ is None or isinstance(value, Iterator) or hasattr(kind, "cache_info")
-    return is_holder or not user_code.is_library_module(kind.__module__)
+class FunctionState:
+    """Tells whether any value that a function uses has changed, as when it caches what it has read."""
+
+    def __init__(self, function: Any) -> None:
+        self.function = function
+        self.first = _Snapshot(function)
+        self.is_changed = False
+
+    def has_changed(self) -> bool:
+        """Stays true even if the state changes back."""
+        self.is_changed = self.is_changed or not self.first.equals(_Snapshot(self.function))
+        return self.is_changed
 
 
-def _assigned_by(code: CodeType) -> set[str]:
-    steps = [step for inner in user_code.with_inner_code(code) for step in dis.get_instructions(inner)]
-    names = {step.argval for step in steps if step.opname in ("STORE_GLOBAL", "STORE_ATTR")}
-    has_nonlocal = any(step.opname == "STORE_DEREF" and step.argval in code.co_freevars for step in steps)
-    return names | {ANY_NAME} if has_nonlocal or user_code.names_in(code) & _ASSIGNS_ANY_NAME else names
+class _Snapshot(ContentDigester):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.room = _MOST_STATE_BYTES
+        #: The texts and floats in lists and dicts. An equal one in the place of one may have come from a file.
+        self.members: list[Any] = []
+        self.content = None
+        with suppress(OverflowError, RuntimeError):  # It is too large or too deep, or a thread is changing it.
+            self.content = self.digest(function), "environ" in self.names and dict(os.environ)
+
+    def equals(self, other: _Snapshot) -> bool:
+        is_equal = self.content is not None and self.content == other.content
+        return is_equal and all(map(operator.is_, self.members, other.members))
+
+    def walk(self, value: Any) -> None:
+        self.room -= sys.getsizeof(value, 0)
+        if self.room < 0:
+            raise OverflowError
+        if type(value) in (dict, list):
+            members = value.values() if type(value) is dict else value
+            self.members += [member for member in members if type(member) in (str, float)]
+        if not isinstance(value, CodeType | Params):
+            super().walk(value)
 
 
 def imported_packages(code: CodeType, package: str) -> set[str]:

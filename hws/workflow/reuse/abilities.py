@@ -52,7 +52,9 @@ _RUNS_OTHER_CODE = _words("""
     ctypeslib f2py
 """)
 #: Libraries that keep nothing of a file once it is closed.
-_KEEP_NO_FILES = sys.stdlib_module_names - {"linecache", "ctypes", "importlib", "runpy"}
+_KEEP_NO_FILES = sys.stdlib_module_names - _words(
+    "ctypes fileinput gettext importlib linecache mimetypes pkgutil runpy zoneinfo"
+)
 _KEEP_NO_FILES |= _words("hws numpy h5py pyarrow pandas scipy")
 
 
@@ -67,7 +69,7 @@ def is_transparent(program: ProgramFingerprint) -> bool:
 
 
 def may_keep_files(program: ProgramFingerprint) -> bool:
-    """Whether its process could keep a file's content from one call to the next. A script's always could."""
+    """Whether its process could keep a file's content from one call to the next, where hws would not see it."""
     return bool(not program.is_function or program.remembers or program.code or program.libraries - _KEEP_NO_FILES)
 
 

@@ -5,7 +5,7 @@ kept with the result as its needs: the paths that it used or that were named to 
 the seed, and the files that the result names.
 
 A process may keep what one call has read for later calls. So a call also depends on all of the user's files that its
-process has read, less those that a tuple named. Only a function that has nowhere to keep anything is spared that.
+process has read, less those that a tuple named. Only a function that shows that it has kept nothing is spared that.
 
 A call that hws could not watch has only the needs that its tuple and its result give, and holds only within its
 submission.
@@ -22,10 +22,11 @@ from typing import Any
 from hws.migrations import workflows as migrations
 from hws.support import digests
 from hws.topology.launch import Launch
-from hws.workflow.fingerprints import ANY_NAME, ProgramFingerprint, files
-from hws.workflow.fingerprints.values import Digester
+from hws.workflow.fingerprints import ProgramFingerprint, files
+from hws.workflow.fingerprints.values import Digester, FunctionState
 from hws.workflow.history import History
 from hws.workflow.model import Activation, Activity, Definition, Outcome, WorkflowPlan, WorkflowRun
+from hws.workflow.programs.function import PythonFunction
 from hws.workflow.reuse import abilities, needs, store, submission, tracer, watching
 from hws.workflow.reuse.needs import ENVIRONMENT, FILE, PARAM, PLACE, SEED, SHARED, SUBMISSION, Needs, PathKinds, Reads
 
@@ -49,8 +50,11 @@ def plan_reuse(definition: Definition, launch: Launch, plan: WorkflowPlan, costs
         name: it.fingerprint(definition.here, definition.params) for name, it in definition.programs.items()
     }
     assigned = {name for found in plan.fingerprints.values() for name in found.assigned}
+    handlers = Digester()  # What they read is not watched.
+    handlers.digest(definition.handlers)
     for name, found in plan.fingerprints.items():
-        found.remembers |= not assigned.isdisjoint({ANY_NAME, *found.names, *found.strings})
+        found.opaque += [f"{it}, which a handler assigns" for it in sorted(handlers.found.assigned & found.names)]
+        found.remembers |= not assigned.isdisjoint(found.names | found.strings)
         plan.reasons += [f"{name} {limit}" for limit in _limits(found, plan.segments)]
         if loaded and (libraries := abilities.loaded_caching_libraries(found)):
             found.named += loaded
@@ -69,6 +73,12 @@ class RankReuse:
         self.chains = Chain(self.store, is_steady=True), Chain(self.store)
         #: Whether a chain holds, by its key, if that cannot change.
         self.verdicts: dict[str, bool] = {}
+        #: By activity. They are made before any call, since one function may fill another's cache.
+        self.states = {
+            name: FunctionState(program.function)
+            for name, program in run.definition.programs.items()
+            if isinstance(program, PythonFunction) and not abilities.may_keep_files(run.plan.fingerprints[name])
+        }
 
 
 class ResultCache:
@@ -99,7 +109,10 @@ class ResultCache:
         self.is_process_kept = program.is_function or activity.program.keeps_process(activity)
         own_chains = Chain(self.store, is_steady=True), Chain(self.store)
         self.installed, self.kept = shared.chains if program.is_function else own_chains
-        self.may_have_kept = self.is_process_kept and abilities.may_keep_files(program)
+        self.state = shared.states.get(activity.name)
+        self.may_have_kept = self.is_process_kept and not self.state
+        #: The key of `kept` when the state was last looked at.
+        self.looked_at = ""
         may_look = not program.names.isdisjoint(abilities.LOOKS_FOR_FILES | abilities.READS_ENVIRONMENT)
         self.earlier = migrations.EarlierResults(
             program, self.path_kinds, self.store, self.own_file, self.is_transparent, may_look, tracer.is_launcher
@@ -155,20 +168,24 @@ class ResultCache:
             key, wanted, outcome = self.entry
             self.store.add(key, store.RESULT, (wanted, outcome), ascii((self.name, activation.place)))
 
-    def hand_over(self) -> tuple[set[str], list[watching.PathUse]]:
+    def hand_over(self) -> tuple[set[str], bool, list[watching.PathUse]]:
         """In a fork, after a call: what the rank must `take_over` to know what the result depends on."""
         records, watching.watcher().records = watching.watcher().records, []
-        return self.params.read, records
+        return self.params.read, bool(self.state and self.state.has_changed()), records
 
-    def take_over(self, params_read: set[str], records: list[watching.PathUse]) -> None:
+    def take_over(self, params_read: set[str], has_state_changed: bool, records: list[watching.PathUse]) -> None:
         self.params.read |= params_read
+        self.may_have_kept |= has_state_changed
         watching.watcher().records += records
 
     def _read_by_process(self, reads: Reads, given: set[str]) -> Needs:
         """Adds a call's reads to those of its process, and returns the needs on these. Its tuple names `given`."""
         self.installed.add(reads.installed)
+        unnamed = {need: value for need, value in reads.own.items() if need[1] not in given}
+        if self.state and not self.may_have_kept and (unnamed or self.looked_at != self.kept.key):
+            self.may_have_kept, self.looked_at = self.state.has_changed(), self.kept.key
         if self.may_have_kept:
-            self.kept.add({need: value for need, value in reads.own.items() if need[1] not in given})
+            self.kept.add(unnamed)
         chains = [self.installed, self.kept] if self.may_have_kept else [self.installed]
         return {(SHARED, chain.key): True for chain in chains if chain.key}
 

@@ -1,3 +1,4 @@
+import os
 import sys
 import types
 from pathlib import Path
@@ -6,7 +7,7 @@ import pytest
 
 import hws.workflow
 from hws.support import digests
-from hws.workflow.fingerprints.values import Digester
+from hws.workflow.fingerprints.values import Digester, FunctionState
 
 
 def fingerprint(source):
@@ -94,25 +95,34 @@ def test_a_public_class_keeps_its_first_digest_wherever_it_lives(monkeypatch, na
 @pytest.mark.parametrize(
     ("source", "may_keep"),
     [
-        ("K = ('a', 1.5, None)\ndef f(row, z=0.5): return K", False),
-        ("import re, pathlib\nP, D = re.compile('a'), pathlib.Path('d')\ndef f(row): return P.match('a'), D", False),
-        ("import functools\nf = functools.partial(lambda row, k: k, k='a')", False),
-        ("def f(row):\n  n = 1\n  return [lambda: n]", False),
-        ("K = {'a': [1]}\ndef f(row): K['a'].append(2)", True),
-        ("K = ([],)\ndef f(row): return K", True),
-        ("keep = [].append\ndef f(row): keep(1)", True),
-        ("import functools\nf = functools.partial(lambda row, k: k, k=[])", True),
-        ("def f(row, *, kept={}): return kept", True),
-        ("K = 1.5\ndef f(row):\n  global K\n  K = 2", True),
-        ("def make(k):\n  def f(row):\n    nonlocal k\n    k = 2\n  return f\nf = make(0)", True),
-        ("def f(row): f.kept = 1", True),
-        ("def f(row): setattr(f, 'kept', 1)", True),
-        ("class A: kept = []\ndef f(row): return A", True),
-        ("class A:\n  def go(self, row): pass\nf = A().go", True),
-        ("import functools\ng = functools.cache(len)\ndef f(row): return g(row)", True),
-        ("import numpy\nA = numpy.ones(3)\ndef f(row): A[1] = 2", True),
+        ("K = {'a': [1.5]}\ndef f(z=None): return K['a']", False),
+        ("import re, numpy\nP, A = re.compile('a'), numpy.ones(3)\ndef f(): return P.match('a'), A.sum()", False),
+        ("class A:\n  def __init__(self): self.x = 'x'\na = A()\ndef f(): return a.x, A()", False),
+        ("import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass A: k: int = 1\ndef f(): return A()", False),
+        ("import os\ndef f(): return os.environ.get('KEPT')", False),
+        ("import os\ndef f(): os.environ['KEPT'] = '1'", True),
+        ("K = {'a': [1]}\ndef f(): K['a'].append(2)", True),
+        ("K = [1.5]\ndef f(): K[0] = float('1.5')", True),
+        ("keep = [].append\ndef f(): keep(1)", True),
+        ("import functools\nf = functools.partial(lambda k: k.append(1), k=[])", True),
+        ("def f(*, kept={}): kept[1] = 1", True),
+        ("K = 1\ndef f():\n  global K\n  K = 1", True),
+        ("def make(k):\n  def f():\n    nonlocal k\n    k = 0\n  return f\nf = make(0)", True),
+        ("def f(): f.kept = 1", True),
+        ("def f(): vars(f).update(kept=1)", True),
+        ("class A:\n  def __init__(self): A.kept = 1\ndef f(): A()", True),
+        ("import functools\ng = functools.cache(len)\ndef f(): return g('')", True),
+        ("import functools\nclass A:\n  k = functools.cached_property(id)\na = A()\ndef f(): a.k", True),
+        ("import io, xml.etree.ElementTree as E\nT = E.ElementTree()\ndef f(): T.parse(io.StringIO('<a/>'))", True),
+        ("import types\nm = types.ModuleType('m')\nm.__getattr__ = {'__file__': ''}.get\ndef f(): m.k", True),
+        ("def f(): __import__('os')", True),
+        ("import numpy\nA = numpy.ones(3)\ndef f(): A[1] = 2", True),
+        ("import numpy\nA = numpy.ones(10**5)\ndef f(): return A", True),
     ],
 )
-def test_whether_a_function_has_anywhere_to_keep_something(source, may_keep):
-    found = fingerprint(source)
-    assert bool(found.remembers or found.assigned) == may_keep
+def test_whether_a_function_may_have_kept_something(monkeypatch, source, may_keep):
+    monkeypatch.setitem(os.environ, "KEPT", "0")
+    exec(compile(source, "/users/own.py", "exec"), namespace := {"__name__": "users_own"})
+    found, state = fingerprint(source), FunctionState(namespace["f"])
+    namespace["f"]()
+    assert bool(found.remembers or found.assigned & found.names or state.has_changed()) == may_keep

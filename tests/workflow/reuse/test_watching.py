@@ -248,7 +248,8 @@ def test_what_an_earlier_call_has_kept_counts(flow):
             return {"v": early.K}
         def own_file(row):
             with h5py.File(f"run{row['n']}.h5") as file:
-                return {"v": int(file["x"][()])}
+                return {"v": int(file["x"][()]) * SCALE[0]}
+        SCALE = [1]
         SLOTS, GRID = dict.fromkeys(range(999)), numpy.zeros(99_999, int)
         def in_large_dict(row):
             SLOTS[7] = SLOTS[7] or int(Path(f"slot{VERSION}.txt").read_text())
@@ -377,3 +378,18 @@ def test_where_nothing_can_be_watched_only_plain_python_is_reused(flow, monkeypa
     assert ran(flow) == {"read": 1, "read_forked": 1, "program": 2}
     assert values(flow, "read") == values(flow, "read_forked") == [1, 3]
     assert "program is never reused: hws cannot watch" in flow.sql("select plan from run")[0][0]
+
+
+def test_a_global_that_a_handler_assigns_prevents_reuse(flow):
+    body = """
+        K = 0
+        @workflow.on("start")
+        def load(activation):
+            global K
+            K = int(Path("k.txt").read_text())
+        programs = {"uses": lambda row: {"v": K}, "other": dict}"""
+    define(flow, body)
+    flow.write("k.txt", "1")
+    flow.resume()
+    flow.write("k.txt", "5")
+    assert ran(flow) == {"uses": 2} and values(flow, "uses") == [5, 5]
