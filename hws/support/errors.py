@@ -40,6 +40,9 @@ class JobError(Exception):
 class Unstoppable(BaseException):
     """Its message ends the job, whatever `except Exception` or `on_failure = "collect"` is in the way."""
 
+    #: For `JobError.record`. Its cause, if it has one, becomes that of the `JobError`.
+    record: object = None
+
 
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Also if that is its cause. DuckDB's error is known by its text, since it may come through Arrow."""

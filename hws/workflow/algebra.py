@@ -11,7 +11,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import UnionType
 from typing import Any
 
 from hws import batches, nanoseconds
@@ -270,7 +269,10 @@ def _add_activity(workflow: Workflow, stem: str, options: Mapping[str, Any], **d
     if (columns := options.get("columns")) is not None:
         declared["columns"] = columns if isinstance(columns, Mapping) else dict.fromkeys(_names(columns))
         for column, kind in declared["columns"].items():
-            expect_type(f'columns["{column}"]', kind, type | UnionType | None, "a class, such as int")
+            try:
+                isinstance(column, kind or object)
+            except TypeError:
+                raise ValueError(f'`columns["{column}"]` must be a class, such as int, not {kind!r:.80}') from None
     timeout = None if timeout == math.inf else timeout
     activity = Activity(name, timeout=timeout, retries=retries, isolate=isolate, **declared)
     depth = 1 if activity.operator == model.QUERY else workflow.depths[activity.inputs[0]]

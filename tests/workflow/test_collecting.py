@@ -1,4 +1,5 @@
 import datetime
+import typing
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,20 @@ def test_a_relation_is_collected_in_order_and_nothing_else_runs(numbers, tmp_pat
 def test_an_empty_relation_has_its_columns(numbers):
     empty = numbers.filter(lambda row: row["n"] < 0).collect(ranks=1, quiet=True)
     assert isinstance(empty, pa.Table) and (empty.column_names, len(empty)) == (["n"], 0)
+
+
+def test_a_file_without_rows_has_its_columns(numbers, tmp_path):
+    (tmp_path / "none.csv").write_text("a,b\n")
+    none = numbers.workflow.relation("none", "none.csv").save("saved.csv")
+    numbers.workflow.query("select * from t", t=none).save("asked.csv")
+    hws.run(numbers.workflow, ranks=1, quiet=True)
+    assert (tmp_path / "saved.csv").read_text() == (tmp_path / "asked.csv").read_text() == "a,b\n"
+
+
+def test_an_error_has_the_tuple_and_the_function_s_exception(numbers):
+    with pytest.raises(hws.JobError) as caught:
+        numbers.map(lambda row: {"n": 1 // (2 - row["n"])}, columns={"n": typing.SupportsInt | None}).collect(ranks=1)
+    assert caught.value.record == {"n": 2} and isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
 def test_failures_are_collected(numbers):

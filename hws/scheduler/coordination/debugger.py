@@ -12,8 +12,6 @@ from hws.support.errors import Unstoppable
 from hws.topology.blame import users_frames
 
 _enabled = False
-#: The last error that was given to `note_caught`.
-_caught: list[BaseException] = []
 
 
 @contextmanager
@@ -25,17 +23,10 @@ def enabled() -> Iterator[None]:
         yield
     finally:
         _enabled = before
-        _caught.clear()
 
 
 def is_enabled() -> bool:
     return _enabled
-
-
-def note_caught(error: BaseException) -> None:
-    """For code that turns the user's error into text, and may end the job with that text later."""
-    if _enabled:
-        _caught[:] = [error]
 
 
 def stop_at(error: BaseException) -> None:
@@ -48,8 +39,6 @@ def stop_at(error: BaseException) -> None:
 
     if isinstance(cause, bdb.BdbQuit):  # The user has just left a debugger.
         return
-    if _caught and _users_depth(cause) is None:
-        cause = _caught[0]
     entries = list(traceback.walk_tb(cause.__traceback__))
     depth = _users_depth(cause)
 

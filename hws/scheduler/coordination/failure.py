@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hws.channels.link import Alarm
-from hws.support.errors import is_out_of_memory
+from hws.support.errors import Unstoppable, is_out_of_memory
 from hws.topology.blame import explain
 
 _MEMORY_REMEDY = (
@@ -58,6 +58,8 @@ class FatalError:
             remedy = _MEMORY_REMEDY if is_out_of_memory(self.error) else ""
             failure = Failure(f"{title}: {explain(self.error)}{shown}{remedy}")
             failure.__cause__, failure.record = self.error, record
+            if isinstance(self.error, Unstoppable):
+                failure.__cause__, failure.record = self.error.__cause__ or self.error, self.error.record
             self.error = failure
         raise self.error
 

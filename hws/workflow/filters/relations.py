@@ -19,7 +19,7 @@ from hws.errors import InputError, suggest
 from hws.filter import Filter
 from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
-from hws.io.writing.hints import Hints
+from hws.io.writing.hints import Hints, names_in
 from hws.io.writing.sender import sender_for
 from hws.keys import comparable, hash_key
 from hws.parts import Route, Sender
@@ -44,6 +44,14 @@ class Numberer(ReportingFilter):
         self.source = source
         self.count = 0
         run.columns.setdefault(source.name, source.columns)
+
+    def output_schema(self, schemas: Any) -> None:
+        """Having this gives it `input_schemas`, which has the columns of a file without rows."""
+
+    def start(self) -> None:
+        super().start()
+        for schema in self.input_schemas.values():
+            self.run.columns[self.source.name] = names_in(schema)
 
     def generate(self) -> Iterator[batches.Records]:
         numbered = map(self._number, self.source.rows())
@@ -278,7 +286,7 @@ class Saver(Sender):
 
     def commit(self) -> None:
         self.writer.commit()
-        self.journal.committed(self.save)
+        self.journal.committed(self.save, self.writer.files)
 
     def discard(self) -> None:
         self.writer.discard()

@@ -80,10 +80,12 @@ class ReportingFilter(Filter):
             message = secrets.hide(error)
             self.failures.append({"activity": activity, "place": list(place), "tuple": described, "message": message})
 
-    def fatal(self, message: str) -> Unstoppable:
-        """The error that ends the run, without the pickled record in hand. It is recorded before others hear of it."""
+    def fatal(self, message: str, record: Any = None) -> Unstoppable:
+        """The error that ends the run. It is recorded before the other ranks hear of it."""
         self._save_unsent(secrets.hide(message))
-        return Unstoppable(message)
+        error = Unstoppable(message)
+        error.record = record
+        return error
 
     def _record_activation(self, it: Activation) -> None:
         texts = it.error and printable(it.error), it.known_folder and printable(it.known_folder)

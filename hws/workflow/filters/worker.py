@@ -19,7 +19,6 @@ from typing import Any
 
 from hws.channels.mpi.launcher import leave_job_environment
 from hws.errors import InputError, suggest
-from hws.scheduler.coordination import debugger
 from hws.support import children, generators, secrets
 from hws.topology.blame import explain
 from hws.workflow import model
@@ -82,8 +81,7 @@ class Worker(ReportingFilter):
         try:
             self._flow(self.steps, 0, record[0], record[1])
         except Exception as error:  # A handler's, for one. The run's record must say that it has failed.
-            debugger.note_caught(error)
-            raise self.fatal(explain(error)) from error
+            raise self.fatal(explain(error), loads(record[1])) from error
 
     def finish(self) -> None:
         self._close()
@@ -102,7 +100,7 @@ class Worker(ReportingFilter):
         step.tally.tuples_in += 1
         step.tally.tuples_out += len(activation.results)
         if activation.status == FAILED or activation.verdict == STOP:
-            self._settle_failure(step.activity, activation)
+            self._settle_failure(step, activation)
         for number, result in enumerate(activation.results):
             its_place = (*place, number) if step.activity.operator == model.SPLIT_MAP else place
             if at + 1 < len(steps):
@@ -119,7 +117,8 @@ class Worker(ReportingFilter):
         parents = [(origin, it) for it in self.members] if self.members else [(origin, place[: self.origin_depth])]
         self.store(relation, place, packed, parents)
 
-    def _settle_failure(self, activity: Activity, activation: Activation) -> None:
+    def _settle_failure(self, step: Step, activation: Activation) -> None:
+        activity, cause, step.error = step.activity, step.error, None
         if activation.status == FAILED:
             size, error = len(activation.packed), activation.error or ""
             self.count_failure(activity.name, activation.place, activation.row, size, error)
@@ -127,7 +126,8 @@ class Worker(ReportingFilter):
             what = "was stopped at" if activation.verdict == STOP else "failed on"
             which = f"the {'group' if activity.is_blocking else 'tuple'} {activation.row!r:.500}"
             attempts = f" in {activation.attempt} attempts" if activation.attempt > 1 else ""
-            raise self.fatal(f'activity "{activity.name}" {what} {which}{attempts}: {activation.details}')
+            message = f'activity "{activity.name}" {what} {which}{attempts}: {activation.details}'
+            raise self.fatal(message, activation.row) from cause
         if activity.failures:
             packed = dumps({**activation.row, "error": activation.error})
             self._store(activity.failures, activation.place, packed)
@@ -201,6 +201,8 @@ class Step:
         self.runner = activity.program.runner(run, activity)
         if isinstance(activity.program, PythonFunction) and activity.is_isolated:
             self.runner = ForkedRunner(self.runner, self)
+        #: What the latest attempt raised.
+        self.error: BaseException | None = None
         self.cache = None
         if run.launch.checkpoint:
             from hws.workflow.reuse.cache import ResultCache  # A run with no checkpoint loads none of that.
@@ -214,6 +216,7 @@ class Step:
             activation.started = time()
         activation = activation or self.new_activation(place, packed, 1)
         while True:
+            self.error = None
             if self.run.definition.handlers:
                 self.run.param_changes.refresh()
                 for handler in self.handlers["on_start"]:
@@ -252,7 +255,7 @@ class Step:
                 outcome = self.cache.watch(activation, self._call)
             activation.results = (packed,) if outcome is True else outcome or ()
         except (Exception, SystemExit) as error:
-            debugger.note_caught(error)
+            self.error = error
             activation.status = DEFERRED if is_early else FAILED
             activation.error, activation.details = explain(error, brief=True), explain(error)
         activation.packed = packed

@@ -60,8 +60,12 @@ def export(connection: sqlite3.Connection, folder: Path, license: str) -> dict[s
         text = value if isinstance(value, str) else json.dumps(value)
         given = add(f"#value/{quote(param)}", "PropertyValue", name=param, value=text)
         crate.fill_slot("input", param, _TYPES.get(type(value), "Text"), given)
+    all_parts = connection.execute("select * from files where role = 'part'").fetchall()
     for file in connection.execute("select * from files where role in ('input', 'output')"):
-        crate.fill_slot(file["role"], file["owner"], "File", crate.add_file(file, f"{file['role']}s"))
+        if parts := [part for part in all_parts if part["place"] == file["path"]]:
+            crate.fill_slot(file["role"], file["owner"], "Dataset", crate.add_folder(file["path"], parts))
+        else:
+            crate.fill_slot(file["role"], file["owner"], "File", crate.add_file(file, f"{file['role']}s"))
     crate.entities[workflow["@id"]] |= {role: list(slots.values()) for role, slots in crate.slots.items()}
     action = add(
         "#run",
@@ -125,6 +129,19 @@ class _Crate:
         self.entities[value["@id"]].setdefault("exampleOfWork", []).append(slot)
         self.values[role].append(value)
 
+    def add_folder(self, path: str, parts: list[sqlite3.Row]) -> Link:
+        """An output of several files. They keep the folders that name their partitions."""
+        copy = self._free_path("outputs", path)
+        (self.folder / copy).mkdir(parents=True)
+        root = os.path.commonpath([path, parts[0]["path"]])
+        links = [self.add_file(part, str(copy / Path(part["path"]).parent.relative_to(root))) for part in parts]
+        self.parts[path] = self.add(f"{quote(str(copy))}/", "Dataset", name=copy.name, hasPart=links)
+        return self.parts[path]
+
+    def _free_path(self, below: str, path: str) -> Path:
+        copy = Path(below, os.path.basename(path))
+        return Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
+
     def add_file(self, file: sqlite3.Row, below: str) -> Link:
         """A copy if it is still what the run saw, or else a reference to where it was."""
         path = file["path"]
@@ -135,8 +152,7 @@ class _Crate:
         has_secret = redacted or (is_unchanged and redaction.holds_secret(path))
         text = redacted and redacted["text"]
         if text or (is_unchanged and not has_secret):
-            copy = Path(below, os.path.basename(path))
-            copy = Path(below, str(len(self.parts)), copy.name) if (self.folder / copy).exists() else copy
+            copy = self._free_path(below, path)
             (self.folder / copy).parent.mkdir(parents=True, exist_ok=True)
             if text:
                 (self.folder / copy).write_text(text, encoding="utf-8")

@@ -11,7 +11,7 @@ import os
 import reprlib
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
@@ -58,12 +58,15 @@ class Journal:
             if self.writer:
                 self.writer.insert(tables)
 
-    def committed(self, save: Save | None = None) -> None:
+    def committed(self, save: Save | None = None, list_files: Callable[[], Iterable[str]] = list) -> None:
         """The run is done once every writer has said so."""
         if save and save.path and self.writer:
-            (path,) = sources.entries(save.path)
+            (path,) = sources.entries(save.path.replace("{instance}", "0"))
             path = secrets.public_url(path) if urls.is_url(path) else os.path.abspath(path)
             rows, params = [file_row(path, "output", save.relation)], self.run.definition.params.data
+            if not (urls.is_url(path) or os.path.isfile(path)):  # It is partitioned, or rolls.
+                parts = sorted(map(os.path.abspath, filter(os.path.isfile, list_files())))
+                rows += [file_row(part, "part", save.relation, printable(path)) for part in parts]
             self.writer.insert({"files": rows, "redacted": redaction.redacted_rows(rows, params)})
         self.uncommitted -= 1
         if not self.uncommitted:

@@ -34,11 +34,11 @@ def makers(connection: sqlite3.Connection, activity: str, place: str) -> Iterato
 
 def find(connection: sqlite3.Connection, what: str, row: int | None, where: Mapping[str, str]) -> list[Key]:
     """The tuples of a saved file or a stored relation, or those that hold a file."""
-    path = os.path.abspath(what)
+    name = os.path.normpath(what.replace("{instance}", "0"))
     files = connection.execute("select * from files where role in ('output', 'value')").fetchall()
-    matches = [file for file in files if file["path"] == path]
-    matches = matches or [file for file in files if file["path"].endswith(f"/{os.path.normpath(what)}")]
-    relations = [name for (name,) in connection.execute("select name from relations")]
+    matches = [file for file in files if file["path"] == os.path.abspath(name)]
+    matches = matches or [file for file in files if file["path"].endswith(f"/{name}")]
+    relations = [relation for (relation,) in connection.execute("select name from relations")]
     if what not in relations and matches and matches[0]["role"] == "value":
         return list(dict.fromkeys((file["owner"], file["place"]) for file in matches))
     if what not in relations and not matches:

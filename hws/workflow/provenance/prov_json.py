@@ -40,10 +40,10 @@ _RELATIONS = {
         union all select stored(owner, place), file from named_files where role = 'value' """,
     ("wasDerivedFrom", "generatedEntity", "usedEntity"): """
         select distinct stored(relation, place), stored(parent_relation, parent_place) from lineage
-        union all select file, stored(owner) from named_files where role = 'output'
+        union all select file, stored(owner) from named_files where role in ('output', 'part')
         union all select stored(owner), file from named_files where role = 'input' """,
     ("wasGeneratedBy", "entity", "activity"): """
-        select file, 'run:run' from named_files where role = 'output'
+        select file, 'run:run' from named_files where role in ('output', 'part')
         union all select stored(relation, place), maker(relation, place) from tuples""",
     ("used", "activity", "entity"): """
         select distinct 'run:run', file from named_files where role in ('workflow', 'program', 'input')

@@ -219,3 +219,16 @@ def test_the_prov_export_holds_nothing_for_each_activation(ran):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 200_000
+
+
+def test_outputs_whose_paths_are_not_their_files(flow):
+    flow.define("""
+        rows = workflow.sweep("rows", day=[1, 2], n=[7])
+        rows.save("one-{instance}.csv").save("days", use="csv", partition_by="day").save("rolled-{part}.csv")
+    """)
+    flow.go()
+    for name in ("one-0.csv", "one-{instance}.csv", "days"):
+        assert "rows[1]" in flow.run("provenance", "run", "why", name, "--row", "2").stdout
+    assert not flow.run("provenance", "run", "crate", "-o", "crate").stderr
+    copies = {str(path.relative_to(flow.folder / "crate/outputs")) for path in flow.folder.glob("crate/*/**/*.csv")}
+    assert copies > {"one-0.csv", "days/day=1/hws-part-0.csv", "days/day=2/hws-part-0.csv"}
