@@ -145,6 +145,12 @@ def with_fields(columns: dict[str, Any]) -> dict[str, Any]:
     return {name: column for name, column in columns.items() if name != NO_FIELDS} or columns
 
 
+def without_stand_in(rows: Any) -> Any:
+    """For a table that may have got other columns beside `NO_FIELDS`. Any other rows stay as they are."""
+    has_both = is_table(rows) and rows.num_columns > 1 and rows.schema.get_field_index(NO_FIELDS) >= 0
+    return rows.drop_columns([NO_FIELDS]) if has_both else rows
+
+
 def as_tuples(table: Any) -> Any:
     """Marks an Arrow batch as standing for records that are tuples of its columns."""
     return table.replace_schema_metadata({_ROW_FORM: b"tuples"})

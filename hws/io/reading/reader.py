@@ -256,4 +256,4 @@ def _numbered(rows: Any, name: str, first: int, source: Source) -> Any:
     numbers = np.arange(first, first + len(rows), dtype=np.int64)
     if batches.is_array(rows):
         return arrays.structured({**arrays.fields(rows, "values"), name: numbers})
-    return (rows.select([]) if batches.has_no_fields(rows) else rows).append_column(name, numbers)
+    return batches.without_stand_in(rows.append_column(name, numbers))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hws.batches import NO_FIELDS
 from hws.errors import InputError
 from hws.io import options
 from hws.io.columns import records
@@ -78,6 +79,7 @@ class TableReader(FileReader):
 
     def select(self, names: Sequence[str], file: object, earlier: Sequence[str] = ()) -> dict[str, str]:
         """Each column to read, with the file's spelling of it. `earlier` are those of the files before."""
+        names = [name for name in names if name != NO_FIELDS] or names
         if self.used_columns is not None and not self.columns:
             used = {name.lower() for name in (*self.used_columns, *earlier)}
             # Rows can be counted only if they have a column.
