@@ -59,7 +59,7 @@ def _locate(emit: Emitter, array: Value, index: Value) -> Value:
 def _position(emit: Emitter, index: Value, length: Word, operands: list[Value]) -> Word:
     if index.kind is kinds.NONE:
         problem = "compiled code cannot index an array with None, which NumPy takes for a new axis"
-        emit.fail(kinds.LimitError(f"{problem}; test `is None` first"))
+        emit.fail(kinds.NewAxisError(f"{problem}; test `is None` first"))
     if kinds.is_float(index.kind) or index.family in kinds.TEXTS:
         emit.fail(operator.getitem, operands)
     if index.family in kinds.HELD:

@@ -16,6 +16,7 @@ import operator
 import sys
 from collections import Counter, defaultdict
 from contextlib import suppress
+from datetime import date, time, timedelta
 from decimal import Decimal
 from types import FunctionType
 from typing import Any
@@ -216,8 +217,10 @@ class Calls(Emitter):
 
     @by_kind
     def _builtin_type(self, value: Value, /) -> Value:
-        is_any = value.kind is kinds.ANY
-        return self.leave_to_interpreter(type, [value]) if is_any else self.constant(class_of(value.kind))
+        cls = class_of(value.kind)
+        # In one column, the times that have nanoseconds are of a subclass.
+        may_vary = value.kind is kinds.ANY or (issubclass(cls, date | time | timedelta) and not value.kind.is_inline)
+        return self.leave_to_interpreter(type, [value]) if may_vary else self.constant(cls)
 
     @by_kind
     def _builtin_isinstance(self, value: Value, classes: Value, /) -> Value:
@@ -256,7 +259,14 @@ class Calls(Emitter):
         return lazy(Iteration(lambda: functools.partial(advance, code.cell(start)), contains))
 
     def _builtin_enumerate(self, iterable: Value, start: Value | None = None) -> Value:
-        return self._builtin_zip(self._builtin_range(start or self.constant(0), self.constant(kinds.LARGEST)), iterable)
+        first = self.integer(numbers.as_index(self, start)) if start else None
+        step, count = operators.steps(self, iterable), self.counting(self.code.word(kinds.LARGEST))
+
+        def advance(done: Label) -> Value:
+            item, number = step(done), count(done)
+            return tuple_value([operators.binary(self, operator.add, first, number) if first else number, item])
+
+        return iterator(advance)
 
     def _builtin_zip(self, *iterables: Value, strict: Value | None = None) -> Value:
         if not iterables:
@@ -301,7 +311,7 @@ class Calls(Emitter):
             return self.leave_to_interpreter(tuple, [items])
         if items and items.family not in ("tuple", "void"):
             raise Refusal("the length of a tuple must be known when it is compiled; write its items out, as in (a, b)")
-        return tuple_value(items.items if items else [])
+        return tuple_value(operators.items_of(self, items) if items else [])
 
     @by_kind
     def _builtin_dict(self, row: Value | None = None, /, **fields: Value) -> Value:

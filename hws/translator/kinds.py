@@ -50,8 +50,8 @@ class Refusal(Exception):
     trace: Sequence[tuple[Any, Any]] = ()
 
 
-class LimitError(ValueError):
-    """The plain filter would go on with this record, and compiled code cannot. So no `except` catches it."""
+class NewAxisError(IndexError):
+    """None as an array's index. The plain filter would go on, so no `except` catches it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections import Counter
 from typing import Any
+from weakref import WeakSet
 
 #: Unused NaNs are forgotten once there may be this many.
 LEAST_FORGOTTEN = 256
+#: Those of all instances in the process, which may pass a NaN on to each other.
+_TABLES: WeakSet[Nans] = WeakSet()
 
 
 class Nans:
@@ -23,6 +27,7 @@ class Nans:
         self._identities: dict[int, int] = {}
         self._numbers = itertools.count(1)
         self._count_in_use = 0
+        _TABLES.add(self)
 
     def identity_of(self, nan: Any) -> int:
         if id(nan) not in self._identities:
@@ -41,8 +46,8 @@ class Nans:
         self._objects[identity], self._identities[id(nan)] = nan, identity
 
     def _forget_unused(self) -> None:
-        """If only the table holds an object, no one can tell it from the one that its identity gets next time."""
-        table = self._objects
-        self._objects = {key: table[key] for key in table if sys.getrefcount(table[key]) > 2}
+        """If only tables hold an object, no one can tell it from the one that its identity gets next time."""
+        table, in_tables = self._objects, Counter(address for it in _TABLES for address in it._identities)
+        self._objects = {it: table[it] for it in table if sys.getrefcount(table[it]) > 1 + in_tables[id(table[it])]}
         self._identities = {id(nan): identity for identity, nan in self._objects.items()}
         self._count_in_use = len(self._objects)

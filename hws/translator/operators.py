@@ -211,11 +211,18 @@ def _with_new_fields(emit: Emitter, value: Value) -> Value:
 
 
 def field(emit: Emitter, row: Value, name: Value, absent: Callable[[], Value]) -> Value:
+    _check_hashable(emit, name)
     fields = row.fields
     if (known := name.fixed()) is not MISSING:
         return fields.get(known) or absent()
     is_named = functools.partial(comparing.holds, emit, operator.eq, name)
     return emit.first(fields, lambda key: is_named(emit.constant(key)), fields.get, absent)
+
+
+def _check_hashable(emit: Emitter, key: Value) -> None:
+    """A record's keys are only compared, but Python would hash this one first."""
+    if key.kind.has("row", "array", *kinds.CONTAINERS):
+        comparing.hash_of(emit, key)
 
 
 def _select(emit: Emitter, items: Sequence[Value], position: Word) -> Value:
@@ -255,6 +262,8 @@ def contains(emit: Emitter, whole: Value, sought: Value) -> Value:
         return emit.boolean(text.contains(emit, whole, sought))
     if whole.family in ("dict", "set"):
         return containers.Table(emit, whole).contains(sought)
+    if whole.family == "row":
+        _check_hashable(emit, sought)
     if whole.family in ("row", "tuple"):
         return emit.any_of(items_of(emit, whole), lambda item: comparing.is_same_item(emit, item, sought))
     if whole.family not in ("list", "lazy") and not (whole.family == "array" and whole.kind.detail[1] == 1):

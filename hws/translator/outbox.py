@@ -45,7 +45,7 @@ class Sends:
 
     def __init__(self, sender: Any) -> None:
         self.sender = sender
-        self.may_wait = hasattr(sender, "_hws_task") and not sender._hws_task.spec.failures.is_default
+        self._may_wait = hasattr(sender, "_hws_task") and not sender._hws_task.spec.failures.is_default
         #: The position of the record whose sends wait.
         self._position: int | None = None
         self._waiting: list[tuple[Callable[..., None], Any, str]] = []
@@ -62,7 +62,7 @@ class Sends:
 
     def empty(self, boxes: list[Outbox], decoder: Decoder, position: int | None) -> None:
         """`position` is that of the record in hand, if there is one."""
-        position = position if self.may_wait else None
+        position = position if self._may_wait else None
         if position != self._position:
             waiting, self._waiting = self._waiting, []
             for method, value, port in waiting:

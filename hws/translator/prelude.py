@@ -30,7 +30,7 @@ def raise_as(function: Any, *arguments: Any) -> Any:
 def builtin_sum(items: Any, /, start: Any = 0) -> Any:
     if isinstance(start, str | bytes):
         raise_as(sum, (), start)
-    total, lost = start, 0.0
+    total, lost = start * 1.0 if type(start) is float else start, 0.0  # Python's too is a new float.
     for item in items:
         is_compensated = type(item) is float or (_COMPENSATES_INTS and isinstance(item, int))
         if _COMPENSATES and type(total) is float and is_compensated:

@@ -129,14 +129,12 @@ class Runner:
 
     def _fail(self, position: int) -> None:
         assert self.failure
-        error, operation, is_pythons = self.failure
+        error, operation, _ = self.failure
         if operation is None or operation.is_for_runner:
             raise error
         self.sends.drop(position)
         self._end_call()
-        # `on_failure` goes on after an error that names its record, and must not drop one that is fine in Python.
-        if is_pythons or not self.sends.may_wait:
-            error.batch_row = position  # type: ignore[attr-defined]
+        error.batch_row = position  # type: ignore[attr-defined]
         traces = {id(caught): earlier.trace for caught, earlier, _ in reversed(self._caught) if earlier}
         for cause in (error.__cause__, error.__context__):
             if cause and id(cause) in traces:
@@ -314,7 +312,7 @@ class Runner:
             self.failure = InputError(sources.describe_refusal(str(refusal), operation.trace)), None, False
             return 0
         except BaseException as error:
-            is_pythons &= not (operation.is_for_runner or isinstance(error, kinds.LimitError))
+            is_pythons &= not (operation.is_for_runner or isinstance(error, kinds.NewAxisError))
             self.failure = error, operation, is_pythons
             return 0
         self.memory.context[PAUSE] |= self.knowledge.has_new_results
@@ -338,7 +336,7 @@ class Runner:
             remedy = "mask it in the same expression, as in (a * b) & (2**64 - 1), or use floats"
             raise OverflowError(f"{problem}; {remedy}, or take away @hws.compiled")
         shown = reprlib.repr(result)
-        raise kinds.LimitError(f"the result is {shown}, which compiled code cannot hold; take away @hws.compiled")
+        raise ValueError(f"the result is {shown}, which compiled code cannot hold; take away @hws.compiled")
 
     def catch(self, classes: Any) -> BaseException | None:
         """An overflow is never caught, since the plain filter would have gone on."""

@@ -19,7 +19,7 @@ import operator
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -77,7 +77,7 @@ _NOT_COMPILED = {
 #: These look at the caller's variables or at addresses, or change an attribute that compiled code may hold.
 _NOT_FOR_INTERPRETER = (vars, locals, globals, dir, eval, exec, super, id, setattr, delattr, breakpoint)
 _WITHOUT_EFFECTS = (ast.Constant, ast.Name, ast.BinOp, ast.operator, ast.Load)
-_LOGGING = ("debug", "info", "warning", "error", "exception", "critical", "log")
+_LOGGING = ("debug", "info", "warning", "warn", "error", "exception", "critical", "fatal", "log")
 _CONVERSIONS = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 #: The variable in which a generator that is given to `Apply` gathers its items.
 _YIELDED = "yielded items"
@@ -551,11 +551,20 @@ class Translation(calls.Calls):
                 found = self.ask("catch", [classes], kinds.join(kinds.NONE, kinds.ANY))
                 with self.block() as following, _pushed(self.frame.caught, error := found.items[-1]):
                     self.require(found.word.ne(kinds.NONE.tag), following)
-                    self.bind(clause.name or "_ of except", error)
-                    self.run(clause.body)
-                    self.bind(clause.name or "_ of except", UNBOUND)
-                    self.leave(end)
+                    self._handle(clause.name or "_ of except", error, clause.body, end)
             self.leave(self.handlers[-1])
+
+    def _handle(self, name: str, error: Value, body: list[ast.stmt], end: Label) -> None:
+        """Python unbinds the name on every way out of an `except`."""
+        exits = [(it.jumps, len(it.jumps)) for it in (end, self.handlers[-1], *itertools.chain(*self.frame.loops))]
+        self.bind(name, error)
+        with suppress(Unreachable):
+            self.run(body)
+            self.jump(end)
+        unbound = {self.key_of(name): UNBOUND}
+        for jumps, old in exits:
+            jumps[old:] = [(at, bound | unbound, value, hand) for at, bound, value, hand in jumps[old:]]
+        raise Unreachable
 
     # Expressions.
 

@@ -279,3 +279,20 @@ def test_a_written_column_has_the_type_that_the_plain_filter_gives_it(suffix, tm
         written.append(repr(pq.read_table(file) if suffix == "parquet" else np.load(file)))
     assert written[0] == written[1]
     assert ("int8" if suffix == "parquet" else "i1") in written[0]
+
+
+def test_nans_that_pass_between_two_filters_are_forgotten():
+    first, second = nans.Nans(), nans.Nans()
+    for number in range(1, 10 * nans.LEAST_FORGOTTEN):
+        second.identity_of(first.object_for(-number, float("nan")))
+    assert len(first._objects) + len(second._objects) < 4 * nans.LEAST_FORGOTTEN
+
+
+def test_the_class_of_a_time_depends_on_its_nanoseconds():
+    class Classes(hws.Filter):
+        def process(self, port, row):
+            self.send(type(row["at"]).__name__)
+
+    records = [hws.Batch(pa.record_batch({"at": pa.array([1000, 2001], pa.timestamp("ns"))}))]
+    expected = run_filter(Classes, records)
+    assert run_filter(hws.compiled(Classes), records) == expected

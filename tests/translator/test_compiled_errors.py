@@ -91,6 +91,7 @@ def test_the_error_is_that_of_the_plain_filter(body, good, bad, tmp_path):
         ("round(record)", 1e300),
         ("(record * record + 0.5) % 8", 2**40),
         ("record * 3", 2**64 - 1),
+        ("list(enumerate('ab', record))", 2**63 - 1),
     ],
 )
 def test_an_integer_never_wraps_and_no_handler_hides_that(expression, record, tmp_path):
@@ -103,12 +104,13 @@ def test_an_integer_never_wraps_and_no_handler_hides_that(expression, record, tm
     ("expression", "record", "reason"),
     [("record * 4", 2**62, "64 bits"), ("record ** 0.5", -1, "cannot hold"), ("self.bins[record]", None, "new axis")],
 )
-def test_a_record_that_python_would_take_is_never_dropped(expression, record, reason, tmp_path):
+def test_a_limit_is_a_failure_of_its_record_which_no_handler_hides(expression, record, reason, tmp_path):
     file = write(tmp_path, f"try:\n    self.send({expression})\nexcept Exception:\n    pass")
     topology = hws.Topology("limits")
     topology.filter("f", runpy.run_path(str(file))["Mine"], on_failure="collect")
-    with pytest.raises(hws.JobError, match=rf"mine.py:{FIRST_LINE + 1}: .*{reason}"):
-        run_topology(topology, inputs={"f": [1, record]}, outputs=["f.out", "f.failures"])
+    outputs = run_topology(topology, inputs={"f": [1, record, 1]}, outputs=["f.out", "f.failures"]).outputs
+    assert len(outputs["f.out"]) == 2
+    assert [(it["record"], reason in it["error"]) for it in outputs["f.failures"]] == [(record, True)]
 
 
 @pytest.mark.parametrize(

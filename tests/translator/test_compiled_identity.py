@@ -175,6 +175,18 @@ self.send((sum([0.1, 10**16, -1e16]), repr(np.float64(1) == (1, 2))))""",
     "equal keys of 64 bits": "self.send(({2.0**63: 1}.get(2**63), {2**63 + 2048: 1}.get(2.0**63 + 2048)))",
     "a computed attribute": "self.send(self.settings.calls + max(-2, row['x'], key=abs))",
     "a list is no member of a set": "try: self.send([1] in {1, 2})\nexcept TypeError: self.send('unhashable')",
+    "a list is no key of a record": """
+for at in range(2):
+    try: self.send(row.get([1]) if at else [1] in row)
+    except TypeError: self.send("unhashable")""",
+    "a sum is a new float": "self.send(sum([0.0][:0], math.nan) in [math.nan])",
+    "the last numbers": "self.send(list(enumerate('ab', 2**63 - 2)))",
+    "an exception's name ends with its clause": """
+for at in range(2):
+    try: 1 // at
+    except ArithmeticError as error: continue
+try: self.send(repr(error))
+except NameError: self.send("unbound")""",
     "errors are in Python's words": """
 for at in range(5):
     try:
