@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hws import batches
-from hws.support import stored_names
+from hws.support import heap, stored_names
 from hws.support.spill import SpillFile
 
 #: Small batches of one partition go to disk together, in blocks of about this size.
@@ -133,12 +133,14 @@ class BatchStore:
             self._forget(block)
         if not self._blocks:
             self._file = None  # That closes it, unless a copy has it too.
+        heap.trim_if_over_limit()
 
     def spill(self) -> None:
         """Moves all to disk. Slices of one batch in several partitions free its memory only when all have gone."""
         for block in list(self._unspilled):
             self._put_on_disk(block, _encode(block.pieces or []))
             self._forget(block)
+        heap.trim_if_over_limit()
 
     def copy(self) -> BatchStore:
         """A store of what this one holds now. The two have it in one file."""

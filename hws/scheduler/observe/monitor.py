@@ -9,7 +9,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from mmap import PAGESIZE
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -19,6 +18,7 @@ from hws.scheduler.runtime.failures import tally
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
 from hws.scheduler.settings import Settings
+from hws.support import heap
 from hws.support.json_files import write_json
 
 VERSION = 1
@@ -109,10 +109,7 @@ class Monitor:
         working: Any = Counter()
         for task in self.rank.tasks:
             working[task.spec.name] += task.stopwatch.working
-        resident_bytes = 0
-        with suppress(OSError), open("/proc/self/statm", "rb") as file:
-            resident_bytes = int(file.read().split()[1]) * PAGESIZE
-        self.samples.append((now - self.began, resident_bytes, working))
+        self.samples.append((now - self.began, heap.resident_bytes(), working))
         if len(self.samples) >= _MOST_SAMPLES:
             self.samples, self.sample_every = self.samples[1::2], 2 * self.sample_every
         self.sample_at = now + self.sample_every

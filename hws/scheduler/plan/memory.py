@@ -1,5 +1,6 @@
 """A rank's memory budget: where its default comes from, and how the engine and the filters that spill share it."""
 
+import math
 import os
 import re
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 from hws.channels.link import Link
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.plan import Plan
+from hws.support import heap
 from hws.support.children import keep_freed_memory
 
 #: About what Python takes with MPI, NumPy, Arrow and DuckDB loaded, and a reader and a writer at work.
@@ -20,6 +22,8 @@ _QUEUE_PART = 1 / 24
 _QUEUE_COPIES = 3
 _UNITS = "KMGT"
 _TIGHT_BYTES = 1 << 30
+#: Above this part of a tight budget, freed memory goes back to the system.
+_TRIMMED_PART = 0.75
 
 
 def parse_size(text: str) -> int:
@@ -42,9 +46,11 @@ def choose_allocator(budget: int) -> None:
 
     With room to spare, the C library is to do likewise. DuckDB's results then take a third less time.
     """
+    is_tight = 0 < budget <= _TIGHT_BYTES
+    heap.set_limit(_TRIMMED_PART * budget if is_tight else math.inf)
     if budget > _TIGHT_BYTES:
         keep_freed_memory()
-    if 0 < budget <= _TIGHT_BYTES and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
+    if is_tight and "ARROW_DEFAULT_MEMORY_POOL" not in os.environ:
         if pyarrow := sys.modules.get("pyarrow"):
             pyarrow.set_memory_pool(pyarrow.system_memory_pool())
         else:

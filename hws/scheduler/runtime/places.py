@@ -17,6 +17,8 @@ Place = tuple[int, ...]
 
 #: Places that follow each other are joined once there are so many more, so that their count stays bounded.
 _STOPS_BEFORE_JOINING = 256
+#: Frames are joined up to this size. A block is copied on its way to disk and back.
+_BLOCK_BYTES = 1 << 20
 
 
 class FrameOrder:
@@ -100,8 +102,9 @@ class FrameOrder:
 
     def _add(self, place: Place, block: bytearray | int) -> None:
         blocks = self.waiting.setdefault(place, [])
-        if blocks and isinstance(blocks[-1], bytearray) and isinstance(block, bytearray):
-            blocks[-1].extend(block)
+        last = blocks[-1] if blocks else None
+        if isinstance(last, bytearray) and isinstance(block, bytearray) and len(last) + len(block) <= _BLOCK_BYTES:
+            last.extend(block)
         else:
             blocks.append(block)
 
