@@ -445,12 +445,12 @@ class MapBatches(_Calling):
         if isinstance(result, dict):
             from hws.io import from_columns
 
-            self.send_batch(from_columns(result))
+            self.send_batch(from_columns(batches.with_fields(result)))
         elif isinstance(result, list):
             for record in result:
                 self.send(record)
         elif (rows := batches.as_batch(result)) is not None:
-            self.send_batch(rows)
+            self.send_batch(batches.without_stand_in(rows))
         elif result is not None:
             raise hws.InputError(f"the function gave {result!r:.80}, not a batch, a dict of columns or a list")
 

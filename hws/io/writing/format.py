@@ -110,6 +110,7 @@ def checked_rows(writer: FileWriter, rows: Any) -> Any:
     """As the format is to get them. Text spells NumPy's float32 otherwise than one of a column, so it gets records."""
     if isinstance(rows, list) and rows:
         records.refuse_dataset(rows[0])
+    rows = batches.without_stand_in(rows)
     if not (batches.is_table(rows) and len(rows)):
         return rows
     is_text = isinstance(writer, PreparingFormat) and writer.is_text

@@ -81,3 +81,40 @@ def test_a_part_that_has_no_others_takes_the_columns_of_the_other_parts(files, n
     run_topology(job, ranks=2)
     assert pairs(files.read(f"*{name}")) == [(None, None)] * 7 + [(1.5, 2)] * 3
     assert len(files.read(f"0{name}")) == 7
+
+
+@pytest.mark.parametrize("name", ["a.h5", "a.npy", "a.npz"])
+def test_an_array_needs_a_column(files, name):
+    with pytest.raises(hws.InputError, match="the rows have no columns"):
+        files.write(name, EMPTY)
+
+
+def with_ones(batch):
+    return batch.append_column("x", [1] * len(batch))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda job, empty: empty.select("*", x="1"),
+        lambda job, empty: empty.select("*", x="min(1) over ()"),
+        lambda job, empty: empty.join(job.items([{"x": 1}]), how="cross"),
+        lambda job, empty: job.items([{"x": 1}]).join(empty, how="cross"),
+        lambda job, empty: empty.map_batches(with_ones),
+        lambda job, empty: job.read("parquet"),
+        lambda job, empty: job.read("csv"),
+    ],
+)
+def test_the_column_that_stands_in_gives_way_to_any_other(files, step):
+    files.write("parquet/x=1/a.parquet", EMPTY)
+    files.write("csv/x=1/a.csv", EMPTY)
+    job = hws.Topology("empty")
+    step(job, job.items(EMPTY)).map(list).write("names.jsonl")
+    run_topology(job, ranks=2)
+    assert files.read("names.jsonl") == [["x"]] * 7
+
+
+def test_a_file_of_nothing_else_adds_no_column_to_other_files(files):
+    files.write("a.parquet", EMPTY)
+    files.write("b.parquet", FULL)
+    assert files.read("*.parquet") == [{"a": None, "b": None}] * 7 + FULL
