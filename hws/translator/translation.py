@@ -22,7 +22,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from hws.translator import (
     arrays,
@@ -206,8 +206,12 @@ class Translation(calls.Calls):
             is_instance = not isinstance(holder, type | ModuleType)
             in_class = getattr(type(holder), name, None) if is_instance else None
             is_given_away = is_instance and id(holder) in self.knowledge.given_away and not callable(in_class)
-            is_computed = is_instance and _has_getter_of_user(holder, name)
-            if isinstance(holder, dict) or is_computed or (is_given_away and sources.is_of_library(type(holder))):
+            getter = _getter_of_user(holder, name) if is_instance else None
+            # The interpreter cannot be given an object of which compiled code holds a part.
+            held = [place for place in self.knowledge.state() if place.holder is holder] if getter else []
+            if getter and held and all(place.name != name for place in held):
+                return self._call(getter, [], {})
+            if isinstance(holder, dict) or getter or (is_given_away and sources.is_of_library(type(holder))):
                 return self.leave_to_interpreter(operator.attrgetter(name), [owner])
             if isinstance(in_class, property) and isinstance(in_class.fget, FunctionType):
                 return self.inline(in_class.fget, [owner], {})
@@ -961,7 +965,7 @@ class Translation(calls.Calls):
             raise Refusal(f"{function.__name__}() needs a name that is the same for all records; use a dict")
         if function is getattr and default is None:
             return self._attribute(owner, known)
-        if _has_getter_of_user(owner.constant, known):
+        if _getter_of_user(owner.constant, known):
             return self.interpret_call(function, [owner, name, *filter(None, [default])], {}, f"{function.__name__}()")
         is_property = isinstance(getattr(type(owner.constant), known, None), property)
         found = self._attribute(owner, known) if is_property else self.read_place(owner.constant, known)
@@ -1056,15 +1060,17 @@ def _only_in_clauses(definition: ast.FunctionDef) -> set[str]:
     return set(in_clauses) - set(Counter(_assigned_names(definition)) - in_clauses)
 
 
-def _is_of_user(function: Any) -> bool:
+def _is_of_user(function: Any) -> TypeGuard[FunctionType]:
     return isinstance(function, FunctionType) and not sources.is_of_library(function)
 
 
-def _has_getter_of_user(holder: Any, name: str) -> bool:
-    """Whether reading the attribute runs a descriptor's `__get__`, or a `__getattr__`, that the user wrote."""
-    found = inspect.getattr_static(holder, name, MISSING)
-    cls, getter = (type(holder), "__getattr__") if found is MISSING else (type(found), "__get__")
-    return _is_of_user(getattr(cls, getter, None))
+def _getter_of_user(holder: Any, name: str) -> Function | None:
+    """The call that reading the attribute makes, if it is of a `__get__` or a `__getattr__` that the user wrote."""
+    if (found := inspect.getattr_static(holder, name, MISSING)) is MISSING:
+        getter, *arguments = getattr(type(holder), "__getattr__", None), holder, name
+    else:
+        getter, *arguments = getattr(type(found), "__get__", None), found, holder, type(holder)
+    return functools.partial(getter, *arguments) if _is_of_user(getter) else None
 
 
 def _runs_code_of_user(function: Any) -> bool:

@@ -45,6 +45,10 @@ class Options:
     def __getattr__(self, name):
         return self.given[name] if name == 'calls' else object.__getattribute__(self, name)
 
+class Length:
+    def __get__(self, owner, cls):
+        return len(owner.rows)
+
 class Counter:
     def count(self):
         global CALLS
@@ -63,7 +67,7 @@ def after(row, change):
     return len(row)
 
 class Mine(hws.Filter):
-    shared = 0
+    shared, length = 0, Length()
 
     def start(self):
         self.state, self.many, self.last, self.stats = State.IDLE, Many.M1, UNSET, Stats()
@@ -174,6 +178,8 @@ self.send((sum([0.1, 10**16, -1e16]), repr(np.float64(1) == (1, 2))))""",
     "a table with defaults translates": "self.send('ab'.translate(collections.defaultdict(str)))",
     "equal keys of 64 bits": "self.send(({2.0**63: 1}.get(2**63), {2**63 + 2048: 1}.get(2.0**63 + 2048)))",
     "a computed attribute": "self.send(self.settings.calls + max(-2, row['x'], key=abs))",
+    "a computed attribute changes": "self.settings.given['calls'] += 1\nself.send(self.settings.calls)",
+    "a descriptor": "self.rows.append(1)\nself.send(self.length)",
     "a list is no member of a set": "try: self.send([1] in {1, 2})\nexcept TypeError: self.send('unhashable')",
     "a list is no key of a record": """
 for at in range(2):
@@ -231,7 +237,7 @@ def test_the_answer_is_the_same(texts, tmp_path):
         ("out = dict(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
         ("out = {'a': 1}; out.update(inner=row); row['x'] = 9; self.send(out)", "make a new one"),
         ("self.rows.append(1); self.send(self.first_size)", "reads attributes that change here"),
-        ("self.settings.given['calls'] += 1; self.send(self.settings.calls)", "this Options is partly compiled"),
+        ("self.settings.calls = row['x']; self.send(self.settings.calls)", "this Options is partly compiled"),
         ("self.counters[0].count(); self.send(CALLS)", "changes a global that compiled code reads"),
         ("self.recent.append(row); self.recent[-1]['x'] = 9; self.send(row)", "changes a copy of a record"),
         ("for key in self.table: self.table[key + 'x'] = self.table.pop(key)", "changes its dict's keys"),
