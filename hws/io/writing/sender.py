@@ -3,8 +3,7 @@
 import inspect
 import math
 from functools import partial
-from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 from hws.io import options
 from hws.io.writing.live import LiveOutput
@@ -14,39 +13,17 @@ from hws.io.writing.strategy import PlainOutput
 from hws.io.writing.writer import FileWriter
 from hws.parts import Sender
 
-_HOOKS = [name for name, hook in inspect.getmembers(Sender, inspect.isfunction) if not name.startswith("_")]
-
-
-class _LeftToStrategy(Sender):
-    """The last base class of a user's format that has hooks of a `Sender`, so that `super()` reaches the strategy."""
-
-    gains_from_instances = False  # Producers that format their rows would go around the hooks.
-
-    def send(self, record: Any) -> None:
-        self.send_records([record])
-
-    def send_records(self, records: list[Any]) -> None:
-        if records:
-            self.send_batch(records)
-
-
-for _name in {*_HOOKS, "gather", "undoable", "resume"} - vars(_LeftToStrategy).keys():
-    setattr(_LeftToStrategy, _name, property(attrgetter(f"_hws_strategy.{_name}")))
+#: Whoever writes one of these on a format expects hws to call it.
+_SENDER_HOOKS = [name for name, _ in inspect.getmembers(Sender, inspect.isfunction) if not name.startswith("_")]
 
 
 def sender_for(writer: FileWriter | Sender, **context: Any) -> Sender:
     """What gets the stream's records. `context` has the attributes that hws gives to a `Sender`."""
-    if not isinstance(writer, FileWriter):
+    if isinstance(writer, Sender):
         return writer
-    strategy, cls = _strategy_for(writer, context), type(writer)
-    if not any(callable(getattr(cls, name, None)) for name in _HOOKS):
-        return strategy
-    vars(writer)["_hws_strategy"] = strategy
-    writer.__class__ = type(cls.__name__, (cls, _LeftToStrategy), {"__module__": cls.__module__})
-    return cast(Sender, writer)
-
-
-def _strategy_for(writer: FileWriter, context: dict[str, Any]) -> Sender:
+    if hook := next((name for name in _SENDER_HOOKS if callable(getattr(type(writer), name, None))), None):
+        problem = f"hws never calls {type(writer).__name__}.{hook}, since a FileWriter is no Sender"
+        raise ValueError(f"{problem}; use open(), write() and close(), or subclass hws.Sender")
     if writer.partition_by is not None:
         _check_partition_options(writer)
     elif writer.index is not None and "{instance}" in writer.path:

@@ -177,18 +177,8 @@ class WithExtension(Writer):
     progress_names, part_extension = (), ".bin"
 
 class Commits(Writer):
-    part_extension = ".bin"
-
-    def open(self):
-        assert self.stream
-        super().open()
-
-    def send_batch(self, rows):
-        super().send_batch([{"kind": "any", "value": -value} for value in as_table(rows)["value"].to_pylist()])
-
     def commit(self):
-        super().commit()
-        open("done", "w").close()
+        pass
 
 class ByPath(Writer):
     progress_names = ()
@@ -251,16 +241,9 @@ def test_a_format_that_writes_by_path_is_told_not_to_list_its_state(tmp_path, sa
     assert status != DONE and "a.bin" in message and "remove `progress_names`" in message
 
 
-@pytest.mark.parametrize(
-    "options", [{"path": "out/a.bin"}, {"path": "out/a.bin", "live": True}, {"path": "out", "partition_by": "kind"}]
-)
-def test_a_format_may_have_the_hooks_of_a_sender(tmp_path, monkeypatch, samples, options):
-    monkeypatch.chdir(tmp_path)
-    graph, folder = graph_of({"use": f"{samples}:Commits", **options}), tmp_path / "checkpoint"
-    assert run(graph, folder, 2, stop=20)[0] == STOPPED and not (tmp_path / "done").exists()
-    assert run(graph, folder) == (DONE, "") and (tmp_path / "done").exists()
-    values = np.concatenate([np.fromfile(path)[1:-1] for path in (tmp_path / "out").rglob("*.bin")])
-    assert sorted(-values) == [step + 0.5 * (step > STEPS // 2) for step in range(1, STEPS + 1) for _ in range(20)]
+def test_a_format_with_a_hook_of_a_sender_is_refused(tmp_path, samples):
+    status, message = run(graph_of({"use": f"{samples}:Commits", "path": str(tmp_path / "a.bin")}), None)
+    assert status == REFUSED and "never calls Commits.commit" in message
 
 
 @pytest.fixture
