@@ -100,6 +100,10 @@ class Planning:
         """By port, SQL conditions without which a row makes no difference, if only output that has `met` these does."""
         return {}
 
+    def can_fail(self, schema: Any) -> bool:
+        """Whether one of its SQL expressions may fail for some row that has these columns, and perhaps others."""
+        return False
+
     def query_step(self, wanted: set[str] | None) -> Any:
         """The `fusing.Step` that an earlier filter or a reader may compute for it, if any. For hws's own filters."""
 

@@ -101,6 +101,11 @@ class Join(RecordJoin):
             join = self.filter
             return join_conditions.before_join(join, join.where, schemas, met) if self.takes_tables else {}
 
+        def can_fail(self, schema: Any) -> bool:
+            from hws.filters.tables import columns, pushdown
+
+            return pushdown.any_can_fail(filter(None, [self.filter.where]), columns.as_schema(schema))
+
     def input_parts(self, port: str) -> dict[str, Any]:
         if not self.needs_columns:
             return {}
@@ -192,7 +197,7 @@ class Join(RecordJoin):
             self._send(self.tables.send_round())
         else:
             self._join_parts()
-        if not self.matched_any and self.without_partner >= CHECK_EVERY:
+        if not (self.matched_any or self._hws_inputs_end) and self.without_partner >= CHECK_EVERY:
             self.cross_check([self.examples])
 
     def on_watermark(self, time: Any) -> None:

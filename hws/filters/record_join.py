@@ -27,7 +27,7 @@ _KEPT_UNMATCHED = {
 #: The joins that only choose among the left rows.
 FILTERING = ("semi", "anti")
 OTHER_SIDE = {"left": "right", "right": "left"}
-#: A long or endless job compares the types of its keys after this many records, and not only at its end.
+#: A job that may have no end compares the kinds of its keys after this many records. Others wait for all their keys.
 CHECK_EVERY = 100_000
 _PARTS = 251
 #: One record is weighed for all that make up so many bytes. A dict's entry and list take some more for each.
@@ -53,6 +53,8 @@ class RecordJoin(hws.Filter):
 
     inputs = ("left", "right")
     outputs = ("out",)
+    #: True if all the sources before it are finite. The plan sets it.
+    _hws_inputs_end = False
 
     def __init__(self, key: Fields | None, right_key: Fields | None, how: str, merge: bool) -> None:
         """With no `key`, each record meets all of the other side."""
@@ -235,7 +237,7 @@ class RecordJoin(hws.Filter):
         self.matched_any = has_partner
         self.examples[side].setdefault(kind_of(key), key)
         self.without_partner += 1
-        if self.without_partner % CHECK_EVERY == 0:
+        if self.without_partner % CHECK_EVERY == 0 and not self._hws_inputs_end:
             check_kinds(self.keys, self.examples)
 
     def _send_unmatched(self, side: str, record: Any) -> None:

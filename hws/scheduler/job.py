@@ -142,7 +142,9 @@ class Job:
 
     def _scan_files(self, graph: Graph) -> FileScan:
         counts = manifest["counts"] if (manifest := self.checkpointer and self.checkpointer.manifest) else None
-        scan = scan_files(graph, self.link.nodes, stamped=self.checkpointer is not None, stored_counts=counts)
+        stamped = self.checkpointer is not None
+        is_old = manifest["first_version"] <= 2 if manifest else False
+        scan = scan_files(graph, self.link.nodes, stamped=stamped, stored_counts=counts, began_earlier=is_old)
         if self.checkpointer:
             self.checkpointer.check_inputs(graph, scan)
         return scan

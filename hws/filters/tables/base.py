@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 import hws
-from hws.filters.tables import columns
+from hws.filters.tables import columns, pushdown
 from hws.keys import is_open
 
 #: Records become a table when this many have gathered.
@@ -96,6 +96,9 @@ class TableFilter(TableInput, hws.Filter):
 
     class Planning(hws.Planning):
         takes_tables = sends_tables = needs_schema = gives_batches_away = True
+
+        def can_fail(self, schema: Any) -> bool:
+            return pushdown.any_can_fail(self.filter.expressions(), columns.as_schema(schema))
 
     def start(self) -> None:
         self.records, self.schema, self.has_sent = [], None, False

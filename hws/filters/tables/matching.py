@@ -111,7 +111,13 @@ def pairs(tables: Tables, key_names: KeyNames, where: str | None, kept: Mapping[
 
 
 def with_partner(tables: Tables, key_names: KeyNames, where: str | None, kept: Mapping[str, KeyArray]) -> np.ndarray:
-    """Whether each left row has one. No pairs are made, so this is quick however often a key repeats."""
+    """Whether each left row has one. Unless `where` can fail, no pairs are made, however often a key repeats."""
+    if key_names["left"] and where and all(map(len, tables.values())) and _condition(tables, key_names, where).others:
+        # DuckDB would stop at a row's first partner, so the order of the rows would decide whether it fails.
+        found = np.zeros(len(tables["left"]), bool)
+        for rows in pairs(tables, key_names, where, kept):
+            found[rows["left"]] = True
+        return found
     if len(key_names["left"]) == 1 and not where:
         left, right = (tables[side][key_names[side][0]] for side in OTHER_SIDE)
         if (numbers := (kept.get("right") or KeyArray(right)).numbers_of(left)) is not None:
@@ -141,16 +147,19 @@ def _as_seen(tables: Tables, key_names: KeyNames, where: str | None) -> tuple[di
         return None
     tests = [f"left_key{at} = right_key{at}" for at in range(len(key_names["left"]))]
     if where:
-        left, right = (tables[side].select(columns.user_columns(tables[side])).schema for side in OTHER_SIDE)
-        sources, safe, others = join_conditions.on_sides(where, left, right, tuple(key_names["right"]))
+        sources, safe, others = _condition(tables, key_names, where)
         for alias, (side, name) in sources.items():
             views[side] = views[side].append_column(alias, tables[side][name])
-        if (
-            tests and others
-        ):  # DuckDB would compute these for rows with no partner too, which reach it only at some sizes.
+        # DuckDB would compute the others for rows with no partner too, which reach it only at some sizes.
+        if tests and others:
             views = {side: _with_partners(side, tables, views, " and ".join(tests + safe)) for side in views}
         tests += safe + others
     return views, " and ".join(tests or ["true"])
+
+
+def _condition(tables: Tables, key_names: KeyNames, where: str) -> join_conditions.Condition:
+    left, right = (tables[side].select(columns.user_columns(tables[side])).schema for side in OTHER_SIDE)
+    return join_conditions.on_sides(where, left, right, tuple(key_names["right"]))
 
 
 def _numbers(count: int) -> np.ndarray:

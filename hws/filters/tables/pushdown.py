@@ -51,6 +51,15 @@ def can_fail(texts: tuple[str, ...], schema: pa.Schema) -> bool:
     )
 
 
+def any_can_fail(expressions: Iterable[int | str], schema: pa.Schema) -> bool:
+    """For a step's expressions as the user wrote them."""
+    try:
+        computed = (str(it) for it in expressions if it != "*" and sql.find_column(it, schema.names) is None)
+        return can_fail(tuple(computed), schema)
+    except hws.InputError:  # The step says what is wrong.
+        return True
+
+
 def _may_be_safe(node: sql.Node) -> bool:
     if node["class"] != "FUNCTION":
         return node["class"] in _SAFE_NODES

@@ -86,10 +86,12 @@ def scan_files(
     earlier: FileScan | None = None,
     faults: Faults | None = None,
     stored_counts: Mapping[str, int] | None = None,
+    began_earlier: bool = False,
 ) -> FileScan:
     """What `earlier` knows of the graph stays as it is. Raises all the faults that it finds, and those given.
 
-    `stored_counts` are the instances of each filter in the checkpoint that the job goes on from.
+    `stored_counts` are the instances of each filter in the checkpoint that the job goes on from, and
+    `began_earlier` says that hws 0.1 or 0.2 began that job.
     """
     known, faults = earlier or FileScan(), faults or Faults()
     found = replace(known, readers={}, writers={}, shared=set())
@@ -118,7 +120,7 @@ def scan_files(
     faults.raise_if_any()
     if earlier is None and not any(sources.values()):  # An endless job may get new consumers, and its files may grow.
         _check_subscriptions(graph)
-        _refine(graph, found, nodes, stamped, stored_counts)
+        _refine(graph, found, nodes, stamped, stored_counts, began_earlier)
     if earlier is None:
         found.typed_streams = find_typed_streams(graph, found.schemas, sources, stored_counts)
     complete = add_ends(found.refined(graph), found.singles(), nodes, found.shared, found.reader_counts)
@@ -127,15 +129,20 @@ def scan_files(
 
 
 def _refine(
-    graph: Graph, found: FileScan, nodes: Sequence[int], stamped: bool, stored_counts: Mapping[str, int] | None
+    graph: Graph,
+    found: FileScan,
+    nodes: Sequence[int],
+    stamped: bool,
+    stored_counts: Mapping[str, int] | None,
+    began_earlier: bool,
 ) -> None:
     """The readers that this changes plan again."""
     schemas = found.schemas
     found.reader_options = {where: {"used_columns": it} for where, it in find_used_columns(graph, schemas).items()}
-    for where, tests in find_sound_tests(graph, found.sent_schemas).items():
-        found.reader_options.setdefault(where, {})["skip_unless"] = tests
     files = {where: end.files for where, end in found.readers.items() if not end.single}
     found.joins = find_join_stages(graph, schemas, dict(_sources(graph, found)), files, nodes, stored_counts)
+    for where, tests in find_sound_tests(graph, found.sent_schemas, schemas, found.joins.met, began_earlier).items():
+        found.reader_options.setdefault(where, {})["skip_unless"] = tests
     before = {stream.read.where: (stream.read.options, stream.route) for stream in graph.streams if stream.read}
     refined = replace(found, readers={}).refined(graph)  # Without the shuffles of arrays, which change no plan.
     for stream in refined.streams:

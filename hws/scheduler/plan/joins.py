@@ -51,6 +51,8 @@ class JoinStages:
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
     #: The ports of joins whose rows count only if they have a partner, and whether the other port is broadcast.
     narrowable: dict[Port, bool] = field(default_factory=dict)
+    #: The filters with two ports whose sources are all finite.
+    finite: set[str] = field(default_factory=set)
 
     def token(self, port: Port) -> str:
         """See `hws.filters.tables.fusing.PartnerKeys`."""
@@ -162,6 +164,7 @@ def find_join_stages(
     cyclic = {name for cycle in find_cycles(graph, order) for name in cycle}
     may_go_on = reach(graph, [name for name, endless in sources.items() if endless is not False])
     joins = [name for name in order if name not in cyclic and _is_plain_join(graph, graph.filters[name])]
+    found.finite = {name for name in order if len(graph.filters[name].partitions) == 2} - may_go_on
     found.read_last = _find_largest_inputs(graph, files, joins)
     needed = _find_conditions(graph, schemas, [name for name in order if name not in cyclic], found.met)
     for spec in map(graph.filters.__getitem__, joins):

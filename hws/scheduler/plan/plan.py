@@ -126,7 +126,8 @@ class Plan:
 
     def told_to_filter(self, name: str) -> dict[str, Any]:
         schemas = {"input_schemas": self.scan.schemas[name]} if name in self.scan.schemas else {}
-        return {"name": name, "instances": len(self.ranks[name]), **schemas}
+        ends = {"_hws_inputs_end": True} if name in self.scan.joins.finite else {}
+        return {"name": name, "instances": len(self.ranks[name]), **schemas, **ends}
 
     def told_to_reader(self, stream: StreamPlan, instance: int) -> dict[str, Any]:
         """What one instance of the stream's reader learns from the plan; see `BuiltInReader`."""

@@ -6,10 +6,11 @@ their ends sees while the job runs. A writer gets both as its `Hints`.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hws.io.writing.hints import Hints, Schema, names_in
+from hws.sql.expressions import comparisons_in
 from hws.streams.encoders import Regex, SelectFields
 from hws.topology.blame import Faults, blame
 from hws.topology.model import FAILURES, Graph, StreamSpec
@@ -90,19 +91,39 @@ def find_used_columns(
     return found
 
 
-def find_sound_tests(graph: Graph, of_readers: SentSchemas) -> dict[str, list[Any]]:
+def find_sound_tests(
+    graph: Graph, of_readers: SentSchemas, schemas: Schemas, met: Mapping[str, list[str]], began_earlier: bool
+) -> dict[str, list[Any]]:
     """By the place of each reader that must not skip by all that a flow has given it: what is left of `skip_unless`.
 
-    A reader takes "T" for its column "t", but after a join that name may be the other side's.
+    A reader takes "T" for its column "t", but after a join that name may be the other side's. And skipping must hide no
+    row from a step that can fail, unless that step tests the same first, as it does with what `met` has for it.
     """
+
+    def hides_failure(test: Sequence[Any], later: set[str], schema: Schema) -> bool:
+        def has_test(conditions: Iterable[Any]) -> bool:
+            return any(tuple(test) in comparisons_in(it) for it in conditions if isinstance(it, str))
+
+        steps = [spec for spec in map(graph.filters.__getitem__, later) if spec.origin and not spec.partitions]
+        testing = {spec.name for spec in steps if has_test([spec.use.options.get("where")])}
+        untested = later - reach(graph, [*testing, *(name for name in later if has_test(met.get(name, ())))])
+        return any(
+            planning_of(graph, graph.filters[name]).can_fail(schemas.get(name, {}).get("in", schema))
+            for name in untested
+            if reach(graph, [name]) & testing
+        )
+
     found: dict[str, list[Any]] = {}
     for stream in graph.streams:
         if stream.read and stream.target and (tests := stream.read.options.get("skip_unless")):
-            later = [graph.filters[name] for name in reach(graph, [stream.target.filter])]
-            schema = of_readers[stream.read.where]
-            if schema is not None and any(spec.origin and len(spec.partitions) > 1 for spec in later):
-                sound = [test for test in tests if test[0] in names_in(schema)]
-                found |= {stream.read.where: sound} if len(sound) < len(tests) else {}
+            if (schema := of_readers[stream.read.where]) is None:
+                continue
+            later, sound = reach(graph, [stream.target.filter]), tests
+            if any(spec.origin and len(spec.partitions) > 1 for spec in map(graph.filters.__getitem__, later)):
+                sound = [test for test in sound if test[0] in names_in(schema)]
+            if not began_earlier:  # Its checkpoint counts the rows that the earlier release did not skip.
+                sound = [test for test in sound if not hides_failure(test, later, schema)]
+            found |= {stream.read.where: sound} if len(sound) < len(tests) else {}
     return found
 
 

@@ -48,6 +48,14 @@ JOBS = {
     "in a join's condition": (lambda many, few: many.join(few, "k", where="s::int > 0"), 3),
     "in a left join's": (lambda many, few: few.join(many, "k", "left", where="s::int > 0"), 3),
     "in a semi join's": (lambda many, few: many.join(few, "k", "semi", where="s::int > 0"), 3),
+    "before a sort": (lambda many, few: converted(many).sort("k").where("k < 5"), BAD),
+    "in a sort's key": (lambda many, few: many.sort("s::int").where("k < 5"), BAD),
+    "before unknown columns": (lambda many, few: converted(many).join(few.map(dict), "k").where("k < 5"), BAD),
+    "after those": (lambda many, few: converted(many.join(few.map(dict), "k", "left")).where("k < 5"), BAD),
+    "for one of several partners": (
+        lambda many, few: few.join(many.where("k > 2993").select("s", k="1"), "k", "semi", where="(s || k)::int > 0"),
+        "Could not convert string 'x1'",
+    ),
     "part of a key": (lambda many, few: many.join(few.select(k="-k", s="k"), ["k", "s"]), UNEQUAL),
     "part of a sieved key": (lambda many, few: few.select(k="-k", t="k").join(many, ["k", "t"], "left"), UNEQUAL),
     "nested keys": (lambda many, few: many.select(k="[s]").join(few.select(k="{a: k}"), "k"), UNEQUAL),
@@ -72,3 +80,11 @@ def test_one_outcome(make, expected, ranks, group_rows, thresholds, tmp_path, mo
     else:
         run_topology(job, ranks=ranks)
         assert pq.read_table("out.parquet")["n"].to_pylist() == [expected]
+
+
+def test_a_late_key_of_another_kind_finds_its_partner(monkeypatch):
+    monkeypatch.setattr("hws.filters.record_join.CHECK_EVERY", 3)
+    topology = hws.Topology()
+    topology.filter("join", "hws.filters:Join")
+    inputs = {"join.left": [*((number,) for number in range(9)), ("a",)], "join.right": [*[("b",)] * 9, ("a",)]}
+    assert run_topology(topology, inputs=inputs, outputs=["join"]).outputs["join"] == [("a", ("a",), ("a",))]
