@@ -28,9 +28,9 @@ from hws.filters.words.instructions import folded_product, load, prefetch, store
 _BUCKETS = 512
 #: A bucket has about as many records as its stretch has keys, within these limits. With a power of two for their size,
 #: the buckets would compete for the same lines of the cache.
-_LEAST_BUCKET_WORDS, _BUCKET_WORDS = 4168, 32_840
+_LEAST_BUCKET_WORDS, _BUCKET_WORDS = 4168, 49_224
 _MAX_LOAD = 0.65
-_ROWS_AT_ONCE = 1 << 15
+_ROWS_AT_ONCE = 1 << 16
 _MOST_WORDS = 16
 _LOOK_AHEAD = 16
 _MIX = 0x5851F42D4CFF7F2D
@@ -144,7 +144,7 @@ class HashTotals:
         words = np.empty((self.width, self.key_count + 1), np.int64)
         _copy_used(self.slots, words)
         del self.slots
-        starts = range(0, max(1, self.key_count), 4 * _ROWS_AT_ONCE)
+        starts = range(0, max(1, self.key_count), 2 * _ROWS_AT_ONCE)
         lot = [self._as_table(words[:, start : min(start + starts.step, self.key_count)]) for start in starts]
         self.lots.append(pa.concat_tables(lot))
 
@@ -255,7 +255,7 @@ def _place(words: np.ndarray, at: int, step: int, first_total: int, seed: int, p
     mixed = folded_product(seed ^ load(words, at + step), _MIX)
     for word in range(2, first_total):
         mixed = folded_product(mixed ^ load(words, at + word * step), _MIX)
-    return ((folded_product(mixed, _MIX) >> 33) & 0x7FFFFFFF) * places >> 31
+    return (mixed * _MIX >> 33 & 0x7FFFFFFF) * places >> 31
 
 
 @kernel(_nrt=False)
