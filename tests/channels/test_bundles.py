@@ -5,7 +5,13 @@ from collections import Counter, defaultdict
 
 import pytest
 
+import hws
 from hws.channels.bundles import Bundler
+from hws.scheduler.job import Job
+from hws.scheduler.plan.limits import Limits
+from hws.scheduler.settings import Settings
+from hws.testing.simulation import Simulation
+from hws.topology.load import make_graph
 
 
 class Network:
@@ -95,3 +101,26 @@ def test_frames_do_not_keep_their_bundle_alive():
     ((_, bundle),) = network.in_flight
     (frame,) = network.bundlers[1].unwrap(memoryview(bundle))
     assert frame == b"frame" and frame.obj is not bundle and not frame.readonly
+
+
+def test_work_from_one_rank_to_all_waits_for_no_rank_that_has_begun_its_own():
+    simulation, began = Simulation(ranks=6, nodes=2), []
+
+    class Source(hws.Filter):
+        def generate(self):
+            yield "work"
+
+    class Worker(hws.Filter):
+        def process(self, port, record):
+            link = simulation.links[self.instance]
+            began.append(link.clock)
+            link.clock += 1
+
+    topology = hws.Topology("test")
+    topology.filter("source", Source, instances=1)
+    topology.filter("worker", Worker, instances=6)
+    topology.stream("source", "worker", route="broadcast")
+    graph = make_graph(topology.document, {}, "test")
+    settings = Settings(Limits(wide_instances=2), quiet=True, owns_process=False)
+    simulation.run(lambda link: Job(link, settings).run(lambda _: graph))
+    assert len(began) == 6 and max(began) < 1

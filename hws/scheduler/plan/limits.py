@@ -23,7 +23,7 @@ class Limits:
     shm_bytes: int = 64 << 20
     #: A stream with more instances than this at either end is closed by the vote, not by end markers.
     wide_instances: int = 32
-    #: A wide stream from or to all ranks of several nodes is routed by node, in bundles of this size or age.
+    #: A wide stream to all ranks of several nodes is routed by node, in bundles of this size or age.
     bundle_bytes: int = 128 << 10
     bundle_seconds: float = 0.01
     #: How long an instance runs before the others get a turn.

@@ -200,10 +200,8 @@ class Plan:
         lanes = max(_most_on_one_rank(producers) * len(consumers), _most_on_one_rank(consumers) * len(producers), 1)
         share = self.limits.rank_bytes // len(self.graph.streams) // (1 if paired else lanes)
         wide = self.limits.wide_instances
-        # A bundle waits for more, which every round of a cycle would pay for, so there only a shuffle has them.
-        near, far = len(set(producers)), len(set(consumers))
-        is_shuffle = near > wide and far == len(self.nodes)
-        has_all_ranks = near and max(near, far) == len(self.nodes) > wide and cycle is None
+        # A rank passes no bundle on during a call. From one rank to all, other nodes would wait out its node's work.
+        is_shuffle = len(set(producers)) > wide and len(set(consumers)) == len(self.nodes)
         needs_schema = Planning.of(self.graph.filters[target].use.cls).needs_schema
         has_schema = spec.target.name in self.scan.schemas.get(target, ())
         return StreamPlan(
@@ -219,7 +217,7 @@ class Plan:
             ordered=passing in (Passing.MERGED, Passing.SPREAD) if order else is_sorted,
             order=order,
             wide=bool(producers) and not paired and max(len(producers), len(consumers)) > wide,
-            bundled=bool(is_shuffle or has_all_ranks) and len(set(self.nodes)) > 1 and not (paired or on_demand),
+            bundled=is_shuffle and len(set(self.nodes)) > 1 and not (paired or on_demand),
             lane_bytes=max(1, min(self.limits.lane_bytes, share)),
             announces_schema=needs_schema and not (has_schema or paired or on_demand),
         )

@@ -61,7 +61,8 @@ class FrameOrder:
         self._add(self._place_of(frame.producer), block)
         if self._in_memory > self.memory_bytes:
             self._join_places()
-            self.waiting = {place: list(map(self._spilled, blocks)) for place, blocks in self.waiting.items()}
+            for blocks in self.waiting.values():
+                blocks[-1] = self._spilled(blocks[-1])
             self._in_memory = 0
 
     def take(self, is_closed: bool) -> list[Frame]:
@@ -101,12 +102,13 @@ class FrameOrder:
             self.turn = self.stops.pop(self.turn)
 
     def _add(self, place: Place, block: bytearray | int) -> None:
+        """Only a place's last block is in memory, so that a spill need not go through all that is on disk."""
         blocks = self.waiting.setdefault(place, [])
         last = blocks[-1] if blocks else None
         if isinstance(last, bytearray) and isinstance(block, bytearray) and len(last) + len(block) <= _BLOCK_BYTES:
             last.extend(block)
         else:
-            blocks.append(block)
+            blocks[-1:] = [*map(self._spilled, blocks[-1:]), block]
 
     def _join_places(self) -> None:
         """A place whose frames have all come takes in the next one, if all of that one's have too."""
