@@ -45,9 +45,9 @@ __all__ = [
 #: By name, the module to load on first use. These lie in higher layers.
 _LAZY = {
     "compiled": "hws.translator.decorator",
-    "pool": "hws.launching.pools",
-    "Pool": "hws.launching.pools",
-    "run": "hws.launching.call",
+    "pool": "hws.pools.pools",
+    "Pool": "hws.pools.pools",
+    "run": "hws.pools.call",
     "Run": "hws.launching.ending",
 }
 

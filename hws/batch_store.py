@@ -15,7 +15,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from hws import batches
-from hws.support import heap, stored_names
+from hws.objects import stored_names
+from hws.support import heap
 from hws.support.spill import SpillFile
 
 #: Small batches of one partition go to disk together, in blocks of about this size.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from hws.commands import COMMANDS
 from hws.errors import TopologyError
-from hws.support import secrets
+from hws.messages import secrets
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,8 +9,8 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws import keys
+from hws.objects.signatures import signature
 from hws.resumable import Resumable
-from hws.support.signatures import signature
 
 if TYPE_CHECKING:
     import logging

@@ -185,7 +185,7 @@ def find_function(function: str | Function, built_in: Mapping[str, Function] = R
     """The function that an option gives: a callable, a name in `built_in`, "file.py:name" or "package.module:name"."""
     found: Any = function
     if isinstance(function, str) and ":" in function:
-        from hws.support.references import load_reference
+        from hws.objects.references import load_reference
 
         found = load_reference(function)
     elif isinstance(function, str):

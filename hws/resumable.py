@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from types import MemberDescriptorType
 from typing import Any
 
-from hws.support.errors import InputError
+from hws.errors import InputError
 
 
 class Resumable:

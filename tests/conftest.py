@@ -3,7 +3,7 @@ import signal
 import pytest
 from launching import Job
 
-from hws.support import secrets
+from hws.messages import secrets
 
 # A shell has its background jobs ignore Ctrl-C, which the programs that tests interrupt would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -13,7 +13,10 @@ from launching import ROOT
 PUBLIC_PACKAGES = ("hws.batches", "hws.keys", "hws.sql")
 #: From the bottom. "*" stands for the public modules, such as hws.keys, and "hws" for hws/__init__.py alone.
 LAYERS = [
+    "hws.messages",
+    "hws.errors",
     "hws.support",
+    "hws.objects",
     "*",
     "hws.channels",
     "hws.streams",
@@ -28,6 +31,7 @@ LAYERS = [
     "hws.report",
     "hws.shipping",
     "hws.launching",
+    "hws.pools",
     "hws.testing",
     "hws.commands",
     "hws.cli",

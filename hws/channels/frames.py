@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hws.support import stored_names
+from hws.objects import stored_names
 
 #: A frame's kind is its first byte. Checkpoints hold frames, so these never change.
 Kind = int

@@ -11,12 +11,12 @@ from typing import Any
 
 from hws.commands.arguments import Parser, positive_float
 from hws.errors import TopologyError
+from hws.messages import secrets
 from hws.report.run import Run, read_run
 from hws.report.wording import plural
 from hws.scheduler.control.mailbox import FOLDER, Mailbox
 from hws.scheduler.control.watchdog import STACKS_REQUEST, seconds_between_looks
-from hws.support import secrets
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 from hws.topology.documents import read_text
 from hws.topology.model import Description
 

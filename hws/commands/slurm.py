@@ -14,8 +14,8 @@ from hws.channels.mpi.launcher import find_mpiexec
 from hws.commands.arguments import Parser, positive_float, positive_int
 from hws.errors import TopologyError
 from hws.launching.launchers import matching_mpiexec
+from hws.messages import secrets
 from hws.scheduler.plan.cores import usable_cores
-from hws.support import secrets
 from hws.topology.launch import Launch
 from hws.topology.load import load_graph
 

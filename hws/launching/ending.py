@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from hws.errors import JobError, TopologyError
+from hws.objects import copying
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED, Outcome
 from hws.shipping.packer import Definitions
-from hws.support import copying, returns
+from hws.support import returns
 from hws.topology.blame import explain
 
 #: So much of a rank's arrays and tables is used where it lies in its file. Each mapping holds a descriptor.

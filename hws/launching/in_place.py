@@ -12,15 +12,16 @@ from hws.channels.link import Link
 from hws.channels.mpi.launcher import open_link
 from hws.launching.ending import Ending
 from hws.launching.rank import Options, process_restored, run_rank
+from hws.objects import generators, user_code
+from hws.objects.copying import own_copy
 from hws.report.progress import open_display
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
 from hws.scheduler.job import DONE, FAILED, REFUSED, STOPPED
-from hws.scheduler.state import variables
+from hws.scheduler.scopes import variables
 from hws.shipping import parcels
 from hws.shipping.packer import Definitions, unnamed_classes
-from hws.support import exit_cleanup, generators, user_code
-from hws.support.copying import own_copy
+from hws.support import exit_cleanup
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph
 from hws.topology.model import Graph, Use

@@ -12,6 +12,7 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.errors import TopologyError
+from hws.objects import references, user_code
 from hws.report.progress import Progress, log_over_live_line
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.coordination import debugger
@@ -21,7 +22,7 @@ from hws.scheduler.plan.cores import pools_restored
 from hws.scheduler.plan.limits import Limits, parse_limits
 from hws.scheduler.plan.memory import parse_size
 from hws.scheduler.settings import Checkpoints, Settings
-from hws.support import children, references, returns, user_code
+from hws.support import children, returns
 from hws.topology.documents import add_lines
 from hws.topology.launch import Launch, Steps
 from hws.topology.load import load_graph

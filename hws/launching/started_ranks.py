@@ -49,6 +49,8 @@ from hws.io.formats import reader_class
 from hws.launching import guard, launchers
 from hws.launching.ending import Ending
 from hws.launching.rank import Options, process_restored, run_rank
+from hws.messages import secrets
+from hws.objects import generators, user_code
 from hws.report.progress import Progress, open_display
 from hws.scheduler.control import signals
 from hws.scheduler.coordination.failure import Failure
@@ -56,7 +58,7 @@ from hws.scheduler.job import DONE, FAILED, REFUSED, Outcome
 from hws.scheduler.plan.limits import Limits
 from hws.shipping.packer import Definitions
 from hws.shipping.parcels import Packed, Parcel, unpacked
-from hws.support import exit_cleanup, generators, returns, secrets, staging, user_code
+from hws.support import exit_cleanup, returns, staging
 from hws.support.spill import scratch_folder
 from hws.topology.blame import blame
 from hws.topology.launch import Launch, Steps, while_loading

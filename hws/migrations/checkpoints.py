@@ -10,16 +10,17 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.errors import InputError
+from hws.messages import secrets
 from hws.migrations import classes, reading, states
+from hws.objects import stored_names
 from hws.scheduler.checkpoint import identity
 from hws.scheduler.checkpoint.checkpointer import Checkpointer, Manifest
 from hws.scheduler.checkpoint.store import Store
 from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.runtime.task import Task
+from hws.scheduler.scopes import random_states
+from hws.scheduler.scopes.variables import Values
 from hws.scheduler.settings import Checkpoints
-from hws.scheduler.state import random_states
-from hws.scheduler.state.variables import Values
-from hws.support import secrets, stored_names
 from hws.topology.blame import blame
 from hws.topology.construct import construct
 from hws.topology.model import Graph

@@ -1,6 +1,6 @@
 """The lasting names that only the checkpoints of earlier releases have, and what is loaded for each.
 
-`hws.support.stored_names` has those that are still written.
+`hws.objects.stored_names` has those that are still written.
 """
 
 ADDRESSES = {

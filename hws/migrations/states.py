@@ -9,7 +9,7 @@ from io import BufferedReader
 from typing import Any, TypeVar
 
 import hws.migrations
-from hws.support import stored_names
+from hws.objects import stored_names
 
 #: Gets the filter or the part, which has started, and its old state. Returns what `restore_state` is to get.
 Upgrade = TypeVar("Upgrade", bound=Callable[[Any, Any], Any])

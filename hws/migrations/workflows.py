@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
-from hws.support import secrets
+from hws.messages import secrets
 
 #: For the plan of a workflow whose store has a segment of hws 0.1.
 VERSION_1_LIMIT = (

@@ -18,8 +18,8 @@ from hws.io.writing import in_checkpoint
 from hws.io.writing.format import ColumnFormat
 from hws.io.writing.writer import FileWriter
 from hws.migrations.states import upgrades
+from hws.objects import digests, stored_names
 from hws.scheduler.checkpoint.store import Extent, read_blocks
-from hws.support import digests, stored_names
 
 #: Before each pickle of waiting rows: its length, and its CRC-32.
 _PREFIX = struct.Struct("<QI")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from hws.messages import secrets
 from hws.report.wording import amount, duration, plural, size
 from hws.scheduler.observe import run_dir
 from hws.scheduler.plan.file_ends import add_ends
@@ -17,7 +18,6 @@ from hws.scheduler.plan.file_scan import FileScan
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.placement import place
 from hws.scheduler.plan.plan import Plan
-from hws.support import secrets
 from hws.topology import registry
 from hws.topology.model import Description, Graph
 from hws.topology.order import sort_filters

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from hws.channels.link import Alarm, Link
 from hws.errors import TopologyError
+from hws.messages import secrets
 from hws.scheduler.control import signals
 from hws.scheduler.control.changes import ControlServer, Editor
 from hws.scheduler.control.crashes import reporting_crashes
@@ -35,9 +36,8 @@ from hws.scheduler.runtime import ending
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.wiring import Wiring
+from hws.scheduler.scopes.scopes import Scopes
 from hws.scheduler.settings import Settings
-from hws.scheduler.state.scopes import Scopes
-from hws.support import secrets
 from hws.topology.amendments import Amendments
 from hws.topology.blame import explain
 from hws.topology.launch import Steps

@@ -21,11 +21,11 @@ from typing import Any
 
 import cloudpickle
 
-from hws.scheduler.state import random_states, variables
-from hws.support import copying, generators, user_code
-from hws.support.copying import Address, Reduced
-from hws.support.digests import is_library_wrapper
-from hws.support.user_code import is_global, module_of
+from hws.objects import copying, generators, user_code
+from hws.objects.copying import Address, Reduced
+from hws.objects.digests import is_library_wrapper
+from hws.objects.user_code import is_global, module_of
+from hws.scheduler.scopes import random_states, variables
 
 Definition = type | FunctionType
 Definitions = Mapping[Address, Definition]

@@ -13,11 +13,11 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hws.errors import TopologyError
+from hws.objects import generators, user_code
+from hws.objects.copying import Reduced
+from hws.objects.digests import ContentDigester
 from hws.shipping import settings
 from hws.shipping.packer import Definition, Definitions, Packer
-from hws.support import generators, user_code
-from hws.support.copying import Reduced
-from hws.support.digests import ContentDigester
 
 
 class Parcel(NamedTuple):

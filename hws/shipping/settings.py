@@ -19,12 +19,12 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from hws.errors import TopologyError
-from hws.scheduler.state import variables
-from hws.scheduler.state.variables import Place, Reach, is_submodule
+from hws.objects import copying, user_code
+from hws.objects.copying import Reduced
+from hws.objects.digests import of_value
+from hws.scheduler.scopes import variables
+from hws.scheduler.scopes.variables import Place, Reach, is_submodule
 from hws.shipping.packer import Packer, is_found_by_name
-from hws.support import copying, user_code
-from hws.support.copying import Reduced
-from hws.support.digests import of_value
 
 #: A larger value is compared and not sent, since the ranks would hold it twice.
 MOST_SENT_BYTES = 64 << 20

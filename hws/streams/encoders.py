@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from hws import batches
-from hws.errors import InputError
+from hws.errors import InputError, expect_type
 from hws.parts import Decoder, Encoder
-from hws.support.errors import expect_type
 from hws.values import Fields, checked_count, checked_fields, listed, pick, snapshot, weigh
 
 

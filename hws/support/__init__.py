@@ -1,9 +1,6 @@
-"""What hws needs of Python and of the system, apart from streams. It imports nothing else of hws.
+"""Processes and files that do not outlive their job, however it ends. It knows nothing of streams.
 
-| of | modules |
-|---|---|
-| the user's code and values | `user_code`, `references`, `signatures`, `generators`, `copying`, `digests`, `returns` |
-| processes | `children`, `processes`, `owners`, `exit_cleanup` |
-| files | `staging`, `spill`, `json_files`, `memory_files`, `stored_names` |
-| messages | `errors`, `secrets`, `previews` |
+`children` end with their rank. Files are nameless (`spill`, `memory_files`) or hidden until they are whole (`staging`).
+`exit_cleanup` removes the hidden ones, and failing that a later run does, once `owners` has found by `processes` that
+their maker has ended. Only the values in `returns` stay.
 """

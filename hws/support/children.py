@@ -33,7 +33,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from hws.support.errors import InputError
+from hws.errors import InputError
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection

@@ -7,7 +7,7 @@ import weakref
 from contextlib import suppress
 from typing import IO
 
-from hws.support.errors import InputError
+from hws.errors import InputError
 
 _LENGTH = struct.Struct("<q")
 

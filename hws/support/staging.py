@@ -4,14 +4,16 @@
 and a later run sweeps away those whose owner is known to have ended.
 """
 
+import json
 import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from hws.messages import secrets
 from hws.support import exit_cleanup, owners
 from hws.support.spill import scratch_folder
 
@@ -19,6 +21,8 @@ _STAGED = re.compile(rf"\..*\.({owners.PATTERN})\.[0-9a-f]{{12}}\.tmp", re.DOTAL
 _LABEL_BYTES = 48
 #: A writer of many files does not list their folder for each.
 _SWEEP_SECONDS = 10.0
+#: Of the text that stands for a value in JSON.
+_MOST_SEARCHED, _MOST_SHOWN = 10_000, 200
 
 _swept_at: dict[str, float] = {}
 
@@ -76,6 +80,24 @@ def written_whole(
         with suppress(OSError):
             os.remove(draft)
         raise
+
+
+def write_json(path: os.PathLike[str], value: Any) -> None:
+    """Readers never see half of it."""
+    data = json.dumps(value, default=as_text).encode() + b"\n"  # With an indent, it takes five times as long.
+    with written_whole(path) as file:
+        # ext4 waits for the disk when a file with no blocks yet replaces another.
+        with suppress(AttributeError, OSError):
+            os.posix_fallocate(file.fileno(), 0, len(data))
+        file.write(data)
+
+
+def as_text(value: Any) -> str:
+    """For a value that JSON has no form for."""
+    if hasattr(value, "__qualname__"):
+        # A method of a built-in class, such as str.split, has no module.
+        return f"{getattr(value, '__module__', 'builtins')}:{value.__qualname__}"
+    return secrets.hide_in_code(str(value)[:_MOST_SEARCHED])[:_MOST_SHOWN]
 
 
 def sweep(folder: str | None) -> None:

@@ -11,12 +11,12 @@ from typing import Any
 from hws.errors import JobError, TopologyError
 from hws.filter import Filter
 from hws.io.writing.writer import FileWriter
+from hws.objects import references
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender
 from hws.scheduler.job import REFUSED, Job
 from hws.scheduler.plan.file_ends import Relay
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Settings
-from hws.support import references
 from hws.testing.simulation import Simulation
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch, Steps

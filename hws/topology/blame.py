@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hws.errors import InputError, TopologyError
-from hws.support import secrets, user_code
-from hws.support.errors import Unstoppable, is_out_of_memory
+from hws.errors import InputError, TopologyError, Unstoppable, is_out_of_memory
+from hws.messages import secrets
+from hws.objects import user_code
 
 #: Frames that a traceback leaves out: ours, the importer's and NumPy's dispatch.
 _NOT_SHOWN = (f"{user_code.HWS_FOLDER}/", "<frozen", "<__array")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 from hws import batches
-from hws.support.errors import expect_type
+from hws.errors import expect_type
 from hws.topology.flows.flow import File, Flow, Path, file_table, source_of
 from hws.topology.flows.parts import Given, Items
 from hws.topology.flows.steps import Draft, End, Output, Read, callers_line, mistake

@@ -8,8 +8,8 @@ from hws.errors import InputError
 from hws.filter import HOOKS, INPUT_HOOKS, Filter
 from hws.io.writing.sender import sender_for
 from hws.io.writing.writer import FileWriter
-from hws.support import references, signatures, user_code
-from hws.support.copying import own_copy
+from hws.objects import references, signatures, user_code
+from hws.objects.copying import own_copy
 from hws.topology.blame import blame
 from hws.topology.model import Use
 

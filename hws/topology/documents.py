@@ -11,7 +11,7 @@ from typing import Any
 import tomli
 
 from hws.errors import TopologyError, suggest
-from hws.support import secrets
+from hws.messages import secrets
 
 MAX_BYTES = 16 << 20
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from hws.support import user_code
+from hws.objects import user_code
 
 Result = TypeVar("Result")
 

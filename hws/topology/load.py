@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import TopologyError
-from hws.support import references
+from hws.objects import references
 from hws.topology.blame import Faults, blame
 from hws.topology.builder import Topology
 from hws.topology.check import check_graph

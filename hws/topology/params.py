@@ -9,7 +9,7 @@ from typing import Any
 import tomli
 
 from hws.errors import TopologyError, suggest
-from hws.support import secrets
+from hws.messages import secrets
 
 _PLACEHOLDER = re.compile(r"\$\$\{|\$\{([^}]*)\}")
 _TRUTH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)

@@ -7,9 +7,9 @@ from hws.errors import InputError, TopologyError, suggest
 from hws.filter import Filter
 from hws.io import formats
 from hws.io.writing.writer import FileWriter
+from hws.objects import references, signatures, user_code
 from hws.parts import Codec, Decoder, Deliverer, Encoder, Route, Sender, Transport
 from hws.streams import encoders, routes
-from hws.support import references, signatures, user_code
 from hws.topology import construct
 from hws.topology.blame import blame
 from hws.topology.documents import READER_HINTS

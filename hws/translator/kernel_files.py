@@ -19,7 +19,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, of_bytes
+from hws.objects.digests import LOOKS_UP_NAMES, ContentDigester, of_bytes
 from hws.support.staging import written_whole
 
 #: A claim that has not grown for this many seconds belongs to a process that died.

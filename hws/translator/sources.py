@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
-from hws.support.user_code import with_inner_code
+from hws.objects.user_code import with_inner_code
 from hws.translator import prelude
 from hws.translator.kinds import Refusal
 

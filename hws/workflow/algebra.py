@@ -14,11 +14,10 @@ from pathlib import Path
 from typing import Any
 
 from hws import batches, nanoseconds
-from hws.errors import TopologyError, suggest
+from hws.errors import TopologyError, expect_type, suggest
 from hws.io.files import sources
 from hws.io.paths import largest_first
-from hws.support import secrets
-from hws.support.errors import expect_type
+from hws.messages import secrets
 from hws.topology.builder import Topology
 from hws.topology.documents import unused_name
 from hws.topology.launch import Launch, file_of_caller, loading
@@ -225,7 +224,7 @@ class Relation:
         for table in ("sources", "activities", "stored", "depths"):
             setattr(part, table, {name: value for name, value in getattr(part, table).items() if name in needed})
         part.saves = [Save(self.name, None, {})]
-        return pkgutil.resolve_name("hws.launching.collecting:result_of")(part, options)
+        return pkgutil.resolve_name("hws.pools.collecting:result_of")(part, options)
 
     def store(self, where: str | None = None) -> Relation:
         """Ends a fragment here, so that provenance has these tuples. `where` is "memory" or "disk"."""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.support import secrets
+from hws.messages import secrets
 from hws.support.spill import scratch_folder
 from hws.topology.builder import Topology
 from hws.topology.launch import Launch

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 
 VERSION = 1
 

@@ -19,8 +19,9 @@ from typing import Any
 
 from hws import batches
 from hws.errors import InputError
+from hws.objects import digests
 from hws.scheduler.coordination import debugger
-from hws.support import digests, exit_cleanup
+from hws.support import exit_cleanup
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import ProgramFingerprint
 from hws.workflow.fingerprints.values import Digester

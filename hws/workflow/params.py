@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import suggest
-from hws.support import exit_cleanup, secrets
+from hws.messages import secrets
+from hws.support import exit_cleanup
 from hws.support.staging import written_whole
 
 _REFRESH_SECONDS = 0.005

@@ -10,7 +10,7 @@ from launching import ENVIRONMENT, EXAMPLES
 import hws
 from hws.channels import tcp
 from hws.channels.tcp import Tcp
-from hws.support.references import load_reference
+from hws.objects.references import load_reference
 from hws.testing import TransportSuite
 
 Mailbox = load_reference(f"{EXAMPLES}/transport/mailbox_transport.py:Mailbox")

@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 import hws
-from hws.launching import collecting
+from hws.pools import collecting
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings

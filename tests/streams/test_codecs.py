@@ -7,8 +7,8 @@ import pytest
 from launching import EXAMPLES
 
 import hws
+from hws.objects.references import load_reference
 from hws.streams.codecs import Lz4, Zstd
-from hws.support.references import load_reference
 
 FOLDER = EXAMPLES / "encrypted"
 Encrypt = load_reference(f"{FOLDER}/encrypt.py:Encrypt")

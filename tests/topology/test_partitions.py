@@ -10,8 +10,8 @@ from launching import EXAMPLES
 
 import hws
 from hws.filters import CountWindow, Histogram, Join, SumByKey, SumWords, TopK, TumblingWindow
+from hws.objects import references
 from hws.scheduler.plan.file_ends import Relay
-from hws.support import references
 from hws.testing import run_topology
 from hws.topology.blame import Faults
 from hws.topology.check import check_graph

@@ -20,7 +20,7 @@ from hws.errors import InputError
 from hws.io import options
 from hws.io.endless.reader import EndlessTextReader
 from hws.io.reading.parsers import LineParser
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 
 MOST_CLIENTS = 512
 

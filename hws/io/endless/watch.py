@@ -21,7 +21,7 @@ from hws.io.files import folders, sources, urls
 from hws.io.files.opening import as_input_error
 from hws.io.reading.reader import FileReader
 from hws.io.reading.shares import Position
-from hws.support import signatures
+from hws.objects import signatures
 
 _UNFINISHED = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", "~")
 _SCAN_SECONDS = 0.1

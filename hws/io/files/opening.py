@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from hws.errors import InputError
 from hws.io.files import compression, urls, versions
 from hws.io.files.versions import LocalVersion, RemoteVersion
-from hws.support import digests, secrets
+from hws.messages import secrets
+from hws.objects import digests
 
 
 class Source(NamedTuple):

@@ -17,7 +17,7 @@ from hws.errors import InputError
 from hws.io.files import folders, urls
 from hws.io.files.opening import Source, as_input_error, this_process
 from hws.io.files.versions import LocalVersion
-from hws.support import secrets
+from hws.messages import secrets
 
 
 class Listing(NamedTuple):

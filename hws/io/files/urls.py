@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 from hws.errors import InputError
 from hws.io.files import folders
 from hws.io.files.versions import RemoteVersion
-from hws.support import secrets, staging
+from hws.messages import secrets
+from hws.support import staging
 
 if TYPE_CHECKING:
     from hws.io.files.web import WebFile

@@ -26,7 +26,7 @@ from yarl import URL
 from hws.errors import InputError
 from hws.io.files import versions
 from hws.io.files.versions import RemoteVersion
-from hws.support import secrets
+from hws.messages import secrets
 
 T = TypeVar("T")
 

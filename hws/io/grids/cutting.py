@@ -28,7 +28,7 @@ from hws.io.grids import pieces
 from hws.io.grids.mosaic import Fragment, Mosaic, Portion, Steps, crossing, pasted
 from hws.io.grids.pieces import Cut, Place, Span
 from hws.io.grids.spool import Axis, Catalogue, Contents, Tile
-from hws.support import digests
+from hws.objects import digests
 
 #: About the size of a piece, where the options leave that open. A rolling mean takes ten times as much memory. Tiles
 #: have all of the other dimensions up to the most.

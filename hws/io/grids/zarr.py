@@ -28,7 +28,7 @@ from hws.io.grids.spool import Slabs
 from hws.io.grids.writer import GridWriter
 from hws.io.reading.shares import Planner, ReadPlan
 from hws.io.writing.output import Output, names_in_folder, sync
-from hws.support import digests
+from hws.objects import digests
 
 #: zarr-python 2, the last for Python 3.10, knows only version 2 of the format.
 _FORMATS = (2,) if zarr.__version__.startswith("2.") else (2, 3)

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 from hws.errors import InputError
 from hws.io.files.opening import Source
 from hws.io.writing.output import notify
-from hws.support import digests, secrets
+from hws.messages import secrets
+from hws.objects import digests
 
 E = TypeVar("E", bound=Exception)
 

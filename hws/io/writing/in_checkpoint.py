@@ -26,7 +26,7 @@ from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import compression
 from hws.io.writing.output import Output, start_sync, sync
-from hws.support import secrets
+from hws.messages import secrets
 
 #: A resume checks at least this much of a file's end. The rest is checked once, when the file is closed.
 TAIL_BYTES = 32 << 20

@@ -27,7 +27,7 @@ from hws.io.writing.output import Output, names_in_folder, notify
 from hws.io.writing.strategy import OutputStrategy, PlainOutput
 from hws.io.writing.text_writer import TextWriter
 from hws.io.writing.writer import FileWriter
-from hws.support import digests
+from hws.objects import digests
 
 _USUAL_ROLL_SECONDS = 60
 #: How often a compressed text file gets a new member. Smaller members would hardly be compressed.

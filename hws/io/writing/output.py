@@ -16,8 +16,9 @@ from hws.errors import InputError
 from hws.io.columns.records import Unfit
 from hws.io.files import compression, sources, urls
 from hws.io.files.opening import as_input_error
+from hws.messages import secrets
 from hws.parts import Sender
-from hws.support import secrets, staging
+from hws.support import staging
 
 #: The standard streams are opened by descriptor. They may be sockets, which cannot be opened by name.
 _STANDARD_STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2}

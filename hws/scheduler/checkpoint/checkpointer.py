@@ -22,6 +22,7 @@ from hws.batch_store import archived_in
 from hws.channels.link import Link
 from hws.errors import TopologyError
 from hws.io.writing.in_checkpoint import Mark
+from hws.objects import digests, stored_names
 from hws.parts import Sender
 from hws.scheduler.checkpoint import identity
 from hws.scheduler.checkpoint.store import VERSION, BatchArchive, BlockWriter, Extent, Store, read_blocks, read_value
@@ -37,11 +38,10 @@ from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.runtime.wiring import Wiring
+from hws.scheduler.scopes.variables import Values
 from hws.scheduler.settings import Checkpoints
 from hws.scheduler.state import pickling
 from hws.scheduler.state.tracker import Tracker, module_holders
-from hws.scheduler.state.variables import Values
-from hws.support import digests, stored_names
 from hws.topology.amendments import Amendments
 from hws.topology.blame import blame
 from hws.topology.model import Graph

@@ -11,8 +11,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from hws.messages import secrets
+from hws.objects import digests, user_code
 from hws.scheduler.plan.file_scan import FileScan
-from hws.support import digests, secrets, user_code
 from hws.topology.amendments import Amendments
 from hws.topology.model import Description, Graph
 from hws.topology.parse import Fragment

@@ -19,7 +19,8 @@ from zlib_ng.zlib_ng import crc32
 from hws.errors import InputError
 from hws.io.writing.in_checkpoint import writing
 from hws.io.writing.output import sync
-from hws.support import secrets, stored_names
+from hws.messages import secrets
+from hws.objects import stored_names
 from hws.support.staging import written_whole
 
 VERSION = 3

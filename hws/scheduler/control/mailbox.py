@@ -16,7 +16,7 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.support import exit_cleanup, owners
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 
 FOLDER = "hws-control"
 _POLL_SECONDS = 0.02

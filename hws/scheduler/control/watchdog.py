@@ -12,10 +12,10 @@ import traceback
 from contextlib import suppress
 
 from hws.channels.node_watch import watch_nodes
+from hws.messages import secrets
 from hws.scheduler.control.mailbox import FOLDER
 from hws.scheduler.coordination.voter import list_waits
 from hws.scheduler.runtime.rank import Rank
-from hws.support import secrets
 from hws.support.staging import written_whole
 from hws.topology.blame import users_frames
 

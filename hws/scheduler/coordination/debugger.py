@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from hws.errors import Unstoppable
 from hws.scheduler.coordination.failure import Failure
-from hws.support.errors import Unstoppable
 from hws.topology.blame import users_frames
 
 _enabled = False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hws.channels.link import Alarm
-from hws.support.errors import Unstoppable, is_out_of_memory
+from hws.errors import Unstoppable, is_out_of_memory
 from hws.topology.blame import explain
 
 _MEMORY_REMEDY = (

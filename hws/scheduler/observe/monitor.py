@@ -19,7 +19,7 @@ from hws.scheduler.runtime.rank import Rank
 from hws.scheduler.runtime.reading import ReadFeed
 from hws.scheduler.settings import Settings
 from hws.support import heap
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 
 VERSION = 1
 _AMOUNTS = ("records", "records_unsent", "bytes", "bytes_before_codecs", "bytes_after_codecs", "spilled_bytes")

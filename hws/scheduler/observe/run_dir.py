@@ -9,9 +9,10 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.filter import Filter
+from hws.messages import secrets
+from hws.objects import user_code
 from hws.scheduler.plan.plan import Plan
-from hws.support import secrets, user_code
-from hws.support.json_files import as_text, write_json
+from hws.support.staging import as_text, write_json
 from hws.topology.model import Description, Use
 
 VERSION = 1

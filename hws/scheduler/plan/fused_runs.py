@@ -10,10 +10,10 @@ from typing import Any
 
 from hws.errors import TopologyError
 from hws.filter import Planning
+from hws.objects import user_code
 from hws.parts import BuiltInReader
 from hws.scheduler.plan.joins import JoinStages
 from hws.streams import routes
-from hws.support import user_code
 from hws.topology.model import FilterSpec, Graph, StreamSpec, Use
 from hws.topology.stages import planning_of
 

@@ -10,6 +10,7 @@ from typing import Any
 from hws.filter import Planning
 from hws.io.files import urls
 from hws.io.writing.hints import Hints, Schema
+from hws.objects.user_code import is_hws_class
 from hws.parts import Route
 from hws.scheduler.plan.cuts import cuts_in, refuse_large_pieces
 from hws.scheduler.plan.file_ends import add_ends, search_files
@@ -17,7 +18,6 @@ from hws.scheduler.plan.file_scan import FileScan, names_of
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.plan.row_order import Passing, StreamOrder, find_orders
 from hws.scheduler.plan.schemas import Upstream
-from hws.support.user_code import is_hws_class
 from hws.topology.model import Graph, StreamSpec, Use
 from hws.topology.order import find_cycles, is_ordered, sort_filters
 

@@ -21,7 +21,7 @@ from hws.scheduler.runtime.clock import Stopwatch
 from hws.scheduler.runtime.exchange import EndKey, Exchange
 from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.places import Place
-from hws.scheduler.state.scopes import Scope, Scopes
+from hws.scheduler.scopes.scopes import Scope, Scopes
 from hws.topology.blame import blame
 
 #: A filter's name and an instance's number.

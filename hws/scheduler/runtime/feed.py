@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from hws import batches
 from hws.errors import InputError
+from hws.messages import secrets
+from hws.messages.previews import preview
 from hws.parts import Decoder
 from hws.scheduler.coordination.failure import InHand
 from hws.scheduler.intake import around_calls, row_at_fault
@@ -15,8 +17,6 @@ from hws.scheduler.plan.plan import StreamPlan
 from hws.scheduler.runtime.clock import Pace
 from hws.scheduler.runtime.context import Context, End, EndState, Owner
 from hws.scheduler.runtime.stack import Stack
-from hws.support import secrets
-from hws.support.previews import preview
 from hws.values import snapshot
 
 _MOST_DECODED = 4096

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hws.support import secrets
+from hws.messages import secrets
 
 
 class Logs:

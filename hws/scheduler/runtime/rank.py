@@ -24,7 +24,7 @@ from hws.scheduler.runtime.logs import Logs
 from hws.scheduler.runtime.outlet import Outlet
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.runtime.wiring import Wiring
-from hws.scheduler.state.scopes import Scopes
+from hws.scheduler.scopes.scopes import Scopes
 
 #: The shortest sleep of a rank that has a core of its own, and of one that has not.
 _SHORTEST_SLEEP, _SHORTEST_CROWDED_SLEEP = 0.00002, 0.0005

@@ -17,9 +17,9 @@ from typing import Any
 
 from hws.batch_store import archive_in_use
 from hws.errors import InputError
-from hws.scheduler.state import random_states
-from hws.scheduler.state.variables import Variable
-from hws.support import copying, stored_names, user_code
+from hws.objects import copying, stored_names, user_code
+from hws.scheduler.scopes import random_states
+from hws.scheduler.scopes.variables import Variable
 
 _BLOCK_BYTES = 4 << 20
 _ALIGNMENT = 16

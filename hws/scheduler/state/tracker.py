@@ -14,10 +14,11 @@ from types import GeneratorType, ModuleType
 from typing import Any
 
 from hws.errors import InputError
-from hws.scheduler.state import pickling, random_states, variables
-from hws.scheduler.state.variables import Holder, Place, Reach, Values, Variable
-from hws.support import copying, user_code
-from hws.support.digests import of_state
+from hws.objects import copying, user_code
+from hws.objects.digests import of_state
+from hws.scheduler.scopes import random_states, variables
+from hws.scheduler.scopes.variables import Holder, Place, Reach, Values, Variable
+from hws.scheduler.state import pickling
 
 
 class Tracker:

@@ -11,11 +11,10 @@ from contextlib import suppress
 from typing import Any
 
 from hws import batches
-from hws.errors import InputError, TopologyError, suggest
+from hws.errors import InputError, TopologyError, expect_type, suggest
 from hws.filter import Filter
-from hws.support import signatures
-from hws.support.errors import expect_type
-from hws.support.references import load_reference
+from hws.objects import signatures
+from hws.objects.references import load_reference
 from hws.topology import documents
 from hws.topology.blame import blame
 from hws.topology.documents import FAILURE_KEYS, FILTER_KEYS, STREAM_OPTIONS
@@ -172,8 +171,8 @@ class Flow:
 
     def cache(self) -> Flow:
         """The same records, which the open pool computes at their first use and then keeps on its ranks."""
-        step = self._step("cache", "hws.launching.caches:CachePoint", {}, {"instances": "all"})
-        step.params["cache"] = pkgutil.resolve_name("hws.launching.pools:new_cache")(self._draft, Output(step))
+        step = self._step("cache", "hws.pools.caches:CachePoint", {}, {"instances": "all"})
+        step.params["cache"] = pkgutil.resolve_name("hws.pools.pools:new_cache")(self._draft, Output(step))
         return self._append(step)
 
     def uncache(self) -> None:
@@ -357,7 +356,7 @@ class Flow:
         for part in (*ends, *self._draft.upstream(ends)):
             if not isinstance(part, str):
                 part.has_run = True
-        return pkgutil.resolve_name("hws.launching.collecting:run_part")(document, options, verb)
+        return pkgutil.resolve_name("hws.pools.collecting:run_part")(document, options, verb)
 
     def _planned_schema(self) -> Any:
         """None if only a run could tell."""
@@ -369,7 +368,7 @@ class Flow:
         name, source = "flow-schema", self._source
         last = Step("schema", callers_line(), name, "hws.filters.functions:Pass", {}, {"in": source}, {}, {"in": {}})
         document = wiring.document_for(self._draft, _end_in(parts.Discard, Output(last)))
-        if (found := pkgutil.resolve_name("hws.launching.collecting:planned_schema")(document, name)) is not None:
+        if (found := pkgutil.resolve_name("hws.pools.collecting:planned_schema")(document, name)) is not None:
             return found.remove_metadata() if isinstance(found, pa.Schema) else as_table(np.empty(0, found)).schema
         if isinstance(source, steps.Read) and source.reader.keys() <= {"path", "use", "encoding", "errors"}:
             with suppress(InputError):  # Lines are strings to `collect`, and the column "line" to a table step.

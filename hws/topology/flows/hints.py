@@ -11,8 +11,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
+from hws.objects import user_code
 from hws.sql.expressions import Comparison, comparisons_in, depends_on_order, has_window
-from hws.support import user_code
 from hws.topology.flows.steps import End, Output, Read, Source, Step, step_behind
 
 Consumers = Mapping[Source, Sequence[Step | End]]

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from hws.errors import TopologyError
-from hws.support import user_code
+from hws.objects import user_code
 
 _numbers = itertools.count()
 

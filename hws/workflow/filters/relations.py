@@ -15,16 +15,16 @@ from pickle import PicklingError, dumps, loads
 from typing import Any
 
 from hws import batches
-from hws.errors import InputError, suggest
+from hws.errors import InputError, Unstoppable, is_out_of_memory, suggest
 from hws.filter import Filter
 from hws.io.files import compression
 from hws.io.formats import format_of, format_to_write
 from hws.io.writing.hints import Hints, names_in
 from hws.io.writing.sender import sender_for
 from hws.keys import comparable, hash_key
+from hws.objects import signatures
 from hws.parts import Route, Sender
-from hws.support import returns, signatures, staging
-from hws.support.errors import Unstoppable, is_out_of_memory
+from hws.support import returns, staging
 from hws.topology.flows.parts import Share
 from hws.topology.registry import find_class
 from hws.workflow.filters.reporting import ReportingFilter

@@ -16,11 +16,11 @@ from dataclasses import asdict
 from pickle import dumps, loads
 from typing import Any
 
+from hws.errors import Unstoppable
 from hws.filter import Filter
+from hws.messages import secrets
 from hws.parts import Sender
-from hws.support import secrets
-from hws.support.errors import Unstoppable
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 from hws.workflow.history import ActivityTally
 from hws.workflow.model import EVENTS, Activation, Handlers, Parents, Place, Row, StoredTuple, WorkflowRun, place_text
 from hws.workflow.programs.function import PythonFunction

@@ -19,7 +19,9 @@ from typing import Any
 
 from hws.channels.mpi.launcher import leave_job_environment
 from hws.errors import InputError, suggest
-from hws.support import children, generators, secrets
+from hws.messages import secrets
+from hws.objects import generators
+from hws.support import children
 from hws.topology.blame import explain
 from hws.workflow import model
 from hws.workflow.filters.reporting import ReportingFilter

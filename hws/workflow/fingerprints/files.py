@@ -8,7 +8,7 @@ import stat
 import time
 from collections.abc import Iterator
 
-from hws.support import digests
+from hws.objects import digests
 
 #: Size, times of change, and inode.
 Stamp = tuple[int, int, int, int]

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from hws.support import digests
+from hws.objects import digests
 from hws.workflow.fingerprints import ProgramFingerprint
 
 _EXTENSIONS = (".py", ".r", ".sh", ".bash", ".pl", ".rb", ".jl", ".js", ".awk", ".m", ".sql")

@@ -15,8 +15,8 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from hws.support import user_code
-from hws.support.digests import LOOKS_UP_NAMES, ContentDigester, is_library_wrapper
+from hws.objects import user_code
+from hws.objects.digests import LOOKS_UP_NAMES, ContentDigester, is_library_wrapper
 from hws.workflow.fingerprints import ProgramFingerprint, files, scripts
 from hws.workflow.params import Params
 

@@ -18,9 +18,8 @@ from pathlib import Path
 from time import monotonic, time
 from typing import Any
 
-from hws.errors import InputError, suggest
+from hws.errors import InputError, expect_type, suggest
 from hws.support import children
-from hws.support.errors import expect_type
 from hws.workflow.fingerprints import ProgramFingerprint, scripts
 from hws.workflow.model import Activation, Activity, Outcome, Row, Runnable, Runner, WorkflowRun
 from hws.workflow.params import Params

@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from hws.errors import InputError
-from hws.support import children, secrets
+from hws.messages import secrets
+from hws.support import children
 from hws.workflow.fingerprints import ProgramFingerprint, scripts
 from hws.workflow.model import Activation, Activity, Outcome, Row, Runnable, Runner, WorkflowRun
 from hws.workflow.params import Params

@@ -17,8 +17,8 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from hws.io.files import sources, urls
-from hws.support import secrets
-from hws.support.json_files import write_json
+from hws.messages import secrets
+from hws.support.staging import write_json
 from hws.workflow import history
 from hws.workflow.fingerprints import files
 from hws.workflow.history import ActivityTally, History

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hws.support import secrets
+from hws.messages import secrets
 from hws.support.staging import written_whole
 from hws.workflow.model import Activation
 from hws.workflow.programs.exchange import OWN_FILES

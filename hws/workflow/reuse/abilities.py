@@ -10,7 +10,7 @@ import re
 import sys
 
 from hws.channels.mpi.launcher import JOB_PREFIXES
-from hws.support import digests
+from hws.objects import digests
 from hws.workflow.fingerprints import ProgramFingerprint
 
 #: Variables that tell of the job, the node or the login, and not of the work. `*` stands for any text.

@@ -20,7 +20,7 @@ from pickle import loads
 from typing import Any
 
 from hws.migrations import workflows as migrations
-from hws.support import digests
+from hws.objects import digests
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import ProgramFingerprint, files
 from hws.workflow.fingerprints.values import Digester, FunctionState

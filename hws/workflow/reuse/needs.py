@@ -12,7 +12,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from hws.support import digests, user_code
+from hws.objects import digests, user_code
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints import files
 from hws.workflow.model import Definition

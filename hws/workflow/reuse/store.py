@@ -25,10 +25,10 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from hws.errors import InputError
+from hws.messages import secrets
 from hws.migrations import workflows as migrations
-from hws.support import digests, secrets
-from hws.support.json_files import write_json
-from hws.support.staging import written_whole
+from hws.objects import digests
+from hws.support.staging import write_json, written_whole
 from hws.workflow import history
 from hws.workflow.fingerprints import files
 

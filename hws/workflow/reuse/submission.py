@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from hws.support.json_files import write_json
+from hws.support.staging import write_json
 from hws.topology.launch import Launch
 from hws.workflow.fingerprints.values import Digester
 from hws.workflow.reuse import store

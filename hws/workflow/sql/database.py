@@ -31,9 +31,9 @@ from hws.batch_store import BatchStore
 from hws.errors import InputError
 from hws.io.columns import tables
 from hws.io.columns.records import Unfit
+from hws.objects import digests
 from hws.sql import expressions
 from hws.sql.expressions import quoted
-from hws.support import digests
 from hws.support.spill import SpillFile
 from hws.workflow.model import Row
 from hws.workflow.spool import MEMORY_BYTES, TableShape, in_chunks

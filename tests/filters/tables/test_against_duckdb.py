@@ -22,7 +22,7 @@ from table_jobs import (
 
 from hws import batches
 from hws.filters.tables import groups, hash_totals, reductions
-from hws.support import stored_names
+from hws.objects import stored_names
 
 pytestmark = pytest.mark.parametrize("seed", range(SEEDS))
 

@@ -14,11 +14,11 @@ from launching import EXAMPLES
 
 import hws
 from hws.io.reading.reader import FileReader
+from hws.objects import stored_names
 from hws.scheduler.job import DONE, STOPPED, Job
 from hws.scheduler.plan.file_ends import Relay
 from hws.scheduler.plan.limits import Limits
 from hws.scheduler.settings import Checkpoints, Settings
-from hws.support import stored_names
 from hws.testing import run_topology
 from hws.testing.simulation import Simulation
 from hws.topology.launch import Launch

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 import hws
-from hws.support import secrets
-from hws.support.previews import preview
+from hws.messages import secrets
+from hws.messages.previews import preview
 from hws.testing import run_filter, run_topology
 
 

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hws.launching import collecting
+from hws.pools import collecting
 from hws.support import returns
 from hws.testing import run_topology
 

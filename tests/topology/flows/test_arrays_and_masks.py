@@ -19,7 +19,7 @@ from astropy.utils.masked import Masked
 import hws
 from hws import batches
 from hws.io import Unfit, as_table, common_schema, conform
-from hws.launching import collecting
+from hws.pools import collecting
 from hws.testing import run_filter, run_topology
 
 pytestmark = pytest.mark.usefixtures("simulated")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import hws.workflow
-from hws.support import digests
+from hws.objects import digests
 from hws.workflow.fingerprints.values import Digester, FunctionState
 
 

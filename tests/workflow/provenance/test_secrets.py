@@ -9,7 +9,7 @@ import pytest
 from launching import command, wait, wait_for
 
 from hws.cli import main
-from hws.support import secrets
+from hws.messages import secrets
 from hws.topology.params import fill, resolve
 from hws.workflow.provenance.redaction import clean_source
 

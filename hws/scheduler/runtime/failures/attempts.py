@@ -18,6 +18,8 @@ from typing import Any
 from hws import batches
 from hws.filter import Filter
 from hws.io.columns.json_text import to_json
+from hws.messages import secrets
+from hws.messages.previews import preview
 from hws.scheduler.coordination import debugger
 from hws.scheduler.intake import row_at_fault
 from hws.scheduler.runtime.context import Context
@@ -29,9 +31,7 @@ from hws.scheduler.runtime.gathering import copy_of
 from hws.scheduler.runtime.outlet import Outlet, Ports
 from hws.scheduler.runtime.task import Task
 from hws.scheduler.state import pickling
-from hws.support import secrets
 from hws.support.children import ChildEnded
-from hws.support.previews import preview
 from hws.topology.blame import cause_and_place
 from hws.topology.model import FAILURES
 

@@ -22,19 +22,20 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hws.channels import frames
-from hws.errors import InputError
+from hws.errors import InputError, is_out_of_memory
 from hws.filter import HOOKS, INPUT_HOOKS, Filter
+from hws.objects import digests
 from hws.scheduler.coordination import debugger
 from hws.scheduler.coordination.failure import FatalError
 from hws.scheduler.intake import around_calls
 from hws.scheduler.runtime.failures.held import RelayingPorts
-from hws.scheduler.state import pickling, random_states
-from hws.scheduler.state.scopes import Scope
+from hws.scheduler.scopes import random_states
+from hws.scheduler.scopes.scopes import Scope
+from hws.scheduler.scopes.variables import Holder, Variable
+from hws.scheduler.state import pickling
 from hws.scheduler.state.tracker import Tracker, module_holders
-from hws.scheduler.state.variables import Holder, Variable
-from hws.support import children, digests
+from hws.support import children
 from hws.support.children import Child, ChildEnded
-from hws.support.errors import is_out_of_memory
 from hws.topology.blame import ExplainedError, cause_and_place, explain
 from hws.topology.model import FailurePolicy
 

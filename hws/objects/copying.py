@@ -16,8 +16,8 @@ from typing import IO, Any
 
 import cloudpickle
 
-from hws.support import generators, signatures, user_code
-from hws.support.errors import InputError
+from hws.errors import InputError
+from hws.objects import generators, signatures, user_code
 
 #: A module's name, and a name within it.
 Address = tuple[str, str]

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from hws.support.errors import InputError, suggest
+from hws.errors import InputError, suggest
 
 _folder = Path()
 

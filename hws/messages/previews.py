@@ -3,8 +3,8 @@
 import reprlib
 from typing import Any
 
-from hws.support import secrets
-from hws.support.secrets import HIDDEN
+from hws.messages import secrets
+from hws.messages.secrets import HIDDEN
 
 #: Text is searched for secrets before it is cut, and this far past the cut, so that no first half of one shows.
 _LONGEST_SECRET = 8192

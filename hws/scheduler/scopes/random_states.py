@@ -23,9 +23,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from hws.errors import InputError, TopologyError
-from hws.scheduler.state import variables
-from hws.scheduler.state.variables import FoundGenerator, Reach, Searched
-from hws.support import copying, generators, user_code
+from hws.objects import copying, generators, user_code
+from hws.scheduler.scopes import variables
+from hws.scheduler.scopes.variables import FoundGenerator, Reach, Searched
 
 #: The name under which a checkpoint holds an instance's states.
 HOLDER = "the random generators"

@@ -27,7 +27,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePath
 from typing import IO, Any
 
-from hws.support import copying, generators, user_code
+from hws.objects import copying, generators, user_code
 
 if sys.version_info >= (3, 14):
     import annotationlib

@@ -13,11 +13,11 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from hws.errors import TopologyError
+from hws.objects import copying, user_code
+from hws.objects.digests import of_state
 from hws.resumable import Resumable
-from hws.scheduler.state import variables
-from hws.scheduler.state.variables import Place, Reach
-from hws.support import copying, user_code
-from hws.support.digests import of_state
+from hws.scheduler.scopes import variables
+from hws.scheduler.scopes.variables import Place, Reach
 
 _UNCHANGING = (str, bytes, Number, tuple)
 #: The modules whose objects are looked into, beside the user's own.

@@ -17,18 +17,17 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.channels.mpi.launcher import has_its_ranks, open_link
-from hws.errors import TopologyError
-from hws.launching import caches
-from hws.launching.caches import Cache
+from hws.errors import TopologyError, expect_type
 from hws.launching.ending import Ending
 from hws.launching.in_place import run_here
 from hws.launching.rank import Options, is_in_job, limits_from
 from hws.launching.started_ranks import Ranks
+from hws.pools import caches
+from hws.pools.caches import Cache
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.job import DONE, FAILED
 from hws.shipping import parcels
 from hws.support import returns
-from hws.support.errors import expect_type
 from hws.topology.flows.steps import Draft, Source, mistake
 from hws.topology.launch import file_of_caller, loading
 

@@ -21,15 +21,15 @@ from typing import Any
 
 from hws.channels.link import Link
 from hws.io.writing.writer import FileWriter
+from hws.objects import references, user_code
+from hws.objects.copying import own_copy
 from hws.parts import Deliverer, Sender
 from hws.resumable import Resumable
 from hws.scheduler.plan.plan import Plan
-from hws.scheduler.state import random_states
-from hws.scheduler.state.random_states import GeneratorUsers, RandomStates
-from hws.scheduler.state.shared_variables import SharedVariables
-from hws.scheduler.state.variables import Holder, Reach, Searched, Variable, holders_in, name_of, read, replace
-from hws.support import references, user_code
-from hws.support.copying import own_copy
+from hws.scheduler.scopes import random_states
+from hws.scheduler.scopes.random_states import GeneratorUsers, RandomStates
+from hws.scheduler.scopes.shared_variables import SharedVariables
+from hws.scheduler.scopes.variables import Holder, Reach, Searched, Variable, holders_in, name_of, read, replace
 from hws.topology.model import Use
 from hws.topology.stages import owner_of
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hws.errors import TopologyError, suggest
-from hws.launching.call import run
 from hws.launching.ending import Run
+from hws.pools.call import run
 from hws.scheduler.plan.file_scan import scan_files
 from hws.topology.builder import Topology
 from hws.topology.flows.parts import Share, assemble

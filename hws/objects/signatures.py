@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from hws.support import user_code
+from hws.objects import user_code
 
 if sys.version_info >= (3, 14):
     from annotationlib import Format, ForwardRef, get_annotations

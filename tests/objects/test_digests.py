@@ -2,7 +2,7 @@ import hashlib
 import threading
 import zlib
 
-from hws.support import digests
+from hws.objects import digests
 
 
 def test_files_have_the_usual_digests(tmp_path):

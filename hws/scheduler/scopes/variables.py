@@ -17,8 +17,8 @@ from contextlib import suppress
 from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from hws.objects import generators, user_code
 from hws.resumable import Resumable
-from hws.support import generators, user_code
 
 #: A module, a class or a function; or else an object with `read` and `write`, as `RandomStates` is.
 Holder = Any

@@ -12,7 +12,7 @@ import pytest
 
 import hws
 from hws.filters import Apply
-from hws.support.copying import own_copy
+from hws.objects.copying import own_copy
 from hws.testing import run_topology
 
 RECORDS = list(range(200))

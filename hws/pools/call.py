@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hws.channels.mpi.launcher import find_launcher, has_its_ranks
-from hws.errors import TopologyError
-from hws.launching import launchers, pools
+from hws.errors import TopologyError, expect_type
+from hws.launching import launchers
 from hws.launching.ending import Run
 from hws.launching.in_place import run_here
 from hws.launching.launchers import requeue_if_warned
 from hws.launching.rank import Options, limits_from, print_summary
+from hws.messages import secrets
+from hws.pools import pools
 from hws.scheduler.control.signals import StopRequests
 from hws.scheduler.settings import Checkpoints
-from hws.support import secrets
-from hws.support.errors import expect_type
 from hws.topology.builder import Topology
 from hws.topology.launch import file_of_caller
 

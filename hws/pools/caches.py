@@ -21,11 +21,12 @@ from hws.channels import frames
 from hws.errors import TopologyError
 from hws.filters.functions import Pass
 from hws.io.writing.hints import Hints, schema_of
+from hws.objects import copying
+from hws.objects.copying import Address
 from hws.parts import Deliverer, Sender
 from hws.shipping.packer import Definitions
 from hws.shipping.parcels import Packed
-from hws.support import copying, returns
-from hws.support.copying import Address
+from hws.support import returns
 from hws.support.spill import SpillFile
 from hws.topology.construct import construct
 from hws.topology.documents import KEEPS_ORDER, ORIGIN
@@ -37,7 +38,7 @@ from hws.topology.model import Use
 
 Document = dict[str, Any]
 
-_POINT = "hws.launching.caches:CachePoint"
+_POINT = "hws.pools.caches:CachePoint"
 _keys = itertools.count()
 
 
