@@ -7,6 +7,7 @@ import io
 import json
 import operator
 import os
+import pickle
 import pkgutil
 import random
 import shutil
@@ -26,9 +27,13 @@ import xarray as xr
 from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
+from hws.filters import CountWindow
+from hws.filters.windows.counted import OpenWindow
+from hws.keys import dict_key
 from hws.migrations import states
 from hws.migrations.checkpoints import OldCheckpointer
 from hws.scheduler.checkpoint.store import VERSION
+from hws.scheduler.state import pickling
 
 NUMBERS = list(range(600))
 BY_KEY = {key: NUMBERS[key::7] for key in range(7)}
@@ -51,6 +56,21 @@ def test_every_old_name_and_upgrade_leads_somewhere():
     for address in states.UPGRADES:
         found = pkgutil.resolve_name(address)
         assert f"{found.__module__}:{found.__qualname__}" == address
+
+
+def test_a_subclass_may_wrap_the_state_of_a_standard_filter():
+    class Wraps(CountWindow):
+        def save_state(self):
+            return super().save_state(), self.own
+
+        def restore_state(self, state):
+            inherited, self.own = state
+            super().restore_state(inherited)
+
+    window, later, key = Wraps(3), Wraps(3), float("nan")
+    pickling.restore(window, (pickle.dumps(({"runs": {key: OpenWindow([[1]], 1)}}, "own")), []))
+    pickling.restore(later, pickling.capture(window))
+    assert (later.runs, later.own) == ({dict_key(key): OpenWindow([[1]], 1)}, "own")
 
 
 def test_version_1(job):

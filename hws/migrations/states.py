@@ -43,10 +43,26 @@ def load(owner: Any, file: BufferedReader, buffers: list[Any]) -> Any:
         state = _load_sliced(state, unpickler)
     if owner is not None:
         owner = owner.restore_state.__self__  # The hidden filter of a writer has the writer's own method.
+    users_own: set[str] = set()
     for cls in type(owner).__mro__:
-        if upgrade := UPGRADES.get(f"{cls.__module__}:{cls.__qualname__}"):
+        if not (upgrade := UPGRADES.get(f"{cls.__module__}:{cls.__qualname__}")):
+            users_own.update(() if cls.__module__.startswith("hws.") else vars(cls))
+        elif users_own >= {"save_state", "restore_state"}:
+            _upgrade_on_arrival(cls, owner, upgrade)
+        else:
             state = upgrade(owner, state)
     return state
+
+
+def _upgrade_on_arrival(cls: Any, owner: Any, upgrade: Callable[[Any, Any], Any]) -> None:
+    """A user's subclass may keep the state of `cls` anywhere in its own. It is known when `super()` gets it back."""
+    defined, waiting = vars(cls).get("restore_state"), {id(owner): owner}
+
+    def restore_state(self: Any, state: Any) -> None:
+        restore = defined.__get__(self) if defined else super(cls, self).restore_state
+        restore(upgrade(waiting.pop(id(self)), state) if id(self) in waiting else state)
+
+    cls.restore_state = restore_state
 
 
 def _load_sliced(containers: list[Any], unpickler: pickle.Unpickler) -> Any:
