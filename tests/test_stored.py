@@ -28,9 +28,11 @@ from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
 from hws.filters import CountWindow
+from hws.filters.tables import groups, keys, reductions, sort
+from hws.filters.tables.aggregates import total_name
 from hws.filters.windows.counted import OpenWindow
 from hws.keys import dict_key
-from hws.migrations import states
+from hws.migrations import states, totals
 from hws.migrations.checkpoints import OldCheckpointer
 from hws.scheduler.checkpoint.store import VERSION
 from hws.scheduler.state import pickling
@@ -449,6 +451,22 @@ def test_tables(tmp_path, name, options, ranks):
         "sorted_early": [{"n": n} for n in reversed(range(6))],
     }
     assert {name: output(job, name) for name in in_order} == in_order
+
+
+def test_old_sums_beyond_64_bits_stay_integers():
+    reduction = reductions.Aggregation("k", [None], {"third": "(sum(n) // 3)::text"})
+    old, new = groups.Groups(reduction, None), groups.Groups(reduction, None)
+    old.hold(pa.table({"k": [1], total_name(0): pa.array([3 * 10**20], pa.decimal128(38, 0)), keys.PARTIAL: [None]}))
+    totals._fill(new, old)
+    new.add(pa.table({"k": [1], "n": [3]}))
+    assert next(new.results()).to_pylist() == [{"k": 1, "third": str(10**20 + 1)}]
+
+
+def test_old_samples_of_wide_rows_give_the_old_ranges():
+    """Another instance may have sent its rows by them before the checkpoint: ten ranges of 4 MiB."""
+    spread, schema = sort.Spread("c0"), pa.schema({f"c{at}": pa.int64() for at in range(100)})
+    spread.samples = [(0, schema, pa.table({"c0": range(40), sort._ROW_BYTES: [2.0**20] * 40}), 1.0, float("inf"))]
+    assert spread._bounds(schema, ["c0"])["c0"].to_pylist() == list(range(3, 39, 4))
 
 
 def test_flows(tmp_path):

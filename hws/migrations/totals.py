@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain
 from typing import Any
 
 from hws.keys import comparable
@@ -26,7 +27,8 @@ def _totals(owner: Any, state: State) -> State:
         from hws.filters.tables.sums import Sums
 
         state["sums"] = sums = Sums(len(schema), owner.memory, is_at_producer=False)
-        sums.schema, sums.store, sums.schemas = schema, groups.store, groups.schemas
+        sums.schema = schema
+        _fill(sums, groups)
         return state
     return _sum_batches(owner, state)
 
@@ -49,8 +51,25 @@ def _shrink(owner: Any, state: State) -> State:
 @upgrades("hws.filters.tables.grouping:_Grouping")
 def _grouping(owner: Any, state: State) -> State:
     groups = type(owner.groups)(state["groups"].reduction, owner.memory)
-    groups.store, groups.schemas = state["groups"].store, state["groups"].schemas
+    _fill(groups, state["groups"])
     return state | {"groups": groups}
+
+
+def _fill(groups: Any, old: Any) -> None:
+    """Sums of integers beyond 64 bits were plain decimals, which would make the results decimals too."""
+    import pyarrow as pa
+
+    from hws.batches.arrow_layouts import empty_table
+    from hws.filters.tables.aggregates import total_name
+    from hws.filters.tables.groups import TOTALS
+    from hws.filters.tables.types import WIDE_INTEGER
+
+    for partition, schema in old.schemas.items():
+        totals = enumerate(old.reduction.parts.totals if partition == TOTALS else ())
+        sums = [total_name(number) for number, total in totals if total.function == "sum"]
+        for table in chain([empty_table(schema)], map(pa.table, old.store.take(partition))):
+            wide = {it: table[it].cast(WIDE_INTEGER) for it in sums if table[it].type == WIDE_INTEGER.storage_type}
+            groups.hold(pa.table({name: wide.get(name, table[name]) for name in table.schema.names}))
 
 
 def _shrinker(old: Any) -> Any:

@@ -145,19 +145,19 @@ class Groups:
 
     def add(self, table: pa.Table) -> None:
         for shrunk in self.shrinker.add(table):
-            self._hold(shrunk)
+            self.hold(shrunk)
 
     def held(self) -> Piece:
         for table in self.shrinker.flush():
-            self._hold(table)
+            self.hold(table)
         return {partition: pieces.Rows(self.store, partition) for partition in self.schemas}
 
     def take_over(self, old: Groups, key: keys.Key, owner: hws.Filter) -> None:
         """In a rescale. `key` has the form that the stream is labeled by."""
         for partition, rows in old.held().items():
-            self._hold(empty_table(old.schemas[partition]))
+            self.hold(empty_table(old.schemas[partition]))
             for table in rows.tables(working_bytes(self.shrinker.memory)):
-                self._hold(keys.owned(table, key, owner))
+                self.hold(keys.owned(table, key, owner))
 
     def results(self) -> Iterator[pa.Table]:
         """At least one, if it has ever got a table. It is empty afterwards."""
@@ -170,7 +170,7 @@ class Groups:
                 yield self._result_of_many(piece, memory)
         self.store, self.schemas = new_store(memory), {}
 
-    def _hold(self, table: pa.Table) -> None:
+    def hold(self, table: pa.Table) -> None:
         partition = _partition_of(table)
         self.schemas[partition] = columns.common_schema([self.schemas.get(partition, table.schema), table.schema])
         if len(table):

@@ -144,7 +144,8 @@ class Sample(_SortStage):
         # All instances get each sample. One with no rows is needed only to tell a schema that they do not know.
         if self.sample and (self.has_sent or self.instance == 0 or "in" not in self.input_schemas):
             sample = columns.concatenate(self.sample)
-            self.send((self.instance, self.sent_schema, sample, self.chance, working_bytes(self.memory)), "sample")
+            range_limits = working_bytes(self.memory), _COLUMN_BYTES * len(self.sent_schema or ())
+            self.send((self.instance, self.sent_schema, sample, self.chance, *range_limits), "sample")
 
     def _pass_on(self, table: pa.Table) -> None:
         self.sent_schema = columns.common_schema([self.sent_schema or table.schema, table.schema])
@@ -183,7 +184,7 @@ class Spread(_SortStage):
         #: Its partitions are numbered, and each is dropped as soon as it has been sent.
         self.store = new_store(self.memory)
         self.partition = 0
-        self.samples: list[tuple[int, pa.Schema, pa.Table, float, float]] = []
+        self.samples: list[tuple[int, pa.Schema, pa.Table, float, float, int]] = []
 
     def process_records(self, port: str, records: list[Any]) -> None:
         self.samples += records
@@ -216,7 +217,8 @@ class Spread(_SortStage):
 
     def _bounds(self, schema: pa.Schema, names: list[str]) -> pa.Table:
         """They depend on nothing but the samples, so all instances find the same, even across a resume."""
-        _, _, samples, chances, range_limits = zip(*self.samples, strict=True)
+        # A sample of 0.2.0 has no least size for a range, and an instance may have sent its rows by that rule.
+        _, _, samples, chances, range_limits, *least_sizes = zip(*self.samples, strict=False)
         typed = pa.schema([schema.field(name) for name in dict.fromkeys(names)])
         sample = pa.concat_tables([columns.conform(it, typed) for it in samples])
         if not len(sample):
@@ -224,7 +226,7 @@ class Spread(_SortStage):
         order = ordering.sorting_order([sample[name] for name in names], self.descending)
         weights = [it[_ROW_BYTES].to_numpy() / chance for it, chance in zip(samples, chances, strict=True)]
         ends = np.cumsum(np.concatenate(weights)[order])
-        size = max(_RANGE_BYTES, ends[-1] / _MANY_RANGES, _COLUMN_BYTES * len(schema))
+        size = max(_RANGE_BYTES, ends[-1] / _MANY_RANGES, *map(max, least_sizes))
         size = min(size, _LARGEST_RANGE_BYTES, *range_limits)
         count = self.instances * max(_LEAST_RANGES_EACH, math.ceil(ends[-1] / size / self.instances))
         return sample.take(order[np.searchsorted(ends, ends[-1] * np.arange(1, count) / count)])
