@@ -462,6 +462,11 @@ def test_old_sums_beyond_64_bits_stay_integers():
     assert next(new.results()).to_pylist() == [{"k": 1, "third": str(10**20 + 1)}]
 
 
+def test_distinct_keeps_the_first_of_old_rows():
+    rows = [pa.table({"k": [1], "n": [n], keys.ORDER: pa.array([None if n < 99 else 0], "i8")}) for n in range(100)]
+    assert {reductions.OneRowEach("k").shrink(pa.concat_tables(rows))["n"][0].as_py() for _ in range(30)} == {0}
+
+
 def test_old_samples_of_wide_rows_give_the_old_ranges():
     """Another instance may have sent its rows by them before the checkpoint: ten ranges of 4 MiB."""
     spread, schema = sort.Spread("c0"), pa.schema({f"c{at}": pa.int64() for at in range(100)})

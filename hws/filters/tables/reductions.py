@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 import hws
 from hws.batches.arrow_layouts import empty_table
@@ -79,7 +80,9 @@ class OneRowEach:
         table, names = keys.with_keys(table, self.key)
         places, first = {"position": np.arange(len(table))}, "min(position)"
         if keys.ORDER in table.schema.names:
-            places["place"], first = table[keys.ORDER].fill_null(-1), "arg_min(position, place)"
+            # Rows from an old checkpoint have no place. They come first, and must not tie.
+            places["place"] = pc.coalesce(table[keys.ORDER], places["position"] - len(table))
+            first = "arg_min(position, place)"
         found = _key_columns(table, names)
         if len(found) > _MOST_SQL_COLUMNS and len(table) and all(it.nbytes < 2**31 for it in found.values()):
             found = {"number": ordering.group_numbers([table[name] for name in names])}
