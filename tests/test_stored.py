@@ -27,7 +27,7 @@ import xarray as xr
 from launching import ROOT, wait, wait_for
 from stored_jobs import unpack
 
-from hws.filters import CountWindow
+from hws.filters import CountWindow, ReduceByKey
 from hws.filters.tables import groups, keys, reductions, sort
 from hws.filters.tables.aggregates import total_name
 from hws.filters.windows.counted import OpenWindow
@@ -73,6 +73,15 @@ def test_a_subclass_may_wrap_the_state_of_a_standard_filter():
     pickling.restore(window, (pickle.dumps(({"runs": {key: OpenWindow([[1]], 1)}}, "own")), []))
     pickling.restore(later, pickling.capture(window))
     assert (later.runs, later.own) == ({dict_key(key): OpenWindow([[1]], 1)}, "own")
+
+
+def test_a_subclass_keeps_attributes_named_like_those_of_other_totals():
+    class Notes(ReduceByKey):
+        pass
+
+    notes, state = Notes("max"), {"function": max, "totals": {"a": 1}, "names": ["a"], "schema": 2, "groups": 3}
+    pickling.restore(notes, (pickle.dumps(state), []))
+    assert vars(notes).items() >= state.items()
 
 
 def test_version_1(job):

@@ -21,26 +21,29 @@ def _top_k(owner: Any, state: State) -> State:
 
 @upgrades("hws.filters.totals:Totals")
 def _totals(owner: Any, state: State) -> State:
-    state["totals"] = with_dict_keys(state["totals"], state["function"])
-    schema, groups = state.pop("schema", None), state.pop("groups", None)
-    if groups:  # Of a `SumByKey`.
+    return state | {"totals": with_dict_keys(state["totals"], owner.function)}
+
+
+@upgrades("hws.filters.totals:SumByKey")
+def _sum_by_key(owner: Any, state: State) -> State:
+    if groups := state.pop("groups", None):
         from hws.filters.tables.sums import Sums
 
+        schema = state.pop("schema")
         state["sums"] = sums = Sums(len(schema), owner.memory, is_at_producer=False)
         sums.schema = schema
         _fill(sums, groups)
-        return state
-    return _sum_batches(owner, state)
+    return state
 
 
-@upgrades("hws.filters.totals:SumBatches")
-def _sum_batches(owner: Any, state: State) -> State:
+@upgrades("hws.filters.totals:Combine", "hws.filters.totals:SumBatches")
+def _sums_at_producer(owner: Any, state: State) -> State:
     if old := state.get("sums"):
         from hws.filters.tables.sums import Sums
 
         state["sums"] = sums = Sums(len(old.shrinker.reduction.key) + 1, owner.memory, is_at_producer=True)
         sums.schema, sums.shrinker = old.schema, _shrinker(old.shrinker)
-    return {name: value for name, value in state.items() if name not in ("names", "positions")}
+    return state
 
 
 @upgrades("hws.filters.tables.grouping:Shrink")
