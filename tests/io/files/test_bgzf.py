@@ -36,7 +36,7 @@ def test_blocks_that_producers_made_have_one_marker(files):
     writer = files.writer("a.jsonl.bgz")
     writer.start()
     for rows in ROWS, ROWS[:1], ROWS:
-        writer.send_batch(files.writer("a.jsonl.bgz").prepared(rows))
+        writer.send_batch(files.writer("a.jsonl.bgz").writer.prepared(rows))
     writer.finish()
     writer.commit()
     assert blocks_of("a.jsonl.bgz").count(END_MARKER) == 1
