@@ -54,6 +54,13 @@ class _SortStage(TableFilter):
             raise hws.InputError(f"limit is a number of rows, not {limit!r:.80}")
         self.limit = limit
 
+    class Planning(TableFilter.Planning):
+        def conditions_needed(self, schemas: Mapping[str, Any], met: list[str]) -> dict[str, list[str]]:
+            stage = self.filter
+            if type(stage) not in (Sample, Spread, Sort) or stage.limit is not None or self.can_fail(schemas["in"]):
+                return {}
+            return dict.fromkeys(stage.inputs, met)
+
     def columns_used(self, schemas: Mapping[str, Any], wanted: set[str] | None) -> dict[str, list[str]]:
         return keys.used_with(self.key, schemas["in"], wanted)
 
@@ -103,7 +110,7 @@ class Sample(_SortStage):
     outputs = ("out", "sample")
     any_instance = True
 
-    class Planning(TableFilter.Planning):
+    class Planning(_SortStage.Planning):
         answers_at_end = True
 
         def query_step(self, wanted: set[str] | None) -> _FirstRows | None:

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from hws.objects import user_code
 from hws.scheduler.plan.placement import count_instances
 from hws.scheduler.plan.schemas import Schemas
 from hws.streams import routes
@@ -228,7 +229,7 @@ def _is_plain_join(graph: Graph, spec: FilterSpec) -> bool:
 
 def _is_plain(stream: StreamSpec) -> bool:
     written = stream.as_written()
-    is_standard = written.route is None or written.route.cls.__module__ == routes.__name__
+    is_standard = written.route is None or user_code.is_hws_class(written.route.cls)
     has_parts = written.encoders or written.decoders or written.codecs or written.transport != "auto"
     return is_standard and not (has_parts or written.after or written.subscribe)
 

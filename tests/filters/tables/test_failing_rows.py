@@ -48,7 +48,7 @@ JOBS = {
     "in a join's condition": (lambda many, few: many.join(few, "k", where="s::int > 0"), 3),
     "in a left join's": (lambda many, few: few.join(many, "k", "left", where="s::int > 0"), 3),
     "in a semi join's": (lambda many, few: many.join(few, "k", "semi", where="s::int > 0"), 3),
-    "before a sort": (lambda many, few: converted(many).sort("k").where("k < 5"), BAD),
+    "before a sort": (lambda many, few: converted(many).sort("k").where("k < 5"), 5),
     "in a sort's key": (lambda many, few: many.sort("s::int").where("k < 5"), BAD),
     "before unknown columns": (lambda many, few: converted(many).join(few.map(dict), "k").where("k < 5"), BAD),
     "after those": (lambda many, few: converted(many.join(few.map(dict), "k", "left")).where("k < 5"), BAD),
