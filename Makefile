@@ -18,9 +18,10 @@ docs: .venv/has-docs .venv/has-xarray
 	$(BIN)/mkdocs build
 
 # Hundreds of launches would each compile hws anew where Python is told to write no bytecode.
+# A third worker fills the time in which a test waits for its job.
 test: .venv/has-mpich .venv/has-test
 	$(BIN)/python -m compileall -q hws
-	$(BIN)/pytest -n 2 -q
+	$(BIN)/pytest -n 3 --dist worksteal -q
 
 # Each half of the random flows has a core. `python -m random_flows SEED 1`, in tests/, runs one again.
 fuzz: .venv/has-mpich .venv/has-test
