@@ -1,6 +1,7 @@
 """What a flow leaves unread, and the filters that it does without."""
 
 import datetime
+import pickle
 from decimal import Decimal
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 import hws
 from hws.sql.expressions import comparisons_in
 from hws.testing import run_topology
+from hws.topology.flows.parts import Collector
 
 
 @pytest.mark.parametrize(
@@ -83,3 +85,12 @@ def test_a_where_and_the_select_after_it_are_one_filter(topology):
     run_topology(topology)
     assert list(topology.document["filters"]) == ["select"]
     assert Path("out.txt").read_text().split() == ["1000", "999"]
+
+
+def test_collect_hands_back_a_slice_without_the_rest_of_its_batch():
+    words = pa.array(map(str, range(10_000)))
+    columns = {"n": range(10_000), "word": words, "lists": [[n] for n in range(10_000)]}
+    whole, collector = pa.record_batch(columns).replace_schema_metadata({"unit": "m"}), Collector()
+    collector.send_batch(whole[5000:5003])
+    (kept,) = collector.pieces
+    assert kept.equals(whole[5000:5003], check_metadata=True) and len(pickle.dumps(kept)) < 2000
