@@ -20,8 +20,6 @@ ADDRESSES = {
     "tables.PartialSums": "hws.migrations.totals:PartialSums",
     "tables.RunningTotals": "hws.migrations.totals:RunningTotals",
     "tables.TotalsTable": "hws.migrations.totals:TotalsTable",
-    "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
     "windows.Grid": "hws.filters.windows.timed:Grid",
     "windows.Keys": "hws.filters.windows.totals:KeyPicker",
-    "windows.add_pairs": "hws.filters.windows.totals:_add_sums_and_counts",
 }

@@ -68,9 +68,11 @@ ADDRESSES = {
     "tables.Shrinker": "hws.filters.tables.groups:Shrinker",
     "tables.SumsOfBatches": "hws.filters.tables.sums:Sums",
     "tables.TableJoin": "hws.filters.tables.joining:TableJoin",
+    "windows.Aggregate": "hws.filters.windows.totals:Aggregate",
     "windows.Jumps": "hws.filters.windows.watermarks:Jumps",
     "windows.Run": "hws.filters.windows.counted:OpenWindow",
     "windows.Times": "hws.filters.windows.times:TimeField",
+    "windows.add_pairs": "hws.filters.windows.totals:_add_sums_and_counts",
     "words.Tally": "hws.filters.words.tally:StringSums",
     "words.WordTable": "hws.filters.words.table:WordTable",
 }

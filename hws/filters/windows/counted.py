@@ -34,7 +34,7 @@ class CountWindow(hws.Filter):
     inputs = ("in",)
     outputs = ("out",)
     keeps_columns = False
-    transient = ("keys", "aggregate")
+    transient = ("keys",)
 
     def __init__(
         self,

@@ -64,7 +64,7 @@ class SlidingWindow(hws.Filter):
     inputs = ("in",)
     outputs: tuple[str, ...] = ("out", "late")
     keeps_columns = False
-    transient = ("grid", "keys", "aggregate")
+    transient = ("grid", "keys")
 
     def __init__(
         self,

@@ -258,3 +258,19 @@ def test_records_that_wait_survive_a_rescale():
 def test_the_last_date_has_a_window():
     (result,) = run_filter(TumblingWindow, [("a", "9999-12-31")], {"size": 86_400, "time": 1})
     assert result["start"] == datetime.datetime(9999, 12, 31)
+
+
+class Counting:
+    calls = 0
+
+    def __call__(self, left, right):
+        self.calls += 1
+        return left + right
+
+
+@pytest.mark.parametrize(("window", "params"), [(CountWindow, {}), (TumblingWindow, {"time": 1})])
+def test_the_state_of_a_users_aggregate_is_saved(window, params):
+    first, later = (window(size=5, aggregate=Counting(), **params) for _ in range(2))
+    first.aggregate.plus(1, 2)
+    later.restore_state(pickle.loads(pickle.dumps(first.save_state())))
+    assert later.aggregate.merge_two.calls == 1
