@@ -77,7 +77,7 @@ class LineReader(TextReader):
 
     def place_in(self, piece: Piece, row: int) -> str:
         """With `blocks` or skipped errors, rows are not the file's lines."""
-        first = None if self.blocks or self.skips.allowed else next(iter(self._blocks(piece)), None)
+        first = None if self.blocks or self.skipped_input.allowed else next(iter(self._blocks(piece)), None)
         return first.place(row * (self.lines_per_record or 1)) if first else str(piece.source)
 
     def generate(self) -> Iterator[Any]:

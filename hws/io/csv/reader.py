@@ -118,7 +118,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 if len(head) > _LONGEST_TOP or (len(head) - end_of_comments(head) > 8 * _HEAD_BYTES and rows >= 0):
                     break
         except InputError:
-            if not (self.skips.allowed and head):  # The rows before the damage can still be read.
+            if not (self.skipped_input.allowed and head):  # The rows before the damage can still be read.
                 raise
         return head, min(skipped)
 
@@ -139,7 +139,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                     if chunk.block.offset + len(chunk.block.data) >= size:
                         break
             except InputError as error:
-                self.skips.add_rest(source, error)
+                self.skipped_input.add_rest(source, error)
         if not chunks:  # Should rows come after all, text changes none of them.
             conversions = {name: Conversion(given.get(name, pa.string()), ("",), is_named=True) for name in names}
             return self.layout._replace(conversions=conversions)
@@ -148,8 +148,8 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         marks = first.filter(pc.is_in(first, pa.array(USUAL_MISSING))).unique().to_pylist()
         typing = Typing.of(self, chunks[0].body.dialect, given, marks)
         sample = Sample(texts, lambda row: str(place_among(((it.count, it.place) for it in chunks), row)), typing)
-        conversions = {name: sample.conversion(name, allows_strays=self.skips.allowed) for name in names}
-        if not self.skips.allowed and sample.rows_of_units():
+        conversions = {name: sample.conversion(name, allows_strays=self.skipped_input.allowed) for name in names}
+        if not self.skipped_input.allowed and sample.rows_of_units():
             raise InputError(f"{sample.place(0)}: {UNITS}")
         undecided = sample.still_undecided({name: ([], "") for name in names if conversions[name].is_guessed_text})
         return self.layout._replace(conversions=conversions, undecided=undecided, typing=typing)
@@ -160,7 +160,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             return []
         if not self.quote_mark:
             return [cut for cut in super().cut(source, wanted) if cut > len(dialect.top) + 3]
-        is_walked = self.extent(source) <= self.walked_items * self.item_bytes or self.skips.allowed
+        is_walked = self.extent(source) <= self.walked_items * self.item_bytes or self.skipped_input.allowed
         found = None if is_walked else _cuts_near(wanted, source, dialect, self.item_bytes)
         return found or self._cuts_by_walking(source, wanted)
 
@@ -174,14 +174,18 @@ class CsvReader(CsvOptions, TableReader, TextReader):
                 if len(found) == len(wanted):
                     break
         except InputError as error:  # If it may be skipped, the last piece meets it again.
-            self.skips.add_rest(source, error)
+            self.skipped_input.add_rest(source, error)
         return found
 
     def read(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         return (batch for _, batch in self._converted(piece))
 
     def places(self, piece: Piece) -> Iterator[Places]:
-        chunks = (it for it, _ in self._converted(piece)) if self.skips.allowed else self._chunks(self._blocks(piece))
+        chunks = (
+            (it for it, _ in self._converted(piece))
+            if self.skipped_input.allowed
+            else self._chunks(self._blocks(piece))
+        )
         return ((chunk.count, chunk.place) for chunk in chunks)
 
     def leave_out_undecodable(self, block: Block, ranges: list[tuple[int, int]]) -> None:
@@ -207,7 +211,7 @@ class CsvReader(CsvOptions, TableReader, TextReader):
         return (chunk for chunk in map(body.chunk, blocks) if chunk.count)
 
     def _reject(self, piece: Piece, block: Block, rows: list[BadRow]) -> None:
-        if self.skips.allowed:
+        if self.skipped_input.allowed:
             return self.reject_ranges(block, rows)
         source, problem = piece.source, rows[0].problem
         is_at_cut = block.offset + len(block.data) == piece.stop != source.size
@@ -225,14 +229,14 @@ class CsvReader(CsvOptions, TableReader, TextReader):
             if not is_followed and blocks.has_reached_end and unlisting(self)._ends_in_totals(chunk):
                 chunk.leave_out({chunk.count - 1: TOTALS})
             sample = Sample(chunk.texts, chunk.place, typing)
-            if undecided and not self.skips.allowed:  # No one row is at fault there.
+            if undecided and not self.skipped_input.allowed:  # No one row is at fault there.
                 for name in (name for name, (words, _) in undecided.items() if not words):
                     sample.refuse_late_type(name)
                 undecided = sample.still_undecided(undecided)
             try:
                 batch = sample.batch(conversions)
             except InputError:
-                if not self.skips.allowed:
+                if not self.skipped_input.allowed:
                     raise
                 chunk.leave_out(sample.misfits(conversions))
                 batch = Sample(chunk.texts, chunk.place, typing).batch(conversions)

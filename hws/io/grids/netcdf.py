@@ -37,7 +37,7 @@ class NetcdfReader(GridReader):
         """An empty file is one whose download or writing failed, since even one with no values has a header."""
         plan = super().plan()
         empty = [(source, f"{source}: the file is empty") for source in plan.sources if source.size == 0]
-        if empty and not self.skips.allowed:
+        if empty and not self.skipped_input.allowed:
             raise InputError(f'{empty[0][1]}; replace it, or leave such files out with errors = "skip"')
         return plan._replace(damaged=[*plan.damaged, *empty])
 

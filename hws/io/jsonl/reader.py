@@ -136,10 +136,10 @@ class JsonlReader(TableReader, TextReader):
                         has_keys |= any(chunk.rows)
                         if any(chunk.rows) or (chunk.rows and not sample):
                             sample.append(chunk)
-                        if not (self.missing or self.skips.allowed):
+                        if not (self.missing or self.skipped_input.allowed):
                             parser.learn(chunk.rows)
             except InputError as error:
-                self.skips.add_rest(source, error)
+                self.skipped_input.add_rest(source, error)
         return sample, is_whole
 
     def _schema_of(self, sample: list[JsonlChunk], layout: JsonlLayout) -> Any:
@@ -162,7 +162,7 @@ class JsonlReader(TableReader, TextReader):
         # The first rows to fit set the types, so those go first that have their text in the usual columns.
         counts = Counter(texts_in(row) for row, _, _ in rows)
         rows.sort(key=lambda it: -counts[texts_in(it[0])])
-        allowed = len(rows) // 2 if self.skips.allowed else 0
+        allowed = len(rows) // 2 if self.skipped_input.allowed else 0
         if len(unfit := list(itertools.islice(misfits(widen, 0, len(rows), Unfit), allowed + 1))) > allowed:
             (_, chunk, at), problem = rows[unfit[0][0]], unfit[0][1]
             raise chunk.refusal(at, problem)
@@ -178,7 +178,7 @@ class JsonlReader(TableReader, TextReader):
 
     def places(self, piece: Piece) -> Iterator[Places]:
         for block in self._blocks(piece):
-            if not self.skips.allowed:
+            if not self.skipped_input.allowed:
                 yield block.places([number for number, line in enumerate(block.lines()) if line.strip()])
                 continue
             chunk = self._parsed(block)
@@ -236,7 +236,7 @@ class JsonlReader(TableReader, TextReader):
             return self._conformed(rows)
         bad, lines = [], block.lines()
         for row, problem in misfits(lambda start, stop: self._conformed(rows[start:stop]), 0, len(rows), Unfit):
-            if not self.skips.allowed:
+            if not self.skipped_input.allowed:
                 raise chunk.refusal(row, problem)
             self.reject(block, numbers[row], str(problem), lines[numbers[row]])
             bad.append(row)

@@ -205,7 +205,9 @@ class ParquetReader(TypedReader):
                             yield batch
                 except InputError as error:
                     lost = f"rows {done} to {group.first + rows.stop - 1} are skipped"
-                    self.skips.add_rest(piece.source, InputError(f"{error} ({lost})") if self.skips.allowed else error)
+                    self.skipped_input.add_rest(
+                        piece.source, InputError(f"{error} ({lost})") if self.skipped_input.allowed else error
+                    )
         yield RowsLeftOut(layout.border(stop) - done)
 
     def rows_in_a_batch(self, file: ParquetFileLayout) -> int:

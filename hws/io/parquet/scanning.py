@@ -176,7 +176,9 @@ class ScanningReader(ParquetReader):
     def _leaves_to_scan(self, source: Source, file: pq.ParquetFile) -> list[int]:
         """The numbers of the columns in a row group, or none if DuckDB might not read the file as Arrow does."""
         layout, schema = self.layout.files[source.path], self.layout.schema
-        is_plain = not (self.index or self.batch_rows or self.skips.allowed or self.batches is False or layout.int96)
+        is_plain = not (
+            self.index or self.batch_rows or self.skipped_input.allowed or self.batches is False or layout.int96
+        )
         path = source.local_path and not source.copy and os.path.abspath(source.local_path)
         if not (is_plain and path and path == glob.escape(path) and "\\" not in path and layout.rows >= _LEAST_ROWS):
             return []

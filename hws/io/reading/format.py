@@ -97,7 +97,7 @@ class Format:
         """For an archive that several instances can share: see `Piece.expansion`."""
 
     @cached_property
-    def skips(self) -> Skips:
+    def skipped_input(self) -> Skips:
         """Gets what cannot be read."""
         return Skips(self.errors == "skip")
 
@@ -108,7 +108,7 @@ AnyFormat = TypeVar("AnyFormat", bound=Format)
 def unlisting(reader: AnyFormat) -> AnyFormat:
     """A copy of the reader for a second look at its rows: what that skips is not listed again."""
     quiet = copy.copy(reader)
-    quiet.skips = Skips(reader.skips.allowed)
+    quiet.skipped_input = Skips(reader.skipped_input.allowed)
     return quiet
 
 
@@ -125,7 +125,7 @@ def sound_chunks(reader: Format, piece: Piece) -> Iterator[Any]:
             source.check_unchanged()
         if not isinstance(error, InputError):
             raise
-        reader.skips.add_rest(source, error)
+        reader.skipped_input.add_rest(source, error)
     source.check_unchanged()
 
 

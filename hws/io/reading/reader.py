@@ -145,17 +145,17 @@ class Cursor:
                 plan = Planner(reader, 1).of_copies(plan.sources, stack.enter_context(staging.temporary_folder()))
             reader.layout, self._sizes = plan.layout, []
             self.pieces, first_row = self._share(plan, start)
-            if reader.skips.allowed:
-                reader.skips = Skips(allowed=True)
-                reader.skips.begin_list(reader.run_dir, reader.stream, reader.instance)
+            if reader.skipped_input.allowed:
+                reader.skipped_input = Skips(allowed=True)
+                reader.skipped_input.begin_list(reader.run_dir, reader.stream, reader.instance)
                 for source, error in plan.damaged if is_first else ():
-                    reader.skips.add_file(source, error)
+                    reader.skipped_input.add_file(source, error)
                 for number in start.with_skips:  # After a resume, so that the list has each fault once.
                     count_sound(reader, self.pieces[number])
             for piece in self.pieces[start.piece :]:
                 start = yield from self._items_of(piece, start, first_row)
             reader.position = start
-            reader.skips.report()
+            reader.skipped_input.report()
             with_rows = {piece.source.path for share in plan.shares or () for piece in share.pieces}
             for source in plan.sources if is_first else ():
                 if source.path not in with_rows:
@@ -169,7 +169,7 @@ class Cursor:
 
     def _items_of(self, piece: Piece, start: Position, first_row: int) -> Generator[Any, None, Position]:
         """From `start` on. Returns the position at the next piece."""
-        reader, skips_before = self.reader, self.reader.skips.count
+        reader, skips_before = self.reader, self.reader.skipped_input.count
         row = delivered = reader.reached = 0
         counts_bytes = type(reader).extent is Format.extent and not reader.batch_rows
         for number, chunk in enumerate(chunks_to_deliver(reader, piece), 1):
@@ -190,7 +190,7 @@ class Cursor:
                 yield batches.Records(chunk)
             else:
                 yield batches.Records(batches.rows(chunk)) if reader.batches is False else batches.Batch(chunk)
-        skips = (*start.with_skips, start.piece) if reader.skips.count != skips_before else start.with_skips
+        skips = (*start.with_skips, start.piece) if reader.skipped_input.count != skips_before else start.with_skips
         return replace(start, piece=start.piece + 1, delivered=0, rows=start.rows + row, with_skips=skips, fraction=0)
 
     def progress(self) -> tuple[float, float] | None:

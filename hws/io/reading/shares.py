@@ -87,14 +87,14 @@ class Planner(NamedTuple):
             try:
                 copies.append(source.copied_to(folder) if self.reader.needs_copy(source) else source)
             except InputError as error:
-                self.reader.skips.add_rest(source, error)
+                self.reader.skipped_input.add_rest(source, error)
                 damaged.append((source, str(error)))
         plan = self.of_files(copies)
         return plan._replace(damaged=[*damaged, *plan.damaged])
 
     def of_files(self, found: list[Source]) -> ReadPlan:
         reader, instances = self
-        files, may_skip = [source for source in found if source.size != 0], reader.skips.allowed
+        files, may_skip = [source for source in found if source.size != 0], reader.skipped_input.allowed
         if any(map(reader.needs_copy, files)):
             return ReadPlan(found)
         if not files:

@@ -146,7 +146,7 @@ class TextReader(FileReader):
 
     def expansion(self, source: Source) -> float | None:
         """Each instance unpacks up to the end of its own part, and parses only that part."""
-        if not (self.cut_after and source.local_path) or self.skips.allowed:
+        if not (self.cut_after and source.local_path) or self.skipped_input.allowed:
             return None
         with as_input_error(source), open(source.local_path, "rb") as file:
             start = file.read(_PROBE_BYTES)
@@ -166,9 +166,9 @@ class TextReader(FileReader):
 
     def reject(self, block: Block, number: int, problem: str, text: bytes | bytearray | str, remedy: str = "") -> None:
         """Raises for the block's line of this number, or lists it if `errors = "skip"` is to leave it out."""
-        if not self.skips.allowed:
+        if not self.skipped_input.allowed:
             raise InputError(f"{block.place(number)}: {problem}{remedy}")
-        self.skips.add_row(block.origin, partial(block.line, number), problem, text)
+        self.skipped_input.add_row(block.origin, partial(block.line, number), problem, text)
 
     def reject_ranges(self, block: Block, rows: list[BadRow]) -> None:
         for row, number in zip(rows, block.numbers_at(row.start for row in rows), strict=True):
@@ -198,7 +198,7 @@ class TextBlocks:
         self.piece, self.size, self._end_of, self._skip = piece, size, end_of, 0 if piece.start else skip
         self._reader, self._encoding, self._longest = reader, reader.encoding, reader.longest_line
         #: If set, it gets a block's lines that are not UTF-8, and is to change the block so that all are.
-        self.mend = reader.leave_out_undecodable if reader.skips.allowed and reader.skips_lines else None
+        self.mend = reader.leave_out_undecodable if reader.skipped_input.allowed and reader.skips_lines else None
         #: True once the file's last block has been given.
         self.has_reached_end = False
         self._is_utf8 = codecs.lookup(self._encoding).name in ("utf-8", "utf-8-sig")
