@@ -291,6 +291,11 @@ def column(batch: Any, name: int | str) -> np.ndarray:
     return arrow_layouts.decoded(found).to_numpy(zero_copy_only=False)
 
 
+def is_slice(batch: Any) -> bool:
+    """Whether an Arrow batch's buffers are clearly larger than its rows. Keeping or pickling it holds them whole."""
+    return bool(batch.get_total_buffer_size() >= 1.1 * batch.nbytes)
+
+
 def take(batch: Any, positions: np.ndarray) -> Any:
     """A batch of the rows at these positions."""
     if is_array(batch):

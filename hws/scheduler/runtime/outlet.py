@@ -294,7 +294,7 @@ class Outlet(End):
 
         def size_of(share: Any) -> int:
             """A slice would keep all of the batch in memory."""
-            is_slice = share is not value and share.get_total_buffer_size() >= 1.1 * share.nbytes
+            is_slice = share is not value and batches.is_slice(share)
             return 0 if is_slice else share.nbytes + _BATCH_BYTES
 
         if packed:

@@ -16,8 +16,6 @@ from hws.support import returns
 
 _ITEMS_AT_ONCE = 1000
 _ROWS_AT_ONCE = 1 << 16
-#: A batch whose buffers are so much larger than its rows is a slice. It is copied, or its pickle would hold them whole.
-_MOST_BUFFER_RATIO = 1.1
 
 
 class Share(NamedTuple):
@@ -132,7 +130,7 @@ class Collector(Sender):
         self.pieces.append(records)
 
     def send_batch(self, batch: Any) -> None:
-        if batches.is_table(batch) and batch.get_total_buffer_size() > _MOST_BUFFER_RATIO * batch.nbytes:
+        if batches.is_table(batch) and batch.num_columns and batches.is_slice(batch):
             import pyarrow as pa
 
             batch = pa.RecordBatch.from_arrays([pa.concat_arrays([it]) for it in batch.columns], schema=batch.schema)
